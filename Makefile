@@ -1,0 +1,54 @@
+# Every target installs what it needs into .venv first.
+
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && { echo $$p; break; }; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: help run demo test check test-real test-install mutants bench clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+run: .venv/run.ok ## Start the daemon
+	@exec $(BIN)/turnkeeper serve
+
+demo: .venv/run.ok ## Watch a throwaway daemon supervise a scripted agent
+	@$(BIN)/turnkeeper demo
+
+test: .venv/test.ok ## Run the tests
+	$(BIN)/pytest --quiet --numprocesses 2
+
+check: .venv/check.ok ## Lint, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-real: .venv/test.ok ## Install a pinned Gemini CLI and test it offline
+	tests/real/install.sh .agents
+	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/real
+
+test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
+	tests/install.sh $(abspath $(BIN))/python
+
+mutants: .venv/test.ok ## Break each rule of the state machine, to see the property test notice
+	$(BIN)/python tests/mutants.py
+
+bench: .venv/test.ok ## Measure streaming and idle memory
+	PYTHONPATH=tests $(BIN)/python tests/bench/measure.py
+
+clean: ## Remove what the other targets installed
+	rm -rf .venv .agents
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Turnkeeper needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/run.ok: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/%.ok: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	@touch $@ .venv/run.ok

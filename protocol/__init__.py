@@ -1,0 +1,1 @@
+"""What travels between the daemon, its clients and its agents."""

@@ -1,0 +1,117 @@
+"""The shapes of the Agent Client Protocol, version 1, that clients send us and we send on.
+
+They stay plain JSON objects, so that fields added to ACP pass through untouched. These checks
+make sure that an agent is sent nothing that its own schema would reject.
+"""
+
+from typing import Any, TypeAlias
+
+from .text import JsonObject
+
+VERSION = 1
+AUTH_REQUIRED = -32000
+RESOURCE_NOT_FOUND = -32002
+
+#: Config option ids, with the value for each.
+Config: TypeAlias = dict[str, Any]
+
+_BLOCK_FIELDS = {
+    "text": ("text",),
+    "image": ("data", "mimeType"),
+    "audio": ("data", "mimeType"),
+    "resource_link": ("uri", "name"),
+    "resource": (),
+}
+_OPTIONAL_FIELDS = {
+    "annotations": dict,
+    "_meta": dict,
+    "uri": str,
+    "mimeType": str,
+    "title": str,
+    "description": str,
+    "size": int,
+}
+
+
+def text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def _need_strings(fields: Any, names: tuple[str, ...], where: str) -> None:
+    for name in names:
+        if not isinstance(fields, dict) or not isinstance(fields.get(name), str):
+            raise ValueError(f"has no string at {where}.{name}")
+
+
+def check_prompt(prompt: list[JsonObject]) -> None:
+    """Raise ValueError unless these are content blocks with something in them."""
+    for index, block in enumerate(prompt):
+        where, kind = f"prompt[{index}]", block.get("type")
+        if not isinstance(kind, str) or kind not in _BLOCK_FIELDS:
+            raise ValueError(f"needs {where}.type to be one of {', '.join(_BLOCK_FIELDS)}")
+        _need_strings(block, _BLOCK_FIELDS[kind], where)
+        if kind == "resource":
+            resource = block.get("resource")
+            body = "blob" if isinstance(resource, dict) and "blob" in resource else "text"
+            _need_strings(resource, ("uri", body), f"{where}.resource")
+        for name, expected in _OPTIONAL_FIELDS.items():
+            if block.get(name) is not None and type(block[name]) is not expected:
+                raise ValueError(f"has the wrong type of value at {where}.{name}")
+    if all(block["type"] == "text" and not block["text"].strip() for block in prompt):
+        raise ValueError("has an empty prompt")
+
+
+def _pairs(server: JsonObject, name: str, where: str) -> list[JsonObject]:
+    pairs = server.get(name) or []
+    if not isinstance(pairs, list):
+        raise ValueError(f"needs {where}.{name} to be a list of objects with `name` and `value`")
+    for index, pair in enumerate(pairs):
+        _need_strings(pair, ("name", "value"), f"{where}.{name}[{index}]")
+    return pairs
+
+
+def complete_mcp_servers(servers: list[JsonObject]) -> list[JsonObject]:
+    """Add the empty lists that ACP requires and people leave out. Raise ValueError for other faults."""
+    completed = []
+    for index, server in enumerate(servers):
+        where, transport = f"mcpServers[{index}]", server.get("type", "stdio")
+        if transport in ("http", "sse"):
+            _need_strings(server, ("name", "url"), where)
+            completed.append({**server, "headers": _pairs(server, "headers", where)})
+        elif transport == "stdio":
+            _need_strings(server, ("name", "command"), where)
+            args = server.get("args") or []
+            if not isinstance(args, list) or not all(isinstance(arg, str) for arg in args):
+                raise ValueError(f"needs {where}.args to be a list of strings")
+            # In version 1, stdio is the variant that has no `type`.
+            fields = {name: value for name, value in server.items() if name != "type"}
+            completed.append({**fields, "args": args, "env": _pairs(server, "env", where)})
+        else:
+            raise ValueError(f"needs {where}.type to be stdio, http or sse")
+    return completed
+
+
+def find_option(options: list[JsonObject], name: str) -> JsonObject | None:
+    """The config option with this id or, failing that, this category (such as `mode`)."""
+    return next((o for field in ("id", "category") for o in options if o.get(field) == name), None)
+
+
+def choices(option: JsonObject) -> list[Any]:
+    """The values that a config option offers, whether or not they come in groups."""
+    if option.get("type") == "boolean":
+        return [True, False]
+    values = []
+    for entry in objects(option.get("options")):
+        values += [
+            choice["value"] for choice in objects(entry.get("options")) or [entry] if "value" in choice
+        ]
+    return values
+
+
+def with_value(options: list[JsonObject], id: str, value: Any) -> list[JsonObject]:
+    return [{**option, "currentValue": value} if option["id"] == id else option for option in options]
+
+
+def objects(value: Any) -> list[JsonObject]:
+    """Read a list of objects leniently: anything else in it, or in its place, counts for nothing."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -1,0 +1,122 @@
+"""Between attrs classes and JSON values, once, at the edge.
+
+Names are snake_case in Python and camelCase in JSON. A field whose default is None is left out
+while it is None; any other field is always written. No value is ever coerced to another type.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from .errors import Reason, Refused
+from .text import JsonObject, clip
+
+T = TypeVar("T")
+
+#: Field metadata: the field is neither written nor read, so it must have a default.
+UNWRITTEN = {"unwritten": True}
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
+
+
+def _overrides(cls: Any) -> dict[str, Any]:
+    def of(field: "attrs.Attribute[Any]") -> object:
+        return override(
+            rename="_meta" if field.name == "meta" else _camel(field.name),
+            omit_if_default=field.default is None,
+            omit=field.metadata.get("unwritten", False),
+        )
+
+    return {field.name: of(field) for field in attrs.fields(cls)}
+
+
+def _exactly(name: str, *types: type) -> Callable[[Any, Any], Any]:
+    def check(value: Any, _: Any) -> Any:
+        if type(value) not in types:
+            raise ValueError(f"must be {name}")
+        return value
+
+    return check
+
+
+_object = _exactly("an object", dict)
+_list = _exactly("a list", list)
+
+
+def _choice(value: Any, literal: Any) -> Any:
+    if value not in get_args(literal):
+        raise ValueError("must be one of " + ", ".join(get_args(literal)))
+    return value
+
+
+def _generic(origin: object) -> Callable[[Any], bool]:
+    return lambda cls: get_origin(cls) is origin
+
+
+def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
+    converter = cattrs.Converter()
+
+    def class_reader(cls: Any) -> Callable[[Any, Any], Any]:
+        read = make_dict_structure_fn(
+            cls, converter, _cattrs_forbid_extra_keys=forbid_extra_keys, **_overrides(cls)
+        )
+        return lambda value, _: read(_object(value, None), cls)
+
+    def list_reader(cls: Any) -> Callable[[Any, Any], Any]:
+        read = cattrs.cols.list_structure_factory(cls, converter)
+        return lambda value, _: read(_list(value, None), cls)
+
+    converter.register_structure_hook(str, _exactly("a string", str))
+    converter.register_structure_hook(int, _exactly("a whole number", int))
+    converter.register_structure_hook(float, _exactly("a number", int, float))
+    converter.register_structure_hook(bool, _exactly("true or false", bool))
+    converter.register_structure_hook_func(lambda cls: cls == JsonObject, _object)
+    converter.register_structure_hook_func(_generic(Literal), _choice)
+    converter.register_structure_hook_factory(_generic(list), list_reader)
+    converter.register_structure_hook_factory(attrs.has, class_reader)
+    # These hold JSON values already, and may be large: do not walk them.
+    converter.register_unstructure_hook_func(lambda cls: cls in (Any, JsonObject), lambda value: value)
+    converter.register_unstructure_hook_factory(
+        attrs.has, lambda cls: make_dict_unstructure_fn(cls, converter, **_overrides(cls))
+    )
+    return converter
+
+
+_lenient = make_converter()
+_strict = make_converter(forbid_extra_keys=True)
+
+
+def to_json(value: object) -> JsonObject:
+    fields: JsonObject = _lenient.unstructure(value)
+    return fields
+
+
+def from_json(fields: object, cls: type[T]) -> T:
+    """Read what the daemon wrote, ignoring the fields that a newer one has added."""
+    return _lenient.structure(fields, cls)
+
+
+def _complaint(exc: BaseException, _: type | None) -> str:
+    match exc:
+        case KeyError():
+            return "is missing"
+        case cattrs.ForbiddenExtraKeysError():
+            return "has no field called " + clip(", ".join(sorted(exc.extra_fields)))
+        case _:
+            return str(exc)
+
+
+def from_params(params: object, cls: type[T]) -> T:
+    """Read a client's parameters. An unknown name is refused, as it is most likely a misspelling."""
+    try:
+        return _strict.structure({} if params is None else params, cls)
+    except (cattrs.BaseValidationError, ValueError) as exc:
+        found = [line.rpartition(" @ ") for line in cattrs.transform_error(exc, "params", _complaint)[:5]]
+        faults = "; ".join(f"{_camel(path)} {complaint}" for complaint, _, path in found)
+        raise Refused(Reason.INVALID_PARAMS, f"Invalid parameters: {faults}.") from None

@@ -1,0 +1,61 @@
+"""Why a request is refused or a turn fails."""
+
+import enum
+
+from attrs import frozen
+
+from . import jsonrpc
+
+
+class Reason(enum.StrEnum):
+    INVALID_PARAMS = "invalid_params"
+    NOT_FOUND = "not_found"
+    BUSY = "busy"
+    ALREADY_RESOLVED = "already_resolved"
+    KEY_CONFLICT = "key_conflict"
+    AUTH_REQUIRED = "auth_required"
+    START_FAILED = "start_failed"
+    PROCESS_STUCK = "process_stuck"
+    LIMIT = "limit"
+    STORAGE_FAILED = "storage_failed"
+    AGENT_ERROR = "agent_error"
+    AGENT_EXITED = "agent_exited"
+    INTERNAL = "internal"
+
+
+@frozen
+class Problem:
+    """What went wrong. `reason` is a plain string, since a newer daemon may know more reasons."""
+
+    reason: str
+    message: str
+    stderr: str | None = None
+
+
+_CODES: dict[str, int] = {
+    Reason.INVALID_PARAMS: jsonrpc.INVALID_PARAMS,
+    Reason.INTERNAL: jsonrpc.INTERNAL_ERROR,
+}
+
+
+class Refused(Exception):
+    """A request was not carried out. The daemon raises it, and the client raises it again."""
+
+    def __init__(self, reason: str, message: str, stderr: str | None = None, code: int | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.stderr = stderr
+        self.code = code or _CODES.get(reason, jsonrpc.SERVER_ERROR)
+
+    @classmethod
+    def because(cls, problem: Problem) -> "Refused":
+        return cls(problem.reason, problem.message, problem.stderr)
+
+    @classmethod
+    def from_failure(cls, failure: jsonrpc.Failure) -> "Refused":
+        data = failure.data if isinstance(failure.data, dict) else {}
+        return cls(data.get("reason", Reason.INTERNAL), failure.message, data.get("stderr"), failure.code)
+
+    def to_failure(self, id: jsonrpc.Id) -> jsonrpc.Failure:
+        data = {"reason": self.reason, **({"stderr": self.stderr} if self.stderr else {})}
+        return jsonrpc.Failure(id, self.code, str(self), data)

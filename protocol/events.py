@@ -1,0 +1,222 @@
+"""What a session records. An `Event` is an envelope around one body; in JSON the two are one object."""
+
+from typing import Any, ClassVar, TypeAlias, get_args
+
+from attrs import frozen
+
+from .convert import from_json, to_json
+from .errors import Problem
+from .text import JsonObject
+
+# Enumerations are typed `str`: a program must be able to read values that a newer daemon adds.
+
+
+@frozen
+class TurnQueued:
+    type: ClassVar[str] = "turn.queued"
+    prompt: list[JsonObject]
+    key: str | None = None
+
+
+@frozen
+class TurnStarted:
+    type: ClassVar[str] = "turn.started"
+
+
+@frozen
+class TurnCancelling:
+    type: ClassVar[str] = "turn.cancelling"
+    deadline: float
+
+
+@frozen
+class TurnEnded:
+    type: ClassVar[str] = "turn.ended"
+    outcome: str
+    forced: bool
+    #: Whether the prompt was handed to the agent.
+    delivered: bool
+    stop_reason: str | None = None
+    error: Problem | None = None
+
+
+@frozen
+class Message:
+    type: ClassVar[str] = "message"
+    role: str
+    message_id: str
+    content: JsonObject
+
+
+@frozen(kw_only=True)
+class Call:
+    """What describes a tool call, in ACP's names and shapes."""
+
+    title: str | None = None
+    name: str | None = None
+    kind: str | None = None
+    content: list[JsonObject] | None = None
+    locations: list[JsonObject] | None = None
+    raw_input: Any = None
+    raw_output: Any = None
+    meta: JsonObject | None = None
+
+
+@frozen(kw_only=True)
+class Tool(Call):
+    """A patch: a field that is None has not changed."""
+
+    type: ClassVar[str] = "tool"
+    tool_id: str
+    status: str | None = None
+    synthetic: bool | None = None
+    #: With `synthetic`: "never_ran" or "may_have_run", and the same as a sentence.
+    execution: str | None = None
+    note: str | None = None
+
+
+@frozen(kw_only=True)
+class ApprovalRequested(Call):
+    type: ClassVar[str] = "approval.requested"
+    approval_id: str
+    tool_id: str
+    options: list[JsonObject]
+
+
+@frozen
+class ApprovalResolved:
+    type: ClassVar[str] = "approval.resolved"
+    approval_id: str
+    option_id: str | None
+    by: str
+
+
+@frozen
+class ProcessStarted:
+    type: ClassVar[str] = "process.started"
+    generation: int
+    pid: int
+    context: str
+
+
+@frozen
+class ProcessExited:
+    type: ClassVar[str] = "process.exited"
+    generation: int
+    pid: int
+    #: The exit code, minus the signal's number, or None if an earlier daemon started the process.
+    status: int | None
+    reason: str
+
+
+@frozen
+class Plan:
+    type: ClassVar[str] = "plan"
+    entries: list[JsonObject]
+    plan_id: str | None = None
+    content: str | None = None
+    removed: bool | None = None
+
+
+@frozen
+class Usage:
+    type: ClassVar[str] = "usage"
+    used: int | None = None
+    size: int | None = None
+    cost: JsonObject | None = None
+
+
+@frozen
+class Config:
+    type: ClassVar[str] = "config"
+    config_options: list[JsonObject]
+
+
+@frozen
+class Commands:
+    type: ClassVar[str] = "commands"
+    available_commands: list[JsonObject]
+
+
+@frozen
+class Info:
+    type: ClassVar[str] = "info"
+    title: str | None
+
+
+@frozen
+class Notice:
+    type: ClassVar[str] = "notice"
+    severity: str
+    title: str
+    description: str | None = None
+
+
+@frozen
+class Compaction:
+    type: ClassVar[str] = "compaction"
+    compaction_id: str
+    status: str | None = None
+    summary: list[JsonObject] | None = None
+    #: One more block of the summary.
+    content: JsonObject | None = None
+    error: str | None = None
+
+
+@frozen
+class Subagent:
+    """ACP's `subagent_update`, `session_message` or `session_message_chunk`, kept whole."""
+
+    type: ClassVar[str] = "subagent"
+    update: JsonObject
+
+
+@frozen
+class Raw:
+    type: ClassVar[str] = "raw"
+    update: JsonObject
+
+
+Body: TypeAlias = (
+    TurnQueued
+    | TurnStarted
+    | TurnCancelling
+    | TurnEnded
+    | Message
+    | Tool
+    | ApprovalRequested
+    | ApprovalResolved
+    | ProcessStarted
+    | ProcessExited
+    | Plan
+    | Usage
+    | Config
+    | Commands
+    | Info
+    | Notice
+    | Compaction
+    | Subagent
+    | Raw
+)
+
+_BODIES: dict[str, type[Body]] = {cls.type: cls for cls in get_args(Body)}
+
+
+@frozen
+class Event:
+    seq: int
+    #: Seconds since the Unix epoch.
+    time: float
+    turn_id: str | None
+    body: Body
+
+    def to_json(self) -> JsonObject:
+        turn = {} if self.turn_id is None else {"turnId": self.turn_id}
+        return {"seq": self.seq, "time": self.time, "type": self.body.type, **turn, **to_json(self.body)}
+
+    @classmethod
+    def from_json(cls, fields: JsonObject) -> "Event":
+        """An event of a type that this version does not know is read as `Raw`."""
+        known = _BODIES.get(fields["type"])
+        body = from_json(fields, known) if known else Raw(fields)
+        return cls(fields["seq"], fields["time"], fields.get("turnId"), body)

@@ -1,0 +1,67 @@
+"""Where the daemon keeps its files, which is also how a client finds it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from attrs import frozen
+
+_LONGEST_SOCKET_PATH = 100
+
+
+@frozen
+class Home:
+    config_folder: Path
+    #: Holds the socket too: the XDG runtime folder is unset under cron, and emptied at logout.
+    state_folder: Path
+
+    @classmethod
+    def at(cls, folder: str | Path) -> "Home":
+        path = Path(folder).expanduser().absolute()
+        return cls(path, path)
+
+    @classmethod
+    def find(cls) -> "Home":
+        """`TURNKEEPER_HOME` if it is set, and otherwise the XDG folders."""
+        if folder := os.environ.get("TURNKEEPER_HOME"):
+            return cls.at(folder)
+        import platformdirs
+
+        return cls(platformdirs.user_config_path("turnkeeper"), platformdirs.user_state_path("turnkeeper"))
+
+    @property
+    def config(self) -> Path:
+        return self.config_folder / "config.toml"
+
+    @property
+    def journal(self) -> Path:
+        return self.state_folder / "journal.db"
+
+    @property
+    def token(self) -> Path:
+        return self.state_folder / "token"
+
+    @property
+    def socket(self) -> Path:
+        return self.state_folder / "control.sock"
+
+    @property
+    def address(self) -> Path:
+        return self.state_folder / "daemon.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.state_folder / "daemon.lock"
+
+    @contextmanager
+    def socket_address(self) -> Iterator[str]:
+        """A name for the socket that fits in a `sockaddr_un`, however long the folder's path is."""
+        if len(os.fsencode(self.socket)) <= _LONGEST_SOCKET_PATH:
+            yield str(self.socket)
+            return
+        folder = os.open(self.state_folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield f"/proc/self/fd/{folder}/{self.socket.name}"
+        finally:
+            os.close(folder)

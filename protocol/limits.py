@@ -1,0 +1,16 @@
+"""The stated limits. `daemon.info` reports them, and docs/protocol.md explains them."""
+
+MIB = 1024 * 1024
+
+CLIENT_MESSAGE_BYTES = 32 * MIB
+AGENT_LINE_BYTES = 64 * MIB
+JSON_DEPTH = 128
+QUEUED_PROMPTS = 1000
+REQUESTS_IN_FLIGHT = 1024
+NAME_CHARACTERS = 1024
+HANDSHAKE_SECONDS = 10
+
+# Both keep frames under the 1 MiB that stock WebSocket clients accept. A character takes six
+# bytes of JSON at worst.
+PAGE_BYTES = MIB // 2
+MESSAGE_CHARACTERS = 64 * 1024

@@ -1,0 +1,225 @@
+"""The methods of `/rpc`: one class of parameters each, and the results that they share."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
+
+from attrs import Attribute, field, frozen
+
+from . import acp
+from .events import Usage
+from .limits import NAME_CHARACTERS
+from .text import JsonObject
+
+SessionState: TypeAlias = Literal[
+    "starting", "idle", "running", "waiting", "cancelling", "suspended", "stuck", "archived"
+]
+
+
+def _at_least(least: int) -> Callable[[object, "Attribute[Any]", int | None], None]:
+    def check(_: object, attribute: "Attribute[Any]", value: int | None) -> None:
+        if value is not None and not least <= value < 2**63:
+            raise ValueError(f"needs `{attribute.name}` to be from {least} to 2^63 - 1")
+
+    return check
+
+
+def _short(_: object, attribute: "Attribute[Any]", value: str | None) -> None:
+    if value is not None and len(value) > NAME_CHARACTERS:
+        raise ValueError(f"needs `{attribute.name}` to be at most {NAME_CHARACTERS} characters long")
+
+
+def _key(instance: object, attribute: "Attribute[Any]", value: str | None) -> None:
+    # An unset shell variable would otherwise make every prompt a retry of the first.
+    if value == "":
+        raise ValueError("has an empty `key`; give one, or leave it out")
+    _short(instance, attribute, value)
+
+
+@frozen
+class DaemonInfo:
+    method: ClassVar[str] = "daemon.info"
+
+
+@frozen
+class ProviderList:
+    method: ClassVar[str] = "provider.list"
+
+
+@frozen
+class SessionCreate:
+    method: ClassVar[str] = "session.create"
+    provider: str
+    cwd: str
+    title: str | None = field(default=None, validator=_short)
+    config: JsonObject = field(factory=dict)
+    mcp_servers: list[JsonObject] = field(factory=list)
+    key: str | None = field(default=None, validator=_key)
+
+    def __attrs_post_init__(self) -> None:
+        acp.complete_mcp_servers(self.mcp_servers)
+
+
+@frozen
+class SessionGet:
+    method: ClassVar[str] = "session.get"
+    session_id: str
+
+
+@frozen
+class SessionList:
+    method: ClassVar[str] = "session.list"
+    provider: str | None = None
+    cwd: str | None = None
+    state: SessionState | None = None
+    #: List archived sessions as well.
+    archived: bool = False
+    cursor: str | None = None
+    limit: int = field(default=100, validator=_at_least(1))
+
+
+@frozen
+class SessionWatch:
+    method: ClassVar[str] = "session.watch"
+
+
+@frozen
+class SessionSubscribe:
+    method: ClassVar[str] = "session.subscribe"
+    session_id: str
+    after: int = field(default=0, validator=_at_least(0))
+
+
+@frozen
+class SessionUnsubscribe:
+    method: ClassVar[str] = "session.unsubscribe"
+    session_id: str
+    #: Ignored: the two methods take the same parameters.
+    after: int | None = None
+
+
+@frozen
+class SessionHistory:
+    method: ClassVar[str] = "session.history"
+    session_id: str
+    after: int | None = field(default=None, validator=_at_least(0))
+    before: int | None = field(default=None, validator=_at_least(0))
+    limit: int = field(default=1000, validator=_at_least(1))
+
+
+@frozen
+class SessionConfigure:
+    method: ClassVar[str] = "session.configure"
+    session_id: str
+    config: JsonObject
+
+
+@frozen
+class SessionSuspend:
+    method: ClassVar[str] = "session.suspend"
+    session_id: str
+
+
+@frozen
+class SessionArchive:
+    method: ClassVar[str] = "session.archive"
+    session_id: str
+
+
+@frozen
+class SessionDelete:
+    method: ClassVar[str] = "session.delete"
+    session_id: str
+
+
+@frozen
+class TurnStart:
+    method: ClassVar[str] = "turn.start"
+    session_id: str
+    prompt: list[JsonObject]
+    key: str | None = field(default=None, validator=_key)
+    if_busy: Literal["queue", "reject", "interrupt"] = "queue"
+
+    def __attrs_post_init__(self) -> None:
+        acp.check_prompt(self.prompt)
+
+
+@frozen
+class TurnCancel:
+    method: ClassVar[str] = "turn.cancel"
+    session_id: str
+    turn_id: str | None = None
+    all: bool = False
+    force: bool = False
+
+
+@frozen
+class TurnWait:
+    method: ClassVar[str] = "turn.wait"
+    session_id: str
+    turn_id: str
+
+
+@frozen
+class ApprovalAnswer:
+    method: ClassVar[str] = "approval.answer"
+    session_id: str
+    approval_id: str
+    option_id: str
+
+
+Method: TypeAlias = (
+    DaemonInfo
+    | ProviderList
+    | SessionCreate
+    | SessionGet
+    | SessionList
+    | SessionWatch
+    | SessionSubscribe
+    | SessionUnsubscribe
+    | SessionHistory
+    | SessionConfigure
+    | SessionSuspend
+    | SessionArchive
+    | SessionDelete
+    | TurnStart
+    | TurnCancel
+    | TurnWait
+    | ApprovalAnswer
+)
+
+METHODS: dict[str, type[Method]] = {cls.method: cls for cls in get_args(Method)}
+
+
+@frozen
+class Process:
+    generation: int
+    pid: int | None
+    state: str
+    #: Resident bytes and CPU seconds of the agent with its descendants.
+    memory: int | None = None
+    cpu: float | None = None
+
+
+@frozen
+class Turn:
+    turn_id: str
+
+
+@frozen
+class Session:
+    session_id: str
+    provider: str
+    cwd: str
+    title: str | None
+    state: str
+    last_seq: int
+    created: float
+    process: Process | None
+    turn: Turn | None
+    queue: list[Turn]
+    queue_held: bool
+    #: The `approval.requested` events that still await an answer.
+    approvals: list[JsonObject]
+    config_options: list[JsonObject]
+    usage: Usage | None
+    agent_session_id: str | None

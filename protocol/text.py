@@ -1,0 +1,66 @@
+"""JSON text in and out. Whatever `loads` returns, `dumps`, SQLite and any client can take."""
+
+import json
+import math
+import re
+from typing import Any, TypeAlias
+
+from .limits import JSON_DEPTH
+
+JsonObject: TypeAlias = dict[str, Any]
+
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON is nested more than {JSON_DEPTH} levels deep")
+
+
+def _finite(literal: str) -> float | None:
+    number = float(literal)
+    return number if math.isfinite(number) else None
+
+
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).decode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def scrub(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot carry, with U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _clean(value: Any, room: int) -> Any:
+    if isinstance(value, str):
+        return scrub(value)
+    if not isinstance(value, dict | list):
+        return value
+    if not room:
+        raise TooDeep
+    if isinstance(value, list):
+        return [_clean(item, room - 1) for item in value]
+    return {scrub(name): _clean(item, room - 1) for name, item in value.items()}
+
+
+def loads(text: str, depth: int = JSON_DEPTH) -> Any:
+    """Parse JSON, or raise ValueError. Lone surrogates become U+FFFD; NaN and infinities, null."""
+    try:
+        value = _decode(text)
+    except RecursionError:
+        raise TooDeep from None
+    # Few messages need the walk, and searching the text is far cheaper than making it.
+    if text.count("{") + text.count("[") > depth or _ESCAPED_SURROGATE.search(text):
+        return _clean(value, depth)
+    return value
+
+
+def dumps(value: object) -> str:
+    # Paths and arguments from the operating system can hold surrogates that `loads` never saw.
+    return scrub(_encode(value))
+
+
+def clip(text: str, length: int = 200) -> str:
+    """Bound outside text that is about to be quoted in a message."""
+    return text if len(text) <= length else text[: length - 1] + "…"
