@@ -1,0 +1,43 @@
+"""Tells apart the error replies that need different handling. Agents share few codes, so text counts."""
+
+import re
+
+from ...protocol import acp
+from ...protocol.errors import Problem, Reason
+from ...protocol.jsonrpc import Failure
+from ...protocol.text import clip, dumps
+from .updates import field
+
+_SIGN_IN = re.compile(
+    r"authentication[ _](required|error|failed)|unauthenticated|unauthorized|not (logged|signed) in"
+    r"|(invalid|missing) api key|credentials? (was|were) rejected|: 401\b",
+    re.IGNORECASE,
+)
+_OPEN_ELSEWHERE = re.compile(
+    r"already (open|in use)|active[ _]writer|(open|in use|locked) (in|by) another", re.IGNORECASE
+)
+
+
+def describe(failure: Failure) -> str:
+    if not failure.data:
+        return clip(failure.message, 2000)
+    details = field(failure.data, "details", str) or dumps(failure.data)
+    return f"{clip(failure.message, 2000)}: {clip(details, 500)}"
+
+
+def open_elsewhere(failure: Failure) -> Problem | None:
+    if not _OPEN_ELSEWHERE.search(text := describe(failure)):
+        return None
+    message = f"The conversation is open in another process ({text}). Close it there, then prompt again."
+    return Problem(Reason.START_FAILED, message)
+
+
+def sign_in_needed(failure: Failure, auth_methods: list[str]) -> Problem | None:
+    if failure.code not in (acp.AUTH_REQUIRED, 401) and not _SIGN_IN.search(describe(failure)):
+        return None
+    offered = f" It offers: {clip(', '.join(auth_methods))}." if auth_methods else ""
+    message = (
+        f"The agent needs you to sign in ({clip(failure.message, 500)}).{offered} Sign in with its own "
+        "command, or give it a key with `env` or `pass_env` in config.toml, then try again."
+    )
+    return Problem(Reason.AUTH_REQUIRED, message)

@@ -1,0 +1,73 @@
+"""Presents ACP's three ways to configure a session as one list of config options.
+
+Agents offer `configOptions`, or the older `modes`, or the `models` that never became stable, and
+many offer the same setting in two of these.
+"""
+
+from typing import Any
+
+from ...protocol import events
+from ...protocol.acp import choices, find_option, objects, with_value
+from ...protocol.text import JsonObject
+from ..interface import SetOption
+from .updates import field
+
+# For each older setting: its list, the id in that list's entries, and its current value.
+_OLDER = {
+    "mode": ("availableModes", "id", "currentModeId"),
+    "model": ("availableModels", "modelId", "currentModelId"),
+}
+
+
+def _as_option(name: str, state: JsonObject) -> JsonObject:
+    available, id, current = _OLDER[name]
+    return {
+        "id": name,
+        "name": name.capitalize(),
+        "category": name,
+        "type": "select",
+        "currentValue": state.get(current),
+        "options": [
+            {
+                "value": entry[id],
+                "name": entry.get("name", entry[id]),
+                "description": entry.get("description"),
+            }
+            for entry in objects(state.get(available))
+            if id in entry
+        ],
+    }
+
+
+class Options:
+    def __init__(self) -> None:
+        self._native: list[JsonObject] = []
+        self._older: list[JsonObject] = []
+
+    def report(self) -> events.Config:
+        older = [option for option in self._older if not find_option(self._native, option["id"])]
+        return events.Config(self._native + older)
+
+    def read(self, fields: Any) -> None:
+        """Take in whatever a reply or an update says about the options."""
+        if (native := field(fields, "configOptions", list)) is not None:
+            self._native = [option for option in objects(native) if field(option, "id", str)]
+        states = {name: field(fields, name + "s", dict) for name in _OLDER}
+        if any(states.values()):
+            self._older = [_as_option(name, state) for name, state in states.items() if state]
+        if mode := field(fields, "currentModeId", str):
+            self._older = with_value(self._older, "mode", mode)
+            if (option := find_option(self._native, "mode")) and mode in choices(option):
+                self._native = with_value(self._native, option["id"], mode)
+
+    def request(self, order: SetOption) -> tuple[str, JsonObject]:
+        """The method and parameters that carry out the order."""
+        if order.id in _OLDER and not find_option(self._native, order.id):
+            return f"session/set_{order.id}", {f"{order.id}Id": order.value}
+        typed = {"type": "boolean"} if isinstance(order.value, bool) else {}
+        return "session/set_config_option", {"configId": order.id, "value": order.value, **typed}
+
+    def accept(self, order: SetOption, reply: Any) -> None:
+        self._native = with_value(self._native, order.id, order.value)
+        self._older = with_value(self._older, order.id, order.value)
+        self.read(reply)

@@ -1,0 +1,39 @@
+"""Drops the history that an agent replays when it picks up a conversation.
+
+Replay is recognised by position, never by content: agents merge chunks, omit ids, and add text
+that they never sent live. All of the transcript is dropped from the request until the reply has
+come and the agent has then been quiet for a moment.
+"""
+
+import math
+
+from ...protocol import events
+from ..interface import Report, Status
+
+QUIET_SECONDS = 0.25
+LONGEST_SECONDS = 10.0
+
+
+class Replay:
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        self._latest_end = math.inf
+        self._kept: dict[type, Report] = {}
+
+    def sift(self, report: Report | None, now: float) -> list[Report]:
+        """What to pass on at once. None stands for transcript that is dropped in any case."""
+        if isinstance(report, events.Notice):
+            return [report]  # ACP keeps notices out of history, so this one is news.
+        if isinstance(report, Status):
+            self._kept[type(report)] = report
+        elif self._latest_end < math.inf:
+            self.deadline = min(now + QUIET_SECONDS, self._latest_end)
+        return []
+
+    def replied(self, now: float) -> None:
+        self._latest_end = now + LONGEST_SECONDS
+        self.deadline = now + QUIET_SECONDS
+
+    def finish(self) -> list[Report]:
+        """The last word on each status: the earlier ones were history too."""
+        return list(self._kept.values())

@@ -1,0 +1,280 @@
+"""The client side of ACP version 1, without I/O.
+
+Start-up is a chain of requests, each made by the handler of the reply before it:
+
+    initialize -> session/resume or session/load -> (the replay is dropped) -> Opened(resumed)
+         |                     | refused
+         +---------------------+-> session/new ---------------------------------> Opened(afresh)
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias, assert_never
+
+from ...protocol import acp, events, jsonrpc
+from ...protocol.errors import Problem, Reason
+from ...protocol.jsonrpc import Failure, Success
+from ...protocol.text import JsonObject, TooDeep, clip
+from ...protocol.version import VERSION
+from ..interface import (
+    Answer,
+    Asked,
+    Cancel,
+    Finished,
+    Lost,
+    Noise,
+    Opened,
+    Opening,
+    OptionSet,
+    Order,
+    Output,
+    Prompt,
+    Report,
+    SetOption,
+    Withdrawn,
+    Write,
+)
+from . import failures
+from .options import Options
+from .replay import Replay
+from .updates import Updates, field
+
+_Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
+
+_INITIALIZE = {
+    "protocolVersion": acp.VERSION,
+    "clientInfo": {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION},
+    # No files and no terminal: agents have their own tools, and version 2 drops both.
+    "clientCapabilities": {
+        "fs": {"readTextFile": False, "writeTextFile": False},
+        "terminal": False,
+        "session": {"notices": {}, "configOptions": {"boolean": {}}},
+    },
+}
+_BLOCK_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
+
+
+def _write(message: jsonrpc.Message) -> Write:
+    return Write(jsonrpc.encode(message))
+
+
+def _permission_reply(id: jsonrpc.Id, option_id: str | None) -> Write:
+    outcome = (
+        {"outcome": "cancelled"} if option_id is None else {"outcome": "selected", "optionId": option_id}
+    )
+    return _write(Success(id, {"outcome": outcome}))
+
+
+class AcpTranslator:
+    def __init__(self, opening: Opening) -> None:
+        self.phase: str | None = None
+        self.resuming = False
+        self.deadline = math.inf
+        self._opening = opening
+        self._now = 0.0
+        self._calls = jsonrpc.Calls[_Handler]()
+        self._capabilities: JsonObject = {}
+        self._auth_methods: list[str] = []
+        self._session_id: str | None = None
+        self._replay: Replay | None = None
+        self._updates = Updates()
+        self._options = Options()
+        self._refs = map(str, itertools.count(1))
+        self._permissions: dict[str, jsonrpc.Id] = {}
+
+    # The interface
+
+    def start(self) -> list[Write]:
+        return [self._begin("initialize", _INITIALIZE, self._initialized)]
+
+    def obey(self, order: Order) -> list[Write]:
+        session = {"sessionId": self._session_id}
+        match order:
+            case Prompt(turn_id, blocks):
+                finished = partial(self._finished, turn_id)
+                return [self._call("session/prompt", {**session, "prompt": blocks}, finished)]
+            case Cancel():
+                return [_write(jsonrpc.Notification("session/cancel", session))]
+            case Answer(ref, option_id):
+                if ref not in self._permissions:
+                    return []
+                return [_permission_reply(self._permissions.pop(ref), option_id)]
+            case SetOption():
+                method, params = self._options.request(order)
+                return [self._call(method, session | params, partial(self._option_set, order))]
+            case _:
+                assert_never(order)
+
+    def hear(self, line: str, now: float) -> list[Output]:
+        self._now = now
+        try:
+            message = jsonrpc.decode(line.removeprefix("\ufeff"))
+        except jsonrpc.Malformed as exc:
+            if isinstance(exc.__cause__, TooDeep) and line.startswith("{"):
+                # It may be a request or a reply, and skipping either would leave the turn waiting.
+                return [Lost(Problem(Reason.LIMIT, f"The agent's {exc.__cause__}, so it was stopped."))]
+            return [Noise(line)] if line.strip() else []
+        match message:
+            case jsonrpc.Notification("session/update", {"update": dict(update)} as params):
+                return self._update(params.get("sessionId"), update)
+            case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
+                return [Withdrawn(ref) for ref, asked in self._permissions.items() if asked == id]
+            case jsonrpc.Notification():
+                return []  # ACP asks that unknown notifications be ignored.
+            case jsonrpc.Request(id, "session/request_permission", params):
+                return self._permission(id, params)
+            case jsonrpc.Request(id, method):
+                return [_write(Failure(id, jsonrpc.METHOD_NOT_FOUND, f"Method not found: {clip(method)}"))]
+            case Success() | Failure():
+                handler = self._calls.settle(message)
+                return handler(message) if handler else []
+            case _:
+                assert_never(message)
+
+    def wake(self) -> list[Output]:
+        assert self._replay and self._opening.resume
+        kept, self._replay, self.deadline = self._replay.finish(), None, math.inf
+        return [*kept, *self._opened(self._opening.resume, resumed=True)]
+
+    # Start-up
+
+    def _call(self, method: str, params: JsonObject, handler: _Handler) -> Write:
+        return _write(self._calls.make(method, params, handler))
+
+    def _begin(self, method: str, params: JsonObject, handler: _Handler) -> Write:
+        self.phase = method
+        return self._call(method, params, handler)
+
+    def _start_failed(self, failure: Failure) -> list[Output]:
+        message = f"The agent refused `{self.phase}`: {failures.describe(failure)}"
+        problem = failures.sign_in_needed(failure, self._auth_methods)
+        return [Lost(problem or Problem(Reason.START_FAILED, message))]
+
+    def _initialized(self, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            return self._start_failed(reply)
+        if (version := field(reply.result, "protocolVersion", int)) not in (acp.VERSION, None):
+            message = f"The agent speaks ACP version {version}; Turnkeeper speaks version {acp.VERSION}."
+            return [Lost(Problem(Reason.START_FAILED, message))]
+        self._capabilities = field(reply.result, "agentCapabilities", dict) or {}
+        methods = acp.objects(field(reply.result, "authMethods", list))
+        self._auth_methods = [str(method.get("name") or method.get("id")) for method in methods]
+
+        for server in self._opening.mcp_servers:
+            if "type" in server and not self._can("mcpCapabilities", server["type"]):
+                message = f"The agent cannot use `{server['name']}`, an MCP server over {server['type']}."
+                return [Lost(Problem(Reason.INVALID_PARAMS, message))]
+        if self._opening.resume is None:
+            return self._start_afresh(None)
+        if self._can("sessionCapabilities", "resume"):
+            return self._pick_up("session/resume")
+        if self._capabilities.get("loadSession"):
+            return self._pick_up("session/load")
+        return self._start_afresh("the agent cannot resume conversations")
+
+    def _can(self, group: str, name: str) -> bool:
+        # ACP says yes with `true` in some places and with `{}` in others.
+        return (field(self._capabilities, group, dict) or {}).get(name) not in (None, False)
+
+    def _place(self) -> JsonObject:
+        return {"cwd": self._opening.cwd, "mcpServers": self._opening.mcp_servers}
+
+    def _pick_up(self, method: str) -> list[Output]:
+        # `session/resume` promises no replay, but an agent that breaks the promise must not be believed.
+        self.resuming, self._replay = True, Replay()
+        return [self._begin(method, {"sessionId": self._opening.resume, **self._place()}, self._picked_up)]
+
+    def _picked_up(self, reply: Success | Failure) -> list[Output]:
+        assert self._replay
+        if isinstance(reply, Success):
+            self._session_id = self._opening.resume
+            self._options.read(reply.result)
+            self._replay.replied(self._now)
+            self.deadline = self._replay.deadline
+            return []
+        self.resuming = False
+        if problem := failures.open_elsewhere(reply) or failures.sign_in_needed(reply, self._auth_methods):
+            return [Lost(problem)]
+        unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
+        if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
+            return self._pick_up("session/load")
+        self._replay = None
+        return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
+
+    def _start_afresh(self, refusal: str | None) -> list[Output]:
+        return [self._begin("session/new", self._place(), partial(self._created, refusal))]
+
+    def _created(self, refusal: str | None, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            return self._start_failed(reply)
+        if not (session_id := field(reply.result, "sessionId", str)):
+            return [
+                Lost(Problem(Reason.START_FAILED, "The agent's reply to `session/new` has no sessionId."))
+            ]
+        self._options.read(reply.result)
+        return self._opened(session_id, resumed=False, refusal=refusal)
+
+    def _opened(self, session_id: str, *, resumed: bool, refusal: str | None = None) -> list[Output]:
+        self.phase, self.resuming, self._session_id = None, False, session_id
+        extra = (kind for kind, name in _BLOCK_CAPABILITIES.items() if self._can("promptCapabilities", name))
+        return [
+            self._options.report(),
+            Opened(session_id, resumed, ("text", "resource_link", *extra), refusal),
+        ]
+
+    # The conversation
+
+    def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Success):
+            return [Finished(turn_id, field(reply.result, "stopReason", str))]
+        problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
+        return [Finished(turn_id, error=failures.sign_in_needed(reply, self._auth_methods) or problem)]
+
+    def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            return [OptionSet(order, failures.describe(reply))]
+        self._options.accept(order, reply.result)
+        return [self._options.report(), OptionSet(order)]
+
+    def _update(self, session_id: Any, update: JsonObject) -> list[Output]:
+        report: Report | None
+        if session_id is not None and session_id != self._session_id:
+            if session_id == self._opening.resume and not self._replay:
+                return []  # The rest of a replay that ended in a refusal.
+            if self._session_id is not None:
+                return self._pass_on(events.Raw(update))  # A subagent's, not this conversation's.
+        if update.get("sessionUpdate") in ("current_mode_update", "config_option_update"):
+            self._options.read(update)
+            if self.phase:
+                return []  # `_opened` reports them.
+            report = self._options.report()
+        else:
+            report = self._updates.translate(update)
+        return self._pass_on(report)
+
+    def _pass_on(self, report: Report | None) -> list[Output]:
+        if self._replay is None:
+            return [report] if report else []
+        passed = self._replay.sift(report, self._now)
+        self.deadline = self._replay.deadline
+        return [*passed]
+
+    def _permission(self, id: jsonrpc.Id, params: Any) -> list[Output]:
+        call = field(params, "toolCall", dict) or {}
+        options = [
+            o for o in acp.objects(field(params, "options", list)) if isinstance(o.get("optionId"), str)
+        ]
+        if not options:
+            return [_write(Failure(id, jsonrpc.INVALID_PARAMS, "The request offers no options."))]
+        if self._replay:
+            notice = events.Notice(
+                "warning",
+                "Declined an approval that the agent asked for while it was resuming",
+                field(call, "title", str),
+            )
+            return [_permission_reply(id, None), notice, *self._pass_on(None)]
+        ref = next(self._refs)
+        self._permissions[ref] = id
+        return [Asked(ref, self._updates.tool(call, str(call.get("toolCallId", f"unnamed {ref}"))), options)]

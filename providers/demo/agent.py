@@ -1,0 +1,172 @@
+"""A scripted ACP agent. The first word of a prompt picks what it does.
+
+Like real agents, it stores its conversations and replays them on `session/load`.
+"""
+
+import json
+import os
+import queue
+import re
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ...protocol import acp, jsonrpc
+from ...protocol.text import JsonObject, clip, dumps
+from ...protocol.version import VERSION
+
+_OPTIONS = [
+    {"optionId": "allow", "name": "Allow once", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
+]
+_HANG_SECONDS = 3600
+
+
+class DemoAgent:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._session_id = ""
+        self._output = threading.Lock()
+        self._cancelled = threading.Event()
+        self._calls = jsonrpc.Calls[queue.SimpleQueue[Any]]()
+
+    def serve(self) -> None:
+        for line in sys.stdin.buffer:
+            try:
+                message = jsonrpc.decode(line.decode(errors="replace"))
+            except jsonrpc.Malformed as exc:
+                self._send(jsonrpc.Failure(exc.id, exc.code, str(exc)))
+                continue
+            match message:
+                case jsonrpc.Request():
+                    self._answer(message)
+                case jsonrpc.Notification("session/cancel"):
+                    self._cancelled.set()
+                case jsonrpc.Success() | jsonrpc.Failure():
+                    if replies := self._calls.settle(message):
+                        replies.put(message.result if isinstance(message, jsonrpc.Success) else None)
+
+    def _answer(self, request: jsonrpc.Request) -> None:
+        result: JsonObject = {}
+        match request.method, request.params:
+            case "initialize", _:
+                result = {
+                    "protocolVersion": acp.VERSION,
+                    "agentInfo": {"name": "turnkeeper-demo", "title": "Scripted demo", "version": VERSION},
+                    "agentCapabilities": {"loadSession": True},
+                }
+            case "session/new", _:
+                self._session_id = uuid.uuid4().hex
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._log.touch(0o600)
+                result = {"sessionId": self._session_id}
+            case "session/load", {"sessionId": str(session_id)}:
+                if not session_id.isalnum() or not (self._folder / session_id).exists():
+                    self._send(jsonrpc.Failure(request.id, acp.RESOURCE_NOT_FOUND, "No such conversation"))
+                    return
+                self._session_id = session_id
+                for update in self._history():
+                    self._show(update)
+            case "session/prompt", {"prompt": list(blocks)}:
+                texts = [block["text"] for block in blocks if block["type"] == "text"]
+                self._cancelled.clear()
+                threading.Thread(
+                    target=self._turn, args=(request.id, "".join(texts[-1:])), daemon=True
+                ).start()
+                return
+            case _:
+                self._send(jsonrpc.Failure(request.id, jsonrpc.METHOD_NOT_FOUND, "Method not found"))
+                return
+        self._send(jsonrpc.Success(request.id, result))
+
+    def _turn(self, request_id: jsonrpc.Id, prompt: str) -> None:
+        self._remember({"sessionUpdate": "user_message_chunk", "content": acp.text_block(prompt)})
+        scripts = {"ask": self._ask, "hang": self._hang, "crash": self._crash, "recall": self._recall}
+        word = re.match(r"\s*(\w*)", prompt)
+        if word and (script := scripts.get(word[1].lower())):
+            script()
+        else:
+            self._say(
+                f'You said "{clip(prompt)}". I am a script, not a model: try ask, hang, crash or recall.'
+            )
+        stop_reason = "cancelled" if self._cancelled.is_set() else "end_turn"
+        self._send(jsonrpc.Success(request_id, {"stopReason": stop_reason}))
+
+    # The scripts
+
+    def _ask(self) -> None:
+        call = self._begin_tool("Add one to the demo's counter", "pending")
+        replies = queue.SimpleQueue[Any]()
+        params = {"sessionId": self._session_id, "toolCall": call, "options": _OPTIONS}
+        self._send(self._calls.make("session/request_permission", params, replies))
+        if replies.get() != {"outcome": {"outcome": "selected", "optionId": "allow"}}:
+            self._update("tool_call_update", **call, status="failed")
+            self._say("You did not allow it, so the tool did not run.")
+            return
+        self._update("tool_call_update", **call, status="completed")
+        count = sum(update.get("status") == "completed" for update in self._history())
+        self._say(f"The tool ran. The counter now stands at {count}.")
+
+    def _hang(self) -> None:
+        # The child is as hard to stop as a tool can be: in a session of its own, and deaf to SIGTERM.
+        null = subprocess.DEVNULL
+        sleep = ["/bin/sh", "-c", f"trap '' TERM; exec sleep {_HANG_SECONDS}"]
+        child = subprocess.Popen(sleep, stdin=null, stdout=null, stderr=null, start_new_session=True)
+        self._begin_tool(f"Wait for ever in a detached child, pid {child.pid}", "in_progress")
+        time.sleep(_HANG_SECONDS)
+
+    def _crash(self) -> None:
+        self._begin_tool("Crash halfway through a tool call", "in_progress")
+        print("demo: crashing, as asked", file=sys.stderr, flush=True)
+        os._exit(1)
+
+    def _recall(self) -> None:
+        prompts = [
+            u["content"]["text"] for u in self._history() if u["sessionUpdate"] == "user_message_chunk"
+        ]
+        earlier = ", ".join(f'"{clip(prompt, 40)}"' for prompt in prompts[:-1][-10:])
+        self._say(f"Earlier you said: {earlier}." if earlier else "This is your first prompt.")
+
+    # Output
+
+    def _begin_tool(self, title: str, status: str) -> JsonObject:
+        call = {"toolCallId": uuid.uuid4().hex}
+        self._update("tool_call", **call, title=title, kind="execute", status=status)
+        return call
+
+    def _say(self, text: str) -> None:
+        for word in re.findall(r"\s*\S+", text):
+            if self._cancelled.wait(0.015):
+                return
+            self._update("agent_message_chunk", content=acp.text_block(word))
+
+    def _update(self, name: str, /, **fields: object) -> None:
+        self._remember(update := {"sessionUpdate": name, **fields})
+        self._show(update)
+
+    def _show(self, update: JsonObject) -> None:
+        self._send(jsonrpc.Notification("session/update", {"sessionId": self._session_id, "update": update}))
+
+    def _send(self, message: jsonrpc.Message) -> None:
+        with self._output:
+            sys.stdout.buffer.write(jsonrpc.encode(message).encode() + b"\n")
+            sys.stdout.buffer.flush()
+
+    @property
+    def _log(self) -> Path:
+        return self._folder / self._session_id
+
+    def _remember(self, update: JsonObject) -> None:
+        with self._log.open("ab", buffering=0) as log:
+            log.write(dumps(update).encode() + b"\n")
+
+    def _history(self) -> list[JsonObject]:
+        return [json.loads(line) for line in self._log.read_bytes().splitlines()]
+
+
+if __name__ == "__main__":
+    DemoAgent(Path(sys.argv[1])).serve()

@@ -1,0 +1,199 @@
+"""What a session and a provider say to each other: orders go down, reports come up.
+
+A provider holds no turn slot and decides nothing about turns. There is no order to abandon a
+turn, because that is always done by killing the process tree, which needs no provider's help.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeAlias
+
+from attrs import frozen
+
+from ..protocol import events
+from ..protocol.errors import Problem
+from ..protocol.text import JsonObject
+
+
+@frozen
+class Opening:
+    """The conversation that a new process is to hold."""
+
+    cwd: str
+    mcp_servers: list[JsonObject]
+    #: The agent's own id for the conversation to pick up, or None to start afresh.
+    resume: str | None
+
+
+# Orders
+
+
+@frozen
+class Prompt:
+    turn_id: str
+    blocks: list[JsonObject]
+
+
+@frozen
+class Cancel:
+    """Ask the agent to stop. The answer, if one comes, is `Finished`."""
+
+
+@frozen
+class Answer:
+    ref: str
+    #: None answers "cancelled".
+    option_id: str | None
+
+
+@frozen
+class SetOption:
+    id: str
+    value: Any
+
+
+Order: TypeAlias = Prompt | Cancel | Answer | SetOption
+
+
+# Reports. A `ref` is the provider's name for something; it means nothing outside one process.
+
+
+@frozen
+class Spawned:
+    pid: int
+
+
+@frozen
+class Opened:
+    """The agent is ready for a prompt, and anything that it replayed has been dropped."""
+
+    agent_session_id: str
+    resumed: bool
+    #: The types of content block that prompts may hold.
+    accepts: tuple[str, ...]
+    #: Why the conversation was not resumed, if that was asked for.
+    refusal: str | None = None
+
+
+@frozen
+class Chunk:
+    role: str
+    ref: str | None
+    content: JsonObject
+
+
+@frozen
+class ToolUpdate:
+    ref: str
+    #: Whether this announces a call, rather than adds to one announced before.
+    begins: bool
+    status: str | None
+    call: events.Call
+
+
+@frozen
+class Asked:
+    """The agent wants approval, and waits for an `Answer` with the same `ref`."""
+
+    ref: str
+    tool: ToolUpdate
+    options: list[JsonObject]
+
+
+@frozen
+class Withdrawn:
+    ref: str
+
+
+@frozen
+class OptionSet:
+    order: SetOption
+    refusal: str | None = None
+
+
+@frozen
+class Finished:
+    turn_id: str
+    stop_reason: str | None = None
+    error: Problem | None = None
+
+
+@frozen
+class Lost:
+    """The process is of no more use. Some of its tree may still be alive."""
+
+    problem: Problem
+    #: It exited or fell silent while it was resuming, so the stored conversation may be to blame.
+    resuming: bool = False
+
+
+#: These are recorded as they are.
+Remark: TypeAlias = events.Plan | events.Notice | events.Compaction | events.Subagent | events.Raw
+#: Each of these replaces the last of its type.
+Status: TypeAlias = events.Config | events.Usage | events.Commands | events.Info
+
+Report: TypeAlias = (
+    Spawned | Opened | Chunk | ToolUpdate | Asked | Withdrawn | OptionSet | Finished | Lost | Remark | Status
+)
+
+
+# Translators
+
+
+@frozen
+class Write:
+    """One line for the agent's input."""
+
+    line: str
+
+
+@frozen
+class Noise:
+    """A line of the agent's output that is not part of its protocol."""
+
+    line: str
+
+
+Output: TypeAlias = Report | Write | Noise
+
+
+class Translator(Protocol):
+    """The wire of one process, without I/O. Times are readings of a monotonic clock."""
+
+    #: The step of start-up that is under way, as an error should name it; None once opened.
+    phase: str | None
+    #: Whether that step is the resuming of a conversation.
+    resuming: bool
+    #: When `wake` is next due.
+    deadline: float
+
+    def start(self) -> list[Write]: ...
+
+    def obey(self, order: Order) -> list[Write]: ...
+
+    def hear(self, line: str, now: float) -> list[Output]: ...
+
+    def wake(self) -> list[Output]: ...
+
+
+@frozen
+class Command:
+    argv: tuple[str, ...]
+    #: The whole environment.
+    env: Mapping[str, str]
+
+
+class Provider(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def command(self) -> Command: ...
+
+    @property
+    def cancel_leaves_tools_running(self) -> bool:
+        """Whether a confirmed cancel still needs the kill when a tool was open."""
+
+    def translator(self, opening: Opening) -> Translator: ...

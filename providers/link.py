@@ -1,0 +1,191 @@
+"""The I/O around a translator: spawns one agent, writes orders to it, and delivers its reports."""
+
+import math
+import signal
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import trio
+from attrs import evolve
+
+from ..protocol.errors import Problem, Reason
+from ..protocol.lines import LineFramer, LineTooLong
+from ..protocol.text import clip
+from .batch import resize_text
+from .command import CannotStart
+from .interface import Finished, Lost, Noise, Opening, Order, Output, Provider, Report, Spawned, Write
+from .process.tree import Leader, Tree
+
+TAIL_BYTES = 8 * 1024
+_READ_BYTES = 64 * 1024
+
+# Once an agent has gone, a child that inherited its pipes can keep end of file from ever coming.
+_DRAIN_QUIET = 0.1
+_DRAIN_READS = 32
+_EXIT_PATIENCE = 1.0
+
+# A batch costs a commit and a frame, whatever its size. So once an agent has written a burst of
+# lines within one window, the rest of the window's lines are left to pile up in the pipe.
+_WINDOW = 0.01
+_BURST = 16
+
+
+class Link:
+    def __init__(
+        self,
+        provider: Provider,
+        opening: Opening,
+        tree: Tree,
+        start_timeout: float,
+        deliver: Callable[[list[Report]], Awaitable[None]],
+        counters: Counter[str],
+    ) -> None:
+        self._command = provider.command
+        self._cwd = opening.cwd
+        self._translator = provider.translator(opening)
+        self._tree = tree
+        self._start_timeout = start_timeout
+        self._deliver = deliver
+        self._counters = counters
+        self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
+        self._tail = bytearray()
+        self._tail_complete = trio.Event()
+        self._reading = trio.CancelScope()
+        self._draining = False
+
+    def order(self, order: Order) -> None:
+        """Hand an order to the writer. Never waits, whether or not the agent is reading."""
+        for write in self._translator.obey(order):
+            self._outbox.send_nowait(write)
+
+    async def run(self) -> None:
+        """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
+        start_deadline = trio.current_time() + self._start_timeout
+        try:
+            leader = await self._tree.spawn(self._command, self._cwd)
+        except CannotStart as exc:
+            await self._deliver([Lost(Problem(Reason.START_FAILED, str(exc)))])
+            return
+        self._counters["processesStarted"] += 1
+        assert leader.stdin and leader.stdout and leader.stderr
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write, leader.stdin)
+            nursery.start_soon(self._keep_tail, leader.stderr)
+            nursery.start_soon(self._notice_exit, leader)
+            await self._dispatch([Spawned(leader.pid), *self._translator.start()])
+            lost = await self._read(leader.stdout, start_deadline) or await self._explain_end(leader)
+            await self._dispatch([lost])
+            nursery.cancel_scope.cancel()
+
+    async def _write(self, stdin: trio.abc.SendStream) -> None:
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for write in self._unwritten:
+                await stdin.send_all(write.line.encode() + b"\n")
+        self._drain()
+
+    async def _keep_tail(self, stderr: trio.abc.ReceiveStream) -> None:
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for data in stderr:
+                self._remember(data)
+        self._tail_complete.set()
+
+    def _remember(self, data: bytes | bytearray) -> None:
+        self._tail += data
+        del self._tail[:-TAIL_BYTES]
+
+    async def _notice_exit(self, leader: Leader) -> None:
+        await leader.wait()
+        self._drain()
+
+    def _drain(self) -> None:
+        self._draining = True
+        self._reading.deadline = trio.current_time() + _DRAIN_QUIET
+
+    async def _receive(self, stdout: trio.abc.ReceiveStream, deadline: float) -> bytes | None:
+        """Some output; empty at its end; None at the deadline."""
+        # Look at the pipe even when the deadline has passed: it may be we who were slow.
+        now = trio.current_time()
+        deadline = now + _DRAIN_QUIET if self._draining else max(deadline, now + _WINDOW)
+        with trio.CancelScope(deadline=deadline) as self._reading:
+            try:
+                return bytes(await stdout.receive_some(_READ_BYTES))
+            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                return b""
+        return b"" if self._draining else None
+
+    async def _read(self, stdout: trio.abc.ReceiveStream, start_deadline: float) -> Lost | None:
+        """Translate output until it ends (None), or until there is a reason to give up on it."""
+        translator, framer = self._translator, LineFramer()
+        window_ends, burst, reads_left = 0.0, 0, _DRAIN_READS
+        while reads_left:
+            reads_left -= self._draining
+            deadline = min(translator.deadline, start_deadline if translator.phase else math.inf)
+            data = await self._receive(stdout, deadline)
+            now = trio.current_time()
+            try:
+                lines = [] if data is None else framer.feed(data) if data else framer.finish()
+            except LineTooLong as exc:
+                return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
+
+            outputs: list[Output] = []
+            for line in lines:
+                outputs += translator.hear(line.decode(errors="replace"), now)
+            # In the middle of a long line, the agent is not quiet.
+            if now >= translator.deadline and (lines or data is None):
+                outputs += translator.wake()
+            await self._dispatch(outputs)
+            if data == b"":
+                break
+            if translator.phase and now >= start_deadline:
+                message = (
+                    f"The agent did not get past `{translator.phase}` within {self._start_timeout:g} s. "
+                    "If it is only slow, raise `start_timeout` in config.toml."
+                )
+                return Lost(Problem(Reason.START_FAILED, message), translator.resuming)
+
+            if now >= window_ends:
+                window_ends, burst = now + _WINDOW, 0
+            burst += len(lines)
+            # A pipe that was half full has piled up enough, and waiting would slow the agent.
+            if burst >= _BURST and data and len(data) < _READ_BYTES // 2:
+                await trio.sleep_until(window_ends)
+        return None
+
+    async def _explain_end(self, leader: Leader) -> Lost:
+        what = "closed its pipes"
+        with trio.move_on_after(_EXIT_PATIENCE):
+            what = _describe_exit(await leader.wait())
+        with trio.move_on_after(_DRAIN_QUIET):
+            await self._tail_complete.wait()
+        if phase := self._translator.phase:
+            message = f"The agent {what} during `{phase}`. Check its command in config.toml, and its stderr."
+            return Lost(Problem(Reason.START_FAILED, message), self._translator.resuming)
+        return Lost(Problem(Reason.AGENT_EXITED, f"The agent {what}. The next prompt starts it again."))
+
+    async def _dispatch(self, outputs: Sequence[Output]) -> None:
+        reports: list[Report] = []
+        for output in outputs:
+            match output:
+                case Write():
+                    self._outbox.send_nowait(output)
+                case Noise(line):
+                    self._counters["noiseLines"] += 1
+                    self._remember(f"[stdout] {clip(line)}\n".encode())
+                case Lost(problem):
+                    reports.append(evolve(output, problem=self._with_tail(problem)))
+                case Finished(error=Problem() as problem):
+                    reports.append(evolve(output, error=self._with_tail(problem)))
+                case _:
+                    reports.append(output)
+        if reports:
+            await self._deliver(resize_text(reports))
+
+    def _with_tail(self, problem: Problem) -> Problem:
+        return evolve(problem, stderr=self._tail.decode(errors="replace").strip() or None)
+
+
+def _describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

@@ -1,0 +1,27 @@
+"""How much memory and CPU time agents use."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+
+def footprints(leaders: Collection[int]) -> dict[int, tuple[int, float]]:
+    """Resident bytes and CPU seconds of each leader with its descendants. Blocking."""
+    children: dict[int, list[int]] = defaultdict(list)
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            children[psutil.Process(pid).ppid()].append(pid)
+    totals = {}
+    for leader in leaders:
+        memory, cpu, pending = 0, 0.0, [leader]
+        while pending:
+            pid = pending.pop()
+            pending += children.pop(pid, [])
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                memory += process.memory_info().rss
+                cpu += sum(process.cpu_times()[:4])
+        totals[leader] = memory, round(cpu, 2)
+    return totals

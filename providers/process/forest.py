@@ -1,0 +1,70 @@
+"""All the process trees of one daemon, and the markers that tell them apart.
+
+Every agent is started with `TURNKEEPER_TREE_<home>=<run>:<session>:<generation>`. The home is in
+the variable's name, so that a daemon that an agent starts adds a marker and hides none.
+"""
+
+import hashlib
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Protocol
+
+import trio
+
+from .hunt import Hunt
+from .tree import ProcessTree, Tree, kill_in_thread
+from .watcher import Watcher
+
+logger = logging.getLogger(__name__)
+
+
+class Forest(Protocol):
+    def tree(self, session_id: str, generation: int) -> Tree:
+        """The tree of this generation: one to spawn, or one that an earlier actor or daemon left."""
+
+
+class ProcessForest:
+    def __init__(self, home: Path, kill_grace: float) -> None:
+        # The inode tells this home from one at the same path in a container.
+        stat = home.stat()
+        identity = f"{stat.st_dev}:{stat.st_ino}:".encode() + os.fsencode(home.resolve())
+        self._variable = "TURNKEEPER_TREE_" + hashlib.sha256(identity).hexdigest()[:16].upper()
+        self._run = secrets.token_hex(8)
+        self._grace = kill_grace
+        self._trees: dict[str, ProcessTree] = {}
+        # Only this run's marker: by the time the sweeper looks, another daemon may have started.
+        self._watcher = Watcher(self._variable, f"{self._run}:.+", kill_grace)
+
+    @asynccontextmanager
+    async def tended(self) -> AsyncIterator[Forest]:
+        """Sweep before and after, and keep a watcher in between. The caller must hold the home's lock."""
+        await self._sweep()
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._watcher.run)
+            try:
+                yield self
+            finally:
+                with trio.CancelScope(shield=True):
+                    await self._sweep()
+                nursery.cancel_scope.cancel()
+
+    def tree(self, session_id: str, generation: int) -> Tree:
+        name = f"{session_id}:{generation}"
+        if name not in self._trees:
+            marker = {self._variable: f"{self._run}:{name}"}
+            hunt = Hunt(self._variable, rf"\w+:{name}")
+            self._trees[name] = ProcessTree(marker, hunt, self._grace, self._take_stock)
+        return self._trees[name]
+
+    def _take_stock(self) -> None:
+        self._trees = {name: tree for name, tree in self._trees.items() if not tree.gone}
+        leaders = (tree.leader for tree in self._trees.values())
+        self._watcher.tell(leader.pid for leader in leaders if leader and leader.returncode is None)
+
+    async def _sweep(self) -> None:
+        if survivors := await kill_in_thread(Hunt(self._variable, ".+"), self._grace):
+            logger.warning("These agent processes survived SIGKILL: %s", survivors)

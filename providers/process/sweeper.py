@@ -1,0 +1,17 @@
+"""What the watcher turns into when the daemon dies: it kills every tree of that daemon's run."""
+
+import sys
+
+from .hunt import Hunt
+
+
+def main(variable: str, pattern: str, grace: str, *leaders: str) -> int:
+    hunt = Hunt(variable, pattern)
+    for pid in leaders:
+        # A leader that still lives is found by its marker, so only the session's id is needed.
+        hunt.add_leader(int(pid), None)
+    return 1 if hunt.kill(float(grace)) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,107 @@
+"""One agent process and everything that it starts."""
+
+import math
+import os
+import subprocess
+from collections.abc import Callable
+from typing import Protocol
+
+import psutil
+import trio
+from attrs import frozen
+
+from ..command import CannotStart, locate
+from ..interface import Command
+from .hunt import Hunt
+
+
+class Leader(Protocol):
+    """The process that was spawned: as much of `trio.Process` as a link needs."""
+
+    pid: int
+    stdin: trio.abc.SendStream | None
+    stdout: trio.abc.ReceiveStream | None
+    stderr: trio.abc.ReceiveStream | None
+
+    async def wait(self) -> int: ...
+
+
+@frozen
+class Gone:
+    """A search of the process table found nothing of the tree."""
+
+    status: int | None
+
+
+@frozen
+class Survived:
+    pids: list[int]
+
+
+class Tree(Protocol):
+    async def spawn(self, command: Command, cwd: str) -> Leader:
+        """Start the leader, once, or raise `CannotStart`."""
+
+    async def kill(self) -> Gone | Survived:
+        """Kill it all, in bounded time. May be called before, during or without `spawn`, and again."""
+
+
+async def kill_in_thread(hunt: Hunt, grace: float) -> list[int]:
+    # Kills mostly sleep. Under Trio's shared limiter, a few dozen would hold up the journal.
+    return await trio.to_thread.run_sync(hunt.kill, grace, limiter=trio.CapacityLimiter(math.inf))
+
+
+class ProcessTree:
+    def __init__(self, marker: dict[str, str], hunt: Hunt, grace: float, changed: Callable[[], None]) -> None:
+        self._marker = marker
+        self._hunt = hunt
+        self._grace = grace
+        self._changed = changed
+        self._lock = trio.Lock()
+        self._condemned = False
+        self.leader: trio.Process | None = None
+        self.gone = False
+
+    async def spawn(self, command: Command, cwd: str) -> Leader:
+        async with self._lock:
+            if self._condemned:
+                raise CannotStart("The agent was stopped before it had started.")
+            if not await trio.to_thread.run_sync(os.path.isdir, cwd):
+                raise CannotStart(f"The session's directory {cwd} is gone. Restore it, then prompt again.")
+            program = locate(command)
+            try:
+                leader = await trio.lowlevel.open_process(
+                    [program, *command.argv[1:]],
+                    cwd=cwd,
+                    env={**command.env, "PWD": cwd, **self._marker},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
+                )
+            except FileNotFoundError:
+                raise CannotStart(
+                    f"The program `{program}` exists, but the interpreter on its first line does not."
+                ) from None
+            except OSError as exc:
+                raise CannotStart(f"Could not run `{program}` in {cwd}: {exc.strerror}.") from None
+            self.leader = leader
+            # Nothing has waited for it yet, so this pid is still its own even if it has exited.
+            self._hunt.add_leader(leader.pid, psutil.Process(leader.pid))
+            self._changed()
+            return leader
+
+    async def kill(self) -> Gone | Survived:
+        self._condemned = True
+        async with self._lock:
+            if not self.gone and (survivors := await kill_in_thread(self._hunt, self._grace)):
+                return Survived(survivors)
+            self.gone = True
+            self._changed()
+            if self.leader is None:
+                return Gone(None)
+            # The pipes stay open until now, since some agents take end of input as a cue to carry on.
+            for pipe in (self.leader.stdin, self.leader.stdout, self.leader.stderr):
+                assert pipe
+                await pipe.aclose()
+            return Gone(await self.leader.wait())

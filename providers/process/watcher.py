@@ -1,0 +1,64 @@
+"""A process that outlives a killed daemon just long enough to kill its agents.
+
+It is `sh` blocked on a pipe, because an idle Python costs 9 MB. The kernel closes the pipe however
+the daemon dies, and the shell then becomes the sweeper. PR_SET_PDEATHSIG cannot do this job: it
+reaches only direct children, and fires as soon as the worker thread that spawned them retires.
+"""
+
+import logging
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+import trio
+
+logger = logging.getLogger(__name__)
+
+# Each line replaces the list of the agents' pids. A line that was cut short makes `read` fail.
+_SCRIPT = """trap '' HUP INT; pids=; while read -r line; do pids=$line; done; exec "$@" $pids"""
+
+
+class Watcher:
+    def __init__(self, variable: str, pattern: str, grace: float) -> None:
+        sweeper = [sys.executable, "-P", "-m", f"{__package__}.sweeper", variable, pattern, str(grace)]
+        self._argv = ["/bin/sh", "-c", _SCRIPT, "turnkeeper-watcher", *sweeper]
+        self._leaders = ""
+        self._changed = trio.Event()
+
+    def tell(self, leaders: Iterable[int]) -> None:
+        self._leaders = " ".join(map(str, leaders))
+        self._changed.set()
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Keep a watcher alive until cancelled."""
+        while True:
+            process = await trio.lowlevel.open_process(
+                self._argv,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            assert process.stdin
+            try:
+                task_status.started()
+                task_status = trio.TASK_STATUS_IGNORED
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._inform, process.stdin)
+                    await process.wait()
+                    nursery.cancel_scope.cancel()
+            finally:
+                with trio.CancelScope(shield=True):
+                    process.kill()
+                    await process.wait()
+                    await process.stdin.aclose()
+            logger.warning("The watcher exited with status %s; starting another.", process.returncode)
+            await trio.sleep(0.1)
+
+    async def _inform(self, pipe: trio.abc.SendStream) -> None:
+        with suppress(trio.BrokenResourceError):
+            while True:
+                self._changed = trio.Event()
+                await pipe.send_all(f"{self._leaders}\n".encode())
+                await self._changed.wait()
