@@ -1,0 +1,1 @@
+"""The service: sessions, their journal, the server and the command line."""

@@ -1,0 +1,128 @@
+"""Reads `config.toml`."""
+
+import codecs
+import ipaddress
+import re
+import tomllib
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from attrs import frozen
+
+from ..protocol.home import Home
+from ..providers.demo import demo_provider
+from ..providers.interface import Provider
+from ..providers.kinds import read_provider
+from ..providers.table import BadSetting, Table
+
+_LONGEST_FILE = 1024 * 1024
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+class BadConfig(Exception):
+    pass
+
+
+@frozen
+class Server:
+    host: str
+    port: int
+    allowed_origins: frozenset[str]
+
+
+@frozen
+class Supervision:
+    cancel_grace: float = 2
+    kill_grace: float = 2
+    start_timeout: float = 120
+
+
+@frozen
+class Config:
+    server: Server
+    supervision: Supervision
+    providers: dict[str, Provider]
+
+
+def load(home: Home) -> Config:
+    try:
+        root = Table(tomllib.loads(_read_text(home.config)))
+        server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
+        root.finish()
+        configured = {
+            name: read_provider(table, home.config_folder) for name, table in providers.tables().items()
+        }
+        bundled = {"demo": demo_provider(home.state_folder / "demo")}
+        return Config(_read_server(server), _read_supervision(supervision), bundled | configured)
+    except tomllib.TOMLDecodeError as exc:
+        raise BadConfig(f"{home.config} is not valid TOML: {exc}.") from None
+    except RecursionError:
+        raise BadConfig(f"{home.config} is nested too deeply.") from None
+    except BadSetting as exc:
+        raise BadConfig(f"{home.config}: {exc}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LONGEST_FILE + 1)
+    except OSError as exc:
+        if isinstance(exc, FileNotFoundError) and not path.is_symlink():
+            return ""
+        raise BadConfig(f"Cannot read {path}: {exc.strerror}.") from None
+    if len(data) > _LONGEST_FILE:
+        raise BadConfig(f"{path} is larger than the limit of {_LONGEST_FILE} bytes.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError as exc:
+        line = data.count(b"\n", 0, exc.start) + 1
+        raise BadConfig(f"{path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
+
+
+def _read_server(table: Table) -> Server:
+    listen = table.text("listen", "127.0.0.1:7433")
+    host, _, port = listen.strip().lower().rpartition(":")
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
+        if not 0 <= int(port) <= 65535:
+            raise ValueError
+    except ValueError:
+        raise table.wrong(
+            "listen", f'must be an address and port like "127.0.0.1:7433", not {listen!r}'
+        ) from None
+    if not address.is_loopback:
+        raise table.wrong(
+            "listen",
+            "must be a loopback address, because the token would cross the network in the clear. "
+            "Reach the daemon from another machine through an SSH tunnel",
+        )
+    origins = frozenset(_read_origin(table, origin) for origin in table.names("allowed_origins"))
+    table.finish()
+    return Server(str(address), int(port), origins)
+
+
+def _read_origin(table: Table, origin: str) -> str:
+    """The origin as a browser would send it."""
+    try:
+        parts = urlsplit(origin.strip().lower())
+        if not parts.scheme or not parts.netloc or "*" in origin or parts.path.strip("/"):
+            raise ValueError
+    except ValueError:
+        raise table.wrong(
+            "allowed_origins", f'needs origins like "https://example.com", not {origin!r}'
+        ) from None
+    return f"{parts.scheme}://{parts.netloc.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ''))}"
+
+
+def _read_supervision(table: Table) -> Supervision:
+    defaults = Supervision()
+    supervision = Supervision(
+        table.seconds("cancel_grace", defaults.cancel_grace),
+        table.seconds("kill_grace", defaults.kill_grace),
+        table.seconds("start_timeout", defaults.start_timeout),
+    )
+    if not supervision.start_timeout:
+        raise table.wrong("start_timeout", "must be more than zero")
+    table.finish()
+    return supervision

@@ -1,0 +1,89 @@
+"""The small files in the daemon's home: its lock, its token and its address."""
+
+import fcntl
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..protocol.home import Home
+from ..protocol.text import dumps
+
+
+class HomeUnusable(Exception):
+    pass
+
+
+def _write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextmanager
+def _explained(home: Home) -> Iterator[None]:
+    try:
+        yield
+    except OSError as exc:
+        cause = "it is not a directory" if isinstance(exc, FileExistsError) else exc.strerror
+        raise HomeUnusable(f"Cannot use {exc.filename or home.state_folder}: {cause}.") from None
+
+
+@contextmanager
+def occupied(home: Home) -> Iterator[None]:
+    """Make the folder private and hold its lock, which the kernel releases however the daemon ends."""
+    with _explained(home):
+        home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
+        if home.state_folder.stat().st_mode & stat.S_ISVTX:
+            raise HomeUnusable(
+                f"{home.state_folder} is shared between users. Give Turnkeeper a folder of its own."
+            )
+        home.state_folder.chmod(0o700)
+        lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        with _explained(home):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                holder = os.read(lock, 32).decode(errors="replace").strip() or "unknown"
+                raise HomeUnusable(
+                    f"Another daemon (pid {holder}) is already running in {home.state_folder}. "
+                    "Use that one, or set TURNKEEPER_HOME to another folder."
+                ) from None
+            os.ftruncate(lock, 0)
+            os.write(lock, f"{os.getpid()}\n".encode())
+            home.address.unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(lock)
+
+
+def read_token(home: Home) -> str:
+    """Makes one on the first start, and whenever the file has been removed or emptied."""
+    with _explained(home):
+        token = ""
+        with suppress(FileNotFoundError):
+            token = home.token.read_text("utf-8-sig", errors="replace").strip()
+        if not token:
+            _write_atomically(home.token, (token := secrets.token_urlsafe(32)) + "\n")
+        home.token.chmod(0o600)
+    if not re.fullmatch(r"[!-~]+", token):
+        raise HomeUnusable(f"{home.token} must hold one word of ASCII. Delete it to have a new token made.")
+    return token
+
+
+@contextmanager
+def published(home: Home, url: str) -> Iterator[None]:
+    with _explained(home):
+        _write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
+    try:
+        yield
+    finally:
+        home.address.unlink(missing_ok=True)

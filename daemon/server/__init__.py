@@ -1,0 +1,1 @@
+"""The WebSocket endpoints, on TCP and on the Unix socket."""

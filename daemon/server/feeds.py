@@ -1,0 +1,104 @@
+"""One connection's subscriptions.
+
+A subscriber is a cursor into the journal, not a queue. Catching up and following live are the same
+loop, so there is no seam at which to lose or repeat an event, and a slow client holds one page.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+from attrs import define, field
+
+from ...protocol import jsonrpc
+from ...protocol.convert import to_json
+from ...protocol.errors import Reason, Refused
+from ...protocol.text import dumps
+from ..supervisor import Supervisor
+from .views import describe
+
+
+@define
+class _Cursor:
+    after: int
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+    moved: trio.Event = field(factory=trio.Event)
+
+    def move(self, after: int) -> None:
+        self.moved.set()
+        self.after, self.moved = after, trio.Event()
+
+
+class Feeds:
+    def __init__(self, supervisor: Supervisor, send: Callable[[str], Awaitable[None]]) -> None:
+        self._supervisor = supervisor
+        self._journal = supervisor.world.journal
+        self._send = send
+        self._cursors: dict[str, _Cursor] = {}
+        # The sessions to tell a watching client about. However often one changes, it is here once.
+        self._changed: dict[str, None] = {}
+        self._any_changed = trio.Event()
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        try:
+            async with trio.open_nursery() as self._nursery:
+                task_status.started()
+                await self._report_changes()
+        finally:
+            self._journal.observers.discard(self._note_change)
+
+    def subscribe(self, session_id: str, after: int) -> int:
+        """Replaces any earlier subscription to the session. Returns its last seq."""
+        if after > (last := self._journal.last_seq(session_id)):
+            message = f"`after` is {after}, but the session's last event is {last}. Subscribe again from 0."
+            raise Refused(Reason.INVALID_PARAMS, message)
+        self.unsubscribe(session_id)
+        self._cursors[session_id] = cursor = _Cursor(after)
+        self._nursery.start_soon(self._follow, session_id, cursor)
+        return last
+
+    def unsubscribe(self, session_id: str) -> None:
+        if cursor := self._cursors.pop(session_id, None):
+            cursor.scope.cancel()
+
+    async def flush(self) -> None:
+        """Wait until every subscription has caught up."""
+        for session_id, cursor in list(self._cursors.items()):
+            with suppress(Refused):
+                while not cursor.scope.cancel_called and cursor.after < self._journal.last_seq(session_id):
+                    await cursor.moved.wait()
+
+    async def _follow(self, session_id: str, cursor: _Cursor) -> None:
+        head = f'{{"sessionId":{dumps(session_id)},"events":['
+        with cursor.scope:
+            while True:
+                committed = self._journal.next_commit(session_id)
+                page = self._journal.page(session_id, cursor.after)
+                if page.bodies:
+                    await self._send(
+                        jsonrpc.splice_notification("session.events", f"{head}{','.join(page.bodies)}]}}")
+                    )
+                    cursor.move(page.last)
+                elif not self._journal.holds(session_id):
+                    self.unsubscribe(session_id)
+                if not page.more:
+                    await committed.wait()
+
+    def watch(self) -> None:
+        self._journal.observers.add(self._note_change)
+
+    def _note_change(self, session_id: str) -> None:
+        self._changed[session_id] = None
+        self._any_changed.set()
+
+    async def _report_changes(self) -> None:
+        while True:
+            await self._any_changed.wait()
+            self._any_changed = trio.Event()
+            changed, self._changed = self._changed, {}
+            for session_id in changed:
+                if self._journal.holds(session_id):
+                    session = to_json(describe(self._supervisor, session_id))
+                else:
+                    session = {"sessionId": session_id, "deleted": True}
+                await self._send(jsonrpc.encode(jsonrpc.Notification("session.changed", session)))

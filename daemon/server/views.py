@@ -1,0 +1,76 @@
+"""Sessions as clients see them. These come from the journal, so they show only what is committed."""
+
+import trio
+from attrs import evolve
+
+from ...protocol.convert import to_json
+from ...protocol.errors import Reason, Refused
+from ...protocol.limits import PAGE_BYTES
+from ...protocol.methods import Process, Session, SessionList, Turn
+from ...protocol.text import JsonObject, dumps
+from ...providers.process.footprint import footprints
+from ..supervisor import Supervisor
+
+_LONGEST_LIST = 1000
+
+
+def describe(supervisor: Supervisor, session_id: str) -> Session:
+    state = supervisor.state(session_id)
+    profile, process = state.profile, state.process
+    asked = (supervisor.world.journal.find(session_id, "approval.requested", id) for id in state.approvals)
+    return Session(
+        session_id=session_id,
+        provider=profile.provider,
+        cwd=profile.cwd,
+        title=profile.title or profile.agent_title,
+        state=state.label,
+        last_seq=state.seq,
+        created=profile.created,
+        process=Process(state.generation, process.pid, type(process).__name__.lower()) if process else None,
+        turn=Turn(state.turn.id) if state.turn else None,
+        queue=[Turn(turn_id) for turn_id in state.queue],
+        queue_held=state.queue_held and bool(state.queue),
+        approvals=[event.to_json() for event in asked if event],
+        config_options=profile.options,
+        usage=state.usage,
+        agent_session_id=profile.agent_session_id,
+    )
+
+
+async def measured(sessions: list[Session]) -> list[JsonObject]:
+    """Add each process's memory and CPU time, from one pass over the process table."""
+    pids = [session.process.pid for session in sessions if session.process and session.process.pid]
+    found = await trio.to_thread.run_sync(footprints, pids) if pids else {}
+
+    def measure(session: Session) -> Session:
+        if session.process is None or session.process.pid is None:
+            return session
+        memory, cpu = found[session.process.pid]
+        return evolve(session, process=evolve(session.process, memory=memory, cpu=cpu))
+
+    return [to_json(measure(session)) for session in sessions]
+
+
+async def listing(supervisor: Supervisor, request: SessionList) -> JsonObject:
+    cursor = request.cursor
+    if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise Refused(Reason.INVALID_PARAMS, "`cursor` must be the one from an earlier `session.list`.")
+    limit = min(request.limit, _LONGEST_LIST)
+    rows = supervisor.world.journal.sessions(
+        provider=request.provider,
+        cwd=request.cwd and (request.cwd.rstrip("/") or "/"),
+        label=request.state,
+        archived=request.archived or request.state == "archived",
+        before=int(cursor) if cursor else 10**18,
+        limit=limit + 1,
+    )
+    sessions: list[Session] = []
+    room, cursor = PAGE_BYTES, None
+    for number, session_id in rows:
+        session = describe(supervisor, session_id)
+        room -= len(dumps(to_json(session)).encode())
+        if len(sessions) == limit or (room < 0 and sessions):
+            cursor = str(number + 1)
+            break
+        sessions.append(session)
+    return {"sessions": await measured(sessions), "cursor": cursor}

@@ -1,0 +1,180 @@
+"""Tool calls and their approvals.
+
+An approval exists only in `State.approvals`, and leaves it in the step that records its
+resolution. History is never acted on, so nothing can spend an approval a second time.
+"""
+
+from typing import Any
+
+import attrs
+from attrs import evolve
+
+from ...protocol import events
+from ...protocol.convert import to_json
+from ...protocol.errors import Reason, Refused
+from ...protocol.events import Event
+from ...protocol.methods import ApprovalAnswer
+from ...protocol.text import clip
+from ...providers.interface import Answer, Asked, ToolUpdate
+from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
+from .step import Step
+
+_CLOSED = ("completed", "failed", "cancelled")
+_CLOSED_REMEMBERED = 32
+_CALL_FIELDS = tuple(attrs.fields_dict(events.Call))
+
+
+def _given(call: events.Call) -> dict[str, Any]:
+    return {name: value for name in _CALL_FIELDS if (value := getattr(call, name)) is not None}
+
+
+def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
+    return {other: value for other, value in mapping.items() if other != key}
+
+
+def _open(step: Step, update: ToolUpdate) -> OpenTool:
+    tool = OpenTool(
+        step.new_id("tool"), step.state.heard_turn_id, update.status or "pending", call=update.call
+    )
+    step.record(events.Tool(tool_id=tool.id, status=tool.status, **_given(update.call)), tool.turn_id)
+    step.state.closed_tools = _without(step.state.closed_tools, update.ref)
+    # Text after a call is a new message, unless the agent's own id says otherwise.
+    if step.state.message and step.state.message[1] is None:
+        step.state.message = None
+    return tool
+
+
+def _patch(step: Step, tool: OpenTool, call: events.Call, status: str | None) -> OpenTool:
+    # `_meta` carries deltas, such as terminal output, so a repeat of it is news.
+    changed = {
+        name: value
+        for name, value in _given(call).items()
+        if name == "meta" or value != getattr(tool.call, name)
+    }
+    status = None if status == tool.status else status
+    if changed or status:
+        step.record(events.Tool(tool_id=tool.id, status=status, **changed), tool.turn_id)
+    return evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
+
+
+def update_tool(step: Step, update: ToolUpdate) -> None:
+    state, ref = step.state, update.ref
+    if ref in state.tools:
+        tool = _patch(step, state.tools[ref], update.call, update.status)
+    elif update.begins:
+        tool = _open(step, update)
+    else:
+        _update_closed_tool(step, update)
+        return
+    if tool.status not in _CLOSED:
+        state.tools = {**state.tools, ref: tool}
+        return
+    for approval_id, approval in state.approvals.items():
+        if approval.tool_ref == ref:
+            _resolve(step, approval_id, None, "agent")
+    state.tools = _without(state.tools, ref)
+    state.closed_tools = dict([*state.closed_tools.items(), (ref, tool)][-_CLOSED_REMEMBERED:])
+
+
+def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
+    """Keep what the agent adds to a closed call, and reopen nothing."""
+    state = step.state
+    if tool := state.closed_tools.get(update.ref):
+        state.closed_tools = {**state.closed_tools, update.ref: _patch(step, tool, update.call, None)}
+    else:
+        status = {"status": update.status} if update.status else {}
+        fields = {"sessionUpdate": "tool_call_update", "toolCallId": update.ref, **status}
+        step.record(events.Raw(fields | to_json(update.call)))
+
+
+def ask(step: Step, asked: Asked) -> None:
+    state, ref = step.state, asked.tool.ref
+    if ref in state.tools:
+        tool = _patch(step, state.tools[ref], asked.tool.call, None)
+    elif asked.tool.begins or state.heard_turn_id:
+        tool = _open(step, evolve(asked.tool, status="pending"))
+    else:
+        step.send(Answer(asked.ref, None))
+        step.notice(
+            "warning", "Declined an approval for a call that had already ended", asked.tool.call.title
+        )
+        return
+    state.tools = {
+        **state.tools,
+        ref: tool if tool.permission == "allowed" else evolve(tool, permission="asked"),
+    }
+
+    approval_id, turn_id = step.new_id("approval"), state.heard_turn_id
+    body = events.ApprovalRequested(
+        approval_id=approval_id, tool_id=tool.id, options=asked.options, **_given(tool.call)
+    )
+    step.record(body, turn_id)
+    state.approvals = {**state.approvals, approval_id: OpenApproval(asked.ref, ref, turn_id, asked.options)}
+    if isinstance(state.turn, Cancelling | Settling):
+        _resolve(step, approval_id, None, "cancel")
+
+
+def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool:
+    """Spend an approval. Returns whether this only repeats the answer that spent it."""
+    state = step.state
+    if precedent and isinstance(resolved := precedent.body, events.ApprovalResolved):
+        if resolved.option_id == request.option_id:
+            return True
+        fate = "has lapsed" if resolved.option_id is None else f"was answered with `{resolved.option_id}`"
+        raise Refused(Reason.ALREADY_RESOLVED, f"That approval {fate}. Wait for the agent to ask again.")
+    if (approval := state.approvals.get(request.approval_id)) is None:
+        message = (
+            f"This session has no approval `{clip(request.approval_id)}`. `session.get` lists the open ones."
+        )
+        raise Refused(Reason.NOT_FOUND, message)
+    kinds = {option["optionId"]: option.get("kind") for option in approval.options}
+    if request.option_id not in kinds:
+        message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
+        raise Refused(Reason.INVALID_PARAMS, message)
+
+    # An option of a kind that we do not know might be an allowance.
+    if kinds[request.option_id] not in ("reject_once", "reject_always"):
+        tool = evolve(state.tools[approval.tool_ref], permission="allowed")
+        state.tools = {**state.tools, approval.tool_ref: tool}
+    _resolve(step, request.approval_id, request.option_id, "client")
+    return False
+
+
+def withdraw(step: Step, ref: str) -> None:
+    for approval_id, approval in step.state.approvals.items():
+        if approval.ref == ref:
+            _resolve(step, approval_id, None, "agent")
+
+
+def _resolve(step: Step, approval_id: str, option_id: str | None, by: str) -> None:
+    approval = step.state.approvals[approval_id]
+    step.state.approvals = _without(step.state.approvals, approval_id)
+    step.record(events.ApprovalResolved(approval_id, option_id, by), approval.turn_id)
+    if isinstance(step.state.process, Starting | Ready):
+        step.send(Answer(approval.ref, option_id))
+
+
+def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
+    """Answer as cancelled the approvals of one turn or, with None, those asked for between turns."""
+    for approval_id, approval in step.state.approvals.items():
+        if approval.turn_id == turn_id:
+            _resolve(step, approval_id, None, by)
+
+
+def close_tools(step: Step, turn_id: str | None, status: str) -> None:
+    """Make up a result for the open calls of one turn or, with None, those begun between turns."""
+    state = step.state
+    closing = {ref: tool for ref, tool in state.tools.items() if tool.turn_id == turn_id}
+    for approval_id, approval in state.approvals.items():
+        if approval.tool_ref in closing:
+            _resolve(step, approval_id, None, "daemon")
+    for tool in closing.values():
+        if tool.permission == "asked":
+            execution, note = "never_ran", "It was not approved, so it never ran."
+        else:
+            execution, note = "may_have_run", "It may have run, in whole or in part."
+        note = f"Turnkeeper closed this call because the agent gave no result. {note}"
+        body = events.Tool(tool_id=tool.id, status=status, synthetic=True, execution=execution, note=note)
+        step.record(body, turn_id)
+    state.tools = {ref: tool for ref, tool in state.tools.items() if ref not in closing}
+    state.closed_tools = {}

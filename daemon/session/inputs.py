@@ -1,0 +1,86 @@
+"""What the state machine takes in."""
+
+from typing import TypeAlias
+
+from attrs import frozen
+
+from ...protocol import methods
+from ...protocol.errors import Problem
+from ...protocol.events import Event
+from ...providers.interface import Report
+from .state import Ticket
+
+
+@frozen
+class Open:
+    """Start the first process, and answer when it is ready."""
+
+
+@frozen
+class Recover:
+    """Close what an earlier actor left open, and answer when its process is gone."""
+
+    #: What felled that actor, or None if the whole daemon went.
+    problem: Problem | None = None
+
+
+@frozen
+class Shutdown:
+    """Interrupt the turn, keep the queue, and answer when the process is gone."""
+
+
+Request: TypeAlias = (
+    methods.TurnStart
+    | methods.TurnCancel
+    | methods.ApprovalAnswer
+    | methods.SessionConfigure
+    | methods.SessionSuspend
+    | methods.SessionArchive
+    | methods.SessionDelete
+    | Open
+    | Recover
+    | Shutdown
+)
+
+
+@frozen
+class Command:
+    ticket: Ticket
+    request: Request
+    #: What the journal holds of the same matter: see `precedent_of`.
+    precedent: Event | None = None
+
+
+def precedent_of(request: Request) -> tuple[str, str] | None:
+    """The journal landmark that a request must be judged against. The state holds no history."""
+    match request:
+        case methods.TurnStart(key=str(key)):
+            return "key", key
+        case methods.TurnCancel(turn_id=str(turn_id)):
+            return "turn.ended", turn_id
+        case methods.ApprovalAnswer(approval_id=approval_id):
+            return "approval.resolved", approval_id
+    return None
+
+
+@frozen
+class Heard:
+    generation: int
+    reports: list[Report]
+
+
+@frozen
+class Killed:
+    """The outcome of a `Kill`. With no survivors, the tree is proved gone."""
+
+    generation: int
+    status: int | None = None
+    survivors: tuple[int, ...] = ()
+
+
+@frozen
+class Tick:
+    """`State.deadline` has come. One that comes early does no harm."""
+
+
+Input: TypeAlias = Command | Heard | Killed | Tick

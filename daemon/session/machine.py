@@ -1,0 +1,191 @@
+"""The session's state machine: one input in, events to record and effects to perform out. No I/O.
+
+Two small machines run side by side. The turn slot (`turns`):
+
+    (free) -> Preparing -> Running -> Cancelling -> Settling
+                  |           |           |            |
+                  +-----------+-----------+------------+--> endings.end_turn -> (free)
+
+and the process (`generations`):
+
+    (none) -> Starting -> Ready
+                  |         |
+                  +---------+--> endings.retire -> Stopping -> (none)
+                                                    ^    |
+                                                    |    v
+                                                    Stuck
+
+Why it cannot wedge: every way out of the slot is `end_turn`, which needs nothing from the agent,
+and after a cancel a deadline always leads there. Why there are never two processes: only `(none)`
+spawns, and only proof that the tree is gone leads back to it. Why a replaced process reaches no
+later turn: reports count only if they are of the current generation, and it is not retired.
+
+Each input is handled in two parts. Its rule notes what has happened; then `_advance` does whatever
+has become possible, such as starting the next turn. So no rule needs to know who was waiting.
+
+A rule refuses a command by raising `Refused`. The draft is then thrown away, with all it had changed.
+"""
+
+import hashlib
+from typing import assert_never
+
+from ...protocol import events, methods
+from ...protocol.errors import Reason, Refused
+from ...protocol.text import clip, dumps
+from ...providers import interface as reports
+from . import calls, generations, settings, turns
+from .endings import drop_queued, end_turn, retire
+from .inputs import Command, Heard, Input, Killed, Open, Recover, Shutdown, Tick
+from .state import Ready, Starting, State, Stopping, Stuck
+from .step import Rules, Step
+
+
+def take(state: State, input: Input, rules: Rules, now: float, time: float) -> Step:
+    step = Step(state, rules, now, time)
+    match input:
+        case Command():
+            _obey(step, input)
+        case Heard(generation, heard):
+            for report in heard:
+                if generation == state.generation and isinstance(step.state.process, Starting | Ready):
+                    _hear(step, report)
+        case Killed():
+            generations.killed(step, input)
+        case Tick():
+            turns.tick(step)
+            settings.tick(step)
+        case _:
+            assert_never(input)
+    _advance(step)
+    return step
+
+
+def _advance(step: Step) -> None:
+    state = step.state
+    settings.advance(step)
+    if state.process is None:
+        step.erase = state.leaving == "delete"
+        for ticket in state.awaiting_exit:
+            step.reply(ticket)
+        state.awaiting_exit = ()
+    if not state.leaving:
+        turns.fill_slot(step)
+        generations.advance(step)
+
+
+def _obey(step: Step, command: Command) -> None:
+    state, ticket, precedent = step.state, command.ticket, command.precedent
+    match request := command.request:
+        case methods.TurnStart() if precedent:
+            step.reply(ticket, turns.retried(request, precedent))
+        case methods.TurnStart():
+            _require_in_use(state)
+            step.reply(ticket, turns.admit(step, request))
+        case methods.TurnCancel():
+            ended = turns.cancel(step, request, precedent)
+            if request.force and not ended and state.turn is None and isinstance(state.process, Stopping):
+                state.awaiting_exit += (ticket,)
+            else:
+                step.reply(ticket, ended)
+        case methods.ApprovalAnswer():
+            step.reply(ticket, calls.answer(step, request, precedent))
+        case methods.SessionConfigure():
+            _require_in_use(state)
+            settings.configure(step, ticket, request.config)
+        case Open():
+            _require_in_use(state)
+            state.awaiting_ready += (ticket,)
+        case methods.SessionSuspend():
+            if state.turn:
+                raise Refused(Reason.BUSY, "A turn is running. Cancel it or let it end, then suspend.")
+            retire(step, "suspended")
+            state.awaiting_exit += (ticket,)
+        case methods.SessionArchive():
+            _stop_everything(step, "archived")
+            step.amend_profile(archived=True)
+            step.must_sync = True
+            state.awaiting_exit += (ticket,)
+        case methods.SessionDelete():
+            _stop_everything(step, "deleted")
+            state.leaving = "delete"
+            state.awaiting_exit += (ticket,)
+        case Shutdown():
+            retire(step, "shutdown")
+            end_turn(step, "interrupted")
+            state.leaving = state.leaving or "shutdown"
+            state.awaiting_exit += (ticket,)
+        case Recover(problem):
+            if isinstance(process := state.process, Stopping):
+                # The kill that was under way went with the actor, so it has to be begun again.
+                state.process = Stuck(process.pid, process.reason, process.announced)
+            retire(step, problem.reason if problem else "interrupted", problem)
+            end_turn(step, "failed" if problem else "interrupted", error=problem)
+            state.awaiting_exit += (ticket,)
+        case _:
+            assert_never(request)
+
+
+def _require_in_use(state: State) -> None:
+    if state.leaving == "delete":
+        raise Refused(Reason.NOT_FOUND, "The session is being deleted. Create a new one.")
+    if state.leaving == "shutdown":
+        raise Refused(Reason.BUSY, "The daemon is shutting down. Try again once it is back.")
+    if state.profile.archived:
+        raise Refused(
+            Reason.INVALID_PARAMS, "The session is archived, so it can only be read. Create a new one."
+        )
+
+
+def _stop_everything(step: Step, reason: str) -> None:
+    drop_queued(step, step.state.queue)
+    turns.force(step, reason)
+
+
+def _hear(step: Step, report: reports.Report) -> None:
+    state = step.state
+    match report:
+        case reports.Chunk(role, ref, content):
+            turns.note_activity(step)
+            if state.message is None or state.message[:2] != (role, ref):
+                state.message = role, ref, step.new_id("message")
+            step.record(events.Message(role, state.message[2], content), state.heard_turn_id)
+        case reports.ToolUpdate():
+            turns.note_activity(step)
+            calls.update_tool(step, report)
+        case reports.Asked():
+            turns.note_activity(step)
+            calls.ask(step, report)
+        case reports.Withdrawn(ref):
+            calls.withdraw(step, ref)
+        case reports.Finished():
+            turns.finished(step, report)
+        case reports.Spawned(pid):
+            if isinstance(state.process, Starting):
+                state.process = Starting(pid)
+        case reports.Opened():
+            generations.opened(step, report)
+        case reports.Lost():
+            generations.lost(step, report)
+        case reports.OptionSet():
+            settings.option_set(step, report)
+        # Each new process repeats these four, so they are recorded only when they differ.
+        case events.Config(options):
+            settings.show(step, options)
+        case events.Usage():
+            if report != state.usage:
+                state.usage = report
+                step.record(report, state.heard_turn_id)
+        case events.Commands(commands):
+            if (
+                digest := hashlib.sha256(dumps(commands).encode()).hexdigest()
+            ) != state.profile.commands_digest:
+                step.amend_profile(commands_digest=digest)
+                step.record(report, state.heard_turn_id)
+        case events.Info(title):
+            if (title := title and clip(title)) != state.profile.agent_title:
+                step.amend_profile(agent_title=title)
+                step.record(events.Info(title), state.heard_turn_id)
+        case events.Plan() | events.Notice() | events.Compaction() | events.Subagent() | events.Raw():
+            step.record(report, state.heard_turn_id)
+        case _:
+            assert_never(report)

@@ -1,0 +1,208 @@
+"""Everything that a session knows, as plain values.
+
+A field marked UNWRITTEN has no meaning once the actor is gone, and is left out of the snapshot.
+The others are the stored format: renaming one, or one of these classes, needs a migration.
+"""
+
+import math
+from typing import Literal, TypeAlias
+
+from attrs import define, field, frozen
+
+from ...protocol import events
+from ...protocol.convert import UNWRITTEN
+from ...protocol.methods import SessionState
+from ...protocol.text import JsonObject
+from ...providers.interface import SetOption
+
+#: Stands for one command until it is answered. The machine only ever hands it back.
+Ticket: TypeAlias = object
+
+
+# The turn slot
+
+
+@frozen
+class Preparing:
+    """The turn holds the slot, and its prompt waits for the process."""
+
+    id: str
+
+
+@frozen
+class Running:
+    id: str
+
+
+@frozen
+class Cancelling:
+    id: str
+    deadline: float = field(default=math.inf, metadata=UNWRITTEN)
+    repeat_at: float = field(default=math.inf, metadata=UNWRITTEN)
+
+
+@frozen
+class Settling:
+    """The agent has confirmed the cancel, and must now stay quiet until `quiet_at`."""
+
+    id: str
+    stop_reason: str | None
+    deadline: float = field(default=math.inf, metadata=UNWRITTEN)
+    quiet_at: float = field(default=math.inf, metadata=UNWRITTEN)
+
+
+Turn: TypeAlias = Preparing | Running | Cancelling | Settling
+
+
+# The process. Only Starting and Ready are listened to.
+
+
+@frozen
+class Starting:
+    pid: int | None
+
+
+@frozen
+class Ready:
+    pid: int
+
+
+@frozen
+class Stopping:
+    pid: int | None
+    reason: str
+    #: Whether `process.started` was recorded, and so whether `process.exited` is owed.
+    announced: bool
+
+
+@frozen
+class Stuck:
+    pid: int | None
+    reason: str
+    announced: bool
+
+
+Process: TypeAlias = Starting | Ready | Stopping | Stuck
+
+
+@frozen
+class OpenTool:
+    id: str
+    turn_id: str | None
+    status: str
+    #: "asked" until an approval allows it. Only then is it known not to have run.
+    permission: Literal["unasked", "asked", "allowed"] = "unasked"
+    call: events.Call = field(default=events.Call(), metadata=UNWRITTEN)
+
+
+@frozen
+class OpenApproval:
+    ref: str
+    tool_ref: str
+    turn_id: str | None
+    options: list[JsonObject] = field(factory=list, metadata=UNWRITTEN)
+
+
+@frozen
+class Change:
+    """Config values on their way to the agent, one option at a time."""
+
+    #: None when these are earlier values being put back, which no client waits for.
+    ticket: Ticket | None
+    values: JsonObject
+    todo: tuple[str, ...]
+    #: What the options that have been set held before, in case a later one is refused.
+    undo: JsonObject = field(factory=dict)
+    sent: SetOption | None = None
+    deadline: float = math.inf
+
+
+@frozen
+class Profile:
+    """The part that seldom changes, and can be large. It is stored apart from the rest."""
+
+    id: str
+    provider: str
+    cwd: str
+    created: float
+    title: str | None = None
+    agent_title: str | None = None
+    mcp_servers: list[JsonObject] = field(factory=list)
+    #: The config values that clients chose, which every new process is given.
+    chosen: JsonObject = field(factory=dict)
+    options: list[JsonObject] = field(factory=list)
+    commands_digest: str | None = None
+    accepts: list[str] | None = None
+    agent_session_id: str | None = None
+    archived: bool = False
+
+
+@define
+class State:
+    """A step changes a shallow copy of this, so the values of its fields must never be mutated."""
+
+    profile: Profile = field(default=Profile("", "", "", 0), metadata=UNWRITTEN)
+    seq: int = field(default=0, metadata=UNWRITTEN)
+
+    turn: Turn | None = None
+    queue: list[str] = field(factory=list)
+    queue_held: bool = False
+
+    generation: int = 0
+    process: Process | None = None
+    #: Who has the conversation: there is "none" yet; the "agent"; or only the "journal", so a digest is owed.
+    memory: Literal["none", "agent", "journal"] = "none"
+    failed_resumes: int = 0
+
+    #: By the provider's ref, and by the approval's id.
+    tools: dict[str, OpenTool] = field(factory=dict)
+    approvals: dict[str, OpenApproval] = field(factory=dict)
+    usage: events.Usage | None = None
+
+    #: The calls that the agent closed last in this turn, to which it may still add a result.
+    closed_tools: dict[str, OpenTool] = field(factory=dict, metadata=UNWRITTEN)
+    #: The role, the provider's ref and our id of the message that chunks are being added to.
+    message: tuple[str, str | None, str] | None = field(default=None, metadata=UNWRITTEN)
+    last_turn_id: str | None = field(default=None, metadata=UNWRITTEN)
+    changes: tuple[Change, ...] = field(default=(), metadata=UNWRITTEN)
+    awaiting_ready: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
+    awaiting_exit: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
+    leaving: Literal["delete", "shutdown"] | None = field(default=None, metadata=UNWRITTEN)
+
+    @property
+    def heard_turn_id(self) -> str | None:
+        """The turn that the agent's output belongs to. Before its prompt is sent, nothing does."""
+        return None if self.turn is None or isinstance(self.turn, Preparing) else self.turn.id
+
+    @property
+    def dormant(self) -> bool:
+        """Whether nothing will happen until a command comes, so that no actor is needed."""
+        return self.turn is None and self.process is None and (self.queue_held or not self.queue)
+
+    @property
+    def deadline(self) -> float:
+        """When the machine next needs a `Tick`."""
+        match self.turn:
+            case (
+                Cancelling(deadline=deadline, repeat_at=sooner) | Settling(deadline=deadline, quiet_at=sooner)
+            ):
+                turn = min(deadline, sooner)
+            case _:
+                turn = math.inf
+        return min(turn, self.changes[0].deadline) if self.changes else turn
+
+    @property
+    def label(self) -> SessionState:
+        if isinstance(self.process, Stuck):
+            return "stuck"
+        if self.profile.archived:
+            return "archived"
+        if isinstance(self.turn, Cancelling | Settling):
+            return "cancelling"
+        if self.approvals:
+            return "waiting"
+        if isinstance(self.turn, Running):
+            return "running"
+        if self.turn or isinstance(self.process, Starting):
+            return "starting"
+        return "idle" if self.process else "suspended"
