@@ -82,5 +82,8 @@ class Killed:
 class Tick:
     """`State.deadline` has come. One that comes early does no harm."""
 
+    #: The moment that it stands for. An actor that is behind may still hold letters from after it.
+    at: float
+
 
 Input: TypeAlias = Command | Heard | Killed | Tick

@@ -51,9 +51,9 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
                     _hear(step, report)
         case Killed():
             generations.killed(step, input)
-        case Tick():
-            turns.tick(step)
-            settings.tick(step)
+        case Tick(at):
+            turns.tick(step, at)
+            settings.tick(step, at)
         case _:
             assert_never(input)
     _advance(step)

@@ -61,7 +61,7 @@ class Mailbox:
         """A letter or a tick, whichever came first, however far behind the actor is."""
         await self.wait(deadline)
         if not self._letters or deadline < self._letters[0][0]:
-            return Tick()
+            return Tick(deadline)
         _, input, taken = self._letters.popleft()
         if taken is not None:
             taken.set()

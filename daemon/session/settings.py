@@ -100,8 +100,8 @@ def option_set(step: Step, report: OptionSet) -> None:
         _fail(step, Problem(Reason.INVALID_PARAMS, message))
 
 
-def tick(step: Step) -> None:
-    if step.state.changes and (change := step.state.changes[0]).deadline <= step.now:
+def tick(step: Step, at: float) -> None:
+    if step.state.changes and (change := step.state.changes[0]).deadline <= at:
         message = f"The agent did not confirm `{change.todo[0]}` within {ANSWER_SECONDS:g} s. Try again."
         _fail(step, Problem(Reason.AGENT_ERROR, message))
 

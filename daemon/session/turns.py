@@ -143,17 +143,17 @@ def _prompt_was_taken(state: State) -> None:
     state.memory = "agent"
 
 
-def tick(step: Step) -> None:
-    state, now = step.state, step.now
+def tick(step: Step, at: float) -> None:
+    state = step.state
     match turn := state.turn:
-        case Settling() if turn.quiet_at <= min(now, turn.deadline):
+        case Settling() if turn.quiet_at <= min(at, turn.deadline):
             tool_open = any(tool.turn_id == turn.id for tool in state.tools.values())
             if tool_open and step.rules.cancel_leaves_tools_running:
                 force(step, "cancelled")
             else:
                 end_turn(step, "cancelled", stop_reason=turn.stop_reason)
-        case Cancelling() | Settling() if turn.deadline <= now:
+        case Cancelling() | Settling() if turn.deadline <= at:
             force(step, "cancelled")
-        case Cancelling() if turn.repeat_at <= now:
-            state.turn = evolve(turn, repeat_at=now + REPEAT_SECONDS)
+        case Cancelling() if turn.repeat_at <= at:
+            state.turn = evolve(turn, repeat_at=step.now + REPEAT_SECONDS)
             step.send(Cancel())

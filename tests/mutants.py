@@ -1,0 +1,105 @@
+"""Breaks each rule of the state machine in a copy of the source, and expects the property test to fail.
+
+Run it with `make mutants`. Each entry is a rule, a file in daemon/session, and a text with its replacement.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+# fmt: off
+MUTANTS = [
+    ("1: one turn at a time", "turns", "state.turn is None and state.queue", "state.queue"),
+    ("1: prompts run in order", "turns", "[*state.queue, turn_id]", "[turn_id, *state.queue]"),
+    ("1: an interrupt goes first", "turns", "[turn_id, *state.queue]", "[*state.queue, turn_id]"),
+    ("1: a dropped prompt ends too", "endings", "for turn_id in turn_ids:", "for turn_id in ():"),
+    ("1: only its own ending ends a turn", "turns", "case Running(report.turn_id):", "case Running():"),
+    ("1: a crash ends the turn", "generations", 'case _:\n            end_turn', 'case None:\n            end_turn'),
+    ("1: a failed start holds the queue", "endings", "state.queue_held = True", "pass"),
+    ("1: a new prompt releases the queue", "turns", "state.queue_held = False", "pass"),
+    ("2: the deadline ends the turn", "turns", "step.now + grace,", "step.now + 2 * grace,"),
+    ("2: the agent gets its window", "turns", "step.now + grace,", "step.now + grace / 2,"),
+    ("2: a forced stop kills", "turns", "    retire(step, reason)\n", ""),
+    ("2: force skips the window", "turns", "    if request.force:\n", "    if False:\n"),
+    ("2: activity restarts the quiet", "turns", "if isinstance(state.turn, Settling):", "if False:"),
+    ("2: a late confirmation is heard out", "turns", "max(deadline, quiet_at)", "deadline"),
+    ("2: a quiet agent is kept", "turns", "if tool_open and step.rules.cancel_leaves_tools_running", "if True"),
+    ("2: a second Stop is inert", "turns", "case Running(turn_id):", "case Running(turn_id) | Cancelling(turn_id):"),
+    ("2: a stale id is inert", "turns", '"cancelled")\n        return []', '"cancelled")\n        named = None'),
+    ("3: no spawn before proof", "generations", "case None:", "case None | Stopping():"),
+    ("3: no spawn while stuck", "generations", "case None:", "case None | Stuck():"),
+    ("3: old generations are ignored", "machine", "generation == state.generation and ", ""),
+    ("3: so is a retired process", "machine", " and isinstance(step.state.process, Starting | Ready)", ""),
+    ("3: so is an old kill", "generations", "report.generation != state.generation or ", ""),
+    ("3: start-up output has no turn", "state", " or isinstance(self.turn, Preparing)", ""),
+    ("4: lost context is announced", "generations", '"new" if state.memory == "none" else "rebuilt"', '"new"'),
+    ("4: the digest is owed", "generations", 'state.memory = "journal"', "pass"),
+    ("4: until it is acted on", "generations", 'if state.memory == "none":', "if True:"),
+    ("4: and no longer", "turns", 'state.memory = "agent"', "pass"),
+    ("4: the mode is restored", "generations", "settings.restore(step, state.profile.chosen)", "pass"),
+    ("5: a step works on a copy", "step", "copy.copy(state)", "state"),
+    ("5: reject refuses", "turns", 'request.if_busy == "reject"', "False"),
+    ("6: only offered options", "calls", "if request.option_id not in kinds:",
+     "if kinds.setdefault(request.option_id, '') is None:"),
+    ("6: the first answer wins", "calls", "if resolved.option_id == request.option_id:", "if True:"),
+    ("6: an answer spends it", "calls", "step.state.approvals = _without(step.state.approvals, approval_id)", "pass"),
+    ("6: the answer is synced", "step", "    events.ApprovalResolved,\n", ""),
+    ("6: Stop answers approvals", "turns", 'calls.lapse_approvals(step, turn_id, "cancel")', "pass"),
+    ("6: and those asked after it", "calls", "if isinstance(state.turn, Cancelling | Settling):", "if False:"),
+    ("6: approvals end with the turn", "endings", 'calls.lapse_approvals(step, turn.id, "daemon")', "pass"),
+    ("7: calls close with the turn", "endings", "calls.close_tools(step, turn.id,", "print(step, turn.id,"),
+    ("7: or with the process", "endings", "calls.close_tools(step, None,", "print(step, None,"),
+    ("7: closed calls stay closed", "calls", "update.call, None)}", "update.call, update.status)}"),
+    ("7: an allowed call may have run", "calls", 'permission="allowed")', 'permission="asked")'),
+    ("8: prompts are synced", "step", "    events.TurnQueued,\n", ""),
+    ("8: a restart closes the turn", "machine", 'end_turn(step, "failed" if problem', 'dict(a="failed" if problem'),
+    ("8: the queue is stored", "state", "queue: list[str] = field(", "queue: list[str] = field(metadata=UNWRITTEN, "),
+    ("9: a key runs once", "machine", "case methods.TurnStart() if precedent:", "case methods.TurnStart() if False:"),
+    ("9: and for one prompt", "turns", "precedent.body.prompt != request.prompt", "False"),
+    ("10: a crash kills the tree", "generations", "retire(step, problem.reason, problem)", "state.process = None"),
+    ("10: so does shutting down", "machine", 'retire(step, "shutdown")', "pass"),
+    ("10: a restart kills again", "machine", "if isinstance(process := state.process, Stopping):", "if False:"),
+    ("10: survivors are not gone", "generations", "if not report.survivors:", "if True:"),
+    ("10: suspend waits for proof", "machine", "if state.process is None:", "if True:"),
+]
+# fmt: on
+
+
+def mutated(module, old, new):
+    source = (ROOT / "daemon" / "session" / f"{module}.py").read_text()
+    assert old in source, f"{module}.py no longer holds {old!r}"
+    return source.replace(old, new, 1)
+
+
+def fails(module, old, new):
+    with tempfile.TemporaryDirectory() as folder:
+        for package in ("daemon", "providers", "protocol"):
+            shutil.copytree(ROOT / package, Path(folder, "turnkeeper", package))
+        Path(folder, "turnkeeper", "daemon", "session", f"{module}.py").write_text(mutated(module, old, new))
+        test = ROOT / "tests" / "daemon" / "session" / "test_properties.py"
+        argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
+        env = {**os.environ, "PYTHONPATH": folder, "NO_SHRINK": "1"}
+        status = subprocess.run(argv, env=env, cwd=folder, capture_output=True).returncode
+    assert status in (0, 1), f"the copy with {new!r} does not run"
+    return status == 1
+
+
+def main():
+    assert not fails("machine", "", ""), "the property test fails with nothing broken"
+    missed = 0
+    with ThreadPoolExecutor(2) as pool:
+        for (rule, *_), noticed in zip(MUTANTS, pool.map(lambda m: fails(*m[1:]), MUTANTS), strict=True):
+            print("noticed" if noticed else "MISSED ", rule, flush=True)
+            missed += not noticed
+    print(f"{len(MUTANTS) - missed} of {len(MUTANTS)} noticed")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

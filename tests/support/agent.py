@@ -1,0 +1,202 @@
+"""An ACP agent that does what a test tells it to. It shares no code with the daemon.
+
+A prompt that is a JSON list is a script: each item names a `do_` method and its arguments. Any
+other prompt is echoed. `agent.json` in the working directory overrides `SETTINGS` at each start,
+and the agent leaves its traces in that directory too.
+"""
+
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+
+SETTINGS = {
+    "capabilities": {"loadSession": True},
+    # Added to the replies that open a session.
+    "opened": {},
+    # By method: "hang", "exit", or an error to reply with.
+    "trouble": {},
+    "replay_after_reply": False,
+    "ignore_sigterm": False,
+    "ignore_eof": False,
+}
+OPTIONS = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "deny", "name": "Deny", "kind": "reject_once"},
+]
+STRAYS = {
+    "child": (["sleep", "300"], {}),
+    "own session": (["sleep", "300"], {"start_new_session": True}),
+    "no environment": (["/bin/sleep", "300"], {"env": {}, "start_new_session": True}),
+    "double fork": (["sh", "-c", "trap '' TERM; sleep 300 & echo $! >>strays"], {"start_new_session": True}),
+    "orphan with no environment": (["/bin/sh", "-c", "/bin/sleep 300 & echo $! >>strays"], {"env": {}}),
+}
+
+
+def trace(name, value):
+    with Path(name).open("a") as file:
+        file.write(json.dumps(value) + "\n")
+
+
+class Agent:
+    def __init__(self):
+        overrides = json.loads(Path("agent.json").read_text()) if Path("agent.json").exists() else {}
+        self.settings = SETTINGS | overrides
+        self.session = self.prompt = None
+        self.cancelled = threading.Event()
+        self.replies = queue.SimpleQueue()
+        self.output = threading.Lock()
+
+    def serve(self):
+        if self.settings["ignore_sigterm"]:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        trace("pids", os.getpid())
+        for line in sys.stdin.buffer:
+            trace("heard", message := json.loads(line))
+            if "method" not in message:
+                self.replies.put(message)
+            elif message["method"] == "session/cancel":
+                self.cancelled.set()
+            else:
+                self.handle(message["id"], message["method"], message["params"])
+        if self.settings["ignore_eof"]:
+            time.sleep(300)
+
+    def handle(self, id, method, params):
+        match self.settings["trouble"].get(method), method:
+            case "hang", _:
+                self.do_stderr(f"stuck in {method}")
+            case "exit", _:
+                self.do_exit(7, f"died in {method}")
+            case dict(error), _:
+                self.send(id=id, error=error)
+            case _, "initialize":
+                self.send(
+                    id=id, result={"protocolVersion": 1, "agentCapabilities": self.settings["capabilities"]}
+                )
+            case _, "session/new":
+                self.session = f"conversation-{uuid.uuid4().hex}"
+                Path(self.session).touch()
+                self.send(id=id, result={"sessionId": self.session, **self.settings["opened"]})
+            case _, "session/load" | "session/resume":
+                self.session = params["sessionId"]
+                late = self.settings["replay_after_reply"]
+                replay = [self.notification(update) for update in self.history() if method == "session/load"]
+                reply = {"id": id, "result": self.settings["opened"]}
+                self.do_write("".join(map(self.line, [reply, *replay] if late else [*replay, reply])))
+            case _, "session/prompt":
+                self.cancelled.clear()
+                self.prompt = id
+                threading.Thread(
+                    target=self.turn, args=[params["prompt"][-1].get("text", "")], daemon=True
+                ).start()
+            case _:
+                self.send(id=id, result={})
+
+    def turn(self, text):
+        prompt = self.prompt
+        self.do_update({"sessionUpdate": "user_message_chunk", "content": {"type": "text", "text": text}})
+        for name, *arguments in json.loads(text) if text.startswith("[") else [["say", f"<{text}>"]]:
+            getattr(self, f"do_{name}")(*arguments)
+        if self.prompt == prompt:
+            self.do_finish("cancelled" if self.cancelled.is_set() else "end_turn")
+
+    def line(self, message):
+        return json.dumps({"jsonrpc": "2.0", **message}) + "\n"
+
+    def send(self, **message):
+        self.do_write(self.line(message))
+
+    def notification(self, update):
+        return {"method": "session/update", "params": {"sessionId": self.session, "update": update}}
+
+    def history(self):
+        return [json.loads(line) for line in Path(self.session).read_text().splitlines()]
+
+    def do_write(self, text, times=1):
+        with self.output:
+            sys.stdout.buffer.write(text.encode(errors="surrogateescape") * times)
+            sys.stdout.buffer.flush()
+
+    def do_stderr(self, text, times=1):
+        print(text * times, file=sys.stderr, flush=True)
+
+    def do_update(self, update, remember=True):
+        if remember:
+            trace(self.session, update)
+        self.send(**self.notification(update))
+
+    def do_say(self, text, times=1, remember=True):
+        content = {"type": "text", "text": text * times}
+        self.do_update({"sessionUpdate": "agent_message_chunk", "content": content}, remember)
+
+    def do_count(self, total, pause=0):
+        for number in range(total):
+            self.do_say(f"{number},", remember=False)
+            if pause:
+                time.sleep(pause)
+
+    def do_recall(self):
+        self.do_say(str(sum(update["sessionUpdate"] == "user_message_chunk" for update in self.history())))
+
+    def do_env(self, *names):
+        self.do_say(json.dumps([os.environ.get(name) for name in names]))
+
+    def do_tool(self, status="in_progress", title="Run the job"):
+        self.do_update({"sessionUpdate": "tool_call", "toolCallId": "t", "title": title, "status": status})
+
+    def do_ask(self, title="Run the job"):
+        """Ask for approval, and cause one side effect if it is given."""
+        self.do_tool("pending", title)
+        params = {"sessionId": self.session, "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
+        self.send(id=0, method="session/request_permission", params=params)
+        outcome = self.replies.get()["result"]["outcome"]
+        if allowed := outcome.get("optionId") == "allow":
+            trace("effects", title)
+        if outcome["outcome"] == "selected":
+            status = "completed" if allowed else "failed"
+            self.do_update({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": status})
+
+    def do_stray(self, *kinds):
+        for kind in kinds:
+            argv, options = STRAYS[kind]
+            child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, **options)
+            if argv[0].endswith("sh"):
+                child.wait()
+            else:
+                trace("strays", child.pid)
+
+    def do_await_cancel(self):
+        self.cancelled.wait()
+
+    def do_await_file(self, name):
+        while not Path(name).exists() and not self.cancelled.wait(0.01):
+            pass
+
+    def do_finish(self, stop_reason="end_turn"):
+        prompt, self.prompt = self.prompt, None
+        self.send(id=prompt, result={"stopReason": stop_reason})
+
+    def do_fail(self, code, message):
+        prompt, self.prompt = self.prompt, None
+        self.send(id=prompt, error={"code": code, "message": message})
+
+    def do_hang(self):
+        time.sleep(300)
+
+    def do_close_stdout(self):
+        os.close(1)
+
+    def do_exit(self, status, last_words=""):
+        self.do_stderr(last_words)
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    Agent().serve()

@@ -1,0 +1,254 @@
+"""Runs a real daemon in a throwaway home, and talks to it with a WebSocket library that it does not use."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from websockets.sync.client import connect
+
+COMMAND = [sys.executable, "-m", "turnkeeper.daemon.cli"]
+AGENT = Path(__file__).with_name("agent.py")
+#: How long to wait for something that must happen. No test passes or fails by being quick.
+PATIENCE = 60
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def prompt(*script):
+    """One string is sent as it is; anything else is a script for the agent."""
+    plain = len(script) == 1 and isinstance(script[0], str)
+    return [{"type": "text", "text": script[0] if plain else json.dumps(script)}]
+
+
+class Failed(Exception):
+    def __init__(self, error):
+        super().__init__(error["message"])
+        self.code, self.data = error["code"], error["data"]
+
+
+def refusal(call, *arguments, **options):
+    """The reason and the message with which a call is refused."""
+    with pytest.raises(Failed) as caught:
+        call(*arguments, **options)
+    return caught.value.data["reason"], str(caught.value)
+
+
+class Events(list):
+    def of(self, type, **fields):
+        return [event for event in self if event["type"] == type and fields.items() <= event.items()]
+
+    def said(self, **fields):
+        return "".join(event["content"]["text"] for event in self.of("message", role="agent", **fields))
+
+    def tools(self):
+        calls = {}
+        for event in self.of("tool"):
+            calls[event["toolId"]] = calls.get(event["toolId"], {}) | event
+        return list(calls.values())
+
+    def contexts(self):
+        return [event["context"] for event in self.of("process.started")]
+
+
+class Connection:
+    def __init__(self, socket):
+        self.socket = socket
+        self.ids = itertools.count(1)
+        self.replies, self.events, self.changes = {}, {}, []
+
+    def receive(self):
+        message = json.loads(self.socket.recv(PATIENCE))
+        if message.get("method") == "session.events":
+            self.events[message["params"]["sessionId"]] += message["params"]["events"]
+        elif message.get("method") == "session.changed":
+            self.changes.append(message["params"])
+        else:
+            self.replies[message["id"]] = message
+        return message
+
+    def send(self, method, **params):
+        id = next(self.ids)
+        self.socket.send(json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
+        return id
+
+    def result(self, id):
+        while id not in self.replies:
+            self.receive()
+        if "error" in (reply := self.replies.pop(id)):
+            raise Failed(reply["error"])
+        return reply["result"]
+
+    def call(self, method, **params):
+        return self.result(self.send(method, **params))
+
+
+class Project:
+    """A session's directory, where the scripted agent reads its settings and leaves its traces."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir()
+
+    def set(self, **settings):
+        (self.path / "agent.json").write_text(json.dumps(settings))
+        return self
+
+    def trace(self, name):
+        path = self.path / name
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def heard(self, method):
+        return [message["params"] for message in self.trace("heard") if message.get("method") == method]
+
+    def survivors(self):
+        return [pid for pid in self.trace("pids") + self.trace("strays") if alive(pid)]
+
+
+class Session:
+    def __init__(self, connection, id, project, after=0):
+        self.connection, self.id, self.project = connection, id, project
+        self.events = connection.events[id] = Events()
+        self.call("session.subscribe", after=after)
+
+    def call(self, method, **params):
+        return self.connection.call(method, sessionId=self.id, **params)
+
+    def get(self):
+        return self.call("session.get")
+
+    def wait(self, type, **fields):
+        while not (found := self.events.of(type, **fields)):
+            self.connection.receive()
+        return found[0]
+
+    def start(self, *script, **options):
+        return self.call("turn.start", prompt=prompt(*script), **options)["turnId"]
+
+    def ended(self, turn):
+        return self.wait("turn.ended", turnId=turn)
+
+    def run(self, *script, **options):
+        """Run a turn that must complete, and return what the agent said in it."""
+        ended = self.ended(turn := self.start(*script, **options))
+        assert ended["outcome"] == "completed", ended
+        return self.events.said(turnId=turn)
+
+    def begin(self, *script):
+        """Start a turn, and wait until the agent has run this much of the script and hangs."""
+        turn = self.start(*script, ["say", "…"], ["hang"])
+        self.wait("message", turnId=turn)
+        return turn
+
+    def cancel(self, turn, **options):
+        self.call("turn.cancel", turnId=turn, **options)
+        return self.ended(turn)
+
+    def answer(self, request, option):
+        return self.call("approval.answer", approvalId=request["approvalId"], optionId=option)
+
+
+class Daemon:
+    def __init__(self, folder, config="", env=None, **supervision):
+        self.folder, self.home = folder, folder / "home"
+        self.home.mkdir(parents=True)
+        self.env = {
+            "PATH": os.defpath,
+            "HOME": str(folder),
+            "LANG": "C.UTF-8",
+            "TURNKEEPER_HOME": str(self.home),
+        }
+        self.env |= env or {}
+        self.process, self.sockets, self.projects = None, ExitStack(), []
+        settings = {"cancel_grace": PATIENCE, "kill_grace": 0.2} | supervision
+        (self.home / "config.toml").write_text(
+            '[server]\nlisten = "127.0.0.1:0"\nallowed_origins = ["https://friend.example"]\n[supervision]\n'
+            + "".join(f"{name} = {value}\n" for name, value in settings.items())
+            + f"[providers.scripted]\ncommand = {json.dumps([sys.executable, '-IS', str(AGENT)])}\n{config}"
+        )
+
+    def start(self):
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, "serve"], env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+        def address():
+            assert self.process.poll() is None, self.log
+            with suppress(FileNotFoundError):
+                found = json.loads((self.home / "daemon.json").read_text())
+                return found["pid"] == self.process.pid and found["url"]
+
+        self.url = until(address)
+        self.token = (self.home / "token").read_text().strip()
+        return self
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.sockets.close()
+        try:
+            self.stop()
+        finally:
+            self.kill()
+        # Every test is also a test of these.
+        assert "Traceback" not in self.log, self.log
+        assert not [pid for project in self.projects for pid in project.survivors()]
+
+    def socket(self, path="/rpc", **options):
+        defaults = {"additional_headers": {"Authorization": f"Bearer {self.token}"}, "max_queue": None}
+        return self.sockets.enter_context(
+            connect(self.url + path, proxy=None, close_timeout=1, **defaults | options)
+        )
+
+    def connect(self, **options):
+        return Connection(self.socket(**options))
+
+    def project(self, **settings):
+        self.projects.append(Project(self.folder / f"project{len(self.projects)}").set(**settings))
+        return self.projects[-1]
+
+    def session(self, project=None, provider="scripted", **params):
+        project, connection = project or self.project(), self.connect()
+        created = connection.call("session.create", provider=provider, cwd=str(project.path), **params)
+        return Session(connection, created["sessionId"], project)
+
+    def attach(self, session, after=0):
+        return Session(self.connect(), session.id, session.project, after)
+
+    def cli(self, *arguments, **options):
+        options = {"input": "", "cwd": self.folder, "env": self.env, **options}
+        return subprocess.run(
+            [*COMMAND, *arguments], text=True, capture_output=True, timeout=PATIENCE, **options
+        )

@@ -1,0 +1,204 @@
+"""The real supervisor, journal and ACP provider over in-memory agents that a test moves by hand.
+
+With no threads and no real I/O, Trio's mock clock makes every deadline exact.
+"""
+
+import json
+
+from collections import Counter
+from contextlib import asynccontextmanager, closing, suppress
+
+import pytest
+import trio
+import trio.testing
+
+from support.agent import OPTIONS
+from support.daemon import Events, prompt
+from turnkeeper.daemon.config import Supervision
+from turnkeeper.daemon.journal import Journal
+from turnkeeper.daemon.session.actor import Surroundings
+from turnkeeper.daemon.supervisor import open_supervisor
+from turnkeeper.protocol import methods
+from turnkeeper.protocol.lines import LineFramer
+from turnkeeper.providers.acp.provider import AcpProvider
+from turnkeeper.providers.interface import Command
+from turnkeeper.providers.process.tree import Gone, Survived
+
+settle = trio.testing.wait_all_tasks_blocked
+
+
+def _run_on_mock_clock(test, **options):
+    return trio.run(test, **options | {"clock": trio.testing.MockClock(autojump_threshold=0)})
+
+
+on_mock_clock = pytest.mark.trio(run=_run_on_mock_clock)
+
+
+class Puppet:
+    """A tree and its leader. It answers the methods in `stage.automatic`, and leaves the rest to the test."""
+
+    def __init__(self, stage, pid):
+        self.stage, self.pid = stage, pid
+        self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
+        self.stdout, self.stderr = trio.testing.MemoryReceiveStream(), trio.testing.MemoryReceiveStream()
+        self.heard = []
+        self.killable = True
+        self._exited = trio.Event()
+
+    @property
+    def alive(self):
+        return not self._exited.is_set()
+
+    async def spawn(self, command, cwd):
+        assert not any(puppet.alive for puppet in self.stage.puppets if puppet.session == self.session)
+        self.stage.puppets.append(self)
+        self.stage.nursery.start_soon(self._listen)
+        return self
+
+    async def wait(self):
+        await self._exited.wait()
+        return -9
+
+    async def kill(self):
+        await trio.sleep(self.stage.kill_seconds)
+        if not self.killable:
+            return Survived([self.pid])
+        self.exit()
+        return Gone(-9)
+
+    def exit(self):
+        self._exited.set()
+        self.stdout.put_eof()
+        self.stderr.put_eof()
+
+    async def _listen(self):
+        framer = LineFramer()
+        async for data in self._input:
+            for message in map(json.loads, framer.feed(bytes(data))):
+                self.heard.append({**message, "at": trio.current_time()})
+                if (result := self.stage.automatic.get(message.get("method"))) is not None:
+                    self.send(id=message["id"], result=result)
+
+    def asked(self, method):
+        return [message for message in self.heard if message.get("method") == method]
+
+    def answers(self):
+        return [message["result"]["outcome"] for message in self.heard if "result" in message]
+
+    def send(self, **message):
+        with suppress(trio.ClosedResourceError):
+            self.stdout.put_data(json.dumps(message).encode() + b"\n")
+
+    def reply(self, method, **result):
+        self.send(id=self.asked(method)[-1]["id"], result=result)
+
+    def refuse(self, method):
+        self.send(id=self.asked(method)[-1]["id"], error={"code": -32603, "message": "no"})
+
+    def finish(self, stop_reason="end_turn"):
+        self.reply("session/prompt", stopReason=stop_reason)
+
+    def update(self, name, /, **fields):
+        self.send(
+            method="session/update", params={"sessionId": "s", "update": {"sessionUpdate": name, **fields}}
+        )
+
+    def say(self, text, **fields):
+        self.update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
+
+    def tool(self, id="t", **fields):
+        self.update("tool_call", **{"toolCallId": id, "title": "Run", "status": "in_progress", **fields})
+
+    def ask(self, id="t", request=0):
+        params = {"sessionId": "s", "toolCall": {"toolCallId": id}, "options": OPTIONS}
+        self.send(id=request, method="session/request_permission", params=params)
+
+
+class Stage:
+    """One session to play with, and the forest that its puppets come from."""
+
+    def __init__(self, nursery, cwd):
+        self.nursery, self.cwd = nursery, str(cwd)
+        self.puppets, self._trees, self.kill_seconds = [], {}, 0
+        self.automatic = {
+            "initialize": {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}},
+            "session/new": {"sessionId": "s"},
+            "session/load": {},
+        }
+
+    def tree(self, session, generation):
+        puppet = self._trees.setdefault((session, generation), Puppet(self, 1000 + len(self._trees)))
+        puppet.session = session
+        return puppet
+
+    @property
+    def agent(self):
+        return self.puppets[-1]
+
+    @property
+    def state(self):
+        return self.supervisor.state(self.id)
+
+    @property
+    def events(self):
+        found, more = Events(), True
+        while more:
+            page = self.journal.page(self.id, len(found))
+            found += map(json.loads, page.bodies)
+            more = page.more
+        return found
+
+    async def create(self, **params):
+        self.id = await self.supervisor.create(methods.SessionCreate("puppet", self.cwd, **params))
+
+    def post(self, method, *arguments, **params):
+        return self.supervisor.ask(self.id, method(self.id, *arguments, **params))
+
+    async def call(self, method, *arguments, **params):
+        result = await self.post(method, *arguments, **params).wait()
+        await settle()
+        return result
+
+    async def start(self, text="go", **options):
+        return await self.call(methods.TurnStart, prompt(text), **options)
+
+    async def prompted(self, text="go"):
+        """Start a turn, and wait until the agent has its prompt."""
+        turn = await self.start(text)
+        with trio.fail_after(3600):
+            while self.state.heard_turn_id != turn:
+                await self.journal.next_commit(self.id).wait()
+        await settle()
+        return turn
+
+    async def ended(self, turn):
+        with trio.fail_after(3600):
+            event = await self.supervisor.turn_ended(self.id, turn)
+        await settle()
+        return event.to_json()
+
+
+async def inline(function, *arguments):
+    await trio.lowlevel.checkpoint()
+    return function(*arguments)
+
+
+@asynccontextmanager
+async def staged(folder, automatic=None, offload=inline, **provider):
+    """The grace window is 2 s, and the start-up deadline 120 s."""
+    with closing(Journal(folder / "journal.db", offload)) as journal:
+        async with trio.open_nursery() as nursery:
+            stage = Stage(nursery, folder)
+            stage.automatic |= automatic or {}
+            providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
+            async with open_supervisor(
+                Surroundings(journal, stage, providers, Supervision(), Counter())
+            ) as it:
+                stage.supervisor, stage.journal = it, journal
+                await stage.create()
+                yield stage
+            nursery.cancel_scope.cancel()
+
+
+def seconds_since(start):
+    return round(trio.current_time() - start, 3)

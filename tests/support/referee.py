@@ -1,0 +1,181 @@
+"""Checks the guarantees from what the state machine emits. It never looks at the machine's state.
+
+The referee plays the journal, the clients and the process table: all that it knows, it has learnt
+from the inputs that were given and from the events and effects that came out.
+"""
+
+import math
+
+from turnkeeper.daemon.session import step as effects
+from turnkeeper.protocol import events
+from turnkeeper.providers import interface as orders
+
+GRACE, QUIET = 2, 0.25
+CLOSED = ("completed", "failed", "cancelled")
+
+
+class Referee:
+    def __init__(self):
+        self.now = 0.0
+        self.seq = 0
+        self.landmarks = {}
+        self.unanswered = {}
+
+        self.accepted, self.waiting, self.ended, self.delivered = [], [], {}, set()
+        self.slot = None
+        self.interrupting = False
+        #: For the turn in the slot: when it must have ended, when it was confirmed, when it last spoke.
+        self.stop_by, self.confirmed_at, self.active_at = math.inf, None, None
+
+        self.generation, self.opening = 0, None
+        #: None, "starting", "ready", "dying" (a kill is under way) or "stuck".
+        self.process = None
+        self.announced = False
+        self.conversed = self.digest_owed = False
+        self.setting = None
+        self.mode = self.chosen_mode = None
+
+        self.tools, self.approvals = {}, {}
+        #: The refs of the approvals that the agent still waits on.
+        self.unheard = set()
+
+    @property
+    def listening(self):
+        return self.process in ("starting", "ready")
+
+    @property
+    def open_approvals(self):
+        return [id for id, approval in self.approvals.items() if "answer" not in approval]
+
+    def judge(self, step):
+        kills = any(isinstance(effect, effects.Kill) for effect in step.effects)
+        for event in step.events:
+            self.seq += 1
+            assert event.seq == self.seq, "8: events are numbered without gaps"
+            self._event(event, step, kills)
+        spent = [
+            e.body for e in step.events if isinstance(e.body, events.ApprovalResolved) and e.body.option_id
+        ]
+        for effect in step.effects:
+            self._effect(effect, spent)
+        assert not spent, "6: the agent hears the answer that was recorded"
+        assert self.now < self.stop_by, "2: a cancel ends the turn within the grace window"
+        if not self.listening:
+            assert not self.open_approvals, "6: an approval does not outlive its process"
+            assert all(tool["status"] in CLOSED for tool in self.tools.values()), "7: nor does an open call"
+
+    def _mark(self, kind, name, event):
+        assert (kind, name) not in self.landmarks, f"1, 6, 9: there is one {kind} for {name}"
+        self.landmarks[kind, name] = event
+
+    def _event(self, event, step, kills):
+        turn = event.turn_id
+        assert turn not in self.ended, "1: nothing follows a turn's end"
+        match body := event.body:
+            case events.TurnQueued(key=key):
+                assert step.must_sync, "8: a prompt is synced"
+                self.accepted.append(turn)
+                self.waiting.insert(0 if self.interrupting else len(self.waiting), turn)
+                if key:
+                    self._mark("key", key, event)
+            case events.TurnStarted():
+                assert self.slot is None, "1: one turn at a time"
+                assert turn == self.waiting.pop(0), "1: turns start in order"
+                self.slot = turn
+            case events.TurnCancelling():
+                assert turn == self.slot and turn in self.delivered
+                assert self.stop_by == math.inf, "2: a repeated cancel changes nothing"
+                self.stop_by = self.now + GRACE
+            case events.TurnEnded():
+                self._turn_ended(event, kills)
+            case events.Message():
+                assert turn == (self.slot if self.slot in self.delivered else None), (
+                    "3: text is in its own turn"
+                )
+            case events.Tool():
+                self._tool(body, turn)
+            case events.ApprovalRequested(approval_id=id, tool_id=tool):
+                assert id not in self.approvals and self.tools[tool]["status"] not in CLOSED
+                self.approvals[id] = {"turn": turn, "tool": tool, "generation": self.generation}
+                self.tools[tool]["asked"] = True
+            case events.ApprovalResolved(id, option):
+                assert step.must_sync, "6: an answer is on disk before the agent hears it"
+                self._mark("approval.resolved", id, event)
+                self.approvals[id]["answer"] = option
+                if option == "allow":
+                    assert self.approvals[id]["generation"] == self.generation and self.listening
+                    self.tools[self.approvals[id]["tool"]]["allowed"] = True
+            case events.ProcessStarted(generation, _, context):
+                assert generation == self.generation and self.process == "starting"
+                assert (context == "new") == (not self.conversed), "4: lost context is announced"
+                if context == "rebuilt":
+                    assert any(isinstance(e.body, events.Notice) for e in step.events), "4: with a notice"
+                    self.digest_owed = True
+                self.process, self.announced, self.mode = "ready", True, None
+            case events.ProcessExited():
+                assert self.process is None and self.announced, "10: an exit is recorded only with proof"
+                self.announced = False
+
+    def _turn_ended(self, event, kills):
+        turn, ended = event.turn_id, event.body
+        self._mark("turn.ended", turn, event)
+        self.ended[turn] = ended
+        assert ended.delivered == (turn in self.delivered)
+        assert all(t["status"] in CLOSED for t in self.tools.values() if t["turn"] == turn), (
+            "7: calls are closed"
+        )
+        assert all(self.approvals[id]["turn"] != turn for id in self.open_approvals), "6: approvals lapse"
+        if turn != self.slot:
+            self.waiting.remove(turn)
+            return
+        stopping = self.stop_by < math.inf
+        assert not (stopping and ended.outcome == "completed"), "2: a cancelled turn is not called complete"
+        if ended.forced:
+            assert kills or not self.listening, "2: a forced stop kills"
+        elif stopping and not kills:
+            assert self.confirmed_at is not None, "2: an agent that never confirmed is killed"
+            assert self.now >= self.active_at + QUIET, "2: and so is one that is not quiet"
+        self.slot, self.stop_by, self.confirmed_at = None, math.inf, None
+
+    def _tool(self, patch, turn):
+        tool = self.tools.setdefault(patch.tool_id, {"turn": turn, "status": None})
+        assert not (patch.status and tool["status"] in CLOSED), "7: a closed call stays closed"
+        tool["status"] = patch.status or tool["status"]
+        if patch.synthetic:
+            never_ran = tool.get("asked") and not tool.get("allowed")
+            assert patch.execution == ("never_ran" if never_ran else "may_have_run"), "7: it says which"
+
+    def _effect(self, effect, spent):
+        match effect:
+            case effects.Spawn(generation, opening):
+                assert self.process is None and not self.announced, "3: never two processes"
+                assert generation > self.generation, "3: each process has its own generation"
+                assert not (opening.resume and self.digest_owed), "4: an empty conversation is not resumed"
+                self.generation, self.opening, self.process = generation, opening, "starting"
+            case effects.Kill(generation):
+                assert generation == self.generation and self.process not in (None, "dying")
+                self.process, self.setting = "dying", None
+                self.unheard.clear()
+            case effects.Deliver(turn, with_digest):
+                assert turn == self.slot and self.process == "ready"
+                assert turn not in self.delivered, "9: a prompt is sent once"
+                assert with_digest == self.digest_owed, (
+                    "4: the digest is sent while it is owed, and only then"
+                )
+                assert self.chosen_mode in (None, self.mode), "the chosen mode is in force"
+                self.delivered.add(turn)
+                self.conversed = True
+            case effects.Send(order):
+                assert self.listening, "3: nothing is written to a replaced process"
+                if isinstance(order, orders.SetOption):
+                    self.setting = order
+                if isinstance(order, orders.Answer):
+                    assert order.ref in self.unheard, "6: the agent hears one answer"
+                    self.unheard.remove(order.ref)
+                    if order.option_id:
+                        assert spent and spent.pop().option_id == order.option_id, "6: a recorded one"
+            case effects.Reply(ticket) | effects.Refuse(ticket):
+                assert ticket in self.unanswered, "a command is answered once"
+                on_success = self.unanswered.pop(ticket)
+                if on_success and isinstance(effect, effects.Reply):
+                    on_success()
