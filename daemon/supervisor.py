@@ -34,6 +34,12 @@ logger = logging.getLogger(__name__)
 _LONGEST_BACKOFF = 30.0
 
 
+class Damaged(Refused):
+    def __init__(self, session_id: str) -> None:
+        message = f"The journal's record of session {session_id} is damaged. Restore a backup of the journal."
+        super().__init__(Reason.STORAGE_FAILED, message)
+
+
 class Supervisor:
     def __init__(self, world: Surroundings, nursery: trio.Nursery) -> None:
         self.world = world
@@ -53,10 +59,7 @@ class Supervisor:
         try:
             return snapshot.read(*stored)
         except Exception as exc:
-            message = (
-                f"The journal's record of session {session_id} is damaged. Restore a backup of the journal."
-            )
-            raise Refused(Reason.STORAGE_FAILED, message) from exc
+            raise Damaged(session_id) from exc
 
     def ask(self, session_id: str, request: Request) -> Pending:
         """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""

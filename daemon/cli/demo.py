@@ -126,7 +126,7 @@ class _Show:
         _heading("3. A Stop that the agent ignores")
         turn_id = self._prompt("hang")
         _say(f"  agent  (starts a tool: {self._next(events.Tool).title})")
-        tree = self._tree()
+        tree = list(filter(_running, self._tree()))
         _say("  you    (press Stop)")
         pressed = time.monotonic()
         self._client.call(m.TurnCancel(self._id, turn_id))
@@ -139,9 +139,10 @@ class _Show:
 
         _heading("4. The kill")
         self._next(events.ProcessExited)
-        pids = " and ".join(str(process.pid) for process in tree)
+        pids = ", ".join(str(process.pid) for process in tree)
         _check(
-            len(tree) > 1 and not any(map(_running, tree)), f"the agent and its child are gone (pids {pids})"
+            len(tree) > 1 and not any(map(_running, tree)),
+            f"the agent and all it started are gone (pids {pids})",
         )
 
         _heading("5. The resume")

@@ -9,7 +9,7 @@ from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.text import JsonObject, dumps
 from ...providers.process.footprint import footprints
-from ..supervisor import Supervisor
+from ..supervisor import Damaged, Supervisor
 
 _LONGEST_LIST = 1000
 
@@ -67,7 +67,10 @@ async def listing(supervisor: Supervisor, request: SessionList) -> JsonObject:
     sessions: list[Session] = []
     room, cursor = PAGE_BYTES, None
     for number, session_id in rows:
-        session = describe(supervisor, session_id)
+        try:
+            session = describe(supervisor, session_id)
+        except Damaged:
+            continue  # `session.get` says what is wrong with it; the others can still be listed.
         room -= len(dumps(to_json(session)).encode())
         if len(sessions) == limit or (room < 0 and sessions):
             cursor = str(number + 1)

@@ -114,7 +114,7 @@ class DemoAgent:
     def _hang(self) -> None:
         # The child is as hard to stop as a tool can be: in a session of its own, and deaf to SIGTERM.
         null = subprocess.DEVNULL
-        sleep = ["/bin/sh", "-c", f"trap '' TERM; exec sleep {_HANG_SECONDS}"]
+        sleep = ["/bin/sh", "-c", f"trap '' TERM; command -p sleep {_HANG_SECONDS}"]
         child = subprocess.Popen(sleep, stdin=null, stdout=null, stderr=null, start_new_session=True)
         self._begin_tool(f"Wait for ever in a detached child, pid {child.pid}", "in_progress")
         time.sleep(_HANG_SECONDS)

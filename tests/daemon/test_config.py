@@ -1,0 +1,102 @@
+import pytest
+
+from turnkeeper.daemon.config import BadConfig, Server, Supervision, load
+from turnkeeper.protocol.home import Home
+
+SAMPLE = """\
+[server]
+listen = "[::1]:80"
+allowed_origins = ["https://Example.com:443/"]
+
+[supervision]
+cancel_grace = 1.5
+kill_grace = "250ms"
+start_timeout = "30m"
+
+[providers.Mine]
+kind = "acp"
+command = ["bin/agent", "--name", "é b"]
+env = { Mixed_Case = "1" }
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "config.toml").write_bytes(text.encode(encoding))
+        return load(Home.at(tmp_path))
+
+    return read
+
+
+def test_no_file_gives_the_defaults(tmp_path):
+    config = load(Home.at(tmp_path))
+    assert (config.server, config.supervision) == (
+        Server("127.0.0.1", 7433, frozenset()),
+        Supervision(2, 2, 120),
+    )
+    assert list(config.providers) == ["demo"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (SAMPLE, "utf-8"),
+        (SAMPLE.replace("\n", "\r\n"), "utf-8-sig"),
+        (SAMPLE, "utf-16"),
+        (SAMPLE.replace("[server]", "[Server]").replace('kind = "acp"', 'KIND = "ACP"'), "utf-8"),
+        (SAMPLE.replace("cancel_grace", "cancel-grace").replace("30m", "0.5 H"), "utf-8"),
+        (SAMPLE.replace('["bin/agent", "--name", "é b"]', "\"bin/agent --name 'é b'\""), "utf-8"),
+    ],
+)
+def test_file_as_people_save_it(read, tmp_path, text, encoding):
+    config = read(text, encoding)
+    assert config.server == Server("::1", 80, frozenset({"https://example.com"}))
+    assert config.supervision == Supervision(1.5, 0.25, 1800)
+    command = config.providers["Mine"].command
+    assert (command.argv, command.env["Mixed_Case"]) == ((f"{tmp_path}/bin/agent", "--name", "é b"), "1")
+
+
+def test_tilde_is_the_users_home(read, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/u")
+    assert read('[providers.a]\ncommand = "~/agent ~/x"').providers["a"].command.argv == (
+        "/home/u/agent",
+        "/home/u/x",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n[server\n", "line 2"),
+        ("[sever]", "`sever` is not a setting; did you mean `server`?"),
+        ("server = 1", "`server` must be a table"),
+        ("[supervision]\ncancel_grase = 1", "did you mean `cancel_grace`?"),
+        ('[supervision]\nkill_grace = "soon"', "`supervision.kill_grace` must be a number of seconds"),
+        ("[supervision]\nkill_grace = -1", "not -1"),
+        ("[supervision]\nkill_grace = nan", "not nan"),
+        ("[supervision]\nkill_grace = true", "must be a number"),
+        ("[supervision]\nkill_grace = 1\nKILL_GRACE = 2", "given twice"),
+        ("[supervision]\nstart_timeout = 0", "more than zero"),
+        ('[server]\nlisten = "7433"', "`server.listen` must be an address and port"),
+        ('[server]\nlisten = "127.0.0.1:99999"', "`server.listen` must be an address and port"),
+        ('[server]\nlisten = "0.0.0.0:7433"', "loopback"),
+        ('[server]\nallowed_origins = ["*"]', "needs origins like"),
+        ('[providers]\ncommand = ["a"]', "[providers.NAME]"),
+        ("[providers.a]", "`providers.a.command` must name a program"),
+        ('[providers.a]\ncomand = ["a"]', "did you mean `command`?"),
+        ("[providers.a]\ncommand = [1]", "list of strings"),
+        ('[providers.a]\ncommand = "a \'b"', "No closing quotation"),
+        ('[providers.a]\nkind = "telepathy"', "`providers.a.kind` is 'telepathy'"),
+        ('[providers.a]\ncommand = ["a"]\nenv = { A = true }', "`providers.a.env.A` must be a string"),
+    ],
+)
+def test_fault_is_named_with_its_file(read, text, cause):
+    with pytest.raises(BadConfig, match=r"config\.toml") as caught:
+        read(text)
+    assert cause in str(caught.value)
+
+
+def test_other_encoding_is_named_with_its_line(read):
+    with pytest.raises(BadConfig, match="not UTF-8 at line 12"):
+        read(SAMPLE, "latin-1")

@@ -1,0 +1,113 @@
+"""The four ways to pick up a conversation, with real processes."""
+
+import pytest
+
+RESUME = {"loadSession": True, "sessionCapabilities": {"resume": {}}}
+
+
+def suspended_after_a_turn(daemon, **settings):
+    session = daemon.session(daemon.project(**settings))
+    assert session.run("one") == "<one>"
+    assert session.call("session.suspend")["state"] == "suspended"
+    assert not session.project.survivors()
+    return session
+
+
+def openings(session):
+    methods = (message.get("method") for message in session.project.trace("heard"))
+    return [
+        m.removeprefix("session/") for m in methods if m in ("session/new", "session/load", "session/resume")
+    ]
+
+
+def test_session_with_no_conversation_starts_afresh(daemon):
+    session = daemon.session()
+    session.call("session.suspend")
+    assert session.run(["recall"]) == "1"
+    assert (openings(session), session.events.contexts()) == (["new", "new"], ["new", "new"])
+    assert not session.events.of("notice")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"capabilities": RESUME}, ["new", "resume"]),
+        ({}, ["new", "load"]),
+        ({"replay_after_reply": True}, ["new", "load"]),
+        (
+            {"capabilities": RESUME, "trouble": {"session/resume": {"code": -32601, "message": "?"}}},
+            ["new", "resume", "load"],
+        ),
+    ],
+)
+def test_conversation_is_resumed_with_nothing_doubled(daemon, settings, expected):
+    session = suspended_after_a_turn(daemon, **settings)
+    assert session.run(["recall"]) == "2"
+    assert [event["content"]["text"] for event in session.events.of("message")] == ["<one>", "2"]
+    assert (openings(session), session.events.contexts()) == (expected, ["new", "resumed"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"capabilities": {}}, {"trouble": {"session/load": {"code": -32002, "message": "Not found"}}}],
+)
+def test_agent_that_cannot_resume_is_given_a_digest_once(daemon, settings):
+    session = suspended_after_a_turn(daemon, **settings)
+    assert (session.run("two"), session.run("three")) == ("<two>", "<three>")
+    _, (digest, two), (three,) = (params["prompt"] for params in session.project.heard("session/prompt"))
+    assert "User: one\nAgent: <one>" in digest["text"] and (two["text"], three["text"]) == ("two", "three")
+    assert session.events.contexts() == ["new", "rebuilt"]
+    assert "context was lost" in session.events.of("notice")[0]["title"]
+    assert [len(event["prompt"]) for event in session.events.of("turn.queued")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ({"code": -32000, "message": "Authentication required"}, "auth_required"),
+        ({"code": -31002, "message": "Session is already open: 1"}, "start_failed"),
+    ],
+)
+def test_passing_fault_keeps_the_conversation_and_holds_the_queue(daemon, trouble, reason):
+    session = suspended_after_a_turn(daemon)
+    session.project.set(trouble={"session/load": trouble})
+    for _ in range(3):
+        error = session.ended(session.start("lost"))["error"]
+        assert error["reason"] == reason and trouble["message"] in error["message"]
+    session.project.set()
+    assert session.run(["recall"]) == "2"
+    assert session.events.contexts() == ["new", "resumed"]
+
+
+def test_one_exit_while_resuming_is_forgiven_and_two_in_a_row_are_a_refusal(daemon):
+    session = suspended_after_a_turn(daemon)
+    for context in ("resumed", "rebuilt"):
+        session.project.set(trouble={"session/load": "exit"})
+        error = session.ended(session.start("lost"))["error"]
+        assert (error["reason"], error["stderr"]) == ("start_failed", "died in session/load")
+        if context == "resumed":
+            session.project.set()
+        session.run("next")
+        assert session.events.contexts()[-1] == context
+        session.call("session.suspend")
+
+
+def test_sign_in_error_holds_the_queue_until_the_next_prompt(daemon):
+    session = daemon.session()
+    failing = session.start(["await_file", "go"], ["fail", -32000, "Authentication required"])
+    waiting = session.start("waiting")
+    (session.project.path / "go").touch()
+    assert session.ended(failing)["error"]["reason"] == "auth_required"
+    session.wait("process.exited")
+    held = session.get()
+    assert (held["state"], held["queue"], held["queueHeld"]) == ("suspended", [{"turnId": waiting}], True)
+    session.run("next")
+    assert session.events.said() == "<waiting><next>"
+
+
+def test_directory_that_has_gone_is_named_and_the_session_survives(daemon):
+    session = suspended_after_a_turn(daemon)
+    moved = session.project.path.rename(session.project.path.with_suffix(".moved"))
+    assert f"{session.project.path} is gone" in session.ended(session.start("lost"))["error"]["message"]
+    moved.rename(session.project.path)
+    assert session.run(["recall"]) == "2"

@@ -1,0 +1,104 @@
+import os
+import subprocess
+
+import psutil
+import pytest
+import trio
+
+from support.agent import STRAYS
+from turnkeeper.providers.command import CannotStart
+from turnkeeper.providers.interface import Command
+from turnkeeper.providers.process import hunt
+from turnkeeper.providers.process.forest import ProcessForest
+from turnkeeper.providers.process.tree import Gone, Survived
+
+
+def shell(script):
+    return Command(("sh", "-c", script), {"PATH": os.defpath})
+
+
+@pytest.fixture
+async def forest(tmp_path):
+    async with ProcessForest(tmp_path, 0.05).tended() as tended:
+        yield tended
+
+
+@pytest.mark.parametrize("kind", STRAYS)
+def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(daemon, kind):
+    doomed, spared = daemon.session(), daemon.session()
+    for session in (doomed, spared):
+        session.run(["stray", kind])
+    doomed.call("session.suspend")
+    assert (len(doomed.project.survivors()), len(spared.project.survivors())) == (0, 2)
+
+
+@pytest.mark.trio
+async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
+    tree = ProcessForest(tmp_path, 60).tree("s", 1)
+    leader = await tree.spawn(shell("trap 'exit 5' TERM; echo; while :; do sleep 0.01; done"), "/")
+    await leader.stdout.receive_some()
+    psutil.Process(leader.pid).suspend()
+    assert await tree.kill() == Gone(5)
+
+
+@pytest.mark.trio
+async def test_tree_that_keeps_forking_is_killed_whole(forest):
+    tree = forest.tree("s", 1)
+    script = "trap '' TERM; echo; for n in $(seq 300); do (sleep 300 &); done; sleep 300"
+    leader = await tree.spawn(shell(script), "/")
+    await leader.stdout.receive_some()
+    with os.fdopen(os.dup(leader.stdout.fileno()), "rb", buffering=0) as inherited:
+        assert await tree.kill() == Gone(-9)
+        assert inherited.read() == b"", "some process still holds the pipe"
+
+
+@pytest.mark.trio
+async def test_kill_that_times_out_names_the_survivors_and_can_be_tried_again(forest, monkeypatch):
+    tree = forest.tree("s", 1)
+    leader = await tree.spawn(shell("exec sleep 300"), "/")
+    with monkeypatch.context() as deaf:
+        deaf.setattr(hunt, "KILL_SECONDS", 0.05)
+        deaf.setattr(psutil.Process, "send_signal", lambda *_: None)
+        assert await tree.kill() == Survived([leader.pid])
+    assert isinstance(await forest.tree("s", 1).kill(), Gone)
+
+
+@pytest.mark.trio
+async def test_kill_that_races_the_spawn_leaves_nothing(forest):
+    for generation in range(5):
+        tree = forest.tree("s", generation)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(tree.kill)
+            try:
+                leader = await tree.spawn(shell("sleep 300"), "/")
+            except CannotStart:
+                leader = None
+        assert leader is None or leader.returncode is not None
+
+
+def test_living_stranger_with_a_founders_pid_is_left_alone():
+    with subprocess.Popen(["sleep", "300"], start_new_session=True) as stranger:
+        search = hunt.Hunt("TURNKEEPER_TREE_TEST", ".+")
+        search.add_leader(stranger.pid, None)
+        found = search.find()
+        stranger.kill()
+    assert found == set()
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize(
+    ("text", "mode", "cause"),
+    [
+        (None, 0, "does not exist"),
+        ("#!/bin/sh", 0o600, "not an executable file"),
+        ("#!/no/such/node\n", 0o700, "interpreter"),
+        ("\0\0", 0o700, "Exec format error"),
+    ],
+)
+async def test_program_that_cannot_run_is_explained(forest, tmp_path, text, mode, cause):
+    program = tmp_path / "agent"
+    if text:
+        program.write_text(text)
+        program.chmod(mode)
+    with pytest.raises(CannotStart, match=cause):
+        await forest.tree("s", 1).spawn(Command((str(program),), {}), "/")
