@@ -149,6 +149,9 @@ class Journal:
             if fresh:
                 self._writer.executescript(_SCHEMA)
             self._reader = sqlite3.connect(path, isolation_level=None)
+            # The kernel caches the file already, and an idle daemon should stay small.
+            for connection in (self._reader, self._writer):
+                connection.execute("PRAGMA cache_size = -512")
         except (sqlite3.Error, OSError) as exc:
             raise Unusable(
                 f"Cannot open {path}: {exc}. If it is damaged, restore a backup or move it aside."

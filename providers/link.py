@@ -12,23 +12,18 @@ from attrs import evolve
 from ..protocol.errors import Problem, Reason
 from ..protocol.lines import LineFramer, LineTooLong
 from ..protocol.text import clip
-from .batch import resize_text
+from .batch import PIPE_BYTES, Pace, resize_text
 from .command import CannotStart
-from .interface import Finished, Lost, Noise, Opening, Order, Output, Provider, Report, Spawned, Write
+from .interface import Chunk, Finished, Lost, Noise, Opening, Order, Output, Provider, Report, Spawned, Write
 from .process.tree import Leader, Tree
 
 TAIL_BYTES = 8 * 1024
-_READ_BYTES = 64 * 1024
+_GLANCE = 0.01
 
 # Once an agent has gone, a child that inherited its pipes can keep end of file from ever coming.
 _DRAIN_QUIET = 0.1
 _DRAIN_READS = 32
 _EXIT_PATIENCE = 1.0
-
-# A batch costs a commit and a frame, whatever its size. So once an agent has written a burst of
-# lines within one window, the rest of the window's lines are left to pile up in the pipe.
-_WINDOW = 0.01
-_BURST = 16
 
 
 class Link:
@@ -49,6 +44,7 @@ class Link:
         self._deliver = deliver
         self._counters = counters
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
+        self._reports: list[Report] = []
         self._tail = bytearray()
         self._tail_complete = trio.Event()
         self._reading = trio.CancelScope()
@@ -73,9 +69,11 @@ class Link:
             nursery.start_soon(self._write, leader.stdin)
             nursery.start_soon(self._keep_tail, leader.stderr)
             nursery.start_soon(self._notice_exit, leader)
-            await self._dispatch([Spawned(leader.pid), *self._translator.start()])
+            self._route([Spawned(leader.pid), *self._translator.start()])
+            await self._flush()
             lost = await self._read(leader.stdout, start_deadline) or await self._explain_end(leader)
-            await self._dispatch([lost])
+            self._route([lost])
+            await self._flush()
             nursery.cancel_scope.cancel()
 
     async def _write(self, stdin: trio.abc.SendStream) -> None:
@@ -106,35 +104,36 @@ class Link:
         """Some output; empty at its end; None at the deadline."""
         # Look at the pipe even when the deadline has passed: it may be we who were slow.
         now = trio.current_time()
-        deadline = now + _DRAIN_QUIET if self._draining else max(deadline, now + _WINDOW)
+        deadline = now + _DRAIN_QUIET if self._draining else max(deadline, now + _GLANCE)
         with trio.CancelScope(deadline=deadline) as self._reading:
             try:
-                return bytes(await stdout.receive_some(_READ_BYTES))
+                return bytes(await stdout.receive_some(PIPE_BYTES))
             except (trio.BrokenResourceError, trio.ClosedResourceError):
                 return b""
         return b"" if self._draining else None
 
     async def _read(self, stdout: trio.abc.ReceiveStream, start_deadline: float) -> Lost | None:
         """Translate output until it ends (None), or until there is a reason to give up on it."""
-        translator, framer = self._translator, LineFramer()
-        window_ends, burst, reads_left = 0.0, 0, _DRAIN_READS
+        translator, framer, pace = self._translator, LineFramer(), Pace()
+        reads_left = _DRAIN_READS
         while reads_left:
             reads_left -= self._draining
-            deadline = min(translator.deadline, start_deadline if translator.phase else math.inf)
-            data = await self._receive(stdout, deadline)
+            deadlines = [
+                translator.deadline,
+                start_deadline if translator.phase else math.inf,
+                pace.deliver_at if self._reports else math.inf,
+            ]
+            data = await self._receive(stdout, min(deadlines))
             now = trio.current_time()
             try:
                 lines = [] if data is None else framer.feed(data) if data else framer.finish()
             except LineTooLong as exc:
                 return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
-
-            outputs: list[Output] = []
             for line in lines:
-                outputs += translator.hear(line.decode(errors="replace"), now)
+                self._route(translator.hear(line.decode(errors="replace"), now))
             # In the middle of a long line, the agent is not quiet.
             if now >= translator.deadline and (lines or data is None):
-                outputs += translator.wake()
-            await self._dispatch(outputs)
+                self._route(translator.wake())
             if data == b"":
                 break
             if translator.phase and now >= start_deadline:
@@ -144,12 +143,11 @@ class Link:
                 )
                 return Lost(Problem(Reason.START_FAILED, message), translator.resuming)
 
-            if now >= window_ends:
-                window_ends, burst = now + _WINDOW, 0
-            burst += len(lines)
-            # A pipe that was half full has piled up enough, and waiting would slow the agent.
-            if burst >= _BURST and data and len(data) < _READ_BYTES // 2:
-                await trio.sleep_until(window_ends)
+            read_at = pace.next_read(now, len(lines), len(data or b""))
+            if self._reports and pace.delivers(now, self._reports[-1]):
+                await self._flush()
+            if read_at > now:
+                await trio.sleep_until(read_at)
         return None
 
     async def _explain_end(self, leader: Leader) -> Lost:
@@ -163,23 +161,26 @@ class Link:
             return Lost(Problem(Reason.START_FAILED, message), self._translator.resuming)
         return Lost(Problem(Reason.AGENT_EXITED, f"The agent {what}. The next prompt starts it again."))
 
-    async def _dispatch(self, outputs: Sequence[Output]) -> None:
-        reports: list[Report] = []
+    def _route(self, outputs: Sequence[Output]) -> None:
         for output in outputs:
             match output:
+                case Chunk():
+                    self._reports.append(output)  # The commonest by far, so it is tried first.
                 case Write():
                     self._outbox.send_nowait(output)
                 case Noise(line):
                     self._counters["noiseLines"] += 1
                     self._remember(f"[stdout] {clip(line)}\n".encode())
                 case Lost(problem):
-                    reports.append(evolve(output, problem=self._with_tail(problem)))
+                    self._reports.append(evolve(output, problem=self._with_tail(problem)))
                 case Finished(error=Problem() as problem):
-                    reports.append(evolve(output, error=self._with_tail(problem)))
+                    self._reports.append(evolve(output, error=self._with_tail(problem)))
                 case _:
-                    reports.append(output)
-        if reports:
-            await self._deliver(resize_text(reports))
+                    self._reports.append(output)
+
+    async def _flush(self) -> None:
+        reports, self._reports = self._reports, []
+        await self._deliver(resize_text(reports))
 
     def _with_tail(self, problem: Problem) -> Problem:
         return evolve(problem, stderr=self._tail.decode(errors="replace").strip() or None)

@@ -142,7 +142,7 @@ class _Show:
         pids = ", ".join(str(process.pid) for process in tree)
         _check(
             len(tree) > 1 and not any(map(_running, tree)),
-            f"the agent and all it started are gone (pids {pids})",
+            f"its whole tree is gone (pids {pids})",
         )
 
         _heading("5. The resume")

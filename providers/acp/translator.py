@@ -116,9 +116,11 @@ class AcpTranslator:
                 # It may be a request or a reply, and skipping either would leave the turn waiting.
                 return [Lost(Problem(Reason.LIMIT, f"The agent's {exc.__cause__}, so it was stopped."))]
             return [Noise(line)] if line.strip() else []
+        # Nearly every line is an update, and a `match` on it would cost more than parsing it did.
+        if isinstance(message, jsonrpc.Notification) and message.method == "session/update":
+            update = field(message.params, "update", dict)
+            return [Noise(line)] if update is None else self._update(message.params.get("sessionId"), update)
         match message:
-            case jsonrpc.Notification("session/update", {"update": dict(update)} as params):
-                return self._update(params.get("sessionId"), update)
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                 return [Withdrawn(ref) for ref, asked in self._permissions.items() if asked == id]
             case jsonrpc.Notification():

@@ -23,6 +23,18 @@ def _objects(fields: JsonObject, name: str) -> list[JsonObject] | None:
     return objects(fields[name]) if isinstance(fields.get(name), list) else None
 
 
+def _chunk(role: str, update: JsonObject) -> Report | None:
+    content = update.get("content")
+    if not isinstance(content, dict) or not isinstance(kind := content.get("type"), str):
+        return events.Raw(update)
+    if kind == "text":
+        if not isinstance(text := content.get("text"), str):
+            return events.Raw(update)
+        if not text:
+            return None
+    return Chunk(role, field(update, "messageId", str), content)
+
+
 class Updates:
     """Translates all but the updates to modes and config options, which `Options` handles."""
 
@@ -47,11 +59,9 @@ class Updates:
         return ToolUpdate(ref, begins, status if status in _STATUSES else None, call)
 
     def translate(self, update: JsonObject) -> Report | None:
+        if role := _ROLES.get(str(update.get("sessionUpdate"))):
+            return _chunk(role, update)
         match update:
-            case {"sessionUpdate": str(kind), "content": {"type": str()} as content} if kind in _ROLES:
-                if content["type"] != "text" or isinstance(content.get("text"), str):
-                    empty = content["type"] == "text" and not content["text"]
-                    return None if empty else Chunk(_ROLES[kind], field(update, "messageId", str), content)
             case {"sessionUpdate": "user_message_chunk"}:
                 return None  # An echo: the prompt is in `turn.queued` already.
             case {

@@ -1,4 +1,4 @@
-"""Measures a real daemon with the scripted agent. Run it with `make bench`; docs/performance.md has the figures."""
+"""`make bench`: measures a real daemon with the scripted agent, for docs/performance.md."""
 
 import statistics
 import tempfile

@@ -4,7 +4,6 @@ With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 """
 
 import json
-
 from collections import Counter
 from contextlib import asynccontextmanager, closing, suppress
 

@@ -41,7 +41,7 @@ def test_demo_shows_every_step_and_clears_up(tmp_path):
 def test_demo_fails_if_a_step_does_not_happen(tmp_path):
     # Swap in an agent that only echoes, and so never asks for approval.
     config = f"[providers.demo]\ncommand = {json.dumps([sys.executable, str(AGENT)])}"
-    code = f"import turnkeeper.daemon.cli as cli, turnkeeper.daemon.cli.demo as d; d._CONFIG += {config!r}; cli.main()"
+    code = f"from turnkeeper.daemon.cli import demo, main; demo._CONFIG += {config!r}; main()"
     shown = run_alone(tmp_path, sys.executable, "-c", code, "demo")
     assert shown.returncode == 1 and "did not happen" in shown.stderr
 

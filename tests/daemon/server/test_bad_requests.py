@@ -1,4 +1,4 @@
-"""Each gets an error that names the cause, on a connection that lives on, beside a turn that does not notice."""
+"""Each gets an error that names the cause, while its connection and a running turn carry on."""
 
 import json
 

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 import trio
 
-from support.puppets import on_mock_clock, inline, settle, staged
+from support.puppets import inline, on_mock_clock, settle, staged
 from turnkeeper.daemon.session import calls
 from turnkeeper.protocol.errors import Refused
 from turnkeeper.protocol.methods import ApprovalAnswer, SessionSuspend, TurnCancel

@@ -193,8 +193,10 @@ def test_mode_that_is_offered_both_ways_appears_once():
 
 
 NAMES = st.sampled_from(
-    sorted({name for _, fields, _ in UPDATES for name in fields})
-    + "type text id planId options optionId toolCall modes models availableModes agentCapabilities".split()
+    [
+        *sorted({name for _, fields, _ in UPDATES for name in fields}),
+        *("type", "text", "id", "options", "optionId", "toolCall", "modes", "models", "availableModes"),
+    ]
 )
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(0, 3) | st.sampled_from(["", "text", "s"]),
