@@ -162,9 +162,7 @@ def demo() -> None:
             home = Home.at(folder)
             with _daemon(home) as url, Client.remote(url, home.token.read_text().strip()) as client:
                 _say(f"A throwaway daemon is listening on {url}/rpc.")
-                _say(
-                    "Its agent is scripted, with no model. The processes, the socket and the journal are real."
-                )
+                _say("Its agent is scripted, with no model. The processes and the journal are real.")
                 tree = _Show(client, home.state_folder).play()
             _heading("6. Shutting down")
             _check(not any(map(_running, tree)), "no process is left behind")

@@ -227,7 +227,12 @@ class Daemon:
         assert not [pid for project in self.projects for pid in project.survivors()]
 
     def socket(self, path="/rpc", **options):
-        defaults = {"additional_headers": {"Authorization": f"Bearer {self.token}"}, "max_queue": None}
+        defaults = {
+            "additional_headers": {"Authorization": f"Bearer {self.token}"},
+            "max_queue": None,
+            # Its ping thread draws from `random`, which Hypothesis would blame on whatever test is running.
+            "ping_interval": None,
+        }
         return self.sockets.enter_context(
             connect(self.url + path, proxy=None, close_timeout=1, **defaults | options)
         )

@@ -130,13 +130,6 @@ class Session(RuleBasedStateMachine):
             assert not (all and ref.waiting)
             assert not [id for id in ref.open_approvals if ref.approvals[id]["turn"] == running]
 
-    @when(lambda ref: ref.slot in ref.delivered, confirm=st.booleans(), delay=st.sampled_from([0, 1.875]))
-    def stop(self, confirm, delay):
-        self.cancel(None, False, False)
-        self.wait(delay)
-        if confirm:
-            self.finish(0, "cancelled")
-
     @when(lambda ref: ref.approvals, back=picks, option=st.sampled_from(["allow", "deny", "other"]))
     def answer(self, back, option):
         id = latest(list(self.ref.approvals), back)
@@ -271,6 +264,32 @@ class Session(RuleBasedStateMachine):
             self.command(inputs.Recover(), self.gone)
         assert running is None or ref.ended[running].outcome == "interrupted", "8: the open turn is closed"
         assert ref.process in (None, "dying", "starting"), "10: the old tree is killed"
+
+    # Common runs of the steps above, which chance alone would seldom string together
+
+    @when(lambda ref: ref.slot in ref.delivered, delay=st.sampled_from([0, 1.875]), chatter=picks)
+    def stop_and_confirm(self, delay, chatter):
+        self.cancel(None, False, False)
+        self.wait(delay)
+        self.finish(0, "cancelled")
+        for _ in range(chatter):
+            self.wait(0.125)
+            self.say()
+
+    @when(lambda ref: ref.process == "ready" and ref.delivered, ask=st.booleans())
+    def next_turn(self, ask):
+        self.say()
+        self.finish(0, "end_turn")
+        self.use_tool("a", True, False)
+        self.start("one", None, "queue")
+        if ask:
+            self.ask("a", False)
+
+    @when(lambda ref: ref.process == "ready", remembers=st.booleans())
+    def replace_process(self, remembers):
+        self.die(False)
+        self.start("one", None, "queue")
+        self.finish_kill(False, True, remembers)
 
     def teardown(self):
         """From any state, Stop frees the session, and the next prompt runs."""
