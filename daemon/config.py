@@ -10,9 +10,8 @@ from urllib.parse import urlsplit
 from attrs import frozen
 
 from ..protocol.home import Home
-from ..providers.demo import demo_provider
 from ..providers.interface import Provider
-from ..providers.kinds import read_provider
+from ..providers.kinds import read_providers
 from ..providers.table import BadSetting, Table
 
 _LONGEST_FILE = 1024 * 1024
@@ -49,11 +48,8 @@ def load(home: Home) -> Config:
         root = Table(tomllib.loads(_read_text(home.config)))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         root.finish()
-        configured = {
-            name: read_provider(table, home.config_folder) for name, table in providers.tables().items()
-        }
-        bundled = {"demo": demo_provider(home.state_folder / "demo")}
-        return Config(_read_server(server), _read_supervision(supervision), bundled | configured)
+        found = read_providers(providers, home.config_folder)
+        return Config(_read_server(server), _read_supervision(supervision), found)
     except tomllib.TOMLDecodeError as exc:
         raise BadConfig(f"{home.config} is not valid TOML: {exc}.") from None
     except RecursionError:
@@ -120,9 +116,7 @@ def _read_supervision(table: Table) -> Supervision:
     supervision = Supervision(
         table.seconds("cancel_grace", defaults.cancel_grace),
         table.seconds("kill_grace", defaults.kill_grace),
-        table.seconds("start_timeout", defaults.start_timeout),
+        table.seconds("start_timeout", defaults.start_timeout, allow_zero=False),
     )
-    if not supervision.start_timeout:
-        raise table.wrong("start_timeout", "must be more than zero")
     table.finish()
     return supervision

@@ -46,6 +46,7 @@ def occupied(home: Home) -> Iterator[None]:
                 f"{home.state_folder} is shared between users. Give Turnkeeper a folder of its own."
             )
         home.state_folder.chmod(0o700)
+        home.sessions.mkdir(0o700, exist_ok=True)
         lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         with _explained(home):

@@ -55,7 +55,9 @@ async def _run(
     async with trio.open_nursery() as signals:
         await signals.start(_await_signals, stop)
         async with ProcessForest(home.state_folder, settings.supervision.kill_grace).tended() as forest:
-            world = Surroundings(journal, forest, settings.providers, settings.supervision, Counter())
+            world = Surroundings(
+                journal, forest, settings.providers, settings.supervision, Counter(), home.sessions
+            )
             async with open_supervisor(world) as supervisor, trio.open_nursery() as nursery:
                 server = Server(supervisor, access)
                 nursery.start_soon(server.serve, sockets)

@@ -4,7 +4,7 @@ They stay plain JSON objects, so that fields added to ACP pass through untouched
 make sure that an agent is sent nothing that its own schema would reject.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from .text import JsonObject
 
@@ -12,8 +12,13 @@ VERSION = 1
 AUTH_REQUIRED = -32000
 RESOURCE_NOT_FOUND = -32002
 
-#: Config option ids, with the value for each.
-Config: TypeAlias = dict[str, Any]
+# Our extensions, which the built-in agent uses.
+#: In a tool update's `_meta`: the result was made up, and the call "never_ran" or "may_have_run".
+SYNTHETIC = "turnkeeper/synthetic"
+#: In a config option's `_meta`: it takes any string, not only those that it lists.
+ANY_VALUE = "turnkeeper/anyValue"
+#: In an error's `data`: our reason for it. The message is then fit to show as it is.
+REASON = "turnkeeper/reason"
 
 _BLOCK_FIELDS = {
     "text": ("text",),
@@ -106,6 +111,10 @@ def choices(option: JsonObject) -> list[Any]:
             choice["value"] for choice in objects(entry.get("options")) or [entry] if "value" in choice
         ]
     return values
+
+
+def takes_any_value(option: JsonObject) -> bool:
+    return isinstance(meta := option.get("_meta"), dict) and meta.get(ANY_VALUE) is True
 
 
 def with_value(options: list[JsonObject], id: str, value: Any) -> list[JsonObject]:

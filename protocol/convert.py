@@ -88,6 +88,22 @@ def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
     return converter
 
 
+def tag_union(converter: cattrs.Converter, union: Any) -> None:
+    """Have a union of classes, and perhaps None, written with the class's name under `is`."""
+    classes = {cls.__name__: cls for cls in get_args(union)}
+
+    def write(value: object) -> Any:
+        return None if value is None else {"is": type(value).__name__, **converter.unstructure(value)}
+
+    def read(fields: Any, _: Any) -> Any:
+        if fields is None and "NoneType" in classes:
+            return None
+        return converter.structure(fields, classes[fields["is"]])
+
+    converter.register_unstructure_hook(union, write)
+    converter.register_structure_hook(union, read)
+
+
 _lenient = make_converter()
 _strict = make_converter(forbid_extra_keys=True)
 

@@ -39,6 +39,10 @@ class Home:
         return self.state_folder / "journal.db"
 
     @property
+    def sessions(self) -> Path:
+        return self.state_folder / "sessions"
+
+    @property
     def token(self) -> Path:
         return self.state_folder / "token"
 

@@ -20,18 +20,26 @@ class CannotStart(Exception):
     pass
 
 
+def is_secret(name: str) -> bool:
+    return bool(_SECRET.search(name))
+
+
 def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in asked_for or not (_SECRET.search(name) or _NOT_INHERITED.fullmatch(name))
+        if name in asked_for or not (is_secret(name) or _NOT_INHERITED.fullmatch(name))
     }
+
+
+def read_environment(table: Table, *asked_for: str) -> dict[str, str]:
+    return inherited_environment([*asked_for, *table.names("pass_env")]) | table.variables("env")
 
 
 def read_command(table: Table, folder: Path) -> Command:
     """Read `command`, `env` and `pass_env`. `folder` is the one that holds the config."""
     argv = table.texts("command")
-    env = inherited_environment(table.names("pass_env")) | table.variables("env")
+    env = read_environment(table)
     if isinstance(argv, str):
         try:
             argv = shlex.split(argv)

@@ -13,6 +13,9 @@ from ..protocol import events
 from ..protocol.errors import Problem
 from ..protocol.text import JsonObject
 
+#: Tells an agent of a private folder that it may create, and that is deleted with the session.
+FOLDER_VARIABLE = "TURNKEEPER_SESSION_FOLDER"
+
 
 @frozen
 class Opening:
@@ -88,6 +91,8 @@ class ToolUpdate:
     begins: bool
     status: str | None
     call: events.Call
+    #: Set when the agent made the result up: "never_ran" or "may_have_run".
+    execution: str | None = None
 
 
 @frozen

@@ -14,7 +14,19 @@ from ..protocol.lines import LineFramer, LineTooLong
 from ..protocol.text import clip
 from .batch import PIPE_BYTES, Pace, resize_text
 from .command import CannotStart
-from .interface import Chunk, Finished, Lost, Noise, Opening, Order, Output, Provider, Report, Spawned, Write
+from .interface import (
+    Chunk,
+    Command,
+    Finished,
+    Lost,
+    Noise,
+    Order,
+    Output,
+    Report,
+    Spawned,
+    Translator,
+    Write,
+)
 from .process.tree import Leader, Tree
 
 TAIL_BYTES = 8 * 1024
@@ -29,16 +41,17 @@ _EXIT_PATIENCE = 1.0
 class Link:
     def __init__(
         self,
-        provider: Provider,
-        opening: Opening,
+        command: Command,
+        cwd: str,
+        translator: Translator,
         tree: Tree,
         start_timeout: float,
         deliver: Callable[[list[Report]], Awaitable[None]],
         counters: Counter[str],
     ) -> None:
-        self._command = provider.command
-        self._cwd = opening.cwd
-        self._translator = provider.translator(opening)
+        self._command = command
+        self._cwd = cwd
+        self._translator = translator
         self._tree = tree
         self._start_timeout = start_timeout
         self._deliver = deliver

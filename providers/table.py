@@ -21,12 +21,18 @@ class Table:
         self._path = path
         self._known: list[str] = []
 
+    def __contains__(self, key: str) -> bool:
+        return bool(self._spellings(key))
+
+    def _spellings(self, key: str) -> list[str]:
+        return [name for name in self._values if name.lower().replace("-", "_") == key]
+
     def wrong(self, key: str, complaint: str) -> BadSetting:
         return BadSetting(f"`{self._path}{key}` {complaint}.")
 
     def _take(self, key: str, default: Any, description: str, *types: type) -> Any:
         self._known.append(key)
-        spellings = [name for name in self._values if name.lower().replace("-", "_") == key]
+        spellings = self._spellings(key)
         if len(spellings) > 1:
             raise self.wrong(key, f"is given twice, as {spellings[0]} and {spellings[1]}")
         value = self._values.pop(spellings[0]) if spellings else default
@@ -51,13 +57,20 @@ class Table:
         value = self.texts(key)
         return [value] if isinstance(value, str) else value
 
-    def seconds(self, key: str, default: float) -> float:
+    def count(self, key: str, default: int, least: int) -> int:
+        if (value := int(self._take(key, default, "a whole number", int))) < least:
+            raise self.wrong(key, f"must be at least {least}")
+        return value
+
+    def seconds(self, key: str, default: float, *, allow_zero: bool = True) -> float:
         description = 'a number of seconds, or a string such as "90s" or "30m"'
         value = self._take(key, default, description, int, float, str)
         if isinstance(value, str) and (match := _DURATION.fullmatch(value)):
             value = float(match[1]) * _UNITS[match[2].lower()]
         if isinstance(value, str) or not 0 <= value < math.inf:
             raise self.wrong(key, f"must be {description}, not {value!r}")
+        if not value and not allow_zero:
+            raise self.wrong(key, "must be more than zero")
         return float(value)
 
     def variables(self, key: str) -> dict[str, str]:

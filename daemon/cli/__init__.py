@@ -29,6 +29,7 @@ def serve_command() -> None:
 
 @main.command("run")
 @click.option("--provider", metavar="NAME", help="Start a new session with this provider, such as demo.")
+@click.option("--model", metavar="NAME", help="Use this model from now on, if the agent lets it be chosen.")
 @click.option("--session", metavar="ID", help="Continue this session instead.")
 @click.option(
     "--cwd",
@@ -36,7 +37,9 @@ def serve_command() -> None:
     help="The new session's directory. Default: the current one.",
 )
 @click.argument("prompt", nargs=-1, required=True)
-def run_command(provider: str | None, session: str | None, cwd: Path | None, prompt: tuple[str, ...]) -> None:
+def run_command(
+    provider: str | None, model: str | None, session: str | None, cwd: Path | None, prompt: tuple[str, ...]
+) -> None:
     """Send PROMPT to an agent, stream the answer, and ask for approvals.
 
     The answer goes to stdout, and all else to stderr. Ctrl-C stops the turn, and a second Ctrl-C
@@ -50,7 +53,7 @@ def run_command(provider: str | None, session: str | None, cwd: Path | None, pro
         raise click.UsageError("The prompt is empty.")
     from .run import run
 
-    sys.exit(run(provider, session, cwd, " ".join(prompt)))
+    sys.exit(run(provider, model, session, cwd, " ".join(prompt)))
 
 
 @main.command("demo")

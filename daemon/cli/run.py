@@ -19,14 +19,18 @@ _STATUS = {"completed": 0, "cancelled": CANCELLED}
 _STDIN = 0
 
 
-def run(provider: str | None, session_id: str | None, cwd: Path | None, prompt: str) -> int:
+def run(
+    provider: str | None, model: str | None, session_id: str | None, cwd: Path | None, prompt: str
+) -> int:
     """Returns the exit status."""
-    display = Display()
+    display, config = Display(), {} if model is None else {"model": model}
     try:
         with Client.local() as client:
             if session_id is None:
                 assert provider is not None
-                session = client.call(m.SessionCreate(provider, str(cwd or Path.cwd())))
+                session = client.call(m.SessionCreate(provider, str(cwd or Path.cwd()), config=config))
+            elif config:
+                session = client.call(m.SessionConfigure(session_id, config))
             else:
                 session = client.call(m.SessionGet(session_id))
             client.subscribe(session["sessionId"], session["lastSeq"])

@@ -4,9 +4,11 @@ It waits for the journal and for nothing else. Spawning, reading, writing and ki
 child tasks, which report to the mailbox under the generation of their process.
 """
 
+import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import assert_never
 
 import trio
@@ -14,7 +16,7 @@ from attrs import evolve, frozen
 
 from ...protocol import acp, methods
 from ...protocol.errors import Problem, Reason, Refused
-from ...providers.interface import Lost, Prompt, Provider, Report
+from ...providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
 from ...providers.link import Link
 from ...providers.process.forest import Forest
 from ...providers.process.tree import Gone
@@ -41,6 +43,8 @@ class Surroundings:
     providers: Mapping[str, Provider]
     supervision: Supervision
     counters: Counter[str]
+    #: Holds a folder for each session whose agent keeps files with us.
+    folders: Path
 
 
 class Actor:
@@ -96,6 +100,8 @@ class Actor:
             input = evolve(input, precedent=journal.find(self._id, *landmark))
         step = machine.take(self._state, input, self._rules, trio.current_time(), round(time.time(), 3))
         if step.erase:
+            if (folder := self._world.folders / self._id).exists():
+                await trio.to_thread.run_sync(shutil.rmtree, folder, True)
             await journal.erase(self._id)
         else:
             changed = snapshot.write(step.state, self._state)
@@ -145,7 +151,10 @@ class Actor:
 
         tree = world.forest.tree(self._id, generation)
         timeout = world.supervision.start_timeout
-        self._link = Link(self._provider, spawn.opening, tree, timeout, deliver, world.counters)
+        command = self._provider.command
+        command = evolve(command, env={**command.env, FOLDER_VARIABLE: str(world.folders / self._id)})
+        translator = self._provider.translator(spawn.opening)
+        self._link = Link(command, spawn.opening.cwd, translator, tree, timeout, deliver, world.counters)
         self._link_scope = trio.CancelScope()
         self._nursery.start_soon(run, self._link, self._link_scope)
 

@@ -44,7 +44,9 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
     return tool
 
 
-def _patch(step: Step, tool: OpenTool, call: events.Call, status: str | None) -> OpenTool:
+def _patch(
+    step: Step, tool: OpenTool, call: events.Call, status: str | None, execution: str | None = None
+) -> OpenTool:
     # `_meta` carries deltas, such as terminal output, so a repeat of it is news.
     changed = {
         name: value
@@ -53,14 +55,17 @@ def _patch(step: Step, tool: OpenTool, call: events.Call, status: str | None) ->
     }
     status = None if status == tool.status else status
     if changed or status:
-        step.record(events.Tool(tool_id=tool.id, status=status, **changed), tool.turn_id)
+        made_up: dict[str, Any] = {"synthetic": True, "execution": execution} if execution else {}
+        step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **changed), tool.turn_id)
     return evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
 
 
 def update_tool(step: Step, update: ToolUpdate) -> None:
     state, ref = step.state, update.ref
     if ref in state.tools:
-        tool = _patch(step, state.tools[ref], update.call, update.status)
+        stopped = update.execution and isinstance(state.turn, Cancelling | Settling)
+        status = "cancelled" if stopped else update.status
+        tool = _patch(step, state.tools[ref], update.call, status, update.execution)
     elif update.begins:
         tool = _open(step, update)
     else:

@@ -24,6 +24,8 @@ def _objection(options: list[JsonObject], name: str, value: Any) -> str | None:
     if (option := acp.find_option(options, name)) is None:
         offered = ", ".join(option["id"] for option in options) or "none"
         return f"The agent has no config option `{clip(name)}`. It offers: {clip(offered)}."
+    if isinstance(value, str) and value and acp.takes_any_value(option):
+        return None
     allowed = acp.choices(option)
     if any(
         value == choice and type(value) is type(choice) for choice in [*allowed, option.get("currentValue")]

@@ -1,29 +1,14 @@
 """A session's state, to and from its row in the journal."""
 
-from functools import partial
-from typing import Any, get_args
-
 from ...protocol import text
-from ...protocol.convert import make_converter
+from ...protocol.convert import make_converter, tag_union
 from ...protocol.limits import JSON_DEPTH
 from ..journal import Snapshot
 from .state import Process, Profile, State, Turn
 
 _converter = make_converter()
-
-
-def _write_variant(value: object) -> Any:
-    return value and {"is": type(value).__name__, **_converter.unstructure(value)}
-
-
-def _read_variant(union: Any, fields: Any, _: Any) -> Any:
-    classes = {cls.__name__: cls for cls in get_args(union)}
-    return fields and _converter.structure(fields, classes[fields["is"]])
-
-
-for _union in (Turn, Process):
-    _converter.register_unstructure_hook(_union | None, _write_variant)
-    _converter.register_structure_hook(_union | None, partial(_read_variant, _union))
+tag_union(_converter, Turn | None)
+tag_union(_converter, Process | None)
 
 
 def write(state: State, before: State | None = None) -> Snapshot:

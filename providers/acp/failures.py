@@ -25,6 +25,11 @@ def describe(failure: Failure) -> str:
     return f"{clip(failure.message, 2000)}: {clip(details, 500)}"
 
 
+def explained(failure: Failure) -> Problem | None:
+    reason = field(failure.data, acp.REASON, str)
+    return Problem(reason, clip(failure.message, 2000)) if reason in list(Reason) and reason else None
+
+
 def open_elsewhere(failure: Failure) -> Problem | None:
     if not _OPEN_ELSEWHERE.search(text := describe(failure)):
         return None

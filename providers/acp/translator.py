@@ -232,7 +232,8 @@ class AcpTranslator:
         if isinstance(reply, Success):
             return [Finished(turn_id, field(reply.result, "stopReason", str))]
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
-        return [Finished(turn_id, error=failures.sign_in_needed(reply, self._auth_methods) or problem)]
+        known = failures.explained(reply) or failures.sign_in_needed(reply, self._auth_methods)
+        return [Finished(turn_id, error=known or problem)]
 
     def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Failure):

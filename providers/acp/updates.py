@@ -4,7 +4,7 @@ that makes no sense without it is kept whole as `raw`."""
 from typing import Any, TypeVar
 
 from ...protocol import events
-from ...protocol.acp import objects
+from ...protocol.acp import SYNTHETIC, objects
 from ...protocol.text import JsonObject
 from ..interface import Chunk, Report, ToolUpdate
 
@@ -56,7 +56,8 @@ class Updates:
             meta=field(fields, "_meta", dict) or None,
         )
         status = fields.get("status")
-        return ToolUpdate(ref, begins, status if status in _STATUSES else None, call)
+        execution = field(call.meta, SYNTHETIC, str)
+        return ToolUpdate(ref, begins, status if status in _STATUSES else None, call, execution)
 
     def translate(self, update: JsonObject) -> Report | None:
         if role := _ROLES.get(str(update.get("sessionUpdate"))):

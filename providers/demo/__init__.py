@@ -1,16 +1,14 @@
 """The bundled `demo` provider: a real ACP subprocess whose answers are scripted."""
 
 import sys
-from pathlib import Path
 
 from ..acp.provider import AcpProvider
 from ..command import inherited_environment
 from ..interface import Command, Provider
 
 
-def demo_provider(folder: Path) -> Provider:
-    """The agent keeps its conversations in `folder`."""
+def demo_provider() -> Provider:
     # -P, or the session's directory would be searched for modules first.
-    argv = (sys.executable, "-P", "-m", f"{__name__}.agent", str(folder))
+    argv = (sys.executable, "-P", "-m", f"{__name__}.agent")
     description = "Scripted, with no model. Start a prompt with ask, hang, crash or recall, or say anything."
     return AcpProvider(Command(argv, inherited_environment()), description)

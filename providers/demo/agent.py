@@ -18,6 +18,7 @@ from typing import Any
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject, clip, dumps
 from ...protocol.version import VERSION
+from ..interface import FOLDER_VARIABLE
 
 _OPTIONS = [
     {"optionId": "allow", "name": "Allow once", "kind": "allow_once"},
@@ -61,7 +62,7 @@ class DemoAgent:
                 }
             case "session/new", _:
                 self._session_id = uuid.uuid4().hex
-                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._folder.mkdir(0o700, exist_ok=True)
                 self._log.touch(0o600)
                 result = {"sessionId": self._session_id}
             case "session/load", {"sessionId": str(session_id)}:
@@ -169,4 +170,4 @@ class DemoAgent:
 
 
 if __name__ == "__main__":
-    DemoAgent(Path(sys.argv[1])).serve()
+    DemoAgent(Path(os.environ[FOLDER_VARIABLE])).serve()

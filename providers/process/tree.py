@@ -85,6 +85,8 @@ class ProcessTree:
                 ) from None
             except OSError as exc:
                 raise CannotStart(f"Could not run `{program}` in {cwd}: {exc.strerror}.") from None
+            except ValueError as exc:
+                raise CannotStart(f"Could not run `{program}`: {exc}. Use a UTF-8 locale.") from None
             self.leader = leader
             # Nothing has waited for it yet, so this pid is still its own even if it has exited.
             self._hunt.add_leader(leader.pid, psutil.Process(leader.pid))

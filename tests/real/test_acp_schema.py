@@ -60,9 +60,8 @@ def test_demo_agent_writes_valid_acp(tmp_path, definitions):
     command = [
         "sh",
         "-c",
-        f'"$0" -m turnkeeper.providers.demo.agent "$1" | tee "{record}"',
+        f'"$0" -m turnkeeper.providers.demo.agent | tee "{record}"',
         sys.executable,
-        "store",
     ]
     with Daemon(tmp_path, f"[providers.recorded]\ncommand = {json.dumps(command)}") as daemon:
         session = daemon.session(provider="recorded")

@@ -191,7 +191,7 @@ async def staged(folder, automatic=None, offload=inline, **provider):
             stage.automatic |= automatic or {}
             providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
             async with open_supervisor(
-                Surroundings(journal, stage, providers, Supervision(), Counter())
+                Surroundings(journal, stage, providers, Supervision(), Counter(), folder)
             ) as it:
                 stage.supervisor, stage.journal = it, journal
                 await stage.create()

@@ -1,0 +1,158 @@
+"""The built-in agent's process: an ACP agent on standard input and output, for one session."""
+
+import os
+import traceback
+import uuid
+from pathlib import Path
+
+import trio
+
+from ...protocol import acp, jsonrpc
+from ...protocol.convert import from_json
+from ...protocol.errors import Reason
+from ...protocol.text import JsonObject, loads
+from ...protocol.version import VERSION
+from ..acp.updates import field
+from ..command import is_secret
+from ..interface import FOLDER_VARIABLE
+from .client import Client
+from .content import Finisher
+from .endpoint import Endpoint, http_client
+from .faults import Fault
+from .log import Log, Unloadable
+from .peer import Hangup, Peer
+from .session import Session, mcp_secrets
+from .settings import VARIABLE, Settings
+
+_HELLO = {
+    "protocolVersion": acp.VERSION,
+    "agentInfo": {"name": "turnkeeper-model", "title": "Turnkeeper's built-in agent", "version": VERSION},
+    "agentCapabilities": {
+        "loadSession": True,
+        "sessionCapabilities": {"resume": {}},
+        "promptCapabilities": {"image": True, "embeddedContext": True},
+        "mcpCapabilities": {"http": True},
+    },
+}
+
+
+class _Refusal(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Agent:
+    def __init__(self, settings: Settings, key: str, folder: Path, nursery: trio.Nursery) -> None:
+        self._settings = settings
+        self._key = key
+        self._folder = folder
+        self._nursery = nursery
+        self._peer = Peer(lambda id: jsonrpc.Notification("$/cancel_request", {"requestId": id}))
+        self._finish = Finisher([key])
+        self._takes_notices = False
+        self._session: Session | None = None
+        self._turn: trio.CancelScope | None = None
+
+    async def serve(self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream) -> None:
+        await self._peer.run(incoming, outgoing, self._handle)
+
+    def _handle(self, message: jsonrpc.Request | jsonrpc.Notification) -> None:
+        if isinstance(message, jsonrpc.Notification):
+            if message.method == "session/cancel" and self._turn is not None:
+                self._turn.cancel()
+        elif message.method != "session/prompt":
+            self._nursery.start_soon(self._answer, message, trio.CancelScope())
+        elif self._turn is None:
+            # Made here and now, so that a cancel right behind the prompt finds it.
+            self._turn = trio.CancelScope()
+            self._nursery.start_soon(self._answer, message, self._turn)
+        else:
+            self._peer.send(jsonrpc.Failure(message.id, jsonrpc.INVALID_REQUEST, "A turn is running."))
+
+    async def _answer(self, request: jsonrpc.Request, scope: trio.CancelScope) -> None:
+        def explained(reason: Reason, message: str) -> jsonrpc.Failure:
+            code = acp.AUTH_REQUIRED if reason is Reason.AUTH_REQUIRED else jsonrpc.INTERNAL_ERROR
+            return jsonrpc.Failure(request.id, code, self._finish.redact(message), {acp.REASON: reason})
+
+        answer: jsonrpc.Message = jsonrpc.Success(request.id, {"stopReason": "cancelled"})
+        try:
+            with scope:
+                answer = jsonrpc.Success(request.id, await self._call(request.method, request.params))
+        except _Refusal as refusal:
+            answer = jsonrpc.Failure(request.id, refusal.code, str(refusal))
+        except Unloadable as exc:
+            answer = jsonrpc.Failure(request.id, acp.RESOURCE_NOT_FOUND, str(exc))
+        except Fault as fault:
+            answer = explained(
+                Reason.AUTH_REQUIRED if fault.kind == "key" else Reason.AGENT_ERROR, str(fault)
+            )
+        except OSError as exc:
+            answer = explained(Reason.STORAGE_FAILED, f"The agent cannot write its history: {exc.strerror}.")
+        except Hangup:
+            pass
+        except Exception as exc:
+            traceback.print_exc()
+            answer = explained(Reason.INTERNAL, f"The built-in agent hit a bug ({type(exc).__name__}).")
+        if scope is self._turn:
+            self._turn = None
+        self._peer.send(answer)
+
+    async def _call(self, method: str, params: object) -> JsonObject:
+        session = self._session
+        match method, params:
+            case "initialize", _:
+                offered = field(field(params, "clientCapabilities", dict), "session", dict)
+                self._takes_notices = field(offered, "notices", dict) is not None
+                return _HELLO
+            case "session/new", {"cwd": str(cwd), "mcpServers": list(servers)} if not session:
+                id = uuid.uuid4().hex
+                return {"sessionId": id, **await self._open(method, id, cwd, acp.objects(servers))}
+            case "session/load" | "session/resume", {"sessionId": str(id), "cwd": str(cwd)} if not session:
+                return await self._open(method, id, cwd, acp.objects(field(params, "mcpServers", list)))
+            case "session/set_config_option", {"configId": "model", "value": str(model)} if session:
+                session.model = model
+                return {"configOptions": session.options()}
+            case "session/prompt", {"prompt": list(blocks)} if session:
+                return {"stopReason": await session.prompt(acp.objects(blocks))}
+            case (
+                "session/new"
+                | "session/load"
+                | "session/resume"
+                | "session/set_config_option"
+                | "session/prompt",
+                _,
+            ):
+                raise _Refusal(
+                    jsonrpc.INVALID_PARAMS, f"`{method}` is out of order, or its parameters are wrong."
+                )
+        raise _Refusal(jsonrpc.METHOD_NOT_FOUND, "Method not found")
+
+    async def _open(self, method: str, id: str, cwd: str, servers: list[JsonObject]) -> JsonObject:
+        if not id.isalnum():
+            raise Unloadable("There is no such conversation.")
+        self._folder.mkdir(0o700, exist_ok=True)
+        log = Log(self._folder / f"{id}.jsonl", create=method == "session/new")
+        inherited = [value for name, value in os.environ.items() if is_secret(name)]
+        self._finish = Finisher([self._key, *inherited, *mcp_secrets(servers)])
+        client = Client(self._peer, id, self._finish.redact, takes_notices=self._takes_notices)
+        endpoint = Endpoint(self._settings, self._key, http_client(self._settings.base_url))
+        self._session = session = Session(self._settings, endpoint, log, Path(cwd), client, self._finish)
+        session.pick_up(replay=method == "session/load")
+        await session.connect(servers, self._nursery)
+        return {"configOptions": session.options()}
+
+
+async def main() -> None:
+    # Taken out of the environment, so that tools and MCP servers do not inherit them.
+    settings = from_json(loads(os.environ.pop(VARIABLE)), Settings)
+    key = os.environ.pop(settings.api_key_env, "").strip() if settings.api_key_env else ""
+    folder = Path(os.environ.pop(FOLDER_VARIABLE))
+    async with trio.open_nursery() as nursery:
+        agent = Agent(settings, key, folder, nursery)
+        await agent.serve(trio.lowlevel.FdStream(os.dup(0)), trio.lowlevel.FdStream(os.dup(1)))
+        nursery.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    trio.run(main)

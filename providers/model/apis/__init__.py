@@ -1,0 +1,1 @@
+"""The two wire formats, without I/O: each builds a request, and reads the events of its reply."""

@@ -1,0 +1,82 @@
+"""What the agent tells, and asks, its ACP client about one session."""
+
+import secrets
+from collections.abc import Callable
+
+from ...protocol import acp, jsonrpc
+from ...protocol.text import JsonObject
+from ..acp.updates import field
+from .history import Call, Result, Text
+from .peer import Peer
+from .tools.tool import Action
+
+_OPTIONS = [
+    {"optionId": "allow", "name": "Allow once", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
+]
+_CHUNKS = {"text": "agent_message_chunk", "thinking": "agent_thought_chunk", "user": "user_message_chunk"}
+
+
+def _description(call: Call, action: Action | None) -> JsonObject:
+    described = {"toolCallId": call.id, "name": call.name, "title": call.name, "rawInput": call.arguments}
+    if action is None:
+        return described
+    diff = {"content": [action.diff]} if action.diff else {}
+    locations = [{"path": str(action.path)}] if action.path else []
+    return described | {"title": action.title, "kind": action.kind, "locations": locations, **diff}
+
+
+class Client:
+    def __init__(
+        self, peer: Peer, session_id: str, redact: Callable[[str], str], *, takes_notices: bool
+    ) -> None:
+        self._peer = peer
+        self._session_id = session_id
+        self._redact = redact
+        self._takes_notices = takes_notices
+
+    def _update(self, kind: str, fields: JsonObject) -> None:
+        params = {"sessionId": self._session_id, "update": {"sessionUpdate": kind, **fields}}
+        self._peer.send(jsonrpc.Notification("session/update", params))
+
+    def say(self, kind: str, words: str) -> None:
+        self._update(_CHUNKS[kind], {"content": acp.text_block(words)})
+
+    def notice(self, title: str, description: str, severity: str = "warning") -> None:
+        description = self._redact(description)  # Servers quote keys in their errors.
+        if self._takes_notices:
+            self._update("notice", {"severity": severity, "title": title, "description": description})
+        else:
+            self.say("thinking", f"[{title}. {description}]\n")
+
+    def usage(self, used: int, size: int) -> None:
+        self._update("usage_update", {"used": used, "size": size})
+
+    def announce(self, call: Call, action: Action | None = None) -> None:
+        self._update("tool_call", {**_description(call, action), "status": "pending"})
+
+    def running(self, call: Call) -> None:
+        self._update("tool_call_update", {"toolCallId": call.id, "status": "in_progress"})
+
+    def result(self, result: Result, action: Action | None = None) -> None:
+        blocks = [
+            acp.text_block(part.text)
+            if isinstance(part, Text)
+            else {"type": "image", "mimeType": part.media_type, "data": part.data}
+            for part in result.parts
+        ]
+        content = [{"type": "content", "content": block} for block in blocks]
+        fields: JsonObject = {"toolCallId": result.id, "status": "failed" if result.is_error else "completed"}
+        if action and action.diff and not result.is_error:
+            content.insert(0, action.diff)
+        if result.synthetic:
+            fields["_meta"] = {acp.SYNTHETIC: result.synthetic}
+        self._update("tool_call_update", {**fields, "content": content})
+
+    async def approval(self, call: Call, action: Action) -> str | None:
+        """An id for the approval, or None unless it was clearly given."""
+        params = {"sessionId": self._session_id, "toolCall": _description(call, action), "options": _OPTIONS}
+        answer = await self._peer.call("session/request_permission", params)
+        outcome = field(answer.result, "outcome", dict) if isinstance(answer, jsonrpc.Success) else None
+        allowed = field(outcome, "outcome", str) == "selected" and field(outcome, "optionId", str) == "allow"
+        return secrets.token_hex(8) if allowed else None

@@ -1,0 +1,85 @@
+"""Content on its way into history, from a prompt or a tool: checked, capped and cleared of secrets."""
+
+import base64
+import binascii
+from collections.abc import Iterable, Sequence
+
+from attrs import evolve
+
+from ...protocol.text import JsonObject, scrub
+from ..acp.updates import field
+from .history import Content, Image, Result, Text
+
+RESULT_CHARACTERS = 30_000
+#: Of base64. Anthropic's is the lower limit.
+IMAGE_CHARACTERS = 5 * 1024 * 1024
+_RESULT_IMAGES = 4
+_SHORTEST_SECRET = 8
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
+
+def image_type(data: bytes) -> str | None:
+    """Judged by the bytes, since a wrong label gets the whole request rejected."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
+
+
+def image(encoded: str) -> Content:
+    if len(encoded) > IMAGE_CHARACTERS:
+        return Text("[An image was left out, because it is larger than 3.75 MiB.]")
+    try:
+        data = base64.b64decode(encoded)
+    except (binascii.Error, ValueError):
+        data = b""
+    if media_type := image_type(data):
+        return Image(media_type, base64.b64encode(data).decode())
+    return Text("[An image was left out, because it is not a PNG, JPEG, GIF or WebP.]")
+
+
+def from_block(block: JsonObject) -> Content:
+    """A content block of ACP or of MCP, which have the same shapes."""
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return Text(text)
+        case {"type": "image", "data": str(data)}:
+            return image(data)
+        case {"type": "resource", "resource": {"text": str(text)} as resource}:
+            return Text(f"Contents of {resource.get('uri')}:\n{text}")
+        case {"type": "resource", "resource": {"blob": str(data), "mimeType": str(kind)}} if "image/" in kind:
+            return image(data)
+        case {"type": "resource_link"}:
+            return Text(f"[Link to {block.get('name')}: {block.get('uri')}]")
+    uri = field(block.get("resource"), "uri", str)
+    return Text(f"[Content of type {block.get('type')}{f' from {uri}' if uri else ''} was left out.]")
+
+
+def shorten(text: str, length: int) -> str:
+    """Keeps both ends: errors and totals come last."""
+    if len(text) <= length:
+        return text
+    kept = max(1, (length - 60) // 2)
+    return f"{text[:kept]}\n[… {len(text) - 2 * kept} characters left out …]\n{text[-kept:]}"
+
+
+class Finisher:
+    """The last step of every result, real or made up, before it is stored or shown."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # A placeholder key such as "none" would otherwise be struck from ordinary text.
+        self._secrets = sorted({s for s in secrets if len(s) >= _SHORTEST_SECRET}, key=len, reverse=True)
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return text
+
+    def __call__(self, result: Result) -> Result:
+        images: Sequence[Content] = [part for part in result.parts if isinstance(part, Image)]
+        text = "\n".join(part.text for part in result.parts if isinstance(part, Text))
+        if len(images) > _RESULT_IMAGES:
+            text += f"\n[{len(images) - _RESULT_IMAGES} more images were left out.]"
+        # Redact first, or the cut could leave half of a secret behind.
+        text = shorten(self.redact(scrub(text)), RESULT_CHARACTERS)
+        words = Text(text if text.strip() else "(an image)" if images else "(no output)")
+        return evolve(result, parts=(words, *images[:_RESULT_IMAGES]))

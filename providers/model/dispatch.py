@@ -1,0 +1,97 @@
+"""Takes a reply's calls to their results. An approved call runs at most once.
+
+The approval is a local variable of `_carry_out`, and goes no further than a `Dispatch` record that
+is synced before the tool starts. Nothing reads that record but to refuse: calls come only from a
+reply that has just arrived, never from history.
+"""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Mapping
+
+import trio
+
+from .client import Client
+from .content import Finisher
+from .history import Call, Result, Text, made_up
+from .log import Dispatch, Log
+from .tools.tool import Action, Tool, ToolError, Unfinished, check_arguments
+
+
+def _digest(call: Call) -> str:
+    return hashlib.sha256(json.dumps([call.name, call.arguments], sort_keys=True).encode()).hexdigest()
+
+
+class Dispatcher:
+    def __init__(self, tools: Mapping[str, Tool], log: Log, client: Client, finish: Finisher) -> None:
+        self._tools = tools
+        self._log = log
+        self._client = client
+        self._finish = finish
+
+    def _close(self, result: Result, action: Action | None = None) -> None:
+        """The one way out for every result, real or made up."""
+        result = self._finish(result)
+        self._log.append(result)
+        self._client.result(result, action)
+
+    def abandon(self, calls: list[Call], why: str) -> None:
+        for call in calls:
+            self._client.announce(call)
+            self._close(made_up(call.id, "never_ran", why))
+
+    async def run(self, calls: list[Call], unparsed: set[str]) -> None:
+        """One at a time, in order. However this ends, each call gets a result."""
+        waiting = deque(calls)
+        try:
+            while waiting:
+                call = waiting.popleft()
+                if call.id in unparsed:
+                    self.abandon([call], "Its arguments were not a valid JSON object.")
+                else:
+                    await self._attend(call)
+        except trio.Cancelled:
+            self.abandon(list(waiting), "The user stopped the turn.")
+            raise
+
+    async def _attend(self, call: Call) -> None:
+        try:
+            if (tool := self._tools.get(call.name)) is None:
+                raise ToolError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
+            digest = _digest(call)
+            action = tool.prepare(check_arguments(tool, call.arguments))
+        except ToolError as exc:
+            self.abandon([call], str(exc))
+            return
+        self._client.announce(call, action)
+        try:
+            result = await self._carry_out(call, digest, action)
+        except trio.Cancelled:
+            started = call.id in self._log.started
+            self._close(
+                made_up(call.id, "may_have_run" if started else "never_ran", "The user stopped the turn.")
+            )
+            raise
+        self._close(result, action)
+
+    async def _carry_out(self, call: Call, digest: str, action: Action) -> Result:
+        approval = None
+        if action.needs_approval and (approval := await self._client.approval(call, action)) is None:
+            return made_up(
+                call.id, "never_ran", "The user declined it, so do not try another way to do the same."
+            )
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if call.id in self._log.started:
+            return made_up(call.id, "may_have_run", "It was dispatched before.")
+        if _digest(call) != digest:
+            return made_up(call.id, "never_ran", "Its arguments changed after it was approved.")
+
+        self._log.append(Dispatch(call.id, digest, 1, approval))
+        self._client.running(call)
+        try:
+            return Result(call.id, tuple(await action.run()))
+        except ToolError as exc:
+            return Result(call.id, (Text(str(exc)),), is_error=True)
+        except Unfinished as exc:
+            return made_up(call.id, "may_have_run", str(exc))

@@ -1,0 +1,133 @@
+"""One streaming request to the model, over HTTP."""
+
+import ipaddress
+import re
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import httpx
+import trio
+
+from ...protocol.lines import LineTooLong
+from ...protocol.text import dumps
+from ...protocol.version import VERSION
+from . import faults
+from .apis import anthropic, openai
+from .apis.reply import Api, Question, Reply, StreamError
+from .faults import Fault
+from .settings import Settings
+from .sse import SseReader
+
+_CONNECT_SECONDS = 30
+_ERROR_BYTES = 64 * 1024
+#: Several times the longest real reply, with all its framing. Past it, the server is looping.
+_REPLY_BYTES = 256 * 1024 * 1024
+_APIS: dict[str, Api] = {"anthropic": anthropic, "openai": openai}
+
+
+def http_client(url: str) -> httpx.AsyncClient:
+    """It follows no redirect, so a key goes only where it was meant to. Deadlines are the caller's."""
+    host = urlsplit(url).hostname or ""
+    local = host == "localhost"
+    with suppress(ValueError):
+        local = ipaddress.ip_address(host).is_loopback
+    return httpx.AsyncClient(
+        headers={"user-agent": f"turnkeeper/{VERSION}", "content-type": "application/json"},
+        timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+        trust_env=not local,  # A proxy is for other machines.
+    )
+
+
+async def read_some(response: httpx.Response, limit: int) -> str:
+    body = bytearray()
+    with suppress(httpx.HTTPError):
+        async for data in response.aiter_bytes():
+            body += data
+            if len(body) > limit:
+                break
+    return body.decode(errors="replace")
+
+
+class Endpoint:
+    def __init__(self, settings: Settings, key: str, client: httpx.AsyncClient) -> None:
+        self._settings = settings
+        self._key = key
+        self._client = client
+        self._api = _APIS[settings.api]
+        self._has_answered = False
+
+    async def ask(self, question: Question, reply: Reply) -> None:
+        """Stream into `reply` until it is closed, or raise `Fault`. Either way, `reply` has all that came."""
+        settings = self._settings
+        if not re.fullmatch(r"[!-~]*", self._key):
+            raise Fault(
+                "key", f"The key in {settings.api_key_env} has a space or other stray character in it."
+            )
+        request = self._api.request(settings, self._key, question)
+        url, body = settings.base_url + request.path, dumps(request.body).encode()
+        try:
+            with trio.move_on_after(settings.stall_timeout) as stall:
+                async with self._client.stream(
+                    "POST", url, headers=request.headers, content=body
+                ) as response:
+                    self._has_answered = True
+                    if response.status_code != httpx.codes.OK:
+                        text = await read_some(response, _ERROR_BYTES)
+                        raise faults.of_response(
+                            response.status_code,
+                            text,
+                            response.headers,
+                            settings,
+                            question.model,
+                            bool(self._key),
+                        )
+                    await self._read(response, reply, stall)
+        except StreamError as exc:
+            raise faults.of_stream(exc.error, settings) from None
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as exc:
+            # An address that has never worked is more likely wrong than busy.
+            message = f"Cannot connect to {settings.base_url} ({_cause(exc)}); start it, or fix `base_url`."
+            raise Fault("passing" if self._has_answered else "final", message) from None
+        except (httpx.HTTPError, OSError) as exc:
+            raise Fault("passing", f"The connection to {settings.base_url} broke ({_cause(exc)}).") from None
+        if stall.cancelled_caught and not reply.closed:
+            raise Fault(
+                "passing", f"{settings.base_url} stalled: it sent nothing for {settings.stall_timeout:g} s."
+            )
+
+    async def _read(self, response: httpx.Response, reply: Reply, stall: trio.CancelScope) -> None:
+        settings, reader, events = self._settings, SseReader(), 0
+        try:
+            async for data in response.aiter_bytes():
+                progress = reply.progress
+                for event in reader.feed(data):
+                    events += 1
+                    if event and not reply.closed:
+                        self._api.read(reply, event)
+                if reply.closed:
+                    # Read on to the response's end if it is at hand, so that the connection can be reused.
+                    stall.deadline = min(stall.deadline, trio.current_time() + 0.1)
+                elif reply.progress != progress:
+                    stall.deadline = trio.current_time() + settings.stall_timeout
+                if response.num_bytes_downloaded > _REPLY_BYTES:
+                    raise Fault("final", f"{settings.base_url} sent a reply without end.")
+        except httpx.HTTPError:
+            if not reply.closed:
+                raise
+        except (ValueError, LineTooLong) as exc:
+            raise Fault("final", f"{settings.base_url} sent an event that cannot be read ({exc}).") from None
+        if not reply.closed:
+            self._api.end_of_stream(reply)
+        kind = response.headers.get("content-type", "nothing").partition(";")[0]
+        if not events and kind != "text/event-stream":
+            raise faults.wrong_address(settings, f"it sent {kind}, not a stream")
+        if not reply.closed:
+            raise Fault("passing", f"{settings.base_url} closed the stream before the reply was complete.")
+
+
+def _cause(exc: BaseException) -> str:
+    """httpx wraps the operating system's error in several layers that say less."""
+    while inner := exc.exceptions[0] if isinstance(exc, BaseExceptionGroup) else exc.__cause__:
+        exc = inner
+    text = getattr(exc, "strerror", None) or str(exc) or type(exc).__name__
+    return text.rpartition("): ")[2].rstrip(".")

@@ -1,0 +1,108 @@
+"""What can go wrong with a request, sorted by what can be done about it, each in one sentence."""
+
+import email.utils
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from ...protocol.text import clip, loads
+from .settings import Settings
+
+#: "passing" may go away by itself; "too_big" and "rejected" may if the history changes.
+Kind: TypeAlias = Literal["passing", "too_big", "rejected", "key", "final"]
+
+_TOO_BIG = re.compile(
+    r"prompt is too long|context[ _](length|window|size|limit)|too many (input )?tokens|request_too_large"
+    r"|maximum (model|prompt|input) length|input (is )?too (long|large)",
+    re.IGNORECASE,
+)
+_NO_MODEL = re.compile(r"model", re.IGNORECASE)
+_STREAM_STATUS = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
+
+
+class Fault(Exception):
+    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+def _message(error: object) -> str:
+    """Servers put it under `error`, `message` or `detail`, to any depth."""
+    while isinstance(error, dict | list) and error:
+        if isinstance(error, list):
+            error = error[0]
+        else:
+            error = next(
+                (error[name] for name in ("error", "message", "detail", "type") if error.get(name)), ""
+            )
+    return clip(" ".join(str(error or "").split()).rstrip("."), 400)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if (value := headers.get(name)) is None:
+            continue
+        try:
+            seconds = float(value) * unit
+        except ValueError:
+            if (date := email.utils.parsedate_tz(value)) is None:
+                continue
+            seconds = email.utils.mktime_tz(date) - time.time()
+        if math.isfinite(seconds):
+            return max(0, seconds)
+    return None
+
+
+def of_response(
+    status: int, body: str, headers: Mapping[str, str], settings: Settings, model: str, has_key: bool
+) -> Fault:
+    try:
+        said = _message(loads(body))
+    except ValueError:
+        said = "" if body.lstrip().startswith("<") else _message(body)
+    where, what = settings.base_url, f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    if status in (401, 403):
+        name = settings.api_key_env
+        if has_key:
+            return Fault(
+                "key", f"{where} rejected the key in {name} ({what}); correct it and restart the daemon."
+            )
+        advice = (
+            f"set {name} for the daemon" if name else "name its variable with `api_key_env` in config.toml"
+        )
+        return Fault("key", f"{where} needs a key ({what}); {advice}.")
+    if status == 413 or (status != 429 and _TOO_BIG.search(body)):
+        return Fault("too_big", f"The request is too large for `{model}` ({what}).")
+    if status == 404 and (model in said or _NO_MODEL.search(said)):
+        return Fault("final", f"{where} has no model `{model}` ({what}); name one that it serves.")
+    if status in (404, 405) or status < 400:
+        return wrong_address(settings, what)
+    if status >= 500 and "not supported" in said:  # As llama.cpp says of an image.
+        return Fault("rejected", f"{where} rejected the request for `{model}` ({what}).")
+    if status in (408, 409, 429) or status >= 500:
+        kind: Kind = "final" if "insufficient_quota" in body else "passing"
+        return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers))
+    return Fault("rejected", f"{where} rejected the request for `{model}` ({what}).")
+
+
+def of_stream(error: object, settings: Settings) -> Fault:
+    """An error that came after HTTP 200."""
+    fields = error if isinstance(error, dict) else {}
+    code = fields.get("code")
+    status = code if isinstance(code, int) else _STREAM_STATUS.get(str(fields.get("type")), 500)
+    kind: Kind = (
+        "too_big"
+        if _TOO_BIG.search(str(error))
+        else "passing"
+        if status in (429, *range(500, 600))
+        else "final"
+    )
+    return Fault(kind, f"{settings.base_url} broke off its reply ({_message(error) or 'no reason given'}).")
+
+
+def wrong_address(settings: Settings, evidence: str) -> Fault:
+    message = f"{settings.base_url} does not answer as the {settings.api} API ({evidence})"
+    return Fault("final", f"{message}; check `base_url` and `api` in config.toml.")

@@ -1,0 +1,147 @@
+"""A conversation on disk: JSON Lines, only ever appended to.
+
+The first line names the format. A line that cannot be read, as a crash leaves, is skipped where it
+lies, and the next record starts on a line of its own.
+"""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+from ...protocol import text
+from ...protocol.convert import make_converter, tag_union
+from ...protocol.limits import JSON_DEPTH
+from .history import Assistant, Content, Item, Part
+
+FORMAT = 1
+
+
+@frozen
+class Dispatch:
+    """Synced before a call runs. It is the only thing that a call's approval is ever turned into."""
+
+    call: str
+    digest: str
+    attempt: int
+    #: None for a call that needed no approval.
+    approval: str | None
+
+
+@frozen
+class Restart:
+    """From here on, this stands in for all the history before it."""
+
+    history: tuple[Item, ...]
+
+
+Record: TypeAlias = Item | Dispatch | Restart
+
+_converter = make_converter()
+for _union in (Content, Part, Item, Record):
+    tag_union(_converter, _union)
+
+
+class Unloadable(Exception):
+    pass
+
+
+class Log:
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.history: list[Item] = []
+        #: The calls that were dispatched, or that may have been.
+        self.started: set[str] = set()
+        #: Every call id in the file, for `repair.admit`.
+        self.taken: dict[str, int] = {}
+        self._torn = False
+        try:
+            self._fd = os.open(
+                path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600
+            )
+        except OSError as exc:
+            raise Unloadable(f"Cannot open the conversation at {path}: {exc.strerror}.") from None
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if create:
+                self._write({"turnkeeperHistory": FORMAT}, sync=True)
+                _sync_folder(path.parent)
+            else:
+                self._load()
+        except BaseException as exc:
+            self.close()
+            if isinstance(exc, BlockingIOError):
+                raise Unloadable("The conversation is already open in another process.") from None
+            raise
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _load(self) -> None:
+        with os.fdopen(self._fd, "rb", closefd=False) as file:
+            first = file.readline()
+            match _parse(first):
+                case {"turnkeeperHistory": int(version)} if version > FORMAT:
+                    raise Unloadable(f"The conversation has format {version}, from a newer Turnkeeper.")
+                case {"turnkeeperHistory": int()}:
+                    self._torn = not first.endswith(b"\n")
+                case _:
+                    raise Unloadable("The conversation's file is not a history that Turnkeeper wrote.")
+            latest_calls: list[str] = []
+            for line in file:
+                self._torn = not line.endswith(b"\n")
+                if not line.strip():
+                    continue
+                try:
+                    record: Record = _converter.structure(_parse(line), Record)  # type: ignore[arg-type]
+                except Exception:
+                    # For all we know, it was the dispatch of one of these.
+                    self.started.update(latest_calls)
+                    continue
+                if isinstance(record, Assistant):
+                    latest_calls = [call.id for call in record.calls]
+                self._apply(record)
+
+    def _apply(self, record: Record) -> None:
+        if isinstance(record, Dispatch):
+            self.started.add(record.call)
+        elif isinstance(record, Restart):
+            self.history = list(record.history)
+        else:
+            self.history.append(record)
+            if isinstance(record, Assistant):
+                for call in record.calls:
+                    self.taken.setdefault(call.id, 0)
+
+    def append(self, record: Record) -> None:
+        """Raises OSError if it cannot be written, and then it has not happened."""
+        self._write(_converter.unstructure(record, Record), sync=isinstance(record, Dispatch))
+        self._apply(record)
+
+    def sync(self) -> None:
+        os.fsync(self._fd)
+
+    def _write(self, fields: object, *, sync: bool) -> None:
+        data = memoryview(b"\n" * self._torn + text.dumps(fields).encode() + b"\n")
+        self._torn = True
+        while data:
+            data = data[os.write(self._fd, data) :]
+        self._torn = False
+        if sync:
+            self.sync()
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return text.loads(line.decode("utf-8-sig"), 2 * JSON_DEPTH)
+    except ValueError:
+        return None
+
+
+def _sync_folder(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,81 @@
+"""Reads a model provider from `config.toml`, and knows the two presets."""
+
+import os
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ...protocol.convert import to_json
+from ...protocol.text import dumps
+from ..acp.provider import AcpProvider
+from ..command import read_environment
+from ..interface import Command, Provider
+from ..table import Table
+from .settings import VARIABLE, Settings
+
+#: By API, which is also the preset's name: the maker's own endpoint.
+PRESETS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+
+
+def key_variable(api: str) -> str:
+    return f"{api.upper()}_API_KEY"
+
+
+def _read_url(table: Table, api: str, url: str) -> str:
+    try:
+        parts = urlsplit(url := url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+            raise ValueError
+    except ValueError:
+        raise table.wrong("base_url", f'must be an address like "{PRESETS[api]}"') from None
+    if parts.username is not None or parts.query:
+        raise table.wrong("base_url", "cannot hold a login or a query; give the key through `api_key_env`")
+    # People paste the whole address, or give one API's the form of the other's.
+    url = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1/messages")
+    if api == "anthropic":
+        return url.removesuffix("/v1")
+    return url if urlsplit(url).path else f"{url}/v1"
+
+
+def from_table(table: Table, folder: Path, preset: str = "") -> Provider:
+    api = table.text("api", preset).strip().lower()
+    if api not in PRESETS:
+        raise table.wrong("api", 'must be "anthropic" or "openai"')
+    given_url = table.text("base_url", "")
+    # The maker's key goes to another server only if the config says so.
+    key_name = table.text("api_key_env", "" if given_url else key_variable(api))
+    if key_name and not (key_name.isascii() and key_name.isidentifier()):
+        raise table.wrong("api_key_env", "must be the name of an environment variable, not the key itself")
+    env = read_environment(table, key_name)
+    defaults = Settings("openai", "")
+    settings = Settings(
+        api="anthropic" if api == "anthropic" else "openai",
+        base_url=_read_url(table, api, given_url or env.get(f"{api.upper()}_BASE_URL") or PRESETS[api]),
+        model=table.text("model", "").strip(),
+        api_key_env=key_name,
+        context_window=table.count("context_window", defaults.context_window, 1024),
+        max_tokens=table.count("max_tokens", 0, 0),
+        thinking=table.flag("thinking"),
+        thinking_budget=table.count("thinking_budget", 0, 0),
+        reasoning_effort=table.text("reasoning_effort", "").lower(),
+        max_steps=table.count("max_steps", defaults.max_steps, 1),
+        max_retries=table.count("max_retries", defaults.max_retries, 0),
+        stall_timeout=table.seconds("stall_timeout", defaults.stall_timeout, allow_zero=False),
+        tool_timeout=table.seconds("tool_timeout", defaults.tool_timeout, allow_zero=False),
+    )
+    for key in ("reasoning_effort",) if api == "anthropic" else ("thinking", "thinking_budget"):
+        if getattr(settings, key):
+            raise table.wrong(key, f'does not apply to api = "{api}"')
+
+    argv = (sys.executable, "-P", "-m", f"{__package__}.agent")
+    what = f"Built-in agent on {settings.base_url}"
+    description = (
+        f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."
+    )
+    return AcpProvider(Command(argv, env | {VARIABLE: dumps(to_json(settings))}), description, kind="model")
+
+
+def presets(folder: Path) -> dict[str, Provider]:
+    """Those whose key is in the daemon's environment."""
+    found = (api for api in PRESETS if os.environ.get(key_variable(api)))
+    return {api: from_table(Table({}, f"providers.{api}."), folder, api) for api in found}

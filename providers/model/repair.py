@@ -1,0 +1,98 @@
+"""Makes any history one that both APIs accept. Pure, deterministic, and linear in its length.
+
+One invalid message makes every later request fail, for good. So the same function guards all three
+doors: a new reply (`admit`), a log that is loaded, and a request that is built (`repair`).
+"""
+
+import hashlib
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Sequence
+
+from attrs import evolve
+
+from .history import Assistant, Call, Content, Execution, Item, Part, Result, Text, Thinking, User, made_up
+
+# The stricter of the two APIs' rules, for each.
+_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+NAME_LENGTH = 64
+
+
+def _fresh_id(id: str, taken: dict[str, int]) -> str:
+    """The id itself if it will do. `taken` counts the uses of each, so a much reused one stays cheap."""
+    fresh = id
+    while fresh in taken or not _ID.fullmatch(fresh):
+        taken[id] = taken.get(id, 0) + 1
+        fresh = "call_" + hashlib.sha256(f"{taken[id]} {id}".encode(errors="replace")).hexdigest()[:24]
+    taken[fresh] = 0
+    return fresh
+
+
+def valid_name(name: str) -> str:
+    return _NOT_IN_NAME.sub("_", name)[:NAME_LENGTH] or "unnamed"
+
+
+def _blank(part: Part | Content) -> bool:
+    return isinstance(part, Text) and not part.text.strip()
+
+
+def admit(message: Assistant, taken: dict[str, int]) -> Assistant | None:
+    """The message with valid, unique ids and nothing empty in it; None if that leaves nothing to say."""
+    parts = [
+        Call(_fresh_id(part.id, taken), valid_name(part.name), part.arguments)
+        if isinstance(part, Call)
+        else part
+        for part in message.parts
+        if not _blank(part)
+    ]
+    # Reasoning that led to nothing is rejected.
+    while parts and isinstance(parts[-1], Thinking):
+        parts.pop()
+    return Assistant(tuple(parts)) if parts else None
+
+
+def _with_content(item: User | Result, otherwise: str) -> User | Result:
+    parts = tuple(part for part in item.parts if not _blank(part)) or (Text(otherwise),)
+    return item if parts == item.parts else evolve(item, parts=parts)
+
+
+def repair(
+    history: Sequence[Item], started: Container[str], finish: Callable[[Result], Result]
+) -> list[Item]:
+    """Each call is followed by exactly one result, and each result follows its call.
+
+    `started` holds the calls that were dispatched. Each made-up result is passed through `finish`.
+    """
+    # A result can only answer the last assistant message before it, however often its id is reused.
+    rounds: list[tuple[Assistant, list[Result], list[User]]] = [(Assistant(()), [], [])]
+    for item in history:
+        if isinstance(item, Result):
+            rounds[-1][1].append(item)
+        elif isinstance(item, User):
+            rounds[-1][2].append(item)
+        elif item.parts:
+            rounds.append((item, [], []))
+
+    repaired: list[Item] = []
+    taken: dict[str, int] = {}
+    for written, results, users in rounds:
+        if message := admit(written, taken):
+            if not repaired:
+                repaired.append(User((Text("(The start of the conversation is missing.)"),)))
+            repaired.append(message)
+            answers: dict[str, deque[Result]] = defaultdict(deque)
+            for result in results:
+                answers[result.id].append(result)
+            for before, call in zip(written.calls, message.calls, strict=True):
+                if answers[before.id]:
+                    result = answers[before.id].popleft()
+                    renamed = result if result.id == call.id else evolve(result, id=call.id)
+                    repaired.append(_with_content(renamed, "(no output)"))
+                else:
+                    execution: Execution = "may_have_run" if before.id in started else "never_ran"
+                    repaired.append(
+                        finish(made_up(call.id, execution, "The agent stopped with no result for it."))
+                    )
+        repaired += (_with_content(user, "(empty message)") for user in users)
+    return repaired

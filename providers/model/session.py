@@ -1,0 +1,113 @@
+"""One conversation: its log, its tools and its model, put together."""
+
+from pathlib import Path
+
+import trio
+
+from ...protocol import acp
+from ...protocol.text import JsonObject
+from ..command import is_secret
+from . import mcp
+from .client import Client
+from .content import Finisher, from_block
+from .context import Context
+from .dispatch import Dispatcher
+from .endpoint import Endpoint
+from .faults import Fault
+from .history import Assistant, Result, User, text_of
+from .instructions import system_prompt
+from .log import Log
+from .repair import repair
+from .settings import Settings
+from .tools import files, search, shell
+from .tools.tool import Tool
+from .turn import Turn
+
+#: OpenAI rejects a request with more.
+_MOST_TOOLS = 128
+
+
+def mcp_secrets(servers: list[JsonObject]) -> list[str]:
+    pairs = [
+        pair for server in servers for name in ("env", "headers") for pair in acp.objects(server.get(name))
+    ]
+    named = ((str(pair.get("name")).replace("-", "_"), str(pair.get("value"))) for pair in pairs)
+    return [
+        value.rpartition(" ")[2]
+        for name, value in named
+        if is_secret(name) or name.lower() == "authorization"
+    ]
+
+
+class Session:
+    def __init__(
+        self, settings: Settings, endpoint: Endpoint, log: Log, cwd: Path, client: Client, finish: Finisher
+    ) -> None:
+        self.model = settings.model
+        self._settings = settings
+        self._log = log
+        self._cwd = cwd = cwd.resolve()
+        self._client = client
+        self._finish = finish
+        timeout = settings.tool_timeout
+        built_in = [*files.tools(cwd), *search.tools(cwd, timeout), shell.tool(cwd, timeout)]
+        self._tools = {tool.spec.name: tool for tool in built_in}
+        context = Context(settings, endpoint, log, client, finish)
+        self._turn = Turn(settings, log, context, Dispatcher(self._tools, log, client, finish), client)
+
+    def options(self) -> list[JsonObject]:
+        names = filter(None, dict.fromkeys([self._settings.model, self.model]))
+        option = {
+            "id": "model",
+            "name": "Model",
+            "category": "model",
+            "type": "select",
+            "currentValue": self.model,
+        }
+        return [
+            {**option, "options": [{"value": n, "name": n} for n in names], "_meta": {acp.ANY_VALUE: True}}
+        ]
+
+    def pick_up(self, *, replay: bool) -> None:
+        """Close, in memory alone, the calls that the last process left open."""
+        written = set(map(id, self._log.history))
+        self._log.history = repair(self._log.history, self._log.started, self._finish)
+        for item in self._log.history:
+            if isinstance(item, Result):
+                if replay or (item.synthetic and id(item) not in written):
+                    self._client.result(item)
+            elif replay:
+                if text := text_of(item):
+                    self._client.say("user" if isinstance(item, User) else "text", text)
+                for call in item.calls if isinstance(item, Assistant) else []:
+                    self._client.announce(call)
+
+    async def connect(self, servers: list[JsonObject], nursery: trio.Nursery) -> None:
+        """A server that fails costs its tools and a notice, not the session."""
+        found: dict[int, list[Tool]] = {}
+
+        async def connect_one(index: int, server: JsonObject) -> None:
+            try:
+                found[index] = await mcp.connect(server, self._cwd, self._settings.tool_timeout, nursery)
+            except mcp.Unusable as exc:
+                self._client.notice(f"The MCP server `{server.get('name')}` is unavailable", str(exc))
+
+        async with trio.open_nursery() as starting:
+            for entry in enumerate(servers):
+                starting.start_soon(connect_one, *entry)
+        # In a fixed order, since the tools are part of what is cached.
+        tools = [tool for index in sorted(found) for tool in found[index]]
+        room = _MOST_TOOLS - len(self._tools)
+        self._tools.update((tool.spec.name, tool) for tool in tools[:room])
+        if len(tools) > room:
+            self._client.notice("Too many MCP tools", f"Only the first {room} of {len(tools)} are offered.")
+
+    async def prompt(self, blocks: list[JsonObject]) -> str:
+        if not self.model:
+            raise Fault("final", "No model is named; give one with --model, or as `model` in config.toml.")
+        self._log.append(User(tuple(map(from_block, blocks))))
+        try:
+            specs = [tool.spec for tool in self._tools.values()]
+            return await self._turn.run(self.model, system_prompt(self._cwd), specs)
+        finally:
+            self._log.sync()

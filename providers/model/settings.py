@@ -1,0 +1,26 @@
+"""What the daemon tells the agent's process about its endpoint."""
+
+from typing import Literal
+
+from attrs import frozen
+
+#: Holds the settings as JSON. They are not arguments, since other users can read those.
+VARIABLE = "TURNKEEPER_MODEL_SETTINGS"
+
+
+@frozen
+class Settings:
+    api: Literal["anthropic", "openai"]
+    base_url: str
+    model: str = ""
+    api_key_env: str = ""
+    context_window: int = 128_000
+    #: 0 leaves it to the server, where the API allows that.
+    max_tokens: int = 0
+    thinking: bool = False
+    thinking_budget: int = 0
+    reasoning_effort: str = ""
+    max_steps: int = 200
+    max_retries: int = 5
+    stall_timeout: float = 300
+    tool_timeout: float = 120

@@ -1,0 +1,185 @@
+"""`read`, `write` and `edit`."""
+
+import base64
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import trio
+
+from ....protocol.text import JsonObject
+from ..content import IMAGE_CHARACTERS, RESULT_CHARACTERS, image, image_type
+from ..history import Content, Text
+from ..instructions import decode
+from .tool import Action, Tool, ToolError, describe, resolve, shown
+
+_PATH = ("string", "The file, relative to the working directory or absolute.")
+_LINES = 2000
+_LINE_CHARACTERS = 2000
+#: A file is held in memory whole, and twice over in an edit's diff.
+_FILE_BYTES = 8 * 1024 * 1024
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as exc:
+        raise ToolError(f"{path}: {exc.strerror}.") from None
+
+
+def _unmoved(path: Path) -> None:
+    if Path(os.path.realpath(path)) != path:
+        raise ToolError(f"{path} has become a link to somewhere else since it was checked. Try again.")
+
+
+def _open(path: Path) -> BinaryIO:
+    _unmoved(path)
+    # Opening a named pipe or a device could block for ever.
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise ToolError(f"{path} is {'a directory; use glob' if path.is_dir() else 'not a regular file'}.")
+    return path.open("rb")
+
+
+def _read(path: Path, offset: int, limit: int) -> Sequence[Content]:
+    with _explained(path), _open(path) as file:
+        data = file.read(_FILE_BYTES + 1)
+    if image_type(data):
+        return [image(base64.b64encode(data[:IMAGE_CHARACTERS]).decode())]
+    if len(data) > _FILE_BYTES:
+        raise ToolError(f"{path} is larger than 8 MiB. Use grep, or a command such as `tail`.")
+    if "\0" in (text := decode(data)):
+        raise ToolError(f"{path} is a binary file.")
+    lines = text.removesuffix("\n").split("\n") if text else []
+    page, room = [], RESULT_CHARACTERS - 200
+    for number, line in enumerate(lines[offset - 1 : offset - 1 + limit], offset):
+        entry = f"{number}\t{line[:_LINE_CHARACTERS]}{' […]' if len(line) > _LINE_CHARACTERS else ''}"
+        if (room := room - len(entry) - 1) < 0:
+            break
+        page.append(entry)
+    if not page or (following := offset + len(page)) <= len(lines):
+        page.append(f"[The file has {len(lines)} lines.{f' Go on with offset {following}.' if page else ''}]")
+    return [Text("\n".join(page))]
+
+
+def _prepare_read(cwd: Path, arguments: JsonObject) -> Action:
+    path = resolve(cwd, arguments["path"])
+    read = partial(_read, path, max(1, arguments.get("offset", 1)), max(1, arguments.get("limit", _LINES)))
+    run = partial(trio.to_thread.run_sync, read, abandon_on_cancel=True)
+    return Action(f"Read {shown(cwd, path)}", "read", run, not path.is_relative_to(cwd), path)
+
+
+def _contents(path: Path) -> str | None:
+    """Exactly as they are, byte-order mark and line endings included; None if there is no such file."""
+    with _explained(path):
+        if not os.path.lexists(path):
+            return None
+        with _open(path) as file:
+            data = file.read(_FILE_BYTES + 1)
+    if len(data) > _FILE_BYTES:
+        raise ToolError(f"{path} is larger than 8 MiB. Change it with a command.")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise ToolError(f"{path} is not UTF-8, and would be damaged. Change it with a command.") from None
+
+
+def _replace(path: Path, old: str | None, new: str) -> Sequence[Content]:
+    _unmoved(path)
+    if _contents(path) != old:
+        raise ToolError(f"{path} has changed since this was approved, and was left alone. Read it again.")
+    draft = path.with_name(f".turnkeeper-{secrets.token_hex(4)}")
+    with _explained(path):
+        if old is not None and not os.access(path, os.W_OK):
+            raise ToolError(f"{path} is read-only.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # By way of another file, so that a kill or a full disk cannot leave half of one.
+        try:
+            with draft.open("xb") as file:
+                if old is not None:
+                    os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+                file.write(new.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return [Text(f"{'Created' if old is None else 'Changed'} {path}.")]
+
+
+def _written(old: str | None, arguments: JsonObject) -> str:
+    return str(arguments["content"])
+
+
+def _edited(old: str | None, arguments: JsonObject) -> str:
+    target, replacement = arguments["old_string"], arguments["new_string"]
+    if old is None:
+        raise ToolError("There is no such file. Use write to create it.")
+    if not target or target == replacement:
+        raise ToolError("`old_string` must not be empty, and must differ from `new_string`.")
+    # `read` shows every line ending as LF, so that is what the model will have quoted.
+    if "\r\n" in old and (target not in old or old.count("\r\n") == old.count("\n")):
+        target, replacement = (
+            text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (target, replacement)
+        )
+    if not (count := old.count(target)):
+        raise ToolError(
+            "`old_string` is not in the file. Read it, and quote it exactly, without line numbers."
+        )
+    if count > 1 and not arguments.get("replace_all"):
+        raise ToolError(f"`old_string` is in the file {count} times. Quote more of it, or set `replace_all`.")
+    return old.replace(target, replacement)
+
+
+def _prepare_change(
+    verb: str, change: Callable[[str | None, JsonObject], str], cwd: Path, arguments: JsonObject
+) -> Action:
+    path = resolve(cwd, arguments["path"])
+    title = f"{verb} {shown(cwd, path)}"
+    try:
+        new = change(old := _contents(path), arguments)
+    except ToolError as exc:
+        if path.is_relative_to(cwd):
+            raise
+        error = exc
+
+        # Even "that text is not in the file" tells the model about a file that it may not read unasked.
+        async def fail() -> Sequence[Content]:
+            raise error
+
+        return Action(title, "edit", fail, path=path)
+    diff = {"type": "diff", "path": str(path), "oldText": old, "newText": new}
+    return Action(
+        title, "edit", partial(trio.to_thread.run_sync, _replace, path, old, new), path=path, diff=diff
+    )
+
+
+def tools(cwd: Path) -> list[Tool]:
+    read = describe(
+        "read",
+        "Read a text file, with line numbers, or look at an image.",
+        path=_PATH,
+        offset=("integer?", "The first line to show, counted from 1."),
+        limit=("integer?", "How many lines to show."),
+    )
+    write = describe(
+        "write", "Create a file, or replace all of it.", path=_PATH, content=("string", "The whole new text.")
+    )
+    edit = describe(
+        "edit",
+        "Replace exact text in a file.",
+        path=_PATH,
+        old_string=("string", "The text to replace. It must occur once, unless replace_all is set."),
+        new_string=("string", "The text to put in its place."),
+        replace_all=("boolean?", "Replace every occurrence."),
+    )
+    return [
+        Tool(read, partial(_prepare_read, cwd)),
+        Tool(write, partial(_prepare_change, "Write", _written, cwd)),
+        Tool(edit, partial(_prepare_change, "Edit", _edited, cwd)),
+    ]

@@ -1,0 +1,60 @@
+"""`glob` and `grep`. They run in a process of their own, since nothing else can stop a runaway regex."""
+
+import re
+import sys
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+
+from ....protocol.text import JsonObject, dumps
+from .shell import run_command
+from .tool import Action, Tool, ToolError, describe, resolve, shown
+
+
+def _action(title: str, cwd: Path, timeout: float, folder: str, glob: str, **query: object) -> Action:
+    # The fixed start of a pattern is part of the place, and so counts when deciding whether to ask.
+    segments = glob.split("/")
+    fixed = list(takewhile(lambda segment: not re.search(r"[*?\[{]", segment), segments[:-1]))
+    root = resolve(resolve(cwd, folder), "".join(f"{segment}/" for segment in fixed))
+    job = {"cwd": str(cwd), "root": str(root), "glob": "/".join(segments[len(fixed) :]), **query}
+    argv = [sys.executable, "-P", "-m", f"{__package__}.walker", dumps(job)]
+    run = partial(run_command, argv, cwd, timeout)
+    return Action(f"{title} in {shown(cwd, root)}", "search", run, not root.is_relative_to(cwd), root)
+
+
+def tools(cwd: Path, timeout: float) -> list[Tool]:
+    def prepare_glob(arguments: JsonObject) -> Action:
+        pattern = arguments["pattern"]
+        return _action(f"Find {pattern}", cwd, timeout, arguments.get("path", "."), pattern)
+
+    def prepare_grep(arguments: JsonObject) -> Action:
+        pattern, glob = arguments["pattern"], arguments.get("glob") or "*"
+        try:
+            re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as exc:
+            raise ToolError(f"`pattern` is not a valid regular expression: {exc}.") from None
+        return _action(
+            f"Search for {pattern}",
+            cwd,
+            timeout,
+            arguments.get("path", "."),
+            glob if "/" in glob else f"**/{glob}",
+            regex=pattern,
+            ignore_case=arguments.get("ignore_case", False),
+        )
+
+    glob = describe(
+        "glob",
+        "List the files whose paths match a pattern.",
+        pattern=("string", "Such as * or src/**/*.{js,ts}."),
+        path=("string?", "The directory to start from."),
+    )
+    grep = describe(
+        "grep",
+        "List the lines of files that match a regular expression.",
+        pattern=("string", "In Python's syntax."),
+        path=("string?", "The directory or file to search."),
+        glob=("string?", "Only files like this, such as *.py."),
+        ignore_case=("boolean?", "Ignore letter case."),
+    )
+    return [Tool(glob, prepare_glob), Tool(grep, prepare_grep)]

@@ -1,0 +1,99 @@
+"""One turn of the tool loop: ask the model, run what it calls, and ask again.
+
+A reply is stored by one function, whether it finished, broke off or was cancelled. If it did not
+finish, none of its calls runs: a call that looks whole may be the first of three that belong together.
+"""
+
+import random
+from collections.abc import Sequence
+
+import trio
+
+from .apis.reply import Reply, ToolSpec
+from .client import Client
+from .context import Context
+from .dispatch import Dispatcher
+from .faults import Fault
+from .history import Call
+from .log import Log
+from .repair import admit
+from .settings import Settings
+
+_LONGEST_BACKOFF = 30
+_LONGEST_RETRY_AFTER = 900
+#: A model that is cut off this often in a row will not do better the next time.
+_CUT_OFFS = 3
+_STOP_REASONS = {"max_tokens": "max_tokens", "refusal": "refusal"}
+
+
+class Turn:
+    def __init__(
+        self, settings: Settings, log: Log, context: Context, dispatcher: Dispatcher, client: Client
+    ) -> None:
+        self._settings = settings
+        self._log = log
+        self._context = context
+        self._dispatcher = dispatcher
+        self._client = client
+
+    async def run(self, model: str, system: str, tools: Sequence[ToolSpec]) -> str:
+        """Returns ACP's stop reason, or raises `Fault`. The prompt is in the log already."""
+        steps = failures = cut_offs = 0
+        while steps < self._settings.max_steps:
+            reply = Reply(model, self._client.say)
+            try:
+                await self._context.ask(system, tools, reply)
+            except trio.Cancelled:
+                self._dispatcher.abandon(self._store(reply), "The user stopped the turn.")
+                raise
+            except Fault as fault:
+                calls = self._store(reply)
+                self._dispatcher.abandon(calls, "The reply broke off, so issue it again.")
+                # With calls closed, the model can go on. With text alone, a retry would say it all twice.
+                if fault.kind != "passing" or (reply.text.strip() and not calls):
+                    raise
+                failures += 1
+                await self._wait_to_retry(fault, failures)
+                continue
+
+            steps, failures = steps + 1, 0
+            calls = self._store(reply)
+            if calls and reply.stop == "finished":
+                cut_offs = 0
+                blocks = zip(calls, reply.of_kind("call"), strict=True)
+                await self._dispatcher.run(
+                    calls, {call.id for call, block in blocks if block.arguments() is None}
+                )
+                continue
+            advice = "at the output limit, so issue it again in smaller pieces"
+            why = advice if reply.stop == "max_tokens" else "before its end, so issue it again"
+            self._dispatcher.abandon(calls, f"The reply was cut off {why}.")
+            cut_offs += 1
+            if not calls or reply.stop == "refusal" or cut_offs == _CUT_OFFS:
+                if calls and reply.stop == "other":
+                    raise Fault("final", f"The model's reply was cut off {_CUT_OFFS} times in a row.")
+                if not calls and not reply.text.strip():
+                    self._client.notice("The model gave an empty reply", "Nothing was added to the history.")
+                return _STOP_REASONS.get(reply.stop or "", "end_turn")
+        self._client.notice(f"Stopped after {steps} steps", "Prompt again to go on, or raise `max_steps`.")
+        return "max_turn_requests"
+
+    def _store(self, reply: Reply) -> list[Call]:
+        if (message := admit(reply.message(), self._log.taken)) is None:
+            return []
+        self._log.append(message)
+        return message.calls
+
+    async def _wait_to_retry(self, fault: Fault, failures: int) -> None:
+        retries = self._settings.max_retries
+        if failures > retries:
+            raise fault
+        delay = fault.retry_after
+        if delay is None:
+            delay = min(_LONGEST_BACKOFF, 2 ** min(failures - 2, 10)) * random.uniform(0.75, 1)
+        elif delay > _LONGEST_RETRY_AFTER:
+            raise Fault(
+                "final", f"{str(fault).rstrip('.')}, and asks for a wait of {delay / 60:.0f} minutes."
+            )
+        self._client.notice(f"Retrying in {delay:.1f} s ({failures} of {retries})", str(fault))
+        await trio.sleep(delay)
