@@ -78,9 +78,7 @@ class StorageFailed(Refused):
 
 
 def no_such_session(session_id: str) -> Refused:
-    return Refused(
-        Reason.NOT_FOUND, f"There is no session `{clip(session_id)}`. `session.list` shows them all."
-    )
+    return Refused(Reason.NOT_FOUND, f"There is no session `{clip(session_id)}`. Check its id.")
 
 
 @frozen

@@ -17,7 +17,7 @@ import trio
 
 from ..protocol import acp
 from ..protocol.convert import to_json
-from ..protocol.errors import Problem, Reason, Refused
+from ..protocol.errors import Problem, Reason, Refused, first_cause
 from ..protocol.events import Event
 from ..protocol.methods import SessionCreate, SessionDelete
 from ..protocol.text import clip
@@ -25,6 +25,7 @@ from .journal import StorageFailed, no_such_session
 from .session import snapshot
 from .session.actor import Actor, Surroundings
 from .session.inputs import Open, Recover, Request, Shutdown
+from .session.machine import shutting_down
 from .session.mailbox import Mailbox, Pending
 from .session.state import Profile, State
 from .session.turns import no_such_turn
@@ -64,7 +65,7 @@ class Supervisor:
     def ask(self, session_id: str, request: Request) -> Pending:
         """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""
         if self._closing:
-            raise Refused(Reason.BUSY, "The daemon is shutting down. Try again once it is back.")
+            raise shutting_down()
         if session_id not in self._mailboxes:
             self.state(session_id)
             self._mailboxes[session_id] = Mailbox()
@@ -95,10 +96,7 @@ class Supervisor:
         del self._mailboxes[session_id]
 
     def _blame(self, session_id: str, exc: BaseException) -> Problem:
-        cause = exc
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        if isinstance(cause, Refused):
+        if isinstance(cause := first_cause(exc), Refused):
             if isinstance(cause, StorageFailed):
                 logger.error("Session %s: %s", session_id, cause)
             return Problem(cause.reason, str(cause))
@@ -122,7 +120,7 @@ class Supervisor:
     async def create(self, request: SessionCreate) -> str:
         """The new session's id, once its agent is ready. A creation that fails leaves nothing behind."""
         fingerprint = hashlib.sha256(json.dumps(to_json(request), sort_keys=True).encode()).hexdigest()
-        key, pending = request.key, Pending()
+        key, pending, session_id = request.key, Pending(), secrets.token_hex(6)
         if key is not None and key in self._creations:
             first_fingerprint, pending = self._creations[key]
         elif key is not None and (earlier := self.world.journal.created_with(key)):
@@ -133,13 +131,21 @@ class Supervisor:
             if key is not None:
                 self._creations[key] = fingerprint, pending
             # In our own nursery, so that a client that hangs up does not leave the job half done.
-            self._nursery.start_soon(self._settle_creation, request, fingerprint, pending)
+            self._nursery.start_soon(self._settle_creation, session_id, request, fingerprint, pending)
         if first_fingerprint != fingerprint:
             raise Refused(Reason.KEY_CONFLICT, "That key was used with other parameters. Use a new key.")
-        return str(await pending.wait())
+        try:
+            return str(await pending.wait())
+        except trio.Cancelled:
+            if key is None:
+                # The client has hung up, and with no key it cannot come back for the answer.
+                with suppress(Refused):
+                    self.ask(session_id, SessionDelete(session_id))
+            raise
 
-    async def _settle_creation(self, request: SessionCreate, fingerprint: str, pending: Pending) -> None:
-        session_id = secrets.token_hex(6)
+    async def _settle_creation(
+        self, session_id: str, request: SessionCreate, fingerprint: str, pending: Pending
+    ) -> None:
         try:
             await self._create(session_id, request, fingerprint)
             pending.settle(session_id)
@@ -164,7 +170,7 @@ class Supervisor:
             mcp_servers=acp.complete_mcp_servers(request.mcp_servers),
             chosen={name: value for name, value in request.config.items() if value is not None},
         )
-        state = snapshot.write(State(profile))
+        state = snapshot.write(State(profile, provisional=True))
         await self.world.journal.create(session_id, request.provider, cwd, request.key, fingerprint, state)
         try:
             await self.ask(session_id, Open()).wait()

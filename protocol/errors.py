@@ -32,6 +32,11 @@ class Problem:
     stderr: str | None = None
 
 
+def first_cause(exc: BaseException) -> BaseException:
+    """The exception inside the groups that nurseries wrap around it."""
+    return first_cause(exc.exceptions[0]) if isinstance(exc, BaseExceptionGroup) else exc
+
+
 _CODES: dict[str, int] = {
     Reason.INVALID_PARAMS: jsonrpc.INVALID_PARAMS,
     Reason.INTERNAL: jsonrpc.INTERNAL_ERROR,

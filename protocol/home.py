@@ -18,7 +18,7 @@ class Home:
 
     @classmethod
     def at(cls, folder: str | Path) -> "Home":
-        path = Path(folder).expanduser().absolute()
+        path = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's raises on `~nobody`
         return cls(path, path)
 
     @classmethod

@@ -79,8 +79,9 @@ def decode(text: str, *, strict: bool = False, depth: int = JSON_DEPTH) -> Messa
     if method is None and "id" in fields:
         if fields.get("error") is not None:
             return _failure(id, fields["error"])
-        if "result" in fields:
-            return Success(id, fields["result"])
+        # A JavaScript handler that returns `undefined` leaves the result out.
+        if "result" in fields or (not strict and "jsonrpc" in fields):
+            return Success(id, fields.get("result"))
     raise Malformed(INVALID_REQUEST, "The message needs a `method` that is a string.", id)
 
 

@@ -4,7 +4,7 @@ A provider holds no turn slot and decides nothing about turns. There is no order
 turn, because that is always done by killing the process tree, which needs no provider's help.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from attrs import frozen
@@ -25,6 +25,8 @@ class Opening:
     mcp_servers: list[JsonObject]
     #: The agent's own id for the conversation to pick up, or None to start afresh.
     resume: str | None
+    #: The config options that the last process had. An agent need not list them again when it resumes.
+    options: Sequence[JsonObject] = ()
 
 
 # Orders

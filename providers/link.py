@@ -63,6 +63,11 @@ class Link:
         self._reading = trio.CancelScope()
         self._draining = False
 
+    @property
+    def backlog(self) -> bool:
+        """Whether the agent has written anything that has not been delivered."""
+        return bool(self._reports) or self._tree.has_unread_output()
+
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
         for write in self._translator.obey(order):

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
@@ -62,7 +63,8 @@ class Display:
         if sys.stdout.isatty():
             self._end_answer_line()
         self.answered(echoed=False)
-        click.secho(indented(text), err=True, dim=dim, fg=fg, nl=nl, color=self._color)
+        with suppress(OSError):  # The terminal may have gone, and the turn must still be stopped.
+            click.secho(indented(text), err=True, dim=dim, fg=fg, nl=nl, color=self._color)
 
     def error(self, message: str, stderr: str | None = None) -> None:
         self.remark(f"Error: {message}", fg="red")
@@ -118,5 +120,6 @@ class Display:
     def answered(self, *, echoed: bool) -> None:
         """End the question's line, unless the terminal has by echoing Enter."""
         if self._question_open and not echoed:
-            click.echo(err=True)
+            with suppress(OSError):
+                click.echo(err=True)
         self._question_open = False

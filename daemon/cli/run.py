@@ -38,12 +38,13 @@ def run(
                 turn_id = client.call(m.TurnStart(session["sessionId"], [acp.text_block(prompt)]))["turnId"]
                 if session["turn"]:
                     display.remark("Queued behind the turn that is running.")
-                ended = _Follower(client, session["sessionId"], turn_id, display).follow(interrupts)
+                follower = _Follower(client, session["sessionId"], turn_id, display)
+                ended = follower.follow(interrupts)
             # An agent is hundreds of megabytes, so one that was started for this turn is not left idle.
             if session_id is None or session["state"] == "suspended":
                 client.notify(m.SessionSuspend(session["sessionId"]))
             display.remark(f"Continue with: turnkeeper run --session {session['sessionId']} PROMPT", dim=True)
-            return _STATUS.get(ended.outcome, FAILED)
+            return FAILED if follower.lost_output else _STATUS.get(ended.outcome, FAILED)
     except Unreachable as exc:
         display.error(str(exc))
         return UNREACHABLE
@@ -59,13 +60,17 @@ def run(
 
 @contextmanager
 def _interrupts() -> Iterator[int]:
-    """Turn Ctrl-C into a byte on a pipe, so that it cannot strike in the middle of a frame."""
+    """Turn Ctrl-C and its kin into a byte on a pipe, so that it cannot strike in the middle of a frame."""
     reader, writer = os.pipe()
-    previous = signal.signal(signal.SIGINT, lambda *_: os.write(writer, b"!"))
+    heeded = (
+        n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN
+    )
+    previous = {number: signal.signal(number, lambda *_: os.write(writer, b"!")) for number in heeded}
     try:
         yield reader
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
         os.close(reader)
         os.close(writer)
 
@@ -83,6 +88,7 @@ class _Follower:
         self._typed = b""
         self._input_ended = sys.stdin is None
         self._stopping = False
+        self.lost_output = False
 
     def follow(self, interrupts: int) -> events.TurnEnded:
         while True:
@@ -107,9 +113,12 @@ class _Follower:
     def _take(self, body: events.Body) -> None:
         try:
             self._display.show(body)
-        except BrokenPipeError:
-            # Whoever was reading the answer has had enough, as `head` does.
+        except OSError as exc:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            # A broken pipe only means that the reader has had enough, as `head` has.
+            if not isinstance(exc, BrokenPipeError):
+                self._display.error(f"Cannot write the answer: {exc.strerror}.")
+                self.lost_output = True
             self._stop()
         if isinstance(body, events.ApprovalRequested):
             self._open[body.approval_id] = body

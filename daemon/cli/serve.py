@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from ...protocol.errors import first_cause
 from ...protocol.home import Home
 from ...protocol.version import VERSION
 from .. import service
@@ -22,10 +23,7 @@ def serve() -> None:
     try:
         service.serve(home, partial(_announce, home))
     except* service.START_FAILURES as group:
-        cause: BaseException = group
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        raise failure(str(cause)) from None
+        raise failure(str(first_cause(group))) from None
 
 
 def _announce(home: Home, url: str, config: Config) -> None:

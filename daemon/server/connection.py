@@ -19,6 +19,8 @@ from .rpc import call
 logger = logging.getLogger(__name__)
 
 _GOING_AWAY = 1001
+#: With this much in replies that the client has not taken, no more of its requests are read.
+_UNSENT_CHARACTERS = 4 * 1024 * 1024
 
 
 class Connection:
@@ -30,6 +32,8 @@ class Connection:
         self._outbox, self._frames = trio.open_memory_channel[str | None](0)
         self._feeds = Feeds(supervisor, self._outbox.send)
         self._in_flight = 0
+        self._unsent = 0
+        self._reply_sent = trio.lowlevel.ParkingLot()
         self._ended = trio.Event()
 
     async def run(self) -> None:
@@ -72,29 +76,34 @@ class Connection:
             )
             return
         # We make no requests, so a reply answers nothing; and JSON-RPC forbids answering it.
-        if isinstance(message, jsonrpc.Request | jsonrpc.Notification):
+        if not isinstance(message, jsonrpc.Request | jsonrpc.Notification):
+            return
+        if self._in_flight < REQUESTS_IN_FLIGHT:
             await nursery.start(self._answer, message)
+        elif isinstance(message, jsonrpc.Request):
+            refusal = Refused(Reason.LIMIT, f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies.")
+            await self._outbox.send(jsonrpc.encode(refusal.to_failure(message.id)))
+        while self._unsent > _UNSENT_CHARACTERS:
+            await self._reply_sent.park()
 
     async def _answer(
         self, message: jsonrpc.Request | jsonrpc.Notification, task_status: trio.TaskStatus[None]
     ) -> None:
         id = message.id if isinstance(message, jsonrpc.Request) else None
-        admitted = self._in_flight < REQUESTS_IN_FLIGHT
         self._in_flight += 1
+        # The reader cannot resume before this task next waits, and `call` posts its command before
+        # it does. That is what keeps one connection's commands in order.
+        task_status.started()
         try:
-            if not admitted:
-                raise Refused(Reason.LIMIT, f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies.")
-            # The reader cannot resume before this task next waits, and `call` posts its command before
-            # it does. That is what keeps one connection's commands in order.
-            task_status.started()
             frame = jsonrpc.splice_result(id, await self._call(message.method, message.params))
         except Refused as refusal:
             frame = jsonrpc.encode(refusal.to_failure(id))
         if isinstance(message, jsonrpc.Request):
+            self._unsent += len(frame)
             await self._outbox.send(frame)
+            self._unsent -= len(frame)
+            self._reply_sent.unpark_all()
         self._in_flight -= 1
-        if not admitted:
-            task_status.started()
 
     async def _call(self, method: str, params: object) -> str:
         if method not in METHODS:

@@ -24,7 +24,7 @@ from ..config import Supervision
 from ..journal import Journal, StorageFailed
 from . import machine, snapshot
 from .digest import digest
-from .inputs import Command, Heard, Input, Killed, Recover, precedent_of
+from .inputs import Command, Heard, Input, Killed, Recover, Tick, precedent_of
 from .mailbox import Mailbox
 from .state import State
 from .step import Deliver, Effect, Kill, Refuse, Reply, Rules, Send, Spawn, Step
@@ -65,12 +65,13 @@ class Actor:
     async def run(self, problem: Problem | None) -> None:
         """Serve until the session is dormant. `problem` is what felled the actor before this one."""
         try:
+            exists = True
             if problem and not self._state.dormant:
-                await self._handle(Command(object(), Recover(problem)))
-            while self._mailbox or not self._state.dormant:
-                if not await self._handle(await self._mailbox.receive(self._state.deadline)):
-                    self._mailbox.refuse_all(Refused(Reason.NOT_FOUND, "The session has been deleted."))
-                    return
+                exists = await self._handle(Command(object(), Recover(problem)))
+            while exists and (self._mailbox or not self._state.dormant):
+                exists = await self._handle(await self._mailbox.receive(self._state.deadline))
+            if not exists:
+                self._mailbox.refuse_all(Refused(Reason.NOT_FOUND, "The session has been deleted."))
         except BaseException:
             # Whatever went wrong, and whether or not it can be recorded, no agent runs unsupervised.
             if self._state.process:
@@ -98,6 +99,8 @@ class Actor:
         journal = self._world.journal
         if isinstance(input, Command) and (landmark := precedent_of(input.request)):
             input = evolve(input, precedent=journal.find(self._id, *landmark))
+        elif isinstance(input, Tick) and self._link:
+            input = evolve(input, backlog=self._link.backlog or self._mailbox.holds_reports)
         step = machine.take(self._state, input, self._rules, trio.current_time(), round(time.time(), 3))
         if step.erase:
             if (folder := self._world.folders / self._id).exists():

@@ -57,11 +57,15 @@ def _patch(
     if changed or status:
         made_up: dict[str, Any] = {"synthetic": True, "execution": execution} if execution else {}
         step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **changed), tool.turn_id)
+    if tool.permission == "asked" and (status == "in_progress" or changed.keys() & {"content", "raw_output"}):
+        tool = evolve(tool, permission="allowed")  # Not by us, but the agent has gone ahead.
     return evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
 
 
 def update_tool(step: Step, update: ToolUpdate) -> None:
     state, ref = step.state, update.ref
+    if update.begins and ref in state.tools and state.tools[ref].turn_id != state.heard_turn_id:
+        _close(step, {ref: state.tools[ref]}, "failed")  # Left open between turns, and its id reused since.
     if ref in state.tools:
         stopped = update.execution and isinstance(state.turn, Cancelling | Settling)
         status = "cancelled" if stopped else update.status
@@ -139,8 +143,7 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
 
     # An option of a kind that we do not know might be an allowance.
     if kinds[request.option_id] not in ("reject_once", "reject_always"):
-        tool = evolve(state.tools[approval.tool_ref], permission="allowed")
-        state.tools = {**state.tools, approval.tool_ref: tool}
+        _may_run(step, approval)
     _resolve(step, request.approval_id, request.option_id, "client")
     return False
 
@@ -148,7 +151,13 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
 def withdraw(step: Step, ref: str) -> None:
     for approval_id, approval in step.state.approvals.items():
         if approval.ref == ref:
+            _may_run(step, approval)  # It may have found another way to be allowed.
             _resolve(step, approval_id, None, "agent")
+
+
+def _may_run(step: Step, approval: OpenApproval) -> None:
+    tools = step.state.tools
+    step.state.tools = {**tools, approval.tool_ref: evolve(tools[approval.tool_ref], permission="allowed")}
 
 
 def _resolve(step: Step, approval_id: str, option_id: str | None, by: str) -> None:
@@ -168,8 +177,12 @@ def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
 
 def close_tools(step: Step, turn_id: str | None, status: str) -> None:
     """Make up a result for the open calls of one turn or, with None, those begun between turns."""
+    _close(step, {ref: tool for ref, tool in step.state.tools.items() if tool.turn_id == turn_id}, status)
+    step.state.closed_tools = {}
+
+
+def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
     state = step.state
-    closing = {ref: tool for ref, tool in state.tools.items() if tool.turn_id == turn_id}
     for approval_id, approval in state.approvals.items():
         if approval.tool_ref in closing:
             _resolve(step, approval_id, None, "daemon")
@@ -180,6 +193,5 @@ def close_tools(step: Step, turn_id: str | None, status: str) -> None:
             execution, note = "may_have_run", "It may have run, in whole or in part."
         note = f"Turnkeeper closed this call because the agent gave no result. {note}"
         body = events.Tool(tool_id=tool.id, status=status, synthetic=True, execution=execution, note=note)
-        step.record(body, turn_id)
+        step.record(body, tool.turn_id)
     state.tools = {ref: tool for ref, tool in state.tools.items() if ref not in closing}
-    state.closed_tools = {}

@@ -9,7 +9,7 @@ from ..journal import Journal
 BUDGET_CHARACTERS = 24_000
 _ENTRY_CHARACTERS = 4_000
 #: Bounds the work when the latest history is all events that add nothing to the digest.
-_PAGES = 40
+_PAGES = 12
 
 _PREFACE = (
     "Your earlier conversation with the user could not be restored, so here is a digest of it from the "
@@ -44,7 +44,7 @@ def _request(journal: Journal, session_id: str, event: events.Event) -> str | No
 def _oldest_first(journal: Journal, session_id: str) -> Iterator[events.Event]:
     after = 0
     for _ in range(_PAGES):
-        page = journal.page(session_id, after=after)
+        page = journal.page(session_id, after=after, limit=50)
         yield from page.events()
         if not page.more:
             return
@@ -53,7 +53,7 @@ def _oldest_first(journal: Journal, session_id: str) -> Iterator[events.Event]:
 
 def _newest_first(journal: Journal, session_id: str, before: int) -> Iterator[events.Event]:
     for _ in range(_PAGES):
-        page = journal.page(session_id, before=before, backwards=True)
+        page = journal.page(session_id, before=before, limit=1000, backwards=True)
         yield from reversed(page.events())
         if not page.more:
             return

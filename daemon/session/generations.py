@@ -22,9 +22,8 @@ def advance(step: Step) -> None:
         case None:
             profile = state.profile
             resumable = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
-            opening = Opening(
-                profile.cwd, profile.mcp_servers, profile.agent_session_id if resumable else None
-            )
+            resume = profile.agent_session_id if resumable else None
+            opening = Opening(profile.cwd, profile.mcp_servers, resume, profile.options)
             state.generation += 1
             state.process = Starting(None)
             step.effects.append(Spawn(state.generation, opening))
@@ -32,7 +31,7 @@ def advance(step: Step) -> None:
             retire(step, reason)
         case Ready() if not state.changes:
             for ticket in state.awaiting_ready:
-                step.must_sync = True
+                state.provisional, step.must_sync = False, True
                 step.reply(ticket)
             state.awaiting_ready = ()
             if isinstance(state.turn, Preparing):

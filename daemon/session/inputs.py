@@ -84,6 +84,8 @@ class Tick:
 
     #: The moment that it stands for. An actor that is behind may still hold letters from after it.
     at: float
+    #: The agent has written something that the machine has yet to hear.
+    backlog: bool = False
 
 
 Input: TypeAlias = Command | Heard | Killed | Tick

@@ -51,8 +51,8 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
                     _hear(step, report)
         case Killed():
             generations.killed(step, input)
-        case Tick(at):
-            turns.tick(step, at)
+        case Tick(at, backlog):
+            turns.tick(step, at, backlog)
             settings.tick(step, at)
         case _:
             assert_never(input)
@@ -112,7 +112,7 @@ def _obey(step: Step, command: Command) -> None:
         case Shutdown():
             retire(step, "shutdown")
             end_turn(step, "interrupted")
-            state.leaving = state.leaving or "shutdown"
+            state.leaving = "delete" if state.provisional else state.leaving or "shutdown"
             state.awaiting_exit += (ticket,)
         case Recover(problem):
             if isinstance(process := state.process, Stopping):
@@ -120,16 +120,21 @@ def _obey(step: Step, command: Command) -> None:
                 state.process = Stuck(process.pid, process.reason, process.announced)
             retire(step, problem.reason if problem else "interrupted", problem)
             end_turn(step, "failed" if problem else "interrupted", error=problem)
+            state.leaving = "delete" if state.provisional else None
             state.awaiting_exit += (ticket,)
         case _:
             assert_never(request)
+
+
+def shutting_down() -> Refused:
+    return Refused(Reason.BUSY, "The daemon is shutting down. Try again once it is back.")
 
 
 def _require_in_use(state: State) -> None:
     if state.leaving == "delete":
         raise Refused(Reason.NOT_FOUND, "The session is being deleted. Create a new one.")
     if state.leaving == "shutdown":
-        raise Refused(Reason.BUSY, "The daemon is shutting down. Try again once it is back.")
+        raise shutting_down()
     if state.profile.archived:
         raise Refused(
             Reason.INVALID_PARAMS, "The session is archived, so it can only be read. Create a new one."

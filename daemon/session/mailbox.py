@@ -30,10 +30,14 @@ class Mailbox:
     def __init__(self) -> None:
         self._letters: deque[tuple[float, Input, trio.Event | None]] = deque()
         self._arrived = trio.Event()
-        self._unanswered: dict[object, Pending] = {}
+        self._unanswered: set[Pending] = set()
 
     def __bool__(self) -> bool:
         return bool(self._letters)
+
+    @property
+    def holds_reports(self) -> bool:
+        return any(isinstance(input, Heard) for _, input, _ in self._letters)
 
     def post(self, input: Input, taken: trio.Event | None = None) -> None:
         self._letters.append((trio.current_time(), input, taken))
@@ -42,7 +46,7 @@ class Mailbox:
     def ask(self, request: Request) -> Pending:
         """Does not yield, so commands take effect in the order in which this is called."""
         pending = Pending()
-        self._unanswered[pending] = pending
+        self._unanswered.add(pending)
         self.post(Command(pending, request))
         return pending
 
@@ -68,8 +72,9 @@ class Mailbox:
         return input
 
     def answer(self, ticket: object, answer: object) -> None:
-        if pending := self._unanswered.pop(ticket, None):
-            pending.settle(answer)
+        if isinstance(ticket, Pending):
+            self._unanswered.discard(ticket)
+            ticket.settle(answer)
 
     def refuse_all(self, error: Refused) -> None:
         self._letters.clear()

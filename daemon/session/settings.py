@@ -105,7 +105,7 @@ def option_set(step: Step, report: OptionSet) -> None:
 def tick(step: Step, at: float) -> None:
     if step.state.changes and (change := step.state.changes[0]).deadline <= at:
         message = f"The agent did not confirm `{change.todo[0]}` within {ANSWER_SECONDS:g} s. Try again."
-        _fail(step, Problem(Reason.AGENT_ERROR, message))
+        _fail(step, Problem(Reason.AGENT_ERROR, message), may_yet_apply=True)
 
 
 def _adopt(step: Step, change: Change) -> None:
@@ -119,17 +119,17 @@ def _adopt(step: Step, change: Change) -> None:
         step.reply(change.ticket)
 
 
-def _fail(step: Step, problem: Problem) -> None:
+def _fail(step: Step, problem: Problem, *, may_yet_apply: bool = False) -> None:
     state = step.state
     change, state.changes = state.changes[0], state.changes[1:]
     name, options = change.todo[0], state.profile.options
     if change.ticket is not None:
         step.refuse(change.ticket, Refused.because(problem))
-        restore(step, {done: value for done, value in change.undo.items() if done != name})
+        restore(step, {done: value for done, value in change.undo.items() if may_yet_apply or done != name})
     elif state.awaiting_ready:
         retire(step, Reason.START_FAILED, problem)
         end_turn(step, "failed", error=Problem(Reason.START_FAILED, problem.message))
-    elif _id_of(options, name) == _id_of(options, "mode"):
+    elif _id_of(options, name) == _id_of(options, "mode") and state.heard_turn_id is None:
         # The agent's default may allow more than the mode that was chosen.
         message = f"The chosen mode could not be restored. {problem.message} Set another, or null, to go on."
         retire(step, Reason.START_FAILED, problem := Problem(Reason.START_FAILED, message))

@@ -1,7 +1,11 @@
 """A session's state, to and from its row in the journal."""
 
+from operator import attrgetter
+
+import attrs
+
 from ...protocol import text
-from ...protocol.convert import make_converter, tag_union
+from ...protocol.convert import UNWRITTEN, make_converter, tag_union
 from ...protocol.limits import JSON_DEPTH
 from ..journal import Snapshot
 from .state import Process, Profile, State, Turn
@@ -9,18 +13,18 @@ from .state import Process, Profile, State, Turn
 _converter = make_converter()
 tag_union(_converter, Turn | None)
 tag_union(_converter, Process | None)
+_written = attrgetter(*(field.name for field in attrs.fields(State) if field.metadata != UNWRITTEN))
 
 
 def write(state: State, before: State | None = None) -> Snapshot:
     """With `before`, the parts that have not changed since are None."""
     same_profile = before is not None and before.profile is state.profile
-    activity = _converter.unstructure(state)
-    same_activity = before is not None and same_profile and activity == _converter.unstructure(before)
+    same_activity = same_profile and _written(state) == _written(before)
     return Snapshot(
         label=state.label,
         dormant=state.dormant,
         profile=None if same_profile else text.dumps(_converter.unstructure(state.profile)),
-        activity=None if same_activity else text.dumps(activity),
+        activity=None if same_activity else text.dumps(_converter.unstructure(state)),
     )
 
 

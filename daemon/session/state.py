@@ -90,7 +90,7 @@ class OpenTool:
     id: str
     turn_id: str | None
     status: str
-    #: "asked" until an approval allows it. Only then is it known not to have run.
+    #: Only while it is "asked" is the call known not to have run.
     permission: Literal["unasked", "asked", "allowed"] = "unasked"
     call: events.Call = field(default=events.Call(), metadata=UNWRITTEN)
 
@@ -144,6 +144,8 @@ class State:
     profile: Profile = field(default=Profile("", "", "", 0), metadata=UNWRITTEN)
     seq: int = field(default=0, metadata=UNWRITTEN)
 
+    #: `session.create` has yet to succeed, so a restart erases the session.
+    provisional: bool = False
     turn: Turn | None = None
     queue: list[str] = field(factory=list)
     queue_held: bool = False
@@ -177,7 +179,7 @@ class State:
     @property
     def dormant(self) -> bool:
         """Whether nothing will happen until a command comes, so that no actor is needed."""
-        return self.turn is None and self.process is None and (self.queue_held or not self.queue)
+        return not (self.provisional or self.turn or self.process or (self.queue and not self.queue_held))
 
     @property
     def deadline(self) -> float:

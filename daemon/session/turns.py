@@ -17,6 +17,7 @@ from .step import Step
 #: Real agents lose a cancel that comes right behind the prompt.
 REPEAT_SECONDS = 0.5
 QUIET_SECONDS = 0.25
+_RECHECK_SECONDS = 0.02
 
 
 def no_such_turn(turn_id: str) -> Refused:
@@ -39,15 +40,16 @@ def admit(step: Step, request: TurnStart) -> str:
     if accepts and (kinds := sorted({block["type"] for block in request.prompt}.difference(accepts))):
         message = f"This agent does not accept {' or '.join(kinds)} blocks. Send only: {', '.join(accepts)}."
         raise Refused(Reason.INVALID_PARAMS, message)
-    if request.if_busy == "reject" and (state.turn or state.queue):
-        message = "The session has a turn running or queued. Wait, or set `ifBusy` to `queue` or `interrupt`."
+    # With the slot free, any queue is a held one, which nothing but a prompt will release.
+    if state.turn and request.if_busy == "reject":
+        message = "The session has a turn running. Wait, or set `ifBusy` to `queue` or `interrupt`."
         raise Refused(Reason.BUSY, message)
-    if len(state.queue) >= QUEUED_PROMPTS:
+    if state.turn and len(state.queue) >= QUEUED_PROMPTS:
         raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
     turn_id = step.new_id("turn")
     step.record(events.TurnQueued(request.prompt, request.key), turn_id)
-    state.queue_held = False
+    state.queue_held = state.provisional = False
     if request.if_busy == "interrupt":
         state.queue = [turn_id, *state.queue]
         _ask_to_stop(step)
@@ -143,9 +145,12 @@ def _prompt_was_taken(state: State) -> None:
     state.memory = "agent"
 
 
-def tick(step: Step, at: float) -> None:
+def tick(step: Step, at: float, backlog: bool) -> None:
     state = step.state
     match turn := state.turn:
+        case Settling() if backlog and turn.quiet_at <= min(at, turn.deadline):
+            # It was we who were silent. What the agent wrote must be heard before it is believed.
+            state.turn = evolve(turn, quiet_at=step.now + _RECHECK_SECONDS)
         case Settling() if turn.quiet_at <= min(at, turn.deadline):
             tool_open = any(tool.turn_id == turn.id for tool in state.tools.values())
             if tool_open and step.rules.cancel_leaves_tools_running:

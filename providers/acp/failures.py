@@ -9,9 +9,13 @@ from ...protocol.text import clip, dumps
 from .updates import field
 
 _SIGN_IN = re.compile(
-    r"authentication[ _](required|error|failed)|unauthenticated|unauthorized|not (logged|signed) in"
-    r"|(invalid|missing) api key|credentials? (was|were) rejected|: 401\b",
+    r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"
+    r"|^Internal error: 401\b",
     re.IGNORECASE,
+)
+# In a turn, these could as well be about a tool, such as `git push`.
+_SIGN_IN_AT_START = re.compile(
+    r"authentication failed|unauthenticated|unauthorized|not (logged|signed) in", re.IGNORECASE
 )
 _OPEN_ELSEWHERE = re.compile(
     r"already (open|in use)|active[ _]writer|(open|in use|locked) (in|by) another", re.IGNORECASE
@@ -37,8 +41,11 @@ def open_elsewhere(failure: Failure) -> Problem | None:
     return Problem(Reason.START_FAILED, message)
 
 
-def sign_in_needed(failure: Failure, auth_methods: list[str]) -> Problem | None:
-    if failure.code not in (acp.AUTH_REQUIRED, 401) and not _SIGN_IN.search(describe(failure)):
+def sign_in_needed(failure: Failure, auth_methods: list[str], *, in_turn: bool = False) -> Problem | None:
+    patterns = [_SIGN_IN] if in_turn else [_SIGN_IN, _SIGN_IN_AT_START]
+    if failure.code not in (acp.AUTH_REQUIRED, 401) and not any(
+        p.search(describe(failure)) for p in patterns
+    ):
         return None
     offered = f" It offers: {clip(', '.join(auth_methods))}." if auth_methods else ""
     message = (

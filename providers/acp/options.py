@@ -4,6 +4,7 @@ Agents offer `configOptions`, or the older `modes`, or the `models` that never b
 many offer the same setting in two of these.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...protocol import events
@@ -17,6 +18,7 @@ _OLDER = {
     "mode": ("availableModes", "id", "currentModeId"),
     "model": ("availableModels", "modelId", "currentModelId"),
 }
+_FROM_OLDER = "turnkeeper/fromOlder"
 
 
 def _as_option(name: str, state: JsonObject) -> JsonObject:
@@ -27,6 +29,7 @@ def _as_option(name: str, state: JsonObject) -> JsonObject:
         "category": name,
         "type": "select",
         "currentValue": state.get(current),
+        "_meta": {_FROM_OLDER: True},
         "options": [
             {
                 "value": entry[id],
@@ -40,9 +43,9 @@ def _as_option(name: str, state: JsonObject) -> JsonObject:
 
 
 class Options:
-    def __init__(self) -> None:
-        self._native: list[JsonObject] = []
-        self._older: list[JsonObject] = []
+    def __init__(self, known: Sequence[JsonObject] = ()) -> None:
+        self._older = [option for option in known if field(option.get("_meta"), _FROM_OLDER, bool)]
+        self._native = [option for option in known if option not in self._older]
 
     def report(self) -> events.Config:
         older = [option for option in self._older if not find_option(self._native, option["id"])]
@@ -52,9 +55,10 @@ class Options:
         """Take in whatever a reply or an update says about the options."""
         if (native := field(fields, "configOptions", list)) is not None:
             self._native = [option for option in objects(native) if field(option, "id", str)]
-        states = {name: field(fields, name + "s", dict) for name in _OLDER}
-        if any(states.values()):
-            self._older = [_as_option(name, state) for name, state in states.items() if state]
+        for name in _OLDER:
+            if state := field(fields, name + "s", dict):
+                self._older = [*(o for o in self._older if o["id"] != name), _as_option(name, state)]
+        self._older.sort(key=lambda option: option["id"])
         if mode := field(fields, "currentModeId", str):
             self._older = with_value(self._older, "mode", mode)
             if (option := find_option(self._native, "mode")) and mode in choices(option):

@@ -185,7 +185,7 @@ class AcpTranslator:
 
     def _pick_up(self, method: str) -> list[Output]:
         # `session/resume` promises no replay, but an agent that breaks the promise must not be believed.
-        self.resuming, self._replay = True, Replay()
+        self.resuming, self._replay, self._options = True, Replay(), Options(self._opening.options)
         return [self._begin(method, {"sessionId": self._opening.resume, **self._place()}, self._picked_up)]
 
     def _picked_up(self, reply: Success | Failure) -> list[Output]:
@@ -202,7 +202,7 @@ class AcpTranslator:
         unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
         if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
             return self._pick_up("session/load")
-        self._replay = None
+        self._replay, self._options = None, Options()
         return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
 
     def _start_afresh(self, refusal: str | None) -> list[Output]:
@@ -232,7 +232,7 @@ class AcpTranslator:
         if isinstance(reply, Success):
             return [Finished(turn_id, field(reply.result, "stopReason", str))]
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
-        known = failures.explained(reply) or failures.sign_in_needed(reply, self._auth_methods)
+        known = failures.explained(reply) or failures.sign_in_needed(reply, self._auth_methods, in_turn=True)
         return [Finished(turn_id, error=known or problem)]
 
     def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:

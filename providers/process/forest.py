@@ -1,10 +1,12 @@
 """All the process trees of one daemon, and the markers that tell them apart.
 
 Every agent is started with `TURNKEEPER_TREE_<home>=<run>:<session>:<generation>`. The home is in
-the variable's name, so that a daemon that an agent starts adds a marker and hides none.
+the variable's name, so that a daemon that an agent starts adds a marker and hides none. A tree's
+brand says the same in one number: a leading 1, then bits for the home, the run and the tree.
 """
 
 import hashlib
+import itertools
 import logging
 import os
 import secrets
@@ -21,6 +23,17 @@ from .watcher import Watcher
 
 logger = logging.getLogger(__name__)
 
+# Well clear of every way of writing "unlimited", which is what all other processes have.
+_BRANDS = range(2**61, 2**62)
+_HOME_BITS, _RUN_BITS = 28, 13
+
+
+def _share(whole: range, number: int, bits: int) -> range:
+    """One of `2**bits` equal parts."""
+    size = len(whole) >> bits
+    start = whole.start + number % 2**bits * size
+    return range(start, start + size)
+
 
 class Forest(Protocol):
     def tree(self, session_id: str, generation: int) -> Tree:
@@ -32,12 +45,16 @@ class ProcessForest:
         # The inode tells this home from one at the same path in a container.
         stat = home.stat()
         identity = f"{stat.st_dev}:{stat.st_ino}:".encode() + os.fsencode(home.resolve())
-        self._variable = "TURNKEEPER_TREE_" + hashlib.sha256(identity).hexdigest()[:16].upper()
+        digest = hashlib.sha256(identity).hexdigest()[:16].upper()
+        self._variable = f"TURNKEEPER_TREE_{digest}"
+        self._home_brands = _share(_BRANDS, int(digest, 16), _HOME_BITS)
+        run_brands = _share(self._home_brands, secrets.randbits(_RUN_BITS), _RUN_BITS)
+        self._unused_brands = (brand for _ in itertools.count() for brand in run_brands)
         self._run = secrets.token_hex(8)
         self._grace = kill_grace
         self._trees: dict[str, ProcessTree] = {}
         # Only this run's marker: by the time the sweeper looks, another daemon may have started.
-        self._watcher = Watcher(self._variable, f"{self._run}:.+", kill_grace)
+        self._watcher = Watcher(self._variable, f"{self._run}:.+", run_brands, kill_grace)
 
     @asynccontextmanager
     async def tended(self) -> AsyncIterator[Forest]:
@@ -56,7 +73,8 @@ class ProcessForest:
         name = f"{session_id}:{generation}"
         if name not in self._trees:
             marker = {self._variable: f"{self._run}:{name}"}
-            hunt = Hunt(self._variable, rf"\w+:{name}")
+            brand = next(self._unused_brands)
+            hunt = Hunt(self._variable, rf"\w+:{name}", range(brand, brand + 1))
             self._trees[name] = ProcessTree(marker, hunt, self._grace, self._take_stock)
         return self._trees[name]
 
@@ -66,5 +84,5 @@ class ProcessForest:
         self._watcher.tell(leader.pid for leader in leaders if leader and leader.returncode is None)
 
     async def _sweep(self) -> None:
-        if survivors := await kill_in_thread(Hunt(self._variable, ".+"), self._grace):
+        if survivors := await kill_in_thread(Hunt(self._variable, ".+", self._home_brands), self._grace):
             logger.warning("These agent processes survived SIGKILL: %s", survivors)

@@ -4,6 +4,7 @@ A process group is not the tree: agents start their tools in new sessions, and t
 A process counts as ours when one of these proves it:
 
 - its environment carries our marker, which descendants inherit;
+- it bears our brand, which is inherited too, and outlasts `env -i` and a server's rewriting of its title;
 - its parent is ours, which covers a child that was given an empty environment;
 - its POSIX session was founded by one of ours, since the only way into a session is to be born there;
 - it was proved ours before, and has the same pid and start time.
@@ -24,6 +25,9 @@ import psutil
 #: How long SIGKILL is given. A process that outlasts it is blocked in the kernel, or not ours to signal.
 KILL_SECONDS = 3.0
 _POLL_SECONDS = 0.01
+# A brand is a huge soft limit on file locks. Linux has not enforced that limit since 2.4, so it
+# changes nothing, and programs have no reason to set it.
+_BRAND: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
 
 
 def _alive(process: psutil.Process) -> bool:
@@ -49,11 +53,12 @@ def _await_exit(processes: set[psutil.Process], deadline: float) -> None:
 
 
 class Hunt:
-    """The processes whose `variable` fully matches `pattern`, and their kin."""
+    """The processes whose `variable` fully matches `pattern` or whose brand is in `brands`, and their kin."""
 
-    def __init__(self, variable: str, pattern: str) -> None:
+    def __init__(self, variable: str, pattern: str, brands: range = range(0)) -> None:
         self._variable = variable
         self._pattern = re.compile(pattern)
+        self._brands = brands
         self._proved: set[psutil.Process] = set()
         self._founders: set[int] = set()
 
@@ -63,11 +68,20 @@ class Hunt:
         if process:
             self._proved.add(process)
 
+    def brand(self, pid: int) -> None:
+        """Where that cannot be done, the marker has to serve alone."""
+        if _BRAND is not None:
+            with suppress(psutil.Error, OSError, ValueError):
+                process = psutil.Process(pid)
+                process.rlimit(_BRAND, (self._brands.start, process.rlimit(_BRAND)[1]))
+
     def _marked(self, process: psutil.Process) -> bool:
-        try:
+        with suppress(psutil.Error, OSError):
+            if _BRAND is not None and process.rlimit(_BRAND)[0] in self._brands:
+                return True
+        with suppress(psutil.Error, OSError):
             return bool(self._pattern.fullmatch(process.environ().get(self._variable, "")))
-        except (psutil.Error, OSError):
-            return False
+        return False
 
     def find(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = defaultdict(list)

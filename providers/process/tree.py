@@ -1,8 +1,10 @@
 """One agent process and everything that it starts."""
 
+import fcntl
 import math
 import os
 import subprocess
+import termios
 from collections.abc import Callable
 from typing import Protocol
 
@@ -41,6 +43,8 @@ class Survived:
 class Tree(Protocol):
     async def spawn(self, command: Command, cwd: str) -> Leader:
         """Start the leader, once, or raise `CannotStart`."""
+
+    def has_unread_output(self) -> bool: ...
 
     async def kill(self) -> Gone | Survived:
         """Kill it all, in bounded time. May be called before, during or without `spawn`, and again."""
@@ -90,8 +94,15 @@ class ProcessTree:
             self.leader = leader
             # Nothing has waited for it yet, so this pid is still its own even if it has exited.
             self._hunt.add_leader(leader.pid, psutil.Process(leader.pid))
+            self._hunt.brand(leader.pid)
             self._changed()
             return leader
+
+    def has_unread_output(self) -> bool:
+        pipe = self.leader and self.leader.stdout
+        if not isinstance(pipe, trio.lowlevel.FdStream) or self._condemned:
+            return False
+        return any(fcntl.ioctl(pipe.fileno(), termios.FIONREAD, bytes(4)))
 
     async def kill(self) -> Gone | Survived:
         self._condemned = True

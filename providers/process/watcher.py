@@ -20,8 +20,9 @@ _SCRIPT = """trap '' HUP INT; pids=; while read -r line; do pids=$line; done; ex
 
 
 class Watcher:
-    def __init__(self, variable: str, pattern: str, grace: float) -> None:
-        sweeper = [sys.executable, "-P", "-m", f"{__package__}.sweeper", variable, pattern, str(grace)]
+    def __init__(self, variable: str, pattern: str, brands: range, grace: float) -> None:
+        arguments = map(str, (variable, pattern, brands.start, brands.stop, grace))
+        sweeper = [sys.executable, "-P", "-m", f"{__package__}.sweeper", *arguments]
         self._argv = ["/bin/sh", "-c", _SCRIPT, "turnkeeper-watcher", *sweeper]
         self._leaders = ""
         self._changed = trio.Event()

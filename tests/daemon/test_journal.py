@@ -51,7 +51,8 @@ def test_snapshot_in_format_1_is_read_whole():
         "mcpServers": [{"name": "m"}], "chosen": {"mode": "plan"}, "options": [{"id": "mode"}],
         "commandsDigest": "d", "accepts": ["text"], "agentSessionId": "a", "archived": true}"""
     activity = """{"turn": {"is": "Settling", "id": "t", "stopReason": "cancelled"}, "queue": ["u"],
-        "queueHeld": true, "generation": 2, "memory": "journal", "failedResumes": 1, "usage": {"used": 3},
+        "queueHeld": true, "provisional": true,
+        "generation": 2, "memory": "journal", "failedResumes": 1, "usage": {"used": 3},
         "process": {"is": "Stopping", "pid": 9, "reason": "cancelled", "announced": true},
         "tools": {"r": {"id": "c", "turnId": "t", "status": "pending", "permission": "asked"}},
         "approvals": {"q": {"ref": "1", "toolRef": "r", "turnId": "t"}}}"""
@@ -75,6 +76,7 @@ def test_snapshot_in_format_1_is_read_whole():
         turn=state.Settling("t", "cancelled"),
         queue=["u"],
         queue_held=True,
+        provisional=True,
         generation=2,
         process=state.Stopping(9, "cancelled", True),
         memory="journal",

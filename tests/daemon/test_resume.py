@@ -101,7 +101,7 @@ def test_sign_in_error_holds_the_queue_until_the_next_prompt(daemon):
     session.wait("process.exited")
     held = session.get()
     assert (held["state"], held["queue"], held["queueHeld"]) == ("suspended", [{"turnId": waiting}], True)
-    session.run("next")
+    session.run("next", ifBusy="reject")
     assert session.events.said() == "<waiting><next>"
 
 

@@ -168,3 +168,18 @@ def test_keys_reach_an_agent_only_by_name(tmp_path):
     env = {"WANTED_API_KEY": "1", "OTHER_API_KEY": "2", "CLAUDECODE": "3", "EDITOR": "4"}
     with Daemon(tmp_path, 'pass_env = ["WANTED_API_KEY"]\nenv = { MINE = "5" }', env) as daemon:
         assert json.loads(daemon.session().run(["env", *env, "MINE"])) == ["1", None, None, "4", "5"]
+
+
+@pytest.mark.parametrize("end", ["kill -9", "SIGTERM", "hang-up"])
+def test_creation_that_is_cut_short_leaves_no_session(own_daemon, end):
+    project, connection = own_daemon.project(trouble={"initialize": "hang"}), own_daemon.connect()
+    connection.send("session.create", provider="scripted", cwd=str(project.path))
+    until(project.survivors)
+    if end == "hang-up":
+        connection.socket.close()
+    else:
+        own_daemon.kill() if end == "kill -9" else own_daemon.stop()
+        own_daemon.start()
+    connection = own_daemon.connect()
+    until(lambda: not connection.call("session.list")["sessions"])
+    assert not project.survivors()

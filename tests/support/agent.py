@@ -35,6 +35,10 @@ STRAYS = {
     "own session": (["sleep", "300"], {"start_new_session": True}),
     "no environment": (["/bin/sleep", "300"], {"env": {}, "start_new_session": True}),
     "double fork": (["sh", "-c", "trap '' TERM; sleep 300 & echo $! >>strays"], {"start_new_session": True}),
+    "orphan with no environment, in a new session": (
+        ["/bin/sh", "-c", "/bin/sleep 300 & echo $! >>strays"],
+        {"env": {}, "start_new_session": True},
+    ),
     "orphan with no environment": (["/bin/sh", "-c", "/bin/sleep 300 & echo $! >>strays"], {"env": {}}),
 }
 

@@ -54,6 +54,9 @@ class Puppet:
         self.stage.nursery.start_soon(self._listen)
         return self
 
+    def has_unread_output(self):
+        return False
+
     async def wait(self):
         await self._exited.wait()
         return -9

@@ -141,6 +141,8 @@ class Referee:
         tool = self.tools.setdefault(patch.tool_id, {"turn": turn, "status": None})
         assert not (patch.status and tool["status"] in CLOSED), "7: a closed call stays closed"
         tool["status"] = patch.status or tool["status"]
+        if patch.status == "in_progress" and tool.get("asked"):
+            tool["allowed"] = True
         if patch.synthetic:
             never_ran = tool.get("asked") and not tool.get("allowed")
             assert patch.execution == ("never_ran" if never_ran else "may_have_run"), "7: it says which"

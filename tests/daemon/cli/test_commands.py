@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -107,3 +108,15 @@ def test_failures_have_a_cause_and_a_status(daemon, tmp_path):
 def test_one_shot_commands_do_not_import_trio():
     code = "import sys, turnkeeper.daemon.cli.run; sys.exit('trio' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_run_that_is_terminated_or_cannot_write_stops_its_turn(daemon, project):
+    with launch(daemon, *arguments(project, ["ask"])) as command:
+        assert any("2. Deny" in line for line in iter(command.stderr.readline, ""))
+        command.terminate()
+        assert command.wait(PATIENCE) == 130
+    with Path("/dev/full").open("w") as full:
+        argv = [*COMMAND, *arguments(project, ["say", "hello"], ["await_cancel"])]
+        result = subprocess.run(argv, env=daemon.env, stdout=full, stderr=subprocess.PIPE, timeout=PATIENCE)
+    assert result.returncode == 1 and b"No space left" in result.stderr
+    until(lambda: not project.survivors())

@@ -1,4 +1,4 @@
-from support.daemon import refusal
+from support.daemon import prompt, refusal
 
 
 def test_client_that_keeps_reconnecting_misses_and_repeats_nothing(daemon):
@@ -61,3 +61,15 @@ def test_watcher_hears_of_each_session_that_changes(daemon):
     assert hears(state="waiting")
     session.call("session.delete")
     assert hears(deleted=True)
+
+
+def test_requests_wait_while_their_client_leaves_replies_unread(daemon):
+    session = daemon.session()
+    session.run(["say", "x", 500_000, False])
+    stalled = daemon.connect(max_queue=1)
+    calls = [stalled.send("session.history", sessionId=session.id) for _ in range(200)]
+    last = stalled.send("turn.start", sessionId=session.id, prompt=prompt("behind them"))
+    session.run("overtakes")
+    assert not session.events.of("turn.queued", prompt=prompt("behind them"))
+    assert all(stalled.result(id)["events"] for id in calls)
+    assert session.ended(stalled.result(last)["turnId"])["outcome"] == "completed"

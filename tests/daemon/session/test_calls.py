@@ -151,3 +151,30 @@ async def test_message_ids_change_with_the_role_a_tool_call_and_the_turn(stage):
     for event in stage.events.of("message"):
         messages[event["messageId"]] = messages.get(event["messageId"], "") + event["content"]["text"]
     assert list(messages.values()) == ["aa", "b", "c", "d", "e"]
+
+
+@pytest.mark.parametrize("sign", ["progress", "output", "withdrawal"])
+async def test_call_that_goes_ahead_without_its_answer_may_have_run(stage, sign):
+    turn = await stage.prompted()
+    await asked(stage)
+    if sign == "withdrawal":
+        stage.agent.send(method="$/cancel_request", params={"requestId": 0})
+    else:
+        fields = {"status": "in_progress"} if sign == "progress" else {"rawOutput": "deleted 3 files"}
+        stage.agent.update("tool_call_update", toolCallId="t", **fields)
+    stage.agent.exit()
+    await stage.ended(turn)
+    assert [tool["execution"] for tool in stage.events.tools()] == ["may_have_run"]
+
+
+async def test_call_left_open_between_turns_does_not_swallow_a_later_one_with_its_id(stage):
+    stage.agent.tool()
+    await settle()
+    turn = await stage.prompted()
+    stage.agent.tool()
+    stage.agent.finish()
+    await stage.ended(turn)
+    assert [(t.get("turnId"), t["status"]) for t in stage.events.tools()] == [
+        (None, "failed"),
+        (turn, "failed"),
+    ]

@@ -195,3 +195,17 @@ async def test_provider_whose_tools_outlive_a_cancel_is_killed_only_if_one_was_o
         stage.agent.finish("cancelled")
         assert ending(await stage.ended(turn)) == ("cancelled", tool_open)
         assert stage.agent.alive is not tool_open
+
+
+async def test_agent_is_not_believed_while_its_output_lies_unread(stage):
+    turn = await stage.prompted()
+    await stop(stage, turn)
+    stage.agent.finish("cancelled")
+    # As after a stall of the daemon: the timer comes due before the pipe has been read.
+    stage.agent.has_unread_output = lambda: True
+    await trio.sleep(0.3)
+    assert stage.state.label == "cancelling"
+    stage.agent.has_unread_output = lambda: False
+    stage.agent.say("still here")
+    assert ending(await stage.ended(turn)) == ("cancelled", False)
+    assert stage.events.said(turnId=turn) == "still here"

@@ -101,13 +101,13 @@ class Session(RuleBasedStateMachine):
     )
     def start(self, text, key, if_busy):
         ref = self.ref
-        earlier, running, busy = ref.landmarks.get(("key", key)), ref.slot, ref.slot or ref.waiting
+        earlier, running = ref.landmarks.get(("key", key)), ref.slot
         ref.interrupting = if_busy == "interrupt"
         answer = self.command(methods.TurnStart("s", prompt(text), key, if_busy))
         if earlier:
             assert answer == (earlier.turn_id if earlier.body.prompt == prompt(text) else "key_conflict")
             assert ref.slot == running
-        elif busy and if_busy == "reject":
+        elif running and if_busy == "reject":
             assert answer == "busy"
         else:
             assert answer == ref.accepted[-1] and ref.slot

@@ -103,3 +103,23 @@ async def test_creation_with_a_bad_choice_leaves_no_session_and_no_process(stage
         await stage.create(config={"model": "huge"})
     assert refused.value.reason == "invalid_params"
     assert not stage.agent.alive and not stage.journal.holds(stage.agent.session)
+
+
+async def test_options_outlast_a_load_whose_reply_does_not_list_them(stage):
+    stage.automatic |= {"session/load": {}, "session/set_mode": {}}
+    await stage.call(SessionConfigure, {"mode": "plan"})
+    turn = await stage.prompted()
+    stage.agent.exit()
+    await stage.ended(turn)
+    await stage.prompted()
+    assert methods(stage.agent) == ["initialize", "load", "set_mode", "prompt"]
+    assert current(stage) == {"mode": "plan", "model": "small"}
+
+
+async def test_change_that_timed_out_is_undone_and_a_failed_undo_spares_the_turn(stage):
+    turn = await stage.prompted()
+    with pytest.raises(Refused, match="did not confirm"):
+        await stage.call(SessionConfigure, {"mode": "plan"})
+    await trio.sleep(600)
+    assert [asked["params"]["modeId"] for asked in stage.agent.asked("session/set_mode")] == ["plan", "ask"]
+    assert stage.state.heard_turn_id == turn

@@ -218,3 +218,17 @@ def test_fields_of_any_type_break_nothing_and_yield_events_that_clients_can_read
     for report in resize_text(outputs):
         body = report.call if isinstance(report, ToolUpdate) else report
         assert from_json(to_json(body), type(body)) == body
+
+
+def test_tools_authorisation_error_is_not_the_agents_login():
+    translator = opened()
+    id = sent(translator.obey(Prompt("t", [TEXT])))["id"]
+    (finished,) = hear(translator, id=id, error={"code": -32603, "message": "git push failed: Unauthorized"})
+    assert finished.error.reason == "agent_error"
+
+
+def test_reply_with_no_result_still_ends_the_turn():
+    translator = opened()
+    id = sent(translator.obey(Prompt("t", [TEXT])))["id"]
+    assert not any(isinstance(output, Finished) for output in hear(translator, id=id, level="a log line"))
+    assert hear(translator, jsonrpc="2.0", id=id) == [Finished("t")]

@@ -102,3 +102,14 @@ async def test_program_that_cannot_run_is_explained(forest, tmp_path, text, mode
         program.chmod(mode)
     with pytest.raises(CannotStart, match=cause):
         await forest.tree("s", 1).spawn(Command((str(program),), {}), "/")
+
+
+@pytest.mark.trio
+async def test_output_that_waits_in_the_pipe_is_known_of(forest):
+    tree = forest.tree("s", 1)
+    leader = await tree.spawn(shell("echo hi; sleep 300"), "/")
+    await trio.lowlevel.wait_readable(leader.stdout.fileno())
+    assert tree.has_unread_output()
+    await leader.stdout.receive_some()
+    assert not tree.has_unread_output()
+    await tree.kill()
