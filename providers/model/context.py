@@ -56,7 +56,7 @@ class Context:
                 if fault.kind != "too_big" or reply.progress or not shrinks_left or size <= _SMALLEST_BUDGET:
                     raise
                 # The server knows its window better than the config does.
-                history = await self._compact(compaction.without(history, Image), size // 2, reply.model)
+                history = await self._compact(history, size // 2, reply.model)
 
         if used := sum(reply.tokens.values()):
             estimate = overhead + compaction.tokens([*history, reply.message()])

@@ -51,8 +51,8 @@ class Dispatcher:
                     self.abandon([call], "Its arguments were not a valid JSON object.")
                 else:
                     await self._attend(call)
-        except trio.Cancelled:
-            self.abandon(list(waiting), "The user stopped the turn.")
+        except BaseException:
+            self.abandon(list(waiting), "The turn was stopped.")
             raise
 
     async def _attend(self, call: Call) -> None:
@@ -67,11 +67,9 @@ class Dispatcher:
         self._client.announce(call, action)
         try:
             result = await self._carry_out(call, digest, action)
-        except trio.Cancelled:
+        except BaseException:
             started = call.id in self._log.started
-            self._close(
-                made_up(call.id, "may_have_run" if started else "never_ran", "The user stopped the turn.")
-            )
+            self._close(made_up(call.id, "may_have_run" if started else "never_ran", "The turn was stopped."))
             raise
         self._close(result, action)
 

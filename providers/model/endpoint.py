@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 import trio
 
+from ...protocol.errors import first_cause
 from ...protocol.lines import LineTooLong
 from ...protocol.text import dumps
 from ...protocol.version import VERSION
@@ -127,7 +128,9 @@ class Endpoint:
 
 def _cause(exc: BaseException) -> str:
     """httpx wraps the operating system's error in several layers that say less."""
-    while inner := exc.exceptions[0] if isinstance(exc, BaseExceptionGroup) else exc.__cause__:
+    while not getattr((exc := first_cause(exc)), "errno", None) and (
+        inner := exc.__cause__ or exc.__context__
+    ):
         exc = inner
     text = getattr(exc, "strerror", None) or str(exc) or type(exc).__name__
     return text.rpartition("): ")[2].rstrip(".")

@@ -43,9 +43,6 @@ class Turn:
             reply = Reply(model, self._client.say)
             try:
                 await self._context.ask(system, tools, reply)
-            except trio.Cancelled:
-                self._dispatcher.abandon(self._store(reply), "The user stopped the turn.")
-                raise
             except Fault as fault:
                 calls = self._store(reply)
                 self._dispatcher.abandon(calls, "The reply broke off, so issue it again.")
@@ -55,6 +52,9 @@ class Turn:
                 failures += 1
                 await self._wait_to_retry(fault, failures)
                 continue
+            except BaseException:
+                self._dispatcher.abandon(self._store(reply), "The turn was stopped.")
+                raise
 
             steps, failures = steps + 1, 0
             calls = self._store(reply)

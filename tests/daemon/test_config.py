@@ -1,7 +1,11 @@
+import json
+import os
+
 import pytest
 
 from turnkeeper.daemon.config import BadConfig, Server, Supervision, load
 from turnkeeper.protocol.home import Home
+from turnkeeper.providers.model.settings import VARIABLE
 
 SAMPLE = """\
 [server]
@@ -18,6 +22,11 @@ kind = "acp"
 command = ["bin/agent", "--name", "é b"]
 env = { Mixed_Case = "1" }
 """
+
+
+@pytest.fixture(autouse=True)
+def bare_environment(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"PATH": os.defpath})
 
 
 @pytest.fixture
@@ -85,6 +94,11 @@ def test_tilde_is_the_users_home(read, monkeypatch):
         ('[providers]\ncommand = ["a"]', "[providers.NAME]"),
         ("[providers.a]", "`providers.a.command` must name a program"),
         ('[providers.a]\ncomand = ["a"]', "did you mean `command`?"),
+        ('[providers.a]\nkind = "model"', '`providers.a.api` must be "anthropic" or "openai"'),
+        ('[providers.a]\napi = "openai"\nbase_url = "localhost:8080"', "must be an address like"),
+        ('[providers.openai]\napi_key_env = "sk-123"', "not the key itself"),
+        ("[providers.openai]\nthinking = true", "does not apply"),
+        ("[providers.openai]\nmax_steps = 0", "at least 1"),
         ("[providers.a]\ncommand = [1]", "list of strings"),
         ('[providers.a]\ncommand = "a \'b"', "No closing quotation"),
         ('[providers.a]\nkind = "telepathy"', "`providers.a.kind` is 'telepathy'"),
@@ -100,3 +114,25 @@ def test_fault_is_named_with_its_file(read, text, cause):
 def test_other_encoding_is_named_with_its_line(read):
     with pytest.raises(BadConfig, match="not UTF-8 at line 12"):
         read(SAMPLE, "latin-1")
+
+
+@pytest.mark.parametrize(
+    ("api", "given", "used"),
+    [
+        ("openai", "http://127.0.0.1:8080", "http://127.0.0.1:8080/v1"),
+        ("OpenAI", "https://a.example/api/v1/chat/completions", "https://a.example/api/v1"),
+        ("anthropic", "https://a.example/v1/", "https://a.example"),
+    ],
+)
+def test_base_url_as_people_paste_it_and_no_key_goes_there_unasked(read, api, given, used):
+    os.environ |= {"OPENAI_API_KEY": "1", "ANTHROPIC_API_KEY": "2"}
+    env = (
+        read(f'[providers.a]\nkind = "model"\napi = "{api}"\nbase_url = "{given}"').providers["a"].command.env
+    )
+    assert json.loads(env[VARIABLE])["baseUrl"] == used and not any("KEY" in name for name in env)
+
+
+def test_entry_with_a_presets_name_extends_it(read):
+    os.environ["OPENAI_API_KEY"] = "1"
+    env = read('[providers.openai]\nmodel = "m"').providers["openai"].command.env
+    assert (json.loads(env[VARIABLE])["model"], env["OPENAI_API_KEY"]) == ("m", "1")

@@ -1,0 +1,14 @@
+import pytest
+
+from support.built_in import Rig
+
+
+@pytest.fixture(params=["anthropic", "openai"])
+def api(request):
+    return request.param
+
+
+@pytest.fixture
+def rig(tmp_path, api):
+    with Rig(tmp_path, api) as made:
+        yield made
