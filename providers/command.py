@@ -8,10 +8,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .interface import Command
+from .redaction import is_secret
 from .table import Table
 
-# A key meant for one agent would make another bill the wrong account, so keys pass only by name.
-_SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 # These describe the daemon's own place in the world, and mislead an agent that sees them.
 _NOT_INHERITED = re.compile(r"CLAUDECODE|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)")
 
@@ -20,11 +19,8 @@ class CannotStart(Exception):
     pass
 
 
-def is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name))
-
-
 def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
+    """A key meant for one agent would make another bill the wrong account, so keys pass only by name."""
     return {
         name: value
         for name, value in os.environ.items()

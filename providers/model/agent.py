@@ -13,15 +13,15 @@ from ...protocol.errors import Reason
 from ...protocol.text import JsonObject, loads
 from ...protocol.version import VERSION
 from ..acp.updates import field
-from ..command import is_secret
 from ..interface import FOLDER_VARIABLE
+from ..redaction import secrets_in
 from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint, http_client
 from .faults import Fault
 from .log import Log, Unloadable
 from .peer import Hangup, Peer
-from .session import Session, mcp_secrets
+from .session import Session
 from .settings import VARIABLE, Settings
 
 _HELLO = {
@@ -133,8 +133,7 @@ class Agent:
             raise Unloadable("There is no such conversation.")
         self._folder.mkdir(0o700, exist_ok=True)
         log = Log(self._folder / f"{id}.jsonl", create=method == "session/new")
-        inherited = [value for name, value in os.environ.items() if is_secret(name)]
-        self._finish = Finisher([self._key, *inherited, *mcp_secrets(servers)])
+        self._finish = Finisher([self._key, *secrets_in(os.environ, servers)])
         client = Client(self._peer, id, self._finish.redact, takes_notices=self._takes_notices)
         endpoint = Endpoint(self._settings, self._key, http_client(self._settings.base_url))
         self._session = session = Session(self._settings, endpoint, log, Path(cwd), client, self._finish)

@@ -17,15 +17,6 @@ _OPTIONS = [
 _CHUNKS = {"text": "agent_message_chunk", "thinking": "agent_thought_chunk", "user": "user_message_chunk"}
 
 
-def _description(call: Call, action: Action | None) -> JsonObject:
-    described = {"toolCallId": call.id, "name": call.name, "title": call.name, "rawInput": call.arguments}
-    if action is None:
-        return described
-    diff = {"content": [action.diff]} if action.diff else {}
-    locations = [{"path": str(action.path)}] if action.path else []
-    return described | {"title": action.title, "kind": action.kind, "locations": locations, **diff}
-
-
 class Client:
     def __init__(
         self, peer: Peer, session_id: str, redact: Callable[[str], str], *, takes_notices: bool
@@ -38,6 +29,18 @@ class Client:
     def _update(self, kind: str, fields: JsonObject) -> None:
         params = {"sessionId": self._session_id, "update": {"sessionUpdate": kind, **fields}}
         self._peer.send(jsonrpc.Notification("session/update", params))
+
+    def _diff(self, action: Action) -> list[JsonObject]:
+        diff = action.diff or {}
+        return [{name: value and self._redact(value) for name, value in diff.items()}] if diff else []
+
+    def _description(self, call: Call, action: Action | None) -> JsonObject:
+        described = {"toolCallId": call.id, "name": call.name, "title": call.name, "rawInput": call.arguments}
+        if action is None:
+            return described
+        locations = [{"path": str(action.path)}] if action.path else []
+        shown = {"title": action.title, "kind": action.kind, "locations": locations}
+        return described | shown | ({"content": self._diff(action)} if action.diff else {})
 
     def say(self, kind: str, words: str) -> None:
         self._update(_CHUNKS[kind], {"content": acp.text_block(words)})
@@ -53,7 +56,7 @@ class Client:
         self._update("usage_update", {"used": used, "size": size})
 
     def announce(self, call: Call, action: Action | None = None) -> None:
-        self._update("tool_call", {**_description(call, action), "status": "pending"})
+        self._update("tool_call", {**self._description(call, action), "status": "pending"})
 
     def running(self, call: Call) -> None:
         self._update("tool_call_update", {"toolCallId": call.id, "status": "in_progress"})
@@ -68,14 +71,18 @@ class Client:
         content = [{"type": "content", "content": block} for block in blocks]
         fields: JsonObject = {"toolCallId": result.id, "status": "failed" if result.is_error else "completed"}
         if action and action.diff and not result.is_error:
-            content.insert(0, action.diff)
+            content[:0] = self._diff(action)
         if result.synthetic:
             fields["_meta"] = {acp.SYNTHETIC: result.synthetic}
         self._update("tool_call_update", {**fields, "content": content})
 
     async def approval(self, call: Call, action: Action) -> str | None:
         """An id for the approval, or None unless it was clearly given."""
-        params = {"sessionId": self._session_id, "toolCall": _description(call, action), "options": _OPTIONS}
+        params = {
+            "sessionId": self._session_id,
+            "toolCall": self._description(call, action),
+            "options": _OPTIONS,
+        }
         answer = await self._peer.call("session/request_permission", params)
         outcome = field(answer.result, "outcome", dict) if isinstance(answer, jsonrpc.Success) else None
         allowed = field(outcome, "outcome", str) == "selected" and field(outcome, "optionId", str) == "allow"

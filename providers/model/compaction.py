@@ -57,6 +57,14 @@ def without(history: Sequence[Item], cls: type[Thinking | Image]) -> list[Item]:
     return _map_parts(history, lambda part: stand_in if isinstance(part, cls) else part)
 
 
+def without_unaccepted(history: Sequence[Item]) -> list[Item]:
+    """Blank what has come since the model last replied, but for the prompt that it is to answer now."""
+    start = max((index + 1 for index, item in enumerate(history) if isinstance(item, Assistant)), default=0)
+    end = len(history) - isinstance(history[-1], User)
+    withheld = Text("[This is left out, because the model's server refused it.]")
+    return [*history[:start], *_map_parts(history[start:end], lambda _: withheld), *history[end:]]
+
+
 def split(history: Sequence[Item], budget: int) -> int:
     """Where the part to keep begins: never between a call and its result, and with the last round in it."""
     cut, spent = len(history), 0
@@ -88,7 +96,7 @@ def _fit(text: str, budget: int) -> str:
     return text if size <= room else shorten(text, max(80, len(text) * room // size))
 
 
-def _squeeze(history: Sequence[Item], budget: int) -> list[Item]:
+def squeeze(history: Sequence[Item], budget: int) -> list[Item]:
     """Cut the largest parts down to one size, the largest with which all of them fit."""
     sizes = sorted(_size(part) // BYTES_A_TOKEN for item in history for part in item.parts)
     share = budget
@@ -108,7 +116,7 @@ def _squeeze(history: Sequence[Item], budget: int) -> list[Item]:
 
 
 def compacted(history: Sequence[Item], cut: int, summary: str, budget: int) -> list[Item]:
-    """The summary of all before `cut`, then the rest, in about `budget` tokens."""
+    """The summary of all before `cut`, in part of `budget` tokens, and then the rest."""
     head = history[:cut]
     # Reasoning is signed together with all that came before it.
     tail = without(history[cut:], Thinking)
@@ -124,4 +132,4 @@ def compacted(history: Sequence[Item], cut: int, summary: str, budget: int) -> l
                 ]
                 opening += [Text(_fit("\n".join(request), budget // 3))] if request else []
                 break
-    return _squeeze([User(tuple(opening)), *tail] if opening else tail, budget)
+    return [User(tuple(opening)), *tail] if opening else tail

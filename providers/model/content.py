@@ -8,13 +8,13 @@ from attrs import evolve
 
 from ...protocol.text import JsonObject, scrub
 from ..acp.updates import field
+from ..redaction import Redactor
 from .history import Content, Image, Result, Text
 
 RESULT_CHARACTERS = 30_000
 #: Of base64. Anthropic's is the lower limit.
 IMAGE_CHARACTERS = 5 * 1024 * 1024
 _RESULT_IMAGES = 4
-_SHORTEST_SECRET = 8
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -66,13 +66,7 @@ class Finisher:
     """The last step of every result, real or made up, before it is stored or shown."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        # A placeholder key such as "none" would otherwise be struck from ordinary text.
-        self._secrets = sorted({s for s in secrets if len(s) >= _SHORTEST_SECRET}, key=len, reverse=True)
-
-    def redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+        self.redact = Redactor(secrets)
 
     def __call__(self, result: Result) -> Result:
         images: Sequence[Content] = [part for part in result.parts if isinstance(part, Image)]

@@ -1,6 +1,14 @@
-"""Keeps a conversation inside what the model will take, and asks the model about it."""
+"""Keeps a conversation inside what the model will take, and asks the model about it.
 
-from collections.abc import Sequence
+When the server refuses a request, leaner histories are tried in memory. One replaces the stored
+history only once the server has accepted it, since the fault may lie elsewhere, as in a model's name.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import trio
+from attrs import evolve
 
 from ...protocol.text import dumps
 from . import compaction
@@ -19,6 +27,12 @@ _SHRINKS = 6
 _SMALLEST_BUDGET = 200
 #: A summary request is kept small in bytes too, whatever the window.
 _LONGEST_TRANSCRIPT = 100_000
+_SUMMARY_ATTEMPTS, _LONGEST_SUMMARY_WAIT = 3, 60
+_THINNINGS: dict[str, Callable[[Sequence[Item]], list[Item]]] = {
+    "reasoning": partial(compaction.without, cls=Thinking),
+    "images": partial(compaction.without, cls=Image),
+    "latest input": compaction.without_unaccepted,
+}
 
 
 class Context:
@@ -34,93 +48,100 @@ class Context:
         #: How far the server's last count was above our estimate of the same request.
         self._shortfall = 0
 
-    def _history(self) -> list[Item]:
-        return repair(self._log.history, self._log.started, self._finish)
-
     async def ask(self, system: str, tools: Sequence[ToolSpec], reply: Reply) -> None:
         """Like `Endpoint.ask`, but a history that is refused is changed until it is not."""
-        overhead = (
-            len(system) + sum(len(t.description + dumps(t.schema)) for t in tools)
-        ) // compaction.BYTES_A_TOKEN
-        history = self._history()
-        size, room = compaction.tokens(history) + self._shortfall, self._room * _FULL - overhead
-        if size > max(room, _SMALLEST_BUDGET * 2) or compaction.too_heavy(history):
-            history = await self._compact(history, int(room * 0.6), reply.model)
+        fixed = len(system) + sum(len(tool.description + dumps(tool.schema)) for tool in tools)
+        overhead = fixed // compaction.BYTES_A_TOKEN
+        room = int(max(self._room * _FULL - overhead, self._room / 4))
+        history = repair(self._log.history, self._log.started, self._finish)
+        if compaction.tokens(history) + self._shortfall > room or compaction.too_heavy(history):
+            history, how = await self._compact(history, room * 3 // 5, room, reply.model)
+            self._adopt(history, "Compacted the history", how)
 
-        for shrinks_left in reversed(range(_SHRINKS + 1)):
-            try:
-                await self._ask_leaner_if_need_be(Question(reply.model, system, history, tools), reply)
-                break
-            except Fault as fault:
-                size = compaction.tokens(history)
-                if fault.kind != "too_big" or reply.progress or not shrinks_left or size <= _SMALLEST_BUDGET:
-                    raise
-                # The server knows its window better than the config does.
-                history = await self._compact(history, size // 2, reply.model)
-
-        if used := sum(reply.tokens.values()):
-            estimate = overhead + compaction.tokens([*history, reply.message()])
-            self._shortfall = max(0, used - estimate)
-            self._client.usage(used, self._window)
-
-    async def _ask_leaner_if_need_be(self, question: Question, reply: Reply) -> None:
-        """Reasoning and images are what servers most often stop accepting. Try without each, once."""
+        question = Question(reply.model, system, history, tools)
         try:
             await self._endpoint.ask(question, reply)
-            return
         except Fault as fault:
-            if fault.kind != "rejected":
+            if reply.progress or fault.kind not in ("too_big", "rejected"):
                 raise
-            rejection = fault
-        history = list(question.history)
-        suspects: list[tuple[type[Thinking | Image], str]] = [(Thinking, "reasoning"), (Image, "images")]
-        dropped = []
-        for cls, name in suspects:
-            if (leaner := compaction.without(history, cls)) == history:
-                continue
-            history = leaner
-            dropped.append(name)
-            try:
-                await self._endpoint.ask(
-                    Question(question.model, question.system, history, question.tools), reply
-                )
-            except Fault as fault:
-                if fault.kind != "rejected":
-                    raise
-            else:
-                # Only now is it proved that they were to blame, rather than, say, the model's name.
-                self._log.append(Restart(tuple(history)))
-                what = f"Dropped the {' and '.join(dropped)} in the history"
-                self._client.notice(what, str(rejection))
-                return
-        raise rejection
+            remedy = self._shrink if fault.kind == "too_big" else self._thin
+            history = await remedy(question, reply, fault)
+        if reply.tokens:
+            self._shortfall = max(0, reply.input_tokens - overhead - compaction.tokens(history))
+            self._client.usage(sum(reply.tokens.values()), self._window)
 
-    async def _compact(self, history: list[Item], budget: int, model: str) -> list[Item]:
-        budget = max(budget, _SMALLEST_BUDGET)
+    def _adopt(self, history: list[Item], title: str, description: str) -> None:
+        self._log.append(Restart(tuple(history)))
+        self._shortfall = 0
+        self._client.notice(title, description)
+
+    async def _accepts(self, question: Question, reply: Reply, title: str, description: str) -> bool:
+        try:
+            await self._endpoint.ask(question, reply)
+        except Fault as fault:
+            if reply.progress or fault.kind not in ("too_big", "rejected"):
+                raise
+            return False
+        finally:
+            if reply.progress or reply.closed:
+                self._adopt(list(question.history), title, description)
+        return True
+
+    async def _shrink(self, question: Question, reply: Reply, fault: Fault) -> list[Item]:
+        """The server knows its window better than the config does."""
+        history = list(question.history)
+        for _ in range(_SHRINKS):
+            if (size := compaction.tokens(history)) <= _SMALLEST_BUDGET:
+                break
+            history, how = await self._compact(history, size // 2, size // 2, question.model)
+            if await self._accepts(evolve(question, history=history), reply, "Compacted the history", how):
+                return history
+        raise fault
+
+    async def _thin(self, question: Question, reply: Reply, fault: Fault) -> list[Item]:
+        """Leave out, in turn, what servers most often stop accepting."""
+        history, dropped = list(question.history), []
+        for name, thin in _THINNINGS.items():
+            if (leaner := thin(history)) != history:
+                history = leaner
+                dropped.append(name)
+                title = f"Dropped the {' and '.join(dropped)} in the history"
+                if await self._accepts(evolve(question, history=history), reply, title, str(fault)):
+                    return history
+        raise fault
+
+    async def _compact(
+        self, history: list[Item], budget: int, most: int, model: str
+    ) -> tuple[list[Item], str]:
+        """A history of about `budget` tokens, or up to `most` to keep the latest whole; and its method."""
+        budget, most = max(budget, _SMALLEST_BUDGET), max(most, _SMALLEST_BUDGET)
         cut = compaction.split(history, budget // 3)
         if compaction.too_heavy(history[cut:]):
             cut = compaction.split(history, 0)
-        summary = await self._summarise(history[:cut], budget, model) if cut else ""
-        if not cut:
-            how = "The latest message was too large, so part of it is left out."
-        elif summary:
-            how = "The earlier conversation was replaced by a summary."
-        else:
-            how = "The model gave no summary, so the earlier conversation was abridged."
+        summary, how = "", []
+        if cut and (summary := await self._summarise(history[:cut], budget, model)):
+            how.append("The earlier conversation was replaced by a summary.")
+        elif cut:
+            how.append("The model gave no summary, so the earlier conversation was abridged.")
             summary = compaction.transcript(history[:cut], budget // 3)
-        self._log.append(Restart(tuple(compaction.compacted(history, cut, summary, budget))))
-        self._shortfall = 0
-        self._client.notice("Compacted the history", how, "info")
-        return self._history()
+        whole = compaction.compacted(history, cut, summary, budget)
+        if (squeezed := compaction.squeeze(whole, most)) != whole or not cut:
+            how.append("The latest messages were too large, so part of them is left out.")
+        return repair(squeezed, self._log.started, self._finish), " ".join(how)
 
     async def _summarise(self, history: list[Item], budget: int, model: str) -> str:
         text = compaction.transcript(history, min(budget, _LONGEST_TRANSCRIPT))
         request = User((Text(f"<transcript>\n{text}\n</transcript>\n\n{compaction.SUMMARY_REQUEST}"),))
-        reply = Reply(model, show=lambda kind, words: None)
-        try:
-            await self._endpoint.ask(
-                Question(model, "You write exact, brief summaries.", [request], []), reply
-            )
-        except Fault:
-            return ""
-        return reply.text.strip()
+        question = Question(model, "You write exact, brief summaries.", [request], [])
+        for attempts_left in reversed(range(_SUMMARY_ATTEMPTS)):
+            reply = Reply(model, show=lambda kind, words: None)
+            try:
+                await self._endpoint.ask(question, reply)
+            except Fault as fault:
+                wait = 0.5 if fault.retry_after is None else fault.retry_after
+                if fault.kind != "passing" or not attempts_left or wait > _LONGEST_SUMMARY_WAIT:
+                    break
+                await trio.sleep(wait)
+            else:
+                return reply.text.strip()
+        return ""

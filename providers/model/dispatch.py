@@ -61,8 +61,8 @@ class Dispatcher:
                 raise ToolError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
             digest = _digest(call)
             action = tool.prepare(check_arguments(tool, call.arguments))
-        except ToolError as exc:
-            self.abandon([call], str(exc))
+        except Exception as exc:
+            self.abandon([call], str(exc) if isinstance(exc, ToolError) else f"Preparing it failed: {exc!r}.")
             return
         self._client.announce(call, action)
         try:
@@ -92,4 +92,4 @@ class Dispatcher:
         except ToolError as exc:
             return Result(call.id, (Text(str(exc)),), is_error=True)
         except Unfinished as exc:
-            return made_up(call.id, "may_have_run", str(exc))
+            return made_up(call.id, exc.execution, str(exc))

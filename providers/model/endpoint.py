@@ -32,11 +32,15 @@ def http_client(url: str) -> httpx.AsyncClient:
     local = host == "localhost"
     with suppress(ValueError):
         local = ipaddress.ip_address(host).is_loopback
-    return httpx.AsyncClient(
-        headers={"user-agent": f"turnkeeper/{VERSION}", "content-type": "application/json"},
-        timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-        trust_env=not local,  # A proxy is for other machines.
-    )
+    try:
+        return httpx.AsyncClient(
+            headers={"user-agent": f"turnkeeper/{VERSION}", "content-type": "application/json"},
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            trust_env=not local,  # A proxy is for other machines.
+        )
+    except (ImportError, OSError, ValueError, httpx.InvalidURL) as exc:
+        advice = "check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE in the daemon's environment"
+        raise Fault("final", f"Cannot set up a connection to {url} ({_cause(exc)}); {advice}.") from None
 
 
 async def read_some(response: httpx.Response, limit: int) -> str:
@@ -55,7 +59,7 @@ class Endpoint:
         self._key = key
         self._client = client
         self._api = _APIS[settings.api]
-        self._has_answered = False
+        self._has_answered = self._key_works = False
 
     async def ask(self, question: Question, reply: Reply) -> None:
         """Stream into `reply` until it is closed, or raise `Fault`. Either way, `reply` has all that came."""
@@ -81,7 +85,9 @@ class Endpoint:
                             settings,
                             question.model,
                             bool(self._key),
+                            self._key_works,
                         )
+                    self._key_works = True
                     await self._read(response, reply, stall)
         except StreamError as exc:
             raise faults.of_stream(exc.error, settings) from None

@@ -18,7 +18,9 @@ _TOO_BIG = re.compile(
     r"|maximum (model|prompt|input) length|input (is )?too (long|large)",
     re.IGNORECASE,
 )
-_NO_MODEL = re.compile(r"model", re.IGNORECASE)
+#: One request that is larger than a minute's allowance, which no waiting will cure.
+_OVER_RATE_FOR_GOOD = re.compile(r"request too large", re.IGNORECASE)
+_ABOUT_CONTENT = re.compile(r"image input|not support|that support|multimodal", re.IGNORECASE)
 _STREAM_STATUS = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
 
 
@@ -57,13 +59,23 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def of_response(
-    status: int, body: str, headers: Mapping[str, str], settings: Settings, model: str, has_key: bool
+    status: int,
+    body: str,
+    headers: Mapping[str, str],
+    settings: Settings,
+    model: str,
+    has_key: bool,
+    key_works: bool,
 ) -> Fault:
     try:
         said = _message(loads(body))
     except ValueError:
         said = "" if body.lstrip().startswith("<") else _message(body)
     where, what = settings.base_url, f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    rejected = Fault("rejected", f"{where} rejected the request for `{model}` ({what}).")
+    # Once the key has worked, a 403 is about the content, as from a moderation filter.
+    if status == 403 and key_works:
+        return rejected
     if status in (401, 403):
         name = settings.api_key_env
         if has_key:
@@ -74,18 +86,19 @@ def of_response(
             f"set {name} for the daemon" if name else "name its variable with `api_key_env` in config.toml"
         )
         return Fault("key", f"{where} needs a key ({what}); {advice}.")
-    if status == 413 or (status != 429 and _TOO_BIG.search(body)):
+    if status == 413 or (_OVER_RATE_FOR_GOOD if status == 429 else _TOO_BIG).search(body):
         return Fault("too_big", f"The request is too large for `{model}` ({what}).")
-    if status == 404 and (model in said or _NO_MODEL.search(said)):
+    # OpenRouter says that it takes no images with a 404, and Ollama and llama.cpp with a 500.
+    if status >= 400 and status != 429 and _ABOUT_CONTENT.search(said):
+        return rejected
+    if status == 404 and ("model" in said.lower() or model in said.split()):
         return Fault("final", f"{where} has no model `{model}` ({what}); name one that it serves.")
     if status in (404, 405) or status < 400:
         return wrong_address(settings, what)
-    if status >= 500 and "not supported" in said:  # As llama.cpp says of an image.
-        return Fault("rejected", f"{where} rejected the request for `{model}` ({what}).")
     if status in (408, 409, 429) or status >= 500:
         kind: Kind = "final" if "insufficient_quota" in body else "passing"
         return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers))
-    return Fault("rejected", f"{where} rejected the request for `{model}` ({what}).")
+    return rejected
 
 
 def of_stream(error: object, settings: Settings) -> Fault:
@@ -93,13 +106,9 @@ def of_stream(error: object, settings: Settings) -> Fault:
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")
     status = code if isinstance(code, int) else _STREAM_STATUS.get(str(fields.get("type")), 500)
-    kind: Kind = (
-        "too_big"
-        if _TOO_BIG.search(str(error))
-        else "passing"
-        if status in (429, *range(500, 600))
-        else "final"
-    )
+    kind: Kind = "passing" if status == 429 or status >= 500 else "rejected"
+    if _TOO_BIG.search(str(error)):
+        kind = "too_big"
     return Fault(kind, f"{settings.base_url} broke off its reply ({_message(error) or 'no reason given'}).")
 
 

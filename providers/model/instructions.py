@@ -1,10 +1,11 @@
 """The system prompt, with the project's AGENTS.md files."""
 
-import codecs
 from contextlib import suppress
 from pathlib import Path
 
-_FILE_BYTES = 64 * 1024
+from .tools.text import decode
+
+_MOST_BYTES = 64 * 1024
 
 _ROLE = """\
 You are a coding agent, working in {cwd} on the user's machine. Use the tools to look before you change \
@@ -12,15 +13,11 @@ anything, make the change that was asked for, and check it. Reading inside that 
 anything else the user is asked, and may decline. Keep your answers short, and say what you did not verify."""
 
 
-def decode(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").replace("\r\n", "\n")
-
-
-def system_prompt(cwd: Path) -> str:
+def system_prompt(cwd: Path, context_window: int) -> str:
     """Takes AGENTS.md from each folder between the repository's root and `cwd`, the nearest last."""
     folders = [cwd, *cwd.parents]
     depth = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    room = min(_MOST_BYTES, context_window // 2)  # About a sixth of the window, for each file.
     sections = [_ROLE.format(cwd=cwd)]
     for folder in reversed(folders[: depth + 1]):
         with suppress(OSError, RuntimeError):
@@ -28,7 +25,7 @@ def system_prompt(cwd: Path) -> str:
                 # A link out of the project would have us send the model a file that nobody approved.
                 if path.is_file() and path.resolve().is_relative_to(folders[depth]):
                     with path.open("rb") as file:
-                        text = decode(file.read(_FILE_BYTES)).strip()
+                        text = decode(file.read(room)).strip()
                         rest = "\n[The rest of the file is left out.]" if file.read(1) else ""
                     sections.append(f"The project's instructions, from {path}:\n\n{text}{rest}")
     return "\n\n".join(sections)

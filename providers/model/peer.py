@@ -18,6 +18,10 @@ class Hangup(Exception):
     """The other end has gone."""
 
 
+class NotSent(Hangup):
+    """And it certainly did not act on this request."""
+
+
 class Peer:
     def __init__(self, abandon: Callable[[jsonrpc.Id], jsonrpc.Notification]) -> None:
         """`abandon` makes the message that withdraws a request."""
@@ -33,7 +37,7 @@ class Peer:
 
     async def call(self, method: str, params: JsonObject) -> Answer:
         if self._gone:
-            raise Hangup
+            raise NotSent
         sender, receiver = trio.open_memory_channel[Answer](1)
         self.send(request := self._calls.make(method, params, sender))
         self._waiting.add(sender)

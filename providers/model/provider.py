@@ -1,7 +1,10 @@
 """Reads a model provider from `config.toml`, and knows the two presets."""
 
+import logging
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,7 +13,7 @@ from ...protocol.text import dumps
 from ..acp.provider import AcpProvider
 from ..command import read_environment
 from ..interface import Command, Provider
-from ..table import Table
+from ..table import BadSetting, Table
 from .settings import VARIABLE, Settings
 
 #: By API, which is also the preset's name: the maker's own endpoint.
@@ -21,15 +24,15 @@ def key_variable(api: str) -> str:
     return f"{api.upper()}_API_KEY"
 
 
-def _read_url(table: Table, api: str, url: str) -> str:
+def _read_url(api: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
     try:
         parts = urlsplit(url := url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
             raise ValueError
     except ValueError:
-        raise table.wrong("base_url", f'must be an address like "{PRESETS[api]}"') from None
+        raise wrong(f'must be an address like "{PRESETS[api]}"') from None
     if parts.username is not None or parts.query:
-        raise table.wrong("base_url", "cannot hold a login or a query; give the key through `api_key_env`")
+        raise wrong("cannot hold a login or a query; give the key through `api_key_env`")
     # People paste the whole address, or give one API's the form of the other's.
     url = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1/messages")
     if api == "anthropic":
@@ -47,10 +50,15 @@ def from_table(table: Table, folder: Path, preset: str = "") -> Provider:
     if key_name and not (key_name.isascii() and key_name.isidentifier()):
         raise table.wrong("api_key_env", "must be the name of an environment variable, not the key itself")
     env = read_environment(table, key_name)
+    if given_url:
+        url = _read_url(api, given_url, partial(table.wrong, "base_url"))
+    else:
+        name = f"{api.upper()}_BASE_URL"
+        url = _read_url(api, env.get(name) or PRESETS[api], lambda fault: BadSetting(f"{name} {fault}."))
     defaults = Settings("openai", "")
     settings = Settings(
         api="anthropic" if api == "anthropic" else "openai",
-        base_url=_read_url(table, api, given_url or env.get(f"{api.upper()}_BASE_URL") or PRESETS[api]),
+        base_url=url,
         model=table.text("model", "").strip(),
         api_key_env=key_name,
         context_window=table.count("context_window", defaults.context_window, 1024),
@@ -77,5 +85,11 @@ def from_table(table: Table, folder: Path, preset: str = "") -> Provider:
 
 def presets(folder: Path) -> dict[str, Provider]:
     """Those whose key is in the daemon's environment."""
-    found = (api for api in PRESETS if os.environ.get(key_variable(api)))
-    return {api: from_table(Table({}, f"providers.{api}."), folder, api) for api in found}
+    found = {}
+    for api in filter(lambda api: os.environ.get(key_variable(api)), PRESETS):
+        try:
+            found[api] = from_table(Table({}, f"providers.{api}."), folder, api)
+        except BadSetting as exc:
+            # The variable may have been set for some other program, so it must not stop the daemon.
+            logging.getLogger(__name__).warning("The `%s` provider is left out: %s", api, exc)
+    return found

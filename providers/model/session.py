@@ -6,7 +6,6 @@ import trio
 
 from ...protocol import acp
 from ...protocol.text import JsonObject
-from ..command import is_secret
 from . import mcp
 from .client import Client
 from .content import Finisher, from_block
@@ -25,18 +24,6 @@ from .turn import Turn
 
 #: OpenAI rejects a request with more.
 _MOST_TOOLS = 128
-
-
-def mcp_secrets(servers: list[JsonObject]) -> list[str]:
-    pairs = [
-        pair for server in servers for name in ("env", "headers") for pair in acp.objects(server.get(name))
-    ]
-    named = ((str(pair.get("name")).replace("-", "_"), str(pair.get("value"))) for pair in pairs)
-    return [
-        value.rpartition(" ")[2]
-        for name, value in named
-        if is_secret(name) or name.lower() == "authorization"
-    ]
 
 
 class Session:
@@ -88,7 +75,9 @@ class Session:
 
         async def connect_one(index: int, server: JsonObject) -> None:
             try:
-                found[index] = await mcp.connect(server, self._cwd, self._settings.tool_timeout, nursery)
+                found[index] = await mcp.Server(
+                    server, self._cwd, self._settings.tool_timeout, nursery
+                ).tools()
             except mcp.Unusable as exc:
                 self._client.notice(f"The MCP server `{server.get('name')}` is unavailable", str(exc))
 
@@ -108,6 +97,8 @@ class Session:
         self._log.append(User(tuple(map(from_block, blocks))))
         try:
             specs = [tool.spec for tool in self._tools.values()]
-            return await self._turn.run(self.model, system_prompt(self._cwd), specs)
+            return await self._turn.run(
+                self.model, system_prompt(self._cwd, self._settings.context_window), specs
+            )
         finally:
             self._log.sync()

@@ -74,6 +74,10 @@ class Turn:
                     raise Fault("final", f"The model's reply was cut off {_CUT_OFFS} times in a row.")
                 if not calls and not reply.text.strip():
                     self._client.notice("The model gave an empty reply", "Nothing was added to the history.")
+                elif reply.stop == "other":
+                    self._client.notice(
+                        "The reply may be incomplete", "The model stopped for an unknown reason."
+                    )
                 return _STOP_REASONS.get(reply.stop or "", "end_turn")
         self._client.notice(f"Stopped after {steps} steps", "Prompt again to go on, or raise `max_steps`.")
         return "max_turn_requests"

@@ -136,3 +136,8 @@ def test_entry_with_a_presets_name_extends_it(read):
     os.environ["OPENAI_API_KEY"] = "1"
     env = read('[providers.openai]\nmodel = "m"').providers["openai"].command.env
     assert (json.loads(env[VARIABLE])["model"], env["OPENAI_API_KEY"]) == ("m", "1")
+
+
+def test_bad_address_in_the_environment_costs_only_its_preset(read, caplog):
+    os.environ |= {"OPENAI_API_KEY": "1", "OPENAI_BASE_URL": "127.0.0.1:11434/v1"}
+    assert list(read("").providers) == ["demo"] and "OPENAI_BASE_URL must be" in caplog.text

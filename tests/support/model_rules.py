@@ -84,8 +84,9 @@ def check_openai(body):
     unanswered, seen, last_role = set(), set(), None
     for message in body["messages"]:
         role, content = message["role"], message["content"]
-        # OpenAI allows this, but the chat templates of local servers do not.
+        # OpenAI allows these two, but the chat templates of other servers do not.
         assert role != last_role or role != "user", "roles must alternate"
+        assert (last_role, role) != ("tool", "user"), "Unexpected role 'user' after role 'tool'"
         last_role = role
         if role == "tool":
             assert message["tool_call_id"] in unanswered, (

@@ -30,6 +30,14 @@ def _user(parts: list[Content]) -> JsonObject:
     return {"role": "user", "content": content}
 
 
+def _add_user(messages: list[JsonObject], parts: list[Content]) -> None:
+    if parts and messages[-1]["role"] == "tool":
+        # Mistral's models refuse a user message straight after a tool's.
+        messages.append({"role": "assistant", "content": "(I have the results.)"})
+    if parts:
+        messages.append(_user(parts))
+
+
 def _assistant(item: Assistant, model: str) -> JsonObject:
     message: JsonObject = {"role": "assistant", "content": text_of(item) or None}
     if calls := item.calls:
@@ -54,7 +62,7 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
     for_user: list[Content] = []
     for item in question.history:
         if isinstance(item, Assistant):
-            messages += [_user(for_user)] if for_user else []
+            _add_user(messages, for_user)
             messages.append(_assistant(item, question.model))
             for_user = []
         elif isinstance(item, Result):
@@ -64,7 +72,7 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
             for_user += (part for part in item.parts if isinstance(part, Image))
         else:
             for_user += item.parts
-    messages += [_user(for_user)] if for_user else []
+    _add_user(messages, for_user)
 
     body: JsonObject = {
         "model": question.model,
@@ -91,14 +99,11 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
 
 def _add_to_call(reply: Reply, delta: JsonObject) -> None:
     id, function = field(delta, "id", str), field(delta, "function", dict) or {}
-    name, slot = field(function, "name", str), ("call", field(delta, "index", int))
+    name, index = field(function, "name", str), field(delta, "index", int)
     # Some servers give every call the same index, or none. There, a named call with a new id is a new call.
-    keys = [key for key in reply.blocks if isinstance(key, tuple) and key[0] == slot]
-    if not keys or (id and name and id != reply.blocks[keys[-1]].id):
-        keys.append((slot, len(keys)))
-        reply.blocks[keys[-1]] = Block("call")
+    if (block := reply.calls_at.get(index)) is None or (id and name and id != block.id):
+        block = reply.calls_at[index] = reply.blocks[len(reply.blocks)] = Block("call")
         reply.progress += 1
-    block = reply.blocks[keys[-1]]
     block.id, block.name = block.id or id or "", block.name or name or ""
     arguments = function.get("arguments")
     reply.add(block, dumps(arguments) if isinstance(arguments, dict) else arguments)
@@ -124,6 +129,8 @@ def read(reply: Reply, data: str) -> None:
         for call in objects(delta.get("tool_calls")):
             _add_to_call(reply, call)
         if reason := field(choice, "finish_reason", str):
+            if reason in ("error", "abort"):
+                raise StreamError(choice.get("error") or f"its finish_reason is {reason}")
             reply.stop = _STOPS.get(reason, "other")
             if reply.stop == "finished" and (block := reply.blocks.get("thinking")):
                 block.whole = {block.name: block.text}

@@ -83,6 +83,9 @@ class Reply:
     progress: int = 0
     tokens: dict[str, int] = field(factory=dict)
 
+    #: For Chat Completions: the latest call at each index.
+    calls_at: dict[int | None, Block] = field(factory=dict)
+
     def add(self, block: Block, piece: object) -> None:
         if isinstance(piece, str) and piece:
             block.pieces.append(piece)
@@ -96,6 +99,10 @@ class Reply:
     @property
     def text(self) -> str:
         return "".join(block.text for block in self.of_kind("text"))
+
+    @property
+    def input_tokens(self) -> int:
+        return sum(count for name, count in self.tokens.items() if "input" in name or "prompt" in name)
 
     def message(self) -> Assistant:
         parts: list[Part] = []

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,12 +16,13 @@ import trio
 from ....protocol.text import JsonObject
 from ..content import IMAGE_CHARACTERS, RESULT_CHARACTERS, image, image_type
 from ..history import Content, Text
-from ..instructions import decode
+from .text import decode, excerpt
 from .tool import Action, Tool, ToolError, describe, resolve, shown
 
 _PATH = ("string", "The file, relative to the working directory or absolute.")
 _LINES = 2000
 _LINE_CHARACTERS = 2000
+_WHOLE_DIFF_CHARACTERS, _CONTEXT_LINES = 16 * 1024, 3
 #: A file is held in memory whole, and twice over in an edit's diff.
 _FILE_BYTES = 8 * 1024 * 1024
 
@@ -58,7 +60,7 @@ def _read(path: Path, offset: int, limit: int) -> Sequence[Content]:
     lines = text.removesuffix("\n").split("\n") if text else []
     page, room = [], RESULT_CHARACTERS - 200
     for number, line in enumerate(lines[offset - 1 : offset - 1 + limit], offset):
-        entry = f"{number}\t{line[:_LINE_CHARACTERS]}{' […]' if len(line) > _LINE_CHARACTERS else ''}"
+        entry = f"{number}\t{excerpt(line, 0, _LINE_CHARACTERS)}"
         if (room := room - len(entry) - 1) < 0:
             break
         page.append(entry)
@@ -136,6 +138,21 @@ def _edited(old: str | None, arguments: JsonObject) -> str:
     return old.replace(target, replacement)
 
 
+def _diff(path: Path, old: str | None, new: str) -> JsonObject:
+    """Of a large file, only the stretch that changes, with a few lines around it."""
+    if old is not None and len(old) > _WHOLE_DIFF_CHARACTERS:
+        before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+
+        def alike(one: list[str], other: list[str]) -> int:
+            same = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+            return max(0, sum(1 for _ in same) - _CONTEXT_LINES)
+
+        head = alike(before, after)
+        tail = alike(before[head + _CONTEXT_LINES :][::-1], after[head + _CONTEXT_LINES :][::-1])
+        old, new = ("".join(lines[head : len(lines) - tail]) for lines in (before, after))
+    return {"type": "diff", "path": str(path), "oldText": old, "newText": new}
+
+
 def _prepare_change(
     verb: str, change: Callable[[str | None, JsonObject], str], cwd: Path, arguments: JsonObject
 ) -> Action:
@@ -153,9 +170,12 @@ def _prepare_change(
             raise error
 
         return Action(title, "edit", fail, path=path)
-    diff = {"type": "diff", "path": str(path), "oldText": old, "newText": new}
     return Action(
-        title, "edit", partial(trio.to_thread.run_sync, _replace, path, old, new), path=path, diff=diff
+        title,
+        "edit",
+        partial(trio.to_thread.run_sync, _replace, path, old, new),
+        path=path,
+        diff=_diff(path, old, new),
     )
 
 

@@ -31,7 +31,7 @@ def tools(cwd: Path, timeout: float) -> list[Tool]:
         pattern, glob = arguments["pattern"], arguments.get("glob") or "*"
         try:
             re.compile(pattern)
-        except (re.error, RecursionError, OverflowError) as exc:
+        except (re.error, RecursionError, OverflowError, ValueError) as exc:
             raise ToolError(f"`pattern` is not a valid regular expression: {exc}.") from None
         return _action(
             f"Search for {pattern}",

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ....protocol.text import JsonObject, clip
 from ..apis.reply import ToolSpec
-from ..history import Content
+from ..history import Content, Execution
 
 _TYPES = {"string": str, "integer": int, "boolean": bool}
 
@@ -18,7 +18,11 @@ class ToolError(Exception):
 
 
 class Unfinished(Exception):
-    """The call was made, and how it went is unknown."""
+    """The tool gave no result."""
+
+    def __init__(self, execution: Execution, why: str) -> None:
+        super().__init__(why)
+        self.execution = execution
 
 
 @frozen

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from ..instructions import decode
+from .text import decode, excerpt
 
 _MOST_RESULTS = 500
 _FILE_BYTES = 8 * 1024 * 1024
@@ -57,7 +57,7 @@ def _matches(path: Path, regex: re.Pattern[str]) -> Iterator[str]:
             for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
                 if match := regex.search(line):
                     start = 0 if match.end() <= _LINE_CHARACTERS else max(0, match.start() - 50)
-                    yield f":{number}:{line[start : start + _LINE_CHARACTERS]}"
+                    yield f":{number}:{excerpt(line, start, _LINE_CHARACTERS)}"
 
 
 def search(

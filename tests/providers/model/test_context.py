@@ -121,3 +121,55 @@ async def test_images_are_budgeted_in_bytes(rig):
         assert len(rig.model.last) < 21 * 1024 * 1024
         rig.model.requests.clear()
     assert rig.of("notice")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        Error(404, "No endpoints found that support image input"),
+        Error(500, "this model is missing data required for image input"),
+        Error(403, "Your input was flagged"),
+    ],
+)
+async def test_each_servers_way_of_refusing_an_image_is_understood(rig, error):
+    await rig.prompt()
+    rig.model.objection = lambda body: png()["data"] in json.dumps(body) and error
+    assert await rig.prompt(blocks=[png()]) == "end_turn"
+
+
+async def test_text_that_the_server_refuses_costs_one_turn_at_most(rig):
+    rig.model.objection = lambda body: "forbidden" in json.dumps(body) and Error(400, "flagged")
+    with pytest.raises(Fault, match="flagged"):
+        await rig.prompt(text="forbidden")
+    (rig.cwd / "a").write_text("forbidden")
+    assert await rig.prompt(Say(call("read", path="a")), text="innocent") == "end_turn"
+    assert "innocent" in rig.model.last
+
+
+async def test_request_larger_than_the_rate_limit_is_shrunk_not_retried(rig):
+    await rig.prompt(text="words " * 9000)
+    rig.model.objection = lambda body: (
+        len(json.dumps(body)) > 30_000 and Error(429, "Request too large for m")
+    )
+    assert await rig.prompt() == "end_turn"
+
+
+async def test_size_error_that_history_did_not_cause_costs_no_history(rig):
+    await rig.prompt(text="words " * 9000)
+    before = list(rig.log.history)
+    rig.model.objection = lambda body: Error(400, "max_tokens is more than the maximum context length")
+    with pytest.raises(Fault, match="max_tokens"):
+        await rig.prompt()
+    rig.reopen()
+    assert rig.log.history[:-1] == before
+
+
+async def test_prompt_that_fits_is_kept_whole_and_long_instructions_leave_room(tmp_path, api):
+    with Rig(tmp_path, api, context_window=32768) as rig:
+        (rig.cwd / "AGENTS.md").write_text("rule " * 20_000)
+        await rig.prompt(text="early " * 4000)
+        busy = [Error(429, headers={"retry-after": "1"})]
+        rig.model.objection = lambda body: "tools" not in body and busy and busy.pop()
+        await rig.prompt(text="x" * 50_000)
+        assert "x" * 50_000 in rig.model.last and "THE SUMMARY" in rig.model.last
+        assert len(rig.of("notice")) == 1

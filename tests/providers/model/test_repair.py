@@ -97,6 +97,7 @@ def test_any_history_is_made_valid_without_being_changed_and_valid_history_is_le
 def test_compaction_fits_its_budget_and_parts_no_call_from_its_result(history, budget):
     history = mend([*history, U])
     smaller = compaction.compacted(history, compaction.split(history, budget // 3), "summary " * 2000, budget)
+    smaller = compaction.squeeze(smaller, budget)
     assert_valid(smaller)
     assert mend(smaller) == smaller and smaller[-1] == U
     assert compaction.tokens(smaller) <= budget * 1.3

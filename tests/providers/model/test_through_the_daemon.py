@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from support.daemon import AGENT, Daemon, until
 from support.model_server import KEY, Error, Model, Say, call, model_server, think
+from turnkeeper.providers.model.mcp import flat_schema
 
 MCP_SERVER = AGENT.with_name("mcp_server.py")
 ADD_TEN = "echo entered >> dispatches; echo $(($(cat counter) + 10)) > next; mv next counter"
@@ -202,6 +203,7 @@ def test_mcp_tools_over_stdio(daemon, model):
     assert "`absent` is unavailable" in session.wait("notice")["title"]
     assert use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2) == "3 [redacted] None"
     assert "may have run" in use_mcp_tool(session, model, "mcp__calc__crash")
+    assert use_mcp_tool(session, model, "mcp__calc__add_up", a=2, b=2) == "4 [redacted] None"
 
 
 def test_mcp_tools_over_http(daemon, model, tmp_path):
@@ -211,12 +213,25 @@ def test_mcp_tools_over_http(daemon, model, tmp_path):
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
 
-    with subprocess.Popen([sys.executable, MCP_SERVER, str(port)], env={"HOME": str(tmp_path)}) as process:
-        try:
-            until(listening)
-            servers = [{"type": "http", "name": "calc", "url": f"http://127.0.0.1:{port}/mcp"}]
-            session = daemon.session(provider="local", mcpServers=servers)
-            assert use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2) == "3 None None"
-            assert "rror" in use_mcp_tool(session, model, "mcp__calc__add_up", a="one")
-        finally:
-            process.kill()
+    @contextmanager
+    def serving():
+        with subprocess.Popen(
+            [sys.executable, MCP_SERVER, str(port)], env={"HOME": str(tmp_path)}
+        ) as process:
+            try:
+                yield until(listening)
+            finally:
+                process.kill()
+
+    with serving():
+        servers = [{"type": "http", "name": "calc", "url": f"http://127.0.0.1:{port}/mcp/"}]
+        session = daemon.session(provider="local", mcpServers=servers)
+        assert "rror" in use_mcp_tool(session, model, "mcp__calc__add_up", a="one")
+    with serving():
+        assert use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2) == "3 None None"
+    assert "never ran" in use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2)
+
+
+def test_choice_at_the_top_of_a_schema_is_flattened():
+    schema = {"oneOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}
+    assert flat_schema(schema) == {"type": "object", "properties": {"a": {}, "b": {}}}

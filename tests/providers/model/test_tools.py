@@ -121,6 +121,7 @@ async def test_file_that_changes_while_the_user_decides_is_left_alone(rig, tmp_p
         ("edit", {"path": "src/a.py", "old_string": "four", "new_string": "b"}, "not in the file"),
         ("write", {"path": "src/a.py/x", "content": ""}, "a.py/x"),
         ("grep", {"pattern": "("}, "not a valid regular expression"),
+        ("grep", {"pattern": "(?a)(?u)x"}, "not a valid regular expression"),
         ("glob", {"pattern": "absent/*"}, "does not exist"),
         ("bash", {"command": "echo oops >&2; exit 3"}, "oops\n\n[It exited with status 3.]"),
         ("bash", {"command": "a\0b"}, "could not be started"),
@@ -161,3 +162,22 @@ async def test_time_out_ends_a_command_or_a_runaway_regex(tmp_path, name, argume
     with Rig(tmp_path, "openai", tool_timeout=0.5) as rig:
         (rig.cwd / "a").write_text("a" * 99 + "!")
         assert "timed out after 0.5 s" in await use(rig, name, **arguments)
+
+
+async def test_diff_of_a_large_file_holds_only_the_change_and_no_key(rig):
+    lines = [f"line {number}\n" for number in range(50_000)]
+    lines[999] = f"key={KEY}\n"
+    (rig.cwd / "big").write_text("".join(lines))
+    await use(rig, "edit", path="big", old_string="line 1000\n", new_string="new\n")
+    (diff,) = rig.asked[0]["content"]
+    assert diff["newText"] == "line 997\nline 998\nkey=[redacted]\nnew\nline 1001\nline 1002\nline 1003\n"
+    assert KEY not in str(rig.updates)
+
+
+async def test_cutting_a_long_line_leaves_no_part_of_a_key(rig):
+    (rig.cwd / "long").write_text(
+        "".join("x " * (length // 2 - 8) + f"{KEY} {'y ' * 200}\n" for length in (300, 2000))
+    )
+    await use(rig, "read", path="long")
+    await use(rig, "grep", pattern="^x", path="long")
+    assert all("[redacted] […]" in text and KEY[:9] not in text for text in rig.results)

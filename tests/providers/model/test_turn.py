@@ -172,3 +172,12 @@ def test_calls_that_share_an_index_are_told_apart_by_id():
         delta = {"tool_calls": [{"id": id, "function": {"name": "n", "arguments": {"k": 1}}}]}
         openai.read(reply, json.dumps({"choices": [{"delta": delta}]}))
     assert reply.message().calls == [Call("a", "n", {"k": 1}), Call("b", "n", {"k": 1})]
+
+
+@on_mock_clock
+async def test_text_that_stops_for_a_bad_or_unknown_reason_does_not_pass_for_whole(tmp_path):
+    with Rig(tmp_path, "openai") as rig:
+        with pytest.raises(Fault, match="abort"):
+            await rig.prompt(Say("half a sen", stop="abort"))
+        await rig.prompt(Say("half a sen", stop="novel"))
+        assert "incomplete" in rig.of("notice")[0]["title"]

@@ -1,0 +1,25 @@
+"""A file's bytes, as text for the model."""
+
+import codecs
+import re
+
+#: Up to the length of the longest keys.
+_PART_WORD = re.compile(r"[\w-]{0,256}", re.ASCII)
+
+
+def decode(data: bytes) -> str:
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+
+def excerpt(line: str, start: int, length: int) -> str:
+    """Part of a long line. It is cut between words, since redaction would miss half of a key."""
+    if len(line) <= length:
+        return line
+
+    def word_end(index: int) -> int:
+        match = _PART_WORD.match(line, index)
+        return match.end() if match else index
+
+    begin, end = word_end(start) if start else 0, word_end(start + length)
+    return "[…] " * bool(begin) + line[begin:end] + " […]" * (end < len(line))

@@ -1,0 +1,35 @@
+"""Keeping keys out of text that is about to be stored or shown."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from ..protocol.acp import objects
+from ..protocol.text import JsonObject
+
+_SECRET_NAME = re.compile(r"(^|[_-])(API[_-]?KEY|KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$", re.IGNORECASE)
+#: A placeholder key such as "none" would otherwise be struck from ordinary text.
+_SHORTEST = 8
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def secrets_in(env: Mapping[str, str], mcp_servers: list[JsonObject]) -> list[str]:
+    pairs = [
+        pair for server in mcp_servers for name in ("env", "headers") for pair in objects(server.get(name))
+    ]
+    named = [*env.items(), *((str(pair.get("name")), str(pair.get("value"))) for pair in pairs)]
+    return [value.strip().removeprefix("Bearer ") for name, value in named if is_secret(name)]
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets = sorted(
+            {secret for secret in secrets if len(secret) >= _SHORTEST}, key=len, reverse=True
+        )
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return text
