@@ -4,6 +4,7 @@ import codecs
 import ipaddress
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -27,6 +28,10 @@ class Server:
     host: str
     port: int
     allowed_origins: frozenset[str]
+    allowed_hosts: frozenset[str] = frozenset()
+    #: The certificate's file, and the key's if it has one of its own.
+    tls: tuple[Path, Path | None] | None = None
+    heartbeat: float = 30
 
 
 @frozen
@@ -34,6 +39,11 @@ class Supervision:
     cancel_grace: float = 2
     kill_grace: float = 2
     start_timeout: float = 120
+    #: For each of these, 0 is never.
+    stall_after: float = 300
+    turn_timeout: float = 0
+    idle_timeout: float = 1800
+    max_processes: int = 0
 
 
 @frozen
@@ -41,15 +51,20 @@ class Config:
     server: Server
     supervision: Supervision
     providers: dict[str, Provider]
+    default_provider: str | None = None
 
 
 def load(home: Home) -> Config:
     try:
         root = Table(tomllib.loads(_read_text(home.config)))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
+        default = root.text("default_provider", "")
         root.finish()
         found = read_providers(providers, home.config_folder)
-        return Config(_read_server(server), _read_supervision(supervision), found)
+        if default and default not in found:
+            raise root.wrong("default_provider", f"must be one of: {', '.join(found)}")
+        listening = _read_server(server, home.config_folder)
+        return Config(listening, _read_supervision(supervision), found, default or None)
     except tomllib.TOMLDecodeError as exc:
         raise BadConfig(f"{home.config} is not valid TOML: {exc}.") from None
     except RecursionError:
@@ -76,7 +91,7 @@ def _read_text(path: Path) -> str:
         raise BadConfig(f"{path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
 
 
-def _read_server(table: Table) -> Server:
+def _read_server(table: Table, folder: Path) -> Server:
     listen = table.text("listen", "127.0.0.1:7433")
     host, _, port = listen.strip().lower().rpartition(":")
     try:
@@ -87,15 +102,38 @@ def _read_server(table: Table) -> Server:
         raise table.wrong(
             "listen", f'must be an address and port like "127.0.0.1:7433", not {listen!r}'
         ) from None
-    if not address.is_loopback:
+    certificate, key = (table.path(name, folder) for name in ("tls_certificate", "tls_key"))
+    insecure = table.flag("allow_insecure")
+    origins = frozenset(_read_origin(table, origin) for origin in table.names("allowed_origins"))
+    hosts = frozenset(_read_host(table, name) for name in table.names("allowed_hosts"))
+    heartbeat = table.seconds("heartbeat", 30)
+    table.finish()
+    if key and not certificate:
+        raise table.wrong("tls_key", "needs `tls_certificate` beside it")
+    if not (address.is_loopback or certificate or insecure):
         raise table.wrong(
             "listen",
-            "must be a loopback address, because the token would cross the network in the clear. "
-            "Reach the daemon from another machine through an SSH tunnel",
+            "is not a loopback address, so the token would cross the network in the clear. Give "
+            "`tls_certificate` and `tls_key`; or, if the network is encrypted, `allow_insecure = true`",
         )
-    origins = frozenset(_read_origin(table, origin) for origin in table.names("allowed_origins"))
-    table.finish()
-    return Server(str(address), int(port), origins)
+    if address.is_unspecified and not hosts:
+        raise table.wrong(
+            "allowed_hosts", f"must list the names or addresses that clients use to reach {listen}"
+        )
+    tls = (certificate, key) if certificate else None
+    return Server(str(address), int(port), origins, hosts, tls, heartbeat)
+
+
+def _read_host(table: Table, name: str) -> str:
+    """The host as it stands in a URL."""
+    host = name.strip().lower()
+    with suppress(ValueError):
+        return f"[{ipaddress.IPv6Address(host.strip('[]'))}]"
+    if not re.fullmatch(r"[a-z0-9_.-]+", host):
+        raise table.wrong(
+            "allowed_hosts", f'needs names like "build.example.com", with no port, not {name!r}'
+        )
+    return host
 
 
 def _read_origin(table: Table, origin: str) -> str:
@@ -117,6 +155,10 @@ def _read_supervision(table: Table) -> Supervision:
         table.seconds("cancel_grace", defaults.cancel_grace),
         table.seconds("kill_grace", defaults.kill_grace),
         table.seconds("start_timeout", defaults.start_timeout, allow_zero=False),
+        table.seconds("stall_after", defaults.stall_after),
+        table.seconds("turn_timeout", defaults.turn_timeout),
+        table.seconds("idle_timeout", defaults.idle_timeout),
+        table.count("max_processes", defaults.max_processes, 0),
     )
     table.finish()
     return supervision

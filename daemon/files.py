@@ -17,7 +17,7 @@ class HomeUnusable(Exception):
     pass
 
 
-def _write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
@@ -53,17 +53,23 @@ def occupied(home: Home) -> Iterator[None]:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                holder = os.read(lock, 32).decode(errors="replace").strip() or "unknown"
+                holder = os.pread(lock, 32, 0).decode(errors="replace").strip() or "unknown"
                 raise HomeUnusable(
                     f"Another daemon (pid {holder}) is already running in {home.state_folder}. "
                     "Use that one, or set TURNKEEPER_HOME to another folder."
                 ) from None
-            os.ftruncate(lock, 0)
-            os.write(lock, f"{os.getpid()}\n".encode())
+            # Written over the last one, which needs no free space.
+            os.ftruncate(lock, os.write(lock, f"{os.getpid()}\n".encode()))
             home.address.unlink(missing_ok=True)
         yield
     finally:
         os.close(lock)
+
+
+def new_token(home: Home) -> str:
+    with _explained(home):
+        write_atomically(home.token, (token := secrets.token_urlsafe(32)) + "\n")
+    return token
 
 
 def read_token(home: Home) -> str:
@@ -72,8 +78,7 @@ def read_token(home: Home) -> str:
         token = ""
         with suppress(FileNotFoundError):
             token = home.token.read_text("utf-8-sig", errors="replace").strip()
-        if not token:
-            _write_atomically(home.token, (token := secrets.token_urlsafe(32)) + "\n")
+        token = token or new_token(home)
         home.token.chmod(0o600)
     if not re.fullmatch(r"[!-~]+", token):
         raise HomeUnusable(f"{home.token} must hold one word of ASCII. Delete it to have a new token made.")
@@ -83,7 +88,7 @@ def read_token(home: Home) -> str:
 @contextmanager
 def published(home: Home, url: str) -> Iterator[None]:
     with _explained(home):
-        _write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
+        write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
     try:
         yield
     finally:

@@ -6,10 +6,9 @@ Every read is an index lookup or a bounded page, whatever the length of the hist
 """
 
 import json
-import os
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -22,53 +21,18 @@ from ..protocol.errors import Reason, Refused
 from ..protocol.events import Event
 from ..protocol.limits import PAGE_BYTES
 from ..protocol.text import JsonObject, clip, dumps
+from . import schema
 
-SCHEMA_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"TKPR")
 _NO_END = 2**63 - 1
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE sessions (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE,
-    provider TEXT NOT NULL,
-    cwd TEXT NOT NULL,
-    key TEXT UNIQUE,            -- of session.create, with a digest of its parameters
-    fingerprint TEXT NOT NULL,
-    profile TEXT NOT NULL
-);
-CREATE TABLE snapshots (
-    session TEXT PRIMARY KEY,
-    label TEXT NOT NULL,
-    dormant INTEGER NOT NULL,
-    activity TEXT NOT NULL
-);
-CREATE INDEX wakeful ON snapshots (session) WHERE NOT dormant;
-CREATE TABLE events (
-    session TEXT NOT NULL,
-    seq INTEGER NOT NULL,
-    body TEXT NOT NULL,         -- the JSON text that clients are sent
-    PRIMARY KEY (session, seq)
-);
--- Finds the event for a key, turn or approval, and makes a second one impossible to store.
-CREATE TABLE landmarks (
-    session TEXT NOT NULL,
-    kind TEXT NOT NULL,
-    name TEXT NOT NULL,
-    seq INTEGER NOT NULL,
-    PRIMARY KEY (session, kind, name)
-) WITHOUT ROWID;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
+# An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
+_BODY = """
+    CASE WHEN json_valid(body) THEN body ELSE json_object(
+        'seq', seq, 'time', 0, 'type', 'notice', 'severity', 'error', 'code', 'damaged',
+        'title', 'This event is damaged in the journal'
+    ) END
 """
 
 _Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
-
-
-class Unusable(Exception):
-    """The journal cannot be opened. It has been left as it was."""
 
 
 class StorageFailed(Refused):
@@ -112,48 +76,19 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
                 yield "key", body.key
         case events.ApprovalRequested() | events.ApprovalResolved():
             yield body.type, body.approval_id
-
-
-def _needs_schema(path: Path) -> bool:
-    # Read-only, since merely closing a writable connection would fold the log into the file.
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
-        application, version, tables = connection.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-    if version > SCHEMA_VERSION:
-        raise Unusable(
-            f"{path} has format {version}, from a newer Turnkeeper; this one reads format {SCHEMA_VERSION}. "
-            "Upgrade Turnkeeper."
-        )
-    if tables and application != _APPLICATION_ID:
-        raise Unusable(
-            f"{path} is not a Turnkeeper journal. Move it aside, or set TURNKEEPER_HOME elsewhere."
-        )
-    return not tables
+        case events.QuestionAsked() | events.QuestionResolved():
+            yield body.type, body.question_id
 
 
 class Journal:
     def __init__(self, path: Path, offload: Callable[..., Awaitable[Any]] = trio.to_thread.run_sync) -> None:
         """`offload` runs a blocking call. Under a mock clock, which threads would outrun, make it direct."""
-        try:
-            # SQLite gives its side files the mode of the main one.
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            fresh = _needs_schema(path)
-            self._writer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            if fresh:
-                self._writer.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            self._writer.execute("PRAGMA journal_mode = WAL")
-            self._writer.execute("PRAGMA journal_size_limit = 8388608")
-            if fresh:
-                self._writer.executescript(_SCHEMA)
-            self._reader = sqlite3.connect(path, isolation_level=None)
-            # The kernel caches the file already, and an idle daemon should stay small.
-            for connection in (self._reader, self._writer):
-                connection.execute("PRAGMA cache_size = -512")
-        except (sqlite3.Error, OSError) as exc:
-            raise Unusable(
-                f"Cannot open {path}: {exc}. If it is damaged, restore a backup or move it aside."
-            ) from exc
+        self._writer = schema.open_for_writing(path)
+        self._reader = sqlite3.connect(path, isolation_level=None)
+        self._reader.text_factory = lambda data: data.decode(errors="replace")
+        # The kernel caches the file already, and an idle daemon should stay small.
+        for connection in (self._reader, self._writer):
+            connection.execute("PRAGMA cache_size = -512")
         self._offload = offload
         self._writing = trio.StrictFIFOLock()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
@@ -219,6 +154,19 @@ class Journal:
             (f"DELETE FROM {table} WHERE {column} = ?", [(session_id,)]) for table, column in columns.items()
         ]
         await self._write(session_id, statements, sync=True, changed=True)
+        # A little at a time, so that other sessions' commits get their turn. The pages are reused anyway.
+        with suppress(sqlite3.Error):
+            more = True
+            while more:
+                async with self._writing:
+                    more = await self._offload(self._give_back_space)
+
+    def _give_back_space(self) -> bool:
+        self._writer.executescript("PRAGMA incremental_vacuum(2048)")
+        if self._writer.execute("PRAGMA freelist_count").fetchone()[0]:
+            return True
+        self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        return False
 
     # Reading
 
@@ -278,9 +226,9 @@ class Journal:
         return self._rows(sql, before, provider, cwd, label, archived, limit)
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
-        """A turn's or an approval's event of this type. Kind "key" finds that key's `turn.queued`."""
-        sql = """
-            SELECT body FROM landmarks JOIN events USING (session, seq)
+        """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""
+        sql = f"""
+            SELECT {_BODY} FROM landmarks JOIN events USING (session, seq)
             WHERE session = ? AND kind = ? AND name = ?
         """
         for (body,) in self._rows(sql, session_id, kind, name):
@@ -294,8 +242,15 @@ class Journal:
 
     def prompt(self, session_id: str, turn_id: str) -> list[JsonObject]:
         queued = self.find(session_id, "turn.queued", turn_id)
-        assert queued and isinstance(queued.body, events.TurnQueued)
+        if not queued or not isinstance(queued.body, events.TurnQueued):
+            raise StorageFailed(sqlite3.DatabaseError(f"the prompt of {turn_id} is damaged"))
         return queued.body.prompt
+
+    def excerpt(self, session_id: str, seq: int, offset: int, length: int) -> str | None:
+        """Part of an event's JSON text, counted in characters."""
+        sql = "SELECT substr(body, ?, ?) FROM events WHERE session = ? AND seq = ?"
+        rows = self._rows(sql, min(offset, 2**30) + 1, length, session_id, seq)
+        return str(rows[0][0]) if rows else None
 
     def page(
         self,
@@ -307,7 +262,7 @@ class Journal:
     ) -> Page:
         """Events from one end of the range: `PAGE_BYTES` of them, or one if it is larger than that."""
         sql = f"""
-            SELECT seq, body FROM events WHERE session = ? AND seq > ? AND seq < ?
+            SELECT seq, {_BODY} FROM events WHERE session = ? AND seq > ? AND seq < ?
             ORDER BY seq {"DESC" if backwards else "ASC"}
         """
         rows: list[tuple[int, str]] = []

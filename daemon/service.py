@@ -1,46 +1,59 @@
-"""Puts the daemon together, runs it until it is signalled, and takes it apart in the reverse order."""
+"""Puts the daemon together, runs it until it is told to stop, and takes it apart in the reverse order."""
 
+import resource
 import signal
 import socket
+import ssl
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing, suppress
+from typing import TypeAlias
 
 import trio
 
 from ..protocol.home import Home
 from ..providers.process.forest import ProcessForest
-from . import config, files
-from .journal import Journal, Unusable
+from . import config, files, schema
+from .journal import Journal
 from .server.access import Access
-from .server.listeners import CannotListen, Server, listen_on_tcp, listen_on_unix
+from .server.doors import Doors
+from .server.host import Host
+from .server.listeners import CannotListen, listen_on_tcp, listen_on_unix, tls_context
 from .session.actor import Surroundings
+from .session.seats import Seats
 from .supervisor import open_supervisor
 
 #: The failures to start that are the user's to fix. Each one's text says how.
-START_FAILURES = (config.BadConfig, files.HomeUnusable, Unusable, CannotListen)
+START_FAILURES = (config.BadConfig, files.HomeUnusable, schema.Unusable, CannotListen)
+#: Room for the stated number of connections, and four descriptors for each of hundreds of agents.
+_DESCRIPTORS = 8192
+
+Announce: TypeAlias = Callable[[str, config.Config], None]
 
 
-def serve(home: Home, announce: Callable[[str, config.Config], None]) -> None:
+def serve(home: Home, announce: Announce) -> None:
     """`announce` is given the URL once the daemon answers there."""
     settings = config.load(home)
+    tls = tls_context(*settings.server.tls) if settings.server.tls else None
+    _allow_descriptors()
     with (
         files.occupied(home),
         listen_on_tcp(settings.server.host, settings.server.port) as tcp,
         closing(Journal(home.journal)) as journal,
         listen_on_unix(home) as unix,
     ):
-        host = f"[{settings.server.host}]" if tcp.family == socket.AF_INET6 else settings.server.host
-        port = tcp.getsockname()[1]
-        access = Access.for_address(host, port, files.read_token(home), settings.server.allowed_origins)
+        address, port = tcp.getsockname()[:2]
+        address = f"[{address}]" if tcp.family == socket.AF_INET6 else address
+        access = Access(files.read_token(home), settings.server, address, port)
+        trio.run(_run, home, settings, journal, access, [tcp, unix], tls, announce)
 
-        async def until(stop: trio.Event) -> None:
-            url = f"ws://{host}:{port}"
-            with files.published(home, url):
-                announce(url, settings)
-                await stop.wait()
 
-        trio.run(_run, home, settings, journal, access, [tcp, unix], until)
+def _allow_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _DESCRIPTORS:
+        with suppress(ValueError, OSError):
+            wanted = _DESCRIPTORS if hard < 0 else min(hard, _DESCRIPTORS)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _run(
@@ -49,31 +62,43 @@ async def _run(
     journal: Journal,
     access: Access,
     sockets: list[socket.socket],
-    until: Callable[[trio.Event], Awaitable[None]],
+    tls: ssl.SSLContext | None,
+    announce: Announce,
 ) -> None:
-    stop = trio.Event()
-    async with trio.open_nursery() as signals:
-        await signals.start(_await_signals, stop)
-        async with ProcessForest(home.state_folder, settings.supervision.kill_grace).tended() as forest:
-            world = Surroundings(
-                journal, forest, settings.providers, settings.supervision, Counter(), home.sessions
-            )
-            async with open_supervisor(world) as supervisor, trio.open_nursery() as nursery:
-                server = Server(supervisor, access)
-                nursery.start_soon(server.serve, sockets)
-                await until(stop)
-                await supervisor.shut_down()
-                await server.say_goodbye()
-                nursery.cancel_scope.cancel()
-        signals.cancel_scope.cancel()
-
-
-async def _await_signals(stop: trio.Event, task_status: trio.TaskStatus[None]) -> None:
-    """A second signal changes nothing: shutting down takes a bounded time, and must not be cut short."""
     numbers = [signal.SIGTERM, signal.SIGINT]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
         numbers.append(signal.SIGHUP)
-    with trio.open_signal_receiver(*numbers) as received:
-        task_status.started()
-        async for _ in received:
-            stop.set()
+    supervision = settings.supervision
+    # A second signal changes nothing: shutting down takes a bounded time, and must not be cut short.
+    with trio.open_signal_receiver(*numbers) as signals:
+        async with ProcessForest(home.state_folder, supervision.kill_grace).tended() as forest:
+            seats = Seats(supervision.max_processes)
+            world = Surroundings(
+                journal, forest, settings.providers, supervision, Counter(), home.sessions, seats
+            )
+            async with open_supervisor(world) as supervisor, trio.open_nursery() as nursery:
+                host = Host(home, settings, supervisor, access)
+                doors = Doors(host, tls)
+                nursery.start_soon(doors.serve, sockets)
+                nursery.start_soon(_heed, signals, host)
+                nursery.start_soon(_drain, host)
+                with files.published(home, access.url):
+                    announce(access.url, settings)
+                    await host.stopping.wait()
+                await supervisor.shut_down()
+                await doors.say_goodbye()
+                nursery.cancel_scope.cancel()
+        # Trio would deliver again, to the default handler, a signal that was never taken.
+        with trio.move_on_after(0.001):
+            await _heed(signals, host)
+
+
+async def _heed(signals: AsyncIterator[int], host: Host) -> None:
+    async for _ in signals:
+        host.stopping.set()
+
+
+async def _drain(host: Host) -> None:
+    await host.draining.wait()
+    await host.supervisor.drain()
+    host.stopping.set()

@@ -19,12 +19,12 @@ from ..protocol import acp
 from ..protocol.convert import to_json
 from ..protocol.errors import Problem, Reason, Refused, first_cause
 from ..protocol.events import Event
-from ..protocol.methods import SessionCreate, SessionDelete
+from ..protocol.methods import SessionConfigure, SessionCreate, SessionDelete, TurnStart
 from ..protocol.text import clip
 from .journal import StorageFailed, no_such_session
-from .session import snapshot
+from .session import folder, snapshot
 from .session.actor import Actor, Surroundings
-from .session.inputs import Open, Recover, Request, Shutdown
+from .session.inputs import Drain, Open, Recover, Request, Shutdown
 from .session.machine import shutting_down
 from .session.mailbox import Mailbox, Pending
 from .session.state import Profile, State
@@ -37,7 +37,7 @@ _LONGEST_BACKOFF = 30.0
 
 class Damaged(Refused):
     def __init__(self, session_id: str) -> None:
-        message = f"The journal's record of session {session_id} is damaged. Restore a backup of the journal."
+        message = f"The journal's record of session {session_id} is damaged. Delete it, or restore a backup."
         super().__init__(Reason.STORAGE_FAILED, message)
 
 
@@ -48,7 +48,7 @@ class Supervisor:
         self._mailboxes: dict[str, Mailbox] = {}
         #: The creations under way that have a key, each with its fingerprint.
         self._creations: dict[str, tuple[str, Pending]] = {}
-        self._closing = False
+        self._draining = self._closing = False
 
     @property
     def awake(self) -> int:
@@ -64,7 +64,7 @@ class Supervisor:
 
     def ask(self, session_id: str, request: Request) -> Pending:
         """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""
-        if self._closing:
+        if self._closing or (self._draining and isinstance(request, TurnStart | SessionConfigure | Open)):
             raise shutting_down()
         if session_id not in self._mailboxes:
             self.state(session_id)
@@ -104,6 +104,14 @@ class Supervisor:
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
         message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more. Try again."
         return Problem(Reason.INTERNAL, message)
+
+    async def delete(self, session_id: str) -> None:
+        try:
+            await self.ask(session_id, SessionDelete(session_id)).wait()
+        except Damaged:
+            # It has no actor, and so no process: start-up swept away any that an earlier daemon left.
+            await self.world.journal.erase(session_id)
+            await folder.remove(self.world.folders / session_id)
 
     async def turn_ended(self, session_id: str, turn_id: str) -> Event:
         journal = self.world.journal
@@ -167,12 +175,14 @@ class Supervisor:
             cwd,
             round(time.time(), 3),
             request.title,
-            mcp_servers=acp.complete_mcp_servers(request.mcp_servers),
+            has_mcp_servers=bool(request.mcp_servers),
             chosen={name: value for name, value in request.config.items() if value is not None},
         )
         state = snapshot.write(State(profile, provisional=True))
         await self.world.journal.create(session_id, request.provider, cwd, request.key, fingerprint, state)
         try:
+            if servers := acp.complete_mcp_servers(request.mcp_servers):
+                await folder.store_mcp_servers(self.world.folders / session_id, servers)
             await self.ask(session_id, Open()).wait()
         except Refused:
             with suppress(Refused):
@@ -186,7 +196,7 @@ class Supervisor:
                 answers[session_id] = self.ask(session_id, request)
             except Refused as refusal:
                 logger.warning("Session %s: %s", session_id, refusal)
-        self._closing = closing
+        self._closing |= closing
         for session_id, answer in answers.items():
             try:
                 await answer.wait()
@@ -196,6 +206,11 @@ class Supervisor:
     async def recover(self) -> None:
         """Close what the last daemon left open, and wake the sessions that have a queue."""
         await self._tell_all(self.world.journal.wakeful(), Recover())
+
+    async def drain(self) -> None:
+        """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""
+        self._draining = True
+        await self._tell_all(list(self._mailboxes), Drain())
 
     async def shut_down(self) -> None:
         """Interrupt every turn and kill every tree. No command is taken afterwards."""

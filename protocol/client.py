@@ -1,11 +1,12 @@
 """A small blocking client for `/rpc`. One thread at a time may use it."""
 
 import socket
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 import wsproto
@@ -20,9 +21,17 @@ from .limits import HANDSHAKE_SECONDS, JSON_DEPTH
 from .methods import Method, SessionSubscribe, SessionUnsubscribe
 from .text import JsonObject
 
+if TYPE_CHECKING:
+    import ssl
+
 
 class Unreachable(ConnectionError):
     """No daemon answers, or the one that did has gone."""
+
+
+def _nothing_yet(exc: Exception) -> bool:
+    ssl = sys.modules.get("ssl")  # It is slow to import, and only a `wss://` connection has need of it.
+    return isinstance(exc, (TimeoutError, BlockingIOError, *([ssl.SSLWantReadError] if ssl else [])))
 
 
 class Client:
@@ -64,13 +73,20 @@ class Client:
         return cls(connection, "localhost")
 
     @classmethod
-    def remote(cls, url: str, token: str) -> Self:
-        """Connect over TCP to a `ws://` address, such as the one in `daemon.json`."""
+    def remote(cls, url: str, token: str, tls: "ssl.SSLContext | None" = None) -> Self:
+        """Connect over TCP. A `wss://` address is checked by `tls`, or else by the system's authorities."""
         parts = urlsplit(url)
-        if parts.scheme != "ws" or not parts.hostname:
+        if parts.scheme not in ("ws", "wss") or not parts.hostname:
             raise ValueError(f"Expected an address like ws://127.0.0.1:7433, not {url!r}.")
+        secure = parts.scheme == "wss"
+        address = parts.hostname, parts.port or (443 if secure else 80)
         try:
-            connection = socket.create_connection((parts.hostname, parts.port or 80), HANDSHAKE_SECONDS)
+            connection = socket.create_connection(address, HANDSHAKE_SECONDS)
+            if secure:
+                import ssl
+
+                tls = tls or ssl.create_default_context()
+                connection = tls.wrap_socket(connection, server_hostname=parts.hostname)
         except OSError as exc:
             raise Unreachable(f"No daemon answers at {url} ({exc}).") from None
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -153,9 +169,9 @@ class Client:
             if not data:
                 raise Unreachable("it hung up")
             self._ws.receive_data(data)
-        except (TimeoutError, BlockingIOError):
-            return False
         except (OSError, wsproto.utilities.RemoteProtocolError) as exc:
+            if _nothing_yet(exc):
+                return False
             raise Unreachable(f"The connection to the daemon broke ({exc}).") from None
         for event in self._ws.events():
             match event:

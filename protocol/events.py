@@ -73,6 +73,8 @@ class Tool(Call):
     #: With `synthetic`: "never_ran" or "may_have_run", and the same as a sentence.
     execution: str | None = None
     note: str | None = None
+    #: `content` is only the end of the output so far. The event that closes the call has all of it.
+    preview: bool | None = None
 
 
 @frozen(kw_only=True)
@@ -89,6 +91,25 @@ class ApprovalResolved:
     approval_id: str
     option_id: str | None
     by: str
+
+
+@frozen
+class QuestionAsked:
+    type: ClassVar[str] = "question.asked"
+    question_id: str
+    message: str
+    #: The form to fill in, as in ACP's elicitation: a JSON Schema of one flat object.
+    requested_schema: JsonObject
+
+
+@frozen
+class QuestionResolved:
+    type: ClassVar[str] = "question.resolved"
+    question_id: str
+    #: "accept", "decline" or "cancel".
+    action: str
+    by: str
+    content: JsonObject | None = None
 
 
 @frozen
@@ -124,6 +145,9 @@ class Usage:
     used: int | None = None
     size: int | None = None
     cost: JsonObject | None = None
+    #: Tokens so far, as far as the agent has counted them.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 @frozen
@@ -150,6 +174,8 @@ class Notice:
     severity: str
     title: str
     description: str | None = None
+    #: Set on the daemon's own notices, for programs to tell them apart.
+    code: str | None = None
 
 
 @frozen
@@ -186,6 +212,8 @@ Body: TypeAlias = (
     | Tool
     | ApprovalRequested
     | ApprovalResolved
+    | QuestionAsked
+    | QuestionResolved
     | ProcessStarted
     | ProcessExited
     | Plan

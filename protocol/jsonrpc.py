@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, assert_never
 from attrs import frozen
 
 from .limits import JSON_DEPTH
-from .text import JsonObject, TooDeep, dumps, loads
+from .text import JsonObject, PastLimit, dumps, loads
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -61,8 +61,8 @@ def decode(text: str, *, strict: bool = False, depth: int = JSON_DEPTH) -> Messa
     """Read one message. Only `strict` insists on the `jsonrpc` member, which some agents omit."""
     try:
         fields = loads(text, depth)
-    except TooDeep as exc:
-        raise Malformed(INVALID_REQUEST, f"{exc}. Flatten it.") from exc
+    except PastLimit as exc:
+        raise Malformed(INVALID_REQUEST, f"{exc}. Send less at once.") from exc
     except ValueError as exc:
         raise Malformed(PARSE_ERROR, f"The message is not valid JSON: {exc}.") from exc
     if not isinstance(fields, dict):

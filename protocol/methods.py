@@ -41,6 +41,23 @@ class DaemonInfo:
 
 
 @frozen
+class DaemonRotateToken:
+    method: ClassVar[str] = "daemon.rotateToken"
+
+
+@frozen
+class DaemonReload:
+    method: ClassVar[str] = "daemon.reload"
+
+
+@frozen
+class DaemonStop:
+    method: ClassVar[str] = "daemon.stop"
+    #: Let the running turns finish first.
+    drain: bool = False
+
+
+@frozen
 class ProviderList:
     method: ClassVar[str] = "provider.list"
 
@@ -87,6 +104,8 @@ class SessionSubscribe:
     method: ClassVar[str] = "session.subscribe"
     session_id: str
     after: int = field(default=0, validator=_at_least(0))
+    #: Cut down an event that is larger than a page. `session.event` has the whole of it.
+    abridge: bool = False
 
 
 @frozen
@@ -104,6 +123,21 @@ class SessionHistory:
     after: int | None = field(default=None, validator=_at_least(0))
     before: int | None = field(default=None, validator=_at_least(0))
     limit: int = field(default=1000, validator=_at_least(1))
+    abridge: bool = False
+
+
+@frozen
+class SessionEvent:
+    method: ClassVar[str] = "session.event"
+    session_id: str
+    seq: int = field(validator=_at_least(1))
+    offset: int = field(default=0, validator=_at_least(0))
+
+
+@frozen
+class SessionStderr:
+    method: ClassVar[str] = "session.stderr"
+    session_id: str
 
 
 @frozen
@@ -167,8 +201,24 @@ class ApprovalAnswer:
     option_id: str
 
 
+@frozen
+class QuestionAnswer:
+    method: ClassVar[str] = "question.answer"
+    session_id: str
+    question_id: str
+    content: JsonObject | None = None
+    action: Literal["accept", "decline", "cancel"] = "accept"
+
+    def __attrs_post_init__(self) -> None:
+        if self.content and self.action != "accept":
+            raise ValueError("has `content`, which only goes with the action `accept`")
+
+
 Method: TypeAlias = (
     DaemonInfo
+    | DaemonRotateToken
+    | DaemonReload
+    | DaemonStop
     | ProviderList
     | SessionCreate
     | SessionGet
@@ -177,6 +227,8 @@ Method: TypeAlias = (
     | SessionSubscribe
     | SessionUnsubscribe
     | SessionHistory
+    | SessionEvent
+    | SessionStderr
     | SessionConfigure
     | SessionSuspend
     | SessionArchive
@@ -185,6 +237,7 @@ Method: TypeAlias = (
     | TurnCancel
     | TurnWait
     | ApprovalAnswer
+    | QuestionAnswer
 )
 
 METHODS: dict[str, type[Method]] = {cls.method: cls for cls in get_args(Method)}
@@ -220,6 +273,8 @@ class Session:
     queue_held: bool
     #: The `approval.requested` events that still await an answer.
     approvals: list[JsonObject]
+    #: The same for `question.asked`.
+    questions: list[JsonObject]
     config_options: list[JsonObject]
     usage: Usage | None
     agent_session_id: str | None

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, TypeAlias
 
-from .limits import JSON_DEPTH
+from .limits import JSON_DEPTH, JSON_VALUES
 
 JsonObject: TypeAlias = dict[str, Any]
 
@@ -13,9 +13,29 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class TooDeep(ValueError):
-    def __init__(self) -> None:
-        super().__init__(f"JSON is nested more than {JSON_DEPTH} levels deep")
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_TOO_DEEP = f"JSON is nested more than {JSON_DEPTH} levels deep"
+
+
+class PastLimit(ValueError):
+    pass
+
+
+def _separators(text: str, start: int = 0, end: int | None = None) -> int:
+    return sum(text.count(mark, start, end) for mark in ",[{")
+
+
+def _too_many_values(text: str) -> bool:
+    """Tells without parsing, and so without the memory that the values would take."""
+    if len(text) <= JSON_VALUES or _separators(text) <= JSON_VALUES:
+        return False
+    count = start = 0
+    for strings, string in enumerate(_STRING.finditer(text)):
+        count += _separators(text, start, string.start())
+        start = string.end()
+        if count > JSON_VALUES or strings > 2 * JSON_VALUES:
+            return True
+    return count + _separators(text, start) > JSON_VALUES
 
 
 def _finite(literal: str) -> float | None:
@@ -38,7 +58,7 @@ def _clean(value: Any, room: int) -> Any:
     if not isinstance(value, dict | list):
         return value
     if not room:
-        raise TooDeep
+        raise PastLimit(_TOO_DEEP)
     if isinstance(value, list):
         return [_clean(item, room - 1) for item in value]
     return {scrub(name): _clean(item, room - 1) for name, item in value.items()}
@@ -46,10 +66,12 @@ def _clean(value: Any, room: int) -> Any:
 
 def loads(text: str, depth: int = JSON_DEPTH) -> Any:
     """Parse JSON, or raise ValueError. Lone surrogates become U+FFFD; NaN and infinities, null."""
+    if _too_many_values(text):
+        raise PastLimit(f"JSON holds more than {JSON_VALUES:,} values")
     try:
         value = _decode(text)
     except RecursionError:
-        raise TooDeep from None
+        raise PastLimit(_TOO_DEEP) from None
     # Few messages need the walk, and searching the text is far cheaper than making it.
     if text.count("{") + text.count("[") > depth or _ESCAPED_SURROGATE.search(text):
         return _clean(value, depth)

@@ -27,6 +27,9 @@ class Opening:
     resume: str | None
     #: The config options that the last process had. An agent need not list them again when it resumes.
     options: Sequence[JsonObject] = ()
+    #: The conversation is being imported. Report what the agent offers of its history, before `Opened`,
+    #: with the role "user" for prompts, instead of dropping it.
+    with_history: bool = False
 
 
 # Orders
@@ -51,12 +54,20 @@ class Answer:
 
 
 @frozen
+class Respond:
+    ref: str
+    #: "accept", with `content` that fits the question's form; "decline"; or "cancel".
+    action: str
+    content: JsonObject | None = None
+
+
+@frozen
 class SetOption:
     id: str
     value: Any
 
 
-Order: TypeAlias = Prompt | Cancel | Answer | SetOption
+Order: TypeAlias = Prompt | Cancel | Answer | Respond | SetOption
 
 
 # Reports. A `ref` is the provider's name for something; it means nothing outside one process.
@@ -77,6 +88,8 @@ class Opened:
     accepts: tuple[str, ...]
     #: Why the conversation was not resumed, if that was asked for.
     refusal: str | None = None
+    #: Whether another process could pick this conversation up.
+    resumable: bool = True
 
 
 @frozen
@@ -107,7 +120,19 @@ class Asked:
 
 
 @frozen
+class Questioned:
+    """The agent has a question for a person, and waits for a `Respond` with the same `ref`."""
+
+    ref: str
+    message: str
+    #: See `protocol.forms`.
+    schema: JsonObject
+
+
+@frozen
 class Withdrawn:
+    """The agent no longer waits on this `Asked` or `Questioned`."""
+
     ref: str
 
 
@@ -122,6 +147,8 @@ class Finished:
     turn_id: str
     stop_reason: str | None = None
     error: Problem | None = None
+    #: The link adds this: what the agent has written to stderr since the prompt.
+    stderr: str | None = None
 
 
 @frozen
@@ -131,6 +158,8 @@ class Lost:
     problem: Problem
     #: It exited or fell silent while it was resuming, so the stored conversation may be to blame.
     resuming: bool = False
+    #: It said that it has no such conversation, and cannot start one in this process. The next one does.
+    refused: bool = False
 
 
 #: These are recorded as they are.
@@ -139,7 +168,18 @@ Remark: TypeAlias = events.Plan | events.Notice | events.Compaction | events.Sub
 Status: TypeAlias = events.Config | events.Usage | events.Commands | events.Info
 
 Report: TypeAlias = (
-    Spawned | Opened | Chunk | ToolUpdate | Asked | Withdrawn | OptionSet | Finished | Lost | Remark | Status
+    Spawned
+    | Opened
+    | Chunk
+    | ToolUpdate
+    | Asked
+    | Questioned
+    | Withdrawn
+    | OptionSet
+    | Finished
+    | Lost
+    | Remark
+    | Status
 )
 
 
@@ -166,6 +206,8 @@ Output: TypeAlias = Report | Write | Noise
 class Translator(Protocol):
     """The wire of one process, without I/O. Times are readings of a monotonic clock."""
 
+    #: What to add to the provider's command line for this process. Other users can read these.
+    arguments: Sequence[str]
     #: The step of start-up that is under way, as an error should name it; None once opened.
     phase: str | None
     #: Whether that step is the resuming of a conversation.
@@ -202,5 +244,9 @@ class Provider(Protocol):
     @property
     def cancel_leaves_tools_running(self) -> bool:
         """Whether a confirmed cancel still needs the kill when a tool was open."""
+
+    @property
+    def facts(self) -> JsonObject:
+        """What else `provider.list` shows, such as `signIn`, the command with which to log in."""
 
     def translator(self, opening: Opening) -> Translator: ...

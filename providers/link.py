@@ -10,6 +10,7 @@ import trio
 from attrs import evolve
 
 from ..protocol.errors import Problem, Reason
+from ..protocol.events import Notice
 from ..protocol.lines import LineFramer, LineTooLong
 from ..protocol.text import clip
 from .batch import PIPE_BYTES, Pace, resize_text
@@ -20,17 +21,25 @@ from .interface import (
     Finished,
     Lost,
     Noise,
+    Opened,
+    Opening,
+    OptionSet,
     Order,
     Output,
+    Prompt,
     Report,
     Spawned,
     Translator,
     Write,
 )
 from .process.tree import Leader, Tree
+from .redaction import Redactor, secrets_in
+from .tail import Tail
 
-TAIL_BYTES = 8 * 1024
 _GLANCE = 0.01
+_NOISE_READ = 8 * 1024
+#: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
+_UNREAD_REPLIES = 10_000
 
 # Once an agent has gone, a child that inherited its pipes can keep end of file from ever coming.
 _DRAIN_QUIET = 0.1
@@ -42,15 +51,15 @@ class Link:
     def __init__(
         self,
         command: Command,
-        cwd: str,
+        opening: Opening,
         translator: Translator,
         tree: Tree,
         start_timeout: float,
         deliver: Callable[[list[Report]], Awaitable[None]],
         counters: Counter[str],
     ) -> None:
-        self._command = command
-        self._cwd = cwd
+        self._command = evolve(command, argv=(*command.argv, *translator.arguments))
+        self._cwd = opening.cwd
         self._translator = translator
         self._tree = tree
         self._start_timeout = start_timeout
@@ -58,7 +67,9 @@ class Link:
         self._counters = counters
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
         self._reports: list[Report] = []
-        self._tail = bytearray()
+        self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
+        self.tail = Tail(self._redact)
+        self._tail_at_prompt = 0
         self._tail_complete = trio.Event()
         self._reading = trio.CancelScope()
         self._draining = False
@@ -70,12 +81,13 @@ class Link:
 
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
+        if isinstance(order, Prompt):
+            self._tail_at_prompt = self.tail.length
         for write in self._translator.obey(order):
             self._outbox.send_nowait(write)
 
     async def run(self) -> None:
         """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
-        start_deadline = trio.current_time() + self._start_timeout
         try:
             leader = await self._tree.spawn(self._command, self._cwd)
         except CannotStart as exc:
@@ -89,7 +101,7 @@ class Link:
             nursery.start_soon(self._notice_exit, leader)
             self._route([Spawned(leader.pid), *self._translator.start()])
             await self._flush()
-            lost = await self._read(leader.stdout, start_deadline) or await self._explain_end(leader)
+            lost = await self._read(leader.stdout) or await self._explain_end(leader)
             self._route([lost])
             await self._flush()
             nursery.cancel_scope.cancel()
@@ -103,12 +115,8 @@ class Link:
     async def _keep_tail(self, stderr: trio.abc.ReceiveStream) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for data in stderr:
-                self._remember(data)
+                self.tail.add(data)
         self._tail_complete.set()
-
-    def _remember(self, data: bytes | bytearray) -> None:
-        self._tail += data
-        del self._tail[:-TAIL_BYTES]
 
     async def _notice_exit(self, leader: Leader) -> None:
         await leader.wait()
@@ -130,18 +138,18 @@ class Link:
                 return b""
         return b"" if self._draining else None
 
-    async def _read(self, stdout: trio.abc.ReceiveStream, start_deadline: float) -> Lost | None:
+    async def _read(self, stdout: trio.abc.ReceiveStream) -> Lost | None:
         """Translate output until it ends (None), or until there is a reason to give up on it."""
         translator, framer, pace = self._translator, LineFramer(), Pace()
         reads_left = _DRAIN_READS
+        phase, start_deadline = None, math.inf
         while reads_left:
             reads_left -= self._draining
-            deadlines = [
-                translator.deadline,
-                start_deadline if translator.phase else math.inf,
-                pace.deliver_at if self._reports else math.inf,
-            ]
-            data = await self._receive(stdout, min(deadlines))
+            if translator.phase != phase:
+                phase = translator.phase
+                start_deadline = trio.current_time() + self._start_timeout if phase else math.inf
+            deliver_at = pace.deliver_at if self._reports else math.inf
+            data = await self._receive(stdout, min(translator.deadline, start_deadline, deliver_at))
             now = trio.current_time()
             try:
                 lines = [] if data is None else framer.feed(data) if data else framer.finish()
@@ -154,7 +162,10 @@ class Link:
                 self._route(translator.wake())
             if data == b"":
                 break
-            if translator.phase and now >= start_deadline:
+            if self._outbox.statistics().current_buffer_used > _UNREAD_REPLIES:
+                message = f"The agent left {_UNREAD_REPLIES:,} messages unread, so it was stopped."
+                return Lost(Problem(Reason.LIMIT, message))
+            if translator.phase == phase and now >= start_deadline:
                 message = (
                     f"The agent did not get past `{translator.phase}` within {self._start_timeout:g} s. "
                     "If it is only slow, raise `start_timeout` in config.toml."
@@ -188,11 +199,18 @@ class Link:
                     self._outbox.send_nowait(output)
                 case Noise(line):
                     self._counters["noiseLines"] += 1
-                    self._remember(f"[stdout] {clip(line)}\n".encode())
+                    self.tail.add(f"[stdout] {clip(self._redact(line[:_NOISE_READ]))}\n".encode())
                 case Lost(problem):
                     self._reports.append(evolve(output, problem=self._with_tail(problem)))
                 case Finished(error=Problem() as problem):
                     self._reports.append(evolve(output, error=self._with_tail(problem)))
+                case Finished():
+                    self._reports.append(evolve(output, stderr=self.tail.text(self._tail_at_prompt)))
+                case Opened(refusal=str(refusal)) | OptionSet(refusal=str(refusal)):
+                    self._reports.append(evolve(output, refusal=self._redact(refusal)))
+                case Notice(_, title, description):
+                    description = description and self._redact(description)
+                    self._reports.append(evolve(output, title=self._redact(title), description=description))
                 case _:
                     self._reports.append(output)
 
@@ -201,7 +219,7 @@ class Link:
         await self._deliver(resize_text(reports))
 
     def _with_tail(self, problem: Problem) -> Problem:
-        return evolve(problem, stderr=self._tail.decode(errors="replace").strip() or None)
+        return Problem(problem.reason, self._redact(problem.message), self.tail.text())
 
 
 def _describe_exit(status: int) -> str:

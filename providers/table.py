@@ -2,7 +2,9 @@
 
 import difflib
 import math
+import os
 import re
+from pathlib import Path
 from typing import Any
 
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600}
@@ -42,6 +44,12 @@ class Table:
 
     def text(self, key: str, default: str) -> str:
         return str(self._take(key, default, "a string in quotes", str))
+
+    def path(self, key: str, folder: Path) -> Path | None:
+        """A relative one starts at `folder`."""
+        if "\0" in (text := self.text(key, "")):
+            raise self.wrong(key, "must be a path")
+        return folder / os.path.expanduser(text) if text else None  # noqa: PTH111 - Path's raises on `~nobody`
 
     def flag(self, key: str) -> bool:
         return bool(self._take(key, False, "true or false", bool))

@@ -10,6 +10,8 @@ import h11
 import trio
 from attrs import frozen
 
+from ..config import Server
+
 SUBPROTOCOL = "turnkeeper"
 #: Browsers cannot set headers on a WebSocket, so they offer the token as a subprotocol.
 BEARER_SUBPROTOCOL = "turnkeeper.bearer."
@@ -32,27 +34,42 @@ def subprotocols(request: h11.Request) -> list[str]:
 @frozen
 class Access:
     token: str
-    #: Names only, since a tunnel changes the port. It is the name that DNS rebinding cannot hide.
-    hosts: frozenset[str]
-    origins: frozenset[str]
+    settings: Server
+    #: Where the daemon really listens, with the host as it stands in a URL.
+    host: str
+    port: int
 
-    @classmethod
-    def for_address(cls, host: str, port: int, token: str, allowed_origins: frozenset[str]) -> "Access":
-        """`host` is as it stands in a URL."""
-        own = {f"http://{name}:{port}" for name in (host, "localhost")}
-        return cls(token, frozenset({host, "localhost", "127.0.0.1", "[::1]"}), allowed_origins | own)
+    @property
+    def url(self) -> str:
+        """For clients on this machine."""
+        host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host)
+        return f"{'wss' if self.settings.tls else 'ws'}://{host}:{self.port}"
 
-    def check(self, request: h11.Request, stream: trio.SocketStream) -> None:
-        if stream.socket.family == socket.AF_UNIX:
-            _check_owner(stream)
-            return
+    def check_host(self, request: h11.Request) -> None:
+        """By name alone, since a tunnel changes the port. It is the name that DNS rebinding cannot hide."""
         host = "".join(header(request, b"host")).lower()
         name, _, port = host.rpartition(":")
-        if (name if port.isdigit() else host) not in self.hosts:
-            raise Denied(HTTPStatus.FORBIDDEN, "Unknown Host. Connect to the daemon's loopback address.")
-        if any(origin.lower() not in self.origins for origin in header(request, b"origin")):
+        if (name if port.isdigit() else host) not in self._hosts:
+            raise Denied(HTTPStatus.FORBIDDEN, "Unknown Host. Add it to `allowed_hosts` in config.toml.")
+
+    def check_origin(self, request: h11.Request) -> None:
+        scheme, usual = ("https", 443) if self.settings.tls else ("http", 80)
+        own = {f"{scheme}://{host}:{self.port}".removesuffix(f":{usual}") for host in self._own_hosts}
+        if any(o.lower() not in own | self.settings.allowed_origins for o in header(request, b"origin")):
             raise Denied(HTTPStatus.FORBIDDEN, "Unknown Origin. Add it to `allowed_origins` in config.toml.")
 
+    @property
+    def _own_hosts(self) -> set[str]:
+        return {self.url.partition("//")[2].rpartition(":")[0], "localhost", *self.settings.allowed_hosts}
+
+    @property
+    def _hosts(self) -> set[str]:
+        return self._own_hosts | {"127.0.0.1", "[::1]"}
+
+    def check(self, request: h11.Request) -> None:
+        """For a WebSocket over TCP."""
+        self.check_host(request)
+        self.check_origin(request)
         credentials = (value.partition(" ") for value in header(request, b"authorization"))
         offered = [token.strip() for scheme, _, token in credentials if scheme.lower() == "bearer"]
         offered += [
@@ -65,7 +82,7 @@ class Access:
             raise Denied(HTTPStatus.UNAUTHORIZED, advice)
 
 
-def _check_owner(stream: trio.SocketStream) -> None:
+def check_owner(stream: trio.SocketStream) -> None:
     # The modes of the socket and its folder already keep others out. This is a second lock.
     if hasattr(socket, "SO_PEERCRED"):
         layout = struct.Struct("iII")

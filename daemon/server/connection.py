@@ -11,9 +11,10 @@ from ...protocol.convert import from_params
 from ...protocol.errors import Reason, Refused
 from ...protocol.limits import REQUESTS_IN_FLIGHT
 from ...protocol.methods import METHODS
-from ...protocol.text import TooDeep, clip
-from ..supervisor import Supervisor
+from ...protocol.text import PastLimit, clip
 from .feeds import Feeds
+from .handshake import Visitor
+from .host import Host
 from .rpc import call
 
 logger = logging.getLogger(__name__)
@@ -24,13 +25,14 @@ _UNSENT_CHARACTERS = 4 * 1024 * 1024
 
 
 class Connection:
-    def __init__(self, websocket: trio_websocket.WebSocketConnection, supervisor: Supervisor) -> None:
-        self._websocket = websocket
-        self._supervisor = supervisor
+    def __init__(self, visitor: Visitor, host: Host) -> None:
+        self._websocket = visitor.websocket
+        self._local = visitor.local
+        self._host = host
         # One task writes, since a send that is cancelled halfway would corrupt the stream. There is
         # no buffer: when the client is slow, those with something to say wait where they are.
         self._outbox, self._frames = trio.open_memory_channel[str | None](0)
-        self._feeds = Feeds(supervisor, self._outbox.send)
+        self._feeds = Feeds(host.supervisor, self._outbox.send)
         self._in_flight = 0
         self._unsent = 0
         self._reply_sent = trio.lowlevel.ParkingLot()
@@ -70,7 +72,7 @@ class Connection:
                 )
             message = jsonrpc.decode(frame, strict=True)
         except jsonrpc.Malformed as exc:
-            reason = Reason.LIMIT if isinstance(exc.__cause__, TooDeep) else Reason.INVALID_PARAMS
+            reason = Reason.LIMIT if isinstance(exc.__cause__, PastLimit) else Reason.INVALID_PARAMS
             await self._outbox.send(
                 jsonrpc.encode(Refused(reason, str(exc), code=exc.code).to_failure(exc.id))
             )
@@ -110,7 +112,9 @@ class Connection:
             message = f"There is no method `{clip(method)}`. Use one of: {', '.join(METHODS)}."
             raise Refused(Reason.NOT_FOUND, message, code=jsonrpc.METHOD_NOT_FOUND)
         try:
-            return await call(from_params(params, METHODS[method]), self._supervisor, self._feeds)
+            return await call(
+                from_params(params, METHODS[method]), self._host, self._feeds, local=self._local
+            )
         except Refused:
             raise
         except Exception as exc:

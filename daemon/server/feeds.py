@@ -15,12 +15,14 @@ from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import dumps
 from ..supervisor import Supervisor
+from .abridge import joined
 from .views import describe
 
 
 @define
 class _Cursor:
     after: int
+    abridge: bool
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     moved: trio.Event = field(factory=trio.Event)
 
@@ -47,13 +49,13 @@ class Feeds:
         finally:
             self._journal.observers.discard(self._note_change)
 
-    def subscribe(self, session_id: str, after: int) -> int:
+    def subscribe(self, session_id: str, after: int, abridge: bool) -> int:
         """Replaces any earlier subscription to the session. Returns its last seq."""
         if after > (last := self._journal.last_seq(session_id)):
             message = f"`after` is {after}, but the session's last event is {last}. Subscribe again from 0."
             raise Refused(Reason.INVALID_PARAMS, message)
         self.unsubscribe(session_id)
-        self._cursors[session_id] = cursor = _Cursor(after)
+        self._cursors[session_id] = cursor = _Cursor(after, abridge)
         self._nursery.start_soon(self._follow, session_id, cursor)
         return last
 
@@ -75,9 +77,8 @@ class Feeds:
                 committed = self._journal.next_commit(session_id)
                 page = self._journal.page(session_id, cursor.after)
                 if page.bodies:
-                    await self._send(
-                        jsonrpc.splice_notification("session.events", f"{head}{','.join(page.bodies)}]}}")
-                    )
+                    params = f"{head}{joined(page, abridge=cursor.abridge)}]}}"
+                    await self._send(jsonrpc.splice_notification("session.events", params))
                     cursor.move(page.last)
                 elif not self._journal.holds(session_id):
                     self.unsubscribe(session_id)
@@ -97,8 +98,10 @@ class Feeds:
             self._any_changed = trio.Event()
             changed, self._changed = self._changed, {}
             for session_id in changed:
-                if self._journal.holds(session_id):
+                try:
                     session = to_json(describe(self._supervisor, session_id))
-                else:
+                except Refused as refusal:
+                    if refusal.reason != Reason.NOT_FOUND:
+                        continue
                     session = {"sessionId": session_id, "deleted": True}
                 await self._send(jsonrpc.encode(jsonrpc.Notification("session.changed", session)))

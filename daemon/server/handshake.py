@@ -1,28 +1,35 @@
 """Takes a fresh connection as far as an open WebSocket, or turns it away with a reason."""
 
+import socket
+from collections.abc import Collection
 from http import HTTPStatus
 
 import h11
 import trio
 import trio_websocket
+from attrs import frozen
 
 from ...protocol.limits import CLIENT_MESSAGE_BYTES
-from .access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Access, Denied, header, subprotocols
+from .access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Denied, check_owner, header, subprotocols
+from .host import Host
 
 _HEAD_BYTES = 16 * 1024
 _READ_BYTES = 64 * 1024
 
 
-class _Rewound(trio.abc.ReceiveStream):
-    """A stream with the bytes that were read from it put back."""
+class Inflow(trio.abc.ReceiveStream):
+    """What a client sends, with the head that was read from it put back."""
 
     def __init__(self, stream: trio.abc.ReceiveStream, read: bytes) -> None:
         self._stream = stream
         self._read = read
+        self.last_heard = trio.current_time()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         if not self._read:
-            return await self._stream.receive_some(max_bytes)
+            received = await self._stream.receive_some(max_bytes)
+            self.last_heard = trio.current_time()
+            return received
         await trio.lowlevel.checkpoint()
         size = max_bytes or len(self._read)
         data, self._read = self._read[:size], self._read[size:]
@@ -32,12 +39,27 @@ class _Rewound(trio.abc.ReceiveStream):
         await self._stream.aclose()
 
 
-async def _read_head(stream: trio.SocketStream) -> tuple[h11.Request, bytes]:
+@frozen
+class Visitor:
+    """A client that has been let in."""
+
+    websocket: trio_websocket.WebSocketConnection
+    inflow: Inflow
+    request: h11.Request
+    #: Whether it came through the Unix socket, and so is the owner.
+    local: bool
+
+    @property
+    def path(self) -> bytes:
+        return self.request.target.partition(b"?")[0]
+
+
+async def _read_head(stream: trio.abc.ReceiveStream) -> tuple[h11.Request, bytes]:
     # We read the head ourselves because trio-websocket hides Host, and has no answer for plain HTTP.
     parser, read = h11.Connection(h11.SERVER, _HEAD_BYTES), b""
     try:
         while (event := parser.next_event()) is h11.NEED_DATA:
-            data = await stream.receive_some(_HEAD_BYTES)
+            data = bytes(await stream.receive_some(_HEAD_BYTES))
             parser.receive_data(data)
             read += data
     except h11.RemoteProtocolError as exc:
@@ -47,7 +69,7 @@ async def _read_head(stream: trio.SocketStream) -> tuple[h11.Request, bytes]:
     return event, read
 
 
-async def _turn_away(stream: trio.SocketStream, denied: Denied) -> None:
+async def _turn_away(stream: trio.abc.SendStream, denied: Denied) -> None:
     body = f"{denied}\n".encode()
     headers = [("content-type", "text/plain"), ("content-length", str(len(body))), ("connection", "close")]
     if denied.status is HTTPStatus.UNAUTHORIZED:
@@ -58,22 +80,28 @@ async def _turn_away(stream: trio.SocketStream, denied: Denied) -> None:
 
 
 async def shake_hands(
-    stream: trio.SocketStream, access: Access, nursery: trio.Nursery
-) -> trio_websocket.WebSocketConnection | None:
-    """The WebSocket, whose reader runs in `nursery`; or None if the client was turned away."""
+    stream: trio.abc.Stream, host: Host, paths: Collection[bytes], nursery: trio.Nursery
+) -> Visitor | None:
+    """None if the client was turned away. The WebSocket's reader runs in `nursery`."""
+    local = isinstance(stream, trio.SocketStream) and stream.socket.family == socket.AF_UNIX
     try:
         request, read = await _read_head(stream)
-        if request.target.partition(b"?")[0] != b"/rpc":
+        if request.target.partition(b"?")[0] not in paths:
             raise Denied(HTTPStatus.NOT_FOUND, "This is Turnkeeper. Its WebSocket endpoint is /rpc.")
-        access.check(request, stream)
+        if local:
+            assert isinstance(stream, trio.SocketStream)
+            check_owner(stream)
+        else:
+            host.access.check(request)
         if not header(request, b"sec-websocket-key"):
-            raise Denied(HTTPStatus.UPGRADE_REQUIRED, "/rpc speaks WebSocket only.")
+            raise Denied(HTTPStatus.UPGRADE_REQUIRED, "This endpoint speaks WebSocket only.")
     except Denied as denied:
         await _turn_away(stream, denied)
         return None
+    inflow = Inflow(stream, read)
     proposal = await trio_websocket.wrap_server_stream(
         nursery,
-        trio.StapledStream(stream, _Rewound(stream, read)),
+        trio.StapledStream(stream, inflow),
         max_message_size=CLIENT_MESSAGE_BYTES,
         receive_buffer_size=_READ_BYTES,
     )
@@ -81,4 +109,4 @@ async def shake_hands(
     ours = [
         name for name in subprotocols(request) if name == SUBPROTOCOL or name.startswith(BEARER_SUBPROTOCOL)
     ]
-    return await proposal.accept(subprotocol=min(ours, default=None))
+    return Visitor(await proposal.accept(subprotocol=min(ours, default=None)), inflow, request, local)

@@ -1,30 +1,12 @@
-"""The listening sockets, and the guard around each connection."""
+"""The listening sockets."""
 
-import logging
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import trio
-import trio_websocket
-import wsproto.utilities
+from pathlib import Path
 
 from ...protocol.home import Home
-from ...protocol.limits import HANDSHAKE_SECONDS
-from ..supervisor import Supervisor
-from .access import Access
-from .connection import Connection
-from .handshake import shake_hands
-
-logger = logging.getLogger(__name__)
-
-_CLOSE_SECONDS = 1.0
-_CLIENT_FAULTS = (
-    trio.BrokenResourceError,
-    trio.ClosedResourceError,
-    trio_websocket.ConnectionClosed,
-    wsproto.utilities.ProtocolError,
-)
 
 
 class CannotListen(Exception):
@@ -63,47 +45,17 @@ def listen_on_unix(home: Home) -> Iterator[socket.socket]:
             home.socket.unlink(missing_ok=True)
 
 
-class Server:
-    def __init__(self, supervisor: Supervisor, access: Access) -> None:
-        self._supervisor = supervisor
-        self._access = access
-        self._connections: set[Connection] = set()
-
-    async def serve(self, sockets: list[socket.socket]) -> None:
-        listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener)) for listener in sockets]
-        await trio.serve_listeners(self._guard, listeners)
-
-    async def say_goodbye(self) -> None:
-        """Give clients a moment to take the last events, and tell them why the connection closes."""
-        with trio.move_on_after(_CLOSE_SECONDS):
-            async with trio.open_nursery() as nursery:
-                for connection in self._connections:
-                    nursery.start_soon(connection.close)
-
-    async def _guard(self, stream: trio.SocketStream) -> None:
-        """Whatever happens on one connection ends there."""
-        try:
-            await self._attend(stream)
-        except* _CLIENT_FAULTS:
-            pass
-        except* Exception:
-            logger.exception("A connection hit a bug, and was dropped.")
-
-    async def _attend(self, stream: trio.SocketStream) -> None:
-        async with trio.open_nursery() as nursery:
-            websocket = None
-            with trio.move_on_after(HANDSHAKE_SECONDS):
-                websocket = await shake_hands(stream, self._access, nursery)
-            if websocket:
-                connection = Connection(websocket, self._supervisor)
-                self._connections.add(connection)
-                try:
-                    await connection.run()
-                finally:
-                    self._connections.remove(connection)
-            nursery.cancel_scope.cancel()
-        # To close with input unread would reset the connection, and the client could lose our last words.
-        with trio.move_on_after(_CLOSE_SECONDS):
-            await stream.send_eof()
-            async for _ in stream:
-                pass
+def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With no password given, OpenSSL would wait for one on the terminal.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as exc:
+        fault = (
+            "they must be a matching pair in PEM, with no password" if isinstance(exc, ssl.SSLError) else None
+        )
+        raise CannotListen(
+            f"Cannot use the certificate {certificate} with the key {key or certificate}: "
+            f"{fault or exc.strerror}. Correct `tls_certificate` and `tls_key` in config.toml."
+        ) from None
+    return context

@@ -6,28 +6,44 @@ from typing import assert_never
 
 from ...protocol import acp, limits
 from ...protocol import methods as m
+from ...protocol.convert import to_json
+from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject, dumps
 from ...protocol.version import RPC_VERSION, VERSION
 from ...providers.command import CannotStart, locate
 from ...providers.interface import Provider
-from ..journal import SCHEMA_VERSION, Journal
+from ..journal import Journal
+from ..schema import MIGRATIONS
 from ..supervisor import Supervisor
+from .abridge import joined
 from .feeds import Feeds
+from .host import Host
 from .views import describe, listing, measured
 
+#: Of JSON text. Quoted again, each takes four bytes at most.
+_EXCERPT_CHARACTERS = 240 * 1024
 _COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures")
 
 
-async def call(request: m.Method, supervisor: Supervisor, feeds: Feeds) -> str:
+async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> str:
     """The result, as JSON text. A command reaches its session's mailbox before this first waits."""
+    supervisor = host.supervisor
     result: object = {}
     match request:
         case m.DaemonInfo():
-            result = _daemon_info(supervisor)
+            result = _daemon_info(host)
+        case m.DaemonRotateToken():
+            if not local:
+                # Or whoever had stolen the old token would be handed the new one.
+                raise Refused(Reason.INVALID_PARAMS, "The token can be rotated only through control.sock.")
+            result = {"token": host.rotate_token()}
+        case m.DaemonReload():
+            result = {"restartNeeded": host.reload()}
+        case m.DaemonStop(drain):
+            (host.draining if drain else host.stopping).set()
         case m.ProviderList():
-            result = {
-                "providers": [describe_provider(*entry) for entry in supervisor.world.providers.items()]
-            }
+            providers = [describe_provider(*entry) for entry in supervisor.world.providers.items()]
+            result = {"providers": providers, "default": host.default_provider()}
         case m.SessionCreate():
             result = await _session(supervisor, await supervisor.create(request))
         case m.SessionGet(id):
@@ -36,17 +52,23 @@ async def call(request: m.Method, supervisor: Supervisor, feeds: Feeds) -> str:
             result = await listing(supervisor, request)
         case m.SessionWatch():
             feeds.watch()
-        case m.SessionSubscribe(id, after):
-            result = {"lastSeq": feeds.subscribe(id, after)}
+        case m.SessionSubscribe(id, after, abridge):
+            result = {"lastSeq": feeds.subscribe(id, after, abridge)}
         case m.SessionUnsubscribe(id):
             feeds.unsubscribe(id)
         case m.SessionHistory():
             return _history(supervisor.world.journal, request)
+        case m.SessionEvent():
+            result = _excerpt(supervisor.world.journal, request)
+        case m.SessionStderr(id):
+            supervisor.world.journal.last_seq(id)
+            tail = supervisor.world.tails.get(id)
+            result = {"text": (tail and tail.text()) or ""}
         case m.SessionConfigure(id) | m.SessionSuspend(id) | m.SessionArchive(id):
             await supervisor.ask(id, request).wait()
             result = await _session(supervisor, id)
         case m.SessionDelete(id):
-            await supervisor.ask(id, request).wait()
+            await supervisor.delete(id)
         case m.TurnStart(id):
             result = {"turnId": await supervisor.ask(id, request).wait()}
         case m.TurnCancel(id):
@@ -57,7 +79,7 @@ async def call(request: m.Method, supervisor: Supervisor, feeds: Feeds) -> str:
             result = {"turnIds": turn_ids}
         case m.TurnWait(id, turn_id):
             result = (await supervisor.turn_ended(id, turn_id)).to_json()
-        case m.ApprovalAnswer(id):
+        case m.ApprovalAnswer(id) | m.QuestionAnswer(id):
             result = {"duplicate": await supervisor.ask(id, request).wait()}
         case _:
             assert_never(request)
@@ -65,7 +87,7 @@ async def call(request: m.Method, supervisor: Supervisor, feeds: Feeds) -> str:
 
 
 async def _session(supervisor: Supervisor, session_id: str) -> JsonObject:
-    (session,) = await measured([describe(supervisor, session_id)])
+    (session,) = await measured(supervisor, [describe(supervisor, session_id)])
     return session
 
 
@@ -78,7 +100,14 @@ def _history(journal: Journal, request: m.SessionHistory) -> str:
         limit=request.limit,
         backwards=request.after is None and request.before is not None,
     )
-    return f'{{"events":[{",".join(page.bodies)}],"more":{dumps(page.more)}}}'
+    return f'{{"events":[{joined(page, abridge=request.abridge)}],"more":{dumps(page.more)}}}'
+
+
+def _excerpt(journal: Journal, request: m.SessionEvent) -> JsonObject:
+    last, length = journal.last_seq(request.session_id), _EXCERPT_CHARACTERS
+    if (text := journal.excerpt(request.session_id, request.seq, request.offset, length + 1)) is None:
+        raise Refused(Reason.NOT_FOUND, f"There is no event {request.seq}; the session's last is {last}.")
+    return {"text": text[:length], "next": request.offset + length if len(text) > length else None}
 
 
 def describe_provider(name: str, provider: Provider) -> JsonObject:
@@ -93,32 +122,40 @@ def describe_provider(name: str, provider: Provider) -> JsonObject:
         "description": provider.description,
         "available": reason is None,
         "reason": reason,
+        **provider.facts,
     }
 
 
-def _daemon_info(supervisor: Supervisor) -> JsonObject:
-    world = supervisor.world
+def _daemon_info(host: Host) -> JsonObject:
+    supervisor, world = host.supervisor, host.supervisor.world
     return {
         "pid": os.getpid(),
+        "url": host.access.url,
+        "draining": host.draining.is_set(),
         "versions": {
             "turnkeeper": VERSION,
             "rpc": RPC_VERSION,
             "acp": acp.VERSION,
-            "journal": SCHEMA_VERSION,
+            "journal": len(MIGRATIONS),
             "python": platform.python_version(),
         },
         "limits": {
             "clientMessageBytes": limits.CLIENT_MESSAGE_BYTES,
             "agentLineBytes": limits.AGENT_LINE_BYTES,
             "jsonDepth": limits.JSON_DEPTH,
+            "jsonValues": limits.JSON_VALUES,
+            "connections": limits.CONNECTIONS,
             "queuedPrompts": limits.QUEUED_PROMPTS,
             "requestsInFlight": limits.REQUESTS_IN_FLIGHT,
             "nameCharacters": limits.NAME_CHARACTERS,
             "pageBytes": limits.PAGE_BYTES,
             "handshakeSeconds": limits.HANDSHAKE_SECONDS,
-            "cancelGrace": world.supervision.cancel_grace,
-            "killGrace": world.supervision.kill_grace,
-            "startTimeout": world.supervision.start_timeout,
+            "heartbeat": host.settings.server.heartbeat,
+            **to_json(world.supervision),
         },
-        "counters": {"sessionsAwake": supervisor.awake, **{name: world.counters[name] for name in _COUNTERS}},
+        "counters": {
+            "sessionsAwake": supervisor.awake,
+            "connections": host.connections,
+            **{name: world.counters[name] for name in _COUNTERS},
+        },
     }

@@ -1,6 +1,7 @@
 """Sessions as clients see them. These come from the journal, so they show only what is committed."""
 
-import trio
+from collections.abc import Iterable
+
 from attrs import evolve
 
 from ...protocol.convert import to_json
@@ -8,7 +9,6 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.text import JsonObject, dumps
-from ...providers.process.footprint import footprints
 from ..supervisor import Damaged, Supervisor
 
 _LONGEST_LIST = 1000
@@ -17,7 +17,11 @@ _LONGEST_LIST = 1000
 def describe(supervisor: Supervisor, session_id: str) -> Session:
     state = supervisor.state(session_id)
     profile, process = state.profile, state.process
-    asked = (supervisor.world.journal.find(session_id, "approval.requested", id) for id in state.approvals)
+
+    def asked(kind: str, ids: Iterable[str]) -> list[JsonObject]:
+        found = (supervisor.world.journal.find(session_id, kind, id) for id in ids)
+        return [event.to_json() for event in found if event]
+
     return Session(
         session_id=session_id,
         provider=profile.provider,
@@ -30,17 +34,18 @@ def describe(supervisor: Supervisor, session_id: str) -> Session:
         turn=Turn(state.turn.id) if state.turn else None,
         queue=[Turn(turn_id) for turn_id in state.queue],
         queue_held=state.queue_held and bool(state.queue),
-        approvals=[event.to_json() for event in asked if event],
+        approvals=asked("approval.requested", state.approvals),
+        questions=asked("question.asked", state.questions),
         config_options=profile.options,
         usage=state.usage,
         agent_session_id=profile.agent_session_id,
     )
 
 
-async def measured(sessions: list[Session]) -> list[JsonObject]:
+async def measured(supervisor: Supervisor, sessions: list[Session]) -> list[JsonObject]:
     """Add each process's memory and CPU time, from one pass over the process table."""
     pids = [session.process.pid for session in sessions if session.process and session.process.pid]
-    found = await trio.to_thread.run_sync(footprints, pids) if pids else {}
+    found = await supervisor.world.forest.measure(pids)
 
     def measure(session: Session) -> Session:
         if session.process is None or session.process.pid is None:
@@ -76,4 +81,4 @@ async def listing(supervisor: Supervisor, request: SessionList) -> JsonObject:
             cursor = str(number + 1)
             break
         sessions.append(session)
-    return {"sessions": await measured(sessions), "cursor": cursor}
+    return {"sessions": await measured(supervisor, sessions), "cursor": cursor}

@@ -4,15 +4,14 @@ It waits for the journal and for nothing else. Spawning, reading, writing and ki
 child tasks, which report to the mailbox under the generation of their process.
 """
 
-import shutil
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import assert_never
 
 import trio
-from attrs import evolve, frozen
+from attrs import define, evolve, field
 
 from ...protocol import acp, methods
 from ...protocol.errors import Problem, Reason, Refused
@@ -20,23 +19,25 @@ from ...providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Repo
 from ...providers.link import Link
 from ...providers.process.forest import Forest
 from ...providers.process.tree import Gone
+from ...providers.tail import Tail
 from ..config import Supervision
 from ..journal import Journal, StorageFailed
-from . import machine, snapshot
+from . import folder, machine, snapshot
 from .digest import digest
-from .inputs import Command, Heard, Input, Killed, Recover, Tick, precedent_of
+from .inputs import Command, Crowded, Evict, Heard, Input, Killed, Recover, Tick, precedent_of
 from .mailbox import Mailbox
-from .state import State
+from .seats import Seats
+from .state import State, Stopping
 from .step import Deliver, Effect, Kill, Refuse, Reply, Rules, Send, Spawn, Step
 
 # When one of these cannot be recorded, it is refused and nothing has changed. Anything else that
 # cannot be recorded has either happened already or is meant to stop the agent, so the agent must go.
-_REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.SessionConfigure)
+_REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
 
 
-@frozen
+@define
 class Surroundings:
-    """What all sessions share."""
+    """What all sessions share. A reload replaces the parts that come from the config."""
 
     journal: Journal
     forest: Forest
@@ -45,6 +46,9 @@ class Surroundings:
     counters: Counter[str]
     #: Holds a folder for each session whose agent keeps files with us.
     folders: Path
+    seats: Seats = field(factory=Seats)
+    #: The stderr of each session's latest process, for as long as its actor is awake.
+    tails: dict[str, Tail] = field(factory=dict)
 
 
 class Actor:
@@ -54,11 +58,9 @@ class Actor:
         self._mailbox = mailbox
         self._world = world
         self._nursery = nursery
-        self._provider = world.providers.get(state.profile.provider)
-        self._rules = Rules(
-            world.supervision.cancel_grace,
-            self._provider is not None and self._provider.cancel_leaves_tools_running,
-        )
+        self._folder = world.folders / self._id
+        #: That of the latest process.
+        self._provider: Provider | None = None
         self._link: Link | None = None
         self._link_scope = trio.CancelScope()
 
@@ -78,6 +80,20 @@ class Actor:
                 with trio.CancelScope(shield=True):
                     await self._world.forest.tree(self._id, self._state.generation).kill()
             raise
+        finally:
+            self._world.seats.release(self._id)
+            self._world.tails.pop(self._id, None)
+
+    @property
+    def _rules(self) -> Rules:
+        settings = self._world.supervision
+        return Rules(
+            settings.cancel_grace,
+            self._provider is not None and self._provider.cancel_leaves_tools_running,
+            settings.stall_after,
+            settings.turn_timeout,
+            settings.idle_timeout,
+        )
 
     async def _handle(self, input: Input) -> bool:
         """Returns whether the session still exists."""
@@ -93,7 +109,15 @@ class Actor:
         self._state = step.state
         for effect in step.effects:
             self._perform(effect)
+        self._report_on_seat()
         return not step.erase
+
+    def _report_on_seat(self) -> None:
+        state, seats = self._state, self._world.seats
+        if state.process is None:
+            seats.release(self._id)
+        else:
+            seats.report(self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping))
 
     async def _commit(self, input: Input) -> Step:
         journal = self._world.journal
@@ -103,9 +127,8 @@ class Actor:
             input = evolve(input, backlog=self._link.backlog or self._mailbox.holds_reports)
         step = machine.take(self._state, input, self._rules, trio.current_time(), round(time.time(), 3))
         if step.erase:
-            if (folder := self._world.folders / self._id).exists():
-                await trio.to_thread.run_sync(shutil.rmtree, folder, True)
             await journal.erase(self._id)
+            await folder.remove(self._folder)
         else:
             changed = snapshot.write(step.state, self._state)
             if step.events or changed.activity:
@@ -137,31 +160,42 @@ class Actor:
                 assert_never(effect)
 
     def _spawn(self, spawn: Spawn) -> None:
-        world, generation = self._world, spawn.generation
-        if self._provider is None:
-            message = (
-                f"The provider `{self._state.profile.provider}` is no longer in config.toml. Put it back."
-            )
-            self._mailbox.post(Heard(generation, [Lost(Problem(Reason.START_FAILED, message))]))
-            return
+        self._world.seats.release(self._id)  # One step can both bury a process and ask for the next.
+        seat = self._world.seats.claim(self._id, lambda: self._mailbox.post(Evict()))
+        if not seat.is_set():
+            self._mailbox.post(Crowded(spawn.generation))
+        self._link, self._link_scope = None, trio.CancelScope()
+        self._nursery.start_soon(self._run_link, spawn, seat, self._link_scope)
 
+    async def _run_link(self, spawn: Spawn, seat: trio.Event, scope: trio.CancelScope) -> None:
         async def deliver(reports: list[Report]) -> None:
-            await self._mailbox.deliver(Heard(generation, reports))
+            await self._mailbox.deliver(Heard(spawn.generation, reports))
 
-        async def run(link: Link, scope: trio.CancelScope) -> None:
-            with scope:
-                await link.run()
+        with scope:
+            await seat.wait()
+            try:
+                self._link = self._make_link(spawn, deliver)
+            except Refused as refusal:
+                await deliver([Lost(Problem(Reason.START_FAILED, str(refusal)))])
+            else:
+                self._world.tails[self._id] = self._link.tail
+                await self._link.run()
 
-        tree = world.forest.tree(self._id, generation)
-        timeout = world.supervision.start_timeout
-        command = self._provider.command
-        command = evolve(command, env={**command.env, FOLDER_VARIABLE: str(world.folders / self._id)})
-        translator = self._provider.translator(spawn.opening)
-        self._link = Link(command, spawn.opening.cwd, translator, tree, timeout, deliver, world.counters)
-        self._link_scope = trio.CancelScope()
-        self._nursery.start_soon(run, self._link, self._link_scope)
+    def _make_link(self, spawn: Spawn, deliver: Callable[[list[Report]], Awaitable[None]]) -> Link:
+        world, profile, opening = self._world, self._state.profile, spawn.opening
+        self._provider = provider = world.providers.get(profile.provider)
+        if provider is None:
+            message = f"The provider `{profile.provider}` is no longer in config.toml. Put it back."
+            raise Refused(Reason.NOT_FOUND, message)
+        if profile.has_mcp_servers:
+            opening = evolve(opening, mcp_servers=folder.load_mcp_servers(self._folder))
+        command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
+        tree, timeout = world.forest.tree(self._id, spawn.generation), world.supervision.start_timeout
+        return Link(command, opening, provider.translator(opening), tree, timeout, deliver, world.counters)
 
     async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:
+        if self._link is None:
+            link_scope.cancel()  # It still waits for a seat, and must not take one now.
         # The link reads on until the end, so that a full pipe cannot hold up an orderly exit.
         result = await self._world.forest.tree(self._id, generation).kill()
         link_scope.cancel()

@@ -16,6 +16,7 @@ from ...protocol.events import Event
 from ...protocol.methods import ApprovalAnswer
 from ...protocol.text import clip
 from ...providers.interface import Answer, Asked, ToolUpdate
+from . import output, questions
 from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
 from .step import Step
 
@@ -54,12 +55,17 @@ def _patch(
         if name == "meta" or value != getattr(tool.call, name)
     }
     status = None if status == tool.status else status
-    if changed or status:
+    tool = evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
+    if tool.status in _CLOSED:
+        tool, news = evolve(tool, held=frozenset()), output.release(tool) | changed
+    else:
+        tool, news = output.ration(step, tool, changed)
+    if news or status:
         made_up: dict[str, Any] = {"synthetic": True, "execution": execution} if execution else {}
-        step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **changed), tool.turn_id)
+        step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **news), tool.turn_id)
     if tool.permission == "asked" and (status == "in_progress" or changed.keys() & {"content", "raw_output"}):
         tool = evolve(tool, permission="allowed")  # Not by us, but the agent has gone ahead.
-    return evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
+    return tool
 
 
 def update_tool(step: Step, update: ToolUpdate) -> None:
@@ -105,7 +111,10 @@ def ask(step: Step, asked: Asked) -> None:
     else:
         step.send(Answer(asked.ref, None))
         step.notice(
-            "warning", "Declined an approval for a call that had already ended", asked.tool.call.title
+            "declined",
+            "warning",
+            "Declined an approval for a call that had already ended",
+            asked.tool.call.title,
         )
         return
     state.tools = {
@@ -169,7 +178,8 @@ def _resolve(step: Step, approval_id: str, option_id: str | None, by: str) -> No
 
 
 def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
-    """Answer as cancelled the approvals of one turn or, with None, those asked for between turns."""
+    """Answer as cancelled the approvals and questions of one turn or, with None, those between turns."""
+    questions.lapse(step, turn_id, by)
     for approval_id, approval in step.state.approvals.items():
         if approval.turn_id == turn_id:
             _resolve(step, approval_id, None, by)
@@ -192,6 +202,13 @@ def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
         else:
             execution, note = "may_have_run", "It may have run, in whole or in part."
         note = f"Turnkeeper closed this call because the agent gave no result. {note}"
-        body = events.Tool(tool_id=tool.id, status=status, synthetic=True, execution=execution, note=note)
+        body = events.Tool(
+            tool_id=tool.id,
+            status=status,
+            synthetic=True,
+            execution=execution,
+            note=note,
+            **output.release(tool),
+        )
         step.record(body, tool.turn_id)
     state.tools = {ref: tool for ref, tool in state.tools.items() if ref not in closing}

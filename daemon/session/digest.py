@@ -1,10 +1,11 @@
 """Retells a session from its journal, for an agent that has lost the conversation."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ...protocol import events
 from ...protocol.text import JsonObject, clip
-from ..journal import Journal
+from ..journal import Journal, StorageFailed
 
 BUDGET_CHARACTERS = 24_000
 _ENTRY_CHARACTERS = 4_000
@@ -37,7 +38,8 @@ def _request(journal: Journal, session_id: str, event: events.Event) -> str | No
         return None
     match journal.find(session_id, "turn.ended", event.turn_id):
         case events.Event(body=events.TurnEnded(delivered=True)):
-            return "User: " + _shorten("\n".join(map(_text, journal.prompt(session_id, event.turn_id))))
+            with suppress(StorageFailed):
+                return "User: " + _shorten("\n".join(map(_text, journal.prompt(session_id, event.turn_id))))
     return None
 
 

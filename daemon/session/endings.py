@@ -25,8 +25,9 @@ def end_turn(
     calls.lapse_approvals(step, turn.id, "daemon")
     calls.close_tools(step, turn.id, "cancelled" if outcome == "cancelled" else "failed")
     delivered = not isinstance(turn, Preparing)
-    step.record(events.TurnEnded(outcome, forced, delivered, stop_reason, error), turn.id)
+    step.record(events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by), turn.id)
     state.turn, state.message, state.last_turn_id = None, None, turn.id
+    state.acted, state.stopped_by = False, None
     if error and error.reason in _HOLDS_QUEUE:
         state.queue_held = True
 

@@ -1,5 +1,7 @@
 """The session's one process: starting it, losing it, and proving it gone before the next one starts."""
 
+import math
+
 from ...protocol import events
 from ...protocol.errors import Problem, Reason, Refused
 from ...providers.interface import Lost, Opened, Opening
@@ -11,19 +13,24 @@ from .step import Deliver, Spawn, Step
 
 #: An agent that dies or hangs this many times in a row while resuming is taken to refuse.
 RESUME_ATTEMPTS = 2
+#: The wait before a new process, from the second crash in a row on. It doubles with each.
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
 
 
 def advance(step: Step) -> None:
     """Bring the process one step nearer to what the turn in the slot needs."""
     state = step.state
     if not isinstance(state.turn, Preparing) and not state.awaiting_ready:
+        state.respawn_at = math.inf
         return
     match state.process:
+        case None if _backs_off(step):
+            pass
         case None:
             profile = state.profile
             resumable = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
             resume = profile.agent_session_id if resumable else None
-            opening = Opening(profile.cwd, profile.mcp_servers, resume, profile.options)
+            opening = Opening(profile.cwd, [], resume, profile.options)
             state.generation += 1
             state.process = Starting(None)
             step.effects.append(Spawn(state.generation, opening))
@@ -41,6 +48,31 @@ def advance(step: Step) -> None:
                     state.memory = "agent"
 
 
+def _backs_off(step: Step) -> bool:
+    state = step.state
+    if state.respawn_at == math.inf and state.crashes > 1 and state.crashed_at is not None:
+        backoff = min(FIRST_BACKOFF * 2 ** min(state.crashes - 2, 16), LONGEST_BACKOFF)
+        # By the wall clock, since the actor may have slept since. That clock can also be set back.
+        if (wait := min(backoff, state.crashed_at + backoff - step.time)) > 0:
+            state.respawn_at = step.now + wait
+            title = (
+                f"The agent has failed {state.crashes} times in a row, so its next start waits {wait:.1f} s"
+            )
+            step.notice("backoff", "warning", title)
+    return state.respawn_at < math.inf
+
+
+def tick(step: Step, at: float) -> None:
+    if step.state.respawn_at <= at:
+        step.state.respawn_at, step.state.crashed_at = math.inf, None
+
+
+def crowded(step: Step, generation: int) -> None:
+    if generation == step.state.generation and step.state.process == Starting(None):
+        advice = "It starts when another agent is suspended. To run more at once, raise `max_processes`."
+        step.notice("crowded", "info", "The agent is waiting for a free place", advice)
+
+
 def opened(step: Step, report: Opened) -> None:
     state = step.state
     if not isinstance(state.process, Starting):
@@ -49,18 +81,23 @@ def opened(step: Step, report: Opened) -> None:
     context = "resumed" if report.resumed else "new" if state.memory == "none" else "rebuilt"
     step.record(events.ProcessStarted(state.generation, state.process.pid, context))
     if context == "rebuilt":
-        if state.failed_resumes >= RESUME_ATTEMPTS:
+        if state.refusal:
+            cause = state.refusal
+        elif state.failed_resumes >= RESUME_ATTEMPTS:
             cause = f"the agent exited or timed out {RESUME_ATTEMPTS} times in a row while resuming"
         else:
             cause = report.refusal or "the agent never took in the last digest"
         step.notice(
+            "rebuilt",
             "warning",
             "The agent's context was lost, and is being rebuilt",
             f"Cause: {cause.rstrip('.')}. It starts afresh, and is given a digest of this session.",
         )
         state.memory = "journal"
-    state.process, state.failed_resumes = Ready(state.process.pid), 0
-    step.amend_profile(agent_session_id=report.agent_session_id, accepts=list(report.accepts))
+    state.process, state.failed_resumes, state.refusal = Ready(state.process.pid), 0, None
+    step.amend_profile(
+        agent_session_id=report.agent_session_id, accepts=list(report.accepts), resumable=report.resumable
+    )
     settings.restore(step, state.profile.chosen)
 
 
@@ -69,9 +106,15 @@ def lost(step: Step, report: Lost) -> None:
     awaited = state.turn or state.awaiting_ready
     if problem.reason == Reason.INVALID_PARAMS and not state.awaiting_ready:
         problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)  # They were valid when given.
-    state.failed_resumes += report.resuming
+    # Only a process that was asked to resume can refuse to, so this leads to one more start at most.
+    tried = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
+    if report.refused and tried and isinstance(state.process, Starting):
+        state.failed_resumes, state.refusal = RESUME_ATTEMPTS, problem.message
+    else:
+        state.failed_resumes += report.resuming
+        state.crashes, state.crashed_at = state.crashes + 1, step.time
     retire(step, problem.reason, problem)
-    if report.resuming and state.failed_resumes >= RESUME_ATTEMPTS:
+    if tried and state.failed_resumes >= RESUME_ATTEMPTS:
         return  # The turn keeps its slot, and goes on in a process that starts afresh.
     match state.turn:
         case Cancelling():
@@ -81,7 +124,7 @@ def lost(step: Step, report: Lost) -> None:
         case _:
             end_turn(step, "failed", error=problem)
     if not awaited:
-        step.notice("error", problem.message, problem.stderr)
+        step.notice("lost", "error", problem.message, problem.stderr)
 
 
 def killed(step: Step, report: Killed) -> None:
@@ -101,7 +144,7 @@ def killed(step: Step, report: Killed) -> None:
         "End them, then try again.",
     )
     state.process = Stuck(process.pid, process.reason, process.announced)
-    step.notice("error", "The agent could not be killed", problem.message)
+    step.notice("stuck", "error", "The agent could not be killed", problem.message)
     end_turn(step, "failed", error=problem)
     state.queue_held = True
     for ticket in (*state.awaiting_exit, *state.awaiting_ready):

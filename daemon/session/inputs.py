@@ -25,6 +25,11 @@ class Recover:
 
 
 @frozen
+class Drain:
+    """Start no more turns, and answer when the one that is running has ended."""
+
+
+@frozen
 class Shutdown:
     """Interrupt the turn, keep the queue, and answer when the process is gone."""
 
@@ -33,12 +38,14 @@ Request: TypeAlias = (
     methods.TurnStart
     | methods.TurnCancel
     | methods.ApprovalAnswer
+    | methods.QuestionAnswer
     | methods.SessionConfigure
     | methods.SessionSuspend
     | methods.SessionArchive
     | methods.SessionDelete
     | Open
     | Recover
+    | Drain
     | Shutdown
 )
 
@@ -60,6 +67,8 @@ def precedent_of(request: Request) -> tuple[str, str] | None:
             return "turn.ended", turn_id
         case methods.ApprovalAnswer(approval_id=approval_id):
             return "approval.resolved", approval_id
+        case methods.QuestionAnswer(question_id=question_id):
+            return "question.resolved", question_id
     return None
 
 
@@ -88,4 +97,16 @@ class Tick:
     backlog: bool = False
 
 
-Input: TypeAlias = Command | Heard | Killed | Tick
+@frozen
+class Crowded:
+    """The spawn has to wait, because as many agents are running as may."""
+
+    generation: int
+
+
+@frozen
+class Evict:
+    """Another session needs this one's place. Suspend, if nothing would be lost."""
+
+
+Input: TypeAlias = Command | Heard | Killed | Tick | Crowded | Evict

@@ -33,9 +33,9 @@ from ...protocol import events, methods
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import clip, dumps
 from ...providers import interface as reports
-from . import calls, generations, settings, turns
+from . import calls, clocks, generations, output, questions, settings, turns
 from .endings import drop_queued, end_turn, retire
-from .inputs import Command, Heard, Input, Killed, Open, Recover, Shutdown, Tick
+from .inputs import Command, Crowded, Drain, Evict, Heard, Input, Killed, Open, Recover, Shutdown, Tick
 from .state import Ready, Starting, State, Stopping, Stuck
 from .step import Rules, Step
 
@@ -46,6 +46,8 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
         case Command():
             _obey(step, input)
         case Heard(generation, heard):
+            if generation == state.generation:
+                clocks.heard(step)
             for report in heard:
                 if generation == state.generation and isinstance(step.state.process, Starting | Ready):
                     _hear(step, report)
@@ -54,6 +56,14 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
         case Tick(at, backlog):
             turns.tick(step, at, backlog)
             settings.tick(step, at)
+            generations.tick(step, at)
+            output.tick(step, at)
+            clocks.tick(step, at, backlog)
+        case Crowded(generation):
+            generations.crowded(step, generation)
+        case Evict():
+            if clocks.can_be_suspended(state):
+                retire(step, "evicted")
         case _:
             assert_never(input)
     _advance(step)
@@ -70,7 +80,13 @@ def _advance(step: Step) -> None:
         state.awaiting_exit = ()
     if not state.leaving:
         turns.fill_slot(step)
+    if state.leaving in (None, "drain"):
         generations.advance(step)
+    if state.turn is None:
+        for ticket in state.awaiting_drain:
+            step.reply(ticket)
+        state.awaiting_drain = ()
+    clocks.advance(step)
 
 
 def _obey(step: Step, command: Command) -> None:
@@ -89,6 +105,8 @@ def _obey(step: Step, command: Command) -> None:
                 step.reply(ticket, ended)
         case methods.ApprovalAnswer():
             step.reply(ticket, calls.answer(step, request, precedent))
+        case methods.QuestionAnswer():
+            step.reply(ticket, questions.answer(step, request, precedent))
         case methods.SessionConfigure():
             _require_in_use(state)
             settings.configure(step, ticket, request.config)
@@ -109,10 +127,13 @@ def _obey(step: Step, command: Command) -> None:
             _stop_everything(step, "deleted")
             state.leaving = "delete"
             state.awaiting_exit += (ticket,)
+        case Drain():
+            state.leaving = state.leaving or "drain"
+            state.awaiting_drain += (ticket,)
         case Shutdown():
             retire(step, "shutdown")
             end_turn(step, "interrupted")
-            state.leaving = "delete" if state.provisional else state.leaving or "shutdown"
+            state.leaving = "delete" if state.provisional or state.leaving == "delete" else "shutdown"
             state.awaiting_exit += (ticket,)
         case Recover(problem):
             if isinstance(process := state.process, Stopping):
@@ -133,7 +154,7 @@ def shutting_down() -> Refused:
 def _require_in_use(state: State) -> None:
     if state.leaving == "delete":
         raise Refused(Reason.NOT_FOUND, "The session is being deleted. Create a new one.")
-    if state.leaving == "shutdown":
+    if state.leaving:
         raise shutting_down()
     if state.profile.archived:
         raise Refused(
@@ -160,8 +181,12 @@ def _hear(step: Step, report: reports.Report) -> None:
         case reports.Asked():
             turns.note_activity(step)
             calls.ask(step, report)
+        case reports.Questioned():
+            turns.note_activity(step)
+            questions.ask(step, report)
         case reports.Withdrawn(ref):
             calls.withdraw(step, ref)
+            questions.withdraw(step, ref)
         case reports.Finished():
             turns.finished(step, report)
         case reports.Spawned(pid):

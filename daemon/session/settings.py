@@ -135,4 +135,4 @@ def _fail(step: Step, problem: Problem, *, may_yet_apply: bool = False) -> None:
         retire(step, Reason.START_FAILED, problem := Problem(Reason.START_FAILED, message))
         end_turn(step, "failed", error=problem)
     else:
-        step.notice("warning", f"Could not restore the setting `{clip(name)}`", problem.message)
+        step.notice("setting", "warning", f"Could not restore the setting `{clip(name)}`", problem.message)

@@ -11,6 +11,7 @@ from attrs import define, field, frozen
 
 from ...protocol import events
 from ...protocol.convert import UNWRITTEN
+from ...protocol.errors import Problem
 from ...protocol.methods import SessionState
 from ...protocol.text import JsonObject
 from ...providers.interface import SetOption
@@ -93,6 +94,10 @@ class OpenTool:
     #: Only while it is "asked" is the call known not to have run.
     permission: Literal["unasked", "asked", "allowed"] = "unasked"
     call: events.Call = field(default=events.Call(), metadata=UNWRITTEN)
+    #: For `output`: the characters recorded so far, the fields held back since, and whether they changed.
+    recorded: int = field(default=0, metadata=UNWRITTEN)
+    held: frozenset[str] = field(default=frozenset(), metadata=UNWRITTEN)
+    preview_due: bool = field(default=False, metadata=UNWRITTEN)
 
 
 @frozen
@@ -101,6 +106,28 @@ class OpenApproval:
     tool_ref: str
     turn_id: str | None
     options: list[JsonObject] = field(factory=list, metadata=UNWRITTEN)
+
+
+@frozen
+class OpenQuestion:
+    ref: str
+    turn_id: str | None
+    schema: JsonObject = field(factory=dict, metadata=UNWRITTEN)
+
+
+@frozen
+class Clocks:
+    """Kept by `clocks`. A time of infinity is a clock that is not running."""
+
+    turn_id: str | None = None
+    working_since: float | None = None
+    stall_at: float = math.inf
+    #: When the turn's warning or its stop is due, and how much of its time is left after that.
+    limit_at: float = math.inf
+    time_left: float = math.inf
+    warned: bool = False
+    idle_since: float | None = None
+    suspend_at: float = math.inf
 
 
 @frozen
@@ -127,13 +154,15 @@ class Profile:
     created: float
     title: str | None = None
     agent_title: str | None = None
-    mcp_servers: list[JsonObject] = field(factory=list)
+    #: Their settings hold keys, so they are in the session's folder.
+    has_mcp_servers: bool = False
     #: The config values that clients chose, which every new process is given.
     chosen: JsonObject = field(factory=dict)
     options: list[JsonObject] = field(factory=list)
     commands_digest: str | None = None
     accepts: list[str] | None = None
     agent_session_id: str | None = None
+    resumable: bool = True
     archived: bool = False
 
 
@@ -155,10 +184,14 @@ class State:
     #: Who has the conversation: there is "none" yet; the "agent"; or only the "journal", so a digest is owed.
     memory: Literal["none", "agent", "journal"] = "none"
     failed_resumes: int = 0
+    #: Processes lost since a turn last completed, and the time of the latest until it has been waited out.
+    crashes: int = 0
+    crashed_at: float | None = None
 
     #: By the provider's ref, and by the approval's id.
     tools: dict[str, OpenTool] = field(factory=dict)
     approvals: dict[str, OpenApproval] = field(factory=dict)
+    questions: dict[str, OpenQuestion] = field(factory=dict)
     usage: events.Usage | None = None
 
     #: The calls that the agent closed last in this turn, to which it may still add a result.
@@ -166,15 +199,30 @@ class State:
     #: The role, the provider's ref and our id of the message that chunks are being added to.
     message: tuple[str, str | None, str] | None = field(default=None, metadata=UNWRITTEN)
     last_turn_id: str | None = field(default=None, metadata=UNWRITTEN)
+    #: Whether the agent has said or done anything in this turn.
+    acted: bool = field(default=False, metadata=UNWRITTEN)
+    #: Why the daemon itself is stopping this turn.
+    stopped_by: Problem | None = field(default=None, metadata=UNWRITTEN)
+    #: Why the last process would not resume, for the notice that the next one brings.
+    refusal: str | None = field(default=None, metadata=UNWRITTEN)
+    clocks: Clocks = field(default=Clocks(), metadata=UNWRITTEN)
+    preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
+    #: While a spawn is being put off after crashes, when it may go ahead.
+    respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
     changes: tuple[Change, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_ready: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
+    awaiting_drain: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_exit: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
-    leaving: Literal["delete", "shutdown"] | None = field(default=None, metadata=UNWRITTEN)
+    leaving: Literal["delete", "drain", "shutdown"] | None = field(default=None, metadata=UNWRITTEN)
 
     @property
     def heard_turn_id(self) -> str | None:
         """The turn that the agent's output belongs to. Before its prompt is sent, nothing does."""
         return None if self.turn is None or isinstance(self.turn, Preparing) else self.turn.id
+
+    @property
+    def waits_for_a_person(self) -> bool:
+        return bool(self.approvals or self.questions)
 
     @property
     def dormant(self) -> bool:
@@ -191,7 +239,9 @@ class State:
                 turn = min(deadline, sooner)
             case _:
                 turn = math.inf
-        return min(turn, self.changes[0].deadline) if self.changes else turn
+        clocks, change = self.clocks, self.changes[0].deadline if self.changes else math.inf
+        slow = clocks.stall_at, clocks.limit_at, clocks.suspend_at
+        return min(turn, change, self.preview_at, self.respawn_at, *slow)
 
     @property
     def label(self) -> SessionState:
@@ -201,7 +251,7 @@ class State:
             return "archived"
         if isinstance(self.turn, Cancelling | Settling):
             return "cancelling"
-        if self.approvals:
+        if self.waits_for_a_person:
             return "waiting"
         if isinstance(self.turn, Running):
             return "running"

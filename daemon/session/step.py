@@ -14,6 +14,8 @@ from .state import State, Ticket
 
 @frozen
 class Spawn:
+    """Start a process. The actor adds the MCP servers, whose settings the state does not hold."""
+
     generation: int
     opening: Opening
 
@@ -57,6 +59,10 @@ Effect: TypeAlias = Spawn | Deliver | Send | Kill | Reply | Refuse
 class Rules:
     cancel_grace: float
     cancel_leaves_tools_running: bool = False
+    #: For each of these, 0 is never.
+    stall_after: float = 0
+    turn_timeout: float = 0
+    idle_timeout: float = 0
 
 
 # Nobody may hear of these until they would survive a power cut. Other events survive `kill -9`.
@@ -66,6 +72,8 @@ _SYNCED = (
     events.TurnEnded,
     events.ApprovalRequested,
     events.ApprovalResolved,
+    events.QuestionAsked,
+    events.QuestionResolved,
 )
 
 
@@ -89,9 +97,9 @@ class Step:
         self.events.append(Event(self.state.seq, self.time, turn_id, body))
         self.must_sync |= isinstance(body, _SYNCED)
 
-    def notice(self, severity: str, title: str, description: str | None = None) -> None:
+    def notice(self, code: str, severity: str, title: str, description: str | None = None) -> None:
         turn = self.state.turn
-        self.record(events.Notice(severity, title, description), turn.id if turn else None)
+        self.record(events.Notice(severity, title, description, code), turn.id if turn else None)
 
     def new_id(self, kind: str) -> str:
         """An id for what the next event introduces. With the session in it, it fits no other session."""

@@ -26,7 +26,8 @@ def no_such_turn(turn_id: str) -> Refused:
 
 def retried(request: TurnStart, precedent: Event) -> str:
     """The turn that this key began."""
-    assert isinstance(precedent.body, events.TurnQueued) and precedent.turn_id
+    if not isinstance(precedent.body, events.TurnQueued) or not precedent.turn_id:
+        raise Refused(Reason.STORAGE_FAILED, "That key was used, but its prompt is damaged in the journal.")
     if precedent.body.prompt != request.prompt:
         raise Refused(
             Reason.KEY_CONFLICT, "That key was used for a different prompt. Give this one a new key."
@@ -52,7 +53,7 @@ def admit(step: Step, request: TurnStart) -> str:
     state.queue_held = state.provisional = False
     if request.if_busy == "interrupt":
         state.queue = [turn_id, *state.queue]
-        _ask_to_stop(step)
+        ask_to_stop(step)
     else:
         state.queue = [*state.queue, turn_id]
     return turn_id
@@ -86,11 +87,11 @@ def cancel(step: Step, request: TurnCancel, precedent: Event | None) -> list[str
     if request.force:
         force(step, "cancelled")
     else:
-        _ask_to_stop(step)
+        ask_to_stop(step)
     return current + queued
 
 
-def _ask_to_stop(step: Step) -> None:
+def ask_to_stop(step: Step) -> None:
     state = step.state
     match state.turn:
         case Preparing():
@@ -124,6 +125,10 @@ def finished(step: Step, report: Finished) -> None:
             end_turn(step, "cancelled", stop_reason=report.stop_reason)
         case Running(report.turn_id):
             _prompt_was_taken(state)
+            state.crashes = 0
+            if not state.acted:
+                # Some agents hide a failed request behind an ordinary ending.
+                step.notice("empty", "warning", "The agent ended its turn without an answer", report.stderr)
             end_turn(step, "completed", stop_reason=report.stop_reason)
         case Cancelling(report.turn_id, deadline):
             # Any ending confirms the cancel, and one that is in time always gets its quiet period.
@@ -137,6 +142,7 @@ def note_activity(step: Step) -> None:
     if isinstance(state.turn, Settling):
         state.turn = evolve(state.turn, quiet_at=step.now + QUIET_SECONDS)
     if state.heard_turn_id:
+        state.acted = True
         _prompt_was_taken(state)
 
 

@@ -5,7 +5,7 @@ import re
 from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
-from ...protocol.text import clip, dumps
+from ...protocol.text import JsonObject, clip, dumps
 from .updates import field
 
 _SIGN_IN = re.compile(
@@ -47,7 +47,15 @@ def sign_in_needed(failure: Failure, auth_methods: list[str], *, in_turn: bool =
         p.search(describe(failure)) for p in patterns
     ):
         return None
-    offered = f" It offers: {clip(', '.join(auth_methods))}." if auth_methods else ""
+    return sign_in_problem(failure, auth_methods)
+
+
+def describe_auth_method(method: JsonObject) -> str:
+    return f"`{method.get('id')}`" + (f" ({method['name']})" if method.get("name") else "")
+
+
+def sign_in_problem(failure: Failure, auth_methods: list[str]) -> Problem:
+    offered = f" As `auth_method` it offers: {clip(', '.join(auth_methods), 500)}." if auth_methods else ""
     message = (
         f"The agent needs you to sign in ({clip(failure.message, 500)}).{offered} Sign in with its own "
         "command, or give it a key with `env` or `pass_env` in config.toml, then try again."

@@ -9,14 +9,14 @@ Start-up is a chain of requests, each made by the handler of the reply before it
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, assert_never
 
 from ...protocol import acp, events, jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
-from ...protocol.text import JsonObject, TooDeep, clip
+from ...protocol.text import JsonObject, PastLimit, clip
 from ...protocol.version import VERSION
 from ..interface import (
     Answer,
@@ -32,6 +32,7 @@ from ..interface import (
     Output,
     Prompt,
     Report,
+    Respond,
     SetOption,
     Withdrawn,
     Write,
@@ -68,7 +69,8 @@ def _permission_reply(id: jsonrpc.Id, option_id: str | None) -> Write:
 
 
 class AcpTranslator:
-    def __init__(self, opening: Opening) -> None:
+    def __init__(self, opening: Opening, auth_method: str = "") -> None:
+        self.arguments: Sequence[str] = ()
         self.phase: str | None = None
         self.resuming = False
         self.deadline = math.inf
@@ -77,6 +79,8 @@ class AcpTranslator:
         self._calls = jsonrpc.Calls[_Handler]()
         self._capabilities: JsonObject = {}
         self._auth_methods: list[str] = []
+        #: Emptied once it has been tried.
+        self._auth_method = auth_method
         self._session_id: str | None = None
         self._replay: Replay | None = None
         self._updates = Updates()
@@ -101,6 +105,8 @@ class AcpTranslator:
                 if ref not in self._permissions:
                     return []
                 return [_permission_reply(self._permissions.pop(ref), option_id)]
+            case Respond():
+                return []  # Elicitation is not offered, so no question is open.
             case SetOption():
                 method, params = self._options.request(order)
                 return [self._call(method, session | params, partial(self._option_set, order))]
@@ -112,7 +118,7 @@ class AcpTranslator:
         try:
             message = jsonrpc.decode(line.removeprefix("\ufeff"))
         except jsonrpc.Malformed as exc:
-            if isinstance(exc.__cause__, TooDeep) and line.startswith("{"):
+            if isinstance(exc.__cause__, PastLimit) and line.startswith("{"):
                 # It may be a request or a reply, and skipping either would leave the turn waiting.
                 return [Lost(Problem(Reason.LIMIT, f"The agent's {exc.__cause__}, so it was stopped."))]
             return [Noise(line)] if line.strip() else []
@@ -152,7 +158,15 @@ class AcpTranslator:
     def _start_failed(self, failure: Failure) -> list[Output]:
         message = f"The agent refused `{self.phase}`: {failures.describe(failure)}"
         problem = failures.sign_in_needed(failure, self._auth_methods)
+        if problem and self._auth_method and self.phase != "initialize":
+            method, self._auth_method, self._replay = self._auth_method, "", None
+            return [self._begin("authenticate", {"methodId": method}, self._authenticated)]
         return [Lost(problem or Problem(Reason.START_FAILED, message))]
+
+    def _authenticated(self, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Success):
+            return self._open()
+        return [Lost(failures.sign_in_problem(reply, self._auth_methods))]
 
     def _initialized(self, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Failure):
@@ -162,12 +176,15 @@ class AcpTranslator:
             return [Lost(Problem(Reason.START_FAILED, message))]
         self._capabilities = field(reply.result, "agentCapabilities", dict) or {}
         methods = acp.objects(field(reply.result, "authMethods", list))
-        self._auth_methods = [str(method.get("name") or method.get("id")) for method in methods]
+        self._auth_methods = [failures.describe_auth_method(method) for method in methods]
 
         for server in self._opening.mcp_servers:
             if "type" in server and not self._can("mcpCapabilities", server["type"]):
                 message = f"The agent cannot use `{server['name']}`, an MCP server over {server['type']}."
                 return [Lost(Problem(Reason.INVALID_PARAMS, message))]
+        return self._open()
+
+    def _open(self) -> list[Output]:
         if self._opening.resume is None:
             return self._start_afresh(None)
         if self._can("sessionCapabilities", "resume"):
@@ -197,8 +214,10 @@ class AcpTranslator:
             self.deadline = self._replay.deadline
             return []
         self.resuming = False
-        if problem := failures.open_elsewhere(reply) or failures.sign_in_needed(reply, self._auth_methods):
+        if problem := failures.open_elsewhere(reply):
             return [Lost(problem)]
+        if failures.sign_in_needed(reply, self._auth_methods):
+            return self._start_failed(reply)
         unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
         if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
             return self._pick_up("session/load")
@@ -221,9 +240,10 @@ class AcpTranslator:
     def _opened(self, session_id: str, *, resumed: bool, refusal: str | None = None) -> list[Output]:
         self.phase, self.resuming, self._session_id = None, False, session_id
         extra = (kind for kind, name in _BLOCK_CAPABILITIES.items() if self._can("promptCapabilities", name))
+        resumable = self._can("sessionCapabilities", "resume") or bool(self._capabilities.get("loadSession"))
         return [
             self._options.report(),
-            Opened(session_id, resumed, ("text", "resource_link", *extra), refusal),
+            Opened(session_id, resumed, ("text", "resource_link", *extra), refusal, resumable),
         ]
 
     # The conversation

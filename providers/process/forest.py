@@ -10,13 +10,14 @@ import itertools
 import logging
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
 import trio
 
+from .footprint import footprints
 from .hunt import Hunt
 from .tree import ProcessTree, Tree, kill_in_thread
 from .watcher import Watcher
@@ -38,6 +39,9 @@ def _share(whole: range, number: int, bits: int) -> range:
 class Forest(Protocol):
     def tree(self, session_id: str, generation: int) -> Tree:
         """The tree of this generation: one to spawn, or one that an earlier actor or daemon left."""
+
+    async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
+        """Resident bytes and CPU seconds of each leader with its descendants."""
 
 
 class ProcessForest:
@@ -77,6 +81,9 @@ class ProcessForest:
             hunt = Hunt(self._variable, rf"\w+:{name}", range(brand, brand + 1))
             self._trees[name] = ProcessTree(marker, hunt, self._grace, self._take_stock)
         return self._trees[name]
+
+    async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
+        return await trio.to_thread.run_sync(footprints, leaders) if leaders else {}
 
     def _take_stock(self) -> None:
         self._trees = {name: tree for name, tree in self._trees.items() if not tree.gone}

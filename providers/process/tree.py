@@ -6,6 +6,8 @@ import os
 import subprocess
 import termios
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 import psutil
@@ -55,6 +57,13 @@ async def kill_in_thread(hunt: Hunt, grace: float) -> list[int]:
     return await trio.to_thread.run_sync(hunt.kill, grace, limiter=trio.CapacityLimiter(math.inf))
 
 
+def _prefer_as_victim(pid: int) -> None:
+    """When memory runs out, the kernel should take one agent rather than the daemon and so all of them."""
+    with suppress(OSError, ValueError):
+        score = Path(f"/proc/{pid}/oom_score_adj")
+        score.write_text(str(min(1000, max(0, int(score.read_text())) + 500)))
+
+
 class ProcessTree:
     def __init__(self, marker: dict[str, str], hunt: Hunt, grace: float, changed: Callable[[], None]) -> None:
         self._marker = marker
@@ -95,6 +104,7 @@ class ProcessTree:
             # Nothing has waited for it yet, so this pid is still its own even if it has exited.
             self._hunt.add_leader(leader.pid, psutil.Process(leader.pid))
             self._hunt.brand(leader.pid)
+            _prefer_as_victim(leader.pid)
             self._changed()
             return leader
 

@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 import trio
 
-from turnkeeper.daemon.journal import Journal, Snapshot, Unusable
+from turnkeeper.daemon.journal import Journal, Snapshot
+from turnkeeper.daemon.schema import Unusable
 from turnkeeper.daemon.session import snapshot, state
 from turnkeeper.protocol import events
 
@@ -48,7 +49,7 @@ def test_second_ending_of_a_turn_cannot_be_stored_and_takes_its_batch_with_it(tm
 
 def test_snapshot_in_format_1_is_read_whole():
     profile = """{"id": "s", "provider": "p", "cwd": "/w", "created": 1.5, "title": "T", "agentTitle": "A",
-        "mcpServers": [{"name": "m"}], "chosen": {"mode": "plan"}, "options": [{"id": "mode"}],
+        "hasMcpServers":true, "chosen": {"mode": "plan"}, "options": [{"id": "mode"}],
         "commandsDigest": "d", "accepts": ["text"], "agentSessionId": "a", "archived": true}"""
     activity = """{"turn": {"is": "Settling", "id": "t", "stopReason": "cancelled"}, "queue": ["u"],
         "queueHeld": true, "provisional": true,
@@ -64,7 +65,7 @@ def test_snapshot_in_format_1_is_read_whole():
             1.5,
             "T",
             "A",
-            [{"name": "m"}],
+            True,
             {"mode": "plan"},
             [{"id": "mode"}],
             "d",

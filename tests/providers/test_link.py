@@ -6,7 +6,7 @@ import pytest
 
 from support.daemon import Daemon, Failed
 from turnkeeper.protocol import limits
-from turnkeeper.providers.link import TAIL_BYTES
+from turnkeeper.providers.tail import TAIL_BYTES
 
 
 def test_flood_arrives_whole_in_far_fewer_events(daemon):
@@ -58,7 +58,7 @@ def test_exit_between_turns_is_announced(daemon):
     session = daemon.session()
     session.run(["finish"], ["await_file", "go"], ["exit", 4])
     (session.project.path / "go").touch()
-    assert "status 4" in session.wait("notice")["title"]
+    assert "status 4" in session.wait("notice", code="lost")["title"]
     assert session.run(["recall"]) == "2"
 
 

@@ -16,6 +16,7 @@ from support.daemon import Events, prompt
 from turnkeeper.daemon.config import Supervision
 from turnkeeper.daemon.journal import Journal
 from turnkeeper.daemon.session.actor import Surroundings
+from turnkeeper.daemon.session.seats import Seats
 from turnkeeper.daemon.supervisor import open_supervisor
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.lines import LineFramer
@@ -133,6 +134,9 @@ class Stage:
         puppet.session = session
         return puppet
 
+    async def measure(self, leaders):
+        return dict.fromkeys(leaders, (0, 0.0))
+
     @property
     def agent(self):
         return self.puppets[-1]
@@ -186,15 +190,18 @@ async def inline(function, *arguments):
 
 
 @asynccontextmanager
-async def staged(folder, automatic=None, offload=inline, **provider):
-    """The grace window is 2 s, and the start-up deadline 120 s."""
+async def staged(folder, automatic=None, offload=inline, supervision=None, **provider):
+    """The grace window is 2 s, the start-up deadline 120 s, and the slow clocks are off."""
+    settings = Supervision(**{"stall_after": 0, "idle_timeout": 0} | (supervision or {}))
     with closing(Journal(folder / "journal.db", offload)) as journal:
         async with trio.open_nursery() as nursery:
             stage = Stage(nursery, folder)
             stage.automatic |= automatic or {}
             providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
             async with open_supervisor(
-                Surroundings(journal, stage, providers, Supervision(), Counter(), folder)
+                Surroundings(
+                    journal, stage, providers, settings, Counter(), folder, Seats(settings.max_processes)
+                )
             ) as it:
                 stage.supervisor, stage.journal = it, journal
                 await stage.create()

@@ -100,6 +100,7 @@ async def test_work_between_turns_has_no_turn_and_lasts_until_it_is_forced_to_st
     assert not stage.agent.alive and not stage.state.approvals
     assert [tool["status"] for tool in stage.events.tools()] == ["cancelled"]
     assert {event["type"] for event in stage.events if "turnId" in event} == {
+        "notice",
         "turn.queued",
         "turn.started",
         "turn.ended",

@@ -17,6 +17,7 @@ from support.agent import OPTIONS
 from support.daemon import prompt
 from support.referee import GRACE, QUIET, Referee
 from turnkeeper.daemon.session import inputs, machine, snapshot
+from turnkeeper.daemon.session.generations import LONGEST_BACKOFF
 from turnkeeper.daemon.session.state import Profile, State
 from turnkeeper.daemon.session.step import Reply, Rules
 from turnkeeper.protocol import events, methods
@@ -300,6 +301,8 @@ class Session(RuleBasedStateMachine):
         self.start("last", None, "reject")
         if ref.process == "dying":
             self.finish_kill(False, False, False)
+        if ref.process is None:
+            self.wait(LONGEST_BACKOFF)
         if ref.process == "starting":
             self.open(True)
         while ref.setting:

@@ -1,0 +1,99 @@
+"""The journal's tables, and opening its file: creating it, migrating it, or refusing it untouched."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+_APPLICATION_ID = int.from_bytes(b"TKPR")
+#: A file up to this size is checked whole at start-up. In a larger one, damage is found when it is read.
+_CHECKED_BYTES = 32 * 1024 * 1024
+
+_FORMAT_1 = f"""
+CREATE TABLE sessions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    provider TEXT NOT NULL,
+    cwd TEXT NOT NULL,
+    key TEXT UNIQUE,            -- of session.create, with a digest of its parameters
+    fingerprint TEXT NOT NULL,
+    profile TEXT NOT NULL
+);
+CREATE TABLE snapshots (
+    session TEXT PRIMARY KEY,
+    label TEXT NOT NULL,
+    dormant INTEGER NOT NULL,
+    activity TEXT NOT NULL
+);
+CREATE INDEX wakeful ON snapshots (session) WHERE NOT dormant;
+CREATE TABLE events (
+    session TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    body TEXT NOT NULL,         -- the JSON text that clients are sent
+    PRIMARY KEY (session, seq)
+);
+-- Finds the event for a key, turn or approval, and makes a second one impossible to store.
+CREATE TABLE landmarks (
+    session TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    PRIMARY KEY (session, kind, name)
+) WITHOUT ROWID;
+PRAGMA application_id = {_APPLICATION_ID};
+"""
+
+#: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
+MIGRATIONS = [_FORMAT_1]
+
+
+class Unusable(Exception):
+    """The journal cannot be opened. It has been left as it was."""
+
+
+def _stored_format(path: Path) -> int:
+    # Read-only, since merely closing a writable connection would fold the log into the file.
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if version > len(MIGRATIONS):
+            raise Unusable(
+                f"{path} has format {version}, from a newer Turnkeeper; this one reads up to format "
+                f"{len(MIGRATIONS)}. Upgrade Turnkeeper."
+            )
+        if tables and application != _APPLICATION_ID:
+            raise Unusable(
+                f"{path} is not a Turnkeeper journal. Move it aside, or set TURNKEEPER_HOME elsewhere."
+            )
+        if path.stat().st_size <= _CHECKED_BYTES:
+            (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+    return int(version)
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    """In the current format. All the migrations that it needs happen in one transaction, or none does."""
+    connection = None
+    try:
+        # SQLite gives its side files the mode of the main one.
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        version = _stored_format(path)
+        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        if not version:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA journal_size_limit = 8388608")
+        if steps := MIGRATIONS[version:]:
+            connection.executescript(
+                f"BEGIN; {';'.join(steps)}; PRAGMA user_version = {len(MIGRATIONS)}; COMMIT;"
+            )
+    except (sqlite3.Error, OSError) as exc:
+        if connection:
+            connection.close()
+        raise Unusable(
+            f"Cannot open {path}: {exc}. If the disk is full, free some space. If the file is damaged, "
+            "restore a backup, or move it aside and salvage it with the sqlite3 shell's .recover."
+        ) from exc
+    return connection

@@ -1,0 +1,66 @@
+"""What a connection can reach: the sessions, and the daemon's own controls."""
+
+import trio
+from attrs import evolve
+
+from ...protocol.errors import Reason, Refused
+from ...protocol.home import Home
+from ...providers.command import CannotStart, locate
+from .. import config, files
+from ..supervisor import Supervisor
+from .access import Access
+
+
+class Host:
+    def __init__(self, home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> None:
+        self.home = home
+        self.settings = settings
+        self.supervisor = supervisor
+        self.access = access
+        #: Replaced each time that it is set. Connections that are open must then pass the checks again.
+        self.access_changed = trio.Event()
+        self.connections = 0
+        #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
+        self.draining = trio.Event()
+        self.stopping = trio.Event()
+
+    def change_access(self, access: Access) -> None:
+        self.access = access
+        self.access_changed.set()
+        self.access_changed = trio.Event()
+
+    def rotate_token(self) -> str:
+        try:
+            token = files.new_token(self.home)
+        except files.HomeUnusable as exc:
+            raise Refused(Reason.STORAGE_FAILED, f"{exc} The old token still holds.") from None
+        self.change_access(evolve(self.access, token=token))
+        return token
+
+    def reload(self) -> bool:
+        """Read the config again. Returns whether some of what changed has to wait for a restart."""
+        try:
+            new = config.load(self.home)
+        except config.BadConfig as exc:
+            raise Refused(Reason.INVALID_PARAMS, f"{exc} The old settings stay in force.") from None
+        old, world = self.settings, self.supervisor.world
+        server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)
+        supervision = evolve(new.supervision, kill_grace=old.supervision.kill_grace)
+        self.settings = evolve(new, server=server, supervision=supervision)
+        world.providers, world.supervision = new.providers, supervision
+        world.seats.resize(supervision.max_processes)
+        self.change_access(evolve(self.access, settings=server))
+        return (server, supervision) != (new.server, new.supervision)
+
+    def default_provider(self) -> str | None:
+        """The one that the config names, or else the first that is installed. Never the scripted one."""
+        if self.settings.default_provider:
+            return self.settings.default_provider
+        for name, provider in self.settings.providers.items():
+            try:
+                locate(provider.command)
+            except CannotStart:
+                continue
+            if name != "demo":
+                return name
+        return None

@@ -1,0 +1,66 @@
+"""The forms that agents' questions come with: a JSON Schema of one flat object, as in ACP's elicitation."""
+
+from typing import Any
+
+from .acp import objects
+from .text import JsonObject, clip, dumps
+
+_TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
+    "string": ("a string", (str,)),
+    "number": ("a number", (int, float)),
+    "integer": ("a whole number", (int,)),
+    "boolean": ("true or false", (bool,)),
+    "array": ("a list of strings", (list,)),
+}
+
+
+def fields(schema: JsonObject) -> dict[str, JsonObject]:
+    properties = schema.get("properties")
+    named = properties.items() if isinstance(properties, dict) else ()
+    return {name: field for name, field in named if isinstance(field, dict)}
+
+
+def choices(field: JsonObject) -> list[tuple[Any, str]]:
+    """The values that a field offers, each with its title. With none, any value of its type will do."""
+    holder = items if isinstance(items := field.get("items"), dict) else field
+    if isinstance(values := holder.get("enum"), list):
+        return [(value, str(value)) for value in values]
+    titled = objects(holder.get("oneOf") or holder.get("anyOf"))
+    return [(one["const"], str(one.get("title") or one["const"])) for one in titled if "const" in one]
+
+
+def _fault(field: JsonObject, value: Any) -> str | None:
+    anything = "a string, a number, true or false, or a list of strings", (str, int, float, bool, list)
+    description, types = _TYPES.get(str(field.get("type")), anything)
+    many = isinstance(value, list)
+    if type(value) not in types or (many and not all(isinstance(item, str) for item in value)):
+        return f"must be {description}"
+    offered = [choice for choice, _ in choices(field)]
+    if offered and any(item not in offered for item in (value if many else [value])):
+        return f"must be among {clip(', '.join(map(dumps, offered)), 2000)}"
+    size, least, most, unit = (
+        (len(value), "minItems", "maxItems", " items long")
+        if many
+        else (len(value), "minLength", "maxLength", " characters long")
+        if isinstance(value, str)
+        else (value, "minimum", "maximum", "")
+    )
+    if isinstance(bound := field.get(least), int | float) and size < bound:
+        return f"must be at least {bound}{unit}"
+    if isinstance(bound := field.get(most), int | float) and size > bound:
+        return f"must be at most {bound}{unit}"
+    return None
+
+
+def objection(schema: JsonObject, content: JsonObject) -> str | None:
+    """Why this does not fill in the form. An agent's `pattern` is left to it: one could take for ever."""
+    known, required = fields(schema), schema.get("required")
+    for name, value in content.items():
+        if name not in known:
+            return f"The question has no field `{clip(name)}`. It has: {clip(', '.join(known)) or 'none'}."
+        if fault := _fault(known[name], value):
+            return f"`{clip(name)}` {fault}."
+    for name in known:
+        if isinstance(required, list) and name in required and name not in content:
+            return f"The question needs an answer for `{clip(name)}`."
+    return None
