@@ -1,6 +1,5 @@
 """The `turnkeeper` command. Each subcommand imports what it needs, so that clients never load Trio."""
 
-import logging
 import sys
 from pathlib import Path
 
@@ -16,15 +15,15 @@ def main() -> None:
 
 
 @main.command("serve")
-def serve_command() -> None:
+@click.option("--detach", is_flag=True, hidden=True)
+def serve_command(detach: bool) -> None:
     """Run the daemon in the foreground.
 
     Its files are in TURNKEEPER_HOME if that is set, and otherwise in the XDG folders.
     """
     from .serve import serve
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    serve()
+    serve(detach=detach)
 
 
 @main.command("run")

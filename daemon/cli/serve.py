@@ -1,7 +1,9 @@
 """`turnkeeper serve`."""
 
+import os
 import shlex
 import shutil
+import signal
 import sys
 from contextlib import suppress
 from functools import partial
@@ -12,18 +14,40 @@ import click
 from ...protocol.errors import first_cause
 from ...protocol.home import Home
 from ...protocol.version import VERSION
-from .. import service
+from .. import logs, service
 from ..config import Config
 from ..server.rpc import describe_provider
 from .terminal import failure, printable
 
 
-def serve() -> None:
+def serve(*, detach: bool) -> None:
     home = Home.find()
+    if detach:
+        _serve_detached(home)
+        return
+    logs.begin(None)
     try:
         service.serve(home, partial(_announce, home))
     except* service.START_FAILURES as group:
         raise failure(str(first_cause(group))) from None
+
+
+def _serve_detached(home: Home) -> None:
+    """For `autostart`, which reads stdout to its end: it holds why the daemon did not start, or nothing."""
+    if os.fork():
+        os._exit(0)  # So the daemon is no child of a caller that lives on, such as an editor.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)  # Agents would inherit what the caller ignored.
+    with os.fdopen(os.dup(1), "w", errors="replace") as report, Path(os.devnull).open("wb") as null:
+        os.dup2(null.fileno(), 1)
+        os.dup2(null.fileno(), 2)
+        try:
+            logs.begin(logs.log_file(home))
+            service.serve(home, lambda *_: report.close())
+        except* (*service.START_FAILURES, OSError) as group:
+            if report.closed:
+                raise
+            report.write(str(first_cause(group)))
 
 
 def _announce(home: Home, url: str, config: Config) -> None:

@@ -1,0 +1,75 @@
+"""Where the daemon's log goes: to journald, to a terminal, or to a file that is rotated."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ..protocol.home import Home
+
+FILE_BYTES = 5 * 1024 * 1024
+_OLD_FILES = 3
+_STDERR = 2
+_PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
+
+
+def log_file(home: Home) -> Path:
+    return home.state_folder / "daemon.log"
+
+
+class _Lines(logging.Formatter):
+    def __init__(self, *, journald: bool) -> None:
+        super().__init__("%(message)s" if journald else "%(asctime)s %(levelname)s %(message)s")
+        self._journald = journald
+
+    def format(self, record: logging.LogRecord) -> str:
+        # Later lines are indented, so that no text which is quoted can pass for an entry of its own.
+        first, *rest = (
+            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+            for line in super().format(record).split("\n")
+        )
+        priority = f"<{_PRIORITIES.get(record.levelno, 7)}>" if self._journald else ""
+        return f"\n{priority}  ".join([priority + first, *rest])
+
+
+class _Rotating(logging.StreamHandler):  # type: ignore[type-arg]
+    """Makes the file the process's stderr, so that it also gets what the interpreter says in a crash."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(sys.stderr)
+        self._path = path
+        self._reopen()
+
+    def _reopen(self) -> None:
+        file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(file, _STDERR)
+        os.close(file)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            status = os.fstat(_STDERR)
+            if status.st_size >= FILE_BYTES:
+                names = [self._path, *(Path(f"{self._path}.{n + 1}") for n in range(_OLD_FILES))]
+                for number in reversed(range(_OLD_FILES)):
+                    with suppress(FileNotFoundError):
+                        names[number].replace(names[number + 1])
+            if status.st_size >= FILE_BYTES or not status.st_nlink:
+                self._reopen()
+        super().emit(record)
+
+
+def to_journald() -> bool:
+    """The variable alone proves nothing: it is inherited by programs whose stderr goes elsewhere."""
+    with suppress(OSError):
+        status = os.fstat(_STDERR)
+        return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
+    return False
+
+
+def begin(file: Path | None) -> None:
+    """Log to this file, or else to stderr."""
+    handler = _Rotating(file) if file else logging.StreamHandler()
+    handler.setFormatter(_Lines(journald=to_journald()))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
