@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ..protocol.home import Home
 from ..providers.interface import Provider
 from ..providers.kinds import read_providers
 from ..providers.table import BadSetting, Table
+from .unattended.settings import Unattended, read_unattended
 
 _LONGEST_FILE = 1024 * 1024
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
@@ -52,6 +53,7 @@ class Config:
     supervision: Supervision
     providers: dict[str, Provider]
     default_provider: str | None = None
+    unattended: Unattended = field(factory=Unattended)
 
 
 def load(home: Home) -> Config:
@@ -59,12 +61,13 @@ def load(home: Home) -> Config:
         root = Table(tomllib.loads(_read_text(home.config)))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
-        root.finish()
         found = read_providers(providers, home.config_folder)
+        unattended = read_unattended(root, home.config_folder, found)
+        root.finish()
         if default and default not in found:
             raise root.wrong("default_provider", f"must be one of: {', '.join(found)}")
         listening = _read_server(server, home.config_folder)
-        return Config(listening, _read_supervision(supervision), found, default or None)
+        return Config(listening, _read_supervision(supervision), found, default or None, unattended)
     except tomllib.TOMLDecodeError as exc:
         raise BadConfig(f"{home.config} is not valid TOML: {exc}.") from None
     except RecursionError:

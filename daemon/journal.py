@@ -202,6 +202,19 @@ class Journal:
         """The id and fingerprint of the session that this key made."""
         return next(iter(self._rows("SELECT id, fingerprint FROM sessions WHERE key = ?", key)), None)
 
+    def holder(self, provider: str, agent_session_id: str) -> str | None:
+        """The session that has this conversation of the agent's."""
+        sql = """
+            SELECT id FROM sessions WHERE provider = ?
+            AND CASE WHEN json_valid(profile) THEN json_extract(profile, '$.agentSessionId') END = ?
+        """
+        return next((id for (id,) in self._rows(sql, provider, agent_session_id)), None)
+
+    def working_in(self, folder: str) -> list[str]:
+        """The sessions whose directory is this one, or is inside it."""
+        sql = "SELECT id FROM sessions WHERE instr(cwd || '/', ?) = 1"
+        return [id for (id,) in self._rows(sql, f"{folder}/")]
+
     def wakeful(self) -> list[str]:
         """The sessions that have a process, a turn or a queue to run."""
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]

@@ -19,8 +19,8 @@ from .server.access import Access
 from .server.doors import Doors
 from .server.host import Host
 from .server.listeners import CannotListen, listen_on_tcp, listen_on_unix, tls_context
-from .session.actor import Surroundings
 from .session.seats import Seats
+from .session.surroundings import Surroundings
 from .supervisor import open_supervisor
 
 #: The failures to start that are the user's to fix. Each one's text says how.
@@ -74,7 +74,14 @@ async def _run(
         async with ProcessForest(home.state_folder, supervision.kill_grace).tended() as forest:
             seats = Seats(supervision.max_processes)
             world = Surroundings(
-                journal, forest, settings.providers, supervision, Counter(), home.sessions, seats
+                journal,
+                forest,
+                settings.providers,
+                supervision,
+                Counter(),
+                home.sessions,
+                seats,
+                settings.unattended,
             )
             async with open_supervisor(world) as supervisor, trio.open_nursery() as nursery:
                 host = Host(home, settings, supervisor, access)

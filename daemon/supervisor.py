@@ -4,31 +4,26 @@ A session with nothing to do has no task and no entry here. An actor that fails 
 its agent is killed, and a new actor starts from what the journal holds.
 """
 
-import hashlib
-import json
 import logging
-import os
-import secrets
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from ..protocol import acp
-from ..protocol.convert import to_json
 from ..protocol.errors import Problem, Reason, Refused, first_cause
 from ..protocol.events import Event
-from ..protocol.methods import SessionConfigure, SessionCreate, SessionDelete, TurnStart
-from ..protocol.text import clip
+from ..protocol.methods import SessionConfigure, TurnStart
 from .journal import StorageFailed, no_such_session
-from .session import folder, snapshot
-from .session.actor import Actor, Surroundings
+from .session import snapshot
+from .session.actor import Actor
 from .session.inputs import Drain, Open, Recover, Request, Shutdown
 from .session.machine import shutting_down
 from .session.mailbox import Mailbox, Pending
-from .session.state import Profile, State
+from .session.state import State
+from .session.surroundings import Surroundings
 from .session.turns import no_such_turn
+from .unattended.hooks import Notifier
+from .unattended.worktrees import Worktrees
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +39,10 @@ class Damaged(Refused):
 class Supervisor:
     def __init__(self, world: Surroundings, nursery: trio.Nursery) -> None:
         self.world = world
-        self._nursery = nursery
+        self.nursery = nursery
         self._mailboxes: dict[str, Mailbox] = {}
-        #: The creations under way that have a key, each with its fingerprint.
-        self._creations: dict[str, tuple[str, Pending]] = {}
+        self._notifier = Notifier(world.forest, nursery)
+        self.worktrees = Worktrees(world.forest)
         self._draining = self._closing = False
 
     @property
@@ -69,7 +64,7 @@ class Supervisor:
         if session_id not in self._mailboxes:
             self.state(session_id)
             self._mailboxes[session_id] = Mailbox()
-            self._nursery.start_soon(self._keep, session_id, name=f"session {session_id}")
+            self.nursery.start_soon(self._keep, session_id, name=f"session {session_id}")
         return self._mailboxes[session_id].ask(request)
 
     async def _keep(self, session_id: str) -> None:
@@ -78,10 +73,12 @@ class Supervisor:
             began = trio.current_time()
             try:
                 async with trio.open_nursery() as nursery:
-                    await Actor(self.state(session_id), mailbox, self.world, nursery).run(problem)
+                    await Actor(self.state(session_id), mailbox, self.world, self._notifier, nursery).run(
+                        problem
+                    )
                     nursery.cancel_scope.cancel()
             except Exception as exc:
-                problem = self._blame(session_id, exc)
+                problem = self.blame(session_id, exc)
                 mailbox.refuse_all(Refused.because(problem))
                 if self._closing or problem.reason == Reason.NOT_FOUND:
                     break
@@ -95,7 +92,7 @@ class Supervisor:
                 problem = None
         del self._mailboxes[session_id]
 
-    def _blame(self, session_id: str, exc: BaseException) -> Problem:
+    def blame(self, session_id: str, exc: BaseException) -> Problem:
         if isinstance(cause := first_cause(exc), Refused):
             if isinstance(cause, StorageFailed):
                 logger.error("Session %s: %s", session_id, cause)
@@ -104,14 +101,6 @@ class Supervisor:
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
         message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more. Try again."
         return Problem(Reason.INTERNAL, message)
-
-    async def delete(self, session_id: str) -> None:
-        try:
-            await self.ask(session_id, SessionDelete(session_id)).wait()
-        except Damaged:
-            # It has no actor, and so no process: start-up swept away any that an earlier daemon left.
-            await self.world.journal.erase(session_id)
-            await folder.remove(self.world.folders / session_id)
 
     async def turn_ended(self, session_id: str, turn_id: str) -> Event:
         journal = self.world.journal
@@ -124,70 +113,6 @@ class Supervisor:
             if not journal.has(session_id, "turn.queued", turn_id):
                 raise no_such_turn(turn_id)
             await committed.wait()
-
-    async def create(self, request: SessionCreate) -> str:
-        """The new session's id, once its agent is ready. A creation that fails leaves nothing behind."""
-        fingerprint = hashlib.sha256(json.dumps(to_json(request), sort_keys=True).encode()).hexdigest()
-        key, pending, session_id = request.key, Pending(), secrets.token_hex(6)
-        if key is not None and key in self._creations:
-            first_fingerprint, pending = self._creations[key]
-        elif key is not None and (earlier := self.world.journal.created_with(key)):
-            first_fingerprint = earlier[1]
-            pending.settle(earlier[0])
-        else:
-            first_fingerprint = fingerprint
-            if key is not None:
-                self._creations[key] = fingerprint, pending
-            # In our own nursery, so that a client that hangs up does not leave the job half done.
-            self._nursery.start_soon(self._settle_creation, session_id, request, fingerprint, pending)
-        if first_fingerprint != fingerprint:
-            raise Refused(Reason.KEY_CONFLICT, "That key was used with other parameters. Use a new key.")
-        try:
-            return str(await pending.wait())
-        except trio.Cancelled:
-            if key is None:
-                # The client has hung up, and with no key it cannot come back for the answer.
-                with suppress(Refused):
-                    self.ask(session_id, SessionDelete(session_id))
-            raise
-
-    async def _settle_creation(
-        self, session_id: str, request: SessionCreate, fingerprint: str, pending: Pending
-    ) -> None:
-        try:
-            await self._create(session_id, request, fingerprint)
-            pending.settle(session_id)
-        except Exception as exc:
-            pending.settle(exc if isinstance(exc, Refused) else Refused.because(self._blame(session_id, exc)))
-        if request.key is not None:
-            del self._creations[request.key]
-
-    async def _create(self, session_id: str, request: SessionCreate, fingerprint: str) -> None:
-        if request.provider not in self.world.providers:
-            known = ", ".join(self.world.providers)
-            raise Refused(
-                Reason.NOT_FOUND, f"There is no provider `{clip(request.provider)}`. Use one of: {known}."
-            )
-        cwd = _checked_directory(request.cwd)
-        profile = Profile(
-            session_id,
-            request.provider,
-            cwd,
-            round(time.time(), 3),
-            request.title,
-            has_mcp_servers=bool(request.mcp_servers),
-            chosen={name: value for name, value in request.config.items() if value is not None},
-        )
-        state = snapshot.write(State(profile, provisional=True))
-        await self.world.journal.create(session_id, request.provider, cwd, request.key, fingerprint, state)
-        try:
-            if servers := acp.complete_mcp_servers(request.mcp_servers):
-                await folder.store_mcp_servers(self.world.folders / session_id, servers)
-            await self.ask(session_id, Open()).wait()
-        except Refused:
-            with suppress(Refused):
-                await self.ask(session_id, SessionDelete(session_id)).wait()
-            raise
 
     async def _tell_all(self, session_ids: list[str], request: Request, *, closing: bool = False) -> None:
         answers = {}
@@ -205,7 +130,14 @@ class Supervisor:
 
     async def recover(self) -> None:
         """Close what the last daemon left open, and wake the sessions that have a queue."""
-        await self._tell_all(self.world.journal.wakeful(), Recover())
+        wakeful, half_made = self.world.journal.wakeful(), []
+        for session_id in wakeful:
+            with suppress(Refused):
+                if (state := self.state(session_id)).provisional and not state.profile.forked_from:
+                    half_made.append(state.profile.worktree)
+        await self._tell_all(wakeful, Recover())
+        for worktree in filter(None, half_made):
+            await self.worktrees.remove(worktree, force=False)
 
     async def drain(self) -> None:
         """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""
@@ -214,19 +146,10 @@ class Supervisor:
 
     async def shut_down(self) -> None:
         """Interrupt every turn and kill every tree. No command is taken afterwards."""
+        hooks_deadline = trio.current_time() + self.world.supervision.kill_grace
         await self._tell_all(list(self._mailboxes), Shutdown(), closing=True)
-
-
-def _checked_directory(cwd: str) -> str:
-    if not os.path.isabs(cwd):  # noqa: PTH117
-        fault = "is not an absolute path"
-    elif not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path.is_dir, this never raises
-        fault = "is not a directory" if os.path.lexists(cwd) else "does not exist"
-    elif not os.access(cwd, os.X_OK):
-        fault = "cannot be entered"
-    else:
-        return cwd.rstrip("/") or "/"
-    raise Refused(Reason.INVALID_PARAMS, f"The working directory `{clip(cwd, 1000)}` {fault}. Correct `cwd`.")
+        with trio.move_on_at(hooks_deadline):
+            await self._notifier.finish()
 
 
 @asynccontextmanager

@@ -16,6 +16,7 @@ class Reason(enum.StrEnum):
     AUTH_REQUIRED = "auth_required"
     START_FAILED = "start_failed"
     PROCESS_STUCK = "process_stuck"
+    UNSAVED_WORK = "unsaved_work"
     LIMIT = "limit"
     STORAGE_FAILED = "storage_failed"
     AGENT_ERROR = "agent_error"

@@ -43,6 +43,10 @@ class Home:
         return self.state_folder / "sessions"
 
     @property
+    def worktrees(self) -> Path:
+        return self.state_folder / "worktrees"
+
+    @property
     def token(self) -> Path:
         return self.state_folder / "token"
 

@@ -11,6 +11,7 @@ QUEUED_PROMPTS = 1000
 REQUESTS_IN_FLIGHT = 1024
 CONNECTIONS = 1024
 NAME_CHARACTERS = 1024
+DIFF_BYTES = 16 * MIB
 HANDSHAKE_SECONDS = 10
 
 # Both keep frames under the 1 MiB that stock WebSocket clients accept. A character takes six

@@ -13,6 +13,8 @@ from .text import JsonObject
 SessionState: TypeAlias = Literal[
     "starting", "idle", "running", "waiting", "cancelling", "suspended", "stuck", "archived"
 ]
+#: What a session approves without asking. See docs/unattended.md.
+Approve: TypeAlias = Literal["ask", "reads", "edits", "all", "none"]
 
 
 def _at_least(least: int) -> Callable[[object, "Attribute[Any]", int | None], None]:
@@ -63,6 +65,12 @@ class ProviderList:
 
 
 @frozen
+class NewWorktree:
+    name: str
+    base: str | None = field(default=None, validator=_short)
+
+
+@frozen
 class SessionCreate:
     method: ClassVar[str] = "session.create"
     provider: str
@@ -71,9 +79,35 @@ class SessionCreate:
     config: JsonObject = field(factory=dict)
     mcp_servers: list[JsonObject] = field(factory=list)
     key: str | None = field(default=None, validator=_key)
+    approve: Approve = "ask"
+    worktree: NewWorktree | None = None
+    #: Adopt this conversation of the agent's own.
+    agent_session_id: str | None = field(default=None, validator=_short)
 
     def __attrs_post_init__(self) -> None:
         acp.complete_mcp_servers(self.mcp_servers)
+        # It may go on the agent's command line.
+        if (id := self.agent_session_id) is not None and not (id.isprintable() and id[:1] not in "- "):
+            raise ValueError("has an `agentSessionId` that no agent would have made")
+        if id and self.worktree:
+            raise ValueError("cannot import into a new worktree: agents keep conversations by directory")
+
+
+@frozen
+class SessionFork:
+    method: ClassVar[str] = "session.fork"
+    session_id: str
+    provider: str | None = None
+    title: str | None = field(default=None, validator=_short)
+    config: JsonObject = field(factory=dict)
+    key: str | None = field(default=None, validator=_key)
+    approve: Approve = "ask"
+
+
+@frozen
+class SessionDiff:
+    method: ClassVar[str] = "session.diff"
+    session_id: str
 
 
 @frozen
@@ -163,6 +197,8 @@ class SessionArchive:
 class SessionDelete:
     method: ClassVar[str] = "session.delete"
     session_id: str
+    #: Remove its worktree even if that destroys work.
+    force: bool = False
 
 
 @frozen
@@ -221,6 +257,8 @@ Method: TypeAlias = (
     | DaemonStop
     | ProviderList
     | SessionCreate
+    | SessionFork
+    | SessionDiff
     | SessionGet
     | SessionList
     | SessionWatch
@@ -259,6 +297,16 @@ class Turn:
 
 
 @frozen
+class Worktree:
+    name: str
+    path: str
+    branch: str
+    #: The commit that it began at.
+    base: str
+    repository: str
+
+
+@frozen
 class Session:
     session_id: str
     provider: str
@@ -278,3 +326,8 @@ class Session:
     config_options: list[JsonObject]
     usage: Usage | None
     agent_session_id: str | None
+    #: A shell command that opens the conversation in the agent's own terminal.
+    resume_command: str | None
+    approve: str
+    worktree: Worktree | None
+    forked_from: str | None

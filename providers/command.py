@@ -32,18 +32,18 @@ def read_environment(table: Table, *asked_for: str) -> dict[str, str]:
     return inherited_environment([*asked_for, *table.names("pass_env")]) | table.variables("env")
 
 
-def read_command(table: Table, folder: Path) -> Command:
+def read_command(table: Table, folder: Path, key: str = "command") -> Command:
     """Read `command`, `env` and `pass_env`. `folder` is the one that holds the config."""
-    argv = table.texts("command")
+    argv = table.texts(key)
     env = read_environment(table)
     if isinstance(argv, str):
         try:
             argv = shlex.split(argv)
         except ValueError as exc:
-            raise table.wrong("command", f"cannot be split into words: {exc}") from None
+            raise table.wrong(key, f"cannot be split into words: {exc}") from None
     if not argv or not argv[0]:
         table.finish()  # A misspelt key is the likelier fault, and the more helpful one to name.
-        raise table.wrong("command", 'must name a program, as in ["my-agent", "--acp"]')
+        raise table.wrong(key, 'must name a program, as in ["my-agent", "--acp"]')
     program, *arguments = (str(Path.home()) + word[1:] if word[:2] == "~/" else word for word in argv)
     # Never relative to a session's directory: a repository must not choose the program.
     return Command((str(folder / program) if "/" in program else program, *arguments), env)

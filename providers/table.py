@@ -95,6 +95,14 @@ class Table:
     def table(self, key: str) -> "Table":
         return Table(self._take(key, {}, "a table", dict), f"{self._path}{key}.")
 
+    def array(self, key: str) -> list["Table"]:
+        """The entries that each begin with `[[key]]`. Errors count them from 1."""
+        description = f"a list of tables: start each with [[{self._path}{key}]]"
+        entries = self._take(key, [], description, list)
+        if not all(isinstance(entry, dict) for entry in entries):
+            raise self.wrong(key, f"must be {description}")
+        return [Table(entry, f"{self._path}{key}.{number}.") for number, entry in enumerate(entries, 1)]
+
     def tables(self) -> dict[str, "Table"]:
         """Every remaining entry, as a table under a name of the user's choosing."""
         for name, value in self._values.items():

@@ -7,6 +7,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
 from ...providers.command import CannotStart, locate
 from .. import config, files
+from ..creation import Creator
 from ..supervisor import Supervisor
 from .access import Access
 
@@ -16,6 +17,7 @@ class Host:
         self.home = home
         self.settings = settings
         self.supervisor = supervisor
+        self.creator = Creator(supervisor, home.worktrees)
         self.access = access
         #: Replaced each time that it is set. Connections that are open must then pass the checks again.
         self.access_changed = trio.Event()
@@ -47,7 +49,7 @@ class Host:
         server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)
         supervision = evolve(new.supervision, kill_grace=old.supervision.kill_grace)
         self.settings = evolve(new, server=server, supervision=supervision)
-        world.providers, world.supervision = new.providers, supervision
+        world.providers, world.supervision, world.unattended = new.providers, supervision, new.unattended
         world.seats.resize(supervision.max_processes)
         self.change_access(evolve(self.access, settings=server))
         return (server, supervision) != (new.server, new.supervision)

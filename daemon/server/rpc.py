@@ -44,8 +44,8 @@ async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> s
         case m.ProviderList():
             providers = [describe_provider(*entry) for entry in supervisor.world.providers.items()]
             result = {"providers": providers, "default": host.default_provider()}
-        case m.SessionCreate():
-            result = await _session(supervisor, await supervisor.create(request))
+        case m.SessionCreate() | m.SessionFork():
+            result = await _session(supervisor, await host.creator.create(request))
         case m.SessionGet(id):
             result = await _session(supervisor, id)
         case m.SessionList():
@@ -67,8 +67,15 @@ async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> s
         case m.SessionConfigure(id) | m.SessionSuspend(id) | m.SessionArchive(id):
             await supervisor.ask(id, request).wait()
             result = await _session(supervisor, id)
-        case m.SessionDelete(id):
-            await supervisor.delete(id)
+        case m.SessionDelete():
+            kept = await host.creator.delete(request)
+            result = {"worktreeKept": kept} if kept else {}
+        case m.SessionDiff(id):
+            profile = supervisor.state(id).profile
+            diff, truncated = await supervisor.worktrees.diff(
+                profile.cwd, profile.worktree.base if profile.worktree else None
+            )
+            result = {"diff": diff, "truncated": truncated}
         case m.TurnStart(id):
             result = {"turnId": await supervisor.ask(id, request).wait()}
         case m.TurnCancel(id):
@@ -148,6 +155,7 @@ def _daemon_info(host: Host) -> JsonObject:
             "queuedPrompts": limits.QUEUED_PROMPTS,
             "requestsInFlight": limits.REQUESTS_IN_FLIGHT,
             "nameCharacters": limits.NAME_CHARACTERS,
+            "diffBytes": limits.DIFF_BYTES,
             "pageBytes": limits.PAGE_BYTES,
             "handshakeSeconds": limits.HANDSHAKE_SECONDS,
             "heartbeat": host.settings.server.heartbeat,

@@ -1,5 +1,6 @@
 """Sessions as clients see them. These come from the journal, so they show only what is committed."""
 
+import shlex
 from collections.abc import Iterable
 
 from attrs import evolve
@@ -9,6 +10,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.text import JsonObject, dumps
+from ..session.state import State
 from ..supervisor import Damaged, Supervisor
 
 _LONGEST_LIST = 1000
@@ -39,7 +41,22 @@ def describe(supervisor: Supervisor, session_id: str) -> Session:
         config_options=profile.options,
         usage=state.usage,
         agent_session_id=profile.agent_session_id,
+        resume_command=_resume_command(supervisor, state),
+        approve=profile.approve,
+        worktree=profile.worktree,
+        forked_from=profile.forked_from,
     )
+
+
+def _resume_command(supervisor: Supervisor, state: State) -> str | None:
+    profile = state.profile
+    provider = supervisor.world.providers.get(profile.provider)
+    if not (
+        provider and profile.agent_session_id and state.memory == "agent" and provider.facts.get("resume")
+    ):
+        return None
+    argv = [word.replace("{id}", profile.agent_session_id) for word in provider.facts["resume"]]
+    return f"cd {shlex.quote(profile.cwd)} && {shlex.join(argv)}"
 
 
 async def measured(supervisor: Supervisor, sessions: list[Session]) -> list[JsonObject]:

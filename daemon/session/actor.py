@@ -5,58 +5,43 @@ child tasks, which report to the mailbox under the generation of their process.
 """
 
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 from typing import assert_never
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve
 
 from ...protocol import acp, methods
 from ...protocol.errors import Problem, Reason, Refused
+from ...protocol.events import Event
 from ...providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
 from ...providers.link import Link
-from ...providers.process.forest import Forest
 from ...providers.process.tree import Gone
-from ...providers.tail import Tail
-from ..config import Supervision
-from ..journal import Journal, StorageFailed
+from ..journal import StorageFailed
+from ..unattended.hooks import Notifier
 from . import folder, machine, snapshot
 from .digest import digest
 from .inputs import Command, Crowded, Evict, Heard, Input, Killed, Recover, Tick, precedent_of
+from .judge import apply_rules
 from .mailbox import Mailbox
-from .seats import Seats
 from .state import State, Stopping
 from .step import Deliver, Effect, Kill, Refuse, Reply, Rules, Send, Spawn, Step
+from .surroundings import Surroundings
 
 # When one of these cannot be recorded, it is refused and nothing has changed. Anything else that
 # cannot be recorded has either happened already or is meant to stop the agent, so the agent must go.
 _REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
 
 
-@define
-class Surroundings:
-    """What all sessions share. A reload replaces the parts that come from the config."""
-
-    journal: Journal
-    forest: Forest
-    providers: Mapping[str, Provider]
-    supervision: Supervision
-    counters: Counter[str]
-    #: Holds a folder for each session whose agent keeps files with us.
-    folders: Path
-    seats: Seats = field(factory=Seats)
-    #: The stderr of each session's latest process, for as long as its actor is awake.
-    tails: dict[str, Tail] = field(factory=dict)
-
-
 class Actor:
-    def __init__(self, state: State, mailbox: Mailbox, world: Surroundings, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, state: State, mailbox: Mailbox, world: Surroundings, notifier: Notifier, nursery: trio.Nursery
+    ) -> None:
         self._state = state
         self._id = state.profile.id
         self._mailbox = mailbox
         self._world = world
+        self._notifier = notifier
         self._nursery = nursery
         self._folder = world.folders / self._id
         #: That of the latest process.
@@ -93,6 +78,7 @@ class Actor:
             settings.stall_after,
             settings.turn_timeout,
             settings.idle_timeout,
+            self._world.unattended.approval_timeout,
         )
 
     async def _handle(self, input: Input) -> bool:
@@ -110,7 +96,20 @@ class Actor:
         for effect in step.effects:
             self._perform(effect)
         self._report_on_seat()
+        self._notify(step.events)
         return not step.erase
+
+    def _notify(self, new: list[Event]) -> None:
+        if hooks := self._world.unattended.hooks:
+            state, profile = self._state, self._state.profile
+            title = profile.title or profile.agent_title
+            session = {
+                "sessionId": self._id,
+                "provider": profile.provider,
+                "cwd": profile.cwd,
+                "title": title,
+            }
+            self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
 
     def _report_on_seat(self) -> None:
         state, seats = self._state, self._world.seats
@@ -126,6 +125,7 @@ class Actor:
         elif isinstance(input, Tick) and self._link:
             input = evolve(input, backlog=self._link.backlog or self._mailbox.holds_reports)
         step = machine.take(self._state, input, self._rules, trio.current_time(), round(time.time(), 3))
+        await apply_rules(step, self._world.unattended.rules)
         if step.erase:
             await journal.erase(self._id)
             await folder.remove(self._folder)
@@ -146,10 +146,7 @@ class Actor:
                 assert self._link
                 blocks = self._world.journal.prompt(self._id, turn_id)
                 if with_digest:
-                    blocks = [
-                        acp.text_block(digest(self._world.journal, self._id, self._state.seq + 1)),
-                        *blocks,
-                    ]
+                    blocks = [acp.text_block(digest(self._world.journal, self._state)), *blocks]
                 self._link.order(Prompt(turn_id, blocks))
             case Send(order):
                 assert self._link

@@ -4,6 +4,7 @@ An approval exists only in `State.approvals`, and leaves it in the step that rec
 resolution. History is never acted on, so nothing can spend an approval a second time.
 """
 
+import math
 from typing import Any
 
 import attrs
@@ -22,6 +23,7 @@ from .step import Step
 
 _CLOSED = ("completed", "failed", "cancelled")
 _CLOSED_REMEMBERED = 32
+_FILES_REMEMBERED = 100
 _CALL_FIELDS = tuple(attrs.fields_dict(events.Call))
 
 
@@ -87,8 +89,18 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
     for approval_id, approval in state.approvals.items():
         if approval.tool_ref == ref:
             _resolve(step, approval_id, None, "agent")
+    if tool.status == "completed":
+        _note_files(step, tool.call)
     state.tools = _without(state.tools, ref)
     state.closed_tools = dict([*state.closed_tools.items(), (ref, tool)][-_CLOSED_REMEMBERED:])
+
+
+def _note_files(step: Step, call: events.Call) -> None:
+    places = [item for item in call.content or [] if item.get("type") == "diff"]
+    places += (call.locations or []) if call.kind in ("edit", "delete", "move") else []
+    if paths := dict.fromkeys(clip(str(place["path"])) for place in places if "path" in place):
+        earlier = (path for path in step.state.profile.files if path not in paths)
+        step.amend_profile(files=[*earlier, *paths][-_FILES_REMEMBERED:])
 
 
 def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
@@ -127,7 +139,9 @@ def ask(step: Step, asked: Asked) -> None:
         approval_id=approval_id, tool_id=tool.id, options=asked.options, **_given(tool.call)
     )
     step.record(body, turn_id)
-    state.approvals = {**state.approvals, approval_id: OpenApproval(asked.ref, ref, turn_id, asked.options)}
+    expires_at = step.now + (step.rules.approval_timeout or math.inf)
+    approval = OpenApproval(asked.ref, ref, turn_id, asked.options, expires_at)
+    state.approvals = {**state.approvals, approval_id: approval}
     if isinstance(state.turn, Cancelling | Settling):
         _resolve(step, approval_id, None, "cancel")
 
@@ -149,12 +163,30 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
     if request.option_id not in kinds:
         message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
         raise Refused(Reason.INVALID_PARAMS, message)
-
-    # An option of a kind that we do not know might be an allowance.
-    if kinds[request.option_id] not in ("reject_once", "reject_always"):
-        _may_run(step, approval)
-    _resolve(step, request.approval_id, request.option_id, "client")
+    _spend(step, request.approval_id, request.option_id, kinds[request.option_id], "client")
     return False
+
+
+def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
+    """Answer for a person, and only ever for this once."""
+    kind = "allow_once" if allow else "reject_once"
+    fitting = [o["optionId"] for o in step.state.approvals[approval_id].options if o.get("kind") == kind]
+    # Several ways to say yes are a choice, which is a person's to make. A no can always be given.
+    if len(fitting) == 1 or not allow:
+        _spend(step, approval_id, fitting[0] if fitting else None, kind, by)
+
+
+def tick(step: Step, at: float) -> None:
+    for approval_id, approval in step.state.approvals.items():
+        if approval.expires_at <= at:
+            decide(step, approval_id, allow=False, by="timeout")
+
+
+def _spend(step: Step, approval_id: str, option_id: str | None, kind: object, by: str) -> None:
+    # An option of a kind that we do not know might be an allowance.
+    if kind not in ("reject_once", "reject_always"):
+        _may_run(step, step.state.approvals[approval_id])
+    _resolve(step, approval_id, option_id, by)
 
 
 def withdraw(step: Step, ref: str) -> None:
@@ -201,6 +233,7 @@ def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
             execution, note = "never_ran", "It was not approved, so it never ran."
         else:
             execution, note = "may_have_run", "It may have run, in whole or in part."
+            _note_files(step, tool.call)
         note = f"Turnkeeper closed this call because the agent gave no result. {note}"
         body = events.Tool(
             tool_id=tool.id,

@@ -5,10 +5,10 @@ import math
 from ...protocol import events
 from ...protocol.errors import Problem, Reason, Refused
 from ...providers.interface import Lost, Opened, Opening
-from . import settings
+from . import calls, settings
 from .endings import end_turn, retire
 from .inputs import Killed
-from .state import Cancelling, Preparing, Ready, Running, Settling, Starting, Stopping, Stuck
+from .state import Cancelling, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
 from .step import Deliver, Spawn, Step
 
 #: An agent that dies or hangs this many times in a row while resuming is taken to refuse.
@@ -30,7 +30,7 @@ def advance(step: Step) -> None:
             profile = state.profile
             resumable = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
             resume = profile.agent_session_id if resumable else None
-            opening = Opening(profile.cwd, [], resume, profile.options)
+            opening = Opening(profile.cwd, [], resume, profile.options, with_history=_importing(state))
             state.generation += 1
             state.process = Starting(None)
             step.effects.append(Spawn(state.generation, opening))
@@ -46,6 +46,11 @@ def advance(step: Step) -> None:
                 state.turn, state.message = Running(state.turn.id), None
                 if state.memory == "none":
                     state.memory = "agent"
+
+
+def _importing(state: State) -> bool:
+    """Only a session that adopts a conversation has an agent's memory before it has been created."""
+    return state.provisional and state.memory == "agent"
 
 
 def _backs_off(step: Step) -> bool:
@@ -78,9 +83,17 @@ def opened(step: Step, report: Opened) -> None:
     if not isinstance(state.process, Starting):
         return
     assert state.process.pid is not None
+    if _importing(state):
+        if not report.resumed:
+            message = f"The conversation could not be imported: {report.refusal}. Check its id and directory."
+            retire(step, Reason.NOT_FOUND, Problem(Reason.NOT_FOUND, message))
+            return
+        calls.close_tools(step, None, "cancelled")
     context = "resumed" if report.resumed else "new" if state.memory == "none" else "rebuilt"
     step.record(events.ProcessStarted(state.generation, state.process.pid, context))
-    if context == "rebuilt":
+    if context == "rebuilt" and state.memory == "journal" and state.profile.forked_from:
+        step.notice("rebuilt", "info", "The agent is given a digest of the conversation with its next prompt")
+    elif context == "rebuilt":
         if state.refusal:
             cause = state.refusal
         elif state.failed_resumes >= RESUME_ATTEMPTS:

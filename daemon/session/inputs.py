@@ -1,12 +1,13 @@
 """What the state machine takes in."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from attrs import frozen
 
 from ...protocol import methods
 from ...protocol.errors import Problem
-from ...protocol.events import Event
+from ...protocol.events import Body, Event
 from ...providers.interface import Report
 from .state import Ticket
 
@@ -14,6 +15,9 @@ from .state import Ticket
 @frozen
 class Open:
     """Start the first process, and answer when it is ready."""
+
+    #: What a fork inherits, to be recorded first.
+    prologue: Sequence[Body] = ()
 
 
 @frozen

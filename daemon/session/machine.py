@@ -56,6 +56,7 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
         case Tick(at, backlog):
             turns.tick(step, at, backlog)
             settings.tick(step, at)
+            calls.tick(step, at)
             generations.tick(step, at)
             output.tick(step, at)
             clocks.tick(step, at, backlog)
@@ -68,6 +69,12 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
             assert_never(input)
     _advance(step)
     return step
+
+
+def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
+    """Add a rule's answer to the step that asked for it, so that no client ever sees the session wait."""
+    calls.decide(step, approval_id, allow=allow, by=by)
+    _advance(step)
 
 
 def _advance(step: Step) -> None:
@@ -110,8 +117,10 @@ def _obey(step: Step, command: Command) -> None:
         case methods.SessionConfigure():
             _require_in_use(state)
             settings.configure(step, ticket, request.config)
-        case Open():
+        case Open(prologue):
             _require_in_use(state)
+            for body in prologue:
+                _remark(step, body)
             state.awaiting_ready += (ticket,)
         case methods.SessionSuspend():
             if state.turn:
@@ -167,6 +176,12 @@ def _stop_everything(step: Step, reason: str) -> None:
     turns.force(step, reason)
 
 
+def _remark(step: Step, body: events.Body) -> None:
+    step.record(body, step.state.heard_turn_id)
+    if isinstance(body, events.Plan):
+        step.state.plan_seq = step.state.seq
+
+
 def _hear(step: Step, report: reports.Report) -> None:
     state = step.state
     match report:
@@ -216,6 +231,6 @@ def _hear(step: Step, report: reports.Report) -> None:
                 step.amend_profile(agent_title=title)
                 step.record(events.Info(title), state.heard_turn_id)
         case events.Plan() | events.Notice() | events.Compaction() | events.Subagent() | events.Raw():
-            step.record(report, state.heard_turn_id)
+            _remark(step, report)
         case _:
             assert_never(report)

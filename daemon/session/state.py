@@ -12,7 +12,7 @@ from attrs import define, field, frozen
 from ...protocol import events
 from ...protocol.convert import UNWRITTEN
 from ...protocol.errors import Problem
-from ...protocol.methods import SessionState
+from ...protocol.methods import SessionState, Worktree
 from ...protocol.text import JsonObject
 from ...providers.interface import SetOption
 
@@ -106,6 +106,7 @@ class OpenApproval:
     tool_ref: str
     turn_id: str | None
     options: list[JsonObject] = field(factory=list, metadata=UNWRITTEN)
+    expires_at: float = field(default=math.inf, metadata=UNWRITTEN)
 
 
 @frozen
@@ -164,6 +165,11 @@ class Profile:
     agent_session_id: str | None = None
     resumable: bool = True
     archived: bool = False
+    approve: str = "ask"
+    worktree: Worktree | None = None
+    forked_from: str | None = None
+    #: For the digest: the files that tools have changed, the latest last.
+    files: list[str] = field(factory=list)
 
 
 @define
@@ -193,6 +199,8 @@ class State:
     approvals: dict[str, OpenApproval] = field(factory=dict)
     questions: dict[str, OpenQuestion] = field(factory=dict)
     usage: events.Usage | None = None
+    #: The seq of the latest plan.
+    plan_seq: int | None = None
 
     #: The calls that the agent closed last in this turn, to which it may still add a result.
     closed_tools: dict[str, OpenTool] = field(factory=dict, metadata=UNWRITTEN)
@@ -241,7 +249,14 @@ class State:
                 turn = math.inf
         clocks, change = self.clocks, self.changes[0].deadline if self.changes else math.inf
         slow = clocks.stall_at, clocks.limit_at, clocks.suspend_at
-        return min(turn, change, self.preview_at, self.respawn_at, *slow)
+        return min(
+            turn,
+            change,
+            self.preview_at,
+            self.respawn_at,
+            *slow,
+            *(one.expires_at for one in self.approvals.values()),
+        )
 
     @property
     def label(self) -> SessionState:

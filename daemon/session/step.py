@@ -63,6 +63,7 @@ class Rules:
     stall_after: float = 0
     turn_timeout: float = 0
     idle_timeout: float = 0
+    approval_timeout: float = 0
 
 
 # Nobody may hear of these until they would survive a power cut. Other events survive `kill -9`.

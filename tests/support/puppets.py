@@ -6,6 +6,7 @@ With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 import json
 from collections import Counter
 from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
 
 import pytest
 import trio
@@ -14,10 +15,12 @@ import trio.testing
 from support.agent import OPTIONS
 from support.daemon import Events, prompt
 from turnkeeper.daemon.config import Supervision
+from turnkeeper.daemon.creation import Creator
 from turnkeeper.daemon.journal import Journal
-from turnkeeper.daemon.session.actor import Surroundings
 from turnkeeper.daemon.session.seats import Seats
+from turnkeeper.daemon.session.surroundings import Surroundings
 from turnkeeper.daemon.supervisor import open_supervisor
+from turnkeeper.daemon.unattended.settings import Unattended
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.lines import LineFramer
 from turnkeeper.providers.acp.provider import AcpProvider
@@ -155,7 +158,9 @@ class Stage:
         return found
 
     async def create(self, **params):
-        self.id = await self.supervisor.create(methods.SessionCreate("puppet", self.cwd, **params))
+        self.id = await Creator(self.supervisor, Path(self.cwd)).create(
+            methods.SessionCreate("puppet", self.cwd, **params)
+        )
 
     def post(self, method, *arguments, **params):
         return self.supervisor.ask(self.id, method(self.id, *arguments, **params))
@@ -190,7 +195,7 @@ async def inline(function, *arguments):
 
 
 @asynccontextmanager
-async def staged(folder, automatic=None, offload=inline, supervision=None, **provider):
+async def staged(folder, automatic=None, offload=inline, supervision=None, unattended=None, **provider):
     """The grace window is 2 s, the start-up deadline 120 s, and the slow clocks are off."""
     settings = Supervision(**{"stall_after": 0, "idle_timeout": 0} | (supervision or {}))
     with closing(Journal(folder / "journal.db", offload)) as journal:
@@ -200,7 +205,14 @@ async def staged(folder, automatic=None, offload=inline, supervision=None, **pro
             providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
             async with open_supervisor(
                 Surroundings(
-                    journal, stage, providers, settings, Counter(), folder, Seats(settings.max_processes)
+                    journal,
+                    stage,
+                    providers,
+                    settings,
+                    Counter(),
+                    folder,
+                    Seats(settings.max_processes),
+                    unattended or Unattended(),
                 )
             ) as it:
                 stage.supervisor, stage.journal = it, journal

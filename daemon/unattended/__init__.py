@@ -1,0 +1,1 @@
+"""What lets agents run with nobody watching: approval rules, hooks and worktrees."""

@@ -1,0 +1,105 @@
+"""The command and path patterns of rules.
+
+Each can be asked two things. `covers` is for allowing, and says yes only if it is certain of the whole
+request. `touches` is for denying, and says yes if any part matches, or None if it cannot tell.
+"""
+
+import fnmatch
+import os
+import re
+from functools import lru_cache
+
+from . import shell
+from .subject import Subject, inside
+
+_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
+
+
+@lru_cache(maxsize=1)
+def _fragments(text: str) -> list[str]:
+    return [word.rpartition("/")[2] for word in re.findall(r"[^\s;&|<>'\"\\$`(){}]+", text)]
+
+
+class CommandPattern:
+    """Words, in which `*` stands for any characters. A last word of `*` stands for any further arguments."""
+
+    def __init__(self, pattern: str) -> None:
+        if not (line := shell.parse(pattern)) or not line.simple:
+            raise ValueError("must be one command, with no operator, substitution or redirection")
+        words = [word.text for word in line.commands[0]]
+        self._open_ended = words[-1] == "*"
+        self._words = words[:-1] if self._open_ended else words
+
+    def _fits(self, texts: list[str]) -> bool:
+        long_enough = len(texts) >= len(self._words) if self._open_ended else len(texts) == len(self._words)
+        return long_enough and all(map(_same, self._words, texts))
+
+    def covers(self, subject: Subject) -> bool:
+        if subject.kind != "execute" or not subject.line or not subject.line.simple:
+            return False
+        (words,) = subject.line.commands
+        return self._fits([word.text for word in words]) and not any(
+            word.expands or (word.text != pattern and ".." in word.text.split("/"))
+            for pattern, word in zip(self._words, words, strict=False)
+        )
+
+    def touches(self, subject: Subject) -> bool | None:
+        if not subject.runs:
+            return None if subject.kind is None else False
+        if not subject.line:
+            return None
+        unsure = False
+        for words in subject.line.commands:
+            start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word.text)), 0)
+            program, *arguments = (word.text for word in words[start:])
+            if self._fits([program, *arguments]) or self._fits([program.rpartition("/")[2], *arguments]):
+                return True
+            unsure |= words[start].expands
+        # Its words in order, with others among them: behind `sudo` or `xargs`, say, or in a quoted script.
+        fragments = iter(_fragments(" ".join(word.text for words in subject.line.commands for word in words)))
+        wanted = (word.rpartition("/")[2] for word in self._words)
+        return (
+            None if unsure or all(any(_same(word, text) for text in fragments) for word in wanted) else False
+        )
+
+
+def _same(pattern: str, text: str) -> bool:
+    return pattern == text or ("*" in pattern and fnmatch.fnmatchcase(text, pattern))
+
+
+class PathPattern:
+    """`*` stays within a name and `**` crosses folders. A folder stands for all that is in it."""
+
+    def __init__(self, pattern: str) -> None:
+        if not pattern or ".." in pattern.split("/"):
+            raise ValueError("must be a path with no `..` in it")
+        if pattern.partition("/")[0] == "~":
+            pattern = os.path.realpath(os.path.expanduser("~")) + pattern[1:]
+        self._absolute = pattern.startswith("/")
+        names = [name for name in pattern.split("/") if name not in ("", ".")]
+        regex = "".join("(/[^/]+)*" if name == "**" else "/" + _name_regex(name) for name in names)
+        self._regex = re.compile(f"{regex}(/.*)?", re.DOTALL)
+        # A deny rule must hold for a link's target too. An allow rule must not: a repository can hold links.
+        self._target = (
+            os.path.realpath(pattern) if self._absolute and not re.search("[*?]", pattern) else None
+        )
+
+    def _matches(self, path: str, cwd: str) -> bool:
+        if not self._absolute and not inside(path, cwd):
+            return False
+        return bool(self._regex.fullmatch(path if self._absolute else path[len(cwd.rstrip("/")) :]))
+
+    def covers_path(self, path: str, subject: Subject) -> bool:
+        return self._matches(path, subject.cwd)
+
+    def touches(self, subject: Subject) -> bool | None:
+        for path in subject.all_paths:
+            if self._matches(path, subject.cwd) or (self._target and inside(path, self._target)):
+                return True
+        if subject.line and any(word.expands for words in subject.line.commands for word in words):
+            return None
+        return False if subject.all_paths or subject.kind in ("fetch", "think", "switch_mode") else None
+
+
+def _name_regex(name: str) -> str:
+    return re.sub(r"(\\\*)+", "[^/]*", re.escape(name)).replace(r"\?", "[^/]")
