@@ -19,6 +19,7 @@ from .server.access import Access
 from .server.doors import Doors
 from .server.host import Host
 from .server.listeners import CannotListen, listen_on_tcp, listen_on_unix, tls_context
+from .server.web.browsers import Browsers
 from .session.seats import Seats
 from .session.surroundings import Surroundings
 from .supervisor import open_supervisor
@@ -44,7 +45,8 @@ def serve(home: Home, announce: Announce) -> None:
     ):
         address, port = tcp.getsockname()[:2]
         address = f"[{address}]" if tcp.family == socket.AF_INET6 else address
-        access = Access(files.read_token(home), settings.server, address, port)
+        token = files.read_token(home)
+        access = Access(token, settings.server, address, port, Browsers(home, token))
         trio.run(_run, home, settings, journal, access, [tcp, unix], tls, announce)
 
 
@@ -87,6 +89,7 @@ async def _run(
                 host = Host(home, settings, supervisor, access)
                 doors = Doors(host, tls)
                 nursery.start_soon(doors.serve, sockets)
+                nursery.start_soon(host.renderer.run)
                 nursery.start_soon(_heed, signals, host)
                 nursery.start_soon(_drain, host)
                 with files.published(home, access.url):

@@ -12,6 +12,7 @@ REQUESTS_IN_FLIGHT = 1024
 CONNECTIONS = 1024
 NAME_CHARACTERS = 1024
 DIFF_BYTES = 16 * MIB
+RENDER_CHARACTERS = 128 * 1024
 HANDSHAKE_SECONDS = 10
 
 # Both keep frames under the 1 MiB that stock WebSocket clients accept. A character takes six

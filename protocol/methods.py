@@ -223,6 +223,13 @@ class TurnCancel:
 
 
 @frozen
+class TurnPrompt:
+    method: ClassVar[str] = "turn.prompt"
+    session_id: str
+    turn_id: str
+
+
+@frozen
 class TurnWait:
     method: ClassVar[str] = "turn.wait"
     session_id: str
@@ -250,6 +257,33 @@ class QuestionAnswer:
             raise ValueError("has `content`, which only goes with the action `accept`")
 
 
+@frozen
+class ConsoleLink:
+    method: ClassVar[str] = "console.link"
+
+
+@frozen
+class ConsoleList:
+    method: ClassVar[str] = "console.list"
+
+
+@frozen
+class ConsoleRevoke:
+    method: ClassVar[str] = "console.revoke"
+    browser_id: str | None = None
+    all: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.all == (self.browser_id is not None):
+            raise ValueError("needs either `browserId` or `all`")
+
+
+@frozen
+class ConsoleRender:
+    method: ClassVar[str] = "console.render"
+    markdown: str
+
+
 Method: TypeAlias = (
     DaemonInfo
     | DaemonRotateToken
@@ -273,9 +307,14 @@ Method: TypeAlias = (
     | SessionDelete
     | TurnStart
     | TurnCancel
+    | TurnPrompt
     | TurnWait
     | ApprovalAnswer
     | QuestionAnswer
+    | ConsoleLink
+    | ConsoleList
+    | ConsoleRevoke
+    | ConsoleRender
 )
 
 METHODS: dict[str, type[Method]] = {cls.method: cls for cls in get_args(Method)}

@@ -10,7 +10,9 @@ import h11
 import trio
 from attrs import frozen
 
+from ...protocol.text import JsonObject
 from ..config import Server
+from .web.browsers import Browsers
 
 SUBPROTOCOL = "turnkeeper"
 #: Browsers cannot set headers on a WebSocket, so they offer the token as a subprotocol.
@@ -31,6 +33,16 @@ def subprotocols(request: h11.Request) -> list[str]:
     return [name.strip() for line in header(request, b"sec-websocket-protocol") for name in line.split(",")]
 
 
+def bearers(request: h11.Request) -> list[str]:
+    """The tokens and credentials that a request offers."""
+    credentials = (value.partition(" ") for value in header(request, b"authorization"))
+    named = (name for name in subprotocols(request) if name.startswith(BEARER_SUBPROTOCOL))
+    return [
+        *(token.strip() for scheme, _, token in credentials if scheme.lower() == "bearer"),
+        *(name.removeprefix(BEARER_SUBPROTOCOL) for name in named),
+    ]
+
+
 @frozen
 class Access:
     token: str
@@ -38,12 +50,18 @@ class Access:
     #: Where the daemon really listens, with the host as it stands in a URL.
     host: str
     port: int
+    browsers: Browsers
 
     @property
     def url(self) -> str:
         """For clients on this machine."""
         host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host)
         return f"{'wss' if self.settings.tls else 'ws'}://{host}:{self.port}"
+
+    def console_link(self) -> JsonObject:
+        # The code is in the fragment, which a browser sends to no server.
+        code = self.browsers.invite()
+        return {"url": f"http{self.url.removeprefix('ws')}/#code={code}", "code": code}
 
     def check_host(self, request: h11.Request) -> None:
         """By name alone, since a tunnel changes the port. It is the name that DNS rebinding cannot hide."""
@@ -70,14 +88,10 @@ class Access:
         """For a WebSocket over TCP."""
         self.check_host(request)
         self.check_origin(request)
-        credentials = (value.partition(" ") for value in header(request, b"authorization"))
-        offered = [token.strip() for scheme, _, token in credentials if scheme.lower() == "bearer"]
-        offered += [
-            name.removeprefix(BEARER_SUBPROTOCOL)
-            for name in subprotocols(request)
-            if name.startswith(BEARER_SUBPROTOCOL)
-        ]
-        if not any(hmac.compare_digest(token.encode(), self.token.encode()) for token in offered):
+        if not any(
+            hmac.compare_digest(offer.encode(), self.token.encode()) or self.browsers.knows(offer)
+            for offer in bearers(request)
+        ):
             advice = "Send the contents of the daemon's `token` file as `Authorization: Bearer <token>`."
             raise Denied(HTTPStatus.UNAUTHORIZED, advice)
 

@@ -1,4 +1,4 @@
-"""Takes a fresh connection as far as an open WebSocket, or turns it away with a reason."""
+"""Takes a fresh connection as far as an open WebSocket, or answers it in plain HTTP."""
 
 import socket
 from collections.abc import Collection
@@ -12,6 +12,7 @@ from attrs import frozen
 from ...protocol.limits import CLIENT_MESSAGE_BYTES
 from .access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Denied, check_owner, header, subprotocols
 from .host import Host
+from .web import site
 
 _HEAD_BYTES = 16 * 1024
 _READ_BYTES = 64 * 1024
@@ -69,25 +70,19 @@ async def _read_head(stream: trio.abc.ReceiveStream) -> tuple[h11.Request, bytes
     return event, read
 
 
-async def _turn_away(stream: trio.abc.SendStream, denied: Denied) -> None:
-    body = f"{denied}\n".encode()
-    headers = [("content-type", "text/plain"), ("content-length", str(len(body))), ("connection", "close")]
-    if denied.status is HTTPStatus.UNAUTHORIZED:
-        headers.append(("www-authenticate", "Bearer"))
-    writer = h11.Connection(h11.SERVER)
-    response = h11.Response(status_code=denied.status, reason=denied.status.phrase, headers=headers)
-    await stream.send_all(writer.send(response) + writer.send(h11.Data(body)))
-
-
 async def shake_hands(
     stream: trio.abc.Stream, host: Host, paths: Collection[bytes], nursery: trio.Nursery
 ) -> Visitor | None:
-    """None if the client was turned away. The WebSocket's reader runs in `nursery`."""
+    """None if the client has had its answer. The WebSocket's reader runs in `nursery`."""
     local = isinstance(stream, trio.SocketStream) and stream.socket.family == socket.AF_UNIX
+    head_only = False
     try:
         request, read = await _read_head(stream)
+        head_only = request.method == b"HEAD"
         if request.target.partition(b"?")[0] not in paths:
-            raise Denied(HTTPStatus.NOT_FOUND, "This is Turnkeeper. Its WebSocket endpoint is /rpc.")
+            reply = await site.answer(request, host.access)
+            await stream.send_all(reply.encode(head_only=head_only))
+            return None
         if local:
             assert isinstance(stream, trio.SocketStream)
             check_owner(stream)
@@ -96,7 +91,7 @@ async def shake_hands(
         if not header(request, b"sec-websocket-key"):
             raise Denied(HTTPStatus.UPGRADE_REQUIRED, "This endpoint speaks WebSocket only.")
     except Denied as denied:
-        await _turn_away(stream, denied)
+        await stream.send_all(site.Reply.refusing(denied).encode(head_only=head_only))
         return None
     inflow = Inflow(stream, read)
     proposal = await trio_websocket.wrap_server_stream(

@@ -10,6 +10,8 @@ from .. import config, files
 from ..creation import Creator
 from ..supervisor import Supervisor
 from .access import Access
+from .web.browsers import Browsers
+from .web.renderer import Renderer
 
 
 class Host:
@@ -22,6 +24,7 @@ class Host:
         #: Replaced each time that it is set. Connections that are open must then pass the checks again.
         self.access_changed = trio.Event()
         self.connections = 0
+        self.renderer = Renderer()
         #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
         self.draining = trio.Event()
         self.stopping = trio.Event()
@@ -36,7 +39,7 @@ class Host:
             token = files.new_token(self.home)
         except files.HomeUnusable as exc:
             raise Refused(Reason.STORAGE_FAILED, f"{exc} The old token still holds.") from None
-        self.change_access(evolve(self.access, token=token))
+        self.change_access(evolve(self.access, token=token, browsers=Browsers(self.home, token)))
         return token
 
     def reload(self) -> bool:

@@ -14,6 +14,7 @@ from ...providers.command import CannotStart, locate
 from ...providers.interface import Provider
 from ..journal import Journal
 from ..schema import MIGRATIONS
+from ..session.turns import no_such_turn
 from ..supervisor import Supervisor
 from .abridge import joined
 from .feeds import Feeds
@@ -84,10 +85,24 @@ async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> s
             for turn_id in turn_ids:
                 await supervisor.turn_ended(id, turn_id)
             result = {"turnIds": turn_ids}
+        case m.TurnPrompt(id, turn_id):
+            supervisor.world.journal.last_seq(id)
+            if not supervisor.world.journal.has(id, "turn.queued", turn_id):
+                raise no_such_turn(turn_id)
+            result = {"prompt": supervisor.world.journal.prompt(id, turn_id)}
         case m.TurnWait(id, turn_id):
             result = (await supervisor.turn_ended(id, turn_id)).to_json()
         case m.ApprovalAnswer(id) | m.QuestionAnswer(id):
             result = {"duplicate": await supervisor.ask(id, request).wait()}
+        case m.ConsoleLink():
+            result = host.access.console_link()
+        case m.ConsoleList():
+            result = {"browsers": host.access.browsers.describe()}
+        case m.ConsoleRevoke(browser_id):
+            result = {"browserIds": host.access.browsers.revoke(browser_id)}
+            host.change_access(host.access)
+        case m.ConsoleRender(markdown):
+            result = {"html": await host.renderer.render(markdown)}
         case _:
             assert_never(request)
     return dumps(result)
@@ -156,6 +171,7 @@ def _daemon_info(host: Host) -> JsonObject:
             "requestsInFlight": limits.REQUESTS_IN_FLIGHT,
             "nameCharacters": limits.NAME_CHARACTERS,
             "diffBytes": limits.DIFF_BYTES,
+            "renderCharacters": limits.RENDER_CHARACTERS,
             "pageBytes": limits.PAGE_BYTES,
             "handshakeSeconds": limits.HANDSHAKE_SECONDS,
             "heartbeat": host.settings.server.heartbeat,

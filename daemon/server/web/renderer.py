@@ -1,0 +1,84 @@
+"""Has Markdown rendered in a process of its own, which lives only while there is work for it.
+
+A thread would not do: a regular expression holds the interpreter's lock for as long as it runs, so an
+agent's text could stall every session. And the libraries' memory would never be given back.
+"""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+
+import trio
+from attrs import define, field
+
+from ....protocol.errors import Reason, Refused
+from ....protocol.limits import MIB, RENDER_CHARACTERS
+
+_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.markup")
+_ANSWER_SECONDS = 10
+_IDLE_SECONDS = 120
+#: A short text can make a long page, by using one long link many times.
+_ANSWER_BYTES = 4 * MIB
+
+
+@define
+class _Job:
+    text: str
+    html: str | None = None
+    done: trio.Event = field(factory=trio.Event)
+
+
+class Renderer:
+    def __init__(self) -> None:
+        self._submit, self._jobs = trio.open_memory_channel[_Job](0)
+
+    async def render(self, text: str) -> str:
+        if len(text) > RENDER_CHARACTERS:
+            message = f"At most {RENDER_CHARACTERS:,} characters are rendered. Show this as plain text."
+            raise Refused(Reason.LIMIT, message)
+        await self._submit.send(job := _Job(text))
+        await job.done.wait()
+        if job.html is None:
+            raise Refused(Reason.LIMIT, "That text could not be rendered. Show it as plain text.")
+        return job.html
+
+    async def run(self) -> None:
+        async for job in self._jobs:
+            with suppress(OSError):  # It could not be started, which the next job tries again.
+                await self._shift(job)
+            job.done.set()
+
+    async def _shift(self, job: _Job) -> None:
+        """The life of one process. If the daemon is killed, it reads the end of its input and exits."""
+        pipe = subprocess.PIPE
+        # In a session of its own, where a Ctrl-C meant for the daemon does not reach it.
+        worker = await trio.lowlevel.open_process(
+            _COMMAND, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        assert worker.stdio
+        try:
+            while await _carry_out(job, worker.stdio):
+                with trio.move_on_after(_IDLE_SECONDS) as idle:
+                    job = await self._jobs.receive()
+                if idle.cancelled_caught:
+                    return
+        finally:
+            worker.kill()
+            with trio.CancelScope(shield=True):
+                await worker.stdio.aclose()
+                await worker.wait()
+
+
+async def _carry_out(job: _Job, worker: trio.abc.Stream) -> bool:
+    """Returns whether the process is fit for another job."""
+    answer = bytearray()
+    with trio.move_on_after(_ANSWER_SECONDS), suppress(trio.BrokenResourceError):
+        await worker.send_all(json.dumps(job.text).encode() + b"\n")
+        while len(answer) < _ANSWER_BYTES and (data := await worker.receive_some()):
+            answer += data
+            if answer.endswith(b"\n"):
+                job.html = json.loads(answer)
+                break
+    job.done.set()
+    return job.html is not None

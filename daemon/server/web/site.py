@@ -1,0 +1,97 @@
+"""Answers plain HTTP: the console's files, and signing in."""
+
+from functools import cache
+from http import HTTPStatus
+from pathlib import Path
+
+import h11
+import trio
+from attrs import frozen
+
+from ....protocol.errors import Refused
+from ....protocol.text import dumps
+from ..access import Access, Denied, bearers, header
+
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "connect-src 'self'",
+    "img-src 'self' data:",
+    "media-src data:",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # So that markdown.js is the only code that can turn a string into elements.
+    "require-trusted-types-for 'script'",
+    "trusted-types rendered",
+)
+_HEADERS = (
+    ("content-security-policy", "; ".join(_POLICY)),
+    ("x-frame-options", "DENY"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "no-referrer"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+    ("connection", "close"),
+)
+
+
+@frozen
+class Reply:
+    status: HTTPStatus
+    type: str
+    body: bytes
+    headers: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def refusing(cls, denied: Denied) -> "Reply":
+        challenge = (("www-authenticate", "Bearer"),) if denied.status is HTTPStatus.UNAUTHORIZED else ()
+        return cls(denied.status, "text/plain", f"{denied}\n".encode(), challenge)
+
+    def encode(self, *, head_only: bool = False) -> bytes:
+        about = ("content-type", f"{self.type}; charset=utf-8"), ("content-length", str(len(self.body)))
+        headers = [*about, *self.headers, *_HEADERS]
+        response = h11.Response(status_code=self.status, reason=self.status.phrase, headers=headers)
+        return h11.Connection(h11.SERVER).send(response) + (b"" if head_only else self.body)
+
+
+@cache
+def _files() -> dict[bytes, Path]:
+    """A request only ever picks from this table, so no path is made from what a client sent."""
+    files = (path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES)
+    return {b"/" if path.name == "index.html" else f"/console/{path.name}".encode(): path for path in files}
+
+
+async def answer(request: h11.Request, access: Access) -> Reply:
+    """Or raise `Denied`."""
+    access.check_host(request)
+    path = request.target.partition(b"?")[0]
+    if path == b"/console/login":
+        return _log_in(request, access) if request.method == b"POST" else _allow_only("POST")
+    if (file := _files().get(path)) is None:
+        raise Denied(HTTPStatus.NOT_FOUND, "This is Turnkeeper. Its console is at /, and its API at /rpc.")
+    if request.method not in (b"GET", b"HEAD"):
+        return _allow_only("GET, HEAD")
+    return Reply(HTTPStatus.OK, _TYPES[file.suffix], await trio.Path(file).read_bytes())
+
+
+def _allow_only(methods: str) -> Reply:
+    advice = f"This address takes only {methods}.\n"
+    return Reply(HTTPStatus.METHOD_NOT_ALLOWED, "text/plain", advice.encode(), (("allow", methods),))
+
+
+def _log_in(request: h11.Request, access: Access) -> Reply:
+    """Trades a code for a credential, or confirms one: a page is never told why its WebSocket failed."""
+    access.check_origin(request)
+    invited = access.browsers.spend("".join(header(request, b"turnkeeper-code")))
+    credential = next(filter(access.browsers.knows, bearers(request)), None)
+    if not credential and not invited:
+        raise Denied(HTTPStatus.UNAUTHORIZED, "Run `turnkeeper web` for a new link.")
+    try:
+        credential = credential or access.browsers.admit("".join(header(request, b"user-agent")))
+    except Refused as refusal:
+        raise Denied(HTTPStatus.INSUFFICIENT_STORAGE, str(refusal)) from None
+    return Reply(HTTPStatus.OK, "application/json", dumps({"credential": credential}).encode())
