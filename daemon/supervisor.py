@@ -13,10 +13,11 @@ import trio
 from ..protocol.errors import Problem, Reason, Refused, first_cause
 from ..protocol.events import Event
 from ..protocol.methods import SessionConfigure, TurnStart
+from ..protocol.text import JsonObject
 from .journal import StorageFailed, no_such_session
-from .session import snapshot
+from .session import folder, snapshot
 from .session.actor import Actor
-from .session.inputs import Drain, Open, Recover, Request, Shutdown
+from .session.inputs import Drain, Open, Recover, Request, Shutdown, UseMcpServers
 from .session.machine import shutting_down
 from .session.mailbox import Mailbox, Pending
 from .session.state import State
@@ -101,6 +102,16 @@ class Supervisor:
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
         message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more. Try again."
         return Problem(Reason.INTERNAL, message)
+
+    async def replace_mcp_servers(self, session_id: str, servers: list[JsonObject]) -> None:
+        """An idle agent is suspended, so that the next prompt has them. A busy one is left alone."""
+        path = self.world.folders / session_id
+        if self.state(session_id).profile.has_mcp_servers:
+            with suppress(Refused):
+                if folder.load_mcp_servers(path) == servers:
+                    return
+        await folder.store_mcp_servers(path, servers)
+        await self.ask(session_id, UseMcpServers()).wait()
 
     async def turn_ended(self, session_id: str, turn_id: str) -> Event:
         journal = self.world.journal

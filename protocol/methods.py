@@ -363,6 +363,8 @@ class Session:
     #: The same for `question.asked`.
     questions: list[JsonObject]
     config_options: list[JsonObject]
+    #: The seq of the latest `commands` event, which can be too large to repeat here.
+    commands_seq: int | None
     usage: Usage | None
     agent_session_id: str | None
     #: A shell command that opens the conversation in the agent's own terminal.

@@ -90,6 +90,8 @@ class Opened:
     refusal: str | None = None
     #: Whether another process could pick this conversation up.
     resumable: bool = True
+    #: The transports of MCP servers that it takes besides stdio: "http", "sse".
+    mcp_transports: tuple[str, ...] = ()
 
 
 @frozen

@@ -14,6 +14,7 @@ from attrs import frozen
 
 from ...protocol.client import Client, Unreachable
 from ...protocol.home import Home
+from ...protocol.websocket import WebSocket
 
 #: Start-up includes the sweep of a dead daemon's agents, and any migration of the journal.
 _START_SECONDS = 120
@@ -33,9 +34,13 @@ class Target:
 
     def connect(self, *, start: bool = True) -> Client:
         """Raises `Unreachable`, or `click.UsageError` for a bad address or a missing token."""
+        return Client(self.open("/rpc", start=start))
+
+    def open(self, path: str, *, start: bool = True) -> WebSocket:
+        """As `connect`, for any endpoint."""
         if self.url is not None:
             try:
-                return Client.remote(self.url, self.token())
+                return WebSocket.remote(path, self.url, self.token())
             except ValueError:
                 raise click.UsageError(
                     f"--url needs an address like ws://127.0.0.1:7433 or wss://HOST:PORT, not {self.url!r}."
@@ -43,9 +48,9 @@ class Target:
         home = Home.find()
         if start:
             with suppress(Unreachable):
-                return Client.local(home)
+                return WebSocket.local(path, home)
             start_daemon(home)
-        return Client.local(home)
+        return WebSocket.local(path, home)
 
     def token(self) -> str:
         """Never the local daemon's, unless asked: a mistyped address would be handed it."""

@@ -1,5 +1,6 @@
 """Takes a fresh connection as far as an open WebSocket, or answers it in plain HTTP."""
 
+import secrets
 import socket
 from collections.abc import Collection
 from http import HTTPStatus
@@ -79,7 +80,7 @@ async def shake_hands(
     try:
         request, read = await _read_head(stream)
         head_only = request.method == b"HEAD"
-        if request.target.partition(b"?")[0] not in paths:
+        if (path := request.target.partition(b"?")[0]) not in paths:
             reply = await site.answer(request, host.access)
             await stream.send_all(reply.encode(head_only=head_only))
             return None
@@ -104,4 +105,7 @@ async def shake_hands(
     ours = [
         name for name in subprotocols(request) if name == SUBPROTOCOL or name.startswith(BEARER_SUBPROTOCOL)
     ]
-    return Visitor(await proposal.accept(subprotocol=min(ours, default=None)), inflow, request, local)
+    # ACP's transport asks for this header.
+    headers = [(b"acp-connection-id", secrets.token_hex(16).encode())] if path == b"/acp" else []
+    websocket = await proposal.accept(subprotocol=min(ours, default=None), extra_headers=headers)
+    return Visitor(websocket, inflow, request, local)

@@ -39,6 +39,7 @@ def describe(supervisor: Supervisor, session_id: str) -> Session:
         approvals=asked("approval.requested", state.approvals),
         questions=asked("question.asked", state.questions),
         config_options=profile.options,
+        commands_seq=state.commands_seq,
         usage=state.usage,
         agent_session_id=profile.agent_session_id,
         resume_command=_resume_command(supervisor, state),

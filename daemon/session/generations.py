@@ -109,7 +109,10 @@ def opened(step: Step, report: Opened) -> None:
         state.memory = "journal"
     state.process, state.failed_resumes, state.refusal = Ready(state.process.pid), 0, None
     step.amend_profile(
-        agent_session_id=report.agent_session_id, accepts=list(report.accepts), resumable=report.resumable
+        agent_session_id=report.agent_session_id,
+        accepts=list(report.accepts),
+        resumable=report.resumable,
+        mcp_transports=list(report.mcp_transports),
     )
     settings.restore(step, state.profile.chosen)
 

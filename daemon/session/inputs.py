@@ -21,6 +21,11 @@ class Open:
 
 
 @frozen
+class UseMcpServers:
+    """The session's folder holds new MCP servers. A process is given them only as it starts."""
+
+
+@frozen
 class Recover:
     """Close what an earlier actor left open, and answer when its process is gone."""
 
@@ -48,6 +53,7 @@ Request: TypeAlias = (
     | methods.SessionArchive
     | methods.SessionDelete
     | Open
+    | UseMcpServers
     | Recover
     | Drain
     | Shutdown

@@ -35,7 +35,20 @@ from ...protocol.text import clip, dumps
 from ...providers import interface as reports
 from . import calls, clocks, generations, output, questions, settings, turns
 from .endings import drop_queued, end_turn, retire
-from .inputs import Command, Crowded, Drain, Evict, Heard, Input, Killed, Open, Recover, Shutdown, Tick
+from .inputs import (
+    Command,
+    Crowded,
+    Drain,
+    Evict,
+    Heard,
+    Input,
+    Killed,
+    Open,
+    Recover,
+    Shutdown,
+    Tick,
+    UseMcpServers,
+)
 from .state import Ready, Starting, State, Stopping, Stuck
 from .step import Rules, Step
 
@@ -122,6 +135,11 @@ def _obey(step: Step, command: Command) -> None:
             for body in prologue:
                 _remark(step, body)
             state.awaiting_ready += (ticket,)
+        case UseMcpServers():
+            step.amend_profile(has_mcp_servers=True)
+            if clocks.can_be_suspended(state):
+                retire(step, "suspended")
+            step.reply(ticket)
         case methods.SessionSuspend():
             if state.turn:
                 raise Refused(Reason.BUSY, "A turn is running. Cancel it or let it end, then suspend.")
@@ -226,6 +244,7 @@ def _hear(step: Step, report: reports.Report) -> None:
             ) != state.profile.commands_digest:
                 step.amend_profile(commands_digest=digest)
                 step.record(report, state.heard_turn_id)
+                state.commands_seq = state.seq
         case events.Info(title):
             if (title := title and clip(title)) != state.profile.agent_title:
                 step.amend_profile(agent_title=title)

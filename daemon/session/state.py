@@ -162,6 +162,7 @@ class Profile:
     options: list[JsonObject] = field(factory=list)
     commands_digest: str | None = None
     accepts: list[str] | None = None
+    mcp_transports: list[str] = field(factory=list)
     agent_session_id: str | None = None
     resumable: bool = True
     archived: bool = False
@@ -199,8 +200,9 @@ class State:
     approvals: dict[str, OpenApproval] = field(factory=dict)
     questions: dict[str, OpenQuestion] = field(factory=dict)
     usage: events.Usage | None = None
-    #: The seq of the latest plan.
+    #: The seqs of the latest `plan` and `commands` events.
     plan_seq: int | None = None
+    commands_seq: int | None = None
 
     #: The calls that the agent closed last in this turn, to which it may still add a result.
     closed_tools: dict[str, OpenTool] = field(factory=dict, metadata=UNWRITTEN)

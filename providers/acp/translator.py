@@ -241,9 +241,10 @@ class AcpTranslator:
         self.phase, self.resuming, self._session_id = None, False, session_id
         extra = (kind for kind, name in _BLOCK_CAPABILITIES.items() if self._can("promptCapabilities", name))
         resumable = self._can("sessionCapabilities", "resume") or bool(self._capabilities.get("loadSession"))
+        transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
         return [
             self._options.report(),
-            Opened(session_id, resumed, ("text", "resource_link", *extra), refusal, resumable),
+            Opened(session_id, resumed, ("text", "resource_link", *extra), refusal, resumable, transports),
         ]
 
     # The conversation
