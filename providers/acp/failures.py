@@ -2,15 +2,17 @@
 
 import re
 
+from attrs import frozen
+
 from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
-from .updates import field
+from ..wire import field, needs_sign_in
 
 _SIGN_IN = re.compile(
     r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"
-    r"|^Internal error: 401\b",
+    r"|^Internal error: 401\b|^Internal error: (incorrect|no) api key",
     re.IGNORECASE,
 )
 # In a turn, these could as well be about a tool, such as `git push`.
@@ -41,23 +43,25 @@ def open_elsewhere(failure: Failure) -> Problem | None:
     return Problem(Reason.START_FAILED, message)
 
 
-def sign_in_needed(failure: Failure, auth_methods: list[str], *, in_turn: bool = False) -> Problem | None:
-    patterns = [_SIGN_IN] if in_turn else [_SIGN_IN, _SIGN_IN_AT_START]
-    if failure.code not in (acp.AUTH_REQUIRED, 401) and not any(
-        p.search(describe(failure)) for p in patterns
-    ):
+@frozen
+class SignIn:
+    """The ways to sign in to one agent."""
+
+    command: str = ""
+    methods: tuple[JsonObject, ...] = ()
+
+    def needed(self, failure: Failure, *, in_turn: bool = False) -> Problem | None:
+        patterns = [_SIGN_IN] if in_turn else [_SIGN_IN, _SIGN_IN_AT_START]
+        if failure.code in (acp.AUTH_REQUIRED, 401) or any(p.search(describe(failure)) for p in patterns):
+            return self.problem(failure)
         return None
-    return sign_in_problem(failure, auth_methods)
 
-
-def describe_auth_method(method: JsonObject) -> str:
-    return f"`{method.get('id')}`" + (f" ({method['name']})" if method.get("name") else "")
-
-
-def sign_in_problem(failure: Failure, auth_methods: list[str]) -> Problem:
-    offered = f" As `auth_method` it offers: {clip(', '.join(auth_methods), 500)}." if auth_methods else ""
-    message = (
-        f"The agent needs you to sign in ({clip(failure.message, 500)}).{offered} Sign in with its own "
-        "command, or give it a key with `env` or `pass_env` in config.toml, then try again."
-    )
-    return Problem(Reason.AUTH_REQUIRED, message)
+    def problem(self, failure: Failure) -> Problem:
+        # A method of the type "terminal" is a program for a person to run, and no use to `authenticate`.
+        methods = [
+            f"`{method.get('id')}`" + (f" ({method['name']})" if method.get("name") else "")
+            for method in self.methods
+            if method.get("type") != "terminal"
+        ]
+        offered = f"As `auth_method` it offers: {clip(', '.join(methods), 500)}." if methods else ""
+        return needs_sign_in(failure.message, self.command, offered)

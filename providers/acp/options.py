@@ -11,7 +11,7 @@ from ...protocol import events
 from ...protocol.acp import choices, find_option, objects, with_value
 from ...protocol.text import JsonObject
 from ..interface import SetOption
-from .updates import field
+from ..wire import field
 
 # For each older setting: its list, the id in that list's entries, and its current value.
 _OLDER = {
@@ -43,13 +43,17 @@ def _as_option(name: str, state: JsonObject) -> JsonObject:
 
 
 class Options:
-    def __init__(self, known: Sequence[JsonObject] = ()) -> None:
+    def __init__(self, known: Sequence[JsonObject] = (), mode: JsonObject | None = None) -> None:
         self._older = [option for option in known if field(option.get("_meta"), _FROM_OLDER, bool)]
-        self._native = [option for option in known if option not in self._older]
+        self._native = [option for option in known if option not in [*self._older, mode]]
+        #: Shown in place of the agent's `modes`.
+        self._mode = [mode] if mode else []
 
     def report(self) -> events.Config:
-        older = [option for option in self._older if not find_option(self._native, option["id"])]
-        return events.Config(self._native + older)
+        first = self._native + self._mode
+        return events.Config(
+            first + [option for option in self._older if not find_option(first, option["id"])]
+        )
 
     def read(self, fields: Any) -> None:
         """Take in whatever a reply or an update says about the options."""

@@ -2,20 +2,24 @@
 
 Replay is recognised by position, never by content: agents merge chunks, omit ids, and add text
 that they never sent live. All of the transcript is dropped from the request until the reply has
-come and the agent has then been quiet for a moment.
+come and the agent has then been quiet for a moment. Only an import keeps what was said.
 """
 
 import math
 
+from attrs import evolve
+
 from ...protocol import events
-from ..interface import Report, Status
+from ..interface import Chunk, Report, Status, ToolUpdate
 
 QUIET_SECONDS = 0.25
 LONGEST_SECONDS = 10.0
 
 
 class Replay:
-    def __init__(self) -> None:
+    def __init__(self, *, imports: bool = False) -> None:
+        self.imports = imports
+        self._tools_passed = 0
         self.deadline = math.inf
         self._latest_end = math.inf
         self._kept: dict[type, Report] = {}
@@ -28,6 +32,10 @@ class Replay:
             self._kept[type(report)] = report
         elif self._latest_end < math.inf:
             self.deadline = min(now + QUIET_SECONDS, self._latest_end)
+        self._tools_passed += isinstance(report, ToolUpdate)
+        if self.imports and isinstance(report, Chunk) and report.role != "thought":
+            # Text after a call is a new message, although the call itself is left out.
+            return [evolve(report, ref=report.ref or f"after {self._tools_passed}")]
         return []
 
     def replied(self, now: float) -> None:

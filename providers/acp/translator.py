@@ -7,20 +7,20 @@ Start-up is a chain of requests, each made by the handler of the reply before it
          +---------------------+-> session/new ---------------------------------> Opened(afresh)
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, assert_never
 
+from attrs import evolve
+
 from ...protocol import acp, events, jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
-from ...protocol.text import JsonObject, PastLimit, clip
+from ...protocol.text import JsonObject
 from ...protocol.version import VERSION
 from ..interface import (
     Answer,
-    Asked,
     Cancel,
     Finished,
     Lost,
@@ -34,13 +34,15 @@ from ..interface import (
     Report,
     Respond,
     SetOption,
-    Withdrawn,
     Write,
 )
+from ..wire import field, unreadable, write
 from . import failures
+from .dialects import Dialect, dialect_of
 from .options import Options
 from .replay import Replay
-from .updates import Updates, field
+from .requests import Requests
+from .updates import Updates, chunk
 
 _Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
 
@@ -52,24 +54,15 @@ _INITIALIZE = {
         "fs": {"readTextFile": False, "writeTextFile": False},
         "terminal": False,
         "session": {"notices": {}, "configOptions": {"boolean": {}}},
+        "elicitation": {"form": {}},
     },
 }
+_UNRECORDED = ("_", "$/", "auth/")
 _BLOCK_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
-def _write(message: jsonrpc.Message) -> Write:
-    return Write(jsonrpc.encode(message))
-
-
-def _permission_reply(id: jsonrpc.Id, option_id: str | None) -> Write:
-    outcome = (
-        {"outcome": "cancelled"} if option_id is None else {"outcome": "selected", "optionId": option_id}
-    )
-    return _write(Success(id, {"outcome": outcome}))
-
-
 class AcpTranslator:
-    def __init__(self, opening: Opening, auth_method: str = "") -> None:
+    def __init__(self, opening: Opening, auth_method: str = "", sign_in: str = "") -> None:
         self.arguments: Sequence[str] = ()
         self.phase: str | None = None
         self.resuming = False
@@ -78,15 +71,15 @@ class AcpTranslator:
         self._now = 0.0
         self._calls = jsonrpc.Calls[_Handler]()
         self._capabilities: JsonObject = {}
-        self._auth_methods: list[str] = []
+        self._sign_in = failures.SignIn(sign_in)
+        self._dialect = Dialect()
         #: Emptied once it has been tried.
         self._auth_method = auth_method
         self._session_id: str | None = None
         self._replay: Replay | None = None
         self._updates = Updates()
         self._options = Options()
-        self._refs = map(str, itertools.count(1))
-        self._permissions: dict[str, jsonrpc.Id] = {}
+        self._requests = Requests(self._updates)
 
     # The interface
 
@@ -97,16 +90,13 @@ class AcpTranslator:
         session = {"sessionId": self._session_id}
         match order:
             case Prompt(turn_id, blocks):
+                self._dialect.begin_turn()
                 finished = partial(self._finished, turn_id)
                 return [self._call("session/prompt", {**session, "prompt": blocks}, finished)]
             case Cancel():
-                return [_write(jsonrpc.Notification("session/cancel", session))]
-            case Answer(ref, option_id):
-                if ref not in self._permissions:
-                    return []
-                return [_permission_reply(self._permissions.pop(ref), option_id)]
-            case Respond():
-                return []  # Elicitation is not offered, so no question is open.
+                return [write(jsonrpc.Notification("session/cancel", session))]
+            case Answer() | Respond():
+                return self._requests.reply(order)
             case SetOption():
                 method, params = self._options.request(order)
                 return [self._call(method, session | params, partial(self._option_set, order))]
@@ -118,23 +108,25 @@ class AcpTranslator:
         try:
             message = jsonrpc.decode(line.removeprefix("\ufeff"))
         except jsonrpc.Malformed as exc:
-            if isinstance(exc.__cause__, PastLimit) and line.startswith("{"):
-                # It may be a request or a reply, and skipping either would leave the turn waiting.
-                return [Lost(Problem(Reason.LIMIT, f"The agent's {exc.__cause__}, so it was stopped."))]
-            return [Noise(line)] if line.strip() else []
+            return unreadable(line, exc.__cause__)
         # Nearly every line is an update, and a `match` on it would cost more than parsing it did.
         if isinstance(message, jsonrpc.Notification) and message.method == "session/update":
             update = field(message.params, "update", dict)
             return [Noise(line)] if update is None else self._update(message.params.get("sessionId"), update)
         match message:
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
-                return [Withdrawn(ref) for ref, asked in self._permissions.items() if asked == id]
-            case jsonrpc.Notification():
-                return []  # ACP asks that unknown notifications be ignored.
-            case jsonrpc.Request(id, "session/request_permission", params):
-                return self._permission(id, params)
-            case jsonrpc.Request(id, method):
-                return [_write(Failure(id, jsonrpc.METHOD_NOT_FOUND, f"Method not found: {clip(method)}"))]
+                return self._requests.withdraw(id)
+            case jsonrpc.Notification(method, params):
+                # ACP asks that its extensions be ignored by those who do not know them.
+                unknown = (
+                    None
+                    if method.startswith(_UNRECORDED)
+                    else events.Raw({"method": method, "params": params})
+                )
+                report = self._dialect.notified(method, params) or unknown
+                return self._pass_on(report) if report else []
+            case jsonrpc.Request():
+                return self._requests.hear(message, replaying=bool(self._replay)) + self._pass_on(None)
             case Success() | Failure():
                 handler = self._calls.settle(message)
                 return handler(message) if handler else []
@@ -149,7 +141,7 @@ class AcpTranslator:
     # Start-up
 
     def _call(self, method: str, params: JsonObject, handler: _Handler) -> Write:
-        return _write(self._calls.make(method, params, handler))
+        return write(self._calls.make(method, params, handler))
 
     def _begin(self, method: str, params: JsonObject, handler: _Handler) -> Write:
         self.phase = method
@@ -157,7 +149,7 @@ class AcpTranslator:
 
     def _start_failed(self, failure: Failure) -> list[Output]:
         message = f"The agent refused `{self.phase}`: {failures.describe(failure)}"
-        problem = failures.sign_in_needed(failure, self._auth_methods)
+        problem = self._sign_in.needed(failure)
         if problem and self._auth_method and self.phase != "initialize":
             method, self._auth_method, self._replay = self._auth_method, "", None
             return [self._begin("authenticate", {"methodId": method}, self._authenticated)]
@@ -166,7 +158,7 @@ class AcpTranslator:
     def _authenticated(self, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Success):
             return self._open()
-        return [Lost(failures.sign_in_problem(reply, self._auth_methods))]
+        return [Lost(self._sign_in.problem(reply))]
 
     def _initialized(self, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Failure):
@@ -176,7 +168,8 @@ class AcpTranslator:
             return [Lost(Problem(Reason.START_FAILED, message))]
         self._capabilities = field(reply.result, "agentCapabilities", dict) or {}
         methods = acp.objects(field(reply.result, "authMethods", list))
-        self._auth_methods = [failures.describe_auth_method(method) for method in methods]
+        self._sign_in = evolve(self._sign_in, methods=tuple(methods))
+        self._dialect = dialect_of(field(reply.result, "agentInfo", dict))
 
         for server in self._opening.mcp_servers:
             if "type" in server and not self._can("mcpCapabilities", server["type"]):
@@ -187,9 +180,10 @@ class AcpTranslator:
     def _open(self) -> list[Output]:
         if self._opening.resume is None:
             return self._start_afresh(None)
-        if self._can("sessionCapabilities", "resume"):
+        loads = self._capabilities.get("loadSession")
+        if self._can("sessionCapabilities", "resume") and not (loads and self._opening.with_history):
             return self._pick_up("session/resume")
-        if self._capabilities.get("loadSession"):
+        if loads:
             return self._pick_up("session/load")
         return self._start_afresh("the agent cannot resume conversations")
 
@@ -202,7 +196,8 @@ class AcpTranslator:
 
     def _pick_up(self, method: str) -> list[Output]:
         # `session/resume` promises no replay, but an agent that breaks the promise must not be believed.
-        self.resuming, self._replay, self._options = True, Replay(), Options(self._opening.options)
+        self.resuming, self._replay = True, Replay(imports=self._opening.with_history)
+        self._options = Options(self._opening.options, self._dialect.mode)
         return [self._begin(method, {"sessionId": self._opening.resume, **self._place()}, self._picked_up)]
 
     def _picked_up(self, reply: Success | Failure) -> list[Output]:
@@ -216,15 +211,15 @@ class AcpTranslator:
         self.resuming = False
         if problem := failures.open_elsewhere(reply):
             return [Lost(problem)]
-        if failures.sign_in_needed(reply, self._auth_methods):
+        if self._sign_in.needed(reply):
             return self._start_failed(reply)
         unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
         if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
             return self._pick_up("session/load")
-        self._replay, self._options = None, Options()
         return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
 
     def _start_afresh(self, refusal: str | None) -> list[Output]:
+        self._replay, self._options = None, Options(mode=self._dialect.mode)
         return [self._begin("session/new", self._place(), partial(self._created, refusal))]
 
     def _created(self, refusal: str | None, reply: Success | Failure) -> list[Output]:
@@ -250,11 +245,17 @@ class AcpTranslator:
     # The conversation
 
     def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
+        usage = []
         if isinstance(reply, Success):
-            return [Finished(turn_id, field(reply.result, "stopReason", str))]
+            counted = field(reply.result, "usage", dict)
+            usage = self._updates.count(counted, all_turns=self._dialect.counts_all_turns)
+            stop_reason = field(reply.result, "stopReason", str)
+            if stop_reason != "end_turn" or not (hidden := self._dialect.failure()):
+                return [*usage, Finished(turn_id, stop_reason)]
+            reply = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden)
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
-        known = failures.explained(reply) or failures.sign_in_needed(reply, self._auth_methods, in_turn=True)
-        return [Finished(turn_id, error=known or problem)]
+        known = failures.explained(reply) or self._sign_in.needed(reply, in_turn=True)
+        return [*usage, Finished(turn_id, error=known or problem)]
 
     def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Failure):
@@ -274,6 +275,10 @@ class AcpTranslator:
             if self.phase:
                 return []  # `_opened` reports them.
             report = self._options.report()
+        elif self._replay is None:
+            report = self._dialect.reword(update, self._updates.translate(update))
+        elif update.get("sessionUpdate") == "user_message_chunk":
+            report = chunk("user", update)
         else:
             report = self._updates.translate(update)
         return self._pass_on(report)
@@ -284,21 +289,3 @@ class AcpTranslator:
         passed = self._replay.sift(report, self._now)
         self.deadline = self._replay.deadline
         return [*passed]
-
-    def _permission(self, id: jsonrpc.Id, params: Any) -> list[Output]:
-        call = field(params, "toolCall", dict) or {}
-        options = [
-            o for o in acp.objects(field(params, "options", list)) if isinstance(o.get("optionId"), str)
-        ]
-        if not options:
-            return [_write(Failure(id, jsonrpc.INVALID_PARAMS, "The request offers no options."))]
-        if self._replay:
-            notice = events.Notice(
-                "warning",
-                "Declined an approval that the agent asked for while it was resuming",
-                field(call, "title", str),
-            )
-            return [_permission_reply(id, None), notice, *self._pass_on(None)]
-        ref = next(self._refs)
-        self._permissions[ref] = id
-        return [Asked(ref, self._updates.tool(call, str(call.get("toolCallId", f"unnamed {ref}"))), options)]

@@ -10,5 +10,5 @@ from ..interface import Command, Provider
 def demo_provider() -> Provider:
     # -P, or the session's directory would be searched for modules first.
     argv = (sys.executable, "-P", "-m", f"{__name__}.agent")
-    description = "Scripted, with no model. Start a prompt with ask, hang, crash or recall, or say anything."
+    description = "Scripted, with no model. Start a prompt with show, ask, question, hang, crash or recall."
     return AcpProvider(Command(argv, inherited_environment()), description)

@@ -18,12 +18,11 @@ from typing import Any
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject, clip, dumps
 from ...protocol.version import VERSION
+from .. import shapes
 from ..interface import FOLDER_VARIABLE
+from . import showcase
 
-_OPTIONS = [
-    {"optionId": "allow", "name": "Allow once", "kind": "allow_once"},
-    {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
-]
+_COUNT = "Add one to the demo's counter"
 _HANG_SECONDS = 3600
 
 
@@ -86,30 +85,59 @@ class DemoAgent:
 
     def _turn(self, request_id: jsonrpc.Id, prompt: str) -> None:
         self._remember({"sessionUpdate": "user_message_chunk", "content": acp.text_block(prompt)})
-        scripts = {"ask": self._ask, "hang": self._hang, "crash": self._crash, "recall": self._recall}
+        scripts = {
+            "show": self._show_off,
+            "ask": self._ask,
+            "question": self._question,
+            "hang": self._hang,
+            "crash": self._crash,
+            "recall": self._recall,
+        }
         word = re.match(r"\s*(\w*)", prompt)
         if word and (script := scripts.get(word[1].lower())):
             script()
         else:
-            self._say(
-                f'You said "{clip(prompt)}". I am a script, not a model: try ask, hang, crash or recall.'
-            )
+            self._say(f'You said "{clip(prompt)}". I am a script, not a model: try {", ".join(scripts)}.')
         stop_reason = "cancelled" if self._cancelled.is_set() else "end_turn"
         self._send(jsonrpc.Success(request_id, {"stopReason": stop_reason}))
 
     # The scripts
 
+    def _show_off(self) -> None:
+        self._say(showcase.THOUGHT, "agent_thought_chunk")
+        for done, (title, kind, content) in enumerate(showcase.TOOLS):
+            self._plan(done)
+            call = self._begin_tool(title, "in_progress", kind)
+            if self._cancelled.wait(0.3):
+                return
+            self._update("tool_call_update", **call, status="completed", content=[content])
+        self._plan(len(showcase.STEPS))
+        self._say(showcase.ANSWER)
+        # There is no model, so these count its own log, at four bytes a token.
+        used = self._log.stat().st_size // 4
+        self._update("usage_update", used=used, size=200_000, cost={"amount": 0, "currency": "USD"})
+
+    def _question(self) -> None:
+        form = {"mode": "form", "message": showcase.QUESTION, "requestedSchema": showcase.FORM}
+        match self._request("elicitation/create", form):
+            case {"action": "accept", "content": dict(given)}:
+                greeting = f"{given.get('greeting')}, {given.get('name') or 'stranger'}!"
+                self._say(greeting.upper() if given.get("loud") else greeting)
+            case _:
+                self._say("You gave no answer, so I will not guess one.")
+
     def _ask(self) -> None:
-        call = self._begin_tool("Add one to the demo's counter", "pending")
-        replies = queue.SimpleQueue[Any]()
-        params = {"sessionId": self._session_id, "toolCall": call, "options": _OPTIONS}
-        self._send(self._calls.make("session/request_permission", params, replies))
-        if replies.get() != {"outcome": {"outcome": "selected", "optionId": "allow"}}:
+        call = self._begin_tool(_COUNT, "pending")
+        params = {"toolCall": call, "options": [shapes.ALLOW, shapes.REJECT]}
+        reply = self._request("session/request_permission", params)
+        if reply != {"outcome": {"outcome": "selected", "optionId": "allow"}}:
             self._update("tool_call_update", **call, status="failed")
             self._say("You did not allow it, so the tool did not run.")
             return
         self._update("tool_call_update", **call, status="completed")
-        count = sum(update.get("status") == "completed" for update in self._history())
+        history = self._history()
+        counting = {update["toolCallId"] for update in history if update.get("title") == _COUNT}
+        count = sum(u.get("status") == "completed" and u["toolCallId"] in counting for u in history)
         self._say(f"The tool ran. The counter now stands at {count}.")
 
     def _hang(self) -> None:
@@ -134,16 +162,25 @@ class DemoAgent:
 
     # Output
 
-    def _begin_tool(self, title: str, status: str) -> JsonObject:
+    def _request(self, method: str, params: JsonObject) -> Any:
+        replies = queue.SimpleQueue[Any]()
+        self._send(self._calls.make(method, {"sessionId": self._session_id, **params}, replies))
+        return replies.get()
+
+    def _plan(self, done: int) -> None:
+        statuses = ["completed"] * done + ["in_progress"] + ["pending"] * len(showcase.STEPS)
+        self._update("plan", entries=list(map(shapes.plan_entry, showcase.STEPS, statuses)))
+
+    def _begin_tool(self, title: str, status: str, kind: str = "execute") -> JsonObject:
         call = {"toolCallId": uuid.uuid4().hex}
-        self._update("tool_call", **call, title=title, kind="execute", status=status)
+        self._update("tool_call", **call, title=title, kind=kind, status=status)
         return call
 
-    def _say(self, text: str) -> None:
+    def _say(self, text: str, update: str = "agent_message_chunk") -> None:
         for word in re.findall(r"\s*\S+", text):
             if self._cancelled.wait(0.015):
                 return
-            self._update("agent_message_chunk", content=acp.text_block(word))
+            self._update(update, content=acp.text_block(word))
 
     def _update(self, name: str, /, **fields: object) -> None:
         self._remember(update := {"sessionUpdate": name, **fields})

@@ -1,0 +1,66 @@
+"""The requests that an agent makes of us, and that wait for a person: approvals and questions."""
+
+import itertools
+from typing import Any
+
+from ...protocol import acp, events, jsonrpc
+from ...protocol.jsonrpc import Failure, Request, Success
+from ...protocol.text import JsonObject, clip
+from ..interface import Answer, Asked, Output, Questioned, Respond, Withdrawn, Write
+from ..wire import field, write
+from .updates import Updates
+
+_CANCELLED = {"outcome": {"outcome": "cancelled"}}
+
+
+class Requests:
+    def __init__(self, updates: Updates) -> None:
+        self._updates = updates
+        self._refs = map(str, itertools.count(1))
+        self._open: dict[str, jsonrpc.Id] = {}
+
+    def hear(self, request: Request, *, replaying: bool) -> list[Output]:
+        ref, params = next(self._refs), request.params
+        report: Asked | Questioned
+        match request.method, params:
+            case "session/request_permission", _:
+                offered = acp.objects(field(params, "options", list))
+                if not (options := [o for o in offered if isinstance(o.get("optionId"), str)]):
+                    return [
+                        write(Failure(request.id, jsonrpc.INVALID_PARAMS, "The request offers no options."))
+                    ]
+                call = field(params, "toolCall", dict) or {}
+                if replaying:
+                    return _decline(request.id, _CANCELLED, "an approval", field(call, "title", str))
+                tool = self._updates.tool(call, str(call.get("toolCallId", f"unnamed {ref}")))
+                report = Asked(ref, tool, options)
+            case "elicitation/create", {"message": str(message), "requestedSchema": dict(schema)}:
+                if replaying:
+                    return _decline(request.id, {"action": "cancel"}, "a question", message)
+                report = Questioned(ref, message, schema)
+            case "elicitation/create", _:
+                return [write(Failure(request.id, jsonrpc.INVALID_PARAMS, "Only forms are supported."))]
+            case method, _:
+                return [
+                    write(Failure(request.id, jsonrpc.METHOD_NOT_FOUND, f"Method not found: {clip(method)}"))
+                ]
+        self._open[ref] = request.id
+        return [report]
+
+    def withdraw(self, id: Any) -> list[Output]:
+        return [Withdrawn(ref) for ref, asked in self._open.items() if asked == id]
+
+    def reply(self, order: Answer | Respond) -> list[Write]:
+        if order.ref not in self._open:
+            return []
+        result: JsonObject = _CANCELLED
+        if isinstance(order, Respond):
+            result = {"action": order.action, **({} if order.content is None else {"content": order.content})}
+        elif order.option_id is not None:
+            result = {"outcome": {"outcome": "selected", "optionId": order.option_id}}
+        return [write(Success(self._open.pop(order.ref), result))]
+
+
+def _decline(id: jsonrpc.Id, result: JsonObject, what: str, detail: str | None) -> list[Output]:
+    title = f"Declined {what} that the agent asked for while it was resuming"
+    return [write(Success(id, result)), events.Notice("warning", title, detail)]

@@ -1,0 +1,103 @@
+"""Builds the ACP shapes that reports carry, for agents that do not speak ACP themselves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from ..protocol import acp
+from ..protocol.text import JsonObject
+
+_TAIL_CHARACTERS = 2048
+
+
+def text_content(text: str) -> JsonObject:
+    return {"type": "content", "content": acp.text_block(text)}
+
+
+def diff_content(path: str, old: str | None, new: str) -> JsonObject:
+    return {"type": "diff", "path": path, "oldText": old, "newText": new}
+
+
+def plan_entry(content: str, status: Any) -> JsonObject:
+    known = status in ("in_progress", "completed")
+    return {"content": content, "priority": "medium", "status": status if known else "pending"}
+
+
+def approval_option(id: str, name: str, kind: str) -> JsonObject:
+    return {"optionId": id, "name": name, "kind": kind}
+
+
+ALLOW = approval_option("allow", "Allow once", "allow_once")
+REJECT = approval_option("reject", "Reject", "reject_once")
+
+
+def select(
+    id: str,
+    name: str,
+    current: str | None,
+    choices: Mapping[str, str | None],
+    *,
+    category: str | None = None,
+    any_value: bool = False,
+) -> JsonObject:
+    """A config option. `choices` gives each value's description; the current value is always among them."""
+    listed = {**choices, current: choices.get(current)} if current else choices
+    return {
+        "id": id,
+        "name": name,
+        "category": category or id,
+        "type": "select",
+        "currentValue": current,
+        "options": [{"value": value, "name": value, "description": about} for value, about in listed.items()],
+        **({"_meta": {acp.ANY_VALUE: True}} if any_value else {}),
+    }
+
+
+def slash_command(name: str, description: str, hint: str | None = None) -> JsonObject:
+    return {"name": name, "description": description, **({"input": {"hint": hint}} if hint else {})}
+
+
+def as_text(block: JsonObject) -> str:
+    """A prompt's text, link or embedded file, for an agent that has only text for these."""
+    match block:
+        case {"type": "resource", "resource": {"uri": uri, "text": text}}:
+            return f'<file location="{_location(uri)}">\n{text}\n</file>'
+        case {"type": "resource", "resource": {"uri": uri}} | {"type": "resource_link", "uri": uri}:
+            return f"[{block.get('name', 'attachment')}]({_location(uri)})"
+    return str(block["text"])
+
+
+def _location(uri: str) -> str:
+    return unquote(uri.removeprefix("file://")) if uri.startswith("file:///") else uri
+
+
+def as_image(block: JsonObject) -> tuple[str, str] | None:
+    """The media type and base64 data, if the block holds a picture."""
+    match block:
+        case {"type": "image", "mimeType": kind, "data": data}:
+            return kind, data
+        case {"type": "resource", "resource": {"mimeType": str(kind), "blob": data}} if kind[:6] == "image/":
+            return kind, data
+    return None
+
+
+def by_name(pairs: Iterable[JsonObject]) -> dict[str, str]:
+    """An MCP server's `env` or `headers`, as every format but ACP's has them."""
+    return {pair["name"]: pair["value"] for pair in pairs}
+
+
+class Spool:
+    """A command's output, which arrives in pieces. Showing all of it each time would cost its square."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._tail = ""
+
+    def add(self, piece: str) -> list[JsonObject]:
+        """The tool's content for now: the end of its output."""
+        self._pieces.append(piece)
+        self._tail = (self._tail + piece)[-_TAIL_CHARACTERS:]
+        return [text_content(self._tail)]
+
+    def whole(self) -> str:
+        return "".join(self._pieces)
