@@ -12,7 +12,16 @@ _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|)\s*", re.IGNORECASE)
 
 
 class BadSetting(Exception):
-    pass
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        #: With the names of its tables before it, as in `server.listen`.
+        self.key = key
+
+
+def duration(text: str) -> float | None:
+    """The seconds in a time such as "90", "90s" or "30m"."""
+    match = _DURATION.fullmatch(text)
+    return float(match[1]) * _UNITS[match[2].lower()] if match else None
 
 
 class Table:
@@ -30,7 +39,7 @@ class Table:
         return [name for name in self._values if name.lower().replace("-", "_") == key]
 
     def wrong(self, key: str, complaint: str) -> BadSetting:
-        return BadSetting(f"`{self._path}{key}` {complaint}.")
+        return BadSetting(f"`{self._path}{key}` {complaint}.", self._path + key)
 
     def _take(self, key: str, default: Any, description: str, *types: type) -> Any:
         self._known.append(key)
@@ -73,8 +82,8 @@ class Table:
     def seconds(self, key: str, default: float, *, allow_zero: bool = True) -> float:
         description = 'a number of seconds, or a string such as "90s" or "30m"'
         value = self._take(key, default, description, int, float, str)
-        if isinstance(value, str) and (match := _DURATION.fullmatch(value)):
-            value = float(match[1]) * _UNITS[match[2].lower()]
+        if isinstance(value, str) and (seconds := duration(value)) is not None:
+            value = seconds
         if isinstance(value, str) or not 0 <= value < math.inf:
             raise self.wrong(key, f"must be {description}, not {value!r}")
         if not value and not allow_zero:
@@ -114,4 +123,4 @@ class Table:
         for key in self._values:
             nearest = difflib.get_close_matches(key.lower(), self._known, 1)
             advice = f"did you mean `{nearest[0]}`" if nearest else f"is it one of {', '.join(self._known)}"
-            raise BadSetting(f"`{self._path}{key}` is not a setting; {advice}?")
+            raise BadSetting(f"`{self._path}{key}` is not a setting; {advice}?", self._path + key)
