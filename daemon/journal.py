@@ -5,6 +5,7 @@ the loop, and see a commit only once it is complete: so nothing uncommitted can 
 Every read is an index lookup or a bounded page, whatever the length of the history.
 """
 
+import codecs
 import json
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -26,7 +27,7 @@ from . import schema
 _NO_END = 2**63 - 1
 # An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
 _BODY = """
-    CASE WHEN json_valid(body) THEN body ELSE json_object(
+    CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
         'seq', seq, 'time', 0, 'type', 'notice', 'severity', 'error', 'code', 'damaged',
         'title', 'This event is damaged in the journal'
     ) END
@@ -259,11 +260,16 @@ class Journal:
             raise StorageFailed(sqlite3.DatabaseError(f"the prompt of {turn_id} is damaged"))
         return queued.body.prompt
 
-    def excerpt(self, session_id: str, seq: int, offset: int, length: int) -> str | None:
-        """Part of an event's JSON text, counted in characters."""
-        sql = "SELECT substr(body, ?, ?) FROM events WHERE session = ? AND seq = ?"
-        rows = self._rows(sql, min(offset, 2**30) + 1, length, session_id, seq)
-        return str(rows[0][0]) if rows else None
+    def excerpt(self, session_id: str, seq: int, offset: int) -> tuple[str, int | None] | None:
+        """Some of an event's JSON text from this byte on, and where the rest begins if there is any."""
+        for (row,) in self._rows("SELECT rowid FROM events WHERE session = ? AND seq = ?", session_id, seq):
+            with _storage_errors(), self._reader.blobopen("events", "body", row, readonly=True) as body:
+                body.seek(min(offset, len(body)))
+                data = body.read(PAGE_BYTES * 3 // 4)  # Quoted again, a byte takes two at most.
+                last = offset + len(data) >= len(body)
+            text, used = codecs.utf_8_decode(data, "replace", last)
+            return text, None if last else offset + used
+        return None
 
     def page(
         self,

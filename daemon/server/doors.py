@@ -53,7 +53,7 @@ class Doors:
 
     async def serve(self, sockets: list[socket.socket]) -> None:
         listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener)) for listener in sockets]
-        await trio.serve_listeners(self._guard, listeners)
+        await trio.serve_listeners(self.receive, listeners)
 
     async def say_goodbye(self) -> None:
         """Give clients a moment to take the last events, and tell them why the connection closes."""
@@ -62,7 +62,7 @@ class Doors:
                 for conversation in self._conversations:
                     nursery.start_soon(conversation.close)
 
-    async def _guard(self, stream: trio.SocketStream) -> None:
+    async def receive(self, stream: trio.SocketStream) -> None:
         """Whatever happens on one connection ends there."""
         try:
             await self._attend(stream)

@@ -21,8 +21,6 @@ from .feeds import Feeds
 from .host import Host
 from .views import describe, listing, measured
 
-#: Of JSON text. Quoted again, each takes four bytes at most.
-_EXCERPT_CHARACTERS = 240 * 1024
 _COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures")
 
 
@@ -126,10 +124,10 @@ def _history(journal: Journal, request: m.SessionHistory) -> str:
 
 
 def _excerpt(journal: Journal, request: m.SessionEvent) -> JsonObject:
-    last, length = journal.last_seq(request.session_id), _EXCERPT_CHARACTERS
-    if (text := journal.excerpt(request.session_id, request.seq, request.offset, length + 1)) is None:
+    last = journal.last_seq(request.session_id)
+    if (part := journal.excerpt(request.session_id, request.seq, request.offset)) is None:
         raise Refused(Reason.NOT_FOUND, f"There is no event {request.seq}; the session's last is {last}.")
-    return {"text": text[:length], "next": request.offset + length if len(text) > length else None}
+    return {"text": part[0], "next": part[1]}
 
 
 def describe_provider(name: str, provider: Provider) -> JsonObject:

@@ -193,6 +193,7 @@ class Actor:
     async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:
         if self._link is None:
             link_scope.cancel()  # It still waits for a seat, and must not take one now.
+            self._world.seats.release(self._id)
         # The link reads on until the end, so that a full pipe cannot hold up an orderly exit.
         result = await self._world.forest.tree(self._id, generation).kill()
         link_scope.cancel()

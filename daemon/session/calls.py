@@ -5,6 +5,7 @@ resolution. History is never acted on, so nothing can spend an approval a second
 """
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import attrs
@@ -35,12 +36,22 @@ def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
     return {other: value for other, value in mapping.items() if other != key}
 
 
+def _forget(step: Step, refs: Collection[str]) -> None:
+    """Take nothing more for these closed calls, and record what they were still owed."""
+    closed = step.state.closed_tools
+    for ref in refs:
+        if (tool := closed.get(ref)) and tool.held:
+            step.record(events.Tool(tool_id=tool.id, **output.release(tool)), tool.turn_id)
+    step.state.closed_tools = {ref: tool for ref, tool in closed.items() if ref not in refs}
+
+
 def _open(step: Step, update: ToolUpdate) -> OpenTool:
+    if update.ref in step.state.closed_tools:
+        _forget(step, [update.ref])
     tool = OpenTool(
         step.new_id("tool"), step.state.heard_turn_id, update.status or "pending", call=update.call
     )
     step.record(events.Tool(tool_id=tool.id, status=tool.status, **_given(update.call)), tool.turn_id)
-    step.state.closed_tools = _without(step.state.closed_tools, update.ref)
     # Text after a call is a new message, unless the agent's own id says otherwise.
     if step.state.message and step.state.message[1] is None:
         step.state.message = None
@@ -58,7 +69,7 @@ def _patch(
     }
     status = None if status == tool.status else status
     tool = evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
-    if tool.status in _CLOSED:
+    if status in _CLOSED:
         tool, news = evolve(tool, held=frozenset()), output.release(tool) | changed
     else:
         tool, news = output.ration(step, tool, changed)
@@ -92,7 +103,9 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
     if tool.status == "completed":
         _note_files(step, tool.call)
     state.tools = _without(state.tools, ref)
-    state.closed_tools = dict([*state.closed_tools.items(), (ref, tool)][-_CLOSED_REMEMBERED:])
+    state.closed_tools = {**state.closed_tools, ref: tool}
+    if len(state.closed_tools) > _CLOSED_REMEMBERED:
+        _forget(step, [next(iter(state.closed_tools))])
 
 
 def _note_files(step: Step, call: events.Call) -> None:
@@ -220,7 +233,7 @@ def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
 def close_tools(step: Step, turn_id: str | None, status: str) -> None:
     """Make up a result for the open calls of one turn or, with None, those begun between turns."""
     _close(step, {ref: tool for ref, tool in step.state.tools.items() if tool.turn_id == turn_id}, status)
-    step.state.closed_tools = {}
+    _forget(step, step.state.closed_tools)
 
 
 def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:

@@ -22,6 +22,8 @@ def advance(step: Step) -> None:
     state = step.state
     if not isinstance(state.turn, Preparing) and not state.awaiting_ready:
         state.respawn_at = math.inf
+        if state.crowded == state.generation and state.process == Starting(None):
+            retire(step, "cancelled")  # It would take another session's place, for nothing.
         return
     match state.process:
         case None if _backs_off(step):
@@ -74,6 +76,7 @@ def tick(step: Step, at: float) -> None:
 
 def crowded(step: Step, generation: int) -> None:
     if generation == step.state.generation and step.state.process == Starting(None):
+        step.state.crowded = generation
         advice = "It starts when another agent is suspended. To run more at once, raise `max_processes`."
         step.notice("crowded", "info", "The agent is waiting for a free place", advice)
 

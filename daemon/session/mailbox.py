@@ -30,7 +30,7 @@ class Mailbox:
     def __init__(self) -> None:
         self._letters: deque[tuple[float, Input, trio.Event | None]] = deque()
         self._arrived = trio.Event()
-        self._unanswered: set[Pending] = set()
+        self._unanswered: dict[Pending, None] = {}
 
     def __bool__(self) -> bool:
         return bool(self._letters)
@@ -46,7 +46,7 @@ class Mailbox:
     def ask(self, request: Request) -> Pending:
         """Does not yield, so commands take effect in the order in which this is called."""
         pending = Pending()
-        self._unanswered.add(pending)
+        self._unanswered[pending] = None
         self.post(Command(pending, request))
         return pending
 
@@ -73,7 +73,7 @@ class Mailbox:
 
     def answer(self, ticket: object, answer: object) -> None:
         if isinstance(ticket, Pending):
-            self._unanswered.discard(ticket)
+            self._unanswered.pop(ticket, None)
             ticket.settle(answer)
 
     def refuse_all(self, error: Refused) -> None:

@@ -21,7 +21,7 @@ _PREVIEW_SECONDS = 1.0
 
 
 def ration(step: Step, tool: OpenTool, changed: dict[str, Any]) -> tuple[OpenTool, dict[str, Any]]:
-    """Of the changes to a call that stays open, those to record now."""
+    """Of the changes in an update that does not close its call, those to record now."""
     if not (output := {name: changed[name] for name in _FIELDS & changed.keys()}):
         return tool, changed
     if tool.recorded < _FREE_CHARACTERS:

@@ -219,6 +219,8 @@ class State:
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: While a spawn is being put off after crashes, when it may go ahead.
     respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
+    #: The last generation that had to wait for a seat.
+    crowded: int = field(default=0, metadata=UNWRITTEN)
     changes: tuple[Change, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_ready: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_drain: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)

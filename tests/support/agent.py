@@ -5,6 +5,7 @@ other prompt is echoed. `agent.json` in the working directory overrides `SETTING
 and the agent leaves its traces in that directory too.
 """
 
+import fcntl
 import json
 import os
 import queue
@@ -25,6 +26,8 @@ SETTINGS = {
     "replay_after_reply": False,
     "ignore_sigterm": False,
     "ignore_eof": False,
+    # Once it has a prompt.
+    "stop_reading": False,
 }
 OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
@@ -61,6 +64,10 @@ class Agent:
         if self.settings["ignore_sigterm"]:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
         trace("pids", os.getpid())
+        try:
+            fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            trace("twins", os.getpid())  # Another agent is alive in this directory.
         for line in sys.stdin.buffer:
             trace("heard", message := json.loads(line))
             if "method" not in message:
@@ -100,6 +107,8 @@ class Agent:
                 threading.Thread(
                     target=self.turn, args=[params["prompt"][-1].get("text", "")], daemon=True
                 ).start()
+                if self.settings["stop_reading"]:
+                    self.do_hang()
             case _:
                 self.send(id=id, result={})
 
@@ -155,10 +164,14 @@ class Agent:
     def do_tool(self, status="in_progress", title="Run the job"):
         self.do_update({"sessionUpdate": "tool_call", "toolCallId": "t", "title": title, "status": status})
 
-    def do_ask(self, title="Run the job"):
+    def do_ask(self, title="Run the job", call=None):
         """Ask for approval, and cause one side effect if it is given."""
         self.do_tool("pending", title)
-        params = {"sessionId": self.session, "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
+        params = {
+            "sessionId": self.session,
+            "toolCall": {"toolCallId": "t", **(call or {})},
+            "options": OPTIONS,
+        }
         self.send(id=0, method="session/request_permission", params=params)
         outcome = self.replies.get()["result"]["outcome"]
         if allowed := outcome.get("optionId") == "allow":
@@ -166,6 +179,12 @@ class Agent:
         if outcome["outcome"] == "selected":
             status = "completed" if allowed else "failed"
             self.do_update({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": status})
+
+    def do_file(self, name, text):
+        Path(name).write_text(text)
+        diff = {"type": "diff", "path": name, "newText": text}
+        call = {"toolCallId": name, "title": f"Write {name}", "status": "completed", "content": [diff]}
+        self.do_update({"sessionUpdate": "tool_call", **call})
 
     def do_stray(self, *kinds):
         for kind in kinds:
@@ -190,6 +209,14 @@ class Agent:
     def do_fail(self, code, message):
         prompt, self.prompt = self.prompt, None
         self.send(id=prompt, error={"code": code, "message": message})
+
+    def do_sleep(self, seconds):
+        time.sleep(seconds)
+
+    def do_babble(self, prefix):
+        for number in range(3000):
+            self.do_say(f"{prefix}.b{number},")
+            time.sleep(0.02)
 
     def do_hang(self):
         time.sleep(300)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from websockets.sync.client import connect
+from websockets.sync.client import connect, unix_connect
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.cli"]
 AGENT = Path(__file__).with_name("agent.py")
@@ -167,7 +167,7 @@ class Session:
 
 
 class Daemon:
-    def __init__(self, folder, config="", env=None, **supervision):
+    def __init__(self, folder, config="", env=None, server="", **supervision):
         self.folder, self.home = folder, folder / "home"
         self.home.mkdir(parents=True)
         self.env = {
@@ -180,7 +180,8 @@ class Daemon:
         self.process, self.sockets, self.projects = None, ExitStack(), []
         settings = {"cancel_grace": PATIENCE, "kill_grace": 0.2} | supervision
         (self.home / "config.toml").write_text(
-            '[server]\nlisten = "127.0.0.1:0"\nallowed_origins = ["https://friend.example"]\n[supervision]\n'
+            '[server]\nlisten = "127.0.0.1:0"\nallowed_origins = ["https://friend.example"]\n'
+            + f"{server}\n[supervision]\n"
             + "".join(f"{name} = {value}\n" for name, value in settings.items())
             + f"[providers.scripted]\ncommand = {json.dumps([sys.executable, '-IS', str(AGENT)])}\n{config}"
         )
@@ -239,6 +240,10 @@ class Daemon:
 
     def connect(self, **options):
         return Connection(self.socket(**options))
+
+    def local(self):
+        socket = unix_connect(str(self.home / "control.sock"), "ws://localhost/rpc", ping_interval=None)
+        return Connection(self.sockets.enter_context(socket))
 
     def project(self, **settings):
         self.projects.append(Project(self.folder / f"project{len(self.projects)}").set(**settings))

@@ -1,0 +1,47 @@
+"""Seeded runs of the whole daemon. `make simulate` runs many more."""
+
+import os
+import sqlite3
+import tempfile
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from support.simulation import simulate
+
+FIRST, LAST = map(int, os.environ.get("SEEDS", "1-300").split("-"))
+BATCHES = [range(start, min(start + 50, LAST + 1)) for start in range(FIRST, LAST + 1, 50)]
+#: In memory where there is such a place, since syncing would take most of the time.
+SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+
+
+@pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
+def test_guarantees_hold(seeds):
+    totals = Counter()
+    for seed in seeds:
+        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+            totals += simulate(Path(folder), seed)
+    print(dict(totals))
+    if len(seeds) == 50:
+        assert {
+            "completed",
+            "cancelled",
+            "forced",
+            "failed",
+            "interrupted",
+            "resumed",
+            "rebuilt",
+            "effects",
+        } <= set(totals)
+
+
+def test_seed_repeats_exactly(tmp_path):
+    journals = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        simulate(tmp_path / name, 7)
+        with closing(sqlite3.connect(tmp_path / name / "journal.db")) as database:
+            journals.append(list(database.iterdump()))
+    assert journals[0] == journals[1]

@@ -1,0 +1,116 @@
+"""Compares what clients saw, what the journal holds and what agents did. It imports none of Turnkeeper."""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from contextlib import closing
+
+CLOSED = ("completed", "failed", "cancelled")
+
+
+def journal_of(path, session_id):
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as database:
+        rows = database.execute("SELECT body FROM events WHERE session = ? ORDER BY seq", [session_id])
+        return [json.loads(body) for (body,) in rows]
+
+
+def audit(testimony, events, prompts, effects, *, punctual):
+    """`prompts` and `effects` are the agents' own records. Returns counts of what was checked.
+
+    `punctual` is for a clock that no load can disturb. It also checks what depends on timing.
+    """
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1)), "8: no gaps"
+    for seen in testimony.seen:
+        assert seen == events, "8: each client saw the journal, no more and no less"
+    assert testimony.usable, "1: the session is not wedged"
+
+    turns = defaultdict(list)
+    for event in events:
+        turns[event.get("turnId")].append(event)
+    turns.pop(None, None)
+    _audit_order(events)
+    keys = {turn: own[0]["key"] for turn, own in turns.items()}
+    assert len(set(keys.values())) == len(keys), "9: a key makes one turn"
+    for key, ids in testimony.turn_ids.items():
+        assert [keys.get(id) for id in ids] == [key], "8, 9: an accepted prompt is on disk, once"
+
+    heard = Counter(json.loads(text)[0][1].partition(".")[0] for text in prompts)
+    assert set(heard) <= set(keys.values()) and set(heard.values()) <= {1}, "9: a prompt runs once"
+    said = Counter(_words(events))
+    assert set(said.values()) <= {1}, "4: history appears once"
+    for turn, own in turns.items():
+        _audit_turn(own, keys[turn], testimony.scripts[keys[turn]], punctual)
+    _audit_approvals(testimony, events, Counter(effects))
+
+    endings = [event for event in events if event["type"] == "turn.ended"]
+    return Counter(
+        ["forced" if ended["forced"] else ended["outcome"] for ended in endings]
+        + [event["context"] for event in events if event["type"] == "process.started"]
+    ) + Counter(events=len(events), turns=len(turns), effects=len(effects))
+
+
+def _words(events):
+    return "".join(event["content"]["text"] for event in events if event["type"] == "message").split(",")[:-1]
+
+
+def _audit_order(events):
+    slot = process = None
+    for event in events:
+        match event["type"]:
+            case "turn.started":
+                assert slot is None, "1: one turn at a time"
+                slot = event["turnId"]
+            case "turn.ended" if event["turnId"] == slot:
+                slot = None
+            case "process.started":
+                assert process is None, "3: never two processes"
+                process = event["generation"]
+            case "process.exited":
+                assert process == event["generation"]
+                process = None
+            case "message" | "tool" | "approval.requested":
+                assert event.get("turnId") in (slot, None), "3: output is in the turn that holds the slot"
+    assert slot is None and process is None
+
+
+def _audit_turn(own, key, script, punctual):
+    types, ended = [event["type"] for event in own], own[-1]
+    assert types[0] == "turn.queued" and types[-1] == "turn.ended", "1: a turn begins and ends"
+    assert types.count("turn.queued") == types.count("turn.ended") == 1, "1: once"
+    statuses = {
+        event["toolId"]: event["status"] for event in own if event["type"] == "tool" and "status" in event
+    }
+    assert set(statuses.values()) <= set(CLOSED), "7: every call is closed"
+    assert types.count("approval.requested") == types.count("approval.resolved"), (
+        "6: no approval is left open"
+    )
+    assert ended.get("error", {}).get("reason") != "internal"
+    words = [word for word in _words(own) if word.startswith(f"{key}.")]
+    if ended["outcome"] == "completed":
+        assert "turn.cancelling" not in types, "2: a cancelled turn is not called complete"
+        assert words == [step[1][:-1] for step in script if step[0] == "say"], "8: its answer is whole"
+    if punctual:
+        assert words == _words(own), "3: nothing of an earlier turn is in it"
+        if "turn.cancelling" in types and ended["outcome"] == "cancelled":
+            assert ended["time"] <= own[types.index("turn.cancelling")]["deadline"] + 0.5, (
+                "2: Stop is in time"
+            )
+
+
+def _audit_approvals(testimony, events, effects):
+    titles = {
+        event["approvalId"]: event["title"] for event in events if event["type"] == "approval.requested"
+    }
+    resolved = [event for event in events if event["type"] == "approval.resolved"]
+    answers = {event["approvalId"]: event["optionId"] for event in resolved}
+    assert len(answers) == len(resolved) and answers.keys() == titles.keys(), "6: each is resolved once"
+    for approval, options in testimony.accepted.items():
+        assert options == {answers[approval]} and testimony.firsts[approval] <= 1, "6: the first answer wins"
+    allowed = {titles[approval] for approval, option in answers.items() if option == "allow"}
+    assert set(effects) <= allowed and set(effects.values()) <= {1}, (
+        "6: a tool runs once, and only if allowed"
+    )
+    never_ran = {event["toolId"] for event in events if event.get("execution") == "never_ran"}
+    assert not [e for e in events if e.get("toolId") in never_ran and e.get("title") in effects], (
+        "7: it says which"
+    )

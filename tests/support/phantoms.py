@@ -1,0 +1,189 @@
+"""In-memory agents that act out the scripts of `agent.py`, and misbehave in their own ways besides."""
+
+import itertools
+import json
+from collections import defaultdict
+from contextlib import suppress
+
+import trio
+import trio.testing
+
+from support.agent import OPTIONS
+from turnkeeper.protocol.lines import LineFramer
+from turnkeeper.providers.process.tree import Gone, Survived
+
+
+class Phantoms:
+    """The forest, and all that outlives a daemon: the living agents, and what they have stored."""
+
+    def __init__(self, nursery, random):
+        self.nursery, self.random = nursery, random
+        self.unruly = False
+        self.trees, self.living, self.conversations = {}, [], {}
+        self.prompts, self.effects = defaultdict(list), defaultdict(list)
+        self.twins = 0
+
+    def tree(self, session, generation):
+        if (session, generation) not in self.trees:
+            self.trees[session, generation] = Phantom(self, session, 1000 + len(self.trees))
+        return self.trees[session, generation]
+
+    async def measure(self, leaders):
+        return dict.fromkeys(leaders, (0, 0.0))
+
+    def sweep(self):
+        for phantom in list(self.living):
+            phantom.exit()
+
+    def chance(self, odds):
+        return self.unruly and self.random.random() < odds
+
+
+class Phantom:
+    def __init__(self, world, session, pid):
+        self.world, self.session, self.pid = world, session, pid
+        self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
+        self.stdout, self.stderr = trio.testing.MemoryReceiveStream(), trio.testing.MemoryReceiveStream()
+        self._life, self._exited, self._cancelled = trio.CancelScope(), trio.Event(), trio.Event()
+        self._answer, self._answers = trio.open_memory_channel(100)
+        self._conversation = self._prompt = None
+        self.frozen = False
+
+    async def spawn(self, command, cwd):
+        self.world.twins += any(other.session == self.session for other in self.world.living)
+        self.world.living.append(self)
+        self.world.nursery.start_soon(self._live)
+        return self
+
+    def has_unread_output(self):
+        return False
+
+    async def wait(self):
+        await self._exited.wait()
+        return -9
+
+    async def kill(self):
+        await trio.sleep(self.world.random.random())
+        if self in self.world.living and self.world.chance(0.05):
+            return Survived([self.pid])
+        self.exit()
+        return Gone(-9)
+
+    def exit(self):
+        with suppress(ValueError):
+            self.world.living.remove(self)
+        self._life.cancel()
+        self._exited.set()
+        self.stdout.put_eof()
+        self.stderr.put_eof()
+
+    async def _live(self):
+        framer = LineFramer()
+        with self._life:
+            async with trio.open_nursery() as nursery:
+                async for data in self._input:
+                    for message in map(json.loads, framer.feed(bytes(data))):
+                        await self._breathe()
+                        await self._take(message, nursery)
+
+    async def _breathe(self):
+        await trio.sleep(self.world.random.random() * 0.02)
+        if self.frozen:
+            await trio.sleep_forever()
+
+    async def _take(self, message, nursery):
+        world, id, params = self.world, message.get("id"), message.get("params")
+        match message.get("method"):
+            case None:
+                self._answer.send_nowait(message["result"]["outcome"])
+            case "session/cancel":
+                if not world.chance(0.3):
+                    self._cancelled.set()
+            case "session/prompt":
+                world.prompts[self.session].append(text := params["prompt"][-1]["text"])
+                self._prompt, self._cancelled = id, trio.Event()
+                nursery.start_soon(self._turn, json.loads(text))
+            case _ if world.chance(0.03):
+                self.exit()
+            case _ if world.chance(0.03):
+                pass  # It never answers.
+            case "initialize":
+                capabilities = {"loadSession": not world.chance(0.1)}
+                self._send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities})
+            case "session/new":
+                world.conversations[name := f"c{len(world.conversations)}"] = []
+                self._conversation = name
+                self._send(id=id, result={"sessionId": name})
+            case "session/load" if world.chance(0.1):
+                self._send(id=id, error={"code": -32002, "message": "Resource not found"})
+            case "session/load":
+                self._conversation, late = params["sessionId"], world.chance(0.3)
+                if late:
+                    self._send(id=id, result={})
+                for update in world.conversations[self._conversation][-20:]:
+                    await self._breathe()
+                    self._show(update)
+                if not late:
+                    self._send(id=id, result={})
+
+    async def _turn(self, script):
+        prompt = self._prompt
+        for name, *arguments in script:
+            await self._breathe()
+            match name:
+                case "say":
+                    self._say(arguments[0])
+                case "sleep":
+                    await trio.sleep(*arguments)
+                case "tool":
+                    self._update("tool_call", toolCallId="t", title="Run", status="in_progress")
+                case "ask":
+                    await self._ask(*arguments)
+                case "await_cancel":
+                    await self._cancelled.wait()
+                case "hang":
+                    await trio.sleep_forever()
+                case "exit":
+                    self.exit()
+                case "write":
+                    self.stdout.put_data(arguments[0].encode())
+                case "finish":
+                    self._finish(result={"stopReason": arguments[0]})
+                case "fail":
+                    self._finish(error={"code": arguments[0], "message": arguments[1]})
+                case "babble":
+                    for number in itertools.count():
+                        self._say(f"{arguments[0]}.b{number},")
+                        await trio.sleep(0.1)
+        if self._prompt == prompt:
+            # Some call a cancelled turn complete.
+            cancelled = self._cancelled.is_set() and not self.world.chance(0.3)
+            self._finish(result={"stopReason": "cancelled" if cancelled else "end_turn"})
+
+    async def _ask(self, title):
+        self._update("tool_call", toolCallId="t", title=title, status="pending")
+        params = {"sessionId": self._conversation, "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
+        self._send(id=0, method="session/request_permission", params=params)
+        if (await self._answers.receive()).get("optionId") == "allow":
+            self.world.effects[self.session].append(title)
+            await self._breathe()
+            self._update("tool_call_update", toolCallId="t", status="completed")
+
+    def _finish(self, **reply):
+        prompt, self._prompt = self._prompt, None
+        for _ in range(1 + self.world.chance(0.1)):
+            self._send(id=prompt, **reply)
+
+    def _say(self, text):
+        self._update("agent_message_chunk", content={"type": "text", "text": text})
+
+    def _update(self, name, **fields):
+        self.world.conversations[self._conversation].append(update := {"sessionUpdate": name, **fields})
+        self._show(update)
+
+    def _show(self, update):
+        self._send(method="session/update", params={"sessionId": self._conversation, "update": update})
+
+    def _send(self, **message):
+        with suppress(trio.ClosedResourceError):
+            self.stdout.put_data(json.dumps(message).encode() + b"\n")

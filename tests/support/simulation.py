@@ -1,0 +1,221 @@
+"""The whole daemon, from the WebSocket handshake to SQLite, with no thread, socket or process.
+
+Agents, cables and the disk's delays and failures all come from one seeded generator, as does the order
+in which Trio runs tasks. So a seed is enough to repeat a run exactly.
+"""
+
+import random as randomness
+import socket
+import sqlite3
+from collections import Counter
+from contextlib import asynccontextmanager, closing
+from types import SimpleNamespace
+from unittest import mock
+
+import trio
+import trio.testing
+import trio_websocket
+
+from support.auditor import audit, journal_of
+from support.crowd import Crowd, Line
+from support.phantoms import Phantoms
+from turnkeeper.daemon import config
+from turnkeeper.daemon.journal import Journal
+from turnkeeper.daemon.server.access import Access
+from turnkeeper.daemon.server.doors import Doors
+from turnkeeper.daemon.server.host import Host
+from turnkeeper.daemon.server.web.browsers import Browsers
+from turnkeeper.daemon.session.seats import Seats
+from turnkeeper.daemon.session.surroundings import Surroundings
+from turnkeeper.daemon.supervisor import open_supervisor
+from turnkeeper.protocol.home import Home
+from turnkeeper.providers.acp.provider import AcpProvider
+from turnkeeper.providers.interface import Command
+
+
+class Cable(trio.abc.HalfCloseableStream):
+    """One end of something that passes for a TCP connection."""
+
+    socket = SimpleNamespace(family=socket.AF_INET)
+
+    def __init__(self, stream):
+        self._stream, self._cut = stream, False
+
+    def cut(self):
+        """As when a laptop sleeps: nothing more goes out, and the other end is not told."""
+        self._cut = True
+
+    def yank(self):
+        self._stream.send_stream.close()
+        self._stream.receive_stream.close()
+
+    async def send_all(self, data):
+        await self._stream.send_all(b"" if self._cut else data)
+
+    async def receive_some(self, max_bytes=None):
+        return await self._stream.receive_some(max_bytes)
+
+    async def wait_send_all_might_not_block(self):
+        await self._stream.wait_send_all_might_not_block()
+
+    async def send_eof(self):
+        await self._stream.send_eof()
+
+    async def aclose(self):
+        await self._stream.aclose()
+
+
+class InMemoryDaemon:
+    def __init__(self, folder, nursery, random, **supervision):
+        self.home, self.nursery, self.random = Home.at(folder), nursery, random
+        self.phantoms = Phantoms(nursery, random)
+        providers = {"phantom": AcpProvider(Command(("phantom",), {}), "")}
+        server = config.Server("127.0.0.1", 1, frozenset())
+        self.settings = config.Config(server, config.Supervision(**supervision), providers)
+        self.disk_full = False
+        self._connections = None
+
+    async def _disk(self, function, *arguments):
+        await trio.sleep(self.random.random() * 0.005)
+        if self.disk_full:
+            raise sqlite3.OperationalError("database or disk is full")
+        result = function(*arguments)
+        await trio.sleep(self.random.random() * 0.005)  # Time to die in, with a commit that nobody knows of.
+        return result
+
+    async def run(self, task_status):
+        """Cancelling `life` is `kill -9`."""
+        settings, self.life, self.gone = self.settings, trio.CancelScope(), trio.Event()
+        self.phantoms.sweep()
+        with closing(Journal(self.home.journal, self._disk)) as journal, self.life:
+            seats = Seats(settings.supervision.max_processes)
+            world = Surroundings(
+                journal,
+                self.phantoms,
+                settings.providers,
+                settings.supervision,
+                Counter(),
+                self.home.sessions,
+                seats,
+            )
+            async with open_supervisor(world) as supervisor, trio.open_nursery() as self._connections:
+                access = Access("token", settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
+                self.host = Host(self.home, settings, supervisor, access)
+                self._doors = Doors(self.host, None)
+                task_status.started()
+                try:
+                    await self.host.stopping.wait()
+                    await supervisor.shut_down()
+                    await self._doors.say_goodbye()
+                finally:
+                    self._connections.cancel_scope.cancel()
+                    self._connections = None
+        self.gone.set()
+
+    def plug(self):
+        if self._connections is None:
+            raise ConnectionRefusedError
+        ours, theirs = map(Cable, trio.testing.memory_stream_pair())
+
+        async def attend():
+            try:
+                await self._doors.receive(theirs)
+            finally:
+                theirs.yank()
+
+        self._connections.start_soon(attend)
+        return ours
+
+    async def dial(self, nursery, cable=None):
+        cable, headers = cable or self.plug(), [(b"authorization", b"Bearer token")]
+        try:
+            # The library waits for ever on a handshake that the other end has dropped.
+            with trio.fail_after(1):
+                websocket = await trio_websocket.wrap_client_stream(
+                    nursery, cable, "localhost", "/rpc", extra_headers=headers
+                )
+        except trio.TooSlowError:
+            raise ConnectionResetError from None
+        return websocket, cable.yank
+
+    async def connect(self):
+        cable = self.plug()
+        line = Line((await self.dial(self.nursery, cable))[0], None)
+        line.cable = cable
+        self.nursery.start_soon(line.read)
+        return line
+
+
+@asynccontextmanager
+async def daemon_in_memory(folder, random=None, **supervision):
+    async with trio.open_nursery() as nursery:
+        daemon = InMemoryDaemon(folder, nursery, random or randomness.Random(0), **supervision)
+        await nursery.start(daemon.run)
+        yield daemon
+        nursery.cancel_scope.cancel()
+
+
+async def _make_trouble(daemon, random):
+    living = daemon.phantoms.living
+    match random.choice(["kill -9", "kill -9", "SIGTERM", "full disk", "kill an agent", "freeze an agent"]):
+        case "kill -9" | "SIGTERM" as how:
+            daemon.life.cancel() if how == "kill -9" else daemon.host.stopping.set()
+            await daemon.gone.wait()
+            await trio.sleep(random.random())
+            await daemon.nursery.start(daemon.run)
+        case "full disk":
+            daemon.disk_full = True
+            await trio.sleep(random.random() * 3)
+            daemon.disk_full = False
+        case "kill an agent" if living:
+            random.choice(living).exit()
+        case "freeze an agent" if living:
+            random.choice(living).frozen = True
+
+
+async def _simulate(folder, random):
+    supervision = {
+        "start_timeout": 5,
+        "stall_after": 3,
+        "turn_timeout": random.choice([0, 6]),
+        "idle_timeout": random.choice([0, 2]),
+        "max_processes": random.choice([0, 0, 1, 2]),
+    }
+    async with daemon_in_memory(folder, random, **supervision) as daemon:
+        phantoms, crowd = daemon.phantoms, Crowd(daemon.nursery, daemon.dial, random, pause=2)
+        with trio.fail_after(600):
+            for _ in range(random.randint(1, 3)):
+                await crowd.add_session("phantom", "/")
+            async with crowd.busy():
+                phantoms.unruly = True
+                for _ in range(5):
+                    await trio.sleep(random.random() * 8)
+                    await _make_trouble(daemon, random)
+                phantoms.unruly = False
+            await crowd.wind_down()
+        await trio.sleep(1)
+        assert not phantoms.twins, "3: never two processes"
+        assert not phantoms.living, "10: no strays"
+        assert daemon.host.supervisor.awake == 0, "a dormant session costs no task"
+    totals = Counter()
+    for one in crowd.testimonies:
+        events = journal_of(daemon.home.journal, one.id)
+        totals += audit(one, events, phantoms.prompts[one.id], phantoms.effects[one.id], punctual=True)
+    return totals
+
+
+def simulate(folder, seed):
+    """Returns counts of what happened. `folder` must be empty."""
+    random, clock = randomness.Random(seed), trio.testing.MockClock(autojump_threshold=0)
+    scheduler = trio._core._run
+    try:
+        with (
+            mock.patch.multiple(scheduler, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=randomness.Random(seed)),
+            mock.patch("time.time", clock.current_time),
+            mock.patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),
+            mock.patch("logging.Logger.exception", side_effect=AssertionError("a bug was logged")),
+        ):
+            return trio.run(_simulate, folder, random, clock=clock)
+    except BaseException as exc:
+        exc.add_note(f"Seed {seed} failed. Repeat it with: make simulate SEEDS={seed}-{seed}")
+        raise
