@@ -14,6 +14,7 @@ from ..protocol.home import Home
 from ..providers.interface import Provider
 from ..providers.kinds import read_providers
 from ..providers.table import BadSetting, Table
+from .keylines import line_of
 from .unattended.settings import Unattended, read_unattended
 
 _LONGEST_FILE = 1024 * 1024
@@ -57,23 +58,29 @@ class Config:
 
 
 def load(home: Home) -> Config:
+    return load_file(home.config)
+
+
+def load_file(path: Path) -> Config:
+    text, folder = _read_text(path), path.absolute().parent
     try:
-        root = Table(tomllib.loads(_read_text(home.config)))
+        root = Table(tomllib.loads(text))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
-        found = read_providers(providers, home.config_folder)
-        unattended = read_unattended(root, home.config_folder, found)
+        found = read_providers(providers, folder)
+        unattended = read_unattended(root, folder, found)
         root.finish()
         if default and default not in found:
             raise root.wrong("default_provider", f"must be one of: {', '.join(found)}")
-        listening = _read_server(server, home.config_folder)
+        listening = _read_server(server, folder)
         return Config(listening, _read_supervision(supervision), found, default or None, unattended)
     except tomllib.TOMLDecodeError as exc:
-        raise BadConfig(f"{home.config} is not valid TOML: {exc}.") from None
+        raise BadConfig(f"{path} is not valid TOML: {exc}.") from None
     except RecursionError:
-        raise BadConfig(f"{home.config} is nested too deeply.") from None
+        raise BadConfig(f"{path} is nested too deeply.") from None
     except BadSetting as exc:
-        raise BadConfig(f"{home.config}: {exc}") from None
+        line = line_of(text, exc.key)
+        raise BadConfig(f"{path}{f', line {line}' if line else ''}: {exc}") from None
 
 
 def _read_text(path: Path) -> str:

@@ -17,6 +17,7 @@ from ...protocol.events import Event
 from ...providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
 from ...providers.link import Link
 from ...providers.process.tree import Gone
+from .. import logs
 from ..journal import StorageFailed
 from ..unattended.hooks import Notifier
 from . import folder, machine, snapshot
@@ -96,6 +97,7 @@ class Actor:
         for effect in step.effects:
             self._perform(effect)
         self._report_on_seat()
+        logs.note(self._id, step.events)
         self._notify(step.events)
         return not step.erase
 
