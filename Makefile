@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help run demo test check test-real test-install mutants bench clean
+.PHONY: help run demo test check test-real test-install soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -31,6 +31,13 @@ test-real: .venv/test.ok ## Install a pinned Gemini CLI and test it offline
 
 test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
 	tests/install.sh $(abspath $(BIN))/python
+
+soak: .venv/test.ok ## Abuse 50 sessions, kill the daemon 100 times, and audit the outcome
+	PYTHONPATH=tests $(BIN)/python tests/soak/soak.py
+
+SEEDS ?= 1-10000
+simulate: .venv/test.ok ## Simulate the whole daemon from each seed in SEEDS
+	SEEDS=$(SEEDS) $(BIN)/pytest --quiet --numprocesses auto tests/daemon/test_simulation.py
 
 mutants: .venv/test.ok ## Break each rule of the state machine, to see the property test notice
 	$(BIN)/python tests/mutants.py

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from support.simulation import simulate
+from support.simulation import SCRATCH, simulate
 
-FIRST, LAST = map(int, os.environ.get("SEEDS", "1-300").split("-"))
+FIRST, LAST = map(int, os.environ.get("SEEDS", "1-200").split("-"))
 BATCHES = [range(start, min(start + 50, LAST + 1)) for start in range(FIRST, LAST + 1, 50)]
-#: In memory where there is such a place, since syncing would take most of the time.
-SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 @pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")

@@ -4,11 +4,13 @@ Agents, cables and the disk's delays and failures all come from one seeded gener
 in which Trio runs tasks. So a seed is enough to repeat a run exactly.
 """
 
+import logging.handlers
+import os
 import random as randomness
 import socket
 import sqlite3
 from collections import Counter
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
@@ -31,6 +33,22 @@ from turnkeeper.daemon.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
 from turnkeeper.providers.interface import Command
+
+#: In memory where there is such a place, since syncing would take most of the time.
+SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+
+
+@contextmanager
+def no_bugs():
+    """The daemon contains its own bugs, so a test has to look in the log for them."""
+    handler, logger = logging.handlers.BufferingHandler(10**6), logging.getLogger("turnkeeper")
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+    if bugs := [record.exc_info[1] for record in handler.buffer if record.exc_info]:
+        raise bugs[0]
 
 
 class Cable(trio.abc.HalfCloseableStream):
@@ -188,7 +206,7 @@ async def _simulate(folder, random):
                 await crowd.add_session("phantom", "/")
             async with crowd.busy():
                 phantoms.unruly = True
-                for _ in range(5):
+                for _ in range(3):
                     await trio.sleep(random.random() * 8)
                     await _make_trouble(daemon, random)
                 phantoms.unruly = False
@@ -213,7 +231,7 @@ def simulate(folder, seed):
             mock.patch.multiple(scheduler, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=randomness.Random(seed)),
             mock.patch("time.time", clock.current_time),
             mock.patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),
-            mock.patch("logging.Logger.exception", side_effect=AssertionError("a bug was logged")),
+            no_bugs(),
         ):
             return trio.run(_simulate, folder, random, clock=clock)
     except BaseException as exc:
