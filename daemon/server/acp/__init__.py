@@ -1,0 +1,1 @@
+"""`/acp`: the daemon as an ACP agent, for editors. It is a view of the sessions, and owns no turn."""

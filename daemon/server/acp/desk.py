@@ -1,0 +1,261 @@
+"""The sessions that one editor has open, and the prompts for which it awaits a reply."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import define, field
+
+from ....protocol import acp, events, jsonrpc
+from ....protocol import methods as m
+from ....protocol.errors import Reason, Refused
+from ....protocol.text import JsonObject, clip
+from ...session.clocks import can_be_suspended
+from ...session.mailbox import Pending
+from ...session.state import State
+from ..host import Host
+from ..wire import Wire
+from . import catalog, extensions, requests
+from .asks import Asks
+from .extensions import dig
+from .narrator import INTERRUPTED, Narrator, settings
+from .view import View
+
+_STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
+
+
+@define(eq=False)
+class Call:
+    """A request of the editor's that has yet to be answered."""
+
+    id: jsonrpc.Id
+    #: What `$/cancel_request` does. Most requests are past recall as soon as they are read.
+    cancel: Callable[[], object] = lambda: None
+    #: Set once the editor's next message may be read.
+    placed: trio.Event = field(factory=trio.Event)
+    replied: trio.Event = field(factory=trio.Event)
+
+
+@define(eq=False)
+class _Prompt:
+    session_id: str
+    turn_id: str
+    call: Call
+    cancelled: bool = False
+
+
+def _reply(ended: events.Body, cancelled: bool) -> JsonObject:
+    # After a cancel, ACP allows no other answer, whatever became of the turn.
+    if cancelled:
+        return {"stopReason": "cancelled"}
+    match ended:
+        case events.TurnEnded(error=error) if error:
+            raise Refused.because(error)
+        case events.TurnEnded("cancelled"):
+            return {"stopReason": "cancelled"}
+        case events.TurnEnded("completed", stop_reason=reason):
+            return {"stopReason": reason if reason in _STOP_REASONS else "end_turn"}
+    raise Refused(Reason.AGENT_EXITED, INTERRUPTED)
+
+
+class Desk:
+    def __init__(
+        self,
+        host: Host,
+        wire: Wire,
+        nursery: trio.Nursery,
+        abilities: requests.Abilities,
+        client: str,
+    ) -> None:
+        self._supervisor = host.supervisor
+        self._creator = host.creator
+        self._journal = host.supervisor.world.journal
+        self._wire = wire
+        self._nursery = nursery
+        self._abilities = abilities
+        # The journal then tells which prompts are this editor's, also on its next connection.
+        self._own_keys = f"acp:{client}:"
+        self._asks = Asks()
+        self._views: dict[str, View] = {}
+        self._prompts: list[_Prompt] = []
+
+    # Opening and closing
+
+    async def create(self, provider: str, request: requests.New, call: Call) -> JsonObject:
+        creation = m.SessionCreate(provider, request.cwd, mcp_servers=request.mcp_servers or [])
+        state = self._supervisor.state(session_id := await self._creator.create(creation))
+        self._watch(state, 0, call.replied, settled=state.seq)
+        return {"sessionId": session_id, **self._opened(state, 0)}
+
+    async def load(self, request: requests.Load, call: Call) -> JsonObject:
+        state = self._supervisor.state(request.session_id)
+        after = self._checked_cursor(state, dig(request.meta, extensions.AFTER) or 0)
+        view = self._watch(state, after, call.replied, history=state.seq, settled=state.seq, afresh=True)
+        try:
+            await self._take_mcp_servers(state, request.mcp_servers)
+            await view.reach(state.seq)
+        except BaseException:
+            self._leave(request.session_id, view)
+            raise
+        return self._opened(state, state.seq)
+
+    async def resume(self, request: requests.Resume, call: Call) -> JsonObject:
+        state = self._supervisor.state(request.session_id)
+        self._watch(state, state.seq, call.replied, afresh=True)
+        await self._take_mcp_servers(state, request.mcp_servers)
+        return self._opened(state, state.seq)
+
+    def follow(self, session_id: str, after: int, call: Call) -> None:
+        state = self._supervisor.state(session_id)
+        self._watch(state, self._checked_cursor(state, after), call.replied)
+
+    async def close(self, session_id: str) -> None:
+        """Stop this editor's prompts alone: to close a tab must not end a job that it only watched."""
+        self._journal.last_seq(session_id)
+        view, prompts = self._views.get(session_id), self._prompts_in(session_id)
+        for prompt in reversed(prompts):
+            self._cancel(prompt)
+        for prompt in prompts:
+            await prompt.call.replied.wait()
+        if view and self._leave(session_id, view):
+            await self._wire.send(*self._asks.withdraw(session_id))
+        with suppress(Refused):
+            if session_id not in self._views and can_be_suspended(self._supervisor.state(session_id)):
+                await self._supervisor.ask(session_id, m.SessionSuspend(session_id)).wait()
+
+    async def delete(self, session_id: str) -> None:
+        if self._journal.holds(session_id):
+            await self._creator.delete(m.SessionDelete(session_id))
+
+    async def flush(self) -> None:
+        """Wait until the editor has been told everything, and has the replies to the turns that ended."""
+        for session_id, view in list(self._views.items()):
+            with suppress(Refused):
+                await view.reach(self._journal.last_seq(session_id))
+        for prompt in self._unanswered():
+            if self._journal.has(prompt.session_id, "turn.ended", prompt.turn_id):
+                await prompt.call.replied.wait()
+
+    def _watch(
+        self,
+        state: State,
+        after: int,
+        opened: trio.Event,
+        *,
+        history: int = 0,
+        settled: int = 0,
+        afresh: bool = False,
+    ) -> View:
+        session_id = state.profile.id
+        queued = partial(self._journal.find, session_id, "turn.queued")
+        narrator = Narrator(
+            self._abilities, state.profile.cwd, queued, self._own_keys, history=history, settled=settled
+        )
+        if earlier := self._views.get(session_id):
+            earlier.stop()
+        view = View(session_id, after, narrator, self._supervisor, self._wire, self._asks, self._replies_to)
+        self._views[session_id] = view
+
+        async def watch() -> None:
+            await view.run(history, opened, state.commands_seq if afresh else None)
+            self._leave(session_id, view)
+
+        self._nursery.start_soon(watch)
+        return view
+
+    def _leave(self, session_id: str, view: View) -> bool:
+        """Returns whether the view was still the session's."""
+        view.stop()
+        if current := self._views.get(session_id) is view:
+            del self._views[session_id]
+        return current
+
+    def _opened(self, state: State, seq: int) -> JsonObject:
+        return {**settings(state.profile.options, self._abilities), "_meta": {extensions.SEQ: seq}}
+
+    def _checked_cursor(self, state: State, after: Any) -> int:
+        if type(after) is not int or not 0 <= after <= state.seq:
+            message = f"The cursor {clip(repr(after))} is not from 0 to {state.seq}. Load the session again."
+            raise Refused(Reason.INVALID_PARAMS, message)
+        return after
+
+    async def _take_mcp_servers(self, state: State, offered: list[JsonObject] | None) -> None:
+        """An editor's own servers move from one run to the next. With none, it leaves those there are."""
+        # One that the agent cannot use would keep it from starting ever again.
+        usable = (None, *state.profile.mcp_transports)
+        servers = [one for one in acp.complete_mcp_servers(offered or []) if one.get("type") in usable]
+        if servers and not state.profile.archived:
+            await self._supervisor.replace_mcp_servers(state.profile.id, servers)
+
+    # Turns
+
+    async def prompt(self, request: requests.Prompt, call: Call) -> JsonObject:
+        state = self._supervisor.state(session_id := request.session_id)
+        key = self._own_keys + (dig(request.meta, extensions.KEY) or secrets.token_hex(8))
+        start = m.TurnStart(session_id, catalog.fitted(request.prompt, state.profile.accepts), key)
+        turn_id = str(await self._supervisor.ask(session_id, start).wait())
+        prompt = _Prompt(session_id, turn_id, call)
+        self._prompts = [*self._unanswered(), prompt]
+        call.cancel = partial(self._cancel, prompt)
+        call.placed.set()
+        if session_id not in self._views:
+            self._watch(state, state.seq, call.placed)
+        try:
+            ended = await self._supervisor.turn_ended(session_id, turn_id)
+            if session_id in self._views:
+                await self._views[session_id].reach(ended.seq)
+        except Refused as refusal:
+            if refusal.reason != Reason.NOT_FOUND:
+                raise
+            return {"stopReason": "cancelled"}  # The session has been deleted.
+        return _reply(ended.body, prompt.cancelled)
+
+    def stop(self, session_id: str) -> None:
+        """Cancel this editor's prompts, and the running turn, whoever began it. Others' queued ones stay."""
+        turn = self._supervisor.state(session_id).turn
+        # Last first, or each would start as the one before it ended.
+        for prompt in reversed(self._prompts_in(session_id)):
+            self._cancel(prompt)
+        if turn:
+            self._supervisor.ask(session_id, m.TurnCancel(session_id, turn.id))
+
+    def _cancel(self, prompt: _Prompt) -> None:
+        prompt.cancelled = True
+        with suppress(Refused):
+            self._supervisor.ask(prompt.session_id, m.TurnCancel(prompt.session_id, prompt.turn_id))
+
+    def _unanswered(self) -> list[_Prompt]:
+        return [prompt for prompt in self._prompts if not prompt.call.replied.is_set()]
+
+    def _prompts_in(self, session_id: str) -> list[_Prompt]:
+        return [prompt for prompt in self._unanswered() if prompt.session_id == session_id]
+
+    def _replies_to(self, turn_id: str | None) -> list[trio.Event]:
+        return [prompt.call.replied for prompt in self._prompts if prompt.turn_id == turn_id]
+
+    def take_answer(self, reply: jsonrpc.Success | jsonrpc.Failure) -> None:
+        if answer := self._asks.settle(reply):
+            with suppress(Refused):
+                pending = self._supervisor.ask(answer.session_id, answer)
+                # An editor dismisses a form when its turn is stopped, too.
+                if not isinstance(answer, m.QuestionAnswer) or answer.action != "cancel":
+                    self._nursery.start_soon(self._warn_if_refused, answer.session_id, pending)
+
+    async def _warn_if_refused(self, session_id: str, pending: Pending) -> None:
+        # A reply cannot be replied to, and the person would take their answer to have counted.
+        try:
+            await pending.wait()
+        except Refused as refusal:
+            if view := self._views.get(session_id):
+                await view.warn("Your answer was not taken", str(refusal))
+
+    async def configure(self, session_id: str, name: str, value: str | bool) -> list[JsonObject]:
+        await self._supervisor.ask(session_id, m.SessionConfigure(session_id, {name: value})).wait()
+        state = self._supervisor.state(session_id)
+        if view := self._views.get(session_id):
+            await view.reach(state.seq)
+        options: list[JsonObject] = settings(state.profile.options, self._abilities).get("configOptions", [])
+        return options

@@ -1,0 +1,160 @@
+"""What an editor may ask, and what it says that it supports. Fields that we do not know are ignored."""
+
+from typing import Any, ClassVar, Self, TypeAlias, get_args
+
+from attrs import Attribute, field, frozen
+
+from ....protocol import acp, jsonrpc
+from ....protocol.convert import from_params
+from ....protocol.errors import Reason, Refused
+from ....protocol.text import JsonObject, clip
+from . import extensions
+from .extensions import dig
+
+_NAME_CHARACTERS = 256
+
+
+def _absolute(_: object, __: "Attribute[Any]", path: str | None) -> None:
+    if path is not None and not path.startswith("/"):
+        raise ValueError("needs `cwd` to be an absolute path")
+
+
+def _check_name(meta: Any, name: str) -> None:
+    value = dig(meta, name)
+    if value is not None and not (isinstance(value, str) and 0 < len(value) <= _NAME_CHARACTERS):
+        raise ValueError(f"needs `{name}` to be a string of 1 to {_NAME_CHARACTERS} characters")
+
+
+@frozen
+class Initialize:
+    method: ClassVar[str] = "initialize"
+    protocol_version: int
+    client_capabilities: Any = None
+    meta: Any = None
+
+    def __attrs_post_init__(self) -> None:
+        _check_name(self.meta, extensions.CLIENT)
+
+
+@frozen(kw_only=True)
+class _Opening:
+    cwd: str = field(validator=_absolute)
+    mcp_servers: list[JsonObject] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        acp.complete_mcp_servers(self.mcp_servers or [])
+
+
+@frozen(kw_only=True)
+class New(_Opening):
+    method: ClassVar[str] = "session/new"
+
+
+@frozen(kw_only=True)
+class Load(_Opening):
+    method: ClassVar[str] = "session/load"
+    session_id: str
+    meta: Any = None
+
+
+@frozen(kw_only=True)
+class Resume(_Opening):
+    method: ClassVar[str] = "session/resume"
+    session_id: str
+
+
+@frozen
+class Follow:
+    method: ClassVar[str] = extensions.FOLLOW
+    session_id: str
+    after: int
+
+
+@frozen
+class List:
+    method: ClassVar[str] = "session/list"
+    cwd: str | None = field(default=None, validator=_absolute)
+    cursor: str | None = None
+
+
+@frozen
+class Close:
+    method: ClassVar[str] = "session/close"
+    session_id: str
+
+
+@frozen
+class Delete:
+    method: ClassVar[str] = "session/delete"
+    session_id: str
+
+
+@frozen
+class Prompt:
+    method: ClassVar[str] = "session/prompt"
+    session_id: str
+    prompt: list[JsonObject]
+    meta: Any = None
+
+    def __attrs_post_init__(self) -> None:
+        acp.check_prompt(self.prompt)
+        _check_name(self.meta, extensions.KEY)
+
+
+@frozen
+class SetMode:
+    method: ClassVar[str] = "session/set_mode"
+    session_id: str
+    mode_id: str
+
+
+@frozen
+class SetConfigOption:
+    method: ClassVar[str] = "session/set_config_option"
+    session_id: str
+    config_id: str
+    value: Any
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.value, str | bool):
+            raise ValueError("needs `value` to be a string, or true or false")
+
+
+InSession: TypeAlias = (
+    New | Load | Resume | Follow | List | Close | Delete | Prompt | SetMode | SetConfigOption
+)
+Request: TypeAlias = Initialize | InSession
+
+_REQUESTS: dict[str, type[Request]] = {cls.method: cls for cls in get_args(Request)}
+
+
+def read(message: jsonrpc.Request) -> Request:
+    if message.method not in _REQUESTS:
+        advice = f"There is no method `{clip(message.method)}`. Use one of: {', '.join(_REQUESTS)}."
+        raise Refused(Reason.NOT_FOUND, advice, code=jsonrpc.METHOD_NOT_FOUND)
+    return from_params(message.params, _REQUESTS[message.method], ignore_unknown=True)
+
+
+@frozen
+class Abilities:
+    """The optional parts of ACP that a client has asked for."""
+
+    notices: bool
+    compaction: bool
+    boolean_options: bool
+    named_plans: bool
+    forms: bool
+
+    @classmethod
+    def of(cls, capabilities: Any) -> Self:
+        def has(*path: str) -> bool:
+            # Lua has one table for both, so Neovim's plug-ins write an empty object as a list.
+            return isinstance(dig(capabilities, *path), dict | list)
+
+        return cls(
+            notices=has("session", "notices"),
+            compaction=has("session", "compaction"),
+            boolean_options=has("session", "configOptions", "boolean"),
+            named_plans=has("plan"),
+            forms=has("elicitation", "form"),
+        )
