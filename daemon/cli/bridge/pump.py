@@ -1,0 +1,119 @@
+"""The bridge's loop: moves messages, and decides when to reconnect, to start the daemon, or to give up."""
+
+import math
+import select
+import time
+from contextlib import suppress
+from urllib.parse import urlencode
+
+import click
+
+from ....protocol import jsonrpc
+from ....protocol.websocket import Unreachable, WebSocket
+from ..autostart import Target
+from .relay import TOO_LARGE, Relay
+from .stdio import Overlong, Stdio
+
+_GOING_AWAY = 1001
+_FIRST_RETRY, _LONGEST_RETRY = 0.05, 2.0
+#: How long open requests wait for a daemon that has gone.
+_PATIENCE_SECONDS = 15.0
+#: How long they wait for whatever else may restart it, before we do.
+_RESTART_SECONDS = 1.0
+#: For the replies that are owed when stdin ends. A turn is not waited for: it goes on without us.
+_LINGER_SECONDS = 2.0
+
+
+class Pump:
+    def __init__(self, target: Target, provider: str | None) -> None:
+        self._target = target
+        self._path = f"/acp?{urlencode({'provider': provider})}" if provider else "/acp"
+        self._stdio = Stdio()
+        self._relay = Relay(self._stdio.write, self._send)
+        self._daemon: WebSocket | None = None
+        self._connected_at = self._lost_at = self._retry_at = -math.inf
+        self._retry = _FIRST_RETRY
+        self._stopped_on_purpose = False
+
+    def run(self) -> None:
+        leave_at = math.inf
+        with suppress(BrokenPipeError, ConnectionResetError):
+            while not self._stdio.ended or (self._relay.owes_replies and time.monotonic() < leave_at):
+                self._step(min(leave_at, self._next_attempt))
+                self._stdio.flush()
+                if self._stdio.ended:
+                    leave_at = min(leave_at, time.monotonic() + _LINGER_SECONDS)
+        if self._daemon:
+            self._daemon.close()
+
+    @property
+    def _next_attempt(self) -> float:
+        wanted = self._relay.owes_replies or self._relay.follows_sessions
+        return self._retry_at if wanted and not self._daemon else math.inf
+
+    def _step(self, deadline: float) -> None:
+        sources = [] if self._stdio.ended else [self._stdio.fileno()]
+        sources += [self._daemon.fileno()] if self._daemon else []
+        timeout = None if deadline == math.inf else max(0, deadline - time.monotonic())
+        ready, _, _ = select.select(sources, [], [], timeout)
+        if self._stdio.fileno() in ready:
+            for line in self._stdio.take():
+                if isinstance(line, Overlong):
+                    self._stdio.write(
+                        jsonrpc.encode(jsonrpc.Failure(line.id, jsonrpc.INVALID_REQUEST, TOO_LARGE))
+                    )
+                else:
+                    self._relay.from_editor(line)
+        if self._daemon and self._daemon.fileno() in ready:
+            self._receive(self._daemon)
+        elif self._next_attempt <= time.monotonic():
+            self._connect()
+
+    def _send(self, text: str) -> None:
+        assert self._daemon
+        # If the daemon has gone, reading finds that out, after taking what it did send.
+        with suppress(Unreachable):
+            self._daemon.send(text)
+
+    def _receive(self, daemon: WebSocket) -> None:
+        broken = False
+        try:
+            daemon.read(0)
+        except Unreachable:
+            broken = True
+        while daemon.received:
+            self._relay.from_daemon(daemon.received.popleft())
+        if broken or daemon.close_code is not None:
+            self._lose(daemon)
+
+    def _lose(self, daemon: WebSocket) -> None:
+        daemon.close()
+        self._daemon, self._stopped_on_purpose = None, daemon.close_code == _GOING_AWAY
+        self._relay.lost()
+        # Connections that fail as soon as they are made count as one long absence.
+        if (
+            now := time.monotonic()
+        ) - self._connected_at > _LONGEST_RETRY or self._lost_at < now - 2 * _PATIENCE_SECONDS:
+            self._lost_at, self._retry = now, _FIRST_RETRY
+        self._try_later("The daemon keeps dropping the connection. See its log.")
+
+    def _connect(self) -> None:
+        # A daemon that somebody has stopped stays so, until the editor asks for something new.
+        crashed = not self._stopped_on_purpose and time.monotonic() - self._lost_at >= _RESTART_SECONDS
+        start = self._relay.has_new_requests or (crashed and self._relay.owes_replies)
+        try:
+            self._daemon = self._target.open(self._path, start=start)
+        except (Unreachable, click.UsageError) as exc:
+            self._try_later(str(exc))
+        else:
+            self._connected_at = time.monotonic()
+            self._relay.connected()
+            self._receive(self._daemon)  # It may have been closed in the same breath as it was accepted.
+
+    def _try_later(self, reason: str) -> None:
+        if (now := time.monotonic()) - self._lost_at >= _PATIENCE_SECONDS:
+            if self._relay.owes_replies:
+                with suppress(OSError):
+                    click.echo(f"turnkeeper acp: {reason}", err=True)
+            self._relay.give_up(reason)
+        self._retry_at, self._retry = now + self._retry, min(2 * self._retry, _LONGEST_RETRY)

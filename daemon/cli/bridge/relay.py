@@ -1,0 +1,224 @@
+"""Passes messages between an editor and a daemon, and remembers enough to hide a reconnection. No I/O.
+
+On a new connection it initialises again, follows each session from the last event that the editor
+has had, and repeats the open requests. A prompt carries a key, so the repeat runs nothing twice.
+"""
+
+import itertools
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from attrs import define, evolve
+
+from ....protocol import jsonrpc
+from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
+from ....protocol.limits import CLIENT_MESSAGE_BYTES, JSON_DEPTH, MIB
+from ...server.acp import extensions
+from ...server.acp.extensions import dig
+
+TOO_LARGE = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Attach less to it."
+#: For what a repeat adds to a request.
+_SPARE_BYTES = 1024
+
+
+@define
+class _Open:
+    request: Request
+    #: Whether a daemon may have read it.
+    sent: bool = False
+    cancelled: bool = False
+
+    @property
+    def session_id(self) -> str | None:
+        named = dig(self.request.params, "sessionId")
+        return named if isinstance(named, str) else None
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.request.method == "session/prompt"
+
+
+def _with_meta(request: Request, name: str, value: Any) -> Request:
+    if not isinstance(request.params, dict):
+        return request  # The daemon will say what is wrong with it.
+    meta = given if isinstance(given := request.params.get("_meta"), dict) else {}
+    return evolve(request, params={**request.params, "_meta": {**meta, name: value}})
+
+
+def _cancel_request(id: Id) -> str:
+    return jsonrpc.encode(Notification("$/cancel_request", {"requestId": id}))
+
+
+class Relay:
+    def __init__(self, to_editor: Callable[[str], None], to_daemon: Callable[[str], None]) -> None:
+        self._to_editor = to_editor
+        self._to_daemon = to_daemon
+        self._name = secrets.token_hex(8)
+        self._numbers = itertools.count(1)
+        self._connected = False
+        self._initialize: Request | None = None
+        self._open: dict[Id, _Open] = {}
+        #: By session: the seq of the last event that the editor has had.
+        self._cursors: dict[str, int] = {}
+        #: The first updates of an event. Were the connection lost now, the daemon would send them again.
+        self._held: list[str] = []
+        #: Our own requests, each with the session that it is to follow, if any.
+        self._own: dict[Id, str | None] = {}
+        # The daemon's requests are renumbered, since each connection counts from 1. Otherwise a late
+        # answer to an old request could approve a new one.
+        self._asks: dict[Id, Id] = {}
+        #: The sessions in which Stop was pressed while there was no connection.
+        self._stops: set[str] = set()
+
+    @property
+    def owes_replies(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def has_new_requests(self) -> bool:
+        return any(not one.sent for one in self._open.values())
+
+    @property
+    def follows_sessions(self) -> bool:
+        return bool(self._cursors)
+
+    # From the editor
+
+    def from_editor(self, line: str) -> None:
+        try:
+            message = jsonrpc.decode(line, strict=True)
+        except jsonrpc.Malformed as exc:
+            self._tell(Failure(exc.id, exc.code, str(exc)))
+            return
+        match message:
+            case Request():
+                self._request(message)
+            case Notification():
+                self._notification(message)
+            case Success() | Failure() if message.id in self._asks:
+                self._send(evolve(message, id=self._asks.pop(message.id)))
+
+    def _request(self, request: Request) -> None:
+        if request.method == "initialize":
+            request = _with_meta(request, extensions.CLIENT, self._name)
+        elif request.method == "session/prompt":
+            request = _with_meta(request, extensions.KEY, str(next(self._numbers)))
+        if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
+            self._tell(Failure(request.id, jsonrpc.INVALID_REQUEST, TOO_LARGE))
+            return
+        self._open[request.id] = one = _Open(request, sent=self._connected)
+        if request.method == "session/load" and one.session_id:
+            self._cursors.pop(one.session_id, None)
+        self._send(request)
+
+    def _notification(self, notification: Notification) -> None:
+        match notification:
+            case Notification("session/cancel", {"sessionId": str(session_id)}):
+                meant = [one for one in self._open.values() if one.is_prompt and one.session_id == session_id]
+                if not self._connected:
+                    self._stops.add(session_id)
+            case Notification("$/cancel_request", {"requestId": id}):
+                meant = [one for one in self._open.values() if one.request.id == id]
+            case _:
+                meant = []
+        for one in meant:
+            one.cancelled = True
+            if not one.sent:
+                self._fail(one, extensions.REQUEST_CANCELLED, "The request was cancelled.")
+        self._send(notification)
+
+    # From the daemon
+
+    def from_daemon(self, text: str) -> None:
+        # The daemon wraps values that were at the limit when it took them in.
+        match message := jsonrpc.decode(text, depth=2 * JSON_DEPTH):
+            case Notification("session/update", params):
+                self._held.append(text)
+                if (seq := dig(params, "_meta", extensions.SEQ)) is not None:
+                    self._cursors[params["sessionId"]] = seq
+                    for update in self._held:
+                        self._to_editor(update)
+                    self._held.clear()
+            case Notification("$/cancel_request", {"requestId": theirs}):
+                self._withdraw([ours for ours, id in self._asks.items() if id == theirs])
+            case Notification():
+                self._to_editor(text)
+            case Request():
+                self._asks[ours := next(self._numbers)] = message.id
+                self._tell(evolve(message, id=ours))
+            case Success() | Failure() if message.id in self._own:
+                if (session_id := self._own.pop(message.id)) and isinstance(message, Failure):
+                    self._cursors.pop(session_id, None)  # It was deleted meanwhile.
+            case Success() if message.id in self._open:
+                self._succeeded(self._open.pop(message.id), message.result)
+                self._to_editor(text)
+            case Failure() if message.id in self._open:
+                self._fail(self._open[message.id], message.code, message.message, message.data)
+            case _:
+                self._to_editor(text)
+
+    def _succeeded(self, one: _Open, result: Any) -> None:
+        session_id = one.session_id or dig(result, "sessionId")
+        if one.request.method == "initialize":
+            self._initialize = self._initialize or one.request
+        elif one.request.method in ("session/close", "session/delete"):
+            self._cursors.pop(session_id, None)
+        elif (seq := dig(result, "_meta", extensions.SEQ)) is not None:
+            self._cursors[session_id] = seq
+
+    # The connection
+
+    def connected(self) -> None:
+        self._connected = True
+        if self._initialize:
+            self._ask("initialize", self._initialize.params)
+        loading = {one.session_id for one in self._open.values() if one.request.method == "session/load"}
+        for session_id, after in self._cursors.items():
+            if session_id not in loading:
+                self._ask(extensions.FOLLOW, {"sessionId": session_id, "after": after}, session_id)
+        while self._stops:
+            self._send(Notification("session/cancel", {"sessionId": self._stops.pop()}))
+        for one in self._open.values():
+            request = one.request
+            if request.method == "session/load" and one.session_id in self._cursors:
+                request = _with_meta(request, extensions.AFTER, self._cursors[one.session_id])
+            one.sent = True
+            self._send(request)
+            if one.cancelled:
+                self._to_daemon(_cancel_request(request.id))
+
+    def lost(self) -> None:
+        self._connected = False
+        self._held.clear()
+        self._own.clear()
+        self._withdraw(list(self._asks))  # Those that are still open will be asked again.
+
+    def give_up(self, reason: str) -> None:
+        """Answer every open request. The sessions are still followed, should the daemon return."""
+        self._stops.clear()
+        for one in list(self._open.values()):
+            self._fail(one, jsonrpc.INTERNAL_ERROR, " ".join(reason.split()))
+
+    def _ask(self, method: str, params: Any, session_id: str | None = None) -> None:
+        self._own[id := f"{self._name}-{next(self._numbers)}"] = session_id
+        self._send(Request(id, method, params))
+
+    def _withdraw(self, ids: list[Id]) -> None:
+        for id in ids:
+            del self._asks[id]
+            self._to_editor(_cancel_request(id))
+
+    def _fail(self, one: _Open, code: int, text: str, data: Any = None) -> None:
+        del self._open[id := one.request.id]
+        if one.request.method == "session/load" and one.session_id:
+            self._cursors.pop(one.session_id, None)
+        stopped = one.is_prompt and one.cancelled
+        self._tell(Success(id, {"stopReason": "cancelled"}) if stopped else Failure(id, code, text, data))
+
+    def _tell(self, message: jsonrpc.Message) -> None:
+        self._to_editor(jsonrpc.encode(message))
+
+    def _send(self, message: jsonrpc.Message) -> None:
+        if self._connected:
+            self._to_daemon(jsonrpc.encode(message))

@@ -1,0 +1,76 @@
+"""The editor's side of the bridge: one message a line, each way."""
+
+import json
+import os
+import queue
+import re
+import select
+import threading
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from ....protocol import jsonrpc
+from ....protocol.limits import CLIENT_MESSAGE_BYTES
+
+_LEADING_ID = re.compile(
+    rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,\s*)*"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w-]*")\s*,'
+)
+
+
+@frozen
+class Overlong:
+    """Stands for a line that was too long to keep."""
+
+    id: jsonrpc.Id
+
+
+class Stdio:
+    """A thread reads, so that an editor which writes without reading cannot deadlock with us."""
+
+    def __init__(self) -> None:
+        self.ended = False
+        self._lines = queue.SimpleQueue[str | Overlong]()
+        self._bell, self._rope = os.pipe()
+        self._unwritten = bytearray()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def fileno(self) -> int:
+        """Readable when `take` has something to do."""
+        return self._bell
+
+    def take(self) -> Iterator[str | Overlong]:
+        rings = os.read(self._bell, 1024)
+        self.ended = not rings
+        for _ in rings:
+            yield self._lines.get()
+
+    def _read(self) -> None:
+        try:
+            # Not `sys.stdin`, whose lock this thread would hold as the interpreter exits.
+            with open(0, "rb", closefd=False) as stdin:
+                while line := stdin.readline(CLIENT_MESSAGE_BYTES):
+                    if len(line) == CLIENT_MESSAGE_BYTES:
+                        found = _LEADING_ID.match(line[:1024])
+                        self._post(Overlong(json.loads(found[1]) if found else None))
+                        while line and not line.endswith(b"\n"):
+                            line = stdin.readline(CLIENT_MESSAGE_BYTES)
+                    elif (text := line.decode("utf-8-sig", "replace")).strip():
+                        self._post(text)
+        finally:
+            os.close(self._rope)
+
+    def _post(self, line: str | Overlong) -> None:
+        self._lines.put(line)
+        os.write(self._rope, b".")
+
+    def write(self, message: str) -> None:
+        self._unwritten += message.encode() + b"\n"
+
+    def flush(self) -> None:
+        """Waits for a slow editor, and so holds back the daemon. Raises `BrokenPipeError` if it has gone."""
+        while self._unwritten:
+            try:
+                del self._unwritten[: os.write(1, self._unwritten)]
+            except BlockingIOError:
+                select.select([], [1], [])
