@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from .interface import Command
@@ -12,7 +12,10 @@ from .redaction import is_secret
 from .table import Table
 
 # These describe the daemon's own place in the world, and mislead an agent that sees them.
-_NOT_INHERITED = re.compile(r"CLAUDECODE|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)")
+_NOT_INHERITED = re.compile(
+    r"CLAUDECODE|CLAUDE_CODE_(ENTRYPOINT|SSE_PORT|SESSION_ID)|CODEX_(THREAD_ID|SANDBOX\w*)"
+    r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)"
+)
 
 
 class CannotStart(Exception):
@@ -28,25 +31,46 @@ def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
     }
 
 
+def _expand_home(word: str) -> str:
+    return str(Path.home()) + word[1:] if word[:2] == "~/" else word
+
+
+def read_own_environment(table: Table) -> dict[str, str]:
+    """The variables that `pass_env` and `env` name."""
+    passed = {name: os.environ[name] for name in table.names("pass_env") if name in os.environ}
+    return passed | {name: _expand_home(value) for name, value in table.variables("env").items()}
+
+
+def read_words(table: Table, key: str) -> list[str]:
+    words = table.texts(key)
+    try:
+        return list(map(_expand_home, shlex.split(words) if isinstance(words, str) else words))
+    except ValueError as exc:
+        raise table.wrong(key, f"cannot be split into words: {exc}") from None
+
+
 def read_environment(table: Table, *asked_for: str) -> dict[str, str]:
-    return inherited_environment([*asked_for, *table.names("pass_env")]) | table.variables("env")
+    return inherited_environment(asked_for) | read_own_environment(table)
+
+
+def read_argv(
+    table: Table, folder: Path, default: Sequence[str] = (), key: str = "command"
+) -> tuple[str, ...]:
+    """`folder` is the one that holds the config."""
+    program, *arguments = read_words(table, key) or default or [""]
+    if not program:
+        table.finish()  # A misspelt key is the likelier fault, and the more helpful one to name.
+        raise table.wrong(key, 'must name a program, as in ["my-agent", "--acp"]')
+    if not arguments and [Path(program).name] == list(default[:1]):
+        arguments = list(default[1:])  # Only its place was given, and without these it opens its own screen.
+    # Never relative to a session's directory: a repository must not choose the program.
+    return str(folder / program) if "/" in program else program, *arguments
 
 
 def read_command(table: Table, folder: Path, key: str = "command") -> Command:
-    """Read `command`, `env` and `pass_env`. `folder` is the one that holds the config."""
-    argv = table.texts(key)
+    """Read `command`, `env` and `pass_env`."""
     env = read_environment(table)
-    if isinstance(argv, str):
-        try:
-            argv = shlex.split(argv)
-        except ValueError as exc:
-            raise table.wrong(key, f"cannot be split into words: {exc}") from None
-    if not argv or not argv[0]:
-        table.finish()  # A misspelt key is the likelier fault, and the more helpful one to name.
-        raise table.wrong(key, 'must name a program, as in ["my-agent", "--acp"]')
-    program, *arguments = (str(Path.home()) + word[1:] if word[:2] == "~/" else word for word in argv)
-    # Never relative to a session's directory: a repository must not choose the program.
-    return Command((str(folder / program) if "/" in program else program, *arguments), env)
+    return Command(read_argv(table, folder, key=key), env)
 
 
 def locate(command: Command) -> str:

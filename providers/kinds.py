@@ -1,34 +1,80 @@
-"""The providers that a daemon has: those that come with it, and those that `config.toml` names."""
+"""The providers that a daemon has: those that `config.toml` names, the presets, and the demo."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
-from .acp.provider import AcpProvider
+from .acp.translator import AcpTranslator
+from .claude.translator import ClaudeTranslator
+from .codex.translator import CodexTranslator
 from .demo import demo_provider
+from .installed import Installed, Translate
 from .interface import Provider
 from .model import provider as model
+from .presets import Preset, presets
 from .table import Table
 
-_KINDS: dict[str, Callable[[Table, Path], Provider]] = {
-    "acp": AcpProvider.from_table,
-    "model": model.from_table,
-}
+#: Other packages add kinds to this group of entry points.
+GROUP = "turnkeeper.kinds"
+#: Reads one entry of the config. The path is the folder that holds the config.
+Kind: TypeAlias = Callable[[Table, Path], Provider]
+
+_NATIVE: dict[str, Translate] = {"claude": ClaudeTranslator, "codex": CodexTranslator}
+_BUILT_IN = ("acp", *_NATIVE, "model")
 
 
-def _read_provider(name: str, table: Table, folder: Path) -> Provider:
-    extends_preset = name in model.PRESETS and "command" not in table
-    kind = table.text("kind", "model" if extends_preset or "api" in table else "acp").strip().lower()
-    if kind not in _KINDS:
-        raise table.wrong("kind", f"is {kind!r}, but this version knows only: {', '.join(_KINDS)}")
-    if extends_preset and kind == "model":
-        provider = model.from_table(table, folder, preset=name)
+def _added_kind(kind: str, table: Table) -> Kind:
+    from importlib.metadata import entry_points  # It costs megabytes, and few daemons need it.
+
+    added = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    if kind not in added:
+        raise table.wrong(
+            "kind", f"is {kind!r}, but the installed kinds are: {', '.join([*_BUILT_IN, *added])}"
+        )
+    try:
+        read: Kind = added[kind].load()
+    except Exception as exc:
+        raise table.wrong(
+            "kind", f"is {kind!r}, whose package failed to load ({exc!r}). Reinstall it"
+        ) from exc
+    return read
+
+
+def _installed(kind: str, table: Table, folder: Path, preset: Preset) -> Installed:
+    translate = _NATIVE.get(kind) or partial(AcpTranslator, auth_method=table.text("auth_method", ""))
+    return Installed.read(kind, translate, table, folder, preset)
+
+
+def _read(name: str, table: Table, folder: Path) -> Provider:
+    kinds = {name: preset.kind for name, preset in presets().items()} | dict.fromkeys(model.PRESETS, "model")
+    kind, base = (table.text(key, "").strip().lower() for key in ("kind", "preset"))
+    if base and base not in kinds:
+        raise table.wrong("preset", f"is {base!r}, but must be one of: {', '.join(kinds)}")
+    if base and kind not in ("", kinds[base]):
+        raise table.wrong("kind", f"is {kind!r}, but the preset `{base}` is of the kind {kinds[base]!r}")
+    kind = kind or ("model" if "api" in table and not base else "")
+    if not base and kind in _NATIVE:
+        base = kind
+    elif not base and name in kinds and kind in ("", kinds[name]):
+        base = "" if kinds[name] == "model" and "command" in table else name
+
+    kind, preset = kind or kinds.get(base, "acp"), presets().get(base, Preset())
+    provider: Provider
+    if kind == "model":
+        provider = model.from_table(table, folder, base)
+    elif kind in _BUILT_IN:
+        provider = _installed(kind, table, folder, preset)
     else:
-        provider = _KINDS[kind](table, folder)
+        provider = _added_kind(kind, table)(table, folder)
     table.finish()
     return provider
 
 
 def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
-    """`folder` is the one that holds the config."""
-    configured = {name: _read_provider(name, table, folder) for name, table in providers.tables().items()}
-    return {"demo": demo_provider(), **model.presets(folder), **configured}
+    """In order of preference. A preset is here even if its agent is not installed, since it may yet be."""
+    configured = {name: _read(name, table, folder) for name, table in providers.tables().items()}
+    known = {name: _installed(p.kind, Table({}), folder, p).as_preset() for name, p in presets().items()}
+    tested = {name: provider for name, provider in known.items() if presets()[name].tested}
+    bundled = {**tested, **model.presets(folder), **known, "demo": demo_provider()}
+    return configured | {name: provider for name, provider in bundled.items() if name not in configured}

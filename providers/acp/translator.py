@@ -62,7 +62,7 @@ _BLOCK_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embedded
 
 
 class AcpTranslator:
-    def __init__(self, opening: Opening, auth_method: str = "", sign_in: str = "") -> None:
+    def __init__(self, opening: Opening, sign_in: str = "", auth_method: str = "") -> None:
         self.arguments: Sequence[str] = ()
         self.phase: str | None = None
         self.resuming = False
@@ -237,10 +237,9 @@ class AcpTranslator:
         extra = (kind for kind, name in _BLOCK_CAPABILITIES.items() if self._can("promptCapabilities", name))
         resumable = self._can("sessionCapabilities", "resume") or bool(self._capabilities.get("loadSession"))
         transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
-        return [
-            self._options.report(),
-            Opened(session_id, resumed, ("text", "resource_link", *extra), refusal, resumable, transports),
-        ]
+        transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
+        accepts = ("text", "resource_link", *extra)
+        return [self._options.report(), Opened(session_id, resumed, accepts, refusal, resumable, transports)]
 
     # The conversation
 

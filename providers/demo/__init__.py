@@ -11,4 +11,5 @@ def demo_provider() -> Provider:
     # -P, or the session's directory would be searched for modules first.
     argv = (sys.executable, "-P", "-m", f"{__name__}.agent")
     description = "Scripted, with no model. Start a prompt with show, ask, question, hang, crash or recall."
-    return AcpProvider(Command(argv, inherited_environment()), description)
+    facts = {"preset": True, "tested": True, "login": None}
+    return AcpProvider(Command(argv, inherited_environment()), description, facts=facts)

@@ -40,7 +40,7 @@ def _read_url(api: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
     return url if urlsplit(url).path else f"{url}/v1"
 
 
-def from_table(table: Table, folder: Path, preset: str = "") -> Provider:
+def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = False) -> Provider:
     api = table.text("api", preset).strip().lower()
     if api not in PRESETS:
         raise table.wrong("api", 'must be "anthropic" or "openai"')
@@ -80,7 +80,9 @@ def from_table(table: Table, folder: Path, preset: str = "") -> Provider:
     description = (
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."
     )
-    return AcpProvider(Command(argv, env | {VARIABLE: dumps(to_json(settings))}), description, kind="model")
+    facts = {"preset": unasked, "tested": True, "login": bool(env.get(key_name)) if key_name else None}
+    command = Command(argv, env | {VARIABLE: dumps(to_json(settings))})
+    return AcpProvider(command, description, kind="model", facts=facts)
 
 
 def presets(folder: Path) -> dict[str, Provider]:
@@ -88,7 +90,7 @@ def presets(folder: Path) -> dict[str, Provider]:
     found = {}
     for api in filter(lambda api: os.environ.get(key_variable(api)), PRESETS):
         try:
-            found[api] = from_table(Table({}, f"providers.{api}."), folder, api)
+            found[api] = from_table(Table({}, f"providers.{api}."), folder, api, unasked=True)
         except BadSetting as exc:
             # The variable may have been set for some other program, so it must not stop the daemon.
             logging.getLogger(__name__).warning("The `%s` provider is left out: %s", api, exc)

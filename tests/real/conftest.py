@@ -2,12 +2,58 @@ from pathlib import Path
 
 import pytest
 
+from support import rig as rigs
+from support.recipes import INSTALLS, RECIPES
+
+BUILT_IN = "openai"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--agents", default="", help="the real agents to test, with spaces between; all by default"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "agents(*names): runs once for each of these")
+    config.addinivalue_line("markers", "needs(*names): also needs these")
+
+
+def _chosen(config):
+    names = config.getoption("--agents").split()
+    if unknown := set(names) - set(RECIPES):
+        raise pytest.UsageError(
+            f"There is no agent called {unknown.pop()}. Choose among: {', '.join(RECIPES)}"
+        )
+    return {*(names or RECIPES), BUILT_IN}
+
+
+def pytest_generate_tests(metafunc):
+    if "name" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("agents")
+        names = marker.args if marker else RECIPES
+        metafunc.parametrize("name", [pytest.param(name, marks=pytest.mark.needs(name)) for name in names])
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = _chosen(config)
+    left_out = [item for item in items if any(set(mark.args) - chosen for mark in item.iter_markers("needs"))]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
 
 @pytest.fixture(scope="session", autouse=True)
-def agents():
+def agents(pytestconfig):
     """The folder of pinned installs. Real agents never run where there is a network."""
-    folder = Path(__file__).parents[2] / ".agents"
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
-    if routes or not (folder / "installed.json").exists():
+    if routes or not all(
+        (INSTALLS / name / "installed").exists() for name in _chosen(pytestconfig) - {BUILT_IN}
+    ):
         pytest.exit("Run these with `make test-real`, which installs the agents and cuts off the network.", 1)
-    return folder
+    return INSTALLS
+
+
+@pytest.fixture
+def rig(tmp_path, name):
+    with rigs.rig(tmp_path, name) as running:
+        yield running

@@ -1,0 +1,1 @@
+"""The provider for Claude Code, over its stream-json wire and the control channel within it."""

@@ -1,0 +1,104 @@
+"""The control requests that Claude Code makes of us: approvals, its questions, and its MCP servers' forms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ...protocol import events
+from ...protocol.acp import objects
+from ...protocol.text import JsonObject, clip, dumps
+from .. import choices, shapes
+from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write
+from ..wire import field
+from . import tools
+
+
+def _response(id: str, subtype: str, **fields: Any) -> Write:
+    return Write(
+        dumps({"type": "control_response", "response": {"subtype": subtype, "request_id": id, **fields}})
+    )
+
+
+def _deny(message: str) -> JsonObject:
+    return {"behavior": "deny", "message": message}
+
+
+def _grants(suggestion: JsonObject) -> list[str]:
+    """What one of Claude's suggested permissions would allow, in words."""
+    match suggestion:
+        case {"type": "addRules", "behavior": "allow", "rules": list(rules)}:
+            return [
+                f"{rule.get('toolName')}" + (f"({rule['ruleContent']})" if rule.get("ruleContent") else "")
+                for rule in objects(rules)
+            ]
+        case {"type": "addDirectories", "directories": list(folders)}:
+            return [f"files in {folder}" for folder in folders]
+        case {"type": "setMode", "mode": "acceptEdits"}:
+            return ["all edits"]
+    return []
+
+
+def _decide(given: JsonObject, lasting: list[JsonObject], order: Answer) -> JsonObject:
+    match order.option_id:
+        case "allow":
+            return {"behavior": "allow", "updatedInput": given}
+        case "always":
+            return {"behavior": "allow", "updatedInput": given, "updatedPermissions": lasting}
+        case None:
+            return _deny("The request was cancelled before the user answered.")
+    return _deny("The user rejected this call.")
+
+
+def _tell(given: JsonObject, asked: list[choices.Choice], order: Respond) -> JsonObject:
+    if order.content is None:
+        return _deny("The user did not answer.")
+    found = zip(asked, choices.answers(asked, order.content), strict=True)
+    answers = {choice.text: ", ".join(texts) for choice, texts in found if texts}
+    return {"behavior": "allow", "updatedInput": {**given, "answers": answers}}
+
+
+def _fill_in(order: Respond) -> JsonObject:
+    return {"action": order.action, **({} if order.content is None else {"content": order.content})}
+
+
+class Requests:
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        self._open: dict[str, Callable[[Any], JsonObject]] = {}
+
+    def hear(self, id: str, request: JsonObject) -> list[Output]:
+        match request:
+            case {"subtype": "can_use_tool", "tool_name": "AskUserQuestion", "input": dict(given)}:
+                asked = [choices.Choice.read(one, other=True) for one in objects(given.get("questions"))]
+                self._open[id] = partial(_tell, given, asked)
+                return [choices.ask(id, asked)]
+            case {"subtype": "can_use_tool", "tool_name": str(name), "input": dict(given)}:
+                return [self._approval(id, request, name, given)]
+            case {"subtype": "elicitation", "message": str(message), "requested_schema": dict(schema)}:
+                self._open[id] = _fill_in
+                return [Questioned(id, message, schema)]
+        error = f"Turnkeeper does not support this `{clip(str(request.get('subtype')))}` request."
+        return [_response(id, "error", error=error), events.Raw(request)]
+
+    def _approval(self, id: str, request: JsonObject, name: str, given: JsonObject) -> Asked:
+        # Claude would write some of these to the project's settings, where they would outlast the session.
+        suggested = [] if request.get("suppress_always_allow_rule") else request.get("permission_suggestions")
+        lasting = [{**one, "destination": "session"} for one in objects(suggested) if _grants(one)]
+        # For a command it also suggests accepting all edits, which is far more than was asked about.
+        lasting = [one for one in lasting if one["type"] == "addRules"] or lasting
+        options = [shapes.ALLOW, shapes.REJECT]
+        if lasting:
+            granted = ", ".join(grant for one in lasting for grant in _grants(one))
+            options.insert(
+                1, shapes.approval_option("always", f"Allow {granted} from now on", "allow_always")
+            )
+        self._open[id] = partial(_decide, given, lasting)
+        ref = field(request, "tool_use_id", str) or id
+        return Asked(id, ToolUpdate(ref, True, None, tools.describe(name, given, self._cwd)), options)
+
+    def withdraw(self, id: str) -> list[Output]:
+        return [Withdrawn(id)] if self._open.pop(id, None) else []
+
+    def reply(self, order: Answer | Respond) -> list[Write]:
+        respond = self._open.pop(order.ref, None)
+        return [_response(order.ref, "success", response=respond(order))] if respond else []

@@ -1,0 +1,117 @@
+"""What Claude Code says and does: its text, its tool calls, and what they cost."""
+
+from typing import Any
+
+from attrs import evolve
+
+from ...protocol import acp, events
+from ...protocol.errors import Problem, Reason
+from ...protocol.text import JsonObject
+from ..interface import Chunk, Lost, Output, ToolUpdate
+from ..wire import field, total
+from . import todos, tools
+
+_ROLES = {"text": "agent", "thinking": "thought"}
+_DELTAS = {"text_delta": ("agent", "text"), "thinking_delta": ("thought", "thinking")}
+_CONTEXT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+
+
+class Stream:
+    def __init__(self, cwd: str) -> None:
+        #: Claude's name for the kind of API error that its last message stood for.
+        self.fault: str | None = None
+        self._cwd = cwd
+        self._message_id: str | None = None
+        #: The roles of which that message has come in pieces. Claude then repeats each block whole.
+        self._streamed: set[str] = set()
+        self._todos = todos.Todos()
+        self._todo_calls: dict[str, tuple[str, JsonObject, bool]] = {}
+        self._context: JsonObject = {}
+        self._model: str | None = None
+        self._usage = events.Usage()
+
+    def event(self, event: Any) -> list[Output]:
+        """One of the API's own streaming events, from the main conversation."""
+        delta = field(event, "delta", dict)
+        if delta and (known := _DELTAS.get(str(delta.get("type")))):
+            role, name = known
+            if not (text := field(delta, name, str)):
+                return []
+            self._streamed.add(role)
+            return [Chunk(role, self._message_id, {"type": "text", "text": text})]
+        match event:
+            case {"type": "message_start", "message": dict(message)}:
+                self._message_id, self._streamed = field(message, "id", str), set()
+                self._context, self._model = field(message, "usage", dict) or {}, field(message, "model", str)
+            case {"type": "message_delta", "usage": dict(usage)}:
+                self._context |= {name: count for name, count in usage.items() if count}
+                self._usage = evolve(self._usage, used=total(self._context, *_CONTEXT))
+        return []
+
+    def assistant(self, line: JsonObject, message: JsonObject) -> list[Output]:
+        own = line.get("parent_tool_use_id") is None
+        if own:
+            self.fault = field(line, "error", str)
+        if line.get("error"):
+            return []  # No model said this. The turn's result repeats it.
+        outputs: list[Output] = []
+        id = field(message, "id", str)
+        for block in acp.objects(message.get("content")):
+            match block:
+                case {"type": "text" | "thinking" as kind}:
+                    # A subagent's words are not the agent's. Its answer comes as the result of its call.
+                    repeated = id == self._message_id and _ROLES[kind] in self._streamed
+                    if own and not repeated and (text := field(block, kind, str)):
+                        outputs.append(Chunk(_ROLES[kind], id, acp.text_block(text)))
+                case {"type": "tool_use", "id": str(ref), "name": str(name), "input": dict(given)}:
+                    if name in todos.TOOLS:
+                        self._todo_calls[ref] = name, given, own
+                    else:
+                        outputs.append(
+                            ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd))
+                        )
+                case {"type": "redacted_thinking"}:
+                    pass
+                case _:
+                    outputs.append(events.Raw(block))
+        return outputs
+
+    def show(self, ref: str) -> None:
+        """A call needs approval, so it is shown as a tool even if it only edits the plan."""
+        self._todo_calls.pop(ref, None)
+
+    def results(self, line: JsonObject, message: JsonObject, *, stopping: bool) -> list[Output]:
+        outputs: list[Output] = []
+        details = line.get("tool_use_result")
+        for block in acp.objects(message.get("content")):
+            if block.get("type") != "tool_result" or not (ref := field(block, "tool_use_id", str)):
+                continue
+            failed = block.get("is_error") is True
+            if call := self._todo_calls.pop(ref, None):
+                name, given, own = call
+                outputs += self._todos.apply(name, given, details) if own and not failed else []
+                continue
+            status = "completed" if not failed else "cancelled" if stopping else "failed"
+            outputs.append(ToolUpdate(ref, False, status, tools.result(block, details)))
+            text = field(block, "content", str) or ""
+            if failed and text.startswith("Tool permission request failed") and "closed" in text[:200]:
+                why = "Claude Code has lost its way to ask for approval. The next prompt restarts it."
+                outputs.append(Lost(Problem(Reason.AGENT_ERROR, why)))
+        return outputs
+
+    def usage(self, result: JsonObject) -> list[events.Usage]:
+        """A result's figures are those of the whole conversation, subagents included."""
+        if not (models := field(result, "modelUsage", dict)):
+            return []
+        counts, cost = acp.objects(list(models.values())), result.get("total_cost_usd")
+        current = [count for name, count in models.items() if name.partition("[")[0] == self._model] or counts
+        self._usage = evolve(
+            self._usage,
+            size=max((total(count, "contextWindow") for count in current), default=0) or None,
+            cost={"amount": round(cost, 6), "currency": "USD"} if isinstance(cost, int | float) else None,
+            input_tokens=sum(
+                total(c, "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens") for c in counts
+            ),
+            output_tokens=sum(total(count, "outputTokens") for count in counts),
+        )
+        return [self._usage]

@@ -1,0 +1,83 @@
+"""Describes Claude Code's tool calls and their results."""
+
+from typing import Any
+
+from ...protocol import events
+from ...protocol.acp import objects
+from ...protocol.text import JsonObject, clip
+from ..shapes import diff_content, text_content
+from ..wire import field
+
+#: For each tool: its kind, the start of its title, and the argument that completes the title.
+_TOOLS = {
+    "Bash": ("execute", "", "command"),
+    "Monitor": ("execute", "Monitor", "command"),
+    "Read": ("read", "Read", "file_path"),
+    "Edit": ("edit", "Edit", "file_path"),
+    "MultiEdit": ("edit", "Edit", "file_path"),
+    "Write": ("edit", "Write", "file_path"),
+    "NotebookEdit": ("edit", "Edit", "notebook_path"),
+    "Glob": ("search", "Find", "pattern"),
+    "Grep": ("search", "Search for", "pattern"),
+    "WebFetch": ("fetch", "Fetch", "url"),
+    "WebSearch": ("fetch", "Search the web for", "query"),
+    "Agent": ("other", "Subagent:", "description"),
+    "Task": ("other", "Subagent:", "description"),
+    "Skill": ("other", "Use the skill", "skill"),
+    "AskUserQuestion": ("other", "Ask a question", ""),
+    "EnterPlanMode": ("switch_mode", "Enter plan mode", ""),
+    "ExitPlanMode": ("switch_mode", "Leave plan mode, and carry out the plan", ""),
+}
+
+
+def _content(name: str, given: JsonObject) -> list[JsonObject] | None:
+    match name, given:
+        case "Edit" | "MultiEdit", {"file_path": str(path)}:
+            return [
+                diff_content(path, field(edit, "old_string", str), field(edit, "new_string", str) or "")
+                for edit in objects(given.get("edits")) or [given]
+            ]
+        case "Write", {"file_path": str(path), "content": str(text)}:
+            return [diff_content(path, None, text)]
+        case "ExitPlanMode", {"plan": str(plan)}:
+            return [text_content(plan)]
+    return None
+
+
+def describe(name: str, given: JsonObject, cwd: str) -> events.Call:
+    plain = name.removeprefix("mcp__").replace("__", ": ", 1)
+    kind, verb, argument = _TOOLS.get(name, ("other", plain, ""))
+    subject = field(given, argument, str) or ""
+    path = subject if argument.endswith("_path") else field(given, "path", str) if kind == "search" else None
+    if path == subject:
+        subject = subject.removeprefix(cwd.rstrip("/") + "/")
+    return events.Call(
+        # A command is never clipped: its end may be what a person would refuse.
+        title=f"{verb} {subject if kind == 'execute' else clip(subject, 1000)}".strip() or name,
+        name=name,
+        kind=kind,
+        content=_content(name, given),
+        locations=[{"path": path}] if path else None,
+        raw_input=given,
+    )
+
+
+def _result_content(block: JsonObject) -> JsonObject | None:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text_content(text)
+        case {"type": "image", "source": {"data": str(data), "media_type": str(kind)}}:
+            return {"type": "content", "content": {"type": "image", "data": data, "mimeType": kind}}
+    return None
+
+
+def result(block: JsonObject, details: Any) -> events.Call:
+    """`block` is what the model is told; `details` is the tool's own account."""
+    match details:
+        case {"filePath": str(path), "originalFile": str(old), "content": str(new)}:
+            return events.Call(content=[diff_content(path, old, new)])
+        case {"filePath": str(), "structuredPatch": list()}:
+            return events.Call()  # The diff that announced the call says more than "updated" does.
+    if text := field(block, "content", str):
+        return events.Call(content=[text_content(text)])
+    return events.Call(content=[c for c in map(_result_content, objects(block.get("content"))) if c] or None)

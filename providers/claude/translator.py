@@ -1,0 +1,287 @@
+"""Our side of `claude --print` with stream-json both ways, without I/O.
+
+Claude also starts turns by itself, when a background task ends, and each turn ends in a `result`.
+So every prompt carries a uuid, and only a message that is about that uuid ends the prompt's turn.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias, assert_never
+from uuid import uuid4
+
+from attrs import define
+from attrs import field as attribute
+
+from ...protocol import acp, events
+from ...protocol.errors import Problem, Reason
+from ...protocol.text import JsonObject, clip, dumps, loads
+from .. import shapes
+from ..interface import (
+    Answer,
+    Cancel,
+    Finished,
+    Lost,
+    Opened,
+    Opening,
+    OptionSet,
+    Order,
+    Output,
+    Prompt,
+    Respond,
+    SetOption,
+    Write,
+)
+from ..wire import field, needs_sign_in, unreadable
+from . import system
+from .options import Options
+from .requests import Requests
+from .stream import Stream
+
+#: Is given a control response's contents, and its error if it is one.
+_Handler: TypeAlias = Callable[[JsonObject, str | None], list[Output]]
+
+# No --permission-mode: whichever we named would be looser than some user's own setting.
+_ARGUMENTS = (
+    *("--print", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+    *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
+)
+_ACCEPTS = ("text", "resource_link", "image", "resource")
+_STOP_REASONS = {
+    "aborted_streaming": "cancelled",
+    "aborted_tools": "cancelled",
+    "max_turns": "max_turn_requests",
+}
+_SIGN_IN_FAULTS = ("authentication_failed", "oauth_org_not_allowed")
+
+
+@define
+class _Turn:
+    id: str
+    uuid: str
+    #: Claude has said that the prompt waits, and has not yet said that it has begun.
+    queued: bool = False
+    started: bool = False
+    stopping: bool = False
+    #: The background tasks that it has started, and that still run.
+    tasks: set[str] = attribute(factory=set)
+
+    def owns(self, result: JsonObject) -> bool:
+        if named := field(result, "user_message_uuids", list) or [
+            *filter(None, [result.get("user_message_uuid")])
+        ]:
+            return self.uuid in named
+        return not self.queued and field(result.get("origin"), "kind", str) in (None, "human")
+
+
+def _block(block: JsonObject) -> JsonObject:
+    if image := shapes.as_image(block):
+        return {"type": "image", "source": {"type": "base64", "media_type": image[0], "data": image[1]}}
+    return acp.text_block(shapes.as_text(block))
+
+
+def _server(server: JsonObject) -> JsonObject:
+    if "type" in server:
+        return {"type": server["type"], "url": server["url"], "headers": shapes.by_name(server["headers"])}
+    return {"command": server["command"], "args": server["args"], "env": shapes.by_name(server["env"])}
+
+
+class ClaudeTranslator:
+    def __init__(self, opening: Opening, sign_in: str = "") -> None:
+        self._session_id = opening.resume or str(uuid4())
+        # With `=`, an imported id cannot pass for a flag.
+        self.arguments: Sequence[str] = (
+            *_ARGUMENTS,
+            f"--{'resume' if opening.resume else 'session-id'}={self._session_id}",
+        )
+        self.phase: str | None = "initialize"
+        self.resuming = opening.resume is not None
+        self.deadline = math.inf
+        self._opening = opening
+        self._sign_in = sign_in
+        self._ids = map(str, itertools.count(1))
+        self._calls: dict[str, _Handler] = {}
+        self._options = Options()
+        self._requests = Requests(opening.cwd)
+        self._stream = Stream(opening.cwd)
+        self._turn: _Turn | None = None
+        #: Whether Claude is in a turn, whoever began it, and so will send a `result`.
+        self._busy = False
+
+    # The interface
+
+    def start(self) -> list[Write]:
+        return [self._call({"subtype": "initialize"}, self._initialized)]
+
+    def obey(self, order: Order) -> list[Write]:
+        match order:
+            case Prompt(turn_id, blocks):
+                self._turn = _Turn(turn_id, str(uuid4()))
+                # The API refuses a text block that is blank.
+                content = [block for block in map(_block, blocks) if block.get("text", "-").strip()]
+                prompt = {"type": "user", "uuid": self._turn.uuid, "parent_tool_use_id": None}
+                return [Write(dumps({**prompt, "message": {"role": "user", "content": content}}))]
+            case Cancel():
+                return self._interrupt(self._turn) if self._turn else []
+            case Answer() | Respond():
+                return self._requests.reply(order)
+            case SetOption():
+                return [self._call(self._options.request(order), partial(self._option_set, order))]
+            case _:
+                assert_never(order)
+
+    def hear(self, line: str, now: float) -> list[Output]:
+        try:
+            message = loads(line.removeprefix("\ufeff"))
+        except ValueError as exc:
+            return unreadable(line, exc)
+        if not (kind := field(message, "type", str)):
+            return unreadable(line)
+        # Nearly every line is one of these.
+        if kind == "stream_event":
+            return [] if message.get("parent_tool_use_id") else self._stream.event(message.get("event"))
+        match message:
+            case {"type": "assistant", "message": dict(body)}:
+                return self._stream.assistant(message, body)
+            case {"type": "user", "message": dict(body)}:
+                return self._stream.results(message, body, stopping=bool(self._turn and self._turn.stopping))
+            case {"type": "result"}:
+                return self._start_failed(message) if self.phase else self._result(message)
+            case {"type": "command_lifecycle", "command_uuid": uuid, "state": state}:
+                return self._lifecycle(self._turn, state) if self._turn and self._turn.uuid == uuid else []
+            case {"type": "control_request", "request_id": str(id), "request": dict(request)}:
+                self._stream.show(str(request.get("tool_use_id")))
+                return self._requests.hear(id, request)
+            case {"type": "control_cancel_request", "request_id": str(id)}:
+                return self._requests.withdraw(id)
+            case {"type": "control_response", "response": {"request_id": str(id)} as response}:
+                error = clip(str(response.get("error")), 2000) if response.get("subtype") == "error" else None
+                handler = self._calls.pop(id, None)
+                return handler(field(response, "response", dict) or {}, error) if handler else []
+        return [*self._follow(message), *system.remark(message)]
+
+    def wake(self) -> list[Output]:
+        return []
+
+    # Start-up
+
+    def _call(self, request: JsonObject, handler: _Handler | None = None) -> Write:
+        id = next(self._ids)
+        if handler:
+            self._calls[id] = handler
+        return Write(dumps({"type": "control_request", "request_id": id, "request": request}))
+
+    def _start_failed(self, result: JsonObject) -> list[Output]:
+        text = _describe(result)
+        refused = self.resuming and "No conversation found" in text
+        return [
+            Lost(Problem(Reason.START_FAILED, f"Claude Code could not start: {text}"), self.resuming, refused)
+        ]
+
+    def _initialized(self, reply: JsonObject, error: str | None) -> list[Output]:
+        if error:
+            return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused `initialize`: {error}"))]
+        self.phase, self.resuming = "get_settings", False
+        self._options.offer(reply.get("models"))
+        self._options.observe(mode=field(reply, "current_permission_mode", str))
+        return [
+            system.commands(reply.get("commands")),
+            # Otherwise the newer models' thinking comes with no text.
+            self._call({"subtype": "set_max_thinking_tokens", "thinking_display": "summarized"}),
+            self._call({"subtype": "get_settings"}, self._settings_read),
+        ]
+
+    def _settings_read(self, reply: JsonObject, error: str | None) -> list[Output]:
+        self._options.observe(model=field(reply.get("applied"), "model", str))
+        if not self._opening.mcp_servers:
+            return self._connected({}, None)
+        # Not --mcp-config: these hold keys, and anyone can read a command line.
+        self.phase = "mcp_set_servers"
+        servers = {server["name"]: _server(server) for server in self._opening.mcp_servers}
+        return [self._call({"subtype": self.phase, "servers": servers}, self._connected)]
+
+    def _connected(self, reply: JsonObject, error: str | None) -> list[Output]:
+        if error:
+            return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused the MCP servers: {error}"))]
+        self.phase = None
+        faults = [
+            events.Notice("warning", f"The MCP server `{clip(name)}` did not start", clip(str(why), 2000))
+            for name, why in (field(reply, "errors", dict) or {}).items()
+        ]
+        return [*faults, self._options.report(), self._opened()]
+
+    def _opened(self) -> Opened:
+        return Opened(
+            self._session_id, self._opening.resume is not None, _ACCEPTS, mcp_transports=("http", "sse")
+        )
+
+    # The conversation
+
+    def _option_set(self, order: SetOption, reply: JsonObject, error: str | None) -> list[Output]:
+        if error:
+            return [OptionSet(order, error)]
+        self._options.accept(order)
+        return [self._options.report(), OptionSet(order)]
+
+    def _follow(self, message: JsonObject) -> list[Output]:
+        """Keep up with the state that a system message gives away."""
+        match message:
+            case {"subtype": "init"} if not self.phase:
+                self._busy = True
+                self._options.observe(field(message, "permissionMode", str), field(message, "model", str))
+                if (id := field(message, "session_id", str)) and id != self._session_id:
+                    self._session_id = id  # As after /clear.
+                    return [self._options.report(), self._opened()]
+                return [self._options.report()]
+            case {"subtype": "status", "permissionMode": str(mode)}:
+                self._options.observe(mode)
+                return [self._options.report()]
+            case {"subtype": "task_started", "task_id": str(id)} if self._turn:
+                if self._turn.stopping:
+                    return [self._call({"subtype": "stop_task", "task_id": id})]
+                self._turn.tasks.add(id)
+            case {"subtype": "task_notification", "task_id": str(id)} if self._turn:
+                self._turn.tasks.discard(id)
+        return []
+
+    def _interrupt(self, turn: _Turn) -> list[Write]:
+        # Without `cancel_queued`, a prompt that has not begun would run after the interrupt.
+        interrupt = self._call({"subtype": "interrupt", "cancel_queued": True})
+        tasks, turn.tasks, turn.stopping = sorted(turn.tasks), set(), True
+        return [interrupt, *(self._call({"subtype": "stop_task", "task_id": id}) for id in tasks)]
+
+    def _lifecycle(self, turn: _Turn, state: object) -> list[Output]:
+        if state in ("queued", "started"):
+            turn.queued, turn.started = state == "queued", state == "started"
+        elif state in ("completed", "cancelled") and not (turn.started and self._busy):
+            # No `result` is coming.
+            self._turn = None
+            return [Finished(turn.id, "end_turn" if state == "completed" else "cancelled")]
+        return []
+
+    def _result(self, result: JsonObject) -> list[Output]:
+        turn, usage, self._busy = self._turn, self._stream.usage(result), False
+        fault, self._stream.fault = self._stream.fault, None
+        # `subtype` is no guide: it is an error for an interrupt, and "success" for a failed request.
+        stop_reason, problem = _STOP_REASONS.get(str(result.get("terminal_reason"))), None
+        if fault in _SIGN_IN_FAULTS or result.get("api_error_status") == 401:
+            problem = needs_sign_in(_describe(result).removesuffix(" · Please run /login"), self._sign_in)
+        elif not stop_reason and (result.get("is_error") or result.get("subtype") != "success"):
+            problem = Problem(Reason.AGENT_ERROR, f"Claude Code failed the prompt: {_describe(result)}")
+        if turn is None or not turn.owns(result):
+            title = "A turn that the agent began by itself has failed"
+            return [*usage, events.Notice("warning", title, problem.message)] if problem else [*usage]
+        self._turn = None
+        if problem:
+            return [*usage, Finished(turn.id, error=problem)]
+        cut_short = result.get("stop_reason") in ("max_tokens", "refusal")
+        return [
+            *usage,
+            Finished(turn.id, stop_reason or (result["stop_reason"] if cut_short else "end_turn")),
+        ]
+
+
+def _describe(result: JsonObject) -> str:
+    errors = "; ".join(map(str, field(result, "errors", list) or []))
+    return clip(field(result, "result", str) or errors or str(result.get("subtype")), 2000)

@@ -1,0 +1,1 @@
+"""The provider for Codex, over `codex app-server`."""

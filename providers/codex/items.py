@@ -1,0 +1,167 @@
+"""Codex's items: its messages, its reasoning and its tool calls."""
+
+import re
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from attrs import evolve
+
+from ...protocol import acp, events
+from ...protocol.text import JsonObject, clip
+from ..interface import Chunk, Output, ToolUpdate
+from ..shapes import Spool, diff_content, text_content
+from ..wire import field
+
+_SHELL = re.compile(r"(/usr(/local)?)?/bin/(ba|z)?sh")
+_STATUSES = {"completed": "completed", "failed": "failed", "declined": "failed", "interrupted": "cancelled"}
+_UNRECORDED = ("userMessage", "hookPrompt", "functionCallOutput", "enteredReviewMode", "exitedReviewMode")
+
+
+def script(command: str) -> str:
+    """The command as the model wrote it, without the shell that Codex wraps it in."""
+    if _SHELL.fullmatch(command.partition(" ")[0]):
+        with suppress(ValueError):
+            match shlex.split(command):
+                case [_, "-c" | "-lc", inner]:
+                    return inner
+    return command
+
+
+def command_call(command: str, cwd: Any) -> events.Call:
+    # Never "read", although Codex guesses at that: rules that allow reads must not allow a shell.
+    text = script(command)
+    return events.Call(title=text, name="shell", kind="execute", raw_input={"command": text, "cwd": cwd})
+
+
+def _diffs(change: JsonObject) -> list[JsonObject]:
+    path, patch = str(change.get("path")), field(change, "diff", str) or ""
+    match field(change.get("kind"), "type", str):
+        case "add":
+            return [diff_content(path, None, patch)]
+        case "delete":
+            return [diff_content(path, patch, "")]
+    hunks = [re.findall(r"^[-+ ].*\n?", hunk, re.M) for hunk in re.split(r"^@@.*\n", patch, flags=re.M)[1:]]
+    return [
+        diff_content(path, *("".join(line[1:] for line in lines if line[0] != other) for other in "+-"))
+        for lines in hunks
+    ]
+
+
+def _edit_call(changes: list[JsonObject], cwd: str) -> events.Call:
+    moved = (field(change.get("kind"), "move_path", str) for change in changes)
+    paths = [*(str(change.get("path")) for change in changes), *filter(None, moved)]
+    deletes = any(field(change.get("kind"), "type", str) == "delete" for change in changes)
+    names = ", ".join(path.removeprefix(cwd.rstrip("/") + "/") for path in paths)
+    return events.Call(
+        title=f"{'Delete' if deletes and len(changes) == 1 else 'Edit'} {clip(names, 1000)}",
+        name="apply_patch",
+        kind="delete" if deletes else "edit",
+        content=[diff for change in changes for diff in _diffs(change)],
+        locations=[{"path": path} for path in paths],
+    )
+
+
+def _call(item: JsonObject, cwd: str) -> events.Call | None:
+    match item:
+        case {"type": "commandExecution", "command": str(command)}:
+            output, status = field(item, "aggregatedOutput", str), field(item, "exitCode", int)
+            return evolve(
+                command_call(command, item.get("cwd")),
+                content=[text_content(output)] if output else None,
+                raw_output=None if status is None else {"exitCode": status},
+            )
+        case {"type": "fileChange", "changes": list(changes)}:
+            return _edit_call(acp.objects(changes), cwd)
+        case {"type": "mcpToolCall", "server": str(server), "tool": str(tool)}:
+            blocks = acp.objects(field(item.get("result"), "content", list))
+            if error := field(item.get("error"), "message", str):
+                blocks.append(acp.text_block(error))
+            return events.Call(
+                title=f"{server}: {tool}",
+                name=f"mcp__{server}__{tool}",
+                kind="other",
+                content=[{"type": "content", "content": block} for block in blocks] or None,
+                raw_input=item.get("arguments"),
+            )
+        case {"type": "webSearch"}:
+            return events.Call(title=f"Search the web for {clip(str(item.get('query')))}", kind="fetch")
+        case {"type": "imageView", "path": str(path)}:
+            return events.Call(title=f"Look at {path}", kind="read", locations=[{"path": path}])
+        case {"type": "collabAgentToolCall", "tool": str(tool)}:
+            return events.Call(
+                title=f"Subagent: {tool}", name=tool, kind="other", raw_input={"prompt": item.get("prompt")}
+            )
+    return None
+
+
+def said(item: JsonObject) -> tuple[str, str] | None:
+    """The role and the whole text of a message."""
+    match item:
+        case {"type": "agentMessage" | "plan"}:
+            return "agent", field(item, "text", str) or ""
+        case {"type": "reasoning"}:
+            parts = field(item, "summary", list) or field(item, "content", list) or []
+            return "thought", "\n\n".join(map(str, parts))
+    return None
+
+
+def history(turns: Any) -> list[Output]:
+    chunks: list[Output] = []
+    for item in (item for turn in acp.objects(turns) for item in acp.objects(turn.get("items"))):
+        role, text = said(item) or ("", "")
+        if item.get("type") == "userMessage":
+            role, text = (
+                "user",
+                "\n".join(str(p["text"]) for p in acp.objects(item.get("content")) if "text" in p),
+            )
+        if role in ("user", "agent") and text:
+            chunks.append(Chunk(role, field(item, "id", str), acp.text_block(text)))
+    return chunks
+
+
+class Items:
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        #: The tool calls that have begun and not ended, each with its thread.
+        self.open: dict[str, tuple[str, JsonObject]] = {}
+        self._spools: dict[str, Spool] = {}
+        self._streamed: set[str | None] = set()
+
+    def text(self, role: str, params: JsonObject) -> list[Output]:
+        if not (delta := field(params, "delta", str)):
+            return []
+        self._streamed.add(id := field(params, "itemId", str))
+        return [Chunk(role, id, {"type": "text", "text": delta})]
+
+    def output(self, id: str, delta: str) -> list[Output]:
+        if id not in self.open:
+            return []  # Its turn has ended. A server left running would write to the journal for ever.
+        content = self._spools.setdefault(id, Spool()).add(delta)
+        return [ToolUpdate(id, False, None, events.Call(content=content))]
+
+    def change(self, thread: str, item: JsonObject, *, ends: bool, own: bool) -> list[Output]:
+        """An item has started or ended. Of a subagent's, only tool calls are shown."""
+        id = str(item.get("id"))
+        if message := said(item):
+            role, text = message
+            repeated = id in self._streamed
+            self._streamed.discard(id)
+            return [Chunk(role, id, acp.text_block(text))] if ends and own and text and not repeated else []
+        if call := _call(item, self._cwd):
+            if not ends:
+                self.open[id] = thread, item
+                return [ToolUpdate(id, True, "in_progress", call)]
+            self.open.pop(id, None)
+            if (spool := self._spools.pop(id, None)) and not call.content:
+                call = evolve(call, content=[text_content(spool.whole())])
+            return [ToolUpdate(id, False, _STATUSES.get(str(item.get("status")), "completed"), call)]
+        if item.get("type") == "contextCompaction":
+            return [events.Compaction(id, "completed" if ends else "in_progress")] if own else []
+        return [events.Raw(item)] if ends and item.get("type") not in _UNRECORDED else []
+
+    def end_turn(self, thread: str) -> bool:
+        """Forget what the thread left open. Returns whether that included a command."""
+        left = [self.open.pop(id)[1] for id, (owner, _) in list(self.open.items()) if owner == thread]
+        self._spools = {id: spool for id, spool in self._spools.items() if id in self.open}
+        return any(item["type"] == "commandExecution" for item in left)

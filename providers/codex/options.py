@@ -1,0 +1,92 @@
+"""A Codex thread's settings, as config options. They start as the user's own config has them."""
+
+from typing import Any
+
+from ...protocol import events
+from ...protocol.acp import objects
+from ...protocol.text import JsonObject
+from ..interface import SetOption
+from ..shapes import select
+from ..wire import field
+
+_APPROVALS = {
+    "untrusted": "Asks before every edit, and every command that is not known to be safe",
+    "on-request": "Works within the sandbox without asking, and asks to leave it",
+    "never": "Never asks. What the sandbox forbids fails",
+}
+_SANDBOXES = {
+    "read-only": ("readOnly", "Commands can only read"),
+    "workspace-write": ("workspaceWrite", "Commands can write in the session's directory"),
+    "danger-full-access": ("dangerFullAccess", "No sandbox"),
+}
+_REVIEWERS = {"user": "Approvals come to you", "auto_review": "A model approves calls in your place"}
+_COLLABORATION = {"default": "Does the work", "plan": "Plans, and asks you questions"}
+
+
+class Options:
+    def __init__(self) -> None:
+        self._models: dict[str, JsonObject] = {}
+        self._values: dict[str, str | None] = {"collaboration": "default"}
+        #: As Codex last gave each, so that going back to one keeps the user's roots and network setting.
+        self._policies: dict[str, JsonObject] = {}
+
+    def report(self) -> events.Config:
+        value = self._values.get
+        models = {name: field(model, "description", str) for name, model in self._models.items()}
+        model = self._models.get(value("model") or "", {})
+        efforts = {
+            str(level.get("reasoningEffort")): field(level, "description", str)
+            for level in objects(model.get("supportedReasoningEfforts"))
+        } or dict.fromkeys(["low", "medium", "high"])
+        effort = value("effort") or field(model, "defaultReasoningEffort", str)
+        return events.Config(
+            [
+                select("mode", "Approvals", value("mode"), _APPROVALS),
+                select("sandbox", "Sandbox", value("sandbox"), {n: s[1] for n, s in _SANDBOXES.items()}),
+                select("reviewer", "Reviewer", value("reviewer"), _REVIEWERS),
+                select("model", "Model", value("model"), models, any_value=True),
+                select("effort", "Effort", effort, efforts, category="thought_level"),
+                select("collaboration", "Collaboration", value("collaboration"), _COLLABORATION),
+            ]
+        )
+
+    def offer(self, models: Any) -> None:
+        self._models = {name: model for model in objects(models) if (name := field(model, "model", str))}
+
+    def observe(self, settings: Any) -> None:
+        """Take in the reply that opens a thread, or an update, whose names differ a little."""
+        policy = field(settings, "sandbox", dict) or field(settings, "sandboxPolicy", dict) or {}
+        kind = field(policy, "type", str)
+        if sandbox := next((name for name, known in _SANDBOXES.items() if known[0] == kind), kind):
+            self._policies[sandbox] = policy
+        found = {
+            "mode": field(settings, "approvalPolicy", str)
+            or next(iter(field(settings, "approvalPolicy", dict) or ()), None),
+            "sandbox": sandbox,
+            "reviewer": field(settings, "approvalsReviewer", str),
+            "model": field(settings, "model", str),
+            "effort": field(settings, "reasoningEffort", str) or field(settings, "effort", str),
+            "collaboration": field(field(settings, "collaborationMode", dict), "mode", str),
+        }
+        self._values |= {name: value for name, value in found.items() if value}
+
+    def request(self, order: SetOption) -> JsonObject:
+        """The parameters of `thread/settings/update`."""
+        match order.id, order.value:
+            case "mode", value:
+                # A policy with settings of its own, such as "granular", is offered only while it is in force.
+                return {"approvalPolicy": value} if value in _APPROVALS else {}
+            case "sandbox", value:
+                return {"sandboxPolicy": self._policies.get(value) or {"type": _SANDBOXES[value][0]}}
+            case "reviewer", value:
+                return {"approvalsReviewer": value}
+            case "collaboration", value:
+                settings = {
+                    "model": self._values.get("model"),
+                    "reasoning_effort": self._values.get("effort"),
+                }
+                return {"collaborationMode": {"mode": value, "settings": settings}}
+        return {order.id: order.value}
+
+    def accept(self, order: SetOption) -> None:
+        self._values[order.id] = order.value

@@ -1,0 +1,48 @@
+"""Turns a prompt into a request. Codex's slash commands belong to its own screen, so these are ours."""
+
+import re
+from typing import Any
+
+from ...protocol import events
+from ...protocol.acp import objects
+from ...protocol.text import JsonObject
+from .. import shapes
+from ..wire import field
+
+_COMMANDS = [
+    shapes.slash_command("compact", "Summarise the conversation, to free up context"),
+    shapes.slash_command("review", "Review the uncommitted changes", "what to review instead"),
+]
+
+
+def _input(block: JsonObject) -> JsonObject:
+    if image := shapes.as_image(block):
+        return {"type": "image", "url": f"data:{image[0]};base64,{image[1]}"}
+    return {"type": "text", "text": shapes.as_text(block)}
+
+
+class Prompts:
+    def __init__(self) -> None:
+        self._skills: dict[str, str] = {}
+
+    def commands(self, folders: Any) -> events.Commands:
+        """Take in the reply to `skills/list`. Each skill becomes a command."""
+        listed = [skill for folder in objects(folders) for skill in objects(folder.get("skills"))]
+        skills = {name: one for one in listed if one.get("enabled") and (name := field(one, "name", str))}
+        self._skills = {name: str(skill.get("path")) for name, skill in skills.items()}
+        described = (shapes.slash_command(n, field(s, "description", str) or "") for n, s in skills.items())
+        return events.Commands([*_COMMANDS, *described])
+
+    def request(self, blocks: list[JsonObject]) -> tuple[str, JsonObject]:
+        inputs = list(map(_input, blocks))
+        command = re.match(r"/(\S+)(.*)", inputs[-1].get("text", ""), re.DOTALL)
+        name, rest = (command[1], command[2].strip()) if command else ("", "")
+        # These two take no input, so they would lose whatever else the prompt holds.
+        if name == "compact" and not rest and len(inputs) == 1:
+            return "thread/compact/start", {}
+        if name == "review" and len(inputs) == 1:
+            target = {"type": "custom", "instructions": rest} if rest else {"type": "uncommittedChanges"}
+            return "review/start", {"target": target, "delivery": "inline"}
+        if name in self._skills:
+            inputs.append({"type": "skill", "name": name, "path": self._skills[name]})
+        return "turn/start", {"input": inputs}

@@ -1,0 +1,162 @@
+"""The requests that Codex makes of us: approvals, its questions, and its MCP servers' forms."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+from attrs import evolve
+
+from ...protocol import events, jsonrpc
+from ...protocol.acp import objects
+from ...protocol.text import JsonObject, clip, dumps
+from .. import choices
+from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write
+from ..shapes import ALLOW, REJECT, approval_option, text_content
+from ..wire import field, write
+from .items import Items, command_call
+
+#: An option, and the reply that choosing it sends.
+_Offer: TypeAlias = tuple[JsonObject, JsonObject]
+#: What to report, and how to make the reply from the order that answers it.
+_Heard: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
+
+
+def _option(decision: Any) -> JsonObject | None:
+    match decision:
+        case "accept":
+            return ALLOW
+        case "acceptForSession":
+            return approval_option("session", "Allow for this session", "allow_always")
+        case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}}:
+            name = f"Always allow commands that start with `{' '.join(map(str, words))}`"
+            return approval_option("always", name, "allow_always")
+        case {"applyNetworkPolicyAmendment": {"network_policy_amendment": {"host": host, "action": action}}}:
+            verb = "allow" if action == "allow" else "reject"
+            return approval_option(f"{verb} {host}", f"Always {verb} {host}", f"{verb}_always")
+    return None
+
+
+def _approval(
+    ref: str, tool: str, call: events.Call, allowances: list[_Offer], refusal: JsonObject
+) -> _Heard:
+    replies = {option["optionId"]: reply for option, reply in allowances}
+    options = [*(option for option, _ in allowances), REJECT]
+    return Asked(ref, ToolUpdate(tool, True, None, call), options), lambda order: replies.get(
+        order.option_id, refusal
+    )
+
+
+def _decision(ref: str, params: JsonObject, call: events.Call) -> _Heard:
+    decisions = field(params, "availableDecisions", list) or ["accept", "acceptForSession"]
+    offers = [(option, {"decision": decision}) for decision in decisions if (option := _option(decision))]
+    # Codex often offers only "cancel", which ends the turn. It takes "decline" too, and then goes on.
+    return _approval(ref, str(params.get("itemId")), call, offers, {"decision": "decline"})
+
+
+def _command(params: JsonObject) -> events.Call:
+    command, host = field(params, "command", str), field(params.get("networkApprovalContext"), "host", str)
+    call = command_call(command, params.get("cwd")) if command else events.Call(kind="execute")
+    more = params.get("additionalPermissions")
+    notes = [
+        field(params, "reason", str),
+        host and f"It would reach {host}.",
+        more and f"It asks for {dumps(more)}.",
+    ]
+    return evolve(call, content=[text_content(note) for note in notes if note] or None)
+
+
+def _permissions(ref: str, params: JsonObject) -> _Heard:
+    wanted = {name: value for name, value in (field(params, "permissions", dict) or {}).items() if value}
+    reason = field(params, "reason", str)
+    call = events.Call(
+        title=f"Widen the sandbox: {dumps(wanted)}",
+        kind="other",
+        content=[text_content(reason)] if reason else None,
+        raw_input=wanted,
+    )
+    offers = [
+        (
+            approval_option("allow", "Allow for this turn", "allow_once"),
+            {"permissions": wanted, "scope": "turn"},
+        ),
+        (
+            approval_option("session", "Allow for this session", "allow_always"),
+            {"permissions": wanted, "scope": "session"},
+        ),
+    ]
+    return _approval(ref, str(params.get("itemId")), call, offers, {"permissions": {}, "scope": "turn"})
+
+
+def _tell(ids: list[str], asked: list[choices.Choice], order: Respond) -> JsonObject:
+    found = zip(ids, choices.answers(asked, order.content or {}), strict=True)
+    return {"answers": {id: {"answers": texts} for id, texts in found if texts}}
+
+
+class Requests:
+    def __init__(self, items: Items) -> None:
+        self._items = items
+        self._refs = map(str, itertools.count(1))
+        self._open: dict[str, tuple[jsonrpc.Id, Callable[[Any], JsonObject]]] = {}
+
+    def hear(self, request: jsonrpc.Request) -> list[Output]:
+        ref = next(self._refs)
+        if not (heard := self._read(ref, request.method, request.params)):
+            message = f"Turnkeeper does not support this `{clip(request.method)}` request."
+            refusal = jsonrpc.Failure(request.id, jsonrpc.METHOD_NOT_FOUND, message)
+            return [write(refusal), events.Raw({"method": request.method, "params": request.params})]
+        self._open[ref] = request.id, heard[1]
+        return [heard[0]]
+
+    def _read(self, ref: str, method: str, params: Any) -> _Heard | None:
+        match method, params:
+            case "item/commandExecution/requestApproval", dict():
+                return _decision(ref, params, _command(params))
+            case "item/fileChange/requestApproval", dict():
+                return _decision(ref, params, events.Call())
+            case "item/permissions/requestApproval", dict():
+                return _permissions(ref, params)
+            case "item/tool/requestUserInput", {"questions": list(listed)}:
+                questions = objects(listed)
+                asked = [choices.Choice.read(one, other=one.get("isOther") is True) for one in questions]
+                return choices.ask(ref, asked), partial(
+                    _tell, [str(one.get("id")) for one in questions], asked
+                )
+            case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
+                return self._mcp_approval(ref, params)
+            case "mcpServer/elicitation/request", {"message": str(message), "requestedSchema": dict(schema)}:
+                return Questioned(ref, message, schema), lambda order: {
+                    "action": order.action,
+                    "content": order.content,
+                }
+        return None
+
+    def _mcp_approval(self, ref: str, params: JsonObject) -> _Heard:
+        """Codex asks about an MCP tool with an empty form, which does not say which call it is for."""
+        wanted = params.get("serverName"), params["_meta"].get("tool_params")
+        calls = [
+            id
+            for id, (_, item) in self._items.open.items()
+            if (item.get("server"), item.get("arguments")) == wanted
+        ]
+        tool, call = (
+            (calls[0], events.Call())
+            if len(calls) == 1
+            else (
+                f"approval {ref}",
+                events.Call(title=field(params, "message", str), kind="other", raw_input=wanted[1]),
+            )
+        )
+        return _approval(
+            ref, tool, call, [(ALLOW, {"action": "accept", "content": {}})], {"action": "decline"}
+        )
+
+    def withdraw(self, id: Any) -> list[Output]:
+        refs = [ref for ref, (asked, _) in self._open.items() if asked == id]
+        return [Withdrawn(ref) for ref in refs if self._open.pop(ref)]
+
+    def reply(self, order: Answer | Respond) -> list[Write]:
+        if order.ref not in self._open:
+            return []
+        id, respond = self._open.pop(order.ref)
+        return [write(jsonrpc.Success(id, respond(order)))]

@@ -1,0 +1,249 @@
+"""The client side of `codex app-server`, without I/O.
+
+Start-up is a chain of requests, each made by the handler of the reply before it:
+
+    initialize -> account/read -> thread/resume -> (thread/turns/list) -+-> model/list -> Opened
+                       |                | refused                       |
+                       +----------------+-> thread/start ---------------+
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import assert_never
+
+from ...protocol import jsonrpc
+from ...protocol.errors import Problem, Reason
+from ...protocol.jsonrpc import Failure, Success
+from ...protocol.text import JsonObject, clip
+from ...protocol.version import VERSION
+from ..interface import (
+    Answer,
+    Cancel,
+    Lost,
+    Opened,
+    Opening,
+    OptionSet,
+    Order,
+    Output,
+    Prompt,
+    Respond,
+    SetOption,
+    Write,
+)
+from ..shapes import by_name
+from ..wire import field, needs_sign_in, unreadable, write
+from .items import Items, history
+from .options import Options
+from .prompts import Prompts
+from .remarks import Remarks
+from .requests import Requests
+from .turns import Handler, Turns
+
+_INITIALIZE = {
+    "clientInfo": {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION},
+    # For stopping commands, changing settings and asking questions.
+    "capabilities": {"experimentalApi": True},
+}
+_ACCEPTS = ("text", "resource_link", "image", "resource")
+_DELTAS = {
+    "item/agentMessage/delta": "agent",
+    "item/plan/delta": "agent",
+    "item/reasoning/summaryTextDelta": "thought",
+    "item/reasoning/textDelta": "thought",
+}
+
+
+def _server(server: JsonObject) -> JsonObject:
+    if "type" in server:
+        return {"url": server["url"], "http_headers": by_name(server["headers"])}
+    return {"command": server["command"], "args": server["args"], "env": by_name(server["env"])}
+
+
+def _result(reply: Success | Failure) -> JsonObject:
+    return reply.result if isinstance(reply, Success) and isinstance(reply.result, dict) else {}
+
+
+class CodexTranslator:
+    def __init__(self, opening: Opening, sign_in: str = "") -> None:
+        self.arguments: Sequence[str] = ("app-server",)
+        self.phase: str | None = None
+        self.resuming = False
+        self.deadline = math.inf
+        self._opening = opening
+        self._sign_in = sign_in
+        self._calls = jsonrpc.Calls[Handler]()
+        self._thread = ""
+        self._refusal: str | None = None
+        self._items = Items(opening.cwd)
+        self._options = Options()
+        self._prompts = Prompts()
+        self._remarks = Remarks()
+        self._requests = Requests(self._items)
+        self._turns = Turns(self._thread, self._call, sign_in)
+
+    # The interface
+
+    def start(self) -> list[Write]:
+        return [self._begin("initialize", _INITIALIZE, self._initialized)]
+
+    def obey(self, order: Order) -> list[Write]:
+        match order:
+            case Prompt(turn_id, blocks):
+                return self._turns.begin(turn_id, *self._prompts.request(blocks))
+            case Cancel():
+                return self._turns.stop()
+            case Answer() | Respond():
+                return self._requests.reply(order)
+            case SetOption():
+                params = {"threadId": self._thread, **self._options.request(order)}
+                return [self._call("thread/settings/update", params, partial(self._option_set, order))]
+            case _:
+                assert_never(order)
+
+    def hear(self, line: str, now: float) -> list[Output]:
+        try:
+            message = jsonrpc.decode(line.removeprefix("\ufeff"))
+        except jsonrpc.Malformed as exc:
+            return unreadable(line, exc.__cause__)
+        if isinstance(message, jsonrpc.Notification):
+            params = message.params if isinstance(message.params, dict) else {}
+            thread = field(params, "threadId", str) or self._thread
+            # Nearly every line is one of these.
+            if role := _DELTAS.get(message.method):
+                return self._items.text(role, params) if thread == self._thread else []
+            return self._notified(message.method, params, thread)
+        if isinstance(message, jsonrpc.Request):
+            return self._requests.hear(message)
+        handler = self._calls.settle(message)
+        return handler(message) if handler else []
+
+    def wake(self) -> list[Output]:
+        return []
+
+    # Start-up
+
+    def _call(self, method: str, params: JsonObject, handler: Handler) -> Write:
+        return write(self._calls.make(method, params, handler))
+
+    def _begin(self, method: str, params: JsonObject, handler: Handler) -> Write:
+        self.phase, self.resuming = method, method == "thread/resume"
+        return self._call(method, params, handler)
+
+    def _start_failed(self, reply: Success | Failure) -> list[Output]:
+        why = clip(reply.message, 2000) if isinstance(reply, Failure) else "its reply names no thread."
+        return [Lost(Problem(Reason.START_FAILED, f"Codex refused `{self.phase}`: {why}"))]
+
+    def _initialized(self, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            return self._start_failed(reply)
+        for server in self._opening.mcp_servers:
+            if server.get("type") == "sse":
+                message = f"Codex cannot use `{server['name']}`, an MCP server over sse. Use http or stdio."
+                return [Lost(Problem(Reason.INVALID_PARAMS, message))]
+        return [Write('{"method":"initialized"}'), self._begin("account/read", {}, self._account_read)]
+
+    def _account_read(self, reply: Success | Failure) -> list[Output]:
+        if _result(reply).get("requiresOpenaiAuth") and not _result(reply).get("account"):
+            return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
+        if self._opening.resume is None:
+            return self._start_afresh()
+        params = {"threadId": self._opening.resume, "excludeTurns": True, **self._place()}
+        return [self._begin("thread/resume", params, self._resumed)]
+
+    def _place(self) -> JsonObject:
+        # Not --config: these hold keys, and anyone can read a command line.
+        servers = {
+            "mcp_servers." + re.sub(r"[^\w-]", "_", server["name"], flags=re.ASCII): _server(server)
+            for server in self._opening.mcp_servers
+        }
+        return {"cwd": self._opening.cwd, "config": servers}
+
+    def _start_afresh(self) -> list[Output]:
+        return [self._begin("thread/start", self._place(), self._thread_opened)]
+
+    def _resumed(self, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Success):
+            return self._thread_opened(reply)
+        why = clip(reply.message, 2000)
+        if "active writer" in why:
+            message = (
+                f"The conversation is open in another process ({why}). Close it there, then prompt again."
+            )
+            return [Lost(Problem(Reason.START_FAILED, message))]
+        self._refusal = f"the agent refused `thread/resume`: {why}"
+        return self._start_afresh()
+
+    def _thread_opened(self, reply: Success | Failure) -> list[Output]:
+        if not (thread := field(_result(reply).get("thread"), "id", str)):
+            return self._start_failed(reply)
+        self._thread, self._turns = thread, Turns(thread, self._call, self._sign_in)
+        self._options.observe(_result(reply))
+        return [
+            self._list_turns(None) if self.resuming and self._opening.with_history else self._list_models()
+        ]
+
+    def _list_turns(self, cursor: str | None) -> Write:
+        params = {"threadId": self._thread, "cursor": cursor, "sortDirection": "asc", "itemsView": "full"}
+        return self._begin("thread/turns/list", params, self._turns_listed)
+
+    def _turns_listed(self, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            return self._start_failed(reply)
+        cursor = field(reply.result, "nextCursor", str)
+        return [
+            *history(_result(reply).get("data")),
+            self._list_turns(cursor) if cursor else self._list_models(),
+        ]
+
+    def _list_models(self) -> Write:
+        return self._begin("model/list", {}, self._models_listed)
+
+    def _models_listed(self, reply: Success | Failure) -> list[Output]:
+        self._options.offer(_result(reply).get("data"))
+        self.phase = "skills/list"
+        return [self._list_skills()]
+
+    def _list_skills(self) -> Write:
+        return self._call("skills/list", {"cwds": [self._opening.cwd]}, self._skills_listed)
+
+    def _skills_listed(self, reply: Success | Failure) -> list[Output]:
+        commands = self._prompts.commands(_result(reply).get("data"))
+        if self.phase != "skills/list":
+            return [commands]
+        self.phase, resumed = None, bool(self._opening.resume) and not self._refusal
+        opened = Opened(self._thread, resumed, _ACCEPTS, self._refusal, mcp_transports=("http",))
+        return [commands, self._options.report(), opened]
+
+    # The conversation
+
+    def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            return [OptionSet(order, clip(reply.message, 2000))]
+        self._options.accept(order)
+        return [self._options.report(), OptionSet(order)]
+
+    def _notified(self, method: str, params: JsonObject, thread: str) -> list[Output]:
+        own = thread == self._thread or not self._thread
+        match method, params:
+            case "item/started" | "item/completed", {"item": dict(item)}:
+                return self._items.change(thread, item, ends=method == "item/completed", own=own)
+            case "item/commandExecution/outputDelta", {"itemId": str(id), "delta": str(delta)}:
+                return self._items.output(id, delta)
+            case "turn/started", {"turn": {"id": str(id)}}:
+                return self._turns.started(thread, id)
+            case "turn/completed", {"turn": dict(turn)}:
+                return self._turns.completed(thread, turn, left_commands=self._items.end_turn(thread))
+            case "serverRequest/resolved", {"requestId": id}:
+                return self._requests.withdraw(id)
+            case _ if not own:
+                return []
+            case "item/reasoning/summaryPartAdded", {"summaryIndex": int(index)} if index:
+                return self._items.text("thought", {**params, "delta": "\n\n"})
+            case "thread/settings/updated", {"threadSettings": settings}:
+                self._options.observe(settings)
+                return [self._options.report()]
+            case "skills/changed", _:
+                return [] if self.phase else [self._list_skills()]
+        return self._remarks.hear(method, params)

@@ -1,0 +1,127 @@
+"""Ties our turn to one of Codex's, and stops it.
+
+One connection carries the turns of subagents' threads too, and Codex can begin a turn by itself. Ours
+is the one that the reply to the prompt names, on our thread; the ending of any other ends nothing.
+
+Codex refuses an interrupt until `turn/started`, and may never answer a second one. It leaves the
+turn's commands running, so a stopped turn is reported only once those have been cleaned up.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+from attrs import define
+
+from ...protocol import events
+from ...protocol.errors import Problem, Reason
+from ...protocol.jsonrpc import Failure, Success
+from ...protocol.text import JsonObject, clip
+from ..interface import Finished, Output, Write
+from ..wire import field
+from . import remarks
+
+Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
+Call: TypeAlias = Callable[[str, JsonObject, Handler], Write]
+
+
+@define
+class _Turn:
+    id: str
+    #: Whether the request that began it has been answered.
+    accepted: bool = False
+    #: Codex's id for it. A compaction's reply gives none, and then it is the next to start.
+    theirs: str | None = None
+    stopping: bool = False
+    #: An ending that overtook the reply.
+    early: tuple[JsonObject, bool] | None = None
+
+
+class Turns:
+    def __init__(self, thread: str, call: Call, sign_in: str) -> None:
+        self._thread = thread
+        self._call = call
+        self._sign_in = sign_in
+        self._turn: _Turn | None = None
+        #: By thread: the turn that is running there.
+        self._running: dict[str, str] = {}
+        self._interrupted: set[str] = set()
+
+    def begin(self, turn_id: str, method: str, params: JsonObject) -> list[Write]:
+        self._turn = _Turn(turn_id)
+        return [self._call(method, {"threadId": self._thread, **params}, partial(self._accepted, self._turn))]
+
+    def stop(self) -> list[Write]:
+        if self._turn:
+            self._turn.stopping = True
+        return self._interrupts()
+
+    def started(self, thread: str, id: str) -> list[Output]:
+        self._running[thread] = id
+        if (turn := self._turn) and thread == self._thread and turn.accepted and not turn.theirs:
+            turn.theirs = id
+        return [*self._interrupts()]
+
+    def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
+        id, turn = str(ended.get("id")), self._turn
+        running = self._running.get(thread)
+        if running == id or (turn and thread == self._thread and turn.theirs == id):
+            self._running.pop(thread, None)
+        stopped = id in self._interrupted
+        self._interrupted.discard(id)
+        if thread != self._thread:
+            return [self._clean(thread, lambda _: [])] if stopped and left_commands else []
+        if turn and not turn.accepted:
+            turn.early = ended, left_commands
+        elif turn and turn.theirs == id:
+            return self._finish(turn, ended, left_commands)
+        elif ended.get("status") == "failed":
+            why = remarks.problem(ended.get("error"), self._sign_in).message
+            return [events.Notice("warning", "A turn that the agent began by itself has failed", why)]
+        return []
+
+    def _accepted(self, turn: _Turn, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            self._turn = None
+            message = f"Codex refused the prompt: {clip(reply.message, 2000)}"
+            return [Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))]
+        turn.accepted = True
+        turn.theirs = field(field(reply.result, "turn", dict), "id", str) or self._running.get(self._thread)
+        if turn.early and turn.theirs in (None, turn.early[0].get("id")):
+            return self._finish(turn, *turn.early)
+        return [*self._interrupts()]
+
+    def _interrupts(self) -> list[Write]:
+        if not (self._turn and self._turn.stopping):
+            return []
+        due = {thread: id for thread, id in self._running.items() if id not in self._interrupted}
+        self._interrupted.update(due.values())
+        return [
+            self._call(
+                "turn/interrupt", {"threadId": thread, "turnId": id}, partial(self._interrupt_answered, id)
+            )
+            for thread, id in due.items()
+        ]
+
+    def _interrupt_answered(self, id: str, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Failure):
+            self._interrupted.discard(id)  # The session repeats its cancel, and then this is tried again.
+        return []
+
+    def _clean(self, thread: str, handler: Handler) -> Write:
+        return self._call("thread/backgroundTerminals/clean", {"threadId": thread}, handler)
+
+    def _finish(self, turn: _Turn, ended: JsonObject, left_commands: bool) -> list[Output]:
+        self._turn, status = None, ended.get("status")
+        if status in ("completed", "interrupted"):
+            report = Finished(turn.id, "end_turn" if status == "completed" else "cancelled")
+        else:
+            report = Finished(turn.id, error=remarks.problem(ended.get("error"), self._sign_in))
+        if turn.stopping and left_commands:
+            return [self._clean(self._thread, partial(_cleaned, report))]
+        return [report]
+
+
+def _cleaned(report: Finished, reply: Success | Failure) -> list[Output]:
+    # Unconfirmed, the cancel runs to its deadline, and the commands die with the tree.
+    return [report] if isinstance(reply, Success) else []

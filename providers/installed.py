@@ -1,0 +1,95 @@
+"""The provider for any agent that is a program on this machine, whatever it speaks."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from attrs import evolve, frozen
+
+from ..protocol.text import JsonObject
+from .command import inherited_environment, read_argv, read_own_environment, read_words
+from .interface import Command, Opening, Translator
+from .presets import Preset
+from .table import Table
+
+#: Makes the translator for one process. The string is the command that signs in, or is empty.
+Translate: TypeAlias = Callable[[Opening, str], Translator]
+
+_UNKNOWN = Preset()
+
+
+@frozen
+class Installed:
+    kind: str
+    cancel_leaves_tools_running: bool
+    _translate: Translate
+    _preset: Preset
+    _argv: tuple[str, ...]
+    _inherited: Mapping[str, str]
+    #: The variables that the config names.
+    _configured: Mapping[str, str]
+    #: Whether it is a preset as it comes, and so not something that the user asked for.
+    _unasked: bool = False
+
+    @classmethod
+    def read(
+        cls, kind: str, translate: Translate, table: Table, folder: Path, preset: Preset = _UNKNOWN
+    ) -> "Installed":
+        """Take the keys that every such agent has. `folder` is the one that holds the config."""
+        leaves_tools_running = table.flag("cancel_leaves_tools_running") or preset.cancel_leaves_tools_running
+        configured = read_own_environment(table)
+        if (model := table.text("model", "").strip()) and not preset.model:
+            advice = "Choose it for each session, or with the agent's own flag in `args`"
+            raise table.wrong("model", f"cannot be passed to this agent as it starts. {advice}")
+        model_argv = [word.replace("{model}", model) for word in preset.model if model]
+        more = read_words(table, "args")
+        argv = (*read_argv(table, folder, preset.command), *more, *model_argv)
+        inherited = inherited_environment([*preset.keys, *preset.shared])
+        return cls(kind, leaves_tools_running, translate, preset, argv, inherited, configured)
+
+    def as_preset(self) -> "Installed":
+        return evolve(self, unasked=True)
+
+    @property
+    def description(self) -> str:
+        # The program alone: its arguments may hold a key.
+        return self._preset.title or f"{'ACP' if self.kind == 'acp' else self.kind} agent {self._argv[0]}"
+
+    @property
+    def command(self) -> Command:
+        """Worked out each time, since a person may sign in while the daemon runs."""
+        shared, env = self._preset.shared, {**self._inherited, **self._configured}
+        stray_key = shared and env.get(shared[0]) and shared[0] not in self._configured
+        if stray_key and self._preset.has_own_login(env):
+            # The key may be there for the built-in agent. It would win, and be billed, in silence.
+            env = {name: v for name, v in env.items() if name not in shared or name in self._configured}
+        return Command(self._argv, env)
+
+    @property
+    def facts(self) -> JsonObject:
+        preset = self._preset
+        return {
+            "preset": self._unasked,
+            "tested": preset.tested,
+            "login": preset.login(self.command.env),
+            "signIn": self._sign_in or None,
+            "install": preset.install or None,
+            "resume": self._for_a_terminal(preset.resume) or None,
+        }
+
+    def translator(self, opening: Opening) -> Translator:
+        return self._translate(opening, self._sign_in)
+
+    @property
+    def _sign_in(self) -> str:
+        return shlex.join(self._for_a_terminal(self._preset.sign_in))
+
+    def _for_a_terminal(self, argv: list[str]) -> list[str]:
+        """One of the preset's commands, aimed at this provider's program and account."""
+        if not argv:
+            return []
+        program = self._argv[0] if Path(self._argv[0]).name == argv[0] else argv[0]
+        names = ("HOME", self._preset.home_variable)
+        account = [f"{name}={self._configured[name]}" for name in names if name in self._configured]
+        return [*(["env", *account] if account else []), program, *argv[1:]]

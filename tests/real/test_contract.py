@@ -1,0 +1,117 @@
+"""What every provider must do, of whatever kind. It runs against each real agent, and the built-in one."""
+
+from contextlib import suppress
+
+import psutil
+
+from support import rig as rigs
+from support.daemon import Failed, alive, until
+from support.model_server import Error, Say
+from support.rig import running, tree
+from turnkeeper.protocol.acp import find_option
+
+
+def test_text_and_a_tool_allowed_and_one_denied(rig):
+    session = rig.session()
+    if rig.name != "openai":  # The built-in agent has no modes: it always asks.
+        assert find_option(session.get()["configOptions"], "mode")["currentValue"]
+    assert session.run(rig.cue("Héllo from the mock.")) == "Héllo from the mock."
+
+    turn = rig.run(session, "echo ran >> effects && echo $((6 * 7))")
+    assert session.ended(turn)["outcome"] == "completed" and session.events.said(turnId=turn) == "It ran."
+    (tool,) = session.events.tools()
+    assert (tool["status"], tool["kind"]) == ("completed", "execute") and "synthetic" not in tool
+
+    if rig.recipe.asks:
+        turn = session.start(rig.cue(Say(rig.recipe.run("echo denied >> effects")), "So be it."))
+        assert "echo denied" in str(rig.answer(session, turn, "reject_once"))
+        assert session.ended(turn)["outcome"] in ("completed", "cancelled")
+        assert session.events.tools()[1]["status"] in ("failed", "cancelled")
+    assert (session.project.path / "effects").read_text() == "ran\n"
+    assert not session.events.of("raw") and not session.events.of("message", role="user")
+
+
+def test_cancel_mid_stream_behind_the_prompt_and_mid_tool(rig):
+    session = rig.session()
+    session.run(rig.cue("Warm."))
+    ended = session.cancel(rig.hang_in_text(session))
+    assert (ended["outcome"], ended["forced"]) == ("cancelled", False)
+
+    for _ in range(3):
+        ended = session.cancel(session.start(rig.cue(Say("Never mind", then="hang"))))
+        assert (ended["outcome"], ended["forced"], ended["delivered"]) == ("cancelled", False, True)
+    assert session.run(rig.cue("Still here.")) == "Still here."
+
+    ended = session.cancel(rig.hang_in_tool(session))
+    assert (ended["outcome"], ended["forced"]) == ("cancelled", rig.name == "codex-acp")
+    until(lambda: not running("tail"))
+    assert session.run(rig.cue("And here.")) == "And here."
+    assert session.events.contexts() == ["new", "resumed"][: 1 + ended["forced"]]
+
+
+def test_frozen_agent_is_stopped_and_resumed_with_nothing_doubled(tmp_path, name):
+    with rigs.rig(tmp_path, name, cancel_grace=0.5) as rig:
+        session = rig.session()
+        session.run(f"The password is swordfish. {rig.cue('Noted.')}")
+        assert session.ended(rig.run(session, "echo ran >> effects"))["outcome"] == "completed"
+        turn, options = rig.hang_in_text(session), session.get()["configOptions"]
+        for process in (frozen := tree(session)):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        ended = session.cancel(turn)
+        assert (ended["outcome"], ended["forced"]) == ("cancelled", True)
+
+        assert session.run(rig.cue("I remember.")) == "I remember."
+        assert "swordfish" in rig.model.requests[-1] and session.events.contexts() == ["new", "resumed"]
+        said = session.events.said()
+        assert [said.count(text) for text in ("Noted.", "It ran.", "Once upon")] == [1, 1, 1]
+        assert [tool["status"] for tool in session.events.tools()] == ["completed"]
+        assert (session.project.path / "effects").read_text() == "ran\n"
+        assert find_option(session.get()["configOptions"], "mode") == find_option(options, "mode")
+        assert not any(alive(process.pid) for process in frozen)
+
+
+def test_sigkill_of_the_agent_or_the_daemon_mid_tool_leaves_no_strays(rig):
+    session = rig.session()
+    session.run(f"The password is halibut. {rig.cue('Noted.')}")
+    for outcome in ("failed", "interrupted"):
+        turn = rig.hang_in_tool(session, before="setsid nohup sleep 300 >/dev/null 2>&1 & ")
+        doomed = tree(session)
+        if outcome == "failed":
+            doomed[0].kill()
+        else:
+            rig.daemon.kill()
+        until(lambda: not any(alive(p.pid) for p in doomed) and not running("sleep") + running("tail"))  # noqa: B023
+        if outcome == "interrupted":
+            session = rig.daemon.start().attach(session)
+        assert session.ended(turn)["outcome"] == outcome
+    assert session.run(rig.cue("I remember.")) == "I remember."
+    assert "halibut" in rig.model.requests[-1] and session.events.contexts() == ["new", "resumed", "resumed"]
+    assert [tool["execution"] for tool in session.events.tools()] == ["may_have_run"] * 2
+
+
+def test_missing_login_is_auth_required_with_the_command_to_run(tmp_path, name):
+    with rigs.rig(tmp_path, name, signed_in=False) as rig:
+        (facts,) = (p for p in rig.daemon.connect().call("provider.list")["providers"] if p["name"] == name)
+        try:
+            session = rig.session()
+            error = session.ended(session.start(rig.cue(Error(401, "Missing API key"))))["error"]
+        except Failed as refusal:
+            error = {"reason": refusal.data["reason"], "message": str(refusal)}
+    assert facts["available"] and not facts["login"]
+    assert error["reason"] == "auth_required", error
+    assert (f"`{facts['signIn']}`" if "signIn" in facts else "OPENAI_API_KEY") in error["message"]
+
+
+def test_model_error_fails_the_turn_and_a_retry_is_a_notice(rig):
+    session = rig.session()
+    ended = session.ended(session.start(rig.cue(Error(400, "The mock objects."))))
+    assert (ended["outcome"], ended["error"]["reason"]) == ("failed", "agent_error")
+    assert "The mock objects" in ended["error"]["message"] or rig.name == "pi"
+
+    turn = session.start(rig.cue(Error(500, "The mock stumbles."), "Recovered."))
+    assert session.ended(turn)["outcome"] == "completed" and session.events.said(turnId=turn) == "Recovered."
+    notices = [notice["title"].lower() for notice in session.events.of("notice", turnId=turn)]
+    assert any("retr" in title for title in notices) or rig.name in ("opencode", "qwen", "claude-acp"), (
+        notices
+    )
