@@ -5,12 +5,12 @@ None gives a command: each agent is found on the PATH by its preset, as a user's
 
 import itertools
 import json
-import os
 from pathlib import Path
 
 from attrs import evolve, field, frozen
 
 from support.model_server import KEY, call
+from support.system_path import system_path
 
 INSTALLS = Path(__file__).parents[2] / ".agents"
 _calls = itertools.count(1)
@@ -49,7 +49,7 @@ class Recipe:
         (temporary := home.with_name(f"{home.name}-tmp")).mkdir(exist_ok=True)
         folders = [INSTALLS / name / "node_modules/.bin", INSTALLS / name / "bin", INSTALLS / "node/bin"]
         env = {
-            "PATH": ":".join([*map(str, folders), os.defpath]),
+            "PATH": ":".join([*map(str, folders), system_path(home)]),
             "SHELL": "/bin/bash",
             "TMPDIR": str(temporary),
         }
