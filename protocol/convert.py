@@ -128,10 +128,10 @@ def _complaint(exc: BaseException, _: type | None) -> str:
             return str(exc)
 
 
-def from_params(params: object, cls: type[T]) -> T:
+def from_params(params: object, cls: type[T], *, ignore_unknown: bool = False) -> T:
     """Read a client's parameters. An unknown name is refused, as it is most likely a misspelling."""
     try:
-        return _strict.structure({} if params is None else params, cls)
+        return (_lenient if ignore_unknown else _strict).structure({} if params is None else params, cls)
     except (cattrs.BaseValidationError, ValueError) as exc:
         found = [line.rpartition(" @ ") for line in cattrs.transform_error(exc, "params", _complaint)[:5]]
         faults = "; ".join(f"{_camel(path)} {complaint}" for complaint, _, path in found)

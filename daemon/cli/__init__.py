@@ -6,12 +6,16 @@ from pathlib import Path
 import click
 
 from ...protocol.version import VERSION
+from .bridge import acp
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="turnkeeper")
 def main() -> None:
     """Supervise local coding agents. New here? Run `turnkeeper demo`."""
+
+
+main.add_command(acp)
 
 
 @main.command("serve")

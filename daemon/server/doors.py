@@ -14,6 +14,7 @@ import wsproto.utilities
 
 from ...protocol.limits import CONNECTIONS, HANDSHAKE_SECONDS
 from .access import Denied
+from .acp.editor import Editor
 from .connection import Connection
 from .handshake import Visitor, shake_hands
 from .host import Host
@@ -38,7 +39,7 @@ class Conversation(Protocol):
         """Send what the client is still owed, and say that the daemon is shutting down."""
 
 
-_ENDPOINTS: dict[bytes, Callable[[Visitor, Host], Conversation]] = {b"/rpc": Connection}
+_ENDPOINTS: dict[bytes, Callable[[Visitor, Host], Conversation]] = {b"/rpc": Connection, b"/acp": Editor}
 
 
 class Doors:
