@@ -30,13 +30,15 @@ fuzz = settings(
 
 WORDS = """
     id method params result error code message data sessionId update sessionUpdate content type text image
-    toolCallId toolCall status title kind rawInput rawOutput locations path options optionId entries plan planId
-    configOptions currentValue currentModeId availableCommands used size cost stopReason requestId _meta diff
-    completed in_progress edit properties required enum oneOf const items minimum maxLength requestedSchema mode form
+    toolCallId toolCall status title kind rawInput rawOutput locations path options optionId entries plan
+    planId configOptions currentValue currentModeId availableCommands used size cost stopReason requestId
+    _meta diff completed in_progress edit properties required enum oneOf const items minimum maxLength
+    requestedSchema mode form usage
 """.split()  # noqa: SIM905
 UPDATES = """
-    agent_message_chunk agent_thought_chunk tool_call tool_call_update plan plan_update plan_removed usage_update
-    available_commands_update config_option_update current_mode_update session_info_update notice compaction_update
+    agent_message_chunk agent_thought_chunk tool_call tool_call_update plan plan_update plan_removed notice
+    usage_update available_commands_update config_option_update current_mode_update session_info_update
+    compaction_update
 """.split()  # noqa: SIM905
 
 strings = (
@@ -98,7 +100,7 @@ def test_json_rpc_decoding(data, strict):
     try:
         message = jsonrpc.decode(data.decode(errors="replace"), strict=strict)
     except jsonrpc.Malformed as exc:
-        assert exc.code in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST)
+        assert exc.code in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST)  # noqa: PT017
     else:
         assert type(jsonrpc.decode(jsonrpc.encode(message).encode().decode())) is type(message)
 
@@ -155,7 +157,8 @@ def test_method_parameters(calls):
                     with trio.fail_after(600):
                         await line.call(method, **json.loads(json.dumps(params).replace("SESSION", id)))
                 except Failed as refusal:
-                    assert refusal.data["reason"] not in ("internal", "storage_failed"), (method, params)
+                    if refusal.data["reason"] in ("internal", "storage_failed"):
+                        raise
 
     in_memory(test)
 
@@ -213,6 +216,7 @@ HEADS = [
 
 @fuzz
 @given(st.lists(mangled(st.sampled_from(HEADS)), min_size=5, max_size=10))
+@example([HEADS[1].replace(b"turnkeeper,", b"\x80,"), HEADS[0].replace(b"deflate", b"\xff")])
 def test_http_head(heads):
     async def test(folder):
         async with daemon_in_memory(folder) as daemon:

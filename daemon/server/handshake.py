@@ -71,6 +71,16 @@ async def _read_head(stream: trio.abc.ReceiveStream) -> tuple[h11.Request, bytes
     return event, read
 
 
+def _check_encoding(request: h11.Request) -> None:
+    # wsproto decodes these without expecting to fail.
+    try:
+        for name, value in request.headers:
+            if name in (b"host", b"connection") or name.startswith(b"sec-websocket-"):
+                value.decode("idna" if name == b"host" else "ascii")
+    except UnicodeError:
+        raise Denied(HTTPStatus.BAD_REQUEST, "A WebSocket's headers must be in ASCII.") from None
+
+
 async def shake_hands(
     stream: trio.abc.Stream, host: Host, paths: Collection[bytes], nursery: trio.Nursery
 ) -> Visitor | None:
@@ -91,6 +101,7 @@ async def shake_hands(
             host.access.check(request)
         if not header(request, b"sec-websocket-key"):
             raise Denied(HTTPStatus.UPGRADE_REQUIRED, "This endpoint speaks WebSocket only.")
+        _check_encoding(request)
     except Denied as denied:
         await stream.send_all(site.Reply.refusing(denied).encode(head_only=head_only))
         return None

@@ -167,6 +167,8 @@ class Session:
 
 
 class Daemon:
+    SCRIPTED = [sys.executable, "-IS", str(AGENT)]
+
     def __init__(self, folder, config="", env=None, server="", **supervision):
         self.folder, self.home = folder, folder / "home"
         self.home.mkdir(parents=True)
@@ -183,7 +185,7 @@ class Daemon:
             '[server]\nlisten = "127.0.0.1:0"\nallowed_origins = ["https://friend.example"]\n'
             + f"{server}\n[supervision]\n"
             + "".join(f"{name} = {value}\n" for name, value in settings.items())
-            + f"[providers.scripted]\ncommand = {json.dumps([sys.executable, '-IS', str(AGENT)])}\n{config}"
+            + f"[providers.scripted]\ncommand = {json.dumps(self.SCRIPTED)}\n{config}"
         )
 
     def start(self):

@@ -158,7 +158,7 @@ class InMemoryDaemon:
 
     async def connect(self):
         cable = self.plug()
-        line = Line((await self.dial(self.nursery, cable))[0], None)
+        line = Line((await self.dial(self.nursery, cable))[0], [].extend)
         line.cable = cable
         self.nursery.start_soon(line.read)
         return line

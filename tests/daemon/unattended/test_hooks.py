@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from support.daemon import Daemon, Project, alive, until
+from support.webhook import webhook
+from turnkeeper.daemon import config
+
+
+def test_command_gets_each_occasion_once_as_json_and_text_stays_text(tmp_path):
+    log = Project(tmp_path / "log folder")
+    script = f'cat >> "{log.path}/events"; printf "%s\\n" "$TURNKEEPER_SUMMARY" >> "{log.path}/summaries"'
+    with Daemon(
+        tmp_path,
+        f"[[hooks]]\ncommand = {json.dumps(['sh', '-c', script])}",
+        cancel_grace=0.2,
+        stall_after=0.5,
+    ) as daemon:
+        session = daemon.session(title="$(touch pwned)\n\x1b[2J")
+        turn = session.start(["ask", "`x`"], ["hang"])
+        session.answer(session.wait("approval.requested"), "deny")
+        session.wait("notice", code="stall")
+        session.cancel(turn)
+        session.ended(session.start(["exit", 1]))
+        session.run("fine")
+        until(lambda: any(message["on"] == "turn_ended" for message in log.trace("events")))
+    messages = log.trace("events")
+    assert [m["on"] for m in messages if m["on"] != "stall"] == [
+        "approval",
+        "forced",
+        "turn_failed",
+        "turn_ended",
+    ]
+    assert "stall" in [m["on"] for m in messages] and all(m["event"] in session.events for m in messages)
+    assert "$(touch pwned) [2J: waits for approval: `x`\n" in (log.path / "summaries").read_text()
+
+
+def test_hook_that_hangs_or_fails_slows_nothing_and_is_killed_with_its_children(tmp_path):
+    traces = Project(tmp_path / "traces")
+    hooks = f"""
+        [[hooks]]
+        command = ['sh', '-c', 'setsid sleep 300 & echo $! >> {traces.path}/strays; wait']
+        timeout = "1h"
+        [[hooks]]
+        command = "sleep 300"
+        timeout = 0.05
+        [[hooks]]
+        command = "no-such-program"
+    """
+    with Daemon(tmp_path, hooks) as daemon:
+        session = daemon.session()
+        assert [session.run(str(number)) for number in range(3)] == ["<0>", "<1>", "<2>"]
+        until(
+            lambda: (
+                traces.trace("strays") and "stopped after 0.05 s" in daemon.log and "not found" in daemon.log
+            )
+        )
+    assert not any(map(alive, traces.trace("strays")))
+
+
+def test_url_gets_text_and_headers_and_neither_follows_a_redirect_nor_reaches_the_log(tmp_path):
+    with webhook(status=307) as server:
+        hook = f'[[hooks]]\nurl = "{server.url}/s3cret"\nformat = "text"\nheaders = {{Authorization = "Bearer k"}}'
+        with Daemon(tmp_path, hook) as daemon:
+            daemon.session(title="Überprüfung").run("hi")
+            until(lambda: "HTTP 307" in daemon.log)
+        ((path, headers, body),) = server.requests
+        assert (path, headers["Authorization"], body) == (
+            "/s3cret",
+            "Bearer k",
+            "Überprüfung: turn completed\n",
+        )
+        assert "s3cret" not in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("hook", "complaint"),
+    [
+        ('command = "x"\non = ["turn_end"]', "not one of"),
+        ('command = "x"\nurl = "http://localhost"', "two hooks"),
+        ('url = "file:///etc/passwd"', "an address like"),
+        ('url = "http://localhost"\nheaders = {A = "b\\r\\nC: d"}', "printable ASCII"),
+        ('on = "stall"', "must name a program"),
+    ],
+)
+def test_bad_hook(tmp_path, hook, complaint):
+    (tmp_path / "config.toml").write_text(f"[[hooks]]\n{hook}")
+    with pytest.raises(config.BadConfig, match=complaint):
+        config.load_file(tmp_path / "config.toml")

@@ -1,0 +1,132 @@
+from pathlib import Path
+
+import pytest
+
+from support.daemon import Daemon, Failed, alive, refusal, until
+
+
+def start(daemon, repository, name, **params):
+    session = daemon.session(repository, worktree={"name": name, **params})
+    session.path = Path(session.get()["cwd"])
+    return session
+
+
+def untouched(daemon, repository):
+    return (
+        repository.git("branch", "--format=%(refname:short)") == "main"
+        and len(repository.git("worktree", "list").splitlines()) == 1
+        and not list(daemon.home.glob("worktrees/*"))
+        and not daemon.connect().call("session.list")["sessions"]
+    )
+
+
+def test_work_is_apart_shows_in_the_diff_and_is_not_destroyed_without_force(own_daemon, repository):
+    session = start(own_daemon, repository, "fix/login")
+    session.run(["file", "lib/a.txt", "two\n"], ["file", "né w.txt", "new\n"])
+    assert (repository.path / "lib/a.txt").read_text() == "one\n"
+    diff = session.call("session.diff")["diff"]
+    assert "-one\n+two\n" in diff and "b/né w.txt" in diff
+    assert "??" in repository.git("status", "--short", cwd=session.path)
+
+    turn = session.begin()
+    assert refusal(session.call, "session.delete")[0] == "unsaved_work"
+    assert session.get()["turn"] == {"turnId": turn}
+    repository.git("add", ".", cwd=session.path)
+    repository.git("commit", "-qm", "Work", cwd=session.path)
+    assert session.call("session.diff")["diff"] == diff
+    assert "no other branch" in refusal(session.call, "session.delete")[1]
+    repository.git("merge", "fix/login")
+    assert session.call("session.delete") == {} and untouched(own_daemon, repository)
+
+
+@pytest.mark.parametrize("state", ["detached", "folder removed"])
+def test_commits_are_protected_however_they_are_held_and_force_removes_them(own_daemon, repository, state):
+    session = start(own_daemon, repository, "w")
+    if state == "detached":
+        repository.git("checkout", "--detach", cwd=session.path)
+    repository.git("commit", "--allow-empty", "-m", "Work", cwd=session.path)
+    if state == "folder removed":
+        session.path.rename(repository.path.with_name("moved"))
+    assert refusal(session.call, "session.delete")[0] == "unsaved_work"
+    session.call("session.delete", force=True)
+    assert untouched(own_daemon, repository)
+
+
+def test_base_and_subfolder(own_daemon, repository):
+    first = repository.git("rev-parse", "HEAD")
+    repository.git("commit", "--allow-empty", "-m", "Second")
+    params = {
+        "provider": "scripted",
+        "cwd": f"{repository.path}/lib",
+        "worktree": {"name": "w", "base": "main~"},
+    }
+    session = own_daemon.connect().call("session.create", **params)
+    assert (session["worktree"]["base"], session["cwd"]) == (first, session["worktree"]["path"] + "/lib")
+
+
+def test_what_is_refused_leaves_nothing(own_daemon, repository):
+    for name in ["", "-f", "../x", "a..b", "a b", "a.lock", "HEAD", "x" * 300, "a\0", "$(x)"]:
+        assert "cannot name a worktree" in refusal(start, own_daemon, repository, name)[1]
+    assert "exists already" in refusal(start, own_daemon, repository, "main")[1]
+    assert "main" in refusal(start, own_daemon, repository, "main/x")[1]
+    for base in ["nothing", "--help", "a\0"]:
+        assert "names no commit" in refusal(start, own_daemon, repository, "w", base=base)[1]
+    assert "not in a git checkout" in refusal(start, own_daemon, own_daemon.project(), "w")[1]
+    assert (
+        refusal(own_daemon.session, repository, worktree={"name": "w"}, config={"a": 1})[0]
+        == "invalid_params"
+    )
+    assert untouched(own_daemon, repository)
+
+
+def test_of_two_with_one_name_the_loser_takes_nothing_from_the_winner(own_daemon, repository):
+    connection = own_daemon.connect()
+    params = {"provider": "scripted", "cwd": str(repository.path), "worktree": {"name": "w"}}
+    ids, created = [connection.send("session.create", **params) for _ in range(2)], []
+    for id in ids:
+        try:
+            created.append(connection.result(id))
+        except Failed as refused:
+            created.append(str(refused))
+    (winner,) = (one for one in created if isinstance(one, dict))
+    assert repository.git("branch", "--show-current", cwd=winner["cwd"]) == "w"
+
+
+def test_set_up_command_runs_there_and_the_repositorys_hooks_do_not(tmp_path, repository):
+    (hook := repository.path / ".git/hooks/post-checkout").write_text("#!/bin/sh\ntouch hooked\n")
+    hook.chmod(0o755)
+    setup = (
+        "echo $TURNKEEPER_REPOSITORY > made; test $TURNKEEPER_BRANCH = good || { echo no npm >&2; exit 1; }"
+    )
+    with Daemon(tmp_path, f"[worktrees]\nsetup = ['sh', '-c', '{setup}']") as daemon:
+        with pytest.raises(Failed, match="set-up command failed") as failed:
+            start(daemon, repository, "bad")
+        assert failed.value.data["stderr"] == "no npm" and untouched(daemon, repository)
+        path = start(daemon, repository, "good").path
+        assert (path / "made").read_text() == f"{repository.path}\n" and not (path / "hooked").exists()
+
+
+@pytest.mark.parametrize("how", ["kill -9", "SIGTERM", "hang up"])
+def test_set_up_that_is_cut_short_leaves_nothing(tmp_path, repository, how):
+    marker = tmp_path / "pid"
+    with Daemon(
+        tmp_path, f"[worktrees]\nsetup = ['sh', '-c', 'touch junk; echo $$ > {marker}; sleep 300']"
+    ) as daemon:
+        connection = daemon.connect()
+        connection.send(
+            "session.create", provider="scripted", cwd=str(repository.path), worktree={"name": "w"}
+        )
+        pid = int(until(lambda: marker.exists() and marker.read_text()))
+        {"kill -9": daemon.kill, "SIGTERM": daemon.stop, "hang up": connection.socket.close}[how]()
+        if how != "hang up":
+            daemon.start()
+        until(lambda: untouched(daemon, repository))
+        assert not alive(pid)
+
+
+def test_worktree_goes_with_the_last_session_that_works_in_it(own_daemon, repository):
+    session = start(own_daemon, repository, "w")
+    fork = session.call("session.fork")
+    assert session.call("session.delete", force=True) == {"worktreeKept": str(session.path)}
+    session.connection.call("session.delete", sessionId=fork["sessionId"])
+    assert untouched(own_daemon, repository)
