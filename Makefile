@@ -25,9 +25,9 @@ check: .venv/check.ok ## Lint, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-real: .venv/test.ok ## Install a pinned Gemini CLI and test it offline
-	tests/real/install.sh .agents
-	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/real
+test-real: .venv/test.ok ## Install pinned real agents and test them offline; AGENTS="claude codex" picks some
+	tests/real/install.sh .agents $(AGENTS)
+	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/real --agents="$(AGENTS)"
 
 test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
 	tests/install.sh $(abspath $(BIN))/python

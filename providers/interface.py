@@ -80,7 +80,10 @@ class Spawned:
 
 @frozen
 class Opened:
-    """The agent is ready for a prompt, and anything that it replayed has been dropped."""
+    """The agent is ready for a prompt, and anything that it replayed has been dropped.
+
+    A second one says that the agent has moved to another conversation, as Claude does on /clear.
+    """
 
     agent_session_id: str
     resumed: bool

@@ -84,6 +84,7 @@ def crowded(step: Step, generation: int) -> None:
 def opened(step: Step, report: Opened) -> None:
     state = step.state
     if not isinstance(state.process, Starting):
+        step.amend_profile(agent_session_id=report.agent_session_id)
         return
     assert state.process.pid is not None
     if _importing(state):

@@ -10,8 +10,7 @@ from ...protocol.acp import SYNTHETIC, objects
 from ...protocol.text import JsonObject
 from ..interface import Chunk, Report, ToolUpdate
 from ..shapes import Spool, text_content
-from ..wire import field as field
-from ..wire import total
+from ..wire import field, total
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _STATUSES = ("pending", "in_progress", "completed", "failed", "cancelled")

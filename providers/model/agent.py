@@ -12,9 +12,9 @@ from ...protocol.convert import from_json
 from ...protocol.errors import Reason
 from ...protocol.text import JsonObject, loads
 from ...protocol.version import VERSION
-from ..acp.updates import field
 from ..interface import FOLDER_VARIABLE
 from ..redaction import secrets_in
+from ..wire import field
 from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint, http_client

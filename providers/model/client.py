@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject
-from ..acp.updates import field
+from ..wire import field
 from .history import Call, Result, Text
 from .peer import Peer
 from .tools.tool import Action

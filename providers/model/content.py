@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve
 
 from ...protocol.text import JsonObject, scrub
-from ..acp.updates import field
 from ..redaction import Redactor
+from ..wire import field
 from .history import Content, Image, Result, Text
 
 RESULT_CHARACTERS = 30_000

@@ -16,7 +16,7 @@ from ...protocol import jsonrpc
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip, dumps
 from ...protocol.version import VERSION
-from ..acp.updates import field
+from ..wire import field
 from .apis.reply import ToolSpec
 from .content import from_block
 from .faults import Fault

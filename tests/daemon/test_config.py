@@ -6,6 +6,7 @@ import pytest
 from turnkeeper.daemon.config import BadConfig, Server, Supervision, load
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.model.settings import VARIABLE
+from turnkeeper.providers.presets import presets
 
 SAMPLE = """\
 [server]
@@ -44,7 +45,7 @@ def test_no_file_gives_the_defaults(tmp_path):
         Server("127.0.0.1", 7433, frozenset()),
         Supervision(2, 2, 120),
     )
-    assert list(config.providers) == ["demo"]
+    assert list(config.providers) == [*presets(), "demo"]
 
 
 @pytest.mark.parametrize(
@@ -140,4 +141,4 @@ def test_entry_with_a_presets_name_extends_it(read):
 
 def test_bad_address_in_the_environment_costs_only_its_preset(read, caplog):
     os.environ |= {"OPENAI_API_KEY": "1", "OPENAI_BASE_URL": "127.0.0.1:11434/v1"}
-    assert list(read("").providers) == ["demo"] and "OPENAI_BASE_URL must be" in caplog.text
+    assert "openai" not in read("").providers and "OPENAI_BASE_URL must be" in caplog.text

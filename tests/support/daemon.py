@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import subprocess
 import sys
 import time
@@ -12,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 from websockets.sync.client import connect, unix_connect
+
+from support.system_path import system_path
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.cli"]
 AGENT = Path(__file__).with_name("agent.py")
@@ -173,7 +174,7 @@ class Daemon:
         self.folder, self.home = folder, folder / "home"
         self.home.mkdir(parents=True)
         self.env = {
-            "PATH": os.defpath,
+            "PATH": system_path(folder),
             "HOME": str(folder),
             "LANG": "C.UTF-8",
             "TURNKEEPER_HOME": str(self.home),

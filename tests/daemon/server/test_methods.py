@@ -9,11 +9,7 @@ def test_info_and_providers(tmp_path):
         info = connection.call("daemon.info")
         assert (info["versions"]["acp"], info["limits"]["killGrace"]) == (1, 0.2)
         providers = {p["name"]: p for p in connection.call("provider.list")["providers"]}
-        assert {name: p["available"] for name, p in providers.items()} == {
-            "demo": True,
-            "scripted": True,
-            "absent": False,
-        }
+        assert [name for name, p in providers.items() if p["available"]] == ["scripted", "demo"]
         assert "`no-such-agent` was not found" in providers["absent"]["reason"]
         failure = refusal(connection.call, "session.create", provider="absent", cwd=str(tmp_path))
         assert failure == ("start_failed", providers["absent"]["reason"])
