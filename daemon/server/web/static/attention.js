@@ -1,0 +1,69 @@
+// Says when a session needs a person: in the tab's title, to screen readers, and by a notification.
+
+import { iconButton } from "./controls.js";
+import { h } from "./dom.js";
+import { linkTo, needsPerson, sessions } from "./sessions.js";
+import { reveal, titleOf } from "./words.js";
+
+const spoken = h("div.unseen", { role: "status" });
+/** By session, what it was last known to want, and the notification that said so. */
+const told = new Map();
+
+export function retitle(current) {
+  const waiting = sessions.all().filter(needsPerson).length;
+  const name = current ? `${titleOf(current)} · Turnkeeper` : "Turnkeeper";
+  document.title = waiting ? `(${waiting}) Needs you · ${name}` : name;
+}
+
+function want({ approvals: [approval], questions: [question] }) {
+  if (approval) return [approval.approvalId, `Approve: ${approval.title ?? "a tool call"}`];
+  return question ? [question.questionId, question.message] : ["stuck", "Its agent could not be killed."];
+}
+
+function notify(session, body) {
+  if (document.hasFocus() || window.Notification?.permission !== "granted") return null;
+  try {
+    // With one tag, several tabs make one notification.
+    const notification = new Notification(`${titleOf(session)} needs you`, { body, tag: session.sessionId });
+    notification.onclick = () => {
+      window.focus();
+      location.hash = linkTo(session);
+    };
+    return notification;
+  } catch {
+    return null; // Phones allow them only from a service worker.
+  }
+}
+
+export function watchForNeeds() {
+  document.body.append(spoken);
+  sessions.watch(() => {
+    const needy = new Map(
+      sessions
+        .all()
+        .filter(needsPerson)
+        .map((session) => [session.sessionId, session]),
+    );
+    for (const [id, { notification }] of told) {
+      if (needy.has(id)) continue;
+      notification?.close();
+      told.delete(id);
+    }
+    for (const [id, session] of needy) {
+      const [what, words] = want(session);
+      if (told.get(id)?.what === what) continue;
+      const body = reveal(words.slice(0, 200));
+      spoken.textContent = `${titleOf(session)} needs you. ${body}`;
+      told.set(id, { what, notification: notify(session, body) });
+    }
+  });
+}
+
+/** Shown for as long as the browser has not been told either way. */
+export function notificationButton() {
+  const button = iconButton("bell", "Notify me when an agent needs me", async () => {
+    button.hidden = (await Notification.requestPermission()) !== "default";
+  });
+  button.hidden = window.Notification?.permission !== "default";
+  return button;
+}

@@ -1,0 +1,68 @@
+// ACP's content blocks, and text of any length.
+
+import { dialog } from "./controls.js";
+import { h, text } from "./dom.js";
+import { icon } from "./icons.js";
+import { count, reveal } from "./words.js";
+
+export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const SHOWN = 20_000;
+const STEP = 200_000;
+const ESCAPES = /\x1b(?:\[[0-9;?]{0,64}[a-zA-Z]|\][^\x07\x1b]{0,2048}(?:\x07|\x1b\\))/g;
+
+/** Text as it is. The middle of a very long one is left out, with a button that says so and brings it in. */
+export function longText(whole, selector = "pre", clean = (part) => part.replace(ESCAPES, "")) {
+  const element = h(selector, { tabindex: selector.startsWith("pre") && 0 });
+  if (whole.length <= 2 * SHOWN) {
+    element.append(clean(whole));
+    return element;
+  }
+  const end = whole.length - SHOWN;
+  let shown = 0;
+  const showUpTo = (index) => {
+    button.before(clean(whole.slice(shown, (shown = Math.min(index, end)))));
+    button.textContent = `Show more: ${count(end - shown, "character")} hidden`;
+    if (shown === end) button.remove();
+  };
+  const button = h("button.more", { type: "button", onclick: () => showUpTo(shown + STEP) });
+  element.append(button, clean(whole.slice(end)));
+  showUpTo(SHOWN);
+  return element;
+}
+
+/** For what would run: nothing in it can hide or reorder the rest. */
+export const exactText = (value, selector = "pre") =>
+  longText(typeof value === "string" ? value : JSON.stringify(value, null, 2), selector, reveal);
+
+/** Only ever from the block's own bytes. An address in it is never loaded. */
+export const picture = (block, alt) =>
+  h("img", { src: `data:${block.mimeType};base64,${text(block.data)}`, alt });
+
+const chip = (name, label, title) =>
+  h("span.chip", { title }, icon(name), h("span", {}, reveal(text(label).slice(0, 300))));
+
+/** A block of any type but text. */
+export function attachment(block) {
+  switch (block.type) {
+    case "image": {
+      if (!IMAGE_TYPES.includes(block.mimeType) || !block.data)
+        return chip("image", `Image not shown (${text(block.uri ?? block.mimeType)})`);
+      const enlarge = () =>
+        dialog("Image", h("div.sheet", { tabindex: 0 }, picture(block, "The image, at full size")), ".wide");
+      return h(
+        "button.picture",
+        { type: "button", onclick: enlarge },
+        picture(block, "An image. Press to enlarge it."),
+      );
+    }
+    case "audio":
+      if (!/^audio\/[\w.+-]+$/.test(text(block.mimeType))) return chip("file", "Audio");
+      return h("audio", { controls: true, src: `data:${block.mimeType};base64,${text(block.data)}` });
+    case "resource_link":
+      return chip("file", block.title ?? block.name ?? block.uri, block.uri);
+    case "resource":
+      return [chip("file", block.resource?.uri), block.resource?.text && longText(text(block.resource.text))];
+    default:
+      return chip("file", `Content of type ${text(block.type)}`);
+  }
+}

@@ -1,0 +1,101 @@
+// Changes to files, line by line. A row is a sign ("+", "-", " ", or "@" for a gap) and a line.
+
+import { h, text } from "./dom.js";
+import { count, reveal } from "./words.js";
+
+const CONTEXT = 3;
+const ROWS = 500;
+/** Past this many pairs of lines, the changed stretch is shown as removed and then added. */
+const PAIRS = 1_000_000;
+
+const lines = (source) => (source ? source.replace(/\n$/, "").split("\n") : []);
+const signed = (sign, list) => list.map((line) => [sign, line]);
+
+/** By the longest common subsequence. */
+function align(old, now) {
+  if (old.length * now.length > PAIRS) return [...signed("-", old), ...signed("+", now)];
+  const width = now.length + 1;
+  const common = new Uint16Array((old.length + 1) * width);
+  for (let i = old.length; i--;) {
+    for (let j = now.length; j--;) {
+      const at = i * width + j;
+      common[at] =
+        old[i] === now[j] ? common[at + width + 1] + 1 : Math.max(common[at + width], common[at + 1]);
+    }
+  }
+  const rows = [];
+  for (let i = 0, j = 0; i < old.length || j < now.length;) {
+    if (old[i] === now[j]) (rows.push([" ", old[i++]]), j++);
+    else if (i < old.length && (j === now.length || common[(i + 1) * width + j] >= common[i * width + j + 1]))
+      rows.push(["-", old[i++]]);
+    else rows.push(["+", now[j++]]);
+  }
+  return rows;
+}
+
+export function compare(oldText, newText) {
+  const [old, now] = [lines(text(oldText)), lines(text(newText))];
+  const shortest = Math.min(old.length, now.length);
+  let [head, tail] = [0, 0];
+  while (head < shortest && old[head] === now[head]) head++;
+  while (head + tail < shortest && old.at(-1 - tail) === now.at(-1 - tail)) tail++;
+  const middle = align(old.slice(head, old.length - tail), now.slice(head, now.length - tail));
+  return [...signed(" ", old.slice(0, head)), ...middle, ...signed(" ", old.slice(old.length - tail))];
+}
+
+function withGaps(rows) {
+  const near = (n) => rows.slice(Math.max(0, n - CONTEXT), n + CONTEXT + 1).some(([sign]) => sign !== " ");
+  const shown = [];
+  let skipped = 0;
+  rows.forEach((row, n) => {
+    if (!near(n)) return skipped++;
+    if (skipped) shown.push(["@", count(skipped, "unchanged line")]);
+    skipped = 0;
+    shown.push(row);
+  });
+  return shown;
+}
+
+const ELEMENTS = { "+": "ins.line", "-": "del.line", " ": "span.line", "@": "span.line.gap" };
+
+function file(path, rows) {
+  const total = (wanted) => rows.filter(([sign]) => sign === wanted).length;
+  let shown = 0;
+  const showMore = (most) => {
+    more.before(
+      ...rows
+        .slice(shown, (shown += most))
+        .map(([sign, line]) => h(ELEMENTS[sign], {}, reveal(line.replace(/\r$/, "")))),
+    );
+    if (shown >= rows.length) more.remove();
+    else more.textContent = `Show more: ${count(rows.length - shown, "line")} hidden`;
+  };
+  const more = h("button.more", { type: "button", onclick: () => showMore(10 * ROWS) });
+  const body = h("pre", { tabindex: 0 }, more);
+  showMore(ROWS);
+  const head = h(
+    "div.diff-head",
+    {},
+    h("span", {}, reveal(path)),
+    h("span.added", {}, `+${total("+")}`),
+    h("span.removed", {}, `−${total("-")}`),
+  );
+  return h("div.diff", {}, head, rows.length > 0 && body);
+}
+
+/** From ACP's `diff` content. */
+export const fileDiff = ({ path, oldText, newText }) => file(path, withGaps(compare(oldText, newText)));
+
+/** From what git prints. */
+export function unifiedDiff(patch) {
+  return patch
+    .split(/^diff --git /m)
+    .filter(Boolean)
+    .map((section) => {
+      const [names, ...rest] = lines(section);
+      const start = rest.findIndex((line) => line.startsWith("@@"));
+      const row = (line) => ("+- ".includes(line[0]) ? [line[0], line.slice(1)] : ["@", line]);
+      const rows = start < 0 ? signed("@", rest) : rest.slice(start).map(row);
+      return file(names.slice(names.lastIndexOf(" b/") + 1).replace(/^b\//, ""), rows);
+    });
+}

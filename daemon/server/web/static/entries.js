@@ -1,0 +1,111 @@
+// Draws one entry of a transcript, updating its last node where a reader may have unfolded or selected it.
+
+import { attachment, longText } from "./content.js";
+import { fill, h, objects, pick, text } from "./dom.js";
+import { icon } from "./icons.js";
+import { markdown } from "./markdown.js";
+import { NOTES, note } from "./notes.js";
+import { rpc } from "./rpc.js";
+import { toolCard } from "./tools.js";
+import { moment } from "./words.js";
+
+const promptBlocks = (blocks) =>
+  blocks.map((block) => (block.type === "text" ? longText(block.text, "p") : attachment(block)));
+const bubble = (entry, body) =>
+  h("div.prompt", {}, h("div.who", {}, "You", h("time", {}, moment(entry.time))), body);
+
+function prompt(entry, _, { sessionId }) {
+  const body = h("div.said", {}, promptBlocks(entry.prompt ?? []));
+  if (!entry.prompt) {
+    // It was queued before the events that are loaded.
+    rpc.insist("turn.prompt", { sessionId, turnId: entry.turnId }).then(
+      (found) => fill(body, promptBlocks(found.prompt)),
+      (error) => fill(body, error.message),
+    );
+  }
+  return bubble(entry, body);
+}
+
+/** Blocks are only ever added, and only the last one grows. */
+function showBlocks(body, { blocks, continues }) {
+  blocks.forEach((block, n) => {
+    const node = body.children[n];
+    if (block.type !== "text") return node ?? body.append(h("div", {}, attachment(block)));
+    // The middle of a huge message may be the middle of a code block, so it is not taken as Markdown.
+    if (!node) body.append(continues ? h("div.prose.plain", {}, block.text) : markdown(block.text));
+    else if (node.update) node.update(block.text);
+    else node.append(block.text.slice(node.textContent.length));
+  });
+  return body;
+}
+
+function thought(entry, old) {
+  const node =
+    old ??
+    h(
+      "details.thought",
+      { ontoggle: () => showBody() },
+      h("summary", {}, icon("spark"), "Thinking", h("span.gist"), icon("chevron")),
+      h("div.fold-body"),
+    );
+  const showBody = () => node.open && showBlocks(node.lastChild, node.entry);
+  node.entry = entry;
+  fill(node.querySelector(".gist"), text(entry.blocks[0].text).slice(0, 200).replace(/[*#`]/g, ""));
+  showBody();
+  return node;
+}
+
+function message(entry, old) {
+  if (entry.role === "thought") return thought(entry, old);
+  if (entry.role === "user") return bubble(entry, h("div.said", {}, promptBlocks(entry.blocks)));
+  return showBlocks(old ?? h("div.message"), entry);
+}
+
+const STEPS = { completed: ["done", "Done"], in_progress: ["half", "In progress"] };
+
+function plan(entry) {
+  if (entry.removed) return note(entry, "plain", "list", "The agent dropped its plan.");
+  const steps = objects(entry.entries);
+  const done = steps.filter((step) => step.status === "completed").length;
+  const item = ({ status, content }) => {
+    const [mark, words] = pick(STEPS, status) ?? ["ring", "To do"];
+    return h(
+      "li",
+      { "data-status": status },
+      icon(mark),
+      h("span.unseen", {}, `${words}: `),
+      h("span", {}, text(content)),
+    );
+  };
+  const head = h(
+    "div.plan-head",
+    {},
+    icon("list"),
+    "Plan",
+    steps.length > 0 && h("span", {}, `${done} of ${steps.length} done`),
+  );
+  return h(
+    "div.plan",
+    {},
+    head,
+    entry.content && markdown(entry.content),
+    steps.length > 0 && h("ol", {}, steps.slice(0, 500).map(item)),
+  );
+}
+
+const DRAW = { prompt, message, plan, tool: (entry, old) => toolCard(entry, old) };
+
+export function drawEntry(entry, old, context) {
+  let node;
+  try {
+    node = DRAW[entry.what]?.(entry, old, context) ?? NOTES[entry.what](entry, context);
+  } catch (error) {
+    // An agent can send any shape at all. One entry that defeats us must not hide the others.
+    reportError(error);
+    node = note(entry, "plain", "alert", `Event ${entry.seq} could not be shown.`);
+  }
+  if (node !== old && old?.querySelector("details")?.open)
+    node.querySelector("details")?.setAttribute("open", "");
+  node.dataset.key = entry.key;
+  return node;
+}

@@ -1,0 +1,138 @@
+// A window onto one session's events, from seq `#first` to `#last`. It slides either way and stays small,
+// so the page costs the same however long the session is. At the newest end it is `live`, and subscribed.
+
+import { complain } from "./controls.js";
+import { Disconnected, rpc } from "./rpc.js";
+import { PART, Transcript } from "./transcript.js";
+
+const PAGE = 200;
+/** Transcript weights: what is kept while following, and while reading back. */
+const FOLLOWING = 300;
+const READING = 1000;
+
+export class Feed {
+  transcript = new Transcript();
+  ready = false;
+  live = false;
+  #first = 1;
+  #last = 0;
+  #work = Promise.resolve();
+  #jobs = 0;
+  #sessionId;
+  #reader;
+  #signal;
+
+  /** `reader` is told of each change by `changed()`, and says by `following` whether it is at the end. */
+  constructor(sessionId, reader, signal) {
+    [this.#sessionId, this.#reader, this.#signal] = [sessionId, reader, signal];
+    rpc.on("session.events", (batch) => batch.sessionId === sessionId && this.#receive(batch.events), signal);
+    rpc.on("open", () => this.live && this.#subscribe(), signal);
+    signal.addEventListener("abort", () => this.#unsubscribe());
+    this.latest();
+  }
+
+  get hasOlder() {
+    return this.#first > 1;
+  }
+
+  get busy() {
+    return this.#jobs > 0;
+  }
+
+  latest() {
+    this.#move(async () => {
+      const events = await this.#pageBefore(Number.MAX_SAFE_INTEGER);
+      this.transcript = new Transcript();
+      this.#first = events[0]?.seq ?? 1;
+      this.#last = this.#first - 1;
+      for (const event of events) this.#add(event);
+      this.ready = true;
+      this.#subscribe();
+    });
+  }
+
+  older() {
+    this.#move(async () => {
+      const first = this.#first;
+      const events = await this.#pageBefore(first);
+      if (first !== this.#first) return; // A flood has moved the window meanwhile.
+      this.transcript.prepend(events);
+      this.#first = events[0]?.seq ?? 1;
+      if (this.transcript.weight <= READING) return;
+      this.#last = this.transcript.dropNewest(READING);
+      this.#unsubscribe();
+    });
+  }
+
+  newer() {
+    this.#move(async () => {
+      const { events, more } = await this.#history({ after: this.#last, limit: PAGE });
+      for (const event of events) this.#add(event);
+      if (this.transcript.weight > READING) this.#first = this.transcript.dropOldest(READING - PAGE);
+      if (!more) this.#subscribe();
+    });
+  }
+
+  /** One move at a time. After one that failed the feed stays busy, so that nothing asks again in a loop. */
+  #move(job) {
+    this.#jobs++;
+    this.#work = this.#work.then(job).then(
+      () => {
+        this.#jobs--;
+        this.#reader.changed();
+      },
+      (error) => error.reason !== "not_found" && complain(error),
+    );
+  }
+
+  #history(range) {
+    return rpc.insist("session.history", { sessionId: this.#sessionId, ...range });
+  }
+
+  /** It reaches back to the start of its first message, which could not be rendered from the middle. */
+  async #pageBefore(before) {
+    let { events } = await this.#history({ before, limit: PAGE });
+    const messageId = events[0]?.type === "message" && events[0].messageId;
+    for (let room = PART; messageId && room > 0 && events[0].seq > 1;) {
+      const earlier = (await this.#history({ before: events[0].seq, limit: 5 * PAGE })).events;
+      const edge = earlier.findLastIndex(
+        (event) => event.messageId !== messageId || (room -= 4 + (event.content.text?.length ?? PART)) < 0,
+      );
+      events = [...earlier.slice(edge + 1), ...events];
+      if (edge >= 0 || !earlier.length) break;
+    }
+    return events;
+  }
+
+  #add(event) {
+    // What an earlier subscription had already sent may arrive after the window has moved.
+    if (event.seq !== this.#last + 1) return;
+    this.#last = event.seq;
+    this.transcript.add(event);
+  }
+
+  #receive(events) {
+    for (const event of events) {
+      if (this.live && !this.#reader.following && this.transcript.weight > READING) this.#unsubscribe();
+      if (this.live) this.#add(event);
+    }
+    if (this.#reader.following && this.transcript.weight > 1.5 * FOLLOWING)
+      this.#first = this.transcript.dropOldest(FOLLOWING);
+    this.#reader.changed();
+  }
+
+  #subscribe() {
+    if (this.#signal.aborted) return;
+    this.live = true;
+    rpc.call("session.subscribe", { sessionId: this.#sessionId, after: this.#last }).catch((error) => {
+      // The cursor is past the end, as it is when the journal has been restored from a backup.
+      if (error.reason === "invalid_params") this.latest();
+      else if (!(error instanceof Disconnected) && error.reason !== "not_found") complain(error);
+    });
+  }
+
+  #unsubscribe() {
+    if (this.live) rpc.call("session.unsubscribe", { sessionId: this.#sessionId }).catch(() => {});
+    this.live = false;
+  }
+}

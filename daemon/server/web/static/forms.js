@@ -1,0 +1,105 @@
+// The form of an agent's question, which comes as a JSON Schema of one flat object.
+
+import { field } from "./controls.js";
+import { h, newId, objects, pick, text } from "./dom.js";
+
+const INPUT_TYPES = { email: "email", uri: "url", date: "date" };
+
+function choices(schema) {
+  const holder = schema.items ?? schema;
+  if (Array.isArray(holder.enum)) return holder.enum.map((value) => ({ const: value }));
+  return objects(holder.oneOf ?? holder.anyOf).filter((choice) => "const" in choice);
+}
+
+function choiceField(label, schema, required) {
+  const [many, name, offered] = [schema.type === "array", newId(), choices(schema)];
+  const inputs = offered.map((choice) =>
+    h("input", {
+      type: many ? "checkbox" : "radio",
+      name,
+      required: required && !many,
+      checked: [schema.default].flat().includes(choice.const),
+    }),
+  );
+  const labels = offered.map(({ const: value, title, description }, n) =>
+    h(
+      "label.check",
+      {},
+      inputs[n],
+      h("span", {}, text(title || value), description && h("span.hint", {}, text(description))),
+    ),
+  );
+  const read = () => {
+    const chosen = offered.filter((_, n) => inputs[n].checked).map((choice) => choice.const);
+    return many && (chosen.length || required) ? chosen : chosen[0];
+  };
+  return [
+    h(
+      "fieldset",
+      {},
+      h("legend", {}, label),
+      schema.description && h("p.hint", {}, text(schema.description)),
+      labels,
+    ),
+    read,
+  ];
+}
+
+/** Returns its element, and a function that gives its value, or undefined if it was left blank. */
+function formField(label, schema, required) {
+  if (choices(schema).length) return choiceField(label, schema, required);
+  const hint = text(schema.description);
+  switch (schema.type) {
+    case "boolean": {
+      const box = h("input", { type: "checkbox", checked: schema.default === true });
+      return [
+        h("label.check", {}, box, h("span", {}, label, hint && h("span.hint", {}, hint))),
+        () => box.checked,
+      ];
+    }
+    case "number":
+    case "integer": {
+      const step = schema.type === "integer" ? 1 : "any";
+      const input = h("input", {
+        type: "number",
+        required,
+        step,
+        min: schema.minimum,
+        max: schema.maximum,
+        value: schema.default,
+      });
+      return [field(label, input, hint), () => (input.value ? input.valueAsNumber : undefined)];
+    }
+    case "array": {
+      const area = h("textarea", { required, rows: 3 });
+      return [
+        field(label, area, `${hint} One on each line.`),
+        () => (area.value ? area.value.split("\n").filter(Boolean) : undefined),
+      ];
+    }
+    default: {
+      // A `pattern` is left to the agent: a bad one could freeze the page.
+      const input = h("input", {
+        type: pick(INPUT_TYPES, schema.format),
+        required,
+        minlength: schema.minLength,
+        maxlength: schema.maxLength,
+        value: schema.default,
+      });
+      return [field(label, input, hint), () => input.value || undefined];
+    }
+  }
+}
+
+export function questionForm({ properties, required }) {
+  const fields = Object.entries(properties ?? {})
+    .filter(([, schema]) => objects([schema]).length)
+    .map(([name, schema]) => [
+      name,
+      ...formField(text(schema.title || name), schema, Array.isArray(required) && required.includes(name)),
+    ]);
+  return {
+    elements: fields.map(([, element]) => element),
+    read: () => Object.fromEntries(fields.map(([name, , read]) => [name, read()])),
+  };
+}

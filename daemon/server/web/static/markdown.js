@@ -1,0 +1,87 @@
+// Markdown, which the daemon renders. Until it has, or if it cannot, the text is shown as it is.
+
+import { iconButton } from "./controls.js";
+import { fill, h } from "./dom.js";
+import { icon } from "./icons.js";
+import { rpc } from "./rpc.js";
+
+// The page's one way from a string to elements. The Content-Security-Policy allows no other.
+const rules = { createHTML: (html) => html };
+const policy = window.trustedTypes?.createPolicy("rendered", rules) ?? rules;
+
+const REST = 40;
+const AT_ONCE = 4;
+
+/** Views whose text has changed. The last to ask goes first: on opening, that is the one in sight. */
+const due = [];
+let rendering = 0;
+
+function renderMore() {
+  for (; rendering < AT_ONCE && due.length; rendering++) {
+    due
+      .pop()()
+      .finally(() => {
+        rendering--;
+        renderMore();
+      });
+  }
+}
+
+function copyButton(code) {
+  const button = iconButton("copy", "Copy the code", async () => {
+    await navigator.clipboard.writeText(code.textContent);
+    fill(button, icon("check"));
+    setTimeout(() => fill(button, icon("copy")), 1500);
+  });
+  return button;
+}
+
+/** Replaces only the blocks that differ, so that a selection in the others outlasts the stream. */
+function patch(element, html) {
+  const template = h("template");
+  template.innerHTML = policy.createHTML(html);
+  for (const block of template.content.querySelectorAll("pre, table")) {
+    block.tabIndex = 0;
+    if (block.tagName !== "PRE") continue;
+    const frame = h("div.code");
+    block.replaceWith(frame);
+    fill(frame, block, navigator.clipboard && copyButton(block));
+  }
+  const blocks = [...template.content.children];
+  const same = blocks.findIndex((block, n) => !block.isEqualNode(element.childNodes[n]));
+  const kept = same < 0 ? blocks.length : same;
+  while (element.childNodes.length > kept) element.lastChild.remove();
+  for (const block of blocks.slice(kept)) element.append(block);
+}
+
+/** Returns an element. Its `update(text)` may be called as often as the text grows. */
+export function markdown(initial) {
+  const element = h("div.prose.plain");
+  let [wanted, asked] = ["", false];
+
+  const ask = () => {
+    asked = true;
+    due.push(render);
+    queueMicrotask(renderMore);
+  };
+  const render = async () => {
+    const [source, began] = [wanted, performance.now()];
+    if (!element.isConnected) return (asked = false);
+    try {
+      patch(element, (await rpc.insist("console.render", { markdown: source })).html);
+      element.classList.remove("plain");
+    } catch {
+      // It stays `asked`, so that text which defeats the renderer is not sent again as it grows.
+      return fill(element, wanted).classList.add("plain");
+    }
+    setTimeout(() => (source === wanted ? (asked = false) : ask()), REST + performance.now() - began);
+  };
+  element.update = (text) => {
+    if (text === wanted) return;
+    wanted = text;
+    if (element.classList.contains("plain")) fill(element, text);
+    if (!asked) ask();
+  };
+  element.update(initial);
+  return element;
+}

@@ -1,0 +1,196 @@
+// The one-line entries, which say in plain words what Turnkeeper did and why.
+
+import { longText } from "./content.js";
+import { fold, h, objects, pick, text } from "./dom.js";
+import { icon } from "./icons.js";
+import { callTitle, whatWouldRun } from "./tools.js";
+import { duration, moment, reveal } from "./words.js";
+
+/** `tone` is "plain", "good", "warning" or "error". `more` builds what unfolds from it. */
+export function note(entry, tone, mark, words, { detail, more } = {}) {
+  const line = [
+    icon(mark),
+    h("span.words", {}, words, more && icon("chevron")),
+    h("time", {}, moment(entry.time)),
+  ];
+  return h(
+    `div.note.${tone}`,
+    {},
+    more ? fold("", line, more) : h("div.line", {}, line),
+    detail && longText(detail, "p.detail"),
+  );
+}
+
+function cancelling(entry, { current }) {
+  if (!current) return note(entry, "plain", "stop", "The agent was asked to stop.");
+  const clock = h("span", { role: "timer" });
+  const tick = () => {
+    // This machine's clock may not be the daemon's.
+    const left = Math.ceil(Math.min(entry.deadline - Date.now() / 1000, entry.deadline - entry.time));
+    clock.textContent =
+      left > 0 ? `If it has not stopped in ${left} s, it will be killed.` : "Its time is up.";
+    if (left > 0) setTimeout(() => clock.isConnected && tick(), 200);
+  };
+  tick();
+  return note(entry, "warning", "spinner", ["Asking the agent to stop. ", clock]);
+}
+
+const CUT_SHORT = {
+  max_tokens: "The agent stopped at its limit of tokens.",
+  max_turn_requests: "The agent stopped at its limit of requests for one turn.",
+  refusal: "The agent refused to go on.",
+};
+
+function ended(entry, { transcript }) {
+  const { outcome, forced, delivered, error, stopReason } = entry;
+  const cause = { detail: error?.message, more: error?.stderr && (() => longText(error.stderr)) };
+  const began = transcript.find("prompt", entry.turnId)?.time;
+  switch (outcome) {
+    case "completed":
+      if (pick(CUT_SHORT, stopReason)) return note(entry, "warning", "alert", CUT_SHORT[stopReason]);
+      return note(
+        entry,
+        "plain",
+        "check",
+        began ? `Finished in ${duration(entry.time - began)}` : "Finished",
+      );
+    case "cancelled":
+      if (forced)
+        return note(entry, "warning", "shield", "Stopped by force.", {
+          detail:
+            cause.detail ??
+            "The agent is killed, with all that it started. Your next prompt resumes the conversation.",
+        });
+      return note(
+        entry,
+        "plain",
+        "stop",
+        delivered ? "Stopped." : "A prompt was withdrawn before it reached the agent.",
+        cause,
+      );
+    case "interrupted":
+      return note(entry, "warning", "alert", "The daemon stopped during this turn.", {
+        detail: "The prompt was not sent again. Your next one resumes the conversation.",
+      });
+    default:
+      return note(entry, "error", "alert", "The turn failed.", cause);
+  }
+}
+
+const EXITS = {
+  idle: "The agent was suspended, as it was idle. Your next prompt wakes it.",
+  suspended: "The agent was suspended. Your next prompt wakes it.",
+  evicted: "The agent was suspended, to make room for another. Your next prompt wakes it.",
+  interrupted: "The agent's process was lost when the daemon stopped.",
+  archived: "The session was archived.",
+  cancelled: "The stopped agent's processes are all gone.",
+  shutdown: "The agent was ended, as the daemon shut down.",
+};
+
+function exited(entry) {
+  const { reason, status } = entry;
+  const how = status == null ? "" : status < 0 ? ` by signal ${-status}` : ` with status ${status}`;
+  return note(entry, "plain", "pause", pick(EXITS, reason) ?? `The agent's process ended${how}.`);
+}
+
+const started = (entry) =>
+  entry.context === "resumed"
+    ? note(entry, "good", "resume", "Resumed in a new process, with the conversation intact.")
+    : note(entry, "plain", "resume", "Started a new process.");
+
+function notice(entry) {
+  const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
+  // An agent could word a notice like one of ours, so its own are marked.
+  const words = [!entry.code && h("span.source", {}, "The agent says: "), entry.title.slice(0, 2000)];
+  return note(entry, tone, tone === "plain" ? "info" : "alert", words, { detail: entry.description });
+}
+
+function decider(by) {
+  const [kind, ...name] = by.split(":");
+  const named = {
+    rule: `by the rule “${name.join(":")}”`,
+    approve: `by this session's “${name}” setting`,
+    timeout: "as nobody answered in time",
+  };
+  return pick(named, kind) ?? "";
+}
+
+const LAPSES = {
+  cancel: "the turn was stopped",
+  agent: "the agent withdrew it",
+  daemon: "its turn or its agent ended",
+  timeout: "nobody answered in time",
+};
+const lapsed = (what, by) => `The ${what} lapsed: ${pick(LAPSES, by) ?? by}.`;
+
+function approval(entry) {
+  const more = entry.options && (() => [h("p", {}, callTitle(entry)), whatWouldRun(entry)]);
+  if (!entry.by) return note(entry, "warning", "key", "Waiting for your approval.");
+  if (entry.optionId === null) return note(entry, "plain", "key", lapsed("approval", entry.by), { more });
+  const option = objects(entry.options).find(({ optionId }) => optionId === entry.optionId);
+  const kind = text(option?.kind).split("_")[0];
+  const verdict = [pick({ allow: "Approved", reject: "Refused" }, kind) ?? "Answered", decider(entry.by)]
+    .join(" ")
+    .trim();
+  return note(
+    entry,
+    kind === "allow" ? "good" : "plain",
+    "key",
+    `${verdict}: ${reveal(option?.name ?? entry.optionId)}`,
+    { more },
+  );
+}
+
+function question(entry) {
+  if (!entry.action) return note(entry, "warning", "question", "Waiting for your answer.");
+  const answers = Object.values(entry.content ?? {}).map((value) =>
+    typeof value === "boolean" ? (value ? "yes" : "no") : value,
+  );
+  const accepted = entry.action === "accept";
+  const words = accepted
+    ? `Answered: ${answers.flat().join(", ") || "yes"}`
+    : entry.by === "client"
+      ? "The question was declined."
+      : lapsed("question", entry.by);
+  return note(entry, accepted ? "good" : "plain", "question", words, { detail: entry.message });
+}
+
+const added = (entry) =>
+  [...(entry.additions ?? [])]
+    .sort(([a], [b]) => a - b)
+    .map(([, part]) => part)
+    .join("");
+
+function compaction(entry) {
+  const summary =
+    objects(entry.summary)
+      .map((block) => text(block.text))
+      .join("") || added(entry);
+  const words = {
+    completed: "The agent summarised the conversation, to make room.",
+    failed: "The agent could not summarise the conversation.",
+  };
+  const more = summary && (() => longText(summary));
+  return note(
+    entry,
+    entry.error ? "warning" : "plain",
+    "archive",
+    pick(words, entry.status) ?? "The agent is summarising the conversation.",
+    { detail: entry.error, more },
+  );
+}
+
+const subagent = (entry) =>
+  note(entry, "plain", "branch", "Subagents worked on this turn.", { more: () => longText(added(entry)) });
+
+export const NOTES = {
+  "turn.cancelling": cancelling,
+  "turn.ended": ended,
+  "process.started": started,
+  "process.exited": exited,
+  notice,
+  approval,
+  question,
+  compaction,
+  subagent,
+};

@@ -1,0 +1,74 @@
+// The prompts that have not started: those in the daemon's queue, and those that it has yet to take.
+
+import { complain, iconButton } from "./controls.js";
+import { fill, h, keyedList, single } from "./dom.js";
+import { outbox } from "./outbox.js";
+import { rpc } from "./rpc.js";
+import { gist } from "./words.js";
+
+const ROWS = 50;
+
+/** `edit(prompt)` puts a refused prompt back in the composer. */
+export function queueList(sessionId, { edit, fallback }, signal) {
+  let session = { queue: [] };
+  const list = h("ol", { "aria-label": "Queued prompts" });
+  const hint = h("p.hint");
+  const element = h("div.queue", { hidden: true }, list, hint);
+  const removal = (label, action) =>
+    iconButton(
+      "close",
+      label,
+      single(() => (fallback.focus(), action())),
+    );
+
+  function queued({ turnId }) {
+    const words = h("span.gist");
+    rpc.insist("turn.prompt", { sessionId, turnId }).then(
+      ({ prompt }) => fill(words, gist(prompt)),
+      () => {},
+    );
+    // Should it have started in this very moment, this stops it, which is still what was meant.
+    const remove = () => rpc.call("turn.cancel", { sessionId, turnId }).catch(complain);
+    return h("li", {}, h("span.tag", {}, "Queued"), words, removal("Remove from the queue", remove));
+  }
+
+  function unsent(letter) {
+    const { request, refusal } = letter;
+    const words = h("span.gist", {}, gist(request.prompt));
+    if (!refusal) return h("li.sending", {}, h("span.tag", {}, "Sending"), words);
+    const again = h("button", { onclick: () => (outbox.discard(letter), edit(request.prompt)) }, "Edit");
+    return h(
+      "li.refused",
+      {},
+      h("span.tag", {}, "Not sent"),
+      words,
+      again,
+      removal("Discard", () => outbox.discard(letter)),
+      h("p", { role: "alert" }, refusal),
+    );
+  }
+
+  const showRows = keyedList(list, {
+    key: (item) => item.turnId ?? item.request.key,
+    version: (item) => item.refusal,
+    draw: (item) => (item.turnId ? queued(item) : unsent(item)),
+  });
+  const paint = () => {
+    // While connected, a prompt is taken too quickly for a row to be more than a flicker.
+    const letters = outbox.of(sessionId).filter(({ refusal }) => refusal || rpc.status !== "open");
+    const rows = [...session.queue.slice(0, ROWS), ...letters];
+    const unlisted = session.queue.length - ROWS;
+    showRows(rows);
+    element.hidden = !rows.length;
+    hint.textContent = session.queueHeld
+      ? "The queue is held after a failure. Your next prompt releases it."
+      : unlisted > 0
+        ? `And ${unlisted} more.`
+        : "";
+    hint.hidden = !hint.textContent;
+  };
+  outbox.addEventListener("change", paint, { signal });
+  rpc.on("status", paint, signal);
+  paint();
+  return { element, show: (latest) => ((session = latest), paint()) };
+}

@@ -1,0 +1,106 @@
+// Every session, as the daemon last described it. It dispatches "change".
+
+import { complain } from "./controls.js";
+import { Disconnected, rpc } from "./rpc.js";
+
+const MEASURE_EVERY = 5000;
+
+export const needsPerson = (session) => session.state === "waiting" || session.state === "stuck";
+
+export const GROUPS = ["Needs you", "Working", "Idle", "Archived"];
+
+export function groupOf(session) {
+  if (needsPerson(session)) return 0;
+  return session.state === "archived" ? 3 : ["idle", "suspended"].includes(session.state) ? 2 : 1;
+}
+
+export const linkTo = (session) => `#session=${encodeURIComponent(session.sessionId)}`;
+
+class Sessions extends EventTarget {
+  loaded = false;
+  #known = new Map();
+  #withArchived = false;
+  /** For each listing under way, the ids that have changed since it was asked for. Its word on those is stale. */
+  #overtaken = new Set();
+
+  constructor() {
+    super();
+    rpc.on("open", () => this.#load());
+    rpc.on("session.changed", (session) => this.#take(session));
+    setInterval(() => document.hidden || this.#measure().catch(() => {}), MEASURE_EVERY);
+  }
+
+  /** Calls `listener` now, and at each change. */
+  watch(listener, signal) {
+    this.addEventListener("change", listener, { signal });
+    listener();
+  }
+
+  get(id) {
+    return this.#known.get(id);
+  }
+
+  /** Those that need a person first, and the newest first within each group. */
+  all() {
+    return [...this.#known.values()].sort((a, b) => groupOf(a) - groupOf(b) || b.created - a.created);
+  }
+
+  /** Fetches one that is not in the list, as an archived one may not be. */
+  async find(sessionId) {
+    const session = this.get(sessionId) ?? (await rpc.insist("session.get", { sessionId }));
+    if (!this.get(sessionId)) this.#take(session);
+  }
+
+  includeArchived() {
+    if (!this.#withArchived) this.#load((this.#withArchived = true));
+  }
+
+  #take(session) {
+    const [id, old] = [session.sessionId, this.get(session.sessionId)?.process];
+    for (const ids of this.#overtaken) ids.add(id);
+    if (session.process && session.process.pid === old?.pid) session.process.memory ??= old.memory;
+    if (session.deleted) this.#known.delete(id);
+    else this.#known.set(id, session);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  async #load(archived = this.#withArchived) {
+    const overtaken = new Set();
+    this.#overtaken.add(overtaken);
+    try {
+      await rpc.call("session.watch");
+      const listed = new Map();
+      for (let page = {}; page.cursor !== null;) {
+        page = await rpc.call("session.list", { archived, cursor: page.cursor, limit: 1000 });
+        for (const session of page.sessions) listed.set(session.sessionId, session);
+      }
+      for (const [id, { state }] of this.#known) {
+        if (!overtaken.has(id) && (archived || state !== "archived")) this.#known.delete(id);
+      }
+      for (const [id, session] of listed) if (!overtaken.has(id)) this.#known.set(id, session);
+      this.loaded = true;
+      this.dispatchEvent(new Event("change"));
+    } catch (error) {
+      if (!(error instanceof Disconnected)) complain(error);
+    } finally {
+      this.#overtaken.delete(overtaken);
+    }
+  }
+
+  /** `session.changed` does not carry memory. Asking by state leaves out the many that have no process. */
+  async #measure() {
+    for (const state of new Set(
+      this.all()
+        .filter((session) => session.process)
+        .map((session) => session.state),
+    )) {
+      for (const { sessionId, process } of (await rpc.call("session.list", { state })).sessions) {
+        const known = this.get(sessionId)?.process;
+        if (known && known.pid === process?.pid) known.memory = process.memory;
+      }
+      this.dispatchEvent(new Event("change"));
+    }
+  }
+}
+
+export const sessions = new Sessions();

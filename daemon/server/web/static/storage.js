@@ -1,0 +1,28 @@
+// The browser's storage may be full or forbidden. What could not be saved then lasts until the page is left.
+
+function shelf(area) {
+  const unsaved = new Map();
+  return {
+    get(name) {
+      try {
+        return unsaved.has(name) ? unsaved.get(name) : JSON.parse(window[area].getItem(`turnkeeper.${name}`));
+      } catch {
+        return null;
+      }
+    },
+    /** Null forgets it. */
+    set(name, value) {
+      unsaved.set(name, value);
+      try {
+        window[area].removeItem(`turnkeeper.${name}`);
+        if (value != null) window[area].setItem(`turnkeeper.${name}`, JSON.stringify(value));
+        unsaved.delete(name);
+      } catch {
+        // It stays in `unsaved`.
+      }
+    },
+  };
+}
+
+export const inBrowser = shelf("localStorage");
+export const inTab = shelf("sessionStorage");

@@ -1,0 +1,159 @@
+// Tool calls: the card in the timeline, and the account of one that an approval gives.
+
+import { attachment, exactText, longText } from "./content.js";
+import { fileDiff } from "./diff.js";
+import { fill, fold, h, objects, pick, text } from "./dom.js";
+import { icon } from "./icons.js";
+import { count, reveal } from "./words.js";
+
+const KINDS = {
+  read: "file",
+  edit: "edit",
+  delete: "trash",
+  move: "folder",
+  search: "search",
+  execute: "terminal",
+  think: "spark",
+  fetch: "globe",
+};
+const STATUSES = {
+  pending: ["clock", "Pending"],
+  in_progress: ["spinner", "Running"],
+  completed: ["check", "Done"],
+  failed: ["close", "Failed"],
+  cancelled: ["stop", "Stopped"],
+};
+
+export const callTitle = (call) => reveal((call.title ?? call.name ?? "Tool call").slice(0, 2000));
+
+const isRecord = (value) => value && typeof value === "object" && !Array.isArray(value);
+const hasDiff = (call) => objects(call.content).some((item) => item.type === "diff");
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+/** Every field of the input, with a command first and as a shell would take it. */
+function input({ rawInput }) {
+  if (!isRecord(rawInput)) return rawInput != null && exactText(rawInput);
+  const { command, ...rest } = rawInput;
+  const line = Array.isArray(command) ? command.map((word) => quoted(text(word))).join(" ") : text(command);
+  const length = line.split("\n").length;
+  const fields = Object.entries(rest).map(([name, value]) => [
+    h("dt", {}, reveal(name)),
+    h("dd", {}, exactText(value, "span")),
+  ]);
+  return [
+    length > 1 && h("p.hint", {}, `A command of ${count(length, "line")}:`),
+    line && exactText(line, "pre.command"),
+    fields.length > 0 && h("dl.facts.input", {}, fields),
+  ];
+}
+
+/** A diff says the same as the input that made it, and more clearly. A command is never folded away. */
+const inputBesideDiff = (call) =>
+  hasDiff(call) && call.rawInput != null && !call.rawInput.command
+    ? fold(".aside", [icon("chevron"), "Exact input"], () => input(call))
+    : input(call);
+
+function contents(call, showText) {
+  return objects(call.content).map((item) => {
+    if (item.type === "diff") return fileDiff(item);
+    if (!isRecord(item.content)) return null;
+    return item.content.type === "text"
+      ? text(item.content.text) && showText(text(item.content.text))
+      : attachment(item.content);
+  });
+}
+
+function places(call) {
+  const said = text(call.rawInput) + text(objects(call.content).map((item) => item.path));
+  const paths = objects(call.locations)
+    .map(({ path }) => text(path))
+    .filter((path) => !said.includes(text([path]).slice(1, -1)));
+  return paths.length > 0 && exactText(paths.join("\n"), "pre.paths");
+}
+
+export const whatWouldRun = (call) => [
+  !hasDiff(call) && input(call),
+  contents(call, exactText),
+  places(call),
+  hasDiff(call) && inputBesideDiff(call),
+];
+
+/** Some agents put a fence around output, for editors that take it as Markdown. */
+const unfenced = (output) => output.match(/^(`{3,20})\w*\n([^]*)\n\1\n?$/)?.[2] ?? output;
+
+function body(tool) {
+  const streamed = [...(tool.additions ?? [])]
+    .sort(([a], [b]) => a - b)
+    .map(([, part]) => part)
+    .join("");
+  const output = [
+    contents(tool, (words) => longText(unfenced(words), "pre.output")),
+    streamed && longText(streamed, "pre.output"),
+  ]
+    .flat(3)
+    .filter(Boolean);
+  const raw = tool.rawOutput;
+  if (!output.length && raw != null)
+    output.push(longText(typeof raw === "string" ? raw : JSON.stringify(raw, null, 2), "pre.output"));
+  const parts = [
+    !hasDiff(tool) && input(tool),
+    places(tool),
+    tool.preview && h("p.hint", {}, "The end of the output so far:"),
+    output,
+    hasDiff(tool) && inputBesideDiff(tool),
+  ]
+    .flat(3)
+    .filter(Boolean);
+  return parts.length ? parts : h("p.hint", {}, "The agent has given no details.");
+}
+
+/** Whether there is something that a reader would want to see without asking. */
+function worthOpening(tool) {
+  const content = objects(tool.content);
+  if (tool.status === "pending") return false; // If it waits for approval, that shows it.
+  if (hasDiff(tool) || content.some((item) => item.content?.type === "image")) return true;
+  return (
+    (tool.kind === "execute" || tool.status === "failed") &&
+    (content.some((item) => item.content) || Boolean(tool.additions))
+  );
+}
+
+function closedForIt({ note, execution }) {
+  const outcome = execution === "never_ran" ? "It never ran." : "It may have run, in whole or in part.";
+  return h("p.made-up", {}, icon("shield"), note ?? `Turnkeeper closed this call. ${outcome}`);
+}
+
+function newCard() {
+  const inside = h("div.fold-body");
+  const details = h("details", {}, h("summary", { onclick: () => (card.chosen = true) }), inside);
+  const card = h("div.tool", {}, details);
+  card.showBody = () => {
+    if (!details.open || card.shown === card.tool.last) return;
+    card.shown = card.tool.last;
+    fill(inside, body(card.tool));
+    if (card.tool.kind !== "execute") return;
+    requestAnimationFrame(() =>
+      inside.querySelectorAll(".output").forEach((output) => (output.scrollTop = output.scrollHeight)),
+    );
+  };
+  details.addEventListener("toggle", card.showBody);
+  return card;
+}
+
+export function toolCard(tool, card = newCard()) {
+  const details = card.firstChild;
+  const [mark, status] = pick(STATUSES, tool.status) ?? STATUSES.in_progress;
+  if (card.firstSeq !== tool.seq) card.shown = null;
+  Object.assign(card, { tool, firstSeq: tool.seq }).dataset.status = tool.status;
+  fill(
+    details.firstChild,
+    icon(pick(KINDS, tool.kind) ?? "tool"),
+    h("span.name", {}, callTitle(tool)),
+    h("span.status", {}, icon(mark), status),
+    icon("chevron"),
+  );
+  if (!card.chosen && worthOpening(tool)) details.open = true;
+  card.showBody();
+  if (tool.synthetic && !details.nextSibling) card.append(closedForIt(tool));
+  return card;
+}

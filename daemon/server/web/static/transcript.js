@@ -1,0 +1,137 @@
+// Folds events into the entries that a person reads. It knows nothing of the page or the connection.
+//
+// An entry stands where its first event (`seq`) does, and `last` is its latest. An entry can itself be
+// merged into another, which is how a page of older events is put in front.
+
+import { text } from "./dom.js";
+
+/** A message goes on in a new entry after this many characters, so that no entry is slow to lay out. */
+export const PART = 64 * 1024;
+
+/** The kind and the key of the entry that an event belongs to, if it is shown at all. */
+function place(event) {
+  switch (event.type) {
+    case "tool":
+      return ["tool", event.toolId];
+    case "approval.requested":
+    case "approval.resolved":
+      return ["approval", event.approvalId];
+    case "question.asked":
+    case "question.resolved":
+      return ["question", event.questionId];
+    case "plan":
+      return ["plan", `${event.turnId}/${event.planId}`];
+    case "compaction":
+      return ["compaction", `${event.turnId}/${event.compactionId}`];
+    case "subagent":
+      return ["subagent", event.turnId];
+    case "turn.started":
+      return ["prompt", event.turnId];
+    case "process.started":
+      return event.context === "new" ? null : [event.type, event.seq];
+    case "message":
+    case "notice":
+    case "turn.cancelling":
+    case "turn.ended":
+    case "process.exited":
+      return [event.type, event.seq];
+    default:
+      return null;
+  }
+}
+
+/** Text that adds to what came before, where all other fields replace it. */
+function addition({ type, _meta, content, update }) {
+  if (type === "tool") return (_meta?.terminal_output_delta ?? _meta?.terminal_output)?.data;
+  if (type === "compaction") return content?.text;
+  if (type === "subagent") return update.content?.text ?? `\n${text(update)}\n`;
+}
+
+const weigh = (entry) => 1 + (entry.size ?? 0) / 2000;
+
+export class Transcript {
+  entries = [];
+  /** Roughly, the cost of showing it: one for each entry, and more for long ones. */
+  weight = 0;
+  #byKey = new Map();
+  #queued = new Map();
+
+  find(kind, id) {
+    return this.#byKey.get(`${kind}:${id}`);
+  }
+
+  add(event) {
+    if (event.type === "turn.queued") this.#queued.set(event.turnId, event.prompt);
+    if (event.type === "turn.ended") this.#queued.delete(event.turnId);
+    const [kind, id] = place(event) ?? [];
+    if (!kind) return;
+    const entry = { ...event, what: kind, key: `${kind}:${id}`, last: event.seq };
+    const added = addition(event);
+    if (added) entry.additions = new Map([[event.seq, text(added)]]);
+    if (kind === "prompt") entry.prompt = this.#queued.get(event.turnId);
+    if (kind === "plan") entry.removed ??= false;
+    if (kind === "message")
+      Object.assign(entry, { blocks: [event.content], size: text(event.content.text).length });
+    this.#merge(entry);
+  }
+
+  #merge(entry) {
+    const tail = this.entries.at(-1);
+    const old = this.#byKey.get(entry.key);
+    if (old) {
+      const additions = old.additions ?? entry.additions;
+      for (const [seq, added] of entry.additions ?? []) additions.set(seq, added);
+      if (entry.last > old.last)
+        Object.assign(old, entry, { seq: Math.min(old.seq, entry.seq), time: old.time });
+      old.additions = additions;
+      return;
+    }
+    if (entry.what === "message" && tail?.what === "message" && tail.messageId === entry.messageId) {
+      if (tail.size + entry.size <= PART) return this.#extend(tail, entry);
+      entry.continues = true;
+    }
+    this.entries.push(entry);
+    this.#byKey.set(entry.key, entry);
+    this.weight += weigh(entry);
+  }
+
+  #extend(message, { blocks, size, last }) {
+    for (const block of blocks) {
+      const end = message.blocks.at(-1);
+      if (end.type === "text" && block.type === "text")
+        message.blocks.splice(-1, 1, { type: "text", text: end.text + block.text });
+      else message.blocks.push(block);
+    }
+    message.last = last;
+    message.size += size;
+    this.weight += size / 2000;
+  }
+
+  #keep(entries) {
+    this.entries = entries;
+    this.#byKey = new Map(entries.map((entry) => [entry.key, entry]));
+    this.weight = entries.reduce((sum, entry) => sum + weigh(entry), 0);
+  }
+
+  prepend(events) {
+    const older = new Transcript();
+    for (const event of events) older.add(event);
+    for (const entry of this.entries) older.#merge(entry);
+    this.#keep(older.entries.sort((a, b) => a.seq - b.seq));
+  }
+
+  /** Keeps about `weight` of the newest entries, and returns the seq from which it is complete. */
+  dropOldest(weight) {
+    const { seq } = this.entries.findLast((entry) => (weight -= weigh(entry)) < 0);
+    // One that began before the cut and changed after it stays: paging back would not bring the change.
+    this.#keep(this.entries.filter((entry) => entry.last >= seq));
+    return seq;
+  }
+
+  /** Keeps about `weight` of the oldest entries, and returns the seq up to which it is complete. */
+  dropNewest(weight) {
+    const { seq } = this.entries.find((entry) => (weight -= weigh(entry)) < 0);
+    this.#keep(this.entries.filter((entry) => entry.seq < seq));
+    return seq - 1;
+  }
+}

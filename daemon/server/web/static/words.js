@@ -1,0 +1,75 @@
+// How things are named and numbers are written.
+
+import { pick, text } from "./dom.js";
+
+const STATES = {
+  starting: "Starting",
+  idle: "Idle",
+  running: "Working",
+  waiting: "Needs you",
+  cancelling: "Stopping",
+  suspended: "Suspended",
+  stuck: "Stuck",
+  archived: "Archived",
+};
+
+export const stateName = (state) => pick(STATES, state) ?? state;
+
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+export const basename = (path) => path.split("/").findLast(Boolean) ?? path;
+
+export const titleOf = (session) =>
+  reveal(session.title?.trim() || session.worktree?.name || basename(session.cwd));
+
+export function memory(session) {
+  const bytes = session.process?.memory;
+  return !bytes ? "" : bytes < 1e9 ? `${Math.round(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`;
+}
+
+const compact = new Intl.NumberFormat("en", { notation: "compact" });
+
+/** As much as the agent has reported: how full its context is, or else its tokens, and the cost. */
+export function usage(session) {
+  const { used, size, cost, inputTokens, outputTokens } = session.usage ?? {};
+  const tokens = used ?? (inputTokens ?? 0) + (outputTokens ?? 0);
+  const fill =
+    used != null && size > 0
+      ? `${Math.round((100 * used) / size)}% context`
+      : tokens > 0 && `${compact.format(tokens)} tokens`;
+  const amount = typeof cost?.amount === "number" && cost.amount.toFixed(2);
+  const price =
+    amount && (cost.currency === "USD" ? `$${amount}` : `${amount} ${text(cost.currency).slice(0, 8)}`);
+  return [fill, price].filter(Boolean).join(" · ");
+}
+
+export function duration(seconds) {
+  const whole = Math.round(seconds);
+  if (whole < 60) return `${seconds < 10 ? Math.max(seconds, 0.1).toFixed(1) : whole} s`;
+  const minutes = Math.floor(whole / 60);
+  return minutes < 60
+    ? `${minutes} min ${whole % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+const TODAY = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const EARLIER = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+export function moment(seconds) {
+  const date = new Date(seconds * 1000);
+  return (date.toDateString() === new Date().toDateString() ? TODAY : EARLIER).format(date);
+}
+
+const UNSEEN =
+  /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]|\r(?!\n)/gu;
+
+/** Spells out the characters that could make a command look like another. */
+export const reveal = (value) =>
+  text(value).replace(
+    UNSEEN,
+    (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`,
+  );
+
+/** One line of a prompt, for lists. */
+export const gist = (prompt) =>
+  prompt.map((block) => (block.type === "text" ? block.text.slice(0, 300) : `[${block.type}]`)).join(" ");
