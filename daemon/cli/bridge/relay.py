@@ -135,8 +135,9 @@ class Relay:
         match message := jsonrpc.decode(text, depth=2 * JSON_DEPTH):
             case Notification("session/update", params):
                 self._held.append(text)
-                if (seq := dig(params, "_meta", extensions.SEQ)) is not None:
-                    self._cursors[params["sessionId"]] = seq
+                if extensions.SEQ in (meta := params.get("_meta", {})):
+                    if (seq := meta[extensions.SEQ]) is not None:
+                        self._cursors[params["sessionId"]] = seq
                     for update in self._held:
                         self._to_editor(update)
                     self._held.clear()

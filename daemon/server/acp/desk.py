@@ -196,14 +196,18 @@ class Desk:
         state = self._supervisor.state(session_id := request.session_id)
         key = self._own_keys + (dig(request.meta, extensions.KEY) or secrets.token_hex(8))
         start = m.TurnStart(session_id, catalog.fitted(request.prompt, state.profile.accepts), key)
+        retried = self._journal.has(session_id, "key", key)
         turn_id = str(await self._supervisor.ask(session_id, start).wait())
         prompt = _Prompt(session_id, turn_id, call)
         self._prompts = [*self._unanswered(), prompt]
         call.cancel = partial(self._cancel, prompt)
         call.placed.set()
-        if session_id not in self._views:
-            self._watch(state, state.seq, call.placed)
+        view = self._views.get(session_id) or self._watch(state, state.seq, call.placed)
         try:
+            if not retried and self._busy_for_others(session_id):
+                await view.warn("Your prompt waits for a turn that is running", "Stop ends them both.")
+                # Some editors show a request only while they have a prompt open.
+                await view.ask_what_is_open()
             ended = await self._supervisor.turn_ended(session_id, turn_id)
             if session_id in self._views:
                 await self._views[session_id].reach(ended.seq)
@@ -212,6 +216,10 @@ class Desk:
                 raise
             return {"stopReason": "cancelled"}  # The session has been deleted.
         return _reply(ended.body, prompt.cancelled)
+
+    def _busy_for_others(self, session_id: str) -> bool:
+        state = self._supervisor.state(session_id)
+        return state.turn is not None and state.label != "cancelling" and not self._replies_to(state.turn.id)
 
     def stop(self, session_id: str) -> None:
         """Cancel this editor's prompts, and the running turn, whoever began it. Others' queued ones stay."""

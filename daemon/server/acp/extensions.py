@@ -6,7 +6,8 @@ from typing import Any
 REQUEST_CANCELLED = -32800
 
 #: In the `_meta` of an update, or of the reply that opens a session: the seq of the last event that
-#: has been told in full. An update without it is followed at once by the rest of its event.
+#: has been told in full, or null if that is unchanged. An update without it is followed at once by the
+#: rest of its event.
 SEQ = "turnkeeper/seq"
 #: In the `_meta` of `session/load`: replay only what follows this seq.
 AFTER = "turnkeeper/after"

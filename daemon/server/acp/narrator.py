@@ -75,8 +75,8 @@ class Narrator:
         self._history = history
         self._settled = settled
         self._mode: str | None = None
-        #: What each open call shows. An update replaces all of that, so to add a note needs the rest.
-        self._outputs: dict[str, list[JsonObject]] = {}
+        #: What each open call shows, if its beginning was told.
+        self._shown: dict[str, JsonObject] = {}
 
     def updates(self, event: Event) -> list[JsonObject]:
         match body := event.body:
@@ -160,19 +160,21 @@ class Narrator:
         if tool.preview:
             fields["content"] = [shapes.tool_text(_TAIL_ONLY), *fields.get("content", [])]
         # An id ends with the seq of the event that introduces it, so any cursor will do to start from.
-        begins = id.endswith(f"-{seq}")
-        shown = fields.get("content", [] if begins else self._outputs.get(id))
+        if begins := id.endswith(f"-{seq}"):
+            fields.setdefault("title", tool.name or "Tool")
+            self._shown[id] = {}
+        if id in self._shown:
+            self._shown[id] |= {name: fields[name] for name in ("title", "kind", "content") if name in fields}
         if tool.synthetic:
             fields["_meta"] = {acp.SYNTHETIC: tool.execution}
-            if tool.note and shown is not None:
-                fields["content"] = [*shown, shapes.tool_text(tool.note)]
+        if tool.note and id in self._shown:
+            # Content replaces content, so the note needs the rest. An editor that let go of the call
+            # when Stop was pressed needs its title too.
+            shown = self._shown[id]
+            fields |= {**shown, "content": [*shown.get("content", []), shapes.tool_text(tool.note)]}
         if fields.get("status") in ("completed", "failed"):
-            self._outputs.pop(id, None)
-        elif shown is not None and (begins or id in self._outputs):
-            self._outputs[id] = shown
-        if begins:
-            return _update("tool_call", toolCallId=id, **{"title": tool.name or "Tool", **fields})
-        return _update("tool_call_update", toolCallId=id, **fields)
+            self._shown.pop(id, None)
+        return _update("tool_call" if begins else "tool_call_update", toolCallId=id, **fields)
 
     def _settings(self, options: list[JsonObject]) -> list[JsonObject]:
         offered = settings(options, self._abilities)

@@ -1,5 +1,6 @@
 """One editor's cursor into one session's journal. Replaying and following live are the same loop."""
 
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -49,7 +50,9 @@ class View:
                 while self._after < history and await self._tell_page(before=history + 1, live=False):
                     pass
                 await opened.wait()
-                await self._ask_what_is_open()
+                # Any that are open now are an earlier view's, which the editor has thrown away.
+                await self._wire.send(*self._asks.withdraw(self._id))
+                await self.ask_what_is_open()
                 if commands_seq:
                     await self._tell_commands(commands_seq)
                 while True:
@@ -74,10 +77,10 @@ class View:
 
     async def warn(self, title: str, description: str) -> None:
         """Of something that concerns this editor alone, and so is not in the journal."""
-        updates = self._narrator.notice(f"warning-{self._after}", "warning", title, description, live=True)
-        await self._wire.send(*self._frames(updates, self._after))
+        updates = self._narrator.notice(secrets.token_hex(8), "warning", title, description, live=True)
+        await self._wire.send(*self._frames(updates, None))
 
-    def _frames(self, updates: list[JsonObject], seq: int) -> list[str]:
+    def _frames(self, updates: list[JsonObject], seq: int | None) -> list[str]:
         params: list[JsonObject] = [{"sessionId": self._id, "update": update} for update in updates]
         if params:
             params[-1]["_meta"] = {extensions.SEQ: seq}
@@ -116,19 +119,19 @@ class View:
         request = self._narrator.request(asked)
         return [self._asks.put(self._id, asked, *request)] if request else []
 
-    async def _ask_what_is_open(self) -> None:
-        frames = self._asks.withdraw(self._id)  # An earlier view's, which the editor has thrown away.
+    async def ask_what_is_open(self) -> None:
+        frames: list[str] = []
         with suppress(Refused):
             state = self._supervisor.state(self._id)
             for kind, names in (("approval.requested", state.approvals), ("question.asked", state.questions)):
                 for name in names:
                     event = self._journal.find(self._id, kind, name)
                     if event and event.seq <= self._after and isinstance(event.body, Asked):
-                        frames += self._ask(event.body)
+                        frames += [*self._asks.withdraw(self._id, name), *self._ask(event.body)]
         await self._wire.send(*frames)
 
     async def _tell_commands(self, seq: int) -> None:
         for event in self._journal.page(self._id, seq - 1, limit=1).events():
             if isinstance(event.body, events.Commands):
                 update = self._narrator.commands(event.body.available_commands)
-                await self._wire.send(*self._frames([update], self._after))
+                await self._wire.send(*self._frames([update], None))

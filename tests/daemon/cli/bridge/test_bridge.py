@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from support.daemon import PATIENCE, Session, prompt
+from support.daemon import PATIENCE, Session, alive, prompt, until
 from support.editor import BRIDGE, Editor, error_of
 
 INITIALIZE = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}})
@@ -111,6 +111,24 @@ def test_an_idle_editor_follows_a_restarted_daemon(own_daemon):
     Session(own_daemon.start().connect(), editor.session, editor.project).run("two")
     editor.hear("<two>")
     assert (editor.text(), editor.text("user")) == ("<one><two>", "two")
+
+
+def test_a_daemon_that_was_stopped_is_started_only_for_a_new_request(unstarted, tmp_path):
+    # Python imports this as it starts, which lets the test shorten the bridge's wait.
+    (tmp_path / "sitecustomize.py").write_text(
+        "from turnkeeper.daemon.cli.bridge import pump\n"
+        "pump._PATIENCE_SECONDS, pump._RESTART_SECONDS = 0.5, 0\n"
+    )
+    editor = Editor.bridged(unstarted, env={"PYTHONPATH": str(tmp_path)})
+    editor.initialize().new(unstarted.project()).begin()
+    patient = editor.start("patient")
+    editor.call("session/list")
+    os.kill(pid := pid_of(unstarted), signal.SIGTERM)
+    until(lambda: not alive(pid))
+    assert error_of(editor.result, patient)[0] == -32603
+    assert not (unstarted.home / "daemon.json").exists()
+    assert editor.run("new") == "end_turn"
+    assert [editor.text().count(said) for said in ("…", "<patient>", "<new>")] == [1, 1, 1]
 
 
 def test_connections_cut_at_any_byte_lose_and_repeat_nothing(daemon):

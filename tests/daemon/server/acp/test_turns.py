@@ -41,7 +41,11 @@ def test_a_forced_stop_is_an_ordinary_cancel(own_daemon):
     assert editor.result(id) == CANCELLED
     closed = editor.updates("tool_call_update")[-1]
     assert (closed["status"], closed["_meta"]) == ("failed", {"turnkeeper/synthetic": "may_have_run"})
-    assert closed["content"][0] == output and "may have run" in closed["content"][1]["content"]["text"]
+    assert (
+        closed["title"] == "Run the job"
+        and closed["content"][0] == output
+        and "may have run" in closed["content"][1]["content"]["text"]
+    )
     assert Session(own_daemon.connect(), editor.session, editor.project).wait("turn.ended")["forced"]
 
 
@@ -178,6 +182,18 @@ def test_a_second_load_asks_again_and_the_old_request_is_void(editor):
     editor.choose(new, "deny")
     assert editor.result(id) == {"stopReason": "end_turn"}
     assert editor.project.trace("effects") == []
+
+
+def test_a_prompt_behind_another_clients_turn_is_told_so_and_brings_up_the_approval_again(editor, terminal):
+    terminal.start(["ask"])
+    ignored = editor.request()
+    id = editor.start("mine")
+    editor.choose(editor.request(skip=1), "allow")
+    editor.withdrawn(ignored)
+    assert editor.result(id) == {"stopReason": "end_turn"}
+    assert editor.text().count("Your prompt waits") == 1 and editor.project.trace("effects") == [
+        "Run the job"
+    ]
 
 
 def test_what_is_settled_already_is_never_asked(daemon):
