@@ -129,12 +129,18 @@ class Creator:
                 exc if isinstance(exc, Refused) else Refused.because(self._supervisor.blame(session_id, exc))
             )
         if outcome != session_id:
-            # A worktree that it has just made holds no work, whatever the set-up command left there.
             with suppress(Refused):
-                await self._delete(session_id, force=draft.worktree is not None)
+                await self._undo(session_id)
         pending.settle(outcome)
         if key is not None:
             del self._keyed[key]
+
+    async def _undo(self, session_id: str) -> None:
+        if not (state := self._supervisor.state(session_id)).provisional:
+            return  # It was ready just as its client hung up, or another client has prompted it.
+        await self._supervisor.ask(session_id, SessionDelete(session_id)).wait()
+        if state.unused_worktree:
+            await self._worktrees.discard(state.unused_worktree)
 
     async def _store(self, draft: _Draft, key: str | None, fingerprint: str) -> None:
         journal = self._world.journal
@@ -192,25 +198,21 @@ class Creator:
                 f"The worktree {worktree.path} has {work.rstrip('.')}. Merge the work, or delete by force."
             )
             raise Refused(Reason.UNSAVED_WORK, message)
-        await self._delete(session_id, force=request.force)
-        return worktree.path if worktree and await trio.Path(worktree.path).exists() else None
-
-    async def _delete(self, session_id: str, *, force: bool) -> None:
-        worktree = self._supervisor.state(session_id).profile.worktree
-        deleted, cleared = self._supervisor.ask(session_id, SessionDelete(session_id)), trio.Event()
-
-        async def clear(worktree: Worktree) -> None:
-            with suppress(Refused):
-                await deleted.wait()
-                if not self._world.journal.working_in(worktree.path):
-                    # It looks for work again, since the agent may have done some before it was stopped.
-                    await self._worktrees.remove(worktree, force=force)
-            cleared.set()
-
+        deleted, cleared = self._supervisor.ask(session_id, request), trio.Event()
         if worktree:
-            self._supervisor.nursery.start_soon(clear, worktree)
+            # In the supervisor's nursery, so that a client that hangs up does not orphan it.
+            self._supervisor.nursery.start_soon(self._clear, worktree, request.force, deleted, cleared)
             await cleared.wait()
         await deleted.wait()
+        return worktree.path if worktree and await trio.Path(worktree.path).exists() else None
+
+    async def _clear(self, worktree: Worktree, force: bool, deleted: Pending, cleared: trio.Event) -> None:
+        with suppress(Refused):
+            await deleted.wait()
+            if not self._world.journal.working_in(worktree.path):
+                # It looks for work again, since the agent may have done some before it was stopped.
+                await self._worktrees.remove(worktree, force=force)
+        cleared.set()
 
 
 def _checked_directory(cwd: str) -> str:

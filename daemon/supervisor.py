@@ -141,14 +141,11 @@ class Supervisor:
 
     async def recover(self) -> None:
         """Close what the last daemon left open, and wake the sessions that have a queue."""
-        wakeful, half_made = self.world.journal.wakeful(), []
-        for session_id in wakeful:
+        for session_id in (wakeful := self.world.journal.wakeful()):
             with suppress(Refused):
-                if (state := self.state(session_id)).provisional and not state.profile.forked_from:
-                    half_made.append(state.profile.worktree)
+                if worktree := self.state(session_id).unused_worktree:
+                    await self.worktrees.discard(worktree)
         await self._tell_all(wakeful, Recover())
-        for worktree in filter(None, half_made):
-            await self.worktrees.remove(worktree, force=False)
 
     async def drain(self) -> None:
         """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""

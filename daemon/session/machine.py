@@ -160,7 +160,9 @@ def _obey(step: Step, command: Command) -> None:
         case Shutdown():
             retire(step, "shutdown")
             end_turn(step, "interrupted")
-            state.leaving = "delete" if state.provisional or state.leaving == "delete" else "shutdown"
+            # One with a worktree to clear away is left for the next start, which has time for that.
+            erased = state.leaving == "delete" or (state.provisional and not state.unused_worktree)
+            state.leaving = "delete" if erased else "shutdown"
             state.awaiting_exit += (ticket,)
         case Recover(problem):
             if isinstance(process := state.process, Stopping):

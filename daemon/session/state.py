@@ -233,6 +233,11 @@ class State:
         return None if self.turn is None or isinstance(self.turn, Preparing) else self.turn.id
 
     @property
+    def unused_worktree(self) -> Worktree | None:
+        """One that was made for this session, whose creation has yet to succeed."""
+        return self.profile.worktree if self.provisional and not self.profile.forked_from else None
+
+    @property
     def waits_for_a_person(self) -> bool:
         return bool(self.approvals or self.questions)
 

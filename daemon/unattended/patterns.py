@@ -54,7 +54,8 @@ class CommandPattern:
             program, *arguments = (word.text for word in words[start:])
             if self._fits([program, *arguments]) or self._fits([program.rpartition("/")[2], *arguments]):
                 return True
-            unsure |= words[start].expands
+            pairs = zip(self._words, words[start:], strict=False)
+            unsure |= next((word.expands for want, word in pairs if not _same(want, word.text)), False)
         # Its words in order, with others among them: behind `sudo` or `xargs`, say, or in a quoted script.
         fragments = iter(_fragments(" ".join(word.text for words in subject.line.commands for word in words)))
         wanted = (word.rpartition("/")[2] for word in self._words)

@@ -136,15 +136,25 @@ class Worktrees:
     async def remove(self, worktree: Worktree, *, force: bool) -> None:
         """With its branch. Unless forced, both are kept if they hold any work."""
         async with self.lock:
-            if not force and await self.work_at_risk(worktree):
-                return
-            # Twice, for the lock that an interrupted `add` leaves.
-            flags = ("--force", "--force") if force else ()
-            await self._try(worktree.repository, "worktree", "remove", *flags, worktree.path)
-            if force:
-                await trio.to_thread.run_sync(shutil.rmtree, worktree.path, True)
-            if not await trio.Path(worktree.path).exists():
+            if (force or not await self.work_at_risk(worktree)) and await self._remove_folder(
+                worktree, force
+            ):
                 await self._try(worktree.repository, "branch", "-D", worktree.branch)
+
+    async def discard(self, worktree: Worktree) -> None:
+        """Undo as much of `add` and `set_up` as was done. A branch that has moved since is left."""
+        async with self.lock:
+            await self._remove_folder(worktree, force=True)
+            if await self._commit(worktree.repository, f"refs/heads/{worktree.branch}") == worktree.base:
+                await self._try(worktree.repository, "branch", "-D", worktree.branch)
+
+    async def _remove_folder(self, worktree: Worktree, force: bool) -> bool:
+        # Twice, for the lock that an interrupted `add` leaves.
+        flags = ("--force", "--force") if force else ()
+        await self._try(worktree.repository, "worktree", "remove", *flags, worktree.path)
+        if force:
+            await trio.to_thread.run_sync(shutil.rmtree, worktree.path, True)
+        return not await trio.Path(worktree.path).exists()
 
     async def diff(self, cwd: str, base: str | None) -> tuple[str, bool]:
         """From `base`, or else HEAD, to the files as they are, new ones too; and whether it is cut short."""

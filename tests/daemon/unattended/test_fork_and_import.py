@@ -66,7 +66,7 @@ def test_fork_of_an_empty_session_is_new_and_a_bad_one_is_refused(daemon):
 def begun_elsewhere(daemon):
     session = daemon.session()
     session.run("remember me")
-    session.run(["tool"])
+    session.run(["say", "!"])
     id = session.get()["agentSessionId"]
     assert session.id in refusal(daemon.session, session.project, agentSessionId=id)[1]
     session.call("session.delete")
@@ -80,10 +80,9 @@ def test_import_takes_the_history_in_once(daemon, begun_elsewhere):
     assert session.run(["recall"]) == "3"
     assert [event["content"]["text"] for event in session.events.of("message", role="user")] == [
         "remember me",
-        '[["tool"]]',
+        '[["say", "!"]]',
     ]
-    assert session.events.said() == "<remember me>3" and session.events.contexts() == ["resumed", "resumed"]
-    assert [tool["synthetic"] for tool in session.events.tools()] == [True]
+    assert session.events.said() == "<remember me>!3" and session.events.contexts() == ["resumed", "resumed"]
     assert "User: remember me\nAgent: <remember me>" in digest_given(fork(session))
 
 

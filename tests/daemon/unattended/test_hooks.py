@@ -60,7 +60,12 @@ def test_hook_that_hangs_or_fails_slows_nothing_and_is_killed_with_its_children(
 
 def test_url_gets_text_and_headers_and_neither_follows_a_redirect_nor_reaches_the_log(tmp_path):
     with webhook(status=307) as server:
-        hook = f'[[hooks]]\nurl = "{server.url}/s3cret"\nformat = "text"\nheaders = {{Authorization = "Bearer k"}}'
+        hook = f"""
+            [[hooks]]
+            url = "{server.url}/s3cret"
+            format = "text"
+            headers = {{ Authorization = "Bearer k" }}
+        """
         with Daemon(tmp_path, hook) as daemon:
             daemon.session(title="Überprüfung").run("hi")
             until(lambda: "HTTP 307" in daemon.log)

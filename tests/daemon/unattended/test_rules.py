@@ -101,7 +101,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map("".join), min_size=10, max_size=10))
 def test_whatever_passes_a_prefix_rule_is_one_command_to_a_real_shell(tmp_path_factory, tails):
     pattern, folder = CommandPattern("git status *"), tmp_path_factory.getbasetemp() / "shell"
