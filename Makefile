@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help run demo test check test-real test-install soak simulate mutants bench clean
+.PHONY: help run demo test check test-real test-editors test-install soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -29,6 +29,11 @@ test-real: .venv/test.ok ## Install pinned real agents and test them offline; AG
 	tests/real/install.sh .agents $(AGENTS)
 	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/real --agents="$(AGENTS)"
 
+test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline; `make test` then checks ACP's schema too
+	tests/real/install.sh .agents gemini
+	tests/editors/install.sh .editors .agents/node
+	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/editors
+
 test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
 	tests/install.sh $(abspath $(BIN))/python
 
@@ -44,9 +49,10 @@ mutants: .venv/test.ok ## Break each rule of the state machine, to see the prope
 
 bench: .venv/test.ok ## Measure streaming and idle memory
 	PYTHONPATH=tests $(BIN)/python tests/bench/measure.py
+	PYTHONPATH=tests $(BIN)/python tests/bench/editors.py
 
 clean: ## Remove what the other targets installed
-	rm -rf .venv .agents
+	rm -rf .venv .agents .editors
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Turnkeeper needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }
