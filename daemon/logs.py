@@ -3,7 +3,6 @@
 import faulthandler
 import logging
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,22 +36,24 @@ class _Lines(logging.Formatter):
         return f"\n{priority}  ".join([priority + first, *rest])
 
 
-class _Rotating(logging.StreamHandler):  # type: ignore[type-arg]
-    """Makes the file the process's stderr, so that it also gets what the interpreter says in a crash."""
+class _Rotating(logging.Handler):
+    """Unlike the standard one, it keeps its descriptor, which can therefore be the process's stderr."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(sys.stderr)
+    def __init__(self, path: Path, descriptor: int) -> None:
+        super().__init__()
+        self.setFormatter(_Lines(journald=False))
         self._path = path
+        self._descriptor = descriptor
         self._reopen()
 
     def _reopen(self) -> None:
         file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        os.dup2(file, _STDERR)
+        os.dup2(file, self._descriptor, inheritable=self._descriptor == _STDERR)
         os.close(file)
 
     def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):
-            status = os.fstat(_STDERR)
+        with suppress(OSError):  # A full disk is no reason to fail whatever was being logged.
+            status = os.fstat(self._descriptor)
             if status.st_size >= FILE_BYTES:
                 names = [self._path, *(Path(f"{self._path}.{n + 1}") for n in range(_OLD_FILES))]
                 for number in reversed(range(_OLD_FILES)):
@@ -60,7 +61,7 @@ class _Rotating(logging.StreamHandler):  # type: ignore[type-arg]
                         names[number].replace(names[number + 1])
             if status.st_size >= FILE_BYTES or not status.st_nlink:
                 self._reopen()
-        super().emit(record)
+            os.write(self._descriptor, f"{self.format(record)}\n".encode())
 
 
 def to_journald() -> bool:
@@ -71,13 +72,24 @@ def to_journald() -> bool:
     return False
 
 
-def begin(file: Path | None) -> None:
-    """Log to this file, or else to stderr."""
-    handler = _Rotating(file) if file else logging.StreamHandler()
-    handler.setFormatter(_Lines(journald=to_journald()))
+def begin(file: Path | None = None) -> None:
+    """Log to stderr. Given a file, make that the stderr first, so that it gets a crash's last words too."""
+    handler: logging.Handler
+    if file:
+        handler = _Rotating(file, _STDERR)
+    else:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Lines(journald=to_journald()))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    faulthandler.enable(_STDERR)  # The watchdog's SIGABRT then shows where the daemon hung.
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
+    faulthandler.enable(_STDERR)  # The watchdog's SIGABRT then shows where the daemon hung.
+
+
+def copy_to(file: Path) -> None:
+    try:
+        logging.root.addHandler(_Rotating(file, os.open(os.devnull, os.O_WRONLY)))
+    except OSError as exc:
+        logger.warning("Cannot keep the log in %s: %s.", file, exc.strerror)
 
 
 def _entry(body: events.Body) -> str | None:

@@ -1,70 +1,99 @@
-"""The `turnkeeper` command. Each subcommand imports what it needs, so that clients never load Trio."""
+"""The `turnkeeper` command. A subcommand's module is imported when it is called, so that each starts fast."""
 
+import importlib
+import io
 import sys
-from pathlib import Path
+from typing import Any
 
 import click
 
 from ...protocol.version import VERSION
-from .bridge import acp
+from .options import remote_options
+from .status import explained
+
+#: By section of the help: each command, and where it is.
+_SECTIONS = {
+    "Talk to an agent": {
+        "run": "run:run",
+        "send": "run:send",
+        "attach": "run:attach",
+        "approvals": "answers:approvals",
+        "approve": "answers:approve",
+        "deny": "answers:deny",
+        "answer": "answers:answer",
+    },
+    "Look": {
+        "ls": "listing:ls",
+        "top": "listing:top",
+        "inspect": "listing:inspect",
+        "logs": "records:logs",
+        "diff": "records:diff",
+        "export": "records:export",
+        "wait": "control:wait",
+    },
+    "Manage sessions": {
+        "cancel": "control:cancel",
+        "set": "control:set_options",
+        "fork": "handoff:fork",
+        "import": "handoff:import_session",
+        "suspend": "control:suspend",
+        "archive": "control:archive",
+        "rm": "control:rm",
+    },
+    "Set up": {
+        "providers": "setup:providers",
+        "doctor": "doctor:doctor",
+        "config": "setup:config",
+        "daemon": "lifecycle:daemon",
+        "service": "units:service",
+        "serve": "lifecycle:serve",
+        "token": "lifecycle:token",
+        "completion": "setup:completion",
+        "demo": "setup:demo",
+    },
+}
+_COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f".{module}", __name__), name)
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            known = {"ps": "ls", "list": "ls", "stop": "cancel", "kill": "cancel", "status": "daemon status"}
+            meant = [known[args[0]]] if args[0] in known else difflib.get_close_matches(args[0], _COMMANDS, 1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for title, names in _SECTIONS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl([(n.ljust(width), c.get_short_help_str(64)) for n, c in commands if c])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")
+        with explained():
+            return super().invoke(ctx)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@remote_options
 @click.version_option(VERSION, prog_name="turnkeeper")
 def main() -> None:
-    """Supervise local coding agents. New here? Run `turnkeeper demo`."""
+    """Supervise local coding agents. New here? Run `turnkeeper demo`.
 
-
-main.add_command(acp)
-
-
-@main.command("serve")
-@click.option("--detach", is_flag=True, hidden=True)
-def serve_command(detach: bool) -> None:
-    """Run the daemon in the foreground.
-
-    Its files are in TURNKEEPER_HOME if that is set, and otherwise in the XDG folders.
+    The daemon starts when a command needs it. An ID is a session's id, a unique prefix of it, or its title.
     """
-    from .serve import serve
-
-    serve(detach=detach)
-
-
-@main.command("run")
-@click.option("--provider", metavar="NAME", help="Start a new session with this provider, such as demo.")
-@click.option("--model", metavar="NAME", help="Use this model from now on, if the agent lets it be chosen.")
-@click.option("--session", metavar="ID", help="Continue this session instead.")
-@click.option(
-    "--cwd",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="The new session's directory. Default: the current one.",
-)
-@click.argument("prompt", nargs=-1, required=True)
-def run_command(
-    provider: str | None, model: str | None, session: str | None, cwd: Path | None, prompt: tuple[str, ...]
-) -> None:
-    """Send PROMPT to an agent, stream the answer, and ask for approvals.
-
-    The answer goes to stdout, and all else to stderr. Ctrl-C stops the turn, and a second Ctrl-C
-    kills the agent at once. Exit status: 0 completed, 1 failed, 2 usage, 3 no daemon, 130 cancelled.
-    """
-    if (provider is None) == (session is None):
-        raise click.UsageError("Give either --provider NAME, for a new session, or --session ID.")
-    if session is not None and cwd:
-        raise click.UsageError("--cwd is for a new session; an existing one keeps its directory.")
-    if not " ".join(prompt).strip():
-        raise click.UsageError("The prompt is empty.")
-    from .run import run
-
-    sys.exit(run(provider, model, session, cwd, " ".join(prompt)))
-
-
-@main.command("demo")
-def demo_command() -> None:
-    """Watch a throwaway daemon supervise a scripted agent.
-
-    Needs no account, network or input. Exits with 1 if any step does not happen.
-    """
-    from .demo import demo
-
-    demo()

@@ -18,6 +18,7 @@ from ...protocol.websocket import WebSocket
 
 #: Start-up includes the sweep of a dead daemon's agents, and any migration of the journal.
 _START_SECONDS = 120
+_RECONNECT_SECONDS = 15
 # These describe the terminal or the service that the caller runs in, which the daemon outlives.
 _CALLERS_OWN = re.compile(
     r"(OLD)?PWD|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|TURNKEEPER_(URL|TOKEN|TOKEN_FILE)"
@@ -51,6 +52,25 @@ class Target:
                 return WebSocket.local(path, home)
             start_daemon(home)
         return WebSocket.local(path, home)
+
+    def reconnect(self, lost: Unreachable) -> Client:
+        """Wait a little for a daemon that may be restarting. One that was stopped is left stopped."""
+        deadline = time.monotonic() + _RECONNECT_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.2)
+            if self.url or is_running(Home.find()):
+                with suppress(Unreachable):
+                    return self.connect(start=False)
+        raise lost
+
+    @property
+    def program(self) -> str:
+        """How a command that we suggest has to begin, to reach the same daemon."""
+        import shlex
+
+        url = [] if self.url in (None, os.environ.get("TURNKEEPER_URL")) else ["--url", str(self.url)]
+        token_file = ["--token-file", str(self.token_file)] if url and self.token_file else []
+        return shlex.join(["turnkeeper", *url, *token_file])
 
     def token(self) -> str:
         """Never the local daemon's, unless asked: a mistyped address would be handed it."""
@@ -126,8 +146,11 @@ def _launch(home: Home) -> str:
     from . import systemd
 
     if systemd.manages(home):
-        systemd.systemctl("reset-failed", systemd.SERVICE)
-        systemd.systemctl("start", systemd.SERVICE)
+        units = [
+            name for name in (systemd.SOCKET, systemd.SERVICE) if (systemd.unit_folder() / name).exists()
+        ]
+        systemd.systemctl("reset-failed", *units)
+        systemd.systemctl("start", *units)
         return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
     env = {name: value for name, value in os.environ.items() if not _CALLERS_OWN.fullmatch(name)}
     if home.config_folder == home.state_folder:

@@ -58,12 +58,16 @@ def _daemon(home: Home) -> Iterator[str]:
     home.config.write_text(_CONFIG)
     argv = [sys.executable, "-P", "-m", __name__.rpartition(".")[0], "serve"]
     env = {**os.environ, "TURNKEEPER_HOME": str(home.state_folder)}
-    with subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as daemon:
+    null, said = subprocess.DEVNULL, home.state_folder / "stderr"
+    with (
+        said.open("wb") as log,
+        subprocess.Popen(argv, env=env, stdin=null, stdout=null, stderr=log) as daemon,
+    ):
         try:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not home.address.exists():
                 if daemon.poll() is not None or time.monotonic() > deadline:
-                    raise _DidNotHappen("the daemon starts")
+                    raise _DidNotHappen(f"the daemon starts ({said.read_text(errors='replace').strip()})")
                 time.sleep(0.02)
             yield json.loads(home.address.read_text())["url"]
         finally:
@@ -170,4 +174,4 @@ def demo() -> None:
         raise failure(f"This step of the demo did not happen: {step}.") from None
     except (Refused, Unreachable, psutil.Error) as exc:
         raise failure(f"The demo could not go on: {exc}") from None
-    _heading("Every step happened. Start your own daemon with `turnkeeper serve`.")
+    _heading("Every step happened. Try one yourself: turnkeeper run --provider demo show")

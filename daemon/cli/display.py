@@ -1,125 +1,164 @@
-"""Shows a turn's events: the answer on stdout, and all else on stderr."""
+"""Shows a session's events as plain text: the answer on stdout, and all else on stderr."""
 
-import difflib
-import io
-import json
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 
 import click
+from attrs import asdict, evolve
 
 from ...protocol import events
-from .terminal import indented, printable
-
-_SHORTHANDS = {"y": "allow_once", "yes": "allow_once", "n": "reject_once", "no": "reject_once"}
-
-
-def choose(request: events.ApprovalRequested, typed: str) -> str | None:
-    """The option that a person means by a number, an id, or yes or no. It never guesses."""
-    typed = typed.strip().lower()
-    numbered = {str(number): option for number, option in enumerate(request.options, 1)}
-    of_kind = [option for option in request.options if option.get("kind") == _SHORTHANDS.get(typed, "")]
-    named = [option for option in request.options if option["optionId"].lower() == typed]
-    # Several options of one kind are a question with several answers, and "yes" is none of them.
-    matches = [numbered[typed]] if typed in numbered else of_kind if typed in _SHORTHANDS else named
-    return matches[0]["optionId"] if len(matches) == 1 else None
-
-
-def _details(call: events.Call) -> Iterator[str]:
-    """All that the agent has said about what would run, uncut."""
-    if call.raw_input:
-        yield json.dumps(call.raw_input, ensure_ascii=False, indent=2)
-    for item in call.content or []:
-        match item:
-            case {"type": "diff", "path": str(path), "newText": str(new)}:
-                old = str(item.get("oldText") or "")
-                yield "\n".join(
-                    difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
-                )
-            case {"content": {"text": str(text)}}:
-                yield text
-    for location in call.locations or []:
-        yield str(location.get("path"))
+from . import asking, narration
+from .columns import elapsed
+from .editor import Editor
+from .keyboard import in_foreground
+from .terminal import Line, is_terminal, printable, remark, show, show_json, write
 
 
 class Display:
-    def __init__(self) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")
-        self._color = False if os.environ.get("NO_COLOR") else None
-        self._titles: dict[str, str] = {}
+    """With `transcript`, prompts are shown too, and everything goes to stdout."""
+
+    #: Whether it redraws the foot of the terminal, and so wants each key as it is pressed.
+    live = False
+
+    def __init__(self, *, transcript: bool) -> None:
+        self._transcript = transcript
+        #: The calls that are open, each with the time at which it began.
+        self._tools: dict[str, tuple[events.Tool, float]] = {}
+        self._approvals: dict[str, events.ApprovalRequested] = {}
+        #: By tool: the content that its approval has shown already.
+        self._shown: dict[str, object] = {}
+        self._prompts: dict[str | None, str] = {}
+        self._plan = events.Plan([])
         self._message_id: str | None = None
-        self._answer_open = False
-        self._question_open = False
+        self._line_open = False
+        self._held_back = ""
+        self._label: str | None = None
+        #: For a live display: whether a person is being asked something, and which keys do what.
+        self.asking = False
+        self.hint = ""
 
-    def _end_answer_line(self) -> None:
-        if self._answer_open:
-            self._answer_open = False
-            click.echo()
-
-    def remark(self, text: str, *, dim: bool = False, fg: str | None = None, nl: bool = True) -> None:
-        if sys.stdout.isatty():
-            self._end_answer_line()
-        self.answered(echoed=False)
-        with suppress(OSError):  # The terminal may have gone, and the turn must still be stopped.
-            click.secho(indented(text), err=True, dim=dim, fg=fg, nl=nl, color=self._color)
-
-    def error(self, message: str, stderr: str | None = None) -> None:
-        self.remark(f"Error: {message}", fg="red")
-        if stderr:
-            self.remark(f"The agent's stderr ends:\n{stderr}", dim=True)
-
-    def show(self, body: events.Body) -> None:
-        match body:
+    def show(self, event: events.Event) -> None:
+        match body := event.body:
             case events.Message("agent", message_id, content):
                 if message_id != self._message_id:
-                    self._end_answer_line()
+                    self.end_message()
                     self._message_id = message_id
-                text = printable(content["text"] if content["type"] == "text" else f"[{content['type']}]")
-                self._answer_open = not text.endswith("\n")
-                click.echo(text, nl=False)
-            case events.Tool(tool_id=tool_id, status=status):
-                title = self._titles[tool_id] = body.title or self._titles.get(tool_id, "A tool")
-                if status:
-                    self.remark(f"• {title}: {status.replace('_', ' ')}", dim=True)
-                if body.note:
-                    self.remark(f"  {body.note}", dim=True)
-            case events.Notice(_, title, description):
-                self.remark(f"Notice: {title}" + (f"\n{description}" if description else ""), fg="yellow")
-            case events.TurnCancelling():
-                self.remark("Stopping. Press Ctrl-C again to kill the agent at once.", fg="yellow")
-            case events.TurnEnded():
-                self._end_answer_line()
-                self._show_ending(body)
+                # A CRLF can arrive in two halves.
+                text = self._held_back + narration.text_of(content)
+                self._held_back = "\r" if text.endswith("\r") else ""
+                self._say(printable(text.removesuffix("\r")))
+            case events.Message("user", _, content) if self._transcript:
+                self._quote(narration.text_of(content))
+            case events.TurnQueued(prompt) if self._transcript:
+                self._prompts[event.turn_id] = narration.prompt_text(prompt)
+            case events.TurnStarted() | events.TurnEnded():
+                self.end_message()
+                if event.turn_id in self._prompts:
+                    self._quote(self._prompts.pop(event.turn_id))
+            case events.TurnCancelling(deadline):
+                self._cancelling(deadline - event.time)
+            case events.Tool():
+                self._patch_tool(body, event.time)
+            case events.Plan():
+                self.tell(narration.plan_news(self._plan, body))
+                self._plan = body
+            case events.ApprovalRequested():
+                self._approvals[body.approval_id] = body
+            case events.ApprovalResolved(approval_id) if approval_id in self._approvals:
+                self.tell([narration.verdict(self._approvals.pop(approval_id), body)])
+        self.tell(narration.narrate(body))
 
-    def _show_ending(self, ended: events.TurnEnded) -> None:
-        if ended.error:
-            self.error(ended.error.message, ended.error.stderr)
-        elif ended.outcome == "interrupted":
-            self.error("The turn was interrupted, because the daemon stopped.")
-        elif ended.outcome == "cancelled":
-            self.remark("Stopped by killing the agent." if ended.forced else "Stopped.", fg="yellow")
-        elif ended.stop_reason not in ("end_turn", None):
-            self.remark(f"The agent stopped early: {ended.stop_reason}.", fg="yellow")
+    def present(self, request: asking.Request, *, whole_form: bool) -> None:
+        if isinstance(request, events.ApprovalRequested):
+            self._shown[request.tool_id] = request.content
+        self.tell(asking.request_lines(request, whole_form=whole_form))
 
-    def ask(self, request: events.ApprovalRequested) -> None:
-        self.remark(f"The agent asks for approval: {request.title or 'a tool call'}", fg="cyan")
-        for detail in _details(request):
-            self.remark("  | " + detail.replace("\n", "\n| "))
-        for number, option in enumerate(request.options, 1):
-            self.remark(f"  {number}. {' '.join(str(option.get('name') or option['optionId']).split())}")
-        self.ask_again(request)
+    def _quote(self, prompt: str) -> None:
+        self.tell([Line(""), Line(prompt.strip("\n"), "bold", "> "), Line("")])
 
-    def ask_again(self, request: events.ApprovalRequested) -> None:
-        shorthands = "".join(f", {key}" for key in "yn" if choose(request, key))
-        self.remark(f"Your answer [1-{len(request.options)}{shorthands}]: ", nl=False)
-        self._question_open = True
+    def _patch_tool(self, patch: events.Tool, time: float) -> None:
+        before, began = self._tools.get(patch.tool_id, (events.Tool(tool_id=patch.tool_id), time))
+        tool = evolve(before, **asdict(patch, recurse=False, filter=lambda _, value: value is not None))
+        if narration.is_closed(tool):
+            self._tools.pop(tool.tool_id, None)
+            self.tell(narration.closed_tool(tool, elapsed(time - began) if time - began >= 1 else ""))
+            if self._shown.pop(tool.tool_id, None) != tool.content and tool.status == "completed":
+                self.tell(narration.diffs(tool))
+        else:
+            self._tools[tool.tool_id] = tool, began
+            if tool.status == "in_progress" != before.status:
+                self._tool_runs(tool)
 
-    def answered(self, *, echoed: bool) -> None:
-        """End the question's line, unless the terminal has by echoing Enter."""
-        if self._question_open and not echoed:
+    def _tool_runs(self, tool: events.Tool) -> None:
+        self.tell([Line(f"• {narration.tool_title(tool)}", "dim")])
+
+    def _cancelling(self, grace: float) -> None:
+        self.tell([Line(f"Stopping. The agent is killed if it has not stopped in {grace:.3g} s.", "yellow")])
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._line_open = not text.endswith("\n")
+            write(text)
+
+    def end_message(self) -> None:
+        text, self._held_back = self._held_back, ""
+        self._say(printable(text))
+        if self._line_open:
+            self._say("\n")
+
+    def tell(self, lines: Iterable[Line]) -> None:
+        """Show lines that are not the agent's answer."""
+        if lines := list(lines):
+            if self._transcript or (sys.stdout and sys.stdout.isatty()):
+                self.end_message()
+            if self._label:
+                self._label = None
+                remark("")
+            (show if self._transcript else remark)(*lines)
+
+    def entered(self) -> None:
+        """A line has been typed, and Enter pressed."""
+        self._label = None
+
+    def refresh(self, label: str | None = None, editor: Editor | None = None) -> float | None:
+        """Invite typing, if there is a label. Returns how soon to be called again, if that matters."""
+        if label and label != self._label:
+            self._label = label
             with suppress(OSError):
-                click.echo(err=True)
-        self._question_open = False
+                click.echo(label, nl=False, err=True)
+        return None
+
+    def clear_foot(self) -> None:
+        """Erase what `refresh` would redraw, since another program is about to have the terminal."""
+
+    def close(self) -> None:
+        """Leave the cursor at the start of a clean line."""
+        self.end_message()
+        if self._label:
+            self._label = None
+            remark("")
+
+
+class JsonDisplay(Display):
+    """Each event as a line of JSON."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(transcript=False)
+        self._session_id = session_id
+
+    def show(self, event: events.Event) -> None:
+        fields = event.to_json()
+        if isinstance(body := event.body, events.Raw) and body.update.get("seq") == event.seq:
+            fields = body.update  # Of a type that only a newer daemon knows.
+        show_json({"sessionId": self._session_id, **fields}, indent=None)
+
+
+def display_for(session_id: str, *, as_json: bool, transcript: bool) -> Display:
+    if as_json:
+        return JsonDisplay(session_id)
+    if is_terminal(sys.stdout) and is_terminal(sys.stderr) and in_foreground(sys.stdout.fileno()):
+        from .screen import Screen
+
+        return Screen(transcript=transcript)
+    return Display(transcript=transcript)

@@ -48,3 +48,26 @@ def pass_target(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(target_of(click.get_current_context()), **parameters)
 
     return remote_options(with_target)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    from ...providers.table import duration
+
+    if not (seconds := duration(text)) or seconds > 1e8:
+        raise click.BadParameter(f"{text!r} is not a time such as 90, 90s, 30m or 2h.")
+    return seconds
+
+
+def timeout_option(text: str) -> Callable[[F], F]:
+    return click.option("--timeout", metavar="TIME", callback=_seconds, help=f"{text} As in 90s, 30m or 2h.")
+
+
+def assignments(words: tuple[str, ...]) -> dict[str, str]:
+    if odd := [word for word in words if "=" not in word[1:]]:
+        raise click.UsageError(f"Expected NAME=VALUE, not {odd[0]!r}.")
+    return dict(word.split("=", 1) for word in words)

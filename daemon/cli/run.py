@@ -1,171 +1,197 @@
-"""`turnkeeper run`: one turn, through the daemon's Unix socket."""
+"""`run`, `send` and `attach`: talking to an agent."""
 
-import os
-import select
-import signal
+import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from ...protocol import acp, events
+import click
+
 from ...protocol import methods as m
 from ...protocol.client import Client, Unreachable
-from ...protocol.errors import Reason, Refused
-from .display import Display, choose
+from ...protocol.errors import Refused
+from ...protocol.text import JsonObject, clip
+from .autostart import Target
+from .creation import approve_option, busy, chosen_provider, cwd_option, directory, title_option
+from .display import display_for
+from .feed import Feed
+from .follower import Attachment, TurnFollower
+from .lookup import complete_session, find, provider_option, session_argument
+from .options import F, json_option, pass_target, timeout_option
+from .prompts import read_prompt
+from .status import time_limit
+from .terminal import Line, one_line, remark, show, show_json
 
-FAILED, UNREACHABLE, CANCELLED = 1, 3, 130
-_STATUS = {"completed": 0, "cancelled": CANCELLED}
-_STDIN = 0
+_EPILOG = "Exit status: 0 completed, 1 failed, 2 usage, 3 no daemon, 124 timed out, 130 cancelled."
 
 
-def run(
-    provider: str | None, model: str | None, session_id: str | None, cwd: Path | None, prompt: str
-) -> int:
-    """Returns the exit status."""
-    display, config = Display(), {} if model is None else {"model": model}
-    try:
-        with Client.local() as client:
-            if session_id is None:
-                assert provider is not None
-                session = client.call(m.SessionCreate(provider, str(cwd or Path.cwd()), config=config))
-            elif config:
-                session = client.call(m.SessionConfigure(session_id, config))
+def _turn_options(command: F) -> F:
+    image = click.Path(exists=True, dir_okay=False, path_type=Path)
+    for add in [
+        json_option,
+        timeout_option("Stop the turn after this long."),
+        click.option(
+            "-d", "--detach", is_flag=True, help="Print the session's id, and leave the turn running."
+        ),
+        click.option(
+            "--image", "images", type=image, multiple=True, help="Attach an image. May be repeated."
+        ),
+        click.option(
+            "--mode", metavar="NAME", help="Use this mode of the agent's from now on, such as plan."
+        ),
+        click.option("--model", metavar="NAME", help="Use this model from now on."),
+    ]:
+        command = add(command)
+    return command
+
+
+class _Turn:
+    """One prompt from the command line, with the options that `run` and `send` share."""
+
+    def __init__(self, target: Target, words: tuple[str, ...], options: dict[str, Any]) -> None:
+        self._target = target
+        self._detach, self._as_json, self.timeout = options["detach"], options["as_json"], options["timeout"]
+        if self._detach and self.timeout:
+            raise click.UsageError(
+                "--timeout needs the command to stay. For detached turns, set `turn_timeout` in config.toml."
+            )
+        self.config = {name: options[name] for name in ("model", "mode") if options[name] is not None}
+        self.prompt = read_prompt(words, options["images"])
+        self._deadline = time.monotonic() + (self.timeout or math.inf)
+
+    def start(self, client: Client, session: JsonObject, *, interrupt: bool = False) -> str:
+        request = m.TurnStart(
+            session["sessionId"], self.prompt, if_busy="interrupt" if interrupt else "queue"
+        )
+        return str(client.call(request)["turnId"])
+
+    def follow(self, client: Client, session: JsonObject, turn_id: str, *, woken: bool) -> int:
+        session_id = session["sessionId"]
+        if self._detach:
+            if self._as_json:
+                show_json({"sessionId": session_id, "turnId": turn_id})
             else:
-                session = client.call(m.SessionGet(session_id))
-            client.subscribe(session["sessionId"], session["lastSeq"])
-            with _interrupts() as interrupts:
-                turn_id = client.call(m.TurnStart(session["sessionId"], [acp.text_block(prompt)]))["turnId"]
-                if session["turn"]:
-                    display.remark("Queued behind the turn that is running.")
-                follower = _Follower(client, session["sessionId"], turn_id, display)
-                ended = follower.follow(interrupts)
-            # An agent is hundreds of megabytes, so one that was started for this turn is not left idle.
-            if session_id is None or session["state"] == "suspended":
-                client.notify(m.SessionSuspend(session["sessionId"]))
-            display.remark(f"Continue with: turnkeeper run --session {session['sessionId']} PROMPT", dim=True)
-            return FAILED if follower.lost_output else _STATUS.get(ended.outcome, FAILED)
-    except Unreachable as exc:
-        display.error(str(exc))
-        return UNREACHABLE
-    except Refused as refusal:
-        display.error(str(refusal), refusal.stderr)
-        return FAILED
-    except FileNotFoundError:
-        display.error("The current directory no longer exists. Change to another, or give --cwd.")
-        return FAILED
-    except KeyboardInterrupt:
-        return CANCELLED
-
-
-@contextmanager
-def _interrupts() -> Iterator[int]:
-    """Turn Ctrl-C and its kin into a byte on a pipe, so that it cannot strike in the middle of a frame."""
-    reader, writer = os.pipe()
-    heeded = (
-        n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN
-    )
-    previous = {number: signal.signal(number, lambda *_: os.write(writer, b"!")) for number in heeded}
-    try:
-        yield reader
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        os.close(reader)
-        os.close(writer)
-
-
-class _Follower:
-    """Shows one turn to its end, while it listens for answers and for Ctrl-C."""
-
-    def __init__(self, client: Client, session_id: str, turn_id: str, display: Display) -> None:
-        self._client = client
-        self._session_id = session_id
-        self._turn_id = turn_id
-        self._display = display
-        self._open: dict[str, events.ApprovalRequested] = {}
-        self._asking: events.ApprovalRequested | None = None
-        self._typed = b""
-        self._input_ended = sys.stdin is None
-        self._stopping = False
-        self.lost_output = False
-
-    def follow(self, interrupts: int) -> events.TurnEnded:
-        while True:
-            while event := self._client.next_event(self._session_id, 0):
-                if event.turn_id == self._turn_id:
-                    self._take(event.body)
-                    if isinstance(event.body, events.TurnEnded):
-                        return event.body
-            if self._open and not self._asking and not self._stopping:
-                self._ask(next(iter(self._open.values())))
-            if self._asking and (b"\n" in self._typed or self._input_ended):
-                self._answer(self._asking)
-                continue
-            watched = [self._client.fileno(), interrupts, *([_STDIN] if self._asking else [])]
-            ready, _, _ = select.select(watched, [], [])
-            if interrupts in ready:
-                os.read(interrupts, 1)
-                self._stop()
-            elif _STDIN in ready:
-                self._read_input()
-
-    def _take(self, body: events.Body) -> None:
+                show(session_id)
+            return 0
         try:
-            self._display.show(body)
-        except OSError as exc:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            # A broken pipe only means that the reader has had enough, as `head` has.
-            if not isinstance(exc, BrokenPipeError):
-                self._display.error(f"Cannot write the answer: {exc.strerror}.")
-                self.lost_output = True
-            self._stop()
-        if isinstance(body, events.ApprovalRequested):
-            self._open[body.approval_id] = body
-        elif isinstance(body, events.ApprovalResolved):
-            self._open.pop(body.approval_id, None)
-            if self._asking and self._asking.approval_id == body.approval_id:
-                self._asking = None
-                self._display.remark("Answered elsewhere." if body.option_id else "That request has lapsed.")
+            display = display_for(session_id, as_json=self._as_json, transcript=False)
+            feed = Feed(self._target, client, session, session["lastSeq"])
+        except KeyboardInterrupt:
+            client.notify(m.TurnCancel(session_id, turn_id))
+            raise
+        with feed:
+            follower = TurnFollower(feed, display, turn_id, self._deadline)
+            status = follower.follow()
+            if follower.ended:
+                # An agent is hundreds of megabytes, so one that was started for this turn is not left idle.
+                if woken:
+                    with suppress(Unreachable):
+                        feed.client.notify(m.SessionSuspend(session_id))
+                remark(Line(f"Continue with: {self._target.program} send {session_id} PROMPT", "dim"))
+        return status
 
-    def _ask(self, request: events.ApprovalRequested) -> None:
-        if os.isatty(_STDIN):
-            import termios
 
-            # What was typed before the question appeared is no answer to it.
-            termios.tcflush(_STDIN, termios.TCIFLUSH)
-            self._typed = b""
-        self._asking = request
-        self._display.ask(request)
+def _title(prompt: list[JsonObject]) -> str | None:
+    return clip(one_line(prompt[-1].get("text", "").strip()[:200].partition("\n")[0]), 60) or None
 
-    def _read_input(self) -> None:
-        data = b""
-        with suppress(OSError):
-            data = os.read(_STDIN, 4096)
-        self._typed += data
-        self._input_ended = not data
 
-    def _answer(self, request: events.ApprovalRequested) -> None:
-        if self._typed:
-            line, _, self._typed = self._typed.partition(b"\n")
-            self._display.answered(echoed=os.isatty(_STDIN))
-            if (option_id := choose(request, line.decode("utf-8-sig", errors="replace"))) is None:
-                self._display.ask_again(request)
-                return
-        else:
-            self._display.remark("There is no input to answer from, so the request is declined.")
-            if (option_id := choose(request, "no")) is None:
-                self._stop()
-                return
-        self._asking = None
-        del self._open[request.approval_id]
+@click.command(epilog=_EPILOG)
+@provider_option("The agent to use. Default: the one that `turnkeeper providers` marks.")
+@cwd_option
+@title_option
+@approve_option
+@click.option("--worktree", metavar="NAME", help="Work in a new git worktree, on a new branch of this name.")
+@click.option("--base", metavar="REF", help="Begin that branch here. Default: HEAD.")
+@click.option("--session", hidden=True, shell_complete=complete_session)
+@_turn_options
+@click.argument("words", metavar="[PROMPT]...", nargs=-1)
+@pass_target
+def run(
+    target: Target,
+    provider: str | None,
+    cwd: str | None,
+    title: str | None,
+    approve: m.Approve,
+    worktree: str | None,
+    base: str | None,
+    session: str | None,
+    words: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Start a session, and send it a prompt.
+
+    With no PROMPT, it is read from stdin; with a last word of `-`, stdin is added to it. When piped,
+    stdout holds only the answer. Ctrl-C stops the turn, a second Ctrl-C kills the agent, and Ctrl-D
+    detaches.
+    """
+    if session is not None:
+        if provider or cwd or title or worktree or base or approve != "ask":
+            raise click.UsageError("--session continues a session, which takes only the options of `send`.")
+        sys.exit(_send(target, session, _Turn(target, words, options), interrupt=False))
+    if base is not None and worktree is None:
+        raise click.UsageError("--base goes with --worktree NAME.")
+    cwd, turn = directory(target, cwd), _Turn(target, words, options)
+    with target.connect() as client:
+        provider = chosen_provider(client, provider)
+        tree = None if worktree is None else m.NewWorktree(worktree, base)
+        title = title or _title(turn.prompt)
+        with busy(f"Starting {provider}"), time_limit(turn.timeout):
+            created = client.call(
+                m.SessionCreate(provider, cwd, title, turn.config, approve=approve, worktree=tree)
+            )
+        if tree:
+            remark(Line(f"Working in {created['cwd']}", "dim"))
         try:
-            self._client.call(m.ApprovalAnswer(self._session_id, request.approval_id, option_id))
-        except Refused as refusal:
-            if refusal.reason != Reason.ALREADY_RESOLVED:
-                raise
-            self._display.remark(str(refusal))
+            turn_id = turn.start(client, created)
+        except Refused:
+            client.call(m.SessionDelete(created["sessionId"]))
+            raise
+        sys.exit(turn.follow(client, created, turn_id, woken=True))
 
-    def _stop(self) -> None:
-        self._client.notify(m.TurnCancel(self._session_id, self._turn_id, force=self._stopping))
-        self._asking, self._stopping = None, True
+
+@click.command(epilog=_EPILOG)
+@click.option("--interrupt", is_flag=True, help="Stop the running turn, and go ahead of the queue.")
+@_turn_options
+@session_argument()
+@click.argument("words", metavar="[PROMPT]...", nargs=-1)
+@pass_target
+def send(target: Target, name: str, interrupt: bool, words: tuple[str, ...], **options: Any) -> None:
+    """Send a session another prompt.
+
+    It waits behind a turn that is running. The prompt and the keys are as for `run`.
+    """
+    sys.exit(_send(target, name, _Turn(target, words, options), interrupt=interrupt))
+
+
+def _send(target: Target, name: str, turn: _Turn, *, interrupt: bool) -> int:
+    with target.connect() as client:
+        session = find(client, name)
+        if turn.config:
+            session = client.call(m.SessionConfigure(session["sessionId"], turn.config))
+        turn_id = turn.start(client, session, interrupt=interrupt)
+        if session["turn"]:
+            doing = "Stopping" if interrupt else "Queued behind"
+            remark(Line(f"{doing} the turn that is running.", "dim"))
+        return turn.follow(client, session, turn_id, woken=session["state"] == "suspended")
+
+
+@click.command()
+@session_argument()
+@json_option
+@pass_target
+def attach(target: Target, name: str, as_json: bool) -> None:
+    """Join a session: its history, then live, with a prompt line.
+
+    Enter sends a prompt, and Alt-Enter adds a line to it. Ctrl-C stops the turn, a second Ctrl-C kills
+    the agent, and Ctrl-D detaches.
+    """
+    with target.connect() as client:
+        session = find(client, name)
+        display = display_for(session["sessionId"], as_json=as_json, transcript=True)
+        if display.live:
+            about = f"{session['sessionId']} · {session['provider']} · {session['cwd']} · Ctrl-D detaches"
+            display.tell([Line(about, "dim")])
+        with Feed(target, client, session, 0) as feed:
+            sys.exit(Attachment(feed, display).follow())

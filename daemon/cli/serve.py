@@ -17,6 +17,7 @@ from ...protocol.version import VERSION
 from .. import logs, service
 from ..config import Config
 from ..server.rpc import describe_provider
+from .setup import not_installed
 from .terminal import failure, printable
 
 
@@ -25,7 +26,7 @@ def serve(*, detach: bool) -> None:
     if detach:
         _serve_detached(home)
         return
-    logs.begin(None)
+    logs.begin()
     try:
         service.serve(home, partial(_announce, home))
     except* service.START_FAILURES as group:
@@ -51,12 +52,17 @@ def _serve_detached(home: Home) -> None:
 
 
 def _announce(home: Home, url: str, config: Config) -> None:
+    if logs.to_journald():
+        return
+    logs.copy_to(logs.log_file(home))
     invoked = Path(sys.argv[0]).absolute()
     program = "turnkeeper" if shutil.which("turnkeeper") == str(invoked) else shlex.quote(str(invoked))
     if home.config_folder == home.state_folder:
         program = f"TURNKEEPER_HOME={shlex.quote(str(home.state_folder))} {program}"
-    width = max(map(len, config.providers))
-    providers = (describe_provider(*entry) for entry in config.providers.items())
+    providers = [describe_provider(*entry) for entry in config.providers.items()]
+    absent = [p["name"] for p in providers if p.get("preset") and not p["available"]]
+    providers = [p for p in providers if p["name"] not in absent]
+    width = max(len(p["name"]) for p in providers)
     lines = [
         f"Turnkeeper {VERSION} is listening on {url}/rpc",
         f"  token   {home.token}",
@@ -67,6 +73,7 @@ def _announce(home: Home, url: str, config: Config) -> None:
             f"  {p['name']:{width}}  {p['description'] if p['available'] else 'Unavailable: ' + p['reason']}"
             for p in providers
         ),
+        *(["", not_installed(absent)] if absent else []),
         "",
         "Try this in another terminal, or press Ctrl-C to stop:",
         f"  {program} run --provider demo ask",

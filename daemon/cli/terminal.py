@@ -1,11 +1,27 @@
 """Puts outside text on a terminal as text, never as commands to it."""
 
+import json
+import os
 import re
+import sys
+import time
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple, TextIO
 
 import click
 
 # C0 and C1 controls but for tab and newline, and the marks that reorder what is displayed.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+class Line(NamedTuple):
+    text: str
+    style: str = ""
+    #: Stands before each row that the text takes, so that none can pass for a line of ours.
+    margin: str = ""
 
 
 def _visible(match: re.Match[str]) -> str:
@@ -22,5 +38,87 @@ def indented(text: str, margin: str = "  ") -> str:
     return printable(text).replace("\n", "\n" + margin)
 
 
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
 def failure(message: str) -> click.ClickException:
     return click.ClickException(indented(message))
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def terminal_size() -> tuple[int, int]:
+    """Columns and rows. Unlike COLUMNS, the terminal's own answer follows a resize."""
+    with suppress(OSError):
+        columns, rows = os.get_terminal_size(1)
+        return columns or 80, rows or 24
+    return 80, 24
+
+
+def painted(text: str, style: str, stream: TextIO) -> str:
+    if not (text and style and is_terminal(stream)) or os.environ.get("NO_COLOR"):
+        return text
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+
+
+def spinner() -> str:
+    return "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(time.monotonic() * 10) % 10]
+
+
+def cells(text: str) -> int:
+    """How many columns the text takes."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def folded(text: str, width: int, *, at_spaces: bool = False) -> Iterator[str]:
+    """One line as rows of at most this width, with not a character lost."""
+    start = used = 0
+    for index, character in enumerate(text):
+        if (used := used + cells(character)) > width and index > start:
+            space = text.rfind(" ", start + width // 2, index) if at_spaces else -1
+            end = space + 1 if space > 0 else index
+            yield text[start:end]
+            start, used = end, cells(text[end : index + 1])
+    yield text[start:]
+
+
+def fitted(text: str, width: int) -> str:
+    return text if cells(text) <= width else next(folded(text, width - 1)) + "…"
+
+
+def rows_of(line: Line, stream: TextIO) -> Iterator[str]:
+    margin, room = line.margin, max(10, terminal_size()[0] - max(2, len(line.margin)))
+    for text in printable(line.text).split("\n"):
+        for row in folded(text.expandtabs(4), room, at_spaces=True) if margin and stream.isatty() else [text]:
+            yield painted(margin, "dim", stream) + painted(row, line.style, stream)
+            margin = line.margin or "  "
+
+
+def write(text: str) -> None:
+    """To stdout, as it is."""
+    click.echo(text, nl=False, color=True)
+
+
+def show(*lines: Line | str) -> None:
+    for line in lines:
+        write(
+            "".join(f"{row}\n" for row in rows_of(Line(line) if isinstance(line, str) else line, sys.stdout))
+        )
+
+
+def remark(*lines: Line | str) -> None:
+    with suppress(OSError):  # The terminal may have gone, and there may still be a turn to stop.
+        for line in lines if sys.stderr else ():
+            rows = rows_of(Line(line) if isinstance(line, str) else line, sys.stderr)
+            click.echo("\n".join(rows), err=True, color=True)
+
+
+def show_json(value: object, *, indent: int | None = 2) -> None:
+    # In ASCII, since JSON leaves C1 controls as they are, and some terminals obey them.
+    write(json.dumps(value, indent=indent) + "\n")

@@ -1,34 +1,86 @@
-"""The listening sockets."""
+"""The listening sockets: those that systemd passes, and the daemon's own for the rest."""
 
+import ipaddress
+import os
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...protocol.home import Home
+
+_FIRST_PASSED = 3
 
 
 class CannotListen(Exception):
     pass
 
 
+def take_activated() -> list[socket.socket]:
+    """The sockets that systemd has passed, as sd_listen_fds(3) describes. No child gets them in turn."""
+    pid, count, _ = (os.environ.pop(f"LISTEN_{name}", "") for name in ("PID", "FDS", "FDNAMES"))
+    if pid != str(os.getpid()) or not count.isdecimal():
+        return []
+    passed = []
+    for descriptor in range(_FIRST_PASSED, _FIRST_PASSED + int(count)):
+        with suppress(OSError):
+            listener = socket.socket(fileno=descriptor)
+            listener.set_inheritable(False)
+            if listener.type == socket.SOCK_STREAM and listener.getsockopt(
+                socket.SOL_SOCKET, socket.SO_ACCEPTCONN
+            ):
+                passed.append(listener)
+                continue
+        raise CannotListen(
+            f"Descriptor {descriptor} is not listening. The socket unit needs ListenStream= and Accept=no."
+        )
+    return passed
+
+
 @contextmanager
-def listen_on_tcp(host: str, port: int) -> Iterator[socket.socket]:
+def listen_on_tcp(passed: list[socket.socket], host: str, port: int) -> Iterator[list[socket.socket]]:
+    """The passed sockets that are TCP, or else a new one."""
+    given = [listener for listener in passed if listener.family != socket.AF_UNIX]
+    for listener in given:
+        # Only for its own address has the config shown that the token is safe on the way.
+        if (address := listener.getsockname()[0]) != host and not ipaddress.ip_address(address).is_loopback:
+            raise CannotListen(
+                f"The socket unit listens on {address}, which is not loopback. "
+                "Give the same address as `listen` under [server] in config.toml."
+            )
+    if given:
+        yield given
+    else:
+        with _bind_tcp(host, port) as listener:
+            yield [listener]
+
+
+@contextmanager
+def listen_on_unix(passed: list[socket.socket], home: Home) -> Iterator[list[socket.socket]]:
+    """The passed Unix sockets, which are not ours to remove, and the home's own if it is not among them."""
+    given = [listener for listener in passed if listener.family == socket.AF_UNIX]
+    names = [name for listener in given if isinstance(name := listener.getsockname(), str)]
+    if home.socket.exists() and home.socket.resolve() in (Path(name).resolve() for name in names):
+        yield given
+    else:
+        with _bind_unix(home) as listener:
+            yield [listener, *given]
+
+
+def _bind_tcp(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+        return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
     except OSError as exc:
         cause = (exc.strerror or str(exc)).partition(" (")[0]
         raise CannotListen(
             f"Cannot listen on {host}:{port}: {cause}. Choose another `listen` under [server] in config.toml."
         ) from None
-    with listener:
-        yield listener
 
 
 @contextmanager
-def listen_on_unix(home: Home) -> Iterator[socket.socket]:
+def _bind_unix(home: Home) -> Iterator[socket.socket]:
     """The caller holds the home's lock, so a socket that is already there is a dead daemon's."""
     with socket.socket(socket.AF_UNIX) as listener:
         try:

@@ -112,6 +112,25 @@ def test_fault_is_named_with_its_file(read, text, cause):
     assert cause in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("# port\n\n[Server]\r\nPort = 1", 4),
+        ("supervision.cancel_grase = 1", 1),
+        ('[providers.a]\ncommand = """\nx\n[providers.b]\ncomand = 1\n"""\n[providers.b] # ]\ncomand = 1', 8),
+        ("[providers.a]\ncommand = [\n'a', # it's [\n]\n[providers.A]\n\ncommand = 1", 7),
+        ('[providers."a.b"]\ncommand = "a\\""\nenv = { A = true }', 3),
+        ("\n[providers.a]\nenv = {}", 2),
+        ('[[rules]]\naction = "ask"\n[[hooks]]\ncommand = "x"\n[[rules]]\naction = "ask"\nkinnd = "x"', 7),
+        ('[[hooks]]\ncommand = "x"\n[[hooks]]\ncommand = "x"\n[hooks.env]\nA = true', 6),
+        ('hooks = [\n{ command = "x" },\n{ command = "x", timout = 1 },\n]', 3),
+    ],
+)
+def test_fault_is_named_with_its_line(read, text, line):
+    with pytest.raises(BadConfig, match=f"config.toml, line {line}: "):
+        read(text)
+
+
 def test_other_encoding_is_named_with_its_line(read):
     with pytest.raises(BadConfig, match="not UTF-8 at line 12"):
         read(SAMPLE, "latin-1")

@@ -1,15 +1,23 @@
 import json
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 
 from support.daemon import Daemon, alive, until
+from support.terminal import Terminal
 
 
 @pytest.fixture
 def project(daemon):
     return daemon.project()
+
+
+@pytest.fixture
+def terminal(daemon):
+    """Runs a command on a terminal of its own."""
+    with ExitStack() as stack:
+        yield lambda *argv, on=daemon, **options: stack.enter_context(Terminal(on, *argv, **options))
 
 
 @pytest.fixture

@@ -1,0 +1,79 @@
+"""One session's events from a cursor on, across broken connections and restarts of the daemon."""
+
+import time
+from collections.abc import Iterator
+from typing import Self
+
+from ...protocol import methods as m
+from ...protocol.client import Client, Unreachable
+from ...protocol.errors import Reason, Refused
+from ...protocol.events import Event
+from ...protocol.text import JsonObject
+from .autostart import Target
+
+#: How long to take events before the screen and the keyboard get a turn.
+_BATCH_SECONDS = 0.05
+
+
+def history(client: Client, session_id: str) -> Iterator[JsonObject]:
+    after, more = 0, True
+    while more:
+        page = client.call(m.SessionHistory(session_id, after=after))
+        yield from page["events"]
+        if more := page["more"]:
+            after = page["events"][-1]["seq"]
+
+
+class Feed:
+    def __init__(self, target: Target, client: Client, session: JsonObject, after: int) -> None:
+        self.target = target
+        self.client = client
+        self.id: str = session["sessionId"]
+        #: As the daemon last described it.
+        self.session = session
+        self._after = after
+        self._history_ends: int = session["lastSeq"]
+        #: Whether the last batch left nothing unread, so that only the socket can bring more.
+        self.drained = False
+        self._subscribe()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    def fileno(self) -> int:
+        return self.client.fileno()
+
+    @property
+    def caught_up(self) -> bool:
+        return self._after >= self._history_ends
+
+    def _subscribe(self) -> None:
+        self.client.call(m.SessionWatch())
+        self.client.subscribe(self.id, self._after)
+
+    def reconnect(self, lost: Unreachable) -> None:
+        self.client.close()
+        self.client = self.target.reconnect(lost)
+        self._subscribe()
+
+    def batch(self) -> Iterator[Event]:
+        deadline, self.drained = time.monotonic() + _BATCH_SECONDS, False
+        while time.monotonic() < deadline:
+            if not (event := self.client.next_event(self.id, 0) or self._after_changes()):
+                self.drained = True
+                return
+            self._after = event.seq
+            yield event
+
+    def _after_changes(self) -> Event | None:
+        """Looking for changes reads the socket, which may bring an event too."""
+        while change := self.client.next_change(0):
+            if change["sessionId"] == self.id:
+                self.session = change
+        event = self.client.next_event(self.id, 0)
+        if not event and self.session.get("deleted"):
+            raise Refused(Reason.NOT_FOUND, "The session has been deleted.")
+        return event

@@ -1,0 +1,298 @@
+"""Shows a session as it goes on, while listening to the person: for answers, prompts, Ctrl-C and Ctrl-D."""
+
+import math
+import os
+import secrets
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+
+from ...protocol import acp, events
+from ...protocol import methods as m
+from ...protocol.client import Unreachable
+from ...protocol.errors import Reason, Refused
+from . import asking
+from .display import Display
+from .editor import Editor
+from .feed import Feed
+from .keyboard import Keyboard, keyboard, signals, wait_for
+from .status import FAILED, TIMED_OUT, error_lines, status_of
+from .terminal import Line, remark
+
+
+class Follower:
+    """Only looks on, as `logs --follow` does. Its subclasses take part."""
+
+    _listens = _takes_prompts = False
+
+    def __init__(self, feed: Feed, display: Display) -> None:
+        self._feed = feed
+        self._display = display
+        self._keys: Keyboard | None = None
+        self._editor = Editor()
+        self._open = {asking.id_of(request): request for request in asking.open_requests(feed.session)}
+        self._announced: set[str] = set()
+        self._interview: asking.Interview | None = None
+        #: What was being typed when a request came in.
+        self._draft = ""
+        self._running: str | None = None
+        self._stopping: str | None = None
+        #: The exit status, once it is time to leave.
+        self._status: int | None = None
+
+    def follow(self) -> int:
+        with signals() as heard, keyboard(raw=self._display.live, piped=self._takes_prompts) as keys:
+            self._keys = keys if self._listens else None
+            with closing(self._display):
+                while self._status is None:
+                    try:
+                        patience = self._catch_up()
+                        if self._status is not None:
+                            break
+                        wanted = self._feed.caught_up and (
+                            self._interview or self._display.live or self._takes_prompts
+                        )
+                        ready = wait_for([self._feed, heard, wanted and self._keys], patience)
+                        if heard in ready:
+                            self._display.clear_foot()
+                            if (number := heard.take(keys)) is not None:
+                                self._signalled(number)
+                        elif self._keys and self._keys in ready:
+                            self._typed(self._keys.read())
+                    except Unreachable as lost:
+                        self._display.tell([Line(f"{lost} Trying again…", "yellow")])
+                        self._display.clear_foot()
+                        self._reconnect(lost)
+        return self._status
+
+    def _reconnect(self, lost: Unreachable) -> None:
+        # With no frame to strike in the middle of, Ctrl-C can simply leave.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            self._feed.reconnect(lost)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        self._stopping = None
+
+    def _catch_up(self) -> float:
+        """Returns how long there is nothing more to do."""
+        for event in self._feed.batch():
+            self._take(event)
+            if self._status is not None:
+                return 0
+        if self._feed.drained and self._feed.caught_up:
+            self._put_requests()
+        patience = self._attend()
+        self._display.asking = bool(self._open)
+        patience = min(patience, self._display.refresh(self._label, self._editor) or 1)
+        return patience if self._feed.drained else 0
+
+    def _attend(self) -> float:
+        """Do what is due, and say how soon anything else will be."""
+        return math.inf
+
+    def _take(self, event: events.Event) -> None:
+        match body := event.body:
+            case events.TurnStarted():
+                self._running = event.turn_id
+            case events.TurnEnded() if event.turn_id == self._running:
+                self._running = None
+            case events.ApprovalRequested() | events.QuestionAsked():
+                self._open[asking.id_of(body)] = body
+            case events.ApprovalResolved(id) | events.QuestionResolved(id):
+                self._settle(id)
+        self._show(event)
+
+    def _show(self, event: events.Event) -> None:
+        self._display.show(event)
+
+    def _settle(self, id: str) -> None:
+        self._open.pop(id, None)
+        self._announced.discard(id)
+        if self._interview and asking.id_of(self._interview.request) == id:
+            self._interview = None
+            self._editor.replace(self._draft)
+
+    def _put_requests(self) -> None:
+        # Only a person answers: a `y` in whatever was piped in is no consent.
+        keys = self._keys if self._keys and self._keys.is_terminal else None
+        for id, request in self._open.items():
+            if self._interview or id in self._announced:
+                continue
+            self._announced.add(id)
+            self._display.present(request, whole_form=not keys)
+            if not (keys and self._display.live):
+                self._display.tell(asking.how_to_answer(request, self._feed.target.program))
+            if keys:
+                # What was typed before the request appeared is no answer to it.
+                keys.discard_typing()
+                self._interview, self._draft = asking.Interview(self._feed.id, request), self._editor.text
+                self._editor.replace("")
+                self._display.tell(self._interview.next_field())
+
+    @property
+    def _label(self) -> str | None:
+        return self._interview.label if self._interview else None
+
+    def _typed(self, text: str | None) -> None:
+        if text is None:
+            self._end_of_input()
+            return
+        for line in self._editor.feed(text):
+            if line is None:
+                self._detach()
+                return
+            self._display.entered()
+            if self._interview:
+                self._answer(self._interview, line)
+            else:
+                self._entered(line)
+
+    def _answer(self, interview: asking.Interview, line: str) -> None:
+        try:
+            if (answer := interview.take(line)) is None:
+                echo = [Line(line or "(none)", "cyan", "    ")] if self._display.live else []
+                self._display.tell([*echo, *interview.next_field()])
+                return
+            self._feed.client.call(answer)
+        except asking.NotAnAnswer as objection:
+            self._display.tell([Line(str(objection), "yellow")])
+            return
+        except Refused as refusal:
+            self._display.tell(error_lines(str(refusal)))
+            if refusal.reason != Reason.ALREADY_RESOLVED:
+                self._interview = asking.Interview(self._feed.id, interview.request)
+                self._display.tell(self._interview.next_field())
+                return
+        self._settle(asking.id_of(interview.request))
+
+    def _stop(self, turn_id: str) -> None:
+        """The second time, with no grace."""
+        self._feed.client.notify(m.TurnCancel(self._feed.id, turn_id, force=self._stopping == turn_id))
+        self._stopping = turn_id
+
+    def _detach(self) -> None:
+        self._status = 0
+        if self._running:
+            back = f"{self._feed.target.program} attach {self._feed.id}"
+            with suppress(OSError):
+                self._display.close()
+            remark(Line(f"The turn goes on. Come back with: {back}", "dim"))
+
+    def _entered(self, line: str) -> None:
+        pass
+
+    def _end_of_input(self) -> None:
+        self._detach()
+
+    def _signalled(self, number: int) -> None:
+        self._status = 0
+
+
+class TurnFollower(Follower):
+    """Follows one turn to its end, for `run` and `send`."""
+
+    _listens = True
+
+    def __init__(self, feed: Feed, display: Display, turn_id: str, deadline: float) -> None:
+        super().__init__(feed, display)
+        self._turn_id = turn_id
+        self._deadline = deadline
+        #: The exit status that goes with a stop of our own, whatever the outcome then is.
+        self._stopped_with: int | None = None
+        self.ended = False
+        display.hint = " · Ctrl-C stops, Ctrl-D detaches"
+
+    def _show(self, event: events.Event) -> None:
+        if event.turn_id != self._turn_id:
+            return
+        try:
+            self._display.show(event)
+        except OSError as exc:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if self._display.live:
+                raise  # The terminal has gone, which is to detach.
+            # A broken pipe only means that the reader has had enough, as `head` has.
+            if not isinstance(exc, BrokenPipeError):
+                remark(*error_lines(f"Cannot write the answer: {exc.strerror}."))
+                self._stopped_with = FAILED
+            self._stop(self._turn_id)
+        if isinstance(ended := event.body, events.TurnEnded):
+            in_time = self._stopped_with == TIMED_OUT and ended.outcome != "cancelled"
+            self._status = status_of(ended) if in_time else self._stopped_with or status_of(ended)
+            self.ended = True
+
+    def _attend(self) -> float:
+        session = self._feed.session
+        if session.get("queueHeld") and {"turnId": self._turn_id} in session["queue"]:
+            message = "The turn ahead could not start the agent, so this prompt stays queued until the next."
+            self._display.tell(error_lines(message))
+            self._status = FAILED
+        if time.monotonic() >= self._deadline:
+            self._display.tell([Line("The time is up.", "yellow")])
+            self._deadline, self._stopped_with = math.inf, TIMED_OUT
+            self._stop(self._turn_id)
+        return self._deadline - time.monotonic()
+
+    def _detach(self) -> None:
+        self._running = self._turn_id
+        super()._detach()
+
+    def _signalled(self, number: int) -> None:
+        if number == signal.SIGHUP:
+            self._detach()
+        else:
+            self._stop(self._turn_id)
+
+
+class Attachment(Follower):
+    """History, then live, with a line for prompts."""
+
+    _listens = _takes_prompts = True
+
+    def __init__(self, feed: Feed, display: Display) -> None:
+        super().__init__(feed, display)
+        display.hint = " · Ctrl-C stops, Ctrl-D detaches"
+
+    @property
+    def _label(self) -> str | None:
+        if not (self._keys and self._feed.caught_up):
+            return None
+        return super()._label or ("> " if self._display.live and self._keys.is_terminal else None)
+
+    def _attend(self) -> float:
+        if self._feed.caught_up and (not self._keys or self._feed.session.get("state") == "archived"):
+            self._detach()
+        return math.inf
+
+    def _entered(self, line: str) -> None:
+        if not line.strip():
+            return
+        start = m.TurnStart(self._feed.id, [acp.text_block(line)], key=secrets.token_hex(16))
+        try:
+            try:
+                self._feed.client.call(start)
+            except Unreachable as lost:
+                self._reconnect(lost)
+                self._feed.client.call(start)  # With its key, it runs once.
+        except Refused as refusal:
+            self._display.tell(error_lines(str(refusal)))
+            self._editor.replace(line if self._display.live else "")
+        else:
+            if self._running:
+                self._display.tell([Line(f"Queued: {line}", "dim")])
+
+    def _end_of_input(self) -> None:
+        self._entered(self._editor.text)
+        self._detach()
+
+    def _signalled(self, number: int) -> None:
+        if number != signal.SIGINT:
+            self._detach()
+        elif self._running:
+            self._stop(self._running)
+        elif self._editor.text:
+            self._editor.replace("")
+        else:
+            self._display.tell([Line("No turn is running. Ctrl-D detaches.", "dim")])
