@@ -17,6 +17,7 @@ _SECTIONS = {
         "run": "run:run",
         "send": "run:send",
         "attach": "run:attach",
+        "acp": "bridge:acp",
         "approvals": "answers:approvals",
         "approve": "answers:approve",
         "deny": "answers:deny",

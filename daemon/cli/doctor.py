@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import click
 from attrs import asdict, frozen
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _LEAST_FREE_BYTES = 100_000_000
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 _RESTART = "turnkeeper daemon restart --drain"
+#: A provider as `provider.list` has it, with its program if that is known, and the PATH to find it on.
+_Entry: TypeAlias = tuple[JsonObject, str | None, str]
 
 
 @frozen
@@ -137,10 +139,15 @@ def _provider(facts: JsonObject, program: str | None, path: str, refresh: str) -
 
 
 def _login(facts: JsonObject, where: str) -> Finding:
-    return Finding("ok", facts["name"], where)
+    if facts.get("login") is False:
+        # An agent has more ways to sign in than can be seen from outside, so this is only a guess.
+        fix = facts.get("signIn") or "Set its API key where the daemon starts, then restart the daemon."
+        level = "note" if facts.get("preset") else "problem"
+        return Finding(level, facts["name"], f"{where}, but no login was found.", fix)
+    return Finding("ok", facts["name"], f"{where}{', signed in' if facts.get('login') else ''}")
 
 
-def _providers(listed: list[tuple[JsonObject, str | None, str]], refresh: str) -> Iterator[Finding]:
+def _providers(listed: list[_Entry], refresh: str) -> Iterator[Finding]:
     findings = {facts["name"]: _provider(facts, program, path, refresh) for facts, program, path in listed}
     yield from filter(None, findings.values())
     absent = [name for name, finding in findings.items() if not finding]
@@ -192,7 +199,7 @@ def _examine_here(home: Home) -> Iterator[Finding]:
     try:
         with _environment(_daemons_environment(home, pid)):
             settings = config.load(home)
-            listed = [
+            listed: list[_Entry] = [
                 (describe_provider(name, p), p.command.argv[0], p.command.env.get("PATH", os.defpath))
                 for name, p in settings.providers.items()
             ]
@@ -205,7 +212,7 @@ def _examine_here(home: Home) -> Iterator[Finding]:
         "ok", "config", f"{home.config}{'' if home.config.exists() else ' (none, so the defaults)'}"
     )
     install = "turnkeeper service install && " if systemd.installed_for(home) else ""
-    yield from _providers(list(listed), f"From this shell: {install}{_RESTART}")
+    yield from _providers(listed, f"From this shell: {install}{_RESTART}")
 
 
 def _examine_there(target: Target) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class Feed:
         self._history_ends: int = session["lastSeq"]
         #: Whether the last batch left nothing unread, so that only the socket can bring more.
         self.drained = False
-        self._subscribe()
+        self._subscribed = False
 
     def __enter__(self) -> Self:
         return self
@@ -50,16 +50,15 @@ class Feed:
     def caught_up(self) -> bool:
         return self._after >= self._history_ends
 
-    def _subscribe(self) -> None:
-        self.client.call(m.SessionWatch())
-        self.client.subscribe(self.id, self._after)
-
     def reconnect(self, lost: Unreachable) -> None:
         self.client.close()
-        self.client = self.target.reconnect(lost)
-        self._subscribe()
+        self.client, self._subscribed = self.target.reconnect(lost), False
 
     def batch(self) -> Iterator[Event]:
+        if not self._subscribed:
+            self.client.call(m.SessionWatch())
+            self.client.subscribe(self.id, self._after)
+            self._subscribed = True
         deadline, self.drained = time.monotonic() + _BATCH_SECONDS, False
         while time.monotonic() < deadline:
             if not (event := self.client.next_event(self.id, 0) or self._after_changes()):

@@ -73,7 +73,8 @@ class Follower:
             self._feed.reconnect(lost)
         finally:
             signal.signal(signal.SIGINT, handler)
-        self._stopping = None
+        if self._stopping:
+            self._feed.client.notify(m.TurnCancel(self._feed.id, self._stopping))  # It may not have arrived.
 
     def _catch_up(self) -> float:
         """Returns how long there is nothing more to do."""
@@ -169,8 +170,8 @@ class Follower:
 
     def _stop(self, turn_id: str) -> None:
         """The second time, with no grace."""
-        self._feed.client.notify(m.TurnCancel(self._feed.id, turn_id, force=self._stopping == turn_id))
-        self._stopping = turn_id
+        force, self._stopping = self._stopping == turn_id, turn_id
+        self._feed.client.notify(m.TurnCancel(self._feed.id, turn_id, force=force))
 
     def _detach(self) -> None:
         self._status = 0

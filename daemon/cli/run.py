@@ -77,11 +77,10 @@ class _Turn:
             return 0
         try:
             display = display_for(session_id, as_json=self._as_json, transcript=False)
-            feed = Feed(self._target, client, session, session["lastSeq"])
         except KeyboardInterrupt:
             client.notify(m.TurnCancel(session_id, turn_id))
             raise
-        with feed:
+        with Feed(self._target, client, session, session["lastSeq"]) as feed:
             follower = TurnFollower(feed, display, turn_id, self._deadline)
             status = follower.follow()
             if follower.ended:

@@ -9,6 +9,7 @@ import click
 
 from ...protocol import methods as m
 from ...protocol.home import Home
+from ...protocol.text import JsonObject
 from .autostart import Target
 from .columns import show_rows, table
 from .options import json_option, pass_target
@@ -22,6 +23,15 @@ _SHELLS = ("bash", "zsh", "fish")
 
 def not_installed(names: list[str], width: int = 78) -> str:
     return textwrap.fill(f"Not installed: {', '.join(names)}.", width, break_on_hyphens=False)
+
+
+def _notes(provider: JsonObject) -> str:
+    notes = [provider["description"]]
+    if provider.get("preset") and not provider.get("tested"):
+        notes.append("untested")
+    if provider.get("login") is False:
+        notes.append("no login found" + (f": run `{sign_in}`" if (sign_in := provider.get("signIn")) else ""))
+    return "; ".join(notes)
 
 
 @click.command()
@@ -42,7 +52,7 @@ def providers(target: Target, everything: bool, as_json: bool) -> None:
     absent = []
     for p in sorted(found, key=lambda p: not p["available"]):
         if p["available"]:
-            rows.append([p["name"], Line("default" if p["default"] else "ready", "green"), p["description"]])
+            rows.append([p["name"], Line("default" if p["default"] else "ready", "green"), _notes(p)])
         elif not p.get("preset"):
             rows.append([p["name"], Line("broken", "red"), p["reason"]])
         elif everything:

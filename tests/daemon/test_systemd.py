@@ -110,7 +110,7 @@ def test_passed_socket_that_would_face_the_network_is_refused():
 def test_sighup_reloads_and_a_bad_config_keeps_the_old_settings(own_daemon):
     config, connection = own_daemon.home / "config.toml", own_daemon.connect()
     good = config.read_text() + '[providers.added]\ncommand = "cat"\n'
-    for text, logged in [(good, "Reloaded"), (good.replace("kill_grace", "kil_grace"), "line 6")]:
+    for text, logged in [(good, "Reloaded"), (good.replace("kill_grace", "kil_grace"), "old settings stay")]:
         config.write_text(text)
         own_daemon.process.send_signal(signal.SIGHUP)
         until(lambda logged=logged: logged in own_daemon.log)

@@ -1,13 +1,13 @@
 import json
-import os
 import subprocess
 import sys
 
 from support.daemon import AGENT, COMMAND, PATIENCE
+from support.system_path import system_path
 
 
 def run_alone(folder, *argv):
-    env = {"PATH": os.defpath, "HOME": str(folder), "TMPDIR": str(folder)}
+    env = {"PATH": system_path(folder.parent), "HOME": str(folder), "TMPDIR": str(folder)}
     return subprocess.run(argv, env=env, input="", text=True, capture_output=True, timeout=PATIENCE)
 
 

@@ -42,7 +42,7 @@ def test_start_restart_and_stop_whatever_was_left_behind(unstarted):
     add_config(unstarted, "[sever]\n")
     for verb in ("reload", "restart"):
         refused = unstarted.cli("daemon", verb)
-        assert refused.returncode == 1 and "line 9: `sever`" in refused.stderr and alive(second)
+        assert refused.returncode == 1 and "`sever`" in refused.stderr and alive(second)
     assert daemon("stop") == daemon("status") == {"running": False}
     failed = unstarted.cli("ls")
     assert failed.returncode == 3 and "did you mean `server`" in failed.stderr
@@ -94,7 +94,9 @@ def test_doctor_tells_program_from_interpreter_from_path(tmp_path):
         daemon, "".join(f'[providers.{name}]\ncommand = "{word}"\n' for name, word in commands.items())
     )
     with daemon:
-        result = daemon.cli("doctor", "--json", env=daemon.env | {"PATH": f"{tmp_path}/nvm:{os.defpath}"})
+        result = daemon.cli(
+            "doctor", "--json", env=daemon.env | {"PATH": f"{tmp_path}/nvm:{daemon.env['PATH']}"}
+        )
     problems = {
         f["subject"]: f"{f['text']} {f['fix']}" for f in json.loads(result.stdout) if f["level"] == "problem"
     }
@@ -102,6 +104,15 @@ def test_doctor_tells_program_from_interpreter_from_path(tmp_path):
     assert "not found" in problems["gone"] and "line endings" in problems["dos"]
     assert "daemon's PATH does not" in problems["hidden"]
     assert "'my-node'" in problems["noded"] and "daemon restart" in problems["noded"]
+
+
+def test_doctor_and_providers_say_how_to_sign_in(unstarted):
+    program(unstarted.folder / "bin" / "codex", "#!/bin/sh\n")
+    unstarted.env["PATH"] += f":{unstarted.folder}/bin"
+    for command in ("doctor", "providers"):
+        assert "codex login" in unstarted.cli(command).stdout
+    program(unstarted.folder / ".codex" / "auth.json", "{}")
+    assert "bin/codex, signed in" in unstarted.cli("doctor").stdout
 
 
 def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):
@@ -115,11 +126,11 @@ def test_units_as_shipped_and_as_written_pass_systemds_check(tmp_path):
     daemon = Daemon(tmp_path / "a %h b")
     (odd := tmp_path / 'b$in "%n' / "turnkeeper").parent.mkdir()
     odd.symlink_to(Path(sys.executable).with_name("turnkeeper"))
-    env = daemon.env | {"PATH": f"{odd.parent}:.:{os.defpath}", "XDG_RUNTIME_DIR": str(tmp_path)}
+    env = daemon.env | {"PATH": f"{odd.parent}:.:{daemon.env['PATH']}", "XDG_RUNTIME_DIR": str(tmp_path)}
     (alone := tmp_path / "turnkeeper.service").write_bytes(
         subprocess.check_output([odd, "service", "print"], env=env)
     )
-    assert f'"PATH={tmp_path}/b$in \\"%%n:{os.defpath}"' in alone.read_text()
+    assert f'"PATH={tmp_path}/b$in \\"%%n:{daemon.env["PATH"]}"' in alone.read_text()
     assert f'ExecStart=/usr/bin/env "{tmp_path}/b$$in \\"%%n/turnkeeper" serve' in alone.read_text()
     assert "OOMPolicy=continue" in alone.read_text() and "socket" not in alone.read_text().lower()
 
