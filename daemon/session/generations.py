@@ -126,6 +126,8 @@ def lost(step: Step, report: Lost) -> None:
     awaited = state.turn or state.awaiting_ready
     if problem.reason == Reason.INVALID_PARAMS and not state.awaiting_ready:
         problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)  # They were valid when given.
+    if report.refused and _importing(state):
+        problem = Problem(Reason.NOT_FOUND, f"{problem.message}. Check the conversation's id and directory.")
     # Only a process that was asked to resume can refuse to, so this leads to one more start at most.
     tried = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
     if report.refused and tried and isinstance(state.process, Starting):

@@ -198,6 +198,8 @@ def _stop_everything(step: Step, reason: str) -> None:
 
 def _remark(step: Step, body: events.Body) -> None:
     step.record(body, step.state.heard_turn_id)
+    if isinstance(body, events.Compaction) and step.state.heard_turn_id:
+        step.state.acted = True  # It is all that /compact answers with.
     if isinstance(body, events.Plan):
         step.state.plan_seq = step.state.seq
 
