@@ -91,7 +91,7 @@ async def shake_hands(
         request, read = await _read_head(stream)
         head_only = request.method == b"HEAD"
         if (path := request.target.partition(b"?")[0]) not in paths:
-            reply = await site.answer(request, host.access)
+            reply = site.answer(request, host.access)
             await stream.send_all(reply.encode(head_only=head_only))
             return None
         if local:

@@ -1,11 +1,12 @@
 """Answers plain HTTP: the console's files, and signing in."""
 
+import hashlib
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
+from string import Template
 
 import h11
-import trio
 from attrs import frozen
 
 from ....protocol.errors import Refused
@@ -34,7 +35,6 @@ _HEADERS = (
     ("referrer-policy", "no-referrer"),
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
-    ("cache-control", "no-store"),
     ("connection", "close"),
 )
 
@@ -45,6 +45,7 @@ class Reply:
     type: str
     body: bytes
     headers: tuple[tuple[str, str], ...] = ()
+    caching: str = "no-store"
 
     @classmethod
     def refusing(cls, denied: Denied) -> "Reply":
@@ -53,29 +54,42 @@ class Reply:
 
     def encode(self, *, head_only: bool = False) -> bytes:
         about = ("content-type", f"{self.type}; charset=utf-8"), ("content-length", str(len(self.body)))
-        headers = [*about, *self.headers, *_HEADERS]
+        headers = [*about, ("cache-control", self.caching), *self.headers, *_HEADERS]
         response = h11.Response(status_code=self.status, reason=self.status.phrase, headers=headers)
         return h11.Connection(h11.SERVER).send(response) + (b"" if head_only else self.body)
 
 
 @cache
-def _files() -> dict[bytes, Path]:
+def _files() -> dict[bytes, Reply]:
     """A request only ever picks from this table, so no path is made from what a client sent."""
-    files = (path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES)
-    return {b"/" if path.name == "index.html" else f"/console/{path.name}".encode(): path for path in files}
+    paths = sorted(path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES)
+    bodies = {path: path.read_bytes() for path in paths}
+    # Named after their contents, the files can be cached for ever, and two versions are never mixed.
+    folder = f"/console/{hashlib.sha256(b''.join(bodies.values())).hexdigest()[:12]}"
+    # Or a browser would learn of each module only from the one that imports it.
+    preloads = "".join(
+        f'<link rel="modulepreload" href="{folder}/{p.name}">' for p in paths if p.suffix == ".js"
+    )
+    files = {}
+    for path, body in bodies.items():
+        if path.name == "index.html":
+            page = Template(body.decode()).substitute(folder=folder, preloads=preloads)
+            files[b"/"] = Reply(HTTPStatus.OK, "text/html", page.encode())
+        else:
+            reply = Reply(HTTPStatus.OK, _TYPES[path.suffix], body, caching="max-age=31536000, immutable")
+            files[f"{folder}/{path.name}".encode()] = reply
+    return files
 
 
-async def answer(request: h11.Request, access: Access) -> Reply:
+def answer(request: h11.Request, access: Access) -> Reply:
     """Or raise `Denied`."""
     access.check_host(request)
     path = request.target.partition(b"?")[0]
     if path == b"/console/login":
         return _log_in(request, access) if request.method == b"POST" else _allow_only("POST")
-    if (file := _files().get(path)) is None:
+    if path not in _files():
         raise Denied(HTTPStatus.NOT_FOUND, "This is Turnkeeper. Its console is at /, and its API at /rpc.")
-    if request.method not in (b"GET", b"HEAD"):
-        return _allow_only("GET, HEAD")
-    return Reply(HTTPStatus.OK, _TYPES[file.suffix], await trio.Path(file).read_bytes())
+    return _files()[path] if request.method in (b"GET", b"HEAD") else _allow_only("GET, HEAD")
 
 
 def _allow_only(methods: str) -> Reply:

@@ -7,6 +7,7 @@ import { markdown } from "./markdown.js";
 import { NOTES, note } from "./notes.js";
 import { rpc } from "./rpc.js";
 import { toolCard } from "./tools.js";
+import { PART } from "./transcript.js";
 import { moment } from "./words.js";
 
 const promptBlocks = (blocks) =>
@@ -58,7 +59,9 @@ function thought(entry, old) {
 function message(entry, old) {
   if (entry.role === "thought") return thought(entry, old);
   if (entry.role === "user") return bubble(entry, h("div.said", {}, promptBlocks(entry.blocks)));
-  return showBlocks(old ?? h("div.message"), entry);
+  const node = showBlocks(old ?? h("div.message"), entry);
+  node.classList.toggle("long", entry.size > PART / 4);
+  return node;
 }
 
 const STEPS = { completed: ["done", "Done"], in_progress: ["half", "In progress"] };

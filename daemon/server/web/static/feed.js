@@ -3,11 +3,11 @@
 
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
-import { PART, Transcript } from "./transcript.js";
+import { isShown, PART, Transcript } from "./transcript.js";
 
 const PAGE = 200;
 /** Transcript weights: what is kept while following, and while reading back. */
-const FOLLOWING = 300;
+const FOLLOWING = 150;
 const READING = 1000;
 
 export class Feed {
@@ -92,12 +92,15 @@ export class Feed {
   /** It reaches back to the start of its first message, which could not be rendered from the middle. */
   async #pageBefore(before) {
     let { events } = await this.#history({ before, limit: PAGE });
-    const messageId = events[0]?.type === "message" && events[0].messageId;
-    for (let room = PART; messageId && room > 0 && events[0].seq > 1;) {
+    const first = events.find(isShown);
+    let room = PART;
+    // What is not shown is charged too, so that the search is bounded.
+    const isOutside = (event) =>
+      (isShown(event) && event.messageId !== first.messageId) ||
+      (room -= 4 + (event.content?.text?.length ?? 0)) < 0;
+    while (first?.type === "message" && events[0].seq > 1) {
       const earlier = (await this.#history({ before: events[0].seq, limit: 5 * PAGE })).events;
-      const edge = earlier.findLastIndex(
-        (event) => event.messageId !== messageId || (room -= 4 + (event.content.text?.length ?? PART)) < 0,
-      );
+      const edge = earlier.findLastIndex(isOutside);
       events = [...earlier.slice(edge + 1), ...events];
       if (edge >= 0 || !earlier.length) break;
     }

@@ -42,6 +42,8 @@ const PATHS = {
 
 const SVG = "http://www.w3.org/2000/svg";
 
+export const LOGO = new URL("icon.svg", import.meta.url).href;
+
 export function icon(name) {
   const svg = document.createElementNS(SVG, "svg");
   svg.setAttribute("viewBox", "0 0 16 16");

@@ -3,6 +3,7 @@
 import { retitle, watchForNeeds } from "./attention.js";
 import { conversation } from "./conversation.js";
 import { fill, h } from "./dom.js";
+import { LOGO } from "./icons.js";
 import { overview } from "./overview.js";
 import { rpc } from "./rpc.js";
 import { sessions } from "./sessions.js";
@@ -41,10 +42,11 @@ function gate(hadCode) {
           command,
           h("p.hint", {}, "For another browser or device, add --print."),
         ];
-  return h("main.empty.gate", {}, h("img", { src: "/console/icon.svg", alt: "" }), h("h1", {}, title), body);
+  return h("main.empty.gate", {}, h("img", { src: LOGO, alt: "" }), h("h1", {}, title), body);
 }
 
 const code = takeLink();
+rpc.run(code);
 const banner = h("div.banner", { role: "status" });
 const stage = h("div.stage");
 const main = h("main", {}, banner, stage);
@@ -101,4 +103,3 @@ addEventListener("visibilitychange", () => rpc.retryNow());
 document.body.prepend(app);
 watchForNeeds();
 route();
-rpc.run(code);

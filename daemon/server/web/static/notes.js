@@ -4,6 +4,7 @@ import { longText } from "./content.js";
 import { fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
 import { callTitle, whatWouldRun } from "./tools.js";
+import { addedText } from "./transcript.js";
 import { duration, moment, reveal } from "./words.js";
 
 /** `tone` is "plain", "good", "warning" or "error". `more` builds what unfolds from it. */
@@ -155,17 +156,11 @@ function question(entry) {
   return note(entry, accepted ? "good" : "plain", "question", words, { detail: entry.message });
 }
 
-const added = (entry) =>
-  [...(entry.additions ?? [])]
-    .sort(([a], [b]) => a - b)
-    .map(([, part]) => part)
-    .join("");
-
 function compaction(entry) {
   const summary =
     objects(entry.summary)
       .map((block) => text(block.text))
-      .join("") || added(entry);
+      .join("") || addedText(entry);
   const words = {
     completed: "The agent summarised the conversation, to make room.",
     failed: "The agent could not summarise the conversation.",
@@ -181,7 +176,9 @@ function compaction(entry) {
 }
 
 const subagent = (entry) =>
-  note(entry, "plain", "branch", "Subagents worked on this turn.", { more: () => longText(added(entry)) });
+  note(entry, "plain", "branch", "Subagents worked on this turn.", {
+    more: () => longText(addedText(entry)),
+  });
 
 export const NOTES = {
   "turn.cancelling": cancelling,

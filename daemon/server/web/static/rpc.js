@@ -53,6 +53,8 @@ class Rpc extends EventTarget {
 
   /** Stays connected until this browser is turned away. `code` is from the link, if there was one. */
   async run(code) {
+    if (!code && inBrowser.get("credential")) await this.#converse(inBrowser.get("credential"));
+    if (this.status === "open") this.#become("reconnecting");
     for (let wait = FIRST_WAIT; ; wait = Math.min(2 * wait, LONGEST_WAIT)) {
       const { status, body } = await logIn(code);
       if (status === 200) {

@@ -4,7 +4,7 @@ import { notificationButton } from "./attention.js";
 import { iconButton, stateBadge } from "./controls.js";
 import { createSession } from "./create.js";
 import { batched, fill, h, keyedList } from "./dom.js";
-import { icon } from "./icons.js";
+import { icon, LOGO } from "./icons.js";
 import { rpc } from "./rpc.js";
 import { GROUPS, groupOf, linkTo, sessions } from "./sessions.js";
 import { inBrowser } from "./storage.js";
@@ -104,7 +104,7 @@ export function sidebar() {
     h(
       "div.brand",
       {},
-      h("a", { href: "#", title: "Overview" }, h("img", { src: "/console/icon.svg", alt: "" }), "Turnkeeper"),
+      h("a", { href: "#", title: "Overview" }, h("img", { src: LOGO, alt: "" }), "Turnkeeper"),
       h("button", { "aria-label": "New session", onclick: createSession }, icon("plus"), "New"),
     ),
     h("div.filter", {}, icon("search"), filter),

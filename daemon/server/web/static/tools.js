@@ -4,6 +4,7 @@ import { attachment, exactText, longText } from "./content.js";
 import { fileDiff } from "./diff.js";
 import { fill, fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
+import { addedText } from "./transcript.js";
 import { count, reveal } from "./words.js";
 
 const KINDS = {
@@ -82,10 +83,7 @@ export const whatWouldRun = (call) => [
 const unfenced = (output) => output.match(/^(`{3,20})\w*\n([^]*)\n\1\n?$/)?.[2] ?? output;
 
 function body(tool) {
-  const streamed = [...(tool.additions ?? [])]
-    .sort(([a], [b]) => a - b)
-    .map(([, part]) => part)
-    .join("");
+  const streamed = addedText(tool);
   const output = [
     contents(tool, (words) => longText(unfenced(words), "pre.output")),
     streamed && longText(streamed, "pre.output"),

@@ -40,6 +40,15 @@ function place(event) {
   }
 }
 
+export const isShown = (event) => place(event) !== null;
+
+/** The text that an entry's events have added, in their order. */
+export const addedText = ({ additions }) =>
+  [...(additions ?? [])]
+    .sort(([a], [b]) => a - b)
+    .map(([, part]) => part)
+    .join("");
+
 /** Text that adds to what came before, where all other fields replace it. */
 function addition({ type, _meta, content, update }) {
   if (type === "tool") return (_meta?.terminal_output_delta ?? _meta?.terminal_output)?.data;

@@ -1,5 +1,6 @@
 import http.client
 import json
+import re
 import stat
 import time
 from urllib.parse import urlsplit
@@ -47,34 +48,42 @@ def assert_shut_out(daemon, connection, credential):
 
 
 def test_files_are_public_under_a_strict_policy(daemon):
-    status, headers, body = fetch(daemon, "/console/icon.svg?v=1")
-    assert (status, headers.get_content_type(), body[:4]) == (200, "image/svg+xml", b"<svg")
+    status, headers, body = fetch(daemon, "/?anything")
+    assert (status, headers.get_content_type(), headers["cache-control"]) == (200, "text/html", "no-store")
+    named = re.findall(r'(?:href|src)="(.*?)"', body.decode())
+    assert {fetch(daemon, target)[1].get_content_type() for target in named} == {
+        "text/javascript",
+        "text/css",
+        "image/svg+xml",
+    }
     policy = headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy and "http" not in policy and "*" not in policy
     assert headers["x-content-type-options"] == "nosniff"
     assert "set-cookie" not in headers and "access-control-allow-origin" not in headers
-    assert fetch(daemon, "/console/icon.svg", "HEAD")[1]["content-length"] == str(len(body))
-    assert fetch(daemon, "/console/icon.svg", "PUT")[0] == 405
-    assert fetch(daemon, "/console/icon.svg", Host="rebound.example")[0] == 403
+    assert fetch(daemon, "/", "HEAD")[1]["content-length"] == str(len(body))
+    assert fetch(daemon, "/", "PUT")[0] == 405
+    assert fetch(daemon, "/", Host="rebound.example")[0] == 403
 
 
 @pytest.mark.parametrize(
     "target",
     [
-        "/console/",
-        "/console/../site.py",
-        "/console/%2e%2e/site.py",
-        "/console/../static/icon.svg",
-        "/console/icon.svg/",
-        "/console/icon.svg%00",
-        "/console/{home}/token",
+        "{folder}/",
+        "/console/icon.svg",
+        "{folder}/../site.py",
+        "{folder}/%2e%2e/site.py",
+        "{folder}/../static/icon.svg",
+        "{folder}/icon.svg/",
+        "{folder}/icon.svg%00",
+        "{folder}/{home}/token",
         "/{home}/token",
         "/token",
     ],
 )
 def test_nothing_else_is_served(daemon, target):
-    assert fetch(daemon, target.format(home=daemon.home))[0] == 404
+    folder = re.search(r"/console/\w+", fetch(daemon, "/")[2].decode())[0]
+    assert fetch(daemon, target.format(home=daemon.home, folder=folder))[0] == 404
 
 
 def test_link_carries_a_code_that_works_once_and_opens_nothing_itself(daemon):

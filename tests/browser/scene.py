@@ -1,0 +1,221 @@
+"""Fills a daemon with scripted sessions that show most of the console. As a program, it takes screenshots.
+
+Usage: PYTHONPATH=tests python tests/browser/scene.py FOLDER
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from browser.stage import (
+    DESKTOP,
+    PHONE,
+    Console,
+    SteadyDaemon,
+    button,
+    chromium,
+    output,
+    permission,
+    question,
+    select,
+    text,
+    tool,
+    update,
+)
+from playwright.sync_api import expect
+
+from support.daemon import Project
+
+PROVIDERS = ("claude", "codex", "gemini")
+AGENT = {
+    "capabilities": {"loadSession": True, "promptCapabilities": {"image": True}},
+    "opened": {"configOptions": [select("mode", "Default", "Plan"), select("model", "Large", "Small")]},
+}
+OPTIONS = {"allow_once": "Allow once", "allow_always": "Always allow", "reject_once": "Reject"}
+BEFORE = """\
+def charge(order):
+    for attempt in range(3):
+        key = uuid4()
+        if gateway.post(order, key):
+"""
+AFTER = """\
+def charge(order):
+    key = order.idempotency_key
+    for attempt in range(3):
+        if gateway.post(order, key):
+"""
+REPORT = """\
+## What the profile shows
+
+Nearly all the time goes to **one query**, which runs once for each row. See [the ORM's guide](https://example.org/).
+
+| Endpoint | Before | After |
+|---|--:|--:|
+| `/orders` | 1,840 ms | 95 ms |
+| `/orders/{id}` | 210 ms | 31 ms |
+
+```python
+def recent(limit: int = 50) -> list[Order]:
+    # One query for the orders, and one for all their lines.
+    return Order.objects.prefetch_related("lines")[:limit]
+```
+
+- The index on `created` is never used
+- Pagination still counts every row
+"""
+
+
+def usage(percent, dollars):
+    return update(
+        "usage_update", used=percent * 2000, size=200_000, cost={"amount": dollars, "currency": "USD"}
+    )
+
+
+def plan(done, *steps):
+    statuses = ["completed"] * done + ["in_progress"] + ["pending"] * len(steps)
+    return update(
+        "plan", entries=[{"content": s, "status": t} for s, t in zip(steps, statuses, strict=False)]
+    )
+
+
+def command(title, line, printed):
+    given = {"command": line}
+    return tool("1", title, "in_progress", kind="execute", rawInput=given, content=output(printed))
+
+
+def stopped_and_resumed(new):
+    first, second = "Run the load test against staging.", "Never mind. Just profile /orders locally."
+    hang = [command("Run the load test", "make load-test", "Waiting for staging…"), ["hang"]]
+    session = new(
+        "codex", "api", "Speed up /orders", {first: hang, second: [["say", REPORT], usage(21, 0.37)]}
+    )
+    turn = session.start(first)
+    session.wait("tool")
+    session.cancel(turn)
+    session.run(second)
+    return session
+
+
+def busy(new):
+    task = "Move the dashboard to the new router."
+    script = [
+        plan(1, "List the routes", "Convert the loaders", "Run the browser tests"),
+        command(
+            "Run the type checker", "npx tsc --noEmit", "src/team.tsx(14,7): error TS2322\n212 of 340 files"
+        ),
+        usage(64, 1.92),
+        ["await_cancel"],
+    ]
+    session = new("codex", "dashboard", "Upgrade the router", {task: script})
+    session.start(task)
+    session.start("Then update the changelog.")
+    session.wait("usage")
+    return session
+
+
+def asking(new):
+    task = "Add full-text search."
+    engines = [
+        {"const": "pg", "title": "PostgreSQL", "description": "No new service to run"},
+        {"const": "other", "title": "A search server"},
+    ]
+    fields = {"engine": {"title": "Engine", "oneOf": engines}, "note": {"title": "Anything else?"}}
+    script = [
+        ["say", "There are two sound ways to do this."],
+        usage(9, 0.04),
+        question("Which engine should search use?", ["engine"], **fields),
+    ]
+    session = new("gemini", "wiki", "Add search", {task: script})
+    session.start(task)
+    session.wait("question.asked")
+    return session
+
+
+def awaiting_approval(new):
+    task, path = "Some customers are charged twice when the gateway times out. Fix it.", "billing/charge.py"
+    commands = {"review": "Review the changes", "compact": "Summarise the conversation"}
+    thought = "A time-out does not mean that the charge failed, so a retry must reuse its key."
+    finding = (
+        "Each retry makes a **new idempotency key**, so the gateway takes it for a new payment. "
+        "`charge()` should use one key for the whole order."
+    )
+    diff = {"type": "diff", "path": path, "oldText": BEFORE, "newText": AFTER}
+    given = {"command": "pytest tests/billing -k 'retry or timeout'"}
+    script = [
+        update(
+            "available_commands_update",
+            availableCommands=[{"name": k, "description": v} for k, v in commands.items()],
+        ),
+        update("agent_thought_chunk", content=text(thought)),
+        tool("1", f"Read {path}", kind="read", rawInput={"path": path}, content=output(BEFORE)),
+        ["say", finding],
+        tool("2", f"Edit {path}", kind="edit", content=[diff]),
+        usage(38, 0.84),
+        permission("3", OPTIONS, title="Run the billing tests", kind="execute", rawInput=given),
+    ]
+    session = new("claude", "shop", "Fix the double charge", {task: script})
+    session.start(task)
+    session.wait("approval.requested")
+    return session
+
+
+def populate(daemon):
+    """Returns the sessions by what each shows."""
+
+    def new(provider, folder, title, scripts):
+        daemon.projects.append(project := Project(daemon.folder / folder).set(**AGENT))
+        return daemon.session(scripts, provider, project, title=title)
+
+    new("gemini", "handbook", "Proofread the handbook", {}).call("session.suspend")
+    return {part.__name__: part(new) for part in (stopped_and_resumed, busy, asking, awaiting_approval)}
+
+
+def tour(page, sessions):
+    """Yields a name when each view is ready to be looked at."""
+    expect(page.locator(".row")).to_have_count(5)
+    expect(page.locator(".buttons:disabled")).to_have_count(0)
+    yield "overview"
+    button(page, "New session").click()
+    expect(page.get_by_role("dialog")).to_be_visible()
+    yield "create"
+    page.keyboard.press("Escape")
+    for name, session in sessions.items():
+        page.evaluate("(id) => location.hash = `session=${id}`", session.id)
+        expect(page.locator(".titles h1")).to_have_text(session.get()["title"])
+        expect(page.locator(".prompt").first).to_be_attached()
+        expect(page.locator(".prose.plain, .buttons:disabled")).to_have_count(0)
+        yield name
+    page.get_by_role("textbox", name="Prompt").fill("/")
+    expect(page.get_by_role("listbox")).to_be_visible()
+    yield "commands"
+    page.get_by_role("textbox", name="Prompt").fill("")
+    button(page, "Session actions").click()
+    yield "menu"
+    button(page, "Details").click()
+    expect(page.get_by_role("dialog")).to_be_visible()
+    yield "details"
+
+
+def photograph(folder):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        SteadyDaemon(Path(scratch), PROVIDERS, cancel_grace=0.2) as daemon,
+        chromium() as browser,
+    ):
+        sessions = populate(daemon)
+        for size, device in {"desktop": DESKTOP, "phone": PHONE}.items():
+            for theme in ("light", "dark"):
+                console = Console(browser, daemon, color_scheme=theme, device_scale_factor=1.5, **device)
+                for name in tour(page := console.open(), sessions):
+                    # The scratch folder's name would only distract.
+                    page.locator(".path bdi").evaluate_all(
+                        "(all, from) => all.map((e) => (e.innerText = e.innerText.replace(from, '~/src')))",
+                        scratch,
+                    )
+                    page.screenshot(path=folder / f"{name}-{size}-{theme}.png", animations="disabled")
+                assert not console.faults, console.faults
+                console.context.close()
+
+
+if __name__ == "__main__":
+    photograph(Path(sys.argv[1]))

@@ -1,0 +1,221 @@
+import re
+
+import pytest
+from browser.stage import (
+    button,
+    composer,
+    output,
+    permission,
+    question,
+    send,
+    text,
+    timeline,
+    tool,
+    update,
+)
+from playwright.sync_api import expect
+
+from support.daemon import until
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PASTE = """(input, data) => {
+    const clipboardData = new DataTransfer();
+    const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
+    clipboardData.items.add(new File([bytes], "shot.png", { type: "image/png" }));
+    input.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+}"""
+
+
+def test_markdown_is_rendered_while_it_streams(console, daemon):
+    thought = update("agent_thought_chunk", content=text("Hmm, *well*."))
+    script = [
+        thought,
+        ["say", "# Title\n\n```python\nimport"],
+        ["await_file", "go"],
+        ["say", " os\n```\n**Done**"],
+    ]
+    page = console.open(session := daemon.session({"begin": script}))
+    expect(timeline(page)).to_contain_text("Ready when you are")
+    send(page, "begin")
+    expect(page.locator(".message .hl-kn")).to_have_text("import")
+    page.locator(".message h1").evaluate("(heading) => getSelection().selectAllChildren(heading)")
+    (session.project.path / "go").touch()
+    expect(page.locator(".message strong")).to_have_text("Done")
+    assert page.evaluate("getSelection().toString()").strip() == "Title"
+    expect(page.locator(".thought em")).to_have_count(0)
+    page.get_by_text("Thinking").click()
+    expect(page.locator(".thought em")).to_have_text("well")
+
+
+def test_tools_plans_and_images(console, daemon):
+    def more(**fields):
+        return update("tool_call_update", toolCallId="run", **fields)
+
+    lines = "".join(f"line {n}\n" for n in range(20))
+    diff = {"type": "diff", "path": "a.py", "oldText": lines, "newText": lines.replace("line 10", "ten")}
+    page = console.open(session := daemon.session())
+    session.start(
+        update("plan", entries=[{"content": "Build", "status": "pending"}]),
+        tool("edit", "Edit", kind="edit", content=[diff]),
+        tool("run", "Build", "in_progress", kind="execute", rawInput={"command": ["sh", "-c", "make all"]}),
+        more(_meta={"terminal_output_delta": {"data": "\x1b[1mone\x1b[0m\n"}}),
+        more(_meta={"terminal_output_delta": {"data": "two"}}, status="failed"),
+        tool("read", "Read", kind="read", content=output(f"```\n{'x' * 100_000}\n```")),
+        update("plan", entries=[{"content": "Build", "status": "completed"}]),
+        update("agent_message_chunk", content={"type": "image", "mimeType": "image/png", "data": PIXEL}),
+    )
+    expect(page.locator(".plan")).to_contain_text("1 of 1 done")
+    expect(page.locator(".diff :is(del, ins, .gap)")).to_have_text(["7 unchanged lines", "line 10", "ten"])
+    expect(page.locator("[data-status=failed] pre")).to_have_text(["sh -c 'make all'", "one\ntwo"])
+    expect(page.locator(".message img")).to_have_js_property("naturalWidth", 1)
+    page.get_by_text("Read", exact=True).click()
+    button(page, "Show more: 60,000 characters hidden").click()
+    assert page.locator(".output").last.text_content() == "x" * 100_000
+
+
+def test_double_click_spends_one_approval_and_not_the_next(console, daemon):
+    page = console.open(session := daemon.session())
+    session.start(["ask", "First"], ["ask", "Other"])
+    expect(page.locator(".ask")).to_contain_text("First")
+    expect(page.locator(".moved, .buttons:disabled")).to_have_count(0)
+    disabled_at_once = button(page, "Deny").element_handle()
+    button(page, "Allow").dblclick()
+    assert disabled_at_once.evaluate("(button) => button.matches(':disabled')")
+    # However late the second click comes, and whatever is under it by then.
+    expect(page.locator(".ask")).to_contain_text("Other")
+    expect(button(page, "Allow")).to_be_enabled()
+    button(page, "Allow").dispatch_event("click", {"detail": 2})
+    button(page, "Deny").click()
+    expect(page.locator(".note .words")).to_contain_text(["Approved: Allow", "Refused: Deny", "Finished"])
+    assert session.project.trace("effects") == ["First"]
+
+
+def test_two_tabs_see_exactly_what_would_run_and_one_answer_settles_both(console, daemon):
+    session = daemon.session()
+    first, second = console.open(session), console.open(session)
+    options = {"allow_once": "Yes, this once", "allow_always": "Yes, for ever", "reject_once": "No"}
+    given = {"command": "echo safe\n\nrm -r \u202edliub", "cwd": "/srv", "env": {"A": "1"}}
+    session.start(permission("t", options, title="Say hello", kind="execute", rawInput=given))
+    for page in (first, second):
+        expect(page.locator(".ask button")).to_have_text(list(options.values()))
+        assert page.locator(".ask .command").text_content() == "echo safe\n\nrm -r ⟨U+202E⟩dliub"
+        expect(page.locator(".ask")).to_contain_text(re.compile(r'3 lines.*cwd/srvenv{\s+"A": "1"', re.S))
+    button(second, "Yes, for ever").click()
+    for page in (first, second):
+        expect(page.locator(".ask")).to_have_count(0)
+        expect(timeline(page)).to_contain_text("Approved: Yes, for ever")
+    session.wait("turn.ended")
+    assert session.project.trace("answers") == [
+        {"outcome": {"outcome": "selected", "optionId": "allow_always"}}
+    ]
+
+
+def test_question_is_a_form(console, daemon):
+    page = console.open(session := daemon.session())
+    form = question(
+        "How?",
+        ["engine", "tags"],
+        engine={"type": "string", "oneOf": [{"const": "pg", "title": "PostgreSQL"}]},
+        tags={"type": "array", "minItems": 1, "items": {"enum": ["fast", "safe"]}},
+        size={"type": "integer"},
+        sure={"type": "boolean"},
+        note={"type": "string"},
+    )
+    session.start(form, question("Again?"))
+    page.get_by_label("PostgreSQL").check()
+    page.get_by_label("size").fill("3")
+    session.start("a change to the session, which must not clear the form")
+    expect(page.locator(".queue")).to_be_visible()
+    button(page, "Answer").click()
+    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("`tags` must be at least 1")
+    page.get_by_label("safe").check()
+    button(page, "Answer").click()
+    expect(page.locator(".ask")).to_contain_text("Again?")
+    button(page, "Decline").click()
+    expect(timeline(page)).to_contain_text("The question was declined.")
+    session.wait("turn.ended")
+    content = {"engine": "pg", "tags": ["safe"], "size": 3, "sure": False}
+    assert session.project.trace("answers") == [
+        {"action": "accept", "content": content},
+        {"action": "decline"},
+    ]
+
+
+def test_stop_counts_down_and_a_forced_stop_is_resumed(console, daemon):
+    page = console.open(session := daemon.session())
+    session.begin(["tool"], ["stray", "own session"])
+    button(page, "Stop").dblclick()
+    clock = page.get_by_role("timer")
+    expect(clock).to_have_text(re.compile(r"If it has not stopped in \d+ s, it will be killed."))
+    expect(clock).not_to_have_text(clock.text_content())
+    button(page, "Force stop").click()
+    expect(timeline(page)).to_contain_text("Stopped by force.")
+    expect(page.locator(".tool")).to_contain_text(re.compile("Turnkeeper closed this call.*may have run"))
+    expect(clock).to_have_count(0)
+    expect(timeline(page)).to_contain_text("processes are all gone")
+    assert not session.project.survivors()
+    send(page, "again")
+    expect(timeline(page)).to_contain_text(re.compile("Resumed in a new process.*<again>", re.S))
+
+
+@pytest.mark.parametrize("daemon", [{"cancel_grace": 0.2}], indirect=True)
+def test_deadline_rebuilt_context_and_a_crash_are_explained(console, daemon):
+    page = console.open(session := daemon.session(agent={"capabilities": {}}))
+    session.begin()
+    button(page, "Stop").click()
+    expect(timeline(page)).to_contain_text("Stopped by force.")
+    session.start(["say", "…"], ["exit", 3, "last" + " words"])
+    expect(timeline(page)).to_contain_text("context was lost, and is being rebuilt")
+    page.get_by_text("The turn failed.").click()
+    expect(page.locator(".note pre")).to_contain_text("last words")
+
+
+def test_queue_removal_and_interrupt(console, daemon):
+    page = console.open(session := daemon.session({"long": [["say", "working"], ["await_cancel"]]}))
+    send(page, "long")
+    expect(page.locator(".message")).to_have_text("working")
+    for words in ("unwanted", "later"):
+        send(page, words)
+    expect(page.locator(".queue .gist")).to_have_text(["unwanted", "later"])
+    page.reload()
+    button(page, "Remove from the queue").first.click()
+    expect(page.locator(".queue .gist")).to_have_text(["later"])
+    composer(page).fill("urgent")
+    button(page, "Interrupt").click()
+    expect(page.locator(".message")).to_have_text(["working", "<urgent>", "<later>"])
+    expect(page.locator(".said")).to_have_text(["long", "urgent", "later"])
+    assert len(session.project.heard("session/prompt")) == 3
+
+
+def test_pasted_image_is_sent_or_else_given_back(console, daemon):
+    seeing = daemon.session(agent={"capabilities": {"promptCapabilities": {"image": True}}})
+    page = console.open(seeing)
+    composer(page).evaluate(PASTE, PIXEL)
+    expect(page.get_by_alt_text("Attached image 1")).to_be_visible()
+    send(page, "look")
+    expect(page.locator(".prompt img")).to_have_js_property("naturalWidth", 1)
+    (heard,) = until(lambda: seeing.project.heard("session/prompt"))
+    assert heard["prompt"] == [{"type": "image", "mimeType": "image/png", "data": PIXEL}, text("look")]
+
+    page = console.open(daemon.session())
+    composer(page).evaluate(PASTE, PIXEL)
+    expect(page.get_by_alt_text("Attached image 1")).to_be_visible()
+    send(page, "look")
+    expect(page.locator(".refused")).to_contain_text("does not accept image")
+    button(page, "Edit").click()
+    expect(composer(page)).to_have_value("look")
+    button(page, "Remove image 1").click()
+    button(page, "Send").click()
+    expect(page.locator(".message")).to_have_text("<look>")
+
+
+def test_slash_commands_are_offered_however_long_ago_they_were_listed(console, daemon):
+    session = daemon.session()
+    commands = [{"name": name, "description": ""} for name in ("compact", "review", "rewind")]
+    session.run(update("available_commands_update", availableCommands=commands), ["steps", 0, 200])
+    page = console.open(session)
+    composer(page).fill("/re")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["/review", "/rewind"])
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(composer(page)).to_have_value("/rewind ")

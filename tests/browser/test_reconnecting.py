@@ -1,0 +1,81 @@
+import json
+
+from browser.stage import button, composer, send, timeline
+from playwright.sync_api import expect
+
+
+def test_restart_in_the_middle_of_a_turn_loses_and_repeats_nothing(console, daemon):
+    page = console.open(session := daemon.session({"count": [["count", 100_000, 0.002]]}))
+    send(page, "count")
+    expect(page.locator(".message")).to_contain_text("50,")
+    daemon.kill()
+    expect(page.get_by_role("status").filter(has_text="Reconnecting")).to_be_visible()
+    send(page, "sent while it was down")
+    expect(page.locator(".queue")).to_contain_text("Sending")
+    composer(page).fill("a draft")
+    daemon.start()
+
+    expect(timeline(page)).to_contain_text("The daemon stopped during this turn.")
+    expect(page.locator(".message").nth(1)).to_have_text("<sent while it was down>")
+    expect(page.locator(".banner")).to_be_empty()
+    events = (again := daemon.attach(session)).events
+    expect(page.locator(".message").first).to_have_text(
+        events.said(turnId=again.wait("turn.ended", outcome="interrupted")["turnId"])
+    )
+    expect(composer(page)).to_have_value("a draft")
+    page.reload()
+    expect(composer(page)).to_have_value("a draft")
+
+
+def test_prompt_whose_reply_was_lost_runs_once_even_across_a_reload(console, daemon):
+    session, keys = daemon.session(), []
+
+    def lose_the_first_reply(page_side):
+        daemon_side = page_side.connect_to_server()
+
+        def from_page(frame):
+            if (request := json.loads(frame))["method"] == "turn.start":
+                keys.append(request["params"]["key"])
+                if len(keys) == 1:
+                    frame = json.dumps(request | {"id": "unheard"})
+            daemon_side.send(frame)
+
+        page_side.on_message(from_page)
+
+    console.context.route_web_socket("**/rpc", lose_the_first_reply)
+    page = console.open(session)
+    send(page, "once")
+    expect(timeline(page)).to_contain_text("Finished")
+    page.reload()
+    send(page, "next")
+    expect(page.locator(".message")).to_have_text(["<once>", "<next>"])
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_answer_given_while_the_daemon_is_away_is_not_kept_for_later(console, daemon):
+    page = console.open(session := daemon.session())
+    session.start(["ask"])
+    expect(button(page, "Allow")).to_be_enabled()
+    daemon.kill()
+    button(page, "Allow").click()
+    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("not connected")
+    daemon.start()
+    expect(page.locator(".ask")).to_have_count(0)
+    expect(timeline(page)).to_contain_text("it never ran")
+    assert not session.project.trace("effects")
+
+
+def test_line_that_goes_silent_is_replaced(console, daemon):
+    sockets = []
+
+    def mute_the_first(page_side):
+        sockets.append(page_side)
+        if len(sockets) > 1:
+            page_side.connect_to_server()
+
+    daemon.session(title="Still there")
+    console.context.route_web_socket("**/rpc", mute_the_first)
+    console.context.clock.install()
+    page = console.open()
+    console.context.clock.run_for(46_000)
+    expect(page.locator(".row")).to_contain_text("Still there")

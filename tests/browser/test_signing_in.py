@@ -1,0 +1,38 @@
+from browser.stage import Console
+from playwright.sync_api import expect
+
+
+def test_link_signs_in_one_browser_and_leaves_no_secret_in_the_address(browser, console, daemon):
+    page = console.visit(link := daemon.link())
+    expect(page.get_by_role("heading", name="Start your first agent")).to_be_visible()
+    assert page.url == console.origin + "/"
+    state = console.context.storage_state()
+    assert not state["cookies"] and daemon.token not in str(state)
+
+    stranger = Console(browser, daemon)
+    expect(stranger.visit(link).get_by_role("heading", name="That link has expired")).to_be_visible()
+    stranger.context.close()
+
+    page.goto(daemon.link())
+    expect(page).to_have_url(console.origin + "/")
+    expect(page.locator(".connection")).to_have_text("Connected")
+    assert len(daemon.connect().call("console.list")["browsers"]) == 1
+
+
+def test_revoked_browser_is_shut_out_until_it_has_a_new_link(console, daemon):
+    daemon.session(title="Private")
+    page = console.open()
+    expect(page.locator(".row")).to_contain_text("Private")
+    daemon.connect().call("console.revoke", all=True)
+    expect(page.get_by_role("heading", name="Sign in from your terminal")).to_be_visible()
+    assert "Private" not in page.content()
+    console.open()
+    expect(page.locator(".row")).to_contain_text("Private")
+
+
+def test_console_cannot_be_framed(console):
+    page = console.context.new_page()
+    with page.expect_event("requestfailed") as failed:
+        page.set_content(f'<iframe src="{console.origin}/"></iframe>')
+    assert "BLOCKED" in failed.value.failure
+    console.faults.clear()
