@@ -73,6 +73,18 @@ def test_tools_plans_and_images(console, daemon):
     assert page.locator(".output").last.text_content() == "x" * 100_000
 
 
+def test_huge_call_is_shown_a_part_at_a_time(console, daemon):
+    diff = {"type": "diff", "path": "a", "oldText": "a\n" * 20_000, "newText": "b\n" * 20_000}
+    page = console.open(
+        session := daemon.session({"go": [tool("t", "Huge", content=[diff, *output("x") * 9999])]})
+    )
+    session.start("go")
+    button(page, "Show more: 39,700 lines hidden").click()
+    expect(page.locator(".diff del")).to_have_count(1500)
+    button(page, "Show more: 9,980 items hidden").click()
+    expect(page.locator(".output")).to_have_count(99)
+
+
 def test_double_click_spends_one_approval_and_not_the_next(console, daemon):
     page = console.open(session := daemon.session())
     session.start(["ask", "First"], ["ask", "Other"])

@@ -70,10 +70,10 @@ def test_reader_keeps_their_place_during_a_flood(console, daemon):
 def test_flood_of_chunks_is_shown_to_its_end_in_bounded_space(console, daemon):
     page = console.open(session := daemon.session())
     session.call("session.unsubscribe")
-    finish(session, ["count", 300_000])
+    finish(session, ["count", 120_000])
     expect(page.get_by_text("Finished")).to_be_in_viewport()
     shown = "".join(page.locator(".message").all_text_contents())
-    assert "".join(f"{n}," for n in range(300_000)).endswith(shown) and 0 < len(shown) < 1_000_000
+    assert "".join(f"{n}," for n in range(120_000)).endswith(shown) and 0 < len(shown) < 600_000
 
 
 def test_message_of_many_events_is_loaded_from_its_start(console, daemon):

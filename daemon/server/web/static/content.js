@@ -30,6 +30,24 @@ export function longText(whole, selector = "pre", clean = (part) => part.replace
   return element;
 }
 
+/** Draws the first `most` items, and a button that says how many are left and brings in more. */
+export function gradually(items, most, noun, draw) {
+  const drawn = items.slice(0, most).map(draw);
+  if (items.length <= most) return drawn;
+  const onclick = () =>
+    button.replaceWith(
+      ...gradually(items.slice(most), Math.min(4 * most, 2000), noun, draw)
+        .flat(Infinity)
+        .filter(Boolean),
+    );
+  const button = h(
+    "button.more",
+    { type: "button", onclick },
+    `Show more: ${count(items.length - most, noun)} hidden`,
+  );
+  return [...drawn, button];
+}
+
 /** For what would run: nothing in it can hide or reorder the rest. */
 export const exactText = (value, selector = "pre") =>
   longText(typeof value === "string" ? value : JSON.stringify(value, null, 2), selector, reveal);

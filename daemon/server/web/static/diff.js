@@ -1,10 +1,12 @@
 // Changes to files, line by line. A row is a sign ("+", "-", " ", or "@" for a gap) and a line.
 
+import { exactText, gradually } from "./content.js";
 import { h, text } from "./dom.js";
 import { count, reveal } from "./words.js";
 
 const CONTEXT = 3;
-const ROWS = 500;
+const ROWS = 300;
+const FILES = 30;
 /** Past this many pairs of lines, the changed stretch is shown as removed and then added. */
 const PAIRS = 1_000_000;
 
@@ -33,7 +35,7 @@ function align(old, now) {
   return rows;
 }
 
-export function compare(oldText, newText) {
+function compare(oldText, newText) {
   const [old, now] = [lines(text(oldText)), lines(text(newText))];
   const shortest = Math.min(old.length, now.length);
   let [head, tail] = [0, 0];
@@ -60,19 +62,8 @@ const ELEMENTS = { "+": "ins.line", "-": "del.line", " ": "span.line", "@": "spa
 
 function file(path, rows) {
   const total = (wanted) => rows.filter(([sign]) => sign === wanted).length;
-  let shown = 0;
-  const showMore = (most) => {
-    more.before(
-      ...rows
-        .slice(shown, (shown += most))
-        .map(([sign, line]) => h(ELEMENTS[sign], {}, reveal(line.replace(/\r$/, "")))),
-    );
-    if (shown >= rows.length) more.remove();
-    else more.textContent = `Show more: ${count(rows.length - shown, "line")} hidden`;
-  };
-  const more = h("button.more", { type: "button", onclick: () => showMore(10 * ROWS) });
-  const body = h("pre", { tabindex: 0 }, more);
-  showMore(ROWS);
+  const row = ([sign, line]) => exactText(line.replace(/\r$/, ""), ELEMENTS[sign]);
+  const body = h("pre", { tabindex: 0 }, gradually(rows, ROWS, "line", row));
   const head = h(
     "div.diff-head",
     {},
@@ -88,14 +79,11 @@ export const fileDiff = ({ path, oldText, newText }) => file(path, withGaps(comp
 
 /** From what git prints. */
 export function unifiedDiff(patch) {
-  return patch
-    .split(/^diff --git /m)
-    .filter(Boolean)
-    .map((section) => {
-      const [names, ...rest] = lines(section);
-      const start = rest.findIndex((line) => line.startsWith("@@"));
-      const row = (line) => ("+- ".includes(line[0]) ? [line[0], line.slice(1)] : ["@", line]);
-      const rows = start < 0 ? signed("@", rest) : rest.slice(start).map(row);
-      return file(names.slice(names.lastIndexOf(" b/") + 1).replace(/^b\//, ""), rows);
-    });
+  return gradually(patch.split(/^diff --git /m).filter(Boolean), FILES, "file", (section) => {
+    const [names, ...rest] = lines(section);
+    const start = rest.findIndex((line) => line.startsWith("@@"));
+    const row = (line) => ("+- ".includes(line[0]) ? [line[0], line.slice(1)] : ["@", line]);
+    const rows = start < 0 ? signed("@", rest) : rest.slice(start).map(row);
+    return file(names.slice(names.lastIndexOf(" b/") + 1).replace(/^b\//, ""), rows);
+  });
 }

@@ -1,6 +1,6 @@
 // Draws one entry of a transcript, updating its last node where a reader may have unfolded or selected it.
 
-import { attachment, longText } from "./content.js";
+import { attachment, gradually, longText } from "./content.js";
 import { fill, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
 import { markdown } from "./markdown.js";
@@ -92,7 +92,7 @@ function plan(entry) {
     {},
     head,
     entry.content && markdown(entry.content),
-    steps.length > 0 && h("ol", {}, steps.slice(0, 500).map(item)),
+    steps.length > 0 && h("ol", {}, gradually(steps, 100, "step", item)),
   );
 }
 

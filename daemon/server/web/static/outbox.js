@@ -18,7 +18,7 @@ class Outbox extends EventTarget {
   }
 
   post(request) {
-    this.#keep([...this.#letters, { request: { ...request, key: newKey() } }]);
+    this.#keep([...this.#letters, { request: { ...request, key: newKey() }, posted: Date.now() }]);
     this.#send();
   }
 

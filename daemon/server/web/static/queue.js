@@ -7,6 +7,8 @@ import { rpc } from "./rpc.js";
 import { gist } from "./words.js";
 
 const ROWS = 50;
+/** A prompt that is taken within this time gets no row, which would be only a flicker. */
+const PROMPTLY = 300;
 
 /** `edit(prompt)` puts a refused prompt back in the composer. */
 export function queueList(sessionId, { edit, fallback }, signal) {
@@ -54,8 +56,9 @@ export function queueList(sessionId, { edit, fallback }, signal) {
     draw: (item) => (item.turnId ? queued(item) : unsent(item)),
   });
   const paint = () => {
-    // While connected, a prompt is taken too quickly for a row to be more than a flicker.
-    const letters = outbox.of(sessionId).filter(({ refusal }) => refusal || rpc.status !== "open");
+    const letters = outbox
+      .of(sessionId)
+      .filter(({ refusal, posted }) => refusal || Date.now() - posted > PROMPTLY);
     const rows = [...session.queue.slice(0, ROWS), ...letters];
     const unlisted = session.queue.length - ROWS;
     showRows(rows);
@@ -67,8 +70,11 @@ export function queueList(sessionId, { edit, fallback }, signal) {
         : "";
     hint.hidden = !hint.textContent;
   };
-  outbox.addEventListener("change", paint, { signal });
-  rpc.on("status", paint, signal);
-  paint();
+  const paintTwice = () => {
+    paint();
+    setTimeout(paint, PROMPTLY + 20);
+  };
+  outbox.addEventListener("change", paintTwice, { signal });
+  paintTwice();
   return { element, show: (latest) => ((session = latest), paint()) };
 }

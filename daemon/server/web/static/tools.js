@@ -1,6 +1,6 @@
 // Tool calls: the card in the timeline, and the account of one that an approval gives.
 
-import { attachment, exactText, longText } from "./content.js";
+import { attachment, exactText, gradually, longText } from "./content.js";
 import { fileDiff } from "./diff.js";
 import { fill, fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
@@ -37,7 +37,7 @@ function input({ rawInput }) {
   const { command, ...rest } = rawInput;
   const line = Array.isArray(command) ? command.map((word) => quoted(text(word))).join(" ") : text(command);
   const length = line.split("\n").length;
-  const fields = Object.entries(rest).map(([name, value]) => [
+  const fields = gradually(Object.entries(rest), 50, "field", ([name, value]) => [
     h("dt", {}, reveal(name)),
     h("dd", {}, exactText(value, "span")),
   ]);
@@ -55,7 +55,7 @@ const inputBesideDiff = (call) =>
     : input(call);
 
 function contents(call, showText) {
-  return objects(call.content).map((item) => {
+  return gradually(objects(call.content), 20, "item", (item) => {
     if (item.type === "diff") return fileDiff(item);
     if (!isRecord(item.content)) return null;
     return item.content.type === "text"
@@ -68,7 +68,7 @@ function places(call) {
   const said = text(call.rawInput) + text(objects(call.content).map((item) => item.path));
   const paths = objects(call.locations)
     .map(({ path }) => text(path))
-    .filter((path) => !said.includes(text([path]).slice(1, -1)));
+    .filter((path, n) => n > 20 || !said.includes(text([path]).slice(1, -1)));
   return paths.length > 0 && exactText(paths.join("\n"), "pre.paths");
 }
 

@@ -80,7 +80,10 @@ export class Transcript {
     if (kind === "prompt") entry.prompt = this.#queued.get(event.turnId);
     if (kind === "plan") entry.removed ??= false;
     if (kind === "message")
-      Object.assign(entry, { blocks: [event.content], size: text(event.content.text).length });
+      Object.assign(entry, {
+        blocks: [event.content],
+        size: event.content.type === "text" ? event.content.text.length : 2000,
+      });
     this.#merge(entry);
   }
 
