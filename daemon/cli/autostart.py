@@ -146,11 +146,7 @@ def _launch(home: Home) -> str:
     from . import systemd
 
     if systemd.manages(home):
-        units = [
-            name for name in (systemd.SOCKET, systemd.SERVICE) if (systemd.unit_folder() / name).exists()
-        ]
-        systemd.systemctl("reset-failed", *units)
-        systemd.systemctl("start", *units)
+        systemd.start()
         return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
     env = {name: value for name, value in os.environ.items() if not _CALLERS_OWN.fullmatch(name)}
     if home.config_folder == home.state_folder:

@@ -33,6 +33,15 @@ def manages(home: Home) -> bool:
     return installed_for(home) and show(SERVICE, "LoadState") == "loaded"
 
 
+def start() -> None:
+    """Returns when the service is ready, or has failed."""
+    if (unit_folder() / SOCKET).exists() and show(SOCKET, "ActiveState") != "active":
+        systemctl("stop", SERVICE)  # A socket unit is refused until the last daemon is quite gone.
+        systemctl("start", SOCKET)
+    systemctl("reset-failed", SERVICE)
+    systemctl("start", SERVICE)
+
+
 def show(unit: str, name: str) -> str:
     return systemctl("show", "--value", f"--property={name}", unit).stdout.strip()
 

@@ -1,0 +1,103 @@
+#!/bin/bash
+# Tries the service under a real `systemd --user` and journald, in private mount, pid, network and cgroup
+# namespaces. Needs root. Usage: tests/systemd.sh PATH/TO/turnkeeper
+set -euo pipefail
+
+if [ $$ != 1 ]; then
+    # A manager takes over every process in its cgroup, so it gets an empty one.
+    parent=$(findmnt -nft cgroup2 -o TARGET)$(sed -n 's/^0:://p' /proc/self/cgroup)
+    group=$(mktemp -d "$parent/turnkeeper-test-XXXXXX")
+    trap 'find "$group" -depth -type d -delete' EXIT
+    (
+        echo $BASHPID >"$group/cgroup.procs"
+        exec unshare --mount --pid --net --cgroup --fork --kill-child --mount-proc \
+            env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8 bash "$0" "$(realpath -s "$1")"
+    )
+    exit
+fi
+
+program=$1
+mount -t tmpfs none /run
+mount -t tmpfs none /var/log
+mount -t cgroup2 none /sys/fs/cgroup
+python3 -c 'import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sh22x", b"lo", 9))'
+export HOME='/run/a home' XDG_RUNTIME_DIR=/run/user/0
+mkdir -p /run/systemd/{system,journal} "$HOME/bin" "$HOME/.config/turnkeeper" $XDG_RUNTIME_DIR
+cd "$HOME"
+/lib/systemd/systemd-journald >/dev/null 2>&1 &
+
+turnkeeper() { "$program" "$@"; }
+unit() { systemctl --user show --value --property="$1" turnkeeper.service; }
+log() { journalctl --quiet --identifier turnkeeper --output cat "$@"; }
+check() {
+    for _ in $(seq 150); do
+        if eval "$2" >/run/said 2>&1; then echo "ok      $1"; return; fi
+        sleep 0.2
+    done
+    echo "FAILED  $1"; cat /run/said; log | tail -30; exit 1
+}
+
+check "journald runs" 'test -S /run/systemd/journal/stdout'
+/lib/systemd/systemd --user >/dev/null 2>&1 &
+check "systemd --user runs" 'unit LoadState'
+
+# An agent that only the installing shell's PATH finds.
+printf '#!/bin/sh\nenv >"$HOME/agent-env"\nexec "%s/python" -m turnkeeper.providers.demo.agent\n' \
+    "$(dirname "$program")" >bin/my-agent
+chmod +x bin/my-agent
+config=.config/turnkeeper/config.toml
+printf '[providers.mine]\ncommand = "my-agent"\npass_env = "MY_KEY"\n' >$config
+echo MY_KEY=hunter2hunter2 >.config/turnkeeper/environment
+mkdir -p .config/systemd/user/turnkeeper.service.d
+printf '[Service]\nWatchdogSec=4\n' >.config/systemd/user/turnkeeper.service.d/quick.conf
+
+turnkeeper daemon start
+PATH=$HOME/bin:$PATH turnkeeper service install
+turnkeeper daemon restart --drain
+check "the service took over, and is ready" '[ "$(unit ActiveState) $(unit OOMPolicy)" = "active continue" ]'
+id=$(turnkeeper run --provider mine --detach "ask, confidentially")
+check "the status counts sessions" '[[ $(unit StatusText) = *"1 waiting" ]]'
+check "the agent has its key, and not the notify socket" 'grep MY_KEY agent-env && ! grep -E "NOTIFY|WATCHDOG" agent-env'
+turnkeeper approve "$id"
+check "the log has ids" '[[ $(log) = *"turn.ended session=$id turn="* ]]'
+check "the log has no prompt or key" '! log | grep -E "confidentially|hunter2"'
+
+pid=$(unit MainPID)
+check "reload works" 'systemctl --user reload turnkeeper'
+echo '[sever]' >>$config
+check "a bad reload fails, and the daemon stays" '! systemctl --user reload turnkeeper && [ $(unit MainPID) = $pid ]'
+kill -HUP "$pid"
+check "a bad SIGHUP is logged as an error" '[[ $(log --priority err) = *"line 4"* ]]'
+sed -i '$d' $config
+sleep 6
+check "the watchdog is fed" '[ $(unit MainPID) = $pid ]'
+
+for signal in KILL STOP; do
+    turnkeeper send --detach "$id" hang >/dev/null
+    check "a tool hangs" 'pgrep --full "sleep 3600"'
+    pid=$(unit MainPID)
+    kill -$signal "$pid"
+    check "after SIG$signal it is restarted" '[ $(unit ActiveState) = active ] && [ $(unit MainPID) != $pid ]'
+    check "and the turn is interrupted, with no stray" \
+        '[[ $(turnkeeper wait $id) = *interrupted ]] && ! pgrep --full "sleep 3600"'
+done
+
+turnkeeper daemon stop
+check "a stop is no failure" '[ "$(unit ActiveState) $(unit Result)" = "inactive success" ]'
+env -u XDG_RUNTIME_DIR "$program" ls
+check "a command, as from cron, starts it through systemd" '[ $(unit ActiveState) = active ]'
+
+PATH=$HOME/bin:$PATH turnkeeper service install --socket >/dev/null
+turnkeeper daemon restart
+token=$(turnkeeper token)
+turnkeeper daemon stop
+check "with the socket unit, status wakes nothing" '! turnkeeper daemon status && [ $(unit ActiveState) = inactive ]'
+TURNKEEPER_TOKEN=$token turnkeeper --url ws://127.0.0.1:7433 send "$id" recall
+check "a connection over TCP starts it" '[ $(unit ActiveState) = active ]'
+turnkeeper daemon stop
+turnkeeper ls --quiet
+check "and so does one to control.sock" '[ $(unit ActiveState) = active ]'
+turnkeeper doctor
+
+turnkeeper service uninstall
+check "uninstall leaves nothing running" '! turnkeeper daemon status && [ $(unit LoadState) = not-found ]'
