@@ -75,9 +75,12 @@ class Table:
         return [value] if isinstance(value, str) else value
 
     def count(self, key: str, default: int, least: int) -> int:
-        if (value := int(self._take(key, default, "a whole number", int))) < least:
+        value = self._take(key, default, "a whole number", int, str)
+        if isinstance(value, str) and not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", value):
+            raise self.wrong(key, "must be a whole number")
+        if int(value) < least:
             raise self.wrong(key, f"must be at least {least}")
-        return value
+        return int(value)
 
     def seconds(self, key: str, default: float, *, allow_zero: bool = True) -> float:
         description = 'a number of seconds, or a string such as "90s" or "30m"'

@@ -1,5 +1,6 @@
 """The `turnkeeper` command. A subcommand's module is imported when it is called, so that each starts fast."""
 
+import gc
 import importlib
 import io
 import sys
@@ -64,7 +65,13 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module, _, name = _COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(importlib.import_module(f".{module}", __name__), name)
+        # What an import makes lives as long as the process, and collecting it is a sixth of `ls`'s time.
+        gc.disable()
+        try:
+            command: click.Command = getattr(importlib.import_module(f".{module}", __name__), name)
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

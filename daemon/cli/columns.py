@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Sequence
 
-from .terminal import Line, cells, fitted, one_line, painted, terminal_size, write
+from .terminal import Line, cells, fitted, indented, one_line, painted, terminal_size, write
 
 _GAP = 2
 _NARROWEST = 14
@@ -82,4 +82,10 @@ def show_rows(rows: Sequence[str]) -> None:
 def show_facts(facts: Sequence[tuple[str, str | None]]) -> None:
     """Labels and values, leaving out those that have none."""
     width = max(len(label) for label, _ in facts) + _GAP
-    show_rows([painted(k.ljust(width), "dim", sys.stdout) + one_line(v) for k, v in facts if v is not None])
+    show_rows(
+        [
+            painted(k.ljust(width), "dim", sys.stdout) + indented(v, " " * width)
+            for k, v in facts
+            if v is not None
+        ]
+    )

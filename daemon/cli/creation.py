@@ -53,6 +53,15 @@ def chosen_provider(client: Client, provider: str | None) -> str:
 
 
 @contextmanager
+def checked_request() -> Iterator[None]:
+    """A method's parameters check themselves as they are made."""
+    try:
+        yield
+    except ValueError as exc:
+        raise click.UsageError(f"The request {exc}.") from None
+
+
+@contextmanager
 def busy(text: str) -> Iterator[None]:
     """On a terminal, a spinner for as long as the block takes."""
     if not (is_terminal(sys.stderr) and is_terminal(sys.stdout) and in_foreground(2)):

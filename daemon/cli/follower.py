@@ -289,7 +289,7 @@ class Attachment(Follower):
         self._detach()
 
     def _signalled(self, number: int) -> None:
-        if number != signal.SIGINT:
+        if number != signal.SIGINT or not self._feed.caught_up:
             self._detach()
         elif self._running:
             self._stop(self._running)

@@ -5,7 +5,7 @@ import click
 from ...protocol import methods as m
 from ...protocol.text import JsonObject
 from .autostart import Target
-from .creation import approve_option, busy, cwd_option, directory, title_option
+from .creation import approve_option, busy, checked_request, cwd_option, directory, title_option
 from .lookup import complete_provider, find, provider_option, session_argument
 from .options import json_option, pass_target
 from .terminal import Line, remark, show, show_json
@@ -44,10 +44,10 @@ def fork(
     config = {option: value for option, value in chosen.items() if value is not None}
     with target.connect() as client:
         original = find(client, name)
+        with checked_request():
+            request = m.SessionFork(original["sessionId"], provider, title, config, approve=approve)
         with busy(f"Starting {provider or original['provider']}"):
-            session = client.call(
-                m.SessionFork(original["sessionId"], provider, title, config, approve=approve)
-            )
+            session = client.call(request)
     _present(target, session, as_json)
 
 
@@ -78,9 +78,11 @@ def import_session(
 
     Agents keep conversations by directory, so run this in the one where it was held, or give --cwd.
     """
-    request = m.SessionCreate(
-        provider, directory(target, cwd), title, approve=approve, agent_session_id=agent_session_id.strip()
-    )
+    cwd = directory(target, cwd)
+    with checked_request():
+        request = m.SessionCreate(
+            provider, cwd, title, approve=approve, agent_session_id=agent_session_id.strip()
+        )
     with target.connect() as client, busy(f"Starting {provider}"):
         session = client.call(request)
     _present(target, session, as_json)

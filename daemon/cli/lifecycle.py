@@ -40,7 +40,9 @@ def _reach(target: Target) -> Client | None:
 
 def _only_local(target: Target, verb: str) -> Home:
     if target.url:
-        raise click.UsageError(f"Only a command on the daemon's own machine can {verb}. Leave out --url.")
+        raise click.UsageError(
+            f"Only the daemon's own machine can {verb}. Leave out --url and TURNKEEPER_URL."
+        )
     return Home.find()
 
 

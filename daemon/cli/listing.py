@@ -195,7 +195,7 @@ def top(target: Target, as_json: bool) -> None:
         with signals() as heard, keyboard(raw=True, alternate_screen=True) as keys:
             while True:
                 summary, *rest = meter.frame(_awake(client))
-                rows = [f"{summary} Press q to leave.", *rest][: terminal_size()[1]]
+                rows = [f"{summary} Press q to leave.", *rest][: terminal_size()[1] - 1]
                 write("\x1b[H\x1b[?7l" + "\n".join(f"\x1b[2K{row}" for row in rows) + "\n\x1b[?7h\x1b[J")
                 ready = wait_for([heard, keys], 1)
                 if heard in ready and heard.take(keys) is not None:

@@ -4,6 +4,7 @@ import os
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich import markdown
 from rich.color import ColorSystem
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -77,6 +78,24 @@ def render(text: str, width: int) -> list[str]:
     return rows
 
 
+def _blocks(text: str) -> list[tuple[Token, int, int]]:
+    """The outermost, each with the range of its lines."""
+    return [
+        (token, token.map[0], token.map[1]) for token in _PARSER.parse(text) if token.map and not token.level
+    ]
+
+
+def _opening(text: str) -> str:
+    """The lines that began a fence or a table which is still open, for what follows to be read as one too."""
+    lines = text.removesuffix("\n").split("\n")
+    for token, start, stop in _blocks(text)[-1:]:
+        if token.type == "fence" and len(token.content.splitlines()) == stop - start - 1:
+            return f"{lines[start]}\n"
+        if token.type == "table_open" and stop == len(lines):
+            return f"{lines[start]}\n{lines[start + 1]}\n"
+    return ""
+
+
 class Stream:
     def __init__(self) -> None:
         self._pending = ""
@@ -85,10 +104,14 @@ class Stream:
     def add(self, text: str) -> None:
         self._pending += text
 
+    @property
+    def overlong(self) -> bool:
+        return len(self._pending) > _LONGEST_BLOCK
+
     def settle(self, width: int, *, ended: bool = False) -> list[str]:
         """The rows that can no longer change."""
         rows = []
-        while len(self._pending) > _LONGEST_BLOCK:
+        while self.overlong:
             rows += self._take_blocks(width) or self._cut_block(width)
         if not ended:
             return rows + self._take_blocks(width)
@@ -98,7 +121,7 @@ class Stream:
     def _take_blocks(self, width: int) -> list[str]:
         # An unfinished line can still turn out to belong to the block before it.
         lines = self._pending[:_LONGEST_BLOCK].split("\n")[:-1]
-        starts = [token.map[0] for token in _PARSER.parse("\n".join(lines)) if token.map and not token.level]
+        starts = [start for _, start, _ in _blocks("\n".join(lines))]
         if len(starts) < 2:
             return []
         complete = "\n".join(lines[: starts[-1]]) + "\n"
@@ -106,19 +129,10 @@ class Stream:
         return [*render(complete, width), ""]
 
     def _cut_block(self, width: int) -> list[str]:
-        head = self._pending[:_LONGEST_BLOCK]
-        end = max(head.rfind("\n", _LONGEST_BLOCK // 2) + 1 or head.rfind(" ", _LONGEST_BLOCK // 2) + 1, 0)
-        head, rest = self._pending[: end or _LONGEST_BLOCK], self._pending[end or _LONGEST_BLOCK :]
-        # What opens a fence or a table is repeated, so that the rest is still read as one.
-        opening = ""
-        if (blocks := [token for token in _PARSER.parse(head) if token.map and not token.level]) and blocks[
-            -1
-        ].map:
-            (start, stop), lines = blocks[-1].map, head.splitlines(keepends=True)
-            if blocks[-1].type == "fence" and len(blocks[-1].content.splitlines()) == stop - start - 1:
-                opening = lines[start]
-            elif blocks[-1].type == "table_open" and stop == len(lines):
-                opening = "".join(lines[start : start + 2])
+        breaks = (self._pending.rfind(mark, _LONGEST_BLOCK // 2, _LONGEST_BLOCK) + 1 for mark in "\n ")
+        end = next(filter(None, breaks), _LONGEST_BLOCK)
+        head, rest = self._pending[:end], self._pending[end:]
+        opening = _opening(head)
         self._pending = (opening if len(opening) < _LONGEST_BLOCK // 4 else "") + rest
         return render(head, width)
 

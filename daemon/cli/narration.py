@@ -74,7 +74,8 @@ def output(call: events.Call) -> str:
 
 def particulars(call: events.Call) -> Iterator[Line]:
     """All that the agent has said about what would run, uncut."""
-    edits = [item for item in call.content or [] if item.get("type") == "diff"]
+    # An edit's arguments repeat its diff.
+    edits = [item for item in call.content or [] if item.get("type") == "diff" and call.kind == "edit"]
     shown = [item.get(name) for item in edits for name in ("path", "oldText", "newText") if item.get(name)]
     arguments = call.raw_input if isinstance(call.raw_input, dict) else {"input": call.raw_input}
     for name, value in arguments.items():

@@ -8,13 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import click
+from attrs import evolve
 
 from ...protocol import methods as m
 from ...protocol.client import Client, Unreachable
 from ...protocol.errors import Refused
 from ...protocol.text import JsonObject, clip
 from .autostart import Target
-from .creation import approve_option, busy, chosen_provider, cwd_option, directory, title_option
+from .creation import (
+    approve_option,
+    busy,
+    checked_request,
+    chosen_provider,
+    cwd_option,
+    directory,
+    title_option,
+)
 from .display import display_for
 from .feed import Feed
 from .follower import Attachment, TurnFollower
@@ -132,14 +141,15 @@ def run(
     if base is not None and worktree is None:
         raise click.UsageError("--base goes with --worktree NAME.")
     cwd, turn = directory(target, cwd), _Turn(target, words, options)
-    with target.connect() as client:
-        provider = chosen_provider(client, provider)
+    with checked_request():
         tree = None if worktree is None else m.NewWorktree(worktree, base)
-        title = title or _title(turn.prompt)
-        with busy(f"Starting {provider}"), time_limit(turn.timeout):
-            created = client.call(
-                m.SessionCreate(provider, cwd, title, turn.config, approve=approve, worktree=tree)
-            )
+        request = m.SessionCreate(
+            "", cwd, title or _title(turn.prompt), turn.config, approve=approve, worktree=tree
+        )
+    with target.connect() as client:
+        request = evolve(request, provider=chosen_provider(client, provider))
+        with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
+            created = client.call(request)
         if tree:
             remark(Line(f"Working in {created['cwd']}", "dim"))
         try:

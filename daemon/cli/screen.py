@@ -55,6 +55,8 @@ class Screen(Display):
 
     def _say(self, text: str) -> None:
         self._answer.add(text)
+        if self._answer.overlong:
+            self._finish_answer(ended=False)
 
     def _finish(self, rows: Iterable[str]) -> None:
         for row in (*self._gap(answer=False), *rows):
@@ -130,4 +132,8 @@ class Screen(Display):
 
     def close(self) -> None:
         self.end_message()
+        tools, self._tools = self._tools, {}
+        for tool, _ in tools.values():
+            if tool.status == "in_progress":
+                super()._tool_runs(tool)
         self._draw([])

@@ -13,8 +13,8 @@ from .terminal import Line, remark
 if TYPE_CHECKING:
     from ...protocol.events import TurnEnded
 
-#: As `timeout` and shells have them, where they have one.
-FAILED, USAGE, UNREACHABLE, TIMED_OUT, CANCELLED = 1, 2, 3, 124, 130
+#: As `timeout` and shells have them, where they have one. Usage errors are click's, with 2.
+FAILED, UNREACHABLE, TIMED_OUT, CANCELLED = 1, 3, 124, 130
 
 
 class TimedOut(Exception):
@@ -76,10 +76,6 @@ def _explain(exc: Exception) -> int:
         case Unreachable() | TimedOut():
             remark(*error_lines(str(exc)))
             return TIMED_OUT if isinstance(exc, TimedOut) else UNREACHABLE
-        case ValueError() if str(exc).startswith(("needs ", "has ")):
-            # The parameters' own checks, which a request meets before it is sent.
-            remark(*error_lines(f"The request {exc}."))
-            return USAGE
         case OSError():
             remark(*error_lines(f"{exc.strerror or exc}{f': {exc.filename}' if exc.filename else ''}."))
         case _:

@@ -67,6 +67,10 @@ def test_file_as_people_save_it(read, tmp_path, text, encoding):
     assert (command.argv, command.env["Mixed_Case"]) == ((f"{tmp_path}/bin/agent", "--name", "é b"), "1")
 
 
+def test_number_may_be_in_quotes(read):
+    assert read('[supervision]\nmax_processes = "8"').supervision.max_processes == 8
+
+
 def test_tilde_is_the_users_home(read, monkeypatch):
     monkeypatch.setenv("HOME", "/home/u")
     assert read('[providers.a]\ncommand = "~/agent ~/x"').providers["a"].command.argv == (
@@ -83,6 +87,7 @@ def test_tilde_is_the_users_home(read, monkeypatch):
         ("server = 1", "`server` must be a table"),
         ("[supervision]\ncancel_grase = 1", "did you mean `cancel_grace`?"),
         ('[supervision]\nkill_grace = "soon"', "`supervision.kill_grace` must be a number of seconds"),
+        ('[supervision]\nmax_processes = "many"', "must be a whole number"),
         ("[supervision]\nkill_grace = -1", "not -1"),
         ("[supervision]\nkill_grace = nan", "not nan"),
         ("[supervision]\nkill_grace = true", "must be a number"),
