@@ -11,19 +11,33 @@ import psutil
 from browser.stage import Console, SteadyDaemon, chromium
 
 RUNS = 5
-#: Notes when the last message is first on the page as Markdown, and each frame that took over 50 ms.
+#: Notes each frame that takes over 50 ms, and when the last message is first on the page as Markdown.
 PROBE = """
     window.stalls = [];
     new PerformanceObserver((list) => stalls.push(...list.getEntries().map((entry) => entry.duration)))
         .observe({ type: "long-animation-frame" });
-    const look = () => {
-        const shown = [...document.querySelectorAll(".message")].at(-1);
-        if (shown) window.shownAt ??= performance.now();
-        if (shown?.querySelector("strong")) window.renderedAt = performance.now();
-        else requestAnimationFrame(look);
-    };
-    if (location.search) look();
+    window.when = (condition) => new Promise((resolve) => {
+        const observer = new MutationObserver(() => {
+            if (!condition()) return;
+            observer.disconnect();
+            requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
+        });
+        observer.observe(document, { childList: true, subtree: true });
+    });
+    window.isRendered = () => [...document.querySelectorAll(".message")].at(-1)?.querySelector("strong");
+    if (!location.hash.includes("code")) window.rendered = when(isRendered);
 """
+CLICK = """() => {
+    window.rendered = when(isRendered);
+    document.querySelector(".row").click();
+    return performance.now();
+}"""
+PAGE_BACK = """async () => {
+    const [entries, began] = [document.querySelector(".entries"), performance.now()];
+    const before = entries.children.length;
+    document.querySelector(".scroller").scrollTop = 0;
+    return (await when(() => entries.children.length > before)) - began;
+}"""
 
 
 def finish(session, *script):
@@ -48,34 +62,36 @@ def cpu_of_all():
     return total
 
 
-def open_once(console, session):
-    page = console.context.new_page()
+def timed_opening(page, act):
+    """Seconds until the last message is on the page as Markdown, and the CPU seconds that it took."""
     time.sleep(1)
     cpu = cpu_of_all()
-    page.goto(f"{console.origin}/?probe#session={session.id}")
-    page.wait_for_function("() => window.renderedAt")
-    shown, rendered = page.evaluate("[shownAt, renderedAt]")
-    cpu = cpu_of_all() - cpu
-    page.locator(".prose.plain").first.wait_for(state="detached")
-    entries, began = page.locator(".entries > *").count(), time.monotonic()
-    page.evaluate("document.querySelector('.scroller').scrollTop = 0")
-    page.wait_for_function("(n) => document.querySelector('.entries').children.length > n", arg=entries)
-    paged = time.monotonic() - began
+    began = act() or 0
+    rendered = page.evaluate("rendered")
+    return (rendered - began) / 1000, cpu_of_all() - cpu
+
+
+def open_once(console, session):
+    page, address = console.context.new_page(), f"{console.origin}/#session={session.id}"
+    loaded = timed_opening(page, lambda: page.goto(address, wait_until="commit") and None)
+    page.evaluate("location.hash = ''")
+    clicked = timed_opening(page, lambda: page.evaluate(CLICK))
+    time.sleep(1)
+    paged = page.evaluate(PAGE_BACK) / 1000
     page.close()
-    return shown / 1000, rendered / 1000, cpu, paged
+    return *loaded, *clicked, paged
 
 
 def measure_opening(console, daemon):
-    session = daemon.session()
+    session = daemon.session(title="Long")
     session.call("session.unsubscribe")
     finish(session, ["steps", 0, 25_000])
     runs = [open_once(console, session) for _ in range(RUNS)]
-    shown, rendered, cpu, paged = map(statistics.median, zip(*runs, strict=True))
-    print(
-        f"A session of {session.get()['lastSeq']:,} events, from navigation: shown in {shown:.2f} s, "
-        f"as Markdown in {rendered:.2f} s ({runs[0][1]:.2f} s with a cold renderer), for {cpu:.2f} CPU s; "
-        f"a page back in {paged:.2f} s"
-    )
+    loaded, loaded_cpu, clicked, clicked_cpu, paged = map(statistics.median, zip(*runs, strict=True))
+    print(f"A session of {session.get()['lastSeq']:,} events")
+    print(f"  from the list: {clicked:.2f} s, {clicked_cpu:.2f} CPU s in all processes")
+    print(f"  in a new tab: {loaded:.2f} s, {loaded_cpu:.2f} CPU s in all processes")
+    print(f"  a page back: {paged:.2f} s")
 
 
 def measure_flood(console, daemon, name, *script):

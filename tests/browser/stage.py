@@ -12,7 +12,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.daemon import PATIENCE, Daemon
 
-
 ACTOR = json.dumps([sys.executable, "-IS", str(Path(__file__).with_name("actor.py"))])
 AXE = Path(__file__).parents[2] / ".venv/browser/node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1280, "height": 860}}

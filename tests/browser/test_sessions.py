@@ -67,6 +67,15 @@ def test_list_is_live_and_puts_those_that_need_a_person_first(console, daemon):
     expect(page.locator(".row .name")).to_have_text(["Old"])
 
 
+def test_untitled_session_is_named_after_its_first_prompt(console, daemon):
+    page = console.open(daemon.session())
+    expect(page.locator(".row .name")).to_have_text("project0")
+    for words in ("Fix the build", "And the tests"):
+        send(page, words)
+    expect(page.locator(".message")).to_have_count(2)
+    expect(page.locator(".row .name")).to_have_text("Fix the build")
+
+
 def test_notification_is_made_once_when_the_page_is_not_in_front(console, daemon):
     console.context.add_init_script("""
         document.hasFocus = () => false;

@@ -2,6 +2,7 @@
 
 import { h, newId } from "./dom.js";
 import { icon } from "./icons.js";
+import { Disconnected, rpc } from "./rpc.js";
 import { stateName } from "./words.js";
 
 export const iconButton = (name, label, onclick, more) =>
@@ -39,6 +40,7 @@ export function complain(error) {
   );
   toasts.replaceChildren(toast);
   setTimeout(() => toast.remove(), 12_000);
+  if (error instanceof Disconnected) rpc.addEventListener("open", () => toast.remove(), { once: true });
 }
 
 /** Opens a modal dialog, which removes itself when it is closed. */

@@ -103,7 +103,15 @@ function notice(entry) {
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
   // An agent could word a notice like one of ours, so its own are marked.
   const words = [!entry.code && h("span.source", {}, "The agent says: "), entry.title.slice(0, 2000)];
-  return note(entry, tone, tone === "plain" ? "info" : "alert", words, { detail: entry.description });
+  const detail = entry.description ?? "";
+  const long = detail.length > 400 || detail.split("\n").length > 3;
+  return note(
+    entry,
+    tone,
+    tone === "plain" ? "info" : "alert",
+    words,
+    long ? { more: () => longText(detail) } : { detail },
+  );
 }
 
 function decider(by) {

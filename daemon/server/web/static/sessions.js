@@ -2,8 +2,12 @@
 
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
+import { gist } from "./words.js";
 
 const MEASURE_EVERY = 5000;
+/** How many untitled sessions are named after their first prompt, and how far in it is looked for. */
+const NAMED = 100;
+const OPENING_EVENTS = 12;
 
 export const needsPerson = (session) => session.state === "waiting" || session.state === "stuck";
 
@@ -19,6 +23,9 @@ export const linkTo = (session) => `#session=${encodeURIComponent(session.sessio
 class Sessions extends EventTarget {
   loaded = false;
   #known = new Map();
+  /** By session: the start of its first prompt, if there was one by `seq`. */
+  #openings = new Map();
+  #naming = false;
   #withArchived = false;
   /** For each listing under way, the ids that have changed since it was asked for. Its word on those is stale. */
   #overtaken = new Set();
@@ -61,7 +68,39 @@ class Sessions extends EventTarget {
     if (session.process && session.process.pid === old?.pid) session.process.memory ??= old.memory;
     if (session.deleted) this.#known.delete(id);
     else this.#known.set(id, session);
+    this.#changed();
+    if (session.process?.state === "ready" && old?.state !== "ready") this.#measure().catch(() => {});
+  }
+
+  #changed() {
+    for (const [id, { opening }] of this.#openings) if (this.get(id)) this.get(id).opening = opening;
     this.dispatchEvent(new Event("change"));
+    if (this.#naming) return;
+    this.#naming = true;
+    this.#nameUntitled().finally(() => (this.#naming = false));
+  }
+
+  /** Gives each an `opening`, or those in one folder could not be told apart. */
+  async #nameUntitled() {
+    const isDue = ({ sessionId, lastSeq, opening }) =>
+      !opening && (this.#openings.get(sessionId)?.seq ?? 0) < Math.min(lastSeq, OPENING_EVENTS);
+    const next = () =>
+      this.all()
+        .filter(({ title }) => !title)
+        .slice(0, NAMED)
+        .find(isDue);
+    for (let session; (session = next());) {
+      const request = { sessionId: session.sessionId, after: 0, limit: OPENING_EVENTS, abridge: true };
+      const { events } = await rpc.insist("session.history", request).catch(() => ({ events: [] }));
+      const prompt = events.find((event) => event.prompt)?.prompt.filter((block) => block.type === "text");
+      this.#openings.set(session.sessionId, {
+        seq: session.lastSeq,
+        opening: gist(prompt ?? [])
+          .trim()
+          .slice(0, 100),
+      });
+      this.#changed();
+    }
   }
 
   async #load(archived = this.#withArchived) {
@@ -79,7 +118,7 @@ class Sessions extends EventTarget {
       }
       for (const [id, session] of listed) if (!overtaken.has(id)) this.#known.set(id, session);
       this.loaded = true;
-      this.dispatchEvent(new Event("change"));
+      this.#changed();
     } catch (error) {
       if (!(error instanceof Disconnected)) complain(error);
     } finally {

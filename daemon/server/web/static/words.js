@@ -20,7 +20,9 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 export const basename = (path) => path.split("/").findLast(Boolean) ?? path;
 
 export const titleOf = (session) =>
-  reveal(session.title?.slice(0, 300).trim() || session.worktree?.name || basename(session.cwd));
+  reveal(
+    session.title?.slice(0, 300).trim() || session.worktree?.name || session.opening || basename(session.cwd),
+  );
 
 export function memory(session) {
   const bytes = session.process?.memory;
