@@ -29,10 +29,16 @@ class Dialect:
     #: The mode to show for an agent whose own `modes` say nothing about permissions.
     mode: JsonObject | None = None
 
+    def created(self, reply: Any) -> None:
+        pass
+
     def begin_turn(self) -> None:
         pass
 
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
+        return report
+
+    def replayed(self, report: Report | None) -> Report | None:
         return report
 
     def notified(self, method: str, params: Any) -> Report | None:
@@ -49,6 +55,11 @@ class _Gemini(Dialect):
             return None
         return _retrying(text) if re.match(r"\[Retry \d+/\d+\] ", text) else report
 
+    def replayed(self, report: Report | None) -> Report | None:
+        """Its history holds what only the model was told."""
+        hidden = _text(report).startswith(("<session_context>", "[Function Call: ", "[Function Response: "))
+        return None if hidden else report
+
 
 class _Vibe(Dialect):
     counts_all_turns = True
@@ -62,6 +73,11 @@ class _Pi(Dialect):
 
     mode = shapes.select("mode", "Mode", "never-asks", {"never-asks": "pi runs every tool without asking"})
     _answered = False
+    _banner: str | None = None
+
+    def created(self, reply: Any) -> None:
+        # It says this a moment later, which can be within the first turn.
+        self._banner = field(field(field(reply, "_meta", dict), "piAcp", dict), "startupInfo", str)
 
     def begin_turn(self) -> None:
         self._answered = False
@@ -70,7 +86,10 @@ class _Pi(Dialect):
         if (text := _text(report)).startswith("Retrying (attempt "):
             self._answered = False
             return _retrying(text)
-        if text == "Retry finished, resuming." or (text.isspace() and not self._answered):
+        if text == self._banner:
+            self._banner = None
+            return None
+        if text == "Retry finished, resuming.":
             return None
         self._answered |= isinstance(report, Chunk | ToolUpdate)
         return report

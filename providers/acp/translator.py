@@ -57,7 +57,7 @@ _INITIALIZE = {
         "elicitation": {"form": {}},
     },
 }
-_UNRECORDED = ("_", "$/", "auth/")
+_UNRECORDED = ("_", "$/", "auth/", "qwen/")
 _BLOCK_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
@@ -230,6 +230,7 @@ class AcpTranslator:
                 Lost(Problem(Reason.START_FAILED, "The agent's reply to `session/new` has no sessionId."))
             ]
         self._options.read(reply.result)
+        self._dialect.created(reply.result)
         return self._opened(session_id, resumed=False, refusal=refusal)
 
     def _opened(self, session_id: str, *, resumed: bool, refusal: str | None = None) -> list[Output]:
@@ -276,10 +277,11 @@ class AcpTranslator:
             report = self._options.report()
         elif self._replay is None:
             report = self._dialect.reword(update, self._updates.translate(update))
-        elif update.get("sessionUpdate") == "user_message_chunk":
-            report = chunk("user", update)
         else:
-            report = self._updates.translate(update)
+            prompt = update.get("sessionUpdate") == "user_message_chunk"
+            report = self._dialect.replayed(
+                chunk("user", update) if prompt else self._updates.translate(update)
+            )
         return self._pass_on(report)
 
     def _pass_on(self, report: Report | None) -> list[Output]:

@@ -89,8 +89,10 @@ class Stream:
             failed = block.get("is_error") is True
             if call := self._todo_calls.pop(ref, None):
                 name, given, own = call
-                outputs += self._todos.apply(name, given, details) if own and not failed else []
-                continue
+                if not failed:
+                    outputs += self._todos.apply(name, given, details) if own else []
+                    continue
+                outputs.append(ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd)))
             status = "completed" if not failed else "cancelled" if stopping else "failed"
             outputs.append(ToolUpdate(ref, False, status, tools.result(block, details)))
             text = field(block, "content", str) or ""

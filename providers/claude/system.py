@@ -45,6 +45,8 @@ def remark(line: JsonObject) -> list[Output]:
             return [events.Notice("warning", title, field(info, "rateLimitType", str))]
         case ("informational", {"content": str(text)}) | ("notification", {"text": str(text)}):
             return [events.Notice("warning" if line.get("level") == "warning" else "info", clip(text, 2000))]
+        case "model_fallback" | "model_refusal_fallback", {"content": str(text)}:
+            return [events.Notice("warning", clip(text, 2000))]
         case "local_command_output", {"content": str(text)} if text:
             return [Chunk("agent", field(line, "uuid", str), acp.text_block(text))]
         case "commands_changed", {"commands": listed}:

@@ -60,8 +60,8 @@ _SIGN_IN_FAULTS = ("authentication_failed", "oauth_org_not_allowed")
 class _Turn:
     id: str
     uuid: str
-    #: Claude has said that the prompt waits, and has not yet said that it has begun.
-    queued: bool = False
+    #: Whether Claude will say when the prompt begins. Older versions never do.
+    tracked: bool
     started: bool = False
     stopping: bool = False
     #: The background tasks that it has started, and that still run.
@@ -72,7 +72,8 @@ class _Turn:
             *filter(None, [result.get("user_message_uuid")])
         ]:
             return self.uuid in named
-        return not self.queued and field(result.get("origin"), "kind", str) in (None, "human")
+        begun = self.started or not self.tracked
+        return begun and field(result.get("origin"), "kind", str) in (None, "human")
 
 
 def _block(block: JsonObject) -> JsonObject:
@@ -108,6 +109,7 @@ class ClaudeTranslator:
         self._turn: _Turn | None = None
         #: Whether Claude is in a turn, whoever began it, and so will send a `result`.
         self._busy = False
+        self._tracks_prompts = False
 
     # The interface
 
@@ -117,7 +119,7 @@ class ClaudeTranslator:
     def obey(self, order: Order) -> list[Write]:
         match order:
             case Prompt(turn_id, blocks):
-                self._turn = _Turn(turn_id, str(uuid4()))
+                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts)
                 # The API refuses a text block that is blank.
                 content = [block for block in map(_block, blocks) if block.get("text", "-").strip()]
                 prompt = {"type": "user", "uuid": self._turn.uuid, "parent_tool_use_id": None}
@@ -253,7 +255,8 @@ class ClaudeTranslator:
 
     def _lifecycle(self, turn: _Turn, state: object) -> list[Output]:
         if state in ("queued", "started"):
-            turn.queued, turn.started = state == "queued", state == "started"
+            self._tracks_prompts = turn.tracked = True
+            turn.started = state == "started"
         elif state in ("completed", "cancelled") and not (turn.started and self._busy):
             # No `result` is coming.
             self._turn = None

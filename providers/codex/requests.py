@@ -56,7 +56,11 @@ def _decision(ref: str, params: JsonObject, call: events.Call) -> _Heard:
 
 def _command(params: JsonObject) -> events.Call:
     command, host = field(params, "command", str), field(params.get("networkApprovalContext"), "host", str)
-    call = command_call(command, params.get("cwd")) if command else events.Call(kind="execute")
+    call = (
+        command_call(command, params.get("cwd"))
+        if command
+        else events.Call(title=host and f"Reach {host}", kind="execute")
+    )
     more = params.get("additionalPermissions")
     notes = [
         field(params, "reason", str),
@@ -98,6 +102,8 @@ class Requests:
         self._items = items
         self._refs = map(str, itertools.count(1))
         self._open: dict[str, tuple[jsonrpc.Id, Callable[[Any], JsonObject]]] = {}
+        #: By request: the result for a call that is only a request for approval. No item will close it.
+        self._results: dict[jsonrpc.Id, ToolUpdate] = {}
 
     def hear(self, request: jsonrpc.Request) -> list[Output]:
         ref = next(self._refs)
@@ -105,8 +111,11 @@ class Requests:
             message = f"Turnkeeper does not support this `{clip(request.method)}` request."
             refusal = jsonrpc.Failure(request.id, jsonrpc.METHOD_NOT_FOUND, message)
             return [write(refusal), events.Raw({"method": request.method, "params": request.params})]
-        self._open[ref] = request.id, heard[1]
-        return [heard[0]]
+        report, respond = heard
+        self._open[ref] = request.id, respond
+        if isinstance(report, Asked) and report.tool.ref not in self._items.open:
+            self._results[request.id] = ToolUpdate(report.tool.ref, False, "failed", events.Call())
+        return [report]
 
     def _read(self, ref: str, method: str, params: Any) -> _Heard | None:
         match method, params:
@@ -133,30 +142,29 @@ class Requests:
 
     def _mcp_approval(self, ref: str, params: JsonObject) -> _Heard:
         """Codex asks about an MCP tool with an empty form, which does not say which call it is for."""
-        wanted = params.get("serverName"), params["_meta"].get("tool_params")
+        server, given = params.get("serverName"), params["_meta"].get("tool_params") or {}
         calls = [
             id
             for id, (_, item) in self._items.open.items()
-            if (item.get("server"), item.get("arguments")) == wanted
+            if item.get("server") == server and (item.get("arguments") or {}) == given
         ]
-        tool, call = (
-            (calls[0], events.Call())
-            if len(calls) == 1
-            else (
-                f"approval {ref}",
-                events.Call(title=field(params, "message", str), kind="other", raw_input=wanted[1]),
-            )
-        )
+        tool, call = f"approval {ref}", events.Call(title=field(params, "message", str), raw_input=given)
+        if len(calls) == 1:
+            tool, call = calls[0], events.Call()
         return _approval(
             ref, tool, call, [(ALLOW, {"action": "accept", "content": {}})], {"action": "decline"}
         )
 
-    def withdraw(self, id: Any) -> list[Output]:
+    def resolved(self, id: int | str) -> list[Output]:
+        """Codex has taken our answer, or no longer wants one."""
         refs = [ref for ref, (asked, _) in self._open.items() if asked == id]
-        return [Withdrawn(ref) for ref in refs if self._open.pop(ref)]
+        withdrawn = [Withdrawn(ref) for ref in refs if self._open.pop(ref)]
+        return [*withdrawn, self._results.pop(id)] if id in self._results else [*withdrawn]
 
     def reply(self, order: Answer | Respond) -> list[Write]:
         if order.ref not in self._open:
             return []
         id, respond = self._open.pop(order.ref)
+        if id in self._results and isinstance(order, Answer) and order.option_id not in (None, "reject"):
+            self._results[id] = evolve(self._results[id], status="completed")
         return [write(jsonrpc.Success(id, respond(order)))]

@@ -235,8 +235,8 @@ class CodexTranslator:
                 return self._turns.started(thread, id)
             case "turn/completed", {"turn": dict(turn)}:
                 return self._turns.completed(thread, turn, left_commands=self._items.end_turn(thread))
-            case "serverRequest/resolved", {"requestId": id}:
-                return self._requests.withdraw(id)
+            case "serverRequest/resolved", {"requestId": int() | str() as id}:
+                return self._requests.resolved(id)
             case _ if not own:
                 return []
             case "item/reasoning/summaryPartAdded", {"summaryIndex": int(index)} if index:

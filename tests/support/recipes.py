@@ -62,6 +62,7 @@ _CLAUDE = Recipe(
     env={
         "ANTHROPIC_BASE_URL": "{url}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
         "CLAUDE_CODE_MAX_RETRIES": "1",
     },
     login_env={"ANTHROPIC_API_KEY": KEY},
@@ -74,6 +75,9 @@ _CODEX = Recipe(
         ".codex/config.toml": """
             model = "mock"
             model_provider = "mock"
+            features.request_permissions_tool = true
+            suppress_unstable_features_warning = true
+            tools.update_plan.enabled = true
             [model_providers.mock]
             name = "mock"
             base_url = "{url}/v1"

@@ -18,6 +18,11 @@ class Rig:
     def session(self, project=None, config=None, **params):
         return self.daemon.session(project, self.name, config=self.recipe.config | (config or {}), **params)
 
+    def configure(self, text):
+        with (self.daemon.home / "config.toml").open("a") as config:
+            config.write(f"\n{text}")
+        self.daemon.connect().call("daemon.reload")
+
     def answer(self, session, turn, kind="allow_once"):
         """Answer the turn's first approval, and return its request."""
         while not session.events.of("approval.requested", turnId=turn):

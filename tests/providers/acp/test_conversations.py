@@ -1,0 +1,127 @@
+"""Signing in, questions, imports, usage, and the habits of particular agents."""
+
+import pytest
+
+from support.tapes import Player
+from turnkeeper.protocol import events
+from turnkeeper.protocol.acp import text_block
+from turnkeeper.providers.acp.translator import AcpTranslator
+from turnkeeper.providers.interface import (
+    Chunk,
+    Lost,
+    Opening,
+    Prompt,
+    Questioned,
+    Respond,
+    Withdrawn,
+)
+
+SIGNED_OUT = {"error": {"code": -32000, "message": "Authentication required"}}
+FORM = {"mode": "form", "message": "Who?", "requestedSchema": {"type": "object"}}
+
+
+def reply(agent, result=None, **fields):
+    agent.hear({"id": agent.written[-1]["id"], **(fields or {"result": result or {}})})
+
+
+def update(agent, name, **fields):
+    agent.hear({"method": "session/update", "params": {"update": {"sessionUpdate": name, **fields}}})
+
+
+def initialized(name="mine", auth_method="", resume=None, **options):
+    agent = Player("acp", opening := Opening("/w", [], resume, **options))
+    agent.translator = AcpTranslator(opening, "mine login", auth_method)
+    agent.start()
+    capabilities = {"loadSession": True, "sessionCapabilities": {"resume": {}}}
+    methods = [{"id": "key", "name": "A key"}, {"id": "screen", "type": "terminal"}]
+    reply(agent, {"agentInfo": {"name": name}, "agentCapabilities": capabilities, "authMethods": methods})
+    return agent
+
+
+def opened(name="mine"):
+    reply(agent := initialized(name), {"sessionId": "s"})
+    agent.reports.clear()
+    return agent
+
+
+@pytest.mark.parametrize(("resume", "method"), [(None, "session/new"), ("s", "session/resume")])
+@pytest.mark.parametrize("works", [True, False])
+def test_configured_auth_method_is_tried_once(resume, method, works):
+    agent = initialized(auth_method="key", resume=resume)
+    reply(agent, **SIGNED_OUT)
+    assert agent.written[-1]["params"] == {"methodId": "key"}
+    reply(agent)
+    reply(agent, {"sessionId": "s"}) if works else reply(agent, **SIGNED_OUT)
+    assert [message["method"] for message in agent.written] == ["initialize", method, "authenticate", method]
+    assert [lost.problem.reason for lost in agent.of(Lost)] == ([] if works else ["auth_required"])
+
+
+@pytest.mark.parametrize("auth_method", ["", "wrong"])
+def test_missing_login_names_the_command_and_the_methods(auth_method):
+    reply(agent := initialized(auth_method=auth_method), **SIGNED_OUT)
+    if auth_method:
+        reply(agent, error={"code": -32602, "message": "No such method"})
+    (lost,) = agent.reports
+    assert lost.problem.reason == "auth_required" and "Run `mine login`" in lost.problem.message
+    assert lost.problem.message.endswith("it offers: `key` (A key).")
+
+
+def test_form_is_a_question_that_is_answered_once_and_a_link_is_refused():
+    agent = opened()
+    for id, params in enumerate([FORM, FORM, {"mode": "url", "message": "Go", "url": "u"}]):
+        agent.hear({"id": id, "method": "elicitation/create", "params": params})
+    first, second = agent.of(Questioned)
+    for _ in range(2):
+        agent.obey(Respond(first.ref, "accept", {"a": 1}))
+    agent.hear({"method": "$/cancel_request", "params": {"requestId": 1}})
+    refused, answered = agent.written[2:]
+    assert refused["error"] and answered["result"] == {"action": "accept", "content": {"a": 1}}
+    assert agent.reports[-1] == Withdrawn(second.ref)
+
+
+def test_question_during_a_replay_is_cancelled():
+    agent = initialized(resume="s")
+    agent.hear({"id": 0, "method": "elicitation/create", "params": FORM})
+    assert agent.written[-1]["result"] == {"action": "cancel"} and not agent.of(Questioned)
+
+
+def test_import_prefers_load_and_keeps_only_what_was_said():
+    agent = initialized(resume="s", with_history=True)
+    assert agent.written[-1]["method"] == "session/load"
+    for name in ("user_message", "agent_thought", "agent_message", "tool", "agent_message"):
+        update(
+            agent,
+            "tool_call" if name == "tool" else f"{name}_chunk",
+            content=text_block(name),
+            toolCallId="t",
+        )
+    reply(agent)
+    user, before, after = agent.reports
+    assert [user.role, before.role, after.role] == ["user", "agent", "agent"] and before.ref != after.ref
+    assert agent.translator.wake()[-1].resumed
+
+
+@pytest.mark.parametrize(("name", "counted"), [("mine", (60, 10)), ("@mistralai/mistral-vibe", (30, 5))])
+def test_tokens_add_up_beside_the_context_size(name, counted):
+    agent = opened(name)
+    update(agent, "usage_update", used=7, size=9)
+    for input_tokens in (10, 30):
+        agent.obey(Prompt("t", []))
+        usage = {"inputTokens": input_tokens, "cachedReadTokens": 20, "outputTokens": 5, "totalTokens": 35}
+        reply(agent, {"stopReason": "end_turn", "usage": usage})
+    assert agent.reports[-2] == events.Usage(7, 9, None, *counted)
+
+
+def test_terminal_output_becomes_content():
+    agent = opened()
+    for data in ("a", "b"):
+        update(agent, "tool_call_update", toolCallId="t", _meta={"terminal_output": {"data": data * 3000}})
+    update(agent, "tool_call_update", toolCallId="t", status="completed")
+    assert [len(report.call.content[0]["content"]["text"]) for report in agent.reports] == [2048, 2048, 6000]
+    assert not any(report.call.meta for report in agent.reports)
+
+
+def test_one_agents_habits_are_not_read_into_anothers_words():
+    for name, kind in [("gemini-cli", events.Notice), ("mine", Chunk)]:
+        update(agent := opened(name), "agent_thought_chunk", content=text_block("[Retry 1/10] Overloaded"))
+        assert [type(report) for report in agent.reports] == [kind]

@@ -1,0 +1,62 @@
+"""Conversations that move: from one agent to another, and from an agent's own terminal to the daemon."""
+
+import subprocess
+
+import pytest
+
+from support import rig as rigs
+from support.daemon import PATIENCE, Session, refusal
+
+#: For each agent: its command for one prompt, and where it then keeps the conversation.
+TERMINALS = {
+    "claude": (["claude", "--print"], ".claude/projects/*/*.jsonl"),
+    "codex": (["codex", "exec", "--skip-git-repo-check"], ".codex/sessions/*/*/*/*.jsonl"),
+}
+
+
+def messages(session):
+    return [(event["role"], event["content"]["text"]) for event in session.events.of("message")]
+
+
+@pytest.mark.needs("claude", "codex")
+def test_claude_hands_off_to_codex(tmp_path):
+    with rigs.rig(tmp_path, "claude", "codex") as rig:
+        first = rig.session()
+        first.run(f"The password is swordfish. {rig.cue('Claude has noted it.')}")
+        first.ended(rig.run(first, "touch handed"))
+        second = Session(
+            first.connection, first.call("session.fork", provider="codex")["sessionId"], first.project
+        )
+        assert second.run(rig.cue("Codex has it too.")) == "Codex has it too."
+        assert all(
+            text in rig.model.requests[-1] for text in ("swordfish", "Claude has noted it.", "touch handed")
+        )
+        assert f"codex resume {second.get()['agentSessionId']}" in second.get()["resumeCommand"]
+
+
+@pytest.mark.agents(*TERMINALS)
+def test_conversation_from_the_agents_own_terminal_is_imported(rig):
+    (command, pattern), project = TERMINALS[rig.name], rig.daemon.project()
+    told = f"The password is swordfish. {rig.cue('Noted.')}"
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "timeout": PATIENCE, "check": True}
+    subprocess.run([*command, told], cwd=project.path, env=rig.daemon.env, **options)
+    (file,) = rig.daemon.folder.glob(pattern)
+
+    session = rig.session(project, agentSessionId=file.stem[-36:])
+    session.wait("process.started")
+    assert messages(session) == ([("user", told), ("agent", "Noted.")] if rig.name == "codex" else [])
+    assert session.run(rig.cue("Imported.")) == "Imported." and "swordfish" in rig.model.requests[-1]
+    assert refusal(rig.session, agentSessionId="00000000-0000-4000-8000-000000000000")[0] == "not_found"
+
+
+@pytest.mark.agents("gemini", "opencode", "qwen", "vibe", "pi", "claude-acp", "codex-acp")
+def test_acp_conversation_is_imported_with_its_history(rig):
+    first, told = rig.session(), f"The password is swordfish. {rig.cue('Noted.')}"
+    first.run(told)
+    id = first.get()["agentSessionId"]
+    first.call("session.delete")
+
+    session = rig.session(first.project, agentSessionId=id)
+    session.wait("process.started")
+    assert messages(session) == [("user", told), ("agent", "Noted.")]
+    assert session.run(rig.cue("Imported.")) == "Imported." and "swordfish" in rig.model.requests[-1]
