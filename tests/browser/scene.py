@@ -212,6 +212,7 @@ def photograph(folder):
                         "(all, from) => all.map((e) => (e.innerText = e.innerText.replace(from, '~/src')))",
                         scratch,
                     )
+                    page.mouse.move(0, 0)
                     page.screenshot(path=folder / f"{name}-{size}-{theme}.png", animations="disabled")
                 assert not console.faults, console.faults
                 console.context.close()

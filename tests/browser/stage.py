@@ -37,7 +37,7 @@ class SteadyDaemon(Daemon):
     """Comes back on the same port, as a user's does: a browser keeps its credential by origin."""
 
     def __init__(self, folder, providers=("actor",), config="", **options):
-        actors = "".join(f"[providers.{name}]\ncommand = {ACTOR}\n" for name in providers)
+        actors = "".join(f'[providers.{name}]\nkind = "acp"\ncommand = {ACTOR}\n' for name in providers)
         super().__init__(folder, actors + config, **options)
 
     def start(self):

@@ -122,6 +122,20 @@ def test_two_tabs_see_exactly_what_would_run_and_one_answer_settles_both(console
     ]
 
 
+def test_approval_that_does_not_fit_says_so_and_keeps_its_buttons_in_sight(console, daemon):
+    script = [
+        ["ask"],
+        permission("t", {"allow_once": "Go"}, rawInput={"command": "ls" + "\n" * 200 + "rm a"}),
+    ]
+    page = console.open(session := daemon.session({"go": script}))
+    session.start("go")
+    expect(button(page, "Deny")).to_be_enabled()
+    expect(page.get_by_text("does not all fit")).to_be_hidden()
+    button(page, "Deny").click()
+    expect(page.get_by_text("does not all fit")).to_be_in_viewport()
+    expect(button(page, "Go")).to_be_in_viewport()
+
+
 def test_question_is_a_form(console, daemon):
     page = console.open(session := daemon.session())
     form = question(

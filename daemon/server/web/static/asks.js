@@ -16,12 +16,18 @@ const ARMING = 400;
 function card({ session, named, fallback }, { mark, kind, title, body, buttons, onsubmit }) {
   const problem = h("div.problem", { role: "alert" });
   const controls = h("fieldset.buttons", { disabled: true, "aria-label": "Your answer" }, buttons);
+  const inside = h("div.ask-body", { tabindex: 0 }, title, body);
+  // Many systems hide their scrollbars, and what is out of sight would run too.
+  const overflow = h("p.overflow", { hidden: true }, "This does not all fit. Scroll it to see the rest.");
+  const measure = () => (overflow.hidden &&= inside.scrollHeight <= inside.clientHeight + 2);
+  new ResizeObserver(() => requestAnimationFrame(measure)).observe(inside);
   const origin = named && h("a", { href: linkTo(session) }, titleOf(session));
   const element = h(
     "form.ask",
     { onsubmit },
     h("div.ask-head", {}, icon(mark), h("h2", {}, kind), origin),
-    h("div.ask-body", { tabindex: 0 }, title, body),
+    inside,
+    overflow,
     problem,
     controls,
   );

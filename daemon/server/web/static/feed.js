@@ -68,7 +68,7 @@ export class Feed {
     this.#move(async () => {
       const { events, more } = await this.#history({ after: this.#last, limit: PAGE });
       for (const event of events) this.#add(event);
-      if (this.transcript.weight > READING) this.#first = this.transcript.dropOldest(READING - PAGE);
+      if (this.transcript.weight > READING) this.#dropOldest(READING - PAGE);
       if (!more) this.#subscribe();
     });
   }
@@ -107,6 +107,10 @@ export class Feed {
     return events;
   }
 
+  #dropOldest(weight) {
+    this.#first = Math.max(this.#first, this.transcript.dropOldest(weight));
+  }
+
   #add(event) {
     // What an earlier subscription had already sent may arrive after the window has moved.
     if (event.seq !== this.#last + 1) return;
@@ -119,8 +123,7 @@ export class Feed {
       if (this.live && !this.#reader.following && this.transcript.weight > READING) this.#unsubscribe();
       if (this.live) this.#add(event);
     }
-    if (this.#reader.following && this.transcript.weight > 1.5 * FOLLOWING)
-      this.#first = this.transcript.dropOldest(FOLLOWING);
+    if (this.#reader.following && this.transcript.weight > 1.5 * FOLLOWING) this.#dropOldest(FOLLOWING);
     this.#reader.changed();
   }
 

@@ -27,7 +27,7 @@ class Sessions extends EventTarget {
   #openings = new Map();
   #naming = false;
   #withArchived = false;
-  /** For each listing under way, the ids that have changed since it was asked for. Its word on those is stale. */
+  /** For each listing under way, the ids that have changed since it was asked for, and on which it is stale. */
   #overtaken = new Set();
 
   constructor() {
@@ -84,21 +84,13 @@ class Sessions extends EventTarget {
   async #nameUntitled() {
     const isDue = ({ sessionId, lastSeq, opening }) =>
       !opening && (this.#openings.get(sessionId)?.seq ?? 0) < Math.min(lastSeq, OPENING_EVENTS);
-    const next = () =>
-      this.all()
-        .filter(({ title }) => !title)
-        .slice(0, NAMED)
-        .find(isDue);
-    for (let session; (session = next());) {
+    const untitled = () => this.all().filter(({ title }) => !title);
+    for (let session; (session = untitled().slice(0, NAMED).find(isDue));) {
       const request = { sessionId: session.sessionId, after: 0, limit: OPENING_EVENTS, abridge: true };
       const { events } = await rpc.insist("session.history", request).catch(() => ({ events: [] }));
-      const prompt = events.find((event) => event.prompt)?.prompt.filter((block) => block.type === "text");
-      this.#openings.set(session.sessionId, {
-        seq: session.lastSeq,
-        opening: gist(prompt ?? [])
-          .trim()
-          .slice(0, 100),
-      });
+      const prompt = events.find((event) => event.prompt)?.prompt ?? [];
+      const words = gist(prompt.filter((block) => block.type === "text"));
+      this.#openings.set(session.sessionId, { seq: session.lastSeq, opening: words.trim().slice(0, 100) });
       this.#changed();
     }
   }
@@ -128,11 +120,8 @@ class Sessions extends EventTarget {
 
   /** `session.changed` does not carry memory. Asking by state leaves out the many that have no process. */
   async #measure() {
-    for (const state of new Set(
-      this.all()
-        .filter((session) => session.process)
-        .map((session) => session.state),
-    )) {
+    const awake = this.all().filter((session) => session.process);
+    for (const state of new Set(awake.map((session) => session.state))) {
       for (const { sessionId, process } of (await rpc.call("session.list", { state })).sessions) {
         const known = this.get(sessionId)?.process;
         if (known && known.pid === process?.pid) known.memory = process.memory;

@@ -116,8 +116,10 @@ export class Timeline {
   }
 
   #noteReader() {
+    // The least move upwards lets go of the end, or a slow scroll would be pulled back by each new chunk.
+    const slack = this.#scroller.scrollTop < this.#top ? 2 : 24;
     this.#top = this.#scroller.scrollTop;
-    this.following = this.feed.live && this.#gap < 24;
+    this.following = this.feed.live && this.#gap < slack;
     // One that begins in view, since an older page may be merged into the one that is cut off at the top.
     const nodes = [...this.#entries.children];
     this.#holdOn(nodes.find((node, n) => n > 0 && node.offsetTop >= this.#top) ?? nodes.at(-1));
