@@ -87,9 +87,17 @@ class Creator:
 
     def _new(self, request: SessionCreate) -> _Draft:
         profile = self._profile(request.provider, request.cwd, request)
-        profile = evolve(profile, agent_session_id=request.agent_session_id)
+        joined = None if request.worktree else self._worktree_around(profile.cwd)
+        profile = evolve(profile, agent_session_id=request.agent_session_id, worktree=joined)
         state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
         return _Draft(state, acp.complete_mcp_servers(request.mcp_servers), request.worktree)
+
+    def _worktree_around(self, cwd: str) -> Worktree | None:
+        """A session that is started inside another's worktree shares it, as a fork does."""
+        holder = self._world.journal.worktree_holder(os.path.realpath(cwd))
+        with suppress(Refused):
+            return self._supervisor.state(holder).profile.worktree if holder else None
+        return None
 
     def _fork(self, request: SessionFork) -> _Draft:
         journal, original = self._world.journal, self._supervisor.state(request.session_id)
@@ -125,11 +133,9 @@ class Creator:
                 await self._open(draft)
                 outcome = session_id
         except Exception as exc:
-            outcome = (
-                exc if isinstance(exc, Refused) else Refused.because(self._supervisor.blame(session_id, exc))
-            )
+            outcome = self._supervisor.refusal_for(session_id, exc)
         if outcome != session_id:
-            with suppress(Refused):
+            with self._supervisor.containing(session_id):
                 await self._undo(session_id)
         pending.settle(outcome)
         if key is not None:
@@ -148,7 +154,13 @@ class Creator:
         async def store(profile: Profile) -> None:
             draft.state.profile = evolve(profile, has_mcp_servers=bool(draft.mcp_servers))
             await journal.create(
-                profile.id, profile.provider, profile.cwd, key, fingerprint, snapshot.write(draft.state)
+                profile.id,
+                profile.provider,
+                profile.cwd,
+                key,
+                fingerprint,
+                snapshot.write(draft.state),
+                profile.worktree.path if profile.worktree else None,
             )
 
         profile = draft.state.profile
@@ -183,10 +195,11 @@ class Creator:
         try:
             worktree = self._supervisor.state(session_id).profile.worktree
         except Damaged:
+            kept = self._world.journal.worktree_path(session_id)
             # It has no actor, and so no process: start-up swept away any that an earlier daemon left.
             await self._world.journal.erase(session_id)
             await folder.remove(self._world.folders / session_id)
-            return None
+            return kept
         alone = worktree and self._world.journal.working_in(worktree.path) == [session_id]
         if (
             worktree
@@ -198,21 +211,21 @@ class Creator:
                 f"The worktree {worktree.path} has {work.rstrip('.')}. Merge the work, or delete by force."
             )
             raise Refused(Reason.UNSAVED_WORK, message)
-        deleted, cleared = self._supervisor.ask(session_id, request), trio.Event()
-        if worktree:
-            # In the supervisor's nursery, so that a client that hangs up does not orphan it.
-            self._supervisor.nursery.start_soon(self._clear, worktree, request.force, deleted, cleared)
-            await cleared.wait()
-        await deleted.wait()
-        return worktree.path if worktree and await trio.Path(worktree.path).exists() else None
+        if worktree is None:
+            await self._supervisor.ask(session_id, request).wait()
+            return None
+        # In the supervisor's nursery, so that a client that hangs up does not orphan it.
+        self._supervisor.nursery.start_soon(self._delete_with, worktree, request, done := Pending())
+        await done.wait()
+        return worktree.path if os.path.lexists(worktree.path) else None  # noqa: ASYNC240
 
-    async def _clear(self, worktree: Worktree, force: bool, deleted: Pending, cleared: trio.Event) -> None:
-        with suppress(Refused):
-            await deleted.wait()
-            if not self._world.journal.working_in(worktree.path):
-                # It looks for work again, since the agent may have done some before it was stopped.
-                await self._worktrees.remove(worktree, force=force)
-        cleared.set()
+    async def _delete_with(self, worktree: Worktree, request: SessionDelete, done: Pending) -> None:
+        try:
+            async with self._supervisor.removals.owing(worktree, force=request.force):
+                await self._supervisor.ask(request.session_id, request).wait()
+            done.settle(None)
+        except Exception as exc:
+            done.settle(self._supervisor.refusal_for(request.session_id, exc))
 
 
 def _checked_directory(cwd: str) -> str:

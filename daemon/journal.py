@@ -1,7 +1,7 @@
 """Every session's events and snapshot, in one SQLite database.
 
-Writes go through one connection, off the event loop, one at a time. Reads go through another, on
-the loop, and see a commit only once it is complete: so nothing uncommitted can reach a client.
+Writes go through one connection, one at a time, and wait for the disk off the event loop. Reads go
+through another, on the loop, and see only complete commits: so nothing uncommitted can reach a client.
 Every read is an index lookup or a bounded page, whatever the length of the history.
 """
 
@@ -23,8 +23,11 @@ from ..protocol.events import Event
 from ..protocol.limits import PAGE_BYTES
 from ..protocol.text import JsonObject, clip, dumps
 from . import schema
+from .pages import LatestPages, Page, size
 
 _NO_END = 2**63 - 1
+#: What a commit adds to the log besides its events, and how much may be added between trips to a thread.
+_COMMIT_BYTES, _UNFOLDED_BYTES = 12 * 1024, 1024 * 1024
 # An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
 _BODY = """
     CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
@@ -56,34 +59,26 @@ class Snapshot:
     activity: str | None
 
 
-@frozen
-class Page:
-    """Consecutive events, as JSON text, from seq `first` to `last`."""
-
-    bodies: list[str]
-    first: int
-    last: int
-    more: bool
-
-    def events(self) -> list[Event]:
-        return [Event.from_json(json.loads(body)) for body in self.bodies]
+_TURNS = (events.TurnQueued, events.TurnEnded)
+_APPROVALS = (events.ApprovalRequested, events.ApprovalResolved)
+_QUESTIONS = (events.QuestionAsked, events.QuestionResolved)
+_MARKED = (*_TURNS, *_APPROVALS, *_QUESTIONS)
 
 
 def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
-    match body := event.body:
-        case events.TurnQueued() | events.TurnEnded():
-            yield body.type, event.turn_id
-            if isinstance(body, events.TurnQueued) and body.key is not None:
-                yield "key", body.key
-        case events.ApprovalRequested() | events.ApprovalResolved():
-            yield body.type, body.approval_id
-        case events.QuestionAsked() | events.QuestionResolved():
-            yield body.type, body.question_id
+    if isinstance(body := event.body, _TURNS):
+        yield body.type, event.turn_id
+    if isinstance(body, events.TurnQueued) and body.key is not None:
+        yield "key", body.key
+    if isinstance(body, _APPROVALS):
+        yield body.type, body.approval_id
+    if isinstance(body, _QUESTIONS):
+        yield body.type, body.question_id
 
 
 class Journal:
-    def __init__(self, path: Path, offload: Callable[..., Awaitable[Any]] = trio.to_thread.run_sync) -> None:
-        """`offload` runs a blocking call. Under a mock clock, which threads would outrun, make it direct."""
+    def __init__(self, path: Path, offload: Callable[..., Awaitable[Any]] | None = None) -> None:
+        """`offload` runs every write in place of a thread, which would outrun a mock clock."""
         self._writer = schema.open_for_writing(path)
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
@@ -91,6 +86,9 @@ class Journal:
         for connection in (self._reader, self._writer):
             connection.execute("PRAGMA cache_size = -512")
         self._offload = offload
+        self._mode: tuple[bool, bool] | None = None
+        self._unfolded = 0
+        self._latest = LatestPages()
         self._writing = trio.StrictFIFOLock()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         #: Each is called with a session's id when its snapshot changes or it is erased.
@@ -102,43 +100,74 @@ class Journal:
 
     # Writing
 
-    def _transact(self, statements: list[_Statement], sync: bool) -> None:
-        # In WAL mode, NORMAL survives the death of the process, and FULL a power cut as well.
-        self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+    def _transact(self, statements: list[_Statement], sync: bool, checkpoints: bool = True) -> None:
+        if self._mode != (sync, checkpoints):
+            # In WAL mode, NORMAL survives the death of the process, and FULL a power cut as well.
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 if checkpoints else 0}")
+            self._mode = sync, checkpoints
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             for sql, rows in statements:
                 self._writer.executemany(sql, rows)
 
-    async def _write(
-        self, session_id: str, statements: list[_Statement], *, sync: bool, changed: bool
-    ) -> None:
-        async with self._writing:
-            with _storage_errors():
-                await self._offload(self._transact, statements, sync)
-        if (committed := self._next_commits.pop(session_id, None)) is not None:
+    async def _write(self, statements: list[_Statement], *, sync: bool, length: int = 0) -> None:
+        # A small commit that is not synced only fills the kernel's cache, in less time than a thread takes to
+        # wake. Every so often one goes to a thread all the same, to fold the log into the file there.
+        self._unfolded += length + _COMMIT_BYTES
+        with _storage_errors():
+            if not (sync or self._offload or self._writing.locked() or self._unfolded > _UNFOLDED_BYTES):
+                self._transact(statements, sync, checkpoints=False)
+                return
+            async with self._writing:
+                self._unfolded = 0
+                await self._off_the_loop(self._transact, statements, sync)
+
+    async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
+        return await (self._offload or trio.to_thread.run_sync)(function, *arguments)
+
+    def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
+        committed = self._next_commits.pop(session_id, None)
+        if new and committed is not None:
+            self._latest.keep(session_id, new)
+        else:
+            self._latest.forget(session_id)
+        if committed is not None:
             committed.set()
         if changed:
             for observer in self.observers:
                 observer(session_id)
 
     async def create(
-        self, session_id: str, provider: str, cwd: str, key: str | None, fingerprint: str, state: Snapshot
+        self,
+        session_id: str,
+        provider: str,
+        cwd: str,
+        key: str | None,
+        fingerprint: str,
+        state: Snapshot,
+        worktree: str | None = None,
     ) -> None:
-        session = session_id, provider, cwd, key, fingerprint, state.profile
+        session = session_id, provider, cwd, key, fingerprint, worktree, state.profile
         statements: list[_Statement] = [
-            ("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?)", [session]),
+            ("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [session]),
             (
                 "INSERT INTO snapshots VALUES (?, ?, ?, ?)",
                 [(session_id, state.label, state.dormant, state.activity)],
             ),
         ]
-        await self._write(session_id, statements, sync=True, changed=False)
+        await self._write(statements, sync=True)
 
     async def append(self, session_id: str, new: list[Event], state: Snapshot, *, sync: bool) -> None:
         """Commit events together with the state that follows from them."""
-        rows = [(session_id, event.seq, dumps(event.to_json())) for event in new]
-        marks = [(session_id, *mark, event.seq) for event in new for mark in _landmarks(event)]
+        bodies = [dumps(event.to_json()) for event in new]
+        rows = [(session_id, event.seq, body) for event, body in zip(new, bodies, strict=True)]
+        marks = [
+            (session_id, *mark, event.seq)
+            for event in new
+            if isinstance(event.body, _MARKED)
+            for mark in _landmarks(event)
+        ]
         statements: list[_Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
         if marks:
             statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
@@ -147,20 +176,23 @@ class Journal:
             statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
         if state.profile is not None:
             statements.append(("UPDATE sessions SET profile = ? WHERE id = ?", [(state.profile, session_id)]))
-        await self._write(session_id, statements, sync=sync, changed=state.activity is not None)
+        await self._write(statements, sync=sync, length=sum(map(len, bodies)))
+        page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
+        self._announce(session_id, page, changed=state.activity is not None)
 
     async def erase(self, session_id: str) -> None:
         columns = {"events": "session", "landmarks": "session", "snapshots": "session", "sessions": "id"}
         statements: list[_Statement] = [
             (f"DELETE FROM {table} WHERE {column} = ?", [(session_id,)]) for table, column in columns.items()
         ]
-        await self._write(session_id, statements, sync=True, changed=True)
+        await self._write(statements, sync=True)
+        self._announce(session_id, None, changed=True)
         # A little at a time, so that other sessions' commits get their turn. The pages are reused anyway.
         with suppress(sqlite3.Error):
             more = True
             while more:
                 async with self._writing:
-                    more = await self._offload(self._give_back_space)
+                    more = await self._off_the_loop(self._give_back_space)
 
     def _give_back_space(self) -> bool:
         self._writer.executescript("PRAGMA incremental_vacuum(2048)")
@@ -174,6 +206,9 @@ class Journal:
     def _rows(self, sql: str, *values: object) -> list[Any]:
         with _storage_errors():
             return self._reader.execute(sql, values).fetchall()
+
+    def _first(self, sql: str, *values: object) -> str | None:
+        return next((text for (text,) in self._rows(sql, *values)), None)
 
     def next_commit(self, session_id: str) -> trio.Event:
         """Set at the session's next commit. Take it before reading, and no commit can slip between."""
@@ -209,12 +244,19 @@ class Journal:
             SELECT id FROM sessions WHERE provider = ?
             AND CASE WHEN json_valid(profile) THEN json_extract(profile, '$.agentSessionId') END = ?
         """
-        return next((id for (id,) in self._rows(sql, provider, agent_session_id)), None)
+        return self._first(sql, provider, agent_session_id)
 
-    def working_in(self, folder: str) -> list[str]:
-        """The sessions whose directory is this one, or is inside it."""
-        sql = "SELECT id FROM sessions WHERE instr(cwd || '/', ?) = 1"
-        return [id for (id,) in self._rows(sql, f"{folder}/")]
+    def worktree_holder(self, path: str) -> str | None:
+        """A session whose worktree this path is in."""
+        return self._first(
+            "SELECT id FROM sessions WHERE worktree IS NOT NULL AND instr(?, worktree || '/') = 1", f"{path}/"
+        )
+
+    def worktree_path(self, session_id: str) -> str | None:
+        return self._first("SELECT worktree FROM sessions WHERE id = ?", session_id)
+
+    def working_in(self, worktree: str) -> list[str]:
+        return [id for (id,) in self._rows("SELECT id FROM sessions WHERE worktree = ?", worktree)]
 
     def wakeful(self) -> list[str]:
         """The sessions that have a process, a turn or a queue to run."""
@@ -249,6 +291,11 @@ class Journal:
             return Event.from_json(json.loads(body))
         return None
 
+    def latest(self, session_id: str, kind: str, count: int) -> list[str]:
+        """The names of the last few landmarks of this kind, newest first."""
+        sql = "SELECT name FROM landmarks WHERE session = ? AND kind = ? ORDER BY seq DESC LIMIT ?"
+        return [name for (name,) in self._rows(sql, session_id, kind, count)]
+
     def has(self, session_id: str, kind: str, name: str) -> bool:
         """Whether `find` would find it, without reading the event."""
         sql = "SELECT 1 FROM landmarks WHERE session = ? AND kind = ? AND name = ?"
@@ -280,6 +327,8 @@ class Journal:
         backwards: bool = False,
     ) -> Page:
         """Events from one end of the range: `PAGE_BYTES` of them, or one if it is larger than that."""
+        if before == limit == _NO_END and (latest := self._latest.after(session_id, after)):
+            return latest
         sql = f"""
             SELECT seq, {_BODY} FROM events WHERE session = ? AND seq > ? AND seq < ?
             ORDER BY seq {"DESC" if backwards else "ASC"}
@@ -288,7 +337,7 @@ class Journal:
         room, more = PAGE_BYTES, False
         with _storage_errors(), closing(self._reader.execute(sql, (session_id, after, before))) as cursor:
             for seq, body in cursor:
-                room -= 1 + (len(body) if body.isascii() else len(body.encode()))
+                room -= size(body)
                 if more := len(rows) == limit or (room < 0 and bool(rows)):
                     break
                 rows.append((seq, body))

@@ -17,8 +17,10 @@ CREATE TABLE sessions (
     cwd TEXT NOT NULL,
     key TEXT UNIQUE,            -- of session.create, with a digest of its parameters
     fingerprint TEXT NOT NULL,
+    worktree TEXT,              -- its path
     profile TEXT NOT NULL
 );
+CREATE INDEX worktrees ON sessions (worktree) WHERE worktree IS NOT NULL;
 CREATE TABLE snapshots (
     session TEXT PRIMARY KEY,
     label TEXT NOT NULL,

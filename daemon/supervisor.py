@@ -5,8 +5,8 @@ its agent is killed, and a new actor starts from what the journal holds.
 """
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import trio
 
@@ -15,6 +15,7 @@ from ..protocol.events import Event
 from ..protocol.methods import SessionConfigure, TurnStart
 from ..protocol.text import JsonObject
 from .journal import StorageFailed, no_such_session
+from .removals import Removals
 from .session import folder, snapshot
 from .session.actor import Actor
 from .session.inputs import Drain, Open, Recover, Request, Shutdown, UseMcpServers
@@ -44,6 +45,7 @@ class Supervisor:
         self._mailboxes: dict[str, Mailbox] = {}
         self._notifier = Notifier(world.forest, nursery)
         self.worktrees = Worktrees(world.forest)
+        self.removals = Removals(world.folders, world.journal, self.worktrees)
         self._draining = self._closing = False
 
     @property
@@ -79,7 +81,7 @@ class Supervisor:
                     )
                     nursery.cancel_scope.cancel()
             except Exception as exc:
-                problem = self.blame(session_id, exc)
+                problem = self._blame(session_id, exc)
                 mailbox.refuse_all(Refused.because(problem))
                 if self._closing or problem.reason == Reason.NOT_FOUND:
                     break
@@ -93,7 +95,18 @@ class Supervisor:
                 problem = None
         del self._mailboxes[session_id]
 
-    def blame(self, session_id: str, exc: BaseException) -> Problem:
+    def refusal_for(self, session_id: str, exc: Exception) -> Refused:
+        return exc if isinstance(exc, Refused) else Refused.because(self._blame(session_id, exc))
+
+    @contextmanager
+    def containing(self, session_id: str) -> Iterator[None]:
+        """For clearing up, where a failure must not take the daemon down, and nobody waits to hear of it."""
+        try:
+            yield
+        except Exception as exc:
+            self.refusal_for(session_id, exc)
+
+    def _blame(self, session_id: str, exc: BaseException) -> Problem:
         if isinstance(cause := first_cause(exc), Refused):
             if isinstance(cause, StorageFailed):
                 logger.error("Session %s: %s", session_id, cause)
@@ -142,10 +155,12 @@ class Supervisor:
     async def recover(self) -> None:
         """Close what the last daemon left open, and wake the sessions that have a queue."""
         for session_id in (wakeful := self.world.journal.wakeful()):
-            with suppress(Refused):
+            with self.containing(session_id):
                 if worktree := self.state(session_id).unused_worktree:
                     await self.worktrees.discard(worktree)
         await self._tell_all(wakeful, Recover())
+        with self.containing("deleted"):
+            await self.removals.resume()
 
     async def drain(self) -> None:
         """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""

@@ -27,7 +27,7 @@ def _separators(text: str, start: int = 0, end: int | None = None) -> int:
 
 def _too_many_values(text: str) -> bool:
     """Tells without parsing, and so without the memory that the values would take."""
-    if len(text) <= JSON_VALUES or _separators(text) <= JSON_VALUES:
+    if _separators(text) <= JSON_VALUES:
         return False
     count = start = 0
     for strings, string in enumerate(_STRING.finditer(text)):
@@ -43,8 +43,10 @@ def _finite(literal: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).decode
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).raw_decode
+_encode = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
 
 
 def scrub(text: str) -> str:
@@ -66,14 +68,19 @@ def _clean(value: Any, room: int) -> Any:
 
 def loads(text: str, depth: int = JSON_DEPTH) -> Any:
     """Parse JSON, or raise ValueError. Lone surrogates become U+FFFD; NaN and infinities, null."""
-    if _too_many_values(text):
+    text = text.strip(" \t\r\n")
+    if (length := len(text)) > JSON_VALUES and _too_many_values(text):
         raise PastLimit(f"JSON holds more than {JSON_VALUES:,} values")
     try:
-        value = _decode(text)
+        value, end = _decode(text)
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
+    if end < length:
+        raise json.JSONDecodeError("Extra data", text, end)
     # Few messages need the walk, and searching the text is far cheaper than making it.
-    if text.count("{") + text.count("[") > depth or _ESCAPED_SURROGATE.search(text):
+    if (length > 2 * depth and text.count("{") + text.count("[") > depth) or (
+        "\\" in text and _ESCAPED_SURROGATE.search(text)
+    ):
         return _clean(value, depth)
     return value
 

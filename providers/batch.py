@@ -4,14 +4,35 @@ import math
 from collections.abc import Iterable
 from itertools import groupby
 
+from ..protocol.events import Call
 from ..protocol.limits import MESSAGE_CHARACTERS
-from .interface import Chunk, Report
+from .interface import CLOSED, Chunk, Report, ToolUpdate
 
 PIPE_BYTES = 64 * 1024
 
 _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
 _LONGEST_PAUSE = 0.04
+_BATCHES_A_SECOND = 1000
+_BURST = 0.02
+_LONGEST_TURN = 1.0
+
+
+class Traffic:
+    """Shared by all links. Past what the daemon can commit with time to spare, agents take turns.
+
+    Their output waits in their pipes, and comes in larger batches. The spare time is what keeps Stop quick.
+    """
+
+    def __init__(self) -> None:
+        self._booked_until = -math.inf
+
+    def book(self, now: float) -> float:
+        """Count one batch. Returns when its link may read again."""
+        self._booked_until = min(
+            max(self._booked_until, now - _BURST) + 1 / _BATCHES_A_SECOND, now + _LONGEST_TURN
+        )
+        return self._booked_until
 
 
 class Pace:
@@ -34,8 +55,8 @@ class Pace:
         return now + min(_LONGEST_PAUSE, elapsed * 0.7 * PIPE_BYTES / size)
 
     def delivers(self, now: float, latest: Report) -> bool:
-        """Whether what has been read should go now. Only text ever waits for more."""
-        if self._level >= _FLOOD_LINES and isinstance(latest, Chunk) and now < self.deliver_at:
+        """Whether what has been read should go now. Only a flood of text or calls ever waits for more."""
+        if self._level >= _FLOOD_LINES and isinstance(latest, Chunk | ToolUpdate) and now < self.deliver_at:
             return False
         self.deliver_at = now + _LONGEST_PAUSE
         return True
@@ -53,6 +74,24 @@ def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
         yield Chunk(
             chunk.role, chunk.ref, {**chunk.content, "text": text[start : start + MESSAGE_CHARACTERS]}
         )
+
+
+def merge_calls(reports: list[Report]) -> list[Report]:
+    """Make one report of a call that opens and at once closes."""
+    merged: list[Report] = []
+    for report in reports:
+        if (
+            isinstance(report, ToolUpdate)
+            and isinstance(opening := merged[-1] if merged else None, ToolUpdate)
+            and (opening.ref, opening.begins, report.begins) == (report.ref, True, False)
+            and opening.status not in CLOSED
+            and report.status in CLOSED
+            and not (opening.call.meta or report.execution)
+        ):
+            merged[-1] = ToolUpdate(report.ref, True, report.status, Call(**opening.given() | report.given()))
+        else:
+            merged.append(report)
+    return merged
 
 
 def resize_text(reports: list[Report]) -> list[Report]:

@@ -7,7 +7,7 @@ turn, because that is always done by killing the process tree, which needs no pr
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from attrs import frozen
+from attrs import fields_dict, frozen
 
 from ..protocol import events
 from ..protocol.errors import Problem
@@ -15,6 +15,9 @@ from ..protocol.text import JsonObject
 
 #: Tells an agent of a private folder that it may create, and that is deleted with the session.
 FOLDER_VARIABLE = "TURNKEEPER_SESSION_FOLDER"
+#: The statuses that close a tool call.
+CLOSED = ("completed", "failed", "cancelled")
+_CALL_FIELDS = tuple(fields_dict(events.Call))
 
 
 @frozen
@@ -113,6 +116,10 @@ class ToolUpdate:
     call: events.Call
     #: Set when the agent made the result up: "never_ran" or "may_have_run".
     execution: str | None = None
+
+    def given(self) -> dict[str, Any]:
+        """The fields of `call` that say something."""
+        return {name: value for name in _CALL_FIELDS if (value := getattr(self.call, name)) is not None}
 
 
 @frozen

@@ -13,7 +13,7 @@ from ..protocol.errors import Problem, Reason
 from ..protocol.events import Notice
 from ..protocol.lines import LineFramer, LineTooLong
 from ..protocol.text import clip
-from .batch import PIPE_BYTES, Pace, resize_text
+from .batch import PIPE_BYTES, Pace, Traffic, merge_calls, resize_text
 from .command import CannotStart
 from .interface import (
     Chunk,
@@ -29,6 +29,7 @@ from .interface import (
     Prompt,
     Report,
     Spawned,
+    ToolUpdate,
     Translator,
     Write,
 )
@@ -37,6 +38,10 @@ from .redaction import Redactor, secrets_in
 from .tail import Tail
 
 _GLANCE = 0.01
+#: For this long after an order, the agent's answer does not wait its turn behind other agents.
+_ATTENTIVE = 0.25
+#: No model makes this many at once. In such a flood, clients are spared each call's fleeting first status.
+_MANY_REPORTS = 64
 _NOISE_READ = 8 * 1024
 #: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
 _UNREAD_REPLIES = 10_000
@@ -57,6 +62,7 @@ class Link:
         start_timeout: float,
         deliver: Callable[[list[Report]], Awaitable[None]],
         counters: Counter[str],
+        traffic: Traffic,
     ) -> None:
         self._command = evolve(command, argv=(*command.argv, *translator.arguments))
         self._cwd = opening.cwd
@@ -65,6 +71,9 @@ class Link:
         self._start_timeout = start_timeout
         self._deliver = deliver
         self._counters = counters
+        self._traffic = traffic
+        self._pause = trio.CancelScope()
+        self._attentive_until = -math.inf
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
         self._reports: list[Report] = []
         self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
@@ -81,6 +90,8 @@ class Link:
 
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
+        self._attentive_until = trio.current_time() + _ATTENTIVE
+        self._pause.cancel()
         if isinstance(order, Prompt):
             self._tail_at_prompt = self.tail.length
         for write in self._translator.obey(order):
@@ -155,8 +166,7 @@ class Link:
                 lines = [] if data is None else framer.feed(data) if data else framer.finish()
             except LineTooLong as exc:
                 return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
-            for line in lines:
-                self._route(translator.hear(line.decode(errors="replace"), now))
+            self._route([o for line in lines for o in translator.hear(line.decode(errors="replace"), now)])
             # In the middle of a long line, the agent is not quiet.
             if now >= translator.deadline and (lines or data is None):
                 self._route(translator.wake())
@@ -175,8 +185,11 @@ class Link:
             read_at = pace.next_read(now, len(lines), len(data or b""))
             if self._reports and pace.delivers(now, self._reports[-1]):
                 await self._flush()
+                if now > self._attentive_until:
+                    read_at = max(read_at, self._traffic.book(now))
             if read_at > now:
-                await trio.sleep_until(read_at)
+                with trio.CancelScope(deadline=read_at) as self._pause:
+                    await trio.sleep_forever()
         return None
 
     async def _explain_end(self, leader: Leader) -> Lost:
@@ -193,8 +206,8 @@ class Link:
     def _route(self, outputs: Sequence[Output]) -> None:
         for output in outputs:
             match output:
-                case Chunk():
-                    self._reports.append(output)  # The commonest by far, so it is tried first.
+                case Chunk() | ToolUpdate():
+                    self._reports.append(output)  # The commonest by far, so they are tried first.
                 case Write():
                     self._outbox.send_nowait(output)
                 case Noise(line):
@@ -216,7 +229,7 @@ class Link:
 
     async def _flush(self) -> None:
         reports, self._reports = self._reports, []
-        await self._deliver(resize_text(reports))
+        await self._deliver(resize_text(merge_calls(reports) if len(reports) > _MANY_REPORTS else reports))
 
     def _with_tail(self, problem: Problem) -> Problem:
         return Problem(problem.reason, self._redact(problem.message), self.tail.text())

@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from urllib.parse import parse_qsl
 
 from ..protocol.acp import objects
 from ..protocol.text import JsonObject
 
-_SECRET_NAME = re.compile(r"(^|[_-])(API[_-]?KEY|KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(^|[_-])(KEY|PAT|AUTHORIZATION|SECRET[_-]KEY[_-]BASE"
+    r"|[A-Z]*(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD))([_-]?\d+)?$",
+    re.IGNORECASE,
+)
 #: A placeholder key such as "none" would otherwise be struck from ordinary text.
 _SHORTEST = 8
 
@@ -20,6 +26,10 @@ def secrets_in(env: Mapping[str, str], mcp_servers: list[JsonObject]) -> list[st
         pair for server in mcp_servers for name in ("env", "headers") for pair in objects(server.get(name))
     ]
     named = [*env.items(), *((str(pair.get("name")), str(pair.get("value"))) for pair in pairs)]
+    for server in mcp_servers:
+        words = [word for argument in server.get("args", ()) for word in str(argument).split("=", 1)]
+        named += [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
+        named += parse_qsl(str(server.get("url", "")).partition("?")[2])
     return [value.strip().removeprefix("Bearer ") for name, value in named if is_secret(name)]
 
 

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from ...protocol.limits import PAGE_BYTES
-from ...protocol.text import clip, dumps
-from ..journal import Page
+from ...protocol.text import JsonObject, clip, dumps
+from ..pages import Page
 
 _ALWAYS_KEPT = (
     "seq",
@@ -33,11 +33,18 @@ def _clipped(value: Any) -> Any:
 def joined(page: Page, *, abridge: bool) -> str:
     """The page's events, as the inside of a JSON list. One that is too large is alone on its page."""
     text = ",".join(page.bodies)
-    return _abridged(text) if abridge and len(page.bodies) == 1 and len(text.encode()) > PAGE_BYTES else text
+    if abridge and len(page.bodies) == 1 and len(text.encode()) > PAGE_BYTES:
+        return dumps(_abridged(json.loads(text), PAGE_BYTES))
+    return text
 
 
-def _abridged(body: str) -> str:
-    event = _clipped(json.loads(body))
-    if len(dumps(event).encode()) > PAGE_BYTES:
+def within_a_page(events: list[JsonObject]) -> list[JsonObject]:
+    room = PAGE_BYTES // max(len(events), 1)
+    return [event if len(dumps(event).encode()) <= room else _abridged(event, room) for event in events]
+
+
+def _abridged(event: JsonObject, room: int) -> JsonObject:
+    event = _clipped(event)
+    if len(dumps(event).encode()) > room:
         event = {name: event[name] for name in _ALWAYS_KEPT if name in event}
-    return dumps({**event, "abridged": True})
+    return {**event, "abridged": True}

@@ -12,6 +12,7 @@ from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.text import JsonObject, dumps
 from ..session.state import State
 from ..supervisor import Damaged, Supervisor
+from .abridge import within_a_page
 
 _LONGEST_LIST = 1000
 
@@ -22,7 +23,7 @@ def describe(supervisor: Supervisor, session_id: str) -> Session:
 
     def asked(kind: str, ids: Iterable[str]) -> list[JsonObject]:
         found = (supervisor.world.journal.find(session_id, kind, id) for id in ids)
-        return [event.to_json() for event in found if event]
+        return within_a_page([event.to_json() for event in found if event])
 
     return Session(
         session_id=session_id,

@@ -190,7 +190,16 @@ class Actor:
             opening = evolve(opening, mcp_servers=folder.load_mcp_servers(self._folder))
         command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
         tree, timeout = world.forest.tree(self._id, spawn.generation), world.supervision.start_timeout
-        return Link(command, opening, provider.translator(opening), tree, timeout, deliver, world.counters)
+        return Link(
+            command,
+            opening,
+            provider.translator(opening),
+            tree,
+            timeout,
+            deliver,
+            world.counters,
+            world.traffic,
+        )
 
     async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:
         if self._link is None:

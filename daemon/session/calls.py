@@ -5,10 +5,8 @@ resolution. History is never acted on, so nothing can spend an approval a second
 """
 
 import math
-from collections.abc import Collection
 from typing import Any
 
-import attrs
 from attrs import evolve
 
 from ...protocol import events
@@ -17,64 +15,58 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
 from ...protocol.methods import ApprovalAnswer
 from ...protocol.text import clip
-from ...providers.interface import Answer, Asked, ToolUpdate
+from ...providers.interface import CLOSED, Answer, Asked, ToolUpdate
 from . import output, questions
 from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
 from .step import Step
 
-_CLOSED = ("completed", "failed", "cancelled")
 _CLOSED_REMEMBERED = 32
 _FILES_REMEMBERED = 100
-_CALL_FIELDS = tuple(attrs.fields_dict(events.Call))
-
-
-def _given(call: events.Call) -> dict[str, Any]:
-    return {name: value for name in _CALL_FIELDS if (value := getattr(call, name)) is not None}
 
 
 def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
-    return {other: value for other, value in mapping.items() if other != key}
+    rest = mapping.copy()
+    rest.pop(key, None)
+    return rest
 
 
-def _forget(step: Step, refs: Collection[str]) -> None:
-    """Take nothing more for these closed calls, and record what they were still owed."""
-    closed = step.state.closed_tools
-    for ref in refs:
-        if (tool := closed.get(ref)) and tool.held:
-            step.record(events.Tool(tool_id=tool.id, **output.release(tool)), tool.turn_id)
-    step.state.closed_tools = {ref: tool for ref, tool in closed.items() if ref not in refs}
+def _forget(step: Step, ref: str) -> None:
+    """Take nothing more for this closed call, and record what it was still owed."""
+    if (tool := step.state.closed_tools[ref]).held:
+        step.record(events.Tool(tool_id=tool.id, **output.release(tool)), tool.turn_id)
+    step.state.closed_tools = _without(step.state.closed_tools, ref)
 
 
 def _open(step: Step, update: ToolUpdate) -> OpenTool:
-    if update.ref in step.state.closed_tools:
-        _forget(step, [update.ref])
-    tool = OpenTool(
-        step.new_id("tool"), step.state.heard_turn_id, update.status or "pending", call=update.call
-    )
-    step.record(events.Tool(tool_id=tool.id, status=tool.status, **_given(update.call)), tool.turn_id)
+    state = step.state
+    if update.ref in state.closed_tools:
+        _forget(step, update.ref)
+    tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.given())
+    step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
     # Text after a call is a new message, unless the agent's own id says otherwise.
-    if step.state.message and step.state.message[1] is None:
-        step.state.message = None
+    if state.message and state.message[1] is None:
+        state.message = None
     return tool
 
 
-def _patch(
-    step: Step, tool: OpenTool, call: events.Call, status: str | None, execution: str | None = None
-) -> OpenTool:
+def _patch(step: Step, tool: OpenTool, update: ToolUpdate, status: str | None) -> OpenTool:
     # `_meta` carries deltas, such as terminal output, so a repeat of it is news.
     changed = {
         name: value
-        for name, value in _given(call).items()
-        if name == "meta" or value != getattr(tool.call, name)
+        for name, value in update.given().items()
+        if name == "meta" or value != tool.call.get(name)
     }
     status = None if status == tool.status else status
-    tool = evolve(tool, status=status or tool.status, call=evolve(tool.call, **changed))
-    if status in _CLOSED:
-        tool, news = evolve(tool, held=frozenset()), output.release(tool) | changed
+    if status in CLOSED:
+        news = output.release(tool) | changed
+        tool = evolve(tool, status=status, call=tool.call | changed, held=frozenset())
     else:
         tool, news = output.ration(step, tool, changed)
+        tool = evolve(tool, status=status or tool.status, call=tool.call | changed)
     if news or status:
-        made_up: dict[str, Any] = {"synthetic": True, "execution": execution} if execution else {}
+        made_up: dict[str, Any] = (
+            {"synthetic": True, "execution": update.execution} if update.execution else {}
+        )
         step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **news), tool.turn_id)
     if tool.permission == "asked" and (status == "in_progress" or changed.keys() & {"content", "raw_output"}):
         tool = evolve(tool, permission="allowed")  # Not by us, but the agent has gone ahead.
@@ -88,13 +80,13 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
     if ref in state.tools:
         stopped = update.execution and isinstance(state.turn, Cancelling | Settling)
         status = "cancelled" if stopped else update.status
-        tool = _patch(step, state.tools[ref], update.call, status, update.execution)
+        tool = _patch(step, state.tools[ref], update, status)
     elif update.begins:
         tool = _open(step, update)
     else:
         _update_closed_tool(step, update)
         return
-    if tool.status not in _CLOSED:
+    if tool.status not in CLOSED:
         state.tools = {**state.tools, ref: tool}
         return
     for approval_id, approval in state.approvals.items():
@@ -105,13 +97,14 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
     state.tools = _without(state.tools, ref)
     state.closed_tools = {**state.closed_tools, ref: tool}
     if len(state.closed_tools) > _CLOSED_REMEMBERED:
-        _forget(step, [next(iter(state.closed_tools))])
+        _forget(step, next(iter(state.closed_tools)))
 
 
-def _note_files(step: Step, call: events.Call) -> None:
-    places = [item for item in call.content or [] if item.get("type") == "diff"]
-    places += (call.locations or []) if call.kind in ("edit", "delete", "move") else []
-    if paths := dict.fromkeys(clip(str(place["path"])) for place in places if "path" in place):
+def _note_files(step: Step, call: dict[str, Any]) -> None:
+    places = [item for item in call.get("content", ()) if item.get("type") == "diff"]
+    if call.get("kind") in ("edit", "delete", "move"):
+        places += call.get("locations", ())
+    if places and (paths := dict.fromkeys(clip(str(place["path"])) for place in places if "path" in place)):
         earlier = (path for path in step.state.profile.files if path not in paths)
         step.amend_profile(files=[*earlier, *paths][-_FILES_REMEMBERED:])
 
@@ -120,7 +113,7 @@ def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
     """Keep what the agent adds to a closed call, and reopen nothing."""
     state = step.state
     if tool := state.closed_tools.get(update.ref):
-        state.closed_tools = {**state.closed_tools, update.ref: _patch(step, tool, update.call, None)}
+        state.closed_tools = {**state.closed_tools, update.ref: _patch(step, tool, update, None)}
     else:
         status = {"status": update.status} if update.status else {}
         fields = {"sessionUpdate": "tool_call_update", "toolCallId": update.ref, **status}
@@ -130,7 +123,7 @@ def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
 def ask(step: Step, asked: Asked) -> None:
     state, ref = step.state, asked.tool.ref
     if ref in state.tools:
-        tool = _patch(step, state.tools[ref], asked.tool.call, None)
+        tool = _patch(step, state.tools[ref], asked.tool, None)
     elif asked.tool.begins or state.heard_turn_id:
         tool = _open(step, evolve(asked.tool, status="pending"))
     else:
@@ -149,7 +142,7 @@ def ask(step: Step, asked: Asked) -> None:
 
     approval_id, turn_id = step.new_id("approval"), state.heard_turn_id
     body = events.ApprovalRequested(
-        approval_id=approval_id, tool_id=tool.id, options=asked.options, **_given(tool.call)
+        approval_id=approval_id, tool_id=tool.id, options=asked.options, **tool.call
     )
     step.record(body, turn_id)
     expires_at = step.now + (step.rules.approval_timeout or math.inf)
@@ -233,7 +226,8 @@ def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
 def close_tools(step: Step, turn_id: str | None, status: str) -> None:
     """Make up a result for the open calls of one turn or, with None, those begun between turns."""
     _close(step, {ref: tool for ref, tool in step.state.tools.items() if tool.turn_id == turn_id}, status)
-    _forget(step, step.state.closed_tools)
+    for ref in step.state.closed_tools:
+        _forget(step, ref)
 
 
 def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:

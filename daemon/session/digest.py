@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from ...protocol import events
+from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject, clip, dumps
 from ..journal import Journal, StorageFailed
 from .state import State
@@ -16,6 +18,8 @@ _EXTRA_CHARACTERS = 2_500
 _CONVERSATION_CHARACTERS = BUDGET_CHARACTERS - 2 * _EXTRA_CHARACTERS - 500
 #: Bounds the work when the latest history is all events that add nothing to the digest.
 _PAGES = 12
+_TOOLS_IN_A_ROW = 12
+_LATEST_REQUESTS = 3
 
 _PREFACE = (
     "You are taking over a conversation with the user that you cannot recall, so here is a digest of it. "
@@ -46,12 +50,14 @@ def _request(
     """The prompt that this event starts a turn for, provided that the agent was ever given it."""
     if not isinstance(event.body, events.TurnStarted) or event.turn_id is None:
         return None
-    ended = journal.find(session_id, "turn.ended", event.turn_id)
-    if event.turn_id == running or (
-        ended and isinstance(ended.body, events.TurnEnded) and ended.body.delivered
-    ):
+    return _request_of(journal, session_id, event.turn_id, running)
+
+
+def _request_of(journal: Journal, session_id: str, turn_id: str, running: str | None) -> str | None:
+    ended = journal.find(session_id, "turn.ended", turn_id)
+    if turn_id == running or (ended and isinstance(ended.body, events.TurnEnded) and ended.body.delivered):
         with suppress(StorageFailed):
-            return "User: " + _shorten("\n".join(map(_text, journal.prompt(session_id, event.turn_id))))
+            return "User: " + _shorten("\n".join(map(_text, journal.prompt(session_id, turn_id))))
     return None
 
 
@@ -79,6 +85,7 @@ def _entries(journal: Journal, session_id: str, before: int, running: str | None
     speaker, said = "agent", list[str]()
     results: dict[str, str] = {}
     told: set[str] = set()
+    in_a_row = 0
 
     def speech() -> Iterator[str]:
         if said:
@@ -98,7 +105,10 @@ def _entries(journal: Journal, session_id: str, before: int, running: str | None
                     results.setdefault(id, (tool.execution or tool.status).replace("_", " "))
                 if tool.title and id not in told:
                     told.add(id)
-                    entry = f"Tool: {clip(tool.title)} ({results.get(id, 'no result')})"
+                    if (in_a_row := 1 if said else in_a_row + 1) <= _TOOLS_IN_A_ROW:
+                        entry = f"Tool: {clip(tool.title)} ({results.get(id, 'no result')})"
+                    elif in_a_row == _TOOLS_IN_A_ROW + 1:
+                        entry = "(Earlier tool calls are left out here.)"
             case events.QuestionAsked(message=message):
                 entry = f"Agent asked: {_shorten(message)}"
             case events.QuestionResolved(content=dict(content)):
@@ -106,7 +116,7 @@ def _entries(journal: Journal, session_id: str, before: int, running: str | None
             case events.TurnEnded(outcome, delivered=True) if outcome != "completed":
                 entry = f"(That turn did not finish: {outcome}.)"
             case events.TurnStarted():
-                entry = _request(journal, session_id, event, running)
+                entry, in_a_row = _request(journal, session_id, event, running), 0
         if entry:
             yield from speech()
             yield entry
@@ -129,21 +139,31 @@ def _beginning(journal: Journal, session_id: str, running: str | None) -> tuple[
 def conversation(journal: Journal, state: State, running: str | None = None) -> str:
     """The first request and as much of the latest history as fits. `running` is a turn still going on."""
     first, inherited = _beginning(journal, state.profile.id, running)
+    # However long the last turns were, what they were for must not be crowded out.
+    turn_ids = dict.fromkeys(
+        [*filter(None, [running]), *journal.latest(state.profile.id, "turn.ended", 2 * QUEUED_PROMPTS)]
+    )
+    requests = filter(None, (_request_of(journal, state.profile.id, id, running) for id in turn_ids))
+    owed = [_shorten(request, _ENTRY_CHARACTERS // 2) for request in islice(requests, _LATEST_REQUESTS)]
     # What is inherited has its own first request at its start, and shortening it keeps both ends.
     reserved = min(len(first), 2 * _ENTRY_CHARACTERS + 100)
+    room = _CONVERSATION_CHARACTERS - reserved - sum(map(len, owed)) - 3 * len(_GAP)
     latest: list[str] = []
-    room = _CONVERSATION_CHARACTERS - reserved - len(_GAP) - 2
+    complete = True
     for entry in _entries(journal, state.profile.id, state.seq + 1, running):
-        if len(entry) >= room:
-            latest.append(_GAP)
+        is_owed = bool(owed) and _shorten(entry, _ENTRY_CHARACTERS // 2) == owed[0]
+        if (cost := len(entry) + 1 - (len(owed[0]) if is_owed else 0)) > room:
+            complete = False
             break
-        room -= len(entry) + 1
+        del owed[:is_owed]
+        room -= cost
         latest.append(entry)
+    latest += [_GAP, *owed] if owed or not complete else []
     latest.reverse()
     if inherited:
         latest.insert(0, _shorten(first, reserved + room))
-    elif first and not any(entry.startswith(first) for entry in latest[:2]):
-        latest[:0] = [first] if _GAP in latest else [first, _GAP]
+    elif first and not any(entry[:100] == first[:100] for entry in latest[:2]):
+        latest[:0] = [first] if latest[:1] == [_GAP] else [first, _GAP]
     return "\n".join(latest)
 
 

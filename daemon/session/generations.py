@@ -77,7 +77,10 @@ def tick(step: Step, at: float) -> None:
 def crowded(step: Step, generation: int) -> None:
     if generation == step.state.generation and step.state.process == Starting(None):
         step.state.crowded = generation
-        advice = "It starts when another agent is suspended. To run more at once, raise `max_processes`."
+        advice = (
+            "It starts when another is suspended, which one that cannot resume never is by itself. "
+            "Suspend a session, or raise `max_processes`."
+        )
         step.notice("crowded", "info", "The agent is waiting for a free place", advice)
 
 

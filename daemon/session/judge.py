@@ -1,5 +1,6 @@
 """Applies the approval rules to a step before it is committed. This is the part of it that needs I/O."""
 
+import os
 from collections.abc import Sequence
 
 import trio
@@ -17,7 +18,7 @@ _PATIENCE = 2.0
 
 def _judge(rules: Sequence[Rule], profile: Profile, request: events.ApprovalRequested) -> Verdict | None:
     tree = profile.worktree
-    origin = tree.repository + profile.cwd.removeprefix(tree.path) if tree else None
+    origin = tree.repository + os.path.realpath(profile.cwd).removeprefix(tree.path) if tree else None
     try:
         return decide(rules, profile.approve, Subject(profile.provider, profile.cwd, origin, request))
     except (OSError, ValueError, RecursionError):

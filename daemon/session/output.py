@@ -14,15 +14,28 @@ from ...protocol.text import dumps
 from .state import OpenTool
 from .step import Step
 
-_FIELDS = frozenset({"content", "raw_output"})
+_FIELDS = frozenset({"content", "raw_output", "raw_input"})
 _FREE_CHARACTERS = 16 * 1024
 _PREVIEW_CHARACTERS = 2048
 _PREVIEW_SECONDS = 1.0
 
 
+def _extends(new: Any, old: Any) -> bool:
+    """Whether `new` is `old` with more on the end of some text. `_meta` that is not may be a delta."""
+    if isinstance(new, dict) and isinstance(old, dict) and new.keys() == old.keys():
+        return new != old and all(new[key] == old[key] or _extends(new[key], old[key]) for key in new)
+    return isinstance(new, str) and isinstance(old, str) and len(new) > len(old) > 100 and new.startswith(old)
+
+
 def ration(step: Step, tool: OpenTool, changed: dict[str, Any]) -> tuple[OpenTool, dict[str, Any]]:
     """Of the changes in an update that does not close its call, those to record now."""
-    if not (output := {name: changed[name] for name in _FIELDS & changed.keys()}):
+    output = {name: changed[name] for name in _FIELDS & changed.keys()}
+    if "meta" in changed and _extends(changed["meta"], tool.call.get("meta")):
+        output["meta"] = changed["meta"]
+    elif "meta" in changed and "meta" in tool.held:
+        step.record(events.Tool(tool_id=tool.id, meta=tool.call["meta"]), tool.turn_id)
+        tool = evolve(tool, held=tool.held - {"meta"})
+    if not output:
         return tool, changed
     if tool.recorded < _FREE_CHARACTERS:
         return evolve(tool, recorded=tool.recorded + len(dumps(output))), changed
@@ -35,7 +48,7 @@ def ration(step: Step, tool: OpenTool, changed: dict[str, Any]) -> tuple[OpenToo
 
 def release(tool: OpenTool) -> dict[str, Any]:
     """What has been held back, for the event that closes the call."""
-    return {"preview": False, **{name: getattr(tool.call, name) for name in tool.held}} if tool.held else {}
+    return {"preview": False, **{name: tool.call[name] for name in tool.held}} if tool.held else {}
 
 
 def tick(step: Step, at: float) -> None:
@@ -46,7 +59,7 @@ def tick(step: Step, at: float) -> None:
     for ref, tool in state.tools.items():
         if tool.preview_due:
             state.tools = {**state.tools, ref: evolve(tool, preview_due=False)}
-            blocks = acp.objects([item.get("content") for item in tool.call.content or []])
+            blocks = acp.objects([item.get("content") for item in tool.call.get("content", ())])
             if text := "".join(str(block.get("text", ""))[-_PREVIEW_CHARACTERS:] for block in blocks):
                 content = [{"type": "content", "content": acp.text_block(text[-_PREVIEW_CHARACTERS:])}]
                 step.record(events.Tool(tool_id=tool.id, content=content, preview=True), tool.turn_id)

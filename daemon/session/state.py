@@ -5,7 +5,7 @@ The others are the stored format: renaming one, or one of these classes, needs a
 """
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from attrs import define, field, frozen
 
@@ -93,7 +93,8 @@ class OpenTool:
     status: str
     #: Only while it is "asked" is the call known not to have run.
     permission: Literal["unasked", "asked", "allowed"] = "unasked"
-    call: events.Call = field(default=events.Call(), metadata=UNWRITTEN)
+    #: The fields of `events.Call` that have been given.
+    call: dict[str, Any] = field(factory=dict, metadata=UNWRITTEN)
     #: For `output`: the characters recorded so far, the fields held back since, and whether they changed.
     recorded: int = field(default=0, metadata=UNWRITTEN)
     held: frozenset[str] = field(default=frozenset(), metadata=UNWRITTEN)
@@ -235,7 +236,8 @@ class State:
     @property
     def unused_worktree(self) -> Worktree | None:
         """One that was made for this session, whose creation has yet to succeed."""
-        return self.profile.worktree if self.provisional and not self.profile.forked_from else None
+        worktree = self.profile.worktree
+        return worktree if self.provisional and worktree and worktree.path.endswith(self.profile.id) else None
 
     @property
     def waits_for_a_person(self) -> bool:

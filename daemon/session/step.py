@@ -67,7 +67,7 @@ class Rules:
 
 
 # Nobody may hear of these until they would survive a power cut. Other events survive `kill -9`.
-_SYNCED = (
+_SYNCED = {
     events.TurnQueued,
     events.TurnStarted,
     events.TurnEnded,
@@ -75,7 +75,7 @@ _SYNCED = (
     events.ApprovalResolved,
     events.QuestionAsked,
     events.QuestionResolved,
-)
+}
 
 
 class Step:
@@ -96,7 +96,7 @@ class Step:
     def record(self, body: events.Body, turn_id: str | None = None) -> None:
         self.state.seq += 1
         self.events.append(Event(self.state.seq, self.time, turn_id, body))
-        self.must_sync |= isinstance(body, _SYNCED)
+        self.must_sync |= type(body) in _SYNCED
 
     def notice(self, code: str, severity: str, title: str, description: str | None = None) -> None:
         turn = self.state.turn

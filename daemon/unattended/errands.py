@@ -10,6 +10,7 @@ from attrs import frozen
 from ...providers.command import CannotStart
 from ...providers.interface import Command
 from ...providers.process.forest import Forest
+from ...providers.redaction import Redactor, secrets_in
 
 _STDERR_BYTES = 4096
 _numbers = itertools.count(1)
@@ -49,7 +50,7 @@ async def run(
             nursery.cancel_scope.relative_deadline = seconds or math.inf
             nursery.start_soon(feed, leader.stdin)
             nursery.start_soon(collect, leader.stdout, stdout, slice(keep + 1, None))
-            nursery.start_soon(collect, leader.stderr, stderr, slice(None, -_STDERR_BYTES))
+            nursery.start_soon(collect, leader.stderr, stderr, slice(None, -2 * _STDERR_BYTES))
             status = await leader.wait()
             # A child that it left behind may hold the pipes open.
             while tree.has_unread_output():  # noqa: ASYNC110 - bounded by the deadline
@@ -60,7 +61,9 @@ async def run(
     finally:
         with trio.CancelScope(shield=True):
             await tree.kill()
-    complaint = stderr.decode(errors="replace").strip()
+    complaint = Redactor(secrets_in(command.env, []))(stderr.decode(errors="replace"))[
+        -_STDERR_BYTES:
+    ].strip()
     if status is None:
         complaint = f"It was stopped after {seconds:g} s. {complaint}".strip()
     elif status and not complaint:

@@ -74,17 +74,15 @@ def _poster(table: Table, url: str, form: str) -> Command:
 def _occasions(body: events.Body, waiting: Collection[str]) -> tuple[set[str], str]:
     """What the event is an occasion for, and the same in words."""
     match body:
-        case events.TurnEnded(forced=True):
-            return {"forced", "turn_ended"}, "the agent was killed to stop its turn"
-        case events.TurnEnded(outcome, error=error) if error or outcome == "interrupted":
-            return {"turn_failed", "turn_ended"}, f"turn {outcome}" + (f": {error.message}" if error else "")
-        case events.TurnEnded(outcome):
-            return {"turn_ended"}, f"turn {outcome}"
+        case events.TurnEnded(outcome, forced, error=error):
+            holds = {"forced": forced, "turn_failed": error or outcome == "interrupted", "turn_ended": True}
+            words = f"turn {outcome}{' by killing the agent' * forced}{f': {error.message}' if error else ''}"
+            return {name for name in holds if holds[name]}, words
         case events.ApprovalRequested(approval_id=id, title=title) if id in waiting:
             return {"approval"}, f"waits for approval: {title or 'a tool call'}"
         case events.QuestionAsked(id, message) if id in waiting:
             return {"question"}, f"asks: {message}"
-        case events.Notice(code="stall"):
+        case events.Notice(code="stall" | "crowded"):
             return {"stall"}, body.title
     return set(), ""
 

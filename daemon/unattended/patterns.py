@@ -8,16 +8,13 @@ import fnmatch
 import os
 import re
 from functools import lru_cache
+from itertools import takewhile
+from pathlib import PurePosixPath
 
 from . import shell
-from .subject import Subject, inside
+from .subject import Subject, fragments_of, inside
 
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
-
-
-@lru_cache(maxsize=1)
-def _fragments(text: str) -> list[str]:
-    return [word.rpartition("/")[2] for word in re.findall(r"[^\s;&|<>'\"\\$`(){}]+", text)]
 
 
 class CommandPattern:
@@ -29,6 +26,8 @@ class CommandPattern:
         words = [word.text for word in line.commands[0]]
         self._open_ended = words[-1] == "*"
         self._words = words[:-1] if self._open_ended else words
+        self._names = [part.rpartition("/")[2] for word in self._words for part in fragments_of(word)]
+        self._literal_names = {name for name in self._names if "*" not in name}
 
     def _fits(self, texts: list[str]) -> bool:
         long_enough = len(texts) >= len(self._words) if self._open_ended else len(texts) == len(self._words)
@@ -48,6 +47,8 @@ class CommandPattern:
             return None if subject.kind is None else False
         if not subject.line:
             return None
+        if not subject.expands and not self._literal_names <= subject.name_set:
+            return False  # As nearly all are, among many rules.
         unsure = False
         for words in subject.line.commands:
             start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word.text)), 0)
@@ -57,10 +58,9 @@ class CommandPattern:
             pairs = zip(self._words, words[start:], strict=False)
             unsure |= next((word.expands for want, word in pairs if not _same(want, word.text)), False)
         # Its words in order, with others among them: behind `sudo` or `xargs`, say, or in a quoted script.
-        fragments = iter(_fragments(" ".join(word.text for words in subject.line.commands for word in words)))
-        wanted = (word.rpartition("/")[2] for word in self._words)
+        names = iter(subject.names)
         return (
-            None if unsure or all(any(_same(word, text) for text in fragments) for word in wanted) else False
+            None if unsure or all(any(_same(want, name) for name in names) for want in self._names) else False
         )
 
 
@@ -80,9 +80,13 @@ class PathPattern:
         names = [name for name in pattern.split("/") if name not in ("", ".")]
         regex = "".join("(/[^/]+)*" if name == "**" else "/" + _name_regex(name) for name in names)
         self._regex = re.compile(f"{regex}(/.*)?", re.DOTALL)
+        literal = list(takewhile(lambda name: not re.search("[*?]", name), names))
+        self._stem = "".join(f"/{name}" for name in literal)
         # A deny rule must hold for a link's target too. An allow rule must not: a repository can hold links.
-        self._target = (
-            os.path.realpath(pattern) if self._absolute and not re.search("[*?]", pattern) else None
+        self._target = os.path.realpath(pattern) if self._absolute and literal == names else None
+        #: A path that matches has this in it.
+        self._clue = (
+            max(re.split("[*?/]", "/".join(names)), key=len) if self._target in (None, self._stem) else ""
         )
 
     def _matches(self, path: str, cwd: str) -> bool:
@@ -93,13 +97,28 @@ class PathPattern:
     def covers_path(self, path: str, subject: Subject) -> bool:
         return self._matches(path, subject.cwd)
 
+    def _matches_any(self, paths: set[str], cwd: str) -> bool:
+        return any(
+            self._matches(path, cwd) or (self._target and inside(path, self._target)) for path in paths
+        )
+
     def touches(self, subject: Subject) -> bool | None:
-        for path in subject.all_paths:
-            if self._matches(path, subject.cwd) or (self._target and inside(path, self._target)):
+        if not subject.all_paths:
+            return False if subject.kind in ("fetch", "think", "switch_mode") else None
+        if self._clue in subject.path_text:
+            if self._matches_any(subject.all_paths, subject.cwd):
                 return True
-        if subject.line and any(word.expands for words in subject.line.commands for word in words):
-            return None
-        return False if subject.all_paths or subject.kind in ("fetch", "think", "switch_mode") else None
+            if self._matches_any(subject.possible_paths, subject.cwd):
+                return None
+        # To search, copy or remove a folder is to reach all that is in it.
+        stem = self._stem if self._absolute else subject.cwd + self._stem
+        above = not subject.all_paths.isdisjoint(_folders_above(stem, self._target))
+        return None if above or subject.expands or not subject.possible_paths else False
+
+
+@lru_cache(maxsize=4096)
+def _folders_above(*paths: str | None) -> frozenset[str]:
+    return frozenset(str(folder) for path in paths if path for folder in PurePosixPath(path).parents)
 
 
 def _name_regex(name: str) -> str:

@@ -28,11 +28,6 @@ class Verdict:
     by: str
 
 
-def _any(answers: Iterable[bool | None]) -> bool | None:
-    found = set(answers)
-    return True if True in found else None if None in found else False
-
-
 @frozen
 class Rule:
     """A condition that is empty always holds, and one with several values holds if any does."""
@@ -68,14 +63,18 @@ class Rule:
             return False
         if self.directories and not any(self._within(subject)):
             return False
-        answers = [
-            not self.kinds
-            or (subject.kind or "other") in self.kinds
-            or (None if subject.kind is None else False),
-            not self.commands or _any(pattern.touches(subject) for pattern in self.commands),
-            not self.paths or _any(pattern.touches(subject) for pattern in self.paths),
-        ]
-        return False if False in answers else None if None in answers else True
+        answer: bool | None = True
+        if self.kinds and (subject.kind or "other") not in self.kinds:
+            if subject.kind is not None:
+                return False
+            answer = None
+        for patterns in (self.commands, self.paths):
+            found = [pattern.touches(subject) for pattern in patterns]
+            if found and True not in found:
+                if None not in found:
+                    return False
+                answer = None
+        return answer
 
 
 def _level_allows(level: str, subject: Subject) -> bool:
@@ -87,9 +86,11 @@ def _level_allows(level: str, subject: Subject) -> bool:
         return True
     if level != "edits" or subject.kind not in _EDITS or not subject.real_paths:
         return False
-    return all(
-        inside(path, subject.cwd) and _POWERFUL.isdisjoint(path[len(subject.cwd) :].lower().split("/"))
-        for path in subject.real_paths
+    powerful = [os.path.realpath(os.path.join(subject.cwd, name)) for name in _POWERFUL]
+    return all(inside(path, subject.cwd) for path in subject.real_paths) and not any(
+        not _POWERFUL.isdisjoint(path.removeprefix(subject.cwd).lower().split("/"))
+        or any(inside(path, place) or inside(place, path) for place in powerful)
+        for path in subject.all_paths
     )
 
 

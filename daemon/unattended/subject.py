@@ -1,8 +1,10 @@
 """What an approval is about, as far as rules are concerned. Blocking, since it resolves symbolic links."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from ...protocol import acp, events
@@ -16,12 +18,17 @@ _PATHS = (
     *("source", "destination", "old_path", "new_path", "move_path", "grantRoot"),
 )
 _PATTERNS = ("pattern", "glob", "include")
-_MOST_PATHS = 1000
+_MOST_PATHS = 2000
+_FRAGMENT = re.compile(r"""[^\s;&|<>'"\\$`(){}=@:,]+""")
 
 
 def _strings(*values: Any) -> Iterator[str]:
     for value in values:
         yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
+
+
+def fragments_of(text: str) -> list[str]:
+    return _FRAGMENT.findall(text)
 
 
 def inside(path: str, folder: str) -> bool:
@@ -33,7 +40,6 @@ class Subject:
         """`origin` is the directory that the session's worktree, if it has one, stands in for."""
         self.provider = provider
         self.kind = None if call.kind == "other" else call.kind
-        self.title = call.title or ""
         self.cwd = os.path.realpath(cwd)
         self._origin = origin
         self._call = call
@@ -70,9 +76,30 @@ class Subject:
         ]
 
     @cached_property
+    def words(self) -> list[shell.Word]:
+        return [word for words in self.line.commands for word in words] if self.line else []
+
+    @cached_property
+    def fragments(self) -> list[str]:
+        """All that might be a program or a path in a command, be it in an option or in a quoted script."""
+        return fragments_of(" ".join(word.text for word in self.words))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [fragment.rpartition("/")[2] for fragment in self.fragments]
+
+    @cached_property
+    def name_set(self) -> set[str]:
+        return set(self.names)
+
+    @cached_property
+    def expands(self) -> bool:
+        return any(word.expands for word in self.words)
+
+    @cached_property
     def _named(self) -> list[str]:
         if self.runs:
-            return [word.text for words in self.line.commands for word in words] if self.line else []
+            return [word.text for word in self.words]
         places = acp.objects(self._call.locations) + acp.objects(self._call.content)
         patterns = _strings(*map(self._arguments.get, _PATTERNS))
         return [
@@ -80,22 +107,42 @@ class Subject:
             *(pattern for pattern in patterns if pattern.startswith(("/", "~")) or ".." in pattern),
         ]
 
-    @cached_property
-    def written_paths(self) -> set[str]:
-        """Absolute, with links not followed. For a command, each word that might be a path."""
-        if len(self._named) > _MOST_PATHS or any("\0" in name or len(name) > 4096 for name in self._named):
+    def _absolute(self, names: list[str], folders: list[str]) -> set[str]:
+        if len(names) * len(folders) > _MOST_PATHS or any("\0" in name or len(name) > 4096 for name in names):
             return set()
         # Tools differ on whether they expand a tilde.
-        names = {form for name in self._named if name for form in (name, os.path.expanduser(name))}
-        return {os.path.join(self._folder, name) for name in names}
+        forms = {form for name in names if name for form in (name, os.path.expanduser(name))}
+        return {os.path.join(folder, form) for folder in folders for form in forms}
 
     @cached_property
     def real_paths(self) -> set[str]:
-        # Tools also differ on whether `link/..` follows the link first.
-        return {
-            os.path.realpath(form) for path in self.written_paths for form in (path, os.path.normpath(path))
-        }
+        """For a command, each word that might be a path. Empty if there is no telling."""
+        return _real(self._absolute(self._named, [self._folder]))
 
     @cached_property
     def all_paths(self) -> set[str]:
-        return self.real_paths | set(map(os.path.normpath, self.written_paths))
+        """With links followed, and without."""
+        return self.real_paths | set(map(os.path.normpath, self._absolute(self._named, [self._folder])))
+
+    @cached_property
+    def possible_paths(self) -> set[str]:
+        """Those that it hints at: inside a word, after a `cd`, or in a search's filter. Empty if too many."""
+        if self.runs:
+            names, folders = self.fragments, [self._folder]
+            for fragment, following in pairwise([*names, "~"]):
+                if fragment in ("cd", "pushd", "-C"):
+                    folders.append(os.path.join(folders[-1], os.path.expanduser(following)))
+        else:
+            names = [*_strings(*map(self._arguments.get, _PATTERNS[1:]))] or ["."]
+            names, folders = [name.replace("*", "") for name in names], sorted(self.all_paths)
+        paths = self._absolute(names, folders)
+        return _real(paths) | set(map(os.path.normpath, paths))
+
+    @cached_property
+    def path_text(self) -> str:
+        return "\0".join(self.all_paths | self.possible_paths)
+
+
+def _real(paths: set[str]) -> set[str]:
+    # Tools also differ on whether `link/..` follows the link first.
+    return {os.path.realpath(form) for form in paths | set(map(os.path.normpath, paths))}

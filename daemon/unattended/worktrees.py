@@ -70,6 +70,11 @@ class Worktrees:
     async def _root(self, cwd: str) -> str:
         return await self._git(cwd, "rev-parse", "--show-toplevel", fault=f"{cwd} is not in a git checkout.")
 
+    async def _main_checkout(self, root: str) -> str:
+        """`root` may itself be a worktree, and go before the one that is made from it."""
+        common = os.path.realpath(os.path.join(root, await self._git(root, "rev-parse", "--git-common-dir")))
+        return os.path.dirname(common) if os.path.basename(common) == ".git" else root
+
     async def _commit(self, cwd: str, name: str) -> str | None:
         found = await self._try(
             cwd, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"
@@ -90,12 +95,12 @@ class Worktrees:
             raise _invalid(f"The branch `{name}` exists already. Choose another name for the worktree.")
         if "\0" in (start := wanted.base or "HEAD") or not (base := await self._commit(cwd, start)):
             raise _invalid(f"`{clip(start)}` names no commit in {root}. Make one, or give another base.")
-        path = os.path.realpath(
-            folder / f"{os.path.basename(root)[:40]}-{name.replace('/', '-')[:40]}-{session_id}"
-        )
+        repository = await self._main_checkout(root)
+        label = re.sub(r"[^\w.-]+", "-", f"{os.path.basename(repository)[:24]}-{name[:32]}")
+        path = os.path.realpath(folder / f"{label}-{session_id}")
         below = os.path.relpath(os.path.realpath(cwd), root)
         present = below != "." and (await self._try(root, "cat-file", "-t", f"{base}:{below}", keep=8)).stdout
-        return Worktree(name, path, name, base, root), os.path.join(
+        return Worktree(name, path, name, base, repository), os.path.join(
             path, below
         ) if present == b"tree\n" else path
 
@@ -116,8 +121,8 @@ class Worktrees:
 
     async def work_at_risk(self, worktree: Worktree) -> str | None:
         """What removing it would destroy, in words."""
-        present = await trio.Path(worktree.path).is_dir()
-        if not present and not await trio.Path(worktree.repository).is_dir():
+        present = os.path.isdir(worktree.path)
+        if not present and not os.path.isdir(worktree.repository):
             return None
         try:
             status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
@@ -126,7 +131,9 @@ class Worktrees:
             # With a detached HEAD, the worktree is all that holds its commits.
             tips = [await self._commit(worktree.repository, f"refs/heads/{worktree.branch}")]
             tips += [await self._commit(worktree.path, "HEAD")] if present else []
-            others = ("--not", worktree.base, f"--exclude={worktree.branch}", "--branches", "--")
+            # A branch that was only pushed is not merged, but a remote may be where the base came from.
+            own, pushed = f"--exclude={worktree.branch}", f"--exclude=*/{worktree.branch}"
+            others = ("--not", own, "--branches", "--tags", pushed, "--remotes", "--")
             if await self._git(worktree.repository, "rev-list", "-1", *filter(None, tips), *others):
                 return "commits that no other branch has"
         except Refused as refusal:
@@ -154,7 +161,7 @@ class Worktrees:
         await self._try(worktree.repository, "worktree", "remove", *flags, worktree.path)
         if force:
             await trio.to_thread.run_sync(shutil.rmtree, worktree.path, True)
-        return not await trio.Path(worktree.path).exists()
+        return not os.path.lexists(worktree.path)
 
     async def diff(self, cwd: str, base: str | None) -> tuple[str, bool]:
         """From `base`, or else HEAD, to the files as they are, new ones too; and whether it is cut short."""

@@ -31,6 +31,7 @@ def audit(testimony, events, prompts, effects, *, punctual):
     _audit_order(events)
     keys = {turn: own[0]["key"] for turn, own in turns.items()}
     assert len(set(keys.values())) == len(keys), "9: a key makes one turn"
+    assert all(testimony.unrefused[key] for key in keys.values()), "5: a refused prompt leaves no turn"
     for key, ids in testimony.turn_ids.items():
         assert [keys.get(id) for id in ids] == [key], "8, 9: an accepted prompt is on disk, once"
 

@@ -65,6 +65,8 @@ class Testimony:
         self.scripts, self.turn_ids = {}, defaultdict(set)
         #: By approval: the options that were accepted, and how often one was called the first.
         self.accepted, self.firsts = defaultdict(set), Counter()
+        #: By key: how many of its sendings were not refused, those whose fate is unknown included.
+        self.unrefused = Counter()
         self.usable = False
 
 
@@ -128,12 +130,14 @@ class Client:
         while True:
             try:
                 if self.line:
+                    self.testimony.unrefused[params.get("key")] += 1
                     return await self.line.call(method, sessionId=self.testimony.id, **params)
             except LOST:
                 pass
             except Failed as refusal:
                 if refusal.data["reason"] not in (*PASSING, "already_resolved"):
                     raise
+                self.testimony.unrefused[params.get("key")] -= 1
                 return None
             await trio.sleep(self.pause / 10)
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from support.daemon import PATIENCE, Connection, Daemon, Session, prompt, refusal
+from support.daemon import PATIENCE, Connection, Daemon, Session, prompt, refusal, until
 from turnkeeper.protocol import limits
 from turnkeeper.protocol.limits import MIB
 
@@ -71,6 +71,17 @@ def test_stock_client_follows_a_session_with_long_answers_and_large_tool_results
     while not events.of("turn.ended", turnId=turn):
         connection.receive()
     assert events.said() == "\0😀" * 2_000_000 and events.tools()[0]["abridged"]
+
+
+def test_stock_client_can_list_a_session_that_waits_on_a_large_approval(daemon):
+    session = daemon.session()
+    session.call("session.unsubscribe")
+    session.start(["ask", "Rewrite", {"rawInput": {"text": "x" * 2_000_000}}])
+    connection = daemon.connect(max_size=MIB)
+    ((approval,),) = until(
+        lambda: [s["approvals"] for s in connection.call("session.list", state="waiting")["sessions"]]
+    )
+    assert approval["abridged"] and session.answer(approval, "deny") == {"duplicate": False}
 
 
 @pytest.mark.parametrize("value", ["[]", "{}", '""', "0"])

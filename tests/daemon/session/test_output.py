@@ -56,3 +56,38 @@ async def test_output_resent_after_the_call_closed_is_rationed_too(stage):
     await settle()
     assert stage.events.tools()[0]["content"] == content(text)
     assert len(json.dumps(stage.events)) < 3 * len(text)
+
+
+@pytest.mark.parametrize("field", ["rawInput", "_meta"])
+async def test_other_fields_that_are_resent_whole_are_rationed(stage, field):
+    await stage.prompted()
+    stage.agent.tool()
+    for lines in range(2, 500):
+        stage.agent.update(
+            "tool_call_update", toolCallId="t", **{field: {"text": (text := "x" * 200 * lines)}}
+        )
+    stage.agent.finish()
+    await trio.sleep(1)
+    assert stage.events.tools()[0][field] == {"text": text} and len(json.dumps(stage.events)) < 2 * len(text)
+
+
+async def test_deltas_in_meta_are_all_kept(stage):
+    await stage.prompted()
+    stage.agent.tool()
+    deltas = [{"delta": f"{number // 2:500}"} for number in range(100)]
+    for delta in deltas:
+        stage.agent.update("tool_call_update", toolCallId="t", _meta=delta)
+    await trio.sleep(1)
+    assert [event["_meta"] for event in stage.events.of("tool")[1:]] == deltas
+
+
+async def test_in_a_flood_a_call_that_opens_and_closes_at_once_is_one_event(stage):
+    await stage.prompted()
+    for number in range(100):
+        stage.agent.tool(id=number, title=f"Read {number}")
+        stage.agent.update("tool_call_update", toolCallId=number, status="completed", content=content("ok"))
+    await trio.sleep(1)
+    expected = [(f"Read {number}", "completed", content("ok")) for number in range(100)]
+    assert [
+        (event["title"], event["status"], event["content"]) for event in stage.events.of("tool")
+    ] == expected

@@ -1,6 +1,6 @@
 import pytest
 
-from support.daemon import Session, refusal
+from support.daemon import Session, prompt, refusal
 from turnkeeper.daemon.session.digest import BUDGET_CHARACTERS
 
 PLAN = {
@@ -99,3 +99,16 @@ def test_import_of_what_the_agent_does_not_have_leaves_nothing(daemon, id):
         not daemon.connect().call("session.list", cwd=str(project.path))["sessions"]
         and not project.survivors()
     )
+
+
+def test_long_last_turn_does_not_crowd_out_what_it_was_for(daemon):
+    session = daemon.session()
+    session.run("hello there")
+    work = [
+        step for number in range(220) for step in (["say", "x", 300], ["tool", "completed", f"step {number}"])
+    ]
+    turn = session.call("turn.start", prompt=prompt("THE TASK") + prompt(*work))["turnId"]
+    session.ended(turn)
+    digest = digest_given(fork(session))
+    assert digest.index("hello there") < digest.index("THE TASK") < digest.index("step 219")
+    assert len(digest) <= BUDGET_CHARACTERS

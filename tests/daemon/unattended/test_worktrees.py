@@ -130,3 +130,33 @@ def test_worktree_goes_with_the_last_session_that_works_in_it(own_daemon, reposi
     assert session.call("session.delete", force=True) == {"worktreeKept": str(session.path)}
     session.connection.call("session.delete", sessionId=fork["sessionId"])
     assert untouched(own_daemon, repository)
+
+
+def test_commit_is_kept_by_the_last_branch_that_has_it(own_daemon, repository):
+    first = start(own_daemon, repository, "a")
+    repository.git("commit", "--allow-empty", "-m", "Work", cwd=first.path)
+    second = start(own_daemon, repository, "b", base="a")
+    first.call("session.delete")
+    assert refusal(second.call, "session.delete")[0] == "unsaved_work"
+
+
+def test_sessions_started_inside_a_worktree_belong_to_its_repository(own_daemon, repository):
+    first = start(own_daemon, repository, "𠀀" * 60)
+    inside, connection = {"provider": "scripted", "cwd": str(first.path)}, first.connection
+    made = [connection.call("session.create", **inside, **more) for more in ({}, {"worktree": {"name": "b"}})]
+    assert [session["worktree"]["repository"] for session in made] == [str(repository.path)] * 2
+    assert refusal(connection.call, "session.create", **inside, config={"a": 1})[0] == "invalid_params"
+    assert first.call("session.delete") == {"worktreeKept": str(first.path)} and first.path.exists()
+    for session in made:
+        connection.call("session.delete", sessionId=session["sessionId"])
+    assert untouched(own_daemon, repository)
+
+
+def test_removal_that_a_crash_cut_short_is_finished_at_the_next_start(own_daemon, repository):
+    session = start(own_daemon, repository, "w")
+    session.connection.call("session.watch")
+    session.connection.send("session.delete", sessionId=session.id)
+    while not any(change.get("deleted") for change in session.connection.changes):
+        session.connection.receive()
+    own_daemon.kill()
+    assert untouched(own_daemon.start(), repository)

@@ -1,0 +1,79 @@
+"""The ACP agent of the benchmark. It writes each message by itself, as real agents do.
+
+A prompt is a word and its numbers: `echo`, `chunks N`, `tools N`, `paced N PER_SECOND`, `flood` or `hang`.
+"""
+
+import itertools
+import json
+import os
+import select
+import sys
+import time
+
+
+def send(**message):
+    sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+    sys.stdout.flush()
+
+
+def update(name, /, **fields):
+    send(method="session/update", params={"sessionId": "s", "update": {"sessionUpdate": name, **fields}})
+
+
+def say(text):
+    update("agent_message_chunk", content={"type": "text", "text": text})
+
+
+def interrupted(seconds):
+    return select.select([0], [], [], max(0, seconds))[0]
+
+
+def turn(word, count=0, rate=0):
+    match word:
+        case "echo":
+            say("0,")
+        case "chunks":
+            for number in range(count):
+                say(f"{number},")
+        case "tools":
+            for number in range(count):
+                call = {"toolCallId": f"call-{number}"}
+                update("tool_call", **call, title=f"Read {number}", kind="read", status="in_progress")
+                output = [{"type": "content", "content": {"type": "text", "text": "ok"}}]
+                update("tool_call_update", **call, status="completed", content=output)
+        case "paced":
+            began = time.monotonic()
+            for number in range(count):
+                if interrupted(began + number / rate - time.monotonic()):
+                    return "cancelled"
+                say(f"{number}@{time.monotonic()},")
+        case "flood":
+            for number in itertools.takewhile(lambda n: n % 100 or not interrupted(0), itertools.count()):
+                say(f"{number},")
+            return "cancelled"
+        case "hang":
+            say("0,")
+            time.sleep(600)
+    return "end_turn"
+
+
+def main():
+    for line in os.fdopen(0, "rb", buffering=0):
+        message = json.loads(line)
+        match message.get("method"):
+            case "initialize":
+                capabilities = {"loadSession": True, "sessionCapabilities": {"resume": {}}}
+                result = {"protocolVersion": 1, "agentCapabilities": capabilities}
+            case "session/new":
+                result = {"sessionId": "s"}
+            case "session/prompt":
+                word, *numbers = message["params"]["prompt"][-1]["text"].split()
+                result = {"stopReason": turn(word, *map(int, numbers))}
+            case _:
+                result = {}
+        if "id" in message:
+            send(id=message["id"], result=result)
+
+
+if __name__ == "__main__":
+    main()
