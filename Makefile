@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help run demo test check test-real test-editors test-install soak simulate mutants bench clean
+.PHONY: help run demo test check test-real test-editors test-browser test-install soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -34,6 +34,11 @@ test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline;
 	tests/editors/install.sh .editors .agents/node
 	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/editors
 
+test-browser: .venv/test.ok ## Drive the console in Chromium, which must be on the PATH
+	tests/browser/install.sh .venv/browser
+	.venv/browser/node_modules/.bin/prettier --print-width 110 --check 'daemon/server/web/static/*.js'
+	$(BIN)/pytest --quiet --numprocesses 2 tests/browser
+
 test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
 	tests/install.sh $(abspath $(BIN))/python
 
@@ -47,12 +52,14 @@ simulate: .venv/test.ok ## Simulate the whole daemon from each seed in SEEDS
 mutants: .venv/test.ok ## Break each rule of the state machine, to see the property test notice
 	$(BIN)/python tests/mutants.py
 
-bench: .venv/test.ok ## Measure streaming and idle memory
-	PYTHONPATH=tests $(BIN)/python tests/bench/measure.py
-	PYTHONPATH=tests $(BIN)/python tests/bench/editors.py
+bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 15 minutes
+	tests/real/install.sh .agents gemini
+	PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh tests/bench/package.json .peers
+	for name in peers scale built_in editors console; do \
+		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed
-	rm -rf .venv .agents .editors
+	rm -rf .venv .agents .editors .peers
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Turnkeeper needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }

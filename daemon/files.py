@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +37,15 @@ def _explained(home: Home) -> Iterator[None]:
         raise HomeUnusable(f"Cannot use {exc.filename or home.state_folder}: {cause}.") from None
 
 
+def _take(lock: int) -> None:
+    # A command that asks whether a daemon is running holds the lock for an instant.
+    for _ in range(10):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 @contextmanager
 def occupied(home: Home) -> Iterator[None]:
     """Make the folder private and hold its lock, which the kernel releases however the daemon ends."""
@@ -51,7 +61,7 @@ def occupied(home: Home) -> Iterator[None]:
     try:
         with _explained(home):
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _take(lock)
             except BlockingIOError:
                 holder = os.pread(lock, 32, 0).decode(errors="replace").strip() or "unknown"
                 raise HomeUnusable(

@@ -27,6 +27,7 @@ _SECTIONS = {
     "Look": {
         "ls": "listing:ls",
         "top": "listing:top",
+        "web": "web:web",
         "inspect": "listing:inspect",
         "logs": "records:logs",
         "diff": "records:diff",

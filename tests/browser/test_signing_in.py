@@ -1,4 +1,5 @@
-from browser.stage import Console
+import trustme
+from browser.stage import Console, SteadyDaemon
 from playwright.sync_api import expect
 
 
@@ -28,6 +29,21 @@ def test_revoked_browser_is_shut_out_until_it_has_a_new_link(console, daemon):
     assert "Private" not in page.content()
     console.open()
     expect(page.locator(".row")).to_contain_text("Private")
+
+
+def test_console_works_over_tls(browser, tmp_path):
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "tls.pem"
+    )
+    daemon = SteadyDaemon(tmp_path)
+    config = daemon.home / "config.toml"
+    config.write_text(config.read_text().replace("[server]", f'[server]\ntls_certificate = "{pem}"'))
+    with daemon:
+        console = Console(browser, daemon, ignore_https_errors=True)
+        page = console.visit(daemon.cli("web", "--print").stdout.strip())
+        expect(page.locator(".connection")).to_have_text("Connected")
+        assert page.url.startswith("https://") and not console.faults
+        console.context.close()
 
 
 def test_console_cannot_be_framed(console):

@@ -1,0 +1,201 @@
+"""Measures the daemon at a usual size and at ten times that. Name some of the functions to run only those."""
+
+import json
+import multiprocessing
+import select
+import sqlite3
+import sys
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+from statistics import median, quantiles
+
+from bench.rigs import Turnkeeper
+from support.daemon import prompt
+from turnkeeper.daemon import config
+from turnkeeper.daemon.unattended.rules import decide
+from turnkeeper.daemon.unattended.subject import Subject
+from turnkeeper.protocol.events import Call
+
+STOPS = 200
+
+
+@contextmanager
+def daemon(**supervision):
+    with tempfile.TemporaryDirectory() as folder, Turnkeeper(Path(folder), **supervision) as rig:
+        yield rig
+
+
+def milliseconds(function, runs=15):
+    def once():
+        began = time.monotonic()
+        function()
+        return 1000 * (time.monotonic() - began)
+
+    return median(once() for _ in range(runs))
+
+
+def events(line):
+    while True:
+        yield from line.receive().get("params", {}).get("events", ())
+
+
+def wait_for(line, type):
+    return next(event for event in events(line) if event["type"] == type)
+
+
+def _follow(rig, ids, report):
+    """In a process of its own: checks that every chunk comes, and notes how late."""
+    line, expected, delays = rig.connect(), {}, []
+    for id in ids:
+        line.send("session.subscribe", sessionId=id)
+    for event in events(line):
+        if report.poll():
+            return report.send(1000 * median(delays))
+        for chunk in event["content"]["text"].split(",")[:-1] if event["type"] == "message" else ():
+            number, _, sent = chunk.partition("@")
+            assert int(number) == expected.get(event["turnId"], 0), "a chunk was lost"
+            expected[event["turnId"]] = int(number) + 1
+            delays.append(time.monotonic() - float(sent))
+    return None
+
+
+def _stop_and_restart(line, id):
+    line.call("session.subscribe", sessionId=id, after=line.call("session.get", sessionId=id)["lastSeq"])
+    began = time.monotonic()
+    line.send("turn.start", sessionId=id, prompt=prompt("paced 1000000 50"), ifBusy="interrupt")
+    wait_for(line, "turn.cancelling")
+    took = 1000 * (time.monotonic() - began)
+    line.call("session.unsubscribe", sessionId=id)
+    return took
+
+
+def streaming():
+    for count, flood in [(20, False), (20, True), (200, False), (200, True)]:
+        with daemon() as rig:
+            line = rig.connect()
+            ids = [rig.create(line) for _ in range(count)]
+            flooder, (report, reporter) = rig.create(line), multiprocessing.Pipe()
+            follower = multiprocessing.get_context("fork").Process(target=_follow, args=(rig, ids, reporter))
+            follower.start()
+            for id, text in [(id, "paced 1000000 50") for id in ids] + [(flooder, "flood")] * flood:
+                line.call("turn.start", sessionId=id, prompt=prompt(text))
+            cpu, began, stops = rig.cpu(), time.monotonic(), []
+            for number in range(STOPS):
+                time.sleep(0.06)
+                stops.append(_stop_and_restart(line, ids[number % count]))
+            load = 100 * (rig.cpu() - cpu) / (time.monotonic() - began)
+            report.send(None)
+            assert report.poll(30), "the follower failed"
+            print(
+                f"{count} sessions{' and a flood' * flood}: {load:.0f}% CPU, delay {report.recv():.1f} ms, "
+                f"Stop acknowledged in {median(stops):.1f} ms, p99 {quantiles(stops, n=100)[-1]:.1f} ms"
+            )
+
+
+def subscribers():
+    for count in (1, 10, 100):
+        with daemon() as rig:
+            line, sockets = rig.connect(), [rig.websocket() for _ in range(count)]
+            id = rig.create(line)
+            for socket in sockets:
+                request = {"jsonrpc": "2.0", "method": "session.subscribe", "params": {"sessionId": id}}
+                socket.send(json.dumps(request))
+            cpu = rig.cpu()
+            line.call("turn.start", sessionId=id, prompt=prompt("paced 250 25"))
+            reading = list(sockets)
+            while reading:
+                for socket in select.select(reading, [], [])[0]:
+                    socket.read(None)
+                    if socket.received and "turn.ended" in socket.received[-1]:
+                        reading.remove(socket)
+            cpu = rig.cpu() - cpu
+            assert all("".join(socket.received).count("@") == 250 for socket in sockets), "a chunk was lost"
+            print(f"{count} subscribers: {1000 * cpu / 250:.2f} ms of CPU a chunk")
+
+
+def _fill(journal, id, sessions, total):
+    """Copies of a real session, and in the session itself a real message again and again."""
+    with closing(sqlite3.connect(journal)) as database, database:
+        (body,) = database.execute("""SELECT body FROM events WHERE body LIKE '%"message"%'""").fetchone()
+        (last,) = database.execute("SELECT max(seq) FROM events").fetchone()
+        copies = {
+            "sessions": ("NULL, ?, provider, cwd, key, fingerprint, worktree, profile", "id"),
+            "snapshots": ("?, label, dormant, activity", "session"),
+            "events": ("?, seq, body", "session"),
+            "landmarks": ("?, kind, name, seq", "session"),
+        }
+        for table, (columns, key) in copies.items():
+            sql = f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {key} = ?"
+            database.executemany(sql, ((f"{number:012x}", id) for number in range(sessions - 1)))
+        rest = body.partition(",")[2]
+        rows = ((id, seq, f'{{"seq":{seq},{rest}') for seq in range(last + 1, total + 1))
+        database.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+
+
+def _stored(rig, sessions, total):
+    session = rig.open()
+    list(session("echo"))
+    rig.daemon.stop()
+    _fill(rig.daemon.home / "journal.db", id := session.id, sessions, total)
+    starts = []
+    for _ in range(5):
+        rig.daemon.stop()
+        starts.append(milliseconds(rig.start, 1))
+    line, session = rig.connect(), rig.open(id)
+    listing = milliseconds(lambda: line.call("session.list"))
+    command = milliseconds(lambda: rig.daemon.cli("ls").check_returncode(), 5)
+    page = milliseconds(lambda: line.call("session.history", sessionId=id, before=total + 1, limit=200))
+    turn = milliseconds(lambda: list(session("echo")))
+    began = time.monotonic()
+    line.send("session.subscribe", sessionId=id)
+    assert all(event["seq"] == seq for seq, event in zip(range(1, total + 1), events(line), strict=False))
+    print(
+        f"{sessions:,} sessions, one of {total:,} events: start-up {median(starts):.0f} ms, session.list "
+        f"{listing:.1f} ms, ls {command:.0f} ms, latest page {page:.1f} ms, turn {turn:.1f} ms, "
+        f"catch-up {total / (time.monotonic() - began):,.0f} events a second"
+    )
+
+
+def storage():
+    for sessions, total in [(1_000, 100_000), (10_000, 1_000_000)]:
+        with daemon() as rig:
+            _stored(rig, sessions, total)
+
+
+def recovery():
+    with daemon(cancel_grace=2, kill_grace=2) as rig:
+        line = rig.connect()
+        start = milliseconds(lambda: rig.create(line), 5)
+        line.call("session.subscribe", sessionId=(id := rig.create(line)))
+
+        def interrupt():
+            line.send("turn.start", sessionId=id, prompt=prompt("hang"), ifBusy="interrupt")
+            wait_for(line, "message")
+
+        interrupt()
+        took = milliseconds(interrupt, 5)
+        print(f"Ignored Stop to the next chunk: {took:.0f} ms, of which grace 2000 and start {start:.0f}")
+
+
+def rules():
+    conditions = {"command": "tool{} run *", "path": "folder{}/**/*.key"}
+    line = "cd src && grep -rn pattern lib docs | sort | head -20 > out.txt"
+    call = Call(kind="execute", raw_input={"command": line})
+    for action in ("allow", "deny"):
+        for key, pattern in conditions.items():
+            with tempfile.TemporaryDirectory() as folder:
+                text = "".join(
+                    f'[[rules]]\naction = "{action}"\n{key} = "{pattern.format(n)}"\n' for n in range(1000)
+                )
+                (file := Path(folder, "config.toml")).write_text(text)
+                loaded = config.load_file(file).unattended.rules
+                took = milliseconds(lambda: decide(loaded, "ask", Subject("p", folder, None, call)))  # noqa: B023
+            print(f"1,000 rules that {action} by {key}, none of which matches: {took:.2f} ms")
+
+
+if __name__ == "__main__":
+    measures = [streaming, subscribers, storage, recovery, rules]
+    for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
+        measure()
