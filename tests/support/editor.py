@@ -1,7 +1,7 @@
 """An editor for tests, on `/acp` or through the bridge. It shares no code with the daemon.
 
-Once `make test-editors` has installed ACP's official schema, every frame that any test receives is
-validated against it.
+Once `make test-real` or `make test-editors` has installed ACP's official schema, every frame that any
+test receives is validated against it.
 """
 
 import functools
@@ -18,7 +18,7 @@ import jsonschema
 from .daemon import COMMAND, PATIENCE, Failed, prompt
 
 INSTALLED = Path(__file__).parents[2] / ".editors"
-SCHEMA = INSTALLED / "node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
+SCHEMA = INSTALLED.parent / ".agents/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
 BRIDGE = [*COMMAND, "acp"]
 EVERYTHING = {
     "session": {"notices": {}, "compaction": {}, "configOptions": {"boolean": {}}},

@@ -12,7 +12,7 @@ from ....protocol.version import VERSION
 from ...journal import Journal
 from ...session.state import Profile
 from ...supervisor import Damaged, Supervisor
-from . import requests
+from . import requests, shapes
 
 _NEWEST = 10**18
 _PAGE_SESSIONS = 50
@@ -84,12 +84,12 @@ def _summary(supervisor: Supervisor, session_id: str) -> JsonObject:
     journal, profile = supervisor.world.journal, supervisor.state(session_id).profile
     latest = journal.page(session_id, limit=1, backwards=True).events()
     updated = datetime.fromtimestamp(max([profile.created, *(event.time for event in latest)]), UTC)
-    return {
-        "sessionId": session_id,
-        "cwd": profile.cwd,
-        "title": profile.title or profile.agent_title or _first_words(journal, session_id),
-        "updatedAt": updated.isoformat(timespec="seconds").replace("+00:00", "Z"),
-    }
+    return shapes.given(
+        sessionId=session_id,
+        cwd=profile.cwd,
+        title=profile.title or profile.agent_title or _first_words(journal, session_id),
+        updatedAt=updated.isoformat(timespec="seconds").replace("+00:00", "Z"),
+    )
 
 
 async def listing(supervisor: Supervisor, provider: str | None, request: requests.List) -> JsonObject:

@@ -128,7 +128,9 @@ class Narrator:
     ) -> list[JsonObject]:
         # ACP's notices are optional and never replayed. What a person must not miss then goes as text.
         if live and self._abilities.notices:
-            return [_update("notice", severity=severity, title=title, description=description)]
+            return [
+                _update("notice", severity=severity, title=title, **shapes.given(description=description))
+            ]
         if severity not in ("warning", "error"):
             return []
         text = f"{title.rstrip('.')}. {description}" if description else title
@@ -203,7 +205,5 @@ def _compaction(step: events.Compaction) -> list[JsonObject]:
     if step.status is None:
         chunks = shapes.blocks([step.content])
         return [_update("compaction_summary_chunk", compactionId=id, content=chunk) for chunk in chunks]
-    # Null would clear what an earlier update said.
-    more = {"summary": step.summary and shapes.blocks(step.summary), "error": step.error}
-    given = {name: value for name, value in more.items() if value is not None}
-    return [_update("compaction_update", compactionId=id, status=step.status, **given)]
+    more = shapes.given(summary=step.summary and shapes.blocks(step.summary), error=step.error)
+    return [_update("compaction_update", compactionId=id, status=step.status, **more)]

@@ -39,8 +39,13 @@ _option_kind = _among("allow_once", "allow_always", "reject_once", "reject_alway
 
 def _sound(fields: Any, **tests: _Test) -> JsonObject:
     """Those of the named fields that pass their test."""
-    given = fields if isinstance(fields, dict) else {}
-    return {name: given[name] for name, test in tests.items() if name in given and test(given[name])}
+    found = fields if isinstance(fields, dict) else {}
+    return {name: found[name] for name, test in tests.items() if name in found and test(found[name])}
+
+
+def given(**fields: object) -> JsonObject:
+    """Those that are not None. Null can mean "clear this", and Lua's plug-ins take it for a value."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _having(items: Any, *names: str) -> Iterable[JsonObject]:
@@ -77,27 +82,26 @@ def _tool_content(item: JsonObject, cwd: str) -> JsonObject | None:
             return {"type": "content", "content": sound}
         case {"type": "diff", "path": str(path), "newText": str()}:
             texts = _sound(item, oldText=_text, newText=_text)
-            return {"type": "diff", "path": posixpath.join(cwd, path), "oldText": None, **texts}
+            return {"type": "diff", "path": posixpath.join(cwd, path), **texts}
     return None
 
 
 def call(source: events.Call, cwd: str) -> JsonObject:
     """The fields that are set. Paths become absolute."""
-    fields = {
-        "title": source.title,
-        "name": source.name,
-        "kind": source.kind if source.kind is None or _tool_kind(source.kind) else "other",
-        "content": source.content
-        and [sound for item in source.content if (sound := _tool_content(item, cwd))],
-        "locations": source.locations
-        and [
-            {"path": posixpath.join(cwd, location["path"]), **_sound(location, line=_count)}
-            for location in _having(source.locations, "path")
-        ],
-        "rawInput": source.raw_input,
-        "rawOutput": source.raw_output,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
+    content = [sound for item in source.content or [] if (sound := _tool_content(item, cwd))]
+    locations = [
+        {"path": posixpath.join(cwd, location["path"]), **_sound(location, line=_count)}
+        for location in _having(source.locations, "path")
+    ]
+    return given(
+        title=source.title,
+        name=source.name,
+        kind=source.kind if source.kind is None or _tool_kind(source.kind) else "other",
+        content=source.content and content,
+        locations=source.locations and locations,
+        rawInput=source.raw_input,
+        rawOutput=source.raw_output,
+    )
 
 
 def permission_options(options: list[JsonObject]) -> list[JsonObject]:
@@ -125,7 +129,11 @@ def plan_entries(entries: list[JsonObject]) -> list[JsonObject]:
 def commands(available: list[JsonObject]) -> list[JsonObject]:
     def one(command: JsonObject) -> JsonObject:
         hint = _sound(command.get("input"), hint=_text)
-        return {"description": "", **_sound(command, name=_text, description=_text), "input": hint or None}
+        return {
+            "description": "",
+            **_sound(command, name=_text, description=_text),
+            **given(input=hint or None),
+        }
 
     return [one(command) for command in _having(available, "name")]
 

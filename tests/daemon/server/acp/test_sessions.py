@@ -97,7 +97,11 @@ def test_list_filters_by_directory_and_provider_and_makes_up_titles(daemon):
     ]
     assert "nextCursor" not in listed and listed["sessions"][0]["updatedAt"].endswith("Z")
     any_provider = Editor(daemon.socket("/acp")).initialize()
-    assert any_provider.call("session/list", cwd=str(project.path))["sessions"][0]["sessionId"] == demo.id
+    assert any_provider.call("session/list", cwd=str(project.path))["sessions"][0] | {"updatedAt": ""} == {
+        "sessionId": demo.id,
+        "cwd": str(project.path),
+        "updatedAt": "",
+    }
     assert any_provider.call("session/list", cwd="/nowhere") == {"sessions": []}
 
 

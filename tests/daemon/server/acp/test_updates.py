@@ -61,7 +61,7 @@ def test_a_call_has_absolute_paths_and_no_terminal_that_the_editor_lacks(daemon)
     told, path = editor.update("tool_call"), str(editor.project.path / "a.py")
     assert (told["title"], told["kind"]) == ("Tool", "other")
     assert told["locations"] == [{"path": path}, {"path": "/b.py", "line": 3}]
-    assert told["content"] == [{"type": "diff", "path": path, "oldText": None, "newText": "new"}]
+    assert told["content"] == [{"type": "diff", "path": path, "newText": "new"}]
 
 
 def test_a_preview_says_that_it_is_one_and_the_end_of_the_call_has_all(editor):
@@ -150,4 +150,5 @@ def test_whatever_an_agent_wrote_is_told_in_valid_acp(body):
         ("session/update", {"update": update}) for update in narrator.updates(events.Event(1, 0, None, body))
     ]
     for method, params in filter(None, [*told, narrator.request(body)]):
+        assert "null" not in json.dumps(params)
         validate({"jsonrpc": "2.0", "method": method, "params": {"sessionId": "s", **params}})
