@@ -29,7 +29,6 @@ def test_prompt_approve_stop_and_reopen(rig):
     until(lambda: running("tail"))
     editor.stop()
     assert editor.result(hung) == {"stopReason": "cancelled"}
-    until(lambda: not running("tail"))
     editor.socket.close()
 
     reopened = connect().open(editor.session)

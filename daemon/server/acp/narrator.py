@@ -75,17 +75,21 @@ class Narrator:
         self._history = history
         self._settled = settled
         self._mode: str | None = None
+        #: The running turn, until it has some text.
+        self._unanswered: str | None = None
         #: What each open call shows, if its beginning was told.
         self._shown: dict[str, JsonObject] = {}
 
     def updates(self, event: Event) -> list[JsonObject]:
         match body := event.body:
             case events.Message(role, message_id, content):
+                self._unanswered = None
                 return _chunks(role, message_id, [content])
             case events.Tool():
                 return [self._tool(event.seq, body)]
             case events.TurnStarted() if event.turn_id:
                 # Not when it was queued, which would put it in the middle of the answer before.
+                self._unanswered = event.turn_id
                 return _chunks("user", event.turn_id, self._unseen_prompt(event.turn_id) or [])
             case events.TurnEnded() if event.turn_id:
                 return self._ending(event, event.turn_id, body)
@@ -153,7 +157,10 @@ class Narrator:
             return self._notice(event.seq, "error", "The turn failed", ended.error.message)
         if ended.outcome == "interrupted":
             return self._notice(event.seq, "error", INTERRUPTED, None)
-        return self._notice(event.seq, "info", "The turn was stopped", None) if ended.delivered else []
+        if turn_id == self._unanswered:
+            # With no text between them, an editor would run this prompt and the next together.
+            return self._notice(event.seq, "warning", "The turn was stopped.", None)
+        return []
 
     def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
         fields, id = shapes.call(tool, self._cwd), tool.tool_id

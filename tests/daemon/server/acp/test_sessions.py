@@ -66,6 +66,14 @@ def test_a_failure_while_nobody_watched_shows_on_load(daemon):
     assert "Out of credit" in editor.text() and not editor.updates("notice")
 
 
+def test_a_prompt_that_was_stopped_unanswered_does_not_run_into_the_next(daemon):
+    session = daemon.session()
+    session.cancel(session.start(["await_cancel"]))
+    session.run("next")
+    texts = [update["content"]["text"].strip() for update in Editor.at(daemon).open(session.id).updates()]
+    assert texts[1:] == ["[Turnkeeper] The turn was stopped.", "next", "<next>"]
+
+
 def test_resume_replays_nothing_but_brings_the_commands(daemon):
     session = daemon.session()
     session.run(["update", COMMANDS], ["say", "old"])
