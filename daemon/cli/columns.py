@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from itertools import starmap
 
-from .terminal import Line, cells, fitted, indented, one_line, painted, terminal_size, write
+from .terminal import Line, cells, fitted, indented, one_line, painted, terminal_size, wrapped, write
 
 _GAP = 2
 _NARROWEST = 14
@@ -41,7 +42,10 @@ def table(
     elastic: Collection[str] = (),
     optional: Sequence[str] = (),
 ) -> list[str]:
-    """On a terminal that is too narrow, the elastic columns are cut, and then the optional ones left out."""
+    """On a terminal that is too narrow, the elastic columns are cut, and then the optional ones left out.
+
+    With no elastic column, the last one wraps.
+    """
     grid = [[Line(heading, "bold") for heading in headings]]
     grid += (
         [Line(one_line(c)) if isinstance(c, str) else Line(one_line(c.text), c.style) for c in r]
@@ -55,12 +59,15 @@ def table(
         text = fitted(line.text, width)
         return painted(text, line.style, sys.stdout) + " " * (width - cells(text) + _GAP)
 
-    return [
-        "".join(
-            cell(line, widths[name]) for name, line in zip(headings, row, strict=True) if name in widths
-        ).rstrip()
-        for row in grid
-    ]
+    def joined(row: list[Line]) -> str:
+        pairs = [(line, widths[name]) for name, line in zip(headings, row, strict=True) if name in widths]
+        if not elastic:
+            column = sum(width + _GAP for _, width in pairs[:-1])
+            last = f"\n{' ' * column}".join(wrapped(row[-1].text, column))
+            return "".join(starmap(cell, pairs[:-1])) + painted(last, row[-1].style, sys.stdout)
+        return "".join(starmap(cell, pairs))
+
+    return [joined(row).rstrip() for row in grid]
 
 
 def _squeezed(

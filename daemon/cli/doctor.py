@@ -22,9 +22,8 @@ from ...protocol.version import VERSION
 from . import systemd, units
 from .autostart import Target, is_running
 from .options import json_option, pass_target
-from .setup import not_installed
 from .status import FAILED
-from .terminal import Line, indented, painted, show, show_json, write
+from .terminal import Line, indented, painted, show, show_json, wrapped, write
 
 if TYPE_CHECKING:
     from ..config import Config
@@ -154,7 +153,7 @@ def _providers(listed: list[_Entry], refresh: str) -> Iterator[Finding]:
     if not any(facts["available"] and facts["name"] != "demo" for facts, _, _ in listed):
         yield Finding("note", "agents", "Only the scripted demo can run.", "turnkeeper providers --all")
     elif absent:
-        yield Finding("ok", "agents", not_installed(absent, 64))
+        yield Finding("ok", "agents", f"Not installed: {', '.join(absent)}.")
 
 
 @contextmanager
@@ -239,6 +238,7 @@ def doctor(target: Target, as_json: bool) -> None:
         for finding in findings:
             level = painted(finding.level.ljust(9), _STYLES[finding.level], sys.stdout)
             fix = f"\nFix: {finding.fix}" if finding.fix else ""
-            write(level + indented(finding.subject.ljust(width) + finding.text + fix, margin) + "\n")
+            text = "\n".join(wrapped(finding.text, len(margin)))
+            write(level + indented(finding.subject.ljust(width) + text + fix, margin) + "\n")
         show("", Line(f"{problems or 'No'} problem{'s' * (problems != 1)} found.", "bold"))
     sys.exit(FAILED if problems else 0)

@@ -61,18 +61,19 @@ class Follower:
                         elif self._keys and self._keys in ready:
                             self._typed(self._keys.read())
                     except Unreachable as lost:
-                        self._display.tell([Line(f"{lost} Trying again…", "yellow")])
-                        self._display.clear_foot()
                         self._reconnect(lost)
         return self._status
 
     def _reconnect(self, lost: Unreachable) -> None:
+        self._display.clear_foot()
+        remark(Line(f"{lost} Trying again…", "yellow"))
         # With no frame to strike in the middle of, Ctrl-C can simply leave.
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             self._feed.reconnect(lost)
         finally:
             signal.signal(signal.SIGINT, handler)
+        remark(Line("Connected again.", "dim"))
         if self._stopping:
             self._feed.client.notify(m.TurnCancel(self._feed.id, self._stopping))  # It may not have arrived.
 

@@ -81,14 +81,17 @@ def _show_stderr(client: Client, session: JsonObject, follow: bool, as_json: boo
         text = client.call(request)["text"]
 
 
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_<\[&#~])", r"\\\1", one_line(text))
+
+
 class _Document(Display):
-    """A transcript in Markdown. The agent's text is Markdown already; all else is quoted or fenced."""
+    """A transcript in Markdown. The agent's text is that already; all else is quoted, escaped or fenced."""
 
     def __init__(self, session: JsonObject) -> None:
         super().__init__(transcript=True)
         created = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(session["created"]))
-        title = re.sub(r"([\\`*_<\[&#])", r"\\\1", one_line(session["title"] or session["sessionId"]))
-        write(f"# {title}\n")
+        write(f"# {_escaped(session['title'] or session['sessionId'])}\n")
         self._answering = False
         facts = {
             "Session": session["sessionId"],
@@ -115,8 +118,11 @@ class _Document(Display):
         pass
 
     def tell(self, lines: Iterable[Line]) -> None:
-        for _, group in groupby(lines, key=lambda line: line.margin):
+        for margin, group in groupby(lines, key=lambda line: line.margin):
             self.end_message()
+            if not margin:
+                write("\n" + "".join(f"- {_escaped(line.text)}\n" for line in group))
+                continue
             text = printable("\n".join(line.text for line in group))
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             write(f"\n{fence}{'diff' if text.startswith('--- ') else 'text'}\n{text}\n{fence}\n")

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 _SHELLS = ("bash", "zsh", "fish")
 
 
-def not_installed(names: list[str], width: int = 78) -> str:
-    return textwrap.fill(f"Not installed: {', '.join(names)}.", width, break_on_hyphens=False)
+def not_installed(names: list[str]) -> str:
+    return textwrap.fill(f"Not installed: {', '.join(names)}.", 78, break_on_hyphens=False)
 
 
 def _notes(provider: JsonObject) -> str:

@@ -88,6 +88,14 @@ def folded(text: str, width: int, *, at_spaces: bool = False) -> Iterator[str]:
     yield text[start:]
 
 
+def wrapped(text: str, column: int) -> list[str]:
+    """Prose that begins at this column of stdout, as rows that fit if it is a terminal."""
+    room = terminal_size()[0] - column
+    if room < 20 or not sys.stdout.isatty():
+        return [text]
+    return [row.rstrip() for row in folded(text, room, at_spaces=True)]
+
+
 def fitted(text: str, width: int) -> str:
     return text if cells(text) <= width else next(folded(text, width - 1)) + "…"
 

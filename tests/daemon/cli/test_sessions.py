@@ -105,7 +105,7 @@ def test_logs_and_exports_hold_the_whole_history(daemon):
     assert "> first\n> line\n\n<first\nline>\n" in logs and logs.endswith(f"✓ ```\n{'x' * 700_000}end\n")
     until(lambda: daemon.cli("logs", "--stderr", session.id).stdout == "grumble\n")
     document = daemon.cli("export", session.id).stdout
-    assert document.startswith("# \\# mine\n") and "````text\n✓ ```\n````" in document
+    assert document.startswith("# \\# mine\n") and r"- ✓ \`\`\`" in document
     assert "## You\n\n> first\n> line\n\n## Agent\n\n<first" in document
     daemon.cli("export", session.id, "-o", path := session.project.path / "out.JSONL")
     exported = list(map(json.loads, path.read_text().splitlines()))
