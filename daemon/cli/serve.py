@@ -23,9 +23,17 @@ from .terminal import failure, printable
 
 def serve(*, detach: bool) -> None:
     home = Home.find()
-    if detach:
-        _serve_detached(home)
-        return
+    try:
+        (_serve_detached if detach else _serve_here)(home)
+    except click.ClickException:
+        raise
+    except Exception:
+        # Other commands hide a traceback, but the daemon's log is where one belongs.
+        logs.logger.critical("The daemon hit a bug, and exits.", exc_info=True)
+        sys.exit(1)
+
+
+def _serve_here(home: Home) -> None:
     logs.begin()
     try:
         service.serve(home, partial(_announce, home))

@@ -156,6 +156,12 @@ def log_from_a_process(code, **options):
     return subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True, **options)
 
 
+def test_daemon_that_crashes_logs_where_and_exits_for_a_restart(tmp_path):
+    code = "from turnkeeper.daemon import cli, service; service._run = None; cli.main(['serve'])"
+    crashed = log_from_a_process(code, env=Daemon(tmp_path).env)
+    assert crashed.returncode == 1 and "CRITICAL" in crashed.stderr and "service.py" in crashed.stderr
+
+
 def test_journald_gets_priorities_and_no_forged_entry():
     code = """
 os.environ["JOURNAL_STREAM"] = f"{os.fstat(2).st_dev}:{os.fstat(2).st_ino}"
