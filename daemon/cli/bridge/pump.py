@@ -91,7 +91,8 @@ class Pump:
         self._daemon, now = None, time.monotonic()
         self._relay.lost()
         # Connections that fail as soon as they are made count as one long absence.
-        if now - self._connected_at > _LONGEST_RETRY or now - self._lost_at > 2 * _PATIENCE_SECONDS:
+        worked = self._relay.made_progress or now - self._connected_at > _LONGEST_RETRY
+        if worked or now - self._lost_at > 2 * _PATIENCE_SECONDS:
             self._lost_at, self._retry, self._stopped_on_purpose = now, _FIRST_RETRY, False
         self._stopped_on_purpose |= daemon.close_code == _GOING_AWAY
         self._try_later("The daemon keeps dropping the connection. See its log.")

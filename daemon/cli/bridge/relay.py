@@ -57,6 +57,8 @@ class Relay:
         self._name = secrets.token_hex(8)
         self._numbers = itertools.count(1)
         self._connected = False
+        #: Whether the latest connection has moved a cursor.
+        self.made_progress = False
         self._initialize: Request | None = None
         self._open: dict[Id, _Open] = {}
         #: By session: the seq of the last event that the editor has had.
@@ -132,12 +134,18 @@ class Relay:
 
     def from_daemon(self, text: str) -> None:
         # The daemon wraps values that were at the limit when it took them in.
-        match message := jsonrpc.decode(text, depth=2 * JSON_DEPTH):
+        try:
+            message = jsonrpc.decode(text, depth=2 * JSON_DEPTH)
+        except jsonrpc.Malformed:
+            self._to_editor(text)  # Wrapped, a tool's output can be past the limit of values too.
+            return
+        match message:
             case Notification("session/update", params):
                 self._held.append(text)
                 if extensions.SEQ in (meta := params.get("_meta", {})):
                     if (seq := meta[extensions.SEQ]) is not None:
                         self._cursors[params["sessionId"]] = seq
+                        self.made_progress = True
                     for update in self._held:
                         self._to_editor(update)
                     self._held.clear()
@@ -171,7 +179,7 @@ class Relay:
     # The connection
 
     def connected(self) -> None:
-        self._connected = True
+        self._connected, self.made_progress = True, False
         if self._initialize:
             self._ask("initialize", self._initialize.params)
         loading = {one.session_id for one in self._open.values() if one.request.method == "session/load"}

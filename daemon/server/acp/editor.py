@@ -65,11 +65,15 @@ class Editor:
             await self._wire.answer(message, self._result(message, call, nursery))
         finally:
             self._calls.remove(call)
-            call.placed.set()
             call.replied.set()
 
     async def _result(self, message: jsonrpc.Request, call: Call, nursery: trio.Nursery) -> str:
-        request = requests.read(message)
+        try:
+            return dumps(await self._dispatch(requests.read(message), call, nursery))
+        finally:
+            call.placed.set()
+
+    async def _dispatch(self, request: requests.Request, call: Call, nursery: trio.Nursery) -> JsonObject:
         # A cancel has to name the turns that it is for, so the reader waits until a prompt has one.
         # Any other request has taken its place in line by the time that it first waits.
         if not isinstance(request, requests.Prompt):
@@ -80,10 +84,10 @@ class Editor:
                 client = dig(request.meta, extensions.CLIENT) or secrets.token_hex(8)
                 self._desk = Desk(self._host, self._wire, nursery, abilities, client)
             provider = self._provider or self._host.default_provider()
-            return dumps(catalog.introduction(self._host.supervisor, provider))
+            return catalog.introduction(self._host.supervisor, provider)
         if self._desk is None:
             raise Refused(Reason.INVALID_PARAMS, "Send `initialize` first.", code=jsonrpc.INVALID_REQUEST)
-        return dumps(await self._carry_out(request, call, self._desk))
+        return await self._carry_out(request, call, self._desk)
 
     async def _carry_out(self, request: requests.InSession, call: Call, desk: Desk) -> JsonObject:
         match request:
