@@ -68,9 +68,8 @@ class _Turn:
     tasks: set[str] = attribute(factory=set)
 
     def owns(self, result: JsonObject) -> bool:
-        if named := field(result, "user_message_uuids", list) or [
-            *filter(None, [result.get("user_message_uuid")])
-        ]:
+        named = field(result, "user_message_uuids", list) or [result.get("user_message_uuid")]
+        if any(named):
             return self.uuid in named
         begun = self.started or not self.tracked
         return begun and field(result.get("origin"), "kind", str) in (None, "human")
@@ -257,10 +256,18 @@ class ClaudeTranslator:
         if state in ("queued", "started"):
             self._tracks_prompts = turn.tracked = True
             turn.started = state == "started"
-        elif state in ("completed", "cancelled") and not (turn.started and self._busy):
-            # No `result` is coming.
-            self._turn = None
-            return [Finished(turn.id, "end_turn" if state == "completed" else "cancelled")]
+        elif state in ("completed", "cancelled", "discarded", "refused") and not (
+            turn.started and self._busy
+        ):
+            self._turn = None  # No `result` is coming.
+            if state in ("completed", "cancelled"):
+                return [Finished(turn.id, "end_turn" if state == "completed" else "cancelled")]
+            return [
+                Finished(
+                    turn.id,
+                    error=Problem(Reason.AGENT_ERROR, f"Claude Code {state} the prompt. Send it again."),
+                )
+            ]
         return []
 
     def _result(self, result: JsonObject) -> list[Output]:

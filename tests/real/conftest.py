@@ -12,6 +12,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--agents", default="", help="the real agents to test, with spaces between; all by default"
     )
+    parser.addoption("--half", type=int, choices=[1, 2], help="run only every other test")
 
 
 def pytest_configure(config):
@@ -37,9 +38,11 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     chosen = _chosen(config)
-    left_out = [item for item in items if any(set(mark.args) - chosen for mark in item.iter_markers("needs"))]
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = [item for item in items if item not in left_out]
+    kept = [item for item in items if all(set(mark.args) <= chosen for mark in item.iter_markers("needs"))]
+    if half := config.getoption("--half"):
+        kept = kept[half - 1 :: 2]
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = kept
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -80,6 +80,12 @@ def test_prompt_folded_into_a_running_turn_waits_for_its_result(claude):
     assert claude.of(Finished)[0].error.reason == "agent_error"
 
 
+@pytest.mark.parametrize("state", ["discarded", "refused"])
+def test_prompt_that_claude_drops_fails(claude, state):
+    prompt(claude, "t", "queued", state)
+    assert state in claude.of(Finished)[0].error.message
+
+
 def test_older_claude_that_names_no_prompt_still_ends_its_turn(claude):
     prompt(claude, "t")
     claude.hear(SUCCESS)
