@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help run demo test check test-real test-editors test-browser test-install soak simulate mutants bench clean
+.PHONY: help run demo test check test-real test-editors test-browser test-install reference soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -41,6 +41,9 @@ test-browser: .venv/test.ok ## Drive the console in Chromium, which must be on t
 
 test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
 	tests/install.sh $(abspath $(BIN))/python
+
+reference: .venv/test.ok ## Write the protocol reference and its JSON Schema from the types
+	$(BIN)/python tests/reference.py
 
 soak: .venv/test.ok ## Abuse 50 sessions, kill the daemon 100 times, and audit the outcome
 	PYTHONPATH=tests $(BIN)/python tests/soak/soak.py

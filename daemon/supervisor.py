@@ -74,26 +74,28 @@ class Supervisor:
         mailbox, problem, backoff = self._mailboxes[session_id], None, 0.0
         while True:
             began = trio.current_time()
-            try:
-                async with trio.open_nursery() as nursery:
-                    await Actor(self.state(session_id), mailbox, self.world, self._notifier, nursery).run(
-                        problem
-                    )
-                    nursery.cancel_scope.cancel()
-            except Exception as exc:
-                problem = self._blame(session_id, exc)
+            if problem := await self._run_actor(session_id, mailbox, problem):
                 mailbox.refuse_all(Refused.because(problem))
                 if self._closing or problem.reason == Reason.NOT_FOUND:
                     break
                 backoff = backoff if trio.current_time() - began < _LONGEST_BACKOFF else 0.0
                 await mailbox.wait(trio.current_time() + backoff)
                 backoff = min(2 * backoff + 0.1, _LONGEST_BACKOFF)
-            else:
-                # Mail can come while the nursery closes. From this test to the `del`, nothing yields.
-                if not mailbox:
-                    break
-                problem = None
+            # Mail can come while the nursery closes. From this test to the `del`, nothing yields.
+            elif not mailbox:
+                break
         del self._mailboxes[session_id]
+
+    async def _run_actor(self, session_id: str, mailbox: Mailbox, earlier: Problem | None) -> Problem | None:
+        """Returns what felled it, if anything did."""
+        problem = None
+        try:
+            async with trio.open_nursery() as nursery:
+                await Actor(self.state(session_id), mailbox, self.world, self._notifier, nursery).run(earlier)
+                nursery.cancel_scope.cancel()
+        except* Exception as group:  # With a star, since it may come together with a cancellation.
+            problem = self._blame(session_id, group)
+        return problem
 
     def refusal_for(self, session_id: str, exc: Exception) -> Refused:
         return exc if isinstance(exc, Refused) else Refused.because(self._blame(session_id, exc))

@@ -21,14 +21,14 @@ T = TypeVar("T")
 UNWRITTEN = {"unwritten": True}
 
 
-def _camel(name: str) -> str:
+def camel(name: str) -> str:
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
 
 
 def _overrides(cls: Any) -> dict[str, Any]:
     def of(field: "attrs.Attribute[Any]") -> object:
         return override(
-            rename="_meta" if field.name == "meta" else _camel(field.name),
+            rename="_meta" if field.name == "meta" else camel(field.name),
             omit_if_default=field.default is None,
             omit=field.metadata.get("unwritten", False),
         )
@@ -134,5 +134,5 @@ def from_params(params: object, cls: type[T], *, ignore_unknown: bool = False) -
         return (_lenient if ignore_unknown else _strict).structure({} if params is None else params, cls)
     except (cattrs.BaseValidationError, ValueError) as exc:
         found = [line.rpartition(" @ ") for line in cattrs.transform_error(exc, "params", _complaint)[:5]]
-        faults = "; ".join(f"{_camel(path)} {complaint}" for complaint, _, path in found)
+        faults = "; ".join(f"{camel(path)} {complaint}" for complaint, _, path in found)
         raise Refused(Reason.INVALID_PARAMS, f"Invalid parameters: {faults}.") from None

@@ -13,6 +13,8 @@ from .text import JsonObject
 
 @frozen
 class TurnQueued:
+    """A prompt was accepted. This is the only record of it."""
+
     type: ClassVar[str] = "turn.queued"
     prompt: list[JsonObject]
     key: str | None = None
@@ -20,17 +22,23 @@ class TurnQueued:
 
 @frozen
 class TurnStarted:
+    """The turn holds the slot. Its process may still be starting."""
+
     type: ClassVar[str] = "turn.started"
 
 
 @frozen
 class TurnCancelling:
+    """The agent has until `deadline`, in Unix seconds, to stop."""
+
     type: ClassVar[str] = "turn.cancelling"
     deadline: float
 
 
 @frozen
 class TurnEnded:
+    """`outcome` is `completed`, `cancelled`, `failed` or `interrupted`."""
+
     type: ClassVar[str] = "turn.ended"
     outcome: str
     forced: bool
@@ -42,6 +50,8 @@ class TurnEnded:
 
 @frozen
 class Message:
+    """One block to append. `role` is `agent`, `thought`, or in imported history `user`."""
+
     type: ClassVar[str] = "message"
     role: str
     message_id: str
@@ -64,11 +74,13 @@ class Call:
 
 @frozen(kw_only=True)
 class Tool(Call):
-    """A patch: a field that is None has not changed."""
+    """A patch to one tool call: a field that is absent has not changed."""
 
     type: ClassVar[str] = "tool"
     tool_id: str
+    #: `pending`, `in_progress`, `completed`, `failed` or `cancelled`.
     status: str | None = None
+    #: The result was made up, because the agent gave none.
     synthetic: bool | None = None
     #: With `synthetic`: "never_ran" or "may_have_run", and the same as a sentence.
     execution: str | None = None
@@ -79,6 +91,8 @@ class Tool(Call):
 
 @frozen(kw_only=True)
 class ApprovalRequested(Call):
+    """All that is known of the call, and the options as the agent offered them."""
+
     type: ClassVar[str] = "approval.requested"
     approval_id: str
     tool_id: str
@@ -87,14 +101,19 @@ class ApprovalRequested(Call):
 
 @frozen
 class ApprovalResolved:
+    """`by` is `client`, `cancel`, `agent`, `daemon`, `timeout`, `rule:NAME` or `approve:LEVEL`."""
+
     type: ClassVar[str] = "approval.resolved"
     approval_id: str
+    #: Null if the agent was told that it is cancelled.
     option_id: str | None
     by: str
 
 
 @frozen
 class QuestionAsked:
+    """The agent waits for a person to fill in a form."""
+
     type: ClassVar[str] = "question.asked"
     question_id: str
     message: str
@@ -104,6 +123,8 @@ class QuestionAsked:
 
 @frozen
 class QuestionResolved:
+    """`by` is `client`, or for one that has lapsed `cancel`, `agent` or `daemon`."""
+
     type: ClassVar[str] = "question.resolved"
     question_id: str
     #: "accept", "decline" or "cancel".
@@ -114,6 +135,8 @@ class QuestionResolved:
 
 @frozen
 class ProcessStarted:
+    """The agent is ready. `context` is `new`, `resumed` or `rebuilt`."""
+
     type: ClassVar[str] = "process.started"
     generation: int
     pid: int
@@ -122,16 +145,20 @@ class ProcessStarted:
 
 @frozen
 class ProcessExited:
+    """The whole tree is gone."""
+
     type: ClassVar[str] = "process.exited"
     generation: int
     pid: int
-    #: The exit code, minus the signal's number, or None if an earlier daemon started the process.
+    #: The exit code, minus the signal's number, or null if an earlier daemon started the process.
     status: int | None
     reason: str
 
 
 @frozen
 class Plan:
+    """The agent's plan, as in ACP. It replaces the last with the same `planId`."""
+
     type: ClassVar[str] = "plan"
     entries: list[JsonObject]
     plan_id: str | None = None
@@ -141,6 +168,8 @@ class Plan:
 
 @frozen
 class Usage:
+    """Context fill, cost and tokens, where the agent reports them."""
+
     type: ClassVar[str] = "usage"
     used: int | None = None
     size: int | None = None
@@ -152,24 +181,32 @@ class Usage:
 
 @frozen
 class Config:
+    """The agent's options, as in ACP. Its modes and models are among them."""
+
     type: ClassVar[str] = "config"
     config_options: list[JsonObject]
 
 
 @frozen
 class Commands:
+    """The agent's slash commands, as in ACP."""
+
     type: ClassVar[str] = "commands"
     available_commands: list[JsonObject]
 
 
 @frozen
 class Info:
+    """The agent's own title for the session."""
+
     type: ClassVar[str] = "info"
     title: str | None
 
 
 @frozen
 class Notice:
+    """Something that a person should know, from the agent or the daemon."""
+
     type: ClassVar[str] = "notice"
     severity: str
     title: str
@@ -180,6 +217,8 @@ class Notice:
 
 @frozen
 class Compaction:
+    """The agent is compacting its context, as in ACP."""
+
     type: ClassVar[str] = "compaction"
     compaction_id: str
     status: str | None = None
@@ -199,6 +238,8 @@ class Subagent:
 
 @frozen
 class Raw:
+    """An update that Turnkeeper does not know or cannot place, kept whole."""
+
     type: ClassVar[str] = "raw"
     update: JsonObject
 

@@ -39,21 +39,29 @@ def _key(instance: object, attribute: "Attribute[Any]", value: str | None) -> No
 
 @frozen
 class DaemonInfo:
+    """The daemon's versions, limits and counters."""
+
     method: ClassVar[str] = "daemon.info"
 
 
 @frozen
 class DaemonRotateToken:
+    """Makes a new token, and closes every TCP connection. Only through `control.sock`."""
+
     method: ClassVar[str] = "daemon.rotateToken"
 
 
 @frozen
 class DaemonReload:
+    """Reads `config.toml` again. A bad one is refused, and changes nothing."""
+
     method: ClassVar[str] = "daemon.reload"
 
 
 @frozen
 class DaemonStop:
+    """Begins to stop the daemon, and returns at once."""
+
     method: ClassVar[str] = "daemon.stop"
     #: Let the running turns finish first.
     drain: bool = False
@@ -61,6 +69,8 @@ class DaemonStop:
 
 @frozen
 class ProviderList:
+    """Every provider, available or not."""
+
     method: ClassVar[str] = "provider.list"
 
 
@@ -72,6 +82,8 @@ class NewWorktree:
 
 @frozen
 class SessionCreate:
+    """Returns once its agent is ready. A failure leaves no session, nor does hanging up with no `key`."""
+
     method: ClassVar[str] = "session.create"
     provider: str
     cwd: str
@@ -95,6 +107,8 @@ class SessionCreate:
 
 @frozen
 class SessionFork:
+    """Makes a session in the same directory, whose agent gets a digest of this one."""
+
     method: ClassVar[str] = "session.fork"
     session_id: str
     provider: str | None = None
@@ -106,18 +120,24 @@ class SessionFork:
 
 @frozen
 class SessionDiff:
+    """What differs from its worktree's base, or else from HEAD, as a patch."""
+
     method: ClassVar[str] = "session.diff"
     session_id: str
 
 
 @frozen
 class SessionGet:
+    """One session."""
+
     method: ClassVar[str] = "session.get"
     session_id: str
 
 
 @frozen
 class SessionList:
+    """The sessions that match, newest first."""
+
     method: ClassVar[str] = "session.list"
     provider: str | None = None
     cwd: str | None = None
@@ -130,11 +150,15 @@ class SessionList:
 
 @frozen
 class SessionWatch:
+    """Starts `session.changed` notifications, for every session."""
+
     method: ClassVar[str] = "session.watch"
 
 
 @frozen
 class SessionSubscribe:
+    """Starts `session.events` notifications from seq `after + 1`, replacing any earlier cursor."""
+
     method: ClassVar[str] = "session.subscribe"
     session_id: str
     after: int = field(default=0, validator=_at_least(0))
@@ -144,6 +168,8 @@ class SessionSubscribe:
 
 @frozen
 class SessionUnsubscribe:
+    """Ends those notifications."""
+
     method: ClassVar[str] = "session.unsubscribe"
     session_id: str
     #: Ignored: the two methods take the same parameters.
@@ -152,6 +178,8 @@ class SessionUnsubscribe:
 
 @frozen
 class SessionHistory:
+    """A page of events, oldest first. With `before` alone, it is the page that ends there."""
+
     method: ClassVar[str] = "session.history"
     session_id: str
     after: int | None = field(default=None, validator=_at_least(0))
@@ -162,6 +190,8 @@ class SessionHistory:
 
 @frozen
 class SessionEvent:
+    """One event's JSON text, in parts that fit a small frame."""
+
     method: ClassVar[str] = "session.event"
     session_id: str
     seq: int = field(validator=_at_least(1))
@@ -170,12 +200,16 @@ class SessionEvent:
 
 @frozen
 class SessionStderr:
+    """The last 8 KiB of its agent's stderr. Empty once the session is suspended."""
+
     method: ClassVar[str] = "session.stderr"
     session_id: str
 
 
 @frozen
 class SessionConfigure:
+    """Sets the agent's options, by id or category. Null forgets a choice."""
+
     method: ClassVar[str] = "session.configure"
     session_id: str
     config: JsonObject
@@ -183,18 +217,24 @@ class SessionConfigure:
 
 @frozen
 class SessionSuspend:
+    """Returns once its process is gone. `busy` during a turn."""
+
     method: ClassVar[str] = "session.suspend"
     session_id: str
 
 
 @frozen
 class SessionArchive:
+    """Stops its work by force. It can then only be read."""
+
     method: ClassVar[str] = "session.archive"
     session_id: str
 
 
 @frozen
 class SessionDelete:
+    """Stops its work by force and erases it, with its worktree if no other session works there."""
+
     method: ClassVar[str] = "session.delete"
     session_id: str
     #: Remove its worktree even if that destroys work.
@@ -203,6 +243,8 @@ class SessionDelete:
 
 @frozen
 class TurnStart:
+    """Returns once the prompt is on disk."""
+
     method: ClassVar[str] = "turn.start"
     session_id: str
     prompt: list[JsonObject]
@@ -215,15 +257,22 @@ class TurnStart:
 
 @frozen
 class TurnCancel:
+    """Returns once the turns that it names have ended."""
+
     method: ClassVar[str] = "turn.cancel"
     session_id: str
+    #: By default, the running turn.
     turn_id: str | None = None
+    #: Drop the queue too.
     all: bool = False
+    #: Kill the agent at once.
     force: bool = False
 
 
 @frozen
 class TurnPrompt:
+    """The prompt of a turn, such as one in the queue."""
+
     method: ClassVar[str] = "turn.prompt"
     session_id: str
     turn_id: str
@@ -231,6 +280,8 @@ class TurnPrompt:
 
 @frozen
 class TurnWait:
+    """Returns the turn's `turn.ended` event, once there is one."""
+
     method: ClassVar[str] = "turn.wait"
     session_id: str
     turn_id: str
@@ -238,6 +289,8 @@ class TurnWait:
 
 @frozen
 class ApprovalAnswer:
+    """The first answer wins. A different one later is `already_resolved`."""
+
     method: ClassVar[str] = "approval.answer"
     session_id: str
     approval_id: str
@@ -246,6 +299,8 @@ class ApprovalAnswer:
 
 @frozen
 class QuestionAnswer:
+    """As `approval.answer`. `content` must fit the question's form."""
+
     method: ClassVar[str] = "question.answer"
     session_id: str
     question_id: str
@@ -259,16 +314,22 @@ class QuestionAnswer:
 
 @frozen
 class ConsoleLink:
+    """Makes a link that signs one browser in, once, within five minutes."""
+
     method: ClassVar[str] = "console.link"
 
 
 @frozen
 class ConsoleList:
+    """The browsers that are signed in."""
+
     method: ClassVar[str] = "console.list"
 
 
 @frozen
 class ConsoleRevoke:
+    """Signs out one browser, or all."""
+
     method: ClassVar[str] = "console.revoke"
     browser_id: str | None = None
     all: bool = False
@@ -280,6 +341,8 @@ class ConsoleRevoke:
 
 @frozen
 class ConsoleRender:
+    """Turns Markdown into HTML that is safe to show."""
+
     method: ClassVar[str] = "console.render"
     markdown: str
 
@@ -324,6 +387,7 @@ METHODS: dict[str, type[Method]] = {cls.method: cls for cls in get_args(Method)}
 class Process:
     generation: int
     pid: int | None
+    #: `starting`, `ready`, `stopping` or `stuck`.
     state: str
     #: Resident bytes and CPU seconds of the agent with its descendants.
     memory: int | None = None
@@ -350,13 +414,16 @@ class Session:
     session_id: str
     provider: str
     cwd: str
+    #: The one that it was given, or else the agent's.
     title: str | None
+    #: `starting`, `idle`, `running`, `waiting`, `cancelling`, `suspended`, `stuck` or `archived`.
     state: str
     last_seq: int
     created: float
     process: Process | None
     turn: Turn | None
     queue: list[Turn]
+    #: The queue waits for the next prompt, after a fault.
     queue_held: bool
     #: The `approval.requested` events that still await an answer.
     approvals: list[JsonObject]

@@ -1,7 +1,3 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from support.daemon import PATIENCE, prompt
@@ -49,10 +45,3 @@ def test_daemon_that_goes_away_is_an_error_not_a_hang(own_daemon):
         own_daemon.kill()
         with pytest.raises(Unreachable):
             client.call(methods.DaemonInfo())
-
-
-def test_example_in_the_docs_runs(daemon):
-    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
-    code = page.split("```python\n")[1].split("```")[0]
-    shown = subprocess.check_output([sys.executable, "-c", code], env=daemon.env, text=True, timeout=PATIENCE)
-    assert shown == "The tool ran. The counter now stands at 1."

@@ -70,6 +70,21 @@ async def test_stop_kills_the_tree_even_if_it_cannot_be_recorded(stage):
     await stage.prompted()
 
 
+async def test_failure_that_coincides_with_the_daemons_end_is_contained(tmp_path):
+    async def offload(function, *arguments):
+        if full:
+            raise sqlite3.OperationalError("database or disk is full")
+        return await inline(function, *arguments)
+
+    full = False
+    async with staged(tmp_path, offload=offload) as stage:
+        await stage.prompted()
+        full, stage.kill_seconds = True, 10
+        stage.agent.say("this cannot be stored")
+        await trio.sleep(1)
+    assert not stage.agent.alive
+
+
 async def test_agent_hears_an_answer_only_once_it_is_synced(stage):
     await stage.prompted()
     stage.agent.ask()

@@ -1,0 +1,166 @@
+"""What each method of `/rpc` returns, and what each notification holds, as JSON values."""
+
+from typing import NotRequired, TypedDict
+
+from . import methods as m
+from .events import Event
+from .text import JsonObject
+
+
+class Nothing(TypedDict):
+    pass
+
+
+class Daemon(TypedDict):
+    pid: int
+    url: str
+    draining: bool
+    versions: JsonObject
+    limits: JsonObject
+    counters: JsonObject
+
+
+class Token(TypedDict):
+    token: str
+
+
+class Reloaded(TypedDict):
+    #: Some of what changed has to wait for a restart.
+    restartNeeded: bool
+
+
+class Provider(TypedDict):
+    name: str
+    kind: str
+    description: str
+    available: bool
+    #: Why it is not available.
+    reason: str | None
+    preset: NotRequired[bool]
+    tested: NotRequired[bool]
+    #: Whether it seems to have a login or a key. Null if there is no telling.
+    login: NotRequired[bool | None]
+    signIn: NotRequired[str | None]
+    install: NotRequired[str | None]
+    resume: NotRequired[list[str] | None]
+
+
+class Providers(TypedDict):
+    providers: list[Provider]
+    default: str | None
+
+
+class Sessions(TypedDict):
+    sessions: list[m.Session]
+    #: Null on the last page.
+    cursor: str | None
+
+
+class Subscribed(TypedDict):
+    lastSeq: int
+
+
+class History(TypedDict):
+    events: list[Event]
+    more: bool
+
+
+class Excerpt(TypedDict):
+    text: str
+    #: The `offset` of the rest, if there is any.
+    next: int | None
+
+
+class Stderr(TypedDict):
+    text: str
+
+
+class Diff(TypedDict):
+    diff: str
+    truncated: bool
+
+
+class Deleted(TypedDict):
+    #: The path of its worktree, if that is still there.
+    worktreeKept: NotRequired[str]
+
+
+class Cancelled(TypedDict):
+    turnIds: list[str]
+
+
+class Prompt(TypedDict):
+    prompt: list[JsonObject]
+
+
+class Answered(TypedDict):
+    #: The same answer had been given already.
+    duplicate: bool
+
+
+class Link(TypedDict):
+    url: str
+    code: str
+
+
+class Browser(TypedDict):
+    browserId: str
+    userAgent: str
+    created: float
+
+
+class Browsers(TypedDict):
+    browsers: list[Browser]
+
+
+class Revoked(TypedDict):
+    browserIds: list[str]
+
+
+class Rendered(TypedDict):
+    html: str
+
+
+class Events(TypedDict):
+    sessionId: str
+    events: list[Event]
+
+
+class Gone(TypedDict):
+    sessionId: str
+    deleted: bool
+
+
+RESULTS: dict[type[m.Method], object] = {
+    m.DaemonInfo: Daemon,
+    m.DaemonRotateToken: Token,
+    m.DaemonReload: Reloaded,
+    m.DaemonStop: Nothing,
+    m.ProviderList: Providers,
+    m.SessionCreate: m.Session,
+    m.SessionFork: m.Session,
+    m.SessionGet: m.Session,
+    m.SessionList: Sessions,
+    m.SessionWatch: Nothing,
+    m.SessionSubscribe: Subscribed,
+    m.SessionUnsubscribe: Nothing,
+    m.SessionHistory: History,
+    m.SessionEvent: Excerpt,
+    m.SessionStderr: Stderr,
+    m.SessionDiff: Diff,
+    m.SessionConfigure: m.Session,
+    m.SessionSuspend: m.Session,
+    m.SessionArchive: m.Session,
+    m.SessionDelete: Deleted,
+    m.TurnStart: m.Turn,
+    m.TurnCancel: Cancelled,
+    m.TurnPrompt: Prompt,
+    m.TurnWait: Event,
+    m.ApprovalAnswer: Answered,
+    m.QuestionAnswer: Answered,
+    m.ConsoleLink: Link,
+    m.ConsoleList: Browsers,
+    m.ConsoleRevoke: Revoked,
+    m.ConsoleRender: Rendered,
+}
+NOTIFICATIONS: dict[str, object] = {"session.events": Events, "session.changed": m.Session | Gone}

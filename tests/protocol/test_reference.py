@@ -1,0 +1,88 @@
+"""The reference is current, the daemon keeps to it, and the manual's clients run."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+
+import reference
+from support.daemon import PATIENCE, Session, prompt
+
+
+def test_reference_and_schema_are_current():
+    assert all(path.read_text() == text for path, text in reference.files().items()), "Run `make reference`."
+
+
+def test_every_method_keeps_to_the_schema(own_daemon):
+    whole = json.loads((reference.DOCS / "schema.json").read_text())
+    for definition in whole["$defs"].values():
+        if "properties" in definition:
+            definition["additionalProperties"] = False
+    connection, untried = own_daemon.local(), set(whole["methods"])
+    unchecked_call = connection.call
+
+    def check(value, schema):
+        jsonschema.Draft202012Validator(schema | {"$defs": whole["$defs"]}).validate(value)
+        return value
+
+    def call(method, **params):
+        untried.discard(method)
+        schemas = whole["methods"][method]
+        return check(unchecked_call(method, **check(params, schemas["params"])), schemas["result"])
+
+    connection.call, project = call, own_daemon.project()
+    subprocess.run(["git", "init", "-q"], cwd=project.path, env=own_daemon.env, check=True)
+    for method in (
+        "session.watch",
+        "daemon.info",
+        "daemon.reload",
+        "provider.list",
+        "console.link",
+        "console.list",
+    ):
+        call(method)
+    call("console.revoke", all=True)
+    call("console.render", markdown="*")
+    session = Session(
+        connection, call("session.create", provider="demo", cwd=str(project.path))["sessionId"], project
+    )
+    session.run("show")
+    turn = session.call("turn.start", prompt=prompt("ask"))["turnId"]
+    request = session.wait("approval.requested")
+    call("session.list")
+    session.answer(request, "allow")
+    session.call("turn.wait", turnId=turn)
+    session.call("turn.prompt", turnId=turn)
+    turn = session.start("question")
+    session.call("question.answer", questionId=session.wait("question.asked")["questionId"], action="decline")
+    session.ended(turn)
+    session.wait("tool", turnId=(turn := session.start("hang")))
+    session.cancel(turn)
+    session.call("session.configure", config={})
+    session.call("session.event", seq=1)
+    for method in "stderr diff history fork suspend archive get unsubscribe delete".split():  # noqa: SIM905
+        session.call(f"session.{method}")
+    call("daemon.rotateToken")
+    call("daemon.stop")
+    check({"sessionId": session.id, "events": session.events}, whole["notifications"]["session.events"])
+    for change in connection.changes:
+        check(change, whole["notifications"]["session.changed"])
+    assert not untried
+
+
+@pytest.mark.parametrize("language", ["python", "js"])
+def test_client_in_the_manual_runs(daemon, tmp_path, language):
+    (code,) = re.findall(f"```{language}\n(.*?)```", (reference.DOCS / "protocol.md").read_text(), re.DOTALL)
+    (script := tmp_path / f"client.{'py' if language == 'python' else 'mjs'}").write_text(code)
+    node = shutil.which("node", path=f"{reference.DOCS.parent}/.agents/node/bin:{os.environ['PATH']}")
+    if language == "js" and not node:
+        pytest.skip("Node is not installed.")
+    argv = [sys.executable] if language == "python" else [node, "--experimental-websocket", "--no-warnings"]
+    env = daemon.env | {"TURNKEEPER_URL": daemon.url, "TURNKEEPER_TOKEN": daemon.token}
+    shown = subprocess.check_output([*argv, script], env=env, cwd=tmp_path, text=True, timeout=PATIENCE)
+    assert shown == "The tool ran. The counter now stands at 1." and len(code.splitlines()) <= 21
