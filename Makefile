@@ -5,7 +5,8 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help run demo test check test-real test-editors test-browser test-install reference soak simulate mutants bench clean
+.PHONY: help run demo test check test-real test-editors test-browser test-install
+.PHONY: test-systemd reference soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -39,6 +40,9 @@ test-browser: .venv/test.ok ## Drive the console in Chromium, which must be on t
 	.venv/browser/node_modules/.bin/prettier --print-width 110 --check 'daemon/server/web/static/*.js'
 	$(BIN)/pytest --quiet --numprocesses 2 tests/browser
 
+test-systemd: .venv/run.ok ## Try the service under a real systemd --user, in private namespaces; needs root
+	tests/systemd.sh $(abspath $(BIN))/turnkeeper
+
 test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
 	tests/install.sh $(abspath $(BIN))/python
 
@@ -58,7 +62,7 @@ mutants: .venv/test.ok ## Break each rule of the state machine, to see the prope
 bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 15 minutes
 	tests/real/install.sh .agents gemini
 	PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh tests/bench/package.json .peers
-	for name in peers scale built_in editors console; do \
+	for name in peers scale translators built_in cli editors console; do \
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed

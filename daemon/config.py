@@ -70,12 +70,17 @@ def load_file(path: Path) -> Config:
         found = read_providers(providers, folder)
         unattended = read_unattended(root, folder, found)
         root.finish()
+        if default not in found:
+            default = next((name for name in found if name.lower() == default.strip().lower()), default)
         if default and default not in found:
             raise root.wrong("default_provider", f"must be one of: {', '.join(found)}")
         listening = _read_server(server, folder)
         return Config(listening, _read_supervision(supervision), found, default or None, unattended)
     except tomllib.TOMLDecodeError as exc:
-        raise BadConfig(f"{path} is not valid TOML: {exc}.") from None
+        place = re.search(r"at line (\d+)", str(exc))
+        pasted = place and re.search("[\xa0\u2018\u2019\u201c\u201d]", text.split("\n")[int(place[1]) - 1])
+        hint = " That line has a curly quote or a no-break space; retype it." if pasted else ""
+        raise BadConfig(f"{path} is not valid TOML: {exc}.{hint}") from None
     except RecursionError:
         raise BadConfig(f"{path} is nested too deeply.") from None
     except BadSetting as exc:
