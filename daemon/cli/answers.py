@@ -10,6 +10,7 @@ from ...protocol.client import Client
 from ...protocol.text import JsonObject, clip
 from . import asking
 from .autostart import Target
+from .feed import open_requests, waiting_events
 from .lookup import complete_session, completer, find, sessions
 from .narration import option_name, particulars, tool_title
 from .options import assignments, json_option, pass_target
@@ -33,13 +34,13 @@ def _find_request(client: Client, name: str, kind: type[R]) -> tuple[str, R]:
     """By its own id, or by its session's if that has only the one."""
     noun = "approval" if kind is events.ApprovalRequested else "question"
     for session in _waiting(client):
-        for request in asking.open_requests(session):
+        for request in open_requests(client, session):
             if isinstance(request, kind) and asking.id_of(request) == name:
                 return session["sessionId"], request
     if name.startswith(f"{noun}-"):
         raise failure(f"No {noun} `{clip(name)}` is waiting. It may have been answered, or have lapsed.")
     session = find(client, name)
-    requests = [request for request in asking.open_requests(session) if isinstance(request, kind)]
+    requests = [request for request in open_requests(client, session) if isinstance(request, kind)]
     if len(requests) == 1:
         return session["sessionId"], requests[0]
     ids = ", ".join(map(asking.id_of, requests))
@@ -55,12 +56,12 @@ def approvals(target: Target, name: str | None, as_json: bool) -> None:
     """Show the approvals and questions that wait for you."""
     with target.connect() as client:
         waiting = _waiting(client) if name is None else [find(client, name)]
-    if as_json:
-        show_json(
-            [{"sessionId": s["sessionId"], **e} for s in waiting for e in s["approvals"] + s["questions"]]
-        )
-        return
-    requests = [(session, request) for session in waiting for request in asking.open_requests(session)]
+        if as_json:
+            show_json(
+                [{"sessionId": s["sessionId"], **e} for s in waiting for e in waiting_events(client, s)]
+            )
+            return
+        requests = [(session, request) for session in waiting for request in open_requests(client, session)]
     for number, (session, request) in enumerate(requests):
         about = [session["sessionId"], session["provider"], session["title"], session["cwd"]]
         show(*[""][:number], Line(one_line(" · ".join(filter(None, about))), "bold"))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ...protocol import events, forms
 from ...protocol import methods as m
 from ...protocol.text import JsonObject, clip
-from .narration import option_name, particulars
+from .narration import exact, option_name, particulars
 from .terminal import Line, one_line
 
 Request: TypeAlias = events.ApprovalRequested | events.QuestionAsked
@@ -19,11 +19,6 @@ _TRUTHS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false
 
 class NotAnAnswer(Exception):
     pass
-
-
-def open_requests(session: JsonObject) -> list[Request]:
-    bodies = (events.Event.from_json(event).body for event in session["approvals"] + session["questions"])
-    return [body for body in bodies if isinstance(body, Request)]
 
 
 def id_of(request: Request) -> str:
@@ -92,7 +87,7 @@ def request_lines(request: Request, *, whole_form: bool = True) -> Iterator[Line
         for name, field in forms.fields(request.requested_schema).items() if whole_form else ():
             yield from _field_lines(name, field)
         return
-    title = request.title or "a tool call"
+    title = exact(request.title or request.name or "a tool call")
     yield Line("The agent asks for approval" + (":" if "\n" in title else f": {title}"), "cyan")
     if "\n" in title:
         yield Line(title, "cyan", "  │ ")

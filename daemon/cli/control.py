@@ -13,6 +13,7 @@ from ...protocol.text import JsonObject
 from . import asking
 from .autostart import Target
 from .columns import show_rows, table
+from .feed import open_requests
 from .lookup import find, find_id, session_argument
 from .options import assignments, json_option, pass_target, timeout_option
 from .status import FAILED, error_lines, status_of, time_limit
@@ -160,7 +161,7 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
         if session["lastSeq"] < left[id]:
             continue
         left[id] = session["lastSeq"]
-        for request in asking.open_requests(session):
+        for request in open_requests(client, session):
             if asking.id_of(request) not in told:
                 told.add(asking.id_of(request))
                 remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))

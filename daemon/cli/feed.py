@@ -9,6 +9,7 @@ from ...protocol.client import Client, Unreachable
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
 from ...protocol.text import JsonObject
+from .asking import Request
 from .autostart import Target
 
 #: How long to take events before the screen and the keyboard get a turn.
@@ -22,6 +23,21 @@ def history(client: Client, session_id: str) -> Iterator[JsonObject]:
         yield from page["events"]
         if more := page["more"]:
             after = page["events"][-1]["seq"]
+
+
+def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:
+    """Its open approvals and questions, whole. A session's description abridges those that are large."""
+    for event in session["approvals"] + session["questions"]:
+        if event.get("abridged"):
+            request = m.SessionHistory(session["sessionId"], after=event["seq"] - 1, limit=1)
+            yield from client.call(request)["events"]
+        else:
+            yield event
+
+
+def open_requests(client: Client, session: JsonObject) -> list[Request]:
+    bodies = (Event.from_json(event).body for event in waiting_events(client, session))
+    return [body for body in bodies if isinstance(body, Request)]
 
 
 class Feed:

@@ -15,7 +15,7 @@ from ...protocol.errors import Reason, Refused
 from . import asking
 from .display import Display
 from .editor import Editor
-from .feed import Feed
+from .feed import Feed, open_requests
 from .keyboard import Keyboard, keyboard, signals, wait_for
 from .status import FAILED, TIMED_OUT, error_lines, status_of
 from .terminal import Line, remark
@@ -31,7 +31,7 @@ class Follower:
         self._display = display
         self._keys: Keyboard | None = None
         self._editor = Editor()
-        self._open = {asking.id_of(request): request for request in asking.open_requests(feed.session)}
+        self._open = {asking.id_of(request): request for request in open_requests(feed.client, feed.session)}
         self._announced: set[str] = set()
         self._interview: asking.Interview | None = None
         #: What was being typed when a request came in.

@@ -34,7 +34,7 @@ def _memory(session: JsonObject) -> str:
 
 def _waits_for(session: JsonObject) -> str:
     waits = [f"approval: {clip(request.get('title') or 'a tool call')}" for request in session["approvals"]]
-    waits += (f"answer: {clip(question['message'])}" for question in session["questions"])
+    waits += (f"answer: {clip(question.get('message') or 'a question')}" for question in session["questions"])
     if waits:
         return waits[0] + (f" (+{len(waits) - 1})" if waits[1:] else "")
     return f"a prompt, to release {len(session['queue'])} queued" if session["queueHeld"] else ""

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from ...protocol import events
@@ -13,6 +14,8 @@ GUTTER = "  │ "
 #: Comparing takes quadratic time, so past this many changed lines a diff shows them all out and all in.
 _MOST_COMPARED = 2000
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "cancelled": ("✗", "yellow")}
+#: Unicode's categories for characters with no width, and for spaces.
+_UNSEEN = ("Cf", "Zs")
 _STEPS = {"completed": "☑", "in_progress": "▸"}
 
 
@@ -46,6 +49,8 @@ def _diff(path: str, old_text: str, new_text: str) -> Iterator[str]:
     ends = enumerate(zip(old[head:][::-1], new[head:][::-1], strict=False))
     tail = next((n for n, (a, b) in ends if a != b), min(len(old), len(new)) - head)
     yield from (f"--- {path if old_text else '/dev/null'}", f"+++ {path}")
+    if old_text and new_text and old_text.endswith("\n") != new_text.endswith("\n"):
+        yield "\\ The final newline is " + ("added" if new_text.endswith("\n") else "removed")
     skipped = max(0, head - 3)
     if max(len(old), len(new)) - head - tail > _MOST_COMPARED:
         yield f"@@ line {head + 1} @@"
@@ -62,9 +67,9 @@ def _diff(path: str, old_text: str, new_text: str) -> Iterator[str]:
 
 def diffs(call: events.Call) -> Iterator[Line]:
     for item in call.content or []:
-        match item:
-            case {"type": "diff", "path": str(path), "newText": str(new)}:
-                yield from coloured(_diff(path, str(item.get("oldText") or ""), new), GUTTER)
+        if item.get("type") == "diff":
+            texts = (str(item.get(name) or "") for name in ("path", "oldText", "newText"))
+            yield from coloured(_diff(*texts), GUTTER)
 
 
 def output(call: events.Call) -> str:
@@ -72,8 +77,22 @@ def output(call: events.Call) -> str:
     return "\n".join(text_of(block) for block in blocks if isinstance(block, dict)).rstrip()
 
 
+def exact(text: str) -> str:
+    """Spells out the characters that a shell would read and a person would not see."""
+    text = text.replace("\r", "␍")
+    if text.isascii():
+        return text
+    return "".join(
+        f"<U+{ord(c):04X}>" if unicodedata.category(c) in _UNSEEN and c != " " else c for c in text
+    )
+
+
 def particulars(call: events.Call) -> Iterator[Line]:
     """All that the agent has said about what would run, uncut."""
+    return (line._replace(text=exact(line.text)) for line in _particulars(call))
+
+
+def _particulars(call: events.Call) -> Iterator[Line]:
     # An edit's arguments repeat its diff.
     edits = [item for item in call.content or [] if item.get("type") == "diff" and call.kind == "edit"]
     shown = [item.get(name) for item in edits for name in ("path", "oldText", "newText") if item.get(name)]

@@ -17,7 +17,7 @@ from ...protocol.text import JsonObject
 from . import asking
 from .autostart import Target
 from .display import Display, JsonDisplay, display_for
-from .feed import Feed, history
+from .feed import Feed, history, open_requests
 from .follower import Follower
 from .lookup import find, session_argument
 from .narration import coloured
@@ -46,7 +46,7 @@ def logs(target: Target, name: str, follow: bool, stderr: bool, as_json: bool) -
             for event in history(client, session["sessionId"]):
                 display.show(Event.from_json(event))
                 display.clear_foot()
-            for request in () if as_json else asking.open_requests(session):
+            for request in () if as_json else open_requests(client, session):
                 display.present(request, whole_form=True)
                 display.tell(asking.how_to_answer(request, target.program))
 

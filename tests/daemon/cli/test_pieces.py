@@ -63,3 +63,20 @@ def test_editor_takes_keys_however_they_are_split(keys, lines):
     for pieces in ([keys], keys):
         editor = Editor()
         assert [line for piece in pieces for line in editor.feed(piece)] == lines
+
+
+@pytest.mark.parametrize(
+    ("arguments", "edit", "expected"),
+    [
+        ({"command": "rm a\u200bb\xa0# é\r\n"}, None, "rm a<U+200B>b<U+00A0># é␍"),
+        (
+            {"path": "gone.py"},
+            {"path": "gone.py", "oldText": "a\n"},
+            "--- gone.py\n+++ gone.py\n@@ line 1 @@\n-a",
+        ),
+        ({}, {"path": "f", "oldText": "a\n", "newText": "a"}, "final newline is removed"),
+    ],
+)
+def test_approval_shows_what_is_easily_missed(arguments, edit, expected):
+    call = events.Call(kind="edit", raw_input=arguments, content=edit and [{"type": "diff", **edit}])
+    assert expected in "\n".join(line.text for line in narration.particulars(call))

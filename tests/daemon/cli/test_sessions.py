@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.daemon import PATIENCE, until
 from support.terminal import launch, read_until, run_arguments
 
@@ -178,3 +180,19 @@ def test_completion_offers_commands_and_ids_and_starts_no_daemon(daemon, unstart
     assert offered(daemon, "appr") == ["approvals", "approve"]
     assert offered(daemon, "attach", session.id[:7]) == [session.id]
     assert offered(unstarted, "attach", "") == [] and not (unstarted.home / "journal.db").exists()
+
+
+@pytest.mark.parametrize("padding", ["x" * 600_000, [["x" * 4000] * 100] * 2], ids=["clipped", "bare"])
+def test_approval_that_the_session_abridges_is_shown_whole(daemon, padding):
+    session = daemon.session()
+    session.start(["ask", "Tidy up", {"rawInput": {"command": [padding, "rm -rf build"]}}])
+    until(lambda: session.get()["approvals"])
+    assert session.get()["approvals"][0]["abridged"]
+    for argv in (["approvals"], ["approvals", "--json"], ["logs"]):
+        assert "rm -rf build" in daemon.cli(*argv, session.id).stdout
+    for argv in (["wait", session.id], ["send", session.id, "next"]):
+        with launch(daemon, *argv) as command:
+            said = read_until(command.stderr, "turnkeeper deny")
+            command.kill()
+        assert "rm -rf build" in said
+    assert "rm -rf build" in daemon.cli("deny", session.id).stdout
