@@ -114,17 +114,23 @@ def measure_load(daemon, events):
     pid = daemon.start().process.pid  # So that its peak is that of the loads.
     editor = Editor(bridge := Bridge(daemon, "scripted")).initialize()
     before, runs = peak(pid), []
+
+    def clients_cpu():
+        return cpu_seconds(bridge.process.pid) + time.process_time()
+
     for _ in range(RUNS):
-        cpu, began = cpu_seconds(pid), time.monotonic()
+        cpu, others, began = cpu_seconds(pid), clients_cpu(), time.monotonic()
         told = sum(
             1 for _ in until_reply(editor, editor.send("session/load", sessionId=id, cwd="/", mcpServers=[]))
         )
-        runs.append((time.monotonic() - began, cpu_seconds(pid) - cpu))
+        runs.append((time.monotonic() - began, cpu_seconds(pid) - cpu, clients_cpu() - others))
         assert told == events + 1
-    wall, cpu = map(statistics.median, zip(*runs, strict=True))
+    wall, cpu, others = map(statistics.median, zip(*runs, strict=True))
     print(
-        f"Loading {events:,} events through the bridge: {wall:.2f} s wall, {cpu:.2f} CPU s in the daemon; "
-        f"its peak grew by {peak(pid) - before:.1f} MB, and the bridge's is {peak(bridge.process.pid):.1f} MB"
+        f"Loading {events:,} events through the bridge: {wall:.2f} s wall, {cpu:.2f} CPU s in the daemon "
+        f"and {others:.2f} in the bridge and the reader; "
+        f"the daemon's peak grew by {peak(pid) - before:.1f} MB, "
+        f"and the bridge's is {peak(bridge.process.pid):.1f} MB"
     )
 
 
