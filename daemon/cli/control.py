@@ -17,7 +17,7 @@ from .feed import open_requests
 from .lookup import find, find_id, session_argument
 from .options import assignments, json_option, pass_target, timeout_option
 from .status import FAILED, error_lines, status_of, time_limit
-from .terminal import Line, remark, show, show_json
+from .terminal import Line, even_unread, remark, show, show_json
 
 
 def _for_each(
@@ -33,9 +33,11 @@ def _for_each(
                 remark(*error_lines(f"{name}: {refusal}" if names[1:] else str(refusal)))
             else:
                 if not as_json:
-                    show(id)
+                    with even_unread():
+                        show(id)
     if as_json:
-        show_json(results)
+        with even_unread():
+            show_json(results)
     sys.exit(FAILED if len(results) < len(names) else 0)
 
 
@@ -190,12 +192,13 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
                     _wait(target, client, left, endings, told)
             except Unreachable as lost:
                 client = target.reconnect(lost)
-    if as_json:
-        show_json([{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()])
+    with even_unread():
+        if as_json:
+            show_json([{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()])
+        else:
+            show(*(f"{id} {ended['outcome'] if ended else 'no turns'}" for id, ended in endings.items()))
     statuses = []
-    for id, ended in endings.items():
-        if not as_json:
-            show(f"{id} {ended['outcome'] if ended else 'no turns'}")
+    for ended in endings.values():
         if ended and isinstance(body := events.Event.from_json(ended).body, events.TurnEnded):
             statuses.append(status_of(body))
             remark(*(error_lines(body.error.message, body.error.stderr) if body.error else ()))

@@ -110,7 +110,7 @@ class Display:
     def tell(self, lines: Iterable[Line]) -> None:
         """Show lines that are not the agent's answer."""
         if lines := list(lines):
-            if self._transcript or (sys.stdout and sys.stdout.isatty()):
+            if self._transcript or sys.stdout.isatty():
                 self.end_message()
             if self._label:
                 self._label = None

@@ -23,7 +23,7 @@ from . import systemd, units
 from .autostart import Target, is_running
 from .options import json_option, pass_target
 from .status import FAILED
-from .terminal import Line, indented, painted, show, show_json, wrapped, write
+from .terminal import Line, even_unread, indented, painted, show, show_json, wrapped, write
 
 if TYPE_CHECKING:
     from ..config import Config
@@ -230,15 +230,16 @@ def doctor(target: Target, as_json: bool) -> None:
     """
     findings = list(_examine_there(target) if target.url else _examine_here(Home.find()))
     problems = sum(finding.level == "problem" for finding in findings)
-    if as_json:
-        show_json([asdict(finding) for finding in findings])
-    else:
-        width = max(len(finding.subject) for finding in findings) + 2
-        margin = " " * (9 + width)
-        for finding in findings:
-            level = painted(finding.level.ljust(9), _STYLES[finding.level], sys.stdout)
-            fix = f"\nFix: {finding.fix}" if finding.fix else ""
-            text = "\n".join(wrapped(finding.text, len(margin)))
-            write(level + indented(finding.subject.ljust(width) + text + fix, margin) + "\n")
-        show("", Line(f"{problems or 'No'} problem{'s' * (problems != 1)} found.", "bold"))
+    with even_unread():
+        if as_json:
+            show_json([asdict(finding) for finding in findings])
+        else:
+            width = max(len(finding.subject) for finding in findings) + 2
+            margin = " " * (9 + width)
+            for finding in findings:
+                level = painted(finding.level.ljust(9), _STYLES[finding.level], sys.stdout)
+                fix = f"\nFix: {finding.fix}" if finding.fix else ""
+                text = "\n".join(wrapped(finding.text, len(margin)))
+                write(level + indented(finding.subject.ljust(width) + text + fix, margin) + "\n")
+            show("", Line(f"{problems or 'No'} problem{'s' * (problems != 1)} found.", "bold"))
     sys.exit(FAILED if problems else 0)

@@ -1,10 +1,8 @@
 """Shows a session as it goes on, while listening to the person: for answers, prompts, Ctrl-C and Ctrl-D."""
 
 import math
-import os
 import secrets
 import signal
-import sys
 import time
 from contextlib import closing, suppress
 
@@ -18,7 +16,7 @@ from .editor import Editor
 from .feed import Feed, open_requests
 from .keyboard import Keyboard, keyboard, signals, wait_for
 from .status import FAILED, TIMED_OUT, error_lines, status_of
-from .terminal import Line, remark
+from .terminal import Line, discard_stdout, remark
 
 
 class Follower:
@@ -212,7 +210,7 @@ class TurnFollower(Follower):
         try:
             self._display.show(event)
         except OSError as exc:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_stdout()
             if self._display.live:
                 raise  # The terminal has gone, which is to detach.
             # A broken pipe only means that the reader has had enough, as `head` has.

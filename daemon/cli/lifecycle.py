@@ -18,7 +18,7 @@ from .columns import show_facts
 from .lookup import sessions
 from .options import json_option, pass_target
 from .status import UNREACHABLE
-from .terminal import Line, remark, show, show_json
+from .terminal import Line, even_unread, remark, show, show_json
 
 _drain_option = click.option("--drain", is_flag=True, help="Let running turns finish first.")
 
@@ -128,7 +128,8 @@ def restart(target: Target, drain: bool, as_json: bool) -> None:
 def status(target: Target, as_json: bool) -> None:
     """Say whether the daemon is running. Exits with 3 if not."""
     if (client := _reach(target)) is None:
-        show_json({"running": False}) if as_json else show("The daemon is not running.")
+        with even_unread():
+            show_json({"running": False}) if as_json else show("The daemon is not running.")
         sys.exit(UNREACHABLE)
     with client:
         info = client.call(m.DaemonInfo())

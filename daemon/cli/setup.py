@@ -13,7 +13,7 @@ from ...protocol.text import JsonObject
 from .autostart import Target
 from .columns import show_rows, table
 from .options import json_option, pass_target
-from .terminal import Line, failure, show, show_json, write
+from .terminal import Line, even_unread, failure, show, show_json, write
 
 if TYPE_CHECKING:
     from ..config import Config
@@ -97,7 +97,8 @@ def check(file: Path | None, as_json: bool) -> None:
         settings = checked_config(path)
     except click.ClickException as exc:
         if as_json:
-            show_json({"path": str(path), "valid": False, "error": exc.message})
+            with even_unread():
+                show_json({"path": str(path), "valid": False, "error": exc.message})
         raise
     if as_json:
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .terminal import Line, remark
+from .terminal import Line, discard_stdout, remark
 
 if TYPE_CHECKING:
     from ...protocol.events import TurnEnded
@@ -59,8 +59,8 @@ def explained() -> Iterator[None]:
     except Exception as exc:
         if os.environ.get("TURNKEEPER_DEBUG"):
             raise
-        with suppress(OSError, AttributeError):  # Or the interpreter tries again to write what is buffered.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with suppress(OSError):
+            discard_stdout()
         sys.exit(_explain(exc))
 
 

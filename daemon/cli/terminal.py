@@ -7,7 +7,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TextIO
 
 import click
@@ -46,15 +46,16 @@ def failure(message: str) -> click.ClickException:
     return click.ClickException(indented(message))
 
 
-def is_terminal(stream: TextIO | None) -> bool:
-    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def terminal_size() -> tuple[int, int]:
     """Columns and rows. Unlike COLUMNS, the terminal's own answer follows a resize."""
-    with suppress(OSError):
-        columns, rows = os.get_terminal_size(1)
-        return columns or 80, rows or 24
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            columns, rows = os.get_terminal_size(descriptor)
+            return columns or 80, rows or 24
     return 80, 24
 
 
@@ -113,6 +114,20 @@ def write(text: str) -> None:
     click.echo(text, nl=False, color=True)
 
 
+def discard_stdout() -> None:
+    """Or the interpreter tries again, as it exits, to write what is buffered."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def even_unread() -> Iterator[None]:
+    """For output whose reader may leave, as `head` does, with work or an exit status still to come."""
+    try:
+        yield
+    except BrokenPipeError:
+        discard_stdout()
+
+
 def show(*lines: Line | str) -> None:
     for line in lines:
         write(
@@ -122,7 +137,7 @@ def show(*lines: Line | str) -> None:
 
 def remark(*lines: Line | str) -> None:
     with suppress(OSError):  # The terminal may have gone, and there may still be a turn to stop.
-        for line in lines if sys.stderr else ():
+        for line in lines:
             rows = rows_of(Line(line) if isinstance(line, str) else line, sys.stderr)
             click.echo("\n".join(rows), err=True, color=True)
 

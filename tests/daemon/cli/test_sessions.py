@@ -1,13 +1,14 @@
 """The commands that look at sessions and act on them."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.daemon import PATIENCE, until
+from support.daemon import COMMAND, PATIENCE, until
 from support.terminal import launch, read_until, run_arguments
 
 
@@ -196,3 +197,26 @@ def test_approval_that_the_session_abridges_is_shown_whole(daemon, padding):
             command.kill()
         assert "rm -rf build" in said
     assert "rm -rf build" in daemon.cli("deny", session.id).stdout
+
+
+def test_reader_that_leaves_changes_neither_the_work_nor_the_status(daemon, unstarted):
+    first, second = daemon.session(), daemon.session()
+    first.run(["fail", -32000, "no"])
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as unread:
+        for home, argv, status in [
+            (daemon, ["wait", first.id], 1),
+            (daemon, ["rm", first.id, second.id], 0),
+            (daemon, ["inspect", second.id], 1),
+            (unstarted, ["daemon", "status"], 3),
+        ]:
+            done = subprocess.run([*COMMAND, *argv], env=home.env, stdout=unread, timeout=PATIENCE)
+            assert done.returncode == status, argv
+
+
+def test_closed_stdout_and_stderr_are_no_fault(daemon):
+    for closing in (">&-", "2>&-", "<&- >&- 2>&-"):
+        argv = ["/bin/sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "ls"]
+        done = subprocess.run(argv, env=daemon.env, capture_output=True, timeout=PATIENCE)
+        assert (done.returncode, done.stderr) == (0, b"")
