@@ -57,6 +57,17 @@ _SECTIONS = {
     },
 }
 _COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}
+#: What someone who is used to docker or systemctl may type.
+_HABITS = {
+    "ps": "ls",
+    "list": "ls",
+    "stop": "cancel",
+    "kill": "cancel",
+    "exec": "send",
+    "stats": "top",
+    "help": "--help",
+}
+_HABITS |= {verb: f"daemon {verb}" for verb in ("start", "restart", "reload", "status")}
 
 
 class _Commands(click.Group):
@@ -80,8 +91,9 @@ class _Commands(click.Group):
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
             import difflib
 
-            known = {"ps": "ls", "list": "ls", "stop": "cancel", "kill": "cancel", "status": "daemon status"}
-            meant = [known[args[0]]] if args[0] in known else difflib.get_close_matches(args[0], _COMMANDS, 1)
+            meant = (
+                [_HABITS[args[0]]] if args[0] in _HABITS else difflib.get_close_matches(args[0], _COMMANDS, 1)
+            )
             ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
         return super().resolve_command(ctx, args)
 

@@ -79,7 +79,9 @@ def _squeezed(
             return widths
     if optional:
         return _squeezed({n: w for n, w in wanted.items() if n != optional[0]}, room, elastic, optional[1:])
-    return {name: min(width, _NARROWEST) if name in elastic else width for name, width in wanted.items()}
+    spare = room - sum(_GAP + width * (name not in elastic) for name, width in wanted.items())
+    limit = max(2, spare // max(1, len(elastic)))
+    return {name: min(width, limit) if name in elastic else width for name, width in wanted.items()}
 
 
 def show_rows(rows: Sequence[str]) -> None:

@@ -66,6 +66,11 @@ class Feed:
     def caught_up(self) -> bool:
         return self._after >= self._history_ends
 
+    @property
+    def finished(self) -> bool:
+        """Whether the session is archived, and its last event has been taken."""
+        return self.session.get("state") == "archived" and self._after >= self.session["lastSeq"]
+
     def reconnect(self, lost: Unreachable) -> None:
         self.client.close()
         self.client, self._subscribed = self.target.reconnect(lost), False
@@ -73,6 +78,7 @@ class Feed:
     def batch(self) -> Iterator[Event]:
         if not self._subscribed:
             self.client.call(m.SessionWatch())
+            self.session = self.client.call(m.SessionGet(self.id))  # It may have changed while unwatched.
             self.client.subscribe(self.id, self._after)
             self._subscribed = True
         deadline, self.drained = time.monotonic() + _BATCH_SECONDS, False

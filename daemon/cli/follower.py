@@ -90,6 +90,8 @@ class Follower:
 
     def _attend(self) -> float:
         """Do what is due, and say how soon anything else will be."""
+        if self._feed.finished:
+            self._status = 0
         return math.inf
 
     def _take(self, event: events.Event) -> None:
@@ -262,9 +264,9 @@ class Attachment(Follower):
         return super()._label or ("> " if self._display.live and self._keys.is_terminal else None)
 
     def _attend(self) -> float:
-        if self._feed.caught_up and (not self._keys or self._feed.session.get("state") == "archived"):
+        if self._feed.caught_up and not self._keys:
             self._detach()
-        return math.inf
+        return super()._attend()
 
     def _entered(self, line: str) -> None:
         if not line.strip():

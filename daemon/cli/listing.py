@@ -83,7 +83,11 @@ def ls(target: Target, quiet: bool, as_json: bool, **filters: object) -> None:
             [*_identity(s), span(time.time() - s["created"]), *_needs(s)] for s in found
         ]
         headings = ["ID", "STATE", "PROVIDER", "TITLE", "AGE", "MEMORY", *usage, "WAITS FOR"]
-        show_rows(table(headings, rows, elastic=["TITLE", "WAITS FOR"], optional=usage))
+        show_rows(
+            table(
+                headings, rows, elastic=["TITLE", "WAITS FOR"], optional=[*usage, "MEMORY", "AGE", "PROVIDER"]
+            )
+        )
         if not found and not any(filters.values()) and is_terminal(sys.stdout):
             remark(Line('Start a session with: turnkeeper run "PROMPT"', "dim"))
 
@@ -167,7 +171,7 @@ class _Meter:
             "No agent is awake"
         ]
         memory = megabytes(sum(process.get("memory") or 0 for process in processes))
-        optional = ["TOKENS", "PROVIDER", "COST", "CONTEXT"]
+        optional = ["TOKENS", "PROVIDER", "COST", "CONTEXT", "MEMORY"]
         listed = table(headings, rows, elastic=["TITLE", "WAITS FOR"], optional=optional)
         return [f"{', '.join(totals)}. Memory: {memory}.", "", *listed]
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..config import Config
 
 _SHELLS = ("bash", "zsh", "fish")
+_ZSH_SET_UP = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }"
 
 
 def not_installed(names: list[str]) -> str:
@@ -143,7 +144,11 @@ def completion(shell: str | None) -> None:
     if not (kind := get_completion_class(shell or Path(os.environ.get("SHELL", "")).name)):
         raise click.UsageError(f"Name the shell: {', '.join(_SHELLS)}.")
     root = click.get_current_context().find_root().command
-    write(kind(root, {}, "turnkeeper", "_TURNKEEPER_COMPLETE").source())
+    script = kind(root, {}, "turnkeeper", "_TURNKEEPER_COMPLETE").source()
+    if kind.name == "zsh":
+        # zsh has no `compdef` until its completion is set up. The first line must stay first, for `fpath`.
+        script = script.replace("\n", f"\n{_ZSH_SET_UP}\n", 1)
+    write(script)
 
 
 @click.command()

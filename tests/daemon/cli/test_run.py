@@ -112,6 +112,7 @@ def test_failures_have_a_cause_and_a_status(daemon):
         (["run", "--base", "main", "hi"], 2, "--worktree"),
         (["run", "--title", "x" * 2000, "hi"], 2, "at most 1024"),
         (["run", "--image", daemon.home / "config.toml", "hi"], 2, "not a PNG"),
+        (["restart"], 2, "Did you mean `daemon restart`"),
         (["atach"], 2, "Did you mean `attach`"),
     ]:
         result = daemon.cli(*argv)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -201,7 +202,7 @@ def test_approval_that_the_session_abridges_is_shown_whole(daemon, padding):
 
 def test_reader_that_leaves_changes_neither_the_work_nor_the_status(daemon, unstarted):
     first, second = daemon.session(), daemon.session()
-    first.run(["fail", -32000, "no"])
+    first.ended(first.start(["fail", -32000, "no"]))
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "w") as unread:
@@ -220,3 +221,20 @@ def test_closed_stdout_and_stderr_are_no_fault(daemon):
         argv = ["/bin/sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "ls"]
         done = subprocess.run(argv, env=daemon.env, capture_output=True, timeout=PATIENCE)
         assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_logs_follows_a_session_until_it_is_archived(daemon):
+    session = daemon.session()
+    session.begin()
+    with launch(daemon, "logs", "-f", session.id) as logs:
+        assert logs.stdout.readline()
+        session.call("session.archive")
+        assert logs.wait(PATIENCE) == 0 and "Stopped" in logs.stdout.read()
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")
+def test_completion_loads_in_a_zsh_that_has_none_set_up(unstarted):
+    script = unstarted.cli("completion", "zsh").stdout + "\nprint $_comps[turnkeeper]"
+    argv = [shutil.which("zsh"), "-fc", 'eval "$1"', "zsh", script]
+    done = subprocess.run(argv, env=unstarted.env, text=True, capture_output=True, timeout=PATIENCE)
+    assert (done.stdout, done.stderr) == ("_turnkeeper_completion\n", "")

@@ -152,3 +152,14 @@ def test_ls_and_top_fit_the_terminal(terminal, own_daemon):
     top.expect("waiting .* approval: rm x")
     top.type("q")
     assert top.wait() == 0
+
+
+def test_ls_keeps_a_session_to_one_row_of_a_narrow_terminal(own_daemon, terminal):
+    session = own_daemon.session(title="a rather long title")
+    session.start(["ask", "rm -rf build"])
+    session.wait("approval.requested")
+    for columns in (40, 60):
+        listed = terminal("ls", on=own_daemon, columns=columns)
+        assert listed.wait() == 0
+        _, row = listed.text.split("\n")
+        assert row.startswith(f"{session.id}  waiting  a rat") and "approv" in row
