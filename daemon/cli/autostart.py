@@ -24,6 +24,11 @@ _CALLERS_OWN = re.compile(
     r"(OLD)?PWD|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|TURNKEEPER_(URL|TOKEN|TOKEN_FILE)"
     r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)|JOURNAL_STREAM|INVOCATION_ID"
 )
+_REMOTE_ADVICE = {
+    "CERTIFICATE_VERIFY_FAILED": "If the certificate is your own, name its authority in SSL_CERT_FILE.",
+    "connection to the daemon broke": "A daemon that has a certificate is reached by wss://.",
+    "HTTP 401": "For --token-file or TURNKEEPER_TOKEN, `turnkeeper token` prints it on the daemon's machine.",
+}
 
 
 @frozen
@@ -46,6 +51,9 @@ class Target:
                 raise click.UsageError(
                     f"--url needs an address like ws://127.0.0.1:7433 or wss://HOST:PORT, not {self.url!r}."
                 ) from None
+            except Unreachable as exc:
+                advice = [text for sign, text in _REMOTE_ADVICE.items() if sign in str(exc)]
+                raise Unreachable("\n".join([str(exc), *advice])) from None
         home = Home.find()
         if start:
             with suppress(Unreachable):

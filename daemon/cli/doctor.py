@@ -177,7 +177,7 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
     if pid:
         with suppress(psutil.Error):
             return psutil.Process(pid).environ()
-    return os.environ | (units.installed_variables() if systemd.installed_for(home) else {})
+    return os.environ | (units.installed_variables(home) if systemd.installed_for(home) else {})
 
 
 def _examine_here(home: Home) -> Iterator[Finding]:

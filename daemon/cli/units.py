@@ -105,8 +105,14 @@ def installed_program() -> str:
     return next((word.replace("$$", "$") for word in _installed("ExecStart") if word != "/usr/bin/env"), "")
 
 
-def installed_variables() -> dict[str, str]:
-    return dict(word.split("=", 1) for word in _installed("Environment") if "=" in word)
+def installed_variables(home: Home) -> dict[str, str]:
+    """The unit's own, and over them those of its environment file."""
+    variables = dict(word.split("=", 1) for word in _installed("Environment") if "=" in word)
+    with suppress(OSError):
+        text = environment_file(home).read_text("utf-8", "replace")
+        lines = re.findall(r"^[ \t]*(\w+)[ \t]*=([^\0\n]*)$", text, re.MULTILINE)
+        variables |= {name: value.strip().strip("\"'") for name, value in lines}
+    return variables
 
 
 def lingers() -> bool:

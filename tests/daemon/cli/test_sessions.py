@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
-from support.daemon import COMMAND, PATIENCE, until
+from support.daemon import COMMAND, PATIENCE, Daemon, until
 from support.terminal import launch, read_until, run_arguments
 
 
@@ -238,3 +239,20 @@ def test_completion_loads_in_a_zsh_that_has_none_set_up(unstarted):
     argv = [shutil.which("zsh"), "-fc", 'eval "$1"', "zsh", script]
     done = subprocess.run(argv, env=unstarted.env, text=True, capture_output=True, timeout=PATIENCE)
     assert (done.stdout, done.stderr) == ("_turnkeeper_completion\n", "")
+
+
+def test_wss_carries_a_turn_and_each_mistake_says_its_fix(tmp_path, daemon):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pair.pem")
+    with Daemon(tmp_path, server='tls_certificate = "~/pair.pem"') as secure:
+        env = secure.env | {"TURNKEEPER_URL": secure.url, "TURNKEEPER_TOKEN": secure.token}
+        trusting = env | {"SSL_CERT_FILE": str(tmp_path / "authority.pem")}
+        assert secure.cli(*run_arguments(secure.project(), "hi"), env=trusting).stdout == "<hi>\n"
+        for url, fix in [
+            (secure.url, "SSL_CERT_FILE"),
+            (secure.url.replace("wss", "ws"), "by wss://"),
+            (daemon.url, "--token-file"),
+        ]:
+            result = secure.cli("ls", "--url", url, env=env)
+            assert result.returncode == 3 and fix in result.stderr

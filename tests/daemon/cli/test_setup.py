@@ -115,6 +115,16 @@ def test_doctor_and_providers_say_how_to_sign_in(unstarted):
     assert "bin/codex, signed in" in unstarted.cli("doctor").stdout
 
 
+def test_doctor_finds_a_key_in_the_environment_file_of_a_service_that_is_not_running(unstarted):
+    program(unstarted.folder / "bin" / "claude", "#!/bin/sh\n")
+    unstarted.env |= {"XDG_RUNTIME_DIR": str(unstarted.folder)}
+    unstarted.env["PATH"] += f":{unstarted.folder}/bin"
+    assert "nothing was enabled" in unstarted.cli("service", "install").stdout
+    for text, finding in [("#", ", but no login"), ("", ", signed in")]:
+        (unstarted.home / "environment").write_text(f'{text}ANTHROPIC_API_KEY="dummy"\n')
+        assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
+
+
 def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):
     result = unstarted.cli("doctor")
     assert result.returncode == 0 and "No problems" in result.stdout
