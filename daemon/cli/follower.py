@@ -169,9 +169,9 @@ class Follower:
                 return
         self._settle(asking.id_of(interview.request))
 
-    def _stop(self, turn_id: str) -> None:
-        """The second time, with no grace."""
-        force, self._stopping = self._stopping == turn_id, turn_id
+    def _stop(self, turn_id: str, *, by_ctrl_c: bool = False) -> None:
+        """Only a person cuts the grace short: one Ctrl-C also breaks the pipe to a `tee`."""
+        force, self._stopping = by_ctrl_c and self._stopping == turn_id, turn_id
         self._feed.client.notify(m.TurnCancel(self._feed.id, turn_id, force=force))
 
     def _detach(self) -> None:
@@ -245,7 +245,7 @@ class TurnFollower(Follower):
         if number == signal.SIGHUP:
             self._detach()
         else:
-            self._stop(self._turn_id)
+            self._stop(self._turn_id, by_ctrl_c=number == signal.SIGINT)
 
 
 class Attachment(Follower):
@@ -293,7 +293,7 @@ class Attachment(Follower):
         if number != signal.SIGINT or not self._feed.caught_up:
             self._detach()
         elif self._running:
-            self._stop(self._running)
+            self._stop(self._running, by_ctrl_c=True)
         elif self._editor.text:
             self._editor.replace("")
         else:

@@ -68,6 +68,15 @@ def test_ctrl_c_stops_the_turn_and_a_second_kills_the_agent(daemon, project):
         assert "killing the agent" in command.stderr.read()
 
 
+def test_ctrl_c_that_ends_the_reader_too_leaves_the_agent_its_grace(daemon, project):
+    script = ["tool"], ["await_cancel"], ["say", "tidying up"], ["sleep", 0.5]
+    with launch(daemon, *run_arguments(project, *script)) as command:
+        read_until(command.stderr, "Run the job")
+        command.stdout.close()
+        command.send_signal(signal.SIGINT)
+        assert command.wait(PATIENCE) == 130 and "Stopped.\n" in command.stderr.read()
+
+
 def test_timeout_stops_the_turn_or_the_start(daemon, project):
     session = daemon.session()
     assert daemon.cli("send", "--timeout", "0.3", session.id, '[["await_cancel"]]').returncode == 124
