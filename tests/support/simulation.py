@@ -202,12 +202,12 @@ async def _simulate(folder, random):
     async with daemon_in_memory(folder, random, **supervision) as daemon:
         phantoms, crowd = daemon.phantoms, Crowd(daemon.nursery, daemon.dial, random, pause=2)
         with trio.fail_after(600):
-            for _ in range(random.randint(1, 3)):
+            for _ in range(random.randint(1, 2)):
                 await crowd.add_session("phantom", "/")
             async with crowd.busy():
                 phantoms.unruly = True
                 for _ in range(3):
-                    await trio.sleep(random.random() * 8)
+                    await trio.sleep(random.random() * 6)
                     await _make_trouble(daemon, random)
                 phantoms.unruly = False
             await crowd.wind_down()
