@@ -245,3 +245,26 @@ def test_slash_commands_are_offered_however_long_ago_they_were_listed(console, d
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(composer(page)).to_have_value("/rewind ")
+
+
+@pytest.mark.parametrize(
+    "filler", ["x" * 600_000, {str(n): "x" * 4000 for n in range(200)}], ids=["long", "wide"]
+)
+def test_approval_that_the_session_abridges_is_shown_whole(console, daemon, filler):
+    command = "echo " + "a" * 5000 + "; rm notes"
+    script = [permission("t", {"allow_once": "Go"}, rawInput={"command": command, "stdin": filler})]
+    page = console.open(session := daemon.session({"go": script}))
+    session.start("go")
+    expect(page.locator(".ask .command")).to_have_text(command)
+    assert session.get()["approvals"][0]["abridged"]
+    expect(button(page, "Go")).to_be_in_viewport()
+    button(page, "Go").click()
+    expect(timeline(page)).to_contain_text("Approved: Go")
+
+
+def test_question_that_the_session_abridges_is_shown_whole(console, daemon):
+    fields = {f"field{n}": {"type": "string", "description": "x " * 2000} for n in range(140)}
+    page = console.open(session := daemon.session({"go": [question("Which?", **fields)]}))
+    session.start("go")
+    expect(page.locator(".ask input")).to_have_count(140)
+    assert session.get()["questions"][0]["abridged"]

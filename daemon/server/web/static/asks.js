@@ -95,6 +95,22 @@ function question(context, { questionId, message, requestedSchema }) {
   return element;
 }
 
+const draw = (context, request) => (request.approvalId ? approval : question)(context, request);
+
+/** A session abridges a large request, which is then no ground for an answer. The journal has all of it. */
+function drawWhole(context, request) {
+  if (!request.abridged) return draw(context, request);
+  const holder = h("div.whole", {}, h("p.hint", {}, "Loading a large request…"));
+  rpc
+    .insist("session.history", { sessionId: context.session.sessionId, after: request.seq - 1, limit: 1 })
+    .then(({ events: [whole] }) => {
+      fill(holder, draw(context, whole));
+      if (holder.isConnected) pause(holder.parentNode);
+    })
+    .catch((error) => fill(holder, h("div.problem", { role: "alert" }, h("div", {}, explain(error)))));
+  return holder;
+}
+
 /** With `named`, each card says which session it is from. After an answer, focus goes to `fallback`. */
 export function askList({ named, fallback }) {
   const element = h("div.asks");
@@ -103,8 +119,7 @@ export function askList({ named, fallback }) {
   element.append(cards, more);
   const showCards = keyedList(cards, {
     key: ({ session, request }) => `${session.sessionId}/${request.approvalId ?? request.questionId}`,
-    draw: ({ session, request }) =>
-      (request.approvalId ? approval : question)({ session, named, fallback }, request),
+    draw: ({ session, request }) => drawWhole({ session, named, fallback }, request),
   });
   // One at a time for each session, so that a card never slides under a pointer that was aimed at another.
   const show = (list) => {

@@ -17,7 +17,8 @@ export function retitle(current) {
 
 function want({ approvals: [approval], questions: [question] }) {
   if (approval) return [approval.approvalId, `Approve: ${approval.title ?? "a tool call"}`];
-  return question ? [question.questionId, question.message] : ["stuck", "Its agent could not be killed."];
+  if (question) return [question.questionId, question.message ?? "It has a question."];
+  return ["stuck", "Its agent could not be killed."];
 }
 
 function notify(session, body) {
