@@ -2,6 +2,8 @@ import trustme
 from browser.stage import Console, SteadyDaemon
 from playwright.sync_api import expect
 
+from support.daemon import until
+
 
 def test_link_signs_in_one_browser_and_leaves_no_secret_in_the_address(browser, console, daemon):
     page = console.visit(link := daemon.link())
@@ -52,3 +54,17 @@ def test_console_cannot_be_framed(console):
         page.set_content(f'<iframe src="{console.origin}/"></iframe>')
     assert "BLOCKED" in failed.value.failure
     console.faults.clear()
+
+
+def test_signed_out_tabs_do_not_reload_each_other(console, daemon):
+    page, other = console.open(), console.open()
+    daemon.connect().call("console.revoke", all=True)
+    expect(page.get_by_role("heading", name="Sign in from your terminal")).to_be_visible()
+    page.evaluate("""() => {
+        navigation.onnavigate = (event) => ((window.reloaded = true), event.preventDefault());
+        addEventListener("storage", ({ key }) => (window.changed = key));
+    }""")
+    other.reload()
+    other.evaluate("localStorage.last = 1")
+    until(lambda: page.evaluate("window.changed") == "last")
+    assert not page.evaluate("window.reloaded")

@@ -83,7 +83,7 @@ rpc.on("status", () => {
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     app.replaceWith(gate(code && !welcomed));
     // Another tab may be the one that the new link opens.
-    addEventListener("storage", () => inBrowser.get("credential") && location.reload());
+    inBrowser.watch("credential", () => location.reload());
     return;
   }
   welcomed ||= rpc.status === "open";

@@ -14,12 +14,21 @@ function shelf(area) {
     set(name, value) {
       unsaved.set(name, value);
       try {
-        window[area].removeItem(`turnkeeper.${name}`);
+        // Other tabs see every step, so an old value is removed only if it is not the same.
+        if (window[area].getItem(`turnkeeper.${name}`) !== JSON.stringify(value))
+          window[area].removeItem(`turnkeeper.${name}`);
         if (value != null) window[area].setItem(`turnkeeper.${name}`, JSON.stringify(value));
         unsaved.delete(name);
       } catch {
         // It stays in `unsaved`.
       }
+    },
+    /** Calls `listener` when another tab gives it a new value. */
+    watch(name, listener) {
+      addEventListener(
+        "storage",
+        ({ key, newValue }) => key === `turnkeeper.${name}` && newValue && listener(),
+      );
     },
   };
 }
