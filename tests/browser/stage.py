@@ -64,9 +64,14 @@ class Console:
         self.context = browser.new_context(**DESKTOP | options)
         self.context.set_default_timeout(PATIENCE * 1000)
         self.context.on("weberror", lambda error: self.faults.append(error.error.stack))
-        self.context.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        self.context.on("dialog", self._asked)
         self.context.on("console", self._logged)
         self.context.on("request", self._requested)
+
+    def _asked(self, dialog):
+        if dialog.type != "beforeunload":
+            self.faults.append(dialog.message)
+        dialog.accept()
 
     def _logged(self, message):
         if "Content Security Policy" in message.text or "Trusted" in message.text:

@@ -79,3 +79,13 @@ def test_line_that_goes_silent_is_replaced(console, daemon):
     page = console.open()
     console.context.clock.run_for(46_000)
     expect(page.locator(".row")).to_contain_text("Still there")
+
+
+def test_tab_asks_before_it_closes_on_a_prompt_that_is_not_sent(console, daemon):
+    page = console.open(daemon.session())
+    daemon.kill()
+    send(page, "not yet sent")
+    with page.expect_event("dialog") as asked:
+        page.close(run_before_unload=True)
+    assert asked.value.type == "beforeunload"
+    daemon.start()

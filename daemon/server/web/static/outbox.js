@@ -10,6 +10,8 @@ class Outbox extends EventTarget {
 
   constructor() {
     super();
+    // They go with the tab, and even with a reload if they are too large for its storage.
+    addEventListener("beforeunload", (event) => this.#letters.length && event.preventDefault());
     this.#send();
   }
 
