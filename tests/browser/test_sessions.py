@@ -123,3 +123,17 @@ def test_deleted_session_says_so(console, daemon, when):
     session.call("session.delete")
     page.goto(f"{console.origin}/#session={session.id}")
     expect(page.get_by_role("heading", name="This session does not exist")).to_be_visible()
+
+
+def test_fork_folds_the_conversation_that_it_inherits(console, daemon):
+    session = daemon.session()
+    for n in range(8):
+        session.run(f"request {n}: " + "word " * 400)
+    page = console.open(session)
+    choose(page, "Fork…")
+    button(page, "Fork").click()
+    expect(page.get_by_text("Forked from session")).to_be_in_viewport()
+    expect(timeline(page)).not_to_contain_text("request 7")
+    page.get_by_text("Forked from session").click()
+    expect(page.locator(".note pre")).to_contain_text(re.compile("request 0.*request 7", re.S))
+    assert page.locator(".note").first.bounding_box()["height"] < 400
