@@ -86,7 +86,8 @@ def test_sigkill_of_the_agent_or_the_daemon_mid_tool_leaves_no_strays(rig):
             session = rig.daemon.start().attach(session)
         assert session.ended(turn)["outcome"] == outcome
     assert session.run(rig.cue("I remember.")) == "I remember."
-    assert "halibut" in rig.model.requests[-1] and session.events.contexts() == ["new", "resumed", "resumed"]
+    assert session.events.contexts() == ["new", "resumed", "resumed"], session.events.of("notice")
+    assert "halibut" in rig.model.requests[-1]
     assert [tool["execution"] for tool in session.events.tools()] == ["may_have_run"] * 2
 
 
