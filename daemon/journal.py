@@ -98,6 +98,13 @@ class Journal:
         self._reader.close()
         self._writer.close()
 
+    def drop_caches(self) -> None:
+        self._latest = LatestPages()
+        # The writer may be in use in a thread.
+        for connection in [self._reader] if self._writing.locked() else [self._reader, self._writer]:
+            with suppress(sqlite3.Error):
+                connection.execute("PRAGMA shrink_memory")
+
     # Writing
 
     def _transact(self, statements: list[_Statement], sync: bool, checkpoints: bool = True) -> None:

@@ -19,6 +19,7 @@ from ..protocol.version import VERSION
 from ..providers.process.forest import ProcessForest
 from . import config, files, schema
 from .journal import Journal
+from .memory import trim_when_quiet
 from .notify import Manager
 from .server.access import Access
 from .server.doors import Doors
@@ -98,6 +99,7 @@ async def _run(
                 doors = Doors(host, tls)
                 nursery.start_soon(doors.serve, sockets)
                 nursery.start_soon(host.renderer.run)
+                nursery.start_soon(trim_when_quiet, journal)
                 nursery.start_soon(_heed, signals, host)
                 nursery.start_soon(_drain, host, manager)
                 nursery.start_soon(manager.feed_watchdog)

@@ -14,7 +14,6 @@ import wsproto.utilities
 
 from ...protocol.limits import CONNECTIONS, HANDSHAKE_SECONDS
 from .access import Denied
-from .acp.editor import Editor
 from .connection import Connection
 from .handshake import Visitor, shake_hands
 from .host import Host
@@ -39,7 +38,13 @@ class Conversation(Protocol):
         """Send what the client is still owed, and say that the daemon is shutting down."""
 
 
-_ENDPOINTS: dict[bytes, Callable[[Visitor, Host], Conversation]] = {b"/rpc": Connection, b"/acp": Editor}
+def _editor(visitor: Visitor, host: Host) -> Conversation:
+    from .acp.editor import Editor  # Many daemons never see an editor.
+
+    return Editor(visitor, host)
+
+
+_ENDPOINTS: dict[bytes, Callable[[Visitor, Host], Conversation]] = {b"/rpc": Connection, b"/acp": _editor}
 
 
 class Doors:
