@@ -153,3 +153,13 @@ def test_policy_stops_what_a_slip_in_the_page_would_let_through(console):
     })"""
     assert page.evaluate(blocked) == "img-src"
     console.faults.clear()
+
+
+def test_command_cannot_pass_for_a_comment_or_a_continued_line(console, daemon):
+    command = "ls\u00a0#; rm a\nls \u200d#; rm b\nls \\\r\nrm c \u2764\ufe0f"
+    script = [permission("t", {"allow_once": "Go"}, title="ls \u00ad#; rm d", rawInput={"command": command})]
+    page = console.open(session := daemon.session({"go": script}))
+    session.start("go")
+    shown = "ls⟨U+00A0⟩#; rm a\nls ⟨U+200D⟩#; rm b\nls \\⟨U+000D⟩\nrm c \u2764\ufe0f"
+    assert page.locator(".ask .command").text_content() == shown
+    assert page.locator(".ask-title").text_content() == "ls ⟨U+00AD⟩#; rm d"

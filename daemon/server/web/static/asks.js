@@ -8,7 +8,7 @@ import { icon } from "./icons.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
-import { reveal, titleOf } from "./words.js";
+import { reveal, revealAll, titleOf } from "./words.js";
 
 /** A card takes no answer for this long, since a click that was meant for the last one may land on it. */
 const ARMING = 400;
@@ -67,7 +67,7 @@ function approval(context, request) {
     kind: "Approval needed",
     title:
       request.title?.length > 2000
-        ? longText(request.title, "p.ask-title", reveal)
+        ? longText(request.title, "p.ask-title", revealAll)
         : h("p.ask-title", {}, callTitle(request)),
     body: whatWouldRun(request),
     buttons: request.options.map(button),

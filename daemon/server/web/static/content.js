@@ -3,7 +3,7 @@
 import { dialog } from "./controls.js";
 import { h, text } from "./dom.js";
 import { icon } from "./icons.js";
-import { count, reveal } from "./words.js";
+import { count, reveal, revealAll } from "./words.js";
 
 export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const SHOWN = 20_000;
@@ -50,7 +50,7 @@ export function gradually(items, most, noun, draw) {
 
 /** For what would run: nothing in it can hide or reorder the rest. */
 export const exactText = (value, selector = "pre") =>
-  longText(typeof value === "string" ? value : JSON.stringify(value, null, 2), selector, reveal);
+  longText(typeof value === "string" ? value : JSON.stringify(value, null, 2), selector, revealAll);
 
 /** Only ever from the block's own bytes. An address in it is never loaded. */
 export const picture = (block, alt) =>

@@ -5,7 +5,7 @@ import { fileDiff } from "./diff.js";
 import { fill, fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
 import { addedText } from "./transcript.js";
-import { count, reveal } from "./words.js";
+import { count, reveal, revealAll } from "./words.js";
 
 const KINDS = {
   read: "file",
@@ -25,7 +25,7 @@ const STATUSES = {
   cancelled: ["stop", "Stopped"],
 };
 
-export const callTitle = (call) => reveal((call.title ?? call.name ?? "Tool call").slice(0, 2000));
+export const callTitle = (call) => revealAll((call.title ?? call.name ?? "Tool call").slice(0, 2000));
 
 const isRecord = (value) => value && typeof value === "object" && !Array.isArray(value);
 const hasDiff = (call) => objects(call.content).some((item) => item.type === "diff");

@@ -65,12 +65,17 @@ export function moment(seconds) {
 const UNSEEN =
   /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]|\r(?!\n)/gu;
 
-/** Spells out the characters that could make a command look like another. */
-export const reveal = (value) =>
-  text(value).replace(
-    UNSEEN,
-    (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`,
-  );
+/** At home in prose, but not what they seem to a shell: after one, `#` starts no comment. Emoji keep theirs. */
+const MISLEADING =
+  /(?! )[\p{Zs}\u2800]|(?<!\p{Extended_Pictographic}\ufe0f?)\p{Default_Ignorable_Code_Point}|(?<=\\)\r/gu;
+
+const spelled = (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
+
+/** Spells out the characters that could hide or reorder a text. */
+export const reveal = (value) => text(value).replace(UNSEEN, spelled);
+
+/** And also those that could make a command look like another. */
+export const revealAll = (value) => reveal(value).replace(MISLEADING, spelled);
 
 /** One line of a prompt, for lists. */
 export const gist = (prompt) =>
