@@ -53,22 +53,26 @@ def cpu_meter(page):
     ]
 
 
-def cpu_of_all():
-    """Of the daemon, every process of the browser, and Playwright's driver."""
-    total = 0
+def cpu_by_process():
+    """For each process below this one: its CPU seconds, and whether it is the daemon's or a page's."""
+    found = {}
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            total += sum(child.cpu_times()[:4])
-    return total
+            line = " ".join(child.cmdline())
+            # Chromium draws parts of its own window, such as the address bar's list, as pages too.
+            ours = "turnkeeper.daemon" in line or ("--type=renderer" in line and "webui" not in line)
+            found[child.pid] = sum(child.cpu_times()[:2]), ours
+    return found
 
 
 def timed_opening(page, act):
-    """Seconds until the last message is on the page as Markdown, and the CPU seconds that it took."""
+    """Seconds until the last message is on the page as Markdown, and the CPU seconds: ours, and all."""
     time.sleep(1)
-    cpu = cpu_of_all()
+    before = cpu_by_process()
     began = act() or 0
     rendered = page.evaluate("rendered")
-    return (rendered - began) / 1000, cpu_of_all() - cpu
+    used = [(cpu - before.get(pid, [0])[0], ours) for pid, (cpu, ours) in cpu_by_process().items()]
+    return (rendered - began) / 1000, sum(cpu for cpu, ours in used if ours), sum(cpu for cpu, _ in used)
 
 
 def open_once(console, session):
@@ -87,10 +91,10 @@ def measure_opening(console, daemon):
     session.call("session.unsubscribe")
     finish(session, ["steps", 0, 25_000])
     runs = [open_once(console, session) for _ in range(RUNS)]
-    loaded, loaded_cpu, clicked, clicked_cpu, paged = map(statistics.median, zip(*runs, strict=True))
+    *openings, paged = map(statistics.median, zip(*runs, strict=True))
     print(f"A session of {session.get()['lastSeq']:,} events")
-    print(f"  from the list: {clicked:.2f} s, {clicked_cpu:.2f} CPU s in all processes")
-    print(f"  in a new tab: {loaded:.2f} s, {loaded_cpu:.2f} CPU s in all processes")
+    for how, (wall, ours, every) in ("from the list", openings[3:]), ("in a new tab", openings[:3]):
+        print(f"  {how}: {wall:.2f} s, {ours:.2f} CPU s in the page and daemon, {every:.2f} in all processes")
     print(f"  a page back: {paged:.2f} s")
 
 
