@@ -61,6 +61,13 @@ def _reply(ended: events.Body, cancelled: bool) -> JsonObject:
     raise Refused(Reason.AGENT_EXITED, INTERRUPTED)
 
 
+def _held_by(ended: events.Event | None) -> Refused:
+    advice = "This prompt was dropped, as the agent cannot run. Send it again once that is put right."
+    if ended and isinstance(ended.body, events.TurnEnded) and (error := ended.body.error):
+        return Refused(error.reason, f"{advice} {error.message}")
+    return Refused(Reason.BUSY, advice)
+
+
 class Desk:
     def __init__(
         self,
@@ -208,6 +215,7 @@ class Desk:
                 await view.warn("Your prompt waits for a turn that is running", "Stop ends them both.")
                 # Some editors show a request only while they have a prompt open.
                 await view.ask_what_is_open()
+            obstacle = await self._leave_queue(prompt)
             ended = await self._supervisor.turn_ended(session_id, turn_id)
             if session_id in self._views:
                 await self._views[session_id].reach(ended.seq)
@@ -215,7 +223,20 @@ class Desk:
             if refusal.reason != Reason.NOT_FOUND:
                 raise
             return {"stopReason": "cancelled"}  # The session has been deleted.
+        if obstacle and not prompt.cancelled:
+            raise obstacle
         return _reply(ended.body, prompt.cancelled)
+
+    async def _leave_queue(self, prompt: _Prompt) -> Refused | None:
+        """Only a new prompt releases a held queue, and an editor sends none while it awaits a reply."""
+        while True:
+            committed = self._journal.next_commit(session_id := prompt.session_id)
+            if prompt.turn_id not in (state := self._supervisor.state(session_id)).queue:
+                return None
+            if state.queue_held:
+                await self._supervisor.ask(session_id, m.TurnCancel(session_id, prompt.turn_id)).wait()
+                return _held_by(self._journal.find(session_id, "turn.ended", state.last_turn_id or ""))
+            await committed.wait()
 
     def _busy_for_others(self, session_id: str) -> bool:
         state = self._supervisor.state(session_id)

@@ -245,3 +245,13 @@ def test_the_prompt_is_answered_before_the_daemon_stops(own_daemon):
         "The daemon stopped during this turn. Send a prompt to carry on.",
     )
     assert editor.updates("tool_call_update")[-1]["status"] == "failed"
+
+
+def test_a_prompt_behind_a_failure_that_holds_the_queue_is_answered(editor, terminal):
+    terminal.call("turn.start", prompt=prompt(["await_file", "go"], ["fail", -32000, "Sign in"]))
+    id = editor.start("behind")
+    editor.hear("Your prompt waits")
+    (editor.project.path / "go").touch()
+    error = editor.reply(id)["error"]
+    assert error["data"]["reason"] == "auth_required" and "This prompt was dropped" in error["message"]
+    assert editor.run("again") == "end_turn" and "<behind>" not in editor.text()
