@@ -13,6 +13,7 @@ from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, clip
+from ...session import turns
 from ...session.clocks import can_be_suspended
 from ...session.mailbox import Pending
 from ...session.state import State
@@ -203,8 +204,11 @@ class Desk:
         state = self._supervisor.state(session_id := request.session_id)
         key = self._own_keys + (dig(request.meta, extensions.KEY) or secrets.token_hex(8))
         start = m.TurnStart(session_id, catalog.fitted(request.prompt, state.profile.accepts), key)
-        retried = self._journal.has(session_id, "key", key)
-        turn_id = str(await self._supervisor.ask(session_id, start).wait())
+        # A retry is no new work, so a daemon that is draining must not refuse it.
+        if retried := self._journal.find(session_id, "key", key):
+            turn_id = turns.retried(start, retried)
+        else:
+            turn_id = str(await self._supervisor.ask(session_id, start).wait())
         prompt = _Prompt(session_id, turn_id, call)
         self._prompts = [*self._unanswered(), prompt]
         call.cancel = partial(self._cancel, prompt)

@@ -209,3 +209,13 @@ def test_a_daemon_that_cannot_start_says_why_and_is_tried_again(unstarted):
     assert "config.toml" in error_of(editor.initialize)[1]
     config.write_text(good)
     assert editor.initialize().new(unstarted.project()).run("hi") == "end_turn"
+
+
+def test_a_prompt_outlives_a_connection_that_drops_during_a_drain(own_daemon):
+    with tunnel(own_daemon) as editor:
+        id = editor.initialize().new(own_daemon.project()).start(["ask"])
+        editor.request()
+        own_daemon.connect().call("daemon.stop", drain=True)
+        editor.cut()
+        editor.choose(editor.request(skip=1), "allow")
+        assert editor.result(id) == {"stopReason": "end_turn"}
