@@ -275,15 +275,18 @@ class Desk:
                 pending = self._supervisor.ask(answer.session_id, answer)
                 # An editor dismisses a form when its turn is stopped, too.
                 if not isinstance(answer, m.QuestionAnswer) or answer.action != "cancel":
-                    self._nursery.start_soon(self._warn_if_refused, answer.session_id, pending)
+                    self._nursery.start_soon(self._warn_if_refused, answer, pending)
 
-    async def _warn_if_refused(self, session_id: str, pending: Pending) -> None:
+    async def _warn_if_refused(self, answer: m.ApprovalAnswer | m.QuestionAnswer, pending: Pending) -> None:
         # A reply cannot be replied to, and the person would take their answer to have counted.
         try:
             await pending.wait()
         except Refused as refusal:
-            if view := self._views.get(session_id):
+            if view := self._views.get(answer.session_id):
                 await view.warn("Your answer was not taken", str(refusal))
+                await view.ask_again(
+                    answer.approval_id if isinstance(answer, m.ApprovalAnswer) else answer.question_id
+                )
 
     async def configure(self, session_id: str, name: str, value: str | bool) -> list[JsonObject]:
         await self._supervisor.ask(session_id, m.SessionConfigure(session_id, {name: value})).wait()

@@ -1,6 +1,7 @@
 """One editor's cursor into one session's journal. Replaying and following live are the same loop."""
 
 import secrets
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ from .narrator import Narrator, joined
 
 #: Each is decoded on the event loop, where other sessions wait meanwhile.
 _PAGE_EVENTS = 250
+#: A program that answers for its user may give the same wrong answer for ever.
+_SECOND_CHANCES = 3
 
 
 class View:
@@ -42,6 +45,7 @@ class View:
         self._scope = trio.CancelScope()
         self._moved = trio.lowlevel.ParkingLot()
         self._ended = False
+        self._asked_again = Counter[str]()
 
     async def run(self, history: int, opened: trio.Event, commands_seq: int | None) -> None:
         """Tell the events up to seq `history`, wait until the editor has the session `opened`, and go on."""
@@ -119,12 +123,18 @@ class View:
         request = self._narrator.request(asked)
         return [self._asks.put(self._id, asked, *request)] if request else []
 
-    async def ask_what_is_open(self) -> None:
+    async def ask_again(self, name: str) -> None:
+        """The editor took this one off its screen when it gave an answer, which has been refused."""
+        self._asked_again[name] += 1
+        if self._asked_again[name] <= _SECOND_CHANCES:
+            await self.ask_what_is_open(only=name)
+
+    async def ask_what_is_open(self, only: str | None = None) -> None:
         frames: list[str] = []
         with suppress(Refused):
             state = self._supervisor.state(self._id)
             for kind, names in (("approval.requested", state.approvals), ("question.asked", state.questions)):
-                for name in names:
+                for name in (name for name in names if only in (None, name)):
                     event = self._journal.find(self._id, kind, name)
                     if event and event.seq <= self._after and isinstance(event.body, Asked):
                         frames += [*self._asks.withdraw(self._id, name), *self._ask(event.body)]

@@ -255,3 +255,13 @@ def test_a_prompt_behind_a_failure_that_holds_the_queue_is_answered(editor, term
     error = editor.reply(id)["error"]
     assert error["data"]["reason"] == "auth_required" and "This prompt was dropped" in error["message"]
     assert editor.run("again") == "end_turn" and "<behind>" not in editor.text()
+
+
+def test_a_refused_answer_is_asked_for_again_but_not_for_ever(editor, terminal):
+    editor.start(["ask"])
+    for tries in range(4):
+        editor.choose(editor.request(skip=tries), "whatever")
+    editor.wait(lambda message: "was not offered" in json.dumps(message), skip=3)
+    editor.call("session/list")
+    assert sum(message.get("method") == "session/request_permission" for message in editor.log) == 4
+    assert terminal.get()["state"] == "waiting"
