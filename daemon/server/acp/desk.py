@@ -23,7 +23,7 @@ from . import catalog, extensions, requests
 from .asks import Asks
 from .extensions import dig
 from .narrator import INTERRUPTED, Narrator, settings
-from .view import View
+from .view import View, recall_call
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
 
@@ -159,8 +159,15 @@ class Desk:
     ) -> View:
         session_id = state.profile.id
         queued = partial(self._journal.find, session_id, "turn.queued")
+        recall = partial(recall_call, self._journal, session_id)
         narrator = Narrator(
-            self._abilities, state.profile.cwd, queued, self._own_keys, history=history, settled=settled
+            self._abilities,
+            state.profile.cwd,
+            queued,
+            recall,
+            self._own_keys,
+            history=history,
+            settled=settled,
         )
         if earlier := self._views.get(session_id):
             earlier.stop()

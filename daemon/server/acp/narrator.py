@@ -25,6 +25,10 @@ def _chunks(role: str, message_id: str, contents: list[JsonObject]) -> list[Json
     return [_update(kind, content=block, messageId=message_id) for block in shapes.blocks(contents)]
 
 
+def _lasting(fields: JsonObject) -> JsonObject:
+    return {name: fields[name] for name in ("title", "kind", "content") if name in fields}
+
+
 def _run(event: Event) -> object:
     body = event.body
     if isinstance(body, events.Message) and isinstance(body.content.get("text"), str):
@@ -59,6 +63,7 @@ class Narrator:
         abilities: Abilities,
         cwd: str,
         queued: Callable[[str], Event | None],
+        recall: Callable[[str, int], list[events.Tool]],
         own_keys: str,
         *,
         history: int = 0,
@@ -66,11 +71,13 @@ class Narrator:
     ) -> None:
         """`queued` finds a turn's `turn.queued`, and the keys of this editor's prompts begin with `own_keys`.
 
+        `recall` finds a call's events before a seq, or none if it cannot tell what the call shows.
         Events up to seq `history` are being replayed. The editor is given the settings as of `settled`.
         """
         self._abilities = abilities
         self._cwd = cwd
         self._queued = queued
+        self._recall = recall
         self._own_keys = own_keys
         self._history = history
         self._settled = settled
@@ -172,8 +179,12 @@ class Narrator:
         if begins := id.endswith(f"-{seq}"):
             fields.setdefault("title", tool.name or "Tool")
             self._shown[id] = {}
+        elif tool.note and id not in self._shown:
+            # It began on an earlier connection, as every call does that a crash leaves open.
+            for earlier in self._recall(id, seq):
+                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd))
         if id in self._shown:
-            self._shown[id] |= {name: fields[name] for name in ("title", "kind", "content") if name in fields}
+            self._shown[id] |= _lasting(fields)
         if tool.synthetic:
             fields["_meta"] = {acp.SYNTHETIC: tool.execution}
         if tool.note and id in self._shown:

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import trio
+from attrs import evolve
 
 from ....protocol import events, jsonrpc
 from ....protocol.errors import Refused
 from ....protocol.text import JsonObject, dumps
+from ...journal import Journal
 from ...supervisor import Supervisor
 from ..wire import Wire
 from . import extensions
@@ -20,6 +22,15 @@ from .narrator import Narrator, joined
 _PAGE_EVENTS = 250
 #: A program that answers for its user may give the same wrong answer for ever.
 _SECOND_CHANCES = 3
+
+
+def recall_call(journal: Journal, session_id: str, tool_id: str, before: int) -> list[events.Tool]:
+    """The call's events, from one page at most. None are given if its latest content may lie further back."""
+    began = int(tool_id.rpartition("-")[2])
+    page = journal.page(session_id, began - 1, before, _PAGE_EVENTS, backwards=True)
+    bodies = [event.body for event in evolve(page, bodies=[b for b in page.bodies if tool_id in b]).events()]
+    found = [body for body in bodies if isinstance(body, events.Tool) and body.tool_id == tool_id]
+    return found if not page.more or any(tool.content for tool in found) else []
 
 
 class View:

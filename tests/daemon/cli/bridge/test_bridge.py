@@ -219,3 +219,13 @@ def test_a_prompt_outlives_a_connection_that_drops_during_a_drain(own_daemon):
         editor.cut()
         editor.choose(editor.request(skip=1), "allow")
         assert editor.result(id) == {"stopReason": "end_turn"}
+
+
+def test_a_call_that_a_crash_left_open_keeps_its_output_and_says_that_it_may_have_run(unstarted):
+    editor = Editor.bridged(unstarted).initialize().new(unstarted.project())
+    output = [{"type": "content", "content": {"type": "text", "text": "so far"}}]
+    update = {"sessionUpdate": "tool_call_update", "toolCallId": "t", "content": output}
+    editor.begin(["tool"], ["update", update])
+    os.kill(pid_of(unstarted), signal.SIGKILL)
+    kept, note = editor.update("tool_call_update", status="failed")["content"]
+    assert [kept] == output and "may have run" in note["content"]["text"]
