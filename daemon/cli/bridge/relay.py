@@ -5,6 +5,7 @@ has had, and repeats the open requests. A prompt carries a key, so the repeat ru
 """
 
 import itertools
+import json
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from attrs import define, evolve
 
 from ....protocol import jsonrpc
 from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
-from ....protocol.limits import CLIENT_MESSAGE_BYTES, JSON_DEPTH, MIB
+from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
 from ...server.acp import extensions
 from ...server.acp.extensions import dig
 
@@ -133,14 +134,9 @@ class Relay:
     # From the daemon
 
     def from_daemon(self, text: str) -> None:
-        # The daemon wraps values that were at the limit when it took them in.
-        try:
-            message = jsonrpc.decode(text, depth=2 * JSON_DEPTH)
-        except jsonrpc.Malformed:
-            self._to_editor(text)  # Wrapped, a tool's output can be past the limit of values too.
-            return
-        match message:
-            case Notification("session/update", params):
+        # Not `jsonrpc.decode`: the daemon puts together parts that were each within its limits.
+        match json.loads(text):
+            case {"method": "session/update", "params": params}:
                 self._held.append(text)
                 if extensions.SEQ in (meta := params.get("_meta", {})):
                     if (seq := meta[extensions.SEQ]) is not None:
@@ -149,21 +145,19 @@ class Relay:
                     for update in self._held:
                         self._to_editor(update)
                     self._held.clear()
-            case Notification("$/cancel_request", {"requestId": theirs}):
+            case {"method": "$/cancel_request", "params": {"requestId": theirs}}:
                 self._withdraw([ours for ours, id in self._asks.items() if id == theirs])
-            case Notification():
-                self._to_editor(text)
-            case Request():
-                self._asks[ours := next(self._numbers)] = message.id
-                self._tell(evolve(message, id=ours))
-            case Success() | Failure() if message.id in self._own:
-                if (session_id := self._own.pop(message.id)) and isinstance(message, Failure):
+            case {"id": theirs, "method": method, "params": params}:
+                self._asks[ours := next(self._numbers)] = theirs
+                self._tell(Request(ours, method, params))
+            case {"id": id} as reply if id in self._own:
+                if (session_id := self._own.pop(id)) and "error" in reply:
                     self._cursors.pop(session_id, None)  # It was deleted meanwhile.
-            case Success() if message.id in self._open:
-                self._succeeded(self._open.pop(message.id), message.result)
+            case {"id": id, "result": result} if id in self._open:
+                self._succeeded(self._open.pop(id), result)
                 self._to_editor(text)
-            case Failure() if message.id in self._open:
-                self._fail(self._open[message.id], message.code, message.message, message.data)
+            case {"id": id, "error": error} if id in self._open:
+                self._fail(self._open[id], error["code"], error["message"], error.get("data"))
             case _:
                 self._to_editor(text)
 

@@ -229,3 +229,16 @@ def test_a_call_that_a_crash_left_open_keeps_its_output_and_says_that_it_may_hav
     os.kill(pid_of(unstarted), signal.SIGKILL)
     kept, note = editor.update("tool_call_update", status="failed")["content"]
     assert [kept] == output and "may have run" in note["content"]["text"]
+
+
+def test_an_approval_of_more_values_than_one_message_may_hold_is_shown_whole_and_answered(daemon):
+    editor = Editor.bridged(daemon).initialize().new(daemon.project())
+    head = '{"method": "session/update", "params": {"update": {"toolCallId": "big", "sessionUpdate": '
+    script = []
+    for kind, name in [("tool_call", "rawInput"), ("tool_call_update", "rawOutput")]:
+        script += [["write", f'{head}"{kind}", "{name}": ['], ["write", "0,", 600_000], ["write", "0]}}}\n"]]
+    id = editor.start(*script, ["ask", "Other", {"toolCallId": "big"}])
+    call = (request := editor.request())["params"]["toolCall"]
+    assert len(call["rawInput"]) == len(call["rawOutput"]) == 600_001
+    editor.choose(request, "allow")
+    assert editor.result(id) == {"stopReason": "end_turn"}
