@@ -12,7 +12,9 @@ from attrs import define, field
 from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
 from ....protocol.errors import Reason, Refused
+from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.text import JsonObject, clip
+from ...journal import Journal
 from ...session import turns
 from ...session.clocks import can_be_suspended
 from ...session.mailbox import Pending
@@ -62,10 +64,12 @@ def _reply(ended: events.Body, cancelled: bool) -> JsonObject:
     raise Refused(Reason.AGENT_EXITED, INTERRUPTED)
 
 
-def _held_by(ended: events.Event | None) -> Refused:
+def _held_by(journal: Journal, session_id: str) -> Refused:
     advice = "This prompt was dropped, as the agent cannot run. Send it again once that is put right."
-    if ended and isinstance(ended.body, events.TurnEnded) and (error := ended.body.error):
-        return Refused(error.reason, f"{advice} {error.message}")
+    for turn_id in journal.latest(session_id, "turn.ended", QUEUED_PROMPTS + 1):
+        match journal.find(session_id, "turn.ended", turn_id):
+            case events.Event(body=events.TurnEnded(error=error)) if error:
+                return Refused(error.reason, f"{advice} {error.message}")
     return Refused(Reason.BUSY, advice)
 
 
@@ -246,7 +250,7 @@ class Desk:
                 return None
             if state.queue_held:
                 await self._supervisor.ask(session_id, m.TurnCancel(session_id, prompt.turn_id)).wait()
-                return _held_by(self._journal.find(session_id, "turn.ended", state.last_turn_id or ""))
+                return _held_by(self._journal, session_id)
             await committed.wait()
 
     def _busy_for_others(self, session_id: str) -> bool:
