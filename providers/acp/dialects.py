@@ -6,6 +6,8 @@ A dialect is picked by the name that the agent gives, so it applies however the 
 import re
 from typing import Any
 
+from attrs import evolve
+
 from ...protocol import events
 from ...protocol.text import JsonObject, clip
 from .. import shapes
@@ -49,8 +51,29 @@ class Dialect:
         return None
 
 
+#: Gemini's note on a command. The model writes the folder and the words in parentheses, so with a further
+#: `]` there is no telling where the folder's name ends.
+_GEMINI_NOTE = re.compile(
+    r"\[current working directory .*|\[in (?P<folder>[^\]]+)\]( \([^\]]*\))?( \[background\])?", re.DOTALL
+)
+
+
+def _gemini_command(call: events.Call) -> events.Call:
+    """The title is the command alone only where the note comes apart from it. Older versions join them."""
+    match call:
+        case events.Call(
+            kind="execute", title=str(), raw_input=None, content=[{"content": {"text": str(text)}}]
+        ):
+            if note := _GEMINI_NOTE.fullmatch(text):
+                folder = {"dir_path": note["folder"]} if note["folder"] else {}
+                return evolve(call, raw_input={"command": call.title, **folder})
+    return call
+
+
 class _Gemini(Dialect):
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
+        if isinstance(report, ToolUpdate) and update["sessionUpdate"] == "tool_call":
+            return evolve(report, call=_gemini_command(report.call))
         if (text := _text(report)).startswith("[MODE_UPDATE] "):
             return None
         return _retrying(text) if re.match(r"\[Retry \d+/\d+\] ", text) else report

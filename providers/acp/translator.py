@@ -238,7 +238,6 @@ class AcpTranslator:
         extra = (kind for kind, name in _BLOCK_CAPABILITIES.items() if self._can("promptCapabilities", name))
         resumable = self._can("sessionCapabilities", "resume") or bool(self._capabilities.get("loadSession"))
         transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
-        transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
         accepts = ("text", "resource_link", *extra)
         return [self._options.report(), Opened(session_id, resumed, accepts, refusal, resumable, transports)]
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from support import rig as rigs
 from support.daemon import Failed, alive, until
@@ -29,6 +30,18 @@ def test_text_and_a_tool_allowed_and_one_denied(rig):
         assert session.events.tools()[1]["status"] in ("failed", "cancelled")
     assert (session.project.path / "effects").read_text() == "ran\n"
     assert not session.events.of("raw") and not session.events.of("message", role="user")
+
+
+@pytest.mark.agents("claude", "codex", "gemini")
+def test_rules_allow_and_deny_a_command(rig):
+    for action, word in (("allow", "yes"), ("deny", "no")):
+        rig.configure(f'[[rules]]\nname = "{word}"\naction = "{action}"\ncommand = "touch {word}"')
+    session = rig.session()
+    for word in ("yes", "no"):
+        turn = session.start(rig.cue(Say(rig.recipe.run(f"touch {word}")), "So be it."))
+        assert session.wait("approval.resolved", turnId=turn)["by"] == f"rule:{word}"
+        session.ended(turn)
+    assert [(session.project.path / word).exists() for word in ("yes", "no")] == [True, False]
 
 
 def test_cancel_mid_stream_behind_the_prompt_and_mid_tool(rig):

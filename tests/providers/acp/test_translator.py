@@ -232,3 +232,23 @@ def test_reply_with_no_result_still_ends_the_turn():
     id = sent(translator.obey(Prompt("t", [TEXT])))["id"]
     assert not any(isinstance(output, Finished) for output in hear(translator, id=id, level="a log line"))
     assert hear(translator, jsonrpc="2.0", id=id) == [Finished("t")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "note", "given"),
+    [
+        ("execute", "[current working directory /w] ([in x])", {"command": "make"}),
+        ("execute", "[in ../b c] (Build) [background]", {"command": "make", "dir_path": "../b c"}),
+        ("execute", "[in a] (/../../b] (Build)", None),
+        ("execute", None, None),
+        ("other", "[in a]", None),
+    ],
+)
+def test_geminis_title_is_the_command_only_where_that_and_its_folder_are_certain(kind, note, given):
+    translator = AcpTranslator(Opening("/w", [], None))
+    translator.start()
+    hear(translator, id=1, result={"agentInfo": {"name": "gemini-cli"}})
+    hear(translator, id=2, result={"sessionId": "s"})
+    content = [{"type": "content", "content": {"type": "text", "text": note}}] if note else []
+    (tool,) = update(translator, "tool_call", toolCallId="c", kind=kind, title="make", content=content)
+    assert tool.call.raw_input == given
