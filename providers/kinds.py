@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from .acp.translator import AcpTranslator
-from .claude.translator import ClaudeTranslator
-from .codex.translator import CodexTranslator
 from .demo import demo_provider
 from .installed import Installed, Translate
-from .interface import Provider
+from .interface import Opening, Provider, Translator
 from .model import provider as model
 from .presets import Preset, presets
 from .table import Table
@@ -20,7 +18,21 @@ GROUP = "turnkeeper.kinds"
 #: Reads one entry of the config. The path is the folder that holds the config.
 Kind: TypeAlias = Callable[[Table, Path], Provider]
 
-_NATIVE: dict[str, Translate] = {"claude": ClaudeTranslator, "codex": CodexTranslator}
+
+# These two are imported by the first session that needs them, to keep an idle daemon small.
+def _claude(opening: Opening, sign_in: str) -> Translator:
+    from .claude.translator import ClaudeTranslator
+
+    return ClaudeTranslator(opening, sign_in)
+
+
+def _codex(opening: Opening, sign_in: str) -> Translator:
+    from .codex.translator import CodexTranslator
+
+    return CodexTranslator(opening, sign_in)
+
+
+_NATIVE: dict[str, Translate] = {"claude": _claude, "codex": _codex}
 _BUILT_IN = ("acp", *_NATIVE, "model")
 
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -123,6 +125,19 @@ def test_agent_installed_later_is_found_without_being_run(tmp_path):
         (tmp_path / "codex").write_text(f"#!/bin/sh\necho >{tmp_path}/ran")
         (tmp_path / "codex").chmod(0o755)
         assert available() == ["scripted", "codex", "demo"] and not (tmp_path / "ran").exists()
+
+
+def test_native_translator_is_imported_only_when_a_session_needs_it(tmp_path):
+    script = """if True:
+        import pathlib, sys
+        from turnkeeper.providers import interface, kinds, table
+        providers = kinds.read_providers(table.Table({}), pathlib.Path())
+        for name in ("claude", "codex"):
+            print(f"turnkeeper.providers.{name}" in sys.modules)
+            print(type(providers[name].translator(interface.Opening("/", [], None))).__name__)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script], env={"HOME": str(tmp_path)}, text=True)
+    assert printed.split() == ["False", "ClaudeTranslator", "False", "CodexTranslator"]
 
 
 def test_every_preset_is_in_the_manual():
