@@ -19,6 +19,10 @@ Translate: TypeAlias = Callable[[Opening, str], Translator]
 _UNKNOWN = Preset()
 
 
+def _without(env: Mapping[str, str], names: list[str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in names}
+
+
 @frozen
 class Installed:
     kind: str
@@ -60,10 +64,13 @@ class Installed:
     def command(self) -> Command:
         """Worked out each time, since a person may sign in while the daemon runs."""
         shared, env = self._preset.shared, {**self._inherited, **self._configured}
+        if self._preset.home_variable in self._configured and self._preset.has_login_file(env):
+            # A second account, whose login the first one's token would override.
+            env = _without(env, self._preset.keys) | dict(self._configured)
         stray_key = shared and env.get(shared[0]) and shared[0] not in self._configured
         if stray_key and self._preset.has_own_login(env):
             # The key may be there for the built-in agent. It would win, and be billed, in silence.
-            env = {name: v for name, v in env.items() if name not in shared or name in self._configured}
+            env = _without(env, shared) | dict(self._configured)
         return Command(self._argv, env)
 
     @property

@@ -38,8 +38,9 @@ class Preset:
     cancel_leaves_tools_running: bool = False
 
     def has_own_login(self, env: Mapping[str, str]) -> bool:
-        if any(map(env.get, self.keys)):
-            return True
+        return any(map(env.get, self.keys)) or self.has_login_file(env)
+
+    def has_login_file(self, env: Mapping[str, str]) -> bool:
         home = env.get(self.home_variable) or self.home.replace("~", env.get("HOME") or str(Path.home()))
         return bool(self.login_file) and os.path.exists(Path(home, self.login_file))  # noqa: PTH110 - never raises
 

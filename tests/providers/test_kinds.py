@@ -70,6 +70,14 @@ def test_login_is_judged_by_keys_and_files_alone(read, tmp_path):
     assert providers["claude"].facts["login"] is True
 
 
+def test_second_account_that_is_signed_in_does_not_get_the_firsts_token(read, tmp_path):
+    token, entry = "CLAUDE_CODE_OAUTH_TOKEN", 'preset = "claude"\nenv.CLAUDE_CONFIG_DIR = "~/w"'
+    providers = read(f'[work]\n{entry}\n[named]\n{entry}\npass_env = "{token}"', **{token: "t"})
+    for folder in ("w", ".claude"):
+        sign_in(tmp_path / folder)
+    assert [token in providers[n].command.env for n in ("claude", "work", "named")] == [True, False, True]
+
+
 def test_second_account_has_its_own_login_and_commands(read, tmp_path):
     entry = (
         '[work]\npreset = "Claude"\ncommand = "/opt/claude"\nmodel = "opus"\nenv.CLAUDE_CONFIG_DIR = "~/w"'
