@@ -63,11 +63,15 @@ class _Turn:
     #: Whether Claude will say when the prompt begins. Older versions never do.
     tracked: bool
     started: bool = False
+    #: Claude has said that it is done with the prompt, so the next `result` is the last chance to end it.
+    spent: bool = False
     stopping: bool = False
     #: The background tasks that it has started, and that still run.
     tasks: set[str] = attribute(factory=set)
 
     def owns(self, result: JsonObject) -> bool:
+        if self.spent:
+            return True
         named = field(result, "user_message_uuids", list) or [result.get("user_message_uuid")]
         if any(named):
             return self.uuid in named
@@ -256,9 +260,10 @@ class ClaudeTranslator:
         if state in ("queued", "started"):
             self._tracks_prompts = turn.tracked = True
             turn.started = state == "started"
-        elif state in ("completed", "cancelled", "discarded", "refused") and not (
-            turn.started and self._busy
-        ):
+        elif state in ("completed", "cancelled", "discarded", "refused"):
+            if turn.started and self._busy:
+                turn.spent = True
+                return []
             self._turn = None  # No `result` is coming.
             if state in ("completed", "cancelled"):
                 return [Finished(turn.id, "end_turn" if state == "completed" else "cancelled")]

@@ -58,6 +58,14 @@ def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     )
 
 
+def test_prompt_that_was_taken_into_claudes_own_turn_ends_with_it_even_if_unnamed(claude):
+    claude.hear({"type": "system", "subtype": "init"})
+    prompt(claude, "ours", "queued", "started", "completed")
+    assert not claude.of(Finished)
+    claude.hear(SUCCESS | {"origin": {"kind": "task-notification"}})
+    assert claude.of(Finished) == [Finished("ours", "end_turn")]
+
+
 def test_leftovers_of_a_cancelled_turn_do_not_end_the_next(claude):
     first = prompt(claude, "first", "queued", "cancelled")
     second = prompt(claude, "second")
