@@ -1,5 +1,6 @@
 """Builds the ACP shapes that reports carry, for agents that do not speak ACP themselves."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -8,6 +9,7 @@ from ..protocol import acp
 from ..protocol.text import JsonObject
 
 _TAIL_CHARACTERS = 2048
+_SPOOLED_CHARACTERS = 1_000_000
 
 
 def text_content(text: str) -> JsonObject:
@@ -90,14 +92,20 @@ class Spool:
     """A command's output, which arrives in pieces. Showing all of it each time would cost its square."""
 
     def __init__(self) -> None:
-        self._pieces: list[str] = []
+        self._pieces: deque[str] = deque()
+        self._kept = self._dropped = 0
         self._tail = ""
 
     def add(self, piece: str) -> list[JsonObject]:
         """The tool's content for now: the end of its output."""
         self._pieces.append(piece)
+        self._kept += len(piece)
+        while self._kept - len(self._pieces[0]) >= _SPOOLED_CHARACTERS:
+            oldest = len(self._pieces.popleft())
+            self._kept, self._dropped = self._kept - oldest, self._dropped + oldest
         self._tail = (self._tail + piece)[-_TAIL_CHARACTERS:]
         return [text_content(self._tail)]
 
     def whole(self) -> str:
-        return "".join(self._pieces)
+        note = f"[The first {self._dropped:,} characters are left out.]\n" if self._dropped else ""
+        return note + "".join(self._pieces)

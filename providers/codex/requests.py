@@ -70,6 +70,13 @@ def _command(params: JsonObject) -> events.Call:
     return evolve(call, content=[text_content(note) for note in notes if note] or None)
 
 
+def _edit(params: JsonObject) -> events.Call:
+    """The item has shown the changes, but not that Codex wants more than those."""
+    if not (root := field(params, "grantRoot", str)):
+        return events.Call()
+    return events.Call(title=f"Edit, and write anywhere in {root} from now on", raw_input={"grantRoot": root})
+
+
 def _permissions(ref: str, params: JsonObject) -> _Heard:
     wanted = {name: value for name, value in (field(params, "permissions", dict) or {}).items() if value}
     reason = field(params, "reason", str)
@@ -122,7 +129,7 @@ class Requests:
             case "item/commandExecution/requestApproval", dict():
                 return _decision(ref, params, _command(params))
             case "item/fileChange/requestApproval", dict():
-                return _decision(ref, params, events.Call())
+                return _decision(ref, params, _edit(params))
             case "item/permissions/requestApproval", dict():
                 return _permissions(ref, params)
             case "item/tool/requestUserInput", {"questions": list(listed)}:

@@ -124,6 +124,22 @@ def test_output_costs_no_more_than_its_size_and_stops_with_the_turn(codex):
     assert isinstance(codex.reports[-1], Finished)
 
 
+def test_only_the_end_of_an_endless_output_is_held(codex):
+    notify(codex, "item/started", item=COMMAND)
+    for letter in "abcde":
+        notify(codex, "item/commandExecution/outputDelta", itemId="c", delta=letter * 500_000)
+    notify(codex, "item/completed", item=COMMAND)
+    note, kept = codex.reports[-1].call.content[0]["content"]["text"].split("\n")
+    assert "1,500,000" in note and (len(kept), kept[0], kept[-1]) == (1_000_000, "d", "e")
+
+
+def test_edit_that_also_asks_for_a_whole_folder_says_so(codex):
+    params = {"itemId": "f", "grantRoot": "/etc"}
+    codex.hear({"id": 0, "method": "item/fileChange/requestApproval", "params": params})
+    call = codex.of(Asked)[0].tool.call
+    assert "/etc" in call.title and call.raw_input == {"grantRoot": "/etc"}
+
+
 def test_patch_becomes_one_diff_for_each_hunk(codex):
     patch = "@@ -1,2 +1,2 @@\n a\n--- b\n+c\n@@ -9 +9 @@\n-y\n\\ No newline at end of file\n+z\n"
     changes = [
