@@ -10,6 +10,7 @@ from support import tapes
 from turnkeeper.protocol import events, forms
 from turnkeeper.protocol.convert import from_json, to_json
 from turnkeeper.providers.interface import (
+    Answer,
     Asked,
     Chunk,
     Finished,
@@ -17,6 +18,7 @@ from turnkeeper.providers.interface import (
     Noise,
     Opened,
     Questioned,
+    Respond,
     ToolUpdate,
 )
 
@@ -139,21 +141,37 @@ def _places(value):
             yield from _places(item)
 
 
+def _damaged(message, chance):
+    holder, key = chance.choice(list(_places(message := copy.deepcopy(message))))
+    holder[key] = chance.choice([None, True, 7, -0.5, "", "x", [], [None], [{}], {}, {"type": []}])
+    if chance.random() < 0.1:
+        del holder[key]
+    return message
+
+
+def _hear_and_answer(player, message, chance):
+    for report in player.hear(message):
+        if isinstance(report, Asked):
+            player.obey(Answer(report.ref, chance.choice(report.options)["optionId"]))
+        elif isinstance(report, Questioned):
+            player.obey(Respond(report.ref, "accept", {"answer1": "Red"}))
+
+
 @pytest.mark.parametrize("tape", tapes.names())
-def test_no_field_of_the_wrong_type_raises_or_makes_an_unreadable_event(tape):
+def test_no_damaged_field_raises_or_makes_an_unreadable_event_or_ends_a_turn_twice(tape):
     chance, rows = random.Random(tape), tapes.load(tape)
-    for _ in range(8):
+    for _ in range(12):
         player = tapes.play(tape, rows[:1])
         for row in rows[1:]:
-            for _ in range(
-                3 if "heard" in row and ("method" in row["heard"] or "type" in row["heard"]) else 0
-            ):
-                holder, key = chance.choice(list(_places(message := copy.deepcopy(row["heard"]))))
-                holder[key] = chance.choice([None, True, 7, "", "x", [], [None], [{}], {}, {"type": []}])
-                player.hear(message)
-            # An answer always suits what was asked, and here something else may have taken its ref.
-            if row.get("order") not in ("Answer", "Respond"):
+            if heard := row.get("heard"):
+                # Only the first reply to a request is read, so most must be left whole.
+                reply = "method" not in heard and heard.get("type") in (None, "control_response")
+                for _ in range(chance.random() < 0.3 if reply else 2):
+                    _hear_and_answer(player, _damaged(heard, chance), chance)
+                _hear_and_answer(player, heard, chance)
+            elif row.get("order") not in ("Answer", "Respond"):
                 player.play([row])
+        assert len(player.of(Finished)) == len(endings(player))
         for report in player.reports:
             body = report.call if isinstance(report, ToolUpdate) else report
             if isinstance(body, events.Call | events.Body):
