@@ -280,8 +280,10 @@ class Event:
     body: Body
 
     def to_json(self) -> JsonObject:
-        turn = {} if self.turn_id is None else {"turnId": self.turn_id}
-        return {"seq": self.seq, "time": self.time, "type": self.body.type, **turn, **to_json(self.body)}
+        fields = {"seq": self.seq, "time": self.time, "type": self.body.type}
+        if self.turn_id is not None:
+            fields["turnId"] = self.turn_id
+        return fields | to_json(self.body)
 
     @classmethod
     def from_json(cls, fields: JsonObject) -> "Event":

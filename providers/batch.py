@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from itertools import groupby
 
 from ..protocol.events import Call
 from ..protocol.limits import MESSAGE_CHARACTERS
@@ -14,6 +13,8 @@ _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
 _LONGEST_PAUSE = 0.04
 _BATCHES_A_SECOND = 1000
+#: No model makes this many at once. In such a flood, clients are spared each call's fleeting first status.
+_FLOOD_REPORTS = 64
 _BURST = 0.02
 _LONGEST_TURN = 1.0
 
@@ -62,13 +63,6 @@ class Pace:
         return True
 
 
-def _run(report: Report) -> tuple[str, str | None] | None:
-    """What a text chunk must share with its neighbour to be merged with it; None if it cannot be."""
-    if isinstance(report, Chunk) and report.content["type"] == "text" and len(report.content) == 2:
-        return report.role, report.ref
-    return None
-
-
 def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
     for start in range(0, len(text), MESSAGE_CHARACTERS):
         yield Chunk(
@@ -76,34 +70,44 @@ def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
         )
 
 
-def merge_calls(reports: list[Report]) -> list[Report]:
-    """Make one report of a call that opens and at once closes."""
-    merged: list[Report] = []
-    for report in reports:
-        if (
-            isinstance(report, ToolUpdate)
-            and isinstance(opening := merged[-1] if merged else None, ToolUpdate)
-            and (opening.ref, opening.begins, report.begins) == (report.ref, True, False)
-            and opening.status not in CLOSED
-            and report.status in CLOSED
-            and not (opening.call.meta or report.execution)
-        ):
-            merged[-1] = ToolUpdate(report.ref, True, report.status, Call(**opening.given() | report.given()))
-        else:
-            merged.append(report)
-    return merged
+def _opened_and_closed(one: Report, next: Report) -> ToolUpdate | None:
+    """The two as one, if they are the whole of a call."""
+    if (
+        isinstance(one, ToolUpdate)
+        and isinstance(next, ToolUpdate)
+        and (one.begins and not next.begins and one.ref == next.ref)
+        and (next.status in CLOSED and one.status not in CLOSED)
+        and not (one.call.meta or next.execution)
+    ):
+        return ToolUpdate(one.ref, True, next.status, Call(**one.given() | next.given()))
+    return None
 
 
-def resize_text(reports: list[Report]) -> list[Report]:
+def resize(reports: list[Report]) -> list[Report]:
+    """Merge adjacent text, and cut text that is too long for a frame."""
     resized: list[Report] = []
-    for run, group in groupby(reports, _run):
-        if run:
-            chunks = [report for report in group if isinstance(report, Chunk)]
-            resized += _cut(chunks[0], "".join([chunk.content["text"] for chunk in chunks]))
+    first: Chunk | None = None
+    texts: list[str] = []
+    flood = len(reports) > _FLOOD_REPORTS
+    for report in reports:
+        if isinstance(report, Chunk) and (content := report.content)["type"] == "text":
+            # Text that has annotations is kept apart.
+            if (
+                first
+                and report.role == first.role
+                and report.ref == first.ref
+                and len(content) == 2 == len(first.content)
+            ):
+                texts.append(content["text"])
+                continue
+            resized += _cut(first, "".join(texts)) if first else ()
+            first, texts = report, [content["text"]]
             continue
-        for report in group:
-            if isinstance(report, Chunk) and report.content["type"] == "text":
-                resized += _cut(report, report.content["text"])
-            else:
-                resized.append(report)
-    return resized
+        if first:
+            resized += _cut(first, "".join(texts))
+            first = None
+        if flood and resized and (whole := _opened_and_closed(resized[-1], report)):
+            resized[-1] = whole
+        else:
+            resized.append(report)
+    return [*resized, *_cut(first, "".join(texts))] if first else resized

@@ -5,6 +5,7 @@ turn, because that is always done by killing the process tree, which needs no pr
 """
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any, Protocol, TypeAlias
 
 from attrs import fields_dict, frozen
@@ -18,6 +19,7 @@ FOLDER_VARIABLE = "TURNKEEPER_SESSION_FOLDER"
 #: The statuses that close a tool call.
 CLOSED = ("completed", "failed", "cancelled")
 _CALL_FIELDS = tuple(fields_dict(events.Call))
+_values = attrgetter(*_CALL_FIELDS)
 
 
 @frozen
@@ -119,7 +121,7 @@ class ToolUpdate:
 
     def given(self) -> dict[str, Any]:
         """The fields of `call` that say something."""
-        return {name: value for name in _CALL_FIELDS if (value := getattr(self.call, name)) is not None}
+        return {name: value for name, value in zip(_CALL_FIELDS, _values(self.call)) if value is not None}  # noqa: B905
 
 
 @frozen

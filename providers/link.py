@@ -13,7 +13,7 @@ from ..protocol.errors import Problem, Reason
 from ..protocol.events import Notice
 from ..protocol.lines import LineFramer, LineTooLong
 from ..protocol.text import clip
-from .batch import PIPE_BYTES, Pace, Traffic, merge_calls, resize_text
+from .batch import PIPE_BYTES, Pace, Traffic, resize
 from .command import CannotStart
 from .interface import (
     Chunk,
@@ -40,8 +40,6 @@ from .tail import Tail
 _GLANCE = 0.01
 #: For this long after an order, the agent's answer does not wait its turn behind other agents.
 _ATTENTIVE = 0.25
-#: No model makes this many at once. In such a flood, clients are spared each call's fleeting first status.
-_MANY_REPORTS = 64
 _NOISE_READ = 8 * 1024
 #: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
 _UNREAD_REPLIES = 10_000
@@ -229,7 +227,7 @@ class Link:
 
     async def _flush(self) -> None:
         reports, self._reports = self._reports, []
-        await self._deliver(resize_text(merge_calls(reports) if len(reports) > _MANY_REPORTS else reports))
+        await self._deliver(resize(reports))
 
     def _with_tail(self, problem: Problem) -> Problem:
         return Problem(problem.reason, self._redact(problem.message), self.tail.text())

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from turnkeeper.protocol import events
 from turnkeeper.protocol.convert import from_json, to_json
 from turnkeeper.providers.acp.translator import AcpTranslator
-from turnkeeper.providers.batch import resize_text
+from turnkeeper.providers.batch import resize
 from turnkeeper.providers.interface import (
     Chunk,
     Finished,
@@ -215,7 +215,7 @@ def test_fields_of_any_type_break_nothing_and_yield_events_that_clients_can_read
             hear(translator, method=method, params=more)
             hear(translator, id=0, method=method, params=junk)
         hear(translator, id=2, result=more)
-    for report in resize_text(outputs):
+    for report in resize(outputs):
         body = report.call if isinstance(report, ToolUpdate) else report
         assert from_json(to_json(body), type(body)) == body
 
