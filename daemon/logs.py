@@ -29,7 +29,7 @@ class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Later lines are indented, so that no text which is quoted can pass for an entry of its own.
         first, *rest = (
-            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+            line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
             for line in super().format(record).split("\n")
         )
         priority = f"<{_PRIORITIES.get(record.levelno, 7)}>" if self._journald else ""

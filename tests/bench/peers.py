@@ -66,10 +66,10 @@ def residence(rig):
         sessions.append(rig.open())
         list(sessions[-1]("echo"))
     yield "Each further session, MB", (rig.memory() - one) / rig.sessions
-    time.sleep(2)
+    time.sleep(5)
     cpu = rig.cpu()
-    time.sleep(30)
-    yield "Idle CPU with those sessions, %", (rig.cpu() - cpu) / 30 * 100
+    time.sleep(15)
+    yield "Idle CPU with those sessions, %", (rig.cpu() - cpu) / 15 * 100
 
 
 def measure(make):

@@ -65,7 +65,7 @@ class Soak:
             await crowd.wind_down()
         assert all(testimony.usable for testimony in crowd.testimonies), "1: no session is wedged"
         assert not [pid for project in self.daemon.projects for pid in project.survivors()], "10: no strays"
-        await trio.sleep(2)  # Connections that are closing linger for a second.
+        await trio.sleep(5)  # Closing connections linger, and the daemon shrinks once it has been quiet.
         process = psutil.Process(self.daemon.process.pid)
         return process.memory_info().rss, process.num_fds()
 
