@@ -90,6 +90,8 @@ class Journal:
         self._unfolded = 0
         self._latest = LatestPages()
         self._writing = trio.StrictFIFOLock()
+        self._in_thread = False
+        self._thread_done = trio.lowlevel.ParkingLot()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         #: Each is called with a session's id when its snapshot changes or it is erased.
         self.observers: set[Callable[[str], None]] = set()
@@ -100,8 +102,7 @@ class Journal:
 
     def drop_caches(self) -> None:
         self._latest = LatestPages()
-        # The writer may be in use in a thread.
-        for connection in [self._reader] if self._writing.locked() else [self._reader, self._writer]:
+        for connection in [self._reader] if self._in_thread else [self._reader, self._writer]:
             with suppress(sqlite3.Error):
                 connection.execute("PRAGMA shrink_memory")
 
@@ -123,15 +124,23 @@ class Journal:
         # wake. Every so often one goes to a thread all the same, to fold the log into the file there.
         self._unfolded += length + _COMMIT_BYTES
         with _storage_errors():
-            if not (sync or self._offload or self._writing.locked() or self._unfolded > _UNFOLDED_BYTES):
-                self._transact(statements, sync, checkpoints=False)
-                return
-            async with self._writing:
+            if sync or self._offload or self._unfolded > _UNFOLDED_BYTES:
                 self._unfolded = 0
                 await self._off_the_loop(self._transact, statements, sync)
+                return
+            # Not in the lock's queue, where hundreds of these would stand ahead of a Stop.
+            while self._in_thread:
+                await self._thread_done.park()
+            self._transact(statements, sync, checkpoints=False)
 
     async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
-        return await (self._offload or trio.to_thread.run_sync)(function, *arguments)
+        async with self._writing:
+            self._in_thread = True
+            try:
+                return await (self._offload or trio.to_thread.run_sync)(function, *arguments)
+            finally:
+                self._in_thread = False
+                self._thread_done.unpark_all()
 
     def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
         committed = self._next_commits.pop(session_id, None)
@@ -196,10 +205,8 @@ class Journal:
         self._announce(session_id, None, changed=True)
         # A little at a time, so that other sessions' commits get their turn. The pages are reused anyway.
         with suppress(sqlite3.Error):
-            more = True
-            while more:
-                async with self._writing:
-                    more = await self._off_the_loop(self._give_back_space)
+            while await self._off_the_loop(self._give_back_space):
+                pass
 
     def _give_back_space(self) -> bool:
         self._writer.executescript("PRAGMA incremental_vacuum(2048)")

@@ -1,7 +1,8 @@
 """Batching. Each batch costs a commit and a frame, so a flood must become few batches of few events."""
 
 import math
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 
 from ..protocol.events import Call
 from ..protocol.limits import MESSAGE_CHARACTERS
@@ -12,7 +13,7 @@ PIPE_BYTES = 64 * 1024
 _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
 _LONGEST_PAUSE = 0.04
-_BATCHES_A_SECOND = 1000
+_SHARE = 0.5
 #: No model makes this many at once. In such a flood, clients are spared each call's fleeting first status.
 _FLOOD_REPORTS = 64
 _BURST = 0.02
@@ -20,19 +21,24 @@ _LONGEST_TURN = 1.0
 
 
 class Traffic:
-    """Shared by all links. Past what the daemon can commit with time to spare, agents take turns.
+    """Shared by all links. When streaming would take over half of the event loop's time, agents take turns.
 
     Their output waits in their pipes, and comes in larger batches. The spare time is what keeps Stop quick.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cpu_clock: Callable[[], float] = time.thread_time) -> None:
+        self._cpu_clock = cpu_clock
+        self._spent = 0.0
+        self._last: int | None = None
         self._booked_until = -math.inf
 
-    def book(self, now: float) -> float:
-        """Count one batch. Returns when its link may read again."""
-        self._booked_until = min(
-            max(self._booked_until, now - _BURST) + 1 / _BATCHES_A_SECOND, now + _LONGEST_TURN
-        )
+    def book(self, now: float, link: int) -> float:
+        """Count a batch, at the CPU time spent since the last. Returns when its agent may be read again."""
+        earlier, self._spent = self._spent, self._cpu_clock()
+        alone, self._last = link == self._last and self._booked_until <= now, link
+        if not alone:
+            cost = min(self._spent - earlier, _BURST) / _SHARE
+            self._booked_until = min(max(self._booked_until, now - _BURST) + cost, now + _LONGEST_TURN)
         return self._booked_until
 
 

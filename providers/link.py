@@ -184,7 +184,7 @@ class Link:
             if self._reports and pace.delivers(now, self._reports[-1]):
                 await self._flush()
                 if now > self._attentive_until:
-                    read_at = max(read_at, self._traffic.book(now))
+                    read_at = max(read_at, self._traffic.book(now, id(self)))
             if read_at > now:
                 with trio.CancelScope(deadline=read_at) as self._pause:
                     await trio.sleep_forever()

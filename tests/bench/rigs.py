@@ -249,6 +249,12 @@ class Acpx(Rig):
     def cpu(self):
         return super().cpu() + self._commands_cpu
 
+    def _family(self):
+        # Owners detach themselves, but they keep the home that this rig gave them.
+        for process in psutil.process_iter(["environ"]):
+            if (process.info["environ"] or {}).get("HOME") == str(self.folder):
+                yield process
+
     def _command(self, *arguments):
         command = self.spawn(
             PEERS / ".bin/acpx", "--format", "json", "mock", *arguments, stdout=subprocess.PIPE
@@ -262,6 +268,5 @@ class Acpx(Rig):
     def open(self):
         name = f"s{next(self._names)}"
         list(self._command("sessions", "new", "--name", name))
-        for _ in self._command("-s", name, "echo"):
-            self.roots += self.roots[-1].children()  # The owner, while it is still this command's child.
+        list(self._command("-s", name, "echo"))
         return lambda text: self._command("-s", name, text)

@@ -62,11 +62,13 @@ def _follow(rig, ids, report):
 
 
 def _stop_and_restart(line, id):
-    line.call("session.subscribe", sessionId=id, after=line.call("session.get", sessionId=id)["lastSeq"])
+    (latest,) = line.call("session.history", sessionId=id, before=2**62, limit=1)["events"]
+    line.call("session.subscribe", sessionId=id, after=latest["seq"])
     began = time.monotonic()
-    line.send("turn.start", sessionId=id, prompt=prompt("paced 1000000 50"), ifBusy="interrupt")
+    line.send("turn.cancel", sessionId=id)
     wait_for(line, "turn.cancelling")
     took = 1000 * (time.monotonic() - began)
+    line.call("turn.start", sessionId=id, prompt=prompt("paced 1000000 50"))
     line.call("session.unsubscribe", sessionId=id)
     return took
 
