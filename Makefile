@@ -4,6 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && { echo $$p; break; }; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
 .PHONY: help run demo test check test-real test-editors test-browser test-install
 .PHONY: test-systemd reference soak simulate mutants bench clean
@@ -32,11 +33,12 @@ test-real: .venv/test.ok ## Install pinned real agents and test them offline; AG
 
 test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline; `make test` then checks ACP's schema too
 	tests/real/install.sh .agents gemini
-	tests/editors/install.sh .editors .agents/node
+	$(NPM) tests/editors/package.json .editors
+	ln -sfn ../.agents/node .editors/node
 	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/editors
 
 test-browser: .venv/test.ok ## Drive the console in Chromium, which must be on the PATH
-	tests/browser/install.sh .venv/browser
+	$(NPM) tests/browser/package.json .venv/browser
 	.venv/browser/node_modules/.bin/prettier --print-width 110 --check 'daemon/server/web/static/*.js'
 	$(BIN)/pytest --quiet --numprocesses 2 tests/browser
 
@@ -61,7 +63,7 @@ mutants: .venv/test.ok ## Break each rule of the state machine, to see the prope
 
 bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 15 minutes
 	tests/real/install.sh .agents gemini
-	PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh tests/bench/package.json .peers
+	$(NPM) tests/bench/package.json .peers
 	for name in peers scale translators built_in cli editors console; do \
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
