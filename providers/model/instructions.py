@@ -13,10 +13,15 @@ anything, make the change that was asked for, and check it. Reading inside that 
 anything else the user is asked, and may decline. Keep your answers short, and say what you did not verify."""
 
 
+def _is_repository(folder: Path) -> bool:
+    # Not any `.git`: Codex's sandbox can leave an empty one in /tmp, where anybody may write.
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
+
+
 def system_prompt(cwd: Path, context_window: int) -> str:
     """Takes AGENTS.md from each folder between the repository's root and `cwd`, the nearest last."""
     folders = [cwd, *cwd.parents]
-    depth = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    depth = next((index for index, folder in enumerate(folders) if _is_repository(folder)), 0)
     room = min(_MOST_BYTES, context_window // 2)  # About a sixth of the window, for each file.
     sections = [_ROLE.format(cwd=cwd)]
     for folder in reversed(folders[: depth + 1]):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -131,9 +132,16 @@ def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):
     assert [path.name for path in unstarted.home.iterdir()] == ["config.toml"]
 
 
+@pytest.fixture
+def short_folder():
+    """A socket's path holds 107 bytes, and pytest's own folders leave too few."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd's tools")
-def test_units_as_shipped_and_as_written_pass_systemds_check(tmp_path):
-    daemon = Daemon(tmp_path / "a %h b")
+def test_units_as_shipped_and_as_written_pass_systemds_check(tmp_path, short_folder):
+    daemon = Daemon(short_folder / "a %h b")
     (odd := tmp_path / 'b$in "%n' / "turnkeeper").parent.mkdir()
     odd.symlink_to(Path(sys.executable).with_name("turnkeeper"))
     env = daemon.env | {"PATH": f"{odd.parent}:.:{daemon.env['PATH']}", "XDG_RUNTIME_DIR": str(tmp_path)}

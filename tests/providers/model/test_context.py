@@ -80,9 +80,10 @@ async def test_instructions_come_from_the_project_and_nowhere_else(tmp_path, rig
     await rig.prompt()
     assert "\\n\\nUse\\ntabs" in (sent := json.dumps(rig.model.requests[-1])) and "From above" not in sent
     (rig.cwd / "AGENTS.md").symlink_to(tmp_path / "AGENTS.md")
+    (tmp_path / ".git").mkdir()
     await rig.prompt()
     assert "From above" not in json.dumps(rig.model.requests[-1])
-    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git" / "HEAD").touch()
     await rig.prompt()
     assert "From above" in json.dumps(rig.model.requests[-1])
 
