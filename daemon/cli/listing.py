@@ -61,7 +61,7 @@ def _needs(session: JsonObject) -> list[Line | str]:
 
 
 @click.command()
-@click.option("-a", "--all", "archived", is_flag=True, help="Include archived sessions.")
+@click.option("-a", "--all", "archived", is_flag=True, help="Include old and archived sessions.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
 @click.option(
     "--state", type=click.Choice(get_args(m.SessionState), case_sensitive=False), help="Only these."
@@ -72,7 +72,10 @@ def _needs(session: JsonObject) -> list[Line | str]:
 def ls(target: Target, quiet: bool, as_json: bool, **filters: object) -> None:
     """List sessions, newest first."""
     with target.connect() as client:
-        found = list(sessions(client, **filters))
+        if as_json or quiet or any(filters.values()):
+            found, more = list(sessions(client, **filters)), False
+        else:
+            found, more = _recent(client)
     if as_json:
         show_json(found)
     elif quiet:
@@ -88,6 +91,8 @@ def ls(target: Target, quiet: bool, as_json: bool, **filters: object) -> None:
                 headings, rows, elastic=["TITLE", "WAITS FOR"], optional=[*usage, "MEMORY", "AGE", "PROVIDER"]
             )
         )
+        if more:
+            remark(Line("Older suspended sessions are left out. --all lists them.", "dim"))
         if not found and not any(filters.values()) and is_terminal(sys.stdout):
             remark(Line('Start a session with: turnkeeper run "PROMPT"', "dim"))
 
@@ -127,6 +132,13 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Go back with", session.get("resumeCommand") or _UNKNOWN),
         ]
     )
+
+
+def _recent(client: Client) -> tuple[list[JsonObject], bool]:
+    """The newest page and every older session that is awake; and whether there are older ones at all."""
+    page = client.call(m.SessionList())
+    found = {s["sessionId"]: s for s in [*page["sessions"], *(_awake(client) if page["cursor"] else [])]}
+    return list(found.values()), bool(page["cursor"])
 
 
 def _awake(client: Client) -> list[JsonObject]:

@@ -10,6 +10,9 @@ import select
 import sys
 import time
 
+#: Its own in each process, since acpx files sessions under this id.
+SESSION = {"sessionId": str(os.getpid())}
+
 
 def send(**message):
     sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
@@ -17,7 +20,10 @@ def send(**message):
 
 
 def update(name, /, **fields):
-    send(method="session/update", params={"sessionId": "s", "update": {"sessionUpdate": name, **fields}})
+    send(
+        method="session/update",
+        params={"sessionId": SESSION["sessionId"], "update": {"sessionUpdate": name, **fields}},
+    )
 
 
 def say(text):
@@ -65,8 +71,9 @@ def main():
                 capabilities = {"loadSession": True, "sessionCapabilities": {"resume": {}}}
                 result = {"protocolVersion": 1, "agentCapabilities": capabilities}
             case "session/new":
-                result = {"sessionId": "s"}
+                result = SESSION
             case "session/prompt":
+                SESSION["sessionId"] = message["params"]["sessionId"]
                 word, *numbers = message["params"]["prompt"][-1]["text"].split()
                 result = {"stopReason": turn(word, *map(int, numbers))}
             case _:

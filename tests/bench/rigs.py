@@ -69,10 +69,10 @@ def _gist(update):
 
 def acp_session(line):
     line.call("initialize", protocolVersion=1, clientCapabilities={})
-    line.call("session/new", cwd="/", mcpServers=[])
+    session = line.call("session/new", cwd="/", mcpServers=[])
 
     def run(text):
-        id = line.send("session/prompt", sessionId="s", prompt=prompt(text))
+        id = line.send("session/prompt", **session, prompt=prompt(text))
         while (message := line.receive()).get("id") != id:
             if message.get("method") == "session/update":
                 yield time.monotonic(), _gist(message["params"]["update"])

@@ -13,6 +13,10 @@ CHUNKS, RUNS = 50_000, 7
 KINDS = {"acp": "codex-acp-errors", "claude": "claude-work", "codex": "codex-work"}
 
 
+def cpu_seconds(daemon):
+    return sum(psutil.Process(daemon.process.pid).cpu_times()[:2])
+
+
 def agent(path, text_line):
     """Play the tape as far as its first order, and then flood in answer to each prompt."""
     rows = [json.loads(line) for line in Path(path).read_text().splitlines()]
@@ -72,7 +76,7 @@ def measure():
 if sys.argv[1:]:
     agent(*sys.argv[1:3])
 else:
-    from measure import cpu_seconds
+    import psutil
 
     from support import tapes
     from support.daemon import Daemon

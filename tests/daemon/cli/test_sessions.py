@@ -1,8 +1,10 @@
 """The commands that look at sessions and act on them."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -256,3 +258,21 @@ def test_wss_carries_a_turn_and_each_mistake_says_its_fix(tmp_path, daemon):
         ]:
             result = secure.cli("ls", "--url", url, env=env)
             assert result.returncode == 3 and fix in result.stderr
+
+
+def test_table_leaves_out_old_sessions_unless_they_are_awake_and_scripts_get_all(own_daemon):
+    awake, asleep = own_daemon.session(), own_daemon.session()
+    asleep.call("session.suspend")
+    own_daemon.stop()
+    with contextlib.closing(sqlite3.connect(own_daemon.home / "journal.db")) as database, database:
+        for number in range(100):
+            for sql in (
+                "INSERT INTO sessions SELECT NULL, ?, provider, cwd, key, '', NULL, profile "
+                "FROM sessions WHERE id = ?",
+                "INSERT INTO snapshots SELECT ?, label, dormant, activity FROM snapshots WHERE session = ?",
+            ):
+                database.execute(sql, [f"{number:012}", asleep.id])
+    own_daemon.start().attach(awake).run("hello")
+    listed = own_daemon.cli("ls")
+    assert awake.id in listed.stdout and asleep.id not in listed.stdout and "--all" in listed.stderr
+    assert all(asleep.id in own_daemon.cli("ls", option).stdout for option in ("--all", "--json", "--quiet"))
