@@ -1,17 +1,16 @@
 """Every session's events and snapshot, in one SQLite database.
 
-Writes go through one connection, one at a time, and wait for the disk off the event loop. Reads go
-through another, on the loop, and see only complete commits: so nothing uncommitted can reach a client.
-Every read is an index lookup or a bounded page, whatever the length of the history.
+Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
+complete commits: so nothing uncommitted can reach a client. No read grows with the length of a history.
 """
 
 import codecs
 import json
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakValueDictionary
 
 import trio
@@ -24,10 +23,9 @@ from ..protocol.limits import PAGE_BYTES
 from ..protocol.text import JsonObject, clip, dumps
 from . import schema
 from .pages import LatestPages, Page, size
+from .writer import Offload, Statement, Writer
 
 _NO_END = 2**63 - 1
-#: What a commit adds to the log besides its events, and how much may be added between trips to a thread.
-_COMMIT_BYTES, _UNFOLDED_BYTES = 12 * 1024, 1024 * 1024
 # An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
 _BODY = """
     CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
@@ -35,8 +33,6 @@ _BODY = """
         'title', 'This event is damaged in the journal'
     ) END
 """
-
-_Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
 
 
 class StorageFailed(Refused):
@@ -77,21 +73,16 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
 
 
 class Journal:
-    def __init__(self, path: Path, offload: Callable[..., Awaitable[Any]] | None = None) -> None:
+    def __init__(self, path: Path, offload: Offload | None = None) -> None:
         """`offload` runs every write in place of a thread, which would outrun a mock clock."""
-        self._writer = schema.open_for_writing(path)
+        writing = schema.open_for_writing(path)
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
         # The kernel caches the file already, and an idle daemon should stay small.
-        for connection in (self._reader, self._writer):
+        for connection in (self._reader, writing):
             connection.execute("PRAGMA cache_size = -512")
-        self._offload = offload
-        self._mode: tuple[bool, bool] | None = None
-        self._unfolded = 0
+        self._writer = Writer(writing, offload)
         self._latest = LatestPages()
-        self._writing = trio.StrictFIFOLock()
-        self._in_thread = False
-        self._thread_done = trio.lowlevel.ParkingLot()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         #: Each is called with a session's id when its snapshot changes or it is erased.
         self.observers: set[Callable[[str], None]] = set()
@@ -102,45 +93,15 @@ class Journal:
 
     def drop_caches(self) -> None:
         self._latest = LatestPages()
-        for connection in [self._reader] if self._in_thread else [self._reader, self._writer]:
-            with suppress(sqlite3.Error):
-                connection.execute("PRAGMA shrink_memory")
+        self._writer.drop_cache()
+        with suppress(sqlite3.Error):
+            self._reader.execute("PRAGMA shrink_memory")
 
     # Writing
 
-    def _transact(self, statements: list[_Statement], sync: bool, checkpoints: bool = True) -> None:
-        if self._mode != (sync, checkpoints):
-            # In WAL mode, NORMAL survives the death of the process, and FULL a power cut as well.
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 if checkpoints else 0}")
-            self._mode = sync, checkpoints
-        with self._writer:
-            self._writer.execute("BEGIN IMMEDIATE")
-            for sql, rows in statements:
-                self._writer.executemany(sql, rows)
-
-    async def _write(self, statements: list[_Statement], *, sync: bool, length: int = 0) -> None:
-        # A small commit that is not synced only fills the kernel's cache, in less time than a thread takes to
-        # wake. Every so often one goes to a thread all the same, to fold the log into the file there.
-        self._unfolded += length + _COMMIT_BYTES
+    async def _write(self, statements: list[Statement], *, sync: bool, length: int = 0) -> None:
         with _storage_errors():
-            if sync or self._offload or self._unfolded > _UNFOLDED_BYTES:
-                self._unfolded = 0
-                await self._off_the_loop(self._transact, statements, sync)
-                return
-            # Not in the lock's queue, where hundreds of these would stand ahead of a Stop.
-            while self._in_thread:
-                await self._thread_done.park()
-            self._transact(statements, sync, checkpoints=False)
-
-    async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
-        async with self._writing:
-            self._in_thread = True
-            try:
-                return await (self._offload or trio.to_thread.run_sync)(function, *arguments)
-            finally:
-                self._in_thread = False
-                self._thread_done.unpark_all()
+            await self._writer.commit(statements, sync=sync, length=length)
 
     def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
         committed = self._next_commits.pop(session_id, None)
@@ -165,7 +126,7 @@ class Journal:
         worktree: str | None = None,
     ) -> None:
         session = session_id, provider, cwd, key, fingerprint, worktree, state.profile
-        statements: list[_Statement] = [
+        statements: list[Statement] = [
             ("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [session]),
             (
                 "INSERT INTO snapshots VALUES (?, ?, ?, ?)",
@@ -184,7 +145,7 @@ class Journal:
             if isinstance(event.body, _MARKED)
             for mark in _landmarks(event)
         ]
-        statements: list[_Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
+        statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
         if marks:
             statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
         if state.activity is not None:
@@ -198,22 +159,12 @@ class Journal:
 
     async def erase(self, session_id: str) -> None:
         columns = {"events": "session", "landmarks": "session", "snapshots": "session", "sessions": "id"}
-        statements: list[_Statement] = [
+        statements: list[Statement] = [
             (f"DELETE FROM {table} WHERE {column} = ?", [(session_id,)]) for table, column in columns.items()
         ]
         await self._write(statements, sync=True)
         self._announce(session_id, None, changed=True)
-        # A little at a time, so that other sessions' commits get their turn. The pages are reused anyway.
-        with suppress(sqlite3.Error):
-            while await self._off_the_loop(self._give_back_space):
-                pass
-
-    def _give_back_space(self) -> bool:
-        self._writer.executescript("PRAGMA incremental_vacuum(2048)")
-        if self._writer.execute("PRAGMA freelist_count").fetchone()[0]:
-            return True
-        self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        return False
+        await self._writer.give_back_space()
 
     # Reading
 

@@ -13,7 +13,7 @@ from ..protocol.errors import Problem, Reason
 from ..protocol.events import Notice
 from ..protocol.lines import LineFramer, LineTooLong
 from ..protocol.text import clip
-from .batch import PIPE_BYTES, Pace, Traffic, resize
+from .batch import resize
 from .command import CannotStart
 from .interface import (
     Chunk,
@@ -33,6 +33,7 @@ from .interface import (
     Translator,
     Write,
 )
+from .pacing import PIPE_BYTES, Pace, Turnstile
 from .process.tree import Leader, Tree
 from .redaction import Redactor, secrets_in
 from .tail import Tail
@@ -60,7 +61,7 @@ class Link:
         start_timeout: float,
         deliver: Callable[[list[Report]], Awaitable[None]],
         counters: Counter[str],
-        traffic: Traffic,
+        turnstile: Turnstile,
     ) -> None:
         self._command = evolve(command, argv=(*command.argv, *translator.arguments))
         self._cwd = opening.cwd
@@ -69,7 +70,7 @@ class Link:
         self._start_timeout = start_timeout
         self._deliver = deliver
         self._counters = counters
-        self._traffic = traffic
+        self._turnstile = turnstile
         self._pause = trio.CancelScope()
         self._attentive_until = -math.inf
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
@@ -181,13 +182,14 @@ class Link:
                 return Lost(Problem(Reason.START_FAILED, message), translator.resuming)
 
             read_at = pace.next_read(now, len(lines), len(data or b""))
-            if self._reports and pace.delivers(now, self._reports[-1]):
+            reported = bool(self._reports)
+            if reported and pace.delivers(now, self._reports[-1]):
                 await self._flush()
-                if now > self._attentive_until:
-                    read_at = max(read_at, self._traffic.book(now, id(self)))
-            if read_at > now:
-                with trio.CancelScope(deadline=read_at) as self._pause:
-                    await trio.sleep_forever()
+            with trio.CancelScope() as self._pause:
+                if read_at > now:
+                    await trio.sleep_until(read_at)
+                if reported and now > self._attentive_until:
+                    await self._turnstile.wait()
         return None
 
     async def _explain_end(self, leader: Leader) -> Lost:

@@ -198,7 +198,7 @@ class Actor:
             timeout,
             deliver,
             world.counters,
-            world.traffic,
+            world.turnstile,
         )
 
     async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from attrs import define, field
 
-from ...providers.batch import Traffic
 from ...providers.interface import Provider
+from ...providers.pacing import Turnstile
 from ...providers.process.forest import Forest
 from ...providers.tail import Tail
 from ..config import Supervision
@@ -29,6 +29,6 @@ class Surroundings:
     folders: Path
     seats: Seats = field(factory=Seats)
     unattended: Unattended = field(factory=Unattended)
-    traffic: Traffic = field(factory=Traffic)
+    turnstile: Turnstile = field(factory=Turnstile)
     #: The stderr of each session's latest process, for as long as its actor is awake.
     tails: dict[str, Tail] = field(factory=dict)

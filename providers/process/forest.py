@@ -17,6 +17,7 @@ from typing import Protocol
 
 import trio
 
+from .census import Census
 from .footprint import footprints
 from .hunt import Hunt
 from .tree import ProcessTree, Tree, kill_in_thread
@@ -51,6 +52,7 @@ class ProcessForest:
         identity = f"{stat.st_dev}:{stat.st_ino}:".encode() + os.fsencode(home.resolve())
         digest = hashlib.sha256(identity).hexdigest()[:16].upper()
         self._variable = f"TURNKEEPER_TREE_{digest}"
+        self._census = Census(self._variable)
         self._home_brands = _share(_BRANDS, int(digest, 16), _HOME_BITS)
         run_brands = _share(self._home_brands, secrets.randbits(_RUN_BITS), _RUN_BITS)
         self._unused_brands = (brand for _ in itertools.count() for brand in run_brands)
@@ -78,7 +80,7 @@ class ProcessForest:
         if name not in self._trees:
             marker = {self._variable: f"{self._run}:{name}"}
             brand = next(self._unused_brands)
-            hunt = Hunt(self._variable, rf"\w+:{name}", range(brand, brand + 1))
+            hunt = Hunt(self._census, rf"\w+:{name}", range(brand, brand + 1))
             self._trees[name] = ProcessTree(marker, hunt, self._grace, self._take_stock)
         return self._trees[name]
 
@@ -91,5 +93,5 @@ class ProcessForest:
         self._watcher.tell(leader.pid for leader in leaders if leader and leader.returncode is None)
 
     async def _sweep(self) -> None:
-        if survivors := await kill_in_thread(Hunt(self._variable, ".+", self._home_brands), self._grace):
+        if survivors := await kill_in_thread(Hunt(self._census, ".+", self._home_brands), self._grace):
             logger.warning("These agent processes survived SIGKILL: %s", survivors)

@@ -12,7 +12,6 @@ A process counts as ours when one of these proves it:
 psutil checks the start time again before each signal, so a reused pid is never hit.
 """
 
-import os
 import re
 import signal
 import time
@@ -22,12 +21,11 @@ from contextlib import suppress
 
 import psutil
 
+from .census import Census, set_brand
+
 #: How long SIGKILL is given. A process that outlasts it is blocked in the kernel, or not ours to signal.
 KILL_SECONDS = 3.0
 _POLL_SECONDS = 0.01
-# A brand is a huge soft limit on file locks. Linux has not enforced that limit since 2.4, so it
-# changes nothing, and programs have no reason to set it.
-_BRAND: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
 
 
 def _alive(process: psutil.Process) -> bool:
@@ -53,50 +51,36 @@ def _await_exit(processes: set[psutil.Process], deadline: float) -> None:
 
 
 class Hunt:
-    """The processes whose `variable` fully matches `pattern` or whose brand is in `brands`, and their kin."""
+    """The processes whose marker fully matches `pattern` or whose brand is in `brands`, and their kin."""
 
-    def __init__(self, variable: str, pattern: str, brands: range = range(0)) -> None:
-        self._variable = variable
+    def __init__(self, census: Census, pattern: str, brands: range = range(0)) -> None:
+        self._census = census
         self._pattern = re.compile(pattern)
         self._brands = brands
         self._proved: set[psutil.Process] = set()
         self._founders: set[int] = set()
 
     def add_leader(self, pid: int, process: psutil.Process | None) -> None:
-        """Name a process that we started in a new session. `process` is None if it has only just exited."""
+        """Name a process that we started in a new session. `process` is None when only its pid is known."""
         self._founders.add(pid)
         if process:
             self._proved.add(process)
 
     def brand(self, pid: int) -> None:
-        """Where that cannot be done, the marker has to serve alone."""
-        if _BRAND is not None:
-            with suppress(psutil.Error, OSError, ValueError):
-                process = psutil.Process(pid)
-                process.rlimit(_BRAND, (self._brands.start, process.rlimit(_BRAND)[1]))
-
-    def _marked(self, process: psutil.Process) -> bool:
-        with suppress(psutil.Error, OSError):
-            if _BRAND is not None and process.rlimit(_BRAND)[0] in self._brands:
-                return True
-        with suppress(psutil.Error, OSError):
-            return bool(self._pattern.fullmatch(process.environ().get(self._variable, "")))
-        return False
+        set_brand(pid, self._brands.start)
 
     def find(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = defaultdict(list)
         members: dict[int, list[psutil.Process]] = defaultdict(list)
         departed = set(self._founders)
         pending = []
-        for pid in set(psutil.pids()) - {os.getpid()}:
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                children[process.ppid()].append(process)
-                members[os.getsid(pid)].append(process)
-                if pid in departed and _alive(process):
-                    departed.remove(pid)
-                if process in self._proved or self._marked(process):
-                    pending.append(process)
+        for process, parent, session, brand, marker in self._census.take():
+            children[parent].append(process)
+            members[session].append(process)
+            if process.pid in departed and _alive(process):
+                departed.remove(process.pid)
+            if process in self._proved or brand in self._brands or self._pattern.fullmatch(marker):
+                pending.append(process)
         # The kernel does not reuse a founder's pid while its session has members. So a session with
         # that id and no founder is still ours, provided that we forget the id once the session empties.
         for founder in departed:

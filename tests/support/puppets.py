@@ -3,7 +3,6 @@
 With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 """
 
-import itertools
 import json
 from collections import Counter
 from contextlib import asynccontextmanager, closing, suppress
@@ -25,7 +24,6 @@ from turnkeeper.daemon.unattended.settings import Unattended
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.lines import LineFramer
 from turnkeeper.providers.acp.provider import AcpProvider
-from turnkeeper.providers.batch import Traffic
 from turnkeeper.providers.interface import Command
 from turnkeeper.providers.process.tree import Gone, Survived
 
@@ -128,8 +126,6 @@ class Stage:
     def __init__(self, nursery, cwd):
         self.nursery, self.cwd = nursery, str(cwd)
         self.puppets, self._trees, self.kill_seconds = [], {}, 0
-        #: The CPU time that each batch of output seems to cost.
-        self.batch_seconds = 0
         self.automatic = {
             "initialize": {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}},
             "session/new": {"sessionId": "s"},
@@ -205,7 +201,6 @@ async def staged(folder, automatic=None, offload=inline, supervision=None, unatt
     with closing(Journal(folder / "journal.db", offload)) as journal:
         async with trio.open_nursery() as nursery:
             stage = Stage(nursery, folder)
-            batches = itertools.count()
             stage.automatic |= automatic or {}
             providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
             async with open_supervisor(
@@ -221,7 +216,6 @@ async def staged(folder, automatic=None, offload=inline, supervision=None, unatt
                 )
             ) as it:
                 stage.supervisor, stage.journal = it, journal
-                it.world.traffic = Traffic(lambda: next(batches) * stage.batch_seconds)
                 await stage.create()
                 yield stage
             nursery.cancel_scope.cancel()

@@ -32,7 +32,6 @@ from turnkeeper.daemon.session.surroundings import Surroundings
 from turnkeeper.daemon.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
-from turnkeeper.providers.batch import Traffic
 from turnkeeper.providers.interface import Command
 
 #: In memory where there is such a place, since syncing would take most of the time.
@@ -117,7 +116,6 @@ class InMemoryDaemon:
                 self.home.sessions,
                 seats,
             )
-            world.traffic = Traffic(lambda: trio.current_time() / 10)
             async with open_supervisor(world) as supervisor, trio.open_nursery() as self._connections:
                 access = Access("token", settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
                 self.host = Host(self.home, settings, supervisor, access)

@@ -1,5 +1,7 @@
 import os
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -9,6 +11,7 @@ from support.agent import STRAYS
 from turnkeeper.providers.command import CannotStart
 from turnkeeper.providers.interface import Command
 from turnkeeper.providers.process import hunt
+from turnkeeper.providers.process.census import Census
 from turnkeeper.providers.process.forest import ProcessForest
 from turnkeeper.providers.process.tree import Gone, Survived
 
@@ -76,9 +79,39 @@ async def test_kill_that_races_the_spawn_leaves_nothing(forest):
         assert leader is None or leader.returncode is not None
 
 
+def test_kills_share_a_reading_of_the_process_table_but_never_one_that_began_before_they_asked(monkeypatch):
+    census, readings, arrived = Census("TURNKEEPER_TREE_TEST"), [], threading.Semaphore(0)
+    lock, began, proceed = threading.Lock(), threading.Event(), threading.Event()
+
+    class Door:
+        def __enter__(self):
+            arrived.release()
+            lock.acquire()
+
+        def __exit__(self, *_):
+            lock.release()
+
+    def read():
+        readings.append(len(readings))
+        began.set()
+        proceed.wait()
+        return readings[-1]
+
+    monkeypatch.setattr(census, "_read", read)
+    monkeypatch.setattr(census, "_reading", Door())
+    with ThreadPoolExecutor(10) as pool:
+        takers = [pool.submit(census.take)]
+        began.wait()
+        takers += [pool.submit(census.take) for _ in range(9)]
+        for _ in takers:
+            arrived.acquire()
+        proceed.set()
+    assert [taker.result() for taker in takers] == [0] + [1] * 9
+
+
 def test_living_stranger_with_a_founders_pid_is_left_alone():
     with subprocess.Popen(["sleep", "300"], start_new_session=True) as stranger:
-        search = hunt.Hunt("TURNKEEPER_TREE_TEST", ".+")
+        search = hunt.Hunt(Census("TURNKEEPER_TREE_TEST"), ".+")
         search.add_leader(stranger.pid, None)
         found = search.find()
         stranger.kill()
