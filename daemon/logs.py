@@ -6,7 +6,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..protocol import events
 from ..protocol.home import Home
 
 logger = logging.getLogger(__name__)
@@ -80,6 +79,9 @@ def begin(file: Path | None = None) -> None:
     else:
         handler = logging.StreamHandler()
         handler.setFormatter(_Lines(journald=to_journald()))
+    # The lines show none of these, and finding them out is much of what a line costs.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
     faulthandler.enable(_STDERR)  # The watchdog's SIGABRT then shows where the daemon hung.
@@ -90,35 +92,3 @@ def copy_to(file: Path) -> None:
         logging.root.addHandler(_Rotating(file, os.open(os.devnull, os.O_WRONLY)))
     except OSError as exc:
         logger.warning("Cannot keep the log in %s: %s.", file, exc.strerror)
-
-
-def _entry(body: events.Body) -> str | None:
-    """Only the daemon's own words and numbers: what people and agents write stays in the journal."""
-    match body:
-        case events.TurnStarted() | events.TurnCancelling():
-            return ""
-        case events.TurnEnded(outcome, forced, error=error):
-            return f" outcome={outcome}{' forced=true' * forced}" + (
-                f" reason={error.reason}" if error else ""
-            )
-        case events.ProcessStarted(_, pid, context):
-            return f" pid={pid} context={context}"
-        case events.ProcessExited(_, pid, status, reason):
-            return f" pid={pid} status={status} reason={reason}"
-        case events.ApprovalRequested(approval_id=id) | events.QuestionAsked(id):
-            return f" id={id}"
-        case events.ApprovalResolved(id, by=by) | events.QuestionResolved(id, by=by):
-            return f" id={id} by={by}"
-        case events.Notice(code=str(code)):
-            return f" code={code}"
-    return None
-
-
-def note(session_id: str, recorded: list[events.Event]) -> None:
-    """Log the milestones among a session's new events."""
-    for event in recorded:
-        if (details := _entry(body := event.body)) is not None:
-            troubled = isinstance(body, events.TurnEnded) and (body.forced or body.error)
-            turn = f" turn={event.turn_id}" if event.turn_id else ""
-            level = logging.WARNING if troubled else logging.INFO
-            logger.log(level, "%s session=%s%s%s", body.type, session_id, turn, details)

@@ -8,6 +8,8 @@ import trio
 from .journal import Journal
 
 _QUIET_SECONDS = 2
+#: More than a batch of output makes, so that a batch is freed before any collection has walked it.
+_YOUNG_OBJECTS = 20_000
 
 
 async def trim_when_quiet(journal: Journal) -> None:
@@ -16,6 +18,7 @@ async def trim_when_quiet(journal: Journal) -> None:
     gc.unfreeze()
     gc.collect()
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     changed = trio.Event()
     journal.observers.add(lambda _: changed.set())
     while True:

@@ -5,14 +5,13 @@ import math
 import re
 from typing import Any, TypeAlias
 
+import msgspec.json
+
 from .limits import JSON_DEPTH, JSON_VALUES
 
 JsonObject: TypeAlias = dict[str, Any]
 
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _TOO_DEEP = f"JSON is nested more than {JSON_DEPTH} levels deep"
 
@@ -43,10 +42,9 @@ def _finite(literal: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).raw_decode
-_encode = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
-).encode
+# msgspec is several times quicker, but refuses the near-JSON that agents write, and lone surrogates.
+_decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+_decode_leniently = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).decode
 
 
 def scrub(text: str) -> str:
@@ -68,26 +66,27 @@ def _clean(value: Any, room: int) -> Any:
 
 def loads(text: str, depth: int = JSON_DEPTH) -> Any:
     """Parse JSON, or raise ValueError. Lone surrogates become U+FFFD; NaN and infinities, null."""
-    text = text.strip(" \t\r\n")
     if (length := len(text)) > JSON_VALUES and _too_many_values(text):
         raise PastLimit(f"JSON holds more than {JSON_VALUES:,} values")
     try:
-        value, end = _decode(text)
+        try:
+            value = _decode(text)
+        except (msgspec.DecodeError, ValueError):
+            return _clean(_decode_leniently(text), depth)
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
-    if end < length:
-        raise json.JSONDecodeError("Extra data", text, end)
     # Few messages need the walk, and searching the text is far cheaper than making it.
-    if (length > 2 * depth and text.count("{") + text.count("[") > depth) or (
-        "\\" in text and _ESCAPED_SURROGATE.search(text)
-    ):
+    if length > 2 * depth and text.count("{") + text.count("[") > depth:
         return _clean(value, depth)
     return value
 
 
 def dumps(value: object) -> str:
-    # Paths and arguments from the operating system can hold surrogates that `loads` never saw.
-    return scrub(_encode(value))
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:
+        # Paths and arguments from the operating system can hold surrogates that `loads` never saw.
+        return scrub(json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False))
 
 
 def clip(text: str, length: int = 200) -> str:

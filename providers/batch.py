@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from ..protocol.events import Call
 from ..protocol.limits import MESSAGE_CHARACTERS
 from .interface import CLOSED, Chunk, Report, ToolUpdate
 
@@ -24,9 +23,9 @@ def _opened_and_closed(one: Report, next: Report) -> ToolUpdate | None:
         and isinstance(next, ToolUpdate)
         and (one.begins and not next.begins and one.ref == next.ref)
         and (next.status in CLOSED and one.status not in CLOSED)
-        and not (one.call.meta or next.execution)
+        and not (one.call.get("meta") or next.execution)
     ):
-        return ToolUpdate(one.ref, True, next.status, Call(**one.given() | next.given()))
+        return ToolUpdate(one.ref, True, next.status, one.call | next.call)
     return None
 
 

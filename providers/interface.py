@@ -5,10 +5,9 @@ turn, because that is always done by killing the process tree, which needs no pr
 """
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import Any, Protocol, TypeAlias
 
-from attrs import fields_dict, frozen
+from attrs import asdict, frozen
 
 from ..protocol import events
 from ..protocol.errors import Problem
@@ -18,8 +17,6 @@ from ..protocol.text import JsonObject
 FOLDER_VARIABLE = "TURNKEEPER_SESSION_FOLDER"
 #: The statuses that close a tool call.
 CLOSED = ("completed", "failed", "cancelled")
-_CALL_FIELDS = tuple(fields_dict(events.Call))
-_values = attrgetter(*_CALL_FIELDS)
 
 
 @frozen
@@ -115,13 +112,14 @@ class ToolUpdate:
     #: Whether this announces a call, rather than adds to one announced before.
     begins: bool
     status: str | None
-    call: events.Call
+    #: The fields of `events.Call` that are given, by their Python names. `given` makes this from one.
+    call: dict[str, Any]
     #: Set when the agent made the result up: "never_ran" or "may_have_run".
     execution: str | None = None
 
-    def given(self) -> dict[str, Any]:
-        """The fields of `call` that say something."""
-        return {name: value for name, value in zip(_CALL_FIELDS, _values(self.call)) if value is not None}  # noqa: B905
+
+def given(call: events.Call) -> dict[str, Any]:
+    return asdict(call, recurse=False, filter=lambda _, value: value is not None)
 
 
 @frozen

@@ -35,7 +35,7 @@ MUTANTS = [
     ("3: no spawn before proof", "generations", "case None:", "case None | Stopping():"),
     ("3: no spawn while stuck", "generations", "case None:", "case None | Stuck():"),
     ("3: old generations are ignored", "machine", "generation == state.generation and ", ""),
-    ("3: so is a retired process", "machine", " and isinstance(step.state.process, Starting | Ready)", ""),
+    ("3: so is a retired process", "machine", " and isinstance(step.state.process, (Starting, Ready))", ""),
     ("3: so is an old kill", "generations", "report.generation != state.generation or ", ""),
     ("3: start-up output has no turn", "state", " or isinstance(self.turn, Preparing)", ""),
     ("4: lost context is announced", "generations", '"new" if state.memory == "none" else "rebuilt"', '"new"'),

@@ -1,7 +1,7 @@
 """The one task that owns a session: it steps the machine, commits, and only then acts.
 
-It waits for the journal and for nothing else. Spawning, reading, writing and killing happen in
-child tasks, which report to the mailbox under the generation of their process.
+It waits for the disk, and briefly for the approval rules, but never for an agent or a client. Spawning,
+reading, writing and killing happen in child tasks, which report to the mailbox under their generation.
 """
 
 import time
@@ -13,14 +13,14 @@ from attrs import evolve
 
 from ...protocol import acp, methods
 from ...protocol.errors import Problem, Reason, Refused
-from ...protocol.events import Event
+from ...protocol.events import Event, TurnQueued
+from ...protocol.text import JsonObject
 from ...providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
 from ...providers.link import Link
 from ...providers.process.tree import Gone
-from .. import logs
 from ..journal import StorageFailed
 from ..unattended.hooks import Notifier
-from . import folder, machine, snapshot
+from . import folder, machine, milestones, snapshot
 from .digest import digest
 from .inputs import Command, Crowded, Evict, Heard, Input, Killed, Recover, Tick, precedent_of
 from .judge import apply_rules
@@ -32,6 +32,14 @@ from .surroundings import Surroundings
 # When one of these cannot be recorded, it is refused and nothing has changed. Anything else that
 # cannot be recorded has either happened already or is meant to stop the agent, so the agent must go.
 _REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
+
+
+def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
+    """On an idle session, the step that admits a prompt delivers it too."""
+    for event in new:
+        if event.turn_id == turn_id and isinstance(event.body, TurnQueued):
+            return event.body.prompt
+    return None
 
 
 class Actor:
@@ -95,9 +103,9 @@ class Actor:
             return True
         self._state = step.state
         for effect in step.effects:
-            self._perform(effect)
+            self._perform(effect, step.events)
         self._report_on_seat()
-        logs.note(self._id, step.events)
+        milestones.note(self._id, step.events)
         self._notify(step.events)
         return not step.erase
 
@@ -138,7 +146,7 @@ class Actor:
                 self._world.counters["eventsRecorded"] += len(step.events)
         return step
 
-    def _perform(self, effect: Effect) -> None:
+    def _perform(self, effect: Effect, new: list[Event]) -> None:
         match effect:
             case Reply(ticket, answer) | Refuse(ticket, answer):
                 self._mailbox.answer(ticket, answer)
@@ -146,7 +154,7 @@ class Actor:
                 self._spawn(effect)
             case Deliver(turn_id, with_digest):
                 assert self._link
-                blocks = self._world.journal.prompt(self._id, turn_id)
+                blocks = _prompt_among(new, turn_id) or self._world.journal.prompt(self._id, turn_id)
                 if with_digest:
                     blocks = [acp.text_block(digest(self._world.journal, self._state)), *blocks]
                 self._link.order(Prompt(turn_id, blocks))

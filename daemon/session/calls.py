@@ -30,10 +30,14 @@ def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
     return rest
 
 
-def _forget(step: Step, ref: str) -> None:
-    """Take nothing more for this closed call, and record what it was still owed."""
-    if (tool := step.state.closed_tools[ref]).held:
+def _settle(step: Step, tool: OpenTool) -> None:
+    """Record what a closed call is still owed, now that nothing more will be taken for it."""
+    if tool.held:
         step.record(events.Tool(tool_id=tool.id, **output.release(tool)), tool.turn_id)
+
+
+def _forget(step: Step, ref: str) -> None:
+    _settle(step, step.state.closed_tools[ref])
     step.state.closed_tools = _without(step.state.closed_tools, ref)
 
 
@@ -41,7 +45,7 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
     state = step.state
     if update.ref in state.closed_tools:
         _forget(step, update.ref)
-    tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.given())
+    tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
     step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
     # Text after a call is a new message, unless the agent's own id says otherwise.
     if state.message and state.message[1] is None:
@@ -52,9 +56,7 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
 def _patch(step: Step, tool: OpenTool, update: ToolUpdate, status: str | None) -> OpenTool:
     # `_meta` carries deltas, such as terminal output, so a repeat of it is news.
     changed = {
-        name: value
-        for name, value in update.given().items()
-        if name == "meta" or value != tool.call.get(name)
+        name: value for name, value in update.call.items() if name == "meta" or value != tool.call.get(name)
     }
     status = None if status == tool.status else status
     if status in CLOSED:
@@ -94,10 +96,11 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
             _resolve(step, approval_id, None, "agent")
     if tool.status == "completed":
         _note_files(step, tool.call)
-    state.tools = _without(state.tools, ref)
-    state.closed_tools = {**state.closed_tools, ref: tool}
-    if len(state.closed_tools) > _CLOSED_REMEMBERED:
-        _forget(step, next(iter(state.closed_tools)))
+    if ref in state.tools:
+        state.tools = _without(state.tools, ref)
+    state.closed_tools = closed = state.closed_tools | {ref: tool}
+    if len(closed) > _CLOSED_REMEMBERED:
+        _settle(step, closed.pop(next(iter(closed))))
 
 
 def _note_files(step: Step, call: dict[str, Any]) -> None:
@@ -117,7 +120,7 @@ def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
     else:
         status = {"status": update.status} if update.status else {}
         fields = {"sessionUpdate": "tool_call_update", "toolCallId": update.ref, **status}
-        step.record(events.Raw(fields | to_json(update.call)))
+        step.record(events.Raw(fields | to_json(events.Call(**update.call))))
 
 
 def ask(step: Step, asked: Asked) -> None:
@@ -132,7 +135,7 @@ def ask(step: Step, asked: Asked) -> None:
             "declined",
             "warning",
             "Declined an approval for a call that had already ended",
-            asked.tool.call.title,
+            asked.tool.call.get("title"),
         )
         return
     state.tools = {

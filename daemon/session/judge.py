@@ -12,7 +12,7 @@ from . import machine
 from .state import Profile
 from .step import Step
 
-#: Resolving paths can hang on a network file system, and Stop must not wait behind it.
+#: Resolving paths can hang on a network file system, and Stop must not wait behind it for longer than this.
 _PATIENCE = 2.0
 
 

@@ -62,7 +62,7 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
             if generation == state.generation:
                 clocks.heard(step)
             for report in heard:
-                if generation == state.generation and isinstance(step.state.process, Starting | Ready):
+                if generation == state.generation and isinstance(step.state.process, (Starting, Ready)):
                     _hear(step, report)
         case Killed():
             generations.killed(step, input)

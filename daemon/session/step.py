@@ -22,7 +22,7 @@ class Spawn:
 
 @frozen
 class Deliver:
-    """Hand a turn's prompt to the agent. The actor reads it from the journal."""
+    """Hand a turn's prompt to the agent. The actor finds it among the recorded events."""
 
     turn_id: str
     with_digest: bool

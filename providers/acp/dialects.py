@@ -58,15 +58,13 @@ _GEMINI_NOTE = re.compile(
 )
 
 
-def _gemini_command(call: events.Call) -> events.Call:
+def _gemini_command(call: dict[str, Any]) -> dict[str, Any]:
     """The title is the command alone only where the note comes apart from it. Older versions join them."""
     match call:
-        case events.Call(
-            kind="execute", title=str(), raw_input=None, content=[{"content": {"text": str(text)}}]
-        ):
-            if note := _GEMINI_NOTE.fullmatch(text):
+        case {"kind": "execute", "title": title, "content": [{"content": {"text": str(text)}}]}:
+            if "raw_input" not in call and (note := _GEMINI_NOTE.fullmatch(text)):
                 folder = {"dir_path": note["folder"]} if note["folder"] else {}
-                return evolve(call, raw_input={"command": call.title, **folder})
+                return call | {"raw_input": {"command": title, **folder}}
     return call
 
 

@@ -8,17 +8,34 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol.acp import SYNTHETIC, objects
 from ...protocol.text import JsonObject
-from ..interface import Chunk, Report, ToolUpdate
+from ..interface import CLOSED, Chunk, Report, ToolUpdate
 from ..shapes import Spool, text_content
 from ..wire import field, total
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
-_STATUSES = ("pending", "in_progress", "completed", "failed", "cancelled")
+_STATUSES = ("pending", "in_progress", *CLOSED)
+#: For each field of a call: its name in `events.Call`, and its type unless it may hold anything.
+_CALL_FIELDS = {
+    "title": ("title", str),
+    "name": ("name", str),
+    "kind": ("kind", str),
+    "content": ("content", list),
+    "locations": ("locations", list),
+    "rawInput": ("raw_input", None),
+    "rawOutput": ("raw_output", None),
+    "_meta": ("meta", dict),
+}
 _TERMINAL_OUTPUT = ("terminal_output", "terminal_output_delta")
 
 
-def _objects(fields: JsonObject, name: str) -> list[JsonObject] | None:
-    return objects(fields[name]) if isinstance(fields.get(name), list) else None
+def _call(fields: JsonObject) -> dict[str, Any]:
+    call = {}
+    for key, value in fields.items():
+        if key in _CALL_FIELDS and value is not None:
+            name, cls = _CALL_FIELDS[key]
+            if cls is None or (type(value) is cls and value != {}):
+                call[name] = objects(value) if cls is list else value
+    return call
 
 
 def chunk(role: str, update: JsonObject) -> Report | None:
@@ -45,32 +62,23 @@ class Updates:
         # Some agents update, or ask about, a call that they never announced.
         begins = announces or ref not in self._announced
         self._announced.add(ref)
-        call = events.Call(
-            title=field(fields, "title", str),
-            name=field(fields, "name", str),
-            kind=field(fields, "kind", str),
-            content=_objects(fields, "content"),
-            locations=_objects(fields, "locations"),
-            raw_input=fields.get("rawInput"),
-            raw_output=fields.get("rawOutput"),
-            meta=field(fields, "_meta", dict) or None,
-        )
-        status = fields.get("status")
-        execution = field(call.meta, SYNTHETIC, str)
-        call = self._with_terminal_output(ref, call, closes=status in _STATUSES[2:])
+        call, status, execution = _call(fields), fields.get("status"), None
+        if "meta" in call or ref in self._spools:
+            execution = field(call.get("meta"), SYNTHETIC, str)
+            self._add_terminal_output(ref, call, closes=status in CLOSED)
         return ToolUpdate(ref, begins, status if status in _STATUSES else None, call, execution)
 
-    def _with_terminal_output(self, ref: str, call: events.Call, *, closes: bool) -> events.Call:
+    def _add_terminal_output(self, ref: str, call: dict[str, Any], *, closes: bool) -> None:
         """Some agents put a command's output only in `_meta`, where no client would look for it."""
+        own = call.get("content", [])
         for name in _TERMINAL_OUTPUT:
-            if call.meta and (piece := field(call.meta.get(name), "data", str)) and not call.content:
-                rest = {key: value for key, value in call.meta.items() if key != name}
-                call = evolve(
-                    call, content=self._spools.setdefault(ref, Spool()).add(piece), meta=rest or None
-                )
+            if (piece := field(field(call.get("meta"), name, dict), "data", str)) and not call.get("content"):
+                call["content"] = self._spools.setdefault(ref, Spool()).add(piece)
+                if rest := {key: value for key, value in call.pop("meta").items() if key != name}:
+                    call["meta"] = rest
         if closes and (spool := self._spools.pop(ref, None)):
-            return evolve(call, content=[text_content(spool.whole())])
-        return call
+            whole = text_content(spool.whole())
+            call["content"] = [whole, *(item for item in own if item != whole)]
 
     def count(self, usage: Any, *, all_turns: bool) -> list[events.Usage]:
         """Take in the tokens that a prompt's reply reports."""
@@ -88,16 +96,15 @@ class Updates:
         return [self._usage]
 
     def translate(self, update: JsonObject) -> Report | None:
-        if role := _ROLES.get(str(update.get("sessionUpdate"))):
-            return chunk(role, update)
+        # Nearly every update is a chunk or a call, and `match` is slow to rule a case out.
+        kind, id = str(update.get("sessionUpdate")), update.get("toolCallId")
+        if kind in _ROLES:
+            return chunk(_ROLES[kind], update)
+        if kind in ("tool_call", "tool_call_update") and isinstance(id, (str, int)):
+            return self.tool(update, str(id), announces=kind == "tool_call")
         match update:
             case {"sessionUpdate": "user_message_chunk"}:
                 return None  # An echo: the prompt is in `turn.queued` already.
-            case {
-                "sessionUpdate": "tool_call" | "tool_call_update" as kind,
-                "toolCallId": str() | int() as id,
-            }:
-                return self.tool(update, str(id), announces=kind == "tool_call")
             case {"sessionUpdate": "plan", "entries": list(entries)}:
                 return events.Plan(objects(entries))
             case {"sessionUpdate": "plan_update", "plan": {"planId": str(id)} as plan}:
@@ -119,7 +126,7 @@ class Updates:
                 return events.Compaction(
                     id,
                     status=field(update, "status", str),
-                    summary=_objects(update, "summary"),
+                    summary=(summary := field(update, "summary", list)) and objects(summary),
                     content=field(update, "content", dict),
                     error=field(update, "error", str),
                 )

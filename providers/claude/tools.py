@@ -5,6 +5,7 @@ from typing import Any
 from ...protocol import events
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip
+from ..interface import given
 from ..shapes import diff_content, text_content
 from ..wire import field
 
@@ -30,12 +31,12 @@ _TOOLS = {
 }
 
 
-def _content(name: str, given: JsonObject) -> list[JsonObject] | None:
-    match name, given:
+def _content(name: str, arguments: JsonObject) -> list[JsonObject] | None:
+    match name, arguments:
         case "Edit" | "MultiEdit", {"file_path": str(path)}:
             return [
                 diff_content(path, field(edit, "old_string", str), field(edit, "new_string", str) or "")
-                for edit in objects(given.get("edits")) or [given]
+                for edit in objects(arguments.get("edits")) or [arguments]
             ]
         case "Write", {"file_path": str(path), "content": str(text)}:
             return [diff_content(path, None, text)]
@@ -44,22 +45,25 @@ def _content(name: str, given: JsonObject) -> list[JsonObject] | None:
     return None
 
 
-def describe(name: str, given: JsonObject, cwd: str) -> events.Call:
+def describe(name: str, arguments: JsonObject, cwd: str) -> dict[str, Any]:
     plain = name.removeprefix("mcp__").replace("__", ": ", 1)
     kind, verb, argument = _TOOLS.get(name, ("other", plain, ""))
-    subject = field(given, argument, str) or ""
-    path = subject if argument.endswith("_path") else field(given, "path", str) if kind == "search" else None
+    subject = field(arguments, argument, str) or ""
+    path = (
+        subject if argument.endswith("_path") else field(arguments, "path", str) if kind == "search" else None
+    )
     if path == subject:
         subject = subject.removeprefix(cwd.rstrip("/") + "/")
-    return events.Call(
+    call = events.Call(
         # A command is never clipped: its end may be what a person would refuse.
         title=f"{verb} {subject if kind == 'execute' else clip(subject, 1000)}".strip() or name,
         name=name,
         kind=kind,
-        content=_content(name, given),
+        content=_content(name, arguments),
         locations=[{"path": path}] if path else None,
-        raw_input=given,
+        raw_input=arguments,
     )
+    return given(call)
 
 
 def _result_content(block: JsonObject) -> JsonObject | None:
@@ -71,13 +75,14 @@ def _result_content(block: JsonObject) -> JsonObject | None:
     return None
 
 
-def result(block: JsonObject, details: Any) -> events.Call:
+def result(block: JsonObject, details: Any) -> dict[str, Any]:
     """`block` is what the model is told; `details` is the tool's own account."""
     match details:
         case {"filePath": str(path), "originalFile": str(old), "content": str(new)}:
-            return events.Call(content=[diff_content(path, old, new)])
+            return {"content": [diff_content(path, old, new)]}
         case {"filePath": str(), "structuredPatch": list()}:
-            return events.Call()  # The diff that announced the call says more than "updated" does.
+            return {}  # The diff that announced the call says more than "updated" does.
     if text := field(block, "content", str):
-        return events.Call(content=[text_content(text)])
-    return events.Call(content=[c for c in map(_result_content, objects(block.get("content"))) if c] or None)
+        return {"content": [text_content(text)]}
+    content = [item for item in map(_result_content, objects(block.get("content"))) if item]
+    return {"content": content} if content else {}

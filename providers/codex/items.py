@@ -9,7 +9,7 @@ from attrs import evolve
 
 from ...protocol import acp, events
 from ...protocol.text import JsonObject, clip
-from ..interface import Chunk, Output, ToolUpdate
+from ..interface import Chunk, Output, ToolUpdate, given
 from ..shapes import Spool, diff_content, text_content
 from ..wire import field
 
@@ -138,7 +138,7 @@ class Items:
         if id not in self.open:
             return []  # Its turn has ended. A server left running would write to the journal for ever.
         content = self._spools.setdefault(id, Spool()).add(delta)
-        return [ToolUpdate(id, False, None, events.Call(content=content))]
+        return [ToolUpdate(id, False, None, {"content": content})]
 
     def change(self, thread: str, item: JsonObject, *, ends: bool, own: bool) -> list[Output]:
         """An item has started or ended. Of a subagent's, only tool calls are shown."""
@@ -151,11 +151,11 @@ class Items:
         if call := _call(item, self._cwd):
             if not ends:
                 self.open[id] = thread, item
-                return [ToolUpdate(id, True, "in_progress", call)]
+                return [ToolUpdate(id, True, "in_progress", given(call))]
             self.open.pop(id, None)
             if (spool := self._spools.pop(id, None)) and not call.content:
                 call = evolve(call, content=[text_content(spool.whole())])
-            return [ToolUpdate(id, False, _STATUSES.get(str(item.get("status")), "completed"), call)]
+            return [ToolUpdate(id, False, _STATUSES.get(str(item.get("status")), "completed"), given(call))]
         if item.get("type") == "contextCompaction":
             return [events.Compaction(id, "completed" if ends else "in_progress")] if own else []
         return [events.Raw(item)] if ends and item.get("type") not in _UNRECORDED else []

@@ -11,7 +11,7 @@ from ...protocol import events, jsonrpc
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip, dumps
 from .. import choices
-from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write
+from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write, given
 from ..shapes import ALLOW, REJECT, approval_option, text_content
 from ..wire import field, write
 from .items import Items, command_call
@@ -42,7 +42,7 @@ def _approval(
 ) -> _Heard:
     replies = {option["optionId"]: reply for option, reply in allowances}
     options = [*(option for option, _ in allowances), REJECT]
-    return Asked(ref, ToolUpdate(tool, True, None, call), options), lambda order: replies.get(
+    return Asked(ref, ToolUpdate(tool, True, None, given(call)), options), lambda order: replies.get(
         order.option_id, refusal
     )
 
@@ -121,7 +121,7 @@ class Requests:
         report, respond = heard
         self._open[ref] = request.id, respond
         if isinstance(report, Asked) and report.tool.ref not in self._items.open:
-            self._results[request.id] = ToolUpdate(report.tool.ref, False, "failed", events.Call())
+            self._results[request.id] = ToolUpdate(report.tool.ref, False, "failed", {})
         return [report]
 
     def _read(self, ref: str, method: str, params: Any) -> _Heard | None:
@@ -149,13 +149,13 @@ class Requests:
 
     def _mcp_approval(self, ref: str, params: JsonObject) -> _Heard:
         """Codex asks about an MCP tool with an empty form, which does not say which call it is for."""
-        server, given = params.get("serverName"), params["_meta"].get("tool_params") or {}
+        server, arguments = params.get("serverName"), params["_meta"].get("tool_params") or {}
         calls = [
             id
             for id, (_, item) in self._items.open.items()
-            if item.get("server") == server and (item.get("arguments") or {}) == given
+            if item.get("server") == server and (item.get("arguments") or {}) == arguments
         ]
-        tool, call = f"approval {ref}", events.Call(title=field(params, "message", str), raw_input=given)
+        tool, call = f"approval {ref}", events.Call(title=field(params, "message", str), raw_input=arguments)
         if len(calls) == 1:
             tool, call = calls[0], events.Call()
         return _approval(

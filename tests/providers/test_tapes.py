@@ -61,10 +61,10 @@ def test_text_that_was_never_streamed_is_not_lost(name):
 @native
 def test_tools_have_titles_kinds_diffs_and_results(name):
     player = tapes.play(f"{name}-work")
-    begun = {update.call.title: update for update in player.of(ToolUpdate) if update.begins}
+    begun = {update.call["title"]: update for update in player.of(ToolUpdate) if update.begins}
     last = {update.ref: update for update in player.of(ToolUpdate)}
     asked = [
-        (title, one.call.kind, last[one.ref].status)
+        (title, one.call["kind"], last[one.ref].status)
         for title, one in begun.items()
         if any(a.tool.ref == one.ref for a in player.of(Asked))
     ]
@@ -73,9 +73,9 @@ def test_tools_have_titles_kinds_diffs_and_results(name):
         ("touch c", "execute", "failed"),
         ("Edit a.txt", "edit", "completed"),
     ]
-    assert last[begun["touch b && echo hi"].ref].call.content[0]["content"]["text"].strip() == "hi"
+    assert last[begun["touch b && echo hi"].ref].call["content"][0]["content"]["text"].strip() == "hi"
     diff = {"type": "diff", "path": "/tape/project/a.txt", "oldText": "old\n", "newText": "new\n"}
-    assert begun["Edit a.txt"].call.content == [diff]
+    assert begun["Edit a.txt"].call["content"] == [diff]
 
 
 @native
@@ -109,7 +109,7 @@ def test_missing_or_rejected_login_names_the_command_to_run(name):
 def test_subagent_shows_its_tools_but_neither_speaks_nor_ends_the_turn(name):
     player = tapes.play(f"{name}-subagent")
     assert player.said() == "Mine." and isinstance(player.reports[-1], Finished)
-    assert "touch b" in [asked.tool.call.title for asked in player.of(Asked)]
+    assert "touch b" in [asked.tool.call["title"] for asked in player.of(Asked)]
 
 
 def test_forgotten_conversation_is_a_refusal():
@@ -173,7 +173,7 @@ def test_no_damaged_field_raises_or_makes_an_unreadable_event_or_ends_a_turn_twi
                 player.play([row])
         assert len(player.of(Finished)) == len(endings(player))
         for report in player.reports:
-            body = report.call if isinstance(report, ToolUpdate) else report
+            body = events.Call(**report.call) if isinstance(report, ToolUpdate) else report
             if isinstance(body, events.Call | events.Body):
                 assert from_json(to_json(body), type(body)) == body
             assert not isinstance(report, Chunk) or isinstance(report.content["text"], str)

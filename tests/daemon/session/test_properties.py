@@ -20,7 +20,7 @@ from turnkeeper.daemon.session import inputs, machine, snapshot
 from turnkeeper.daemon.session.generations import LONGEST_BACKOFF
 from turnkeeper.daemon.session.state import Profile, State
 from turnkeeper.daemon.session.step import Reply, Rules
-from turnkeeper.protocol import events, methods
+from turnkeeper.protocol import methods
 from turnkeeper.protocol.errors import Problem, Refused
 from turnkeeper.providers import interface as reports
 
@@ -170,11 +170,11 @@ class Session(RuleBasedStateMachine):
 
     @when(lambda ref: ref.process, tool=refs, begins=st.booleans(), closes=st.booleans())
     def use_tool(self, tool, begins, closes):
-        self.act(reports.ToolUpdate(tool, begins, "completed" if closes else "in_progress", events.Call()))
+        self.act(reports.ToolUpdate(tool, begins, "completed" if closes else "in_progress", {}))
 
     @when(lambda ref: ref.process, tool=refs, begins=st.booleans())
     def ask(self, tool, begins):
-        call = reports.ToolUpdate(tool, begins, None, events.Call())
+        call = reports.ToolUpdate(tool, begins, None, {})
         self.act(reports.Asked(str(next(self.numbers)), call, OPTIONS))
         assert len(self.ref.unheard) == len(self.ref.open_approvals), "the agent waits only on what is open"
         if self.ref.stop_by < math.inf:

@@ -39,7 +39,7 @@ def test_session_never_shows_as_waiting_and_a_late_click_is_refused(daemon):
 def test_only_a_once_option_is_picked_and_never_from_several_ways_to_say_yes(kinds, allow, expected):
     options = [{"optionId": str(number), "kind": kind} for number, kind in enumerate(kinds)]
     state = State(Profile("s", "p", "/", 0), turn=Running("t"), process=Ready(1))
-    asked = Asked("r", ToolUpdate("t", True, None, events.Call()), options)
+    asked = Asked("r", ToolUpdate("t", True, None, {}), options)
     step = machine.take(state, Heard(0, [asked]), Rules(2), 0, 0)
     machine.decide(step, *step.state.approvals, allow=allow, by="rule:1")
     assert [e.body.option_id for e in step.events if isinstance(e.body, events.ApprovalResolved)] == expected

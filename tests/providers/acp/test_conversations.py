@@ -117,8 +117,12 @@ def test_terminal_output_becomes_content():
     for data in ("a", "b"):
         update(agent, "tool_call_update", toolCallId="t", _meta={"terminal_output": {"data": data * 3000}})
     update(agent, "tool_call_update", toolCallId="t", status="completed")
-    assert [len(report.call.content[0]["content"]["text"]) for report in agent.reports] == [2048, 2048, 6000]
-    assert not any(report.call.meta for report in agent.reports)
+    assert [len(report.call["content"][0]["content"]["text"]) for report in agent.reports] == [
+        2048,
+        2048,
+        6000,
+    ]
+    assert not any(report.call.get("meta") for report in agent.reports)
 
 
 def test_one_agents_habits_are_not_read_into_anothers_words():

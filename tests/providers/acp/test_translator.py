@@ -73,12 +73,12 @@ UPDATES = [
             "locations": None,
             "rawInput": {},
         },
-        ToolUpdate("t", True, None, events.Call(title="T", kind="new kind", raw_input={})),
+        ToolUpdate("t", True, None, {"title": "T", "kind": "new kind", "raw_input": {}}),
     ),
     (
         "tool_call_update",
         {"toolCallId": 7, "status": "failed"},
-        ToolUpdate("7", True, "failed", events.Call()),
+        ToolUpdate("7", True, "failed", {}),
     ),
     ("plan", {"entries": ENTRIES}, events.Plan(ENTRIES)),
     (
@@ -216,7 +216,7 @@ def test_fields_of_any_type_break_nothing_and_yield_events_that_clients_can_read
             hear(translator, id=0, method=method, params=junk)
         hear(translator, id=2, result=more)
     for report in resize(outputs):
-        body = report.call if isinstance(report, ToolUpdate) else report
+        body = events.Call(**report.call) if isinstance(report, ToolUpdate) else report
         assert from_json(to_json(body), type(body)) == body
 
 
@@ -251,4 +251,4 @@ def test_geminis_title_is_the_command_only_where_that_and_its_folder_are_certain
     hear(translator, id=2, result={"sessionId": "s"})
     content = [{"type": "content", "content": {"type": "text", "text": note}}] if note else []
     (tool,) = update(translator, "tool_call", toolCallId="c", kind=kind, title="make", content=content)
-    assert tool.call.raw_input == given
+    assert tool.call["raw_input"] == given

@@ -188,7 +188,7 @@ def test_both_kinds_of_to_do_list(claude):
 def test_overwritten_file_shows_what_it_held(claude):
     details = {"filePath": "/a", "originalFile": "old", "content": "new", "structuredPatch": []}
     tool(claude, "Write", {"file_path": "/a", "content": "new"}, details)
-    assert [update.call.content[0]["oldText"] for update in claude.of(ToolUpdate)] == [None, "old"]
+    assert [update.call["content"][0]["oldText"] for update in claude.of(ToolUpdate)] == [None, "old"]
 
 
 def test_mode_that_claude_changes_is_shown_and_one_that_it_refuses_is_not(claude):

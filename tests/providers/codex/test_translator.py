@@ -117,7 +117,9 @@ def test_output_costs_no_more_than_its_size_and_stops_with_the_turn(codex):
     for _ in range(100):
         notify(codex, "item/commandExecution/outputDelta", itemId="c", delta="x" * 1000)
     notify(codex, "item/completed", item=COMMAND | {"status": "completed"})
-    *previews, whole = (len(update.call.content[0]["content"]["text"]) for update in codex.of(ToolUpdate)[2:])
+    *previews, whole = (
+        len(update.call["content"][0]["content"]["text"]) for update in codex.of(ToolUpdate)[2:]
+    )
     assert (max(previews), whole) == (2048, 100_000)
     notify(codex, "turn/completed", turn={"id": "ours", "status": "completed"})
     notify(codex, "item/commandExecution/outputDelta", itemId="d", delta="still serving")
@@ -129,14 +131,14 @@ def test_only_the_end_of_an_endless_output_is_held(codex):
     for letter in "abcde":
         notify(codex, "item/commandExecution/outputDelta", itemId="c", delta=letter * 500_000)
     notify(codex, "item/completed", item=COMMAND)
-    note, kept = codex.reports[-1].call.content[0]["content"]["text"].split("\n")
+    note, kept = codex.reports[-1].call["content"][0]["content"]["text"].split("\n")
     assert "1,500,000" in note and (len(kept), kept[0], kept[-1]) == (1_000_000, "d", "e")
 
 
 def test_edit_that_also_asks_for_a_whole_folder_says_so(codex):
     params = {"itemId": "f", "grantRoot": "/etc"}
     codex.hear({"id": 0, "method": "item/fileChange/requestApproval", "params": params})
-    call = codex.of(Asked)[0].tool.call
+    call = events.Call(**codex.of(Asked)[0].tool.call)
     assert "/etc" in call.title and call.raw_input == {"grantRoot": "/etc"}
 
 
@@ -148,7 +150,7 @@ def test_patch_becomes_one_diff_for_each_hunk(codex):
         {"path": "/d", "kind": {"type": "delete"}, "diff": "old\n"},
     ]
     notify(codex, "item/started", item={"type": "fileChange", "id": "f", "changes": changes})
-    call = codex.reports[0].call
+    call = events.Call(**codex.reports[0].call)
     texts = [(diff["oldText"], diff["newText"]) for diff in call.content]
     assert texts == [("a\n-- b\n", "a\nc\n"), ("y\n", "z\n"), (None, "new\n"), ("old\n", "")]
     assert (call.kind, [place["path"] for place in call.locations]) == ("delete", ["/u", "/n", "/d", "/v"])
@@ -173,7 +175,7 @@ def test_mcp_approval_that_fits_two_calls_is_pinned_on_neither(codex):
     params = {"serverName": "s", "message": "Allow wipe?", "_meta": {"codex_approval_kind": "mcp_tool_call"}}
     codex.hear({"id": 0, "method": "mcpServer/elicitation/request", "params": params})
     (asked,) = codex.of(Asked)
-    assert asked.tool.ref not in ("list", "wipe") and asked.tool.call.title == "Allow wipe?"
+    assert asked.tool.ref not in ("list", "wipe") and asked.tool.call["title"] == "Allow wipe?"
     codex.obey(Answer(asked.ref, "allow"))
     notify(codex, "serverRequest/resolved", requestId=0)
     assert (codex.reports[-1].ref, codex.reports[-1].status) == (asked.tool.ref, "completed")
