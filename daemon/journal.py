@@ -23,7 +23,7 @@ from ..protocol.limits import PAGE_BYTES
 from ..protocol.text import JsonObject, clip, dumps
 from . import schema
 from .pages import LatestPages, Page, size
-from .writer import Offload, Statement, Writer
+from .writer import Offload, Statement, Writer, in_thread
 
 _NO_END = 2**63 - 1
 # An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
@@ -73,8 +73,8 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
 
 
 class Journal:
-    def __init__(self, path: Path, offload: Offload | None = None) -> None:
-        """`offload` runs every write in place of a thread, which would outrun a mock clock."""
+    def __init__(self, path: Path, offload: Offload = in_thread) -> None:
+        """`offload` runs the writes that wait for the disk. A thread would be outrun by a mock clock."""
         writing = schema.open_for_writing(path)
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")

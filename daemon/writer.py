@@ -16,7 +16,7 @@ Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
 Offload: TypeAlias = Callable[..., Awaitable[Any]]
 
 
-async def _in_thread(function: Callable[..., Any], *arguments: object) -> Any:
+async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
     """Unlike `trio.to_thread.run_sync`, this starts at once: that first yields, to share out threads."""
     task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
     trio.lowlevel.start_thread_soon(
@@ -27,7 +27,7 @@ async def _in_thread(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 class Writer:
-    def __init__(self, connection: sqlite3.Connection, offload: Offload | None) -> None:
+    def __init__(self, connection: sqlite3.Connection, offload: Offload) -> None:
         self._connection = connection
         self._offload = offload
         self._mode: tuple[bool, bool] | None = None
@@ -49,7 +49,7 @@ class Writer:
         # A small commit that is not synced only fills the kernel's cache, in less time than a thread takes to
         # wake. Every so often one goes to a thread all the same, to fold the log into the file there.
         self._unfolded += length + _COMMIT_BYTES
-        if sync or self._offload or self._unfolded > _UNFOLDED_BYTES:
+        if sync or self._unfolded > _UNFOLDED_BYTES:
             self._unfolded = 0
             await self._off_the_loop(self._transact, statements, sync)
             return
@@ -74,7 +74,7 @@ class Writer:
             if queued:
                 await trio.lowlevel.checkpoint()  # The small commits that were parked meanwhile go first.
             self._away = True
-            return await (self._offload or _in_thread)(function, *arguments)
+            return await self._offload(function, *arguments)
         finally:
             self._away = False
             self._back.unpark_all()

@@ -1,5 +1,9 @@
+import signal
+
 import pytest
 
+# A shell's background job ignores this, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("support")
 
 from support.daemon import Daemon  # noqa: E402

@@ -27,6 +27,15 @@ def test_what_is_read_can_always_be_written():
     assert dumps(loads(text)) == '{"\ufffd":["\ufffd 😀 \\\\ud800",null,null,null,1.5]}'
 
 
+@pytest.mark.parametrize("number", [2**64, -(10**40), 0.1, 1e300])
+def test_numbers_pass_through_unchanged(number):
+    assert loads(dumps([number])) == [number] == loads(f"[{number}, NaN]")[:1]
+
+
+def test_surrogate_from_the_operating_system_is_replaced_when_written():
+    assert dumps({"path": "a\udcff"}) == '{"path":"a\ufffd"}'
+
+
 def test_depth_is_limited_and_breadth_is_not():
     assert loads("[" * 128 + "]" * 128) and len(loads("[" + "[]," * 999 + "[]]")) == 1000
     with pytest.raises(ValueError, match="128 levels"):

@@ -9,7 +9,7 @@ import trio
 import trio.testing
 
 from support.agent import OPTIONS
-from turnkeeper.protocol.lines import LineFramer
+from support.husk import Husk
 from turnkeeper.providers.process.tree import Gone, Survived
 
 
@@ -39,12 +39,10 @@ class Phantoms:
         return self.unruly and self.random.random() < odds
 
 
-class Phantom:
+class Phantom(Husk):
     def __init__(self, world, session, pid):
-        self.world, self.session, self.pid = world, session, pid
-        self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
-        self.stdout, self.stderr = trio.testing.MemoryReceiveStream(), trio.testing.MemoryReceiveStream()
-        self._life, self._exited, self._cancelled = trio.CancelScope(), trio.Event(), trio.Event()
+        super().__init__(session, pid)
+        self.world, self._life, self._cancelled = world, trio.CancelScope(), trio.Event()
         self._answer, self._answers = trio.open_memory_channel(100)
         self._conversation = self._prompt = None
         self.frozen = False
@@ -54,13 +52,6 @@ class Phantom:
         self.world.living.append(self)
         self.world.nursery.start_soon(self._live)
         return self
-
-    def has_unread_output(self):
-        return False
-
-    async def wait(self):
-        await self._exited.wait()
-        return -9
 
     async def kill(self):
         await trio.sleep(self.world.random.random())
@@ -73,25 +64,20 @@ class Phantom:
         with suppress(ValueError):
             self.world.living.remove(self)
         self._life.cancel()
-        self._exited.set()
-        self.stdout.put_eof()
-        self.stderr.put_eof()
+        super().exit()
 
     async def _live(self):
-        framer = LineFramer()
         with self._life:
-            async with trio.open_nursery() as nursery:
-                async for data in self._input:
-                    for message in map(json.loads, framer.feed(bytes(data))):
-                        await self._breathe()
-                        await self._take(message, nursery)
+            async with trio.open_nursery() as self._nursery:
+                await self.listen(self._take)
 
     async def _breathe(self):
         await trio.sleep(self.world.random.random() * 0.02)
         if self.frozen:
             await trio.sleep_forever()
 
-    async def _take(self, message, nursery):
+    async def _take(self, message):
+        await self._breathe()
         world, id, params = self.world, message.get("id"), message.get("params")
         match message.get("method"):
             case None:
@@ -102,29 +88,29 @@ class Phantom:
             case "session/prompt":
                 world.prompts[self.session].append(text := params["prompt"][-1]["text"])
                 self._prompt, self._cancelled = id, trio.Event()
-                nursery.start_soon(self._turn, json.loads(text))
+                self._nursery.start_soon(self._turn, json.loads(text))
             case _ if world.chance(0.03):
                 self.exit()
             case _ if world.chance(0.03):
                 pass  # It never answers.
             case "initialize":
                 capabilities = {"loadSession": not world.chance(0.1)}
-                self._send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities})
+                self.send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities})
             case "session/new":
                 world.conversations[name := f"c{len(world.conversations)}"] = []
                 self._conversation = name
-                self._send(id=id, result={"sessionId": name})
+                self.send(id=id, result={"sessionId": name})
             case "session/load" if world.chance(0.1):
-                self._send(id=id, error={"code": -32002, "message": "Resource not found"})
+                self.send(id=id, error={"code": -32002, "message": "Resource not found"})
             case "session/load":
                 self._conversation, late = params["sessionId"], world.chance(0.3)
                 if late:
-                    self._send(id=id, result={})
+                    self.send(id=id, result={})
                 for update in world.conversations[self._conversation][-20:]:
                     await self._breathe()
                     self._show(update)
                 if not late:
-                    self._send(id=id, result={})
+                    self.send(id=id, result={})
 
     async def _turn(self, script):
         prompt = self._prompt
@@ -163,7 +149,7 @@ class Phantom:
     async def _ask(self, title):
         self._update("tool_call", toolCallId="t", title=title, status="pending")
         params = {"sessionId": self._conversation, "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
-        self._send(id=0, method="session/request_permission", params=params)
+        self.send(id=0, method="session/request_permission", params=params)
         if (await self._answers.receive()).get("optionId") == "allow":
             self.world.effects[self.session].append(title)
             await self._breathe()
@@ -172,7 +158,7 @@ class Phantom:
     def _finish(self, **reply):
         prompt, self._prompt = self._prompt, None
         for _ in range(1 + self.world.chance(0.1)):
-            self._send(id=prompt, **reply)
+            self.send(id=prompt, **reply)
 
     def _say(self, text):
         self._update("agent_message_chunk", content={"type": "text", "text": text})
@@ -182,8 +168,4 @@ class Phantom:
         self._show(update)
 
     def _show(self, update):
-        self._send(method="session/update", params={"sessionId": self._conversation, "update": update})
-
-    def _send(self, **message):
-        with suppress(trio.ClosedResourceError):
-            self.stdout.put_data(json.dumps(message).encode() + b"\n")
+        self.send(method="session/update", params={"sessionId": self._conversation, "update": update})

@@ -5,7 +5,7 @@ With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 
 import json
 from collections import Counter
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import pytest
@@ -14,15 +14,15 @@ import trio.testing
 
 from support.agent import OPTIONS
 from support.daemon import Events, prompt
+from support.disk import Disk
+from support.husk import Husk
 from turnkeeper.daemon.config import Supervision
 from turnkeeper.daemon.creation import Creator
-from turnkeeper.daemon.journal import Journal
 from turnkeeper.daemon.session.seats import Seats
 from turnkeeper.daemon.session.surroundings import Surroundings
 from turnkeeper.daemon.supervisor import open_supervisor
 from turnkeeper.daemon.unattended.settings import Unattended
 from turnkeeper.protocol import methods
-from turnkeeper.protocol.lines import LineFramer
 from turnkeeper.providers.acp.provider import AcpProvider
 from turnkeeper.providers.interface import Command
 from turnkeeper.providers.process.tree import Gone, Survived
@@ -37,33 +37,18 @@ def _run_on_mock_clock(test, **options):
 on_mock_clock = pytest.mark.trio(run=_run_on_mock_clock)
 
 
-class Puppet:
-    """A tree and its leader. It answers the methods in `stage.automatic`, and leaves the rest to the test."""
+class Puppet(Husk):
+    """It answers the methods in `stage.automatic`, and leaves the rest to the test."""
 
-    def __init__(self, stage, pid):
-        self.stage, self.pid = stage, pid
-        self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
-        self.stdout, self.stderr = trio.testing.MemoryReceiveStream(), trio.testing.MemoryReceiveStream()
-        self.heard = []
-        self.killable = True
-        self._exited = trio.Event()
-
-    @property
-    def alive(self):
-        return not self._exited.is_set()
+    def __init__(self, stage, session, pid):
+        super().__init__(session, pid)
+        self.stage, self.heard, self.killable = stage, [], True
 
     async def spawn(self, command, cwd):
         assert not any(puppet.alive for puppet in self.stage.puppets if puppet.session == self.session)
         self.stage.puppets.append(self)
-        self.stage.nursery.start_soon(self._listen)
+        self.stage.nursery.start_soon(self.listen, self._take)
         return self
-
-    def has_unread_output(self):
-        return False
-
-    async def wait(self):
-        await self._exited.wait()
-        return -9
 
     async def kill(self):
         await trio.sleep(self.stage.kill_seconds)
@@ -72,28 +57,16 @@ class Puppet:
         self.exit()
         return Gone(-9)
 
-    def exit(self):
-        self._exited.set()
-        self.stdout.put_eof()
-        self.stderr.put_eof()
-
-    async def _listen(self):
-        framer = LineFramer()
-        async for data in self._input:
-            for message in map(json.loads, framer.feed(bytes(data))):
-                self.heard.append({**message, "at": trio.current_time()})
-                if (result := self.stage.automatic.get(message.get("method"))) is not None:
-                    self.send(id=message["id"], result=result)
+    async def _take(self, message):
+        self.heard.append({**message, "at": trio.current_time()})
+        if (result := self.stage.automatic.get(message.get("method"))) is not None:
+            self.send(id=message["id"], result=result)
 
     def asked(self, method):
         return [message for message in self.heard if message.get("method") == method]
 
     def answers(self):
         return [message["result"]["outcome"] for message in self.heard if "result" in message]
-
-    def send(self, **message):
-        with suppress(trio.ClosedResourceError):
-            self.stdout.put_data(json.dumps(message).encode() + b"\n")
 
     def reply(self, method, **result):
         self.send(id=self.asked(method)[-1]["id"], result=result)
@@ -133,9 +106,7 @@ class Stage:
         }
 
     def tree(self, session, generation):
-        puppet = self._trees.setdefault((session, generation), Puppet(self, 1000 + len(self._trees)))
-        puppet.session = session
-        return puppet
+        return self._trees.setdefault((session, generation), Puppet(self, session, 1000 + len(self._trees)))
 
     async def measure(self, leaders):
         return dict.fromkeys(leaders, (0, 0.0))
@@ -189,16 +160,11 @@ class Stage:
         return event.to_json()
 
 
-async def inline(function, *arguments):
-    await trio.lowlevel.checkpoint()
-    return function(*arguments)
-
-
 @asynccontextmanager
-async def staged(folder, automatic=None, offload=inline, supervision=None, unattended=None, **provider):
+async def staged(folder, automatic=None, supervision=None, unattended=None, **provider):
     """The grace window is 2 s, the start-up deadline 120 s, and the slow clocks are off."""
     settings = Supervision(**{"stall_after": 0, "idle_timeout": 0} | (supervision or {}))
-    with closing(Journal(folder / "journal.db", offload)) as journal:
+    with closing((disk := Disk()).journal(folder / "journal.db")) as journal:
         async with trio.open_nursery() as nursery:
             stage = Stage(nursery, folder)
             stage.automatic |= automatic or {}
@@ -215,7 +181,7 @@ async def staged(folder, automatic=None, offload=inline, supervision=None, unatt
                     unattended or Unattended(),
                 )
             ) as it:
-                stage.supervisor, stage.journal = it, journal
+                stage.supervisor, stage.journal, stage.disk = it, journal, disk
                 await stage.create()
                 yield stage
             nursery.cancel_scope.cancel()

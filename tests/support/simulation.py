@@ -8,7 +8,6 @@ import logging.handlers
 import os
 import random as randomness
 import socket
-import sqlite3
 from collections import Counter
 from contextlib import asynccontextmanager, closing, contextmanager
 from types import SimpleNamespace
@@ -20,9 +19,9 @@ import trio_websocket
 
 from support.auditor import audit, journal_of
 from support.crowd import Crowd, Line
+from support.disk import Disk
 from support.phantoms import Phantoms
 from turnkeeper.daemon import config
-from turnkeeper.daemon.journal import Journal
 from turnkeeper.daemon.server.access import Access
 from turnkeeper.daemon.server.doors import Doors
 from turnkeeper.daemon.server.host import Host
@@ -83,6 +82,18 @@ class Cable(trio.abc.HalfCloseableStream):
         await self._stream.aclose()
 
 
+class UnevenDisk(Disk):
+    def __init__(self, random):
+        super().__init__()
+        self.random = random
+
+    async def offload(self, function, *arguments):
+        await trio.sleep(self.random.random() * 0.005)
+        result = function(*arguments)
+        await trio.sleep(self.random.random() * 0.005)  # Time to die in, with a commit that nobody knows of.
+        return result
+
+
 class InMemoryDaemon:
     def __init__(self, folder, nursery, random, **supervision):
         self.home, self.nursery, self.random = Home.at(folder), nursery, random
@@ -90,22 +101,14 @@ class InMemoryDaemon:
         providers = {"phantom": AcpProvider(Command(("phantom",), {}), "")}
         server = config.Server("127.0.0.1", 1, frozenset())
         self.settings = config.Config(server, config.Supervision(**supervision), providers)
-        self.disk_full = False
+        self.disk = UnevenDisk(random)
         self._connections = None
-
-    async def _disk(self, function, *arguments):
-        await trio.sleep(self.random.random() * 0.005)
-        if self.disk_full:
-            raise sqlite3.OperationalError("database or disk is full")
-        result = function(*arguments)
-        await trio.sleep(self.random.random() * 0.005)  # Time to die in, with a commit that nobody knows of.
-        return result
 
     async def run(self, task_status):
         """Cancelling `life` is `kill -9`."""
         settings, self.life, self.gone = self.settings, trio.CancelScope(), trio.Event()
         self.phantoms.sweep()
-        with closing(Journal(self.home.journal, self._disk)) as journal, self.life:
+        with closing(self.disk.journal(self.home.journal)) as journal, self.life:
             seats = Seats(settings.supervision.max_processes)
             world = Surroundings(
                 journal,
@@ -182,9 +185,9 @@ async def _make_trouble(daemon, random):
             await trio.sleep(random.random())
             await daemon.nursery.start(daemon.run)
         case "full disk":
-            daemon.disk_full = True
+            daemon.disk.full = True
             await trio.sleep(random.random() * 3)
-            daemon.disk_full = False
+            daemon.disk.full = False
         case "kill an agent" if living:
             random.choice(living).exit()
         case "freeze an agent" if living:

@@ -1,32 +1,15 @@
 """Bugs and failed commits stay inside one session."""
 
-import sqlite3
-
 import pytest
 import trio
 
-from support.puppets import inline, on_mock_clock, settle, staged
+from support.daemon import prompt
+from support.puppets import on_mock_clock, seconds_since, settle, staged
 from turnkeeper.daemon.session import calls
 from turnkeeper.protocol.errors import Refused
-from turnkeeper.protocol.methods import ApprovalAnswer, SessionSuspend, TurnCancel
+from turnkeeper.protocol.methods import ApprovalAnswer, SessionSuspend, TurnCancel, TurnStart
 
 pytestmark = on_mock_clock
-
-
-@pytest.fixture
-async def stage(tmp_path):
-    disk = {"full": False, "seconds": 0, "synced": []}
-
-    async def offload(function, statements, sync):
-        await trio.sleep(disk["seconds"])
-        if disk["full"]:
-            raise sqlite3.OperationalError("database or disk is full")
-        disk["synced"].append(sync)
-        return await inline(function, statements, sync)
-
-    async with staged(tmp_path, offload=offload) as playing:
-        playing.disk = disk
-        yield playing
 
 
 async def test_bug_fails_one_turn_and_the_session_goes_on_from_the_journal(stage, monkeypatch, caplog):
@@ -48,38 +31,32 @@ async def test_prompt_or_answer_that_cannot_be_recorded_is_refused_and_changes_n
     stage.agent.ask()
     await settle()
     before, (approval,) = stage.events, stage.state.approvals
-    stage.disk["full"] = True
+    stage.disk.full = True
     for attempt in (stage.start(if_busy="interrupt"), stage.call(ApprovalAnswer, approval, "allow")):
         with pytest.raises(Refused, match="disk is full") as refused:
             await attempt
         assert refused.value.reason == "storage_failed"
     assert (stage.events, stage.agent.answers(), stage.agent.alive) == (before, [], True)
-    stage.disk["full"] = False
+    stage.disk.full = False
     assert await stage.call(ApprovalAnswer, approval, "allow") is False
 
 
 async def test_stop_kills_the_tree_even_if_it_cannot_be_recorded(stage):
     turn = await stage.prompted()
-    stage.disk["full"] = True
+    stage.disk.full = True
     with pytest.raises(Refused, match="disk is full"):
         await stage.call(TurnCancel)
     assert not stage.agent.alive
     await trio.sleep(600)
-    stage.disk["full"] = False
+    stage.disk.full = False
     assert (await stage.ended(turn))["error"]["reason"] == "storage_failed"
     await stage.prompted()
 
 
 async def test_failure_that_coincides_with_the_daemons_end_is_contained(tmp_path):
-    async def offload(function, *arguments):
-        if full:
-            raise sqlite3.OperationalError("database or disk is full")
-        return await inline(function, *arguments)
-
-    full = False
-    async with staged(tmp_path, offload=offload) as stage:
+    async with staged(tmp_path) as stage:
         await stage.prompted()
-        full, stage.kill_seconds = True, 10
+        stage.disk.full, stage.kill_seconds = True, 10
         stage.agent.say("this cannot be stored")
         await trio.sleep(1)
     assert not stage.agent.alive
@@ -89,28 +66,44 @@ async def test_agent_hears_an_answer_only_once_it_is_synced(stage):
     await stage.prompted()
     stage.agent.ask()
     await settle()
-    stage.disk |= {"seconds": 1, "synced": []}
+    stage.disk.seconds, stage.disk.synced = 1, []
     stage.post(ApprovalAnswer, *stage.state.approvals, "allow")
     await trio.sleep(0.9)
     assert stage.agent.answers() == []
     await trio.sleep(0.2)
-    assert (len(stage.agent.answers()), stage.disk["synced"]) == (1, [True])
+    assert (len(stage.agent.answers()), stage.disk.synced) == (1, [True])
 
 
 async def test_admission_and_start_share_one_synced_commit(stage):
-    stage.disk["synced"].clear()
+    stage.disk.synced.clear()
     await stage.prompted()
-    assert stage.disk["synced"] == [True]
+    assert stage.disk.synced == [True]
 
 
 async def test_confirmation_that_waited_behind_a_slow_commit_is_still_in_time(stage):
     turn = await stage.prompted()
     await stage.call(TurnCancel)
-    stage.disk["seconds"] = 3
-    stage.agent.say("this takes three seconds to commit")
+    stage.disk.seconds = 3
+    stage.agent.ask()  # This takes three seconds to sync.
     await trio.sleep(1.9)
     stage.agent.finish("cancelled")
     assert (await stage.ended(turn))["forced"] is False
+
+
+async def test_stop_waits_for_one_sync_and_not_for_all_that_are_queued(stage):
+    await stage.prompted()
+    stopped, others = stage.id, []
+    for _ in range(10):
+        await stage.create()
+        others.append(stage.id)
+    stage.disk.seconds = 1
+    for id in others:
+        stage.id = id
+        stage.post(TurnStart, prompt("go"))
+    await trio.sleep(0.5)
+    stage.id, began = stopped, trio.current_time()
+    await stage.post(TurnCancel).wait()
+    assert seconds_since(began) == 0.5
 
 
 async def test_dormant_session_has_no_actor(stage):

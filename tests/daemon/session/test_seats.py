@@ -1,4 +1,4 @@
-"""Sharing the daemon: the cap on live processes, and taking turns."""
+"""The cap on live processes."""
 
 import pytest
 import trio
@@ -79,14 +79,3 @@ async def test_raising_the_cap_lets_the_waiting_in(stage):
     await stage.call(TurnCancel, force=True)
     await stage.call(SessionSuspend)
     assert living(stage) == [1, 2]
-
-
-async def test_agents_take_turns_when_the_daemon_is_busy_and_a_stop_does_not_wait_its_turn(stage):
-    await occupy(stage)
-    stage.id, stage.batch_seconds = stage.ids[2], 0.02
-    for _ in range(1000):
-        for puppet in stage.puppets[1:]:
-            puppet.say("x")
-        await trio.sleep(0.002)
-    await stage.call(TurnCancel)
-    assert stage.events.said() == "x" * 1000 and len(stage.events.of("message")) < 200

@@ -15,6 +15,7 @@ from turnkeeper.providers.interface import (
     Respond,
     Withdrawn,
 )
+from turnkeeper.providers.shapes import text_content
 
 SIGNED_OUT = {"error": {"code": -32000, "message": "Authentication required"}}
 FORM = {"mode": "form", "message": "Who?", "requestedSchema": {"type": "object"}}
@@ -110,6 +111,13 @@ def test_tokens_add_up_beside_the_context_size(name, counted):
         usage = {"inputTokens": input_tokens, "cachedReadTokens": 20, "outputTokens": 5, "totalTokens": 35}
         reply(agent, {"stopReason": "end_turn", "usage": usage})
     assert agent.reports[-2] == events.Usage(7, 9, None, *counted)
+
+
+def test_closing_updates_own_content_follows_the_terminal_output():
+    agent = opened()
+    update(agent, "tool_call_update", toolCallId="t", _meta={"terminal_output": {"data": "abc"}})
+    update(agent, "tool_call_update", toolCallId="t", status="failed", content=[text_content("timed out")])
+    assert agent.reports[-1].call["content"] == [text_content("abc"), text_content("timed out")]
 
 
 def test_terminal_output_becomes_content():

@@ -251,4 +251,4 @@ def test_geminis_title_is_the_command_only_where_that_and_its_folder_are_certain
     hear(translator, id=2, result={"sessionId": "s"})
     content = [{"type": "content", "content": {"type": "text", "text": note}}] if note else []
     (tool,) = update(translator, "tool_call", toolCallId="c", kind=kind, title="make", content=content)
-    assert tool.call["raw_input"] == given
+    assert tool.call.get("raw_input") == given

@@ -1,0 +1,31 @@
+"""A journal on a disk that a test can fill and slow down, on the mock clock."""
+
+import sqlite3
+
+import trio
+
+from turnkeeper.daemon.journal import Journal
+
+
+class Disk:
+    def __init__(self):
+        self.full = False
+        #: How long a write that goes to a thread takes.
+        self.seconds = 0
+        #: For each commit, whether it was synced.
+        self.synced = []
+
+    def journal(self, path):
+        def transact(statements, sync, **options):
+            if self.full:
+                raise sqlite3.OperationalError("database or disk is full")
+            self.synced.append(sync)
+            real(statements, sync, **options)
+
+        journal = Journal(path, self.offload)
+        real, journal._writer._transact = journal._writer._transact, transact
+        return journal
+
+    async def offload(self, function, *arguments):
+        await trio.sleep(self.seconds)
+        return function(*arguments)
