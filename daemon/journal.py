@@ -1,7 +1,8 @@
 """Every session's events and snapshot, in one SQLite database.
 
 Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
-complete commits: so nothing uncommitted can reach a client. No read grows with the length of a history.
+complete commits: so nothing uncommitted can reach a client. A read is an index lookup or a bounded page,
+but for `latest` and `holder`, which only resuming, loading and importing need.
 """
 
 import codecs

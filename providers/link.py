@@ -183,7 +183,7 @@ class Link:
 
             read_at = pace.next_read(now, len(lines), len(data or b""))
             reported = bool(self._reports)
-            if reported and pace.delivers(now, self._reports[-1]):
+            if reported and pace.delivers(now, self._reports):
                 await self._flush()
             with trio.CancelScope() as self._pause:
                 if read_at > now:

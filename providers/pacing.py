@@ -11,6 +11,8 @@ PIPE_BYTES = 64 * 1024
 _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
 _LONGEST_PAUSE = 0.04
+#: Calls do not merge as text does, so a higher pile of them would only take more memory.
+_PILED_CALLS = 256
 _SHORTEST_REST, _LONGEST_REST = 0.004, 0.02
 
 
@@ -54,9 +56,11 @@ class Pace:
         # Stop short of the time that the pipe would take to fill, or the pause would slow the agent.
         return now + min(_LONGEST_PAUSE, elapsed * 0.7 * PIPE_BYTES / size)
 
-    def delivers(self, now: float, latest: Report) -> bool:
+    def delivers(self, now: float, reports: list[Report]) -> bool:
         """Whether what has been read should go now. Only a flood of text or calls ever waits for more."""
-        if self._level >= _FLOOD_LINES and isinstance(latest, Chunk | ToolUpdate) and now < self.deliver_at:
+        latest = reports[-1]
+        piles = isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < _PILED_CALLS)
+        if piles and self._level >= _FLOOD_LINES and now < self.deliver_at:
             return False
         self.deliver_at = now + _LONGEST_PAUSE
         return True
