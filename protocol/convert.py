@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 #: Field metadata: the field is neither written nor read, so it must have a default.
 UNWRITTEN = {"unwritten": True}
-_PLAIN = (Any, JsonObject, JsonObject | None, list[JsonObject], list[JsonObject] | None)
+_PLAIN = [form for cls in (str, int, float, bool, JsonObject, list[JsonObject]) for form in (cls, cls | None)]
 
 
 def camel(name: str) -> str:
@@ -83,7 +83,7 @@ def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
     converter.register_structure_hook_factory(_generic(list), list_reader)
     converter.register_structure_hook_factory(attrs.has, class_reader)
     # These hold JSON values already, and may be large: do not walk them.
-    converter.register_unstructure_hook_func(lambda cls: cls in _PLAIN, identity)
+    converter.register_unstructure_hook_func(lambda cls: cls is Any or cls in _PLAIN, identity)
     converter.register_unstructure_hook_factory(
         attrs.has, lambda cls: make_dict_unstructure_fn(cls, converter, **_overrides(cls))
     )

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, assert_never
 
 from attrs import frozen
 
+from .light import light
 from .limits import JSON_DEPTH
 from .text import JsonObject, PastLimit, dumps, loads
 
@@ -25,7 +26,7 @@ class Request:
     params: Any = None
 
 
-@frozen
+@light
 class Notification:
     method: str
     params: Any = None

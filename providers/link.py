@@ -205,9 +205,10 @@ class Link:
 
     def _route(self, outputs: Sequence[Output]) -> None:
         for output in outputs:
+            if isinstance(output, (Chunk, ToolUpdate)):
+                self._reports.append(output)  # The commonest by far, and `match` is slow to try a class.
+                continue
             match output:
-                case Chunk() | ToolUpdate():
-                    self._reports.append(output)  # The commonest by far, so they are tried first.
                 case Write():
                     self._outbox.send_nowait(output)
                 case Noise(line):

@@ -12,6 +12,7 @@ from attrs import define, field, frozen
 from ...protocol import events
 from ...protocol.convert import UNWRITTEN
 from ...protocol.errors import Problem
+from ...protocol.light import light
 from ...protocol.methods import SessionState, Worktree
 from ...protocol.text import JsonObject
 from ...providers.interface import SetOption
@@ -86,7 +87,7 @@ class Stuck:
 Process: TypeAlias = Starting | Ready | Stopping | Stuck
 
 
-@frozen
+@light
 class OpenTool:
     id: str
     turn_id: str | None

@@ -109,7 +109,6 @@ class AcpTranslator:
     def hear(self, line: str, now: float) -> list[Output]:
         if repeat := self._repeats.read(line):
             return [repeat]
-        self._repeats.forget()
         self._now = now
         outputs = self._read(line)
         # Only where the reading of a chunk depends on nothing but the chunk.
