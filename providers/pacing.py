@@ -10,7 +10,7 @@ PIPE_BYTES = 64 * 1024
 
 _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
-_LONGEST_PAUSE = 0.04
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.04
 #: Calls do not merge as text does, so a higher pile of them would only take more memory.
 _PILED_CALLS = 256
 _SHORTEST_REST, _LONGEST_REST = 0.004, 0.02
@@ -45,6 +45,7 @@ class Pace:
         self._last_read = -math.inf
         #: A leaky bucket of lines.
         self._level = 0.0
+        self._pause = _SHORTEST_PAUSE
 
     def next_read(self, now: float, lines: int, size: int) -> float:
         """When to read again, given what this read held."""
@@ -52,9 +53,13 @@ class Pace:
         level = self._level + lines - elapsed * _FLOOD_LINES_A_SECOND
         self._level = max(0, min(level, 2 * _FLOOD_LINES))
         if self._level < _FLOOD_LINES or not 0 < size < 0.9 * PIPE_BYTES:
+            self._pause = max(self._pause / 2, _SHORTEST_PAUSE)
             return now
-        # Stop short of the time that the pipe would take to fill, or the pause would slow the agent.
-        return now + min(_LONGEST_PAUSE, elapsed * 0.7 * PIPE_BYTES / size)
+        # Stop short of the time that the pipe would take to fill, or the pause would slow the agent. One that
+        # was held up for a moment seems slower than it is, so the pause grows only by steps.
+        filling = elapsed * PIPE_BYTES / size
+        self._pause = max(min(0.6 * filling, 1.5 * self._pause, _LONGEST_PAUSE), _SHORTEST_PAUSE)
+        return now + self._pause
 
     def delivers(self, now: float, reports: list[Report]) -> bool:
         """Whether what has been read should go now. Only a flood of text or calls ever waits for more."""
