@@ -1,20 +1,26 @@
-"""Runs the same agent through Turnkeeper, directly and through three peers. Prints medians and ratios.
+"""Runs the same agent through Turnkeeper, directly, through three peers and through a bare Trio relay.
 
-The peers listen on every interface and phone home, so this runs only where loopback is the only network.
-Name some of the rigs to run only those.
+A machine's speed drifts, so those that a target compares run at once and take turns, round by round. The
+peers listen on every interface and phone home, so this runs only where loopback is the only network. Name
+some of the rigs to run only those, and add `--quick` to leave out memory and idle CPU.
 """
 
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-from bench.rigs import Acpx, Direct, SandboxAgent, StdioToWs, Turnkeeper
+from bench.rigs import Acpx, BareTrio, Direct, SandboxAgent, StdioToWs, Turnkeeper
 
-RIGS = [Turnkeeper, Direct, StdioToWs, SandboxAgent, Acpx]
+GROUPS = [[Turnkeeper, Direct, StdioToWs, BareTrio], [SandboxAgent], [Acpx]]
+RIGS = [kind for group in GROUPS for kind in group]
+#: A whole heartbeat.
+IDLE_SECONDS = 30
 CHUNKS, TOOLS = 50_000, 5_000
-#: The row, what it is divided by, and the most that the ratio may be.
+#: The row, what it is divided by, and the most that Turnkeeper's ratio may be.
 TARGETS = [
     ("50,000 chunks, CPU s", StdioToWs, 0.25),
     ("50,000 chunks, wall s", Direct, 1.25),
@@ -25,73 +31,97 @@ TARGETS = [
 ]
 
 
-def timed(rig, session, text):
+@contextmanager
+def running(kinds):
+    with ExitStack() as stack:
+        folders = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in kinds)
+        yield [stack.enter_context(kind(folder)) for kind, folder in zip(kinds, folders, strict=True)]
+
+
+def flood(rig, session, name, text, expected):
     cpu, wall = rig.cpu(), time.monotonic()
     got = [gist for _, gist in session(text)]
-    wall = time.monotonic() - wall
-    return got, rig.cpu() - cpu, wall
+    yield f"{name}, wall s", time.monotonic() - wall
+    yield f"{name}, CPU s", rig.cpu() - cpu
+    arrived = "".join(got).replace(":in_progress,:", ":").split(",")[:-1]
+    assert arrived == expected or not isinstance(rig, Turnkeeper), "something was lost"
+    yield f"{name}, most lost", len(expected) - len(arrived)
 
 
-def floods(rig, session):
-    for name, text, expected in [
-        (f"{CHUNKS:,} chunks", f"chunks {CHUNKS}", [str(number) for number in range(CHUNKS)]),
-        (f"{TOOLS:,} tool calls", f"tools {TOOLS}", [f"Read {number}:completed" for number in range(TOOLS)]),
-    ]:
-        runs = [timed(rig, session, text) for _ in range(rig.runs)]
-        arrived = ["".join(got).replace(":in_progress,:", ":").split(",")[:-1] for got, _, _ in runs]
-        assert rig.name != "Turnkeeper" or all(got == expected for got in arrived), "something was lost"
-        yield f"{name}, CPU s", median(cpu for _, cpu, _ in runs)
-        yield f"{name}, wall s", median(wall for _, _, wall in runs)
-        yield f"{name}, most lost", max(len(expected) - len(got) for got in arrived)
+def chunks(rig, session):
+    return flood(rig, session, f"{CHUNKS:,} chunks", f"chunks {CHUNKS}", list(map(str, range(CHUNKS))))
+
+
+def tools(rig, session):
+    expected = [f"Read {number}:completed" for number in range(TOOLS)]
+    return flood(rig, session, f"{TOOLS:,} tool calls", f"tools {TOOLS}", expected)
 
 
 def delays(rig, session):
-    stamped = [(at, chunk) for at, text in session("paced 500 100") for chunk in text.split(",")[:-1]]
-    yield "Chunk delay, ms", 1000 * median(at - float(chunk.partition("@")[2]) for at, chunk in stamped)
-    trips = []
+    for at, text in session("paced 50 100"):
+        for chunk in text.split(",")[:-1]:
+            yield "Chunk delay, ms", 1000 * (at - float(chunk.partition("@")[2]))
+
+
+def round_trips(rig, session):
     for _ in range(rig.round_trips):
         began = time.monotonic()
         assert [gist for _, gist in session("echo")] == ["0,"]
-        trips.append(time.monotonic() - began)
-    yield "Round trip, ms", 1000 * median(trips)
+        yield "Round trip, ms", 1000 * (time.monotonic() - began)
 
 
-def residence(rig):
-    time.sleep(1)
-    yield "Idle, MB", rig.memory()
-    sessions = [rig.open()]
-    list(sessions[0]("echo"))
-    one = rig.memory()
-    for _ in range(rig.sessions):
-        sessions.append(rig.open())
-        list(sessions[-1]("echo"))
-    yield "Each further session, MB", (rig.memory() - one) / rig.sessions
+def speed(rigs):
+    sessions = [rig.open() for rig in rigs]
+    for measure in (delays, round_trips, chunks, tools):
+        for _ in range(rigs[0].rounds):
+            for rig, session in zip(rigs, sessions, strict=True):
+                if rig.floods or measure in (delays, round_trips):
+                    yield from ((rig, *sample) for sample in measure(rig, session))
+
+
+def residence(rigs):
+    time.sleep(3)
+    for rig in rigs:
+        yield rig, "Idle, MB", rig.memory()
+        list(rig.open()("echo"))
+        one = rig.memory()
+        for _ in range(rig.sessions):
+            list(rig.open()("echo"))
+        yield rig, "Each further session, MB", (rig.memory() - one) / rig.sessions
     time.sleep(5)
-    cpu = rig.cpu()
-    time.sleep(15)
-    yield "Idle CPU with those sessions, %", (rig.cpu() - cpu) / 15 * 100
+    before = [rig.cpu() for rig in rigs]
+    time.sleep(IDLE_SECONDS)
+    for rig, cpu in zip(rigs, before, strict=True):
+        yield rig, "Idle CPU with those sessions, %", (rig.cpu() - cpu) / IDLE_SECONDS * 100
 
 
-def measure(make):
-    with tempfile.TemporaryDirectory() as folder, make(Path(folder)) as rig:
-        session = rig.open()
-        figures = dict([*delays(rig, session), *floods(rig, session)])
-    with tempfile.TemporaryDirectory() as folder, make(Path(folder)) as rig:
-        return figures | (dict(residence(rig)) if rig.sessions and "--quick" not in sys.argv else {})
+def report(kinds, samples):
+    table = {
+        row: {kind: (max if row.endswith("lost") else median)(values) for kind, values in cells.items()}
+        for row, cells in samples.items()
+    }
+    print(f"{'':32}" + "".join(f"{kind.name:>15}" for kind in kinds))
+    for row, cells in table.items():
+        print(f"{row:32}" + "".join(f"{cells[kind]:15.3f}" if kind in cells else " " * 15 for kind in kinds))
+    for row, base, most in TARGETS:
+        if (cells := table.get(row, {})).keys() >= {Turnkeeper, base}:
+            ratio = cells[Turnkeeper] / cells[base]
+            verdict = "met" if ratio <= most else "MISSED"
+            bare = f" ({BareTrio.name}: {cells[BareTrio] / cells[base]:.2f})" if BareTrio in cells else ""
+            print(f"{row:32}{ratio:.2f} of {base.name}{bare}; the target of {most} is {verdict}")
 
 
 def main():
     assert not Path("/proc/net/route").read_text().splitlines()[1:], "Run this with `make bench`."
-    rigs = [rig for rig in RIGS if rig.name in sys.argv] or RIGS
-    results = {rig: measure(rig) for rig in rigs}
-    print(f"{'':32}" + "".join(f"{rig.name:>15}" for rig in rigs))
-    for row in results[rigs[0]]:
-        print(f"{row:32}" + "".join(f"{results[rig].get(row, float('nan')):15.3f}" for rig in rigs))
-    for row, base, most in TARGETS:
-        if row in results.get(Turnkeeper, {}) and base in results:
-            ratio = results[Turnkeeper][row] / results[base][row]
-            verdict = "met" if ratio <= most else "MISSED"
-            print(f"{row:32}{ratio:.2f} of {base.name}; the target of {most} is {verdict}")
+    kinds = [kind for kind in RIGS if kind.name in sys.argv] or RIGS
+    resident = [kind for kind in kinds if kind.sessions and "--quick" not in sys.argv]
+    samples = defaultdict(lambda: defaultdict(list))
+    for group in GROUPS:
+        for stage, chosen in [(speed, kinds), (residence, resident)]:
+            with running([kind for kind in group if kind in chosen]) as rigs:
+                for rig, row, value in stage(rigs) if rigs else ():
+                    samples[row][type(rig)].append(value)
+    report(kinds, samples)
 
 
 if __name__ == "__main__":

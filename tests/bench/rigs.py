@@ -81,8 +81,8 @@ def acp_session(line):
 
 
 class Rig(ExitStack):
-    #: How many sessions, round trips and runs it is given.
-    sessions, round_trips, runs = 50, 300, 5
+    #: How many sessions and rounds it is given, how many round trips in each round, and whether floods.
+    sessions, rounds, round_trips, floods = 50, 11, 40, True
 
     def __init__(self, folder):
         super().__init__()
@@ -188,16 +188,21 @@ class Turnkeeper(Rig):
 
 
 class StdioToWs(Rig):
-    name = "stdio-to-ws"
+    name, argv = "stdio-to-ws", [PEERS / ".bin/stdio-to-ws", "-q", "-p", "PORT", shlex.join(AGENT)]
 
     def __init__(self, folder):
         super().__init__(folder)
-        self.listening(PEERS / ".bin/stdio-to-ws", "-q", "-p", "PORT", shlex.join(AGENT))
+        self.listening(*self.argv)
 
     def open(self):
         websocket = WebSocket.remote("/", f"ws://127.0.0.1:{self.port}", "")
         self.callback(websocket.close)
         return acp_session(Line.over(websocket))
+
+
+class BareTrio(StdioToWs):
+    name, sessions, floods = "bare-trio", 0, False
+    argv = [sys.executable, Path(__file__).with_name("relay.py"), "PORT", *AGENT]
 
 
 class SandboxAgent(Rig):
@@ -236,7 +241,7 @@ class SandboxAgent(Rig):
 class Acpx(Rig):
     """Each prompt is a command, and each session has an owner process."""
 
-    name, sessions, round_trips, runs = "acpx", 5, 5, 1
+    name, sessions, rounds, round_trips = "acpx", 5, 1, 5
 
     def __init__(self, folder):
         super().__init__(folder)

@@ -90,9 +90,11 @@ def streaming():
             load = 100 * (rig.cpu() - cpu) / (time.monotonic() - began)
             report.send(None)
             assert report.poll(30), "the follower failed"
+            ended = milliseconds(rig.daemon.stop, 1) / 1000
             print(
                 f"{count} sessions{' and a flood' * flood}: {load:.0f}% CPU, delay {report.recv():.1f} ms, "
-                f"Stop acknowledged in {median(stops):.1f} ms, p99 {quantiles(stops, n=100)[-1]:.1f} ms"
+                f"Stop acknowledged in {median(stops):.1f} ms, p99 {quantiles(stops, n=100)[-1]:.1f} ms, "
+                f"shutdown {ended:.1f} s"
             )
 
 
