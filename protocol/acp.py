@@ -6,19 +6,36 @@ make sure that an agent is sent nothing that its own schema would reject.
 
 from typing import Any
 
+from . import jsonrpc
 from .text import JsonObject
 
 VERSION = 1
 AUTH_REQUIRED = -32000
 RESOURCE_NOT_FOUND = -32002
+#: For the reply to a request that `$/cancel_request` has ended.
+REQUEST_CANCELLED = -32800
 
-# Our extensions, which the built-in agent uses.
+# Our extensions that say more about a tool call, an option or an error.
 #: In a tool update's `_meta`: the result was made up, and the call "never_ran" or "may_have_run".
 SYNTHETIC = "turnkeeper/synthetic"
 #: In a config option's `_meta`: it takes any string, not only those that it lists.
 ANY_VALUE = "turnkeeper/anyValue"
 #: In an error's `data`: our reason for it. The message is then fit to show as it is.
 REASON = "turnkeeper/reason"
+
+# Our extensions that let a client of `/acp` lose its connection and carry on.
+#: In the `_meta` of an update, or of the reply that opens a session: the seq of the last event that
+#: has been told in full, or null if that is unchanged. An update without it is followed at once by the
+#: rest of its event.
+SEQ = "turnkeeper/seq"
+#: In the `_meta` of `session/load`: replay only what follows this seq.
+AFTER = "turnkeeper/after"
+#: In the `_meta` of `initialize`: a name that the client keeps from one connection to the next.
+CLIENT = "turnkeeper/client"
+#: In the `_meta` of `session/prompt`: the same client's retry with the same key runs nothing again.
+KEY = "turnkeeper/key"
+#: A request, `{sessionId, after}`: send the session's updates from that seq on, as if never interrupted.
+FOLLOW = "_turnkeeper/follow"
 
 _BLOCK_FIELDS = {
     "text": ("text",),
@@ -40,6 +57,10 @@ _OPTIONAL_FIELDS = {
 
 def text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text}
+
+
+def cancel_request(id: jsonrpc.Id) -> jsonrpc.Notification:
+    return jsonrpc.Notification("$/cancel_request", {"requestId": id})
 
 
 def _need_strings(fields: Any, names: tuple[str, ...], where: str) -> None:
@@ -124,3 +145,10 @@ def with_value(options: list[JsonObject], id: str, value: Any) -> list[JsonObjec
 def objects(value: Any) -> list[JsonObject]:
     """Read a list of objects leniently: anything else in it, or in its place, counts for nothing."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def dig(value: Any, *names: str) -> Any:
+    """What is at the end of this path through nested objects, or None."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

@@ -12,11 +12,10 @@ from typing import Any
 
 from attrs import define, evolve
 
-from ....protocol import jsonrpc
+from ....protocol import acp, jsonrpc
+from ....protocol.acp import dig
 from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
 from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
-from ...server.acp import extensions
-from ...server.acp.extensions import dig
 
 TOO_LARGE = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Attach less to it."
 #: For what a repeat adds to a request.
@@ -45,10 +44,6 @@ def _with_meta(request: Request, name: str, value: Any) -> Request:
         return request  # The daemon will say what is wrong with it.
     meta = given if isinstance(given := request.params.get("_meta"), dict) else {}
     return evolve(request, params={**request.params, "_meta": {**meta, name: value}})
-
-
-def _cancel_request(id: Id) -> str:
-    return jsonrpc.encode(Notification("$/cancel_request", {"requestId": id}))
 
 
 class Relay:
@@ -104,9 +99,9 @@ class Relay:
 
     def _request(self, request: Request) -> None:
         if request.method == "initialize":
-            request = _with_meta(request, extensions.CLIENT, self._name)
+            request = _with_meta(request, acp.CLIENT, self._name)
         elif request.method == "session/prompt":
-            request = _with_meta(request, extensions.KEY, str(next(self._numbers)))
+            request = _with_meta(request, acp.KEY, str(next(self._numbers)))
         if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
             self._tell(Failure(request.id, jsonrpc.INVALID_REQUEST, TOO_LARGE))
             return
@@ -128,7 +123,7 @@ class Relay:
         for one in meant:
             one.cancelled = True
             if not one.sent:
-                self._fail(one, extensions.REQUEST_CANCELLED, "The request was cancelled.")
+                self._fail(one, acp.REQUEST_CANCELLED, "The request was cancelled.")
         self._send(notification)
 
     # From the daemon
@@ -138,8 +133,8 @@ class Relay:
         match json.loads(text):
             case {"method": "session/update", "params": params}:
                 self._held.append(text)
-                if extensions.SEQ in (meta := params.get("_meta", {})):
-                    if (seq := meta[extensions.SEQ]) is not None:
+                if acp.SEQ in (meta := params.get("_meta", {})):
+                    if (seq := meta[acp.SEQ]) is not None:
                         self._cursors[params["sessionId"]] = seq
                         self.made_progress = True
                     for update in self._held:
@@ -167,7 +162,7 @@ class Relay:
             self._initialize = self._initialize or one.request
         elif one.request.method in ("session/close", "session/delete"):
             self._cursors.pop(session_id, None)
-        elif (seq := dig(result, "_meta", extensions.SEQ)) is not None:
+        elif (seq := dig(result, "_meta", acp.SEQ)) is not None:
             self._cursors[session_id] = seq
 
     # The connection
@@ -179,17 +174,17 @@ class Relay:
         loading = {one.session_id for one in self._open.values() if one.request.method == "session/load"}
         for session_id, after in self._cursors.items():
             if session_id not in loading:
-                self._ask(extensions.FOLLOW, {"sessionId": session_id, "after": after}, session_id)
+                self._ask(acp.FOLLOW, {"sessionId": session_id, "after": after}, session_id)
         while self._stops:
             self._send(Notification("session/cancel", {"sessionId": self._stops.pop()}))
         for one in self._open.values():
             request = one.request
             if request.method == "session/load" and one.session_id in self._cursors:
-                request = _with_meta(request, extensions.AFTER, self._cursors[one.session_id])
+                request = _with_meta(request, acp.AFTER, self._cursors[one.session_id])
             one.sent = True
             self._send(request)
             if one.cancelled:
-                self._to_daemon(_cancel_request(request.id))
+                self._send(acp.cancel_request(request.id))
 
     def lost(self) -> None:
         self._connected = False
@@ -210,7 +205,7 @@ class Relay:
     def _withdraw(self, ids: list[Id]) -> None:
         for id in ids:
             del self._asks[id]
-            self._to_editor(_cancel_request(id))
+            self._tell(acp.cancel_request(id))
 
     def _fail(self, one: _Open, code: int, text: str, data: Any = None) -> None:
         del self._open[id := one.request.id]

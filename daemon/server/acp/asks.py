@@ -6,7 +6,7 @@ an editor that fails a request, or drops it as it closes, leaves it open for the
 
 import itertools
 
-from ....protocol import events, jsonrpc
+from ....protocol import acp, events, jsonrpc
 from ....protocol.methods import ApprovalAnswer, QuestionAnswer
 from ....protocol.text import JsonObject
 
@@ -35,7 +35,7 @@ class Asks:
         ids = [id for id, ask in self._open.items() if ask[0] == session_id and name in (None, ask[1])]
         for id in ids:
             del self._open[id]
-        return [jsonrpc.encode(jsonrpc.Notification("$/cancel_request", {"requestId": id})) for id in ids]
+        return [jsonrpc.encode(acp.cancel_request(id)) for id in ids]
 
     def settle(self, reply: jsonrpc.Success | jsonrpc.Failure) -> ApprovalAnswer | QuestionAnswer | None:
         if (ask := self._open.pop(reply.id, None)) is None or isinstance(reply, jsonrpc.Failure):

@@ -11,6 +11,7 @@ from attrs import define, field
 
 from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
+from ....protocol.acp import dig
 from ....protocol.errors import Reason, Refused
 from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.text import JsonObject, clip
@@ -21,9 +22,8 @@ from ...session.mailbox import Pending
 from ...session.state import State
 from ..host import Host
 from ..wire import Wire
-from . import catalog, extensions, requests
+from . import catalog, requests
 from .asks import Asks
-from .extensions import dig
 from .narrator import INTERRUPTED, Narrator, settings
 from .view import View, recall_call
 
@@ -104,7 +104,7 @@ class Desk:
 
     async def load(self, request: requests.Load, call: Call) -> JsonObject:
         state = self._supervisor.state(request.session_id)
-        after = self._checked_cursor(state, dig(request.meta, extensions.AFTER) or 0)
+        after = self._checked_cursor(state, dig(request.meta, acp.AFTER) or 0)
         view = self._watch(state, after, call.replied, history=state.seq, settled=state.seq, afresh=True)
         try:
             await self._take_mcp_servers(state, request.mcp_servers)
@@ -193,7 +193,7 @@ class Desk:
         return current
 
     def _opened(self, state: State, seq: int) -> JsonObject:
-        return {**settings(state.profile.options, self._abilities), "_meta": {extensions.SEQ: seq}}
+        return {**settings(state.profile.options, self._abilities), "_meta": {acp.SEQ: seq}}
 
     def _checked_cursor(self, state: State, after: Any) -> int:
         if type(after) is not int or not 0 <= after <= state.seq:
@@ -213,7 +213,7 @@ class Desk:
 
     async def prompt(self, request: requests.Prompt, call: Call) -> JsonObject:
         state = self._supervisor.state(session_id := request.session_id)
-        key = self._own_keys + (dig(request.meta, extensions.KEY) or secrets.token_hex(8))
+        key = self._own_keys + (dig(request.meta, acp.KEY) or secrets.token_hex(8))
         start = m.TurnStart(session_id, catalog.fitted(request.prompt, state.profile.accepts), key)
         # A retry is no new work, so a daemon that is draining must not refuse it.
         if retried := self._journal.find(session_id, "key", key):

@@ -8,14 +8,14 @@ from urllib.parse import parse_qs, urlsplit
 import trio
 
 from ....protocol import acp, jsonrpc
+from ....protocol.acp import dig
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, dumps
 from ..handshake import Visitor
 from ..host import Host
 from ..wire import Wire
-from . import catalog, extensions, requests
+from . import catalog, requests
 from .desk import Call, Desk
-from .extensions import REQUEST_CANCELLED, dig
 
 
 def _failure(refusal: Refused, id: jsonrpc.Id) -> jsonrpc.Failure:
@@ -81,7 +81,7 @@ class Editor:
         if isinstance(request, requests.Initialize):
             if self._desk is None:
                 abilities = requests.Abilities.of(request.client_capabilities)
-                client = dig(request.meta, extensions.CLIENT) or secrets.token_hex(8)
+                client = dig(request.meta, acp.CLIENT) or secrets.token_hex(8)
                 self._desk = Desk(self._host, self._wire, nursery, abilities, client)
             provider = self._provider or self._host.default_provider()
             return catalog.introduction(self._host.supervisor, provider)
@@ -97,7 +97,7 @@ class Editor:
                     if isinstance(request, requests.Load):
                         return await desk.load(request, call)
                     return await desk.create(self._provider_for_new(), request, call)
-                raise Refused(Reason.BUSY, "The request was cancelled.", code=REQUEST_CANCELLED)
+                raise Refused(Reason.BUSY, "The request was cancelled.", code=acp.REQUEST_CANCELLED)
             case requests.Resume():
                 return await desk.resume(request, call)
             case requests.Follow(session_id, after):

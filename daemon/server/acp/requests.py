@@ -5,11 +5,10 @@ from typing import Any, ClassVar, Self, TypeAlias, get_args
 from attrs import Attribute, field, frozen
 
 from ....protocol import acp, jsonrpc
+from ....protocol.acp import dig
 from ....protocol.convert import from_params
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, clip
-from . import extensions
-from .extensions import dig
 
 _NAME_CHARACTERS = 256
 
@@ -33,7 +32,7 @@ class Initialize:
     meta: Any = None
 
     def __attrs_post_init__(self) -> None:
-        _check_name(self.meta, extensions.CLIENT)
+        _check_name(self.meta, acp.CLIENT)
 
 
 @frozen(kw_only=True)
@@ -65,7 +64,7 @@ class Resume(_Opening):
 
 @frozen
 class Follow:
-    method: ClassVar[str] = extensions.FOLLOW
+    method: ClassVar[str] = acp.FOLLOW
     session_id: str
     after: int
 
@@ -98,7 +97,7 @@ class Prompt:
 
     def __attrs_post_init__(self) -> None:
         acp.check_prompt(self.prompt)
-        _check_name(self.meta, extensions.KEY)
+        _check_name(self.meta, acp.KEY)
 
 
 @frozen

@@ -8,13 +8,12 @@ from contextlib import suppress
 import trio
 from attrs import evolve
 
-from ....protocol import events, jsonrpc
+from ....protocol import acp, events, jsonrpc
 from ....protocol.errors import Refused
 from ....protocol.text import JsonObject, dumps
 from ...journal import Journal
 from ...supervisor import Supervisor
 from ..wire import Wire
-from . import extensions
 from .asks import Asked, Asks, name_of
 from .narrator import Narrator, joined
 
@@ -98,7 +97,7 @@ class View:
     def _frames(self, updates: list[JsonObject], seq: int | None) -> list[str]:
         params: list[JsonObject] = [{"sessionId": self._id, "update": update} for update in updates]
         if params:
-            params[-1]["_meta"] = {extensions.SEQ: seq}
+            params[-1]["_meta"] = {acp.SEQ: seq}
         return [jsonrpc.splice_notification("session/update", dumps(one)) for one in params]
 
     async def _tell_page(self, *, live: bool, before: int = 2**63 - 1) -> bool:
