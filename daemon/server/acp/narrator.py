@@ -8,6 +8,7 @@ from attrs import evolve
 from ....protocol import acp, events
 from ....protocol.events import Event
 from ....protocol.text import JsonObject
+from ....providers.shapes import text_content
 from . import shapes
 from .requests import Abilities
 
@@ -174,7 +175,7 @@ class Narrator:
         if tool.status:
             fields["status"] = "failed" if tool.status == "cancelled" else tool.status
         if tool.preview:
-            fields["content"] = [shapes.tool_text(_TAIL_ONLY), *fields.get("content", [])]
+            fields["content"] = [text_content(_TAIL_ONLY), *fields.get("content", [])]
         # An id ends with the seq of the event that introduces it, so any cursor will do to start from.
         if begins := id.endswith(f"-{seq}"):
             fields.setdefault("title", tool.name or "Tool")
@@ -191,7 +192,7 @@ class Narrator:
             # Content replaces content, so the note needs the rest. An editor that let go of the call
             # when Stop was pressed needs its title too.
             shown = self._shown[id]
-            fields |= {**shown, "content": [*shown.get("content", []), shapes.tool_text(tool.note)]}
+            fields |= {**shown, "content": [*shown.get("content", []), text_content(tool.note)]}
         if fields.get("status") in ("completed", "failed"):
             self._shown.pop(id, None)
         return _update("tool_call" if begins else "tool_call_update", toolCallId=id, **fields)

@@ -71,10 +71,6 @@ def blocks(contents: Iterable[Any]) -> list[JsonObject]:
     return [sound for content in contents if (sound := block(content))]
 
 
-def tool_text(text: str) -> JsonObject:
-    return {"type": "content", "content": acp.text_block(text)}
-
-
 def _tool_content(item: JsonObject, cwd: str) -> JsonObject | None:
     # Terminals and subagents' sessions are left out: the editor knows none by the agent's ids.
     match item:
