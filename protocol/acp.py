@@ -26,16 +26,21 @@ REASON = "turnkeeper/reason"
 # Our extensions that let a client of `/acp` lose its connection and carry on.
 #: In the `_meta` of an update, or of the reply that opens a session: the seq of the last event that
 #: has been told in full, or null if that is unchanged. An update without it is followed at once by the
-#: rest of its event.
+#: rest of its event. In that of `session/cancel`: stop only a turn that had started by this seq.
 SEQ = "turnkeeper/seq"
 #: In the `_meta` of `session/load`: replay only what follows this seq.
 AFTER = "turnkeeper/after"
 #: In the `_meta` of `initialize`: a name that the client keeps from one connection to the next.
 CLIENT = "turnkeeper/client"
-#: In the `_meta` of `session/prompt`: the same client's retry with the same key runs nothing again.
+#: In the `_meta` of `session/new` or `session/prompt`: the same client's retry with the same key makes
+#: or runs nothing again.
 KEY = "turnkeeper/key"
-#: A request, `{sessionId, after}`: send the session's updates from that seq on, as if never interrupted.
+#: A request, `{sessionId, after, loaded?, commands?}`: send the session's updates from that seq on, as if
+#: never interrupted. `loaded` is the seq that its load replied with, and `commands` asks for those too.
 FOLLOW = "_turnkeeper/follow"
+#: A notification to a client that has a name, `{sessionId, after, requestId}`: because of that load or
+#: prompt, the session's next updates are those that follow this seq, whatever came before.
+FOLLOWING = "_turnkeeper/following"
 
 _BLOCK_FIELDS = {
     "text": ("text",),

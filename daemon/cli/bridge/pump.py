@@ -44,6 +44,7 @@ class Pump:
                 if self._stdio.ended:
                     leave_at = min(leave_at, time.monotonic() + _LINGER_SECONDS)
         if self._daemon:
+            self._relay.editor_left()
             self._daemon.close()
 
     @property

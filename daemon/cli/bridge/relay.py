@@ -1,7 +1,8 @@
 """Passes messages between an editor and a daemon, and remembers enough to hide a reconnection. No I/O.
 
 On a new connection it initialises again, follows each session from the last event that the editor
-has had, and repeats the open requests. A prompt carries a key, so the repeat runs nothing twice.
+has had, and repeats the open requests. A prompt or a new session carries a key, so that the repeat
+runs or makes nothing twice.
 """
 
 import itertools
@@ -22,12 +23,14 @@ TOO_LARGE = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Atta
 _SPARE_BYTES = 1024
 
 
-@define
+@define(eq=False)
 class _Open:
     request: Request
     #: Whether a daemon may have read it.
     sent: bool = False
     cancelled: bool = False
+    #: Of a `session/close`: a later request has opened the session again, so this must not be repeated.
+    overtaken: bool = False
 
     @property
     def session_id(self) -> str | None:
@@ -37,6 +40,22 @@ class _Open:
     @property
     def is_prompt(self) -> bool:
         return self.request.method == "session/prompt"
+
+
+@define
+class _Followed:
+    """What the editor has of a session."""
+
+    #: The seq of the last event that it has had.
+    after: int
+    #: The load whose replay it is being given.
+    load: _Open | None = None
+    #: The seq at which the replay ended.
+    loaded: int = 0
+    #: The commands come after the reply that opens a session, and move no cursor.
+    lacks_commands: bool = False
+    #: The cursor when Stop was last pressed. Nothing tells us whether a daemon heard it.
+    stopped_at: int | None = None
 
 
 def _with_meta(request: Request, name: str, value: Any) -> Request:
@@ -57,8 +76,7 @@ class Relay:
         self.made_progress = False
         self._initialize: Request | None = None
         self._open: dict[Id, _Open] = {}
-        #: By session: the seq of the last event that the editor has had.
-        self._cursors: dict[str, int] = {}
+        self._followed: dict[str, _Followed] = {}
         #: The first updates of an event. Were the connection lost now, the daemon would send them again.
         self._held: list[str] = []
         #: Our own requests, each with the session that it is to follow, if any.
@@ -66,8 +84,6 @@ class Relay:
         # The daemon's requests are renumbered, since each connection counts from 1. Otherwise a late
         # answer to an old request could approve a new one.
         self._asks: dict[Id, Id] = {}
-        #: The sessions in which Stop was pressed while there was no connection.
-        self._stops: set[str] = set()
 
     @property
     def owes_replies(self) -> bool:
@@ -79,7 +95,7 @@ class Relay:
 
     @property
     def follows_sessions(self) -> bool:
-        return bool(self._cursors)
+        return bool(self._followed)
 
     # From the editor
 
@@ -100,22 +116,20 @@ class Relay:
     def _request(self, request: Request) -> None:
         if request.method == "initialize":
             request = _with_meta(request, acp.CLIENT, self._name)
-        elif request.method == "session/prompt":
+        elif request.method in ("session/new", "session/prompt"):
             request = _with_meta(request, acp.KEY, str(next(self._numbers)))
         if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
             self._tell(Failure(request.id, jsonrpc.INVALID_REQUEST, TOO_LARGE))
             return
-        self._open[request.id] = one = _Open(request, sent=self._connected)
-        if request.method == "session/load" and one.session_id:
-            self._cursors.pop(one.session_id, None)
+        self._open[request.id] = _Open(request, sent=self._connected)
         self._send(request)
 
     def _notification(self, notification: Notification) -> None:
         match notification:
             case Notification("session/cancel", {"sessionId": str(session_id)}):
                 meant = [one for one in self._open.values() if one.is_prompt and one.session_id == session_id]
-                if not self._connected:
-                    self._stops.add(session_id)
+                if followed := self._followed.get(session_id):
+                    followed.stopped_at = followed.after
             case Notification("$/cancel_request", {"requestId": id}):
                 meant = [one for one in self._open.values() if one.request.id == id]
             case _:
@@ -126,20 +140,21 @@ class Relay:
                 self._fail(one, acp.REQUEST_CANCELLED, "The request was cancelled.")
         self._send(notification)
 
+    def editor_left(self) -> None:
+        """The daemon would keep a session that it is making, in case we came back for it."""
+        for id, one in self._open.items():
+            if one.request.method == "session/new":
+                self._send(acp.cancel_request(id))
+
     # From the daemon
 
     def from_daemon(self, text: str) -> None:
         # Not `jsonrpc.decode`: the daemon puts together parts that were each within its limits.
         match json.loads(text):
             case {"method": "session/update", "params": params}:
-                self._held.append(text)
-                if acp.SEQ in (meta := params.get("_meta", {})):
-                    if (seq := meta[acp.SEQ]) is not None:
-                        self._cursors[params["sessionId"]] = seq
-                        self.made_progress = True
-                    for update in self._held:
-                        self._to_editor(update)
-                    self._held.clear()
+                self._update(text, params)
+            case {"method": acp.FOLLOWING, "params": {"sessionId": session_id, "after": after} as params}:
+                self._begin(session_id, after, self._open.get(params["requestId"]))
             case {"method": "$/cancel_request", "params": {"requestId": theirs}}:
                 self._withdraw([ours for ours, id in self._asks.items() if id == theirs])
             case {"id": theirs, "method": method, "params": params}:
@@ -147,23 +162,60 @@ class Relay:
                 self._tell(Request(ours, method, params))
             case {"id": id} as reply if id in self._own:
                 if (session_id := self._own.pop(id)) and "error" in reply:
-                    self._cursors.pop(session_id, None)  # It was deleted meanwhile.
+                    self._followed.pop(session_id, None)  # It was deleted meanwhile.
             case {"id": id, "result": result} if id in self._open:
-                self._succeeded(self._open.pop(id), result)
+                self._succeeded(self._open[id], result)
+                del self._open[id]
                 self._to_editor(text)
             case {"id": id, "error": error} if id in self._open:
                 self._fail(self._open[id], error["code"], error["message"], error.get("data"))
             case _:
                 self._to_editor(text)
 
+    def _update(self, text: str, params: Any) -> None:
+        self._held.append(text)
+        if acp.SEQ not in (meta := params.get("_meta", {})):
+            return
+        session_id = params["sessionId"]
+        if (seq := meta[acp.SEQ]) is not None:
+            self._followed.setdefault(session_id, _Followed(seq)).after = seq
+            self.made_progress = True
+        if params["update"]["sessionUpdate"] == "available_commands_update" and session_id in self._followed:
+            self._followed[session_id].lacks_commands = False
+        for update in self._held:
+            self._to_editor(update)
+        self._held.clear()
+
+    def _begin(self, session_id: str, after: int, cause: _Open | None) -> None:
+        """The daemon follows the session afresh. Updates until now were from before it read `cause`."""
+        followed = self._followed[session_id] = _Followed(after)
+        if cause:
+            followed.load = cause if cause.request.method == "session/load" else None
+            self._overtake_closes(session_id, cause)
+
+    def _overtake_closes(self, session_id: str, opener: _Open) -> None:
+        for one in itertools.takewhile(lambda one: one is not opener, self._open.values()):
+            if one.request.method == "session/close" and one.session_id == session_id:
+                one.overtaken = True
+
     def _succeeded(self, one: _Open, result: Any) -> None:
-        session_id = one.session_id or dig(result, "sessionId")
-        if one.request.method == "initialize":
-            self._initialize = self._initialize or one.request
-        elif one.request.method in ("session/close", "session/delete"):
-            self._cursors.pop(session_id, None)
-        elif (seq := dig(result, "_meta", acp.SEQ)) is not None:
-            self._cursors[session_id] = seq
+        session_id, seq = one.session_id or dig(result, "sessionId"), dig(result, "_meta", acp.SEQ)
+        followed = self._followed.get(session_id)
+        match one.request.method:
+            case "initialize":
+                self._initialize = self._initialize or one.request
+            case "session/new":
+                self._followed[session_id] = _Followed(seq)
+            case "session/load" if followed and followed.load is one:
+                self._followed[session_id] = _Followed(seq, loaded=seq, lacks_commands=True)
+            case "session/resume":
+                self._overtake_closes(session_id, one)
+                if seq is not None:
+                    self._followed[session_id] = _Followed(seq, lacks_commands=True)
+                elif followed:
+                    followed.lacks_commands = True
+            case "session/close" | "session/delete" if not one.overtaken:
+                self._followed.pop(session_id, None)
 
     # The connection
 
@@ -171,20 +223,32 @@ class Relay:
         self._connected, self.made_progress = True, False
         if self._initialize:
             self._ask("initialize", self._initialize.params)
-        loading = {one.session_id for one in self._open.values() if one.request.method == "session/load"}
-        for session_id, after in self._cursors.items():
-            if session_id not in loading:
-                self._ask(acp.FOLLOW, {"sessionId": session_id, "after": after}, session_id)
-        while self._stops:
-            self._send(Notification("session/cancel", {"sessionId": self._stops.pop()}))
-        for one in self._open.values():
-            request = one.request
-            if request.method == "session/load" and one.session_id in self._cursors:
-                request = _with_meta(request, acp.AFTER, self._cursors[one.session_id])
-            one.sent = True
-            self._send(request)
+        # Each session is taken up first, or a repeated prompt would have its turn told from the start.
+        for session_id, followed in self._followed.items():
+            self._take_up(session_id, followed)
+        replaying = [followed.load for followed in self._followed.values()]
+        for one in list(self._open.values()):
+            if one.overtaken:
+                del self._open[one.request.id]
+                self._tell(Success(one.request.id, {}))
+            elif one not in replaying:
+                one.sent = True
+                self._send(one.request)
+        # Last first and the running turn at the end, or each prompt would start as the one before ended.
+        for id, one in reversed(self._open.items()):
             if one.cancelled:
-                self._send(acp.cancel_request(request.id))
+                self._send(acp.cancel_request(id))
+        for session_id, followed in self._followed.items():
+            if followed.stopped_at is not None:
+                params = {"sessionId": session_id, "_meta": {acp.SEQ: followed.stopped_at}}
+                self._send(Notification("session/cancel", params))
+
+    def _take_up(self, session_id: str, followed: _Followed) -> None:
+        if followed.load:
+            self._send(_with_meta(followed.load.request, acp.AFTER, followed.after))
+        else:
+            place = {"after": followed.after, "loaded": followed.loaded, "commands": followed.lacks_commands}
+            self._ask(acp.FOLLOW, {"sessionId": session_id, **place}, session_id)
 
     def lost(self) -> None:
         self._connected = False
@@ -194,7 +258,6 @@ class Relay:
 
     def give_up(self, reason: str) -> None:
         """Answer every open request. The sessions are still followed, should the daemon return."""
-        self._stops.clear()
         for one in list(self._open.values()):
             self._fail(one, jsonrpc.INTERNAL_ERROR, " ".join(reason.split()))
 
@@ -209,8 +272,8 @@ class Relay:
 
     def _fail(self, one: _Open, code: int, text: str, data: Any = None) -> None:
         del self._open[id := one.request.id]
-        if one.request.method == "session/load" and one.session_id:
-            self._cursors.pop(one.session_id, None)
+        if one.session_id in self._followed and self._followed[one.session_id].load is one:
+            del self._followed[one.session_id]
         stopped = one.is_prompt and one.cancelled
         self._tell(Success(id, {"stopReason": "cancelled"}) if stopped else Failure(id, code, text, data))
 

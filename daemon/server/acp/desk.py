@@ -15,7 +15,7 @@ from ....protocol.acp import dig
 from ....protocol.errors import Reason, Refused
 from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.text import JsonObject, clip
-from ...journal import Journal
+from ...journal import Journal, StorageFailed
 from ...session import turns
 from ...session.clocks import can_be_suspended
 from ...session.mailbox import Pending
@@ -25,9 +25,11 @@ from ..wire import Wire
 from . import catalog, requests
 from .asks import Asks
 from .narrator import INTERRUPTED, Narrator, settings
-from .view import View, recall_call
+from .view import View, recall_call, turn_started_since
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
+#: How often to look for the session of a creation that has been cancelled.
+_ABANDON_SECONDS = 0.05
 
 
 @define(eq=False)
@@ -37,6 +39,7 @@ class Call:
     id: jsonrpc.Id
     #: What `$/cancel_request` does. Most requests are past recall as soon as they are read.
     cancel: Callable[[], object] = lambda: None
+    cancelled: bool = False
     #: Set once the editor's next message may be read.
     placed: trio.Event = field(factory=trio.Event)
     replied: trio.Event = field(factory=trio.Event)
@@ -73,6 +76,13 @@ def _held_by(journal: Journal, session_id: str) -> Refused:
     return Refused(Reason.BUSY, advice)
 
 
+def _checked_cursor(after: Any, last: int) -> int:
+    if type(after) is not int or not 0 <= after <= last:
+        message = f"The cursor {clip(repr(after))} is not from 0 to {last}. Load the session again."
+        raise Refused(Reason.INVALID_PARAMS, message)
+    return after
+
+
 class Desk:
     def __init__(
         self,
@@ -80,7 +90,7 @@ class Desk:
         wire: Wire,
         nursery: trio.Nursery,
         abilities: requests.Abilities,
-        client: str,
+        client: str | None,
     ) -> None:
         self._supervisor = host.supervisor
         self._creator = host.creator
@@ -89,7 +99,8 @@ class Desk:
         self._nursery = nursery
         self._abilities = abilities
         # The journal then tells which prompts are this editor's, also on its next connection.
-        self._own_keys = f"acp:{client}:"
+        self._own_keys = f"acp:{client or secrets.token_hex(8)}:"
+        self._may_return = client is not None
         self._asks = Asks()
         self._views: dict[str, View] = {}
         self._prompts: list[_Prompt] = []
@@ -97,32 +108,66 @@ class Desk:
     # Opening and closing
 
     async def create(self, provider: str, request: requests.New, call: Call) -> JsonObject:
-        creation = m.SessionCreate(provider, request.cwd, mcp_servers=request.mcp_servers or [])
-        state = self._supervisor.state(session_id := await self._creator.create(creation))
-        self._watch(state, 0, call.replied, settled=state.seq)
+        # A creation with a key outlives its connection, which only a client with a name can profit by.
+        given = dig(request.meta, acp.KEY) if self._may_return else None
+        key = self._own_keys + given if given else None
+        creation = m.SessionCreate(provider, request.cwd, mcp_servers=request.mcp_servers or [], key=key)
+        try:
+            session_id = await self._creator.create(creation)
+        except trio.Cancelled:
+            if key and call.cancelled:
+                self._supervisor.nursery.start_soon(self._abandon, creation, key)
+            raise
+        state = self._supervisor.state(session_id)
+        self._watch(session_id, 0, call.replied, settled=state.seq)
         return {"sessionId": session_id, **self._opened(state, 0)}
 
+    async def _abandon(self, creation: m.SessionCreate, key: str) -> None:
+        """Delete the session as soon as it is stored. Its agent may never be ready."""
+        with self._supervisor.containing(key):
+            while not (made := self._journal.created_with(key)):
+                with trio.move_on_after(_ABANDON_SECONDS):
+                    await self._creator.create(creation)  # Joins the one under way, and fails if that does.
+            if not self._journal.latest(session_id := made[0], "turn.queued", 1):
+                await self._creator.delete(m.SessionDelete(session_id))
+
     async def load(self, request: requests.Load, call: Call) -> JsonObject:
-        state = self._supervisor.state(request.session_id)
-        after = self._checked_cursor(state, dig(request.meta, acp.AFTER) or 0)
-        view = self._watch(state, after, call.replied, history=state.seq, settled=state.seq, afresh=True)
+        state = self._supervisor.state(session_id := request.session_id)
+        after = _checked_cursor(dig(request.meta, acp.AFTER) or 0, state.seq)
+        view = self._watch(
+            session_id, after, call.replied, history=state.seq, settled=state.seq, commands=True, cause=call
+        )
         try:
             await self._take_mcp_servers(state, request.mcp_servers)
             await view.reach(state.seq)
+            if view.failure:
+                raise view.failure
         except BaseException:
-            self._leave(request.session_id, view)
+            self._leave(session_id, view)
             raise
         return self._opened(state, state.seq)
 
     async def resume(self, request: requests.Resume, call: Call) -> JsonObject:
-        state = self._supervisor.state(request.session_id)
-        self._watch(state, state.seq, call.replied, afresh=True)
+        state = self._supervisor.state(session_id := request.session_id)
+        # If the editor has the session already, what it has yet to be told must not be skipped.
+        after = None if session_id in self._views else state.seq
+        self._watch(session_id, after, call.replied, commands=True)
         await self._take_mcp_servers(state, request.mcp_servers)
-        return self._opened(state, state.seq)
+        return self._opened(state, after)
 
-    def follow(self, session_id: str, after: int, call: Call) -> None:
-        state = self._supervisor.state(session_id)
-        self._watch(state, self._checked_cursor(state, after), call.replied)
+    def follow(self, request: requests.Follow, call: Call) -> None:
+        # A refusal would end the session for this editor, whereas the view waits for the journal.
+        with suppress(StorageFailed):
+            last = self._journal.last_seq(request.session_id)
+            _checked_cursor(request.loaded, _checked_cursor(request.after, last))
+        self._watch(
+            request.session_id,
+            request.after,
+            call.replied,
+            history=request.loaded,
+            settled=request.loaded,
+            commands=request.commands,
+        )
 
     async def close(self, session_id: str) -> None:
         """Stop this editor's prompts alone: to close a tab must not end a job that it only watched."""
@@ -148,25 +193,30 @@ class Desk:
             with suppress(Refused):
                 await view.reach(self._journal.last_seq(session_id))
         for prompt in self._unanswered():
-            if self._journal.has(prompt.session_id, "turn.ended", prompt.turn_id):
-                await prompt.call.replied.wait()
+            with suppress(Refused):
+                if self._journal.has(prompt.session_id, "turn.ended", prompt.turn_id):
+                    await prompt.call.replied.wait()
 
     def _watch(
         self,
-        state: State,
-        after: int,
+        session_id: str,
+        after: int | None,
         opened: trio.Event,
         *,
         history: int = 0,
         settled: int = 0,
-        afresh: bool = False,
+        commands: bool = False,
+        cause: Call | None = None,
     ) -> View:
-        session_id = state.profile.id
+        """Replace the session's view. With no `after`, the new one starts where the old one stops.
+
+        `cause` is the request whose updates come before its reply, which so cannot give the cursor.
+        """
         queued = partial(self._journal.find, session_id, "turn.queued")
         recall = partial(recall_call, self._journal, session_id)
         narrator = Narrator(
             self._abilities,
-            state.profile.cwd,
+            lambda: self._supervisor.state(session_id).profile.cwd,
             queued,
             recall,
             self._own_keys,
@@ -175,11 +225,19 @@ class Desk:
         )
         if earlier := self._views.get(session_id):
             earlier.stop()
-        view = View(session_id, after, narrator, self._supervisor, self._wire, self._asks, self._replies_to)
+        view = View(
+            session_id, after or 0, narrator, self._supervisor, self._wire, self._asks, self._replies_to
+        )
         self._views[session_id] = view
+        announce = []
+        if cause and self._may_return:
+            params = {"sessionId": session_id, "after": after, "requestId": cause.id}
+            announce.append(jsonrpc.encode(jsonrpc.Notification(acp.FOLLOWING, params)))
 
         async def watch() -> None:
-            await view.run(history, opened, state.commands_seq if afresh else None)
+            if earlier and after is None:
+                await view.take_over(earlier)
+            await view.run(history, opened, commands=commands, announce=announce)
             self._leave(session_id, view)
 
         self._nursery.start_soon(watch)
@@ -192,14 +250,8 @@ class Desk:
             del self._views[session_id]
         return current
 
-    def _opened(self, state: State, seq: int) -> JsonObject:
+    def _opened(self, state: State, seq: int | None) -> JsonObject:
         return {**settings(state.profile.options, self._abilities), "_meta": {acp.SEQ: seq}}
-
-    def _checked_cursor(self, state: State, after: Any) -> int:
-        if type(after) is not int or not 0 <= after <= state.seq:
-            message = f"The cursor {clip(repr(after))} is not from 0 to {state.seq}. Load the session again."
-            raise Refused(Reason.INVALID_PARAMS, message)
-        return after
 
     async def _take_mcp_servers(self, state: State, offered: list[JsonObject] | None) -> None:
         """An editor's own servers move from one run to the next. With none, it leaves those there are."""
@@ -224,7 +276,9 @@ class Desk:
         self._prompts = [*self._unanswered(), prompt]
         call.cancel = partial(self._cancel, prompt)
         call.placed.set()
-        view = self._views.get(session_id) or self._watch(state, state.seq, call.placed)
+        # A client that retries without following has had nothing of the turn, however far that has got.
+        after = retried.seq - 1 if retried else state.seq
+        view = self._views.get(session_id) or self._watch(session_id, after, call.placed, cause=call)
         try:
             if not retried and self._busy_for_others(session_id):
                 await view.warn("Your prompt waits for a turn that is running", "Stop ends them both.")
@@ -265,6 +319,13 @@ class Desk:
             self._cancel(prompt)
         if turn:
             self._supervisor.ask(session_id, m.TurnCancel(session_id, turn.id))
+
+    async def stop_late(self, session_id: str, seen: int) -> None:
+        """For a Stop that may be old, or a repeat: it was not meant for a turn that began after `seen`."""
+        with self._supervisor.containing(session_id):
+            state = self._supervisor.state(session_id)
+            if state.turn and not await turn_started_since(self._journal, session_id, min(seen, state.seq)):
+                self._supervisor.ask(session_id, m.TurnCancel(session_id, state.turn.id))
 
     def _cancel(self, prompt: _Prompt) -> None:
         prompt.cancelled = True

@@ -1,6 +1,5 @@
 """One editor's conversation on `/acp`: reads its messages in order, and answers each request."""
 
-import secrets
 from contextlib import suppress
 from typing import assert_never
 from urllib.parse import parse_qs, urlsplit
@@ -45,11 +44,15 @@ class Editor:
                             nursery.start_soon(self._answer, message, call := Call(message.id), nursery)
                             await call.placed.wait()
                     case jsonrpc.Notification("session/cancel", {"sessionId": str(session_id)}) if self._desk:
-                        with suppress(Refused):
-                            self._desk.stop(session_id)
+                        if type(seen := dig(message.params, "_meta", acp.SEQ)) is int and seen >= 0:
+                            nursery.start_soon(self._desk.stop_late, session_id, seen)
+                        else:
+                            with suppress(Refused):
+                                self._desk.stop(session_id)
                     case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                         for call in self._calls:
                             if call.id == id:
+                                call.cancelled = True
                                 call.cancel()
                     case jsonrpc.Success() | jsonrpc.Failure() if self._desk:
                         self._desk.take_answer(message)
@@ -81,7 +84,7 @@ class Editor:
         if isinstance(request, requests.Initialize):
             if self._desk is None:
                 abilities = requests.Abilities.of(request.client_capabilities)
-                client = dig(request.meta, acp.CLIENT) or secrets.token_hex(8)
+                client = dig(request.meta, acp.CLIENT)
                 self._desk = Desk(self._host, self._wire, nursery, abilities, client)
             provider = self._provider or self._host.default_provider()
             return catalog.introduction(self._host.supervisor, provider)
@@ -100,8 +103,8 @@ class Editor:
                 raise Refused(Reason.BUSY, "The request was cancelled.", code=acp.REQUEST_CANCELLED)
             case requests.Resume():
                 return await desk.resume(request, call)
-            case requests.Follow(session_id, after):
-                desk.follow(session_id, after, call)
+            case requests.Follow():
+                desk.follow(request, call)
             case requests.List():
                 return await catalog.listing(self._host.supervisor, self._provider, request)
             case requests.Prompt():

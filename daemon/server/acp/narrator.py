@@ -1,6 +1,7 @@
 """Retells one session's events to one editor, as ACP's updates and requests. No I/O."""
 
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 
 from attrs import evolve
@@ -62,7 +63,7 @@ class Narrator:
     def __init__(
         self,
         abilities: Abilities,
-        cwd: str,
+        cwd: Callable[[], str],
         queued: Callable[[str], Event | None],
         recall: Callable[[str, int], list[events.Tool]],
         own_keys: str,
@@ -74,9 +75,10 @@ class Narrator:
 
         `recall` finds a call's events before a seq, or none if it cannot tell what the call shows.
         Events up to seq `history` are being replayed. The editor is given the settings as of `settled`.
+        If `cwd`, `queued` or `recall` fails, the same event may be given again.
         """
         self._abilities = abilities
-        self._cwd = cwd
+        self._cwd = cache(cwd)
         self._queued = queued
         self._recall = recall
         self._own_keys = own_keys
@@ -87,6 +89,14 @@ class Narrator:
         self._unanswered: str | None = None
         #: What each open call shows, if its beginning was told.
         self._shown: dict[str, JsonObject] = {}
+
+    def pick_up(self, earlier: list[Event]) -> None:
+        """Take note of the latest events before those that are to be told."""
+        for event in earlier:
+            if isinstance(event.body, events.TurnStarted):
+                self._unanswered = event.turn_id
+            elif isinstance(event.body, events.Message):
+                self._unanswered = None
 
     def updates(self, event: Event) -> list[JsonObject]:
         match body := event.body:
@@ -127,7 +137,7 @@ class Narrator:
         """The method and parameters that put an approval or a question to the editor, if it can take it."""
         match asked:
             case events.ApprovalRequested():
-                call = {"toolCallId": asked.tool_id, **shapes.call(asked, self._cwd)}
+                call = {"toolCallId": asked.tool_id, **shapes.call(asked, self._cwd())}
                 options = shapes.permission_options(asked.options)
                 return "session/request_permission", {"toolCall": call, "options": options}
             case events.QuestionAsked(_, message, schema) if self._abilities.forms:
@@ -171,7 +181,7 @@ class Narrator:
         return []
 
     def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
-        fields, id = shapes.call(tool, self._cwd), tool.tool_id
+        fields, id = shapes.call(tool, self._cwd()), tool.tool_id
         if tool.status:
             fields["status"] = "failed" if tool.status == "cancelled" else tool.status
         if tool.preview:
@@ -183,7 +193,7 @@ class Narrator:
         elif tool.note and id not in self._shown:
             # It began on an earlier connection, as every call does that a crash leaves open.
             for earlier in self._recall(id, seq):
-                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd))
+                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd()))
         if id in self._shown:
             self._shown[id] |= _lasting(fields)
         if tool.synthetic:

@@ -47,6 +47,11 @@ class _Opening:
 @frozen(kw_only=True)
 class New(_Opening):
     method: ClassVar[str] = "session/new"
+    meta: Any = None
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        _check_name(self.meta, acp.KEY)
 
 
 @frozen(kw_only=True)
@@ -67,6 +72,8 @@ class Follow:
     method: ClassVar[str] = acp.FOLLOW
     session_id: str
     after: int
+    loaded: int = 0
+    commands: bool = False
 
 
 @frozen

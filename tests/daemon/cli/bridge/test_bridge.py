@@ -172,6 +172,17 @@ def test_a_stop_that_is_lost_with_its_connection_still_works(daemon):
     assert editor.project.heard("session/cancel")
 
 
+def test_an_editor_that_quits_while_a_session_is_being_made_leaves_nothing(daemon):
+    editor, project = Editor.bridged(daemon).initialize(), daemon.project(trouble={"session/new": "hang"})
+    editor.send("session/new", cwd=str(project.path), mcpServers=[])
+    until(lambda: project.heard("session/new"))
+    editor.socket.close()
+    other = Editor.at(daemon)
+    until(
+        lambda: not project.survivors() and not other.call("session/list", cwd=str(project.path))["sessions"]
+    )
+
+
 def test_bad_lines_get_errors_and_the_bridge_lives(daemon):
     editor = Editor.bridged(daemon)
     assert error_of(editor.call, "session/list")[0] == -32600
