@@ -1,6 +1,7 @@
 """Retells one session's events to one editor, as ACP's updates and requests. No I/O."""
 
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 
 from attrs import evolve
@@ -8,6 +9,7 @@ from attrs import evolve
 from ....protocol import acp, events
 from ....protocol.events import Event
 from ....protocol.text import JsonObject
+from ....providers.shapes import text_content
 from . import shapes
 from .requests import Abilities
 
@@ -61,7 +63,7 @@ class Narrator:
     def __init__(
         self,
         abilities: Abilities,
-        cwd: str,
+        cwd: Callable[[], str],
         queued: Callable[[str], Event | None],
         recall: Callable[[str, int], list[events.Tool]],
         own_keys: str,
@@ -73,9 +75,10 @@ class Narrator:
 
         `recall` finds a call's events before a seq, or none if it cannot tell what the call shows.
         Events up to seq `history` are being replayed. The editor is given the settings as of `settled`.
+        If `cwd`, `queued` or `recall` fails, the same event may be given again.
         """
         self._abilities = abilities
-        self._cwd = cwd
+        self._cwd = cache(cwd)
         self._queued = queued
         self._recall = recall
         self._own_keys = own_keys
@@ -86,6 +89,14 @@ class Narrator:
         self._unanswered: str | None = None
         #: What each open call shows, if its beginning was told.
         self._shown: dict[str, JsonObject] = {}
+
+    def pick_up(self, earlier: list[Event]) -> None:
+        """Take note of the latest events before those that are to be told."""
+        for event in earlier:
+            if isinstance(event.body, events.TurnStarted):
+                self._unanswered = event.turn_id
+            elif isinstance(event.body, events.Message):
+                self._unanswered = None
 
     def updates(self, event: Event) -> list[JsonObject]:
         match body := event.body:
@@ -126,7 +137,7 @@ class Narrator:
         """The method and parameters that put an approval or a question to the editor, if it can take it."""
         match asked:
             case events.ApprovalRequested():
-                call = {"toolCallId": asked.tool_id, **shapes.call(asked, self._cwd)}
+                call = {"toolCallId": asked.tool_id, **shapes.call(asked, self._cwd())}
                 options = shapes.permission_options(asked.options)
                 return "session/request_permission", {"toolCall": call, "options": options}
             case events.QuestionAsked(_, message, schema) if self._abilities.forms:
@@ -170,11 +181,11 @@ class Narrator:
         return []
 
     def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
-        fields, id = shapes.call(tool, self._cwd), tool.tool_id
+        fields, id = shapes.call(tool, self._cwd()), tool.tool_id
         if tool.status:
             fields["status"] = "failed" if tool.status == "cancelled" else tool.status
         if tool.preview:
-            fields["content"] = [shapes.tool_text(_TAIL_ONLY), *fields.get("content", [])]
+            fields["content"] = [text_content(_TAIL_ONLY), *fields.get("content", [])]
         # An id ends with the seq of the event that introduces it, so any cursor will do to start from.
         if begins := id.endswith(f"-{seq}"):
             fields.setdefault("title", tool.name or "Tool")
@@ -182,7 +193,7 @@ class Narrator:
         elif tool.note and id not in self._shown:
             # It began on an earlier connection, as every call does that a crash leaves open.
             for earlier in self._recall(id, seq):
-                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd))
+                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd()))
         if id in self._shown:
             self._shown[id] |= _lasting(fields)
         if tool.synthetic:
@@ -191,7 +202,7 @@ class Narrator:
             # Content replaces content, so the note needs the rest. An editor that let go of the call
             # when Stop was pressed needs its title too.
             shown = self._shown[id]
-            fields |= {**shown, "content": [*shown.get("content", []), shapes.tool_text(tool.note)]}
+            fields |= {**shown, "content": [*shown.get("content", []), text_content(tool.note)]}
         if fields.get("status") in ("completed", "failed"):
             self._shown.pop(id, None)
         return _update("tool_call" if begins else "tool_call_update", toolCallId=id, **fields)
