@@ -6,18 +6,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..protocol.home import Home
-
 logger = logging.getLogger(__name__)
 
 FILE_BYTES = 5 * 1024 * 1024
 _OLD_FILES = 3
 _STDERR = 2
 _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
-
-
-def log_file(home: Home) -> Path:
-    return home.state_folder / "daemon.log"
 
 
 class _Lines(logging.Formatter):

@@ -31,6 +31,16 @@ class Home:
         return cls(platformdirs.user_config_path("turnkeeper"), platformdirs.user_state_path("turnkeeper"))
 
     @property
+    def is_explicit(self) -> bool:
+        """Whether another process needs `TURNKEEPER_HOME` to find it. Only that makes the folders one."""
+        return self.config_folder == self.state_folder
+
+    @property
+    def environment(self) -> Path:
+        """The variables that systemd gives the service."""
+        return self.config_folder / "environment"
+
+    @property
     def config(self) -> Path:
         return self.config_folder / "config.toml"
 
@@ -49,6 +59,14 @@ class Home:
     @property
     def token(self) -> Path:
         return self.state_folder / "token"
+
+    @property
+    def browsers(self) -> Path:
+        return self.state_folder / "browsers.json"
+
+    @property
+    def log(self) -> Path:
+        return self.state_folder / "daemon.log"
 
     @property
     def socket(self) -> Path:

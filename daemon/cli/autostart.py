@@ -157,7 +157,7 @@ def _launch(home: Home) -> str:
         systemd.start()
         return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
     env = {name: value for name, value in os.environ.items() if not _CALLERS_OWN.fullmatch(name)}
-    if home.config_folder == home.state_folder:
+    if home.is_explicit:
         env["TURNKEEPER_HOME"] = str(home.state_folder)
     try:
         # The daemon closes this pipe when it is ready, or first writes why it never will be.

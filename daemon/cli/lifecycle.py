@@ -156,11 +156,9 @@ def status(target: Target, as_json: bool) -> None:
 
 
 def _log(home: Home, pid: int) -> str:
-    from ..logs import log_file
-
     if systemd.installed_for(home) and systemd.show(systemd.SERVICE, "MainPID") == str(pid):
         return f"journalctl --user -u {systemd.SERVICE}"
-    return str(log_file(home))
+    return str(home.log)
 
 
 @daemon.command()

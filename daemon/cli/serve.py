@@ -51,7 +51,7 @@ def _serve_detached(home: Home) -> None:
         os.dup2(null.fileno(), 1)
         os.dup2(null.fileno(), 2)
         try:
-            logs.begin(logs.log_file(home))
+            logs.begin(home.log)
             service.serve(home, lambda *_: report.close())
         except* (*service.START_FAILURES, OSError) as group:
             if report.closed:
@@ -62,10 +62,10 @@ def _serve_detached(home: Home) -> None:
 def _announce(home: Home, url: str, config: Config) -> None:
     if logs.to_journald():
         return
-    logs.copy_to(logs.log_file(home))
+    logs.copy_to(home.log)
     invoked = Path(sys.argv[0]).absolute()
     program = "turnkeeper" if shutil.which("turnkeeper") == str(invoked) else shlex.quote(str(invoked))
-    if home.config_folder == home.state_folder:
+    if home.is_explicit:
         program = f"TURNKEEPER_HOME={shlex.quote(str(home.state_folder))} {program}"
     providers = [describe_provider(*entry) for entry in config.providers.items()]
     absent = [p["name"] for p in providers if p.get("preset") and not p["available"]]

@@ -61,13 +61,9 @@ def _filled(name: str, values: dict[str, list[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def environment_file(home: Home) -> Path:
-    return home.config_folder / "environment"
-
-
 def service_unit(home: Home) -> str:
     variables = {"PATH": search_path()}
-    if home.config_folder == home.state_folder:
+    if home.is_explicit:
         variables["TURNKEEPER_HOME"] = str(home.state_folder)
     else:
         variables |= {n: os.environ[n] for n in ("XDG_CONFIG_HOME", "XDG_STATE_HOME") if os.environ.get(n)}
@@ -76,7 +72,7 @@ def service_unit(home: Home) -> str:
         "ExecStart": [f"ExecStart={_program()} serve"],
         "ExecReload": [f"ExecReload={_program()} daemon reload"],
         "Environment": [f"Environment={_word(f'{name}={value}')}" for name, value in variables.items()],
-        "EnvironmentFile": [f"EnvironmentFile=-{_literal(environment_file(home))}"],
+        "EnvironmentFile": [f"EnvironmentFile=-{_literal(home.environment)}"],
     }
     return _filled(SERVICE, values)
 
@@ -109,7 +105,7 @@ def installed_variables(home: Home) -> dict[str, str]:
     """The unit's own, and over them those of its environment file."""
     variables = dict(word.split("=", 1) for word in _installed("Environment") if "=" in word)
     with suppress(OSError):
-        text = environment_file(home).read_text("utf-8", "replace")
+        text = home.environment.read_text("utf-8", "replace")
         lines = re.findall(r"^[ \t]*(\w+)[ \t]*=([^\0\n]*)$", text, re.MULTILINE)
         variables |= {name: value.strip().strip("\"'") for name, value in lines}
     return variables
@@ -196,7 +192,7 @@ def install(socket: bool, force: bool, as_json: bool) -> None:
         show_json({"files": files, "enabled": reachable, "started": started, "lingering": lingers()})
         return
     show(*notes, "", "The service has this shell's PATH, and none of its other variables.")
-    show(f"Put API keys in {environment_file(home)}, as NAME=value.", "")
+    show(f"Put API keys in {home.environment}, as NAME=value.", "")
     if lingers():
         show("Lingering is on, so the service starts at boot and outlives your logins.")
     else:

@@ -43,7 +43,7 @@ class Browsers:
     """A credential holds only under the token that it was issued under, so a new token revokes them all."""
 
     def __init__(self, home: Home, token: str) -> None:
-        self._path = home.state_folder / "browsers.json"
+        self._path = home.browsers
         self._token = _digest(token)
         # Deadlines are by the wall clock, since the monotonic one stands still while a laptop sleeps.
         self._codes: dict[str, float] = {}
