@@ -5,7 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from ..protocol.text import JsonObject
 from .acp.translator import AcpTranslator
+from .command import CannotStart, locate
 from .demo import demo_provider
 from .installed import Installed, Translate
 from .interface import Opening, Provider, Translator
@@ -90,3 +92,20 @@ def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
     tested = {name: provider for name, provider in known.items() if presets()[name].tested}
     bundled = {**tested, **model.presets(folder), **known, "demo": demo_provider()}
     return configured | {name: provider for name, provider in bundled.items() if name not in configured}
+
+
+def describe_provider(name: str, provider: Provider) -> JsonObject:
+    """Its entry in `provider.list`."""
+    reason = None
+    try:
+        locate(provider.command)
+    except CannotStart as exc:
+        reason = str(exc)
+    return {
+        "name": name,
+        "kind": provider.kind,
+        "description": provider.description,
+        "available": reason is None,
+        "reason": reason,
+        **provider.facts,
+    }

@@ -181,8 +181,8 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
 
 
 def _examine_here(home: Home) -> Iterator[Finding]:
+    from ...providers.kinds import describe_provider
     from .. import config
-    from ..server.rpc import describe_provider
 
     yield from _paths(home)
     pid = None

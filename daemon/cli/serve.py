@@ -14,9 +14,9 @@ import click
 from ...protocol.errors import first_cause
 from ...protocol.home import Home
 from ...protocol.version import VERSION
+from ...providers.kinds import describe_provider
 from .. import logs, service
 from ..config import Config
-from ..server.rpc import describe_provider
 from .setup import not_installed
 from .terminal import failure, printable
 

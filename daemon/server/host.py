@@ -5,7 +5,7 @@ from attrs import evolve
 
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
-from ...providers.command import CannotStart, locate
+from ...providers.kinds import describe_provider
 from .. import config, files
 from ..creation import Creator
 from ..supervisor import Supervisor
@@ -62,10 +62,6 @@ class Host:
         if self.settings.default_provider:
             return self.settings.default_provider
         for name, provider in self.settings.providers.items():
-            try:
-                locate(provider.command)
-            except CannotStart:
-                continue
-            if name != "demo":
+            if name != "demo" and describe_provider(name, provider)["available"]:
                 return name
         return None

@@ -10,8 +10,7 @@ from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject, dumps
 from ...protocol.version import RPC_VERSION, VERSION
-from ...providers.command import CannotStart, locate
-from ...providers.interface import Provider
+from ...providers.kinds import describe_provider
 from ..journal import Journal
 from ..schema import MIGRATIONS
 from ..session.turns import no_such_turn
@@ -128,22 +127,6 @@ def _excerpt(journal: Journal, request: m.SessionEvent) -> JsonObject:
     if (part := journal.excerpt(request.session_id, request.seq, request.offset)) is None:
         raise Refused(Reason.NOT_FOUND, f"There is no event {request.seq}; the session's last is {last}.")
     return {"text": part[0], "next": part[1]}
-
-
-def describe_provider(name: str, provider: Provider) -> JsonObject:
-    reason = None
-    try:
-        locate(provider.command)
-    except CannotStart as exc:
-        reason = str(exc)
-    return {
-        "name": name,
-        "kind": provider.kind,
-        "description": provider.description,
-        "available": reason is None,
-        "reason": reason,
-        **provider.facts,
-    }
 
 
 def _daemon_info(host: Host) -> JsonObject:
