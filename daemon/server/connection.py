@@ -40,7 +40,7 @@ class Connection:
         self, message: jsonrpc.Request | jsonrpc.Notification, task_status: trio.TaskStatus[None]
     ) -> None:
         # The reader cannot resume before this task next waits, and `call` posts its command before
-        # it does. That is what keeps one connection's commands in order.
+        # it does. That is what keeps one connection's commands in order, but for the case that `call` names.
         task_status.started()
         await self._wire.answer(message, self._call(message.method, message.params))
 

@@ -24,7 +24,11 @@ _COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures"
 
 
 async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> str:
-    """The result, as JSON text. A command reaches its session's mailbox before this first waits."""
+    """The result, as JSON text.
+
+    A command reaches its session's mailbox before this first waits. The exception is deleting a session
+    that has a worktree, which first looks for unsaved work and notes the removal.
+    """
     supervisor = host.supervisor
     result: object = {}
     match request:
