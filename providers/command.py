@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in asked_for or not (is_secret(name) or _NOT_INHERITED.fullmatch(name))
     }
+
+
+def python_module(name: str) -> tuple[str, ...]:
+    """The command line that runs one of our modules in a process of its own."""
+    # -P, or the working directory, which may be any repository, would be searched for modules first.
+    return sys.executable, "-P", "-m", name
 
 
 def _expand_home(word: str) -> str:

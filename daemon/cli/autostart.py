@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -147,6 +146,13 @@ def _alone(home: Home) -> Iterator[None]:
         os.close(folder)
 
 
+def as_module() -> tuple[str, ...]:
+    """The command line that runs `turnkeeper` with this Python."""
+    from ...providers.command import python_module  # Most commands never need it.
+
+    return python_module(__name__.rpartition(".")[0])
+
+
 def _launch(home: Home) -> str:
     """Returns what to say if it turns out not to be running."""
     import subprocess
@@ -162,7 +168,7 @@ def _launch(home: Home) -> str:
     try:
         # The daemon closes this pipe when it is ready, or first writes why it never will be.
         said = subprocess.run(
-            [sys.executable, "-P", "-m", __name__.rpartition(".")[0], "serve", "--detach"],
+            [*as_module(), "serve", "--detach"],
             cwd="/",
             env=env,
             stdin=subprocess.DEVNULL,

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from ...protocol import methods as m
 from ...protocol.client import Client, Unreachable
 from ...protocol.errors import Refused
 from ...protocol.home import Home
+from .autostart import as_module
 from .terminal import failure, indented
 
 B = TypeVar("B")
@@ -56,7 +56,7 @@ def _running(process: psutil.Process) -> bool:
 @contextmanager
 def _daemon(home: Home) -> Iterator[str]:
     home.config.write_text(_CONFIG)
-    argv = [sys.executable, "-P", "-m", __name__.rpartition(".")[0], "serve"]
+    argv = [*as_module(), "serve"]
     env = {**os.environ, "TURNKEEPER_HOME": str(home.state_folder)}
     null, said = subprocess.DEVNULL, home.state_folder / "stderr"
     with (

@@ -12,7 +12,7 @@ import click
 
 from ...protocol.home import Home
 from . import systemd
-from .autostart import is_running
+from .autostart import as_module, is_running
 from .options import json_option
 from .setup import checked_config
 from .systemd import SERVICE, SOCKET, systemctl
@@ -37,7 +37,7 @@ def _program() -> str:
     invoked = Path(sys.argv[0]).absolute()
     words = [str(invoked)]
     if invoked.name != "turnkeeper" or not os.access(invoked, os.X_OK):
-        words = [sys.executable, "-P", "-m", __name__.rpartition(".")[0]]
+        words = list(as_module())
     if re.search(r"""["'\\$]""", words[0]):
         words.insert(0, "/usr/bin/env")  # systemd takes these characters only in an argument.
     return " ".join(_word(word.replace("$", "$$")) for word in words)

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 from collections import deque
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from attrs import evolve, field, frozen
 
 from ...protocol import events
 from ...protocol.text import JsonObject, clip, dumps
-from ...providers.command import read_command, read_environment
+from ...providers.command import python_module, read_command, read_environment
 from ...providers.interface import Command
 from ...providers.process.forest import Forest
 from ...providers.table import Table
@@ -67,7 +66,7 @@ def _poster(table: Table, url: str, form: str) -> Command:
         re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers.items()
     ):
         raise table.wrong("headers", "must hold names and values of printable ASCII")
-    argv = (sys.executable, "-P", "-m", f"{__package__}.webhook")
+    argv = python_module(f"{__package__}.webhook")
     return Command(argv, read_environment(table) | {"TURNKEEPER_WEBHOOK": dumps([url, headers])})
 
 

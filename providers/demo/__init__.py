@@ -1,15 +1,12 @@
 """The bundled `demo` provider: a real ACP subprocess whose answers are scripted."""
 
-import sys
-
 from ..acp.provider import AcpProvider
-from ..command import inherited_environment
+from ..command import inherited_environment, python_module
 from ..interface import Command, Provider
 
 
 def demo_provider() -> Provider:
-    # -P, or the session's directory would be searched for modules first.
-    argv = (sys.executable, "-P", "-m", f"{__name__}.agent")
+    argv = python_module(f"{__name__}.agent")
     description = "Scripted, with no model. Start a prompt with show, ask, question, hang, crash or recall."
     facts = {"preset": True, "tested": True, "login": None}
     return AcpProvider(Command(argv, inherited_environment()), description, facts=facts)

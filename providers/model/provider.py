@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from urllib.parse import urlsplit
 from ...protocol.convert import to_json
 from ...protocol.text import dumps
 from ..acp.provider import AcpProvider
-from ..command import read_environment
+from ..command import python_module, read_environment
 from ..interface import Command, Provider
 from ..table import BadSetting, Table
 from .settings import VARIABLE, Settings
@@ -75,7 +74,7 @@ def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = 
         if getattr(settings, key):
             raise table.wrong(key, f'does not apply to api = "{api}"')
 
-    argv = (sys.executable, "-P", "-m", f"{__package__}.agent")
+    argv = python_module(f"{__package__}.agent")
     what = f"Built-in agent on {settings.base_url}"
     description = (
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."

@@ -7,11 +7,12 @@ reaches only direct children, and fires as soon as the worker thread that spawne
 
 import logging
 import subprocess
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
 import trio
+
+from ..command import python_module
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _SCRIPT = """trap '' HUP INT; pids=; while read -r line; do pids=$line; done; ex
 class Watcher:
     def __init__(self, variable: str, pattern: str, brands: range, grace: float) -> None:
         arguments = map(str, (variable, pattern, brands.start, brands.stop, grace))
-        sweeper = [sys.executable, "-P", "-m", f"{__package__}.sweeper", *arguments]
+        sweeper = [*python_module(f"{__package__}.sweeper"), *arguments]
         self._argv = ["/bin/sh", "-c", _SCRIPT, "turnkeeper-watcher", *sweeper]
         self._leaders = ""
         self._changed = trio.Event()

@@ -6,7 +6,6 @@ agent's text could stall every session. And the libraries' memory would never be
 
 import json
 import subprocess
-import sys
 from contextlib import suppress
 
 import trio
@@ -14,8 +13,9 @@ from attrs import define, field
 
 from ....protocol.errors import Reason, Refused
 from ....protocol.limits import MIB, RENDER_CHARACTERS
+from ....providers.command import python_module
 
-_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.markup")
+_COMMAND = python_module(f"{__package__}.markup")
 _ANSWER_SECONDS = 10
 _IDLE_SECONDS = 120
 #: A short text can make a long page, by using one long link many times.

@@ -1,12 +1,12 @@
 """`glob` and `grep`. They run in a process of their own, since nothing else can stop a runaway regex."""
 
 import re
-import sys
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 from ....protocol.text import JsonObject, dumps
+from ...command import python_module
 from .shell import run_command
 from .tool import Action, Tool, ToolError, describe, resolve, shown
 
@@ -17,7 +17,7 @@ def _action(title: str, cwd: Path, timeout: float, folder: str, glob: str, **que
     fixed = list(takewhile(lambda segment: not re.search(r"[*?\[{]", segment), segments[:-1]))
     root = resolve(resolve(cwd, folder), "".join(f"{segment}/" for segment in fixed))
     job = {"cwd": str(cwd), "root": str(root), "glob": "/".join(segments[len(fixed) :]), **query}
-    argv = [sys.executable, "-P", "-m", f"{__package__}.walker", dumps(job)]
+    argv = [*python_module(f"{__package__}.walker"), dumps(job)]
     run = partial(run_command, argv, cwd, timeout)
     return Action(f"{title} in {shown(cwd, root)}", "search", run, not root.is_relative_to(cwd), root)
 
