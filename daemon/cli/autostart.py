@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -151,6 +152,12 @@ def as_module() -> tuple[str, ...]:
     from ...providers.command import python_module  # Most commands never need it.
 
     return python_module(__name__.rpartition(".")[0])
+
+
+def as_invoked() -> tuple[str, ...]:
+    """The command line that runs `turnkeeper` again, from any directory and with any PATH."""
+    script = Path(sys.argv[0]).absolute()
+    return (str(script),) if script.name == "turnkeeper" and os.access(script, os.X_OK) else as_module()
 
 
 def _launch(home: Home) -> str:

@@ -17,6 +17,7 @@ from ...protocol.version import VERSION
 from ...providers.kinds import describe_provider
 from .. import logs, service
 from ..config import Config
+from .autostart import as_invoked
 from .setup import not_installed
 from .terminal import failure, printable
 
@@ -63,8 +64,8 @@ def _announce(home: Home, url: str, config: Config) -> None:
     if logs.to_journald():
         return
     logs.copy_to(home.log)
-    invoked = Path(sys.argv[0]).absolute()
-    program = "turnkeeper" if shutil.which("turnkeeper") == str(invoked) else shlex.quote(str(invoked))
+    words = as_invoked()
+    program = "turnkeeper" if words == (shutil.which("turnkeeper"),) else shlex.join(words)
     if home.is_explicit:
         program = f"TURNKEEPER_HOME={shlex.quote(str(home.state_folder))} {program}"
     providers = [describe_provider(*entry) for entry in config.providers.items()]

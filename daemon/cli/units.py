@@ -4,7 +4,6 @@ import os
 import pwd
 import re
 import shlex
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import click
 
 from ...protocol.home import Home
 from . import systemd
-from .autostart import as_module, is_running
+from .autostart import as_invoked, is_running
 from .options import json_option
 from .setup import checked_config
 from .systemd import SERVICE, SOCKET, systemctl
@@ -34,10 +33,7 @@ def _word(text: str) -> str:
 
 
 def _program() -> str:
-    invoked = Path(sys.argv[0]).absolute()
-    words = [str(invoked)]
-    if invoked.name != "turnkeeper" or not os.access(invoked, os.X_OK):
-        words = list(as_module())
+    words = list(as_invoked())
     if re.search(r"""["'\\$]""", words[0]):
         words.insert(0, "/usr/bin/env")  # systemd takes these characters only in an argument.
     return " ".join(_word(word.replace("$", "$$")) for word in words)

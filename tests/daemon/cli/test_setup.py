@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from support.daemon import PATIENCE, Daemon, alive
+from support.daemon import PATIENCE, Daemon, alive, until
 from support.terminal import launch, read_until
 
 UNITS = Path(__file__).parents[3] / "systemd"
@@ -164,3 +165,10 @@ def test_units_as_shipped_and_as_written_pass_systemds_check(tmp_path, short_fol
     assert "--force" in daemon.cli("service", "uninstall", env=other).stderr and len(installed) == 2
     assert daemon.cli("service", "uninstall", env=env).returncode == 0
     assert not any(path.exists() for path in installed)
+
+
+def test_command_that_serve_suggests_can_be_run(own_daemon):
+    hint = until(lambda: re.search(r"(.*) run --provider demo ask", own_daemon.log))[1]
+    env = {"PATH": own_daemon.env["PATH"], "HOME": own_daemon.env["HOME"]}
+    status = subprocess.check_output(["sh", "-c", f"{hint} daemon status"], env=env, text=True)
+    assert own_daemon.url in status
