@@ -177,6 +177,8 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
     if pid:
         with suppress(psutil.Error):
             return psutil.Process(pid).environ()
+    if systemd.manages(home):
+        return {"HOME": str(Path.home())} | systemd.environment() | units.installed_variables(home)
     return os.environ | (units.installed_variables(home) if systemd.installed_for(home) else {})
 
 

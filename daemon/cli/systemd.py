@@ -1,6 +1,7 @@
 """Talks to the user's systemd."""
 
 import os
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +45,13 @@ def start() -> None:
 
 def show(unit: str, name: str) -> str:
     return systemctl("show", "--value", f"--property={name}", unit).stdout.strip()
+
+
+def environment() -> dict[str, str]:
+    """The variables that the user's systemd gives every service."""
+    lines = re.findall(r"^(\w+)=(.*)$", systemctl("show-environment").stdout, re.MULTILINE)
+    # A value that is not a plain word is shown as $'...'.
+    return {name: value[2:-1] if value.startswith("$'") else value for name, value in lines}
 
 
 def systemctl(*arguments: str) -> "subprocess.CompletedProcess[str]":

@@ -127,6 +127,19 @@ def test_doctor_finds_a_key_in_the_environment_file_of_a_service_that_is_not_run
         assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
 
 
+def test_doctor_counts_systemds_keys_and_not_the_shells_for_a_service_that_is_stopped(unstarted):
+    program(unstarted.folder / "bin" / "claude", "#!/bin/sh\n")
+    program(
+        unstarted.folder / "bin" / "systemctl",
+        '#!/bin/sh\ncase "$*" in *LoadState*) echo loaded;; *show-environment) cat "$HOME/imported";; esac\n',
+    )
+    unstarted.env |= {"PATH": f"{unstarted.folder}/bin:{unstarted.env['PATH']}", "ANTHROPIC_API_KEY": "dummy"}
+    assert unstarted.cli("service", "install").returncode == 0
+    for text, finding in [("", ", but no login"), ("ANTHROPIC_API_KEY=dummy\n", ", signed in")]:
+        (unstarted.folder / "imported").write_text(text)
+        assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
+
+
 def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):
     result = unstarted.cli("doctor")
     assert result.returncode == 0 and "No problems" in result.stdout
