@@ -74,8 +74,8 @@ def _decide(target: Target, name: str, kind: str, option: str | None, as_json: b
     with target.connect() as client:
         session_id, request = _find_request(client, name, events.ApprovalRequested)
         chosen = asking.of_kind(request, kind) if option is None else asking.choose(request, option)
-        # So that `deny --option 1` can never allow.
-        if chosen is None or (kind.startswith("reject") and str(chosen.get("kind")).startswith("allow")):
+        # So that `deny --option 1` can never allow, as an option of no known kind might.
+        if chosen is None or (kind.startswith("reject") and not str(chosen.get("kind")).startswith("reject")):
             offered = "".join(
                 f"\n{n}. {option_name(o)} ({o.get('kind')})" for n, o in enumerate(request.options, 1)
             )

@@ -164,13 +164,13 @@ class Agent:
     def do_tool(self, status="in_progress", title="Run the job"):
         self.do_update({"sessionUpdate": "tool_call", "toolCallId": "t", "title": title, "status": status})
 
-    def do_ask(self, title="Run the job", call=None):
+    def do_ask(self, title="Run the job", call=None, options=OPTIONS):
         """Ask for approval, and cause one side effect if it is given."""
         self.do_tool("pending", title)
         params = {
             "sessionId": self.session,
             "toolCall": {"toolCallId": "t", **(call or {})},
-            "options": OPTIONS,
+            "options": options,
         }
         self.send(id=0, method="session/request_permission", params=params)
         outcome = self.replies.get()["result"]["outcome"]

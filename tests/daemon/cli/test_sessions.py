@@ -77,6 +77,16 @@ def test_deny_never_allows_and_wait_says_what_waits(daemon):
         assert wait.wait(PATIENCE) == 0 and not session.project.trace("effects")
 
 
+@pytest.mark.parametrize("kind", [{}, {"kind": "proceed"}])
+def test_deny_takes_no_option_that_might_allow(daemon, kind):
+    session = daemon.session()
+    turn = session.start(["ask", "rm -rf build", None, [{"optionId": "allow", "name": "Go on", **kind}]])
+    session.wait("approval.requested")
+    assert "offers no option" in daemon.cli("deny", session.id, "--option", "1").stderr
+    session.cancel(turn, force=True)
+    assert not session.project.trace("effects")
+
+
 def test_answer_fills_in_the_form_or_declines(daemon):
     session = daemon.session(provider="demo")
     for words, action, content in [
