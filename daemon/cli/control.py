@@ -80,6 +80,15 @@ def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
     _for_each(target, names, as_json, lambda client, id: client.call(m.SessionArchive(id)))
 
 
+def _has_turn(client: Client, id: str) -> bool:
+    try:
+        return bool(client.call(m.SessionGet(id))["turn"])
+    except Refused as refusal:
+        if refusal.reason != Reason.STORAGE_FAILED:
+            raise
+        return False  # Its record is damaged, so it can run nothing.
+
+
 @click.command()
 @session_argument(many=True)
 @click.option("-f", "--force", is_flag=True, help="Even if a turn is running, or its worktree holds work.")
@@ -89,7 +98,7 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
     """Delete a session, with its history and its worktree."""
 
     def act(client: Client, id: str) -> JsonObject:
-        if not force and client.call(m.SessionGet(id))["turn"]:
+        if not force and _has_turn(client, id):
             raise Refused(Reason.BUSY, "A turn is running. Cancel it first, or use --force.")
         try:
             result = client.call(m.SessionDelete(id, force))

@@ -87,6 +87,14 @@ def test_garbled_event_keeps_its_place_and_the_session_works(own_daemon, garbage
     assert session.run("second") == "<second>"
 
 
+def test_rm_needs_no_force_for_a_damaged_session(own_daemon):
+    session = own_daemon.session()
+    with stopped(own_daemon) as database:
+        database.execute("UPDATE snapshots SET activity = 'garbage'")
+    assert own_daemon.cli("rm", session.id).stdout == f"{session.id}\n"
+    assert refusal(own_daemon.connect().call, "session.get", sessionId=session.id)[0] == "not_found"
+
+
 def test_damaged_session_can_be_deleted(own_daemon):
     session = own_daemon.session()
     with stopped(own_daemon) as database:
