@@ -13,7 +13,7 @@ from ...protocol.text import JsonObject
 from . import asking
 from .autostart import Target
 from .columns import show_rows, table
-from .feed import open_requests
+from .feed import last_ending, open_requests
 from .lookup import find, find_id, session_argument
 from .options import assignments, json_option, pass_target, timeout_option
 from .status import FAILED, error_lines, status_of, time_limit
@@ -148,17 +148,6 @@ def set_options(target: Target, name: str, words: tuple[str, ...], as_json: bool
         remark(Line("This session's agent offers no options.", "dim"))
 
 
-def _last_ending(client: Client, session: JsonObject) -> JsonObject | None:
-    before = session["lastSeq"] + 1
-    while before > 1:
-        page = client.call(m.SessionHistory(session["sessionId"], before=before, limit=200, abridge=True))
-        for event in reversed(page["events"]):
-            if event["type"] == events.TurnEnded.type:
-                return dict(event)
-        before = page["events"][0]["seq"]
-    return None
-
-
 def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObject, told: set[str]) -> None:
     """`left` has the last seq that is known of each session which still has work."""
     client.call(m.SessionWatch())
@@ -177,7 +166,7 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
                 told.add(asking.id_of(request))
                 remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
         if not session["turn"] and (session["queueHeld"] or not session["queue"]):
-            endings[id] = _last_ending(client, session)
+            endings[id] = last_ending(client, session)
             del left[id]
 
 

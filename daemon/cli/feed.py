@@ -7,7 +7,7 @@ from typing import Self
 from ...protocol import methods as m
 from ...protocol.client import Client, Unreachable
 from ...protocol.errors import Reason, Refused
-from ...protocol.events import Event
+from ...protocol.events import Event, TurnEnded
 from ...protocol.text import JsonObject
 from .asking import Request
 from .autostart import Target
@@ -23,6 +23,17 @@ def history(client: Client, session_id: str) -> Iterator[JsonObject]:
         yield from page["events"]
         if more := page["more"]:
             after = page["events"][-1]["seq"]
+
+
+def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
+    before = session["lastSeq"] + 1
+    while before > 1:
+        page = client.call(m.SessionHistory(session["sessionId"], before=before, limit=200, abridge=True))
+        for event in reversed(page["events"]):
+            if event["type"] == TurnEnded.type:
+                return dict(event)
+        before = page["events"][0]["seq"]
+    return None
 
 
 def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:

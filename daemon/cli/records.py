@@ -17,7 +17,7 @@ from ...protocol.text import JsonObject
 from . import asking
 from .autostart import Target
 from .display import Display, JsonDisplay, display_for
-from .feed import Feed, history, open_requests
+from .feed import Feed, history, last_ending, open_requests
 from .follower import Follower
 from .lookup import find, session_argument
 from .narration import coloured
@@ -64,9 +64,8 @@ def _show_stderr(client: Client, session: JsonObject, follow: bool, as_json: boo
     text = client.call(request)["text"]
     if not text and not session["process"]:
         # The daemon keeps the tail only while the agent is awake, and in the error of a turn that failed.
-        for event in history(client, session["sessionId"]):
-            if event["type"] == "turn.ended":
-                text = (event.get("error") or {}).get("stderr") or ""
+        error = (last_ending(client, session) or {}).get("error") or {}
+        text = error.get("stderr") or ""
     if not text and not follow and not as_json:
         remark(Line("There is no stderr from this session's agent.", "dim"))
     while True:
