@@ -60,7 +60,7 @@ def field_value(field: JsonObject, typed: str) -> Any:
     """What was typed, as the field's type if it can be. `forms.objection` says what is wrong if not."""
     match field.get("type"):
         case "array":
-            if (whole := _choice(field, typed)) in dict(forms.choices(field)):
+            if (whole := _choice(field, typed)) in [value for value, _ in forms.choices(field)]:
                 return [whole]
             return [_choice(field, item.strip()) for item in typed.split(",") if item.strip()]
         case "boolean":

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnkeeper.daemon.cli import markdown, narration
+from turnkeeper.daemon.cli import asking, markdown, narration
 from turnkeeper.daemon.cli.editor import Editor
 from turnkeeper.daemon.cli.terminal import cells, folded
 from turnkeeper.protocol import events
@@ -80,3 +80,10 @@ def test_editor_takes_keys_however_they_are_split(keys, lines):
 def test_approval_shows_what_is_easily_missed(arguments, edit, expected):
     call = events.Call(kind="edit", raw_input=arguments, content=edit and [{"type": "diff", **edit}])
     assert expected in "\n".join(line.text for line in narration.particulars(call))
+
+
+@pytest.mark.parametrize("odd", [{"a": 1}, ["a"]])
+def test_choice_that_is_no_plain_value_does_not_spoil_the_others(odd):
+    field = {"type": "array", "items": {"enum": [odd, "b", "c"]}}
+    assert asking.field_value(field, "b, 3") == ["b", "c"]
+    assert asking.field_value(field, "1") == [odd]
