@@ -107,7 +107,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         for name in ("stdout", "stderr"):
             if getattr(sys, name) is None:  # It was closed, as by `>&-`.
-                setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), "w"))
+                setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", encoding="utf-8"))
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")
         with explained():

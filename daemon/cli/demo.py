@@ -55,7 +55,7 @@ def _running(process: psutil.Process) -> bool:
 
 @contextmanager
 def _daemon(home: Home) -> Iterator[str]:
-    home.config.write_text(_CONFIG)
+    home.config.write_text(_CONFIG, "utf-8")
     argv = [*as_module(), "serve"]
     env = {**os.environ, "TURNKEEPER_HOME": str(home.state_folder)}
     null, said = subprocess.DEVNULL, home.state_folder / "stderr"
@@ -67,9 +67,9 @@ def _daemon(home: Home) -> Iterator[str]:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not home.address.exists():
                 if daemon.poll() is not None or time.monotonic() > deadline:
-                    raise _DidNotHappen(f"the daemon starts ({said.read_text(errors='replace').strip()})")
+                    raise _DidNotHappen(f"the daemon starts ({said.read_text('utf-8', 'replace').strip()})")
                 time.sleep(0.02)
-            yield json.loads(home.address.read_text())["url"]
+            yield json.loads(home.address.read_text("utf-8"))["url"]
         finally:
             daemon.terminate()
             with suppress(subprocess.TimeoutExpired):
@@ -164,7 +164,7 @@ def demo() -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="turnkeeper-demo-") as folder:
             home = Home.at(folder)
-            with _daemon(home) as url, Client.remote(url, home.token.read_text().strip()) as client:
+            with _daemon(home) as url, Client.remote(url, home.token.read_text("utf-8").strip()) as client:
                 _say(f"A throwaway daemon is listening on {url}/rpc.")
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
                 tree = _Show(client, home.state_folder).play()

@@ -194,7 +194,7 @@ def _examine_here(home: Home) -> Iterator[Finding]:
                 yield _daemon(info := client.call(m.DaemonInfo()))
                 pid = info["pid"]
         except Unreachable as exc:
-            fix = f"If it is not just starting or stopping: kill {home.lock.read_text().strip()}"
+            fix = f"If it is not just starting or stopping: kill {home.lock.read_text('utf-8').strip()}"
             yield Finding("problem", "daemon", f"It holds its lock, but does not answer. {exc}", fix)
     yield from _service(home, pid)
     try:

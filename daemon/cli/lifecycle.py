@@ -79,7 +79,7 @@ def _stop(target: Target, drain: bool) -> JsonObject | None:
             client.call(m.DaemonStop(drain))
             client.next_change()  # None was asked for, so this reads until the daemon hangs up.
     home = Home.find()
-    while not target.url and is_running(home) and home.lock.read_text().strip() == str(info["pid"]):
+    while not target.url and is_running(home) and home.lock.read_text("utf-8").strip() == str(info["pid"]):
         time.sleep(0.02)
     return info
 

@@ -48,7 +48,10 @@ def _serve_detached(home: Home) -> None:
         os._exit(0)  # So the daemon is no child of a caller that lives on, such as an editor.
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)  # Agents would inherit what the caller ignored.
-    with os.fdopen(os.dup(1), "w", errors="replace") as report, Path(os.devnull).open("wb") as null:
+    with (
+        os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace") as report,
+        Path(os.devnull).open("wb") as null,
+    ):
         os.dup2(null.fileno(), 1)
         os.dup2(null.fileno(), 2)
         try:

@@ -25,7 +25,7 @@ def home_line(home: Home) -> str:
 
 def installed_for(home: Home) -> bool:
     with suppress(OSError):
-        return home_line(home) in (unit_folder() / SERVICE).read_text(errors="replace").splitlines()
+        return home_line(home) in (unit_folder() / SERVICE).read_text("utf-8", "replace").splitlines()
     return False
 
 
@@ -60,7 +60,7 @@ def systemctl(*arguments: str) -> "subprocess.CompletedProcess[str]":
     env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
     try:
         return subprocess.run(
-            argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
         )
     except OSError as exc:
         return subprocess.CompletedProcess(argv, 127, "", f"Cannot run systemctl: {exc.strerror}.")

@@ -61,7 +61,7 @@ def _prefer_as_victim(pid: int) -> None:
     """When memory runs out, the kernel should take one agent rather than the daemon and so all of them."""
     with suppress(OSError, ValueError):
         score = Path(f"/proc/{pid}/oom_score_adj")
-        score.write_text(str(min(1000, max(0, int(score.read_text())) + 500)))
+        score.write_text(str(min(1000, max(0, int(score.read_text("utf-8"))) + 500)), "utf-8")
 
 
 class ProcessTree:

@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing, contextmanager
 
 import psutil
@@ -127,3 +129,11 @@ def test_stale_files_never_block_a_start(own_daemon):
     (own_daemon.home / "token").write_text("")
     assert (own_daemon.home / "control.sock").exists()
     assert own_daemon.start().session().run("hi") == "<hi>"
+
+
+def test_files_are_utf8_in_any_locale(tmp_path):
+    script = "import pathlib, turnkeeper.daemon.files as f; f.write_atomically(pathlib.Path('a'), '\\xe9')"
+    subprocess.run(
+        [sys.executable, "-X", "utf8=0", "-c", script], cwd=tmp_path, env={"LC_ALL": "C"}, check=True
+    )
+    assert (tmp_path / "a").read_text("utf-8") == "é"
