@@ -41,7 +41,9 @@ class Installed:
         cls, kind: str, translate: Translate, table: Table, folder: Path, preset: Preset = _UNKNOWN
     ) -> "Installed":
         """Take the keys that every such agent has. `folder` is the one that holds the config."""
-        leaves_tools_running = table.flag("cancel_leaves_tools_running") or preset.cancel_leaves_tools_running
+        leaves_tools_running = table.flag(
+            "cancel_leaves_tools_running", default=preset.cancel_leaves_tools_running
+        )
         configured = read_own_environment(table)
         if (model := table.text("model", "").strip()) and not preset.model:
             advice = "Choose it for each session, or with the agent's own flag in `args`"

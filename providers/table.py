@@ -60,8 +60,8 @@ class Table:
             raise self.wrong(key, "must be a path")
         return folder / os.path.expanduser(text) if text else None  # noqa: PTH111 - Path's raises on `~nobody`
 
-    def flag(self, key: str) -> bool:
-        return bool(self._take(key, False, "true or false", bool))
+    def flag(self, key: str, *, default: bool = False) -> bool:
+        return bool(self._take(key, default, "true or false", bool))
 
     def texts(self, key: str) -> list[str] | str:
         """A list of strings, or the one string that was written in its place."""

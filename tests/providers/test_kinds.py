@@ -39,6 +39,11 @@ def test_order_is_configured_then_tested_then_untested_then_demo(read):
     assert tested == [True] * 10 + [False] * 7
 
 
+def test_config_can_turn_off_what_a_preset_turns_on(read):
+    assert read()["codex-acp"].cancel_leaves_tools_running
+    assert not read("codex-acp.cancel_leaves_tools_running = false")["codex-acp"].cancel_leaves_tools_running
+
+
 def test_each_preset_gets_only_its_own_keys_and_no_sign_of_another_agents_session(read):
     keys = ["GEMINI_API_KEY", "MISTRAL_API_KEY", "ANTHROPIC_API_KEY", "GITHUB_TOKEN"]
     names = [*keys, "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CODEX_SANDBOX_NETWORK_DISABLED"]
