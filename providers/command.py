@@ -77,7 +77,7 @@ def read_argv(
 def read_command(table: Table, folder: Path, key: str = "command") -> Command:
     """Read `command`, `env` and `pass_env`."""
     env = read_environment(table)
-    return Command(read_argv(table, folder, key=key), env)
+    return Command(read_argv(table, folder, key=key), env, key)
 
 
 def locate(command: Command) -> str:
@@ -85,10 +85,10 @@ def locate(command: Command) -> str:
     program, path = command.argv[0], command.env.get("PATH", os.defpath)
     if found := shutil.which(program, path=path):
         return str(Path(found).absolute())
+    setting = command.setting and f"`{command.setting}` in config.toml"
     if "/" not in program:
-        raise CannotStart(
-            f"The program `{program}` was not found on the daemon's PATH ({path}). "
-            "Install it, or give its full path as `command` in config.toml."
-        )
+        advice = f"Install it, or give its full path as {setting}." if setting else "Install it."
+        raise CannotStart(f"The program `{program}` was not found on the daemon's PATH ({path}). {advice}")
     fault = "is not an executable file" if os.path.lexists(program) else "does not exist"
-    raise CannotStart(f"The program `{program}` {fault}. Correct `command` in config.toml.")
+    advice = f"Correct {setting}." if setting else "Install it again."
+    raise CannotStart(f"The program `{program}` {fault}. {advice}")

@@ -73,7 +73,7 @@ class Installed:
         if stray_key and self._preset.has_own_login(env):
             # The key may be there for the built-in agent. It would win, and be billed, in silence.
             env = _without(env, shared) | dict(self._configured)
-        return Command(self._argv, env)
+        return Command(self._argv, env, "command")
 
     @property
     def facts(self) -> JsonObject:

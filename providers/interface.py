@@ -241,6 +241,8 @@ class Command:
     argv: tuple[str, ...]
     #: The whole environment.
     env: Mapping[str, str]
+    #: The key in config.toml with which a person can name another program, if there is one.
+    setting: str | None = None
 
 
 class Provider(Protocol):

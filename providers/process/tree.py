@@ -80,7 +80,7 @@ class ProcessTree:
             if self._condemned:
                 raise CannotStart("The agent was stopped before it had started.")
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
-                raise CannotStart(f"The session's directory {cwd} is gone. Restore it, then prompt again.")
+                raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
             try:
                 leader = await trio.lowlevel.open_process(

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.daemon import Daemon
+from turnkeeper.providers.command import CannotStart, locate, read_command
 from turnkeeper.providers.kinds import read_providers
 from turnkeeper.providers.presets import presets
 from turnkeeper.providers.table import BadSetting, Table
@@ -187,3 +188,10 @@ def test_kind_whose_package_is_broken_is_named(read, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(BadSetting, match=r"failed to load .*no_such_module"):
         read('a.kind = "broken"')
+
+
+@pytest.mark.parametrize("key", ["command", "setup"])
+@pytest.mark.parametrize("program", ["no-such-program", "./no-such-program"])
+def test_missing_program_is_blamed_on_the_key_that_names_it(tmp_path, key, program):
+    with pytest.raises(CannotStart, match=f"`{key}` in config.toml"):
+        locate(read_command(Table({key: program}), tmp_path, key))

@@ -160,3 +160,9 @@ def test_removal_that_a_crash_cut_short_is_finished_at_the_next_start(own_daemon
         session.connection.receive()
     own_daemon.kill()
     assert untouched(own_daemon.start(), repository)
+
+
+def test_missing_git_is_not_blamed_on_the_config(tmp_path, repository):
+    with Daemon(tmp_path, env={"PATH": str(tmp_path / "empty")}) as daemon:
+        message = refusal(start, daemon, repository, "w")[1]
+    assert "`git` was not found" in message and "Install it." in message and "config.toml" not in message
