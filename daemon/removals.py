@@ -1,5 +1,6 @@
 """Worktrees that are to go with their sessions. Each is noted first, so that a restart finishes the job."""
 
+import logging
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,16 @@ from ..protocol.text import dumps, loads
 from .files import write_atomically
 from .journal import Journal
 from .unattended.worktrees import Worktrees
+
+logger = logging.getLogger(__name__)
+
+
+def _read(note: Path) -> Worktree | None:
+    try:
+        return from_json(loads(note.read_text("utf-8")), Worktree)
+    except Exception as exc:  # cattrs raises many kinds.
+        logger.warning("Cannot read %s (%s), so a worktree may be left behind. Delete the file.", note, exc)
+        return None
 
 
 class Removals:
@@ -38,7 +49,11 @@ class Removals:
     async def resume(self) -> None:
         """Never by force: the user may have gone back to work there since."""
         for note in self._folder.glob("removal-*.json"):
-            await self._settle(note, from_json(loads(note.read_text("utf-8")), Worktree), force=False)
+            try:
+                if worktree := _read(note):
+                    await self._settle(note, worktree, force=False)
+            except Exception:
+                logger.exception("The removal noted in %s failed. The next start tries it again.", note)
 
     async def _settle(self, note: Path, worktree: Worktree, *, force: bool) -> None:
         if not self._journal.working_in(worktree.path):

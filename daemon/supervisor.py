@@ -161,8 +161,7 @@ class Supervisor:
                 if worktree := self.state(session_id).unused_worktree:
                     await self.worktrees.discard(worktree)
         await self._tell_all(wakeful, Recover())
-        with self.containing("deleted"):
-            await self.removals.resume()
+        await self.removals.resume()
 
     async def drain(self) -> None:
         """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -166,3 +167,16 @@ def test_missing_git_is_not_blamed_on_the_config(tmp_path, repository):
     with Daemon(tmp_path, env={"PATH": str(tmp_path / "empty")}) as daemon:
         message = refusal(start, daemon, repository, "w")[1]
     assert "`git` was not found" in message and "Install it." in message and "config.toml" not in message
+
+
+def test_garbled_notes_of_removals_are_named_and_stop_no_other(own_daemon, repository):
+    session = start(own_daemon, repository, "w")
+    worktree = session.get()["worktree"]
+    session.call("session.delete")
+    own_daemon.stop()
+    repository.git("worktree", "add", "-b", "w", worktree["path"])
+    notes = [b"{", b"[]", json.dumps(worktree).encode(), b"{}", b"\xff"]
+    for number, note in enumerate(notes):
+        (own_daemon.home / "sessions" / f"removal-{number}.json").write_bytes(note)
+    assert untouched(own_daemon.start(), repository)
+    assert [f"removal-{number}.json" in own_daemon.log for number in range(5)] == [1, 1, 0, 1, 1]
