@@ -1,15 +1,11 @@
-"""Builds the ACP shapes that reports carry, for agents that do not speak ACP themselves."""
+"""Builds and reads ACP's shapes: content, plans, options, commands and MCP settings."""
 
-from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from ..protocol import acp
 from ..protocol.text import JsonObject
-
-_TAIL_CHARACTERS = 2048
-_SPOOLED_CHARACTERS = 1_000_000
 
 
 def text_content(text: str) -> JsonObject:
@@ -86,26 +82,3 @@ def as_image(block: JsonObject) -> tuple[str, str] | None:
 def by_name(pairs: Iterable[JsonObject]) -> dict[str, str]:
     """An MCP server's `env` or `headers`, as every format but ACP's has them."""
     return {pair["name"]: pair["value"] for pair in pairs}
-
-
-class Spool:
-    """A command's output, which arrives in pieces. Showing all of it each time would cost its square."""
-
-    def __init__(self) -> None:
-        self._pieces: deque[str] = deque()
-        self._kept = self._dropped = 0
-        self._tail = ""
-
-    def add(self, piece: str) -> list[JsonObject]:
-        """The tool's content for now: the end of its output."""
-        self._pieces.append(piece)
-        self._kept += len(piece)
-        while self._kept - len(self._pieces[0]) >= _SPOOLED_CHARACTERS:
-            oldest = len(self._pieces.popleft())
-            self._kept, self._dropped = self._kept - oldest, self._dropped + oldest
-        self._tail = (self._tail + piece)[-_TAIL_CHARACTERS:]
-        return [text_content(self._tail)]
-
-    def whole(self) -> str:
-        note = f"[The first {self._dropped:,} characters are left out.]\n" if self._dropped else ""
-        return note + "".join(self._pieces)

@@ -9,7 +9,8 @@ from ...protocol import events
 from ...protocol.acp import SYNTHETIC, objects
 from ...protocol.text import JsonObject
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
-from ..shapes import Spool, text_content
+from ..shapes import text_content
+from ..tail import Spool
 from ..wire import field, total
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}

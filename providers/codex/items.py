@@ -10,7 +10,8 @@ from attrs import evolve
 from ...protocol import acp, events
 from ...protocol.text import JsonObject, clip
 from ..interface import Chunk, Output, ToolUpdate, given
-from ..shapes import Spool, diff_content, text_content
+from ..shapes import diff_content, text_content
+from ..tail import Spool
 from ..wire import field
 
 _SHELL = re.compile(r"(/usr(/local)?)?/bin/(ba|z)?sh")
