@@ -1,6 +1,6 @@
 """Builds and reads ACP's shapes: content, plans, options, commands and MCP settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -79,6 +79,6 @@ def as_image(block: JsonObject) -> tuple[str, str] | None:
     return None
 
 
-def by_name(pairs: Iterable[JsonObject]) -> dict[str, str]:
+def by_name(pairs: Any) -> dict[str, str]:
     """An MCP server's `env` or `headers`, as every format but ACP's has them."""
-    return {pair["name"]: pair["value"] for pair in pairs}
+    return {str(pair.get("name")): str(pair.get("value")) for pair in acp.objects(pairs)}

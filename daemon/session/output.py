@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ...protocol import acp, events
 from ...protocol.text import dumps
+from ...providers.shapes import text_content
 from .state import OpenTool
 from .step import Step
 
@@ -61,5 +62,5 @@ def tick(step: Step, at: float) -> None:
             state.tools = {**state.tools, ref: evolve(tool, preview_due=False)}
             blocks = acp.objects([item.get("content") for item in tool.call.get("content", ())])
             if text := "".join(str(block.get("text", ""))[-_PREVIEW_CHARACTERS:] for block in blocks):
-                content = [{"type": "content", "content": acp.text_block(text[-_PREVIEW_CHARACTERS:])}]
+                content = [text_content(text[-_PREVIEW_CHARACTERS:])]
                 step.record(events.Tool(tool_id=tool.id, content=content, preview=True), tool.turn_id)

@@ -5,15 +5,12 @@ from collections.abc import Callable
 
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject
+from ..shapes import ALLOW, REJECT
 from ..wire import field
 from .history import Call, Result, Text
 from .peer import Peer
 from .tools.tool import Action
 
-_OPTIONS = [
-    {"optionId": "allow", "name": "Allow once", "kind": "allow_once"},
-    {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
-]
 _CHUNKS = {"text": "agent_message_chunk", "thinking": "agent_thought_chunk", "user": "user_message_chunk"}
 
 
@@ -81,9 +78,9 @@ class Client:
         params = {
             "sessionId": self._session_id,
             "toolCall": self._description(call, action),
-            "options": _OPTIONS,
+            "options": [ALLOW, REJECT],
         }
         answer = await self._peer.call("session/request_permission", params)
         outcome = field(answer.result, "outcome", dict) if isinstance(answer, jsonrpc.Success) else None
-        allowed = field(outcome, "outcome", str) == "selected" and field(outcome, "optionId", str) == "allow"
-        return secrets.token_hex(8) if allowed else None
+        chosen = field(outcome, "optionId", str) if field(outcome, "outcome", str) == "selected" else None
+        return secrets.token_hex(8) if chosen == ALLOW["optionId"] else None

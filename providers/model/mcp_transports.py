@@ -10,10 +10,10 @@ import httpx
 import trio
 
 from ...protocol import jsonrpc
-from ...protocol.acp import objects
 from ...protocol.limits import AGENT_LINE_BYTES
 from ...protocol.lines import LineTooLong
 from ...protocol.text import JsonObject
+from ..shapes import by_name
 from .endpoint import http_client, read_some
 from .peer import Answer, Hangup, NotSent, Peer
 from .sse import SseReader
@@ -25,10 +25,6 @@ class Transport(Protocol):
     async def initialized(self, version: str) -> None: ...
 
     async def aclose(self) -> None: ...
-
-
-def _pairs(server: JsonObject, name: str) -> dict[str, str]:
-    return {str(pair.get("name")): str(pair.get("value")) for pair in objects(server.get(name))}
 
 
 def _cancelled(id: jsonrpc.Id) -> jsonrpc.Notification:
@@ -50,7 +46,7 @@ class Stdio(Peer):
 
     async def start(self, server: JsonObject, cwd: Path, nursery: trio.Nursery) -> None:
         argv = [server["command"], *server.get("args", [])]
-        env = {**os.environ, **_pairs(server, "env")}
+        env = {**os.environ, **by_name(server.get("env"))}
         pipe = subprocess.PIPE
         self.process = await trio.lowlevel.open_process(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe)
         assert self.process.stdin and self.process.stdout
@@ -73,7 +69,7 @@ class Http:
     def __init__(self, server: JsonObject) -> None:
         self._url = server["url"]
         self._client = http_client(self._url)
-        self._headers = {**_pairs(server, "headers"), "accept": "application/json, text/event-stream"}
+        self._headers = {**by_name(server.get("headers")), "accept": "application/json, text/event-stream"}
         self._calls = jsonrpc.Calls[bool]()
 
     async def initialized(self, version: str) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import trio
 
-from ...protocol import acp
 from ...protocol.text import JsonObject
+from ..shapes import select
 from . import mcp
 from .client import Client
 from .content import Finisher, from_block
@@ -43,17 +43,8 @@ class Session:
         self._turn = Turn(settings, log, context, Dispatcher(self._tools, log, client, finish), client)
 
     def options(self) -> list[JsonObject]:
-        names = filter(None, dict.fromkeys([self._settings.model, self.model]))
-        option = {
-            "id": "model",
-            "name": "Model",
-            "category": "model",
-            "type": "select",
-            "currentValue": self.model,
-        }
-        return [
-            {**option, "options": [{"value": n, "name": n} for n in names], "_meta": {acp.ANY_VALUE: True}}
-        ]
+        configured = dict.fromkeys(filter(None, [self._settings.model]))
+        return [select("model", "Model", self.model, configured, any_value=True)]
 
     def pick_up(self, *, replay: bool) -> None:
         """Close, in memory alone, the calls that the last process left open."""

@@ -14,6 +14,7 @@ from typing import BinaryIO
 import trio
 
 from ....protocol.text import JsonObject
+from ...shapes import diff_content
 from ..content import IMAGE_CHARACTERS, RESULT_CHARACTERS, image, image_type
 from ..history import Content, Text
 from .text import decode, excerpt
@@ -150,7 +151,7 @@ def _diff(path: Path, old: str | None, new: str) -> JsonObject:
         head = alike(before, after)
         tail = alike(before[head + _CONTEXT_LINES :][::-1], after[head + _CONTEXT_LINES :][::-1])
         old, new = ("".join(lines[head : len(lines) - tail]) for lines in (before, after))
-    return {"type": "diff", "path": str(path), "oldText": old, "newText": new}
+    return diff_content(str(path), old, new)
 
 
 def _prepare_change(
