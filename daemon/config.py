@@ -1,6 +1,5 @@
 """Reads `config.toml`."""
 
-import codecs
 import ipaddress
 import re
 import tomllib
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from attrs import field, frozen
 
 from ..protocol.home import Home
+from ..protocol.text import encoding_of
 from ..providers.interface import Provider
 from ..providers.kinds import read_providers
 from ..providers.table import BadSetting, Table
@@ -98,9 +98,8 @@ def _read_text(path: Path) -> str:
         raise BadConfig(f"Cannot read {path}: {exc.strerror}.") from None
     if len(data) > _LONGEST_FILE:
         raise BadConfig(f"{path} is larger than the limit of {_LONGEST_FILE} bytes.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
+        return re.sub(r"\r\n?", "\n", data.decode(encoding_of(data)))
     except UnicodeDecodeError as exc:
         line = data.count(b"\n", 0, exc.start) + 1
         raise BadConfig(f"{path} is not UTF-8 at line {line}. Save it as UTF-8.") from None

@@ -7,6 +7,8 @@ from urllib.parse import unquote
 from ..protocol import acp
 from ..protocol.text import JsonObject
 
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
 
 def text_content(text: str) -> JsonObject:
     return {"type": "content", "content": acp.text_block(text)}
@@ -77,6 +79,13 @@ def as_image(block: JsonObject) -> tuple[str, str] | None:
         case {"type": "resource", "resource": {"mimeType": str(kind), "blob": data}} if kind[:6] == "image/":
             return kind, data
     return None
+
+
+def image_type(data: bytes) -> str | None:
+    """Judged by the bytes, since a wrong label gets the whole request rejected."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
 
 
 def by_name(pairs: Any) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Makes a prompt from a command's words, its stdin and its images."""
 
 import base64
-import codecs
 import os
 import stat
 import sys
@@ -13,10 +12,10 @@ import click
 
 from ...protocol import acp
 from ...protocol.limits import CLIENT_MESSAGE_BYTES, MIB
-from ...protocol.text import JsonObject, dumps
+from ...protocol.text import JsonObject, dumps, encoding_of
+from ...providers.shapes import image_type
 from .terminal import Line, remark
 
-_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 _ROOM = CLIENT_MESSAGE_BYTES - 1024
 _TOO_LARGE = f"The prompt is larger than the limit of {CLIENT_MESSAGE_BYTES // MIB} MiB."
 
@@ -29,9 +28,8 @@ def _read(file: BinaryIO) -> bytes:
 
 def _stdin() -> str:
     data = _read(sys.stdin.buffer) if sys.stdin else b""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig").removesuffix("\n").removesuffix("\r")
+        return data.decode(encoding_of(data)).removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError as exc:
         line = data.count(b"\n", 0, exc.start) + 1
         raise click.UsageError(
@@ -52,11 +50,9 @@ def _stdin_has_input() -> bool:
 def _image(path: Path) -> JsonObject:
     with path.open("rb") as file:
         data = _read(file)
-    kinds = [kind for signature, kind in _SIGNATURES.items() if data.startswith(signature)]
-    kinds += ["webp"] if data[:4] + data[8:12] == b"RIFFWEBP" else []
-    if not kinds:
+    if not (media_type := image_type(data)):
         raise click.UsageError(f"{str(path)!r} is not a PNG, JPEG, GIF or WebP image.")
-    return {"type": "image", "mimeType": f"image/{kinds[0]}", "data": base64.b64encode(data).decode()}
+    return {"type": "image", "mimeType": media_type, "data": base64.b64encode(data).decode()}
 
 
 def read_prompt(words: tuple[str, ...], images: tuple[Path, ...]) -> list[JsonObject]:

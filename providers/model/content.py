@@ -8,6 +8,7 @@ from attrs import evolve
 
 from ...protocol.text import JsonObject, scrub
 from ..redaction import Redactor
+from ..shapes import image_type
 from ..wire import field
 from .history import Content, Image, Result, Text
 
@@ -15,14 +16,6 @@ RESULT_CHARACTERS = 30_000
 #: Of base64. Anthropic's is the lower limit.
 IMAGE_CHARACTERS = 5 * 1024 * 1024
 _RESULT_IMAGES = 4
-_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
-
-
-def image_type(data: bytes) -> str | None:
-    """Judged by the bytes, since a wrong label gets the whole request rejected."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
 
 
 def image(encoded: str) -> Content:

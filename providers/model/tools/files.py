@@ -14,8 +14,8 @@ from typing import BinaryIO
 import trio
 
 from ....protocol.text import JsonObject
-from ...shapes import diff_content
-from ..content import IMAGE_CHARACTERS, RESULT_CHARACTERS, image, image_type
+from ...shapes import diff_content, image_type
+from ..content import IMAGE_CHARACTERS, RESULT_CHARACTERS, image
 from ..history import Content, Text
 from .text import decode, excerpt
 from .tool import Action, Tool, ToolError, describe, resolve, shown

@@ -1,15 +1,15 @@
 """A file's bytes, as text for the model."""
 
-import codecs
 import re
+
+from ....protocol.text import encoding_of
 
 #: Up to the length of the longest keys.
 _PART_WORD = re.compile(r"[\w-]{0,256}", re.ASCII)
 
 
 def decode(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
 
 
 def excerpt(line: str, start: int, length: int) -> str:
