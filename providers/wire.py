@@ -1,11 +1,12 @@
-"""What every translator needs in order to read an agent leniently."""
+"""What translators share: reading an agent leniently, and the words for what befalls any of them."""
 
 from typing import Any, TypeVar
 
 from ..protocol import jsonrpc
 from ..protocol.errors import Problem, Reason
-from ..protocol.text import PastLimit, clip
-from .interface import Lost, Noise, Output, Write
+from ..protocol.events import Notice
+from ..protocol.text import JsonObject, PastLimit, clip
+from .interface import Lost, Noise, Output, Respond, Write
 
 T = TypeVar("T")
 
@@ -24,6 +25,10 @@ def write(message: jsonrpc.Message) -> Write:
     return Write(jsonrpc.encode(message))
 
 
+def elicitation_reply(order: Respond) -> JsonObject:
+    return {"action": order.action, **({} if order.content is None else {"content": order.content})}
+
+
 def unreadable(line: str, cause: BaseException | None = None) -> list[Output]:
     """What to report of a line that is no message."""
     if isinstance(cause, PastLimit) and line.startswith("{"):
@@ -39,3 +44,21 @@ def needs_sign_in(cause: str, command: str, more: str = "") -> Problem:
         f"`env` or `pass_env` in config.toml, then try again. {more}"
     )
     return Problem(Reason.AUTH_REQUIRED, message.rstrip())
+
+
+def in_another_process(cause: str) -> Problem:
+    message = f"The conversation is open in another process ({cause}). Close it there, then prompt again."
+    return Problem(Reason.START_FAILED, message)
+
+
+def retrying(cause: str, attempt: int | None = None, attempts: int | None = None) -> Notice:
+    count = f" ({attempt} of {attempts})" if attempt and attempts else ""
+    return Notice("warning", f"The agent is retrying a model request{count}", clip(cause, 2000))
+
+
+def own_turn_failed(cause: str) -> Notice:
+    return Notice("warning", "A turn that the agent began by itself has failed", cause)
+
+
+def mcp_server_failed(name: str, cause: str | None) -> Notice:
+    return Notice("warning", f"The MCP server `{clip(name)}` did not start", cause and clip(cause, 2000))

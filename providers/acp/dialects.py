@@ -8,15 +8,10 @@ from typing import Any
 
 from attrs import evolve
 
-from ...protocol import events
-from ...protocol.text import JsonObject, clip
+from ...protocol.text import JsonObject
 from .. import shapes
 from ..interface import Chunk, Report, ToolUpdate
-from ..wire import field
-
-
-def _retrying(detail: str) -> events.Notice:
-    return events.Notice("warning", "The agent is retrying a model request", clip(detail, 2000))
+from ..wire import field, retrying
 
 
 def _text(report: Report | None) -> str:
@@ -74,7 +69,7 @@ class _Gemini(Dialect):
             return evolve(report, call=_gemini_command(report.call))
         if (text := _text(report)).startswith("[MODE_UPDATE] "):
             return None
-        return _retrying(text) if re.match(r"\[Retry \d+/\d+\] ", text) else report
+        return retrying(text) if re.match(r"\[Retry \d+/\d+\] ", text) else report
 
     def replayed(self, report: Report | None) -> Report | None:
         """Its history holds what only the model was told."""
@@ -86,7 +81,7 @@ class _Vibe(Dialect):
     counts_all_turns = True
 
     def notified(self, method: str, params: Any) -> Report | None:
-        return _retrying(field(params, "detail", str) or "") if method == "_session/retrying" else None
+        return retrying(field(params, "detail", str) or "") if method == "_session/retrying" else None
 
 
 class _Pi(Dialect):
@@ -106,7 +101,7 @@ class _Pi(Dialect):
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         if (text := _text(report)).startswith("Retrying (attempt "):
             self._answered = False
-            return _retrying(text)
+            return retrying(text)
         if text == self._banner:
             self._banner = None
             return None
@@ -132,7 +127,7 @@ class _CodexAdapter(Dialect):
             case {"threadStatus": {"type": status}}, _:
                 self._error = "" if status == "systemError" else None
             case {"error": {"message": str(message)} as error}, _:
-                return _retrying(field(error, "additionalDetails", str) or message)
+                return retrying(field(error, "additionalDetails", str) or message)
             case _, Chunk(ref=None) if self._error is not None:
                 self._error += _text(report)
                 return None

@@ -8,7 +8,7 @@ from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
-from ..wire import field, needs_sign_in
+from ..wire import field, in_another_process, needs_sign_in
 
 _SIGN_IN = re.compile(
     r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"
@@ -37,10 +37,7 @@ def explained(failure: Failure) -> Problem | None:
 
 
 def open_elsewhere(failure: Failure) -> Problem | None:
-    if not _OPEN_ELSEWHERE.search(text := describe(failure)):
-        return None
-    message = f"The conversation is open in another process ({text}). Close it there, then prompt again."
-    return Problem(Reason.START_FAILED, message)
+    return in_another_process(text) if _OPEN_ELSEWHERE.search(text := describe(failure)) else None
 
 
 @frozen

@@ -7,7 +7,7 @@ from ...protocol import acp, events, jsonrpc
 from ...protocol.jsonrpc import Failure, Request, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Answer, Asked, Output, Questioned, Respond, Withdrawn, Write
-from ..wire import field, write
+from ..wire import elicitation_reply, field, write
 from .updates import Updates
 
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
@@ -55,7 +55,7 @@ class Requests:
             return []
         result: JsonObject = _CANCELLED
         if isinstance(order, Respond):
-            result = {"action": order.action, **({} if order.content is None else {"content": order.content})}
+            result = elicitation_reply(order)
         elif order.option_id is not None:
             result = {"outcome": {"outcome": "selected", "optionId": order.option_id}}
         return [write(Success(self._open.pop(order.ref), result))]

@@ -9,7 +9,7 @@ from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip, dumps
 from .. import choices, shapes
 from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write
-from ..wire import field
+from ..wire import elicitation_reply, field
 from . import tools
 
 
@@ -57,10 +57,6 @@ def _tell(given: JsonObject, asked: list[choices.Choice], order: Respond) -> Jso
     return {"behavior": "allow", "updatedInput": {**given, "answers": answers}}
 
 
-def _fill_in(order: Respond) -> JsonObject:
-    return {"action": order.action, **({} if order.content is None else {"content": order.content})}
-
-
 class Requests:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
@@ -75,7 +71,7 @@ class Requests:
             case {"subtype": "can_use_tool", "tool_name": str(name), "input": dict(given)}:
                 return [self._approval(id, request, name, given)]
             case {"subtype": "elicitation", "message": str(message), "requested_schema": dict(schema)}:
-                self._open[id] = _fill_in
+                self._open[id] = elicitation_reply
                 return [Questioned(id, message, schema)]
         error = f"Turnkeeper does not support this `{clip(str(request.get('subtype')))}` request."
         return [_response(id, "error", error=error), events.Raw(request)]

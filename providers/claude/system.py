@@ -6,7 +6,7 @@ from ...protocol import acp, events
 from ...protocol.text import JsonObject, clip
 from ..interface import Chunk, Output
 from ..shapes import slash_command
-from ..wire import field
+from ..wire import field, retrying
 
 #: These repeat what other messages say, or are for its own screen.
 _UNRECORDED = frozenset(
@@ -33,11 +33,9 @@ def remark(line: JsonObject) -> list[Output]:
     kind = str(line.get("subtype") if line["type"] == "system" else line["type"])
     match kind, line:
         case "api_retry", _:
-            title = (
-                f"The agent is retrying a model request ({line.get('attempt')} of {line.get('max_retries')})"
-            )
             status = f"HTTP {line['error_status']}" if line.get("error_status") else "No response"
-            return [events.Notice("warning", title, f"{status}: {line.get('error')}")]
+            attempt, attempts = field(line, "attempt", int), field(line, "max_retries", int)
+            return [retrying(f"{status}: {line.get('error')}", attempt, attempts)]
         case "rate_limit_event", {
             "rate_limit_info": {"status": "allowed_warning" | "rejected" as status} as info
         }:

@@ -14,7 +14,7 @@ from uuid import uuid4
 from attrs import define
 from attrs import field as attribute
 
-from ...protocol import acp, events
+from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject, clip, dumps, loads
 from .. import shapes
@@ -33,7 +33,7 @@ from ..interface import (
     SetOption,
     Write,
 )
-from ..wire import field, needs_sign_in, unreadable
+from ..wire import field, mcp_server_failed, needs_sign_in, own_turn_failed, unreadable
 from . import system
 from .options import Options
 from .requests import Requests
@@ -211,8 +211,7 @@ class ClaudeTranslator:
             return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused the MCP servers: {error}"))]
         self.phase = None
         faults = [
-            events.Notice("warning", f"The MCP server `{clip(name)}` did not start", clip(str(why), 2000))
-            for name, why in (field(reply, "errors", dict) or {}).items()
+            mcp_server_failed(name, str(why)) for name, why in (field(reply, "errors", dict) or {}).items()
         ]
         return [*faults, self._options.report(), self._opened()]
 
@@ -285,8 +284,7 @@ class ClaudeTranslator:
         elif not stop_reason and (result.get("is_error") or result.get("subtype") != "success"):
             problem = Problem(Reason.AGENT_ERROR, f"Claude Code failed the prompt: {_describe(result)}")
         if turn is None or not turn.owns(result):
-            title = "A turn that the agent began by itself has failed"
-            return [*usage, events.Notice("warning", title, problem.message)] if problem else [*usage]
+            return [*usage, own_turn_failed(problem.message)] if problem else [*usage]
         self._turn = None
         if problem:
             return [*usage, Finished(turn.id, error=problem)]

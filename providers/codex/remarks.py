@@ -8,7 +8,7 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject, clip
 from ..interface import Output
 from ..shapes import plan_entry
-from ..wire import field, needs_sign_in
+from ..wire import field, mcp_server_failed, needs_sign_in, retrying
 
 #: These repeat what other messages say, or are for its own screen.
 _UNRECORDED = frozenset(
@@ -70,7 +70,7 @@ class Remarks:
             case "thread/name/updated", {"threadName": str(name)}:
                 return [events.Info(name)]
             case "error", {"willRetry": True, "error": error}:
-                return [events.Notice("warning", "The agent is retrying a model request", _describe(error))]
+                return [retrying(_describe(error))]
             case ("warning" | "guardianWarning", {"message": str(text)}) | (
                 "configWarning",
                 {"summary": str(text)},
@@ -82,8 +82,7 @@ class Remarks:
                     else [events.Notice("warning", clip(text, 2000), field(params, "details", str))]
                 )
             case "mcpServer/startupStatus/updated", {"status": "failed", "name": str(name)}:
-                title = f"The MCP server `{clip(name)}` did not start"
-                return [events.Notice("warning", title, field(params, "error", str))]
+                return [mcp_server_failed(name, field(params, "error", str))]
             case "model/rerouted", {"toModel": str(model)}:
                 return [events.Notice("warning", f"This turn was handed to the model {clip(model)}")]
         return [] if method in _UNRECORDED else [events.Raw({"method": method, "params": params})]

@@ -33,7 +33,7 @@ from ..interface import (
     Write,
 )
 from ..shapes import by_name
-from ..wire import field, needs_sign_in, unreadable, write
+from ..wire import field, in_another_process, needs_sign_in, unreadable, write
 from .items import Items, history
 from .options import Options
 from .prompts import Prompts
@@ -168,10 +168,7 @@ class CodexTranslator:
             return self._thread_opened(reply)
         why = clip(reply.message, 2000)
         if "active writer" in why:
-            message = (
-                f"The conversation is open in another process ({why}). Close it there, then prompt again."
-            )
-            return [Lost(Problem(Reason.START_FAILED, message))]
+            return [Lost(in_another_process(why))]
         self._refusal = f"the agent refused `thread/resume`: {why}"
         return self._start_afresh()
 

@@ -13,12 +13,11 @@ from typing import TypeAlias
 
 from attrs import define
 
-from ...protocol import events
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Finished, Output, Write
-from ..wire import field
+from ..wire import field, own_turn_failed
 from . import remarks
 
 Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
@@ -77,7 +76,7 @@ class Turns:
             return self._finish(turn, ended, left_commands)
         elif ended.get("status") == "failed":
             why = remarks.problem(ended.get("error"), self._sign_in).message
-            return [events.Notice("warning", "A turn that the agent began by itself has failed", why)]
+            return [own_turn_failed(why)]
         return []
 
     def _accepted(self, turn: _Turn, reply: Success | Failure) -> list[Output]:
