@@ -53,12 +53,13 @@ def in_another_process(cause: str) -> Problem:
 
 def retrying(cause: str, attempt: int | None = None, attempts: int | None = None) -> Notice:
     count = f" ({attempt} of {attempts})" if attempt and attempts else ""
-    return Notice("warning", f"The agent is retrying a model request{count}", clip(cause, 2000))
+    return Notice("warning", f"The agent is retrying a model request{count}", clip(cause, 2000), "retry")
 
 
 def own_turn_failed(cause: str) -> Notice:
-    return Notice("warning", "A turn that the agent began by itself has failed", cause)
+    return Notice("warning", "A turn that the agent began by itself has failed", cause, "own_turn_failed")
 
 
 def mcp_server_failed(name: str, cause: str | None) -> Notice:
-    return Notice("warning", f"The MCP server `{clip(name)}` did not start", cause and clip(cause, 2000))
+    title = f"The MCP server `{clip(name)}` did not start"
+    return Notice("warning", title, cause and clip(cause, 2000), "mcp_failed")

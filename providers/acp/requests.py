@@ -63,4 +63,4 @@ class Requests:
 
 def _decline(id: jsonrpc.Id, result: JsonObject, what: str, detail: str | None) -> list[Output]:
     title = f"Declined {what} that the agent asked for while it was resuming"
-    return [write(Success(id, result)), events.Notice("warning", title, detail)]
+    return [write(Success(id, result)), events.Notice("warning", title, detail, "declined")]

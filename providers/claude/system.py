@@ -40,7 +40,7 @@ def remark(line: JsonObject) -> list[Output]:
             "rate_limit_info": {"status": "allowed_warning" | "rejected" as status} as info
         }:
             title = f"A usage limit is {'reached' if status == 'rejected' else 'near'}"
-            return [events.Notice("warning", title, field(info, "rateLimitType", str))]
+            return [events.Notice("warning", title, field(info, "rateLimitType", str), "usage_limit")]
         case ("informational", {"content": str(text)}) | ("notification", {"text": str(text)}):
             return [events.Notice("warning" if line.get("level") == "warning" else "info", clip(text, 2000))]
         case "model_fallback" | "model_refusal_fallback", {"content": str(text)}:
@@ -56,5 +56,5 @@ def remark(line: JsonObject) -> list[Output]:
                 events.Compaction(str(line.get("uuid")), "failed", error=field(line, "compact_error", str))
             ]
         case "conversation_reset", _:
-            return [events.Notice("info", "The agent has cleared its context")]
+            return [events.Notice("info", "The agent has cleared its context", code="cleared")]
     return [] if kind in _UNRECORDED else [events.Raw(line)]

@@ -84,5 +84,6 @@ class Remarks:
             case "mcpServer/startupStatus/updated", {"status": "failed", "name": str(name)}:
                 return [mcp_server_failed(name, field(params, "error", str))]
             case "model/rerouted", {"toModel": str(model)}:
-                return [events.Notice("warning", f"This turn was handed to the model {clip(model)}")]
+                title = f"This turn was handed to the model `{clip(model)}`"
+                return [events.Notice("warning", title, code="rerouted")]
         return [] if method in _UNRECORDED else [events.Raw({"method": method, "params": params})]

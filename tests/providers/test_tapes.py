@@ -95,7 +95,7 @@ def test_every_kind_of_cancel_is_confirmed(name):
 def test_api_error_is_a_failure_and_a_retry_is_a_notice_and_neither_is_text(name):
     player = tapes.play(f"{name}-errors")
     assert (endings(player)["refused"], endings(player)["retried"]) == ("agent_error", "end_turn")
-    assert player.said() == "Recovered." and any("retrying" in n.title for n in player.of(events.Notice))
+    assert player.said() == "Recovered." and any(n.code == "retry" for n in player.of(events.Notice))
 
 
 @native
@@ -177,3 +177,24 @@ def test_no_damaged_field_raises_or_makes_an_unreadable_event_or_ends_a_turn_twi
             if isinstance(body, events.Call | events.Body):
                 assert from_json(to_json(body), type(body)) == body
             assert not isinstance(report, Chunk) or isinstance(report.content["text"], str)
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "code"),
+    [
+        ("claude", {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"}}, "usage_limit"),
+        ("claude", {"type": "conversation_reset"}, "cleared"),
+        ("claude", {"type": "system", "subtype": "notification", "text": "Mine"}, None),
+        ("codex", {"method": "model/rerouted", "params": {"toModel": "m"}}, "rerouted"),
+        (
+            "codex",
+            {"method": "mcpServer/startupStatus/updated", "params": {"status": "failed", "name": "n"}},
+            "mcp_failed",
+        ),
+        ("codex", {"method": "warning", "params": {"message": "Mine"}}, None),
+    ],
+)
+def test_notice_has_a_code_unless_it_is_in_the_agents_own_words(name, message, code):
+    player = tapes.opened(f"{name}-work")
+    player.hear(message)
+    assert [notice.code for notice in player.of(events.Notice)] == [code]

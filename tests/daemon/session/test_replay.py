@@ -61,7 +61,7 @@ async def test_approval_asked_for_during_a_load_is_declined_with_a_notice(loadin
     loading.agent.ask()
     await settle()
     assert loading.agent.answers() == [{"outcome": "cancelled"}]
-    assert "resuming" in loading.events.of("notice")[0]["title"]
+    assert "resuming" in loading.events.of("notice", code="declined")[0]["title"]
     assert not loading.events.of("approval.requested")
 
 

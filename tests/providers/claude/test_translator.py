@@ -76,6 +76,7 @@ def test_leftovers_of_a_cancelled_turn_do_not_end_the_next(claude):
     claude.hear(SUCCESS | {"origin": {"kind": "task-notification"}, "is_error": True, "result": "Overloaded"})
     assert claude.of(Finished) == [Finished("first", "cancelled")]
     assert "Overloaded" in claude.of(events.Notice)[0].description
+    assert claude.of(events.Notice)[0].code == "own_turn_failed"
     claude.hear(SUCCESS | {"user_message_uuid": second, "stop_reason": "max_tokens"})
     assert claude.of(Finished)[1:] == [Finished("second", "max_tokens")]
 
