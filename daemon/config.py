@@ -18,6 +18,7 @@ from .keylines import line_of
 from .unattended.settings import Unattended, read_unattended
 
 _LONGEST_FILE = 1024 * 1024
+_HEARTBEAT_SECONDS = 30
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -33,7 +34,7 @@ class Server:
     allowed_hosts: frozenset[str] = frozenset()
     #: The certificate's file, and the key's if it has one of its own.
     tls: tuple[Path, Path | None] | None = None
-    heartbeat: float = 30
+    heartbeat: float = _HEARTBEAT_SECONDS
 
 
 @frozen
@@ -120,7 +121,7 @@ def _read_server(table: Table, folder: Path) -> Server:
     insecure = table.flag("allow_insecure")
     origins = frozenset(_read_origin(table, origin) for origin in table.names("allowed_origins"))
     hosts = frozenset(_read_host(table, name) for name in table.names("allowed_hosts"))
-    heartbeat = table.seconds("heartbeat", 30)
+    heartbeat = table.seconds("heartbeat", _HEARTBEAT_SECONDS)
     table.finish()
     if key and not certificate:
         raise table.wrong("tls_key", "needs `tls_certificate` beside it")

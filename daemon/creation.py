@@ -105,7 +105,7 @@ class Creator:
         profile = self._profile(request.provider or old.provider, old.cwd, request)
         profile = evolve(
             profile,
-            title=profile.title or ((title := old.title or old.agent_title) and f"{clip(title)} (fork)"),
+            title=profile.title or (old.shown_title and f"{clip(old.shown_title)} (fork)"),
             chosen=_chosen(old.chosen | request.config)
             if profile.provider == old.provider
             else profile.chosen,

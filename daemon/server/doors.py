@@ -3,7 +3,6 @@
 import logging
 import socket
 import ssl
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
@@ -52,8 +51,6 @@ class Doors:
         self._host = host
         self._tls = tls
         self._conversations: set[Conversation] = set()
-        # The two transports are counted apart, so that nothing on the network can lock the owner out.
-        self._admitted = Counter[bool]()
         #: The handshakes under way over TCP, oldest first.
         self._strangers: dict[trio.CancelScope, None] = {}
 
@@ -82,7 +79,7 @@ class Doors:
             visitor = None
             with trio.move_on_after(HANDSHAKE_SECONDS) as handshake:
                 visitor = await self._greet(stream, handshake, nursery)
-            if visitor and self._admitted[visitor.local] >= CONNECTIONS:
+            if visitor and self._host.connections[visitor.local] >= CONNECTIONS:
                 await _dismiss(visitor, _TRY_AGAIN_LATER, f"{CONNECTIONS} connections are open already")
             elif visitor:
                 await self._converse(visitor, nursery)
@@ -114,8 +111,7 @@ class Doors:
     async def _converse(self, visitor: Visitor, nursery: trio.Nursery) -> None:
         conversation = _ENDPOINTS[visitor.path](visitor, self._host)
         self._conversations.add(conversation)
-        self._admitted[visitor.local] += 1
-        self._host.connections += 1
+        self._host.connections[visitor.local] += 1
         # The kernel tells of a local client's death, and one that is merely stopped (Ctrl-Z) may come back.
         if not visitor.local:
             nursery.start_soon(self._recheck_access, visitor, nursery.cancel_scope)
@@ -126,8 +122,7 @@ class Doors:
             await conversation.run()
         finally:
             self._conversations.remove(conversation)
-            self._admitted[visitor.local] -= 1
-            self._host.connections -= 1
+            self._host.connections[visitor.local] -= 1
 
     async def _recheck_access(self, visitor: Visitor, connection: trio.CancelScope) -> None:
         with suppress(Denied):

@@ -1,5 +1,7 @@
 """What a connection can reach: the sessions, and the daemon's own controls."""
 
+from collections import Counter
+
 import trio
 from attrs import evolve
 
@@ -23,7 +25,8 @@ class Host:
         self.access = access
         #: Replaced each time that it is set. Connections that are open must then pass the checks again.
         self.access_changed = trio.Event()
-        self.connections = 0
+        #: By whether they are local. They are counted apart, so that the network cannot lock the owner out.
+        self.connections = Counter[bool]()
         self.renderer = Renderer()
         #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
         self.draining = trio.Event()

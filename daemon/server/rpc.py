@@ -164,7 +164,7 @@ def _daemon_info(host: Host) -> JsonObject:
         },
         "counters": {
             "sessionsAwake": supervisor.awake,
-            "connections": host.connections,
+            "connections": host.connections.total(),
             **{name: world.counters[name] for name in _COUNTERS},
         },
     }

@@ -29,7 +29,7 @@ def describe(supervisor: Supervisor, session_id: str) -> Session:
         session_id=session_id,
         provider=profile.provider,
         cwd=profile.cwd,
-        title=profile.title or profile.agent_title,
+        title=profile.shown_title,
         state=state.label,
         last_seq=state.seq,
         created=profile.created,

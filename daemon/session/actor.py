@@ -112,12 +112,11 @@ class Actor:
     def _notify(self, new: list[Event]) -> None:
         if hooks := self._world.unattended.hooks:
             state, profile = self._state, self._state.profile
-            title = profile.title or profile.agent_title
             session = {
                 "sessionId": self._id,
                 "provider": profile.provider,
                 "cwd": profile.cwd,
-                "title": title,
+                "title": profile.shown_title,
             }
             self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
 

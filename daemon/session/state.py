@@ -173,6 +173,10 @@ class Profile:
     #: For the digest: the files that tools have changed, the latest last.
     files: list[str] = field(factory=list)
 
+    @property
+    def shown_title(self) -> str | None:
+        return self.title or self.agent_title
+
 
 @define
 class State:

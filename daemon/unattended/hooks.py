@@ -66,8 +66,9 @@ def _poster(table: Table, url: str, form: str) -> Command:
         re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers.items()
     ):
         raise table.wrong("headers", "must hold names and values of printable ASCII")
-    argv = python_module(f"{__package__}.webhook")
-    return Command(argv, read_environment(table) | {"TURNKEEPER_WEBHOOK": dumps([url, headers])})
+    variable = "TURNKEEPER_WEBHOOK"
+    argv = (*python_module(f"{__package__}.webhook"), variable)
+    return Command(argv, read_environment(table) | {variable: dumps([url, headers])})
 
 
 def _occasions(body: events.Body, waiting: Collection[str]) -> tuple[set[str], str]:

@@ -7,12 +7,10 @@ import sys
 import urllib.error
 import urllib.request
 
-#: Holds the URL and the headers, which are too secret for a command line.
-VARIABLE = "TURNKEEPER_WEBHOOK"
 
-
-def main() -> str | None:
-    url, headers = json.loads(os.environ[VARIABLE])
+def main(variable: str) -> str | None:
+    """`variable` holds the URL and the headers, which are too secret for a command line."""
+    url, headers = json.loads(os.environ[variable])
     # Without the handler for redirects, which would take the headers to another host.
     opener = urllib.request.OpenerDirector()
     for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
@@ -29,4 +27,4 @@ def main() -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

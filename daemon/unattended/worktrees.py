@@ -22,6 +22,8 @@ from . import errands
 
 _NAME = re.compile(r"\w[\w./-]{0,99}")
 _GIT_SECONDS = 600
+_SETUP_SECONDS = 600
+_OUTPUT_BYTES = 65536
 # A checkout's own files can be its hooks, and those must not run merely because a session was made.
 _GIT = ("git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false")
 _MISLEADING = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE)")
@@ -31,11 +33,11 @@ _MISLEADING = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECT
 class Settings:
     folder: Path | None = None
     setup: Command | None = None
-    setup_timeout: float = 600
+    setup_timeout: float = _SETUP_SECONDS
 
     @classmethod
     def read(cls, table: Table, config_folder: Path) -> "Settings":
-        folder, timeout = table.path("folder", config_folder), table.seconds("setup_timeout", 600)
+        folder, timeout = table.path("folder", config_folder), table.seconds("setup_timeout", _SETUP_SECONDS)
         setup = read_command(table, config_folder, "setup") if "setup" in table else None
         table.finish()
         return cls(folder, setup, timeout)
@@ -51,7 +53,9 @@ class Worktrees:
         #: Hold it from `plan` to `add`. Git's own bookkeeping of worktrees is not safe against itself.
         self.lock = trio.Lock()
 
-    async def _try(self, cwd: str, *arguments: str, keep: int = 65536, **variables: str) -> errands.Outcome:
+    async def _try(
+        self, cwd: str, *arguments: str, keep: int = _OUTPUT_BYTES, **variables: str
+    ) -> errands.Outcome:
         env = {
             name: value for name, value in inherited_environment().items() if not _MISLEADING.fullmatch(name)
         }
@@ -61,7 +65,7 @@ class Worktrees:
         )
 
     async def _git(self, cwd: str, *arguments: str, fault: str = "", **variables: str) -> str:
-        outcome = await self._try(cwd, *arguments, keep=65536, **variables)
+        outcome = await self._try(cwd, *arguments, keep=_OUTPUT_BYTES, **variables)
         if outcome.status != 0:
             lead = fault if fault and outcome.status else f"`git {arguments[0]}` failed in {cwd}."
             raise _invalid(f"{lead} ({clip(outcome.complaint, 500)})")
