@@ -76,7 +76,7 @@ def _read(name: str, table: Table, folder: Path) -> Provider:
     kind, preset = kind or kinds.get(base, "acp"), presets().get(base, Preset())
     provider: Provider
     if kind == "model":
-        provider = model.from_table(table, folder, base)
+        provider = model.from_table(table, base)
     elif kind in _BUILT_IN:
         provider = _installed(kind, table, folder, preset)
     else:
@@ -90,7 +90,7 @@ def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
     configured = {name: _read(name, table, folder) for name, table in providers.tables().items()}
     known = {name: _installed(p.kind, Table({}), folder, p).as_preset() for name, p in presets().items()}
     tested = {name: provider for name, provider in known.items() if presets()[name].tested}
-    bundled = {**tested, **model.presets(folder), **known, "demo": demo_provider()}
+    bundled = {**tested, **model.presets(), **known, "demo": demo_provider()}
     return configured | {name: provider for name, provider in bundled.items() if name not in configured}
 
 

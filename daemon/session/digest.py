@@ -44,9 +44,7 @@ def _shorten(text: str, length: int = _ENTRY_CHARACTERS) -> str:
     return text if len(text) <= length else f"{text[:half]} […] {text[-half:]}"
 
 
-def _request(
-    journal: Journal, session_id: str, event: events.Event, running: str | None = None
-) -> str | None:
+def _request(journal: Journal, session_id: str, event: events.Event, running: str | None) -> str | None:
     """The prompt that this event starts a turn for, provided that the agent was ever given it."""
     if not isinstance(event.body, events.TurnStarted) or event.turn_id is None:
         return None

@@ -42,10 +42,10 @@ class Client:
     def say(self, kind: str, words: str) -> None:
         self._update(_CHUNKS[kind], {"content": acp.text_block(words)})
 
-    def notice(self, title: str, description: str, severity: str = "warning") -> None:
+    def notice(self, title: str, description: str) -> None:
         description = self._redact(description)  # Servers quote keys in their errors.
         if self._takes_notices:
-            self._update("notice", {"severity": severity, "title": title, "description": description})
+            self._update("notice", {"severity": "warning", "title": title, "description": description})
         else:
             self.say("thinking", f"[{title}. {description}]\n")
 

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from ...protocol.convert import to_json
@@ -39,7 +38,7 @@ def _read_url(api: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
     return url if urlsplit(url).path else f"{url}/v1"
 
 
-def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = False) -> Provider:
+def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Provider:
     api = table.text("api", preset).strip().lower()
     if api not in PRESETS:
         raise table.wrong("api", 'must be "anthropic" or "openai"')
@@ -84,12 +83,12 @@ def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = 
     return AcpProvider(command, description, kind="model", facts=facts)
 
 
-def presets(folder: Path) -> dict[str, Provider]:
+def presets() -> dict[str, Provider]:
     """Those whose key is in the daemon's environment."""
     found = {}
     for api in filter(lambda api: os.environ.get(key_variable(api)), PRESETS):
         try:
-            found[api] = from_table(Table({}, f"providers.{api}."), folder, api, unasked=True)
+            found[api] = from_table(Table({}, f"providers.{api}."), api, unasked=True)
         except BadSetting as exc:
             # The variable may have been set for some other program, so it must not stop the daemon.
             logging.getLogger(__name__).warning("The `%s` provider is left out: %s", api, exc)

@@ -30,8 +30,7 @@ async function providerField(preferred) {
     options(ready),
     missing.length > 0 && h("optgroup", { label: "Not available" }, options(missing)),
   );
-  select.value =
-    [preferred, usual].find((name) => ready.some((provider) => provider.name === name)) ?? providers[0].name;
+  select.value = [preferred, usual].find((name) => ready.some((provider) => provider.name === name));
   if (!ready.some(({ name }) => name === select.value)) select.selectedIndex = 0;
   const element = field("Provider", select, " ");
   const describe = () => {

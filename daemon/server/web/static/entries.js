@@ -96,7 +96,7 @@ function plan(entry) {
   );
 }
 
-const DRAW = { prompt, message, plan, tool: (entry, old) => toolCard(entry, old) };
+const DRAW = { prompt, message, plan, tool: toolCard };
 
 export function drawEntry(entry, old, context) {
   let node;

@@ -69,7 +69,7 @@ function places(call) {
   const paths = objects(call.locations)
     .map(({ path }) => text(path))
     .filter((path, n) => n > 20 || !said.includes(text([path]).slice(1, -1)));
-  return paths.length > 0 && exactText(paths.join("\n"), "pre.paths");
+  return paths.length > 0 && exactText(paths.join("\n"), "pre");
 }
 
 export const whatWouldRun = (call) => [
