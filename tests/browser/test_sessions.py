@@ -125,6 +125,25 @@ def test_deleted_session_says_so(console, daemon, when):
     expect(page.get_by_role("heading", name="This session does not exist")).to_be_visible()
 
 
+@pytest.mark.parametrize("watching", [True, False])
+def test_draft_goes_with_a_deleted_session_and_stays_with_an_archived_one(console, daemon, watching):
+    archived, deleted = daemon.session(), daemon.session()
+    page = console.open()
+    names = lambda session: {f"turnkeeper.{part}.{session.id}" for part in ("draft", "images")}  # noqa: E731
+    stored = lambda: set(page.evaluate("Object.keys(localStorage)"))  # noqa: E731
+    for name in [*names(archived), *names(deleted)]:
+        page.evaluate("(name) => localStorage.setItem(name, '[]')", name)
+    expect(page.locator(".row")).to_have_count(2)
+    if not watching:
+        page.goto("about:blank")
+    archived.call("session.archive")
+    deleted.call("session.delete")
+    if not watching:
+        page.goto(console.origin)
+    until(lambda: not names(deleted) & stored())
+    assert names(archived) <= stored()
+
+
 def test_fork_folds_the_conversation_that_it_inherits(console, daemon):
     session = daemon.session()
     for n in range(8):

@@ -4,6 +4,7 @@ import { stopButton } from "./actions.js";
 import { IMAGE_TYPES, picture } from "./content.js";
 import { complain, iconButton } from "./controls.js";
 import { fill, h, redrawn, text } from "./dom.js";
+import { draftNames } from "./drafts.js";
 import { icon } from "./icons.js";
 import { optionControl } from "./options.js";
 import { outbox } from "./outbox.js";
@@ -57,7 +58,7 @@ function settings(sessionId) {
 }
 
 export function composer(sessionId, sent) {
-  const [DRAFT, IMAGES] = [`draft.${sessionId}`, `images.${sessionId}`];
+  const [DRAFT, IMAGES] = draftNames(sessionId);
   let images = [];
   let busy = false;
 

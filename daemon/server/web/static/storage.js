@@ -23,6 +23,14 @@ function shelf(area) {
         // It stays in `unsaved`.
       }
     },
+    /** Of all that has been saved. */
+    names() {
+      try {
+        return Object.keys(window[area]).flatMap((key) => key.match(/^turnkeeper\.(.*)/)?.[1] ?? []);
+      } catch {
+        return [];
+      }
+    },
     /** Calls `listener` when another tab gives it a new value. */
     watch(name, listener) {
       addEventListener(

@@ -1,0 +1,23 @@
+// The text and images of a prompt that is being written. The browser keeps them while their session exists.
+
+import { rpc } from "./rpc.js";
+import { inBrowser } from "./storage.js";
+
+const PARTS = ["draft", "images"];
+
+/** The names under which a session's text and its images are stored. */
+export const draftNames = (sessionId) => PARTS.map((part) => `${part}.${sessionId}`);
+
+function forget(sessionId) {
+  for (const name of draftNames(sessionId)) inBrowser.set(name, null);
+}
+
+/** For sessions that were deleted while no page was connected. The list would leave out archived ones. */
+function forgetOrphans() {
+  const stored = inBrowser.names().map((name) => name.split("."));
+  for (const sessionId of new Set(stored.filter(([part]) => PARTS.includes(part)).map(([, id]) => id)))
+    rpc.call("session.get", { sessionId }).catch(({ reason }) => reason === "not_found" && forget(sessionId));
+}
+
+rpc.on("open", forgetOrphans);
+rpc.on("session.changed", ({ sessionId, deleted }) => deleted && forget(sessionId));
