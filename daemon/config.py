@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
+from ..protocol.encoding import encoding_of
 from ..protocol.home import Home
-from ..protocol.text import encoding_of
 from ..providers.interface import Provider
 from ..providers.kinds import read_providers
 from ..providers.table import BadSetting, Table

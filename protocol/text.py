@@ -1,6 +1,5 @@
 """JSON text in and out. Whatever `loads` returns, `dumps`, SQLite and any client can take."""
 
-import codecs
 import json
 import math
 import re
@@ -46,11 +45,6 @@ def _finite(literal: str) -> float | None:
 # msgspec is several times quicker, but refuses the near-JSON that agents write, and lone surrogates.
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 _decode_leniently = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).decode
-
-
-def encoding_of(data: bytes) -> str:
-    """Of text that a person saved: UTF-8, unless it starts with the mark of UTF-16, as PowerShell's does."""
-    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def scrub(text: str) -> str:

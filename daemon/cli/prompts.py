@@ -11,8 +11,9 @@ from typing import BinaryIO
 import click
 
 from ...protocol import acp
+from ...protocol.encoding import encoding_of
 from ...protocol.limits import CLIENT_MESSAGE_BYTES, MIB
-from ...protocol.text import JsonObject, dumps, encoding_of
+from ...protocol.text import JsonObject, dumps
 from ...providers.shapes import image_type
 from .terminal import Line, remark
 

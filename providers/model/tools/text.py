@@ -2,7 +2,7 @@
 
 import re
 
-from ....protocol.text import encoding_of
+from ....protocol.encoding import encoding_of
 
 #: Up to the length of the longest keys.
 _PART_WORD = re.compile(r"[\w-]{0,256}", re.ASCII)
