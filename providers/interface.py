@@ -32,6 +32,8 @@ class Opening:
     #: The conversation is being imported. Report what the agent offers of its history, before `Opened`,
     #: with the role "user" for prompts, instead of dropping it.
     with_history: bool = False
+    #: The session's usage so far, to count on from where the agent reports only each turn's tokens.
+    usage: events.Usage | None = None
 
 
 # Orders

@@ -32,7 +32,9 @@ def advance(step: Step) -> None:
             profile = state.profile
             resumable = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
             resume = profile.agent_session_id if resumable else None
-            opening = Opening(profile.cwd, [], resume, profile.options, with_history=_importing(state))
+            opening = Opening(
+                profile.cwd, [], resume, profile.options, with_history=_importing(state), usage=state.usage
+            )
             state.generation += 1
             state.process = Starting(None)
             step.effects.append(Spawn(state.generation, opening))

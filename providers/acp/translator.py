@@ -79,7 +79,7 @@ class AcpTranslator:
         self._auth_method = auth_method
         self._session_id: str | None = None
         self._replay: Replay | None = None
-        self._updates = Updates()
+        self._updates = Updates(opening.usage)
         self._repeats = Repeats()
         self._options = Options()
         self._requests = Requests(self._updates)

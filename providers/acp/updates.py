@@ -54,10 +54,10 @@ def chunk(role: str, update: JsonObject) -> Report | None:
 class Updates:
     """Translates all but the updates to modes and config options, which `Options` handles."""
 
-    def __init__(self) -> None:
+    def __init__(self, usage: events.Usage | None) -> None:
         self._announced: set[str] = set()
         self._spools: dict[str, Spool] = {}
-        self._usage = events.Usage()
+        self._usage = usage or events.Usage()
 
     def tool(self, fields: JsonObject, ref: str, *, announces: bool = False) -> ToolUpdate:
         # Some agents update, or ask about, a call that they never announced.

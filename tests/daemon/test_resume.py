@@ -111,3 +111,12 @@ def test_directory_that_has_gone_is_named_and_the_session_survives(daemon):
     assert f"{session.project.path} is gone" in session.ended(session.start("lost"))["error"]["message"]
     moved.rename(session.project.path)
     assert session.run(["recall"]) == "2"
+
+
+@pytest.mark.parametrize("capabilities", [RESUME, {}], ids=["resumed", "rebuilt"])
+def test_tokens_add_up_across_processes(daemon, capabilities):
+    session = daemon.session(daemon.project(capabilities=capabilities))
+    for _ in range(2):
+        session.run(["say", "hi"], ["finish", "end_turn", {"usage": {"inputTokens": 10, "outputTokens": 1}}])
+        session.call("session.suspend")
+    assert session.get()["usage"] == {"inputTokens": 20, "outputTokens": 2}

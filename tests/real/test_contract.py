@@ -129,3 +129,13 @@ def test_model_error_fails_the_turn_and_a_retry_is_a_notice(rig):
     assert any("retr" in title for title in notices) or rig.name in ("opencode", "qwen", "claude-acp"), (
         notices
     )
+
+
+@pytest.mark.agents("claude", "codex", "vibe")
+def test_agent_that_keeps_its_own_totals_keeps_them_across_a_resume(rig):
+    session = rig.session()
+    for _ in range(2):
+        session.run(rig.cue("Hello."))
+        session.call("session.suspend")
+    usage = session.get()["usage"]
+    assert (usage["inputTokens"], usage["outputTokens"]) == (200, 10)

@@ -202,9 +202,9 @@ class Agent:
         while not Path(name).exists() and not self.cancelled.wait(0.01):
             pass
 
-    def do_finish(self, stop_reason="end_turn"):
+    def do_finish(self, stop_reason="end_turn", more=None):
         prompt, self.prompt = self.prompt, None
-        self.send(id=prompt, result={"stopReason": stop_reason})
+        self.send(id=prompt, result={"stopReason": stop_reason, **(more or {})})
 
     def do_fail(self, code, message):
         prompt, self.prompt = self.prompt, None

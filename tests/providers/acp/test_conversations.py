@@ -113,6 +113,16 @@ def test_tokens_add_up_beside_the_context_size(name, counted):
     assert agent.reports[-2] == events.Usage(7, 9, None, *counted)
 
 
+def test_agent_that_counts_all_turns_is_not_counted_twice_after_a_resume():
+    agent = initialized("@mistralai/mistral-vibe", resume="s", usage=events.Usage(1, 9, None, 100, 5))
+    reply(agent)
+    agent.translator.wake()
+    update(agent, "usage_update", used=7, size=9)
+    agent.obey(Prompt("t", []))
+    reply(agent, {"stopReason": "end_turn", "usage": {"inputTokens": 200, "outputTokens": 10}})
+    assert agent.of(events.Usage) == [events.Usage(7, 9, None, 100, 5), events.Usage(7, 9, None, 200, 10)]
+
+
 def test_closing_updates_own_content_follows_the_terminal_output():
     agent = opened()
     update(agent, "tool_call_update", toolCallId="t", _meta={"terminal_output": {"data": "abc"}})
