@@ -1,6 +1,5 @@
 """Reads `config.toml`."""
 
-import codecs
 import ipaddress
 import re
 import tomllib
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
+from ..protocol.encoding import encoding_of
 from ..protocol.home import Home
 from ..providers.interface import Provider
 from ..providers.kinds import read_providers
@@ -18,6 +18,7 @@ from .keylines import line_of
 from .unattended.settings import Unattended, read_unattended
 
 _LONGEST_FILE = 1024 * 1024
+_HEARTBEAT_SECONDS = 30
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -33,7 +34,7 @@ class Server:
     allowed_hosts: frozenset[str] = frozenset()
     #: The certificate's file, and the key's if it has one of its own.
     tls: tuple[Path, Path | None] | None = None
-    heartbeat: float = 30
+    heartbeat: float = _HEARTBEAT_SECONDS
 
 
 @frozen
@@ -98,9 +99,8 @@ def _read_text(path: Path) -> str:
         raise BadConfig(f"Cannot read {path}: {exc.strerror}.") from None
     if len(data) > _LONGEST_FILE:
         raise BadConfig(f"{path} is larger than the limit of {_LONGEST_FILE} bytes.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
+        return re.sub(r"\r\n?", "\n", data.decode(encoding_of(data)))
     except UnicodeDecodeError as exc:
         line = data.count(b"\n", 0, exc.start) + 1
         raise BadConfig(f"{path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
@@ -121,7 +121,7 @@ def _read_server(table: Table, folder: Path) -> Server:
     insecure = table.flag("allow_insecure")
     origins = frozenset(_read_origin(table, origin) for origin in table.names("allowed_origins"))
     hosts = frozenset(_read_host(table, name) for name in table.names("allowed_hosts"))
-    heartbeat = table.seconds("heartbeat", 30)
+    heartbeat = table.seconds("heartbeat", _HEARTBEAT_SECONDS)
     table.finish()
     if key and not certificate:
         raise table.wrong("tls_key", "needs `tls_certificate` beside it")

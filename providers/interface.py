@@ -33,6 +33,8 @@ class Opening:
     #: The conversation is being imported. Report what the agent offers of its history, before `Opened`,
     #: with the role "user" for prompts, instead of dropping it.
     with_history: bool = False
+    #: The session's usage so far, to count on from where the agent reports only each turn's tokens.
+    usage: events.Usage | None = None
 
 
 # Orders
@@ -242,6 +244,8 @@ class Command:
     argv: tuple[str, ...]
     #: The whole environment.
     env: Mapping[str, str]
+    #: The key in config.toml with which a person can name another program, if there is one.
+    setting: str | None = None
 
 
 class Provider(Protocol):

@@ -1,15 +1,13 @@
-"""Builds the ACP shapes that reports carry, for agents that do not speak ACP themselves."""
+"""Builds and reads ACP's shapes: content, plans, options, commands and MCP settings."""
 
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from ..protocol import acp
 from ..protocol.text import JsonObject
 
-_TAIL_CHARACTERS = 2048
-_SPOOLED_CHARACTERS = 1_000_000
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
 def text_content(text: str) -> JsonObject:
@@ -83,29 +81,13 @@ def as_image(block: JsonObject) -> tuple[str, str] | None:
     return None
 
 
-def by_name(pairs: Iterable[JsonObject]) -> dict[str, str]:
+def image_type(data: bytes) -> str | None:
+    """Judged by the bytes, since a wrong label gets the whole request rejected."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
+
+
+def by_name(pairs: Any) -> dict[str, str]:
     """An MCP server's `env` or `headers`, as every format but ACP's has them."""
-    return {pair["name"]: pair["value"] for pair in pairs}
-
-
-class Spool:
-    """A command's output, which arrives in pieces. Showing all of it each time would cost its square."""
-
-    def __init__(self) -> None:
-        self._pieces: deque[str] = deque()
-        self._kept = self._dropped = 0
-        self._tail = ""
-
-    def add(self, piece: str) -> list[JsonObject]:
-        """The tool's content for now: the end of its output."""
-        self._pieces.append(piece)
-        self._kept += len(piece)
-        while self._kept - len(self._pieces[0]) >= _SPOOLED_CHARACTERS:
-            oldest = len(self._pieces.popleft())
-            self._kept, self._dropped = self._kept - oldest, self._dropped + oldest
-        self._tail = (self._tail + piece)[-_TAIL_CHARACTERS:]
-        return [text_content(self._tail)]
-
-    def whole(self) -> str:
-        note = f"[The first {self._dropped:,} characters are left out.]\n" if self._dropped else ""
-        return note + "".join(self._pieces)
+    return {str(pair.get("name")): str(pair.get("value")) for pair in acp.objects(pairs)}

@@ -147,6 +147,19 @@ def _alone(home: Home) -> Iterator[None]:
         os.close(folder)
 
 
+def as_module() -> tuple[str, ...]:
+    """The command line that runs `turnkeeper` with this Python."""
+    from ...providers.command import python_module  # Most commands never need it.
+
+    return python_module(__name__.rpartition(".")[0])
+
+
+def as_invoked() -> tuple[str, ...]:
+    """The command line that runs `turnkeeper` again, from any directory and with any PATH."""
+    script = Path(sys.argv[0]).absolute()
+    return (str(script),) if script.name == "turnkeeper" and os.access(script, os.X_OK) else as_module()
+
+
 def _launch(home: Home) -> str:
     """Returns what to say if it turns out not to be running."""
     import subprocess
@@ -157,12 +170,12 @@ def _launch(home: Home) -> str:
         systemd.start()
         return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
     env = {name: value for name, value in os.environ.items() if not _CALLERS_OWN.fullmatch(name)}
-    if home.config_folder == home.state_folder:
+    if home.is_explicit:
         env["TURNKEEPER_HOME"] = str(home.state_folder)
     try:
         # The daemon closes this pipe when it is ready, or first writes why it never will be.
         said = subprocess.run(
-            [sys.executable, "-P", "-m", __name__.rpartition(".")[0], "serve", "--detach"],
+            [*as_module(), "serve", "--detach"],
             cwd="/",
             env=env,
             stdin=subprocess.DEVNULL,

@@ -177,12 +177,14 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
     if pid:
         with suppress(psutil.Error):
             return psutil.Process(pid).environ()
+    if systemd.manages(home):
+        return {"HOME": str(Path.home())} | systemd.environment() | units.installed_variables(home)
     return os.environ | (units.installed_variables(home) if systemd.installed_for(home) else {})
 
 
 def _examine_here(home: Home) -> Iterator[Finding]:
+    from ...providers.kinds import describe_provider
     from .. import config
-    from ..server.rpc import describe_provider
 
     yield from _paths(home)
     pid = None
@@ -192,7 +194,7 @@ def _examine_here(home: Home) -> Iterator[Finding]:
                 yield _daemon(info := client.call(m.DaemonInfo()))
                 pid = info["pid"]
         except Unreachable as exc:
-            fix = f"If it is not just starting or stopping: kill {home.lock.read_text().strip()}"
+            fix = f"If it is not just starting or stopping: kill {home.lock.read_text('utf-8').strip()}"
             yield Finding("problem", "daemon", f"It holds its lock, but does not answer. {exc}", fix)
     yield from _service(home, pid)
     try:

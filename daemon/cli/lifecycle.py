@@ -79,7 +79,7 @@ def _stop(target: Target, drain: bool) -> JsonObject | None:
             client.call(m.DaemonStop(drain))
             client.next_change()  # None was asked for, so this reads until the daemon hangs up.
     home = Home.find()
-    while not target.url and is_running(home) and home.lock.read_text().strip() == str(info["pid"]):
+    while not target.url and is_running(home) and home.lock.read_text("utf-8").strip() == str(info["pid"]):
         time.sleep(0.02)
     return info
 
@@ -156,11 +156,9 @@ def status(target: Target, as_json: bool) -> None:
 
 
 def _log(home: Home, pid: int) -> str:
-    from ..logs import log_file
-
     if systemd.installed_for(home) and systemd.show(systemd.SERVICE, "MainPID") == str(pid):
         return f"journalctl --user -u {systemd.SERVICE}"
-    return str(log_file(home))
+    return str(home.log)
 
 
 @daemon.command()

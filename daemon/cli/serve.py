@@ -14,9 +14,10 @@ import click
 from ...protocol.errors import first_cause
 from ...protocol.home import Home
 from ...protocol.version import VERSION
+from ...providers.kinds import describe_provider
 from .. import logs, service
 from ..config import Config
-from ..server.rpc import describe_provider
+from .autostart import as_invoked
 from .setup import not_installed
 from .terminal import failure, printable
 
@@ -47,11 +48,14 @@ def _serve_detached(home: Home) -> None:
         os._exit(0)  # So the daemon is no child of a caller that lives on, such as an editor.
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)  # Agents would inherit what the caller ignored.
-    with os.fdopen(os.dup(1), "w", errors="replace") as report, Path(os.devnull).open("wb") as null:
+    with (
+        os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace") as report,
+        Path(os.devnull).open("wb") as null,
+    ):
         os.dup2(null.fileno(), 1)
         os.dup2(null.fileno(), 2)
         try:
-            logs.begin(logs.log_file(home))
+            logs.begin(home.log)
             service.serve(home, lambda *_: report.close())
         except* (*service.START_FAILURES, OSError) as group:
             if report.closed:
@@ -62,10 +66,10 @@ def _serve_detached(home: Home) -> None:
 def _announce(home: Home, url: str, config: Config) -> None:
     if logs.to_journald():
         return
-    logs.copy_to(logs.log_file(home))
-    invoked = Path(sys.argv[0]).absolute()
-    program = "turnkeeper" if shutil.which("turnkeeper") == str(invoked) else shlex.quote(str(invoked))
-    if home.config_folder == home.state_folder:
+    logs.copy_to(home.log)
+    words = as_invoked()
+    program = "turnkeeper" if words == (shutil.which("turnkeeper"),) else shlex.join(words)
+    if home.is_explicit:
         program = f"TURNKEEPER_HOME={shlex.quote(str(home.state_folder))} {program}"
     providers = [describe_provider(*entry) for entry in config.providers.items()]
     absent = [p["name"] for p in providers if p.get("preset") and not p["available"]]

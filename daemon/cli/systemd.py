@@ -1,6 +1,7 @@
 """Talks to the user's systemd."""
 
 import os
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +25,7 @@ def home_line(home: Home) -> str:
 
 def installed_for(home: Home) -> bool:
     with suppress(OSError):
-        return home_line(home) in (unit_folder() / SERVICE).read_text(errors="replace").splitlines()
+        return home_line(home) in (unit_folder() / SERVICE).read_text("utf-8", "replace").splitlines()
     return False
 
 
@@ -46,13 +47,20 @@ def show(unit: str, name: str) -> str:
     return systemctl("show", "--value", f"--property={name}", unit).stdout.strip()
 
 
+def environment() -> dict[str, str]:
+    """The variables that the user's systemd gives every service."""
+    lines = re.findall(r"^(\w+)=(.*)$", systemctl("show-environment").stdout, re.MULTILINE)
+    # A value that is not a plain word is shown as $'...'.
+    return {name: value[2:-1] if value.startswith("$'") else value for name, value in lines}
+
+
 def systemctl(*arguments: str) -> "subprocess.CompletedProcess[str]":
     argv = ["systemctl", "--user", "--no-pager", *arguments]
     # cron leaves this unset, though the user's systemd may well be running.
     env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
     try:
         return subprocess.run(
-            argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
         )
     except OSError as exc:
         return subprocess.CompletedProcess(argv, 127, "", f"Cannot run systemctl: {exc.strerror}.")

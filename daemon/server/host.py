@@ -1,11 +1,13 @@
 """What a connection can reach: the sessions, and the daemon's own controls."""
 
+from collections import Counter
+
 import trio
 from attrs import evolve
 
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
-from ...providers.command import CannotStart, locate
+from ...providers.kinds import describe_provider
 from .. import config, files
 from ..creation import Creator
 from ..supervisor import Supervisor
@@ -23,7 +25,8 @@ class Host:
         self.access = access
         #: Replaced each time that it is set. Connections that are open must then pass the checks again.
         self.access_changed = trio.Event()
-        self.connections = 0
+        #: By whether they are local. They are counted apart, so that the network cannot lock the owner out.
+        self.connections = Counter[bool]()
         self.renderer = Renderer()
         #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
         self.draining = trio.Event()
@@ -62,10 +65,6 @@ class Host:
         if self.settings.default_provider:
             return self.settings.default_provider
         for name, provider in self.settings.providers.items():
-            try:
-                locate(provider.command)
-            except CannotStart:
-                continue
-            if name != "demo":
+            if name != "demo" and describe_provider(name, provider)["available"]:
                 return name
         return None

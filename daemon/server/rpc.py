@@ -10,8 +10,7 @@ from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject, dumps
 from ...protocol.version import RPC_VERSION, VERSION
-from ...providers.command import CannotStart, locate
-from ...providers.interface import Provider
+from ...providers.kinds import describe_provider
 from ..journal import Journal
 from ..schema import MIGRATIONS
 from ..session.turns import no_such_turn
@@ -25,7 +24,11 @@ _COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures"
 
 
 async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> str:
-    """The result, as JSON text. A command reaches its session's mailbox before this first waits."""
+    """The result, as JSON text.
+
+    A command reaches its session's mailbox before this first waits. The exception is deleting a session
+    that has a worktree, which first looks for unsaved work and notes the removal.
+    """
     supervisor = host.supervisor
     result: object = {}
     match request:
@@ -130,22 +133,6 @@ def _excerpt(journal: Journal, request: m.SessionEvent) -> JsonObject:
     return {"text": part[0], "next": part[1]}
 
 
-def describe_provider(name: str, provider: Provider) -> JsonObject:
-    reason = None
-    try:
-        locate(provider.command)
-    except CannotStart as exc:
-        reason = str(exc)
-    return {
-        "name": name,
-        "kind": provider.kind,
-        "description": provider.description,
-        "available": reason is None,
-        "reason": reason,
-        **provider.facts,
-    }
-
-
 def _daemon_info(host: Host) -> JsonObject:
     supervisor, world = host.supervisor, host.supervisor.world
     return {
@@ -177,7 +164,7 @@ def _daemon_info(host: Host) -> JsonObject:
         },
         "counters": {
             "sessionsAwake": supervisor.awake,
-            "connections": host.connections,
+            "connections": host.connections.total(),
             **{name: world.counters[name] for name in _COUNTERS},
         },
     }

@@ -2,16 +2,14 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from ...protocol.convert import to_json
 from ...protocol.text import dumps
 from ..acp.provider import AcpProvider
-from ..command import read_environment
+from ..command import python_module, read_environment
 from ..interface import Command, Provider
 from ..table import BadSetting, Table
 from .settings import VARIABLE, Settings
@@ -40,7 +38,7 @@ def _read_url(api: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
     return url if urlsplit(url).path else f"{url}/v1"
 
 
-def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = False) -> Provider:
+def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Provider:
     api = table.text("api", preset).strip().lower()
     if api not in PRESETS:
         raise table.wrong("api", 'must be "anthropic" or "openai"')
@@ -75,7 +73,7 @@ def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = 
         if getattr(settings, key):
             raise table.wrong(key, f'does not apply to api = "{api}"')
 
-    argv = (sys.executable, "-P", "-m", f"{__package__}.agent")
+    argv = python_module(f"{__package__}.agent")
     what = f"Built-in agent on {settings.base_url}"
     description = (
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."
@@ -85,12 +83,12 @@ def from_table(table: Table, folder: Path, preset: str = "", *, unasked: bool = 
     return AcpProvider(command, description, kind="model", facts=facts)
 
 
-def presets(folder: Path) -> dict[str, Provider]:
+def presets() -> dict[str, Provider]:
     """Those whose key is in the daemon's environment."""
     found = {}
     for api in filter(lambda api: os.environ.get(key_variable(api)), PRESETS):
         try:
-            found[api] = from_table(Table({}, f"providers.{api}."), folder, api, unasked=True)
+            found[api] = from_table(Table({}, f"providers.{api}."), api, unasked=True)
         except BadSetting as exc:
             # The variable may have been set for some other program, so it must not stop the daemon.
             logging.getLogger(__name__).warning("The `%s` provider is left out: %s", api, exc)

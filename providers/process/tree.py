@@ -61,7 +61,7 @@ def _prefer_as_victim(pid: int) -> None:
     """When memory runs out, the kernel should take one agent rather than the daemon and so all of them."""
     with suppress(OSError, ValueError):
         score = Path(f"/proc/{pid}/oom_score_adj")
-        score.write_text(str(min(1000, max(0, int(score.read_text())) + 500)))
+        score.write_text(str(min(1000, max(0, int(score.read_text("utf-8"))) + 500)), "utf-8")
 
 
 class ProcessTree:
@@ -80,7 +80,7 @@ class ProcessTree:
             if self._condemned:
                 raise CannotStart("The agent was stopped before it had started.")
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
-                raise CannotStart(f"The session's directory {cwd} is gone. Restore it, then prompt again.")
+                raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
             try:
                 leader = await trio.lowlevel.open_process(

@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing, contextmanager
 
 import psutil
@@ -87,6 +89,14 @@ def test_garbled_event_keeps_its_place_and_the_session_works(own_daemon, garbage
     assert session.run("second") == "<second>"
 
 
+def test_rm_needs_no_force_for_a_damaged_session(own_daemon):
+    session = own_daemon.session()
+    with stopped(own_daemon) as database:
+        database.execute("UPDATE snapshots SET activity = 'garbage'")
+    assert own_daemon.cli("rm", session.id).stdout == f"{session.id}\n"
+    assert refusal(own_daemon.connect().call, "session.get", sessionId=session.id)[0] == "not_found"
+
+
 def test_damaged_session_can_be_deleted(own_daemon):
     session = own_daemon.session()
     with stopped(own_daemon) as database:
@@ -119,3 +129,11 @@ def test_stale_files_never_block_a_start(own_daemon):
     (own_daemon.home / "token").write_text("")
     assert (own_daemon.home / "control.sock").exists()
     assert own_daemon.start().session().run("hi") == "<hi>"
+
+
+def test_files_are_utf8_in_any_locale(tmp_path):
+    script = "import pathlib, turnkeeper.daemon.files as f; f.write_atomically(pathlib.Path('a'), '\\xe9')"
+    subprocess.run(
+        [sys.executable, "-X", "utf8=0", "-c", script], cwd=tmp_path, env={"LC_ALL": "C"}, check=True
+    )
+    assert (tmp_path / "a").read_text("utf-8") == "é"

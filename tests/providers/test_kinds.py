@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.daemon import Daemon
+from turnkeeper.providers.command import CannotStart, locate, read_command
 from turnkeeper.providers.kinds import read_providers
 from turnkeeper.providers.presets import presets
 from turnkeeper.providers.table import BadSetting, Table
@@ -37,6 +38,11 @@ def test_order_is_configured_then_tested_then_untested_then_demo(read):
     assert [provider.facts["preset"] for provider in providers.values()][:3] == [False, False, True]
     tested = [provider.facts["tested"] for provider in list(providers.values())[2:-1]]
     assert tested == [True] * 10 + [False] * 7
+
+
+def test_config_can_turn_off_what_a_preset_turns_on(read):
+    assert read()["codex-acp"].cancel_leaves_tools_running
+    assert not read("codex-acp.cancel_leaves_tools_running = false")["codex-acp"].cancel_leaves_tools_running
 
 
 def test_each_preset_gets_only_its_own_keys_and_no_sign_of_another_agents_session(read):
@@ -182,3 +188,10 @@ def test_kind_whose_package_is_broken_is_named(read, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(BadSetting, match=r"failed to load .*no_such_module"):
         read('a.kind = "broken"')
+
+
+@pytest.mark.parametrize("key", ["command", "setup"])
+@pytest.mark.parametrize("program", ["no-such-program", "./no-such-program"])
+def test_missing_program_is_blamed_on_the_key_that_names_it(tmp_path, key, program):
+    with pytest.raises(CannotStart, match=f"`{key}` in config.toml"):
+        locate(read_command(Table({key: program}), tmp_path, key))

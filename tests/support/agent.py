@@ -164,13 +164,13 @@ class Agent:
     def do_tool(self, status="in_progress", title="Run the job"):
         self.do_update({"sessionUpdate": "tool_call", "toolCallId": "t", "title": title, "status": status})
 
-    def do_ask(self, title="Run the job", call=None):
+    def do_ask(self, title="Run the job", call=None, options=OPTIONS):
         """Ask for approval, and cause one side effect if it is given."""
         self.do_tool("pending", title)
         params = {
             "sessionId": self.session,
             "toolCall": {"toolCallId": "t", **(call or {})},
-            "options": OPTIONS,
+            "options": options,
         }
         self.send(id=0, method="session/request_permission", params=params)
         outcome = self.replies.get()["result"]["outcome"]
@@ -202,9 +202,9 @@ class Agent:
         while not Path(name).exists() and not self.cancelled.wait(0.01):
             pass
 
-    def do_finish(self, stop_reason="end_turn"):
+    def do_finish(self, stop_reason="end_turn", more=None):
         prompt, self.prompt = self.prompt, None
-        self.send(id=prompt, result={"stopReason": stop_reason})
+        self.send(id=prompt, result={"stopReason": stop_reason, **(more or {})})
 
     def do_fail(self, code, message):
         prompt, self.prompt = self.prompt, None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from support.daemon import PATIENCE, Daemon, alive
+from support.daemon import PATIENCE, Daemon, alive, until
 from support.terminal import launch, read_until
 
 UNITS = Path(__file__).parents[3] / "systemd"
@@ -126,6 +127,19 @@ def test_doctor_finds_a_key_in_the_environment_file_of_a_service_that_is_not_run
         assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
 
 
+def test_doctor_counts_systemds_keys_and_not_the_shells_for_a_service_that_is_stopped(unstarted):
+    program(unstarted.folder / "bin" / "claude", "#!/bin/sh\n")
+    program(
+        unstarted.folder / "bin" / "systemctl",
+        '#!/bin/sh\ncase "$*" in *LoadState*) echo loaded;; *show-environment) cat "$HOME/imported";; esac\n',
+    )
+    unstarted.env |= {"PATH": f"{unstarted.folder}/bin:{unstarted.env['PATH']}", "ANTHROPIC_API_KEY": "dummy"}
+    assert unstarted.cli("service", "install").returncode == 0
+    for text, finding in [("", ", but no login"), ("ANTHROPIC_API_KEY=dummy\n", ", signed in")]:
+        (unstarted.folder / "imported").write_text(text)
+        assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
+
+
 def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):
     result = unstarted.cli("doctor")
     assert result.returncode == 0 and "No problems" in result.stdout
@@ -164,3 +178,10 @@ def test_units_as_shipped_and_as_written_pass_systemds_check(tmp_path, short_fol
     assert "--force" in daemon.cli("service", "uninstall", env=other).stderr and len(installed) == 2
     assert daemon.cli("service", "uninstall", env=env).returncode == 0
     assert not any(path.exists() for path in installed)
+
+
+def test_command_that_serve_suggests_can_be_run(own_daemon):
+    hint = until(lambda: re.search(r"(.*) run --provider demo ask", own_daemon.log))[1]
+    env = {"PATH": own_daemon.env["PATH"], "HOME": own_daemon.env["HOME"]}
+    status = subprocess.check_output(["sh", "-c", f"{hint} daemon status"], env=env, text=True)
+    assert own_daemon.url in status
