@@ -45,8 +45,8 @@ class Creator:
         self._world = supervisor.world
         self._worktrees = supervisor.worktrees
         self._worktree_folder = worktree_folder
-        #: The creations under way that have a key, each with its fingerprint.
-        self._keyed: dict[str, tuple[str, Pending]] = {}
+        #: The creations under way that have a key, each with its fingerprint and the scope that ends it.
+        self._keyed: dict[str, tuple[str, Pending, trio.CancelScope]] = {}
         #: Held from looking for a conversation's holder until its new holder is stored.
         self._storing = trio.Lock()
 
@@ -55,7 +55,7 @@ class Creator:
         fingerprint = hashlib.sha256(json.dumps(to_json(request), sort_keys=True).encode()).hexdigest()
         key, pending, scope = request.key, Pending(), trio.CancelScope()
         if key is not None and key in self._keyed:
-            first_fingerprint, pending = self._keyed[key]
+            first_fingerprint, pending, scope = self._keyed[key]
         elif key is not None and (earlier := self._world.journal.created_with(key)):
             first_fingerprint = earlier[1]
             pending.settle(earlier[0])
@@ -63,7 +63,7 @@ class Creator:
             first_fingerprint = fingerprint
             draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request)
             if key is not None:
-                self._keyed[key] = fingerprint, pending
+                self._keyed[key] = fingerprint, pending, scope
             # In the supervisor's nursery, so that a client that hangs up does not leave the job half done.
             self._supervisor.nursery.start_soon(self._settle, draft, key, fingerprint, pending, scope)
         if first_fingerprint != fingerprint:
@@ -74,6 +74,17 @@ class Creator:
             if key is None:
                 scope.cancel()  # The client has hung up, and with no key it cannot come back for the answer.
             raise
+
+    async def abandon(self, key: str) -> None:
+        """Undo what this key has made, or is making, unless a client has prompted it."""
+        if key in self._keyed:
+            _, pending, scope = self._keyed[key]
+            scope.cancel()
+            with suppress(Refused):
+                await pending.wait()
+        journal = self._world.journal
+        if (made := journal.created_with(key)) and not journal.latest(made[0], "turn.queued", 1):
+            await self.delete(SessionDelete(made[0]))
 
     def _profile(self, provider: str, cwd: str, request: SessionCreate | SessionFork) -> Profile:
         if provider not in self._world.providers:
@@ -126,7 +137,7 @@ class Creator:
         self, draft: _Draft, key: str | None, fingerprint: str, pending: Pending, wanted: trio.CancelScope
     ) -> None:
         session_id = draft.state.profile.id
-        outcome: object = None
+        outcome: object = Refused(Reason.BUSY, "The creation was cancelled. Ask again.")
         try:
             await self._store(draft, key, fingerprint)
             with wanted:

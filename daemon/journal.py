@@ -2,7 +2,7 @@
 
 Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
 complete commits: so nothing uncommitted can reach a client. A read is an index lookup or a bounded page,
-but for `latest` and `holder`, which only resuming, loading and importing need.
+but for those that search: `latest`, `holder`, and `sessions` when few of them match.
 """
 
 import codecs
@@ -21,6 +21,7 @@ from ..protocol import events
 from ..protocol.errors import Reason, Refused
 from ..protocol.events import Event
 from ..protocol.limits import PAGE_BYTES
+from ..protocol.methods import SessionList
 from ..protocol.text import JsonObject, clip, dumps
 from . import schema
 from .pages import LatestPages, Page, size
@@ -73,12 +74,17 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
         yield body.type, body.question_id
 
 
+def _folded(name: object) -> str | None:
+    return name.strip().casefold() if isinstance(name, str) else None
+
+
 class Journal:
     def __init__(self, path: Path, offload: Offload = in_thread) -> None:
         """`offload` runs the writes that wait for the disk. A thread would be outrun by a mock clock."""
         writing = schema.open_for_writing(path)
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
+        self._reader.create_function("folded", 1, _folded, deterministic=True)
         # The kernel caches the file already, and an idle daemon should stay small.
         for connection in (self._reader, writing):
             connection.execute("PRAGMA cache_size = -512")
@@ -183,6 +189,10 @@ class Journal:
     def holds(self, session_id: str) -> bool:
         return bool(self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))
 
+    def require(self, session_id: str) -> None:
+        if not self.holds(session_id):
+            raise no_such_session(session_id)
+
     def last_seq(self, session_id: str) -> int:
         """Raises `not_found` if there is no such session, as `load` does."""
         sql = "SELECT (SELECT max(seq) FROM events WHERE session = id) FROM sessions WHERE id = ?"
@@ -228,24 +238,33 @@ class Journal:
         """The sessions that have a process, a turn or a queue to run."""
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]
 
-    def sessions(
-        self,
-        *,
-        provider: str | None,
-        cwd: str | None,
-        label: str | None,
-        archived: bool,
-        before: int,
-        limit: int,
-    ) -> list[tuple[int, str]]:
-        """The number and id of the sessions that match, newest first."""
-        sql = """
-            SELECT number, id FROM sessions JOIN snapshots ON session = id
-            WHERE number < ? AND provider = coalesce(?, provider) AND cwd = coalesce(?, cwd)
-                AND label = coalesce(?, label) AND (? OR label != 'archived')
-            ORDER BY number DESC LIMIT ?
+    def sessions(self, wanted: SessionList) -> list[tuple[str, str]]:
+        """Each one's id, and the cursor of a list that begins with it."""
+        cursor = "9" * 18 if wanted.cursor is None else wanted.cursor
+        if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
+            raise Refused(
+                Reason.INVALID_PARAMS, "`cursor` must be one that an earlier page of the list gave."
+            )
+        # A session in any other state is wakeful, and those have an index.
+        tables = (
+            "sessions JOIN snapshots ON session = id"
+            if wanted.state in (None, "suspended", "archived")
+            else "snapshots INDEXED BY wakeful CROSS JOIN sessions ON session = id AND NOT dormant"
+        )
+        sql = f"""
+            SELECT id, CAST(number + 1 AS TEXT) FROM {tables}
+            WHERE number < ?1 AND provider = coalesce(?2, provider) AND cwd = coalesce(?3, cwd)
+                AND label = coalesce(?4, label) AND (?5 OR label != 'archived')
+                AND (?6 IS NULL OR instr(id, ?6) = 1 OR CASE WHEN json_valid(profile) THEN ?6 IN (
+                    folded(coalesce(nullif(json_extract(profile, '$.title'), ''),
+                                    json_extract(profile, '$.agentTitle'))),
+                    folded(json_extract(profile, '$.worktree.name'))
+                ) END)
+            ORDER BY number DESC LIMIT ?7
         """
-        return self._rows(sql, before, provider, cwd, label, archived, limit)
+        cwd = wanted.cwd and (wanted.cwd.rstrip("/") or "/")
+        archived, name = wanted.archived or wanted.state == "archived", _folded(wanted.name)
+        return self._rows(sql, int(cursor), wanted.provider, cwd, wanted.state, archived, name, wanted.limit)
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
         """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""

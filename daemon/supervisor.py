@@ -14,7 +14,7 @@ from ..protocol.errors import Problem, Reason, Refused, first_cause
 from ..protocol.events import Event
 from ..protocol.methods import SessionConfigure, TurnStart
 from ..protocol.text import JsonObject
-from .journal import StorageFailed, no_such_session
+from .journal import StorageFailed
 from .removals import Removals
 from .session import folder, snapshot
 from .session.actor import Actor
@@ -134,8 +134,7 @@ class Supervisor:
             committed = journal.next_commit(session_id)
             if ended := journal.find(session_id, "turn.ended", turn_id):
                 return ended
-            if not journal.holds(session_id):
-                raise no_such_session(session_id)
+            journal.require(session_id)
             if not journal.has(session_id, "turn.queued", turn_id):
                 raise no_such_turn(turn_id)
             await committed.wait()

@@ -14,6 +14,7 @@ AUTH_REQUIRED = -32000
 RESOURCE_NOT_FOUND = -32002
 #: For the reply to a request that `$/cancel_request` has ended.
 REQUEST_CANCELLED = -32800
+TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
 
 # Our extensions that say more about a tool call, an option or an error.
 #: In a tool update's `_meta`: the result was made up, and the call "never_ran" or "may_have_run".

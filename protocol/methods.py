@@ -146,6 +146,8 @@ class SessionList:
     archived: bool = False
     cursor: str | None = None
     limit: int = field(default=100, validator=_at_least(1))
+    #: A title, a worktree's name or the start of an id, in any letter case.
+    name: str | None = None
 
 
 @frozen

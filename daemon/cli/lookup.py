@@ -32,11 +32,6 @@ def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
             return
 
 
-def _is_called(session: JsonObject, name: str) -> bool:
-    names = session["title"], (session.get("worktree") or {}).get("name")
-    return session["sessionId"].startswith(name) or name in [n.strip().casefold() for n in names if n]
-
-
 def find(client: Client, typed: str) -> JsonObject:
     """The one session with this id, start of an id, title or worktree. Letter case does not matter."""
     if not (name := typed.strip().casefold()):
@@ -47,7 +42,7 @@ def find(client: Client, typed: str) -> JsonObject:
         except Refused as refusal:
             if refusal.reason != Reason.NOT_FOUND:
                 raise
-    match [session for session in sessions(client, archived=True) if _is_called(session, name)]:
+    match list(sessions(client, archived=True, name=name)):
         case [session]:
             return session
         case []:

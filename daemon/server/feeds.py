@@ -4,6 +4,7 @@ A subscriber is a cursor into the journal, not a queue. Catching up and followin
 loop, so there is no seam at which to lose or repeat an event, and a slow client holds one page.
 """
 
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -14,9 +15,14 @@ from ...protocol import jsonrpc
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import dumps
+from ..journal import StorageFailed
 from ..supervisor import Supervisor
 from .abridge import joined
 from .views import describe
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1
 
 
 @define
@@ -71,19 +77,33 @@ class Feeds:
                     await cursor.moved.wait()
 
     async def _follow(self, session_id: str, cursor: _Cursor) -> None:
-        head = f'{{"sessionId":{dumps(session_id)},"events":['
+        failing = False
         with cursor.scope:
             while True:
                 committed = self._journal.next_commit(session_id)
-                page = self._journal.page(session_id, cursor.after)
-                if page.bodies:
-                    params = f"{head}{joined(page, abridge=cursor.abridge)}]}}"
-                    await self._send(jsonrpc.splice_notification("session.events", params))
-                    cursor.move(page.last)
-                elif not self._journal.holds(session_id):
-                    self.unsubscribe(session_id)
-                if not page.more:
+                try:
+                    more = await self._send_page(session_id, cursor)
+                except StorageFailed as failure:
+                    # The cursor keeps its place, and the connection its other sessions.
+                    if not failing:
+                        logger.error("Session %s cannot be read for a subscriber: %s", session_id, failure)
+                    failing = True
+                    await trio.sleep(_RETRY_SECONDS)
+                    continue
+                failing = False
+                if not more:
                     await committed.wait()
+
+    async def _send_page(self, session_id: str, cursor: _Cursor) -> bool:
+        """Returns whether there is more."""
+        page = self._journal.page(session_id, cursor.after)
+        if page.bodies:
+            params = f'{{"sessionId":{dumps(session_id)},"events":[{joined(page, abridge=cursor.abridge)}]}}'
+            await self._send(jsonrpc.splice_notification("session.events", params))
+            cursor.move(page.last)
+        elif not self._journal.holds(session_id):
+            self.unsubscribe(session_id)
+        return page.more
 
     def watch(self) -> None:
         self._journal.observers.add(self._note_change)

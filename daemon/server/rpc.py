@@ -63,7 +63,7 @@ async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> s
         case m.SessionEvent():
             result = _excerpt(supervisor.world.journal, request)
         case m.SessionStderr(id):
-            supervisor.world.journal.last_seq(id)
+            supervisor.world.journal.require(id)
             tail = supervisor.world.tails.get(id)
             result = {"text": (tail and tail.text()) or ""}
         case m.SessionConfigure(id) | m.SessionSuspend(id) | m.SessionArchive(id):
@@ -87,7 +87,7 @@ async def call(request: m.Method, host: Host, feeds: Feeds, *, local: bool) -> s
                 await supervisor.turn_ended(id, turn_id)
             result = {"turnIds": turn_ids}
         case m.TurnPrompt(id, turn_id):
-            supervisor.world.journal.last_seq(id)
+            supervisor.world.journal.require(id)
             if not supervisor.world.journal.has(id, "turn.queued", turn_id):
                 raise no_such_turn(turn_id)
             result = {"prompt": supervisor.world.journal.prompt(id, turn_id)}

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from attrs import evolve
 
 from ...protocol.convert import to_json
-from ...protocol.errors import Reason, Refused
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.text import JsonObject, dumps
@@ -76,28 +75,18 @@ async def measured(supervisor: Supervisor, sessions: list[Session]) -> list[Json
 
 
 async def listing(supervisor: Supervisor, request: SessionList) -> JsonObject:
-    cursor = request.cursor
-    if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise Refused(Reason.INVALID_PARAMS, "`cursor` must be the one from an earlier `session.list`.")
     limit = min(request.limit, _LONGEST_LIST)
-    rows = supervisor.world.journal.sessions(
-        provider=request.provider,
-        cwd=request.cwd and (request.cwd.rstrip("/") or "/"),
-        label=request.state,
-        archived=request.archived or request.state == "archived",
-        before=int(cursor) if cursor else 10**18,
-        limit=limit + 1,
-    )
+    rows = supervisor.world.journal.sessions(evolve(request, limit=limit + 1))
     sessions: list[Session] = []
     room, cursor = PAGE_BYTES, None
-    for number, session_id in rows:
+    for session_id, from_here in rows:
         try:
             session = describe(supervisor, session_id)
         except Damaged:
             continue  # `session.get` says what is wrong with it; the others can still be listed.
         room -= len(dumps(to_json(session)).encode())
         if len(sessions) == limit or (room < 0 and sessions):
-            cursor = str(number + 1)
+            cursor = from_here
             break
         sessions.append(session)
     return {"sessions": await measured(supervisor, sessions), "cursor": cursor}

@@ -9,13 +9,13 @@ from typing import Literal, TypeVar
 
 from attrs import frozen
 
+from ...protocol.acp import TOOL_KINDS
 from ...providers.table import Table
 from .patterns import CommandPattern, PathPattern
 from .subject import Subject, inside
 
 T = TypeVar("T")
 
-_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
 _READS, _EDITS = ("read", "search"), ("edit", "delete", "move")
 #: To write in these is to run a command later, or to loosen the agent's own permissions.
 _POWERFUL = {".git", ".claude", ".codex", ".gemini", ".qwen", ".opencode", ".vibe", ".pi", ".mcp.json"}
@@ -142,7 +142,7 @@ def read_rule(table: Table, number: int, providers: Iterable[str]) -> Rule:
     conditions = (
         _each(table, "provider", _one_of(providers, str)),
         _each(table, "directory", _directory),
-        _each(table, "kind", _one_of(_KINDS)),
+        _each(table, "kind", _one_of(TOOL_KINDS)),
         _each(table, "path", PathPattern),
         _each(table, "command", CommandPattern),
     )

@@ -48,7 +48,7 @@ class Agent:
         self._key = key
         self._folder = folder
         self._nursery = nursery
-        self._peer = Peer(lambda id: jsonrpc.Notification("$/cancel_request", {"requestId": id}))
+        self._peer = Peer(acp.cancel_request)
         self._finish = Finisher([key])
         self._takes_notices = False
         self._session: Session | None = None

@@ -150,6 +150,7 @@ def _stored(rig, sessions, total):
     line, session = rig.connect(), rig.open(id)
     listing = milliseconds(lambda: line.call("session.list"))
     command = milliseconds(lambda: rig.daemon.cli("ls").check_returncode(), 5)
+    lookup = milliseconds(lambda: line.call("session.list", name="no such title"))
     page = milliseconds(lambda: line.call("session.history", sessionId=id, before=total + 1, limit=200))
     turn = milliseconds(lambda: list(session("echo")))
     began = time.monotonic()
@@ -157,7 +158,8 @@ def _stored(rig, sessions, total):
     assert all(event["seq"] == seq for seq, event in zip(range(1, total + 1), events(line), strict=False))
     print(
         f"{sessions:,} sessions, one of {total:,} events: start-up {median(starts):.0f} ms, session.list "
-        f"{listing:.1f} ms, ls {command:.0f} ms, latest page {page:.1f} ms, turn {turn:.1f} ms, "
+        f"{listing:.1f} ms, ls {command:.0f} ms, by title {lookup:.1f} ms, "
+        f"latest page {page:.1f} ms, turn {turn:.1f} ms, "
         f"catch-up {total / (time.monotonic() - began):,.0f} events a second"
     )
 

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import trio
 
 from ....protocol import acp, events
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Refused
+from ....protocol.methods import SessionList
 from ....protocol.text import JsonObject, clip
 from ....protocol.version import VERSION
 from ...journal import Journal
@@ -14,17 +15,13 @@ from ...session.state import Profile
 from ...supervisor import Damaged, Supervisor
 from . import requests, shapes
 
-_NEWEST = 10**18
 _PAGE_SESSIONS = 50
 _TITLE_CHARACTERS = 80
 
 
 def _latest_profile(supervisor: Supervisor, provider: str | None) -> Profile | None:
-    journal = supervisor.world.journal
-    rows = journal.sessions(
-        provider=provider or "", cwd=None, label=None, archived=True, before=_NEWEST, limit=20
-    )
-    for _, session_id in rows:
+    wanted = SessionList(provider or "", archived=True, limit=20)
+    for session_id, _ in supervisor.world.journal.sessions(wanted):
         with suppress(Damaged):
             if (profile := supervisor.state(session_id).profile).accepts:
                 return profile
@@ -87,29 +84,18 @@ def _summary(supervisor: Supervisor, session_id: str) -> JsonObject:
     return shapes.given(
         sessionId=session_id,
         cwd=profile.cwd,
-        title=profile.title or profile.agent_title or _first_words(journal, session_id),
+        title=profile.shown_title or _first_words(journal, session_id),
         updatedAt=updated.isoformat(timespec="seconds").replace("+00:00", "Z"),
     )
 
 
 async def listing(supervisor: Supervisor, provider: str | None, request: requests.List) -> JsonObject:
-    cursor = request.cursor
-    if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise Refused(
-            Reason.INVALID_PARAMS, "`cursor` must be the `nextCursor` of an earlier `session/list`."
-        )
-    rows = supervisor.world.journal.sessions(
-        provider=provider,
-        cwd=request.cwd and (request.cwd.rstrip("/") or "/"),
-        label=None,
-        archived=False,
-        before=int(cursor) if cursor else _NEWEST,
-        limit=_PAGE_SESSIONS + 1,
-    )
+    wanted = SessionList(provider, request.cwd, cursor=request.cursor, limit=_PAGE_SESSIONS + 1)
+    rows = supervisor.world.journal.sessions(wanted)
     sessions = []
-    for _, session_id in rows[:_PAGE_SESSIONS]:
+    for session_id, _ in rows[:_PAGE_SESSIONS]:
         with suppress(Refused):  # It is damaged, or has just been deleted.
             sessions.append(_summary(supervisor, session_id))
         await trio.lowlevel.checkpoint()
-    more = {"nextCursor": str(rows[-1][0] + 1)} if len(rows) > _PAGE_SESSIONS else {}
+    more = {"nextCursor": rows[-1][1]} if len(rows) > _PAGE_SESSIONS else {}
     return {"sessions": sessions, **more}

@@ -29,7 +29,6 @@ from .view import View, recall_call, turn_started_since
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
 #: How often to look for the session of a creation that has been cancelled.
-_ABANDON_SECONDS = 0.05
 
 
 @define(eq=False)
@@ -116,20 +115,15 @@ class Desk:
             session_id = await self._creator.create(creation)
         except trio.Cancelled:
             if key and call.cancelled:
-                self._supervisor.nursery.start_soon(self._abandon, creation, key)
+                self._supervisor.nursery.start_soon(self._abandon, key)
             raise
         state = self._supervisor.state(session_id)
         self._watch(session_id, 0, call.replied, settled=state.seq)
         return {"sessionId": session_id, **self._opened(state, 0)}
 
-    async def _abandon(self, creation: m.SessionCreate, key: str) -> None:
-        """Delete the session as soon as it is stored. Its agent may never be ready."""
+    async def _abandon(self, key: str) -> None:
         with self._supervisor.containing(key):
-            while not (made := self._journal.created_with(key)):
-                with trio.move_on_after(_ABANDON_SECONDS):
-                    await self._creator.create(creation)  # Joins the one under way, and fails if that does.
-            if not self._journal.latest(session_id := made[0], "turn.queued", 1):
-                await self._creator.delete(m.SessionDelete(session_id))
+            await self._creator.abandon(key)
 
     async def load(self, request: requests.Load, call: Call) -> JsonObject:
         state = self._supervisor.state(session_id := request.session_id)
@@ -171,7 +165,7 @@ class Desk:
 
     async def close(self, session_id: str) -> None:
         """Stop this editor's prompts alone: to close a tab must not end a job that it only watched."""
-        self._journal.last_seq(session_id)
+        self._journal.require(session_id)
         view, prompts = self._views.get(session_id), self._prompts_in(session_id)
         for prompt in reversed(prompts):
             self._cancel(prompt)

@@ -31,9 +31,7 @@ def _texts(value: Any) -> bool:
 
 
 _text, _integer, _number, _boolean = _of(str), _of(int), _of(int, float), _of(bool)
-_tool_kind = _among(
-    "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
-)
+_tool_kind = _among(*acp.TOOL_KINDS)
 _option_kind = _among("allow_once", "allow_always", "reject_once", "reject_always")
 
 

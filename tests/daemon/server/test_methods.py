@@ -97,6 +97,18 @@ def test_list_filters_and_pages_newest_first(daemon):
     assert (ids(state="archived"), len(ids(archived=True)), ids(provider="demo")) == ([second.id], 3, [])
 
 
+def test_list_finds_a_session_by_title_or_the_start_of_its_id_in_any_case(daemon):
+    project = daemon.project()
+    street, percent = daemon.session(project, title=" Straße "), daemon.session(project, title="%")
+
+    def named(name):
+        page = street.connection.call("session.list", cwd=str(project.path), name=name)
+        return [session["sessionId"] for session in page["sessions"]]
+
+    assert named("STRASSE") == named(street.id[:9].upper()) == [street.id]
+    assert (named("%"), named("Stra"), named(street.id[1:]), named("*")) == ([percent.id], [], [], [])
+
+
 def test_history_pages_both_ways(daemon):
     session = daemon.session()
     session.run("one")

@@ -1,10 +1,15 @@
 """Bugs and failed commits stay inside one session."""
 
+import json
+import sqlite3
+
 import pytest
 import trio
 
 from support.daemon import prompt
 from support.puppets import on_mock_clock, seconds_since, settle, staged
+from turnkeeper.daemon.journal import StorageFailed
+from turnkeeper.daemon.server.feeds import Feeds
 from turnkeeper.daemon.session import calls
 from turnkeeper.protocol.errors import Refused
 from turnkeeper.protocol.methods import ApprovalAnswer, SessionSuspend, TurnCancel, TurnStart
@@ -104,6 +109,25 @@ async def test_stop_waits_for_one_sync_and_not_for_all_that_are_queued(stage):
     stage.id, began = stopped, trio.current_time()
     await stage.post(TurnCancel).wait()
     assert seconds_since(began) == 0.5
+
+
+async def test_subscriber_outlasts_an_unreadable_journal_and_misses_nothing(stage, monkeypatch, caplog):
+    def unreadable(*_):
+        raise StorageFailed(sqlite3.OperationalError("disk I/O error"))
+
+    async def send(frame):
+        sent.extend(json.loads(frame)["params"]["events"])
+
+    sent, feeds = [], Feeds(stage.supervisor, send)
+    await stage.nursery.start(feeds.run)
+    with monkeypatch.context() as broken:
+        broken.setattr(stage.journal, "page", unreadable)
+        feeds.subscribe(stage.id, 0, abridge=False)
+        await stage.prompted()
+        await trio.sleep(10)
+    await feeds.flush()
+    feeds.unsubscribe(stage.id)
+    assert sent == stage.events and caplog.text.count("disk I/O error") == 1
 
 
 async def test_dormant_session_has_no_actor(stage):

@@ -18,6 +18,7 @@ from turnkeeper.daemon.creation import Creator
 from turnkeeper.daemon.journal import StorageFailed
 from turnkeeper.daemon.server.acp import editor as server
 from turnkeeper.protocol import methods
+from turnkeeper.protocol.methods import SessionList
 
 pytestmark = on_mock_clock
 
@@ -95,9 +96,8 @@ class Bridge(Editor):
         return self.result(id)
 
     def sessions(self):
-        anything = {"provider": None, "cwd": None, "label": None, "archived": True}
-        rows = self.stage.journal.sessions(**anything, before=100, limit=100)
-        return [id for _, id in rows if id != self.stage.id]
+        rows = self.stage.journal.sessions(SessionList(archived=True))
+        return [id for id, _ in rows if id != self.stage.id]
 
 
 @asynccontextmanager

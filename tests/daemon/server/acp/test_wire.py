@@ -82,7 +82,7 @@ def test_ids_are_echoed_exactly(daemon):
         ("session/new", {"cwd": "here"}, -32602, "absolute"),
         ("session/new", {"cwd": "/no/such\nplace"}, -32602, "`/no/such place` does not exist"),
         ("session/new", {"cwd": "/", "mcpServers": [{"name": "a"}]}, -32602, "mcpServers[0].command"),
-        ("session/list", {"cursor": "x"}, -32602, "nextCursor"),
+        ("session/list", {"cursor": "x"}, -32602, "earlier page"),
         ("session/prompt", {"prompt": "hi"}, -32602, "prompt must be a list"),
         ("session/prompt", {"prompt": []}, -32602, "empty prompt"),
         ("session/prompt", {"prompt": [{"type": "audio", "data": "", "mimeType": "a"}]}, -32602, "audio"),
