@@ -281,10 +281,11 @@ class Event:
     body: Body
 
     def to_json(self) -> JsonObject:
-        fields = {"seq": self.seq, "time": self.time, "type": self.body.type}
+        fields: JsonObject = {"seq": self.seq, "time": self.time, "type": self.body.type}
         if self.turn_id is not None:
             fields["turnId"] = self.turn_id
-        return fields | to_json(self.body)
+        fields.update(to_json(self.body))
+        return fields
 
     @classmethod
     def from_json(cls, fields: JsonObject) -> "Event":

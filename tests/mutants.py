@@ -43,7 +43,7 @@ MUTANTS = [
     ("4: until it is acted on", "generations", 'if state.memory == "none":', "if True:"),
     ("4: and no longer", "turns", 'state.memory = "agent"', "pass"),
     ("4: the mode is restored", "generations", "settings.restore(step, state.profile.chosen)", "pass"),
-    ("5: a step works on a copy", "step", "copy.copy(state)", "state"),
+    ("5: a step works on a copy", "step", "State(*_parts(state))", "state"),
     ("5: reject refuses", "turns", 'request.if_busy == "reject"', "False"),
     ("6: only offered options", "calls", "if request.option_id not in kinds:",
      "if kinds.setdefault(request.option_id, '') is None:"),

@@ -98,7 +98,8 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
         _note_files(step, tool.call)
     if ref in state.tools:
         state.tools = _without(state.tools, ref)
-    state.closed_tools = closed = state.closed_tools | {ref: tool}
+    state.closed_tools = closed = state.closed_tools.copy()
+    closed[ref] = tool
     if len(closed) > _CLOSED_REMEMBERED:
         _settle(step, closed.pop(next(iter(closed))))
 

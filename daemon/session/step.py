@@ -1,9 +1,9 @@
 """One step of the state machine: the draft that its rules write on, and the effects that they ask for."""
 
-import copy
+from operator import attrgetter
 from typing import Any, TypeAlias
 
-from attrs import evolve, frozen
+from attrs import evolve, fields_dict, frozen
 
 from ...protocol import events
 from ...protocol.errors import Refused
@@ -76,13 +76,15 @@ _SYNCED = {
     events.QuestionAsked,
     events.QuestionResolved,
 }
+# For a shallow copy, at a tenth of the cost of `copy.copy`.
+_parts = attrgetter(*fields_dict(State))
 
 
 class Step:
     """Nothing here counts until the actor has committed `events` with `state`."""
 
     def __init__(self, state: State, rules: Rules, now: float, time: float) -> None:
-        self.state = copy.copy(state)
+        self.state = State(*_parts(state))
         self.rules = rules
         #: The monotonic clock, for deadlines, and the wall clock, for events.
         self.now = now
