@@ -29,6 +29,7 @@ TARGETS = [
     ("Round trip, ms", StdioToWs, 3),
     ("Idle, MB", StdioToWs, 0.75),
 ]
+CEILINGS = {"Each further session, MB": 0.3, "Idle CPU with those sessions, %": 0.1}
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def flood(rig, session, name, text, expected):
     got = [gist for _, gist in session(text)]
     yield f"{name}, wall s", time.monotonic() - wall
     yield f"{name}, CPU s", rig.cpu() - cpu
-    arrived = "".join(got).replace(":in_progress,:", ":").split(",")[:-1]
+    arrived = "".join(got).split(",")[:-1]
     assert arrived == expected or not isinstance(rig, Turnkeeper), "something was lost"
     yield f"{name}, most lost", len(expected) - len(arrived)
 
@@ -53,7 +54,7 @@ def chunks(rig, session):
 
 
 def tools(rig, session):
-    expected = [f"Read {number}:completed" for number in range(TOOLS)]
+    expected = [f"Read {number}:ok" for number in range(TOOLS)]
     return flood(rig, session, f"{TOOLS:,} tool calls", f"tools {TOOLS}", expected)
 
 
@@ -109,6 +110,9 @@ def report(kinds, samples):
             verdict = "met" if ratio <= most else "MISSED"
             bare = f" ({BareTrio.name}: {cells[BareTrio] / cells[base]:.2f})" if BareTrio in cells else ""
             print(f"{row:32}{ratio:.2f} of {base.name}{bare}; the target of {most} is {verdict}")
+    for row, most in CEILINGS.items():
+        if (figure := table.get(row, {}).get(Turnkeeper)) is not None:
+            print(f"{row:32}{figure:.3f}; the target of {most} is {'met' if figure <= most else 'MISSED'}")
 
 
 def main():

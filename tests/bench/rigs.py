@@ -60,11 +60,12 @@ class Line:
 
 
 def _gist(update):
-    return (
-        update["content"]["text"]
-        if "status" not in update
-        else f"{update.get('title', '')}:{update['status']},"
-    )
+    """A chunk's text. Of a tool call, `TITLE:OUTPUT,` in all, whether it comes in one update or in two."""
+    if "status" not in update:
+        return update["content"]["text"]
+    closed = update["status"] == "completed"
+    output = "".join(item["content"]["text"] for item in update.get("content", ()))
+    return update.get("title", "") + f":{output}," * closed
 
 
 def acp_session(line):
@@ -181,6 +182,7 @@ class Turnkeeper(Rig):
                     if event["type"] in ("message", "tool"):
                         yield time.monotonic(), _gist(event)
                     elif event["type"] == "turn.ended":
+                        assert event["outcome"] == "completed", event
                         return
 
         run.id = id

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import random
 import select
 import sqlite3
 import sys
@@ -18,7 +19,7 @@ from turnkeeper.daemon.unattended.rules import decide
 from turnkeeper.daemon.unattended.subject import Subject
 from turnkeeper.protocol.events import Call
 
-STOPS = 200
+STOPS = 300
 
 
 @contextmanager
@@ -46,24 +47,33 @@ def wait_for(line, type):
 
 
 def _follow(rig, ids, report):
-    """In a process of its own: checks that every chunk comes, and notes how late."""
-    line, expected, delays = rig.connect(), {}, []
+    """In a process of its own: checks that every session's every chunk comes, and notes how late."""
+    line, expected, delays, heard = rig.connect(), {}, [], {}
     for id in ids:
         line.send("session.subscribe", sessionId=id)
-    for event in events(line):
-        if report.poll():
-            return report.send(1000 * median(delays))
-        for chunk in event["content"]["text"].split(",")[:-1] if event["type"] == "message" else ():
-            number, _, sent = chunk.partition("@")
-            assert int(number) == expected.get(event["turnId"], 0), "a chunk was lost"
-            expected[event["turnId"]] = int(number) + 1
-            delays.append(time.monotonic() - float(sent))
-    return None
+    began = None
+    while True:
+        if report.poll() and not began:
+            began = report.recv()
+        elif report.poll():
+            assert min(heard.get(id, 0) for id in ids) > time.monotonic() - 5, "a session is starved"
+            return report.send([1000 * seconds for seconds in (median(delays), max(delays))])
+        params = line.receive().get("params", {})
+        for event in params.get("events", ()):
+            assert not event.get("forced"), "an agent that had stopped was killed"
+            for chunk in event["content"]["text"].split(",")[:-1] if event["type"] == "message" else ():
+                number, _, sent = chunk.partition("@")
+                assert int(number) == expected.get(event["turnId"], 0), "a chunk was lost"
+                expected[event["turnId"]], heard[params["sessionId"]] = int(number) + 1, time.monotonic()
+                if began and float(sent) > began:
+                    delays.append(time.monotonic() - float(sent))
 
 
 def _stop_and_restart(line, id):
     (latest,) = line.call("session.history", sessionId=id, before=2**62, limit=1)["events"]
     line.call("session.subscribe", sessionId=id, after=latest["seq"])
+    # After those calls, which would otherwise have sat out any stall for it.
+    time.sleep(random.uniform(0.03, 0.09))
     began = time.monotonic()
     line.send("turn.cancel", sessionId=id)
     wait_for(line, "turn.cancelling")
@@ -75,7 +85,7 @@ def _stop_and_restart(line, id):
 
 def streaming():
     for count, flood in [(20, False), (20, True), (200, False), (200, True)]:
-        with daemon() as rig:
+        with daemon(cancel_grace=2) as rig:
             line = rig.connect()
             ids = [rig.create(line) for _ in range(count)]
             flooder, (report, reporter) = rig.create(line), multiprocessing.Pipe()
@@ -83,18 +93,20 @@ def streaming():
             follower.start()
             for id, text in [(id, "paced 1000000 50") for id in ids] + [(flooder, "flood")] * flood:
                 line.call("turn.start", sessionId=id, prompt=prompt(text))
-            cpu, began, stops = rig.cpu(), time.monotonic(), []
-            for number in range(STOPS):
-                time.sleep(0.06)
-                stops.append(_stop_and_restart(line, ids[number % count]))
+            time.sleep(2)
+            report.send(began := time.monotonic())
+            cpu = rig.cpu()
+            stops = [_stop_and_restart(line, ids[number % count]) for number in range(STOPS)]
             load = 100 * (rig.cpu() - cpu) / (time.monotonic() - began)
             report.send(None)
             assert report.poll(30), "the follower failed"
-            ended = milliseconds(rig.daemon.stop, 1) / 1000
+            delay, worst = report.recv()
+            flooded = line.call("session.get", sessionId=flooder)["lastSeq"] > 20
+            assert flooded == flood, "the flood is starved"
             print(
-                f"{count} sessions{' and a flood' * flood}: {load:.0f}% CPU, delay {report.recv():.1f} ms, "
-                f"Stop acknowledged in {median(stops):.1f} ms, p99 {quantiles(stops, n=100)[-1]:.1f} ms, "
-                f"shutdown {ended:.1f} s"
+                f"{count} sessions{' and a flood' * flood}: {load:.0f}% CPU, delay {delay:.1f} ms, worst "
+                f"{worst:.0f}; Stop acknowledged in {median(stops):.1f} ms, p99 "
+                f"{quantiles(stops, n=100)[-1]:.1f}; shutdown {milliseconds(rig.daemon.stop, 1) / 1000:.1f} s"
             )
 
 
