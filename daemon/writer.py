@@ -1,5 +1,4 @@
-"""The journal's one writing connection. It commits one transaction at a time, and never makes the event
-loop wait for a sync."""
+"""The journal's one writing connection. It commits one transaction at a time, and syncs in a thread."""
 
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,8 +7,10 @@ from typing import Any, TypeAlias
 
 import trio
 
-#: What a commit adds to the log besides its rows, and how much may be added between trips to a thread.
-_COMMIT_BYTES, _UNFOLDED_BYTES = 12 * 1024, 1024 * 1024
+#: What a commit adds to the log besides its rows, and how much may be added before the log is folded.
+_COMMIT_BYTES, _UNFOLDED_BYTES = 12 * 1024, 3 * 1024 * 1024
+#: A commit that is not synced only fills the kernel's cache. Up to this size, the event loop does it itself.
+_SMALL_BYTES = 1024 * 1024
 
 #: SQL, and the rows to run it with.
 Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
@@ -30,11 +31,13 @@ class Writer:
     def __init__(self, connection: sqlite3.Connection, offload: Offload) -> None:
         self._connection = connection
         self._offload = offload
-        self._mode: tuple[bool, bool] | None = None
+        self._syncing: bool | None = None
         self._unfolded = 0
         self._queue = trio.StrictFIFOLock()
         self._away = False
         self._back = trio.lowlevel.ParkingLot()
+        self._small_waiting = 0
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
 
     def close(self) -> None:
         self._connection.close()
@@ -46,17 +49,18 @@ class Writer:
 
     async def commit(self, statements: list[Statement], *, sync: bool, length: int = 0) -> None:
         """`length` is about how many bytes the rows hold."""
-        # A small commit that is not synced only fills the kernel's cache, in less time than a thread takes to
-        # wake. Every so often one goes to a thread all the same, to fold the log into the file there.
         self._unfolded += length + _COMMIT_BYTES
-        if sync or self._unfolded > _UNFOLDED_BYTES:
-            self._unfolded = 0
-            await self._off_the_loop(self._transact, statements, sync)
+        # A Stop is a small commit, so those never join a queue, which may hold hundreds of syncs.
+        if sync or length > _SMALL_BYTES or (self._unfolded > _UNFOLDED_BYTES and not self._queue.locked()):
+            await self._off_the_loop(self._fold_and_transact, statements, sync)
             return
-        # Not in the queue, where a Stop could stand behind hundreds of syncs.
-        while self._away:
-            await self._back.park()
-        self._transact(statements, sync, checkpoints=False)
+        self._small_waiting += 1
+        try:
+            while self._away:
+                await self._back.park()
+        finally:
+            self._small_waiting -= 1
+        self._transact(statements, sync)
 
     async def give_back_space(self) -> None:
         # A little at a time, so that other sessions' commits get their turn. The pages are reused anyway.
@@ -66,13 +70,13 @@ class Writer:
 
     async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
-        if queued := self._queue.locked():
+        if self._queue.locked():
             await self._queue.acquire()
         else:
             self._queue.acquire_nowait()
         try:
-            if queued:
-                await trio.lowlevel.checkpoint()  # The small commits that were parked meanwhile go first.
+            while self._small_waiting:  # They have been woken, and go first.
+                await trio.lowlevel.checkpoint()
             self._away = True
             return await self._offload(function, *arguments)
         finally:
@@ -80,12 +84,19 @@ class Writer:
             self._back.unpark_all()
             self._queue.release()
 
-    def _transact(self, statements: list[Statement], sync: bool, checkpoints: bool = True) -> None:
-        if self._mode != (sync, checkpoints):
+    def _fold_and_transact(self, statements: list[Statement], sync: bool) -> None:
+        # In this order, because the first commit after a fold syncs the log's new header.
+        if self._unfolded > _UNFOLDED_BYTES:
+            self._unfolded = 0
+            with suppress(sqlite3.Error):  # The commit may find room all the same.
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._transact(statements, sync)
+
+    def _transact(self, statements: list[Statement], sync: bool) -> None:
+        if self._syncing != sync:
             # In WAL mode, NORMAL survives the death of the process, and FULL a power cut as well.
             self._connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._connection.execute(f"PRAGMA wal_autocheckpoint = {1000 if checkpoints else 0}")
-            self._mode = sync, checkpoints
+            self._syncing = sync
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             for sql, rows in statements:

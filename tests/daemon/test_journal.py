@@ -47,6 +47,19 @@ def test_second_ending_of_a_turn_cannot_be_stored_and_takes_its_batch_with_it(tm
         assert journal.last_seq("s") == 1
 
 
+@pytest.mark.parametrize("sync", [False, True])
+def test_log_is_folded_into_the_file_as_it_grows(tmp_path, sync):
+    unchanged, body = Snapshot("idle", False, None, None), events.Raw({"text": "x" * 100_000})
+    with closing(Journal(tmp_path / "journal.db")) as journal:
+
+        async def main():
+            for seq in range(1, 201):
+                await journal.append("s", [events.Event(seq, 0, None, body)], unchanged, sync=sync)
+
+        trio.run(main)
+        assert (tmp_path / "journal.db-wal").stat().st_size < 5_000_000
+
+
 def test_snapshot_in_format_1_is_read_whole():
     profile = """{"id": "s", "provider": "p", "cwd": "/w", "created": 1.5, "title": "T", "agentTitle": "A",
         "hasMcpServers":true, "chosen": {"mode": "plan"}, "options": [{"id": "mode"}],

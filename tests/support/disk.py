@@ -16,11 +16,11 @@ class Disk:
         self.synced = []
 
     def journal(self, path):
-        def transact(statements, sync, **options):
+        def transact(statements, sync):
             if self.full:
                 raise sqlite3.OperationalError("database or disk is full")
             self.synced.append(sync)
-            real(statements, sync, **options)
+            real(statements, sync)
 
         journal = Journal(path, self.offload)
         real, journal._writer._transact = journal._writer._transact, transact
