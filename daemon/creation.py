@@ -21,7 +21,7 @@ from ..protocol.errors import Reason, Refused
 from ..protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
 from ..protocol.text import JsonObject, clip
 from .session import digest, folder, snapshot
-from .session.inputs import Open
+from .session.inputs import Discard, Open
 from .session.mailbox import Pending
 from .session.state import Profile, State
 from .supervisor import Damaged, Supervisor
@@ -82,9 +82,8 @@ class Creator:
             scope.cancel()
             with suppress(Refused):
                 await pending.wait()
-        journal = self._world.journal
-        if (made := journal.created_with(key)) and not journal.latest(made[0], "turn.queued", 1):
-            await self.delete(SessionDelete(made[0]))
+        if made := self._world.journal.created_with(key):
+            await self._supervisor.ask(made[0], Discard()).wait()
 
     def _profile(self, provider: str, cwd: str, request: SessionCreate | SessionFork) -> Profile:
         if provider not in self._world.providers:
@@ -155,8 +154,8 @@ class Creator:
     async def _undo(self, session_id: str) -> None:
         if not (state := self._supervisor.state(session_id)).provisional:
             return  # It was ready just as its client hung up, or another client has prompted it.
-        await self._supervisor.ask(session_id, SessionDelete(session_id)).wait()
-        if state.unused_worktree:
+        await self._supervisor.ask(session_id, Discard()).wait()
+        if state.unused_worktree and not self._world.journal.holds(session_id):
             await self._worktrees.discard(state.unused_worktree)
 
     async def _store(self, draft: _Draft, key: str | None, fingerprint: str) -> None:

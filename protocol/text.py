@@ -82,6 +82,7 @@ def loads(text: str, depth: int = JSON_DEPTH) -> Any:
 
 
 def dumps(value: object) -> str:
+    """Of a JSON value. It does not check that: see `convert.to_json` for classes. NaN becomes null."""
     try:
         return _encode(value).decode()
     except UnicodeEncodeError:

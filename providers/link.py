@@ -38,9 +38,9 @@ from .process.tree import Leader, Tree
 from .redaction import Redactor, secrets_in
 from .tail import Tail
 
-_GLANCE = 0.01
-#: For this long after an order, the agent's answer does not wait its turn behind other agents.
-_ATTENTIVE = 0.25
+#: For this long after an order, the agent's answer does not wait its turn behind other agents. It outlasts
+#: the time between repeats of a cancel, or a confirmation could miss its deadline while it waited.
+_ATTENTIVE = 0.6
 _NOISE_READ = 8 * 1024
 #: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
 _UNREAD_REPLIES = 10_000
@@ -138,15 +138,17 @@ class Link:
 
     async def _receive(self, stdout: trio.abc.ReceiveStream, deadline: float) -> bytes | None:
         """Some output; empty at its end; None at the deadline."""
-        # Look at the pipe even when the deadline has passed: it may be we who were slow.
-        now = trio.current_time()
-        deadline = now + _DRAIN_QUIET if self._draining else max(deadline, now + _GLANCE)
-        with trio.CancelScope(deadline=deadline) as self._reading:
-            try:
-                return bytes(await stdout.receive_some(PIPE_BYTES))
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
-                return b""
-        return b"" if self._draining else None
+        while True:
+            deadline = trio.current_time() + _DRAIN_QUIET if self._draining else deadline
+            with trio.CancelScope(deadline=deadline) as self._reading:
+                try:
+                    return bytes(await stdout.receive_some(PIPE_BYTES))
+                except (trio.BrokenResourceError, trio.ClosedResourceError):
+                    return b""
+            # A deadline proves no silence, since it may be we who were slow. Only an empty pipe does.
+            if not self._tree.has_unread_output():
+                return b"" if self._draining else None
+            deadline = math.inf
 
     async def _read(self, stdout: trio.abc.ReceiveStream) -> Lost | None:
         """Translate output until it ends (None), or until there is a reason to give up on it."""

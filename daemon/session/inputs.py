@@ -21,6 +21,11 @@ class Open:
 
 
 @frozen
+class Discard:
+    """Its creator no longer wants it. Delete it, unless another client has begun to use it."""
+
+
+@frozen
 class UseMcpServers:
     """The session's folder holds new MCP servers. A process is given them only as it starts."""
 
@@ -53,6 +58,7 @@ Request: TypeAlias = (
     | methods.SessionArchive
     | methods.SessionDelete
     | Open
+    | Discard
     | UseMcpServers
     | Recover
     | Drain

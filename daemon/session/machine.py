@@ -38,6 +38,7 @@ from .endings import drop_queued, end_turn, retire
 from .inputs import (
     Command,
     Crowded,
+    Discard,
     Drain,
     Evict,
     Heard,
@@ -150,7 +151,9 @@ def _obey(step: Step, command: Command) -> None:
             step.amend_profile(archived=True)
             step.must_sync = True
             state.awaiting_exit += (ticket,)
-        case methods.SessionDelete():
+        case Discard() if not state.provisional and (state.turn or state.queue or state.memory != "none"):
+            step.reply(ticket)
+        case methods.SessionDelete() | Discard():
             _stop_everything(step, "deleted")
             state.leaving = "delete"
             state.awaiting_exit += (ticket,)

@@ -32,6 +32,10 @@ def test_numbers_pass_through_unchanged(number):
     assert loads(dumps([number])) == [number] == loads(f"[{number}, NaN]")[:1]
 
 
+def test_number_that_json_lacks_is_written_as_null():
+    assert dumps([float("nan"), float("inf")]) == "[null,null]"
+
+
 def test_surrogate_from_the_operating_system_is_replaced_when_written():
     assert dumps({"path": "a\udcff"}) == '{"path":"a\ufffd"}'
 

@@ -23,7 +23,7 @@ class Husk:
         return not self._exited.is_set()
 
     def has_unread_output(self):
-        return False
+        return bool(self.stdout._incoming._data)
 
     async def wait(self):
         await self._exited.wait()

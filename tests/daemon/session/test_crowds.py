@@ -22,7 +22,7 @@ async def crowd(tmp_path, monkeypatch):
 
     async def stream():
         for _ in range(stage.rounds):
-            for puppet in stage.puppets:
+            for puppet in stage.talking:
                 puppet.say("x")
             await trio.sleep(AGENTS * STEP_SECONDS / 5)
         stage.streamed.set()
@@ -35,6 +35,7 @@ async def crowd(tmp_path, monkeypatch):
                 await stage.create()
             await stage.prompted()
             stage.ids.append(stage.id)
+        stage.talking = list(stage.puppets)
         await trio.sleep(1)
         monkeypatch.setattr(machine, "take", slow_take)
         nursery.start_soon(stream)
@@ -49,6 +50,17 @@ async def test_stop_waits_for_a_few_batches_and_not_for_one_of_every_agents(crow
         await trio.sleep_until(asked_at)
         await crowd.post(TurnCancel).wait()
         assert trio.current_time() - asked_at < AGENTS * STEP_SECONDS / 4
+
+
+@pytest.mark.parametrize("after", [1.8, 1.85, 1.9, 1.95])
+async def test_late_confirmation_does_not_miss_its_deadline_at_the_turnstile(crowd, after):
+    await trio.sleep(0.5)
+    turn = crowd.state.turn.id
+    await crowd.post(TurnCancel).wait()
+    await trio.sleep(after)
+    crowd.talking.remove(crowd.agent)
+    crowd.agent.finish("cancelled")
+    assert (await crowd.supervisor.turn_ended(crowd.id, turn)).body.forced is False
 
 
 async def test_every_agent_gets_its_turns_and_loses_nothing(crowd):

@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+from functools import partial
 
 import pytest
 import trio
 
 from support.daemon import prompt
 from support.puppets import on_mock_clock, seconds_since, settle, staged
+from turnkeeper.daemon.creation import Creator
 from turnkeeper.daemon.journal import StorageFailed
 from turnkeeper.daemon.server.feeds import Feeds
 from turnkeeper.daemon.session import calls
@@ -95,20 +97,36 @@ async def test_confirmation_that_waited_behind_a_slow_commit_is_still_in_time(st
     assert (await stage.ended(turn))["forced"] is False
 
 
-async def test_stop_waits_for_one_sync_and_not_for_all_that_are_queued(stage):
+@pytest.mark.parametrize("sessions", [1, 10])
+@pytest.mark.parametrize("streamed", [0, 300])
+async def test_stop_waits_for_one_sync_and_not_for_all_that_are_queued(stage, sessions, streamed):
+    """Whether they are of one session or of many, and whether or not the log is due to be folded."""
     await stage.prompted()
-    stopped, others = stage.id, []
-    for _ in range(10):
+    stopped, agent, others = stage.id, stage.agent, []
+    for _ in range(sessions):
         await stage.create()
         others.append(stage.id)
     stage.disk.seconds = 1
-    for id in others:
+    for id in others * (10 // sessions):
         stage.id = id
         stage.post(TurnStart, prompt("go"))
-    await trio.sleep(0.5)
+    await trio.sleep(0.25)
+    for _ in range(streamed):
+        stage.nursery.start_soon(partial(stage.journal._writer.commit, [], sync=False))
+    agent.say("this is committed ahead of the Stop")
+    await trio.sleep(0.25)
     stage.id, began = stopped, trio.current_time()
     await stage.post(TurnCancel).wait()
     assert seconds_since(began) == 0.5
+
+
+async def test_abandoned_session_is_kept_if_a_prompt_is_on_its_way_to_the_disk(stage, tmp_path):
+    await stage.create(key="k")
+    stage.disk.seconds = 1
+    admitted = stage.post(TurnStart, prompt("go"))
+    await trio.sleep(0.5)
+    await Creator(stage.supervisor, tmp_path).abandon("k")
+    assert await admitted.wait() == stage.state.turn.id
 
 
 async def test_subscriber_outlasts_an_unreadable_journal_and_misses_nothing(stage, monkeypatch, caplog):
