@@ -20,6 +20,7 @@ from ..protocol.convert import to_json
 from ..protocol.errors import Reason, Refused
 from ..protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
 from ..protocol.text import JsonObject, clip
+from ..providers.kinds import no_such_provider
 from .session import digest, folder, snapshot
 from .session.inputs import Discard, Open
 from .session.mailbox import Pending
@@ -87,8 +88,7 @@ class Creator:
 
     def _profile(self, provider: str, cwd: str, request: SessionCreate | SessionFork) -> Profile:
         if provider not in self._world.providers:
-            known = ", ".join(self._world.providers)
-            raise Refused(Reason.NOT_FOUND, f"There is no provider `{clip(provider)}`. Use one of: {known}.")
+            raise no_such_provider(provider, self._world.providers)
         id, now = secrets.token_hex(6), round(time.time(), 3)
         chosen = _chosen(request.config)
         return Profile(

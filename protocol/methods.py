@@ -202,7 +202,7 @@ class SessionEvent:
 
 @frozen
 class SessionStderr:
-    """The last 8 KiB of its agent's stderr. Empty once the session is suspended."""
+    """The last 8 KiB of its agent's stderr. Empty once the process has gone; a turn that failed keeps it."""
 
     method: ClassVar[str] = "session.stderr"
     session_id: str

@@ -15,6 +15,8 @@ class Daemon(TypedDict):
     pid: int
     url: str
     draining: bool
+    #: `config.toml` has been edited since it was read.
+    configChanged: bool
     versions: JsonObject
     limits: JsonObject
     counters: JsonObject

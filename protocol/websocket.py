@@ -60,7 +60,7 @@ class WebSocket:
         except OSError as exc:
             connection.close()
             raise Unreachable(
-                f"No daemon answers at {home.socket} ({exc.strerror}). Start one with `turnkeeper serve`."
+                f"No daemon answers at {home.socket} ({exc.strerror}). Run `turnkeeper daemon start`."
             ) from None
         return cls(connection, "localhost", path)
 

@@ -1,11 +1,12 @@
 """The providers that a daemon has: those that `config.toml` names, the presets, and the demo."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from ..protocol.text import JsonObject
+from ..protocol.errors import Reason, Refused
+from ..protocol.text import JsonObject, clip
 from .acp.translator import AcpTranslator
 from .command import CannotStart, locate
 from .demo import demo_provider
@@ -92,6 +93,13 @@ def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
     tested = {name: provider for name, provider in known.items() if presets()[name].tested}
     bundled = {**tested, **model.presets(), **known, "demo": demo_provider()}
     return configured | {name: provider for name, provider in bundled.items() if name not in configured}
+
+
+def no_such_provider(name: str, known: Iterable[str]) -> Refused:
+    advice = f"Use one of: {', '.join(known)}."
+    if name in model.PRESETS:
+        advice = f"It needs {model.key_variable(name)}: set that, then run `turnkeeper daemon restart`."
+    return Refused(Reason.NOT_FOUND, f"There is no provider `{clip(name)}`. {advice}")
 
 
 def describe_provider(name: str, provider: Provider) -> JsonObject:

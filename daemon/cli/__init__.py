@@ -120,5 +120,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Supervise local coding agents. New here? Run `turnkeeper demo`.
 
-    The daemon starts when a command needs it. An ID is a session's id, a unique prefix of it, or its title.
+    The daemon starts when a command needs it. An ID is a session's id, a unique prefix of it, its title
+    or its worktree's name.
     """

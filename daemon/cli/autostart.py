@@ -27,7 +27,7 @@ _CALLERS_OWN = re.compile(
 _REMOTE_ADVICE = {
     "CERTIFICATE_VERIFY_FAILED": "If the certificate is your own, name its authority in SSL_CERT_FILE.",
     "connection to the daemon broke": "A daemon that has a certificate is reached by wss://.",
-    "HTTP 401": "For --token-file or TURNKEEPER_TOKEN, `turnkeeper token` prints it on the daemon's machine.",
+    "HTTP 401": "Give --token-file or TURNKEEPER_TOKEN what `turnkeeper token` prints on its machine.",
 }
 
 
@@ -53,7 +53,9 @@ class Target:
                 ) from None
             except Unreachable as exc:
                 advice = [text for sign, text in _REMOTE_ADVICE.items() if sign in str(exc)]
-                raise Unreachable("\n".join([str(exc), *advice])) from None
+                # After a 401 comes advice for those who write clients.
+                fault = "".join(str(exc).partition("HTTP 401.")[:2])
+                raise Unreachable("\n".join([fault, *advice])) from None
         home = Home.find()
         if start:
             with suppress(Unreachable):
@@ -158,6 +160,14 @@ def as_invoked() -> tuple[str, ...]:
     """The command line that runs `turnkeeper` again, from any directory and with any PATH."""
     script = Path(sys.argv[0]).absolute()
     return (str(script),) if script.name == "turnkeeper" and os.access(script, os.X_OK) else as_module()
+
+
+def as_typed() -> str:
+    """What a person should type to run `turnkeeper` again."""
+    import shlex
+    import shutil
+
+    return "turnkeeper" if (words := as_invoked()) == (shutil.which("turnkeeper"),) else shlex.join(words)
 
 
 def _launch(home: Home) -> str:

@@ -19,7 +19,7 @@ from ...protocol import methods as m
 from ...protocol.client import Client, Unreachable
 from ...protocol.errors import Refused
 from ...protocol.home import Home
-from .autostart import as_module
+from .autostart import as_module, as_typed
 from .terminal import failure, indented
 
 B = TypeVar("B")
@@ -174,4 +174,4 @@ def demo() -> None:
         raise failure(f"This step of the demo did not happen: {step}.") from None
     except (Refused, Unreachable, psutil.Error) as exc:
         raise failure(f"The demo could not go on: {exc}") from None
-    _heading("Every step happened. Try one yourself: turnkeeper run --provider demo show")
+    _heading(f"Every step happened. Try one yourself: {as_typed()} run --provider demo show")

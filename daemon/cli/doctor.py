@@ -87,6 +87,9 @@ def _service(home: Home, pid: int | None) -> Iterator[Finding]:
 def _daemon(info: JsonObject) -> Finding:
     if (version := info["versions"]["turnkeeper"]) != VERSION:
         return Finding("note", "daemon", f"It is version {version}, and this command is {VERSION}.", _RESTART)
+    if info.get("configChanged"):
+        text = "config.toml has changed, and the daemon still has the old settings."
+        return Finding("problem", "daemon", text, "turnkeeper daemon reload")
     return Finding("ok", "daemon", f"Running as pid {info['pid']}, at {info['url']}.")
 
 

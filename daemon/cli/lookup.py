@@ -32,6 +32,11 @@ def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
             return
 
 
+def _names(session: JsonObject) -> list[str]:
+    names = session["title"], (session.get("worktree") or {}).get("name")
+    return [name.strip().casefold() for name in names if name]
+
+
 def find(client: Client, typed: str) -> JsonObject:
     """The one session with this id, start of an id, title or worktree. Letter case does not matter."""
     if not (name := typed.strip().casefold()):
@@ -42,7 +47,9 @@ def find(client: Client, typed: str) -> JsonObject:
         except Refused as refusal:
             if refusal.reason != Reason.NOT_FOUND:
                 raise
-    match list(sessions(client, archived=True, name=name)):
+    found = list(sessions(client, archived=True, name=name))
+    # A short name such as `db` is the start of some id sooner or later, which must not make it ambiguous.
+    match [session for session in found if name in _names(session)] or found:
         case [session]:
             return session
         case []:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -17,7 +16,7 @@ from ...protocol.version import VERSION
 from ...providers.kinds import describe_provider
 from .. import logs, service
 from ..config import Config
-from .autostart import as_invoked
+from .autostart import as_typed
 from .setup import not_installed
 from .terminal import failure, printable
 
@@ -67,8 +66,7 @@ def _announce(home: Home, url: str, config: Config) -> None:
     if logs.to_journald():
         return
     logs.copy_to(home.log)
-    words = as_invoked()
-    program = "turnkeeper" if words == (shutil.which("turnkeeper"),) else shlex.join(words)
+    program = as_typed()
     if home.is_explicit:
         program = f"TURNKEEPER_HOME={shlex.quote(str(home.state_folder))} {program}"
     providers = [describe_provider(*entry) for entry in config.providers.items()]

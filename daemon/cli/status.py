@@ -28,7 +28,7 @@ def status_of(ended: "TurnEnded") -> int:
 
 
 def error_lines(message: str, stderr: str | None = None) -> list[Line]:
-    tail = [Line(f"The agent's stderr ends:\n{stderr.rstrip()}", "dim")] if stderr else []
+    tail = [Line(f"Its output ends:\n{stderr.rstrip()}", "dim")] if stderr else []
     return [Line(f"Error: {message}", "red"), *tail]
 
 

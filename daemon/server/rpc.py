@@ -139,6 +139,7 @@ def _daemon_info(host: Host) -> JsonObject:
         "pid": os.getpid(),
         "url": host.access.url,
         "draining": host.draining.is_set(),
+        "configChanged": host.config_changed,
         "versions": {
             "turnkeeper": VERSION,
             "rpc": RPC_VERSION,

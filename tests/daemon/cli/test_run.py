@@ -115,6 +115,7 @@ def test_failures_have_a_cause_and_a_status(daemon):
     for argv, status, cause in [
         (["run", "--provider", "demo", "crash"], 1, "crashing, as asked"),
         (["run", "--provider", "nobody", "hi"], 1, "no provider `nobody`"),
+        (["run", "--provider", "openai", "hi"], 1, "needs OPENAI_API_KEY"),
         (["run"], 2, "empty"),
         (["run", "--cwd", "/no/such", "hi"], 2, "does not exist"),
         (["run", "--timeout", "soon", "hi"], 2, "such as 90"),

@@ -41,6 +41,12 @@ def test_ls_shows_what_each_waits_for_and_unknown_as_unknown(own_daemon):
     assert own_daemon.cli("top").stdout.startswith("1 waiting.")
 
 
+def test_title_beats_the_start_of_another_sessions_id(daemon):
+    other = daemon.session()
+    named = daemon.session(title=other.id[:8].upper())
+    assert as_json(daemon, "inspect", other.id[:8])["sessionId"] == named.id
+
+
 def test_name_that_fits_no_session_or_several_changes_nothing(daemon):
     twins = daemon.session(title="twin"), daemon.session(title="twin")
     several = daemon.cli("rm", "twin")

@@ -108,6 +108,13 @@ def test_doctor_tells_program_from_interpreter_from_path(tmp_path):
     assert "'my-node'" in problems["noded"] and "daemon restart" in problems["noded"]
 
 
+def test_doctor_notices_a_config_that_is_not_yet_in_force(own_daemon):
+    add_config(own_daemon, '[[rules]]\naction = "deny"\nkind = "execute"\n')
+    assert "Fix: turnkeeper daemon reload" in own_daemon.cli("doctor").stdout
+    own_daemon.cli("daemon", "reload")
+    assert "daemon reload" not in own_daemon.cli("doctor").stdout
+
+
 def test_doctor_and_providers_say_how_to_sign_in(unstarted):
     program(unstarted.folder / "bin" / "codex", "#!/bin/sh\n")
     unstarted.env["PATH"] += f":{unstarted.folder}/bin"

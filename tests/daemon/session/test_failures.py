@@ -111,12 +111,13 @@ async def test_stop_waits_for_one_sync_and_not_for_all_that_are_queued(stage, se
         stage.id = id
         stage.post(TurnStart, prompt("go"))
     await trio.sleep(0.25)
-    for _ in range(streamed):
-        stage.nursery.start_soon(partial(stage.journal._writer.commit, [], sync=False))
     agent.say("this is committed ahead of the Stop")
     await trio.sleep(0.25)
     stage.id, began = stopped, trio.current_time()
-    await stage.post(TurnCancel).wait()
+    async with trio.open_nursery() as nursery:
+        for _ in range(streamed):
+            nursery.start_soon(partial(stage.journal._writer.commit, [], sync=False))
+        await stage.post(TurnCancel).wait()
     assert seconds_since(began) == 0.5
 
 
