@@ -56,10 +56,19 @@ class Config:
     providers: dict[str, Provider]
     default_provider: str | None = None
     unattended: Unattended = field(factory=Unattended)
+    #: What this was read from. It may hold keys.
+    text: str = field(default="", repr=False, eq=False)
 
 
 def load(home: Home) -> Config:
     return load_file(home.config)
+
+
+def has_changed(home: Home, loaded: Config) -> bool:
+    try:
+        return _read_text(home.config) != loaded.text
+    except BadConfig:
+        return True
 
 
 def load_file(path: Path) -> Config:
@@ -76,7 +85,7 @@ def load_file(path: Path) -> Config:
         if default and default not in found:
             raise root.wrong("default_provider", f"must be one of: {', '.join(found)}")
         listening = _read_server(server, folder)
-        return Config(listening, _read_supervision(supervision), found, default or None, unattended)
+        return Config(listening, _read_supervision(supervision), found, default or None, unattended, text)
     except tomllib.TOMLDecodeError as exc:
         place = re.search(r"at line (\d+)", str(exc))
         pasted = place and re.search("[\xa0\u2018\u2019\u201c\u201d]", text.split("\n")[int(place[1]) - 1])

@@ -20,7 +20,6 @@ class Host:
     def __init__(self, home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> None:
         self.home = home
         self.settings = settings
-        self._config_in_force = self._config_on_disk()
         self.supervisor = supervisor
         self.creator = Creator(supervisor, home.worktrees)
         self.access = access
@@ -32,16 +31,6 @@ class Host:
         #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
         self.draining = trio.Event()
         self.stopping = trio.Event()
-
-    def _config_on_disk(self) -> bytes:
-        try:
-            return self.home.config.read_bytes()
-        except OSError:
-            return b""
-
-    @property
-    def config_changed(self) -> bool:
-        return self._config_on_disk() != self._config_in_force
 
     def change_access(self, access: Access) -> None:
         self.access = access
@@ -62,7 +51,6 @@ class Host:
             new = config.load(self.home)
         except config.BadConfig as exc:
             raise Refused(Reason.INVALID_PARAMS, f"{exc} The old settings stay in force.") from None
-        self._config_in_force = self._config_on_disk()
         old, world = self.settings, self.supervisor.world
         server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)
         supervision = evolve(new.supervision, kill_grace=old.supervision.kill_grace)

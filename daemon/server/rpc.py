@@ -11,6 +11,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject, dumps
 from ...protocol.version import RPC_VERSION, VERSION
 from ...providers.kinds import describe_provider
+from .. import config
 from ..journal import Journal
 from ..schema import MIGRATIONS
 from ..session.turns import no_such_turn
@@ -139,7 +140,7 @@ def _daemon_info(host: Host) -> JsonObject:
         "pid": os.getpid(),
         "url": host.access.url,
         "draining": host.draining.is_set(),
-        "configChanged": host.config_changed,
+        "configChanged": config.has_changed(host.home, host.settings),
         "versions": {
             "turnkeeper": VERSION,
             "rpc": RPC_VERSION,

@@ -145,7 +145,7 @@ bodies = st.one_of(
 @settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(bodies)
 def test_whatever_an_agent_wrote_is_told_in_valid_acp(body):
-    narrator = Narrator(Abilities.of(EVERYTHING), "/project", lambda _: None, lambda *_: [], "")
+    narrator = Narrator(Abilities.of(EVERYTHING), lambda: "/project", lambda _: None, lambda *_: [], "")
     told = [
         ("session/update", {"update": update}) for update in narrator.updates(events.Event(1, 0, None, body))
     ]
