@@ -141,7 +141,8 @@ async def _dismiss(visitor: Visitor, code: int, reason: str) -> None:
 async def _ping(visitor: Visitor, interval: float) -> None:
     with suppress(trio_websocket.ConnectionClosed):
         while True:
-            await trio.sleep(interval)
+            # All connections on the same beat, so that an idle daemon wakes once for them.
+            await trio.sleep_until((trio.current_time() // interval + 1) * interval)
             await visitor.websocket.ping(b"?")
 
 

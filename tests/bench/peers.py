@@ -5,6 +5,7 @@ peers listen on every interface and phone home, so this runs only where loopback
 some of the rigs to run only those, and add `--quick` to leave out memory and idle CPU.
 """
 
+import select
 import sys
 import tempfile
 import time
@@ -17,8 +18,8 @@ from bench.rigs import Acpx, BareTrio, Direct, SandboxAgent, StdioToWs, Turnkeep
 
 GROUPS = [[Turnkeeper, Direct, StdioToWs, BareTrio], [SandboxAgent], [Acpx]]
 RIGS = [kind for group in GROUPS for kind in group]
-#: A whole heartbeat.
-IDLE_SECONDS = 30
+#: Two whole heartbeats.
+IDLE_SECONDS = 60
 CHUNKS, TOOLS = 50_000, 5_000
 #: The row, what it is divided by, and the most that Turnkeeper's ratio may be.
 TARGETS = [
@@ -80,6 +81,14 @@ def speed(rigs):
                     yield from ((rig, *sample) for sample in measure(rig, session))
 
 
+def idle(rigs, seconds):
+    """Clients that do nothing but answer pings."""
+    deadline, websockets = time.monotonic() + seconds, [one for rig in rigs for one in rig.websockets]
+    while (left := deadline - time.monotonic()) > 0:
+        for websocket in select.select(websockets, [], [], left)[0]:
+            websocket.read(None)
+
+
 def residence(rigs):
     time.sleep(3)
     for rig in rigs:
@@ -89,9 +98,9 @@ def residence(rigs):
         for _ in range(rig.sessions):
             list(rig.open()("echo"))
         yield rig, "Each further session, MB", (rig.memory() - one) / rig.sessions
-    time.sleep(5)
+    idle(rigs, 5)
     before = [rig.cpu() for rig in rigs]
-    time.sleep(IDLE_SECONDS)
+    idle(rigs, IDLE_SECONDS)
     for rig, cpu in zip(rigs, before, strict=True):
         yield rig, "Idle CPU with those sessions, %", (rig.cpu() - cpu) / IDLE_SECONDS * 100
 

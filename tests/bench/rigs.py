@@ -87,7 +87,7 @@ class Rig(ExitStack):
 
     def __init__(self, folder):
         super().__init__()
-        self.folder, self.roots = folder, []
+        self.folder, self.roots, self.websockets = folder, [], []
         self.env = {"HOME": str(folder), "PATH": f"{ROOT}/.agents/node/bin:{os.defpath}", "LANG": "C.UTF-8"}
         self.callback(self._end)
 
@@ -162,6 +162,7 @@ class Turnkeeper(Rig):
     def websocket(self):
         websocket = WebSocket.remote("/rpc", self.daemon.url, self.daemon.token)
         self.callback(websocket.close)
+        self.websockets.append(websocket)
         return websocket
 
     def connect(self):
@@ -199,6 +200,7 @@ class StdioToWs(Rig):
     def open(self):
         websocket = WebSocket.remote("/", f"ws://127.0.0.1:{self.port}", "")
         self.callback(websocket.close)
+        self.websockets.append(websocket)
         return acp_session(Line.over(websocket))
 
 
