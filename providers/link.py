@@ -16,6 +16,7 @@ from ..protocol.text import clip
 from .batch import resize
 from .command import CannotStart
 from .interface import (
+    Cancel,
     Chunk,
     Command,
     Finished,
@@ -38,9 +39,6 @@ from .process.tree import Leader, Tree
 from .redaction import Redactor, secrets_in
 from .tail import Tail
 
-#: For this long after an order, the agent's answer does not wait its turn behind other agents. It outlasts
-#: the time between repeats of a cancel, or a confirmation could miss its deadline while it waited.
-_ATTENTIVE = 0.6
 _NOISE_READ = 8 * 1024
 #: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
 _UNREAD_REPLIES = 10_000
@@ -72,7 +70,8 @@ class Link:
         self._counters = counters
         self._turnstile = turnstile
         self._pause = trio.CancelScope()
-        self._attentive_until = -math.inf
+        #: A cancel waits for its confirmation, which must not miss its deadline at the turnstile.
+        self._urgent = False
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
         self._reports: list[Report] = []
         self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
@@ -89,7 +88,8 @@ class Link:
 
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
-        self._attentive_until = trio.current_time() + _ATTENTIVE
+        if isinstance(order, Cancel | Prompt):
+            self._urgent = isinstance(order, Cancel)
         self._pause.cancel()
         if isinstance(order, Prompt):
             self._tail_at_prompt = self.tail.length
@@ -190,7 +190,7 @@ class Link:
             with trio.CancelScope() as self._pause:
                 if read_at > now:
                     await trio.sleep_until(read_at)
-                if reported and now > self._attentive_until:
+                if reported and not self._urgent:
                     await self._turnstile.wait()
         return None
 
@@ -210,6 +210,7 @@ class Link:
             if isinstance(output, (Chunk, ToolUpdate)):
                 self._reports.append(output)  # The commonest by far, and `match` is slow to try a class.
                 continue
+            self._urgent &= not isinstance(output, Finished)
             match output:
                 case Write():
                     self._outbox.send_nowait(output)
