@@ -1,4 +1,4 @@
-"""What each translator costs a real daemon when its agent floods it with text, for docs/providers.md.
+"""What each translator costs a real daemon when its agent floods it with text.
 
 The agent is this file. It answers start-up from a tape, and then repeats a real line of streamed text.
 """
