@@ -15,7 +15,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import frozen
+from attrs import asdict, frozen
 
 from ..protocol import events
 from ..protocol.errors import Reason, Refused
@@ -253,18 +253,23 @@ class Journal:
         )
         sql = f"""
             SELECT id, CAST(number + 1 AS TEXT) FROM {tables}
-            WHERE number < ?1 AND provider = coalesce(?2, provider) AND cwd = coalesce(?3, cwd)
-                AND label = coalesce(?4, label) AND (?5 OR label != 'archived')
-                AND (?6 IS NULL OR instr(id, ?6) = 1 OR CASE WHEN json_valid(profile) THEN ?6 IN (
+            WHERE number < :before AND provider = coalesce(:provider, provider) AND cwd = coalesce(:cwd, cwd)
+                AND label = coalesce(:state, label) AND (:archived OR label != 'archived')
+                AND (:name IS NULL OR instr(id, :name) = 1 OR CASE WHEN json_valid(profile) THEN :name IN (
                     folded(coalesce(nullif(json_extract(profile, '$.title'), ''),
                                     json_extract(profile, '$.agentTitle'))),
                     folded(json_extract(profile, '$.worktree.name'))
                 ) END)
-            ORDER BY number DESC LIMIT ?7
+            ORDER BY number DESC LIMIT :limit
         """
-        cwd = wanted.cwd and (wanted.cwd.rstrip("/") or "/")
-        archived, name = wanted.archived or wanted.state == "archived", _folded(wanted.name)
-        return self._rows(sql, int(cursor), wanted.provider, cwd, wanted.state, archived, name, wanted.limit)
+        values = asdict(wanted) | {
+            "before": int(cursor),
+            "cwd": wanted.cwd and (wanted.cwd.rstrip("/") or "/"),
+            "archived": wanted.archived or wanted.state == "archived",
+            "name": _folded(wanted.name),
+        }
+        with _storage_errors():
+            return self._reader.execute(sql, values).fetchall()
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
         """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""

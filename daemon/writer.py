@@ -32,7 +32,7 @@ class Writer:
         self._connection = connection
         self._offload = offload
         self._syncing: bool | None = None
-        self._unfolded = 0
+        self._unfolded = _UNFOLDED_BYTES  # A daemon that was killed has left a log of unknown length.
         self._queue = trio.StrictFIFOLock()
         self._away = False
         self._back = trio.lowlevel.ParkingLot()
