@@ -28,7 +28,6 @@ from .narrator import INTERRUPTED, Narrator, settings
 from .view import View, recall_call, turn_started_since
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
-#: How often to look for the session of a creation that has been cancelled.
 
 
 @define(eq=False)
