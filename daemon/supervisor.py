@@ -38,6 +38,14 @@ class Damaged(Refused):
         super().__init__(Reason.STORAGE_FAILED, message)
 
 
+class Bug(Refused):
+    """What a client is told of an exception that has been logged. Only its type is given away."""
+
+    def __init__(self, cause: BaseException) -> None:
+        message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more."
+        super().__init__(Reason.INTERNAL, message)
+
+
 class Supervisor:
     def __init__(self, world: Surroundings, nursery: trio.Nursery) -> None:
         self.world = world
@@ -115,8 +123,7 @@ class Supervisor:
             return Problem(cause.reason, str(cause))
         self.world.counters["actorFailures"] += 1
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
-        message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more. Try again."
-        return Problem(Reason.INTERNAL, message)
+        return Problem(Reason.INTERNAL, f"{Bug(cause)} Try again.")
 
     async def replace_mcp_servers(self, session_id: str, servers: list[JsonObject]) -> None:
         """An idle agent is suspended, so that the next prompt has them. A busy one is left alone."""

@@ -11,6 +11,7 @@ from ...protocol import jsonrpc
 from ...protocol.errors import Reason, Refused
 from ...protocol.limits import REQUESTS_IN_FLIGHT
 from ...protocol.text import PastLimit
+from ..supervisor import Bug
 
 logger = logging.getLogger(__name__)
 
@@ -102,8 +103,7 @@ class Wire:
             frame = self._refusal(refusal, id)
         except Exception as exc:
             logger.exception("%s hit a bug.", message.method)
-            advice = f"Turnkeeper hit a bug ({type(exc).__name__}); the daemon's log has more."
-            frame = self._refusal(Refused(Reason.INTERNAL, advice), id)
+            frame = self._refusal(Bug(exc), id)
         if isinstance(message, jsonrpc.Request):
             self._unsent += len(frame)
             await self.send(frame)

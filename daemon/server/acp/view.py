@@ -15,7 +15,7 @@ from ....protocol import acp, events, jsonrpc
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, dumps
 from ...journal import Journal
-from ...supervisor import Supervisor
+from ...supervisor import Bug, Supervisor
 from ..wire import Wire
 from .asks import Asked, Asks, name_of
 from .narrator import Narrator, joined
@@ -139,8 +139,7 @@ class View:
             self.failure = exc
         else:
             logger.error("Session %s hit a bug while it was read for an editor.", self._id, exc_info=exc)
-            advice = f"Turnkeeper hit a bug ({type(exc).__name__}); the daemon's log has more."
-            self.failure = Refused(Reason.INTERNAL, advice)
+            self.failure = Bug(exc)
         self._moved.unpark_all()
         if self._opened:
             await self.warn("Updates are held up until this session can be read", str(self.failure))
