@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import tomllib
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,11 +12,12 @@ from attrs import field, frozen
 
 from ..protocol.encoding import encoding_of
 from ..protocol.home import Home
+from ..providers.config.table import BadSetting, Table
 from ..providers.interface import Provider
-from ..providers.kinds import read_providers
-from ..providers.table import BadSetting, Table
-from .keylines import line_of
-from .unattended.settings import Unattended, read_unattended
+from ..providers.registry import read_providers
+from .hooks.runner import Hook, read_hook
+from .policy.rules import Rule, read_rule
+from .workspaces.worktrees import WorktreeSettings
 
 _LONGEST_FILE = 1024 * 1024
 _HEARTBEAT_SECONDS = 30
@@ -50,6 +52,17 @@ class Supervision:
 
 
 @frozen
+class Unattended:
+    """Approval rules, hooks and worktrees. None of these settings is ever read from a repository."""
+
+    rules: Sequence[Rule] = ()
+    #: 0 is never.
+    approval_timeout: float = 0
+    hooks: Sequence[Hook] = ()
+    worktrees: WorktreeSettings = field(factory=WorktreeSettings)
+
+
+@frozen
 class Config:
     server: Server
     supervision: Supervision
@@ -78,7 +91,7 @@ def load_file(path: Path) -> Config:
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
         found = read_providers(providers, folder)
-        unattended = read_unattended(root, folder, found)
+        unattended = _read_unattended(root, folder, found)
         root.finish()
         if default not in found:
             default = next((name for name in found if name.lower() == default.strip().lower()), default)
@@ -94,8 +107,7 @@ def load_file(path: Path) -> Config:
     except RecursionError:
         raise BadConfig(f"{path} is nested too deeply.") from None
     except BadSetting as exc:
-        line = line_of(text, exc.key)
-        raise BadConfig(f"{path}{f', line {line}' if line else ''}: {exc}") from None
+        raise BadConfig(f"{path}: {exc}") from None
 
 
 def _read_text(path: Path) -> str:
@@ -171,6 +183,18 @@ def _read_origin(table: Table, origin: str) -> str:
             "allowed_origins", f'needs origins like "https://example.com", not {origin!r}'
         ) from None
     return f"{parts.scheme}://{parts.netloc.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ''))}"
+
+
+def _read_unattended(root: Table, folder: Path, providers: Iterable[str]) -> Unattended:
+    approvals = root.table("approvals")
+    timeout = approvals.seconds("timeout", 0)
+    approvals.finish()
+    return Unattended(
+        [read_rule(table, number, providers) for number, table in enumerate(root.array("rules"), 1)],
+        timeout,
+        [read_hook(table, number, folder) for number, table in enumerate(root.array("hooks"), 1)],
+        WorktreeSettings.read(root.table("worktrees"), folder),
+    )
 
 
 def _read_supervision(table: Table) -> Supervision:

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from .convert import from_json, to_json
 from .errors import Problem
-from .light import light
+from .fast_frozen import fast_frozen
 from .text import JsonObject
 
 # Enumerations are typed `str`: a program must be able to read values that a newer daemon adds.
@@ -59,7 +59,7 @@ class Message:
     content: JsonObject
 
 
-@light(kw_only=True)
+@fast_frozen(kw_only=True)
 class Call:
     """What describes a tool call, in ACP's names and shapes."""
 
@@ -73,7 +73,7 @@ class Call:
     meta: JsonObject | None = None
 
 
-@light(kw_only=True)
+@fast_frozen(kw_only=True)
 class Tool(Call):
     """A patch to one tool call: a field that is absent has not changed."""
 
@@ -272,7 +272,7 @@ Body: TypeAlias = (
 _BODIES: dict[str, type[Body]] = {cls.type: cls for cls in get_args(Body)}
 
 
-@light
+@fast_frozen
 class Event:
     seq: int
     #: Seconds since the Unix epoch.

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, assert_never
 
 from attrs import frozen
 
-from .light import light
+from .fast_frozen import fast_frozen
 from .limits import JSON_DEPTH
 from .text import JsonObject, PastLimit, dumps, loads
 
@@ -26,7 +26,7 @@ class Request:
     params: Any = None
 
 
-@light
+@fast_frozen
 class Notification:
     method: str
     params: Any = None

@@ -8,10 +8,10 @@ from typing import TypeAlias
 from attrs import evolve, frozen
 
 from ..protocol.text import JsonObject
-from .command import inherited_environment, read_argv, read_own_environment, read_words
+from .config.command import inherited_environment, read_argv, read_own_environment, read_words
+from .config.presets import Preset
+from .config.table import Table
 from .interface import Command, Opening, Translator
-from .presets import Preset
-from .table import Table
 
 #: Makes the translator for one process. The string is the command that signs in, or is empty.
 Translate: TypeAlias = Callable[[Opening, str], Translator]

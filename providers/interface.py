@@ -11,7 +11,7 @@ from attrs import asdict, frozen
 
 from ..protocol import events
 from ..protocol.errors import Problem
-from ..protocol.light import light
+from ..protocol.fast_frozen import fast_frozen
 from ..protocol.text import JsonObject
 
 #: Tells an agent of a private folder that it may create, and that is deleted with the session.
@@ -102,14 +102,14 @@ class Opened:
     mcp_transports: tuple[str, ...] = ()
 
 
-@light
+@fast_frozen
 class Chunk:
     role: str
     ref: str | None
     content: JsonObject
 
 
-@light
+@fast_frozen
 class ToolUpdate:
     ref: str
     #: Whether this announces a call, rather than adds to one announced before.

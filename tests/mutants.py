@@ -1,6 +1,6 @@
 """Breaks each rule of the state machine in a copy of the source, and expects the property test to fail.
 
-Run it with `make mutants`. Each entry is a rule, a file in daemon/session, and a text with its replacement.
+Run it with `make mutants`. Each entry is a rule, a file in daemon/sessions/core, and a text with its replacement.
 """
 
 import os
@@ -42,21 +42,21 @@ MUTANTS = [
     ("4: the digest is owed", "generations", 'state.memory = "journal"', "pass"),
     ("4: until it is acted on", "generations", 'if state.memory == "none":', "if True:"),
     ("4: and no longer", "turns", 'state.memory = "agent"', "pass"),
-    ("4: the mode is restored", "generations", "settings.restore(step, state.profile.chosen)", "pass"),
+    ("4: the mode is restored", "generations", "config_options.restore(step, state.profile.chosen)", "pass"),
     ("5: a step works on a copy", "step", "State(*_parts(state))", "state"),
     ("5: reject refuses", "turns", 'request.if_busy == "reject"', "False"),
-    ("6: only offered options", "calls", "if request.option_id not in kinds:",
+    ("6: only offered options", "tool_calls", "if request.option_id not in kinds:",
      "if kinds.setdefault(request.option_id, '') is None:"),
-    ("6: the first answer wins", "calls", "if resolved.option_id == request.option_id:", "if True:"),
-    ("6: an answer spends it", "calls", "step.state.approvals = _without(step.state.approvals, approval_id)", "pass"),
+    ("6: the first answer wins", "tool_calls", "if resolved.option_id == request.option_id:", "if True:"),
+    ("6: an answer spends it", "tool_calls", "step.state.approvals = _without(step.state.approvals, approval_id)", "pass"),
     ("6: the answer is synced", "step", "    events.ApprovalResolved,\n", ""),
-    ("6: Stop answers approvals", "turns", 'calls.lapse_approvals(step, turn_id, "cancel")', "pass"),
-    ("6: and those asked after it", "calls", "if isinstance(state.turn, Cancelling | Settling):", "if False:"),
-    ("6: approvals end with the turn", "endings", 'calls.lapse_approvals(step, turn.id, "daemon")', "pass"),
-    ("7: calls close with the turn", "endings", "calls.close_tools(step, turn.id,", "print(step, turn.id,"),
-    ("7: or with the process", "endings", "calls.close_tools(step, None,", "print(step, None,"),
-    ("7: closed calls stay closed", "calls", "tool, update, None)}", "tool, update, update.status)}"),
-    ("7: an allowed call may have run", "calls", "_may_run(step, step.state.approvals[approval_id])", "pass"),
+    ("6: Stop answers approvals", "turns", 'tool_calls.lapse_approvals(step, turn_id, "cancel")', "pass"),
+    ("6: and those asked after it", "tool_calls", "if isinstance(state.turn, Cancelling | Settling):", "if False:"),
+    ("6: approvals end with the turn", "endings", 'tool_calls.lapse_approvals(step, turn.id, "daemon")', "pass"),
+    ("7: calls close with the turn", "endings", "tool_calls.close_tools(step, turn.id,", "print(step, turn.id,"),
+    ("7: or with the process", "endings", "tool_calls.close_tools(step, None,", "print(step, None,"),
+    ("7: closed calls stay closed", "tool_calls", "tool, update, None)}", "tool, update, update.status)}"),
+    ("7: an allowed call may have run", "tool_calls", "_may_run(step, step.state.approvals[approval_id])", "pass"),
     ("8: prompts are synced", "step", "    events.TurnQueued,\n", ""),
     ("8: a restart closes the turn", "machine", 'end_turn(step, "failed" if problem', 'dict(a="failed" if problem'),
     ("8: the queue is stored", "state", "queue: list[str] = field(", "queue: list[str] = field(metadata=UNWRITTEN, "),
@@ -72,7 +72,7 @@ MUTANTS = [
 
 
 def mutated(module, old, new):
-    source = (ROOT / "daemon" / "session" / f"{module}.py").read_text()
+    source = (ROOT / "daemon/sessions/core" / f"{module}.py").read_text()
     assert old in source, f"{module}.py no longer holds {old!r}"
     return source.replace(old, new, 1)
 
@@ -81,8 +81,10 @@ def fails(module, old, new):
     with tempfile.TemporaryDirectory() as folder:
         for package in ("daemon", "providers", "protocol"):
             shutil.copytree(ROOT / package, Path(folder, "turnkeeper", package))
-        Path(folder, "turnkeeper", "daemon", "session", f"{module}.py").write_text(mutated(module, old, new))
-        test = ROOT / "tests" / "daemon" / "session" / "test_properties.py"
+        Path(folder, "turnkeeper", "daemon/sessions/core", f"{module}.py").write_text(
+            mutated(module, old, new)
+        )
+        test = ROOT / "tests" / "daemon/sessions/core/test_properties.py"
         argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
         env = {**os.environ, "PYTHONPATH": folder, "NO_SHRINK": "1"}
         status = subprocess.run(argv, env=env, cwd=folder, capture_output=True).returncode

@@ -67,7 +67,7 @@ check "reload works" 'systemctl --user reload turnkeeper'
 echo '[sever]' >>$config
 check "a bad reload fails, and the daemon stays" '! systemctl --user reload turnkeeper && [ $(unit MainPID) = $pid ]'
 kill -HUP "$pid"
-check "a bad SIGHUP is logged as an error" '[[ $(log --priority err) = *"line 4"* ]]'
+check "a bad SIGHUP is logged as an error" '[[ $(log --priority err) = *sever* ]]'
 sed -i '$d' $config
 sleep 6
 check "the watchdog is fed" '[ $(unit MainPID) = $pid ]'

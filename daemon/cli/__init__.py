@@ -10,50 +10,50 @@ from typing import Any
 import click
 
 from ...protocol.version import VERSION
-from .options import remote_options
-from .status import explained
+from .args.options import remote_options
+from .exit_status import explained
 
 #: By section of the help: each command, and where it is.
 _SECTIONS = {
     "Talk to an agent": {
-        "run": "run:run",
-        "send": "run:send",
-        "attach": "run:attach",
+        "run": "commands.run:run",
+        "send": "commands.run:send",
+        "attach": "commands.run:attach",
         "acp": "bridge:acp",
-        "approvals": "answers:approvals",
-        "approve": "answers:approve",
-        "deny": "answers:deny",
-        "answer": "answers:answer",
+        "approvals": "commands.approvals:approvals",
+        "approve": "commands.approvals:approve",
+        "deny": "commands.approvals:deny",
+        "answer": "commands.approvals:answer",
     },
     "Look": {
-        "ls": "listing:ls",
-        "top": "listing:top",
-        "web": "web:web",
-        "inspect": "listing:inspect",
-        "logs": "records:logs",
-        "diff": "records:diff",
-        "export": "records:export",
-        "wait": "control:wait",
+        "ls": "commands.listing:ls",
+        "top": "commands.listing:top",
+        "web": "commands.web:web",
+        "inspect": "commands.listing:inspect",
+        "logs": "commands.history:logs",
+        "diff": "commands.history:diff",
+        "export": "commands.history:export",
+        "wait": "commands.control:wait",
     },
     "Manage sessions": {
-        "cancel": "control:cancel",
-        "set": "control:set_options",
-        "fork": "handoff:fork",
-        "import": "handoff:import_session",
-        "suspend": "control:suspend",
-        "archive": "control:archive",
-        "rm": "control:rm",
+        "cancel": "commands.control:cancel",
+        "set": "commands.control:set_options",
+        "fork": "commands.fork:fork",
+        "import": "commands.fork:import_session",
+        "suspend": "commands.control:suspend",
+        "archive": "commands.control:archive",
+        "rm": "commands.control:rm",
     },
     "Set up": {
-        "providers": "setup:providers",
-        "doctor": "doctor:doctor",
-        "config": "setup:config",
-        "daemon": "lifecycle:daemon",
-        "service": "units:service",
-        "serve": "lifecycle:serve",
-        "token": "lifecycle:token",
-        "completion": "setup:completion",
-        "demo": "setup:demo",
+        "providers": "commands.setup:providers",
+        "doctor": "commands.doctor:doctor",
+        "config": "commands.setup:config",
+        "daemon": "commands.daemon:daemon",
+        "service": "commands.service:service",
+        "serve": "commands.daemon:serve",
+        "token": "commands.daemon:token",
+        "completion": "commands.setup:completion",
+        "demo": "commands.setup:demo",
     },
 }
 _COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}

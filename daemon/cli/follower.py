@@ -10,13 +10,13 @@ from ...protocol import acp, events
 from ...protocol import methods as m
 from ...protocol.client import Unreachable
 from ...protocol.errors import Reason, Refused
-from . import asking
-from .display import Display
-from .editor import Editor
-from .feed import Feed, open_requests
-from .keyboard import Keyboard, keyboard, signals, wait_for
-from .status import FAILED, TIMED_OUT, error_lines, status_of
-from .terminal import Line, discard_stdout, remark
+from .connect.feed import Feed, open_requests
+from .exit_status import FAILED, TIMED_OUT, error_lines, status_of
+from .render import asking
+from .render.display import Display
+from .terminal.keyboard import Keyboard, keyboard, signals, wait_for
+from .terminal.line_editor import LineEditor
+from .terminal.text import Line, discard_stdout, remark
 
 
 class Follower:
@@ -28,7 +28,7 @@ class Follower:
         self._feed = feed
         self._display = display
         self._keys: Keyboard | None = None
-        self._editor = Editor()
+        self._editor = LineEditor()
         self._open = {asking.id_of(request): request for request in open_requests(feed.client, feed.session)}
         self._announced: set[str] = set()
         self._interview: asking.Interview | None = None

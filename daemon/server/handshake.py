@@ -11,26 +11,26 @@ import trio_websocket
 from attrs import frozen
 
 from ...protocol.limits import CLIENT_MESSAGE_BYTES
-from .access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Denied, check_owner, header, subprotocols
-from .host import Host
+from .auth.access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Denied, check_owner, header, subprotocols
+from .control import DaemonControl
 from .web import site
 
 _HEAD_BYTES = 16 * 1024
 _READ_BYTES = 64 * 1024
 
 
-class Inflow(trio.abc.ReceiveStream):
+class ClientStream(trio.abc.ReceiveStream):
     """What a client sends, with the head that was read from it put back."""
 
     def __init__(self, stream: trio.abc.ReceiveStream, read: bytes) -> None:
         self._stream = stream
         self._read = read
-        self.last_heard = trio.current_time()
+        self.last_received = trio.current_time()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         if not self._read:
             received = await self._stream.receive_some(max_bytes)
-            self.last_heard = trio.current_time()
+            self.last_received = trio.current_time()
             return received
         await trio.lowlevel.checkpoint()
         size = max_bytes or len(self._read)
@@ -42,11 +42,11 @@ class Inflow(trio.abc.ReceiveStream):
 
 
 @frozen
-class Visitor:
+class AcceptedClient:
     """A client that has been let in."""
 
     websocket: trio_websocket.WebSocketConnection
-    inflow: Inflow
+    incoming: ClientStream
     request: h11.Request
     #: Whether it came through the Unix socket, and so is the owner.
     local: bool
@@ -81,9 +81,9 @@ def _check_encoding(request: h11.Request) -> None:
         raise Denied(HTTPStatus.BAD_REQUEST, "A WebSocket's headers must be in ASCII.") from None
 
 
-async def shake_hands(
-    stream: trio.abc.Stream, host: Host, paths: Collection[bytes], nursery: trio.Nursery
-) -> Visitor | None:
+async def accept_websocket(
+    stream: trio.abc.Stream, control: DaemonControl, paths: Collection[bytes], nursery: trio.Nursery
+) -> AcceptedClient | None:
     """None if the client has had its answer. The WebSocket's reader runs in `nursery`."""
     local = isinstance(stream, trio.SocketStream) and stream.socket.family == socket.AF_UNIX
     head_only = False
@@ -91,24 +91,24 @@ async def shake_hands(
         request, read = await _read_head(stream)
         head_only = request.method == b"HEAD"
         if (path := request.target.partition(b"?")[0]) not in paths:
-            reply = site.answer(request, host.access)
+            reply = site.answer(request, control.access)
             await stream.send_all(reply.encode(head_only=head_only))
             return None
         if local:
             assert isinstance(stream, trio.SocketStream)
             check_owner(stream)
         else:
-            host.access.check(request)
+            control.access.check(request)
         if not header(request, b"sec-websocket-key"):
             raise Denied(HTTPStatus.UPGRADE_REQUIRED, "This endpoint speaks WebSocket only.")
         _check_encoding(request)
     except Denied as denied:
         await stream.send_all(site.Reply.refusing(denied).encode(head_only=head_only))
         return None
-    inflow = Inflow(stream, read)
+    incoming = ClientStream(stream, read)
     proposal = await trio_websocket.wrap_server_stream(
         nursery,
-        trio.StapledStream(stream, inflow),
+        trio.StapledStream(stream, incoming),
         max_message_size=CLIENT_MESSAGE_BYTES,
         receive_buffer_size=_READ_BYTES,
     )
@@ -119,4 +119,4 @@ async def shake_hands(
     # ACP's transport asks for this header.
     headers = [(b"acp-connection-id", secrets.token_hex(16).encode())] if path == b"/acp" else []
     websocket = await proposal.accept(subprotocol=min(ours, default=None), extra_headers=headers)
-    return Visitor(websocket, inflow, request, local)
+    return AcceptedClient(websocket, incoming, request, local)

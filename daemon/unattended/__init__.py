@@ -1,1 +1,1 @@
-"""What lets agents run with nobody watching: approval rules, hooks and worktrees."""
+"""Only `webhook`, which a daemon of version 0.1.0 runs by this name after an upgrade."""

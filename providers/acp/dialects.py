@@ -11,7 +11,7 @@ from attrs import evolve
 from ...protocol.text import JsonObject
 from .. import shapes
 from ..interface import Chunk, Report, ToolUpdate
-from ..wire import field, retrying
+from ..translation.common import field, retrying
 
 
 def _text(report: Report | None) -> str:

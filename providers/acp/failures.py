@@ -8,7 +8,7 @@ from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
-from ..wire import field, in_another_process, needs_sign_in
+from ..translation.common import field, in_another_process, needs_sign_in
 
 _SIGN_IN = re.compile(
     r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"

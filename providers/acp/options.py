@@ -11,7 +11,7 @@ from ...protocol import events
 from ...protocol.acp import choices, find_option, objects, with_value
 from ...protocol.text import JsonObject
 from ..interface import SetOption
-from ..wire import field
+from ..translation.common import field
 
 # For each older setting: its list, the id in that list's entries, and its current value.
 _OLDER = {

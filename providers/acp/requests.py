@@ -7,7 +7,7 @@ from ...protocol import acp, events, jsonrpc
 from ...protocol.jsonrpc import Failure, Request, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Answer, Asked, Output, Questioned, Respond, Withdrawn, Write
-from ..wire import elicitation_reply, field, write
+from ..translation.common import elicitation_reply, field, write
 from .updates import Updates
 
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}

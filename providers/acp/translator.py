@@ -37,7 +37,7 @@ from ..interface import (
     SetOption,
     Write,
 )
-from ..wire import field, unreadable, write
+from ..translation.common import field, unreadable, write
 from . import failures
 from .dialects import Dialect, dialect_of
 from .options import Options

@@ -11,7 +11,7 @@ from ...protocol.text import JsonObject
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
 from ..shapes import text_content
 from ..tail import Spool
-from ..wire import field, total
+from ..translation.common import field, total
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _STATUSES = ("pending", "in_progress", *CLOSED)

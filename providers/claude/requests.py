@@ -7,9 +7,10 @@ from typing import Any
 from ...protocol import events
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip, dumps
-from .. import choices, shapes
+from .. import shapes
 from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write
-from ..wire import elicitation_reply, field
+from ..translation import choices
+from ..translation.common import elicitation_reply, field
 from . import tools
 
 

@@ -8,7 +8,7 @@ from ...protocol import acp, events
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject
 from ..interface import Chunk, Lost, Output, ToolUpdate
-from ..wire import field, total
+from ..translation.common import field, total
 from . import todos, tools
 
 _ROLES = {"text": "agent", "thinking": "thought"}

@@ -6,7 +6,7 @@ from ...protocol import acp, events
 from ...protocol.text import JsonObject, clip
 from ..interface import Chunk, Output
 from ..shapes import slash_command
-from ..wire import field, retrying
+from ..translation.common import field, retrying
 
 #: These repeat what other messages say, or are for its own screen.
 _UNRECORDED = frozenset(

@@ -6,7 +6,7 @@ from ...protocol import events
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject
 from ..shapes import plan_entry
-from ..wire import field
+from ..translation.common import field
 
 TOOLS = ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet")
 

@@ -7,7 +7,7 @@ from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip
 from ..interface import given
 from ..shapes import diff_content, text_content
-from ..wire import field
+from ..translation.common import field
 
 #: For each tool: its kind, the start of its title, and the argument that completes the title.
 _TOOLS = {

@@ -33,7 +33,7 @@ from ..interface import (
     SetOption,
     Write,
 )
-from ..wire import field, mcp_server_failed, needs_sign_in, own_turn_failed, unreadable
+from ..translation.common import field, mcp_server_failed, needs_sign_in, own_turn_failed, unreadable
 from . import system
 from .options import Options
 from .requests import Requests

@@ -12,7 +12,7 @@ from ...protocol.text import JsonObject, clip
 from ..interface import Chunk, Output, ToolUpdate, given
 from ..shapes import diff_content, text_content
 from ..tail import Spool
-from ..wire import field
+from ..translation.common import field
 
 _SHELL = re.compile(r"(/usr(/local)?)?/bin/(ba|z)?sh")
 _STATUSES = {"completed": "completed", "failed": "failed", "declined": "failed", "interrupted": "cancelled"}

@@ -7,7 +7,7 @@ from ...protocol.acp import objects
 from ...protocol.text import JsonObject
 from ..interface import SetOption
 from ..shapes import select
-from ..wire import field
+from ..translation.common import field
 
 _APPROVALS = {
     "untrusted": "Asks before every edit, and every command that is not known to be safe",

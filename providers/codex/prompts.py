@@ -7,7 +7,7 @@ from ...protocol import events
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject
 from .. import shapes
-from ..wire import field
+from ..translation.common import field
 
 _COMMANDS = [
     shapes.slash_command("compact", "Summarise the conversation, to free up context"),

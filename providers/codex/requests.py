@@ -10,16 +10,16 @@ from attrs import evolve
 from ...protocol import events, jsonrpc
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip, dumps
-from .. import choices
 from ..interface import Answer, Asked, Output, Questioned, Respond, ToolUpdate, Withdrawn, Write, given
 from ..shapes import ALLOW, REJECT, approval_option, text_content
-from ..wire import field, write
+from ..translation import choices
+from ..translation.common import field, write
 from .items import Items, command_call
 
 #: An option, and the reply that choosing it sends.
 _Offer: TypeAlias = tuple[JsonObject, JsonObject]
 #: What to report, and how to make the reply from the order that answers it.
-_Heard: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
+_AgentReports: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
 
 
 def _option(decision: Any) -> JsonObject | None:
@@ -39,7 +39,7 @@ def _option(decision: Any) -> JsonObject | None:
 
 def _approval(
     ref: str, tool: str, call: events.Call, allowances: list[_Offer], refusal: JsonObject
-) -> _Heard:
+) -> _AgentReports:
     replies = {option["optionId"]: reply for option, reply in allowances}
     options = [*(option for option, _ in allowances), REJECT]
     return Asked(ref, ToolUpdate(tool, True, None, given(call)), options), lambda order: replies.get(
@@ -47,7 +47,7 @@ def _approval(
     )
 
 
-def _decision(ref: str, params: JsonObject, call: events.Call) -> _Heard:
+def _decision(ref: str, params: JsonObject, call: events.Call) -> _AgentReports:
     decisions = field(params, "availableDecisions", list) or ["accept", "acceptForSession"]
     offers = [(option, {"decision": decision}) for decision in decisions if (option := _option(decision))]
     # Codex often offers only "cancel", which ends the turn. It takes "decline" too, and then goes on.
@@ -77,7 +77,7 @@ def _edit(params: JsonObject) -> events.Call:
     return events.Call(title=f"Edit, and write anywhere in {root} from now on", raw_input={"grantRoot": root})
 
 
-def _permissions(ref: str, params: JsonObject) -> _Heard:
+def _permissions(ref: str, params: JsonObject) -> _AgentReports:
     wanted = {name: value for name, value in (field(params, "permissions", dict) or {}).items() if value}
     reason = field(params, "reason", str)
     call = events.Call(
@@ -124,7 +124,7 @@ class Requests:
             self._results[request.id] = ToolUpdate(report.tool.ref, False, "failed", {})
         return [report]
 
-    def _read(self, ref: str, method: str, params: Any) -> _Heard | None:
+    def _read(self, ref: str, method: str, params: Any) -> _AgentReports | None:
         match method, params:
             case "item/commandExecution/requestApproval", dict():
                 return _decision(ref, params, _command(params))
@@ -147,7 +147,7 @@ class Requests:
                 }
         return None
 
-    def _mcp_approval(self, ref: str, params: JsonObject) -> _Heard:
+    def _mcp_approval(self, ref: str, params: JsonObject) -> _AgentReports:
         """Codex asks about an MCP tool with an empty form, which does not say which call it is for."""
         server, arguments = params.get("serverName"), params["_meta"].get("tool_params") or {}
         calls = [

@@ -33,11 +33,11 @@ from ..interface import (
     Write,
 )
 from ..shapes import by_name
-from ..wire import field, in_another_process, needs_sign_in, unreadable, write
+from ..translation.common import field, in_another_process, needs_sign_in, unreadable, write
 from .items import Items, history
+from .notifications import Notifications
 from .options import Options
 from .prompts import Prompts
-from .remarks import Remarks
 from .requests import Requests
 from .turns import Handler, Turns
 
@@ -79,7 +79,7 @@ class CodexTranslator:
         self._items = Items(opening.cwd)
         self._options = Options()
         self._prompts = Prompts()
-        self._remarks = Remarks()
+        self._notifications = Notifications()
         self._requests = Requests(self._items)
         self._turns = Turns(self._thread, self._call, sign_in)
 
@@ -243,4 +243,4 @@ class CodexTranslator:
                 return [self._options.report()]
             case "skills/changed", _:
                 return [] if self.phase else [self._list_skills()]
-        return self._remarks.hear(method, params)
+        return self._notifications.hear(method, params)

@@ -17,8 +17,8 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Finished, Output, Write
-from ..wire import field, own_turn_failed
-from . import remarks
+from ..translation.common import field, own_turn_failed
+from . import notifications
 
 Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
 Call: TypeAlias = Callable[[str, JsonObject, Handler], Write]
@@ -75,7 +75,7 @@ class Turns:
         elif turn and turn.theirs == id:
             return self._finish(turn, ended, left_commands)
         elif ended.get("status") == "failed":
-            why = remarks.problem(ended.get("error"), self._sign_in).message
+            why = notifications.problem(ended.get("error"), self._sign_in).message
             return [own_turn_failed(why)]
         return []
 
@@ -115,7 +115,7 @@ class Turns:
         if status in ("completed", "interrupted"):
             report = Finished(turn.id, "end_turn" if status == "completed" else "cancelled")
         else:
-            report = Finished(turn.id, error=remarks.problem(ended.get("error"), self._sign_in))
+            report = Finished(turn.id, error=notifications.problem(ended.get("error"), self._sign_in))
         if turn.stopping and left_commands:
             return [self._clean(self._thread, partial(_cleaned, report))]
         return [report]

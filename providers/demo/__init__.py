@@ -1,7 +1,7 @@
 """The bundled `demo` provider: a real ACP subprocess whose answers are scripted."""
 
 from ..acp.provider import AcpProvider
-from ..command import inherited_environment, python_module
+from ..config.command import inherited_environment, python_module
 from ..interface import Command, Provider
 
 

@@ -14,11 +14,11 @@ from ...protocol.text import JsonObject, loads
 from ...protocol.version import VERSION
 from ..interface import FOLDER_VARIABLE
 from ..redaction import secrets_in
-from ..wire import field
+from ..translation.common import field
 from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint, http_client
-from .faults import Fault
+from .errors import Fault
 from .log import Log, Unloadable
 from .peer import Hangup, Peer
 from .session import Session

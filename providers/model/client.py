@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject
 from ..shapes import ALLOW, REJECT
-from ..wire import field
+from ..translation.common import field
 from .history import Call, Result, Text
 from .peer import Peer
 from .tools.tool import Action

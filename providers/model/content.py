@@ -9,7 +9,7 @@ from attrs import evolve
 from ...protocol.text import JsonObject, scrub
 from ..redaction import Redactor
 from ..shapes import image_type
-from ..wire import field
+from ..translation.common import field
 from .history import Content, Image, Result, Text
 
 RESULT_CHARACTERS = 30_000

@@ -16,7 +16,7 @@ from .apis.reply import Question, Reply, ToolSpec
 from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint
-from .faults import Fault
+from .errors import Fault
 from .history import Image, Item, Text, Thinking, User
 from .log import Log, Restart
 from .repair import repair

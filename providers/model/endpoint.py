@@ -12,10 +12,10 @@ from ...protocol.errors import first_cause
 from ...protocol.lines import LineTooLong
 from ...protocol.text import dumps
 from ...protocol.version import VERSION
-from . import faults
+from . import errors
 from .apis import anthropic, openai
 from .apis.reply import Api, Question, Reply, StreamError
-from .faults import Fault
+from .errors import Fault
 from .settings import Settings
 from .sse import SseReader
 
@@ -78,7 +78,7 @@ class Endpoint:
                     self._has_answered = True
                     if response.status_code != httpx.codes.OK:
                         text = await read_some(response, _ERROR_BYTES)
-                        raise faults.of_response(
+                        raise errors.of_response(
                             response.status_code,
                             text,
                             response.headers,
@@ -90,7 +90,7 @@ class Endpoint:
                     self._key_works = True
                     await self._read(response, reply, stall)
         except StreamError as exc:
-            raise faults.of_stream(exc.error, settings) from None
+            raise errors.of_stream(exc.error, settings) from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as exc:
             # An address that has never worked is more likely wrong than busy.
             message = f"Cannot connect to {settings.base_url} ({_cause(exc)}); start it, or fix `base_url`."
@@ -127,7 +127,7 @@ class Endpoint:
             self._api.end_of_stream(reply)
         kind = response.headers.get("content-type", "nothing").partition(";")[0]
         if not events and kind != "text/event-stream":
-            raise faults.wrong_address(settings, f"it sent {kind}, not a stream")
+            raise errors.wrong_address(settings, f"it sent {kind}, not a stream")
         if not reply.closed:
             raise Fault("passing", f"{settings.base_url} closed the stream before the reply was complete.")
 

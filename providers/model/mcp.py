@@ -16,10 +16,10 @@ from ...protocol import jsonrpc
 from ...protocol.acp import objects
 from ...protocol.text import JsonObject, clip, dumps
 from ...protocol.version import VERSION
-from ..wire import field
+from ..translation.common import field
 from .apis.reply import ToolSpec
 from .content import from_block
-from .faults import Fault
+from .errors import Fault
 from .history import Content, Text
 from .mcp_transports import Http, Stdio, Transport
 from .peer import Hangup, NotSent

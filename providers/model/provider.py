@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from ...protocol.convert import to_json
 from ...protocol.text import dumps
 from ..acp.provider import AcpProvider
-from ..command import python_module, read_environment
+from ..config.command import python_module, read_environment
+from ..config.table import BadSetting, Table
 from ..interface import Command, Provider
-from ..table import BadSetting, Table
 from .settings import VARIABLE, Settings
 
 #: By API, which is also the preset's name: the maker's own endpoint.

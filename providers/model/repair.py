@@ -1,7 +1,7 @@
 """Makes any history one that both APIs accept. Pure, deterministic, and linear in its length.
 
 One invalid message makes every later request fail, for good. So the same function guards all three
-doors: a new reply (`admit`), a log that is loaded, and a request that is built (`repair`).
+listener: a new reply (`admit`), a log that is loaded, and a request that is built (`repair`).
 """
 
 import hashlib

@@ -12,7 +12,7 @@ from .content import Finisher, from_block
 from .context import Context
 from .dispatch import Dispatcher
 from .endpoint import Endpoint
-from .faults import Fault
+from .errors import Fault
 from .history import Assistant, Result, User, text_of
 from .instructions import system_prompt
 from .log import Log

@@ -13,7 +13,7 @@ from .apis.reply import Reply, ToolSpec
 from .client import Client
 from .context import Context
 from .dispatch import Dispatcher
-from .faults import Fault
+from .errors import Fault
 from .history import Call
 from .log import Log
 from .repair import admit

@@ -2,16 +2,16 @@
 
 import sys
 
-from .census import Census
-from .hunt import Hunt
+from .kill import TreeKiller
+from .table import ProcessTable
 
 
-def main(variable: str, pattern: str, first_brand: str, end_brand: str, grace: str, *leaders: str) -> int:
-    hunt = Hunt(Census(variable), pattern, range(int(first_brand), int(end_brand)))
+def main(variable: str, pattern: str, first_mark: str, end_mark: str, grace: str, *leaders: str) -> int:
+    killer = TreeKiller(ProcessTable(variable), pattern, range(int(first_mark), int(end_mark)))
     for pid in leaders:
         # A leader that still lives is found by its marker, so only the session's id is needed.
-        hunt.add_leader(int(pid), None)
-    return 1 if hunt.kill(float(grace)) else 0
+        killer.add_leader(int(pid), None)
+    return 1 if killer.kill(float(grace)) else 0
 
 
 if __name__ == "__main__":

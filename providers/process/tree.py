@@ -14,9 +14,9 @@ import psutil
 import trio
 from attrs import frozen
 
-from ..command import CannotStart, locate
+from ..config.command import CannotStart, locate
 from ..interface import Command
-from .hunt import Hunt
+from .kill import TreeKiller
 
 
 class Leader(Protocol):
@@ -52,9 +52,9 @@ class Tree(Protocol):
         """Kill it all, in bounded time. May be called before, during or without `spawn`, and again."""
 
 
-async def kill_in_thread(hunt: Hunt, grace: float) -> list[int]:
+async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
     # Kills mostly sleep. Under Trio's shared limiter, a few dozen would hold up the journal.
-    return await trio.to_thread.run_sync(hunt.kill, grace, limiter=trio.CapacityLimiter(math.inf))
+    return await trio.to_thread.run_sync(killer.kill, grace, limiter=trio.CapacityLimiter(math.inf))
 
 
 def _prefer_as_victim(pid: int) -> None:
@@ -65,9 +65,11 @@ def _prefer_as_victim(pid: int) -> None:
 
 
 class ProcessTree:
-    def __init__(self, marker: dict[str, str], hunt: Hunt, grace: float, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, marker: dict[str, str], killer: TreeKiller, grace: float, changed: Callable[[], None]
+    ) -> None:
         self._marker = marker
-        self._hunt = hunt
+        self._killer = killer
         self._grace = grace
         self._changed = changed
         self._lock = trio.Lock()
@@ -102,8 +104,8 @@ class ProcessTree:
                 raise CannotStart(f"Could not run `{program}`: {exc}. Use a UTF-8 locale.") from None
             self.leader = leader
             # Nothing has waited for it yet, so this pid is still its own even if it has exited.
-            self._hunt.add_leader(leader.pid, psutil.Process(leader.pid))
-            self._hunt.brand(leader.pid)
+            self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
+            self._killer.mark(leader.pid)
             _prefer_as_victim(leader.pid)
             self._changed()
             return leader
@@ -117,7 +119,7 @@ class ProcessTree:
     async def kill(self) -> Gone | Survived:
         self._condemned = True
         async with self._lock:
-            if not self.gone and (survivors := await kill_in_thread(self._hunt, self._grace)):
+            if not self.gone and (survivors := await kill_in_thread(self._killer, self._grace)):
                 return Survived(survivors)
             self.gone = True
             self._changed()

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import trio
 
-from ..command import python_module
+from ..config.command import python_module
 
 logger = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ _SCRIPT = """trap '' HUP INT; pids=; while read -r line; do pids=$line; done; ex
 
 
 class Watcher:
-    def __init__(self, variable: str, pattern: str, brands: range, grace: float) -> None:
-        arguments = map(str, (variable, pattern, brands.start, brands.stop, grace))
+    def __init__(self, variable: str, pattern: str, marks: range, grace: float) -> None:
+        arguments = map(str, (variable, pattern, marks.start, marks.stop, grace))
         sweeper = [*python_module(f"{__package__}.sweeper"), *arguments]
         self._argv = ["/bin/sh", "-c", _SCRIPT, "turnkeeper-watcher", *sweeper]
         self._leaders = ""

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from support.daemon import Daemon
-from turnkeeper.daemon.cli.markdown import Stream
+from turnkeeper.daemon.cli.render.markdown import Stream
 from turnkeeper.providers.demo.showcase import ANSWER
 
 RUNS = 21

@@ -12,7 +12,7 @@ from contextlib import suppress
 import trio
 import trio_websocket
 
-from turnkeeper.daemon.writer import in_thread
+from turnkeeper.daemon.store.writer import in_thread
 
 database = sqlite3.connect("relay.db", isolation_level=None, check_same_thread=False)
 database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE lines (line)")

@@ -15,8 +15,8 @@ from statistics import median, quantiles
 from bench.rigs import Turnkeeper
 from support.daemon import prompt
 from turnkeeper.daemon import config
-from turnkeeper.daemon.unattended.rules import decide
-from turnkeeper.daemon.unattended.subject import Subject
+from turnkeeper.daemon.policy.request import PolicyRequest
+from turnkeeper.daemon.policy.rules import decide
 from turnkeeper.protocol.events import Call
 
 STOPS = 300
@@ -209,7 +209,7 @@ def rules():
                 )
                 (file := Path(folder, "config.toml")).write_text(text)
                 loaded = config.load_file(file).unattended.rules
-                took = milliseconds(lambda: decide(loaded, "ask", Subject("p", folder, None, call)))  # noqa: B023
+                took = milliseconds(lambda: decide(loaded, "ask", PolicyRequest("p", folder, None, call)))  # noqa: B023
             print(f"1,000 rules that {action} by {key}, none of which matches: {took:.2f} ms")
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from turnkeeper.daemon.config import BadConfig, Server, Supervision, load
 from turnkeeper.protocol.home import Home
+from turnkeeper.providers.config.presets import presets
 from turnkeeper.providers.model.settings import VARIABLE
-from turnkeeper.providers.presets import presets
 
 SAMPLE = """\
 [server]
@@ -118,21 +118,27 @@ def test_fault_is_named_with_its_file(read, text, cause):
 
 
 @pytest.mark.parametrize(
-    ("text", "line"),
+    ("text", "key"),
     [
-        ("# port\n\n[Server]\r\nPort = 1", 4),
-        ("supervision.cancel_grase = 1", 1),
-        ('[providers.a]\ncommand = """\nx\n[providers.b]\ncomand = 1\n"""\n[providers.b] # ]\ncomand = 1', 8),
-        ("[providers.a]\ncommand = [\n'a', # it's [\n]\n[providers.A]\n\ncommand = 1", 7),
-        ('[providers."a.b"]\ncommand = "a\\""\nenv = { A = true }', 3),
-        ("\n[providers.a]\nenv = {}", 2),
-        ('[[rules]]\naction = "ask"\n[[hooks]]\ncommand = "x"\n[[rules]]\naction = "ask"\nkinnd = "x"', 7),
-        ('[[hooks]]\ncommand = "x"\n[[hooks]]\ncommand = "x"\n[hooks.env]\nA = true', 6),
-        ('hooks = [\n{ command = "x" },\n{ command = "x", timout = 1 },\n]', 3),
+        ("# port\n\n[Server]\r\nPort = 1", "server.Port"),
+        ("supervision.cancel_grase = 1", "supervision.cancel_grase"),
+        (
+            '[providers.a]\ncommand = """\nx\n[providers.b]\ncomand = 1\n"""\n[providers.b] # ]\ncomand = 1',
+            "providers.b.comand",
+        ),
+        ("[providers.a]\ncommand = [\n'a', # it's [\n]\n[providers.A]\n\ncommand = 1", "providers.A.command"),
+        ('[providers."a.b"]\ncommand = "a\\""\nenv = { A = true }', "providers.a.b.env.A"),
+        ("\n[providers.a]\nenv = {}", "providers.a.command"),
+        (
+            '[[rules]]\naction = "ask"\n[[hooks]]\ncommand = "x"\n[[rules]]\naction = "ask"\nkinnd = "x"',
+            "rules.2.kinnd",
+        ),
+        ('[[hooks]]\ncommand = "x"\n[[hooks]]\ncommand = "x"\n[hooks.env]\nA = true', "hooks.2.env.A"),
+        ('hooks = [\n{ command = "x" },\n{ command = "x", timout = 1 },\n]', "hooks.2.timout"),
     ],
 )
-def test_fault_is_named_with_its_line(read, text, line):
-    with pytest.raises(BadConfig, match=f"config.toml, line {line}: "):
+def test_fault_is_named_with_its_dotted_key(read, text, key):
+    with pytest.raises(BadConfig, match=f"config.toml: `{key}` "):
         read(text)
 
 

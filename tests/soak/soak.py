@@ -78,20 +78,20 @@ class Soak:
                 for _ in range(kills):
                     await self.harass_agents(self.random.random() * 2 * seconds)
                     await self.kill_daemon()
-            footprints = []
+            tree_usage = []
             for _ in range(calms):
                 async with crowd.busy():
                     await self.harass_agents(5 * seconds)
-                footprints.append(await self.calm(crowd))
+                tree_usage.append(await self.calm(crowd))
             nursery.cancel_scope.cancel()
-        return crowd.testimonies, footprints
+        return crowd.testimonies, tree_usage
 
 
 def soak(folder, seed, sessions, kills, calms, seconds):
-    """`seconds` is the mean time between kills. Returns what was done and found, and the footprints."""
+    """`seconds` is the mean time between kills. Returns what was done and found, and the tree_usage."""
     with Daemon(folder, cancel_grace=0.5, start_timeout=10) as daemon:
         run = Soak(daemon, randomness.Random(seed))
-        testimonies, footprints = trio.run(run.run, sessions, kills, calms, seconds)
+        testimonies, tree_usage = trio.run(run.run, sessions, kills, calms, seconds)
         daemon.kill()
         totals = run.done
         for testimony, project in zip(testimonies, daemon.projects, strict=True):
@@ -102,8 +102,8 @@ def soak(folder, seed, sessions, kills, calms, seconds):
             totals["agents"] += len(project.trace("pids"))
         # The process table too, for any that never got as far as writing down its pid.
         until(lambda: not _working_in(folder))
-    assert len({descriptors for _, descriptors in footprints}) == 1, f"descriptors are flat: {footprints}"
-    return totals, footprints
+    assert len({descriptors for _, descriptors in tree_usage}) == 1, f"descriptors are flat: {tree_usage}"
+    return totals, tree_usage
 
 
 def _working_in(folder):
@@ -123,14 +123,14 @@ def main():
     options = parser.parse_args()
     print(f"Seed {options.seed}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        totals, footprints = soak(Path(folder), **vars(options), seconds=3)
+        totals, tree_usage = soak(Path(folder), **vars(options), seconds=3)
     for name, count in sorted(totals.items()):
         print(f"{count:8,} {name}")
     print(
         "At each calm:",
-        ", ".join(f"{memory / 1e6:.1f} MB and {fds} descriptors" for memory, fds in footprints),
+        ", ".join(f"{memory / 1e6:.1f} MB and {fds} descriptors" for memory, fds in tree_usage),
     )
-    assert footprints[-1][0] - footprints[len(footprints) // 3][0] < MEMORY_SLACK, "memory is flat"
+    assert tree_usage[-1][0] - tree_usage[len(tree_usage) // 3][0] < MEMORY_SLACK, "memory is flat"
     print("No lost or repeated event, double run, wedged session or stray.")
 
 

@@ -4,7 +4,7 @@ import sqlite3
 
 import trio
 
-from turnkeeper.daemon.journal import Journal
+from turnkeeper.daemon.store.journal import Journal
 
 
 class Disk:

@@ -14,7 +14,7 @@ from turnkeeper.providers.process.tree import Gone, Survived
 
 
 class Phantoms:
-    """The forest, and all that outlives a daemon: the living agents, and what they have stored."""
+    """The trees, and all that outlives a daemon: the living agents, and what they have stored."""
 
     def __init__(self, nursery, random):
         self.nursery, self.random = nursery, random
@@ -40,29 +40,29 @@ class Phantoms:
 
 
 class Phantom(Husk):
-    def __init__(self, world, session, pid):
+    def __init__(self, resources, session, pid):
         super().__init__(session, pid)
-        self.world, self._life, self._cancelled = world, trio.CancelScope(), trio.Event()
+        self.resources, self._life, self._cancelled = resources, trio.CancelScope(), trio.Event()
         self._answer, self._answers = trio.open_memory_channel(100)
         self._conversation = self._prompt = None
         self.frozen = False
 
     async def spawn(self, command, cwd):
-        self.world.twins += any(other.session == self.session for other in self.world.living)
-        self.world.living.append(self)
-        self.world.nursery.start_soon(self._live)
+        self.resources.twins += any(other.session == self.session for other in self.resources.living)
+        self.resources.living.append(self)
+        self.resources.nursery.start_soon(self._live)
         return self
 
     async def kill(self):
-        await trio.sleep(self.world.random.random())
-        if self in self.world.living and self.world.chance(0.05):
+        await trio.sleep(self.resources.random.random())
+        if self in self.resources.living and self.resources.chance(0.05):
             return Survived([self.pid])
         self.exit()
         return Gone(-9)
 
     def exit(self):
         with suppress(ValueError):
-            self.world.living.remove(self)
+            self.resources.living.remove(self)
         self._life.cancel()
         super().exit()
 
@@ -72,41 +72,41 @@ class Phantom(Husk):
                 await self.listen(self._take)
 
     async def _breathe(self):
-        await trio.sleep(self.world.random.random() * 0.02)
+        await trio.sleep(self.resources.random.random() * 0.02)
         if self.frozen:
             await trio.sleep_forever()
 
     async def _take(self, message):
         await self._breathe()
-        world, id, params = self.world, message.get("id"), message.get("params")
+        resources, id, params = self.resources, message.get("id"), message.get("params")
         match message.get("method"):
             case None:
                 self._answer.send_nowait(message["result"]["outcome"])
             case "session/cancel":
-                if not world.chance(0.3):
+                if not resources.chance(0.3):
                     self._cancelled.set()
             case "session/prompt":
-                world.prompts[self.session].append(text := params["prompt"][-1]["text"])
+                resources.prompts[self.session].append(text := params["prompt"][-1]["text"])
                 self._prompt, self._cancelled = id, trio.Event()
                 self._nursery.start_soon(self._turn, json.loads(text))
-            case _ if world.chance(0.03):
+            case _ if resources.chance(0.03):
                 self.exit()
-            case _ if world.chance(0.03):
+            case _ if resources.chance(0.03):
                 pass  # It never answers.
             case "initialize":
-                capabilities = {"loadSession": not world.chance(0.1)}
+                capabilities = {"loadSession": not resources.chance(0.1)}
                 self.send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities})
             case "session/new":
-                world.conversations[name := f"c{len(world.conversations)}"] = []
+                resources.conversations[name := f"c{len(resources.conversations)}"] = []
                 self._conversation = name
                 self.send(id=id, result={"sessionId": name})
-            case "session/load" if world.chance(0.1):
+            case "session/load" if resources.chance(0.1):
                 self.send(id=id, error={"code": -32002, "message": "Resource not found"})
             case "session/load":
-                self._conversation, late = params["sessionId"], world.chance(0.3)
+                self._conversation, late = params["sessionId"], resources.chance(0.3)
                 if late:
                     self.send(id=id, result={})
-                for update in world.conversations[self._conversation][-20:]:
+                for update in resources.conversations[self._conversation][-20:]:
                     await self._breathe()
                     self._show(update)
                 if not late:
@@ -143,7 +143,7 @@ class Phantom(Husk):
                         await trio.sleep(0.1)
         if self._prompt == prompt:
             # Some call a cancelled turn complete.
-            cancelled = self._cancelled.is_set() and not self.world.chance(0.3)
+            cancelled = self._cancelled.is_set() and not self.resources.chance(0.3)
             self._finish(result={"stopReason": "cancelled" if cancelled else "end_turn"})
 
     async def _ask(self, title):
@@ -151,20 +151,20 @@ class Phantom(Husk):
         params = {"sessionId": self._conversation, "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
         self.send(id=0, method="session/request_permission", params=params)
         if (await self._answers.receive()).get("optionId") == "allow":
-            self.world.effects[self.session].append(title)
+            self.resources.effects[self.session].append(title)
             await self._breathe()
             self._update("tool_call_update", toolCallId="t", status="completed")
 
     def _finish(self, **reply):
         prompt, self._prompt = self._prompt, None
-        for _ in range(1 + self.world.chance(0.1)):
+        for _ in range(1 + self.resources.chance(0.1)):
             self.send(id=prompt, **reply)
 
     def _say(self, text):
         self._update("agent_message_chunk", content={"type": "text", "text": text})
 
     def _update(self, name, **fields):
-        self.world.conversations[self._conversation].append(update := {"sessionUpdate": name, **fields})
+        self.resources.conversations[self._conversation].append(update := {"sessionUpdate": name, **fields})
         self._show(update)
 
     def _show(self, update):

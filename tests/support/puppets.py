@@ -16,12 +16,11 @@ from support.agent import OPTIONS
 from support.daemon import Events, prompt
 from support.disk import Disk
 from support.husk import Husk
-from turnkeeper.daemon.config import Supervision
-from turnkeeper.daemon.creation import Creator
-from turnkeeper.daemon.session.seats import Seats
-from turnkeeper.daemon.session.surroundings import Surroundings
-from turnkeeper.daemon.supervisor import open_supervisor
-from turnkeeper.daemon.unattended.settings import Unattended
+from turnkeeper.daemon.config import Supervision, Unattended
+from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
+from turnkeeper.daemon.sessions.actor.resources import Resources
+from turnkeeper.daemon.sessions.create import Creator
+from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol import methods
 from turnkeeper.providers.acp.provider import AcpProvider
 from turnkeeper.providers.interface import Command
@@ -94,7 +93,7 @@ class Puppet(Husk):
 
 
 class Stage:
-    """One session to play with, and the forest that its puppets come from."""
+    """One session to play with, and the trees that its puppets come from."""
 
     def __init__(self, nursery, cwd):
         self.nursery, self.cwd = nursery, str(cwd)
@@ -170,14 +169,14 @@ async def staged(folder, automatic=None, supervision=None, unattended=None, **pr
             stage.automatic |= automatic or {}
             providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
             async with open_supervisor(
-                Surroundings(
+                Resources(
                     journal,
                     stage,
                     providers,
                     settings,
                     Counter(),
                     folder,
-                    Seats(settings.max_processes),
+                    ProcessSlots(settings.max_processes),
                     unattended or Unattended(),
                 )
             ) as it:

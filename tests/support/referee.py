@@ -6,7 +6,7 @@ from the inputs that were given and from the events and effects that came out.
 
 import math
 
-from turnkeeper.daemon.session import step as effects
+from turnkeeper.daemon.sessions.core import step as effects
 from turnkeeper.protocol import events
 from turnkeeper.providers import interface as orders
 

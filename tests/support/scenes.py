@@ -15,6 +15,7 @@ from support.model_server import Error, Say, think
 from support.recipes import RECIPES, use
 from support.tapes import Player
 from turnkeeper.protocol.acp import text_block
+from turnkeeper.providers.config.presets import presets
 from turnkeeper.providers.interface import (
     Answer,
     Asked,
@@ -31,7 +32,6 @@ from turnkeeper.providers.interface import (
     SetOption,
     Write,
 )
-from turnkeeper.providers.presets import presets
 
 PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch\nEND"
 MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))

@@ -22,13 +22,13 @@ from support.crowd import Crowd, Line
 from support.disk import Disk
 from support.phantoms import Phantoms
 from turnkeeper.daemon import config
-from turnkeeper.daemon.server.access import Access
-from turnkeeper.daemon.server.doors import Doors
-from turnkeeper.daemon.server.host import Host
-from turnkeeper.daemon.server.web.browsers import Browsers
-from turnkeeper.daemon.session.seats import Seats
-from turnkeeper.daemon.session.surroundings import Surroundings
-from turnkeeper.daemon.supervisor import open_supervisor
+from turnkeeper.daemon.server.auth.access import Access
+from turnkeeper.daemon.server.auth.browsers import Browsers
+from turnkeeper.daemon.server.control import DaemonControl
+from turnkeeper.daemon.server.listener import Listener
+from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
+from turnkeeper.daemon.sessions.actor.resources import Resources
+from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
 from turnkeeper.providers.interface import Command
@@ -109,25 +109,25 @@ class InMemoryDaemon:
         settings, self.life, self.gone = self.settings, trio.CancelScope(), trio.Event()
         self.phantoms.sweep()
         with closing(self.disk.journal(self.home.journal)) as journal, self.life:
-            seats = Seats(settings.supervision.max_processes)
-            world = Surroundings(
+            process_slots = ProcessSlots(settings.supervision.max_processes)
+            resources = Resources(
                 journal,
                 self.phantoms,
                 settings.providers,
                 settings.supervision,
                 Counter(),
                 self.home.sessions,
-                seats,
+                process_slots,
             )
-            async with open_supervisor(world) as supervisor, trio.open_nursery() as self._connections:
+            async with open_supervisor(resources) as supervisor, trio.open_nursery() as self._connections:
                 access = Access("token", settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
-                self.host = Host(self.home, settings, supervisor, access)
-                self._doors = Doors(self.host, None)
+                self.control = DaemonControl(self.home, settings, supervisor, access)
+                self._listener = Listener(self.control, None)
                 task_status.started()
                 try:
-                    await self.host.stopping.wait()
+                    await self.control.stopping.wait()
                     await supervisor.shut_down()
-                    await self._doors.say_goodbye()
+                    await self._listener.close_connections()
                 finally:
                     self._connections.cancel_scope.cancel()
                     self._connections = None
@@ -140,7 +140,7 @@ class InMemoryDaemon:
 
         async def attend():
             try:
-                await self._doors.receive(theirs)
+                await self._listener.receive(theirs)
             finally:
                 theirs.yank()
 
@@ -180,7 +180,7 @@ async def _make_trouble(daemon, random):
     living = daemon.phantoms.living
     match random.choice(["kill -9", "kill -9", "SIGTERM", "full disk", "kill an agent", "freeze an agent"]):
         case "kill -9" | "SIGTERM" as how:
-            daemon.life.cancel() if how == "kill -9" else daemon.host.stopping.set()
+            daemon.life.cancel() if how == "kill -9" else daemon.control.stopping.set()
             await daemon.gone.wait()
             await trio.sleep(random.random())
             await daemon.nursery.start(daemon.run)
@@ -217,7 +217,7 @@ async def _simulate(folder, random):
         await trio.sleep(1)
         assert not phantoms.twins, "3: never two processes"
         assert not phantoms.living, "10: no strays"
-        assert daemon.host.supervisor.awake == 0, "a dormant session costs no task"
+        assert daemon.control.supervisor.awake == 0, "a dormant session costs no task"
     totals = Counter()
     for one in crowd.testimonies:
         events = journal_of(daemon.home.journal, one.id)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from turnkeeper.providers.presets import presets
+from turnkeeper.providers.config.presets import presets
 
 
 def system_path(folder):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..options import pass_target
+from ..args.options import pass_target
 
 if TYPE_CHECKING:
-    from ..autostart import Target
+    from ..connect.autostart import Target
 
 
 @click.command()

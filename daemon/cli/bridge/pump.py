@@ -10,7 +10,7 @@ import click
 
 from ....protocol import jsonrpc
 from ....protocol.websocket import Unreachable, WebSocket
-from ..autostart import Target
+from ..connect.autostart import Target
 from .relay import TOO_LARGE, Relay
 from .stdio import Overlong, Stdio
 

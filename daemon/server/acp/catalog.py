@@ -10,9 +10,9 @@ from ....protocol.errors import Refused
 from ....protocol.methods import SessionList
 from ....protocol.text import JsonObject, clip
 from ....protocol.version import VERSION
-from ...journal import Journal
-from ...session.state import Profile
-from ...supervisor import Damaged, Supervisor
+from ...sessions.core.state import Profile
+from ...sessions.supervisor import Damaged, Supervisor
+from ...store.journal import Journal
 from . import requests, shapes
 
 _PAGE_SESSIONS = 50
@@ -21,7 +21,7 @@ _TITLE_CHARACTERS = 80
 
 def _latest_profile(supervisor: Supervisor, provider: str | None) -> Profile | None:
     wanted = SessionList(provider or "", archived=True, limit=20)
-    for session_id, _ in supervisor.world.journal.sessions(wanted):
+    for session_id, _ in supervisor.resources.journal.sessions(wanted):
         with suppress(Damaged):
             if (profile := supervisor.state(session_id).profile).accepts:
                 return profile
@@ -78,7 +78,7 @@ def _first_words(journal: Journal, session_id: str) -> str | None:
 
 
 def _summary(supervisor: Supervisor, session_id: str) -> JsonObject:
-    journal, profile = supervisor.world.journal, supervisor.state(session_id).profile
+    journal, profile = supervisor.resources.journal, supervisor.state(session_id).profile
     latest = journal.page(session_id, limit=1, backwards=True).events()
     updated = datetime.fromtimestamp(max([profile.created, *(event.time for event in latest)]), UTC)
     return shapes.given(
@@ -91,7 +91,7 @@ def _summary(supervisor: Supervisor, session_id: str) -> JsonObject:
 
 async def listing(supervisor: Supervisor, provider: str | None, request: requests.List) -> JsonObject:
     wanted = SessionList(provider, request.cwd, cursor=request.cursor, limit=_PAGE_SESSIONS + 1)
-    rows = supervisor.world.journal.sessions(wanted)
+    rows = supervisor.resources.journal.sessions(wanted)
     sessions = []
     for session_id, _ in rows[:_PAGE_SESSIONS]:
         with suppress(Refused):  # It is damaged, or has just been deleted.

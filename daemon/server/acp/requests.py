@@ -142,7 +142,7 @@ def read(message: jsonrpc.Request) -> Request:
 
 
 @frozen
-class Abilities:
+class ClientCapabilities:
     """The optional parts of ACP that a client has asked for."""
 
     notices: bool

@@ -1,1 +1,1 @@
-"""The console: its files, the browsers that are signed in to it, and the rendering that it asks for."""
+"""The console: its files, and the rendering of Markdown for it."""

@@ -13,7 +13,7 @@ from attrs import define, field
 
 from ....protocol.errors import Reason, Refused
 from ....protocol.limits import MIB, RENDER_CHARACTERS
-from ....providers.command import python_module
+from ....providers.config.command import python_module
 
 _COMMAND = python_module(f"{__package__}.markup")
 _ANSWER_SECONDS = 10

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from ....protocol.errors import Refused
 from ....protocol.text import dumps
-from ..access import Access, Denied, bearers, header
+from ..auth.access import Access, Denied, bearers, header
 
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 from ....protocol.text import JsonObject, loads
-from ...wire import field
+from ...translation.common import field
 from ..history import Assistant, Call, Content, Image, Part, Result, Text, Thinking
 from ..settings import Settings
 from .reply import Block, HttpRequest, Question, Reply, Stop, StreamError

@@ -2,7 +2,7 @@
 
 from ....protocol.acp import objects
 from ....protocol.text import JsonObject, dumps, loads
-from ...wire import field
+from ...translation.common import field
 from ..history import Assistant, Content, Image, Result, Text, Thinking, text_of
 from ..settings import Settings
 from .reply import Block, HttpRequest, Question, Reply, Stop, StreamError

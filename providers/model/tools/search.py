@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ....protocol.text import JsonObject, dumps
-from ...command import python_module
+from ...config.command import python_module
 from .shell import run_command
 from .tool import Action, Tool, ToolError, describe, resolve, shown
 

@@ -13,8 +13,8 @@ import psutil
 import trio
 
 from ....protocol.text import JsonObject
-from ...process.census import Census
-from ...process.hunt import Hunt
+from ...process.kill import TreeKiller
+from ...process.table import ProcessTable
 from ...process.tree import kill_in_thread
 from ..content import RESULT_CHARACTERS
 from ..history import Content, Text
@@ -63,7 +63,7 @@ async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Co
     except (OSError, ValueError) as exc:
         raise ToolError(f"The command could not be started: {exc}.") from None
     assert process.stdout
-    hunt = Hunt(Census(_MARKER), mark)
+    hunt = TreeKiller(ProcessTable(_MARKER), mark)
     with suppress(psutil.Error):
         hunt.add_leader(process.pid, psutil.Process(process.pid))
     status = None

@@ -6,15 +6,7 @@ from support.tapes import Player
 from turnkeeper.protocol import events
 from turnkeeper.protocol.acp import text_block
 from turnkeeper.providers.acp.translator import AcpTranslator
-from turnkeeper.providers.interface import (
-    Chunk,
-    Lost,
-    Opening,
-    Prompt,
-    Questioned,
-    Respond,
-    Withdrawn,
-)
+from turnkeeper.providers.interface import Chunk, Lost, Opening, Prompt, Questioned, Respond, Withdrawn
 from turnkeeper.providers.shapes import text_content
 
 SIGNED_OUT = {"error": {"code": -32000, "message": "Authentication required"}}

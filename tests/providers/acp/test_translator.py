@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from turnkeeper.protocol import events
 from turnkeeper.protocol.convert import from_json, to_json
 from turnkeeper.providers.acp.translator import AcpTranslator
-from turnkeeper.providers.batch import resize
 from turnkeeper.providers.interface import (
     Chunk,
     Finished,
@@ -19,6 +18,7 @@ from turnkeeper.providers.interface import (
     ToolUpdate,
     Write,
 )
+from turnkeeper.providers.link.batch import resize
 
 TEXT = {"type": "text", "text": "hi"}
 IMAGE = {"type": "image", "data": "AA", "mimeType": "image/png"}

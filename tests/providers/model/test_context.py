@@ -8,7 +8,7 @@ import pytest
 from support.built_in import Rig
 from support.model_server import Error, Say, call, think
 from support.puppets import on_mock_clock
-from turnkeeper.providers.model.faults import Fault
+from turnkeeper.providers.model.errors import Fault
 
 pytestmark = on_mock_clock
 

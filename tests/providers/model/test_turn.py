@@ -10,10 +10,10 @@ import trio
 from support.built_in import Rig
 from support.model_server import KEY, Error, Say, call, stream, think
 from support.puppets import on_mock_clock
-from turnkeeper.providers.model import faults
+from turnkeeper.providers.model import errors
 from turnkeeper.providers.model.apis import openai
 from turnkeeper.providers.model.apis.reply import Reply
-from turnkeeper.providers.model.faults import Fault
+from turnkeeper.providers.model.errors import Fault
 from turnkeeper.providers.model.history import Assistant, Call, Result
 
 WRITES = call("write", "a", path="a", content="é"), call("write", "b", path="b", content="2")
@@ -129,8 +129,8 @@ async def test_retries_honour_retry_after_and_are_visible(rig):
 
 
 def test_retry_after_can_be_a_date_or_nonsense():
-    assert faults.retry_after({"retry-after": email.utils.formatdate(time.time() + 9000)}) > 8000
-    assert [faults.retry_after({"retry-after": value}) for value in ("soon", "nan", "-1")] == [None, None, 0]
+    assert errors.retry_after({"retry-after": email.utils.formatdate(time.time() + 9000)}) > 8000
+    assert [errors.retry_after({"retry-after": value}) for value in ("soon", "nan", "-1")] == [None, None, 0]
 
 
 @on_mock_clock

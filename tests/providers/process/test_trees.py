@@ -8,11 +8,11 @@ import pytest
 import trio
 
 from support.agent import STRAYS
-from turnkeeper.providers.command import CannotStart
+from turnkeeper.providers.config.command import CannotStart
 from turnkeeper.providers.interface import Command
-from turnkeeper.providers.process import hunt
-from turnkeeper.providers.process.census import Census
-from turnkeeper.providers.process.forest import ProcessForest
+from turnkeeper.providers.process import kill
+from turnkeeper.providers.process.manager import ProcessTreeManager
+from turnkeeper.providers.process.table import ProcessTable
 from turnkeeper.providers.process.tree import Gone, Survived
 
 
@@ -22,7 +22,7 @@ def shell(script):
 
 @pytest.fixture
 async def forest(tmp_path):
-    async with ProcessForest(tmp_path, 0.05).tended() as tended:
+    async with ProcessTreeManager(tmp_path, 0.05).tended() as tended:
         yield tended
 
 
@@ -37,7 +37,7 @@ def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(daemon,
 
 @pytest.mark.trio
 async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
-    tree = ProcessForest(tmp_path, 60).tree("s", 1)
+    tree = ProcessTreeManager(tmp_path, 60).tree("s", 1)
     leader = await tree.spawn(shell("trap 'exit 5' TERM; echo; while :; do sleep 0.01; done"), "/")
     await leader.stdout.receive_some()
     psutil.Process(leader.pid).suspend()
@@ -60,7 +60,7 @@ async def test_kill_that_times_out_names_the_survivors_and_can_be_tried_again(fo
     tree = forest.tree("s", 1)
     leader = await tree.spawn(shell("exec sleep 300"), "/")
     with monkeypatch.context() as deaf:
-        deaf.setattr(hunt, "KILL_SECONDS", 0.05)
+        deaf.setattr(kill, "KILL_SECONDS", 0.05)
         deaf.setattr(psutil.Process, "send_signal", lambda *_: None)
         assert await tree.kill() == Survived([leader.pid])
     assert isinstance(await forest.tree("s", 1).kill(), Gone)
@@ -80,7 +80,7 @@ async def test_kill_that_races_the_spawn_leaves_nothing(forest):
 
 
 def test_kills_share_a_reading_of_the_process_table_but_never_one_that_began_before_they_asked(monkeypatch):
-    census, readings, arrived = Census("TURNKEEPER_TREE_TEST"), [], threading.Semaphore(0)
+    census, readings, arrived = ProcessTable("TURNKEEPER_TREE_TEST"), [], threading.Semaphore(0)
     lock, began, proceed = threading.Lock(), threading.Event(), threading.Event()
 
     class Door:
@@ -111,7 +111,7 @@ def test_kills_share_a_reading_of_the_process_table_but_never_one_that_began_bef
 
 def test_living_stranger_with_a_founders_pid_is_left_alone():
     with subprocess.Popen(["sleep", "300"], start_new_session=True) as stranger:
-        search = hunt.Hunt(Census("TURNKEEPER_TREE_TEST"), ".+")
+        search = kill.TreeKiller(ProcessTable("TURNKEEPER_TREE_TEST"), ".+")
         search.add_leader(stranger.pid, None)
         found = search.find()
         stranger.kill()

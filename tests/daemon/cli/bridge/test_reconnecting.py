@@ -14,9 +14,9 @@ from support.daemon import prompt
 from support.editor import Editor
 from support.puppets import on_mock_clock, settle, staged
 from turnkeeper.daemon.cli.bridge.relay import Relay
-from turnkeeper.daemon.creation import Creator
-from turnkeeper.daemon.journal import StorageFailed
-from turnkeeper.daemon.server.acp import editor as server
+from turnkeeper.daemon.server.acp import connection as server
+from turnkeeper.daemon.sessions.create import Creator
+from turnkeeper.daemon.store.journal import StorageFailed
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.methods import SessionList
 
@@ -31,9 +31,9 @@ class Link:
         self.post, self.inbox = trio.open_memory_channel(math.inf)
 
     async def serve(self):
-        visitor = SimpleNamespace(request=SimpleNamespace(target=b"/acp?provider=puppet"), websocket=self)
+        client = SimpleNamespace(request=SimpleNamespace(target=b"/acp?provider=puppet"), websocket=self)
         with self.scope:
-            await server.Editor(visitor, self.bridge.host).run()
+            await server.AcpConnection(client, self.bridge.control).run()
 
     async def get_message(self):
         frame = await self.inbox.receive()
@@ -58,7 +58,7 @@ class Bridge(Editor):
     def __init__(self, stage, nursery):
         super().__init__(SimpleNamespace(send=lambda line: self.relay.from_editor(line)))
         self.stage, self.nursery, self.session = stage, nursery, stage.id
-        self.host = SimpleNamespace(supervisor=stage.supervisor, creator=Creator(stage.supervisor, None))
+        self.control = SimpleNamespace(supervisor=stage.supervisor, creator=Creator(stage.supervisor, None))
         self.relay = Relay(
             lambda text: self.log.append(json.loads(text)), lambda text: self.link.post.send_nowait(text)
         )
@@ -306,7 +306,9 @@ async def test_a_new_session_whose_reply_is_lost_is_made_once(tmp_path):
         editor.cut_at('"sessionId"')
         id = editor.send("session/new", cwd=stage.cwd)
         await trio.sleep(1)
-        editor.host.creator = Creator(stage.supervisor, None)  # As after a restart, only the journal knows.
+        editor.control.creator = Creator(
+            stage.supervisor, None
+        )  # As after a restart, only the journal knows.
         await editor.rest()
         assert (editor.cuts, editor.sessions()) == (1, [editor.result(id)["sessionId"]])
 

@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.editor import EVERYTHING, SCHEMA, Editor, validate
-from turnkeeper.daemon.server.acp.narrator import Narrator
-from turnkeeper.daemon.server.acp.requests import Abilities
+from turnkeeper.daemon.server.acp.requests import ClientCapabilities
+from turnkeeper.daemon.server.acp.updates import UpdateBuilder
 from turnkeeper.protocol import events
 
 TEXT = {"type": "text", "text": "x"}
@@ -145,10 +145,12 @@ bodies = st.one_of(
 @settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(bodies)
 def test_whatever_an_agent_wrote_is_told_in_valid_acp(body):
-    narrator = Narrator(Abilities.of(EVERYTHING), lambda: "/project", lambda _: None, lambda *_: [], "")
+    builder = UpdateBuilder(
+        ClientCapabilities.of(EVERYTHING), lambda: "/project", lambda _: None, lambda *_: [], ""
+    )
     told = [
-        ("session/update", {"update": update}) for update in narrator.updates(events.Event(1, 0, None, body))
+        ("session/update", {"update": update}) for update in builder.updates(events.Event(1, 0, None, body))
     ]
-    for method, params in filter(None, [*told, narrator.request(body)]):
+    for method, params in filter(None, [*told, builder.request(body)]):
         assert "null" not in json.dumps(params)
         validate({"jsonrpc": "2.0", "method": method, "params": {"sessionId": "s", **params}})

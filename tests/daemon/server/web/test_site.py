@@ -9,7 +9,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from support.daemon import PATIENCE, prompt, refusal
-from turnkeeper.daemon.server.web import browsers
+from turnkeeper.daemon.server.auth import browsers
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.client import Client
 from turnkeeper.protocol.errors import Refused

@@ -1,0 +1,166 @@
+"""Puts the daemon together, runs it until it is told to stop, and takes it apart in the reverse order."""
+
+import logging
+import os
+import resource
+import signal
+import socket
+import ssl
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing, suppress
+from typing import TypeAlias
+
+import trio
+
+from ..protocol.errors import Refused
+from ..protocol.home import Home
+from ..protocol.version import VERSION
+from ..providers.process.manager import ProcessTreeManager
+from . import config
+from .server.auth.access import Access
+from .server.auth.browsers import Browsers
+from .server.control import DaemonControl
+from .server.listener import Listener
+from .server.sockets import CannotListen, listen_on_tcp, listen_on_unix, take_activated, tls_context
+from .sessions.actor.process_slots import ProcessSlots
+from .sessions.actor.resources import Resources
+from .sessions.supervisor import open_supervisor
+from .store import schema
+from .store.journal import Journal
+from .system import home_files
+from .system.memory import trim_when_quiet
+from .system.sd_notify import SystemdNotifier
+
+logger = logging.getLogger(__name__)
+
+#: The failures to start that are the user's to fix. Each one's text says how.
+START_FAILURES = (config.BadConfig, home_files.HomeUnusable, schema.Unusable, CannotListen)
+#: Room for the stated number of connections, and four descriptors for each of hundreds of agents.
+_DESCRIPTORS = 8192
+_STATUS_SECONDS = 1
+
+Announce: TypeAlias = Callable[[str, config.Config], None]
+
+
+def serve(home: Home, announce: Announce) -> None:
+    """`announce` is given the URL once the daemon answers there."""
+    systemd, passed = SystemdNotifier.take_from_environment(), take_activated()
+    settings = config.load(home)
+    tls = tls_context(*settings.server.tls) if settings.server.tls else None
+    _allow_descriptors()
+    with (
+        home_files.occupied(home),
+        listen_on_tcp(passed, settings.server.host, settings.server.port) as tcp,
+        closing(Journal(home.journal)) as journal,
+        listen_on_unix(passed, home) as unix,
+    ):
+        address, port = tcp[0].getsockname()[:2]
+        address = f"[{address}]" if tcp[0].family == socket.AF_INET6 else address
+        token = home_files.read_token(home)
+        access = Access(token, settings.server, address, port, Browsers(home, token))
+        trio.run(_run, home, settings, journal, access, tcp + unix, tls, systemd, announce)
+    logger.info("Stopped.")
+
+
+def _allow_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _DESCRIPTORS:
+        with suppress(ValueError, OSError):
+            wanted = _DESCRIPTORS if hard < 0 else min(hard, _DESCRIPTORS)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+async def _run(
+    home: Home,
+    settings: config.Config,
+    journal: Journal,
+    access: Access,
+    sockets: list[socket.socket],
+    tls: ssl.SSLContext | None,
+    systemd: SystemdNotifier,
+    announce: Announce,
+) -> None:
+    supervision = settings.supervision
+    # A second signal changes nothing: shutting down takes a bounded time, and must not be cut short.
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with ProcessTreeManager(home.state_folder, supervision.kill_grace).tended() as trees:
+            process_slots = ProcessSlots(supervision.max_processes)
+            resources = Resources(
+                journal,
+                trees,
+                settings.providers,
+                supervision,
+                Counter(),
+                home.sessions,
+                process_slots,
+                settings.unattended,
+            )
+            async with open_supervisor(resources) as supervisor, trio.open_nursery() as nursery:
+                control = DaemonControl(home, settings, supervisor, access)
+                listener = Listener(control, tls)
+                nursery.start_soon(listener.serve, sockets)
+                nursery.start_soon(control.renderer.run)
+                nursery.start_soon(trim_when_quiet, journal)
+                nursery.start_soon(_handle_signals, signals, control)
+                nursery.start_soon(_drain, control, systemd)
+                nursery.start_soon(systemd.feed_watchdog)
+                with home_files.published(home, access.url):
+                    announce(access.url, settings)
+                    logger.info("Started version %s at %s, as pid %d.", VERSION, access.url, os.getpid())
+                    systemd.tell(READY=1, STATUS=_status(control))
+                    if systemd.address:
+                        nursery.start_soon(_report, control, systemd)
+                    await control.stopping.wait()
+                systemd.tell(STOPPING=1, STATUS="Stopping")
+                await supervisor.shut_down()
+                await listener.close_connections()
+                nursery.cancel_scope.cancel()
+        # Trio would deliver again, to the default handler, a signal that was never taken.
+        with trio.move_on_after(0.001):
+            await _handle_signals(signals, control)
+
+
+async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -> None:
+    on_terminal = os.isatty(1)
+    async for number in signals:
+        # SIGHUP keeps its first meaning for a daemon whose terminal has just been closed.
+        if number != signal.SIGHUP or (on_terminal and not os.isatty(1)):
+            control.stopping.set()
+        elif not control.stopping.is_set():
+            try:
+                later = control.reload()
+            except Refused as refusal:
+                logger.error("%s", refusal)
+            else:
+                logger.info("Reloaded the config.%s", " Some of it waits for a restart." * later)
+
+
+def _status(control: DaemonControl) -> str:
+    states = Counter[str]()
+    with suppress(Refused):
+        states.update(
+            control.supervisor.state(id).label for id in control.supervisor.resources.journal.wakeful()
+        )
+    counts = ", ".join(f"{number} {state}" for state, number in sorted(states.items())) or "no agent awake"
+    return f"{'Draining' if control.draining.is_set() else f'Listening on {control.access.url}'}; {counts}"
+
+
+async def _report(control: DaemonControl, systemd: SystemdNotifier) -> None:
+    """Keep the line that `systemctl status` shows up to date."""
+    changed, last = trio.Event(), ""
+    control.supervisor.resources.journal.observers.add(lambda _: changed.set())
+    while not control.stopping.is_set():
+        changed = trio.Event()
+        if (status := _status(control)) != last:
+            systemd.tell(STATUS=(last := status))
+        await changed.wait()
+        await trio.sleep(_STATUS_SECONDS)
+
+
+async def _drain(control: DaemonControl, systemd: SystemdNotifier) -> None:
+    await control.draining.wait()
+    # Not STOPPING, which would start the clock of TimeoutStopSec on turns that may take hours.
+    systemd.tell(STATUS=_status(control))
+    await control.supervisor.drain()
+    control.stopping.set()

@@ -1,0 +1,107 @@
+"""Finds the session that a person means, and offers the candidates to a shell."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client
+from ....protocol.errors import Reason, Refused
+from ....protocol.home import Home
+from ....protocol.text import JsonObject, clip
+from ..connect.autostart import is_running
+from ..terminal.text import one_line
+from .options import F, target_of
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_WHOLE_ID = re.compile(r"[0-9a-f]{12}")
+
+
+def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
+    """Newest first."""
+    cursor = None
+    while True:
+        page = client.call(m.SessionList(cursor=cursor, limit=1000, **filters))
+        yield from page["sessions"]
+        if not (cursor := page["cursor"]):
+            return
+
+
+def _names(session: JsonObject) -> list[str]:
+    names = session["title"], (session.get("worktree") or {}).get("name")
+    return [name.strip().casefold() for name in names if name]
+
+
+def find(client: Client, typed: str) -> JsonObject:
+    """The one session with this id, start of an id, title or worktree. Letter case does not matter."""
+    if not (name := typed.strip().casefold()):
+        raise click.UsageError("The session's ID is empty.")
+    if _WHOLE_ID.fullmatch(name):
+        try:
+            return dict(client.call(m.SessionGet(name)))
+        except Refused as refusal:
+            if refusal.reason != Reason.NOT_FOUND:
+                raise
+    found = list(sessions(client, archived=True, name=name))
+    # A short name such as `db` is the start of some id sooner or later, which must not make it ambiguous.
+    match [session for session in found if name in _names(session)] or found:
+        case [session]:
+            return session
+        case []:
+            message = f"There is no session `{clip(typed)}`. `turnkeeper ls --all` lists them."
+        case several:
+            listed = (f"\n{s['sessionId']}  {s['state']}  {one_line(s['title'] or '')}" for s in several[:10])
+            message = f"`{clip(typed)}` fits {len(several)} sessions. Give one's id:{''.join(listed)}"
+    raise Refused(Reason.NOT_FOUND, message)
+
+
+def find_id(client: Client, typed: str) -> str:
+    """Like `find`, but a session whose record is damaged still has an id by which to remove it."""
+    try:
+        return str(find(client, typed)["sessionId"])
+    except Refused as refusal:
+        if refusal.reason == Reason.STORAGE_FAILED and _WHOLE_ID.fullmatch(typed):
+            return typed
+        raise
+
+
+def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list[CompletionItem]"]:
+    def complete(context: click.Context, _: click.Parameter, begun: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        target = target_of(context)
+        # Pressing Tab starts no daemon, and prints no error.
+        with suppress(OSError, Refused, click.UsageError):
+            if target.url or is_running(Home.find()):
+                with target.connect(start=False) as client:
+                    found = ((word, text) for word, text in offers(client).items() if word.startswith(begun))
+                    return [CompletionItem(one_line(word), help=one_line(text)) for word, text in found]
+        return []
+
+    return complete
+
+
+complete_session = completer(
+    lambda client: {
+        s["sessionId"]: f"{s['state']} {s['title'] or ''}" for s in sessions(client, archived=True)
+    }
+)
+complete_provider = completer(
+    lambda client: {
+        p["name"]: p["description"] for p in client.call(m.ProviderList())["providers"] if p["available"]
+    }
+)
+
+
+def session_argument(*, many: bool = False) -> Callable[[F], F]:
+    name, metavar, count = ("names", "ID...", -1) if many else ("name", "ID", 1)
+    return click.argument(name, metavar=metavar, nargs=count, required=True, shell_complete=complete_session)
+
+
+def provider_option(text: str) -> Callable[[F], F]:
+    return click.option("--provider", metavar="NAME", shell_complete=complete_provider, help=text)

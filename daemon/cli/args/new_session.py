@@ -1,0 +1,88 @@
+"""What the commands that make a session share."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client
+from ..connect.autostart import Target
+from ..terminal.keyboard import in_foreground
+from ..terminal.tables import elapsed
+from ..terminal.text import failure, fitted, is_terminal, one_line, painted, spinner, terminal_size
+
+cwd_option = click.option(
+    "--cwd",
+    type=click.Path(file_okay=False, readable=False),
+    metavar="DIR",
+    help="The session's directory. Default: the current one.",
+)
+title_option = click.option("--title", metavar="TEXT", help="A name for the session, which serves as its ID.")
+approve_option = click.option(
+    "--approve",
+    type=click.Choice(get_args(m.Approve), case_sensitive=False),
+    default="ask",
+    help="What to allow without asking; none denies instead. Default: ask.",
+)
+
+
+def directory(target: Target, cwd: str | None) -> str:
+    if target.url and cwd and cwd.startswith("/"):
+        return cwd  # It is the other machine's, which checks it.
+    try:
+        path = Path(os.path.realpath(os.path.expanduser("." if cwd is None else cwd)))  # noqa: PTH111
+    except FileNotFoundError:
+        raise failure("The current directory no longer exists. Change to another, or give --cwd.") from None
+    if cwd == "" or not path.is_dir():
+        raise click.BadParameter(f"The directory {cwd!r} does not exist.", param_hint="--cwd")
+    return str(path)
+
+
+def chosen_provider(client: Client, provider: str | None) -> str:
+    if provider is None and (provider := client.call(m.ProviderList())["default"]) is None:
+        raise failure(
+            "No agent is installed where the daemon looks. `turnkeeper providers` lists those it knows, "
+            "and `--provider demo` needs none."
+        )
+    return provider
+
+
+@contextmanager
+def checked_request() -> Iterator[None]:
+    """A method's parameters check themselves as they are made."""
+    try:
+        yield
+    except ValueError as exc:
+        raise click.UsageError(f"The request {exc}.") from None
+
+
+@contextmanager
+def busy(text: str) -> Iterator[None]:
+    """On a terminal, a spinner for as long as the block takes."""
+    if not (is_terminal(sys.stderr) and is_terminal(sys.stdout) and in_foreground(2)):
+        yield
+        return
+    import threading
+    import time
+
+    done, began = threading.Event(), time.monotonic()
+
+    def spin() -> None:
+        with suppress(OSError):
+            while not done.wait(0.1):
+                line = f"{spinner()} {one_line(text)} {elapsed(time.monotonic() - began)}"
+                line = painted(fitted(line, terminal_size()[0] - 1), "dim", sys.stderr)
+                click.echo(f"\r{line}\x1b[K", nl=False, err=True)
+            click.echo("\r\x1b[K", nl=False, err=True)
+
+    (thread := threading.Thread(target=spin)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,73 @@
+"""The options that many commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from ..connect.autostart import Target
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    # Every context of one command line has the same `meta`, so these may stand before or after the command.
+    if value is not None:
+        context.meta[f"turnkeeper.{parameter.name}"] = value
+
+
+def remote_options(command: F) -> F:
+    for name, metavar, text in [
+        ("--token-file", "FILE", "Read that daemon's token from this file, not from TURNKEEPER_TOKEN."),
+        ("--url", "URL", "Use the daemon at this ws:// or wss:// address. Default: TURNKEEPER_URL."),
+    ]:
+        add = click.option(name, metavar=metavar, help=text, expose_value=False, callback=_remember)
+        command = add(command)
+    return command
+
+
+def target_of(context: click.Context) -> "Target":
+    from ..connect.autostart import Target
+
+    url, token_file = (
+        context.meta.get(f"turnkeeper.{name}", os.environ.get(f"TURNKEEPER_{name.upper()}") or None)
+        for name in ("url", "token_file")
+    )
+    return Target(url, Path(token_file) if token_file else None)
+
+
+def pass_target(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `--url` and `--token-file` to a command, and pass it the `Target` as its first argument."""
+
+    @functools.wraps(command)
+    def with_target(**parameters: Any) -> Any:
+        return command(target_of(click.get_current_context()), **parameters)
+
+    return remote_options(with_target)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    from ....providers.config.table import duration
+
+    if not (seconds := duration(text)) or seconds > 1e8:
+        raise click.BadParameter(f"{text!r} is not a time such as 90, 90s, 30m or 2h.")
+    return seconds
+
+
+def timeout_option(text: str) -> Callable[[F], F]:
+    return click.option("--timeout", metavar="TIME", callback=_seconds, help=f"{text} As in 90s, 30m or 2h.")
+
+
+def assignments(words: tuple[str, ...]) -> dict[str, str]:
+    if odd := [word for word in words if "=" not in word[1:]]:
+        raise click.UsageError(f"Expected NAME=VALUE, not {odd[0]!r}.")
+    return dict(word.split("=", 1) for word in words)

@@ -1,0 +1,1 @@
+"""The commands. `cli/__init__.py` says which module holds each."""

@@ -1,0 +1,203 @@
+"""The commands that act on sessions, and `wait`."""
+
+import sys
+from collections.abc import Callable
+
+import click
+
+from ....protocol import acp, events
+from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.errors import Reason, Refused
+from ....protocol.text import JsonObject
+from ..args.lookup import find, find_id, session_argument
+from ..args.options import assignments, json_option, pass_target, timeout_option
+from ..connect.autostart import Target
+from ..connect.feed import last_ending, open_requests
+from ..exit_status import FAILED, error_lines, status_of, time_limit
+from ..render import asking
+from ..terminal.tables import show_rows, table
+from ..terminal.text import Line, even_unread, remark, show, show_json
+
+
+def _for_each(
+    target: Target, names: tuple[str, ...], as_json: bool, act: Callable[[Client, str], JsonObject]
+) -> None:
+    """Print the id of each session that it worked for. One that fails does not spare the rest."""
+    results = []
+    with target.connect() as client:
+        for name in names:
+            try:
+                results.append({"sessionId": (id := find_id(client, name)), **act(client, id)})
+            except Refused as refusal:
+                remark(*error_lines(f"{name}: {refusal}" if names[1:] else str(refusal)))
+            else:
+                if not as_json:
+                    with even_unread():
+                        show(id)
+    if as_json:
+        with even_unread():
+            show_json(results)
+    sys.exit(FAILED if len(results) < len(names) else 0)
+
+
+@click.command()
+@session_argument(many=True)
+@click.option("-a", "--all", "queued", is_flag=True, help="Drop the session's queued prompts too.")
+@click.option("-f", "--force", is_flag=True, help="Kill the agent at once, with all that it started.")
+@json_option
+@pass_target
+def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as_json: bool) -> None:
+    """Stop a session's running turn.
+
+    Returns when the turn has ended, which it does within the grace window.
+    """
+
+    def act(client: Client, id: str) -> JsonObject:
+        result: JsonObject = client.call(m.TurnCancel(id, all=queued, force=force))
+        if not result["turnIds"] and not force:
+            remark(Line(f"Session {id} has no turn running.", "dim"))
+        return result
+
+    _for_each(target, names, as_json, act)
+
+
+@click.command()
+@session_argument(many=True)
+@json_option
+@pass_target
+def suspend(target: Target, names: tuple[str, ...], as_json: bool) -> None:
+    """Free an idle agent's memory. The next prompt resumes it."""
+    _for_each(target, names, as_json, lambda client, id: client.call(m.SessionSuspend(id)))
+
+
+@click.command()
+@session_argument(many=True)
+@json_option
+@pass_target
+def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
+    """Stop a session for good, and keep its history."""
+    _for_each(target, names, as_json, lambda client, id: client.call(m.SessionArchive(id)))
+
+
+def _has_turn(client: Client, id: str) -> bool:
+    try:
+        return bool(client.call(m.SessionGet(id))["turn"])
+    except Refused as refusal:
+        if refusal.reason != Reason.STORAGE_FAILED:
+            raise
+        return False  # Its record is damaged, so it can run nothing.
+
+
+@click.command()
+@session_argument(many=True)
+@click.option("-f", "--force", is_flag=True, help="Even if a turn is running, or its worktree holds work.")
+@json_option
+@pass_target
+def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> None:
+    """Delete a session, with its history and its worktree."""
+
+    def act(client: Client, id: str) -> JsonObject:
+        if not force and _has_turn(client, id):
+            raise Refused(Reason.BUSY, "A turn is running. Cancel it first, or use --force.")
+        try:
+            result = client.call(m.SessionDelete(id, force))
+        except Refused as refusal:
+            if refusal.reason != Reason.UNSAVED_WORK:
+                raise
+            advice = f"`turnkeeper diff {id}` shows it, and `turnkeeper rm --force {id}` destroys it."
+            raise Refused(refusal.reason, f"{refusal}\n{advice}") from None
+        if kept := result.get("worktreeKept"):
+            remark(Line(f"The worktree {kept} was kept.", "yellow"))
+        return {"deleted": True, **result}
+
+    _for_each(target, names, as_json, act)
+
+
+def _spelt(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@click.command("set")
+@session_argument()
+@click.argument("words", metavar="[NAME=VALUE]...", nargs=-1)
+@json_option
+@pass_target
+def set_options(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> None:
+    """Show or change a session's options, such as its model.
+
+    NAME= with no value forgets the choice, so that the agent's next process uses its default.
+    """
+    given = assignments(words)
+    with target.connect() as client:
+        session = find(client, name)
+        config: JsonObject = {}
+        for key, text in given.items():
+            boolean = (acp.find_option(session["configOptions"], key) or {}).get("type") == "boolean"
+            config[key] = None if not text else asking.truth(text) if boolean else text
+        if config:
+            session = client.call(m.SessionConfigure(session["sessionId"], config))
+    if as_json:
+        show_json(session["configOptions"])
+    elif options := session["configOptions"]:
+        rows = [
+            [o["id"], _spelt(o.get("currentValue")), ", ".join(map(_spelt, acp.choices(o)))] for o in options
+        ]
+        show_rows(table(["OPTION", "VALUE", "CHOICES"], rows))
+    else:
+        remark(Line("This session's agent offers no options.", "dim"))
+
+
+def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObject, told: set[str]) -> None:
+    """`left` has the last seq that is known of each session which still has work."""
+    client.call(m.SessionWatch())
+    unseen = [client.call(m.SessionGet(id)) for id in left]
+    while left:
+        session = unseen.pop() if unseen else client.next_change()
+        if not session or (id := session["sessionId"]) not in left:
+            continue
+        if session.get("deleted"):
+            raise Refused(Reason.NOT_FOUND, f"Session {id} has been deleted.")
+        if session["lastSeq"] < left[id]:
+            continue
+        left[id] = session["lastSeq"]
+        for request in open_requests(client, session):
+            if asking.id_of(request) not in told:
+                told.add(asking.id_of(request))
+                remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
+        if not session["turn"] and (session["queueHeld"] or not session["queue"]):
+            endings[id] = last_ending(client, session)
+            del left[id]
+
+
+@click.command()
+@session_argument(many=True)
+@timeout_option("Give up after this long, and leave the turns running.")
+@json_option
+@pass_target
+def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
+    """Wait until sessions have run all their prompts.
+
+    Prints how each one's last turn ended, and exits as `run` would for the first that did not complete.
+    """
+    client, told = target.connect(), set[str]()
+    endings: JsonObject = dict.fromkeys(find_id(client, name) for name in names)
+    left = dict.fromkeys(endings, 0)
+    with time_limit(timeout):
+        while left:
+            try:
+                with client:
+                    _wait(target, client, left, endings, told)
+            except Unreachable as lost:
+                client = target.reconnect(lost)
+    with even_unread():
+        if as_json:
+            show_json([{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()])
+        else:
+            show(*(f"{id} {ended['outcome'] if ended else 'no turns'}" for id, ended in endings.items()))
+    statuses = []
+    for ended in endings.values():
+        if ended and isinstance(body := events.Event.from_json(ended).body, events.TurnEnded):
+            statuses.append(status_of(body))
+            remark(*(error_lines(body.error.message, body.error.stderr) if body.error else ()))
+    sys.exit(next(filter(None, statuses), 0))

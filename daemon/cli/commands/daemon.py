@@ -1,0 +1,205 @@
+"""`daemon`, `serve` and `token`: the daemon itself."""
+
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.home import Home
+from ....protocol.text import JsonObject
+from ....protocol.version import VERSION
+from ..args.lookup import sessions
+from ..args.options import json_option, pass_target
+from ..connect import systemd
+from ..connect.autostart import Target, is_running, start_daemon
+from ..exit_status import UNREACHABLE
+from ..terminal.tables import show_facts
+from ..terminal.text import Line, even_unread, remark, show, show_json
+
+_drain_option = click.option("--drain", is_flag=True, help="Let running turns finish first.")
+
+
+def _reach(target: Target) -> Client | None:
+    """None if the local daemon is not running. One that is on its way up or down is waited for."""
+    if target.url:
+        return target.connect()
+    home, deadline = Home.find(), time.monotonic() + 30
+    while is_running(home):
+        try:
+            return Client.local(home)
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+    return None
+
+
+def _only_local(target: Target, verb: str) -> Home:
+    if target.url:
+        raise click.UsageError(
+            f"Only the daemon's own machine can {verb}. Leave out --url and TURNKEEPER_URL."
+        )
+    return Home.find()
+
+
+@click.group()
+def daemon() -> None:
+    """Start, stop, reload or ask after the daemon."""
+
+
+def _start(home: Home, as_json: bool) -> None:
+    started = start_daemon(home)
+    with Client.local(home) as client:
+        info = client.call(m.DaemonInfo())
+    if as_json:
+        show_json({"running": True, **info})
+    else:
+        show(f"{'Started' if started else 'Already running'}: pid {info['pid']}, at {info['url']}.")
+
+
+def _stop(target: Target, drain: bool) -> JsonObject | None:
+    """Returns, once it has gone, what the daemon said of itself."""
+    if (client := _reach(target)) is None:
+        return None
+    with client:
+        info: JsonObject = client.call(m.DaemonInfo())
+        if drain:
+            for session in (s for state in ("running", "waiting") for s in sessions(client, state=state)):
+                needs = (
+                    ", which waits for you: see `turnkeeper approvals`"
+                    if session["state"] == "waiting"
+                    else ""
+                )
+                remark(Line(f"Waiting for {session['sessionId']}{needs}.", "dim"))
+        with suppress(Unreachable):
+            client.call(m.DaemonStop(drain))
+            client.next_change()  # None was asked for, so this reads until the daemon hangs up.
+    home = Home.find()
+    while not target.url and is_running(home) and home.lock.read_text("utf-8").strip() == str(info["pid"]):
+        time.sleep(0.02)
+    return info
+
+
+@daemon.command()
+@json_option
+@pass_target
+def start(target: Target, as_json: bool) -> None:
+    """Start the daemon in the background, unless it is running."""
+    _start(_only_local(target, "start it"), as_json)
+
+
+@daemon.command()
+@_drain_option
+@json_option
+@pass_target
+def stop(target: Target, drain: bool, as_json: bool) -> None:
+    """Stop the daemon and its agents.
+
+    Running turns end as interrupted, unless you give --drain. Queued prompts run at the next start.
+    """
+    info = _stop(target, drain)
+    if as_json:
+        show_json({"running": False})
+    else:
+        show(f"Stopped pid {info['pid']}." if info else "The daemon is not running.")
+
+
+@daemon.command()
+@_drain_option
+@json_option
+@pass_target
+def restart(target: Target, drain: bool, as_json: bool) -> None:
+    """Stop the daemon, and start it again."""
+    from .setup import checked_config
+
+    home = _only_local(target, "restart it")
+    checked_config(home.config, " The daemon was left as it is.")
+    _stop(target, drain)
+    _start(home, as_json)
+
+
+@daemon.command()
+@json_option
+@pass_target
+def status(target: Target, as_json: bool) -> None:
+    """Say whether the daemon is running. Exits with 3 if not."""
+    if (client := _reach(target)) is None:
+        with even_unread():
+            show_json({"running": False}) if as_json else show("The daemon is not running.")
+        sys.exit(UNREACHABLE)
+    with client:
+        info = client.call(m.DaemonInfo())
+        if as_json:
+            show_json({"running": True, **info})
+            return
+        states = Counter(session["state"] for session in sessions(client))
+    version = info["versions"]["turnkeeper"]
+    facts = [
+        ("State", "draining" if info["draining"] else "running"),
+        ("Pid", str(info["pid"])),
+        ("Address", info["url"]),
+        ("Version", version if version == VERSION else f"{version}, while this command is {VERSION}"),
+        ("Sessions", ", ".join(f"{number} {state}" for state, number in states.items()) or "none"),
+    ]
+    if not target.url:
+        home = Home.find()
+        facts += [
+            ("Config", str(home.config)),
+            ("Files", str(home.state_folder)),
+            ("Log", _log(home, info["pid"])),
+        ]
+    show_facts(facts)
+
+
+def _log(home: Home, pid: int) -> str:
+    if systemd.installed_for(home) and systemd.show(systemd.SERVICE, "MainPID") == str(pid):
+        return f"journalctl --user -u {systemd.SERVICE}"
+    return str(home.log)
+
+
+@daemon.command()
+@json_option
+@pass_target
+def reload(target: Target, as_json: bool) -> None:
+    """Read config.toml again. If it is bad, the old settings stay."""
+    if (client := _reach(target)) is None:
+        raise Unreachable("The daemon is not running. It reads the config when it starts.")
+    with client:
+        result = client.call(m.DaemonReload())
+    if as_json:
+        show_json(result)
+    elif result["restartNeeded"]:
+        show("Reloaded. A new address, certificate or kill_grace waits for `turnkeeper daemon restart`.")
+    else:
+        show("Reloaded.")
+
+
+@click.command()
+@click.option("--detach", is_flag=True, hidden=True)
+def serve(detach: bool) -> None:
+    """Run the daemon in the foreground.
+
+    Its files are in TURNKEEPER_HOME if that is set, and otherwise in the XDG folders.
+    """
+    from .serve import serve
+
+    serve(detach=detach)
+
+
+@click.command()
+@click.option("--rotate", is_flag=True, help="Make a new one, and disconnect the clients that have the old.")
+@json_option
+@pass_target
+def token(target: Target, rotate: bool, as_json: bool) -> None:
+    """Print the token that clients need over TCP."""
+    home = _only_local(target, "show or change its token")
+    with target.connect() as client:
+        if rotate:
+            text = client.call(m.DaemonRotateToken())["token"]
+        else:
+            text = home.token.read_text("utf-8-sig").strip()
+    show_json({"token": text}) if as_json else show(text)

@@ -1,0 +1,177 @@
+"""`turnkeeper demo`: a real daemon and a real agent process, driven over the WebSocket and checked."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import click
+import psutil
+
+from ....protocol import acp, events
+from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.errors import Refused
+from ....protocol.home import Home
+from ..connect.autostart import as_module, as_typed
+from ..terminal.text import failure, indented
+
+B = TypeVar("B")
+
+_CONFIG = '[server]\nlisten = "127.0.0.1:0"\n[supervision]\ncancel_grace = 1\nkill_grace = 0.5\n'
+_PATIENCE_SECONDS = 60
+
+
+class _DidNotHappen(Exception):
+    pass
+
+
+def _say(text: str, *, bold: bool = False, fg: str | None = None) -> None:
+    click.secho(indented(text), bold=bold, fg=fg, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _heading(text: str) -> None:
+    click.echo()
+    _say(text, bold=True)
+
+
+def _check(happened: bool, claim: str) -> None:
+    if not happened:
+        raise _DidNotHappen(claim)
+    _say(f"  ok     {claim}", fg="green")
+
+
+def _running(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@contextmanager
+def _daemon(home: Home) -> Iterator[str]:
+    home.config.write_text(_CONFIG, "utf-8")
+    argv = [*as_module(), "serve"]
+    env = {**os.environ, "TURNKEEPER_HOME": str(home.state_folder)}
+    null, said = subprocess.DEVNULL, home.state_folder / "stderr"
+    with (
+        said.open("wb") as log,
+        subprocess.Popen(argv, env=env, stdin=null, stdout=null, stderr=log) as daemon,
+    ):
+        try:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while not home.address.exists():
+                if daemon.poll() is not None or time.monotonic() > deadline:
+                    raise _DidNotHappen(f"the daemon starts ({said.read_text('utf-8', 'replace').strip()})")
+                time.sleep(0.02)
+            yield json.loads(home.address.read_text("utf-8"))["url"]
+        finally:
+            daemon.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                daemon.wait(_PATIENCE_SECONDS)
+            daemon.kill()
+
+
+class _Show:
+    def __init__(self, client: Client, cwd: Path) -> None:
+        self._client = client
+        self._id = client.call(m.SessionCreate("demo", str(cwd)))["sessionId"]
+        self._seen: list[events.Event] = []
+        self._answers: list[str] = []
+        client.subscribe(self._id)
+
+    def _next(self, cls: type[B]) -> B:
+        while event := self._client.next_event(self._id, _PATIENCE_SECONDS):
+            self._seen.append(event)
+            if isinstance(event.body, cls):
+                return event.body
+            if isinstance(event.body, events.TurnEnded):
+                break
+        raise _DidNotHappen(f"a {cls.__name__} event arrives")
+
+    def _prompt(self, text: str) -> str:
+        _say(f"  you    {text}")
+        return str(self._client.call(m.TurnStart(self._id, [acp.text_block(text)]))["turnId"])
+
+    def _said(self, turn_id: str | None = None) -> str:
+        bodies = (event.body for event in self._seen if turn_id in (None, event.turn_id))
+        return "".join(body.content["text"] for body in bodies if isinstance(body, events.Message))
+
+    def _answer_to(self, turn_id: str) -> str:
+        ended = self._next(events.TurnEnded)
+        self._answers.append(answer := self._said(turn_id))
+        _say(f"  agent  {answer}")
+        _check(ended.outcome == "completed" and bool(answer), "the turn completed")
+        return answer
+
+    def _tree(self) -> list[psutil.Process]:
+        agent = psutil.Process(self._client.call(m.SessionGet(self._id))["process"]["pid"])
+        return [agent, *agent.children(recursive=True)]
+
+    def play(self) -> list[psutil.Process]:
+        """Returns the processes that are running at the end."""
+        _heading("1. An answer")
+        self._answer_to(self._prompt("hello"))
+
+        _heading("2. An approval, clicked twice")
+        turn_id = self._prompt("ask")
+        request = self._next(events.ApprovalRequested)
+        _say(f"  agent  (asks for approval: {request.title})")
+        allow = m.ApprovalAnswer(self._id, request.approval_id, "allow")
+        _check(not self._client.call(allow)["duplicate"], "the first click was recorded, then passed on")
+        _check(self._client.call(allow)["duplicate"], "the second click was a duplicate, and changed nothing")
+        _check(self._answer_to(turn_id).endswith("stands at 1."), "the tool ran once")
+
+        _heading("3. A Stop that the agent ignores")
+        turn_id = self._prompt("hang")
+        _say(f"  agent  (starts a tool: {self._next(events.Tool).title})")
+        tree = list(filter(_running, self._tree()))
+        _say("  you    (press Stop)")
+        pressed = time.monotonic()
+        self._client.call(m.TurnCancel(self._id, turn_id))
+        waited = time.monotonic() - pressed
+        _check(bool(self._next(events.Tool).synthetic), "the open tool call was closed for it")
+        ended = self._next(events.TurnEnded)
+        _check(
+            ended.outcome == "cancelled" and ended.forced, f"the turn was ended by force in {waited:.1f} s"
+        )
+
+        _heading("4. The kill")
+        self._next(events.ProcessExited)
+        pids = ", ".join(str(process.pid) for process in tree)
+        _check(
+            len(tree) > 1 and not any(map(_running, tree)),
+            f"its whole tree is gone (pids {pids})",
+        )
+
+        _heading("5. The resume")
+        turn_id = self._prompt("recall")
+        started = self._next(events.ProcessStarted)
+        _check(started.context == "resumed", f"a new process (pid {started.pid}) loaded the conversation")
+        _check('"hello", "ask", "hang"' in self._answer_to(turn_id), "it remembers all three earlier prompts")
+        once = self._said() == "".join(self._answers) and self._answers[0] not in self._answers[-1]
+        _check(once, "the history that it replayed was dropped, so nothing appears twice")
+        return self._tree()
+
+
+def demo() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the daemon is still cleared away.
+    try:
+        with tempfile.TemporaryDirectory(prefix="turnkeeper-demo-") as folder:
+            home = Home.at(folder)
+            with _daemon(home) as url, Client.remote(url, home.token.read_text("utf-8").strip()) as client:
+                _say(f"A throwaway daemon is listening on {url}/rpc.")
+                _say("Its agent is scripted, with no model. The processes and the journal are real.")
+                tree = _Show(client, home.state_folder).play()
+            _heading("6. Shutting down")
+            _check(not any(map(_running, tree)), "no process is left behind")
+    except _DidNotHappen as step:
+        raise failure(f"This step of the demo did not happen: {step}.") from None
+    except (Refused, Unreachable, psutil.Error) as exc:
+        raise failure(f"The demo could not go on: {exc}") from None
+    _heading(f"Every step happened. Try one yourself: {as_typed()} run --provider demo show")

@@ -1,0 +1,251 @@
+"""`turnkeeper doctor`: looks for what would stop an agent from working, and says how to put it right."""
+
+import os
+import shlex
+import shutil
+import socket
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import click
+from attrs import asdict, frozen
+
+from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.home import Home
+from ....protocol.text import JsonObject
+from ....protocol.version import VERSION
+from ..args.options import json_option, pass_target
+from ..connect import systemd
+from ..connect.autostart import Target, is_running
+from ..exit_status import FAILED
+from ..terminal.text import Line, even_unread, indented, painted, show, show_json, wrapped, write
+from . import service
+
+if TYPE_CHECKING:
+    from ...config import Config
+
+_LEAST_FREE_BYTES = 100_000_000
+_STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
+_RESTART = "turnkeeper daemon restart --drain"
+#: A provider as `provider.list` has it, with its program if that is known, and the PATH to find it on.
+_Entry: TypeAlias = tuple[JsonObject, str | None, str]
+
+
+@frozen
+class Finding:
+    #: "ok", "note" or "problem".
+    level: str
+    subject: str
+    text: str
+    fix: str | None = None
+
+
+def _paths(home: Home) -> Iterator[Finding]:
+    folder = home.state_folder
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        fix = "Make it one, or set TURNKEEPER_HOME to another."
+        yield Finding("problem", "files", f"{nearest} is not a folder that you can write to.", fix)
+    elif (free := shutil.disk_usage(nearest).free) < _LEAST_FREE_BYTES:
+        fix = "Free some space. `turnkeeper rm` deletes sessions."
+        yield Finding("problem", "files", f"The disk that holds {folder} has {free // 10**6} MB free.", fix)
+    elif home.token.exists() and stat.S_IMODE(folder.stat().st_mode) & 0o077:
+        fix = f"chmod 700 {shlex.quote(str(folder))}"
+        yield Finding("problem", "files", f"Other users can look into {folder}.", fix)
+    else:
+        yield Finding("ok", "files", str(folder))
+
+
+def _service(home: Home, pid: int | None) -> Iterator[Finding]:
+    again = "turnkeeper service install"
+    if not systemd.installed_for(home):
+        yield Finding(
+            "note", "service", "Not installed, so the daemon starts on demand, and not at boot.", again
+        )
+    elif not os.access(program := service.installed_program(), os.X_OK):
+        yield Finding("problem", "service", f"Its program {program} has gone.", again)
+    elif not (state := systemd.show(systemd.SERVICE, "ActiveState")):
+        fix = "Log in as this user, rather than by su or sudo; or: loginctl enable-linger"
+        yield Finding("note", "service", "Installed, but your systemd does not answer.", fix)
+    elif pid and systemd.show(systemd.SERVICE, "MainPID") != str(pid):
+        yield Finding("note", "service", "Installed, but the daemon is running outside it.", _RESTART)
+    elif state == "failed" or systemd.show(systemd.SERVICE, "SubState") == "auto-restart":
+        fix = f"See why with `journalctl --user -u {systemd.SERVICE}`; then: turnkeeper daemon start"
+        yield Finding("problem", "service", "It has failed.", fix)
+    elif not service.lingers():
+        yield Finding(
+            "note", "service", f"It is {state}, but stops when you log out.", "loginctl enable-linger"
+        )
+    else:
+        yield Finding("ok", "service", f"It is {state}, and outlives your logins.")
+
+
+def _daemon(info: JsonObject) -> Finding:
+    if (version := info["versions"]["turnkeeper"]) != VERSION:
+        return Finding("note", "daemon", f"It is version {version}, and this command is {VERSION}.", _RESTART)
+    if info.get("configChanged"):
+        text = "config.toml has changed, and the daemon still has the old settings."
+        return Finding("problem", "daemon", text, "turnkeeper daemon reload")
+    return Finding("ok", "daemon", f"Running as pid {info['pid']}, at {info['url']}.")
+
+
+def _port(home: Home, settings: "Config") -> Finding:
+    host, port = settings.server.host, settings.server.port
+    if systemd.installed_for(home) and systemd.show(systemd.SOCKET, "ActiveState") == "active":
+        return Finding("ok", "daemon", "Not running. systemd starts it at the first connection.")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as exc:
+        text = f"It could not listen on {host}:{port}: {os.strerror(exc.errno or 0)}."
+        return Finding("problem", "daemon", text, f"Choose another `listen` under [server] in {home.config}.")
+    return Finding("ok", "daemon", "Not running. It starts when a command needs it.")
+
+
+def _missing_interpreter(program: str, path: str) -> str | None:
+    with suppress(OSError), Path(program).open("rb") as file:
+        if not (line := file.readline(256)).startswith(b"#!"):
+            return None
+        # The kernel keeps the carriage return of a CRLF, and so does this.
+        interpreter, *words = os.fsdecode(line[2:]).strip(" \t\n").replace("\t", " ").split(" ")
+        if not os.access(interpreter, os.X_OK):
+            return interpreter
+        wanted = [word for word in words if word and word[0] != "-" and "=" not in word]
+        if Path(interpreter).name == "env" and wanted and not shutil.which(wanted[0], path=path):
+            return wanted[0]
+    return None
+
+
+def _provider(facts: JsonObject, program: str | None, path: str, refresh: str) -> Finding | None:
+    """None for an agent that Turnkeeper knows of, and that is simply not installed."""
+    name = facts["name"]
+    if not facts["available"]:
+        if program and (found := shutil.which(program)):
+            return Finding(
+                "problem", name, f"This shell finds {found}, but the daemon's PATH does not.", refresh
+            )
+        fix = facts.get("install") or "Install it, or correct its `command` in config.toml."
+        return None if facts.get("preset") else Finding("problem", name, facts["reason"], fix)
+    found = program and shutil.which(program, path=path)
+    if found and (interpreter := _missing_interpreter(found, path)) is not None:
+        text = f"{found} needs the interpreter {interpreter!r}, which the daemon cannot find."
+        if interpreter.endswith("\r"):
+            return Finding("problem", name, text, "Save the file with Unix line endings.")
+        return Finding(
+            "problem", name, text, refresh if shutil.which(interpreter) else f"Install {interpreter}."
+        )
+    return _login(facts, found or facts["description"])
+
+
+def _login(facts: JsonObject, where: str) -> Finding:
+    if facts.get("login") is False:
+        # An agent has more ways to sign in than can be seen from outside, so this is only a guess.
+        fix = facts.get("signIn") or "Set its API key where the daemon starts, then restart the daemon."
+        level = "note" if facts.get("preset") else "problem"
+        return Finding(level, facts["name"], f"{where}, but no login was found.", fix)
+    return Finding("ok", facts["name"], f"{where}{', signed in' if facts.get('login') else ''}")
+
+
+def _providers(listed: list[_Entry], refresh: str) -> Iterator[Finding]:
+    findings = {facts["name"]: _provider(facts, program, path, refresh) for facts, program, path in listed}
+    yield from filter(None, findings.values())
+    absent = [name for name, finding in findings.items() if not finding]
+    if not any(facts["available"] and facts["name"] != "demo" for facts, _, _ in listed):
+        yield Finding("note", "agents", "Only the scripted demo can run.", "turnkeeper providers --all")
+    elif absent:
+        yield Finding("ok", "agents", f"Not installed: {', '.join(absent)}.")
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    def become(wanted: Mapping[str, str]) -> None:
+        os.environ.clear()
+        os.environ.update(wanted)
+
+    own = dict(os.environ)
+    become(variables)
+    try:
+        yield
+    finally:
+        become(own)
+
+
+def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
+    """What matters is what the daemon has, or would have, and not what this shell has."""
+    import psutil
+
+    if pid:
+        with suppress(psutil.Error):
+            return psutil.Process(pid).environ()
+    if systemd.manages(home):
+        return {"HOME": str(Path.home())} | systemd.environment() | service.installed_variables(home)
+    return os.environ | (service.installed_variables(home) if systemd.installed_for(home) else {})
+
+
+def _examine_here(home: Home) -> Iterator[Finding]:
+    from ....providers.registry import describe_provider
+    from ... import config
+
+    yield from _paths(home)
+    pid = None
+    if running := is_running(home):
+        try:
+            with Client.local(home) as client:
+                yield _daemon(info := client.call(m.DaemonInfo()))
+                pid = info["pid"]
+        except Unreachable as exc:
+            fix = f"If it is not just starting or stopping: kill {home.lock.read_text('utf-8').strip()}"
+            yield Finding("problem", "daemon", f"It holds its lock, but does not answer. {exc}", fix)
+    yield from _service(home, pid)
+    try:
+        with _environment(_daemons_environment(home, pid)):
+            settings = config.load(home)
+            listed: list[_Entry] = [
+                (describe_provider(name, p), p.command.argv[0], p.command.env.get("PATH", os.defpath))
+                for name, p in settings.providers.items()
+            ]
+    except config.BadConfig as exc:
+        yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
+        return
+    if not running:
+        yield _port(home, settings)
+    yield Finding(
+        "ok", "config", f"{home.config}{'' if home.config.exists() else ' (none, so the defaults)'}"
+    )
+    install = "turnkeeper service install && " if systemd.installed_for(home) else ""
+    yield from _providers(listed, f"From this shell: {install}{_RESTART}")
+
+
+def _examine_there(target: Target) -> Iterator[Finding]:
+    with target.connect() as client:
+        yield _daemon(client.call(m.DaemonInfo()))
+        yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]], "")
+
+
+@click.command()
+@json_option
+@pass_target
+def doctor(target: Target, as_json: bool) -> None:
+    """Check the set-up, and say how to fix each problem.
+
+    Starts no daemon and changes nothing. Exits with 1 if it finds a problem.
+    """
+    findings = list(_examine_there(target) if target.url else _examine_here(Home.find()))
+    problems = sum(finding.level == "problem" for finding in findings)
+    with even_unread():
+        if as_json:
+            show_json([asdict(finding) for finding in findings])
+        else:
+            width = max(len(finding.subject) for finding in findings) + 2
+            margin = " " * (9 + width)
+            for finding in findings:
+                level = painted(finding.level.ljust(9), _STYLES[finding.level], sys.stdout)
+                fix = f"\nFix: {finding.fix}" if finding.fix else ""
+                text = "\n".join(wrapped(finding.text, len(margin)))
+                write(level + indented(finding.subject.ljust(width) + text + fix, margin) + "\n")
+            show("", Line(f"{problems or 'No'} problem{'s' * (problems != 1)} found.", "bold"))
+    sys.exit(FAILED if problems else 0)

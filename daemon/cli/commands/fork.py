@@ -1,0 +1,88 @@
+"""`fork` and `import`: sessions that begin with a history."""
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.text import JsonObject
+from ..args.lookup import complete_provider, find, provider_option, session_argument
+from ..args.new_session import approve_option, busy, checked_request, cwd_option, directory, title_option
+from ..args.options import json_option, pass_target
+from ..connect.autostart import Target
+from ..terminal.text import Line, remark, show, show_json
+
+
+def _present(target: Target, session: JsonObject, as_json: bool) -> None:
+    if as_json:
+        show_json(session)
+    else:
+        show(session["sessionId"])
+        remark(Line(f"Continue with: {target.program} send {session['sessionId']} PROMPT", "dim"))
+
+
+@click.command()
+@session_argument()
+@provider_option("Hand the conversation to this agent. Default: the same one.")
+@title_option
+@click.option("--model", metavar="NAME", help="Use this model in the new session.")
+@click.option("--mode", metavar="NAME", help="Use this mode of the agent's in the new session.")
+@approve_option
+@json_option
+@pass_target
+def fork(
+    target: Target,
+    name: str,
+    provider: str | None,
+    title: str | None,
+    approve: m.Approve,
+    as_json: bool,
+    **chosen: str | None,
+) -> None:
+    """Make a new session with this one's history, and print its id.
+
+    The original is untouched. No approval carries over, nor does --approve.
+    """
+    config = {option: value for option, value in chosen.items() if value is not None}
+    with target.connect() as client:
+        original = find(client, name)
+        with checked_request():
+            request = m.SessionFork(original["sessionId"], provider, title, config, approve=approve)
+        with busy(f"Starting {provider or original['provider']}"):
+            session = client.call(request)
+    _present(target, session, as_json)
+
+
+@click.command("import")
+@click.argument("agent_session_id")
+@click.option(
+    "--provider",
+    metavar="NAME",
+    required=True,
+    shell_complete=complete_provider,
+    help="The agent that has it.",
+)
+@cwd_option
+@title_option
+@approve_option
+@json_option
+@pass_target
+def import_session(
+    target: Target,
+    agent_session_id: str,
+    provider: str,
+    cwd: str | None,
+    title: str | None,
+    approve: m.Approve,
+    as_json: bool,
+) -> None:
+    """Adopt a conversation from an agent's own terminal.
+
+    Agents keep conversations by directory, so run this in the one where it was held, or give --cwd.
+    """
+    cwd = directory(target, cwd)
+    with checked_request():
+        request = m.SessionCreate(
+            provider, cwd, title, approve=approve, agent_session_id=agent_session_id.strip()
+        )
+    with target.connect() as client, busy(f"Starting {provider}"):
+        session = client.call(request)
+    _present(target, session, as_json)

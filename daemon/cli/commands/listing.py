@@ -1,0 +1,220 @@
+"""`ls`, `top` and `inspect`: what sessions are doing now."""
+
+import sys
+import time
+from typing import get_args
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client
+from ....protocol.text import JsonObject, clip
+from ..args.lookup import find, provider_option, session_argument, sessions
+from ..args.options import json_option, pass_target
+from ..connect.autostart import Target
+from ..terminal.tables import count, megabytes, show_facts, show_rows, span, table
+from ..terminal.text import Line, is_terminal, remark, show_json, terminal_size, write
+
+_UNKNOWN = "unknown"
+_STYLES = {"running": "green", "waiting": "cyan", "cancelling": "yellow", "stuck": "red"}
+_STYLES |= {"suspended": "dim", "archived": "dim"}
+_MOST_URGENT_FIRST = ("waiting", "stuck", "cancelling", "running", "starting", "idle")
+
+
+def _identity(session: JsonObject) -> list[Line | str]:
+    state = Line(session["state"], _STYLES.get(session["state"], ""))
+    return [session["sessionId"], state, session["provider"], session["title"] or "-"]
+
+
+def _memory(session: JsonObject) -> str:
+    if not session["process"]:
+        return "-"
+    return _UNKNOWN if (size := session["process"].get("memory")) is None else megabytes(size)
+
+
+def _waits_for(session: JsonObject) -> str:
+    waits = [f"approval: {clip(request.get('title') or 'a tool call')}" for request in session["approvals"]]
+    waits += (f"answer: {clip(question.get('message') or 'a question')}" for question in session["questions"])
+    if waits:
+        return waits[0] + (f" (+{len(waits) - 1})" if waits[1:] else "")
+    return f"a prompt, to release {len(session['queue'])} queued" if session["queueHeld"] else ""
+
+
+def _usage(session: JsonObject) -> tuple[str, str, str]:
+    """Tokens, the context's fill, and cost. What the agent has not reported is unknown, not zero."""
+    usage = session["usage"] or {}
+    tokens = context = cost = _UNKNOWN
+    counted = [(usage.get("inputTokens"), "in"), (usage.get("outputTokens"), "out")]
+    if known := [f"{count(number)} {side}" for number, side in counted if number is not None]:
+        tokens = ", ".join(known)
+    if (used := usage.get("used")) is not None:
+        context = f"{used / size:.0%} of {count(size)}" if (size := usage.get("size")) else count(used)
+    match usage.get("cost"):
+        case {"amount": int(amount) | float(amount), "currency": str(currency)}:
+            cost = f"{amount:.{4 if 0 < amount < 0.01 else 2}f} {currency}"
+    return tokens, context, cost
+
+
+def _needs(session: JsonObject) -> list[Line | str]:
+    usage = (Line(text, "dim" if text == _UNKNOWN else "") for text in _usage(session))
+    return [_memory(session), *usage, _waits_for(session)]
+
+
+@click.command()
+@click.option("-a", "--all", "archived", is_flag=True, help="Include old and archived sessions.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
+@click.option(
+    "--state", type=click.Choice(get_args(m.SessionState), case_sensitive=False), help="Only these."
+)
+@provider_option("Only this provider's sessions.")
+@json_option
+@pass_target
+def ls(target: Target, quiet: bool, as_json: bool, **filters: object) -> None:
+    """List sessions, newest first."""
+    with target.connect() as client:
+        if as_json or quiet or any(filters.values()):
+            found, more = list(sessions(client, **filters)), False
+        else:
+            found, more = _recent(client)
+    if as_json:
+        show_json(found)
+    elif quiet:
+        show_rows([session["sessionId"] for session in found])
+    else:
+        usage = ["TOKENS", "CONTEXT", "COST"]
+        rows: list[list[Line | str]] = [
+            [*_identity(s), span(time.time() - s["created"]), *_needs(s)] for s in found
+        ]
+        headings = ["ID", "STATE", "PROVIDER", "TITLE", "AGE", "MEMORY", *usage, "WAITS FOR"]
+        show_rows(
+            table(
+                headings, rows, elastic=["TITLE", "WAITS FOR"], optional=[*usage, "MEMORY", "AGE", "PROVIDER"]
+            )
+        )
+        if more:
+            remark(Line("Older suspended sessions are left out. --all lists them.", "dim"))
+        if not found and not any(filters.values()) and is_terminal(sys.stdout):
+            remark(Line('Start a session with: turnkeeper run "PROMPT"', "dim"))
+
+
+@click.command()
+@session_argument()
+@json_option
+@pass_target
+def inspect(target: Target, name: str, as_json: bool) -> None:
+    """Show all about one session."""
+    with target.connect() as client:
+        session = find(client, name)
+    if as_json:
+        show_json(session)
+        return
+    process, worktree = session["process"] or {}, session.get("worktree")
+    created = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(session["created"]))
+    running = f"pid {process.get('pid')}, {_memory(session)}, {process.get('cpu') or 0:.1f} s of CPU"
+    show_facts(
+        [
+            ("Session", session["sessionId"]),
+            ("Title", session["title"]),
+            ("State", session["state"]),
+            ("Waits for", _waits_for(session) or None),
+            ("Provider", session["provider"]),
+            ("Directory", session["cwd"]),
+            ("Worktree", worktree and "{name}, on the branch {branch}, from {base}".format_map(worktree)),
+            ("Forked from", session.get("forkedFrom")),
+            ("Created", f"{created} ({span(time.time() - session['created'])} ago)"),
+            ("Process", running if process.get("pid") else "none"),
+            ("Turn", session["turn"] and session["turn"]["turnId"]),
+            ("Queued", str(len(session["queue"])) if session["queue"] else None),
+            ("Approve", session.get("approve")),
+            *(("Option", f"{o['id']}={o.get('currentValue')}") for o in session["configOptions"]),
+            *zip(("Tokens", "Context", "Cost"), _usage(session), strict=True),
+            ("Agent's id", session["agentSessionId"] or _UNKNOWN),
+            ("Go back with", session.get("resumeCommand") or _UNKNOWN),
+        ]
+    )
+
+
+def _recent(client: Client) -> tuple[list[JsonObject], bool]:
+    """The newest page and every older session that is awake; and whether there are older ones at all."""
+    page = client.call(m.SessionList())
+    found = {s["sessionId"]: s for s in [*page["sessions"], *(_awake(client) if page["cursor"] else [])]}
+    return list(found.values()), bool(page["cursor"])
+
+
+def _awake(client: Client) -> list[JsonObject]:
+    # By state, so that the cost does not grow with the sessions that sleep.
+    found = {s["sessionId"]: s for state in _MOST_URGENT_FIRST for s in sessions(client, state=state)}
+    return list(found.values())
+
+
+class _Meter:
+    """Turns CPU seconds so far into the share of a core since the last look."""
+
+    def __init__(self) -> None:
+        self._before: dict[int, float] = {}
+        self._then = 0.0
+
+    def frame(self, awake: list[JsonObject]) -> list[str]:
+        processes = [session["process"] or {} for session in awake]
+        now, cpu = time.monotonic(), {p["pid"]: p["cpu"] for p in processes if p.get("cpu") is not None}
+        shares = {
+            pid: f"{max(0, cpu[pid] - self._before[pid]) / (now - self._then):.0%}"
+            for pid in cpu.keys() & self._before.keys()
+        }
+        self._before, self._then = cpu, now
+        rows: list[list[Line | str]] = [
+            [*_identity(s), shares.get(p.get("pid", 0), "-"), *_needs(s)]
+            for s, p in zip(awake, processes, strict=True)
+        ]
+        headings = [
+            "ID",
+            "STATE",
+            "PROVIDER",
+            "TITLE",
+            "CPU",
+            "MEMORY",
+            "TOKENS",
+            "CONTEXT",
+            "COST",
+            "WAITS FOR",
+        ]
+        states = [session["state"] for session in awake]
+        totals = [f"{states.count(state)} {state}" for state in dict.fromkeys(states)] or [
+            "No agent is awake"
+        ]
+        memory = megabytes(sum(process.get("memory") or 0 for process in processes))
+        optional = ["TOKENS", "PROVIDER", "COST", "CONTEXT", "MEMORY"]
+        listed = table(headings, rows, elastic=["TITLE", "WAITS FOR"], optional=optional)
+        return [f"{', '.join(totals)}. Memory: {memory}.", "", *listed]
+
+
+@click.command()
+@json_option
+@pass_target
+def top(target: Target, as_json: bool) -> None:
+    """Watch the agents that are awake: CPU, memory and usage.
+
+    Press q to leave. When its output is not a terminal, it prints one reading.
+    """
+    from ..terminal.keyboard import keyboard, signals, wait_for
+
+    meter = _Meter()
+    with target.connect() as client:
+        if as_json:
+            show_json(_awake(client))
+            return
+        if not is_terminal(sys.stdout):
+            meter.frame(_awake(client))
+            time.sleep(0.5)
+            show_rows(meter.frame(_awake(client)))
+            return
+        with signals() as heard, keyboard(raw=True, alternate_screen=True) as keys:
+            while True:
+                summary, *rest = meter.frame(_awake(client))
+                rows = [f"{summary} Press q to leave.", *rest][: terminal_size()[1] - 1]
+                write("\x1b[H\x1b[?7l" + "\n".join(f"\x1b[2K{row}" for row in rows) + "\n\x1b[?7h\x1b[J")
+                ready = wait_for([heard, keys], 1)
+                if heard in ready and heard.take(keys) is not None:
+                    return
+                if keys and keys in ready and (keys.read() or "q")[0] in "qQ\x04":
+                    return

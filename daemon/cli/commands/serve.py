@@ -1,0 +1,93 @@
+"""`turnkeeper serve`."""
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from ....protocol.errors import first_cause
+from ....protocol.home import Home
+from ....protocol.version import VERSION
+from ....providers.registry import describe_provider
+from ... import app
+from ...config import Config
+from ...system import logs
+from ..connect.autostart import as_typed
+from ..terminal.text import failure, printable
+from .setup import not_installed
+
+
+def serve(*, detach: bool) -> None:
+    home = Home.find()
+    try:
+        (_serve_detached if detach else _serve_here)(home)
+    except click.ClickException:
+        raise
+    except Exception:
+        # Other commands hide a traceback, but the daemon's log is where one belongs.
+        logs.logger.critical("The daemon hit a bug, and exits.", exc_info=True)
+        sys.exit(1)
+
+
+def _serve_here(home: Home) -> None:
+    logs.begin()
+    try:
+        app.serve(home, partial(_announce, home))
+    except* app.START_FAILURES as group:
+        raise failure(str(first_cause(group))) from None
+
+
+def _serve_detached(home: Home) -> None:
+    """For `autostart`, which reads stdout to its end: it holds why the daemon did not start, or nothing."""
+    if os.fork():
+        os._exit(0)  # So the daemon is no child of a caller that lives on, such as an editor.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)  # Agents would inherit what the caller ignored.
+    with (
+        os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace") as report,
+        Path(os.devnull).open("wb") as null,
+    ):
+        os.dup2(null.fileno(), 1)
+        os.dup2(null.fileno(), 2)
+        try:
+            logs.begin(home.log)
+            app.serve(home, lambda *_: report.close())
+        except* (*app.START_FAILURES, OSError) as group:
+            if report.closed:
+                raise
+            report.write(str(first_cause(group)))
+
+
+def _announce(home: Home, url: str, config: Config) -> None:
+    if logs.to_journald():
+        return
+    logs.copy_to(home.log)
+    program = as_typed()
+    if home.is_explicit:
+        program = f"TURNKEEPER_HOME={shlex.quote(str(home.state_folder))} {program}"
+    providers = [describe_provider(*entry) for entry in config.providers.items()]
+    absent = [p["name"] for p in providers if p.get("preset") and not p["available"]]
+    providers = [p for p in providers if p["name"] not in absent]
+    width = max(len(p["name"]) for p in providers)
+    lines = [
+        f"Turnkeeper {VERSION} is listening on {url}/rpc",
+        f"  token   {home.token}",
+        f"  config  {home.config}{'' if home.config.exists() else ' (create it to add your own agents)'}",
+        "",
+        "Providers",
+        *(
+            f"  {p['name']:{width}}  {p['description'] if p['available'] else 'Unavailable: ' + p['reason']}"
+            for p in providers
+        ),
+        *(["", not_installed(absent)] if absent else []),
+        "",
+        "Try this in another terminal, or press Ctrl-C to stop:",
+        f"  {program} run --provider demo ask",
+    ]
+    with suppress(OSError):  # Nobody may be reading, which is no reason not to serve.
+        click.echo(printable("\n".join(lines)))

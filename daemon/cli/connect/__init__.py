@@ -1,0 +1,1 @@
+"""Finds the daemon, starts it, and stays connected to it."""

@@ -1,0 +1,199 @@
+"""Finds the daemon that a command is meant for, and starts the local one if it is not running."""
+
+import fcntl
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+from attrs import frozen
+
+from ....protocol.client import Client, Unreachable
+from ....protocol.home import Home
+from ....protocol.websocket import WebSocket
+
+#: Start-up includes the sweep of a dead daemon's agents, and any migration of the journal.
+_START_SECONDS = 120
+_RECONNECT_SECONDS = 15
+# These describe the terminal or the service that the caller runs in, which the daemon outlives.
+_CALLERS_OWN = re.compile(
+    r"(OLD)?PWD|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|TURNKEEPER_(URL|TOKEN|TOKEN_FILE)"
+    r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)|JOURNAL_STREAM|INVOCATION_ID"
+)
+_REMOTE_ADVICE = {
+    "CERTIFICATE_VERIFY_FAILED": "If the certificate is your own, name its authority in SSL_CERT_FILE.",
+    "connection to the daemon broke": "A daemon that has a certificate is reached by wss://.",
+    "HTTP 401": "Give --token-file or TURNKEEPER_TOKEN what `turnkeeper token` prints on its machine.",
+}
+
+
+@frozen
+class Target:
+    """The daemon at `url`, or with none, that of the local home. `options.pass_target` makes one."""
+
+    url: str | None = None
+    token_file: Path | None = None
+
+    def connect(self, *, start: bool = True) -> Client:
+        """Raises `Unreachable`, or `click.UsageError` for a bad address or a missing token."""
+        return Client(self.open("/rpc", start=start))
+
+    def open(self, path: str, *, start: bool = True) -> WebSocket:
+        """As `connect`, for any endpoint."""
+        if self.url is not None:
+            try:
+                return WebSocket.remote(path, self.url, self.token())
+            except ValueError:
+                raise click.UsageError(
+                    f"--url needs an address like ws://127.0.0.1:7433 or wss://HOST:PORT, not {self.url!r}."
+                ) from None
+            except Unreachable as exc:
+                advice = [text for sign, text in _REMOTE_ADVICE.items() if sign in str(exc)]
+                # After a 401 comes advice for those who write clients.
+                fault = "".join(str(exc).partition("HTTP 401.")[:2])
+                raise Unreachable("\n".join([fault, *advice])) from None
+        home = Home.find()
+        if start:
+            with suppress(Unreachable):
+                return WebSocket.local(path, home)
+            start_daemon(home)
+        return WebSocket.local(path, home)
+
+    def reconnect(self, lost: Unreachable) -> Client:
+        """Wait a little for a daemon that may be restarting. One that was stopped is left stopped."""
+        deadline = time.monotonic() + _RECONNECT_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.2)
+            if self.url or is_running(Home.find()):
+                with suppress(Unreachable):
+                    return self.connect(start=False)
+        raise lost
+
+    @property
+    def program(self) -> str:
+        """How a command that we suggest has to begin, to reach the same daemon."""
+        import shlex
+
+        url = [] if self.url in (None, os.environ.get("TURNKEEPER_URL")) else ["--url", str(self.url)]
+        token_file = ["--token-file", str(self.token_file)] if url and self.token_file else []
+        return shlex.join(["turnkeeper", *url, *token_file])
+
+    def token(self) -> str:
+        """Never the local daemon's, unless asked: a mistyped address would be handed it."""
+        token = os.environ.get("TURNKEEPER_TOKEN", "")
+        if self.token_file:
+            try:
+                with self.token_file.expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+                    token = file.read(4096)
+            except OSError as exc:
+                raise click.UsageError(f"Cannot read the token in {exc.filename}: {exc.strerror}.") from None
+        if not re.fullmatch(r"[!-~]+", token := token.strip()):
+            raise click.UsageError(
+                "--url needs that daemon's token, which is one word: give --token-file FILE, or set "
+                "TURNKEEPER_TOKEN. `turnkeeper token` prints it on the daemon's machine."
+            )
+        return token
+
+
+def is_running(home: Home) -> bool:
+    """Whether a daemon holds the home's lock. Unlike connecting, this never wakes a socket unit."""
+    try:
+        with home.lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as exc:
+        return isinstance(exc, BlockingIOError)
+    return False
+
+
+def start_daemon(home: Home) -> bool:
+    """Returns once the home's daemon answers, saying whether this call started it. Raises `Unreachable`."""
+    deadline = time.monotonic() + _START_SECONDS
+    with _alone(home):
+        started, complaint = False, ""
+        while not _answers(home):
+            if time.monotonic() > deadline:
+                raise Unreachable(f"The daemon in {home.state_folder} does not answer. See its log.")
+            if is_running(home):
+                time.sleep(0.05)  # It is on its way up or down.
+            elif started:
+                raise Unreachable(f"The daemon could not start. {complaint}")
+            else:
+                started, complaint = True, _launch(home)
+        return started
+
+
+def _answers(home: Home) -> bool:
+    with suppress(Unreachable), Client.local(home):
+        return True
+    return False
+
+
+@contextmanager
+def _alone(home: Home) -> Iterator[None]:
+    """Of the commands that race, the first starts the daemon, and the others then find it running."""
+    try:
+        home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder = os.open(home.state_folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as exc:
+        cause = "it is not a directory" if isinstance(exc, FileExistsError) else exc.strerror
+        raise Unreachable(f"The daemon could not start. Cannot use {exc.filename}: {cause}.") from None
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder. The daemon's own lock still admits only one.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def as_module() -> tuple[str, ...]:
+    """The command line that runs `turnkeeper` with this Python."""
+    from ....providers.config.command import python_module  # Most commands never need it.
+
+    return python_module(__name__.rsplit(".", 2)[0])
+
+
+def as_invoked() -> tuple[str, ...]:
+    """The command line that runs `turnkeeper` again, from any directory and with any PATH."""
+    script = Path(sys.argv[0]).absolute()
+    return (str(script),) if script.name == "turnkeeper" and os.access(script, os.X_OK) else as_module()
+
+
+def as_typed() -> str:
+    """What a person should type to run `turnkeeper` again."""
+    import shlex
+    import shutil
+
+    return "turnkeeper" if (words := as_invoked()) == (shutil.which("turnkeeper"),) else shlex.join(words)
+
+
+def _launch(home: Home) -> str:
+    """Returns what to say if it turns out not to be running."""
+    import subprocess
+
+    from . import systemd
+
+    if systemd.manages(home):
+        systemd.start()
+        return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
+    env = {name: value for name, value in os.environ.items() if not _CALLERS_OWN.fullmatch(name)}
+    if home.is_explicit:
+        env["TURNKEEPER_HOME"] = str(home.state_folder)
+    try:
+        # The daemon closes this pipe when it is ready, or first writes why it never will be.
+        said = subprocess.run(
+            [*as_module(), "serve", "--detach"],
+            cwd="/",
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            timeout=_START_SECONDS,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired) as exc:
+        return f"{exc}."
+    return said.decode(errors="replace").strip() or "`turnkeeper serve` shows why."

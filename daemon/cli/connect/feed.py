@@ -1,0 +1,111 @@
+"""One session's events from a cursor on, across broken connections and restarts of the daemon."""
+
+import time
+from collections.abc import Iterator
+from typing import Self
+
+from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.errors import Reason, Refused
+from ....protocol.events import Event, TurnEnded
+from ....protocol.text import JsonObject
+from ..render.asking import Request
+from .autostart import Target
+
+#: How long to take events before the screen and the keyboard get a turn.
+_BATCH_SECONDS = 0.05
+
+
+def history(client: Client, session_id: str) -> Iterator[JsonObject]:
+    after, more = 0, True
+    while more:
+        page = client.call(m.SessionHistory(session_id, after=after))
+        yield from page["events"]
+        if more := page["more"]:
+            after = page["events"][-1]["seq"]
+
+
+def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
+    before = session["lastSeq"] + 1
+    while before > 1:
+        page = client.call(m.SessionHistory(session["sessionId"], before=before, limit=200, abridge=True))
+        for event in reversed(page["events"]):
+            if event["type"] == TurnEnded.type:
+                return dict(event)
+        before = page["events"][0]["seq"]
+    return None
+
+
+def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:
+    """Its open approvals and questions, whole. A session's description abridges those that are large."""
+    for event in session["approvals"] + session["questions"]:
+        if event.get("abridged"):
+            request = m.SessionHistory(session["sessionId"], after=event["seq"] - 1, limit=1)
+            yield from client.call(request)["events"]
+        else:
+            yield event
+
+
+def open_requests(client: Client, session: JsonObject) -> list[Request]:
+    bodies = (Event.from_json(event).body for event in waiting_events(client, session))
+    return [body for body in bodies if isinstance(body, Request)]
+
+
+class Feed:
+    def __init__(self, target: Target, client: Client, session: JsonObject, after: int) -> None:
+        self.target = target
+        self.client = client
+        self.id: str = session["sessionId"]
+        #: As the daemon last described it.
+        self.session = session
+        self._after = after
+        self._history_ends: int = session["lastSeq"]
+        #: Whether the last batch left nothing unread, so that only the socket can bring more.
+        self.drained = False
+        self._subscribed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    def fileno(self) -> int:
+        return self.client.fileno()
+
+    @property
+    def caught_up(self) -> bool:
+        return self._after >= self._history_ends
+
+    @property
+    def finished(self) -> bool:
+        """Whether the session is archived, and its last event has been taken."""
+        return self.session.get("state") == "archived" and self._after >= self.session["lastSeq"]
+
+    def reconnect(self, lost: Unreachable) -> None:
+        self.client.close()
+        self.client, self._subscribed = self.target.reconnect(lost), False
+
+    def batch(self) -> Iterator[Event]:
+        if not self._subscribed:
+            self.client.call(m.SessionWatch())
+            self.session = self.client.call(m.SessionGet(self.id))  # It may have changed while unwatched.
+            self.client.subscribe(self.id, self._after)
+            self._subscribed = True
+        deadline, self.drained = time.monotonic() + _BATCH_SECONDS, False
+        while time.monotonic() < deadline:
+            if not (event := self.client.next_event(self.id, 0) or self._after_changes()):
+                self.drained = True
+                return
+            self._after = event.seq
+            yield event
+
+    def _after_changes(self) -> Event | None:
+        """Looking for changes reads the socket, which may bring an event too."""
+        while change := self.client.next_change(0):
+            if change["sessionId"] == self.id:
+                self.session = change
+        event = self.client.next_event(self.id, 0)
+        if not event and self.session.get("deleted"):
+            raise Refused(Reason.NOT_FOUND, "The session has been deleted.")
+        return event

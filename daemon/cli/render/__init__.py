@@ -1,0 +1,1 @@
+"""Shows a session's events to a person."""

@@ -1,0 +1,1 @@
+"""Terminal output and input, with no knowledge of sessions."""

@@ -1,0 +1,1 @@
+"""Runs the user's programs when a session needs attention."""

@@ -1,0 +1,142 @@
+"""Tells the user's programs when a session needs attention. A session never waits for a hook."""
+
+import logging
+import re
+from collections import deque
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import trio
+from attrs import evolve, field, frozen
+
+from ...protocol import events
+from ...protocol.text import JsonObject, clip, dumps
+from ...providers.config.command import python_module, read_command, read_environment
+from ...providers.config.table import Table
+from ...providers.interface import Command
+from ...providers.process.manager import TreeManager
+from ..system import run_program
+
+logger = logging.getLogger(__name__)
+
+#: The more specific come first. A hook runs once for an event, under the first of these that it asks for.
+OCCASIONS = ("forced", "turn_failed", "turn_ended", "approval", "question", "stall")
+_BACKLOG = 1000
+_UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+
+
+@frozen(eq=False)
+class Hook:
+    name: str
+    occasions: Collection[str]
+    command: Command = field(repr=False)
+    timeout: float
+    #: Give it the summary alone, and not the JSON.
+    as_text: bool = False
+
+
+def read_hook(table: Table, number: int, folder: Path) -> Hook:
+    occasions = [name.strip().lower().replace(".", "_").replace("-", "_") for name in table.names("on")]
+    if unknown := set(occasions).difference(OCCASIONS):
+        raise table.wrong("on", f"has {min(unknown)!r}, which is not one of: {', '.join(OCCASIONS)}")
+    if (form := table.text("format", "json").strip().lower()) not in ("json", "text"):
+        raise table.wrong("format", 'must be "json" or "text"')
+    timeout = table.seconds("timeout", 10, allow_zero=False)
+    if "url" in table and "command" in table:
+        raise table.wrong("url", "cannot go with `command`; make two hooks of them")
+    url = table.text("url", "").strip()
+    command = _poster(table, url, form) if url else read_command(table, folder)
+    table.finish()
+    return Hook(f"Hook {number}", occasions or OCCASIONS, command, timeout, form == "text")
+
+
+def _poster(table: Table, url: str, form: str) -> Command:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
+            raise ValueError
+    except ValueError:
+        raise table.wrong(
+            "url", 'must be an address like "https://example.com/hook", with no login'
+        ) from None
+    headers = {"Content-Type": "application/json" if form == "json" else "text/plain; charset=utf-8"}
+    headers |= table.variables("headers")
+    if not all(
+        re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers.items()
+    ):
+        raise table.wrong("headers", "must hold names and values of printable ASCII")
+    variable = "TURNKEEPER_WEBHOOK"
+    argv = (*python_module(f"{__package__}.webhook"), variable)
+    return Command(argv, read_environment(table) | {variable: dumps([url, headers])})
+
+
+def _occasions(body: events.Body, waiting: Collection[str]) -> tuple[set[str], str]:
+    """What the event is an occasion for, and the same in words."""
+    match body:
+        case events.TurnEnded(outcome, forced, error=error):
+            holds = {"forced": forced, "turn_failed": error or outcome == "interrupted", "turn_ended": True}
+            words = f"turn {outcome}{' by killing the agent' * forced}{f': {error.message}' if error else ''}"
+            return {name for name in holds if holds[name]}, words
+        case events.ApprovalRequested(approval_id=id, title=title) if id in waiting:
+            return {"approval"}, f"waits for approval: {title or 'a tool call'}"
+        case events.QuestionAsked(id, message) if id in waiting:
+            return {"question"}, f"asks: {message}"
+        case events.Notice(code="stall" | "crowded"):
+            return {"stall"}, body.title
+    return set(), ""
+
+
+class Notifier:
+    """Each hook runs for one event at a time, in order."""
+
+    def __init__(self, trees: TreeManager, nursery: trio.Nursery) -> None:
+        self._trees = trees
+        self._nursery = nursery
+        self._backlogs: dict[Hook, deque[JsonObject]] = {}
+        self._finished = trio.lowlevel.ParkingLot()
+
+    def tell(
+        self, hooks: Sequence[Hook], session: JsonObject, new: list[events.Event], waiting: Collection[str]
+    ) -> None:
+        """`waiting` has the ids of the approvals and questions that are open."""
+        for event in new:
+            occasions, words = _occasions(event.body, waiting)
+            for hook in hooks if occasions else ():
+                if on := next(
+                    (name for name in OCCASIONS if name in occasions and name in hook.occasions), None
+                ):
+                    summary = f"{clip(session['title'] or session['sessionId'], 80)}: {clip(words, 300)}"
+                    summary = _UNPRINTABLE.sub(" ", summary)
+                    self._add(
+                        hook, {"on": on, "summary": summary, "session": session, "event": event.to_json()}
+                    )
+
+    def _add(self, hook: Hook, message: JsonObject) -> None:
+        if hook not in self._backlogs:
+            self._backlogs[hook] = deque(maxlen=_BACKLOG)
+            self._nursery.start_soon(self._work_off, hook)
+        if len(self._backlogs[hook]) == _BACKLOG:
+            logger.warning("%s is %d events behind, so the oldest is dropped.", hook.name, _BACKLOG)
+        self._backlogs[hook].append(message)
+
+    async def _work_off(self, hook: Hook) -> None:
+        while backlog := self._backlogs[hook]:
+            message = backlog.popleft()
+            text = message["summary"] if hook.as_text else dumps(message)
+            about = {
+                "TURNKEEPER_SUMMARY": message["summary"],
+                "TURNKEEPER_SESSION": message["session"]["sessionId"],
+            }
+            command = evolve(hook.command, env={**hook.command.env, **about})
+            outcome = await run_program.run(self._trees, command, "/", hook.timeout, f"{text}\n".encode())
+            if outcome.status != 0:
+                logger.warning(
+                    "%s failed for session %s: %r", hook.name, about["TURNKEEPER_SESSION"], outcome.complaint
+                )
+        del self._backlogs[hook]
+        self._finished.unpark_all()
+
+    async def finish(self) -> None:
+        while self._backlogs:
+            await self._finished.park()

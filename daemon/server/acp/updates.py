@@ -1,0 +1,238 @@
+"""Retells one session's events to one editor, as ACP's updates and requests. No I/O."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import groupby
+
+from attrs import evolve
+
+from ....protocol import acp, events
+from ....protocol.events import Event
+from ....protocol.text import JsonObject
+from ....providers.shapes import text_content
+from . import shapes
+from .requests import ClientCapabilities
+
+_CHUNKS = {"agent": "agent_message_chunk", "thought": "agent_thought_chunk", "user": "user_message_chunk"}
+_TAIL_ONLY = "(The latest output. All of it follows when the call ends.)"
+INTERRUPTED = "The daemon stopped during this turn. Send a prompt to carry on."
+
+
+def _update(kind: str, /, **fields: object) -> JsonObject:
+    return {"sessionUpdate": kind, **fields}
+
+
+def _chunks(role: str, message_id: str, contents: list[JsonObject]) -> list[JsonObject]:
+    kind = _CHUNKS.get(role, _CHUNKS["agent"])
+    return [_update(kind, content=block, messageId=message_id) for block in shapes.blocks(contents)]
+
+
+def _lasting(fields: JsonObject) -> JsonObject:
+    return {name: fields[name] for name in ("title", "kind", "content") if name in fields}
+
+
+def _run(event: Event) -> object:
+    body = event.body
+    if isinstance(body, events.Message) and isinstance(body.content.get("text"), str):
+        return (body.role, body.message_id) if body.content.get("type") == "text" else event.seq
+    return event.seq
+
+
+def joined(page: list[Event]) -> list[Event]:
+    """Make one event of adjacent text. An editor lays out its page again for each chunk."""
+    merged = []
+    for _, group in groupby(page, _run):
+        *earlier, last = run = list(group)
+        if earlier and isinstance(last.body, events.Message):
+            texts = [event.body.content["text"] for event in run if isinstance(event.body, events.Message)]
+            last = evolve(last, body=evolve(last.body, content=acp.text_block("".join(texts))))
+        merged.append(last)
+    return merged
+
+
+def settings(options: list[JsonObject], capabilities: ClientCapabilities) -> JsonObject:
+    """For the reply that opens a session."""
+    offered = {
+        "modes": shapes.modes(options),
+        "configOptions": shapes.config_options(options, booleans=capabilities.boolean_options),
+    }
+    return {name: value for name, value in offered.items() if value}
+
+
+class UpdateBuilder:
+    def __init__(
+        self,
+        capabilities: ClientCapabilities,
+        cwd: Callable[[], str],
+        queued: Callable[[str], Event | None],
+        recall: Callable[[str, int], list[events.Tool]],
+        own_keys: str,
+        *,
+        history: int = 0,
+        settled: int = 0,
+    ) -> None:
+        """`queued` finds a turn's `turn.queued`, and the keys of this editor's prompts begin with `own_keys`.
+
+        `recall` finds a call's events before a seq, or none if it cannot tell what the call shows.
+        Events up to seq `history` are being replayed. The editor is given the settings as of `settled`.
+        If `cwd`, `queued` or `recall` fails, the same event may be given again.
+        """
+        self._capabilities = capabilities
+        self._cwd = cache(cwd)
+        self._queued = queued
+        self._recall = recall
+        self._own_keys = own_keys
+        self._history = history
+        self._settled = settled
+        self._mode: str | None = None
+        #: The running turn, until it has some text.
+        self._unanswered: str | None = None
+        #: What each open call shows, if its beginning was told.
+        self._shown: dict[str, JsonObject] = {}
+
+    def pick_up(self, earlier: list[Event]) -> None:
+        """Take note of the latest events before those that are to be told."""
+        for event in earlier:
+            if isinstance(event.body, events.TurnStarted):
+                self._unanswered = event.turn_id
+            elif isinstance(event.body, events.Message):
+                self._unanswered = None
+
+    def updates(self, event: Event) -> list[JsonObject]:
+        match body := event.body:
+            case events.Message(role, message_id, content):
+                self._unanswered = None
+                return _chunks(role, message_id, [content])
+            case events.Tool():
+                return [self._tool(event.seq, body)]
+            case events.TurnStarted() if event.turn_id:
+                # Not when it was queued, which would put it in the middle of the answer before.
+                self._unanswered = event.turn_id
+                return _chunks("user", event.turn_id, self._unseen_prompt(event.turn_id) or [])
+            case events.TurnEnded() if event.turn_id:
+                return self._ending(event, event.turn_id, body)
+            case events.Config(options) if event.seq > self._settled:
+                return self._settings(options)
+            case events.Commands(commands) if event.seq > self._history:
+                return [self.commands(commands)]
+            case events.Plan():
+                return self._plan(body)
+            case events.Usage() if usage := shapes.usage(body):
+                return [_update("usage_update", **usage)]
+            case events.Info(title):
+                return [_update("session_info_update", title=title)]
+            case events.Notice(severity, title, description):
+                return self._notice(event.seq, severity, title, description)
+            case events.QuestionAsked(message=message) if not self._capabilities.forms:
+                advice = "This editor cannot show the question's form. Answer it with `turnkeeper attach`."
+                return self._notice(event.seq, "warning", f"The agent asks: {message}", advice)
+            case events.Compaction() if self._capabilities.compaction:
+                return _compaction(body)
+        return []
+
+    def commands(self, available: list[JsonObject]) -> JsonObject:
+        return _update("available_commands_update", availableCommands=shapes.commands(available))
+
+    def request(self, asked: events.Body) -> tuple[str, JsonObject] | None:
+        """The method and parameters that put an approval or a question to the editor, if it can take it."""
+        match asked:
+            case events.ApprovalRequested():
+                call = {"toolCallId": asked.tool_id, **shapes.call(asked, self._cwd())}
+                options = shapes.permission_options(asked.options)
+                return "session/request_permission", {"toolCall": call, "options": options}
+            case events.QuestionAsked(_, message, schema) if self._capabilities.forms:
+                form = shapes.form(schema)
+                return "elicitation/create", {"mode": "form", "message": message, "requestedSchema": form}
+        return None
+
+    def notice(
+        self, id: str, severity: str, title: str, description: str | None, *, live: bool
+    ) -> list[JsonObject]:
+        # ACP's notices are optional and never replayed. What a person must not miss then goes as text.
+        if live and self._capabilities.notices:
+            return [
+                _update("notice", severity=severity, title=title, **shapes.given(description=description))
+            ]
+        if severity not in ("warning", "error"):
+            return []
+        text = f"{title.rstrip('.')}. {description}" if description else title
+        return _chunks("agent", id, [acp.text_block(f"\n\n[Turnkeeper] {text}\n\n")])
+
+    def _notice(self, seq: int, severity: str, title: str, description: str | None) -> list[JsonObject]:
+        return self.notice(f"notice-{seq}", severity, title, description, live=seq > self._history)
+
+    def _unseen_prompt(self, turn_id: str) -> list[JsonObject] | None:
+        """None if this editor sent the prompt, and so shows it already and waits for its reply."""
+        match self._queued(turn_id):
+            case Event(seq=seq, body=events.TurnQueued(prompt, key)):
+                return None if seq > self._history and (key or "").startswith(self._own_keys) else prompt
+        return []
+
+    def _ending(self, event: Event, turn_id: str, ended: events.TurnEnded) -> list[JsonObject]:
+        if (ended.outcome == "completed" and not ended.error) or self._unseen_prompt(turn_id) is None:
+            return []
+        if ended.error:
+            return self._notice(event.seq, "error", "The turn failed", ended.error.message)
+        if ended.outcome == "interrupted":
+            return self._notice(event.seq, "error", INTERRUPTED, None)
+        if turn_id == self._unanswered:
+            # With no text between them, an editor would run this prompt and the next together.
+            return self._notice(event.seq, "warning", "The turn was stopped.", None)
+        return []
+
+    def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
+        fields, id = shapes.call(tool, self._cwd()), tool.tool_id
+        if tool.status:
+            fields["status"] = "failed" if tool.status == "cancelled" else tool.status
+        if tool.preview:
+            fields["content"] = [text_content(_TAIL_ONLY), *fields.get("content", [])]
+        # An id ends with the seq of the event that introduces it, so any cursor will do to start from.
+        if begins := id.endswith(f"-{seq}"):
+            fields.setdefault("title", tool.name or "Tool")
+            self._shown[id] = {}
+        elif tool.note and id not in self._shown:
+            # It began on an earlier connection, as every call does that a crash leaves open.
+            for earlier in self._recall(id, seq):
+                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd()))
+        if id in self._shown:
+            self._shown[id] |= _lasting(fields)
+        if tool.synthetic:
+            fields["_meta"] = {acp.SYNTHETIC: tool.execution}
+        if tool.note and id in self._shown:
+            # Content replaces content, so the note needs the rest. An editor that let go of the call
+            # when Stop was pressed needs its title too.
+            shown = self._shown[id]
+            fields |= {**shown, "content": [*shown.get("content", []), text_content(tool.note)]}
+        if fields.get("status") in ("completed", "failed"):
+            self._shown.pop(id, None)
+        return _update("tool_call" if begins else "tool_call_update", toolCallId=id, **fields)
+
+    def _settings(self, options: list[JsonObject]) -> list[JsonObject]:
+        offered = settings(options, self._capabilities)
+        updates = [_update("config_option_update", configOptions=offered.get("configOptions", []))]
+        if "modes" in offered and (mode := offered["modes"]["currentModeId"]) != self._mode:
+            self._mode = mode
+            updates.append(_update("current_mode_update", currentModeId=mode))
+        return updates
+
+    def _plan(self, plan: events.Plan) -> list[JsonObject]:
+        entries = shapes.plan_entries(plan.entries)
+        if plan.plan_id is None or not self._capabilities.named_plans:
+            return [_update("plan", entries=entries)] if plan.content is None else []
+        if plan.removed:
+            return [_update("plan_removed", planId=plan.plan_id)]
+        if plan.content is None:
+            return [
+                _update("plan_update", plan={"type": "items", "planId": plan.plan_id, "entries": entries})
+            ]
+        markdown = {"type": "markdown", "planId": plan.plan_id, "content": plan.content}
+        return [_update("plan_update", plan=markdown)]
+
+
+def _compaction(step: events.Compaction) -> list[JsonObject]:
+    id = step.compaction_id
+    if step.status is None:
+        chunks = shapes.blocks([step.content])
+        return [_update("compaction_summary_chunk", compactionId=id, content=chunk) for chunk in chunks]
+    more = shapes.given(summary=step.summary and shapes.blocks(step.summary), error=step.error)
+    return [_update("compaction_update", compactionId=id, status=step.status, **more)]

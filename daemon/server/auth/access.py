@@ -1,0 +1,107 @@
+"""Who may open a WebSocket."""
+
+import hmac
+import os
+import socket
+import struct
+from http import HTTPStatus
+
+import h11
+import trio
+from attrs import frozen
+
+from ....protocol.text import JsonObject
+from ...config import Server
+from .browsers import Browsers
+
+SUBPROTOCOL = "turnkeeper"
+#: Browsers cannot set headers on a WebSocket, so they offer the token as a subprotocol.
+BEARER_SUBPROTOCOL = "turnkeeper.bearer."
+
+
+class Denied(Exception):
+    def __init__(self, status: HTTPStatus, advice: str) -> None:
+        super().__init__(advice)
+        self.status = status
+
+
+def header(request: h11.Request, name: bytes) -> list[str]:
+    return [value.decode("latin-1") for other, value in request.headers if other == name]
+
+
+def subprotocols(request: h11.Request) -> list[str]:
+    return [name.strip() for line in header(request, b"sec-websocket-protocol") for name in line.split(",")]
+
+
+def bearers(request: h11.Request) -> list[str]:
+    """The tokens and credentials that a request offers."""
+    credentials = (value.partition(" ") for value in header(request, b"authorization"))
+    named = (name for name in subprotocols(request) if name.startswith(BEARER_SUBPROTOCOL))
+    return [
+        *(token.strip() for scheme, _, token in credentials if scheme.lower() == "bearer"),
+        *(name.removeprefix(BEARER_SUBPROTOCOL) for name in named),
+    ]
+
+
+@frozen
+class Access:
+    token: str
+    settings: Server
+    #: Where the daemon really listens, with the host as it stands in a URL.
+    host: str
+    port: int
+    browsers: Browsers
+
+    @property
+    def url(self) -> str:
+        """For clients on this machine."""
+        host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host)
+        return f"{'wss' if self.settings.tls else 'ws'}://{host}:{self.port}"
+
+    def console_link(self) -> JsonObject:
+        # The code is in the fragment, which a browser sends to no server.
+        code = self.browsers.invite()
+        return {"url": f"http{self.url.removeprefix('ws')}/#code={code}", "code": code}
+
+    def check_host(self, request: h11.Request) -> None:
+        """By name alone, since a tunnel changes the port. It is the name that DNS rebinding cannot hide."""
+        host = "".join(header(request, b"host")).lower()
+        name, _, port = host.rpartition(":")
+        if (name if port.isdigit() else host) not in self._hosts:
+            raise Denied(HTTPStatus.FORBIDDEN, "Unknown Host. Add it to `allowed_hosts` in config.toml.")
+
+    def check_origin(self, request: h11.Request) -> None:
+        scheme, usual = ("https", 443) if self.settings.tls else ("http", 80)
+        own = {f"{scheme}://{host}:{self.port}".removesuffix(f":{usual}") for host in self._own_hosts}
+        if any(o.lower() not in own | self.settings.allowed_origins for o in header(request, b"origin")):
+            raise Denied(HTTPStatus.FORBIDDEN, "Unknown Origin. Add it to `allowed_origins` in config.toml.")
+
+    @property
+    def _own_hosts(self) -> set[str]:
+        return {self.url.partition("//")[2].rpartition(":")[0], "localhost", *self.settings.allowed_hosts}
+
+    @property
+    def _hosts(self) -> set[str]:
+        return self._own_hosts | {"127.0.0.1", "[::1]"}
+
+    def check(self, request: h11.Request) -> None:
+        """For a WebSocket over TCP."""
+        self.check_host(request)
+        self.check_origin(request)
+        if not any(
+            hmac.compare_digest(offer.encode(), self.token.encode()) or self.browsers.knows(offer)
+            for offer in bearers(request)
+        ):
+            advice = "Send the contents of the daemon's `token` file as `Authorization: Bearer <token>`."
+            raise Denied(HTTPStatus.UNAUTHORIZED, advice)
+
+
+def check_owner(stream: trio.SocketStream) -> None:
+    # The modes of the socket and its folder already keep others out. This is a second lock.
+    if hasattr(socket, "SO_PEERCRED"):
+        layout = struct.Struct("iII")
+        _, uid, _ = layout.unpack(
+            stream.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+        )
+        if uid not in (os.getuid(), 0):
+            raise Denied(HTTPStatus.FORBIDDEN, "This daemon belongs to another user.")

@@ -1,0 +1,100 @@
+"""The browsers that are signed in, and the single-use codes that let another one in."""
+
+import hashlib
+import json
+import logging
+import secrets
+import time
+
+from attrs import frozen
+
+from ....protocol.convert import from_json, to_json
+from ....protocol.errors import Reason, Refused
+from ....protocol.home import Home
+from ....protocol.text import JsonObject, clip, dumps
+from ...system import home_files
+
+logger = logging.getLogger(__name__)
+
+CODE_SECONDS = 300
+#: Of browsers, and of unused codes. Past it, the oldest gives way.
+MOST = 100
+
+
+@frozen
+class _Browser:
+    browser_id: str
+    user_agent: str
+    created: float
+
+
+@frozen
+class _Saved:
+    token: str
+    browsers: dict[str, _Browser]
+
+
+def _digest(secret: str) -> str:
+    """Only digests are kept, so neither the file nor the time that a lookup takes gives a secret away."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+class Browsers:
+    """A credential holds only under the token that it was issued under, so a new token revokes them all."""
+
+    def __init__(self, home: Home, token: str) -> None:
+        self._path = home.browsers
+        self._token = _digest(token)
+        # Deadlines are by the wall clock, since the monotonic one stands still while a laptop sleeps.
+        self._codes: dict[str, float] = {}
+        self._browsers: dict[str, _Browser] = {}
+        try:
+            saved = from_json(json.loads(self._path.read_bytes()), _Saved)
+        except FileNotFoundError:
+            return
+        except (OSError, ValueError, ExceptionGroup) as exc:
+            logger.warning("Cannot read %s (%s), so browsers must sign in again.", self._path, exc)
+            return
+        if saved.token == self._token:
+            self._browsers = saved.browsers
+
+    def invite(self) -> str:
+        code = secrets.token_urlsafe(24)
+        self._codes = dict([*self._codes.items(), (_digest(code), time.time() + CODE_SECONDS)][-MOST:])
+        return code
+
+    def spend(self, code: str) -> bool:
+        """Whether the code was still good. Either way, it no longer is."""
+        return time.time() < self._codes.pop(_digest(code), 0)
+
+    def admit(self, user_agent: str) -> str:
+        """Returns the new browser's credential."""
+        credential = secrets.token_urlsafe(32)
+        browser = _Browser(secrets.token_hex(4), clip(user_agent), round(time.time(), 3))
+        self._save(dict([*self._browsers.items(), (_digest(credential), browser)][-MOST:]))
+        return credential
+
+    def knows(self, credential: str) -> bool:
+        return _digest(credential) in self._browsers
+
+    def describe(self) -> list[JsonObject]:
+        return [to_json(browser) for browser in self._browsers.values()]
+
+    def revoke(self, browser_id: str | None) -> list[str]:
+        """One browser or, with None, every browser and every unused code. Returns the ids."""
+        gone = {key: b.browser_id for key, b in self._browsers.items() if browser_id in (None, b.browser_id)}
+        if browser_id is not None and not gone:
+            message = f"No browser `{clip(browser_id)}` is signed in. `turnkeeper web --list` has their ids."
+            raise Refused(Reason.NOT_FOUND, message)
+        self._save({key: browser for key, browser in self._browsers.items() if key not in gone})
+        if browser_id is None:
+            self._codes = {}
+        return list(gone.values())
+
+    def _save(self, browsers: dict[str, _Browser]) -> None:
+        try:
+            home_files.write_atomically(self._path, dumps(to_json(_Saved(self._token, browsers))) + "\n")
+        except OSError as exc:
+            message = f"Cannot write {self._path}: {exc.strerror}. Check its disk, then try again."
+            raise Refused(Reason.STORAGE_FAILED, message) from None
+        self._browsers = browsers

@@ -1,0 +1,115 @@
+"""JSON-RPC on one client's WebSocket, with back-pressure both ways. `/rpc` and `/acp` both stand on it."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+import trio
+import trio_websocket
+
+from ...protocol import jsonrpc
+from ...protocol.errors import Reason, Refused
+from ...protocol.limits import REQUESTS_IN_FLIGHT
+from ...protocol.text import PastLimit
+from ..sessions.supervisor import Bug
+
+logger = logging.getLogger(__name__)
+
+_GOING_AWAY = 1001
+#: With this much in replies that the client has not taken, no more of its requests are read.
+_UNSENT_CHARACTERS = 4 * 1024 * 1024
+
+
+class Channel:
+    def __init__(
+        self,
+        websocket: trio_websocket.WebSocketConnection,
+        failure: Callable[[Refused, jsonrpc.Id], jsonrpc.Failure] = Refused.to_failure,
+        *,
+        ignore_binary: bool = False,
+    ) -> None:
+        self._websocket = websocket
+        self._failure = failure
+        self._ignore_binary = ignore_binary
+        # One task writes, since a send that is cancelled halfway would corrupt the stream. There is
+        # no buffer: when the client is slow, those with something to say wait where they are.
+        self._outbox, self._batches = trio.open_memory_channel[tuple[str, ...] | None](0)
+        self._in_flight = 0
+        self._unsent = 0
+        self._reply_sent = trio.lowlevel.ParkingLot()
+        self._ended = trio.Event()
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[trio.Nursery]:
+        """For the loop that calls `receive`. When the client has gone, that ends and so does the nursery."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._write)
+                with suppress(trio_websocket.ConnectionClosed):
+                    yield nursery
+                nursery.cancel_scope.cancel()
+        finally:
+            self._ended.set()
+
+    async def close(self) -> None:
+        await self._outbox.send(None)
+        await self._ended.wait()
+
+    async def send(self, *frames: str) -> None:
+        """Nothing comes between these frames, and if this is cancelled, none of them is sent."""
+        await self._outbox.send(frames)
+
+    async def _write(self) -> None:
+        async for batch in self._batches:
+            # If the client has gone, the reader finds out, once it has taken what the client did send.
+            with suppress(trio_websocket.ConnectionClosed):
+                if batch is None:
+                    await self._websocket.aclose(_GOING_AWAY, "it is shutting down")
+                for frame in batch or ():
+                    await self._websocket.send_message(frame)
+
+    async def receive(self) -> jsonrpc.Message:
+        """The next message. Frames that hold none are refused on the way."""
+        while True:
+            while self._unsent > _UNSENT_CHARACTERS:
+                await self._reply_sent.park()
+            frame = await self._websocket.get_message()
+            try:
+                if isinstance(frame, str):
+                    return jsonrpc.decode(frame, strict=True)
+                if not self._ignore_binary:
+                    advice = "Send JSON-RPC in text frames, not binary ones."
+                    raise jsonrpc.Malformed(jsonrpc.INVALID_REQUEST, advice)
+            except jsonrpc.Malformed as exc:
+                reason = Reason.LIMIT if isinstance(exc.__cause__, PastLimit) else Reason.INVALID_PARAMS
+                await self.send(self._refusal(Refused(reason, str(exc), code=exc.code), exc.id))
+
+    async def has_room(self, message: jsonrpc.Request | jsonrpc.Notification) -> bool:
+        """Whether it may be answered now. If not, it has been refused."""
+        if self._in_flight < REQUESTS_IN_FLIGHT:
+            return True
+        if isinstance(message, jsonrpc.Request):
+            refusal = Refused(Reason.LIMIT, f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies.")
+            await self.send(self._refusal(refusal, message.id))
+        return False
+
+    async def answer(self, message: jsonrpc.Request | jsonrpc.Notification, result: Awaitable[str]) -> None:
+        """Reply with the JSON text that `result` gives. This waits for nothing before it awaits that."""
+        id = message.id if isinstance(message, jsonrpc.Request) else None
+        self._in_flight += 1
+        try:
+            frame = jsonrpc.splice_result(id, await result)
+        except Refused as refusal:
+            frame = self._refusal(refusal, id)
+        except Exception as exc:
+            logger.exception("%s hit a bug.", message.method)
+            frame = self._refusal(Bug(exc), id)
+        if isinstance(message, jsonrpc.Request):
+            self._unsent += len(frame)
+            await self.send(frame)
+            self._unsent -= len(frame)
+            self._reply_sent.unpark_all()
+        self._in_flight -= 1
+
+    def _refusal(self, refusal: Refused, id: jsonrpc.Id) -> str:
+        return jsonrpc.encode(self._failure(refusal, id))

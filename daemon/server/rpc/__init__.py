@@ -1,0 +1,1 @@
+"""`/rpc`: Turnkeeper's own JSON-RPC API."""

@@ -1,0 +1,1 @@
+"""The sessions. Code outside this folder uses them through `api`."""

@@ -1,0 +1,236 @@
+"""The one task that owns a session: it steps the machine, commits, and only then acts.
+
+It waits for the disk, and briefly for the approval rules, but never for an agent or a client. Spawning,
+reading, writing and killing happen in child tasks, which report to the mailbox under their generation.
+"""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import assert_never
+
+import trio
+from attrs import evolve
+
+from ....protocol import acp, methods
+from ....protocol.errors import Problem, Reason, Refused
+from ....protocol.events import Event, TurnQueued
+from ....protocol.text import JsonObject
+from ....providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
+from ....providers.link.link import Link
+from ....providers.process.tree import Gone
+from ...hooks.runner import Notifier
+from ...store.journal import StorageFailed
+from ..core import machine
+from ..core.inputs import (
+    AgentReports,
+    Command,
+    Evict,
+    Input,
+    Killed,
+    Recover,
+    Tick,
+    WaitingForProcessSlot,
+    precedent_of,
+)
+from ..core.state import State, Stopping
+from ..core.step import Deliver, Effect, Kill, Refuse, Reply, Rules, Send, Spawn, Step
+from . import files, log_lines, snapshot
+from .auto_approve import apply_rules
+from .digest import digest
+from .mailbox import Mailbox
+from .resources import Resources
+
+# When one of these cannot be recorded, it is refused and nothing has changed. Anything else that
+# cannot be recorded has either happened already or is meant to stop the agent, so the agent must go.
+_REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
+
+
+def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
+    """On an idle session, the step that admits a prompt delivers it too."""
+    for event in new:
+        if event.turn_id == turn_id and isinstance(event.body, TurnQueued):
+            return event.body.prompt
+    return None
+
+
+class Actor:
+    def __init__(
+        self, state: State, mailbox: Mailbox, resources: Resources, notifier: Notifier, nursery: trio.Nursery
+    ) -> None:
+        self._state = state
+        self._id = state.profile.id
+        self._mailbox = mailbox
+        self._resources = resources
+        self._notifier = notifier
+        self._nursery = nursery
+        self._folder = resources.folders / self._id
+        #: That of the latest process.
+        self._provider: Provider | None = None
+        self._link: Link | None = None
+        self._link_scope = trio.CancelScope()
+
+    async def run(self, problem: Problem | None) -> None:
+        """Serve until the session is dormant. `problem` is what felled the actor before this one."""
+        try:
+            exists = True
+            if problem and not self._state.dormant:
+                exists = await self._handle(Command(object(), Recover(problem)))
+            while exists and (self._mailbox or not self._state.dormant):
+                exists = await self._handle(await self._mailbox.receive(self._state.deadline))
+            if not exists:
+                self._mailbox.refuse_all(Refused(Reason.NOT_FOUND, "The session has been deleted."))
+        except BaseException:
+            # Whatever went wrong, and whether or not it can be recorded, no agent runs unsupervised.
+            if self._state.process:
+                with trio.CancelScope(shield=True):
+                    await self._resources.trees.tree(self._id, self._state.generation).kill()
+            raise
+        finally:
+            self._resources.process_slots.release(self._id)
+            self._resources.tails.pop(self._id, None)
+
+    @property
+    def _rules(self) -> Rules:
+        settings = self._resources.supervision
+        return Rules(
+            settings.cancel_grace,
+            self._provider is not None and self._provider.cancel_leaves_tools_running,
+            settings.stall_after,
+            settings.turn_timeout,
+            settings.idle_timeout,
+            self._resources.unattended.approval_timeout,
+        )
+
+    async def _handle(self, input: Input) -> bool:
+        """Returns whether the session still exists."""
+        try:
+            step = await self._commit(input)
+        except Refused as refusal:
+            if not isinstance(input, Command):
+                raise
+            if isinstance(refusal, StorageFailed) and not isinstance(input.request, _REFUSABLE):
+                raise
+            self._mailbox.answer(input.ticket, refusal)
+            return True
+        self._state = step.state
+        for effect in step.effects:
+            self._perform(effect, step.events)
+        self._report_process_slot()
+        log_lines.note(self._id, step.events)
+        self._notify(step.events)
+        return not step.erase
+
+    def _notify(self, new: list[Event]) -> None:
+        if hooks := self._resources.unattended.hooks:
+            state, profile = self._state, self._state.profile
+            session = {
+                "sessionId": self._id,
+                "provider": profile.provider,
+                "cwd": profile.cwd,
+                "title": profile.shown_title,
+            }
+            self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
+
+    def _report_process_slot(self) -> None:
+        state, process_slots = self._state, self._resources.process_slots
+        if state.process is None:
+            process_slots.release(self._id)
+        else:
+            process_slots.report(
+                self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping)
+            )
+
+    async def _commit(self, input: Input) -> Step:
+        journal = self._resources.journal
+        if isinstance(input, Command) and (landmark := precedent_of(input.request)):
+            input = evolve(input, precedent=journal.find(self._id, *landmark))
+        elif isinstance(input, Tick) and self._link:
+            input = evolve(input, backlog=self._link.backlog or self._mailbox.holds_reports)
+        step = machine.take(self._state, input, self._rules, trio.current_time(), round(time.time(), 3))
+        await apply_rules(step, self._resources.unattended.rules)
+        if step.erase:
+            await journal.erase(self._id)
+            await files.remove(self._folder)
+        else:
+            changed = snapshot.write(step.state, self._state)
+            if step.events or changed.activity:
+                await journal.append(self._id, step.events, changed, sync=step.must_sync)
+                self._resources.counters["eventsRecorded"] += len(step.events)
+        return step
+
+    def _perform(self, effect: Effect, new: list[Event]) -> None:
+        match effect:
+            case Reply(ticket, answer) | Refuse(ticket, answer):
+                self._mailbox.answer(ticket, answer)
+            case Spawn():
+                self._spawn(effect)
+            case Deliver(turn_id, with_digest):
+                assert self._link
+                blocks = _prompt_among(new, turn_id) or self._resources.journal.prompt(self._id, turn_id)
+                if with_digest:
+                    blocks = [acp.text_block(digest(self._resources.journal, self._state)), *blocks]
+                self._link.order(Prompt(turn_id, blocks))
+            case Send(order):
+                assert self._link
+                self._link.order(order)
+            case Kill(generation):
+                self._nursery.start_soon(self._kill, generation, self._link_scope)
+            case _:
+                assert_never(effect)
+
+    def _spawn(self, spawn: Spawn) -> None:
+        self._resources.process_slots.release(
+            self._id
+        )  # One step can both bury a process and ask for the next.
+        slot = self._resources.process_slots.claim(self._id, lambda: self._mailbox.post(Evict()))
+        if not slot.is_set():
+            self._mailbox.post(WaitingForProcessSlot(spawn.generation))
+        self._link, self._link_scope = None, trio.CancelScope()
+        self._nursery.start_soon(self._run_link, spawn, slot, self._link_scope)
+
+    async def _run_link(self, spawn: Spawn, slot: trio.Event, scope: trio.CancelScope) -> None:
+        async def deliver(reports: list[Report]) -> None:
+            await self._mailbox.deliver(AgentReports(spawn.generation, reports))
+
+        with scope:
+            await slot.wait()
+            try:
+                self._link = self._make_link(spawn, deliver)
+            except Refused as refusal:
+                await deliver([Lost(Problem(Reason.START_FAILED, str(refusal)))])
+            else:
+                self._resources.tails[self._id] = self._link.tail
+                await self._link.run()
+
+    def _make_link(self, spawn: Spawn, deliver: Callable[[list[Report]], Awaitable[None]]) -> Link:
+        resources, profile, opening = self._resources, self._state.profile, spawn.opening
+        self._provider = provider = resources.providers.get(profile.provider)
+        if provider is None:
+            message = f"The provider `{profile.provider}` is no longer in config.toml. Put it back."
+            raise Refused(Reason.NOT_FOUND, message)
+        if profile.has_mcp_servers:
+            opening = evolve(opening, mcp_servers=files.load_mcp_servers(self._folder))
+        command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
+        tree, timeout = resources.trees.tree(self._id, spawn.generation), resources.supervision.start_timeout
+        return Link(
+            command,
+            opening,
+            provider.translator(opening),
+            tree,
+            timeout,
+            deliver,
+            resources.counters,
+            resources.read_scheduler,
+        )
+
+    async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:
+        if self._link is None:
+            link_scope.cancel()  # It still waits for a slot, and must not take one now.
+            self._resources.process_slots.release(self._id)
+        # The link reads on until the end, so that a full pipe cannot hold up an orderly exit.
+        result = await self._resources.trees.tree(self._id, generation).kill()
+        link_scope.cancel()
+        if isinstance(result, Gone):
+            self._mailbox.post(Killed(generation, result.status))
+        else:
+            self._mailbox.post(Killed(generation, survivors=tuple(result.pids)))

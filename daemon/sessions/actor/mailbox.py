@@ -1,0 +1,82 @@
+"""A session's mailbox. It outlives a failed actor, so that no command is left without an answer."""
+
+from collections import deque
+
+import trio
+
+from ....protocol.errors import Refused
+from ..core.inputs import AgentReports, Command, Input, Request, Tick
+
+
+class Pending:
+    """The answer to a command, once there is one. This is the machine's `Ticket`."""
+
+    def __init__(self) -> None:
+        self._answered = trio.Event()
+        self._answer: object = None
+
+    def settle(self, answer: object) -> None:
+        self._answer = answer
+        self._answered.set()
+
+    async def wait(self) -> object:
+        await self._answered.wait()
+        if isinstance(self._answer, Refused):
+            raise self._answer
+        return self._answer
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._letters: deque[tuple[float, Input, trio.Event | None]] = deque()
+        self._arrived = trio.Event()
+        self._unanswered: dict[Pending, None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._letters)
+
+    @property
+    def holds_reports(self) -> bool:
+        return any(isinstance(input, AgentReports) for _, input, _ in self._letters)
+
+    def post(self, input: Input, taken: trio.Event | None = None) -> None:
+        self._letters.append((trio.current_time(), input, taken))
+        self._arrived.set()
+
+    def ask(self, request: Request) -> Pending:
+        """Does not yield, so commands take effect in the order in which this is called."""
+        pending = Pending()
+        self._unanswered[pending] = None
+        self.post(Command(pending, request))
+        return pending
+
+    async def deliver(self, heard: AgentReports) -> None:
+        """Wait until the actor takes this up, so that a flood backs up in the agent's pipe, not here."""
+        self.post(heard, taken := trio.Event())
+        await taken.wait()
+
+    async def wait(self, deadline: float) -> None:
+        if not self._letters:
+            self._arrived = trio.Event()
+            with trio.move_on_at(deadline):
+                await self._arrived.wait()
+
+    async def receive(self, deadline: float) -> Input:
+        """A letter or a tick, whichever came first, however far behind the actor is."""
+        await self.wait(deadline)
+        if not self._letters or deadline < self._letters[0][0]:
+            return Tick(deadline)
+        _, input, taken = self._letters.popleft()
+        if taken is not None:
+            taken.set()
+        return input
+
+    def answer(self, ticket: object, answer: object) -> None:
+        if isinstance(ticket, Pending):
+            self._unanswered.pop(ticket, None)
+            ticket.settle(answer)
+
+    def refuse_all(self, error: Refused) -> None:
+        self._letters.clear()
+        for ticket in list(self._unanswered):
+            self.answer(ticket, Refused(error.reason, str(error)))

@@ -1,0 +1,56 @@
+"""The cap on live agent processes. A session holds a slot from before its spawn until its tree is gone."""
+
+from collections.abc import Callable
+
+import trio
+from attrs import define, field
+
+
+@define
+class _Slot:
+    evict: Callable[[], None]
+    granted: trio.Event = field(factory=trio.Event)
+    #: Set only while the process could be suspended with nothing lost.
+    idle_since: float | None = None
+    leaving: bool = False
+
+
+class ProcessSlots:
+    def __init__(self, limit: int = 0) -> None:
+        self._limit = limit
+        self._taken: dict[str, _Slot] = {}
+        self._waiting: dict[str, _Slot] = {}
+
+    def resize(self, limit: int) -> None:
+        """A limit of 0 is none."""
+        self._limit = limit
+        self._rearrange()
+
+    def claim(self, session_id: str, evict: Callable[[], None]) -> trio.Event:
+        """Set once the slot is the session's, in order of asking. `evict` asks it to suspend."""
+        self._waiting[session_id] = slot = _Slot(evict)
+        self._rearrange()
+        return slot.granted
+
+    def report(self, session_id: str, idle_since: float | None, *, leaving: bool) -> None:
+        if (slot := self._taken.get(session_id)) and (slot.idle_since, slot.leaving) != (idle_since, leaving):
+            slot.idle_since, slot.leaving = idle_since, leaving
+            self._rearrange()
+
+    def release(self, session_id: str) -> None:
+        self._taken.pop(session_id, None)
+        self._waiting.pop(session_id, None)
+        self._rearrange()
+
+    def _rearrange(self) -> None:
+        while self._waiting and (not self._limit or len(self._taken) < self._limit):
+            session_id = next(iter(self._waiting))
+            self._taken[session_id] = slot = self._waiting.pop(session_id)
+            slot.granted.set()
+        if not self._waiting:
+            return
+        needed = len(self._waiting) - sum(slot.leaving for slot in self._taken.values())
+        idle = [slot for slot in self._taken.values() if slot.idle_since is not None and not slot.leaving]
+        for slot in sorted(idle, key=lambda slot: slot.idle_since or 0)[: max(0, needed)]:
+            slot.leaving = True
+            slot.evict()

@@ -1,0 +1,65 @@
+"""The one way that a turn ends, and the one way that a process is given up."""
+
+from ....protocol import events
+from ....protocol.errors import Problem, Reason, Refused
+from . import tool_calls
+from .state import Preparing, Ready, Starting, Stopping, Stuck
+from .step import Kill, Step
+
+# The next prompt would only fail in the same way, so one fault would burn the whole queue.
+_HOLDS_QUEUE = (Reason.AUTH_REQUIRED, Reason.START_FAILED, Reason.PROCESS_STUCK)
+
+
+def end_turn(
+    step: Step,
+    outcome: str,
+    *,
+    forced: bool = False,
+    stop_reason: str | None = None,
+    error: Problem | None = None,
+) -> None:
+    """Close all that the turn in the slot has open, and free the slot. With no such turn, do nothing."""
+    state = step.state
+    if (turn := state.turn) is None:
+        return
+    tool_calls.lapse_approvals(step, turn.id, "daemon")
+    tool_calls.close_tools(step, turn.id, "cancelled" if outcome == "cancelled" else "failed")
+    delivered = not isinstance(turn, Preparing)
+    step.record(events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by), turn.id)
+    state.turn, state.message, state.last_turn_id = None, None, turn.id
+    state.acted, state.stopped_by = False, None
+    if error and error.reason in _HOLDS_QUEUE:
+        state.queue_held = True
+
+
+def drop_queued(step: Step, turn_ids: list[str]) -> None:
+    for turn_id in turn_ids:
+        step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
+    dropped = set(turn_ids)
+    step.state.queue = [turn_id for turn_id in step.state.queue if turn_id not in dropped]
+
+
+def retire(step: Step, reason: str, problem: Problem | None = None) -> None:
+    """Stop listening to the process and have its tree killed.
+
+    Call this before `end_turn`, so that nothing more is written to an agent that is about to die.
+    """
+    state = step.state
+    match state.process:
+        case None | Stopping():
+            return
+        case Stuck(pid, first_reason, announced):
+            state.process = Stopping(pid, first_reason, announced)
+        case Starting(pid) | Ready(pid):
+            state.process = Stopping(pid, reason, announced=isinstance(state.process, Ready))
+    step.effects.append(Kill(state.generation))
+    tool_calls.lapse_approvals(step, None, "daemon")
+    tool_calls.close_tools(step, None, "failed" if problem else "cancelled")
+    state.message = None
+
+    problem = problem or Problem(Reason.AGENT_EXITED, f"The agent was stopped ({reason}). Try again.")
+    begun = [change.ticket for change in state.changes if change.sent and change.ticket is not None]
+    for ticket in (*state.awaiting_ready, *begun):
+        step.refuse(ticket, Refused.because(problem))
+    state.awaiting_ready = ()
+    state.changes = tuple(change for change in state.changes if not change.sent and change.ticket is not None)

@@ -1,0 +1,181 @@
+"""The session's one process: starting it, losing it, and proving it gone before the next one starts."""
+
+import math
+
+from ....protocol import events
+from ....protocol.errors import Problem, Reason, Refused
+from ....providers.interface import Lost, Opened, Opening
+from . import config_options, tool_calls
+from .endings import end_turn, retire
+from .inputs import Killed
+from .state import Cancelling, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
+from .step import Deliver, Spawn, Step
+
+#: An agent that dies or hangs this many times in a row while resuming is taken to refuse.
+RESUME_ATTEMPTS = 2
+#: The wait before a new process, from the second crash in a row on. It doubles with each.
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
+
+
+def advance(step: Step) -> None:
+    """Bring the process one step nearer to what the turn in the slot needs."""
+    state = step.state
+    if not isinstance(state.turn, Preparing) and not state.awaiting_ready:
+        state.respawn_at = math.inf
+        if state.crowded == state.generation and state.process == Starting(None):
+            retire(step, "cancelled")  # It would take another session's place, for nothing.
+        return
+    match state.process:
+        case None if _backs_off(step):
+            pass
+        case None:
+            profile = state.profile
+            resumable = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
+            resume = profile.agent_session_id if resumable else None
+            opening = Opening(
+                profile.cwd, [], resume, profile.options, with_history=_importing(state), usage=state.usage
+            )
+            state.generation += 1
+            state.process = Starting(None)
+            step.effects.append(Spawn(state.generation, opening))
+        case Stuck(reason=reason):
+            retire(step, reason)
+        case Ready() if not state.changes:
+            for ticket in state.awaiting_ready:
+                state.provisional, step.must_sync = False, True
+                step.reply(ticket)
+            state.awaiting_ready = ()
+            if isinstance(state.turn, Preparing):
+                step.effects.append(Deliver(state.turn.id, with_digest=state.memory == "journal"))
+                state.turn, state.message = Running(state.turn.id), None
+                if state.memory == "none":
+                    state.memory = "agent"
+
+
+def _importing(state: State) -> bool:
+    """Only a session that adopts a conversation has an agent's memory before it has been created."""
+    return state.provisional and state.memory == "agent"
+
+
+def _backs_off(step: Step) -> bool:
+    state = step.state
+    if state.respawn_at == math.inf and state.crashes > 1 and state.crashed_at is not None:
+        backoff = min(FIRST_BACKOFF * 2 ** min(state.crashes - 2, 16), LONGEST_BACKOFF)
+        # By the wall clock, since the actor may have slept since. That clock can also be set back.
+        if (wait := min(backoff, state.crashed_at + backoff - step.time)) > 0:
+            state.respawn_at = step.now + wait
+            title = (
+                f"The agent has failed {state.crashes} times in a row, so its next start waits {wait:.1f} s"
+            )
+            step.notice("backoff", "warning", title)
+    return state.respawn_at < math.inf
+
+
+def tick(step: Step, at: float) -> None:
+    if step.state.respawn_at <= at:
+        step.state.respawn_at, step.state.crashed_at = math.inf, None
+
+
+def crowded(step: Step, generation: int) -> None:
+    if generation == step.state.generation and step.state.process == Starting(None):
+        step.state.crowded = generation
+        advice = (
+            "It starts when another is suspended, which one that cannot resume never is by itself. "
+            "Suspend a session, or raise `max_processes`."
+        )
+        step.notice("crowded", "info", "The agent is waiting for a free place", advice)
+
+
+def opened(step: Step, report: Opened) -> None:
+    state = step.state
+    if not isinstance(state.process, Starting):
+        step.amend_profile(agent_session_id=report.agent_session_id)
+        return
+    assert state.process.pid is not None
+    if _importing(state):
+        if not report.resumed:
+            message = f"The conversation could not be imported: {report.refusal}. Check its id and directory."
+            retire(step, Reason.NOT_FOUND, Problem(Reason.NOT_FOUND, message))
+            return
+        tool_calls.close_tools(step, None, "cancelled")
+    context = "resumed" if report.resumed else "new" if state.memory == "none" else "rebuilt"
+    step.record(events.ProcessStarted(state.generation, state.process.pid, context))
+    if context == "rebuilt" and state.memory == "journal" and state.profile.forked_from:
+        step.notice("rebuilt", "info", "The agent is given a digest of the conversation with its next prompt")
+    elif context == "rebuilt":
+        if state.refusal:
+            cause = state.refusal
+        elif state.failed_resumes >= RESUME_ATTEMPTS:
+            cause = f"the agent exited or timed out {RESUME_ATTEMPTS} times in a row while resuming"
+        else:
+            cause = report.refusal or "the agent never took in the last digest"
+        step.notice(
+            "rebuilt",
+            "warning",
+            "The agent's context was lost, and is being rebuilt",
+            f"Cause: {cause.rstrip('.')}. It starts afresh, and is given a digest of this session.",
+        )
+        state.memory = "journal"
+    state.process, state.failed_resumes, state.refusal = Ready(state.process.pid), 0, None
+    step.amend_profile(
+        agent_session_id=report.agent_session_id,
+        accepts=list(report.accepts),
+        resumable=report.resumable,
+        mcp_transports=list(report.mcp_transports),
+    )
+    config_options.restore(step, state.profile.chosen)
+
+
+def lost(step: Step, report: Lost) -> None:
+    state, problem = step.state, report.problem
+    awaited = state.turn or state.awaiting_ready
+    if problem.reason == Reason.INVALID_PARAMS and not state.awaiting_ready:
+        problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)  # They were valid when given.
+    if report.refused and _importing(state):
+        problem = Problem(Reason.NOT_FOUND, f"{problem.message}. Check the conversation's id and directory.")
+    # Only a process that was asked to resume can refuse to, so this leads to one more start at most.
+    tried = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
+    if report.refused and tried and isinstance(state.process, Starting):
+        state.failed_resumes, state.refusal = RESUME_ATTEMPTS, problem.message
+    else:
+        state.failed_resumes += report.resuming
+        state.crashes, state.crashed_at = state.crashes + 1, step.time
+    retire(step, problem.reason, problem)
+    if tried and state.failed_resumes >= RESUME_ATTEMPTS:
+        return  # The turn keeps its slot, and goes on in a process that starts afresh.
+    match state.turn:
+        case Cancelling():
+            end_turn(step, "cancelled")
+        case Settling(stop_reason=stop_reason):
+            end_turn(step, "cancelled", stop_reason=stop_reason)
+        case _:
+            end_turn(step, "failed", error=problem)
+    if not awaited:
+        step.notice("lost", "error", problem.message, problem.stderr)
+
+
+def killed(step: Step, report: Killed) -> None:
+    state = step.state
+    if report.generation != state.generation or not isinstance(process := state.process, Stopping):
+        return
+    if not report.survivors:
+        state.process = None
+        if process.announced and process.pid is not None:
+            step.record(events.ProcessExited(state.generation, process.pid, report.status, process.reason))
+        return
+
+    pids = ", ".join(map(str, report.survivors[:20]))
+    problem = Problem(
+        Reason.PROCESS_STUCK,
+        f"The agent's processes {pids} survived SIGKILL, so no other agent can start in this session. "
+        "End them, then try again.",
+    )
+    state.process = Stuck(process.pid, process.reason, process.announced)
+    step.notice("stuck", "error", "The agent could not be killed", problem.message)
+    end_turn(step, "failed", error=problem)
+    state.queue_held = True
+    for ticket in (*state.awaiting_exit, *state.awaiting_ready):
+        step.refuse(ticket, Refused.because(problem))
+    state.awaiting_exit = state.awaiting_ready = ()
+    if state.leaving == "delete":
+        state.leaving = None

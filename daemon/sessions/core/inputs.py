@@ -1,0 +1,128 @@
+"""What the state machine takes in."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from attrs import frozen
+
+from ....protocol import methods
+from ....protocol.errors import Problem
+from ....protocol.events import Body, Event
+from ....providers.interface import Report
+from .state import Ticket
+
+
+@frozen
+class Open:
+    """Start the first process, and answer when it is ready."""
+
+    #: What a fork inherits, to be recorded first.
+    prologue: Sequence[Body] = ()
+
+
+@frozen
+class Discard:
+    """Its creator no longer wants it. Delete it, unless another client has begun to use it."""
+
+
+@frozen
+class UseMcpServers:
+    """The session's folder holds new MCP servers. A process is given them only as it starts."""
+
+
+@frozen
+class Recover:
+    """Close what an earlier actor left open, and answer when its process is gone."""
+
+    #: What felled that actor, or None if the whole daemon went.
+    problem: Problem | None = None
+
+
+@frozen
+class Drain:
+    """Start no more turns, and answer when the one that is running has ended."""
+
+
+@frozen
+class Shutdown:
+    """Interrupt the turn, keep the queue, and answer when the process is gone."""
+
+
+Request: TypeAlias = (
+    methods.TurnStart
+    | methods.TurnCancel
+    | methods.ApprovalAnswer
+    | methods.QuestionAnswer
+    | methods.SessionConfigure
+    | methods.SessionSuspend
+    | methods.SessionArchive
+    | methods.SessionDelete
+    | Open
+    | Discard
+    | UseMcpServers
+    | Recover
+    | Drain
+    | Shutdown
+)
+
+
+@frozen
+class Command:
+    ticket: Ticket
+    request: Request
+    #: What the journal holds of the same matter: see `precedent_of`.
+    precedent: Event | None = None
+
+
+def precedent_of(request: Request) -> tuple[str, str] | None:
+    """The journal landmark that a request must be judged against. The state holds no history."""
+    match request:
+        case methods.TurnStart(key=str(key)):
+            return "key", key
+        case methods.TurnCancel(turn_id=str(turn_id)):
+            return "turn.ended", turn_id
+        case methods.ApprovalAnswer(approval_id=approval_id):
+            return "approval.resolved", approval_id
+        case methods.QuestionAnswer(question_id=question_id):
+            return "question.resolved", question_id
+    return None
+
+
+@frozen
+class AgentReports:
+    generation: int
+    reports: list[Report]
+
+
+@frozen
+class Killed:
+    """The outcome of a `Kill`. With no survivors, the tree is proved gone."""
+
+    generation: int
+    status: int | None = None
+    survivors: tuple[int, ...] = ()
+
+
+@frozen
+class Tick:
+    """`State.deadline` has come. One that comes early does no harm."""
+
+    #: The moment that it stands for. An actor that is behind may still hold letters from after it.
+    at: float
+    #: The agent has written something that the machine has yet to hear.
+    backlog: bool = False
+
+
+@frozen
+class WaitingForProcessSlot:
+    """The spawn has to wait, because as many agents are running as may."""
+
+    generation: int
+
+
+@frozen
+class Evict:
+    """Another session needs this one's place. Suspend, if nothing would be lost."""
+
+
+Input: TypeAlias = Command | AgentReports | Killed | Tick | WaitingForProcessSlot | Evict

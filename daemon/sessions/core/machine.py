@@ -1,0 +1,262 @@
+"""The session's state machine: one input in, events to record and effects to perform out. No I/O.
+
+Two small machines run side by side. The turn slot (`turns`):
+
+    (free) -> Preparing -> Running -> Cancelling -> Settling
+                  |           |           |            |
+                  +-----------+-----------+------------+--> endings.end_turn -> (free)
+
+and the process (`generations`):
+
+    (none) -> Starting -> Ready
+                  |         |
+                  +---------+--> endings.retire -> Stopping -> (none)
+                                                    ^    |
+                                                    |    v
+                                                    Stuck
+
+Why it cannot wedge: every way out of the slot is `end_turn`, which needs nothing from the agent,
+and after a cancel a deadline always leads there. Why there are never two processes: only `(none)`
+spawns, and only proof that the tree is gone leads back to it. Why a replaced process reaches no
+later turn: reports count only if they are of the current generation, and it is not retired.
+
+Each input is handled in two parts. Its rule notes what has happened; then `_advance` does whatever
+has become possible, such as starting the next turn. So no rule needs to know who was waiting.
+
+A rule refuses a command by raising `Refused`. The draft is then thrown away, with all it had changed.
+"""
+
+import hashlib
+from typing import assert_never
+
+from ....protocol import events, methods
+from ....protocol.errors import Reason, Refused
+from ....protocol.text import clip, dumps
+from ....providers import interface as reports
+from . import config_options, generations, questions, timeouts, tool_calls, tool_output, turns
+from .endings import drop_queued, end_turn, retire
+from .inputs import (
+    AgentReports,
+    Command,
+    Discard,
+    Drain,
+    Evict,
+    Input,
+    Killed,
+    Open,
+    Recover,
+    Shutdown,
+    Tick,
+    UseMcpServers,
+    WaitingForProcessSlot,
+)
+from .state import Ready, Starting, State, Stopping, Stuck
+from .step import Rules, Step
+
+
+def take(state: State, input: Input, rules: Rules, now: float, time: float) -> Step:
+    step = Step(state, rules, now, time)
+    match input:
+        case Command():
+            _obey(step, input)
+        case AgentReports(generation, heard):
+            if generation == state.generation:
+                timeouts.heard(step)
+            for report in heard:
+                if generation == state.generation and isinstance(step.state.process, (Starting, Ready)):
+                    _hear(step, report)
+        case Killed():
+            generations.killed(step, input)
+        case Tick(at, backlog):
+            turns.tick(step, at, backlog)
+            config_options.tick(step, at)
+            tool_calls.tick(step, at)
+            generations.tick(step, at)
+            tool_output.tick(step, at)
+            timeouts.tick(step, at, backlog)
+        case WaitingForProcessSlot(generation):
+            generations.crowded(step, generation)
+        case Evict():
+            if timeouts.can_be_suspended(state):
+                retire(step, "evicted")
+        case _:
+            assert_never(input)
+    _advance(step)
+    return step
+
+
+def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
+    """Add a rule's answer to the step that asked for it, so that no client ever sees the session wait."""
+    tool_calls.decide(step, approval_id, allow=allow, by=by)
+    _advance(step)
+
+
+def _advance(step: Step) -> None:
+    state = step.state
+    config_options.advance(step)
+    if state.process is None:
+        step.erase = state.leaving == "delete"
+        for ticket in state.awaiting_exit:
+            step.reply(ticket)
+        state.awaiting_exit = ()
+    if not state.leaving:
+        turns.fill_slot(step)
+    if state.leaving in (None, "drain"):
+        generations.advance(step)
+    if state.turn is None:
+        for ticket in state.awaiting_drain:
+            step.reply(ticket)
+        state.awaiting_drain = ()
+    timeouts.advance(step)
+
+
+def _obey(step: Step, command: Command) -> None:
+    state, ticket, precedent = step.state, command.ticket, command.precedent
+    match request := command.request:
+        case methods.TurnStart() if precedent:
+            step.reply(ticket, turns.retried(request, precedent))
+        case methods.TurnStart():
+            _require_in_use(state)
+            step.reply(ticket, turns.admit(step, request))
+        case methods.TurnCancel():
+            ended = turns.cancel(step, request, precedent)
+            if request.force and not ended and state.turn is None and isinstance(state.process, Stopping):
+                state.awaiting_exit += (ticket,)
+            else:
+                step.reply(ticket, ended)
+        case methods.ApprovalAnswer():
+            step.reply(ticket, tool_calls.answer(step, request, precedent))
+        case methods.QuestionAnswer():
+            step.reply(ticket, questions.answer(step, request, precedent))
+        case methods.SessionConfigure():
+            _require_in_use(state)
+            config_options.configure(step, ticket, request.config)
+        case Open(prologue):
+            _require_in_use(state)
+            for body in prologue:
+                _remark(step, body)
+            state.awaiting_ready += (ticket,)
+        case UseMcpServers():
+            step.amend_profile(has_mcp_servers=True)
+            if timeouts.can_be_suspended(state):
+                retire(step, "suspended")
+            step.reply(ticket)
+        case methods.SessionSuspend():
+            if state.turn:
+                raise Refused(Reason.BUSY, "A turn is running. Cancel it or let it end, then suspend.")
+            retire(step, "suspended")
+            state.awaiting_exit += (ticket,)
+        case methods.SessionArchive():
+            _stop_everything(step, "archived")
+            step.amend_profile(archived=True)
+            step.must_sync = True
+            state.awaiting_exit += (ticket,)
+        case Discard() if not state.provisional and (state.turn or state.queue or state.memory != "none"):
+            step.reply(ticket)
+        case methods.SessionDelete() | Discard():
+            _stop_everything(step, "deleted")
+            state.leaving = "delete"
+            state.awaiting_exit += (ticket,)
+        case Drain():
+            state.leaving = state.leaving or "drain"
+            state.awaiting_drain += (ticket,)
+        case Shutdown():
+            retire(step, "shutdown")
+            end_turn(step, "interrupted")
+            # One with a worktree to clear away is left for the next start, which has time for that.
+            erased = state.leaving == "delete" or (state.provisional and not state.unused_worktree)
+            state.leaving = "delete" if erased else "shutdown"
+            state.awaiting_exit += (ticket,)
+        case Recover(problem):
+            if isinstance(process := state.process, Stopping):
+                # The kill that was under way went with the actor, so it has to be begun again.
+                state.process = Stuck(process.pid, process.reason, process.announced)
+            retire(step, problem.reason if problem else "interrupted", problem)
+            end_turn(step, "failed" if problem else "interrupted", error=problem)
+            state.leaving = "delete" if state.provisional else None
+            state.awaiting_exit += (ticket,)
+        case _:
+            assert_never(request)
+
+
+def shutting_down() -> Refused:
+    return Refused(Reason.BUSY, "The daemon is shutting down. Try again once it is back.")
+
+
+def _require_in_use(state: State) -> None:
+    if state.leaving == "delete":
+        raise Refused(Reason.NOT_FOUND, "The session is being deleted. Create a new one.")
+    if state.leaving:
+        raise shutting_down()
+    if state.profile.archived:
+        raise Refused(
+            Reason.INVALID_PARAMS, "The session is archived, so it can only be read. Create a new one."
+        )
+
+
+def _stop_everything(step: Step, reason: str) -> None:
+    drop_queued(step, step.state.queue)
+    turns.force(step, reason)
+
+
+def _remark(step: Step, body: events.Body) -> None:
+    step.record(body, step.state.heard_turn_id)
+    if isinstance(body, events.Compaction) and step.state.heard_turn_id:
+        step.state.acted = True  # It is all that /compact answers with.
+    if isinstance(body, events.Plan):
+        step.state.plan_seq = step.state.seq
+
+
+def _hear(step: Step, report: reports.Report) -> None:
+    state = step.state
+    match report:
+        case reports.Chunk(role, ref, content):
+            turns.note_activity(step)
+            if state.message is None or state.message[:2] != (role, ref):
+                state.message = role, ref, step.new_id("message")
+            step.record(events.Message(role, state.message[2], content), state.heard_turn_id)
+        case reports.ToolUpdate():
+            turns.note_activity(step)
+            tool_calls.update_tool(step, report)
+        case reports.Asked():
+            turns.note_activity(step)
+            tool_calls.ask(step, report)
+        case reports.Questioned():
+            turns.note_activity(step)
+            questions.ask(step, report)
+        case reports.Withdrawn(ref):
+            tool_calls.withdraw(step, ref)
+            questions.withdraw(step, ref)
+        case reports.Finished():
+            turns.finished(step, report)
+        case reports.Spawned(pid):
+            if isinstance(state.process, Starting):
+                state.process = Starting(pid)
+        case reports.Opened():
+            generations.opened(step, report)
+        case reports.Lost():
+            generations.lost(step, report)
+        case reports.OptionSet():
+            config_options.option_set(step, report)
+        # Each new process repeats these four, so they are recorded only when they differ.
+        case events.Config(options):
+            config_options.show(step, options)
+        case events.Usage():
+            if report != state.usage:
+                state.usage = report
+                step.record(report, state.heard_turn_id)
+        case events.Commands(commands):
+            if (
+                digest := hashlib.sha256(dumps(commands).encode()).hexdigest()
+            ) != state.profile.commands_digest:
+                step.amend_profile(commands_digest=digest)
+                step.record(report, state.heard_turn_id)
+                state.commands_seq = state.seq
+        case events.Info(title):
+            if (title := title and clip(title)) != state.profile.agent_title:
+                step.amend_profile(agent_title=title)
+                step.record(events.Info(title), state.heard_turn_id)
+        case events.Plan() | events.Notice() | events.Compaction() | events.Subagent() | events.Raw():
+            _remark(step, report)
+        case _:
+            assert_never(report)

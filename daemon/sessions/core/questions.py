@@ -1,0 +1,57 @@
+"""An agent's questions to a person. They live and lapse as approvals do, and only a client answers one."""
+
+from ....protocol import events, forms
+from ....protocol.errors import Reason, Refused
+from ....protocol.events import Event
+from ....protocol.methods import QuestionAnswer
+from ....protocol.text import JsonObject, clip
+from ....providers.interface import Questioned, Respond
+from .state import Cancelling, OpenQuestion, Ready, Settling, Starting
+from .step import Step
+
+
+def ask(step: Step, report: Questioned) -> None:
+    state = step.state
+    question_id, turn_id = step.new_id("question"), state.heard_turn_id
+    step.record(events.QuestionAsked(question_id, report.message, report.schema), turn_id)
+    state.questions = {**state.questions, question_id: OpenQuestion(report.ref, turn_id, report.schema)}
+    if isinstance(state.turn, Cancelling | Settling):
+        _resolve(step, question_id, "cancel", "cancel")
+
+
+def answer(step: Step, request: QuestionAnswer, precedent: Event | None) -> bool:
+    """Returns whether this only repeats the answer that was given."""
+    content = (request.content or {}) if request.action == "accept" else None
+    if precedent and isinstance(resolved := precedent.body, events.QuestionResolved):
+        if (resolved.by, resolved.action, resolved.content) == ("client", request.action, content):
+            return True
+        fate = "was answered already" if resolved.by == "client" else "has lapsed"
+        raise Refused(Reason.ALREADY_RESOLVED, f"That question {fate}. Put anything more in a prompt.")
+    if (question := step.state.questions.get(request.question_id)) is None:
+        name = clip(request.question_id)
+        raise Refused(Reason.NOT_FOUND, f"This session has no question `{name}`. `session.get` lists them.")
+    if content is not None and (objection := forms.objection(question.schema, content)):
+        raise Refused(Reason.INVALID_PARAMS, objection)
+    _resolve(step, request.question_id, request.action, "client", content)
+    return False
+
+
+def withdraw(step: Step, ref: str) -> None:
+    for question_id, question in step.state.questions.items():
+        if question.ref == ref:
+            _resolve(step, question_id, "cancel", "agent")
+
+
+def lapse(step: Step, turn_id: str | None, by: str) -> None:
+    for question_id, question in step.state.questions.items():
+        if question.turn_id == turn_id:
+            _resolve(step, question_id, "cancel", by)
+
+
+def _resolve(step: Step, question_id: str, action: str, by: str, content: JsonObject | None = None) -> None:
+    state = step.state
+    question = state.questions[question_id]
+    state.questions = {id: other for id, other in state.questions.items() if id != question_id}
+    step.record(events.QuestionResolved(question_id, action, by, content), question.turn_id)
+    if isinstance(state.process, Starting | Ready):
+        step.send(Respond(question.ref, action, content))

@@ -1,0 +1,122 @@
+"""One step of the state machine: the draft that its rules write on, and the effects that they ask for."""
+
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+from attrs import evolve, fields_dict, frozen
+
+from ....protocol import events
+from ....protocol.errors import Refused
+from ....protocol.events import Event
+from ....providers.interface import Opening, Order
+from .state import State, Ticket
+
+
+@frozen
+class Spawn:
+    """Start a process. The actor adds the MCP servers, whose settings the state does not hold."""
+
+    generation: int
+    opening: Opening
+
+
+@frozen
+class Deliver:
+    """Hand a turn's prompt to the agent. The actor finds it among the recorded events."""
+
+    turn_id: str
+    with_digest: bool
+
+
+@frozen
+class Send:
+    order: Order
+
+
+@frozen
+class Kill:
+    generation: int
+
+
+@frozen
+class Reply:
+    ticket: Ticket
+    result: object
+
+
+@frozen
+class Refuse:
+    """A command that was accepted has failed since."""
+
+    ticket: Ticket
+    error: Refused
+
+
+Effect: TypeAlias = Spawn | Deliver | Send | Kill | Reply | Refuse
+
+
+@frozen
+class Rules:
+    cancel_grace: float
+    cancel_leaves_tools_running: bool = False
+    #: For each of these, 0 is never.
+    stall_after: float = 0
+    turn_timeout: float = 0
+    idle_timeout: float = 0
+    approval_timeout: float = 0
+
+
+# Nobody may hear of these until they would survive a power cut. Other events survive `kill -9`.
+_SYNCED = {
+    events.TurnQueued,
+    events.TurnStarted,
+    events.TurnEnded,
+    events.ApprovalRequested,
+    events.ApprovalResolved,
+    events.QuestionAsked,
+    events.QuestionResolved,
+}
+# For a shallow copy, at a tenth of the cost of `copy.copy`.
+_parts = attrgetter(*fields_dict(State))
+
+
+class Step:
+    """Nothing here counts until the actor has committed `events` with `state`."""
+
+    def __init__(self, state: State, rules: Rules, now: float, time: float) -> None:
+        self.state = State(*_parts(state))
+        self.rules = rules
+        #: The monotonic clock, for deadlines, and the wall clock, for events.
+        self.now = now
+        self.time = time
+        self.events: list[Event] = []
+        self.effects: list[Effect] = []
+        self.must_sync = False
+        #: The session is to be erased instead.
+        self.erase = False
+
+    def record(self, body: events.Body, turn_id: str | None = None) -> None:
+        self.state.seq += 1
+        self.events.append(Event(self.state.seq, self.time, turn_id, body))
+        self.must_sync |= type(body) in _SYNCED
+
+    def notice(self, code: str, severity: str, title: str, description: str | None = None) -> None:
+        turn = self.state.turn
+        self.record(events.Notice(severity, title, description, code), turn.id if turn else None)
+
+    def new_id(self, kind: str) -> str:
+        """An id for what the next event introduces. With the session in it, it fits no other session."""
+        return f"{kind}-{self.state.profile.id}-{self.state.seq + 1}"
+
+    def amend_profile(self, **changes: Any) -> None:
+        if (profile := evolve(self.state.profile, **changes)) != self.state.profile:
+            self.state.profile = profile
+
+    def send(self, order: Order) -> None:
+        self.effects.append(Send(order))
+
+    def reply(self, ticket: Ticket, result: object = None) -> None:
+        self.effects.append(Reply(ticket, result))
+
+    def refuse(self, ticket: Ticket, error: Refused) -> None:
+        self.effects.append(Refuse(ticket, error))

@@ -1,0 +1,81 @@
+"""The slow clocks: a silent agent, a turn's time limit, and an idle process.
+
+No other rule starts or stops them. After each step, `advance` sets each one from the state.
+"""
+
+import math
+
+from attrs import evolve
+
+from ....protocol.errors import Problem, Reason
+from . import turns
+from .endings import retire
+from .state import Clocks, Ready, Running, State
+from .step import Step
+
+#: The share of the time limit that is left when a warning is given.
+_WARNING = 0.1
+
+
+def can_be_suspended(state: State) -> bool:
+    """Whether the process has nothing pending, and nothing would be lost with it."""
+    pending = state.turn or state.tools or state.waits_for_a_person or state.changes or state.awaiting_ready
+    resumable = state.profile.resumable or state.memory != "agent"
+    return isinstance(state.process, Ready) and resumable and not pending
+
+
+def heard(step: Step) -> None:
+    """The agent has reported something, so it is neither silent nor idle."""
+    step.state.clocks = evolve(step.state.clocks, working_since=None, stall_at=math.inf, idle_since=None)
+
+
+def advance(step: Step) -> None:
+    state, rules, now = step.state, step.rules, step.now
+    clocks = state.clocks
+    if clocks.turn_id != state.heard_turn_id:
+        clocks = Clocks(state.heard_turn_id, time_left=rules.turn_timeout or math.inf)
+
+    # Time spent waiting for a person is not the agent's.
+    if isinstance(state.turn, Running) and not state.waits_for_a_person:
+        if clocks.working_since is None:
+            clocks = evolve(clocks, working_since=now, stall_at=now + (rules.stall_after or math.inf))
+        if clocks.limit_at == math.inf and clocks.time_left < math.inf:
+            early = 0 if clocks.warned else rules.turn_timeout * _WARNING
+            clocks = evolve(clocks, limit_at=now + clocks.time_left - early, time_left=early)
+    else:
+        unspent = clocks.limit_at - now if clocks.limit_at < math.inf else 0
+        clocks = evolve(
+            clocks,
+            working_since=None,
+            stall_at=math.inf,
+            limit_at=math.inf,
+            time_left=clocks.time_left + unspent,
+        )
+
+    if not can_be_suspended(state):
+        clocks = evolve(clocks, idle_since=None, suspend_at=math.inf)
+    elif clocks.idle_since is None:
+        clocks = evolve(clocks, idle_since=now, suspend_at=now + (rules.idle_timeout or math.inf))
+    state.clocks = clocks
+
+
+def tick(step: Step, at: float, backlog: bool) -> None:
+    state, rules, clocks = step.state, step.rules, step.state.clocks
+    if clocks.stall_at <= at:
+        state.clocks = evolve(state.clocks, stall_at=math.inf)
+        tool = "A tool call is open, so it may only be slow. " if state.tools else ""
+        title = f"The agent has been silent for {rules.stall_after:g} s"
+        step.notice("stall", "warning", title, f"{tool}The turn goes on until it ends or is cancelled.")
+    if clocks.limit_at <= at:
+        state.clocks = evolve(state.clocks, limit_at=math.inf, warned=True)
+        if clocks.warned:
+            message = f"The turn was stopped at its time limit of {rules.turn_timeout:g} s."
+            step.notice("time_limit", "warning", message)
+            state.stopped_by = Problem(Reason.LIMIT, f"{message} Prompt again, or raise `turn_timeout`.")
+            turns.ask_to_stop(step)
+        else:
+            step.notice("time_warning", "warning", f"The turn will be stopped in {clocks.time_left:g} s")
+    if clocks.suspend_at <= at and not backlog:
+        retire(step, "idle")
+    elif clocks.suspend_at <= at:
+        heard(step)

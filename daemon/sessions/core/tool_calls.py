@@ -1,0 +1,258 @@
+"""Tool calls and their approvals.
+
+An approval exists only in `State.approvals`, and leaves it in the step that records its
+resolution. History is never acted on, so nothing can spend an approval a second time.
+"""
+
+import math
+from typing import Any
+
+from attrs import evolve
+
+from ....protocol import events
+from ....protocol.convert import to_json
+from ....protocol.errors import Reason, Refused
+from ....protocol.events import Event
+from ....protocol.methods import ApprovalAnswer
+from ....protocol.text import clip
+from ....providers.interface import CLOSED, Answer, Asked, ToolUpdate
+from . import questions, tool_output
+from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
+from .step import Step
+
+_CLOSED_REMEMBERED = 32
+_FILES_REMEMBERED = 100
+
+
+def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
+    rest = mapping.copy()
+    rest.pop(key, None)
+    return rest
+
+
+def _settle(step: Step, tool: OpenTool) -> None:
+    """Record what a closed call is still owed, now that nothing more will be taken for it."""
+    if tool.held:
+        step.record(events.Tool(tool_id=tool.id, **tool_output.release(tool)), tool.turn_id)
+
+
+def _forget(step: Step, ref: str) -> None:
+    _settle(step, step.state.closed_tools[ref])
+    step.state.closed_tools = _without(step.state.closed_tools, ref)
+
+
+def _open(step: Step, update: ToolUpdate) -> OpenTool:
+    state = step.state
+    if update.ref in state.closed_tools:
+        _forget(step, update.ref)
+    tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
+    step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
+    # Text after a call is a new message, unless the agent's own id says otherwise.
+    if state.message and state.message[1] is None:
+        state.message = None
+    return tool
+
+
+def _patch(step: Step, tool: OpenTool, update: ToolUpdate, status: str | None) -> OpenTool:
+    # `_meta` carries deltas, such as terminal output, so a repeat of it is news.
+    changed = {
+        name: value for name, value in update.call.items() if name == "meta" or value != tool.call.get(name)
+    }
+    status = None if status == tool.status else status
+    if status in CLOSED:
+        news = tool_output.release(tool) | changed
+        tool = evolve(tool, status=status, call=tool.call | changed, held=frozenset())
+    else:
+        tool, news = tool_output.ration(step, tool, changed)
+        tool = evolve(tool, status=status or tool.status, call=tool.call | changed)
+    if news or status:
+        made_up: dict[str, Any] = (
+            {"synthetic": True, "execution": update.execution} if update.execution else {}
+        )
+        step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **news), tool.turn_id)
+    if tool.permission == "asked" and (status == "in_progress" or changed.keys() & {"content", "raw_output"}):
+        tool = evolve(tool, permission="allowed")  # Not by us, but the agent has gone ahead.
+    return tool
+
+
+def update_tool(step: Step, update: ToolUpdate) -> None:
+    state, ref = step.state, update.ref
+    if update.begins and ref in state.tools and state.tools[ref].turn_id != state.heard_turn_id:
+        _close(step, {ref: state.tools[ref]}, "failed")  # Left open between turns, and its id reused since.
+    if ref in state.tools:
+        stopped = update.execution and isinstance(state.turn, Cancelling | Settling)
+        status = "cancelled" if stopped else update.status
+        tool = _patch(step, state.tools[ref], update, status)
+    elif update.begins:
+        tool = _open(step, update)
+    else:
+        _update_closed_tool(step, update)
+        return
+    if tool.status not in CLOSED:
+        state.tools = {**state.tools, ref: tool}
+        return
+    for approval_id, approval in state.approvals.items():
+        if approval.tool_ref == ref:
+            _resolve(step, approval_id, None, "agent")
+    if tool.status == "completed":
+        _note_files(step, tool.call)
+    if ref in state.tools:
+        state.tools = _without(state.tools, ref)
+    state.closed_tools = closed = state.closed_tools.copy()
+    closed[ref] = tool
+    if len(closed) > _CLOSED_REMEMBERED:
+        _settle(step, closed.pop(next(iter(closed))))
+
+
+def _note_files(step: Step, call: dict[str, Any]) -> None:
+    places = [item for item in call.get("content", ()) if item.get("type") == "diff"]
+    if call.get("kind") in ("edit", "delete", "move"):
+        places += call.get("locations", ())
+    if places and (paths := dict.fromkeys(clip(str(place["path"])) for place in places if "path" in place)):
+        earlier = (path for path in step.state.profile.files if path not in paths)
+        step.amend_profile(files=[*earlier, *paths][-_FILES_REMEMBERED:])
+
+
+def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
+    """Keep what the agent adds to a closed call, and reopen nothing."""
+    state = step.state
+    if tool := state.closed_tools.get(update.ref):
+        state.closed_tools = {**state.closed_tools, update.ref: _patch(step, tool, update, None)}
+    else:
+        status = {"status": update.status} if update.status else {}
+        fields = {"sessionUpdate": "tool_call_update", "toolCallId": update.ref, **status}
+        step.record(events.Raw(fields | to_json(events.Call(**update.call))))
+
+
+def ask(step: Step, asked: Asked) -> None:
+    state, ref = step.state, asked.tool.ref
+    if ref in state.tools:
+        tool = _patch(step, state.tools[ref], asked.tool, None)
+    elif asked.tool.begins or state.heard_turn_id:
+        tool = _open(step, evolve(asked.tool, status="pending"))
+    else:
+        step.send(Answer(asked.ref, None))
+        step.notice(
+            "declined",
+            "warning",
+            "Declined an approval for a call that had already ended",
+            asked.tool.call.get("title"),
+        )
+        return
+    state.tools = {
+        **state.tools,
+        ref: tool if tool.permission == "allowed" else evolve(tool, permission="asked"),
+    }
+
+    approval_id, turn_id = step.new_id("approval"), state.heard_turn_id
+    body = events.ApprovalRequested(
+        approval_id=approval_id, tool_id=tool.id, options=asked.options, **tool.call
+    )
+    step.record(body, turn_id)
+    expires_at = step.now + (step.rules.approval_timeout or math.inf)
+    approval = OpenApproval(asked.ref, ref, turn_id, asked.options, expires_at)
+    state.approvals = {**state.approvals, approval_id: approval}
+    if isinstance(state.turn, Cancelling | Settling):
+        _resolve(step, approval_id, None, "cancel")
+
+
+def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool:
+    """Spend an approval. Returns whether this only repeats the answer that spent it."""
+    state = step.state
+    if precedent and isinstance(resolved := precedent.body, events.ApprovalResolved):
+        if resolved.option_id == request.option_id:
+            return True
+        fate = "has lapsed" if resolved.option_id is None else f"was answered with `{resolved.option_id}`"
+        raise Refused(Reason.ALREADY_RESOLVED, f"That approval {fate}. Wait for the agent to ask again.")
+    if (approval := state.approvals.get(request.approval_id)) is None:
+        message = (
+            f"This session has no approval `{clip(request.approval_id)}`. `session.get` lists the open ones."
+        )
+        raise Refused(Reason.NOT_FOUND, message)
+    kinds = {option["optionId"]: option.get("kind") for option in approval.options}
+    if request.option_id not in kinds:
+        message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
+        raise Refused(Reason.INVALID_PARAMS, message)
+    _spend(step, request.approval_id, request.option_id, kinds[request.option_id], "client")
+    return False
+
+
+def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
+    """Answer for a person, and only ever for this once."""
+    kind = "allow_once" if allow else "reject_once"
+    fitting = [o["optionId"] for o in step.state.approvals[approval_id].options if o.get("kind") == kind]
+    # Several ways to say yes are a choice, which is a person's to make. A no can always be given.
+    if len(fitting) == 1 or not allow:
+        _spend(step, approval_id, fitting[0] if fitting else None, kind, by)
+
+
+def tick(step: Step, at: float) -> None:
+    for approval_id, approval in step.state.approvals.items():
+        if approval.expires_at <= at:
+            decide(step, approval_id, allow=False, by="timeout")
+
+
+def _spend(step: Step, approval_id: str, option_id: str | None, kind: object, by: str) -> None:
+    # An option of a kind that we do not know might be an allowance.
+    if kind not in ("reject_once", "reject_always"):
+        _may_run(step, step.state.approvals[approval_id])
+    _resolve(step, approval_id, option_id, by)
+
+
+def withdraw(step: Step, ref: str) -> None:
+    for approval_id, approval in step.state.approvals.items():
+        if approval.ref == ref:
+            _may_run(step, approval)  # It may have found another way to be allowed.
+            _resolve(step, approval_id, None, "agent")
+
+
+def _may_run(step: Step, approval: OpenApproval) -> None:
+    tools = step.state.tools
+    step.state.tools = {**tools, approval.tool_ref: evolve(tools[approval.tool_ref], permission="allowed")}
+
+
+def _resolve(step: Step, approval_id: str, option_id: str | None, by: str) -> None:
+    approval = step.state.approvals[approval_id]
+    step.state.approvals = _without(step.state.approvals, approval_id)
+    step.record(events.ApprovalResolved(approval_id, option_id, by), approval.turn_id)
+    if isinstance(step.state.process, Starting | Ready):
+        step.send(Answer(approval.ref, option_id))
+
+
+def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
+    """Answer as cancelled the approvals and questions of one turn or, with None, those between turns."""
+    questions.lapse(step, turn_id, by)
+    for approval_id, approval in step.state.approvals.items():
+        if approval.turn_id == turn_id:
+            _resolve(step, approval_id, None, by)
+
+
+def close_tools(step: Step, turn_id: str | None, status: str) -> None:
+    """Make up a result for the open calls of one turn or, with None, those begun between turns."""
+    _close(step, {ref: tool for ref, tool in step.state.tools.items() if tool.turn_id == turn_id}, status)
+    for ref in step.state.closed_tools:
+        _forget(step, ref)
+
+
+def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
+    state = step.state
+    for approval_id, approval in state.approvals.items():
+        if approval.tool_ref in closing:
+            _resolve(step, approval_id, None, "daemon")
+    for tool in closing.values():
+        if tool.permission == "asked":
+            execution, note = "never_ran", "It was not approved, so it never ran."
+        else:
+            execution, note = "may_have_run", "It may have run, in whole or in part."
+            _note_files(step, tool.call)
+        note = f"Turnkeeper closed this call because the agent gave no result. {note}"
+        body = events.Tool(
+            tool_id=tool.id,
+            status=status,
+            synthetic=True,
+            execution=execution,
+            note=note,
+            **tool_output.release(tool),
+        )
+        step.record(body, tool.turn_id)
+    state.tools = {ref: tool for ref, tool in state.tools.items() if ref not in closing}

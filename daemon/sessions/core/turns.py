@@ -1,0 +1,170 @@
+"""The turn slot: admitting prompts, and the cancel ladder."""
+
+from attrs import evolve
+
+from ....protocol import events
+from ....protocol.errors import Reason, Refused
+from ....protocol.events import Event
+from ....protocol.limits import QUEUED_PROMPTS
+from ....protocol.methods import TurnCancel, TurnStart
+from ....protocol.text import clip
+from ....providers.interface import Cancel, Finished
+from . import tool_calls
+from .endings import drop_queued, end_turn, retire
+from .state import Cancelling, Preparing, Running, Settling, State
+from .step import Step
+
+#: Real agents lose a cancel that comes right behind the prompt.
+REPEAT_SECONDS = 0.5
+QUIET_SECONDS = 0.25
+_RECHECK_SECONDS = 0.02
+
+
+def no_such_turn(turn_id: str) -> Refused:
+    return Refused(Reason.NOT_FOUND, f"This session has no turn `{clip(turn_id)}`. Check the turn's id.")
+
+
+def retried(request: TurnStart, precedent: Event) -> str:
+    """The turn that this key began."""
+    if not isinstance(precedent.body, events.TurnQueued) or not precedent.turn_id:
+        raise Refused(Reason.STORAGE_FAILED, "That key was used, but its prompt is damaged in the journal.")
+    if precedent.body.prompt != request.prompt:
+        raise Refused(
+            Reason.KEY_CONFLICT, "That key was used for a different prompt. Give this one a new key."
+        )
+    return precedent.turn_id
+
+
+def admit(step: Step, request: TurnStart) -> str:
+    state = step.state
+    accepts = state.profile.accepts
+    if accepts and (kinds := sorted({block["type"] for block in request.prompt}.difference(accepts))):
+        message = f"This agent does not accept {' or '.join(kinds)} blocks. Send only: {', '.join(accepts)}."
+        raise Refused(Reason.INVALID_PARAMS, message)
+    # With the slot free, any queue is a held one, which nothing but a prompt will release.
+    if state.turn and request.if_busy == "reject":
+        message = "The session has a turn running. Wait, or set `ifBusy` to `queue` or `interrupt`."
+        raise Refused(Reason.BUSY, message)
+    if state.turn and len(state.queue) >= QUEUED_PROMPTS:
+        raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
+
+    turn_id = step.new_id("turn")
+    step.record(events.TurnQueued(request.prompt, request.key), turn_id)
+    state.queue_held = state.provisional = False
+    if request.if_busy == "interrupt":
+        state.queue = [turn_id, *state.queue]
+        ask_to_stop(step)
+    else:
+        state.queue = [*state.queue, turn_id]
+    return turn_id
+
+
+def fill_slot(step: Step) -> None:
+    state = step.state
+    if state.turn is None and state.queue and not state.queue_held:
+        turn_id, *state.queue = state.queue
+        state.turn, state.message = Preparing(turn_id), None
+        step.record(events.TurnStarted(), turn_id)
+
+
+def cancel(step: Step, request: TurnCancel, precedent: Event | None) -> list[str]:
+    """Returns the turns that have ended, or now will."""
+    state, named = step.state, request.turn_id
+    current = [state.turn.id] if state.turn else []
+    if precedent:
+        # An ended turn gives no power over later ones, but what it left running can still be killed.
+        if request.force and not current and named == state.last_turn_id:
+            retire(step, "cancelled")
+        return []
+    if named is not None and named not in current and named not in state.queue:
+        raise no_such_turn(named)
+    if named in state.queue and not request.all:
+        drop_queued(step, [named])
+        return [named]
+
+    queued = state.queue if request.all else []
+    drop_queued(step, queued)
+    if request.force:
+        force(step, "cancelled")
+    else:
+        ask_to_stop(step)
+    return current + queued
+
+
+def ask_to_stop(step: Step) -> None:
+    state = step.state
+    match state.turn:
+        case Preparing():
+            end_turn(step, "cancelled")
+        case Running(turn_id):
+            grace = step.rules.cancel_grace
+            state.turn = Cancelling(turn_id, step.now + grace, step.now + REPEAT_SECONDS)
+            step.record(events.TurnCancelling(round(step.time + grace, 3)), turn_id)
+            step.send(Cancel())
+            tool_calls.lapse_approvals(step, turn_id, "cancel")
+
+
+def force(step: Step, reason: str) -> None:
+    """The foot of the ladder: it needs nothing from the agent, so it cannot fail."""
+    turn = step.state.turn
+    retire(step, reason)
+    end_turn(
+        step, "cancelled", forced=True, stop_reason=turn.stop_reason if isinstance(turn, Settling) else None
+    )
+
+
+def finished(step: Step, report: Finished) -> None:
+    state = step.state
+    match state.turn:
+        case Running(report.turn_id) if report.error:
+            if report.error.reason == Reason.AUTH_REQUIRED:
+                # Agents read their login as they start, so this one would not notice a new one.
+                retire(step, Reason.AUTH_REQUIRED, report.error)
+            end_turn(step, "failed", error=report.error)
+        case Running(report.turn_id) if report.stop_reason == "cancelled":
+            end_turn(step, "cancelled", stop_reason=report.stop_reason)
+        case Running(report.turn_id):
+            _prompt_was_taken(state)
+            state.crashes = 0
+            if not state.acted:
+                # Some agents hide a failed request behind an ordinary ending.
+                step.notice("empty", "warning", "The agent ended its turn without an answer", report.stderr)
+            end_turn(step, "completed", stop_reason=report.stop_reason)
+        case Cancelling(report.turn_id, deadline):
+            # Any ending confirms the cancel, and one that is in time always gets its quiet period.
+            quiet_at = step.now + QUIET_SECONDS
+            state.turn = Settling(report.turn_id, report.stop_reason, max(deadline, quiet_at), quiet_at)
+
+
+def note_activity(step: Step) -> None:
+    """The agent has produced text or used a tool."""
+    state = step.state
+    if isinstance(state.turn, Settling):
+        state.turn = evolve(state.turn, quiet_at=step.now + QUIET_SECONDS)
+    if state.heard_turn_id:
+        state.acted = True
+        _prompt_was_taken(state)
+
+
+def _prompt_was_taken(state: State) -> None:
+    # Writing a digest to a pipe is no proof that the agent has it. Acting on that prompt is.
+    state.memory = "agent"
+
+
+def tick(step: Step, at: float, backlog: bool) -> None:
+    state = step.state
+    match turn := state.turn:
+        case Settling() if backlog and turn.quiet_at <= min(at, turn.deadline):
+            # It was we who were silent. What the agent wrote must be heard before it is believed.
+            state.turn = evolve(turn, quiet_at=step.now + _RECHECK_SECONDS)
+        case Settling() if turn.quiet_at <= min(at, turn.deadline):
+            tool_open = any(tool.turn_id == turn.id for tool in state.tools.values())
+            if tool_open and step.rules.cancel_leaves_tools_running:
+                force(step, "cancelled")
+            else:
+                end_turn(step, "cancelled", stop_reason=turn.stop_reason)
+        case Cancelling() | Settling() if turn.deadline <= at:
+            force(step, "cancelled")
+        case Cancelling() if turn.repeat_at <= at:
+            state.turn = evolve(turn, repeat_at=step.now + REPEAT_SECONDS)
+            step.send(Cancel())

@@ -1,0 +1,250 @@
+"""Making sessions, whether new, forked or imported, and deleting them, each with its worktree.
+
+A session is provisional until its agent is ready. One that gets no further leaves nothing behind.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from attrs import define, evolve
+
+from ...protocol import acp, events
+from ...protocol.convert import to_json
+from ...protocol.errors import Reason, Refused
+from ...protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
+from ...protocol.text import JsonObject, clip
+from ...providers.registry import no_such_provider
+from .actor import digest, files, snapshot
+from .actor.mailbox import Pending
+from .core.inputs import Discard, Open
+from .core.state import Profile, State
+from .supervisor import Damaged, Supervisor
+
+
+@define
+class _Draft:
+    state: State
+    mcp_servers: list[JsonObject]
+    worktree: NewWorktree | None = None
+    prologue: Sequence[events.Body] = ()
+
+
+def _chosen(config: JsonObject) -> JsonObject:
+    return {name: value for name, value in config.items() if value is not None}
+
+
+class Creator:
+    def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
+        self._supervisor = supervisor
+        self._resources = supervisor.resources
+        self._worktrees = supervisor.worktrees
+        self._worktree_folder = worktree_folder
+        #: The creations under way that have a key, each with its fingerprint and the scope that ends it.
+        self._keyed: dict[str, tuple[str, Pending, trio.CancelScope]] = {}
+        #: Held from looking for a conversation's holder until its new holder is stored.
+        self._storing = trio.Lock()
+
+    async def create(self, request: SessionCreate | SessionFork) -> str:
+        """The new session's id, once its agent is ready."""
+        fingerprint = hashlib.sha256(json.dumps(to_json(request), sort_keys=True).encode()).hexdigest()
+        key, pending, scope = request.key, Pending(), trio.CancelScope()
+        if key is not None and key in self._keyed:
+            first_fingerprint, pending, scope = self._keyed[key]
+        elif key is not None and (earlier := self._resources.journal.created_with(key)):
+            first_fingerprint = earlier[1]
+            pending.settle(earlier[0])
+        else:
+            first_fingerprint = fingerprint
+            draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request)
+            if key is not None:
+                self._keyed[key] = fingerprint, pending, scope
+            # In the supervisor's nursery, so that a client that hangs up does not leave the job half done.
+            self._supervisor.nursery.start_soon(self._settle, draft, key, fingerprint, pending, scope)
+        if first_fingerprint != fingerprint:
+            raise Refused(Reason.KEY_CONFLICT, "That key was used with other parameters. Use a new key.")
+        try:
+            return str(await pending.wait())
+        except trio.Cancelled:
+            if key is None:
+                scope.cancel()  # The client has hung up, and with no key it cannot come back for the answer.
+            raise
+
+    async def abandon(self, key: str) -> None:
+        """Undo what this key has made, or is making, unless a client has prompted it."""
+        if key in self._keyed:
+            _, pending, scope = self._keyed[key]
+            scope.cancel()
+            with suppress(Refused):
+                await pending.wait()
+        if made := self._resources.journal.created_with(key):
+            await self._supervisor.ask(made[0], Discard()).wait()
+
+    def _profile(self, provider: str, cwd: str, request: SessionCreate | SessionFork) -> Profile:
+        if provider not in self._resources.providers:
+            raise no_such_provider(provider, self._resources.providers)
+        id, now = secrets.token_hex(6), round(time.time(), 3)
+        chosen = _chosen(request.config)
+        return Profile(
+            id, provider, _checked_directory(cwd), now, request.title, chosen=chosen, approve=request.approve
+        )
+
+    def _new(self, request: SessionCreate) -> _Draft:
+        profile = self._profile(request.provider, request.cwd, request)
+        joined = None if request.worktree else self._worktree_around(profile.cwd)
+        profile = evolve(profile, agent_session_id=request.agent_session_id, worktree=joined)
+        state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
+        return _Draft(state, acp.complete_mcp_servers(request.mcp_servers), request.worktree)
+
+    def _worktree_around(self, cwd: str) -> Worktree | None:
+        """A session that is started inside another's worktree shares it, as a fork does."""
+        holder = self._resources.journal.worktree_holder(os.path.realpath(cwd))
+        with suppress(Refused):
+            return self._supervisor.state(holder).profile.worktree if holder else None
+        return None
+
+    def _fork(self, request: SessionFork) -> _Draft:
+        journal, original = self._resources.journal, self._supervisor.state(request.session_id)
+        old = original.profile
+        profile = self._profile(request.provider or old.provider, old.cwd, request)
+        profile = evolve(
+            profile,
+            title=profile.title or (old.shown_title and f"{clip(old.shown_title)} (fork)"),
+            chosen=_chosen(old.chosen | request.config)
+            if profile.provider == old.provider
+            else profile.chosen,
+            worktree=old.worktree,
+            forked_from=old.id,
+            files=old.files,
+        )
+        told = digest.conversation(journal, original, original.heard_turn_id)
+        notice = events.Notice("info", f"Forked from session {old.id}", told or None, digest.FORKED)
+        plan = digest.open_plan(journal, original)
+        return _Draft(
+            State(profile, provisional=True, memory="journal" if told else "none"),
+            files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else [],
+            prologue=[notice, plan] if plan else [notice],
+        )
+
+    async def _settle(
+        self, draft: _Draft, key: str | None, fingerprint: str, pending: Pending, wanted: trio.CancelScope
+    ) -> None:
+        session_id = draft.state.profile.id
+        outcome: object = Refused(Reason.BUSY, "The creation was cancelled. Ask again.")
+        try:
+            await self._store(draft, key, fingerprint)
+            with wanted:
+                await self._open(draft)
+                outcome = session_id
+        except Exception as exc:
+            outcome = self._supervisor.refusal_for(session_id, exc)
+        if outcome != session_id:
+            with self._supervisor.containing(session_id):
+                await self._undo(session_id)
+        pending.settle(outcome)
+        if key is not None:
+            del self._keyed[key]
+
+    async def _undo(self, session_id: str) -> None:
+        if not (state := self._supervisor.state(session_id)).provisional:
+            return  # It was ready just as its client hung up, or another client has prompted it.
+        await self._supervisor.ask(session_id, Discard()).wait()
+        if state.unused_worktree and not self._resources.journal.holds(session_id):
+            await self._worktrees.discard(state.unused_worktree)
+
+    async def _store(self, draft: _Draft, key: str | None, fingerprint: str) -> None:
+        journal = self._resources.journal
+
+        async def store(profile: Profile) -> None:
+            draft.state.profile = evolve(profile, has_mcp_servers=bool(draft.mcp_servers))
+            await journal.create(
+                profile.id,
+                profile.provider,
+                profile.cwd,
+                key,
+                fingerprint,
+                snapshot.write(draft.state),
+                profile.worktree.path if profile.worktree else None,
+            )
+
+        profile = draft.state.profile
+        if draft.worktree:
+            place = self._resources.unattended.worktrees.folder or self._worktree_folder
+            async with self._worktrees.lock:
+                worktree, cwd = await self._worktrees.plan(draft.worktree, profile.cwd, place, profile.id)
+                # Stored first, so that a restart knows what to clear away.
+                await store(evolve(profile, cwd=cwd, worktree=worktree))
+                await self._worktrees.add(worktree)
+        elif profile.agent_session_id:
+            async with self._storing:
+                if holder := journal.holder(profile.provider, profile.agent_session_id):
+                    raise Refused(
+                        Reason.BUSY, f"Session {holder} has that conversation already. Use it, or fork it."
+                    )
+                await store(profile)
+        else:
+            await store(profile)
+
+    async def _open(self, draft: _Draft) -> None:
+        profile = draft.state.profile
+        if draft.mcp_servers:
+            await files.store_mcp_servers(self._resources.folders / profile.id, draft.mcp_servers)
+        if draft.worktree and profile.worktree:
+            await self._worktrees.set_up(profile.worktree, self._resources.unattended.worktrees)
+        await self._supervisor.ask(profile.id, Open(draft.prologue)).wait()
+
+    async def delete(self, request: SessionDelete) -> str | None:
+        """Returns the path of the session's worktree, if that is left in place."""
+        session_id = request.session_id
+        try:
+            worktree = self._supervisor.state(session_id).profile.worktree
+        except Damaged:
+            kept = self._resources.journal.worktree_path(session_id)
+            # It has no actor, and so no process: start-up swept away any that an earlier daemon left.
+            await self._resources.journal.erase(session_id)
+            await files.remove(self._resources.folders / session_id)
+            return kept
+        alone = worktree and self._resources.journal.working_in(worktree.path) == [session_id]
+        if (
+            worktree
+            and alone
+            and not request.force
+            and (work := await self._worktrees.work_at_risk(worktree))
+        ):
+            message = (
+                f"The worktree {worktree.path} has {work.rstrip('.')}. Merge the work, or delete by force."
+            )
+            raise Refused(Reason.UNSAVED_WORK, message)
+        if worktree is None:
+            await self._supervisor.ask(session_id, request).wait()
+            return None
+        # In the supervisor's nursery, so that a client that hangs up does not orphan it.
+        self._supervisor.nursery.start_soon(self._delete_with, worktree, request, done := Pending())
+        await done.wait()
+        return worktree.path if os.path.lexists(worktree.path) else None  # noqa: ASYNC240
+
+    async def _delete_with(self, worktree: Worktree, request: SessionDelete, done: Pending) -> None:
+        try:
+            async with self._supervisor.removals.owing(worktree, force=request.force):
+                await self._supervisor.ask(request.session_id, request).wait()
+            done.settle(None)
+        except Exception as exc:
+            done.settle(self._supervisor.refusal_for(request.session_id, exc))
+
+
+def _checked_directory(cwd: str) -> str:
+    if not os.path.isabs(cwd):  # noqa: PTH117
+        fault = "is not an absolute path"
+    elif not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path.is_dir, this never raises
+        fault = "is not a directory" if os.path.lexists(cwd) else "does not exist"
+    elif not os.access(cwd, os.X_OK):
+        fault = "cannot be entered"
+    else:
+        return cwd.rstrip("/") or "/"
+    raise Refused(Reason.INVALID_PARAMS, f"The working directory `{clip(cwd, 1000)}` {fault}. Correct `cwd`.")

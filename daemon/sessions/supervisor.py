@@ -1,0 +1,194 @@
+"""Starts actors on demand, and contains their failures.
+
+A session with nothing to do has no task and no entry here. An actor that fails is not repaired:
+its agent is killed, and a new actor starts from what the journal holds.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import trio
+
+from ...protocol.errors import Problem, Reason, Refused, first_cause
+from ...protocol.events import Event
+from ...protocol.methods import SessionConfigure, TurnStart
+from ...protocol.text import JsonObject
+from ..hooks.runner import Notifier
+from ..store.journal import StorageFailed
+from ..workspaces.cleanup import Removals
+from ..workspaces.worktrees import Worktrees
+from .actor import files, snapshot
+from .actor.actor import Actor
+from .actor.mailbox import Mailbox, Pending
+from .actor.resources import Resources
+from .core.inputs import Drain, Open, Recover, Request, Shutdown, UseMcpServers
+from .core.machine import shutting_down
+from .core.state import State
+from .core.turns import no_such_turn
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_BACKOFF = 30.0
+
+
+class Damaged(Refused):
+    def __init__(self, session_id: str) -> None:
+        message = f"The journal's record of session {session_id} is damaged. Delete it, or restore a backup."
+        super().__init__(Reason.STORAGE_FAILED, message)
+
+
+class Bug(Refused):
+    """What a client is told of an exception that has been logged. Only its type is given away."""
+
+    def __init__(self, cause: BaseException) -> None:
+        message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more."
+        super().__init__(Reason.INTERNAL, message)
+
+
+class Supervisor:
+    def __init__(self, resources: Resources, nursery: trio.Nursery) -> None:
+        self.resources = resources
+        self.nursery = nursery
+        self._mailboxes: dict[str, Mailbox] = {}
+        self._notifier = Notifier(resources.trees, nursery)
+        self.worktrees = Worktrees(resources.trees)
+        self.removals = Removals(resources.folders, resources.journal, self.worktrees)
+        self._draining = self._closing = False
+
+    @property
+    def awake(self) -> int:
+        return len(self._mailboxes)
+
+    def state(self, session_id: str) -> State:
+        """The session as it was last committed."""
+        stored = self.resources.journal.load(session_id)
+        try:
+            return snapshot.read(*stored)
+        except Exception as exc:
+            raise Damaged(session_id) from exc
+
+    def ask(self, session_id: str, request: Request) -> Pending:
+        """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""
+        if self._closing or (self._draining and isinstance(request, TurnStart | SessionConfigure | Open)):
+            raise shutting_down()
+        if session_id not in self._mailboxes:
+            self.state(session_id)
+            self._mailboxes[session_id] = Mailbox()
+            self.nursery.start_soon(self._keep, session_id, name=f"session {session_id}")
+        return self._mailboxes[session_id].ask(request)
+
+    async def _keep(self, session_id: str) -> None:
+        mailbox, problem, backoff = self._mailboxes[session_id], None, 0.0
+        while True:
+            began = trio.current_time()
+            if problem := await self._run_actor(session_id, mailbox, problem):
+                mailbox.refuse_all(Refused.because(problem))
+                if self._closing or problem.reason == Reason.NOT_FOUND:
+                    break
+                backoff = backoff if trio.current_time() - began < _LONGEST_BACKOFF else 0.0
+                await mailbox.wait(trio.current_time() + backoff)
+                backoff = min(2 * backoff + 0.1, _LONGEST_BACKOFF)
+            # Mail can come while the nursery closes. From this test to the `del`, nothing yields.
+            elif not mailbox:
+                break
+        del self._mailboxes[session_id]
+
+    async def _run_actor(self, session_id: str, mailbox: Mailbox, earlier: Problem | None) -> Problem | None:
+        """Returns what felled it, if anything did."""
+        problem = None
+        try:
+            async with trio.open_nursery() as nursery:
+                await Actor(self.state(session_id), mailbox, self.resources, self._notifier, nursery).run(
+                    earlier
+                )
+                nursery.cancel_scope.cancel()
+        except* Exception as group:  # With a star, since it may come together with a cancellation.
+            problem = self._blame(session_id, group)
+        return problem
+
+    def refusal_for(self, session_id: str, exc: Exception) -> Refused:
+        return exc if isinstance(exc, Refused) else Refused.because(self._blame(session_id, exc))
+
+    @contextmanager
+    def containing(self, session_id: str) -> Iterator[None]:
+        """For clearing up, where a failure must not take the daemon down, and nobody waits to hear of it."""
+        try:
+            yield
+        except Exception as exc:
+            self.refusal_for(session_id, exc)
+
+    def _blame(self, session_id: str, exc: BaseException) -> Problem:
+        if isinstance(cause := first_cause(exc), Refused):
+            if isinstance(cause, StorageFailed):
+                logger.error("Session %s: %s", session_id, cause)
+            return Problem(cause.reason, str(cause))
+        self.resources.counters["actorFailures"] += 1
+        logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
+        return Problem(Reason.INTERNAL, f"{Bug(cause)} Try again.")
+
+    async def replace_mcp_servers(self, session_id: str, servers: list[JsonObject]) -> None:
+        """An idle agent is suspended, so that the next prompt has them. A busy one is left alone."""
+        path = self.resources.folders / session_id
+        if self.state(session_id).profile.has_mcp_servers:
+            with suppress(Refused):
+                if files.load_mcp_servers(path) == servers:
+                    return
+        await files.store_mcp_servers(path, servers)
+        await self.ask(session_id, UseMcpServers()).wait()
+
+    async def turn_ended(self, session_id: str, turn_id: str) -> Event:
+        journal = self.resources.journal
+        while True:
+            committed = journal.next_commit(session_id)
+            if ended := journal.find(session_id, "turn.ended", turn_id):
+                return ended
+            journal.require(session_id)
+            if not journal.has(session_id, "turn.queued", turn_id):
+                raise no_such_turn(turn_id)
+            await committed.wait()
+
+    async def _tell_all(self, session_ids: list[str], request: Request, *, closing: bool = False) -> None:
+        answers = {}
+        for session_id in session_ids:
+            try:
+                answers[session_id] = self.ask(session_id, request)
+            except Refused as refusal:
+                logger.warning("Session %s: %s", session_id, refusal)
+        self._closing |= closing
+        for session_id, answer in answers.items():
+            try:
+                await answer.wait()
+            except Refused as refusal:
+                logger.warning("Session %s: %s", session_id, refusal)
+
+    async def recover(self) -> None:
+        """Close what the last daemon left open, and wake the sessions that have a queue."""
+        for session_id in (wakeful := self.resources.journal.wakeful()):
+            with self.containing(session_id):
+                if worktree := self.state(session_id).unused_worktree:
+                    await self.worktrees.discard(worktree)
+        await self._tell_all(wakeful, Recover())
+        await self.removals.resume()
+
+    async def drain(self) -> None:
+        """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""
+        self._draining = True
+        await self._tell_all(list(self._mailboxes), Drain())
+
+    async def shut_down(self) -> None:
+        """Interrupt every turn and kill every tree. No command is taken afterwards."""
+        hooks_deadline = trio.current_time() + self.resources.supervision.kill_grace
+        await self._tell_all(list(self._mailboxes), Shutdown(), closing=True)
+        with trio.move_on_at(hooks_deadline):
+            await self._notifier.finish()
+
+
+@asynccontextmanager
+async def open_supervisor(resources: Resources) -> AsyncIterator[Supervisor]:
+    """Recover on the way in. On the way out, cancel what `shut_down` has not already stopped."""
+    async with trio.open_nursery() as nursery:
+        supervisor = Supervisor(resources, nursery)
+        await supervisor.recover()
+        yield supervisor
+        nursery.cancel_scope.cancel()

@@ -1,0 +1,1 @@
+"""The journal: every session's events and state, in SQLite."""

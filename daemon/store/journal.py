@@ -1,0 +1,347 @@
+"""Every session's events and snapshot, in one SQLite database.
+
+Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
+complete commits: so nothing uncommitted can reach a client. A read is an index lookup or a bounded page,
+but for those that search: `latest`, `holder`, and `sessions` when few of them match.
+"""
+
+import codecs
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import trio
+from attrs import asdict, frozen
+
+from ...protocol import events
+from ...protocol.errors import Reason, Refused
+from ...protocol.events import Event
+from ...protocol.limits import PAGE_BYTES
+from ...protocol.methods import SessionList
+from ...protocol.text import JsonObject, clip, dumps
+from . import schema
+from .pages import LatestPages, Page, size
+from .writer import Offload, Statement, Writer, in_thread
+
+_NO_END = 2**63 - 1
+# An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
+_BODY = """
+    CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
+        'seq', seq, 'time', 0, 'type', 'notice', 'severity', 'error', 'code', 'damaged',
+        'title', 'This event is damaged in the journal'
+    ) END
+"""
+
+
+class StorageFailed(Refused):
+    def __init__(self, cause: sqlite3.Error) -> None:
+        message = f"The journal failed ({cause}). Check the disk that holds it, then try again."
+        super().__init__(Reason.STORAGE_FAILED, message)
+
+
+def no_such_session(session_id: str) -> Refused:
+    return Refused(Reason.NOT_FOUND, f"There is no session `{clip(session_id)}`. Check its id.")
+
+
+@frozen
+class Snapshot:
+    """A session's state, as JSON text. A part that is None has not changed."""
+
+    label: str
+    dormant: bool
+    profile: str | None
+    activity: str | None
+
+
+_TURNS = (events.TurnQueued, events.TurnEnded)
+_APPROVALS = (events.ApprovalRequested, events.ApprovalResolved)
+_QUESTIONS = (events.QuestionAsked, events.QuestionResolved)
+_MARKED = (*_TURNS, *_APPROVALS, *_QUESTIONS)
+
+
+def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
+    if isinstance(body := event.body, _TURNS):
+        yield body.type, event.turn_id
+    if isinstance(body, events.TurnQueued) and body.key is not None:
+        yield "key", body.key
+    if isinstance(body, _APPROVALS):
+        yield body.type, body.approval_id
+    if isinstance(body, _QUESTIONS):
+        yield body.type, body.question_id
+
+
+def _folded(name: object) -> str | None:
+    return name.strip().casefold() if isinstance(name, str) else None
+
+
+class Journal:
+    def __init__(self, path: Path, offload: Offload = in_thread) -> None:
+        """`offload` runs the writes that wait for the disk. A thread would be outrun by a mock clock."""
+        writing = schema.open_for_writing(path)
+        self._reader = sqlite3.connect(path, isolation_level=None)
+        self._reader.text_factory = lambda data: data.decode(errors="replace")
+        self._reader.create_function("folded", 1, _folded, deterministic=True)
+        # The kernel caches the file already, and an idle daemon should stay small.
+        for connection in (self._reader, writing):
+            connection.execute("PRAGMA cache_size = -512")
+        self._writer = Writer(writing, offload)
+        self._latest = LatestPages()
+        self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
+        #: Each is called with a session's id when its snapshot changes or it is erased.
+        self.observers: set[Callable[[str], None]] = set()
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def drop_caches(self) -> None:
+        self._latest = LatestPages()
+        self._writer.drop_cache()
+        with suppress(sqlite3.Error):
+            self._reader.execute("PRAGMA shrink_memory")
+
+    # Writing
+
+    async def _write(self, statements: list[Statement], *, sync: bool, length: int = 0) -> None:
+        with _storage_errors():
+            await self._writer.commit(statements, sync=sync, length=length)
+
+    def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
+        committed = self._next_commits.pop(session_id, None)
+        if new and committed is not None:
+            self._latest.keep(session_id, new)
+        else:
+            self._latest.forget(session_id)
+        if committed is not None:
+            committed.set()
+        if changed:
+            for observer in self.observers:
+                observer(session_id)
+
+    async def create(
+        self,
+        session_id: str,
+        provider: str,
+        cwd: str,
+        key: str | None,
+        fingerprint: str,
+        state: Snapshot,
+        worktree: str | None = None,
+    ) -> None:
+        session = session_id, provider, cwd, key, fingerprint, worktree, state.profile
+        statements: list[Statement] = [
+            ("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [session]),
+            (
+                "INSERT INTO snapshots VALUES (?, ?, ?, ?)",
+                [(session_id, state.label, state.dormant, state.activity)],
+            ),
+        ]
+        await self._write(statements, sync=True)
+
+    async def append(self, session_id: str, new: list[Event], state: Snapshot, *, sync: bool) -> None:
+        """Commit events together with the state that follows from them."""
+        bodies = [dumps(event.to_json()) for event in new]
+        rows = [(session_id, event.seq, body) for event, body in zip(new, bodies, strict=True)]
+        marks = [
+            (session_id, *mark, event.seq)
+            for event in new
+            if isinstance(event.body, _MARKED)
+            for mark in _landmarks(event)
+        ]
+        statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
+        if marks:
+            statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
+        if state.activity is not None:
+            sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
+            statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
+        if state.profile is not None:
+            statements.append(("UPDATE sessions SET profile = ? WHERE id = ?", [(state.profile, session_id)]))
+        await self._write(statements, sync=sync, length=sum(map(len, bodies)))
+        page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
+        self._announce(session_id, page, changed=state.activity is not None)
+
+    async def erase(self, session_id: str) -> None:
+        columns = {"events": "session", "landmarks": "session", "snapshots": "session", "sessions": "id"}
+        statements: list[Statement] = [
+            (f"DELETE FROM {table} WHERE {column} = ?", [(session_id,)]) for table, column in columns.items()
+        ]
+        await self._write(statements, sync=True)
+        self._announce(session_id, None, changed=True)
+        await self._writer.give_back_space()
+
+    # Reading
+
+    def _rows(self, sql: str, *values: object) -> list[Any]:
+        with _storage_errors():
+            return self._reader.execute(sql, values).fetchall()
+
+    def _first(self, sql: str, *values: object) -> str | None:
+        return next((text for (text,) in self._rows(sql, *values)), None)
+
+    def next_commit(self, session_id: str) -> trio.Event:
+        """Set at the session's next commit. Take it before reading, and no commit can slip between."""
+        return self._next_commits.setdefault(session_id, trio.Event())
+
+    def holds(self, session_id: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))
+
+    def require(self, session_id: str) -> None:
+        if not self.holds(session_id):
+            raise no_such_session(session_id)
+
+    def last_seq(self, session_id: str) -> int:
+        """Raises `not_found` if there is no such session, as `load` does."""
+        sql = "SELECT (SELECT max(seq) FROM events WHERE session = id) FROM sessions WHERE id = ?"
+        for (seq,) in self._rows(sql, session_id):
+            return int(seq or 0)
+        raise no_such_session(session_id)
+
+    def load(self, session_id: str) -> tuple[str, str, int]:
+        """The profile, the activity, and the seq of the last event that they reflect."""
+        sql = """
+            SELECT profile, activity, (SELECT max(seq) FROM events WHERE session = id)
+            FROM sessions JOIN snapshots ON session = id WHERE id = ?
+        """
+        for profile, activity, seq in self._rows(sql, session_id):
+            return profile, activity, seq or 0
+        raise no_such_session(session_id)
+
+    def created_with(self, key: str) -> tuple[str, str] | None:
+        """The id and fingerprint of the session that this key made."""
+        return next(iter(self._rows("SELECT id, fingerprint FROM sessions WHERE key = ?", key)), None)
+
+    def holder(self, provider: str, agent_session_id: str) -> str | None:
+        """The session that has this conversation of the agent's."""
+        sql = """
+            SELECT id FROM sessions WHERE provider = ?
+            AND CASE WHEN json_valid(profile) THEN json_extract(profile, '$.agentSessionId') END = ?
+        """
+        return self._first(sql, provider, agent_session_id)
+
+    def worktree_holder(self, path: str) -> str | None:
+        """A session whose worktree this path is in."""
+        return self._first(
+            "SELECT id FROM sessions WHERE worktree IS NOT NULL AND instr(?, worktree || '/') = 1", f"{path}/"
+        )
+
+    def worktree_path(self, session_id: str) -> str | None:
+        return self._first("SELECT worktree FROM sessions WHERE id = ?", session_id)
+
+    def working_in(self, worktree: str) -> list[str]:
+        return [id for (id,) in self._rows("SELECT id FROM sessions WHERE worktree = ?", worktree)]
+
+    def wakeful(self) -> list[str]:
+        """The sessions that have a process, a turn or a queue to run."""
+        return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]
+
+    def sessions(self, wanted: SessionList) -> list[tuple[str, str]]:
+        """Each one's id, and the cursor of a list that begins with it."""
+        cursor = "9" * 18 if wanted.cursor is None else wanted.cursor
+        if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
+            raise Refused(
+                Reason.INVALID_PARAMS, "`cursor` must be one that an earlier page of the list gave."
+            )
+        # A session in any other state is wakeful, and those have an index.
+        tables = (
+            "sessions JOIN snapshots ON session = id"
+            if wanted.state in (None, "suspended", "archived")
+            else "snapshots INDEXED BY wakeful CROSS JOIN sessions ON session = id AND NOT dormant"
+        )
+        sql = f"""
+            SELECT id, CAST(number + 1 AS TEXT) FROM {tables}
+            WHERE number < :before AND provider = coalesce(:provider, provider) AND cwd = coalesce(:cwd, cwd)
+                AND label = coalesce(:state, label) AND (:archived OR label != 'archived')
+                AND (:name IS NULL OR instr(id, :name) = 1 OR CASE WHEN json_valid(profile) THEN :name IN (
+                    folded(coalesce(nullif(json_extract(profile, '$.title'), ''),
+                                    json_extract(profile, '$.agentTitle'))),
+                    folded(json_extract(profile, '$.worktree.name'))
+                ) END)
+            ORDER BY number DESC LIMIT :limit
+        """
+        values = asdict(wanted) | {
+            "before": int(cursor),
+            "cwd": wanted.cwd and (wanted.cwd.rstrip("/") or "/"),
+            "archived": wanted.archived or wanted.state == "archived",
+            "name": _folded(wanted.name),
+        }
+        with _storage_errors():
+            return self._reader.execute(sql, values).fetchall()
+
+    def find(self, session_id: str, kind: str, name: str) -> Event | None:
+        """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""
+        sql = f"""
+            SELECT {_BODY} FROM landmarks JOIN events USING (session, seq)
+            WHERE session = ? AND kind = ? AND name = ?
+        """
+        for (body,) in self._rows(sql, session_id, kind, name):
+            return Event.from_json(json.loads(body))
+        return None
+
+    def latest(self, session_id: str, kind: str, count: int) -> list[str]:
+        """The names of the last few landmarks of this kind, newest first."""
+        sql = "SELECT name FROM landmarks WHERE session = ? AND kind = ? ORDER BY seq DESC LIMIT ?"
+        return [name for (name,) in self._rows(sql, session_id, kind, count)]
+
+    def has(self, session_id: str, kind: str, name: str) -> bool:
+        """Whether `find` would find it, without reading the event."""
+        sql = "SELECT 1 FROM landmarks WHERE session = ? AND kind = ? AND name = ?"
+        return bool(self._rows(sql, session_id, kind, name))
+
+    def prompt(self, session_id: str, turn_id: str) -> list[JsonObject]:
+        queued = self.find(session_id, "turn.queued", turn_id)
+        if not queued or not isinstance(queued.body, events.TurnQueued):
+            raise StorageFailed(sqlite3.DatabaseError(f"the prompt of {turn_id} is damaged"))
+        return queued.body.prompt
+
+    def excerpt(self, session_id: str, seq: int, offset: int) -> tuple[str, int | None] | None:
+        """Some of an event's JSON text from this byte on, and where the rest begins if there is any."""
+        for (row,) in self._rows("SELECT rowid FROM events WHERE session = ? AND seq = ?", session_id, seq):
+            with _storage_errors(), self._reader.blobopen("events", "body", row, readonly=True) as body:
+                body.seek(min(offset, len(body)))
+                data = body.read(PAGE_BYTES * 3 // 4)  # Quoted again, a byte takes two at most.
+                last = offset + len(data) >= len(body)
+            text, used = codecs.utf_8_decode(data, "replace", last)
+            return text, None if last else offset + used
+        return None
+
+    def page(
+        self,
+        session_id: str,
+        after: int = 0,
+        before: int = _NO_END,
+        limit: int = _NO_END,
+        backwards: bool = False,
+    ) -> Page:
+        """Events from one end of the range: `PAGE_BYTES` of them, or one if it is larger than that."""
+        if before == limit == _NO_END and (latest := self._latest.after(session_id, after)):
+            return latest
+        sql = f"""
+            SELECT seq, {_BODY} FROM events WHERE session = ? AND seq > ? AND seq < ?
+            ORDER BY seq {"DESC" if backwards else "ASC"}
+        """
+        rows: list[tuple[int, str]] = []
+        room, more = PAGE_BYTES, False
+        with _storage_errors(), closing(self._reader.execute(sql, (session_id, after, before))) as cursor:
+            for seq, body in cursor:
+                room -= size(body)
+                if more := len(rows) == limit or (room < 0 and bool(rows)):
+                    break
+                rows.append((seq, body))
+        if backwards:
+            rows.reverse()
+        first, last = (rows[0][0], rows[-1][0]) if rows else (after + 1, after)
+        return Page([body for _, body in rows], first, last, more)
+
+
+@contextmanager
+def _storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+        raise  # Our bug, not the disk's.
+    except sqlite3.Error as exc:
+        raise StorageFailed(exc) from exc

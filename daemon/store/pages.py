@@ -1,0 +1,56 @@
+"""Pages of events, and the latest of them kept at hand for the subscribers that are about to ask for it."""
+
+import json
+
+from attrs import frozen
+
+from ...protocol.events import Event
+from ...protocol.limits import PAGE_BYTES
+
+_KEPT_BYTES = 2 * PAGE_BYTES
+_OVERHEAD = 500
+
+
+@frozen
+class Page:
+    """Consecutive events, as JSON text, from seq `first` to `last`."""
+
+    bodies: list[str]
+    first: int
+    last: int
+    more: bool
+
+    def events(self) -> list[Event]:
+        return [Event.from_json(json.loads(body)) for body in self.bodies]
+
+
+def size(body: str) -> int:
+    """In a frame, with its comma."""
+    return 1 + (len(body) if body.isascii() else len(body.encode()))
+
+
+class LatestPages:
+    """Each session's last commit, so that any number of live subscribers cost one encoding and no read."""
+
+    def __init__(self) -> None:
+        self._pages: dict[str, tuple[Page, int]] = {}
+        self._bytes = 0
+
+    def forget(self, session_id: str) -> None:
+        if kept := self._pages.pop(session_id, None):
+            self._bytes -= kept[1]
+
+    def keep(self, session_id: str, page: Page) -> None:
+        self.forget(session_id)
+        if (cost := _OVERHEAD + sum(map(size, page.bodies))) <= PAGE_BYTES:
+            self._pages[session_id] = page, cost
+            self._bytes += cost
+        while self._bytes > _KEPT_BYTES:
+            self.forget(next(iter(self._pages)))
+
+    def after(self, session_id: str, seq: int) -> Page | None:
+        """All that follows this seq, if that is known here."""
+        page, _ = self._pages.get(session_id, (None, 0))
+        if page and seq == page.last:
+            return Page([], seq + 1, seq, more=False)
+        return page if page and seq == page.first - 1 else None

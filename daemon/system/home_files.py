@@ -1,0 +1,107 @@
+"""The small files in the daemon's home: its lock, its token and its address."""
+
+import fcntl
+import os
+import re
+import secrets
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...protocol.home import Home
+from ...protocol.text import dumps
+
+
+class HomeUnusable(Exception):
+    pass
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(
+        os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8"
+    ) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextmanager
+def _explained(home: Home) -> Iterator[None]:
+    try:
+        yield
+    except OSError as exc:
+        cause = "it is not a directory" if isinstance(exc, FileExistsError) else exc.strerror
+        raise HomeUnusable(f"Cannot use {exc.filename or home.state_folder}: {cause}.") from None
+
+
+def _take(lock: int) -> None:
+    # A command that asks whether a daemon is running holds the lock for an instant.
+    for _ in range(10):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@contextmanager
+def occupied(home: Home) -> Iterator[None]:
+    """Make the folder private and hold its lock, which the kernel releases however the daemon ends."""
+    with _explained(home):
+        home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
+        if home.state_folder.stat().st_mode & stat.S_ISVTX:
+            raise HomeUnusable(
+                f"{home.state_folder} is shared between users. Give Turnkeeper a folder of its own."
+            )
+        home.state_folder.chmod(0o700)
+        home.sessions.mkdir(0o700, exist_ok=True)
+        lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        with _explained(home):
+            try:
+                _take(lock)
+            except BlockingIOError:
+                holder = os.pread(lock, 32, 0).decode(errors="replace").strip() or "unknown"
+                raise HomeUnusable(
+                    f"Another daemon (pid {holder}) is already running in {home.state_folder}. "
+                    "Use that one, or set TURNKEEPER_HOME to another folder."
+                ) from None
+            # Written over the last one, which needs no free space.
+            os.ftruncate(lock, os.write(lock, f"{os.getpid()}\n".encode()))
+            home.address.unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(lock)
+
+
+def new_token(home: Home) -> str:
+    with _explained(home):
+        write_atomically(home.token, (token := secrets.token_urlsafe(32)) + "\n")
+    return token
+
+
+def read_token(home: Home) -> str:
+    """Makes one on the first start, and whenever the file has been removed or emptied."""
+    with _explained(home):
+        token = ""
+        with suppress(FileNotFoundError):
+            token = home.token.read_text("utf-8-sig", errors="replace").strip()
+        token = token or new_token(home)
+        home.token.chmod(0o600)
+    if not re.fullmatch(r"[!-~]+", token):
+        raise HomeUnusable(f"{home.token} must hold one word of ASCII. Delete it to have a new token made.")
+    return token
+
+
+@contextmanager
+def published(home: Home, url: str) -> Iterator[None]:
+    with _explained(home):
+        write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
+    try:
+        yield
+    finally:
+        home.address.unlink(missing_ok=True)

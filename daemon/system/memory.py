@@ -1,0 +1,32 @@
+"""Gives memory back to the system once the daemon has gone quiet. Left alone, it would stay at its peak."""
+
+import ctypes
+import gc
+
+import trio
+
+from ..store.journal import Journal
+
+_QUIET_SECONDS = 2
+#: More than a batch of output makes, so that a batch is freed before any collection has walked it.
+_YOUNG_OBJECTS = 20_000
+
+
+async def trim_when_quiet(journal: Journal) -> None:
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
+    # What start-up made is here to stay, so later collections need not walk it.
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    changed = trio.Event()
+    journal.observers.add(lambda _: changed.set())
+    while True:
+        changed = trio.Event()
+        await trio.sleep(_QUIET_SECONDS)
+        if not changed.is_set():
+            journal.drop_caches()
+            gc.collect()
+            if trim:
+                trim(0)
+            await changed.wait()

@@ -1,0 +1,1 @@
+"""The git worktrees in which sessions work."""

@@ -1,0 +1,89 @@
+"""Codex's notifications that are about no item: plans, usage, retries and warnings."""
+
+from typing import Any
+
+from ...protocol import events
+from ...protocol.acp import objects
+from ...protocol.errors import Problem, Reason
+from ...protocol.text import JsonObject, clip
+from ..interface import Output
+from ..shapes import plan_entry
+from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying
+
+#: These repeat what other messages say, or are for its own screen.
+_UNRECORDED = frozenset(
+    {
+        *("error", "thread/started", "thread/status/changed", "thread/compacted", "thread/goal/cleared"),
+        *(
+            "thread/readState/changed",
+            "thread/name/updated",
+            "turn/diff/updated",
+            "hook/started",
+            "hook/completed",
+        ),
+        *("item/reasoning/summaryPartAdded", "item/commandExecution/terminalInteraction"),
+        *("item/fileChange/outputDelta", "item/fileChange/patchUpdated", "item/mcpToolCall/progress"),
+        *(
+            "account/updated",
+            "account/rateLimits/updated",
+            "remoteControl/status/changed",
+            "app/list/updated",
+        ),
+        *("mcpServer/startupStatus/updated", "deprecationNotice"),
+    }
+)
+
+
+def _describe(error: Any) -> str:
+    parts = (field(error, name, str) for name in ("message", "additionalDetails"))
+    return clip(": ".join(filter(None, parts)), 2000) or "it gave no reason."
+
+
+def problem(error: Any, sign_in: str) -> Problem:
+    """Why a turn failed."""
+    text, details = _describe(error), field(error, "codexErrorInfo", dict) or {}
+    unauthorized = field(error, "codexErrorInfo", str) == "unauthorized" or any(
+        field(detail, "httpStatusCode", int) == 401 for detail in details.values()
+    )
+    if unauthorized or text.startswith("Missing environment variable"):
+        return needs_sign_in(text, sign_in)
+    return Problem(Reason.AGENT_ERROR, f"Codex failed the prompt: {text}")
+
+
+class Notifications:
+    def __init__(self) -> None:
+        #: Codex repeats some warnings at every turn.
+        self._last_warning = ""
+
+    def hear(self, method: str, params: JsonObject) -> list[Output]:
+        match method, params:
+            case "turn/plan/updated", {"plan": list(steps)}:
+                statuses = {"inProgress": "in_progress", "completed": "completed"}
+                entries = [
+                    plan_entry(str(s.get("step")), statuses.get(str(s.get("status")))) for s in objects(steps)
+                ]
+                return [events.Plan(entries)]
+            case "thread/tokenUsage/updated", {"tokenUsage": {"total": whole, "last": last} as usage}:
+                used, size = field(last, "totalTokens", int), field(usage, "modelContextWindow", int)
+                read, written = field(whole, "inputTokens", int), field(whole, "outputTokens", int)
+                return [events.Usage(used, size, None, read, written)]
+            case "thread/name/updated", {"threadName": str(name)}:
+                return [events.Info(name)]
+            case "error", {"willRetry": True, "error": error}:
+                return [retrying(_describe(error))]
+            case ("warning" | "guardianWarning", {"message": str(text)}) | (
+                "configWarning",
+                {"summary": str(text)},
+            ):
+                repeated, self._last_warning = text == self._last_warning, text
+                return (
+                    []
+                    if repeated
+                    else [events.Notice("warning", clip(text, 2000), field(params, "details", str))]
+                )
+            case "mcpServer/startupStatus/updated", {"status": "failed", "name": str(name)}:
+                return [mcp_server_failed(name, field(params, "error", str))]
+            case "model/rerouted", {"toModel": str(model)}:
+                title = f"This turn was handed to the model `{clip(model)}`"
+                return [events.Notice("warning", title, code="rerouted")]
+        return [] if method in _UNRECORDED else [events.Raw({"method": method, "params": params})]

@@ -1,0 +1,1 @@
+"""Reads a provider's entry in `config.toml`."""

@@ -1,0 +1,57 @@
+"""What Turnkeeper knows about well-known agents. It runs none of them, and opens none of their files."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from attrs import field, frozen
+
+from ...protocol.convert import from_params
+from ..redaction import is_secret
+
+
+@frozen
+class Preset:
+    """With no arguments, it stands for an agent of which nothing is known."""
+
+    title: str = ""
+    kind: str = "acp"
+    command: list[str] = field(factory=list)
+    tested: bool = False
+    #: A hint for people.
+    install: str = ""
+    sign_in: list[str] = field(factory=list)
+    #: Opens the conversation `{id}` in the agent's own terminal.
+    resume: list[str] = field(factory=list)
+    #: The arguments that choose `{model}`.
+    model: list[str] = field(factory=list)
+    #: The variables that sign this agent in, and no other.
+    keys: list[str] = field(factory=list)
+    #: A key that other programs read too, and then the variables that go with it.
+    shared: list[str] = field(factory=list)
+    #: The agent's own folder, the variable that moves it, and the file there that holds a login.
+    home: str = ""
+    home_variable: str = ""
+    login_file: str = ""
+    cancel_leaves_tools_running: bool = False
+
+    def has_own_login(self, env: Mapping[str, str]) -> bool:
+        return any(map(env.get, self.keys)) or self.has_login_file(env)
+
+    def has_login_file(self, env: Mapping[str, str]) -> bool:
+        home = env.get(self.home_variable) or self.home.replace("~", env.get("HOME") or str(Path.home()))
+        return bool(self.login_file) and os.path.exists(Path(home, self.login_file))  # noqa: PTH110 - never raises
+
+    def login(self, env: Mapping[str, str]) -> bool | None:
+        """Whether the agent seems to be signed in; None if there is no telling."""
+        if self.has_own_login(env) or any(env.get(name) for name in self.shared if is_secret(name)):
+            return True
+        return False if self.login_file else None
+
+
+@cache
+def presets() -> dict[str, Preset]:
+    entries = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    return {name: from_params(entry, Preset) for name, entry in entries.items()}

@@ -1,0 +1,1 @@
+"""The I/O between an agent's process and its translator."""

@@ -1,0 +1,59 @@
+"""Batching. Each batch costs a commit and a frame, so a flood must become few batches of few events."""
+
+from collections.abc import Iterable
+
+from ...protocol.limits import MESSAGE_CHARACTERS
+from ..interface import CLOSED, Chunk, Report, ToolUpdate
+
+#: No model makes this many at once. In such a flood, clients are spared each call's fleeting first status.
+_FLOOD_REPORTS = 64
+
+
+def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
+    for start in range(0, len(text), MESSAGE_CHARACTERS):
+        yield Chunk(
+            chunk.role, chunk.ref, {**chunk.content, "text": text[start : start + MESSAGE_CHARACTERS]}
+        )
+
+
+def _opened_and_closed(one: Report, next: Report) -> ToolUpdate | None:
+    """The two as one, if they are the whole of a call."""
+    if (
+        isinstance(one, ToolUpdate)
+        and isinstance(next, ToolUpdate)
+        and (one.begins and not next.begins and one.ref == next.ref)
+        and (next.status in CLOSED and one.status not in CLOSED)
+        and not (one.call.get("meta") or next.execution)
+    ):
+        return ToolUpdate(one.ref, True, next.status, one.call | next.call)
+    return None
+
+
+def resize(reports: list[Report]) -> list[Report]:
+    """Merge adjacent text, and cut text that is too long for a frame."""
+    resized: list[Report] = []
+    first: Chunk | None = None
+    texts: list[str] = []
+    flood = len(reports) > _FLOOD_REPORTS
+    for report in reports:
+        if isinstance(report, Chunk) and (content := report.content)["type"] == "text":
+            # Text that has annotations is kept apart.
+            if (
+                first
+                and report.role == first.role
+                and report.ref == first.ref
+                and len(content) == 2 == len(first.content)
+            ):
+                texts.append(content["text"])
+                continue
+            resized += _cut(first, "".join(texts)) if first else ()
+            first, texts = report, [content["text"]]
+            continue
+        if first:
+            resized += _cut(first, "".join(texts))
+            first = None
+        if flood and resized and (whole := _opened_and_closed(resized[-1], report)):
+            resized[-1] = whole
+        else:
+            resized.append(report)
+    return [*resized, *_cut(first, "".join(texts))] if first else resized

@@ -1,0 +1,245 @@
+"""The I/O around a translator: spawns one agent, writes orders to it, and delivers its reports."""
+
+import math
+import signal
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import trio
+from attrs import evolve
+
+from ...protocol.errors import Problem, Reason
+from ...protocol.events import Notice
+from ...protocol.lines import LineFramer, LineTooLong
+from ...protocol.text import clip
+from ..config.command import CannotStart
+from ..interface import (
+    Cancel,
+    Chunk,
+    Command,
+    Finished,
+    Lost,
+    Noise,
+    Opened,
+    Opening,
+    OptionSet,
+    Order,
+    Output,
+    Prompt,
+    Report,
+    Spawned,
+    ToolUpdate,
+    Translator,
+    Write,
+)
+from ..process.tree import Leader, Tree
+from ..redaction import Redactor, secrets_in
+from ..tail import Tail
+from .batch import resize
+from .pacing import PIPE_BYTES, Pace, ReadScheduler
+
+_NOISE_READ = 8 * 1024
+#: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
+_UNREAD_REPLIES = 10_000
+
+# Once an agent has gone, a child that inherited its pipes can keep end of file from ever coming.
+_DRAIN_QUIET = 0.1
+_DRAIN_READS = 32
+_EXIT_PATIENCE = 1.0
+
+
+class Link:
+    def __init__(
+        self,
+        command: Command,
+        opening: Opening,
+        translator: Translator,
+        tree: Tree,
+        start_timeout: float,
+        deliver: Callable[[list[Report]], Awaitable[None]],
+        counters: Counter[str],
+        read_scheduler: ReadScheduler,
+    ) -> None:
+        self._command = evolve(command, argv=(*command.argv, *translator.arguments))
+        self._cwd = opening.cwd
+        self._translator = translator
+        self._tree = tree
+        self._start_timeout = start_timeout
+        self._deliver = deliver
+        self._counters = counters
+        self._read_scheduler = read_scheduler
+        self._pause = trio.CancelScope()
+        #: A cancel waits for its confirmation, which must not miss its deadline at the read_scheduler.
+        self._urgent = False
+        self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
+        self._reports: list[Report] = []
+        self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
+        self.tail = Tail(self._redact)
+        self._tail_at_prompt = 0
+        self._tail_complete = trio.Event()
+        self._reading = trio.CancelScope()
+        self._draining = False
+
+    @property
+    def backlog(self) -> bool:
+        """Whether the agent has written anything that has not been delivered."""
+        return bool(self._reports) or self._tree.has_unread_output()
+
+    def order(self, order: Order) -> None:
+        """Hand an order to the writer. Never waits, whether or not the agent is reading."""
+        if isinstance(order, Cancel | Prompt):
+            self._urgent = isinstance(order, Cancel)
+        self._pause.cancel()
+        if isinstance(order, Prompt):
+            self._tail_at_prompt = self.tail.length
+        for write in self._translator.obey(order):
+            self._outbox.send_nowait(write)
+
+    async def run(self) -> None:
+        """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
+        try:
+            leader = await self._tree.spawn(self._command, self._cwd)
+        except CannotStart as exc:
+            await self._deliver([Lost(Problem(Reason.START_FAILED, str(exc)))])
+            return
+        self._counters["processesStarted"] += 1
+        assert leader.stdin and leader.stdout and leader.stderr
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write, leader.stdin)
+            nursery.start_soon(self._keep_tail, leader.stderr)
+            nursery.start_soon(self._notice_exit, leader)
+            self._route([Spawned(leader.pid), *self._translator.start()])
+            await self._flush()
+            lost = await self._read(leader.stdout) or await self._explain_end(leader)
+            self._route([lost])
+            await self._flush()
+            nursery.cancel_scope.cancel()
+
+    async def _write(self, stdin: trio.abc.SendStream) -> None:
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for write in self._unwritten:
+                await stdin.send_all(write.line.encode() + b"\n")
+        self._drain()
+
+    async def _keep_tail(self, stderr: trio.abc.ReceiveStream) -> None:
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for data in stderr:
+                self.tail.add(data)
+        self._tail_complete.set()
+
+    async def _notice_exit(self, leader: Leader) -> None:
+        await leader.wait()
+        self._drain()
+
+    def _drain(self) -> None:
+        self._draining = True
+        self._reading.deadline = trio.current_time() + _DRAIN_QUIET
+
+    async def _receive(self, stdout: trio.abc.ReceiveStream, deadline: float) -> bytes | None:
+        """Some output; empty at its end; None at the deadline."""
+        while True:
+            deadline = trio.current_time() + _DRAIN_QUIET if self._draining else deadline
+            with trio.CancelScope(deadline=deadline) as self._reading:
+                try:
+                    return bytes(await stdout.receive_some(PIPE_BYTES))
+                except (trio.BrokenResourceError, trio.ClosedResourceError):
+                    return b""
+            # A deadline proves no silence, since it may be we who were slow. Only an empty pipe does.
+            if not self._tree.has_unread_output():
+                return b"" if self._draining else None
+            deadline = math.inf
+
+    async def _read(self, stdout: trio.abc.ReceiveStream) -> Lost | None:
+        """Translate output until it ends (None), or until there is a reason to give up on it."""
+        translator, framer, pace = self._translator, LineFramer(), Pace()
+        reads_left = _DRAIN_READS
+        phase, start_deadline = None, math.inf
+        while reads_left:
+            reads_left -= self._draining
+            if translator.phase != phase:
+                phase = translator.phase
+                start_deadline = trio.current_time() + self._start_timeout if phase else math.inf
+            deliver_at = pace.deliver_at if self._reports else math.inf
+            data = await self._receive(stdout, min(translator.deadline, start_deadline, deliver_at))
+            now = trio.current_time()
+            try:
+                lines = [] if data is None else framer.feed(data) if data else framer.finish()
+            except LineTooLong as exc:
+                return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
+            self._route([o for line in lines for o in translator.hear(line.decode(errors="replace"), now)])
+            # In the middle of a long line, the agent is not quiet.
+            if now >= translator.deadline and (lines or data is None):
+                self._route(translator.wake())
+            if data == b"":
+                break
+            if self._outbox.statistics().current_buffer_used > _UNREAD_REPLIES:
+                message = f"The agent left {_UNREAD_REPLIES:,} messages unread, so it was stopped."
+                return Lost(Problem(Reason.LIMIT, message))
+            if translator.phase == phase and now >= start_deadline:
+                message = (
+                    f"The agent did not get past `{translator.phase}` within {self._start_timeout:g} s. "
+                    "If it is only slow, raise `start_timeout` in config.toml."
+                )
+                return Lost(Problem(Reason.START_FAILED, message), translator.resuming)
+
+            read_at = pace.next_read(now, len(lines), len(data or b""))
+            reported = bool(self._reports)
+            if reported and pace.delivers(now, self._reports):
+                await self._flush()
+            with trio.CancelScope() as self._pause:
+                if read_at > now:
+                    await trio.sleep_until(read_at)
+                if reported and not self._urgent:
+                    await self._read_scheduler.wait()
+        return None
+
+    async def _explain_end(self, leader: Leader) -> Lost:
+        what = "closed its pipes"
+        with trio.move_on_after(_EXIT_PATIENCE):
+            what = _describe_exit(await leader.wait())
+        with trio.move_on_after(_DRAIN_QUIET):
+            await self._tail_complete.wait()
+        if phase := self._translator.phase:
+            message = f"The agent {what} during `{phase}`. Check its command in config.toml, and its stderr."
+            return Lost(Problem(Reason.START_FAILED, message), self._translator.resuming)
+        return Lost(Problem(Reason.AGENT_EXITED, f"The agent {what}. The next prompt starts it again."))
+
+    def _route(self, outputs: Sequence[Output]) -> None:
+        for output in outputs:
+            if isinstance(output, (Chunk, ToolUpdate)):
+                self._reports.append(output)  # The commonest by far, and `match` is slow to try a class.
+                continue
+            self._urgent &= not isinstance(output, Finished)
+            match output:
+                case Write():
+                    self._outbox.send_nowait(output)
+                case Noise(line):
+                    self._counters["noiseLines"] += 1
+                    self.tail.add(f"[stdout] {clip(self._redact(line[:_NOISE_READ]))}\n".encode())
+                case Lost(problem):
+                    self._reports.append(evolve(output, problem=self._with_tail(problem)))
+                case Finished(error=Problem() as problem):
+                    self._reports.append(evolve(output, error=self._with_tail(problem)))
+                case Finished():
+                    self._reports.append(evolve(output, stderr=self.tail.text(self._tail_at_prompt)))
+                case Opened(refusal=str(refusal)) | OptionSet(refusal=str(refusal)):
+                    self._reports.append(evolve(output, refusal=self._redact(refusal)))
+                case Notice(_, title, description):
+                    description = description and self._redact(description)
+                    self._reports.append(evolve(output, title=self._redact(title), description=description))
+                case _:
+                    self._reports.append(output)
+
+    async def _flush(self) -> None:
+        reports, self._reports = self._reports, []
+        await self._deliver(resize(reports))
+
+    def _with_tail(self, problem: Problem) -> Problem:
+        return Problem(problem.reason, self._redact(problem.message), self.tail.text())
+
+
+def _describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

@@ -1,0 +1,71 @@
+"""When to read an agent's output. What is not read yet waits in its pipe, and makes a larger batch."""
+
+import math
+
+import trio
+
+from ..interface import Chunk, Report, ToolUpdate
+
+PIPE_BYTES = 64 * 1024
+
+_FLOOD_LINES = 16
+_FLOOD_LINES_A_SECOND = 1500
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.04
+#: Calls do not merge as text does, so a higher pile of them would only take more memory.
+_PILED_CALLS = 256
+_SHORTEST_REST, _LONGEST_REST = 0.004, 0.02
+
+
+class ReadScheduler:
+    """Shared by all links: it lets one through in each pass of the event loop.
+
+    A Stop needs about ten passes, and a pass runs every task that is ready. So passes must stay short
+    however many agents stream, and however little of the CPU the daemon is getting.
+    """
+
+    def __init__(self) -> None:
+        self._lock = trio.StrictFIFOLock()
+        self._busy_since = 0.0
+
+    async def wait(self) -> None:
+        if not (queued := self._lock.locked()):
+            self._busy_since = trio.current_time()
+        async with self._lock:
+            # While there is a queue, rest for as long as was worked. The agents need the CPU too.
+            if queued and (worked := trio.current_time() - self._busy_since) >= _SHORTEST_REST:
+                await trio.sleep(min(worked, _LONGEST_REST))
+                self._busy_since = trio.current_time()
+
+
+class Pace:
+    """Output at a model's speed is read and delivered at once. Only a flood is left to pile up."""
+
+    def __init__(self) -> None:
+        self.deliver_at = -math.inf
+        self._last_read = -math.inf
+        #: A leaky bucket of lines.
+        self._level = 0.0
+        self._pause = _SHORTEST_PAUSE
+
+    def next_read(self, now: float, lines: int, size: int) -> float:
+        """When to read again, given what this read held."""
+        elapsed, self._last_read = now - self._last_read, now
+        level = self._level + lines - elapsed * _FLOOD_LINES_A_SECOND
+        self._level = max(0, min(level, 2 * _FLOOD_LINES))
+        if self._level < _FLOOD_LINES or not 0 < size < 0.9 * PIPE_BYTES:
+            self._pause = max(self._pause / 2, _SHORTEST_PAUSE)
+            return now
+        # Stop short of the time that the pipe would take to fill, or the pause would slow the agent. One that
+        # was held up for a moment seems slower than it is, so the pause grows only by steps.
+        filling = elapsed * PIPE_BYTES / size
+        self._pause = max(min(0.6 * filling, 1.5 * self._pause, _LONGEST_PAUSE), _SHORTEST_PAUSE)
+        return now + self._pause
+
+    def delivers(self, now: float, reports: list[Report]) -> bool:
+        """Whether what has been read should go now. Only a flood of text or calls ever waits for more."""
+        latest = reports[-1]
+        piles = isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < _PILED_CALLS)
+        if piles and self._level >= _FLOOD_LINES and now < self.deliver_at:
+            return False
+        self.deliver_at = now + _LONGEST_PAUSE
+        return True

@@ -1,0 +1,37 @@
+"""How much memory and CPU time agents use."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+
+def _parent(pid: int) -> int:
+    # Not by psutil, which makes far more system calls. After each, this thread must win the GIL back.
+    file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    try:
+        return int(os.read(file, 1024).rpartition(b")")[2].split()[1])
+    finally:
+        os.close(file)
+
+
+def tree_usage(leaders: Collection[int]) -> dict[int, tuple[int, float]]:
+    """Resident bytes and CPU seconds of each leader with its descendants. Blocking."""
+    children: dict[int, list[int]] = defaultdict(list)
+    for pid in psutil.pids():
+        with suppress(OSError, IndexError):
+            children[_parent(pid)].append(pid)
+    totals = {}
+    for leader in leaders:
+        memory, cpu, pending = 0, 0.0, [leader]
+        while pending:
+            pid = pending.pop()
+            pending += children.pop(pid, [])
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                memory += process.memory_info().rss
+                cpu += sum(process.cpu_times()[:4])
+        totals[leader] = memory, round(cpu, 2)
+    return totals

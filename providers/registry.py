@@ -1,0 +1,119 @@
+"""The providers that a daemon has: those that `config.toml` names, the presets, and the demo."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from ..protocol.errors import Reason, Refused
+from ..protocol.text import JsonObject, clip
+from .acp.translator import AcpTranslator
+from .config.command import CannotStart, locate
+from .config.presets import Preset, presets
+from .config.table import Table
+from .demo import demo_provider
+from .installed import Installed, Translate
+from .interface import Opening, Provider, Translator
+from .model import provider as model
+
+#: Other packages add kinds to this group of entry points.
+GROUP = "turnkeeper.kinds"
+#: Reads one entry of the config. The path is the folder that holds the config.
+Kind: TypeAlias = Callable[[Table, Path], Provider]
+
+
+# These two are imported by the first session that needs them, to keep an idle daemon small.
+def _claude(opening: Opening, sign_in: str) -> Translator:
+    from .claude.translator import ClaudeTranslator
+
+    return ClaudeTranslator(opening, sign_in)
+
+
+def _codex(opening: Opening, sign_in: str) -> Translator:
+    from .codex.translator import CodexTranslator
+
+    return CodexTranslator(opening, sign_in)
+
+
+_NATIVE: dict[str, Translate] = {"claude": _claude, "codex": _codex}
+_BUILT_IN = ("acp", *_NATIVE, "model")
+
+
+def _added_kind(kind: str, table: Table) -> Kind:
+    from importlib.metadata import entry_points  # It costs megabytes, and few daemons need it.
+
+    added = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    if kind not in added:
+        raise table.wrong(
+            "kind", f"is {kind!r}, but the installed kinds are: {', '.join([*_BUILT_IN, *added])}"
+        )
+    try:
+        read: Kind = added[kind].load()
+    except Exception as exc:
+        raise table.wrong(
+            "kind", f"is {kind!r}, whose package failed to load ({exc!r}). Reinstall it"
+        ) from exc
+    return read
+
+
+def _installed(kind: str, table: Table, folder: Path, preset: Preset) -> Installed:
+    translate = _NATIVE.get(kind) or partial(AcpTranslator, auth_method=table.text("auth_method", ""))
+    return Installed.read(kind, translate, table, folder, preset)
+
+
+def _read(name: str, table: Table, folder: Path) -> Provider:
+    kinds = {name: preset.kind for name, preset in presets().items()} | dict.fromkeys(model.PRESETS, "model")
+    kind, base = (table.text(key, "").strip().lower() for key in ("kind", "preset"))
+    if base and base not in kinds:
+        raise table.wrong("preset", f"is {base!r}, but must be one of: {', '.join(kinds)}")
+    if base and kind not in ("", kinds[base]):
+        raise table.wrong("kind", f"is {kind!r}, but the preset `{base}` is of the kind {kinds[base]!r}")
+    kind = kind or ("model" if "api" in table and not base else "")
+    if not base and kind in _NATIVE:
+        base = kind
+    elif not base and name in kinds and kind in ("", kinds[name]):
+        base = "" if kinds[name] == "model" and "command" in table else name
+
+    kind, preset = kind or kinds.get(base, "acp"), presets().get(base, Preset())
+    provider: Provider
+    if kind == "model":
+        provider = model.from_table(table, base)
+    elif kind in _BUILT_IN:
+        provider = _installed(kind, table, folder, preset)
+    else:
+        provider = _added_kind(kind, table)(table, folder)
+    table.finish()
+    return provider
+
+
+def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
+    """In order of preference. A preset is here even if its agent is not installed, since it may yet be."""
+    configured = {name: _read(name, table, folder) for name, table in providers.tables().items()}
+    known = {name: _installed(p.kind, Table({}), folder, p).as_preset() for name, p in presets().items()}
+    tested = {name: provider for name, provider in known.items() if presets()[name].tested}
+    bundled = {**tested, **model.presets(), **known, "demo": demo_provider()}
+    return configured | {name: provider for name, provider in bundled.items() if name not in configured}
+
+
+def no_such_provider(name: str, known: Iterable[str]) -> Refused:
+    advice = f"Use one of: {', '.join(known)}."
+    if name in model.PRESETS:
+        advice = f"It needs {model.key_variable(name)}: set that, then run `turnkeeper daemon restart`."
+    return Refused(Reason.NOT_FOUND, f"There is no provider `{clip(name)}`. {advice}")
+
+
+def describe_provider(name: str, provider: Provider) -> JsonObject:
+    """Its entry in `provider.list`."""
+    reason = None
+    try:
+        locate(provider.command)
+    except CannotStart as exc:
+        reason = str(exc)
+    return {
+        "name": name,
+        "kind": provider.kind,
+        "description": provider.description,
+        "available": reason is None,
+        "reason": reason,
+        **provider.facts,
+    }

@@ -1,0 +1,65 @@
+"""What translators share: reading an agent leniently, and the words for what befalls any of them."""
+
+from typing import Any, TypeVar
+
+from ...protocol import jsonrpc
+from ...protocol.errors import Problem, Reason
+from ...protocol.events import Notice
+from ...protocol.text import JsonObject, PastLimit, clip
+from ..interface import Lost, Noise, Output, Respond, Write
+
+T = TypeVar("T")
+
+
+def field(fields: Any, name: str, cls: type[T]) -> T | None:
+    """A field of the wrong type counts as absent."""
+    value = fields.get(name) if isinstance(fields, dict) else None
+    return value if type(value) is cls else None
+
+
+def total(fields: Any, *names: str) -> int:
+    return sum(field(fields, name, int) or 0 for name in names)
+
+
+def write(message: jsonrpc.Message) -> Write:
+    return Write(jsonrpc.encode(message))
+
+
+def elicitation_reply(order: Respond) -> JsonObject:
+    return {"action": order.action, **({} if order.content is None else {"content": order.content})}
+
+
+def unreadable(line: str, cause: BaseException | None = None) -> list[Output]:
+    """What to report of a line that is no message."""
+    if isinstance(cause, PastLimit) and line.startswith("{"):
+        # It may be a request or a reply, and skipping either would leave the turn waiting.
+        return [Lost(Problem(Reason.LIMIT, f"The agent's {cause}, so it was stopped."))]
+    return [Noise(line)] if line.strip() else []
+
+
+def needs_sign_in(cause: str, command: str, more: str = "") -> Problem:
+    how = f"Run `{command}`" if command else "Sign in with its own command"
+    message = (
+        f"The agent needs you to sign in ({clip(cause, 500).rstrip('.')}). {how}, or give it a key with "
+        f"`env` or `pass_env` in config.toml, then try again. {more}"
+    )
+    return Problem(Reason.AUTH_REQUIRED, message.rstrip())
+
+
+def in_another_process(cause: str) -> Problem:
+    message = f"The conversation is open in another process ({cause}). Close it there, then prompt again."
+    return Problem(Reason.START_FAILED, message)
+
+
+def retrying(cause: str, attempt: int | None = None, attempts: int | None = None) -> Notice:
+    count = f" ({attempt} of {attempts})" if attempt and attempts else ""
+    return Notice("warning", f"The agent is retrying a model request{count}", clip(cause, 2000), "retry")
+
+
+def own_turn_failed(cause: str) -> Notice:
+    return Notice("warning", "A turn that the agent began by itself has failed", cause, "own_turn_failed")
+
+
+def mcp_server_failed(name: str, cause: str | None) -> Notice:
+    title = f"The MCP server `{clip(name)}` did not start"
+    return Notice("warning", title, cause and clip(cause, 2000), "mcp_failed")
