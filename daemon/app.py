@@ -57,7 +57,7 @@ def serve(home: Home, announce: Announce) -> None:
     ):
         address, port = tcp[0].getsockname()[:2]
         address = f"[{address}]" if tcp[0].family == socket.AF_INET6 else address
-        token = home_files.read_token(home)
+        token = home_files.ensure_token(home)
         access = Access(token, settings.server, address, port, Browsers(home, token))
         trio.run(_run, home, settings, journal, access, tcp + unix, tls, systemd, announce)
     logger.info("Stopped.")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from ..protocol.encoding import encoding_of
+from ..protocol.encoding import decode_text
 from ..protocol.home import Home
 from ..providers.config.table import BadSetting, Table
 from ..providers.interface import Provider
@@ -121,10 +121,9 @@ def _read_text(path: Path) -> str:
     if len(data) > _LONGEST_FILE:
         raise BadConfig(f"{path} is larger than the limit of {_LONGEST_FILE} bytes.")
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding_of(data)))
-    except UnicodeDecodeError as exc:
-        line = data.count(b"\n", 0, exc.start) + 1
-        raise BadConfig(f"{path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
+        return re.sub(r"\r\n?", "\n", decode_text(data))
+    except UnicodeError as exc:
+        raise BadConfig(f"{path} is {exc}. Save it as UTF-8.") from None
 
 
 def _read_server(table: Table, folder: Path) -> Server:

@@ -5,13 +5,15 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
+from attrs import evolve
+
 from . import jsonrpc
 from .convert import to_json
 from .errors import Refused
 from .events import Event
 from .home import Home
 from .limits import JSON_DEPTH
-from .methods import Method, SessionSubscribe, SessionUnsubscribe
+from .methods import Method, SessionHistory, SessionSubscribe, SessionUnsubscribe
 from .text import JsonObject
 from .websocket import Unreachable as Unreachable
 from .websocket import WebSocket
@@ -82,6 +84,19 @@ class Client:
         """The events of a subscribed session, without end."""
         while event := self.next_event(session_id):
             yield event
+
+    def history(self, start: SessionHistory) -> Iterator[JsonObject]:
+        """Every event from this page on, as JSON values. With `before` alone, they come newest first."""
+        backwards = start.after is None and start.before is not None
+        while events := (page := self.call(start))["events"]:
+            yield from reversed(events) if backwards else events
+            if not page["more"]:
+                return
+            start = (
+                evolve(start, before=events[0]["seq"])
+                if backwards
+                else evolve(start, after=events[-1]["seq"])
+            )
 
     def next_change(self, timeout: float | None = None) -> JsonObject | None:
         """After `session.watch`: the next session that changed, or None if none does in time."""

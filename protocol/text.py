@@ -93,3 +93,11 @@ def dumps(value: object) -> str:
 def clip(text: str, length: int = 200) -> str:
     """Bound outside text that is about to be quoted in a message."""
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def shorten(text: str, length: int) -> str:
+    """Cut the middle out of a long text. Both ends are kept, since errors and totals come last."""
+    if len(text) <= length:
+        return text
+    kept = max(1, (length - 60) // 2)
+    return f"{text[:kept]}\n[… {len(text) - 2 * kept} characters left out …]\n{text[-kept:]}"

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...protocol.encoding import read_token
 from ...protocol.home import Home
 from ...protocol.text import dumps
 
@@ -84,12 +85,12 @@ def new_token(home: Home) -> str:
     return token
 
 
-def read_token(home: Home) -> str:
+def ensure_token(home: Home) -> str:
     """Makes one on the first start, and whenever the file has been removed or emptied."""
     with _explained(home):
         token = ""
         with suppress(FileNotFoundError):
-            token = home.token.read_text("utf-8-sig", errors="replace").strip()
+            token = read_token(home.token)
         token = token or new_token(home)
         home.token.chmod(0o600)
     if not re.fullmatch(r"[!-~]+", token):

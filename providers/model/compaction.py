@@ -5,8 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
-from ...protocol.text import dumps
-from .content import shorten
+from ...protocol.text import dumps, shorten
 from .history import Assistant, Call, Image, Item, Result, Text, Thinking, User, text_of
 
 #: Low for prose and about right for code, so that estimates err on the large side.

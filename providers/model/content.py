@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
-from ...protocol.text import JsonObject, scrub
+from ...protocol.text import JsonObject, scrub, shorten
 from ..redaction import Redactor
 from ..shapes import image_type
 from ..translation.common import field
@@ -45,14 +45,6 @@ def from_block(block: JsonObject) -> Content:
             return Text(f"[Link to {block.get('name')}: {block.get('uri')}]")
     uri = field(block.get("resource"), "uri", str)
     return Text(f"[Content of type {block.get('type')}{f' from {uri}' if uri else ''} was left out.]")
-
-
-def shorten(text: str, length: int) -> str:
-    """Keeps both ends: errors and totals come last."""
-    if len(text) <= length:
-        return text
-    kept = max(1, (length - 60) // 2)
-    return f"{text[:kept]}\n[… {len(text) - 2 * kept} characters left out …]\n{text[-kept:]}"
 
 
 class Finisher:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import click
 
 from ....protocol import acp
-from ....protocol.encoding import encoding_of
+from ....protocol.encoding import decode_text
 from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
 from ....protocol.text import JsonObject, dumps
 from ....providers.shapes import image_type
@@ -30,12 +30,9 @@ def _read(file: BinaryIO) -> bytes:
 def _stdin() -> str:
     data = _read(sys.stdin.buffer) if sys.stdin else b""
     try:
-        return data.decode(encoding_of(data)).removesuffix("\n").removesuffix("\r")
-    except UnicodeDecodeError as exc:
-        line = data.count(b"\n", 0, exc.start) + 1
-        raise click.UsageError(
-            f"stdin is not UTF-8 text at line {line}. For a picture, use --image."
-        ) from None
+        return decode_text(data).removesuffix("\n").removesuffix("\r")
+    except UnicodeError as exc:
+        raise click.UsageError(f"stdin is {exc}. For a picture, use --image.") from None
 
 
 def _stdin_has_input() -> bool:

@@ -9,6 +9,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
+from ....protocol.encoding import read_token
 from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
@@ -198,8 +199,5 @@ def token(target: Target, rotate: bool, as_json: bool) -> None:
     """Print the token that clients need over TCP."""
     home = _only_local(target, "show or change its token")
     with target.connect() as client:
-        if rotate:
-            text = client.call(m.DaemonRotateToken())["token"]
-        else:
-            text = home.token.read_text("utf-8-sig").strip()
+        text = client.call(m.DaemonRotateToken())["token"] if rotate else read_token(home.token)
     show_json({"token": text}) if as_json else show(text)

@@ -17,6 +17,7 @@ import psutil
 from ....protocol import acp, events
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
+from ....protocol.encoding import read_token
 from ....protocol.errors import Refused
 from ....protocol.home import Home
 from ..connect.autostart import as_module, as_typed
@@ -164,7 +165,7 @@ def demo() -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="turnkeeper-demo-") as folder:
             home = Home.at(folder)
-            with _daemon(home) as url, Client.remote(url, home.token.read_text("utf-8").strip()) as client:
+            with _daemon(home) as url, Client.remote(url, read_token(home.token)) as client:
                 _say(f"A throwaway daemon is listening on {url}/rpc.")
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
                 tree = _Show(client, home.state_folder).play()

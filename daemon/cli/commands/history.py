@@ -17,7 +17,7 @@ from ....protocol.text import JsonObject
 from ..args.lookup import find, session_argument
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..connect.feed import Feed, history, last_ending, open_requests
+from ..connect.feed import Feed, last_ending, open_requests
 from ..follower import Follower
 from ..render import asking
 from ..render.display import Display, JsonDisplay, display_for
@@ -43,7 +43,7 @@ def logs(target: Target, name: str, follow: bool, stderr: bool, as_json: bool) -
             with Feed(target, client, session, 0) as feed:
                 sys.exit(Follower(feed, display).follow())
         with closing(display):
-            for event in history(client, session["sessionId"]):
+            for event in client.history(m.SessionHistory(session["sessionId"])):
                 display.show(Event.from_json(event))
                 display.clear_foot()
             for request in () if as_json else open_requests(client, session):
@@ -148,7 +148,7 @@ def export(target: Target, name: str, kind: str | None, output: Path | None, as_
     with target.connect() as client:
         session = find(client, name)
         # Read whole first, so that a failure on the way leaves an earlier export as it was.
-        events = map(Event.from_json, list(history(client, session["sessionId"])))
+        events = map(Event.from_json, list(client.history(m.SessionHistory(session["sessionId"]))))
     with (
         click.open_file(str(output or "-"), "w", encoding="utf-8") as file,
         redirect_stdout(file),

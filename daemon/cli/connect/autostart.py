@@ -13,6 +13,7 @@ import click
 from attrs import frozen
 
 from ....protocol.client import Client, Unreachable
+from ....protocol.encoding import read_token
 from ....protocol.home import Home
 from ....protocol.websocket import WebSocket
 
@@ -87,8 +88,7 @@ class Target:
         token = os.environ.get("TURNKEEPER_TOKEN", "")
         if self.token_file:
             try:
-                with self.token_file.expanduser().open(encoding="utf-8-sig", errors="replace") as file:
-                    token = file.read(4096)
+                token = read_token(self.token_file.expanduser())
             except OSError as exc:
                 raise click.UsageError(f"Cannot read the token in {exc.filename}: {exc.strerror}.") from None
         if not re.fullmatch(r"[!-~]+", token := token.strip()):

@@ -16,24 +16,9 @@ from .autostart import Target
 _BATCH_SECONDS = 0.05
 
 
-def history(client: Client, session_id: str) -> Iterator[JsonObject]:
-    after, more = 0, True
-    while more:
-        page = client.call(m.SessionHistory(session_id, after=after))
-        yield from page["events"]
-        if more := page["more"]:
-            after = page["events"][-1]["seq"]
-
-
 def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
-    before = session["lastSeq"] + 1
-    while before > 1:
-        page = client.call(m.SessionHistory(session["sessionId"], before=before, limit=200, abridge=True))
-        for event in reversed(page["events"]):
-            if event["type"] == TurnEnded.type:
-                return dict(event)
-        before = page["events"][0]["seq"]
-    return None
+    newest = m.SessionHistory(session["sessionId"], before=session["lastSeq"] + 1, limit=200, abridge=True)
+    return next((event for event in client.history(newest) if event["type"] == TurnEnded.type), None)
 
 
 def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:

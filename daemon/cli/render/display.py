@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import click
-from attrs import asdict, evolve
 
 from ....protocol import events
+from ....protocol.transcript import patched, text_of
 from ..terminal.keyboard import in_foreground
 from ..terminal.line_editor import LineEditor
 from ..terminal.tables import elapsed
@@ -45,11 +45,11 @@ class Display:
                     self.end_message()
                     self._message_id = message_id
                 # A CRLF can arrive in two halves.
-                text = self._held_back + event_lines.text_of(content)
+                text = self._held_back + text_of(content)
                 self._held_back = "\r" if text.endswith("\r") else ""
                 self._say(printable(text.removesuffix("\r")))
             case events.Message("user", _, content) if self._transcript:
-                self._quote(event_lines.text_of(content))
+                self._quote(text_of(content))
             case events.TurnQueued(prompt) if self._transcript:
                 self._prompts[event.turn_id] = event_lines.prompt_text(prompt)
             case events.TurnStarted() | events.TurnEnded():
@@ -79,7 +79,7 @@ class Display:
 
     def _patch_tool(self, patch: events.Tool, time: float) -> None:
         before, began = self._tools.get(patch.tool_id, (events.Tool(tool_id=patch.tool_id), time))
-        tool = evolve(before, **asdict(patch, recurse=False, filter=lambda _, value: value is not None))
+        tool = patched(before, patch)
         if event_lines.is_closed(tool):
             self._tools.pop(tool.tool_id, None)
             self.tell(event_lines.closed_tool(tool, elapsed(time - began) if time - began >= 1 else ""))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from ....protocol import events
 from ....protocol.text import JsonObject
+from ....protocol.transcript import text_of
 from ..exit_status import error_lines
 from ..terminal.text import Line, one_line
 
@@ -17,15 +18,6 @@ _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "cancelled": 
 #: Unicode's categories for characters with no width, and for spaces.
 _UNSEEN = ("Cf", "Zs")
 _STEPS = {"completed": "☑", "in_progress": "▸"}
-
-
-def text_of(block: JsonObject) -> str:
-    match block:
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
-            return f"[{uri}]"
-    return f"[{block.get('type')}]"
 
 
 def prompt_text(blocks: list[JsonObject]) -> str:

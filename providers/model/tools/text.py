@@ -2,14 +2,14 @@
 
 import re
 
-from ....protocol.encoding import encoding_of
+from ....protocol.encoding import decode_text
 
 #: Up to the length of the longest keys.
 _PART_WORD = re.compile(r"[\w-]{0,256}", re.ASCII)
 
 
 def decode(data: bytes) -> str:
-    return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
+    return decode_text(data, "replace").replace("\r\n", "\n")
 
 
 def excerpt(line: str, start: int, length: int) -> str:
