@@ -25,7 +25,7 @@ from .server.listener import Listener
 from .server.sockets import CannotListen, listen_on_tcp, listen_on_unix, take_activated, tls_context
 from .sessions.actor.process_slots import ProcessSlots
 from .sessions.actor.resources import Resources
-from .sessions.supervisor import open_supervisor
+from .sessions.supervisor import Supervisor, open_supervisor
 from .store import schema
 from .store.journal import Journal
 from .system import home_files
@@ -34,7 +34,7 @@ from .system.sd_notify import SystemdNotifier
 
 logger = logging.getLogger(__name__)
 
-#: The failures to start that are the user's to fix. Each one's text says how.
+#: Failures to start that the user can fix. Each exception's text says how.
 START_FAILURES = (config.BadConfig, home_files.HomeUnusable, schema.Unusable, CannotListen)
 #: Room for the stated number of connections, and four descriptors for each of hundreds of agents.
 _DESCRIPTORS = 8192
@@ -103,20 +103,20 @@ async def _run(
                 nursery.start_soon(control.renderer.run)
                 nursery.start_soon(trim_when_quiet, journal)
                 nursery.start_soon(_handle_signals, signals, control)
-                nursery.start_soon(_drain, control, systemd)
+                nursery.start_soon(_drain, control, supervisor, systemd)
                 nursery.start_soon(systemd.feed_watchdog)
                 with home_files.published(home, access.url):
                     announce(access.url, settings)
                     logger.info("Started version %s at %s, as pid %d.", VERSION, access.url, os.getpid())
-                    systemd.tell(READY=1, STATUS=_status(control))
+                    systemd.tell(READY=1, STATUS=_status(control, supervisor))
                     if systemd.address:
-                        nursery.start_soon(_report, control, systemd)
+                        nursery.start_soon(_report_status, control, supervisor, systemd)
                     await control.stopping.wait()
                 systemd.tell(STOPPING=1, STATUS="Stopping")
                 await supervisor.shut_down()
                 await listener.close_connections()
                 nursery.cancel_scope.cancel()
-        # Trio would deliver again, to the default handler, a signal that was never taken.
+        # Take any signal that is still pending, or Trio would pass it to the default handler.
         with trio.move_on_after(0.001):
             await _handle_signals(signals, control)
 
@@ -124,7 +124,7 @@ async def _run(
 async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -> None:
     on_terminal = os.isatty(1)
     async for number in signals:
-        # SIGHUP keeps its first meaning for a daemon whose terminal has just been closed.
+        # SIGHUP reloads the config, unless the daemon's terminal has just been closed.
         if number != signal.SIGHUP or (on_terminal and not os.isatty(1)):
             control.stopping.set()
         elif not control.stopping.is_set():
@@ -136,31 +136,29 @@ async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -
                 logger.info("Reloaded the config.%s", " Some of it waits for a restart." * later)
 
 
-def _status(control: DaemonControl) -> str:
+def _status(control: DaemonControl, supervisor: Supervisor) -> str:
     states = Counter[str]()
     with suppress(Refused):
-        states.update(
-            control.supervisor.state(id).label for id in control.supervisor.resources.journal.wakeful()
-        )
+        states.update(supervisor.state(id).label for id in supervisor.resources.journal.wakeful())
     counts = ", ".join(f"{number} {state}" for state, number in sorted(states.items())) or "no agent awake"
     return f"{'Draining' if control.draining.is_set() else f'Listening on {control.access.url}'}; {counts}"
 
 
-async def _report(control: DaemonControl, systemd: SystemdNotifier) -> None:
+async def _report_status(control: DaemonControl, supervisor: Supervisor, systemd: SystemdNotifier) -> None:
     """Keep the line that `systemctl status` shows up to date."""
     changed, last = trio.Event(), ""
-    control.supervisor.resources.journal.observers.add(lambda _: changed.set())
+    supervisor.resources.journal.observers.add(lambda _: changed.set())
     while not control.stopping.is_set():
         changed = trio.Event()
-        if (status := _status(control)) != last:
+        if (status := _status(control, supervisor)) != last:
             systemd.tell(STATUS=(last := status))
         await changed.wait()
         await trio.sleep(_STATUS_SECONDS)
 
 
-async def _drain(control: DaemonControl, systemd: SystemdNotifier) -> None:
+async def _drain(control: DaemonControl, supervisor: Supervisor, systemd: SystemdNotifier) -> None:
     await control.draining.wait()
-    # Not STOPPING, which would start the clock of TimeoutStopSec on turns that may take hours.
-    systemd.tell(STATUS=_status(control))
-    await control.supervisor.drain()
+    # Do not send STOPPING: it starts TimeoutStopSec, and the turns may take hours.
+    systemd.tell(STATUS=_status(control, supervisor))
+    await supervisor.drain()
     control.stopping.set()

@@ -1,4 +1,4 @@
-"""JSON-RPC on one client's WebSocket, with back-pressure both ways. `/rpc` and `/acp` both stand on it."""
+"""JSON-RPC on one client's WebSocket, with back-pressure both ways. `/rpc` and `/acp` both use it."""
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,7 +11,7 @@ from ...protocol import jsonrpc
 from ...protocol.errors import Reason, Refused
 from ...protocol.limits import REQUESTS_IN_FLIGHT
 from ...protocol.text import PastLimit
-from ..sessions.supervisor import Bug
+from ..sessions.api import Bug
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Channel:
         self._failure = failure
         self._ignore_binary = ignore_binary
         # One task writes, since a send that is cancelled halfway would corrupt the stream. There is
-        # no buffer: when the client is slow, those with something to say wait where they are.
+        # no buffer: when the client is slow, each sender waits.
         self._outbox, self._batches = trio.open_memory_channel[tuple[str, ...] | None](0)
         self._in_flight = 0
         self._unsent = 0
@@ -41,7 +41,7 @@ class Channel:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[trio.Nursery]:
-        """For the loop that calls `receive`. When the client has gone, that ends and so does the nursery."""
+        """Run the `receive` loop in this block. Block and nursery end when the client disconnects."""
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._write)
@@ -56,12 +56,12 @@ class Channel:
         await self._ended.wait()
 
     async def send(self, *frames: str) -> None:
-        """Nothing comes between these frames, and if this is cancelled, none of them is sent."""
+        """Send the frames together. If this call is cancelled, none of them is sent."""
         await self._outbox.send(frames)
 
     async def _write(self) -> None:
         async for batch in self._batches:
-            # If the client has gone, the reader finds out, once it has taken what the client did send.
+            # The reader notices a closed connection, after it has read the client's last messages.
             with suppress(trio_websocket.ConnectionClosed):
                 if batch is None:
                     await self._websocket.aclose(_GOING_AWAY, "it is shutting down")
@@ -69,7 +69,7 @@ class Channel:
                     await self._websocket.send_message(frame)
 
     async def receive(self) -> jsonrpc.Message:
-        """The next message. Frames that hold none are refused on the way."""
+        """The next message. A frame that is not a valid message gets an error reply, and is skipped."""
         while True:
             while self._unsent > _UNSENT_CHARACTERS:
                 await self._reply_sent.park()
@@ -85,7 +85,7 @@ class Channel:
                 await self.send(self._refusal(Refused(reason, str(exc), code=exc.code), exc.id))
 
     async def has_room(self, message: jsonrpc.Request | jsonrpc.Notification) -> bool:
-        """Whether it may be answered now. If not, it has been refused."""
+        """Whether the message is within the limit on requests in flight. If not, this refuses it."""
         if self._in_flight < REQUESTS_IN_FLIGHT:
             return True
         if isinstance(message, jsonrpc.Request):
@@ -94,7 +94,7 @@ class Channel:
         return False
 
     async def answer(self, message: jsonrpc.Request | jsonrpc.Notification, result: Awaitable[str]) -> None:
-        """Reply with the JSON text that `result` gives. This waits for nothing before it awaits that."""
+        """Reply with the JSON text that `result` gives. `result` is the first thing awaited."""
         id = message.id if isinstance(message, jsonrpc.Request) else None
         self._in_flight += 1
         try:

@@ -1,32 +1,41 @@
 """What a connection can reach: the sessions, and the daemon's own controls."""
 
+import os
+import platform
 from collections import Counter
 
 import trio
 from attrs import evolve
 
+from ...protocol import acp, limits
+from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
+from ...protocol.text import JsonObject
+from ...protocol.version import RPC_VERSION, VERSION
 from ...providers.registry import describe_provider
 from .. import config
-from ..sessions.create import Creator
+from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
+from ..store.schema import MIGRATIONS
 from ..system import home_files
 from .auth.access import Access
 from .auth.browsers import Browsers
 from .web.renderer import Renderer
+
+_COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures")
 
 
 class DaemonControl:
     def __init__(self, home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> None:
         self.home = home
         self.settings = settings
-        self.supervisor = supervisor
-        self.creator = Creator(supervisor, home.worktrees)
+        self._supervisor = supervisor
+        self.sessions = Sessions(supervisor, home.worktrees)
         self.access = access
-        #: Replaced each time that it is set. Connections that are open must then pass the checks again.
+        #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()
-        #: By whether they are local. They are counted apart, so that the network cannot lock the owner out.
+        #: Local (True) and TCP connections are counted apart, so that the network cannot lock the owner out.
         self.connections = Counter[bool]()
         self.renderer = Renderer()
         #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
@@ -52,7 +61,7 @@ class DaemonControl:
             new = config.load(self.home)
         except config.BadConfig as exc:
             raise Refused(Reason.INVALID_PARAMS, f"{exc} The old settings stay in force.") from None
-        old, resources = self.settings, self.supervisor.resources
+        old, resources = self.settings, self._supervisor.resources
         server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)
         supervision = evolve(new.supervision, kill_grace=old.supervision.kill_grace)
         self.settings = evolve(new, server=server, supervision=supervision)
@@ -66,10 +75,46 @@ class DaemonControl:
         return (server, supervision) != (new.server, new.supervision)
 
     def default_provider(self) -> str | None:
-        """The one that the config names, or else the first that is installed. Never the scripted one."""
+        """The provider that the config names, or else the first that is installed. Never the demo."""
         if self.settings.default_provider:
             return self.settings.default_provider
         for name, provider in self.settings.providers.items():
             if name != "demo" and describe_provider(name, provider)["available"]:
                 return name
         return None
+
+    def info(self) -> JsonObject:
+        return {
+            "pid": os.getpid(),
+            "url": self.access.url,
+            "draining": self.draining.is_set(),
+            "configChanged": config.has_changed(self.home, self.settings),
+            "versions": {
+                "turnkeeper": VERSION,
+                "rpc": RPC_VERSION,
+                "acp": acp.VERSION,
+                "journal": len(MIGRATIONS),
+                "python": platform.python_version(),
+            },
+            "limits": {
+                "clientMessageBytes": limits.CLIENT_MESSAGE_BYTES,
+                "agentLineBytes": limits.AGENT_LINE_BYTES,
+                "jsonDepth": limits.JSON_DEPTH,
+                "jsonValues": limits.JSON_VALUES,
+                "connections": limits.CONNECTIONS,
+                "queuedPrompts": limits.QUEUED_PROMPTS,
+                "requestsInFlight": limits.REQUESTS_IN_FLIGHT,
+                "nameCharacters": limits.NAME_CHARACTERS,
+                "diffBytes": limits.DIFF_BYTES,
+                "renderCharacters": limits.RENDER_CHARACTERS,
+                "pageBytes": limits.PAGE_BYTES,
+                "handshakeSeconds": limits.HANDSHAKE_SECONDS,
+                "heartbeat": self.settings.server.heartbeat,
+                **to_json(self.settings.supervision),
+            },
+            "counters": {
+                "sessionsAwake": self._supervisor.awake,
+                "connections": self.connections.total(),
+                **{name: self._supervisor.resources.counters[name] for name in _COUNTERS},
+            },
+        }

@@ -20,7 +20,7 @@ _READ_BYTES = 64 * 1024
 
 
 class ClientStream(trio.abc.ReceiveStream):
-    """What a client sends, with the head that was read from it put back."""
+    """What a client sends, starting again with the HTTP head that has been read already."""
 
     def __init__(self, stream: trio.abc.ReceiveStream, read: bytes) -> None:
         self._stream = stream
@@ -48,7 +48,7 @@ class AcceptedClient:
     websocket: trio_websocket.WebSocketConnection
     incoming: ClientStream
     request: h11.Request
-    #: Whether it came through the Unix socket, and so is the owner.
+    #: Whether the client came through the Unix socket, and so is the owner.
     local: bool
 
     @property
@@ -57,7 +57,7 @@ class AcceptedClient:
 
 
 async def _read_head(stream: trio.abc.ReceiveStream) -> tuple[h11.Request, bytes]:
-    # We read the head ourselves because trio-websocket hides Host, and has no answer for plain HTTP.
+    # trio-websocket could read the head, but it hides the Host header and cannot answer plain HTTP.
     parser, read = h11.Connection(h11.SERVER, _HEAD_BYTES), b""
     try:
         while (event := parser.next_event()) is h11.NEED_DATA:
@@ -72,7 +72,7 @@ async def _read_head(stream: trio.abc.ReceiveStream) -> tuple[h11.Request, bytes
 
 
 def _check_encoding(request: h11.Request) -> None:
-    # wsproto decodes these without expecting to fail.
+    # wsproto decodes these headers, and does not handle a failure.
     try:
         for name, value in request.headers:
             if name in (b"host", b"connection") or name.startswith(b"sec-websocket-"):
@@ -84,7 +84,7 @@ def _check_encoding(request: h11.Request) -> None:
 async def accept_websocket(
     stream: trio.abc.Stream, control: DaemonControl, paths: Collection[bytes], nursery: trio.Nursery
 ) -> AcceptedClient | None:
-    """None if the client has had its answer. The WebSocket's reader runs in `nursery`."""
+    """Returns None if the client was answered in plain HTTP. The WebSocket's reader runs in `nursery`."""
     local = isinstance(stream, trio.SocketStream) and stream.socket.family == socket.AF_UNIX
     head_only = False
     try:
@@ -112,7 +112,7 @@ async def accept_websocket(
         max_message_size=CLIENT_MESSAGE_BYTES,
         receive_buffer_size=_READ_BYTES,
     )
-    # A browser hangs up unless one of its offers is chosen. The one without the token sorts first.
+    # A browser hangs up unless one of its subprotocols is chosen. The plain name sorts first.
     ours = [
         name for name in subprotocols(request) if name == SUBPROTOCOL or name.startswith(BEARER_SUBPROTOCOL)
     ]

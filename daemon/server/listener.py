@@ -34,7 +34,7 @@ class Endpoint(Protocol):
         """Returns when the client has gone."""
 
     async def close(self) -> None:
-        """Send what the client is still owed, and say that the daemon is shutting down."""
+        """Send the client its remaining events, and say that the daemon is shutting down."""
 
 
 def _acp_connection(client: AcceptedClient, control: DaemonControl) -> Endpoint:
@@ -69,7 +69,7 @@ class Listener:
                     nursery.start_soon(endpoint.close)
 
     async def receive(self, stream: trio.SocketStream) -> None:
-        """Whatever happens on one connection ends there."""
+        """Serve one connection. No failure of it reaches the rest of the daemon."""
         try:
             await self._serve_connection(stream)
         except* _CLIENT_FAULTS:
@@ -89,7 +89,7 @@ class Listener:
             nursery.cancel_scope.cancel()
         if handshake.cancelled_caught:
             return
-        # To close with input unread would reset the connection, and the client could lose our last words.
+        # Closing with input unread would reset the connection, and the client could lose the last frames.
         with trio.move_on_after(_CLOSE_SECONDS):
             await stream.send_eof()
             async for _ in stream:
@@ -100,7 +100,7 @@ class Listener:
     ) -> AcceptedClient | None:
         if stream.socket.family == socket.AF_UNIX:
             return await accept_websocket(stream, self._control, _ENDPOINTS, nursery)
-        # The oldest gives way, so that sockets which are merely held open keep nobody out.
+        # Drop the oldest handshake, so that sockets which are merely held open keep nobody out.
         if len(self._handshakes) >= CONNECTIONS:
             (oldest := next(iter(self._handshakes))).cancel()
             del self._handshakes[oldest]
@@ -115,7 +115,7 @@ class Listener:
         endpoint = _ENDPOINTS[client.path](client, self._control)
         self._endpoints.add(endpoint)
         self._control.connections[client.local] += 1
-        # The kernel tells of a local client's death, and one that is merely stopped (Ctrl-Z) may come back.
+        # Local clients get no pings: the kernel reports their death, and a stopped one (Ctrl-Z) may return.
         if not client.local:
             nursery.start_soon(self._recheck_access, client, nursery.cancel_scope)
             if interval := self._control.settings.server.heartbeat:
@@ -144,15 +144,15 @@ async def _close_with(client: AcceptedClient, code: int, reason: str) -> None:
 async def _ping(client: AcceptedClient, interval: float) -> None:
     with suppress(trio_websocket.ConnectionClosed):
         while True:
-            # All connections on the same beat, so that an idle daemon wakes once for them.
+            # Ping all connections at the same moment, so that an idle daemon wakes once for them.
             await trio.sleep_until((trio.current_time() // interval + 1) * interval)
             await client.websocket.ping(b"?")
 
 
-async def _drop_when_silent(client: AcceptedClient, patience: float, connection: trio.CancelScope) -> None:
-    """Any bytes count, since a client cannot answer a ping in the middle of a long upload."""
-    while (deadline := client.incoming.last_received + patience) > trio.current_time():
+async def _drop_when_silent(client: AcceptedClient, seconds: float, connection: trio.CancelScope) -> None:
+    """Any bytes count as a sign of life, since a client cannot answer a ping during a long upload."""
+    while (deadline := client.incoming.last_received + seconds) > trio.current_time():
         await trio.sleep_until(deadline)
-        # If it was the daemon that was held up, the answer may be waiting in the socket.
-        await trio.sleep(patience / 4)
+        # If the daemon itself was delayed, the client's answer may still be unread in the socket.
+        await trio.sleep(seconds / 4)
     connection.cancel()

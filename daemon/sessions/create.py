@@ -1,6 +1,6 @@
 """Making sessions, whether new, forked or imported, and deleting them, each with its worktree.
 
-A session is provisional until its agent is ready. One that gets no further leaves nothing behind.
+A session is provisional until its agent is ready. If creation fails, nothing is left behind.
 """
 
 import hashlib
@@ -48,11 +48,10 @@ class Creator:
         self._worktree_folder = worktree_folder
         #: The creations under way that have a key, each with its fingerprint and the scope that ends it.
         self._keyed: dict[str, tuple[str, Pending, trio.CancelScope]] = {}
-        #: Held from looking for a conversation's holder until its new holder is stored.
+        #: Held by an import from its check that no session has the conversation until it is stored.
         self._storing = trio.Lock()
 
     async def create(self, request: SessionCreate | SessionFork) -> str:
-        """The new session's id, once its agent is ready."""
         fingerprint = hashlib.sha256(json.dumps(to_json(request), sort_keys=True).encode()).hexdigest()
         key, pending, scope = request.key, Pending(), trio.CancelScope()
         if key is not None and key in self._keyed:
@@ -65,8 +64,8 @@ class Creator:
             draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request)
             if key is not None:
                 self._keyed[key] = fingerprint, pending, scope
-            # In the supervisor's nursery, so that a client that hangs up does not leave the job half done.
-            self._supervisor.nursery.start_soon(self._settle, draft, key, fingerprint, pending, scope)
+            # Run in the supervisor's nursery, so that a client that hangs up leaves nothing half done.
+            self._supervisor.nursery.start_soon(self._create, draft, key, fingerprint, pending, scope)
         if first_fingerprint != fingerprint:
             raise Refused(Reason.KEY_CONFLICT, "That key was used with other parameters. Use a new key.")
         try:
@@ -77,14 +76,14 @@ class Creator:
             raise
 
     async def abandon(self, key: str) -> None:
-        """Undo what this key has made, or is making, unless a client has prompted it."""
         if key in self._keyed:
             _, pending, scope = self._keyed[key]
             scope.cancel()
             with suppress(Refused):
                 await pending.wait()
-        if made := self._resources.journal.created_with(key):
-            await self._supervisor.ask(made[0], Discard()).wait()
+        with self._supervisor.containing(f"with the key {key}"):
+            if made := self._resources.journal.created_with(key):
+                await self._supervisor.ask(made[0], Discard()).wait()
 
     def _profile(self, provider: str, cwd: str, request: SessionCreate | SessionFork) -> Profile:
         if provider not in self._resources.providers:
@@ -132,7 +131,7 @@ class Creator:
             prologue=[notice, plan] if plan else [notice],
         )
 
-    async def _settle(
+    async def _create(
         self, draft: _Draft, key: str | None, fingerprint: str, pending: Pending, wanted: trio.CancelScope
     ) -> None:
         session_id = draft.state.profile.id
@@ -153,7 +152,7 @@ class Creator:
 
     async def _undo(self, session_id: str) -> None:
         if not (state := self._supervisor.state(session_id)).provisional:
-            return  # It was ready just as its client hung up, or another client has prompted it.
+            return  # The agent became ready just as the client hung up, or another client has prompted it.
         await self._supervisor.ask(session_id, Discard()).wait()
         if state.unused_worktree and not self._resources.journal.holds(session_id):
             await self._worktrees.discard(state.unused_worktree)
@@ -178,7 +177,7 @@ class Creator:
             place = self._resources.unattended.worktrees.folder or self._worktree_folder
             async with self._worktrees.lock:
                 worktree, cwd = await self._worktrees.plan(draft.worktree, profile.cwd, place, profile.id)
-                # Stored first, so that a restart knows what to clear away.
+                # Store the session first, so that a restart knows which worktree to remove.
                 await store(evolve(profile, cwd=cwd, worktree=worktree))
                 await self._worktrees.add(worktree)
         elif profile.agent_session_id:
@@ -200,13 +199,12 @@ class Creator:
         await self._supervisor.ask(profile.id, Open(draft.prologue)).wait()
 
     async def delete(self, request: SessionDelete) -> str | None:
-        """Returns the path of the session's worktree, if that is left in place."""
         session_id = request.session_id
         try:
             worktree = self._supervisor.state(session_id).profile.worktree
         except Damaged:
             kept = self._resources.journal.worktree_path(session_id)
-            # It has no actor, and so no process: start-up swept away any that an earlier daemon left.
+            # A damaged session has no actor, and so no process: start-up killed any earlier one.
             await self._resources.journal.erase(session_id)
             await files.remove(self._resources.folders / session_id)
             return kept
@@ -224,7 +222,7 @@ class Creator:
         if worktree is None:
             await self._supervisor.ask(session_id, request).wait()
             return None
-        # In the supervisor's nursery, so that a client that hangs up does not orphan it.
+        # Run in the supervisor's nursery, so that a client that hangs up does not orphan the worktree.
         self._supervisor.nursery.start_soon(self._delete_with, worktree, request, done := Pending())
         await done.wait()
         return worktree.path if os.path.lexists(worktree.path) else None  # noqa: ASYNC240

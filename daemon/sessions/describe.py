@@ -1,14 +1,17 @@
-"""Sessions as clients see them. These come from the journal, so they show only what is committed."""
+"""Sessions as clients see them. Descriptions come from the journal, so they show only what is committed."""
 
 import shlex
-from collections.abc import Iterable
+from contextlib import suppress
 
 from attrs import evolve
 
 from ...protocol.convert import to_json
+from ...protocol.events import ApprovalRequested, Event, QuestionAsked
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
-from ...protocol.text import JsonObject, dumps
+from ...protocol.text import dumps
+from ...providers.process.manager import TreeManager
+from ..store.journal import Journal
 from .core.state import State
 from .supervisor import Damaged, Supervisor
 from .truncate import within_a_page
@@ -16,14 +19,16 @@ from .truncate import within_a_page
 _LONGEST_LIST = 1000
 
 
-def describe(supervisor: Supervisor, session_id: str) -> Session:
+def open_requests(journal: Journal, state: State) -> list[Event]:
+    kinds = ("approval.requested", state.approvals), ("question.asked", state.questions)
+    found = (journal.find(state.profile.id, kind, id) for kind, ids in kinds for id in ids)
+    return [event for event in found if event]
+
+
+def session(supervisor: Supervisor, session_id: str) -> Session:
     state = supervisor.state(session_id)
     profile, process = state.profile, state.process
-
-    def asked(kind: str, ids: Iterable[str]) -> list[JsonObject]:
-        found = (supervisor.resources.journal.find(session_id, kind, id) for id in ids)
-        return within_a_page([event.to_json() for event in found if event])
-
+    asked = open_requests(supervisor.resources.journal, state)
     return Session(
         session_id=session_id,
         provider=profile.provider,
@@ -36,8 +41,8 @@ def describe(supervisor: Supervisor, session_id: str) -> Session:
         turn=Turn(state.turn.id) if state.turn else None,
         queue=[Turn(turn_id) for turn_id in state.queue],
         queue_held=state.queue_held and bool(state.queue),
-        approvals=asked("approval.requested", state.approvals),
-        questions=asked("question.asked", state.questions),
+        approvals=within_a_page(e for e in asked if isinstance(e.body, ApprovalRequested)),
+        questions=within_a_page(e for e in asked if isinstance(e.body, QuestionAsked)),
         config_options=profile.options,
         commands_seq=state.commands_seq,
         usage=state.usage,
@@ -60,33 +65,27 @@ def _resume_command(supervisor: Supervisor, state: State) -> str | None:
     return f"cd {shlex.quote(profile.cwd)} && {shlex.join(argv)}"
 
 
-async def measured(supervisor: Supervisor, sessions: list[Session]) -> list[JsonObject]:
+async def measured(trees: TreeManager, sessions: list[Session]) -> list[Session]:
     """Add each process's memory and CPU time, from one pass over the process table."""
-    pids = [session.process.pid for session in sessions if session.process and session.process.pid]
-    found = await supervisor.resources.trees.measure(pids)
+    found = await trees.measure([one.process.pid for one in sessions if one.process and one.process.pid])
 
-    def measure(session: Session) -> Session:
-        if session.process is None or session.process.pid is None:
-            return session
-        memory, cpu = found[session.process.pid]
-        return evolve(session, process=evolve(session.process, memory=memory, cpu=cpu))
+    def measure(one: Session) -> Session:
+        if one.process is None or one.process.pid is None:
+            return one
+        memory, cpu = found[one.process.pid]
+        return evolve(one, process=evolve(one.process, memory=memory, cpu=cpu))
 
-    return [to_json(measure(session)) for session in sessions]
+    return list(map(measure, sessions))
 
 
-async def listing(supervisor: Supervisor, request: SessionList) -> JsonObject:
-    limit = min(request.limit, _LONGEST_LIST)
-    rows = supervisor.resources.journal.sessions(evolve(request, limit=limit + 1))
+def listing(supervisor: Supervisor, request: SessionList) -> tuple[list[Session], str | None]:
+    limit, room = min(request.limit, _LONGEST_LIST), PAGE_BYTES
     sessions: list[Session] = []
-    room, cursor = PAGE_BYTES, None
-    for session_id, from_here in rows:
-        try:
-            session = describe(supervisor, session_id)
-        except Damaged:
-            continue  # `session.get` says what is wrong with it; the others can still be listed.
-        room -= len(dumps(to_json(session)).encode())
-        if len(sessions) == limit or (room < 0 and sessions):
-            cursor = from_here
-            break
-        sessions.append(session)
-    return {"sessions": await measured(supervisor, sessions), "cursor": cursor}
+    for session_id, cursor in supervisor.resources.journal.sessions(evolve(request, limit=limit + 1)):
+        with suppress(Damaged):  # `session.get` says what is wrong. The other sessions can still be listed.
+            described = session(supervisor, session_id)
+            room -= len(dumps(to_json(described)).encode())
+            if len(sessions) == limit or (room < 0 and sessions):
+                return sessions, cursor
+            sessions.append(described)
+    return sessions, None

@@ -6,26 +6,23 @@ its agent is killed, and a new actor starts from what the journal holds.
 
 import logging
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 
 import trio
 
 from ...protocol.errors import Problem, Reason, Refused, first_cause
-from ...protocol.events import Event
 from ...protocol.methods import SessionConfigure, TurnStart
-from ...protocol.text import JsonObject
 from ..hooks.runner import Notifier
 from ..store.journal import StorageFailed
 from ..workspaces.cleanup import Removals
 from ..workspaces.worktrees import Worktrees
-from .actor import files, snapshot
+from .actor import snapshot
 from .actor.actor import Actor
 from .actor.mailbox import Mailbox, Pending
 from .actor.resources import Resources
-from .core.inputs import Drain, Open, Recover, Request, Shutdown, UseMcpServers
+from .core.inputs import Drain, Open, Recover, Request, Shutdown
 from .core.machine import shutting_down
 from .core.state import State
-from .core.turns import no_such_turn
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +36,7 @@ class Damaged(Refused):
 
 
 class Bug(Refused):
-    """What a client is told of an exception that has been logged. Only its type is given away."""
+    """What a client is told of an exception that has been logged. Only its type is revealed."""
 
     def __init__(self, cause: BaseException) -> None:
         message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more."
@@ -75,10 +72,10 @@ class Supervisor:
         if session_id not in self._mailboxes:
             self.state(session_id)
             self._mailboxes[session_id] = Mailbox()
-            self.nursery.start_soon(self._keep, session_id, name=f"session {session_id}")
+            self.nursery.start_soon(self._supervise, session_id, name=f"session {session_id}")
         return self._mailboxes[session_id].ask(request)
 
-    async def _keep(self, session_id: str) -> None:
+    async def _supervise(self, session_id: str) -> None:
         mailbox, problem, backoff = self._mailboxes[session_id], None, 0.0
         while True:
             began = trio.current_time()
@@ -89,13 +86,13 @@ class Supervisor:
                 backoff = backoff if trio.current_time() - began < _LONGEST_BACKOFF else 0.0
                 await mailbox.wait(trio.current_time() + backoff)
                 backoff = min(2 * backoff + 0.1, _LONGEST_BACKOFF)
-            # Mail can come while the nursery closes. From this test to the `del`, nothing yields.
+            # A command can arrive while the actor's nursery closes. Nothing yields from here to the `del`.
             elif not mailbox:
                 break
         del self._mailboxes[session_id]
 
     async def _run_actor(self, session_id: str, mailbox: Mailbox, earlier: Problem | None) -> Problem | None:
-        """Returns what felled it, if anything did."""
+        """Returns the problem that made the actor fail, or None if it ended normally."""
         problem = None
         try:
             async with trio.open_nursery() as nursery:
@@ -103,22 +100,22 @@ class Supervisor:
                     earlier
                 )
                 nursery.cancel_scope.cancel()
-        except* Exception as group:  # With a star, since it may come together with a cancellation.
-            problem = self._blame(session_id, group)
+        except* Exception as group:  # The exception may come together with a cancellation.
+            problem = self._log_failure(session_id, group)
         return problem
 
     def refusal_for(self, session_id: str, exc: Exception) -> Refused:
-        return exc if isinstance(exc, Refused) else Refused.because(self._blame(session_id, exc))
+        return exc if isinstance(exc, Refused) else Refused.because(self._log_failure(session_id, exc))
 
     @contextmanager
     def containing(self, session_id: str) -> Iterator[None]:
-        """For clearing up, where a failure must not take the daemon down, and nobody waits to hear of it."""
+        """Log any failure of the block. This is for clean-up, whose result no client waits for."""
         try:
             yield
         except Exception as exc:
             self.refusal_for(session_id, exc)
 
-    def _blame(self, session_id: str, exc: BaseException) -> Problem:
+    def _log_failure(self, session_id: str, exc: BaseException) -> Problem:
         if isinstance(cause := first_cause(exc), Refused):
             if isinstance(cause, StorageFailed):
                 logger.error("Session %s: %s", session_id, cause)
@@ -127,28 +124,7 @@ class Supervisor:
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
         return Problem(Reason.INTERNAL, f"{Bug(cause)} Try again.")
 
-    async def replace_mcp_servers(self, session_id: str, servers: list[JsonObject]) -> None:
-        """An idle agent is suspended, so that the next prompt has them. A busy one is left alone."""
-        path = self.resources.folders / session_id
-        if self.state(session_id).profile.has_mcp_servers:
-            with suppress(Refused):
-                if files.load_mcp_servers(path) == servers:
-                    return
-        await files.store_mcp_servers(path, servers)
-        await self.ask(session_id, UseMcpServers()).wait()
-
-    async def turn_ended(self, session_id: str, turn_id: str) -> Event:
-        journal = self.resources.journal
-        while True:
-            committed = journal.next_commit(session_id)
-            if ended := journal.find(session_id, "turn.ended", turn_id):
-                return ended
-            journal.require(session_id)
-            if not journal.has(session_id, "turn.queued", turn_id):
-                raise no_such_turn(turn_id)
-            await committed.wait()
-
-    async def _tell_all(self, session_ids: list[str], request: Request, *, closing: bool = False) -> None:
+    async def _ask_all(self, session_ids: list[str], request: Request, *, closing: bool = False) -> None:
         answers = {}
         for session_id in session_ids:
             try:
@@ -168,18 +144,18 @@ class Supervisor:
             with self.containing(session_id):
                 if worktree := self.state(session_id).unused_worktree:
                     await self.worktrees.discard(worktree)
-        await self._tell_all(wakeful, Recover())
+        await self._ask_all(wakeful, Recover())
         await self.removals.resume()
 
     async def drain(self) -> None:
         """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""
         self._draining = True
-        await self._tell_all(list(self._mailboxes), Drain())
+        await self._ask_all(list(self._mailboxes), Drain())
 
     async def shut_down(self) -> None:
         """Interrupt every turn and kill every tree. No command is taken afterwards."""
         hooks_deadline = trio.current_time() + self.resources.supervision.kill_grace
-        await self._tell_all(list(self._mailboxes), Shutdown(), closing=True)
+        await self._ask_all(list(self._mailboxes), Shutdown(), closing=True)
         with trio.move_on_at(hooks_deadline):
             await self._notifier.finish()
 

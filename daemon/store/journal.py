@@ -2,7 +2,7 @@
 
 Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
 complete commits: so nothing uncommitted can reach a client. A read is an index lookup or a bounded page,
-but for those that search: `latest`, `holder`, and `sessions` when few of them match.
+except for the searches: `latest`, `holder`, and `sessions` when few of them match.
 """
 
 import codecs
@@ -27,8 +27,8 @@ from . import schema
 from .pages import LatestPages, Page, size
 from .writer import Offload, Statement, Writer, in_thread
 
-_NO_END = 2**63 - 1
-# An event that the disk has garbled keeps its place, so that cursors still count and the rest can be read.
+NO_LIMIT = 2**63 - 1
+# A damaged event is read as a notice with the same seq, so that cursors work and the rest can be read.
 _BODY = """
     CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
         'seq', seq, 'time', 0, 'type', 'notice', 'severity', 'error', 'code', 'damaged',
@@ -80,7 +80,7 @@ def _folded(name: object) -> str | None:
 
 class Journal:
     def __init__(self, path: Path, offload: Offload = in_thread) -> None:
-        """`offload` runs the writes that wait for the disk. A thread would be outrun by a mock clock."""
+        """`offload` runs the writes that wait for the disk. Tests on a mock clock cannot use a thread."""
         writing = schema.open_for_writing(path)
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
@@ -91,7 +91,7 @@ class Journal:
         self._writer = Writer(writing, offload)
         self._latest = LatestPages()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
-        #: Each is called with a session's id when its snapshot changes or it is erased.
+        #: Each observer is called with a session's id when its snapshot changes or it is erased.
         self.observers: set[Callable[[str], None]] = set()
 
     def close(self) -> None:
@@ -183,7 +183,7 @@ class Journal:
         return next((text for (text,) in self._rows(sql, *values)), None)
 
     def next_commit(self, session_id: str) -> trio.Event:
-        """Set at the session's next commit. Take it before reading, and no commit can slip between."""
+        """An event that the session's next commit sets. Get it before reading, to miss no commit."""
         return self._next_commits.setdefault(session_id, trio.Event())
 
     def holds(self, session_id: str) -> bool:
@@ -215,7 +215,7 @@ class Journal:
         return next(iter(self._rows("SELECT id, fingerprint FROM sessions WHERE key = ?", key)), None)
 
     def holder(self, provider: str, agent_session_id: str) -> str | None:
-        """The session that has this conversation of the agent's."""
+        """The id of the session that holds this conversation of the agent's."""
         sql = """
             SELECT id FROM sessions WHERE provider = ?
             AND CASE WHEN json_valid(profile) THEN json_extract(profile, '$.agentSessionId') END = ?
@@ -223,7 +223,7 @@ class Journal:
         return self._first(sql, provider, agent_session_id)
 
     def worktree_holder(self, path: str) -> str | None:
-        """A session whose worktree this path is in."""
+        """The id of a session whose worktree contains this path."""
         return self._first(
             "SELECT id FROM sessions WHERE worktree IS NOT NULL AND instr(?, worktree || '/') = 1", f"{path}/"
         )
@@ -239,13 +239,13 @@ class Journal:
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]
 
     def sessions(self, wanted: SessionList) -> list[tuple[str, str]]:
-        """Each one's id, and the cursor of a list that begins with it."""
+        """The id of each matching session, with the cursor of a list that begins at that session."""
         cursor = "9" * 18 if wanted.cursor is None else wanted.cursor
         if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
             raise Refused(
                 Reason.INVALID_PARAMS, "`cursor` must be one that an earlier page of the list gave."
             )
-        # A session in any other state is wakeful, and those have an index.
+        # A session in any other state is not dormant, and the `wakeful` index holds those.
         tables = (
             "sessions JOIN snapshots ON session = id"
             if wanted.state in (None, "suspended", "archived")
@@ -287,7 +287,7 @@ class Journal:
         return [name for (name,) in self._rows(sql, session_id, kind, count)]
 
     def has(self, session_id: str, kind: str, name: str) -> bool:
-        """Whether `find` would find it, without reading the event."""
+        """Whether `find` would find an event. This does not read the event."""
         sql = "SELECT 1 FROM landmarks WHERE session = ? AND kind = ? AND name = ?"
         return bool(self._rows(sql, session_id, kind, name))
 
@@ -302,7 +302,7 @@ class Journal:
         for (row,) in self._rows("SELECT rowid FROM events WHERE session = ? AND seq = ?", session_id, seq):
             with _storage_errors(), self._reader.blobopen("events", "body", row, readonly=True) as body:
                 body.seek(min(offset, len(body)))
-                data = body.read(PAGE_BYTES * 3 // 4)  # Quoted again, a byte takes two at most.
+                data = body.read(PAGE_BYTES * 3 // 4)  # Quoted in JSON, each byte takes two at most.
                 last = offset + len(data) >= len(body)
             text, used = codecs.utf_8_decode(data, "replace", last)
             return text, None if last else offset + used
@@ -312,12 +312,12 @@ class Journal:
         self,
         session_id: str,
         after: int = 0,
-        before: int = _NO_END,
-        limit: int = _NO_END,
+        before: int = NO_LIMIT,
+        limit: int = NO_LIMIT,
         backwards: bool = False,
     ) -> Page:
         """Events from one end of the range: `PAGE_BYTES` of them, or one if it is larger than that."""
-        if before == limit == _NO_END and (latest := self._latest.after(session_id, after)):
+        if before == limit == NO_LIMIT and (latest := self._latest.after(session_id, after)):
             return latest
         sql = f"""
             SELECT seq, {_BODY} FROM events WHERE session = ? AND seq > ? AND seq < ?
@@ -336,12 +336,27 @@ class Journal:
         first, last = (rows[0][0], rows[-1][0]) if rows else (after + 1, after)
         return Page([body for _, body in rows], first, last, more)
 
+    def pages(
+        self,
+        session_id: str,
+        after: int = 0,
+        before: int = NO_LIMIT,
+        limit: int = 250,
+        backwards: bool = False,
+    ) -> Iterator[Page]:
+        """The whole range, from one end. Each page is read only when it is asked for."""
+        while True:
+            yield (page := self.page(session_id, after, before, limit, backwards))
+            if not page.more:
+                return
+            after, before = (after, page.first) if backwards else (page.last, before)
+
 
 @contextmanager
 def _storage_errors() -> Iterator[None]:
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-        raise  # Our bug, not the disk's.
+        raise  # These mean a bug in Turnkeeper, not a fault of the disk.
     except sqlite3.Error as exc:
         raise StorageFailed(exc) from exc

@@ -1,4 +1,4 @@
-"""Pages of events, and the latest of them kept at hand for the subscribers that are about to ask for it."""
+"""Pages of events, and a cache of each session's latest page for its live subscribers."""
 
 import json
 
@@ -25,7 +25,7 @@ class Page:
 
 
 def size(body: str) -> int:
-    """In a frame, with its comma."""
+    """The bytes that an event takes in a frame, with its comma."""
     return 1 + (len(body) if body.isascii() else len(body.encode()))
 
 
@@ -49,7 +49,7 @@ class LatestPages:
             self.forget(next(iter(self._pages)))
 
     def after(self, session_id: str, seq: int) -> Page | None:
-        """All that follows this seq, if that is known here."""
+        """The page of all events after this seq, or None if that page is not cached."""
         page, _ = self._pages.get(session_id, (None, 0))
         if page and seq == page.last:
             return Page([], seq + 1, seq, more=False)

@@ -54,7 +54,7 @@ class Unusable(Exception):
 
 
 def _stored_format(path: Path) -> int:
-    # Read-only, since merely closing a writable connection would fold the log into the file.
+    # Open read-only: merely closing a writable connection would copy the write-ahead log into the file.
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
         application, version, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -76,7 +76,7 @@ def _stored_format(path: Path) -> int:
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
-    """In the current format. All the migrations that it needs happen in one transaction, or none does."""
+    """Open the journal, and migrate it to the current format. All migrations run in one transaction."""
     connection = None
     try:
         # SQLite gives its side files the mode of the main one.

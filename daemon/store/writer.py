@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import trio
 
-#: What a commit adds to the log besides its rows, and how much may be added before the log is folded.
-_COMMIT_BYTES, _UNFOLDED_BYTES = 12 * 1024, 3 * 1024 * 1024
-#: A commit that is not synced only fills the kernel's cache. Up to this size, the event loop does it itself.
+#: What a commit adds to the write-ahead log besides its rows, and the log size that starts a checkpoint.
+_COMMIT_BYTES, _MAX_LOG_BYTES = 12 * 1024, 3 * 1024 * 1024
+#: A commit that is not synced only fills the kernel's cache. Up to this size, it runs on the event loop.
 _SMALL_BYTES = 1024 * 1024
 
 #: SQL, and the rows to run it with.
@@ -18,7 +18,7 @@ Offload: TypeAlias = Callable[..., Awaitable[Any]]
 
 
 async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
-    """Unlike `trio.to_thread.run_sync`, this starts at once: that first yields, to share out threads."""
+    """Run the function in a thread at once. `trio.to_thread.run_sync` would first yield to other tasks."""
     task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
     trio.lowlevel.start_thread_soon(
         lambda: function(*arguments),
@@ -32,10 +32,10 @@ class Writer:
         self._connection = connection
         self._offload = offload
         self._syncing: bool | None = None
-        self._unfolded = _UNFOLDED_BYTES  # A daemon that was killed has left a log of unknown length.
+        self._log_bytes = _MAX_LOG_BYTES  # A daemon that was killed has left a log of unknown length.
         self._queue = trio.StrictFIFOLock()
-        self._away = False
-        self._back = trio.lowlevel.ParkingLot()
+        self._offloaded = False
+        self._offload_done = trio.lowlevel.ParkingLot()
         self._small_waiting = 0
         connection.execute("PRAGMA wal_autocheckpoint = 0")
 
@@ -43,27 +43,27 @@ class Writer:
         self._connection.close()
 
     def drop_cache(self) -> None:
-        if not self._away:
+        if not self._offloaded:
             with suppress(sqlite3.Error):
                 self._connection.execute("PRAGMA shrink_memory")
 
     async def commit(self, statements: list[Statement], *, sync: bool, length: int = 0) -> None:
         """`length` is about how many bytes the rows hold."""
-        self._unfolded += length + _COMMIT_BYTES
-        # A Stop is a small commit, so those never join a queue, which may hold hundreds of syncs.
-        if sync or length > _SMALL_BYTES or (self._unfolded > _UNFOLDED_BYTES and not self._queue.locked()):
-            await self._off_the_loop(self._fold_and_transact, statements, sync)
+        self._log_bytes += length + _COMMIT_BYTES
+        # Small commits skip the queue, which may hold hundreds of syncs, because a Stop is a small commit.
+        if sync or length > _SMALL_BYTES or (self._log_bytes > _MAX_LOG_BYTES and not self._queue.locked()):
+            await self._off_the_loop(self._checkpoint_and_transact, statements, sync)
             return
         self._small_waiting += 1
         try:
-            while self._away:
-                await self._back.park()
+            while self._offloaded:
+                await self._offload_done.park()
         finally:
             self._small_waiting -= 1
         self._transact(statements, sync)
 
     async def give_back_space(self) -> None:
-        # A little at a time, so that other sessions' commits get their turn. The pages are reused anyway.
+        # Shrink in steps, so that other commits get their turn. After a failure, the free pages are reused.
         with suppress(sqlite3.Error):
             while await self._off_the_loop(self._shrink):
                 pass
@@ -75,19 +75,19 @@ class Writer:
         else:
             self._queue.acquire_nowait()
         try:
-            while self._small_waiting:  # They have been woken, and go first.
+            while self._small_waiting:  # Small commits have been woken, and go first.
                 await trio.lowlevel.checkpoint()
-            self._away = True
+            self._offloaded = True
             return await self._offload(function, *arguments)
         finally:
-            self._away = False
-            self._back.unpark_all()
+            self._offloaded = False
+            self._offload_done.unpark_all()
             self._queue.release()
 
-    def _fold_and_transact(self, statements: list[Statement], sync: bool) -> None:
-        # In this order, because the first commit after a fold syncs the log's new header.
-        if self._unfolded > _UNFOLDED_BYTES:
-            self._unfolded = 0
+    def _checkpoint_and_transact(self, statements: list[Statement], sync: bool) -> None:
+        # Checkpoint first: the next commit syncs the log's new header, so it too must run in a thread.
+        if self._log_bytes > _MAX_LOG_BYTES:
+            self._log_bytes = 0
             with suppress(sqlite3.Error):  # The commit may find room all the same.
                 self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         self._transact(statements, sync)

@@ -6,7 +6,6 @@ With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 import json
 from collections import Counter
 from contextlib import asynccontextmanager, closing
-from pathlib import Path
 
 import pytest
 import trio
@@ -19,7 +18,7 @@ from support.husk import Husk
 from turnkeeper.daemon.config import Supervision, Unattended
 from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
 from turnkeeper.daemon.sessions.actor.resources import Resources
-from turnkeeper.daemon.sessions.create import Creator
+from turnkeeper.daemon.sessions.api import Sessions
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol import methods
 from turnkeeper.providers.acp.provider import AcpProvider
@@ -128,9 +127,7 @@ class Stage:
         return found
 
     async def create(self, **params):
-        self.id = await Creator(self.supervisor, Path(self.cwd)).create(
-            methods.SessionCreate("puppet", self.cwd, **params)
-        )
+        self.id = await self.sessions.create(methods.SessionCreate("puppet", self.cwd, **params))
 
     def post(self, method, *arguments, **params):
         return self.supervisor.ask(self.id, method(self.id, *arguments, **params))
@@ -154,7 +151,7 @@ class Stage:
 
     async def ended(self, turn):
         with trio.fail_after(3600):
-            event = await self.supervisor.turn_ended(self.id, turn)
+            event = await self.sessions.wait(methods.TurnWait(self.id, turn))
         await settle()
         return event.to_json()
 
@@ -181,6 +178,7 @@ async def staged(folder, automatic=None, supervision=None, unattended=None, **pr
                 )
             ) as it:
                 stage.supervisor, stage.journal, stage.disk = it, journal, disk
+                stage.sessions = Sessions(it, folder)
                 await stage.create()
                 yield stage
             nursery.cancel_scope.cancel()

@@ -121,6 +121,7 @@ class InMemoryDaemon:
             )
             async with open_supervisor(resources) as supervisor, trio.open_nursery() as self._connections:
                 access = Access("token", settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
+                self.supervisor = supervisor
                 self.control = DaemonControl(self.home, settings, supervisor, access)
                 self._listener = Listener(self.control, None)
                 task_status.started()
@@ -217,7 +218,7 @@ async def _simulate(folder, random):
         await trio.sleep(1)
         assert not phantoms.twins, "3: never two processes"
         assert not phantoms.living, "10: no strays"
-        assert daemon.control.supervisor.awake == 0, "a dormant session costs no task"
+        assert daemon.supervisor.awake == 0, "a dormant session costs no task"
     totals = Counter()
     for one in crowd.testimonies:
         events = journal_of(daemon.home.journal, one.id)

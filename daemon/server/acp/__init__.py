@@ -1,1 +1,1 @@
-"""`/acp`: the daemon as an ACP agent, for editors. It is a subscription of the sessions, and owns no turn."""
+"""`/acp`: the daemon as an ACP agent, for editors. It is a client of the sessions, and owns no turn."""

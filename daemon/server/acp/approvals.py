@@ -1,7 +1,7 @@
 """The approvals and questions that have been put to one editor.
 
-The session decides whose answer is first. Here nothing counts as an answer but a person's choice:
-an editor that fails a request, or drops it as it closes, leaves it open for the other clients.
+The session decides whose answer is first. Only a person's choice counts as an answer:
+if an editor fails a request, or drops it as it closes, the request stays open for the other clients.
 """
 
 import itertools
@@ -31,7 +31,7 @@ class OpenRequests:
         return jsonrpc.encode(request)
 
     def withdraw(self, session_id: str, name: str | None = None) -> list[str]:
-        """The frames that take back this request, or all of the session's."""
+        """The frames that cancel the named request or, with no name, all of the session's."""
         ids = [id for id, ask in self._open.items() if ask[0] == session_id and name in (None, ask[1])]
         for id in ids:
             del self._open[id]

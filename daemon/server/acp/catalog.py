@@ -7,31 +7,27 @@ import trio
 
 from ....protocol import acp, events
 from ....protocol.errors import Refused
-from ....protocol.methods import SessionList
+from ....protocol.methods import Session, SessionHistory, SessionList
 from ....protocol.text import JsonObject, clip
 from ....protocol.version import VERSION
-from ...sessions.core.state import Profile
-from ...sessions.supervisor import Damaged, Supervisor
-from ...store.journal import Journal
+from ...sessions.api import Sessions
 from . import requests, shapes
 
 _PAGE_SESSIONS = 50
 _TITLE_CHARACTERS = 80
 
 
-def _latest_profile(supervisor: Supervisor, provider: str | None) -> Profile | None:
-    wanted = SessionList(provider or "", archived=True, limit=20)
-    for session_id, _ in supervisor.resources.journal.sessions(wanted):
-        with suppress(Damaged):
-            if (profile := supervisor.state(session_id).profile).accepts:
-                return profile
-    return None
+def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
+    for session in sessions.listing(SessionList(provider or "", archived=True, limit=20))[0]:
+        accepts, transports = sessions.accepted_inputs(session.session_id)
+        if accepts:
+            return accepts, transports
+    return [], []
 
 
-def introduction(supervisor: Supervisor, provider: str | None) -> JsonObject:
-    """No agent is started for this, so it promises only what the provider's latest session could do."""
-    profile = _latest_profile(supervisor, provider)
-    accepts, transports = (profile.accepts or [], profile.mcp_transports) if profile else ([], [])
+def introduction(sessions: Sessions, provider: str | None) -> JsonObject:
+    """The reply to `initialize`. No agent is started, so this offers what the latest session took."""
+    accepts, transports = _latest_inputs(sessions, provider)
     title = f"Turnkeeper ({provider})" if provider else "Turnkeeper"
     return {
         "protocolVersion": acp.VERSION,
@@ -51,7 +47,7 @@ def introduction(supervisor: Supervisor, provider: str | None) -> JsonObject:
 
 
 def fitted(prompt: list[JsonObject], accepts: list[str] | None) -> list[JsonObject]:
-    """Editors attach files as embedded resources. Any agent can take those as text, or as a link."""
+    """Turn attached files into text or links, for an agent that does not take embedded resources."""
 
     def plain(resource: JsonObject) -> JsonObject:
         uri = resource["uri"]
@@ -64,8 +60,8 @@ def fitted(prompt: list[JsonObject], accepts: list[str] | None) -> list[JsonObje
     return [plain(block["resource"]) if block["type"] == "resource" else block for block in prompt]
 
 
-def _first_words(journal: Journal, session_id: str) -> str | None:
-    for event in journal.page(session_id, limit=20).events():
+def _first_words(sessions: Sessions, session_id: str) -> str | None:
+    for event in sessions.history(SessionHistory(session_id, limit=20)).events():
         match event.body:
             case events.TurnQueued(prompt):
                 texts = [block["text"] for block in prompt if block["type"] == "text"]
@@ -77,25 +73,24 @@ def _first_words(journal: Journal, session_id: str) -> str | None:
     return None
 
 
-def _summary(supervisor: Supervisor, session_id: str) -> JsonObject:
-    journal, profile = supervisor.resources.journal, supervisor.state(session_id).profile
-    latest = journal.page(session_id, limit=1, backwards=True).events()
-    updated = datetime.fromtimestamp(max([profile.created, *(event.time for event in latest)]), UTC)
+def _summary(sessions: Sessions, session: Session) -> JsonObject:
+    latest = sessions.history(SessionHistory(session.session_id, before=session.last_seq + 1, limit=1))
+    updated = datetime.fromtimestamp(max([session.created, *(event.time for event in latest.events())]), UTC)
     return shapes.given(
-        sessionId=session_id,
-        cwd=profile.cwd,
-        title=profile.shown_title or _first_words(journal, session_id),
+        sessionId=session.session_id,
+        cwd=session.cwd,
+        title=session.title or _first_words(sessions, session.session_id),
         updatedAt=updated.isoformat(timespec="seconds").replace("+00:00", "Z"),
     )
 
 
-async def listing(supervisor: Supervisor, provider: str | None, request: requests.List) -> JsonObject:
-    wanted = SessionList(provider, request.cwd, cursor=request.cursor, limit=_PAGE_SESSIONS + 1)
-    rows = supervisor.resources.journal.sessions(wanted)
-    sessions = []
-    for session_id, _ in rows[:_PAGE_SESSIONS]:
-        with suppress(Refused):  # It is damaged, or has just been deleted.
-            sessions.append(_summary(supervisor, session_id))
+async def listing(sessions: Sessions, provider: str | None, request: requests.List) -> JsonObject:
+    found, cursor = sessions.listing(
+        SessionList(provider, request.cwd, cursor=request.cursor, limit=_PAGE_SESSIONS)
+    )
+    summaries = []
+    for session in found:
+        with suppress(Refused):  # The session has just been deleted.
+            summaries.append(_summary(sessions, session))
         await trio.lowlevel.checkpoint()
-    more = {"nextCursor": rows[-1][1]} if len(rows) > _PAGE_SESSIONS else {}
-    return {"sessions": sessions, **more}
+    return {"sessions": summaries, **shapes.given(nextCursor=cursor)}

@@ -1,6 +1,5 @@
-"""One editor's conversation on `/acp`: reads its messages in order, and answers each request."""
+"""One editor's connection to `/acp`: reads its messages in order, and answers each request."""
 
-from contextlib import suppress
 from typing import assert_never
 from urllib.parse import parse_qs, urlsplit
 
@@ -19,7 +18,7 @@ from .sessions import Call, OpenSessions
 
 def _failure(refusal: Refused, id: jsonrpc.Id) -> jsonrpc.Failure:
     code = refusal.code
-    # In ACP, the code of our other refusals has an editor offer ways to sign in, and we have none.
+    # In ACP this code means "sign in first", and an editor would offer ways to do that.
     if code == jsonrpc.SERVER_ERROR:
         code = acp.RESOURCE_NOT_FOUND if refusal.reason == Reason.NOT_FOUND else jsonrpc.INTERNAL_ERROR
     return jsonrpc.Failure(id, code, " ".join(str(refusal).split()), refusal.to_failure(id).data)
@@ -32,7 +31,7 @@ class AcpConnection:
         self._control = control
         self._channel = Channel(client.websocket, _failure, ignore_binary=True)
         #: None until `initialize`.
-        self._open_sessions: OpenSessions | None = None
+        self._sessions: OpenSessions | None = None
         self._calls: list[Call] = []
 
     async def run(self) -> None:
@@ -43,25 +42,19 @@ class AcpConnection:
                         if await self._channel.has_room(message):
                             nursery.start_soon(self._answer, message, call := Call(message.id), nursery)
                             await call.placed.wait()
-                    case jsonrpc.Notification("session/cancel", {"sessionId": str(session_id)}) if (
-                        self._open_sessions
-                    ):
-                        if type(seen := dig(message.params, "_meta", acp.SEQ)) is int and seen >= 0:
-                            nursery.start_soon(self._open_sessions.stop_late, session_id, seen)
-                        else:
-                            with suppress(Refused):
-                                self._open_sessions.stop(session_id)
+                    case jsonrpc.Notification("session/cancel", {"sessionId": str(id)}) if self._sessions:
+                        self._sessions.stop(id, dig(message.params, "_meta", acp.SEQ))
                     case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                         for call in self._calls:
                             if call.id == id:
                                 call.cancelled = True
                                 call.cancel()
-                    case jsonrpc.Success() | jsonrpc.Failure() if self._open_sessions:
-                        self._open_sessions.take_answer(message)
+                    case jsonrpc.Success() | jsonrpc.Failure() if self._sessions:
+                        self._sessions.take_answer(message)
 
     async def close(self) -> None:
-        if self._open_sessions:
-            await self._open_sessions.flush()
+        if self._sessions:
+            await self._sessions.flush()
         await self._channel.close()
 
     async def _answer(self, message: jsonrpc.Request, call: Call, nursery: trio.Nursery) -> None:
@@ -79,50 +72,48 @@ class AcpConnection:
             call.placed.set()
 
     async def _dispatch(self, request: requests.Request, call: Call, nursery: trio.Nursery) -> JsonObject:
-        # A cancel has to name the turns that it is for, so the reader waits until a prompt has one.
-        # Any other request has taken its place in line by the time that it first waits.
+        # A cancel that follows a prompt needs that prompt's turn id, so the reader waits until there is one.
+        # Any other request has reached its session's mailbox by the time that it first waits.
         if not isinstance(request, requests.Prompt):
             call.placed.set()
         if isinstance(request, requests.Initialize):
-            if self._open_sessions is None:
+            if self._sessions is None:
                 capabilities = requests.ClientCapabilities.of(request.client_capabilities)
                 client = dig(request.meta, acp.CLIENT)
-                self._open_sessions = OpenSessions(
-                    self._control, self._channel, nursery, capabilities, client
+                self._sessions = OpenSessions(
+                    self._control.sessions, self._channel, nursery, capabilities, client
                 )
             provider = self._provider or self._control.default_provider()
-            return catalog.introduction(self._control.supervisor, provider)
-        if self._open_sessions is None:
+            return catalog.introduction(self._control.sessions, provider)
+        if self._sessions is None:
             raise Refused(Reason.INVALID_PARAMS, "Send `initialize` first.", code=jsonrpc.INVALID_REQUEST)
-        return await self._carry_out(request, call, self._open_sessions)
+        return await self._carry_out(request, call, self._sessions)
 
-    async def _carry_out(
-        self, request: requests.InSession, call: Call, open_sessions: OpenSessions
-    ) -> JsonObject:
+    async def _carry_out(self, request: requests.InSession, call: Call, sessions: OpenSessions) -> JsonObject:
         match request:
             case requests.New() | requests.Load():
                 with trio.CancelScope() as scope:
                     call.cancel = scope.cancel
                     if isinstance(request, requests.Load):
-                        return await open_sessions.load(request, call)
-                    return await open_sessions.create(self._provider_for_new(), request, call)
+                        return await sessions.load(request, call)
+                    return await sessions.create(self._provider_for_new(), request, call)
                 raise Refused(Reason.BUSY, "The request was cancelled.", code=acp.REQUEST_CANCELLED)
             case requests.Resume():
-                return await open_sessions.resume(request, call)
+                return await sessions.resume(request, call)
             case requests.Follow():
-                open_sessions.follow(request, call)
+                sessions.follow(request, call)
             case requests.List():
-                return await catalog.listing(self._control.supervisor, self._provider, request)
+                return await catalog.listing(self._control.sessions, self._provider, request)
             case requests.Prompt():
-                return await open_sessions.prompt(request, call)
+                return await sessions.prompt(request, call)
             case requests.SetMode(session_id, mode):
-                await open_sessions.configure(session_id, "mode", mode)
+                await sessions.configure(session_id, "mode", mode)
             case requests.SetConfigOption(session_id, name, value):
-                return {"configOptions": await open_sessions.configure(session_id, name, value)}
+                return {"configOptions": await sessions.configure(session_id, name, value)}
             case requests.Close(session_id):
-                await open_sessions.close(session_id)
+                await sessions.close(session_id)
             case requests.Delete(session_id):
-                await open_sessions.delete(session_id)
+                await sessions.delete(session_id)
             case _:
                 assert_never(request)
         return {}

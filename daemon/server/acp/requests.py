@@ -1,4 +1,4 @@
-"""What an editor may ask, and what it says that it supports. Fields that we do not know are ignored."""
+"""What an editor may ask, and what it says that it supports. Unknown fields are ignored."""
 
 from typing import Any, ClassVar, Self, TypeAlias, get_args
 
@@ -154,7 +154,7 @@ class ClientCapabilities:
     @classmethod
     def of(cls, capabilities: Any) -> Self:
         def has(*path: str) -> bool:
-            # Lua has one table for both, so Neovim's plug-ins write an empty object as a list.
+            # Lua does not tell objects from lists, so Neovim's plug-ins write an empty object as a list.
             return isinstance(dig(capabilities, *path), dict | list)
 
         return cls(

@@ -13,18 +13,12 @@ from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
 from ....protocol.acp import dig
 from ....protocol.errors import Reason, Refused
-from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.text import JsonObject, clip
-from ...sessions.actor.mailbox import Pending
-from ...sessions.core import turns
-from ...sessions.core.state import State
-from ...sessions.core.timeouts import can_be_suspended
-from ...store.journal import Journal, StorageFailed
+from ...sessions.api import Pending, Sessions
 from ..channel import Channel
-from ..control import DaemonControl
-from . import catalog, requests
+from . import catalog, requests, shapes
 from .approvals import OpenRequests
-from .subscription import Subscription, recall_call, turn_started_since
+from .subscription import Subscription, recall_call
 from .updates import INTERRUPTED, UpdateBuilder, settings
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
@@ -35,7 +29,7 @@ class Call:
     """A request of the editor's that has yet to be answered."""
 
     id: jsonrpc.Id
-    #: What `$/cancel_request` does. Most requests are past recall as soon as they are read.
+    #: Carries out `$/cancel_request`. Most requests cannot be cancelled once they have been read.
     cancel: Callable[[], object] = lambda: None
     cancelled: bool = False
     #: Set once the editor's next message may be read.
@@ -65,15 +59,6 @@ def _reply(ended: events.Body, cancelled: bool) -> JsonObject:
     raise Refused(Reason.AGENT_EXITED, INTERRUPTED)
 
 
-def _held_by(journal: Journal, session_id: str) -> Refused:
-    advice = "This prompt was dropped, as the agent cannot run. Send it again once that is put right."
-    for turn_id in journal.latest(session_id, "turn.ended", QUEUED_PROMPTS + 1):
-        match journal.find(session_id, "turn.ended", turn_id):
-            case events.Event(body=events.TurnEnded(error=error)) if error:
-                return Refused(error.reason, f"{advice} {error.message}")
-    return Refused(Reason.BUSY, advice)
-
-
 def _checked_cursor(after: Any, last: int) -> int:
     if type(after) is not int or not 0 <= after <= last:
         message = f"The cursor {clip(repr(after))} is not from 0 to {last}. Load the session again."
@@ -84,113 +69,107 @@ def _checked_cursor(after: Any, last: int) -> int:
 class OpenSessions:
     def __init__(
         self,
-        control: DaemonControl,
+        sessions: Sessions,
         channel: Channel,
         nursery: trio.Nursery,
         capabilities: requests.ClientCapabilities,
         client: str | None,
     ) -> None:
-        self._supervisor = control.supervisor
-        self._creator = control.creator
-        self._journal = control.supervisor.resources.journal
+        self._sessions = sessions
         self._channel = channel
         self._nursery = nursery
         self._capabilities = capabilities
-        # The journal then tells which prompts are this editor's, also on its next connection.
+        # With this prefix on its keys, the journal shows which prompts are this editor's after a reconnect.
         self._own_keys = f"acp:{client or secrets.token_hex(8)}:"
         self._may_return = client is not None
-        self._asks = OpenRequests()
-        self._subscriptions: dict[str, Subscription] = {}
+        self._requests = OpenRequests()
+        self._open: dict[str, Subscription] = {}
         self._prompts: list[_Prompt] = []
 
     # Opening and closing
 
     async def create(self, provider: str, request: requests.New, call: Call) -> JsonObject:
-        # A creation with a key outlives its connection, which only a client with a name can profit by.
+        # A creation with a key outlives its connection. Only a client with a name can come back for it.
         given = dig(request.meta, acp.KEY) if self._may_return else None
         key = self._own_keys + given if given else None
         creation = m.SessionCreate(provider, request.cwd, mcp_servers=request.mcp_servers or [], key=key)
         try:
-            session_id = await self._creator.create(creation)
+            session = self._sessions.get(await self._sessions.create(creation))
         except trio.Cancelled:
             if key and call.cancelled:
-                self._supervisor.nursery.start_soon(self._abandon, key)
+                self._sessions.abandon(key)
             raise
-        state = self._supervisor.state(session_id)
-        self._watch(session_id, 0, call.replied, settled=state.seq)
-        return {"sessionId": session_id, **self._opened(state, 0)}
-
-    async def _abandon(self, key: str) -> None:
-        with self._supervisor.containing(key):
-            await self._creator.abandon(key)
+        self._subscribe(session.session_id, 0, call.replied, settled=session.last_seq)
+        return {"sessionId": session.session_id, **self._opened(session, 0)}
 
     async def load(self, request: requests.Load, call: Call) -> JsonObject:
-        state = self._supervisor.state(session_id := request.session_id)
-        after = _checked_cursor(dig(request.meta, acp.AFTER) or 0, state.seq)
-        subscription = self._watch(
-            session_id, after, call.replied, history=state.seq, settled=state.seq, commands=True, cause=call
+        last = (session := self._sessions.get(session_id := request.session_id)).last_seq
+        after = _checked_cursor(dig(request.meta, acp.AFTER) or 0, last)
+        subscription = self._subscribe(
+            session_id, after, call.replied, history=last, settled=last, commands=True, cause=call
         )
         try:
-            await self._take_mcp_servers(state, request.mcp_servers)
-            await subscription.reach(state.seq)
-            if subscription.failure:
-                raise subscription.failure
+            await self._take_mcp_servers(request)
+            await subscription.cursor.reach(last)
+            if subscription.cursor.failure:
+                raise subscription.cursor.failure
         except BaseException:
-            self._leave(session_id, subscription)
+            self._unsubscribe(session_id, subscription)
             raise
-        return self._opened(state, state.seq)
+        return self._opened(session, last)
 
     async def resume(self, request: requests.Resume, call: Call) -> JsonObject:
-        state = self._supervisor.state(session_id := request.session_id)
-        # If the editor has the session already, what it has yet to be told must not be skipped.
-        after = None if session_id in self._subscriptions else state.seq
-        self._watch(session_id, after, call.replied, commands=True)
-        await self._take_mcp_servers(state, request.mcp_servers)
-        return self._opened(state, after)
+        session = self._sessions.get(session_id := request.session_id)
+        # If the editor has the session open already, the events that it has yet to get must not be skipped.
+        after = None if session_id in self._open else session.last_seq
+        self._subscribe(session_id, after, call.replied, commands=True)
+        await self._take_mcp_servers(request)
+        return self._opened(session, after)
 
     def follow(self, request: requests.Follow, call: Call) -> None:
-        # A refusal would end the session for this editor, whereas the subscription waits for the journal.
-        with suppress(StorageFailed):
-            last = self._journal.last_seq(request.session_id)
-            _checked_cursor(request.loaded, _checked_cursor(request.after, last))
-        self._watch(
-            request.session_id,
-            request.after,
-            call.replied,
-            history=request.loaded,
-            settled=request.loaded,
-            commands=request.commands,
+        session_id, after, loaded = request.session_id, request.after, request.loaded
+        try:
+            _checked_cursor(loaded, _checked_cursor(after, self._sessions.last_seq(session_id)))
+        except Refused as refusal:
+            # An error would close the session in the editor, whereas a subscription waits for the journal.
+            if refusal.reason != Reason.STORAGE_FAILED:
+                raise
+        self._subscribe(
+            session_id, after, call.replied, history=loaded, settled=loaded, commands=request.commands
         )
 
     async def close(self, session_id: str) -> None:
-        """Stop this editor's prompts alone: to close a tab must not end a job that it only watched."""
-        self._journal.require(session_id)
-        subscription, prompts = self._subscriptions.get(session_id), self._prompts_in(session_id)
+        """Cancel only this editor's prompts: closing a tab must not end a job that it only watched."""
+        self._sessions.last_seq(session_id)  # Refuses an unknown session.
+        subscription, prompts = self._open.get(session_id), self._prompts_in(session_id)
         for prompt in reversed(prompts):
             self._cancel(prompt)
         for prompt in prompts:
             await prompt.call.replied.wait()
-        if subscription and self._leave(session_id, subscription):
-            await self._channel.send(*self._asks.withdraw(session_id))
-        with suppress(Refused):
-            if session_id not in self._subscriptions and can_be_suspended(self._supervisor.state(session_id)):
-                await self._supervisor.ask(session_id, m.SessionSuspend(session_id)).wait()
+        if subscription and self._unsubscribe(session_id, subscription):
+            await self._channel.send(*self._requests.withdraw(session_id))
+        if session_id not in self._open:
+            with suppress(Refused):
+                await self._sessions.suspend_if_idle(session_id)
 
     async def delete(self, session_id: str) -> None:
-        if self._journal.holds(session_id):
-            await self._creator.delete(m.SessionDelete(session_id))
+        try:
+            await self._sessions.delete(m.SessionDelete(session_id))
+        except Refused as refusal:
+            if refusal.reason != Reason.NOT_FOUND:
+                raise
 
     async def flush(self) -> None:
-        """Wait until the editor has been told everything, and has the replies to the turns that ended."""
-        for session_id, subscription in list(self._subscriptions.items()):
+        """Wait until the editor has every update, and the replies to its prompts whose turns have ended."""
+        for session_id, subscription in list(self._open.items()):
             with suppress(Refused):
-                await subscription.reach(self._journal.last_seq(session_id))
+                await subscription.cursor.reach(self._sessions.last_seq(session_id))
         for prompt in self._unanswered():
             with suppress(Refused):
-                if self._journal.has(prompt.session_id, "turn.ended", prompt.turn_id):
+                if self._sessions.has(prompt.session_id, "turn.ended", prompt.turn_id):
                     await prompt.call.replied.wait()
 
-    def _watch(
+    def _subscribe(
         self,
         session_id: str,
         after: int | None,
@@ -203,75 +182,66 @@ class OpenSessions:
     ) -> Subscription:
         """Replace the session's subscription. With no `after`, the new one starts where the old one stops.
 
-        `cause` is the request whose updates come before its reply, which so cannot give the cursor.
+        `cause` is a request whose updates precede its reply, so a notification must announce the cursor.
         """
-        queued = partial(self._journal.find, session_id, "turn.queued")
-        recall = partial(recall_call, self._journal, session_id)
         builder = UpdateBuilder(
             self._capabilities,
-            lambda: self._supervisor.state(session_id).profile.cwd,
-            queued,
-            recall,
+            lambda: self._sessions.get(session_id).cwd,
+            partial(self._sessions.find, session_id, "turn.queued"),
+            partial(recall_call, self._sessions, session_id),
             self._own_keys,
             history=history,
             settled=settled,
         )
-        if earlier := self._subscriptions.get(session_id):
-            earlier.stop()
-        subscription = Subscription(
-            session_id, after or 0, builder, self._supervisor, self._channel, self._asks, self._replies_to
+        if earlier := self._open.get(session_id):
+            earlier.cursor.stop()
+        self._open[session_id] = subscription = Subscription(
+            self._sessions, session_id, after or 0, builder, self._channel, self._requests, self._replies_to
         )
-        self._subscriptions[session_id] = subscription
         announce = []
         if cause and self._may_return:
             params = {"sessionId": session_id, "after": after, "requestId": cause.id}
             announce.append(jsonrpc.encode(jsonrpc.Notification(acp.FOLLOWING, params)))
 
-        async def watch() -> None:
+        async def run() -> None:
             if earlier and after is None:
-                await subscription.take_over(earlier)
+                await subscription.cursor.take_over(earlier.cursor)
             await subscription.run(history, opened, commands=commands, announce=announce)
-            self._leave(session_id, subscription)
+            self._unsubscribe(session_id, subscription)
 
-        self._nursery.start_soon(watch)
+        self._nursery.start_soon(run)
         return subscription
 
-    def _leave(self, session_id: str, subscription: Subscription) -> bool:
-        """Returns whether the subscription was still the session's."""
-        subscription.stop()
-        if current := self._subscriptions.get(session_id) is subscription:
-            del self._subscriptions[session_id]
+    def _unsubscribe(self, session_id: str, subscription: Subscription) -> bool:
+        """Returns whether this was still the session's subscription."""
+        subscription.cursor.stop()
+        if current := self._open.get(session_id) is subscription:
+            del self._open[session_id]
         return current
 
-    def _opened(self, state: State, seq: int | None) -> JsonObject:
-        return {**settings(state.profile.options, self._capabilities), "_meta": {acp.SEQ: seq}}
+    def _opened(self, session: m.Session, seq: int | None) -> JsonObject:
+        return {**settings(session.config_options, self._capabilities), "_meta": {acp.SEQ: seq}}
 
-    async def _take_mcp_servers(self, state: State, offered: list[JsonObject] | None) -> None:
-        """An editor's own servers move from one run to the next. With none, it leaves those there are."""
-        # One that the agent cannot use would keep it from starting ever again.
-        usable = (None, *state.profile.mcp_transports)
-        servers = [one for one in acp.complete_mcp_servers(offered or []) if one.get("type") in usable]
-        if servers and not state.profile.archived:
-            await self._supervisor.replace_mcp_servers(state.profile.id, servers)
+    async def _take_mcp_servers(self, request: requests.Load | requests.Resume) -> None:
+        """Store the editor's MCP servers, whose addresses change between runs. With none, keep the old."""
+        await self._sessions.use_mcp_servers(
+            request.session_id, acp.complete_mcp_servers(request.mcp_servers or [])
+        )
 
     # Turns
 
     async def prompt(self, request: requests.Prompt, call: Call) -> JsonObject:
-        state = self._supervisor.state(session_id := request.session_id)
+        sessions, session_id = self._sessions, request.session_id
         key = self._own_keys + (dig(request.meta, acp.KEY) or secrets.token_hex(8))
-        start = m.TurnStart(session_id, catalog.fitted(request.prompt, state.profile.accepts), key)
-        # A retry is no new work, so a daemon that is draining must not refuse it.
-        if retried := self._journal.find(session_id, "key", key):
-            turn_id = turns.retried(start, retried)
-        else:
-            turn_id = str(await self._supervisor.ask(session_id, start).wait())
-        prompt = _Prompt(session_id, turn_id, call)
+        blocks = catalog.fitted(request.prompt, sessions.accepted_inputs(session_id)[0])
+        # A client that retries a prompt without following the session has had none of that turn's events.
+        retried = sessions.find(session_id, "key", key)
+        after = retried.seq - 1 if retried else sessions.last_seq(session_id)
+        prompt = _Prompt(session_id, await sessions.start_turn(m.TurnStart(session_id, blocks, key)), call)
         self._prompts = [*self._unanswered(), prompt]
         call.cancel = partial(self._cancel, prompt)
         call.placed.set()
-        # A client that retries without following has had nothing of the turn, however far that has got.
-        after = retried.seq - 1 if retried else state.seq
-        subscription = self._subscriptions.get(session_id) or self._watch(
+        subscription = self._open.get(session_id) or self._subscribe(
             session_id, after, call.placed, cause=call
         )
         try:
@@ -281,53 +251,43 @@ class OpenSessions:
                 )
                 # Some editors show a request only while they have a prompt open.
                 await subscription.ask_what_is_open()
-            obstacle = await self._leave_queue(prompt)
-            ended = await self._supervisor.turn_ended(session_id, turn_id)
-            if session_id in self._subscriptions:
-                await self._subscriptions[session_id].reach(ended.seq)
+            # Only a new prompt releases a held queue, and an editor sends none while it awaits a reply.
+            dropped = await sessions.drop_if_held(session_id, prompt.turn_id)
+            ended = await sessions.wait(m.TurnWait(session_id, prompt.turn_id))
+            if session_id in self._open:
+                await self._open[session_id].cursor.reach(ended.seq)
         except Refused as refusal:
             if refusal.reason != Reason.NOT_FOUND:
                 raise
             return {"stopReason": "cancelled"}  # The session has been deleted.
-        if obstacle and not prompt.cancelled:
-            raise obstacle
+        if dropped and not prompt.cancelled:
+            raise dropped
         return _reply(ended.body, prompt.cancelled)
 
-    async def _leave_queue(self, prompt: _Prompt) -> Refused | None:
-        """Only a new prompt releases a held queue, and an editor sends none while it awaits a reply."""
-        while True:
-            committed = self._journal.next_commit(session_id := prompt.session_id)
-            if prompt.turn_id not in (state := self._supervisor.state(session_id)).queue:
-                return None
-            if state.queue_held:
-                await self._supervisor.ask(session_id, m.TurnCancel(session_id, prompt.turn_id)).wait()
-                return _held_by(self._journal, session_id)
-            await committed.wait()
-
     def _busy_for_others(self, session_id: str) -> bool:
-        state = self._supervisor.state(session_id)
-        return state.turn is not None and state.label != "cancelling" and not self._replies_to(state.turn.id)
+        turn = (session := self._sessions.get(session_id)).turn
+        return turn is not None and session.state != "cancelling" and not self._replies_to(turn.turn_id)
 
-    def stop(self, session_id: str) -> None:
-        """Cancel this editor's prompts, and the running turn, whoever began it. Others' queued ones stay."""
-        turn = self._supervisor.state(session_id).turn
-        # Last first, or each would start as the one before it ended.
-        for prompt in reversed(self._prompts_in(session_id)):
-            self._cancel(prompt)
-        if turn:
-            self._supervisor.ask(session_id, m.TurnCancel(session_id, turn.id))
+    def stop(self, session_id: str, seen: object) -> None:
+        """Cancel this editor's prompts and the running turn, whoever began it. Others' queued prompts stay.
 
-    async def stop_late(self, session_id: str, seen: int) -> None:
-        """For a Stop that may be old, or a repeat: it was not meant for a turn that began after `seen`."""
-        with self._supervisor.containing(session_id):
-            state = self._supervisor.state(session_id)
-            if state.turn and not await turn_started_since(self._journal, session_id, min(seen, state.seq)):
-                self._supervisor.ask(session_id, m.TurnCancel(session_id, state.turn.id))
+        A Stop that is repeated after a reconnect gives the seq that it had `seen`, and spares later turns.
+        """
+        if type(seen) is int and seen >= 0:
+            self._nursery.start_soon(self._sessions.cancel_if_seen, session_id, seen)
+            return
+        with suppress(Refused):
+            turn = self._sessions.get(session_id).turn
+            # Cancel the last prompt first, or each would start as the one before it ended.
+            for prompt in reversed(self._prompts_in(session_id)):
+                self._cancel(prompt)
+            if turn:
+                self._sessions.post(m.TurnCancel(session_id, turn.turn_id))
 
     def _cancel(self, prompt: _Prompt) -> None:
         prompt.cancelled = True
         with suppress(Refused):
-            self._supervisor.ask(prompt.session_id, m.TurnCancel(prompt.session_id, prompt.turn_id))
+            self._sessions.post(m.TurnCancel(prompt.session_id, prompt.turn_id))
 
     def _unanswered(self) -> list[_Prompt]:
         return [prompt for prompt in self._prompts if not prompt.call.replied.is_set()]
@@ -339,30 +299,26 @@ class OpenSessions:
         return [prompt.call.replied for prompt in self._prompts if prompt.turn_id == turn_id]
 
     def take_answer(self, reply: jsonrpc.Success | jsonrpc.Failure) -> None:
-        if answer := self._asks.settle(reply):
+        if answer := self._requests.settle(reply):
             with suppress(Refused):
-                pending = self._supervisor.ask(answer.session_id, answer)
-                # An editor dismisses a form when its turn is stopped, too.
+                pending = self._sessions.post(answer)
+                # An editor also cancels a form when its turn is stopped, and that needs no warning.
                 if not isinstance(answer, m.QuestionAnswer) or answer.action != "cancel":
                     self._nursery.start_soon(self._warn_if_refused, answer, pending)
 
     async def _warn_if_refused(self, answer: m.ApprovalAnswer | m.QuestionAnswer, pending: Pending) -> None:
-        # A reply cannot be replied to, and the person would take their answer to have counted.
+        # JSON-RPC cannot refuse a reply. With no warning, the person would think that the answer counted.
         try:
             await pending.wait()
         except Refused as refusal:
-            if subscription := self._subscriptions.get(answer.session_id):
-                await subscription.warn("Your answer was not taken", str(refusal))
-                await subscription.ask_again(
-                    answer.approval_id if isinstance(answer, m.ApprovalAnswer) else answer.question_id
-                )
+            if subscription := self._open.get(answer.session_id):
+                name = answer.approval_id if isinstance(answer, m.ApprovalAnswer) else answer.question_id
+                await subscription.warn("Your answer was not taken", refusal)
+                await subscription.ask_again(name)
 
     async def configure(self, session_id: str, name: str, value: str | bool) -> list[JsonObject]:
-        await self._supervisor.ask(session_id, m.SessionConfigure(session_id, {name: value})).wait()
-        state = self._supervisor.state(session_id)
-        if subscription := self._subscriptions.get(session_id):
-            await subscription.reach(state.seq)
-        options: list[JsonObject] = settings(state.profile.options, self._capabilities).get(
-            "configOptions", []
-        )
-        return options
+        await self._sessions.change(m.SessionConfigure(session_id, {name: value}))
+        session = self._sessions.get(session_id)
+        if subscription := self._open.get(session_id):
+            await subscription.cursor.reach(session.last_seq)
+        return shapes.config_options(session.config_options, booleans=self._capabilities.boolean_options)

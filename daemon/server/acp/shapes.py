@@ -1,7 +1,7 @@
 """Makes what agents wrote fit ACP's schema.
 
 The journal keeps agents' objects as they came, however odd. An editor is stricter: one field of the
-wrong type can cost it the whole message. So each object is rebuilt from the parts that are sound.
+wrong type can cost it the whole message. So each object is rebuilt from the fields that are valid.
 """
 
 import posixpath
@@ -35,14 +35,14 @@ _tool_kind = _among(*acp.TOOL_KINDS)
 _option_kind = _among("allow_once", "allow_always", "reject_once", "reject_always")
 
 
-def _sound(fields: Any, **tests: _Test) -> JsonObject:
-    """Those of the named fields that pass their test."""
+def _valid(fields: Any, **tests: _Test) -> JsonObject:
+    """Keep only the named fields whose values pass their test."""
     found = fields if isinstance(fields, dict) else {}
     return {name: found[name] for name, test in tests.items() if name in found and test(found[name])}
 
 
 def given(**fields: object) -> JsonObject:
-    """Those that are not None. Null can mean "clear this", and Lua's plug-ins take it for a value."""
+    """Leave out the fields that are None. Null can mean "clear this", and Lua takes it for a value."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -55,36 +55,36 @@ def block(content: Any) -> JsonObject | None:
         case {"type": "text", "text": str(text)}:
             return acp.text_block(text)
         case {"type": "image" | "audio", "data": str(), "mimeType": str()}:
-            return _sound(content, type=_text, data=_text, mimeType=_text)
+            return _valid(content, type=_text, data=_text, mimeType=_text)
         case {"type": "resource_link", "uri": str(uri)}:
-            more = _sound(content, name=_text, title=_text, description=_text, mimeType=_text, size=_integer)
+            more = _valid(content, name=_text, title=_text, description=_text, mimeType=_text, size=_integer)
             return {"type": "resource_link", "uri": uri, "name": uri, **more}
         case {"type": "resource", "resource": {"uri": str(), "text": str()} | {"uri": str(), "blob": str()}}:
-            resource = _sound(content["resource"], uri=_text, text=_text, blob=_text, mimeType=_text)
+            resource = _valid(content["resource"], uri=_text, text=_text, blob=_text, mimeType=_text)
             return {"type": "resource", "resource": resource}
     return None
 
 
 def blocks(contents: Iterable[Any]) -> list[JsonObject]:
-    return [sound for content in contents if (sound := block(content))]
+    return [valid for content in contents if (valid := block(content))]
 
 
 def _tool_content(item: JsonObject, cwd: str) -> JsonObject | None:
-    # Terminals and subagents' sessions are left out: the editor knows none by the agent's ids.
+    # Terminals and subagents' sessions are left out: the agent's ids for them mean nothing to the editor.
     match item:
-        case {"type": "content", "content": content} if sound := block(content):
-            return {"type": "content", "content": sound}
+        case {"type": "content", "content": content} if valid := block(content):
+            return {"type": "content", "content": valid}
         case {"type": "diff", "path": str(path), "newText": str()}:
-            texts = _sound(item, oldText=_text, newText=_text)
+            texts = _valid(item, oldText=_text, newText=_text)
             return {"type": "diff", "path": posixpath.join(cwd, path), **texts}
     return None
 
 
 def call(source: events.Call, cwd: str) -> JsonObject:
-    """The fields that are set. Paths become absolute."""
-    content = [sound for item in source.content or [] if (sound := _tool_content(item, cwd))]
+    """The fields of the tool call that are set, with paths made absolute."""
+    content = [valid for item in source.content or [] if (valid := _tool_content(item, cwd))]
     locations = [
-        {"path": posixpath.join(cwd, location["path"]), **_sound(location, line=_count)}
+        {"path": posixpath.join(cwd, location["path"]), **_valid(location, line=_count)}
         for location in _having(source.locations, "path")
     ]
     return given(
@@ -99,13 +99,13 @@ def call(source: events.Call, cwd: str) -> JsonObject:
 
 
 def permission_options(options: list[JsonObject]) -> list[JsonObject]:
-    # An option of a kind that we do not know might allow anything, so it must never look like a refusal.
+    # An option of an unknown kind might allow anything, so it must never look like a refusal.
     return [
         {
             "optionId": option["optionId"],
             "name": option["optionId"],
             "kind": "allow_always",
-            **_sound(option, name=_text, kind=_option_kind),
+            **_valid(option, name=_text, kind=_option_kind),
         }
         for option in options
     ]
@@ -115,17 +115,17 @@ def plan_entries(entries: list[JsonObject]) -> list[JsonObject]:
     priority, status = _among("high", "medium", "low"), _among("pending", "in_progress", "completed")
     return [
         {"priority": "medium", "status": "pending"}
-        | _sound(entry, content=_text, priority=priority, status=status)
+        | _valid(entry, content=_text, priority=priority, status=status)
         for entry in _having(entries, "content")
     ]
 
 
 def commands(available: list[JsonObject]) -> list[JsonObject]:
     def one(command: JsonObject) -> JsonObject:
-        hint = _sound(command.get("input"), hint=_text)
+        hint = _valid(command.get("input"), hint=_text)
         return {
             "description": "",
-            **_sound(command, name=_text, description=_text),
+            **_valid(command, name=_text, description=_text),
             **given(input=hint or None),
         }
 
@@ -135,7 +135,7 @@ def commands(available: list[JsonObject]) -> list[JsonObject]:
 def usage(source: events.Usage) -> JsonObject | None:
     if source.used is None or source.size is None or min(source.used, source.size) < 0:
         return None
-    cost = _sound(source.cost, amount=_number, currency=_text)
+    cost = _valid(source.cost, amount=_number, currency=_text)
     return {"used": source.used, "size": source.size, **({"cost": cost} if len(cost) == 2 else {})}
 
 
@@ -143,7 +143,7 @@ def usage(source: events.Usage) -> JsonObject | None:
 
 
 def _named(entry: JsonObject, id: str) -> JsonObject:
-    return {id: entry[id], "name": entry[id], **_sound(entry, name=_text, description=_text)}
+    return {id: entry[id], "name": entry[id], **_valid(entry, name=_text, description=_text)}
 
 
 def _values(entries: Any) -> list[JsonObject]:
@@ -170,7 +170,7 @@ def _select(option: JsonObject) -> JsonObject | None:
 
 
 def config_options(options: list[JsonObject], *, booleans: bool) -> list[JsonObject]:
-    sound = []
+    valid = []
     for option in _having(options, "id"):
         if option.get("type") != "boolean":
             kind = _select(option)
@@ -179,12 +179,12 @@ def config_options(options: list[JsonObject], *, booleans: bool) -> list[JsonObj
                 {"type": "boolean", "currentValue": option.get("currentValue") is True} if booleans else None
             )
         if kind:
-            sound.append(_named(option, "id") | _sound(option, category=_text) | kind)
-    return sound
+            valid.append(_named(option, "id") | _valid(option, category=_text) | kind)
+    return valid
 
 
 def modes(options: list[JsonObject]) -> JsonObject | None:
-    """The mode option again, for editors that know only ACP's older way to offer it."""
+    """The mode option in the shape of ACP's older `modes`, for editors that know only that."""
     option = acp.find_option(options, "mode")
     if not option or not (select := _select(option)):
         return None
@@ -212,20 +212,20 @@ _FIELD_TESTS: dict[str, dict[str, _Test]] = {
 def _form_field(field: JsonObject) -> JsonObject:
     kind = str(field.get("type"))
     kind = kind if kind in _FIELD_TESTS else "string"
-    sound = {"type": kind, **_sound(field, title=_text, description=_text, **_FIELD_TESTS[kind])}
+    valid = {"type": kind, **_valid(field, title=_text, description=_text, **_FIELD_TESTS[kind])}
     holder = items if isinstance(items := field.get("items"), dict) else field
     described = {one["const"]: one for one in _having(holder.get("oneOf") or holder.get("anyOf"), "const")}
     choices = [
-        {"const": value, "title": title, **_sound(described.get(value), description=_text)}
+        {"const": value, "title": title, **_valid(described.get(value), description=_text)}
         for value, title in forms.choices(field)
         if isinstance(value, str)
     ]
     if kind == "array":
-        return {**sound, "items": {"anyOf": choices}}
-    return {**sound, "oneOf": choices} if kind == "string" and choices else sound
+        return {**valid, "items": {"anyOf": choices}}
+    return {**valid, "oneOf": choices} if kind == "string" and choices else valid
 
 
 def form(schema: JsonObject) -> JsonObject:
     properties = {name: _form_field(field) for name, field in forms.fields(schema).items()}
-    more = _sound(schema, title=_text, description=_text, required=_texts)
+    more = _valid(schema, title=_text, description=_text, required=_texts)
     return {"type": "object", "properties": properties, **more}

@@ -1,14 +1,14 @@
-"""Retells one session's events to one editor, as ACP's updates and requests. No I/O."""
+"""Turns one session's events into ACP's updates and requests, for one editor. No I/O."""
 
 from collections.abc import Callable
 from functools import cache
-from itertools import groupby
 
 from attrs import evolve
 
 from ....protocol import acp, events
 from ....protocol.events import Event
 from ....protocol.text import JsonObject
+from ....protocol.transcript import patched
 from ....providers.shapes import text_content
 from . import shapes
 from .requests import ClientCapabilities
@@ -27,31 +27,8 @@ def _chunks(role: str, message_id: str, contents: list[JsonObject]) -> list[Json
     return [_update(kind, content=block, messageId=message_id) for block in shapes.blocks(contents)]
 
 
-def _lasting(fields: JsonObject) -> JsonObject:
-    return {name: fields[name] for name in ("title", "kind", "content") if name in fields}
-
-
-def _run(event: Event) -> object:
-    body = event.body
-    if isinstance(body, events.Message) and isinstance(body.content.get("text"), str):
-        return (body.role, body.message_id) if body.content.get("type") == "text" else event.seq
-    return event.seq
-
-
-def joined(page: list[Event]) -> list[Event]:
-    """Make one event of adjacent text. An editor lays out its page again for each chunk."""
-    merged = []
-    for _, group in groupby(page, _run):
-        *earlier, last = run = list(group)
-        if earlier and isinstance(last.body, events.Message):
-            texts = [event.body.content["text"] for event in run if isinstance(event.body, events.Message)]
-            last = evolve(last, body=evolve(last.body, content=acp.text_block("".join(texts))))
-        merged.append(last)
-    return merged
-
-
 def settings(options: list[JsonObject], capabilities: ClientCapabilities) -> JsonObject:
-    """For the reply that opens a session."""
+    """The modes and config options, as the reply that opens a session holds them."""
     offered = {
         "modes": shapes.modes(options),
         "configOptions": shapes.config_options(options, booleans=capabilities.boolean_options),
@@ -65,17 +42,17 @@ class UpdateBuilder:
         capabilities: ClientCapabilities,
         cwd: Callable[[], str],
         queued: Callable[[str], Event | None],
-        recall: Callable[[str, int], list[events.Tool]],
+        recall: Callable[[str, int], events.Tool | None],
         own_keys: str,
         *,
         history: int = 0,
         settled: int = 0,
     ) -> None:
-        """`queued` finds a turn's `turn.queued`, and the keys of this editor's prompts begin with `own_keys`.
+        """`queued` finds a turn's `turn.queued`, and `recall` finds a tool call as it stood before a seq.
 
-        `recall` finds a call's events before a seq, or none if it cannot tell what the call shows.
-        Events up to seq `history` are being replayed. The editor is given the settings as of `settled`.
-        If `cwd`, `queued` or `recall` fails, the same event may be given again.
+        The keys of this editor's prompts begin with `own_keys`. Events up to seq `history` are a replay.
+        The reply that opened the session had the settings as of seq `settled`.
+        If `cwd`, `queued` or `recall` fails, `updates` may be given the same event again.
         """
         self._capabilities = capabilities
         self._cwd = cache(cwd)
@@ -85,13 +62,13 @@ class UpdateBuilder:
         self._history = history
         self._settled = settled
         self._mode: str | None = None
-        #: The running turn, until it has some text.
+        #: The id of the running turn, until the agent has sent some text in it.
         self._unanswered: str | None = None
-        #: What each open call shows, if its beginning was told.
-        self._shown: dict[str, JsonObject] = {}
+        #: The open tool calls, each with all of its patches applied.
+        self._calls: dict[str, events.Tool] = {}
 
     def pick_up(self, earlier: list[Event]) -> None:
-        """Take note of the latest events before those that are to be told."""
+        """Learn from the events just before the cursor whether the running turn has any text yet."""
         for event in earlier:
             if isinstance(event.body, events.TurnStarted):
                 self._unanswered = event.turn_id
@@ -106,7 +83,7 @@ class UpdateBuilder:
             case events.Tool():
                 return [self._tool(event.seq, body)]
             case events.TurnStarted() if event.turn_id:
-                # Not when it was queued, which would put it in the middle of the answer before.
+                # The prompt is shown now. When it was queued, the previous answer was still streaming.
                 self._unanswered = event.turn_id
                 return _chunks("user", event.turn_id, self._unseen_prompt(event.turn_id) or [])
             case events.TurnEnded() if event.turn_id:
@@ -148,7 +125,7 @@ class UpdateBuilder:
     def notice(
         self, id: str, severity: str, title: str, description: str | None, *, live: bool
     ) -> list[JsonObject]:
-        # ACP's notices are optional and never replayed. What a person must not miss then goes as text.
+        # ACP's notices are optional and never replayed. Without them, warnings and errors are sent as text.
         if live and self._capabilities.notices:
             return [
                 _update("notice", severity=severity, title=title, **shapes.given(description=description))
@@ -162,7 +139,7 @@ class UpdateBuilder:
         return self.notice(f"notice-{seq}", severity, title, description, live=seq > self._history)
 
     def _unseen_prompt(self, turn_id: str) -> list[JsonObject] | None:
-        """None if this editor sent the prompt, and so shows it already and waits for its reply."""
+        """The turn's prompt, or None if this editor sent it, and so shows it and awaits a reply."""
         match self._queued(turn_id):
             case Event(seq=seq, body=events.TurnQueued(prompt, key)):
                 return None if seq > self._history and (key or "").startswith(self._own_keys) else prompt
@@ -176,35 +153,39 @@ class UpdateBuilder:
         if ended.outcome == "interrupted":
             return self._notice(event.seq, "error", INTERRUPTED, None)
         if turn_id == self._unanswered:
-            # With no text between them, an editor would run this prompt and the next together.
+            # With no text between them, an editor would show this prompt and the next as one message.
             return self._notice(event.seq, "warning", "The turn was stopped.", None)
         return []
 
-    def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
-        fields, id = shapes.call(tool, self._cwd()), tool.tool_id
-        if tool.status:
-            fields["status"] = "failed" if tool.status == "cancelled" else tool.status
+    def _call_fields(self, tool: events.Tool) -> JsonObject:
+        fields = shapes.call(tool, self._cwd())
         if tool.preview:
             fields["content"] = [text_content(_TAIL_ONLY), *fields.get("content", [])]
-        # An id ends with the seq of the event that introduces it, so any cursor will do to start from.
+        return fields
+
+    def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
+        id = tool.tool_id
+        # An id ends with the seq of the event that introduces it, so this works from any cursor.
         if begins := id.endswith(f"-{seq}"):
-            fields.setdefault("title", tool.name or "Tool")
-            self._shown[id] = {}
-        elif tool.note and id not in self._shown:
-            # It began on an earlier connection, as every call does that a crash leaves open.
-            for earlier in self._recall(id, seq):
-                self._shown[id] = self._shown.get(id, {}) | _lasting(shapes.call(earlier, self._cwd()))
-        if id in self._shown:
-            self._shown[id] |= _lasting(fields)
+            self._calls[id] = tool = evolve(tool, title=tool.title or tool.name or "Tool")
+        elif id in self._calls:
+            self._calls[id] = patched(self._calls[id], tool)
+        elif tool.note and (earlier := self._recall(id, seq)):
+            # The call began on an earlier connection, as does every call that a crash leaves open.
+            self._calls[id] = patched(earlier, tool)
+        fields = self._call_fields(tool)
+        if tool.status:
+            fields["status"] = "failed" if tool.status == "cancelled" else tool.status
         if tool.synthetic:
             fields["_meta"] = {acp.SYNTHETIC: tool.execution}
-        if tool.note and id in self._shown:
-            # Content replaces content, so the note needs the rest. An editor that let go of the call
-            # when Stop was pressed needs its title too.
-            shown = self._shown[id]
-            fields |= {**shown, "content": [*shown.get("content", []), text_content(tool.note)]}
+        if tool.note and id in self._calls:
+            # New content replaces the old, so the note is sent with the call's output. An editor that
+            # forgot the call when Stop was pressed needs its title and kind too.
+            whole = self._call_fields(self._calls[id])
+            fields |= shapes.given(title=whole.get("title"), kind=whole.get("kind"))
+            fields["content"] = [*whole.get("content", []), text_content(tool.note)]
         if fields.get("status") in ("completed", "failed"):
-            self._shown.pop(id, None)
+            self._calls.pop(id, None)
         return _update("tool_call" if begins else "tool_call_update", toolCallId=id, **fields)
 
     def _settings(self, options: list[JsonObject]) -> list[JsonObject]:

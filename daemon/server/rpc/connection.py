@@ -1,4 +1,4 @@
-"""One client's JSON-RPC conversation on `/rpc`."""
+"""One client's connection to `/rpc`: reads its messages in order, and answers each request."""
 
 import trio
 
@@ -19,14 +19,14 @@ class Connection:
         self._local = client.local
         self._control = control
         self._channel = Channel(client.websocket)
-        self._subscriptions = Subscriptions(control.supervisor, self._channel.send)
+        self._subscriptions = Subscriptions(control.sessions, self._channel.send)
 
     async def run(self) -> None:
         async with self._channel.opened() as nursery:
             await nursery.start(self._subscriptions.run)
             while True:
                 message = await self._channel.receive()
-                # We make no requests, so a reply answers nothing; and JSON-RPC forbids answering it.
+                # The daemon makes no requests here, so a reply is stray. JSON-RPC forbids answering it.
                 if isinstance(message, jsonrpc.Success | jsonrpc.Failure):
                     continue
                 if await self._channel.has_room(message):
@@ -39,8 +39,8 @@ class Connection:
     async def _answer(
         self, message: jsonrpc.Request | jsonrpc.Notification, task_status: trio.TaskStatus[None]
     ) -> None:
-        # The reader cannot resume before this task next waits, and `call` posts its command before
-        # it does. That is what keeps one connection's commands in order, but for the case that `call` names.
+        # The reader cannot resume until this task waits, and `Sessions` posts a command before waiting.
+        # So one connection's commands take effect in order.
         task_status.started()
         await self._channel.answer(message, self._call(message.method, message.params))
 
@@ -48,6 +48,5 @@ class Connection:
         if method not in METHODS:
             message = f"There is no method `{clip(method)}`. Use one of: {', '.join(METHODS)}."
             raise Refused(Reason.NOT_FOUND, message, code=jsonrpc.METHOD_NOT_FOUND)
-        return await call(
-            from_params(params, METHODS[method]), self._control, self._subscriptions, local=self._local
-        )
+        request = from_params(params, METHODS[method])
+        return await call(request, self._control, self._subscriptions, self._local)

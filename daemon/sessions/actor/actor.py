@@ -40,13 +40,13 @@ from .digest import digest
 from .mailbox import Mailbox
 from .resources import Resources
 
-# When one of these cannot be recorded, it is refused and nothing has changed. Anything else that
-# cannot be recorded has either happened already or is meant to stop the agent, so the agent must go.
+# If one of these commands cannot be recorded, it is refused and nothing has changed. Any other input has
+# happened already or is meant to stop the agent, so if it cannot be recorded, the agent is killed.
 _REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
 
 
 def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
-    """On an idle session, the step that admits a prompt delivers it too."""
+    """Find the prompt without reading the journal. On an idle session, one step admits and delivers it."""
     for event in new:
         if event.turn_id == turn_id and isinstance(event.body, TurnQueued):
             return event.body.prompt
@@ -64,13 +64,13 @@ class Actor:
         self._notifier = notifier
         self._nursery = nursery
         self._folder = resources.folders / self._id
-        #: That of the latest process.
+        #: The provider and the link of the latest process.
         self._provider: Provider | None = None
         self._link: Link | None = None
         self._link_scope = trio.CancelScope()
 
     async def run(self, problem: Problem | None) -> None:
-        """Serve until the session is dormant. `problem` is what felled the actor before this one."""
+        """Serve until the session is dormant. `problem` is what made the previous actor fail, if one did."""
         try:
             exists = True
             if problem and not self._state.dormant:
@@ -116,7 +116,7 @@ class Actor:
         for effect in step.effects:
             self._perform(effect, step.events)
         self._report_process_slot()
-        log_lines.note(self._id, step.events)
+        log_lines.log(self._id, step.events)
         self._notify(step.events)
         return not step.erase
 
@@ -132,13 +132,11 @@ class Actor:
             self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
 
     def _report_process_slot(self) -> None:
-        state, process_slots = self._state, self._resources.process_slots
+        state, slots = self._state, self._resources.process_slots
         if state.process is None:
-            process_slots.release(self._id)
+            slots.release(self._id)
         else:
-            process_slots.report(
-                self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping)
-            )
+            slots.report(self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping))
 
     async def _commit(self, input: Input) -> Step:
         journal = self._resources.journal
@@ -179,10 +177,9 @@ class Actor:
                 assert_never(effect)
 
     def _spawn(self, spawn: Spawn) -> None:
-        self._resources.process_slots.release(
-            self._id
-        )  # One step can both bury a process and ask for the next.
-        slot = self._resources.process_slots.claim(self._id, lambda: self._mailbox.post(Evict()))
+        slots = self._resources.process_slots
+        slots.release(self._id)  # One step can end a process and start the next.
+        slot = slots.claim(self._id, lambda: self._mailbox.post(Evict()))
         if not slot.is_set():
             self._mailbox.post(WaitingForProcessSlot(spawn.generation))
         self._link, self._link_scope = None, trio.CancelScope()
@@ -225,9 +222,9 @@ class Actor:
 
     async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:
         if self._link is None:
-            link_scope.cancel()  # It still waits for a slot, and must not take one now.
+            link_scope.cancel()  # The spawn still waits for a process slot, and must not take one now.
             self._resources.process_slots.release(self._id)
-        # The link reads on until the end, so that a full pipe cannot hold up an orderly exit.
+        # The link keeps reading during the kill, so that a full pipe cannot hold up an orderly exit.
         result = await self._resources.trees.tree(self._id, generation).kill()
         link_scope.cancel()
         if isinstance(result, Gone):

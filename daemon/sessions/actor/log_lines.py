@@ -8,7 +8,7 @@ logger = logging.getLogger(__name__)
 
 
 def _entry(body: events.Body) -> str | None:
-    """Only the daemon's own words and numbers: what people and agents write stays in the journal."""
+    """The details to log, or None to log nothing. What people and agents write is never logged."""
     match body:
         case events.Tool() | events.Message():
             return None  # The commonest by far, so they are tried first.
@@ -31,8 +31,7 @@ def _entry(body: events.Body) -> str | None:
     return None
 
 
-def note(session_id: str, recorded: list[events.Event]) -> None:
-    """Log the milestones among a session's new events."""
+def log(session_id: str, recorded: list[events.Event]) -> None:
     for event in recorded:
         if (details := _entry(body := event.body)) is not None:
             troubled = isinstance(body, events.TurnEnded) and (body.forced or body.error)

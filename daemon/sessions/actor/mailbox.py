@@ -28,19 +28,19 @@ class Pending:
 
 class Mailbox:
     def __init__(self) -> None:
-        self._letters: deque[tuple[float, Input, trio.Event | None]] = deque()
+        self._inputs: deque[tuple[float, Input, trio.Event | None]] = deque()
         self._arrived = trio.Event()
         self._unanswered: dict[Pending, None] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._letters)
+        return bool(self._inputs)
 
     @property
     def holds_reports(self) -> bool:
-        return any(isinstance(input, AgentReports) for _, input, _ in self._letters)
+        return any(isinstance(input, AgentReports) for _, input, _ in self._inputs)
 
     def post(self, input: Input, taken: trio.Event | None = None) -> None:
-        self._letters.append((trio.current_time(), input, taken))
+        self._inputs.append((trio.current_time(), input, taken))
         self._arrived.set()
 
     def ask(self, request: Request) -> Pending:
@@ -50,23 +50,23 @@ class Mailbox:
         self.post(Command(pending, request))
         return pending
 
-    async def deliver(self, heard: AgentReports) -> None:
-        """Wait until the actor takes this up, so that a flood backs up in the agent's pipe, not here."""
-        self.post(heard, taken := trio.Event())
+    async def deliver(self, reports: AgentReports) -> None:
+        """Wait until the actor takes the reports, so that a flood backs up in the agent's pipe, not here."""
+        self.post(reports, taken := trio.Event())
         await taken.wait()
 
     async def wait(self, deadline: float) -> None:
-        if not self._letters:
+        if not self._inputs:
             self._arrived = trio.Event()
             with trio.move_on_at(deadline):
                 await self._arrived.wait()
 
     async def receive(self, deadline: float) -> Input:
-        """A letter or a tick, whichever came first, however far behind the actor is."""
+        """The next input or a tick, whichever was due first, however far behind the actor is."""
         await self.wait(deadline)
-        if not self._letters or deadline < self._letters[0][0]:
+        if not self._inputs or deadline < self._inputs[0][0]:
             return Tick(deadline)
-        _, input, taken = self._letters.popleft()
+        _, input, taken = self._inputs.popleft()
         if taken is not None:
             taken.set()
         return input
@@ -77,6 +77,6 @@ class Mailbox:
             ticket.settle(answer)
 
     def refuse_all(self, error: Refused) -> None:
-        self._letters.clear()
+        self._inputs.clear()
         for ticket in list(self._unanswered):
             self.answer(ticket, Refused(error.reason, str(error)))

@@ -1,4 +1,4 @@
-"""The cap on live agent processes. A session holds a slot from before its spawn until its tree is gone."""
+"""The cap on live agents. A session holds a process slot from before its spawn until its tree is gone."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from attrs import define, field
 class _Slot:
     evict: Callable[[], None]
     granted: trio.Event = field(factory=trio.Event)
-    #: Set only while the process could be suspended with nothing lost.
+    #: None unless the process can be suspended with nothing lost.
     idle_since: float | None = None
     leaving: bool = False
 
@@ -22,12 +22,12 @@ class ProcessSlots:
         self._waiting: dict[str, _Slot] = {}
 
     def resize(self, limit: int) -> None:
-        """A limit of 0 is none."""
+        """0 means no limit."""
         self._limit = limit
         self._rearrange()
 
     def claim(self, session_id: str, evict: Callable[[], None]) -> trio.Event:
-        """Set once the slot is the session's, in order of asking. `evict` asks it to suspend."""
+        """The event is set when the slot is granted, in order of asking. `evict` suspends the session."""
         self._waiting[session_id] = slot = _Slot(evict)
         self._rearrange()
         return slot.granted

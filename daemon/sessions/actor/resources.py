@@ -24,7 +24,7 @@ class Resources:
     providers: Mapping[str, Provider]
     supervision: Supervision
     counters: Counter[str]
-    #: Holds a folder for each session that keeps files with us.
+    #: Holds the private folder of each session that has one.
     folders: Path
     process_slots: ProcessSlots = field(factory=ProcessSlots)
     unattended: Unattended = field(factory=Unattended)

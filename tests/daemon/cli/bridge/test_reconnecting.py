@@ -15,7 +15,8 @@ from support.editor import Editor
 from support.puppets import on_mock_clock, settle, staged
 from turnkeeper.daemon.cli.bridge.relay import Relay
 from turnkeeper.daemon.server.acp import connection as server
-from turnkeeper.daemon.sessions.create import Creator
+from turnkeeper.daemon.sessions.api import Sessions
+from turnkeeper.daemon.sessions.core.inputs import UseMcpServers
 from turnkeeper.daemon.store.journal import StorageFailed
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.methods import SessionList
@@ -58,7 +59,7 @@ class Bridge(Editor):
     def __init__(self, stage, nursery):
         super().__init__(SimpleNamespace(send=lambda line: self.relay.from_editor(line)))
         self.stage, self.nursery, self.session = stage, nursery, stage.id
-        self.control = SimpleNamespace(supervisor=stage.supervisor, creator=Creator(stage.supervisor, None))
+        self.control = SimpleNamespace(sessions=stage.sessions)
         self.relay = Relay(
             lambda text: self.log.append(json.loads(text)), lambda text: self.link.post.send_nowait(text)
         )
@@ -306,9 +307,7 @@ async def test_a_new_session_whose_reply_is_lost_is_made_once(tmp_path):
         editor.cut_at('"sessionId"')
         id = editor.send("session/new", cwd=stage.cwd)
         await trio.sleep(1)
-        editor.control.creator = Creator(
-            stage.supervisor, None
-        )  # As after a restart, only the journal knows.
+        editor.control.sessions = Sessions(stage.supervisor, None)  # As after a restart: no memory of it.
         await editor.rest()
         assert (editor.cuts, editor.sessions()) == (1, [editor.result(id)["sessionId"]])
 
@@ -372,6 +371,9 @@ async def test_a_failed_read_holds_up_one_session_and_loses_nothing(tmp_path, me
         await editor.ask("session/load")
         await stage.prompted()
         mend = break_reading(stage, method, error)
+        # This commit has no events, so the cursor checks that the session still exists.
+        await stage.supervisor.ask(stage.id, UseMcpServers()).wait()
+        await settle()
         stage.agent.say("before")
         stage.agent.tool()
         stage.agent.ask()

@@ -14,7 +14,13 @@ from turnkeeper.daemon.sessions.core import tool_calls
 from turnkeeper.daemon.sessions.create import Creator
 from turnkeeper.daemon.store.journal import StorageFailed
 from turnkeeper.protocol.errors import Refused
-from turnkeeper.protocol.methods import ApprovalAnswer, SessionSuspend, TurnCancel, TurnStart
+from turnkeeper.protocol.methods import (
+    ApprovalAnswer,
+    SessionSubscribe,
+    SessionSuspend,
+    TurnCancel,
+    TurnStart,
+)
 
 pytestmark = on_mock_clock
 
@@ -137,15 +143,15 @@ async def test_subscriber_outlasts_an_unreadable_journal_and_misses_nothing(stag
     async def send(frame):
         sent.extend(json.loads(frame)["params"]["events"])
 
-    sent, feeds = [], Subscriptions(stage.supervisor, send)
-    await stage.nursery.start(feeds.run)
+    sent, subscriptions = [], Subscriptions(stage.sessions, send)
+    await stage.nursery.start(subscriptions.run)
     with monkeypatch.context() as broken:
         broken.setattr(stage.journal, "page", unreadable)
-        feeds.subscribe(stage.id, 0, abridge=False)
+        subscriptions.subscribe(SessionSubscribe(stage.id))
         await stage.prompted()
         await trio.sleep(10)
-    await feeds.flush()
-    feeds.unsubscribe(stage.id)
+    await subscriptions.flush()
+    subscriptions.unsubscribe(stage.id)
     assert sent == stage.events and caplog.text.count("disk I/O error") == 1
 
 

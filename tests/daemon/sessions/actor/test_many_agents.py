@@ -5,7 +5,7 @@ import trio
 
 from support.puppets import on_mock_clock, staged
 from turnkeeper.daemon.sessions.core import machine
-from turnkeeper.protocol.methods import TurnCancel
+from turnkeeper.protocol.methods import TurnCancel, TurnWait
 
 pytestmark = on_mock_clock
 
@@ -60,7 +60,7 @@ async def test_late_confirmation_does_not_miss_its_deadline_at_the_turnstile(cro
     await trio.sleep(after)
     crowd.talking.remove(crowd.agent)
     crowd.agent.finish("cancelled")
-    assert (await crowd.supervisor.turn_ended(crowd.id, turn)).body.forced is False
+    assert (await crowd.sessions.wait(TurnWait(crowd.id, turn))).body.forced is False
 
 
 async def test_every_agent_gets_its_turns_and_loses_nothing(crowd):

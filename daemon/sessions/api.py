@@ -1,0 +1,212 @@
+"""The sessions' service layer: everything that an adapter, such as `/rpc` or `/acp`, can do with a session.
+
+Requests are the classes of `protocol.methods`, and a failure is `Refused`. Reads show only what is committed.
+A command reaches its session's mailbox before the method first waits, so one caller's commands take effect
+in order. The exception is `delete` of a session with a worktree, which first looks for unsaved work.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from ...protocol import events
+from ...protocol import methods as m
+from ...protocol.errors import Reason, Refused
+from ...protocol.events import Event
+from ...protocol.limits import QUEUED_PROMPTS
+from ...protocol.text import JsonObject
+from ..store.pages import Page
+from . import describe
+from .actor import files
+from .actor.mailbox import Pending
+from .core import turns
+from .core.inputs import UseMcpServers
+from .core.timeouts import can_be_suspended
+from .create import Creator
+from .follow import Cursor
+from .supervisor import Bug, Supervisor
+from .truncate import page_as_json
+
+__all__ = ["Bug", "Cursor", "Page", "Pending", "Sessions", "page_as_json"]
+
+
+class Sessions:
+    def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
+        self._supervisor = supervisor
+        self._resources = supervisor.resources
+        self._journal = supervisor.resources.journal
+        self._creator = Creator(supervisor, worktree_folder)
+
+    # Changing a session
+
+    async def create(self, request: m.SessionCreate | m.SessionFork) -> str:
+        """Returns the new session's id, once its agent is ready."""
+        return await self._creator.create(request)
+
+    def abandon(self, key: str) -> None:
+        """Begin to undo the creation that has this key, unless a client has prompted the session."""
+        self._supervisor.nursery.start_soon(self._creator.abandon, key)
+
+    async def delete(self, request: m.SessionDelete) -> str | None:
+        """Returns the path of the session's worktree, if that is left in place."""
+        return await self._creator.delete(request)
+
+    async def change(self, request: m.SessionConfigure | m.SessionSuspend | m.SessionArchive) -> None:
+        await self._supervisor.ask(request.session_id, request).wait()
+
+    async def suspend_if_idle(self, session_id: str) -> None:
+        if can_be_suspended(self._supervisor.state(session_id)):
+            await self.change(m.SessionSuspend(session_id))
+
+    async def use_mcp_servers(self, session_id: str, offered: list[JsonObject]) -> None:
+        """Replace the session's MCP servers, if any is usable. An idle agent is suspended, to get them."""
+        profile, folder = self._supervisor.state(session_id).profile, self._resources.folders / session_id
+        # A server that the agent cannot use would keep it from ever starting again.
+        servers = [server for server in offered if server.get("type") in (None, *profile.mcp_transports)]
+        with suppress(Refused):
+            if profile.has_mcp_servers and files.load_mcp_servers(folder) == servers:
+                return
+        if servers and not profile.archived:
+            await files.store_mcp_servers(folder, servers)
+            await self._supervisor.ask(session_id, UseMcpServers()).wait()
+
+    # Turns
+
+    async def start_turn(self, request: m.TurnStart) -> str:
+        """Returns the turn's id. A retry is no new work, so it is answered even while the daemon drains."""
+        if request.key and (queued := self.find(request.session_id, "key", request.key)):
+            return turns.retried(request, queued)
+        return str(await self._supervisor.ask(request.session_id, request).wait())
+
+    def post(self, request: m.TurnCancel | m.ApprovalAnswer | m.QuestionAnswer) -> Pending:
+        """Send a command without waiting for its result."""
+        return self._supervisor.ask(request.session_id, request)
+
+    async def answer(self, request: m.ApprovalAnswer | m.QuestionAnswer) -> bool:
+        """Returns whether the same answer had been given already."""
+        return bool(await self.post(request).wait())
+
+    async def cancel(self, request: m.TurnCancel) -> list[str]:
+        """Returns the ids of the turns that were cancelled, once they have ended."""
+        turn_ids = ids if isinstance(ids := await self.post(request).wait(), list) else []
+        for turn_id in turn_ids:
+            await self.wait(m.TurnWait(request.session_id, turn_id))
+        return turn_ids
+
+    async def cancel_if_seen(self, session_id: str, seen: int) -> None:
+        """Cancel the running turn, unless a turn has started after seq `seen`. A failure is only logged."""
+        with self._supervisor.containing(session_id):
+            if turn := (state := self._supervisor.state(session_id)).turn:
+                for page in self._journal.pages(session_id, after=min(seen, state.seq)):
+                    if any(isinstance(event.body, events.TurnStarted) for event in page.events()):
+                        return
+                    await trio.lowlevel.checkpoint()
+                self.post(m.TurnCancel(session_id, turn.id))
+
+    async def wait(self, request: m.TurnWait) -> Event:
+        """Returns the turn's `turn.ended`, once there is one."""
+        while True:
+            committed = self._journal.next_commit(request.session_id)
+            if ended := self.find(request.session_id, "turn.ended", request.turn_id):
+                return ended
+            self._require_turn(request)
+            await committed.wait()
+
+    async def drop_if_held(self, session_id: str, turn_id: str) -> Refused | None:
+        """Wait while the turn is queued. If the queue becomes held, cancel the turn and return the cause."""
+        while True:
+            committed = self._journal.next_commit(session_id)
+            if turn_id not in (state := self._supervisor.state(session_id)).queue:
+                return None
+            if state.queue_held:
+                break
+            await committed.wait()
+        await self.post(m.TurnCancel(session_id, turn_id)).wait()
+        advice = "This prompt was dropped, as the agent cannot run. Send it again once that is put right."
+        for ended_id in self._journal.latest(session_id, "turn.ended", QUEUED_PROMPTS + 1):
+            match self.find(session_id, "turn.ended", ended_id):
+                case Event(body=events.TurnEnded(error=error)) if error:
+                    return Refused(error.reason, f"{advice} {error.message}")
+        return Refused(Reason.BUSY, advice)
+
+    def prompt(self, request: m.TurnPrompt) -> list[JsonObject]:
+        self._require_turn(request)
+        return self._journal.prompt(request.session_id, request.turn_id)
+
+    def _require_turn(self, request: m.TurnWait | m.TurnPrompt) -> None:
+        self._journal.require(request.session_id)
+        if not self.has(request.session_id, "turn.queued", request.turn_id):
+            raise turns.no_such_turn(request.turn_id)
+
+    # Events
+
+    def last_seq(self, session_id: str) -> int:
+        return self._journal.last_seq(session_id)
+
+    def history(self, request: m.SessionHistory) -> Page:
+        last, backwards = (
+            self.last_seq(request.session_id),
+            request.after is None and request.before is not None,
+        )
+        before = last + 1 if request.before is None else request.before
+        return self._journal.page(request.session_id, request.after or 0, before, request.limit, backwards)
+
+    def excerpt(self, request: m.SessionEvent) -> tuple[str, int | None]:
+        """Part of an event's JSON text, and the offset of the rest if there is any."""
+        last = self.last_seq(request.session_id)
+        if (part := self._journal.excerpt(request.session_id, request.seq, request.offset)) is None:
+            raise Refused(Reason.NOT_FOUND, f"There is no event {request.seq}; the session's last is {last}.")
+        return part
+
+    def find(self, session_id: str, kind: str, name: str) -> Event | None:
+        """The event of this type for a turn, approval or question. Kind "key" finds a key's `turn.queued`."""
+        return self._journal.find(session_id, kind, name)
+
+    def has(self, session_id: str, kind: str, name: str) -> bool:
+        return self._journal.has(session_id, kind, name)
+
+    def follow(self, session_id: str, after: int) -> Cursor:
+        return Cursor(self._journal, session_id, after)
+
+    # Describing sessions
+
+    def get(self, session_id: str) -> m.Session:
+        return describe.session(self._supervisor, session_id)
+
+    def listing(self, request: m.SessionList) -> tuple[list[m.Session], str | None]:
+        """One page of sessions, and the cursor of the next page if there is one."""
+        return describe.listing(self._supervisor, request)
+
+    async def measured(self, sessions: list[m.Session]) -> list[m.Session]:
+        return await describe.measured(self._resources.trees, sessions)
+
+    @contextmanager
+    def watch(self, changed: Callable[[str], None]) -> Iterator[None]:
+        """During the block, call `changed` with the id of each session that changes or is deleted."""
+        self._journal.observers.add(changed)
+        try:
+            yield
+        finally:
+            self._journal.observers.discard(changed)
+
+    def open_requests(self, session_id: str) -> list[Event]:
+        """The events of the approvals and questions that wait for a person."""
+        return describe.open_requests(self._journal, self._supervisor.state(session_id))
+
+    def accepted_inputs(self, session_id: str) -> tuple[list[str] | None, list[str]]:
+        """The types of prompt block that the agent takes, if it has ever started, and its MCP transports."""
+        profile = self._supervisor.state(session_id).profile
+        return profile.accepts, profile.mcp_transports
+
+    def stderr(self, session_id: str) -> str:
+        self._journal.require(session_id)
+        return ((tail := self._resources.tails.get(session_id)) and tail.text()) or ""
+
+    async def diff(self, session_id: str) -> tuple[str, bool]:
+        """The session's changes as a patch, and whether the patch is cut short."""
+        profile = self._supervisor.state(session_id).profile
+        return await self._supervisor.worktrees.diff(
+            profile.cwd, profile.worktree.base if profile.worktree else None
+        )
