@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from ..protocol import acp
 from ..protocol.text import JsonObject
 
-_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def text_content(text: str) -> JsonObject:
@@ -82,10 +82,12 @@ def as_image(block: JsonObject) -> tuple[str, str] | None:
 
 
 def image_type(data: bytes) -> str | None:
-    """Judged by the bytes, since a wrong label gets the whole request rejected."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
+    """The media type that the bytes show, if models accept it. A wrong label gets a request rejected."""
+    import filetype  # type: ignore[import-untyped]  # Imported late, since most commands read no image.
+
+    found: str = (filetype.guess_mime(data) or "").replace("apng", "png")
+    # filetype also takes any text that starts with "GIF" for an image.
+    return found if found in _IMAGE_TYPES and (found != "image/gif" or data[:4] == b"GIF8") else None
 
 
 def by_name(pairs: Any) -> dict[str, str]:

@@ -41,7 +41,6 @@ from ..translation.common import field, unreadable, write
 from . import failures
 from .dialects import Dialect, dialect_of
 from .options import Options
-from .repeats import Repeats
 from .replay import Replay
 from .requests import Requests
 from .updates import Updates, chunk
@@ -80,7 +79,6 @@ class AcpTranslator:
         self._session_id: str | None = None
         self._replay: Replay | None = None
         self._updates = Updates(opening.usage)
-        self._repeats = Repeats()
         self._options = Options()
         self._requests = Requests(self._updates)
 
@@ -107,19 +105,9 @@ class AcpTranslator:
                 assert_never(order)
 
     def hear(self, line: str, now: float) -> list[Output]:
-        if repeat := self._repeats.read(line):
-            return [repeat]
         self._now = now
-        outputs = self._read(line)
-        # Only where the reading of a chunk depends on nothing but the chunk.
-        plain = type(self._dialect) is Dialect and not self.phase
-        if plain and len(outputs) == 1 and isinstance(outputs[0], Chunk):
-            self._repeats.learn(line, outputs[0])
-        return outputs
-
-    def _read(self, line: str) -> list[Output]:
         try:
-            message = jsonrpc.decode(line.removeprefix("\ufeff"))
+            message = jsonrpc.decode(line)
         except jsonrpc.Malformed as exc:
             return unreadable(line, exc.__cause__)
         # Nearly every line is an update, and a `match` on it would cost more than parsing it did.

@@ -138,7 +138,7 @@ class ClaudeTranslator:
 
     def hear(self, line: str, now: float) -> list[Output]:
         try:
-            message = loads(line.removeprefix("\ufeff"))
+            message = loads(line)
         except ValueError as exc:
             return unreadable(line, exc)
         if not (kind := field(message, "type", str)):

@@ -104,7 +104,7 @@ class CodexTranslator:
 
     def hear(self, line: str, now: float) -> list[Output]:
         try:
-            message = jsonrpc.decode(line.removeprefix("\ufeff"))
+            message = jsonrpc.decode(line)
         except jsonrpc.Malformed as exc:
             return unreadable(line, exc.__cause__)
         if isinstance(message, jsonrpc.Notification):

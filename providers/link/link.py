@@ -167,7 +167,9 @@ class Link:
                 lines = [] if data is None else framer.feed(data) if data else framer.finish()
             except LineTooLong as exc:
                 return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
-            self._route([o for line in lines for o in translator.hear(line.decode(errors="replace"), now)])
+            # Not the `utf-8-sig` codec, which is several times slower for each line.
+            texts = [line.decode(errors="replace").removeprefix("\ufeff") for line in lines]
+            self._route([output for text in texts for output in translator.hear(text, now)])
             # In the middle of a long line, the agent is not quiet.
             if now >= translator.deadline and (lines or data is None):
                 self._route(translator.wake())

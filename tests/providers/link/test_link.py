@@ -9,18 +9,19 @@ from turnkeeper.protocol import limits
 from turnkeeper.providers.tail import TAIL_BYTES
 
 
+def chunk_line(text):
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    return json.dumps({"method": "session/update", "params": {"update": update}}, ensure_ascii=False) + "\n"
+
+
 def test_flood_arrives_whole_in_far_fewer_events(daemon):
     session = daemon.session()
-    line = json.dumps(
-        {
-            "method": "session/update",
-            "params": {
-                "update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "x"}}
-            },
-        }
-    )
-    assert session.run(["write", line + "\n", 20_000]) == "x" * 20_000
+    assert session.run(["write", chunk_line("x"), 20_000]) == "x" * 20_000
     assert len(session.events) < 2_000
+
+
+def test_byte_order_mark_is_stripped_from_the_start_of_each_line_only(daemon):
+    assert daemon.session().run(["write", "\ufeff" + chunk_line("a\ufeffb"), 2]) == "a\ufeffb" * 2
 
 
 def test_noise_is_skipped_and_kept_for_the_next_error(daemon):

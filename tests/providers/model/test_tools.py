@@ -42,6 +42,8 @@ async def use(rig, name, /, **arguments):
         ("glob", {"pattern": "**/*.{py,js}"}, "src/a.py\nsrc/deep/b.js"),
         ("glob", {"pattern": "src/*"}, "src/a.py\nsrc/deep/"),
         ("glob", {"pattern": "node_modules/**"}, "node_modules/c.js"),
+        ("glob", {"pattern": "{src,node_modules}/**/*.js"}, "node_modules/c.js\nsrc/deep/b.js"),
+        ("glob", {"pattern": "u*/*.txt"}, "Nothing matches."),
         ("glob", {"pattern": "*/../../*.txt"}, "Nothing matches."),
         ("grep", {"pattern": "^two", "ignore_case": True}, "src/a.py:2:two\nsrc/deep/b.js:1:Two"),
         ("grep", {"pattern": "wo", "glob": "*.js", "path": "src"}, "src/deep/b.js:1:Two"),
