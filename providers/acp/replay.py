@@ -24,7 +24,7 @@ class Replay:
         self._latest_end = math.inf
         self._kept: dict[type, Report] = {}
 
-    def sift(self, report: Report | None, now: float) -> list[Report]:
+    def filter(self, report: Report | None, now: float) -> list[Report]:
         """What to pass on at once. None stands for transcript that is dropped in any case."""
         if isinstance(report, events.Notice):
             return [report]  # ACP keeps notices out of history, so this one is news.

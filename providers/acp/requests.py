@@ -26,9 +26,7 @@ class Requests:
             case "session/request_permission", _:
                 offered = acp.objects(field(params, "options", list))
                 if not (options := [o for o in offered if isinstance(o.get("optionId"), str)]):
-                    return [
-                        write(Failure(request.id, jsonrpc.INVALID_PARAMS, "The request offers no options."))
-                    ]
+                    return _refuse(request, jsonrpc.INVALID_PARAMS, "The request offers no options.")
                 call = field(params, "toolCall", dict) or {}
                 if replaying:
                     return _decline(request.id, _CANCELLED, "an approval", field(call, "title", str))
@@ -39,11 +37,9 @@ class Requests:
                     return _decline(request.id, {"action": "cancel"}, "a question", message)
                 report = Questioned(ref, message, schema)
             case "elicitation/create", _:
-                return [write(Failure(request.id, jsonrpc.INVALID_PARAMS, "Only forms are supported."))]
+                return _refuse(request, jsonrpc.INVALID_PARAMS, "Only forms are supported.")
             case method, _:
-                return [
-                    write(Failure(request.id, jsonrpc.METHOD_NOT_FOUND, f"Method not found: {clip(method)}"))
-                ]
+                return _refuse(request, jsonrpc.METHOD_NOT_FOUND, f"Method not found: {clip(method)}")
         self._open[ref] = request.id
         return [report]
 
@@ -59,6 +55,10 @@ class Requests:
         elif order.option_id is not None:
             result = {"outcome": {"outcome": "selected", "optionId": order.option_id}}
         return [write(Success(self._open.pop(order.ref), result))]
+
+
+def _refuse(request: Request, code: int, message: str) -> list[Output]:
+    return [write(Failure(request.id, code, message))]
 
 
 def _decline(id: jsonrpc.Id, result: JsonObject, what: str, detail: str | None) -> list[Output]:

@@ -22,7 +22,6 @@ from ...protocol.version import VERSION
 from ..interface import (
     Answer,
     Cancel,
-    Chunk,
     Finished,
     Lost,
     Noise,
@@ -118,13 +117,10 @@ class AcpTranslator:
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                 return self._requests.withdraw(id)
             case jsonrpc.Notification(method, params):
-                # ACP asks that its extensions be ignored by those who do not know them.
-                unknown = (
-                    None
-                    if method.startswith(_UNRECORDED)
-                    else events.Raw({"method": method, "params": params})
-                )
-                report = self._dialect.notified(method, params) or unknown
+                report = self._dialect.notified(method, params)
+                # ACP asks clients to ignore the extensions that they do not know.
+                if not report and not method.startswith(_UNRECORDED):
+                    report = events.Raw({"method": method, "params": params})
                 return self._pass_on(report) if report else []
             case jsonrpc.Request():
                 return self._requests.hear(message, replaying=bool(self._replay)) + self._pass_on(None)
@@ -183,25 +179,25 @@ class AcpTranslator:
             return self._start_afresh(None)
         loads = self._capabilities.get("loadSession")
         if self._can("sessionCapabilities", "resume") and not (loads and self._opening.with_history):
-            return self._pick_up("session/resume")
+            return self._resume("session/resume")
         if loads:
-            return self._pick_up("session/load")
+            return self._resume("session/load")
         return self._start_afresh("the agent cannot resume conversations")
 
     def _can(self, group: str, name: str) -> bool:
         # ACP says yes with `true` in some places and with `{}` in others.
         return (field(self._capabilities, group, dict) or {}).get(name) not in (None, False)
 
-    def _place(self) -> JsonObject:
+    def _setup(self) -> JsonObject:
         return {"cwd": self._opening.cwd, "mcpServers": self._opening.mcp_servers}
 
-    def _pick_up(self, method: str) -> list[Output]:
+    def _resume(self, method: str) -> list[Output]:
         # `session/resume` promises no replay, but an agent that breaks the promise must not be believed.
         self.resuming, self._replay = True, Replay(imports=self._opening.with_history)
         self._options = Options(self._opening.options, self._dialect.mode)
-        return [self._begin(method, {"sessionId": self._opening.resume, **self._place()}, self._picked_up)]
+        return [self._begin(method, {"sessionId": self._opening.resume, **self._setup()}, self._resumed)]
 
-    def _picked_up(self, reply: Success | Failure) -> list[Output]:
+    def _resumed(self, reply: Success | Failure) -> list[Output]:
         assert self._replay
         if isinstance(reply, Success):
             self._session_id = self._opening.resume
@@ -216,20 +212,19 @@ class AcpTranslator:
             return self._start_failed(reply)
         unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
         if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
-            return self._pick_up("session/load")
+            return self._resume("session/load")
         return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
 
     def _start_afresh(self, refusal: str | None) -> list[Output]:
         self._replay, self._options = None, Options(mode=self._dialect.mode)
-        return [self._begin("session/new", self._place(), partial(self._created, refusal))]
+        return [self._begin("session/new", self._setup(), partial(self._created, refusal))]
 
     def _created(self, refusal: str | None, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Failure):
             return self._start_failed(reply)
         if not (session_id := field(reply.result, "sessionId", str)):
-            return [
-                Lost(Problem(Reason.START_FAILED, "The agent's reply to `session/new` has no sessionId."))
-            ]
+            message = "The agent's reply to `session/new` has no sessionId."
+            return [Lost(Problem(Reason.START_FAILED, message))]
         self._options.read(reply.result)
         self._dialect.created(reply.result)
         return self._opened(session_id, resumed=False, refusal=refusal)
@@ -279,14 +274,13 @@ class AcpTranslator:
             report = self._dialect.reword(update, self._updates.translate(update))
         else:
             prompt = update.get("sessionUpdate") == "user_message_chunk"
-            report = self._dialect.replayed(
-                chunk("user", update) if prompt else self._updates.translate(update)
-            )
+            replayed = chunk("user", update) if prompt else self._updates.translate(update)
+            report = self._dialect.replayed(replayed)
         return self._pass_on(report)
 
     def _pass_on(self, report: Report | None) -> list[Output]:
         if self._replay is None:
             return [report] if report else []
-        passed = self._replay.sift(report, self._now)
+        passed = self._replay.filter(report, self._now)
         self.deadline = self._replay.deadline
         return [*passed]

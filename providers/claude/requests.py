@@ -15,9 +15,8 @@ from . import tools
 
 
 def _response(id: str, subtype: str, **fields: Any) -> Write:
-    return Write(
-        dumps({"type": "control_response", "response": {"subtype": subtype, "request_id": id, **fields}})
-    )
+    response = {"subtype": subtype, "request_id": id, **fields}
+    return Write(dumps({"type": "control_response", "response": response}))
 
 
 def _deny(message: str) -> JsonObject:
@@ -50,7 +49,7 @@ def _decide(given: JsonObject, lasting: list[JsonObject], order: Answer) -> Json
     return _deny("The user rejected this call.")
 
 
-def _tell(given: JsonObject, asked: list[choices.Choice], order: Respond) -> JsonObject:
+def _answer_questions(given: JsonObject, asked: list[choices.Choice], order: Respond) -> JsonObject:
     if order.content is None:
         return _deny("The user did not answer.")
     found = zip(asked, choices.answers(asked, order.content), strict=True)
@@ -67,7 +66,7 @@ class Requests:
         match request:
             case {"subtype": "can_use_tool", "tool_name": "AskUserQuestion", "input": dict(given)}:
                 asked = [choices.Choice.read(one, other=True) for one in objects(given.get("questions"))]
-                self._open[id] = partial(_tell, given, asked)
+                self._open[id] = partial(_answer_questions, given, asked)
                 return [choices.ask(id, asked)]
             case {"subtype": "can_use_tool", "tool_name": str(name), "input": dict(given)}:
                 return [self._approval(id, request, name, given)]
@@ -86,9 +85,8 @@ class Requests:
         options = [shapes.ALLOW, shapes.REJECT]
         if lasting:
             granted = ", ".join(grant for one in lasting for grant in _grants(one))
-            options.insert(
-                1, shapes.approval_option("always", f"Allow {granted} from now on", "allow_always")
-            )
+            always = shapes.approval_option("always", f"Allow {granted} from now on", "allow_always")
+            options.insert(1, always)
         self._open[id] = partial(_decide, given, lasting)
         ref = field(request, "tool_use_id", str) or id
         return Asked(id, ToolUpdate(ref, True, None, tools.describe(name, given, self._cwd)), options)

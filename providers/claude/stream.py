@@ -67,14 +67,15 @@ class Stream:
                     if name in todos.TOOLS:
                         self._todo_calls[ref] = name, given, own
                     else:
-                        outputs.append(
-                            ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd))
-                        )
+                        outputs.append(self._announce(ref, name, given))
                 case {"type": "redacted_thinking"}:
                     pass
                 case _:
                     outputs.append(events.Raw(block))
         return outputs
+
+    def _announce(self, ref: str, name: str, given: JsonObject) -> ToolUpdate:
+        return ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd))
 
     def show(self, ref: str) -> None:
         """A call needs approval, so it is shown as a tool even if it only edits the plan."""
@@ -92,7 +93,7 @@ class Stream:
                 if not failed:
                     outputs += self._todos.apply(name, given, details) if own else []
                     continue
-                outputs.append(ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd)))
+                outputs.append(self._announce(ref, name, given))
             status = "completed" if not failed else "cancelled" if stopping else "failed"
             outputs.append(ToolUpdate(ref, False, status, tools.result(block, details)))
             text = field(block, "content", str) or ""

@@ -22,14 +22,14 @@ _UNRECORDED = frozenset(
 def commands(listed: Any) -> events.Commands:
     return events.Commands(
         [
-            slash_command(name, field(one, "description", str) or "", field(one, "argumentHint", str))
-            for one in acp.objects(listed)
-            if (name := field(one, "name", str))
+            slash_command(name, field(entry, "description", str) or "", field(entry, "argumentHint", str))
+            for entry in acp.objects(listed)
+            if (name := field(entry, "name", str))
         ]
     )
 
 
-def remark(line: JsonObject) -> list[Output]:
+def translate(line: JsonObject) -> list[Output]:
     kind = str(line.get("subtype") if line["type"] == "system" else line["type"])
     match kind, line:
         case "api_retry", _:
@@ -52,9 +52,8 @@ def remark(line: JsonObject) -> list[Output]:
         case "compact_boundary", _:
             return [events.Compaction(str(line.get("uuid")), "completed")]
         case "status", {"compact_result": "failed"}:
-            return [
-                events.Compaction(str(line.get("uuid")), "failed", error=field(line, "compact_error", str))
-            ]
+            error = field(line, "compact_error", str)
+            return [events.Compaction(str(line.get("uuid")), "failed", error=error)]
         case "conversation_reset", _:
             return [events.Notice("info", "The agent has cleared its context", code="cleared")]
     return [] if kind in _UNRECORDED else [events.Raw(line)]

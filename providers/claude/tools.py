@@ -49,9 +49,8 @@ def describe(name: str, arguments: JsonObject, cwd: str) -> dict[str, Any]:
     plain = name.removeprefix("mcp__").replace("__", ": ", 1)
     kind, verb, argument = _TOOLS.get(name, ("other", plain, ""))
     subject = field(arguments, argument, str) or ""
-    path = (
-        subject if argument.endswith("_path") else field(arguments, "path", str) if kind == "search" else None
-    )
+    searched = field(arguments, "path", str) if kind == "search" else None
+    path = subject if argument.endswith("_path") else searched
     if path == subject:
         subject = subject.removeprefix(cwd.rstrip("/") + "/")
     call = events.Call(

@@ -64,13 +64,13 @@ class _Turn:
     tracked: bool
     started: bool = False
     #: Claude has said that it is done with the prompt, so the next `result` is the last chance to end it.
-    spent: bool = False
+    done: bool = False
     stopping: bool = False
     #: The background tasks that it has started, and that still run.
     tasks: set[str] = attribute(factory=set)
 
     def owns(self, result: JsonObject) -> bool:
-        if self.spent:
+        if self.done:
             return True
         named = field(result, "user_message_uuids", list) or [result.get("user_message_uuid")]
         if any(named):
@@ -164,7 +164,7 @@ class ClaudeTranslator:
                 error = clip(str(response.get("error")), 2000) if response.get("subtype") == "error" else None
                 handler = self._calls.pop(id, None)
                 return handler(field(response, "response", dict) or {}, error) if handler else []
-        return [*self._follow(message), *system.remark(message)]
+        return [*self._track_state(message), *system.translate(message)]
 
     def wake(self) -> list[Output]:
         return []
@@ -180,9 +180,8 @@ class ClaudeTranslator:
     def _start_failed(self, result: JsonObject) -> list[Output]:
         text = _describe(result)
         refused = self.resuming and "No conversation found" in text
-        return [
-            Lost(Problem(Reason.START_FAILED, f"Claude Code could not start: {text}"), self.resuming, refused)
-        ]
+        problem = Problem(Reason.START_FAILED, f"Claude Code could not start: {text}")
+        return [Lost(problem, self.resuming, refused)]
 
     def _initialized(self, reply: JsonObject, error: str | None) -> list[Output]:
         if error:
@@ -210,15 +209,13 @@ class ClaudeTranslator:
         if error:
             return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused the MCP servers: {error}"))]
         self.phase = None
-        faults = [
-            mcp_server_failed(name, str(why)) for name, why in (field(reply, "errors", dict) or {}).items()
-        ]
-        return [*faults, self._options.report(), self._opened()]
+        errors = field(reply, "errors", dict) or {}
+        notices = [mcp_server_failed(name, str(why)) for name, why in errors.items()]
+        return [*notices, self._options.report(), self._opened()]
 
     def _opened(self) -> Opened:
-        return Opened(
-            self._session_id, self._opening.resume is not None, _ACCEPTS, mcp_transports=("http", "sse")
-        )
+        resumed = self._opening.resume is not None
+        return Opened(self._session_id, resumed, _ACCEPTS, mcp_transports=("http", "sse"))
 
     # The conversation
 
@@ -228,7 +225,7 @@ class ClaudeTranslator:
         self._options.accept(order)
         return [self._options.report(), OptionSet(order)]
 
-    def _follow(self, message: JsonObject) -> list[Output]:
+    def _track_state(self, message: JsonObject) -> list[Output]:
         """Keep up with the state that a system message gives away."""
         match message:
             case {"subtype": "init"} if not self.phase:
@@ -261,17 +258,13 @@ class ClaudeTranslator:
             turn.started = state == "started"
         elif state in ("completed", "cancelled", "discarded", "refused"):
             if turn.started and self._busy:
-                turn.spent = True
+                turn.done = True
                 return []
             self._turn = None  # No `result` is coming.
             if state in ("completed", "cancelled"):
                 return [Finished(turn.id, "end_turn" if state == "completed" else "cancelled")]
-            return [
-                Finished(
-                    turn.id,
-                    error=Problem(Reason.AGENT_ERROR, f"Claude Code {state} the prompt. Send it again."),
-                )
-            ]
+            message = f"Claude Code {state} the prompt. Send it again."
+            return [Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))]
         return []
 
     def _result(self, result: JsonObject) -> list[Output]:
@@ -288,11 +281,9 @@ class ClaudeTranslator:
         self._turn = None
         if problem:
             return [*usage, Finished(turn.id, error=problem)]
-        cut_short = result.get("stop_reason") in ("max_tokens", "refusal")
-        return [
-            *usage,
-            Finished(turn.id, stop_reason or (result["stop_reason"] if cut_short else "end_turn")),
-        ]
+        if not stop_reason and result.get("stop_reason") in ("max_tokens", "refusal"):
+            stop_reason = result["stop_reason"]
+        return [*usage, Finished(turn.id, stop_reason or "end_turn")]
 
 
 def _describe(result: JsonObject) -> str:

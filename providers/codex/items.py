@@ -112,10 +112,8 @@ def history(turns: Any) -> list[Output]:
     for item in (item for turn in acp.objects(turns) for item in acp.objects(turn.get("items"))):
         role, text = said(item) or ("", "")
         if item.get("type") == "userMessage":
-            role, text = (
-                "user",
-                "\n".join(str(p["text"]) for p in acp.objects(item.get("content")) if "text" in p),
-            )
+            parts = acp.objects(item.get("content"))
+            role, text = "user", "\n".join(str(part["text"]) for part in parts if "text" in part)
         if role in ("user", "agent") and text:
             chunks.append(Chunk(role, field(item, "id", str), acp.text_block(text)))
     return chunks

@@ -13,23 +13,13 @@ from ..translation.common import field, mcp_server_failed, needs_sign_in, retryi
 #: These repeat what other messages say, or are for its own screen.
 _UNRECORDED = frozenset(
     {
-        *("error", "thread/started", "thread/status/changed", "thread/compacted", "thread/goal/cleared"),
-        *(
-            "thread/readState/changed",
-            "thread/name/updated",
-            "turn/diff/updated",
-            "hook/started",
-            "hook/completed",
-        ),
+        *("thread/started", "thread/status/changed", "thread/compacted", "thread/goal/cleared"),
+        *("thread/readState/changed", "thread/name/updated", "turn/diff/updated"),
         *("item/reasoning/summaryPartAdded", "item/commandExecution/terminalInteraction"),
         *("item/fileChange/outputDelta", "item/fileChange/patchUpdated", "item/mcpToolCall/progress"),
-        *(
-            "account/updated",
-            "account/rateLimits/updated",
-            "remoteControl/status/changed",
-            "app/list/updated",
-        ),
-        *("mcpServer/startupStatus/updated", "deprecationNotice"),
+        *("account/updated", "account/rateLimits/updated", "remoteControl/status/changed"),
+        *("hook/started", "hook/completed", "mcpServer/startupStatus/updated", "app/list/updated"),
+        *("error", "deprecationNotice"),
     }
 )
 
@@ -76,11 +66,8 @@ class Notifications:
                 {"summary": str(text)},
             ):
                 repeated, self._last_warning = text == self._last_warning, text
-                return (
-                    []
-                    if repeated
-                    else [events.Notice("warning", clip(text, 2000), field(params, "details", str))]
-                )
+                notice = events.Notice("warning", clip(text, 2000), field(params, "details", str))
+                return [] if repeated else [notice]
             case "mcpServer/startupStatus/updated", {"status": "failed", "name": str(name)}:
                 return [mcp_server_failed(name, field(params, "error", str))]
             case "model/rerouted", {"toModel": str(model)}:

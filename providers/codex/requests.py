@@ -19,7 +19,9 @@ from .items import Items, command_call
 #: An option, and the reply that choosing it sends.
 _Offer: TypeAlias = tuple[JsonObject, JsonObject]
 #: What to report, and how to make the reply from the order that answers it.
-_AgentReports: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
+_Pending: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
+
+_ALLOW_FOR_SESSION = approval_option("session", "Allow for this session", "allow_always")
 
 
 def _option(decision: Any) -> JsonObject | None:
@@ -27,7 +29,7 @@ def _option(decision: Any) -> JsonObject | None:
         case "accept":
             return ALLOW
         case "acceptForSession":
-            return approval_option("session", "Allow for this session", "allow_always")
+            return _ALLOW_FOR_SESSION
         case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}}:
             name = f"Always allow commands that start with `{' '.join(map(str, words))}`"
             return approval_option("always", name, "allow_always")
@@ -39,15 +41,14 @@ def _option(decision: Any) -> JsonObject | None:
 
 def _approval(
     ref: str, tool: str, call: events.Call, allowances: list[_Offer], refusal: JsonObject
-) -> _AgentReports:
+) -> _Pending:
     replies = {option["optionId"]: reply for option, reply in allowances}
     options = [*(option for option, _ in allowances), REJECT]
-    return Asked(ref, ToolUpdate(tool, True, None, given(call)), options), lambda order: replies.get(
-        order.option_id, refusal
-    )
+    asked = Asked(ref, ToolUpdate(tool, True, None, given(call)), options)
+    return asked, lambda order: replies.get(order.option_id, refusal)
 
 
-def _decision(ref: str, params: JsonObject, call: events.Call) -> _AgentReports:
+def _decision(ref: str, params: JsonObject, call: events.Call) -> _Pending:
     decisions = field(params, "availableDecisions", list) or ["accept", "acceptForSession"]
     offers = [(option, {"decision": decision}) for decision in decisions if (option := _option(decision))]
     # Codex often offers only "cancel", which ends the turn. It takes "decline" too, and then goes on.
@@ -56,11 +57,9 @@ def _decision(ref: str, params: JsonObject, call: events.Call) -> _AgentReports:
 
 def _command(params: JsonObject) -> events.Call:
     command, host = field(params, "command", str), field(params.get("networkApprovalContext"), "host", str)
-    call = (
-        command_call(command, params.get("cwd"))
-        if command
-        else events.Call(title=host and f"Reach {host}", kind="execute")
-    )
+    call = events.Call(title=host and f"Reach {host}", kind="execute")
+    if command:
+        call = command_call(command, params.get("cwd"))
     more = params.get("additionalPermissions")
     notes = [
         field(params, "reason", str),
@@ -77,7 +76,7 @@ def _edit(params: JsonObject) -> events.Call:
     return events.Call(title=f"Edit, and write anywhere in {root} from now on", raw_input={"grantRoot": root})
 
 
-def _permissions(ref: str, params: JsonObject) -> _AgentReports:
+def _permissions(ref: str, params: JsonObject) -> _Pending:
     wanted = {name: value for name, value in (field(params, "permissions", dict) or {}).items() if value}
     reason = field(params, "reason", str)
     call = events.Call(
@@ -86,20 +85,13 @@ def _permissions(ref: str, params: JsonObject) -> _AgentReports:
         content=[text_content(reason)] if reason else None,
         raw_input=wanted,
     )
-    offers = [
-        (
-            approval_option("allow", "Allow for this turn", "allow_once"),
-            {"permissions": wanted, "scope": "turn"},
-        ),
-        (
-            approval_option("session", "Allow for this session", "allow_always"),
-            {"permissions": wanted, "scope": "session"},
-        ),
-    ]
+    for_turn = approval_option("allow", "Allow for this turn", "allow_once")
+    scopes = {"turn": for_turn, "session": _ALLOW_FOR_SESSION}
+    offers = [(option, {"permissions": wanted, "scope": scope}) for scope, option in scopes.items()]
     return _approval(ref, str(params.get("itemId")), call, offers, {"permissions": {}, "scope": "turn"})
 
 
-def _tell(ids: list[str], asked: list[choices.Choice], order: Respond) -> JsonObject:
+def _answer_questions(ids: list[str], asked: list[choices.Choice], order: Respond) -> JsonObject:
     found = zip(ids, choices.answers(asked, order.content or {}), strict=True)
     return {"answers": {id: {"answers": texts} for id, texts in found if texts}}
 
@@ -114,17 +106,17 @@ class Requests:
 
     def hear(self, request: jsonrpc.Request) -> list[Output]:
         ref = next(self._refs)
-        if not (heard := self._read(ref, request.method, request.params)):
+        if not (pending := self._read(ref, request.method, request.params)):
             message = f"Turnkeeper does not support this `{clip(request.method)}` request."
             refusal = jsonrpc.Failure(request.id, jsonrpc.METHOD_NOT_FOUND, message)
             return [write(refusal), events.Raw({"method": request.method, "params": request.params})]
-        report, respond = heard
+        report, respond = pending
         self._open[ref] = request.id, respond
         if isinstance(report, Asked) and report.tool.ref not in self._items.open:
             self._results[request.id] = ToolUpdate(report.tool.ref, False, "failed", {})
         return [report]
 
-    def _read(self, ref: str, method: str, params: Any) -> _AgentReports | None:
+    def _read(self, ref: str, method: str, params: Any) -> _Pending | None:
         match method, params:
             case "item/commandExecution/requestApproval", dict():
                 return _decision(ref, params, _command(params))
@@ -135,19 +127,16 @@ class Requests:
             case "item/tool/requestUserInput", {"questions": list(listed)}:
                 questions = objects(listed)
                 asked = [choices.Choice.read(one, other=one.get("isOther") is True) for one in questions]
-                return choices.ask(ref, asked), partial(
-                    _tell, [str(one.get("id")) for one in questions], asked
-                )
+                ids = [str(one.get("id")) for one in questions]
+                return choices.ask(ref, asked), partial(_answer_questions, ids, asked)
             case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
                 return self._mcp_approval(ref, params)
             case "mcpServer/elicitation/request", {"message": str(message), "requestedSchema": dict(schema)}:
-                return Questioned(ref, message, schema), lambda order: {
-                    "action": order.action,
-                    "content": order.content,
-                }
+                question = Questioned(ref, message, schema)
+                return question, lambda order: {"action": order.action, "content": order.content}
         return None
 
-    def _mcp_approval(self, ref: str, params: JsonObject) -> _AgentReports:
+    def _mcp_approval(self, ref: str, params: JsonObject) -> _Pending:
         """Codex asks about an MCP tool with an empty form, which does not say which call it is for."""
         server, arguments = params.get("serverName"), params["_meta"].get("tool_params") or {}
         calls = [
@@ -158,9 +147,8 @@ class Requests:
         tool, call = f"approval {ref}", events.Call(title=field(params, "message", str), raw_input=arguments)
         if len(calls) == 1:
             tool, call = calls[0], events.Call()
-        return _approval(
-            ref, tool, call, [(ALLOW, {"action": "accept", "content": {}})], {"action": "decline"}
-        )
+        accept = {"action": "accept", "content": {}}
+        return _approval(ref, tool, call, [(ALLOW, accept)], {"action": "decline"})
 
     def resolved(self, id: int | str) -> list[Output]:
         """Codex has taken our answer, or no longer wants one."""

@@ -149,10 +149,10 @@ class CodexTranslator:
             return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
         if self._opening.resume is None:
             return self._start_afresh()
-        params = {"threadId": self._opening.resume, "excludeTurns": True, **self._place()}
+        params = {"threadId": self._opening.resume, "excludeTurns": True, **self._setup()}
         return [self._begin("thread/resume", params, self._resumed)]
 
-    def _place(self) -> JsonObject:
+    def _setup(self) -> JsonObject:
         # Not --config: these hold keys, and anyone can read a command line.
         servers = {
             "mcp_servers." + re.sub(r"[^\w-]", "_", server["name"], flags=re.ASCII): _server(server)
@@ -161,7 +161,7 @@ class CodexTranslator:
         return {"cwd": self._opening.cwd, "config": servers}
 
     def _start_afresh(self) -> list[Output]:
-        return [self._begin("thread/start", self._place(), self._thread_opened)]
+        return [self._begin("thread/start", self._setup(), self._thread_opened)]
 
     def _resumed(self, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Success):
@@ -177,9 +177,8 @@ class CodexTranslator:
             return self._start_failed(reply)
         self._thread, self._turns = thread, Turns(thread, self._call, self._sign_in)
         self._options.observe(_result(reply))
-        return [
-            self._list_turns(None) if self.resuming and self._opening.with_history else self._list_models()
-        ]
+        importing = self.resuming and self._opening.with_history
+        return [self._list_turns(None) if importing else self._list_models()]
 
     def _list_turns(self, cursor: str | None) -> Write:
         params = {"threadId": self._thread, "cursor": cursor, "sortDirection": "asc", "itemsView": "full"}
@@ -189,10 +188,8 @@ class CodexTranslator:
         if isinstance(reply, Failure):
             return self._start_failed(reply)
         cursor = field(reply.result, "nextCursor", str)
-        return [
-            *history(_result(reply).get("data")),
-            self._list_turns(cursor) if cursor else self._list_models(),
-        ]
+        next_request = self._list_turns(cursor) if cursor else self._list_models()
+        return [*history(_result(reply).get("data")), next_request]
 
     def _list_models(self) -> Write:
         return self._begin("model/list", {}, self._models_listed)

@@ -30,10 +30,10 @@ class _Turn:
     #: Whether the request that began it has been answered.
     accepted: bool = False
     #: Codex's id for it. A compaction's reply gives none, and then it is the next to start.
-    theirs: str | None = None
+    codex_id: str | None = None
     stopping: bool = False
     #: An ending that overtook the reply.
-    early: tuple[JsonObject, bool] | None = None
+    early_ending: tuple[JsonObject, bool] | None = None
 
 
 class Turns:
@@ -57,22 +57,22 @@ class Turns:
 
     def started(self, thread: str, id: str) -> list[Output]:
         self._running[thread] = id
-        if (turn := self._turn) and thread == self._thread and turn.accepted and not turn.theirs:
-            turn.theirs = id
+        if (turn := self._turn) and thread == self._thread and turn.accepted and not turn.codex_id:
+            turn.codex_id = id
         return [*self._interrupts()]
 
     def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
         id, turn = str(ended.get("id")), self._turn
         running = self._running.get(thread)
-        if running == id or (turn and thread == self._thread and turn.theirs == id):
+        if running == id or (turn and thread == self._thread and turn.codex_id == id):
             self._running.pop(thread, None)
         stopped = id in self._interrupted
         self._interrupted.discard(id)
         if thread != self._thread:
             return [self._clean(thread, lambda _: [])] if stopped and left_commands else []
         if turn and not turn.accepted:
-            turn.early = ended, left_commands
-        elif turn and turn.theirs == id:
+            turn.early_ending = ended, left_commands
+        elif turn and turn.codex_id == id:
             return self._finish(turn, ended, left_commands)
         elif ended.get("status") == "failed":
             why = notifications.problem(ended.get("error"), self._sign_in).message
@@ -85,9 +85,10 @@ class Turns:
             message = f"Codex refused the prompt: {clip(reply.message, 2000)}"
             return [Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))]
         turn.accepted = True
-        turn.theirs = field(field(reply.result, "turn", dict), "id", str) or self._running.get(self._thread)
-        if turn.early and turn.theirs in (None, turn.early[0].get("id")):
-            return self._finish(turn, *turn.early)
+        named = field(field(reply.result, "turn", dict), "id", str)
+        turn.codex_id = named or self._running.get(self._thread)
+        if turn.early_ending and turn.codex_id in (None, turn.early_ending[0].get("id")):
+            return self._finish(turn, *turn.early_ending)
         return [*self._interrupts()]
 
     def _interrupts(self) -> list[Write]:

@@ -11,9 +11,8 @@ _FLOOD_REPORTS = 64
 
 def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
     for start in range(0, len(text), MESSAGE_CHARACTERS):
-        yield Chunk(
-            chunk.role, chunk.ref, {**chunk.content, "text": text[start : start + MESSAGE_CHARACTERS]}
-        )
+        piece = text[start : start + MESSAGE_CHARACTERS]
+        yield Chunk(chunk.role, chunk.ref, {**chunk.content, "text": piece})
 
 
 def _opened_and_closed(one: Report, next: Report) -> ToolUpdate | None:

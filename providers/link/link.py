@@ -46,7 +46,7 @@ _UNREAD_REPLIES = 10_000
 # Once an agent has gone, a child that inherited its pipes can keep end of file from ever coming.
 _DRAIN_QUIET = 0.1
 _DRAIN_READS = 32
-_EXIT_PATIENCE = 1.0
+_EXIT_SECONDS = 1.0
 
 
 class Link:
@@ -198,7 +198,7 @@ class Link:
 
     async def _explain_end(self, leader: Leader) -> Lost:
         what = "closed its pipes"
-        with trio.move_on_after(_EXIT_PATIENCE):
+        with trio.move_on_after(_EXIT_SECONDS):
             what = _describe_exit(await leader.wait())
         with trio.move_on_after(_DRAIN_QUIET):
             await self._tail_complete.wait()

@@ -12,7 +12,7 @@ _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.04
 #: Calls do not merge as text does, so a higher pile of them would only take more memory.
-_PILED_CALLS = 256
+_BATCH_CALLS = 256
 _SHORTEST_REST, _LONGEST_REST = 0.004, 0.02
 
 
@@ -64,8 +64,8 @@ class Pace:
     def delivers(self, now: float, reports: list[Report]) -> bool:
         """Whether what has been read should go now. Only a flood of text or calls ever waits for more."""
         latest = reports[-1]
-        piles = isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < _PILED_CALLS)
-        if piles and self._level >= _FLOOD_LINES and now < self.deliver_at:
+        waits = isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < _BATCH_CALLS)
+        if waits and self._level >= _FLOOD_LINES and now < self.deliver_at:
             return False
         self.deliver_at = now + _LONGEST_PAUSE
         return True

@@ -34,6 +34,7 @@ _HELLO = {
         "mcpCapabilities": {"http": True},
     },
 }
+_SESSION_METHODS = [f"session/{name}" for name in ("new", "load", "resume", "set_config_option", "prompt")]
 
 
 class _Refusal(Exception):
@@ -84,9 +85,8 @@ class Agent:
         except Unloadable as exc:
             answer = jsonrpc.Failure(request.id, acp.RESOURCE_NOT_FOUND, str(exc))
         except Fault as fault:
-            answer = explained(
-                Reason.AUTH_REQUIRED if fault.kind == "key" else Reason.AGENT_ERROR, str(fault)
-            )
+            reason = Reason.AUTH_REQUIRED if fault.kind == "key" else Reason.AGENT_ERROR
+            answer = explained(reason, str(fault))
         except OSError as exc:
             answer = explained(Reason.STORAGE_FAILED, f"The agent cannot write its history: {exc.strerror}.")
         except Hangup:
@@ -115,17 +115,9 @@ class Agent:
                 return {"configOptions": session.options()}
             case "session/prompt", {"prompt": list(blocks)} if session:
                 return {"stopReason": await session.prompt(acp.objects(blocks))}
-            case (
-                "session/new"
-                | "session/load"
-                | "session/resume"
-                | "session/set_config_option"
-                | "session/prompt",
-                _,
-            ):
-                raise _Refusal(
-                    jsonrpc.INVALID_PARAMS, f"`{method}` is out of order, or its parameters are wrong."
-                )
+        if method in _SESSION_METHODS:
+            message = f"`{method}` is out of order, or its parameters are wrong."
+            raise _Refusal(jsonrpc.INVALID_PARAMS, message)
         raise _Refusal(jsonrpc.METHOD_NOT_FOUND, "Method not found")
 
     async def _open(self, method: str, id: str, cwd: str, servers: list[JsonObject]) -> JsonObject:

@@ -126,9 +126,8 @@ def compacted(history: Sequence[Item], cut: int, summary: str, budget: int) -> l
         # The request being worked on must not depend on how good the summary is.
         for item in reversed(head):
             if isinstance(item, User):
-                request = [
-                    p.text for p in item.parts if isinstance(p, Text) and not p.text.startswith(_OPENING)
-                ]
+                texts = [part.text for part in item.parts if isinstance(part, Text)]
+                request = [text for text in texts if not text.startswith(_OPENING)]
                 opening += [Text(_fit("\n".join(request), budget // 3))] if request else []
                 break
     return [User(tuple(opening)), *tail] if opening else tail

@@ -1,7 +1,6 @@
 """Content on its way into history, from a prompt or a tool: checked, capped and cleared of secrets."""
 
 import base64
-import binascii
 from collections.abc import Iterable, Sequence
 
 from attrs import evolve
@@ -23,7 +22,7 @@ def image(encoded: str) -> Content:
         return Text("[An image was left out, because it is larger than 3.75 MiB.]")
     try:
         data = base64.b64decode(encoded)
-    except (binascii.Error, ValueError):
+    except ValueError:
         data = b""
     if media_type := image_type(data):
         return Image(media_type, base64.b64encode(data).decode())

@@ -1,6 +1,6 @@
 """Takes a reply's calls to their results. An approved call runs at most once.
 
-The approval is a local variable of `_carry_out`, and goes no further than a `Dispatch` record that
+The approval is a local variable of `_approve_and_run`, and goes no further than a `Dispatch` record that
 is synced before the tool starts. Nothing reads that record but to refuse: calls come only from a
 reply that has just arrived, never from history.
 """
@@ -50,12 +50,12 @@ class Dispatcher:
                 if call.id in unparsed:
                     self.abandon([call], "Its arguments were not a valid JSON object.")
                 else:
-                    await self._attend(call)
+                    await self._run_call(call)
         except BaseException:
             self.abandon(list(waiting), "The turn was stopped.")
             raise
 
-    async def _attend(self, call: Call) -> None:
+    async def _run_call(self, call: Call) -> None:
         try:
             if (tool := self._tools.get(call.name)) is None:
                 raise ToolError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
@@ -66,14 +66,14 @@ class Dispatcher:
             return
         self._client.announce(call, action)
         try:
-            result = await self._carry_out(call, digest, action)
+            result = await self._approve_and_run(call, digest, action)
         except BaseException:
             started = call.id in self._log.started
             self._close(made_up(call.id, "may_have_run" if started else "never_ran", "The turn was stopped."))
             raise
         self._close(result, action)
 
-    async def _carry_out(self, call: Call, digest: str, action: Action) -> Result:
+    async def _approve_and_run(self, call: Call, digest: str, action: Action) -> Result:
         approval = None
         if action.needs_approval and (approval := await self._client.approval(call, action)) is None:
             return made_up(

@@ -78,14 +78,9 @@ class Endpoint:
                     self._has_answered = True
                     if response.status_code != httpx.codes.OK:
                         text = await read_some(response, _ERROR_BYTES)
+                        status, headers = response.status_code, response.headers
                         raise errors.of_response(
-                            response.status_code,
-                            text,
-                            response.headers,
-                            settings,
-                            question.model,
-                            bool(self._key),
-                            self._key_works,
+                            status, text, headers, settings, question.model, bool(self._key), self._key_works
                         )
                     self._key_works = True
                     await self._read(response, reply, stall)

@@ -56,10 +56,9 @@ class Log:
         #: Every call id in the file, for `repair.admit`.
         self.taken: dict[str, int] = {}
         self._torn = False
+        flags = os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0)
         try:
-            self._fd = os.open(
-                path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600
-            )
+            self._fd = os.open(path, flags, 0o600)
         except OSError as exc:
             raise Unloadable(f"Cannot open the conversation at {path}: {exc.strerror}.") from None
         try:

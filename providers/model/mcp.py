@@ -156,6 +156,5 @@ class Server:
             return Action(f"{server}: {name}", "other", partial(self._run, name, arguments))
 
         schema = flat_schema(field(listed, "inputSchema", dict) or {})
-        return Tool(
-            ToolSpec(full, field(listed, "description", str) or name, schema), prepare, checks_itself=True
-        )
+        spec = ToolSpec(full, field(listed, "description", str) or name, schema)
+        return Tool(spec, prepare, checks_itself=True)

@@ -101,10 +101,8 @@ class Http:
         async with self._client.stream("POST", self._url, headers=self._headers, content=body) as response:
             # Only within the server, since the headers may hold a key.
             target = response.next_request.url if response.next_request else None
-            same_server = target and (target.scheme, target.netloc) == (
-                response.url.scheme,
-                response.url.netloc,
-            )
+            origin = response.url.scheme, response.url.netloc
+            same_server = target and (target.scheme, target.netloc) == origin
             if response.status_code in (307, 308) and same_server and redirects:
                 self._url = str(target)
                 return await self._exchange(request, redirects - 1)
@@ -112,15 +110,14 @@ class Http:
                 raise (Hangup if response.is_server_error else NotSent)(f"HTTP {response.status_code}")
             if session := response.headers.get("mcp-session-id"):
                 self._headers["mcp-session-id"] = session
-            if "text/event-stream" not in response.headers.get("content-type", ""):
-                if answer := await self._take(await read_some(response, AGENT_LINE_BYTES)):
-                    return answer
-            else:
+            if "text/event-stream" in response.headers.get("content-type", ""):
                 reader = SseReader()
                 async for data in response.aiter_bytes():
                     for event in filter(None, reader.feed(data)):
                         if answer := await self._take(event):
                             return answer
+            elif answer := await self._take(await read_some(response, AGENT_LINE_BYTES)):
+                return answer
         raise Hangup("it sent no answer")
 
     async def _take(self, text: str) -> Answer | None:

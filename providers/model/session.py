@@ -65,10 +65,9 @@ class Session:
         found: dict[int, list[Tool]] = {}
 
         async def connect_one(index: int, server: JsonObject) -> None:
+            connection = mcp.Server(server, self._cwd, self._settings.tool_timeout, nursery)
             try:
-                found[index] = await mcp.Server(
-                    server, self._cwd, self._settings.tool_timeout, nursery
-                ).tools()
+                found[index] = await connection.tools()
             except mcp.Unusable as exc:
                 self._client.notice(f"The MCP server `{server.get('name')}` is unavailable", str(exc))
 
@@ -88,8 +87,7 @@ class Session:
         self._log.append(User(tuple(map(from_block, blocks))))
         try:
             specs = [tool.spec for tool in self._tools.values()]
-            return await self._turn.run(
-                self.model, system_prompt(self._cwd, self._settings.context_window), specs
-            )
+            system = system_prompt(self._cwd, self._settings.context_window)
+            return await self._turn.run(self.model, system, specs)
         finally:
             self._log.sync()

@@ -61,9 +61,8 @@ class Turn:
             if calls and reply.stop == "finished":
                 cut_offs = 0
                 blocks = zip(calls, reply.of_kind("call"), strict=True)
-                await self._dispatcher.run(
-                    calls, {call.id for call, block in blocks if block.arguments() is None}
-                )
+                unparsed = {call.id for call, block in blocks if block.arguments() is None}
+                await self._dispatcher.run(calls, unparsed)
                 continue
             advice = "at the output limit, so issue it again in smaller pieces"
             why = advice if reply.stop == "max_tokens" else "before its end, so issue it again"

@@ -57,14 +57,14 @@ class TreeKiller:
         self._table = table
         self._pattern = re.compile(pattern)
         self._marks = marks
-        self._proved: set[psutil.Process] = set()
-        self._founders: set[int] = set()
+        self._known: set[psutil.Process] = set()
+        self._session_ids: set[int] = set()
 
     def add_leader(self, pid: int, process: psutil.Process | None) -> None:
         """Name a process that we started in a new session. `process` is None when only its pid is known."""
-        self._founders.add(pid)
+        self._session_ids.add(pid)
         if process:
-            self._proved.add(process)
+            self._known.add(process)
 
     def mark(self, pid: int) -> None:
         set_rlimit_mark(pid, self._marks.start)
@@ -72,38 +72,38 @@ class TreeKiller:
     def find(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = defaultdict(list)
         members: dict[int, list[psutil.Process]] = defaultdict(list)
-        departed = set(self._founders)
+        leaderless = set(self._session_ids)
         pending = []
         for process, parent, session, mark, marker in self._table.take():
             children[parent].append(process)
             members[session].append(process)
-            if process.pid in departed and _alive(process):
-                departed.remove(process.pid)
-            if process in self._proved or mark in self._marks or self._pattern.fullmatch(marker):
+            if process.pid in leaderless and _alive(process):
+                leaderless.remove(process.pid)
+            if process in self._known or mark in self._marks or self._pattern.fullmatch(marker):
                 pending.append(process)
         # The kernel does not reuse a founder's pid while its session has members. So a session with
         # that id and no founder is still ours, provided that we forget the id once the session empties.
-        for founder in departed:
-            pending += members[founder]
+        for session in leaderless:
+            pending += members[session]
 
         found: set[psutil.Process] = set()
         while pending:
             if (process := pending.pop()) not in found:
                 found.add(process)
                 pending += children[process.pid] + members[process.pid]
-        ours = departed | {process.pid for process in found}
-        self._founders = {pid for pid in ours if members[pid]}
-        self._proved = set(filter(_alive, found))
-        return self._proved
+        ours = leaderless | {process.pid for process in found}
+        self._session_ids = {pid for pid in ours if members[pid]}
+        self._known = set(filter(_alive, found))
+        return self._known
 
     def kill(self, grace: float) -> list[int]:
         """SIGTERM, then SIGKILL after `grace`. Returns the survivors: none means that a search found none."""
         deadline = time.monotonic() + grace
-        warned: set[psutil.Process] = set()
+        terminated: set[psutil.Process] = set()
         while found := self.find():
             # A stopped process cannot act on SIGTERM until it is continued.
-            _signal(found - warned, signal.SIGTERM, signal.SIGCONT)
-            warned |= found
+            _signal(found - terminated, signal.SIGTERM, signal.SIGCONT)
+            terminated |= found
             if time.monotonic() >= deadline:
                 break
             _await_exit(found, deadline)
@@ -115,5 +115,5 @@ class TreeKiller:
             _await_exit(found, min(deadline, time.monotonic() + 0.2))
             found = self.find()
         # Any further attempt is much later, when a dead founder's pid may belong to a stranger.
-        self._founders.clear()
+        self._session_ids.clear()
         return sorted(process.pid for process in found)

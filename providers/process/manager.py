@@ -81,13 +81,13 @@ class ProcessTreeManager:
             marker = {self._variable: f"{self._run}:{name}"}
             mark = next(self._unused_marks)
             killer = TreeKiller(self._table, rf"\w+:{name}", range(mark, mark + 1))
-            self._trees[name] = ProcessTree(marker, killer, self._grace, self._take_stock)
+            self._trees[name] = ProcessTree(marker, killer, self._grace, self._trees_changed)
         return self._trees[name]
 
     async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
         return await trio.to_thread.run_sync(tree_usage, leaders) if leaders else {}
 
-    def _take_stock(self) -> None:
+    def _trees_changed(self) -> None:
         self._trees = {name: tree for name, tree in self._trees.items() if not tree.gone}
         leaders = (tree.leader for tree in self._trees.values())
         self._watcher.tell(leader.pid for leader in leaders if leader and leader.returncode is None)

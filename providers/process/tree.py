@@ -57,7 +57,7 @@ async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
     return await trio.to_thread.run_sync(killer.kill, grace, limiter=trio.CapacityLimiter(math.inf))
 
 
-def _prefer_as_victim(pid: int) -> None:
+def _raise_oom_score(pid: int) -> None:
     """When memory runs out, the kernel should take one agent rather than the daemon and so all of them."""
     with suppress(OSError, ValueError):
         score = Path(f"/proc/{pid}/oom_score_adj")
@@ -73,13 +73,13 @@ class ProcessTree:
         self._grace = grace
         self._changed = changed
         self._lock = trio.Lock()
-        self._condemned = False
+        self._killing = False
         self.leader: trio.Process | None = None
         self.gone = False
 
     async def spawn(self, command: Command, cwd: str) -> Leader:
         async with self._lock:
-            if self._condemned:
+            if self._killing:
                 raise CannotStart("The agent was stopped before it had started.")
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
                 raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
@@ -106,18 +106,18 @@ class ProcessTree:
             # Nothing has waited for it yet, so this pid is still its own even if it has exited.
             self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
             self._killer.mark(leader.pid)
-            _prefer_as_victim(leader.pid)
+            _raise_oom_score(leader.pid)
             self._changed()
             return leader
 
     def has_unread_output(self) -> bool:
         pipe = self.leader and self.leader.stdout
-        if not isinstance(pipe, trio.lowlevel.FdStream) or self._condemned:
+        if not isinstance(pipe, trio.lowlevel.FdStream) or self._killing:
             return False
         return any(fcntl.ioctl(pipe.fileno(), termios.FIONREAD, bytes(4)))
 
     async def kill(self) -> Gone | Survived:
-        self._condemned = True
+        self._killing = True
         async with self._lock:
             if not self.gone and (survivors := await kill_in_thread(self._killer, self._grace)):
                 return Survived(survivors)

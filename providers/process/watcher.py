@@ -47,7 +47,7 @@ class Watcher:
                 task_status.started()
                 task_status = trio.TASK_STATUS_IGNORED
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._inform, process.stdin)
+                    nursery.start_soon(self._send_leaders, process.stdin)
                     await process.wait()
                     nursery.cancel_scope.cancel()
             finally:
@@ -58,7 +58,7 @@ class Watcher:
             logger.warning("The watcher exited with status %s; starting another.", process.returncode)
             await trio.sleep(0.1)
 
-    async def _inform(self, pipe: trio.abc.SendStream) -> None:
+    async def _send_leaders(self, pipe: trio.abc.SendStream) -> None:
         with suppress(trio.BrokenResourceError):
             while True:
                 self._changed = trio.Event()

@@ -25,10 +25,8 @@ def _block(part: Part | Content) -> JsonObject:
         case Text():
             return {"type": "text", "text": part.text}
         case Image():
-            return {
-                "type": "image",
-                "source": {"type": "base64", "media_type": part.media_type, "data": part.data},
-            }
+            source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+            return {"type": "image", "source": source}
         case Call():
             return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
         case Thinking():

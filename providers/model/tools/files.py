@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
 
 import trio
 
@@ -36,22 +35,25 @@ def _explained(path: Path) -> Iterator[None]:
         raise ToolError(f"{path}: {exc.strerror}.") from None
 
 
-def _unmoved(path: Path) -> None:
+def _check_not_relinked(path: Path) -> None:
     if Path(os.path.realpath(path)) != path:
         raise ToolError(f"{path} has become a link to somewhere else since it was checked. Try again.")
 
 
-def _open(path: Path) -> BinaryIO:
-    _unmoved(path)
-    # Opening a named pipe or a device could block for ever.
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise ToolError(f"{path} is {'a directory; use glob' if path.is_dir() else 'not a regular file'}.")
-    return path.open("rb")
+def _read_bytes(path: Path) -> bytes:
+    """Reads one byte past the limit, so that the caller can tell that a file is too large."""
+    with _explained(path):
+        _check_not_relinked(path)
+        # Opening a named pipe or a device could block for ever.
+        if not stat.S_ISREG(path.stat().st_mode):
+            what = "a directory; use glob" if path.is_dir() else "not a regular file"
+            raise ToolError(f"{path} is {what}.")
+        with path.open("rb") as file:
+            return file.read(_FILE_BYTES + 1)
 
 
 def _read(path: Path, offset: int, limit: int) -> Sequence[Content]:
-    with _explained(path), _open(path) as file:
-        data = file.read(_FILE_BYTES + 1)
+    data = _read_bytes(path)
     if image_type(data):
         return [image(base64.b64encode(data[:IMAGE_CHARACTERS]).decode())]
     if len(data) > _FILE_BYTES:
@@ -79,12 +81,9 @@ def _prepare_read(cwd: Path, arguments: JsonObject) -> Action:
 
 def _contents(path: Path) -> str | None:
     """Exactly as they are, byte-order mark and line endings included; None if there is no such file."""
-    with _explained(path):
-        if not os.path.lexists(path):
-            return None
-        with _open(path) as file:
-            data = file.read(_FILE_BYTES + 1)
-    if len(data) > _FILE_BYTES:
+    if not os.path.lexists(path):
+        return None
+    if len(data := _read_bytes(path)) > _FILE_BYTES:
         raise ToolError(f"{path} is larger than 8 MiB. Change it with a command.")
     try:
         return data.decode()
@@ -93,7 +92,7 @@ def _contents(path: Path) -> str | None:
 
 
 def _replace(path: Path, old: str | None, new: str) -> Sequence[Content]:
-    _unmoved(path)
+    _check_not_relinked(path)
     if _contents(path) != old:
         raise ToolError(f"{path} has changed since this was approved, and was left alone. Read it again.")
     draft = path.with_name(f".turnkeeper-{secrets.token_hex(4)}")
@@ -171,13 +170,8 @@ def _prepare_change(
             raise error
 
         return Action(title, "edit", fail, path=path)
-    return Action(
-        title,
-        "edit",
-        partial(trio.to_thread.run_sync, _replace, path, old, new),
-        path=path,
-        diff=_diff(path, old, new),
-    )
+    run = partial(trio.to_thread.run_sync, _replace, path, old, new)
+    return Action(title, "edit", run, path=path, diff=_diff(path, old, new))
 
 
 def tools(cwd: Path) -> list[Tool]:

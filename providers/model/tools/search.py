@@ -33,15 +33,9 @@ def tools(cwd: Path, timeout: float) -> list[Tool]:
             re.compile(pattern)
         except (re.error, RecursionError, OverflowError, ValueError) as exc:
             raise ToolError(f"`pattern` is not a valid regular expression: {exc}.") from None
-        return _action(
-            f"Search for {pattern}",
-            cwd,
-            timeout,
-            arguments.get("path", "."),
-            glob if "/" in glob else f"**/{glob}",
-            regex=pattern,
-            ignore_case=arguments.get("ignore_case", False),
-        )
+        folder, glob = arguments.get("path", "."), glob if "/" in glob else f"**/{glob}"
+        query = {"regex": pattern, "ignore_case": arguments.get("ignore_case", False)}
+        return _action(f"Search for {pattern}", cwd, timeout, folder, glob, **query)
 
     glob = describe(
         "glob",

@@ -49,12 +49,12 @@ class _Ends:
 
 async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Content]:
     """Over when it exits, even if a child holds its output open. A time-out or a cancel kills its tree."""
-    mark, output = secrets.token_hex(8), _Ends()
+    marker, output = secrets.token_hex(8), _Ends()
     try:
         process = await trio.lowlevel.open_process(
             argv,
             cwd=cwd,
-            env={**os.environ, _MARKER: mark},
+            env={**os.environ, _MARKER: marker},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -63,9 +63,9 @@ async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Co
     except (OSError, ValueError) as exc:
         raise ToolError(f"The command could not be started: {exc}.") from None
     assert process.stdout
-    hunt = TreeKiller(ProcessTable(_MARKER), mark)
+    killer = TreeKiller(ProcessTable(_MARKER), marker)
     with suppress(psutil.Error):
-        hunt.add_leader(process.pid, psutil.Process(process.pid))
+        killer.add_leader(process.pid, psutil.Process(process.pid))
     status = None
     try:
         async with trio.open_nursery() as nursery:
@@ -76,7 +76,7 @@ async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Co
     finally:
         with trio.CancelScope(shield=True):
             if status is None:
-                await kill_in_thread(hunt, _KILL_GRACE)
+                await kill_in_thread(killer, _KILL_GRACE)
                 process.poll()
             await process.stdout.aclose()
     if status is None:
