@@ -1,1 +1,1 @@
-"""Starting agents, and translating between each one's wire and the reports that sessions understand."""
+"""Starts agents, and translates between each agent's protocol and the reports that sessions use."""

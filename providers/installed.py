@@ -1,4 +1,4 @@
-"""The provider for any agent that is a program on this machine, whatever it speaks."""
+"""The provider for any agent that is a program on this machine, whatever its protocol."""
 
 import shlex
 from collections.abc import Callable, Mapping
@@ -33,14 +33,14 @@ class Installed:
     _inherited: Mapping[str, str]
     #: The variables that the config names.
     _configured: Mapping[str, str]
-    #: Whether it is a preset as it comes, and so not something that the user asked for.
+    #: Whether this is an unchanged preset, which the config does not mention.
     _unasked: bool = False
 
     @classmethod
     def read(
         cls, kind: str, translate: Translate, table: Table, folder: Path, preset: Preset = _UNKNOWN
     ) -> "Installed":
-        """Take the keys that every such agent has. `folder` is the one that holds the config."""
+        """Read the config keys that all installed agents share. `folder` holds the config."""
         leaves_tools_running = table.flag(
             "cancel_leaves_tools_running", default=preset.cancel_leaves_tools_running
         )
@@ -59,19 +59,19 @@ class Installed:
 
     @property
     def description(self) -> str:
-        # The program alone: its arguments may hold a key.
+        # Show only the program, since its arguments may hold a key.
         return self._preset.title or f"{'ACP' if self.kind == 'acp' else self.kind} agent {self._argv[0]}"
 
     @property
     def command(self) -> Command:
-        """Worked out each time, since a person may sign in while the daemon runs."""
+        """The command is computed each time, since the user may sign in while the daemon runs."""
         shared, env = self._preset.shared, {**self._inherited, **self._configured}
         if self._preset.home_variable in self._configured and self._preset.has_login_file(env):
-            # A second account, whose login the first one's token would override.
+            # This is a second account. Withhold the first account's token, which would override its login.
             env = _without(env, self._preset.keys) | dict(self._configured)
         stray_key = shared and env.get(shared[0]) and shared[0] not in self._configured
         if stray_key and self._preset.has_own_login(env):
-            # The key may be there for the built-in agent. It would win, and be billed, in silence.
+            # The key may be meant for the built-in agent. This agent would silently prefer it, and bill it.
             env = _without(env, shared) | dict(self._configured)
         return Command(self._argv, env, "command")
 
@@ -95,7 +95,7 @@ class Installed:
         return shlex.join(self._for_a_terminal(self._preset.sign_in))
 
     def _for_a_terminal(self, argv: list[str]) -> list[str]:
-        """One of the preset's commands, aimed at this provider's program and account."""
+        """Adapt one of the preset's commands to use this provider's program and account."""
         if not argv:
             return []
         program = self._argv[0] if Path(self._argv[0]).name == argv[0] else argv[0]

@@ -14,7 +14,7 @@ from ..protocol.errors import Problem
 from ..protocol.fast_frozen import fast_frozen
 from ..protocol.text import JsonObject
 
-#: Tells an agent of a private folder that it may create, and that is deleted with the session.
+#: Names a private folder that the agent may create. The folder is deleted with the session.
 FOLDER_VARIABLE = "TURNKEEPER_SESSION_FOLDER"
 #: The statuses that close a tool call.
 CLOSED = ("completed", "failed", "cancelled")
@@ -26,14 +26,14 @@ class Opening:
 
     cwd: str
     mcp_servers: list[JsonObject]
-    #: The agent's own id for the conversation to pick up, or None to start afresh.
+    #: The agent's own id for the conversation to resume, or None to start afresh.
     resume: str | None
     #: The config options that the last process had. An agent need not list them again when it resumes.
     options: Sequence[JsonObject] = ()
-    #: The conversation is being imported. Report what the agent offers of its history, before `Opened`,
-    #: with the role "user" for prompts, instead of dropping it.
+    #: Whether the conversation is being imported. If so, report the history that the agent offers instead of
+    #: dropping it. Report it before `Opened`, with the role "user" for prompts.
     with_history: bool = False
-    #: The session's usage so far, to count on from where the agent reports only each turn's tokens.
+    #: The session's usage so far. Add to it if the agent reports only each turn's tokens.
     usage: events.Usage | None = None
 
 
@@ -87,7 +87,7 @@ class Spawned:
 class Opened:
     """The agent is ready for a prompt, and anything that it replayed has been dropped.
 
-    A second one says that the agent has moved to another conversation, as Claude does on /clear.
+    A second `Opened` says that the agent has moved to another conversation, as Claude does on /clear.
     """
 
     agent_session_id: str
@@ -96,9 +96,9 @@ class Opened:
     accepts: tuple[str, ...]
     #: Why the conversation was not resumed, if that was asked for.
     refusal: str | None = None
-    #: Whether another process could pick this conversation up.
+    #: Whether another process could resume this conversation.
     resumable: bool = True
-    #: The transports of MCP servers that it takes besides stdio: "http", "sse".
+    #: The MCP transports that the agent supports besides stdio: "http", "sse".
     mcp_transports: tuple[str, ...] = ()
 
 
@@ -115,7 +115,7 @@ class ToolUpdate:
     #: Whether this announces a call, rather than adds to one announced before.
     begins: bool
     status: str | None
-    #: The fields of `events.Call` that are given, by their Python names. `given` makes this from one.
+    #: The fields of `events.Call` that are set, by their Python names. See `given`.
     call: dict[str, Any]
     #: Set when the agent made the result up: "never_ran" or "may_have_run".
     execution: str | None = None
@@ -162,24 +162,24 @@ class Finished:
     turn_id: str
     stop_reason: str | None = None
     error: Problem | None = None
-    #: The link adds this: what the agent has written to stderr since the prompt.
+    #: What the agent has written to stderr since the prompt. The link fills this in.
     stderr: str | None = None
 
 
 @frozen
 class Lost:
-    """The process is of no more use. Some of its tree may still be alive."""
+    """The agent's process can no longer be used. Some of its tree may still be alive."""
 
     problem: Problem
-    #: It exited or fell silent while it was resuming, so the stored conversation may be to blame.
+    #: The agent exited or timed out while resuming, so the stored conversation may be the cause.
     resuming: bool = False
-    #: It said that it has no such conversation, and cannot start one in this process. The next one does.
+    #: The agent has no such conversation, and this process cannot start a new one. The next process will.
     refused: bool = False
 
 
-#: These are recorded as they are.
+#: Reports that are recorded unchanged.
 Remark: TypeAlias = events.Plan | events.Notice | events.Compaction | events.Subagent | events.Raw
-#: Each of these replaces the last of its type.
+#: Reports that each replace the previous report of the same type.
 Status: TypeAlias = events.Config | events.Usage | events.Commands | events.Info
 
 Report: TypeAlias = (
@@ -219,9 +219,9 @@ Output: TypeAlias = Report | Write | Noise
 
 
 class Translator(Protocol):
-    """The wire of one process, without I/O. Times are readings of a monotonic clock."""
+    """Speaks the protocol of one agent process, without I/O. Times come from a monotonic clock."""
 
-    #: What to add to the provider's command line for this process. Other users can read these.
+    #: What to add to the provider's command line for this process. Other users can read these arguments.
     arguments: Sequence[str]
     #: The step of start-up that is under way, as an error should name it; None once opened.
     phase: str | None
@@ -264,6 +264,6 @@ class Provider(Protocol):
 
     @property
     def facts(self) -> JsonObject:
-        """What else `provider.list` shows, such as `signIn`, the command with which to log in."""
+        """Extra fields for `provider.list`, such as `signIn`, the command that logs in."""
 
     def translator(self, opening: Opening) -> Translator: ...

@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     r"|[A-Z]*(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD))([_-]?\d+)?$",
     re.IGNORECASE,
 )
-#: A placeholder key such as "none" would otherwise be struck from ordinary text.
+#: Shorter secrets are not redacted: a placeholder key such as "none" also occurs in ordinary text.
 _SHORTEST = 8
 
 

@@ -16,13 +16,13 @@ from .installed import Installed, Translate
 from .interface import Opening, Provider, Translator
 from .model import provider as model
 
-#: Other packages add kinds to this group of entry points.
+#: The entry-point group in which other packages register kinds.
 GROUP = "turnkeeper.kinds"
 #: Reads one entry of the config. The path is the folder that holds the config.
 Kind: TypeAlias = Callable[[Table, Path], Provider]
 
 
-# These two are imported by the first session that needs them, to keep an idle daemon small.
+# The native translators are imported on first use, to keep an idle daemon small.
 def _claude(opening: Opening, sign_in: str) -> Translator:
     from .claude.translator import ClaudeTranslator
 
@@ -40,7 +40,7 @@ _BUILT_IN = ("acp", *_NATIVE, "model")
 
 
 def _added_kind(kind: str, table: Table) -> Kind:
-    from importlib.metadata import entry_points  # It costs megabytes, and few daemons need it.
+    from importlib.metadata import entry_points  # This import costs megabytes, and is rarely needed.
 
     added = {point.name.lower(): point for point in entry_points(group=GROUP)}
     if kind not in added:
@@ -87,7 +87,7 @@ def _read(name: str, table: Table, folder: Path) -> Provider:
 
 
 def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
-    """In order of preference. A preset is here even if its agent is not installed, since it may yet be."""
+    """List the providers in order of preference. Presets are included even if not yet installed."""
     configured = {name: _read(name, table, folder) for name, table in providers.tables().items()}
     known = {name: _installed(p.kind, Table({}), folder, p).as_preset() for name, p in presets().items()}
     tested = {name: provider for name, provider in known.items() if presets()[name].tested}
@@ -103,7 +103,7 @@ def no_such_provider(name: str, known: Iterable[str]) -> Refused:
 
 
 def describe_provider(name: str, provider: Provider) -> JsonObject:
-    """Its entry in `provider.list`."""
+    """Build the provider's entry in `provider.list`."""
     reason = None
     try:
         locate(provider.command)

@@ -58,7 +58,7 @@ def slash_command(name: str, description: str, hint: str | None = None) -> JsonO
 
 
 def as_text(block: JsonObject) -> str:
-    """A prompt's text, link or embedded file, for an agent that has only text for these."""
+    """Render a prompt's text, link or embedded file as text, for an agent that takes no other form."""
     match block:
         case {"type": "resource", "resource": {"uri": uri, "text": text}}:
             return f'<file location="{_location(uri)}">\n{text}\n</file>'
@@ -91,5 +91,5 @@ def image_type(data: bytes) -> str | None:
 
 
 def by_name(pairs: Any) -> dict[str, str]:
-    """An MCP server's `env` or `headers`, as every format but ACP's has them."""
+    """Convert an MCP server's `env` or `headers` from ACP's list of pairs to a mapping."""
     return {str(pair.get("name")): str(pair.get("value")) for pair in acp.objects(pairs)}

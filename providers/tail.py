@@ -20,27 +20,27 @@ class Tail:
     def __init__(self, redact: Redactor) -> None:
         self._redact = redact
         self._kept = bytearray()
-        #: All the bytes that it has been given.
+        #: The number of bytes added so far, including those no longer kept.
         self.length = 0
 
     def add(self, data: bytes | bytearray) -> None:
         self.length += len(data)
         self._kept += data
-        # More than is ever shown, so that a key that straddles the cut is still whole when it is struck out.
+        # Keep more than is shown, so that a key that straddles the cut is still whole when it is redacted.
         del self._kept[: -2 * TAIL_BYTES]
 
     def text(self, since: int = 0) -> str | None:
-        """`since` is an earlier `length`."""
+        """The redacted end of the output that was added after `length` was `since`."""
         recent = self._kept[max(0, len(self._kept) - (self.length - since)) :]
-        # Colours go first: one in the middle of a key would hide it from the redactor.
+        # Remove colour codes first: a code in the middle of a key would hide the key from the redactor.
         text = self._redact(_COLOUR.sub("", recent.decode(errors="replace")))
         if self.length - since > len(recent):
-            text = _FIRST_WORD.sub("", text)  # It may be the end of a key.
+            text = _FIRST_WORD.sub("", text)  # The cut word may be the end of a key.
         return text[-TAIL_BYTES:].strip() or None
 
 
 class Spool:
-    """A command's output, which arrives in pieces. Showing all of it each time would cost its square."""
+    """Collects a command's output. Updates show only the end, since showing it all would be quadratic."""
 
     def __init__(self) -> None:
         self._pieces: deque[str] = deque()
@@ -48,7 +48,7 @@ class Spool:
         self._tail = ""
 
     def add(self, piece: str) -> list[JsonObject]:
-        """The tool's content for now: the end of its output."""
+        """Add a piece, and return the end of the output as the tool call's content."""
         self._pieces.append(piece)
         self._kept += len(piece)
         while self._kept - len(self._pieces[0]) >= _SPOOLED_CHARACTERS:

@@ -1,6 +1,6 @@
-"""What particular agents say outside the protocol: retries as text, and failures as success.
+"""Handles agents that depart from ACP, such as by sending a retry as text or a failure as success.
 
-A dialect is picked by the name that the agent gives, so it applies however the agent was configured.
+A dialect is picked by the name that the agent gives, so it applies under any provider name.
 """
 
 import re
@@ -19,9 +19,9 @@ def _text(report: Report | None) -> str:
 
 
 class Dialect:
-    """The protocol as it is written."""
+    """Standard ACP. Each subclass overrides what one agent does differently."""
 
-    #: Whether the usage in a prompt's reply is the conversation's so far, and not that turn's.
+    #: Whether a prompt's reply counts the tokens of the whole conversation, rather than of that turn.
     counts_all_turns = False
     #: The mode to show for an agent whose own `modes` say nothing about permissions.
     mode: JsonObject | None = None
@@ -46,15 +46,15 @@ class Dialect:
         return None
 
 
-#: Gemini's note on a command. The model writes the folder and the words in parentheses, so with a further
-#: `]` there is no telling where the folder's name ends.
+#: Gemini's note on a command. The model writes the folder and the words in parentheses, so a note with an
+#: extra `]` must not match: the end of the folder's name would be ambiguous.
 _GEMINI_NOTE = re.compile(
     r"\[current working directory .*|\[in (?P<folder>[^\]]+)\]( \([^\]]*\))?( \[background\])?", re.DOTALL
 )
 
 
 def _gemini_command(call: dict[str, Any]) -> dict[str, Any]:
-    """The title is the command alone only where the note comes apart from it. Older versions join them."""
+    """Take the title as the command, but only if the note is separate. Older versions join the two."""
     match call:
         case {"kind": "execute", "title": title, "content": [{"content": {"text": str(text)}}]}:
             if "raw_input" not in call and (note := _GEMINI_NOTE.fullmatch(text)):
@@ -72,7 +72,7 @@ class _Gemini(Dialect):
         return retrying(text) if re.match(r"\[Retry \d+/\d+\] ", text) else report
 
     def replayed(self, report: Report | None) -> Report | None:
-        """Its history holds what only the model was told."""
+        """Drop the parts of Gemini's history that were meant only for the model."""
         hidden = _text(report).startswith(("<session_context>", "[Function Call: ", "[Function Response: "))
         return None if hidden else report
 
@@ -85,14 +85,14 @@ class _Vibe(Dialect):
 
 
 class _Pi(Dialect):
-    """It never passes a model's error on: the turn only ends with nothing said."""
+    """pi does not report a model's error. The turn just ends with no output."""
 
     mode = shapes.select("mode", "Mode", "never-asks", {"never-asks": "pi runs every tool without asking"})
     _answered = False
     _banner: str | None = None
 
     def created(self, reply: Any) -> None:
-        # It says this a moment later, which can be within the first turn.
+        # pi also sends this banner as a message a moment later, possibly during the first turn.
         self._banner = field(field(field(reply, "_meta", dict), "piAcp", dict), "startupInfo", str)
 
     def begin_turn(self) -> None:
@@ -115,7 +115,7 @@ class _Pi(Dialect):
 
 
 class _CodexAdapter(Dialect):
-    """It marks the thread as broken, and then sends the error as if the model had said it."""
+    """On failure, codex-acp marks the thread as broken, then sends the error as the model's text."""
 
     _error: str | None = None
 

@@ -1,4 +1,4 @@
-"""Tells apart the error replies that need different handling. Agents share few codes, so text counts."""
+"""Classifies an agent's error replies. Agents share few error codes, so the text is matched too."""
 
 import re
 
@@ -15,7 +15,7 @@ _SIGN_IN = re.compile(
     r"|^Internal error: 401\b|^Internal error: (incorrect|no) api key",
     re.IGNORECASE,
 )
-# In a turn, these could as well be about a tool, such as `git push`.
+# These count only at start-up. During a turn they could be about a tool, such as `git push`.
 _SIGN_IN_AT_START = re.compile(
     r"authentication failed|unauthenticated|unauthorized|not (logged|signed) in", re.IGNORECASE
 )
@@ -54,7 +54,7 @@ class SignIn:
         return None
 
     def problem(self, failure: Failure) -> Problem:
-        # A method of the type "terminal" is a program for a person to run, and no use to `authenticate`.
+        # A "terminal" method is a program for a person to run, so `authenticate` cannot use it.
         methods = [
             f"`{method.get('id')}`" + (f" ({method['name']})" if method.get("name") else "")
             for method in self.methods

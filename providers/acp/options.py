@@ -13,7 +13,7 @@ from ...protocol.text import JsonObject
 from ..interface import SetOption
 from ..translation.common import field
 
-# For each older setting: its list, the id in that list's entries, and its current value.
+# For each older setting, three keys: of its list, of an entry's id, and of its current value.
 _OLDER = {
     "mode": ("availableModes", "id", "currentModeId"),
     "model": ("availableModels", "modelId", "currentModelId"),
@@ -56,7 +56,7 @@ class Options:
         )
 
     def read(self, fields: Any) -> None:
-        """Take in whatever a reply or an update says about the options."""
+        """Update the options from the fields of a reply or a session update."""
         if (native := field(fields, "configOptions", list)) is not None:
             self._native = [option for option in objects(native) if field(option, "id", str)]
         for name in _OLDER:

@@ -1,4 +1,4 @@
-"""The provider for the ACP agents that come with Turnkeeper, and so need no preset and no finding."""
+"""The provider for the ACP agents bundled with Turnkeeper, which need no preset or search of PATH."""
 
 from attrs import field, frozen
 

@@ -1,8 +1,8 @@
-"""Drops the history that an agent replays when it picks up a conversation.
+"""Drops the history that an agent replays when it resumes a conversation.
 
 Replay is recognised by position, never by content: agents merge chunks, omit ids, and add text
 that they never sent live. All of the transcript is dropped from the request until the reply has
-come and the agent has then been quiet for a moment. Only an import keeps what was said.
+come and the agent has then been quiet for a moment. Only an import keeps the messages.
 """
 
 import math
@@ -25,9 +25,9 @@ class Replay:
         self._kept: dict[type, Report] = {}
 
     def filter(self, report: Report | None, now: float) -> list[Report]:
-        """What to pass on at once. None stands for transcript that is dropped in any case."""
+        """Return the reports to pass on now. A `report` of None is replay that has no translation."""
         if isinstance(report, events.Notice):
-            return [report]  # ACP keeps notices out of history, so this one is news.
+            return [report]  # ACP never replays a notice, so this notice is new.
         if isinstance(report, Status):
             self._kept[type(report)] = report
         elif self._latest_end < math.inf:
@@ -43,5 +43,5 @@ class Replay:
         self.deadline = now + QUIET_SECONDS
 
     def finish(self) -> list[Report]:
-        """The last word on each status: the earlier ones were history too."""
+        """Return the latest report of each status. The earlier reports were only history."""
         return list(self._kept.values())

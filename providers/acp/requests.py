@@ -1,4 +1,4 @@
-"""The requests that an agent makes of us, and that wait for a person: approvals and questions."""
+"""An agent's requests that wait for a person: approvals and questions."""
 
 import itertools
 from typing import Any

@@ -73,7 +73,7 @@ class AcpTranslator:
         self._capabilities: JsonObject = {}
         self._sign_in = failures.SignIn(sign_in)
         self._dialect = Dialect()
-        #: Emptied once it has been tried.
+        #: Cleared after the first `authenticate`, so that the method is tried only once.
         self._auth_method = auth_method
         self._session_id: str | None = None
         self._replay: Replay | None = None
@@ -109,7 +109,7 @@ class AcpTranslator:
             message = jsonrpc.decode(line)
         except jsonrpc.Malformed as exc:
             return unreadable(line, exc.__cause__)
-        # Nearly every line is an update, and a `match` on it would cost more than parsing it did.
+        # Fast path: nearly every line is an update, and `match` would cost more than the parsing did.
         if isinstance(message, jsonrpc.Notification) and message.method == "session/update":
             update = field(message.params, "update", dict)
             return [Noise(line)] if update is None else self._update(message.params.get("sessionId"), update)
@@ -192,7 +192,7 @@ class AcpTranslator:
         return {"cwd": self._opening.cwd, "mcpServers": self._opening.mcp_servers}
 
     def _resume(self, method: str) -> list[Output]:
-        # `session/resume` promises no replay, but an agent that breaks the promise must not be believed.
+        # `session/resume` should replay nothing, but filter it too in case the agent does.
         self.resuming, self._replay = True, Replay(imports=self._opening.with_history)
         self._options = Options(self._opening.options, self._dialect.mode)
         return [self._begin(method, {"sessionId": self._opening.resume, **self._setup()}, self._resumed)]
@@ -262,13 +262,13 @@ class AcpTranslator:
         report: Report | None
         if session_id is not None and session_id != self._session_id:
             if session_id == self._opening.resume and not self._replay:
-                return []  # The rest of a replay that ended in a refusal.
+                return []  # The rest of a replay, from a resume that the agent then refused.
             if self._session_id is not None:
-                return self._pass_on(events.Raw(update))  # A subagent's, not this conversation's.
+                return self._pass_on(events.Raw(update))  # The update belongs to a subagent.
         if update.get("sessionUpdate") in ("current_mode_update", "config_option_update"):
             self._options.read(update)
             if self.phase:
-                return []  # `_opened` reports them.
+                return []  # `_opened` will report the options.
             report = self._options.report()
         elif self._replay is None:
             report = self._dialect.reword(update, self._updates.translate(update))

@@ -15,7 +15,7 @@ from ..translation.common import field, total
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _STATUSES = ("pending", "in_progress", *CLOSED)
-#: For each field of a call: its name in `events.Call`, and its type unless it may hold anything.
+#: For each field of a tool call: its name in `events.Call`, and its type (None allows any type).
 _CALL_FIELDS = {
     "title": ("title", str),
     "name": ("name", str),
@@ -82,13 +82,13 @@ class Updates:
             call["content"] = [whole, *(item for item in own if item != whole)]
 
     def count(self, usage: Any, *, all_turns: bool) -> list[events.Usage]:
-        """Take in the tokens that a prompt's reply reports."""
+        """Add the token counts in a prompt's reply to the session's usage."""
         if field(usage, "inputTokens", int) is None:
             return []
         written, before = total(usage, "outputTokens"), events.Usage() if all_turns else self._usage
         read = total(usage, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
         if whole := total(usage, "totalTokens"):
-            read = min(read, max(whole - written, 0))  # Some count cached tokens as input too.
+            read = min(read, max(whole - written, 0))  # Some agents count cached tokens as input too.
         self._usage = evolve(
             self._usage,
             input_tokens=(before.input_tokens or 0) + read,

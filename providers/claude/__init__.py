@@ -1,1 +1,1 @@
-"""The provider for Claude Code, over its stream-json wire and the control channel within it."""
+"""The provider for Claude Code, over its stream-json protocol, which includes control messages."""

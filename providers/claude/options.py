@@ -40,7 +40,7 @@ class Options:
         self._models = {name: model for model in objects(models) if (name := field(model, "value", str))}
 
     def observe(self, mode: str | None = None, model: str | None = None) -> None:
-        """Claude's own settings and commands change these too. It names a model by its full id."""
+        """Record Claude's own values, which its settings and commands can change. `model` is a full id."""
         self._values["mode"] = mode or self._values["mode"]
         chosen = self._models.get(self._values["model"] or "", {})
         if model and chosen.get("resolvedModel", model if chosen else None) != model:

@@ -1,4 +1,4 @@
-"""The control requests that Claude Code makes of us: approvals, its questions, and its MCP servers' forms."""
+"""Claude Code's control requests: approvals, its questions, and its MCP servers' forms."""
 
 from collections.abc import Callable
 from functools import partial
@@ -77,10 +77,10 @@ class Requests:
         return [_response(id, "error", error=error), events.Raw(request)]
 
     def _approval(self, id: str, request: JsonObject, name: str, given: JsonObject) -> Asked:
-        # Claude would write some of these to the project's settings, where they would outlast the session.
+        # Keep grants to the session. Claude would save some in the project's settings, which outlast it.
         suggested = [] if request.get("suppress_always_allow_rule") else request.get("permission_suggestions")
         lasting = [{**one, "destination": "session"} for one in objects(suggested) if _grants(one)]
-        # For a command it also suggests accepting all edits, which is far more than was asked about.
+        # For a command, Claude also suggests accepting all edits. That grants too much, so prefer the rules.
         lasting = [one for one in lasting if one["type"] == "addRules"] or lasting
         options = [shapes.ALLOW, shapes.REJECT]
         if lasting:

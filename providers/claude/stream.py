@@ -1,4 +1,4 @@
-"""What Claude Code says and does: its text, its tool calls, and what they cost."""
+"""Translates Claude Code's text, tool calls and usage."""
 
 from typing import Any
 
@@ -18,11 +18,11 @@ _CONTEXT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tok
 
 class Stream:
     def __init__(self, cwd: str) -> None:
-        #: Claude's name for the kind of API error that its last message stood for.
+        #: The kind of API error that Claude's last message reported, in Claude's own terms.
         self.fault: str | None = None
         self._cwd = cwd
         self._message_id: str | None = None
-        #: The roles of which that message has come in pieces. Claude then repeats each block whole.
+        #: The roles already streamed for the current message. Claude later repeats each block whole.
         self._streamed: set[str] = set()
         self._todos = todos.Todos()
         self._todo_calls: dict[str, tuple[str, JsonObject, bool]] = {}
@@ -31,7 +31,7 @@ class Stream:
         self._usage = events.Usage()
 
     def event(self, event: Any) -> list[Output]:
-        """One of the API's own streaming events, from the main conversation."""
+        """Translate one of the Messages API's streaming events, from the main conversation."""
         delta = field(event, "delta", dict)
         if delta and (known := _DELTAS.get(str(delta.get("type")))):
             role, name = known
@@ -53,13 +53,13 @@ class Stream:
         if own:
             self.fault = field(line, "error", str)
         if line.get("error"):
-            return []  # No model said this. The turn's result repeats it.
+            return []  # This is an error's text, not the model's. The turn's result repeats it.
         outputs: list[Output] = []
         id = field(message, "id", str)
         for block in acp.objects(message.get("content")):
             match block:
                 case {"type": "text" | "thinking" as kind}:
-                    # A subagent's words are not the agent's. Its answer comes as the result of its call.
+                    # Skip a subagent's text. Its answer arrives as the result of its tool call.
                     repeated = id == self._message_id and _ROLES[kind] in self._streamed
                     if own and not repeated and (text := field(block, kind, str)):
                         outputs.append(Chunk(_ROLES[kind], id, acp.text_block(text)))
@@ -78,7 +78,7 @@ class Stream:
         return ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd))
 
     def show(self, ref: str) -> None:
-        """A call needs approval, so it is shown as a tool even if it only edits the plan."""
+        """Show this call as a tool call even if it only edits the plan, because it needs approval."""
         self._todo_calls.pop(ref, None)
 
     def results(self, line: JsonObject, message: JsonObject, *, stopping: bool) -> list[Output]:
@@ -103,7 +103,7 @@ class Stream:
         return outputs
 
     def usage(self, result: JsonObject) -> list[events.Usage]:
-        """A result's figures are those of the whole conversation, subagents included."""
+        """Read the usage in a result, which covers the whole conversation, subagents included."""
         if not (models := field(result, "modelUsage", dict)):
             return []
         counts, cost = acp.objects(list(models.values())), result.get("total_cost_usd")

@@ -1,4 +1,4 @@
-"""Claude Code's remarks about itself: retries, limits, compaction and commands."""
+"""Translates Claude Code's system messages: retries, limits, compaction and commands."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ..interface import Chunk, Output
 from ..shapes import slash_command
 from ..translation.common import field, retrying
 
-#: These repeat what other messages say, or are for its own screen.
+#: Kinds that are not recorded: they repeat other messages, or serve only Claude's terminal interface.
 _UNRECORDED = frozenset(
     {
         *("keep_alive", "tool_progress", "tool_use_summary", "prompt_suggestion", "rate_limit_event"),

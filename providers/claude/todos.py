@@ -1,4 +1,4 @@
-"""Claude Code's to-do list, as a plan. One tool replaces the whole list; its successors edit it."""
+"""Claude Code's to-do list, as a plan. `TodoWrite` replaces the list; the newer `Task` tools edit it."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class Todos:
         self._entries: dict[str, JsonObject] = {}
 
     def apply(self, name: str, given: JsonObject, details: Any) -> list[events.Plan]:
-        """Take in a call that has succeeded."""
+        """Update the plan from a tool call that has succeeded."""
         match name, given, details:
             case "TodoWrite", {"todos": list(todos)}, _:
                 self._entries = {
@@ -33,7 +33,7 @@ class Todos:
             case "TaskUpdate", {"taskId": id, "status": "deleted"}, {"success": True}:
                 self._entries.pop(str(id), None)
             case "TaskUpdate", {"taskId": id}, {"success": True}:
-                # An earlier process may have created it.
+                # The task may be unknown, if an earlier process created it.
                 old = self._entries.get(str(id)) or plan_entry(f"Task {id}", "pending")
                 subject = field(given, "subject", str) or old["content"]
                 self._entries[str(id)] = plan_entry(subject, given.get("status", old["status"]))

@@ -75,7 +75,7 @@ def _result_content(block: JsonObject) -> JsonObject | None:
 
 
 def result(block: JsonObject, details: Any) -> dict[str, Any]:
-    """`block` is what the model is told; `details` is the tool's own account."""
+    """Describe a tool's result. `block` is what the model sees; `details` is the tool's structured output."""
     match details:
         case {"filePath": str(path), "originalFile": str(old), "content": str(new)}:
             return {"content": [diff_content(path, old, new)]}

@@ -1,4 +1,4 @@
-"""Our side of `claude --print` with stream-json both ways, without I/O.
+"""The client side of `claude --print` with stream-json both ways, without I/O.
 
 Claude also starts turns by itself, when a background task ends, and each turn ends in a `result`.
 So every prompt carries a uuid, and only a message that is about that uuid ends the prompt's turn.
@@ -39,10 +39,10 @@ from .options import Options
 from .requests import Requests
 from .stream import Stream
 
-#: Is given a control response's contents, and its error if it is one.
+#: Handles a control response. The arguments are its contents, and its error text or None.
 _Handler: TypeAlias = Callable[[JsonObject, str | None], list[Output]]
 
-# No --permission-mode: whichever we named would be looser than some user's own setting.
+# No --permission-mode: any mode given here could be looser than the user's own setting.
 _ARGUMENTS = (
     *("--print", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
@@ -63,10 +63,10 @@ class _Turn:
     #: Whether Claude will say when the prompt begins. Older versions never do.
     tracked: bool
     started: bool = False
-    #: Claude has said that it is done with the prompt, so the next `result` is the last chance to end it.
+    #: Claude has finished with the prompt, so the next `result` is the last chance to end the turn.
     done: bool = False
     stopping: bool = False
-    #: The background tasks that it has started, and that still run.
+    #: The background tasks that this turn started, and that still run.
     tasks: set[str] = attribute(factory=set)
 
     def owns(self, result: JsonObject) -> bool:
@@ -110,7 +110,7 @@ class ClaudeTranslator:
         self._requests = Requests(opening.cwd)
         self._stream = Stream(opening.cwd)
         self._turn: _Turn | None = None
-        #: Whether Claude is in a turn, whoever began it, and so will send a `result`.
+        #: Whether Claude is in a turn, prompted or not, and so will send a `result`.
         self._busy = False
         self._tracks_prompts = False
 
@@ -143,7 +143,7 @@ class ClaudeTranslator:
             return unreadable(line, exc)
         if not (kind := field(message, "type", str)):
             return unreadable(line)
-        # Nearly every line is one of these.
+        # Fast path: nearly every line is a stream event.
         if kind == "stream_event":
             return [] if message.get("parent_tool_use_id") else self._stream.event(message.get("event"))
         match message:
@@ -200,7 +200,7 @@ class ClaudeTranslator:
         self._options.observe(model=field(reply.get("applied"), "model", str))
         if not self._opening.mcp_servers:
             return self._connected({}, None)
-        # Not --mcp-config: these hold keys, and anyone can read a command line.
+        # Not --mcp-config: the servers' settings hold keys, and any user can read a command line.
         self.phase = "mcp_set_servers"
         servers = {server["name"]: _server(server) for server in self._opening.mcp_servers}
         return [self._call({"subtype": self.phase, "servers": servers}, self._connected)]
@@ -226,13 +226,13 @@ class ClaudeTranslator:
         return [self._options.report(), OptionSet(order)]
 
     def _track_state(self, message: JsonObject) -> list[Output]:
-        """Keep up with the state that a system message gives away."""
+        """Update the options, conversation id and background tasks from a system message."""
         match message:
             case {"subtype": "init"} if not self.phase:
                 self._busy = True
                 self._options.observe(field(message, "permissionMode", str), field(message, "model", str))
                 if (id := field(message, "session_id", str)) and id != self._session_id:
-                    self._session_id = id  # As after /clear.
+                    self._session_id = id  # The conversation changed, as it does after /clear.
                     return [self._options.report(), self._opened()]
                 return [self._options.report()]
             case {"subtype": "status", "permissionMode": str(mode)}:
@@ -270,7 +270,7 @@ class ClaudeTranslator:
     def _result(self, result: JsonObject) -> list[Output]:
         turn, usage, self._busy = self._turn, self._stream.usage(result), False
         fault, self._stream.fault = self._stream.fault, None
-        # `subtype` is no guide: it is an error for an interrupt, and "success" for a failed request.
+        # `subtype` misleads: an interrupt gives an error, and a failed request gives "success".
         stop_reason, problem = _STOP_REASONS.get(str(result.get("terminal_reason"))), None
         if fault in _SIGN_IN_FAULTS or result.get("api_error_status") == 401:
             problem = needs_sign_in(_describe(result).removesuffix(" · Please run /login"), self._sign_in)

@@ -30,7 +30,7 @@ def script(command: str) -> str:
 
 
 def command_call(command: str, cwd: Any) -> events.Call:
-    # Never "read", although Codex guesses at that: rules that allow reads must not allow a shell.
+    # Ignore Codex's guess that a command is a "read": a rule that allows reads must not allow a shell.
     text = script(command)
     return events.Call(title=text, name="shell", kind="execute", raw_input={"command": text, "cwd": cwd})
 
@@ -135,12 +135,12 @@ class Items:
 
     def output(self, id: str, delta: str) -> list[Output]:
         if id not in self.open:
-            return []  # Its turn has ended. A server left running would write to the journal for ever.
+            return []  # The call's turn has ended. A server left running would fill the journal.
         content = self._spools.setdefault(id, Spool()).add(delta)
         return [ToolUpdate(id, False, None, {"content": content})]
 
     def change(self, thread: str, item: JsonObject, *, ends: bool, own: bool) -> list[Output]:
-        """An item has started or ended. Of a subagent's, only tool calls are shown."""
+        """Translate the start or end of an item. For a subagent, only tool calls are shown."""
         id = str(item.get("id"))
         if message := said(item):
             role, text = message
@@ -160,7 +160,7 @@ class Items:
         return [events.Raw(item)] if ends and item.get("type") not in _UNRECORDED else []
 
     def end_turn(self, thread: str) -> bool:
-        """Forget what the thread left open. Returns whether that included a command."""
+        """Forget the thread's open tool calls. Returns whether any of them was a command."""
         left = [self.open.pop(id)[1] for id, (owner, _) in list(self.open.items()) if owner == thread]
         self._spools = {id: spool for id, spool in self._spools.items() if id in self.open}
         return any(item["type"] == "commandExecution" for item in left)

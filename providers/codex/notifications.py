@@ -1,4 +1,4 @@
-"""Codex's notifications that are about no item: plans, usage, retries and warnings."""
+"""Codex's notifications other than items: plans, usage, retries and warnings."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..interface import Output
 from ..shapes import plan_entry
 from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying
 
-#: These repeat what other messages say, or are for its own screen.
+#: Methods that are not recorded: they repeat other messages, or serve only Codex's terminal interface.
 _UNRECORDED = frozenset(
     {
         *("thread/started", "thread/status/changed", "thread/compacted", "thread/goal/cleared"),
@@ -30,7 +30,7 @@ def _describe(error: Any) -> str:
 
 
 def problem(error: Any, sign_in: str) -> Problem:
-    """Why a turn failed."""
+    """Turn the error of a failed turn into a `Problem`."""
     text, details = _describe(error), field(error, "codexErrorInfo", dict) or {}
     unauthorized = field(error, "codexErrorInfo", str) == "unauthorized" or any(
         field(detail, "httpStatusCode", int) == 401 for detail in details.values()

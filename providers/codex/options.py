@@ -1,4 +1,4 @@
-"""A Codex thread's settings, as config options. They start as the user's own config has them."""
+"""A Codex thread's settings, as config options. The first values come from the user's Codex config."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ class Options:
     def __init__(self) -> None:
         self._models: dict[str, JsonObject] = {}
         self._values: dict[str, str | None] = {"collaboration": "default"}
-        #: As Codex last gave each, so that going back to one keeps the user's roots and network setting.
+        #: Each sandbox's last reported policy, so that switching back keeps the user's roots and network.
         self._policies: dict[str, JsonObject] = {}
 
     def report(self) -> events.Config:
@@ -54,7 +54,7 @@ class Options:
         self._models = {name: model for model in objects(models) if (name := field(model, "model", str))}
 
     def observe(self, settings: Any) -> None:
-        """Take in the reply that opens a thread, or an update, whose names differ a little."""
+        """Read the settings from a thread's opening reply or from an update. Their keys differ a little."""
         policy = field(settings, "sandbox", dict) or field(settings, "sandboxPolicy", dict) or {}
         kind = field(policy, "type", str)
         if sandbox := next((name for name, known in _SANDBOXES.items() if known[0] == kind), kind):

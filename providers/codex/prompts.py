@@ -1,4 +1,4 @@
-"""Turns a prompt into a request. Codex's slash commands belong to its own screen, so these are ours."""
+"""Turns a prompt into a request. `app-server` has no slash commands, so they are implemented here."""
 
 import re
 from typing import Any
@@ -26,7 +26,7 @@ class Prompts:
         self._skills: dict[str, str] = {}
 
     def commands(self, folders: Any) -> events.Commands:
-        """Take in the reply to `skills/list`. Each skill becomes a command."""
+        """Read the reply to `skills/list`, and make each skill a slash command."""
         listed = [skill for folder in objects(folders) for skill in objects(folder.get("skills"))]
         skills = {name: one for one in listed if one.get("enabled") and (name := field(one, "name", str))}
         self._skills = {name: str(skill.get("path")) for name, skill in skills.items()}
@@ -37,7 +37,7 @@ class Prompts:
         inputs = list(map(_input, blocks))
         command = re.match(r"/(\S+)(.*)", inputs[-1].get("text", ""), re.DOTALL)
         name, rest = (command[1], command[2].strip()) if command else ("", "")
-        # These two take no input, so they would lose whatever else the prompt holds.
+        # These two requests take no input blocks, so use them only if the prompt is the command alone.
         if name == "compact" and not rest and len(inputs) == 1:
             return "thread/compact/start", {}
         if name == "review" and len(inputs) == 1:

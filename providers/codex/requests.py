@@ -1,4 +1,4 @@
-"""The requests that Codex makes of us: approvals, its questions, and its MCP servers' forms."""
+"""Codex's requests: approvals, its questions, and its MCP servers' forms."""
 
 import itertools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from .items import Items, command_call
 
 #: An option, and the reply that choosing it sends.
 _Offer: TypeAlias = tuple[JsonObject, JsonObject]
-#: What to report, and how to make the reply from the order that answers it.
+#: A request's report, and the function that builds the reply from the order that answers it.
 _Pending: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
 
 _ALLOW_FOR_SESSION = approval_option("session", "Allow for this session", "allow_always")
@@ -51,7 +51,7 @@ def _approval(
 def _decision(ref: str, params: JsonObject, call: events.Call) -> _Pending:
     decisions = field(params, "availableDecisions", list) or ["accept", "acceptForSession"]
     offers = [(option, {"decision": decision}) for decision in decisions if (option := _option(decision))]
-    # Codex often offers only "cancel", which ends the turn. It takes "decline" too, and then goes on.
+    # To refuse, Codex often lists only "cancel", which ends the turn. "decline" works too, and does not.
     return _approval(ref, str(params.get("itemId")), call, offers, {"decision": "decline"})
 
 
@@ -70,7 +70,7 @@ def _command(params: JsonObject) -> events.Call:
 
 
 def _edit(params: JsonObject) -> events.Call:
-    """The item has shown the changes, but not that Codex wants more than those."""
+    """Describe any lasting write access that Codex asks for. The item has already shown the changes."""
     if not (root := field(params, "grantRoot", str)):
         return events.Call()
     return events.Call(title=f"Edit, and write anywhere in {root} from now on", raw_input={"grantRoot": root})
@@ -101,7 +101,7 @@ class Requests:
         self._items = items
         self._refs = map(str, itertools.count(1))
         self._open: dict[str, tuple[jsonrpc.Id, Callable[[Any], JsonObject]]] = {}
-        #: By request: the result for a call that is only a request for approval. No item will close it.
+        #: By request id: the update that closes a call that has no item, and exists only for its approval.
         self._results: dict[jsonrpc.Id, ToolUpdate] = {}
 
     def hear(self, request: jsonrpc.Request) -> list[Output]:
@@ -137,7 +137,7 @@ class Requests:
         return None
 
     def _mcp_approval(self, ref: str, params: JsonObject) -> _Pending:
-        """Codex asks about an MCP tool with an empty form, which does not say which call it is for."""
+        """Codex asks about an MCP tool with an empty form and no call id, so match the call by arguments."""
         server, arguments = params.get("serverName"), params["_meta"].get("tool_params") or {}
         calls = [
             id
@@ -151,7 +151,7 @@ class Requests:
         return _approval(ref, tool, call, [(ALLOW, accept)], {"action": "decline"})
 
     def resolved(self, id: int | str) -> list[Output]:
-        """Codex has taken our answer, or no longer wants one."""
+        """Close a request that Codex has resolved, because it got the answer or no longer needs one."""
         refs = [ref for ref, (asked, _) in self._open.items() if asked == id]
         withdrawn = [Withdrawn(ref) for ref in refs if self._open.pop(ref)]
         return [*withdrawn, self._results.pop(id)] if id in self._results else [*withdrawn]

@@ -43,7 +43,7 @@ from .turns import Handler, Turns
 
 _INITIALIZE = {
     "clientInfo": {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION},
-    # For stopping commands, changing settings and asking questions.
+    # The experimental API is needed to stop commands, change settings and ask questions.
     "capabilities": {"experimentalApi": True},
 }
 _ACCEPTS = ("text", "resource_link", "image", "resource")
@@ -110,7 +110,7 @@ class CodexTranslator:
         if isinstance(message, jsonrpc.Notification):
             params = message.params if isinstance(message.params, dict) else {}
             thread = field(params, "threadId", str) or self._thread
-            # Nearly every line is one of these.
+            # Fast path: nearly every line is a text delta.
             if role := _DELTAS.get(message.method):
                 return self._items.text(role, params) if thread == self._thread else []
             return self._notified(message.method, params, thread)
@@ -153,7 +153,7 @@ class CodexTranslator:
         return [self._begin("thread/resume", params, self._resumed)]
 
     def _setup(self) -> JsonObject:
-        # Not --config: these hold keys, and anyone can read a command line.
+        # Not --config: the servers' settings hold keys, and any user can read a command line.
         servers = {
             "mcp_servers." + re.sub(r"[^\w-]", "_", server["name"], flags=re.ASCII): _server(server)
             for server in self._opening.mcp_servers

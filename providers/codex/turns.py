@@ -1,9 +1,9 @@
-"""Ties our turn to one of Codex's, and stops it.
+"""Matches the session's turn to one of Codex's turns, and stops it.
 
-One connection carries the turns of subagents' threads too, and Codex can begin a turn by itself. Ours
-is the one that the reply to the prompt names, on our thread; the ending of any other ends nothing.
+One connection carries the turns of subagents' threads too, and Codex can begin a turn by itself. Only
+the turn that the prompt's reply names, on the session's own thread, can end the session's turn.
 
-Codex refuses an interrupt until `turn/started`, and may never answer a second one. It leaves the
+Codex refuses an interrupt until `turn/started`, and may never answer a second one. Codex leaves the
 turn's commands running, so a stopped turn is reported only once those have been cleaned up.
 """
 
@@ -27,12 +27,12 @@ Call: TypeAlias = Callable[[str, JsonObject, Handler], Write]
 @define
 class _Turn:
     id: str
-    #: Whether the request that began it has been answered.
+    #: Whether Codex has replied to the request that began the turn.
     accepted: bool = False
-    #: Codex's id for it. A compaction's reply gives none, and then it is the next to start.
+    #: Codex's id for the turn. The reply to a compaction has no id, so the next turn to start supplies it.
     codex_id: str | None = None
     stopping: bool = False
-    #: An ending that overtook the reply.
+    #: A `turn/completed` that arrived before the reply, and whether it left commands running.
     early_ending: tuple[JsonObject, bool] | None = None
 
 
@@ -105,7 +105,7 @@ class Turns:
 
     def _interrupt_answered(self, id: str, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Failure):
-            self._interrupted.discard(id)  # The session repeats its cancel, and then this is tried again.
+            self._interrupted.discard(id)  # The session repeats its cancel, which retries the interrupt.
         return []
 
     def _clean(self, thread: str, handler: Handler) -> Write:
@@ -123,5 +123,5 @@ class Turns:
 
 
 def _cleaned(report: Finished, reply: Success | Failure) -> list[Output]:
-    # Unconfirmed, the cancel runs to its deadline, and the commands die with the tree.
+    # If the clean-up failed, report nothing. The cancel then times out, and the kill ends the commands.
     return [report] if isinstance(reply, Success) else []

@@ -12,7 +12,7 @@ from ..interface import Command
 from ..redaction import is_secret
 from .table import Table
 
-# These describe the daemon's own place in the world, and mislead an agent that sees them.
+# These variables describe what launched the daemon, and would mislead an agent.
 _NOT_INHERITED = re.compile(
     r"CLAUDECODE|CLAUDE_CODE_(ENTRYPOINT|SSE_PORT|SESSION_ID)|CODEX_(THREAD_ID|SANDBOX\w*)"
     r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)"
@@ -24,7 +24,7 @@ class CannotStart(Exception):
 
 
 def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
-    """A key meant for one agent would make another bill the wrong account, so keys pass only by name."""
+    """The daemon's environment, without keys that were not asked for: a stray key bills the wrong account."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -33,8 +33,8 @@ def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
 
 
 def python_module(name: str) -> tuple[str, ...]:
-    """The command line that runs one of our modules in a process of its own."""
-    # -P, or the working directory, which may be any repository, would be searched for modules first.
+    """The command line that runs one of Turnkeeper's modules in a process of its own."""
+    # -P keeps the working directory, which may be any repository, off the module search path.
     return sys.executable, "-P", "-m", name
 
 
@@ -63,13 +63,13 @@ def read_environment(table: Table, *asked_for: str) -> dict[str, str]:
 def read_argv(
     table: Table, folder: Path, default: Sequence[str] = (), key: str = "command"
 ) -> tuple[str, ...]:
-    """`folder` is the one that holds the config."""
+    """Read a program and its arguments. A relative path starts at `folder`, which holds the config."""
     program, *arguments = read_words(table, key) or default or [""]
     if not program:
-        table.finish()  # A misspelt key is the likelier fault, and the more helpful one to name.
+        table.finish()  # A misspelt key is the likelier mistake, so report that first.
         raise table.wrong(key, 'must name a program, as in ["my-agent", "--acp"]')
     if not arguments and [Path(program).name] == list(default[:1]):
-        arguments = list(default[1:])  # Only its place was given, and without these it opens its own screen.
+        arguments = list(default[1:])  # Only a path was given. The preset's arguments select the protocol.
     # Never relative to a session's directory: a repository must not choose the program.
     return str(folder / program) if "/" in program else program, *arguments
 

@@ -14,22 +14,22 @@ from ..redaction import is_secret
 
 @frozen
 class Preset:
-    """With no arguments, it stands for an agent of which nothing is known."""
+    """A known agent. `Preset()` stands for an unknown agent."""
 
     title: str = ""
     kind: str = "acp"
     command: list[str] = field(factory=list)
     tested: bool = False
-    #: A hint for people.
+    #: How to install the agent. It is shown to the user, and never run.
     install: str = ""
     sign_in: list[str] = field(factory=list)
-    #: Opens the conversation `{id}` in the agent's own terminal.
+    #: The command that opens the conversation `{id}` in the agent's own terminal interface.
     resume: list[str] = field(factory=list)
     #: The arguments that choose `{model}`.
     model: list[str] = field(factory=list)
     #: The variables that sign this agent in, and no other.
     keys: list[str] = field(factory=list)
-    #: A key that other programs read too, and then the variables that go with it.
+    #: First a key that other programs also read, then the variables that go with that key.
     shared: list[str] = field(factory=list)
     #: The agent's own folder, the variable that moves it, and the file there that holds a login.
     home: str = ""

@@ -52,7 +52,7 @@ class Table:
         return str(self._take(key, default, "a string in quotes", str))
 
     def path(self, key: str, folder: Path) -> Path | None:
-        """A relative one starts at `folder`."""
+        """Read a path. A relative path starts at `folder`."""
         if "\0" in (text := self.text(key, "")):
             raise self.wrong(key, "must be a path")
         return folder / os.path.expanduser(text) if text else None  # noqa: PTH111 - Path's raises on `~nobody`

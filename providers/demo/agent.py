@@ -113,7 +113,7 @@ class DemoAgent:
             self._update("tool_call_update", **call, status="completed", content=[content])
         self._plan(len(showcase.STEPS))
         self._say(showcase.ANSWER)
-        # There is no model, so these count its own log, at four bytes a token.
+        # There is no model, so estimate the usage from the log's size, at four bytes a token.
         used = self._log.stat().st_size // 4
         self._update("usage_update", used=used, size=200_000, cost={"amount": 0, "currency": "USD"})
 
@@ -141,7 +141,7 @@ class DemoAgent:
         self._say(f"The tool ran. The counter now stands at {count}.")
 
     def _hang(self) -> None:
-        # The child is as hard to stop as a tool can be: in a session of its own, and deaf to SIGTERM.
+        # The child is as hard to stop as a tool can be: it has its own POSIX session, and ignores SIGTERM.
         null = subprocess.DEVNULL
         sleep = ["/bin/sh", "-c", f"trap '' TERM; command -p sleep {_HANG_SECONDS}"]
         child = subprocess.Popen(sleep, stdin=null, stdout=null, stderr=null, start_new_session=True)

@@ -7,7 +7,7 @@ STEPS = ("Read `greet.py`", "Use an f-string", "Run the tests")
 OLD = 'def greet(name):\n    return "Hello, " + name + "!"\n'
 NEW = 'def greet(name: str) -> str:\n    return f"Hello, {name}!"\n'
 
-#: One for each step: its title, its kind, and its result.
+#: The tool call for each step: its title, its kind and its result.
 TOOLS = (
     ("Read greet.py", "read", shapes.text_content(OLD)),
     ("Edit greet.py", "edit", shapes.diff_content("greet.py", OLD, NEW)),

@@ -1,11 +1,11 @@
-"""Batching. Each batch costs a commit and a frame, so a flood must become few batches of few events."""
+"""Merges reports. Each batch costs a commit and a frame, so a flood must become a few small batches."""
 
 from collections.abc import Iterable
 
 from ...protocol.limits import MESSAGE_CHARACTERS
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
 
-#: No model makes this many at once. In such a flood, clients are spared each call's fleeting first status.
+#: A larger batch is a flood: no model is that fast. In a flood, a call's start and end are merged.
 _FLOOD_REPORTS = 64
 
 
@@ -16,7 +16,7 @@ def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
 
 
 def _opened_and_closed(one: Report, next: Report) -> ToolUpdate | None:
-    """The two as one, if they are the whole of a call."""
+    """Merge two updates if the first opens a tool call and the second closes it."""
     if (
         isinstance(one, ToolUpdate)
         and isinstance(next, ToolUpdate)

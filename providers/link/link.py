@@ -40,10 +40,10 @@ from .batch import resize
 from .pacing import PIPE_BYTES, Pace, ReadScheduler
 
 _NOISE_READ = 8 * 1024
-#: An agent that keeps asking, and never reads the answers, must not fill our memory with them.
+#: Bounds the memory used by an agent that keeps sending requests and never reads the replies.
 _UNREAD_REPLIES = 10_000
 
-# Once an agent has gone, a child that inherited its pipes can keep end of file from ever coming.
+# After an agent exits, a child may hold its pipes open. These limit the wait for end of file.
 _DRAIN_QUIET = 0.1
 _DRAIN_READS = 32
 _EXIT_SECONDS = 1.0
@@ -70,7 +70,7 @@ class Link:
         self._counters = counters
         self._read_scheduler = read_scheduler
         self._pause = trio.CancelScope()
-        #: A cancel waits for its confirmation, which must not miss its deadline at the read_scheduler.
+        #: Set while a cancel is unconfirmed. Reads then skip the scheduler, so as not to miss the deadline.
         self._urgent = False
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
         self._reports: list[Report] = []
@@ -137,7 +137,7 @@ class Link:
         self._reading.deadline = trio.current_time() + _DRAIN_QUIET
 
     async def _receive(self, stdout: trio.abc.ReceiveStream, deadline: float) -> bytes | None:
-        """Some output; empty at its end; None at the deadline."""
+        """Return some output, b"" at the end of output, or None at the deadline."""
         while True:
             deadline = trio.current_time() + _DRAIN_QUIET if self._draining else deadline
             with trio.CancelScope(deadline=deadline) as self._reading:
@@ -145,7 +145,7 @@ class Link:
                     return bytes(await stdout.receive_some(PIPE_BYTES))
                 except (trio.BrokenResourceError, trio.ClosedResourceError):
                     return b""
-            # A deadline proves no silence, since it may be we who were slow. Only an empty pipe does.
+            # The deadline may have passed because the daemon was slow. Only an empty pipe shows silence.
             if not self._tree.has_unread_output():
                 return b"" if self._draining else None
             deadline = math.inf
@@ -170,7 +170,7 @@ class Link:
             # Not the `utf-8-sig` codec, which is several times slower for each line.
             texts = [line.decode(errors="replace").removeprefix("\ufeff") for line in lines]
             self._route([output for text in texts for output in translator.hear(text, now)])
-            # In the middle of a long line, the agent is not quiet.
+            # Do not wake the translator after a partial line: the agent is still writing.
             if now >= translator.deadline and (lines or data is None):
                 self._route(translator.wake())
             if data == b"":
@@ -210,7 +210,7 @@ class Link:
     def _route(self, outputs: Sequence[Output]) -> None:
         for output in outputs:
             if isinstance(output, (Chunk, ToolUpdate)):
-                self._reports.append(output)  # The commonest by far, and `match` is slow to try a class.
+                self._reports.append(output)  # Fast path: these are commonest, and `match` is slow.
                 continue
             self._urgent &= not isinstance(output, Finished)
             match output:

@@ -1,4 +1,4 @@
-"""When to read an agent's output. What is not read yet waits in its pipe, and makes a larger batch."""
+"""Decides when to read an agent's output. Unread output waits in the pipe, and makes a larger batch."""
 
 import math
 
@@ -11,13 +11,13 @@ PIPE_BYTES = 64 * 1024
 _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.04
-#: Calls do not merge as text does, so a higher pile of them would only take more memory.
+#: Tool calls do not merge as text does, so a larger batch of them would only use more memory.
 _BATCH_CALLS = 256
 _SHORTEST_REST, _LONGEST_REST = 0.004, 0.02
 
 
 class ReadScheduler:
-    """Shared by all links: it lets one through in each pass of the event loop.
+    """Lets one link read in each pass of the event loop. All links share one scheduler.
 
     A Stop needs about ten passes, and a pass runs every task that is ready. So passes must stay short
     however many agents stream, and however little of the CPU the daemon is getting.
@@ -31,14 +31,14 @@ class ReadScheduler:
         if not (queued := self._lock.locked()):
             self._busy_since = trio.current_time()
         async with self._lock:
-            # While there is a queue, rest for as long as was worked. The agents need the CPU too.
+            # While links are queued, sleep for as long as they have worked. The agents need the CPU too.
             if queued and (worked := trio.current_time() - self._busy_since) >= _SHORTEST_REST:
                 await trio.sleep(min(worked, _LONGEST_REST))
                 self._busy_since = trio.current_time()
 
 
 class Pace:
-    """Output at a model's speed is read and delivered at once. Only a flood is left to pile up."""
+    """Paces one link. Output at a model's speed is delivered at once, and only a flood is batched."""
 
     def __init__(self) -> None:
         self.deliver_at = -math.inf
@@ -55,14 +55,14 @@ class Pace:
         if self._level < _FLOOD_LINES or not 0 < size < 0.9 * PIPE_BYTES:
             self._pause = max(self._pause / 2, _SHORTEST_PAUSE)
             return now
-        # Stop short of the time that the pipe would take to fill, or the pause would slow the agent. One that
-        # was held up for a moment seems slower than it is, so the pause grows only by steps.
+        # Pause for less time than the pipe takes to fill, or the pause would slow the agent. Grow the pause
+        # gradually, because an agent that was briefly delayed looks slower than it is.
         filling = elapsed * PIPE_BYTES / size
         self._pause = max(min(0.6 * filling, 1.5 * self._pause, _LONGEST_PAUSE), _SHORTEST_PAUSE)
         return now + self._pause
 
     def delivers(self, now: float, reports: list[Report]) -> bool:
-        """Whether what has been read should go now. Only a flood of text or calls ever waits for more."""
+        """Whether to deliver `reports` now. Only a flood of text or tool calls waits for more."""
         latest = reports[-1]
         waits = isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < _BATCH_CALLS)
         if waits and self._level >= _FLOOD_LINES and now < self.deliver_at:

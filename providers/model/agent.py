@@ -65,7 +65,7 @@ class Agent:
         elif message.method != "session/prompt":
             self._nursery.start_soon(self._answer, message, trio.CancelScope())
         elif self._turn is None:
-            # Made here and now, so that a cancel right behind the prompt finds it.
+            # Create the scope before the task starts, so that a cancel right after the prompt finds it.
             self._turn = trio.CancelScope()
             self._nursery.start_soon(self._answer, message, self._turn)
         else:
@@ -135,7 +135,7 @@ class Agent:
 
 
 async def main() -> None:
-    # Taken out of the environment, so that tools and MCP servers do not inherit them.
+    # Remove these variables from the environment, so that tools and MCP servers do not inherit them.
     settings = from_json(loads(os.environ.pop(VARIABLE)), Settings)
     key = os.environ.pop(settings.api_key_env, "").strip() if settings.api_key_env else ""
     folder = Path(os.environ.pop(FOLDER_VARIABLE))

@@ -74,7 +74,7 @@ class Client:
         self._update("tool_call_update", {**fields, "content": content})
 
     async def approval(self, call: Call, action: Action) -> str | None:
-        """An id for the approval, or None unless it was clearly given."""
+        """Ask for approval. Returns an id for it, or None unless the client clearly allowed the call."""
         params = {
             "sessionId": self._session_id,
             "toolCall": self._description(call, action),

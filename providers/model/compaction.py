@@ -1,4 +1,4 @@
-"""Making history smaller, without I/O. None of it needs the model; a summary only makes it better."""
+"""Makes history smaller, without I/O. A model's summary improves the result, but is not required."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def _size(part: object) -> int:
         case Call():
             return len(dumps(part.arguments)) + len(part.name)
         case Thinking():
-            return len(dumps(part.block)) // 2  # Much of it is a signature.
+            return len(dumps(part.block)) // 2  # Much of the block is a signature.
         case _:
             return _IMAGE_TOKENS * BYTES_A_TOKEN
 
@@ -40,13 +40,13 @@ def tokens(history: Sequence[Item]) -> int:
 
 
 def too_heavy(history: Sequence[Item]) -> bool:
-    """Images are few tokens and many bytes."""
+    """Whether a request would have too many bytes or images. Images take few tokens but many bytes."""
     sizes = [len(part.data) for item in history for part in item.parts if isinstance(part, Image)]
     return len(sizes) > _REQUEST_IMAGES or sum(sizes) + tokens(history) * BYTES_A_TOKEN > _REQUEST_BYTES
 
 
 def _map_parts(history: Sequence[Item], change: Callable[[object], object]) -> list[Item]:
-    """A part that `change` turns into None is removed."""
+    """Apply `change` to every part, and remove the parts for which it returns None."""
     items: Sequence[Any] = history
     return [evolve(item, parts=tuple(filter(None, map(change, item.parts)))) for item in items]
 
@@ -57,7 +57,7 @@ def without(history: Sequence[Item], cls: type[Thinking | Image]) -> list[Item]:
 
 
 def without_unaccepted(history: Sequence[Item]) -> list[Item]:
-    """Blank what has come since the model last replied, but for the prompt that it is to answer now."""
+    """Replace all input since the model's last reply with a placeholder, except the current prompt."""
     start = max((index + 1 for index, item in enumerate(history) if isinstance(item, Assistant)), default=0)
     end = len(history) - isinstance(history[-1], User)
     withheld = Text("[This is left out, because the model's server refused it.]")
@@ -65,7 +65,7 @@ def without_unaccepted(history: Sequence[Item]) -> list[Item]:
 
 
 def split(history: Sequence[Item], budget: int) -> int:
-    """Where the part to keep begins: never between a call and its result, and with the last round in it."""
+    """The index to keep history from. It keeps the last round, and never splits a call from its result."""
     cut, spent = len(history), 0
     for index in reversed(range(len(history))):
         spent += tokens(history[index : index + 1])
@@ -96,7 +96,7 @@ def _fit(text: str, budget: int) -> str:
 
 
 def squeeze(history: Sequence[Item], budget: int) -> list[Item]:
-    """Cut the largest parts down to one size, the largest with which all of them fit."""
+    """Shorten the largest parts to one size, chosen as large as `budget` allows."""
     sizes = sorted(_size(part) // BYTES_A_TOKEN for item in history for part in item.parts)
     share = budget
     for done, size in enumerate(sizes):
@@ -115,15 +115,15 @@ def squeeze(history: Sequence[Item], budget: int) -> list[Item]:
 
 
 def compacted(history: Sequence[Item], cut: int, summary: str, budget: int) -> list[Item]:
-    """The summary of all before `cut`, in part of `budget` tokens, and then the rest."""
+    """Replace the history before `cut` with `summary`, shortened to a share of `budget` tokens."""
     head = history[:cut]
-    # Reasoning is signed together with all that came before it.
+    # Reasoning's signature covers all the history before it, so compaction makes it invalid.
     tail = without(history[cut:], Thinking)
     if too_heavy(tail):
         tail = without(tail, Image)
     opening = [Text(_OPENING + _fit(summary, budget // 3))] if head else []
     if not any(isinstance(item, User) for item in tail):
-        # The request being worked on must not depend on how good the summary is.
+        # Repeat the user's current request, in case the summary leaves it out.
         for item in reversed(head):
             if isinstance(item, User):
                 texts = [part.text for part in item.parts if isinstance(part, Text)]

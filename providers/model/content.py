@@ -12,7 +12,7 @@ from ..translation.common import field
 from .history import Content, Image, Result, Text
 
 RESULT_CHARACTERS = 30_000
-#: Of base64. Anthropic's is the lower limit.
+#: The longest image, in base64. This is Anthropic's limit, the lower of the two APIs'.
 IMAGE_CHARACTERS = 5 * 1024 * 1024
 _RESULT_IMAGES = 4
 
@@ -30,7 +30,7 @@ def image(encoded: str) -> Content:
 
 
 def from_block(block: JsonObject) -> Content:
-    """A content block of ACP or of MCP, which have the same shapes."""
+    """Convert a content block from ACP or MCP, which use the same shapes."""
     match block:
         case {"type": "text", "text": str(text)}:
             return Text(text)
@@ -47,7 +47,7 @@ def from_block(block: JsonObject) -> Content:
 
 
 class Finisher:
-    """The last step of every result, real or made up, before it is stored or shown."""
+    """Redacts and caps every result, real or synthetic, before it is stored or shown."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self.redact = Redactor(secrets)

@@ -1,7 +1,7 @@
 """Keeps a conversation inside what the model will take, and asks the model about it.
 
-When the server refuses a request, leaner histories are tried in memory. One replaces the stored
-history only once the server has accepted it, since the fault may lie elsewhere, as in a model's name.
+When the server refuses a request, smaller histories are tried in memory. The stored history is replaced
+only when the server accepts one, since the cause may be something else, such as a wrong model name.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,7 +49,7 @@ class Context:
         self._shortfall = 0
 
     async def ask(self, system: str, tools: Sequence[ToolSpec], reply: Reply) -> None:
-        """Like `Endpoint.ask`, but a history that is refused is changed until it is not."""
+        """Like `Endpoint.ask`, but if the server refuses the history, retry with less of it."""
         fixed = len(system) + sum(len(tool.description + dumps(tool.schema)) for tool in tools)
         overhead = fixed // compaction.BYTES_A_TOKEN
         room = int(max(self._room * _FULL - overhead, self._room / 4))
@@ -88,7 +88,7 @@ class Context:
         return True
 
     async def _shrink(self, question: Question, reply: Reply, fault: Fault) -> list[Item]:
-        """The server knows its window better than the config does."""
+        """Halve the history until the server accepts it. The configured window may be too large."""
         history = list(question.history)
         for _ in range(_SHRINKS):
             if (size := compaction.tokens(history)) <= _SMALLEST_BUDGET:
@@ -113,7 +113,10 @@ class Context:
     async def _compact(
         self, history: list[Item], budget: int, most: int, model: str
     ) -> tuple[list[Item], str]:
-        """A history of about `budget` tokens, or up to `most` to keep the latest whole; and its method."""
+        """Compact to about `budget` tokens, or up to `most` if that keeps the latest messages whole.
+
+        Also returns a description of what was done.
+        """
         budget, most = max(budget, _SMALLEST_BUDGET), max(most, _SMALLEST_BUDGET)
         cut = compaction.split(history, budget // 3)
         if compaction.too_heavy(history[cut:]):

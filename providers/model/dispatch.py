@@ -1,7 +1,7 @@
-"""Takes a reply's calls to their results. An approved call runs at most once.
+"""Runs a reply's tool calls and records their results. An approved call runs at most once.
 
-The approval is a local variable of `_approve_and_run`, and goes no further than a `Dispatch` record that
-is synced before the tool starts. Nothing reads that record but to refuse: calls come only from a
+The approval is a local variable of `_approve_and_run`. It is stored only in a `Dispatch` record, which
+is synced before the tool starts, and is read only to refuse a second run. Calls come only from a
 reply that has just arrived, never from history.
 """
 
@@ -31,7 +31,7 @@ class Dispatcher:
         self._finish = finish
 
     def _close(self, result: Result, action: Action | None = None) -> None:
-        """The one way out for every result, real or made up."""
+        """Redact, store and report a result. Every result, real or synthetic, goes through here."""
         result = self._finish(result)
         self._log.append(result)
         self._client.result(result, action)
@@ -42,7 +42,7 @@ class Dispatcher:
             self._close(made_up(call.id, "never_ran", why))
 
     async def run(self, calls: list[Call], unparsed: set[str]) -> None:
-        """One at a time, in order. However this ends, each call gets a result."""
+        """Run the calls one at a time, in order. Every call gets a result, even on a cancel or an error."""
         waiting = deque(calls)
         try:
             while waiting:

@@ -21,13 +21,13 @@ from .sse import SseReader
 
 _CONNECT_SECONDS = 30
 _ERROR_BYTES = 64 * 1024
-#: Several times the longest real reply, with all its framing. Past it, the server is looping.
+#: Several times the longest real reply, framing included. A server that sends more is looping.
 _REPLY_BYTES = 256 * 1024 * 1024
 _APIS: dict[str, Api] = {"anthropic": anthropic, "openai": openai}
 
 
 def http_client(url: str) -> httpx.AsyncClient:
-    """It follows no redirect, so a key goes only where it was meant to. Deadlines are the caller's."""
+    """Make a client that follows no redirects, which could leak a key. The caller sets the deadlines."""
     host = urlsplit(url).hostname or ""
     local = host == "localhost"
     with suppress(ValueError):
@@ -36,7 +36,7 @@ def http_client(url: str) -> httpx.AsyncClient:
         return httpx.AsyncClient(
             headers={"user-agent": f"turnkeeper/{VERSION}", "content-type": "application/json"},
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            trust_env=not local,  # A proxy is for other machines.
+            trust_env=not local,  # Never use a proxy for a loopback address.
         )
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as exc:
         advice = "check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE in the daemon's environment"
@@ -62,7 +62,7 @@ class Endpoint:
         self._has_answered = self._key_works = False
 
     async def ask(self, question: Question, reply: Reply) -> None:
-        """Stream into `reply` until it is closed, or raise `Fault`. Either way, `reply` has all that came."""
+        """Stream into `reply` until it is closed, or raise `Fault`. `reply` always keeps what arrived."""
         settings = self._settings
         if not re.fullmatch(r"[!-~]*", self._key):
             raise Fault(
@@ -107,7 +107,7 @@ class Endpoint:
                     if event and not reply.closed:
                         self._api.read(reply, event)
                 if reply.closed:
-                    # Read on to the response's end if it is at hand, so that the connection can be reused.
+                    # Wait briefly for the end of the response, so that the connection can be reused.
                     stall.deadline = min(stall.deadline, trio.current_time() + 0.1)
                 elif reply.progress != progress:
                     stall.deadline = trio.current_time() + settings.stall_timeout
@@ -128,7 +128,7 @@ class Endpoint:
 
 
 def _cause(exc: BaseException) -> str:
-    """httpx wraps the operating system's error in several layers that say less."""
+    """Find the operating system's error, which httpx wraps in several vaguer exceptions."""
     while not getattr((exc := first_cause(exc)), "errno", None) and (
         inner := exc.__cause__ or exc.__context__
     ):

@@ -1,4 +1,4 @@
-"""What can go wrong with a request, sorted by what can be done about it, each in one sentence."""
+"""Classifies a failed request by its remedy, and describes it in one sentence."""
 
 import email.utils
 import math
@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from ...protocol.text import clip, loads
 from .settings import Settings
 
-#: "passing" may go away by itself; "too_big" and "rejected" may if the history changes.
+#: A "passing" fault may clear by itself. "too_big" and "rejected" may clear if the history changes.
 Kind: TypeAlias = Literal["passing", "too_big", "rejected", "key", "final"]
 
 _TOO_BIG = re.compile(
@@ -18,7 +18,7 @@ _TOO_BIG = re.compile(
     r"|maximum (model|prompt|input) length|input (is )?too (long|large)",
     re.IGNORECASE,
 )
-#: One request that is larger than a minute's allowance, which no waiting will cure.
+#: Matches a 429 for a single request that exceeds a minute's allowance. Waiting will not help.
 _OVER_RATE_FOR_GOOD = re.compile(r"request too large", re.IGNORECASE)
 _ABOUT_CONTENT = re.compile(r"image input|not support|that support|multimodal", re.IGNORECASE)
 _STREAM_STATUS = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
@@ -32,7 +32,7 @@ class Fault(Exception):
 
 
 def _message(error: object) -> str:
-    """Servers put it under `error`, `message` or `detail`, to any depth."""
+    """Find an error's message. Servers nest it under `error`, `message` or `detail`, to any depth."""
     while isinstance(error, dict | list) and error:
         if isinstance(error, list):
             error = error[0]
@@ -102,7 +102,7 @@ def of_response(
 
 
 def of_stream(error: object, settings: Settings) -> Fault:
-    """An error that came after HTTP 200."""
+    """Classify an error that arrived in the stream, after HTTP 200."""
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")
     status = code if isinstance(code, int) else _STREAM_STATUS.get(str(fields.get("type")), 500)

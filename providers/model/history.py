@@ -21,7 +21,7 @@ class Image:
 
 @frozen
 class Thinking:
-    """A complete block of reasoning, exactly as `model` produced it. No other model is sent it."""
+    """A complete block of reasoning, exactly as `model` produced it. It is sent back only to that model."""
 
     model: str
     block: JsonObject
@@ -55,12 +55,12 @@ class Assistant:
 
 @frozen
 class Result:
-    """The answer to one call, whose id is also its own."""
+    """The result of one tool call. `id` is the call's id."""
 
     id: str
     parts: tuple[Content, ...]
     is_error: bool = False
-    #: Set when no tool produced this, and we made it up.
+    #: Set when the agent made this result up, because the tool gave none.
     synthetic: Execution | None = None
 
 

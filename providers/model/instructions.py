@@ -14,7 +14,7 @@ anything else the user is asked, and may decline. Keep your answers short, and s
 
 
 def _is_repository(folder: Path) -> bool:
-    # Not any `.git`: Codex's sandbox can leave an empty one in /tmp, where anybody may write.
+    # An empty `.git` does not count: Codex's sandbox can leave one in /tmp, where anybody may write.
     return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
 
 
@@ -27,7 +27,7 @@ def system_prompt(cwd: Path, context_window: int) -> str:
     for folder in reversed(folders[: depth + 1]):
         with suppress(OSError, RuntimeError):
             for path in sorted(path for path in folder.iterdir() if path.name.lower() == "agents.md")[:1]:
-                # A link out of the project would have us send the model a file that nobody approved.
+                # Skip a link out of the project, which would send the model a file that nobody approved.
                 if path.is_file() and path.resolve().is_relative_to(folders[depth]):
                     with path.open("rb") as file:
                         text = decode(file.read(room)).strip()

@@ -1,7 +1,7 @@
 """A conversation on disk: JSON Lines, only ever appended to.
 
-The first line names the format. A line that cannot be read, as a crash leaves, is skipped where it
-lies, and the next record starts on a line of its own.
+The first line names the format. An unreadable line, such as a crash leaves, stays in the file and is
+skipped, and the next record starts on a line of its own.
 """
 
 import fcntl
@@ -21,7 +21,7 @@ FORMAT = 1
 
 @frozen
 class Dispatch:
-    """Synced before a call runs. It is the only thing that a call's approval is ever turned into."""
+    """Records that a call is about to run, and is synced first. An approval is stored nowhere else."""
 
     call: str
     digest: str
@@ -32,7 +32,7 @@ class Dispatch:
 
 @frozen
 class Restart:
-    """From here on, this stands in for all the history before it."""
+    """Replaces all the history before this record."""
 
     history: tuple[Item, ...]
 
@@ -95,7 +95,8 @@ class Log:
                 try:
                     record: Record = _converter.structure(_parse(line), Record)  # type: ignore[arg-type]
                 except Exception:
-                    # For all we know, it was the dispatch of one of these.
+                    # This unreadable line may be a `Dispatch`. Count the last reply's calls as started, so
+                    # that none runs twice.
                     self.started.update(latest_calls)
                     continue
                 if isinstance(record, Assistant):
@@ -114,7 +115,7 @@ class Log:
                     self.taken.setdefault(call.id, 0)
 
     def append(self, record: Record) -> None:
-        """Raises OSError if it cannot be written, and then it has not happened."""
+        """Write a record, then apply it. If the write raises OSError, the record is not applied."""
         self._write(_converter.unstructure(record, Record), sync=isinstance(record, Dispatch))
         self._apply(record)
 

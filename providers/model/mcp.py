@@ -1,6 +1,6 @@
 """Tools from MCP servers.
 
-We need three methods, for which the official SDK would add pydantic and much else to the agent's process.
+Only three methods are needed. The official SDK would add pydantic and much else to the agent's process.
 """
 
 import hashlib
@@ -62,7 +62,7 @@ async def _list_tools(transport: Transport) -> list[JsonObject]:
 
 
 def flat_schema(schema: JsonObject) -> JsonObject:
-    """The APIs refuse a whole request over a choice at the top of one tool's schema."""
+    """Flatten a top-level `anyOf`, `oneOf` or `allOf`, which makes the APIs refuse the whole request."""
     branches = [branch for name in _COMBINATORS for branch in objects(schema.get(name))]
     properties = {
         k: v for part in (*branches, schema) for k, v in (field(part, "properties", dict) or {}).items()
@@ -126,7 +126,7 @@ class Server:
             try:
                 result = await self._send(params)
             except NotSent:
-                # It has exited, or forgotten our session. It never took the call, so this is no second run.
+                # The server exited or forgot the session. It never took the call, so a retry is safe.
                 await self._connect()
                 result = await self._send(params)
         except (NotSent, Unusable) as exc:
@@ -148,11 +148,11 @@ class Server:
         server, name = self._settings.get("name"), listed["name"]
         full = f"mcp__{server}__{name}"
         if valid_name(full) != full:
-            # Two names that differ only in what was cut or replaced must stay apart.
+            # Add a hash, so that names that differ only in cut or replaced characters stay distinct.
             full = f"{valid_name(full)[: NAME_LENGTH - 7]}_{hashlib.sha256(full.encode()).hexdigest()[:6]}"
 
         def prepare(arguments: JsonObject) -> Action:
-            # It always asks: a server's own hint that a tool only reads is no evidence.
+            # Always ask for approval: a server's hint that a tool only reads cannot be trusted.
             return Action(f"{server}: {name}", "other", partial(self._run, name, arguments))
 
         schema = flat_schema(field(listed, "inputSchema", dict) or {})

@@ -99,7 +99,7 @@ class Http:
     async def _exchange(self, request: jsonrpc.Request, redirects: int = 2) -> Answer:
         body = jsonrpc.encode(request)
         async with self._client.stream("POST", self._url, headers=self._headers, content=body) as response:
-            # Only within the server, since the headers may hold a key.
+            # Follow a redirect only to the same server, since the headers may hold a key.
             target = response.next_request.url if response.next_request else None
             origin = response.url.scheme, response.url.netloc
             same_server = target and (target.scheme, target.netloc) == origin

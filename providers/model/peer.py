@@ -19,7 +19,7 @@ class Hangup(Exception):
 
 
 class NotSent(Hangup):
-    """And it certainly did not act on this request."""
+    """The other end is unavailable, and certainly did not act on this request."""
 
 
 class Peer:
@@ -32,7 +32,7 @@ class Peer:
         self._gone = False
 
     def send(self, message: jsonrpc.Message) -> None:
-        """Never waits, so a task that is being cancelled can still say its last words."""
+        """Queue a message. This never waits, so a task can still send while it is being cancelled."""
         self._outbox.send_nowait(message)
 
     async def call(self, method: str, params: JsonObject) -> Answer:

@@ -14,7 +14,7 @@ from ..config.table import BadSetting, Table
 from ..interface import Command, Provider
 from .settings import VARIABLE, Settings
 
-#: By API, which is also the preset's name: the maker's own endpoint.
+#: Each API's official endpoint. The API's name is also the preset's name.
 PRESETS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
@@ -31,7 +31,7 @@ def _read_url(api: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
         raise wrong(f'must be an address like "{PRESETS[api]}"') from None
     if parts.username is not None or parts.query:
         raise wrong("cannot hold a login or a query; give the key through `api_key_env`")
-    # People paste the whole address, or give one API's the form of the other's.
+    # People paste a full request URL, or add or omit `/v1` as they would for the other API.
     url = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1/messages")
     if api == "anthropic":
         return url.removesuffix("/v1")
@@ -43,7 +43,7 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
     if api not in PRESETS:
         raise table.wrong("api", 'must be "anthropic" or "openai"')
     given_url = table.text("base_url", "")
-    # The maker's key goes to another server only if the config says so.
+    # The official API's key is sent to another server only if the config names that key.
     key_name = table.text("api_key_env", "" if given_url else key_variable(api))
     if key_name and not (key_name.isascii() and key_name.isidentifier()):
         raise table.wrong("api_key_env", "must be the name of an environment variable, not the key itself")
@@ -84,7 +84,7 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
 
 
 def presets() -> dict[str, Provider]:
-    """Those whose key is in the daemon's environment."""
+    """The presets whose key is in the daemon's environment."""
     found = {}
     for api in filter(lambda api: os.environ.get(key_variable(api)), PRESETS):
         try:

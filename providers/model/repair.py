@@ -1,7 +1,7 @@
-"""Makes any history one that both APIs accept. Pure, deterministic, and linear in its length.
+"""Repairs any history so that both APIs accept it. Pure, deterministic, and linear in the history's length.
 
-One invalid message makes every later request fail, for good. So the same function guards all three
-listener: a new reply (`admit`), a log that is loaded, and a request that is built (`repair`).
+One invalid message makes every later request fail. So the same rules are applied in three places: to a
+new reply (`admit`), and to a loaded log and each request (`repair`).
 """
 
 import hashlib
@@ -13,14 +13,14 @@ from attrs import evolve
 
 from .history import Assistant, Call, Content, Execution, Item, Part, Result, Text, Thinking, User, made_up
 
-# The stricter of the two APIs' rules, for each.
+# Each of these is the stricter of the two APIs' rules.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 NAME_LENGTH = 64
 
 
 def _fresh_id(id: str, taken: dict[str, int]) -> str:
-    """The id itself if it will do. `taken` counts the uses of each, so a much reused one stays cheap."""
+    """Return `id` if it is valid and unused, else a new id. `taken` counts reuses, to keep this fast."""
     fresh = id
     while fresh in taken or not _ID.fullmatch(fresh):
         taken[id] = taken.get(id, 0) + 1
@@ -46,7 +46,7 @@ def admit(message: Assistant, taken: dict[str, int]) -> Assistant | None:
         for part in message.parts
         if not _blank(part)
     ]
-    # Reasoning that led to nothing is rejected.
+    # The APIs reject a message that ends in reasoning.
     while parts and isinstance(parts[-1], Thinking):
         parts.pop()
     return Assistant(tuple(parts)) if parts else None
@@ -60,7 +60,7 @@ def _with_content(item: User | Result, otherwise: str) -> User | Result:
 def repair(
     history: Sequence[Item], started: Container[str], finish: Callable[[Result], Result]
 ) -> list[Item]:
-    """Each call is followed by exactly one result, and each result follows its call.
+    """Return a history in which each call has exactly one result, and each result follows its call.
 
     `started` holds the calls that were dispatched. Each made-up result is passed through `finish`.
     """

@@ -47,7 +47,7 @@ class Session:
         return [select("model", "Model", self.model, configured, any_value=True)]
 
     def pick_up(self, *, replay: bool) -> None:
-        """Close, in memory alone, the calls that the last process left open."""
+        """Close the calls that the last process left open. The log's file is not changed."""
         written = set(map(id, self._log.history))
         self._log.history = repair(self._log.history, self._log.started, self._finish)
         for item in self._log.history:
@@ -61,7 +61,7 @@ class Session:
                     self._client.announce(call)
 
     async def connect(self, servers: list[JsonObject], nursery: trio.Nursery) -> None:
-        """A server that fails costs its tools and a notice, not the session."""
+        """Connect to the MCP servers. If a server fails, send a notice and go on without its tools."""
         found: dict[int, list[Tool]] = {}
 
         async def connect_one(index: int, server: JsonObject) -> None:
@@ -74,7 +74,7 @@ class Session:
         async with trio.open_nursery() as starting:
             for entry in enumerate(servers):
                 starting.start_soon(connect_one, *entry)
-        # In a fixed order, since the tools are part of what is cached.
+        # Keep the tools in a fixed order, since they are part of the cached prompt.
         tools = [tool for index in sorted(found) for tool in found[index]]
         room = _MOST_TOOLS - len(self._tools)
         self._tools.update((tool.spec.name, tool) for tool in tools[:room])

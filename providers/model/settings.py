@@ -4,7 +4,7 @@ from typing import Literal
 
 from attrs import frozen
 
-#: Holds the settings as JSON. They are not arguments, since other users can read those.
+#: The environment variable with the settings as JSON. Arguments would be visible to other users.
 VARIABLE = "TURNKEEPER_MODEL_SETTINGS"
 
 
@@ -15,7 +15,7 @@ class Settings:
     model: str = ""
     api_key_env: str = ""
     context_window: int = 128_000
-    #: 0 leaves it to the server, where the API allows that.
+    #: 0 leaves the limit to the server, where the API allows that.
     max_tokens: int = 0
     thinking: bool = False
     thinking_budget: int = 0

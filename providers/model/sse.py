@@ -1,4 +1,4 @@
-"""Server-sent events, without I/O. Only `data` matters to the servers that we talk to."""
+"""Reads server-sent events, without I/O. Model and MCP servers need only the `data` field."""
 
 from ...protocol.lines import LineFramer
 
@@ -9,7 +9,7 @@ class SseReader:
         self._data: list[bytes] = []
 
     def feed(self, data: bytes) -> list[str]:
-        """The data of each event that this completes. One that the stream's end cuts short never comes."""
+        """Return the data of each event that these bytes complete. An unfinished last event is dropped."""
         events = []
         for raw in self._framer.feed(data):
             line = raw.removesuffix(b"\r").removeprefix(b"\xef\xbb\xbf")

@@ -46,7 +46,7 @@ class Turn:
             except Fault as fault:
                 calls = self._store(reply)
                 self._dispatcher.abandon(calls, "The reply broke off, so issue it again.")
-                # With calls closed, the model can go on. With text alone, a retry would say it all twice.
+                # After abandoned calls the model can go on. After text alone, a retry would repeat the text.
                 if fault.kind != "passing" or (reply.text.strip() and not calls):
                     raise
                 failures += 1

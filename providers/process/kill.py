@@ -1,13 +1,13 @@
 """Finds every process of a tree and kills it. Blocking, so that the sweeper needs no event loop.
 
 A process group is not the tree: agents start their tools in new sessions, and tools fork twice.
-A process counts as ours when one of these proves it:
+A process belongs to the tree if any of these holds:
 
-- its environment carries our marker, which descendants inherit;
-- it bears our mark, which is inherited too, and outlasts `env -i` and a server's rewriting of its title;
-- its parent is ours, which covers a child that was given an empty environment;
-- its POSIX session was founded by one of ours, since the only way into a session is to be born there;
-- it was proved ours before, and has the same pid and start time.
+- its environment carries the tree's marker, which descendants inherit;
+- it has the tree's rlimit mark, which is also inherited, and survives `env -i` and a rewritten process title;
+- its parent is in the tree, which covers a child that was given an empty environment;
+- a process of the tree created its POSIX session, since a session can be joined only by inheritance;
+- an earlier search found it, and it has the same pid and start time.
 
 psutil checks the start time again before each signal, so a reused pid is never hit.
 """
@@ -23,7 +23,7 @@ import psutil
 
 from .table import ProcessTable, set_rlimit_mark
 
-#: How long SIGKILL is given. A process that outlasts it is blocked in the kernel, or not ours to signal.
+#: How long to wait after SIGKILL. A survivor is blocked in the kernel, or may not be signalled.
 KILL_SECONDS = 3.0
 _POLL_SECONDS = 0.01
 
@@ -51,7 +51,7 @@ def _await_exit(processes: set[psutil.Process], deadline: float) -> None:
 
 
 class TreeKiller:
-    """The processes whose marker fully matches `pattern` or whose mark is in `marks`, and their kin."""
+    """Kills the trees whose marker fully matches `pattern`, or whose rlimit mark is in `marks`."""
 
     def __init__(self, table: ProcessTable, pattern: str, marks: range = range(0)) -> None:
         self._table = table
@@ -61,7 +61,7 @@ class TreeKiller:
         self._session_ids: set[int] = set()
 
     def add_leader(self, pid: int, process: psutil.Process | None) -> None:
-        """Name a process that we started in a new session. `process` is None when only its pid is known."""
+        """Add a process that was started in a new session. `process` is None if only its pid is known."""
         self._session_ids.add(pid)
         if process:
             self._known.add(process)
@@ -81,8 +81,8 @@ class TreeKiller:
                 leaderless.remove(process.pid)
             if process in self._known or mark in self._marks or self._pattern.fullmatch(marker):
                 pending.append(process)
-        # The kernel does not reuse a founder's pid while its session has members. So a session with
-        # that id and no founder is still ours, provided that we forget the id once the session empties.
+        # The kernel does not reuse a session leader's pid while the session has members. So a session whose
+        # leader has exited still belongs to the tree, provided that its id is forgotten once it empties.
         for session in leaderless:
             pending += members[session]
 
@@ -97,7 +97,7 @@ class TreeKiller:
         return self._known
 
     def kill(self, grace: float) -> list[int]:
-        """SIGTERM, then SIGKILL after `grace`. Returns the survivors: none means that a search found none."""
+        """Send SIGTERM, then SIGKILL after `grace`. Returns the pids that the last search still found."""
         deadline = time.monotonic() + grace
         terminated: set[psutil.Process] = set()
         while found := self.find():
@@ -111,9 +111,9 @@ class TreeKiller:
         deadline = time.monotonic() + KILL_SECONDS
         while found and time.monotonic() < deadline:
             _signal(found, signal.SIGKILL)
-            # Look again soon: what was forked since the last search has not been signalled.
+            # Search again soon: a process forked since the last search has not been signalled.
             _await_exit(found, min(deadline, time.monotonic() + 0.2))
             found = self.find()
-        # Any further attempt is much later, when a dead founder's pid may belong to a stranger.
+        # A retry comes much later, when an unrelated process may have reused a session leader's pid.
         self._session_ids.clear()
         return sorted(process.pid for process in found)

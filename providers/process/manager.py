@@ -1,8 +1,8 @@
 """All the process trees of one daemon, and the markers that tell them apart.
 
 Every agent is started with `TURNKEEPER_TREE_<home>=<run>:<session>:<generation>`. The home is in
-the variable's name, so that a daemon that an agent starts adds a marker and hides none. A tree's
-mark says the same in one number: a leading 1, then bits for the home, the run and the tree.
+the variable's name, so a daemon started by an agent adds a marker and overwrites none. A tree's
+rlimit mark holds the same in one number: a leading 1, then bits for the home, the run and the tree.
 """
 
 import hashlib
@@ -25,13 +25,13 @@ from .watcher import Watcher
 
 logger = logging.getLogger(__name__)
 
-# Well clear of every way of writing "unlimited", which is what all other processes have.
+# The rlimit marks stay far from every value for "unlimited", which all other processes have.
 _MARKS = range(2**61, 2**62)
 _HOME_BITS, _RUN_BITS = 28, 13
 
 
 def _share(whole: range, number: int, bits: int) -> range:
-    """One of `2**bits` equal parts."""
+    """Split `whole` into `2**bits` equal parts, and return the part that `number` selects."""
     size = len(whole) >> bits
     start = whole.start + number % 2**bits * size
     return range(start, start + size)
@@ -59,12 +59,12 @@ class ProcessTreeManager:
         self._run = secrets.token_hex(8)
         self._grace = kill_grace
         self._trees: dict[str, ProcessTree] = {}
-        # Only this run's marker: by the time the sweeper looks, another daemon may have started.
+        # Match only this run's markers: another daemon may have started by the time the sweeper runs.
         self._watcher = Watcher(self._variable, f"{self._run}:.+", run_marks, kill_grace)
 
     @asynccontextmanager
     async def tended(self) -> AsyncIterator[TreeManager]:
-        """Sweep before and after, and keep a watcher in between. The caller must hold the home's lock."""
+        """Kill leftover trees on entry and exit, and run a watcher between. Hold the home's lock first."""
         await self._sweep()
         async with trio.open_nursery() as nursery:
             await nursery.start(self._watcher.run)

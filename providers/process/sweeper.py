@@ -1,4 +1,4 @@
-"""What the watcher turns into when the daemon dies: it kills every tree of that daemon's run."""
+"""Kills every tree of a dead daemon's run. The watcher executes this module when the daemon dies."""
 
 import sys
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import psutil
 
-# A mark is a huge soft limit on file locks. Linux has not enforced that limit since 2.4, so it
-# changes nothing, and programs have no reason to set it.
+# An rlimit mark is a huge soft limit on file locks. Linux has not enforced that limit since 2.4, so the mark
+# changes nothing, and programs have no reason to overwrite it.
 _MARK_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
 
 
 def set_rlimit_mark(pid: int, mark: int) -> None:
-    """Where that cannot be done, the marker has to serve alone."""
+    """Set a process's rlimit mark if possible. Otherwise only its environment marker identifies it."""
     if _MARK_LIMIT is not None:
         with suppress(psutil.Error, OSError, ValueError):
             process = psutil.Process(pid)
@@ -25,22 +25,22 @@ class Entry(NamedTuple):
     process: psutil.Process
     parent: int
     session: int
-    #: These are -1 and empty where they cannot be read.
+    #: The rlimit mark and the environment marker: -1 and "" if they cannot be read.
     mark: int
     marker: str
 
 
 class ProcessTable:
-    """Without the sharing, killing all of a daemon's trees would cost the square of their number."""
+    """Shares each read between threads. Otherwise killing all trees would take quadratic time."""
 
     def __init__(self, variable: str) -> None:
-        """`variable` is the one that holds a process's marker."""
+        """`variable` names the environment variable that holds a process's marker."""
         self._variable = variable
         self._reading = threading.Lock()
         self._next: Future[list[Entry]] = Future()
 
     def take(self) -> list[Entry]:
-        """Every other process. The reading always begins after this call did, so it misses no fork."""
+        """List every process but this one. The read begins after this call does, so it misses no fork."""
         wanted = self._next
         with self._reading:
             if wanted is self._next:

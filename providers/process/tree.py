@@ -49,7 +49,7 @@ class Tree(Protocol):
     def has_unread_output(self) -> bool: ...
 
     async def kill(self) -> Gone | Survived:
-        """Kill it all, in bounded time. May be called before, during or without `spawn`, and again."""
+        """Kill the tree in bounded time. Safe to call before, during or without `spawn`, and to repeat."""
 
 
 async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
@@ -58,7 +58,7 @@ async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
 
 
 def _raise_oom_score(pid: int) -> None:
-    """When memory runs out, the kernel should take one agent rather than the daemon and so all of them."""
+    """Make the OOM killer choose one agent rather than the daemon, whose death would end all agents."""
     with suppress(OSError, ValueError):
         score = Path(f"/proc/{pid}/oom_score_adj")
         score.write_text(str(min(1000, max(0, int(score.read_text("utf-8"))) + 500)), "utf-8")
@@ -103,7 +103,7 @@ class ProcessTree:
             except ValueError as exc:
                 raise CannotStart(f"Could not run `{program}`: {exc}. Use a UTF-8 locale.") from None
             self.leader = leader
-            # Nothing has waited for it yet, so this pid is still its own even if it has exited.
+            # The leader has not been reaped, so its pid cannot have been reused even if it has exited.
             self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
             self._killer.mark(leader.pid)
             _raise_oom_score(leader.pid)
@@ -125,7 +125,7 @@ class ProcessTree:
             self._changed()
             if self.leader is None:
                 return Gone(None)
-            # The pipes stay open until now, since some agents take end of input as a cue to carry on.
+            # Close the pipes only after the kill, since some agents take end of input as a cue to carry on.
             for pipe in (self.leader.stdin, self.leader.stdout, self.leader.stderr):
                 assert pipe
                 await pipe.aclose()

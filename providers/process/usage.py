@@ -9,7 +9,7 @@ import psutil
 
 
 def _parent(pid: int) -> int:
-    # Not by psutil, which makes far more system calls. After each, this thread must win the GIL back.
+    # psutil would make far more system calls, and this thread must regain the GIL after each.
     file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         return int(os.read(file, 1024).rpartition(b")")[2].split()[1])

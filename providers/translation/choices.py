@@ -14,7 +14,7 @@ from .common import field
 class Choice:
     text: str
     header: str | None
-    #: Each label, with its description. With none, the answer is free text.
+    #: Each option's label and description. If there are no options, the answer is free text.
     options: dict[str, str | None]
     many: bool
     #: Whether a person may answer in words of their own instead.

@@ -1,4 +1,4 @@
-"""What translators share: reading an agent leniently, and the words for what befalls any of them."""
+"""Lenient reading of an agent's messages, and the errors and notices that all translators share."""
 
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def field(fields: Any, name: str, cls: type[T]) -> T | None:
-    """A field of the wrong type counts as absent."""
+    """Return a JSON object's field, or None if it is absent or of the wrong type."""
     value = fields.get(name) if isinstance(fields, dict) else None
     return value if type(value) is cls else None
 
@@ -30,9 +30,9 @@ def elicitation_reply(order: Respond) -> JsonObject:
 
 
 def unreadable(line: str, cause: BaseException | None = None) -> list[Output]:
-    """What to report of a line that is no message."""
+    """Report a line that could not be read as a message."""
     if isinstance(cause, PastLimit) and line.startswith("{"):
-        # It may be a request or a reply, and skipping either would leave the turn waiting.
+        # The line may be a request or a reply, and skipping either would leave the turn waiting.
         return [Lost(Problem(Reason.LIMIT, f"The agent's {cause}, so it was stopped."))]
     return [Noise(line)] if line.strip() else []
 

@@ -6,7 +6,7 @@ from ..history import Assistant, Call, Content, Image, Part, Result, Text, Think
 from ..settings import Settings
 from .reply import Block, HttpRequest, Question, Reply, Stop, StreamError
 
-#: The API insists on a figure.
+#: The default for `max_tokens`, which the API requires.
 _MAX_TOKENS = 16_000
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _STOPS: dict[str, Stop] = {
@@ -50,8 +50,8 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
             messages[-1]["content"] += blocks
         else:
             messages.append({"role": role, "content": blocks})
-    # The last mark caches this request. The one before finds the last request's entry, however many
-    # blocks have been added since.
+    # Set two cache breakpoints. The last caches this request. The earlier one finds the previous request's
+    # cache entry, however many blocks have been added since.
     for message in messages[-1:-4:-2]:
         message["content"][-1] = message["content"][-1] | _CACHE
 
@@ -110,7 +110,7 @@ def read(reply: Reply, data: str) -> None:
             if block.kind == "thinking":
                 block.id += field(delta, "signature", str) or ""
         case "content_block_stop" if block and block.kind == "thinking" and block.id:
-            # Only now is the signature known to be whole. The text may rightly be empty.
+            # The signature is complete only when the block stops. Empty thinking text is valid.
             block.whole = {"type": "thinking", "thinking": block.text, "signature": block.id}
         case "message_delta":
             _count(reply, event.get("usage"))
@@ -123,4 +123,4 @@ def read(reply: Reply, data: str) -> None:
 
 
 def end_of_stream(reply: Reply) -> None:
-    """Nothing but `message_stop` closes a reply."""
+    """Do nothing: only `message_stop` closes a reply."""

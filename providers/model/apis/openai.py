@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions API, as it and the servers that imitate it speak it."""
+"""OpenAI's Chat Completions API, and the variations of compatible servers."""
 
 from ....protocol.acp import objects
 from ....protocol.text import JsonObject, dumps, loads
@@ -13,12 +13,12 @@ _STOPS: dict[str, Stop] = {
     "length": "max_tokens",
     "content_filter": "refusal",
 }
-#: Neither is OpenAI's. Reasoning goes back under the name that it came by.
+#: Other servers' fields for reasoning. Reasoning is sent back in the field that it arrived in.
 _REASONING = ("reasoning_content", "reasoning")
 
 
 def _user(parts: list[Content]) -> JsonObject:
-    # Local servers' chat templates are surest with a plain string.
+    # Local servers' chat templates handle a plain string most reliably.
     if all(isinstance(part, Text) for part in parts):
         return {"role": "user", "content": "\n\n".join(part.text for part in parts if isinstance(part, Text))}
     content = [
@@ -49,7 +49,7 @@ def _assistant(item: Assistant, model: str) -> JsonObject:
             }
             for call in calls
         ]
-        # Servers that reason want it back within a tool loop, and some reject it elsewhere.
+        # Servers need reasoning sent back with tool calls, and some reject it in other messages.
         for part in item.parts:
             if isinstance(part, Thinking) and part.model == model:
                 message |= {name: part.block[name] for name in _REASONING if name in part.block}
@@ -58,7 +58,8 @@ def _assistant(item: Assistant, model: str) -> JsonObject:
 
 def request(settings: Settings, key: str, question: Question) -> HttpRequest:
     messages: list[JsonObject] = [{"role": "system", "content": question.system}]
-    # Many chat templates insist that roles alternate, and a tool message cannot hold an image.
+    # Content for the next user message. Many chat templates need roles to alternate, so user items are
+    # joined. A tool message cannot hold an image, so tools' images go here too.
     for_user: list[Content] = []
     for item in question.history:
         if isinstance(item, Assistant):
@@ -137,5 +138,5 @@ def read(reply: Reply, data: str) -> None:
 
 
 def end_of_stream(reply: Reply) -> None:
-    """Not every server sends `[DONE]`."""
+    """Accept a finish reason as the end of the reply, since not every server sends `[DONE]`."""
     reply.closed = reply.stop is not None

@@ -52,7 +52,7 @@ class Block:
     id: str = ""
     name: str = ""
     pieces: list[str] = field(factory=list)
-    #: For reasoning that is complete, what to send back. For a call, arguments that came whole.
+    #: For complete reasoning, the block to send back. For a call, arguments that were not streamed.
     whole: JsonObject | None = None
 
     @property
@@ -60,7 +60,7 @@ class Block:
         return "".join(self.pieces)
 
     def arguments(self) -> JsonObject | None:
-        """None if they do not parse."""
+        """The call's arguments, or None if they are not a JSON object."""
         if not self.text.strip():
             return self.whole or {}
         try:
@@ -73,13 +73,13 @@ class Block:
 @define
 class Reply:
     model: str
-    #: Is given "text" or "thinking", and the words, as they come.
+    #: Called with "text" or "thinking", and each piece as it arrives.
     show: Callable[[str, str], None]
     blocks: dict[object, Block] = field(factory=dict)
     stop: Stop | None = None
-    #: The stream has said that it is over.
+    #: Whether the server has marked the end of the reply.
     closed: bool = False
-    #: Counts the events with content in them. Keep-alives prove nothing.
+    #: Counts the events that have content. Keep-alives do not show progress.
     progress: int = 0
     tokens: dict[str, int] = field(factory=dict)
 
@@ -117,13 +117,13 @@ class Reply:
 
 
 class Api(Protocol):
-    """Each of the modules beside this one."""
+    """The interface of the `anthropic` and `openai` modules."""
 
     def request(self, settings: Settings, key: str, question: Question) -> HttpRequest:
-        """`question.history` has been repaired."""
+        """Build the HTTP request. `question.history` has already been through `repair`."""
 
     def read(self, reply: Reply, data: str) -> None:
-        """Take in one event's data. Raises `StreamError`, or ValueError if it is not JSON."""
+        """Add one event's data to the reply. Raises `StreamError`, or ValueError if the data is not JSON."""
 
     def end_of_stream(self, reply: Reply) -> None:
-        """The server has ended the response in good order."""
+        """Called when the server has ended the response without an error."""

@@ -1,1 +1,1 @@
-"""The built-in tools. Each first says what it would do, as an `Action`, and only later does it."""
+"""The built-in tools. Each prepares an `Action`, which can be shown for approval before it runs."""

@@ -80,7 +80,7 @@ def _prepare_read(cwd: Path, arguments: JsonObject) -> Action:
 
 
 def _contents(path: Path) -> str | None:
-    """Exactly as they are, byte-order mark and line endings included; None if there is no such file."""
+    """The file's exact text, with its byte-order mark and line endings; None if there is no such file."""
     if not os.path.lexists(path):
         return None
     if len(data := _read_bytes(path)) > _FILE_BYTES:
@@ -100,7 +100,7 @@ def _replace(path: Path, old: str | None, new: str) -> Sequence[Content]:
         if old is not None and not os.access(path, os.W_OK):
             raise ToolError(f"{path} is read-only.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        # By way of another file, so that a kill or a full disk cannot leave half of one.
+        # Write a draft and rename it, so that a kill or a full disk cannot leave a partial file.
         try:
             with draft.open("xb") as file:
                 if old is not None:
@@ -139,7 +139,7 @@ def _edited(old: str | None, arguments: JsonObject) -> str:
 
 
 def _diff(path: Path, old: str | None, new: str) -> JsonObject:
-    """Of a large file, only the stretch that changes, with a few lines around it."""
+    """Build an edit's diff. For a large file, keep only the changed lines and a few around them."""
     if old is not None and len(old) > _WHOLE_DIFF_CHARACTERS:
         before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
 
@@ -165,7 +165,7 @@ def _prepare_change(
             raise
         error = exc
 
-        # Even "that text is not in the file" tells the model about a file that it may not read unasked.
+        # Delay the error until approval: even "not in the file" reveals something of an outside file.
         async def fail() -> Sequence[Content]:
             raise error
 

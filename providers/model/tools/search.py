@@ -12,7 +12,7 @@ from .tool import Action, Tool, ToolError, describe, resolve, shown
 
 
 def _action(title: str, cwd: Path, timeout: float, folder: str, glob: str, **query: object) -> Action:
-    # The fixed start of a pattern is part of the place, and so counts when deciding whether to ask.
+    # A pattern's literal leading folders become part of the root, which decides whether to ask for approval.
     segments = glob.split("/")
     fixed = list(takewhile(lambda segment: not re.search(r"[*?\[{]", segment), segments[:-1]))
     root = resolve(resolve(cwd, folder), "".join(f"{segment}/" for segment in fixed))

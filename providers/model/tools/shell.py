@@ -24,7 +24,7 @@ _MARKER = "TURNKEEPER_CALL"
 _LONGEST_SECONDS = 3600
 _KILL_GRACE = 0.2
 _DRAIN_SECONDS = 0.1
-# More than a result keeps, so that secrets are redacted before the cut that the model sees.
+# Keep more than a result holds, so that secrets are redacted before the result is cut.
 _END_BYTES = 4 * RESULT_CHARACTERS
 
 
@@ -48,7 +48,7 @@ class _Ends:
 
 
 async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Content]:
-    """Over when it exits, even if a child holds its output open. A time-out or a cancel kills its tree."""
+    """Run a command until it exits, even if a child holds its pipe. A time-out or cancel kills its tree."""
     marker, output = secrets.token_hex(8), _Ends()
     try:
         process = await trio.lowlevel.open_process(

@@ -4,7 +4,7 @@ import re
 
 from ....protocol.encoding import decode_text
 
-#: Up to the length of the longest keys.
+#: The rest of a word, up to the length of the longest API keys.
 _PART_WORD = re.compile(r"[\w-]{0,256}", re.ASCII)
 
 

@@ -1,4 +1,4 @@
-"""What a tool is."""
+"""The types and helpers that all tools share."""
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,7 +14,7 @@ _TYPES = {"string": str, "integer": int, "boolean": bool}
 
 
 class ToolError(Exception):
-    """Told to the model, which can usually put it right."""
+    """An error that is sent to the model, which can usually correct its call."""
 
 
 class Unfinished(Exception):
@@ -39,13 +39,13 @@ class Action:
 @frozen
 class Tool:
     spec: ToolSpec
-    #: Changes nothing. Raises `ToolError`.
+    #: Turns arguments into an `Action` without side effects, or raises `ToolError`.
     prepare: Callable[[JsonObject], Action]
     checks_itself: bool = False
 
 
 def describe(name: str, description: str, /, **arguments: tuple[str, str]) -> ToolSpec:
-    """Each argument is a JSON type, ending in `?` if it is optional, and a description."""
+    """Build a tool's spec. Each argument is a JSON type, with `?` if optional, and a description."""
     properties = {
         key: {"type": type.rstrip("?"), "description": text} for key, (type, text) in arguments.items()
     }

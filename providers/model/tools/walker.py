@@ -17,7 +17,7 @@ from .text import decode, excerpt
 _MOST_RESULTS = 500
 _FILE_BYTES = 8 * 1024 * 1024
 _LINE_CHARACTERS = 300
-#: `**` passes these by. A pattern can still name one.
+#: `**` does not enter these folders. A pattern can still name them.
 _SKIPPED = {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
 _FLAGS = wcmatch.glob.BRACE | wcmatch.glob.GLOBSTAR | wcmatch.glob.DOTGLOB
 
