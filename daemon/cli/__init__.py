@@ -88,13 +88,11 @@ class _Commands(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
-            import difflib
+        if (name := args[0]) not in _COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
 
-            meant = (
-                [_HABITS[args[0]]] if args[0] in _HABITS else difflib.get_close_matches(args[0], _COMMANDS, 1)
-            )
-            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
+            meant = [_HABITS[name]] if name in _HABITS else get_close_matches(name, _COMMANDS, 1)
+            ctx.fail(f"No such command {name!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -27,6 +27,7 @@ class Follower:
     def __init__(self, feed: Feed, display: Display) -> None:
         self._feed = feed
         self._display = display
+        display.hint = " · Ctrl-C stops, Ctrl-D detaches" if self._listens else ""
         self._keys: Keyboard | None = None
         self._editor = LineEditor()
         self._open = {asking.id_of(request): request for request in open_requests(feed.client, feed.session)}
@@ -204,7 +205,6 @@ class TurnFollower(Follower):
         #: The exit status that goes with a stop of our own, whatever the outcome then is.
         self._stopped_with: int | None = None
         self.ended = False
-        display.hint = " · Ctrl-C stops, Ctrl-D detaches"
 
     def _show(self, event: events.Event) -> None:
         if event.turn_id != self._turn_id:
@@ -252,10 +252,6 @@ class Attachment(Follower):
     """History, then live, with a line for prompts."""
 
     _listens = _takes_prompts = True
-
-    def __init__(self, feed: Feed, display: Display) -> None:
-        super().__init__(feed, display)
-        display.hint = " · Ctrl-C stops, Ctrl-D detaches"
 
     @property
     def _label(self) -> str | None:

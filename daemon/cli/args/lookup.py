@@ -103,5 +103,5 @@ def session_argument(*, many: bool = False) -> Callable[[F], F]:
     return click.argument(name, metavar=metavar, nargs=count, required=True, shell_complete=complete_session)
 
 
-def provider_option(text: str) -> Callable[[F], F]:
-    return click.option("--provider", metavar="NAME", shell_complete=complete_provider, help=text)
+def provider_option(text: str, **settings: Any) -> Callable[[F], F]:
+    return click.option("--provider", metavar="NAME", shell_complete=complete_provider, help=text, **settings)

@@ -8,11 +8,10 @@ from urllib.parse import urlencode
 
 import click
 
-from ....protocol import jsonrpc
 from ....protocol.websocket import Unreachable, WebSocket
 from ..connect.autostart import Target
-from .relay import TOO_LARGE, Relay
-from .stdio import Overlong, Stdio
+from .relay import Relay
+from .stdio import Stdio
 
 _GOING_AWAY = 1001
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 2.0
@@ -59,12 +58,7 @@ class Pump:
         ready, _, _ = select.select(sources, [], [], timeout)
         if self._stdio.fileno() in ready:
             for line in self._stdio.take():
-                if isinstance(line, Overlong):
-                    self._stdio.write(
-                        jsonrpc.encode(jsonrpc.Failure(line.id, jsonrpc.INVALID_REQUEST, TOO_LARGE))
-                    )
-                else:
-                    self._relay.from_editor(line)
+                self._relay.from_editor(line)
         if self._daemon and self._daemon.fileno() in ready:
             self._receive(self._daemon)
         elif self._next_attempt <= time.monotonic():

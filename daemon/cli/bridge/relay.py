@@ -18,7 +18,6 @@ from ....protocol.acp import dig
 from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
 from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
 
-TOO_LARGE = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Attach less to it."
 #: For what a repeat adds to a request.
 _SPARE_BYTES = 1024
 
@@ -56,6 +55,11 @@ class _Followed:
     lacks_commands: bool = False
     #: The cursor when Stop was last pressed. Nothing tells us whether a daemon heard it.
     stopped_at: int | None = None
+
+
+def too_large(id: Id) -> Failure:
+    text = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Attach less to it."
+    return Failure(id, jsonrpc.INVALID_REQUEST, text)
 
 
 def _with_meta(request: Request, name: str, value: Any) -> Request:
@@ -119,7 +123,7 @@ class Relay:
         elif request.method in ("session/new", "session/prompt"):
             request = _with_meta(request, acp.KEY, str(next(self._numbers)))
         if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
-            self._tell(Failure(request.id, jsonrpc.INVALID_REQUEST, TOO_LARGE))
+            self._tell(too_large(request.id))
             return
         self._open[request.id] = _Open(request, sent=self._connected)
         self._send(request)

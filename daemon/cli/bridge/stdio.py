@@ -8,21 +8,13 @@ import select
 import threading
 from collections.abc import Iterator
 
-from attrs import frozen
-
 from ....protocol import jsonrpc
 from ....protocol.limits import CLIENT_MESSAGE_BYTES
+from .relay import too_large
 
 _LEADING_ID = re.compile(
     rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,\s*)*"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w-]*")\s*,'
 )
-
-
-@frozen
-class Overlong:
-    """Stands for a line that was too long to keep."""
-
-    id: jsonrpc.Id
 
 
 class Stdio:
@@ -30,7 +22,7 @@ class Stdio:
 
     def __init__(self) -> None:
         self.ended = False
-        self._lines = queue.SimpleQueue[str | Overlong]()
+        self._lines = queue.SimpleQueue[str | jsonrpc.Failure]()
         self._bell, self._rope = os.pipe()
         self._unwritten = bytearray()
         threading.Thread(target=self._read, daemon=True).start()
@@ -39,11 +31,15 @@ class Stdio:
         """Readable when `take` has something to do."""
         return self._bell
 
-    def take(self) -> Iterator[str | Overlong]:
-        rings = os.read(self._bell, 1024)
-        self.ended = not rings
-        for _ in rings:
-            yield self._lines.get()
+    def take(self) -> Iterator[str]:
+        """Yield the lines that have arrived. A line that was too long to keep is refused here instead."""
+        wakeups = os.read(self._bell, 1024)
+        self.ended = not wakeups
+        for _ in wakeups:
+            if isinstance(line := self._lines.get(), str):
+                yield line
+            else:
+                self.write(jsonrpc.encode(line))
 
     def _read(self) -> None:
         try:
@@ -52,7 +48,7 @@ class Stdio:
                 while line := stdin.readline(CLIENT_MESSAGE_BYTES):
                     if len(line) == CLIENT_MESSAGE_BYTES:
                         found = _LEADING_ID.match(line[:1024])
-                        self._post(Overlong(json.loads(found[1]) if found else None))
+                        self._post(too_large(json.loads(found[1]) if found else None))
                         while line and not line.endswith(b"\n"):
                             line = stdin.readline(CLIENT_MESSAGE_BYTES)
                     elif (text := line.decode("utf-8-sig", "replace")).strip():
@@ -60,7 +56,7 @@ class Stdio:
         finally:
             os.close(self._rope)
 
-    def _post(self, line: str | Overlong) -> None:
+    def _post(self, line: str | jsonrpc.Failure) -> None:
         self._lines.put(line)
         os.write(self._rope, b".")
 

@@ -14,7 +14,7 @@ from ..connect.autostart import Target
 from ..connect.feed import open_requests, waiting_events
 from ..render import asking
 from ..render.event_lines import option_name, particulars, tool_title
-from ..terminal.text import Line, failure, one_line, remark, show, show_json
+from ..terminal.text import Line, failure, one_line, remark, show, show_json, show_result
 
 R = TypeVar("R", events.ApprovalRequested, events.QuestionAsked)
 
@@ -83,10 +83,8 @@ def _decide(target: Target, name: str, kind: str, option: str | None, as_json: b
             raise failure(f"The agent offers no {wanted}. Choose one with --option NUMBER:{offered}")
         answer = {"sessionId": session_id, "approvalId": request.approval_id, "optionId": chosen["optionId"]}
         result = client.call(m.ApprovalAnswer(*answer.values()))
-    if as_json:
-        show_json(answer | result)
-    else:
-        show(f"{option_name(chosen)}: {tool_title(request)}", *particulars(request))
+    summary = f"{option_name(chosen)}: {tool_title(request)}"
+    show_result(as_json, answer | result, summary, *particulars(request))
 
 
 _always = click.option("--always", is_flag=True, help="Have the agent remember the answer, if it offers to.")
@@ -149,12 +147,7 @@ def answer(target: Target, name: str, words: tuple[str, ...], decline: bool, as_
         )
         given = assignments(words) if named else {next(iter(fields)): " ".join(words)}
         content = {name: asking.field_value(fields.get(name, {}), text) for name, text in given.items()}
-        result = client.call(
-            m.QuestionAnswer(
-                session_id, question.question_id, content or None, "decline" if decline else "accept"
-            )
-        )
-    if as_json:
-        show_json({"sessionId": session_id, "questionId": question.question_id, "content": content, **result})
-    else:
-        show(f"{'Declined' if decline else 'Answered'}: {question.message}")
+        id = question.question_id
+        request = m.QuestionAnswer(session_id, id, content or None, "decline" if decline else "accept")
+        result = {"sessionId": session_id, "questionId": id, "content": content, **client.call(request)}
+    show_result(as_json, result, f"{'Declined' if decline else 'Answered'}: {question.message}")

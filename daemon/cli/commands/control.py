@@ -16,8 +16,8 @@ from ..connect.autostart import Target
 from ..connect.feed import last_ending, open_requests
 from ..exit_status import FAILED, error_lines, status_of, time_limit
 from ..render import asking
-from ..terminal.tables import show_rows, table
-from ..terminal.text import Line, even_unread, remark, show, show_json
+from ..terminal.tables import table
+from ..terminal.text import Line, even_unread, remark, show, show_json, show_result, show_rows
 
 
 def _for_each(
@@ -190,11 +190,9 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
                     _wait(target, client, left, endings, told)
             except Unreachable as lost:
                 client = target.reconnect(lost)
+    results = [{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()]
     with even_unread():
-        if as_json:
-            show_json([{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()])
-        else:
-            show(*(f"{id} {ended['outcome'] if ended else 'no turns'}" for id, ended in endings.items()))
+        show_result(as_json, results, *(f"{r['sessionId']} {r['outcome'] or 'no turns'}" for r in results))
     statuses = []
     for ended in endings.values():
         if ended and isinstance(body := events.Event.from_json(ended).body, events.TurnEnded):

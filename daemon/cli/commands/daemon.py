@@ -19,7 +19,7 @@ from ..connect import systemd
 from ..connect.autostart import Target, is_running, start_daemon
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
-from ..terminal.text import Line, even_unread, remark, show, show_json
+from ..terminal.text import Line, even_unread, remark, show_json, show_result
 
 _drain_option = click.option("--drain", is_flag=True, help="Let running turns finish first.")
 
@@ -56,10 +56,8 @@ def _start(home: Home, as_json: bool) -> None:
     started = start_daemon(home)
     with Client.local(home) as client:
         info = client.call(m.DaemonInfo())
-    if as_json:
-        show_json({"running": True, **info})
-    else:
-        show(f"{'Started' if started else 'Already running'}: pid {info['pid']}, at {info['url']}.")
+    text = f"{'Started' if started else 'Already running'}: pid {info['pid']}, at {info['url']}."
+    show_result(as_json, {"running": True, **info}, text)
 
 
 def _stop(target: Target, drain: bool) -> JsonObject | None:
@@ -69,13 +67,10 @@ def _stop(target: Target, drain: bool) -> JsonObject | None:
     with client:
         info: JsonObject = client.call(m.DaemonInfo())
         if drain:
-            for session in (s for state in ("running", "waiting") for s in sessions(client, state=state)):
-                needs = (
-                    ", which waits for you: see `turnkeeper approvals`"
-                    if session["state"] == "waiting"
-                    else ""
-                )
-                remark(Line(f"Waiting for {session['sessionId']}{needs}.", "dim"))
+            notes = {"running": "", "waiting": ", which waits for you: see `turnkeeper approvals`"}
+            for state, note in notes.items():
+                for session in sessions(client, state=state):
+                    remark(Line(f"Waiting for {session['sessionId']}{note}.", "dim"))
         with suppress(Unreachable):
             client.call(m.DaemonStop(drain))
             client.next_change()  # None was asked for, so this reads until the daemon hangs up.
@@ -103,10 +98,8 @@ def stop(target: Target, drain: bool, as_json: bool) -> None:
     Running turns end as interrupted, unless you give --drain. Queued prompts run at the next start.
     """
     info = _stop(target, drain)
-    if as_json:
-        show_json({"running": False})
-    else:
-        show(f"Stopped pid {info['pid']}." if info else "The daemon is not running.")
+    text = f"Stopped pid {info['pid']}." if info else "The daemon is not running."
+    show_result(as_json, {"running": False}, text)
 
 
 @daemon.command()
@@ -130,7 +123,7 @@ def status(target: Target, as_json: bool) -> None:
     """Say whether the daemon is running. Exits with 3 if not."""
     if (client := _reach(target)) is None:
         with even_unread():
-            show_json({"running": False}) if as_json else show("The daemon is not running.")
+            show_result(as_json, {"running": False}, "The daemon is not running.")
         sys.exit(UNREACHABLE)
     with client:
         info = client.call(m.DaemonInfo())
@@ -171,12 +164,8 @@ def reload(target: Target, as_json: bool) -> None:
         raise Unreachable("The daemon is not running. It reads the config when it starts.")
     with client:
         result = client.call(m.DaemonReload())
-    if as_json:
-        show_json(result)
-    elif result["restartNeeded"]:
-        show("Reloaded. A new address, certificate or kill_grace waits for `turnkeeper daemon restart`.")
-    else:
-        show("Reloaded.")
+    note = "A new address, certificate or kill_grace waits for `turnkeeper daemon restart`."
+    show_result(as_json, result, f"Reloaded. {note}" if result["restartNeeded"] else "Reloaded.")
 
 
 @click.command()
@@ -200,4 +189,4 @@ def token(target: Target, rotate: bool, as_json: bool) -> None:
     home = _only_local(target, "show or change its token")
     with target.connect() as client:
         text = client.call(m.DaemonRotateToken())["token"] if rotate else read_token(home.token)
-    show_json({"token": text}) if as_json else show(text)
+    show_result(as_json, {"token": text}, text)

@@ -4,7 +4,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.text import JsonObject
-from ..args.lookup import complete_provider, find, provider_option, session_argument
+from ..args.lookup import find, provider_option, session_argument
 from ..args.new_session import approve_option, busy, checked_request, cwd_option, directory, title_option
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
@@ -53,13 +53,7 @@ def fork(
 
 @click.command("import")
 @click.argument("agent_session_id")
-@click.option(
-    "--provider",
-    metavar="NAME",
-    required=True,
-    shell_complete=complete_provider,
-    help="The agent that has it.",
-)
+@provider_option("The agent that has it.", required=True)
 @cwd_option
 @title_option
 @approve_option

@@ -40,7 +40,7 @@ def logs(target: Target, name: str, follow: bool, stderr: bool, as_json: bool) -
             return
         display = display_for(session["sessionId"], as_json=as_json, transcript=True)
         if follow:
-            with Feed(target, client, session, 0) as feed:
+            with closing(Feed(target, client, session, 0)) as feed:
                 sys.exit(Follower(feed, display).follow())
         with closing(display):
             for event in client.history(m.SessionHistory(session["sessionId"])):
@@ -92,12 +92,9 @@ class _Document(Display):
         created = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(session["created"]))
         write(f"# {_escaped(session['title'] or session['sessionId'])}\n")
         self._answering = False
-        facts = {
-            "Session": session["sessionId"],
-            "Provider": session["provider"],
-            "Directory": session["cwd"],
-        }
-        self.tell(Line(f"{name}: {value}") for name, value in (facts | {"Created": created}).items())
+        keys = {"Session": "sessionId", "Provider": "provider", "Directory": "cwd"}
+        facts = {label: session[key] for label, key in keys.items()} | {"Created": created}
+        self.tell(Line(f"{label}: {value}") for label, value in facts.items())
 
     def _quote(self, prompt: str) -> None:
         self.end_message()

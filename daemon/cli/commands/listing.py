@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from typing import get_args
 
 import click
@@ -12,18 +13,13 @@ from ....protocol.text import JsonObject, clip
 from ..args.lookup import find, provider_option, session_argument, sessions
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..terminal.tables import count, megabytes, show_facts, show_rows, span, table
-from ..terminal.text import Line, is_terminal, remark, show_json, terminal_size, write
+from ..terminal.tables import count, megabytes, show_facts, span, table
+from ..terminal.text import Line, is_terminal, remark, show_json, show_rows, terminal_size, write
 
 _UNKNOWN = "unknown"
 _STYLES = {"running": "green", "waiting": "cyan", "cancelling": "yellow", "stuck": "red"}
 _STYLES |= {"suspended": "dim", "archived": "dim"}
 _MOST_URGENT_FIRST = ("waiting", "stuck", "cancelling", "running", "starting", "idle")
-
-
-def _identity(session: JsonObject) -> list[Line | str]:
-    state = Line(session["state"], _STYLES.get(session["state"], ""))
-    return [session["sessionId"], state, session["provider"], session["title"] or "-"]
 
 
 def _memory(session: JsonObject) -> str:
@@ -55,9 +51,17 @@ def _usage(session: JsonObject) -> tuple[str, str, str]:
     return tokens, context, cost
 
 
-def _needs(session: JsonObject) -> list[Line | str]:
+def _row(session: JsonObject, extra: str) -> list[Line | str]:
+    state = Line(session["state"], _STYLES.get(session["state"], ""))
+    identity: list[Line | str] = [session["sessionId"], state, session["provider"], session["title"] or "-"]
     usage = (Line(text, "dim" if text == _UNKNOWN else "") for text in _usage(session))
-    return [_memory(session), *usage, _waits_for(session)]
+    return [*identity, extra, _memory(session), *usage, _waits_for(session)]
+
+
+def _table(extra: str, rows: list[list[Line | str]], optional: list[str]) -> list[str]:
+    """The tables of `ls` and `top` differ in one column, which `extra` names."""
+    headings = ["ID", "STATE", "PROVIDER", "TITLE", extra, "MEMORY", "TOKENS", "CONTEXT", "COST", "WAITS FOR"]
+    return table(headings, rows, elastic=["TITLE", "WAITS FOR"], optional=optional)
 
 
 @click.command()
@@ -81,16 +85,8 @@ def ls(target: Target, quiet: bool, as_json: bool, **filters: object) -> None:
     elif quiet:
         show_rows([session["sessionId"] for session in found])
     else:
-        usage = ["TOKENS", "CONTEXT", "COST"]
-        rows: list[list[Line | str]] = [
-            [*_identity(s), span(time.time() - s["created"]), *_needs(s)] for s in found
-        ]
-        headings = ["ID", "STATE", "PROVIDER", "TITLE", "AGE", "MEMORY", *usage, "WAITS FOR"]
-        show_rows(
-            table(
-                headings, rows, elastic=["TITLE", "WAITS FOR"], optional=[*usage, "MEMORY", "AGE", "PROVIDER"]
-            )
-        )
+        rows = [_row(session, span(time.time() - session["created"])) for session in found]
+        show_rows(_table("AGE", rows, optional=["TOKENS", "CONTEXT", "COST", "MEMORY", "AGE", "PROVIDER"]))
         if more:
             remark(Line("Older suspended sessions are left out. --all lists them.", "dim"))
         if not found and not any(filters.values()) and is_terminal(sys.stdout):
@@ -162,30 +158,12 @@ class _Meter:
             for pid in cpu.keys() & self._before.keys()
         }
         self._before, self._then = cpu, now
-        rows: list[list[Line | str]] = [
-            [*_identity(s), shares.get(p.get("pid", 0), "-"), *_needs(s)]
-            for s, p in zip(awake, processes, strict=True)
-        ]
-        headings = [
-            "ID",
-            "STATE",
-            "PROVIDER",
-            "TITLE",
-            "CPU",
-            "MEMORY",
-            "TOKENS",
-            "CONTEXT",
-            "COST",
-            "WAITS FOR",
-        ]
-        states = [session["state"] for session in awake]
-        totals = [f"{states.count(state)} {state}" for state in dict.fromkeys(states)] or [
-            "No agent is awake"
-        ]
+        rows = [_row(s, shares.get(p.get("pid", 0), "-")) for s, p in zip(awake, processes, strict=True)]
+        states = Counter(session["state"] for session in awake)
+        totals = ", ".join(f"{number} {state}" for state, number in states.items()) or "No agent is awake"
         memory = megabytes(sum(process.get("memory") or 0 for process in processes))
-        optional = ["TOKENS", "PROVIDER", "COST", "CONTEXT", "MEMORY"]
-        listed = table(headings, rows, elastic=["TITLE", "WAITS FOR"], optional=optional)
-        return [f"{', '.join(totals)}. Memory: {memory}.", "", *listed]
+        listed = _table("CPU", rows, optional=["TOKENS", "PROVIDER", "COST", "CONTEXT", "MEMORY"])
+        return [f"{totals}. Memory: {memory}.", "", *listed]
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from ..connect.feed import Feed
 from ..exit_status import time_limit
 from ..follower import Attachment, TurnFollower
 from ..render.display import display_for
-from ..terminal.text import Line, one_line, remark, show, show_json
+from ..terminal.text import Line, one_line, remark, show_result
 
 _EPILOG = "Exit status: 0 completed, 1 failed, 2 usage, 3 no daemon, 124 timed out, 130 cancelled."
 
@@ -79,17 +79,14 @@ class _Turn:
     def follow(self, client: Client, session: JsonObject, turn_id: str, *, woken: bool) -> int:
         session_id = session["sessionId"]
         if self._detach:
-            if self._as_json:
-                show_json({"sessionId": session_id, "turnId": turn_id})
-            else:
-                show(session_id)
+            show_result(self._as_json, {"sessionId": session_id, "turnId": turn_id}, session_id)
             return 0
         try:
             display = display_for(session_id, as_json=self._as_json, transcript=False)
         except KeyboardInterrupt:
             client.notify(m.TurnCancel(session_id, turn_id))
             raise
-        with Feed(self._target, client, session, session["lastSeq"]) as feed:
+        with closing(Feed(self._target, client, session, session["lastSeq"])) as feed:
             follower = TurnFollower(feed, display, turn_id, self._deadline)
             status = follower.follow()
             if follower.ended:
@@ -202,5 +199,5 @@ def attach(target: Target, name: str, as_json: bool) -> None:
         if display.live:
             about = f"{session['sessionId']} · {session['provider']} · {session['cwd']} · Ctrl-D detaches"
             display.tell([Line(about, "dim")])
-        with Feed(target, client, session, 0) as feed:
+        with closing(Feed(target, client, session, 0)) as feed:
             sys.exit(Attachment(feed, display).follow())

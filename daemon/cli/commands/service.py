@@ -14,7 +14,7 @@ from ..args.options import json_option
 from ..connect import systemd
 from ..connect.autostart import as_invoked, is_running
 from ..connect.systemd import SERVICE, SOCKET, systemctl
-from ..terminal.text import failure, show, show_json, write
+from ..terminal.text import failure, show, show_json, show_result, write
 from .setup import checked_config
 
 _TEMPLATES = Path(__file__).resolve().parents[3] / "systemd"
@@ -209,7 +209,5 @@ def uninstall(force: bool, as_json: bool) -> None:
         path.unlink()
     if paths:
         systemctl("daemon-reload")
-    if as_json:
-        show_json({"files": list(map(str, paths))})
-    else:
-        show(*[f"Removed {path}" for path in paths] or ["The service is not installed."])
+    lines = [f"Removed {path}" for path in paths] or ["The service is not installed."]
+    show_result(as_json, {"files": list(map(str, paths))}, *lines)

@@ -12,8 +12,8 @@ from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..terminal.tables import show_rows, table
-from ..terminal.text import Line, even_unread, failure, show, show_json, write
+from ..terminal.tables import table
+from ..terminal.text import Line, even_unread, failure, show, show_json, show_result, show_rows, write
 
 if TYPE_CHECKING:
     from ...config import Config
@@ -62,11 +62,8 @@ def providers(target: Target, everything: bool, as_json: bool) -> None:
             absent.append(p["name"])
     show_rows(table(["PROVIDER", "STATE", "NOTES"], rows))
     if absent:
-        show(
-            "",
-            Line(not_installed(absent), "dim"),
-            Line("`turnkeeper providers --all` says how to get them.", "dim"),
-        )
+        show("", Line(not_installed(absent), "dim"))
+        show(Line("`turnkeeper providers --all` says how to get them.", "dim"))
 
 
 def checked_config(file: Path, consequence: str = "") -> "Config":
@@ -104,13 +101,9 @@ def check(file: Path | None, as_json: bool) -> None:
     if as_json:
 
         def plain(_: object, __: object, value: object) -> object:
-            return (
-                sorted(value)
-                if isinstance(value, frozenset)
-                else str(value)
-                if isinstance(value, Path)
-                else value
-            )
+            if isinstance(value, frozenset):
+                return sorted(value)
+            return str(value) if isinstance(value, Path) else value
 
         tables = {
             n: attrs.asdict(getattr(settings, n), value_serializer=plain) for n in ("server", "supervision")
@@ -126,7 +119,7 @@ def check(file: Path | None, as_json: bool) -> None:
 def path(as_json: bool) -> None:
     """Print where config.toml is, or would be."""
     file = str(Home.find().config)
-    show_json({"path": file}) if as_json else show(file)
+    show_result(as_json, {"path": file}, file)
 
 
 @click.command()

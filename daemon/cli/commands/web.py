@@ -14,8 +14,8 @@ from ....protocol.client import Client
 from ..args.lookup import complete_session, find_id
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..terminal.tables import show_rows, span, table
-from ..terminal.text import Line, printable, remark, show, show_json, write
+from ..terminal.tables import span, table
+from ..terminal.text import Line, printable, remark, show_json, show_result, show_rows, write
 
 
 @click.command()
@@ -89,4 +89,4 @@ def _list(client: Client, as_json: bool) -> None:
 
 def _revoke(client: Client, browser: str, as_json: bool) -> None:
     result = client.call(m.ConsoleRevoke(all=True) if browser == "all" else m.ConsoleRevoke(browser))
-    show_json(result) if as_json else show(*result["browserIds"])
+    show_result(as_json, result, *result["browserIds"])

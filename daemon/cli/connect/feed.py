@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from typing import Self
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
@@ -49,10 +48,7 @@ class Feed:
         self.drained = False
         self._subscribed = False
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.client.close()
 
     def fileno(self) -> int:

@@ -51,7 +51,7 @@ class Display:
             case events.Message("user", _, content) if self._transcript:
                 self._quote(text_of(content))
             case events.TurnQueued(prompt) if self._transcript:
-                self._prompts[event.turn_id] = event_lines.prompt_text(prompt)
+                self._prompts[event.turn_id] = "\n".join(map(text_of, prompt))
             case events.TurnStarted() | events.TurnEnded():
                 self.end_message()
                 if event.turn_id in self._prompts:

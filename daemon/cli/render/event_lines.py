@@ -20,10 +20,6 @@ _UNSEEN = ("Cf", "Zs")
 _STEPS = {"completed": "☑", "in_progress": "▸"}
 
 
-def prompt_text(blocks: list[JsonObject]) -> str:
-    return "\n".join(map(text_of, blocks))
-
-
 def coloured(diff: Iterable[str], margin: str = "") -> Iterator[Line]:
     for text in diff:
         heading = text.startswith(("+++ ", "--- ", "diff --git "))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Sequence
 from itertools import starmap
 
-from .text import Line, cells, fitted, indented, one_line, painted, terminal_size, wrapped, write
+from .text import Line, cells, fitted, indented, one_line, painted, show_rows, terminal_size, wrapped
 
 _GAP = 2
 _NARROWEST = 14
@@ -84,17 +84,9 @@ def _squeezed(
     return {name: min(width, limit) if name in elastic else width for name, width in wanted.items()}
 
 
-def show_rows(rows: Sequence[str]) -> None:
-    write("".join(f"{row}\n" for row in rows))
-
-
 def show_facts(facts: Sequence[tuple[str, str | None]]) -> None:
     """Labels and values, leaving out those that have none."""
     width = max(len(label) for label, _ in facts) + _GAP
-    show_rows(
-        [
-            painted(k.ljust(width), "dim", sys.stdout) + indented(v, " " * width)
-            for k, v in facts
-            if v is not None
-        ]
-    )
+    for label, value in facts:
+        if value is not None:
+            show_rows([painted(label.ljust(width), "dim", sys.stdout) + indented(value, " " * width)])

@@ -5,8 +5,7 @@ import os
 import re
 import sys
 import time
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, TextIO
 
@@ -73,15 +72,18 @@ def cells(text: str) -> int:
     """How many columns the text takes."""
     if text.isascii():
         return len(text)
-    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def folded(text: str, width: int, *, at_spaces: bool = False) -> Iterator[str]:
     """One line as rows of at most this width, with not a character lost."""
     start = used = 0
     for index, character in enumerate(text):
-        if (used := used + cells(character)) > width and index > start:
+        # U+FE0F has no width alone, but can make the character before it a wide emoji.
+        used += 1 if character == "\ufe0f" else cells(character)
+        if used > width and index > start:
             space = text.rfind(" ", start + width // 2, index) if at_spaces else -1
             end = space + 1 if space > 0 else index
             yield text[start:end]
@@ -101,7 +103,8 @@ def fitted(text: str, width: int) -> str:
     return text if cells(text) <= width else next(folded(text, width - 1)) + "…"
 
 
-def rows_of(line: Line, stream: TextIO) -> Iterator[str]:
+def rows_of(line: Line | str, stream: TextIO) -> Iterator[str]:
+    line = Line(line) if isinstance(line, str) else line
     margin, room = line.margin, max(10, terminal_size()[0] - max(2, len(line.margin)))
     for text in printable(line.text).split("\n"):
         for row in folded(text.expandtabs(4), room, at_spaces=True) if margin and stream.isatty() else [text]:
@@ -128,20 +131,26 @@ def even_unread() -> Iterator[None]:
         discard_stdout()
 
 
+def show_rows(rows: Iterable[str]) -> None:
+    write("".join(f"{row}\n" for row in rows))
+
+
 def show(*lines: Line | str) -> None:
     for line in lines:
-        write(
-            "".join(f"{row}\n" for row in rows_of(Line(line) if isinstance(line, str) else line, sys.stdout))
-        )
+        show_rows(rows_of(line, sys.stdout))
 
 
 def remark(*lines: Line | str) -> None:
     with suppress(OSError):  # The terminal may have gone, and there may still be a turn to stop.
         for line in lines:
-            rows = rows_of(Line(line) if isinstance(line, str) else line, sys.stderr)
-            click.echo("\n".join(rows), err=True, color=True)
+            click.echo("\n".join(rows_of(line, sys.stderr)), err=True, color=True)
 
 
 def show_json(value: object, *, indent: int | None = 2) -> None:
     # In ASCII, since JSON leaves C1 controls as they are, and some terminals obey them.
     write(json.dumps(value, indent=indent) + "\n")
+
+
+def show_result(as_json: bool, value: object, *lines: Line | str) -> None:
+    """Show `value` under --json, and otherwise `lines`."""
+    show_json(value) if as_json else show(*lines)
