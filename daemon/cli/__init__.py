@@ -13,7 +13,7 @@ from ...protocol.version import VERSION
 from .args.options import remote_options
 from .exit_status import explained
 
-#: By section of the help: each command, and where it is.
+#: For each section of the help: its commands, and the `module:function` of each.
 _SECTIONS = {
     "Talk to an agent": {
         "run": "commands.run:run",
@@ -57,8 +57,8 @@ _SECTIONS = {
     },
 }
 _COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}
-#: What someone who is used to docker or systemctl may type.
-_HABITS = {
+#: The command to suggest for a word that a user of docker or systemctl may type.
+_SUGGESTIONS = {
     "ps": "ls",
     "list": "ls",
     "stop": "cancel",
@@ -67,7 +67,7 @@ _HABITS = {
     "stats": "top",
     "help": "--help",
 }
-_HABITS |= {verb: f"daemon {verb}" for verb in ("start", "restart", "reload", "status")}
+_SUGGESTIONS |= {verb: f"daemon {verb}" for verb in ("start", "restart", "reload", "status")}
 
 
 class _Commands(click.Group):
@@ -78,7 +78,7 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module, _, name = _COMMANDS[cmd_name].partition(":")
-        # What an import makes lives as long as the process, and collecting it is a sixth of `ls`'s time.
+        # Imported objects live as long as the process, and collecting them is a sixth of `ls`'s time.
         gc.disable()
         try:
             command: click.Command = getattr(importlib.import_module(f".{module}", __name__), name)
@@ -91,7 +91,7 @@ class _Commands(click.Group):
         if (name := args[0]) not in _COMMANDS and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            meant = [_HABITS[name]] if name in _HABITS else get_close_matches(name, _COMMANDS, 1)
+            meant = [_SUGGESTIONS[name]] if name in _SUGGESTIONS else get_close_matches(name, _COMMANDS, 1)
             ctx.fail(f"No such command {name!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
         return super().resolve_command(ctx, args)
 
@@ -104,7 +104,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         for name in ("stdout", "stderr"):
-            if getattr(sys, name) is None:  # It was closed, as by `>&-`.
+            if getattr(sys, name) is None:  # The stream was closed, as by `>&-`.
                 setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", encoding="utf-8"))
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")

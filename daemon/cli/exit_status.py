@@ -1,4 +1,4 @@
-"""Exit statuses, and how a failure becomes a sentence and one of them."""
+"""Exit statuses, and the message and status that each kind of failure gets."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from .terminal.text import Line, discard_stdout, remark
 if TYPE_CHECKING:
     from ...protocol.events import TurnEnded
 
-#: As `timeout` and shells have them, where they have one. Usage errors are click's, with 2.
+#: 124 and 130 mean what they do for `timeout` and shells. click exits with 2 for a usage error.
 FAILED, UNREACHABLE, TIMED_OUT, CANCELLED = 1, 3, 124, 130
 
 
@@ -34,7 +34,7 @@ def error_lines(message: str, stderr: str | None = None) -> list[Line]:
 
 @contextmanager
 def time_limit(seconds: float | None) -> Iterator[None]:
-    """Raise `TimedOut` wherever the block has got to. The connection is of no use afterwards."""
+    """Raise `TimedOut` in the block after `seconds`. A connection that it interrupts cannot be used again."""
     import signal
 
     def expire(*_: object) -> None:
@@ -70,7 +70,7 @@ def _explain(exc: Exception) -> int:
 
     match exc:
         case BrokenPipeError():
-            return 0  # The reader has had enough, as `head` has.
+            return 0  # The reader of stdout wants no more, as with `head`.
         case Refused():
             remark(*error_lines(str(exc), exc.stderr))
         case Unreachable() | TimedOut():

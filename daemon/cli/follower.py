@@ -1,4 +1,4 @@
-"""Shows a session as it goes on, while listening to the person: for answers, prompts, Ctrl-C and Ctrl-D."""
+"""Shows a live session, and takes the user's answers, prompts, Ctrl-C and Ctrl-D."""
 
 import math
 import secrets
@@ -20,14 +20,14 @@ from .terminal.text import Line, discard_stdout, remark
 
 
 class Follower:
-    """Only looks on, as `logs --follow` does. Its subclasses take part."""
+    """Shows a session and takes no input, as `logs --follow` does. Its subclasses take input."""
 
-    _listens = _takes_prompts = False
+    _takes_keys = _takes_prompts = False
 
     def __init__(self, feed: Feed, display: Display) -> None:
         self._feed = feed
         self._display = display
-        display.hint = " · Ctrl-C stops, Ctrl-D detaches" if self._listens else ""
+        display.hint = " · Ctrl-C stops, Ctrl-D detaches" if self._takes_keys else ""
         self._keys: Keyboard | None = None
         self._editor = LineEditor()
         self._open = {asking.id_of(request): request for request in open_requests(feed.client, feed.session)}
@@ -41,21 +41,21 @@ class Follower:
         self._status: int | None = None
 
     def follow(self) -> int:
-        with signals() as heard, keyboard(raw=self._display.live, piped=self._takes_prompts) as keys:
-            self._keys = keys if self._listens else None
+        with signals() as signal_pipe, keyboard(raw=self._display.live, piped=self._takes_prompts) as keys:
+            self._keys = keys if self._takes_keys else None
             with closing(self._display):
                 while self._status is None:
                     try:
-                        patience = self._catch_up()
+                        timeout = self._catch_up()
                         if self._status is not None:
                             break
                         wanted = self._feed.caught_up and (
                             self._interview or self._display.live or self._takes_prompts
                         )
-                        ready = wait_for([self._feed, heard, wanted and self._keys], patience)
-                        if heard in ready:
-                            self._display.clear_foot()
-                            if (number := heard.take(keys)) is not None:
+                        ready = wait_for([self._feed, signal_pipe, wanted and self._keys], timeout)
+                        if signal_pipe in ready:
+                            self._display.clear_footer()
+                            if (number := signal_pipe.take(keys)) is not None:
                                 self._signalled(number)
                         elif self._keys and self._keys in ready:
                             self._typed(self._keys.read())
@@ -64,9 +64,9 @@ class Follower:
         return self._status
 
     def _reconnect(self, lost: Unreachable) -> None:
-        self._display.clear_foot()
+        self._display.clear_footer()
         remark(Line(f"{lost} Trying again…", "yellow"))
-        # With no frame to strike in the middle of, Ctrl-C can simply leave.
+        # No frame is being read or written during this wait, so Ctrl-C can safely raise.
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             self._feed.reconnect(lost)
@@ -74,23 +74,24 @@ class Follower:
             signal.signal(signal.SIGINT, handler)
         remark(Line("Connected again.", "dim"))
         if self._stopping:
-            self._feed.client.notify(m.TurnCancel(self._feed.id, self._stopping))  # It may not have arrived.
+            # The first cancel may have been lost with the connection.
+            self._feed.client.notify(m.TurnCancel(self._feed.id, self._stopping))
 
     def _catch_up(self) -> float:
-        """Returns how long there is nothing more to do."""
+        """Show a batch of events and redraw. Returns how many seconds the loop may then wait for input."""
         for event in self._feed.batch():
             self._take(event)
             if self._status is not None:
                 return 0
         if self._feed.drained and self._feed.caught_up:
-            self._put_requests()
-        patience = self._attend()
+            self._present_requests()
+        timeout = self._check_due()
         self._display.asking = bool(self._open)
-        patience = min(patience, self._display.refresh(self._label, self._editor) or 1)
-        return patience if self._feed.drained else 0
+        timeout = min(timeout, self._display.refresh(self._label, self._editor) or 1)
+        return timeout if self._feed.drained else 0
 
-    def _attend(self) -> float:
-        """Do what is due, and say how soon anything else will be."""
+    def _check_due(self) -> float:
+        """Act on the session's state and on any deadline. Returns the seconds until the next check is due."""
         if self._feed.finished:
             self._status = 0
         return math.inf
@@ -117,8 +118,8 @@ class Follower:
             self._interview = None
             self._editor.replace(self._draft)
 
-    def _put_requests(self) -> None:
-        # Only a person answers: a `y` in whatever was piped in is no consent.
+    def _present_requests(self) -> None:
+        # Answers come only from a terminal: a `y` in piped input is not consent.
         keys = self._keys if self._keys and self._keys.is_terminal else None
         for id, request in self._open.items():
             if self._interview or id in self._announced:
@@ -171,7 +172,7 @@ class Follower:
         self._settle(asking.id_of(interview.request))
 
     def _stop(self, turn_id: str, *, by_ctrl_c: bool = False) -> None:
-        """Only a person cuts the grace short: one Ctrl-C also breaks the pipe to a `tee`."""
+        """Only a Ctrl-C forces a stop under way. A broken pipe must not: one Ctrl-C also ends a `tee`."""
         force, self._stopping = by_ctrl_c and self._stopping == turn_id, turn_id
         self._feed.client.notify(m.TurnCancel(self._feed.id, turn_id, force=force))
 
@@ -196,13 +197,13 @@ class Follower:
 class TurnFollower(Follower):
     """Follows one turn to its end, for `run` and `send`."""
 
-    _listens = True
+    _takes_keys = True
 
     def __init__(self, feed: Feed, display: Display, turn_id: str, deadline: float) -> None:
         super().__init__(feed, display)
         self._turn_id = turn_id
         self._deadline = deadline
-        #: The exit status that goes with a stop of our own, whatever the outcome then is.
+        #: The exit status to use if this command itself stopped the turn, for a timeout or a failed write.
         self._stopped_with: int | None = None
         self.ended = False
 
@@ -214,8 +215,8 @@ class TurnFollower(Follower):
         except OSError as exc:
             discard_stdout()
             if self._display.live:
-                raise  # The terminal has gone, which is to detach.
-            # A broken pipe only means that the reader has had enough, as `head` has.
+                raise  # The terminal has gone. Detach, and leave the turn running.
+            # A broken pipe is no error: the reader wants no more, as with `head`.
             if not isinstance(exc, BrokenPipeError):
                 remark(*error_lines(f"Cannot write the answer: {exc.strerror}."))
                 self._stopped_with = FAILED
@@ -225,7 +226,7 @@ class TurnFollower(Follower):
             self._status = status_of(ended) if in_time else self._stopped_with or status_of(ended)
             self.ended = True
 
-    def _attend(self) -> float:
+    def _check_due(self) -> float:
         session = self._feed.session
         if session.get("queueHeld") and {"turnId": self._turn_id} in session["queue"]:
             message = "The turn ahead could not start the agent, so this prompt stays queued until the next."
@@ -249,9 +250,9 @@ class TurnFollower(Follower):
 
 
 class Attachment(Follower):
-    """History, then live, with a line for prompts."""
+    """For `attach`: shows the history, then live events, with a line for typing prompts."""
 
-    _listens = _takes_prompts = True
+    _takes_keys = _takes_prompts = True
 
     @property
     def _label(self) -> str | None:
@@ -259,10 +260,10 @@ class Attachment(Follower):
             return None
         return super()._label or ("> " if self._display.live and self._keys.is_terminal else None)
 
-    def _attend(self) -> float:
+    def _check_due(self) -> float:
         if self._feed.caught_up and not self._keys:
             self._detach()
-        return super()._attend()
+        return super()._check_due()
 
     def _entered(self, line: str) -> None:
         if not line.strip():
@@ -273,7 +274,7 @@ class Attachment(Follower):
                 self._feed.client.call(start)
             except Unreachable as lost:
                 self._reconnect(lost)
-                self._feed.client.call(start)  # With its key, it runs once.
+                self._feed.client.call(start)  # The key keeps the prompt from running twice.
         except Refused as refusal:
             self._display.tell(error_lines(str(refusal)))
             self._editor.replace(line if self._display.live else "")

@@ -1,4 +1,4 @@
-"""Finds the session that a person means, and offers the candidates to a shell."""
+"""Finds a session by the name that the user typed, and completes such names in a shell."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ _WHOLE_ID = re.compile(r"[0-9a-f]{12}")
 
 
 def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
-    """Newest first."""
+    """Yield the sessions that match the filters, newest first."""
     cursor = None
     while True:
         page = client.call(m.SessionList(cursor=cursor, limit=1000, **filters))
@@ -48,7 +48,7 @@ def find(client: Client, typed: str) -> JsonObject:
             if refusal.reason != Reason.NOT_FOUND:
                 raise
     found = list(sessions(client, archived=True, name=name))
-    # A short name such as `db` is the start of some id sooner or later, which must not make it ambiguous.
+    # Exact names win. Otherwise a title such as `db` would be ambiguous once some id began with it.
     match [session for session in found if name in _names(session)] or found:
         case [session]:
             return session
@@ -61,7 +61,7 @@ def find(client: Client, typed: str) -> JsonObject:
 
 
 def find_id(client: Client, typed: str) -> str:
-    """Like `find`, but a session whose record is damaged still has an id by which to remove it."""
+    """Like `find`, but returns the id, and takes a damaged session's whole id so that it can be removed."""
     try:
         return str(find(client, typed)["sessionId"])
     except Refused as refusal:

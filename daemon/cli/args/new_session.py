@@ -1,4 +1,4 @@
-"""What the commands that make a session share."""
+"""The options and helpers of the commands that create a session."""
 
 import os
 import sys
@@ -33,7 +33,7 @@ approve_option = click.option(
 
 def directory(target: Target, cwd: str | None) -> str:
     if target.url and cwd and cwd.startswith("/"):
-        return cwd  # It is the other machine's, which checks it.
+        return cwd  # The path is on the daemon's machine, so the daemon checks it.
     try:
         path = Path(os.path.realpath(os.path.expanduser("." if cwd is None else cwd)))  # noqa: PTH111
     except FileNotFoundError:
@@ -54,7 +54,7 @@ def chosen_provider(client: Client, provider: str | None) -> str:
 
 @contextmanager
 def checked_request() -> Iterator[None]:
-    """A method's parameters check themselves as they are made."""
+    """Make a usage error of the `ValueError` that a method's class raises for bad parameters."""
     try:
         yield
     except ValueError as exc:
@@ -63,7 +63,7 @@ def checked_request() -> Iterator[None]:
 
 @contextmanager
 def busy(text: str) -> Iterator[None]:
-    """On a terminal, a spinner for as long as the block takes."""
+    """On a terminal, show a spinner while the block runs."""
     if not (is_terminal(sys.stderr) and is_terminal(sys.stdout) and in_foreground(2)):
         yield
         return

@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
-    # Every context of one command line has the same `meta`, so these may stand before or after the command.
+    # All contexts of a command line share `meta`, so these options work before or after the subcommand.
     if value is not None:
         context.meta[f"turnkeeper.{parameter.name}"] = value
 

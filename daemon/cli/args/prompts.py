@@ -17,12 +17,12 @@ from ....protocol.text import JsonObject, dumps
 from ....providers.shapes import image_type
 from ..terminal.text import Line, remark
 
-_ROOM = CLIENT_MESSAGE_BYTES - 1024
+_MOST_BYTES = CLIENT_MESSAGE_BYTES - 1024
 _TOO_LARGE = f"The prompt is larger than the limit of {CLIENT_MESSAGE_BYTES // MIB} MiB."
 
 
 def _read(file: BinaryIO) -> bytes:
-    if len(data := file.read(_ROOM + 1)) > _ROOM:
+    if len(data := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
         raise click.UsageError(_TOO_LARGE)
     return data
 
@@ -54,7 +54,7 @@ def _image(path: Path) -> JsonObject:
 
 
 def read_prompt(words: tuple[str, ...], images: tuple[Path, ...]) -> list[JsonObject]:
-    """stdin is read only when asked for, since under cron or ssh it may be a pipe that never ends."""
+    """With words, stdin is read only after a `-`: under cron or ssh it may be a pipe that never ends."""
     if not words and not images and os.isatty(0):
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     if words[-1:] == ("-",) or not (words or os.isatty(0)):
@@ -66,6 +66,6 @@ def read_prompt(words: tuple[str, ...], images: tuple[Path, ...]) -> list[JsonOb
     blocks = [*map(_image, images), *([acp.text_block(text)] if text.strip() else [])]
     if not blocks:
         raise click.UsageError("The prompt is empty.")
-    if len(dumps(blocks).encode()) > _ROOM:
+    if len(dumps(blocks).encode()) > _MOST_BYTES:
         raise click.UsageError(_TOO_LARGE)
     return blocks

@@ -16,10 +16,10 @@ from .stdio import Stdio
 _GOING_AWAY = 1001
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 2.0
 #: How long open requests wait for a daemon that has gone.
-_PATIENCE_SECONDS = 15.0
-#: How long they wait for whatever else may restart it, before we do.
+_GIVE_UP_SECONDS = 15.0
+#: How long to let something else, such as systemd, restart a crashed daemon before the bridge does.
 _RESTART_SECONDS = 1.0
-#: For the replies that are owed when stdin ends. A turn is not waited for: it goes on without us.
+#: How long to wait for outstanding replies after stdin ends. A running turn goes on in the daemon.
 _LINGER_SECONDS = 2.0
 
 
@@ -37,7 +37,7 @@ class Pump:
     def run(self) -> None:
         leave_at = math.inf
         with suppress(BrokenPipeError, ConnectionResetError):
-            while not self._stdio.ended or (self._relay.owes_replies and time.monotonic() < leave_at):
+            while not self._stdio.ended or (self._relay.has_open_requests and time.monotonic() < leave_at):
                 self._step(min(leave_at, self._next_attempt))
                 self._stdio.flush()
                 if self._stdio.ended:
@@ -48,7 +48,7 @@ class Pump:
 
     @property
     def _next_attempt(self) -> float:
-        wanted = self._relay.owes_replies or self._relay.follows_sessions
+        wanted = self._relay.has_open_requests or self._relay.follows_sessions
         return self._retry_at if wanted and not self._daemon else math.inf
 
     def _step(self, deadline: float) -> None:
@@ -66,7 +66,7 @@ class Pump:
 
     def _send(self, text: str) -> None:
         assert self._daemon
-        # If the daemon has gone, reading finds that out, after taking what it did send.
+        # Leave a lost connection for `_receive` to notice, after it has read what the daemon did send.
         with suppress(Unreachable):
             self._daemon.send(text)
 
@@ -85,17 +85,17 @@ class Pump:
         daemon.close()
         self._daemon, now = None, time.monotonic()
         self._relay.lost()
-        # Connections that fail as soon as they are made count as one long absence.
+        # Connections that fail as soon as they are made count as one long outage.
         worked = self._relay.made_progress or now - self._connected_at > _LONGEST_RETRY
-        if worked or now - self._lost_at > 2 * _PATIENCE_SECONDS:
+        if worked or now - self._lost_at > 2 * _GIVE_UP_SECONDS:
             self._lost_at, self._retry, self._stopped_on_purpose = now, _FIRST_RETRY, False
         self._stopped_on_purpose |= daemon.close_code == _GOING_AWAY
         self._try_later("The daemon keeps dropping the connection. See its log.")
 
     def _connect(self) -> None:
-        # A daemon that somebody has stopped stays so, until the editor asks for something new.
+        # A daemon that was stopped on purpose is started again only for a new request from the editor.
         crashed = not self._stopped_on_purpose and time.monotonic() - self._lost_at >= _RESTART_SECONDS
-        start = self._relay.has_new_requests or (crashed and self._relay.owes_replies)
+        start = self._relay.has_new_requests or (crashed and self._relay.has_open_requests)
         try:
             self._daemon = self._target.open(self._path, start=start)
         except (Unreachable, click.UsageError) as exc:
@@ -103,11 +103,11 @@ class Pump:
         else:
             self._connected_at = time.monotonic()
             self._relay.connected()
-            self._receive(self._daemon)  # It may have been closed in the same breath as it was accepted.
+            self._receive(self._daemon)  # The daemon's close may have arrived with its handshake.
 
     def _try_later(self, reason: str) -> None:
-        if (now := time.monotonic()) - self._lost_at >= _PATIENCE_SECONDS:
-            if self._relay.owes_replies:
+        if (now := time.monotonic()) - self._lost_at >= _GIVE_UP_SECONDS:
+            if self._relay.has_open_requests:
                 with suppress(OSError):
                     click.echo(f"turnkeeper acp: {reason}", err=True)
             self._relay.give_up(reason)

@@ -1,8 +1,8 @@
 """Passes messages between an editor and a daemon, and remembers enough to hide a reconnection. No I/O.
 
-On a new connection it initialises again, follows each session from the last event that the editor
-has had, and repeats the open requests. A prompt or a new session carries a key, so that the repeat
-runs or makes nothing twice.
+On a new connection the relay initialises again, follows each session from the last event that the editor
+received, and repeats the open requests. A prompt or a new session carries a key, so that repeating it
+neither runs a second turn nor creates a second session.
 """
 
 import itertools
@@ -18,17 +18,17 @@ from ....protocol.acp import dig
 from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
 from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
 
-#: For what a repeat adds to a request.
+#: Room for the `_meta` fields that are added to a request when it is repeated.
 _SPARE_BYTES = 1024
 
 
 @define(eq=False)
-class _Open:
+class _OpenRequest:
     request: Request
-    #: Whether a daemon may have read it.
+    #: Whether a daemon may have read the request.
     sent: bool = False
     cancelled: bool = False
-    #: Of a `session/close`: a later request has opened the session again, so this must not be repeated.
+    #: Set on a `session/close` once a later request has reopened the session. The close is not repeated.
     overtaken: bool = False
 
     @property
@@ -43,17 +43,17 @@ class _Open:
 
 @define
 class _Followed:
-    """What the editor has of a session."""
+    """How much of a session the editor has received."""
 
-    #: The seq of the last event that it has had.
+    #: The cursor: the seq of the last event that the editor received.
     after: int
-    #: The load whose replay it is being given.
-    load: _Open | None = None
+    #: The `session/load` whose replay is under way.
+    load: _OpenRequest | None = None
     #: The seq at which the replay ended.
     loaded: int = 0
-    #: The commands come after the reply that opens a session, and move no cursor.
+    #: Whether the list of commands is still to come. It follows the opening reply, and moves no cursor.
     lacks_commands: bool = False
-    #: The cursor when Stop was last pressed. Nothing tells us whether a daemon heard it.
+    #: The cursor when Stop was last pressed. A cancel gets no reply, so it is repeated on reconnecting.
     stopped_at: int | None = None
 
 
@@ -64,7 +64,7 @@ def too_large(id: Id) -> Failure:
 
 def _with_meta(request: Request, name: str, value: Any) -> Request:
     if not isinstance(request.params, dict):
-        return request  # The daemon will say what is wrong with it.
+        return request  # The daemon will refuse these params, and say why.
     meta = given if isinstance(given := request.params.get("_meta"), dict) else {}
     return evolve(request, params={**request.params, "_meta": {**meta, name: value}})
 
@@ -79,23 +79,23 @@ class Relay:
         #: Whether the latest connection has moved a cursor.
         self.made_progress = False
         self._initialize: Request | None = None
-        self._open: dict[Id, _Open] = {}
+        self._open: dict[Id, _OpenRequest] = {}
         self._followed: dict[str, _Followed] = {}
-        #: The first updates of an event. Were the connection lost now, the daemon would send them again.
+        #: An event's updates, held until its last arrives. After a reconnection the daemon resends them all.
         self._held: list[str] = []
-        #: Our own requests, each with the session that it is to follow, if any.
+        #: The relay's own requests, each with the id of the session that it follows, if any.
         self._own: dict[Id, str | None] = {}
         # The daemon's requests are renumbered, since each connection counts from 1. Otherwise a late
         # answer to an old request could approve a new one.
         self._asks: dict[Id, Id] = {}
 
     @property
-    def owes_replies(self) -> bool:
+    def has_open_requests(self) -> bool:
         return bool(self._open)
 
     @property
     def has_new_requests(self) -> bool:
-        return any(not one.sent for one in self._open.values())
+        return any(not call.sent for call in self._open.values())
 
     @property
     def follows_sessions(self) -> bool:
@@ -125,35 +125,37 @@ class Relay:
         if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
             self._tell(too_large(request.id))
             return
-        self._open[request.id] = _Open(request, sent=self._connected)
+        self._open[request.id] = _OpenRequest(request, sent=self._connected)
         self._send(request)
 
     def _notification(self, notification: Notification) -> None:
         match notification:
             case Notification("session/cancel", {"sessionId": str(session_id)}):
-                meant = [one for one in self._open.values() if one.is_prompt and one.session_id == session_id]
+                meant = [
+                    call for call in self._open.values() if call.is_prompt and call.session_id == session_id
+                ]
                 if followed := self._followed.get(session_id):
                     followed.stopped_at = followed.after
             case Notification("$/cancel_request", {"requestId": id}):
-                meant = [one for one in self._open.values() if one.request.id == id]
+                meant = [call for call in self._open.values() if call.request.id == id]
             case _:
                 meant = []
-        for one in meant:
-            one.cancelled = True
-            if not one.sent:
-                self._fail(one, acp.REQUEST_CANCELLED, "The request was cancelled.")
+        for call in meant:
+            call.cancelled = True
+            if not call.sent:
+                self._fail(call, acp.REQUEST_CANCELLED, "The request was cancelled.")
         self._send(notification)
 
     def editor_left(self) -> None:
-        """The daemon would keep a session that it is making, in case we came back for it."""
-        for id, one in self._open.items():
-            if one.request.method == "session/new":
+        """Cancel each open `session/new`, or the daemon would keep the session in case the bridge returned."""
+        for id, call in self._open.items():
+            if call.request.method == "session/new":
                 self._send(acp.cancel_request(id))
 
     # From the daemon
 
     def from_daemon(self, text: str) -> None:
-        # Not `jsonrpc.decode`: the daemon puts together parts that were each within its limits.
+        # Not `jsonrpc.decode`: a message that the daemon builds from several parts may exceed its limits.
         match json.loads(text):
             case {"method": "session/update", "params": params}:
                 self._update(text, params)
@@ -166,7 +168,7 @@ class Relay:
                 self._tell(Request(ours, method, params))
             case {"id": id} as reply if id in self._own:
                 if (session_id := self._own.pop(id)) and "error" in reply:
-                    self._followed.pop(session_id, None)  # It was deleted meanwhile.
+                    self._followed.pop(session_id, None)  # The session was deleted meanwhile.
             case {"id": id, "result": result} if id in self._open:
                 self._succeeded(self._open[id], result)
                 del self._open[id]
@@ -190,35 +192,35 @@ class Relay:
             self._to_editor(update)
         self._held.clear()
 
-    def _begin(self, session_id: str, after: int, cause: _Open | None) -> None:
-        """The daemon follows the session afresh. Updates until now were from before it read `cause`."""
+    def _begin(self, session_id: str, after: int, cause: _OpenRequest | None) -> None:
+        """Reset the cursor: the daemon follows the session anew. Earlier updates predate `cause`."""
         followed = self._followed[session_id] = _Followed(after)
         if cause:
             followed.load = cause if cause.request.method == "session/load" else None
             self._overtake_closes(session_id, cause)
 
-    def _overtake_closes(self, session_id: str, opener: _Open) -> None:
-        for one in itertools.takewhile(lambda one: one is not opener, self._open.values()):
-            if one.request.method == "session/close" and one.session_id == session_id:
-                one.overtaken = True
+    def _overtake_closes(self, session_id: str, opener: _OpenRequest) -> None:
+        for call in itertools.takewhile(lambda call: call is not opener, self._open.values()):
+            if call.request.method == "session/close" and call.session_id == session_id:
+                call.overtaken = True
 
-    def _succeeded(self, one: _Open, result: Any) -> None:
-        session_id, seq = one.session_id or dig(result, "sessionId"), dig(result, "_meta", acp.SEQ)
+    def _succeeded(self, call: _OpenRequest, result: Any) -> None:
+        session_id, seq = call.session_id or dig(result, "sessionId"), dig(result, "_meta", acp.SEQ)
         followed = self._followed.get(session_id)
-        match one.request.method:
+        match call.request.method:
             case "initialize":
-                self._initialize = self._initialize or one.request
+                self._initialize = self._initialize or call.request
             case "session/new":
                 self._followed[session_id] = _Followed(seq)
-            case "session/load" if followed and followed.load is one:
+            case "session/load" if followed and followed.load is call:
                 self._followed[session_id] = _Followed(seq, loaded=seq, lacks_commands=True)
             case "session/resume":
-                self._overtake_closes(session_id, one)
+                self._overtake_closes(session_id, call)
                 if seq is not None:
                     self._followed[session_id] = _Followed(seq, lacks_commands=True)
                 elif followed:
                     followed.lacks_commands = True
-            case "session/close" | "session/delete" if not one.overtaken:
+            case "session/close" | "session/delete" if not call.overtaken:
                 self._followed.pop(session_id, None)
 
     # The connection
@@ -227,27 +229,27 @@ class Relay:
         self._connected, self.made_progress = True, False
         if self._initialize:
             self._ask("initialize", self._initialize.params)
-        # Each session is taken up first, or a repeated prompt would have its turn told from the start.
+        # Follow the sessions first, or the daemon would replay a repeated prompt's turn from its start.
         for session_id, followed in self._followed.items():
-            self._take_up(session_id, followed)
+            self._follow_again(session_id, followed)
         replaying = [followed.load for followed in self._followed.values()]
-        for one in list(self._open.values()):
-            if one.overtaken:
-                del self._open[one.request.id]
-                self._tell(Success(one.request.id, {}))
-            elif one not in replaying:
-                one.sent = True
-                self._send(one.request)
-        # Last first and the running turn at the end, or each prompt would start as the one before ended.
-        for id, one in reversed(self._open.items()):
-            if one.cancelled:
+        for call in list(self._open.values()):
+            if call.overtaken:
+                del self._open[call.request.id]
+                self._tell(Success(call.request.id, {}))
+            elif call not in replaying:
+                call.sent = True
+                self._send(call.request)
+        # Cancel the newest first and the running turn last, or each cancel would start the next prompt.
+        for id, call in reversed(self._open.items()):
+            if call.cancelled:
                 self._send(acp.cancel_request(id))
         for session_id, followed in self._followed.items():
             if followed.stopped_at is not None:
                 params = {"sessionId": session_id, "_meta": {acp.SEQ: followed.stopped_at}}
                 self._send(Notification("session/cancel", params))
 
-    def _take_up(self, session_id: str, followed: _Followed) -> None:
+    def _follow_again(self, session_id: str, followed: _Followed) -> None:
         if followed.load:
             self._send(_with_meta(followed.load.request, acp.AFTER, followed.after))
         else:
@@ -258,12 +260,12 @@ class Relay:
         self._connected = False
         self._held.clear()
         self._own.clear()
-        self._withdraw(list(self._asks))  # Those that are still open will be asked again.
+        self._withdraw(list(self._asks))  # The daemon asks again for any that are still open.
 
     def give_up(self, reason: str) -> None:
-        """Answer every open request. The sessions are still followed, should the daemon return."""
-        for one in list(self._open.values()):
-            self._fail(one, jsonrpc.INTERNAL_ERROR, " ".join(reason.split()))
+        """Fail every open request. The sessions stay followed, in case the daemon returns."""
+        for call in list(self._open.values()):
+            self._fail(call, jsonrpc.INTERNAL_ERROR, " ".join(reason.split()))
 
     def _ask(self, method: str, params: Any, session_id: str | None = None) -> None:
         self._own[id := f"{self._name}-{next(self._numbers)}"] = session_id
@@ -274,11 +276,11 @@ class Relay:
             del self._asks[id]
             self._tell(acp.cancel_request(id))
 
-    def _fail(self, one: _Open, code: int, text: str, data: Any = None) -> None:
-        del self._open[id := one.request.id]
-        if one.session_id in self._followed and self._followed[one.session_id].load is one:
-            del self._followed[one.session_id]
-        stopped = one.is_prompt and one.cancelled
+    def _fail(self, call: _OpenRequest, code: int, text: str, data: Any = None) -> None:
+        del self._open[id := call.request.id]
+        if call.session_id in self._followed and self._followed[call.session_id].load is call:
+            del self._followed[call.session_id]
+        stopped = call.is_prompt and call.cancelled
         self._tell(Success(id, {"stopReason": "cancelled"}) if stopped else Failure(id, code, text, data))
 
     def _tell(self, message: jsonrpc.Message) -> None:

@@ -18,22 +18,22 @@ _LEADING_ID = re.compile(
 
 
 class Stdio:
-    """A thread reads, so that an editor which writes without reading cannot deadlock with us."""
+    """A thread reads stdin, so that an editor which writes without reading cannot deadlock the bridge."""
 
     def __init__(self) -> None:
         self.ended = False
         self._lines = queue.SimpleQueue[str | jsonrpc.Failure]()
-        self._bell, self._rope = os.pipe()
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
         self._unwritten = bytearray()
         threading.Thread(target=self._read, daemon=True).start()
 
     def fileno(self) -> int:
-        """Readable when `take` has something to do."""
-        return self._bell
+        """A descriptor that is readable when a line has arrived or stdin has ended."""
+        return self._wakeup_reader
 
     def take(self) -> Iterator[str]:
         """Yield the lines that have arrived. A line that was too long to keep is refused here instead."""
-        wakeups = os.read(self._bell, 1024)
+        wakeups = os.read(self._wakeup_reader, 1024)
         self.ended = not wakeups
         for _ in wakeups:
             if isinstance(line := self._lines.get(), str):
@@ -54,17 +54,17 @@ class Stdio:
                     elif (text := line.decode("utf-8-sig", "replace")).strip():
                         self._post(text)
         finally:
-            os.close(self._rope)
+            os.close(self._wakeup_writer)
 
     def _post(self, line: str | jsonrpc.Failure) -> None:
         self._lines.put(line)
-        os.write(self._rope, b".")
+        os.write(self._wakeup_writer, b".")
 
     def write(self, message: str) -> None:
         self._unwritten += message.encode() + b"\n"
 
     def flush(self) -> None:
-        """Waits for a slow editor, and so holds back the daemon. Raises `BrokenPipeError` if it has gone."""
+        """Block on a slow editor, which holds back the daemon. Raises `BrokenPipeError` if the editor left."""
         while self._unwritten:
             try:
                 del self._unwritten[: os.write(1, self._unwritten)]

@@ -1,4 +1,4 @@
-"""`approvals`, `approve`, `deny` and `answer`: what agents wait for a person to say."""
+"""`approvals`, `approve`, `deny` and `answer`: list and answer the agents' open requests."""
 
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from ..args.options import assignments, json_option, pass_target
 from ..connect.autostart import Target
 from ..connect.feed import open_requests, waiting_events
 from ..render import asking
-from ..render.event_lines import option_name, particulars, tool_title
+from ..render.event_lines import option_name, call_details, tool_title
 from ..terminal.text import Line, failure, one_line, remark, show, show_json, show_result
 
 R = TypeVar("R", events.ApprovalRequested, events.QuestionAsked)
@@ -31,7 +31,7 @@ _request_argument = click.argument("name", metavar="ID", shell_complete=complete
 
 
 def _find_request(client: Client, name: str, kind: type[R]) -> tuple[str, R]:
-    """By its own id, or by its session's if that has only the one."""
+    """Find an open request by its id, or by its session if the session has only one of this kind."""
     noun = "approval" if kind is events.ApprovalRequested else "question"
     for session in _waiting(client):
         for request in open_requests(client, session):
@@ -74,7 +74,7 @@ def _decide(target: Target, name: str, kind: str, option: str | None, as_json: b
     with target.connect() as client:
         session_id, request = _find_request(client, name, events.ApprovalRequested)
         chosen = asking.of_kind(request, kind) if option is None else asking.choose(request, option)
-        # So that `deny --option 1` can never allow, as an option of no known kind might.
+        # `deny --option 1` must never allow, so it takes only a reject option: an unknown kind might allow.
         if chosen is None or (kind.startswith("reject") and not str(chosen.get("kind")).startswith("reject")):
             offered = "".join(
                 f"\n{n}. {option_name(o)} ({o.get('kind')})" for n, o in enumerate(request.options, 1)
@@ -84,7 +84,7 @@ def _decide(target: Target, name: str, kind: str, option: str | None, as_json: b
         answer = {"sessionId": session_id, "approvalId": request.approval_id, "optionId": chosen["optionId"]}
         result = client.call(m.ApprovalAnswer(*answer.values()))
     summary = f"{option_name(chosen)}: {tool_title(request)}"
-    show_result(as_json, answer | result, summary, *particulars(request))
+    show_result(as_json, answer | result, summary, *call_details(request))
 
 
 _always = click.option("--always", is_flag=True, help="Have the agent remember the answer, if it offers to.")

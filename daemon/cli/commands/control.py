@@ -17,13 +17,13 @@ from ..connect.feed import last_ending, open_requests
 from ..exit_status import FAILED, error_lines, status_of, time_limit
 from ..render import asking
 from ..terminal.tables import table
-from ..terminal.text import Line, even_unread, remark, show, show_json, show_result, show_rows
+from ..terminal.text import Line, ignore_broken_pipe, remark, show, show_json, show_result, show_rows
 
 
 def _for_each(
     target: Target, names: tuple[str, ...], as_json: bool, act: Callable[[Client, str], JsonObject]
 ) -> None:
-    """Print the id of each session that it worked for. One that fails does not spare the rest."""
+    """Apply `act` to each session, going on after a failure. Print the id of each that succeeds."""
     results = []
     with target.connect() as client:
         for name in names:
@@ -33,10 +33,10 @@ def _for_each(
                 remark(*error_lines(f"{name}: {refusal}" if names[1:] else str(refusal)))
             else:
                 if not as_json:
-                    with even_unread():
+                    with ignore_broken_pipe():
                         show(id)
     if as_json:
-        with even_unread():
+        with ignore_broken_pipe():
             show_json(results)
     sys.exit(FAILED if len(results) < len(names) else 0)
 
@@ -86,7 +86,7 @@ def _has_turn(client: Client, id: str) -> bool:
     except Refused as refusal:
         if refusal.reason != Reason.STORAGE_FAILED:
             raise
-        return False  # Its record is damaged, so it can run nothing.
+        return False  # The session's record is damaged, so it cannot be running a turn.
 
 
 @click.command()
@@ -114,7 +114,7 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
     _for_each(target, names, as_json, act)
 
 
-def _spelt(value: object) -> str:
+def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -141,15 +141,18 @@ def set_options(target: Target, name: str, words: tuple[str, ...], as_json: bool
         show_json(session["configOptions"])
     elif options := session["configOptions"]:
         rows = [
-            [o["id"], _spelt(o.get("currentValue")), ", ".join(map(_spelt, acp.choices(o)))] for o in options
+            [o["id"], _as_text(o.get("currentValue")), ", ".join(map(_as_text, acp.choices(o)))]
+            for o in options
         ]
         show_rows(table(["OPTION", "VALUE", "CHOICES"], rows))
     else:
         remark(Line("This session's agent offers no options.", "dim"))
 
 
-def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObject, told: set[str]) -> None:
-    """`left` has the last seq that is known of each session which still has work."""
+def _wait(
+    target: Target, client: Client, left: dict[str, int], endings: JsonObject, announced: set[str]
+) -> None:
+    """Wait until `left` is empty. It maps each session that still has work to its last known seq."""
     client.call(m.SessionWatch())
     unseen = [client.call(m.SessionGet(id)) for id in left]
     while left:
@@ -162,8 +165,8 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
             continue
         left[id] = session["lastSeq"]
         for request in open_requests(client, session):
-            if asking.id_of(request) not in told:
-                told.add(asking.id_of(request))
+            if asking.id_of(request) not in announced:
+                announced.add(asking.id_of(request))
                 remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
         if not session["turn"] and (session["queueHeld"] or not session["queue"]):
             endings[id] = last_ending(client, session)
@@ -180,18 +183,18 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
 
     Prints how each one's last turn ended, and exits as `run` would for the first that did not complete.
     """
-    client, told = target.connect(), set[str]()
+    client, announced = target.connect(), set[str]()
     endings: JsonObject = dict.fromkeys(find_id(client, name) for name in names)
     left = dict.fromkeys(endings, 0)
     with time_limit(timeout):
         while left:
             try:
                 with client:
-                    _wait(target, client, left, endings, told)
+                    _wait(target, client, left, endings, announced)
             except Unreachable as lost:
                 client = target.reconnect(lost)
     results = [{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()]
-    with even_unread():
+    with ignore_broken_pipe():
         show_result(as_json, results, *(f"{r['sessionId']} {r['outcome'] or 'no turns'}" for r in results))
     statuses = []
     for ended in endings.values():

@@ -19,13 +19,13 @@ from ..connect import systemd
 from ..connect.autostart import Target, is_running, start_daemon
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
-from ..terminal.text import Line, even_unread, remark, show_json, show_result
+from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_result
 
 _drain_option = click.option("--drain", is_flag=True, help="Let running turns finish first.")
 
 
-def _reach(target: Target) -> Client | None:
-    """None if the local daemon is not running. One that is on its way up or down is waited for."""
+def _connect_if_running(target: Target) -> Client | None:
+    """Connect, or return None if the local daemon is not running. Waits while it starts or stops."""
     if target.url:
         return target.connect()
     home, deadline = Home.find(), time.monotonic() + 30
@@ -49,7 +49,7 @@ def _only_local(target: Target, verb: str) -> Home:
 
 @click.group()
 def daemon() -> None:
-    """Start, stop, reload or ask after the daemon."""
+    """Start, stop, reload or check the daemon."""
 
 
 def _start(home: Home, as_json: bool) -> None:
@@ -61,8 +61,8 @@ def _start(home: Home, as_json: bool) -> None:
 
 
 def _stop(target: Target, drain: bool) -> JsonObject | None:
-    """Returns, once it has gone, what the daemon said of itself."""
-    if (client := _reach(target)) is None:
+    """Stop the daemon and wait for it to exit. Returns its `daemon.info`, or None if it was not running."""
+    if (client := _connect_if_running(target)) is None:
         return None
     with client:
         info: JsonObject = client.call(m.DaemonInfo())
@@ -73,7 +73,7 @@ def _stop(target: Target, drain: bool) -> JsonObject | None:
                     remark(Line(f"Waiting for {session['sessionId']}{note}.", "dim"))
         with suppress(Unreachable):
             client.call(m.DaemonStop(drain))
-            client.next_change()  # None was asked for, so this reads until the daemon hangs up.
+            client.next_change()  # Nothing is watched, so this blocks until the daemon hangs up.
     home = Home.find()
     while not target.url and is_running(home) and home.lock.read_text("utf-8").strip() == str(info["pid"]):
         time.sleep(0.02)
@@ -121,8 +121,8 @@ def restart(target: Target, drain: bool, as_json: bool) -> None:
 @pass_target
 def status(target: Target, as_json: bool) -> None:
     """Say whether the daemon is running. Exits with 3 if not."""
-    if (client := _reach(target)) is None:
-        with even_unread():
+    if (client := _connect_if_running(target)) is None:
+        with ignore_broken_pipe():
             show_result(as_json, {"running": False}, "The daemon is not running.")
         sys.exit(UNREACHABLE)
     with client:
@@ -160,7 +160,7 @@ def _log(home: Home, pid: int) -> str:
 @pass_target
 def reload(target: Target, as_json: bool) -> None:
     """Read config.toml again. If it is bad, the old settings stay."""
-    if (client := _reach(target)) is None:
+    if (client := _connect_if_running(target)) is None:
         raise Unreachable("The daemon is not running. It reads the config when it starts.")
     with client:
         result = client.call(m.DaemonReload())

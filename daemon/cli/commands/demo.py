@@ -26,7 +26,7 @@ from ..terminal.text import failure, indented
 B = TypeVar("B")
 
 _CONFIG = '[server]\nlisten = "127.0.0.1:0"\n[supervision]\ncancel_grace = 1\nkill_grace = 0.5\n'
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class _DidNotHappen(Exception):
@@ -65,7 +65,7 @@ def _daemon(home: Home) -> Iterator[str]:
         subprocess.Popen(argv, env=env, stdin=null, stdout=null, stderr=log) as daemon,
     ):
         try:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _TIMEOUT_SECONDS
             while not home.address.exists():
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     raise _DidNotHappen(f"the daemon starts ({said.read_text('utf-8', 'replace').strip()})")
@@ -74,11 +74,11 @@ def _daemon(home: Home) -> Iterator[str]:
         finally:
             daemon.terminate()
             with suppress(subprocess.TimeoutExpired):
-                daemon.wait(_PATIENCE_SECONDS)
+                daemon.wait(_TIMEOUT_SECONDS)
             daemon.kill()
 
 
-class _Show:
+class _Demo:
     def __init__(self, client: Client, cwd: Path) -> None:
         self._client = client
         self._id = client.call(m.SessionCreate("demo", str(cwd)))["sessionId"]
@@ -87,7 +87,7 @@ class _Show:
         client.subscribe(self._id)
 
     def _next(self, cls: type[B]) -> B:
-        while event := self._client.next_event(self._id, _PATIENCE_SECONDS):
+        while event := self._client.next_event(self._id, _TIMEOUT_SECONDS):
             self._seen.append(event)
             if isinstance(event.body, cls):
                 return event.body
@@ -115,7 +115,7 @@ class _Show:
         return [agent, *agent.children(recursive=True)]
 
     def play(self) -> list[psutil.Process]:
-        """Returns the processes that are running at the end."""
+        """Run the demo's steps. Returns the agent's processes that are running at the end."""
         _heading("1. An answer")
         self._answer_to(self._prompt("hello"))
 
@@ -161,14 +161,14 @@ class _Show:
 
 
 def demo() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the daemon is still cleared away.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that SIGTERM also stops the daemon.
     try:
         with tempfile.TemporaryDirectory(prefix="turnkeeper-demo-") as folder:
             home = Home.at(folder)
             with _daemon(home) as url, Client.remote(url, read_token(home.token)) as client:
                 _say(f"A throwaway daemon is listening on {url}/rpc.")
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
-                tree = _Show(client, home.state_folder).play()
+                tree = _Demo(client, home.state_folder).play()
             _heading("6. Shutting down")
             _check(not any(map(_running, tree)), "no process is left behind")
     except _DidNotHappen as step:

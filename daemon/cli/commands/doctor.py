@@ -23,7 +23,7 @@ from ..args.options import json_option, pass_target
 from ..connect import systemd
 from ..connect.autostart import Target, is_running
 from ..exit_status import FAILED
-from ..terminal.text import Line, even_unread, indented, painted, show, show_json, wrapped, write
+from ..terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
 from . import service
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _LEAST_FREE_BYTES = 100_000_000
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 _RESTART = "turnkeeper daemon restart --drain"
-#: A provider as `provider.list` has it, with its program if that is known, and the PATH to find it on.
+#: A provider's entry in `provider.list`, its program if known, and the PATH to find the program on.
 _Entry: TypeAlias = tuple[JsonObject, str | None, str]
 
 
@@ -110,7 +110,7 @@ def _missing_interpreter(program: str, path: str) -> str | None:
     with suppress(OSError), Path(program).open("rb") as file:
         if not (line := file.readline(256)).startswith(b"#!"):
             return None
-        # The kernel keeps the carriage return of a CRLF, and so does this.
+        # Keep the carriage return of a CRLF, as the kernel does.
         interpreter, *words = os.fsdecode(line[2:]).strip(" \t\n").replace("\t", " ").split(" ")
         if not os.access(interpreter, os.X_OK):
             return interpreter
@@ -121,7 +121,7 @@ def _missing_interpreter(program: str, path: str) -> str | None:
 
 
 def _provider(facts: JsonObject, program: str | None, path: str, refresh: str) -> Finding | None:
-    """None for an agent that Turnkeeper knows of, and that is simply not installed."""
+    """Check one provider. Returns None for a preset whose agent is simply not installed."""
     name = facts["name"]
     if not facts["available"]:
         if program and (found := shutil.which(program)):
@@ -175,7 +175,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
-    """What matters is what the daemon has, or would have, and not what this shell has."""
+    """The environment that the daemon has, or would have if started. It may differ from this shell's."""
     import psutil
 
     if pid:
@@ -186,7 +186,7 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
     return os.environ | (service.installed_variables(home) if systemd.installed_for(home) else {})
 
 
-def _examine_here(home: Home) -> Iterator[Finding]:
+def _examine_local(home: Home) -> Iterator[Finding]:
     from ....providers.registry import describe_provider
     from ... import config
 
@@ -220,7 +220,7 @@ def _examine_here(home: Home) -> Iterator[Finding]:
     yield from _providers(listed, f"From this shell: {install}{_RESTART}")
 
 
-def _examine_there(target: Target) -> Iterator[Finding]:
+def _examine_remote(target: Target) -> Iterator[Finding]:
     with target.connect() as client:
         yield _daemon(client.call(m.DaemonInfo()))
         yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]], "")
@@ -234,9 +234,9 @@ def doctor(target: Target, as_json: bool) -> None:
 
     Starts no daemon and changes nothing. Exits with 1 if it finds a problem.
     """
-    findings = list(_examine_there(target) if target.url else _examine_here(Home.find()))
+    findings = list(_examine_remote(target) if target.url else _examine_local(Home.find()))
     problems = sum(finding.level == "problem" for finding in findings)
-    with even_unread():
+    with ignore_broken_pipe():
         if as_json:
             show_json([asdict(finding) for finding in findings])
         else:

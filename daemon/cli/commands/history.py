@@ -45,14 +45,14 @@ def logs(target: Target, name: str, follow: bool, stderr: bool, as_json: bool) -
         with closing(display):
             for event in client.history(m.SessionHistory(session["sessionId"])):
                 display.show(Event.from_json(event))
-                display.clear_foot()
+                display.clear_footer()
             for request in () if as_json else open_requests(client, session):
                 display.present(request, whole_form=True)
                 display.tell(asking.how_to_answer(request, target.program))
 
 
-def _news(before: str, now: str) -> str:
-    """What a tail has gained, though it may also have lost its start."""
+def _appended(before: str, now: str) -> str:
+    """The text appended to `before` to make `now`. Both are tails, so `now` may have lost the start."""
     start = 0
     while not now.startswith(before[start:]):
         start += 1
@@ -69,11 +69,11 @@ def _show_stderr(client: Client, session: JsonObject, follow: bool, as_json: boo
     if not text and not follow and not as_json:
         remark(Line("There is no stderr from this session's agent.", "dim"))
     while True:
-        news, shown = _news(shown, text), text or shown
-        if as_json and (news or not follow):
-            show_json({"sessionId": session["sessionId"], "text": news}, indent=None)
-        elif news:
-            write(printable(news).strip("\n") + "\n")
+        added, shown = _appended(shown, text), text or shown
+        if as_json and (added or not follow):
+            show_json({"sessionId": session["sessionId"], "text": added}, indent=None)
+        elif added:
+            write(printable(added).strip("\n") + "\n")
         if not follow:
             return
         time.sleep(0.5)
@@ -85,7 +85,7 @@ def _escaped(text: str) -> str:
 
 
 class _Document(Display):
-    """A transcript in Markdown. The agent's text is that already; all else is quoted, escaped or fenced."""
+    """A transcript in Markdown. The agent's text is kept as it is; all else is quoted, escaped or fenced."""
 
     def __init__(self, session: JsonObject) -> None:
         super().__init__(transcript=True)
@@ -144,7 +144,7 @@ def export(target: Target, name: str, kind: str | None, output: Path | None, as_
     )
     with target.connect() as client:
         session = find(client, name)
-        # Read whole first, so that a failure on the way leaves an earlier export as it was.
+        # Read every event before opening the file, so that a failure leaves an earlier export intact.
         events = map(Event.from_json, list(client.history(m.SessionHistory(session["sessionId"]))))
     with (
         click.open_file(str(output or "-"), "w", encoding="utf-8") as file,

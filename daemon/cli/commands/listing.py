@@ -37,7 +37,7 @@ def _waits_for(session: JsonObject) -> str:
 
 
 def _usage(session: JsonObject) -> tuple[str, str, str]:
-    """Tokens, the context's fill, and cost. What the agent has not reported is unknown, not zero."""
+    """Format the tokens, the context's use and the cost. A figure not reported is unknown, not zero."""
     usage = session["usage"] or {}
     tokens = context = cost = _UNKNOWN
     counted = [(usage.get("inputTokens"), "in"), (usage.get("outputTokens"), "out")]
@@ -131,20 +131,20 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
 
 
 def _recent(client: Client) -> tuple[list[JsonObject], bool]:
-    """The newest page and every older session that is awake; and whether there are older ones at all."""
+    """Returns the newest page plus any older sessions that are awake, and whether there are more pages."""
     page = client.call(m.SessionList())
     found = {s["sessionId"]: s for s in [*page["sessions"], *(_awake(client) if page["cursor"] else [])]}
     return list(found.values()), bool(page["cursor"])
 
 
 def _awake(client: Client) -> list[JsonObject]:
-    # By state, so that the cost does not grow with the sessions that sleep.
+    # Ask by state, so that the cost does not grow with the number of suspended sessions.
     found = {s["sessionId"]: s for state in _MOST_URGENT_FIRST for s in sessions(client, state=state)}
     return list(found.values())
 
 
 class _Meter:
-    """Turns CPU seconds so far into the share of a core since the last look."""
+    """Draws `top`. A process's CPU figure is its share of a core since the previous frame."""
 
     def __init__(self) -> None:
         self._before: dict[int, float] = {}
@@ -186,13 +186,13 @@ def top(target: Target, as_json: bool) -> None:
             time.sleep(0.5)
             show_rows(meter.frame(_awake(client)))
             return
-        with signals() as heard, keyboard(raw=True, alternate_screen=True) as keys:
+        with signals() as signal_pipe, keyboard(raw=True, alternate_screen=True) as keys:
             while True:
                 summary, *rest = meter.frame(_awake(client))
                 rows = [f"{summary} Press q to leave.", *rest][: terminal_size()[1] - 1]
                 write("\x1b[H\x1b[?7l" + "\n".join(f"\x1b[2K{row}" for row in rows) + "\n\x1b[?7h\x1b[J")
-                ready = wait_for([heard, keys], 1)
-                if heard in ready and heard.take(keys) is not None:
+                ready = wait_for([signal_pipe, keys], 1)
+                if signal_pipe in ready and signal_pipe.take(keys) is not None:
                     return
                 if keys and keys in ready and (keys.read() or "q")[0] in "qQ\x04":
                     return

@@ -90,7 +90,7 @@ class _Turn:
             follower = TurnFollower(feed, display, turn_id, self._deadline)
             status = follower.follow()
             if follower.ended:
-                # An agent is hundreds of megabytes, so one that was started for this turn is not left idle.
+                # An agent takes hundreds of megabytes, so suspend it if it was started for this turn.
                 if woken:
                     with suppress(Unreachable):
                         feed.client.notify(m.SessionSuspend(session_id))

@@ -25,7 +25,7 @@ from .setup import not_installed
 def serve(*, detach: bool) -> None:
     home = Home.find()
     try:
-        (_serve_detached if detach else _serve_here)(home)
+        (_serve_detached if detach else _serve_foreground)(home)
     except click.ClickException:
         raise
     except Exception:
@@ -34,7 +34,7 @@ def serve(*, detach: bool) -> None:
         sys.exit(1)
 
 
-def _serve_here(home: Home) -> None:
+def _serve_foreground(home: Home) -> None:
     logs.begin()
     try:
         app.serve(home, partial(_announce, home))
@@ -43,11 +43,11 @@ def _serve_here(home: Home) -> None:
 
 
 def _serve_detached(home: Home) -> None:
-    """For `autostart`, which reads stdout to its end: it holds why the daemon did not start, or nothing."""
+    """Serve for `autostart`, which reads stdout to its end. Only a failure to start is written there."""
     if os.fork():
-        os._exit(0)  # So the daemon is no child of a caller that lives on, such as an editor.
+        os._exit(0)  # The daemon must not stay the child of a long-lived caller, such as an editor.
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
-        signal.signal(number, signal.SIG_DFL)  # Agents would inherit what the caller ignored.
+        signal.signal(number, signal.SIG_DFL)  # Or agents would inherit the caller's ignored signals.
     with (
         os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace") as report,
         Path(os.devnull).open("wb") as null,
@@ -89,5 +89,5 @@ def _announce(home: Home, url: str, config: Config) -> None:
         "Try this in another terminal, or press Ctrl-C to stop:",
         f"  {program} run --provider demo ask",
     ]
-    with suppress(OSError):  # Nobody may be reading, which is no reason not to serve.
+    with suppress(OSError):  # Serve even if stdout has no reader.
         click.echo(printable("\n".join(lines)))

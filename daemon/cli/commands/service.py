@@ -40,7 +40,7 @@ def _program() -> str:
 
 
 def search_path() -> str:
-    """This shell's, less the entries that depend on the directory or that end with the shell."""
+    """This shell's PATH, without relative entries, and with links that end with the shell resolved."""
     entries = [entry for entry in os.get_exec_path() if entry.startswith("/")]
     lasting = (
         os.path.realpath(e) if e.startswith("/run/user/") or "fnm_multishells" in e else e for e in entries
@@ -49,7 +49,7 @@ def search_path() -> str:
 
 
 def _filled(name: str, values: dict[str, list[str]]) -> str:
-    """The template, with these keys' lines replaced."""
+    """Read the template `name`, and replace the lines of each key in `values`."""
     lines, left = [], dict(values)
     for line in (_TEMPLATES / name).read_text("utf-8").splitlines():
         key = line.partition("=")[0]
@@ -75,7 +75,7 @@ def service_unit(home: Home) -> str:
 
 def socket_unit(home: Home) -> str:
     server = checked_config(home.config).server
-    # The daemon opens for itself any that systemd cannot.
+    # Leave out an address that systemd cannot listen on. The daemon binds that one itself.
     addresses = [_literal(home.socket)] if len(os.fsencode(home.socket)) <= _LONGEST_SOCKET_PATH else []
     if server.port:
         addresses.append(
@@ -98,7 +98,7 @@ def installed_program() -> str:
 
 
 def installed_variables(home: Home) -> dict[str, str]:
-    """The unit's own, and over them those of its environment file."""
+    """The variables that the installed unit sets, overridden by those in its environment file."""
     variables = dict(word.split("=", 1) for word in _installed("Environment") if "=" in word)
     with suppress(OSError):
         text = home.environment.read_text("utf-8", "replace")
@@ -119,7 +119,7 @@ def _require_ours(home: Home, force: bool) -> None:
         raise failure(f"{path} was written by hand, or for another TURNKEEPER_HOME. To go on, give --force.")
 
 
-def _must(*arguments: str) -> None:
+def _checked_systemctl(*arguments: str) -> None:
     if (result := systemctl(*arguments)).returncode:
         raise failure(
             f"`systemctl --user {' '.join(arguments)}` failed: {result.stderr.strip()}\n"
@@ -167,16 +167,16 @@ def install(socket: bool, force: bool, as_json: bool) -> None:
         (folder / SOCKET).unlink()
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in units.items():
-        (folder / name).unlink(missing_ok=True)  # It may be a link to a file that is not ours to change.
+        (folder / name).unlink(missing_ok=True)  # If this is a link, its target must not be overwritten.
         (folder / name).write_text(text, "utf-8")
     unit = SOCKET if socket else SERVICE
     notes = [f"Wrote {folder / name}" for name in units]
     if reachable:
-        _must("daemon-reload")
+        _checked_systemctl("daemon-reload")
         if socket:
-            _must("disable", SERVICE)
+            _checked_systemctl("disable", SERVICE)
         systemctl("reset-failed", *units)
-        _must("enable", *([] if running else ["--now"]), unit)
+        _checked_systemctl("enable", *([] if running else ["--now"]), unit)
         handover = "A daemon is running already. To hand over: turnkeeper daemon restart --drain"
         notes.append(f"Enabled {unit}. {handover}" if running else f"Enabled and started {unit}.")
     else:

@@ -13,7 +13,7 @@ from ....protocol.text import JsonObject
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import table
-from ..terminal.text import Line, even_unread, failure, show, show_json, show_result, show_rows, write
+from ..terminal.text import Line, ignore_broken_pipe, failure, show, show_json, show_result, show_rows, write
 
 if TYPE_CHECKING:
     from ...config import Config
@@ -95,7 +95,7 @@ def check(file: Path | None, as_json: bool) -> None:
         settings = checked_config(path)
     except click.ClickException as exc:
         if as_json:
-            with even_unread():
+            with ignore_broken_pipe():
                 show_json({"path": str(path), "valid": False, "error": exc.message})
         raise
     if as_json:

@@ -49,7 +49,7 @@ def _offer(link: str, only_print: bool, as_json: bool) -> None:
     elif not only_print and _open(link):
         remark(f"Opened {link.partition('#')[0]}. If nothing appeared, use --print.")
     else:
-        # In one piece, however narrow the terminal, so that it can be clicked or copied.
+        # Never wrap the link, however narrow the terminal, so that it can be clicked or copied.
         write(printable(link) + "\n")
         if not only_print:
             remark("No browser could be opened. Open this link in one: it works once, for five minutes.")
@@ -58,7 +58,7 @@ def _offer(link: str, only_print: bool, as_json: bool) -> None:
 def _link(client: Client, target: Target, name: str | None) -> str:
     fragment = {} if name is None else {"session": find_id(client, name)}
     made = client.call(m.ConsoleLink())
-    # A daemon knows itself only as its own machine does.
+    # Prefer --url: the address that a daemon reports may work only on its own machine.
     address = urlsplit(target.url or made["url"])
     if not target.url:
         with suppress(OSError):
@@ -71,7 +71,7 @@ def _link(client: Client, target: Target, name: str | None) -> str:
 def _open(link: str) -> bool:
     import webbrowser
 
-    # With no screen, the module would settle for a text browser, which cannot run the console.
+    # With no display, `webbrowser` would fall back to a text browser, which cannot run the console.
     screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
     return screen and webbrowser.open(link)
 

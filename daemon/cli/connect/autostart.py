@@ -21,7 +21,7 @@ from ....protocol.websocket import WebSocket
 _START_SECONDS = 120
 _RECONNECT_SECONDS = 15
 # These describe the terminal or the service that the caller runs in, which the daemon outlives.
-_CALLERS_OWN = re.compile(
+_CALLER_VARIABLES = re.compile(
     r"(OLD)?PWD|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|TURNKEEPER_(URL|TOKEN|TOKEN_FILE)"
     r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)|JOURNAL_STREAM|INVOCATION_ID"
 )
@@ -34,7 +34,7 @@ _REMOTE_ADVICE = {
 
 @frozen
 class Target:
-    """The daemon at `url`, or with none, that of the local home. `options.pass_target` makes one."""
+    """The daemon at `url`, or the local daemon if `url` is None. `options.pass_target` makes a Target."""
 
     url: str | None = None
     token_file: Path | None = None
@@ -44,7 +44,7 @@ class Target:
         return Client(self.open("/rpc", start=start))
 
     def open(self, path: str, *, start: bool = True) -> WebSocket:
-        """As `connect`, for any endpoint."""
+        """Like `connect`, but returns a plain WebSocket to any path."""
         if self.url is not None:
             try:
                 return WebSocket.remote(path, self.url, self.token())
@@ -54,7 +54,7 @@ class Target:
                 ) from None
             except Unreachable as exc:
                 advice = [text for sign, text in _REMOTE_ADVICE.items() if sign in str(exc)]
-                # After a 401 comes advice for those who write clients.
+                # Drop the daemon's text after "HTTP 401.", which is advice for authors of clients.
                 fault = "".join(str(exc).partition("HTTP 401.")[:2])
                 raise Unreachable("\n".join([fault, *advice])) from None
         home = Home.find()
@@ -65,7 +65,7 @@ class Target:
         return WebSocket.local(path, home)
 
     def reconnect(self, lost: Unreachable) -> Client:
-        """Wait a little for a daemon that may be restarting. One that was stopped is left stopped."""
+        """Wait briefly for a daemon that may be restarting, and connect. This never starts a daemon."""
         deadline = time.monotonic() + _RECONNECT_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.2)
@@ -76,7 +76,7 @@ class Target:
 
     @property
     def program(self) -> str:
-        """How a command that we suggest has to begin, to reach the same daemon."""
+        """The start of any command that is suggested to the user, with the flags that reach this daemon."""
         import shlex
 
         url = [] if self.url in (None, os.environ.get("TURNKEEPER_URL")) else ["--url", str(self.url)]
@@ -84,7 +84,7 @@ class Target:
         return shlex.join(["turnkeeper", *url, *token_file])
 
     def token(self) -> str:
-        """Never the local daemon's, unless asked: a mistyped address would be handed it."""
+        """The token for `url`. The local token is no default, since a mistyped address would receive it."""
         token = os.environ.get("TURNKEEPER_TOKEN", "")
         if self.token_file:
             try:
@@ -110,15 +110,18 @@ def is_running(home: Home) -> bool:
 
 
 def start_daemon(home: Home) -> bool:
-    """Returns once the home's daemon answers, saying whether this call started it. Raises `Unreachable`."""
+    """Start the daemon if need be, and wait until it answers, or raise `Unreachable`.
+
+    Returns whether this call started the daemon.
+    """
     deadline = time.monotonic() + _START_SECONDS
-    with _alone(home):
+    with _start_lock(home):
         started, complaint = False, ""
         while not _answers(home):
             if time.monotonic() > deadline:
                 raise Unreachable(f"The daemon in {home.state_folder} does not answer. See its log.")
             if is_running(home):
-                time.sleep(0.05)  # It is on its way up or down.
+                time.sleep(0.05)  # The daemon is starting or stopping.
             elif started:
                 raise Unreachable(f"The daemon could not start. {complaint}")
             else:
@@ -133,8 +136,8 @@ def _answers(home: Home) -> bool:
 
 
 @contextmanager
-def _alone(home: Home) -> Iterator[None]:
-    """Of the commands that race, the first starts the daemon, and the others then find it running."""
+def _start_lock(home: Home) -> Iterator[None]:
+    """Lock the state folder, so that of several racing commands only the first starts a daemon."""
     try:
         home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
         folder = os.open(home.state_folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -171,7 +174,7 @@ def as_typed() -> str:
 
 
 def _launch(home: Home) -> str:
-    """Returns what to say if it turns out not to be running."""
+    """Launch the daemon. Returns the explanation to show if the daemon then turns out not to be running."""
     import subprocess
 
     from . import systemd
@@ -179,12 +182,12 @@ def _launch(home: Home) -> str:
     if systemd.manages(home):
         systemd.start()
         return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
-    env = {name: value for name, value in os.environ.items() if not _CALLERS_OWN.fullmatch(name)}
+    env = {name: value for name, value in os.environ.items() if not _CALLER_VARIABLES.fullmatch(name)}
     if home.is_explicit:
         env["TURNKEEPER_HOME"] = str(home.state_folder)
     try:
-        # The daemon closes this pipe when it is ready, or first writes why it never will be.
-        said = subprocess.run(
+        # The daemon closes its stdout when it is ready. If it cannot start, it first writes the reason.
+        output = subprocess.run(
             [*as_module(), "serve", "--detach"],
             cwd="/",
             env=env,
@@ -196,4 +199,4 @@ def _launch(home: Home) -> str:
         ).stdout
     except (OSError, subprocess.TimeoutExpired) as exc:
         return f"{exc}."
-    return said.decode(errors="replace").strip() or "`turnkeeper serve` shows why."
+    return output.decode(errors="replace").strip() or "`turnkeeper serve` shows why."

@@ -11,7 +11,7 @@ from ....protocol.text import JsonObject
 from ..render.asking import Request
 from .autostart import Target
 
-#: How long to take events before the screen and the keyboard get a turn.
+#: How long to read events before redrawing the screen and checking the keyboard.
 _BATCH_SECONDS = 0.05
 
 
@@ -21,7 +21,7 @@ def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
 
 
 def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:
-    """Its open approvals and questions, whole. A session's description abridges those that are large."""
+    """Yield the session's open approvals and questions in full. Its description abridges large ones."""
     for event in session["approvals"] + session["questions"]:
         if event.get("abridged"):
             request = m.SessionHistory(session["sessionId"], after=event["seq"] - 1, limit=1)
@@ -40,7 +40,7 @@ class Feed:
         self.target = target
         self.client = client
         self.id: str = session["sessionId"]
-        #: As the daemon last described it.
+        #: The session, as the daemon last described it.
         self.session = session
         self._after = after
         self._history_ends: int = session["lastSeq"]
@@ -70,7 +70,7 @@ class Feed:
     def batch(self) -> Iterator[Event]:
         if not self._subscribed:
             self.client.call(m.SessionWatch())
-            self.session = self.client.call(m.SessionGet(self.id))  # It may have changed while unwatched.
+            self.session = self.client.call(m.SessionGet(self.id))  # Changes before the watch were missed.
             self.client.subscribe(self.id, self._after)
             self._subscribed = True
         deadline, self.drained = time.monotonic() + _BATCH_SECONDS, False
@@ -82,7 +82,7 @@ class Feed:
             yield event
 
     def _after_changes(self) -> Event | None:
-        """Looking for changes reads the socket, which may bring an event too."""
+        """Apply changes to the session, then look for an event again: reading changes may have brought one."""
         while change := self.client.next_change(0):
             if change["sessionId"] == self.id:
                 self.session = change

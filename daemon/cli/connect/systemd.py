@@ -19,7 +19,7 @@ def unit_folder() -> Path:
 
 
 def home_line(home: Home) -> str:
-    """The line by which a unit says whose daemon it runs. systemd ignores keys that start with `X-`."""
+    """The unit's line that names its daemon's home. systemd ignores keys that start with `X-`."""
     return f"X-TurnkeeperState={quote(os.fsencode(home.state_folder.resolve()))}"
 
 
@@ -37,7 +37,7 @@ def manages(home: Home) -> bool:
 def start() -> None:
     """Returns when the service is ready, or has failed."""
     if (unit_folder() / SOCKET).exists() and show(SOCKET, "ActiveState") != "active":
-        systemctl("stop", SERVICE)  # A socket unit is refused until the last daemon is quite gone.
+        systemctl("stop", SERVICE)  # systemd refuses the socket unit until the last daemon has gone.
         systemctl("start", SOCKET)
     systemctl("reset-failed", SERVICE)
     systemctl("start", SERVICE)

@@ -1,4 +1,4 @@
-"""Puts an agent's approvals and questions to a person, and reads what is typed back. No I/O."""
+"""Formats an agent's approvals and questions, and parses the user's answers. No I/O."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from ....protocol import events, forms
 from ....protocol import methods as m
 from ....protocol.text import JsonObject, clip
 from ..terminal.text import Line, one_line
-from .event_lines import exact, option_name, particulars
+from .event_lines import exact, option_name, call_details
 
 Request: TypeAlias = events.ApprovalRequested | events.QuestionAsked
 
@@ -26,13 +26,13 @@ def id_of(request: Request) -> str:
 
 
 def of_kind(request: events.ApprovalRequested, kind: str) -> JsonObject | None:
-    """Several options of one kind are a question with several answers, and "yes" is none of them."""
+    """The only option of this kind, or None. If there are several, "yes" does not say which is meant."""
     options = [option for option in request.options if option.get("kind") == kind]
     return options[0] if len(options) == 1 else None
 
 
 def choose(request: events.ApprovalRequested, typed: str) -> JsonObject | None:
-    """The option that a person means by a number, an id, or yes or no. It never guesses."""
+    """The option that `typed` names by number, by id, or as yes or no. None if that is unclear."""
     typed = typed.strip().lower()
     numbered = {str(number): option for number, option in enumerate(request.options, 1)}
     if typed in numbered:
@@ -49,7 +49,7 @@ def truth(typed: str) -> bool | str:
 
 def _choice(field: JsonObject, typed: str) -> Any:
     offered, word = forms.choices(field), typed.strip().casefold()
-    # A choice that is itself a number is meant, rather than the one in that place.
+    # A choice whose value or title is the typed number wins over the choice at that position.
     matches = [value for value, _ in offered if value == typed]
     matches += (value for value, title in offered if word in (str(value).casefold(), title.casefold()))
     matches += (value for number, (value, _) in enumerate(offered, 1) if word == str(number))
@@ -57,7 +57,7 @@ def _choice(field: JsonObject, typed: str) -> Any:
 
 
 def field_value(field: JsonObject, typed: str) -> Any:
-    """What was typed, as the field's type if it can be. `forms.objection` says what is wrong if not."""
+    """Convert `typed` to the field's type if possible. If not, `forms.objection` says what is wrong."""
     match field.get("type"):
         case "array":
             if (whole := _choice(field, typed)) in [value for value, _ in forms.choices(field)]:
@@ -91,7 +91,7 @@ def request_lines(request: Request, *, whole_form: bool = True) -> Iterator[Line
     yield Line("The agent asks for approval" + (":" if "\n" in title else f": {title}"), "cyan")
     if "\n" in title:
         yield Line(title, "cyan", "  │ ")
-    yield from particulars(request)
+    yield from call_details(request)
     for number, option in enumerate(request.options, 1):
         yield Line(f"{number}. {option_name(option)}", "", "  ")
 
@@ -112,7 +112,7 @@ def how_to_answer(request: Request, program: str) -> Iterator[Line]:
 
 
 class Interview:
-    """One request, from showing it to having the whole answer."""
+    """Collects the user's answer to one request, a field at a time."""
 
     def __init__(self, session_id: str, request: Request) -> None:
         self._session_id = session_id
@@ -132,7 +132,7 @@ class Interview:
         return f"Your answer [1-{len(request.options)}{shorthands}]: "
 
     def take(self, typed: str) -> m.ApprovalAnswer | m.QuestionAnswer | None:
-        """None if there is another field to fill in."""
+        """Take one typed line. Returns the whole answer, or None if there is another field to fill in."""
         if isinstance(request := self.request, events.ApprovalRequested):
             if option := choose(request, typed):
                 return m.ApprovalAnswer(self._session_id, request.approval_id, option["optionId"])

@@ -18,7 +18,7 @@ from . import asking, event_lines
 class Display:
     """With `transcript`, prompts are shown too, and everything goes to stdout."""
 
-    #: Whether it redraws the foot of the terminal, and so wants each key as it is pressed.
+    #: Whether the display redraws a footer on the terminal, and so needs each key as it is pressed.
     live = False
 
     def __init__(self, *, transcript: bool) -> None:
@@ -26,7 +26,7 @@ class Display:
         #: The calls that are open, each with the time at which it began.
         self._tools: dict[str, tuple[events.Tool, float]] = {}
         self._approvals: dict[str, events.ApprovalRequested] = {}
-        #: By tool: the content that its approval has shown already.
+        #: For each tool call, the content that was already shown with its approval.
         self._shown: dict[str, object] = {}
         self._prompts: dict[str | None, str] = {}
         self._plan = events.Plan([])
@@ -61,7 +61,7 @@ class Display:
             case events.Tool():
                 self._patch_tool(body, event.time)
             case events.Plan():
-                self.tell(event_lines.plan_news(self._plan, body))
+                self.tell(event_lines.plan_changes(self._plan, body))
                 self._plan = body
             case events.ApprovalRequested():
                 self._approvals[body.approval_id] = body
@@ -118,18 +118,18 @@ class Display:
             (show if self._transcript else remark)(*lines)
 
     def entered(self) -> None:
-        """A line has been typed, and Enter pressed."""
+        """Note that the user pressed Enter, which ended the label's line."""
         self._label = None
 
     def refresh(self, label: str | None = None, editor: LineEditor | None = None) -> float | None:
-        """Invite typing, if there is a label. Returns how soon to be called again, if that matters."""
+        """Prompt for input with `label`, if given. Returns the seconds until the next refresh, or None."""
         if label and label != self._label:
             self._label = label
             with suppress(OSError):
                 click.echo(label, nl=False, err=True)
         return None
 
-    def clear_foot(self) -> None:
+    def clear_footer(self) -> None:
         """Erase what `refresh` would redraw, since another program is about to have the terminal."""
 
     def close(self) -> None:
@@ -141,7 +141,7 @@ class Display:
 
 
 class JsonDisplay(Display):
-    """Each event as a line of JSON."""
+    """Shows each event as a line of JSON."""
 
     def __init__(self, session_id: str) -> None:
         super().__init__(transcript=False)
@@ -150,7 +150,7 @@ class JsonDisplay(Display):
     def show(self, event: events.Event) -> None:
         fields = event.to_json()
         if isinstance(body := event.body, events.Raw) and body.update.get("seq") == event.seq:
-            fields = body.update  # Of a type that only a newer daemon knows.
+            fields = body.update  # The event's type is known only to a newer daemon.
         show_json({"sessionId": self._session_id, **fields}, indent=None)
 
 

@@ -1,4 +1,4 @@
-"""What events say to a person, as lines. No I/O."""
+"""Turns events into lines for a person to read. No I/O."""
 
 import difflib
 import json
@@ -12,7 +12,7 @@ from ..exit_status import error_lines
 from ..terminal.text import Line, one_line
 
 GUTTER = "  │ "
-#: Comparing takes quadratic time, so past this many changed lines a diff shows them all out and all in.
+#: Comparing takes quadratic time, so past this many changed lines a diff removes them all, then adds.
 _MOST_COMPARED = 2000
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "cancelled": ("✗", "yellow")}
 #: Unicode's categories for characters with no width, and for spaces.
@@ -75,12 +75,12 @@ def exact(text: str) -> str:
     )
 
 
-def particulars(call: events.Call) -> Iterator[Line]:
-    """All that the agent has said about what would run, uncut."""
-    return (line._replace(text=exact(line.text)) for line in _particulars(call))
+def call_details(call: events.Call) -> Iterator[Line]:
+    """Yield all that the agent has said about what the call would run, with nothing cut."""
+    return (line._replace(text=exact(line.text)) for line in _call_details(call))
 
 
-def _particulars(call: events.Call) -> Iterator[Line]:
+def _call_details(call: events.Call) -> Iterator[Line]:
     # An edit's arguments repeat its diff.
     edits = [item for item in call.content or [] if item.get("type") == "diff" and call.kind == "edit"]
     shown = [item.get(name) for item in edits for name in ("path", "oldText", "newText") if item.get(name)]
@@ -129,7 +129,7 @@ def _ending(ended: events.TurnEnded) -> Iterator[Line]:
 
 
 def lines_for(body: events.Body) -> Iterator[Line]:
-    """For the events that need no others to be understood."""
+    """Yield the lines for an event that can be shown without knowing earlier events."""
     match body:
         case events.TurnEnded():
             yield from _ending(body)
@@ -145,8 +145,8 @@ def lines_for(body: events.Body) -> Iterator[Line]:
             yield Line("The question was declined." if action == "decline" else "The question lapsed.", "dim")
 
 
-def plan_news(before: events.Plan, plan: events.Plan) -> Iterator[Line]:
-    """The whole plan if its steps are new, and otherwise only the step that has begun."""
+def plan_changes(before: events.Plan, plan: events.Plan) -> Iterator[Line]:
+    """Yield the whole plan if its steps have changed, and otherwise only the step that has begun."""
     steps = [entry.get("content") for entry in plan.entries]
     if (steps, plan.content) == ([entry.get("content") for entry in before.entries], before.content):
         for number, (old, entry) in enumerate(zip(before.entries, plan.entries, strict=True), 1):

@@ -57,7 +57,7 @@ class _Markdown(markdown.Markdown):
         for token in self.parsed:
             for child in token.children or ():
                 if child.type == "softbreak":
-                    child.type = "hardbreak"  # An agent that begins a line means it.
+                    child.type = "hardbreak"  # Keep the agent's line breaks, which are deliberate.
 
 
 def render(text: str, width: int) -> list[str]:
@@ -66,7 +66,7 @@ def render(text: str, width: int) -> list[str]:
     for segments in console.render_lines(_Markdown(text), pad=False):
         row = ""
         for piece, style, _ in segments:
-            # Again, since `&#13;` and its like have been decoded since the text was made printable.
+            # Make the text printable again, because parsing has decoded entities such as `&#13;`.
             piece = printable(piece)
             if style and piece.strip() and not os.environ.get("NO_COLOR"):
                 body = piece.rstrip()
@@ -79,14 +79,14 @@ def render(text: str, width: int) -> list[str]:
 
 
 def _blocks(text: str) -> list[tuple[Token, int, int]]:
-    """The outermost, each with the range of its lines."""
+    """The top-level blocks of `text`, each with the range of its lines."""
     return [
         (token, token.map[0], token.map[1]) for token in _PARSER.parse(text) if token.map and not token.level
     ]
 
 
 def _opening(text: str) -> str:
-    """The lines that began a fence or a table which is still open, for what follows to be read as one too."""
+    """The opening lines of a fence or table that `text` leaves open, to be repeated before the rest."""
     lines = text.removesuffix("\n").split("\n")
     for token, start, stop in _blocks(text)[-1:]:
         if token.type == "fence" and len(token.content.splitlines()) == stop - start - 1:
@@ -109,7 +109,7 @@ class Stream:
         return len(self._pending) > _LONGEST_BLOCK
 
     def settle(self, width: int, *, ended: bool = False) -> list[str]:
-        """The rows that can no longer change."""
+        """Render and remove the text that can no longer change, and return its rows."""
         rows = []
         while self.overlong:
             rows += self._take_blocks(width) or self._cut_block(width)
@@ -137,7 +137,7 @@ class Stream:
         return render(head, width)
 
     def preview(self, width: int) -> list[str]:
-        """The rest, as it looks so far."""
+        """Render the text that `settle` has not taken, as it looks so far."""
         if self._preview[0] != (self._pending, width):
             self._preview = (self._pending, width), render(self._pending, width) if self._pending else []
         return self._preview[1]

@@ -1,4 +1,4 @@
-"""Shows a session on a terminal. What is finished scrolls away as ordinary output; the foot is redrawn."""
+"""Shows a session on a terminal. Finished rows scroll away as ordinary output; the footer is redrawn."""
 
 import sys
 import time
@@ -26,9 +26,9 @@ class Screen(Display):
         self._finished: list[str] = []
         self._after_blank = True
         self._after_answer = False
-        self._foot: list[str] = []
+        self._footer: list[str] = []
         self._drawn = ""
-        #: Of the running turn: what it is doing, and the times of its start and of the end of its grace.
+        #: The running turn: its id, what it is doing, when it began, and when its cancel grace ends.
         self._turn_id: str | None = None
         self._doing = "Working"
         self._began: float | None = None
@@ -48,10 +48,10 @@ class Screen(Display):
         super().show(event)
 
     def _tool_runs(self, tool: events.Tool) -> None:
-        pass  # The foot shows it,
+        pass  # The footer shows running tools.
 
     def _cancelling(self, grace: float) -> None:
-        pass  # and this too.
+        pass  # The footer shows the countdown.
 
     def _say(self, text: str) -> None:
         self._answer.add(text)
@@ -65,7 +65,7 @@ class Screen(Display):
             self._after_blank, self._after_answer = not row, False
 
     def _gap(self, *, answer: bool) -> list[str]:
-        """An empty row sets the agent's words off from ours."""
+        """An empty row, if one is needed to separate the agent's text from Turnkeeper's lines."""
         return [] if self._after_blank or answer == self._after_answer else [""]
 
     def _finish_answer(self, *, ended: bool) -> None:
@@ -103,31 +103,31 @@ class Screen(Display):
         self._finish_answer(ended=False)
         status = [painted(fitted(line.text, width), line.style, sys.stdout) for line in self._status()]
         preview = self._answer.preview(width)
-        foot, cursor = [*(self._gap(answer=True) if preview else ()), *preview], ""
+        footer, cursor = [*(self._gap(answer=True) if preview else ()), *preview], ""
         if (status or label) and not self.asking and (preview or not self._after_blank):
-            foot.append("")
-        foot += status
+            footer.append("")
+        footer += status
         if label and editor:
             text, column = editor.view(max(2, width - len(label)))
-            foot.append(painted(label, "bold", sys.stdout) + text)
+            footer.append(painted(label, "bold", sys.stdout) + text)
             cursor = f"\x1b[{len(label) + column + 1}G"
-        elif foot:
-            foot.append("")
+        elif footer:
+            footer.append("")
         # A row that has scrolled off the top could not be erased again.
-        self._draw(foot[-max(1, height - 1) :], cursor)
+        self._draw(footer[-max(1, height - 1) :], cursor)
         return _FRAME_SECONDS if status else None
 
-    def _draw(self, foot: list[str], cursor: str = "") -> None:
-        # With wrapping off, each row of the foot is one row of the terminal, whatever it holds.
-        drawn = "\x1b[?7l" + "\n".join(foot) + "\x1b[?7h" + cursor if foot else ""
+    def _draw(self, footer: list[str], cursor: str = "") -> None:
+        # With wrapping off, each row of the footer is one row of the terminal, whatever it holds.
+        drawn = "\x1b[?7l" + "\n".join(footer) + "\x1b[?7h" + cursor if footer else ""
         if self._finished or drawn != self._drawn:
-            up = f"\x1b[{len(self._foot) - 1}A" if self._foot[1:] else ""
-            erase = f"\r{up}\x1b[J" if self._foot else ""
+            up = f"\x1b[{len(self._footer) - 1}A" if self._footer[1:] else ""
+            erase = f"\r{up}\x1b[J" if self._footer else ""
             finished, self._finished = "".join(f"{row}\n" for row in self._finished), []
-            self._foot, self._drawn = foot, drawn
+            self._footer, self._drawn = footer, drawn
             write(erase + finished + drawn)
 
-    def clear_foot(self) -> None:
+    def clear_footer(self) -> None:
         self._draw([])
 
     def close(self) -> None:

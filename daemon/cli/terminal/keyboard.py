@@ -1,4 +1,4 @@
-"""What a person does while a command runs: keys, and the signals that some keys send."""
+"""Reads keys, and the signals that some keys send, while a command runs."""
 
 import codecs
 import os
@@ -14,11 +14,11 @@ from typing import Any
 from .text import write
 
 _STDIN, _STDOUT = 0, 1
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def in_foreground(descriptor: int) -> bool:
-    """A job in the background is stopped if it reads the terminal or changes its settings."""
+    """Whether this job may use the terminal. A background job is stopped if it reads or configures it."""
     with suppress(OSError):
         return os.tcgetpgrp(descriptor) == os.getpgrp()
     return os.isatty(descriptor)
@@ -29,7 +29,7 @@ class Keyboard:
         self._descriptor = descriptor
         self._decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
         self._saved = termios.tcgetattr(descriptor) if raw else None
-        # The other mode has a paste marked, so that the newlines in it do not count as Enter.
+        # 2004 is bracketed paste, which marks a paste so that its newlines do not count as Enter.
         self._mode = "\x1b[?1049" if alternate_screen else "\x1b[?2004"
         self.is_terminal = os.isatty(descriptor)
 
@@ -37,7 +37,7 @@ class Keyboard:
         return self._descriptor
 
     def read(self) -> str | None:
-        """None at the end of input."""
+        """Read what has been typed. Returns None at the end of input."""
         with suppress(OSError):
             if data := os.read(self._descriptor, 65536):
                 return self._decode(data)
@@ -47,13 +47,13 @@ class Keyboard:
         with suppress(termios.error):
             termios.tcflush(self._descriptor, termios.TCIFLUSH)
 
-    def seize(self) -> None:
+    def set_mode(self) -> None:
         if self._saved:
             with suppress(termios.error, OSError):
                 tty.setcbreak(self._descriptor, termios.TCSANOW)
                 write(f"{self._mode}h")
 
-    def release(self) -> None:
+    def restore_mode(self) -> None:
         if self._saved:
             with suppress(termios.error, OSError):  # The terminal may have gone.
                 termios.tcsetattr(self._descriptor, termios.TCSANOW, self._saved)
@@ -62,7 +62,7 @@ class Keyboard:
 
 @contextmanager
 def keyboard(*, raw: bool, piped: bool = False, alternate_screen: bool = False) -> Iterator[Keyboard | None]:
-    """The terminal's keys: one by one if `raw`, else by lines. With `piped`, any stdin will do."""
+    """Open the terminal for input: by key if `raw`, else by line. With `piped`, any stdin will do."""
     with ExitStack() as stack:
         descriptor = _STDIN
         if raw and not piped and not os.isatty(_STDIN):
@@ -74,8 +74,8 @@ def keyboard(*, raw: bool, piped: bool = False, alternate_screen: bool = False) 
             yield Keyboard(_STDIN) if piped and sys.stdin and not os.isatty(_STDIN) else None
             return
         keys = Keyboard(descriptor, raw=raw, alternate_screen=alternate_screen)
-        stack.callback(keys.release)
-        keys.seize()
+        stack.callback(keys.restore_mode)
+        keys.set_mode()
         yield keys
 
 
@@ -87,27 +87,27 @@ class Signals:
         return self._reader
 
     def take(self, keys: Keyboard | None) -> int | None:
-        """The next signal, if it asks for an ending. Ctrl-Z is carried out here."""
+        """Read the next signal, and return it if it asks the command to stop. Ctrl-Z is handled here."""
         (number,) = os.read(self._reader, 1)
         if number == signal.SIGTSTP:
             if keys:
-                keys.release()
+                keys.restore_mode()
             handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTSTP)
             signal.signal(signal.SIGTSTP, handler)
             if keys:
-                keys.seize()
-        return number if number in _ENDINGS else None
+                keys.set_mode()
+        return number if number in _STOP_SIGNALS else None
 
 
 @contextmanager
 def signals() -> Iterator[Signals]:
-    """Turn Ctrl-C and its kin into a byte on a pipe, so that it cannot strike in the middle of a frame."""
+    """Deliver signals as bytes on a pipe, so that Ctrl-C cannot raise in the middle of a frame."""
     reader, writer = os.pipe()
-    heeded = (
-        n for n in (*_ENDINGS, signal.SIGTSTP, signal.SIGWINCH) if signal.getsignal(n) != signal.SIG_IGN
+    handled = (
+        n for n in (*_STOP_SIGNALS, signal.SIGTSTP, signal.SIGWINCH) if signal.getsignal(n) != signal.SIG_IGN
     )
-    previous = {n: signal.signal(n, lambda number, _: os.write(writer, bytes([number]))) for n in heeded}
+    previous = {n: signal.signal(n, lambda number, _: os.write(writer, bytes([number]))) for n in handled}
     try:
         yield Signals(reader)
     finally:
@@ -118,5 +118,5 @@ def signals() -> Iterator[Signals]:
 
 
 def wait_for(sources: Sequence[Any], seconds: float) -> list[Any]:
-    """Those that can be read, once any can or the time is up. None stands for a source that is absent."""
+    """Wait up to `seconds` for input, and return the readable sources. A source that is None is skipped."""
     return select.select([source for source in sources if source], [], [], max(0, seconds))[0]

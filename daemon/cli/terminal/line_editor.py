@@ -23,7 +23,7 @@ class LineEditor:
         self.text, self._cursor = text, len(text)
 
     def feed(self, typed: str) -> Iterator[str | None]:
-        """Yields each line that is entered, and None for Ctrl-D on an empty one."""
+        """Yields each line that is entered, and None for Ctrl-D on an empty line."""
         typed, self._unread, position = self._unread + typed, "", 0
         while position < len(typed):
             if not (match := _KEY.match(typed, position)):

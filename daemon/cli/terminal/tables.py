@@ -11,7 +11,7 @@ _NARROWEST = 14
 
 
 def span(seconds: float) -> str:
-    """In its largest unit."""
+    """Format a duration in its largest whole unit, such as `3h`."""
     for unit, size in [("d", 86400), ("h", 3600), ("m", 60)]:
         if seconds >= size:
             return f"{seconds // size:.0f}{unit}"
@@ -85,7 +85,7 @@ def _squeezed(
 
 
 def show_facts(facts: Sequence[tuple[str, str | None]]) -> None:
-    """Labels and values, leaving out those that have none."""
+    """Print each label with its value, skipping those whose value is None."""
     width = max(len(label) for label, _ in facts) + _GAP
     for label, value in facts:
         if value is not None:

@@ -19,7 +19,7 @@ _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36
 class Line(NamedTuple):
     text: str
     style: str = ""
-    #: Stands before each row that the text takes, so that none can pass for a line of ours.
+    #: Printed before each row of the text, so that no row can pass for one of Turnkeeper's own.
     margin: str = ""
 
 
@@ -33,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def indented(text: str, margin: str = "  ") -> str:
-    """Printable, with later lines indented so that none can pass for a line of ours."""
+    """Make text printable, and indent its later lines so that none can pass for Turnkeeper's own."""
     return printable(text).replace("\n", "\n" + margin)
 
 
@@ -50,7 +50,7 @@ def is_terminal(stream: TextIO) -> bool:
 
 
 def terminal_size() -> tuple[int, int]:
-    """Columns and rows. Unlike COLUMNS, the terminal's own answer follows a resize."""
+    """Ask the terminal for its columns and rows. COLUMNS would not follow a resize."""
     for descriptor in (1, 2):
         with suppress(OSError):
             columns, rows = os.get_terminal_size(descriptor)
@@ -78,7 +78,7 @@ def cells(text: str) -> int:
 
 
 def folded(text: str, width: int, *, at_spaces: bool = False) -> Iterator[str]:
-    """One line as rows of at most this width, with not a character lost."""
+    """Split one line into rows of at most `width` columns, keeping every character."""
     start = used = 0
     for index, character in enumerate(text):
         # U+FE0F has no width alone, but can make the character before it a wide emoji.
@@ -92,7 +92,7 @@ def folded(text: str, width: int, *, at_spaces: bool = False) -> Iterator[str]:
 
 
 def wrapped(text: str, column: int) -> list[str]:
-    """Prose that begins at this column of stdout, as rows that fit if it is a terminal."""
+    """Wrap prose that begins at `column` of stdout, if stdout is a terminal."""
     room = terminal_size()[0] - column
     if room < 20 or not sys.stdout.isatty():
         return [text]
@@ -113,18 +113,18 @@ def rows_of(line: Line | str, stream: TextIO) -> Iterator[str]:
 
 
 def write(text: str) -> None:
-    """To stdout, as it is."""
+    """Write to stdout with no escaping."""
     click.echo(text, nl=False, color=True)
 
 
 def discard_stdout() -> None:
-    """Or the interpreter tries again, as it exits, to write what is buffered."""
+    """Point stdout at /dev/null, or the interpreter would try to flush its buffer again on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
-def even_unread() -> Iterator[None]:
-    """For output whose reader may leave, as `head` does, with work or an exit status still to come."""
+def ignore_broken_pipe() -> Iterator[None]:
+    """Carry on if stdout's reader leaves, as `head` does, when work or an exit status is still to come."""
     try:
         yield
     except BrokenPipeError:
@@ -147,7 +147,7 @@ def remark(*lines: Line | str) -> None:
 
 
 def show_json(value: object, *, indent: int | None = 2) -> None:
-    # In ASCII, since JSON leaves C1 controls as they are, and some terminals obey them.
+    # Keep `ensure_ascii`: otherwise C1 controls are written as they are, and some terminals obey them.
     write(json.dumps(value, indent=indent) + "\n")
 
 

@@ -20,7 +20,7 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-#: Of CPU time, for one text. After that it is rendered without highlighting.
+#: The CPU time allowed for highlighting one text. After that the text is rendered without highlighting.
 _HIGHLIGHT_SECONDS = 1.0
 _LINKABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
@@ -37,7 +37,7 @@ class _Html(RendererHTML):
         return f"{_anchor(str(tokens[idx].attrs['src']))}Image: {escape(label or 'untitled')}</a>"
 
     def th_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        # As a class, since the console's policy forbids inline styles.
+        # Align by a class, since the console's Content-Security-Policy forbids inline styles.
         side = str(tokens[idx].attrs.get("style", ":left")).partition(":")[2]
         return f'<{tokens[idx].tag} class="{side}">'
 
@@ -45,12 +45,12 @@ class _Html(RendererHTML):
 
 
 def _anchor(address: str) -> str:
-    """What is not on the web, such as the path of a file, is only shown on hover."""
+    """Open an `<a>`. An address that is not web or mail, such as a file's path, is only shown on hover."""
     link = f' href="{escape(address)}" target="_blank" rel="noopener noreferrer"'
     return f'<a{link if _LINKABLE.match(address) else ""} title="{escape(address)}">'
 
 
-# A message is rendered again each time that it grows, and most of its code is then as it was.
+# A message is rendered again each time that it grows, and most of its code blocks are then unchanged.
 @lru_cache(maxsize=32)
 def _highlight(code: str, language: str, _: str) -> str:
     try:
@@ -77,7 +77,7 @@ def _interrupt(*_: object) -> None:
 
 
 def render(text: str) -> str:
-    # Lexers are regular expressions, some of which take for ever on the wrong input. A signal stops one.
+    # Lexers are regular expressions, and some never finish on the wrong input. A signal interrupts them.
     signal.signal(signal.SIGVTALRM, _interrupt)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, _HIGHLIGHT_SECONDS)

@@ -1,4 +1,4 @@
-"""Has Markdown rendered in a process of its own, which lives only while there is work for it.
+"""Renders Markdown in a worker process, which lives only while there is work for it.
 
 A thread would not do: a regular expression holds the interpreter's lock for as long as it runs, so an
 agent's text could stall every session. And the libraries' memory would never be given back.
@@ -45,20 +45,20 @@ class Renderer:
 
     async def run(self) -> None:
         async for job in self._jobs:
-            with suppress(OSError):  # It could not be started, which the next job tries again.
-                await self._shift(job)
+            with suppress(OSError):  # The worker could not be started. The next job tries again.
+                await self._run_worker(job)
             job.done.set()
 
-    async def _shift(self, job: _Job) -> None:
-        """The life of one process. If the daemon is killed, it reads the end of its input and exits."""
+    async def _run_worker(self, job: _Job) -> None:
+        """Run one worker until it idles or fails. If the daemon is killed, the worker sees EOF and exits."""
         pipe = subprocess.PIPE
-        # In a session of its own, where a Ctrl-C meant for the daemon does not reach it.
+        # The worker gets its own process session, so that a Ctrl-C meant for the daemon misses it.
         worker = await trio.lowlevel.open_process(
             _COMMAND, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
         )
         assert worker.stdio
         try:
-            while await _carry_out(job, worker.stdio):
+            while await _render_job(job, worker.stdio):
                 with trio.move_on_after(_IDLE_SECONDS) as idle:
                     job = await self._jobs.receive()
                 if idle.cancelled_caught:
@@ -70,8 +70,8 @@ class Renderer:
                 await worker.wait()
 
 
-async def _carry_out(job: _Job, worker: trio.abc.Stream) -> bool:
-    """Returns whether the process is fit for another job."""
+async def _render_job(job: _Job, worker: trio.abc.Stream) -> bool:
+    """Have the worker render one job. Returns whether the worker can take another."""
     answer = bytearray()
     with trio.move_on_after(_ANSWER_SECONDS), suppress(trio.BrokenResourceError):
         await worker.send_all(json.dumps(job.text).encode() + b"\n")

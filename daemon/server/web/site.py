@@ -24,7 +24,7 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    # So that markdown.js is the only code that can turn a string into elements.
+    # These two make markdown.js the only code that can turn a string into elements.
     "require-trusted-types-for 'script'",
     "trusted-types rendered",
 )
@@ -61,12 +61,12 @@ class Reply:
 
 @cache
 def _files() -> dict[bytes, Reply]:
-    """A request only ever picks from this table, so no path is made from what a client sent."""
+    """Map each URL path to its reply. Requests only look here, so a client's text never names a file."""
     paths = sorted(path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES)
     bodies = {path: path.read_bytes() for path in paths}
-    # Named after their contents, the files can be cached for ever, and two versions are never mixed.
+    # The folder's name is a hash of the files, so they can be cached for ever and versions never mix.
     folder = f"/console/{hashlib.sha256(b''.join(bodies.values())).hexdigest()[:12]}"
-    # Or a browser would learn of each module only from the one that imports it.
+    # Preload the modules, or a browser would discover each only after fetching the one that imports it.
     preloads = "".join(
         f'<link rel="modulepreload" href="{folder}/{p.name}">' for p in paths if p.suffix == ".js"
     )
@@ -82,7 +82,7 @@ def _files() -> dict[bytes, Reply]:
 
 
 def answer(request: h11.Request, access: Access) -> Reply:
-    """Or raise `Denied`."""
+    """Return the reply to a plain HTTP request, or raise `Denied`."""
     access.check_host(request)
     path = request.target.partition(b"?")[0]
     if path == b"/console/login":
@@ -98,7 +98,7 @@ def _allow_only(methods: str) -> Reply:
 
 
 def _log_in(request: h11.Request, access: Access) -> Reply:
-    """Trades a code for a credential, or confirms one: a page is never told why its WebSocket failed."""
+    """Trade a code for a credential, or check a credential: a page cannot see why its WebSocket failed."""
     access.check_origin(request)
     invited = access.browsers.spend("".join(header(request, b"turnkeeper-code")))
     credential = next(filter(access.browsers.knows, bearers(request)), None)

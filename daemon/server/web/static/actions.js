@@ -9,7 +9,7 @@ import { icon } from "./icons.js";
 import { rpc } from "./rpc.js";
 import { memory, reveal, titleOf, usage } from "./words.js";
 
-/** Stop, and while the agent is taking its time, Force stop. It names its turn, so it cannot stop a later one. */
+/** Stop, which becomes Force stop while cancelling. It names its turn, so it cannot stop a later turn. */
 export function stopButton() {
   let request;
   const element = h("button.stop", {

@@ -1,4 +1,4 @@
-// Open approvals and questions. They are drawn from the session itself, so an answer clears them in every tab.
+// Open approvals and questions. They are drawn from the session, so an answer clears them in every tab.
 
 import { longText } from "./content.js";
 import { complain, explain } from "./controls.js";
@@ -10,14 +10,14 @@ import { linkTo } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
 import { reveal, revealAll, titleOf } from "./words.js";
 
-/** A card takes no answer for this long, since a click that was meant for the last one may land on it. */
+/** A new card ignores clicks for this many ms, since a click meant for the previous card may land on it. */
 const ARMING = 400;
 
 function card({ session, named, fallback }, { mark, kind, title, body, buttons, onsubmit }) {
   const problem = h("div.problem", { role: "alert" });
   const controls = h("fieldset.buttons", { disabled: true, "aria-label": "Your answer" }, buttons);
   const inside = h("div.ask-body", { tabindex: 0 }, title, body);
-  // Many systems hide their scrollbars, and what is out of sight would run too.
+  // Warn of overflow: many systems hide scrollbars, and the part that is out of sight is approved too.
   const overflow = h("p.overflow", { hidden: true }, "This does not all fit. Scroll it to see the rest.");
   const measure = () => (overflow.hidden &&= inside.scrollHeight <= inside.clientHeight + 2);
   new ResizeObserver(() => requestAnimationFrame(measure)).observe(inside);
@@ -97,7 +97,7 @@ function question(context, { questionId, message, requestedSchema }) {
 
 const draw = (context, request) => (request.approvalId ? approval : question)(context, request);
 
-/** A session abridges a large request, which is then no ground for an answer. The journal has all of it. */
+/** Draws a request. If the session has abridged it, the whole is fetched first, for the user to judge. */
 function drawWhole(context, request) {
   if (!request.abridged) return draw(context, request);
   const holder = h("div.whole", {}, h("p.hint", {}, "Loading a large request…"));
@@ -121,7 +121,7 @@ export function askList({ named, fallback }) {
     key: ({ session, request }) => `${session.sessionId}/${request.approvalId ?? request.questionId}`,
     draw: ({ session, request }) => drawWhole({ session, named, fallback }, request),
   });
-  // One at a time for each session, so that a card never slides under a pointer that was aimed at another.
+  // Show one card for each session, so that no card slides under a pointer that was aimed at another.
   const show = (list) => {
     const open = list.map((session) => [
       session,
@@ -141,7 +141,7 @@ export function askList({ named, fallback }) {
   return { element, show };
 }
 
-/** The cards have moved, so for a moment a click is not trusted. */
+/** Ignores clicks for a moment after the cards have moved. */
 function pause(cards) {
   cards.classList.add("moved");
   clearTimeout(cards.timer);

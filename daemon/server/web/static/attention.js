@@ -6,7 +6,7 @@ import { linkTo, needsPerson, sessions } from "./sessions.js";
 import { reveal, titleOf } from "./words.js";
 
 const spoken = h("div.unseen", { role: "status" });
-/** By session, what it was last known to want, and the notification that said so. */
+/** For each session: what it last needed from the user, and the notification that said so. */
 const told = new Map();
 
 export function retitle(current) {
@@ -24,7 +24,7 @@ function want({ approvals: [approval], questions: [question] }) {
 function notify(session, body) {
   if (document.hasFocus() || window.Notification?.permission !== "granted") return null;
   try {
-    // With one tag, several tabs make one notification.
+    // Tabs use the same tag, so the browser shows only one notification.
     const notification = new Notification(`${titleOf(session)} needs you`, { body, tag: session.sessionId });
     notification.onclick = () => {
       window.focus();
@@ -32,7 +32,7 @@ function notify(session, body) {
     };
     return notification;
   } catch {
-    return null; // Phones allow them only from a service worker.
+    return null; // Phones allow notifications only from a service worker.
   }
 }
 
@@ -60,7 +60,7 @@ export function watchForNeeds() {
   });
 }
 
-/** Shown for as long as the browser has not been told either way. */
+/** A button that asks to allow notifications. It is hidden once the user has allowed or blocked them. */
 export function notificationButton() {
   const button = iconButton("bell", "Notify me when an agent needs me", async () => {
     button.hidden = (await Notification.requestPermission()) !== "default";

@@ -42,7 +42,7 @@ function settings(sessionId) {
           .call("session.configure", { sessionId, config: { [option.id]: read() ?? null } })
           .catch((error) => {
             complain(error);
-            refusals++; // Which has the controls drawn again, as they were.
+            refusals++; // This forces a redraw, which restores the controls' old values.
             show(latest);
           }),
       );

@@ -10,7 +10,7 @@ const SHOWN = 20_000;
 const STEP = 200_000;
 const ESCAPES = /\x1b(?:\[[0-9;?]{0,64}[a-zA-Z]|\][^\x07\x1b]{0,2048}(?:\x07|\x1b\\))/g;
 
-/** Text as it is. The middle of a very long one is left out, with a button that says so and brings it in. */
+/** Shows plain text. The middle of a very long text is left out, behind a button that says so. */
 export function longText(whole, selector = "pre", clean = (part) => part.replace(ESCAPES, "")) {
   const element = h(selector, { tabindex: selector.startsWith("pre") && 0 });
   if (whole.length <= 2 * SHOWN) {
@@ -48,18 +48,18 @@ export function gradually(items, most, noun, draw) {
   return [...drawn, button];
 }
 
-/** For what would run: nothing in it can hide or reorder the rest. */
+/** Shows text that would be run, spelling out any character that could hide or reorder the rest. */
 export const exactText = (value, selector = "pre") =>
   longText(typeof value === "string" ? value : JSON.stringify(value, null, 2), selector, revealAll);
 
-/** Only ever from the block's own bytes. An address in it is never loaded. */
+/** Draws an image from the block's own bytes. An address in the block is never loaded. */
 export const picture = (block, alt) =>
   h("img", { src: `data:${block.mimeType};base64,${text(block.data)}`, alt });
 
 const chip = (name, label, title) =>
   h("span.chip", { title }, icon(name), h("span", {}, reveal(text(label).slice(0, 300))));
 
-/** A block of any type but text. */
+/** Draws a block of any type but text. */
 export function attachment(block) {
   switch (block.type) {
     case "image": {

@@ -21,7 +21,7 @@ export function field(label, control, hint) {
   return h("div.field", {}, h("label", { for: control.id }, label), control, note);
 }
 
-/** A refusal, with the agent's last words if it has any. */
+/** Shows a refusal, with the end of the agent's stderr if there is any. */
 export const explain = (error) => [
   h("p", {}, error.message),
   error.stderr && h("pre", { tabindex: 0 }, error.stderr),
@@ -58,7 +58,7 @@ export function dialog(title, body, selector = "") {
   return element;
 }
 
-/** A dialog with a form. If `submit` is refused it stays open, and says why; otherwise its result goes to `then`. */
+/** A dialog with a form. If `submit` is refused, it stays open and says why. Else `then` gets the result. */
 export function formDialog({ title, body, action, busy = action, danger, submit, then }) {
   const problem = h("div.problem", { role: "alert" });
   const button = h(danger ? "button.danger" : "button.primary", {}, action);

@@ -42,7 +42,7 @@ async function providerField(preferred) {
   return { element, select };
 }
 
-/** An agent names its models and modes only once it runs, so the choices are those of its latest session. */
+/** An agent lists models and modes only once it runs, so the choices come from its latest session. */
 function settingFields(provider, recent) {
   const known = recent.find((session) => session.provider === provider)?.configOptions ?? [];
   return ["Model", "Mode"].map((label) => {

@@ -13,7 +13,7 @@ const PAIRS = 1_000_000;
 const lines = (source) => (source ? source.replace(/\n$/, "").split("\n") : []);
 const signed = (sign, list) => list.map((line) => [sign, line]);
 
-/** By the longest common subsequence. */
+/** Aligns two lists of lines by their longest common subsequence. */
 function align(old, now) {
   if (old.length * now.length > PAIRS) return [...signed("-", old), ...signed("+", now)];
   const width = now.length + 1;
@@ -74,10 +74,10 @@ function file(path, rows) {
   return h("div.diff", {}, head, rows.length > 0 && body);
 }
 
-/** From ACP's `diff` content. */
+/** Draws ACP's `diff` content. */
 export const fileDiff = ({ path, oldText, newText }) => file(path, withGaps(compare(oldText, newText)));
 
-/** From what git prints. */
+/** Draws a patch as git prints it. */
 export function unifiedDiff(patch) {
   return gradually(patch.split(/^diff --git /m).filter(Boolean), FILES, "file", (section) => {
     const [names, ...rest] = lines(section);

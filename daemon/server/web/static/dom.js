@@ -1,6 +1,6 @@
 // Building elements. A child that is not a node always becomes text, whatever an agent put in it.
 
-/** Any JSON value, as a string. */
+/** Turns any JSON value into a string. */
 export const text = (value) =>
   typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
 
@@ -37,7 +37,7 @@ export function h(selector, attributes, ...children) {
 let ids = 0;
 export const newId = () => `id${++ids}`;
 
-/** A click handler that ignores the rest of a double click, which may land on whatever took the button's place. */
+/** Wraps a handler to ignore a double click's second click, which may land on the button's replacement. */
 export const single = (action) => (event) => event.detail < 2 && action(event);
 
 /** Calls `paint` in the next frame, however often it is asked to before then. */

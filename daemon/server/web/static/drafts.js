@@ -1,4 +1,4 @@
-// The text and images of a prompt that is being written. The browser keeps them while their session exists.
+// The text and images of an unsent prompt. The browser keeps them while their session exists.
 
 import { rpc } from "./rpc.js";
 import { inBrowser } from "./storage.js";
@@ -12,7 +12,10 @@ function forget(sessionId) {
   for (const name of draftNames(sessionId)) inBrowser.set(name, null);
 }
 
-/** For sessions that were deleted while no page was connected. The list would leave out archived ones. */
+/**
+ * Drops the drafts of sessions that were deleted while no page was connected.
+ * It asks about each session, because the list leaves out archived ones.
+ */
 function forgetOrphans() {
   const stored = inBrowser.names().map((name) => name.split("."));
   for (const sessionId of new Set(stored.filter(([part]) => PARTS.includes(part)).map(([, id]) => id)))

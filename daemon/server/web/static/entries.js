@@ -1,4 +1,4 @@
-// Draws one entry of a transcript, updating its last node where a reader may have unfolded or selected it.
+// Draws one entry of a transcript. A node that a reader may have unfolded or selected is updated in place.
 
 import { attachment, gradually, longText } from "./content.js";
 import { fill, h, objects, pick, text } from "./dom.js";
@@ -18,7 +18,7 @@ const bubble = (entry, body) =>
 function prompt(entry, _, { sessionId }) {
   const body = h("div.said", {}, promptBlocks(entry.prompt ?? []));
   if (!entry.prompt) {
-    // It was queued before the events that are loaded.
+    // The prompt was queued before the earliest loaded event, so fetch it.
     rpc.insist("turn.prompt", { sessionId, turnId: entry.turnId }).then(
       (found) => fill(body, promptBlocks(found.prompt)),
       (error) => fill(body, error.message),
@@ -103,7 +103,7 @@ export function drawEntry(entry, old, context) {
   try {
     node = DRAW[entry.what]?.(entry, old, context) ?? NOTES[entry.what](entry, context);
   } catch (error) {
-    // An agent can send any shape at all. One entry that defeats us must not hide the others.
+    // An agent can send any shape at all. An entry that cannot be drawn must not hide the others.
     reportError(error);
     node = note(entry, "plain", "alert", `Event ${entry.seq} could not be shown.`);
   }

@@ -6,7 +6,7 @@ import { Disconnected, rpc } from "./rpc.js";
 import { isShown, PART, Transcript } from "./transcript.js";
 
 const PAGE = 200;
-/** Transcript weights: what is kept while following, and while reading back. */
+/** How much transcript weight to keep while following the end, and while reading back. */
 const FOLLOWING = 150;
 const READING = 1000;
 
@@ -73,7 +73,7 @@ export class Feed {
     });
   }
 
-  /** One move at a time. After one that failed the feed stays busy, so that nothing asks again in a loop. */
+  /** Runs the window's moves in turn. After a failure the feed stays busy, to prevent a retry loop. */
   #move(job) {
     this.#jobs++;
     this.#work = this.#work.then(job).then(
@@ -89,12 +89,12 @@ export class Feed {
     return rpc.insist("session.history", { sessionId: this.#sessionId, ...range });
   }
 
-  /** It reaches back to the start of its first message, which could not be rendered from the middle. */
+  /** Fetches a page, back to the start of its first message, which cannot be rendered from the middle. */
   async #pageBefore(before) {
     let { events } = await this.#history({ before, limit: PAGE });
     const first = events.find(isShown);
     let room = PART;
-    // What is not shown is charged too, so that the search is bounded.
+    // Events that are not shown also use up `room`, so that the search is bounded.
     const isOutside = (event) =>
       (isShown(event) && event.messageId !== first.messageId) ||
       (room -= 4 + (event.content?.text?.length ?? 0)) < 0;

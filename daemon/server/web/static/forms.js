@@ -45,7 +45,7 @@ function choiceField(label, schema, required) {
   ];
 }
 
-/** Returns its element, and a function that gives its value, or undefined if it was left blank. */
+/** Returns the field's element, and a function that gives its value, or undefined if it is blank. */
 function formField(label, schema, required) {
   if (choices(schema).length) return choiceField(label, schema, required);
   const hint = text(schema.description);

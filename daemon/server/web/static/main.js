@@ -82,7 +82,7 @@ rpc.on("status", () => {
     document.title = "Sign in · Turnkeeper";
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     app.replaceWith(gate(code && !welcomed));
-    // Another tab may be the one that the new link opens.
+    // The new link may open in another tab, so reload when any tab stores a credential.
     inBrowser.watch("credential", () => location.reload());
     return;
   }

@@ -1,4 +1,4 @@
-// Markdown, which the daemon renders. Until it has, or if it cannot, the text is shown as it is.
+// Shows Markdown, which the daemon renders. Until then, or if rendering fails, the text is shown plain.
 
 import { iconButton } from "./controls.js";
 import { fill, h } from "./dom.js";
@@ -12,7 +12,7 @@ const policy = window.trustedTypes?.createPolicy("rendered", rules) ?? rules;
 const REST = 40;
 const AT_ONCE = 4;
 
-/** Views whose text has changed. The last to ask goes first: on opening, that is the one in sight. */
+/** Views that need rendering. The newest goes first, since on opening a session that one is in sight. */
 const due = [];
 let rendering = 0;
 
@@ -71,7 +71,7 @@ export function markdown(initial) {
       patch(element, (await rpc.insist("console.render", { markdown: source })).html);
       element.classList.remove("plain");
     } catch {
-      // It stays `asked`, so that text which defeats the renderer is not sent again as it grows.
+      // Leave `asked` set, so that text which the renderer failed on is not sent again as it grows.
       return fill(element, wanted).classList.add("plain");
     }
     setTimeout(() => (source === wanted ? (asked = false) : ask()), REST + performance.now() - began);

@@ -101,7 +101,7 @@ const started = (entry) =>
 
 function notice(entry) {
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
-  // An agent could word a notice like one of ours, so its own are marked.
+  // An agent could word a notice like one of Turnkeeper's, so the agent's notices are labelled.
   const words = [!entry.code && h("span.source", {}, "The agent says: "), entry.title.slice(0, 2000)];
   const detail = entry.description ?? "";
   const long = detail.length > 400 || detail.split("\n").length > 3;

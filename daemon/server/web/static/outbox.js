@@ -1,5 +1,5 @@
-// Prompts that the daemon has not yet confirmed. Each has a key and outlasts a reload, so it is sent
-// until it is answered and runs once. One that is refused stays, with the reason. It dispatches "change".
+// Prompts that the daemon has not yet confirmed. Each survives a reload and is resent until it is answered,
+// with a key so that it runs once. A refused prompt stays, with the reason. The outbox dispatches "change".
 
 import { newKey, rpc } from "./rpc.js";
 import { inTab } from "./storage.js";
@@ -10,7 +10,7 @@ class Outbox extends EventTarget {
 
   constructor() {
     super();
-    // They go with the tab, and even with a reload if they are too large for its storage.
+    // Warn first: unsent prompts are lost with the tab, and even on a reload if too large to store.
     addEventListener("beforeunload", (event) => this.#letters.length && event.preventDefault());
     this.#send();
   }
@@ -33,7 +33,7 @@ class Outbox extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  /** One at a time, which keeps them in order. */
+  /** Sends the prompts one at a time, which keeps them in order. */
   async #send() {
     if (this.#sending) return;
     this.#sending = true;

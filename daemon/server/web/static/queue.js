@@ -7,7 +7,7 @@ import { rpc } from "./rpc.js";
 import { gist } from "./words.js";
 
 const ROWS = 50;
-/** A prompt that is taken within this time gets no row, which would be only a flicker. */
+/** A prompt that the daemon accepts within this many ms gets no row, which would only flicker. */
 const PROMPTLY = 300;
 
 /** `edit(prompt)` puts a refused prompt back in the composer. */
@@ -29,7 +29,7 @@ export function queueList(sessionId, { edit, fallback }, signal) {
       ({ prompt }) => fill(words, gist(prompt)),
       () => {},
     );
-    // Should it have started in this very moment, this stops it, which is still what was meant.
+    // If the prompt has just started, this stops its turn, which is still what the user meant.
     const remove = () => rpc.call("turn.cancel", { sessionId, turnId }).catch(complain);
     return h("li", {}, h("span.tag", {}, "Queued"), words, removal("Remove from the queue", remove));
   }

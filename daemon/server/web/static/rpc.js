@@ -23,7 +23,7 @@ export class Disconnected extends Error {
   message = "The daemon is not connected. Try again when it is back.";
 }
 
-/** For `turn.start` and its like. `crypto.randomUUID` would need HTTPS or localhost. */
+/** Makes an idempotency key, as for `turn.start`. `crypto.randomUUID` would need HTTPS or localhost. */
 export const newKey = () =>
   `web-${[...crypto.getRandomValues(new Uint32Array(4))].map((n) => n.toString(36)).join("")}`;
 
@@ -116,7 +116,7 @@ class Rpc extends EventTarget {
   async call(method, params = {}) {
     const id = ++this.#lastId;
     const frame = JSON.stringify({ jsonrpc: "2.0", id, method, params });
-    // The daemon would hang up, and `insist` would then send it again for ever.
+    // Refuse an oversized frame here. The daemon would hang up, and `insist` would resend it for ever.
     if (frame.length > MESSAGE_BYTES / 3 && new Blob([frame]).size > MESSAGE_BYTES) {
       throw new Refused({
         message: "That is more than 32 MiB. Send less at once.",
@@ -128,7 +128,7 @@ class Rpc extends EventTarget {
     return new Promise((resolve, reject) => this.#calls.set(id, { resolve, reject }));
   }
 
-  /** Sends it again on each new connection until it is answered. Only for reads, and calls with a key. */
+  /** Repeats a call on each new connection until it is answered. Only for reads, and calls with a key. */
   async insist(method, params) {
     for (;;) {
       try {

@@ -1,11 +1,11 @@
-// Every session, as the daemon last described it. It dispatches "change".
+// Every session, as the daemon last described it. The store dispatches "change".
 
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
 import { gist } from "./words.js";
 
 const MEASURE_EVERY = 5000;
-/** How many untitled sessions are named after their first prompt, and how far in it is looked for. */
+/** How many untitled sessions are named after their first prompt, and how many events are searched for it. */
 const NAMED = 100;
 const OPENING_EVENTS = 12;
 
@@ -23,11 +23,11 @@ export const linkTo = (session) => `#session=${encodeURIComponent(session.sessio
 class Sessions extends EventTarget {
   loaded = false;
   #known = new Map();
-  /** By session: the start of its first prompt, if there was one by `seq`. */
+  /** For each session: the start of its first prompt, if it had one by `seq`. */
   #openings = new Map();
   #naming = false;
   #withArchived = false;
-  /** For each listing under way, the ids that have changed since it was asked for, and on which it is stale. */
+  /** For each listing under way: the sessions that have changed since it began, whose rows are stale. */
   #overtaken = new Set();
 
   constructor() {
@@ -47,12 +47,12 @@ class Sessions extends EventTarget {
     return this.#known.get(id);
   }
 
-  /** Those that need a person first, and the newest first within each group. */
+  /** Lists the sessions: first those that need a person, and the newest first within each group. */
   all() {
     return [...this.#known.values()].sort((a, b) => groupOf(a) - groupOf(b) || b.created - a.created);
   }
 
-  /** Fetches one that is not in the list, as an archived one may not be. */
+  /** Fetches a session if it is not in the list, as an archived session may not be. */
   async find(sessionId) {
     const session = this.get(sessionId) ?? (await rpc.insist("session.get", { sessionId }));
     if (!this.get(sessionId)) this.#take(session);
@@ -80,7 +80,7 @@ class Sessions extends EventTarget {
     this.#nameUntitled().finally(() => (this.#naming = false));
   }
 
-  /** Gives each an `opening`, or those in one folder could not be told apart. */
+  /** Gives each untitled session an `opening`, so that sessions in one folder can be told apart. */
   async #nameUntitled() {
     const isDue = ({ sessionId, lastSeq, opening }) =>
       !opening && (this.#openings.get(sessionId)?.seq ?? 0) < Math.min(lastSeq, OPENING_EVENTS);
@@ -118,7 +118,7 @@ class Sessions extends EventTarget {
     }
   }
 
-  /** `session.changed` does not carry memory. Asking by state leaves out the many that have no process. */
+  /** Polls memory, which `session.changed` lacks. Asking by state skips sessions with no process. */
   async #measure() {
     const awake = this.all().filter((session) => session.process);
     for (const state of new Set(awake.map((session) => session.state))) {

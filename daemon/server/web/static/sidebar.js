@@ -26,7 +26,7 @@ function themeButton() {
   return button;
 }
 
-/** Its group already says that it needs a person. */
+/** Names what a waiting session needs. Its group's heading already says that it needs a person. */
 function wish({ state, approvals }) {
   if (state === "waiting") return approvals.length ? "Approval" : "Question";
 }

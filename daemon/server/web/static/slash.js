@@ -4,7 +4,7 @@ import { fill, h, newId, text } from "./dom.js";
 import { rpc } from "./rpc.js";
 import { sessions } from "./sessions.js";
 
-/** Its `handle(event)` says whether it took a key. */
+/** The result's `handle(event)` returns whether the menu used the key. */
 export function slashCommands(input, sessionId) {
   let listed = { seq: null, availableCommands: [] };
   const commands = async () => {

@@ -10,20 +10,20 @@ function shelf(area) {
         return null;
       }
     },
-    /** Null forgets it. */
+    /** Stores a value, or removes it if the value is null. */
     set(name, value) {
       unsaved.set(name, value);
       try {
-        // Other tabs see every step, so an old value is removed only if it is not the same.
+        // Other tabs see every removal and write, so remove the old value only if the new one differs.
         if (window[area].getItem(`turnkeeper.${name}`) !== JSON.stringify(value))
           window[area].removeItem(`turnkeeper.${name}`);
         if (value != null) window[area].setItem(`turnkeeper.${name}`, JSON.stringify(value));
         unsaved.delete(name);
       } catch {
-        // It stays in `unsaved`.
+        // The value stays in `unsaved`.
       }
     },
-    /** Of all that has been saved. */
+    /** Lists the names of all saved values. */
     names() {
       try {
         return Object.keys(window[area]).flatMap((key) => key.match(/^turnkeeper\.(.*)/)?.[1] ?? []);
@@ -31,7 +31,7 @@ function shelf(area) {
         return [];
       }
     },
-    /** Calls `listener` when another tab gives it a new value. */
+    /** Calls `listener` when another tab stores a new value under `name`. */
     watch(name, listener) {
       addEventListener(
         "storage",

@@ -116,11 +116,11 @@ export class Timeline {
   }
 
   #noteReader() {
-    // The least move upwards lets go of the end, or a slow scroll would be pulled back by each new chunk.
+    // Any scroll upwards stops following the end, or each new chunk would pull a slow scroll back.
     const slack = this.#scroller.scrollTop < this.#top ? 2 : 24;
     this.#top = this.#scroller.scrollTop;
     this.following = this.feed.live && this.#gap < slack;
-    // One that begins in view, since an older page may be merged into the one that is cut off at the top.
+    // Anchor on an entry that begins in view: an older page may be merged into the one cut off at the top.
     const nodes = [...this.#entries.children];
     this.#holdOn(nodes.find((node, n) => n > 0 && node.offsetTop >= this.#top) ?? nodes.at(-1));
     this.#fetchIfNear();
@@ -131,7 +131,7 @@ export class Timeline {
   }
 
   #keepPlace() {
-    // By key, as an entry's node may have been replaced.
+    // Find the anchor by key, since an entry's node may have been replaced.
     const node =
       !this.following && [...this.#entries.children].find(({ dataset }) => dataset.key === this.#anchor?.key);
     const wanted = this.following

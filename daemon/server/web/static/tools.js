@@ -1,4 +1,4 @@
-// Tool calls: the card in the timeline, and the account of one that an approval gives.
+// Tool calls: the card in the timeline, and the details that an approval shows.
 
 import { attachment, exactText, gradually, longText } from "./content.js";
 import { fileDiff } from "./diff.js";
@@ -31,7 +31,7 @@ const isRecord = (value) => value && typeof value === "object" && !Array.isArray
 const hasDiff = (call) => objects(call.content).some((item) => item.type === "diff");
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-/** Every field of the input, with a command first and as a shell would take it. */
+/** Shows every field of the input. A command comes first, written as a shell would take it. */
 function input({ rawInput }) {
   if (!isRecord(rawInput)) return rawInput != null && exactText(rawInput);
   const { command, ...rest } = rawInput;
@@ -48,7 +48,7 @@ function input({ rawInput }) {
   ];
 }
 
-/** A diff says the same as the input that made it, and more clearly. A command is never folded away. */
+/** Folds away the input beside a diff, which says the same more clearly. A command is never folded. */
 const inputBesideDiff = (call) =>
   hasDiff(call) && call.rawInput != null && !call.rawInput.command
     ? fold(".aside", [icon("chevron"), "Exact input"], () => input(call))
@@ -108,7 +108,7 @@ function body(tool) {
 /** Whether there is something that a reader would want to see without asking. */
 function worthOpening(tool) {
   const content = objects(tool.content);
-  if (tool.status === "pending") return false; // If it waits for approval, that shows it.
+  if (tool.status === "pending") return false; // If the call waits for approval, the approval shows it.
   if (hasDiff(tool) || content.some((item) => item.content?.type === "image")) return true;
   return (
     (tool.kind === "execute" || tool.status === "failed") &&

@@ -1,6 +1,6 @@
-// Folds events into the entries that a person reads. It knows nothing of the page or the connection.
+// Folds events into the entries that a person reads, with no knowledge of the page or the connection.
 //
-// An entry stands where its first event (`seq`) does, and `last` is its latest. An entry can itself be
+// An entry is placed by its first event (`seq`), and `last` is its latest event. An entry can itself be
 // merged into another, which is how a page of older events is put in front.
 
 import { text } from "./dom.js";
@@ -49,7 +49,7 @@ export const addedText = ({ additions }) =>
     .map(([, part]) => part)
     .join("");
 
-/** Text that adds to what came before, where all other fields replace it. */
+/** The text that an event appends to its entry. All of an event's other fields replace the entry's. */
 function addition({ type, _meta, content, update }) {
   if (type === "tool") return (_meta?.terminal_output_delta ?? _meta?.terminal_output)?.data;
   if (type === "compaction") return content?.text;
@@ -60,7 +60,7 @@ const weigh = (entry) => 1 + (entry.size ?? 0) / 2000;
 
 export class Transcript {
   entries = [];
-  /** Roughly, the cost of showing it: one for each entry, and more for long ones. */
+  /** Roughly, the cost of showing the transcript: one for each entry, and more for long entries. */
   weight = 0;
   #byKey = new Map();
   #queued = new Map();
@@ -135,7 +135,7 @@ export class Transcript {
   /** Keeps about `weight` of the newest entries, and returns the seq from which it is complete. */
   dropOldest(weight) {
     const { seq } = this.entries.findLast((entry) => (weight -= weigh(entry)) < 0);
-    // One that began before the cut and changed after it stays: paging back would not bring the change.
+    // Keep an entry that began before the cut and changed after it: paging back would miss the change.
     this.#keep(this.entries.filter((entry) => entry.last >= seq));
     return seq;
   }

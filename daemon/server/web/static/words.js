@@ -31,7 +31,7 @@ export function memory(session) {
 
 const compact = new Intl.NumberFormat("en", { notation: "compact" });
 
-/** As much as the agent has reported: how full its context is, or else its tokens, and the cost. */
+/** Formats what the agent has reported: how full its context is, or else its tokens, and the cost. */
 export function usage(session) {
   const { used, size, cost, inputTokens, outputTokens } = session.usage ?? {};
   const tokens = used ?? (inputTokens ?? 0) + (outputTokens ?? 0);
@@ -65,7 +65,10 @@ export function moment(seconds) {
 const UNSEEN =
   /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]|\r(?!\n)/gu;
 
-/** At home in prose, but not what they seem to a shell: after one, `#` starts no comment. Emoji keep theirs. */
+/**
+ * Characters that are harmless in prose but misleading in a command: after one, `#` starts no comment.
+ * The joiners and selectors inside an emoji are exempt.
+ */
 const MISLEADING =
   /(?! )[\p{Zs}\u2800]|(?<!\p{Extended_Pictographic}\ufe0f?)\p{Default_Ignorable_Code_Point}|(?<=\\)\r/gu;
 
@@ -74,7 +77,7 @@ const spelled = (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase()
 /** Spells out the characters that could hide or reorder a text. */
 export const reveal = (value) => text(value).replace(UNSEEN, spelled);
 
-/** And also those that could make a command look like another. */
+/** Like `reveal`, and also spells out the characters that could make a command look like another. */
 export const revealAll = (value) => reveal(value).replace(MISLEADING, spelled);
 
 /** One line of a prompt, for lists. */

@@ -7,7 +7,7 @@ import psutil
 from support.daemon import PATIENCE
 
 CONNECT = """
-from turnkeeper.daemon.cli.autostart import Home, Target, start_daemon
+from turnkeeper.daemon.cli.connect.autostart import Home, Target, start_daemon
 from turnkeeper.protocol.methods import DaemonInfo
 print(start_daemon(Home.find()), Target().connect().call(DaemonInfo())["pid"])
 """
