@@ -34,7 +34,7 @@ class Server:
     port: int
     allowed_origins: frozenset[str]
     allowed_hosts: frozenset[str] = frozenset()
-    #: The certificate's file, and the key's if it has one of its own.
+    #: The certificate's file, and the key's file if the key is kept separately.
     tls: tuple[Path, Path | None] | None = None
     heartbeat: float = _HEARTBEAT_SECONDS
 
@@ -44,7 +44,7 @@ class Supervision:
     cancel_grace: float = 2
     kill_grace: float = 2
     start_timeout: float = 120
-    #: For each of these, 0 is never.
+    #: 0 turns off any of the following limits.
     stall_after: float = 300
     turn_timeout: float = 0
     idle_timeout: float = 1800
@@ -56,7 +56,7 @@ class Unattended:
     """Approval rules, hooks and worktrees. None of these settings is ever read from a repository."""
 
     rules: Sequence[Rule] = ()
-    #: 0 is never.
+    #: 0 lets an approval wait for ever.
     approval_timeout: float = 0
     hooks: Sequence[Hook] = ()
     worktrees: WorktreeSettings = field(factory=WorktreeSettings)
@@ -69,7 +69,7 @@ class Config:
     providers: dict[str, Provider]
     default_provider: str | None = None
     unattended: Unattended = field(factory=Unattended)
-    #: What this was read from. It may hold keys.
+    #: The text of the config file. It may hold API keys.
     text: str = field(default="", repr=False, eq=False)
 
 
@@ -160,7 +160,7 @@ def _read_server(table: Table, folder: Path) -> Server:
 
 
 def _read_host(table: Table, name: str) -> str:
-    """The host as it stands in a URL."""
+    """Normalize a host to its form in a URL: lower case, with brackets around an IPv6 address."""
     host = name.strip().lower()
     with suppress(ValueError):
         return f"[{ipaddress.IPv6Address(host.strip('[]'))}]"
@@ -172,7 +172,7 @@ def _read_host(table: Table, name: str) -> str:
 
 
 def _read_origin(table: Table, origin: str) -> str:
-    """The origin as a browser would send it."""
+    """Normalize an origin to the form that a browser sends: lower case, with no default port."""
     try:
         parts = urlsplit(origin.strip().lower())
         if not parts.scheme or not parts.netloc or "*" in origin or parts.path.strip("/"):

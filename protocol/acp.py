@@ -1,4 +1,4 @@
-"""The shapes of the Agent Client Protocol, version 1, that clients send us and we send on.
+"""The shapes of the Agent Client Protocol, version 1, that the daemon takes from clients and forwards.
 
 They stay plain JSON objects, so that fields added to ACP pass through untouched. These checks
 make sure that an agent is sent nothing that its own schema would reject.
@@ -16,31 +16,31 @@ RESOURCE_NOT_FOUND = -32002
 REQUEST_CANCELLED = -32800
 TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
 
-# Our extensions that say more about a tool call, an option or an error.
-#: In a tool update's `_meta`: the result was made up, and the call "never_ran" or "may_have_run".
+# Turnkeeper's extensions that say more about a tool call, an option or an error.
+#: In a tool update's `_meta`: the agent gave no result, and the call "never_ran" or "may_have_run".
 SYNTHETIC = "turnkeeper/synthetic"
-#: In a config option's `_meta`: it takes any string, not only those that it lists.
+#: In a config option's `_meta`: the option takes any string, not only its listed values.
 ANY_VALUE = "turnkeeper/anyValue"
-#: In an error's `data`: our reason for it. The message is then fit to show as it is.
+#: In an error's `data`: the `Reason` for the error. The error's message can then be shown unchanged.
 REASON = "turnkeeper/reason"
 
-# Our extensions that let a client of `/acp` lose its connection and carry on.
+# Turnkeeper's extensions that let a client of `/acp` lose its connection and carry on.
 #: In the `_meta` of an update, or of the reply that opens a session: the seq of the last event that
-#: has been told in full, or null if that is unchanged. An update without it is followed at once by the
-#: rest of its event. In that of `session/cancel`: stop only a turn that had started by this seq.
+#: has been sent in full, or null if that is unchanged. An update without this key is followed at once by the
+#: rest of its event. In the `_meta` of `session/cancel`: stop only a turn that had started by this seq.
 SEQ = "turnkeeper/seq"
 #: In the `_meta` of `session/load`: replay only what follows this seq.
 AFTER = "turnkeeper/after"
 #: In the `_meta` of `initialize`: a name that the client keeps from one connection to the next.
 CLIENT = "turnkeeper/client"
-#: In the `_meta` of `session/new` or `session/prompt`: the same client's retry with the same key makes
-#: or runs nothing again.
+#: In the `_meta` of `session/new` or `session/prompt`: an idempotency key. If the same client retries with
+#: the same key, no second session is created and no prompt runs twice.
 KEY = "turnkeeper/key"
 #: A request, `{sessionId, after, loaded?, commands?}`: send the session's updates from that seq on, as if
-#: never interrupted. `loaded` is the seq that its load replied with, and `commands` asks for those too.
+#: never interrupted. `loaded` is the seq in the load's reply, and `commands` asks for the slash commands too.
 FOLLOW = "_turnkeeper/follow"
-#: A notification to a client that has a name, `{sessionId, after, requestId}`: because of that load or
-#: prompt, the session's next updates are those that follow this seq, whatever came before.
+#: A notification to a client that gave a `CLIENT` name, `{sessionId, after, requestId}`: because of that load
+#: or prompt, the session's next updates start after the seq `after`, whatever was sent before.
 FOLLOWING = "_turnkeeper/following"
 
 _BLOCK_FIELDS = {
@@ -69,23 +69,23 @@ def cancel_request(id: jsonrpc.Id) -> jsonrpc.Notification:
     return jsonrpc.Notification("$/cancel_request", {"requestId": id})
 
 
-def _need_strings(fields: Any, names: tuple[str, ...], where: str) -> None:
+def _require_strings(fields: Any, names: tuple[str, ...], where: str) -> None:
     for name in names:
         if not isinstance(fields, dict) or not isinstance(fields.get(name), str):
             raise ValueError(f"has no string at {where}.{name}")
 
 
 def check_prompt(prompt: list[JsonObject]) -> None:
-    """Raise ValueError unless these are content blocks with something in them."""
+    """Raise ValueError unless the prompt is a list of valid content blocks, and is not blank."""
     for index, block in enumerate(prompt):
         where, kind = f"prompt[{index}]", block.get("type")
         if not isinstance(kind, str) or kind not in _BLOCK_FIELDS:
             raise ValueError(f"needs {where}.type to be one of {', '.join(_BLOCK_FIELDS)}")
-        _need_strings(block, _BLOCK_FIELDS[kind], where)
+        _require_strings(block, _BLOCK_FIELDS[kind], where)
         if kind == "resource":
             resource = block.get("resource")
             body = "blob" if isinstance(resource, dict) and "blob" in resource else "text"
-            _need_strings(resource, ("uri", body), f"{where}.resource")
+            _require_strings(resource, ("uri", body), f"{where}.resource")
         for name, expected in _OPTIONAL_FIELDS.items():
             if block.get(name) is not None and type(block[name]) is not expected:
                 raise ValueError(f"has the wrong type of value at {where}.{name}")
@@ -98,7 +98,7 @@ def _pairs(server: JsonObject, name: str, where: str) -> list[JsonObject]:
     if not isinstance(pairs, list):
         raise ValueError(f"needs {where}.{name} to be a list of objects with `name` and `value`")
     for index, pair in enumerate(pairs):
-        _need_strings(pair, ("name", "value"), f"{where}.{name}[{index}]")
+        _require_strings(pair, ("name", "value"), f"{where}.{name}[{index}]")
     return pairs
 
 
@@ -108,10 +108,10 @@ def complete_mcp_servers(servers: list[JsonObject]) -> list[JsonObject]:
     for index, server in enumerate(servers):
         where, transport = f"mcpServers[{index}]", server.get("type", "stdio")
         if transport in ("http", "sse"):
-            _need_strings(server, ("name", "url"), where)
+            _require_strings(server, ("name", "url"), where)
             completed.append({**server, "headers": _pairs(server, "headers", where)})
         elif transport == "stdio":
-            _need_strings(server, ("name", "command"), where)
+            _require_strings(server, ("name", "command"), where)
             args = server.get("args") or []
             if not isinstance(args, list) or not all(isinstance(arg, str) for arg in args):
                 raise ValueError(f"needs {where}.args to be a list of strings")
@@ -149,7 +149,7 @@ def with_value(options: list[JsonObject], id: str, value: Any) -> list[JsonObjec
 
 
 def objects(value: Any) -> list[JsonObject]:
-    """Read a list of objects leniently: anything else in it, or in its place, counts for nothing."""
+    """Read a list of objects leniently: skip other items, and treat a value that is not a list as empty."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

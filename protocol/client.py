@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Client:
-    """Open one with `Client.local()` or `Client.remote()`, and close it by `with`."""
+    """Connect with `Client.local()` or `Client.remote()`, and use the client in a `with` block to close it."""
 
     def __init__(self, websocket: WebSocket) -> None:
         self._websocket = websocket
@@ -51,7 +51,7 @@ class Client:
         self._websocket.close()
 
     def fileno(self) -> int:
-        """For `select`. Drain `next_event(…, 0)` first: events may have been read already."""
+        """The descriptor for `select`. Drain `next_event(…, 0)` first: events may have been read already."""
         return self._websocket.fileno()
 
     def call(self, method: Method) -> Any:
@@ -65,7 +65,7 @@ class Client:
         return reply.result
 
     def notify(self, method: Method) -> None:
-        """Make a call without hearing how it goes."""
+        """Make a call as a notification, which gets no result and no error."""
         self._send(jsonrpc.Notification(method.method, to_json(method)))
 
     def subscribe(self, session_id: str, after: int = 0) -> None:
@@ -78,7 +78,7 @@ class Client:
     def next_event(self, session_id: str, timeout: float | None = None) -> Event | None:
         """The next event of a subscribed session, or None if none comes in time."""
         events = self._events[session_id]
-        return events.popleft() if self._fill(events, timeout) else None
+        return events.popleft() if self._wait_for(events, timeout) else None
 
     def events(self, session_id: str) -> Iterator[Event]:
         """The events of a subscribed session, without end."""
@@ -100,9 +100,9 @@ class Client:
 
     def next_change(self, timeout: float | None = None) -> JsonObject | None:
         """After `session.watch`: the next session that changed, or None if none does in time."""
-        return self._changes.popleft() if self._fill(self._changes, timeout) else None
+        return self._changes.popleft() if self._wait_for(self._changes, timeout) else None
 
-    def _fill(self, queue: deque[Any], timeout: float | None) -> bool:
+    def _wait_for(self, queue: deque[Any], timeout: float | None) -> bool:
         deadline = None if timeout is None else time.monotonic() + timeout
         while not queue and self._read(deadline):
             pass
@@ -112,16 +112,16 @@ class Client:
         self._websocket.send(jsonrpc.encode(message))
 
     def _read(self, deadline: float | None) -> bool:
-        """Take in what the socket has, and say whether it had anything by the deadline."""
+        """Handle the messages that have arrived. Return False if nothing arrived by the deadline."""
         received = self._websocket.received
         if not received and not self._websocket.read(deadline):
             return False
         while received:
-            # The daemon wraps values that were at the limit when it took them in.
-            self._take(jsonrpc.decode(received.popleft(), depth=2 * JSON_DEPTH))
+            # Allow extra depth: the daemon nests values that may already have been at the depth limit.
+            self._dispatch(jsonrpc.decode(received.popleft(), depth=2 * JSON_DEPTH))
         return True
 
-    def _take(self, message: jsonrpc.Message) -> None:
+    def _dispatch(self, message: jsonrpc.Message) -> None:
         match message:
             case jsonrpc.Failure(id=None):
                 raise Refused.from_failure(message)

@@ -1,4 +1,4 @@
-"""Between attrs classes and JSON values, once, at the edge.
+"""Converts between attrs classes and JSON values, once, at the edge.
 
 Names are snake_case in Python and camelCase in JSON. A field whose default is None is left out
 while it is None; any other field is always written. No value is ever coerced to another type.
@@ -82,7 +82,7 @@ def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
     converter.register_structure_hook_func(_generic(Literal), _choice)
     converter.register_structure_hook_factory(_generic(list), list_reader)
     converter.register_structure_hook_factory(attrs.has, class_reader)
-    # These hold JSON values already, and may be large: do not walk them.
+    # These types hold JSON values already, and may be large: do not walk them.
     converter.register_unstructure_hook_func(lambda cls: cls is Any or cls in _PLAIN, identity)
     converter.register_unstructure_hook_factory(
         attrs.has, lambda cls: make_dict_unstructure_fn(cls, converter, **_overrides(cls))
@@ -91,7 +91,7 @@ def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
 
 
 def tag_union(converter: cattrs.Converter, union: Any) -> None:
-    """Have a union of classes, and perhaps None, written with the class's name under `is`."""
+    """Make the converter write a union's member with its class name under `is`. The union may include None."""
     classes = {cls.__name__: cls for cls in get_args(union)}
 
     def write(value: object) -> Any:
@@ -120,7 +120,7 @@ def from_json(fields: object, cls: type[T]) -> T:
     return _lenient.structure(fields, cls)
 
 
-def _complaint(exc: BaseException, _: type | None) -> str:
+def _describe_error(exc: BaseException, _: type | None) -> str:
     match exc:
         case KeyError():
             return "is missing"
@@ -135,6 +135,8 @@ def from_params(params: object, cls: type[T], *, ignore_unknown: bool = False) -
     try:
         return (_lenient if ignore_unknown else _strict).structure({} if params is None else params, cls)
     except (cattrs.BaseValidationError, ValueError) as exc:
-        found = [line.rpartition(" @ ") for line in cattrs.transform_error(exc, "params", _complaint)[:5]]
+        found = [
+            line.rpartition(" @ ") for line in cattrs.transform_error(exc, "params", _describe_error)[:5]
+        ]
         faults = "; ".join(f"{camel(path)} {complaint}" for complaint, _, path in found)
         raise Refused(Reason.INVALID_PARAMS, f"Invalid parameters: {faults}.") from None

@@ -1,4 +1,4 @@
-"""Reads text that a person saved. This is apart from `text`, whose imports would slow `glob` and `grep`."""
+"""Reads text that a person saved. Separate from `text`, whose imports would slow the `glob` and `grep` tools."""
 
 import codecs
 from pathlib import Path

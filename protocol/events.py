@@ -14,7 +14,7 @@ from .text import JsonObject
 
 @frozen
 class TurnQueued:
-    """A prompt was accepted. This is the only record of it."""
+    """A prompt was accepted. No other event holds the prompt."""
 
     type: ClassVar[str] = "turn.queued"
     prompt: list[JsonObject]
@@ -23,7 +23,7 @@ class TurnQueued:
 
 @frozen
 class TurnStarted:
-    """The turn holds the slot. Its process may still be starting."""
+    """The turn has left the queue and holds the turn slot. The agent may still be starting."""
 
     type: ClassVar[str] = "turn.started"
 
@@ -51,7 +51,7 @@ class TurnEnded:
 
 @frozen
 class Message:
-    """One block to append. `role` is `agent`, `thought`, or in imported history `user`."""
+    """One content block to append to a message. `role` is `agent`, `thought`, or in imported history `user`."""
 
     type: ClassVar[str] = "message"
     role: str
@@ -61,7 +61,7 @@ class Message:
 
 @fast_frozen(kw_only=True)
 class Call:
-    """What describes a tool call, in ACP's names and shapes."""
+    """The fields that describe a tool call, in ACP's names and shapes."""
 
     title: str | None = None
     name: str | None = None
@@ -81,9 +81,9 @@ class Tool(Call):
     tool_id: str
     #: `pending`, `in_progress`, `completed`, `failed` or `cancelled`.
     status: str | None = None
-    #: The result was made up, because the agent gave none.
+    #: Turnkeeper supplied the result, because the agent gave none.
     synthetic: bool | None = None
-    #: With `synthetic`: "never_ran" or "may_have_run", and the same as a sentence.
+    #: With `synthetic`: "never_ran" or "may_have_run". `note` says the same in a sentence.
     execution: str | None = None
     note: str | None = None
     #: `content` is only the end of the output so far. The event that closes the call has all of it.
@@ -92,7 +92,7 @@ class Tool(Call):
 
 @frozen(kw_only=True)
 class ApprovalRequested(Call):
-    """All that is known of the call, and the options as the agent offered them."""
+    """The agent asks to run a tool call. Has the call's known fields, and the options that the agent offers."""
 
     type: ClassVar[str] = "approval.requested"
     approval_id: str
@@ -106,7 +106,7 @@ class ApprovalResolved:
 
     type: ClassVar[str] = "approval.resolved"
     approval_id: str
-    #: Null if the agent was told that it is cancelled.
+    #: Null if the approval was cancelled instead of answered.
     option_id: str | None
     by: str
 
@@ -124,7 +124,7 @@ class QuestionAsked:
 
 @frozen
 class QuestionResolved:
-    """`by` is `client`, or for one that has lapsed `cancel`, `agent` or `daemon`."""
+    """`by` is `client` or, if the question lapsed, `cancel`, `agent` or `daemon`."""
 
     type: ClassVar[str] = "question.resolved"
     question_id: str
@@ -146,19 +146,19 @@ class ProcessStarted:
 
 @frozen
 class ProcessExited:
-    """The whole tree is gone."""
+    """The agent's whole process tree is gone."""
 
     type: ClassVar[str] = "process.exited"
     generation: int
     pid: int
-    #: The exit code, minus the signal's number, or null if an earlier daemon started the process.
+    #: The exit code, or the signal's number negated. Null if an earlier daemon started the process.
     status: int | None
     reason: str
 
 
 @frozen
 class Plan:
-    """The agent's plan, as in ACP. It replaces the last with the same `planId`."""
+    """The agent's plan, as in ACP. It replaces the previous plan with the same `planId`."""
 
     type: ClassVar[str] = "plan"
     entries: list[JsonObject]
@@ -169,7 +169,7 @@ class Plan:
 
 @frozen
 class Usage:
-    """Context fill, cost and tokens, where the agent reports them."""
+    """Context window use, cost and tokens, where the agent reports them."""
 
     type: ClassVar[str] = "usage"
     used: int | None = None

@@ -1,7 +1,7 @@
 """`fast_frozen` is `attrs.frozen`, enforced by the type checker alone.
 
-Enforced at run time, it makes an object three times as slow to build. That would be a fifth of the cost of
-relaying a tool call, so the few classes that are built for every line of output use this.
+A run-time check makes an object three times as slow to build. That would be a fifth of the cost of
+relaying a tool call, so the few classes that are built for every line of output use `fast_frozen`.
 """
 
 from functools import partial

@@ -21,7 +21,7 @@ def fields(schema: JsonObject) -> dict[str, JsonObject]:
 
 
 def choices(field: JsonObject) -> list[tuple[Any, str]]:
-    """The values that a field offers, each with its title. With none, any value of its type will do."""
+    """The values that a field offers, each with its title. If empty, any value of its type is valid."""
     holder = items if isinstance(items := field.get("items"), dict) else field
     if isinstance(values := holder.get("enum"), list):
         return [(value, str(value)) for value in values]
@@ -29,7 +29,7 @@ def choices(field: JsonObject) -> list[tuple[Any, str]]:
     return [(one["const"], str(one.get("title") or one["const"])) for one in titled if "const" in one]
 
 
-def _fault(field: JsonObject, value: Any) -> str | None:
+def _field_error(field: JsonObject, value: Any) -> str | None:
     anything = "a string, a number, true or false, or a list of strings", (str, int, float, bool, list)
     description, types = _TYPES.get(str(field.get("type")), anything)
     many = isinstance(value, list)
@@ -53,12 +53,12 @@ def _fault(field: JsonObject, value: Any) -> str | None:
 
 
 def objection(schema: JsonObject, content: JsonObject) -> str | None:
-    """Why this does not fill in the form. An agent's `pattern` is left to it: one could take for ever."""
+    """Why `content` does not fit the form, or None. `pattern` is left to the agent, as a regex could hang."""
     known, required = fields(schema), schema.get("required")
     for name, value in content.items():
         if name not in known:
             return f"The question has no field `{clip(name)}`. It has: {clip(', '.join(known)) or 'none'}."
-        if fault := _fault(known[name], value):
+        if fault := _field_error(known[name], value):
             return f"`{clip(name)}` {fault}."
     for name in known:
         if isinstance(required, list) and name in required and name not in content:

@@ -13,12 +13,12 @@ _LONGEST_SOCKET_PATH = 100
 @frozen
 class Home:
     config_folder: Path
-    #: Holds the socket too: the XDG runtime folder is unset under cron, and emptied at logout.
+    #: Holds the socket too, because the XDG runtime folder is unset under cron, and emptied at logout.
     state_folder: Path
 
     @classmethod
     def at(cls, folder: str | Path) -> "Home":
-        path = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's raises on `~nobody`
+        path = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path.expanduser can raise
         return cls(path, path)
 
     @classmethod
@@ -32,7 +32,7 @@ class Home:
 
     @property
     def is_explicit(self) -> bool:
-        """Whether another process needs `TURNKEEPER_HOME` to find it. Only that makes the folders one."""
+        """Whether other processes need `TURNKEEPER_HOME` to find this home. Only then are the folders equal."""
         return self.config_folder == self.state_folder
 
     @property

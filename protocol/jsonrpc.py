@@ -50,7 +50,7 @@ Message: TypeAlias = Request | Notification | Success | Failure
 
 
 class Malformed(Exception):
-    """The text is no JSON-RPC message. `id` is the one to answer to, if any could be read."""
+    """The text is not a JSON-RPC message. `id` is the id to reply to, if an id could be read."""
 
     def __init__(self, code: int, message: str, id: Id = None) -> None:
         super().__init__(message)
@@ -137,5 +137,5 @@ class Calls(Generic[T]):
         return request
 
     def settle(self, reply: Success | Failure) -> T | None:
-        """The purpose of the request that this answers; None for a second or unasked reply."""
+        """Return the purpose of the request that `reply` answers, or None for a duplicate or unknown id."""
         return self._open.pop(reply.id, None)

@@ -5,7 +5,7 @@ MIB = 1024 * 1024
 CLIENT_MESSAGE_BYTES = 32 * MIB
 AGENT_LINE_BYTES = 64 * MIB
 JSON_DEPTH = 128
-#: In one message. Parsed, a value of two bytes can take a hundred.
+#: The most values in one message. Once parsed, a two-byte value can take a hundred bytes of memory.
 JSON_VALUES = 1_000_000
 QUEUED_PROMPTS = 1000
 REQUESTS_IN_FLIGHT = 1024
@@ -15,7 +15,7 @@ DIFF_BYTES = 16 * MIB
 RENDER_CHARACTERS = 128 * 1024
 HANDSHAKE_SECONDS = 10
 
-# Both keep frames under the 1 MiB that stock WebSocket clients accept. A character takes six
+# These two limits keep frames under the 1 MiB that stock WebSocket clients accept. A character takes six
 # bytes of JSON at worst.
 PAGE_BYTES = MIB // 2
 MESSAGE_CHARACTERS = 64 * 1024

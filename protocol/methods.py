@@ -53,7 +53,7 @@ class DaemonRotateToken:
 
 @frozen
 class DaemonReload:
-    """Reads `config.toml` again. A bad one is refused, and changes nothing."""
+    """Reads `config.toml` again. An invalid file is refused, and changes nothing."""
 
     method: ClassVar[str] = "daemon.reload"
 
@@ -82,7 +82,7 @@ class NewWorktree:
 
 @frozen
 class SessionCreate:
-    """Returns once its agent is ready. A failure leaves no session, nor does hanging up with no `key`."""
+    """Returns once the agent is ready. No session remains after a failure, or a disconnect with no `key`."""
 
     method: ClassVar[str] = "session.create"
     provider: str
@@ -93,12 +93,12 @@ class SessionCreate:
     key: str | None = field(default=None, validator=_key)
     approve: Approve = "ask"
     worktree: NewWorktree | None = None
-    #: Adopt this conversation of the agent's own.
+    #: Import the agent's existing conversation with this id.
     agent_session_id: str | None = field(default=None, validator=_short)
 
     def __attrs_post_init__(self) -> None:
         acp.complete_mcp_servers(self.mcp_servers)
-        # It may go on the agent's command line.
+        # The id may go on the agent's command line, so it must not look like an option.
         if (id := self.agent_session_id) is not None and not (id.isprintable() and id[:1] not in "- "):
             raise ValueError("has an `agentSessionId` that no agent would have made")
         if id and self.worktree:
@@ -107,7 +107,7 @@ class SessionCreate:
 
 @frozen
 class SessionFork:
-    """Makes a session in the same directory, whose agent gets a digest of this one."""
+    """Makes a session in the same directory, whose agent gets a digest of the original session."""
 
     method: ClassVar[str] = "session.fork"
     session_id: str
@@ -120,7 +120,7 @@ class SessionFork:
 
 @frozen
 class SessionDiff:
-    """What differs from its worktree's base, or else from HEAD, as a patch."""
+    """The session's changes as a patch, against its worktree's base or else against HEAD."""
 
     method: ClassVar[str] = "session.diff"
     session_id: str
@@ -164,23 +164,23 @@ class SessionSubscribe:
     method: ClassVar[str] = "session.subscribe"
     session_id: str
     after: int = field(default=0, validator=_at_least(0))
-    #: Cut down an event that is larger than a page. `session.event` has the whole of it.
+    #: Truncate any event that is larger than a page. `session.event` returns the whole event.
     abridge: bool = False
 
 
 @frozen
 class SessionUnsubscribe:
-    """Ends those notifications."""
+    """Ends the session's `session.events` notifications."""
 
     method: ClassVar[str] = "session.unsubscribe"
     session_id: str
-    #: Ignored: the two methods take the same parameters.
+    #: Ignored. Accepted because `session.subscribe` takes it.
     after: int | None = None
 
 
 @frozen
 class SessionHistory:
-    """A page of events, oldest first. With `before` alone, it is the page that ends there."""
+    """A page of events, oldest first. With `before` alone, returns the page that ends there."""
 
     method: ClassVar[str] = "session.history"
     session_id: str
@@ -202,7 +202,7 @@ class SessionEvent:
 
 @frozen
 class SessionStderr:
-    """The last 8 KiB of its agent's stderr. Empty once the process has gone; a turn that failed keeps it."""
+    """The last 8 KiB of the agent's stderr. Empty once the process is gone; a failed turn keeps a copy."""
 
     method: ClassVar[str] = "session.stderr"
     session_id: str
@@ -219,7 +219,7 @@ class SessionConfigure:
 
 @frozen
 class SessionSuspend:
-    """Returns once its process is gone. `busy` during a turn."""
+    """Stops the agent's process, and returns once it is gone. Refused as `busy` during a turn."""
 
     method: ClassVar[str] = "session.suspend"
     session_id: str
@@ -227,7 +227,7 @@ class SessionSuspend:
 
 @frozen
 class SessionArchive:
-    """Stops its work by force. It can then only be read."""
+    """Stops the session's work by force. The session can then only be read."""
 
     method: ClassVar[str] = "session.archive"
     session_id: str
@@ -235,17 +235,17 @@ class SessionArchive:
 
 @frozen
 class SessionDelete:
-    """Stops its work by force and erases it, with its worktree if no other session works there."""
+    """Stops the session by force and erases it, with its worktree if no other session works there."""
 
     method: ClassVar[str] = "session.delete"
     session_id: str
-    #: Remove its worktree even if that destroys work.
+    #: Remove the worktree even if that destroys work.
     force: bool = False
 
 
 @frozen
 class TurnStart:
-    """Returns once the prompt is on disk."""
+    """Queues a prompt, and returns once the prompt is on disk."""
 
     method: ClassVar[str] = "turn.start"
     session_id: str
@@ -259,7 +259,7 @@ class TurnStart:
 
 @frozen
 class TurnCancel:
-    """Returns once the turns that it names have ended."""
+    """Cancels turns, and returns once they have ended."""
 
     method: ClassVar[str] = "turn.cancel"
     session_id: str
@@ -291,7 +291,7 @@ class TurnWait:
 
 @frozen
 class ApprovalAnswer:
-    """The first answer wins. A different one later is `already_resolved`."""
+    """Answers an approval. The first answer wins; a different answer later gets `already_resolved`."""
 
     method: ClassVar[str] = "approval.answer"
     session_id: str
@@ -301,7 +301,7 @@ class ApprovalAnswer:
 
 @frozen
 class QuestionAnswer:
-    """As `approval.answer`. `content` must fit the question's form."""
+    """Answers a question. As with `approval.answer`, the first answer wins. `content` must fit the form."""
 
     method: ClassVar[str] = "question.answer"
     session_id: str
@@ -406,7 +406,7 @@ class Worktree:
     name: str
     path: str
     branch: str
-    #: The commit that it began at.
+    #: The commit that the worktree was created from.
     base: str
     repository: str
 
@@ -416,7 +416,7 @@ class Session:
     session_id: str
     provider: str
     cwd: str
-    #: The one that it was given, or else the agent's.
+    #: The title that a client gave the session, or else the agent's own title.
     title: str | None
     #: `starting`, `idle`, `running`, `waiting`, `cancelling`, `suspended`, `stuck` or `archived`.
     state: str
@@ -425,11 +425,11 @@ class Session:
     process: Process | None
     turn: Turn | None
     queue: list[Turn]
-    #: The queue waits for the next prompt, after a fault.
+    #: After a failure, the queue is paused until the next prompt.
     queue_held: bool
     #: The `approval.requested` events that still await an answer.
     approvals: list[JsonObject]
-    #: The same for `question.asked`.
+    #: The `question.asked` events that still await an answer.
     questions: list[JsonObject]
     config_options: list[JsonObject]
     #: The seq of the latest `commands` event, which can be too large to repeat here.

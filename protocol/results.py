@@ -27,7 +27,7 @@ class Token(TypedDict):
 
 
 class Reloaded(TypedDict):
-    #: Some of what changed has to wait for a restart.
+    #: Some of the changes take effect only after a restart.
     restartNeeded: bool
 
 
@@ -36,11 +36,11 @@ class Provider(TypedDict):
     kind: str
     description: str
     available: bool
-    #: Why it is not available.
+    #: Why the provider is not available.
     reason: str | None
     preset: NotRequired[bool]
     tested: NotRequired[bool]
-    #: Whether it seems to have a login or a key. Null if there is no telling.
+    #: Whether the provider seems to have a login or a key. Null if unknown.
     login: NotRequired[bool | None]
     signIn: NotRequired[str | None]
     install: NotRequired[str | None]
@@ -69,7 +69,7 @@ class History(TypedDict):
 
 class Excerpt(TypedDict):
     text: str
-    #: The `offset` of the rest, if there is any.
+    #: The `offset` of the next part, or null after the last part.
     next: int | None
 
 
@@ -83,7 +83,7 @@ class Diff(TypedDict):
 
 
 class Deleted(TypedDict):
-    #: The path of its worktree, if that is still there.
+    #: The path of the session's worktree, if the worktree was not removed.
     worktreeKept: NotRequired[str]
 
 

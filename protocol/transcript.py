@@ -25,7 +25,7 @@ def patched(call: Tool, patch: Tool) -> Tool:
 
 
 def join_chunks(events: Iterable[Event]) -> Iterator[Event]:
-    """Make one event of each run of one message's text. It has the seq of the run's last chunk."""
+    """Join consecutive text chunks of a message into one event, which has the seq of the last chunk."""
 
     def message_of(event: Event) -> object:
         match event.body:

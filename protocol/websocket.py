@@ -22,8 +22,8 @@ class Unreachable(ConnectionError):
     """No daemon answers, or the one that did has gone."""
 
 
-def _nothing_yet(exc: Exception) -> bool:
-    ssl = sys.modules.get("ssl")  # It is slow to import, and only a `wss://` connection has need of it.
+def _would_block(exc: Exception) -> bool:
+    ssl = sys.modules.get("ssl")  # Not imported here: that is slow, and only `wss://` needs it.
     return isinstance(exc, (TimeoutError, BlockingIOError, *([ssl.SSLWantReadError] if ssl else [])))
 
 
@@ -36,7 +36,7 @@ class WebSocket:
         self._socket = connection
         self._ws = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
         self._fragments: list[str] = []
-        self._farewell: str | None = None
+        self._close_message: str | None = None
         self._accepted = False
         headers = [(b"authorization", f"Bearer {token}".encode())] if token else []
         try:
@@ -101,12 +101,12 @@ class WebSocket:
             self._socket.settimeout(None)
             self._socket.sendall(self._ws.send(event))
         except (OSError, wsproto.utilities.LocalProtocolError) as exc:
-            raise Unreachable(self._farewell or f"The connection to the daemon broke ({exc}).") from None
+            raise Unreachable(self._close_message or f"The connection to the daemon broke ({exc}).") from None
 
     def read(self, deadline: float | None) -> bool:
-        """Take in what the socket has, and say whether it had anything by the deadline."""
-        if self._farewell:
-            raise Unreachable(self._farewell)
+        """Read from the socket into `received`. Return False if nothing arrived by the deadline."""
+        if self._close_message:
+            raise Unreachable(self._close_message)
         try:
             self._socket.settimeout(None if deadline is None else max(0, deadline - time.monotonic()))
             data = self._socket.recv(256 * 1024)
@@ -114,7 +114,7 @@ class WebSocket:
                 raise Unreachable("it hung up")
             self._ws.receive_data(data)
         except (OSError, wsproto.utilities.RemoteProtocolError) as exc:
-            if _nothing_yet(exc):
+            if _would_block(exc):
                 return False
             raise Unreachable(f"The connection to the daemon broke ({exc}).") from None
         for event in self._ws.events():
@@ -122,12 +122,12 @@ class WebSocket:
                 case ws.AcceptConnection():
                     self._accepted = True
                 case ws.RejectConnection(status_code=status):
-                    self._farewell = f"The daemon refused the connection with HTTP {status}. "
+                    self._close_message = f"The daemon refused the connection with HTTP {status}. "
                 case ws.RejectData(data=body):
-                    self._farewell = f"{self._farewell}{body.decode(errors='replace')}".strip()
+                    self._close_message = f"{self._close_message}{body.decode(errors='replace')}".strip()
                 case ws.CloseConnection(code=code, reason=reason):
                     self.close_code = code
-                    self._farewell = f"The daemon closed the connection ({reason or code})."
+                    self._close_message = f"The daemon closed the connection ({reason or code})."
                 case ws.Ping():
                     self._write(event.response())
                 case ws.TextMessage():

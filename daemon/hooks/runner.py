@@ -20,38 +20,38 @@ from ..system import run_program
 
 logger = logging.getLogger(__name__)
 
-#: The more specific come first. A hook runs once for an event, under the first of these that it asks for.
-OCCASIONS = ("forced", "turn_failed", "turn_ended", "approval", "question", "stall")
-_BACKLOG = 1000
+#: Most specific first. A hook runs once for an event, under the first matching trigger that it lists.
+TRIGGERS = ("forced", "turn_failed", "turn_ended", "approval", "question", "stall")
+_MAX_BACKLOG = 1000
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 @frozen(eq=False)
 class Hook:
     name: str
-    occasions: Collection[str]
+    triggers: Collection[str]
     command: Command = field(repr=False)
     timeout: float
-    #: Give it the summary alone, and not the JSON.
+    #: Send the hook only the summary, instead of the JSON.
     as_text: bool = False
 
 
 def read_hook(table: Table, number: int, folder: Path) -> Hook:
-    occasions = [name.strip().lower().replace(".", "_").replace("-", "_") for name in table.names("on")]
-    if unknown := set(occasions).difference(OCCASIONS):
-        raise table.wrong("on", f"has {min(unknown)!r}, which is not one of: {', '.join(OCCASIONS)}")
+    triggers = [name.strip().lower().replace(".", "_").replace("-", "_") for name in table.names("on")]
+    if unknown := set(triggers).difference(TRIGGERS):
+        raise table.wrong("on", f"has {min(unknown)!r}, which is not one of: {', '.join(TRIGGERS)}")
     if (form := table.text("format", "json").strip().lower()) not in ("json", "text"):
         raise table.wrong("format", 'must be "json" or "text"')
     timeout = table.seconds("timeout", 10, allow_zero=False)
     if "url" in table and "command" in table:
         raise table.wrong("url", "cannot go with `command`; make two hooks of them")
     url = table.text("url", "").strip()
-    command = _poster(table, url, form) if url else read_command(table, folder)
+    command = _webhook_command(table, url, form) if url else read_command(table, folder)
     table.finish()
-    return Hook(f"Hook {number}", occasions or OCCASIONS, command, timeout, form == "text")
+    return Hook(f"Hook {number}", triggers or TRIGGERS, command, timeout, form == "text")
 
 
-def _poster(table: Table, url: str, form: str) -> Command:
+def _webhook_command(table: Table, url: str, form: str) -> Command:
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
@@ -71,13 +71,13 @@ def _poster(table: Table, url: str, form: str) -> Command:
     return Command(argv, read_environment(table) | {variable: dumps([url, headers])})
 
 
-def _occasions(body: events.Body, waiting: Collection[str]) -> tuple[set[str], str]:
-    """What the event is an occasion for, and the same in words."""
+def _triggers_of(body: events.Body, waiting: Collection[str]) -> tuple[set[str], str]:
+    """Return the triggers that the event matches, and a description of the event."""
     match body:
         case events.TurnEnded(outcome, forced, error=error):
             holds = {"forced": forced, "turn_failed": error or outcome == "interrupted", "turn_ended": True}
-            words = f"turn {outcome}{' by killing the agent' * forced}{f': {error.message}' if error else ''}"
-            return {name for name in holds if holds[name]}, words
+            detail = f"{' by killing the agent' * forced}{f': {error.message}' if error else ''}"
+            return {name for name in holds if holds[name]}, f"turn {outcome}{detail}"
         case events.ApprovalRequested(approval_id=id, title=title) if id in waiting:
             return {"approval"}, f"waits for approval: {title or 'a tool call'}"
         case events.QuestionAsked(id, message) if id in waiting:
@@ -99,41 +99,35 @@ class Notifier:
     def tell(
         self, hooks: Sequence[Hook], session: JsonObject, new: list[events.Event], waiting: Collection[str]
     ) -> None:
-        """`waiting` has the ids of the approvals and questions that are open."""
+        """Queue the hooks that `new` triggers. `waiting` has the ids of the open approvals and questions."""
         for event in new:
-            occasions, words = _occasions(event.body, waiting)
-            for hook in hooks if occasions else ():
-                if on := next(
-                    (name for name in OCCASIONS if name in occasions and name in hook.occasions), None
-                ):
-                    summary = f"{clip(session['title'] or session['sessionId'], 80)}: {clip(words, 300)}"
-                    summary = _UNPRINTABLE.sub(" ", summary)
-                    self._add(
-                        hook, {"on": on, "summary": summary, "session": session, "event": event.to_json()}
-                    )
+            triggers, description = _triggers_of(event.body, waiting)
+            for hook in hooks if triggers else ():
+                if matching := triggers.intersection(hook.triggers):
+                    on = min(matching, key=TRIGGERS.index)
+                    name = clip(session["title"] or session["sessionId"], 80)
+                    summary = _UNPRINTABLE.sub(" ", f"{name}: {clip(description, 300)}")
+                    message = {"on": on, "summary": summary, "session": session, "event": event.to_json()}
+                    self._add(hook, message)
 
     def _add(self, hook: Hook, message: JsonObject) -> None:
         if hook not in self._backlogs:
-            self._backlogs[hook] = deque(maxlen=_BACKLOG)
-            self._nursery.start_soon(self._work_off, hook)
-        if len(self._backlogs[hook]) == _BACKLOG:
-            logger.warning("%s is %d events behind, so the oldest is dropped.", hook.name, _BACKLOG)
+            self._backlogs[hook] = deque(maxlen=_MAX_BACKLOG)
+            self._nursery.start_soon(self._run_backlog, hook)
+        if len(self._backlogs[hook]) == _MAX_BACKLOG:
+            logger.warning("%s is %d events behind, so the oldest is dropped.", hook.name, _MAX_BACKLOG)
         self._backlogs[hook].append(message)
 
-    async def _work_off(self, hook: Hook) -> None:
+    async def _run_backlog(self, hook: Hook) -> None:
         while backlog := self._backlogs[hook]:
             message = backlog.popleft()
-            text = message["summary"] if hook.as_text else dumps(message)
-            about = {
-                "TURNKEEPER_SUMMARY": message["summary"],
-                "TURNKEEPER_SESSION": message["session"]["sessionId"],
-            }
-            command = evolve(hook.command, env={**hook.command.env, **about})
+            summary, session_id = message["summary"], message["session"]["sessionId"]
+            text = summary if hook.as_text else dumps(message)
+            variables = {"TURNKEEPER_SUMMARY": summary, "TURNKEEPER_SESSION": session_id}
+            command = evolve(hook.command, env={**hook.command.env, **variables})
             outcome = await run_program.run(self._trees, command, "/", hook.timeout, f"{text}\n".encode())
             if outcome.status != 0:
-                logger.warning(
-                    "%s failed for session %s: %r", hook.name, about["TURNKEEPER_SESSION"], outcome.complaint
-                )
+                logger.warning("%s failed for session %s: %r", hook.name, session_id, outcome.complaint)
         del self._backlogs[hook]
         self._finished.unpark_all()
 

@@ -1,4 +1,4 @@
-"""POSTs its standard input to a URL. As a process of its own, it is stopped like any other hook."""
+"""POSTs its standard input to a URL. It runs as its own process, so it can be stopped like any hook."""
 
 import http.client
 import json
@@ -9,9 +9,9 @@ import urllib.request
 
 
 def main(variable: str) -> str | None:
-    """`variable` holds the URL and the headers, which are too secret for a command line."""
+    """`variable` names the environment variable with the URL and headers, which are too secret for argv."""
     url, headers = json.loads(os.environ[variable])
-    # Without the handler for redirects, which would take the headers to another host.
+    # Leave out the redirect handler, which would send the headers to another host.
     opener = urllib.request.OpenerDirector()
     for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
         opener.add_handler(handler())

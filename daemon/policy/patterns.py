@@ -1,7 +1,7 @@
 """The command and path patterns of rules.
 
-Each can be asked two things. `covers` is for allowing, and says yes only if it is certain of the whole
-request. `touches` is for denying, and says yes if any part matches, or None if it cannot tell.
+A request is tested in two ways. `covers` is for allowing: it is True only if the whole request certainly
+matches. `touches` is for denying: it is True if any part matches, and None if that cannot be determined.
 """
 
 import fnmatch
@@ -29,15 +29,15 @@ class CommandPattern:
         self._names = [part.rpartition("/")[2] for word in self._words for part in fragments_of(word)]
         self._literal_names = {name for name in self._names if "*" not in name}
 
-    def _fits(self, texts: list[str]) -> bool:
+    def _matches(self, texts: list[str]) -> bool:
         long_enough = len(texts) >= len(self._words) if self._open_ended else len(texts) == len(self._words)
-        return long_enough and all(map(_same, self._words, texts))
+        return long_enough and all(map(_word_matches, self._words, texts))
 
     def covers(self, request: PolicyRequest) -> bool:
         if request.kind != "execute" or not request.line or not request.line.simple:
             return False
         (words,) = request.line.commands
-        return self._fits([word.text for word in words]) and not any(
+        return self._matches([word.text for word in words]) and not any(
             word.expands or (word.text != pattern and ".." in word.text.split("/"))
             for pattern, word in zip(self._words, words, strict=False)
         )
@@ -48,23 +48,24 @@ class CommandPattern:
         if not request.line:
             return None
         if not request.expands and not self._literal_names <= request.name_set:
-            return False  # As nearly all are, among many rules.
+            return False  # A fast path: among many rules, nearly all end here.
         unsure = False
         for words in request.line.commands:
             start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word.text)), 0)
             program, *arguments = (word.text for word in words[start:])
-            if self._fits([program, *arguments]) or self._fits([program.rpartition("/")[2], *arguments]):
+            if self._matches([program, *arguments]) or self._matches(
+                [program.rpartition("/")[2], *arguments]
+            ):
                 return True
             pairs = zip(self._words, words[start:], strict=False)
-            unsure |= next((word.expands for want, word in pairs if not _same(want, word.text)), False)
-        # Its words in order, with others among them: behind `sudo` or `xargs`, say, or in a quoted script.
+            unsure |= next((got.expands for want, got in pairs if not _word_matches(want, got.text)), False)
+        # Unsure if the pattern's words occur in order among others: behind `sudo`, say, or in a quoted script.
         names = iter(request.names)
-        return (
-            None if unsure or all(any(_same(want, name) for name in names) for want in self._names) else False
-        )
+        in_order = (any(_word_matches(want, name) for name in names) for want in self._names)
+        return None if unsure or all(in_order) else False
 
 
-def _same(pattern: str, text: str) -> bool:
+def _word_matches(pattern: str, text: str) -> bool:
     return pattern == text or ("*" in pattern and fnmatch.fnmatchcase(text, pattern))
 
 
@@ -84,33 +85,30 @@ class PathPattern:
         self._stem = "".join(f"/{name}" for name in literal)
         # A deny rule must hold for a link's target too. An allow rule must not: a repository can hold links.
         self._target = os.path.realpath(pattern) if self._absolute and literal == names else None
-        #: A path that matches has this in it.
-        self._clue = (
+        #: Every matching path contains this text, so most requests can skip the regex.
+        self._required_text = (
             max(re.split("[*?/]", "/".join(names)), key=len) if self._target in (None, self._stem) else ""
         )
 
-    def _matches(self, path: str, cwd: str) -> bool:
+    def covers_path(self, path: str, cwd: str) -> bool:
         if not self._absolute and not inside(path, cwd):
             return False
         return bool(self._regex.fullmatch(path if self._absolute else path[len(cwd.rstrip("/")) :]))
 
-    def covers_path(self, path: str, request: PolicyRequest) -> bool:
-        return self._matches(path, request.cwd)
-
     def _matches_any(self, paths: set[str], cwd: str) -> bool:
         return any(
-            self._matches(path, cwd) or (self._target and inside(path, self._target)) for path in paths
+            self.covers_path(path, cwd) or (self._target and inside(path, self._target)) for path in paths
         )
 
     def touches(self, request: PolicyRequest) -> bool | None:
         if not request.all_paths:
             return False if request.kind in ("fetch", "think", "switch_mode") else None
-        if self._clue in request.path_text:
+        if self._required_text in request.path_text:
             if self._matches_any(request.all_paths, request.cwd):
                 return True
             if self._matches_any(request.possible_paths, request.cwd):
                 return None
-        # To search, copy or remove a folder is to reach all that is in it.
+        # Searching, copying or removing a parent folder also reaches the paths inside it.
         stem = self._stem if self._absolute else request.cwd + self._stem
         above = not request.all_paths.isdisjoint(_folders_above(stem, self._target))
         return None if above or request.expands or not request.possible_paths else False

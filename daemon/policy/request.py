@@ -1,4 +1,4 @@
-"""What an approval is about, as far as rules are concerned. Blocking, since it resolves symbolic links."""
+"""The command and paths that an approval is about. Reading them blocks, since links are resolved."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from typing import Any
 from ...protocol import acp, events
 from . import shell
 
-# The names that agents give these among a tool's arguments.
+# The argument names under which agents' tools take commands, folders, paths and patterns.
 _COMMANDS = ("command", "cmd")
 _FOLDERS = ("cwd", "workdir", "directory", "dir_path")
 _PATHS = (
@@ -48,7 +48,7 @@ class PolicyRequest:
 
     @cached_property
     def line(self) -> shell.Line | None:
-        """None if there is no command, or no telling what it would do."""
+        """The parsed command, or None if there is no command or its effect cannot be determined."""
         if self._arguments.get("env") or self._arguments.get("args"):
             return None
         if isinstance(self.command, list) and all(isinstance(word, str) for word in self.command):
@@ -57,7 +57,7 @@ class PolicyRequest:
 
     @cached_property
     def _folder(self) -> str:
-        """Where a command would run."""
+        """The folder in which the command would run."""
         named = next(filter(None, _strings(*map(self._arguments.get, _FOLDERS))), "")
         return os.path.realpath(os.path.join(self.cwd, os.path.expanduser(named))) if self.runs else self.cwd
 
@@ -67,7 +67,7 @@ class PolicyRequest:
 
     @cached_property
     def directories(self) -> list[list[str]]:
-        """The session's directory and the command's own, each by every name that it goes by."""
+        """The session's directory and the command's, each with its equivalent under `origin`, if any."""
         return [
             [folder, self._origin + folder[len(self.cwd) :]]
             if self._origin and inside(folder, self.cwd)
@@ -81,7 +81,7 @@ class PolicyRequest:
 
     @cached_property
     def fragments(self) -> list[str]:
-        """All that might be a program or a path in a command, be it in an option or in a quoted script."""
+        """Every piece of the command that might be a program or a path, even in an option or a script."""
         return fragments_of(" ".join(word.text for word in self.words))
 
     @cached_property
@@ -97,7 +97,7 @@ class PolicyRequest:
         return any(word.expands for word in self.words)
 
     @cached_property
-    def _named(self) -> list[str]:
+    def _named_paths(self) -> list[str]:
         if self.runs:
             return [word.text for word in self.words]
         places = acp.objects(self._call.locations) + acp.objects(self._call.content)
@@ -116,17 +116,17 @@ class PolicyRequest:
 
     @cached_property
     def real_paths(self) -> set[str]:
-        """For a command, each word that might be a path. Empty if there is no telling."""
-        return _real(self._absolute(self._named, [self._folder]))
+        """The named paths, with links followed. Any word of a command may be a path. Empty if unknown."""
+        return _real(self._absolute(self._named_paths, [self._folder]))
 
     @cached_property
     def all_paths(self) -> set[str]:
-        """With links followed, and without."""
-        return self.real_paths | set(map(os.path.normpath, self._absolute(self._named, [self._folder])))
+        """The named paths, both with links followed and as written."""
+        return self.real_paths | set(map(os.path.normpath, self._absolute(self._named_paths, [self._folder])))
 
     @cached_property
     def possible_paths(self) -> set[str]:
-        """Those that it hints at: inside a word, after a `cd`, or in a search's filter. Empty if too many."""
+        """Paths implied inside a word, after a `cd`, or by a search's filter. Empty if there are too many."""
         if self.runs:
             names, folders = self.fragments, [self._folder]
             for fragment, following in pairwise([*names, "~"]):

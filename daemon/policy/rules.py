@@ -1,6 +1,7 @@
 """Decides an approval without a person, where the user's config or the session's level says how.
 
-Deny beats ask, and ask beats allow. A rule that might deny, but lacks the detail to tell, asks.
+Deny beats ask, and ask beats allow. If a request lacks the detail to tell whether a deny rule applies,
+a person is asked.
 """
 
 import os
@@ -17,9 +18,9 @@ from .request import PolicyRequest, inside
 T = TypeVar("T")
 
 _READS, _EDITS = ("read", "search"), ("edit", "delete", "move")
-#: To write in these is to run a command later, or to loosen the agent's own permissions.
-_POWERFUL = {".git", ".claude", ".codex", ".gemini", ".qwen", ".opencode", ".vibe", ".pi", ".mcp.json"}
-_POWERFUL |= {"opencode.json", "opencode.jsonc"}
+#: A write to these files and folders can run a command later, or loosen the agent's own permissions.
+_PROTECTED = {".git", ".claude", ".codex", ".gemini", ".qwen", ".opencode", ".vibe", ".pi", ".mcp.json"}
+_PROTECTED |= {"opencode.json", "opencode.jsonc"}
 
 
 @frozen
@@ -30,7 +31,7 @@ class Verdict:
 
 @frozen
 class Rule:
-    """A condition that is empty always holds, and one with several values holds if any does."""
+    """An empty condition always holds. A condition with several values holds if any value matches."""
 
     name: str
     action: Literal["allow", "deny", "ask"]
@@ -56,7 +57,7 @@ class Rule:
     def _covers_paths(self, request: PolicyRequest) -> bool:
         if request.runs or request.kind is None or not request.real_paths:
             return False
-        return all(any(one.covers_path(path, request) for one in self.paths) for path in request.real_paths)
+        return all(any(p.covers_path(path, request.cwd) for p in self.paths) for path in request.real_paths)
 
     def touches(self, request: PolicyRequest) -> bool | None:
         if self.providers and request.provider not in self.providers:
@@ -86,16 +87,16 @@ def _level_allows(level: str, request: PolicyRequest) -> bool:
         return True
     if level != "edits" or request.kind not in _EDITS or not request.real_paths:
         return False
-    powerful = [os.path.realpath(os.path.join(request.cwd, name)) for name in _POWERFUL]
+    protected = [os.path.realpath(os.path.join(request.cwd, name)) for name in _PROTECTED]
     return all(inside(path, request.cwd) for path in request.real_paths) and not any(
-        not _POWERFUL.isdisjoint(path.removeprefix(request.cwd).lower().split("/"))
-        or any(inside(path, place) or inside(place, path) for place in powerful)
+        not _PROTECTED.isdisjoint(path.removeprefix(request.cwd).lower().split("/"))
+        or any(inside(path, place) or inside(place, path) for place in protected)
         for path in request.all_paths
     )
 
 
 def decide(rules: Sequence[Rule], level: str, request: PolicyRequest) -> Verdict | None:
-    """None leaves it to a person."""
+    """Return the verdict of the rules and the session's level, or None if a person must decide."""
     must_ask = False
     for rule in rules:
         if rule.action != "allow" and (touched := rule.touches(request)) is not False:
@@ -112,7 +113,7 @@ def decide(rules: Sequence[Rule], level: str, request: PolicyRequest) -> Verdict
     return Verdict(True, f"approve:{level}") if _level_allows(level, request) else None
 
 
-def _each(table: Table, key: str, read: Callable[[str], T]) -> list[T]:
+def _read_list(table: Table, key: str, read: Callable[[str], T]) -> list[T]:
     given, values = key in table, table.names(key)
     if given and not values:
         raise table.wrong(key, "is empty, which would match everything; leave it out if that is meant")
@@ -140,11 +141,11 @@ def _directory(value: str) -> str:
 def read_rule(table: Table, number: int, providers: Iterable[str]) -> Rule:
     name, action = table.text("name", str(number)), table.text("action", "").strip().lower()
     conditions = (
-        _each(table, "provider", _one_of(providers, str)),
-        _each(table, "directory", _directory),
-        _each(table, "kind", _one_of(TOOL_KINDS)),
-        _each(table, "path", PathPattern),
-        _each(table, "command", CommandPattern),
+        _read_list(table, "provider", _one_of(providers, str)),
+        _read_list(table, "directory", _directory),
+        _read_list(table, "kind", _one_of(TOOL_KINDS)),
+        _read_list(table, "path", PathPattern),
+        _read_list(table, "command", CommandPattern),
     )
     table.finish()
     match action:

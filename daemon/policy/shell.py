@@ -1,4 +1,4 @@
-"""Reads a shell command line as far as it can be read without running it, and no further.
+"""Parses a shell command line, if its meaning is certain without running it.
 
 Only plain words, quotes and the operators that join commands are understood. Anything else, such as a
 substitution or a subshell, makes the whole line unreadable: a rule must never guess what a shell would do.
@@ -14,10 +14,10 @@ LONGEST_LINE = 100_000
 _TOKEN = re.compile(
     r"""
       (?P<space> [ \t]++ )
-    | (?P<joint> [;&|\n]++ )
+    | (?P<separator> [;&|\n]++ )
     | (?P<redirection> [<>]++&? )
     | ' (?P<quoted> [^']*+ ) '
-    | " (?P<doubled> (?: [^"\\$`!] | \\[^\n] )*+ ) "
+    | " (?P<double_quoted> (?: [^"\\$`!] | \\[^\n] )*+ ) "
     | \\ (?P<escaped> [^\n] )
     | (?P<plain> [^\s;&|<>'"\\$`(){}!\#*?\[\]~^]++ )
     | (?P<expands> [*?\[\]~^] )
@@ -31,7 +31,7 @@ _SHELL = re.compile(r"((/usr)?(/local)?/bin/|/opt/homebrew/bin/)?(ba|da|z)?sh")
 @frozen
 class Word:
     text: str
-    #: The shell may replace it with something else, as it does a glob.
+    #: The shell may expand the word into something else, as with a glob.
     expands: bool = False
 
 
@@ -47,7 +47,7 @@ def from_arguments(argv: Sequence[str]) -> Line | None:
 
 
 def parse(text: str) -> Line | None:
-    """None if it is unreadable."""
+    """Split a line into commands and words. Return None if the line is unreadable."""
     text = text.strip(" \t\n")
     if len(text) > LONGEST_LINE or _CONTROLS.search(text):
         return None
@@ -59,21 +59,22 @@ def parse(text: str) -> Line | None:
         if not (token := _TOKEN.match(text, position)) or not token.lastgroup:
             return None
         kind, position = token.lastgroup, token.end()
-        if kind in ("space", "joint", "redirection"):
+        if kind in ("space", "separator", "redirection"):
             if pieces:
                 commands[-1].append(Word("".join(pieces), expands))
             pieces, expands, simple = [], False, simple and kind == "space"
-            if kind == "joint":
+            if kind == "separator":
                 commands.append([])
         else:
-            pieces.append(re.sub(r'\\([\\"$`])', r"\1", token[kind]) if kind == "doubled" else token[kind])
+            piece = token[kind]
+            pieces.append(re.sub(r'\\([\\"$`])', r"\1", piece) if kind == "double_quoted" else piece)
             expands |= kind == "expands"
-    # A final backslash would have taken the space that was added as its own.
+    # Pieces are left over only if a final backslash escaped the space that was appended above.
     return None if pieces else _unwrapped(Line([words for words in commands if words], simple))
 
 
 def _unwrapped(line: Line) -> Line | None:
-    """Some agents ask about `bash -lc SCRIPT`, and it is the script that rules are about."""
+    """Replace `bash -lc SCRIPT`, which some agents ask about, with the script, since rules apply to that."""
     match line:
         case Line([[shell, Word("-c" | "-lc"), Word(script, False)]], True) if _SHELL.fullmatch(shell.text):
             return None if script.startswith(("-", "+")) else parse(script)

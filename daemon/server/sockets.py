@@ -18,7 +18,7 @@ class CannotListen(Exception):
 
 
 def take_activated() -> list[socket.socket]:
-    """The sockets that systemd has passed, as sd_listen_fds(3) describes. No child gets them in turn."""
+    """The sockets that systemd has passed, as sd_listen_fds(3) describes. No child inherits them."""
     pid, count, _ = (os.environ.pop(f"LISTEN_{name}", "") for name in ("PID", "FDS", "FDNAMES"))
     if pid != str(os.getpid()) or not count.isdecimal():
         return []
@@ -40,10 +40,10 @@ def take_activated() -> list[socket.socket]:
 
 @contextmanager
 def listen_on_tcp(passed: list[socket.socket], host: str, port: int) -> Iterator[list[socket.socket]]:
-    """The passed sockets that are TCP, or else a new one."""
+    """Yield the TCP sockets that systemd passed or, if there are none, a newly bound socket."""
     given = [listener for listener in passed if listener.family != socket.AF_UNIX]
     for listener in given:
-        # Only for its own address has the config shown that the token is safe on the way.
+        # The config's safety check covers only `listen`. Any other non-loopback address may expose the token.
         if (address := listener.getsockname()[0]) != host and not ipaddress.ip_address(address).is_loopback:
             raise CannotListen(
                 f"The socket unit listens on {address}, which is not loopback. "
@@ -58,7 +58,7 @@ def listen_on_tcp(passed: list[socket.socket], host: str, port: int) -> Iterator
 
 @contextmanager
 def listen_on_unix(passed: list[socket.socket], home: Home) -> Iterator[list[socket.socket]]:
-    """The passed Unix sockets, which are not ours to remove, and the home's own if it is not among them."""
+    """Yield the passed Unix sockets, whose files systemd owns. Bind the home's socket if it is not passed."""
     given = [listener for listener in passed if listener.family == socket.AF_UNIX]
     names = [name for listener in given if isinstance(name := listener.getsockname(), str)]
     if home.socket.exists() and home.socket.resolve() in (Path(name).resolve() for name in names):
@@ -81,7 +81,7 @@ def _bind_tcp(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _bind_unix(home: Home) -> Iterator[socket.socket]:
-    """The caller holds the home's lock, so a socket that is already there is a dead daemon's."""
+    """Bind the home's socket. The caller holds the home's lock, so an existing socket is a dead daemon's."""
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             home.socket.unlink(missing_ok=True)

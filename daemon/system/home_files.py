@@ -22,9 +22,8 @@ class HomeUnusable(Exception):
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
-    with os.fdopen(
-        os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8"
-    ) as file:
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
@@ -32,7 +31,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 @contextmanager
-def _explained(home: Home) -> Iterator[None]:
+def _os_errors_as_unusable(home: Home) -> Iterator[None]:
     try:
         yield
     except OSError as exc:
@@ -40,8 +39,8 @@ def _explained(home: Home) -> Iterator[None]:
         raise HomeUnusable(f"Cannot use {exc.filename or home.state_folder}: {cause}.") from None
 
 
-def _take(lock: int) -> None:
-    # A command that asks whether a daemon is running holds the lock for an instant.
+def _acquire(lock: int) -> None:
+    # Retry, because a command that checks whether a daemon is running holds the lock for an instant.
     for _ in range(10):
         with suppress(BlockingIOError):
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -52,7 +51,7 @@ def _take(lock: int) -> None:
 @contextmanager
 def occupied(home: Home) -> Iterator[None]:
     """Make the folder private and hold its lock, which the kernel releases however the daemon ends."""
-    with _explained(home):
+    with _os_errors_as_unusable(home):
         home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
         if home.state_folder.stat().st_mode & stat.S_ISVTX:
             raise HomeUnusable(
@@ -62,16 +61,16 @@ def occupied(home: Home) -> Iterator[None]:
         home.sessions.mkdir(0o700, exist_ok=True)
         lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        with _explained(home):
+        with _os_errors_as_unusable(home):
             try:
-                _take(lock)
+                _acquire(lock)
             except BlockingIOError:
                 holder = os.pread(lock, 32, 0).decode(errors="replace").strip() or "unknown"
                 raise HomeUnusable(
                     f"Another daemon (pid {holder}) is already running in {home.state_folder}. "
                     "Use that one, or set TURNKEEPER_HOME to another folder."
                 ) from None
-            # Written over the last one, which needs no free space.
+            # Overwrite the previous pid in place, which works even on a full disk.
             os.ftruncate(lock, os.write(lock, f"{os.getpid()}\n".encode()))
             home.address.unlink(missing_ok=True)
         yield
@@ -80,14 +79,14 @@ def occupied(home: Home) -> Iterator[None]:
 
 
 def new_token(home: Home) -> str:
-    with _explained(home):
+    with _os_errors_as_unusable(home):
         write_atomically(home.token, (token := secrets.token_urlsafe(32)) + "\n")
     return token
 
 
 def ensure_token(home: Home) -> str:
-    """Makes one on the first start, and whenever the file has been removed or emptied."""
-    with _explained(home):
+    """Read the token. Make a new token on the first start, or if the file has been removed or emptied."""
+    with _os_errors_as_unusable(home):
         token = ""
         with suppress(FileNotFoundError):
             token = read_token(home.token)
@@ -100,7 +99,7 @@ def ensure_token(home: Home) -> str:
 
 @contextmanager
 def published(home: Home, url: str) -> Iterator[None]:
-    with _explained(home):
+    with _os_errors_as_unusable(home):
         write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
     try:
         yield

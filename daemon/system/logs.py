@@ -14,13 +14,13 @@ _STDERR = 2
 _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def __init__(self, *, journald: bool) -> None:
         super().__init__("%(message)s" if journald else "%(asctime)s %(levelname)s %(message)s")
         self._journald = journald
 
     def format(self, record: logging.LogRecord) -> str:
-        # Later lines are indented, so that no text which is quoted can pass for an entry of its own.
+        # Later lines are indented, so that quoted text cannot pass for a log entry of its own.
         first, *rest = (
             line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
             for line in super().format(record).split("\n")
@@ -30,11 +30,11 @@ class _Lines(logging.Formatter):
 
 
 class _Rotating(logging.Handler):
-    """Unlike the standard one, it keeps its descriptor, which can therefore be the process's stderr."""
+    """Unlike `RotatingFileHandler`, this keeps one descriptor, which can therefore be the process's stderr."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         super().__init__()
-        self.setFormatter(_Lines(journald=False))
+        self.setFormatter(_LineFormatter(journald=False))
         self._path = path
         self._descriptor = descriptor
         self._reopen()
@@ -58,7 +58,7 @@ class _Rotating(logging.Handler):
 
 
 def to_journald() -> bool:
-    """The variable alone proves nothing: it is inherited by programs whose stderr goes elsewhere."""
+    """Whether stderr goes to journald. JOURNAL_STREAM is inherited, so it must also match stderr itself."""
     with suppress(OSError):
         status = os.fstat(_STDERR)
         return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
@@ -66,14 +66,14 @@ def to_journald() -> bool:
 
 
 def begin(file: Path | None = None) -> None:
-    """Log to stderr. Given a file, make that the stderr first, so that it gets a crash's last words too."""
+    """Log to stderr. Given a file, first redirect stderr there, so that the file gets crash output too."""
     handler: logging.Handler
     if file:
         handler = _Rotating(file, _STDERR)
     else:
         handler = logging.StreamHandler()
-        handler.setFormatter(_Lines(journald=to_journald()))
-    # The lines show none of these, and finding them out is much of what a line costs.
+        handler.setFormatter(_LineFormatter(journald=to_journald()))
+    # Log lines show no source file, thread or process, and looking those up is much of a line's cost.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -1,4 +1,4 @@
-"""Gives memory back to the system once the daemon has gone quiet. Left alone, it would stay at its peak."""
+"""Gives memory back to the system once the daemon is idle. Otherwise memory use would stay at its peak."""
 
 import ctypes
 import gc
@@ -8,13 +8,13 @@ import trio
 from ..store.journal import Journal
 
 _QUIET_SECONDS = 2
-#: More than a batch of output makes, so that a batch is freed before any collection has walked it.
+#: More objects than a batch of output creates, so that a batch is freed before any collection walks it.
 _YOUNG_OBJECTS = 20_000
 
 
 async def trim_when_quiet(journal: Journal) -> None:
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
-    # What start-up made is here to stay, so later collections need not walk it.
+    # Objects created at start-up are permanent, so freeze them: later collections then skip them.
     gc.unfreeze()
     gc.collect()
     gc.freeze()

@@ -1,4 +1,4 @@
-"""Runs a program that is not an agent, such as git or a hook, with the same promise: it leaves no strays."""
+"""Runs a program such as git or a hook. As with an agent, none of its processes is left running."""
 
 import itertools
 import math
@@ -18,10 +18,10 @@ _numbers = itertools.count(1)
 
 @frozen
 class Outcome:
-    #: None if it did not run to its end.
+    #: The exit status, or None if the program could not start or timed out.
     status: int | None
     stdout: bytes = b""
-    #: The end of its stderr, or what kept it from finishing.
+    #: The end of the program's stderr, or why the program did not finish.
     complaint: str = ""
     truncated: bool = False
 
@@ -29,7 +29,7 @@ class Outcome:
 async def run(
     trees: TreeManager, command: Command, cwd: str, seconds: float, stdin: bytes = b"", keep: int = 0
 ) -> Outcome:
-    """`keep` is how much of its stdout to return."""
+    """Run the command for at most `seconds` (0 is no limit). Return the first `keep` bytes of its stdout."""
     tree, stdout, stderr = trees.tree("program", next(_numbers)), bytearray(), bytearray()
 
     async def feed(pipe: trio.abc.SendStream) -> None:
@@ -52,7 +52,7 @@ async def run(
             nursery.start_soon(collect, leader.stdout, stdout, slice(keep + 1, None))
             nursery.start_soon(collect, leader.stderr, stderr, slice(None, -2 * _STDERR_BYTES))
             status = await leader.wait()
-            # A child that it left behind may hold the pipes open.
+            # Do not wait for the pipes to close: a child that the program left behind may hold them open.
             while tree.has_unread_output():  # noqa: ASYNC110 - bounded by the deadline
                 await trio.sleep(0.01)
             nursery.cancel_scope.relative_deadline = 0.25
@@ -61,9 +61,8 @@ async def run(
     finally:
         with trio.CancelScope(shield=True):
             await tree.kill()
-    complaint = Redactor(secrets_in(command.env, []))(stderr.decode(errors="replace"))[
-        -_STDERR_BYTES:
-    ].strip()
+    redact = Redactor(secrets_in(command.env, []))
+    complaint = redact(stderr.decode(errors="replace"))[-_STDERR_BYTES:].strip()
     if status is None:
         complaint = f"It was stopped after {seconds:g} s. {complaint}".strip()
     elif status and not complaint:

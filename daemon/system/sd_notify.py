@@ -1,4 +1,4 @@
-"""Tells systemd how the daemon is, as sd_notify(3) describes. Without systemd, it does nothing."""
+"""Reports the daemon's status to systemd, as sd_notify(3) describes. Without systemd, it does nothing."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ class SystemdNotifier:
 
     @classmethod
     def take_from_environment(cls) -> "SystemdNotifier":
-        """The variables are removed, so that no child can speak for the daemon."""
+        """Read and remove systemd's variables, so that no child process can notify in the daemon's name."""
         address, microseconds, pid = (
             os.environ.pop(name, "") for name in ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
         )
@@ -34,13 +34,13 @@ class SystemdNotifier:
             message = "".join(f"{name}={value}\n" for name, value in fields.items())
             try:
                 with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                    channel.settimeout(0.1)  # A manager that does not read must not hold up the sessions.
+                    channel.settimeout(0.1)  # If systemd is not reading, the sessions must not be held up.
                     channel.sendto(message.encode(), self.address)
             except OSError as exc:
                 logger.warning("Could not notify systemd: %s.", exc)
 
     async def feed_watchdog(self) -> None:
-        """A task and not a thread, since it is the event loop that this vouches for."""
+        """Ping the watchdog. This is a task, not a thread, so that the pings stop if the event loop hangs."""
         while self.watchdog:
             self.tell(WATCHDOG=1)
             await trio.sleep(self.watchdog / 3)

@@ -1,4 +1,4 @@
-"""Worktrees that are to go with their sessions. Each is noted first, so that a restart finishes the job."""
+"""Removes deleted sessions' worktrees. Each removal is noted in a file first, so a restart can finish it."""
 
 import logging
 import secrets
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 def _read(note: Path) -> Worktree | None:
     try:
         return from_json(loads(note.read_text("utf-8")), Worktree)
-    except Exception as exc:  # cattrs raises many kinds.
+    except Exception as exc:  # cattrs raises many kinds of exception.
         logger.warning("Cannot read %s (%s), so a worktree may be left behind. Delete the file.", note, exc)
         return None
 
@@ -35,7 +35,7 @@ class Removals:
 
     @asynccontextmanager
     async def owing(self, worktree: Worktree, *, force: bool) -> AsyncIterator[None]:
-        """Remove it after the block, if by then no session works there."""
+        """Remove the worktree after the block, if by then no session works there."""
         note = self._folder / f"removal-{secrets.token_hex(6)}.json"
         with suppress(OSError):  # On a full disk, deleting must still work.
             await trio.to_thread.run_sync(write_atomically, note, dumps(to_json(worktree)))
@@ -44,19 +44,19 @@ class Removals:
         except Refused:
             note.unlink(missing_ok=True)
             raise
-        await self._settle(note, worktree, force=force)
+        await self._remove_if_unused(note, worktree, force=force)
 
     async def resume(self) -> None:
-        """Never by force: the user may have gone back to work there since."""
+        """Finish the noted removals. None is forced: the user may have worked in the worktree since."""
         for note in self._folder.glob("removal-*.json"):
             try:
                 if worktree := _read(note):
-                    await self._settle(note, worktree, force=False)
+                    await self._remove_if_unused(note, worktree, force=False)
             except Exception:
                 logger.exception("The removal noted in %s failed. The next start tries it again.", note)
 
-    async def _settle(self, note: Path, worktree: Worktree, *, force: bool) -> None:
+    async def _remove_if_unused(self, note: Path, worktree: Worktree, *, force: bool) -> None:
         if not self._journal.working_in(worktree.path):
-            # It looks for work again, since the agent may have done some before it was stopped.
+            # `remove` checks again for unsaved work, which the agent may have added before it was stopped.
             await self._worktrees.remove(worktree, force=force)
         note.unlink(missing_ok=True)

@@ -47,14 +47,14 @@ def bearers(request: h11.Request) -> list[str]:
 class Access:
     token: str
     settings: Server
-    #: Where the daemon really listens, with the host as it stands in a URL.
+    #: The address that the daemon is really bound to. The host is in its URL form, so IPv6 is in brackets.
     host: str
     port: int
     browsers: Browsers
 
     @property
     def url(self) -> str:
-        """For clients on this machine."""
+        """The URL at which clients on this machine reach the daemon."""
         host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host)
         return f"{'wss' if self.settings.tls else 'ws'}://{host}:{self.port}"
 
@@ -64,10 +64,10 @@ class Access:
         return {"url": f"http{self.url.removeprefix('ws')}/#code={code}", "code": code}
 
     def check_host(self, request: h11.Request) -> None:
-        """By name alone, since a tunnel changes the port. It is the name that DNS rebinding cannot hide."""
+        """Check the Host's name, which exposes DNS rebinding. Ignore its port, which a tunnel changes."""
         host = "".join(header(request, b"host")).lower()
         name, _, port = host.rpartition(":")
-        if (name if port.isdigit() else host) not in self._hosts:
+        if (name if port.isdigit() else host) not in self._own_hosts | {"127.0.0.1", "[::1]"}:
             raise Denied(HTTPStatus.FORBIDDEN, "Unknown Host. Add it to `allowed_hosts` in config.toml.")
 
     def check_origin(self, request: h11.Request) -> None:
@@ -80,12 +80,8 @@ class Access:
     def _own_hosts(self) -> set[str]:
         return {self.url.partition("//")[2].rpartition(":")[0], "localhost", *self.settings.allowed_hosts}
 
-    @property
-    def _hosts(self) -> set[str]:
-        return self._own_hosts | {"127.0.0.1", "[::1]"}
-
     def check(self, request: h11.Request) -> None:
-        """For a WebSocket over TCP."""
+        """Check the Host, the Origin and the token of a WebSocket request over TCP."""
         self.check_host(request)
         self.check_origin(request)
         if not any(
@@ -97,7 +93,7 @@ class Access:
 
 
 def check_owner(stream: trio.SocketStream) -> None:
-    # The modes of the socket and its folder already keep others out. This is a second lock.
+    # The modes of the socket and its folder already keep others out. This is a second check.
     if hasattr(socket, "SO_PEERCRED"):
         layout = struct.Struct("iII")
         _, uid, _ = layout.unpack(

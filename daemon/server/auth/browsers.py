@@ -1,4 +1,4 @@
-"""The browsers that are signed in, and the single-use codes that let another one in."""
+"""The browsers that are signed in, and the single-use codes that sign a browser in."""
 
 import hashlib
 import json
@@ -17,8 +17,8 @@ from ...system import home_files
 logger = logging.getLogger(__name__)
 
 CODE_SECONDS = 300
-#: Of browsers, and of unused codes. Past it, the oldest gives way.
-MOST = 100
+#: The limit on signed-in browsers, and on unused codes. Beyond the limit, the oldest is dropped.
+_MAX_ENTRIES = 100
 
 
 @frozen
@@ -40,12 +40,12 @@ def _digest(secret: str) -> str:
 
 
 class Browsers:
-    """A credential holds only under the token that it was issued under, so a new token revokes them all."""
+    """A credential is tied to the token that was current when it was issued, so a new token revokes all."""
 
     def __init__(self, home: Home, token: str) -> None:
         self._path = home.browsers
         self._token = _digest(token)
-        # Deadlines are by the wall clock, since the monotonic one stands still while a laptop sleeps.
+        # Deadlines use the wall clock, since the monotonic clock stands still while a laptop sleeps.
         self._codes: dict[str, float] = {}
         self._browsers: dict[str, _Browser] = {}
         try:
@@ -60,18 +60,19 @@ class Browsers:
 
     def invite(self) -> str:
         code = secrets.token_urlsafe(24)
-        self._codes = dict([*self._codes.items(), (_digest(code), time.time() + CODE_SECONDS)][-MOST:])
+        expires = time.time() + CODE_SECONDS
+        self._codes = dict([*self._codes.items(), (_digest(code), expires)][-_MAX_ENTRIES:])
         return code
 
     def spend(self, code: str) -> bool:
-        """Whether the code was still good. Either way, it no longer is."""
+        """Use up a code, and return whether it was still valid."""
         return time.time() < self._codes.pop(_digest(code), 0)
 
     def admit(self, user_agent: str) -> str:
-        """Returns the new browser's credential."""
+        """Sign a new browser in, and return its credential."""
         credential = secrets.token_urlsafe(32)
         browser = _Browser(secrets.token_hex(4), clip(user_agent), round(time.time(), 3))
-        self._save(dict([*self._browsers.items(), (_digest(credential), browser)][-MOST:]))
+        self._save(dict([*self._browsers.items(), (_digest(credential), browser)][-_MAX_ENTRIES:]))
         return credential
 
     def knows(self, credential: str) -> bool:
@@ -81,7 +82,7 @@ class Browsers:
         return [to_json(browser) for browser in self._browsers.values()]
 
     def revoke(self, browser_id: str | None) -> list[str]:
-        """One browser or, with None, every browser and every unused code. Returns the ids."""
+        """Revoke one browser or, with None, every browser and every unused code. Return the browsers' ids."""
         gone = {key: b.browser_id for key, b in self._browsers.items() if browser_id in (None, b.browser_id)}
         if browser_id is not None and not gone:
             message = f"No browser `{clip(browser_id)}` is signed in. `turnkeeper web --list` has their ids."

@@ -1,6 +1,6 @@
 """Config options: taking a client's choices to the agent, and giving them to each new process.
 
-Changes reach the agent in order, and a prompt waits for those ahead of it, so no turn runs in a
+Changes reach the agent in order, and a prompt waits for earlier changes, so no turn runs in a
 mode that its client has already left.
 """
 
@@ -20,16 +20,15 @@ from .step import Step
 ANSWER_SECONDS = 30.0
 
 
-def _objection(options: list[JsonObject], name: str, value: Any) -> str | None:
+def _validation_error(options: list[JsonObject], name: str, value: Any) -> str | None:
     if (option := acp.find_option(options, name)) is None:
         offered = ", ".join(option["id"] for option in options) or "none"
         return f"The agent has no config option `{clip(name)}`. It offers: {clip(offered)}."
     if isinstance(value, str) and value and acp.takes_any_value(option):
         return None
     allowed = acp.choices(option)
-    if any(
-        value == choice and type(value) is type(choice) for choice in [*allowed, option.get("currentValue")]
-    ):
+    accepted = [*allowed, option.get("currentValue")]
+    if any(value == choice and type(value) is type(choice) for choice in accepted):
         return None
     offered = ", ".join(map(dumps, allowed))
     return f"`{clip(name)}` cannot be {clip(dumps(value))}. Choose one of: {clip(offered, 2000)}."
@@ -40,25 +39,25 @@ def _id_of(options: list[JsonObject], name: str) -> str:
     return option["id"] if option else name
 
 
-def _to_set(values: JsonObject) -> tuple[str, ...]:
-    # None only forgets a choice, so that one the agent has stopped offering can be got rid of.
+def _names_to_set(values: JsonObject) -> tuple[str, ...]:
+    # None is never sent. It only forgets a choice, which lets a client drop a value that is no longer offered.
     return tuple(name for name, value in values.items() if value is not None)
 
 
 def configure(step: Step, ticket: Ticket, values: JsonObject) -> None:
-    for name in _to_set(values):
-        if objection := _objection(step.state.profile.options, name, values[name]):
-            raise Refused(Reason.INVALID_PARAMS, objection)
-    step.state.changes += (Change(ticket, values, _to_set(values)),)
+    for name in _names_to_set(values):
+        if error := _validation_error(step.state.profile.options, name, values[name]):
+            raise Refused(Reason.INVALID_PARAMS, error)
+    step.state.changes += (Change(ticket, values, _names_to_set(values)),)
 
 
 def restore(step: Step, values: JsonObject) -> None:
-    """Have these set again, ahead of anything that clients have asked for."""
-    restorations = (Change(None, {name: values[name]}, (name,)) for name in _to_set(values))
+    """Queue these values to be set again, ahead of any change that a client has asked for."""
+    restorations = (Change(None, {name: values[name]}, (name,)) for name in _names_to_set(values))
     step.state.changes = (*restorations, *step.state.changes)
 
 
-def show(step: Step, options: list[JsonObject]) -> None:
+def record_options(step: Step, options: list[JsonObject]) -> None:
     if options != step.state.profile.options:
         step.amend_profile(options=options)
         step.record(events.Config(options), step.state.heard_turn_id)
@@ -69,15 +68,15 @@ def advance(step: Step) -> None:
     while state.changes and not state.changes[0].sent and not isinstance(state.process, Starting):
         change, options = state.changes[0], state.profile.options
         if not change.todo:
-            _adopt(step, change)
+            _complete(step, change)
         elif not isinstance(state.process, Ready):
-            # No agent is woken to hear this: the next one is given it as it starts.
+            # No process is started just for this change: the next process gets the values as it starts.
             for name in change.todo:
                 options = acp.with_value(options, _id_of(options, name), change.values[name])
-            show(step, options)
-            _adopt(step, change)
-        elif objection := _objection(options, name := change.todo[0], change.values[name]):
-            _fail(step, Problem(Reason.INVALID_PARAMS, objection))
+            record_options(step, options)
+            _complete(step, change)
+        elif error := _validation_error(options, name := change.todo[0], change.values[name]):
+            _fail(step, Problem(Reason.INVALID_PARAMS, error))
         else:
             option = acp.find_option(options, name)
             assert option
@@ -93,10 +92,8 @@ def option_set(step: Step, report: OptionSet) -> None:
     if not state.changes or (change := state.changes[0]).sent != report.order:
         return
     if report.refusal is None:
-        state.changes = (
-            evolve(change, todo=change.todo[1:], sent=None, deadline=math.inf),
-            *state.changes[1:],
-        )
+        rest = evolve(change, todo=change.todo[1:], sent=None, deadline=math.inf)
+        state.changes = (rest, *state.changes[1:])
     else:
         message = f"The agent refused to set `{report.order.id}`: {report.refusal}"
         _fail(step, Problem(Reason.INVALID_PARAMS, message))
@@ -108,13 +105,13 @@ def tick(step: Step, at: float) -> None:
         _fail(step, Problem(Reason.AGENT_ERROR, message), may_yet_apply=True)
 
 
-def _adopt(step: Step, change: Change) -> None:
+def _complete(step: Step, change: Change) -> None:
     step.state.changes = step.state.changes[1:]
     if change.ticket is not None:
         profile = step.state.profile
         merged = [*profile.chosen.items(), *change.values.items()]
         chosen = {_id_of(profile.options, name): value for name, value in merged}
-        step.amend_profile(chosen={name: chosen[name] for name in _to_set(chosen)})
+        step.amend_profile(chosen={name: chosen[name] for name in _names_to_set(chosen)})
         step.must_sync = True
         step.reply(change.ticket)
 
@@ -130,7 +127,7 @@ def _fail(step: Step, problem: Problem, *, may_yet_apply: bool = False) -> None:
         retire(step, Reason.START_FAILED, problem)
         end_turn(step, "failed", error=Problem(Reason.START_FAILED, problem.message))
     elif _id_of(options, name) == _id_of(options, "mode") and state.heard_turn_id is None:
-        # The agent's default may allow more than the mode that was chosen.
+        # Fail the turn, because the agent's default mode may allow more than the chosen mode.
         message = f"The chosen mode could not be restored. {problem.message} Set another, or null, to go on."
         retire(step, Reason.START_FAILED, problem := Problem(Reason.START_FAILED, message))
         end_turn(step, "failed", error=problem)

@@ -1,4 +1,4 @@
-"""The one way that a turn ends, and the one way that a process is given up."""
+"""The one way that a turn ends, and the one way that a process is stopped."""
 
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
@@ -6,7 +6,7 @@ from . import tool_calls
 from .state import Preparing, Ready, Starting, Stopping, Stuck
 from .step import Kill, Step
 
-# The next prompt would only fail in the same way, so one fault would burn the whole queue.
+# These failures hold the queue, because every queued prompt would fail in the same way.
 _HOLDS_QUEUE = (Reason.AUTH_REQUIRED, Reason.START_FAILED, Reason.PROCESS_STUCK)
 
 
@@ -18,7 +18,7 @@ def end_turn(
     stop_reason: str | None = None,
     error: Problem | None = None,
 ) -> None:
-    """Close all that the turn in the slot has open, and free the slot. With no such turn, do nothing."""
+    """Close everything that the current turn has open, and free the slot. Do nothing if the slot is free."""
     state = step.state
     if (turn := state.turn) is None:
         return
@@ -40,7 +40,7 @@ def drop_queued(step: Step, turn_ids: list[str]) -> None:
 
 
 def retire(step: Step, reason: str, problem: Problem | None = None) -> None:
-    """Stop listening to the process and have its tree killed.
+    """Stop accepting the process's reports, and have its tree killed.
 
     Call this before `end_turn`, so that nothing more is written to an agent that is about to die.
     """

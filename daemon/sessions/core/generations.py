@@ -11,9 +11,9 @@ from .inputs import Killed
 from .state import Cancelling, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
 from .step import Deliver, Spawn, Step
 
-#: An agent that dies or hangs this many times in a row while resuming is taken to refuse.
+#: An agent that dies or hangs this many times in a row while resuming is treated as refusing to resume.
 RESUME_ATTEMPTS = 2
-#: The wait before a new process, from the second crash in a row on. It doubles with each.
+#: The wait before a new process, from the second crash in a row on. It doubles with each crash.
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
 
 
@@ -22,8 +22,8 @@ def advance(step: Step) -> None:
     state = step.state
     if not isinstance(state.turn, Preparing) and not state.awaiting_ready:
         state.respawn_at = math.inf
-        if state.crowded == state.generation and state.process == Starting(None):
-            retire(step, "cancelled")  # It would take another session's place, for nothing.
+        if state.waiting_generation == state.generation and state.process == Starting(None):
+            retire(step, "cancelled")  # No longer needed, and it would take another session's process slot.
         return
     match state.process:
         case None if _backs_off(step):
@@ -53,7 +53,7 @@ def advance(step: Step) -> None:
 
 
 def _importing(state: State) -> bool:
-    """Only a session that adopts a conversation has an agent's memory before it has been created."""
+    """Whether a conversation is being imported: only then does a provisional session have agent memory."""
     return state.provisional and state.memory == "agent"
 
 
@@ -61,13 +61,11 @@ def _backs_off(step: Step) -> bool:
     state = step.state
     if state.respawn_at == math.inf and state.crashes > 1 and state.crashed_at is not None:
         backoff = min(FIRST_BACKOFF * 2 ** min(state.crashes - 2, 16), LONGEST_BACKOFF)
-        # By the wall clock, since the actor may have slept since. That clock can also be set back.
+        # Use the wall clock, as the actor may have been dormant. Cap the wait, as that clock can be set back.
         if (wait := min(backoff, state.crashed_at + backoff - step.time)) > 0:
             state.respawn_at = step.now + wait
-            title = (
-                f"The agent has failed {state.crashes} times in a row, so its next start waits {wait:.1f} s"
-            )
-            step.notice("backoff", "warning", title)
+            cause = f"The agent has failed {state.crashes} times in a row"
+            step.notice("backoff", "warning", f"{cause}, so its next start waits {wait:.1f} s")
     return state.respawn_at < math.inf
 
 
@@ -76,9 +74,9 @@ def tick(step: Step, at: float) -> None:
         step.state.respawn_at, step.state.crashed_at = math.inf, None
 
 
-def crowded(step: Step, generation: int) -> None:
+def waiting_for_process_slot(step: Step, generation: int) -> None:
     if generation == step.state.generation and step.state.process == Starting(None):
-        step.state.crowded = generation
+        step.state.waiting_generation = generation
         advice = (
             "It starts when another is suspended, which one that cannot resume never is by itself. "
             "Suspend a session, or raise `max_processes`."
@@ -130,7 +128,8 @@ def lost(step: Step, report: Lost) -> None:
     state, problem = step.state, report.problem
     awaited = state.turn or state.awaiting_ready
     if problem.reason == Reason.INVALID_PARAMS and not state.awaiting_ready:
-        problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)  # They were valid when given.
+        # The session's parameters were valid when the client gave them, so this is a failed start.
+        problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)
     if report.refused and _importing(state):
         problem = Problem(Reason.NOT_FOUND, f"{problem.message}. Check the conversation's id and directory.")
     # Only a process that was asked to resume can refuse to, so this leads to one more start at most.

@@ -16,13 +16,13 @@ from .state import Ticket
 class Open:
     """Start the first process, and answer when it is ready."""
 
-    #: What a fork inherits, to be recorded first.
+    #: The events that a fork inherits. They are recorded first.
     prologue: Sequence[Body] = ()
 
 
 @frozen
 class Discard:
-    """Its creator no longer wants it. Delete it, unless another client has begun to use it."""
+    """The session's creator no longer wants it. Delete it, unless another client has begun to use it."""
 
 
 @frozen
@@ -34,13 +34,13 @@ class UseMcpServers:
 class Recover:
     """Close what an earlier actor left open, and answer when its process is gone."""
 
-    #: What felled that actor, or None if the whole daemon went.
+    #: Why that actor failed, or None if the whole daemon stopped.
     problem: Problem | None = None
 
 
 @frozen
 class Drain:
-    """Start no more turns, and answer when the one that is running has ended."""
+    """Start no more turns, and answer when the running turn has ended."""
 
 
 @frozen
@@ -70,12 +70,12 @@ Request: TypeAlias = (
 class Command:
     ticket: Ticket
     request: Request
-    #: What the journal holds of the same matter: see `precedent_of`.
+    #: The earlier event about the same key, turn, approval or question, if any. See `precedent_of`.
     precedent: Event | None = None
 
 
 def precedent_of(request: Request) -> tuple[str, str] | None:
-    """The journal landmark that a request must be judged against. The state holds no history."""
+    """The journal landmark to look up as the request's `precedent`, since the state holds no history."""
     match request:
         case methods.TurnStart(key=str(key)):
             return "key", key
@@ -105,24 +105,24 @@ class Killed:
 
 @frozen
 class Tick:
-    """`State.deadline` has come. One that comes early does no harm."""
+    """`State.deadline` has come. An early tick does no harm."""
 
-    #: The moment that it stands for. An actor that is behind may still hold letters from after it.
+    #: When the timer was due. If the actor is late, its mailbox may already hold newer inputs.
     at: float
-    #: The agent has written something that the machine has yet to hear.
+    #: Some of the agent's output has not reached the machine yet.
     backlog: bool = False
 
 
 @frozen
 class WaitingForProcessSlot:
-    """The spawn has to wait, because as many agents are running as may."""
+    """The spawn has to wait, because `max_processes` agents are running already."""
 
     generation: int
 
 
 @frozen
 class Evict:
-    """Another session needs this one's place. Suspend, if nothing would be lost."""
+    """Another session needs this session's process slot. Suspend, if nothing would be lost."""
 
 
 Input: TypeAlias = Command | AgentReports | Killed | Tick | WaitingForProcessSlot | Evict

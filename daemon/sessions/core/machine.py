@@ -15,15 +15,15 @@ and the process (`generations`):
                                                     |    v
                                                     Stuck
 
-Why it cannot wedge: every way out of the slot is `end_turn`, which needs nothing from the agent,
-and after a cancel a deadline always leads there. Why there are never two processes: only `(none)`
-spawns, and only proof that the tree is gone leads back to it. Why a replaced process reaches no
-later turn: reports count only if they are of the current generation, and it is not retired.
+A session cannot wedge: every way out of the slot is `end_turn`, which needs nothing from the agent,
+and after a cancel a deadline always leads there. There are never two processes: only `(none)`
+spawns, and only proof that the tree is gone leads back to `(none)`. A replaced process cannot affect
+a later turn: reports count only if they come from the current generation, before it is retired.
 
 Each input is handled in two parts. Its rule notes what has happened; then `_advance` does whatever
 has become possible, such as starting the next turn. So no rule needs to know who was waiting.
 
-A rule refuses a command by raising `Refused`. The draft is then thrown away, with all it had changed.
+A rule refuses a command by raising `Refused`. The step is then discarded, with all of its changes.
 """
 
 import hashlib
@@ -33,50 +33,35 @@ from ....protocol import events, methods
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import clip, dumps
 from ....providers import interface as reports
-from . import config_options, generations, questions, timeouts, tool_calls, tool_output, turns
+from . import config_options, generations, inputs, questions, timeouts, tool_calls, tool_output, turns
 from .endings import drop_queued, end_turn, retire
-from .inputs import (
-    AgentReports,
-    Command,
-    Discard,
-    Drain,
-    Evict,
-    Input,
-    Killed,
-    Open,
-    Recover,
-    Shutdown,
-    Tick,
-    UseMcpServers,
-    WaitingForProcessSlot,
-)
 from .state import Ready, Starting, State, Stopping, Stuck
 from .step import Rules, Step
 
 
-def take(state: State, input: Input, rules: Rules, now: float, time: float) -> Step:
+def take(state: State, input: inputs.Input, rules: Rules, now: float, time: float) -> Step:
     step = Step(state, rules, now, time)
     match input:
-        case Command():
-            _obey(step, input)
-        case AgentReports(generation, heard):
+        case inputs.Command():
+            _handle_command(step, input)
+        case inputs.AgentReports(generation, batch):
             if generation == state.generation:
-                timeouts.heard(step)
-            for report in heard:
+                timeouts.note_activity(step)
+            for report in batch:
                 if generation == state.generation and isinstance(step.state.process, (Starting, Ready)):
-                    _hear(step, report)
-        case Killed():
+                    _handle_report(step, report)
+        case inputs.Killed():
             generations.killed(step, input)
-        case Tick(at, backlog):
+        case inputs.Tick(at, backlog):
             turns.tick(step, at, backlog)
             config_options.tick(step, at)
             tool_calls.tick(step, at)
             generations.tick(step, at)
             tool_output.tick(step, at)
             timeouts.tick(step, at, backlog)
-        case WaitingForProcessSlot(generation):
-            generations.crowded(step, generation)
-        case Evict():
+        case inputs.WaitingForProcessSlot(generation):
+            generations.waiting_for_process_slot(step, generation)
+        case inputs.Evict():
             if timeouts.can_be_suspended(state):
                 retire(step, "evicted")
         case _:
@@ -86,7 +71,7 @@ def take(state: State, input: Input, rules: Rules, now: float, time: float) -> S
 
 
 def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
-    """Add a rule's answer to the step that asked for it, so that no client ever sees the session wait."""
+    """Add a policy's answer to the step that opened the approval, so no client sees the session wait."""
     tool_calls.decide(step, approval_id, allow=allow, by=by)
     _advance(step)
 
@@ -110,7 +95,7 @@ def _advance(step: Step) -> None:
     timeouts.advance(step)
 
 
-def _obey(step: Step, command: Command) -> None:
+def _handle_command(step: Step, command: inputs.Command) -> None:
     state, ticket, precedent = step.state, command.ticket, command.precedent
     match request := command.request:
         case methods.TurnStart() if precedent:
@@ -131,12 +116,12 @@ def _obey(step: Step, command: Command) -> None:
         case methods.SessionConfigure():
             _require_in_use(state)
             config_options.configure(step, ticket, request.config)
-        case Open(prologue):
+        case inputs.Open(prologue):
             _require_in_use(state)
             for body in prologue:
-                _remark(step, body)
+                _record_update(step, body)
             state.awaiting_ready += (ticket,)
-        case UseMcpServers():
+        case inputs.UseMcpServers():
             step.amend_profile(has_mcp_servers=True)
             if timeouts.can_be_suspended(state):
                 retire(step, "suspended")
@@ -151,25 +136,25 @@ def _obey(step: Step, command: Command) -> None:
             step.amend_profile(archived=True)
             step.must_sync = True
             state.awaiting_exit += (ticket,)
-        case Discard() if not state.provisional and (state.turn or state.queue or state.memory != "none"):
+        case inputs.Discard() if not state.provisional and _has_been_prompted(state):
             step.reply(ticket)
-        case methods.SessionDelete() | Discard():
+        case methods.SessionDelete() | inputs.Discard():
             _stop_everything(step, "deleted")
             state.leaving = "delete"
             state.awaiting_exit += (ticket,)
-        case Drain():
+        case inputs.Drain():
             state.leaving = state.leaving or "drain"
             state.awaiting_drain += (ticket,)
-        case Shutdown():
+        case inputs.Shutdown():
             retire(step, "shutdown")
             end_turn(step, "interrupted")
-            # One with a worktree to clear away is left for the next start, which has time for that.
+            # A provisional session with a worktree is left for the next start, which has time to remove both.
             erased = state.leaving == "delete" or (state.provisional and not state.unused_worktree)
             state.leaving = "delete" if erased else "shutdown"
             state.awaiting_exit += (ticket,)
-        case Recover(problem):
+        case inputs.Recover(problem):
             if isinstance(process := state.process, Stopping):
-                # The kill that was under way went with the actor, so it has to be begun again.
+                # The kill in progress ended with the old actor. From Stuck, `retire` starts the kill again.
                 state.process = Stuck(process.pid, process.reason, process.announced)
             retire(step, problem.reason if problem else "interrupted", problem)
             end_turn(step, "failed" if problem else "interrupted", error=problem)
@@ -194,20 +179,24 @@ def _require_in_use(state: State) -> None:
         )
 
 
+def _has_been_prompted(state: State) -> bool:
+    return bool(state.turn or state.queue) or state.memory != "none"
+
+
 def _stop_everything(step: Step, reason: str) -> None:
     drop_queued(step, step.state.queue)
     turns.force(step, reason)
 
 
-def _remark(step: Step, body: events.Body) -> None:
+def _record_update(step: Step, body: events.Body) -> None:
     step.record(body, step.state.heard_turn_id)
     if isinstance(body, events.Compaction) and step.state.heard_turn_id:
-        step.state.acted = True  # It is all that /compact answers with.
+        step.state.acted = True  # A compaction is the agent's whole answer to /compact.
     if isinstance(body, events.Plan):
         step.state.plan_seq = step.state.seq
 
 
-def _hear(step: Step, report: reports.Report) -> None:
+def _handle_report(step: Step, report: reports.Report) -> None:
     state = step.state
     match report:
         case reports.Chunk(role, ref, content):
@@ -238,17 +227,16 @@ def _hear(step: Step, report: reports.Report) -> None:
             generations.lost(step, report)
         case reports.OptionSet():
             config_options.option_set(step, report)
-        # Each new process repeats these four, so they are recorded only when they differ.
+        # Each new process repeats these four events, so they are recorded only when they change.
         case events.Config(options):
-            config_options.show(step, options)
+            config_options.record_options(step, options)
         case events.Usage():
             if report != state.usage:
                 state.usage = report
                 step.record(report, state.heard_turn_id)
         case events.Commands(commands):
-            if (
-                digest := hashlib.sha256(dumps(commands).encode()).hexdigest()
-            ) != state.profile.commands_digest:
+            digest = hashlib.sha256(dumps(commands).encode()).hexdigest()
+            if digest != state.profile.commands_digest:
                 step.amend_profile(commands_digest=digest)
                 step.record(report, state.heard_turn_id)
                 state.commands_seq = state.seq
@@ -257,6 +245,6 @@ def _hear(step: Step, report: reports.Report) -> None:
                 step.amend_profile(agent_title=title)
                 step.record(events.Info(title), state.heard_turn_id)
         case events.Plan() | events.Notice() | events.Compaction() | events.Subagent() | events.Raw():
-            _remark(step, report)
+            _record_update(step, report)
         case _:
             assert_never(report)

@@ -1,4 +1,4 @@
-"""An agent's questions to a person. They live and lapse as approvals do, and only a client answers one."""
+"""An agent's questions to a person. They open and lapse as approvals do, but only a client answers them."""
 
 from ....protocol import events, forms
 from ....protocol.errors import Reason, Refused
@@ -20,7 +20,7 @@ def ask(step: Step, report: Questioned) -> None:
 
 
 def answer(step: Step, request: QuestionAnswer, precedent: Event | None) -> bool:
-    """Returns whether this only repeats the answer that was given."""
+    """Answer a question. Return True if the request only repeats the answer that was already given."""
     content = (request.content or {}) if request.action == "accept" else None
     if precedent and isinstance(resolved := precedent.body, events.QuestionResolved):
         if (resolved.by, resolved.action, resolved.content) == ("client", request.action, content):

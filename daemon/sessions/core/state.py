@@ -1,7 +1,7 @@
 """Everything that a session knows, as plain values.
 
 A field marked UNWRITTEN has no meaning once the actor is gone, and is left out of the snapshot.
-The others are the stored format: renaming one, or one of these classes, needs a migration.
+The other fields are the stored format: renaming such a field, or its class, needs a migration.
 """
 
 import math
@@ -17,7 +17,7 @@ from ....protocol.methods import SessionState, Worktree
 from ....protocol.text import JsonObject
 from ....providers.interface import SetOption
 
-#: Stands for one command until it is answered. The machine only ever hands it back.
+#: Identifies a command until it is answered. The machine only hands a ticket back, in a reply or a refusal.
 Ticket: TypeAlias = object
 
 
@@ -56,7 +56,7 @@ class Settling:
 Turn: TypeAlias = Preparing | Running | Cancelling | Settling
 
 
-# The process. Only Starting and Ready are listened to.
+# The process. Its reports are accepted only while it is Starting or Ready.
 
 
 @frozen
@@ -73,7 +73,7 @@ class Ready:
 class Stopping:
     pid: int | None
     reason: str
-    #: Whether `process.started` was recorded, and so whether `process.exited` is owed.
+    #: Whether `process.started` was recorded, in which case `process.exited` must be recorded too.
     announced: bool
 
 
@@ -92,11 +92,11 @@ class OpenTool:
     id: str
     turn_id: str | None
     status: str
-    #: Only while it is "asked" is the call known not to have run.
+    #: The call is known not to have run only while this is "asked".
     permission: Literal["unasked", "asked", "allowed"] = "unasked"
-    #: The fields of `events.Call` that have been given.
+    #: The fields of `events.Call` that the agent has reported so far.
     call: dict[str, Any] = field(factory=dict, metadata=UNWRITTEN)
-    #: For `output`: the characters recorded so far, the fields held back since, and whether they changed.
+    #: For `tool_output`: the characters recorded so far, the fields held back, and whether to send a preview.
     recorded: int = field(default=0, metadata=UNWRITTEN)
     held: frozenset[str] = field(default=frozenset(), metadata=UNWRITTEN)
     preview_due: bool = field(default=False, metadata=UNWRITTEN)
@@ -120,7 +120,7 @@ class OpenQuestion:
 
 @frozen
 class Clocks:
-    """Kept by `clocks`. A time of infinity is a clock that is not running."""
+    """The timers that `timeouts` maintains. A timer that is not running is set to infinity."""
 
     turn_id: str | None = None
     working_since: float | None = None
@@ -137,11 +137,11 @@ class Clocks:
 class Change:
     """Config values on their way to the agent, one option at a time."""
 
-    #: None when these are earlier values being put back, which no client waits for.
+    #: None when earlier values are being restored, since no client waits for that.
     ticket: Ticket | None
     values: JsonObject
     todo: tuple[str, ...]
-    #: What the options that have been set held before, in case a later one is refused.
+    #: The previous values of the options set so far, to restore if a later option is refused.
     undo: JsonObject = field(factory=dict)
     sent: SetOption | None = None
     deadline: float = math.inf
@@ -149,7 +149,7 @@ class Change:
 
 @frozen
 class Profile:
-    """The part that seldom changes, and can be large. It is stored apart from the rest."""
+    """The part of the state that seldom changes and can be large. It is stored apart from the rest."""
 
     id: str
     provider: str
@@ -157,7 +157,7 @@ class Profile:
     created: float
     title: str | None = None
     agent_title: str | None = None
-    #: Their settings hold keys, so they are in the session's folder.
+    #: The servers' settings can hold keys, so they are kept in the session's folder instead.
     has_mcp_servers: bool = False
     #: The config values that clients chose, which every new process is given.
     chosen: JsonObject = field(factory=dict)
@@ -181,7 +181,7 @@ class Profile:
 
 @define
 class State:
-    """A step changes a shallow copy of this, so the values of its fields must never be mutated."""
+    """A step works on a shallow copy of the state, so replace a field's value and never mutate it."""
 
     profile: Profile = field(default=Profile("", "", "", 0), metadata=UNWRITTEN)
     seq: int = field(default=0, metadata=UNWRITTEN)
@@ -194,14 +194,14 @@ class State:
 
     generation: int = 0
     process: Process | None = None
-    #: Who has the conversation: there is "none" yet; the "agent"; or only the "journal", so a digest is owed.
+    #: Who has the conversation: "none" yet, the "agent", or only the "journal", so the agent needs a digest.
     memory: Literal["none", "agent", "journal"] = "none"
     failed_resumes: int = 0
-    #: Processes lost since a turn last completed, and the time of the latest until it has been waited out.
+    #: Processes lost since a turn last completed, and the time of the latest crash until its back-off ends.
     crashes: int = 0
     crashed_at: float | None = None
 
-    #: By the provider's ref, and by the approval's id.
+    #: Tool calls are keyed by the provider's ref; approvals and questions by their own ids.
     tools: dict[str, OpenTool] = field(factory=dict)
     approvals: dict[str, OpenApproval] = field(factory=dict)
     questions: dict[str, OpenQuestion] = field(factory=dict)
@@ -210,23 +210,23 @@ class State:
     plan_seq: int | None = None
     commands_seq: int | None = None
 
-    #: The calls that the agent closed last in this turn, to which it may still add a result.
+    #: This turn's most recently closed tool calls. The agent may still add a result to them.
     closed_tools: dict[str, OpenTool] = field(factory=dict, metadata=UNWRITTEN)
-    #: The role, the provider's ref and our id of the message that chunks are being added to.
+    #: The role, the provider's ref and the id of the message that chunks are being added to.
     message: tuple[str, str | None, str] | None = field(default=None, metadata=UNWRITTEN)
     last_turn_id: str | None = field(default=None, metadata=UNWRITTEN)
     #: Whether the agent has said or done anything in this turn.
     acted: bool = field(default=False, metadata=UNWRITTEN)
     #: Why the daemon itself is stopping this turn.
     stopped_by: Problem | None = field(default=None, metadata=UNWRITTEN)
-    #: Why the last process would not resume, for the notice that the next one brings.
+    #: Why the last process would not resume, for the notice recorded when the next process opens.
     refusal: str | None = field(default=None, metadata=UNWRITTEN)
     clocks: Clocks = field(default=Clocks(), metadata=UNWRITTEN)
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
-    #: While a spawn is being put off after crashes, when it may go ahead.
+    #: When the back-off after repeated crashes ends, and the next process may be spawned.
     respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
-    #: The last generation that had to wait for a slot.
-    crowded: int = field(default=0, metadata=UNWRITTEN)
+    #: The last generation that had to wait for a process slot.
+    waiting_generation: int = field(default=0, metadata=UNWRITTEN)
     changes: tuple[Change, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_ready: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_drain: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
@@ -235,12 +235,12 @@ class State:
 
     @property
     def heard_turn_id(self) -> str | None:
-        """The turn that the agent's output belongs to. Before its prompt is sent, nothing does."""
+        """The turn that the agent's output belongs to. None until the turn's prompt has been sent."""
         return None if self.turn is None or isinstance(self.turn, Preparing) else self.turn.id
 
     @property
     def unused_worktree(self) -> Worktree | None:
-        """One that was made for this session, whose creation has yet to succeed."""
+        """The worktree that was made for this session, if `session.create` has yet to succeed."""
         worktree = self.profile.worktree
         return worktree if self.provisional and worktree and worktree.path.endswith(self.profile.id) else None
 
@@ -256,23 +256,16 @@ class State:
     @property
     def deadline(self) -> float:
         """When the machine next needs a `Tick`."""
-        match self.turn:
-            case (
-                Cancelling(deadline=deadline, repeat_at=sooner) | Settling(deadline=deadline, quiet_at=sooner)
-            ):
-                turn = min(deadline, sooner)
-            case _:
-                turn = math.inf
-        clocks, change = self.clocks, self.changes[0].deadline if self.changes else math.inf
-        slow = clocks.stall_at, clocks.limit_at, clocks.suspend_at
-        return min(
-            turn,
-            change,
-            self.preview_at,
-            self.respawn_at,
-            *slow,
-            *(one.expires_at for one in self.approvals.values()),
-        )
+        turn, clocks = self.turn, self.clocks
+        times = [self.preview_at, self.respawn_at, clocks.stall_at, clocks.limit_at, clocks.suspend_at]
+        times += [approval.expires_at for approval in self.approvals.values()]
+        if self.changes:
+            times.append(self.changes[0].deadline)
+        if isinstance(turn, Cancelling):
+            times += turn.deadline, turn.repeat_at
+        elif isinstance(turn, Settling):
+            times += turn.deadline, turn.quiet_at
+        return min(times)
 
     @property
     def label(self) -> SessionState:

@@ -1,4 +1,4 @@
-"""One step of the state machine: the draft that its rules write on, and the effects that they ask for."""
+"""One step of the state machine: the draft state that its rules change, and the effects that they ask for."""
 
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -22,7 +22,7 @@ class Spawn:
 
 @frozen
 class Deliver:
-    """Hand a turn's prompt to the agent. The actor finds it among the recorded events."""
+    """Hand a turn's prompt to the agent. The actor finds the prompt among the recorded events."""
 
     turn_id: str
     with_digest: bool
@@ -46,7 +46,7 @@ class Reply:
 
 @frozen
 class Refuse:
-    """A command that was accepted has failed since."""
+    """Send the error for a command that was accepted earlier and has now failed."""
 
     ticket: Ticket
     error: Refused
@@ -59,14 +59,14 @@ Effect: TypeAlias = Spawn | Deliver | Send | Kill | Reply | Refuse
 class Rules:
     cancel_grace: float
     cancel_leaves_tools_running: bool = False
-    #: For each of these, 0 is never.
+    #: 0 turns off any of the following timeouts.
     stall_after: float = 0
     turn_timeout: float = 0
     idle_timeout: float = 0
     approval_timeout: float = 0
 
 
-# Nobody may hear of these until they would survive a power cut. Other events survive `kill -9`.
+# These events are synced to disk before anyone sees them, to survive a power cut. Others survive `kill -9`.
 _SYNCED = {
     events.TurnQueued,
     events.TurnStarted,
@@ -76,15 +76,15 @@ _SYNCED = {
     events.QuestionAsked,
     events.QuestionResolved,
 }
-# For a shallow copy, at a tenth of the cost of `copy.copy`.
-_parts = attrgetter(*fields_dict(State))
+# Makes a shallow copy of the state at a tenth of the cost of `copy.copy`.
+_field_values = attrgetter(*fields_dict(State))
 
 
 class Step:
-    """Nothing here counts until the actor has committed `events` with `state`."""
+    """A step takes effect only once the actor has committed its `events` with its `state`."""
 
     def __init__(self, state: State, rules: Rules, now: float, time: float) -> None:
-        self.state = State(*_parts(state))
+        self.state = State(*_field_values(state))
         self.rules = rules
         #: The monotonic clock, for deadlines, and the wall clock, for events.
         self.now = now
@@ -92,7 +92,7 @@ class Step:
         self.events: list[Event] = []
         self.effects: list[Effect] = []
         self.must_sync = False
-        #: The session is to be erased instead.
+        #: The actor must erase the session instead of committing this step.
         self.erase = False
 
     def record(self, body: events.Body, turn_id: str | None = None) -> None:
@@ -105,7 +105,7 @@ class Step:
         self.record(events.Notice(severity, title, description, code), turn.id if turn else None)
 
     def new_id(self, kind: str) -> str:
-        """An id for what the next event introduces. With the session in it, it fits no other session."""
+        """An id for what the next event introduces. It includes the session's id, so is valid nowhere else."""
         return f"{kind}-{self.state.profile.id}-{self.state.seq + 1}"
 
     def amend_profile(self, **changes: Any) -> None:

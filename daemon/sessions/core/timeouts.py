@@ -1,6 +1,6 @@
-"""The slow clocks: a silent agent, a turn's time limit, and an idle process.
+"""The long timeouts: a silent agent, a turn's time limit, and an idle process.
 
-No other rule starts or stops them. After each step, `advance` sets each one from the state.
+No other rule starts or stops their timers. After each step, `advance` sets each timer from the state.
 """
 
 import math
@@ -14,7 +14,7 @@ from .state import Clocks, Ready, Running, State
 from .step import Step
 
 #: The share of the time limit that is left when a warning is given.
-_WARNING = 0.1
+_WARNING_SHARE = 0.1
 
 
 def can_be_suspended(state: State) -> bool:
@@ -24,7 +24,7 @@ def can_be_suspended(state: State) -> bool:
     return isinstance(state.process, Ready) and resumable and not pending
 
 
-def heard(step: Step) -> None:
+def note_activity(step: Step) -> None:
     """The agent has reported something, so it is neither silent nor idle."""
     step.state.clocks = evolve(step.state.clocks, working_since=None, stall_at=math.inf, idle_since=None)
 
@@ -35,22 +35,17 @@ def advance(step: Step) -> None:
     if clocks.turn_id != state.heard_turn_id:
         clocks = Clocks(state.heard_turn_id, time_left=rules.turn_timeout or math.inf)
 
-    # Time spent waiting for a person is not the agent's.
+    # Time spent waiting for a person counts towards neither the stall warning nor the time limit.
     if isinstance(state.turn, Running) and not state.waits_for_a_person:
         if clocks.working_since is None:
             clocks = evolve(clocks, working_since=now, stall_at=now + (rules.stall_after or math.inf))
         if clocks.limit_at == math.inf and clocks.time_left < math.inf:
-            early = 0 if clocks.warned else rules.turn_timeout * _WARNING
+            early = 0 if clocks.warned else rules.turn_timeout * _WARNING_SHARE
             clocks = evolve(clocks, limit_at=now + clocks.time_left - early, time_left=early)
     else:
         unspent = clocks.limit_at - now if clocks.limit_at < math.inf else 0
-        clocks = evolve(
-            clocks,
-            working_since=None,
-            stall_at=math.inf,
-            limit_at=math.inf,
-            time_left=clocks.time_left + unspent,
-        )
+        time_left = clocks.time_left + unspent
+        clocks = evolve(clocks, working_since=None, stall_at=math.inf, limit_at=math.inf, time_left=time_left)
 
     if not can_be_suspended(state):
         clocks = evolve(clocks, idle_since=None, suspend_at=math.inf)
@@ -78,4 +73,4 @@ def tick(step: Step, at: float, backlog: bool) -> None:
     if clocks.suspend_at <= at and not backlog:
         retire(step, "idle")
     elif clocks.suspend_at <= at:
-        heard(step)
+        note_activity(step)

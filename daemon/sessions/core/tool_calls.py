@@ -1,7 +1,7 @@
 """Tool calls and their approvals.
 
 An approval exists only in `State.approvals`, and leaves it in the step that records its
-resolution. History is never acted on, so nothing can spend an approval a second time.
+resolution. History is never acted on, so no approval can be answered twice.
 """
 
 import math
@@ -30,21 +30,21 @@ def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
     return rest
 
 
-def _settle(step: Step, tool: OpenTool) -> None:
-    """Record what a closed call is still owed, now that nothing more will be taken for it."""
+def _record_held_output(step: Step, tool: OpenTool) -> None:
+    """Record the output that was held back for this closed tool call. It accepts no more updates."""
     if tool.held:
-        step.record(events.Tool(tool_id=tool.id, **tool_output.release(tool)), tool.turn_id)
+        step.record(events.Tool(tool_id=tool.id, **tool_output.held_fields(tool)), tool.turn_id)
 
 
-def _forget(step: Step, ref: str) -> None:
-    _settle(step, step.state.closed_tools[ref])
+def _forget_closed(step: Step, ref: str) -> None:
+    _record_held_output(step, step.state.closed_tools[ref])
     step.state.closed_tools = _without(step.state.closed_tools, ref)
 
 
 def _open(step: Step, update: ToolUpdate) -> OpenTool:
     state = step.state
     if update.ref in state.closed_tools:
-        _forget(step, update.ref)
+        _forget_closed(step, update.ref)
     tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
     step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
     # Text after a call is a new message, unless the agent's own id says otherwise.
@@ -54,31 +54,30 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
 
 
 def _patch(step: Step, tool: OpenTool, update: ToolUpdate, status: str | None) -> OpenTool:
-    # `_meta` carries deltas, such as terminal output, so a repeat of it is news.
+    # `_meta` carries deltas, such as terminal output, so even a repeated value counts as a change.
     changed = {
         name: value for name, value in update.call.items() if name == "meta" or value != tool.call.get(name)
     }
     status = None if status == tool.status else status
     if status in CLOSED:
-        news = tool_output.release(tool) | changed
+        to_record = tool_output.held_fields(tool) | changed
         tool = evolve(tool, status=status, call=tool.call | changed, held=frozenset())
     else:
-        tool, news = tool_output.ration(step, tool, changed)
+        tool, to_record = tool_output.throttle(step, tool, changed)
         tool = evolve(tool, status=status or tool.status, call=tool.call | changed)
-    if news or status:
-        made_up: dict[str, Any] = (
-            {"synthetic": True, "execution": update.execution} if update.execution else {}
-        )
-        step.record(events.Tool(tool_id=tool.id, status=status, **made_up, **news), tool.turn_id)
+    if to_record or status:
+        if update.execution:
+            to_record = {"synthetic": True, "execution": update.execution, **to_record}
+        step.record(events.Tool(tool_id=tool.id, status=status, **to_record), tool.turn_id)
     if tool.permission == "asked" and (status == "in_progress" or changed.keys() & {"content", "raw_output"}):
-        tool = evolve(tool, permission="allowed")  # Not by us, but the agent has gone ahead.
+        tool = evolve(tool, permission="allowed")  # The agent went ahead without the daemon's approval.
     return tool
 
 
 def update_tool(step: Step, update: ToolUpdate) -> None:
     state, ref = step.state, update.ref
     if update.begins and ref in state.tools and state.tools[ref].turn_id != state.heard_turn_id:
-        _close(step, {ref: state.tools[ref]}, "failed")  # Left open between turns, and its id reused since.
+        _close(step, {ref: state.tools[ref]}, "failed")  # Left open between turns; a new call reuses its ref.
     if ref in state.tools:
         stopped = update.execution and isinstance(state.turn, Cancelling | Settling)
         status = "cancelled" if stopped else update.status
@@ -101,7 +100,7 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
     state.closed_tools = closed = state.closed_tools.copy()
     closed[ref] = tool
     if len(closed) > _CLOSED_REMEMBERED:
-        _settle(step, closed.pop(next(iter(closed))))
+        _record_held_output(step, closed.pop(next(iter(closed))))
 
 
 def _note_files(step: Step, call: dict[str, Any]) -> None:
@@ -114,7 +113,7 @@ def _note_files(step: Step, call: dict[str, Any]) -> None:
 
 
 def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
-    """Keep what the agent adds to a closed call, and reopen nothing."""
+    """Record what the agent adds to a closed tool call, without reopening the call."""
     state = step.state
     if tool := state.closed_tools.get(update.ref):
         state.closed_tools = {**state.closed_tools, update.ref: _patch(step, tool, update, None)}
@@ -132,17 +131,12 @@ def ask(step: Step, asked: Asked) -> None:
         tool = _open(step, evolve(asked.tool, status="pending"))
     else:
         step.send(Answer(asked.ref, None))
-        step.notice(
-            "declined",
-            "warning",
-            "Declined an approval for a call that had already ended",
-            asked.tool.call.get("title"),
-        )
+        title = "Declined an approval for a call that had already ended"
+        step.notice("declined", "warning", title, asked.tool.call.get("title"))
         return
-    state.tools = {
-        **state.tools,
-        ref: tool if tool.permission == "allowed" else evolve(tool, permission="asked"),
-    }
+    if tool.permission != "allowed":
+        tool = evolve(tool, permission="asked")
+    state.tools = {**state.tools, ref: tool}
 
     approval_id, turn_id = step.new_id("approval"), state.heard_turn_id
     body = events.ApprovalRequested(
@@ -157,7 +151,7 @@ def ask(step: Step, asked: Asked) -> None:
 
 
 def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool:
-    """Spend an approval. Returns whether this only repeats the answer that spent it."""
+    """Answer an approval. Return True if the request only repeats the answer that was already given."""
     state = step.state
     if precedent and isinstance(resolved := precedent.body, events.ApprovalResolved):
         if resolved.option_id == request.option_id:
@@ -165,25 +159,24 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
         fate = "has lapsed" if resolved.option_id is None else f"was answered with `{resolved.option_id}`"
         raise Refused(Reason.ALREADY_RESOLVED, f"That approval {fate}. Wait for the agent to ask again.")
     if (approval := state.approvals.get(request.approval_id)) is None:
-        message = (
-            f"This session has no approval `{clip(request.approval_id)}`. `session.get` lists the open ones."
-        )
+        name = clip(request.approval_id)
+        message = f"This session has no approval `{name}`. `session.get` lists the open ones."
         raise Refused(Reason.NOT_FOUND, message)
     kinds = {option["optionId"]: option.get("kind") for option in approval.options}
     if request.option_id not in kinds:
         message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
         raise Refused(Reason.INVALID_PARAMS, message)
-    _spend(step, request.approval_id, request.option_id, kinds[request.option_id], "client")
+    _apply_answer(step, request.approval_id, request.option_id, kinds[request.option_id], "client")
     return False
 
 
 def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
-    """Answer for a person, and only ever for this once."""
+    """Answer on a person's behalf. Only a "once" option is ever chosen, never an "always" option."""
     kind = "allow_once" if allow else "reject_once"
     fitting = [o["optionId"] for o in step.state.approvals[approval_id].options if o.get("kind") == kind]
-    # Several ways to say yes are a choice, which is a person's to make. A no can always be given.
+    # A choice between several ways to allow is left to a person. A denial can always be given.
     if len(fitting) == 1 or not allow:
-        _spend(step, approval_id, fitting[0] if fitting else None, kind, by)
+        _apply_answer(step, approval_id, fitting[0] if fitting else None, kind, by)
 
 
 def tick(step: Step, at: float) -> None:
@@ -192,21 +185,21 @@ def tick(step: Step, at: float) -> None:
             decide(step, approval_id, allow=False, by="timeout")
 
 
-def _spend(step: Step, approval_id: str, option_id: str | None, kind: object, by: str) -> None:
-    # An option of a kind that we do not know might be an allowance.
+def _apply_answer(step: Step, approval_id: str, option_id: str | None, kind: object, by: str) -> None:
+    # An option of an unknown kind might allow the call.
     if kind not in ("reject_once", "reject_always"):
-        _may_run(step, step.state.approvals[approval_id])
+        _mark_allowed(step, step.state.approvals[approval_id])
     _resolve(step, approval_id, option_id, by)
 
 
 def withdraw(step: Step, ref: str) -> None:
     for approval_id, approval in step.state.approvals.items():
         if approval.ref == ref:
-            _may_run(step, approval)  # It may have found another way to be allowed.
+            _mark_allowed(step, approval)  # The agent may have got permission in another way.
             _resolve(step, approval_id, None, "agent")
 
 
-def _may_run(step: Step, approval: OpenApproval) -> None:
+def _mark_allowed(step: Step, approval: OpenApproval) -> None:
     tools = step.state.tools
     step.state.tools = {**tools, approval.tool_ref: evolve(tools[approval.tool_ref], permission="allowed")}
 
@@ -220,7 +213,7 @@ def _resolve(step: Step, approval_id: str, option_id: str | None, by: str) -> No
 
 
 def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
-    """Answer as cancelled the approvals and questions of one turn or, with None, those between turns."""
+    """Cancel the open approvals and questions of one turn or, with None, those asked between turns."""
     questions.lapse(step, turn_id, by)
     for approval_id, approval in step.state.approvals.items():
         if approval.turn_id == turn_id:
@@ -228,10 +221,10 @@ def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
 
 
 def close_tools(step: Step, turn_id: str | None, status: str) -> None:
-    """Make up a result for the open calls of one turn or, with None, those begun between turns."""
+    """Record a synthetic result for the open calls of one turn or, with None, those begun between turns."""
     _close(step, {ref: tool for ref, tool in step.state.tools.items() if tool.turn_id == turn_id}, status)
     for ref in step.state.closed_tools:
-        _forget(step, ref)
+        _forget_closed(step, ref)
 
 
 def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
@@ -252,7 +245,7 @@ def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
             synthetic=True,
             execution=execution,
             note=note,
-            **tool_output.release(tool),
+            **tool_output.held_fields(tool),
         )
         step.record(body, tool.turn_id)
     state.tools = {ref: tool for ref, tool in state.tools.items() if ref not in closing}

@@ -1,7 +1,7 @@
-"""Keeps a tool's output linear in its size, when the agent resends all of it with every update.
+"""Keeps the journal linear in the size of a tool's output, even if every update resends all the output.
 
-The first few versions are recorded as they come. After that the latest is held in memory, clients
-get a preview of its end about once a second, and the whole is recorded once, when the call closes.
+The first few versions are recorded as they come. After that the latest version is held in memory, clients
+get a preview of its end about once a second, and the full output is recorded once, when the call closes.
 """
 
 import math
@@ -16,20 +16,20 @@ from .state import OpenTool
 from .step import Step
 
 _FIELDS = frozenset({"content", "raw_output", "raw_input"})
-_FREE_CHARACTERS = 16 * 1024
+_UNTHROTTLED_CHARACTERS = 16 * 1024
 _PREVIEW_CHARACTERS = 2048
 _PREVIEW_SECONDS = 1.0
 
 
 def _extends(new: Any, old: Any) -> bool:
-    """Whether `new` is `old` with more on the end of some text. `_meta` that is not may be a delta."""
+    """Whether `new` is `old` with text appended. Any other change to `_meta` may be a delta, so is not held."""
     if isinstance(new, dict) and isinstance(old, dict) and new.keys() == old.keys():
         return new != old and all(new[key] == old[key] or _extends(new[key], old[key]) for key in new)
     return isinstance(new, str) and isinstance(old, str) and len(new) > len(old) > 100 and new.startswith(old)
 
 
-def ration(step: Step, tool: OpenTool, changed: dict[str, Any]) -> tuple[OpenTool, dict[str, Any]]:
-    """Of the changes in an update that does not close its call, those to record now."""
+def throttle(step: Step, tool: OpenTool, changed: dict[str, Any]) -> tuple[OpenTool, dict[str, Any]]:
+    """For an update that does not close its call, return the updated tool and the changes to record now."""
     output = {name: changed[name] for name in _FIELDS & changed.keys()}
     if "meta" in changed and _extends(changed["meta"], tool.call.get("meta")):
         output["meta"] = changed["meta"]
@@ -38,17 +38,16 @@ def ration(step: Step, tool: OpenTool, changed: dict[str, Any]) -> tuple[OpenToo
         tool = evolve(tool, held=tool.held - {"meta"})
     if not output:
         return tool, changed
-    if tool.recorded < _FREE_CHARACTERS:
+    if tool.recorded < _UNTHROTTLED_CHARACTERS:
         return evolve(tool, recorded=tool.recorded + len(dumps(output))), changed
     step.state.preview_at = min(step.state.preview_at, step.now + _PREVIEW_SECONDS)
     rest = {name: value for name, value in changed.items() if name not in output}
-    return evolve(
-        tool, held=tool.held.union(output), preview_due="content" in output or tool.preview_due
-    ), rest
+    preview_due = "content" in output or tool.preview_due
+    return evolve(tool, held=tool.held.union(output), preview_due=preview_due), rest
 
 
-def release(tool: OpenTool) -> dict[str, Any]:
-    """What has been held back, for the event that closes the call."""
+def held_fields(tool: OpenTool) -> dict[str, Any]:
+    """The fields that `throttle` has held back, for the event that closes the call."""
     return {"preview": False, **{name: tool.call[name] for name in tool.held}} if tool.held else {}
 
 

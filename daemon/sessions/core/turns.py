@@ -1,4 +1,4 @@
-"""The turn slot: admitting prompts, and the cancel ladder."""
+"""The turn slot: admitting prompts, and the cancel ladder (ask the agent, ask again, then kill it)."""
 
 from attrs import evolve
 
@@ -14,7 +14,7 @@ from .endings import drop_queued, end_turn, retire
 from .state import Cancelling, Preparing, Running, Settling, State
 from .step import Step
 
-#: Real agents lose a cancel that comes right behind the prompt.
+#: A cancel is repeated this often, because real agents lose a cancel that comes right behind the prompt.
 REPEAT_SECONDS = 0.5
 QUIET_SECONDS = 0.25
 _RECHECK_SECONDS = 0.02
@@ -25,7 +25,7 @@ def no_such_turn(turn_id: str) -> Refused:
 
 
 def retried(request: TurnStart, precedent: Event) -> str:
-    """The turn that this key began."""
+    """Return the id of the turn that the request's key started earlier."""
     if not isinstance(precedent.body, events.TurnQueued) or not precedent.turn_id:
         raise Refused(Reason.STORAGE_FAILED, "That key was used, but its prompt is damaged in the journal.")
     if precedent.body.prompt != request.prompt:
@@ -41,7 +41,7 @@ def admit(step: Step, request: TurnStart) -> str:
     if accepts and (kinds := sorted({block["type"] for block in request.prompt}.difference(accepts))):
         message = f"This agent does not accept {' or '.join(kinds)} blocks. Send only: {', '.join(accepts)}."
         raise Refused(Reason.INVALID_PARAMS, message)
-    # With the slot free, any queue is a held one, which nothing but a prompt will release.
+    # A free slot is never busy: any queue is then held, and only a new prompt releases it.
     if state.turn and request.if_busy == "reject":
         message = "The session has a turn running. Wait, or set `ifBusy` to `queue` or `interrupt`."
         raise Refused(Reason.BUSY, message)
@@ -68,11 +68,11 @@ def fill_slot(step: Step) -> None:
 
 
 def cancel(step: Step, request: TurnCancel, precedent: Event | None) -> list[str]:
-    """Returns the turns that have ended, or now will."""
+    """Return the ids of the turns that this cancel has ended or will end."""
     state, named = step.state, request.turn_id
     current = [state.turn.id] if state.turn else []
     if precedent:
-        # An ended turn gives no power over later ones, but what it left running can still be killed.
+        # Cancelling an ended turn never affects a later turn, but `force` still kills what it left running.
         if request.force and not current and named == state.last_turn_id:
             retire(step, "cancelled")
         return []
@@ -105,12 +105,10 @@ def ask_to_stop(step: Step) -> None:
 
 
 def force(step: Step, reason: str) -> None:
-    """The foot of the ladder: it needs nothing from the agent, so it cannot fail."""
-    turn = step.state.turn
+    """Kill the agent and end the turn. This last resort needs nothing from the agent, so it cannot fail."""
+    stop_reason = step.state.turn.stop_reason if isinstance(step.state.turn, Settling) else None
     retire(step, reason)
-    end_turn(
-        step, "cancelled", forced=True, stop_reason=turn.stop_reason if isinstance(turn, Settling) else None
-    )
+    end_turn(step, "cancelled", forced=True, stop_reason=stop_reason)
 
 
 def finished(step: Step, report: Finished) -> None:
@@ -118,7 +116,7 @@ def finished(step: Step, report: Finished) -> None:
     match state.turn:
         case Running(report.turn_id) if report.error:
             if report.error.reason == Reason.AUTH_REQUIRED:
-                # Agents read their login as they start, so this one would not notice a new one.
+                # Agents read their login as they start, so this process would not notice a new login.
                 retire(step, Reason.AUTH_REQUIRED, report.error)
             end_turn(step, "failed", error=report.error)
         case Running(report.turn_id) if report.stop_reason == "cancelled":
@@ -131,7 +129,7 @@ def finished(step: Step, report: Finished) -> None:
                 step.notice("empty", "warning", "The agent ended its turn without an answer", report.stderr)
             end_turn(step, "completed", stop_reason=report.stop_reason)
         case Cancelling(report.turn_id, deadline):
-            # Any ending confirms the cancel, and one that is in time always gets its quiet period.
+            # Any ending confirms the cancel. The deadline is extended if need be, to fit the quiet period.
             quiet_at = step.now + QUIET_SECONDS
             state.turn = Settling(report.turn_id, report.stop_reason, max(deadline, quiet_at), quiet_at)
 
@@ -147,7 +145,7 @@ def note_activity(step: Step) -> None:
 
 
 def _prompt_was_taken(state: State) -> None:
-    # Writing a digest to a pipe is no proof that the agent has it. Acting on that prompt is.
+    # A digest counts as received only once the agent acts on its prompt, not when it is written to the pipe.
     state.memory = "agent"
 
 
@@ -155,7 +153,7 @@ def tick(step: Step, at: float, backlog: bool) -> None:
     state = step.state
     match turn := state.turn:
         case Settling() if backlog and turn.quiet_at <= min(at, turn.deadline):
-            # It was we who were silent. What the agent wrote must be heard before it is believed.
+            # The agent may only look quiet: some of its output is unread. Read that before ending the turn.
             state.turn = evolve(turn, quiet_at=step.now + _RECHECK_SECONDS)
         case Settling() if turn.quiet_at <= min(at, turn.deadline):
             tool_open = any(tool.turn_id == turn.id for tool in state.tools.values())
