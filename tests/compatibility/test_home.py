@@ -1,0 +1,204 @@
+"""Today's daemon takes over a home that a release's daemon died in. `record.py` says what is in it.
+
+The tests share one daemon for each release, and no two of them change the same session.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+from compatibility.releases import RELEASES, Placeholders, restore
+
+from support.daemon import Daemon, Project, Session, prompt, refusal, until
+from support.model_server import KEY, model_server
+from support.webhook import webhook
+
+#: The fields that describe work under way, which a restart ends.
+LIVE = {"state", "lastSeq", "process", "turn", "queue", "approvals", "questions"}
+
+
+class RestoredProject(Project):
+    def __init__(self, path):
+        self.path = Path(path)
+
+
+class UpgradedHome:
+    def __init__(self, daemon, answers, model, hook):
+        self.daemon, self.answers, self.model, self.hook = daemon, answers, model, hook
+        self.old = {session["title"]: session for session in answers["session.list"]["sessions"]}
+        self.client = daemon.connect()
+        until(lambda: not any(session["turn"] or session["queue"] for session in self.list()))
+        #: The sessions once the daemon has recovered, before any test changes them.
+        self.recovered = self.list()
+
+    def list(self):
+        return self.client.call("session.list", archived=True)["sessions"]
+
+    def old_events(self, title):
+        return self.answers["session.history"][title]["events"]
+
+    def old_turns(self, title):
+        return [event["turnId"] for event in self.old_events(title) if event["type"] == "turn.queued"]
+
+    def session(self, title):
+        old = self.old[title]
+        self.daemon.projects.append(project := RestoredProject(old["cwd"]))
+        return Session(self.daemon.connect(), old["sessionId"], project)
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.name)
+def home(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("upgraded")
+    with model_server() as server, webhook() as hook:
+        daemon = Daemon(folder, env={"MODEL_KEY": KEY, "PASSED_KEY": "passed"})
+        answers = restore(request.param, Placeholders(folder, server.url, hook.url), folder)
+        with daemon:
+            yield UpgradedHome(daemon, answers, server.model, hook)
+        assert not server.model.violations
+
+
+def old_part(new, old):
+    """`new` without the fields that `old` does not have, at any depth."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {name: old_part(value, old[name]) for name, value in new.items() if name in old}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(old_part, new, old))
+    return new
+
+
+def test_every_event_is_unchanged(home):
+    for title, session in home.old.items():
+        old = home.old_events(title)
+        assert len(old) == session["lastSeq"]
+        history = home.client.call("session.history", sessionId=session["sessionId"], after=0)
+        assert history["events"][: len(old)] == old
+
+
+def test_every_session_keeps_its_fields_and_its_place(home):
+    for new, old in zip(home.recovered, home.old.values(), strict=True):
+        kept = {name: value for name, value in old.items() if not (old["process"] and name in LIVE)}
+        assert old_part(new, kept) == kept and old.keys() <= new.keys()
+
+
+def test_open_turn_ends_and_the_queue_runs(home):
+    session, (cut_off, queued) = home.session("waiting"), home.old_turns("waiting")
+    assert [session.ended(turn)["outcome"] for turn in (cut_off, queued)] == ["interrupted", "completed"]
+    assert session.events.said(turnId=queued) == "<Queued prompt.>"
+    (tool,) = session.events.tools()
+    assert (tool["synthetic"], tool["execution"]) == (True, "never_ran")
+    assert refusal(session.answer, session.wait("approval.requested"), "allow")[0] == "already_resolved"
+    assert session.run("Next.") == "<Next.>" and not session.project.trace("effects")
+
+
+def test_stop_that_was_under_way_ends_its_turn(home):
+    session = home.session("stopping")
+    assert session.ended(*home.old_turns("stopping"))["outcome"] == "interrupted"
+    assert session.events.tools()[0]["execution"] == "may_have_run"
+    assert session.run("Next.") == "<Next.>"
+
+
+def test_open_question_lapses(home):
+    session = home.session("asking")
+    assert session.ended(*home.old_turns("asking"))["outcome"] == "interrupted"
+    assert session.wait("question.resolved")["by"] == "daemon"
+    assert session.run("recall") == 'Earlier you said: "question".'
+
+
+def heard(session, method):
+    """What this session's agent was sent. A fork's agent leaves its traces in the same directory."""
+    conversation = session.get()["agentSessionId"]
+    return [params for params in session.project.heard(method) if params["sessionId"] == conversation]
+
+
+def test_agent_resumes_with_its_mcp_servers_and_options(home):
+    session = home.session("completed")
+    assert session.run(["recall"]) == "3" and session.events.contexts() == ["new", "resumed"]
+    (server,) = heard(session, "session/load")[0]["mcpServers"]
+    assert (server["name"], server["env"]) == ("calc", [{"name": "TOKEN", "value": "dummy"}])
+    assert [params["modeId"] for params in heard(session, "session/set_mode")] == ["plan"]
+    assert [params["modelId"] for params in heard(session, "session/set_model")] == ["large"]
+
+
+def test_fork_gives_its_agent_the_digest(home):
+    session = home.session("fork")
+    assert session.run("Next.") == "<Next.>"
+    assert "Café ☕" in heard(session, "session/prompt")[0]["prompt"][0]["text"]
+
+
+def test_demo_agent_remembers(home):
+    assert home.session("question").run("recall") == 'Earlier you said: "question".'
+
+
+def test_archived_session_can_only_be_read(home):
+    session = home.session("archived")
+    assert refusal(session.start, "Next.")[0] == "invalid_params"
+    assert session.call("turn.wait", turnId=home.old_turns("archived")[0])["outcome"] == "failed"
+
+
+def test_worktree_keeps_its_work(home):
+    session = home.session("worktree")
+    assert session.run(["recall"]) == "2"
+    assert "-committed\n+changed\n" in session.call("session.diff")["diff"]
+    assert refusal(session.call, "session.delete")[0] == "unsaved_work"
+
+
+def sent_to_the_model(home, title):
+    """The messages of the one request that a new prompt causes."""
+    session, before = home.session(title), len(home.model.requests)
+    assert session.run("New prompt.") == "ok" and session.events.contexts() == ["new", "resumed"]
+    assert len(home.model.requests) == before + 1
+    return home.model.last
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "local"])
+def test_built_in_agent_sends_its_old_history(home, provider):
+    sent = sent_to_the_model(home, provider)
+    parts = ["Old prompt.", "iVBORw0KGgo=", "Old reply.", "6 * 7", "old-42", "Old conclusion.", "New prompt."]
+    assert sorted(parts, key=sent.index) == parts and "synthetic" not in sent
+    assert "Old thought." in sent and home.model.requests[-1]["model"] == "chosen"
+
+
+def test_built_in_agent_knows_what_it_replaced_and_what_it_dispatched(home):
+    sent = sent_to_the_model(home, "dispatched")
+    assert "Old reply." in sent and "Dropped thought." not in sent
+    assert "The call may have run" in sent
+    assert not home.session("dispatched").project.trace("strays")
+
+
+def test_keys_and_answers_are_not_taken_twice(home):
+    for old in home.answers["repeatable"]:
+        method, params, result = old["method"], old["params"], old["result"]
+        again = home.client.call(method, **params)
+        if "key" in params:
+            id = "turnId" if method == "turn.start" else "sessionId"
+            change = {"prompt": prompt("Other.")} if method == "turn.start" else {"title": "other"}
+            assert again[id] == result[id]
+            assert refusal(home.client.call, method, **params | change)[0] == "key_conflict"
+        else:
+            assert again["duplicate"] is True
+    assert len(home.list()) == len(home.old)
+
+
+def test_token_and_browser_are_still_let_in(home):
+    assert home.daemon.token == home.answers["token"]
+    subprotocols = ["turnkeeper", f"turnkeeper.bearer.{home.answers['credential']}"]
+    browser = home.daemon.connect(additional_headers={}, subprotocols=subprotocols)
+    old = home.answers["console.list"]
+    assert old_part(browser.call("console.list"), old) == old
+
+
+def test_config_is_in_force(home):
+    assert home.client.call("provider.list")["default"] == "scripted"
+    session = home.session("idle")
+    assert json.loads(session.run(["env", "GREETING", "PASSED_KEY"])) == ["hello", "passed"]
+    session.run(["ask", "Test", {"kind": "execute", "rawInput": {"command": "make test"}}])
+    assert session.wait("approval.resolved")["by"] == "rule:tests"
+
+    ended = session.ended(session.start(["fail", -32603, "It went wrong."]))
+    notes = home.daemon.folder / "hooked"
+    until(lambda: notes.exists() and ended["turnId"] in (text := notes.read_text()) and text.endswith("\n"))
+    (given,) = (json.loads(line) for line in notes.read_text().splitlines() if ended["turnId"] in line)
+    about = {name: home.old["idle"][name] for name in ("sessionId", "provider", "cwd", "title")}
+    expected = {"on": "turn_failed", "session": about, "event": ended}
+    assert old_part(given, expected) == expected
+    until(lambda: any(body.strip() == given["summary"] for _, _, body in home.hook.requests))
