@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Client:
-    """Connect with `Client.local()` or `Client.remote()`, and use the client in a `with` block to close it."""
+    """Connect with `Client.local()` or `Client.remote()`, in a `with` block, which closes the client."""
 
     def __init__(self, websocket: WebSocket) -> None:
         self._websocket = websocket

@@ -91,7 +91,7 @@ def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
 
 
 def tag_union(converter: cattrs.Converter, union: Any) -> None:
-    """Make the converter write a union's member with its class name under `is`. The union may include None."""
+    """Make the converter write a union's member with its class name under `is`. None is allowed too."""
     classes = {cls.__name__: cls for cls in get_args(union)}
 
     def write(value: object) -> Any:

@@ -1,4 +1,4 @@
-"""Reads text that a person saved. Separate from `text`, whose imports would slow the `glob` and `grep` tools."""
+"""Reads text that a person saved. Separate from `text`, whose imports would slow the search tools."""
 
 import codecs
 from pathlib import Path

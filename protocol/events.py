@@ -51,7 +51,7 @@ class TurnEnded:
 
 @frozen
 class Message:
-    """One content block to append to a message. `role` is `agent`, `thought`, or in imported history `user`."""
+    """One content block to append to a message. `role` is `agent`, `thought` or, if imported, `user`."""
 
     type: ClassVar[str] = "message"
     role: str
@@ -92,7 +92,7 @@ class Tool(Call):
 
 @frozen(kw_only=True)
 class ApprovalRequested(Call):
-    """The agent asks to run a tool call. Has the call's known fields, and the options that the agent offers."""
+    """The agent asks to run a tool call. Has the call's known fields, and the agent's options."""
 
     type: ClassVar[str] = "approval.requested"
     approval_id: str

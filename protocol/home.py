@@ -32,7 +32,7 @@ class Home:
 
     @property
     def is_explicit(self) -> bool:
-        """Whether other processes need `TURNKEEPER_HOME` to find this home. Only then are the folders equal."""
+        """Whether other processes need `TURNKEEPER_HOME` to find this home, which is then one folder."""
         return self.config_folder == self.state_folder
 
     @property

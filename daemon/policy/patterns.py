@@ -59,7 +59,7 @@ class CommandPattern:
                 return True
             pairs = zip(self._words, words[start:], strict=False)
             unsure |= next((got.expands for want, got in pairs if not _word_matches(want, got.text)), False)
-        # Unsure if the pattern's words occur in order among others: behind `sudo`, say, or in a quoted script.
+        # Unsure if the pattern's words occur in order among others: behind `sudo`, or in a quoted script.
         names = iter(request.names)
         in_order = (any(_word_matches(want, name) for name in names) for want in self._names)
         return None if unsure or all(in_order) else False

@@ -30,7 +30,7 @@ class _LineFormatter(logging.Formatter):
 
 
 class _Rotating(logging.Handler):
-    """Unlike `RotatingFileHandler`, this keeps one descriptor, which can therefore be the process's stderr."""
+    """Unlike `RotatingFileHandler`, this keeps one descriptor, so that it can be the process's stderr."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         super().__init__()

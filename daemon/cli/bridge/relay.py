@@ -147,7 +147,7 @@ class Relay:
         self._send(notification)
 
     def editor_left(self) -> None:
-        """Cancel each open `session/new`, or the daemon would keep the session in case the bridge returned."""
+        """Cancel each open `session/new`, or the daemon would keep its session for a reconnect."""
         for id, call in self._open.items():
             if call.request.method == "session/new":
                 self._send(acp.cancel_request(id))

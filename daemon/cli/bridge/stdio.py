@@ -64,7 +64,7 @@ class Stdio:
         self._unwritten += message.encode() + b"\n"
 
     def flush(self) -> None:
-        """Block on a slow editor, which holds back the daemon. Raises `BrokenPipeError` if the editor left."""
+        """Block on a slow editor, which slows the daemon. Raises `BrokenPipeError` if the editor left."""
         while self._unwritten:
             try:
                 del self._unwritten[: os.write(1, self._unwritten)]

@@ -13,7 +13,7 @@ from ..args.options import assignments, json_option, pass_target
 from ..connect.autostart import Target
 from ..connect.feed import open_requests, waiting_events
 from ..render import asking
-from ..render.event_lines import option_name, call_details, tool_title
+from ..render.event_lines import call_details, option_name, tool_title
 from ..terminal.text import Line, failure, one_line, remark, show, show_json, show_result
 
 R = TypeVar("R", events.ApprovalRequested, events.QuestionAsked)

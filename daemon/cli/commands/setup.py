@@ -13,7 +13,7 @@ from ....protocol.text import JsonObject
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import table
-from ..terminal.text import Line, ignore_broken_pipe, failure, show, show_json, show_result, show_rows, write
+from ..terminal.text import Line, failure, ignore_broken_pipe, show, show_json, show_result, show_rows, write
 
 if TYPE_CHECKING:
     from ...config import Config

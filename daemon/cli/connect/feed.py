@@ -82,7 +82,7 @@ class Feed:
             yield event
 
     def _after_changes(self) -> Event | None:
-        """Apply changes to the session, then look for an event again: reading changes may have brought one."""
+        """Apply changes to the session, then look again for an event, which may have come with them."""
         while change := self.client.next_change(0):
             if change["sessionId"] == self.id:
                 self.session = change

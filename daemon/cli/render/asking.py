@@ -9,7 +9,7 @@ from ....protocol import events, forms
 from ....protocol import methods as m
 from ....protocol.text import JsonObject, clip
 from ..terminal.text import Line, one_line
-from .event_lines import exact, option_name, call_details
+from .event_lines import call_details, exact, option_name
 
 Request: TypeAlias = events.ApprovalRequested | events.QuestionAsked
 

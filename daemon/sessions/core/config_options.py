@@ -40,7 +40,7 @@ def _id_of(options: list[JsonObject], name: str) -> str:
 
 
 def _names_to_set(values: JsonObject) -> tuple[str, ...]:
-    # None is never sent. It only forgets a choice, which lets a client drop a value that is no longer offered.
+    # None is never sent. It only forgets a choice, so a client can drop a value that is no longer offered.
     return tuple(name for name, value in values.items() if value is not None)
 
 

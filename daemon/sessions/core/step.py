@@ -105,7 +105,7 @@ class Step:
         self.record(events.Notice(severity, title, description, code), turn.id if turn else None)
 
     def new_id(self, kind: str) -> str:
-        """An id for what the next event introduces. It includes the session's id, so is valid nowhere else."""
+        """An id for what the next event introduces. It holds the session's id, so it is unique."""
         return f"{kind}-{self.state.profile.id}-{self.state.seq + 1}"
 
     def amend_profile(self, **changes: Any) -> None:

@@ -22,7 +22,7 @@ _PREVIEW_SECONDS = 1.0
 
 
 def _extends(new: Any, old: Any) -> bool:
-    """Whether `new` is `old` with text appended. Any other change to `_meta` may be a delta, so is not held."""
+    """Whether `new` is `old` with text appended. Other changes to `_meta` may be deltas, and do not count."""
     if isinstance(new, dict) and isinstance(old, dict) and new.keys() == old.keys():
         return new != old and all(new[key] == old[key] or _extends(new[key], old[key]) for key in new)
     return isinstance(new, str) and isinstance(old, str) and len(new) > len(old) > 100 and new.startswith(old)

@@ -21,7 +21,7 @@ def shell(script):
 
 
 @pytest.fixture
-async def forest(tmp_path):
+async def manager(tmp_path):
     async with ProcessTreeManager(tmp_path, 0.05).tended() as tended:
         yield tended
 
@@ -45,8 +45,8 @@ async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
 
 
 @pytest.mark.trio
-async def test_tree_that_keeps_forking_is_killed_whole(forest):
-    tree = forest.tree("s", 1)
+async def test_tree_that_keeps_forking_is_killed_whole(manager):
+    tree = manager.tree("s", 1)
     script = "trap '' TERM; echo; for n in $(seq 300); do (sleep 300 &); done; sleep 300"
     leader = await tree.spawn(shell(script), "/")
     await leader.stdout.receive_some()
@@ -56,20 +56,20 @@ async def test_tree_that_keeps_forking_is_killed_whole(forest):
 
 
 @pytest.mark.trio
-async def test_kill_that_times_out_names_the_survivors_and_can_be_tried_again(forest, monkeypatch):
-    tree = forest.tree("s", 1)
+async def test_kill_that_times_out_names_the_survivors_and_can_be_tried_again(manager, monkeypatch):
+    tree = manager.tree("s", 1)
     leader = await tree.spawn(shell("exec sleep 300"), "/")
     with monkeypatch.context() as deaf:
         deaf.setattr(kill, "KILL_SECONDS", 0.05)
         deaf.setattr(psutil.Process, "send_signal", lambda *_: None)
         assert await tree.kill() == Survived([leader.pid])
-    assert isinstance(await forest.tree("s", 1).kill(), Gone)
+    assert isinstance(await manager.tree("s", 1).kill(), Gone)
 
 
 @pytest.mark.trio
-async def test_kill_that_races_the_spawn_leaves_nothing(forest):
+async def test_kill_that_races_the_spawn_leaves_nothing(manager):
     for generation in range(5):
-        tree = forest.tree("s", generation)
+        tree = manager.tree("s", generation)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(tree.kill)
             try:
@@ -80,10 +80,10 @@ async def test_kill_that_races_the_spawn_leaves_nothing(forest):
 
 
 def test_kills_share_a_reading_of_the_process_table_but_never_one_that_began_before_they_asked(monkeypatch):
-    census, readings, arrived = ProcessTable("TURNKEEPER_TREE_TEST"), [], threading.Semaphore(0)
+    table, readings, arrived = ProcessTable("TURNKEEPER_TREE_TEST"), [], threading.Semaphore(0)
     lock, began, proceed = threading.Lock(), threading.Event(), threading.Event()
 
-    class Door:
+    class CountingLock:
         def __enter__(self):
             arrived.release()
             lock.acquire()
@@ -97,12 +97,12 @@ def test_kills_share_a_reading_of_the_process_table_but_never_one_that_began_bef
         proceed.wait()
         return readings[-1]
 
-    monkeypatch.setattr(census, "_read", read)
-    monkeypatch.setattr(census, "_reading", Door())
+    monkeypatch.setattr(table, "_read", read)
+    monkeypatch.setattr(table, "_reading", CountingLock())
     with ThreadPoolExecutor(10) as pool:
-        takers = [pool.submit(census.take)]
+        takers = [pool.submit(table.take)]
         began.wait()
-        takers += [pool.submit(census.take) for _ in range(9)]
+        takers += [pool.submit(table.take) for _ in range(9)]
         for _ in takers:
             arrived.acquire()
         proceed.set()
@@ -128,18 +128,18 @@ def test_living_stranger_with_a_founders_pid_is_left_alone():
         ("\0\0", 0o700, "Exec format error"),
     ],
 )
-async def test_program_that_cannot_run_is_explained(forest, tmp_path, text, mode, cause):
+async def test_program_that_cannot_run_is_explained(manager, tmp_path, text, mode, cause):
     program = tmp_path / "agent"
     if text:
         program.write_text(text)
         program.chmod(mode)
     with pytest.raises(CannotStart, match=cause):
-        await forest.tree("s", 1).spawn(Command((str(program),), {}), "/")
+        await manager.tree("s", 1).spawn(Command((str(program),), {}), "/")
 
 
 @pytest.mark.trio
-async def test_output_that_waits_in_the_pipe_is_known_of(forest):
-    tree = forest.tree("s", 1)
+async def test_output_that_waits_in_the_pipe_is_known_of(manager):
+    tree = manager.tree("s", 1)
     leader = await tree.spawn(shell("echo hi; sleep 300"), "/")
     await trio.lowlevel.wait_readable(leader.stdout.fileno())
     assert tree.has_unread_output()

@@ -53,7 +53,7 @@ async def test_stop_waits_for_a_few_batches_and_not_for_one_of_every_agents(crow
 
 
 @pytest.mark.parametrize("after", [1.8, 1.85, 1.9, 1.95])
-async def test_late_confirmation_does_not_miss_its_deadline_at_the_turnstile(crowd, after):
+async def test_late_confirmation_does_not_miss_its_deadline_in_the_read_queue(crowd, after):
     await trio.sleep(0.5)
     turn = crowd.state.turn.id
     await crowd.post(TurnCancel).wait()
