@@ -171,10 +171,12 @@ class Lost:
     """The agent's process can no longer be used. Some of its tree may still be alive."""
 
     problem: Problem
-    #: The agent exited or timed out while resuming, so the stored conversation may be the cause.
+    #: This happened while the agent was resuming, so the stored conversation may be the cause.
     resuming: bool = False
     #: The agent has no such conversation, and this process cannot start a new one. The next process will.
     refused: bool = False
+    #: With `resuming`: the agent replied with an error, rather than exiting or timing out.
+    answered: bool = False
 
 
 #: Reports that are recorded unchanged.

@@ -8,7 +8,7 @@ from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
-from ..translation.common import field, in_another_process, needs_sign_in
+from ..translation.common import field, in_another_process, needs_sign_in, says_gone
 
 _SIGN_IN = re.compile(
     r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"
@@ -38,6 +38,10 @@ def explained(failure: Failure) -> Problem | None:
 
 def open_elsewhere(failure: Failure) -> Problem | None:
     return in_another_process(text) if _OPEN_ELSEWHERE.search(text := describe(failure)) else None
+
+
+def conversation_gone(failure: Failure) -> bool:
+    return failure.code == acp.RESOURCE_NOT_FOUND or says_gone(describe(failure))
 
 
 @frozen

@@ -3,7 +3,7 @@
 Start-up is a chain of requests, each made by the handler of the reply before it:
 
     initialize -> session/resume or session/load -> (the replay is dropped) -> Opened(resumed)
-         |                     | refused
+         |                     | gone
          +---------------------+-> session/new ---------------------------------> Opened(afresh)
 """
 
@@ -36,7 +36,7 @@ from ..interface import (
     SetOption,
     Write,
 )
-from ..translation.common import field, unreadable, write
+from ..translation.common import could_not_resume, field, unreadable, write
 from . import failures
 from .dialects import Dialect, dialect_of
 from .options import Options
@@ -213,7 +213,10 @@ class AcpTranslator:
         unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
         if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
             return self._resume("session/load")
-        return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
+        if unknown or failures.conversation_gone(reply):
+            return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
+        problem = failures.explained(reply)
+        return [could_not_resume(problem.message if problem else failures.describe(reply))]
 
     def _start_afresh(self, refusal: str | None) -> list[Output]:
         self._replay, self._options = None, Options(mode=self._dialect.mode)

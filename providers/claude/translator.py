@@ -33,7 +33,15 @@ from ..interface import (
     SetOption,
     Write,
 )
-from ..translation.common import field, mcp_server_failed, needs_sign_in, own_turn_failed, unreadable
+from ..translation.common import (
+    could_not_resume,
+    field,
+    mcp_server_failed,
+    needs_sign_in,
+    own_turn_failed,
+    says_gone,
+    unreadable,
+)
 from . import system
 from .options import Options
 from .requests import Requests
@@ -179,9 +187,10 @@ class ClaudeTranslator:
 
     def _start_failed(self, result: JsonObject) -> list[Output]:
         text = _describe(result)
-        refused = self.resuming and "No conversation found" in text
+        if self.resuming and not says_gone(text):
+            return [could_not_resume(text)]
         problem = Problem(Reason.START_FAILED, f"Claude Code could not start: {text}")
-        return [Lost(problem, self.resuming, refused)]
+        return [Lost(problem, self.resuming, refused=self.resuming)]
 
     def _initialized(self, reply: JsonObject, error: str | None) -> list[Output]:
         if error:

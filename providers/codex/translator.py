@@ -3,7 +3,7 @@
 Start-up is a chain of requests, each made by the handler of the reply before it:
 
     initialize -> account/read -> thread/resume -> (thread/turns/list) -+-> model/list -> Opened
-                       |                | refused                       |
+                       |                | gone                          |
                        +----------------+-> thread/start ---------------+
 """
 
@@ -33,7 +33,15 @@ from ..interface import (
     Write,
 )
 from ..shapes import by_name
-from ..translation.common import field, in_another_process, needs_sign_in, unreadable, write
+from ..translation.common import (
+    could_not_resume,
+    field,
+    in_another_process,
+    needs_sign_in,
+    says_gone,
+    unreadable,
+    write,
+)
 from .items import Items, history
 from .notifications import Notifications
 from .options import Options
@@ -169,6 +177,8 @@ class CodexTranslator:
         why = clip(reply.message, 2000)
         if "active writer" in why:
             return [Lost(in_another_process(why))]
+        if not says_gone(why):
+            return [could_not_resume(why)]
         self._refusal = f"the agent refused `thread/resume`: {why}"
         return self._start_afresh()
 

@@ -19,7 +19,7 @@ from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint, http_client
 from .errors import Fault
-from .log import Log, Unloadable
+from .log import Gone, Log, Unloadable
 from .peer import Hangup, Peer
 from .session import Session
 from .settings import VARIABLE, Settings
@@ -83,7 +83,8 @@ class Agent:
         except _Refusal as refusal:
             answer = jsonrpc.Failure(request.id, refusal.code, str(refusal))
         except Unloadable as exc:
-            answer = jsonrpc.Failure(request.id, acp.RESOURCE_NOT_FOUND, str(exc))
+            code = acp.RESOURCE_NOT_FOUND if isinstance(exc, Gone) else jsonrpc.INTERNAL_ERROR
+            answer = jsonrpc.Failure(request.id, code, str(exc))
         except Fault as fault:
             reason = Reason.AUTH_REQUIRED if fault.kind == "key" else Reason.AGENT_ERROR
             answer = explained(reason, str(fault))
@@ -122,7 +123,7 @@ class Agent:
 
     async def _open(self, method: str, id: str, cwd: str, servers: list[JsonObject]) -> JsonObject:
         if not id.isalnum():
-            raise Unloadable("There is no such conversation.")
+            raise Gone("There is no such conversation.")
         self._folder.mkdir(0o700, exist_ok=True)
         log = Log(self._folder / f"{id}.jsonl", create=method == "session/new")
         self._finish = Finisher([self._key, *secrets_in(os.environ, servers)])

@@ -45,7 +45,11 @@ for _union in (Content, Part, Item, Record):
 
 
 class Unloadable(Exception):
-    pass
+    """The conversation cannot be opened now. A later attempt may work."""
+
+
+class Gone(Unloadable):
+    """The conversation's file is missing, or is not a history."""
 
 
 class Log:
@@ -60,7 +64,8 @@ class Log:
         try:
             self._fd = os.open(path, flags, 0o600)
         except OSError as exc:
-            raise Unloadable(f"Cannot open the conversation at {path}: {exc.strerror}.") from None
+            error = Gone if isinstance(exc, FileNotFoundError) else Unloadable
+            raise error(f"Cannot open the conversation at {path}: {exc.strerror}.") from None
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if create:
@@ -86,7 +91,7 @@ class Log:
                 case {"turnkeeperHistory": int()}:
                     self._torn = not first.endswith(b"\n")
                 case _:
-                    raise Unloadable("The conversation's file is not a history that Turnkeeper wrote.")
+                    raise Gone("The conversation's file is not a history that Turnkeeper wrote.")
             latest_calls: list[str] = []
             for line in file:
                 self._torn = not line.endswith(b"\n")

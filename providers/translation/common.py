@@ -1,5 +1,6 @@
 """Lenient reading of an agent's messages, and the errors and notices that all translators share."""
 
+import re
 from typing import Any, TypeVar
 
 from ...protocol import jsonrpc
@@ -9,6 +10,14 @@ from ...protocol.text import JsonObject, PastLimit, clip
 from ..interface import Lost, Noise, Output, Respond, Write
 
 T = TypeVar("T")
+
+_GONE = re.compile(
+    r"no (rollout|conversation|previous sessions) found|no such (session|conversation|thread)"
+    r"|unknown (session|conversation|thread)|invalid (session|thread) id"
+    # The id may come in the middle. Another word, as in "session server not found", must not match.
+    r"|(session|conversation|thread):?( \S*[\d'\"`]\S*)? (was )?(not found|does not exist|has expired)",
+    re.IGNORECASE,
+)
 
 
 def field(fields: Any, name: str, cls: type[T]) -> T | None:
@@ -49,6 +58,17 @@ def needs_sign_in(cause: str, command: str, more: str = "") -> Problem:
 def in_another_process(cause: str) -> Problem:
     message = f"The conversation is open in another process ({cause}). Close it there, then prompt again."
     return Problem(Reason.START_FAILED, message)
+
+
+def says_gone(error: str) -> bool:
+    """Whether an error from resuming says that the agent has no such conversation."""
+    return bool(_GONE.search(error))
+
+
+def could_not_resume(cause: str) -> Lost:
+    """Report an error from resuming that may pass, so that the conversation is kept."""
+    problem = Problem(Reason.START_FAILED, f"The agent could not resume the conversation: {cause}")
+    return Lost(problem, resuming=True, answered=True)
 
 
 def retrying(cause: str, attempt: int | None = None, attempts: int | None = None) -> Notice:

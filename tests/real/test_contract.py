@@ -1,5 +1,6 @@
 """What every provider must do, of whatever kind. It runs against each real agent, and the built-in one."""
 
+import shutil
 from contextlib import suppress
 
 import psutil
@@ -102,6 +103,17 @@ def test_sigkill_of_the_agent_or_the_daemon_mid_tool_leaves_no_strays(rig):
     assert session.events.contexts() == ["new", "resumed", "resumed"], session.events.of("notice")
     assert "halibut" in rig.model.requests[-1]
     assert [tool["execution"] for tool in session.events.tools()] == ["may_have_run"] * 2
+
+
+def test_lost_conversation_is_recognised_and_rebuilt(rig):
+    session = rig.session()
+    session.run(f"The password is swordfish. {rig.cue('Noted.')}")
+    session.call("session.suspend")
+    shutil.rmtree(next(rig.daemon.folder.glob(rig.recipe.conversations)))
+    for _ in range(2 if rig.name == "opencode" else 0):  # Its error does not say what is wrong.
+        assert "The conversation is kept" in session.ended(session.start("Lost."))["error"]["message"]
+    assert session.run(rig.cue("Again.")) == "Again." and "swordfish" in rig.model.requests[-1]
+    assert session.events.contexts() == ["new", "rebuilt"]
 
 
 def test_missing_login_is_auth_required_with_the_command_to_run(tmp_path, name):

@@ -235,6 +235,22 @@ def test_conversation_that_the_agent_has_lost_is_rebuilt(rig):
     assert session.events.contexts() == ["new", "rebuilt"]
 
 
+@pytest.mark.agents("codex")
+def test_conversation_outlasts_a_config_that_is_broken_for_a_while(rig):
+    session = rig.session()
+    session.run(rig.cue("Noted."))
+    session.call("session.suspend")
+    good = (config := rig.daemon.folder / ".codex/config.toml").read_text()
+    config.write_text(
+        good.replace("model_providers.mock", "model_providers.other").replace(
+            'model_provider = "mock"', 'model_provider = "other"'
+        )
+    )
+    assert "The conversation is kept" in session.ended(session.start(rig.cue("Lost.")))["error"]["message"]
+    config.write_text(good)
+    assert session.run(rig.cue("Again.")) == "Again." and session.events.contexts() == ["new", "resumed"]
+
+
 def test_subagent_neither_speaks_for_the_agent_nor_ends_its_turn(rig):
     session = rig.session()
     task = rig.cue(Say(rig.recipe.run("touch delegated")), "The subagent's words.")

@@ -69,8 +69,8 @@ class Puppet(Husk):
     def reply(self, method, **result):
         self.send(id=self.asked(method)[-1]["id"], result=result)
 
-    def refuse(self, method):
-        self.send(id=self.asked(method)[-1]["id"], error={"code": -32603, "message": "no"})
+    def refuse(self, method, code=-32603):
+        self.send(id=self.asked(method)[-1]["id"], error={"code": code, "message": "no"})
 
     def finish(self, stop_reason="end_turn"):
         self.reply("session/prompt", stopReason=stop_reason)

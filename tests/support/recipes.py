@@ -24,6 +24,8 @@ def use(name, /, **arguments):
 class Recipe:
     #: The shell tool's name, its argument for the command, and its other arguments.
     shell: tuple
+    #: A pattern for the folder, under the home, that holds its conversations.
+    conversations: str
     env: dict = field(factory=dict)
     files: dict = field(factory=dict)
     #: What a user who has not signed in lacks.
@@ -59,6 +61,7 @@ class Recipe:
 
 _CLAUDE = Recipe(
     ("Bash", "command", {}),
+    ".claude/projects",
     env={
         "ANTHROPIC_BASE_URL": "{url}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -70,6 +73,7 @@ _CLAUDE = Recipe(
 )
 _CODEX = Recipe(
     ("exec_command", "cmd", {"yield_time_ms": 30_000}),
+    ".codex/sessions",
     login_files={
         ".codex/auth.json": {"OPENAI_API_KEY": KEY},
         ".codex/config.toml": """
@@ -101,6 +105,7 @@ RECIPES = {
     "codex": _CODEX,
     "gemini": Recipe(
         ("run_shell_command", "command", {}),
+        ".gemini/tmp/*/chats",
         env={"GOOGLE_GEMINI_BASE_URL": "{url}", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
         files={
             ".gemini/settings.json": {
@@ -114,6 +119,7 @@ RECIPES = {
     ),
     "opencode": Recipe(
         ("bash", "command", {"description": "A test"}),
+        ".local/share/opencode",
         env={"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"},
         files={
             ".config/opencode/opencode.json": {
@@ -127,6 +133,7 @@ RECIPES = {
     ),
     "qwen": Recipe(
         ("run_shell_command", "command", {"is_background": False}),
+        ".qwen/projects",
         files={
             ".qwen/settings.json": {
                 "privacy": {"usageStatisticsEnabled": False},
@@ -139,6 +146,7 @@ RECIPES = {
     ),
     "vibe": Recipe(
         ("bash", "command", {}),
+        ".vibe/logs/session",
         files={
             ".vibe/config.toml": """
                 active_model = "mock"
@@ -152,6 +160,7 @@ RECIPES = {
     ),
     "pi": Recipe(
         ("bash", "command", {}),
+        ".pi/agent/sessions",
         env={"PI_OFFLINE": "1"},
         login_files={
             ".pi/agent/settings.json": {"defaultProvider": "mock", "defaultModel": "mock"},
@@ -166,6 +175,7 @@ RECIPES = {
     # The built-in agent, which needs no install.
     "openai": Recipe(
         ("bash", "command", {}),
+        "*/sessions/*",
         env={"OPENAI_BASE_URL": "{url}/v1"},
         login_env={"OPENAI_API_KEY": KEY},
         entry='model = "mock"\nmax_retries = 1',

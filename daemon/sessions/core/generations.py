@@ -11,8 +11,9 @@ from .inputs import Killed
 from .state import Cancelling, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
 from .step import Deliver, Spawn, Step
 
-#: An agent that dies or hangs this many times in a row while resuming is treated as refusing to resume.
-RESUME_ATTEMPTS = 2
+#: A conversation is given up after this many failures in a row to resume it. An exit or a time-out suggests
+#: that the conversation itself is damaged. An error reply more often has a passing cause, so it gets longer.
+RESUME_ATTEMPTS, ANSWERED_RESUME_ATTEMPTS = 2, 3
 #: The wait before a new process, from the second crash in a row on. It doubles with each crash.
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
 
@@ -30,8 +31,7 @@ def advance(step: Step) -> None:
             pass
         case None:
             profile = state.profile
-            resumable = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
-            resume = profile.agent_session_id if resumable else None
+            resume = profile.agent_session_id if _resumes(state) else None
             opening = Opening(
                 profile.cwd, [], resume, profile.options, with_history=_importing(state), usage=state.usage
             )
@@ -50,6 +50,11 @@ def advance(step: Step) -> None:
                 state.turn, state.message = Running(state.turn.id), None
                 if state.memory == "none":
                     state.memory = "agent"
+
+
+def _resumes(state: State) -> bool:
+    """Whether the next process, or the one that is starting, is asked to resume the conversation."""
+    return state.memory == "agent" and state.refusal is None
 
 
 def _importing(state: State) -> bool:
@@ -101,12 +106,7 @@ def opened(step: Step, report: Opened) -> None:
     if context == "rebuilt" and state.memory == "journal" and state.profile.forked_from:
         step.notice("rebuilt", "info", "The agent is given a digest of the conversation with its next prompt")
     elif context == "rebuilt":
-        if state.refusal:
-            cause = state.refusal
-        elif state.failed_resumes >= RESUME_ATTEMPTS:
-            cause = f"the agent exited or timed out {RESUME_ATTEMPTS} times in a row while resuming"
-        else:
-            cause = report.refusal or "the agent never took in the last digest"
+        cause = state.refusal or report.refusal or "the agent never took in the last digest"
         step.notice(
             "rebuilt",
             "warning",
@@ -130,17 +130,15 @@ def lost(step: Step, report: Lost) -> None:
     if problem.reason == Reason.INVALID_PARAMS and not state.awaiting_ready:
         # The session's parameters were valid when the client gave them, so this is a failed start.
         problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)
-    if report.refused and _importing(state):
-        problem = Problem(Reason.NOT_FOUND, f"{problem.message}. Check the conversation's id and directory.")
-    # Only a process that was asked to resume can refuse to, so this leads to one more start at most.
-    tried = state.memory == "agent" and state.failed_resumes < RESUME_ATTEMPTS
-    if report.refused and tried and isinstance(state.process, Starting):
-        state.failed_resumes, state.refusal = RESUME_ATTEMPTS, problem.message
+    if (report.resuming or report.refused) and _resumes(state) and isinstance(state.process, Starting):
+        problem = _resume_failed(state, report)
     else:
-        state.failed_resumes += report.resuming
+        # If a fresh start has failed too, the conversation was not the cause. Try it again next time.
+        state.refusal = None
+    if not (report.refused and state.refusal):
         state.crashes, state.crashed_at = state.crashes + 1, step.time
     retire(step, problem.reason, problem)
-    if tried and state.failed_resumes >= RESUME_ATTEMPTS:
+    if state.refusal:
         return  # The turn keeps its slot, and goes on in a process that starts afresh.
     match state.turn:
         case Cancelling():
@@ -151,6 +149,27 @@ def lost(step: Step, report: Lost) -> None:
             end_turn(step, "failed", error=problem)
     if not awaited:
         step.notice("lost", "error", problem.message, problem.stderr)
+
+
+def _resume_failed(state: State, report: Lost) -> Problem:
+    """Count the failure, and give the conversation up if it is gone or has failed too often."""
+    problem, cause = report.problem, report.problem.message.rstrip(".")
+    if _importing(state):
+        reason = Reason.NOT_FOUND if report.refused else problem.reason
+        return Problem(reason, f"{cause}. Check the conversation's id and directory.", problem.stderr)
+    state.failed_resumes += 1
+    attempts = ANSWERED_RESUME_ATTEMPTS if report.answered else RESUME_ATTEMPTS
+    if report.refused:
+        state.refusal = cause
+    elif state.failed_resumes >= attempts:
+        state.refusal = f"resuming failed {state.failed_resumes} times in a row ({cause})"
+    else:
+        advice = (
+            f"The conversation is kept, so try again. If resuming fails {attempts} times in a row, "
+            "the agent starts afresh with a digest of this session."
+        )
+        return Problem(problem.reason, f"{cause}. {advice}", problem.stderr)
+    return problem
 
 
 def killed(step: Step, report: Killed) -> None:

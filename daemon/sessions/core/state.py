@@ -197,6 +197,8 @@ class State:
     #: Who has the conversation: "none" yet, the "agent", or only the "journal", so the agent needs a digest.
     memory: Literal["none", "agent", "journal"] = "none"
     failed_resumes: int = 0
+    #: Why the agent's conversation has been given up. While this is set, the next process starts afresh.
+    refusal: str | None = None
     #: Processes lost since a turn last completed, and the time of the latest crash until its back-off ends.
     crashes: int = 0
     crashed_at: float | None = None
@@ -219,8 +221,6 @@ class State:
     acted: bool = field(default=False, metadata=UNWRITTEN)
     #: Why the daemon itself is stopping this turn.
     stopped_by: Problem | None = field(default=None, metadata=UNWRITTEN)
-    #: Why the last process would not resume, for the notice recorded when the next process opens.
-    refusal: str | None = field(default=None, metadata=UNWRITTEN)
     clocks: Clocks = field(default=Clocks(), metadata=UNWRITTEN)
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: When the back-off after repeated crashes ends, and the next process may be spawned.

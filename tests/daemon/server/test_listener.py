@@ -128,7 +128,7 @@ def test_keys_reach_no_log_journal_error_or_agent_unasked(tmp_path):
     key, server_key = "sk-0123456789abcdef", "mcp-fedcba9876543210"
     with Daemon(tmp_path, 'pass_env = ["MY_API_KEY"]', {"MY_API_KEY": key}) as daemon:
         server = {"name": "m", "command": "m", "env": [{"name": "GITHUB_TOKEN", "value": server_key}]}
-        project = daemon.project(trouble={"session/load": {"code": -32603, "message": f"bad key {key}"}})
+        project = daemon.project(trouble={"session/load": {"code": -32002, "message": f"bad key {key}"}})
         session = daemon.session(project, mcpServers=[server])
         # In halves, since a prompt is stored as it is.
         halves = [["write", part] for secret in (key, server_key) for part in (secret[:9], secret[9:])]

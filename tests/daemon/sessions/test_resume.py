@@ -79,6 +79,45 @@ def test_passing_fault_keeps_the_conversation_and_holds_the_queue(daemon, troubl
     assert session.events.contexts() == ["new", "resumed"]
 
 
+OFFLINE = {"code": -32603, "message": "Internal error", "data": {"details": "fetch failed"}}
+
+
+def test_two_errors_while_resuming_keep_the_conversation_and_a_success_clears_the_count(daemon):
+    session = suspended_after_a_turn(daemon)
+    for prompts in ("2", "3"):
+        session.project.set(trouble={"session/load": OFFLINE})
+        for _ in range(2):
+            error = session.ended(session.start("lost"))["error"]
+            assert error["reason"] == "start_failed"
+            assert "fetch failed. The conversation is kept" in error["message"]
+        session.project.set()
+        assert session.run(["recall"]) == prompts
+        session.call("session.suspend")
+    assert session.events.contexts() == ["new", "resumed", "resumed"]
+
+
+def test_errors_while_resuming_are_counted_across_restarts_and_the_third_gives_up(daemon):
+    session = suspended_after_a_turn(daemon, trouble={"session/load": OFFLINE})
+    for _ in range(2):
+        assert session.ended(session.start("lost"))["outcome"] == "failed"
+        daemon.kill()
+        session = daemon.start().attach(session)
+    assert session.run("two") == "<two>"
+    assert session.events.contexts() == ["new", "rebuilt"]
+    cause = session.wait("notice", code="rebuilt")["description"]
+    assert "3 times in a row" in cause and "fetch failed" in cause
+
+
+def test_conversation_is_kept_if_a_fresh_start_fails_too(daemon):
+    session = suspended_after_a_turn(daemon)
+    session.project.set(trouble={"session/load": OFFLINE, "session/new": OFFLINE})
+    for _ in range(3):
+        assert session.ended(session.start("lost"))["outcome"] == "failed"
+    session.project.set()
+    assert session.run(["recall"]) == "2"
+    assert openings(session) == ["new", "load", "load", "load", "new", "load"]
+
+
 def test_one_exit_while_resuming_is_forgiven_and_two_in_a_row_are_a_refusal(daemon):
     session = suspended_after_a_turn(daemon)
     for context in ("resumed", "rebuilt"):

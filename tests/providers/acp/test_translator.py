@@ -124,12 +124,16 @@ def test_update_that_races_the_reply_to_session_new_is_kept():
 
 def test_replay_that_outlasts_a_refusal_is_still_dropped():
     translator = initialized("old")
-    assert sent(hear(translator, id=2, error={"code": -32603, "message": "x"}))["method"] == "session/new"
+    assert sent(hear(translator, id=2, error={"code": -32002, "message": "x"}))["method"] == "session/new"
     assert update(translator, "agent_message_chunk", session="old", content=TEXT) == []
     assert hear(translator, id=3, result={"sessionId": "s"})[-1] == Opened(
         "s", False, ("text", "resource_link"), "the agent refused `session/load`: x"
     )
     assert update(translator, "agent_message_chunk", session="old", content=TEXT) == []
+
+
+def internal(details):
+    return {"code": -32603, "message": "Internal error", "data": {"details": details}}
 
 
 @pytest.mark.parametrize(
@@ -144,11 +148,18 @@ def test_replay_that_outlasts_a_refusal_is_still_dropped():
         ),
         ({"code": -32000, "message": "Session is open in another process"}, "start_failed"),
         ({"code": -32002, "message": "Resource not found"}, None),
-        (
-            {"code": -32603, "message": "Internal error", "data": {"details": "no rollout in /src/login"}},
-            None,
-        ),
-        ("not even an object", None),
+        ({"code": -32601, "message": "Method not found"}, None),
+        (internal("no rollout found for thread id 01a2 in /src/login"), None),
+        (internal('Invalid session identifier "e78a".\n  Searched for sessions in /home'), None),
+        (internal("No previous sessions found for this project."), None),
+        ({"code": -32602, "message": "Session not found: 3584"}, None),
+        ({"code": -32602, "message": "Session 3584 not found"}, None),
+        ({"code": -32602, "message": "Invalid params", "data": "Unknown sessionId: 01a2"}, None),
+        ({"code": -32603, "message": "Internal error: OpenCode service failure"}, "start_failed"),
+        (internal("getaddrinfo ENOTFOUND api.example"), "start_failed"),
+        (internal("session server not found"), "start_failed"),
+        (internal("Model not found"), "start_failed"),
+        ("not even an object", "start_failed"),
     ],
 )
 def test_only_a_true_refusal_gives_up_the_conversation(error, reason):

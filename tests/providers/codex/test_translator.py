@@ -214,12 +214,22 @@ def test_import_brings_the_history_before_it_opens():
     assert [chunk.role for chunk in reports[:2]] == ["user", "agent"] and reports[2].resumed
 
 
-def test_thread_that_is_open_elsewhere_is_not_given_up():
+def refused_resume(message):
     codex = tapes.Player("codex", Opening("/", [], "thread"))
     codex.start()
-    busy = {"error": {"code": -32600, "message": "thread already has an active writer"}}
+    error = {"error": {"code": -32600, "message": message}}
     codex.play(
-        {"heard": {"id": id, **reply}} for id, reply in enumerate([{"result": {}}, {"result": {}}, busy], 1)
+        {"heard": {"id": id, **reply}} for id, reply in enumerate([{"result": {}}, {"result": {}}, error], 1)
     )
     (lost,) = codex.of(Lost)
+    return lost
+
+
+def test_thread_is_kept_after_an_error_that_may_pass():
+    lost = refused_resume("error resuming thread: connection reset")
+    assert "connection reset" in lost.problem.message and lost.resuming and lost.answered and not lost.refused
+
+
+def test_thread_that_is_open_elsewhere_is_not_given_up():
+    lost = refused_resume("thread already has an active writer")
     assert "another process" in lost.problem.message and not lost.refused and not lost.resuming

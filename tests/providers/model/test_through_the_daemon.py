@@ -109,6 +109,24 @@ def test_stop_is_confirmed_and_closes_the_call(daemon, model, during):
     assert session.run("next") == "ok" and session.events.contexts() == ["new"]
 
 
+def test_history_that_cannot_be_opened_is_kept_and_one_that_is_missing_is_rebuilt(daemon, model):
+    session = daemon.session(provider="local")
+    session.run("one")
+    session.call("session.suspend")
+    (history,) = daemon.home.rglob(f"{session.get()['agentSessionId']}.jsonl")
+    aside = history.rename(history.with_suffix(".aside"))
+    history.mkdir()
+    message = session.ended(session.start("lost"))["error"]["message"]
+    assert "Is a directory. The conversation is kept" in message
+    history.rmdir()
+    aside.rename(history)
+    session.run("two")
+    session.call("session.suspend")
+    history.unlink()
+    session.run("three")
+    assert session.events.contexts() == ["new", "resumed", "rebuilt"]
+
+
 def counter_session(daemon, model, provider, command=ADD_TEN):
     session = daemon.session(provider=provider)
     (session.project.path / "counter").write_text("100\n")

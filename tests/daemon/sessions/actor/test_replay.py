@@ -77,7 +77,7 @@ async def test_one_time_out_keeps_the_conversation_and_a_second_in_a_row_rebuild
 
 async def test_digest_is_owed_until_an_agent_has_acted_on_it(loading):
     await loading.call(TurnCancel)
-    loading.agent.refuse("session/load")
+    loading.agent.refuse("session/load", -32002)
     await settle()
     await loading.call(SessionSuspend)
     turn = await loading.prompted("unheard")
