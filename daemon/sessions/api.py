@@ -125,7 +125,7 @@ class Sessions:
             await committed.wait()
         await self.post(m.TurnCancel(session_id, turn_id)).wait()
         advice = "This prompt was dropped, as the agent cannot run. Send it again once that is put right."
-        for ended_id in self._journal.latest(session_id, "turn.ended", QUEUED_PROMPTS + 1):
+        for ended_id in self._journal.last_ended(session_id, QUEUED_PROMPTS + 1):
             match self.find(session_id, "turn.ended", ended_id):
                 case Event(body=events.TurnEnded(error=error)) if error:
                     return Refused(error.reason, f"{advice} {error.message}")

@@ -199,6 +199,12 @@ class Creator:
         await self._supervisor.ask(profile.id, Open(draft.prologue)).wait()
 
     async def delete(self, request: SessionDelete) -> str | None:
+        """Returns once the session's space is free. The session itself is gone much sooner."""
+        kept = await self._erase(request)
+        await self._supervisor.purge(request.session_id).wait()
+        return kept
+
+    async def _erase(self, request: SessionDelete) -> str | None:
         session_id = request.session_id
         try:
             worktree = self._supervisor.state(session_id).profile.worktree
@@ -206,7 +212,6 @@ class Creator:
             kept = self._resources.journal.worktree_path(session_id)
             # A damaged session has no actor, and so no process: start-up killed any earlier one.
             await self._resources.journal.erase(session_id)
-            await files.remove(self._resources.folders / session_id)
             return kept
         alone = worktree and self._resources.journal.working_in(worktree.path) == [session_id]
         if (

@@ -16,7 +16,7 @@ from ..hooks.runner import Notifier
 from ..store.journal import StorageFailed
 from ..workspaces.cleanup import Removals
 from ..workspaces.worktrees import Worktrees
-from .actor import snapshot
+from .actor import files, snapshot
 from .actor.actor import Actor
 from .actor.mailbox import Mailbox, Pending
 from .actor.resources import Resources
@@ -48,6 +48,7 @@ class Supervisor:
         self.resources = resources
         self.nursery = nursery
         self._mailboxes: dict[str, Mailbox] = {}
+        self._purges: dict[str, Pending] = {}
         self._notifier = Notifier(resources.trees, nursery)
         self.worktrees = Worktrees(resources.trees)
         self.removals = Removals(resources.folders, resources.journal, self.worktrees)
@@ -90,6 +91,27 @@ class Supervisor:
             elif not mailbox:
                 break
         del self._mailboxes[session_id]
+        with self.containing(session_id):
+            if session_id in self.resources.journal.erased():
+                self.purge(session_id)
+
+    def purge(self, session_id: str) -> Pending:
+        """Begin to remove what an erased session has left on disk, unless that is under way."""
+        if session_id not in self._purges:
+            self._purges[session_id] = Pending()
+            self.nursery.start_soon(self._purge, session_id)
+        return self._purges[session_id]
+
+    async def _purge(self, session_id: str) -> None:
+        refusal = None
+        try:
+            await files.remove(self.resources.folders / session_id)
+            await self.resources.journal.purge(session_id)
+        except Exception as exc:
+            cause = self._log_failure(session_id, exc)
+            message = "The session is deleted, but its space is not free yet. The next start tries again."
+            refusal = Refused(cause.reason, f"{message} {cause.message}")
+        self._purges.pop(session_id).settle(refusal)
 
     async def _run_actor(self, session_id: str, mailbox: Mailbox, earlier: Problem | None) -> Problem | None:
         """Returns the problem that made the actor fail, or None if it ended normally."""
@@ -140,6 +162,8 @@ class Supervisor:
 
     async def recover(self) -> None:
         """Close what the last daemon left open, and wake the sessions that have a queue."""
+        for session_id in self.resources.journal.erased():
+            self.purge(session_id)
         for session_id in (wakeful := self.resources.journal.wakeful()):
             with self.containing(session_id):
                 if worktree := self.state(session_id).unused_worktree:

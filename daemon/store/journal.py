@@ -2,7 +2,7 @@
 
 Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
 complete commits: so nothing uncommitted can reach a client. A read is an index lookup or a bounded page,
-except for the searches: `latest`, `holder`, and `sessions` when few of them match.
+except for the searches: `holder`, and `sessions` when few of them match.
 """
 
 import codecs
@@ -35,6 +35,23 @@ _BODY = """
         'title', 'This event is damaged in the journal'
     ) END
 """
+# One step of a purge takes up to 250 rows, and ends early after 1 MB. It takes the newest events, since
+# those are nearest to the end of the file, and so the fewest pages have to move for the file to shrink.
+_PURGES = {
+    "events": """
+        WITH RECURSIVE step (first, bytes) AS (
+            SELECT max(seq) + 1, 0 FROM events WHERE session = ?1
+            UNION ALL
+            SELECT seq, bytes + max(4000, length(CAST(body AS BLOB)))
+            FROM step JOIN events ON session = ?1 AND seq = first - 1 WHERE bytes < 1000000
+        )
+        DELETE FROM events WHERE session = ?1 AND seq >= (SELECT min(first) FROM step)
+    """,
+    "landmarks": """
+        DELETE FROM landmarks WHERE session = ?1
+        AND (kind, name) IN (SELECT kind, name FROM landmarks WHERE session = ?1 LIMIT 250)
+    """,
+}
 
 
 class StorageFailed(Refused):
@@ -88,7 +105,7 @@ class Journal:
         # The kernel caches the file already, and an idle daemon should stay small.
         for connection in (self._reader, writing):
             connection.execute("PRAGMA cache_size = -512")
-        self._writer = Writer(writing, offload)
+        self._writer = Writer(writing, Path(f"{path}-wal"), offload)
         self._latest = LatestPages()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         #: Each observer is called with a session's id when its snapshot changes or it is erased.
@@ -165,13 +182,23 @@ class Journal:
         self._announce(session_id, page, changed=state.activity is not None)
 
     async def erase(self, session_id: str) -> None:
-        columns = {"events": "session", "landmarks": "session", "snapshots": "session", "sessions": "id"}
-        statements: list[Statement] = [
-            (f"DELETE FROM {table} WHERE {column} = ?", [(session_id,)]) for table, column in columns.items()
+        """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""
+        statements = [
+            "DELETE FROM sessions WHERE id = ?",
+            "DELETE FROM snapshots WHERE session = ?",
+            "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
-        await self._write(statements, sync=True)
+        await self._write([(sql, [(session_id,)]) for sql in statements], sync=True)
         self._announce(session_id, None, changed=True)
-        await self._writer.give_back_space()
+
+    async def purge(self, session_id: str) -> None:
+        """Remove an erased session's history in small steps, between which other sessions commit."""
+        with _storage_errors():
+            for table, sql in _PURGES.items():
+                while self._rows(f"SELECT 1 FROM {table} WHERE session = ? LIMIT 1", session_id):
+                    await self._writer.delete([(sql, [(session_id,)])])
+            await self._writer.delete([("DELETE FROM erasures WHERE session = ?", [(session_id,)])])
+            await self._writer.empty_log()
 
     # Reading
 
@@ -238,6 +265,10 @@ class Journal:
         """The sessions that have a process, a turn or a queue to run."""
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]
 
+    def erased(self) -> list[str]:
+        """The sessions that have been erased, and not yet purged."""
+        return [id for (id,) in self._rows("SELECT session FROM erasures")]
+
     def sessions(self, wanted: SessionList) -> list[tuple[str, str]]:
         """The id of each matching session, with the cursor of a list that begins at that session."""
         cursor = "9" * 18 if wanted.cursor is None else wanted.cursor
@@ -275,20 +306,23 @@ class Journal:
         """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""
         sql = f"""
             SELECT {_BODY} FROM landmarks JOIN events USING (session, seq)
-            WHERE session = ? AND kind = ? AND name = ?
+            WHERE session = ?1 AND kind = ? AND name = ? AND ?1 NOT IN erasures
         """
         for (body,) in self._rows(sql, session_id, kind, name):
             return Event.from_json(json.loads(body))
         return None
 
-    def latest(self, session_id: str, kind: str, count: int) -> list[str]:
-        """The names of the last few landmarks of this kind, newest first."""
-        sql = "SELECT name FROM landmarks WHERE session = ? AND kind = ? ORDER BY seq DESC LIMIT ?"
-        return [name for (name,) in self._rows(sql, session_id, kind, count)]
+    def last_ended(self, session_id: str, count: int) -> list[str]:
+        """The ids of the last few turns to end, newest first."""
+        sql = """
+            SELECT name FROM landmarks INDEXED BY endings WHERE session = ? AND kind = 'turn.ended'
+            ORDER BY seq DESC LIMIT ?
+        """
+        return [name for (name,) in self._rows(sql, session_id, count)]
 
     def has(self, session_id: str, kind: str, name: str) -> bool:
         """Whether `find` would find an event. This does not read the event."""
-        sql = "SELECT 1 FROM landmarks WHERE session = ? AND kind = ? AND name = ?"
+        sql = "SELECT 1 FROM landmarks WHERE session = ?1 AND kind = ? AND name = ? AND ?1 NOT IN erasures"
         return bool(self._rows(sql, session_id, kind, name))
 
     def prompt(self, session_id: str, turn_id: str) -> list[JsonObject]:
@@ -320,7 +354,7 @@ class Journal:
         if before == limit == NO_LIMIT and (latest := self._latest.after(session_id, after)):
             return latest
         sql = f"""
-            SELECT seq, {_BODY} FROM events WHERE session = ? AND seq > ? AND seq < ?
+            SELECT seq, {_BODY} FROM events WHERE session = ?1 AND seq > ? AND seq < ? AND ?1 NOT IN erasures
             ORDER BY seq {"DESC" if backwards else "ASC"}
         """
         rows: list[tuple[int, str]] = []

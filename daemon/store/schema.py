@@ -45,8 +45,14 @@ CREATE TABLE landmarks (
 PRAGMA application_id = {_APPLICATION_ID};
 """
 
+_FORMAT_2 = """
+-- Sessions that have been deleted, and still have events or landmarks to remove.
+CREATE TABLE erasures (session TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE INDEX endings ON landmarks (session, seq) WHERE kind = 'turn.ended';
+"""
+
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
-MIGRATIONS = [_FORMAT_1]
+MIGRATIONS = [_FORMAT_1, _FORMAT_2]
 
 
 class Unusable(Exception):

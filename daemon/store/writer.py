@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import trio
@@ -11,6 +12,8 @@ import trio
 _COMMIT_BYTES, _MAX_LOG_BYTES = 12 * 1024, 3 * 1024 * 1024
 #: A commit that is not synced only fills the kernel's cache. Up to this size, it runs on the event loop.
 _SMALL_BYTES = 1024 * 1024
+#: How many free pages one step gives back, and how long the log may grow between such steps.
+_SHRINK_PAGES, _SHRINK_LOG_BYTES = 128, 1024 * 1024
 
 #: SQL, and the rows to run it with.
 Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
@@ -28,8 +31,9 @@ async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 class Writer:
-    def __init__(self, connection: sqlite3.Connection, offload: Offload) -> None:
+    def __init__(self, connection: sqlite3.Connection, log: Path, offload: Offload) -> None:
         self._connection = connection
+        self._log = log
         self._offload = offload
         self._syncing: bool | None = None
         self._log_bytes = _MAX_LOG_BYTES  # A daemon that was killed has left a log of unknown length.
@@ -38,6 +42,8 @@ class Writer:
         self._offload_done = trio.lowlevel.ParkingLot()
         self._small_waiting = 0
         connection.execute("PRAGMA wal_autocheckpoint = 0")
+        # Some builds zero every freed page, so that a deletion needs as much space as it frees.
+        connection.execute("PRAGMA secure_delete = FAST")
 
     def close(self) -> None:
         self._connection.close()
@@ -62,11 +68,14 @@ class Writer:
             self._small_waiting -= 1
         self._transact(statements, sync)
 
-    async def give_back_space(self) -> None:
-        # Shrink in steps, so that other commits get their turn. After a failure, the free pages are reused.
-        with suppress(sqlite3.Error):
-            while await self._off_the_loop(self._shrink):
-                pass
+    async def delete(self, statements: list[Statement]) -> None:
+        """Commit a deletion of bounded size, and give the pages that it frees back to the file system."""
+        await self._off_the_loop(self._transact, statements, False)
+        while await self._off_the_loop(self._shrink):
+            pass
+
+    async def empty_log(self) -> None:
+        await self._off_the_loop(self._empty_log)
 
     async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -103,9 +112,24 @@ class Writer:
                 self._connection.executemany(sql, rows)
 
     def _shrink(self) -> bool:
-        """Returns whether there is more to give back."""
-        self._connection.executescript("PRAGMA incremental_vacuum(2048)")
-        if self._connection.execute("PRAGMA freelist_count").fetchone()[0]:
-            return True
-        self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        return False
+        """Returns whether there may be more to give back."""
+        if self._log.stat().st_size > _SHRINK_LOG_BYTES:
+            self._empty_log()
+        before = self._free_pages()
+        self._connection.executescript(f"PRAGMA incremental_vacuum({_SHRINK_PAGES})")
+        # A journal that was rebuilt by hand may not allow this. Its free pages are reused instead.
+        return 0 < self._free_pages() < before
+
+    def _free_pages(self) -> int:
+        return int(self._connection.execute("PRAGMA freelist_count").fetchone()[0])
+
+    def _empty_log(self) -> None:
+        """Copy the log into the file and truncate both, unless another process is reading an older state."""
+        busy, frames, copied = self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        if not busy and copied == frames:
+            # Truncating waits for readers, while it holds up every commit. The daemon's own reads are brief.
+            self._connection.execute("PRAGMA busy_timeout = 50")
+            try:
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                self._connection.execute("PRAGMA busy_timeout = 5000")

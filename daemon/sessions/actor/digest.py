@@ -104,7 +104,7 @@ def conversation(journal: Journal, state: State, running: str | None = None) -> 
     first, inherited = _beginning(journal, state.profile.id, running)
     # The latest requests are always kept, however long the answers to them were.
     turn_ids = dict.fromkeys(
-        [*filter(None, [running]), *journal.latest(state.profile.id, "turn.ended", 2 * QUEUED_PROMPTS)]
+        [*filter(None, [running]), *journal.last_ended(state.profile.id, 2 * QUEUED_PROMPTS)]
     )
     requests = filter(None, (_request(journal, state.profile.id, id, running) for id in turn_ids))
     kept = [shorten(request, _ENTRY_CHARACTERS // 2) for request in islice(requests, _LATEST_REQUESTS)]

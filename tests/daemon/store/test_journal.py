@@ -7,7 +7,7 @@ import trio
 from turnkeeper.daemon.sessions.actor import snapshot
 from turnkeeper.daemon.sessions.core import state
 from turnkeeper.daemon.store.journal import Journal, Snapshot
-from turnkeeper.daemon.store.schema import Unusable
+from turnkeeper.daemon.store.schema import MIGRATIONS, Unusable
 from turnkeeper.protocol import events
 
 
@@ -21,7 +21,7 @@ def test_file_that_cannot_be_used_is_refused_untouched(tmp_path, fault):
     path = tmp_path / "journal.db"
     if fault == "newer Turnkeeper":
         Journal(path).close()
-        database(path, "PRAGMA user_version = 2")
+        database(path, f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
     elif fault == "damaged":
         path.write_bytes(b"rubbish" * 1000)
     else:
