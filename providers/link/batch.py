@@ -1,12 +1,14 @@
 """Merges reports. Each batch costs a commit and a frame, so a flood must become a few small batches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ...protocol.limits import MESSAGE_CHARACTERS
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
 
 #: A larger batch is a flood: no model is that fast. In a flood, a call's start and end are merged.
 _FLOOD_REPORTS = 64
+#: The actor records a batch in one pass of the event loop, so a batch holds at most this much.
+_BATCH_REPORTS, _BATCH_CHARACTERS = 256, 4 * MESSAGE_CHARACTERS
 
 
 def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
@@ -56,3 +58,14 @@ def resize(reports: list[Report]) -> list[Report]:
         else:
             resized.append(report)
     return [*resized, *_cut(first, "".join(texts))] if first else resized
+
+
+def split(reports: list[Report]) -> Iterator[list[Report]]:
+    """Divide the reports, in order, into batches that are each quick to record."""
+    start = characters = 0
+    for end, report in enumerate(reports, 1):
+        if isinstance(report, Chunk) and report.content["type"] == "text":
+            characters += len(report.content["text"])
+        if end == len(reports) or end - start == _BATCH_REPORTS or characters >= _BATCH_CHARACTERS:
+            yield reports[start:end]
+            start, characters = end, 0

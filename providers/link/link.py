@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -36,8 +36,8 @@ from ..interface import (
 from ..process.tree import Leader, Tree
 from ..redaction import Redactor, secrets_in
 from ..tail import Tail
-from .batch import resize
-from .pacing import PIPE_BYTES, Pace, ReadScheduler
+from .batch import resize, split
+from .pacing import LINES_A_PASS, PIPE_BYTES, Pace, ReadScheduler
 
 _NOISE_READ = 8 * 1024
 #: Bounds the memory used by an agent that keeps sending requests and never reads the replies.
@@ -73,7 +73,10 @@ class Link:
         #: Set while a cancel is unconfirmed. Reads then skip the scheduler, so as not to miss the deadline.
         self._urgent = False
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
+        # Output on its way to the actor: lines to translate, reports to merge, and batches to deliver.
+        self._lines: list[bytes] = []
         self._reports: list[Report] = []
+        self._batches: deque[list[Report]] = deque()
         self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
         self.tail = Tail(self._redact)
         self._tail_at_prompt = 0
@@ -84,7 +87,7 @@ class Link:
     @property
     def backlog(self) -> bool:
         """Whether the agent has written anything that has not been delivered."""
-        return bool(self._reports) or self._tree.has_unread_output()
+        return bool(self._lines or self._reports or self._batches) or self._tree.has_unread_output()
 
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
@@ -123,9 +126,15 @@ class Link:
         self._drain()
 
     async def _keep_tail(self, stderr: trio.abc.ReceiveStream) -> None:
+        pace = Pace()
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for data in stderr:
                 self.tail.add(data)
+                # Stderr is not split into lines, so a read costs about as much as one line of stdout.
+                read_at = pace.next_read(trio.current_time(), 1, len(data))
+                if pace.flooding:
+                    await trio.sleep_until(read_at)
+                    await self._read_scheduler.wait()
         self._tail_complete.set()
 
     async def _notice_exit(self, leader: Leader) -> None:
@@ -167,9 +176,7 @@ class Link:
                 lines = [] if data is None else framer.feed(data) if data else framer.finish()
             except LineTooLong as exc:
                 return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
-            # Not the `utf-8-sig` codec, which is several times slower for each line.
-            texts = [line.decode(errors="replace").removeprefix("\ufeff") for line in lines]
-            self._route([output for text in texts for output in translator.hear(text, now)])
+            await self._translate(lines, now)
             # Do not wake the translator after a partial line: the agent is still writing.
             if now >= translator.deadline and (lines or data is None):
                 self._route(translator.wake())
@@ -185,16 +192,35 @@ class Link:
                 )
                 return Lost(Problem(Reason.START_FAILED, message), translator.resuming)
 
-            read_at = pace.next_read(now, len(lines), len(data or b""))
-            reported = bool(self._reports)
-            if reported and pace.delivers(now, self._reports):
+            # A read that completes no line counts as one, so that a flood of tiny writes is paced too.
+            read_at = pace.next_read(now, len(lines) or bool(data), len(data or b""))
+            if self._reports and pace.delivers(now, self._reports):
                 await self._flush()
             with trio.CancelScope() as self._pause:
                 if read_at > now:
                     await trio.sleep_until(read_at)
-                if reported and not self._urgent:
+                if not self._urgent:
                     await self._read_scheduler.wait()
         return None
+
+    async def _translate(self, lines: list[bytes], now: float) -> None:
+        """Translate a few lines in each pass of the event loop. One read can hold 65,536 of them."""
+        self._lines, hear = lines, self._translator.hear
+        for start in range(0, len(lines), LINES_A_PASS):
+            if start:
+                await self._let_others_run()
+            # Not the `utf-8-sig` codec, which is several times slower for each line.
+            some = lines[start : start + LINES_A_PASS]
+            texts = [line.decode(errors="replace").removeprefix("\ufeff") for line in some]
+            self._route([output for text in texts for output in hear(text, now)])
+        self._lines = []
+
+    async def _let_others_run(self) -> None:
+        with trio.CancelScope() as self._pause:
+            if self._urgent:
+                await trio.lowlevel.checkpoint()
+            else:
+                await self._read_scheduler.wait()
 
     async def _explain_end(self, leader: Leader) -> Lost:
         what = "closed its pipes"
@@ -234,8 +260,11 @@ class Link:
                     self._reports.append(output)
 
     async def _flush(self) -> None:
-        reports, self._reports = self._reports, []
-        await self._deliver(resize(reports))
+        self._batches, self._reports = deque(split(resize(self._reports))), []
+        while self._batches:
+            await self._deliver(self._batches.popleft())
+            if self._batches:
+                await self._let_others_run()
 
     def _with_tail(self, problem: Problem) -> Problem:
         return Problem(problem.reason, self._redact(problem.message), self.tail.text())

@@ -7,6 +7,8 @@ import trio
 from ..interface import Chunk, Report, ToolUpdate
 
 PIPE_BYTES = 64 * 1024
+#: Translating this many lines takes a millisecond or two, whether or not they yield any report.
+LINES_A_PASS = 128
 
 _FLOOD_LINES = 16
 _FLOOD_LINES_A_SECOND = 1500
@@ -47,12 +49,16 @@ class Pace:
         self._level = 0.0
         self._pause = _SHORTEST_PAUSE
 
+    @property
+    def flooding(self) -> bool:
+        return self._level >= _FLOOD_LINES
+
     def next_read(self, now: float, lines: int, size: int) -> float:
         """When to read again, given what this read held."""
         elapsed, self._last_read = now - self._last_read, now
         level = self._level + lines - elapsed * _FLOOD_LINES_A_SECOND
         self._level = max(0, min(level, 2 * _FLOOD_LINES))
-        if self._level < _FLOOD_LINES or not 0 < size < 0.9 * PIPE_BYTES:
+        if not self.flooding or not 0 < size < 0.9 * PIPE_BYTES:
             self._pause = max(self._pause / 2, _SHORTEST_PAUSE)
             return now
         # Pause for less time than the pipe takes to fill, or the pause would slow the agent. Grow the pause
@@ -65,7 +71,7 @@ class Pace:
         """Whether to deliver `reports` now. Only a flood of text or tool calls waits for more."""
         latest = reports[-1]
         waits = isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < _BATCH_CALLS)
-        if waits and self._level >= _FLOOD_LINES and now < self.deliver_at:
+        if waits and self.flooding and now < self.deliver_at:
             return False
         self.deliver_at = now + _LONGEST_PAUSE
         return True
