@@ -7,6 +7,9 @@ import trio
 from ....protocol.errors import Refused
 from ..core.inputs import AgentReports, Command, Input, Request, Tick
 
+#: A step need not yield, so an actor with a long mailbox lets other tasks run after this many inputs.
+_INPUTS_A_PASS = 16
+
 
 class Pending:
     """The answer to a command, once there is one. This is the machine's `Ticket`."""
@@ -30,6 +33,7 @@ class Mailbox:
     def __init__(self) -> None:
         self._inputs: deque[tuple[float, Input, trio.Event | None]] = deque()
         self._arrived = trio.Event()
+        self._in_a_row = 0
         self._unanswered: dict[Pending, None] = {}
 
     def __bool__(self) -> bool:
@@ -63,6 +67,10 @@ class Mailbox:
 
     async def receive(self, deadline: float) -> Input:
         """The next input or a tick, whichever was due first, however far behind the actor is."""
+        self._in_a_row = self._in_a_row + 1 if self._inputs else 0
+        if self._in_a_row > _INPUTS_A_PASS:
+            self._in_a_row = 0
+            await trio.lowlevel.checkpoint()
         await self.wait(deadline)
         if not self._inputs or deadline < self._inputs[0][0]:
             return Tick(deadline)

@@ -38,6 +38,9 @@ from .endings import drop_queued, end_turn, retire
 from .state import Ready, Starting, State, Stopping, Stuck
 from .step import Rules, Step
 
+#: The shortest and the longest time for which a due timer waits for the agent's unread output.
+CATCH_UP_SECONDS = 0.05, 0.5
+
 
 def take(state: State, input: inputs.Input, rules: Rules, now: float, time: float) -> Step:
     step = Step(state, rules, now, time)
@@ -52,6 +55,8 @@ def take(state: State, input: inputs.Input, rules: Rules, now: float, time: floa
                     _handle_report(step, report)
         case inputs.Killed():
             generations.killed(step, input)
+        case inputs.Tick(at, backlog=True) if at > state.timers_wait_until:
+            _put_off_timers(step, at)
         case inputs.Tick(at, backlog):
             turns.tick(step, at, backlog)
             config_options.tick(step, at)
@@ -74,6 +79,16 @@ def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
     """Add a policy's answer to the step that opened the approval, so no client sees the session wait."""
     tool_calls.decide(step, approval_id, allow=allow, by=by)
     _advance(step)
+
+
+def _put_off_timers(step: Step, at: float) -> None:
+    """A timer is due, but what it waits for may be among the agent's unread output. Read that first.
+
+    The later the daemon is, the more there may be to read. The tick that ends this wait is never put off,
+    so an agent gains nothing more by flooding.
+    """
+    shortest, longest = CATCH_UP_SECONDS
+    step.state.timers_wait_until = step.now + min(max(step.now - at, shortest), longest)
 
 
 def _advance(step: Step) -> None:

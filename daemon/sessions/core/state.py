@@ -222,6 +222,8 @@ class State:
     #: Why the daemon itself is stopping this turn.
     stopped_by: Problem | None = field(default=None, metadata=UNWRITTEN)
     clocks: Clocks = field(default=Clocks(), metadata=UNWRITTEN)
+    #: No timer fires before this time, so that the agent's unread output is read first.
+    timers_wait_until: float = field(default=-math.inf, metadata=UNWRITTEN)
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: When the back-off after repeated crashes ends, and the next process may be spawned.
     respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
@@ -265,7 +267,7 @@ class State:
             times += turn.deadline, turn.repeat_at
         elif isinstance(turn, Settling):
             times += turn.deadline, turn.quiet_at
-        return min(times)
+        return max(min(times), self.timers_wait_until)
 
     @property
     def label(self) -> SessionState:

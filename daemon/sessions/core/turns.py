@@ -152,10 +152,10 @@ def _prompt_was_taken(state: State) -> None:
 def tick(step: Step, at: float, backlog: bool) -> None:
     state = step.state
     match turn := state.turn:
-        case Settling() if backlog and turn.quiet_at <= min(at, turn.deadline):
+        case Settling() if backlog and turn.quiet_at <= at < turn.deadline:
             # The agent may only look quiet: some of its output is unread. Read that before ending the turn.
             state.turn = evolve(turn, quiet_at=step.now + _RECHECK_SECONDS)
-        case Settling() if turn.quiet_at <= min(at, turn.deadline):
+        case Settling() if not backlog and turn.quiet_at <= at:
             tool_open = any(tool.turn_id == turn.id for tool in state.tools.values())
             if tool_open and step.rules.cancel_leaves_tools_running:
                 force(step, "cancelled")
