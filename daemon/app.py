@@ -139,7 +139,8 @@ async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -
 def _status(control: DaemonControl, supervisor: Supervisor) -> str:
     states = Counter[str]()
     with suppress(Refused):
-        states.update(supervisor.state(id).label for id in supervisor.resources.journal.wakeful())
+        wakeful = supervisor.resources.journal.wakeful()
+        states.update(supervisor.state(id, with_tools=False).label for id in wakeful)
     counts = ", ".join(f"{number} {state}" for state, number in sorted(states.items())) or "no agent awake"
     return f"{'Draining' if control.draining.is_set() else f'Listening on {control.access.url}'}; {counts}"
 

@@ -8,6 +8,9 @@ JSON_DEPTH = 128
 #: The most values in one message. Once parsed, a two-byte value can take a hundred bytes of memory.
 JSON_VALUES = 1_000_000
 QUEUED_PROMPTS = 1000
+#: These two are for one session. They bound the work of any one step, such as the step that ends a turn.
+OPEN_TOOL_CALLS = 2000
+OPEN_APPROVALS_AND_QUESTIONS = 250
 REQUESTS_IN_FLIGHT = 1024
 CONNECTIONS = 1024
 NAME_CHARACTERS = 1024

@@ -59,7 +59,7 @@ MUTANTS = [
     ("7: an allowed call may have run", "tool_calls", "_mark_allowed(step, step.state.approvals[approval_id])", "pass"),
     ("8: prompts are synced", "step", "    events.TurnQueued,\n", ""),
     ("8: a restart closes the turn", "machine", 'end_turn(step, "failed" if problem', 'dict(a="failed" if problem'),
-    ("8: the queue is stored", "state", "queue: list[str] = field(", "queue: list[str] = field(metadata=UNWRITTEN, "),
+    ("8: the queue is stored", "../actor/snapshot", "_changed_queue(state.queue, before.queue)", "()"),
     ("9: a key runs once", "machine", "case methods.TurnStart() if precedent:", "case methods.TurnStart() if False:"),
     ("9: and for one prompt", "turns", "precedent.body.prompt != request.prompt", "False"),
     ("10: a crash kills the tree", "generations", "retire(step, problem.reason, problem)", "state.process = None"),

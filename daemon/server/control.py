@@ -103,6 +103,8 @@ class DaemonControl:
                 "jsonValues": limits.JSON_VALUES,
                 "connections": limits.CONNECTIONS,
                 "queuedPrompts": limits.QUEUED_PROMPTS,
+                "openToolCalls": limits.OPEN_TOOL_CALLS,
+                "openApprovalsAndQuestions": limits.OPEN_APPROVALS_AND_QUESTIONS,
                 "requestsInFlight": limits.REQUESTS_IN_FLIGHT,
                 "nameCharacters": limits.NAME_CHARACTERS,
                 "diffBytes": limits.DIFF_BYTES,

@@ -118,7 +118,7 @@ class Sessions:
         """Wait while the turn is queued. If the queue becomes held, cancel the turn and return the cause."""
         while True:
             committed = self._journal.next_commit(session_id)
-            if turn_id not in (state := self._supervisor.state(session_id)).queue:
+            if turn_id not in (state := self._supervisor.state(session_id, with_tools=False)).queue:
                 return None
             if state.queue_held:
                 break
@@ -193,7 +193,7 @@ class Sessions:
 
     def open_requests(self, session_id: str) -> list[Event]:
         """The events of the approvals and questions that wait for a person."""
-        return describe.open_requests(self._journal, self._supervisor.state(session_id))
+        return describe.open_requests(self._journal, self._supervisor.state(session_id, with_tools=False))
 
     def accepted_inputs(self, session_id: str) -> tuple[list[str] | None, list[str]]:
         """The types of prompt block that the agent takes, if it has ever started, and its MCP transports."""

@@ -26,7 +26,7 @@ def open_requests(journal: Journal, state: State) -> list[Event]:
 
 
 def session(supervisor: Supervisor, session_id: str) -> Session:
-    state = supervisor.state(session_id)
+    state = supervisor.state(session_id, with_tools=False)
     profile, process = state.profile, state.process
     asked = open_requests(supervisor.resources.journal, state)
     return Session(

@@ -58,9 +58,9 @@ class Supervisor:
     def awake(self) -> int:
         return len(self._mailboxes)
 
-    def state(self, session_id: str) -> State:
-        """The session as it was last committed."""
-        stored = self.resources.journal.load(session_id)
+    def state(self, session_id: str, *, with_tools: bool = True) -> State:
+        """The session as it was last committed. Its open tool calls may be many, so they can be left out."""
+        stored = self.resources.journal.load(session_id, with_tools=with_tools)
         try:
             return snapshot.read(*stored)
         except Exception as exc:

@@ -8,10 +8,10 @@ except for the searches: `holder`, and `sessions` when few of them match.
 import codecs
 import json
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import trio
@@ -64,6 +64,14 @@ def no_such_session(session_id: str) -> Refused:
     return Refused(Reason.NOT_FOUND, f"There is no session `{clip(session_id)}`. Check its id.")
 
 
+class Item(NamedTuple):
+    """One of the many things that a session may have open. A `value` of None removes it."""
+
+    kind: str
+    name: str
+    value: str | None
+
+
 @frozen
 class Snapshot:
     """A session's state, as JSON text. A part that is None has not changed."""
@@ -72,6 +80,8 @@ class Snapshot:
     dormant: bool
     profile: str | None
     activity: str | None
+    #: Only the items that have changed.
+    items: Sequence[Item] = ()
 
 
 _TURNS = (events.TurnQueued, events.TurnEnded)
@@ -177,7 +187,14 @@ class Journal:
             statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
         if state.profile is not None:
             statements.append(("UPDATE sessions SET profile = ? WHERE id = ?", [(state.profile, session_id)]))
-        await self._write(statements, sync=sync, length=sum(map(len, bodies)))
+        if closed := [(session_id, kind, name) for kind, name, value in state.items if value is None]:
+            statements.append(("DELETE FROM items WHERE session = ? AND kind = ? AND name = ?", closed))
+        if opened := [(session_id, *item) for item in state.items if item.value is not None]:
+            # An update keeps the rowid, by which `load` orders the items.
+            sql = "INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+            statements.append((sql, opened))
+        length = sum(map(len, bodies)) + sum(len(item.value or "") for item in state.items)
+        await self._write(statements, sync=sync, length=length)
         page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
         self._announce(session_id, page, changed=state.activity is not None)
 
@@ -186,6 +203,7 @@ class Journal:
         statements = [
             "DELETE FROM sessions WHERE id = ?",
             "DELETE FROM snapshots WHERE session = ?",
+            "DELETE FROM items WHERE session = ?",
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
         await self._write([(sql, [(session_id,)]) for sql in statements], sync=True)
@@ -227,14 +245,19 @@ class Journal:
             return int(seq or 0)
         raise no_such_session(session_id)
 
-    def load(self, session_id: str) -> tuple[str, str, int]:
-        """The profile, the activity, and the seq of the last event that they reflect."""
+    def load(self, session_id: str, *, with_tools: bool = True) -> tuple[str, str, int, list[Item]]:
+        """The profile, the activity, the seq of the last event that they reflect, and the items."""
         sql = """
             SELECT profile, activity, (SELECT max(seq) FROM events WHERE session = id)
             FROM sessions JOIN snapshots ON session = id WHERE id = ?
         """
-        for profile, activity, seq in self._rows(sql, session_id):
-            return profile, activity, seq or 0
+        kinds = "'queue', 'approvals', 'questions'" + ", 'tools'" * with_tools
+        items = f"SELECT kind, name, value FROM items WHERE session = ? AND kind IN ({kinds}) ORDER BY rowid"
+        # Read both in one transaction, since a thread may commit between the two statements.
+        with _storage_errors(), self._reader:
+            self._reader.execute("BEGIN")
+            for profile, activity, seq in self._rows(sql, session_id):
+                return profile, activity, seq or 0, list(map(Item._make, self._rows(items, session_id)))
         raise no_such_session(session_id)
 
     def created_with(self, key: str) -> tuple[str, str] | None:

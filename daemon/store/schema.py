@@ -51,8 +51,27 @@ CREATE TABLE erasures (session TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE INDEX endings ON landmarks (session, seq) WHERE kind = 'turn.ended';
 """
 
+_FORMAT_3 = """
+-- The open tool calls, approvals and questions, and the queue, which used to be part of `activity`.
+CREATE TABLE items (
+    session TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (session, kind, name)
+);
+INSERT OR IGNORE INTO items
+SELECT session, kind.value, iif(kind.value = 'queue', item.value, item.key),
+    iif(kind.value = 'queue', '"back"', item.value)
+FROM snapshots
+CROSS JOIN json_each('["queue", "tools", "approvals", "questions"]') AS kind
+CROSS JOIN json_each(iif(json_valid(activity), activity, 'null'), '$.' || kind.value) AS item;
+UPDATE snapshots SET activity = json_remove(activity, '$.queue', '$.tools', '$.approvals', '$.questions')
+WHERE session IN (SELECT session FROM items);
+"""
+
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
-MIGRATIONS = [_FORMAT_1, _FORMAT_2]
+MIGRATIONS = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
 
 
 class Unusable(Exception):

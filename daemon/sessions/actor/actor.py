@@ -151,7 +151,7 @@ class Actor:
             await files.remove(self._folder)
         else:
             changed = snapshot.write(step.state, self._state)
-            if step.events or changed.activity:
+            if step.events or changed.activity or changed.items:
                 await journal.append(self._id, step.events, changed, sync=step.must_sync)
                 self._resources.counters["eventsRecorded"] += len(step.events)
         return step

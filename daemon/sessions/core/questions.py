@@ -3,6 +3,7 @@
 from ....protocol import events, forms
 from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
+from ....protocol.limits import OPEN_APPROVALS_AND_QUESTIONS
 from ....protocol.methods import QuestionAnswer
 from ....protocol.text import JsonObject, clip
 from ....providers.interface import Questioned, Respond
@@ -17,6 +18,16 @@ def ask(step: Step, report: Questioned) -> None:
     state.questions = {**state.questions, question_id: OpenQuestion(report.ref, turn_id, report.schema)}
     if isinstance(state.turn, Cancelling | Settling):
         _resolve(step, question_id, "cancel", "cancel")
+    elif over_the_limit(step):
+        _resolve(step, question_id, "cancel", "daemon")
+
+
+def over_the_limit(step: Step) -> bool:
+    """Whether the approval or question that has just opened is one too many. If so, a notice says why."""
+    if over := len(step.state.approvals) + len(step.state.questions) > OPEN_APPROVALS_AND_QUESTIONS:
+        cause = f"{OPEN_APPROVALS_AND_QUESTIONS} approvals and questions are waiting already."
+        step.notice("declined", "warning", "Declined one of the agent's requests", cause)
+    return over
 
 
 def answer(step: Step, request: QuestionAnswer, precedent: Event | None) -> bool:

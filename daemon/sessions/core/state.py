@@ -2,6 +2,7 @@
 
 A field marked UNWRITTEN has no meaning once the actor is gone, and is left out of the snapshot.
 The other fields are the stored format: renaming such a field, or its class, needs a migration.
+A collection marked AS_ROWS is stored as one row for each item, which is written only when the item changes.
 """
 
 import math
@@ -16,6 +17,8 @@ from ....protocol.fast_frozen import fast_frozen
 from ....protocol.methods import SessionState, Worktree
 from ....protocol.text import JsonObject
 from ....providers.interface import SetOption
+
+AS_ROWS = {**UNWRITTEN, "as_rows": True}
 
 #: Identifies a command until it is answered. The machine only hands a ticket back, in a reply or a refusal.
 Ticket: TypeAlias = object
@@ -189,7 +192,7 @@ class State:
     #: `session.create` has yet to succeed, so a restart erases the session.
     provisional: bool = False
     turn: Turn | None = None
-    queue: list[str] = field(factory=list)
+    queue: list[str] = field(factory=list, metadata=AS_ROWS)
     queue_held: bool = False
 
     generation: int = 0
@@ -204,9 +207,9 @@ class State:
     crashed_at: float | None = None
 
     #: Tool calls are keyed by the provider's ref; approvals and questions by their own ids.
-    tools: dict[str, OpenTool] = field(factory=dict)
-    approvals: dict[str, OpenApproval] = field(factory=dict)
-    questions: dict[str, OpenQuestion] = field(factory=dict)
+    tools: dict[str, OpenTool] = field(factory=dict, metadata=AS_ROWS)
+    approvals: dict[str, OpenApproval] = field(factory=dict, metadata=AS_ROWS)
+    questions: dict[str, OpenQuestion] = field(factory=dict, metadata=AS_ROWS)
     usage: events.Usage | None = None
     #: The seqs of the latest `plan` and `commands` events.
     plan_seq: int | None = None

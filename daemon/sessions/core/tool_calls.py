@@ -13,6 +13,7 @@ from ....protocol import events
 from ....protocol.convert import to_json
 from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
+from ....protocol.limits import OPEN_TOOL_CALLS
 from ....protocol.methods import ApprovalAnswer
 from ....protocol.text import clip
 from ....providers.interface import CLOSED, Answer, Asked, ToolUpdate
@@ -24,9 +25,10 @@ _CLOSED_REMEMBERED = 32
 _FILES_REMEMBERED = 100
 
 
-def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
+def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
     rest = mapping.copy()
-    rest.pop(key, None)
+    for key in keys:
+        del rest[key]
     return rest
 
 
@@ -45,6 +47,9 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
     state = step.state
     if update.ref in state.closed_tools:
         _forget_closed(step, update.ref)
+    if len(state.tools) >= OPEN_TOOL_CALLS and update.status not in CLOSED:
+        oldest = next(iter(state.tools))
+        _close(step, {oldest: state.tools[oldest]}, "failed")
     tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
     step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
     # Text after a call is a new message, unless the agent's own id says otherwise.
@@ -148,6 +153,8 @@ def ask(step: Step, asked: Asked) -> None:
     state.approvals = {**state.approvals, approval_id: approval}
     if isinstance(state.turn, Cancelling | Settling):
         _resolve(step, approval_id, None, "cancel")
+    elif questions.over_the_limit(step):
+        _resolve(step, approval_id, None, "daemon")
 
 
 def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool:
@@ -248,4 +255,4 @@ def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
             **tool_output.held_fields(tool),
         )
         step.record(body, tool.turn_id)
-    state.tools = {ref: tool for ref, tool in state.tools.items() if ref not in closing}
+    state.tools = _without(state.tools, *closing)

@@ -56,10 +56,10 @@ def tick(step: Step, at: float) -> None:
     if at < state.preview_at:
         return
     state.preview_at = math.inf
-    for ref, tool in state.tools.items():
-        if tool.preview_due:
-            state.tools = {**state.tools, ref: evolve(tool, preview_due=False)}
-            blocks = acp.objects([item.get("content") for item in tool.call.get("content", ())])
-            if text := "".join(str(block.get("text", ""))[-_PREVIEW_CHARACTERS:] for block in blocks):
-                content = [text_content(text[-_PREVIEW_CHARACTERS:])]
-                step.record(events.Tool(tool_id=tool.id, content=content, preview=True), tool.turn_id)
+    due = {ref: evolve(tool, preview_due=False) for ref, tool in state.tools.items() if tool.preview_due}
+    state.tools = state.tools | due
+    for tool in due.values():
+        blocks = acp.objects([item.get("content") for item in tool.call.get("content", ())])
+        if text := "".join(str(block.get("text", ""))[-_PREVIEW_CHARACTERS:] for block in blocks):
+            content = [text_content(text[-_PREVIEW_CHARACTERS:])]
+            step.record(events.Tool(tool_id=tool.id, content=content, preview=True), tool.turn_id)

@@ -61,17 +61,28 @@ def test_log_is_folded_into_the_file_as_it_grows(tmp_path, sync):
         assert (tmp_path / "journal.db-wal").stat().st_size < 5_000_000
 
 
-def test_snapshot_in_format_1_is_read_whole():
+def test_snapshot_in_format_1_is_read_whole(tmp_path):
     profile = """{"id": "s", "provider": "p", "cwd": "/w", "created": 1.5, "title": "T", "agentTitle": "A",
         "hasMcpServers":true, "chosen": {"mode": "plan"}, "options": [{"id": "mode"}],
         "commandsDigest": "d", "accepts": ["text"], "agentSessionId": "a", "archived": true}"""
-    activity = """{"turn": {"is": "Settling", "id": "t", "stopReason": "cancelled"}, "queue": ["u"],
+    activity = """{"turn": {"is": "Settling", "id": "t", "stopReason": "cancelled"}, "queue": ["u", "a"],
         "queueHeld": true, "provisional": true,
         "generation": 2, "memory": "journal", "failedResumes": 1, "usage": {"used": 3},
         "process": {"is": "Stopping", "pid": 9, "reason": "cancelled", "announced": true},
         "tools": {"r": {"id": "c", "turnId": "t", "status": "pending", "permission": "asked"}},
-        "approvals": {"q": {"ref": "1", "toolRef": "r", "turnId": "t"}}}"""
-    assert snapshot.read(profile, activity, 7) == state.State(
+        "approvals": {"q": {"ref": "1", "toolRef": "r", "turnId": "t"}},
+        "questions": {"z": {"ref": "2", "turnId": null}, "y": {"ref": "3", "turnId": "t"}}}"""
+    database(
+        path := tmp_path / "journal.db",
+        f"""{MIGRATIONS[0]}; PRAGMA user_version = 1;
+        INSERT INTO sessions VALUES (1, 's', 'p', '/w', NULL, '', NULL, '{profile}');
+        INSERT INTO snapshots VALUES ('damaged', 'idle', 0, '{{"queue'), ('s', 'cancelling', 0, '{activity}');
+        INSERT INTO events VALUES ('s', 7, '');""",
+    )
+    with closing(Journal(path)) as journal:
+        read = snapshot.read(*journal.load("s"))
+    assert list(read.questions) == ["z", "y"]
+    assert read == state.State(
         profile=state.Profile(
             "s",
             "p",
@@ -89,7 +100,7 @@ def test_snapshot_in_format_1_is_read_whole():
         ),
         seq=7,
         turn=state.Settling("t", "cancelled"),
-        queue=["u"],
+        queue=["u", "a"],
         queue_held=True,
         provisional=True,
         generation=2,
@@ -98,5 +109,6 @@ def test_snapshot_in_format_1_is_read_whole():
         failed_resumes=1,
         tools={"r": state.OpenTool("c", "t", "pending", "asked")},
         approvals={"q": state.OpenApproval("1", "r", "t")},
+        questions={"z": state.OpenQuestion("2", None), "y": state.OpenQuestion("3", "t")},
         usage=events.Usage(3),
     )

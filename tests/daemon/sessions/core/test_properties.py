@@ -47,6 +47,7 @@ class Session(RuleBasedStateMachine):
         self.state = State(Profile("s", "p", "/", 0, options=[MODE]))
         self.rules = Rules(GRACE)
         self.numbers = itertools.count()
+        self.items = {}
 
     def take(self, input):
         before = copy.deepcopy(self.state) if isinstance(input, inputs.Command) else self.state
@@ -55,6 +56,9 @@ class Session(RuleBasedStateMachine):
         finally:
             assert self.state == before, "5: nothing changes before it is committed"
         self.ref.judge(step)
+        for item in snapshot.write(step.state, self.state).items:
+            self.items[item.kind, item.name] = item
+        self.items = {key: item for key, item in self.items.items() if item.value is not None}
         self.state = step.state
         return step
 
@@ -258,7 +262,7 @@ class Session(RuleBasedStateMachine):
             self.command(inputs.Shutdown(), self.gone)
             assert ref.slot is None and not ref.listening
         stored = snapshot.write(self.state)
-        self.state = snapshot.read(stored.profile, stored.activity, ref.seq)
+        self.state = snapshot.read(stored.profile, stored.activity, ref.seq, self.items.values())
         ref.unanswered.clear()
         if ref.process == "dying":
             ref.process = "stuck"  # The kill went with the daemon.
