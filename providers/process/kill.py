@@ -21,7 +21,7 @@ from contextlib import suppress
 
 import psutil
 
-from .table import ProcessTable, set_rlimit_mark
+from .table import ProcessTable
 
 #: How long to wait after SIGKILL. A survivor is blocked in the kernel, or may not be signalled.
 KILL_SECONDS = 3.0
@@ -65,9 +65,6 @@ class TreeKiller:
         self._session_ids.add(pid)
         if process:
             self._known.add(process)
-
-    def mark(self, pid: int) -> None:
-        set_rlimit_mark(pid, self._marks.start)
 
     def find(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = defaultdict(list)

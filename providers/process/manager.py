@@ -81,7 +81,7 @@ class ProcessTreeManager:
             marker = {self._variable: f"{self._run}:{name}"}
             mark = next(self._unused_marks)
             killer = TreeKiller(self._table, rf"\w+:{name}", range(mark, mark + 1))
-            self._trees[name] = ProcessTree(marker, killer, self._grace, self._trees_changed)
+            self._trees[name] = ProcessTree(marker, mark, killer, self._grace, self._trees_changed)
         return self._trees[name]
 
     async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:

@@ -6,8 +6,6 @@ import os
 import subprocess
 import termios
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Protocol
 
 import psutil
@@ -17,6 +15,7 @@ from attrs import frozen
 from ..config.command import CannotStart, locate
 from ..interface import Command
 from .kill import TreeKiller
+from .marks import mark_running, marking_prefix
 
 
 class Leader(Protocol):
@@ -57,18 +56,12 @@ async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
     return await trio.to_thread.run_sync(killer.kill, grace, limiter=trio.CapacityLimiter(math.inf))
 
 
-def _raise_oom_score(pid: int) -> None:
-    """Make the OOM killer choose one agent rather than the daemon, whose death would end all agents."""
-    with suppress(OSError, ValueError):
-        score = Path(f"/proc/{pid}/oom_score_adj")
-        score.write_text(str(min(1000, max(0, int(score.read_text("utf-8"))) + 500)), "utf-8")
-
-
 class ProcessTree:
     def __init__(
-        self, marker: dict[str, str], killer: TreeKiller, grace: float, changed: Callable[[], None]
+        self, marker: dict[str, str], mark: int, killer: TreeKiller, grace: float, changed: Callable[[], None]
     ) -> None:
         self._marker = marker
+        self._mark = mark
         self._killer = killer
         self._grace = grace
         self._changed = changed
@@ -84,9 +77,10 @@ class ProcessTree:
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
                 raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
+            prefix = await trio.to_thread.run_sync(marking_prefix, self._mark, program, cwd)
             try:
                 leader = await trio.lowlevel.open_process(
-                    [program, *command.argv[1:]],
+                    [*prefix, program, *command.argv[1:]],
                     cwd=cwd,
                     env={**command.env, "PWD": cwd, **self._marker},
                     stdin=subprocess.PIPE,
@@ -105,8 +99,8 @@ class ProcessTree:
             self.leader = leader
             # The leader has not been reaped, so its pid cannot have been reused even if it has exited.
             self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
-            self._killer.mark(leader.pid)
-            _raise_oom_score(leader.pid)
+            if not prefix:
+                mark_running(leader.pid, self._mark)
             self._changed()
             return leader
 

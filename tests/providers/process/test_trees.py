@@ -125,7 +125,11 @@ def test_living_stranger_with_a_founders_pid_is_left_alone():
         (None, 0, "does not exist"),
         ("#!/bin/sh", 0o600, "not an executable file"),
         ("#!/no/such/node\n", 0o700, "interpreter"),
+        ("#!/bin/sh\r\n", 0o700, "interpreter"),
+        ("#!/etc/passwd\n", 0o700, "Permission denied"),
         ("\0\0", 0o700, "Exec format error"),
+        ("echo no first line\n", 0o700, "Exec format error"),
+        ("\x7fELF" + "\0" * 100, 0o700, "Exec format error"),
     ],
 )
 async def test_program_that_cannot_run_is_explained(manager, tmp_path, text, mode, cause):
