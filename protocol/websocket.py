@@ -1,11 +1,13 @@
 """A small blocking WebSocket to the daemon, which carries text. One thread at a time may use it."""
 
+import math
 import socket
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 from urllib.parse import urlsplit
 
 import wsproto
@@ -17,6 +19,11 @@ from .limits import HANDSHAKE_SECONDS
 if TYPE_CHECKING:
     import ssl
 
+#: Called once a second while the daemon leaves a handshake, a ping or a write unanswered, with the number of
+#: calls in a row. It raises `Unreachable` to end the wait. A connection with none sends no pings.
+OnSilence: TypeAlias = Callable[[int], None]
+_QUIET_SECONDS_BEFORE_PING = 2
+
 
 class Unreachable(ConnectionError):
     """No daemon answers, or the one that did has gone."""
@@ -24,11 +31,24 @@ class Unreachable(ConnectionError):
 
 def _would_block(exc: Exception) -> bool:
     ssl = sys.modules.get("ssl")  # Not imported here: that is slow, and only `wss://` needs it.
-    return isinstance(exc, (TimeoutError, BlockingIOError, *([ssl.SSLWantReadError] if ssl else [])))
+    if isinstance(exc, TimeoutError):
+        return exc.errno is None  # With an errno, it is TCP that has given up.
+    return isinstance(exc, (BlockingIOError, *([ssl.SSLWantReadError] if ssl else [])))
+
+
+def _broken(cause: object) -> Unreachable:
+    return Unreachable(f"The connection to the daemon broke ({cause}).")
 
 
 class WebSocket:
-    def __init__(self, connection: socket.socket, host: str, path: str, token: str | None = None) -> None:
+    def __init__(
+        self,
+        connection: socket.socket,
+        host: str,
+        path: str,
+        token: str | None = None,
+        on_silence: OnSilence | None = None,
+    ) -> None:
         #: The messages that `read` has completed.
         self.received: deque[str] = deque()
         #: The code with which the daemon closed the connection, if it has.
@@ -38,10 +58,18 @@ class WebSocket:
         self._fragments: list[str] = []
         self._close_message: str | None = None
         self._accepted = False
+        self._on_silence = on_silence
+        #: What `on_silence` raised. The connection cannot be used after that.
+        self._failure: Unreachable | None = None
+        #: The checks since the daemon was last heard, or None if it owes no answer.
+        self._silent: int | None = 0
+        self._next_check = time.monotonic() + 1 if on_silence else math.inf
         headers = [(b"authorization", f"Bearer {token}".encode())] if token else []
         try:
             self._write(ws.Request(host=host, target=path, extra_headers=headers))
-            deadline = time.monotonic() + HANDSHAKE_SECONDS
+            # On this machine, `on_silence` can see whether the daemon is worth waiting for.
+            patient = on_silence and connection.family == socket.AF_UNIX
+            deadline = None if patient else time.monotonic() + HANDSHAKE_SECONDS
             while not self._accepted:
                 if not self.read(deadline):
                     raise Unreachable("The daemon did not answer the handshake.")
@@ -50,10 +78,11 @@ class WebSocket:
             raise
 
     @classmethod
-    def local(cls, path: str, home: Home | None = None) -> Self:
+    def local(cls, path: str, home: Home | None = None, on_silence: OnSilence | None = None) -> Self:
         """Connect as the owner, through the Unix socket."""
         home = home or Home.find()
         connection = socket.socket(socket.AF_UNIX)
+        connection.setblocking(not on_silence)  # A frozen daemon's backlog may be full.
         try:
             with home.socket_address() as address:
                 connection.connect(address)
@@ -62,10 +91,17 @@ class WebSocket:
             raise Unreachable(
                 f"No daemon answers at {home.socket} ({exc.strerror}). Run `turnkeeper daemon start`."
             ) from None
-        return cls(connection, "localhost", path)
+        return cls(connection, "localhost", path, None, on_silence)
 
     @classmethod
-    def remote(cls, path: str, url: str, token: str, tls: "ssl.SSLContext | None" = None) -> Self:
+    def remote(
+        cls,
+        path: str,
+        url: str,
+        token: str,
+        tls: "ssl.SSLContext | None" = None,
+        on_silence: OnSilence | None = None,
+    ) -> Self:
         """Connect over TCP. A `wss://` address is checked by `tls`, or else by the system's authorities."""
         parts = urlsplit(url)
         if parts.scheme not in ("ws", "wss") or not parts.hostname:
@@ -82,12 +118,13 @@ class WebSocket:
         except OSError as exc:
             raise Unreachable(f"No daemon answers at {url} ({exc}).") from None
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        return cls(connection, parts.netloc, path, token)
+        return cls(connection, parts.netloc, path, token, on_silence)
 
     def close(self) -> None:
-        if self._ws.state is wsproto.connection.ConnectionState.OPEN:
-            with suppress(Unreachable):
-                self._write(ws.CloseConnection(code=1000))
+        if self._ws.state is wsproto.connection.ConnectionState.OPEN and not self._failure:
+            with suppress(OSError):  # Do not wait: the daemon may have stopped reading.
+                self._socket.settimeout(0)
+                self._socket.send(self._ws.send(ws.CloseConnection(code=1000)))
         self._socket.close()
 
     def fileno(self) -> int:
@@ -96,27 +133,73 @@ class WebSocket:
     def send(self, text: str) -> None:
         self._write(ws.TextMessage(text))
 
+    def _require_open(self) -> None:
+        if self._failure or self._close_message:
+            raise self._failure or Unreachable(self._close_message)
+
     def _write(self, event: ws.Event) -> None:
+        self._require_open()
         try:
-            self._socket.settimeout(None)
-            self._socket.sendall(self._ws.send(event))
-        except (OSError, wsproto.utilities.LocalProtocolError) as exc:
-            raise Unreachable(self._close_message or f"The connection to the daemon broke ({exc}).") from None
+            unsent, silent = memoryview(self._ws.send(event)), 0
+        except wsproto.utilities.LocalProtocolError as exc:
+            raise _broken(exc) from None
+        while unsent:
+            try:
+                self._socket.settimeout(1 if self._on_silence else None)
+                unsent, silent = unsent[self._socket.send(unsent) :], 0
+            except OSError as exc:
+                if not _would_block(exc):
+                    raise _broken(exc) from None
+                self._report_silence(silent := silent + 1)
+
+    def _report_silence(self, checks: int) -> None:
+        assert self._on_silence
+        try:
+            self._on_silence(checks)
+        except Unreachable as exc:
+            self._failure = exc
+            raise
+
+    def _receive(self, deadline: float) -> bytes | None:
+        """Wait for bytes until the deadline, and check meanwhile that the daemon still answers."""
+        while True:
+            try:
+                wait = min(deadline, self._next_check) - time.monotonic()
+                self._socket.settimeout(None if wait == math.inf else max(0, wait))
+                data = self._socket.recv(256 * 1024)
+            except OSError as exc:
+                if not _would_block(exc):
+                    raise _broken(exc) from None
+            else:
+                if self._on_silence:
+                    self._silent, self._next_check = None, time.monotonic() + _QUIET_SECONDS_BEFORE_PING
+                return data
+            if time.monotonic() >= self._next_check:
+                self._check_silence()
+            if time.monotonic() >= deadline:
+                return None
+
+    def _check_silence(self) -> None:
+        if self._silent is None:
+            self._silent = 0
+            if self._accepted:
+                self._write(ws.Ping())
+        else:
+            self._silent += 1
+            self._report_silence(self._silent)
+        self._next_check = time.monotonic() + 1
 
     def read(self, deadline: float | None) -> bool:
         """Read from the socket into `received`. Return False if nothing arrived by the deadline."""
-        if self._close_message:
-            raise Unreachable(self._close_message)
+        self._require_open()
+        if (data := self._receive(math.inf if deadline is None else deadline)) is None:
+            return False
+        if not data:
+            raise _broken("it hung up")
         try:
-            self._socket.settimeout(None if deadline is None else max(0, deadline - time.monotonic()))
-            data = self._socket.recv(256 * 1024)
-            if not data:
-                raise Unreachable("it hung up")
             self._ws.receive_data(data)
-        except (OSError, wsproto.utilities.RemoteProtocolError) as exc:
-            if _would_block(exc):
-                return False
-            raise Unreachable(f"The connection to the daemon broke ({exc}).") from None
+        except wsproto.utilities.RemoteProtocolError as exc:
+            raise _broken(exc) from None
         for event in self._ws.events():
             match event:
                 case ws.AcceptConnection():

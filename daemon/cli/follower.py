@@ -65,14 +65,12 @@ class Follower:
 
     def _reconnect(self, lost: Unreachable) -> None:
         self._display.clear_footer()
-        remark(Line(f"{lost} Trying again…", "yellow"))
         # No frame is being read or written during this wait, so Ctrl-C can safely raise.
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             self._feed.reconnect(lost)
         finally:
             signal.signal(signal.SIGINT, handler)
-        remark(Line("Connected again.", "dim"))
         if self._stopping:
             # The first cancel may have been lost with the connection.
             self._feed.client.notify(m.TurnCancel(self._feed.id, self._stopping))

@@ -1,18 +1,17 @@
-"""The small files in the daemon's home: its lock, its token and its address."""
+"""The small files in the daemon's home: its locks, its token and its address."""
 
-import fcntl
 import os
 import re
 import secrets
 import stat
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ...protocol.encoding import read_token
 from ...protocol.home import Home
 from ...protocol.text import dumps
+from . import home_lock
 
 
 class HomeUnusable(Exception):
@@ -39,18 +38,9 @@ def _os_errors_as_unusable(home: Home) -> Iterator[None]:
         raise HomeUnusable(f"Cannot use {exc.filename or home.state_folder}: {cause}.") from None
 
 
-def _acquire(lock: int) -> None:
-    # Retry, because a command that checks whether a daemon is running holds the lock for an instant.
-    for _ in range(10):
-        with suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.05)
-    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
 @contextmanager
 def occupied(home: Home) -> Iterator[None]:
-    """Make the folder private and hold its lock, which the kernel releases however the daemon ends."""
+    """Make the folder private and hold its locks."""
     with _os_errors_as_unusable(home):
         home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
         if home.state_folder.stat().st_mode & stat.S_ISVTX:
@@ -59,23 +49,19 @@ def occupied(home: Home) -> Iterator[None]:
             )
         home.state_folder.chmod(0o700)
         home.sessions.mkdir(0o700, exist_ok=True)
-        lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with ExitStack() as stack:
         with _os_errors_as_unusable(home):
             try:
-                _acquire(lock)
+                stack.enter_context(home_lock.held(home))
             except BlockingIOError:
-                holder = os.pread(lock, 32, 0).decode(errors="replace").strip() or "unknown"
+                holder = home_lock.daemon_process(home)
                 raise HomeUnusable(
-                    f"Another daemon (pid {holder}) is already running in {home.state_folder}. "
-                    "Use that one, or set TURNKEEPER_HOME to another folder."
+                    f"Another daemon (pid {holder.pid if holder else 'unknown'}) is already running in "
+                    f"{home.state_folder}. Use that one, or set TURNKEEPER_HOME to another folder. "
+                    "If it does not answer, `turnkeeper daemon stop --force` ends it."
                 ) from None
-            # Overwrite the previous pid in place, which works even on a full disk.
-            os.ftruncate(lock, os.write(lock, f"{os.getpid()}\n".encode()))
             home.address.unlink(missing_ok=True)
         yield
-    finally:
-        os.close(lock)
 
 
 def new_token(home: Home) -> str:

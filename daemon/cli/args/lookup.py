@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ....protocol import methods as m
-from ....protocol.client import Client
+from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
 from ....protocol.home import Home
 from ....protocol.text import JsonObject, clip
 from ..connect.autostart import is_running
+from ..connect.silence import STOPPED_SECONDS
 from ..terminal.text import one_line
 from .options import F, target_of
 
@@ -70,6 +71,11 @@ def find_id(client: Client, typed: str) -> str:
         raise
 
 
+def _give_up_soon(silent_seconds: int) -> None:
+    if silent_seconds >= STOPPED_SECONDS:
+        raise Unreachable
+
+
 def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list[CompletionItem]"]:
     def complete(context: click.Context, _: click.Parameter, begun: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
@@ -78,7 +84,7 @@ def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list
         # Pressing Tab starts no daemon, and prints no error.
         with suppress(OSError, Refused, click.UsageError):
             if target.url or is_running(Home.find()):
-                with target.connect(start=False) as client:
+                with target.connect(start=False, on_silence=_give_up_soon) as client:
                     found = ((word, text) for word, text in offers(client).items() if word.startswith(begun))
                     return [CompletionItem(one_line(word), help=one_line(text)) for word, text in found]
         return []

@@ -10,6 +10,7 @@ import click
 
 from ....protocol.websocket import Unreachable, WebSocket
 from ..connect.autostart import Target
+from ..connect.silence import NotAnswering
 from .relay import Relay
 from .stdio import Stdio
 
@@ -21,6 +22,11 @@ _GIVE_UP_SECONDS = 15.0
 _RESTART_SECONDS = 1.0
 #: How long to wait for outstanding replies after stdin ends. A running turn goes on in the daemon.
 _LINGER_SECONDS = 2.0
+
+
+def _complain(text: str) -> None:
+    with suppress(OSError):
+        click.echo(f"turnkeeper acp: {text}", err=True)
 
 
 class Pump:
@@ -54,12 +60,15 @@ class Pump:
     def _step(self, deadline: float) -> None:
         sources = [] if self._stdio.ended else [self._stdio.fileno()]
         sources += [self._daemon.fileno()] if self._daemon else []
+        # Each read also checks that the daemon still answers, which matters only while the editor waits.
+        if waiting := self._daemon and self._relay.has_open_requests:
+            deadline = min(deadline, time.monotonic() + 1)
         timeout = None if deadline == math.inf else max(0, deadline - time.monotonic())
         ready, _, _ = select.select(sources, [], [], timeout)
         if self._stdio.fileno() in ready:
             for line in self._stdio.take():
                 self._relay.from_editor(line)
-        if self._daemon and self._daemon.fileno() in ready:
+        if self._daemon and (waiting or self._daemon.fileno() in ready):
             self._receive(self._daemon)
         elif self._next_attempt <= time.monotonic():
             self._connect()
@@ -74,8 +83,10 @@ class Pump:
         broken = False
         try:
             daemon.read(0)
-        except Unreachable:
+        except Unreachable as exc:
             broken = True
+            if isinstance(exc, NotAnswering):
+                _complain(str(exc))
         while daemon.received:
             self._relay.from_daemon(daemon.received.popleft())
         if broken or daemon.close_code is not None:
@@ -108,7 +119,6 @@ class Pump:
     def _try_later(self, reason: str) -> None:
         if (now := time.monotonic()) - self._lost_at >= _GIVE_UP_SECONDS:
             if self._relay.has_open_requests:
-                with suppress(OSError):
-                    click.echo(f"turnkeeper acp: {reason}", err=True)
+                _complain(reason)
             self._relay.give_up(reason)
         self._retry_at, self._retry = now + self._retry, min(2 * self._retry, _LONGEST_RETRY)

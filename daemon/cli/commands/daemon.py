@@ -3,7 +3,6 @@
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
 
 import click
 
@@ -11,32 +10,25 @@ from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.home import Home
-from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
+from ...system.home_lock import daemon_process
 from ..args.lookup import sessions
 from ..args.options import json_option, pass_target
 from ..connect import systemd
-from ..connect.autostart import Target, is_running, start_daemon
+from ..connect.autostart import Target, connect_if_running, is_running, start_daemon, unless_unreachable
+from ..connect.silence import LocalSilence
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
 from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_result
 
 _drain_option = click.option("--drain", is_flag=True, help="Let running turns finish first.")
+_force_option = click.option(
+    "-f", "--force", is_flag=True, help="End it with signals, which works even if it is frozen."
+)
 
 
 def _connect_if_running(target: Target) -> Client | None:
-    """Connect, or return None if the local daemon is not running. Waits while it starts or stops."""
-    if target.url:
-        return target.connect()
-    home, deadline = Home.find(), time.monotonic() + 30
-    while is_running(home):
-        try:
-            return Client.local(home)
-        except Unreachable:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
-    return None
+    return target.connect() if target.url else connect_if_running(Home.find())
 
 
 def _only_local(target: Target, verb: str) -> Home:
@@ -54,30 +46,38 @@ def daemon() -> None:
 
 def _start(home: Home, as_json: bool) -> None:
     started = start_daemon(home)
-    with Client.local(home) as client:
+    with Target().connect(start=False) as client:
         info = client.call(m.DaemonInfo())
     text = f"{'Started' if started else 'Already running'}: pid {info['pid']}, at {info['url']}."
     show_result(as_json, {"running": True, **info}, text)
 
 
-def _stop(target: Target, drain: bool) -> JsonObject | None:
-    """Stop the daemon and wait for it to exit. Returns its `daemon.info`, or None if it was not running."""
+def _stop(target: Target, drain: bool, force: bool) -> int | None:
+    """Stop the daemon and wait for it to exit. Returns its pid, or None if it was not running."""
+    if force:
+        from ..connect.force_stop import force_stop
+
+        if drain:
+            raise click.UsageError("Give --drain or --force, not both.")
+        return force_stop(_only_local(target, "force it to stop"))
     if (client := _connect_if_running(target)) is None:
         return None
     with client:
-        info: JsonObject = client.call(m.DaemonInfo())
+        pid: int = client.call(m.DaemonInfo())["pid"]
+        process = None if target.url else daemon_process(Home.find())
         if drain:
             notes = {"running": "", "waiting": ", which waits for you: see `turnkeeper approvals`"}
             for state, note in notes.items():
                 for session in sessions(client, state=state):
                     remark(Line(f"Waiting for {session['sessionId']}{note}.", "dim"))
-        with suppress(Unreachable):
+        with unless_unreachable():
             client.call(m.DaemonStop(drain))
             client.next_change()  # Nothing is watched, so this blocks until the daemon hangs up.
-    home = Home.find()
-    while not target.url and is_running(home) and home.lock.read_text("utf-8").strip() == str(info["pid"]):
+    silence = LocalSilence(home := Home.find())
+    while not target.url and is_running(home) and daemon_process(home) == process:
         time.sleep(0.02)
-    return info
+        silence.poll()
+    return pid
 
 
 @daemon.command()
@@ -90,29 +90,31 @@ def start(target: Target, as_json: bool) -> None:
 
 @daemon.command()
 @_drain_option
+@_force_option
 @json_option
 @pass_target
-def stop(target: Target, drain: bool, as_json: bool) -> None:
+def stop(target: Target, drain: bool, force: bool, as_json: bool) -> None:
     """Stop the daemon and its agents.
 
     Running turns end as interrupted, unless you give --drain. Queued prompts run at the next start.
     """
-    info = _stop(target, drain)
-    text = f"Stopped pid {info['pid']}." if info else "The daemon is not running."
+    pid = _stop(target, drain, force)
+    text = f"Stopped pid {pid}." if pid else "The daemon is not running."
     show_result(as_json, {"running": False}, text)
 
 
 @daemon.command()
 @_drain_option
+@_force_option
 @json_option
 @pass_target
-def restart(target: Target, drain: bool, as_json: bool) -> None:
+def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
     """Stop the daemon, and start it again."""
     from .setup import checked_config
 
     home = _only_local(target, "restart it")
     checked_config(home.config, " The daemon was left as it is.")
-    _stop(target, drain)
+    _stop(target, drain, force)
     _start(home, as_json)
 
 
@@ -150,7 +152,7 @@ def status(target: Target, as_json: bool) -> None:
 
 
 def _log(home: Home, pid: int) -> str:
-    if systemd.installed_for(home) and systemd.show(systemd.SERVICE, "MainPID") == str(pid):
+    if systemd.runs(home, pid):
         return f"journalctl --user -u {systemd.SERVICE}"
     return str(home.log)
 

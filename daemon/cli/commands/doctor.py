@@ -15,13 +15,14 @@ import click
 from attrs import asdict, frozen
 
 from ....protocol import methods as m
-from ....protocol.client import Client, Unreachable
+from ....protocol.client import Unreachable
 from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
 from ..args.options import json_option, pass_target
 from ..connect import systemd
-from ..connect.autostart import Target, is_running
+from ..connect.autostart import Target, connect_if_running, is_running
+from ..connect.silence import NotAnswering
 from ..exit_status import FAILED
 from ..terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
 from . import service
@@ -192,14 +193,15 @@ def _examine_local(home: Home) -> Iterator[Finding]:
 
     yield from _paths(home)
     pid = None
-    if running := is_running(home):
-        try:
-            with Client.local(home) as client:
+    try:
+        if client := connect_if_running(home):
+            with client:
                 yield _daemon(info := client.call(m.DaemonInfo()))
                 pid = info["pid"]
-        except Unreachable as exc:
-            fix = f"If it is not just starting or stopping: kill {home.lock.read_text('utf-8').strip()}"
-            yield Finding("problem", "daemon", f"It holds its lock, but does not answer. {exc}", fix)
+    except NotAnswering as exc:
+        yield Finding("problem", "daemon", exc.fault, exc.fix)
+    except Unreachable as exc:
+        yield Finding("problem", "daemon", str(exc), "turnkeeper daemon start")
     yield from _service(home, pid)
     try:
         with _environment(_daemons_environment(home, pid)):
@@ -211,7 +213,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     except config.BadConfig as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
         return
-    if not running:
+    if not is_running(home):
         yield _port(home, settings)
     yield Finding(
         "ok", "config", f"{home.config}{'' if home.config.exists() else ' (none, so the defaults)'}"

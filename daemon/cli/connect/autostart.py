@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,10 +16,11 @@ from attrs import frozen
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.home import Home
-from ....protocol.websocket import WebSocket
+from ....protocol.websocket import OnSilence, WebSocket
+from ...system.home_lock import is_running as is_running
+from ..terminal.text import Line, remark
+from .silence import LocalSilence, NotAnswering, remote_silence
 
-#: Start-up includes the sweep of a dead daemon's agents, and any migration of the journal.
-_START_SECONDS = 120
 _RECONNECT_SECONDS = 15
 # These describe the terminal or the service that the caller runs in, which the daemon outlives.
 _CALLER_VARIABLES = re.compile(
@@ -39,15 +41,16 @@ class Target:
     url: str | None = None
     token_file: Path | None = None
 
-    def connect(self, *, start: bool = True) -> Client:
+    def connect(self, *, start: bool = True, on_silence: OnSilence | None = None) -> Client:
         """Raises `Unreachable`, or `click.UsageError` for a bad address or a missing token."""
-        return Client(self.open("/rpc", start=start))
+        return Client(self.open("/rpc", start=start, on_silence=on_silence))
 
-    def open(self, path: str, *, start: bool = True) -> WebSocket:
+    def open(self, path: str, *, start: bool = True, on_silence: OnSilence | None = None) -> WebSocket:
         """Like `connect`, but returns a plain WebSocket to any path."""
         if self.url is not None:
             try:
-                return WebSocket.remote(path, self.url, self.token())
+                on_silence = on_silence or partial(remote_silence, self.url)
+                return WebSocket.remote(path, self.url, self.token(), None, on_silence)
             except ValueError:
                 raise click.UsageError(
                     f"--url needs an address like ws://127.0.0.1:7433 or wss://HOST:PORT, not {self.url!r}."
@@ -58,20 +61,26 @@ class Target:
                 fault = "".join(str(exc).partition("HTTP 401.")[:2])
                 raise Unreachable("\n".join([fault, *advice])) from None
         home = Home.find()
+        on_silence = on_silence or LocalSilence(home)
         if start:
-            with suppress(Unreachable):
-                return WebSocket.local(path, home)
+            with unless_unreachable():
+                return WebSocket.local(path, home, on_silence)
             start_daemon(home)
-        return WebSocket.local(path, home)
+        return WebSocket.local(path, home, on_silence)
 
     def reconnect(self, lost: Unreachable) -> Client:
         """Wait briefly for a daemon that may be restarting, and connect. This never starts a daemon."""
+        remark(Line(f"{lost} Trying again…", "yellow"))
         deadline = time.monotonic() + _RECONNECT_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.2)
             if self.url or is_running(Home.find()):
                 with suppress(Unreachable):
-                    return self.connect(start=False)
+                    client = self.connect(start=False)
+                    remark(Line("Connected again.", "dim"))
+                    return client
+            elif isinstance(lost, NotAnswering):
+                lost = Unreachable("The daemon has gone. Run `turnkeeper daemon start`.")
         raise lost
 
     @property
@@ -99,14 +108,26 @@ class Target:
         return token
 
 
-def is_running(home: Home) -> bool:
-    """Whether a daemon holds the home's lock. Unlike connecting, this never wakes a socket unit."""
+@contextmanager
+def unless_unreachable() -> Iterator[None]:
+    """Skip the rest of the block if the daemon is absent or goes away. A frozen daemon is still an error."""
     try:
-        with home.lock.open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as exc:
-        return isinstance(exc, BlockingIOError)
-    return False
+        yield
+    except NotAnswering:
+        raise
+    except Unreachable:
+        pass
+
+
+def connect_if_running(home: Home) -> Client | None:
+    """Connect, or return None if no daemon is running. Waits while a daemon starts or stops."""
+    silence = LocalSilence(home)
+    while is_running(home):
+        with unless_unreachable():
+            return Client(WebSocket.local("/rpc", home, LocalSilence(home)))
+        time.sleep(0.05)
+        silence.poll()
+    return None
 
 
 def start_daemon(home: Home) -> bool:
@@ -114,23 +135,23 @@ def start_daemon(home: Home) -> bool:
 
     Returns whether this call started the daemon.
     """
-    deadline = time.monotonic() + _START_SECONDS
-    with _start_lock(home):
-        started, complaint = False, ""
-        while not _answers(home):
-            if time.monotonic() > deadline:
-                raise Unreachable(f"The daemon in {home.state_folder} does not answer. See its log.")
-            if is_running(home):
-                time.sleep(0.05)  # The daemon is starting or stopping.
-            elif started:
-                raise Unreachable(f"The daemon could not start. {complaint}")
-            else:
-                started, complaint = True, _launch(home)
-        return started
+    silence, started, complaint = LocalSilence(home), False, ""
+    while not _answers(home):
+        if is_running(home):
+            time.sleep(0.05)  # The daemon is starting or stopping.
+            silence.poll()
+        elif started:
+            raise Unreachable(f"The daemon could not start. {complaint}")
+        else:
+            with _start_lock(home):
+                if not is_running(home):
+                    started, complaint = True, _launch(home, silence)
+    return started
 
 
 def _answers(home: Home) -> bool:
-    with suppress(Unreachable), Client.local(home):
+    with unless_unreachable():
+        WebSocket.local("/rpc", home, LocalSilence(home)).close()
         return True
     return False
 
@@ -173,7 +194,7 @@ def as_typed() -> str:
     return "turnkeeper" if (words := as_invoked()) == (shutil.which("turnkeeper"),) else shlex.join(words)
 
 
-def _launch(home: Home) -> str:
+def _launch(home: Home, silence: LocalSilence) -> str:
     """Launch the daemon. Returns the explanation to show if the daemon then turns out not to be running."""
     import subprocess
 
@@ -186,8 +207,7 @@ def _launch(home: Home) -> str:
     if home.is_explicit:
         env["TURNKEEPER_HOME"] = str(home.state_folder)
     try:
-        # The daemon closes its stdout when it is ready. If it cannot start, it first writes the reason.
-        output = subprocess.run(
+        launcher = subprocess.Popen(
             [*as_module(), "serve", "--detach"],
             cwd="/",
             env=env,
@@ -195,8 +215,14 @@ def _launch(home: Home) -> str:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-            timeout=_START_SECONDS,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired) as exc:
+        )
+    except OSError as exc:
         return f"{exc}."
-    return output.decode(errors="replace").strip() or "`turnkeeper serve` shows why."
+    while True:
+        try:
+            # The daemon closes its stdout when it is ready. If it cannot start, it first writes the reason.
+            output, _ = launcher.communicate(timeout=0.2)
+        except subprocess.TimeoutExpired:
+            silence.poll()
+        else:
+            return output.decode(errors="replace").strip() or "`turnkeeper serve` shows why."

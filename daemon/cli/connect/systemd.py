@@ -34,6 +34,11 @@ def manages(home: Home) -> bool:
     return installed_for(home) and show(SERVICE, "LoadState") == "loaded"
 
 
+def runs(home: Home, pid: int) -> bool:
+    """Whether this pid is the main process of this home's service."""
+    return installed_for(home) and show(SERVICE, "MainPID") == str(pid)
+
+
 def start() -> None:
     """Returns when the service is ready, or has failed."""
     if (unit_folder() / SOCKET).exists() and show(SOCKET, "ActiveState") != "active":

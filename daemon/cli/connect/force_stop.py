@@ -1,0 +1,61 @@
+"""Ends the local daemon with signals, which works when it does not answer."""
+
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+import trio
+
+from ....protocol.home import Home
+from ....providers.process.kill import KILL_SECONDS
+from ....providers.process.manager import ProcessTreeManager
+from ...system import home_files
+from ...system.home_lock import daemon_process, is_running
+from ..terminal.text import failure
+from . import systemd
+
+#: How long the daemon has to shut down by itself, which is enough with the default `kill_grace`.
+_GRACE_SECONDS = 5
+
+
+def force_stop(home: Home) -> int | None:
+    """End the daemon and its agents. Returns its pid, or None if it was not running."""
+    if not (process := daemon_process(home)):
+        if is_running(home):
+            raise failure(
+                f"The daemon in {home.state_folder} is not among the processes that you can see. "
+                "Run this as its user, and in its container if it has one."
+            )
+        return None
+    if systemd.runs(home, process.pid):
+        systemd.systemctl("stop", "--no-block", systemd.SERVICE)  # Or systemd would restart it after a kill.
+    # A stopped process cannot act on SIGTERM until it is continued.
+    if not (
+        _ends(process, _GRACE_SECONDS, signal.SIGTERM, signal.SIGCONT)
+        or _ends(process, KILL_SECONDS, signal.SIGKILL)
+    ):
+        raise failure(f"The daemon (pid {process.pid}) survived SIGKILL. It may be waiting for a disk.")
+    # The daemon's watcher may be frozen too. If a new daemon has taken the home, that one sweeps instead.
+    with suppress(home_files.HomeUnusable), home_files.occupied(home):
+        trio.run(_sweep, home)
+    return process.pid
+
+
+def _ends(process: psutil.Process, seconds: float, *signals: signal.Signals) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        for number in signals:
+            process.send_signal(number)
+        deadline = time.monotonic() + seconds
+        while process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        ):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+    return True
+
+
+async def _sweep(home: Home) -> None:
+    async with ProcessTreeManager(home.state_folder, kill_grace=1).tended():
+        pass

@@ -1,0 +1,100 @@
+"""The locks that admit one daemon to a home, and the process that holds them.
+
+The daemon locks `daemon.lock`, which is the only lock that release 0.1.0 knows. People delete lock files, so
+it also locks the `sessions` folder. It cannot lock the home itself: commands lock that to start a daemon.
+"""
+
+import fcntl
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...protocol.home import Home
+
+if TYPE_CHECKING:
+    import psutil
+
+#: An exclusive `flock` and its holder's pid, as /proc/locks and /proc/PID/fdinfo list them.
+_EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
+
+
+@contextmanager
+def held(home: Home) -> Iterator[None]:
+    """Hold the locks, or raise `BlockingIOError`. The kernel releases them however this process ends."""
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(home.sessions, os.O_RDONLY | os.O_DIRECTORY))
+        _acquire(folder)
+        stack.callback(os.close, file := os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600))
+        _acquire(file)
+        if _holders(home) - {os.getpid()}:
+            raise BlockingIOError  # A daemon of 0.1.0 is running, and its lock file has been deleted.
+        # Overwrite the previous pid in place, which works even on a full disk.
+        os.ftruncate(file, os.write(file, f"{os.getpid()}\n".encode()))
+        yield
+
+
+def _acquire(lock: int) -> None:
+    # Retry, because a command that checks whether a daemon is running holds the lock for an instant.
+    for _ in range(10):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def is_running(home: Home) -> bool:
+    """Whether a daemon holds one of the home's locks. Unlike connecting, this never wakes a socket unit."""
+    return _is_locked(home.lock) or _is_locked(home.sessions) or bool(_holders(home))
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with ExitStack() as stack:
+            stack.callback(os.close, lock := os.open(path, os.O_RDONLY))
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as exc:
+        return isinstance(exc, BlockingIOError)
+    return False
+
+
+def daemon_process(home: Home) -> "psutil.Process | None":
+    """The process that holds the home's locks. None if there is none, or it is in another pid namespace.
+
+    The kernel is asked, since a pid in a file may be stale. psutil checks the start time before each signal.
+    """
+    import psutil
+
+    found = []
+    for pid in _holders(home):
+        with suppress(psutil.NoSuchProcess):
+            # Check again after reading the start time, in case the pid was reused in between.
+            if (process := psutil.Process(pid)).create_time() and _holds(pid, home):
+                found.append(process)
+    # A second daemon holds one of the locks for a moment, before it is refused the other.
+    return min(found, key=psutil.Process.create_time, default=None)
+
+
+def _holders(home: Home) -> set[int]:
+    with suppress(OSError):
+        pids = set(map(int, _EXCLUSIVE.findall(Path("/proc/locks").read_text("ascii"))))
+        return {pid for pid in pids if _holds(pid, home)}
+    return set()
+
+
+def _holds(pid: int, home: Home) -> bool:
+    lock = os.path.realpath(home.lock)
+    names = lock, f"{lock} (deleted)", os.path.realpath(home.sessions)
+    with suppress(OSError):
+        # A home in a container may have the same path as this one.
+        if not Path(f"/proc/{pid}/root", os.path.realpath(home.state_folder)[1:]).samefile(home.state_folder):
+            return False
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                details = Path(f"/proc/{pid}/fdinfo", link.name)
+                if str(link.readlink()) in names and _EXCLUSIVE.search(details.read_text("ascii")):
+                    return True
+    return False
