@@ -196,7 +196,7 @@ def test_acp_from_the_pipe_to_the_journal(lines):
             await settle()
             await stage.call(methods.TurnCancel)
             await stage.ended(turn)
-            assert not stage.supervisor.world.counters["actorFailures"]
+            assert not stage.supervisor.resources.counters["actorFailures"]
             assert [Event.from_json(event).to_json() for event in stage.events] == stage.events
             assert stage.state.turn is None
 

@@ -109,7 +109,7 @@ async def test_client_that_stops_answering_pings_is_dropped_and_a_quiet_one_is_n
         quiet, dead = await daemon.connect(), await daemon.connect()
         dead.cable.cut()
         await trio.sleep(59)
-        assert daemon.host.connections.total() == 2
+        assert daemon.control.connections.total() == 2
         await trio.sleep(3600)
         assert (await quiet.call("daemon.info"))["counters"]["connections"] == 1
 

@@ -159,7 +159,7 @@ def log_from_a_process(code, **options):
 def test_daemon_that_crashes_logs_where_and_exits_for_a_restart(tmp_path):
     code = "from turnkeeper.daemon import app, cli; app._run = None; cli.main(['serve'])"
     crashed = log_from_a_process(code, env=Daemon(tmp_path).env)
-    assert crashed.returncode == 1 and "CRITICAL" in crashed.stderr and "service.py" in crashed.stderr
+    assert crashed.returncode == 1 and "CRITICAL" in crashed.stderr and "app.py" in crashed.stderr
 
 
 def test_journald_gets_priorities_and_no_forged_entry():

@@ -205,7 +205,7 @@ async def test_agent_is_not_believed_while_its_output_lies_unread(stage):
     stage.agent.has_unread_output = lambda: True
     await trio.sleep(0.3)
     assert stage.state.label == "cancelling"
-    stage.agent.has_unread_output = lambda: False
+    del stage.agent.has_unread_output
     stage.agent.say("still here")
     assert ending(await stage.ended(turn)) == ("cancelled", False)
     assert stage.events.said(turnId=turn) == "still here"
