@@ -31,6 +31,7 @@ from .store.journal import Journal
 from .system import home_files
 from .system.memory import trim_when_quiet
 from .system.sd_notify import SystemdNotifier
+from .system.side_tasks import contained, keep_running
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def serve(home: Home, announce: Announce) -> None:
     _allow_descriptors()
     with (
         home_files.occupied(home),
-        listen_on_tcp(passed, settings.server.host, settings.server.port) as tcp,
+        listen_on_tcp(passed, settings.server) as tcp,
         closing(Journal(home.journal)) as journal,
         listen_on_unix(passed, home) as unix,
     ):
@@ -101,16 +102,18 @@ async def _run(
                 listener = Listener(control, tls)
                 nursery.start_soon(listener.serve, sockets)
                 nursery.start_soon(control.renderer.run)
-                nursery.start_soon(trim_when_quiet, journal)
+                nursery.start_soon(keep_running, "Trimming memory", trim_when_quiet, journal)
                 nursery.start_soon(_handle_signals, signals, control)
                 nursery.start_soon(_drain, control, supervisor, systemd)
-                nursery.start_soon(systemd.feed_watchdog)
+                nursery.start_soon(keep_running, "Feeding the watchdog", systemd.feed_watchdog)
                 with home_files.published(home, access.url):
                     announce(access.url, settings)
                     logger.info("Started version %s at %s, as pid %d.", VERSION, access.url, os.getpid())
                     systemd.tell(READY=1, STATUS=_status(control, supervisor))
                     if systemd.address:
-                        nursery.start_soon(_report_status, control, supervisor, systemd)
+                        nursery.start_soon(
+                            keep_running, "The status line", _report_status, control, supervisor, systemd
+                        )
                     await control.stopping.wait()
                 systemd.tell(STOPPING=1, STATUS="Stopping")
                 await supervisor.shut_down()
@@ -128,12 +131,17 @@ async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -
         if number != signal.SIGHUP or (on_terminal and not os.isatty(1)):
             control.stopping.set()
         elif not control.stopping.is_set():
-            try:
-                later = control.reload()
-            except Refused as refusal:
-                logger.error("%s", refusal)
-            else:
-                logger.info("Reloaded the config.%s", " Some of it waits for a restart." * later)
+            with contained("Reloading the config"):
+                _reload(control)
+
+
+def _reload(control: DaemonControl) -> None:
+    try:
+        later = control.reload()
+    except Refused as refusal:
+        logger.error("%s", refusal)
+    else:
+        logger.info("Reloaded the config.%s", " Some of it waits for a restart." * later)
 
 
 def _status(control: DaemonControl, supervisor: Supervisor) -> str:

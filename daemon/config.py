@@ -37,6 +37,8 @@ class Server:
     #: The certificate's file, and the key's file if the key is kept separately.
     tls: tuple[Path, Path | None] | None = None
     heartbeat: float = _HEARTBEAT_SECONDS
+    #: Whether `listen` is left out, so that any other port will do.
+    any_port: bool = False
 
 
 @frozen
@@ -156,7 +158,7 @@ def _read_server(table: Table, folder: Path) -> Server:
             "allowed_hosts", f"must list the names or addresses that clients use to reach {listen}"
         )
     tls = (certificate, key) if certificate else None
-    return Server(str(address), int(port), origins, hosts, tls, heartbeat)
+    return Server(str(address), int(port), origins, hosts, tls, heartbeat, "listen" not in table)
 
 
 def _read_host(table: Table, name: str) -> str:

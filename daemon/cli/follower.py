@@ -35,7 +35,7 @@ class Follower:
         self._interview: asking.Interview | None = None
         #: What was being typed when a request came in.
         self._draft = ""
-        self._running: str | None = None
+        self._running: str | None = (feed.session["turn"] or {}).get("turnId")
         self._stopping: str | None = None
         #: The exit status, once it is time to leave.
         self._status: int | None = None

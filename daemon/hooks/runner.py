@@ -17,6 +17,7 @@ from ...providers.config.table import Table
 from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
 from ..system import run_program
+from ..system.side_tasks import contained
 
 logger = logging.getLogger(__name__)
 
@@ -120,16 +121,19 @@ class Notifier:
 
     async def _run_backlog(self, hook: Hook) -> None:
         while backlog := self._backlogs[hook]:
-            message = backlog.popleft()
-            summary, session_id = message["summary"], message["session"]["sessionId"]
-            text = summary if hook.as_text else dumps(message)
-            variables = {"TURNKEEPER_SUMMARY": summary, "TURNKEEPER_SESSION": session_id}
-            command = evolve(hook.command, env={**hook.command.env, **variables})
-            outcome = await run_program.run(self._trees, command, "/", hook.timeout, f"{text}\n".encode())
-            if outcome.status != 0:
-                logger.warning("%s failed for session %s: %r", hook.name, session_id, outcome.complaint)
+            with contained(hook.name):
+                await self._run(hook, backlog.popleft())
         del self._backlogs[hook]
         self._finished.unpark_all()
+
+    async def _run(self, hook: Hook, message: JsonObject) -> None:
+        summary, session_id = message["summary"], message["session"]["sessionId"]
+        text = summary if hook.as_text else dumps(message)
+        variables = {"TURNKEEPER_SUMMARY": summary, "TURNKEEPER_SESSION": session_id}
+        command = evolve(hook.command, env={**hook.command.env, **variables})
+        outcome = await run_program.run(self._trees, command, "/", hook.timeout, f"{text}\n".encode())
+        if outcome.status != 0:
+            logger.warning("%s failed for session %s: %r", hook.name, session_id, outcome.complaint)
 
     async def finish(self) -> None:
         while self._backlogs:

@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 _GOING_AWAY = 1001
 #: With this much in replies that the client has not taken, no more of its requests are read.
 _UNSENT_CHARACTERS = 4 * 1024 * 1024
+#: The requests in flight may all be waiting for one of these, so these have room of their own past the limit.
+_UNBLOCKING = {"turn.cancel", "approval.answer", "question.answer", "daemon.stop", "session/close"}
 
 
 class Channel:
@@ -86,7 +88,7 @@ class Channel:
 
     async def has_room(self, message: jsonrpc.Request | jsonrpc.Notification) -> bool:
         """Whether the message is within the limit on requests in flight. If not, this refuses it."""
-        if self._in_flight < REQUESTS_IN_FLIGHT:
+        if self._in_flight < REQUESTS_IN_FLIGHT * (2 if message.method in _UNBLOCKING else 1):
             return True
         if isinstance(message, jsonrpc.Request):
             refusal = Refused(Reason.LIMIT, f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies.")

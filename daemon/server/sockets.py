@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...protocol.home import Home
+from ..config import Server
 
 _FIRST_PASSED = 3
+_NEARBY_PORTS = 20
 
 
 class CannotListen(Exception):
@@ -39,12 +41,13 @@ def take_activated() -> list[socket.socket]:
 
 
 @contextmanager
-def listen_on_tcp(passed: list[socket.socket], host: str, port: int) -> Iterator[list[socket.socket]]:
+def listen_on_tcp(passed: list[socket.socket], server: Server) -> Iterator[list[socket.socket]]:
     """Yield the TCP sockets that systemd passed or, if there are none, a newly bound socket."""
     given = [listener for listener in passed if listener.family != socket.AF_UNIX]
     for listener in given:
         # The config's safety check covers only `listen`. Any other non-loopback address may expose the token.
-        if (address := listener.getsockname()[0]) != host and not ipaddress.ip_address(address).is_loopback:
+        address = listener.getsockname()[0]
+        if address != server.host and not ipaddress.ip_address(address).is_loopback:
             raise CannotListen(
                 f"The socket unit listens on {address}, which is not loopback. "
                 "Give the same address as `listen` under [server] in config.toml."
@@ -52,7 +55,7 @@ def listen_on_tcp(passed: list[socket.socket], host: str, port: int) -> Iterator
     if given:
         yield given
     else:
-        with _bind_tcp(host, port) as listener:
+        with bind_tcp(server) as listener:
             yield [listener]
 
 
@@ -68,8 +71,16 @@ def listen_on_unix(passed: list[socket.socket], home: Home) -> Iterator[list[soc
             yield [listener, *given]
 
 
-def _bind_tcp(host: str, port: int) -> socket.socket:
+def bind_tcp(server: Server) -> socket.socket:
+    host, port = server.host, server.port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if server.any_port:
+        # Another user's daemon may have the default port. The next ones are tried in order, so that this
+        # daemon comes back at the same address after a restart.
+        for nearby in range(port, port + _NEARBY_PORTS):
+            with suppress(OSError):
+                return socket.create_server((host, nearby), family=family, backlog=socket.SOMAXCONN)
+        port = 0
     try:
         return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
     except OSError as exc:

@@ -175,9 +175,9 @@ class Sessions:
     def get(self, session_id: str) -> m.Session:
         return describe.session(self._supervisor, session_id)
 
-    def listing(self, request: m.SessionList) -> tuple[list[m.Session], str | None]:
+    async def listing(self, request: m.SessionList) -> tuple[list[m.Session], str | None]:
         """One page of sessions, and the cursor of the next page if there is one."""
-        return describe.listing(self._supervisor, request)
+        return await describe.listing(self._supervisor, request)
 
     async def measured(self, sessions: list[m.Session]) -> list[m.Session]:
         return await describe.measured(self._resources.trees, sessions)

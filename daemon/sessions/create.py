@@ -33,6 +33,8 @@ class _Draft:
     state: State
     mcp_servers: list[JsonObject]
     worktree: NewWorktree | None = None
+    #: For a fork: the session that it continues, and the events that it begins with.
+    original: State | None = None
     prologue: Sequence[events.Body] = ()
 
 
@@ -109,7 +111,7 @@ class Creator:
         return None
 
     def _fork(self, request: SessionFork) -> _Draft:
-        journal, original = self._resources.journal, self._supervisor.state(request.session_id)
+        original = self._supervisor.state(request.session_id, with_tools=False)
         old = original.profile
         profile = self._profile(request.provider or old.provider, old.cwd, request)
         profile = evolve(
@@ -122,14 +124,17 @@ class Creator:
             forked_from=old.id,
             files=old.files,
         )
-        told = digest.conversation(journal, original, original.heard_turn_id)
-        notice = events.Notice("info", f"Forked from session {old.id}", told or None, digest.FORKED)
+        servers = files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else []
+        return _Draft(State(profile, provisional=True), servers, original=original)
+
+    async def _inherit(self, draft: _Draft, original: State) -> None:
+        journal, id = self._resources.journal, original.profile.id
+        told = await digest.conversation(journal, original, original.heard_turn_id)
+        journal.require(id)  # If the session was deleted meanwhile, only part of it has been read.
+        notice = events.Notice("info", f"Forked from session {id}", told or None, digest.FORKED)
         plan = digest.open_plan(journal, original)
-        return _Draft(
-            State(profile, provisional=True, memory="journal" if told else "none"),
-            files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else [],
-            prologue=[notice, plan] if plan else [notice],
-        )
+        draft.prologue = [notice, plan] if plan else [notice]
+        draft.state.memory = "journal" if told else "none"
 
     async def _create(
         self, draft: _Draft, key: str | None, fingerprint: str, pending: Pending, wanted: trio.CancelScope
@@ -137,6 +142,8 @@ class Creator:
         session_id = draft.state.profile.id
         outcome: object = Refused(Reason.BUSY, "The creation was cancelled. Ask again.")
         try:
+            if draft.original:
+                await self._inherit(draft, draft.original)
             await self._store(draft, key, fingerprint)
             with wanted:
                 await self._open(draft)

@@ -1,11 +1,12 @@
 """Sessions as clients see them. Descriptions come from the journal, so they show only what is committed."""
 
 import shlex
-from contextlib import suppress
 
+import trio
 from attrs import evolve
 
 from ...protocol.convert import to_json
+from ...protocol.errors import Reason, Refused
 from ...protocol.events import ApprovalRequested, Event, QuestionAsked
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
@@ -17,6 +18,7 @@ from .supervisor import Damaged, Supervisor
 from .truncate import within_a_page
 
 _LONGEST_LIST = 1000
+_SESSIONS_A_PASS = 25
 
 
 def open_requests(journal: Journal, state: State) -> list[Event]:
@@ -78,14 +80,21 @@ async def measured(trees: TreeManager, sessions: list[Session]) -> list[Session]
     return list(map(measure, sessions))
 
 
-def listing(supervisor: Supervisor, request: SessionList) -> tuple[list[Session], str | None]:
+async def listing(supervisor: Supervisor, request: SessionList) -> tuple[list[Session], str | None]:
     limit, room = min(request.limit, _LONGEST_LIST), PAGE_BYTES
     sessions: list[Session] = []
     for session_id, cursor in supervisor.resources.journal.sessions(evolve(request, limit=limit + 1)):
-        with suppress(Damaged):  # `session.get` says what is wrong. The other sessions can still be listed.
+        if len(sessions) % _SESSIONS_A_PASS == _SESSIONS_A_PASS - 1:
+            await trio.lowlevel.checkpoint()
+        try:
             described = session(supervisor, session_id)
-            room -= len(dumps(to_json(described)).encode())
-            if len(sessions) == limit or (room < 0 and sessions):
-                return sessions, cursor
-            sessions.append(described)
+        except Refused as refusal:
+            # `session.get` says what is wrong with a damaged session. The others can still be listed.
+            if isinstance(refusal, Damaged) or refusal.reason == Reason.NOT_FOUND:
+                continue
+            raise
+        room -= len(dumps(to_json(described)).encode())
+        if len(sessions) == limit or (room < 0 and sessions):
+            return sessions, cursor
+        sessions.append(described)
     return sessions, None

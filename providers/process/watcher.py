@@ -33,30 +33,36 @@ class Watcher:
         self._changed.set()
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Keep a watcher alive until cancelled."""
+        """Keep a watcher alive until cancelled. Only a failure to start the first one is raised."""
+        process = await self._start()
+        task_status.started()
         while True:
-            process = await trio.lowlevel.open_process(
-                self._argv,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            assert process.stdin
-            try:
-                task_status.started()
-                task_status = trio.TASK_STATUS_IGNORED
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._send_leaders, process.stdin)
-                    await process.wait()
-                    nursery.cancel_scope.cancel()
-            finally:
-                with trio.CancelScope(shield=True):
-                    process.kill()
-                    await process.wait()
-                    await process.stdin.aclose()
+            await self._feed(process)
             logger.warning("The watcher exited with status %s; starting another.", process.returncode)
-            await trio.sleep(0.1)
+            exited = process
+            while process is exited:
+                await trio.sleep(0.1)
+                with suppress(OSError):  # The machine may be out of processes or descriptors for a while.
+                    process = await self._start()
+
+    async def _start(self) -> trio.Process:
+        null = subprocess.DEVNULL
+        return await trio.lowlevel.open_process(
+            self._argv, stdin=subprocess.PIPE, stdout=null, stderr=null, start_new_session=True
+        )
+
+    async def _feed(self, process: trio.Process) -> None:
+        assert process.stdin
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._send_leaders, process.stdin)
+                await process.wait()
+                nursery.cancel_scope.cancel()
+        finally:
+            with trio.CancelScope(shield=True):
+                process.kill()
+                await process.wait()
+                await process.stdin.aclose()
 
     async def _send_leaders(self, pipe: trio.abc.SendStream) -> None:
         with suppress(trio.BrokenResourceError):

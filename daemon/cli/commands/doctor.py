@@ -96,7 +96,7 @@ def _daemon(info: JsonObject) -> Finding:
 
 
 def _port(home: Home, settings: "Config") -> Finding:
-    host, port = settings.server.host, settings.server.port
+    host, port = settings.server.host, 0 if settings.server.any_port else settings.server.port
     if systemd.installed_for(home) and systemd.show(systemd.SOCKET, "ActiveState") == "active":
         return Finding("ok", "daemon", "Not running. systemd starts it at the first connection.")
     try:

@@ -1,10 +1,11 @@
 """`logs`, `export` and `diff`: what a session has done."""
 
+import io
 import re
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import closing, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout
 from itertools import groupby
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.events import Event
 from ....protocol.text import JsonObject
+from ...system.replace_file import replacing
 from ..args.lookup import find, session_argument
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
@@ -142,17 +144,19 @@ def export(target: Target, name: str, kind: str | None, output: Path | None, as_
     as_json = (
         as_json or kind == "jsonl" or (not kind and output is not None and output.suffix.lower() == ".jsonl")
     )
-    with target.connect() as client:
+    with target.connect() as client, ExitStack() as stack:
         session = find(client, name)
-        # Read every event before opening the file, so that a failure leaves an earlier export intact.
-        events = map(Event.from_json, list(client.history(m.SessionHistory(session["sessionId"]))))
-    with (
-        click.open_file(str(output or "-"), "w", encoding="utf-8") as file,
-        redirect_stdout(file),
-        closing(JsonDisplay(session["sessionId"]) if as_json else _Document(session)) as display,
-    ):
-        for event in events:
-            display.show(event)
+        if output and str(output) != "-":
+            # A pipe or a device, such as /dev/stdout, cannot be replaced.
+            if output.is_file() or not output.exists():
+                output = stack.enter_context(replacing(output))
+            stack.enter_context(redirect_stdout(stack.enter_context(output.open("w", encoding="utf-8"))))
+        elif isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        with closing(JsonDisplay(session["sessionId"]) if as_json else _Document(session)) as display:
+            whole = m.SessionHistory(session["sessionId"], after=0, before=session["lastSeq"] + 1)
+            for event in client.history(whole):
+                display.show(Event.from_json(event))
 
 
 @click.command()

@@ -27,7 +27,7 @@ from ..args.new_session import (
 from ..args.options import F, json_option, pass_target, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
-from ..connect.feed import Feed
+from ..connect.feed import Feed, start_of_recent
 from ..exit_status import time_limit
 from ..follower import Attachment, TurnFollower
 from ..render.display import display_for
@@ -185,10 +185,11 @@ def _send(target: Target, name: str, turn: _Turn, *, interrupt: bool) -> int:
 
 @click.command()
 @session_argument()
+@click.option("-a", "--all", "whole", is_flag=True, help="Show all of a long history. --json always does.")
 @json_option
 @pass_target
-def attach(target: Target, name: str, as_json: bool) -> None:
-    """Join a session: its history, then live, with a prompt line.
+def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
+    """Join a session: its latest history, then live, with a prompt line.
 
     Enter sends a prompt, and Alt-Enter adds a line to it. Ctrl-C stops the turn, a second Ctrl-C kills
     the agent, and Ctrl-D detaches.
@@ -199,5 +200,8 @@ def attach(target: Target, name: str, as_json: bool) -> None:
         if display.live:
             about = f"{session['sessionId']} · {session['provider']} · {session['cwd']} · Ctrl-D detaches"
             display.tell([Line(about, "dim")])
-        with closing(Feed(target, client, session, 0)) as feed:
+        if after := 0 if whole or as_json else start_of_recent(client, session):
+            rest = f"{target.program} logs {session['sessionId']}"
+            display.tell([Line(f"{after:,} earlier events are left out. See them with: {rest}", "dim")])
+        with closing(Feed(target, client, session, after)) as feed:
             sys.exit(Attachment(feed, display).follow())

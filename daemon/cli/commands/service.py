@@ -4,6 +4,7 @@ import os
 import pwd
 import re
 import shlex
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,11 +74,24 @@ def service_unit(home: Home) -> str:
     return _filled(SERVICE, values)
 
 
+def _taken_by_another(home: Home, host: str, port: int) -> bool:
+    with suppress(OSError):
+        socket.create_server((host, port)).close()
+        return False
+    with suppress(OSError):
+        if is_running(home):
+            return f':{port}"' not in home.address.read_text("utf-8")
+    return (
+        f":{port} " not in systemd.show(SOCKET, "Listen") or systemd.show(SOCKET, "ActiveState") != "active"
+    )
+
+
 def socket_unit(home: Home) -> str:
     server = checked_config(home.config).server
     # Leave out an address that systemd cannot listen on. The daemon binds that one itself.
     addresses = [_literal(home.socket)] if len(os.fsencode(home.socket)) <= _LONGEST_SOCKET_PATH else []
-    if server.port:
+    # With no `listen`, another user's daemon may have the port, and the whole unit would then fail.
+    if server.port and not (server.any_port and _taken_by_another(home, server.host, server.port)):
         addresses.append(
             f"[{server.host}]:{server.port}" if ":" in server.host else f"{server.host}:{server.port}"
         )

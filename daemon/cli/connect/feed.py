@@ -6,18 +6,32 @@ from collections.abc import Iterator
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
-from ....protocol.events import Event, TurnEnded
+from ....protocol.events import Event, TurnEnded, TurnQueued
 from ....protocol.text import JsonObject
 from ..render.asking import Request
 from .autostart import Target
 
 #: How long to read events before redrawing the screen and checking the keyboard.
 _BATCH_SECONDS = 0.05
+_RECENT_EVENTS = 2000
 
 
 def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
     newest = m.SessionHistory(session["sessionId"], before=session["lastSeq"] + 1, limit=200, abridge=True)
     return next((event for event in client.history(newest) if event["type"] == TurnEnded.type), None)
+
+
+def start_of_recent(client: Client, session: JsonObject) -> int:
+    """The seq after which the history is quick to show. The cut is before a prompt, if one is near enough."""
+    last = session["lastSeq"]
+    page = client.call(
+        m.SessionHistory(session["sessionId"], before=last + 1, limit=_RECENT_EVENTS, abridge=True)
+    )
+    if not page["more"]:
+        return 0
+    older_half = page["events"][: len(page["events"]) // 2]
+    first = next((event for event in older_half if event["type"] == TurnQueued.type), page["events"][0])
+    return int(first["seq"]) - 1
 
 
 def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:

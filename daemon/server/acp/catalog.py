@@ -17,17 +17,18 @@ _PAGE_SESSIONS = 50
 _TITLE_CHARACTERS = 80
 
 
-def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
-    for session in sessions.listing(SessionList(provider or "", archived=True, limit=20))[0]:
+async def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
+    latest, _ = await sessions.listing(SessionList(provider or "", archived=True, limit=20))
+    for session in latest:
         accepts, transports = sessions.accepted_inputs(session.session_id)
         if accepts:
             return accepts, transports
     return [], []
 
 
-def introduction(sessions: Sessions, provider: str | None) -> JsonObject:
+async def introduction(sessions: Sessions, provider: str | None) -> JsonObject:
     """The reply to `initialize`. No agent is started, so this offers what the latest session took."""
-    accepts, transports = _latest_inputs(sessions, provider)
+    accepts, transports = await _latest_inputs(sessions, provider)
     title = f"Turnkeeper ({provider})" if provider else "Turnkeeper"
     return {
         "protocolVersion": acp.VERSION,
@@ -85,7 +86,7 @@ def _summary(sessions: Sessions, session: Session) -> JsonObject:
 
 
 async def listing(sessions: Sessions, provider: str | None, request: requests.List) -> JsonObject:
-    found, cursor = sessions.listing(
+    found, cursor = await sessions.listing(
         SessionList(provider, request.cwd, cursor=request.cursor, limit=_PAGE_SESSIONS)
     )
     summaries = []

@@ -84,7 +84,7 @@ class AcpConnection:
                     self._control.sessions, self._channel, nursery, capabilities, client
                 )
             provider = self._provider or self._control.default_provider()
-            return catalog.introduction(self._control.sessions, provider)
+            return await catalog.introduction(self._control.sessions, provider)
         if self._sessions is None:
             raise Refused(Reason.INVALID_PARAMS, "Send `initialize` first.", code=jsonrpc.INVALID_REQUEST)
         return await self._carry_out(request, call, self._sessions)

@@ -36,7 +36,7 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.SessionGet(id):
             result = await _session(sessions, id)
         case m.SessionList():
-            found, cursor = sessions.listing(request)
+            found, cursor = await sessions.listing(request)
             result = {"sessions": list(map(to_json, await sessions.measured(found))), "cursor": cursor}
         case m.SessionWatch():
             subscriptions.watch()

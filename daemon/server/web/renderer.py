@@ -14,6 +14,7 @@ from attrs import define, field
 from ....protocol.errors import Reason, Refused
 from ....protocol.limits import MIB, RENDER_CHARACTERS
 from ....providers.config.command import python_module
+from ...system.side_tasks import contained
 
 _COMMAND = python_module(f"{__package__}.markup")
 _ANSWER_SECONDS = 10
@@ -45,7 +46,7 @@ class Renderer:
 
     async def run(self) -> None:
         async for job in self._jobs:
-            with suppress(OSError):  # The worker could not be started. The next job tries again.
+            with contained("Rendering Markdown"):  # The next job starts a new worker.
                 await self._run_worker(job)
             job.done.set()
 
@@ -64,6 +65,7 @@ class Renderer:
                 if idle.cancelled_caught:
                     return
         finally:
+            job.done.set()
             worker.kill()
             with trio.CancelScope(shield=True):
                 await worker.stdio.aclose()

@@ -20,6 +20,7 @@ from ....providers.link.link import Link
 from ....providers.process.tree import Gone
 from ...hooks.runner import Notifier
 from ...store.journal import StorageFailed
+from ...system.side_tasks import contained
 from ..core import machine
 from ..core.inputs import (
     AgentReports,
@@ -114,7 +115,7 @@ class Actor:
             return True
         self._state = step.state
         for effect in step.effects:
-            self._perform(effect, step.events)
+            await self._perform(effect, step.events)
         self._report_process_slot()
         log_lines.log(self._id, step.events)
         self._notify(step.events)
@@ -129,7 +130,8 @@ class Actor:
                 "cwd": profile.cwd,
                 "title": profile.shown_title,
             }
-            self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
+            with contained("Queueing a hook"):
+                self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
 
     def _report_process_slot(self) -> None:
         state, slots = self._state, self._resources.process_slots
@@ -156,7 +158,7 @@ class Actor:
                 self._resources.counters["eventsRecorded"] += len(step.events)
         return step
 
-    def _perform(self, effect: Effect, new: list[Event]) -> None:
+    async def _perform(self, effect: Effect, new: list[Event]) -> None:
         match effect:
             case Reply(ticket, answer) | Refuse(ticket, answer):
                 self._mailbox.answer(ticket, answer)
@@ -166,7 +168,7 @@ class Actor:
                 assert self._link
                 blocks = _prompt_among(new, turn_id) or self._resources.journal.prompt(self._id, turn_id)
                 if with_digest:
-                    blocks = [acp.text_block(digest(self._resources.journal, self._state)), *blocks]
+                    blocks = [acp.text_block(await digest(self._resources.journal, self._state)), *blocks]
                 self._link.order(Prompt(turn_id, blocks))
             case Send(order):
                 assert self._link

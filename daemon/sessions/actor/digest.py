@@ -1,10 +1,15 @@
-"""Summarises a session from its journal, for an agent that has lost the conversation."""
+"""Summarises a session from its journal, for an agent that has lost the conversation.
+
+It reads a small page at a time, and lets other sessions run in between.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+
+import trio
 
 from ....protocol import events
 from ....protocol.limits import QUEUED_PROMPTS
@@ -19,7 +24,7 @@ _ENTRY_CHARACTERS = 4_000
 _EXTRA_CHARACTERS = 2_500
 _CONVERSATION_CHARACTERS = BUDGET_CHARACTERS - 2 * _EXTRA_CHARACTERS - 500
 #: Bounds the work when the latest history is all events that add nothing to the digest.
-_PAGES = 12
+_PAGES, _FIRST_PAGES = 48, 12
 _TOOLS_IN_A_ROW = 12
 _LATEST_REQUESTS = 3
 
@@ -43,14 +48,13 @@ def _request(journal: Journal, session_id: str, turn_id: str, running: str | Non
     return None
 
 
-def _recent_events(journal: Journal, state: State) -> list[events.Event]:
+async def _recent_events(journal: Journal, state: State) -> list[events.Event]:
     """The end of the history, folded. Reading stops once the agent's words alone would fill the digest."""
     window: list[events.Event] = []
     said: Counter[str] = Counter()
-    for page in islice(
-        journal.pages(state.profile.id, before=state.seq + 1, limit=1000, backwards=True), _PAGES
-    ):
-        window[:0] = new = page.events()
+    for page in islice(journal.pages(state.profile.id, before=state.seq + 1, backwards=True), _PAGES):
+        window[:0] = new = fold(page.events())
+        await trio.lowlevel.checkpoint()
         for body in (event.body for event in new):
             if isinstance(body, events.Message) and body.role == "agent":
                 said[body.message_id] += len(text_of(body.content))
@@ -59,10 +63,12 @@ def _recent_events(journal: Journal, state: State) -> list[events.Event]:
     return fold(window)
 
 
-def _entries(journal: Journal, state: State, running: str | None) -> Iterator[str | None]:
+def _entries(
+    journal: Journal, state: State, running: str | None, recent: list[events.Event]
+) -> Iterator[str | None]:
     """The lines of the digest, newest first."""
     in_a_row = 0
-    for event in reversed(_recent_events(journal, state)):
+    for event in reversed(recent):
         match event.body:
             case events.Message("agent" | "user" as role, _, content):
                 in_a_row = 0
@@ -85,7 +91,7 @@ def _entries(journal: Journal, state: State, running: str | None) -> Iterator[st
 
 def _beginning(journal: Journal, session_id: str, running: str | None) -> tuple[str, bool]:
     """Returns the first request and False or, for a fork, the conversation that it inherited and True."""
-    pages = islice(journal.pages(session_id, limit=50), _PAGES)
+    pages = islice(journal.pages(session_id, limit=50), _FIRST_PAGES)
     for event in (event for page in pages for event in page.events()):
         match event.body:
             case events.Notice(code=code, description=str(inherited)) if code == FORKED:
@@ -99,21 +105,29 @@ def _beginning(journal: Journal, session_id: str, running: str | None) -> tuple[
     return "", False
 
 
-def conversation(journal: Journal, state: State, running: str | None = None) -> str:
+async def _latest_requests(journal: Journal, session_id: str, running: str | None) -> list[str]:
+    requests: list[str] = []
+    ended = journal.last_ended(session_id, 2 * QUEUED_PROMPTS)
+    for turn_id in dict.fromkeys(filter(None, [running, *ended])):
+        if request := _request(journal, session_id, turn_id, running):
+            requests.append(shorten(request, _ENTRY_CHARACTERS // 2))
+        if len(requests) == _LATEST_REQUESTS:
+            break
+        await trio.lowlevel.checkpoint()
+    return requests
+
+
+async def conversation(journal: Journal, state: State, running: str | None = None) -> str:
     """The first request and as much of the latest history as fits. `running` is a turn still going on."""
     first, inherited = _beginning(journal, state.profile.id, running)
     # The latest requests are always kept, however long the answers to them were.
-    turn_ids = dict.fromkeys(
-        [*filter(None, [running]), *journal.last_ended(state.profile.id, 2 * QUEUED_PROMPTS)]
-    )
-    requests = filter(None, (_request(journal, state.profile.id, id, running) for id in turn_ids))
-    kept = [shorten(request, _ENTRY_CHARACTERS // 2) for request in islice(requests, _LATEST_REQUESTS)]
+    kept = await _latest_requests(journal, state.profile.id, running)
     # A fork's inherited text begins with its own first request, and `shorten` keeps that beginning.
     reserved = min(len(first), 2 * _ENTRY_CHARACTERS + 100)
     room = _CONVERSATION_CHARACTERS - reserved - sum(map(len, kept)) - 3 * len(_GAP)
     latest: list[str] = []
     complete = True
-    for entry in filter(None, _entries(journal, state, running)):
+    for entry in filter(None, _entries(journal, state, running, await _recent_events(journal, state))):
         is_kept = bool(kept) and shorten(entry, _ENTRY_CHARACTERS // 2) == kept[0]
         if (cost := len(entry) + 1 - (len(kept[0]) if is_kept else 0)) > room:
             complete = False
@@ -140,9 +154,9 @@ def open_plan(journal: Journal, state: State) -> events.Plan | None:
     return None
 
 
-def digest(journal: Journal, state: State) -> str:
+async def digest(journal: Journal, state: State) -> str:
     """The text that goes ahead of a prompt. It is at most `BUDGET_CHARACTERS` long."""
-    parts = [conversation(journal, state)]
+    parts = [await conversation(journal, state)]
     if files := state.profile.files:
         parts.append(
             clip("Files changed, the latest first: " + ", ".join(reversed(files)), _EXTRA_CHARACTERS)
