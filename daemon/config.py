@@ -129,6 +129,7 @@ def _read_text(path: Path) -> str:
 
 
 def _read_server(table: Table, folder: Path) -> Server:
+    any_port = "listen" not in table
     listen = table.text("listen", "127.0.0.1:7433")
     host, _, port = listen.strip().lower().rpartition(":")
     try:
@@ -158,7 +159,7 @@ def _read_server(table: Table, folder: Path) -> Server:
             "allowed_hosts", f"must list the names or addresses that clients use to reach {listen}"
         )
     tls = (certificate, key) if certificate else None
-    return Server(str(address), int(port), origins, hosts, tls, heartbeat, "listen" not in table)
+    return Server(str(address), int(port), origins, hosts, tls, heartbeat, any_port)
 
 
 def _read_host(table: Table, name: str) -> str:

@@ -145,6 +145,15 @@ class ProcessStarted:
 
 
 @frozen
+class DetachedProcess:
+    """A process that the agent started in a POSIX session of its own, or whose parent has exited."""
+
+    pid: int
+    #: The program's name. Its arguments are left out, as they may hold a key.
+    name: str
+
+
+@frozen
 class ProcessExited:
     """The agent's whole process tree is gone."""
 
@@ -154,6 +163,8 @@ class ProcessExited:
     #: The exit code, or the signal's number negated. Null if an earlier daemon started the process.
     status: int | None
     reason: str
+    #: The detached processes that were killed with the agent: the first 50, if there were any.
+    killed: list[DetachedProcess] | None = None
 
 
 @frozen

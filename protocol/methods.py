@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 from attrs import Attribute, field, frozen
 
 from . import acp
+from .errors import Problem
 from .events import Usage
 from .limits import NAME_CHARACTERS
 from .text import JsonObject
@@ -65,6 +66,15 @@ class DaemonStop:
     method: ClassVar[str] = "daemon.stop"
     #: Let the running turns finish first.
     drain: bool = False
+
+
+@frozen
+class DaemonBackup:
+    """Copies the journal, as it is at one moment, to a file on the daemon's machine."""
+
+    method: ClassVar[str] = "daemon.backup"
+    #: An absolute path. An existing file is replaced once the copy is whole.
+    path: str
 
 
 @frozen
@@ -223,6 +233,8 @@ class SessionSuspend:
 
     method: ClassVar[str] = "session.suspend"
     session_id: str
+    #: Do nothing if the agent has left a detached process running, which would be killed with it.
+    spare_detached: bool | None = None
 
 
 @frozen
@@ -354,6 +366,7 @@ Method: TypeAlias = (
     | DaemonRotateToken
     | DaemonReload
     | DaemonStop
+    | DaemonBackup
     | ProviderList
     | SessionCreate
     | SessionFork
@@ -441,3 +454,5 @@ class Session:
     approve: str
     worktree: Worktree | None
     forked_from: str | None
+    #: Why the session is `stuck`, if the cause cannot be stored as an event, as on a disk that has failed.
+    error: Problem | None = None

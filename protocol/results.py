@@ -31,6 +31,11 @@ class Reloaded(TypedDict):
     restartNeeded: bool
 
 
+class Backup(TypedDict):
+    path: str
+    bytes: int
+
+
 class Provider(TypedDict):
     name: str
     kind: str
@@ -138,6 +143,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.DaemonRotateToken: Token,
     m.DaemonReload: Reloaded,
     m.DaemonStop: Nothing,
+    m.DaemonBackup: Backup,
     m.ProviderList: Providers,
     m.SessionCreate: m.Session,
     m.SessionFork: m.Session,

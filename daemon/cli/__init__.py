@@ -51,6 +51,7 @@ _SECTIONS = {
         "daemon": "commands.daemon:daemon",
         "service": "commands.service:service",
         "serve": "commands.daemon:serve",
+        "backup": "commands.daemon:backup",
         "token": "commands.daemon:token",
         "completion": "commands.setup:completion",
         "demo": "commands.setup:demo",

@@ -65,12 +65,15 @@ def explained() -> Iterator[None]:
 
 
 def _explain(exc: Exception) -> int:
+    from ...protocol import jsonrpc
     from ...protocol.client import Unreachable
     from ...protocol.errors import Refused
 
     match exc:
         case BrokenPipeError():
             return 0  # The reader of stdout wants no more, as with `head`.
+        case Refused(code=jsonrpc.METHOD_NOT_FOUND):
+            remark(*error_lines("The daemon is older than this command. Run `turnkeeper daemon restart`."))
         case Refused():
             remark(*error_lines(str(exc), exc.stderr))
         case Unreachable() | TimedOut():

@@ -227,7 +227,7 @@ class TurnFollower(Follower):
     def _check_due(self) -> float:
         session = self._feed.session
         if session.get("queueHeld") and {"turnId": self._turn_id} in session["queue"]:
-            message = "The turn ahead could not start the agent, so this prompt stays queued until the next."
+            message = "A failure has paused the queue, so this prompt stays queued until the next is sent."
             self._display.tell(error_lines(message))
             self._status = FAILED
         if time.monotonic() >= self._deadline:

@@ -2,7 +2,9 @@
 
 import os
 import platform
+import sqlite3
 from collections import Counter
+from pathlib import Path
 
 import trio
 from attrs import evolve
@@ -11,14 +13,16 @@ from ...protocol import acp, limits
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
-from ...protocol.text import JsonObject
+from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION
 from ...providers.registry import describe_provider
 from .. import config
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
+from ..store.backup import copy_journal
 from ..store.schema import MIGRATIONS
 from ..system import home_files
+from ..system.replace_file import replacing
 from .auth.access import Access
 from .auth.browsers import Browsers
 from .web.renderer import Renderer
@@ -73,6 +77,29 @@ class DaemonControl:
         resources.process_slots.resize(supervision.max_processes)
         self.change_access(evolve(self.access, settings=server))
         return (server, supervision) != (new.server, new.supervision)
+
+    async def back_up(self, path: Path) -> int:
+        """Returns the size of the copy."""
+
+        def write() -> int:
+            if not path.is_absolute():
+                raise ValueError("the path must be absolute")
+            if path.exists() and not path.is_file():
+                raise ValueError("that is not a regular file")
+            if path.resolve() in (
+                Path(f"{self.home.journal.resolve()}{end}") for end in ("", "-wal", "-shm")
+            ):
+                raise ValueError("that is the journal itself")
+            with replacing(path, 0o600) as draft:
+                copy_journal(self.home.journal, draft, trio.from_thread.check_cancelled)
+            return path.stat().st_size
+
+        try:
+            return await trio.to_thread.run_sync(write)
+        except (ValueError, OSError, sqlite3.Error) as exc:
+            reason = Reason.INVALID_PARAMS if isinstance(exc, ValueError) else Reason.STORAGE_FAILED
+            cause = getattr(exc, "strerror", None) or exc
+            raise Refused(reason, f"Cannot back up to {clip(str(path), 1000)}: {cause}.") from None
 
     def default_provider(self) -> str | None:
         """The provider that the config names, or else the first that is installed. Never the demo."""

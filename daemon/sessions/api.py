@@ -58,7 +58,7 @@ class Sessions:
 
     async def suspend_if_idle(self, session_id: str) -> None:
         if can_be_suspended(self._supervisor.state(session_id)):
-            await self.change(m.SessionSuspend(session_id))
+            await self.change(m.SessionSuspend(session_id, spare_detached=True))
 
     async def use_mcp_servers(self, session_id: str, offered: list[JsonObject]) -> None:
         """Replace the session's MCP servers, if any is usable. An idle agent is suspended, to get them."""

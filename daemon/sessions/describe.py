@@ -31,12 +31,13 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
     state = supervisor.state(session_id, with_tools=False)
     profile, process = state.profile, state.process
     asked = open_requests(supervisor.resources.journal, state)
+    error = None if state.dormant else supervisor.resources.unrecorded.get(session_id)
     return Session(
         session_id=session_id,
         provider=profile.provider,
         cwd=profile.cwd,
         title=profile.shown_title,
-        state=state.label,
+        state="stuck" if error else state.label,
         last_seq=state.seq,
         created=profile.created,
         process=Process(state.generation, process.pid, type(process).__name__.lower()) if process else None,
@@ -53,6 +54,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         approve=profile.approve,
         worktree=profile.worktree,
         forked_from=profile.forked_from,
+        error=error,
     )
 
 

@@ -79,8 +79,11 @@ class Supervisor:
     async def _supervise(self, session_id: str) -> None:
         mailbox, problem, backoff = self._mailboxes[session_id], None, 0.0
         while True:
-            began = trio.current_time()
+            began, recovering = trio.current_time(), problem is not None
             if problem := await self._run_actor(session_id, mailbox, problem):
+                if recovering:
+                    self.resources.unrecorded[session_id] = problem
+                    self.resources.journal.tell_observers(session_id)
                 mailbox.refuse_all(Refused.because(problem))
                 if self._closing or problem.reason == Reason.NOT_FOUND:
                     break
@@ -91,6 +94,7 @@ class Supervisor:
             elif not mailbox:
                 break
         del self._mailboxes[session_id]
+        self.resources.unrecorded.pop(session_id, None)
         with self.containing(session_id):
             if session_id in self.resources.journal.erased():
                 self.purge(session_id)

@@ -25,6 +25,7 @@ from ...protocol.methods import SessionList
 from ...protocol.text import JsonObject, clip, dumps
 from . import schema
 from .pages import LatestPages, Page, size
+from .reserve import Reserve
 from .writer import Offload, Statement, Writer, in_thread
 
 NO_LIMIT = 2**63 - 1
@@ -56,7 +57,9 @@ _PURGES = {
 
 class StorageFailed(Refused):
     def __init__(self, cause: sqlite3.Error) -> None:
-        message = f"The journal failed ({cause}). Check the disk that holds it, then try again."
+        full = "full" in str(cause)
+        advice = "Free some space, as with `turnkeeper rm`" if full else "Check the disk that holds it"
+        message = f"The journal failed ({cause}). {advice}, then try again."
         super().__init__(Reason.STORAGE_FAILED, message)
 
 
@@ -106,16 +109,19 @@ def _folded(name: object) -> str | None:
 
 
 class Journal:
-    def __init__(self, path: Path, offload: Offload = in_thread) -> None:
+    def __init__(self, path: Path, offload: Offload = in_thread, reserve: Reserve | None = None) -> None:
         """`offload` runs the writes that wait for the disk. Tests on a mock clock cannot use a thread."""
+        self.reserve = reserve or Reserve(path.with_name("reserve"))
+        self.reserve.release()  # Opening the journal takes a little space, as does the rest of a start.
         writing = schema.open_for_writing(path)
+        self.reserve.refill()
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
         self._reader.create_function("folded", 1, _folded, deterministic=True)
         # The kernel caches the file already, and an idle daemon should stay small.
         for connection in (self._reader, writing):
             connection.execute("PRAGMA cache_size = -512")
-        self._writer = Writer(writing, Path(f"{path}-wal"), offload)
+        self._writer = Writer(writing, path, self.reserve, offload)
         self._latest = LatestPages()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         #: Each observer is called with a session's id when its snapshot changes or it is erased.
@@ -133,9 +139,11 @@ class Journal:
 
     # Writing
 
-    async def _write(self, statements: list[Statement], *, sync: bool, length: int = 0) -> None:
+    async def _write(
+        self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
+    ) -> None:
         with _storage_errors():
-            await self._writer.commit(statements, sync=sync, length=length)
+            await self._writer.commit(statements, sync=sync, length=length, essential=essential)
 
     def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
         committed = self._next_commits.pop(session_id, None)
@@ -146,8 +154,11 @@ class Journal:
         if committed is not None:
             committed.set()
         if changed:
-            for observer in self.observers:
-                observer(session_id)
+            self.tell_observers(session_id)
+
+    def tell_observers(self, session_id: str) -> None:
+        for observer in self.observers:
+            observer(session_id)
 
     async def create(
         self,
@@ -169,8 +180,10 @@ class Journal:
         ]
         await self._write(statements, sync=True)
 
-    async def append(self, session_id: str, new: list[Event], state: Snapshot, *, sync: bool) -> None:
-        """Commit events together with the state that follows from them."""
+    async def append(
+        self, session_id: str, new: list[Event], state: Snapshot, *, sync: bool, essential: bool = False
+    ) -> None:
+        """Commit events with the state that follows from them. If `essential`, this may use the reserve."""
         bodies = [dumps(event.to_json()) for event in new]
         rows = [(session_id, event.seq, body) for event, body in zip(new, bodies, strict=True)]
         marks = [
@@ -194,7 +207,7 @@ class Journal:
             sql = "INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
             statements.append((sql, opened))
         length = sum(map(len, bodies)) + sum(len(item.value or "") for item in state.items)
-        await self._write(statements, sync=sync, length=length)
+        await self._write(statements, sync=sync, length=length, essential=essential)
         page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
         self._announce(session_id, page, changed=state.activity is not None)
 
@@ -206,7 +219,7 @@ class Journal:
             "DELETE FROM items WHERE session = ?",
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
-        await self._write([(sql, [(session_id,)]) for sql in statements], sync=True)
+        await self._write([(sql, [(session_id,)]) for sql in statements], sync=True, essential=True)
         self._announce(session_id, None, changed=True)
 
     async def purge(self, session_id: str) -> None:

@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from . import stale_log
+
 _APPLICATION_ID = int.from_bytes(b"TKPR")
 #: A file up to this size is checked whole at start-up. In a larger one, damage is found when it is read.
 _CHECKED_BYTES = 32 * 1024 * 1024
@@ -49,9 +51,9 @@ _FORMAT_2 = """
 -- Sessions that have been deleted, and still have events or landmarks to remove.
 CREATE TABLE erasures (session TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE INDEX endings ON landmarks (session, seq) WHERE kind = 'turn.ended';
-"""
-
-_FORMAT_3 = """
+-- Tells this file's write-ahead log from another's. See `stale_log`.
+CREATE TABLE log_names (previous TEXT NOT NULL, current TEXT NOT NULL);
+INSERT INTO log_names VALUES ('', hex(randomblob(8)));
 -- The open tool calls, approvals and questions, and the queue, which used to be part of `activity`.
 CREATE TABLE items (
     session TEXT NOT NULL,
@@ -71,7 +73,7 @@ WHERE session IN (SELECT session FROM items);
 """
 
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
-MIGRATIONS = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
+MIGRATIONS = [_FORMAT_1, _FORMAT_2]
 
 
 class Unusable(Exception):
@@ -106,6 +108,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     try:
         # SQLite gives its side files the mode of the main one.
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        stale_log.set_aside(path)
         version = _stored_format(path)
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         if not version:
@@ -121,6 +124,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
             connection.close()
         raise Unusable(
             f"Cannot open {path}: {exc}. If the disk is full, free some space. If the file is damaged, "
-            "restore a backup, or move it aside and salvage it with the sqlite3 shell's .recover."
+            f"move it and {path.name}-wal aside together. Then restore a backup, or salvage the two with the "
+            "sqlite3 shell's .recover."
         ) from exc
     return connection

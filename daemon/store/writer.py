@@ -1,5 +1,6 @@
 """The journal's one writing connection. It commits one transaction at a time, and syncs in a thread."""
 
+import shutil
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -8,12 +9,16 @@ from typing import Any, TypeAlias
 
 import trio
 
+from .reserve import Reserve
+from .stale_log import NEXT_LOG
+
 #: What a commit adds to the write-ahead log besides its rows, and the log size that starts a checkpoint.
 _COMMIT_BYTES, _MAX_LOG_BYTES = 12 * 1024, 3 * 1024 * 1024
 #: A commit that is not synced only fills the kernel's cache. Up to this size, it runs on the event loop.
 _SMALL_BYTES = 1024 * 1024
 #: How many free pages one step gives back, and how long the log may grow between such steps.
 _SHRINK_PAGES, _SHRINK_LOG_BYTES = 128, 1024 * 1024
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
 #: SQL, and the rows to run it with.
 Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
@@ -30,10 +35,20 @@ async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
     return await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
 
 
+def _lacks_space(exc: sqlite3.Error) -> bool:
+    # SQLite reports a full quota as an I/O error.
+    return getattr(exc, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
 class Writer:
-    def __init__(self, connection: sqlite3.Connection, log: Path, offload: Offload) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, path: Path, reserve: Reserve, offload: Offload
+    ) -> None:
         self._connection = connection
-        self._log = log
+        self._path, self._log = path, Path(f"{path}-wal")
+        self._reserve = reserve
+        #: Whether the whole log has been copied into the file since the last commit.
+        self._log_copied = False
         self._offload = offload
         self._syncing: bool | None = None
         self._log_bytes = _MAX_LOG_BYTES  # A daemon that was killed has left a log of unknown length.
@@ -53,12 +68,14 @@ class Writer:
             with suppress(sqlite3.Error):
                 self._connection.execute("PRAGMA shrink_memory")
 
-    async def commit(self, statements: list[Statement], *, sync: bool, length: int = 0) -> None:
-        """`length` is about how many bytes the rows hold."""
+    async def commit(
+        self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
+    ) -> None:
+        """`length` is about how many bytes the rows hold. Only an `essential` commit may use the reserve."""
         self._log_bytes += length + _COMMIT_BYTES
         # Small commits skip the queue, which may hold hundreds of syncs, because a Stop is a small commit.
         if sync or length > _SMALL_BYTES or (self._log_bytes > _MAX_LOG_BYTES and not self._queue.locked()):
-            await self._off_the_loop(self._checkpoint_and_transact, statements, sync)
+            await self._off_the_loop(self._checkpoint_and_commit, statements, sync, essential)
             return
         self._small_waiting += 1
         try:
@@ -66,16 +83,17 @@ class Writer:
                 await self._offload_done.park()
         finally:
             self._small_waiting -= 1
-        self._transact(statements, sync)
+        self._commit(statements, sync, essential)
 
     async def delete(self, statements: list[Statement]) -> None:
         """Commit a deletion of bounded size, and give the pages that it frees back to the file system."""
-        await self._off_the_loop(self._transact, statements, False)
-        while await self._off_the_loop(self._shrink):
+        await self._off_the_loop(self._commit, statements, False, True)
+        while await self._off_the_loop(self._using_reserve, self._shrink):
             pass
 
     async def empty_log(self) -> None:
         await self._off_the_loop(self._empty_log)
+        await self._off_the_loop(self._reserve.refill)
 
     async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -93,13 +111,47 @@ class Writer:
             self._offload_done.unpark_all()
             self._queue.release()
 
-    def _checkpoint_and_transact(self, statements: list[Statement], sync: bool) -> None:
+    def _checkpoint_and_commit(self, statements: list[Statement], sync: bool, essential: bool) -> None:
         # Checkpoint first: the next commit syncs the log's new header, so it too must run in a thread.
         if self._log_bytes > _MAX_LOG_BYTES:
             self._log_bytes = 0
-            with suppress(sqlite3.Error):  # The commit may find room all the same.
-                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-        self._transact(statements, sync)
+            self._checkpoint()
+        self._commit(statements, sync, essential)
+
+    def _checkpoint(self) -> bool:
+        """Copy the log into the file. Returns False if a reader or a full disk prevented that."""
+        with suppress(sqlite3.Error, OSError):
+            (size,) = self._connection.execute(_SIZE).fetchone()
+            # A copy that runs out of room would take the last free space, and gain nothing.
+            if size - self._path.stat().st_size <= shutil.disk_usage(self._path).free:
+                busy, frames, copied = self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                self._log_copied = not busy and copied == frames
+                return self._log_copied
+        return False
+
+    def _commit(self, statements: list[Statement], sync: bool, essential: bool) -> None:
+        if self._log_copied:
+            statements = [(NEXT_LOG, [()]), *statements]
+        if essential:
+            self._using_reserve(self._transact, statements, sync)
+        elif not self._reserve.refill():
+            raise sqlite3.OperationalError("the disk is full")
+        else:
+            try:
+                self._transact(statements, sync)
+            except sqlite3.Error as exc:
+                if _lacks_space(exc):
+                    self._reserve.release()  # The next step is to record this failure.
+                raise
+        self._log_copied = False
+
+    def _using_reserve(self, write: Callable[..., Any], *arguments: object) -> Any:
+        while True:
+            try:
+                return write(*arguments)
+            except sqlite3.Error as exc:
+                if not (_lacks_space(exc) and self._reserve.release()):
+                    raise
 
     def _transact(self, statements: list[Statement], sync: bool) -> None:
         if self._syncing != sync:
@@ -125,8 +177,7 @@ class Writer:
 
     def _empty_log(self) -> None:
         """Copy the log into the file and truncate both, unless another process is reading an older state."""
-        busy, frames, copied = self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-        if not busy and copied == frames:
+        if self._checkpoint():
             # Truncating waits for readers, while it holds up every commit. The daemon's own reads are brief.
             self._connection.execute("PRAGMA busy_timeout = 50")
             try:

@@ -12,6 +12,7 @@ A process belongs to the tree if any of these holds:
 psutil checks the start time again before each signal, so a reused pid is never hit.
 """
 
+import os
 import re
 import signal
 import time
@@ -59,10 +60,14 @@ class TreeKiller:
         self._marks = marks
         self._known: set[psutil.Process] = set()
         self._session_ids: set[int] = set()
+        self._leaders: set[int] = set()
+        #: The detached processes that the latest kill found.
+        self.killed: list[tuple[int, str]] = []
 
     def add_leader(self, pid: int, process: psutil.Process | None) -> None:
         """Add a process that was started in a new session. `process` is None if only its pid is known."""
         self._session_ids.add(pid)
+        self._leaders.add(pid)
         if process:
             self._known.add(process)
 
@@ -93,11 +98,28 @@ class TreeKiller:
         self._known = set(filter(_alive, found))
         return self._known
 
+    def detached(self) -> list[tuple[int, str]]:
+        """The pid and name of each process that is not simply a part of the agent, as an MCP server is."""
+        return self._detached(self.find())
+
+    def _detached(self, members: set[psutil.Process]) -> list[tuple[int, str]]:
+        parents, names = {}, {}
+        for process in members:
+            with suppress(psutil.Error, OSError):
+                names[process.pid] = process.name()
+                if os.getsid(process.pid) in self._leaders:
+                    parents[process.pid] = process.ppid()
+        attached = set(self._leaders)
+        while children := {pid for pid, parent in parents.items() if parent in attached} - attached:
+            attached |= children
+        return sorted((pid, name) for pid, name in names.items() if pid not in attached)
+
     def kill(self, grace: float) -> list[int]:
         """Send SIGTERM, then SIGKILL after `grace`. Returns the pids that the last search still found."""
         deadline = time.monotonic() + grace
         terminated: set[psutil.Process] = set()
         while found := self.find():
+            self.killed = self.killed if terminated else self._detached(found)
             # A stopped process cannot act on SIGTERM until it is continued.
             _signal(found - terminated, signal.SIGTERM, signal.SIGCONT)
             terminated |= found

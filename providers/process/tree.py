@@ -5,17 +5,21 @@ import math
 import os
 import subprocess
 import termios
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import psutil
 import trio
 from attrs import frozen
 
+from ...protocol.events import DetachedProcess
+from ...protocol.text import scrub
 from ..config.command import CannotStart, locate
 from ..interface import Command
 from .kill import TreeKiller
 from .marks import mark_running, marking_prefix
+
+_LISTED = 50
 
 
 class Leader(Protocol):
@@ -34,6 +38,8 @@ class Gone:
     """A search of the process table found nothing of the tree."""
 
     status: int | None
+    #: The detached processes that were killed with the leader.
+    detached: Sequence[DetachedProcess] = ()
 
 
 @frozen
@@ -47,6 +53,8 @@ class Tree(Protocol):
 
     def has_unread_output(self) -> bool: ...
 
+    async def detached(self) -> list[DetachedProcess]: ...
+
     async def kill(self) -> Gone | Survived:
         """Kill the tree in bounded time. Safe to call before, during or without `spawn`, and to repeat."""
 
@@ -54,6 +62,10 @@ class Tree(Protocol):
 async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
     # Kills mostly sleep. Under Trio's shared limiter, a few dozen would hold up the journal.
     return await trio.to_thread.run_sync(killer.kill, grace, limiter=trio.CapacityLimiter(math.inf))
+
+
+def _listed(processes: list[tuple[int, str]]) -> list[DetachedProcess]:
+    return [DetachedProcess(pid, scrub(name)) for pid, name in processes[:_LISTED]]
 
 
 class ProcessTree:
@@ -110,6 +122,10 @@ class ProcessTree:
             return False
         return any(fcntl.ioctl(pipe.fileno(), termios.FIONREAD, bytes(4)))
 
+    async def detached(self) -> list[DetachedProcess]:
+        async with self._lock:
+            return _listed(await trio.to_thread.run_sync(self._killer.detached))
+
     async def kill(self) -> Gone | Survived:
         self._killing = True
         async with self._lock:
@@ -123,4 +139,4 @@ class ProcessTree:
             for pipe in (self.leader.stdin, self.leader.stdout, self.leader.stderr):
                 assert pipe
                 await pipe.aclose()
-            return Gone(await self.leader.wait())
+            return Gone(await self.leader.wait(), _listed(self._killer.killed))

@@ -168,6 +168,7 @@ class Session:
 
 
 class Daemon:
+    command = COMMAND
     SCRIPTED = [sys.executable, "-IS", str(AGENT)]
 
     def __init__(self, folder, config="", env=None, server="", **supervision):
@@ -192,7 +193,7 @@ class Daemon:
     def start(self):
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve"], env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*self.command, "serve"], env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
         def address():
@@ -263,5 +264,5 @@ class Daemon:
     def cli(self, *arguments, **options):
         options = {"input": "", "cwd": self.folder, "env": self.env, **options}
         return subprocess.run(
-            [*COMMAND, *arguments], text=True, capture_output=True, timeout=PATIENCE, **options
+            [*self.command, *arguments], text=True, capture_output=True, timeout=PATIENCE, **options
         )

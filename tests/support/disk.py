@@ -7,6 +7,16 @@ import trio
 from turnkeeper.daemon.store.journal import Journal
 
 
+class NoReserve:
+    whole = True
+
+    def release(self):
+        return False
+
+    def refill(self):
+        return True
+
+
 class Disk:
     def __init__(self):
         self.full = False
@@ -22,7 +32,7 @@ class Disk:
             self.synced.append(sync)
             real(statements, sync)
 
-        journal = Journal(path, self.offload)
+        journal = Journal(path, self.offload, NoReserve())
         real, journal._writer._transact = journal._writer._transact, transact
         return journal
 

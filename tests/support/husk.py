@@ -16,7 +16,7 @@ class Husk:
         self.session, self.pid = session, pid
         self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
         self.stdout, self.stderr = trio.testing.MemoryReceiveStream(), trio.testing.MemoryReceiveStream()
-        self._exited = trio.Event()
+        self._exited, self.left_running = trio.Event(), []
 
     @property
     def alive(self):
@@ -24,6 +24,9 @@ class Husk:
 
     def has_unread_output(self):
         return bool(self.stdout._incoming._data)
+
+    async def detached(self):
+        return self.left_running
 
     async def wait(self):
         await self._exited.wait()

@@ -13,7 +13,7 @@ from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, session_argument
 from ..args.options import assignments, json_option, pass_target, timeout_option
 from ..connect.autostart import Target
-from ..connect.feed import last_ending, open_requests
+from ..connect.feed import last_ending, open_requests, require_recording
 from ..exit_status import FAILED, error_lines, status_of, time_limit
 from ..render import asking
 from ..terminal.tables import table
@@ -82,7 +82,8 @@ def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
 
 def _has_turn(client: Client, id: str) -> bool:
     try:
-        return bool(client.call(m.SessionGet(id))["turn"])
+        session = client.call(m.SessionGet(id))
+        return bool(session["turn"]) and not session.get("error")
     except Refused as refusal:
         if refusal.reason != Reason.STORAGE_FAILED:
             raise
@@ -163,6 +164,7 @@ def _wait(
             raise Refused(Reason.NOT_FOUND, f"Session {id} has been deleted.")
         if session["lastSeq"] < left[id]:
             continue
+        require_recording(session)
         left[id] = session["lastSeq"]
         for request in open_requests(client, session):
             if asking.id_of(request) not in announced:

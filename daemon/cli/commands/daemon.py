@@ -1,8 +1,9 @@
-"""`daemon`, `serve` and `token`: the daemon itself."""
+"""`daemon`, `serve`, `token` and `backup`: the daemon itself."""
 
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import click
 
@@ -192,3 +193,19 @@ def token(target: Target, rotate: bool, as_json: bool) -> None:
     with target.connect() as client:
         text = client.call(m.DaemonRotateToken())["token"] if rotate else read_token(home.token)
     show_result(as_json, {"token": text}, text)
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, readable=False, path_type=Path))
+@json_option
+@pass_target
+def backup(target: Target, file: Path, as_json: bool) -> None:
+    """Copy the journal of every session to FILE.
+
+    The copy is consistent, and sessions go on meanwhile. To restore it, stop the daemon, move journal.db
+    aside, and copy FILE in its place.
+    """
+    _only_local(target, "back it up")
+    with target.connect() as client:
+        result = client.call(m.DaemonBackup(str(file.absolute())))
+    show_result(as_json, result, f"Wrote {result['bytes'] / 1e6:,.1f} MB to {file}.")

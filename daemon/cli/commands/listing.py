@@ -29,6 +29,8 @@ def _memory(session: JsonObject) -> str:
 
 
 def _waits_for(session: JsonObject) -> str:
+    if error := session.get("error"):
+        return str(error["message"])
     waits = [f"approval: {clip(request.get('title') or 'a tool call')}" for request in session["approvals"]]
     waits += (f"answer: {clip(question.get('message') or 'a question')}" for question in session["questions"])
     if waits:

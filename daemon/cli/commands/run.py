@@ -93,7 +93,7 @@ class _Turn:
                 # An agent takes hundreds of megabytes, so suspend it if it was started for this turn.
                 if woken:
                     with suppress(Unreachable):
-                        feed.client.notify(m.SessionSuspend(session_id))
+                        feed.client.notify(m.SessionSuspend(session_id, spare_detached=True))
                 remark(Line(f"Continue with: {self._target.program} send {session_id} PROMPT", "dim"))
         return status
 

@@ -21,6 +21,12 @@ def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
     return next((event for event in client.history(newest) if event["type"] == TurnEnded.type), None)
 
 
+def require_recording(session: JsonObject) -> None:
+    """Raise the cause if the session's events cannot be stored, since waiting for one is then no use."""
+    if error := session.get("error"):
+        raise Refused(error["reason"], f"The agent was stopped. {error['message']}")
+
+
 def start_of_recent(client: Client, session: JsonObject) -> int:
     """The seq after which the history is quick to show. The cut is before a prompt, if one is near enough."""
     last = session["lastSeq"]
@@ -103,4 +109,6 @@ class Feed:
         event = self.client.next_event(self.id, 0)
         if not event and self.session.get("deleted"):
             raise Refused(Reason.NOT_FOUND, "The session has been deleted.")
+        if not event:
+            require_recording(self.session)
         return event

@@ -137,6 +137,9 @@ def lines_for(body: events.Body) -> Iterator[Line]:
             yield Line(f"Notice: {title}", {"info": "dim", "error": "red"}.get(severity, "yellow"))
             if description:
                 yield Line(description, "dim", "  ")
+        case events.ProcessExited(killed=list(killed)):
+            names = ", ".join(f"{one_line(process.name)} (pid {process.pid})" for process in killed)
+            yield Line(f"Killed with the agent: {names}", "dim")
         case events.Compaction(status="completed"):
             yield Line("The agent compacted its context.", "dim")
         case events.QuestionResolved(action="accept", content=content):

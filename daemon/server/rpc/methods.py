@@ -1,5 +1,6 @@
 """Turns each method of `/rpc` into a call, and encodes the result."""
 
+from pathlib import Path
 from typing import assert_never
 
 from ....protocol import methods as m
@@ -28,6 +29,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = {"restartNeeded": control.reload()}
         case m.DaemonStop(drain):
             (control.draining if drain else control.stopping).set()
+        case m.DaemonBackup(path):
+            result = {"path": path, "bytes": await control.back_up(Path(path))}
         case m.ProviderList():
             providers = [describe_provider(*entry) for entry in control.settings.providers.items()]
             result = {"providers": providers, "default": control.default_provider()}

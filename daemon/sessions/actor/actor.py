@@ -21,13 +21,15 @@ from ....providers.process.tree import Gone
 from ...hooks.runner import Notifier
 from ...store.journal import StorageFailed
 from ...system.side_tasks import contained
-from ..core import machine
+from ..core import machine, timeouts
 from ..core.inputs import (
     AgentReports,
     Command,
+    Detached,
     Evict,
     Input,
     Killed,
+    Open,
     Recover,
     Tick,
     WaitingForProcessSlot,
@@ -44,6 +46,13 @@ from .resources import Resources
 # If one of these commands cannot be recorded, it is refused and nothing has changed. Any other input has
 # happened already or is meant to stop the agent, so if it cannot be recorded, the agent is killed.
 _REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
+
+
+def _is_essential(input: Input) -> bool:
+    """Whether the input only ends work. Such a step is recorded even on a full disk, from the reserve."""
+    if isinstance(input, Command):
+        return not isinstance(input.request, (*_REFUSABLE, Open))
+    return not isinstance(input, AgentReports)
 
 
 def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
@@ -76,6 +85,7 @@ class Actor:
             exists = True
             if problem and not self._state.dormant:
                 exists = await self._handle(Command(object(), Recover(problem)))
+            self._resources.unrecorded.pop(self._id, None)
             while exists and (self._mailbox or not self._state.dormant):
                 exists = await self._handle(await self._mailbox.receive(self._state.deadline))
             if not exists:
@@ -90,8 +100,7 @@ class Actor:
             self._resources.process_slots.release(self._id)
             self._resources.tails.pop(self._id, None)
 
-    @property
-    def _rules(self) -> Rules:
+    def _rules(self, essential: bool) -> Rules:
         settings = self._resources.supervision
         return Rules(
             settings.cancel_grace,
@@ -100,10 +109,14 @@ class Actor:
             settings.turn_timeout,
             settings.idle_timeout,
             self._resources.unattended.approval_timeout,
+            disk_full=essential and not self._resources.journal.reserve.whole,
         )
 
     async def _handle(self, input: Input) -> bool:
         """Returns whether the session still exists."""
+        if timeouts.may_suspend(self._state, input):
+            tree = self._resources.trees.tree(self._id, self._state.generation)
+            await self._handle(Detached(tuple(await tree.detached())))
         try:
             step = await self._commit(input)
         except Refused as refusal:
@@ -146,7 +159,8 @@ class Actor:
             input = evolve(input, precedent=journal.find(self._id, *landmark))
         elif isinstance(input, Tick) and self._link:
             input = evolve(input, backlog=self._link.backlog or self._mailbox.holds_reports)
-        step = machine.take(self._state, input, self._rules, trio.current_time(), round(time.time(), 3))
+        rules = self._rules(essential := _is_essential(input))
+        step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
         await apply_rules(step, self._resources.unattended.rules)
         if step.erase:
             await journal.erase(self._id)
@@ -154,7 +168,7 @@ class Actor:
         else:
             changed = snapshot.write(step.state, self._state)
             if step.events or changed.activity or changed.items:
-                await journal.append(self._id, step.events, changed, sync=step.must_sync)
+                await journal.append(self._id, step.events, changed, sync=step.must_sync, essential=essential)
                 self._resources.counters["eventsRecorded"] += len(step.events)
         return step
 
@@ -230,6 +244,6 @@ class Actor:
         result = await self._resources.trees.tree(self._id, generation).kill()
         link_scope.cancel()
         if isinstance(result, Gone):
-            self._mailbox.post(Killed(generation, result.status))
+            self._mailbox.post(Killed(generation, result.status, detached=tuple(result.detached)))
         else:
             self._mailbox.post(Killed(generation, survivors=tuple(result.pids)))

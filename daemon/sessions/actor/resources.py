@@ -6,6 +6,7 @@ from pathlib import Path
 
 from attrs import define, field
 
+from ....protocol.errors import Problem
 from ....providers.interface import Provider
 from ....providers.link.pacing import ReadScheduler
 from ....providers.process.manager import TreeManager
@@ -31,3 +32,5 @@ class Resources:
     read_scheduler: ReadScheduler = field(factory=ReadScheduler)
     #: The stderr of each session's latest process, for as long as its actor is awake.
     tails: dict[str, Tail] = field(factory=dict)
+    #: For each session whose actor has failed, and cannot even record that: the cause.
+    unrecorded: dict[str, Problem] = field(factory=dict)

@@ -177,9 +177,12 @@ def killed(step: Step, report: Killed) -> None:
     if report.generation != state.generation or not isinstance(process := state.process, Stopping):
         return
     if not report.survivors:
-        state.process = None
+        state.process, state.detached = None, ()
         if process.announced and process.pid is not None:
-            step.record(events.ProcessExited(state.generation, process.pid, report.status, process.reason))
+            killed = list(report.detached) or None
+            step.record(
+                events.ProcessExited(state.generation, process.pid, report.status, process.reason, killed)
+            )
         return
 
     pids = ", ".join(map(str, report.survivors[:20]))

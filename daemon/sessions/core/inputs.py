@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ....protocol import methods
 from ....protocol.errors import Problem
-from ....protocol.events import Body, Event
+from ....protocol.events import Body, DetachedProcess, Event
 from ....providers.interface import Report
 from .state import Ticket
 
@@ -101,6 +101,7 @@ class Killed:
     generation: int
     status: int | None = None
     survivors: tuple[int, ...] = ()
+    detached: tuple[DetachedProcess, ...] = ()
 
 
 @frozen
@@ -125,4 +126,11 @@ class Evict:
     """Another session needs this session's process slot. Suspend, if nothing would be lost."""
 
 
-Input: TypeAlias = Command | AgentReports | Killed | Tick | WaitingForProcessSlot | Evict
+@frozen
+class Detached:
+    """What the agent has left running. This comes just before any input that may suspend it unasked."""
+
+    processes: tuple[DetachedProcess, ...]
+
+
+Input: TypeAlias = Command | Detached | AgentReports | Killed | Tick | WaitingForProcessSlot | Evict

@@ -66,6 +66,8 @@ def take(state: State, input: inputs.Input, rules: Rules, now: float, time: floa
             timeouts.tick(step, at, backlog)
         case inputs.WaitingForProcessSlot(generation):
             generations.waiting_for_process_slot(step, generation)
+        case inputs.Detached(processes):
+            timeouts.note_detached(step, processes)
         case inputs.Evict():
             if timeouts.can_be_suspended(state):
                 retire(step, "evicted")
@@ -140,6 +142,8 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             step.amend_profile(has_mcp_servers=True)
             if timeouts.can_be_suspended(state):
                 retire(step, "suspended")
+            step.reply(ticket)
+        case methods.SessionSuspend(spare_detached=True) if state.detached and not state.turn:
             step.reply(ticket)
         case methods.SessionSuspend():
             if state.turn:

@@ -134,6 +134,8 @@ class Clocks:
     warned: bool = False
     idle_since: float | None = None
     suspend_at: float = math.inf
+    #: When to look whether the detached processes, which alone keep an idle agent alive, have exited.
+    recheck_at: float = math.inf
 
 
 @frozen
@@ -230,6 +232,8 @@ class State:
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: When the back-off after repeated crashes ends, and the next process may be spawned.
     respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
+    #: The detached processes, when they were last looked for.
+    detached: tuple[events.DetachedProcess, ...] = field(default=(), metadata=UNWRITTEN)
     #: The last generation that had to wait for a process slot.
     waiting_generation: int = field(default=0, metadata=UNWRITTEN)
     changes: tuple[Change, ...] = field(default=(), metadata=UNWRITTEN)
@@ -263,7 +267,7 @@ class State:
         """When the machine next needs a `Tick`."""
         turn, clocks = self.turn, self.clocks
         times = [self.preview_at, self.respawn_at, clocks.stall_at, clocks.limit_at, clocks.suspend_at]
-        times += [approval.expires_at for approval in self.approvals.values()]
+        times += [clocks.recheck_at, *(approval.expires_at for approval in self.approvals.values())]
         if self.changes:
             times.append(self.changes[0].deadline)
         if isinstance(turn, Cancelling):

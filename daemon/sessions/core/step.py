@@ -64,6 +64,8 @@ class Rules:
     turn_timeout: float = 0
     idle_timeout: float = 0
     approval_timeout: float = 0
+    #: No queued turn may start, as it would only fail.
+    disk_full: bool = False
 
 
 # These events are synced to disk before anyone sees them, to survive a power cut. Others survive `kill -9`.

@@ -8,20 +8,50 @@ import math
 from attrs import evolve
 
 from ....protocol.errors import Problem, Reason
-from . import turns
+from ....protocol.events import DetachedProcess
+from ....protocol.methods import SessionSuspend
+from ....protocol.text import clip
+from . import inputs, turns
 from .endings import retire
 from .state import Clocks, Ready, Running, State
 from .step import Step
 
 #: The share of the time limit that is left when a warning is given.
 _WARNING_SHARE = 0.1
+_RECHECK_SECONDS = 30
+
+
+def _is_idle(state: State) -> bool:
+    pending = state.turn or state.tools or state.waits_for_a_person or state.changes or state.awaiting_ready
+    resumable = state.profile.resumable or state.memory != "agent"
+    return isinstance(state.process, Ready) and resumable and not pending
 
 
 def can_be_suspended(state: State) -> bool:
     """Whether the process has nothing pending, and nothing would be lost with it."""
-    pending = state.turn or state.tools or state.waits_for_a_person or state.changes or state.awaiting_ready
-    resumable = state.profile.resumable or state.memory != "agent"
-    return isinstance(state.process, Ready) and resumable and not pending
+    return _is_idle(state) and not state.detached
+
+
+def may_suspend(state: State, input: inputs.Input) -> bool:
+    """Whether the input may suspend the agent unasked. If so, the machine first needs `Detached`."""
+    match input:
+        case inputs.Tick(at):
+            return min(state.clocks.suspend_at, state.clocks.recheck_at) <= at
+        case inputs.Evict() | inputs.Command(request=inputs.UseMcpServers()):
+            return _is_idle(state)
+        case inputs.Command(request=SessionSuspend(spare_detached=True)):
+            return isinstance(state.process, Ready) and not state.turn
+    return False
+
+
+def note_detached(step: Step, processes: tuple[DetachedProcess, ...]) -> None:
+    state = step.state
+    # Announce them once, for as long as any of them lives. Their children come and go.
+    if processes and set(processes).isdisjoint(state.detached):
+        names = ", ".join(f"{process.name} (pid {process.pid})" for process in processes)
+        title = f"The agent is kept awake, because it has left running: {clip(names)}"
+        step.notice("detached", "info", title, "Suspending the session would kill that too.")
+    state.detached, state.clocks = processes, evolve(state.clocks, recheck_at=math.inf)
 
 
 def note_activity(step: Step) -> None:
@@ -51,6 +81,10 @@ def advance(step: Step) -> None:
         clocks = evolve(clocks, idle_since=None, suspend_at=math.inf)
     elif clocks.idle_since is None:
         clocks = evolve(clocks, idle_since=now, suspend_at=now + (rules.idle_timeout or math.inf))
+    if not (state.detached and _is_idle(state)):
+        clocks = evolve(clocks, recheck_at=math.inf) if clocks.recheck_at < math.inf else clocks
+    elif clocks.recheck_at == math.inf:
+        clocks = evolve(clocks, recheck_at=now + min(rules.idle_timeout or math.inf, _RECHECK_SECONDS))
     state.clocks = clocks
 
 

@@ -62,6 +62,9 @@ def admit(step: Step, request: TurnStart) -> str:
 def fill_slot(step: Step) -> None:
     state = step.state
     if state.turn is None and state.queue and not state.queue_held:
+        if step.rules.disk_full:
+            state.queue_held = True
+            return
         turn_id, *state.queue = state.queue
         state.turn, state.message = Preparing(turn_id), None
         step.record(events.TurnStarted(), turn_id)

@@ -3,8 +3,11 @@ import json
 import pytest
 
 from support.daemon import Daemon, Project, alive, until
+from support.puppets import on_mock_clock, staged
 from support.webhook import webhook
 from turnkeeper.daemon import config
+from turnkeeper.daemon.hooks import runner
+from turnkeeper.providers.interface import Command
 
 
 def test_command_gets_each_occasion_once_as_json_and_text_stays_text(tmp_path):
@@ -104,3 +107,19 @@ def test_bad_hook(tmp_path, hook, complaint):
     (tmp_path / "config.toml").write_text(f"[[hooks]]\n{hook}")
     with pytest.raises(config.BadConfig, match=complaint):
         config.load_file(tmp_path / "config.toml")
+
+
+@on_mock_clock
+async def test_bug_in_a_hook_is_logged_and_ends_nothing(tmp_path, monkeypatch, caplog):
+    async def run(trees, command, *_):
+        ran.append(command.env["TURNKEEPER_SUMMARY"])
+        raise RuntimeError("a bug")
+
+    ran, hook = [], runner.Hook("Hook 1", runner.TRIGGERS, Command(("hook",), {}), 1)
+    monkeypatch.setattr(runner.run_program, "run", run)
+    async with staged(tmp_path, unattended=config.Unattended(hooks=[hook])) as stage:
+        for _ in range(2):
+            turn = await stage.prompted()
+            stage.agent.finish()
+            assert (await stage.ended(turn))["outcome"] == "completed"
+    assert len(ran) == caplog.text.count("Hook 1 failed") == 2

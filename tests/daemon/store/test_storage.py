@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import psutil
 import pytest
 
-from support.daemon import alive, refusal, until
+from support.daemon import COMMAND, PATIENCE, alive, prompt, refusal, until
 
 
 def stored_bytes(daemon):
@@ -52,6 +52,22 @@ def test_full_disk_refuses_work_lets_stop_kill_and_passes(own_daemon):
     assert (
         own_daemon.attach(session).call("session.history")["events"][: len(session.events)] == session.events
     )
+
+
+def test_failure_that_cannot_be_recorded_is_still_shown(own_daemon):
+    project = own_daemon.project()
+    script = prompt(["say", "begun\n"], ["await_file", "go"], ["say", "lost"], ["hang"])[0]["text"]
+    argv = [*COMMAND, "run", "--provider", "scripted", "--cwd", project.path, script]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(argv, env=own_daemon.env, text=True, **pipes) as run:
+        assert run.stdout.readline() == "begun\n"
+        with disk_full(own_daemon):
+            (project.path / "go").touch()
+            assert "The journal failed" in run.communicate(timeout=PATIENCE)[1] and run.returncode == 1
+            (listed,) = json.loads(own_daemon.cli("ls", "--json").stdout)
+            assert (listed["state"], listed["error"]["reason"]) == ("stuck", "storage_failed")
+            assert "The journal failed" in own_daemon.cli("wait", listed["sessionId"]).stderr
+    assert own_daemon.cli("send", listed["sessionId"], "again").stdout == "<again>\n"
 
 
 def test_output_that_cannot_be_stored_is_never_shown(own_daemon):

@@ -91,7 +91,9 @@ const EXITS = {
 function exited(entry) {
   const { reason, status } = entry;
   const how = status == null ? "" : status < 0 ? ` by signal ${-status}` : ` with status ${status}`;
-  return note(entry, "plain", "pause", pick(EXITS, reason) ?? `The agent's process ended${how}.`);
+  const ended = pick(EXITS, reason) ?? `The agent's process ended${how}.`;
+  const killed = entry.killed?.map(({ name, pid }) => `${name} (pid ${pid})`).join(", ");
+  return note(entry, "plain", "pause", killed ? `${ended} Killed with it: ${killed}.` : ended);
 }
 
 const started = (entry) =>

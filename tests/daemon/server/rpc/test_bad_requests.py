@@ -128,3 +128,14 @@ def test_requests_past_the_limit_are_refused(daemon, session):
     for _ in range(limits.REQUESTS_IN_FLIGHT):
         connection.send("turn.wait", sessionId=session.id, turnId=turn)
     assert refusal(connection.call, "daemon.info")[0] == "limit"
+
+
+def test_stop_and_answers_pass_the_limit_on_requests(daemon):
+    session = daemon.session()
+    turn = session.start(["ask"], ["await_cancel"])
+    request = session.wait("approval.requested")
+    for _ in range(limits.REQUESTS_IN_FLIGHT):
+        session.connection.send("turn.wait", sessionId=session.id, turnId=turn)
+    assert refusal(session.get)[0] == "limit"
+    assert session.answer(request, "allow") == {"duplicate": False}
+    assert session.cancel(turn)["outcome"] == "cancelled"
