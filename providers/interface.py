@@ -48,7 +48,10 @@ class Prompt:
 
 @frozen
 class Cancel:
-    """Ask the agent to stop. The answer, if one comes, is `Finished`."""
+    """Ask the agent to stop. The answer, if one comes, is `Finished`.
+
+    Between turns, this is about work that the agent has begun by itself, and has no answer.
+    """
 
 
 @frozen
@@ -142,6 +145,8 @@ class Questioned:
     message: str
     #: See `protocol.forms`.
     schema: JsonObject
+    #: False if the agent goes on working meanwhile, so that its turn's clocks run.
+    blocking: bool = True
 
 
 @frozen
@@ -164,6 +169,8 @@ class Finished:
     error: Problem | None = None
     #: What the agent has written to stderr since the prompt. The link fills this in.
     stderr: str | None = None
+    #: If a cancel came just as a tool started, this agent may have left the tool running.
+    may_miss_new_tools: bool = False
 
 
 @frozen

@@ -1,6 +1,7 @@
 """The providers that a daemon has: those that `config.toml` names, the presets, and the demo."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -87,12 +88,23 @@ def _read(name: str, table: Table, folder: Path) -> Provider:
 
 
 def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
-    """List the providers in order of preference. Presets are included even if not yet installed."""
+    """List the config's providers, then the others. Presets are included even if not yet installed."""
     configured = {name: _read(name, table, folder) for name, table in providers.tables().items()}
     known = {name: _installed(p.kind, Table({}), folder, p).as_preset() for name, p in presets().items()}
     tested = {name: provider for name, provider in known.items() if presets()[name].tested}
     bundled = {**tested, **model.presets(), **known, "demo": demo_provider()}
     return configured | {name: provider for name, provider in bundled.items() if name not in configured}
+
+
+def first_available(providers: Mapping[str, Provider]) -> str | None:
+    """The default provider. The config's own names come last, so that adding one changes nothing."""
+    tested = [name for name, preset in presets().items() if preset.tested]
+    # An endpoint's preset is there without an entry only if its key is set.
+    keyed = [api for api in model.PRESETS if os.environ.get(model.key_variable(api))]
+    for name in dict.fromkeys([*tested, *keyed, *presets(), *providers]):
+        if name != "demo" and name in providers and describe_provider(name, providers[name])["available"]:
+            return name
+    return None
 
 
 def no_such_provider(name: str, known: Iterable[str]) -> Refused:

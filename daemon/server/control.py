@@ -15,7 +15,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
 from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION
-from ...providers.registry import describe_provider
+from ...providers.registry import first_available
 from .. import config
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
@@ -103,12 +103,7 @@ class DaemonControl:
 
     def default_provider(self) -> str | None:
         """The provider that the config names, or else the first that is installed. Never the demo."""
-        if self.settings.default_provider:
-            return self.settings.default_provider
-        for name, provider in self.settings.providers.items():
-            if name != "demo" and describe_provider(name, provider)["available"]:
-                return name
-        return None
+        return self.settings.default_provider or first_available(self.settings.providers)
 
     def info(self) -> JsonObject:
         return {

@@ -25,6 +25,8 @@ class Dialect:
     counts_all_turns = False
     #: The mode to show for an agent whose own `modes` say nothing about permissions.
     mode: JsonObject | None = None
+    #: See `Finished`.
+    may_miss_new_tools = False
 
     def created(self, reply: Any) -> None:
         pass
@@ -78,7 +80,7 @@ class _Gemini(Dialect):
 
 
 class _Vibe(Dialect):
-    counts_all_turns = True
+    counts_all_turns = may_miss_new_tools = True
 
     def notified(self, method: str, params: Any) -> Report | None:
         return retrying(field(params, "detail", str) or "") if method == "_session/retrying" else None

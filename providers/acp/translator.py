@@ -22,6 +22,7 @@ from ...protocol.version import VERSION
 from ..interface import (
     Answer,
     Cancel,
+    Chunk,
     Finished,
     Lost,
     Noise,
@@ -34,6 +35,7 @@ from ..interface import (
     Report,
     Respond,
     SetOption,
+    ToolUpdate,
     Write,
 )
 from ..translation.common import could_not_resume, field, unreadable, write
@@ -53,7 +55,8 @@ _INITIALIZE = {
     "clientCapabilities": {
         "fs": {"readTextFile": False, "writeTextFile": False},
         "terminal": False,
-        "session": {"notices": {}, "configOptions": {"boolean": {}}},
+        "session": {"notices": {}, "compaction": {}, "configOptions": {"boolean": {}}},
+        "plan": {},
         "elicitation": {"form": {}},
     },
 }
@@ -77,6 +80,7 @@ class AcpTranslator:
         self._auth_method = auth_method
         self._session_id: str | None = None
         self._replay: Replay | None = None
+        self._prompted = self._works_unprompted = False
         self._updates = Updates(opening.usage)
         self._options = Options()
         self._requests = Requests(self._updates)
@@ -91,10 +95,14 @@ class AcpTranslator:
         match order:
             case Prompt(turn_id, blocks):
                 self._dialect.begin_turn()
+                self._prompted = True
                 finished = partial(self._finished, turn_id)
                 return [self._call("session/prompt", {**session, "prompt": blocks}, finished)]
             case Cancel():
-                return [write(jsonrpc.Notification("session/cancel", session))]
+                # An agent that is doing nothing might apply the cancel to its next prompt.
+                working = self._prompted or self._works_unprompted
+                self._works_unprompted = False
+                return [write(jsonrpc.Notification("session/cancel", session))] if working else []
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
@@ -123,6 +131,7 @@ class AcpTranslator:
                     report = events.Raw({"method": method, "params": params})
                 return self._pass_on(report) if report else []
             case jsonrpc.Request():
+                self._works_unprompted |= not self._replay
                 return self._requests.hear(message, replaying=bool(self._replay)) + self._pass_on(None)
             case Success() | Failure():
                 handler = self._calls.settle(message)
@@ -243,13 +252,16 @@ class AcpTranslator:
     # The conversation
 
     def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
-        usage = []
+        usage, self._prompted, self._works_unprompted = [], False, False
         if isinstance(reply, Success):
             counted = field(reply.result, "usage", dict)
             usage = self._updates.count(counted, all_turns=self._dialect.counts_all_turns)
             stop_reason = field(reply.result, "stopReason", str)
             if stop_reason != "end_turn" or not (hidden := self._dialect.failure()):
-                return [*usage, Finished(turn_id, stop_reason)]
+                return [
+                    *usage,
+                    Finished(turn_id, stop_reason, may_miss_new_tools=self._dialect.may_miss_new_tools),
+                ]
             reply = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden)
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
         known = failures.explained(reply) or self._sign_in.needed(reply, in_turn=True)
@@ -283,6 +295,7 @@ class AcpTranslator:
 
     def _pass_on(self, report: Report | None) -> list[Output]:
         if self._replay is None:
+            self._works_unprompted |= isinstance(report, (Chunk, ToolUpdate))
             return [report] if report else []
         passed = self._replay.filter(report, self._now)
         self.deadline = self._replay.deadline

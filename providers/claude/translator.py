@@ -120,6 +120,8 @@ class ClaudeTranslator:
         self._turn: _Turn | None = None
         #: Whether Claude is in a turn, prompted or not, and so will send a `result`.
         self._busy = False
+        #: Stands for the latest turn that Claude began by itself.
+        self._own_turn = _Turn("", "", tracked=False)
         self._tracks_prompts = False
 
     # The interface
@@ -136,7 +138,7 @@ class ClaudeTranslator:
                 prompt = {"type": "user", "uuid": self._turn.uuid, "parent_tool_use_id": None}
                 return [Write(dumps({**prompt, "message": {"role": "user", "content": content}}))]
             case Cancel():
-                return self._interrupt(self._turn) if self._turn else []
+                return self._interrupt(self._turn or self._own_turn) if self._turn or self._busy else []
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
@@ -158,7 +160,7 @@ class ClaudeTranslator:
             case {"type": "assistant", "message": dict(body)}:
                 return self._stream.assistant(message, body)
             case {"type": "user", "message": dict(body)}:
-                return self._stream.results(message, body, stopping=bool(self._turn and self._turn.stopping))
+                return self._stream.results(message, body, stopping=(self._turn or self._own_turn).stopping)
             case {"type": "result"}:
                 return self._start_failed(message) if self.phase else self._result(message)
             case {"type": "command_lifecycle", "command_uuid": uuid, "state": state}:
@@ -238,7 +240,7 @@ class ClaudeTranslator:
         """Update the options, conversation id and background tasks from a system message."""
         match message:
             case {"subtype": "init"} if not self.phase:
-                self._busy = True
+                self._busy, self._own_turn = True, _Turn("", "", tracked=False)
                 self._options.observe(field(message, "permissionMode", str), field(message, "model", str))
                 if (id := field(message, "session_id", str)) and id != self._session_id:
                     self._session_id = id  # The conversation changed, as it does after /clear.
@@ -247,12 +249,12 @@ class ClaudeTranslator:
             case {"subtype": "status", "permissionMode": str(mode)}:
                 self._options.observe(mode)
                 return [self._options.report()]
-            case {"subtype": "task_started", "task_id": str(id)} if self._turn:
-                if self._turn.stopping:
+            case {"subtype": "task_started", "task_id": str(id)}:
+                if (turn := self._turn or self._own_turn).stopping:
                     return [self._call({"subtype": "stop_task", "task_id": id})]
-                self._turn.tasks.add(id)
-            case {"subtype": "task_notification", "task_id": str(id)} if self._turn:
-                self._turn.tasks.discard(id)
+                turn.tasks.add(id)
+            case {"subtype": "task_notification", "task_id": str(id)}:
+                (self._turn or self._own_turn).tasks.discard(id)
         return []
 
     def _interrupt(self, turn: _Turn) -> list[Write]:

@@ -87,6 +87,8 @@ def _call(item: JsonObject, cwd: str) -> events.Call | None:
             )
         case {"type": "webSearch"}:
             return events.Call(title=f"Search the web for {clip(str(item.get('query')))}", kind="fetch")
+        case {"type": "sleep", "durationMs": int(milliseconds)}:
+            return events.Call(title=f"Wait for up to {milliseconds // 1000} s", name="sleep", kind="other")
         case {"type": "imageView", "path": str(path)}:
             return events.Call(title=f"Look at {path}", kind="read", locations=[{"path": path}])
         case {"type": "collabAgentToolCall", "tool": str(tool)}:

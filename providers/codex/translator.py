@@ -42,6 +42,7 @@ from ..translation.common import (
     unreadable,
     write,
 )
+from .async_questions import AsyncQuestions, answer_sent
 from .items import Items, history
 from .notifications import Notifications
 from .options import Options
@@ -89,6 +90,7 @@ class CodexTranslator:
         self._prompts = Prompts()
         self._notifications = Notifications()
         self._requests = Requests(self._items)
+        self._async_questions = AsyncQuestions()
         self._turns = Turns(self._thread, self._call, sign_in)
 
     # The interface
@@ -102,6 +104,9 @@ class CodexTranslator:
                 return self._turns.begin(turn_id, *self._prompts.request(blocks))
             case Cancel():
                 return self._turns.stop()
+            case Respond(ref) if ref in self._async_questions:
+                text = self._async_questions.reply(order)
+                return self._turns.tell(text, answer_sent) if text else []
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
@@ -232,7 +237,9 @@ class CodexTranslator:
         own = thread == self._thread or not self._thread
         match method, params:
             case "item/started" | "item/completed", {"item": dict(item)}:
-                return self._items.change(thread, item, ends=method == "item/completed", own=own)
+                ends = method == "item/completed"
+                questions = self._async_questions.ask(item) if ends and own else []
+                return [*self._items.change(thread, item, ends=ends, own=own), *questions]
             case "item/commandExecution/outputDelta", {"itemId": str(id), "delta": str(delta)}:
                 return self._items.output(id, delta)
             case "turn/started", {"turn": {"id": str(id)}}:

@@ -53,7 +53,14 @@ class Turns:
     def stop(self) -> list[Write]:
         if self._turn:
             self._turn.stopping = True
-        return self._interrupts()
+        return self._interrupt_all()
+
+    def tell(self, text: str, handler: Handler) -> list[Write]:
+        """Give the text to the turn that is running. If there is none, Codex begins a turn of its own."""
+        params = {"threadId": self._thread, "input": [{"type": "text", "text": text}]}
+        if running := self._running.get(self._thread):
+            return [self._call("turn/steer", params | {"expectedTurnId": running}, handler)]
+        return [self._call("turn/start", params, handler)]
 
     def started(self, thread: str, id: str) -> list[Output]:
         self._running[thread] = id
@@ -77,6 +84,8 @@ class Turns:
         elif ended.get("status") == "failed":
             why = notifications.problem(ended.get("error"), self._sign_in).message
             return [own_turn_failed(why)]
+        elif stopped and left_commands and not turn:
+            return [self._clean(thread, lambda _: [])]
         return []
 
     def _accepted(self, turn: _Turn, reply: Success | Failure) -> list[Output]:
@@ -92,8 +101,9 @@ class Turns:
         return [*self._interrupts()]
 
     def _interrupts(self) -> list[Write]:
-        if not (self._turn and self._turn.stopping):
-            return []
+        return self._interrupt_all() if self._turn and self._turn.stopping else []
+
+    def _interrupt_all(self) -> list[Write]:
         due = {thread: id for thread, id in self._running.items() if id not in self._interrupted}
         self._interrupted.update(due.values())
         return [

@@ -1,15 +1,20 @@
-"""What Turnkeeper knows about well-known agents. It runs none of them, and opens none of their files."""
+"""What Turnkeeper knows about well-known agents. It runs none of them, and changes none of their files."""
 
-import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from attrs import field, frozen
 
+from ...protocol.acp import dig
 from ...protocol.convert import from_params
+from ...protocol.encoding import decode_text
+from ...protocol.text import loads
 from ..redaction import is_secret
+
+_LONGEST_LOGIN_FILE = 1024 * 1024
 
 
 @frozen
@@ -35,6 +40,8 @@ class Preset:
     home: str = ""
     home_variable: str = ""
     login_file: str = ""
+    #: The places in that file's JSON, one of which holds the login. With none, any content counts.
+    login_fields: list[str] = field(factory=list)
     cancel_leaves_tools_running: bool = False
 
     def has_own_login(self, env: Mapping[str, str]) -> bool:
@@ -42,7 +49,14 @@ class Preset:
 
     def has_login_file(self, env: Mapping[str, str]) -> bool:
         home = env.get(self.home_variable) or self.home.replace("~", env.get("HOME") or str(Path.home()))
-        return bool(self.login_file) and os.path.exists(Path(home, self.login_file))  # noqa: PTH110 - never raises
+        path = Path(home, self.login_file)
+        # The file may hold no login: Claude Code also keeps its MCP servers' tokens there.
+        with suppress(OSError, ValueError):
+            if self.login_file and path.is_file() and path.stat().st_size <= _LONGEST_LOGIN_FILE:
+                text = decode_text(path.read_bytes()).strip()
+                places = [place.split(".") for place in self.login_fields]
+                return any(dig(loads(text), *place) for place in places) if places else bool(text)
+        return False
 
     def login(self, env: Mapping[str, str]) -> bool | None:
         """Whether the agent seems to be signed in; None if there is no telling."""

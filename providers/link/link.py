@@ -71,7 +71,7 @@ class Link:
         self._read_scheduler = read_scheduler
         self._pause = trio.CancelScope()
         #: Set while a cancel is unconfirmed. Reads then skip the scheduler, so as not to miss the deadline.
-        self._urgent = False
+        self._urgent = self._prompted = False
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
         # Output on its way to the actor: lines to translate, reports to merge, and batches to deliver.
         self._lines: list[bytes] = []
@@ -91,11 +91,11 @@ class Link:
 
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
-        if isinstance(order, Cancel | Prompt):
-            self._urgent = isinstance(order, Cancel)
+        if isinstance(order, Cancel):
+            self._urgent = self._prompted
+        elif isinstance(order, Prompt):
+            self._prompted, self._urgent, self._tail_at_prompt = True, False, self.tail.length
         self._pause.cancel()
-        if isinstance(order, Prompt):
-            self._tail_at_prompt = self.tail.length
         for write in self._translator.obey(order):
             self._outbox.send_nowait(write)
 
@@ -238,7 +238,8 @@ class Link:
             if isinstance(output, (Chunk, ToolUpdate)):
                 self._reports.append(output)  # Fast path: these are commonest, and `match` is slow.
                 continue
-            self._urgent &= not isinstance(output, Finished)
+            if isinstance(output, Finished):
+                self._urgent = self._prompted = False
             match output:
                 case Write():
                     self._outbox.send_nowait(output)

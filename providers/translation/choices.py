@@ -31,7 +31,7 @@ class Choice:
         return cls(text, header, options, question.get("multiSelect") is True, other)
 
 
-def ask(ref: str, choices: Sequence[Choice]) -> Questioned:
+def ask(ref: str, choices: Sequence[Choice], *, blocking: bool = True) -> Questioned:
     alone = len(choices) == 1
     fields: JsonObject = {}
     for number, choice in enumerate(choices, 1):
@@ -45,7 +45,7 @@ def ask(ref: str, choices: Sequence[Choice]) -> Questioned:
         if offered and choice.other:
             fields[f"other{number}"] = {"type": "string", "title": "Or in your own words"}
     message = choices[0].text if alone else f"The agent has {len(choices)} questions."
-    return Questioned(ref, message, {"type": "object", "properties": fields})
+    return Questioned(ref, message, {"type": "object", "properties": fields}, blocking)
 
 
 def answers(choices: Sequence[Choice], content: JsonObject) -> list[list[str]]:

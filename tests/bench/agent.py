@@ -1,6 +1,7 @@
 """The ACP agent of the benchmark. It writes each message by itself, as real agents do.
 
-A prompt is a word and its numbers: `echo`, `chunks N`, `tools N`, `paced N PER_SECOND`, `flood` or `hang`.
+A prompt is a word and its numbers: `echo`, `chunks N`, `tools N`, `paced N PER_SECOND`, `flood`,
+`noise`, `leave N` or `hang`.
 """
 
 import itertools
@@ -57,6 +58,13 @@ def turn(word, count=0, rate=0):
             for number in itertools.takewhile(lambda n: n % 100 or not interrupted(0), itertools.count()):
                 say(f"{number},")
             return "cancelled"
+        case "noise":
+            while not interrupted(0):
+                sys.stdout.write("x\n" * 10_000)
+            return "cancelled"
+        case "leave":
+            for number in range(count):
+                update("tool_call", toolCallId=f"call-{number}", title=f"Read {number}", status="in_progress")
         case "hang":
             say("0,")
             time.sleep(600)

@@ -131,7 +131,7 @@ def subscribers():
             print(f"{count} subscribers: {1000 * cpu / 250:.2f} ms of CPU a chunk")
 
 
-def _fill(journal, id, sessions, total):
+def fill(journal, id, sessions, total):
     """Copies of a real session, and in the session itself a real message again and again."""
     with closing(sqlite3.connect(journal)) as database, database:
         (body,) = database.execute("""SELECT body FROM events WHERE body LIKE '%"message"%'""").fetchone()
@@ -154,7 +154,7 @@ def _stored(rig, sessions, total):
     session = rig.open()
     list(session("echo"))
     rig.daemon.stop()
-    _fill(rig.daemon.home / "journal.db", id := session.id, sessions, total)
+    fill(rig.daemon.home / "journal.db", id := session.id, sessions, total)
     starts = []
     for _ in range(5):
         rig.daemon.stop()

@@ -13,7 +13,7 @@ from support.daemon import Daemon
 from turnkeeper.providers.config.command import CannotStart, locate, read_command
 from turnkeeper.providers.config.presets import presets
 from turnkeeper.providers.config.table import BadSetting, Table
-from turnkeeper.providers.registry import read_providers
+from turnkeeper.providers.registry import first_available, read_providers
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -29,7 +29,27 @@ def read(tmp_path, monkeypatch):
 
 def sign_in(folder):
     folder.mkdir()
-    (folder / ".credentials.json").symlink_to("/")  # It exists, and cannot be read as a file.
+    (folder / ".credentials.json").write_text('\ufeff{"claudeAiOauth": {"accessToken": "t"}}')
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{}", "[", "\udcff", '{"mcpOAuth": {"a": {"accessToken": "t"}}}', '{"claudeAiOauth": null}']
+)
+def test_login_file_that_holds_no_login_does_not_withhold_the_key(read, tmp_path, text):
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/.credentials.json").write_text(text, errors="surrogateescape")
+    assert read(ANTHROPIC_API_KEY="k")["claude"].command.env["ANTHROPIC_API_KEY"] == "k"
+    assert read()["claude"].facts["login"] is False
+
+
+@pytest.mark.parametrize(
+    "entry", ['mine.command = "codex"', 'codex.model = "m"', 'openai.model = "m"', 'local.api = "openai"']
+)
+def test_adding_an_entry_does_not_change_the_default(read, tmp_path, entry):
+    for name in ("claude", "codex"):
+        (tmp_path / name).touch(0o700)
+    assert first_available(read(entry, PATH=str(tmp_path))) == "claude"
+    assert first_available(read(entry, PATH="/nowhere", ANTHROPIC_API_KEY="k")) == "anthropic"
 
 
 def test_order_is_configured_then_tested_then_untested_then_demo(read):

@@ -1,12 +1,14 @@
 """What we write to an agent, and what the demo agent writes, against ACP's official schema."""
 
 import json
+import re
 import sys
 
 import jsonschema
 import pytest
 
 from support.daemon import Daemon
+from turnkeeper.protocol.acp import dig
 
 REQUESTS = {
     "initialize": "InitializeRequest",
@@ -91,3 +93,12 @@ def test_every_stable_update_kind_is_translated(daemon, definitions):
     session = daemon.session()
     session.run(*(["update", {"sessionUpdate": kind, **fields}] for kind in [*sorted(kinds), "unknown"]))
     assert [event["update"]["sessionUpdate"] for event in session.events.of("raw")] == ["unknown"]
+
+
+def test_we_advertise_what_each_update_that_we_translate_needs(daemon, definitions):
+    (hello,) = daemon.session().project.heard("initialize")
+    descriptions = " ".join(variant["description"] for variant in definitions["SessionUpdate"]["oneOf"])
+    needed = set(re.findall(r"Client advertised\s+(?:the )?`([\w.]+)`", descriptions))
+    # With `subagents`, an agent moves a subagent's tool calls out of the session, where they are not shown.
+    assert needed == {"plan", "session.compaction", "session.notices", "subagents"}
+    assert all(dig(hello["clientCapabilities"], *name.split(".")) == {} for name in needed - {"subagents"})

@@ -59,10 +59,21 @@ def test_cancel_mid_stream_behind_the_prompt_and_mid_tool(rig):
     assert session.run(rig.cue("Still here.")) == "Still here."
 
     ended = session.cancel(rig.hang_in_tool(session))
-    assert (ended["outcome"], ended["forced"]) == ("cancelled", rig.name == "codex-acp")
+    # Vibe is killed if the command is less than a second old.
+    assert ended["outcome"] == "cancelled" and (
+        rig.name == "vibe" or ended["forced"] == (rig.name == "codex-acp")
+    )
     until(lambda: not running("tail"))
     assert session.run(rig.cue("And here.")) == "And here."
     assert session.events.contexts() == ["new", "resumed"][: 1 + ended["forced"]]
+
+
+@pytest.mark.agents("vibe")
+def test_cancel_just_as_a_command_starts_leaves_nothing_running(rig):
+    session = rig.session()
+    for _ in range(3):
+        assert session.cancel(rig.run(session, "tail -f /dev/null"))["outcome"] == "cancelled"
+        assert session.run(rig.cue("Next.")) == "Next." and not running("tail")
 
 
 def test_frozen_agent_is_stopped_and_resumed_with_nothing_doubled(tmp_path, name):

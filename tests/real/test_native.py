@@ -287,6 +287,32 @@ def test_turn_that_claude_begins_by_itself_ends_no_turn_of_ours(rig):
 
 
 @pytest.mark.agents("claude")
+def test_plain_cancel_stops_a_turn_that_claude_begins_by_itself(rig):
+    session, wait = rig.session(approve="all"), "until [ -e go ]; do sleep 0.1; done"
+    later = Say(rig.recipe.run("touch started; tail -f started"))
+    session.run(rig.cue(Say(use("Bash", command=wait, run_in_background=True)), "Started.", later))
+    (session.project.path / "go").touch()
+    until(lambda: running("tail"))
+    assert session.call("turn.cancel") == {"turnIds": []}
+    until(lambda: not running("tail"))
+    assert session.run(rig.cue("Next.")) == "Next." and session.events.contexts() == ["new"]
+
+
+@pytest.mark.agents("codex")
+def test_question_that_codex_does_not_wait_for_is_shown_and_answered(rig):
+    session = rig.session(approve="all", config={"model": "gpt-6.2-sol"})
+    ask = use("request_user_input_async", questions=[{"title": "Which colour?", "options": ["Red", "Blue"]}])
+    sleep = use("clock/sleep", duration_ms=3_600_000)  # New input ends it.
+    turn = session.start(rig.cue(Say(ask), Say(sleep), "Thanks."))
+    asked = session.wait("question.asked", turnId=turn)
+    assert asked["message"] == "Which colour?"
+    until(lambda: len(rig.model.requests) > 1)
+    session.call("question.answer", questionId=asked["questionId"], content={"other1": "teal"})
+    assert session.ended(turn)["outcome"] == "completed" and "teal" in rig.model.requests[-1]
+    assert not session.events.of("raw") and not session.events.of("notice", code="unanswered")
+
+
+@pytest.mark.agents("claude")
 def test_context_that_was_cleared_stays_cleared_after_a_resume(rig):
     session = rig.session()
     session.run(f"The password is swordfish. {rig.cue('Noted.')}")

@@ -79,7 +79,10 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["content-length"])).decode()
         body, path, id = json.loads(raw), self.path.partition("?")[0], f"reply_{next(self.server.ids)}"
         self.server.keys.add(self.headers.get("x-api-key") or self.headers.get("authorization"))
-        reply = self.server.choose(raw) if body.get("tools") else Say("A side request.")
+        has_tools = (
+            body.get("tools") or '"additional_tools"' in raw
+        )  # Codex's newer models get them as input.
+        reply = self.server.choose(raw) if has_tools else Say("A side request.")
         if not body.get("stream") and not path.endswith(":streamGenerateContent") and isinstance(reply, Say):
             reply = Error(404, "This model only streams.")
         if isinstance(reply, Error):

@@ -56,7 +56,12 @@ def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as
     def act(client: Client, id: str) -> JsonObject:
         result: JsonObject = client.call(m.TurnCancel(id, all=queued, force=force))
         if not result["turnIds"] and not force:
-            remark(Line(f"Session {id} has no turn running.", "dim"))
+            remark(
+                Line(
+                    f"Session {id} has no turn running. Any work that its agent began is told to stop.",
+                    "dim",
+                )
+            )
         return result
 
     _for_each(target, names, as_json, act)

@@ -93,7 +93,7 @@ class UpdateBuilder:
             case events.Commands(commands) if event.seq > self._history:
                 return [self.commands(commands)]
             case events.Plan():
-                return self._plan(body)
+                return self._plan(event.seq, body)
             case events.Usage() if usage := shapes.usage(body):
                 return [_update("usage_update", **usage)]
             case events.Info(title):
@@ -196,10 +196,12 @@ class UpdateBuilder:
             updates.append(_update("current_mode_update", currentModeId=mode))
         return updates
 
-    def _plan(self, plan: events.Plan) -> list[JsonObject]:
+    def _plan(self, seq: int, plan: events.Plan) -> list[JsonObject]:
         entries = shapes.plan_entries(plan.entries)
         if plan.plan_id is None or not self._capabilities.named_plans:
-            return [_update("plan", entries=entries)] if plan.content is None else []
+            if plan.content is not None:  # This editor can take a plan in Markdown only as a message.
+                return _chunks("agent", f"plan-{seq}", [acp.text_block(f"\n\n{plan.content}\n\n")])
+            return [_update("plan", entries=entries)]
         if plan.removed:
             return [_update("plan_removed", planId=plan.plan_id)]
         if plan.content is None:

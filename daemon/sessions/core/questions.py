@@ -15,7 +15,8 @@ def ask(step: Step, report: Questioned) -> None:
     state = step.state
     question_id, turn_id = step.new_id("question"), state.heard_turn_id
     step.record(events.QuestionAsked(question_id, report.message, report.schema), turn_id)
-    state.questions = {**state.questions, question_id: OpenQuestion(report.ref, turn_id, report.schema)}
+    question = OpenQuestion(report.ref, turn_id, report.schema, report.blocking)
+    state.questions = {**state.questions, question_id: question}
     if isinstance(state.turn, Cancelling | Settling):
         _resolve(step, question_id, "cancel", "cancel")
     elif over_the_limit(step):

@@ -119,6 +119,7 @@ class OpenQuestion:
     ref: str
     turn_id: str | None
     schema: JsonObject = field(factory=dict, metadata=UNWRITTEN)
+    blocking: bool = True
 
 
 @frozen
@@ -224,6 +225,8 @@ class State:
     last_turn_id: str | None = field(default=None, metadata=UNWRITTEN)
     #: Whether the agent has said or done anything in this turn.
     acted: bool = field(default=False, metadata=UNWRITTEN)
+    #: When a tool call last opened, or was allowed.
+    tool_began_at: float = field(default=-math.inf, metadata=UNWRITTEN)
     #: Why the daemon itself is stopping this turn.
     stopped_by: Problem | None = field(default=None, metadata=UNWRITTEN)
     clocks: Clocks = field(default=Clocks(), metadata=UNWRITTEN)
@@ -256,6 +259,10 @@ class State:
     @property
     def waits_for_a_person(self) -> bool:
         return bool(self.approvals or self.questions)
+
+    @property
+    def blocked_on_a_person(self) -> bool:
+        return bool(self.approvals) or any(question.blocking for question in self.questions.values())
 
     @property
     def dormant(self) -> bool:

@@ -66,7 +66,7 @@ def advance(step: Step) -> None:
         clocks = Clocks(state.heard_turn_id, time_left=rules.turn_timeout or math.inf)
 
     # Time spent waiting for a person counts towards neither the stall warning nor the time limit.
-    if isinstance(state.turn, Running) and not state.waits_for_a_person:
+    if isinstance(state.turn, Running) and not state.blocked_on_a_person:
         if clocks.working_since is None:
             clocks = evolve(clocks, working_since=now, stall_at=now + (rules.stall_after or math.inf))
         if clocks.limit_at == math.inf and clocks.time_left < math.inf:

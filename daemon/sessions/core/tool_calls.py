@@ -52,6 +52,7 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
         _close(step, {oldest: state.tools[oldest]}, "failed")
     tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
     step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
+    state.tool_began_at = step.now
     # Text after a call is a new message, unless the agent's own id says otherwise.
     if state.message and state.message[1] is None:
         state.message = None
@@ -207,7 +208,7 @@ def withdraw(step: Step, ref: str) -> None:
 
 
 def _mark_allowed(step: Step, approval: OpenApproval) -> None:
-    tools = step.state.tools
+    tools, step.state.tool_began_at = step.state.tools, step.now
     step.state.tools = {**tools, approval.tool_ref: evolve(tools[approval.tool_ref], permission="allowed")}
 
 

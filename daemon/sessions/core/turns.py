@@ -11,13 +11,14 @@ from ....protocol.text import clip
 from ....providers.interface import Cancel, Finished
 from . import tool_calls
 from .endings import drop_queued, end_turn, retire
-from .state import Cancelling, Preparing, Running, Settling, State
+from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
 
 #: A cancel is repeated this often, because real agents lose a cancel that comes right behind the prompt.
 REPEAT_SECONDS = 0.5
 QUIET_SECONDS = 0.25
 _RECHECK_SECONDS = 0.02
+_NEW_TOOL_SECONDS = 1.0
 
 
 def no_such_turn(turn_id: str) -> Refused:
@@ -89,8 +90,12 @@ def cancel(step: Step, request: TurnCancel, precedent: Event | None) -> list[str
     drop_queued(step, queued)
     if request.force:
         force(step, "cancelled")
-    else:
+    elif current:
         ask_to_stop(step)
+    elif isinstance(state.process, Ready):
+        # The agent may have begun work by itself. No turn has to end, so this Stop has no deadline.
+        step.send(Cancel())
+        tool_calls.lapse_approvals(step, None, "cancel")
     return current + queued
 
 
@@ -131,6 +136,10 @@ def finished(step: Step, report: Finished) -> None:
                 # Some agents hide a failed request behind an ordinary ending.
                 step.notice("empty", "warning", "The agent ended its turn without an answer", report.stderr)
             end_turn(step, "completed", stop_reason=report.stop_reason)
+        case Cancelling(report.turn_id, deadline) if report.may_miss_new_tools and (
+            deadline - step.rules.cancel_grace < state.tool_began_at + _NEW_TOOL_SECONDS
+        ):
+            force(step, "cancelled")
         case Cancelling(report.turn_id, deadline):
             # Any ending confirms the cancel. The deadline is extended if need be, to fit the quiet period.
             quiet_at = step.now + QUIET_SECONDS

@@ -233,3 +233,32 @@ def test_thread_is_kept_after_an_error_that_may_pass():
 def test_thread_that_is_open_elsewhere_is_not_given_up():
     lost = refused_resume("thread already has an active writer")
     assert "another process" in lost.problem.message and not lost.refused and not lost.resuming
+
+
+@pytest.mark.parametrize(("action", "methods"), [("accept", ["turn/steer"]), ("cancel", [])])
+def test_answer_to_a_question_that_codex_does_not_wait_for_steers_its_turn(codex, action, methods):
+    start(codex)
+    item = {"type": "agentMessage", "id": "m", "text": "Which?", "questions": [{"title": "Which?"}]}
+    notify(codex, "item/completed", item=item)
+    (question,) = codex.of(Questioned)
+    assert (question.message, question.blocking) == ("Which?", False)
+    codex.obey(Respond(question.ref, action, {"answer1": "That one"}))
+    assert [method for method, _ in sent(codex)] == methods
+    for message in codex.written:
+        assert (
+            message["params"]["expectedTurnId"] == "ours"
+            and "That one" in message["params"]["input"][0]["text"]
+        )
+        codex.hear({"id": message["id"], **FAILURE})
+        assert codex.of(events.Notice)[-1].code == "unanswered"
+
+
+def test_cancel_between_turns_stops_a_turn_that_codex_began_and_its_commands(codex):
+    start(codex)
+    notify(codex, "turn/completed", turn={"id": "ours", "status": "completed"})
+    assert not codex.obey(Cancel())
+    notify(codex, "turn/started", turn={"id": "its own"})
+    notify(codex, "item/started", item=COMMAND)
+    codex.obey(Cancel())
+    notify(codex, "turn/completed", turn={"id": "its own", "status": "interrupted"})
+    assert sent(codex) == [("turn/interrupt", "its own"), ("thread/backgroundTerminals/clean", None)]

@@ -209,3 +209,29 @@ async def test_agent_is_not_believed_while_its_output_lies_unread(stage):
     stage.agent.say("still here")
     assert ending(await stage.ended(turn)) == ("cancelled", False)
     assert stage.events.said(turnId=turn) == "still here"
+
+
+@pytest.mark.parametrize(("age", "forced"), [(0.05, True), (1.1, False)])
+async def test_agent_that_misses_new_tools_is_killed_only_if_one_had_just_begun(tmp_path, age, forced):
+    hello = {"protocolVersion": 1, "agentInfo": {"name": "@mistralai/mistral-vibe"}}
+    async with staged(tmp_path, {"initialize": hello}) as stage:
+        turn = await stage.prompted()
+        stage.agent.tool()
+        await trio.sleep(age)
+        await stop(stage, turn)
+        stage.agent.update("tool_call_update", toolCallId="t", status="failed")
+        stage.agent.finish("cancelled")
+        assert ending(await stage.ended(turn)) == ("cancelled", forced)
+
+
+async def test_plain_cancel_reaches_work_between_turns_and_no_idle_agent(stage):
+    await stage.call(TurnCancel)
+    assert not stage.agent.asked("session/cancel")
+    stage.agent.ask()
+    await settle()
+    assert await stage.call(TurnCancel) == []
+    assert len(stage.agent.asked("session/cancel")) == 1 and stage.agent.answers() == [
+        {"outcome": "cancelled"}
+    ]
+    await trio.sleep(600)
+    assert stage.agent.alive and stage.state.label == "idle"

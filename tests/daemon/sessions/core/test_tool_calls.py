@@ -86,13 +86,13 @@ async def test_approval_lapses_when_the_agent_no_longer_wants_it(stage, how):
     assert (stage.state.label, stage.agent.answers()) == ("running", [CANCELLED])
 
 
-async def test_work_between_turns_has_no_turn_and_lasts_until_it_is_forced_to_stop(stage):
+async def test_work_between_turns_has_no_turn_and_outlasts_the_turns_around_it(stage):
     stage.agent.say("unprompted")
     request = await asked(stage, id="background")
     turn = await stage.prompted()
     stage.agent.finish()
     await stage.ended(turn)
-    await stage.call(TurnCancel)
+    await stage.call(TurnCancel, turn)
     await trio.sleep(600)
     assert list(stage.state.approvals) == [request["approvalId"]]
 
