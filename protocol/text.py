@@ -25,7 +25,7 @@ def _separators(text: str, start: int = 0, end: int | None = None) -> int:
 
 
 def _too_many_values(text: str) -> bool:
-    """Tells without parsing, and so without the memory that the values would take."""
+    """Count the values without parsing them, since parsing would take the memory that the limit protects."""
     if _separators(text) <= JSON_VALUES:
         return False
     count = start = 0
@@ -82,7 +82,7 @@ def loads(text: str, depth: int = JSON_DEPTH) -> Any:
 
 
 def dumps(value: object) -> str:
-    """Of a JSON value. It does not check that: see `convert.to_json` for classes. NaN becomes null."""
+    """Encode a JSON value. NaN becomes null. For a class, call `convert.to_json` first."""
     try:
         return _encode(value).decode()
     except UnicodeEncodeError:
