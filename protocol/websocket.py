@@ -121,6 +121,10 @@ class WebSocket:
         return cls(connection, parts.netloc, path, token, on_silence)
 
     def close(self) -> None:
+        if self._accepted and self._silent is not None:
+            # Wait for the pong. If the daemon cannot send it, it drops the messages that followed the ping.
+            with suppress(Unreachable):
+                self.read(time.monotonic() + 1)
         if self._ws.state is wsproto.connection.ConnectionState.OPEN and not self._failure:
             with suppress(OSError):  # Do not wait: the daemon may have stopped reading.
                 self._socket.settimeout(0)

@@ -42,7 +42,7 @@ def read(tmp_path):
 def test_no_file_gives_the_defaults(tmp_path):
     config = load(Home.at(tmp_path))
     assert (config.server, config.supervision) == (
-        Server("127.0.0.1", 7433, frozenset()),
+        Server("127.0.0.1", 7433, frozenset(), any_port=True),
         Supervision(2, 2, 120),
     )
     assert list(config.providers) == [*presets(), "demo"]

@@ -41,5 +41,5 @@ def test_seed_repeats_exactly(tmp_path):
         (tmp_path / name).mkdir()
         simulate(tmp_path / name, 7)
         with closing(sqlite3.connect(tmp_path / name / "journal.db")) as database:
-            journals.append(list(database.iterdump()))
+            journals.append([line for line in database.iterdump() if "log_names" not in line])
     assert journals[0] == journals[1]

@@ -67,6 +67,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.call("session.event", seq=1)
     for method in "stderr diff history fork suspend archive get unsubscribe delete".split():  # noqa: SIM905
         session.call(f"session.{method}")
+    call("daemon.backup", path=str(project.path / "backup"))
     call("daemon.rotateToken")
     call("daemon.stop")
     check({"sessionId": session.id, "events": session.events}, whole["notifications"]["session.events"])

@@ -1,4 +1,3 @@
-import json
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -6,6 +5,8 @@ import pytest
 
 from support.daemon import Daemon, alive, until
 from support.terminal import Terminal
+from turnkeeper.daemon.system.home_lock import daemon_process
+from turnkeeper.protocol.home import Home
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def unstarted(tmp_path):
     """A home with no daemon. One that a command starts there is stopped afterwards."""
     daemon = Daemon(tmp_path)
     yield daemon
-    with suppress(FileNotFoundError, psutil.NoSuchProcess):
-        pid = json.loads((daemon.home / "daemon.json").read_text())["pid"]
-        psutil.Process(pid).terminate()
-        until(lambda: not alive(pid))
+    with suppress(psutil.NoSuchProcess):
+        if process := daemon_process(Home.at(daemon.home)):
+            process.terminate()
+            until(lambda: not alive(process.pid))

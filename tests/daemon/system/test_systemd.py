@@ -14,6 +14,7 @@ import pytest
 
 from support.daemon import COMMAND, PATIENCE, Daemon, refusal, until
 from support.terminal import Terminal
+from turnkeeper.daemon.config import Server
 from turnkeeper.daemon.server.sockets import CannotListen, listen_on_tcp
 
 needs_systemd = pytest.mark.skipif(
@@ -104,7 +105,7 @@ def test_activated_daemon_serves_the_passed_sockets_and_agents_inherit_nothing(t
 
 def test_passed_socket_that_would_face_the_network_is_refused():
     with socket.socket() as unbound, pytest.raises(CannotListen, match="not loopback"):
-        listen_on_tcp([unbound], "127.0.0.1", 0).__enter__()
+        listen_on_tcp([unbound], Server("127.0.0.1", 0, frozenset())).__enter__()
 
 
 def test_sighup_reloads_and_a_bad_config_keeps_the_old_settings(own_daemon):

@@ -1,7 +1,6 @@
 """The rlimit mark and the OOM score are in place before a program runs, and nothing else about it changes."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -70,7 +69,7 @@ async def test_pid_and_arguments_are_the_programs_own(tree):
     ids=lambda a: a[0],
 )
 async def test_signals_and_descriptors_are_those_of_a_plain_spawn(tree, argv):
-    plain = await trio.run_process(argv, stdout=subprocess.PIPE)
+    plain = await trio.run_process(argv, capture_stdout=True)
     assert (await output(tree, *argv))[1] == plain.stdout
 
 

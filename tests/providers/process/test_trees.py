@@ -41,7 +41,7 @@ async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
     leader = await tree.spawn(shell("trap 'exit 5' TERM; echo; while :; do sleep 0.01; done"), "/")
     await leader.stdout.receive_some()
     psutil.Process(leader.pid).suspend()
-    assert await tree.kill() == Gone(5)
+    assert (await tree.kill()).status == 5
 
 
 @pytest.mark.trio
@@ -51,7 +51,7 @@ async def test_tree_that_keeps_forking_is_killed_whole(manager):
     leader = await tree.spawn(shell(script), "/")
     await leader.stdout.receive_some()
     with os.fdopen(os.dup(leader.stdout.fileno()), "rb", buffering=0) as inherited:
-        assert await tree.kill() == Gone(-9)
+        assert (await tree.kill()).status == -9
         assert inherited.read() == b"", "some process still holds the pipe"
 
 

@@ -41,7 +41,7 @@ def test_a_plain_editor_gets_nothing_optional_but_still_sees_warnings(daemon):
     never = [{"sessionUpdate": "subagent_update", "sessionId": "s"}, {"sessionUpdate": "newfangled"}]
     editor = tell(daemon, {}, OPTIONAL + never)
     assert {update["sessionUpdate"] for update in editor.updates()} == {"agent_message_chunk", "plan"}
-    assert editor.text().split() == ["[Turnkeeper]", "Low", "on", "quota.", "Slow", "down.", "."]
+    assert editor.text().split() == ["[Turnkeeper]", "Low", "on", "quota.", "Slow", "down.", "#", "Plan", "."]
     assert [plan["entries"] for plan in editor.updates("plan")] == [[ENTRY], []]
 
 
