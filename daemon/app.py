@@ -16,11 +16,13 @@ import trio
 from ..protocol.errors import Refused
 from ..protocol.home import Home
 from ..protocol.version import VERSION
-from ..providers.process.manager import ProcessTreeManager
+from ..providers.holder.launch import Launcher
+from ..providers.holder.pool import open_holders
+from ..providers.process.manager import ProcessTreeManager, new_run
 from . import config
 from .server.auth.access import Access
 from .server.auth.browsers import Browsers
-from .server.control import DaemonControl
+from .server.control import DaemonControl, Ending
 from .server.listener import Listener
 from .server.sockets import CannotListen, listen_on_tcp, listen_on_unix, take_activated, tls_context
 from .sessions.actor.process_slots import ProcessSlots
@@ -29,6 +31,7 @@ from .sessions.supervisor import Supervisor, open_supervisor
 from .store import schema
 from .store.journal import Journal
 from .system import home_files
+from .system.clock import MachineClock
 from .system.memory import trim_when_quiet
 from .system.sd_notify import SystemdNotifier
 from .system.side_tasks import contained, keep_running
@@ -44,8 +47,8 @@ _STATUS_SECONDS = 1
 Announce: TypeAlias = Callable[[str, config.Config], None]
 
 
-def serve(home: Home, announce: Announce) -> None:
-    """`announce` is given the URL once the daemon answers there."""
+def serve(home: Home, announce: Announce) -> bool:
+    """Returns whether to start a successor. `announce` is given the URL once the daemon answers there."""
     systemd, passed = SystemdNotifier.take_from_environment(), take_activated()
     settings = config.load(home)
     tls = tls_context(*settings.server.tls) if settings.server.tls else None
@@ -60,8 +63,10 @@ def serve(home: Home, announce: Announce) -> None:
         address = f"[{address}]" if tcp[0].family == socket.AF_INET6 else address
         token = home_files.ensure_token(home)
         access = Access(token, settings.server, address, port, Browsers(home, token))
-        trio.run(_run, home, settings, journal, access, tcp + unix, tls, systemd, announce)
-    logger.info("Stopped.")
+        arguments = home, settings, journal, access, tcp + unix, tls, systemd, announce
+        ending = trio.run(_run, *arguments, clock=MachineClock())
+    logger.info("Stopped." if ending == "stop" else "Stopped, for a successor.")
+    return ending == "restart"
 
 
 def _allow_descriptors() -> None:
@@ -81,20 +86,26 @@ async def _run(
     tls: ssl.SSLContext | None,
     systemd: SystemdNotifier,
     announce: Announce,
-) -> None:
-    supervision = settings.supervision
+) -> Ending | None:
+    supervision, counters = settings.supervision, Counter[str]()
+    trees = ProcessTreeManager(home.state_folder, supervision.kill_grace, new_run(home.holder_runs()))
+    trees.leave_inherited_tree()
+    launcher = Launcher(home, trees, under_systemd=bool(systemd.address))
     # A second signal changes nothing: shutting down takes a bounded time, and must not be cut short.
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async with ProcessTreeManager(home.state_folder, supervision.kill_grace).tended() as trees:
-            process_slots = ProcessSlots(supervision.max_processes)
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2) as signals:
+        async with (
+            trees.watched(),
+            open_holders(launcher, trees, config.for_holders(home, settings), counters) as holders,
+        ):
             resources = Resources(
                 journal,
                 trees,
+                holders,
                 settings.providers,
                 supervision,
-                Counter(),
+                counters,
                 home.sessions,
-                process_slots,
+                ProcessSlots(supervision.max_processes),
                 settings.unattended,
             )
             async with open_supervisor(resources) as supervisor, trio.open_nursery() as nursery:
@@ -116,12 +127,15 @@ async def _run(
                         )
                     await control.stopping.wait()
                 systemd.tell(STOPPING=1, STATUS="Stopping")
-                await supervisor.shut_down()
+                await supervisor.shut_down(for_a_successor=control.keeps_agents)
                 await listener.close_connections()
                 nursery.cancel_scope.cancel()
+        if not control.keeps_agents:
+            await launcher.sweep()
         # Take any signal that is still pending, or Trio would pass it to the default handler.
         with trio.move_on_after(0.001):
             await _handle_signals(signals, control)
+    return control.ending
 
 
 async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -> None:
@@ -129,7 +143,7 @@ async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -
     async for number in signals:
         # SIGHUP reloads the config, unless the daemon's terminal has just been closed.
         if number != signal.SIGHUP or (on_terminal and not os.isatty(1)):
-            control.stopping.set()
+            control.end("leave" if number == signal.SIGUSR2 else "stop")
         elif not control.stopping.is_set():
             with contained("Reloading the config"):
                 _reload(control)

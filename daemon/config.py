@@ -1,6 +1,7 @@
 """Reads `config.toml`."""
 
 import ipaddress
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from attrs import field, frozen
 from ..protocol.encoding import decode_text
 from ..protocol.home import Home
 from ..providers.config.table import BadSetting, Table
+from ..providers.holder.messages import Configure
 from ..providers.interface import Provider
 from ..providers.registry import read_providers
 from .hooks.runner import Hook, read_hook
@@ -51,6 +53,8 @@ class Supervision:
     turn_timeout: float = 0
     idle_timeout: float = 1800
     max_processes: int = 0
+    #: How long agents run on without a daemon.
+    orphan_timeout: float = 120
 
 
 @frozen
@@ -77,6 +81,12 @@ class Config:
 
 def load(home: Home) -> Config:
     return load_file(home.config)
+
+
+def for_holders(home: Home, settings: Config) -> Configure:
+    """What a holder needs to read the same providers as the daemon has."""
+    folder = str(home.config.absolute().parent)
+    return Configure(settings.supervision.orphan_timeout, settings.text, folder, dict(os.environ))
 
 
 def has_changed(home: Home, loaded: Config) -> bool:
@@ -209,6 +219,7 @@ def _read_supervision(table: Table) -> Supervision:
         table.seconds("turn_timeout", defaults.turn_timeout),
         table.seconds("idle_timeout", defaults.idle_timeout),
         table.count("max_processes", defaults.max_processes, 0),
+        table.seconds("orphan_timeout", defaults.orphan_timeout),
     )
     table.finish()
     return supervision

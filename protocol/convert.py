@@ -27,11 +27,11 @@ def camel(name: str) -> str:
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
 
 
-def _overrides(cls: Any) -> dict[str, Any]:
+def _overrides(cls: Any, omit: tuple[object, ...]) -> dict[str, Any]:
     def of(field: "attrs.Attribute[Any]") -> object:
         return override(
             rename="_meta" if field.name == "meta" else camel(field.name),
-            omit_if_default=field.default is None,
+            omit_if_default=field.default in omit,
             omit=field.metadata.get("unwritten", False),
         )
 
@@ -61,12 +61,15 @@ def _generic(origin: object) -> Callable[[Any], bool]:
     return lambda cls: get_origin(cls) is origin
 
 
-def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
+def make_converter(
+    *, forbid_extra_keys: bool = False, omit: tuple[object, ...] = (None,)
+) -> cattrs.Converter:
+    """A field whose default is in `omit` is left out while it has that value."""
     converter = cattrs.Converter()
 
     def class_reader(cls: Any) -> Callable[[Any, Any], Any]:
         read = make_dict_structure_fn(
-            cls, converter, _cattrs_forbid_extra_keys=forbid_extra_keys, **_overrides(cls)
+            cls, converter, _cattrs_forbid_extra_keys=forbid_extra_keys, **_overrides(cls, omit)
         )
         return lambda value, _: read(_object(value, None), cls)
 
@@ -85,7 +88,7 @@ def make_converter(*, forbid_extra_keys: bool = False) -> cattrs.Converter:
     # These types hold JSON values already, and may be large: do not walk them.
     converter.register_unstructure_hook_func(lambda cls: cls is Any or cls in _PLAIN, identity)
     converter.register_unstructure_hook_factory(
-        attrs.has, lambda cls: make_dict_unstructure_fn(cls, converter, **_overrides(cls))
+        attrs.has, lambda cls: make_dict_unstructure_fn(cls, converter, **_overrides(cls, omit))
     )
     return converter
 

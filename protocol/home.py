@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from attrs import frozen
@@ -80,14 +80,29 @@ class Home:
     def lock(self) -> Path:
         return self.state_folder / "daemon.lock"
 
-    @contextmanager
-    def socket_address(self) -> Iterator[str]:
-        """A name for the socket that fits in a `sockaddr_un`, however long the folder's path is."""
-        if len(os.fsencode(self.socket)) <= _LONGEST_SOCKET_PATH:
-            yield str(self.socket)
-            return
-        folder = os.open(self.state_folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            yield f"/proc/self/fd/{folder}/{self.socket.name}"
-        finally:
-            os.close(folder)
+    @property
+    def holder_log(self) -> Path:
+        return self.state_folder / "holder.log"
+
+    def holder_socket(self, run: str) -> Path:
+        return self.state_folder / "holders" / f"{run}.sock"
+
+    def holder_runs(self) -> list[str]:
+        """The names of the holders that have a socket. Some of them may have died."""
+        return sorted(path.stem for path in (self.state_folder / "holders").glob(f"{'[0-9a-f]' * 16}.sock"))
+
+    def socket_address(self) -> AbstractContextManager[str]:
+        return socket_address(self.socket)
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A name for the socket that fits in a `sockaddr_un`, however long the folder's path is."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

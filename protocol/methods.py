@@ -69,6 +69,17 @@ class DaemonStop:
 
 
 @frozen
+class DaemonRestart:
+    """Begins to hand over to a new daemon, and returns at once. Running turns go on."""
+
+    method: ClassVar[str] = "daemon.restart"
+    #: Let the running turns finish first.
+    drain: bool = False
+    #: Whether the daemon starts its successor, with its own environment. If not, the caller must.
+    start: bool = True
+
+
+@frozen
 class DaemonBackup:
     """Copies the journal, as it is at one moment, to a file on the daemon's machine."""
 
@@ -366,6 +377,7 @@ Method: TypeAlias = (
     | DaemonRotateToken
     | DaemonReload
     | DaemonStop
+    | DaemonRestart
     | DaemonBackup
     | ProviderList
     | SessionCreate

@@ -11,6 +11,14 @@ class Nothing(TypedDict):
     pass
 
 
+class Holder(TypedDict):
+    pid: int
+    version: str
+    agents: int
+    #: Whether new agents go to this holder. One from before an upgrade ends with its last agent.
+    current: bool
+
+
 class Daemon(TypedDict):
     pid: int
     url: str
@@ -18,6 +26,10 @@ class Daemon(TypedDict):
     #: `config.toml` has been edited since it was read.
     configChanged: bool
     versions: JsonObject
+    #: Tells this copy of Turnkeeper from another of the same version. Only compare it.
+    installation: str
+    #: The processes that hold the agents.
+    holders: list[Holder]
     limits: JsonObject
     counters: JsonObject
 
@@ -143,6 +155,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.DaemonRotateToken: Token,
     m.DaemonReload: Reloaded,
     m.DaemonStop: Nothing,
+    m.DaemonRestart: Nothing,
     m.DaemonBackup: Backup,
     m.ProviderList: Providers,
     m.SessionCreate: m.Session,

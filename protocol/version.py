@@ -1,5 +1,18 @@
+"""What is installed."""
+
+from pathlib import Path
+
 #: This release. The build reads it from here.
 VERSION = "0.1.0"
 
 #: The version of `/rpc`. Additions do not change it.
 RPC_VERSION = 1
+
+
+def installation() -> str:
+    """A text that changes when this package is installed again, even with the same version."""
+    try:
+        changed = Path(__file__).stat().st_ctime_ns
+    except OSError:
+        changed = 0
+    return f"{VERSION} {changed} {Path(__file__).parents[1]}"

@@ -19,7 +19,14 @@ _GOING_AWAY = 1001
 #: With this much in replies that the client has not taken, no more of its requests are read.
 _UNSENT_CHARACTERS = 4 * 1024 * 1024
 #: The requests in flight may all be waiting for one of these, so these have room of their own past the limit.
-_UNBLOCKING = {"turn.cancel", "approval.answer", "question.answer", "daemon.stop", "session/close"}
+_UNBLOCKING = {
+    "turn.cancel",
+    "approval.answer",
+    "question.answer",
+    "daemon.stop",
+    "daemon.restart",
+    "session/close",
+}
 
 
 class Channel:

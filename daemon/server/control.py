@@ -5,6 +5,7 @@ import platform
 import sqlite3
 from collections import Counter
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import trio
 from attrs import evolve
@@ -14,7 +15,7 @@ from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
 from ...protocol.text import JsonObject, clip
-from ...protocol.version import RPC_VERSION, VERSION
+from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
 from ..sessions.api import Sessions
@@ -28,6 +29,8 @@ from .auth.browsers import Browsers
 from .web.renderer import Renderer
 
 _COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures")
+#: "stop" ends the agents too. The others leave them to a successor, which with "restart" this daemon starts.
+Ending: TypeAlias = Literal["stop", "leave", "restart"]
 
 
 class DaemonControl:
@@ -45,6 +48,18 @@ class DaemonControl:
         #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
         self.draining = trio.Event()
         self.stopping = trio.Event()
+        self.ending: Ending | None = None
+        self._installation = installation()
+
+    def end(self, ending: Ending, *, drain: bool = False) -> None:
+        if self.ending != "stop":  # A restart never undoes a stop.
+            self.ending = ending
+        (self.draining if drain else self.stopping).set()
+
+    @property
+    def keeps_agents(self) -> bool:
+        """Whether the agents are left to a successor when this daemon exits."""
+        return self.ending in ("leave", "restart") and self.settings.supervision.orphan_timeout > 0
 
     def change_access(self, access: Access) -> None:
         self.access = access
@@ -74,6 +89,7 @@ class DaemonControl:
             supervision,
             new.unattended,
         )
+        resources.holders.configure(config.for_holders(self.home, self.settings))
         resources.process_slots.resize(supervision.max_processes)
         self.change_access(evolve(self.access, settings=server))
         return (server, supervision) != (new.server, new.supervision)
@@ -118,6 +134,11 @@ class DaemonControl:
                 "journal": len(MIGRATIONS),
                 "python": platform.python_version(),
             },
+            "installation": self._installation,
+            "holders": [
+                holder.greeting.describe(len(holder.agents), current=holder.current)
+                for holder in self._supervisor.resources.holders.clients
+            ],
             "limits": {
                 "clientMessageBytes": limits.CLIENT_MESSAGE_BYTES,
                 "agentLineBytes": limits.AGENT_LINE_BYTES,

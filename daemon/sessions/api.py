@@ -200,9 +200,10 @@ class Sessions:
         profile = self._supervisor.state(session_id).profile
         return profile.accepts, profile.mcp_transports
 
-    def stderr(self, session_id: str) -> str:
+    async def stderr(self, session_id: str) -> str:
         self._journal.require(session_id)
-        return ((tail := self._resources.tails.get(session_id)) and tail.text()) or ""
+        agent = self._resources.agents.get(session_id)
+        return (await agent.stderr() if agent else None) or ""
 
     async def diff(self, session_id: str) -> tuple[str, bool]:
         """The session's changes as a patch, and whether the patch is cut short."""

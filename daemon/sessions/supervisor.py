@@ -5,13 +5,15 @@ its agent is killed, and a new actor starts from what the journal holds.
 """
 
 import logging
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import trio
 
 from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ...protocol.methods import SessionConfigure, TurnStart
+from ...providers.holder.remote_agent import RemoteAgent
+from ...providers.process.manager import session_of, tree_name
 from ..hooks.runner import Notifier
 from ..store.journal import StorageFailed
 from ..workspaces.cleanup import Removals
@@ -20,8 +22,9 @@ from .actor import files, snapshot
 from .actor.actor import Actor
 from .actor.mailbox import Mailbox, Pending
 from .actor.resources import Resources
-from .core.inputs import Drain, Open, Recover, Request, Shutdown
+from .core.inputs import Adopt, Drain, Leave, Open, Recover, Request, Shutdown
 from .core.machine import shutting_down
+from .core.restarts import can_adopt
 from .core.state import State
 
 logger = logging.getLogger(__name__)
@@ -81,6 +84,9 @@ class Supervisor:
         while True:
             began, recovering = trio.current_time(), problem is not None
             if problem := await self._run_actor(session_id, mailbox, problem):
+                # Whatever went wrong, and whether or not it can be recorded, no agent runs unsupervised.
+                if agent := self.resources.agents.get(session_id):
+                    await agent.kill()
                 if recovering:
                     self.resources.unrecorded[session_id] = problem
                     self.resources.journal.tell_observers(session_id)
@@ -94,6 +100,8 @@ class Supervisor:
             elif not mailbox:
                 break
         del self._mailboxes[session_id]
+        if agent := self.resources.agents.pop(session_id, None):
+            agent.release()
         self.resources.unrecorded.pop(session_id, None)
         with self.containing(session_id):
             if session_id in self.resources.journal.erased():
@@ -150,9 +158,9 @@ class Supervisor:
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
         return Problem(Reason.INTERNAL, f"{Bug(cause)} Try again.")
 
-    async def _ask_all(self, session_ids: list[str], request: Request, *, closing: bool = False) -> None:
+    async def _ask_each(self, requests: Mapping[str, Request], *, closing: bool = False) -> None:
         answers = {}
-        for session_id in session_ids:
+        for session_id, request in requests.items():
             try:
                 answers[session_id] = self.ask(session_id, request)
             except Refused as refusal:
@@ -165,32 +173,58 @@ class Supervisor:
                 logger.warning("Session %s: %s", session_id, refusal)
 
     async def recover(self) -> None:
-        """Close what the last daemon left open, and wake the sessions that have a queue."""
-        for session_id in self.resources.journal.erased():
+        """Adopt the agents that outlived the last daemon, close whatever else is open, and run the queues."""
+        resources = self.resources
+        for session_id in resources.journal.erased():
             self.purge(session_id)
-        for session_id in (wakeful := self.resources.journal.wakeful()):
+        adoptions = await self._claim_agents()
+        await self._ask_each(adoptions)
+        for session_id in (others := [id for id in resources.journal.wakeful() if id not in adoptions]):
             with self.containing(session_id):
                 if worktree := self.state(session_id).unused_worktree:
                     await self.worktrees.discard(worktree)
-        await self._ask_all(wakeful, Recover())
+        keep, versions = resources.supervision.orphan_timeout > 0, resources.holders.incompatible
+        await self._ask_each({id: Recover(None, keep, versions.get(id)) for id in others})
         await self.removals.resume()
+
+    async def _claim_agents(self) -> dict[str, Adopt]:
+        """Give each held agent to its session, and kill those of which the journal knows nothing."""
+        adoptions = {}
+        async with trio.open_nursery() as nursery:
+            for agent, held, away in self.resources.holders.take_found():
+                state, session_id = State(), session_of(agent.name)
+                with suppress(Refused):
+                    state = self.state(session_id)
+                if not state.process or agent.name != tree_name(session_id, state.generation):
+                    nursery.start_soon(_discard, agent)
+                    continue
+                self.resources.agents[session_id] = agent
+                if can_adopt(state, held.pid, range(held.acknowledged, held.sent + 1), held.orders):
+                    adoptions[session_id] = Adopt(held.orders, away)
+        return adoptions
 
     async def drain(self) -> None:
         """Refuse new work, and wait for the running turns. Queued prompts are left for the next start."""
         self._draining = True
-        await self._ask_all(list(self._mailboxes), Drain())
+        await self._ask_each(dict.fromkeys(self._mailboxes, Drain()))
 
-    async def shut_down(self) -> None:
-        """Interrupt every turn and kill every tree. No command is taken afterwards."""
+    async def shut_down(self, *, for_a_successor: bool = False) -> None:
+        """End every turn and tree, or leave the busy ones to a successor. No command is taken afterwards."""
         hooks_deadline = trio.current_time() + self.resources.supervision.kill_grace
-        await self._ask_all(list(self._mailboxes), Shutdown(), closing=True)
+        request = Leave() if for_a_successor else Shutdown()
+        await self._ask_each(dict.fromkeys(self._mailboxes, request), closing=True)
         with trio.move_on_at(hooks_deadline):
             await self._notifier.finish()
 
 
+async def _discard(agent: RemoteAgent) -> None:
+    await agent.kill()
+    agent.release()
+
+
 @asynccontextmanager
 async def open_supervisor(resources: Resources) -> AsyncIterator[Supervisor]:
-    """Recover on the way in. On the way out, cancel what `shut_down` has not already stopped."""
+    """Recover on the way in. On the way out, cancel the actors, which leaves their agents running."""
     async with trio.open_nursery() as nursery:
         supervisor = Supervisor(resources, nursery)
         await supervisor.recover()

@@ -85,6 +85,8 @@ class Snapshot:
     activity: str | None
     #: Only the items that have changed.
     items: Sequence[Item] = ()
+    #: Whether anything has changed that a description of the session shows.
+    shown: bool = True
 
 
 _TURNS = (events.TurnQueued, events.TurnEnded)
@@ -195,9 +197,12 @@ class Journal:
         statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
         if marks:
             statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
-        if state.activity is not None:
+        if state.activity is not None and state.shown:
             sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
             statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
+        elif state.activity is not None:
+            sql = "UPDATE snapshots SET activity = ? WHERE session = ?"  # This leaves the index alone.
+            statements.append((sql, [(state.activity, session_id)]))
         if state.profile is not None:
             statements.append(("UPDATE sessions SET profile = ? WHERE id = ?", [(state.profile, session_id)]))
         if closed := [(session_id, kind, name) for kind, name, value in state.items if value is None]:
@@ -209,7 +214,7 @@ class Journal:
         length = sum(map(len, bodies)) + sum(len(item.value or "") for item in state.items)
         await self._write(statements, sync=sync, length=length, essential=essential)
         page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
-        self._announce(session_id, page, changed=state.activity is not None)
+        self._announce(session_id, page, changed=state.activity is not None and state.shown)
 
     async def erase(self, session_id: str) -> None:
         """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""
@@ -264,7 +269,7 @@ class Journal:
             SELECT profile, activity, (SELECT max(seq) FROM events WHERE session = id)
             FROM sessions JOIN snapshots ON session = id WHERE id = ?
         """
-        kinds = "'queue', 'approvals', 'questions'" + ", 'tools'" * with_tools
+        kinds = "'queue', 'approvals', 'questions'" + ", 'tools', 'closed_tools', 'calls'" * with_tools
         items = f"SELECT kind, name, value FROM items WHERE session = ? AND kind IN ({kinds}) ORDER BY rowid"
         # Read both in one transaction, since a thread may commit between the two statements.
         with _storage_errors(), self._reader:

@@ -87,7 +87,5 @@ def ensure_token(home: Home) -> str:
 def published(home: Home, url: str) -> Iterator[None]:
     with _os_errors_as_unusable(home):
         write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
-    try:
-        yield
-    finally:
-        home.address.unlink(missing_ok=True)
+    yield
+    home.address.unlink(missing_ok=True)  # After a crash the file stays, and so tells of the crash.

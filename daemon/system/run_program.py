@@ -30,7 +30,7 @@ async def run(
     trees: TreeManager, command: Command, cwd: str, seconds: float, stdin: bytes = b"", keep: int = 0
 ) -> Outcome:
     """Run the command for at most `seconds` (0 is no limit). Return the first `keep` bytes of its stdout."""
-    tree, stdout, stderr = trees.tree("program", next(_numbers)), bytearray(), bytearray()
+    tree, stdout, stderr = trees.tree(f"program:{next(_numbers)}"), bytearray(), bytearray()
 
     async def feed(pipe: trio.abc.SendStream) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):

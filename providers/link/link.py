@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -58,7 +58,6 @@ class Link:
         tree: Tree,
         start_timeout: float,
         deliver: Callable[[list[Report]], Awaitable[None]],
-        counters: Counter[str],
         read_scheduler: ReadScheduler,
     ) -> None:
         self._command = evolve(command, argv=(*command.argv, *translator.arguments))
@@ -67,13 +66,13 @@ class Link:
         self._tree = tree
         self._start_timeout = start_timeout
         self._deliver = deliver
-        self._counters = counters
+        self.noise_lines = 0
         self._read_scheduler = read_scheduler
         self._pause = trio.CancelScope()
         #: Set while a cancel is unconfirmed. Reads then skip the scheduler, so as not to miss the deadline.
         self._urgent = self._prompted = False
         self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
-        # Output on its way to the actor: lines to translate, reports to merge, and batches to deliver.
+        # Output on its way out: lines to translate, reports to merge, and batches to deliver.
         self._lines: list[bytes] = []
         self._reports: list[Report] = []
         self._batches: deque[list[Report]] = deque()
@@ -106,7 +105,6 @@ class Link:
         except CannotStart as exc:
             await self._deliver([Lost(Problem(Reason.START_FAILED, str(exc)))])
             return
-        self._counters["processesStarted"] += 1
         assert leader.stdin and leader.stdout and leader.stderr
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write, leader.stdin)
@@ -154,7 +152,7 @@ class Link:
                     return bytes(await stdout.receive_some(PIPE_BYTES))
                 except (trio.BrokenResourceError, trio.ClosedResourceError):
                     return b""
-            # The deadline may have passed because the daemon was slow. Only an empty pipe shows silence.
+            # The deadline may have passed because the holder was slow. Only an empty pipe shows silence.
             if not self._tree.has_unread_output():
                 return b"" if self._draining else None
             deadline = math.inf
@@ -244,7 +242,7 @@ class Link:
                 case Write():
                     self._outbox.send_nowait(output)
                 case Noise(line):
-                    self._counters["noiseLines"] += 1
+                    self.noise_lines += 1
                     self.tail.add(f"[stdout] {clip(self._redact(line[:_NOISE_READ]))}\n".encode())
                 case Lost(problem):
                     self._reports.append(evolve(output, problem=self._with_tail(problem)))

@@ -52,12 +52,12 @@ def _await_exit(processes: set[psutil.Process], deadline: float) -> None:
 
 
 class TreeKiller:
-    """Kills the trees whose marker fully matches `pattern`, or whose rlimit mark is in `marks`."""
+    """Kills the trees whose marker fully matches `pattern`, or whose rlimit mark is in any of `marks`."""
 
-    def __init__(self, table: ProcessTable, pattern: str, marks: range = range(0)) -> None:
+    def __init__(self, table: ProcessTable, pattern: str, *marks: range) -> None:
         self._table = table
         self._pattern = re.compile(pattern)
-        self._marks = marks
+        self._marks = set(marks)
         self._known: set[psutil.Process] = set()
         self._session_ids: set[int] = set()
         self._leaders: set[int] = set()
@@ -71,6 +71,9 @@ class TreeKiller:
         if process:
             self._known.add(process)
 
+    def add_mark(self, mark: int) -> None:
+        self._marks = self._marks | {range(mark, mark + 1)}
+
     def find(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = defaultdict(list)
         members: dict[int, list[psutil.Process]] = defaultdict(list)
@@ -81,7 +84,8 @@ class TreeKiller:
             members[session].append(process)
             if process.pid in leaderless and _alive(process):
                 leaderless.remove(process.pid)
-            if process in self._known or mark in self._marks or self._pattern.fullmatch(marker):
+            marked = any(mark in marks for marks in self._marks)
+            if marked or process in self._known or self._pattern.fullmatch(marker):
                 pending.append(process)
         # The kernel does not reuse a session leader's pid while the session has members. So a session whose
         # leader has exited still belongs to the tree, provided that its id is forgotten once it empties.

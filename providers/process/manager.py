@@ -1,14 +1,14 @@
-"""All the process trees of one daemon, and the markers that tell them apart.
+"""The process trees of one run, and the markers that tell them apart. A run is one daemon or one holder.
 
 Every agent is started with `TURNKEEPER_TREE_<home>=<run>:<session>:<generation>`. The home is in
 the variable's name, so a daemon started by an agent adds a marker and overwrites none. A tree's
 rlimit mark holds the same in one number: a leading 1, then bits for the home, the run and the tree.
 """
 
-import hashlib
 import itertools
 import logging
 import os
+import re
 import secrets
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -18,7 +18,7 @@ from typing import Protocol
 import trio
 
 from .kill import TreeKiller
-from .table import ProcessTable
+from .table import ProcessTable, drop_own_rlimit_mark, marker_variable
 from .tree import ProcessTree, Tree, kill_in_thread
 from .usage import tree_usage
 from .watcher import Watcher
@@ -37,51 +37,87 @@ def _share(whole: range, number: int, bits: int) -> range:
     return range(start, start + size)
 
 
+def _place(run: str) -> int:
+    return int(run, 16) % (1 << _RUN_BITS)
+
+
+def new_run(others: Collection[str] = ()) -> str:
+    """A name for a run that shares no rlimit mark with the `others`."""
+    taken = set(map(_place, others))
+    while _place(run := secrets.token_hex(8)) in taken:
+        pass
+    return run
+
+
+def tree_name(session_id: str, generation: int) -> str:
+    return f"{session_id}:{generation}"
+
+
+def session_of(tree: str) -> str:
+    return tree.rpartition(":")[0]
+
+
 class TreeManager(Protocol):
-    def tree(self, session_id: str, generation: int) -> Tree:
-        """The tree of this generation: one to spawn, or one that an earlier actor or daemon left."""
+    def tree(self, name: str) -> Tree:
+        """The tree of this name: one to spawn, or one that another run has spawned."""
 
     async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
         """Resident bytes and CPU seconds of each leader with its descendants."""
 
 
 class ProcessTreeManager:
-    def __init__(self, home: Path, kill_grace: float) -> None:
-        # The inode tells this home from one at the same path in a container.
-        stat = home.stat()
-        identity = f"{stat.st_dev}:{stat.st_ino}:".encode() + os.fsencode(home.resolve())
-        digest = hashlib.sha256(identity).hexdigest()[:16].upper()
-        self._variable = f"TURNKEEPER_TREE_{digest}"
+    def __init__(self, home: Path, kill_grace: float, run: str | None = None) -> None:
+        self.run = run or new_run()
+        self.kill_grace = kill_grace
+        self._variable = marker_variable(home)
         self._table = ProcessTable(self._variable)
-        self._home_marks = _share(_MARKS, int(digest, 16), _HOME_BITS)
-        run_marks = _share(self._home_marks, secrets.randbits(_RUN_BITS), _RUN_BITS)
+        self._home_marks = _share(_MARKS, int(self._variable.rpartition("_")[2], 16), _HOME_BITS)
+        run_marks = self._marks_of(self.run)
         self._unused_marks = (mark for _ in itertools.count() for mark in run_marks)
-        self._run = secrets.token_hex(8)
-        self._grace = kill_grace
         self._trees: dict[str, ProcessTree] = {}
-        # Match only this run's markers: another daemon may have started by the time the sweeper runs.
-        self._watcher = Watcher(self._variable, f"{self._run}:.+", run_marks, kill_grace)
+        # Match only this run's markers: other runs go on, and more may start before the sweeper does.
+        self._own = f"{self.run}:.+"
+        self._watcher = Watcher(self._variable, self._own, run_marks, kill_grace)
+
+    def _marks_of(self, run: str) -> range:
+        return _share(self._home_marks, _place(run), _RUN_BITS)
+
+    def run_marker(self, run: str) -> dict[str, str]:
+        """The marker of a holder itself, by which `sweep` finds it."""
+        return {self._variable: f"{run}:"}
+
+    def leave_inherited_tree(self) -> None:
+        """If an agent of this home started this process, stop passing that agent's marks on to children."""
+        os.environ.pop(self._variable, None)
+        drop_own_rlimit_mark(self._home_marks)
 
     @asynccontextmanager
-    async def tended(self) -> AsyncIterator[TreeManager]:
-        """Kill leftover trees on entry and exit, and run a watcher between. Hold the home's lock first."""
-        await self._sweep()
+    async def watched(self) -> AsyncIterator[TreeManager]:
+        """Kill this run's trees on exit, and have a watcher do so if this process is killed."""
         async with trio.open_nursery() as nursery:
             await nursery.start(self._watcher.run)
             try:
                 yield self
             finally:
                 with trio.CancelScope(shield=True):
-                    await self._sweep()
+                    await self._kill(self._own, [self._marks_of(self.run)])
                 nursery.cancel_scope.cancel()
 
-    def tree(self, session_id: str, generation: int) -> Tree:
-        name = f"{session_id}:{generation}"
+    async def sweep(self, spared: Collection[str] = ()) -> None:
+        """Kill the holders and trees of all the home's runs but the `spared`. Hold the home's lock first."""
+        marks, start = [], self._home_marks.start
+        for kept in sorted(map(self._marks_of, spared), key=lambda kept: kept.start):
+            marks.append(range(start, kept.start))
+            start = kept.stop
+        marks.append(range(start, self._home_marks.stop))
+        await self._kill("".join(f"(?!{run}:)" for run in spared) + ".+", marks)
+
+    def tree(self, name: str) -> Tree:
         if name not in self._trees:
-            marker = {self._variable: f"{self._run}:{name}"}
+            marker = {self._variable: f"{self.run}:{name}"}
             mark = next(self._unused_marks)
-            killer = TreeKiller(self._table, rf"\w+:{name}", range(mark, mark + 1))
-            self._trees[name] = ProcessTree(marker, mark, killer, self._grace, self._trees_changed)
+            killer = TreeKiller(self._table, rf"\w+:{re.escape(name)}", range(mark, mark + 1))
+            self._trees[name] = ProcessTree(marker, mark, killer, self.kill_grace, self._trees_changed)
         return self._trees[name]
 
     async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
@@ -92,6 +128,6 @@ class ProcessTreeManager:
         leaders = (tree.leader for tree in self._trees.values())
         self._watcher.tell(leader.pid for leader in leaders if leader and leader.returncode is None)
 
-    async def _sweep(self) -> None:
-        if survivors := await kill_in_thread(TreeKiller(self._table, ".+", self._home_marks), self._grace):
+    async def _kill(self, pattern: str, marks: list[range]) -> None:
+        if survivors := await kill_in_thread(TreeKiller(self._table, pattern, *marks), self.kill_grace):
             logger.warning("These agent processes survived SIGKILL: %s", survivors)

@@ -1,4 +1,4 @@
-"""Kills every tree of a dead daemon's run. The watcher executes this module when the daemon dies."""
+"""Kills every tree of one run. The watcher executes this module when that holder or daemon dies."""
 
 import sys
 

@@ -1,9 +1,11 @@
 """Reads the process table, once for all the threads that want it at the same time. Blocking."""
 
+import hashlib
 import os
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -13,12 +15,27 @@ import psutil
 _MARK_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
 
 
+def marker_variable(home: Path) -> str:
+    """The name of the environment variable that holds the markers of this home's trees."""
+    # The inode tells this home from one at the same path in a container.
+    stat = home.stat()
+    identity = f"{stat.st_dev}:{stat.st_ino}:".encode() + os.fsencode(home.resolve())
+    return f"TURNKEEPER_TREE_{hashlib.sha256(identity).hexdigest()[:16].upper()}"
+
+
 def set_rlimit_mark(pid: int, mark: int) -> None:
     """Set a process's rlimit mark if possible. Otherwise only its environment marker identifies it."""
     if _MARK_LIMIT is not None:
         with suppress(psutil.Error, OSError, ValueError):
             process = psutil.Process(pid)
             process.rlimit(_MARK_LIMIT, (mark, process.rlimit(_MARK_LIMIT)[1]))
+
+
+def drop_own_rlimit_mark(marks: range) -> None:
+    if _MARK_LIMIT is not None:
+        mark, hard_limit = psutil.Process().rlimit(_MARK_LIMIT)
+        if mark in marks:
+            set_rlimit_mark(os.getpid(), hard_limit)
 
 
 class Entry(NamedTuple):

@@ -48,6 +48,12 @@ class Survived:
 
 
 class Tree(Protocol):
+    #: The rlimit mark that `spawn` gives the leader.
+    mark: int
+
+    def identify(self, pid: int | None, mark: int) -> None:
+        """Another run spawned this tree, with this leader and mark. They help to find all of it."""
+
     async def spawn(self, command: Command, cwd: str) -> Leader:
         """Start the leader, once, or raise `CannotStart`."""
 
@@ -73,7 +79,7 @@ class ProcessTree:
         self, marker: dict[str, str], mark: int, killer: TreeKiller, grace: float, changed: Callable[[], None]
     ) -> None:
         self._marker = marker
-        self._mark = mark
+        self.mark = mark
         self._killer = killer
         self._grace = grace
         self._changed = changed
@@ -82,6 +88,11 @@ class ProcessTree:
         self.leader: trio.Process | None = None
         self.gone = False
 
+    def identify(self, pid: int | None, mark: int) -> None:
+        self._killer.add_mark(mark)
+        if pid is not None:
+            self._killer.add_leader(pid, None)
+
     async def spawn(self, command: Command, cwd: str) -> Leader:
         async with self._lock:
             if self._killing:
@@ -89,7 +100,7 @@ class ProcessTree:
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
                 raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
-            prefix = await trio.to_thread.run_sync(marking_prefix, self._mark, program, cwd)
+            prefix = await trio.to_thread.run_sync(marking_prefix, self.mark, program, cwd)
             try:
                 leader = await trio.lowlevel.open_process(
                     [*prefix, program, *command.argv[1:]],
@@ -112,7 +123,7 @@ class ProcessTree:
             # The leader has not been reaped, so its pid cannot have been reused even if it has exited.
             self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
             if not prefix:
-                mark_running(leader.pid, self._mark)
+                mark_running(leader.pid, self.mark)
             self._changed()
             return leader
 

@@ -1,7 +1,7 @@
-"""A process that outlives a killed daemon just long enough to kill its agents.
+"""A process that outlives a killed holder or daemon just long enough to kill its trees.
 
 The watcher is `sh` blocked on a pipe, because an idle Python costs 9 MB. The kernel closes the pipe
-however the daemon dies, and the shell then executes the sweeper. PR_SET_PDEATHSIG cannot do this job: it
+however its parent dies, and the shell then executes the sweeper. PR_SET_PDEATHSIG cannot do this job: it
 reaches only direct children, and fires as soon as the worker thread that spawned them retires.
 """
 

@@ -12,6 +12,8 @@ from turnkeeper.protocol.lines import LineFramer
 class Husk:
     """Both a `Tree` and its `Leader`, but for `spawn` and `kill`."""
 
+    mark = 0
+
     def __init__(self, session, pid):
         self.session, self.pid = session, pid
         self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
@@ -21,6 +23,9 @@ class Husk:
     @property
     def alive(self):
         return not self._exited.is_set()
+
+    def identify(self, pid, mark):
+        assert pid in (None, self.pid)
 
     def has_unread_output(self):
         return bool(self.stdout._incoming._data)

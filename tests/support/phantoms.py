@@ -10,6 +10,7 @@ import trio.testing
 
 from support.agent import OPTIONS
 from support.husk import Husk
+from turnkeeper.providers.process.manager import session_of
 from turnkeeper.providers.process.tree import Gone, Survived
 
 
@@ -23,17 +24,13 @@ class Phantoms:
         self.prompts, self.effects = defaultdict(list), defaultdict(list)
         self.twins = 0
 
-    def tree(self, session, generation):
-        if (session, generation) not in self.trees:
-            self.trees[session, generation] = Phantom(self, session, 1000 + len(self.trees))
-        return self.trees[session, generation]
+    def tree(self, name):
+        if name not in self.trees:
+            self.trees[name] = Phantom(self, session_of(name), 1000 + len(self.trees))
+        return self.trees[name]
 
     async def measure(self, leaders):
         return dict.fromkeys(leaders, (0, 0.0))
-
-    def sweep(self):
-        for phantom in list(self.living):
-            phantom.exit()
 
     def chance(self, odds):
         return self.unruly and self.random.random() < odds

@@ -6,6 +6,7 @@ With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 import json
 from collections import Counter
 from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
 import pytest
 import trio
@@ -14,6 +15,7 @@ import trio.testing
 from support.agent import OPTIONS
 from support.daemon import Events, prompt
 from support.disk import Disk
+from support.holders import TaskLauncher
 from support.husk import Husk
 from turnkeeper.daemon.config import Supervision, Unattended
 from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
@@ -22,7 +24,10 @@ from turnkeeper.daemon.sessions.api import Sessions
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol import methods
 from turnkeeper.providers.acp.provider import AcpProvider
+from turnkeeper.providers.holder.messages import Configure
+from turnkeeper.providers.holder.pool import open_holders
 from turnkeeper.providers.interface import Command
+from turnkeeper.providers.process.manager import session_of
 from turnkeeper.providers.process.tree import Gone, Survived
 
 settle = trio.testing.wait_all_tasks_blocked
@@ -103,8 +108,8 @@ class Stage:
             "session/load": {},
         }
 
-    def tree(self, session, generation):
-        return self._trees.setdefault((session, generation), Puppet(self, session, 1000 + len(self._trees)))
+    def tree(self, name):
+        return self._trees.setdefault(name, Puppet(self, session_of(name), 1000 + len(self._trees)))
 
     async def measure(self, leaders):
         return dict.fromkeys(leaders, (0, 0.0))
@@ -125,6 +130,37 @@ class Stage:
             found += map(json.loads, page.bodies)
             more = page.more
         return found
+
+    async def run_daemon(self, task_status):
+        self._life, self._gone, settings, counters = (
+            trio.CancelScope(),
+            trio.Event(),
+            self.settings,
+            Counter(),
+        )
+        lease, slots = Configure(settings.orphan_timeout), ProcessSlots(settings.max_processes)
+        with self._life:
+            async with open_holders(self.launcher, self, lease, counters) as holders:
+                shared = self.journal, self, holders, self.launcher.providers, settings, counters
+                resources = Resources(*shared, Path(self.cwd), slots, self.unattended)
+                async with open_supervisor(resources) as self.supervisor:
+                    self.sessions = Sessions(self.supervisor, Path(self.cwd))
+                    task_status.started()
+                    await trio.sleep_forever()
+        self._gone.set()
+
+    async def kill_daemon(self):
+        self._life.cancel()
+        await self._gone.wait()
+        await settle()
+
+    async def start_daemon(self):
+        await self.nursery.start(self.run_daemon)
+        await settle()
+
+    @property
+    def holder(self):
+        return list(self.launcher.holders.values())[-1]
 
     async def create(self, **params):
         self.id = await self.sessions.create(methods.SessionCreate("puppet", self.cwd, **params))
@@ -165,22 +201,11 @@ async def staged(folder, automatic=None, supervision=None, unattended=None, **pr
             stage = Stage(nursery, folder)
             stage.automatic |= automatic or {}
             providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
-            async with open_supervisor(
-                Resources(
-                    journal,
-                    stage,
-                    providers,
-                    settings,
-                    Counter(),
-                    folder,
-                    ProcessSlots(settings.max_processes),
-                    unattended or Unattended(),
-                )
-            ) as it:
-                stage.supervisor, stage.journal, stage.disk = it, journal, disk
-                stage.sessions = Sessions(it, folder)
-                await stage.create()
-                yield stage
+            stage.launcher, stage.journal, stage.disk = TaskLauncher(nursery, stage, providers), journal, disk
+            stage.settings, stage.unattended = settings, unattended or Unattended()
+            await stage.start_daemon()
+            await stage.create()
+            yield stage
             nursery.cancel_scope.cancel()
 
 

@@ -20,6 +20,7 @@ import trio_websocket
 from support.auditor import audit, journal_of
 from support.crowd import Crowd, Line
 from support.disk import Disk
+from support.holders import TaskLauncher
 from support.phantoms import Phantoms
 from turnkeeper.daemon import config
 from turnkeeper.daemon.server.auth.access import Access
@@ -31,6 +32,7 @@ from turnkeeper.daemon.sessions.actor.resources import Resources
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
+from turnkeeper.providers.holder.pool import open_holders
 from turnkeeper.providers.interface import Command
 
 #: In memory where there is such a place, since syncing would take most of the time.
@@ -101,38 +103,37 @@ class InMemoryDaemon:
         providers = {"phantom": AcpProvider(Command(("phantom",), {}), "")}
         server = config.Server("127.0.0.1", 1, frozenset())
         self.settings = config.Config(server, config.Supervision(**supervision), providers)
+        self.launcher = TaskLauncher(nursery, self.phantoms, providers)
         self.disk = UnevenDisk(random)
         self._connections = None
 
     async def run(self, task_status):
         """Cancelling `life` is `kill -9`."""
         settings, self.life, self.gone = self.settings, trio.CancelScope(), trio.Event()
-        self.phantoms.sweep()
+        counters, lease = Counter(), config.for_holders(self.home, settings)
         with closing(self.disk.journal(self.home.journal)) as journal, self.life:
-            process_slots = ProcessSlots(settings.supervision.max_processes)
-            resources = Resources(
-                journal,
-                self.phantoms,
-                settings.providers,
-                settings.supervision,
-                Counter(),
-                self.home.sessions,
-                process_slots,
-            )
-            async with open_supervisor(resources) as supervisor, trio.open_nursery() as self._connections:
-                access = Access("token", settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
-                self.supervisor = supervisor
-                self.control = DaemonControl(self.home, settings, supervisor, access)
-                self._listener = Listener(self.control, None)
-                task_status.started()
-                try:
-                    await self.control.stopping.wait()
-                    await supervisor.shut_down()
-                    await self._listener.close_connections()
-                finally:
-                    self._connections.cancel_scope.cancel()
-                    self._connections = None
+            async with open_holders(self.launcher, self.phantoms, lease, counters) as holders:
+                shared = journal, self.phantoms, holders, settings.providers, settings.supervision, counters
+                slots = ProcessSlots(settings.supervision.max_processes)
+                await self._serve(Resources(*shared, self.home.sessions, slots), task_status)
+            if not self.control.keeps_agents:
+                await self.launcher.sweep()
         self.gone.set()
+
+    async def _serve(self, resources, task_status):
+        async with open_supervisor(resources) as supervisor, trio.open_nursery() as self._connections:
+            access = Access("token", self.settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
+            self.supervisor = supervisor
+            self.control = DaemonControl(self.home, self.settings, supervisor, access)
+            self._listener = Listener(self.control, None)
+            task_status.started()
+            try:
+                await self.control.stopping.wait()
+                await supervisor.shut_down(for_a_successor=self.control.keeps_agents)
+                await self._listener.close_connections()
+            finally:
+                self._connections.cancel_scope.cancel()
+                self._connections = None
 
     def plug(self):
         if self._connections is None:

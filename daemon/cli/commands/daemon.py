@@ -1,5 +1,6 @@
 """`daemon`, `serve`, `token` and `backup`: the daemon itself."""
 
+import os
 import sys
 import time
 from collections import Counter
@@ -11,12 +12,19 @@ from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.home import Home
-from ....protocol.version import VERSION
 from ...system.home_lock import daemon_process
 from ..args.lookup import sessions
 from ..args.options import json_option, pass_target
 from ..connect import systemd
-from ..connect.autostart import Target, connect_if_running, is_running, start_daemon, unless_unreachable
+from ..connect.autostart import (
+    Target,
+    await_daemon,
+    connect_if_running,
+    is_running,
+    start_daemon,
+    unless_unreachable,
+)
+from ..connect.holders import describe_holder, describe_version, waiting_holders
 from ..connect.silence import LocalSilence
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
@@ -53,18 +61,21 @@ def _start(home: Home, as_json: bool) -> None:
     show_result(as_json, {"running": True, **info}, text)
 
 
-def _stop(target: Target, drain: bool, force: bool) -> int | None:
-    """Stop the daemon and wait for it to exit. Returns its pid, or None if it was not running."""
+def _stop(target: Target, request: m.DaemonStop | m.DaemonRestart, force: bool) -> int | None:
+    """Have the daemon exit, and wait until it has. Returns its pid, or None if it was not running."""
+    drain = request.drain
     if force:
         from ..connect.force_stop import force_stop
 
         if drain:
             raise click.UsageError("Give --drain or --force, not both.")
-        return force_stop(_only_local(target, "force it to stop"))
+        home = _only_local(target, "force it to stop")
+        return force_stop(home, for_a_successor=isinstance(request, m.DaemonRestart))
     if (client := _connect_if_running(target)) is None:
         return None
     with client:
-        pid: int = client.call(m.DaemonInfo())["pid"]
+        info = client.call(m.DaemonInfo())
+        pid: int = info["pid"]
         process = None if target.url else daemon_process(Home.find())
         if drain:
             notes = {"running": "", "waiting": ", which waits for you: see `turnkeeper approvals`"}
@@ -72,7 +83,8 @@ def _stop(target: Target, drain: bool, force: bool) -> int | None:
                 for session in sessions(client, state=state):
                     remark(Line(f"Waiting for {session['sessionId']}{note}.", "dim"))
         with unless_unreachable():
-            client.call(m.DaemonStop(drain))
+            # A daemon without holders has no `daemon.restart`.
+            client.call(request if "holders" in info else m.DaemonStop(drain))
             client.next_change()  # Nothing is watched, so this blocks until the daemon hangs up.
     silence = LocalSilence(home := Home.find())
     while not target.url and is_running(home) and daemon_process(home) == process:
@@ -82,11 +94,17 @@ def _stop(target: Target, drain: bool, force: bool) -> int | None:
 
 
 @daemon.command()
+@click.option("--after", type=click.Choice(["crash", "restart"]), hidden=True)
 @json_option
 @pass_target
-def start(target: Target, as_json: bool) -> None:
+def start(target: Target, after: str | None, as_json: bool) -> None:
     """Start the daemon in the background, unless it is running."""
-    _start(_only_local(target, "start it"), as_json)
+    if after:
+        from ..connect.successor import start_after
+
+        start_after(Home.find(), after)
+    else:
+        _start(_only_local(target, "start it"), as_json)
 
 
 @daemon.command()
@@ -99,8 +117,13 @@ def stop(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 
     Running turns end as interrupted, unless you give --drain. Queued prompts run at the next start.
     """
-    pid = _stop(target, drain, force)
+    pid = _stop(target, m.DaemonStop(drain), force)
     text = f"Stopped pid {pid}." if pid else "The daemon is not running."
+    if not target.url and ((force and pid) or Home.find().holder_runs()):
+        from ..connect.force_stop import sweep
+
+        sweep(Home.find())
+        text += "" if pid else " Stopped the agents that it had left running."
     show_result(as_json, {"running": False}, text)
 
 
@@ -110,12 +133,18 @@ def stop(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 @json_option
 @pass_target
 def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
-    """Stop the daemon, and start it again."""
+    """Replace the daemon with a new one, as after an upgrade. Running turns go on."""
+    from ....providers.process.table import marker_variable
     from .setup import checked_config
 
     home = _only_local(target, "restart it")
     checked_config(home.config, " The daemon was left as it is.")
-    _stop(target, drain, force)
+    # An agent has none of the daemon's keys, so the next daemon must not get its environment.
+    by_an_agent = home.state_folder.is_dir() and marker_variable(home.state_folder) in os.environ
+    if by_an_agent and drain:
+        raise click.UsageError("--drain would wait for the turn that this command runs in. Leave it out.")
+    if _stop(target, m.DaemonRestart(drain, start=by_an_agent), force) and by_an_agent and not force:
+        await_daemon(home)
     _start(home, as_json)
 
 
@@ -125,8 +154,11 @@ def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 def status(target: Target, as_json: bool) -> None:
     """Say whether the daemon is running. Exits with 3 if not."""
     if (client := _connect_if_running(target)) is None:
+        holders = waiting_holders(Home.find())
+        lines = [f"A holder waits for it: {describe_holder(holder)}." for holder in holders]
         with ignore_broken_pipe():
-            show_result(as_json, {"running": False}, "The daemon is not running.")
+            result = {"running": False, **({"holders": holders} if holders else {})}
+            show_result(as_json, result, "The daemon is not running.", *map(Line, lines))
         sys.exit(UNREACHABLE)
     with client:
         info = client.call(m.DaemonInfo())
@@ -134,12 +166,12 @@ def status(target: Target, as_json: bool) -> None:
             show_json({"running": True, **info})
             return
         states = Counter(session["state"] for session in sessions(client))
-    version = info["versions"]["turnkeeper"]
     facts = [
         ("State", "draining" if info["draining"] else "running"),
         ("Pid", str(info["pid"])),
         ("Address", info["url"]),
-        ("Version", version if version == VERSION else f"{version}, while this command is {VERSION}"),
+        ("Version", describe_version(info, local=not target.url)),
+        *(("Holder", describe_holder(holder)) for holder in info.get("holders", ())),
         ("Sessions", ", ".join(f"{number} {state}" for state, number in states.items()) or "none"),
     ]
     if not target.url:

@@ -22,6 +22,7 @@ from ....protocol.version import VERSION
 from ..args.options import json_option, pass_target
 from ..connect import systemd
 from ..connect.autostart import Target, connect_if_running, is_running
+from ..connect.holders import describe_holder, is_replaced, waiting_holders
 from ..connect.silence import NotAnswering
 from ..exit_status import FAILED
 from ..terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
@@ -86,9 +87,11 @@ def _service(home: Home, pid: int | None) -> Iterator[Finding]:
         yield Finding("ok", "service", f"It is {state}, and outlives your logins.")
 
 
-def _daemon(info: JsonObject) -> Finding:
+def _daemon(info: JsonObject, *, local: bool = False) -> Finding:
     if (version := info["versions"]["turnkeeper"]) != VERSION:
         return Finding("note", "daemon", f"It is version {version}, and this command is {VERSION}.", _RESTART)
+    if local and is_replaced(info):
+        return Finding("note", "daemon", f"It runs another copy of {VERSION} than is installed.", _RESTART)
     if info.get("configChanged"):
         text = "config.toml has changed, and the daemon still has the old settings."
         return Finding("problem", "daemon", text, "turnkeeper daemon reload")
@@ -196,8 +199,14 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     try:
         if client := connect_if_running(home):
             with client:
-                yield _daemon(info := client.call(m.DaemonInfo()))
+                yield _daemon(info := client.call(m.DaemonInfo()), local=True)
                 pid = info["pid"]
+            for holder in info.get("holders", ()):
+                yield Finding("ok", "holder", f"Running as {describe_holder(holder)}.")
+        else:
+            for holder in waiting_holders(home):
+                text = f"It waits for a daemon, and will soon stop its agents: {describe_holder(holder)}."
+                yield Finding("problem", "holder", text, "turnkeeper daemon start")
     except NotAnswering as exc:
         yield Finding("problem", "daemon", exc.fault, exc.fix)
     except Unreachable as exc:

@@ -17,6 +17,7 @@ from ....providers.registry import describe_provider
 from ... import app
 from ...config import Config
 from ...system import logs
+from ..connect import successor
 from ..connect.autostart import as_typed
 from ..terminal.text import failure, printable
 from .setup import not_installed
@@ -36,17 +37,29 @@ def serve(*, detach: bool) -> None:
 
 def _serve_foreground(home: Home) -> None:
     logs.begin()
+    restarter, under_systemd = successor.restarter(home), "NOTIFY_SOCKET" in os.environ
     try:
-        app.serve(home, partial(_announce, home))
+        restart = app.serve(home, partial(_announce, home))
     except* app.START_FAILURES as group:
         raise failure(str(first_cause(group))) from None
+    if restart and under_systemd:
+        sys.exit(os.EX_TEMPFAIL)  # The unit restarts the daemon on this status.
+    if restart:
+        restarter.restart()
 
 
 def _serve_detached(home: Home) -> None:
     """Serve for `autostart`, which reads stdout to its end. Only a failure to start is written there."""
     if os.fork():
         os._exit(0)  # The daemon must not stay the child of a long-lived caller, such as an editor.
-    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+    for number in (
+        signal.SIGINT,
+        signal.SIGHUP,
+        signal.SIGQUIT,
+        signal.SIGTERM,
+        signal.SIGCHLD,
+        signal.SIGUSR2,
+    ):
         signal.signal(number, signal.SIG_DFL)  # Or agents would inherit the caller's ignored signals.
     with (
         os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace") as report,
@@ -54,9 +67,18 @@ def _serve_detached(home: Home) -> None:
     ):
         os.dup2(null.fileno(), 1)
         os.dup2(null.fileno(), 2)
+        restarter = successor.restarter(home)
+
+        def announce(url: str, config: Config) -> None:
+            restarter.arm()  # Nothing else watches over a daemon that was started on demand.
+            report.close()
+
         try:
             logs.begin(home.log)
-            app.serve(home, lambda *_: report.close())
+            if app.serve(home, announce):
+                restarter.restart()
+            else:
+                restarter.disarm()
         except* (*app.START_FAILURES, OSError) as group:
             if report.closed:
                 raise

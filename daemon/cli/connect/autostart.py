@@ -149,6 +149,13 @@ def start_daemon(home: Home) -> bool:
     return started
 
 
+def await_daemon(home: Home) -> None:
+    """Give a daemon that something else is about to start the time to take the home."""
+    deadline = time.monotonic() + _RECONNECT_SECONDS
+    while not is_running(home) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
 def _answers(home: Home) -> bool:
     with unless_unreachable():
         WebSocket.local("/rpc", home, LocalSilence(home)).close()
@@ -198,12 +205,14 @@ def _launch(home: Home, silence: LocalSilence) -> str:
     """Launch the daemon. Returns the explanation to show if the daemon then turns out not to be running."""
     import subprocess
 
+    from ....providers.process.table import marker_variable
     from . import systemd
 
     if systemd.manages(home):
         systemd.start()
         return f"`turnkeeper doctor` or `journalctl --user -u {systemd.SERVICE}` says why."
     env = {name: value for name, value in os.environ.items() if not _CALLER_VARIABLES.fullmatch(name)}
+    env.pop(marker_variable(home.state_folder), None)  # Or the daemon would end with the calling agent.
     if home.is_explicit:
         env["TURNKEEPER_HOME"] = str(home.state_folder)
     try:

@@ -8,6 +8,7 @@ import psutil
 import trio
 
 from ....protocol.home import Home
+from ....providers.holder.launch import Launcher
 from ....providers.process.kill import KILL_SECONDS
 from ....providers.process.manager import ProcessTreeManager
 from ...system import home_files
@@ -19,8 +20,8 @@ from . import systemd
 _GRACE_SECONDS = 5
 
 
-def force_stop(home: Home) -> int | None:
-    """End the daemon and its agents. Returns its pid, or None if it was not running."""
+def force_stop(home: Home, *, for_a_successor: bool = False) -> int | None:
+    """End the daemon, but not its holders. Returns its pid, or None if it was not running."""
     if not (process := daemon_process(home)):
         if is_running(home):
             raise failure(
@@ -28,18 +29,22 @@ def force_stop(home: Home) -> int | None:
                 "Run this as its user, and in its container if it has one."
             )
         return None
-    if systemd.runs(home, process.pid):
+    home.address.unlink(missing_ok=True)  # Or the kill would be taken for a crash, and the daemon restarted.
+    if not for_a_successor and systemd.runs(home, process.pid):
         systemd.systemctl("stop", "--no-block", systemd.SERVICE)  # Or systemd would restart it after a kill.
     # A stopped process cannot act on SIGTERM until it is continued.
     if not (
-        _ends(process, _GRACE_SECONDS, signal.SIGTERM, signal.SIGCONT)
+        _ends(process, _GRACE_SECONDS, signal.SIGUSR2 if for_a_successor else signal.SIGTERM, signal.SIGCONT)
         or _ends(process, KILL_SECONDS, signal.SIGKILL)
     ):
         raise failure(f"The daemon (pid {process.pid}) survived SIGKILL. It may be waiting for a disk.")
-    # The daemon's watcher may be frozen too. If a new daemon has taken the home, that one sweeps instead.
-    with suppress(home_files.HomeUnusable), home_files.occupied(home):
-        trio.run(_sweep, home)
     return process.pid
+
+
+def sweep(home: Home) -> None:
+    """Kill the holders and agents that a dead daemon has left. If a new daemon has the home, they are its."""
+    with suppress(home_files.HomeUnusable), home_files.occupied(home):
+        trio.run(Launcher(home, ProcessTreeManager(home.state_folder, kill_grace=1)).sweep)
 
 
 def _ends(process: psutil.Process, seconds: float, *signals: signal.Signals) -> bool:
@@ -54,8 +59,3 @@ def _ends(process: psutil.Process, seconds: float, *signals: signal.Signals) -> 
                 return False
             time.sleep(0.02)
     return True
-
-
-async def _sweep(home: Home) -> None:
-    async with ProcessTreeManager(home.state_folder, kill_grace=1).tended():
-        pass

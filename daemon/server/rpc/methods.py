@@ -28,7 +28,9 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.DaemonReload():
             result = {"restartNeeded": control.reload()}
         case m.DaemonStop(drain):
-            (control.draining if drain else control.stopping).set()
+            control.end("stop", drain=drain)
+        case m.DaemonRestart(drain, start):
+            control.end("restart" if start else "leave", drain=drain)
         case m.DaemonBackup(path):
             result = {"path": path, "bytes": await control.back_up(Path(path))}
         case m.ProviderList():
@@ -54,7 +56,7 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             text, rest = sessions.excerpt(request)
             result = {"text": text, "next": rest}
         case m.SessionStderr(id):
-            result = {"text": sessions.stderr(id)}
+            result = {"text": await sessions.stderr(id)}
         case m.SessionConfigure(id) | m.SessionSuspend(id) | m.SessionArchive(id):
             await sessions.change(request)
             result = await _session(sessions, id)

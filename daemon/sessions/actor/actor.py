@@ -1,11 +1,11 @@
 """The one task that owns a session: it steps the machine, commits, and only then acts.
 
-It waits for the disk, and briefly for the approval rules, but never for an agent or a client. Spawning,
-reading, writing and killing happen in child tasks, which report to the mailbox under their generation.
+It waits for the disk, and briefly for the approval rules and the holder, but never for an agent or a client.
+Spawning, reading and killing happen in child tasks, which report to the mailbox under their generation.
 """
 
+import math
 import time
-from collections.abc import Awaitable, Callable
 from typing import assert_never
 
 import trio
@@ -15,14 +15,17 @@ from ....protocol import acp, methods
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
+from ....providers.holder.messages import Batch, Start
+from ....providers.holder.remote_agent import RemoteAgent
 from ....providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
-from ....providers.link.link import Link
+from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ...hooks.runner import Notifier
 from ...store.journal import StorageFailed
 from ...system.side_tasks import contained
 from ..core import machine, timeouts
 from ..core.inputs import (
+    Adopt,
     AgentReports,
     Command,
     Detached,
@@ -35,8 +38,8 @@ from ..core.inputs import (
     WaitingForProcessSlot,
     precedent_of,
 )
-from ..core.state import State, Stopping
-from ..core.step import Deliver, Effect, Kill, Refuse, Reply, Rules, Send, Spawn, Step
+from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
+from ..core.step import Effect, Kill, Refuse, Reply, Rules, Spawn, Step
 from . import files, log_lines, snapshot
 from .auto_approve import apply_rules
 from .digest import digest
@@ -74,10 +77,9 @@ class Actor:
         self._notifier = notifier
         self._nursery = nursery
         self._folder = resources.folders / self._id
-        #: The provider and the link of the latest process.
-        self._provider: Provider | None = None
-        self._link: Link | None = None
-        self._link_scope = trio.CancelScope()
+        #: The provider of the latest process, and the scope of the task that starts it and relays reports.
+        self._provider: Provider | None = resources.providers.get(state.profile.provider)
+        self._relay_scope = trio.CancelScope()
 
     async def run(self, problem: Problem | None) -> None:
         """Serve until the session is dormant. `problem` is what made the previous actor fail, if one did."""
@@ -85,20 +87,26 @@ class Actor:
             exists = True
             if problem and not self._state.dormant:
                 exists = await self._handle(Command(object(), Recover(problem)))
+            elif self._mailbox:
+                # No stored timer may fire before the first command has said what became of the process.
+                exists = await self._handle(await self._mailbox.receive(math.inf))
             self._resources.unrecorded.pop(self._id, None)
             while exists and (self._mailbox or not self._state.dormant):
+                if self._state.leaving == "restart" and not self._state.awaiting_exit:
+                    await trio.sleep_forever()  # The rest is for the next daemon.
                 exists = await self._handle(await self._mailbox.receive(self._state.deadline))
             if not exists:
                 self._mailbox.refuse_all(Refused(Reason.NOT_FOUND, "The session has been deleted."))
-        except BaseException:
-            # Whatever went wrong, and whether or not it can be recorded, no agent runs unsupervised.
-            if self._state.process:
-                with trio.CancelScope(shield=True):
-                    await self._resources.trees.tree(self._id, self._state.generation).kill()
-            raise
         finally:
             self._resources.process_slots.release(self._id)
-            self._resources.tails.pop(self._id, None)
+
+    @property
+    def _agent(self) -> RemoteAgent:
+        """The process of the current generation. If no holder has it, it can still be killed."""
+        agents, name = self._resources.agents, tree_name(self._id, self._state.generation)
+        if self._id not in agents or agents[self._id].name != name:
+            agents[self._id] = self._resources.holders.agent(name)
+        return agents[self._id]
 
     def _rules(self, essential: bool) -> Rules:
         settings = self._resources.supervision
@@ -115,8 +123,7 @@ class Actor:
     async def _handle(self, input: Input) -> bool:
         """Returns whether the session still exists."""
         if timeouts.may_suspend(self._state, input):
-            tree = self._resources.trees.tree(self._id, self._state.generation)
-            await self._handle(Detached(tuple(await tree.detached())))
+            await self._handle(Detached(tuple(await self._agent.detached())))
         try:
             step = await self._commit(input)
         except Refused as refusal:
@@ -126,6 +133,7 @@ class Actor:
                 raise
             self._mailbox.answer(input.ticket, refusal)
             return True
+        self._confirm(input)
         self._state = step.state
         for effect in step.effects:
             await self._perform(effect, step.events)
@@ -133,6 +141,21 @@ class Actor:
         log_lines.log(self._id, step.events)
         self._notify(step.events)
         return not step.erase
+
+    def _confirm(self, committed: Input) -> None:
+        """Tell the holder what has been committed, so that it can forget it or go on from there."""
+        match committed:
+            case AgentReports(self._state.generation):
+                self._agent.committed(committed.batch)
+            case Killed(self._state.generation, survivors=()):
+                self._agent.release()
+            case Command(request=Adopt()):
+                self._resources.process_slots.take(self._id, self._evict)
+                self._agent.follow(self._state.batch)
+                self._nursery.start_soon(self._relay, self._agent, self._state.generation, self._relay_scope)
+
+    def _evict(self) -> None:
+        self._mailbox.post(Evict())
 
     def _notify(self, new: list[Event]) -> None:
         if hooks := self._resources.unattended.hooks:
@@ -157,8 +180,8 @@ class Actor:
         journal = self._resources.journal
         if isinstance(input, Command) and (landmark := precedent_of(input.request)):
             input = evolve(input, precedent=journal.find(self._id, *landmark))
-        elif isinstance(input, Tick) and self._link:
-            input = evolve(input, backlog=self._link.backlog or self._mailbox.holds_reports)
+        elif isinstance(input, Tick) and isinstance(self._state.process, Starting | Ready):
+            input = evolve(input, backlog=await self._agent.has_backlog() or self._mailbox.holds_reports)
         rules = self._rules(essential := _is_essential(input))
         step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
         await apply_rules(step, self._resources.unattended.rules)
@@ -179,43 +202,44 @@ class Actor:
             case Spawn():
                 self._spawn(effect)
             case Deliver(turn_id, with_digest):
-                assert self._link
                 blocks = _prompt_among(new, turn_id) or self._resources.journal.prompt(self._id, turn_id)
                 if with_digest:
                     blocks = [acp.text_block(await digest(self._resources.journal, self._state)), *blocks]
-                self._link.order(Prompt(turn_id, blocks))
+                self._agent.order(Prompt(turn_id, blocks))
             case Send(order):
-                assert self._link
-                self._link.order(order)
+                self._agent.order(order)
             case Kill(generation):
-                self._nursery.start_soon(self._kill, generation, self._link_scope)
+                self._relay_scope.cancel()
+                if not self._agent.held_somewhere:
+                    # The spawn may still wait for a process slot, and must not take one now.
+                    self._resources.process_slots.release(self._id)
+                self._nursery.start_soon(self._kill, self._agent, generation)
             case _:
                 assert_never(effect)
 
     def _spawn(self, spawn: Spawn) -> None:
         slots = self._resources.process_slots
         slots.release(self._id)  # One step can end a process and start the next.
-        slot = slots.claim(self._id, lambda: self._mailbox.post(Evict()))
+        slot = slots.claim(self._id, self._evict)
         if not slot.is_set():
             self._mailbox.post(WaitingForProcessSlot(spawn.generation))
-        self._link, self._link_scope = None, trio.CancelScope()
-        self._nursery.start_soon(self._run_link, spawn, slot, self._link_scope)
+        self._relay_scope = scope = trio.CancelScope()
+        self._nursery.start_soon(self._start, self._agent, spawn, slot, scope)
 
-    async def _run_link(self, spawn: Spawn, slot: trio.Event, scope: trio.CancelScope) -> None:
-        async def deliver(reports: list[Report]) -> None:
-            await self._mailbox.deliver(AgentReports(spawn.generation, reports))
-
+    async def _start(
+        self, agent: RemoteAgent, spawn: Spawn, slot: trio.Event, scope: trio.CancelScope
+    ) -> None:
         with scope:
             await slot.wait()
             try:
-                self._link = self._make_link(spawn, deliver)
+                await self._resources.holders.start(agent, self._describe_start(agent, spawn))
             except Refused as refusal:
-                await deliver([Lost(Problem(Reason.START_FAILED, str(refusal)))])
+                lost = Lost(Problem(Reason.START_FAILED, str(refusal)))
+                self._mailbox.post(AgentReports(spawn.generation, [lost]))
             else:
-                self._resources.tails[self._id] = self._link.tail
-                await self._link.run()
+                await self._relay(agent, spawn.generation, trio.CancelScope())
 
-    def _make_link(self, spawn: Spawn, deliver: Callable[[list[Report]], Awaitable[None]]) -> Link:
+    def _describe_start(self, agent: RemoteAgent, spawn: Spawn) -> Start:
         resources, profile, opening = self._resources, self._state.profile, spawn.opening
         self._provider = provider = resources.providers.get(profile.provider)
         if provider is None:
@@ -224,25 +248,18 @@ class Actor:
         if profile.has_mcp_servers:
             opening = evolve(opening, mcp_servers=files.load_mcp_servers(self._folder))
         command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
-        tree, timeout = resources.trees.tree(self._id, spawn.generation), resources.supervision.start_timeout
-        return Link(
-            command,
-            opening,
-            provider.translator(opening),
-            tree,
-            timeout,
-            deliver,
-            resources.counters,
-            resources.read_scheduler,
-        )
+        return Start(agent.name, profile.provider, command, opening, resources.supervision.start_timeout)
 
-    async def _kill(self, generation: int, link_scope: trio.CancelScope) -> None:
-        if self._link is None:
-            link_scope.cancel()  # The spawn still waits for a process slot, and must not take one now.
-            self._resources.process_slots.release(self._id)
-        # The link keeps reading during the kill, so that a full pipe cannot hold up an orderly exit.
-        result = await self._resources.trees.tree(self._id, generation).kill()
-        link_scope.cancel()
+    async def _relay(self, agent: RemoteAgent, generation: int, scope: trio.CancelScope) -> None:
+        async def deliver(reports: list[Report], batch: Batch | None) -> None:
+            progress = (batch.number, batch.orders) if batch else ()
+            await self._mailbox.deliver(AgentReports(generation, reports, *progress))
+
+        with scope:
+            await agent.relay(deliver)
+
+    async def _kill(self, agent: RemoteAgent, generation: int) -> None:
+        result = await agent.kill()
         if isinstance(result, Gone):
             self._mailbox.post(Killed(generation, result.status, detached=tuple(result.detached)))
         else:

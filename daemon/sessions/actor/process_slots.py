@@ -32,6 +32,10 @@ class ProcessSlots:
         self._rearrange()
         return slot.granted
 
+    def take(self, session_id: str, evict: Callable[[], None]) -> None:
+        """Count a process that is running already, even if that exceeds the limit."""
+        self._taken[session_id] = _Slot(evict)
+
     def report(self, session_id: str, idle_since: float | None, *, leaving: bool) -> None:
         if (slot := self._taken.get(session_id)) and (slot.idle_since, slot.leaving) != (idle_since, leaving):
             slot.idle_since, slot.leaving = idle_since, leaving

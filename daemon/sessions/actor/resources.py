@@ -7,10 +7,10 @@ from pathlib import Path
 from attrs import define, field
 
 from ....protocol.errors import Problem
+from ....providers.holder.pool import Holders
+from ....providers.holder.remote_agent import RemoteAgent
 from ....providers.interface import Provider
-from ....providers.link.pacing import ReadScheduler
 from ....providers.process.manager import TreeManager
-from ....providers.tail import Tail
 from ...config import Supervision, Unattended
 from ...store.journal import Journal
 from .process_slots import ProcessSlots
@@ -21,7 +21,9 @@ class Resources:
     """A reload replaces the parts that come from the config."""
 
     journal: Journal
+    #: For the daemon's own programs, such as git and hooks. Agents run in `holders`.
     trees: TreeManager
+    holders: Holders
     providers: Mapping[str, Provider]
     supervision: Supervision
     counters: Counter[str]
@@ -29,8 +31,7 @@ class Resources:
     folders: Path
     process_slots: ProcessSlots = field(factory=ProcessSlots)
     unattended: Unattended = field(factory=Unattended)
-    read_scheduler: ReadScheduler = field(factory=ReadScheduler)
-    #: The stderr of each session's latest process, for as long as its actor is awake.
-    tails: dict[str, Tail] = field(factory=dict)
+    #: Each session's latest process, for as long as the session is awake.
+    agents: dict[str, RemoteAgent] = field(factory=dict)
     #: For each session whose actor has failed, and cannot even record that: the cause.
     unrecorded: dict[str, Problem] = field(factory=dict)

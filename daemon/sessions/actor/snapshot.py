@@ -1,32 +1,54 @@
 """A session's state, to and from its rows in the journal.
 
 Each open tool call, approval and question, and each queued turn, is an item with a row of its own. So what
-a step writes depends on what it changes, and not on how much is open.
+a step writes depends on what it changes, and not on how much is open. Each field of a tool call is cut into
+pieces, which are items too. So output that grows is written once, though each update holds all of it.
 """
 
+import json
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import zip_longest
 from operator import attrgetter
+from typing import Any
 
 import attrs
 
 from ....protocol import text
-from ....protocol.convert import UNWRITTEN, make_converter, tag_union
+from ....protocol.convert import make_converter, tag_union
 from ....protocol.limits import JSON_DEPTH
+from ....providers.interface import CLOSED, Order
 from ...store.journal import Item, Snapshot
-from ..core.state import OpenApproval, OpenQuestion, OpenTool, Process, Profile, State, Turn
+from ..core.state import (
+    HIDDEN,
+    Deliver,
+    OpenApproval,
+    OpenQuestion,
+    OpenTool,
+    Process,
+    Profile,
+    Send,
+    State,
+    Turn,
+)
 
 #: The dictionaries of `State` that are stored as items. An item's kind is its dictionary's name.
-_KINDS = {"tools": OpenTool, "approvals": OpenApproval, "questions": OpenQuestion}
+_KINDS = {"tools": OpenTool, "closed_tools": OpenTool, "approvals": OpenApproval, "questions": OpenQuestion}
 #: The item of a queued turn says which end of the queue the turn joined.
 _FRONT, _BACK = '"front"', '"back"'
+_PIECE_CHARACTERS = 16 * 1024
 
-_converter = make_converter()
-tag_union(_converter, Turn | None)
-tag_union(_converter, Process | None)
-# Observers are told whenever the activity is written. No description of a session shows its tool calls.
-_observed = attrgetter(
-    *(field.name for field in attrs.fields(State) if field.metadata != UNWRITTEN and field.name != "tools")
+# JSON has no infinity, so a timer that is not running is left out.
+_converter = make_converter(omit=(None, math.inf, -math.inf))
+for _union in (Turn | None, Process | None, Order, Deliver | Send):
+    tag_union(_converter, _union)
+_converter.register_unstructure_hook_func(lambda cls: cls == frozenset[str], sorted)
+# No description of a session shows its tool calls.
+_shown = attrgetter(
+    "queue", "approvals", "questions", *(field.name for field in attrs.fields(State) if not field.metadata)
 )
+_hidden = attrgetter(*(field.name for field in attrs.fields(State) if field.metadata == HIDDEN))
 
 
 def _encode(value: object) -> str:
@@ -40,6 +62,35 @@ def _changed_items(kind: str, new: Mapping[str, object], old: Mapping[str, objec
     for name in [name for name, value in new.items() if value is not old.get(name)]:
         if (encoded := _encode(new[name])) != _encode(old.get(name)):
             yield Item(kind, name, encoded)
+
+
+def _stored_fields(tool: OpenTool | None) -> Mapping[str, Any]:
+    """Of a closed call, only the fields that no event has recorded yet are needed."""
+    if tool is None:
+        return {}
+    return {name: tool.call[name] for name in tool.held} if tool.status in CLOSED else tool.call
+
+
+def _pieces(fields: Mapping[str, Any], name: str) -> list[str]:
+    whole = text.dumps(fields[name]) if name in fields else ""
+    return [whole[start : start + _PIECE_CHARACTERS] for start in range(0, len(whole), _PIECE_CHARACTERS)]
+
+
+def _changed_calls(state: State, before: State) -> Iterator[Item]:
+    new: dict[str, OpenTool] = {}
+    old: dict[str, OpenTool] = {}
+    for now, then in (state.tools, before.tools), (state.closed_tools, before.closed_tools):
+        if now is not then:
+            new |= {tool.id: tool for ref, tool in now.items() if tool is not then.get(ref)}
+            old |= {tool.id: tool for ref, tool in then.items() if tool is not now.get(ref)}
+    for tool_id in new | old:
+        fields, earlier = _stored_fields(new.get(tool_id)), _stored_fields(old.get(tool_id))
+        for name in {**fields, **earlier}:
+            if name not in fields or name not in earlier or fields[name] is not earlier[name]:
+                pairs = enumerate(zip_longest(_pieces(fields, name), _pieces(earlier, name)))
+                yield from (
+                    Item("calls", f"{tool_id} {name} {n}", is_) for n, (is_, was) in pairs if is_ != was
+                )
 
 
 def _changed_queue(new: list[str], old: list[str]) -> Iterator[Item]:
@@ -56,16 +107,17 @@ def write(state: State, before: State | None = None) -> Snapshot:
     """With `before`, the parts that have not changed since are None, and so are left as they are stored."""
     before = before or State()
     same_profile = before.profile is state.profile
-    same_activity = same_profile and _observed(state) == _observed(before)
-    items = list(_changed_queue(state.queue, before.queue))
+    shown = not same_profile or _shown(state) != _shown(before)
+    items = [*_changed_queue(state.queue, before.queue), *_changed_calls(state, before)]
     for kind in _KINDS:
         items += _changed_items(kind, getattr(state, kind), getattr(before, kind))
     return Snapshot(
         label=state.label,
         dormant=state.dormant,
         profile=None if same_profile else _encode(state.profile),
-        activity=None if same_activity else _encode(state),
+        activity=_encode(state) if shown or _hidden(state) != _hidden(before) else None,
         items=items,
+        shown=shown,
     )
 
 
@@ -74,9 +126,16 @@ def read(profile: str, activity: str, seq: int, items: Iterable[Item]) -> State:
     state = _converter.structure(text.loads(activity, 2 * JSON_DEPTH), State)
     state.profile = _converter.structure(text.loads(profile, 2 * JSON_DEPTH), Profile)
     state.seq = seq
+    calls: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for kind, name, value in items:
+        assert value is not None
         if kind == "queue":
             state.queue.insert(0 if value == _FRONT else len(state.queue), name)
-        elif value is not None:
+        elif kind == "calls":
+            tool_id, field, _ = name.split()
+            calls[tool_id][field].append(value)
+        else:
             getattr(state, kind)[name] = _converter.structure(text.loads(value, 2 * JSON_DEPTH), _KINDS[kind])
+    for tool in (*state.tools.values(), *state.closed_tools.values()):
+        tool.call.update({field: json.loads("".join(pieces)) for field, pieces in calls[tool.id].items()})
     return state

@@ -48,12 +48,12 @@ def configure(step: Step, ticket: Ticket, values: JsonObject) -> None:
     for name in _names_to_set(values):
         if error := _validation_error(step.state.profile.options, name, values[name]):
             raise Refused(Reason.INVALID_PARAMS, error)
-    step.state.changes += (Change(ticket, values, _names_to_set(values)),)
+    step.state.changes += (Change(values, _names_to_set(values), ticket=ticket),)
 
 
 def restore(step: Step, values: JsonObject) -> None:
     """Queue these values to be set again, ahead of any change that a client has asked for."""
-    restorations = (Change(None, {name: values[name]}, (name,)) for name in _names_to_set(values))
+    restorations = (Change({name: values[name]}, (name,), restoring=True) for name in _names_to_set(values))
     step.state.changes = (*restorations, *step.state.changes)
 
 
@@ -107,7 +107,7 @@ def tick(step: Step, at: float) -> None:
 
 def _complete(step: Step, change: Change) -> None:
     step.state.changes = step.state.changes[1:]
-    if change.ticket is not None:
+    if not change.restoring:
         profile = step.state.profile
         merged = [*profile.chosen.items(), *change.values.items()]
         chosen = {_id_of(profile.options, name): value for name, value in merged}
@@ -120,7 +120,7 @@ def _fail(step: Step, problem: Problem, *, may_yet_apply: bool = False) -> None:
     state = step.state
     change, state.changes = state.changes[0], state.changes[1:]
     name, options = change.todo[0], state.profile.options
-    if change.ticket is not None:
+    if not change.restoring:
         step.refuse(change.ticket, Refused.because(problem))
         restore(step, {done: value for done, value in change.undo.items() if may_yet_apply or done != name})
     elif state.awaiting_ready:

@@ -55,11 +55,11 @@ def retire(step: Step, reason: str, problem: Problem | None = None) -> None:
     step.effects.append(Kill(state.generation))
     tool_calls.lapse_approvals(step, None, "daemon")
     tool_calls.close_tools(step, None, "failed" if problem else "cancelled")
-    state.message = None
+    state.message, state.outbox = None, ()
 
     problem = problem or Problem(Reason.AGENT_EXITED, f"The agent was stopped ({reason}). Try again.")
-    begun = [change.ticket for change in state.changes if change.sent and change.ticket is not None]
+    begun = [change.ticket for change in state.changes if change.sent and not change.restoring]
     for ticket in (*state.awaiting_ready, *begun):
         step.refuse(ticket, Refused.because(problem))
     state.awaiting_ready = ()
-    state.changes = tuple(change for change in state.changes if not change.sent and change.ticket is not None)
+    state.changes = tuple(change for change in state.changes if not change.sent and not change.restoring)

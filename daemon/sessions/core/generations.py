@@ -8,8 +8,8 @@ from ....providers.interface import Lost, Opened, Opening
 from . import config_options, tool_calls
 from .endings import end_turn, retire
 from .inputs import Killed
-from .state import Cancelling, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
-from .step import Deliver, Spawn, Step
+from .state import Cancelling, Deliver, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
+from .step import Spawn, Step
 
 #: A conversation is given up after this many failures in a row to resume it. An exit or a time-out suggests
 #: that the conversation itself is damaged. An error reply more often has a passing cause, so it gets longer.
@@ -36,7 +36,8 @@ def advance(step: Step) -> None:
                 profile.cwd, [], resume, profile.options, with_history=_importing(state), usage=state.usage
             )
             state.generation += 1
-            state.process = Starting(None)
+            state.process, state.tool_began_at = Starting(None), -math.inf
+            state.batch, state.orders_seen, state.outbox = 0, 0, ()
             step.effects.append(Spawn(state.generation, opening))
         case Stuck(reason=reason):
             retire(step, reason)
@@ -46,7 +47,7 @@ def advance(step: Step) -> None:
                 step.reply(ticket)
             state.awaiting_ready = ()
             if isinstance(state.turn, Preparing):
-                step.effects.append(Deliver(state.turn.id, with_digest=state.memory == "journal"))
+                step.issue(Deliver(state.turn.id, with_digest=state.memory == "journal"))
                 state.turn, state.message = Running(state.turn.id), None
                 if state.memory == "none":
                     state.memory = "agent"

@@ -36,6 +36,25 @@ class Recover:
 
     #: Why that actor failed, or None if the whole daemon stopped.
     problem: Problem | None = None
+    #: Whether a turn whose prompt the agent never got goes on, in a new process.
+    keep_undelivered: bool = False
+    #: The version of the holder that had the agent, if this daemon cannot speak to that holder.
+    incompatible_holder: str | None = None
+
+
+@frozen
+class Adopt:
+    """The process has outlived the last daemon. Carry on with it."""
+
+    #: How many orders its holder has received.
+    orders_seen: int
+    #: How long there was no daemon, in seconds.
+    away: float
+
+
+@frozen
+class Leave:
+    """A successor will carry on. Suspend the agent if it is idle, and otherwise leave it as it is."""
 
 
 @frozen
@@ -61,6 +80,8 @@ Request: TypeAlias = (
     | Discard
     | UseMcpServers
     | Recover
+    | Adopt
+    | Leave
     | Drain
     | Shutdown
 )
@@ -92,6 +113,10 @@ def precedent_of(request: Request) -> tuple[str, str] | None:
 class AgentReports:
     generation: int
     reports: list[Report]
+    #: The number of the last batch among these, and how many orders the holder had by then. 0 if the
+    #: reports are the daemon's own.
+    batch: int = 0
+    orders_seen: int = 0
 
 
 @frozen

@@ -33,9 +33,19 @@ from ....protocol import events, methods
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import clip, dumps
 from ....providers import interface as reports
-from . import config_options, generations, inputs, questions, timeouts, tool_calls, tool_output, turns
-from .endings import drop_queued, end_turn, retire
-from .state import Ready, Starting, State, Stopping, Stuck
+from . import (
+    config_options,
+    generations,
+    inputs,
+    questions,
+    restarts,
+    timeouts,
+    tool_calls,
+    tool_output,
+    turns,
+)
+from .endings import drop_queued, retire
+from .state import Ready, Starting, State, Stopping
 from .step import Rules, Step
 
 #: The shortest and the longest time for which a due timer waits for the agent's unread output.
@@ -50,6 +60,7 @@ def take(state: State, input: inputs.Input, rules: Rules, now: float, time: floa
         case inputs.AgentReports(generation, batch):
             if generation == state.generation:
                 timeouts.note_activity(step)
+                restarts.note_progress(step.state, input)
             for report in batch:
                 if generation == state.generation and isinstance(step.state.process, (Starting, Ready)):
                     _handle_report(step, report)
@@ -164,21 +175,15 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
         case inputs.Drain():
             state.leaving = state.leaving or "drain"
             state.awaiting_drain += (ticket,)
-        case inputs.Shutdown():
-            retire(step, "shutdown")
-            end_turn(step, "interrupted")
-            # A provisional session with a worktree is left for the next start, which has time to remove both.
-            erased = state.leaving == "delete" or (state.provisional and not state.unused_worktree)
-            state.leaving = "delete" if erased else "shutdown"
-            state.awaiting_exit += (ticket,)
-        case inputs.Recover(problem):
-            if isinstance(process := state.process, Stopping):
-                # The kill in progress ended with the old actor. From Stuck, `retire` starts the kill again.
-                state.process = Stuck(process.pid, process.reason, process.announced)
-            retire(step, problem.reason if problem else "interrupted", problem)
-            end_turn(step, "failed" if problem else "interrupted", error=problem)
-            state.leaving = "delete" if state.provisional else None
-            state.awaiting_exit += (ticket,)
+        case inputs.Leave() if not state.provisional and state.leaving != "delete":
+            restarts.leave(step, ticket)
+        case inputs.Leave() | inputs.Shutdown():
+            restarts.shut_down(step, ticket)
+        case inputs.Recover():
+            restarts.recover(step, ticket, request)
+        case inputs.Adopt():
+            restarts.adopt(step, request)
+            step.reply(ticket)
         case _:
             assert_never(request)
 

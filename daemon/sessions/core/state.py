@@ -2,6 +2,8 @@
 
 A field marked UNWRITTEN has no meaning once the actor is gone, and is left out of the snapshot.
 The other fields are the stored format: renaming such a field, or its class, needs a migration.
+Stored timers are times of the machine's monotonic clock. They are used again only if the agent has
+survived, and so only if that clock has not been reset.
 A collection marked AS_ROWS is stored as one row for each item, which is written only when the item changes.
 """
 
@@ -16,9 +18,11 @@ from ....protocol.errors import Problem
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.methods import SessionState, Worktree
 from ....protocol.text import JsonObject
-from ....providers.interface import SetOption
+from ....providers.interface import Order, SetOption
 
 AS_ROWS = {**UNWRITTEN, "as_rows": True}
+#: Field metadata: the field is stored so that another daemon can carry the turn on. No client is shown it.
+HIDDEN = {"hidden": True}
 
 #: Identifies a command until it is answered. The machine only hands a ticket back, in a reply or a refusal.
 Ticket: TypeAlias = object
@@ -42,8 +46,8 @@ class Running:
 @frozen
 class Cancelling:
     id: str
-    deadline: float = field(default=math.inf, metadata=UNWRITTEN)
-    repeat_at: float = field(default=math.inf, metadata=UNWRITTEN)
+    deadline: float = math.inf
+    repeat_at: float = math.inf
 
 
 @frozen
@@ -52,8 +56,8 @@ class Settling:
 
     id: str
     stop_reason: str | None
-    deadline: float = field(default=math.inf, metadata=UNWRITTEN)
-    quiet_at: float = field(default=math.inf, metadata=UNWRITTEN)
+    deadline: float = math.inf
+    quiet_at: float = math.inf
 
 
 Turn: TypeAlias = Preparing | Running | Cancelling | Settling
@@ -90,6 +94,22 @@ class Stuck:
 Process: TypeAlias = Starting | Ready | Stopping | Stuck
 
 
+# Orders for the process. Each stays in the outbox until the holder is known to have it.
+
+
+@frozen
+class Deliver:
+    """Hand a turn's prompt to the agent. The actor finds the prompt among the recorded events."""
+
+    turn_id: str
+    with_digest: bool
+
+
+@frozen
+class Send:
+    order: Order
+
+
 @fast_frozen
 class OpenTool:
     id: str
@@ -98,11 +118,11 @@ class OpenTool:
     #: The call is known not to have run only while this is "asked".
     permission: Literal["unasked", "asked", "allowed"] = "unasked"
     #: The fields of `events.Call` that the agent has reported so far.
-    call: dict[str, Any] = field(factory=dict, metadata=UNWRITTEN)
+    call: dict[str, Any] = field(factory=dict, metadata=AS_ROWS)
     #: For `tool_output`: the characters recorded so far, the fields held back, and whether to send a preview.
-    recorded: int = field(default=0, metadata=UNWRITTEN)
-    held: frozenset[str] = field(default=frozenset(), metadata=UNWRITTEN)
-    preview_due: bool = field(default=False, metadata=UNWRITTEN)
+    recorded: int = 0
+    held: frozenset[str] = frozenset()
+    preview_due: bool = False
 
 
 @frozen
@@ -110,15 +130,15 @@ class OpenApproval:
     ref: str
     tool_ref: str
     turn_id: str | None
-    options: list[JsonObject] = field(factory=list, metadata=UNWRITTEN)
-    expires_at: float = field(default=math.inf, metadata=UNWRITTEN)
+    options: list[JsonObject] = field(factory=list)
+    expires_at: float = math.inf
 
 
 @frozen
 class OpenQuestion:
     ref: str
     turn_id: str | None
-    schema: JsonObject = field(factory=dict, metadata=UNWRITTEN)
+    schema: JsonObject = field(factory=dict)
     blocking: bool = True
 
 
@@ -143,10 +163,11 @@ class Clocks:
 class Change:
     """Config values on their way to the agent, one option at a time."""
 
-    #: None when earlier values are being restored, since no client waits for that.
-    ticket: Ticket | None
     values: JsonObject
     todo: tuple[str, ...]
+    #: Whether earlier values are being set again, which no client has asked for.
+    restoring: bool = False
+    ticket: Ticket = field(default=None, metadata=UNWRITTEN)
     #: The previous values of the options set so far, to restore if a later option is refused.
     undo: JsonObject = field(factory=dict)
     sent: SetOption | None = None
@@ -218,32 +239,40 @@ class State:
     plan_seq: int | None = None
     commands_seq: int | None = None
 
+    #: The last batch of this process's reports that has been handled.
+    batch: int = field(default=0, metadata=HIDDEN)
+    #: How many orders the holder is known to have for this process, and the orders that come after those.
+    orders_seen: int = field(default=0, metadata=HIDDEN)
+    outbox: tuple[Deliver | Send, ...] = field(default=(), metadata=HIDDEN)
+
     #: This turn's most recently closed tool calls. The agent may still add a result to them.
-    closed_tools: dict[str, OpenTool] = field(factory=dict, metadata=UNWRITTEN)
+    closed_tools: dict[str, OpenTool] = field(factory=dict, metadata=AS_ROWS)
     #: The role, the provider's ref and the id of the message that chunks are being added to.
-    message: tuple[str, str | None, str] | None = field(default=None, metadata=UNWRITTEN)
-    last_turn_id: str | None = field(default=None, metadata=UNWRITTEN)
+    message: tuple[str, str | None, str] | None = field(default=None, metadata=HIDDEN)
+    last_turn_id: str | None = field(default=None, metadata=HIDDEN)
     #: Whether the agent has said or done anything in this turn.
-    acted: bool = field(default=False, metadata=UNWRITTEN)
+    acted: bool = field(default=False, metadata=HIDDEN)
     #: When a tool call last opened, or was allowed.
-    tool_began_at: float = field(default=-math.inf, metadata=UNWRITTEN)
+    tool_began_at: float = field(default=-math.inf, metadata=HIDDEN)
     #: Why the daemon itself is stopping this turn.
-    stopped_by: Problem | None = field(default=None, metadata=UNWRITTEN)
-    clocks: Clocks = field(default=Clocks(), metadata=UNWRITTEN)
+    stopped_by: Problem | None = field(default=None, metadata=HIDDEN)
+    clocks: Clocks = field(default=Clocks(), metadata=HIDDEN)
     #: No timer fires before this time, so that the agent's unread output is read first.
     timers_wait_until: float = field(default=-math.inf, metadata=UNWRITTEN)
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: When the back-off after repeated crashes ends, and the next process may be spawned.
     respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: The detached processes, when they were last looked for.
-    detached: tuple[events.DetachedProcess, ...] = field(default=(), metadata=UNWRITTEN)
+    detached: tuple[events.DetachedProcess, ...] = field(default=(), metadata=HIDDEN)
     #: The last generation that had to wait for a process slot.
     waiting_generation: int = field(default=0, metadata=UNWRITTEN)
-    changes: tuple[Change, ...] = field(default=(), metadata=UNWRITTEN)
+    changes: tuple[Change, ...] = field(default=(), metadata=HIDDEN)
     awaiting_ready: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_drain: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_exit: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
-    leaving: Literal["delete", "drain", "shutdown"] | None = field(default=None, metadata=UNWRITTEN)
+    leaving: Literal["delete", "drain", "shutdown", "restart"] | None = field(
+        default=None, metadata=UNWRITTEN
+    )
 
     @property
     def heard_turn_id(self) -> str | None:

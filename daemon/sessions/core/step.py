@@ -9,7 +9,7 @@ from ....protocol import events
 from ....protocol.errors import Refused
 from ....protocol.events import Event
 from ....providers.interface import Opening, Order
-from .state import State, Ticket
+from .state import Deliver, Send, State, Ticket
 
 
 @frozen
@@ -18,19 +18,6 @@ class Spawn:
 
     generation: int
     opening: Opening
-
-
-@frozen
-class Deliver:
-    """Hand a turn's prompt to the agent. The actor finds the prompt among the recorded events."""
-
-    turn_id: str
-    with_digest: bool
-
-
-@frozen
-class Send:
-    order: Order
 
 
 @frozen
@@ -115,7 +102,11 @@ class Step:
             self.state.profile = profile
 
     def send(self, order: Order) -> None:
-        self.effects.append(Send(order))
+        self.issue(Send(order))
+
+    def issue(self, order: Deliver | Send) -> None:
+        self.state.outbox += (order,)
+        self.effects.append(order)
 
     def reply(self, ticket: Ticket, result: object = None) -> None:
         self.effects.append(Reply(ticket, result))

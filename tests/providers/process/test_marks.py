@@ -19,8 +19,8 @@ RAISED_SCORE = min(1000, max(0, int(Path("/proc/self/oom_score_adj").read_text()
 
 @pytest.fixture
 async def tree(tmp_path):
-    async with ProcessTreeManager(tmp_path, 0.05).tended() as manager:
-        yield (tree := manager.tree("s", 1))
+    async with ProcessTreeManager(tmp_path, 0.05).watched() as manager:
+        yield (tree := manager.tree("s:1"))
         await tree.kill()  # This reaps the leader, and closes its pipes.
 
 

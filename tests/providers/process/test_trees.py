@@ -22,8 +22,8 @@ def shell(script):
 
 @pytest.fixture
 async def manager(tmp_path):
-    async with ProcessTreeManager(tmp_path, 0.05).tended() as tended:
-        yield tended
+    async with ProcessTreeManager(tmp_path, 0.05).watched() as watched:
+        yield watched
 
 
 @pytest.mark.parametrize("kind", STRAYS)
@@ -37,7 +37,7 @@ def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(daemon,
 
 @pytest.mark.trio
 async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
-    tree = ProcessTreeManager(tmp_path, 60).tree("s", 1)
+    tree = ProcessTreeManager(tmp_path, 60).tree("s:1")
     leader = await tree.spawn(shell("trap 'exit 5' TERM; echo; while :; do sleep 0.01; done"), "/")
     await leader.stdout.receive_some()
     psutil.Process(leader.pid).suspend()
@@ -46,7 +46,7 @@ async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
 
 @pytest.mark.trio
 async def test_tree_that_keeps_forking_is_killed_whole(manager):
-    tree = manager.tree("s", 1)
+    tree = manager.tree("s:1")
     script = "trap '' TERM; echo; for n in $(seq 300); do (sleep 300 &); done; sleep 300"
     leader = await tree.spawn(shell(script), "/")
     await leader.stdout.receive_some()
@@ -57,19 +57,19 @@ async def test_tree_that_keeps_forking_is_killed_whole(manager):
 
 @pytest.mark.trio
 async def test_kill_that_times_out_names_the_survivors_and_can_be_tried_again(manager, monkeypatch):
-    tree = manager.tree("s", 1)
+    tree = manager.tree("s:1")
     leader = await tree.spawn(shell("exec sleep 300"), "/")
     with monkeypatch.context() as deaf:
         deaf.setattr(kill, "KILL_SECONDS", 0.05)
         deaf.setattr(psutil.Process, "send_signal", lambda *_: None)
         assert await tree.kill() == Survived([leader.pid])
-    assert isinstance(await manager.tree("s", 1).kill(), Gone)
+    assert isinstance(await manager.tree("s:1").kill(), Gone)
 
 
 @pytest.mark.trio
 async def test_kill_that_races_the_spawn_leaves_nothing(manager):
     for generation in range(5):
-        tree = manager.tree("s", generation)
+        tree = manager.tree(f"s:{generation}")
         async with trio.open_nursery() as nursery:
             nursery.start_soon(tree.kill)
             try:
@@ -138,12 +138,12 @@ async def test_program_that_cannot_run_is_explained(manager, tmp_path, text, mod
         program.write_text(text)
         program.chmod(mode)
     with pytest.raises(CannotStart, match=cause):
-        await manager.tree("s", 1).spawn(Command((str(program),), {}), "/")
+        await manager.tree("s:1").spawn(Command((str(program),), {}), "/")
 
 
 @pytest.mark.trio
 async def test_output_that_waits_in_the_pipe_is_known_of(manager):
-    tree = manager.tree("s", 1)
+    tree = manager.tree("s:1")
     leader = await tree.spawn(shell("echo hi; sleep 300"), "/")
     await trio.lowlevel.wait_readable(leader.stdout.fileno())
     assert tree.has_unread_output()

@@ -1,0 +1,51 @@
+"""What `daemon status` and `doctor` say about the versions that are running."""
+
+import socket
+from contextlib import suppress
+
+from ....protocol.home import Home, socket_address
+from ....protocol.text import JsonObject
+from ....protocol.version import VERSION, installation
+
+
+def is_replaced(info: JsonObject) -> bool:
+    """Whether the local daemon that gave this `daemon.info` runs other code than this command does."""
+    return info["versions"]["turnkeeper"] != VERSION or info.get("installation") != installation()
+
+
+def describe_version(info: JsonObject, *, local: bool) -> str:
+    version: str = info["versions"]["turnkeeper"]
+    if not local:
+        return version if version == VERSION else f"{version}, while this command is {VERSION}"
+    if not is_replaced(info):
+        return version
+    installed = VERSION if version != VERSION else f"another copy of {VERSION}"
+    return f"{version}, while {installed} is installed; `turnkeeper daemon restart` switches to it"
+
+
+def describe_holder(holder: JsonObject) -> str:
+    agents = f"{holder['agents']} agent{'' if holder['agents'] == 1 else 's'}"
+    note = "" if holder["current"] else "; it takes no new agents, and ends with its last"
+    return f"pid {holder['pid']}, version {holder['version']}, {agents}{note}"
+
+
+def waiting_holders(home: Home) -> list[JsonObject]:
+    """Ask the holders what they are, for when no daemon can say. This does not extend their lease."""
+    if not (runs := home.holder_runs()):
+        return []
+    from ....providers.holder import messages
+
+    found: list[JsonObject] = []
+    for run in runs:
+        with suppress(OSError, messages.BadFrame), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(1)
+            with socket_address(home.holder_socket(run)) as address:
+                connection.connect(address)
+            connection.sendall(messages.encode(messages.Hello()))
+            connection.shutdown(socket.SHUT_WR)
+            with connection.makefile("rb") as reply:
+                greeting, _ = messages.decode(reply.read()[messages.LENGTH.size :])
+            if isinstance(greeting, messages.Greeting):
+                current = greeting.installation == installation()
+                found.append(greeting.describe(len(greeting.agents), current=current))
+    return found

@@ -1,0 +1,163 @@
+"""One agent in the holder: its link, and the reports that no daemon has acknowledged yet."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+
+import trio
+
+from ...protocol.errors import Problem, Reason, Refused, first_cause
+from ..interface import Lost, Order, Report, Spawned, Translator
+from ..link.link import Link
+from ..link.pacing import ReadScheduler
+from ..process.tree import Gone, Tree
+from .messages import Batch, Held, Query, Result, Start, encode, encode_reports, fit_in_one_batch
+from .wire import Wire
+
+logger = logging.getLogger(__name__)
+
+#: With this much kept for an absent daemon, the agent's output is no longer read.
+KEPT_BYTES = 16 * 1024 * 1024
+#: A daemon is sent no more than this ahead of its commits, so that the answer to a Stop is never far behind.
+_WINDOW_BATCHES, _WINDOW_BYTES = 8, 512 * 1024
+
+
+class HeldAgent:
+    def __init__(self, name: str, tree: Tree) -> None:
+        self._name = name
+        self.tree = tree
+        self._link: Link | None = None
+        self._reading = trio.CancelScope()
+        self._killing = False
+        self._pid: int | None = None
+        self._orders = self._acknowledged = self._noise_lines = 0
+        #: The connection of the daemon that follows this agent, if one does.
+        self._wire: Wire | None = None
+        # Reports wait, encoded, until the window has room. They are then kept as numbered frames.
+        self._waiting: deque[bytes] = deque()
+        self._frames: deque[bytes] = deque()
+        self._waiting_bytes = self._frame_bytes = 0
+        self._changed = trio.Event()
+
+    def describe(self) -> Held:
+        sent = self._acknowledged + len(self._frames)
+        return Held(self._name, self._pid, self.tree.mark, self._orders, self._acknowledged, sent)
+
+    async def run(self, start: Start, translator: Callable[[], Translator], scheduler: ReadScheduler) -> None:
+        with self._reading:
+            try:
+                if not self._killing:
+                    command, opening, timeout = start.command, start.opening, start.start_timeout
+                    self._link = Link(
+                        command, opening, translator(), self.tree, timeout, self._deliver, scheduler
+                    )
+                    await self._link.run()
+            except* Refused as group:
+                self._keep([Lost(Problem(Reason.START_FAILED, str(first_cause(group))))])
+            except* Exception as group:
+                self._report_bug(group)
+
+    def order(self, order: Order) -> None:
+        self._orders += 1
+        try:
+            assert self._link
+            self._link.order(order)
+        except Exception as exc:
+            self._report_bug(exc)
+
+    def _report_bug(self, exc: BaseException) -> None:
+        """A bug in a translator costs its own agent only."""
+        logger.error("The link to agent %s hit a bug.", self._name, exc_info=exc)
+        message = f"Turnkeeper hit a bug ({type(first_cause(exc)).__name__}); holder.log has more. Try again."
+        self._keep([Lost(Problem(Reason.INTERNAL, message))])
+
+    # Reports
+
+    def follow(self, wire: Wire, after: int) -> None:
+        self.acknowledge(after)
+        self._wire = wire
+        for frame in self._frames:
+            wire.send_frame(frame)
+        self._send()
+
+    def unfollow(self) -> None:
+        self._wire = None
+        self._changed.set()
+
+    def acknowledge(self, batch: int) -> None:
+        while self._frames and self._acknowledged < batch:
+            self._frame_bytes -= len(self._frames.popleft())
+            self._acknowledged += 1
+        self._send()
+
+    async def _deliver(self, reports: list[Report]) -> None:
+        if isinstance(reports[0], Spawned):
+            self._pid = reports[0].pid
+        self._keep(reports)
+        while self._is_full():
+            self._changed = trio.Event()
+            await self._changed.wait()
+
+    def _is_full(self) -> bool:
+        if self._killing:
+            return False  # Keep reading, so that a full pipe cannot hold up an orderly exit.
+        return bool(self._waiting) if self._wire else self._waiting_bytes + self._frame_bytes >= KEPT_BYTES
+
+    def _keep(self, reports: list[Report]) -> None:
+        if self._killing:
+            return  # The daemon has retired this process, and would ignore its reports.
+        lines = encode_reports(reports)
+        self._waiting_bytes += len(lines)
+        if self._waiting and fit_in_one_batch(self._waiting[-1], lines):
+            self._waiting[-1] += lines
+        else:
+            self._waiting.append(lines)
+        self._send()
+
+    def _window_used(self, more_batches: int = 0, more_bytes: int = 0) -> float:
+        batches, size = len(self._frames) + more_batches, self._frame_bytes + more_bytes
+        return max(batches / _WINDOW_BATCHES, size / _WINDOW_BYTES)
+
+    def _send(self) -> None:
+        while self._wire and self._waiting and self._window_used() < 1:
+            lines, number = self._waiting.popleft(), self._acknowledged + len(self._frames) + 1
+            counted, self._noise_lines = self._noise_lines, self._link.noise_lines if self._link else 0
+            half_full = self._window_used(1, len(lines)) >= 0.5
+            frame = encode(
+                Batch(self._name, number, self._orders, self._noise_lines - counted, half_full), lines
+            )
+            self._frames.append(frame)
+            self._waiting_bytes -= len(lines)
+            self._frame_bytes += len(frame)
+            self._wire.send_frame(frame)
+        self._changed.set()
+
+    # Queries
+
+    def stop_reporting(self) -> None:
+        """Called as soon as a kill is asked for, so that an agent that has yet to be spawned never is."""
+        self._killing = True
+        self._waiting.clear()
+        self._changed.set()
+
+    async def answer(self, query: Query) -> Result:
+        link = self._link
+        match query.subject:
+            case "backlog":
+                return Result(query.id, backlog=bool(self._waiting or (link and link.backlog)))
+            case "detached":
+                return Result(query.id, detached=await self.tree.detached())
+            case "kill":
+                outcome = await self.tree.kill()
+                self._reading.cancel()
+                stderr = link.tail.text() if link else None
+                if isinstance(outcome, Gone):
+                    return Result(query.id, False, stderr, list(outcome.detached), outcome.status)
+                return Result(query.id, stderr=stderr, survivors=outcome.pids)
+            case _:
+                return Result(query.id, stderr=link.tail.text() if link else None)
+
+    async def release(self) -> None:
+        """If the daemon had to kill the tree itself, the leader is still to be reaped."""
+        await self.tree.kill()
+        self._reading.cancel()

@@ -1,0 +1,63 @@
+"""The holder's process. `launch` starts it with a socket that is listening already."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import tomllib
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from ...protocol.errors import Reason, Refused
+from ...protocol.home import Home
+from ...protocol.version import installation
+
+# An upgrade may replace the files under a running holder, so nothing is left to be imported on first use.
+from ..claude import translator as _claude  # noqa: F401
+from ..codex import translator as _codex  # noqa: F401
+from ..config.table import BadSetting, Table
+from ..interface import Provider
+from ..process.manager import ProcessTreeManager
+from ..registry import read_providers
+from .messages import Configure
+from .server import Holder
+
+
+def _read_providers(marker: Mapping[str, str], settings: Configure) -> Mapping[str, Provider]:
+    os.environ.clear()
+    os.environ.update({**settings.environment, **marker})
+    try:
+        return read_providers(Table(tomllib.loads(settings.config)).table("providers"), Path(settings.folder))
+    except BadSetting as exc:
+        raise Refused(Reason.START_FAILED, f"config.toml: {exc}") from None
+
+
+async def _run(home: Home, run: str, listener: socket.socket, kill_grace: float) -> None:
+    trees = ProcessTreeManager(home.state_folder, kill_grace, run)
+    holder = Holder(trees, partial(_read_providers, trees.run_marker(run)), installation())
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with trees.watched(), trio.open_nursery() as nursery:
+
+            @nursery.start_soon
+            async def stop_on_a_signal() -> None:
+                async for _ in signals:
+                    holder.stop()
+
+            with listener:
+                await holder.serve(listener)
+            home.holder_socket(run).unlink(missing_ok=True)
+            await holder.kill_all()
+            nursery.cancel_scope.cancel()
+
+
+def main(state_folder: str, run: str, descriptor: str, kill_grace: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s holder %(process)d: %(message)s")
+    trio.run(_run, Home.at(state_folder), run, socket.socket(fileno=int(descriptor)), float(kill_grace))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,222 @@
+"""What a daemon and a holder say to each other. Two versions of Turnkeeper may share this format.
+
+A frame is a 4-byte length, then a message as one line of JSON, then, for a `Batch`, one line for each report.
+Raise `FORMAT` with any change that an older or newer peer could not ignore, here or in `interface`.
+`Hello` and `Greeting` never change, so that any version can ask any holder what it is.
+"""
+
+import json
+import struct
+from typing import Any, Literal, TypeAlias
+
+import msgspec.json
+from attrs import field, frozen
+
+from ...protocol.convert import make_converter, tag_union
+from ...protocol.events import DetachedProcess
+from ...protocol.text import JsonObject, dumps
+from ..interface import Chunk, Command, Opening, Order, Report, ToolUpdate
+
+FORMAT = 1
+LENGTH = struct.Struct("!I")
+#: Room for the longest prompt or agent's line, even if each of its characters is escaped.
+FRAME_BYTES = 256 * 1024 * 1024
+
+
+class BadFrame(Exception):
+    pass
+
+
+# From the daemon. An `agent` is the name of its tree: "<session>:<generation>".
+
+
+@frozen
+class Hello:
+    pass
+
+
+@frozen
+class Configure:
+    """The first of these attaches the daemon, and is answered with `Attached`."""
+
+    #: How long the agents run on once the daemon has gone, in seconds.
+    lease: float
+    #: The holder reads its providers from this text of `config.toml`, as if in this folder and environment.
+    config: str = field(default="", repr=False)
+    folder: str = "/"
+    environment: dict[str, str] = field(factory=dict, repr=False)
+
+
+@frozen
+class Start:
+    """Spawn an agent, and send its reports. This is answered with `Held`."""
+
+    agent: str
+    provider: str
+    command: Command
+    opening: Opening
+    start_timeout: float
+
+
+@frozen
+class Follow:
+    """Send the batches of an adopted agent that come after this one."""
+
+    agent: str
+    batch: int
+
+
+@frozen
+class Acknowledge:
+    """The batches up to this one are committed."""
+
+    agent: str
+    batch: int
+
+
+@frozen
+class Forward:
+    """An agent's orders are numbered from 1, as they arrive."""
+
+    agent: str
+    order: Order
+
+
+Subject: TypeAlias = Literal["ping", "backlog", "stderr", "detached", "kill"]
+
+
+@frozen
+class Query:
+    """This is answered with a `Result` that has the same id."""
+
+    id: int
+    subject: Subject
+    agent: str = ""
+
+
+@frozen
+class Release:
+    """The agent's end is committed, so the holder can forget it."""
+
+    agent: str
+
+
+# From the holder
+
+
+@frozen
+class Greeting:
+    format: int
+    version: str
+    pid: int
+    #: Tells one installation of Turnkeeper from another with the same version.
+    installation: str
+    agents: list[str]
+
+    def describe(self, agents: int, *, current: bool) -> JsonObject:
+        """The holder's entry in `daemon.info`."""
+        return {"pid": self.pid, "version": self.version, "agents": agents, "current": current}
+
+
+@frozen
+class Held:
+    agent: str
+    pid: int | None
+    #: The tree's rlimit mark, with which the daemon can kill the tree itself.
+    mark: int
+    #: How many orders have arrived.
+    orders: int
+    #: The last batch that was acknowledged, and the last that was sent.
+    acknowledged: int
+    sent: int
+
+
+@frozen
+class Attached:
+    agents: list[Held]
+    #: How long the holder was without a daemon, in seconds.
+    away: float
+
+
+@frozen
+class Batch:
+    agent: str
+    number: int
+    #: How many orders have arrived.
+    orders: int
+    #: The lines of output since the last batch that were not part of the agent's protocol.
+    noise_lines: int
+    #: An acknowledgement wakes the holder, so it asks for one only every few batches.
+    wants_acknowledgement: bool
+
+
+@frozen
+class Result:
+    """Only the fields that belong to the query's subject are set."""
+
+    id: int
+    backlog: bool = False
+    stderr: str | None = None
+    detached: list[DetachedProcess] = field(factory=list)
+    status: int | None = None
+    survivors: list[int] = field(factory=list)
+
+
+ToHolder: TypeAlias = Hello | Configure | Start | Follow | Acknowledge | Forward | Query | Release
+Message: TypeAlias = ToHolder | Greeting | Held | Attached | Batch | Result
+
+_converter = make_converter()
+for _union in (Order, Report, Message):
+    tag_union(_converter, _union)
+_write_message, _write_report = map(_converter.get_unstructure_hook, (Message, Report))
+_read_message, _read_report = map(_converter.get_structure_hook, (Message, Report))
+_decode_lines = msgspec.json.Decoder().decode_lines
+
+
+def encode(message: Message, reports: bytes = b"") -> bytes:
+    # Unlike `text.dumps`, this keeps the surrogates that stand for undecodable bytes in a path or variable.
+    line = json.dumps(_write_message(message)).encode()
+    return b"".join((LENGTH.pack(len(line) + 1 + len(reports)), line, b"\n", reports))
+
+
+def decode(frame: bytes) -> tuple[Message, bytes]:
+    """`frame` is without its length. Returns the message, and its reports still encoded."""
+    line, _, reports = frame.partition(b"\n")
+    try:
+        return _read_message(json.loads(line), Message), reports
+    except Exception as exc:
+        raise BadFrame(f"a frame that cannot be read ({type(exc).__name__})") from exc
+
+
+# Floods consist of chunks and tool updates, so these two are written as short lists and are not validated.
+
+
+def _report_to_json(report: Report) -> object:
+    if isinstance(report, Chunk):
+        return report.role, report.ref, report.content
+    if isinstance(report, ToolUpdate):
+        return report.ref, report.begins, report.status, report.call, report.execution
+    return _write_report(report)
+
+
+def _report_from_json(value: Any) -> Report:
+    if isinstance(value, list):
+        return Chunk(*value) if len(value) == 3 else ToolUpdate(*value)
+    report: Report = _read_report(value, Report)
+    return report
+
+
+def encode_reports(reports: list[Report]) -> bytes:
+    return "".join(f"{dumps(_report_to_json(report))}\n" for report in reports).encode()
+
+
+def decode_reports(lines: bytes) -> list[Report]:
+    try:
+        return list(map(_report_from_json, _decode_lines(lines)))
+    except Exception as exc:
+        raise BadFrame(f"a report that cannot be read ({type(exc).__name__})") from exc
+
+
+def fit_in_one_batch(first: bytes, second: bytes) -> bool:
+    """Whether the two runs of encoded reports, joined, would still be quick to record."""
+    return len(first) + len(second) <= 32 * 1024 and first.count(b"\n") + second.count(b"\n") <= 256
