@@ -199,7 +199,8 @@ class Supervisor:
                     nursery.start_soon(_discard, agent)
                     continue
                 self.resources.agents[session_id] = agent
-                if can_adopt(state, held.pid, range(held.acknowledged, held.sent + 1), held.orders):
+                batches = range(held.acknowledged, held.sent + 1)
+                if not held.killing and can_adopt(state, held.pid, batches, held.orders):
                     adoptions[session_id] = Adopt(held.orders, away)
         return adoptions
 

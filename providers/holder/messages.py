@@ -129,6 +129,8 @@ class Held:
     #: The last batch that was acknowledged, and the last that was sent.
     acknowledged: int
     sent: int
+    #: A kill has been asked for, so no more reports will come.
+    killing: bool
 
 
 @frozen

@@ -29,6 +29,7 @@ def test_guarantees_hold(seeds):
             "forced",
             "failed",
             "interrupted",
+            "survived",
             "resumed",
             "rebuilt",
             "effects",

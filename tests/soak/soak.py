@@ -49,7 +49,7 @@ class Soak:
             while True:
                 await trio.sleep(self.random.random() * 0.5)
                 with suppress(psutil.Error, IndexError):
-                    children = psutil.Process(self.daemon.process.pid).children()
+                    children = [child for holder in self.daemon.holders() for child in holder.children()]
                     agent = self.random.choice([child for child in children if "-IS" in child.cmdline()])
                     agent.send_signal(number := self.random.choice([signal.SIGKILL, signal.SIGSTOP]))
                     self.done[f"agent {number.name}"] += 1
@@ -92,7 +92,7 @@ def soak(folder, seed, sessions, kills, calms, seconds):
     with Daemon(folder, cancel_grace=0.5, start_timeout=10) as daemon:
         run = Soak(daemon, randomness.Random(seed))
         testimonies, tree_usage = trio.run(run.run, sessions, kills, calms, seconds)
-        daemon.kill()
+        daemon.stop()
         totals = run.done
         for testimony, project in zip(testimonies, daemon.projects, strict=True):
             prompts = [heard["prompt"][-1]["text"] for heard in project.heard("session/prompt")]
@@ -102,6 +102,7 @@ def soak(folder, seed, sessions, kills, calms, seconds):
             totals["agents"] += len(project.trace("pids"))
         # The process table too, for any that never got as far as writing down its pid.
         until(lambda: not _working_in(folder))
+    assert not totals["interrupted"], "11: every turn outlives the daemon"
     assert len({descriptors for _, descriptors in tree_usage}) == 1, f"descriptors are flat: {tree_usage}"
     return totals, tree_usage
 

@@ -14,10 +14,11 @@ def journal_of(path, session_id):
         return [json.loads(body) for (body,) in rows]
 
 
-def audit(testimony, events, prompts, effects, *, punctual):
+def audit(testimony, events, prompts, effects, *, punctual, absences=()):
     """`prompts` and `effects` are the agents' own records. Returns counts of what was checked.
 
     `punctual` is for a clock that no load can disturb. It also checks what depends on timing.
+    `absences` are the times, from and to, for which there was no daemon.
     """
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1)), "8: no gaps"
     for seen in testimony.seen:
@@ -40,7 +41,7 @@ def audit(testimony, events, prompts, effects, *, punctual):
     said = Counter(_words(events))
     assert set(said.values()) <= {1}, "4: history appears once"
     for turn, own in turns.items():
-        _audit_turn(own, keys[turn], testimony.scripts[keys[turn]], punctual)
+        _audit_turn(own, keys[turn], testimony.scripts[keys[turn]], punctual, absences)
     _audit_approvals(testimony, events, Counter(effects))
 
     endings = [event for event in events if event["type"] == "turn.ended"]
@@ -74,7 +75,7 @@ def _audit_order(events):
     assert slot is None and process is None
 
 
-def _audit_turn(own, key, script, punctual):
+def _audit_turn(own, key, script, punctual, absences):
     types, ended = [event["type"] for event in own], own[-1]
     assert types[0] == "turn.queued" and types[-1] == "turn.ended", "1: a turn begins and ends"
     assert types.count("turn.queued") == types.count("turn.ended") == 1, "1: once"
@@ -93,9 +94,10 @@ def _audit_turn(own, key, script, punctual):
     if punctual:
         assert words == _words(own), "3: nothing of an earlier turn is in it"
         if "turn.cancelling" in types and ended["outcome"] == "cancelled":
-            assert ended["time"] <= own[types.index("turn.cancelling")]["deadline"] + 0.5, (
-                "2: Stop is in time"
-            )
+            stop = own[types.index("turn.cancelling")]
+            # A daemon that comes back late first reads what the agent said meanwhile.
+            returns = [end + 0.5 for start, end in absences if start <= ended["time"] and end >= stop["time"]]
+            assert ended["time"] <= max([stop["deadline"], *returns]) + 0.5, "2: Stop is in time"
 
 
 def _audit_approvals(testimony, events, effects):

@@ -210,9 +210,26 @@ class Daemon:
     def log(self):
         return (self.folder / "log").read_text()
 
+    @property
+    def holder_log(self):
+        return log.read_text() if (log := self.home / "holder.log").exists() else ""
+
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def holders(self):
+        """The living holders of this home, oldest first."""
+        found = [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if (process.info["cmdline"] or [])[3:5] == ["turnkeeper.providers.holder.main", str(self.home)]
+        ]
+        # Until it executes its program, a holder's child has the holder's command line.
+        pids = {process.pid for process in found}
+        with suppress(psutil.NoSuchProcess):
+            return sorted((one for one in found if one.ppid() not in pids), key=psutil.Process.create_time)
+        return self.holders()
 
     def stop(self):
         self.process.terminate()
@@ -227,8 +244,11 @@ class Daemon:
             self.stop()
         finally:
             self.kill()
+            if self.process.returncode and self.holders():
+                self.cli("daemon", "stop")  # The test has left the daemon dead.
         # Every test is also a test of these.
         assert "Traceback" not in self.log, self.log
+        assert "Traceback" not in self.holder_log, self.holder_log
         assert not [pid for project in self.projects for pid in project.survivors()]
 
     def socket(self, path="/rpc", **options):

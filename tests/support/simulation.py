@@ -22,6 +22,7 @@ from support.crowd import Crowd, Line
 from support.disk import Disk
 from support.holders import TaskLauncher
 from support.phantoms import Phantoms
+from support.troubles import LEASE, Troubles
 from turnkeeper.daemon import config
 from turnkeeper.daemon.server.auth.access import Access
 from turnkeeper.daemon.server.auth.browsers import Browsers
@@ -32,6 +33,7 @@ from turnkeeper.daemon.sessions.actor.resources import Resources
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
+from turnkeeper.providers.holder.client import LINGER_SECONDS
 from turnkeeper.providers.holder.pool import open_holders
 from turnkeeper.providers.interface import Command
 
@@ -110,6 +112,7 @@ class InMemoryDaemon:
     async def run(self, task_status):
         """Cancelling `life` is `kill -9`."""
         settings, self.life, self.gone = self.settings, trio.CancelScope(), trio.Event()
+        self.control = None
         counters, lease = Counter(), config.for_holders(self.home, settings)
         with closing(self.disk.journal(self.home.journal)) as journal, self.life:
             async with open_holders(self.launcher, self.phantoms, lease, counters) as holders:
@@ -119,6 +122,8 @@ class InMemoryDaemon:
             if not self.control.keeps_agents:
                 await self.launcher.sweep()
         self.gone.set()
+        if self.control is None:
+            task_status.started()  # It was killed as it started.
 
     async def _serve(self, resources, task_status):
         async with open_supervisor(resources) as supervisor, trio.open_nursery() as self._connections:
@@ -178,52 +183,39 @@ async def daemon_in_memory(folder, random=None, **supervision):
         nursery.cancel_scope.cancel()
 
 
-async def _make_trouble(daemon, random):
-    living = daemon.phantoms.living
-    match random.choice(["kill -9", "kill -9", "SIGTERM", "full disk", "kill an agent", "freeze an agent"]):
-        case "kill -9" | "SIGTERM" as how:
-            daemon.life.cancel() if how == "kill -9" else daemon.control.stopping.set()
-            await daemon.gone.wait()
-            await trio.sleep(random.random())
-            await daemon.nursery.start(daemon.run)
-        case "full disk":
-            daemon.disk.full = True
-            await trio.sleep(random.random() * 3)
-            daemon.disk.full = False
-        case "kill an agent" if living:
-            random.choice(living).exit()
-        case "freeze an agent" if living:
-            random.choice(living).frozen = True
-
-
 async def _simulate(folder, random):
     supervision = {
         "start_timeout": 5,
         "stall_after": 3,
         "turn_timeout": random.choice([0, 6]),
         "idle_timeout": random.choice([0, 2]),
+        "orphan_timeout": random.choice([LEASE] * 7 + [0]),
         "max_processes": random.choice([0, 0, 1, 2]),
     }
     async with daemon_in_memory(folder, random, **supervision) as daemon:
         phantoms, crowd = daemon.phantoms, Crowd(daemon.nursery, daemon.dial, random, pause=2)
+        troubles = Troubles(daemon, random)
         with trio.fail_after(600):
             for _ in range(random.randint(1, 2)):
                 await crowd.add_session("phantom", "/")
             async with crowd.busy():
                 phantoms.unruly = True
-                for _ in range(3):
+                for _ in range(4):
                     await trio.sleep(random.random() * 6)
-                    await _make_trouble(daemon, random)
+                    await troubles.make_one()
                 phantoms.unruly = False
             await crowd.wind_down()
-        await trio.sleep(1)
+        await trio.sleep(1 + LINGER_SECONDS)
         assert not phantoms.twins, "3: never two processes"
         assert not phantoms.living, "10: no strays"
         assert daemon.supervisor.awake == 0, "a dormant session costs no task"
-    totals = Counter()
+        assert not daemon.launcher.holders, "a holder ends with its last agent"
+    totals = troubles.made
     for one in crowd.testimonies:
         events = journal_of(daemon.home.journal, one.id)
-        totals += audit(one, events, phantoms.prompts[one.id], phantoms.effects[one.id], punctual=True)
+        records = phantoms.prompts[one.id], phantoms.effects[one.id]
+        totals += audit(one, events, *records, punctual=True, absences=troubles.absences)
+        totals += troubles.audit_survival(events)
     return totals
 
 

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -54,37 +54,49 @@ def _running(process: psutil.Process) -> bool:
     return False
 
 
-@contextmanager
-def _daemon(home: Home) -> Iterator[str]:
-    home.config.write_text(_CONFIG, "utf-8")
-    argv = [*as_module(), "serve"]
-    env = {**os.environ, "TURNKEEPER_HOME": str(home.state_folder)}
-    null, said = subprocess.DEVNULL, home.state_folder / "stderr"
-    with (
-        said.open("wb") as log,
-        subprocess.Popen(argv, env=env, stdin=null, stdout=null, stderr=log) as daemon,
-    ):
-        try:
-            deadline = time.monotonic() + _TIMEOUT_SECONDS
-            while not home.address.exists():
-                if daemon.poll() is not None or time.monotonic() > deadline:
-                    raise _DidNotHappen(f"the daemon starts ({said.read_text('utf-8', 'replace').strip()})")
-                time.sleep(0.02)
-            yield json.loads(home.address.read_text("utf-8"))["url"]
-        finally:
-            daemon.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                daemon.wait(_TIMEOUT_SECONDS)
-            daemon.kill()
+class _Daemon:
+    def __init__(self, home: Home, stack: ExitStack) -> None:
+        self.home = home
+        self._stack = stack
+        home.config.write_text(_CONFIG, "utf-8")
+
+    def start(self) -> Client:
+        """The daemon is stopped, and the client closed, when the stack is."""
+        env = {**os.environ, "TURNKEEPER_HOME": str(self.home.state_folder)}
+        null, said = subprocess.DEVNULL, self.home.state_folder / "stderr"
+        with said.open("wb") as log:
+            self.process = subprocess.Popen([*as_module(), "serve"], env=env, stdin=null, stdout=null, stderr=log)
+        self._stack.callback(_stop, self.process)
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while not self.home.address.exists():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise _DidNotHappen(f"the daemon starts ({said.read_text('utf-8', 'replace').strip()})")
+            time.sleep(0.02)
+        self.url = json.loads(self.home.address.read_text("utf-8"))["url"]
+        return self._stack.enter_context(Client.remote(self.url, read_token(self.home.token)))
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.home.address.unlink()
+
+
+def _stop(daemon: "subprocess.Popen[bytes]") -> None:
+    daemon.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        daemon.wait(_TIMEOUT_SECONDS)
+    daemon.kill()
+    daemon.wait()
 
 
 class _Demo:
-    def __init__(self, client: Client, cwd: Path) -> None:
-        self._client = client
-        self._id = client.call(m.SessionCreate("demo", str(cwd)))["sessionId"]
+    def __init__(self, daemon: _Daemon) -> None:
+        self._daemon = daemon
+        self._client = daemon.start()
+        self._id = self._client.call(m.SessionCreate("demo", str(daemon.home.state_folder)))["sessionId"]
         self._seen: list[events.Event] = []
         self._answers: list[str] = []
-        client.subscribe(self._id)
+        self._client.subscribe(self._id)
 
     def _next(self, cls: type[B]) -> B:
         while event := self._client.next_event(self._id, _TIMEOUT_SECONDS):
@@ -157,19 +169,33 @@ class _Demo:
         _check('"hello", "ask", "hang"' in self._answer_to(turn_id), "it remembers all three earlier prompts")
         once = self._said() == "".join(self._answers) and self._answers[0] not in self._answers[-1]
         _check(once, "the history that it replayed was dropped, so nothing appears twice")
-        return self._tree()
+
+        _heading("6. A crash of the daemon, in the middle of a turn")
+        turn_id = self._prompt("ask")
+        request = self._next(events.ApprovalRequested)
+        _say(f"  agent  (asks for approval: {request.title})")
+        _say(f"  you    (kill -9 the daemon, pid {self._daemon.process.pid}, and start another)")
+        self._daemon.kill()
+        self._client = self._daemon.start()
+        self._client.subscribe(self._id, self._seen[-1].seq)
+        allow = m.ApprovalAnswer(self._id, request.approval_id, "allow")
+        _check(not self._client.call(allow)["duplicate"], "the approval was still open, and took its answer")
+        _check(self._answer_to(turn_id).endswith("stands at 2."), "the tool ran once more")
+        tree = self._tree()
+        _check(tree[0].pid == started.pid, f"the agent is the same process (pid {started.pid})")
+        return [*tree, *(psutil.Process(one["pid"]) for one in self._client.call(m.DaemonInfo())["holders"])]
 
 
 def demo() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that SIGTERM also stops the daemon.
     try:
         with tempfile.TemporaryDirectory(prefix="turnkeeper-demo-") as folder:
-            home = Home.at(folder)
-            with _daemon(home) as url, Client.remote(url, read_token(home.token)) as client:
-                _say(f"A throwaway daemon is listening on {url}/rpc.")
+            with ExitStack() as stack:
+                steps = _Demo(daemon := _Daemon(Home.at(folder), stack))
+                _say(f"A throwaway daemon is listening on {daemon.url}/rpc.")
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
-                tree = _Demo(client, home.state_folder).play()
-            _heading("6. Shutting down")
+                tree = steps.play()
+            _heading("7. Shutting down")
             _check(not any(map(_running, tree)), "no process is left behind")
     except _DidNotHappen as step:
         raise failure(f"This step of the demo did not happen: {step}.") from None
