@@ -41,7 +41,9 @@ class HeldAgent:
 
     def describe(self) -> Held:
         sent = self._acknowledged + len(self._frames)
-        return Held(self._name, self._pid, self.tree.mark, self._orders, self._acknowledged, sent, self._killing)
+        return Held(
+            self._name, self._pid, self.tree.mark, self._orders, self._acknowledged, sent, self._killing
+        )
 
     async def run(self, start: Start, translator: Callable[[], Translator], scheduler: ReadScheduler) -> None:
         with self._reading:

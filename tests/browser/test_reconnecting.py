@@ -4,11 +4,24 @@ from browser.stage import button, composer, send, timeline
 from playwright.sync_api import expect
 
 
-def test_restart_in_the_middle_of_a_turn_loses_and_repeats_nothing(console, daemon):
+def test_turn_goes_on_across_a_restart_and_is_shown_once(console, daemon):
+    script = [["count", 200, 0.002], ["await_file", "proceed"], ["say", "the end"]]
+    page = console.open(session := daemon.session({"count": script}))
+    send(page, "count")
+    expect(page.locator(".message")).to_contain_text("5,")
+    daemon.kill()
+    expect(page.get_by_role("status").filter(has_text="Reconnecting")).to_be_visible()
+    daemon.start()
+    session.project.proceed()
+    expect(timeline(page)).to_contain_text("Finished")
+    expect(page.locator(".message")).to_have_text("".join(f"{n}," for n in range(200)) + "the end")
+
+
+def test_power_cut_in_the_middle_of_a_turn_loses_and_repeats_nothing(console, daemon):
     page = console.open(session := daemon.session({"count": [["count", 100_000, 0.002]]}))
     send(page, "count")
     expect(page.locator(".message")).to_contain_text("50,")
-    daemon.kill()
+    daemon.kill_with_holders()
     expect(page.get_by_role("status").filter(has_text="Reconnecting")).to_be_visible()
     send(page, "sent while it was down")
     expect(page.locator(".queue")).to_contain_text("Sending")
@@ -60,9 +73,11 @@ def test_answer_given_while_the_daemon_is_away_is_not_kept_for_later(console, da
     button(page, "Allow").click()
     expect(page.locator(".ask").get_by_role("alert")).to_contain_text("not connected")
     daemon.start()
-    expect(page.locator(".ask")).to_have_count(0)
-    expect(timeline(page)).to_contain_text("it never ran")
-    assert not session.project.trace("effects")
+    expect(page.locator(".banner")).to_be_empty()
+    assert daemon.attach(session).get()["approvals"] and not session.project.trace("effects")
+    button(page, "Allow").click()
+    expect(timeline(page)).to_contain_text("Finished")
+    assert session.project.trace("effects") == ["Run the job"]
 
 
 def test_line_that_goes_silent_is_replaced(console, daemon):

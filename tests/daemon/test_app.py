@@ -10,24 +10,19 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosedOK
 
-from support.agent import STRAYS
 from support.daemon import Daemon, alive, refusal, until
 from turnkeeper.protocol.client import Client
 from turnkeeper.protocol.home import Home
 from turnkeeper.protocol.methods import DaemonInfo
 
 
-def watchers(daemon):
-    return [p for p in psutil.Process(daemon.process.pid).children() if alive(p.pid) and p.name() == "sh"]
-
-
-def test_kill_9_loses_nothing_repeats_nothing_and_runs_the_queue(own_daemon):
+def test_power_cut_loses_nothing_repeats_nothing_and_runs_the_queue(own_daemon):
     before = own_daemon.session()
     done = before.start("one", key="done")
     streaming = before.start(["count", 100_000, 0.001], key="streaming")
     queued = before.start("two")
     before.wait("message", turnId=streaming)
-    own_daemon.kill()
+    own_daemon.kill_with_holders()
 
     after = own_daemon.start().attach(before)
     assert after.ended(queued)["outcome"] == "completed"
@@ -40,40 +35,15 @@ def test_kill_9_loses_nothing_repeats_nothing_and_runs_the_queue(own_daemon):
     assert len(after.project.heard("session/prompt")) == 3
 
 
-def test_open_approval_lapses_visibly_at_a_restart(own_daemon):
+def test_open_approval_lapses_visibly_after_a_power_cut(own_daemon):
     session = own_daemon.session()
     session.start(["ask"])
     request = session.wait("approval.requested")
-    own_daemon.kill()
+    own_daemon.kill_with_holders()
     session = own_daemon.start().attach(session)
     assert session.wait("approval.resolved")["optionId"] is None
     assert refusal(session.answer, request, "allow")[0] == "already_resolved"
     assert (session.get()["state"], session.project.trace("effects")) == ("suspended", [])
-
-
-def test_watcher_kills_the_trees_of_a_killed_daemon_and_no_others(own_daemon, daemon):
-    bystander = daemon.session()
-    (first,) = watchers(own_daemon)
-    session = own_daemon.session(own_daemon.project(ignore_sigterm=True, ignore_eof=True))
-    first.kill()
-    until(lambda: [watcher for watcher in watchers(own_daemon) if watcher != first])
-    session.begin(["stray", *STRAYS])
-    assert len(session.project.survivors()) == 1 + len(STRAYS)
-    own_daemon.kill()
-    until(lambda: not session.project.survivors())
-    assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
-
-
-def test_start_up_sweeps_what_the_watcher_could_not(own_daemon):
-    session = own_daemon.session(own_daemon.project(ignore_sigterm=True, ignore_eof=True))
-    session.begin(["stray", "double fork"])
-    (watcher,) = watchers(own_daemon)
-    watcher.suspend()
-    own_daemon.kill()
-    watcher.kill()
-    assert len(session.project.survivors()) == 2
-    own_daemon.start()
-    assert not session.project.survivors()
 
 
 def test_sigterm_interrupts_turns_tells_clients_and_leaves_nothing(own_daemon):

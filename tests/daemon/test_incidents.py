@@ -91,7 +91,7 @@ def test_approval_of_one_session_means_nothing_in_its_twin(daemon):
 
 @pytest.mark.parametrize(
     ("death", "outcome"),
-    [("crash", "failed"), ("stop", "cancelled"), ("kill -9", "interrupted"), ("SIGTERM", "interrupted")],
+    [("crash", "failed"), ("stop", "cancelled"), ("power cut", "interrupted"), ("SIGTERM", "interrupted")],
 )
 def test_call_is_closed_however_its_turn_dies(own_daemon, death, outcome):
     session = own_daemon.session()
@@ -101,7 +101,7 @@ def test_call_is_closed_however_its_turn_dies(own_daemon, death, outcome):
     elif death == "stop":
         session.cancel(turn)
     else:
-        own_daemon.kill() if death == "kill -9" else own_daemon.stop()
+        own_daemon.kill_with_holders() if death == "power cut" else own_daemon.stop()
         session = own_daemon.start().attach(session)
     ended = session.ended(turn)
     assert session.run(["recall"]) == "2"

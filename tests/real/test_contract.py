@@ -98,7 +98,21 @@ def test_frozen_agent_is_stopped_and_resumed_with_nothing_doubled(tmp_path, name
         assert not any(alive(process.pid) for process in frozen)
 
 
-def test_sigkill_of_the_agent_or_the_daemon_mid_tool_leaves_no_strays(rig):
+def test_running_tool_finishes_through_a_sigkill_of_the_daemon(rig):
+    session = rig.session()
+    turn = rig.run(session, "echo once >> effects; touch started; tail -f started; echo finished >> effects")
+    (tail,) = until(lambda: running("tail"))
+    rig.daemon.kill()
+    psutil.Process(tail).terminate()
+    until(lambda: "finished" in (session.project.path / "effects").read_text())
+    session = rig.daemon.start().attach(session)
+    assert session.ended(turn)["outcome"] == "completed" and session.events.said(turnId=turn) == "It ran."
+    assert [tool["status"] for tool in session.events.tools()] == ["completed"]
+    assert (session.project.path / "effects").read_text() == "once\nfinished\n"
+    assert session.run(rig.cue("Next.")) == "Next." and session.events.contexts() == ["new"]
+
+
+def test_sigkill_of_the_agent_or_of_all_turnkeeper_mid_tool_leaves_no_strays(rig):
     session = rig.session()
     session.run(f"The password is halibut. {rig.cue('Noted.')}")
     for outcome in ("failed", "interrupted"):
@@ -107,7 +121,7 @@ def test_sigkill_of_the_agent_or_the_daemon_mid_tool_leaves_no_strays(rig):
         if outcome == "failed":
             doomed[0].kill()
         else:
-            rig.daemon.kill()
+            rig.daemon.kill_with_holders()
         until(lambda: not any(alive(p.pid) for p in doomed) and not running("sleep") + running("tail"))  # noqa: B023
         if outcome == "interrupted":
             session = rig.daemon.start().attach(session)

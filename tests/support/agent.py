@@ -195,6 +195,10 @@ class Agent:
             else:
                 trace("strays", child.pid)
 
+    def do_shell(self, line):
+        options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "text": True}
+        self.do_say(subprocess.check_output(line, shell=True, **options))
+
     def do_await_cancel(self):
         self.cancelled.wait()
 

@@ -120,6 +120,9 @@ class Project:
     def heard(self, method):
         return [message["params"] for message in self.trace("heard") if message.get("method") == method]
 
+    def proceed(self):
+        (self.path / "proceed").touch()
+
     def survivors(self):
         return [pid for pid in self.trace("pids") + self.trace("strays") if alive(pid)]
 
@@ -156,6 +159,12 @@ class Session:
     def begin(self, *script):
         """Start a turn, and wait until the agent has run this much of the script and hangs."""
         turn = self.start(*script, ["say", "…"], ["hang"])
+        self.wait("message", turnId=turn)
+        return turn
+
+    def pause(self, *rest):
+        """Start a turn that says "before,", and runs the rest of its script at `Project.proceed`."""
+        turn = self.start(["say", "before,"], ["await_file", "proceed"], *rest)
         self.wait("message", turnId=turn)
         return turn
 
@@ -217,6 +226,13 @@ class Daemon:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def kill_with_holders(self):
+        """As a power cut would, this leaves no turn to carry on."""
+        self.kill()
+        for holder in self.holders():
+            holder.kill()
+        until(lambda: not self.holders())
 
     def holders(self):
         """The living holders of this home, oldest first."""

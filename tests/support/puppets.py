@@ -178,7 +178,9 @@ class Stage:
 
     async def prompted(self, text="go"):
         """Start a turn, and wait until the agent has its prompt."""
-        turn = await self.start(text)
+        return await self.hears(await self.start(text))
+
+    async def hears(self, turn):
         with trio.fail_after(3600):
             while self.state.heard_turn_id != turn:
                 await self.journal.next_commit(self.id).wait()

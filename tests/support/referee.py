@@ -33,6 +33,8 @@ class Referee:
         self.announced = False
         self.conversed = self.digest_owed = False
         self.setting = None
+        #: All the orders for this process, and how many of them its holder has said that it has.
+        self.orders, self.orders_received = [], 0
         self.mode = self.chosen_mode = None
 
         self.tools, self.approvals = {}, {}
@@ -148,12 +150,15 @@ class Referee:
             assert patch.execution == ("never_ran" if never_ran else "may_have_run"), "7: it says which"
 
     def _effect(self, effect, spent):
+        if isinstance(effect, effects.Deliver | effects.Send):
+            self.orders.append(effect)
         match effect:
             case effects.Spawn(generation, opening):
                 assert self.process is None and not self.announced, "3: never two processes"
                 assert generation > self.generation, "3: each process has its own generation"
                 assert not (opening.resume and self.digest_owed), "4: an empty conversation is not resumed"
                 self.generation, self.opening, self.process = generation, opening, "starting"
+                self.orders, self.orders_received = [], 0
             case effects.Kill(generation):
                 assert generation == self.generation and self.process not in (None, "dying")
                 self.process, self.setting = "dying", None
@@ -176,6 +181,8 @@ class Referee:
                     self.unheard.remove(order.ref)
                     if order.option_id:
                         assert spent and spent.pop().option_id == order.option_id, "6: a recorded one"
+            case effects.Reply(None) | effects.Refuse(None):
+                pass  # The client that asked went with an earlier daemon.
             case effects.Reply(ticket) | effects.Refuse(ticket):
                 assert ticket in self.unanswered, "a command is answered once"
                 on_success = self.unanswered.pop(ticket)

@@ -45,7 +45,9 @@ class Troubles:
         match kind:
             case "kill -9" | "kill -9 for long":
                 await self._at_any_await(daemon.life.cancel)
-                await self._come_back(LEASE + random.choice([0, 0, 1]) if "long" in kind else random.random() * 3)
+                await self._come_back(
+                    LEASE + random.choice([0, 0, 1]) if "long" in kind else random.random() * 3
+                )
             case "restart" | "SIGTERM":
                 self._damaged |= kind == "SIGTERM"
                 await self._at_any_await(lambda: daemon.control.end("leave" if kind == "restart" else "stop"))

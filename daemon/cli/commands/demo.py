@@ -6,9 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -65,7 +63,9 @@ class _Daemon:
         env = {**os.environ, "TURNKEEPER_HOME": str(self.home.state_folder)}
         null, said = subprocess.DEVNULL, self.home.state_folder / "stderr"
         with said.open("wb") as log:
-            self.process = subprocess.Popen([*as_module(), "serve"], env=env, stdin=null, stdout=null, stderr=log)
+            self.process = subprocess.Popen(
+                [*as_module(), "serve"], env=env, stdin=null, stdout=null, stderr=log
+            )
         self._stack.callback(_stop, self.process)
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not self.home.address.exists():

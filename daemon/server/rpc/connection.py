@@ -39,6 +39,7 @@ class Connection:
     async def _answer(
         self, message: jsonrpc.Request | jsonrpc.Notification, task_status: trio.TaskStatus[None]
     ) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()  # The subscriptions' nursery may have closed.
         # The reader cannot resume until this task waits, and `Sessions` posts a command before waiting.
         # So one connection's commands take effect in order.
         task_status.started()

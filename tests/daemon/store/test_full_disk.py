@@ -63,7 +63,7 @@ def test_large_session_is_deleted_with_little_or_no_room(daemon, free):
     assert later.run(["recall"]) == "2"
 
 
-@pytest.mark.parametrize("how", ["stop", "kill"])
+@pytest.mark.parametrize("how", ["stop", "kill_with_holders"])
 def test_daemon_starts_on_a_full_disk_and_deletes(daemon, how):
     session, busy = large_session(daemon), daemon.session()
     busy.begin()

@@ -96,7 +96,8 @@ def test_activated_daemon_serves_the_passed_sockets_and_agents_inherit_nothing(t
         daemon.url, daemon.token = f"ws://{address}", daemon.cli("token").stdout.strip()
         assert json.loads(daemon.session().run(["env", *SYSTEMDS])) == [None] * len(SYSTEMDS)
         children = psutil.Process(daemon.process.pid).children()
-        assert children and not any(child.net_connections("all") for child in children)
+        addresses = [one.laddr for child in children for one in child.net_connections("all")]
+        assert addresses and all(Path(address).parent.name == "holders" for address in addresses)
         assert not any(set(SYSTEMDS) & child.environ().keys() for child in children)
     finally:
         daemon.__exit__()

@@ -57,7 +57,7 @@ def test_five_agents_rules_a_webhook_a_restart_and_a_hand_off(tmp_path, reposito
             a.start(command("make test; rm -rf ~"))
             assert until(told) == [("approval", "a")]
 
-            daemon.kill()
+            daemon.kill_with_holders()
             a, b = daemon.start().attach(a), daemon.attach(b)
             b.ended(b.start(["fail", -32603, "Out of quota"]))
             until(lambda: ("turn_failed", "b") in told())

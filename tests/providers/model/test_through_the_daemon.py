@@ -157,7 +157,7 @@ def test_agent_killed_at_each_log_write_adds_ten_at_most_once(daemon, model, wri
         assert "may have run" in model.last
 
 
-@pytest.mark.parametrize("victim", ["agent", "daemon"])
+@pytest.mark.parametrize("victim", ["agent", "everything"])
 def test_kill_9_while_the_approved_call_runs_adds_ten_once(daemon, model, victim):
     session = counter_session(daemon, model, "local", f"{ADD_TEN}; echo $$ > strays; exec sleep 300")
     turn = session.start("add ten")
@@ -166,7 +166,7 @@ def test_kill_9_while_the_approved_call_runs_adds_ten_once(daemon, model, victim
     if victim == "agent":
         os.kill(session.get()["process"]["pid"], signal.SIGKILL)
     else:
-        daemon.kill()
+        daemon.kill_with_holders()
         session = daemon.start().attach(session)
     session.ended(turn)
     assert session.answer(request, "allow") == {"duplicate": True}

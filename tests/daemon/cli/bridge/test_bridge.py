@@ -83,13 +83,37 @@ def test_it_starts_the_daemon_and_a_turn_outlives_it(unstarted):
     assert project.trace("effects") == ["Run the job"] and len(project.trace("pids")) == 1
 
 
-def test_after_a_crash_it_restarts_the_daemon_and_every_prompt_is_answered(unstarted):
+def crash_with_the_holder(daemon):
+    (holder,) = daemon.holders()
+    os.kill(pid := pid_of(daemon), signal.SIGSTOP)
+    holder.kill()
+    os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("how", ["crash", "restart"])
+def test_turn_and_its_approval_carry_on_with_the_next_daemon(unstarted, how):
+    editor = Editor.bridged(unstarted).initialize().new(project := unstarted.project())
+    running, queued = editor.start(["say", "one,"], ["ask"], ["say", "two,"]), editor.start("three")
+    first = editor.request()
+    editor.call("session/list")  # So the queued prompt is on disk.
+    if how == "crash":
+        os.kill(pid_of(unstarted), signal.SIGKILL)
+    else:
+        assert unstarted.cli("daemon", "restart").returncode == 0
+    editor.withdrawn(first)
+    editor.choose(editor.request(skip=1), "allow")
+    assert editor.result(running) == editor.result(queued) == {"stopReason": "end_turn"}
+    assert (editor.text(), editor.text("user")) == ("one,two,<three>", "")
+    assert project.trace("effects") == ["Run the job"] and len(project.trace("pids")) == 1
+
+
+def test_after_a_crash_that_takes_the_agent_too_every_prompt_is_answered(unstarted):
     editor = Editor.bridged(unstarted).initialize().new(project := unstarted.project())
     editor.run("one")
     running, queued = editor.start(["say", "two"], ["ask"]), editor.start("three")
     request = editor.request()
     editor.call("session/list")  # So the queued prompt is on disk.
-    os.kill(pid_of(unstarted), signal.SIGKILL)
+    crash_with_the_holder(unstarted)
 
     editor.withdrawn(request)
     editor.choose(request, "allow")
@@ -237,7 +261,7 @@ def test_a_call_that_a_crash_left_open_keeps_its_output_and_says_that_it_may_hav
     output = [{"type": "content", "content": {"type": "text", "text": "so far"}}]
     update = {"sessionUpdate": "tool_call_update", "toolCallId": "t", "content": output}
     editor.begin(["tool"], ["update", update])
-    os.kill(pid_of(unstarted), signal.SIGKILL)
+    crash_with_the_holder(unstarted)
     kept, note = editor.update("tool_call_update", status="failed")["content"]
     assert [kept] == output and "may have run" in note["content"]["text"]
 

@@ -150,7 +150,7 @@ def test_followers_go_on_from_their_cursor_when_the_daemon_comes_back(own_daemon
     ):
         read_until(send.stderr, "Queued behind")
         assert logs.stdout.readline()
-        own_daemon.kill()
+        own_daemon.kill_with_holders()
         own_daemon.start()
         assert (send.wait(PATIENCE), send.stdout.read()) == (0, "<queued>\n")
         shown = read_until(logs.stdout, "interrupted") + read_until(logs.stdout, "<queued>")

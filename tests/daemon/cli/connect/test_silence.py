@@ -142,14 +142,15 @@ def test_force_ends_a_hung_daemon_and_its_agents_without_its_watcher(tmp_path, d
     assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
 
 
-def test_force_restarts_a_stopped_daemon(unstarted):
+def test_force_restarts_a_stopped_daemon_and_keeps_its_turns(unstarted):
     with unstarted as daemon:
         session = daemon.session()
-        session.begin()
+        session.pause()
         with frozen(daemon):
             new = json.loads(daemon.cli("daemon", "restart", "--force", "--json").stdout)["pid"]
-        assert alive(new) and not alive(daemon.process.pid) and not session.project.survivors()
-        assert daemon.cli("wait", session.id).stdout == f"{session.id} interrupted\n"
+        assert alive(new) and not alive(daemon.process.pid)
+        session.project.proceed()
+        assert daemon.cli("wait", session.id).stdout == f"{session.id} completed\n"
 
 
 def test_force_trusts_no_pid_in_a_file(unstarted, daemon):

@@ -72,7 +72,9 @@ async def test_failure_that_coincides_with_the_daemons_end_is_contained(tmp_path
         stage.disk.full, stage.kill_seconds = True, 10
         stage.agent.say("this cannot be stored")
         await trio.sleep(1)
-    assert not stage.agent.alive
+        await stage.kill_daemon()
+        await trio.sleep(10)
+        assert not stage.agent.alive
 
 
 async def test_agent_hears_an_answer_only_once_it_is_synced(stage):

@@ -253,6 +253,24 @@ class Session(RuleBasedStateMachine):
         ref.now = until
         self.take(inputs.Tick(ref.now))
 
+    def reload(self):
+        stored = snapshot.write(self.state)
+        self.state = snapshot.read(stored.profile, stored.activity, self.ref.seq, self.items.values())
+        self.ref.unanswered.clear()
+        return stored
+
+    @when(lambda ref: ref.listening and not ref.unanswered, lost=picks)
+    def adopt(self, lost):
+        """A new daemon takes the process over. Its holder never got the last few orders."""
+        ref = self.ref
+        self.reload()
+        received = max(ref.orders_received, len(ref.orders) - lost)
+        request, ticket = inputs.Adopt(received, 0), next(self.numbers)
+        step = machine.take(self.state, inputs.Command(ticket, request), self.rules, ref.now, 0)
+        assert step.effects == [*ref.orders[received:], Reply(ticket, None)], "11: each order arrives once"
+        assert not step.events, "11: the turn goes on"
+        self.state, ref.orders_received = step.state, received
+
     @rule(orderly=st.booleans(), really=seldom)
     def restart(self, orderly, really):
         if not really:
@@ -261,9 +279,7 @@ class Session(RuleBasedStateMachine):
         if orderly:
             self.command(inputs.Shutdown(), self.gone)
             assert ref.slot is None and not ref.listening
-        stored = snapshot.write(self.state)
-        self.state = snapshot.read(stored.profile, stored.activity, ref.seq, self.items.values())
-        ref.unanswered.clear()
+        stored = self.reload()
         if ref.process == "dying":
             ref.process = "stuck"  # The kill went with the daemon.
         if not stored.dormant:
