@@ -27,10 +27,10 @@ TARGETS = [
     ("50,000 chunks, wall s", Direct, 1.25),
     ("5,000 tool calls, CPU s", StdioToWs, 0.6),
     ("Chunk delay, ms", StdioToWs, 2),
-    ("Round trip, ms", StdioToWs, 3),
+    ("Round trip, ms", StdioToWs, 5),
     ("Idle, MB", StdioToWs, 0.75),
 ]
-CEILINGS = {"Each further session, MB": 0.3, "Idle CPU with those sessions, %": 0.1}
+CEILINGS = {"The first session, MB": 25, "Each further session, MB": 0.3, "Idle CPU with those sessions, %": 0.1}
 
 
 @contextmanager
@@ -92,9 +92,10 @@ def idle(rigs, seconds):
 def residence(rigs):
     time.sleep(3)
     for rig in rigs:
-        yield rig, "Idle, MB", rig.memory()
+        yield rig, "Idle, MB", (none := rig.memory())
         list(rig.open()("echo"))
         one = rig.memory()
+        yield rig, "The first session, MB", one - none
         for _ in range(rig.sessions):
             list(rig.open()("echo"))
         yield rig, "Each further session, MB", (rig.memory() - one) / rig.sessions

@@ -197,6 +197,28 @@ def recovery():
         print(f"Ignored Stop to the next chunk: {took:.0f} ms, of which grace 2000 and start {start:.0f}")
 
 
+def restart():
+    with daemon() as rig:
+        line, times = rig.connect(), []
+        ids = [rig.create(line) for _ in range(50)]
+        for id in ids:
+            line.call("turn.start", sessionId=id, prompt=prompt("paced 1000000 50"))
+        for _ in range(5):
+            time.sleep(2)
+            rig.daemon.kill()
+            rig.start()
+            ready, line, waiting = time.monotonic(), rig.connect(), set(ids)
+            for session in line.call("session.list")["sessions"]:
+                line.send("session.subscribe", sessionId=session["sessionId"], after=session["lastSeq"])
+            while waiting:
+                params = line.receive().get("params", {})
+                for event in params.get("events", ()):
+                    if float(event["content"]["text"].split(",")[-2].partition("@")[2]) > ready:
+                        waiting.discard(params["sessionId"])
+            times.append(1000 * (time.monotonic() - ready))
+        print(f"50 turns after kill -9: all live {median(times):.0f} ms after ready, worst {max(times):.0f}")
+
+
 def rules():
     conditions = {"command": "tool{} run *", "path": "folder{}/**/*.key"}
     line = "cd src && grep -rn pattern lib docs | sort | head -20 > out.txt"
@@ -214,6 +236,6 @@ def rules():
 
 
 if __name__ == "__main__":
-    measures = [streaming, subscribers, storage, recovery, rules]
+    measures = [streaming, subscribers, storage, recovery, restart, rules]
     for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
         measure()

@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.daemon import Daemon
@@ -202,6 +203,15 @@ def test_the_manuals_example_kind_works(tmp_path):
         assert session.run("hello\nthere") == "HELLO THERE"
         session = daemon.session(provider="mute")
         assert session.cancel(session.start("hello"))["forced"] is True
+
+        session = daemon.session(provider="shout")
+        (agent := psutil.Process(session.get()["process"]["pid"])).suspend()
+        turn = session.start("through a crash")
+        daemon.kill()
+        agent.resume()
+        session = daemon.start().attach(session)
+        assert session.ended(turn)["outcome"] == "completed" and session.events.said() == "THROUGH A CRASH"
+        assert session.get()["process"]["pid"] == agent.pid
 
 
 def test_kind_whose_package_is_broken_is_named(read, tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _LEAST_FREE_BYTES = 100_000_000
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
-_RESTART = "turnkeeper daemon restart --drain"
+_RESTART = "turnkeeper daemon restart"
 #: A provider's entry in `provider.list`, its program if known, and the PATH to find the program on.
 _Entry: TypeAlias = tuple[JsonObject, str | None, str]
 

@@ -54,7 +54,7 @@ def test_run_attach_logs_and_wait_carry_on_and_show_nothing_twice(unstarted, ter
         attach = terminal("attach", id, on=unstarted)
         attach.expect("before")
         with launch(unstarted, "wait", id) as wait, launch(unstarted, "logs", "-f", id) as logs:
-            read_until(logs.stdout, "\nbefore")
+            assert read_until(logs.stdout, "before\n")
             for _ in range(2):
                 assert unstarted.cli("daemon", "restart").returncode == 0
             project.proceed()
@@ -154,8 +154,8 @@ def test_upgrade_under_a_running_turn(tmp_path, install):
         old = daemon.session()
         turn = old.pause(["ask"], ["say", "after"])
         install("2.0.0")
-        for command in ("daemon", "status"), ("doctor",):
-            assert "1.0.0, while 2.0.0 is installed" in daemon.cli(*command).stdout
+        assert "1.0.0, while 2.0.0 is installed" in daemon.cli("daemon", "status").stdout
+        assert "version 1.0.0, and this command is 2.0.0" in daemon.cli("doctor").stdout
         daemon.process.send_signal(signal.SIGUSR2)
         daemon.process.wait(PATIENCE)
 
