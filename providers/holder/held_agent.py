@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 #: With this much kept for an absent daemon, the agent's output is no longer read.
 KEPT_BYTES = 16 * 1024 * 1024
 #: A daemon is sent no more than this ahead of its commits, so that the answer to a Stop is never far behind.
-_WINDOW_BATCHES, _WINDOW_BYTES = 8, 512 * 1024
+_WINDOW_BATCHES, _WINDOW_BYTES = 16, 256 * 1024
 
 
 class HeldAgent:

@@ -7,13 +7,15 @@ Raise `FORMAT` with any change that an older or newer peer could not ignore, her
 
 import json
 import struct
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 import msgspec.json
-from attrs import field, frozen
+from attrs import field, fields_dict, frozen
 
 from ...protocol.convert import make_converter, tag_union
 from ...protocol.events import DetachedProcess
+from ...protocol.fast_frozen import fast_frozen
 from ...protocol.text import JsonObject, dumps
 from ..interface import Chunk, Command, Opening, Order, Report, ToolUpdate
 
@@ -140,7 +142,7 @@ class Attached:
     away: float
 
 
-@frozen
+@fast_frozen
 class Batch:
     agent: str
     number: int
@@ -175,9 +177,20 @@ _read_message, _read_report = map(_converter.get_structure_hook, (Message, Repor
 _decode_lines = msgspec.json.Decoder().decode_lines
 
 
+# Each chunk of a stream may be a batch of its own, so a `Batch` is written as a short list.
+_batch_fields = attrgetter(*fields_dict(Batch))
+_encode_batch, _decode_batch = (
+    msgspec.json.encode,
+    msgspec.json.Decoder(tuple[str, int, int, int, bool]).decode,
+)
+
+
 def encode(message: Message, reports: bytes = b"") -> bytes:
-    # Unlike `text.dumps`, this keeps the surrogates that stand for undecodable bytes in a path or variable.
-    line = json.dumps(_write_message(message)).encode()
+    if isinstance(message, Batch):
+        line = _encode_batch(_batch_fields(message))
+    else:
+        # Unlike msgspec, this keeps the surrogates that stand for undecodable bytes in a path or variable.
+        line = json.dumps(_write_message(message)).encode()
     return b"".join((LENGTH.pack(len(line) + 1 + len(reports)), line, b"\n", reports))
 
 
@@ -185,6 +198,8 @@ def decode(frame: bytes) -> tuple[Message, bytes]:
     """`frame` is without its length. Returns the message, and its reports still encoded."""
     line, _, reports = frame.partition(b"\n")
     try:
+        if line.startswith(b"["):
+            return Batch(*_decode_batch(line)), reports
         return _read_message(json.loads(line), Message), reports
     except Exception as exc:
         raise BadFrame(f"a frame that cannot be read ({type(exc).__name__})") from exc
@@ -209,7 +224,7 @@ def _report_from_json(value: Any) -> Report:
 
 
 def encode_reports(reports: list[Report]) -> bytes:
-    return "".join(f"{dumps(_report_to_json(report))}\n" for report in reports).encode()
+    return "".join([f"{dumps(_report_to_json(report))}\n" for report in reports]).encode()
 
 
 def decode_reports(lines: bytes) -> list[Report]:

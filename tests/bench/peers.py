@@ -30,7 +30,11 @@ TARGETS = [
     ("Round trip, ms", StdioToWs, 5),
     ("Idle, MB", StdioToWs, 0.75),
 ]
-CEILINGS = {"The first session, MB": 25, "Each further session, MB": 0.3, "Idle CPU with those sessions, %": 0.1}
+CEILINGS = {
+    "The first session, MB": 25,
+    "Each further session, MB": 0.3,
+    "Idle CPU with those sessions, %": 0.1,
+}
 
 
 @contextmanager

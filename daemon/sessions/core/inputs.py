@@ -8,6 +8,7 @@ from attrs import frozen
 from ....protocol import methods
 from ....protocol.errors import Problem
 from ....protocol.events import Body, DetachedProcess, Event
+from ....protocol.fast_frozen import fast_frozen
 from ....providers.interface import Report
 from .state import Ticket
 
@@ -109,7 +110,7 @@ def precedent_of(request: Request) -> tuple[str, str] | None:
     return None
 
 
-@frozen
+@fast_frozen
 class AgentReports:
     generation: int
     reports: list[Report]

@@ -142,7 +142,7 @@ class OpenQuestion:
     blocking: bool = True
 
 
-@frozen
+@fast_frozen
 class Clocks:
     """The timers that `timeouts` maintains. A timer that is not running is set to infinity."""
 

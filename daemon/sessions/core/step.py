@@ -8,6 +8,7 @@ from attrs import evolve, fields_dict, frozen
 from ....protocol import events
 from ....protocol.errors import Refused
 from ....protocol.events import Event
+from ....protocol.fast_frozen import fast_frozen
 from ....providers.interface import Opening, Order
 from .state import Deliver, Send, State, Ticket
 
@@ -42,7 +43,7 @@ class Refuse:
 Effect: TypeAlias = Spawn | Deliver | Send | Kill | Reply | Refuse
 
 
-@frozen
+@fast_frozen
 class Rules:
     cancel_grace: float
     cancel_leaves_tools_running: bool = False

@@ -78,7 +78,8 @@ def advance(step: Step) -> None:
         clocks = evolve(clocks, working_since=None, stall_at=math.inf, limit_at=math.inf, time_left=time_left)
 
     if not can_be_suspended(state):
-        clocks = evolve(clocks, idle_since=None, suspend_at=math.inf)
+        if clocks.idle_since is not None or clocks.suspend_at < math.inf:
+            clocks = evolve(clocks, idle_since=None, suspend_at=math.inf)
     elif clocks.idle_since is None:
         clocks = evolve(clocks, idle_since=now, suspend_at=now + (rules.idle_timeout or math.inf))
     if not (state.detached and _is_idle(state)):
