@@ -72,15 +72,21 @@ sed -i '$d' $config
 sleep 6
 check "the watchdog is fed" '[ $(unit MainPID) = $pid ]'
 
-for signal in KILL STOP; do
-    turnkeeper send --detach "$id" hang >/dev/null
-    check "a tool hangs" 'pgrep --full "sleep 3600"'
+turnkeeper send --detach "$id" hang >/dev/null
+check "a tool hangs" 'pgrep --full "sleep 3600"'
+tool=$(pgrep --newest --full "sleep 3600")
+check "its holder has a scope of its own" 'grep turnkeeper-holder /proc/$tool/cgroup'
+for end in 'kill -KILL $pid' 'kill -STOP $pid' 'systemctl --user restart turnkeeper' 'turnkeeper daemon restart' \
+    'env "$(grep --null-data ^TURNKEEPER_TREE /proc/$tool/environ | tr -d "\0")" "$program" daemon restart'; do
+    systemctl --user reset-failed turnkeeper
     pid=$(unit MainPID)
-    kill -$signal "$pid"
-    check "after SIG$signal it is restarted" '[ $(unit ActiveState) = active ] && [ $(unit MainPID) != $pid ]'
-    check "and the turn is interrupted, with no stray" \
-        '[[ $(turnkeeper wait $id) = *interrupted ]] && ! pgrep --full "sleep 3600"'
+    eval "$end"
+    check "after ${end:0:36} it is back" '[ $(unit ActiveState) = active ] && [ $(unit MainPID) != $pid ]'
+    check "and the turn goes on" '[[ $(unit StatusText) = *"1 running" ]] && kill -0 $tool'
 done
+systemctl --user stop turnkeeper
+check "systemctl stop leaves no process" '! pgrep --full "sleep 3600|turnkeeper.providers"'
+check "and the turn is interrupted" '[[ $(turnkeeper wait $id) = *interrupted ]]'
 
 turnkeeper daemon stop
 check "a stop is no failure" '[ "$(unit ActiveState) $(unit Result)" = "inactive success" ]'
