@@ -53,8 +53,7 @@ def daemon() -> None:
     """Start, stop, reload or check the daemon."""
 
 
-def _start(home: Home, as_json: bool) -> None:
-    started = start_daemon(home)
+def _show_start(started: bool, as_json: bool) -> None:
     with Target().connect(start=False) as client:
         info = client.call(m.DaemonInfo())
     text = f"{'Started' if started else 'Already running'}: pid {info['pid']}, at {info['url']}."
@@ -104,7 +103,7 @@ def start(target: Target, after: str | None, as_json: bool) -> None:
 
         start_after(Home.find(), after)
     else:
-        _start(_only_local(target, "start it"), as_json)
+        _show_start(start_daemon(_only_local(target, "start it")), as_json)
 
 
 @daemon.command()
@@ -145,7 +144,8 @@ def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
         raise click.UsageError("--drain would wait for the turn that this command runs in. Leave it out.")
     if _stop(target, m.DaemonRestart(drain, start=by_an_agent), force) and by_an_agent and not force:
         await_daemon(home)
-    _start(home, as_json)
+    start_daemon(home)
+    _show_start(True, as_json)
 
 
 @daemon.command()
