@@ -113,7 +113,7 @@ def test_question_forms(schema, field, value):
 
 
 # These would reach outside the daemon, or stop it.
-_LEFT_OUT = ("daemon.stop", "daemon.reload", "session.diff", "console.render")
+_LEFT_OUT = ("daemon.stop", "daemon.restart", "daemon.reload", "session.diff", "console.render")
 
 
 @st.composite

@@ -97,9 +97,11 @@ def residence(rigs):
     time.sleep(3)
     for rig in rigs:
         yield rig, "Idle, MB", (none := rig.memory())
+        shared_once = rig.memory(shared_once=True)
         list(rig.open()("echo"))
         one = rig.memory()
-        yield rig, "The first session, MB", one - none
+        yield rig, "The first session, MB", rig.memory(shared_once=True) - shared_once
+        yield rig, "The first session, with shared pages counted twice, MB", one - none
         for _ in range(rig.sessions):
             list(rig.open()("echo"))
         yield rig, "Each further session, MB", (rig.memory() - one) / rig.sessions

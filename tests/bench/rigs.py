@@ -120,8 +120,11 @@ class Rig(ExitStack):
         """From each process's CPU-time clock, which is far finer than the ticks that psutil reads."""
         return sum(time.clock_gettime((~process.pid << 3) | 2) for process in self.own())
 
-    def memory(self):
-        return sum(process.memory_info().rss for process in self.own()) / 1e6
+    def memory(self, *, shared_once=False):
+        """Processes of one program share its code, which is in the resident size of each."""
+        sizes = [process.memory_info() for process in self.own()]
+        repeated = sum(sorted(size.shared for size in sizes)[:-1]) if shared_once else 0
+        return (sum(size.rss for size in sizes) - repeated) / 1e6
 
     def listening(self, *argv):
         with socket.create_server(("127.0.0.1", 0)) as probe:

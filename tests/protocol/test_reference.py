@@ -68,7 +68,9 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     for method in "stderr diff history fork suspend archive get unsubscribe delete".split():  # noqa: SIM905
         session.call(f"session.{method}")
     call("daemon.backup", path=str(project.path / "backup"))
+    own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.
     call("daemon.rotateToken")
+    call("daemon.restart", drain=True, start=False)
     call("daemon.stop")
     check({"sessionId": session.id, "events": session.events}, whole["notifications"]["session.events"])
     for change in connection.changes:

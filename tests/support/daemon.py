@@ -236,10 +236,11 @@ class Daemon:
 
     def holders(self):
         """The living holders of this home, oldest first."""
+        words = ["turnkeeper.providers.holder.main", self.env.get("TURNKEEPER_HOME", str(self.home))]
         found = [
             process
             for process in psutil.process_iter(["cmdline"])
-            if (process.info["cmdline"] or [])[3:5] == ["turnkeeper.providers.holder.main", str(self.home)]
+            if (process.info["cmdline"] or [])[3:5] == words
         ]
         # Until it executes its program, a holder's child has the holder's command line.
         pids = {process.pid for process in found}

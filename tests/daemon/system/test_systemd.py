@@ -97,7 +97,9 @@ def test_activated_daemon_serves_the_passed_sockets_and_agents_inherit_nothing(t
         assert json.loads(daemon.session().run(["env", *SYSTEMDS])) == [None] * len(SYSTEMDS)
         children = psutil.Process(daemon.process.pid).children()
         addresses = [one.laddr for child in children for one in child.net_connections("all")]
-        assert addresses and all(Path(address).parent.name == "holders" for address in addresses)
+        assert {Path(address).name for address in addresses if address} == {
+            path.name for path in (daemon.home / "holders").iterdir()
+        }
         assert not any(set(SYSTEMDS) & child.environ().keys() for child in children)
     finally:
         daemon.__exit__()

@@ -151,6 +151,7 @@ def test_force_restarts_a_stopped_daemon_and_keeps_its_turns(unstarted):
         assert alive(new) and not alive(daemon.process.pid)
         session.project.proceed()
         assert daemon.cli("wait", session.id).stdout == f"{session.id} completed\n"
+        daemon.cli("daemon", "stop")
 
 
 def test_force_trusts_no_pid_in_a_file(unstarted, daemon):
