@@ -27,6 +27,8 @@ class Dialect:
     mode: JsonObject | None = None
     #: See `Finished`.
     may_miss_new_tools = False
+    #: Whether the agent "loads" a conversation that it has lost, which only the empty replay shows.
+    loads_what_is_gone = False
 
     def created(self, reply: Any) -> None:
         pass
@@ -90,6 +92,7 @@ class _Pi(Dialect):
     """pi does not report a model's error. The turn just ends with no output."""
 
     mode = shapes.select("mode", "Mode", "never-asks", {"never-asks": "pi runs every tool without asking"})
+    loads_what_is_gone = True
     _answered = False
     _banner: str | None = None
 

@@ -19,6 +19,7 @@ LONGEST_SECONDS = 10.0
 class Replay:
     def __init__(self, *, imports: bool = False) -> None:
         self.imports = imports
+        self.is_empty = True
         self._tools_passed = 0
         self.deadline = math.inf
         self._latest_end = math.inf
@@ -32,6 +33,7 @@ class Replay:
             self._kept[type(report)] = report
         elif self._latest_end < math.inf:
             self.deadline = min(now + QUIET_SECONDS, self._latest_end)
+        self.is_empty &= not isinstance(report, Chunk | ToolUpdate)
         self._tools_passed += isinstance(report, ToolUpdate)
         if self.imports and isinstance(report, Chunk) and report.role != "thought":
             # Text after a call is a new message, although the call itself is left out.

@@ -38,7 +38,7 @@ from ..interface import (
     ToolUpdate,
     Write,
 )
-from ..translation.common import could_not_resume, field, unreadable, write
+from ..translation.common import could_not_resume, field, says_gone, unreadable, write
 from . import failures
 from .dialects import Dialect, dialect_of
 from .options import Options
@@ -81,6 +81,8 @@ class AcpTranslator:
         self._session_id: str | None = None
         self._replay: Replay | None = None
         self._prompted = self._works_unprompted = False
+        #: The agent has said that it resumed, and no prompt has borne that out yet.
+        self._only_claims_to_resume = False
         self._updates = Updates(opening.usage)
         self._options = Options()
         self._requests = Requests(self._updates)
@@ -141,8 +143,12 @@ class AcpTranslator:
 
     def wake(self) -> list[Output]:
         assert self._replay and self._opening.resume
-        kept, self._replay, self.deadline = self._replay.finish(), None, math.inf
-        return [*kept, *self._opened(self._opening.resume, resumed=True)]
+        replay, self._replay, self.deadline = self._replay, None, math.inf
+        if replay.is_empty and self._dialect.loads_what_is_gone:
+            self.resuming, self._session_id = False, None
+            return self._start_afresh("the agent has lost the conversation")
+        self._only_claims_to_resume = True
+        return [*replay.finish(), *self._opened(self._opening.resume, resumed=True)]
 
     # Start-up
 
@@ -253,6 +259,9 @@ class AcpTranslator:
 
     def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
         usage, self._prompted, self._works_unprompted = [], False, False
+        claimed, self._only_claims_to_resume = self._only_claims_to_resume, False
+        if claimed and isinstance(reply, Failure) and says_gone(cause := failures.describe(reply)):
+            return [Lost(Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {cause}"), refused=True)]
         if isinstance(reply, Success):
             counted = field(reply.result, "usage", dict)
             usage = self._updates.count(counted, all_turns=self._dialect.counts_all_turns)

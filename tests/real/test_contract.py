@@ -140,7 +140,8 @@ def test_lost_conversation_is_recognised_and_rebuilt(rig):
     for _ in range(2 if rig.name == "opencode" else 0):  # Its error does not say what is wrong.
         assert "The conversation is kept" in session.ended(session.start("Lost."))["error"]["message"]
     assert session.run(rig.cue("Again.")) == "Again." and "swordfish" in rig.model.requests[-1]
-    assert session.events.contexts() == ["new", "rebuilt"]
+    claimed = ["resumed"] * (rig.name == "codex-acp")  # It finds the loss only when it is prompted.
+    assert session.events.contexts() == ["new", *claimed, "rebuilt"]
 
 
 def test_missing_login_is_auth_required_with_the_command_to_run(tmp_path, name):

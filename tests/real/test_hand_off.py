@@ -59,4 +59,6 @@ def test_acp_conversation_is_imported_with_its_history(rig):
     session = rig.session(first.project, agentSessionId=id)
     session.wait("process.started")
     assert messages(session) == [("user", told), ("agent", "Noted.")]
-    assert session.run(rig.cue("Imported.")) == "Imported." and "swordfish" in rig.model.requests[-1]
+    assert session.run(cue := rig.cue("Imported.")) == "Imported."
+    # The last request may be the agent's own, for a title.
+    assert any("swordfish" in request for request in rig.model.requests if cue in request)

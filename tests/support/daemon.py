@@ -153,7 +153,7 @@ class Session:
     def run(self, *script, **options):
         """Run a turn that must complete, and return what the agent said in it."""
         ended = self.ended(turn := self.start(*script, **options))
-        assert ended["outcome"] == "completed", ended
+        assert ended["outcome"] == "completed", json.dumps(ended)
         return self.events.said(turnId=turn)
 
     def begin(self, *script):

@@ -133,6 +133,9 @@ def lost(step: Step, report: Lost) -> None:
         problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)
     if (report.resuming or report.refused) and _resumes(state) and isinstance(state.process, Starting):
         problem = _resume_failed(state, report)
+    elif report.refused and isinstance(state.turn, Running) and not state.acted:
+        # The agent found the conversation gone only when it was prompted, so the prompt has not been run.
+        state.turn, state.refusal = Preparing(state.turn.id), problem.message
     else:
         # If a fresh start has failed too, the conversation was not the cause. Try it again next time.
         state.refusal = None

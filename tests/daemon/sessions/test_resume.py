@@ -159,3 +159,18 @@ def test_tokens_add_up_across_processes(daemon, capabilities):
         session.run(["say", "hi"], ["finish", "end_turn", {"usage": {"inputTokens": 10, "outputTokens": 1}}])
         session.call("session.suspend")
     assert session.get()["usage"] == {"inputTokens": 20, "outputTokens": 2}
+
+
+def test_conversation_that_proves_gone_at_the_first_prompt_is_rebuilt(daemon):
+    session = suspended_after_a_turn(daemon)
+    ended = session.ended(session.start(["fail", -32603, "thread not found: 1"]))
+    # The script fails in the new conversation too, where it is an ordinary error.
+    assert ended["error"]["reason"] == "agent_error"
+    assert session.events.contexts() == ["new", "resumed", "rebuilt"]
+    assert "User: one" in session.project.heard("session/prompt")[-1]["prompt"][0]["text"]
+
+
+def test_prompt_that_the_agent_has_acted_on_is_never_sent_again(daemon):
+    session = suspended_after_a_turn(daemon)
+    ended = session.ended(session.start(["say", "begun"], ["fail", -32603, "thread not found: 1"]))
+    assert ended["outcome"] == "failed" and len(session.project.heard("session/prompt")) == 2
