@@ -289,6 +289,11 @@ class Session(RuleBasedStateMachine):
 
     # Common runs of the steps above, which chance alone would seldom string together
 
+    @when(lambda ref: ref.process == "starting" and ref.slot)
+    def fail_to_start_with_a_queue(self):
+        self.start("one", None, "queue")
+        self.die(False)
+
     @when(lambda ref: ref.slot in ref.delivered, delay=st.sampled_from([0, 1.875]), chatter=picks)
     def stop_and_confirm(self, delay, chatter):
         self.cancel(None, False, False)
