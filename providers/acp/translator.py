@@ -42,6 +42,7 @@ from ..translation.common import could_not_resume, field, says_gone, unreadable,
 from . import failures
 from .dialects import Dialect, dialect_of
 from .options import Options
+from .plain_text import read_plain_text
 from .replay import Replay
 from .requests import Requests
 from .updates import Updates, chunk
@@ -115,11 +116,13 @@ class AcpTranslator:
 
     def hear(self, line: str, now: float) -> list[Output]:
         self._now = now
+        if "_chunk" in line and not self._replay and (plain := read_plain_text(line, self._session_id)):
+            return self._pass_on(self._dialect.reword({}, plain))
         try:
             message = jsonrpc.decode(line)
         except jsonrpc.Malformed as exc:
             return unreadable(line, exc.__cause__)
-        # Fast path: nearly every line is an update, and `match` would cost more than the parsing did.
+        # Nearly every line is an update, and `match` would cost more than the parsing did.
         if isinstance(message, jsonrpc.Notification) and message.method == "session/update":
             update = field(message.params, "update", dict)
             return [Noise(line)] if update is None else self._update(message.params.get("sessionId"), update)

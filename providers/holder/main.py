@@ -1,5 +1,6 @@
 """The holder's process. `launch` starts it with a socket that is listening already."""
 
+import gc
 import logging
 import os
 import signal
@@ -56,6 +57,9 @@ async def _run(home: Home, run: str, listener: socket.socket, kill_grace: float)
 
 def main(state_folder: str, run: str, descriptor: str, kill_grace: str) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s holder %(process)d: %(message)s")
+    # A flood allocates objects that die together at each delivery, so frequent collections only rescan them.
+    gc.freeze()
+    gc.set_threshold(20_000)
     trio.run(_run, Home.at(state_folder), run, socket.socket(fileno=int(descriptor)), float(kill_grace))
 
 
