@@ -15,8 +15,8 @@ from ..protocol.encoding import decode_text
 from ..protocol.home import Home
 from ..providers.config.table import BadSetting, Table
 from ..providers.holder.messages import Configure
-from ..providers.interface import Provider
-from ..providers.registry import read_providers
+from ..providers.model.provider import PRESETS
+from ..providers.registry import Registry, read_providers
 from .hooks.runner import Hook, read_hook
 from .policy.rules import Rule, read_rule
 from .workspaces.worktrees import WorktreeSettings
@@ -72,7 +72,7 @@ class Unattended:
 class Config:
     server: Server
     supervision: Supervision
-    providers: dict[str, Provider]
+    providers: Registry
     default_provider: str | None = None
     unattended: Unattended = field(factory=Unattended)
     #: The text of the config file. It may hold API keys.
@@ -103,12 +103,14 @@ def load_file(path: Path) -> Config:
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
         found = read_providers(providers, folder)
-        unattended = _read_unattended(root, folder, found)
+        # A session's own environment may have the key of a preset that the daemon's lacks.
+        names = dict.fromkeys([*found, *PRESETS])
+        unattended = _read_unattended(root, folder, names)
         root.finish()
-        if default not in found:
-            default = next((name for name in found if name.lower() == default.strip().lower()), default)
-        if default and default not in found:
-            raise root.wrong("default_provider", f"must be one of: {', '.join(found)}")
+        if default not in names:
+            default = next((name for name in names if name.lower() == default.strip().lower()), default)
+        if default and default not in names:
+            raise root.wrong("default_provider", f"must be one of: {', '.join(names)}")
         listening = _read_server(server, folder)
         return Config(listening, _read_supervision(supervision), found, default or None, unattended, text)
     except tomllib.TOMLDecodeError as exc:

@@ -24,6 +24,9 @@ ANY_VALUE = "turnkeeper/anyValue"
 #: In an error's `data`: the `Reason` for the error. The error's message can then be shown unchanged.
 REASON = "turnkeeper/reason"
 
+#: In the `_meta` of `session/new`: the session's base environment, as `env` is in `session.create`.
+ENV = "turnkeeper/env"
+
 # Turnkeeper's extensions that let a client of `/acp` lose its connection and carry on.
 #: In the `_meta` of an update, or of the reply that opens a session: the seq of the last event that
 #: has been sent in full, or null if that is unchanged. An update without this key is followed at once by the

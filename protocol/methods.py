@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 from attrs import Attribute, field, frozen
 
 from . import acp
+from .environment import check_environment
 from .errors import Problem
 from .events import Usage
 from .limits import NAME_CHARACTERS
@@ -93,6 +94,11 @@ class ProviderList:
     """Every provider, available or not."""
 
     method: ClassVar[str] = "provider.list"
+    #: Answer for a session that has this `env`, and not the daemon's environment.
+    env: JsonObject | None = field(default=None, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        check_environment(self.env)
 
 
 @frozen
@@ -116,8 +122,15 @@ class SessionCreate:
     worktree: NewWorktree | None = None
     #: Import the agent's existing conversation with this id.
     agent_session_id: str | None = field(default=None, validator=_short)
+    #: The session's base environment, in place of the daemon's. Names that look secret are withheld.
+    env: JsonObject | None = field(default=None, repr=False)
+    #: Variables that are set last, and never withheld.
+    set_env: JsonObject | None = field(default=None, repr=False)
+    #: Names to pass on though they look secret, from `env` or else from the daemon's environment.
+    pass_env: list[str] | None = None
 
     def __attrs_post_init__(self) -> None:
+        check_environment(self.env, self.set_env, self.pass_env)
         acp.complete_mcp_servers(self.mcp_servers)
         # The id may go on the agent's command line, so it must not look like an option.
         if (id := self.agent_session_id) is not None and not (id.isprintable() and id[:1] not in "- "):
@@ -236,6 +249,28 @@ class SessionConfigure:
     method: ClassVar[str] = "session.configure"
     session_id: str
     config: JsonObject
+
+
+@frozen
+class SessionEnvironment:
+    """Where the session's environment came from, and which names are withheld. Never any value."""
+
+    method: ClassVar[str] = "session.environment"
+    session_id: str
+
+
+@frozen
+class SessionSetEnvironment:
+    """Replaces the session's `env`, and adds to its `setEnv` and `passEnv`. An idle agent is suspended."""
+
+    method: ClassVar[str] = "session.setEnvironment"
+    session_id: str
+    env: JsonObject | None = field(default=None, repr=False)
+    set_env: JsonObject | None = field(default=None, repr=False)
+    pass_env: list[str] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_environment(self.env, self.set_env, self.pass_env)
 
 
 @frozen
@@ -392,6 +427,8 @@ Method: TypeAlias = (
     | SessionEvent
     | SessionStderr
     | SessionConfigure
+    | SessionEnvironment
+    | SessionSetEnvironment
     | SessionSuspend
     | SessionArchive
     | SessionDelete

@@ -94,6 +94,17 @@ class Stderr(TypedDict):
     text: str
 
 
+class Environment(TypedDict):
+    #: Whose variables the session began with: the `caller`'s or the `daemon`'s.
+    source: str
+    withheld: list[str]
+
+
+class EnvironmentSet(TypedDict):
+    #: False if the agent could not be suspended. It then keeps the old environment until its next start.
+    applied: bool
+
+
 class Diff(TypedDict):
     diff: str
     truncated: bool
@@ -170,6 +181,8 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionStderr: Stderr,
     m.SessionDiff: Diff,
     m.SessionConfigure: m.Session,
+    m.SessionEnvironment: Environment,
+    m.SessionSetEnvironment: EnvironmentSet,
     m.SessionSuspend: m.Session,
     m.SessionArchive: m.Session,
     m.SessionDelete: Deleted,

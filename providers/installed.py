@@ -8,7 +8,7 @@ from typing import TypeAlias
 from attrs import evolve, frozen
 
 from ..protocol.text import JsonObject
-from .config.command import inherited_environment, read_argv, read_own_environment, read_words
+from .config.command import read_argv, read_own_environment, read_words
 from .config.presets import Preset
 from .config.table import Table
 from .interface import Command, Opening, Translator
@@ -51,7 +51,7 @@ class Installed:
         model_argv = [word.replace("{model}", model) for word in preset.model if model]
         more = read_words(table, "args")
         argv = (*read_argv(table, folder, preset.command), *more, *model_argv)
-        inherited = inherited_environment([*preset.keys, *preset.shared])
+        inherited = table.environment.variables(configured, [*preset.keys, *preset.shared])
         return cls(kind, leaves_tools_running, translate, preset, argv, inherited, configured)
 
     def as_preset(self) -> "Installed":

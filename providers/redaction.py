@@ -18,7 +18,8 @@ _SHORTEST = 8
 
 
 def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    # GIT_CONFIG_KEY_0 holds the name of a setting, and git fails if it has GIT_CONFIG_COUNT without it.
+    return bool(_SECRET_NAME.search(name)) and not name.startswith("GIT_CONFIG_KEY_")
 
 
 def secrets_in(env: Mapping[str, str], mcp_servers: list[JsonObject]) -> list[str]:

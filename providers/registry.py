@@ -1,7 +1,6 @@
 """The providers that a daemon has: those that `config.toml` names, the presets, and the demo."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -10,8 +9,9 @@ from ..protocol.errors import Reason, Refused
 from ..protocol.text import JsonObject, clip
 from .acp.translator import AcpTranslator
 from .config.command import CannotStart, locate
+from .config.environment import Environment
 from .config.presets import Preset, presets
-from .config.table import Table
+from .config.table import BadSetting, Table
 from .demo import demo_provider
 from .installed import Installed, Translate
 from .interface import Opening, Provider, Translator
@@ -87,20 +87,68 @@ def _read(name: str, table: Table, folder: Path) -> Provider:
     return provider
 
 
-def read_providers(providers: Table, folder: Path) -> dict[str, Provider]:
-    """List the config's providers, then the others. Presets are included even if not yet installed."""
-    configured = {name: _read(name, table, folder) for name, table in providers.tables().items()}
-    known = {name: _installed(p.kind, Table({}), folder, p).as_preset() for name, p in presets().items()}
-    tested = {name: provider for name, provider in known.items() if presets()[name].tested}
-    bundled = {**tested, **model.presets(), **known, "demo": demo_provider()}
-    return configured | {name: provider for name, provider in bundled.items() if name not in configured}
+class Registry(Mapping[str, Provider]):
+    """The providers as they are in one environment, which decides their programs and keys.
+
+    The config's own come first. Presets are included even if not yet installed.
+    """
+
+    def __init__(self, entries: Mapping[str, Table], folder: Path, environment: Environment) -> None:
+        self._entries = entries
+        #: The folder that holds the config.
+        self.folder = folder
+        self.environment = environment
+        self._read: dict[str, Provider] = {"demo": demo_provider(environment), **model.presets(environment)}
+        tested = [name for name, preset in presets().items() if preset.tested]
+        keyed = [api for api in model.PRESETS if api in self._read]
+        self._names = dict.fromkeys([*entries, *tested, *keyed, *presets(), "demo"])
+        for name in entries:
+            self._read.pop(name, None)
+
+    def in_environment(self, environment: Environment) -> "Registry":
+        return Registry(self._entries, self.folder, environment)
+
+    def __getitem__(self, name: str) -> Provider:
+        """Raises `Refused` if the provider's entry cannot be used in this environment."""
+        try:
+            return self.read(name)
+        except BadSetting as exc:
+            raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot be used: {exc}") from None
+
+    def read(self, name: str) -> Provider:
+        """Each provider is read on first use, since a session needs only one."""
+        if name in self._read:
+            return self._read[name]
+        if name in self._entries:
+            provider = _read(name, self._entries[name].in_environment(self.environment), self.folder)
+        else:
+            preset, table = presets()[name], Table({}, environment=self.environment)
+            provider = _installed(preset.kind, table, self.folder, preset).as_preset()
+        return self._read.setdefault(name, provider)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
-def first_available(providers: Mapping[str, Provider]) -> str | None:
+def read_providers(providers: Table, folder: Path) -> Registry:
+    """Read every provider, so that a mistake in any of them is found now."""
+    registry = Registry(providers.tables(), folder, providers.environment)
+    for name in registry:
+        registry.read(name)
+    return registry
+
+
+def first_available(providers: Registry) -> str | None:
     """The default provider. The config's own names come last, so that adding one changes nothing."""
     tested = [name for name, preset in presets().items() if preset.tested]
     # An endpoint's preset is there without an entry only if its key is set.
-    keyed = [api for api in model.PRESETS if os.environ.get(model.key_variable(api))]
+    keyed = [api for api in model.PRESETS if model.has_key(api, providers.environment)]
     for name in dict.fromkeys([*tested, *keyed, *presets(), *providers]):
         if name != "demo" and name in providers and describe_provider(name, providers[name])["available"]:
             return name
@@ -110,7 +158,7 @@ def first_available(providers: Mapping[str, Provider]) -> str | None:
 def no_such_provider(name: str, known: Iterable[str]) -> Refused:
     advice = f"Use one of: {', '.join(known)}."
     if name in model.PRESETS:
-        advice = f"It needs {model.key_variable(name)}: set that, then run `turnkeeper daemon restart`."
+        advice = f"It needs {model.key_variable(name)}: set that, and try again."
     return Refused(Reason.NOT_FOUND, f"There is no provider `{clip(name)}`. {advice}")
 
 

@@ -1,11 +1,21 @@
 """POSTs its standard input to a URL. It runs as its own process, so it can be stopped like any hook."""
 
 import http.client
+import ipaddress
 import json
 import os
 import sys
 import urllib.error
+import urllib.parse
 import urllib.request
+
+
+def _is_loopback(url: str) -> bool:
+    host = (urllib.parse.urlsplit(url).hostname or "").removesuffix(".")
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
 
 
 def main(variable: str) -> str | None:
@@ -13,8 +23,10 @@ def main(variable: str) -> str | None:
     url, headers = json.loads(os.environ[variable])
     # Leave out the redirect handler, which would send the headers to another host.
     opener = urllib.request.OpenerDirector()
-    for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-        opener.add_handler(handler())
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPSHandler())
+    if not _is_loopback(url):  # A proxy's loopback is not this machine's.
+        opener.add_handler(urllib.request.ProxyHandler())
     try:
         with opener.open(urllib.request.Request(url, sys.stdin.buffer.read(), headers)) as response:
             return (

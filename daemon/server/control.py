@@ -117,9 +117,9 @@ class DaemonControl:
             cause = getattr(exc, "strerror", None) or exc
             raise Refused(reason, f"Cannot back up to {clip(str(path), 1000)}: {cause}.") from None
 
-    def default_provider(self) -> str | None:
+    def default_provider(self, env: JsonObject | None = None) -> str | None:
         """The provider that the config names, or else the first that is installed. Never the demo."""
-        return self.settings.default_provider or first_available(self.settings.providers)
+        return self.settings.default_provider or first_available(self.sessions.providers(env))
 
     def info(self) -> JsonObject:
         return {
@@ -150,6 +150,7 @@ class DaemonControl:
                 "openApprovalsAndQuestions": limits.OPEN_APPROVALS_AND_QUESTIONS,
                 "requestsInFlight": limits.REQUESTS_IN_FLIGHT,
                 "nameCharacters": limits.NAME_CHARACTERS,
+                "environmentBytes": limits.ENVIRONMENT_BYTES,
                 "diffBytes": limits.DIFF_BYTES,
                 "renderCharacters": limits.RENDER_CHARACTERS,
                 "pageBytes": limits.PAGE_BYTES,

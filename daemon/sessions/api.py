@@ -3,6 +3,7 @@
 Requests are the classes of `protocol.methods`, and a failure is `Refused`. Reads show only what is committed.
 A command reaches its session's mailbox before the method first waits, so one caller's commands take effect
 in order. The exception is `delete` of a session with a worktree, which first looks for unsaved work.
+`set_environment` first writes a file.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,12 +18,15 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
+from ...providers.registry import Registry
 from ..store.pages import Page
 from . import describe
-from .actor import files
+from .actor import environment, files
+from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import UseMcpServers
+from .core.inputs import UseEnvironment, UseMcpServers
+from .core.state import Profile
 from .core.timeouts import can_be_suspended
 from .create import Creator
 from .follow import Cursor
@@ -38,6 +42,7 @@ class Sessions:
         self._resources = supervisor.resources
         self._journal = supervisor.resources.journal
         self._creator = Creator(supervisor, worktree_folder)
+        self._changing_environment = trio.StrictFIFOLock()
 
     # Changing a session
 
@@ -71,6 +76,32 @@ class Sessions:
         if servers and not profile.archived:
             await files.store_mcp_servers(folder, servers)
             await self._supervisor.ask(session_id, UseMcpServers()).wait()
+
+    # The environment
+
+    def environment(self, session_id: str) -> dict[str, str]:
+        """The whole environment for a program that runs for the session, such as a check."""
+        return environment.session_environment(self._resources, self._profile(session_id))
+
+    def describe_environment(self, session_id: str) -> JsonObject:
+        profile = self._profile(session_id)
+        source = "daemon" if environment.load(self._resources, profile).base is None else "caller"
+        return {"source": source, "withheld": environment.withheld(self._resources, profile)}
+
+    async def set_environment(self, request: m.SessionSetEnvironment) -> bool:
+        """Returns whether the next prompt will run in the new environment."""
+        async with self._changing_environment:
+            await environment.change(self._resources, self._profile(request.session_id), request)
+            changed = self._supervisor.ask(request.session_id, UseEnvironment())
+        return bool(await changed.wait())
+
+    def providers(self, env: JsonObject | None) -> Registry:
+        """The providers as a session that is created with this `env` would find them."""
+        stored = environment.updated(self._resources, StoredEnvironment(), m.SessionSetEnvironment("", env))
+        return environment.providers_for(self._resources, stored)
+
+    def _profile(self, session_id: str) -> Profile:
+        return self._supervisor.state(session_id, with_tools=False).profile
 
     # Turns
 

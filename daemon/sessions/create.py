@@ -21,7 +21,8 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
 from ...protocol.text import JsonObject, clip
 from ...providers.registry import no_such_provider
-from .actor import digest, files, snapshot
+from .actor import digest, environment, files, snapshot
+from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core.inputs import Discard, Open
 from .core.state import Profile, State
@@ -32,6 +33,7 @@ from .supervisor import Damaged, Supervisor
 class _Draft:
     state: State
     mcp_servers: list[JsonObject]
+    environment: StoredEnvironment
     worktree: NewWorktree | None = None
     #: For a fork: the session that it continues, and the events that it begins with.
     original: State | None = None
@@ -54,7 +56,9 @@ class Creator:
         self._storing = trio.Lock()
 
     async def create(self, request: SessionCreate | SessionFork) -> str:
-        fingerprint = hashlib.sha256(json.dumps(to_json(request), sort_keys=True).encode()).hexdigest()
+        # A retry from another shell is the same request, though its environment differs.
+        fields = {name: value for name, value in to_json(request).items() if name != "env"}
+        fingerprint = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
         key, pending, scope = request.key, Pending(), trio.CancelScope()
         if key is not None and key in self._keyed:
             first_fingerprint, pending, scope = self._keyed[key]
@@ -87,21 +91,31 @@ class Creator:
             if made := self._resources.journal.created_with(key):
                 await self._supervisor.ask(made[0], Discard()).wait()
 
-    def _profile(self, provider: str, cwd: str, request: SessionCreate | SessionFork) -> Profile:
-        if provider not in self._resources.providers:
-            raise no_such_provider(provider, self._resources.providers)
+    def _profile(
+        self, provider: str, cwd: str, request: SessionCreate | SessionFork, stored: StoredEnvironment
+    ) -> Profile:
+        if provider not in (providers := environment.providers_for(self._resources, stored)):
+            raise no_such_provider(provider, providers)
         id, now = secrets.token_hex(6), round(time.time(), 3)
         chosen = _chosen(request.config)
         return Profile(
-            id, provider, _checked_directory(cwd), now, request.title, chosen=chosen, approve=request.approve
+            id,
+            provider,
+            _checked_directory(cwd),
+            now,
+            request.title,
+            chosen=chosen,
+            approve=request.approve,
+            has_environment=stored != StoredEnvironment(),
         )
 
     def _new(self, request: SessionCreate) -> _Draft:
-        profile = self._profile(request.provider, request.cwd, request)
+        stored = environment.updated(self._resources, StoredEnvironment(), request)
+        profile = self._profile(request.provider, request.cwd, request, stored)
         joined = None if request.worktree else self._worktree_around(profile.cwd)
         profile = evolve(profile, agent_session_id=request.agent_session_id, worktree=joined)
         state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
-        return _Draft(state, acp.complete_mcp_servers(request.mcp_servers), request.worktree)
+        return _Draft(state, acp.complete_mcp_servers(request.mcp_servers), stored, request.worktree)
 
     def _worktree_around(self, cwd: str) -> Worktree | None:
         """A session that is started inside another's worktree shares it, as a fork does."""
@@ -113,7 +127,8 @@ class Creator:
     def _fork(self, request: SessionFork) -> _Draft:
         original = self._supervisor.state(request.session_id, with_tools=False)
         old = original.profile
-        profile = self._profile(request.provider or old.provider, old.cwd, request)
+        stored = environment.load(self._resources, old)
+        profile = self._profile(request.provider or old.provider, old.cwd, request, stored)
         profile = evolve(
             profile,
             title=profile.title or (old.shown_title and f"{clip(old.shown_title)} (fork)"),
@@ -125,7 +140,7 @@ class Creator:
             files=old.files,
         )
         servers = files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else []
-        return _Draft(State(profile, provisional=True), servers, original=original)
+        return _Draft(State(profile, provisional=True), servers, stored, original=original)
 
     async def _inherit(self, draft: _Draft, original: State) -> None:
         journal, id = self._resources.journal, original.profile.id
@@ -201,8 +216,11 @@ class Creator:
         profile = draft.state.profile
         if draft.mcp_servers:
             await files.store_mcp_servers(self._resources.folders / profile.id, draft.mcp_servers)
+        if profile.has_environment:
+            await environment.store(self._resources, profile.id, draft.environment)
         if draft.worktree and profile.worktree:
-            await self._worktrees.set_up(profile.worktree, self._resources.unattended.worktrees)
+            variables = environment.resolve(self._resources, draft.environment)
+            await self._worktrees.set_up(profile.worktree, self._resources.unattended.worktrees, variables)
         await self._supervisor.ask(profile.id, Open(draft.prologue)).wait()
 
     async def delete(self, request: SessionDelete) -> str | None:

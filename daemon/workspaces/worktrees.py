@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.limits import DIFF_BYTES
 from ...protocol.methods import NewWorktree, Worktree
 from ...protocol.text import clip
-from ...providers.config.command import inherited_environment, read_command
+from ...providers.config.command import inherited_environment, read_session_command
+from ...providers.config.environment import Environment
 from ...providers.config.table import Table
 from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
@@ -26,19 +28,18 @@ _SETUP_SECONDS = 600
 _OUTPUT_BYTES = 65536
 # Git hooks are turned off: they can be files of the checkout, and creating a session must not run those.
 _GIT = ("git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false")
-_LOCATION_VARIABLE = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE)")
 
 
 @frozen
 class WorktreeSettings:
     folder: Path | None = None
-    setup: Command | None = None
+    setup: Callable[[Environment], Command] | None = None
     setup_timeout: float = _SETUP_SECONDS
 
     @classmethod
     def read(cls, table: Table, config_folder: Path) -> "WorktreeSettings":
         folder, timeout = table.path("folder", config_folder), table.seconds("setup_timeout", _SETUP_SECONDS)
-        setup = read_command(table, config_folder, "setup") if "setup" in table else None
+        setup = read_session_command(table, config_folder, "setup") if "setup" in table else None
         table.finish()
         return cls(folder, setup, timeout)
 
@@ -56,8 +57,7 @@ class Worktrees:
     async def _run(
         self, cwd: str, *arguments: str, keep: int = _OUTPUT_BYTES, **variables: str
     ) -> run_program.Outcome:
-        inherited = inherited_environment()
-        env = {name: value for name, value in inherited.items() if not _LOCATION_VARIABLE.fullmatch(name)}
+        env = inherited_environment()
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **variables}
         command = Command((*_GIT, *arguments), env)
         return await run_program.run(self._trees, command, cwd, _GIT_SECONDS, keep=keep)
@@ -111,10 +111,11 @@ class Worktrees:
         arguments = ("--quiet", "--no-track", "-b", worktree.branch, worktree.path, worktree.base)
         await self._git(worktree.repository, "worktree", "add", *arguments)
 
-    async def set_up(self, worktree: Worktree, settings: WorktreeSettings) -> None:
+    async def set_up(self, worktree: Worktree, settings: WorktreeSettings, environment: Environment) -> None:
         if settings.setup:
             variables = {"TURNKEEPER_REPOSITORY": worktree.repository, "TURNKEEPER_BRANCH": worktree.branch}
-            command = evolve(settings.setup, env={**settings.setup.env, **variables})
+            setup = settings.setup(environment)
+            command = evolve(setup, env={**setup.env, **variables})
             outcome = await run_program.run(self._trees, command, worktree.path, settings.setup_timeout)
             if outcome.status != 0:
                 message = (

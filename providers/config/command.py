@@ -1,35 +1,24 @@
 """An agent's program and environment: reading them from the config, and finding the program."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..interface import Command
-from ..redaction import is_secret
+from .environment import Environment
 from .table import Table
-
-# These variables describe what launched the daemon, and would mislead an agent.
-_NOT_INHERITED = re.compile(
-    r"CLAUDECODE|CLAUDE_CODE_(ENTRYPOINT|SSE_PORT|SESSION_ID)|CODEX_(THREAD_ID|SANDBOX\w*)"
-    r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)"
-)
 
 
 class CannotStart(Exception):
     pass
 
 
-def inherited_environment(asked_for: Collection[str] = ()) -> dict[str, str]:
-    """The daemon's environment, without keys that were not asked for: a stray key bills the wrong account."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in asked_for or not (is_secret(name) or _NOT_INHERITED.fullmatch(name))
-    }
+def inherited_environment() -> dict[str, str]:
+    """The environment for the daemon's own programs, such as git."""
+    return Environment.of_this_process().variables()
 
 
 def python_module(name: str) -> tuple[str, ...]:
@@ -38,14 +27,25 @@ def python_module(name: str) -> tuple[str, ...]:
     return sys.executable, "-P", "-m", name
 
 
+def bundled_agent(name: str) -> tuple[str, ...]:
+    """Like `python_module`, for a module that runs in a session's environment."""
+    # -E keeps a project's PYTHONPATH for its tools alone. A daemon that has such a variable may depend on it.
+    needed = any(map(os.environ.get, ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")))
+    return python_module(name) if needed else (sys.executable, "-PE", "-m", name)
+
+
 def _expand_home(word: str) -> str:
     return str(Path.home()) + word[1:] if word[:2] == "~/" else word
 
 
+def _read_variables(table: Table) -> tuple[list[str], dict[str, str]]:
+    names = table.names("pass_env")
+    return names, {name: _expand_home(value) for name, value in table.variables("env").items()}
+
+
 def read_own_environment(table: Table) -> dict[str, str]:
-    """The variables that `pass_env` and `env` name."""
-    passed = {name: os.environ[name] for name in table.names("pass_env") if name in os.environ}
-    return passed | {name: _expand_home(value) for name, value in table.variables("env").items()}
+    """The variables that `pass_env` and `env` name, and those that the session names."""
+    return table.environment.chosen(*_read_variables(table))
 
 
 def read_words(table: Table, key: str) -> list[str]:
@@ -56,8 +56,8 @@ def read_words(table: Table, key: str) -> list[str]:
         raise table.wrong(key, f"cannot be split into words: {exc}") from None
 
 
-def read_environment(table: Table, *asked_for: str) -> dict[str, str]:
-    return inherited_environment(asked_for) | read_own_environment(table)
+def read_environment(table: Table, *login: str) -> dict[str, str]:
+    return table.environment.variables(read_own_environment(table), login)
 
 
 def read_argv(
@@ -80,6 +80,13 @@ def read_command(table: Table, folder: Path, key: str = "command") -> Command:
     return Command(read_argv(table, folder, key=key), env, key)
 
 
+def read_session_command(table: Table, folder: Path, key: str) -> Callable[[Environment], Command]:
+    """Like `read_command`, for a program that runs in a session's environment."""
+    variables, argv = _read_variables(table), read_argv(table, folder, key=key)
+    table.environment.requested.update(variables[0])
+    return lambda environment: Command(argv, environment.variables(environment.chosen(*variables)), key)
+
+
 def locate(command: Command) -> str:
     """The absolute path of the program, or `CannotStart`."""
     program, path = command.argv[0], command.env.get("PATH", os.defpath)
@@ -88,7 +95,7 @@ def locate(command: Command) -> str:
     setting = command.setting and f"`{command.setting}` in config.toml"
     if "/" not in program:
         advice = f"Install it, or give its full path as {setting}." if setting else "Install it."
-        raise CannotStart(f"The program `{program}` was not found on the daemon's PATH ({path}). {advice}")
+        raise CannotStart(f"The program `{program}` was not found on the PATH ({path}). {advice}")
     fault = "is not an executable file" if os.path.lexists(program) else "does not exist"
     advice = f"Correct {setting}." if setting else "Install it again."
     raise CannotStart(f"The program `{program}` {fault}. {advice}")

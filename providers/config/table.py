@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from .environment import Environment
+
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600}
 _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|)\s*", re.IGNORECASE)
 
@@ -24,10 +26,18 @@ def duration(text: str) -> float | None:
 class Table:
     """Take each key with the method for its type, then call `finish`. Letter case does not matter."""
 
-    def __init__(self, values: dict[str, Any], path: str = "") -> None:
+    def __init__(
+        self, values: dict[str, Any], path: str = "", environment: Environment | None = None
+    ) -> None:
         self._values = dict(values)
         self._path = path
         self._known: list[str] = []
+        #: The environment of the programs that this table describes.
+        self.environment = environment or Environment.of_this_process()
+
+    def in_environment(self, environment: Environment) -> "Table":
+        """A copy with the keys that have yet to be taken."""
+        return Table(self._values, self._path, environment)
 
     def __contains__(self, key: str) -> bool:
         return bool(self._spellings(key))
@@ -102,7 +112,7 @@ class Table:
         return variables
 
     def table(self, key: str) -> "Table":
-        return Table(self._take(key, {}, "a table", dict), f"{self._path}{key}.")
+        return Table(self._take(key, {}, "a table", dict), f"{self._path}{key}.", self.environment)
 
     def array(self, key: str) -> list["Table"]:
         """The entries that each begin with `[[key]]`. Errors count them from 1."""
@@ -110,14 +120,14 @@ class Table:
         entries = self._take(key, [], description, list)
         if not all(isinstance(entry, dict) for entry in entries):
             raise self.wrong(key, f"must be {description}")
-        return [Table(entry, f"{self._path}{key}.{number}.") for number, entry in enumerate(entries, 1)]
+        return [Table(e, f"{self._path}{key}.{n}.", self.environment) for n, e in enumerate(entries, 1)]
 
     def tables(self) -> dict[str, "Table"]:
         """Every remaining entry, as a table under a name of the user's choosing."""
         for name, value in self._values.items():
             if not isinstance(value, dict):
                 raise self.wrong(name, f"must be a table: start it with [{self._path}NAME]")
-        return {name: Table(value, f"{self._path}{name}.") for name, value in self._values.items()}
+        return {name: Table(v, f"{self._path}{name}.", self.environment) for name, v in self._values.items()}
 
     def finish(self) -> None:
         for key in self._values:

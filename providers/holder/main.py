@@ -20,8 +20,10 @@ from ...protocol.version import installation
 # An upgrade may replace the files under a running holder, so nothing is left to be imported on first use.
 from ..claude import translator as _claude  # noqa: F401
 from ..codex import translator as _codex  # noqa: F401
+from ..config.environment import Environment
 from ..config.table import BadSetting, Table
 from ..interface import Provider
+from ..model import provider as model
 from ..process.manager import ProcessTreeManager
 from ..registry import read_providers
 from .messages import Configure
@@ -32,7 +34,12 @@ def _read_providers(marker: Mapping[str, str], settings: Configure) -> Mapping[s
     os.environ.clear()
     os.environ.update({**settings.environment, **marker})
     try:
-        return read_providers(Table(tomllib.loads(settings.config)).table("providers"), Path(settings.folder))
+        providers = Table(tomllib.loads(settings.config)).table("providers")
+        # A session's own environment may have the key of a preset that the daemon's lacks.
+        keyless = {
+            api: model.from_table(Table({}, environment=Environment({})), api) for api in model.PRESETS
+        }
+        return {**keyless, **read_providers(providers, Path(settings.folder))}
     except BadSetting as exc:
         raise Refused(Reason.START_FAILED, f"config.toml: {exc}") from None
 

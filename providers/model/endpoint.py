@@ -39,7 +39,7 @@ def http_client(url: str) -> httpx.AsyncClient:
             trust_env=not local,  # Never use a proxy for a loopback address.
         )
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as exc:
-        advice = "check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE in the daemon's environment"
+        advice = "check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE in the session's environment"
         raise Fault("final", f"Cannot set up a connection to {url} ({_cause(exc)}); {advice}.") from None
 
 

@@ -1,7 +1,6 @@
 """Reads a model provider from `config.toml`, and knows the two presets."""
 
 import logging
-import os
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
@@ -9,7 +8,8 @@ from urllib.parse import urlsplit
 from ...protocol.convert import to_json
 from ...protocol.text import dumps
 from ..acp.provider import AcpProvider
-from ..config.command import python_module, read_environment
+from ..config.command import bundled_agent, read_environment
+from ..config.environment import Environment
 from ..config.table import BadSetting, Table
 from ..interface import Command, Provider
 from .settings import VARIABLE, Settings
@@ -47,11 +47,11 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
     key_name = table.text("api_key_env", "" if given_url else key_variable(api))
     if key_name and not (key_name.isascii() and key_name.isidentifier()):
         raise table.wrong("api_key_env", "must be the name of an environment variable, not the key itself")
-    env = read_environment(table, key_name)
+    name = f"{api.upper()}_BASE_URL"
+    env = read_environment(table, key_name, *([] if given_url else [name]))
     if given_url:
         url = _read_url(api, given_url, partial(table.wrong, "base_url"))
     else:
-        name = f"{api.upper()}_BASE_URL"
         url = _read_url(api, env.get(name) or PRESETS[api], lambda fault: BadSetting(f"{name} {fault}."))
     defaults = Settings("openai", "")
     settings = Settings(
@@ -73,7 +73,7 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
         if getattr(settings, key):
             raise table.wrong(key, f'does not apply to api = "{api}"')
 
-    argv = python_module(f"{__package__}.agent")
+    argv = bundled_agent(f"{__package__}.agent")
     what = f"Built-in agent on {settings.base_url}"
     description = (
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."
@@ -83,12 +83,17 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
     return AcpProvider(command, description, kind="model", facts=facts)
 
 
-def presets() -> dict[str, Provider]:
-    """The presets whose key is in the daemon's environment."""
+def has_key(api: str, environment: Environment) -> bool:
+    name = key_variable(api)
+    return bool((environment.login([name]) | environment.chosen()).get(name))
+
+
+def presets(environment: Environment) -> dict[str, Provider]:
+    """The presets whose key is in the environment."""
     found = {}
-    for api in filter(lambda api: os.environ.get(key_variable(api)), PRESETS):
+    for api in filter(lambda api: has_key(api, environment), PRESETS):
         try:
-            found[api] = from_table(Table({}, f"providers.{api}."), api, unasked=True)
+            found[api] = from_table(Table({}, f"providers.{api}.", environment), api, unasked=True)
         except BadSetting as exc:
             # The variable may have been set for some other program, so it must not stop the daemon.
             logging.getLogger(__name__).warning("The `%s` provider is left out: %s", api, exc)

@@ -65,7 +65,9 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.cancel(turn)
     session.call("session.configure", config={})
     session.call("session.event", seq=1)
-    for method in "stderr diff history fork suspend archive get unsubscribe delete".split():  # noqa: SIM905
+    for (
+        method
+    ) in "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete".split():  # noqa: SIM905
         session.call(f"session.{method}")
     call("daemon.backup", path=str(project.path / "backup"))
     own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.

@@ -11,6 +11,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
+from ....protocol.text import JsonObject
 from ..connect.autostart import Target
 from ..terminal.keyboard import in_foreground
 from ..terminal.tables import elapsed
@@ -43,10 +44,10 @@ def directory(target: Target, cwd: str | None) -> str:
     return str(path)
 
 
-def chosen_provider(client: Client, provider: str | None) -> str:
-    if provider is None and (provider := client.call(m.ProviderList())["default"]) is None:
+def chosen_provider(client: Client, provider: str | None, env: JsonObject | None = None) -> str:
+    if provider is None and (provider := client.call(m.ProviderList(env))["default"]) is None:
         raise failure(
-            "No agent is installed where the daemon looks. `turnkeeper providers` lists those it knows, "
+            "No agent is installed. `turnkeeper providers` lists those it knows, "
             "and `--provider demo` needs none."
         )
     return provider

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import click
 
 from ....protocol.websocket import Unreachable, WebSocket
+from ..args.environment import environment_for
 from ..connect.autostart import Target
 from ..connect.silence import NotAnswering
 from .relay import Relay
@@ -34,7 +35,7 @@ class Pump:
         self._target = target
         self._path = f"/acp?{urlencode({'provider': provider})}" if provider else "/acp"
         self._stdio = Stdio()
-        self._relay = Relay(self._stdio.write, self._send)
+        self._relay = Relay(self._stdio.write, self._send, environment_for(target))
         self._daemon: WebSocket | None = None
         self._connected_at = self._lost_at = self._retry_at = -math.inf
         self._retry = _FIRST_RETRY

@@ -17,6 +17,7 @@ from ....protocol import acp, jsonrpc
 from ....protocol.acp import dig
 from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
 from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
+from ....protocol.text import JsonObject
 
 #: Room for the `_meta` fields that are added to a request when it is repeated.
 _SPARE_BYTES = 1024
@@ -70,7 +71,14 @@ def _with_meta(request: Request, name: str, value: Any) -> Request:
 
 
 class Relay:
-    def __init__(self, to_editor: Callable[[str], None], to_daemon: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        to_editor: Callable[[str], None],
+        to_daemon: Callable[[str], None],
+        env: JsonObject | None = None,
+    ) -> None:
+        """`env` is the environment for the sessions that the editor creates."""
+        self._env = env
         self._to_editor = to_editor
         self._to_daemon = to_daemon
         self._name = secrets.token_hex(8)
@@ -122,6 +130,8 @@ class Relay:
             request = _with_meta(request, acp.CLIENT, self._name)
         elif request.method in ("session/new", "session/prompt"):
             request = _with_meta(request, acp.KEY, str(next(self._numbers)))
+        if request.method == "session/new" and self._env is not None:
+            request = _with_meta(request, acp.ENV, self._env)
         if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
             self._tell(too_large(request.id))
             return

@@ -19,6 +19,7 @@ from ....protocol.client import Unreachable
 from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
+from ...system.environment_file import read_environment_file
 from ..args.options import json_option, pass_target
 from ..connect import systemd
 from ..connect.autostart import Target, connect_if_running, is_running
@@ -29,6 +30,7 @@ from ..terminal.text import Line, ignore_broken_pipe, indented, painted, show, s
 from . import service
 
 if TYPE_CHECKING:
+    from ....providers.registry import Registry
     from ...config import Config
 
 _LEAST_FREE_BYTES = 100_000_000
@@ -124,44 +126,57 @@ def _missing_interpreter(program: str, path: str) -> str | None:
     return None
 
 
-def _provider(facts: JsonObject, program: str | None, path: str, refresh: str) -> Finding | None:
+def _provider(facts: JsonObject, program: str | None, path: str) -> Finding | None:
     """Check one provider. Returns None for a preset whose agent is simply not installed."""
     name = facts["name"]
     if not facts["available"]:
-        if program and (found := shutil.which(program)):
-            return Finding(
-                "problem", name, f"This shell finds {found}, but the daemon's PATH does not.", refresh
-            )
         fix = facts.get("install") or "Install it, or correct its `command` in config.toml."
         return None if facts.get("preset") else Finding("problem", name, facts["reason"], fix)
     found = program and shutil.which(program, path=path)
     if found and (interpreter := _missing_interpreter(found, path)) is not None:
-        text = f"{found} needs the interpreter {interpreter!r}, which the daemon cannot find."
+        text = f"{found} needs the interpreter {interpreter!r}, which cannot be found."
         if interpreter.endswith("\r"):
             return Finding("problem", name, text, "Save the file with Unix line endings.")
-        return Finding(
-            "problem", name, text, refresh if shutil.which(interpreter) else f"Install {interpreter}."
-        )
+        return Finding("problem", name, text, f"Install {interpreter}.")
     return _login(facts, found or facts["description"])
 
 
 def _login(facts: JsonObject, where: str) -> Finding:
     if facts.get("login") is False:
         # An agent has more ways to sign in than can be seen from outside, so this is only a guess.
-        fix = facts.get("signIn") or "Set its API key where the daemon starts, then restart the daemon."
+        fix = facts.get("signIn") or "Export its API key."
         level = "note" if facts.get("preset") else "problem"
         return Finding(level, facts["name"], f"{where}, but no login was found.", fix)
     return Finding("ok", facts["name"], f"{where}{', signed in' if facts.get('login') else ''}")
 
 
-def _providers(listed: list[_Entry], refresh: str) -> Iterator[Finding]:
-    findings = {facts["name"]: _provider(facts, program, path, refresh) for facts, program, path in listed}
+def _providers(listed: list[_Entry]) -> Iterator[Finding]:
+    findings = {facts["name"]: _provider(facts, program, path) for facts, program, path in listed}
     yield from filter(None, findings.values())
     absent = [name for name, finding in findings.items() if not finding]
     if not any(facts["available"] and facts["name"] != "demo" for facts, _, _ in listed):
         yield Finding("note", "agents", "Only the scripted demo can run.", "turnkeeper providers --all")
     elif absent:
         yield Finding("ok", "agents", f"Not installed: {', '.join(absent)}.")
+
+
+def _for_the_console(shells: list[_Entry], daemons: list[_Entry], refresh: str) -> Iterator[Finding]:
+    """Sessions that no local command creates have the daemon's environment, where an agent may not work."""
+    in_daemon = {entry[0]["name"]: _provider(*entry) for entry in daemons}
+    for here in filter(None, (_provider(*entry) for entry in shells)):
+        there = in_daemon.get(here.subject)
+        if here.level == "ok" and not (there and there.level == "ok"):
+            text = "It works from this shell, but not in the daemon's environment, which the console uses."
+            yield Finding("note", here.subject, f"{text} {there.text}" if there else text, refresh)
+
+
+def _entries(providers: "Registry") -> list[_Entry]:
+    from ....providers.registry import describe_provider
+
+    return [
+        (describe_provider(name, p), p.command.argv[0], p.command.env.get("PATH", os.defpath))
+        for name, p in providers.items()
+    ]
 
 
 @contextmanager
@@ -191,7 +206,7 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
 
 
 def _examine_local(home: Home) -> Iterator[Finding]:
-    from ....providers.registry import describe_provider
+    from ....providers.config.environment import Environment
     from ... import config
 
     yield from _paths(home)
@@ -215,10 +230,6 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     try:
         with _environment(_daemons_environment(home, pid)):
             settings = config.load(home)
-            listed: list[_Entry] = [
-                (describe_provider(name, p), p.command.argv[0], p.command.env.get("PATH", os.defpath))
-                for name, p in settings.providers.items()
-            ]
     except config.BadConfig as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
         return
@@ -228,13 +239,16 @@ def _examine_local(home: Home) -> Iterator[Finding]:
         "ok", "config", f"{home.config}{'' if home.config.exists() else ' (none, so the defaults)'}"
     )
     install = "turnkeeper service install && " if systemd.installed_for(home) else ""
-    yield from _providers(listed, f"From this shell: {install}{_RESTART}")
+    daemons = settings.providers
+    shell = Environment(read_environment_file(home.environment) | os.environ, daemons.environment.base)
+    yield from _providers(listed := _entries(daemons.in_environment(shell)))
+    yield from _for_the_console(listed, _entries(daemons), f"From this shell: {install}{_RESTART}")
 
 
 def _examine_remote(target: Target) -> Iterator[Finding]:
     with target.connect() as client:
         yield _daemon(client.call(m.DaemonInfo()))
-        yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]], "")
+        yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]])
 
 
 @click.command()

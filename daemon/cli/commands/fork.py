@@ -1,9 +1,12 @@
 """`fork` and `import`: sessions that begin with a history."""
 
+from typing import Any
+
 import click
 
 from ....protocol import methods as m
 from ....protocol.text import JsonObject
+from ..args.environment import environment_fields, environment_for, environment_options
 from ..args.lookup import find, provider_option, session_argument
 from ..args.new_session import approve_option, busy, checked_request, cwd_option, directory, title_option
 from ..args.options import json_option, pass_target
@@ -57,6 +60,7 @@ def fork(
 @cwd_option
 @title_option
 @approve_option
+@environment_options
 @json_option
 @pass_target
 def import_session(
@@ -67,15 +71,16 @@ def import_session(
     title: str | None,
     approve: m.Approve,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Adopt a conversation from an agent's own terminal.
 
     Agents keep conversations by directory, so run this in the one where it was held, or give --cwd.
     """
-    cwd = directory(target, cwd)
+    cwd, variables = directory(target, cwd), environment_fields(environment_for(target), options)
     with checked_request():
         request = m.SessionCreate(
-            provider, cwd, title, approve=approve, agent_session_id=agent_session_id.strip()
+            provider, cwd, title, approve=approve, agent_session_id=agent_session_id.strip(), **variables
         )
     with target.connect() as client, busy(f"Starting {provider}"):
         session = client.call(request)

@@ -3,12 +3,14 @@
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import get_args
 
 import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
+from ....protocol.errors import Refused
 from ....protocol.text import JsonObject, clip
 from ..args.lookup import find, provider_option, session_argument, sessions
 from ..args.options import json_option, pass_target
@@ -95,6 +97,13 @@ def ls(target: Target, quiet: bool, as_json: bool, **filters: object) -> None:
             remark(Line('Start a session with: turnkeeper run "PROMPT"', "dim"))
 
 
+def _environment(client: Client, session: JsonObject) -> JsonObject:
+    """Empty if the daemon is older than this command, or cannot read the session's environment."""
+    with suppress(Refused):
+        return dict(client.call(m.SessionEnvironment(session["sessionId"])))
+    return {}
+
+
 @click.command()
 @session_argument()
 @json_option
@@ -103,8 +112,9 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
     """Show all about one session."""
     with target.connect() as client:
         session = find(client, name)
+        environment = _environment(client, session)
     if as_json:
-        show_json(session)
+        show_json(session | ({"environment": environment} if environment else {}))
         return
     process, worktree = session["process"] or {}, session.get("worktree")
     created = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(session["created"]))
@@ -124,6 +134,8 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Turn", session["turn"] and session["turn"]["turnId"]),
             ("Queued", str(len(session["queue"])) if session["queue"] else None),
             ("Approve", session.get("approve")),
+            ("Environment", f"the {environment['source']}'s" if environment else _UNKNOWN),
+            ("Withheld", ", ".join(environment.get("withheld", ())) or None),
             *(("Option", f"{o['id']}={o.get('currentValue')}") for o in session["configOptions"]),
             *zip(("Tokens", "Context", "Cost"), _usage(session), strict=True),
             ("Agent's id", session["agentSessionId"] or _UNKNOWN),

@@ -14,6 +14,7 @@ from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Refused
 from ....protocol.text import JsonObject, clip
+from ..args.environment import environment_fields, environment_for, environment_options, own_environment
 from ..args.lookup import complete_session, find, provider_option, session_argument
 from ..args.new_session import (
     approve_option,
@@ -31,7 +32,7 @@ from ..connect.feed import Feed, start_of_recent
 from ..exit_status import time_limit
 from ..follower import Attachment, TurnFollower
 from ..render.display import display_for
-from ..terminal.text import Line, one_line, remark, show_result
+from ..terminal.text import Line, failure, one_line, remark, show_result
 
 _EPILOG = "Exit status: 0 completed, 1 failed, 2 usage, 3 no daemon, 124 timed out, 130 cancelled."
 
@@ -40,6 +41,7 @@ def _turn_options(command: F) -> F:
     image = click.Path(exists=True, dir_okay=False, path_type=Path)
     for add in [
         json_option,
+        environment_options,
         timeout_option("Stop the turn after this long."),
         click.option(
             "-d", "--detach", is_flag=True, help="Print the session's id, and leave the turn running."
@@ -67,6 +69,7 @@ class _Turn:
                 "--timeout needs the command to stay. For detached turns, set `turn_timeout` in config.toml."
             )
         self.config = {name: options[name] for name in ("model", "mode") if options[name] is not None}
+        self.options = options
         self.prompt = read_prompt(words, options["images"])
         self._deadline = time.monotonic() + (self.timeout or math.inf)
 
@@ -139,12 +142,13 @@ def run(
         raise click.UsageError("--base goes with --worktree NAME.")
     cwd, turn = directory(target, cwd), _Turn(target, words, options)
     with checked_request():
+        variables = environment_fields(environment_for(target), options)
         tree = None if worktree is None else m.NewWorktree(worktree, base)
         request = m.SessionCreate(
-            "", cwd, title or _title(turn.prompt), turn.config, approve=approve, worktree=tree
+            "", cwd, title or _title(turn.prompt), turn.config, approve=approve, worktree=tree, **variables
         )
     with target.connect() as client:
-        request = evolve(request, provider=chosen_provider(client, provider))
+        request = evolve(request, provider=chosen_provider(client, provider, request.env))
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = client.call(request)
         if tree:
@@ -159,6 +163,7 @@ def run(
 
 @click.command(epilog=_EPILOG)
 @click.option("--interrupt", is_flag=True, help="Stop the running turn, and go ahead of the queue.")
+@click.option("--refresh-env", is_flag=True, help="Give the session this shell's environment from now on.")
 @_turn_options
 @session_argument()
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
@@ -171,9 +176,28 @@ def send(target: Target, name: str, interrupt: bool, words: tuple[str, ...], **o
     sys.exit(_send(target, name, _Turn(target, words, options), interrupt=interrupt))
 
 
+def _change_environment(
+    target: Target, client: Client, session: JsonObject, options: JsonObject
+) -> JsonObject:
+    """Carry out `--refresh-env`, `--env` and `--pass-env`. Returns the session as it then is."""
+    session_id, refresh = session["sessionId"], options.get("refresh_env")
+    if not (refresh or options["env"] or options["pass_env"]):
+        return session
+    with checked_request():
+        fields = environment_fields(own_environment() if refresh else None, options)
+        request = m.SessionSetEnvironment(session_id, **fields)
+    if not client.call(request)["applied"]:
+        raise failure(
+            "The prompt was not sent: the agent cannot take the new environment while it has work or "
+            f"processes running. Let those end, or run `{target.program} suspend {session_id}`. "
+            "Then send again."
+        )
+    return dict(client.call(m.SessionGet(session_id)))
+
+
 def _send(target: Target, name: str, turn: _Turn, *, interrupt: bool) -> int:
     with target.connect() as client:
-        session = find(client, name)
+        session = _change_environment(target, client, find(client, name), turn.options)
         if turn.config:
             session = client.call(m.SessionConfigure(session["sessionId"], turn.config))
         turn_id = turn.start(client, session, interrupt=interrupt)

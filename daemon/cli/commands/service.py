@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from ....protocol.home import Home
+from ...system.environment_file import read_environment_file
 from ..args.options import json_option
 from ..connect import systemd
 from ..connect.autostart import as_invoked, is_running
@@ -114,11 +115,7 @@ def installed_program() -> str:
 def installed_variables(home: Home) -> dict[str, str]:
     """The variables that the installed unit sets, overridden by those in its environment file."""
     variables = dict(word.split("=", 1) for word in _installed("Environment") if "=" in word)
-    with suppress(OSError):
-        text = home.environment.read_text("utf-8", "replace")
-        lines = re.findall(r"^[ \t]*(\w+)[ \t]*=([^\0\n]*)$", text, re.MULTILINE)
-        variables |= {name: value.strip().strip("\"'") for name, value in lines}
-    return variables
+    return variables | read_environment_file(home.environment)
 
 
 def lingers() -> bool:

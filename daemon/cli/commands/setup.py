@@ -10,6 +10,7 @@ import click
 from ....protocol import methods as m
 from ....protocol.home import Home
 from ....protocol.text import JsonObject
+from ..args.environment import environment_for
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import table
@@ -42,7 +43,7 @@ def _notes(provider: JsonObject) -> str:
 def providers(target: Target, everything: bool, as_json: bool) -> None:
     """List the agents that the daemon can run."""
     with target.connect() as client:
-        listed = client.call(m.ProviderList())
+        listed = client.call(m.ProviderList(environment_for(target)))
     found = [
         {**provider, "default": provider["name"] == listed["default"]} for provider in listed["providers"]
     ]

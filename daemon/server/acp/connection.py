@@ -96,7 +96,7 @@ class AcpConnection:
                     call.cancel = scope.cancel
                     if isinstance(request, requests.Load):
                         return await sessions.load(request, call)
-                    return await sessions.create(self._provider_for_new(), request, call)
+                    return await sessions.create(self._provider_for_new(request), request, call)
                 raise Refused(Reason.BUSY, "The request was cancelled.", code=acp.REQUEST_CANCELLED)
             case requests.Resume():
                 return await sessions.resume(request, call)
@@ -118,8 +118,8 @@ class AcpConnection:
                 assert_never(request)
         return {}
 
-    def _provider_for_new(self) -> str:
-        if provider := self._provider or self._control.default_provider():
+    def _provider_for_new(self, request: requests.New) -> str:
+        if provider := self._provider or self._control.default_provider(request.env):
             return provider
         advice = "Install an agent, or name a provider: `turnkeeper acp --provider demo` needs no account."
         raise Refused(Reason.NOT_FOUND, f"No agent is installed, so there is no default provider. {advice}")

@@ -7,6 +7,7 @@ from attrs import Attribute, field, frozen
 from ....protocol import acp, jsonrpc
 from ....protocol.acp import dig
 from ....protocol.convert import from_params
+from ....protocol.environment import check_environment
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, clip
 
@@ -52,6 +53,13 @@ class New(_Opening):
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
         _check_name(self.meta, acp.KEY)
+        if not isinstance(self.env, dict | None):
+            raise ValueError(f"needs `{acp.ENV}` to be an object")
+        check_environment(self.env)
+
+    @property
+    def env(self) -> Any:
+        return dig(self.meta, acp.ENV)
 
 
 @frozen(kw_only=True)

@@ -92,7 +92,9 @@ class OpenSessions:
         # A creation with a key outlives its connection. Only a client with a name can come back for it.
         given = dig(request.meta, acp.KEY) if self._may_return else None
         key = self._own_keys + given if given else None
-        creation = m.SessionCreate(provider, request.cwd, mcp_servers=request.mcp_servers or [], key=key)
+        creation = m.SessionCreate(
+            provider, request.cwd, mcp_servers=request.mcp_servers or [], key=key, env=request.env
+        )
         try:
             session = self._sessions.get(await self._sessions.create(creation))
         except trio.Cancelled:

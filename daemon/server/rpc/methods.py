@@ -33,9 +33,9 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             control.end("restart" if start else "leave", drain=drain)
         case m.DaemonBackup(path):
             result = {"path": path, "bytes": await control.back_up(Path(path))}
-        case m.ProviderList():
-            providers = [describe_provider(*entry) for entry in control.settings.providers.items()]
-            result = {"providers": providers, "default": control.default_provider()}
+        case m.ProviderList(env):
+            providers = [describe_provider(*entry) for entry in sessions.providers(env).items()]
+            result = {"providers": providers, "default": control.default_provider(env)}
         case m.SessionCreate() | m.SessionFork():
             result = await _session(sessions, await sessions.create(request))
         case m.SessionGet(id):
@@ -60,6 +60,10 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.SessionConfigure(id) | m.SessionSuspend(id) | m.SessionArchive(id):
             await sessions.change(request)
             result = await _session(sessions, id)
+        case m.SessionEnvironment(id):
+            result = sessions.describe_environment(id)
+        case m.SessionSetEnvironment():
+            result = {"applied": await sessions.set_environment(request)}
         case m.SessionDelete():
             result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
         case m.SessionDiff(id):

@@ -18,6 +18,7 @@ from ....protocol.text import JsonObject
 from ....providers.holder.messages import Batch, Start
 from ....providers.holder.remote_agent import RemoteAgent
 from ....providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
+from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ...hooks.runner import Notifier
@@ -40,7 +41,7 @@ from ..core.inputs import (
 )
 from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
 from ..core.step import Effect, Kill, Refuse, Reply, Rules, Spawn, Step
-from . import files, log_lines, snapshot
+from . import environment, files, log_lines, snapshot
 from .auto_approve import apply_rules
 from .digest import digest
 from .mailbox import Mailbox
@@ -241,7 +242,11 @@ class Actor:
 
     def _describe_start(self, agent: RemoteAgent, spawn: Spawn) -> Start:
         resources, profile, opening = self._resources, self._state.profile, spawn.opening
-        self._provider = provider = resources.providers.get(profile.provider)
+        providers = environment.providers_for(resources, environment.load(resources, profile))
+        self._provider = provider = providers.get(profile.provider)
+        if provider is None and profile.provider in PRESETS:
+            advice = "Set it, and use `send --refresh-env`."
+            raise Refused(Reason.NOT_FOUND, f"The session lacks {key_variable(profile.provider)}. {advice}")
         if provider is None:
             message = f"The provider `{profile.provider}` is no longer in config.toml. Put it back."
             raise Refused(Reason.NOT_FOUND, message)

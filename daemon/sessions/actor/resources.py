@@ -1,7 +1,6 @@
 """What all sessions share."""
 
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 
 from attrs import define, field
@@ -9,8 +8,8 @@ from attrs import define, field
 from ....protocol.errors import Problem
 from ....providers.holder.pool import Holders
 from ....providers.holder.remote_agent import RemoteAgent
-from ....providers.interface import Provider
 from ....providers.process.manager import TreeManager
+from ....providers.registry import Registry
 from ...config import Supervision, Unattended
 from ...store.journal import Journal
 from .process_slots import ProcessSlots
@@ -24,7 +23,7 @@ class Resources:
     #: For the daemon's own programs, such as git and hooks. Agents run in `holders`.
     trees: TreeManager
     holders: Holders
-    providers: Mapping[str, Provider]
+    providers: Registry
     supervision: Supervision
     counters: Counter[str]
     #: Holds the private folder of each session that has one.

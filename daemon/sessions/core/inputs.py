@@ -32,6 +32,11 @@ class UseMcpServers:
 
 
 @frozen
+class UseEnvironment:
+    """The session's folder holds a new environment. Answer whether the next prompt will run in it."""
+
+
+@frozen
 class Recover:
     """Close what an earlier actor left open, and answer when its process is gone."""
 
@@ -80,6 +85,7 @@ Request: TypeAlias = (
     | Open
     | Discard
     | UseMcpServers
+    | UseEnvironment
     | Recover
     | Adopt
     | Leave

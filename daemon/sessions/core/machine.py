@@ -154,6 +154,11 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             if timeouts.can_be_suspended(state):
                 retire(step, "suspended")
             step.reply(ticket)
+        case inputs.UseEnvironment():
+            step.amend_profile(has_environment=True)
+            if timeouts.can_be_suspended(state):
+                retire(step, "suspended")
+            step.reply(ticket, not isinstance(state.process, Starting | Ready))
         case methods.SessionSuspend(spare_detached=True) if state.detached and not state.turn:
             step.reply(ticket)
         case methods.SessionSuspend():

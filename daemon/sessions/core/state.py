@@ -186,6 +186,8 @@ class Profile:
     agent_title: str | None = None
     #: The servers' settings can hold keys, so they are kept in the session's folder instead.
     has_mcp_servers: bool = False
+    #: The same goes for the environment that the session's caller gave.
+    has_environment: bool = False
     #: The config values that clients chose, which every new process is given.
     chosen: JsonObject = field(factory=dict)
     options: list[JsonObject] = field(factory=list)

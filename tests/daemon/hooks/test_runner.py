@@ -123,3 +123,13 @@ async def test_bug_in_a_hook_is_logged_and_ends_nothing(tmp_path, monkeypatch, c
             stage.agent.finish()
             assert (await stage.ended(turn))["outcome"] == "completed"
     assert len(ran) == caplog.text.count("Hook 1 failed") == 2
+
+
+def test_webhook_on_loopback_does_not_go_through_a_proxy(tmp_path):
+    with webhook() as proxy, webhook() as server:
+        urls = server.url, server.url.replace("127.0.0.1", "localhost")
+        config = "".join(f'[[hooks]]\non = ["turn_ended"]\nurl = "{url}"\n' for url in urls)
+        with Daemon(tmp_path, config, {"HTTP_PROXY": proxy.url}) as daemon:
+            daemon.session().run("hello")
+            until(lambda: len(proxy.requests + server.requests) == 2)
+    assert not proxy.requests

@@ -99,13 +99,14 @@ def test_doctor_tells_program_from_interpreter_from_path(tmp_path):
         result = daemon.cli(
             "doctor", "--json", env=daemon.env | {"PATH": f"{tmp_path}/nvm:{daemon.env['PATH']}"}
         )
-    problems = {
-        f["subject"]: f"{f['text']} {f['fix']}" for f in json.loads(result.stdout) if f["level"] == "problem"
-    }
-    assert result.returncode == 1 and problems.keys() == commands.keys()
+    problems, notes = (
+        {f["subject"]: f"{f['text']} {f['fix']}" for f in json.loads(result.stdout) if f["level"] == level}
+        for level in ("problem", "note")
+    )
+    assert result.returncode == 1 and problems.keys() == {"gone", "dos"}
     assert "not found" in problems["gone"] and "line endings" in problems["dos"]
-    assert "daemon's PATH does not" in problems["hidden"]
-    assert "'my-node'" in problems["noded"] and "daemon restart" in problems["noded"]
+    assert "not in the daemon's environment" in notes["hidden"]
+    assert "'my-node'" in notes["noded"] and "daemon restart" in notes["noded"]
 
 
 def test_doctor_notices_a_config_that_is_not_yet_in_force(own_daemon):
@@ -134,7 +135,7 @@ def test_doctor_finds_a_key_in_the_environment_file_of_a_service_that_is_not_run
         assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
 
 
-def test_doctor_counts_systemds_keys_and_not_the_shells_for_a_service_that_is_stopped(unstarted):
+def test_doctor_notes_a_key_that_the_shell_has_and_a_stopped_service_lacks(unstarted):
     program(unstarted.folder / "bin" / "claude", "#!/bin/sh\n")
     program(
         unstarted.folder / "bin" / "systemctl",
@@ -142,9 +143,10 @@ def test_doctor_counts_systemds_keys_and_not_the_shells_for_a_service_that_is_st
     )
     unstarted.env |= {"PATH": f"{unstarted.folder}/bin:{unstarted.env['PATH']}", "ANTHROPIC_API_KEY": "dummy"}
     assert unstarted.cli("service", "install").returncode == 0
-    for text, finding in [("", ", but no login"), ("ANTHROPIC_API_KEY=dummy\n", ", signed in")]:
+    for text in ("", "ANTHROPIC_API_KEY=dummy\n"):
         (unstarted.folder / "imported").write_text(text)
-        assert f"bin/claude{finding}" in unstarted.cli("doctor").stdout
+        shown = unstarted.cli("doctor", "--json").stdout
+        assert "bin/claude, signed in" in shown and ("bin/claude, but no login" in shown) == (not text)
 
 
 def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):

@@ -1,0 +1,46 @@
+"""`--env` and `--pass-env`, and what a command tells the daemon of its own environment."""
+
+import os
+from typing import Any
+
+import click
+
+from ....protocol.text import JsonObject
+from ..connect.autostart import Target
+from .options import F
+
+
+def _complete_name(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+    return sorted(name for name in os.environ if name.startswith(start))
+
+
+def environment_options(command: F) -> F:
+    command = click.option(
+        "--pass-env",
+        metavar="NAME",
+        multiple=True,
+        shell_complete=_complete_name,
+        help="Pass on this variable, though it looks like a secret. May be repeated.",
+    )(command)
+    return click.option(
+        "--env", metavar="NAME=VALUE", multiple=True, help="Set a variable for the session. May be repeated."
+    )(command)
+
+
+def own_environment() -> JsonObject:
+    return {name: value for name, value in os.environ.items() if name and "=" not in name}
+
+
+def environment_for(target: Target) -> JsonObject | None:
+    """The environment to send unasked. A daemon at `--url` may be on another machine, so it gets none."""
+    return None if target.url else own_environment()
+
+
+def environment_fields(base: JsonObject | None, options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a request, from `base` and the values of `environment_options`."""
+    if odd := [word for word in options["env"] if "=" not in word[1:]]:
+        raise click.UsageError(f"--env needs NAME=VALUE, not {odd[0]!r}. --pass-env takes a name alone.")
+    names = list(options["pass_env"])
+    passed = {name: os.environ[name] for name in names if base is None and name in os.environ}
+    chosen = passed | dict(word.split("=", 1) for word in options["env"])
+    return {"env": base, "set_env": chosen or None, "pass_env": names or None}

@@ -1,0 +1,131 @@
+"""A session's environment. It is kept in the session's private folder, and never in the journal."""
+
+import trio
+from attrs import evolve, field, frozen
+
+from ....protocol.convert import from_json, to_json
+from ....protocol.environment import check_environment
+from ....protocol.errors import Reason, Refused
+from ....protocol.methods import SessionCreate, SessionSetEnvironment
+from ....protocol.text import dumps, loads
+from ....providers.config.environment import Environment, without_the_callers_own
+from ....providers.redaction import is_secret
+from ....providers.registry import Registry
+from ...system.environment_file import read_environment_file
+from ...system.home_files import write_atomically
+from ..core.state import Profile
+from .resources import Resources
+
+_FILE = "environment.json"
+_FORMAT = 1
+
+
+@frozen(repr=False)
+class StoredEnvironment:
+    """What a session's caller gave. The fields are the file's format."""
+
+    #: The caller's variables, or None if the session uses the daemon's.
+    base: dict[str, str] | None = None
+    pass_env: list[str] = field(factory=list)
+    overrides: dict[str, str] = field(factory=dict)
+    #: The names of the caller's variables whose values were not kept.
+    dropped: list[str] = field(factory=list)
+    format: int = _FORMAT
+
+
+def updated(
+    resources: Resources, old: StoredEnvironment, request: SessionCreate | SessionSetEnvironment
+) -> StoredEnvironment:
+    """Apply a request. Of the caller's secrets, only those that something names are kept on disk."""
+    pass_env = list(dict.fromkeys([*old.pass_env, *(request.pass_env or ())]))
+    new = evolve(old, pass_env=pass_env, overrides=old.overrides | (request.set_env or {}))
+    if request.env is None:
+        return new
+    named = {*resources.providers.environment.requested, *pass_env}
+    base = {n: v for n, v in without_the_callers_own(request.env).items() if n in named or not is_secret(n)}
+    # A remote caller sends a passed variable as an override, which must not hide a newer value.
+    stale = base.keys() & old.pass_env - (request.set_env or {}).keys()
+    overrides = {name: value for name, value in new.overrides.items() if name not in stale}
+    return evolve(new, base=base, overrides=overrides, dropped=sorted(request.env.keys() - base.keys()))
+
+
+async def store(resources: Resources, session_id: str, stored: StoredEnvironment) -> None:
+    def write() -> None:
+        (folder := resources.folders / session_id).mkdir(0o700, exist_ok=True)
+        write_atomically(folder / _FILE, dumps(to_json(stored)))
+
+    try:
+        await trio.to_thread.run_sync(write)
+    except OSError as exc:
+        message = f"The session's environment could not be stored ({exc}). Check the disk."
+        raise Refused(Reason.STORAGE_FAILED, message) from exc
+
+
+class _Unreadable(Refused):
+    """The session's environment is missing or damaged, so nothing is lost if it is replaced."""
+
+
+def load(resources: Resources, profile: Profile) -> StoredEnvironment:
+    if not profile.has_environment:
+        return StoredEnvironment()
+    try:
+        fields = loads((resources.folders / profile.id / _FILE).read_text("utf-8"))
+        if fields["format"] <= _FORMAT:
+            return from_json(fields, StoredEnvironment)
+    except (OSError, ValueError, LookupError, TypeError, ExceptionGroup) as exc:
+        cause = getattr(exc, "strerror", None) or "the file is damaged"
+        message = f"The session's environment cannot be read: {cause}. `send --refresh-env` replaces it."
+        raise _Unreadable(Reason.STORAGE_FAILED, message) from None
+    raise Refused(Reason.STORAGE_FAILED, "A newer Turnkeeper stored this session's environment. Upgrade.")
+
+
+async def change(resources: Resources, profile: Profile, request: SessionSetEnvironment) -> None:
+    if profile.archived:
+        raise Refused(Reason.INVALID_PARAMS, "The session is archived, so it can only be read.")
+    try:
+        old = load(resources, profile)
+    except _Unreadable:
+        if request.env is None:
+            raise
+        old = StoredEnvironment()
+    new = updated(resources, old, request)
+    try:
+        check_environment(new.base, new.overrides, new.pass_env)
+    except ValueError as exc:
+        raise Refused(Reason.INVALID_PARAMS, f"With this change, the session {exc}.") from None
+    await store(resources, profile.id, new)
+
+
+def resolve(resources: Resources, stored: StoredEnvironment) -> Environment:
+    daemons = resources.providers.environment.base
+    if stored.base is None:
+        return Environment(daemons, {}, stored.pass_env, stored.overrides)
+    service = read_environment_file(resources.providers.folder / "environment")
+    # The daemon's secret is no stand-in for one that the caller had, but that was not kept.
+    fallback = {name: daemons[name] for name in daemons.keys() - stored.dropped}
+    return Environment(service | stored.base, fallback, stored.pass_env, stored.overrides)
+
+
+def providers_for(resources: Resources, stored: StoredEnvironment) -> Registry:
+    """The providers as they are in this environment, which decides their programs and keys."""
+    if stored == StoredEnvironment():
+        return resources.providers
+    return resources.providers.in_environment(resolve(resources, stored))
+
+
+def session_environment(resources: Resources, profile: Profile) -> dict[str, str]:
+    """The whole environment for a program that runs for the session, such as a check.
+
+    It is the agent's, without the provider's own keys and `env`.
+    """
+    return resolve(resources, load(resources, profile)).variables()
+
+
+def withheld(resources: Resources, profile: Profile) -> list[str]:
+    """The names in the session's environment that its agent does not get."""
+    stored = load(resources, profile)
+    environment, provider = resolve(resources, stored), providers_for(resources, stored).get(profile.provider)
+    given = provider.command.env if provider else environment.variables()
+    # The variables of the calling process are left out: every caller has them, and no setting passes them.
+    names = without_the_callers_own(dict.fromkeys([*environment.base, *stored.dropped], ""))
+    return sorted(names.keys() - given.keys())
