@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..protocol.encoding import decode_text
 from ..protocol.home import Home
@@ -19,6 +19,7 @@ from ..providers.model.provider import PRESETS
 from ..providers.registry import Registry, read_providers
 from .hooks.runner import Hook, read_hook
 from .policy.rules import Rule, read_rule
+from .policy.saved import read_saved
 from .workspaces.worktrees import WorktreeSettings
 
 _LONGEST_FILE = 1024 * 1024
@@ -66,6 +67,10 @@ class Unattended:
     approval_timeout: float = 0
     hooks: Sequence[Hook] = ()
     worktrees: WorktreeSettings = field(factory=WorktreeSettings)
+    #: The rules that `approve --save` has added.
+    saved_rules: Sequence[Rule] = ()
+    #: The files and folders that hold Turnkeeper's own settings and state.
+    own_files: Sequence[str] = ()
 
 
 @frozen
@@ -80,7 +85,19 @@ class Config:
 
 
 def load(home: Home) -> Config:
-    return load_file(home.config)
+    settings = load_file(home.config)
+    own_files = [str(path) for path in (home.config, home.environment, home.saved_rules, home.state_folder)]
+    saved = parse_saved_rules(home, read_text(home.saved_rules), settings.providers)
+    return evolve(settings, unattended=evolve(settings.unattended, saved_rules=saved, own_files=own_files))
+
+
+def parse_saved_rules(home: Home, text: str, providers: Iterable[str]) -> list[Rule]:
+    if len(text.encode()) > _LONGEST_FILE:
+        raise BadConfig(f"{home.saved_rules} would be larger than the limit of {_LONGEST_FILE} bytes.")
+    try:
+        return read_saved(text, [*providers, *PRESETS])
+    except (BadSetting, tomllib.TOMLDecodeError, RecursionError) as exc:
+        raise BadConfig(f"{home.saved_rules}: {exc}") from None
 
 
 def for_holders(home: Home, settings: Config) -> Configure:
@@ -91,13 +108,13 @@ def for_holders(home: Home, settings: Config) -> Configure:
 
 def has_changed(home: Home, loaded: Config) -> bool:
     try:
-        return _read_text(home.config) != loaded.text
+        return read_text(home.config) != loaded.text
     except BadConfig:
         return True
 
 
 def load_file(path: Path) -> Config:
-    text, folder = _read_text(path), path.absolute().parent
+    text, folder = read_text(path), path.absolute().parent
     try:
         root = Table(tomllib.loads(text))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
@@ -124,7 +141,7 @@ def load_file(path: Path) -> Config:
         raise BadConfig(f"{path}: {exc}") from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(_LONGEST_FILE + 1)

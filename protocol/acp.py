@@ -21,6 +21,14 @@ TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "f
 SYNTHETIC = "turnkeeper/synthetic"
 #: In a config option's `_meta`: the option takes any string, not only its listed values.
 ANY_VALUE = "turnkeeper/anyValue"
+#: In a config option's `_meta`: the agent's settings let it change no file. With this value it can, and asks.
+TO_WRITE = "turnkeeper/toWrite"
+#: In the `_meta` of a permission request, true: the agent takes a reason. In that of the reply: the reason.
+DENIAL = "turnkeeper/denial"
+#: A request like `session/request_permission`, for a read that is allowed unless a rule guards its path.
+SCREEN = "_turnkeeper/screen"
+#: In the `_meta` of the reply to either: regular expressions for the absolute paths that a search must skip.
+HIDDEN_PATHS = "turnkeeper/hiddenPaths"
 #: In an error's `data`: the `Reason` for the error. The error's message can then be shown unchanged.
 REASON = "turnkeeper/reason"
 

@@ -98,6 +98,10 @@ class ApprovalRequested(Call):
     approval_id: str
     tool_id: str
     options: list[JsonObject]
+    #: The rule or the doubt that made Turnkeeper ask. Absent if it answered at once by itself.
+    why: str | None = None
+    #: Whether the `message` of a denial would reach the agent.
+    takes_message: bool | None = None
 
 
 @frozen
@@ -109,6 +113,8 @@ class ApprovalResolved:
     #: Null if the approval was cancelled instead of answered.
     option_id: str | None
     by: str
+    #: Why the call was denied.
+    message: str | None = None
 
 
 @frozen

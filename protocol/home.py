@@ -45,6 +45,10 @@ class Home:
         return self.config_folder / "config.toml"
 
     @property
+    def saved_rules(self) -> Path:
+        return self.state_folder / "saved-rules.toml"
+
+    @property
     def journal(self) -> Path:
         return self.state_folder / "journal.db"
 

@@ -9,13 +9,13 @@ from . import acp
 from .environment import check_environment
 from .errors import Problem
 from .events import Usage
-from .limits import NAME_CHARACTERS
+from .limits import DENIAL_CHARACTERS, NAME_CHARACTERS
 from .text import JsonObject
 
 SessionState: TypeAlias = Literal[
     "starting", "idle", "running", "waiting", "cancelling", "suspended", "stuck", "archived"
 ]
-#: What a session approves without asking. See docs/unattended.md.
+#: What a session approves without asking. See docs/approvals.md.
 Approve: TypeAlias = Literal["ask", "reads", "edits", "all", "none"]
 
 
@@ -244,11 +244,13 @@ class SessionStderr:
 
 @frozen
 class SessionConfigure:
-    """Sets the agent's options, by id or category. Null forgets a choice."""
+    """Sets the agent's options, by id or category, and the session's level. Null forgets a choice."""
 
     method: ClassVar[str] = "session.configure"
     session_id: str
-    config: JsonObject
+    config: JsonObject = field(factory=dict)
+    #: The new level also judges the approvals that are open.
+    approve: Approve | None = None
 
 
 @frozen
@@ -355,6 +357,32 @@ class ApprovalAnswer:
     session_id: str
     approval_id: str
     option_id: str
+    #: With a reject option: why. The agent is told, if the approval has `takesMessage`.
+    message: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.message and len(self.message) > DENIAL_CHARACTERS:
+            raise ValueError(f"needs `message` to be at most {DENIAL_CHARACTERS:,} characters long")
+
+
+@frozen
+class RuleTest:
+    """What the rules in force would do if an agent asked to run this command. Nothing is run."""
+
+    method: ClassVar[str] = "rule.test"
+    command: str
+    cwd: str
+    provider: str | None = None
+    approve: Approve = "ask"
+
+
+@frozen
+class RuleSave:
+    """Saves the narrowest rules that allow what an open approval asks for. The approval stays open."""
+
+    method: ClassVar[str] = "rule.save"
+    session_id: str
+    approval_id: str
 
 
 @frozen
@@ -437,6 +465,8 @@ Method: TypeAlias = (
     | TurnPrompt
     | TurnWait
     | ApprovalAnswer
+    | RuleTest
+    | RuleSave
     | QuestionAnswer
     | ConsoleLink
     | ConsoleList

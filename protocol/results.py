@@ -105,6 +105,20 @@ class EnvironmentSet(TypedDict):
     applied: bool
 
 
+class Verdict(TypedDict):
+    #: `allow`, `deny` or `ask`.
+    verdict: str
+    why: str
+    #: As in `approval.resolved`. Null with `ask`.
+    by: str | None
+
+
+class SavedRules(TypedDict):
+    #: Each rule's keys, as in `config.toml`. Empty if the rules allow the call already.
+    rules: list[JsonObject]
+    path: str
+
+
 class Diff(TypedDict):
     diff: str
     truncated: bool
@@ -180,6 +194,8 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionEvent: Excerpt,
     m.SessionStderr: Stderr,
     m.SessionDiff: Diff,
+    m.RuleTest: Verdict,
+    m.RuleSave: SavedRules,
     m.SessionConfigure: m.Session,
     m.SessionEnvironment: Environment,
     m.SessionSetEnvironment: EnvironmentSet,

@@ -59,6 +59,10 @@ class Answer:
     ref: str
     #: None answers "cancelled".
     option_id: str | None
+    #: Why the call was denied, if a person said so or a rule did it. Tell the agent, where there is room.
+    message: str | None = None
+    #: Regular expressions for the absolute paths that an allowed search must skip, if the agent can.
+    hidden_paths: tuple[str, ...] = ()
 
 
 @frozen
@@ -135,6 +139,12 @@ class Asked:
     ref: str
     tool: ToolUpdate
     options: list[JsonObject]
+    #: Why the agent wants a person to decide, if it does. No level but `all` then answers.
+    reserved: str | None = None
+    #: Whether `Answer.message` would reach the agent.
+    takes_message: bool = False
+    #: The call is a read that needs no approval. Unless a rule guards it, it is allowed with no event.
+    routine: bool = False
 
 
 @frozen

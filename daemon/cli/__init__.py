@@ -48,6 +48,7 @@ _SECTIONS = {
         "providers": "commands.setup:providers",
         "doctor": "commands.doctor:doctor",
         "config": "commands.setup:config",
+        "rules": "commands.rules:rules",
         "daemon": "commands.daemon:daemon",
         "service": "commands.service:service",
         "serve": "commands.daemon:serve",

@@ -8,36 +8,40 @@ import fnmatch
 import os
 import re
 from functools import lru_cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import PurePosixPath
 
-from . import shell
-from .request import PolicyRequest, fragments_of, inside
-
-_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
+from .paths import inside
+from .request import PolicyRequest, fragments_of
+from .words import Word, read_words
 
 
 class CommandPattern:
     """Words, in which `*` stands for any characters. A last word of `*` stands for any further arguments."""
 
     def __init__(self, pattern: str) -> None:
-        if not (line := shell.parse(pattern)) or not line.simple:
+        if not (words := [word.text for word in read_words(pattern.strip()) or ()]):
             raise ValueError("must be one command, with no operator, substitution or redirection")
-        words = [word.text for word in line.commands[0]]
         self._open_ended = words[-1] == "*"
         self._words = words[:-1] if self._open_ended else words
         self._names = [part.rpartition("/")[2] for word in self._words for part in fragments_of(word)]
-        self._literal_names = {name for name in self._names if "*" not in name}
+        self._literal_names = {
+            part.rpartition("/")[2] for word in self._words if "*" not in word for part in fragments_of(word)
+        }
+        #: The name of the program, unless the pattern matches several.
+        self._program = None if "*" in words[0] else words[0].rpartition("/")[2]
 
     def _matches(self, texts: list[str]) -> bool:
         long_enough = len(texts) >= len(self._words) if self._open_ended else len(texts) == len(self._words)
         return long_enough and all(map(_word_matches, self._words, texts))
 
-    def covers(self, request: PolicyRequest) -> bool:
-        if request.kind != "execute" or not request.line or not request.line.simple:
-            return False
-        (words,) = request.line.commands
-        return self._matches([word.text for word in words]) and not any(
+    def may_cover(self, request: PolicyRequest) -> bool:
+        """A fast test, which among many rules nearly all fail."""
+        return self._literal_names <= request.name_set
+
+    def covers(self, words: list[Word]) -> bool:
+        # One word past the pattern's end is enough to tell, however long the command is.
+        return self._matches([word.text for word in words[: len(self._words) + 1]]) and not any(
             word.expands or (word.text != pattern and ".." in word.text.split("/"))
             for pattern, word in zip(self._words, words, strict=False)
         )
@@ -45,24 +49,21 @@ class CommandPattern:
     def touches(self, request: PolicyRequest) -> bool | None:
         if not request.runs:
             return None if request.kind is None else False
-        if not request.line:
-            return None
-        if not request.expands and not self._literal_names <= request.name_set:
-            return False  # A fast path: among many rules, nearly all end here.
-        unsure = False
-        for words in request.line.commands:
-            start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word.text)), 0)
-            program, *arguments = (word.text for word in words[start:])
-            if self._matches([program, *arguments]) or self._matches(
-                [program.rpartition("/")[2], *arguments]
-            ):
+        unsure = bool(request.doubt) or request.expanding_programs
+        programs = request.programs
+        for words in programs.get(self._program, ()) if self._program else chain(*programs.values()):
+            program, *arguments = (word.text for word in words[: len(self._words) + 1])
+            if any(self._matches([name, *arguments]) for name in (program, program.rpartition("/")[2])):
                 return True
-            pairs = zip(self._words, words[start:], strict=False)
+            pairs = zip(self._words[1:], words[1:], strict=False)
             unsure |= next((got.expands for want, got in pairs if not _word_matches(want, got.text)), False)
+        if unsure or not self.may_cover(request):
+            return None if unsure else False
         # Unsure if the pattern's words occur in order among others: behind `sudo`, or in a quoted script.
         names = iter(request.names)
-        in_order = (any(_word_matches(want, name) for name in names) for want in self._names)
-        return None if unsure or all(in_order) else False
+        return (
+            None if all(any(_word_matches(want, name) for name in names) for want in self._names) else False
+        )
 
 
 def _word_matches(pattern: str, text: str) -> bool:
@@ -85,10 +86,16 @@ class PathPattern:
         self._stem = "".join(f"/{name}" for name in literal)
         # A deny rule must hold for a link's target too. An allow rule must not: a repository can hold links.
         self._target = os.path.realpath(pattern) if self._absolute and literal == names else None
-        #: Every matching path contains this text, so most requests can skip the regex.
-        self._required_text = (
-            max(re.split("[*?/]", "/".join(names)), key=len) if self._target in (None, self._stem) else ""
-        )
+        # Every matching path has these names and this text, so most requests can skip the regex.
+        required = names if self._target in (None, self._stem) else []
+        self._required_names = {name for name in required if not re.search("[*?]", name)}
+        self._required_text = max(re.split("[*?/]", "/".join(required)), key=len)
+
+    def regexes(self, cwd: str) -> list[str]:
+        """Regular expressions that match the whole of each absolute path that the pattern stands for."""
+        prefix = "" if self._absolute else re.escape(cwd.rstrip("/"))
+        target = [f"{re.escape(self._target)}(/.*)?"] if self._target and self._target != self._stem else []
+        return [prefix + self._regex.pattern, *target]
 
     def covers_path(self, path: str, cwd: str) -> bool:
         if not self._absolute and not inside(path, cwd):
@@ -103,7 +110,7 @@ class PathPattern:
     def touches(self, request: PolicyRequest) -> bool | None:
         if not request.all_paths:
             return False if request.kind in ("fetch", "think", "switch_mode") else None
-        if self._required_text in request.path_text:
+        if self._required_names <= request.path_names and self._required_text in request.path_text:
             if self._matches_any(request.all_paths, request.cwd):
                 return True
             if self._matches_any(request.possible_paths, request.cwd):
@@ -111,7 +118,7 @@ class PathPattern:
         # Searching, copying or removing a parent folder also reaches the paths inside it.
         stem = self._stem if self._absolute else request.cwd + self._stem
         above = not request.all_paths.isdisjoint(_folders_above(stem, self._target))
-        return None if above or request.expands or not request.possible_paths else False
+        return None if above or request.doubt or request.expands or not request.possible_paths else False
 
 
 @lru_cache(maxsize=4096)

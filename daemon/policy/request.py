@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 from ...protocol import acp, events
-from . import shell
+from . import paths, shell
+from .folders import Placed, place
+from .paths import inside
+from .words import Word
 
 # The argument names under which agents' tools take commands, folders, paths and patterns.
 _COMMANDS = ("command", "cmd")
@@ -18,7 +21,6 @@ _PATHS = (
     *("source", "destination", "old_path", "new_path", "move_path", "grantRoot"),
 )
 _PATTERNS = ("pattern", "glob", "include")
-_MOST_PATHS = 2000
 _FRAGMENT = re.compile(r"""[^\s;&|<>'"\\$`(){}=@:,]+""")
 
 
@@ -31,12 +33,10 @@ def fragments_of(text: str) -> list[str]:
     return _FRAGMENT.findall(text)
 
 
-def inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
 class PolicyRequest:
-    def __init__(self, provider: str, cwd: str, origin: str | None, call: events.Call) -> None:
+    def __init__(
+        self, provider: str, cwd: str, origin: str | None, call: events.Call, reserved: str | None = None
+    ) -> None:
         """`origin` is the directory that the session's worktree, if it has one, stands in for."""
         self.provider = provider
         self.kind = None if call.kind == "other" else call.kind
@@ -44,16 +44,40 @@ class PolicyRequest:
         self._origin = origin
         self._call = call
         self._arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
+        #: Why the agent wants a person to decide, if it does.
+        self.reserved = reserved
         self.command = next(filter(None, map(self._arguments.get, _COMMANDS)), None)
 
+    def about_file(self, kind: str, name: str, folders: Iterable[str]) -> "PolicyRequest":
+        """The read or edit that a redirection amounts to."""
+        locations = [{"path": os.path.join(folder, name)} for folder in folders]
+        return PolicyRequest(
+            self.provider, self.cwd, self._origin, events.Call(kind=kind, locations=locations)
+        )
+
     @cached_property
-    def line(self) -> shell.Line | None:
-        """The parsed command, or None if there is no command or its effect cannot be determined."""
+    def _parsed(self) -> tuple[list[Placed], str | None]:
+        if not self.runs:
+            return [], None
         if self._arguments.get("env") or self._arguments.get("args"):
-            return None
+            return [], "the agent adds variables or arguments to it"
         if isinstance(self.command, list) and all(isinstance(word, str) for word in self.command):
-            return shell.from_arguments(self.command)
-        return shell.parse(self.command) if isinstance(self.command, str) else None
+            line = shell.from_arguments(self.command)
+        elif isinstance(self.command, str):
+            line = shell.parse(self.command)
+        else:
+            return [], "the agent does not give its text"
+        placed, doubt = place(line, self._folder)
+        return placed, line.doubt or doubt
+
+    @cached_property
+    def commands(self) -> list[Placed]:
+        return self._parsed[0]
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why the command may do other things than `commands` says, as a clause about it."""
+        return self._parsed[1]
 
     @cached_property
     def _folder(self) -> str:
@@ -61,23 +85,44 @@ class PolicyRequest:
         named = next(filter(None, _strings(*map(self._arguments.get, _FOLDERS))), "")
         return os.path.realpath(os.path.join(self.cwd, os.path.expanduser(named))) if self.runs else self.cwd
 
-    @property
+    @cached_property
     def runs(self) -> bool:
         return self.kind == "execute" or self.command is not None
 
+    def equivalents(self, folder: str) -> list[str]:
+        """The folder and, in a worktree, the one in its repository that it stands in for."""
+        mapped = self._origin and inside(folder, self.cwd)
+        return [folder, f"{self._origin}{folder[len(self.cwd) :]}"] if mapped else [folder]
+
     @cached_property
-    def directories(self) -> list[list[str]]:
-        """The session's directory and the command's, each with its equivalent under `origin`, if any."""
+    def folders(self) -> set[str]:
+        """Every folder in which part of the request may run."""
+        return {self._folder}.union(*(placed.folders for placed in self.commands))
+
+    @cached_property
+    def _words_by_folder(self) -> dict[frozenset[str], list[Word]]:
+        found: dict[frozenset[str], list[Word]] = {}
+        for placed in self.commands:
+            command = placed.command
+            words = found.setdefault(placed.folders, [])
+            # A `cd` reaches nothing by itself, and its folder is that of the words after it.
+            words += *command.assignments, *command.reads, *command.writes
+            words += command.words[: 1 if placed.targets else None]
+        return found
+
+    @cached_property
+    def words(self) -> list[Word]:
         return [
-            [folder, self._origin + folder[len(self.cwd) :]]
-            if self._origin and inside(folder, self.cwd)
-            else [folder]
-            for folder in (self.cwd, self._folder)
+            word for placed in self.commands for word in placed.command.assignments + placed.command.words
         ]
 
     @cached_property
-    def words(self) -> list[shell.Word]:
-        return [word for words in self.line.commands for word in words] if self.line else []
+    def programs(self) -> dict[str, list[list[Word]]]:
+        """The words of each command, by its program's name."""
+        found: dict[str, list[list[Word]]] = {}
+        for words in filter(None, (placed.command.words for placed in self.commands)):
+            found.setdefault(words[0].text.rpartition("/")[2], []).append(words)
+        return found
 
     @cached_property
     def fragments(self) -> list[str]:
@@ -94,55 +139,57 @@ class PolicyRequest:
 
     @cached_property
     def expands(self) -> bool:
-        return any(word.expands for word in self.words)
+        return any(word.expands for words in self._words_by_folder.values() for word in words)
 
     @cached_property
-    def _named_paths(self) -> list[str]:
+    def expanding_programs(self) -> bool:
+        return any(words[0].expands for commands in self.programs.values() for words in commands)
+
+    @cached_property
+    def _named_paths(self) -> set[str]:
+        """Any word of a command may be a path. Empty if the paths are unknown."""
         if self.runs:
-            return [word.text for word in self.words]
+            groups = [paths.absolute({w.text for w in ws}, fs) for fs, ws in self._words_by_folder.items()]
+            return set[str]().union(*groups) if all(groups) else set()
         places = acp.objects(self._call.locations) + acp.objects(self._call.content)
         patterns = _strings(*map(self._arguments.get, _PATTERNS))
-        return [
+        names = [
             *_strings(*(place.get("path") for place in places), *map(self._arguments.get, _PATHS)),
             *(pattern for pattern in patterns if pattern.startswith(("/", "~")) or ".." in pattern),
         ]
-
-    def _absolute(self, names: list[str], folders: list[str]) -> set[str]:
-        if len(names) * len(folders) > _MOST_PATHS or any("\0" in name or len(name) > 4096 for name in names):
-            return set()
-        # Tools differ on whether they expand a tilde.
-        forms = {form for name in names if name for form in (name, os.path.expanduser(name))}
-        return {os.path.join(folder, form) for folder in folders for form in forms}
+        return paths.absolute(names, [self.cwd])
 
     @cached_property
     def real_paths(self) -> set[str]:
-        """The named paths, with links followed. Any word of a command may be a path. Empty if unknown."""
-        return _real(self._absolute(self._named_paths, [self._folder]))
+        """The named paths, with links followed."""
+        return paths.real(self._named_paths)
 
     @cached_property
     def all_paths(self) -> set[str]:
         """The named paths, both with links followed and as written."""
-        return self.real_paths | set(map(os.path.normpath, self._absolute(self._named_paths, [self._folder])))
+        return self.real_paths | paths.as_written(self._named_paths)
 
     @cached_property
     def possible_paths(self) -> set[str]:
-        """Paths implied inside a word, after a `cd`, or by a search's filter. Empty if there are too many."""
+        """Paths implied inside a word, after a `-C`, or by a search's filter. Empty if there are too many."""
         if self.runs:
-            names, folders = self.fragments, [self._folder]
-            for fragment, following in pairwise([*names, "~"]):
+            names, folders = set(self.fragments), [self._folder]
+            for fragment, following in pairwise([*self.fragments, "~"]):
                 if fragment in ("cd", "pushd", "-C"):
                     folders.append(os.path.join(folders[-1], os.path.expanduser(following)))
+            folders += self.folders
         else:
-            names = [*_strings(*map(self._arguments.get, _PATTERNS[1:]))] or ["."]
-            names, folders = [name.replace("*", "") for name in names], sorted(self.all_paths)
-        paths = self._absolute(names, folders)
-        return _real(paths) | set(map(os.path.normpath, paths))
+            filters = [*_strings(*map(self._arguments.get, _PATTERNS[1:]))] or ["."]
+            names, folders = {name.replace("*", "") for name in filters}, [*self.all_paths]
+        implied = paths.absolute(names, set(folders))
+        new = implied - self._named_paths
+        return self.all_paths | paths.real(new) | paths.as_written(new) if implied else set()
+
+    @cached_property
+    def path_names(self) -> set[str]:
+        """The name of each file and folder on the way to a named or possible path."""
+        return set("/".join(self.all_paths | self.possible_paths).split("/"))
 
     @cached_property
     def path_text(self) -> str:
-        return "\0".join(self.all_paths | self.possible_paths)
-
-
-def _real(paths: set[str]) -> set[str]:
-    # Tools also differ on whether `link/..` follows the link first.
-    return {os.path.realpath(form) for form in paths | set(map(os.path.normpath, paths))}
+        return "/".join(self.path_names)

@@ -1,8 +1,4 @@
-"""Decides an approval without a person, where the user's config or the session's level says how.
-
-Deny beats ask, and ask beats allow. If a request lacks the detail to tell whether a deny rule applies,
-a person is asked.
-"""
+"""An approval rule: its conditions, and how it is read from TOML."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -12,21 +8,12 @@ from attrs import frozen
 
 from ...protocol.acp import TOOL_KINDS
 from ...providers.config.table import Table
+from .folders import Placed
+from .paths import inside
 from .patterns import CommandPattern, PathPattern
-from .request import PolicyRequest, inside
+from .request import PolicyRequest
 
 T = TypeVar("T")
-
-_READS, _EDITS = ("read", "search"), ("edit", "delete", "move")
-#: A write to these files and folders can run a command later, or loosen the agent's own permissions.
-_PROTECTED = {".git", ".claude", ".codex", ".gemini", ".qwen", ".opencode", ".vibe", ".pi", ".mcp.json"}
-_PROTECTED |= {"opencode.json", "opencode.jsonc"}
-
-
-@frozen
-class Verdict:
-    allow: bool
-    by: str
 
 
 @frozen
@@ -41,17 +28,35 @@ class Rule:
     paths: Sequence[PathPattern] = ()
     commands: Sequence[CommandPattern] = ()
 
-    def _within(self, request: PolicyRequest) -> Iterable[bool]:
-        for names in request.directories:
-            yield any(inside(name, folder) for name in names for folder in self.directories)
+    def _within(self, request: PolicyRequest, folders: Iterable[str]) -> Iterable[bool]:
+        for folder in (request.cwd, *map(os.path.realpath, folders)):
+            yield any(inside(name, mine) for name in request.equivalents(folder) for mine in self.directories)
+
+    def _is_for(self, request: PolicyRequest) -> bool:
+        return (not self.providers or request.provider in self.providers) and (
+            not self.kinds or (request.kind or "other") in self.kinds
+        )
 
     def covers(self, request: PolicyRequest) -> bool:
+        """Whether a rule that names no command certainly holds for the whole request."""
         return (
-            (not self.providers or request.provider in self.providers)
-            and (not self.kinds or (request.kind or "other") in self.kinds)
-            and (not self.commands or any(pattern.covers(request) for pattern in self.commands))
-            and (not self.directories or all(self._within(request)))
+            not self.commands
+            and self._is_for(request)
             and (not self.paths or self._covers_paths(request))
+            and (not self.directories or all(self._within(request, request.folders)))
+        )
+
+    def covers_command(self, request: PolicyRequest, placed: Placed) -> bool:
+        return (
+            any(pattern.covers(placed.command.words) for pattern in self.commands)
+            and self._is_for(request)
+            and (not self.directories or all(self._within(request, placed.folders)))
+        )
+
+    def is_in_force(self, request: PolicyRequest) -> bool:
+        """Whether the rule's provider and directory may hold for the request."""
+        return (not self.providers or request.provider in self.providers) and (
+            not self.directories or any(self._within(request, request.folders))
         )
 
     def _covers_paths(self, request: PolicyRequest) -> bool:
@@ -60,9 +65,8 @@ class Rule:
         return all(any(p.covers_path(path, request.cwd) for p in self.paths) for path in request.real_paths)
 
     def touches(self, request: PolicyRequest) -> bool | None:
-        if self.providers and request.provider not in self.providers:
-            return False
-        if self.directories and not any(self._within(request)):
+        """True if the rule holds for some part of the request, and None if that cannot be determined."""
+        if not self.is_in_force(request):
             return False
         answer: bool | None = True
         if self.kinds and (request.kind or "other") not in self.kinds:
@@ -76,41 +80,6 @@ class Rule:
                     return False
                 answer = None
         return answer
-
-
-def _level_allows(level: str, request: PolicyRequest) -> bool:
-    if level == "all":
-        return True
-    if request.runs or level not in ("reads", "edits"):
-        return False
-    if request.kind in _READS:
-        return True
-    if level != "edits" or request.kind not in _EDITS or not request.real_paths:
-        return False
-    protected = [os.path.realpath(os.path.join(request.cwd, name)) for name in _PROTECTED]
-    return all(inside(path, request.cwd) for path in request.real_paths) and not any(
-        not _PROTECTED.isdisjoint(path.removeprefix(request.cwd).lower().split("/"))
-        or any(inside(path, place) or inside(place, path) for place in protected)
-        for path in request.all_paths
-    )
-
-
-def decide(rules: Sequence[Rule], level: str, request: PolicyRequest) -> Verdict | None:
-    """Return the verdict of the rules and the session's level, or None if a person must decide."""
-    must_ask = False
-    for rule in rules:
-        if rule.action != "allow" and (touched := rule.touches(request)) is not False:
-            if touched and rule.action == "deny":
-                return Verdict(False, f"rule:{rule.name}")
-            must_ask = True
-    if level == "none":
-        return Verdict(False, "approve:none")
-    if must_ask:
-        return None
-    for rule in rules:
-        if rule.action == "allow" and rule.covers(request):
-            return Verdict(True, f"rule:{rule.name}")
-    return Verdict(True, f"approve:{level}") if _level_allows(level, request) else None
 
 
 def _read_list(table: Table, key: str, read: Callable[[str], T]) -> list[T]:
@@ -138,7 +107,7 @@ def _directory(value: str) -> str:
     return os.path.realpath(path)
 
 
-def read_rule(table: Table, number: int, providers: Iterable[str]) -> Rule:
+def read_rule(table: Table, number: int | str, providers: Iterable[str]) -> Rule:
     name, action = table.text("name", str(number)), table.text("action", "").strip().lower()
     conditions = (
         _read_list(table, "provider", _one_of(providers, str)),

@@ -38,7 +38,7 @@ class DaemonControl:
         self.home = home
         self.settings = settings
         self._supervisor = supervisor
-        self.sessions = Sessions(supervisor, home.worktrees)
+        self.sessions = Sessions(supervisor, home)
         self.access = access
         #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()

@@ -8,7 +8,6 @@ in order. The exception is `delete` of a session with a worktree, which first lo
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import trio
 
@@ -16,6 +15,7 @@ from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
+from ...protocol.home import Home
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ...providers.registry import Registry
@@ -30,6 +30,7 @@ from .core.state import Profile
 from .core.timeouts import can_be_suspended
 from .create import Creator
 from .follow import Cursor
+from .rules import Rules
 from .supervisor import Bug, Supervisor
 from .truncate import page_as_json
 
@@ -37,11 +38,12 @@ __all__ = ["Bug", "Cursor", "Page", "Pending", "Sessions", "page_as_json"]
 
 
 class Sessions:
-    def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
+    def __init__(self, supervisor: Supervisor, home: Home) -> None:
         self._supervisor = supervisor
         self._resources = supervisor.resources
         self._journal = supervisor.resources.journal
-        self._creator = Creator(supervisor, worktree_folder)
+        self._creator = Creator(supervisor, home.worktrees)
+        self.rules = Rules(supervisor, home)
         self._changing_environment = trio.StrictFIFOLock()
 
     # Changing a session

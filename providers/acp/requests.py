@@ -18,12 +18,14 @@ class Requests:
         self._updates = updates
         self._refs = map(str, itertools.count(1))
         self._open: dict[str, jsonrpc.Id] = {}
+        #: The open requests that have shown that they know Turnkeeper's extensions.
+        self._extended: set[str] = set()
 
     def hear(self, request: Request, *, replaying: bool) -> list[Output]:
         ref, params = next(self._refs), request.params
         report: Asked | Questioned
         match request.method, params:
-            case "session/request_permission", _:
+            case ("session/request_permission" | acp.SCREEN) as method, _:
                 offered = acp.objects(field(params, "options", list))
                 if not (options := [o for o in offered if isinstance(o.get("optionId"), str)]):
                     return _refuse(request, jsonrpc.INVALID_PARAMS, "The request offers no options.")
@@ -31,7 +33,10 @@ class Requests:
                 if replaying:
                     return _decline(request.id, _CANCELLED, "an approval", field(call, "title", str))
                 tool = self._updates.tool(call, str(call.get("toolCallId", f"unnamed {ref}")))
-                report = Asked(ref, tool, options)
+                takes_message = acp.dig(params, "_meta", acp.DENIAL) is True
+                report = Asked(ref, tool, options, takes_message=takes_message, routine=method == acp.SCREEN)
+                if takes_message:
+                    self._extended.add(ref)
             case "elicitation/create", {"message": str(message), "requestedSchema": dict(schema)}:
                 if replaying:
                     return _decline(request.id, {"action": "cancel"}, "a question", message)
@@ -54,6 +59,9 @@ class Requests:
             result = elicitation_reply(order)
         elif order.option_id is not None:
             result = {"outcome": {"outcome": "selected", "optionId": order.option_id}}
+        if isinstance(order, Answer) and order.ref in self._extended:
+            self._extended.remove(order.ref)
+            result = {**result, "_meta": {acp.DENIAL: order.message, acp.HIDDEN_PATHS: order.hidden_paths}}
         return [write(Success(self._open.pop(order.ref), result))]
 
 

@@ -13,6 +13,8 @@ from ..translation import choices
 from ..translation.common import elicitation_reply, field
 from . import tools
 
+_FOR_A_PERSON = ("safetyCheck", "rule", "hook", "classifier", "sandboxOverride")
+
 
 def _response(id: str, subtype: str, **fields: Any) -> Write:
     response = {"subtype": subtype, "request_id": id, **fields}
@@ -45,8 +47,18 @@ def _decide(given: JsonObject, lasting: list[JsonObject], order: Answer) -> Json
         case "always":
             return {"behavior": "allow", "updatedInput": given, "updatedPermissions": lasting}
         case None:
-            return _deny("The request was cancelled before the user answered.")
-    return _deny("The user rejected this call.")
+            return _deny(order.message or "The request was cancelled before the user answered.")
+    return _deny(order.message or "The user rejected this call.")
+
+
+def _reservation(request: JsonObject) -> str | None:
+    """Why Claude wants a person to decide, if it does: a safety check, or the user's own rule or hook."""
+    kind = request.get("decision_reason_type")
+    # A safety check inside a compound command shows only in `classifier_approvable`.
+    marked = "classifier_approvable" in request or request.get("requires_user_interaction")
+    if marked or request.get("matched_ask_rule") or kind in _FOR_A_PERSON:
+        return clip(field(request, "decision_reason", str) or f"{kind or 'it gives no reason'}.", 500)
+    return None
 
 
 def _answer_questions(given: JsonObject, asked: list[choices.Choice], order: Respond) -> JsonObject:
@@ -89,7 +101,8 @@ class Requests:
             options.insert(1, always)
         self._open[id] = partial(_decide, given, lasting)
         ref = field(request, "tool_use_id", str) or id
-        return Asked(id, ToolUpdate(ref, True, None, tools.describe(name, given, self._cwd)), options)
+        tool = ToolUpdate(ref, True, None, tools.describe(name, given, self._cwd))
+        return Asked(id, tool, options, _reservation(request), takes_message=True)
 
     def withdraw(self, id: str) -> list[Output]:
         return [Withdrawn(id)] if self._open.pop(id, None) else []

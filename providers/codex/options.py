@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...protocol import events
-from ...protocol.acp import objects
+from ...protocol.acp import TO_WRITE, objects
 from ...protocol.text import JsonObject
 from ..interface import SetOption
 from ..shapes import select
@@ -39,10 +39,14 @@ class Options:
             for level in objects(model.get("supportedReasoningEfforts"))
         } or dict.fromkeys(["low", "medium", "high"])
         effort = value("effort") or field(model, "defaultReasoningEffort", str)
+        mode = select("mode", "Approvals", value("mode"), _APPROVALS)
+        sandbox = select("sandbox", "Sandbox", value("sandbox"), {n: s[1] for n, s in _SANDBOXES.items()})
+        if value("sandbox") == "read-only":
+            mode["_meta"], sandbox["_meta"] = {TO_WRITE: "untrusted"}, {TO_WRITE: "workspace-write"}
         return events.Config(
             [
-                select("mode", "Approvals", value("mode"), _APPROVALS),
-                select("sandbox", "Sandbox", value("sandbox"), {n: s[1] for n, s in _SANDBOXES.items()}),
+                mode,
+                sandbox,
                 select("reviewer", "Reviewer", value("reviewer"), _REVIEWERS),
                 select("model", "Model", value("model"), models, any_value=True),
                 select("effort", "Effort", effort, efforts, category="thought_level"),

@@ -44,7 +44,7 @@ def _approval(
 ) -> _Pending:
     replies = {option["optionId"]: reply for option, reply in allowances}
     options = [*(option for option, _ in allowances), REJECT]
-    asked = Asked(ref, ToolUpdate(tool, True, None, given(call)), options)
+    asked = Asked(ref, ToolUpdate(tool, True, None, given(call)), options, takes_message=True)
     return asked, lambda order: replies.get(order.option_id, refusal)
 
 
@@ -149,6 +149,9 @@ class Requests:
             tool, call = calls[0], events.Call()
         accept = {"action": "accept", "content": {}}
         return _approval(ref, tool, call, [(ALLOW, accept)], {"action": "decline"})
+
+    def is_open(self, ref: str) -> bool:
+        return ref in self._open
 
     def resolved(self, id: int | str) -> list[Output]:
         """Close a request that Codex has resolved, because it got the answer or no longer needs one."""

@@ -107,6 +107,10 @@ class CodexTranslator:
             case Respond(ref) if ref in self._async_questions:
                 text = self._async_questions.reply(order)
                 return self._turns.tell(text, answer_sent) if text else []
+            case Answer(ref, _, str(why)) if self._requests.is_open(ref):
+                # A refusal has no room for a reason, so the turn is told it first, while it still waits.
+                told = self._turns.steer(f"About the call that is being refused: {why}", lambda _: [])
+                return told + self._requests.reply(order)
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():

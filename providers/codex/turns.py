@@ -55,12 +55,18 @@ class Turns:
             self._turn.stopping = True
         return self._interrupt_all()
 
+    def steer(self, text: str, handler: Handler) -> list[Write]:
+        """Give the text to the turn that is running, if one is."""
+        if not (running := self._running.get(self._thread)):
+            return []
+        return [self._call("turn/steer", self._input(text) | {"expectedTurnId": running}, handler)]
+
     def tell(self, text: str, handler: Handler) -> list[Write]:
-        """Give the text to the turn that is running. If there is none, Codex begins a turn of its own."""
-        params = {"threadId": self._thread, "input": [{"type": "text", "text": text}]}
-        if running := self._running.get(self._thread):
-            return [self._call("turn/steer", params | {"expectedTurnId": running}, handler)]
-        return [self._call("turn/start", params, handler)]
+        """Like `steer`, but if no turn is running, Codex begins one of its own."""
+        return self.steer(text, handler) or [self._call("turn/start", self._input(text), handler)]
+
+    def _input(self, text: str) -> JsonObject:
+        return {"threadId": self._thread, "input": [{"type": "text", "text": text}]}
 
     def started(self, thread: str, id: str) -> list[Output]:
         self._running[thread] = id

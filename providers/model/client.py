@@ -1,7 +1,8 @@
 """What the agent tells, and asks, its ACP client about one session."""
 
-import secrets
 from collections.abc import Callable
+
+from attrs import frozen
 
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject
@@ -12,6 +13,14 @@ from .peer import Peer
 from .tools.tool import Action
 
 _CHUNKS = {"text": "agent_message_chunk", "thinking": "agent_thought_chunk", "user": "user_message_chunk"}
+
+
+@frozen
+class Permission:
+    granted: bool
+    why_not: str | None = None
+    #: Regular expressions for the paths that a search must skip.
+    hidden_paths: tuple[str, ...] = ()
 
 
 class Client:
@@ -73,14 +82,20 @@ class Client:
             fields["_meta"] = {acp.SYNTHETIC: result.synthetic}
         self._update("tool_call_update", {**fields, "content": content})
 
-    async def approval(self, call: Call, action: Action) -> str | None:
-        """Ask for approval. Returns an id for it, or None unless the client clearly allowed the call."""
+    async def permission(self, call: Call, action: Action) -> Permission:
+        """Ask for approval. A read that needs none is still put to the client's rules, if it has any."""
         params = {
             "sessionId": self._session_id,
             "toolCall": self._description(call, action),
             "options": [ALLOW, REJECT],
+            "_meta": {acp.DENIAL: True},
         }
-        answer = await self._peer.call("session/request_permission", params)
-        outcome = field(answer.result, "outcome", dict) if isinstance(answer, jsonrpc.Success) else None
+        answer = await self._peer.call(
+            "session/request_permission" if action.needs_approval else acp.SCREEN, params
+        )
+        if isinstance(answer, jsonrpc.Failure):
+            return Permission(not action.needs_approval and answer.code == jsonrpc.METHOD_NOT_FOUND)
+        outcome, meta = field(answer.result, "outcome", dict), field(answer.result, "_meta", dict)
         chosen = field(outcome, "optionId", str) if field(outcome, "outcome", str) == "selected" else None
-        return secrets.token_hex(8) if chosen == ALLOW["optionId"] else None
+        hidden = tuple(map(str, field(meta, acp.HIDDEN_PATHS, list) or ()))
+        return Permission(chosen == ALLOW["optionId"], field(meta, acp.DENIAL, str), hidden)

@@ -7,6 +7,7 @@ reply that has just arrived, never from history.
 
 import hashlib
 import json
+import secrets
 from collections import deque
 from collections.abc import Mapping
 
@@ -74,11 +75,10 @@ class Dispatcher:
         self._close(result, action)
 
     async def _approve_and_run(self, call: Call, digest: str, action: Action) -> Result:
-        approval = None
-        if action.needs_approval and (approval := await self._client.approval(call, action)) is None:
-            return made_up(
-                call.id, "never_ran", "The user declined it, so do not try another way to do the same."
-            )
+        if not (permission := await self._client.permission(call, action)).granted:
+            why = permission.why_not or "The user declined it, so do not try another way to do the same."
+            return made_up(call.id, "never_ran", why)
+        approval = secrets.token_hex(8) if action.needs_approval else None
         await trio.lowlevel.checkpoint_if_cancelled()
         if call.id in self._log.started:
             return made_up(call.id, "may_have_run", "It was dispatched before.")
@@ -88,7 +88,9 @@ class Dispatcher:
         self._log.append(Dispatch(call.id, digest, 1, approval))
         self._client.running(call)
         try:
-            return Result(call.id, tuple(await action.run()))
+            # Only a search reads files that its call does not name.
+            hidden = [permission.hidden_paths] if action.kind == "search" else []
+            return Result(call.id, tuple(await action.run(*hidden)))
         except ToolError as exc:
             return Result(call.id, (Text(str(exc)),), is_error=True)
         except Unfinished as exc:

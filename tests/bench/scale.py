@@ -1,5 +1,6 @@
 """Measures the daemon at a usual size and at ten times that. Name some of the functions to run only those."""
 
+import itertools
 import json
 import multiprocessing
 import random
@@ -15,8 +16,8 @@ from statistics import median, quantiles
 from bench.rigs import Turnkeeper
 from support.daemon import prompt
 from turnkeeper.daemon import config
+from turnkeeper.daemon.policy.judge import Judge
 from turnkeeper.daemon.policy.request import PolicyRequest
-from turnkeeper.daemon.policy.rules import decide
 from turnkeeper.protocol.events import Call
 
 STOPS = 300
@@ -221,18 +222,29 @@ def restart():
 
 def rules():
     conditions = {"command": "tool{} run *", "path": "folder{}/**/*.key"}
-    line = "cd src && grep -rn pattern lib docs | sort | head -20 > out.txt"
-    call = Call(kind="execute", raw_input={"command": line})
-    for action in ("allow", "deny"):
-        for key, pattern in conditions.items():
-            with tempfile.TemporaryDirectory() as folder:
-                text = "".join(
-                    f'[[rules]]\naction = "{action}"\n{key} = "{pattern.format(n)}"\n' for n in range(1000)
-                )
-                (file := Path(folder, "config.toml")).write_text(text)
-                loaded = config.load_file(file).unattended.rules
-                took = milliseconds(lambda: decide(loaded, "ask", PolicyRequest("p", folder, None, call)))  # noqa: B023
-            print(f"1,000 rules that {action} by {key}, none of which matches: {took:.2f} ms")
+    short = "cd src && grep -rn pattern lib docs | sort | head -20 > out.txt"
+    lines = {
+        "a short line": short,
+        "10 KB of here-document": "cat > notes.md <<'EOF'\n"
+        + "Some words, in a line of $text.\n" * 312
+        + "EOF",
+        "10 KB of paths": "git add "
+        + " ".join(f"src/package{n % 20}/some_module_{n}.py" for n in range(310)),
+        "10 KB of commands": "; ".join(
+            f"grep -rn pattern{n} lib docs | head -20 > out.txt" for n in range(200)
+        ),
+    }
+    for action, (key, pattern) in itertools.product(("allow", "deny"), conditions.items()):
+        with tempfile.TemporaryDirectory() as folder:
+            entries = (
+                f'[[rules]]\naction = "{action}"\n{key} = "{pattern.format(n)}"\n' for n in range(1000)
+            )
+            (file := Path(folder, "config.toml")).write_text("".join(entries))
+            judge = Judge(config.load_file(file).unattended.rules, "ask")
+            for name, line in lines.items():
+                call = Call(kind="execute", raw_input={"command": line})
+                took = milliseconds(lambda: judge.decide(PolicyRequest("p", folder, None, call)))  # noqa: B023
+                print(f"1,000 rules that {action} by {key}, against {name}: {took:.2f} ms")
 
 
 if __name__ == "__main__":

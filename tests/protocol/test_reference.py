@@ -55,7 +55,11 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     turn = session.call("turn.start", prompt=prompt("ask"))["turnId"]
     request = session.wait("approval.requested")
     call("session.list")
+    call("rule.test", command="ls", cwd="/")
     session.answer(request, "allow")
+    asking = own_daemon.session()
+    asking.start(["ask", "List", {"kind": "execute", "rawInput": {"command": "ls"}}])
+    call("rule.save", sessionId=asking.id, approvalId=asking.wait("approval.requested")["approvalId"])
     session.call("turn.wait", turnId=turn)
     session.call("turn.prompt", turnId=turn)
     turn = session.start("question")
@@ -65,9 +69,8 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.cancel(turn)
     session.call("session.configure", config={})
     session.call("session.event", seq=1)
-    for (
-        method
-    ) in "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete".split():  # noqa: SIM905
+    simple = "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete"
+    for method in simple.split():
         session.call(f"session.{method}")
     call("daemon.backup", path=str(project.path / "backup"))
     own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.

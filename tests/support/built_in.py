@@ -70,6 +70,8 @@ class Rig:
         self.updates.append(notification.params["update"])
 
     async def call(self, method, params):
+        if method != "session/request_permission":
+            return jsonrpc.Failure(0, jsonrpc.METHOD_NOT_FOUND, method)
         self.asked.append(params["toolCall"])
         self.on_ask(params)
         if self.choice is None:

@@ -23,6 +23,7 @@ from turnkeeper.daemon.sessions.actor.resources import Resources
 from turnkeeper.daemon.sessions.api import Sessions
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol import methods
+from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
 from turnkeeper.providers.holder.messages import Configure
 from turnkeeper.providers.holder.pool import open_holders
@@ -144,7 +145,7 @@ class Stage:
                 shared = self.journal, self, holders, self.launcher.providers, settings, counters
                 resources = Resources(*shared, Path(self.cwd), slots, self.unattended)
                 async with open_supervisor(resources) as self.supervisor:
-                    self.sessions = Sessions(self.supervisor, Path(self.cwd))
+                    self.sessions = Sessions(self.supervisor, Home.at(self.cwd))
                     task_status.started()
                     await trio.sleep_forever()
         self._gone.set()

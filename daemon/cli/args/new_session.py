@@ -24,9 +24,10 @@ cwd_option = click.option(
     help="The session's directory. Default: the current one.",
 )
 title_option = click.option("--title", metavar="TEXT", help="A name for the session, which serves as its ID.")
+LEVELS = click.Choice(get_args(m.Approve), case_sensitive=False)
 approve_option = click.option(
     "--approve",
-    type=click.Choice(get_args(m.Approve), case_sensitive=False),
+    type=LEVELS,
     default="ask",
     help="What to allow without asking; none denies instead. Default: ask.",
 )

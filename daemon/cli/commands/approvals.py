@@ -1,5 +1,6 @@
 """`approvals`, `approve`, `deny` and `answer`: list and answer the agents' open requests."""
 
+from collections.abc import Iterator
 from typing import TypeVar
 
 import click
@@ -7,8 +8,9 @@ import click
 from ....protocol import events, forms
 from ....protocol import methods as m
 from ....protocol.client import Client
-from ....protocol.text import JsonObject, clip
+from ....protocol.text import JsonObject, clip, dumps
 from ..args.lookup import complete_session, completer, find, sessions
+from ..args.new_session import checked_request
 from ..args.options import assignments, json_option, pass_target
 from ..connect.autostart import Target
 from ..connect.feed import open_requests, waiting_events
@@ -70,7 +72,16 @@ def approvals(target: Target, name: str | None, as_json: bool) -> None:
         remark(Line("Nothing waits for you.", "dim"))
 
 
-def _decide(target: Target, name: str, kind: str, option: str | None, as_json: bool) -> None:
+def _decide(
+    target: Target,
+    name: str,
+    kind: str,
+    option: str | None,
+    as_json: bool,
+    *,
+    save: bool = False,
+    message: str | None = None,
+) -> None:
     with target.connect() as client:
         session_id, request = _find_request(client, name, events.ApprovalRequested)
         chosen = asking.of_kind(request, kind) if option is None else asking.choose(request, option)
@@ -81,10 +92,30 @@ def _decide(target: Target, name: str, kind: str, option: str | None, as_json: b
             )
             wanted = f"single `{kind}` option" if option is None else f"option `{clip(option)}` for that"
             raise failure(f"The agent offers no {wanted}. Choose one with --option NUMBER:{offered}")
+        if save and str(chosen.get("kind")).startswith("reject"):
+            raise click.UsageError("--save goes only with an option that allows the call.")
         answer = {"sessionId": session_id, "approvalId": request.approval_id, "optionId": chosen["optionId"]}
-        result = client.call(m.ApprovalAnswer(*answer.values()))
+        with checked_request():
+            answering = m.ApprovalAnswer(session_id, request.approval_id, chosen["optionId"], message)
+        saved = {"saved": client.call(m.RuleSave(session_id, request.approval_id))} if save else {}
+        result = client.call(answering)
     summary = f"{option_name(chosen)}: {tool_title(request)}"
-    show_result(as_json, answer | result, summary, *call_details(request))
+    show_result(as_json, answer | result | saved, summary, *call_details(request), *_saved_lines(**saved))
+    if str(chosen.get("kind")).endswith("always"):
+        lasts = "The agent remembers this. Most forget it when their process ends, as at a suspend."
+        remark(Line(lasts + " `approve --save` writes a rule that lasts." * kind.startswith("allow"), "dim"))
+    if message and not request.takes_message:
+        advice = f"Tell it with: {target.program} send {session_id} TEXT"
+        remark(
+            Line(f"This agent's protocol has no room for a reason, so it was only logged. {advice}", "yellow")
+        )
+
+
+def _saved_lines(saved: JsonObject | None = None) -> Iterator[Line]:
+    if saved:
+        yield Line(f"Saved in {saved['path']}:" if saved["rules"] else "The rules allow it already.")
+        for rule in saved["rules"]:
+            yield Line(", ".join(f"{key} = {dumps(value)}" for key, value in rule.items()), "", "  ")
 
 
 _always = click.option("--always", is_flag=True, help="Have the agent remember the answer, if it offers to.")
@@ -94,29 +125,33 @@ _option = click.option("--option", metavar="NUMBER", help="Choose this option, b
 @click.command()
 @_request_argument
 @_always
+@click.option("--save", is_flag=True, help="Also save the narrowest rule that allows it in this directory.")
 @_option
 @json_option
 @pass_target
-def approve(target: Target, name: str, always: bool, option: str | None, as_json: bool) -> None:
+def approve(target: Target, name: str, always: bool, save: bool, option: str | None, as_json: bool) -> None:
     """Allow a tool call that waits, once.
 
     ID is the approval's id, or its session.
     """
-    _decide(target, name, "allow_always" if always else "allow_once", option, as_json)
+    _decide(target, name, "allow_always" if always else "allow_once", option, as_json, save=save)
 
 
 @click.command()
 @_request_argument
 @_always
+@click.option("-m", "--message", metavar="TEXT", help="Tell the agent why, or what to do instead.")
 @_option
 @json_option
 @pass_target
-def deny(target: Target, name: str, always: bool, option: str | None, as_json: bool) -> None:
+def deny(
+    target: Target, name: str, always: bool, message: str | None, option: str | None, as_json: bool
+) -> None:
     """Refuse a tool call that waits.
 
     ID is the approval's id, or its session.
     """
-    _decide(target, name, "reject_always" if always else "reject_once", option, as_json)
+    _decide(target, name, "reject_always" if always else "reject_once", option, as_json, message=message)
 
 
 @click.command()

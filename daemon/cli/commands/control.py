@@ -11,6 +11,7 @@ from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, session_argument
+from ..args.new_session import LEVELS
 from ..args.options import assignments, json_option, pass_target, timeout_option
 from ..connect.autostart import Target
 from ..connect.feed import last_ending, open_requests, require_recording
@@ -127,9 +128,12 @@ def _as_text(value: object) -> str:
 @click.command("set")
 @session_argument()
 @click.argument("words", metavar="[NAME=VALUE]...", nargs=-1)
+@click.option("--approve", type=LEVELS, help="Change what is allowed without asking, for open approvals too.")
 @json_option
 @pass_target
-def set_options(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> None:
+def set_options(
+    target: Target, name: str, words: tuple[str, ...], approve: m.Approve | None, as_json: bool
+) -> None:
     """Show or change a session's options, such as its model.
 
     NAME= with no value forgets the choice, so that the agent's next process uses its default.
@@ -141,10 +145,12 @@ def set_options(target: Target, name: str, words: tuple[str, ...], as_json: bool
         for key, text in given.items():
             boolean = (acp.find_option(session["configOptions"], key) or {}).get("type") == "boolean"
             config[key] = None if not text else asking.truth(text) if boolean else text
-        if config:
-            session = client.call(m.SessionConfigure(session["sessionId"], config))
+        if config or approve:
+            session = client.call(m.SessionConfigure(session["sessionId"], config, approve))
     if as_json:
         show_json(session["configOptions"])
+    elif approve and not config:
+        show(f"The session's level is now `{session['approve']}`.")
     elif options := session["configOptions"]:
         rows = [
             [o["id"], _as_text(o.get("currentValue")), ", ".join(map(_as_text, acp.choices(o)))]

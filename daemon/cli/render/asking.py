@@ -92,6 +92,8 @@ def request_lines(request: Request, *, whole_form: bool = True) -> Iterator[Line
     if "\n" in title:
         yield Line(title, "cyan", "  │ ")
     yield from call_details(request)
+    if request.why:
+        yield Line(f"Why: {one_line(request.why)}", "dim", "  ")
     for number, option in enumerate(request.options, 1):
         yield Line(f"{number}. {option_name(option)}", "", "  ")
 

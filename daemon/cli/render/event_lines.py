@@ -173,4 +173,5 @@ def option_name(option: JsonObject) -> str:
 def verdict(request: events.ApprovalRequested, resolved: events.ApprovalResolved) -> Line:
     names = [option_name(option) for option in request.options if option["optionId"] == resolved.option_id]
     by = "" if resolved.by == "client" else f" (by {resolved.by})"
-    return Line(f"{names[0] if names else 'Lapsed'}{by}: {tool_title(request)}", "dim")
+    said = f" ({one_line(resolved.message)})" if resolved.message and not by else ""
+    return Line(f"{names[0] if names else 'Lapsed'}{by}: {tool_title(request)}{said}", "dim")

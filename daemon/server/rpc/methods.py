@@ -79,6 +79,11 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = (await sessions.wait(request)).to_json()
         case m.ApprovalAnswer() | m.QuestionAnswer():
             result = {"duplicate": await sessions.answer(request)}
+        case m.RuleTest():
+            verdict = await sessions.rules.test(request)
+            result = {"verdict": verdict.action, "why": verdict.why, "by": verdict.by}
+        case m.RuleSave():
+            result = await sessions.rules.save(request)
         case m.ConsoleLink():
             result = control.access.console_link()
         case m.ConsoleList():

@@ -185,7 +185,7 @@ class Actor:
             input = evolve(input, backlog=await self._agent.has_backlog() or self._mailbox.holds_reports)
         rules = self._rules(essential := _is_essential(input))
         step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
-        await apply_rules(step, self._resources.unattended.rules)
+        await apply_rules(step, self._state, self._resources.unattended)
         if step.erase:
             await journal.erase(self._id)
             await files.remove(self._folder)

@@ -1,39 +1,108 @@
 """Applies the approval rules to a step before it is committed. Rules need I/O, to resolve paths."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import TypeVar
 
 import trio
 
 from ....protocol import events
+from ....providers.interface import Asked
+from ...config import Unattended
+from ...policy.judge import Judge, Verdict
 from ...policy.request import PolicyRequest
-from ...policy.rules import Rule, Verdict, decide
-from ..core import machine
-from ..core.state import Profile
+from ..core import machine, tool_calls
+from ..core.state import Profile, Ready, Starting, State
 from ..core.step import Step
+
+T = TypeVar("T")
 
 #: Resolving paths can hang on a network file system, and Stop must not wait behind it for longer than this.
 _RULES_SECONDS = 2.0
+_UNJUDGED = Verdict("ask", "The rules could not be applied to it, since its paths could not be resolved.")
 
 
-def _decide(rules: Sequence[Rule], profile: Profile, request: events.ApprovalRequested) -> Verdict | None:
+def judge_for(settings: Unattended, level: str) -> Judge:
+    return Judge([*settings.rules, *settings.saved_rules], level, settings.own_files)
+
+
+def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
     tree = profile.worktree
     origin = tree.repository + os.path.realpath(profile.cwd).removeprefix(tree.path) if tree else None
-    try:
-        return decide(rules, profile.approve, PolicyRequest(profile.provider, profile.cwd, origin, request))
-    except (OSError, ValueError, RecursionError):
-        return None
+    return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved)
 
 
-async def apply_rules(step: Step, rules: Sequence[Rule]) -> None:
-    profile = step.state.profile
-    if not step.state.approvals or (not rules and profile.approve == "ask"):
+def call_of(state: State, approval_id: str) -> events.Call:
+    return events.Call(**state.tools[state.approvals[approval_id].tool_ref].call)
+
+
+async def off_the_loop(function: Callable[[], T], deadline: float) -> T | None:
+    """None if the paths cannot be resolved, or not in time."""
+    with trio.move_on_at(deadline):
+        try:
+            return await trio.to_thread.run_sync(
+                function, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+            )
+        except (OSError, ValueError, RecursionError):
+            pass
+    return None
+
+
+async def apply_rules(step: Step, before: State, settings: Unattended) -> None:
+    """Judge the step's routine reads and new approvals. A change of level judges every open approval."""
+    state, level = step.state, step.state.profile.approve
+    if not (step.routine or state.approvals):
         return
-    with trio.move_on_after(_RULES_SECONDS):
-        for request in [event.body for event in step.events]:
-            if isinstance(request, events.ApprovalRequested) and request.approval_id in step.state.approvals:
-                verdict = await trio.to_thread.run_sync(
-                    _decide, rules, profile, request, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-                )
-                if verdict:
-                    machine.decide(step, request.approval_id, allow=verdict.allow, by=verdict.by)
+    judged = before.approvals if level == before.profile.approve else {}
+    due = [approval_id for approval_id in state.approvals if approval_id not in judged]
+    judge, deadline = judge_for(settings, level), trio.current_time() + _RULES_SECONDS
+    for approval_id in due:
+        reserved = state.approvals[approval_id].reserved
+        verdict, hidden = await _judge(judge, state, call_of(state, approval_id), reserved, deadline)
+        _apply(step, approval_id, verdict or _UNJUDGED, hidden)
+    for asked in step.routine if isinstance(state.process, Starting | Ready) else ():
+        await _screen(step, asked, judge, deadline)
+    if due or step.routine:
+        machine.complete(step)
+
+
+async def _screen(step: Step, asked: Asked, judge: Judge, deadline: float) -> None:
+    verdict, hidden = None, tuple[str, ...]()
+    if any(rule.action != "allow" and rule.paths for rule in judge.rules):
+        verdict, hidden = await _judge(
+            judge, step.state, events.Call(**asked.tool.call), None, deadline, routine=True
+        )
+    if verdict is None:
+        tool_calls.pass_routine(step, asked, hidden)
+    elif approval_id := tool_calls.ask(step, asked):
+        _apply(step, approval_id, verdict, hidden)
+
+
+async def _judge(
+    judge: Judge,
+    state: State,
+    call: events.Call,
+    reserved: str | None,
+    deadline: float,
+    *,
+    routine: bool = False,
+) -> tuple[Verdict | None, tuple[str, ...]]:
+    """The verdict, which for a routine read may be None, and the paths that a search must skip."""
+
+    def decide() -> tuple[Verdict | None, tuple[str, ...]]:
+        request = policy_request(state.profile, call, reserved)
+        hidden = judge.hidden_paths(request) if call.kind == "search" else ()
+        return judge.screen(request) if routine else judge.decide(request), tuple(hidden)
+
+    if not judge.rules and judge.level == "ask":
+        return judge.decide(PolicyRequest("", "/", None, events.Call())), ()  # No path matters.
+    return await off_the_loop(decide, deadline) or (_UNJUDGED, ())
+
+
+def _apply(step: Step, approval_id: str, verdict: Verdict, hidden: tuple[str, ...]) -> None:
+    if hidden:
+        tool_calls.hide_paths(step, approval_id, hidden)
+    if verdict.by:
+        tool_calls.decide(step, approval_id, allow=verdict.action == "allow", by=verdict.by, why=verdict.why)
+    else:
+        tool_calls.explain(step, approval_id, verdict.why)

@@ -57,6 +57,28 @@ def restore(step: Step, values: JsonObject) -> None:
     step.state.changes = (*restorations, *step.state.changes)
 
 
+def allow_writing(step: Step, choosing: JsonObject) -> None:
+    """A level that allows edits does nothing for a read-only agent. Let it write, or say that it cannot."""
+    profile = step.state.profile
+    needed = {o["id"]: value for o in profile.options if (value := acp.dig(o, "_meta", acp.TO_WRITE))}
+    if not (needed and profile.approve in ("edits", "all") and isinstance(step.state.process, Ready)):
+        return
+    chosen = {_id_of(profile.options, name): value for name, value in (profile.chosen | choosing).items()}
+    words = " ".join(f"{name}={value}" for name, value in needed.items())
+    kept = {name for name, value in needed.items() if chosen.get(name) not in (None, value)}
+    if not kept:
+        restore(step, needed)
+        title = f"Set {words}, so that the agent can change files and still asks"
+        step.notice("setting", "info", title, "To keep it read-only, choose those options yourself.")
+    elif all(chosen[name] == _current(profile.options, name) for name in kept):
+        title = f"The agent is read-only, so `--approve {profile.approve}` may have nothing to allow"
+        step.notice("setting", "warning", title, f"To let it change files, set {words}.")
+
+
+def _current(options: list[JsonObject], name: str) -> Any:
+    return (acp.find_option(options, name) or {}).get("currentValue")
+
+
 def record_options(step: Step, options: list[JsonObject]) -> None:
     if options != step.state.profile.options:
         step.amend_profile(options=options)

@@ -27,7 +27,7 @@ def end_turn(
     delivered = not isinstance(turn, Preparing)
     step.record(events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by), turn.id)
     state.turn, state.message, state.last_turn_id = None, None, turn.id
-    state.acted, state.stopped_by = False, None
+    state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"
     if error and error.reason in _HOLDS_QUEUE:
         state.queue_held = True
 

@@ -123,6 +123,7 @@ def opened(step: Step, report: Opened) -> None:
         mcp_transports=list(report.mcp_transports),
     )
     config_options.restore(step, state.profile.chosen)
+    config_options.allow_writing(step, {})
 
 
 def lost(step: Step, report: Lost) -> None:

@@ -88,9 +88,8 @@ def take(state: State, input: inputs.Input, rules: Rules, now: float, time: floa
     return step
 
 
-def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
-    """Add a policy's answer to the step that opened the approval, so no client sees the session wait."""
-    tool_calls.decide(step, approval_id, allow=allow, by=by)
+def complete(step: Step) -> None:
+    """Call this after adding the rules' answers to a step. No client then sees the session wait for them."""
     _advance(step)
 
 
@@ -144,6 +143,9 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
         case methods.SessionConfigure():
             _require_in_use(state)
             config_options.configure(step, ticket, request.config)
+            if request.approve not in (None, state.profile.approve):
+                step.amend_profile(approve=request.approve)
+                config_options.allow_writing(step, request.config)
         case inputs.Open(prologue):
             _require_in_use(state)
             for body in prologue:
@@ -236,6 +238,8 @@ def _handle_report(step: Step, report: reports.Report) -> None:
         case reports.ToolUpdate():
             turns.note_activity(step)
             tool_calls.update_tool(step, report)
+        case reports.Asked(routine=True):
+            step.routine.append(report)
         case reports.Asked():
             turns.note_activity(step)
             tool_calls.ask(step, report)

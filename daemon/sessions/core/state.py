@@ -132,6 +132,9 @@ class OpenApproval:
     turn_id: str | None
     options: list[JsonObject] = field(factory=list)
     expires_at: float = math.inf
+    #: See `Asked` and `Answer`.
+    reserved: str | None = None
+    hidden_paths: tuple[str, ...] = ()
 
 
 @frozen
@@ -252,6 +255,7 @@ class State:
     #: The role, the provider's ref and the id of the message that chunks are being added to.
     message: tuple[str, str | None, str] | None = field(default=None, metadata=HIDDEN)
     last_turn_id: str | None = field(default=None, metadata=HIDDEN)
+    last_turn_stopped: bool = field(default=False, metadata=HIDDEN)
     #: Whether the agent has said or done anything in this turn.
     acted: bool = field(default=False, metadata=HIDDEN)
     #: When a tool call last opened, or was allowed.

@@ -9,7 +9,7 @@ from ....protocol import events
 from ....protocol.errors import Refused
 from ....protocol.events import Event
 from ....protocol.fast_frozen import fast_frozen
-from ....providers.interface import Opening, Order
+from ....providers.interface import Asked, Opening, Order
 from .state import Deliver, Send, State, Ticket
 
 
@@ -81,6 +81,8 @@ class Step:
         self.time = time
         self.events: list[Event] = []
         self.effects: list[Effect] = []
+        #: The routine reads that the agent has asked about. The actor puts each to the rules.
+        self.routine: list[Asked] = []
         self.must_sync = False
         #: The actor must erase the session instead of committing this step.
         self.erase = False

@@ -15,7 +15,7 @@ from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
 from ....protocol.limits import OPEN_TOOL_CALLS
 from ....protocol.methods import ApprovalAnswer
-from ....protocol.text import clip
+from ....protocol.text import JsonObject, clip
 from ....providers.interface import CLOSED, Answer, Asked, ToolUpdate
 from . import questions, tool_output
 from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
@@ -23,6 +23,7 @@ from .step import Step
 
 _CLOSED_REMEMBERED = 32
 _FILES_REMEMBERED = 100
+_REJECTIONS = ("reject_once", "reject_always")
 
 
 def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -129,33 +130,65 @@ def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
         step.record(events.Raw(fields | to_json(events.Call(**update.call))))
 
 
-def ask(step: Step, asked: Asked) -> None:
+def ask(step: Step, asked: Asked) -> str | None:
+    """Returns the approval's id, if it stays open."""
     state, ref = step.state, asked.tool.ref
     if ref in state.tools:
         tool = _patch(step, state.tools[ref], asked.tool, None)
-    elif asked.tool.begins or state.heard_turn_id:
+    elif asked.tool.begins or state.heard_turn_id or not state.last_turn_stopped:
         tool = _open(step, evolve(asked.tool, status="pending"))
     else:
         step.send(Answer(asked.ref, None))
-        title = "Declined an approval for a call that had already ended"
+        title = "Declined an approval for a call of a turn that was stopped"
         step.notice("declined", "warning", title, asked.tool.call.get("title"))
-        return
+        return None
     if tool.permission != "allowed":
         tool = evolve(tool, permission="asked")
     state.tools = {**state.tools, ref: tool}
 
     approval_id, turn_id = step.new_id("approval"), state.heard_turn_id
     body = events.ApprovalRequested(
-        approval_id=approval_id, tool_id=tool.id, options=asked.options, **tool.call
+        approval_id=approval_id,
+        tool_id=tool.id,
+        options=asked.options,
+        takes_message=asked.takes_message or None,
+        **tool.call,
     )
     step.record(body, turn_id)
     expires_at = step.now + (step.rules.approval_timeout or math.inf)
-    approval = OpenApproval(asked.ref, ref, turn_id, asked.options, expires_at)
+    approval = OpenApproval(asked.ref, ref, turn_id, asked.options, expires_at, asked.reserved)
     state.approvals = {**state.approvals, approval_id: approval}
     if isinstance(state.turn, Cancelling | Settling):
         _resolve(step, approval_id, None, "cancel")
     elif questions.over_the_limit(step):
         _resolve(step, approval_id, None, "daemon")
+    return approval_id if approval_id in state.approvals else None
+
+
+def pass_routine(step: Step, asked: Asked, hidden_paths: tuple[str, ...]) -> None:
+    """Let a routine read go ahead with no event, unless its turn is being stopped."""
+    stopping = isinstance(step.state.turn, Cancelling | Settling)
+    chosen = None if stopping else next(iter(_of_kind(asked.options, "allow_once")), None)
+    step.send(Answer(asked.ref, chosen, hidden_paths=hidden_paths))
+
+
+def explain(step: Step, approval_id: str, why: str) -> None:
+    """Say why a person is asked, if this step has opened the approval."""
+    for index, event in enumerate(step.events):
+        if isinstance(event.body, events.ApprovalRequested) and event.body.approval_id == approval_id:
+            step.events[index] = evolve(event, body=evolve(event.body, why=why))
+
+
+def hide_paths(step: Step, approval_id: str, hidden_paths: tuple[str, ...]) -> None:
+    approvals = step.state.approvals
+    step.state.approvals = {
+        **approvals,
+        approval_id: evolve(approvals[approval_id], hidden_paths=hidden_paths),
+    }
+
+
+def _of_kind(options: list[JsonObject], kind: str) -> list[str]:
+    return [option["optionId"] for option in options if option.get("kind") == kind]
 
 
 def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool:
@@ -174,30 +207,40 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
     if request.option_id not in kinds:
         message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
         raise Refused(Reason.INVALID_PARAMS, message)
-    _apply_answer(step, request.approval_id, request.option_id, kinds[request.option_id], "client")
+    if request.message and kinds[request.option_id] not in _REJECTIONS:
+        raise Refused(Reason.INVALID_PARAMS, "A `message` goes only with an option that rejects the call.")
+    _apply_answer(
+        step, request.approval_id, request.option_id, kinds[request.option_id], "client", request.message
+    )
     return False
 
 
-def decide(step: Step, approval_id: str, *, allow: bool, by: str) -> None:
+def decide(step: Step, approval_id: str, *, allow: bool, by: str, why: str | None = None) -> None:
     """Answer on a person's behalf. Only a "once" option is ever chosen, never an "always" option."""
     kind = "allow_once" if allow else "reject_once"
-    fitting = [o["optionId"] for o in step.state.approvals[approval_id].options if o.get("kind") == kind]
+    fitting = _of_kind(step.state.approvals[approval_id].options, kind)
     # A choice between several ways to allow is left to a person. A denial can always be given.
     if len(fitting) == 1 or not allow:
-        _apply_answer(step, approval_id, fitting[0] if fitting else None, kind, by)
+        _apply_answer(step, approval_id, fitting[0] if fitting else None, kind, by, None if allow else why)
+    else:
+        explain(
+            step, approval_id, "The agent offers no single way to allow it once, so a person must choose."
+        )
 
 
 def tick(step: Step, at: float) -> None:
     for approval_id, approval in step.state.approvals.items():
         if approval.expires_at <= at:
-            decide(step, approval_id, allow=False, by="timeout")
+            decide(step, approval_id, allow=False, by="timeout", why="Nobody answered in time.")
 
 
-def _apply_answer(step: Step, approval_id: str, option_id: str | None, kind: object, by: str) -> None:
+def _apply_answer(
+    step: Step, approval_id: str, option_id: str | None, kind: object, by: str, why: str | None
+) -> None:
     # An option of an unknown kind might allow the call.
-    if kind not in ("reject_once", "reject_always"):
+    if kind not in _REJECTIONS:
         _mark_allowed(step, step.state.approvals[approval_id])
-    _resolve(step, approval_id, option_id, by)
+    _resolve(step, approval_id, option_id, by, why or None)
 
 
 def withdraw(step: Step, ref: str) -> None:
@@ -212,12 +255,17 @@ def _mark_allowed(step: Step, approval: OpenApproval) -> None:
     step.state.tools = {**tools, approval.tool_ref: evolve(tools[approval.tool_ref], permission="allowed")}
 
 
-def _resolve(step: Step, approval_id: str, option_id: str | None, by: str) -> None:
+def _resolve(step: Step, approval_id: str, option_id: str | None, by: str, why: str | None = None) -> None:
     approval = step.state.approvals[approval_id]
     step.state.approvals = _without(step.state.approvals, approval_id)
-    step.record(events.ApprovalResolved(approval_id, option_id, by), approval.turn_id)
+    step.record(events.ApprovalResolved(approval_id, option_id, by, why), approval.turn_id)
     if isinstance(step.state.process, Starting | Ready):
-        step.send(Answer(approval.ref, option_id))
+        who = (
+            "The user denied this call, and said:"
+            if by == "client"
+            else "The call was denied, though not by the user."
+        )
+        step.send(Answer(approval.ref, option_id, why and f"{who} {why}", approval.hidden_paths))
 
 
 def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:

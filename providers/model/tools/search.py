@@ -1,12 +1,13 @@
 """`glob` and `grep`. They run in a process of their own, since nothing else can stop a runaway regex."""
 
 import re
-from functools import partial
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from ....protocol.text import JsonObject, dumps
 from ...config.command import python_module
+from ..history import Content
 from .shell import run_command
 from .tool import Action, Tool, ToolError, describe, resolve, shown
 
@@ -17,8 +18,11 @@ def _action(title: str, cwd: Path, timeout: float, folder: str, glob: str, **que
     fixed = list(takewhile(lambda segment: not re.search(r"[*?\[{]", segment), segments[:-1]))
     root = resolve(resolve(cwd, folder), "".join(f"{segment}/" for segment in fixed))
     job = {"cwd": str(cwd), "root": str(root), "glob": "/".join(segments[len(fixed) :]), **query}
-    argv = [*python_module(f"{__package__}.walker"), dumps(job)]
-    run = partial(run_command, argv, cwd, timeout)
+
+    async def run(hidden: Sequence[str]) -> Sequence[Content]:
+        argv = [*python_module(f"{__package__}.walker"), dumps(job), *hidden]
+        return await run_command(argv, cwd, timeout)
+
     return Action(f"{title} in {shown(cwd, root)}", "search", run, not root.is_relative_to(cwd), root)
 
 

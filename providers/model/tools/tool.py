@@ -30,7 +30,8 @@ class Action:
     title: str
     #: One of ACP's tool kinds.
     kind: str
-    run: Callable[[], Awaitable[Sequence[Content]]]
+    #: A search is given regular expressions for the paths that it must skip.
+    run: Callable[..., Awaitable[Sequence[Content]]]
     needs_approval: bool = True
     path: Path | None = None
     diff: JsonObject | None = None

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -53,11 +53,18 @@ def _matches(path: Path, regex: re.Pattern[str]) -> Iterator[str]:
 
 
 def search(
-    cwd: str, root: str, glob: str, regex: str | None = None, ignore_case: bool = False
+    cwd: str,
+    root: str,
+    glob: str,
+    regex: str | None = None,
+    ignore_case: bool = False,
+    hidden: Sequence[str] = (),
 ) -> Iterator[str]:
-    top = Path(root)
+    top, guarded = Path(root), re.compile("|".join(f"(?:{one})" for one in hidden), re.DOTALL)
     compiled = None if regex is None else re.compile(regex, re.IGNORECASE if ignore_case else 0)
     for path in _find(top, glob.strip("/") or "*") if top.is_dir() else [top]:
+        if hidden and (guarded.fullmatch(str(path)) or guarded.fullmatch(os.path.realpath(path))):
+            continue
         name = str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
         if compiled:
             yield from (name + match for match in _matches(path, compiled))
@@ -65,15 +72,15 @@ def search(
             yield name + "/" * path.is_dir()
 
 
-def main(job: str) -> None:
+def main(job: str, *hidden: str) -> None:
     query = json.loads(job)
     if not Path(query["root"]).exists():
         sys.exit(f"{query['root']} does not exist.")
-    found = list(islice(search(**query), _MOST_RESULTS + 1))
+    found = list(islice(search(**query, hidden=hidden), _MOST_RESULTS + 1))
     if len(found) > _MOST_RESULTS:
         found[-1] = f"[There are more than {_MOST_RESULTS} results. Narrow the search.]"
     sys.stdout.buffer.write(("\n".join(found) or "Nothing matches.").encode(errors="replace"))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

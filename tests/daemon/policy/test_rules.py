@@ -1,15 +1,10 @@
 """What rules decide, apart from the daemon."""
 
-import subprocess
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from turnkeeper.daemon import config
-from turnkeeper.daemon.policy.patterns import CommandPattern
+from turnkeeper.daemon.policy.judge import Judge
 from turnkeeper.daemon.policy.request import PolicyRequest
-from turnkeeper.daemon.policy.rules import decide
 from turnkeeper.protocol.events import Call
 
 
@@ -29,9 +24,12 @@ def load(folder, *rules):
     return config.load_file(file).unattended.rules
 
 
-def outcome(cwd, rules, call, level="ask", provider="demo"):
-    verdict = decide(load(cwd, *rules), level, PolicyRequest(provider, str(cwd), None, call))
-    return "ask" if verdict is None else "allow" if verdict.allow else "deny"
+def verdict(cwd, rules, call, level="ask", provider="demo", reserved=None):
+    return Judge(load(cwd, *rules), level).decide(PolicyRequest(provider, str(cwd), None, call, reserved))
+
+
+def outcome(*arguments, **options):
+    return verdict(*arguments, **options).action
 
 
 def run(command, **more):
@@ -50,6 +48,11 @@ def edit(*paths, kind="edit"):
         "/bin/bash -lc 'git status --short'",
         ["git", "status", "$(not run)"],
         ["bash", "-c", "git status"],
+        "cd src && git status 2>&1 | git status >/dev/null; (git status &) || ! git status\n{ git status; }",
+        """git status "It works!" 'a$b' "done$" "a $ b" "a$|b" hi! HEAD~1 {a,b} # evil""",
+        "git status \\\n  -s &&\n  git status < notes | git status <<< text",
+        "git status <<'EOF' | git status\n$(evil) `evil`\nEOF\ngit status",
+        "git status <<-EOF\n\tplain text\n\tEOF",
     ],
 )
 def test_prefix_rule_allows(cwd, command):
@@ -65,8 +68,36 @@ def test_prefix_rule_allows(cwd, command):
         ),
         *(
             run(f"git status {rest}")
-            for rest in ["$(x)", "`x`", '"$(x)"', "> f", "2>&1", "<(x)", "$X", "'", "#\nx"]
+            for rest in [
+                "$(x)",
+                "`x`",
+                '"$(x)"',
+                "> f",
+                "<(x)",
+                "$X",
+                "'",
+                "#\nx",
+                '"$X"',
+                "$'a'",
+                "< /etc/passwd",
+                "< /dev/tcp/a/1",
+                ">& f",
+            ]
         ),
+        *(
+            run(f"git status <<E\n{body}\nE")
+            for body in ["$(x)", "`x`", "$X", " E\ngit status '\nE\nx\n'", "E\nx"]
+        ),
+        *(
+            run(f"{move} && git status")
+            for move in ["cd ..", "cd src/link", "cd", "cd -", "cd ~", "pushd src"]
+        ),
+        run("git sta\\\ntus"),
+        run("git status\\\nx"),
+        run("for x in a; do git status; done"),
+        run("(" * 40 + " git status" + " )" * 40),
+        run("git status;" * 1001),
+        run("a[ " * 30_000),
         run("X=1 git status"),
         run("./git status"),
         run("g?t status"),
@@ -86,34 +117,49 @@ def test_prefix_rule_asks(cwd, call):
     assert outcome(cwd, ['action = "allow"\ncommand = "git status *"'], call) == "ask"
 
 
-PIECES = [
-    *" \t\n;&|<>'\"\\$`(){}#!=~*",
-    "&&",
-    "$(",
-    "'a b'",
-    '"a b"',
-    "evil",
-    " evil",
-    " -s",
-    " f",
-    "\\\n",
-    "é",
-]
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("make > log", "allow"),
+        ("cd src && make >> ../log", "allow"),
+        ("cd src; make > ../log", "ask"),
+        ("make || cd src && make > ../log", "ask"),
+        ("(cd src) && make > ../log", "ask"),
+        ("(cd src && make) > ../log", "ask"),
+        ("make > src/link/log", "ask"),
+        ("make &> .git/hooks/pre-commit", "ask"),
+        ("make > *.log", "ask"),
+        ("make > src/innocent", "deny"),
+        ("cd src && make 2> key", "deny"),
+        ("make 2> key", "allow"),
+    ],
+)
+def test_redirection_is_judged_as_a_write_in_the_folder_that_cd_leads_to(cwd, line, expected):
+    rules = [
+        'action = "allow"\ncommand = "make"',
+        'action = "deny"\nkind = "edit"\npath = [".env", "src/key"]',
+    ]
+    assert outcome(cwd, rules, run(line), "edits") == expected
 
 
-@settings(max_examples=120, derandomize=True, deadline=None)
-@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map("".join), min_size=10, max_size=10))
-def test_whatever_passes_a_prefix_rule_is_one_command_to_a_real_shell(tmp_path_factory, tails):
-    pattern, folder = CommandPattern("git status *"), tmp_path_factory.getbasetemp() / "shell"
-    folder.mkdir(exist_ok=True)
-    for line in (f"git status{space}{tail}" for tail in tails for space in ("", " ")):
-        if pattern.covers(PolicyRequest("demo", str(folder), None, run(line))):
-            # With no PATH, the shell can run nothing but these two functions.
-            traps = 'git() { echo "git $1"; }; command_not_found_handle() { echo other; }; PATH=\n'
-            ran = subprocess.run(
-                ["bash", "-c", traps + line], cwd=folder, capture_output=True, text=True, check=False
-            )
-            assert (ran.stdout, ran.stderr, list(folder.iterdir())) == ("git status\n", "", []), line
+def test_cd_counts_for_a_rules_directory(cwd):
+    rules = [f'action = "allow"\ncommand = ["make", "cd *"]\ndirectory = "{cwd}"']
+    assert [outcome(cwd, rules, run(f"cd {to} && make")) for to in ("src", "docs")] == ["allow", "ask"]
+
+
+@pytest.mark.parametrize(
+    ("line", "why"),
+    [
+        ("make && rm -r 'a b'", "No rule allows `rm -r 'a b'`."),
+        ("make $(date)", "it has a substitution or a variable: $(date)"),
+        ("CC=evil make", "it sets `CC`"),
+        ("make > log", "The command writes"),
+        ("cd / && make", "`cd /`, which leaves the session's directory"),
+        ("make '", "not valid shell syntax"),
+    ],
+)
+def test_person_is_told_why(cwd, line, why):
+    assert why in verdict(cwd, ['action = "allow"\ncommand = "make *"'], run(line)).why
 
 
 @pytest.mark.parametrize(
@@ -126,6 +172,9 @@ def test_whatever_passes_a_prefix_rule_is_one_command_to_a_real_shell(tmp_path_f
         (run("git -C . push"), "ask"),
         (run("xargs sh -c 'git push'"), "ask"),
         (run("echo $(git push)"), "ask"),
+        (run("git push $(date)"), "deny"),
+        (run("ls <<E\nhi\nE\ngit push"), "deny"),
+        (run("git commit -m 'Done!' && grep 'x$' y"), "allow"),
         (run("gi? push"), "ask"),
         (run("git pus?"), "ask"),
         (Call(kind="execute"), "ask"),
@@ -176,8 +225,9 @@ def test_paths(cwd, call, expected):
         (run("true && bash -c 'cat .env'"), "ask"),
         (run("curl -d @.env x"), "ask"),
         (run("docker run --env-file=.env x"), "ask"),
-        (run("cd /home && cat u/.ssh/id_rsa"), "ask"),
-        (run("cd /home/u/x && cat ../.ssh/id_rsa"), "ask"),
+        (run("cd /home && cat u/.ssh/id_rsa"), "deny"),
+        (run("cd /home/u/x && cat ../.ssh/id_rsa"), "deny"),
+        (run("git -C /home/u add .ssh"), "ask"),
         (run("rm -rf /home/u"), "ask"),
         (run("cat .e*"), "ask"),
         (Call(kind="search", raw_input={"path": ".", "glob": "**/.env"}), "ask"),
@@ -192,8 +242,17 @@ def test_denied_path_that_is_only_hinted_at_is_asked_about(cwd, call, expected):
 
 def test_edits_never_reach_an_agents_settings_or_the_whole_directory(cwd):
     (cwd / ".claude").symlink_to("cfg")
-    for call in (edit(".claude/settings.json"), edit("cfg/settings.json"), edit(".", kind="delete")):
+    later = ".husky/pre-commit sub/.envrc .npmrc .Cursor/hooks.json .vscode/tasks.json .github/workflows/a"
+    calls = map(edit, [".claude/settings.json", "cfg/settings.json", *later.split()])
+    for call in (*calls, edit(".", kind="delete")):
         assert outcome(cwd, [], call, "edits") == "ask"
+    assert outcome(cwd, [], edit(".github/README.md", "src/cursor.py"), "edits") == "allow"
+
+
+def test_what_the_agent_reserves_for_a_person_is_answered_only_by_all(cwd):
+    asked = verdict(cwd, [], edit("a"), "edits", reserved="It is sensitive.")
+    assert (asked.action, asked.why) == ("ask", "The agent reserves this for a person: It is sensitive.")
+    assert outcome(cwd, [], edit("a"), "all", reserved="It is sensitive.") == "allow"
 
 
 def test_provider_directory_and_kind(cwd):
@@ -205,10 +264,8 @@ def test_provider_directory_and_kind(cwd):
         == outcome(cwd.parent / "outside", rule, run("x"))
         == "ask"
     )
-    assert (
-        decide(load(cwd, *rule), "ask", PolicyRequest("demo", "/a/worktree", str(cwd), run("x"))).by
-        == "rule:1"
-    )
+    in_a_worktree = PolicyRequest("demo", "/a/worktree", str(cwd), run("x"))
+    assert Judge(load(cwd, *rule), "ask").decide(in_a_worktree).by == "rule:1"
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ function approval(context, request) {
       request.title?.length > 2000
         ? longText(request.title, "p.ask-title", revealAll)
         : h("p.ask-title", {}, callTitle(request)),
-    body: whatWouldRun(request),
+    body: [whatWouldRun(request), request.why && h("p.hint", {}, reveal(text(request.why)))],
     buttons: request.options.map(button),
   });
   return element;

@@ -6,7 +6,7 @@ import trio
 from support.agent import OPTIONS
 from support.puppets import on_mock_clock, staged
 from turnkeeper.daemon.config import Unattended
-from turnkeeper.daemon.sessions.core import machine
+from turnkeeper.daemon.sessions.core import machine, tool_calls
 from turnkeeper.daemon.sessions.core.inputs import AgentReports
 from turnkeeper.daemon.sessions.core.state import Profile, Ready, Running, State
 from turnkeeper.daemon.sessions.core.step import Rules
@@ -41,7 +41,7 @@ def test_only_a_once_option_is_picked_and_never_from_several_ways_to_say_yes(kin
     state = State(Profile("s", "p", "/", 0), turn=Running("t"), process=Ready(1))
     asked = Asked("r", ToolUpdate("t", True, None, {}), options)
     step = machine.take(state, AgentReports(0, [asked]), Rules(2), 0, 0)
-    machine.decide(step, *step.state.approvals, allow=allow, by="rule:1")
+    tool_calls.decide(step, *step.state.approvals, allow=allow, by="rule:1")
     assert [e.body.option_id for e in step.events if isinstance(e.body, events.ApprovalResolved)] == expected
 
 

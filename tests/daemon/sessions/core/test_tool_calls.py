@@ -62,10 +62,27 @@ async def test_approval_asked_for_during_a_cancel_is_declined_at_once(stage):
         await stage.call(ApprovalAnswer, request["approvalId"], "allow")
 
 
-async def test_approval_for_a_call_of_an_ended_turn_is_declined(stage):
+async def test_approval_from_background_work_can_be_answered_after_its_turn(stage):
     turn = await stage.prompted()
     stage.agent.tool()
     stage.agent.finish()
+    await stage.ended(turn)
+    stage.agent.ask()
+    await settle()
+    (request,) = stage.events.of("approval.requested")
+    await stage.call(ApprovalAnswer, request["approvalId"], "allow")
+    await settle()
+    assert stage.agent.answers() == [{"outcome": "selected", "optionId": "allow"}] and not request.get(
+        "turnId"
+    )
+
+
+async def test_approval_for_a_call_of_a_stopped_turn_is_declined(stage):
+    turn = await stage.prompted()
+    stage.agent.tool()
+    stage.sessions.post(TurnCancel(stage.id))
+    await settle()
+    stage.agent.finish("cancelled")
     await stage.ended(turn)
     stage.agent.ask()
     await settle()

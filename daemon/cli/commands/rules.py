@@ -1,0 +1,43 @@
+"""`rules test`: what the approval rules would do."""
+
+import shlex
+
+import click
+
+from ....protocol import methods as m
+from ..args.new_session import approve_option, cwd_option, directory
+from ..args.options import json_option, pass_target
+from ..connect.autostart import Target
+from ..terminal.text import Line, remark, show_result
+
+
+@click.group()
+def rules() -> None:
+    """Try a command against the approval rules."""
+
+
+@rules.command()
+@click.argument("words", metavar="COMMAND", nargs=-1, required=True)
+@cwd_option
+@click.option("--provider", metavar="NAME", help="Include the rules that name this provider.")
+@approve_option
+@json_option
+@pass_target
+def test(
+    target: Target,
+    words: tuple[str, ...],
+    cwd: str | None,
+    provider: str | None,
+    approve: m.Approve,
+    as_json: bool,
+) -> None:
+    """Print allow, deny or ask, and the reason. Nothing is run.
+
+    Quote COMMAND as one shell line, or give its words after `--`.
+    """
+    command = shlex.join(words) if words[1:] else words[0]
+    with target.connect() as client:
+        result = client.call(m.RuleTest(command, directory(target, cwd), provider, approve))
+        if client.call(m.DaemonInfo())["configChanged"]:
+            remark(Line("config.toml has changed. `turnkeeper daemon reload` puts it in force.", "yellow"))
+    show_result(as_json, result, f"{result['verdict']}  {result['why']}")
