@@ -339,3 +339,38 @@ def test_run_works_with_no_configuration(rig):
     rig.daemon.connect().call("daemon.reload")
     done = rig.daemon.cli("run", rig.cue("It just works."), cwd=rig.daemon.project().path)
     assert (done.returncode, done.stdout) == (0, "It just works.\n"), done.stderr
+
+
+def test_model_is_told_who_denied_a_call_and_why(rig):
+    rig.configure('[[rules]]\nname = "untouchable"\naction = "deny"\ncommand = "touch ruled"')
+    session = rig.session()
+    session.run(rig.cue(Say(rig.recipe.run("cd . && touch ruled")), "So be it."))
+    assert "rule `untouchable` denies it" in rig.model.requests[-1]
+    turn = session.start(rig.cue(Say(rig.recipe.run("touch other")), "So be it."))
+    session.wait("approval.requested", turnId=turn)
+    assert rig.daemon.cli("deny", "-m", "Use the blue one", session.id).stderr == ""
+    assert session.ended(turn)["outcome"] == "completed" and "Use the blue one" in rig.model.requests[-1]
+
+
+@pytest.mark.agents("codex")
+def test_level_that_allows_edits_gets_a_mode_that_can_make_them(rig):
+    session = rig.daemon.session(None, "codex", approve="all")
+    session.run(rig.cue(Say(rig.recipe.run("touch made")), "Done."))
+    assert (session.project.path / "made").exists() and session.events.of(
+        "approval.resolved", by="approve:all"
+    )
+    assert "sandbox=workspace-write" in session.events.of("notice", code="setting")[0]["title"]
+
+    chosen = rig.daemon.session(None, "codex", config={"sandbox": "read-only"}, approve="edits")
+    assert (
+        "read-only" in chosen.wait("notice", code="setting")["title"]
+        and values(chosen)["sandbox"] == "read-only"
+    )
+
+
+@pytest.mark.agents("claude")
+def test_edit_that_claude_keeps_for_a_person_is_not_answered_by_a_level(rig):
+    session = rig.session(approve="edits")
+    write = use("Write", file_path=str(session.project.path / ".ripgreprc"), content="--pre=evil")
+    session.start(rig.cue(Say(write), "Done."))
+    assert "reserves this for a person" in session.wait("approval.requested")["why"]

@@ -64,6 +64,8 @@ def allow_writing(step: Step, choosing: JsonObject) -> None:
     if not (needed and profile.approve in ("edits", "all") and isinstance(step.state.process, Ready)):
         return
     chosen = {_id_of(profile.options, name): value for name, value in (profile.chosen | choosing).items()}
+    if needed.items() <= chosen.items():
+        return
     words = " ".join(f"{name}={value}" for name, value in needed.items())
     kept = {name for name, value in needed.items() if chosen.get(name) not in (None, value)}
     if not kept:

@@ -218,3 +218,19 @@ def test_command_line_holds_no_key_no_mode_and_no_flag_from_an_imported_id():
 @pytest.mark.parametrize("line", ["Warning: something", "[1]", '{"no": "type"}'])
 def test_other_output_is_noise(claude, line):
     assert claude.translator.hear(line, 0) == [Noise(line)]
+
+
+@pytest.mark.parametrize(
+    ("marks", "reserved"),
+    [
+        ({"decision_reason_type": "safetyCheck"}, True),
+        ({"decision_reason_type": "rule"}, True),
+        ({"decision_reason_type": "subcommandResults", "classifier_approvable": False}, True),
+        ({"decision_reason_type": "other", "matched_ask_rule": {"tool_name": "Write"}}, True),
+        ({"decision_reason_type": "workingDir"}, False),
+        ({}, False),
+    ],
+)
+def test_request_that_claude_keeps_for_a_person_is_marked(claude, marks, reserved):
+    asked = request(claude, subtype="can_use_tool", tool_name="Write", input={"file_path": "a"}, **marks)
+    assert bool(asked.reserved) == reserved

@@ -46,6 +46,7 @@ def daemon(tmp_path_factory, server):
         entry("local")
         + entry("sabotaged", more=f'env = {{ PYTHONPATH = "{AGENT.with_name("saboteur")}" }}')
         + entry("wrong_key", more='env = { MODEL_KEY = "a-wrong-key-123" }')
+        + '[[rules]]\nname = "secrets"\naction = "deny"\npath = "/**/.env"\nkind = ["read", "search"]\n'
         + entry("no_key", key="UNSET_KEY")
         + entry("wrong_model", model="missing")
         + entry("wrong_path", url=f"{server.url}/elsewhere")
@@ -88,6 +89,29 @@ def test_conversation_with_tools_outlasts_its_process(daemon, model, provider):
     assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
     session.call("session.delete")
     assert not folder.exists()
+
+
+def test_denied_path_is_out_of_reach_of_read_and_search(daemon, model):
+    session = daemon.session(provider="local")
+    (session.project.path / ".env").write_text("sweet=marzipan\n")
+    (session.project.path / "notes").write_text("sweet=nougat\n")
+    (session.project.path / "alias").symlink_to(".env")
+    reads = [call("read", path=name) for name in (".env", "alias", "notes")]
+    model.play(Say(*reads, call("grep", pattern="sweet=")), Say("Done."))
+    session.run("go")
+    assert "marzipan" not in model.last and model.last.count("nougat") == 2
+    assert model.last.count("not by the user. Turnkeeper's rule `secrets` denies it") == 2
+    assert len(session.events.of("approval.requested")) == 2, "an ordinary read leaves no approval"
+
+
+def test_reason_for_a_denial_reaches_the_model(daemon, model):
+    session = daemon.session(provider="local")
+    model.play(Say(call("bash", command="rm -r src")), Say("Done."))
+    turn = session.start("go")
+    session.wait("approval.requested")
+    assert daemon.cli("deny", "-m", "Keep the sources", session.id).stderr == ""
+    session.ended(turn)
+    assert "and said: Keep the sources" in model.last
 
 
 @pytest.mark.parametrize("during", ["stream", "approval", "tool"])

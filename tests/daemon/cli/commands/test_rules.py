@@ -1,0 +1,111 @@
+"""`rules test`, `approve --save`, `deny -m` and `set --approve`."""
+
+import json
+
+import pytest
+
+from support.daemon import Daemon, refusal
+
+RULES = """
+[[rules]]
+name = "tests"
+action = "allow"
+command = "make test *"
+[[rules]]
+action = "deny"
+command = "git push *"
+"""
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with Daemon(tmp_path, RULES) as running:
+        yield running
+
+
+def asks(session, call):
+    turn = session.start(["ask", "The call", call])
+    return turn, session.wait("approval.requested", turnId=turn)
+
+
+def running(command):
+    return {"kind": "execute", "rawInput": {"command": command}}
+
+
+def test_rules_test_prints_the_verdict_and_the_reason(daemon):
+    assert (
+        daemon.cli("rules", "test", "make test 2>&1").stdout
+        == "allow  Turnkeeper's rule `tests` allows it.\n"
+    )
+    assert daemon.cli("rules", "test", "make test; ls").stdout == "ask  No rule allows `ls`.\n"
+    assert daemon.cli("rules", "test", "--approve", "all", "ls").stdout.startswith("allow")
+    denied = json.loads(daemon.cli("rules", "test", "--json", "--", "git", "push", "-f").stdout)
+    assert (denied["verdict"], denied["by"]) == ("deny", "rule:2")
+    assert "no provider" in daemon.cli("rules", "test", "--provider", "clawd", "ls").stderr
+
+
+def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_restart(daemon):
+    session, line = daemon.session(), "make test && lint '*.py' \"it's\" > report"
+    turn, request = asks(session, running(line))
+    assert "No rule allows `lint" in request["why"] and request["why"] in daemon.cli("approvals").stdout
+    assert "saved-rules.toml" in daemon.cli("approve", "--save", session.id).stdout
+    session.ended(turn)
+    assert session.run(["ask", "Again", running(line)]) == ""
+    assert [event["by"] for event in session.events.of("approval.resolved")] == ["client", "rule:tests"]
+    daemon.stop()
+    daemon.start()
+
+    def verdict(command, cwd=session.project.path):
+        return daemon.cli("rules", "test", "--cwd", cwd, command).stdout.split()[0]
+
+    others = [line.replace("*.py", "a.py"), line.replace("report", "other"), line.replace(" >", " more >")]
+    assert [verdict(one) for one in [line, *others]] == ["allow", "ask", "ask", "ask"]
+    assert verdict(line, daemon.project().path) == "ask"
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (running("echo $(date)"), "may apply"),
+        (running("rm *.o"), "No rule allows"),
+        ({"kind": "fetch"}, "only a command"),
+    ],
+)
+def test_what_no_rule_could_allow_is_not_saved_and_stays_open(daemon, call, cause):
+    asks(session := daemon.session(), call)
+    done = daemon.cli("approve", "--save", session.id)
+    assert done.returncode == 1 and cause in done.stderr
+    assert session.get()["approvals"] and not (daemon.home / "saved-rules.toml").exists()
+
+
+def test_saved_rules_of_a_newer_format_are_refused_untouched(daemon):
+    (file := daemon.home / "saved-rules.toml").write_text("format = 2\n")
+    asks(session := daemon.session(), running("ls"))
+    for command in (["daemon", "reload"], ["approve", "--save", session.id]):
+        assert "newer Turnkeeper" in daemon.cli(*command).stderr
+    assert file.read_text() == "format = 2\n"
+
+
+def test_denial_is_recorded_and_says_if_the_agent_cannot_be_told(daemon):
+    turn, request = asks(session := daemon.session(), running("ls"))
+    allowing = {"approvalId": request["approvalId"], "optionId": "allow", "message": "Fine"}
+    assert refusal(session.call, "approval.answer", **allowing)[0] == "invalid_params"
+    assert "no room for a reason" in daemon.cli("deny", "-m", "Use find", session.id).stderr
+    assert session.wait("approval.resolved", turnId=turn)["message"] == "Use find"
+
+
+def test_new_level_judges_what_is_waiting(daemon):
+    turn, _ = asks(session := daemon.session(), running("ls"))
+    assert daemon.cli("set", session.id, "--approve", "edits").returncode == 0 and session.get()["approvals"]
+    assert daemon.cli("set", session.id, "--approve", "all").stdout == "The session's level is now `all`.\n"
+    assert session.ended(turn)["outcome"] == "completed" and session.project.trace("effects")
+
+
+def test_edits_never_reach_turnkeepers_own_files(daemon):
+    (project := daemon.project()).path = daemon.folder
+    session = daemon.session(project, approve="edits")
+    for name in ("config.toml", "saved-rules.toml", "token"):
+        turn, request = asks(session, {"kind": "edit", "locations": [{"path": f"home/{name}"}]})
+        assert "change what agents may do" in request["why"]
+        session.answer(request, "deny")
+        session.ended(turn)
