@@ -74,6 +74,14 @@ class Unattended:
 
 
 @frozen
+class JobTimes:
+    #: The first wait for a usage limit whose reset time is unknown.
+    limit_retry: float = 60
+    #: 0 lets a check run for ever.
+    check_timeout: float = 1800
+
+
+@frozen
 class Config:
     server: Server
     supervision: Supervision
@@ -82,6 +90,7 @@ class Config:
     unattended: Unattended = field(factory=Unattended)
     #: The text of the config file. It may hold API keys.
     text: str = field(default="", repr=False, eq=False)
+    jobs: JobTimes = JobTimes()
 
 
 def load(home: Home) -> Config:
@@ -123,13 +132,16 @@ def load_file(path: Path) -> Config:
         # A session's own environment may have the key of a preset that the daemon's lacks.
         names = dict.fromkeys([*found, *PRESETS])
         unattended = _read_unattended(root, folder, names)
+        jobs = _read_jobs(root.table("jobs"))
         root.finish()
         if default not in names:
             default = next((name for name in names if name.lower() == default.strip().lower()), default)
         if default and default not in names:
             raise root.wrong("default_provider", f"must be one of: {', '.join(names)}")
         listening = _read_server(server, folder)
-        return Config(listening, _read_supervision(supervision), found, default or None, unattended, text)
+        return Config(
+            listening, _read_supervision(supervision), found, default or None, unattended, text, jobs
+        )
     except tomllib.TOMLDecodeError as exc:
         place = re.search(r"at line (\d+)", str(exc))
         pasted = place and re.search("[\xa0\u2018\u2019\u201c\u201d]", text.split("\n")[int(place[1]) - 1])
@@ -226,6 +238,16 @@ def _read_unattended(root: Table, folder: Path, providers: Iterable[str]) -> Una
         [read_hook(table, number, folder) for number, table in enumerate(root.array("hooks"), 1)],
         WorktreeSettings.read(root.table("worktrees"), folder),
     )
+
+
+def _read_jobs(table: Table) -> JobTimes:
+    defaults = JobTimes()
+    times = JobTimes(
+        table.seconds("limit_retry", defaults.limit_retry, allow_zero=False),
+        table.seconds("check_timeout", defaults.check_timeout),
+    )
+    table.finish()
+    return times
 
 
 def _read_supervision(table: Table) -> Supervision:

@@ -57,6 +57,12 @@ def _choice(value: Any, literal: Any) -> Any:
     return value
 
 
+def _one_or_more_strings(value: Any, _: Any) -> Any:
+    if not all(type(item) is str for item in (value if type(value) is list else [value])):
+        raise ValueError("must be a string, or a list of strings")
+    return value
+
+
 def _generic(origin: object) -> Callable[[Any], bool]:
     return lambda cls: get_origin(cls) is origin
 
@@ -82,6 +88,7 @@ def make_converter(
     converter.register_structure_hook(float, _exactly("a number", int, float))
     converter.register_structure_hook(bool, _exactly("true or false", bool))
     converter.register_structure_hook_func(lambda cls: cls == JsonObject, _object)
+    converter.register_structure_hook_func(lambda cls: cls == str | list[str], _one_or_more_strings)
     converter.register_structure_hook_func(_generic(Literal), _choice)
     converter.register_structure_hook_factory(_generic(list), list_reader)
     converter.register_structure_hook_factory(attrs.has, class_reader)

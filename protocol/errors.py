@@ -18,6 +18,8 @@ class Reason(enum.StrEnum):
     PROCESS_STUCK = "process_stuck"
     UNSAVED_WORK = "unsaved_work"
     LIMIT = "limit"
+    USAGE_LIMIT = "usage_limit"
+    NO_CREDIT = "no_credit"
     STORAGE_FAILED = "storage_failed"
     AGENT_ERROR = "agent_error"
     AGENT_EXITED = "agent_exited"
@@ -31,6 +33,8 @@ class Problem:
     reason: str
     message: str
     stderr: str | None = None
+    #: With `usage_limit`: when the limit resets, in Unix seconds, if the agent has said.
+    resets_at: float | None = None
 
 
 def first_cause(exc: BaseException) -> BaseException:

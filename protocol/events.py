@@ -7,9 +7,16 @@ from attrs import frozen
 from .convert import from_json, to_json
 from .errors import Problem
 from .fast_frozen import fast_frozen
+from .jobs import JobSettings
 from .text import JsonObject
 
 # Enumerations are typed `str`: a program must be able to read values that a newer daemon adds.
+
+_CUT_SHORT = {
+    "max_tokens": "The answer was cut off at the model's limit of tokens.",
+    "max_turn_requests": "The answer was cut off at the agent's limit of requests for one turn.",
+    "refusal": "The model refused to answer.",
+}
 
 
 @frozen
@@ -47,6 +54,66 @@ class TurnEnded:
     delivered: bool
     stop_reason: str | None = None
     error: Problem | None = None
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why the answer of a completed turn is not whole, if it is not."""
+        return _CUT_SHORT.get(self.stop_reason or "") if self.outcome == "completed" else None
+
+
+@frozen(kw_only=True)
+class JobStarted(JobSettings):
+    """A job has begun. The keys of its turns are its id, a colon and a number from 1."""
+
+    type: ClassVar[str] = "job.started"
+    job_id: str
+    key: str | None = None
+
+
+@frozen
+class JobContinued:
+    """The job queues another prompt. `reason` is `check`, `crash` or `usage_limit`."""
+
+    type: ClassVar[str] = "job.continued"
+    job_id: str
+    turn: int
+    max_turns: int
+    reason: str
+
+
+@frozen
+class JobChecked:
+    """The job's check has run."""
+
+    type: ClassVar[str] = "job.checked"
+    job_id: str
+    #: The exit code, or the signal's number negated. Null if the check timed out or could not start.
+    status: int | None
+    #: The end of its stdout and stderr.
+    output: str
+
+
+@frozen
+class JobPaused:
+    """The job waits until `until`, in Unix seconds. `reason` is `usage_limit`."""
+
+    type: ClassVar[str] = "job.paused"
+    job_id: str
+    reason: str
+    until: float
+
+
+@frozen
+class JobEnded:
+    """`outcome` is `done`, `exhausted`, `failed` or `cancelled`."""
+
+    type: ClassVar[str] = "job.ended"
+    job_id: str
+    outcome: str
+    #: Why, for programs. See [jobs](jobs.md#how-a-job-ends).
+    reason: str
+    #: Why, in a sentence.
+    message: str
 
 
 @frozen
@@ -192,7 +259,7 @@ class Usage:
     used: int | None = None
     size: int | None = None
     cost: JsonObject | None = None
-    #: Tokens so far, as far as the agent has counted them.
+    #: Tokens and cost are the session's totals, across its processes and providers.
     input_tokens: int | None = None
     output_tokens: int | None = None
 
@@ -267,6 +334,11 @@ Body: TypeAlias = (
     | TurnStarted
     | TurnCancelling
     | TurnEnded
+    | JobStarted
+    | JobContinued
+    | JobChecked
+    | JobPaused
+    | JobEnded
     | Message
     | Tool
     | ApprovalRequested

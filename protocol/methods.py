@@ -8,7 +8,8 @@ from attrs import Attribute, field, frozen
 from . import acp
 from .environment import check_environment
 from .errors import Problem
-from .events import Usage
+from .events import DetachedProcess, Usage
+from .jobs import Job, JobSettings
 from .limits import DENIAL_CHARACTERS, NAME_CHARACTERS
 from .text import JsonObject
 
@@ -128,6 +129,8 @@ class SessionCreate:
     set_env: JsonObject | None = field(default=None, repr=False)
     #: Names to pass on though they look secret, from `env` or else from the daemon's environment.
     pass_env: list[str] | None = None
+    #: If the agent must wait for a place under `max_processes`, return at once. The first prompt starts it.
+    defer_if_crowded: bool | None = None
 
     def __attrs_post_init__(self) -> None:
         check_environment(self.env, self.set_env, self.pass_env)
@@ -276,6 +279,15 @@ class SessionSetEnvironment:
 
 
 @frozen
+class SessionHandOver:
+    """Gives the session to another provider, and returns once its agent is ready. `busy` during a turn."""
+
+    method: ClassVar[str] = "session.handOver"
+    session_id: str
+    provider: str
+
+
+@frozen
 class SessionSuspend:
     """Stops the agent's process, and returns once it is gone. Refused as `busy` during a turn."""
 
@@ -312,14 +324,18 @@ class TurnStart:
     prompt: list[JsonObject]
     key: str | None = field(default=None, validator=_key)
     if_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    #: End the turn `cancelled`, unsent, unless the turn before it completes, and any open job ends `done`.
+    if_completed: bool | None = None
 
     def __attrs_post_init__(self) -> None:
         acp.check_prompt(self.prompt)
+        if self.if_completed and self.if_busy == "interrupt":
+            raise ValueError("cannot both interrupt a turn and wait for it to complete")
 
 
 @frozen
 class TurnCancel:
-    """Cancels turns, and returns once they have ended."""
+    """Cancels turns, and returns once they have ended. Ends the job too, unless it names another's turn."""
 
     method: ClassVar[str] = "turn.cancel"
     session_id: str
@@ -347,6 +363,45 @@ class TurnWait:
     method: ClassVar[str] = "turn.wait"
     session_id: str
     turn_id: str
+
+
+@frozen
+class JobStart(JobSettings):
+    """Starts a job, and queues its prompt as `turn.start` does. `busy` if the session has a job open."""
+
+    method: ClassVar[str] = "job.start"
+    session_id: str
+    prompt: list[JsonObject]
+    key: str | None = field(default=None, validator=_key)
+    if_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    if_completed: bool | None = None
+
+    def __attrs_post_init__(self) -> None:
+        self.check_settings()
+        self.first_turn(None)
+
+    def first_turn(self, key: str | None) -> TurnStart:
+        return TurnStart(self.session_id, self.prompt, key, self.if_busy, self.if_completed)
+
+
+@frozen
+class JobWait:
+    """Returns the job's `job.ended` event, once there is one."""
+
+    method: ClassVar[str] = "job.wait"
+    session_id: str
+    #: By default, the session's latest job.
+    job_id: str | None = None
+
+
+@frozen
+class JobCancel:
+    """Ends a job with its turn or its check, unless it has ended. Returns its `job.ended` event."""
+
+    method: ClassVar[str] = "job.cancel"
+    session_id: str
+    #: By default, the session's latest job.
+    job_id: str | None = None
 
 
 @frozen
@@ -457,6 +512,7 @@ Method: TypeAlias = (
     | SessionConfigure
     | SessionEnvironment
     | SessionSetEnvironment
+    | SessionHandOver
     | SessionSuspend
     | SessionArchive
     | SessionDelete
@@ -464,6 +520,9 @@ Method: TypeAlias = (
     | TurnCancel
     | TurnPrompt
     | TurnWait
+    | JobStart
+    | JobWait
+    | JobCancel
     | ApprovalAnswer
     | RuleTest
     | RuleSave
@@ -486,6 +545,8 @@ class Process:
     #: Resident bytes and CPU seconds of the agent with its descendants.
     memory: int | None = None
     cpu: float | None = None
+    #: The first 50 of those descendants, if there are any.
+    children: list[DetachedProcess] | None = None
 
 
 @frozen
@@ -535,3 +596,5 @@ class Session:
     forked_from: str | None
     #: Why the session is `stuck`, if the cause cannot be stored as an event, as on a disk that has failed.
     error: Problem | None = None
+    #: The latest job, if there has been one.
+    job: Job | None = None

@@ -131,6 +131,12 @@ class Deleted(TypedDict):
 
 class Cancelled(TypedDict):
     turnIds: list[str]
+    #: The job that ended too, if one did.
+    jobId: NotRequired[str]
+
+
+class StartedJob(TypedDict):
+    jobId: str
 
 
 class Prompt(TypedDict):
@@ -199,6 +205,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionConfigure: m.Session,
     m.SessionEnvironment: Environment,
     m.SessionSetEnvironment: EnvironmentSet,
+    m.SessionHandOver: m.Session,
     m.SessionSuspend: m.Session,
     m.SessionArchive: m.Session,
     m.SessionDelete: Deleted,
@@ -206,6 +213,9 @@ RESULTS: dict[type[m.Method], object] = {
     m.TurnCancel: Cancelled,
     m.TurnPrompt: Prompt,
     m.TurnWait: Event,
+    m.JobStart: StartedJob,
+    m.JobWait: Event,
+    m.JobCancel: Event,
     m.ApprovalAnswer: Answered,
     m.QuestionAnswer: Answered,
     m.ConsoleLink: Link,

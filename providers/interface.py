@@ -33,7 +33,8 @@ class Opening:
     #: Whether the conversation is being imported. If so, report the history that the agent offers instead of
     #: dropping it. Report it before `Opened`, with the role "user" for prompts.
     with_history: bool = False
-    #: The session's usage so far. Add to it if the agent reports only each turn's tokens.
+    #: The usage that was last reported for the conversation to resume. Add to it if the agent reports only
+    #: each turn's tokens. A new conversation counts from zero: the session adds its conversations up.
     usage: events.Usage | None = None
 
 

@@ -9,6 +9,9 @@ from ..protocol.text import JsonObject
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
+#: The names that Codex, codex-acp, Vibe, and Claude Code, Gemini and Qwen give to the mode that asks.
+_ASKING_MODES = ("untrusted", "read-only", "ask", "default")
+
 
 def text_content(text: str) -> JsonObject:
     return {"type": "content", "content": acp.text_block(text)}
@@ -51,6 +54,13 @@ def select(
         "options": [{"value": value, "name": value, "description": about} for value, about in listed.items()],
         **({"_meta": {acp.ANY_VALUE: True}} if any_value else {}),
     }
+
+
+def asking_mode(options: list[JsonObject]) -> JsonObject:
+    """The config that makes the agent ask before it edits or runs anything. Empty if it offers none."""
+    if (option := acp.find_option(options, "mode")) is None:
+        return {}
+    return next(({option["id"]: mode} for mode in _ASKING_MODES if mode in acp.choices(option)), {})
 
 
 def slash_command(name: str, description: str, hint: str | None = None) -> JsonObject:

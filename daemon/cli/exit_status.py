@@ -11,10 +11,10 @@ import click
 from .terminal.text import Line, discard_stdout, remark
 
 if TYPE_CHECKING:
-    from ...protocol.events import TurnEnded
+    from ...protocol.events import JobEnded, TurnEnded
 
 #: 124 and 130 mean what they do for `timeout` and shells. click exits with 2 for a usage error.
-FAILED, UNREACHABLE, TIMED_OUT, CANCELLED = 1, 3, 124, 130
+FAILED, UNREACHABLE, EXHAUSTED, TIMED_OUT, CANCELLED = 1, 3, 4, 124, 130
 
 
 class TimedOut(Exception):
@@ -24,7 +24,11 @@ class TimedOut(Exception):
 def status_of(ended: "TurnEnded") -> int:
     if ended.outcome == "cancelled":
         return TIMED_OUT if ended.error and ended.error.reason == "limit" else CANCELLED
-    return 0 if ended.outcome == "completed" else FAILED
+    return 0 if ended.outcome == "completed" and not ended.cut_short else FAILED
+
+
+def status_of_job(ended: "JobEnded") -> int:
+    return {"done": 0, "exhausted": EXHAUSTED, "cancelled": CANCELLED}.get(ended.outcome, FAILED)
 
 
 def error_lines(message: str, stderr: str | None = None) -> list[Line]:

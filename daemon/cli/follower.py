@@ -10,8 +10,8 @@ from ...protocol import acp, events
 from ...protocol import methods as m
 from ...protocol.client import Unreachable
 from ...protocol.errors import Reason, Refused
-from .connect.feed import Feed, open_requests
-from .exit_status import FAILED, TIMED_OUT, error_lines, status_of
+from .connect.feed import Feed, has_open_job, open_requests
+from .exit_status import CANCELLED, FAILED, TIMED_OUT, error_lines, status_of, status_of_job
 from .render import asking
 from .render.display import Display
 from .terminal.keyboard import Keyboard, keyboard, signals, wait_for
@@ -73,7 +73,7 @@ class Follower:
             signal.signal(signal.SIGINT, handler)
         if self._stopping:
             # The first cancel may have been lost with the connection.
-            self._feed.client.notify(m.TurnCancel(self._feed.id, self._stopping))
+            self._send_stop(self._stopping, force=False)
 
     def _catch_up(self) -> float:
         """Show a batch of events and redraw. Returns how many seconds the loop may then wait for input."""
@@ -172,15 +172,19 @@ class Follower:
     def _stop(self, turn_id: str, *, by_ctrl_c: bool = False) -> None:
         """Only a Ctrl-C forces a stop under way. A broken pipe must not: one Ctrl-C also ends a `tee`."""
         force, self._stopping = by_ctrl_c and self._stopping == turn_id, turn_id
+        self._send_stop(turn_id, force=force)
+
+    def _send_stop(self, turn_id: str, *, force: bool) -> None:
         self._feed.client.notify(m.TurnCancel(self._feed.id, turn_id, force=force))
 
     def _detach(self) -> None:
         self._status = 0
-        if self._running:
+        if self._running or has_open_job(self._feed.session):
+            going_on = "job" if has_open_job(self._feed.session) else "turn"
             back = f"{self._feed.target.program} attach {self._feed.id}"
             with suppress(OSError):
                 self._display.close()
-            remark(Line(f"The turn goes on. Come back with: {back}", "dim"))
+            remark(Line(f"The {going_on} goes on. Come back with: {back}", "dim"))
 
     def _entered(self, line: str) -> None:
         pass
@@ -206,7 +210,7 @@ class TurnFollower(Follower):
         self.ended = False
 
     def _show(self, event: events.Event) -> None:
-        if event.turn_id != self._turn_id:
+        if not self._is_own(event):
             return
         try:
             self._display.show(event)
@@ -219,14 +223,22 @@ class TurnFollower(Follower):
                 remark(*error_lines(f"Cannot write the answer: {exc.strerror}."))
                 self._stopped_with = FAILED
             self._stop(self._turn_id)
-        if isinstance(ended := event.body, events.TurnEnded):
-            in_time = self._stopped_with == TIMED_OUT and ended.outcome != "cancelled"
-            self._status = status_of(ended) if in_time else self._stopped_with or status_of(ended)
+        if (status := self._status_at(event.body)) is not None:
+            in_time = self._stopped_with == TIMED_OUT and status != CANCELLED
+            self._status = status if in_time else self._stopped_with or status
             self.ended = True
+
+    def _is_own(self, event: events.Event) -> bool:
+        return event.turn_id == self._turn_id
+
+    def _status_at(self, body: events.Body) -> int | None:
+        """The exit status, if this event is the ending that the command waits for."""
+        return status_of(body) if isinstance(body, events.TurnEnded) else None
 
     def _check_due(self) -> float:
         session = self._feed.session
-        if session.get("queueHeld") and {"turnId": self._turn_id} in session["queue"]:
+        held = session.get("queueHeld") and not has_open_job(session)  # A job's next turn releases the queue.
+        if held and {"turnId": self._turn_id} in session["queue"]:
             message = "A failure has paused the queue, so this prompt stays queued until the next is sent."
             self._display.tell(error_lines(message))
             self._status = FAILED
@@ -245,6 +257,30 @@ class TurnFollower(Follower):
             self._detach()
         else:
             self._stop(self._turn_id, by_ctrl_c=number == signal.SIGINT)
+
+
+class JobFollower(TurnFollower):
+    """Follows a job through all of its turns. Here `_turn_id` is the job's id."""
+
+    def __init__(self, feed: Feed, display: Display, job_id: str, deadline: float) -> None:
+        super().__init__(feed, display, job_id, deadline)
+        self._own_turns: set[str | None] = set()
+
+    def _is_own(self, event: events.Event) -> bool:
+        match event.body:
+            case events.TurnQueued(key=str(key)) if key.startswith(f"{self._turn_id}:"):
+                self._own_turns.add(event.turn_id)
+            case events.Notice(code="handed_over" | "budget_unreported"):
+                return True
+        return event.turn_id in self._own_turns or getattr(event.body, "job_id", None) == self._turn_id
+
+    def _status_at(self, body: events.Body) -> int | None:
+        return status_of_job(body) if isinstance(body, events.JobEnded) else None
+
+    def _send_stop(self, turn_id: str, *, force: bool) -> None:
+        self._feed.client.notify(m.JobCancel(self._feed.id, self._turn_id))
+        if force and self._running in self._own_turns:
+            super()._send_stop(self._running or "", force=True)
 
 
 class Attachment(Follower):
@@ -291,5 +327,7 @@ class Attachment(Follower):
             self._stop(self._running, by_ctrl_c=True)
         elif self._editor.text:
             self._editor.replace("")
+        elif has_open_job(self._feed.session):
+            self._feed.client.notify(m.JobCancel(self._feed.id))
         else:
             self._display.tell([Line("No turn is running. Ctrl-D detaches.", "dim")])

@@ -11,6 +11,7 @@ import trio
 from attrs import evolve, field, frozen
 
 from ...protocol import events
+from ...protocol.errors import Reason
 from ...protocol.text import JsonObject, clip, dumps
 from ...providers.config.command import python_module, read_command, read_environment
 from ...providers.config.table import Table
@@ -22,7 +23,16 @@ from ..system.side_tasks import contained
 logger = logging.getLogger(__name__)
 
 #: Most specific first. A hook runs once for an event, under the first matching trigger that it lists.
-TRIGGERS = ("forced", "turn_failed", "turn_ended", "approval", "question", "stall")
+TRIGGERS = (
+    "forced",
+    "usage_limit",
+    "turn_failed",
+    "turn_ended",
+    "job_ended",
+    "approval",
+    "question",
+    "stall",
+)
 _MAX_BACKLOG = 1000
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
@@ -77,8 +87,14 @@ def _triggers_of(body: events.Body, waiting: Collection[str]) -> tuple[set[str],
     match body:
         case events.TurnEnded(outcome, forced, error=error):
             holds = {"forced": forced, "turn_failed": error or outcome == "interrupted", "turn_ended": True}
+            holds["usage_limit"] = error is not None and error.reason in (
+                Reason.USAGE_LIMIT,
+                Reason.NO_CREDIT,
+            )
             detail = f"{' by killing the agent' * forced}{f': {error.message}' if error else ''}"
             return {name for name in holds if holds[name]}, f"turn {outcome}{detail}"
+        case events.JobEnded(_, outcome, _, message):
+            return {"job_ended"}, f"job {outcome}: {message}"
         case events.ApprovalRequested(approval_id=id, title=title) if id in waiting:
             return {"approval"}, f"waits for approval: {title or 'a tool call'}"
         case events.QuestionAsked(id, message) if id in waiting:

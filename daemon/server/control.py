@@ -18,6 +18,7 @@ from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
+from ..jobs.api import Jobs
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
 from ..store.backup import copy_journal
@@ -39,6 +40,7 @@ class DaemonControl:
         self.settings = settings
         self._supervisor = supervisor
         self.sessions = Sessions(supervisor, home)
+        self.jobs = Jobs(self.sessions, lambda: self.settings.jobs)
         self.access = access
         #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()

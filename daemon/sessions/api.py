@@ -16,16 +16,20 @@ from ...protocol import methods as m
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
 from ...protocol.home import Home
+from ...protocol.jobs import Job
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
-from ...providers.registry import Registry
+from ...providers.config.command import CannotStart, locate
+from ...providers.interface import Command
+from ...providers.registry import Registry, no_such_provider
 from ..store.pages import Page
+from ..system import run_program
 from . import describe
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import UseEnvironment, UseMcpServers
+from .core.inputs import HandOver, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
 from .core.timeouts import can_be_suspended
 from .create import Creator
@@ -34,7 +38,7 @@ from .rules import Rules
 from .supervisor import Bug, Supervisor
 from .truncate import page_as_json
 
-__all__ = ["Bug", "Cursor", "Page", "Pending", "Sessions", "page_as_json"]
+__all__ = ["Bug", "Cursor", "Page", "Pending", "RecordJob", "Sessions", "page_as_json"]
 
 
 class Sessions:
@@ -45,6 +49,8 @@ class Sessions:
         self._creator = Creator(supervisor, home.worktrees)
         self.rules = Rules(supervisor, home)
         self._changing_environment = trio.StrictFIFOLock()
+        #: Each is called with every `turn.cancel`, just after the session's mailbox has it.
+        self.stop_listeners: list[Callable[[m.TurnCancel], None]] = []
 
     # Changing a session
 
@@ -62,6 +68,25 @@ class Sessions:
 
     async def change(self, request: m.SessionConfigure | m.SessionSuspend | m.SessionArchive) -> None:
         await self._supervisor.ask(request.session_id, request).wait()
+
+    async def hand_over(self, request: m.SessionHandOver, *, start: bool = True) -> None:
+        """With `start`, returns once the new agent is ready. Otherwise the next prompt starts it."""
+        provider = self.usable_provider(request.session_id, request.provider)
+        await self._supervisor.ask(request.session_id, HandOver(provider, start)).wait()
+
+    def usable_provider(self, session_id: str, name: str) -> str:
+        """The provider's name as the config spells it. Refuses one that is unknown or not installed."""
+        providers = environment.providers_for(
+            self._resources, environment.load(self._resources, self._profile(session_id))
+        )
+        name = name if name in providers else next((n for n in providers if n.lower() == name.lower()), name)
+        if name not in providers:
+            raise no_such_provider(name, providers)
+        try:
+            locate(providers[name].command)
+        except CannotStart as exc:
+            raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot start. {exc}") from None
+        return name
 
     async def suspend_if_idle(self, session_id: str) -> None:
         if can_be_suspended(self._supervisor.state(session_id)):
@@ -115,7 +140,11 @@ class Sessions:
 
     def post(self, request: m.TurnCancel | m.ApprovalAnswer | m.QuestionAnswer) -> Pending:
         """Send a command without waiting for its result."""
-        return self._supervisor.ask(request.session_id, request)
+        pending = self._supervisor.ask(request.session_id, request)
+        if isinstance(request, m.TurnCancel):
+            for listener in self.stop_listeners:
+                listener(request)
+        return pending
 
     async def answer(self, request: m.ApprovalAnswer | m.QuestionAnswer) -> bool:
         """Returns whether the same answer had been given already."""
@@ -172,6 +201,35 @@ class Sessions:
         self._journal.require(request.session_id)
         if not self.has(request.session_id, "turn.queued", request.turn_id):
             raise turns.no_such_turn(request.turn_id)
+
+    # For `daemon.jobs`
+
+    def record_job(self, session_id: str, step: RecordJob) -> Pending:
+        return self._supervisor.ask(session_id, step)
+
+    def job(self, session_id: str) -> tuple[Job | None, JsonObject]:
+        """The session's latest job, and the notes that were recorded with it."""
+        profile = self._profile(session_id)
+        return profile.job, profile.job_notes
+
+    def keyed_prompt(self, session_id: str, key: str) -> list[JsonObject]:
+        queued = self.find(session_id, "key", key)
+        return self._journal.prompt(session_id, (queued and queued.turn_id) or key)
+
+    def exists(self, session_id: str) -> bool:
+        return self._journal.holds(session_id)
+
+    def with_open_jobs(self) -> list[str]:
+        return self._journal.open_jobs()
+
+    def next_commit(self, session_id: str) -> trio.Event:
+        """An event that the session's next commit sets. Get it before reading, to miss no commit."""
+        return self._journal.next_commit(session_id)
+
+    async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
+        """Run a shell line in the session's directory and environment. `complaint` ends its output."""
+        command = Command(("/bin/sh", "-c", f"exec >&2; {line}"), self.environment(session_id))
+        return await run_program.run(self._resources.trees, command, self._profile(session_id).cwd, seconds)
 
     # Events
 

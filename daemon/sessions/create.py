@@ -38,6 +38,7 @@ class _Draft:
     #: For a fork: the session that it continues, and the events that it begins with.
     original: State | None = None
     prologue: Sequence[events.Body] = ()
+    defer_if_crowded: bool = False
 
 
 def _chosen(config: JsonObject) -> JsonObject:
@@ -115,7 +116,15 @@ class Creator:
         joined = None if request.worktree else self._worktree_around(profile.cwd)
         profile = evolve(profile, agent_session_id=request.agent_session_id, worktree=joined)
         state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
-        return _Draft(state, acp.complete_mcp_servers(request.mcp_servers), stored, request.worktree)
+        # An import cannot be deferred: only the agent can say whether it has the conversation.
+        defer = bool(request.defer_if_crowded) and not request.agent_session_id
+        return _Draft(
+            state,
+            acp.complete_mcp_servers(request.mcp_servers),
+            stored,
+            request.worktree,
+            defer_if_crowded=defer,
+        )
 
     def _worktree_around(self, cwd: str) -> Worktree | None:
         """A session that is started inside another's worktree shares it, as a fork does."""
@@ -221,7 +230,7 @@ class Creator:
         if draft.worktree and profile.worktree:
             variables = environment.resolve(self._resources, draft.environment)
             await self._worktrees.set_up(profile.worktree, self._resources.unattended.worktrees, variables)
-        await self._supervisor.ask(profile.id, Open(draft.prologue)).wait()
+        await self._supervisor.ask(profile.id, Open(draft.prologue, draft.defer_if_crowded)).wait()
 
     async def delete(self, request: SessionDelete) -> str | None:
         """Returns once the session's space is free. The session itself is gone much sooner."""

@@ -55,6 +55,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         worktree=profile.worktree,
         forked_from=profile.forked_from,
         error=error,
+        job=profile.job,
     )
 
 
@@ -76,8 +77,8 @@ async def measured(trees: TreeManager, sessions: list[Session]) -> list[Session]
     def measure(one: Session) -> Session:
         if one.process is None or one.process.pid is None:
             return one
-        memory, cpu = found[one.process.pid]
-        return evolve(one, process=evolve(one.process, memory=memory, cpu=cpu))
+        memory, cpu, children = found[one.process.pid]
+        return evolve(one, process=evolve(one.process, memory=memory, cpu=cpu, children=children or None))
 
     return list(map(measure, sessions))
 

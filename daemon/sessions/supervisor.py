@@ -22,7 +22,7 @@ from .actor import files, snapshot
 from .actor.actor import Actor
 from .actor.mailbox import Mailbox, Pending
 from .actor.resources import Resources
-from .core.inputs import Adopt, Drain, Leave, Open, Recover, Request, Shutdown
+from .core.inputs import Adopt, Drain, Leave, Open, RecordJob, Recover, Request, Shutdown
 from .core.machine import shutting_down
 from .core.restarts import can_adopt
 from .core.state import State
@@ -71,7 +71,8 @@ class Supervisor:
 
     def ask(self, session_id: str, request: Request) -> Pending:
         """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""
-        if self._closing or (self._draining and isinstance(request, TurnStart | SessionConfigure | Open)):
+        work = request.turn if isinstance(request, RecordJob) else request
+        if self._closing or (self._draining and isinstance(work, TurnStart | SessionConfigure | Open)):
             raise shutting_down()
         if session_id not in self._mailboxes:
             self.state(session_id)

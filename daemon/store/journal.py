@@ -54,6 +54,11 @@ _PURGES = {
     """,
 }
 
+_OPEN_JOBS = {
+    events.JobStarted.type: "INSERT OR IGNORE INTO open_jobs VALUES (?)",
+    events.JobEnded.type: "DELETE FROM open_jobs WHERE session = ?",
+}
+
 
 class StorageFailed(Refused):
     def __init__(self, cause: sqlite3.Error) -> None:
@@ -87,12 +92,15 @@ class Snapshot:
     items: Sequence[Item] = ()
     #: Whether anything has changed that a description of the session shows.
     shown: bool = True
+    #: Given with `profile`, since lists are filtered by it.
+    provider: str | None = None
 
 
 _TURNS = (events.TurnQueued, events.TurnEnded)
 _APPROVALS = (events.ApprovalRequested, events.ApprovalResolved)
 _QUESTIONS = (events.QuestionAsked, events.QuestionResolved)
-_MARKED = (*_TURNS, *_APPROVALS, *_QUESTIONS)
+_JOBS = (events.JobStarted, events.JobEnded)
+_MARKED = (*_TURNS, *_APPROVALS, *_QUESTIONS, *_JOBS)
 
 
 def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
@@ -104,6 +112,10 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
         yield body.type, body.approval_id
     if isinstance(body, _QUESTIONS):
         yield body.type, body.question_id
+    if isinstance(body, _JOBS):
+        yield body.type, body.job_id
+    if isinstance(body, events.JobStarted) and body.key is not None:
+        yield "job.key", body.key
 
 
 def _folded(name: object) -> str | None:
@@ -197,6 +209,7 @@ class Journal:
         statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
         if marks:
             statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
+            statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
         if state.activity is not None and state.shown:
             sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
             statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
@@ -204,7 +217,8 @@ class Journal:
             sql = "UPDATE snapshots SET activity = ? WHERE session = ?"  # This leaves the index alone.
             statements.append((sql, [(state.activity, session_id)]))
         if state.profile is not None:
-            statements.append(("UPDATE sessions SET profile = ? WHERE id = ?", [(state.profile, session_id)]))
+            sql = "UPDATE sessions SET profile = ?, provider = coalesce(?, provider) WHERE id = ?"
+            statements.append((sql, [(state.profile, state.provider, session_id)]))
         if closed := [(session_id, kind, name) for kind, name, value in state.items if value is None]:
             statements.append(("DELETE FROM items WHERE session = ? AND kind = ? AND name = ?", closed))
         if opened := [(session_id, *item) for item in state.items if item.value is not None]:
@@ -222,6 +236,7 @@ class Journal:
             "DELETE FROM sessions WHERE id = ?",
             "DELETE FROM snapshots WHERE session = ?",
             "DELETE FROM items WHERE session = ?",
+            "DELETE FROM open_jobs WHERE session = ?",
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
         await self._write([(sql, [(session_id,)]) for sql in statements], sync=True, essential=True)
@@ -269,7 +284,8 @@ class Journal:
             SELECT profile, activity, (SELECT max(seq) FROM events WHERE session = id)
             FROM sessions JOIN snapshots ON session = id WHERE id = ?
         """
-        kinds = "'queue', 'approvals', 'questions'" + ", 'tools', 'closed_tools', 'calls'" * with_tools
+        kinds = "'queue', 'approvals', 'questions'"
+        kinds += ", 'tools', 'closed_tools', 'calls', 'conditions'" * with_tools
         items = f"SELECT kind, name, value FROM items WHERE session = ? AND kind IN ({kinds}) ORDER BY rowid"
         # Read both in one transaction, since a thread may commit between the two statements.
         with _storage_errors(), self._reader:
@@ -305,6 +321,10 @@ class Journal:
     def wakeful(self) -> list[str]:
         """The sessions that have a process, a turn or a queue to run."""
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]
+
+    def open_jobs(self) -> list[str]:
+        """The sessions whose job has not ended."""
+        return [id for (id,) in self._rows("SELECT session FROM open_jobs")]
 
     def erased(self) -> list[str]:
         """The sessions that have been erased, and not yet purged."""

@@ -54,6 +54,8 @@ CREATE INDEX endings ON landmarks (session, seq) WHERE kind = 'turn.ended';
 -- Tells this file's write-ahead log from another's. See `stale_log`.
 CREATE TABLE log_names (previous TEXT NOT NULL, current TEXT NOT NULL);
 INSERT INTO log_names VALUES ('', hex(randomblob(8)));
+-- The sessions that have a job with no `job.ended` yet.
+CREATE TABLE open_jobs (session TEXT PRIMARY KEY) WITHOUT ROWID;
 -- The open tool calls, approvals and questions, and the queue, which used to be part of `activity`.
 CREATE TABLE items (
     session TEXT NOT NULL,

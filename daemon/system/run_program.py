@@ -24,6 +24,7 @@ class Outcome:
     #: The end of the program's stderr, or why the program did not finish.
     complaint: str = ""
     truncated: bool = False
+    timed_out: bool = False
 
 
 async def run(
@@ -67,4 +68,4 @@ async def run(
         complaint = f"It was stopped after {seconds:g} s. {complaint}".strip()
     elif status and not complaint:
         complaint = f"It exited with status {status}."
-    return Outcome(status, bytes(stdout[:keep]), complaint, len(stdout) > keep)
+    return Outcome(status, bytes(stdout[:keep]), complaint, len(stdout) > keep, timed_out=status is None)

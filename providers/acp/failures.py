@@ -9,6 +9,7 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
 from ..translation.common import field, in_another_process, needs_sign_in, says_gone
+from ..translation.limits import ClaudeLimits, CodexLimits, reset_time, usage_limit
 
 _SIGN_IN = re.compile(
     r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"
@@ -22,6 +23,8 @@ _SIGN_IN_AT_START = re.compile(
 _OPEN_ELSEWHERE = re.compile(
     r"already (open|in use)|active[ _]writer|(open|in use|locked) (in|by) another", re.IGNORECASE
 )
+#: The error codes with which Gemini CLI and Mistral Vibe report a rate limit.
+_RATE_LIMITED = (429, -31001)
 
 
 def describe(failure: Failure) -> str:
@@ -33,7 +36,17 @@ def describe(failure: Failure) -> str:
 
 def explained(failure: Failure) -> Problem | None:
     reason = field(failure.data, acp.REASON, str)
-    return Problem(reason, clip(failure.message, 2000)) if reason in list(Reason) and reason else None
+    if not reason or reason not in list(Reason):
+        return None
+    return Problem(reason, clip(failure.message, 2000), resets_at=reset_time(failure.data))
+
+
+def limit_reached(failure: Failure, claude: ClaudeLimits) -> Problem | None:
+    cause = field(failure.data, "message", str) or failure.message.removeprefix("Internal error: ")
+    if failure.code in _RATE_LIMITED:
+        return usage_limit(cause)
+    kind = field(failure.data, "errorKind", str)
+    return claude.problem(kind, cause) or CodexLimits().problem(failure.data, cause)
 
 
 def open_elsewhere(failure: Failure) -> Problem | None:

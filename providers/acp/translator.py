@@ -238,6 +238,7 @@ class AcpTranslator:
 
     def _start_afresh(self, refusal: str | None) -> list[Output]:
         self._replay, self._options = None, Options(mode=self._dialect.mode)
+        self._updates.count_from_zero()
         return [self._begin("session/new", self._setup(), partial(self._created, refusal))]
 
     def _created(self, refusal: str | None, reply: Success | Failure) -> list[Output]:
@@ -276,7 +277,8 @@ class AcpTranslator:
                 ]
             reply = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden)
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
-        known = failures.explained(reply) or self._sign_in.needed(reply, in_turn=True)
+        known = failures.explained(reply) or failures.limit_reached(reply, self._updates.limits)
+        known = known or self._sign_in.needed(reply, in_turn=True)
         return [*usage, Finished(turn_id, error=known or problem)]
 
     def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:

@@ -12,6 +12,7 @@ from ..interface import CLOSED, Chunk, Report, ToolUpdate
 from ..shapes import text_content
 from ..tail import Spool
 from ..translation.common import field, total
+from ..translation.limits import ClaudeLimits
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _STATUSES = ("pending", "in_progress", *CLOSED)
@@ -58,6 +59,11 @@ class Updates:
         self._announced: set[str] = set()
         self._spools: dict[str, Spool] = {}
         self._usage = usage or events.Usage()
+        #: claude-agent-acp passes on Claude's usage limits with its usage.
+        self.limits = ClaudeLimits()
+
+    def count_from_zero(self) -> None:
+        self._usage = events.Usage()
 
     def tool(self, fields: JsonObject, ref: str, *, announces: bool = False) -> ToolUpdate:
         # Some agents update, or ask about, a call that they never announced.
@@ -115,6 +121,7 @@ class Updates:
             case {"sessionUpdate": "available_commands_update", "availableCommands": list(commands)}:
                 return events.Commands(objects(commands))
             case {"sessionUpdate": "usage_update"}:
+                self.limits.note(field(update.get("_meta"), "_claude/rateLimit", dict))
                 used, size = field(update, "used", int), field(update, "size", int)
                 self._usage = evolve(self._usage, used=used, size=size, cost=field(update, "cost", dict))
                 return self._usage

@@ -17,7 +17,7 @@ _CONTEXT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tok
 
 
 class Stream:
-    def __init__(self, cwd: str) -> None:
+    def __init__(self, cwd: str, usage: events.Usage | None = None) -> None:
         #: The kind of API error that Claude's last message reported, in Claude's own terms.
         self.fault: str | None = None
         self._cwd = cwd
@@ -28,7 +28,11 @@ class Stream:
         self._todo_calls: dict[str, tuple[str, JsonObject, bool]] = {}
         self._context: JsonObject = {}
         self._model: str | None = None
-        self._usage = events.Usage()
+        self._usage = usage or events.Usage()
+        #: The input and output tokens that have been counted for the current request.
+        self._request = 0, 0
+        #: What to add to Claude's totals, which leave out the turns of a process that was killed.
+        self._missing = 0, 0
 
     def event(self, event: Any) -> list[Output]:
         """Translate one of the Messages API's streaming events, from the main conversation."""
@@ -43,10 +47,23 @@ class Stream:
             case {"type": "message_start", "message": dict(message)}:
                 self._message_id, self._streamed = field(message, "id", str), set()
                 self._context, self._model = field(message, "usage", dict) or {}, field(message, "model", str)
+                self._request = 0, 0
             case {"type": "message_delta", "usage": dict(usage)}:
                 self._context |= {name: count for name, count in usage.items() if count}
-                self._usage = evolve(self._usage, used=total(self._context, *_CONTEXT))
+                return [self._count_request()]
         return []
+
+    def _count_request(self) -> events.Usage:
+        """Add a request's tokens at once, since Claude gives its totals only as the turn ends."""
+        used, written = total(self._context, *_CONTEXT), total(self._context, "output_tokens")
+        counted, self._request = self._request, (used - written, written)
+        self._usage = evolve(
+            self._usage,
+            used=used,
+            input_tokens=(self._usage.input_tokens or 0) + max(0, used - written - counted[0]),
+            output_tokens=(self._usage.output_tokens or 0) + max(0, written - counted[1]),
+        )
+        return self._usage
 
     def assistant(self, line: JsonObject, message: JsonObject) -> list[Output]:
         own = line.get("parent_tool_use_id") is None
@@ -108,13 +125,19 @@ class Stream:
             return []
         counts, cost = acp.objects(list(models.values())), result.get("total_cost_usd")
         current = [count for name, count in models.items() if name.partition("[")[0] == self._model] or counts
+        read = sum(
+            total(c, "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens") for c in counts
+        )
+        written = sum(total(count, "outputTokens") for count in counts)
+        self._missing = (
+            max(self._missing[0], (self._usage.input_tokens or 0) - read),
+            max(self._missing[1], (self._usage.output_tokens or 0) - written),
+        )
         self._usage = evolve(
             self._usage,
             size=max((total(count, "contextWindow") for count in current), default=0) or None,
             cost={"amount": round(cost, 6), "currency": "USD"} if isinstance(cost, int | float) else None,
-            input_tokens=sum(
-                total(c, "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens") for c in counts
-            ),
-            output_tokens=sum(total(count, "outputTokens") for count in counts),
+            input_tokens=read + self._missing[0],
+            output_tokens=written + self._missing[1],
         )
         return [self._usage]

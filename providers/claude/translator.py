@@ -42,6 +42,7 @@ from ..translation.common import (
     says_gone,
     unreadable,
 )
+from ..translation.limits import ClaudeLimits
 from . import system
 from .options import Options
 from .requests import Requests
@@ -116,7 +117,8 @@ class ClaudeTranslator:
         self._calls: dict[str, _Handler] = {}
         self._options = Options()
         self._requests = Requests(opening.cwd)
-        self._stream = Stream(opening.cwd)
+        self._stream = Stream(opening.cwd, opening.usage)
+        self._limits = ClaudeLimits()
         self._turn: _Turn | None = None
         #: Whether Claude is in a turn, prompted or not, and so will send a `result`.
         self._busy = False
@@ -237,8 +239,10 @@ class ClaudeTranslator:
         return [self._options.report(), OptionSet(order)]
 
     def _track_state(self, message: JsonObject) -> list[Output]:
-        """Update the options, conversation id and background tasks from a system message."""
+        """Update the options, conversation id, background tasks and usage limit from a system message."""
         match message:
+            case {"type": "rate_limit_event", "rate_limit_info": info}:
+                self._limits.note(info)
             case {"subtype": "init"} if not self.phase:
                 self._busy, self._own_turn = True, _Turn("", "", tracked=False)
                 self._options.observe(field(message, "permissionMode", str), field(message, "model", str))
@@ -286,7 +290,8 @@ class ClaudeTranslator:
         if fault in _SIGN_IN_FAULTS or result.get("api_error_status") == 401:
             problem = needs_sign_in(_describe(result).removesuffix(" · Please run /login"), self._sign_in)
         elif not stop_reason and (result.get("is_error") or result.get("subtype") != "success"):
-            problem = Problem(Reason.AGENT_ERROR, f"Claude Code failed the prompt: {_describe(result)}")
+            problem = self._limits.problem(fault, cause := _describe(result))
+            problem = problem or Problem(Reason.AGENT_ERROR, f"Claude Code failed the prompt: {cause}")
         if turn is None or not turn.owns(result):
             return [*usage, own_turn_failed(problem.message)] if problem else [*usage]
         self._turn = None

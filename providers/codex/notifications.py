@@ -9,6 +9,7 @@ from ...protocol.text import JsonObject, clip
 from ..interface import Output
 from ..shapes import plan_entry
 from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying
+from ..translation.limits import CodexLimits
 
 #: Methods that are not recorded: they repeat other messages, or serve only Codex's terminal interface.
 _UNRECORDED = frozenset(
@@ -17,7 +18,7 @@ _UNRECORDED = frozenset(
         *("thread/readState/changed", "thread/name/updated", "turn/diff/updated"),
         *("item/reasoning/summaryPartAdded", "item/commandExecution/terminalInteraction"),
         *("item/fileChange/outputDelta", "item/fileChange/patchUpdated", "item/mcpToolCall/progress"),
-        *("account/updated", "account/rateLimits/updated", "remoteControl/status/changed"),
+        *("account/updated", "remoteControl/status/changed"),
         *("hook/started", "hook/completed", "mcpServer/startupStatus/updated", "app/list/updated"),
         *("error", "deprecationNotice"),
     }
@@ -29,7 +30,7 @@ def _describe(error: Any) -> str:
     return clip(": ".join(filter(None, parts)), 2000) or "it gave no reason."
 
 
-def problem(error: Any, sign_in: str) -> Problem:
+def problem(error: Any, sign_in: str, limits: CodexLimits) -> Problem:
     """Turn the error of a failed turn into a `Problem`."""
     text, details = _describe(error), field(error, "codexErrorInfo", dict) or {}
     unauthorized = field(error, "codexErrorInfo", str) == "unauthorized" or any(
@@ -37,11 +38,12 @@ def problem(error: Any, sign_in: str) -> Problem:
     )
     if unauthorized or text.startswith("Missing environment variable"):
         return needs_sign_in(text, sign_in)
-    return Problem(Reason.AGENT_ERROR, f"Codex failed the prompt: {text}")
+    return limits.problem(error, text) or Problem(Reason.AGENT_ERROR, f"Codex failed the prompt: {text}")
 
 
 class Notifications:
     def __init__(self) -> None:
+        self.limits = CodexLimits()
         #: Codex repeats some warnings at every turn.
         self._last_warning = ""
 
@@ -57,6 +59,9 @@ class Notifications:
                 used, size = field(last, "totalTokens", int), field(usage, "modelContextWindow", int)
                 read, written = field(whole, "inputTokens", int), field(whole, "outputTokens", int)
                 return [events.Usage(used, size, None, read, written)]
+            case "account/rateLimits/updated", _:
+                self.limits.note(params.get("rateLimits"))
+                return []
             case "thread/name/updated", {"threadName": str(name)}:
                 return [events.Info(name)]
             case "error", {"willRetry": True, "error": error}:

@@ -91,7 +91,7 @@ class CodexTranslator:
         self._notifications = Notifications()
         self._requests = Requests(self._items)
         self._async_questions = AsyncQuestions()
-        self._turns = Turns(self._thread, self._call, sign_in)
+        self._turns = Turns(self._thread, self._call, sign_in, self._notifications.limits)
 
     # The interface
 
@@ -194,7 +194,8 @@ class CodexTranslator:
     def _thread_opened(self, reply: Success | Failure) -> list[Output]:
         if not (thread := field(_result(reply).get("thread"), "id", str)):
             return self._start_failed(reply)
-        self._thread, self._turns = thread, Turns(thread, self._call, self._sign_in)
+        self._thread = thread
+        self._turns = Turns(thread, self._call, self._sign_in, self._notifications.limits)
         self._options.observe(_result(reply))
         importing = self.resuming and self._opening.with_history
         return [self._list_turns(None) if importing else self._list_models()]

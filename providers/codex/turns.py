@@ -18,6 +18,7 @@ from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Finished, Output, Write
 from ..translation.common import field, own_turn_failed
+from ..translation.limits import CodexLimits
 from . import notifications
 
 Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
@@ -37,10 +38,10 @@ class _Turn:
 
 
 class Turns:
-    def __init__(self, thread: str, call: Call, sign_in: str) -> None:
+    def __init__(self, thread: str, call: Call, sign_in: str, limits: CodexLimits) -> None:
         self._thread = thread
         self._call = call
-        self._sign_in = sign_in
+        self._problem = partial(notifications.problem, sign_in=sign_in, limits=limits)
         self._turn: _Turn | None = None
         #: By thread: the turn that is running there.
         self._running: dict[str, str] = {}
@@ -88,8 +89,7 @@ class Turns:
         elif turn and turn.codex_id == id:
             return self._finish(turn, ended, left_commands)
         elif ended.get("status") == "failed":
-            why = notifications.problem(ended.get("error"), self._sign_in).message
-            return [own_turn_failed(why)]
+            return [own_turn_failed(self._problem(ended.get("error")).message)]
         elif stopped and left_commands and not turn:
             return [self._clean(thread, lambda _: [])]
         return []
@@ -132,7 +132,7 @@ class Turns:
         if status in ("completed", "interrupted"):
             report = Finished(turn.id, "end_turn" if status == "completed" else "cancelled")
         else:
-            report = Finished(turn.id, error=notifications.problem(ended.get("error"), self._sign_in))
+            report = Finished(turn.id, error=self._problem(ended.get("error")))
         if turn.stopping and left_commands:
             return [self._clean(self._thread, partial(_cleaned, report))]
         return [report]

@@ -266,7 +266,7 @@ class Link:
                 await self._let_others_run()
 
     def _with_tail(self, problem: Problem) -> Problem:
-        return Problem(problem.reason, self._redact(problem.message), self.tail.text())
+        return evolve(problem, message=self._redact(problem.message), stderr=self.tail.text())
 
 
 def _describe_exit(status: int) -> str:

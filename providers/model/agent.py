@@ -1,6 +1,7 @@
 """The built-in agent's process: an ACP agent on standard input and output, for one session."""
 
 import os
+import time
 import traceback
 import uuid
 from pathlib import Path
@@ -72,9 +73,11 @@ class Agent:
             self._peer.send(jsonrpc.Failure(message.id, jsonrpc.INVALID_REQUEST, "A turn is running."))
 
     async def _answer(self, request: jsonrpc.Request, scope: trio.CancelScope) -> None:
-        def explained(reason: Reason, message: str) -> jsonrpc.Failure:
+        def explained(reason: Reason, message: str, **more: float) -> jsonrpc.Failure:
             code = acp.AUTH_REQUIRED if reason is Reason.AUTH_REQUIRED else jsonrpc.INTERNAL_ERROR
-            return jsonrpc.Failure(request.id, code, self._finish.redact(message), {acp.REASON: reason})
+            return jsonrpc.Failure(
+                request.id, code, self._finish.redact(message), {acp.REASON: reason, **more}
+            )
 
         answer: jsonrpc.Message = jsonrpc.Success(request.id, {"stopReason": "cancelled"})
         try:
@@ -87,7 +90,8 @@ class Agent:
             answer = jsonrpc.Failure(request.id, code, str(exc))
         except Fault as fault:
             reason = Reason.AUTH_REQUIRED if fault.kind == "key" else Reason.AGENT_ERROR
-            answer = explained(reason, str(fault))
+            reset = {"resetsAt": time.time() + fault.retry_after} if fault.limit and fault.retry_after else {}
+            answer = explained(fault.limit or reason, str(fault), **reset)
         except OSError as exc:
             answer = explained(Reason.STORAGE_FAILED, f"The agent cannot write its history: {exc.strerror}.")
         except Hangup:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
+from ...protocol.errors import Reason
 from ...protocol.text import clip, loads
 from .settings import Settings
 
@@ -25,10 +26,14 @@ _STREAM_STATUS = {"invalid_request_error": 400, "authentication_error": 401, "pe
 
 
 class Fault(Exception):
-    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, kind: Kind, message: str, retry_after: float | None = None, limit: Reason | None = None
+    ) -> None:
+        """`limit` is `usage_limit` or `no_credit`, if the request has met one of those."""
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.limit = limit
 
 
 def _message(error: object) -> str:
@@ -86,6 +91,8 @@ def of_response(
             f"set {name} for the daemon" if name else "name its variable with `api_key_env` in config.toml"
         )
         return Fault("key", f"{where} needs a key ({what}); {advice}.")
+    if status == 402 or (status == 429 and "insufficient_quota" in body):
+        return Fault("final", f"{where} has no credit left for this key ({what}).", limit=Reason.NO_CREDIT)
     if status == 413 or (_OVER_RATE_FOR_GOOD if status == 429 else _TOO_BIG).search(body):
         return Fault("too_big", f"The request is too large for `{model}` ({what}).")
     # OpenRouter says that it takes no images with a 404, and Ollama and llama.cpp with a 500.
@@ -97,7 +104,8 @@ def of_response(
         return wrong_address(settings, what)
     if status in (408, 409, 429) or status >= 500:
         kind: Kind = "final" if "insufficient_quota" in body else "passing"
-        return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers))
+        limit = Reason.USAGE_LIMIT if status == 429 else None
+        return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers), limit)
     return rejected
 
 
@@ -109,7 +117,9 @@ def of_stream(error: object, settings: Settings) -> Fault:
     kind: Kind = "passing" if status == 429 or status >= 500 else "rejected"
     if _TOO_BIG.search(str(error)):
         kind = "too_big"
-    return Fault(kind, f"{settings.base_url} broke off its reply ({_message(error) or 'no reason given'}).")
+    limit = Reason.USAGE_LIMIT if status == 429 or fields.get("type") == "rate_limit_error" else None
+    message = f"{settings.base_url} broke off its reply ({_message(error) or 'no reason given'})."
+    return Fault(kind, message, limit=limit)
 
 
 def wrong_address(settings: Settings, evidence: str) -> Fault:

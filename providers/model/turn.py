@@ -95,8 +95,7 @@ class Turn:
         if delay is None:
             delay = min(_LONGEST_BACKOFF, 2 ** min(failures - 2, 10)) * random.uniform(0.75, 1)
         elif delay > _LONGEST_RETRY_AFTER:
-            raise Fault(
-                "final", f"{str(fault).rstrip('.')}, and asks for a wait of {delay / 60:.0f} minutes."
-            )
+            message = f"{str(fault).rstrip('.')}, and asks for a wait of {delay / 60:.0f} minutes."
+            raise Fault("final", message, delay, fault.limit)
         self._client.notice(f"Retrying in {delay:.1f} s ({failures} of {retries})", str(fault))
         await trio.sleep(delay)

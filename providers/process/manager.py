@@ -20,7 +20,7 @@ import trio
 from .kill import TreeKiller
 from .table import ProcessTable, drop_own_rlimit_mark, marker_variable
 from .tree import ProcessTree, Tree, kill_in_thread
-from .usage import tree_usage
+from .usage import TreeUsage, tree_usage
 from .watcher import Watcher
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class TreeManager(Protocol):
     def tree(self, name: str) -> Tree:
         """The tree of this name: one to spawn, or one that another run has spawned."""
 
-    async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
+    async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:
         """Resident bytes and CPU seconds of each leader with its descendants."""
 
 
@@ -120,7 +120,7 @@ class ProcessTreeManager:
             self._trees[name] = ProcessTree(marker, mark, killer, self.kill_grace, self._trees_changed)
         return self._trees[name]
 
-    async def measure(self, leaders: Collection[int]) -> dict[int, tuple[int, float]]:
+    async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:
         return await trio.to_thread.run_sync(tree_usage, leaders) if leaders else {}
 
     def _trees_changed(self) -> None:

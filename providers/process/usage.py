@@ -4,8 +4,17 @@ import os
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from typing import TypeAlias
 
 import psutil
+
+from ...protocol.events import DetachedProcess
+from ...protocol.text import scrub
+
+#: Resident bytes and CPU seconds of a leader with its descendants, and the first few descendants.
+TreeUsage: TypeAlias = tuple[int, float, list[DetachedProcess]]
+
+_LISTED = 50
 
 
 def _parent(pid: int) -> int:
@@ -17,8 +26,8 @@ def _parent(pid: int) -> int:
         os.close(file)
 
 
-def tree_usage(leaders: Collection[int]) -> dict[int, tuple[int, float]]:
-    """Resident bytes and CPU seconds of each leader with its descendants. Blocking."""
+def tree_usage(leaders: Collection[int]) -> dict[int, TreeUsage]:
+    """Measure each leader's tree. Blocking."""
     children: dict[int, list[int]] = defaultdict(list)
     for pid in psutil.pids():
         with suppress(OSError, IndexError):
@@ -26,6 +35,7 @@ def tree_usage(leaders: Collection[int]) -> dict[int, tuple[int, float]]:
     totals = {}
     for leader in leaders:
         memory, cpu, pending = 0, 0.0, [leader]
+        listed: list[DetachedProcess] = []
         while pending:
             pid = pending.pop()
             pending += children.pop(pid, [])
@@ -33,5 +43,7 @@ def tree_usage(leaders: Collection[int]) -> dict[int, tuple[int, float]]:
                 process = psutil.Process(pid)
                 memory += process.memory_info().rss
                 cpu += sum(process.cpu_times()[:4])
-        totals[leader] = memory, round(cpu, 2)
+                if pid != leader and len(listed) < _LISTED:
+                    listed.append(DetachedProcess(pid, scrub(process.name())))
+        totals[leader] = memory, round(cpu, 2), listed
     return totals

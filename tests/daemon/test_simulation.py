@@ -33,6 +33,7 @@ def test_guarantees_hold(seeds):
             "resumed",
             "rebuilt",
             "effects",
+            *("job done", "job exhausted", "job failed", "job cancelled", "job.paused", "handed_over"),
         } <= set(totals)
 
 

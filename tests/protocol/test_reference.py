@@ -67,6 +67,10 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.ended(turn)
     session.wait("tool", turnId=(turn := session.start("hang")))
     session.cancel(turn)
+    session.call("job.start", prompt=prompt("show"), until="true", onLimit=["demo", "wait"])
+    session.call("job.wait")
+    session.call("job.cancel")
+    session.call("session.handOver", provider="scripted")
     session.call("session.configure", config={})
     session.call("session.event", seq=1)
     simple = "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete"

@@ -1,8 +1,8 @@
 """An ACP agent that does what a test tells it to. It shares no code with the daemon.
 
 A prompt that is a JSON list is a script: each item names a `do_` method and its arguments. Any
-other prompt is echoed. `agent.json` in the working directory overrides `SETTINGS` at each start,
-and the agent leaves its traces in that directory too.
+other prompt runs the next script in the file `plan` or, with none left, is echoed. `agent.json`
+in the working directory overrides `SETTINGS` at each start, and the agent leaves its traces in that directory too.
 """
 
 import fcntl
@@ -115,10 +115,16 @@ class Agent:
     def turn(self, text):
         prompt = self.prompt
         self.do_update({"sessionUpdate": "user_message_chunk", "content": {"type": "text", "text": text}})
-        for name, *arguments in json.loads(text) if text.startswith("[") else [["say", f"<{text}>"]]:
+        for name, *arguments in json.loads(text) if text.startswith("[") else self.planned(text):
             getattr(self, f"do_{name}")(*arguments)
         if self.prompt == prompt:
             self.do_finish("cancelled" if self.cancelled.is_set() else "end_turn")
+
+    def planned(self, text):
+        scripts = json.loads(Path("plan").read_text()) if Path("plan").exists() else []
+        if scripts:
+            Path("plan").write_text(json.dumps(scripts[1:]))
+        return scripts[0] if scripts else [["say", f"<{text}>"]]
 
     def line(self, message):
         return json.dumps({"jsonrpc": "2.0", **message}) + "\n"
@@ -210,9 +216,9 @@ class Agent:
         prompt, self.prompt = self.prompt, None
         self.send(id=prompt, result={"stopReason": stop_reason, **(more or {})})
 
-    def do_fail(self, code, message):
+    def do_fail(self, code, message, data=None):
         prompt, self.prompt = self.prompt, None
-        self.send(id=prompt, error={"code": code, "message": message})
+        self.send(id=prompt, error={"code": code, "message": message, **({"data": data} if data else {})})
 
     def do_sleep(self, seconds):
         time.sleep(seconds)

@@ -113,6 +113,11 @@ class Project:
         (self.path / "agent.json").write_text(json.dumps(settings))
         return self
 
+    def plan(self, *scripts):
+        """What the agent does with its next prompts that are not scripts themselves."""
+        (self.path / "plan").write_text(json.dumps(scripts))
+        return self
+
     def trace(self, name):
         path = self.path / name
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import trio
@@ -23,17 +23,42 @@ class Phantoms:
         self.trees, self.living, self.conversations = {}, [], {}
         self.prompts, self.effects = defaultdict(list), defaultdict(list)
         self.twins = 0
+        #: By session: what makes up the scripts of an agent whose prompts are plain words.
+        self.improvisers = {}
+        #: The cost by session and by conversation, and the jobs' checks that are running.
+        self.spent, self.checks = Counter(), []
 
     def tree(self, name):
+        if name.startswith("program:"):
+            return PhantomCheck(self)
         if name not in self.trees:
             self.trees[name] = Phantom(self, session_of(name), 1000 + len(self.trees))
         return self.trees[name]
 
     async def measure(self, leaders):
-        return dict.fromkeys(leaders, (0, 0.0))
+        return dict.fromkeys(leaders, (0, 0.0, []))
 
     def chance(self, odds):
         return self.unruly and self.random.random() < odds
+
+
+class PhantomCheck(Husk):
+    def __init__(self, resources):
+        super().__init__(None, 0)
+        self.resources = resources
+        resources.checks.append(self)
+
+    async def spawn(self, command, cwd):
+        return self
+
+    async def wait(self):
+        await trio.sleep(self.resources.random.choice([0.1, 0.5, 1, 1, 60]))
+        self.exit()
+        return self.resources.random.choice([0, 0, 1, 1, 1, 1, 1, 127])
+
+    async def kill(self):
+        self.resources.checks.remove(self)
+        return Gone(-9)
 
 
 class Phantom(Husk):
@@ -85,7 +110,10 @@ class Phantom(Husk):
             case "session/prompt":
                 resources.prompts[self.session].append(text := params["prompt"][-1]["text"])
                 self._prompt, self._cancelled = id, trio.Event()
-                self._nursery.start_soon(self._turn, json.loads(text))
+                improvise = resources.improvisers.get(self.session)
+                self._nursery.start_soon(
+                    self._turn, improvise(resources.random) if improvise else json.loads(text)
+                )
             case _ if resources.chance(0.03):
                 self.exit()
             case _ if resources.chance(0.03):
@@ -133,7 +161,11 @@ class Phantom(Husk):
                 case "finish":
                     self._finish(result={"stopReason": arguments[0]})
                 case "fail":
-                    self._finish(error={"code": arguments[0], "message": arguments[1]})
+                    self._finish(error=dict(zip(("code", "message", "data"), arguments, strict=False)))
+                case "spend":
+                    self.resources.spent.update(dict.fromkeys([self.session, self._conversation], *arguments))
+                    cost = {"amount": self.resources.spent[self._conversation], "currency": "USD"}
+                    self._show({"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": cost})
                 case "babble":
                     for number in itertools.count():
                         self._say(f"{arguments[0]}.b{number},")

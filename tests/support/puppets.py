@@ -113,7 +113,7 @@ class Stage:
         return self._trees.setdefault(name, Puppet(self, session_of(name), 1000 + len(self._trees)))
 
     async def measure(self, leaders):
-        return dict.fromkeys(leaders, (0, 0.0))
+        return dict.fromkeys(leaders, (0, 0.0, []))
 
     @property
     def agent(self):

@@ -8,6 +8,7 @@ import logging.handlers
 import os
 import random as randomness
 import socket
+import sys
 from collections import Counter
 from contextlib import asynccontextmanager, closing, contextmanager
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from support.auditor import audit, journal_of
 from support.crowd import Crowd, Line
 from support.disk import Disk
 from support.holders import TaskLauncher
+from support.job_client import JobClient
 from support.phantoms import Phantoms
 from support.troubles import LEASE, Troubles
 from turnkeeper.daemon import config
@@ -102,9 +104,11 @@ class InMemoryDaemon:
     def __init__(self, folder, nursery, random, **supervision):
         self.home, self.nursery, self.random = Home.at(folder), nursery, random
         self.phantoms = Phantoms(nursery, random)
-        providers = {"phantom": AcpProvider(Command(("phantom",), {}), "")}
+        providers = dict.fromkeys(["phantom", "spare"], AcpProvider(Command((sys.executable,), {}), ""))
         server = config.Server("127.0.0.1", 1, frozenset())
-        self.settings = config.Config(server, config.Supervision(**supervision), providers)
+        self.settings = config.Config(
+            server, config.Supervision(**supervision), providers, jobs=config.JobTimes(1, 3)
+        )
         self.launcher = TaskLauncher(nursery, self.phantoms, providers)
         self.disk = UnevenDisk(random)
         self._connections = None
@@ -131,6 +135,7 @@ class InMemoryDaemon:
             self.supervisor = supervisor
             self.control = DaemonControl(self.home, self.settings, supervisor, access)
             self._listener = Listener(self.control, None)
+            self._connections.start_soon(self.control.jobs.run, self.control.stopping)
             task_status.started()
             try:
                 await self.control.stopping.wait()
@@ -194,12 +199,14 @@ async def _simulate(folder, random):
     }
     async with daemon_in_memory(folder, random, **supervision) as daemon:
         phantoms, crowd = daemon.phantoms, Crowd(daemon.nursery, daemon.dial, random, pause=2)
-        troubles = Troubles(daemon, random)
+        troubles, jobs = Troubles(daemon, random), JobClient(daemon, random)
         with trio.fail_after(600):
             for _ in range(random.randint(1, 2)):
                 await crowd.add_session("phantom", "/")
-            async with crowd.busy():
+            await jobs.add_session()
+            async with trio.open_nursery() as nursery, crowd.busy():
                 phantoms.unruly = True
+                nursery.start_soon(jobs.work)
                 for _ in range(4):
                     await trio.sleep(random.random() * 6)
                     await troubles.make_one()
@@ -210,7 +217,7 @@ async def _simulate(folder, random):
         assert not phantoms.living, "10: no strays"
         assert daemon.supervisor.awake == 0, "a dormant session costs no task"
         assert not daemon.launcher.holders, "a holder ends with its last agent"
-    totals = troubles.made
+    totals = troubles.made + jobs.audit(journal_of(daemon.home.journal, jobs.id))
     for one in crowd.testimonies:
         events = journal_of(daemon.home.journal, one.id)
         records = phantoms.prompts[one.id], phantoms.effects[one.id]

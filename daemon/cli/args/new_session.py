@@ -9,10 +9,12 @@ from typing import get_args
 
 import click
 
+from ....protocol import acp
 from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.text import JsonObject
 from ..connect.autostart import Target
+from ..render.asking import truth
 from ..terminal.keyboard import in_foreground
 from ..terminal.tables import elapsed
 from ..terminal.text import failure, fitted, is_terminal, one_line, painted, spinner, terminal_size
@@ -52,6 +54,18 @@ def chosen_provider(client: Client, provider: str | None, env: JsonObject | None
             "and `--provider demo` needs none."
         )
     return provider
+
+
+def config_for(given: dict[str, str], offered: list[JsonObject] | None) -> JsonObject:
+    """Give NAME=VALUE pairs their types. `offered` is None before the agent has listed its options."""
+    config: JsonObject = {}
+    for name, text in given.items():
+        if offered is None:
+            boolean = text.lower() in ("true", "false")
+        else:
+            boolean = (acp.find_option(offered, name) or {}).get("type") == "boolean"
+        config[name] = None if not text else truth(text) if boolean else text
+    return config
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def pass_target(command: Callable[..., Any]) -> Callable[..., Any]:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def read_seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     from ....providers.config.table import duration
@@ -64,7 +64,9 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float |
 
 
 def timeout_option(text: str) -> Callable[[F], F]:
-    return click.option("--timeout", metavar="TIME", callback=_seconds, help=f"{text} As in 90s, 30m or 2h.")
+    return click.option(
+        "--timeout", metavar="TIME", callback=read_seconds, help=f"{text} As in 90s, 30m or 2h."
+    )
 
 
 def assignments(words: tuple[str, ...]) -> dict[str, str]:

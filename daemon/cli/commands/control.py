@@ -10,13 +10,14 @@ from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject
-from ..args.lookup import find, find_id, session_argument
-from ..args.new_session import LEVELS
+from ..args.lookup import find, find_id, provider_option, session_argument
+from ..args.new_session import LEVELS, busy, config_for
 from ..args.options import assignments, json_option, pass_target, timeout_option
 from ..connect.autostart import Target
-from ..connect.feed import last_ending, open_requests, require_recording
-from ..exit_status import FAILED, error_lines, status_of, time_limit
+from ..connect.feed import has_open_job, last_ending, open_requests, require_recording
+from ..exit_status import CANCELLED, FAILED, error_lines, status_of, status_of_job, time_limit
 from ..render import asking
+from ..render.event_lines import lines_for
 from ..terminal.tables import table
 from ..terminal.text import Line, ignore_broken_pipe, remark, show, show_json, show_result, show_rows
 
@@ -49,14 +50,14 @@ def _for_each(
 @json_option
 @pass_target
 def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as_json: bool) -> None:
-    """Stop a session's running turn.
+    """Stop a session's running turn, and its job.
 
     Returns when the turn has ended, which it does within the grace window.
     """
 
     def act(client: Client, id: str) -> JsonObject:
         result: JsonObject = client.call(m.TurnCancel(id, all=queued, force=force))
-        if not result["turnIds"] and not force:
+        if not result["turnIds"] and not result.get("jobId") and not force:
             remark(
                 Line(
                     f"Session {id} has no turn running. Any work that its agent began is told to stop.",
@@ -86,10 +87,10 @@ def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
     _for_each(target, names, as_json, lambda client, id: client.call(m.SessionArchive(id)))
 
 
-def _has_turn(client: Client, id: str) -> bool:
+def _is_working(client: Client, id: str) -> bool:
     try:
         session = client.call(m.SessionGet(id))
-        return bool(session["turn"]) and not session.get("error")
+        return bool(session["turn"] or has_open_job(session)) and not session.get("error")
     except Refused as refusal:
         if refusal.reason != Reason.STORAGE_FAILED:
             raise
@@ -105,8 +106,10 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
     """Delete a session, with its history and its worktree."""
 
     def act(client: Client, id: str) -> JsonObject:
-        if not force and _has_turn(client, id):
-            raise Refused(Reason.BUSY, "A turn is running. Cancel it first, or use --force.")
+        if not force and _is_working(client, id):
+            raise Refused(
+                Reason.BUSY, "A turn is running, or a job is open. Cancel it first, or use --force."
+            )
         try:
             result = client.call(m.SessionDelete(id, force))
         except Refused as refusal:
@@ -129,10 +132,16 @@ def _as_text(value: object) -> str:
 @session_argument()
 @click.argument("words", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option("--approve", type=LEVELS, help="Change what is allowed without asking, for open approvals too.")
+@provider_option("Hand the session over to this agent, which gets a digest of it.")
 @json_option
 @pass_target
 def set_options(
-    target: Target, name: str, words: tuple[str, ...], approve: m.Approve | None, as_json: bool
+    target: Target,
+    name: str,
+    words: tuple[str, ...],
+    approve: m.Approve | None,
+    provider: str | None,
+    as_json: bool,
 ) -> None:
     """Show or change a session's options, such as its model.
 
@@ -141,11 +150,11 @@ def set_options(
     given = assignments(words)
     with target.connect() as client:
         session = find(client, name)
-        config: JsonObject = {}
-        for key, text in given.items():
-            boolean = (acp.find_option(session["configOptions"], key) or {}).get("type") == "boolean"
-            config[key] = None if not text else asking.truth(text) if boolean else text
-        if config or approve:
+        if provider is not None:
+            with busy(f"Starting {provider}"):
+                session = client.call(m.SessionHandOver(session["sessionId"], provider))
+            remark(Line(f"The session's provider is {session['provider']}.", "dim"))
+        if (config := config_for(given, session["configOptions"])) or approve:
             session = client.call(m.SessionConfigure(session["sessionId"], config, approve))
     if as_json:
         show_json(session["configOptions"])
@@ -181,7 +190,7 @@ def _wait(
             if asking.id_of(request) not in announced:
                 announced.add(asking.id_of(request))
                 remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
-        if not session["turn"] and (session["queueHeld"] or not session["queue"]):
+        if not (session["turn"] or has_open_job(session)) and (session["queueHeld"] or not session["queue"]):
             endings[id] = last_ending(client, session)
             del left[id]
 
@@ -192,9 +201,9 @@ def _wait(
 @json_option
 @pass_target
 def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
-    """Wait until sessions have run all their prompts.
+    """Wait until sessions have run all their prompts and their jobs.
 
-    Prints how each one's last turn ended, and exits as `run` would for the first that did not complete.
+    Prints how each one's last turn or job ended. Exits as `run` would for the first that did not succeed.
     """
     client, announced = target.connect(), set[str]()
     endings: JsonObject = dict.fromkeys(find_id(client, name) for name in names)
@@ -210,8 +219,11 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
     with ignore_broken_pipe():
         show_result(as_json, results, *(f"{r['sessionId']} {r['outcome'] or 'no turns'}" for r in results))
     statuses = []
-    for ended in endings.values():
-        if ended and isinstance(body := events.Event.from_json(ended).body, events.TurnEnded):
+    for body in (events.Event.from_json(ended).body for ended in endings.values() if ended):
+        if isinstance(body, events.TurnEnded):
             statuses.append(status_of(body))
-            remark(*(error_lines(body.error.message, body.error.stderr) if body.error else ()))
+        elif isinstance(body, events.JobEnded):
+            statuses.append(status_of_job(body))
+        if statuses[-1] not in (0, CANCELLED):
+            remark(*lines_for(body))
     sys.exit(next(filter(None, statuses), 0))

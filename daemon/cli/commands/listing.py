@@ -10,7 +10,10 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
+from ....protocol.convert import from_json
 from ....protocol.errors import Refused
+from ....protocol.job_text import progress
+from ....protocol.jobs import Job
 from ....protocol.text import JsonObject, clip
 from ..args.lookup import find, provider_option, session_argument, sessions
 from ..args.options import json_option, pass_target
@@ -37,7 +40,32 @@ def _waits_for(session: JsonObject) -> str:
     waits += (f"answer: {clip(question.get('message') or 'a question')}" for question in session["questions"])
     if waits:
         return waits[0] + (f" (+{len(waits) - 1})" if waits[1:] else "")
-    return f"a prompt, to release {len(session['queue'])} queued" if session["queueHeld"] else ""
+    if session["queueHeld"] and (session.get("job") or {}).get("state") != "waiting":
+        return f"a prompt, to release {len(session['queue'])} queued"
+    return ""
+
+
+def _job(session: JsonObject) -> str:
+    return progress(from_json(session["job"], Job)) if session.get("job") else ""
+
+
+def _job_facts(session: JsonObject) -> list[tuple[str, str | None]]:
+    if not session.get("job"):
+        return []
+    job = from_json(session["job"], Job)
+    budgets = [
+        f"{job.turns} of {job.max_turns} turns",
+        job.max_time and f"at most {span(job.max_time)}",
+        job.max_tokens and f"at most {count(job.max_tokens)} tokens",
+        job.max_cost and f"a cost of at most {job.max_cost:g}",
+    ]
+    return [
+        ("Job", progress(job) + (f". {job.message}" if job.message else "")),
+        ("Check", job.until),
+        ("Budget", ", ".join(budget for budget in budgets if budget)),
+        ("On a limit", ", ".join(job.limit_steps)),
+        ("On a crash", job.on_crash),
+    ]
 
 
 def _usage(session: JsonObject) -> tuple[str, str, str]:
@@ -59,12 +87,15 @@ def _row(session: JsonObject, extra: str) -> list[Line | str]:
     state = Line(session["state"], _STYLES.get(session["state"], ""))
     identity: list[Line | str] = [session["sessionId"], state, session["provider"], session["title"] or "-"]
     usage = (Line(text, "dim" if text == _UNKNOWN else "") for text in _usage(session))
-    return [*identity, extra, _memory(session), *usage, _waits_for(session)]
+    return [*identity, extra, _memory(session), *usage, _job(session), _waits_for(session)]
 
 
 def _table(extra: str, rows: list[list[Line | str]], optional: list[str]) -> list[str]:
     """The tables of `ls` and `top` differ in one column, which `extra` names."""
-    headings = ["ID", "STATE", "PROVIDER", "TITLE", extra, "MEMORY", "TOKENS", "CONTEXT", "COST", "WAITS FOR"]
+    headings = ["ID", "STATE", "PROVIDER", "TITLE", extra, "MEMORY", "TOKENS", "CONTEXT", "COST"]
+    headings += ["JOB", "WAITS FOR"]
+    if not any(row[-2] for row in rows):
+        headings, rows = [*headings[:-2], headings[-1]], [[*row[:-2], row[-1]] for row in rows]
     return table(headings, rows, elastic=["TITLE", "WAITS FOR"], optional=optional)
 
 
@@ -125,6 +156,7 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Title", session["title"]),
             ("State", session["state"]),
             ("Waits for", _waits_for(session) or None),
+            *_job_facts(session),
             ("Provider", session["provider"]),
             ("Directory", session["cwd"]),
             ("Worktree", worktree and "{name}, on the branch {branch}, from {base}".format_map(worktree)),

@@ -1,20 +1,20 @@
 """`run`, `send` and `attach`: talking to an agent."""
 
-import math
 import sys
-import time
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 from typing import Any
 
 import click
 from attrs import evolve
 
 from ....protocol import methods as m
-from ....protocol.client import Client, Unreachable
+from ....protocol.convert import from_json
 from ....protocol.errors import Refused
+from ....protocol.job_text import progress
+from ....protocol.jobs import Job
 from ....protocol.text import JsonObject, clip
-from ..args.environment import environment_fields, environment_for, environment_options, own_environment
+from ..args.environment import environment_fields, environment_for, own_environment
+from ..args.job_options import require_known
 from ..args.lookup import complete_session, find, provider_option, session_argument
 from ..args.new_session import (
     approve_option,
@@ -25,80 +25,19 @@ from ..args.new_session import (
     directory,
     title_option,
 )
-from ..args.options import F, json_option, pass_target, timeout_option
-from ..args.prompts import read_prompt
+from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..connect.feed import Feed, start_of_recent
+from ..connect.feed import Feed, has_open_job, start_of_recent
 from ..exit_status import time_limit
-from ..follower import Attachment, TurnFollower
+from ..follower import Attachment
 from ..render.display import display_for
-from ..terminal.text import Line, failure, one_line, remark, show_result
+from ..terminal.text import Line, failure, one_line, remark
+from .turn import Turn, turn_options
 
-_EPILOG = "Exit status: 0 completed, 1 failed, 2 usage, 3 no daemon, 124 timed out, 130 cancelled."
-
-
-def _turn_options(command: F) -> F:
-    image = click.Path(exists=True, dir_okay=False, path_type=Path)
-    for add in [
-        json_option,
-        environment_options,
-        timeout_option("Stop the turn after this long."),
-        click.option(
-            "-d", "--detach", is_flag=True, help="Print the session's id, and leave the turn running."
-        ),
-        click.option(
-            "--image", "images", type=image, multiple=True, help="Attach an image. May be repeated."
-        ),
-        click.option(
-            "--mode", metavar="NAME", help="Use this mode of the agent's from now on, such as plan."
-        ),
-        click.option("--model", metavar="NAME", help="Use this model from now on."),
-    ]:
-        command = add(command)
-    return command
-
-
-class _Turn:
-    """One prompt from the command line, with the options that `run` and `send` share."""
-
-    def __init__(self, target: Target, words: tuple[str, ...], options: dict[str, Any]) -> None:
-        self._target = target
-        self._detach, self._as_json, self.timeout = options["detach"], options["as_json"], options["timeout"]
-        if self._detach and self.timeout:
-            raise click.UsageError(
-                "--timeout needs the command to stay. For detached turns, set `turn_timeout` in config.toml."
-            )
-        self.config = {name: options[name] for name in ("model", "mode") if options[name] is not None}
-        self.options = options
-        self.prompt = read_prompt(words, options["images"])
-        self._deadline = time.monotonic() + (self.timeout or math.inf)
-
-    def start(self, client: Client, session: JsonObject, *, interrupt: bool = False) -> str:
-        request = m.TurnStart(
-            session["sessionId"], self.prompt, if_busy="interrupt" if interrupt else "queue"
-        )
-        return str(client.call(request)["turnId"])
-
-    def follow(self, client: Client, session: JsonObject, turn_id: str, *, woken: bool) -> int:
-        session_id = session["sessionId"]
-        if self._detach:
-            show_result(self._as_json, {"sessionId": session_id, "turnId": turn_id}, session_id)
-            return 0
-        try:
-            display = display_for(session_id, as_json=self._as_json, transcript=False)
-        except KeyboardInterrupt:
-            client.notify(m.TurnCancel(session_id, turn_id))
-            raise
-        with closing(Feed(self._target, client, session, session["lastSeq"])) as feed:
-            follower = TurnFollower(feed, display, turn_id, self._deadline)
-            status = follower.follow()
-            if follower.ended:
-                # An agent takes hundreds of megabytes, so suspend it if it was started for this turn.
-                if woken:
-                    with suppress(Unreachable):
-                        feed.client.notify(m.SessionSuspend(session_id, spare_detached=True))
-                remark(Line(f"Continue with: {self._target.program} send {session_id} PROMPT", "dim"))
-        return status
+_EPILOG = (
+    "Exit status: 0 completed, 1 failed or cut short, 2 usage, 3 no daemon, 4 a job's budget is used up, "
+    "124 timed out, 130 cancelled."
+)
 
 
 def _title(prompt: list[JsonObject]) -> str | None:
@@ -113,7 +52,7 @@ def _title(prompt: list[JsonObject]) -> str | None:
 @click.option("--worktree", metavar="NAME", help="Work in a new git worktree, on a new branch of this name.")
 @click.option("--base", metavar="REF", help="Begin that branch here. Default: HEAD.")
 @click.option("--session", hidden=True, shell_complete=complete_session)
-@_turn_options
+@turn_options
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @pass_target
 def run(
@@ -137,18 +76,26 @@ def run(
     if session is not None:
         if provider or cwd or title or worktree or base or approve != "ask":
             raise click.UsageError("--session continues a session, which takes only the options of `send`.")
-        sys.exit(_send(target, session, _Turn(target, words, options), interrupt=False))
+        sys.exit(_send(target, session, Turn(target, words, options), interrupt=False))
     if base is not None and worktree is None:
         raise click.UsageError("--base goes with --worktree NAME.")
-    cwd, turn = directory(target, cwd), _Turn(target, words, options)
+    cwd, turn = directory(target, cwd), Turn(target, words, options)
     with checked_request():
         variables = environment_fields(environment_for(target), options)
         tree = None if worktree is None else m.NewWorktree(worktree, base)
         request = m.SessionCreate(
-            "", cwd, title or _title(turn.prompt), turn.config, approve=approve, worktree=tree, **variables
+            "",
+            cwd,
+            title or _title(turn.prompt),
+            turn.config(None),
+            approve=approve,
+            worktree=tree,
+            **variables,
         )
     with target.connect() as client:
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
+        request = evolve(request, defer_if_crowded=options["detach"] or None)
+        require_known(client, turn.job.fallbacks if turn.job else [], request.env)
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = client.call(request)
         if tree:
@@ -164,7 +111,8 @@ def run(
 @click.command(epilog=_EPILOG)
 @click.option("--interrupt", is_flag=True, help="Stop the running turn, and go ahead of the queue.")
 @click.option("--refresh-env", is_flag=True, help="Give the session this shell's environment from now on.")
-@_turn_options
+@click.option("--if-completed", is_flag=True, help="Send it only if the turn or job before it succeeds.")
+@turn_options
 @session_argument()
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @pass_target
@@ -173,7 +121,11 @@ def send(target: Target, name: str, interrupt: bool, words: tuple[str, ...], **o
 
     It waits behind a turn that is running. The prompt and the keys are as for `run`.
     """
-    sys.exit(_send(target, name, _Turn(target, words, options), interrupt=interrupt))
+    if interrupt and options["if_completed"]:
+        raise click.UsageError(
+            "--if-completed waits for the turn that --interrupt would stop. Give one of them."
+        )
+    sys.exit(_send(target, name, Turn(target, words, options), interrupt=interrupt))
 
 
 def _change_environment(
@@ -195,11 +147,11 @@ def _change_environment(
     return dict(client.call(m.SessionGet(session_id)))
 
 
-def _send(target: Target, name: str, turn: _Turn, *, interrupt: bool) -> int:
+def _send(target: Target, name: str, turn: Turn, *, interrupt: bool) -> int:
     with target.connect() as client:
         session = _change_environment(target, client, find(client, name), turn.options)
-        if turn.config:
-            session = client.call(m.SessionConfigure(session["sessionId"], turn.config))
+        if config := turn.config(session["configOptions"] or None):
+            session = client.call(m.SessionConfigure(session["sessionId"], config))
         turn_id = turn.start(client, session, interrupt=interrupt)
         if session["turn"]:
             doing = "Stopping" if interrupt else "Queued behind"
@@ -224,6 +176,8 @@ def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
         if display.live:
             about = f"{session['sessionId']} · {session['provider']} · {session['cwd']} · Ctrl-D detaches"
             display.tell([Line(about, "dim")])
+            if has_open_job(session):
+                display.tell([Line(f"Job: {progress(from_json(session['job'], Job))}", "dim")])
         if after := 0 if whole or as_json else start_of_recent(client, session):
             rest = f"{target.program} logs {session['sessionId']}"
             display.tell([Line(f"{after:,} earlier events are left out. See them with: {rest}", "dim")])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
-from ....protocol.events import Event, TurnEnded, TurnQueued
+from ....protocol.events import Event, JobEnded, TurnEnded, TurnQueued
 from ....protocol.text import JsonObject
 from ..render.asking import Request
 from .autostart import Target
@@ -14,11 +14,17 @@ from .autostart import Target
 #: How long to read events before redrawing the screen and checking the keyboard.
 _BATCH_SECONDS = 0.05
 _RECENT_EVENTS = 2000
+_ENDINGS = (TurnEnded.type, JobEnded.type)
+
+
+def has_open_job(session: JsonObject) -> bool:
+    return bool(session.get("job")) and session["job"]["state"] != "ended"
 
 
 def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
+    """The latest `turn.ended` or `job.ended`."""
     newest = m.SessionHistory(session["sessionId"], before=session["lastSeq"] + 1, limit=200, abridge=True)
-    return next((event for event in client.history(newest) if event["type"] == TurnEnded.type), None)
+    return next((event for event in client.history(newest) if event["type"] in _ENDINGS), None)
 
 
 def require_recording(session: JsonObject) -> None:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from ....protocol import events
+from ....protocol.job_text import as_notice, local_time
 from ....protocol.text import JsonObject
 from ....protocol.transcript import text_of
 from ..exit_status import error_lines
@@ -120,6 +121,10 @@ def closed_tool(tool: events.Tool, seconds: str) -> Iterator[Line]:
 def _ending(ended: events.TurnEnded) -> Iterator[Line]:
     if ended.error:
         yield from error_lines(ended.error.message, ended.error.stderr)
+        if ended.error.resets_at:
+            yield Line(f"The limit resets at {local_time(ended.error.resets_at)}.", "yellow")
+    elif ended.cut_short:
+        yield Line(f"{ended.cut_short} ({ended.stop_reason})", "yellow")
     elif ended.outcome == "interrupted":
         yield from error_lines("The turn was interrupted, because the daemon stopped.")
     elif ended.outcome == "cancelled":
@@ -146,6 +151,10 @@ def lines_for(body: events.Body) -> Iterator[Line]:
             yield Line(f"Answered: {json.dumps(content, ensure_ascii=False)}", "dim")
         case events.QuestionResolved(action=action):
             yield Line("The question was declined." if action == "decline" else "The question lapsed.", "dim")
+        case _ if job := as_notice(body):
+            yield Line(job.title, {"info": "bold", "error": "red"}.get(job.severity, "yellow"))
+            if job.description:
+                yield Line(job.description, "dim", GUTTER)
 
 
 def plan_changes(before: events.Plan, plan: events.Plan) -> Iterator[Line]:

@@ -7,6 +7,7 @@ from attrs import evolve
 
 from ....protocol import acp, events
 from ....protocol.events import Event
+from ....protocol.job_text import as_notice
 from ....protocol.text import JsonObject
 from ....protocol.transcript import patched
 from ....providers.shapes import text_content
@@ -105,6 +106,12 @@ class UpdateBuilder:
                 return self._notice(event.seq, "warning", f"The agent asks: {message}", advice)
             case events.Compaction() if self._capabilities.compaction:
                 return _compaction(body)
+            case _ if job := as_notice(body):
+                # Where notices cannot be sent, only warnings become text. A job's progress must show too.
+                as_text = event.seq <= self._history or not self._capabilities.notices
+                return self._notice(
+                    event.seq, "warning" if as_text else job.severity, job.title, job.description
+                )
         return []
 
     def commands(self, available: list[JsonObject]) -> JsonObject:

@@ -64,6 +64,9 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = sessions.describe_environment(id)
         case m.SessionSetEnvironment():
             result = {"applied": await sessions.set_environment(request)}
+        case m.SessionHandOver(id):
+            await sessions.hand_over(request)
+            result = await _session(sessions, id)
         case m.SessionDelete():
             result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
         case m.SessionDiff(id):
@@ -72,11 +75,18 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.TurnStart():
             result = {"turnId": await sessions.start_turn(request)}
         case m.TurnCancel():
-            result = {"turnIds": await sessions.cancel(request)}
+            turn_ids, job_id = await control.jobs.cancel_turns(request)
+            result = {"turnIds": turn_ids, **({"jobId": job_id} if job_id else {})}
         case m.TurnPrompt():
             result = {"prompt": sessions.prompt(request)}
         case m.TurnWait():
             result = (await sessions.wait(request)).to_json()
+        case m.JobStart():
+            result = {"jobId": await control.jobs.start(request)}
+        case m.JobWait():
+            result = (await control.jobs.wait(request)).to_json()
+        case m.JobCancel():
+            result = (await control.jobs.cancel(request)).to_json()
         case m.ApprovalAnswer() | m.QuestionAnswer():
             result = {"duplicate": await sessions.answer(request)}
         case m.RuleTest():

@@ -31,9 +31,11 @@ from ..core.inputs import (
     Command,
     Detached,
     Evict,
+    HandOver,
     Input,
     Killed,
     Open,
+    RecordJob,
     Recover,
     Tick,
     WaitingForProcessSlot,
@@ -49,12 +51,21 @@ from .resources import Resources
 
 # If one of these commands cannot be recorded, it is refused and nothing has changed. Any other input has
 # happened already or is meant to stop the agent, so if it cannot be recorded, the agent is killed.
-_REFUSABLE = (methods.TurnStart, methods.ApprovalAnswer, methods.QuestionAnswer, methods.SessionConfigure)
+_REFUSABLE = (
+    methods.TurnStart,
+    methods.ApprovalAnswer,
+    methods.QuestionAnswer,
+    methods.SessionConfigure,
+    HandOver,
+    RecordJob,
+)
 
 
 def _is_essential(input: Input) -> bool:
     """Whether the input only ends work. Such a step is recorded even on a full disk, from the reserve."""
     if isinstance(input, Command):
+        if isinstance(input.request, RecordJob):
+            return input.request.job.outcome is not None
         return not isinstance(input.request, (*_REFUSABLE, Open))
     return not isinstance(input, AgentReports)
 

@@ -18,6 +18,12 @@ def _entry(body: events.Body) -> str | None:
             return f" outcome={outcome}{' forced=true' * forced}" + (
                 f" reason={error.reason}" if error else ""
             )
+        case events.JobStarted(job_id=id) | events.JobPaused(id):
+            return f" job={id}"
+        case events.JobChecked(id, status):
+            return f" job={id} status={status}"
+        case events.JobEnded(id, outcome, reason):
+            return f" job={id} outcome={outcome} reason={reason}"
         case events.ProcessStarted(_, pid, context):
             return f" pid={pid} context={context}"
         case events.ProcessExited(_, pid, status, reason):

@@ -22,6 +22,7 @@ from ....providers.interface import CLOSED, Order
 from ...store.journal import Item, Snapshot
 from ..core.state import (
     HIDDEN,
+    Condition,
     Deliver,
     OpenApproval,
     OpenQuestion,
@@ -34,7 +35,13 @@ from ..core.state import (
 )
 
 #: The dictionaries of `State` that are stored as items. An item's kind is its dictionary's name.
-_KINDS = {"tools": OpenTool, "closed_tools": OpenTool, "approvals": OpenApproval, "questions": OpenQuestion}
+_KINDS = {
+    "tools": OpenTool,
+    "closed_tools": OpenTool,
+    "approvals": OpenApproval,
+    "questions": OpenQuestion,
+    "conditions": Condition,
+}
 #: The item of a queued turn says which end of the queue the turn joined.
 _FRONT, _BACK = '"front"', '"back"'
 _PIECE_CHARACTERS = 16 * 1024
@@ -118,6 +125,7 @@ def write(state: State, before: State | None = None) -> Snapshot:
         activity=_encode(state) if shown or _hidden(state) != _hidden(before) else None,
         items=items,
         shown=shown,
+        provider=None if same_profile else state.profile.provider,
     )
 
 

@@ -2,12 +2,18 @@
 
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
-from . import tool_calls
+from . import conditions, tool_calls
 from .state import Preparing, Ready, Starting, Stopping, Stuck
 from .step import Kill, Step
 
 # These failures hold the queue, because every queued prompt would fail in the same way.
-_HOLDS_QUEUE = (Reason.AUTH_REQUIRED, Reason.START_FAILED, Reason.PROCESS_STUCK)
+_HOLDS_QUEUE = (
+    Reason.AUTH_REQUIRED,
+    Reason.START_FAILED,
+    Reason.PROCESS_STUCK,
+    Reason.USAGE_LIMIT,
+    Reason.NO_CREDIT,
+)
 
 
 def end_turn(
@@ -25,7 +31,10 @@ def end_turn(
     tool_calls.lapse_approvals(step, turn.id, "daemon")
     tool_calls.close_tools(step, turn.id, "cancelled" if outcome == "cancelled" else "failed")
     delivered = not isinstance(turn, Preparing)
-    step.record(events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by), turn.id)
+    ended = events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by)
+    step.record(ended, turn.id)
+    state.last_completed = outcome == "completed" and not ended.cut_short
+    conditions.settle(step, [turn.id], completed=state.last_completed)
     state.turn, state.message, state.last_turn_id = None, None, turn.id
     state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"
     if error and error.reason in _HOLDS_QUEUE:
@@ -37,6 +46,7 @@ def drop_queued(step: Step, turn_ids: list[str]) -> None:
         step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
     dropped = set(turn_ids)
     step.state.queue = [turn_id for turn_id in step.state.queue if turn_id not in dropped]
+    conditions.settle(step, turn_ids, completed=False)
 
 
 def retire(step: Step, reason: str, problem: Problem | None = None) -> None:

@@ -5,7 +5,7 @@ import math
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from ....providers.interface import Lost, Opened, Opening
-from . import config_options, tool_calls
+from . import config_options, hand_over, tool_calls, usage
 from .endings import end_turn, retire
 from .inputs import Killed
 from .state import Cancelling, Deliver, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
@@ -32,9 +32,8 @@ def advance(step: Step) -> None:
         case None:
             profile = state.profile
             resume = profile.agent_session_id if _resumes(state) else None
-            opening = Opening(
-                profile.cwd, [], resume, profile.options, with_history=_importing(state), usage=state.usage
-            )
+            reported = usage.last_reported(state) if resume else None
+            opening = Opening(profile.cwd, [], resume, profile.options, _importing(state), reported)
             state.generation += 1
             state.process, state.tool_began_at = Starting(None), -math.inf
             state.batch, state.orders_seen, state.outbox = 0, 0, ()
@@ -42,15 +41,20 @@ def advance(step: Step) -> None:
         case Stuck(reason=reason):
             retire(step, reason)
         case Ready() if not state.changes:
-            for ticket in state.awaiting_ready:
-                state.provisional, step.must_sync = False, True
-                step.reply(ticket)
-            state.awaiting_ready = ()
+            _answer_openers(step)
             if isinstance(state.turn, Preparing):
                 step.issue(Deliver(state.turn.id, with_digest=state.memory == "journal"))
                 state.turn, state.message = Running(state.turn.id), None
                 if state.memory == "none":
                     state.memory = "agent"
+
+
+def _answer_openers(step: Step) -> None:
+    state = step.state
+    for ticket in state.awaiting_ready:
+        state.provisional, step.must_sync = False, True
+        step.reply(ticket)
+    state.awaiting_ready, state.defers_start = (), False
 
 
 def _resumes(state: State) -> bool:
@@ -83,6 +87,9 @@ def tick(step: Step, at: float) -> None:
 def waiting_for_process_slot(step: Step, generation: int) -> None:
     if generation == step.state.generation and step.state.process == Starting(None):
         step.state.waiting_generation = generation
+        if step.state.defers_start:
+            _answer_openers(step)
+            return
         advice = (
             "It starts when another is suspended, which one that cannot resume never is by itself. "
             "Suspend a session, or raise `max_processes`."
@@ -104,7 +111,12 @@ def opened(step: Step, report: Opened) -> None:
         tool_calls.close_tools(step, None, "cancelled")
     context = "resumed" if report.resumed else "new" if state.memory == "none" else "rebuilt"
     step.record(events.ProcessStarted(state.generation, state.process.pid, context))
-    if context == "rebuilt" and state.memory == "journal" and state.profile.forked_from:
+    usage.note_start(state, resumed=report.resumed)
+    if (
+        context == "rebuilt"
+        and state.memory == "journal"
+        and (state.profile.forked_from or state.handed_over)
+    ):
         step.notice("rebuilt", "info", "The agent is given a digest of the conversation with its next prompt")
     elif context == "rebuilt":
         cause = state.refusal or report.refusal or "the agent never took in the last digest"
@@ -122,6 +134,8 @@ def opened(step: Step, report: Opened) -> None:
         resumable=report.resumable,
         mcp_transports=list(report.mcp_transports),
     )
+    if state.handed_over:
+        hand_over.finish(step)
     config_options.restore(step, state.profile.chosen)
     config_options.allow_writing(step, {})
 

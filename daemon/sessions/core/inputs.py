@@ -9,6 +9,8 @@ from ....protocol import methods
 from ....protocol.errors import Problem
 from ....protocol.events import Body, DetachedProcess, Event
 from ....protocol.fast_frozen import fast_frozen
+from ....protocol.jobs import Job
+from ....protocol.text import JsonObject
 from ....providers.interface import Report
 from .state import Ticket
 
@@ -19,6 +21,30 @@ class Open:
 
     #: The events that a fork inherits. They are recorded first.
     prologue: Sequence[Body] = ()
+    #: Answer at once, with no process, if the process would have to wait for a process slot.
+    defer_if_crowded: bool = False
+
+
+@frozen
+class HandOver:
+    provider: str
+    #: Start the new agent now, and answer when it is ready. Otherwise the next prompt starts it.
+    start: bool
+
+
+@frozen
+class RecordJob:
+    """One step of a job: its new description, its events and its next turn, in one commit.
+
+    The turn of a job that is under way goes ahead of the queue.
+    """
+
+    job: Job
+    notes: JsonObject
+    events: Sequence[Body] = ()
+    turn: methods.TurnStart | None = None
+    #: Let a queue that a failure has paused run again, as a new prompt would.
+    release_queue: bool = False
 
 
 @frozen
@@ -83,6 +109,8 @@ Request: TypeAlias = (
     | methods.SessionArchive
     | methods.SessionDelete
     | Open
+    | HandOver
+    | RecordJob
     | Discard
     | UseMcpServers
     | UseEnvironment
@@ -105,7 +133,7 @@ class Command:
 def precedent_of(request: Request) -> tuple[str, str] | None:
     """The journal landmark to look up as the request's `precedent`, since the state holds no history."""
     match request:
-        case methods.TurnStart(key=str(key)):
+        case methods.TurnStart(key=str(key)) | RecordJob(turn=methods.TurnStart(key=str(key))):
             return "key", key
         case methods.TurnCancel(turn_id=str(turn_id)):
             return "turn.ended", turn_id

@@ -36,13 +36,16 @@ from ....providers import interface as reports
 from . import (
     config_options,
     generations,
+    hand_over,
     inputs,
+    job_record,
     questions,
     restarts,
     timeouts,
     tool_calls,
     tool_output,
     turns,
+    usage,
 )
 from .endings import drop_queued, retire
 from .state import Ready, Starting, State, Stopping
@@ -146,8 +149,21 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             if request.approve not in (None, state.profile.approve):
                 step.amend_profile(approve=request.approve)
                 config_options.allow_writing(step, request.config)
-        case inputs.Open(prologue):
+        case inputs.HandOver(provider, start):
             _require_in_use(state)
+            hand_over.begin(step, provider)
+            if start:
+                state.awaiting_ready += (ticket,)
+            else:
+                step.reply(ticket)
+        case inputs.RecordJob():
+            if request.turn:
+                _require_in_use(state)
+            job_record.record(step, request, precedent)
+            step.reply(ticket)
+        case inputs.Open(prologue, defer_if_crowded):
+            _require_in_use(state)
+            state.defers_start = defer_if_crowded
             for body in prologue:
                 _record_update(step, body)
             state.awaiting_ready += (ticket,)
@@ -264,9 +280,7 @@ def _handle_report(step: Step, report: reports.Report) -> None:
         case events.Config(options):
             config_options.record_options(step, options)
         case events.Usage():
-            if report != state.usage:
-                state.usage = report
-                step.record(report, state.heard_turn_id)
+            usage.record(step, report)
         case events.Commands(commands):
             digest = hashlib.sha256(dumps(commands).encode()).hexdigest()
             if digest != state.profile.commands_digest:

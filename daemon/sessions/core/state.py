@@ -16,6 +16,7 @@ from ....protocol import events
 from ....protocol.convert import UNWRITTEN
 from ....protocol.errors import Problem
 from ....protocol.fast_frozen import fast_frozen
+from ....protocol.jobs import Job
 from ....protocol.methods import SessionState, Worktree
 from ....protocol.text import JsonObject
 from ....providers.interface import Order, SetOption
@@ -145,6 +146,13 @@ class OpenQuestion:
     blocking: bool = True
 
 
+@frozen
+class Condition:
+    """The ids of the turn and the job that must complete before a queued turn may start."""
+
+    awaited: list[str]
+
+
 @fast_frozen
 class Clocks:
     """The timers that `timeouts` maintains. A timer that is not running is set to infinity."""
@@ -205,6 +213,11 @@ class Profile:
     forked_from: str | None = None
     #: For the digest: the files that tools have changed, the latest last.
     files: list[str] = field(factory=list)
+    #: By provider: the config values that were chosen for it, before the session was handed over.
+    earlier_choices: JsonObject = field(factory=dict)
+    #: The latest job, and whatever else `daemon.jobs` keeps about it.
+    job: Job | None = None
+    job_notes: JsonObject = field(factory=dict)
 
     @property
     def shown_title(self) -> str | None:
@@ -223,6 +236,9 @@ class State:
     turn: Turn | None = None
     queue: list[str] = field(factory=list, metadata=AS_ROWS)
     queue_held: bool = False
+    #: By the id of a queued turn. With nothing ahead of such a turn, `last_completed` decides.
+    conditions: dict[str, Condition] = field(factory=dict, metadata=AS_ROWS)
+    last_completed: bool = field(default=True, metadata=HIDDEN)
 
     generation: int = 0
     process: Process | None = None
@@ -234,12 +250,16 @@ class State:
     #: Processes lost since a turn last completed, and the time of the latest crash until its back-off ends.
     crashes: int = 0
     crashed_at: float | None = None
+    #: The provider has changed, and its agent has yet to start.
+    handed_over: bool = False
 
     #: Tool calls are keyed by the provider's ref; approvals and questions by their own ids.
     tools: dict[str, OpenTool] = field(factory=dict, metadata=AS_ROWS)
     approvals: dict[str, OpenApproval] = field(factory=dict, metadata=AS_ROWS)
     questions: dict[str, OpenQuestion] = field(factory=dict, metadata=AS_ROWS)
     usage: events.Usage | None = None
+    #: For `usage`: the agent's own totals, by name. The latest reading of each is last.
+    readings: dict[str, list[float]] | None = field(default=None, metadata=HIDDEN)
     #: The seqs of the latest `plan` and `commands` events.
     plan_seq: int | None = None
     commands_seq: int | None = None
@@ -274,6 +294,8 @@ class State:
     waiting_generation: int = field(default=0, metadata=UNWRITTEN)
     changes: tuple[Change, ...] = field(default=(), metadata=HIDDEN)
     awaiting_ready: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
+    #: Whether `awaiting_ready` is answered at once if the process has to wait for a process slot.
+    defers_start: bool = field(default=False, metadata=UNWRITTEN)
     awaiting_drain: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     awaiting_exit: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
     leaving: Literal["delete", "drain", "shutdown", "restart"] | None = field(

@@ -9,7 +9,7 @@ from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.methods import TurnCancel, TurnStart
 from ....protocol.text import clip
 from ....providers.interface import Cancel, Finished
-from . import tool_calls
+from . import conditions, tool_calls
 from .endings import drop_queued, end_turn, retire
 from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
@@ -36,7 +36,8 @@ def retried(request: TurnStart, precedent: Event) -> str:
     return precedent.turn_id
 
 
-def admit(step: Step, request: TurnStart) -> str:
+def admit(step: Step, request: TurnStart, *, first: bool = False) -> str:
+    """With `first`, the turn goes ahead of the queue."""
     state = step.state
     accepts = state.profile.accepts
     if accepts and (kinds := sorted({block["type"] for block in request.prompt}.difference(accepts))):
@@ -46,7 +47,7 @@ def admit(step: Step, request: TurnStart) -> str:
     if state.turn and request.if_busy == "reject":
         message = "The session has a turn running. Wait, or set `ifBusy` to `queue` or `interrupt`."
         raise Refused(Reason.BUSY, message)
-    if state.turn and len(state.queue) >= QUEUED_PROMPTS:
+    if (state.turn or state.conditions) and len(state.queue) >= QUEUED_PROMPTS and not first:
         raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
     turn_id = step.new_id("turn")
@@ -55,14 +56,19 @@ def admit(step: Step, request: TurnStart) -> str:
     if request.if_busy == "interrupt":
         state.queue = [turn_id, *state.queue]
         ask_to_stop(step)
+    elif first:
+        state.queue = [turn_id, *state.queue]
     else:
+        ahead = state.queue[-1] if state.queue else state.turn.id if state.turn else None
         state.queue = [*state.queue, turn_id]
+        if request.if_completed:
+            conditions.add(step, turn_id, ahead)
     return turn_id
 
 
 def fill_slot(step: Step) -> None:
     state = step.state
-    if state.turn is None and state.queue and not state.queue_held:
+    if state.turn is None and state.queue and not state.queue_held and state.queue[0] not in state.conditions:
         if step.rules.disk_full:
             state.queue_held = True
             return

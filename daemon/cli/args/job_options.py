@@ -1,0 +1,89 @@
+"""The options of `run` and `send` that make a job of the prompt."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client
+from ....protocol.jobs import JobSettings
+from ....protocol.text import JsonObject, clip
+from ..terminal.text import failure
+from .lookup import complete_provider
+from .options import F, read_seconds
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+
+def _amount(_: click.Context, __: click.Parameter, amount: float | None) -> float | None:
+    if amount is not None and not 0 < amount < math.inf:
+        raise click.BadParameter(f"{amount:g} is not an amount above 0.")
+    return amount
+
+
+def _complete_step(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
+    from click.shell_completion import CompletionItem
+
+    before, comma, last = begun.rpartition(",")
+    words = [word for word in ("fail", "wait") if word.startswith(last)]
+    words += (item.value for item in complete_provider(context, parameter, last))
+    return [CompletionItem(before + comma + word) for word in words]
+
+
+_COUNT = click.IntRange(min=1)
+_OPTIONS = [
+    click.option("--until", metavar="COMMAND", help="Keep prompting until this shell command succeeds."),
+    click.option("--max-turns", type=_COUNT, metavar="N", help="End the job after N turns. Default: 10."),
+    click.option("--max-time", callback=read_seconds, metavar="TIME", help="End the job after this long."),
+    click.option("--max-tokens", type=_COUNT, metavar="N", help="End the job once it has used N tokens."),
+    click.option(
+        "--max-cost",
+        type=float,
+        callback=_amount,
+        metavar="AMOUNT",
+        help="End the job once it has cost this.",
+    ),
+    click.option(
+        "--on-limit",
+        multiple=True,
+        metavar="STEP,...",
+        shell_complete=_complete_step,
+        help="At a usage limit: fail, wait, or hand over to providers, as in codex,wait. Default: fail.",
+    ),
+    click.option(
+        "--on-crash",
+        type=click.Choice(["fail", "continue"], case_sensitive=False),
+        help="If the agent or the daemon dies in a turn. Default: fail.",
+    ),
+]
+
+
+def job_options(command: F) -> F:
+    for add in reversed(_OPTIONS):
+        command = add(command)
+    return command
+
+
+def job_settings(options: dict[str, Any]) -> JobSettings | None:
+    """None unless some option asks for a job. Raises `ValueError` as a method's class does."""
+    given = {name: options[name] for name in JobSettings().settings() if options[name] not in (None, ())}
+    if "on_limit" in given:
+        given["on_limit"] = ",".join(given["on_limit"])
+    if options["detach"] and options["timeout"]:  # This command will not be there to stop the turn.
+        given["max_time"] = min(options["timeout"], given.get("max_time", math.inf))
+    if not given:
+        return None
+    (settings := JobSettings(**given)).check_settings()
+    return settings
+
+
+def require_known(client: Client, providers: list[str], env: JsonObject | None) -> None:
+    """Refuse a misspelt provider before a session, its worktree and its agent are made for the job."""
+    if providers:
+        known = [provider["name"] for provider in client.call(m.ProviderList(env))["providers"]]
+        for name in providers:
+            if name.lower() not in map(str.lower, known):
+                choices = ", ".join(["fail", "wait", *known])
+                raise failure(f"There is no provider `{clip(name)}` for --on-limit. Use one of: {choices}.")

@@ -1,0 +1,135 @@
+"""What `run` and `send` share: their options, and sending one prompt and following it to its end."""
+
+import math
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.errors import Refused
+from ....protocol.text import JsonObject
+from ..args.environment import environment_options
+from ..args.job_options import job_options, job_settings
+from ..args.new_session import checked_request, config_for
+from ..args.options import F, assignments, json_option, timeout_option
+from ..args.prompts import read_prompt
+from ..connect.autostart import Target
+from ..connect.feed import Feed
+from ..follower import JobFollower, TurnFollower
+from ..render.display import display_for
+from ..render.result import ResultDisplay, differing_files
+from ..terminal.text import Line, one_line, remark, show_json, show_result
+
+
+def turn_options(command: F) -> F:
+    image = click.Path(exists=True, dir_okay=False, path_type=Path)
+    for add in [
+        json_option,
+        click.option("--result-json", is_flag=True, help="Print only one JSON object, at the end."),
+        job_options,
+        environment_options,
+        click.option("--keep", is_flag=True, help="Leave the agent running, with all that it has started."),
+        timeout_option("Stop the turn after this long."),
+        click.option(
+            "-d", "--detach", is_flag=True, help="Print the session's id, and leave the turn running."
+        ),
+        click.option(
+            "--image", "images", type=image, multiple=True, help="Attach an image. May be repeated."
+        ),
+        click.option(
+            "--set", "settings", metavar="NAME=VALUE", multiple=True, help="Set any option. May be repeated."
+        ),
+        click.option(
+            "--mode", metavar="NAME", help="Use this mode of the agent's from now on, such as plan."
+        ),
+        click.option("--model", metavar="NAME", help="Use this model from now on."),
+    ]:
+        command = add(command)
+    return command
+
+
+class Turn:
+    """One prompt from the command line: a turn, or a job of several."""
+
+    def __init__(self, target: Target, words: tuple[str, ...], options: dict[str, Any]) -> None:
+        self._target = target
+        self.options = options
+        self._detach, self._as_json, self.timeout = options["detach"], options["as_json"], options["timeout"]
+        if options["result_json"] and (self._detach or self._as_json):
+            raise click.UsageError(
+                "--result-json waits for the end, so it cannot go with --detach or --json."
+            )
+        self._settings = assignments(options["settings"])
+        with checked_request():
+            self.job = job_settings(options)
+        self.prompt = read_prompt(words, options["images"])
+        self._deadline = time.monotonic() + (self.timeout or math.inf)
+        self._patch_before = ""
+
+    def config(self, offered: list[JsonObject] | None) -> JsonObject:
+        named = {name: self.options[name] for name in ("model", "mode") if self.options[name] is not None}
+        return config_for(self._settings, offered) | named
+
+    def start(self, client: Client, session: JsonObject, *, interrupt: bool = False) -> str:
+        """Returns the id of the turn, or of the job."""
+        session_id = session["sessionId"]
+        if self.options["result_json"]:
+            self._patch_before = _patch(client, session_id)
+        fields: JsonObject = {"if_busy": "interrupt" if interrupt else "queue"}
+        fields["if_completed"] = self.options.get("if_completed") or None
+        if self.job:
+            return str(
+                client.call(m.JobStart(session_id, self.prompt, **fields, **self.job.settings()))["jobId"]
+            )
+        return str(client.call(m.TurnStart(session_id, self.prompt, **fields))["turnId"])
+
+    def follow(self, client: Client, session: JsonObject, id: str, *, woken: bool) -> int:
+        session_id = session["sessionId"]
+        ids = {"sessionId": session_id, "jobId" if self.job else "turnId": id}
+        if self._detach:
+            show_result(self._as_json, ids, session_id)
+            return 0
+        try:
+            result = ResultDisplay() if self.options["result_json"] else None
+            display = result or display_for(session_id, as_json=self._as_json, transcript=False)
+        except KeyboardInterrupt:
+            client.notify(m.JobCancel(session_id, id) if self.job else m.TurnCancel(session_id, id))
+            raise
+        with closing(Feed(self._target, client, session, session["lastSeq"])) as feed:
+            follower = (JobFollower if self.job else TurnFollower)(feed, display, id, self._deadline)
+            status = follower.follow()
+            if result:
+                files = differing_files(self._patch_before, _patch(feed.client, session_id))
+                session = feed.client.call(m.SessionGet(session_id))
+                show_json({**ids, **result.result(session, files)}, indent=None)
+            if follower.ended:
+                # An agent takes hundreds of megabytes, so suspend it if it was started for this turn.
+                if woken and not self.options["keep"]:
+                    with suppress(Unreachable, Refused):  # It is refused if another turn has begun.
+                        self._suspend(feed.client, session_id)
+                remark(Line(f"Continue with: {self._target.program} send {session_id} PROMPT", "dim"))
+        return status
+
+    def _suspend(self, client: Client, session_id: str) -> None:
+        """Suspend the agent, and say what that ends, or why the agent stays."""
+        if not (process := client.call(m.SessionGet(session_id))["process"]) or process["state"] != "ready":
+            return
+        if (after := client.call(m.SessionSuspend(session_id, spare_detached=True)))["process"]:
+            newest = m.SessionHistory(session_id, before=after["lastSeq"] + 1, limit=5, abridge=True)
+            titles = [e["title"] for e in client.call(newest)["events"] if e.get("code") == "detached"]
+            why = titles[-1] if titles else "The agent is kept awake, with what it has left running"
+            remark(Line(f"{why}. End that with: {self._target.program} suspend {session_id}", "dim"))
+        elif children := process.get("children"):
+            names = ", ".join(f"{one_line(child['name'])} (pid {child['pid']})" for child in children)
+            remark(Line(f"Ended the agent, with: {names}. --keep leaves them running.", "dim"))
+
+
+def _patch(client: Client, session_id: str) -> str:
+    try:
+        return str(client.call(m.SessionDiff(session_id))["diff"])
+    except Refused:  # The directory is not in a git repository.
+        return ""

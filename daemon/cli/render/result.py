@@ -1,0 +1,99 @@
+"""`--result-json`: gathers a run's events into one object, for scripts."""
+
+import codecs
+import re
+from pathlib import PurePosixPath
+
+from ....protocol import events
+from ....protocol.convert import to_json
+from ....protocol.text import JsonObject
+from ....protocol.transcript import patched, text_of
+from .display import Display
+
+_SECTION = re.compile(r"^(?=diff --git )", re.MULTILINE)
+_PATH = re.compile(r'\Adiff --git "?a/(.*?)"? "?b/\1"?$|^(?:rename|copy) to "?(.*?)"?$', re.MULTILINE)
+
+
+def _by_file(patch: str) -> dict[str, str]:
+    files = {}
+    for section in _SECTION.split(patch):
+        if found := _PATH.search(section):
+            # git writes unusual characters in a path as C escapes of their bytes.
+            raw = codecs.decode((found[1] or found[2]).encode(), "unicode_escape").encode("latin-1")
+            files[raw.decode(errors="replace")] = section
+    return files
+
+
+def differing_files(before: str, after: str) -> set[str]:
+    """The files whose part differs between two patches against the same base."""
+    return {path for path, _ in _by_file(before).items() ^ _by_file(after).items()}
+
+
+class ResultDisplay(Display):
+    """Keeps the agent's answer off stdout. Tool calls and notices still go to stderr."""
+
+    def __init__(self) -> None:
+        super().__init__(transcript=False)
+        self._ending: JsonObject = {"outcome": None, "reason": None, "stopReason": None, "error": None}
+        self._turns = 0
+        #: The id and the text of the agent's latest message. Text after a tool call begins a new one.
+        self._answer: tuple[str | None, list[str]] = None, []
+        self._calls: dict[str, events.Tool] = {}
+        self._edited: set[str] = set()
+        self._requests: dict[str, events.ApprovalRequested] = {}
+        self._denials: list[JsonObject] = []
+
+    def _say(self, text: str) -> None:
+        pass
+
+    def show(self, event: events.Event) -> None:
+        super().show(event)
+        match body := event.body:
+            case events.Message("agent", message_id, content):
+                if message_id != self._answer[0]:
+                    self._answer = message_id, []
+                self._answer[1].append(text_of(content))
+            case events.Tool():
+                self._note_call(body)
+            case events.ApprovalRequested():
+                self._requests[body.approval_id] = body
+            case events.ApprovalResolved(id, option_id, by) if request := self._requests.pop(id, None):
+                kinds = (
+                    str(option.get("kind")) for option in request.options if option["optionId"] == option_id
+                )
+                if next(kinds, "").startswith("reject"):
+                    call = {"title": request.title, "kind": request.kind, "rawInput": request.raw_input}
+                    self._denials.append({"approvalId": id, **call, "by": by})
+            case events.TurnEnded(outcome, stop_reason=stop_reason, error=error):
+                self._turns += body.delivered
+                reason = error.reason if error else "cut_short" if body.cut_short else None
+                self._ending = {"outcome": outcome, "reason": reason, "stopReason": stop_reason}
+                self._ending["error"] = error and to_json(error)
+            case events.JobEnded(_, outcome, reason):
+                self._ending |= {"outcome": outcome, "reason": reason}
+
+    def _note_call(self, patch: events.Tool) -> None:
+        if patch.tool_id not in self._calls and patch.title:
+            self._answer = None, self._answer[1]
+        call = self._calls[patch.tool_id] = patched(self._calls.get(patch.tool_id, patch), patch)
+        if call.status == "completed":
+            places = [item for item in call.content or [] if item.get("type") == "diff"]
+            places += call.locations or [] if call.kind in ("edit", "delete", "move") else []
+            self._edited.update(str(place["path"]) for place in places if "path" in place)
+            del self._calls[patch.tool_id]
+
+    def result(self, session: JsonObject, seen_by_git: set[str]) -> JsonObject:
+        """`seen_by_git` has paths from the repository's root. Tools add the files that git does not show."""
+        cwd, files = PurePosixPath(session["cwd"]), set(seen_by_git)
+        for path in (cwd / edited for edited in self._edited):
+            if seen_by_git.isdisjoint("/".join(path.parts[start:]) for start in range(len(path.parts))):
+                files.add(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
+        return {
+            **self._ending,
+            "text": "".join(self._answer[1]),
+            "turns": self._turns,
+            "provider": session["provider"],
+            "usage": session["usage"],
+            "filesChanged": sorted(files),
+            "denials": self._denials,
+        }

@@ -1,0 +1,1 @@
+"""Jobs: a prompt, and what to do until it is done. Start reading at `loop`."""

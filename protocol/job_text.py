@@ -1,0 +1,56 @@
+"""Words a job and its events for a person. The command line and editors show these."""
+
+import time
+
+from . import events
+from .jobs import Job
+from .text import clip
+
+_DAY = 24 * 3600
+_WHY = {
+    "check": "the check has failed",
+    "crash": "the agent or the daemon had stopped",
+    "usage_limit": "going on after the usage limit",
+}
+
+
+def local_time(when: float) -> str:
+    """A time of day, with its date unless that is within a day of now."""
+    return time.strftime("%H:%M" if abs(when - time.time()) < _DAY else "%b %d %H:%M", time.localtime(when))
+
+
+def progress(job: Job) -> str:
+    """Where the job is, in a few words."""
+    match job.state:
+        case "running":
+            return f"turn {job.turns} of {job.max_turns}"
+        case "checking":
+            return f"checks turn {job.turns} of {job.max_turns}"
+        case "waiting" if job.resumes_at:
+            return f"waits for the limit until {local_time(job.resumes_at)}"
+        case "ended":
+            return "done" if job.outcome == "done" else f"{job.outcome} ({job.reason})"
+    return job.state
+
+
+def as_notice(body: events.Body) -> events.Notice | None:
+    """A job's event as a notice, or None for any other event."""
+    match body:
+        case events.JobStarted(until=until, max_turns=max_turns):
+            goal = f", until this passes: {clip(until)}" if until else ""
+            return events.Notice("info", f"Job: turn 1 of {max_turns}{goal}")
+        case events.JobContinued(_, turn, max_turns, reason):
+            return events.Notice("info", f"Job: turn {turn} of {max_turns} ({_WHY.get(reason, reason)})")
+        case events.JobChecked(_, 0):
+            return events.Notice("info", "The check passed")
+        case events.JobChecked(_, status, output):
+            result = "did not finish" if status is None else f"failed with status {status}"
+            return events.Notice(
+                "warning", f"The check {result}", "\n".join(output.split("\n")[-10:]) or None
+            )
+        case events.JobPaused(_, _, until):
+            return events.Notice("warning", f"The job waits for the limit until {local_time(until)}")
+        case events.JobEnded(_, outcome, _, message):
+            severity = {"done": "info", "failed": "error"}.get(outcome, "warning")
+            return events.Notice(severity, f"Job {outcome}. {message}")
+    return None

@@ -1,0 +1,89 @@
+"""A job is a prompt, and what to do until it is done. These are its settings and its description."""
+
+from attrs import fields, frozen
+
+from .text import JsonObject, clip
+
+#: The longest check, in characters. The shell gets it as one argument, which Linux limits to 128 KiB.
+CHECK_CHARACTERS = 16 * 1024
+_MOST_STEPS = 32
+_LARGEST_BUDGET = 1e15
+
+
+@frozen(kw_only=True)
+class JobSettings:
+    #: A shell line, run in the session's directory after each completed turn. Status 0 ends the job.
+    until: str | None = None
+    max_turns: int = 10
+    #: Seconds from the job's start, checks and waits included.
+    max_time: float | None = None
+    #: Input and output tokens together.
+    max_tokens: int | None = None
+    #: In the currency of the session's `usage`.
+    max_cost: float | None = None
+    #: `fail`, `wait`, or the providers to hand over to, which `wait` may follow. A string may have commas.
+    on_limit: str | list[str] = "fail"
+    #: `fail` or `continue`.
+    on_crash: str = "fail"
+
+    @property
+    def limit_steps(self) -> list[str]:
+        steps = self.on_limit.split(",") if isinstance(self.on_limit, str) else self.on_limit
+        return [step.strip() for step in steps]
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The providers to hand over to, in order."""
+        return [step for step in self.limit_steps if step.lower() not in ("fail", "wait")]
+
+    @property
+    def waits(self) -> bool:
+        return self.limit_steps[-1].lower() == "wait"
+
+    def settings(self) -> JsonObject:
+        """The settings alone, as keyword arguments for another subclass."""
+        return {field.name: getattr(self, field.name) for field in fields(JobSettings)}
+
+    def check_settings(self) -> None:
+        """Raises `ValueError` with the end of a sentence that begins "The request"."""
+        budgets = {"Turns": self.max_turns, "Time": self.max_time, "Tokens": self.max_tokens}
+        for name, budget in (budgets | {"Cost": self.max_cost}).items():
+            if budget is not None and not 0 < budget <= _LARGEST_BUDGET:
+                raise ValueError(f"needs `max{name}` to be more than 0, and at most 10^15")
+        if self.until is not None and (not self.until.strip() or "\0" in self.until):
+            raise ValueError("needs `until` to be a shell command, or left out")
+        if len(self.until or "") > CHECK_CHARACTERS:
+            raise ValueError(f"needs `until` to be at most {CHECK_CHARACTERS} characters long; use a script")
+        if self.on_crash not in ("fail", "continue"):
+            raise ValueError(f"needs `onCrash` to be fail or continue, not `{clip(self.on_crash)}`")
+        steps = self.limit_steps
+        if (
+            not 0 < len(steps) <= _MOST_STEPS
+            or not all(steps)
+            or self.fallbacks[: len(steps) - 1] != steps[:-1]
+        ):
+            raise ValueError(
+                f"needs `onLimit` to be up to {_MOST_STEPS} providers, with fail or wait only last"
+            )
+
+
+@frozen(kw_only=True)
+class Job(JobSettings):
+    job_id: str
+    #: `running`, `checking`, `waiting` (for a usage limit), `stopping` or `ended`.
+    state: str
+    #: In Unix seconds, as is `resumesAt`.
+    started: float
+    #: The turns counted towards `maxTurns`, the current one included.
+    turns: int
+    #: The job's latest turn.
+    turn_id: str | None = None
+    resumes_at: float | None = None
+    #: As in `job.ended`, from when the job begins to stop.
+    outcome: str | None = None
+    reason: str | None = None
+    message: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state != "ended"

@@ -1,0 +1,117 @@
+"""For the simulation: a client that runs one job after another, and the audit of guarantee 12."""
+
+import json
+from collections import Counter, defaultdict
+
+import trio
+
+from support.crowd import Client, Line, Testimony
+
+
+def improvise(random):
+    """What an agent does with a job's prompt."""
+    ending = random.choice(
+        [[]] * 5
+        + [[["fail", -32603, "no", {"errorKind": "rate_limit"}]]] * 3
+        + [[["fail", -32603, "no", {"errorKind": "billing_error"}]], [["exit"]], [["sleep", 8]]]
+    )
+    return [["say", "."], ["sleep", random.random()], ["spend", 1], ["sleep", random.random()], *ending]
+
+
+class JobClient:
+    def __init__(self, daemon, random):
+        self.daemon, self.random, self.accepted = daemon, random, {}
+
+    async def add_session(self):
+        async with trio.open_nursery() as nursery:
+            websocket, yank = await self.daemon.dial(nursery)
+            nursery.start_soon((line := Line(websocket, None)).read)
+            self.id = (await line.call("session.create", provider="phantom", cwd="/"))["sessionId"]
+            nursery.cancel_scope.cancel()
+        yank()
+        self.daemon.phantoms.improvisers[self.id] = improvise
+        self.client = Client(Testimony(self.id, "/"), self.daemon.dial, self.random, pause=2)
+        self.daemon.nursery.start_soon(self.client.stay_connected)
+
+    async def work(self):
+        """Run jobs for as long as there is trouble, and see the last of them to its end."""
+        random, call = self.random, self.client.call
+        while self.daemon.phantoms.unruly:
+            key = f"task {len(self.accepted)}."
+            settings = {
+                "until": random.choice(["check", "check", None]),
+                "maxTurns": random.randint(1, 4),
+                "maxTime": random.choice([None, None, 4]),
+                "maxCost": random.choice([None, None, 2]),
+                "onLimit": random.choice(["fail", "wait", "spare", "spare,phantom,wait"]),
+                "onCrash": random.choice(["fail", "continue", "continue"]),
+            }
+            prompt = [{"type": "text", "text": key}]
+            while not (started := await call("job.start", prompt=prompt, key=key, **settings)):
+                await trio.sleep(0.5)
+            self.accepted[key] = started["jobId"]
+            if random.random() < 0.2:
+                await trio.sleep(random.random() * 3)
+                await call(random.choice(["job.cancel", "turn.cancel"]))
+            await self._see_to_its_end(started["jobId"])
+        while not await call("session.suspend"):
+            await trio.sleep(0.5)
+
+    async def _see_to_its_end(self, job_id):
+        while True:
+            with trio.move_on_after(30):
+                if await self.client.call("job.wait", jobId=job_id):
+                    return
+                await trio.sleep(0.5)
+                continue
+            # A turn may last for ever: its agent is frozen, or has no process slot. Nothing else may.
+            if (session := await self.client.call("session.get")) and session["turn"]:
+                await self.client.call("turn.cancel", turnId=session["turn"]["turnId"])
+
+    def audit(self, events):
+        phantoms, jobs, job, cost = self.daemon.phantoms, defaultdict(list), None, 0
+        for event in events:
+            if event["type"] == "usage":
+                assert cost <= event["cost"]["amount"] <= phantoms.spent[self.id], "12: cost adds up"
+                cost = event["cost"]["amount"]
+            elif event["type"] == "job.started":
+                assert job is None, "12: one job at a time"
+                job = event["jobId"]
+            if event["type"].startswith(("job.", "turn.")):
+                assert job and event.get("jobId", job) == job, "12: nothing of a job follows its end"
+                jobs[job].append(event | {"cost": cost})
+            job = None if event["type"] == "job.ended" else job
+        assert job is None, "12: a job always ends"
+        assert [(own[0]["key"], id) for id, own in jobs.items()] == list(self.accepted.items()), "12: once"
+
+        prompts = {e["turnId"]: e["prompt"][-1]["text"] for e in events if e["type"] == "turn.queued"}
+        delivered = iter([prompts[e["turnId"]] for e in events if e.get("delivered")])
+        heard = phantoms.prompts[self.id]
+        assert all(text in delivered for text in heard), "12: an agent hears each prompt once, in order"
+        assert all(heard.count(key) <= 1 for key in self.accepted), "12: a job's own prompt is never repeated"
+        assert not phantoms.checks, "10: no check outlives its job"
+        totals = Counter(e["type"] for e in events if e["type"] == "job.paused")
+        totals += Counter(e["code"] for e in events if e.get("code") == "handed_over")
+        return totals + Counter(map(_audit_job, jobs.values()))
+
+
+def _audit_job(own):
+    started, ended, story = own[0], own[-1], json.dumps(own, indent=1)
+    queued, endings, checks, continued = (
+        [event for event in own if event["type"] == type]
+        for type in ("turn.queued", "turn.ended", "job.checked", "job.continued")
+    )
+    assert ended["reason"] and ended["message"] and ended["reason"] != "internal", "12: it says why"
+    assert len(queued) == len(endings) == len(continued) + 1, "12: each of its turns has ended"
+    counted = [event["turn"] for event in continued if event["reason"] != "usage_limit"]
+    assert counted == list(range(2, len(counted) + 2)) and len(counted) < started["maxTurns"], story
+    for event in queued[1:]:
+        assert event["cost"] - started["cost"] < started.get("maxCost", 1e9), "12: no budget is reset"
+        assert event["time"] - started["time"] < started.get("maxTime", 1e9) + 0.1, "12: no budget is reset"
+    assert len(checks) <= sum(event["outcome"] == "completed" for event in endings), "12: one check a turn"
+    passed = [check["status"] for check in checks[-1:]] == [0]
+    if ended["outcome"] == "done":
+        assert endings[-1]["outcome"] == "completed" and passed == ("until" in started), story
+    else:
+        assert not passed, story
+    return f"job {ended['outcome']}"
