@@ -2,7 +2,7 @@
 
 A prompt that is a JSON list is a script: each item names a `do_` method and its arguments. Any
 other prompt runs the next script in the file `plan` or, with none left, is echoed. `agent.json`
-in the working directory overrides `SETTINGS` at each start, and the agent leaves its traces in that directory too.
+in the working directory overrides `SETTINGS` at each start, and the agent leaves its traces there too.
 """
 
 import fcntl

@@ -47,14 +47,14 @@ class JobClient:
                 "onCrash": random.choice(["fail", "continue", "continue"]),
             }
             prompt = [{"type": "text", "text": key}]
-            while not (started := await call("job.start", prompt=prompt, key=key, **settings)):
+            while not (started := await call("job.start", prompt=prompt, key=key, **settings)):  # noqa: ASYNC110
                 await trio.sleep(0.5)
             self.accepted[key] = started["jobId"]
             if random.random() < 0.2:
                 await trio.sleep(random.random() * 3)
                 await call(random.choice(["job.cancel", "turn.cancel"]))
             await self._see_to_its_end(started["jobId"])
-        while not await call("session.suspend"):
+        while not await call("session.suspend"):  # noqa: ASYNC110
             await trio.sleep(0.5)
 
     async def _see_to_its_end(self, job_id):

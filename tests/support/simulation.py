@@ -35,6 +35,7 @@ from turnkeeper.daemon.sessions.actor.resources import Resources
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
+from turnkeeper.providers.config.environment import Environment
 from turnkeeper.providers.holder.client import LINGER_SECONDS
 from turnkeeper.providers.holder.pool import open_holders
 from turnkeeper.providers.interface import Command
@@ -100,11 +101,15 @@ class UnevenDisk(Disk):
         return result
 
 
+class Providers(dict):
+    environment = Environment({})
+
+
 class InMemoryDaemon:
     def __init__(self, folder, nursery, random, **supervision):
         self.home, self.nursery, self.random = Home.at(folder), nursery, random
         self.phantoms = Phantoms(nursery, random)
-        providers = dict.fromkeys(["phantom", "spare"], AcpProvider(Command((sys.executable,), {}), ""))
+        providers = Providers.fromkeys(["phantom", "spare"], AcpProvider(Command((sys.executable,), {}), ""))
         server = config.Server("127.0.0.1", 1, frozenset())
         self.settings = config.Config(
             server, config.Supervision(**supervision), providers, jobs=config.JobTimes(1, 3)

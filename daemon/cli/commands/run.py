@@ -8,6 +8,7 @@ import click
 from attrs import evolve
 
 from ....protocol import methods as m
+from ....protocol.client import Client
 from ....protocol.convert import from_json
 from ....protocol.errors import Refused
 from ....protocol.job_text import progress
