@@ -83,6 +83,10 @@ def main():
             case "session/prompt":
                 SESSION["sessionId"] = message["params"]["sessionId"]
                 word, *numbers = message["params"]["prompt"][-1]["text"].split()
+                if word == "limited":
+                    data = {"turnkeeper/reason": "usage_limit", "resetsAt": time.time() + 3600}
+                    send(id=message["id"], error={"code": -32603, "message": "Later", "data": data})
+                    continue
                 result = {"stopReason": turn(word, *map(int, numbers))}
             case _:
                 result = {}

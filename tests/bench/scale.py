@@ -13,6 +13,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 
+import psutil
+
 from bench.rigs import Turnkeeper
 from support.daemon import prompt
 from turnkeeper.daemon import config
@@ -220,6 +222,22 @@ def restart():
         print(f"50 turns after kill -9: all live {median(times):.0f} ms after ready, worst {max(times):.0f}")
 
 
+def waiting_jobs():
+    with daemon() as rig:
+        line = rig.connect()
+        for _ in range(1000):
+            line.call(
+                "job.start", sessionId=(id := rig.create(line)), prompt=prompt("limited"), onLimit="wait"
+            )
+            while line.call("session.get", sessionId=id)["process"]:
+                time.sleep(0.005)
+        time.sleep(10)
+        before = rig.cpu()
+        time.sleep(30)
+        share, processes = (rig.cpu() - before) / 30, len(psutil.Process(rig.daemon.pid).children())
+        print(f"1,000 waiting jobs: {share:.3%} CPU, {rig.memory():.0f} MB, {processes} child processes")
+
+
 def rules():
     conditions = {"command": "tool{} run *", "path": "folder{}/**/*.key"}
     short = "cd src && grep -rn pattern lib docs | sort | head -20 > out.txt"
@@ -248,6 +266,6 @@ def rules():
 
 
 if __name__ == "__main__":
-    measures = [streaming, subscribers, storage, recovery, restart, rules]
+    measures = [streaming, subscribers, storage, recovery, restart, waiting_jobs, rules]
     for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
         measure()

@@ -69,8 +69,10 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
-    def _send(self, status, kind, body):
+    def _send(self, status, kind, body, headers=()):
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("content-type", kind)
         self.end_headers()
         self.wfile.write(body)
@@ -86,10 +88,10 @@ class _Handler(BaseHTTPRequestHandler):
         if not body.get("stream") and not path.endswith(":streamGenerateContent") and isinstance(reply, Say):
             reply = Error(404, "This model only streams.")
         if isinstance(reply, Error):
-            error = {"type": "invalid_request_error", "message": reply.message, "code": reply.status}
-            self._send(
-                reply.status, "application/json", json.dumps({"type": "error", "error": error}).encode()
-            )
+            plain = {"type": "invalid_request_error", "code": reply.status}
+            kind = plain if reply.type == "api_error" else {"type": reply.type}
+            error = {"type": "error", "error": {**kind, "message": reply.message}}
+            self._send(reply.status, "application/json", json.dumps(error).encode(), reply.headers.items())
             return
         if path.endswith("/messages"):
             data = stream("anthropic", reply, body["model"]).replace(b'"id": "m"', f'"id": "{id}"'.encode())

@@ -44,6 +44,7 @@ class Error:
     status: int
     message: str = "no"
     headers: dict = field(factory=dict)
+    type: str = "api_error"
 
 
 def _halves(text):
@@ -152,7 +153,7 @@ class Model:
         """The status, the headers, the body, and what to do after it."""
         reply = self._choose(path, headers, raw)
         if isinstance(reply, Error):
-            error = {"type": "error", "error": {"type": "api_error", "message": reply.message}}
+            error = {"type": "error", "error": {"type": reply.type, "message": reply.message}}
             return (
                 reply.status,
                 {"content-type": "application/json", **reply.headers},

@@ -1,0 +1,48 @@
+"""Real agents meet a usage limit."""
+
+import json
+import time
+
+import pytest
+
+from support import rig as rigs
+from support.daemon import prompt
+from support.model_server import Error, Say
+from support.recipes import RECIPES
+
+RESET = int(time.time()) + 5 * 3600
+_CLAUDE = {"status": "rejected", "reset": str(RESET), "representative-claim": "five_hour"}
+_CODEX = {"used-percent": "100", "window-minutes": "300", "reset-at": str(RESET)}
+LIMIT = Error(
+    429,
+    "Slow down",
+    {
+        "retry-after": "18000",
+        "x-should-retry": "false",
+        **{f"anthropic-ratelimit-unified-{name}": value for name, value in _CLAUDE.items()},
+        **{f"x-codex-primary-{name}": value for name, value in _CODEX.items()},
+    },
+    "usage_limit_reached",
+)
+
+
+@pytest.mark.agents("claude", "codex", "claude-acp", "codex-acp", "openai")
+def test_429_is_a_usage_limit(rig):
+    session = rig.session()
+    error = session.ended(session.start(rig.cue(LIMIT)))["error"]
+    assert error["reason"] == "usage_limit", error
+    # With an API key and no subscription, Claude Code does not pass the reset time on.
+    assert rig.name not in ("codex", "openai") or error["resetsAt"] >= RESET
+
+
+@pytest.mark.agents("claude")
+def test_job_is_handed_from_claude_to_codex_and_passes_its_check(tmp_path, name):
+    with rigs.rig(tmp_path, "claude", "codex") as rig:
+        session = rig.session(approve="all")
+        unlimited = rig.model.choose
+        rig.model.choose = lambda raw: LIMIT if "messages" in json.loads(raw) else unlimited(raw)
+        task = "The password is swordfish. " + rig.cue(Say(RECIPES["codex"].run("touch made")), "Made.")
+        session.call("job.start", prompt=prompt(task), until="test -e made", onLimit="codex")
+        assert session.wait("job.ended")["reason"] == "check_passed"
+        assert session.get()["provider"] == "codex" and "swordfish" in rig.model.requests[-1]
+        assert session.events.of("approval.resolved", by="approve:all")
