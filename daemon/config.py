@@ -20,7 +20,7 @@ from ..providers.registry import Registry, read_providers
 from .hooks.runner import Hook, read_hook
 from .policy.rules import Rule, read_rule
 from .policy.saved import read_saved
-from .workspaces.worktrees import WorktreeSettings
+from .workspaces.settings import WorktreeSettings
 
 _LONGEST_FILE = 1024 * 1024
 _HEARTBEAT_SECONDS = 30

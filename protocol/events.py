@@ -54,6 +54,8 @@ class TurnEnded:
     delivered: bool
     stop_reason: str | None = None
     error: Problem | None = None
+    #: The agent's own name for this place in its conversation, if it can fork the conversation there.
+    bookmark: str | None = None
 
     @property
     def cut_short(self) -> str | None:

@@ -25,6 +25,8 @@ class JobSettings:
     on_limit: str | list[str] = "fail"
     #: `fail` or `continue`.
     on_crash: str = "fail"
+    #: Once the work is done, land the session's worktree, with `until` as the check.
+    land: bool | None = None
 
     @property
     def limit_steps(self) -> list[str]:
@@ -70,7 +72,7 @@ class JobSettings:
 @frozen(kw_only=True)
 class Job(JobSettings):
     job_id: str
-    #: `running`, `checking`, `waiting` (for a usage limit), `stopping` or `ended`.
+    #: `running`, `checking`, `landing`, `waiting` (for a usage limit), `stopping` or `ended`.
     state: str
     #: In Unix seconds, as is `resumesAt`.
     started: float

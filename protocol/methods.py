@@ -10,7 +10,7 @@ from .environment import check_environment
 from .errors import Problem
 from .events import DetachedProcess, Usage
 from .jobs import Job, JobSettings
-from .limits import DENIAL_CHARACTERS, NAME_CHARACTERS
+from .limits import DENIAL_CHARACTERS, LANDING_CHARACTERS, NAME_CHARACTERS
 from .text import JsonObject
 
 SessionState: TypeAlias = Literal[
@@ -106,6 +106,8 @@ class ProviderList:
 class NewWorktree:
     name: str
     base: str | None = field(default=None, validator=_short)
+    #: Work on this existing branch. By default, a new branch is made, and named `name`.
+    branch: str | None = field(default=None, validator=_short)
 
 
 @frozen
@@ -144,7 +146,7 @@ class SessionCreate:
 
 @frozen
 class SessionFork:
-    """Makes a session in the same directory, whose agent gets a digest of the original session."""
+    """Makes a session with the original's conversation, in the same directory or in a new worktree."""
 
     method: ClassVar[str] = "session.fork"
     session_id: str
@@ -153,14 +155,80 @@ class SessionFork:
     config: JsonObject = field(factory=dict)
     key: str | None = field(default=None, validator=_key)
     approve: Approve = "ask"
+    #: Leave out all that came after this turn. Turns count from 1.
+    at: int | None = field(default=None, validator=_at_least(1))
+    #: The name of a new worktree and branch, which begin with the original's files and commits.
+    worktree: str | None = None
 
 
 @frozen
 class SessionDiff:
-    """The session's changes as a patch, against its worktree's base or else against HEAD."""
+    """The session's changes as a patch: since its worktree's merge base, or else since HEAD."""
 
     method: ClassVar[str] = "session.diff"
     session_id: str
+    #: Only what this turn changed. Turns count from 1, and only those whose prompt reached the agent.
+    turn: int | None = field(default=None, validator=_at_least(1))
+    #: Return `files` in place of the patch.
+    stat: bool | None = None
+    #: Include the content of binary files, and return `diffBase64` if the patch is not UTF-8.
+    exact: bool | None = None
+
+
+@frozen
+class SessionCheckpoints:
+    """The recorded states of a worktree session's files, oldest first."""
+
+    method: ClassVar[str] = "session.checkpoints"
+    session_id: str
+
+
+@frozen
+class SessionUndo:
+    """Records the present, then puts the files and the branch back. By default, it goes back one turn."""
+
+    method: ClassVar[str] = "session.undo"
+    session_id: str
+    #: Go back to before this turn.
+    turn: int | None = field(default=None, validator=_at_least(1))
+    #: Go to the checkpoint with this name.
+    to: str | None = None
+    #: Even if that takes back the work of another session that shares the worktree.
+    force: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.turn is not None and self.to is not None:
+            raise ValueError("takes `turn` or `to`, not both")
+
+
+@frozen
+class SessionRedo:
+    """Records the present, then reverses the last undo."""
+
+    method: ClassVar[str] = "session.redo"
+    session_id: str
+    force: bool = False
+
+
+@frozen
+class SessionLand:
+    """Merges the worktree's work, committed or not, into a branch. A client that hangs up cancels it."""
+
+    method: ClassVar[str] = "session.land"
+    session_id: str
+    #: By default, the branch that the worktree came from.
+    into: str | None = field(default=None, validator=_short)
+    squash: bool = False
+    #: A shell line that must succeed on the merged tree.
+    check: str | None = None
+    #: The commit's message.
+    message: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        # An unset shell variable would otherwise make a check that always passes.
+        for name, text in ("check", self.check), ("message", self.message):
+            if text is not None and (not text.strip() or "\0" in text or len(text) > LANDING_CHARACTERS):
+                raise ValueError(f"needs `{name}` to be text, of 1 to {LANDING_CHARACTERS} characters")
 
 
 @frozen
@@ -313,6 +381,8 @@ class SessionDelete:
     session_id: str
     #: Remove the worktree even if that destroys work.
     force: bool = False
+    #: Delete nothing, but be refused as the deletion would be.
+    dry_run: bool | None = None
 
 
 @frozen
@@ -501,6 +571,10 @@ Method: TypeAlias = (
     | SessionCreate
     | SessionFork
     | SessionDiff
+    | SessionCheckpoints
+    | SessionUndo
+    | SessionRedo
+    | SessionLand
     | SessionGet
     | SessionList
     | SessionWatch
@@ -561,7 +635,24 @@ class Worktree:
     branch: str
     #: The commit that the worktree was created from.
     base: str
+    #: The main checkout, or the folder of a bare repository.
     repository: str
+    #: The full name of the branch that the worktree came from, if it came from one.
+    base_ref: str | None = None
+    #: The branch was there before the worktree, and so is never deleted with it.
+    existing_branch: bool | None = None
+    #: In a bare repository: the checkout in which the session was started.
+    checkout: str | None = None
+
+    @property
+    def origin(self) -> str:
+        """The user's own folder that the worktree stands in for."""
+        return self.checkout or self.repository
+
+    @property
+    def creator_id(self) -> str:
+        """The id of the session that the worktree was made for."""
+        return self.path.rpartition("-")[2]
 
 
 @frozen

@@ -119,9 +119,68 @@ class SavedRules(TypedDict):
     path: str
 
 
+class ChangedFile(TypedDict):
+    path: str
+    #: Counts of lines. Both are null for a binary file.
+    added: int | None
+    removed: int | None
+
+
+class Unrecorded(TypedDict):
+    path: str
+    reason: str
+
+
 class Diff(TypedDict):
     diff: str
     truncated: bool
+    #: The commit that the files are compared with, and what it is in words.
+    base: str
+    baseName: str
+    #: The patch's exact bytes, if `diff` cannot hold them.
+    diffBase64: NotRequired[str]
+    files: NotRequired[list[ChangedFile]]
+    #: For a turn: the paths that its checkpoints left out.
+    unrecorded: NotRequired[list[Unrecorded]]
+
+
+class Checkpoint(TypedDict):
+    #: `before-N` or `after-N` for turn N, or `saved-N` for what an undo or a redo replaced.
+    name: str
+    description: str
+    time: float
+    turnId: str | None
+    #: The git commit whose tree has the files, and the commit that was checked out.
+    commit: str
+    head: str | None
+
+
+class Checkpoints(TypedDict):
+    checkpoints: list[Checkpoint]
+
+
+class Restored(TypedDict):
+    checkpoint: Checkpoint
+    #: The name of the checkpoint that holds what was replaced.
+    saved: str
+    files: list[str]
+    #: The paths that were left as they are.
+    unrestored: list[Unrecorded]
+
+
+class Landed(TypedDict):
+    #: `landed` or `unchanged`. Or, with nothing changed: `conflict`, `unfinished` (a merge or rebase in the
+    #: worktree), `blocked` (by unsaved changes in the branch's checkout), `commit_failed` or `check_failed`.
+    outcome: str
+    message: str
+    branch: str
+    commit: str | None
+    #: The files that conflict or are in the way, or else those that the work changes.
+    files: list[str]
+    #: The end of what the failed check or commit printed.
+    output: str
+    #: A prompt that asks the agent to put the failure right.
+    prompt: str | None
 
 
 class Deleted(TypedDict):
@@ -202,6 +261,10 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionDiff: Diff,
     m.RuleTest: Verdict,
     m.RuleSave: SavedRules,
+    m.SessionCheckpoints: Checkpoints,
+    m.SessionUndo: Restored,
+    m.SessionRedo: Restored,
+    m.SessionLand: Landed,
     m.SessionConfigure: m.Session,
     m.SessionEnvironment: Environment,
     m.SessionSetEnvironment: EnvironmentSet,

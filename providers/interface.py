@@ -36,6 +36,9 @@ class Opening:
     #: The usage that was last reported for the conversation to resume. Add to it if the agent reports only
     #: each turn's tokens. A new conversation counts from zero: the session adds its conversations up.
     usage: events.Usage | None = None
+    #: A `Finished.bookmark` from another session. Begin with a copy of that conversation up to there, and
+    #: report it as resumed.
+    fork_at: str | None = None
 
 
 # Orders
@@ -182,6 +185,8 @@ class Finished:
     stderr: str | None = None
     #: If a cancel came just as a tool started, this agent may have left the tool running.
     may_miss_new_tools: bool = False
+    #: Names the end of this turn for `Opening.fork_at`, if the agent can fork its conversation.
+    bookmark: str | None = None
 
 
 @frozen

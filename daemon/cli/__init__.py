@@ -31,9 +31,15 @@ _SECTIONS = {
         "web": "commands.web:web",
         "inspect": "commands.listing:inspect",
         "logs": "commands.history:logs",
-        "diff": "commands.history:diff",
         "export": "commands.history:export",
         "wait": "commands.control:wait",
+    },
+    "Review the work": {
+        "diff": "commands.diff:diff",
+        "checkpoints": "commands.undo:checkpoints",
+        "undo": "commands.undo:undo",
+        "redo": "commands.undo:redo",
+        "land": "commands.land:land",
     },
     "Manage sessions": {
         "cancel": "commands.control:cancel",

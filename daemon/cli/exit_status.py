@@ -78,7 +78,7 @@ def _explain(exc: Exception) -> int:
             return 0  # The reader of stdout wants no more, as with `head`.
         case Refused(code=jsonrpc.METHOD_NOT_FOUND):
             remark(*error_lines("The daemon is older than this command. Run `turnkeeper daemon restart`."))
-        case Refused(code=jsonrpc.INVALID_PARAMS) if "params has no field called" in str(exc):
+        case Refused(code=jsonrpc.INVALID_PARAMS) if "has no field called" in str(exc):
             remark(*error_lines("The daemon is older than this command. Run `turnkeeper daemon restart`."))
         case Refused():
             remark(*error_lines(str(exc), exc.stderr))

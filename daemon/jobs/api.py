@@ -52,6 +52,8 @@ class Jobs:
     async def start(self, request: m.JobStart) -> str:
         """Returns the job's id, once the job and its first prompt are on disk."""
         session = self._sessions.get(request.session_id)
+        if request.land and session.worktree is None:
+            raise Refused(Reason.INVALID_PARAMS, "Only a session that has a worktree can land its work.")
         if request.fallbacks:
             names = [self._sessions.usable_provider(session.session_id, name) for name in request.fallbacks]
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])

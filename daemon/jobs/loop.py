@@ -1,6 +1,7 @@
 """A job's decisions: the job and the facts about its session in, one action out. No I/O.
 
     running --(the turn completes)--> checking --(the check fails)--> running
+    checking --(the check passes)---> landing, if the job is to land --> ended
     running --(a usage limit)-------> waiting --(a provider is free)--> running
     running --(a crash)-------------> running
     running --(Stop, or a budget)---> stopping --(the turn has ended)--> ended
@@ -19,7 +20,20 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.jobs import Job
 from ...protocol.text import clip
 from . import budgets, limits, prompts
-from .values import Action, CancelTurn, Checked, Facts, HandOver, Notes, Prompt, Record, RunCheck, Wait
+from .values import (
+    Action,
+    CancelTurn,
+    Checked,
+    Facts,
+    HandOver,
+    Land,
+    Landed,
+    Notes,
+    Prompt,
+    Record,
+    RunCheck,
+    Wait,
+)
 
 #: A shell's statuses for a command that is not executable, and for one that is not found.
 _CANNOT_RUN = (126, 127)
@@ -39,6 +53,8 @@ def decide(job: Job, notes: Notes, facts: Facts) -> Action:
         return _stop(job, notes, facts, "cancelled", "stopped", "It was stopped.")
     if job.state == "checking":
         return _while_checking(job, notes, facts)
+    if job.state == "landing":
+        return _while_landing(job, notes, facts)
     if job.state == "running" and facts.ended:
         return _after_turn(job, notes, facts, facts.ended)
     if used_up := budgets.used_up(job, notes, facts):
@@ -94,13 +110,13 @@ def _after_completion(job: Job, notes: Notes, facts: Facts, ended: events.TurnEn
         return Record(evolve(job, state="checking"), notes, notices)
     if ended.cut_short:
         return end(job, notes, "failed", "cut_short", ended.cut_short, notices)
-    return end(job, notes, "done", "completed", "Its turn completed.", notices)
+    return _done(job, notes, "completed", "Its turn completed.", notices)
 
 
 def _while_checking(job: Job, notes: Notes, facts: Facts) -> Action:
     assert job.until
-    if facts.checked:
-        return _after_check(job, notes, facts, job.until, facts.checked)
+    if isinstance(facts.result, Checked):
+        return _after_check(job, notes, facts, job.until, facts.result)
     # A check costs no tokens, so only the budget of time can cut it short.
     if facts.now >= (deadline := budgets.deadline(job)) and (used_up := budgets.used_up(job, notes, facts)):
         return end(job, notes, "exhausted", *used_up)
@@ -110,11 +126,26 @@ def _while_checking(job: Job, notes: Notes, facts: Facts) -> Action:
 def _after_check(job: Job, notes: Notes, facts: Facts, line: str, checked: Checked) -> Record:
     result = [events.JobChecked(job.job_id, checked.status, checked.output)]
     if checked.status == 0:
-        return end(job, notes, "done", "check_passed", f"Its check passed after turn {job.turns}.", result)
+        return _done(job, notes, "check_passed", f"Its check passed after turn {job.turns}.", result)
     if checked.status in _CANNOT_RUN or (checked.status is None and not checked.timed_out):
         cause = clip(checked.output.rpartition("\n")[2], 500)
         return end(job, notes, "failed", "check_unusable", f"Its check cannot be run: {cause}", result)
     return _next_turn(job, notes, facts, "check", prompts.after_a_failed_check(line, checked), result)
+
+
+def _done(job: Job, notes: Notes, reason: str, message: str, before: Sequence[events.Body]) -> Record:
+    if job.land:
+        return Record(evolve(job, state="landing"), notes, before)
+    return end(job, notes, "done", reason, message, before)
+
+
+def _while_landing(job: Job, notes: Notes, facts: Facts) -> Action:
+    match facts.result:
+        case Landed(True, message):
+            return end(job, notes, "done", "landed", message)
+        case Landed(False, message):
+            return end(job, notes, "failed", "not_landed", f"Its work is done, but did not land. {message}")
+    return Wait() if facts.busy else Land()
 
 
 def _after_limit(job: Job, notes: Notes, facts: Facts, problem: Problem) -> Record:

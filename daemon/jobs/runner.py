@@ -1,6 +1,7 @@
 """The task that runs a session's job: it gathers the facts, asks `loop` what to do, and does that."""
 
 import logging
+import shlex
 import time
 from collections.abc import Callable
 from typing import assert_never
@@ -13,10 +14,24 @@ from ...protocol import methods as m
 from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Reason, Refused, first_cause
 from ...protocol.jobs import Job
+from ..changes.land import land
 from ..config import JobTimes
 from ..sessions.api import Bug, RecordJob, Sessions
 from . import loop
-from .values import Action, CancelTurn, Checked, Facts, HandOver, Notes, Record, RunCheck, Spent, Wait
+from .values import (
+    Action,
+    CancelTurn,
+    Checked,
+    Facts,
+    HandOver,
+    Land,
+    Landed,
+    Notes,
+    Record,
+    RunCheck,
+    Spent,
+    Wait,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +55,7 @@ class Runner:
         self._id = session_id
         self._times = times
         self._woken = trio.Event()
-        self._checked: Checked | None = None
+        self._result: Checked | Landed | None = None
         #: The id of the job that a client has asked to stop.
         self.stopped: str | None = None
 
@@ -86,7 +101,7 @@ class Runner:
             has_process=session.process is not None and session.process.state == "ready",
             archived=session.state == "archived",
             stop_asked=self.stopped == job.job_id,
-            checked=self._checked if job.state == "checking" else None,
+            result=self._result,
             limit_retry=self._times().limit_retry,
         )
         if session.queue_held and (own := m.Turn(job.turn_id or "")) in session.queue:
@@ -104,8 +119,8 @@ class Runner:
                 if suspend:
                     await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
                 await self._sleep(until)
-            case RunCheck():
-                await self._check(job, notes, action)
+            case RunCheck() | Land():
+                await self._while_wanted(job, notes, action)
             case CancelTurn():
                 await self._sessions.cancel(m.TurnCancel(self._id, job.turn_id))
             case HandOver(provider):
@@ -127,18 +142,33 @@ class Runner:
             turn = m.TurnStart(self._id, prompt.blocks(quoted), turn_key(job_id, record.notes.prompts))
         step = RecordJob(record.job, to_json(record.notes), record.events, turn, record.release_queue)
         await self._sessions.record_job(self._id, step).wait()
-        self._checked = None
+        self._result = None
 
-    async def _check(self, job: Job, notes: Notes, check: RunCheck) -> None:
+    async def _while_wanted(self, job: Job, notes: Notes, action: RunCheck | Land) -> None:
         async def kill_when_unwanted(scope: trio.CancelScope) -> None:
             # Another client's turn delays the start of a check, but does not end one that has begun.
-            while loop.decide(job, notes, evolve(self._facts(job), busy=False)) == check:
+            while loop.decide(job, notes, evolve(self._facts(job), busy=False)) == action:
                 self._woken = trio.Event()
-                await self._sleep(check.until)
+                await self._sleep(action.until)
             scope.cancel()
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(kill_when_unwanted, nursery.cancel_scope)
-            outcome = await self._sessions.run_shell(self._id, check.line, self._times().check_timeout)
-            self._checked = Checked(outcome.status, outcome.complaint, outcome.timed_out)
+            self._result = await (
+                self._check(action.line) if isinstance(action, RunCheck) else self._land(job)
+            )
             nursery.cancel_scope.cancel()
+
+    async def _check(self, line: str) -> Checked:
+        outcome = await self._sessions.run_shell(self._id, line, self._times().check_timeout)
+        return Checked(outcome.status, outcome.complaint, outcome.timed_out)
+
+    async def _land(self, job: Job) -> Landed:
+        try:
+            result = await land(self._sessions, m.SessionLand(self._id, check=job.until))
+        except Refused as refusal:
+            return Landed(False, str(refusal))
+        if result["prompt"] is None:
+            return Landed(result["outcome"] in ("landed", "unchanged"), result["message"])
+        send = f"turnkeeper send {self._id} {shlex.quote(result['prompt'])}"
+        return Landed(False, f"{result['message']} To have the agent resolve it:\n{send}")

@@ -51,6 +51,12 @@ class Checked:
     timed_out: bool = False
 
 
+@frozen
+class Landed:
+    succeeded: bool
+    message: str
+
+
 @frozen(kw_only=True)
 class Facts:
     """The session as it is now. Times are in Unix seconds."""
@@ -68,8 +74,8 @@ class Facts:
     held: Literal["first", "behind"] | None = None
     archived: bool = False
     stop_asked: bool = False
-    #: The result of `RunCheck`, until a `Record` has been committed.
-    checked: Checked | None = None
+    #: The result of `RunCheck` or `Land`, until a `Record` has been committed.
+    result: Checked | Landed | None = None
     limit_retry: float = 60
 
 
@@ -86,6 +92,11 @@ class Wait:
 class RunCheck:
     line: str
     #: When to decide again, if the check is still running.
+    until: float = math.inf
+
+
+@frozen
+class Land:
     until: float = math.inf
 
 
@@ -126,4 +137,4 @@ class Record:
     release_queue: bool = False
 
 
-Action: TypeAlias = Wait | RunCheck | CancelTurn | HandOver | Record
+Action: TypeAlias = Wait | RunCheck | Land | CancelTurn | HandOver | Record

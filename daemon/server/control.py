@@ -18,6 +18,7 @@ from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
+from ..changes.api import Changes
 from ..jobs.api import Jobs
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
@@ -41,6 +42,7 @@ class DaemonControl:
         self._supervisor = supervisor
         self.sessions = Sessions(supervisor, home)
         self.jobs = Jobs(self.sessions, lambda: self.settings.jobs)
+        self.changes = Changes(self.sessions)
         self.access = access
         #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()

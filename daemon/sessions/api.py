@@ -20,6 +20,7 @@ from ...protocol.jobs import Job
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ...providers.config.command import CannotStart, locate
+from ...providers.config.environment import Environment
 from ...providers.interface import Command
 from ...providers.registry import Registry, no_such_provider
 from ..store.pages import Page
@@ -29,16 +30,17 @@ from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import HandOver, RecordJob, UseEnvironment, UseMcpServers
+from .core.inputs import HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
 from .core.timeouts import can_be_suspended
 from .create import Creator
 from .follow import Cursor
+from .fork_point import no_such_turn_number
 from .rules import Rules
 from .supervisor import Bug, Supervisor
 from .truncate import page_as_json
 
-__all__ = ["Bug", "Cursor", "Page", "Pending", "RecordJob", "Sessions", "page_as_json"]
+__all__ = ["Bug", "Cursor", "Page", "Pending", "RecordJob", "Sessions", "no_such_turn_number", "page_as_json"]
 
 
 class Sessions:
@@ -51,6 +53,7 @@ class Sessions:
         self._changing_environment = trio.StrictFIFOLock()
         #: Each is called with every `turn.cancel`, just after the session's mailbox has it.
         self.stop_listeners: list[Callable[[m.TurnCancel], None]] = []
+        self.workspaces = supervisor.workspaces
 
     # Changing a session
 
@@ -88,6 +91,11 @@ class Sessions:
             raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot start. {exc}") from None
         return name
 
+    async def note(self, session_id: str, notice: events.Notice, for_agent: str | None = None) -> None:
+        """Record a notice, and give the agent `for_agent` with its next prompt. A failure is only logged."""
+        with self._supervisor.containing(session_id):
+            await self._supervisor.ask(session_id, Note(notice, for_agent)).wait()
+
     async def suspend_if_idle(self, session_id: str) -> None:
         if can_be_suspended(self._supervisor.state(session_id)):
             await self.change(m.SessionSuspend(session_id, spare_detached=True))
@@ -106,9 +114,11 @@ class Sessions:
 
     # The environment
 
-    def environment(self, session_id: str) -> dict[str, str]:
-        """The whole environment for a program that runs for the session, such as a check."""
-        return environment.session_environment(self._resources, self._profile(session_id))
+    def environment(self, session_id: str) -> Environment:
+        """For a program that runs for the session, such as a check. It has no provider's keys or `env`."""
+        return environment.resolve(
+            self._resources, environment.load(self._resources, self._profile(session_id))
+        )
 
     def describe_environment(self, session_id: str) -> JsonObject:
         profile = self._profile(session_id)
@@ -228,7 +238,7 @@ class Sessions:
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment. `complaint` ends its output."""
-        command = Command(("/bin/sh", "-c", f"exec >&2; {line}"), self.environment(session_id))
+        command = Command(("/bin/sh", "-c", f"exec >&2; {line}"), self.environment(session_id).variables())
         return await run_program.run(self._resources.trees, command, self._profile(session_id).cwd, seconds)
 
     # Events
@@ -296,9 +306,12 @@ class Sessions:
         agent = self._resources.agents.get(session_id)
         return (await agent.stderr() if agent else None) or ""
 
-    async def diff(self, session_id: str) -> tuple[str, bool]:
-        """The session's changes as a patch, and whether the patch is cut short."""
-        profile = self._supervisor.state(session_id).profile
-        return await self._supervisor.worktrees.diff(
-            profile.cwd, profile.worktree.base if profile.worktree else None
-        )
+    def turns(self, session_id: str) -> list[str]:
+        """The ids of the turns whose prompts reached the agent, in order. The first is turn 1."""
+        running = self._supervisor.state(session_id, with_tools=False).heard_turn_id
+        return list(dict.fromkeys(filter(None, [*self._journal.delivered_turns(session_id), running])))
+
+    def in_same_worktree(self, session_id: str) -> list[str]:
+        """The sessions that work in this session's worktree, itself included."""
+        path = self._journal.worktree_path(session_id)
+        return self._journal.working_in(path) if path else []

@@ -21,11 +21,14 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
 from ...protocol.text import JsonObject, clip
 from ...providers.registry import no_such_provider
+from ..workspaces.snapshots import Snapshot
+from . import new_worktree
 from .actor import digest, environment, files, snapshot
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core.inputs import Discard, Open
 from .core.state import Profile, State
+from .fork_point import ForkPoint
 from .supervisor import Damaged, Supervisor
 
 
@@ -35,8 +38,9 @@ class _Draft:
     mcp_servers: list[JsonObject]
     environment: StoredEnvironment
     worktree: NewWorktree | None = None
-    #: For a fork: the session that it continues, and the events that it begins with.
-    original: State | None = None
+    #: For a fork: where it leaves its original, the files of its new worktree, and its first events.
+    fork: ForkPoint | None = None
+    files: Snapshot | None = None
     prologue: Sequence[events.Body] = ()
     defer_if_crowded: bool = False
 
@@ -49,7 +53,7 @@ class Creator:
     def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
         self._supervisor = supervisor
         self._resources = supervisor.resources
-        self._worktrees = supervisor.worktrees
+        self._worktrees = supervisor.workspaces.worktrees
         self._worktree_folder = worktree_folder
         #: The creations under way that have a key, each with its fingerprint and the scope that ends it.
         self._keyed: dict[str, tuple[str, Pending, trio.CancelScope]] = {}
@@ -144,15 +148,21 @@ class Creator:
             chosen=_chosen(old.chosen | request.config)
             if profile.provider == old.provider
             else profile.chosen,
-            worktree=old.worktree,
+            worktree=old.worktree if request.worktree is None else None,
             forked_from=old.id,
-            files=old.files,
+            files=old.files if request.at is None else [],
         )
         servers = files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else []
-        return _Draft(State(profile, provisional=True), servers, stored, original=original)
+        fork = ForkPoint.find(self._resources.journal, original, request)
+        fork_at = fork.bookmark if profile.provider == old.provider else None
+        state = State(profile, provisional=True, fork_at=fork_at, notes=fork.notes(request))
+        worktree = None if request.worktree is None else NewWorktree(request.worktree)
+        return _Draft(state, servers, stored, worktree, fork=fork)
 
-    async def _inherit(self, draft: _Draft, original: State) -> None:
-        journal, id = self._resources.journal, original.profile.id
+    async def _inherit(self, draft: _Draft, fork: ForkPoint) -> None:
+        journal, original, id = self._resources.journal, fork.original, fork.original.profile.id
+        if draft.worktree:
+            draft.files = await fork.files(self._supervisor.workspaces)
         told = await digest.conversation(journal, original, original.heard_turn_id)
         journal.require(id)  # If the session was deleted meanwhile, only part of it has been read.
         notice = events.Notice("info", f"Forked from session {id}", told or None, digest.FORKED)
@@ -166,8 +176,8 @@ class Creator:
         session_id = draft.state.profile.id
         outcome: object = Refused(Reason.BUSY, "The creation was cancelled. Ask again.")
         try:
-            if draft.original:
-                await self._inherit(draft, draft.original)
+            if draft.fork:
+                await self._inherit(draft, draft.fork)
             await self._store(draft, key, fingerprint)
             with wanted:
                 await self._open(draft)
@@ -208,6 +218,7 @@ class Creator:
             place = self._resources.unattended.worktrees.folder or self._worktree_folder
             async with self._worktrees.lock:
                 worktree, cwd = await self._worktrees.plan(draft.worktree, profile.cwd, place, profile.id)
+                worktree = draft.fork.rebased(worktree) if draft.fork else worktree
                 # Store the session first, so that a restart knows which worktree to remove.
                 await store(evolve(profile, cwd=cwd, worktree=worktree))
                 await self._worktrees.add(worktree)
@@ -228,15 +239,36 @@ class Creator:
         if profile.has_environment:
             await environment.store(self._resources, profile.id, draft.environment)
         if draft.worktree and profile.worktree:
+            workspaces, settings = self._supervisor.workspaces, self._resources.unattended.worktrees
+            original = draft.fork.original.profile.worktree if draft.fork else None
             variables = environment.resolve(self._resources, draft.environment)
-            await self._worktrees.set_up(profile.worktree, self._resources.unattended.worktrees, variables)
+            notices = await new_worktree.prepare(
+                workspaces, profile.worktree, settings, variables, draft.files, original
+            )
+            draft.prologue = [*draft.prologue, *notices]
         await self._supervisor.ask(profile.id, Open(draft.prologue, draft.defer_if_crowded)).wait()
 
     async def delete(self, request: SessionDelete) -> str | None:
         """Returns once the session's space is free. The session itself is gone much sooner."""
+        if request.dry_run:
+            with suppress(Damaged):
+                await self._require_no_work(request)
+            return None
         kept = await self._erase(request)
         await self._supervisor.purge(request.session_id).wait()
         return kept
+
+    async def _require_no_work(self, request: SessionDelete) -> None:
+        worktree = self._supervisor.state(request.session_id, with_tools=False).profile.worktree
+        alone = worktree and self._resources.journal.working_in(worktree.path) == [request.session_id]
+        if (
+            worktree
+            and alone
+            and not request.force
+            and (work := await self._worktrees.work_at_risk(worktree))
+        ):
+            message = f"The worktree {worktree.path} has {work.rstrip('.')}."
+            raise Refused(Reason.UNSAVED_WORK, f"{message} Land the work, or delete by force.")
 
     async def _erase(self, request: SessionDelete) -> str | None:
         session_id = request.session_id
@@ -247,17 +279,7 @@ class Creator:
             # A damaged session has no actor, and so no process: start-up killed any earlier one.
             await self._resources.journal.erase(session_id)
             return kept
-        alone = worktree and self._resources.journal.working_in(worktree.path) == [session_id]
-        if (
-            worktree
-            and alone
-            and not request.force
-            and (work := await self._worktrees.work_at_risk(worktree))
-        ):
-            message = (
-                f"The worktree {worktree.path} has {work.rstrip('.')}. Merge the work, or delete by force."
-            )
-            raise Refused(Reason.UNSAVED_WORK, message)
+        await self._require_no_work(request)
         if worktree is None:
             await self._supervisor.ask(session_id, request).wait()
             return None
@@ -268,7 +290,9 @@ class Creator:
 
     async def _delete_with(self, worktree: Worktree, request: SessionDelete, done: Pending) -> None:
         try:
-            async with self._supervisor.removals.owing(worktree, force=request.force):
+            async with self._supervisor.workspaces.removals.owing(
+                worktree, request.session_id, force=request.force
+            ):
                 await self._supervisor.ask(request.session_id, request).wait()
             done.settle(None)
         except Exception as exc:

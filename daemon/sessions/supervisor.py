@@ -7,6 +7,7 @@ its agent is killed, and a new actor starts from what the journal holds.
 import logging
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 
 import trio
 
@@ -16,10 +17,10 @@ from ...providers.holder.remote_agent import RemoteAgent
 from ...providers.process.manager import session_of, tree_name
 from ..hooks.runner import Notifier
 from ..store.journal import StorageFailed
-from ..workspaces.cleanup import Removals
-from ..workspaces.worktrees import Worktrees
+from ..workspaces.services import Workspaces
 from .actor import files, snapshot
 from .actor.actor import Actor
+from .actor.checkpointer import Checkpointer
 from .actor.mailbox import Mailbox, Pending
 from .actor.resources import Resources
 from .core.inputs import Adopt, Drain, Leave, Open, RecordJob, Recover, Request, Shutdown
@@ -53,8 +54,9 @@ class Supervisor:
         self._mailboxes: dict[str, Mailbox] = {}
         self._purges: dict[str, Pending] = {}
         self._notifier = Notifier(resources.trees, nursery)
-        self.worktrees = Worktrees(resources.trees)
-        self.removals = Removals(resources.folders, resources.journal, self.worktrees)
+        self.workspaces = Workspaces(
+            resources.trees, resources.journal, resources.folders, lambda: resources.unattended.worktrees
+        )
         self._draining = self._closing = False
 
     @property
@@ -131,7 +133,9 @@ class Supervisor:
         problem = None
         try:
             async with trio.open_nursery() as nursery:
-                await Actor(self.state(session_id), mailbox, self.resources, self._notifier, nursery).run(
+                state, ask = self.state(session_id), partial(self.ask, session_id)
+                checkpointer = Checkpointer(self.workspaces.checkpoints, self.nursery, ask)
+                await Actor(state, mailbox, self.resources, self._notifier, checkpointer, nursery).run(
                     earlier
                 )
                 nursery.cancel_scope.cancel()
@@ -183,10 +187,10 @@ class Supervisor:
         for session_id in (others := [id for id in resources.journal.wakeful() if id not in adoptions]):
             with self.containing(session_id):
                 if worktree := self.state(session_id).unused_worktree:
-                    await self.worktrees.discard(worktree)
+                    await self.workspaces.worktrees.discard(worktree)
         keep, versions = resources.supervision.orphan_timeout > 0, resources.holders.incompatible
         await self._ask_each({id: Recover(None, keep, versions.get(id)) for id in others})
-        await self.removals.resume()
+        await self.workspaces.resume()
 
     async def _claim_agents(self) -> dict[str, Adopt]:
         """Give each held agent to its session, and kill those of which the journal knows nothing."""

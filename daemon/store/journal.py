@@ -373,13 +373,23 @@ class Journal:
             return Event.from_json(json.loads(body))
         return None
 
-    def last_ended(self, session_id: str, count: int) -> list[str]:
+    def delivered_turns(self, session_id: str) -> list[str]:
+        """The ids of the ended turns whose prompts reached the agent, oldest first."""
+        sql = """
+            SELECT name FROM landmarks INDEXED BY endings JOIN events USING (session, seq)
+            WHERE session = ? AND kind = 'turn.ended'
+                AND CASE WHEN json_valid(body) THEN json_extract(body, '$.delivered') END
+            ORDER BY seq
+        """
+        return [name for (name,) in self._rows(sql, session_id)]
+
+    def last_ended(self, session_id: str, count: int, before: int = NO_LIMIT) -> list[str]:
         """The ids of the last few turns to end, newest first."""
         sql = """
             SELECT name FROM landmarks INDEXED BY endings WHERE session = ? AND kind = 'turn.ended'
-            ORDER BY seq DESC LIMIT ?
+            AND seq < ? ORDER BY seq DESC LIMIT ?
         """
-        return [name for (name,) in self._rows(sql, session_id, count)]
+        return [name for (name,) in self._rows(sql, session_id, before, count)]
 
     def has(self, session_id: str, kind: str, name: str) -> bool:
         """Whether `find` would find an event. This does not read the event."""

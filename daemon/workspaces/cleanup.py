@@ -1,4 +1,4 @@
-"""Removes deleted sessions' worktrees. Each removal is noted in a file first, so a restart can finish it."""
+"""Removes deleted sessions' checkpoints and worktrees. Each removal is noted, for a restart to finish."""
 
 import logging
 import secrets
@@ -14,48 +14,59 @@ from ...protocol.methods import Worktree
 from ...protocol.text import dumps, loads
 from ..store.journal import Journal
 from ..system.home_files import write_atomically
+from .checkpoints import CheckpointStore
 from .worktrees import Worktrees
 
 logger = logging.getLogger(__name__)
 
 
-def _read(note: Path) -> Worktree | None:
+def _read(note: Path) -> tuple[Worktree, str | None] | None:
     try:
-        return from_json(loads(note.read_text("utf-8")), Worktree)
+        return from_json(fields := loads(note.read_text("utf-8")), Worktree), fields.get("sessionId")
     except Exception as exc:  # cattrs raises many kinds of exception.
         logger.warning("Cannot read %s (%s), so a worktree may be left behind. Delete the file.", note, exc)
         return None
 
 
 class Removals:
-    def __init__(self, folder: Path, journal: Journal, worktrees: Worktrees) -> None:
+    def __init__(
+        self, folder: Path, journal: Journal, worktrees: Worktrees, checkpoints: CheckpointStore
+    ) -> None:
         self._folder = folder
         self._journal = journal
         self._worktrees = worktrees
+        self._checkpoints = checkpoints
 
     @asynccontextmanager
-    async def owing(self, worktree: Worktree, *, force: bool) -> AsyncIterator[None]:
-        """Remove the worktree after the block, if by then no session works there."""
+    async def owing(self, worktree: Worktree, session_id: str, *, force: bool) -> AsyncIterator[None]:
+        """After the block, remove the session's checkpoints, and the worktree if no session works there."""
         note = self._folder / f"removal-{secrets.token_hex(6)}.json"
         with suppress(OSError):  # On a full disk, deleting must still work.
-            await trio.to_thread.run_sync(write_atomically, note, dumps(to_json(worktree)))
+            await trio.to_thread.run_sync(
+                write_atomically, note, dumps(to_json(worktree) | {"sessionId": session_id})
+            )
         try:
             yield
         except Refused:
             note.unlink(missing_ok=True)
             raise
-        await self._remove_if_unused(note, worktree, force=force)
+        await self._remove_if_unused(note, worktree, session_id, force=force)
 
     async def resume(self) -> None:
         """Finish the noted removals. None is forced: the user may have worked in the worktree since."""
         for note in self._folder.glob("removal-*.json"):
             try:
-                if worktree := _read(note):
-                    await self._remove_if_unused(note, worktree, force=False)
+                if noted := _read(note):
+                    await self._remove_if_unused(note, *noted, force=False)
             except Exception:
                 logger.exception("The removal noted in %s failed. The next start tries it again.", note)
 
-    async def _remove_if_unused(self, note: Path, worktree: Worktree, *, force: bool) -> None:
+    async def _remove_if_unused(
+        self, note: Path, worktree: Worktree, session_id: str | None, *, force: bool
+    ) -> None:
+        if session_id and not self._journal.holds(session_id):
+            with suppress(Refused):  # The repository may be gone.
+                await self._checkpoints.forget(worktree, session_id)
         if not self._journal.working_in(worktree.path):
             # `remove` checks again for unsaved work, which the agent may have added before it was stopped.
             await self._worktrees.remove(worktree, force=force)

@@ -75,6 +75,8 @@ class _Turn:
     #: Claude has finished with the prompt, so the next `result` is the last chance to end the turn.
     done: bool = False
     stopping: bool = False
+    #: The uuid of Claude's latest message in the main conversation.
+    last_message: str | None = None
     #: The background tasks that this turn started, and that still run.
     tasks: set[str] = attribute(factory=set)
 
@@ -100,16 +102,22 @@ def _server(server: JsonObject) -> JsonObject:
     return {"command": server["command"], "args": server["args"], "env": shapes.by_name(server["env"])}
 
 
+def _forking(bookmark: str) -> tuple[str, ...]:
+    conversation, _, message = bookmark.partition(" ")
+    return f"--resume={conversation}", f"--resume-session-at={message}", "--fork-session"
+
+
 class ClaudeTranslator:
     def __init__(self, opening: Opening, sign_in: str = "") -> None:
         self._session_id = opening.resume or str(uuid4())
         # With `=`, an imported id cannot pass for a flag.
         self.arguments: Sequence[str] = (
             *_ARGUMENTS,
+            *(_forking(opening.fork_at) if opening.fork_at else ()),
             f"--{'resume' if opening.resume else 'session-id'}={self._session_id}",
         )
         self.phase: str | None = "initialize"
-        self.resuming = opening.resume is not None
+        self.resuming = bool(opening.resume or opening.fork_at)
         self.deadline = math.inf
         self._opening = opening
         self._sign_in = sign_in
@@ -160,6 +168,13 @@ class ClaudeTranslator:
             return [] if message.get("parent_tool_use_id") else self._stream.event(message.get("event"))
         match message:
             case {"type": "assistant", "message": dict(body)}:
+                # A message that no model wrote, as for a slash command, may not be in the transcript.
+                if (
+                    self._turn
+                    and not message.get("parent_tool_use_id")
+                    and body.get("model") != "<synthetic>"
+                ):
+                    self._turn.last_message = field(message, "uuid", str)
                 return self._stream.assistant(message, body)
             case {"type": "user", "message": dict(body)}:
                 return self._stream.results(message, body, stopping=(self._turn or self._own_turn).stopping)
@@ -227,7 +242,7 @@ class ClaudeTranslator:
         return [*notices, self._options.report(), self._opened()]
 
     def _opened(self) -> Opened:
-        resumed = self._opening.resume is not None
+        resumed = bool(self._opening.resume or self._opening.fork_at)
         return Opened(self._session_id, resumed, _ACCEPTS, mcp_transports=("http", "sse"))
 
     # The conversation
@@ -299,7 +314,8 @@ class ClaudeTranslator:
             return [*usage, Finished(turn.id, error=problem)]
         if not stop_reason and result.get("stop_reason") in ("max_tokens", "refusal"):
             stop_reason = result["stop_reason"]
-        return [*usage, Finished(turn.id, stop_reason or "end_turn")]
+        bookmark = turn.last_message and f"{self._session_id} {turn.last_message}"
+        return [*usage, Finished(turn.id, stop_reason or "end_turn", bookmark=bookmark)]
 
 
 def _describe(result: JsonObject) -> str:

@@ -5,6 +5,8 @@ Start-up is a chain of requests, each made by the handler of the reply before it
     initialize -> account/read -> thread/resume -> (thread/turns/list) -+-> model/list -> Opened
                        |                | gone                          |
                        +----------------+-> thread/start ---------------+
+
+A fork has `thread/fork` in place of `thread/resume`.
 """
 
 import math
@@ -164,6 +166,10 @@ class CodexTranslator:
     def _account_read(self, reply: Success | Failure) -> list[Output]:
         if _result(reply).get("requiresOpenaiAuth") and not _result(reply).get("account"):
             return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
+        if self._opening.fork_at:
+            thread, _, turn = self._opening.fork_at.partition(" ")
+            params = {"threadId": thread, "lastTurnId": turn, "excludeTurns": True, **self._setup()}
+            return [self._begin("thread/fork", params, self._forked)]
         if self._opening.resume is None:
             return self._start_afresh()
         params = {"threadId": self._opening.resume, "excludeTurns": True, **self._setup()}
@@ -179,6 +185,12 @@ class CodexTranslator:
 
     def _start_afresh(self) -> list[Output]:
         return [self._begin("thread/start", self._setup(), self._thread_opened)]
+
+    def _forked(self, reply: Success | Failure) -> list[Output]:
+        if isinstance(reply, Success):
+            return self._thread_opened(reply)
+        self._refusal = f"the agent refused `thread/fork`: {clip(reply.message, 2000)}"
+        return self._start_afresh()
 
     def _resumed(self, reply: Success | Failure) -> list[Output]:
         if isinstance(reply, Success):
@@ -226,7 +238,7 @@ class CodexTranslator:
         commands = self._prompts.commands(_result(reply).get("data"))
         if self.phase != "skills/list":
             return [commands]
-        self.phase, resumed = None, bool(self._opening.resume) and not self._refusal
+        self.phase, resumed = None, bool(self._opening.resume or self._opening.fork_at) and not self._refusal
         opened = Opened(self._thread, resumed, _ACCEPTS, self._refusal, mcp_transports=("http",))
         return [commands, self._options.report(), opened]
 

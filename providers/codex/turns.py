@@ -130,7 +130,10 @@ class Turns:
     def _finish(self, turn: _Turn, ended: JsonObject, left_commands: bool) -> list[Output]:
         self._turn, status = None, ended.get("status")
         if status in ("completed", "interrupted"):
-            report = Finished(turn.id, "end_turn" if status == "completed" else "cancelled")
+            bookmark = f"{self._thread} {ended.get('id')}" if status == "completed" else None
+            report = Finished(
+                turn.id, "end_turn" if status == "completed" else "cancelled", bookmark=bookmark
+            )
         else:
             report = Finished(turn.id, error=self._problem(ended.get("error")))
         if turn.stopping and left_commands:

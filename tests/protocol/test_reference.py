@@ -76,6 +76,12 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     simple = "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete"
     for method in simple.split():
         session.call(f"session.{method}")
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@a", "commit", "--allow-empty", "-qm", "First"]
+    subprocess.run(git, cwd=project.path, env=own_daemon.env, check=True)
+    created = call("session.create", provider="demo", cwd=str(project.path), worktree={"name": "w"})
+    (apart := Session(connection, created["sessionId"], project)).run("hello")
+    for method in ("checkpoints", "undo", "redo", "land"):
+        apart.call(f"session.{method}")
     call("daemon.backup", path=str(project.path / "backup"))
     own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.
     call("daemon.rotateToken")

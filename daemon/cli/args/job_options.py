@@ -57,6 +57,7 @@ _OPTIONS = [
         type=click.Choice(["fail", "continue"], case_sensitive=False),
         help="If the agent or the daemon dies in a turn. Default: fail.",
     ),
+    click.option("--land", is_flag=True, default=None, help="When it is done, land the worktree's work."),
 ]
 
 

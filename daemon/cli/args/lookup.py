@@ -33,9 +33,13 @@ def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
             return
 
 
-def _names(session: JsonObject) -> list[str]:
-    names = session["title"], (session.get("worktree") or {}).get("name")
-    return [name.strip().casefold() for name in names if name]
+def _fit(session: JsonObject, typed: str) -> tuple[bool, ...]:
+    """How well the name fits. The better fit is the greater."""
+    title, tree = (session["title"] or "").strip(), session.get("worktree") or {}
+    in_worktree = tree.get("name", "").casefold() == typed.casefold()
+    # A fork shares its original's worktree, whose name still stands for the original.
+    made_worktree = in_worktree and tree["path"].endswith(session["sessionId"])
+    return title == typed, title.casefold() == typed.casefold(), made_worktree, in_worktree
 
 
 def find(client: Client, typed: str) -> JsonObject:
@@ -50,7 +54,8 @@ def find(client: Client, typed: str) -> JsonObject:
                 raise
     found = list(sessions(client, archived=True, name=name))
     # Exact names win. Otherwise a title such as `db` would be ambiguous once some id began with it.
-    match [session for session in found if name in _names(session)] or found:
+    best = max((_fit(session, typed.strip()) for session in found), default=None)
+    match [session for session in found if _fit(session, typed.strip()) == best]:
         case [session]:
             return session
         case []:

@@ -106,17 +106,20 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
     """Delete a session, with its history and its worktree."""
 
     def act(client: Client, id: str) -> JsonObject:
-        if not force and _is_working(client, id):
-            raise Refused(
-                Reason.BUSY, "A turn is running, or a job is open. Cancel it first, or use --force."
-            )
+        running = not force and _is_working(client, id)
         try:
+            if running:
+                if client.call(m.SessionGet(id))["worktree"]:
+                    client.call(m.SessionDelete(id, dry_run=True))
+                raise Refused(
+                    Reason.BUSY, "A turn is running, or a job is open. Cancel it first, or use --force."
+                )
             result = client.call(m.SessionDelete(id, force))
         except Refused as refusal:
             if refusal.reason != Reason.UNSAVED_WORK:
                 raise
             advice = f"`turnkeeper diff {id}` shows it, and `turnkeeper rm --force {id}` destroys it."
-            raise Refused(refusal.reason, f"{refusal}\n{advice}") from None
+            raise Refused(refusal.reason, f"{'A turn is running. ' * running}{refusal}\n{advice}") from None
         if kept := result.get("worktreeKept"):
             remark(Line(f"The worktree {kept} was kept.", "yellow"))
         return {"deleted": True, **result}

@@ -6,6 +6,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.text import JsonObject
+from ..args.completion import turn_option
 from ..args.environment import environment_fields, environment_for, environment_options
 from ..args.lookup import find, provider_option, session_argument
 from ..args.new_session import approve_option, busy, checked_request, cwd_option, directory, title_option
@@ -29,6 +30,10 @@ def _present(target: Target, session: JsonObject, as_json: bool) -> None:
 @click.option("--model", metavar="NAME", help="Use this model in the new session.")
 @click.option("--mode", metavar="NAME", help="Use this mode of the agent's in the new session.")
 @approve_option
+@turn_option("--at", "Leave out all that came after this turn.")
+@click.option(
+    "--worktree", metavar="NAME", help="Work in a new worktree, which begins with this one's files."
+)
 @json_option
 @pass_target
 def fork(
@@ -37,6 +42,8 @@ def fork(
     provider: str | None,
     title: str | None,
     approve: m.Approve,
+    at: int | None,
+    worktree: str | None,
     as_json: bool,
     **chosen: str | None,
 ) -> None:
@@ -48,7 +55,9 @@ def fork(
     with target.connect() as client:
         original = find(client, name)
         with checked_request():
-            request = m.SessionFork(original["sessionId"], provider, title, config, approve=approve)
+            request = m.SessionFork(
+                original["sessionId"], provider, title, config, approve=approve, at=at, worktree=worktree
+            )
         with busy(f"Starting {provider or original['provider']}"):
             session = client.call(request)
     _present(target, session, as_json)

@@ -1,4 +1,4 @@
-"""`logs`, `export` and `diff`: what a session has done."""
+"""`logs` and `export`: what a session has done."""
 
 import io
 import re
@@ -23,8 +23,7 @@ from ..connect.feed import Feed, last_ending, open_requests
 from ..follower import Follower
 from ..render import asking
 from ..render.display import Display, JsonDisplay, display_for
-from ..render.event_lines import coloured
-from ..terminal.text import Line, failure, one_line, painted, printable, remark, show_json, write
+from ..terminal.text import Line, one_line, printable, remark, show_json, write
 
 
 @click.command()
@@ -157,31 +156,3 @@ def export(target: Target, name: str, kind: str | None, output: Path | None, as_
             whole = m.SessionHistory(session["sessionId"], after=0, before=session["lastSeq"] + 1)
             for event in client.history(whole):
                 display.show(Event.from_json(event))
-
-
-@click.command()
-@session_argument()
-@json_option
-@pass_target
-def diff(target: Target, name: str, as_json: bool) -> None:
-    """Show a session's changes to the files.
-
-    In a worktree, that is all since its base, committed or not. Elsewhere, it is what is not committed.
-    """
-    with target.connect() as client:
-        result = client.call(m.SessionDiff(find(client, name)["sessionId"]))
-    if as_json:
-        show_json(result)
-        return
-    # A file's CRLFs are kept, so that the patch applies.
-    pieces = result["diff"].split("\r\n")
-    text = ("\n" if sys.stdout.isatty() else "\r\n").join(map(printable, pieces))
-    write("\n".join(painted(line.text, line.style, sys.stdout) for line in coloured(text.split("\n"))))
-    if not sys.stdout.isatty() and text != result["diff"]:
-        remark(
-            Line(
-                "Control characters were made visible, so this patch is not exact. --json has them.", "yellow"
-            )
-        )
-    if result["truncated"]:
-        raise failure("The diff is cut short, as it is too large. Run git in the session's directory.")

@@ -14,6 +14,7 @@ from ....protocol.errors import Refused
 from ....protocol.job_text import progress
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject, clip
+from ..args.completion import complete_branch
 from ..args.environment import environment_fields, environment_for, own_environment
 from ..args.job_options import require_known
 from ..args.lookup import complete_session, find, provider_option, session_argument
@@ -52,6 +53,12 @@ def _title(prompt: list[JsonObject]) -> str | None:
 @approve_option
 @click.option("--worktree", metavar="NAME", help="Work in a new git worktree, on a new branch of this name.")
 @click.option("--base", metavar="REF", help="Begin that branch here. Default: HEAD.")
+@click.option(
+    "--branch",
+    metavar="NAME",
+    shell_complete=complete_branch,
+    help="Work in a new worktree, on this existing branch.",
+)
 @click.option("--session", hidden=True, shell_complete=complete_session)
 @turn_options
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
@@ -64,6 +71,7 @@ def run(
     approve: m.Approve,
     worktree: str | None,
     base: str | None,
+    branch: str | None,
     session: str | None,
     words: tuple[str, ...],
     **options: Any,
@@ -75,15 +83,18 @@ def run(
     detaches.
     """
     if session is not None:
-        if provider or cwd or title or worktree or base or approve != "ask":
+        if provider or cwd or title or worktree or base or branch or approve != "ask":
             raise click.UsageError("--session continues a session, which takes only the options of `send`.")
         sys.exit(_send(target, session, Turn(target, words, options), interrupt=False))
+    worktree = branch if worktree is None else worktree
     if base is not None and worktree is None:
         raise click.UsageError("--base goes with --worktree NAME.")
+    if options["land"] and worktree is None:
+        raise click.UsageError("--land goes with --worktree NAME.")
     cwd, turn = directory(target, cwd), Turn(target, words, options)
     with checked_request():
         variables = environment_fields(environment_for(target), options)
-        tree = None if worktree is None else m.NewWorktree(worktree, base)
+        tree = None if worktree is None else m.NewWorktree(worktree, base, branch)
         request = m.SessionCreate(
             "",
             cwd,

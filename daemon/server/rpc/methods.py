@@ -69,9 +69,14 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = await _session(sessions, id)
         case m.SessionDelete():
             result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
-        case m.SessionDiff(id):
-            diff, truncated = await sessions.diff(id)
-            result = {"diff": diff, "truncated": truncated}
+        case m.SessionDiff():
+            result = await control.changes.diff(request)
+        case m.SessionCheckpoints():
+            result = await control.changes.checkpoints(request)
+        case m.SessionUndo() | m.SessionRedo():
+            result = await control.changes.undo(request)
+        case m.SessionLand():
+            result = await control.changes.land(request)
         case m.TurnStart():
             result = {"turnId": await sessions.start_turn(request)}
         case m.TurnCancel():

@@ -15,9 +15,10 @@ from ....protocol import acp, methods
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
+from ....providers.config.gemini_trust import with_trust_of
 from ....providers.holder.messages import Batch, Start
 from ....providers.holder.remote_agent import RemoteAgent
-from ....providers.interface import FOLDER_VARIABLE, Lost, Prompt, Provider, Report
+from ....providers.interface import FOLDER_VARIABLE, Finished, Lost, Prompt, Provider, Report
 from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
@@ -45,6 +46,7 @@ from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
 from ..core.step import Effect, Kill, Refuse, Reply, Rules, Spawn, Step
 from . import environment, files, log_lines, snapshot
 from .auto_approve import apply_rules
+from .checkpointer import Checkpointer
 from .digest import digest
 from .mailbox import Mailbox
 from .resources import Resources
@@ -80,13 +82,20 @@ def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
 
 class Actor:
     def __init__(
-        self, state: State, mailbox: Mailbox, resources: Resources, notifier: Notifier, nursery: trio.Nursery
+        self,
+        state: State,
+        mailbox: Mailbox,
+        resources: Resources,
+        notifier: Notifier,
+        checkpointer: Checkpointer,
+        nursery: trio.Nursery,
     ) -> None:
         self._state = state
         self._id = state.profile.id
         self._mailbox = mailbox
         self._resources = resources
         self._notifier = notifier
+        self._checkpointer = checkpointer
         self._nursery = nursery
         self._folder = resources.folders / self._id
         #: The provider of the latest process, and the scope of the task that starts it and relays reports.
@@ -152,6 +161,7 @@ class Actor:
         self._report_process_slot()
         log_lines.log(self._id, step.events)
         self._notify(step.events)
+        self._checkpointer.observe(step.state, step.events)
         return not step.erase
 
     def _confirm(self, committed: Input) -> None:
@@ -213,8 +223,10 @@ class Actor:
                 self._mailbox.answer(ticket, answer)
             case Spawn():
                 self._spawn(effect)
-            case Deliver(turn_id, with_digest):
+            case Deliver(turn_id, with_digest, notes):
                 blocks = _prompt_among(new, turn_id) or self._resources.journal.prompt(self._id, turn_id)
+                if notes:
+                    blocks = [acp.text_block("\n".join(["A note from Turnkeeper:", *notes, ""])), *blocks]
                 if with_digest:
                     blocks = [acp.text_block(await digest(self._resources.journal, self._state)), *blocks]
                 self._agent.order(Prompt(turn_id, blocks))
@@ -264,10 +276,14 @@ class Actor:
         if profile.has_mcp_servers:
             opening = evolve(opening, mcp_servers=files.load_mcp_servers(self._folder))
         command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
+        if worktree := profile.worktree:
+            command = with_trust_of(command, worktree.path, worktree.origin)
         return Start(agent.name, profile.provider, command, opening, resources.supervision.start_timeout)
 
     async def _relay(self, agent: RemoteAgent, generation: int, scope: trio.CancelScope) -> None:
         async def deliver(reports: list[Report], batch: Batch | None) -> None:
+            if self._state.profile.worktree and any(isinstance(report, Finished) for report in reports):
+                await self._checkpointer.before_ending(self._state)
             progress = (batch.number, batch.orders) if batch else ()
             await self._mailbox.deliver(AgentReports(generation, reports, *progress))
 

@@ -28,7 +28,7 @@ def judge_for(settings: Unattended, level: str) -> Judge:
 
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
     tree = profile.worktree
-    origin = tree.repository + os.path.realpath(profile.cwd).removeprefix(tree.path) if tree else None
+    origin = tree.origin + os.path.realpath(profile.cwd).removeprefix(tree.path) if tree else None
     return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved)
 
 

@@ -82,6 +82,8 @@ def _entries(
                 yield f"Agent asked: {shorten(message, _ENTRY_CHARACTERS)}"
             case events.QuestionResolved(content=dict(content)):
                 yield f"User answered: {shorten(dumps(content), _ENTRY_CHARACTERS)}"
+            case events.Notice(title=title, code="undo" | "redo"):
+                yield f"({title}.)"
             case events.TurnEnded(outcome, delivered=True) if outcome != "completed":
                 yield f"(That turn did not finish: {outcome}.)"
             case events.TurnStarted() if event.turn_id:
@@ -105,9 +107,10 @@ def _beginning(journal: Journal, session_id: str, running: str | None) -> tuple[
     return "", False
 
 
-async def _latest_requests(journal: Journal, session_id: str, running: str | None) -> list[str]:
+async def _latest_requests(journal: Journal, state: State, running: str | None) -> list[str]:
     requests: list[str] = []
-    ended = journal.last_ended(session_id, 2 * QUEUED_PROMPTS)
+    session_id = state.profile.id
+    ended = journal.last_ended(session_id, 2 * QUEUED_PROMPTS, before=state.seq + 1)
     for turn_id in dict.fromkeys(filter(None, [running, *ended])):
         if request := _request(journal, session_id, turn_id, running):
             requests.append(shorten(request, _ENTRY_CHARACTERS // 2))
@@ -121,7 +124,7 @@ async def conversation(journal: Journal, state: State, running: str | None = Non
     """The first request and as much of the latest history as fits. `running` is a turn still going on."""
     first, inherited = _beginning(journal, state.profile.id, running)
     # The latest requests are always kept, however long the answers to them were.
-    kept = await _latest_requests(journal, state.profile.id, running)
+    kept = await _latest_requests(journal, state, running)
     # A fork's inherited text begins with its own first request, and `shorten` keeps that beginning.
     reserved = min(len(first), 2 * _ENTRY_CHARACTERS + 100)
     room = _CONVERSATION_CHARACTERS - reserved - sum(map(len, kept)) - 3 * len(_GAP)

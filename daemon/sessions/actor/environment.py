@@ -113,14 +113,6 @@ def providers_for(resources: Resources, stored: StoredEnvironment) -> Registry:
     return resources.providers.in_environment(resolve(resources, stored))
 
 
-def session_environment(resources: Resources, profile: Profile) -> dict[str, str]:
-    """The whole environment for a program that runs for the session, such as a check.
-
-    It is the agent's, without the provider's own keys and `env`.
-    """
-    return resolve(resources, load(resources, profile)).variables()
-
-
 def withheld(resources: Resources, profile: Profile) -> list[str]:
     """The names in the session's environment that its agent does not get."""
     stored = load(resources, profile)

@@ -23,6 +23,7 @@ def end_turn(
     forced: bool = False,
     stop_reason: str | None = None,
     error: Problem | None = None,
+    bookmark: str | None = None,
 ) -> None:
     """Close everything that the current turn has open, and free the slot. Do nothing if the slot is free."""
     state = step.state
@@ -31,7 +32,7 @@ def end_turn(
     tool_calls.lapse_approvals(step, turn.id, "daemon")
     tool_calls.close_tools(step, turn.id, "cancelled" if outcome == "cancelled" else "failed")
     delivered = not isinstance(turn, Preparing)
-    ended = events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by)
+    ended = events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by, bookmark)
     step.record(ended, turn.id)
     state.last_completed = outcome == "completed" and not ended.cut_short
     conditions.settle(step, [turn.id], completed=state.last_completed)

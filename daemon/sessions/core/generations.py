@@ -2,6 +2,8 @@
 
 import math
 
+from attrs import evolve
+
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from ....providers.interface import Lost, Opened, Opening
@@ -37,13 +39,14 @@ def advance(step: Step) -> None:
             state.generation += 1
             state.process, state.tool_began_at = Starting(None), -math.inf
             state.batch, state.orders_seen, state.outbox = 0, 0, ()
-            step.effects.append(Spawn(state.generation, opening))
+            step.effects.append(Spawn(state.generation, evolve(opening, fork_at=state.fork_at)))
         case Stuck(reason=reason):
             retire(step, reason)
         case Ready() if not state.changes:
             _answer_openers(step)
-            if isinstance(state.turn, Preparing):
-                step.issue(Deliver(state.turn.id, with_digest=state.memory == "journal"))
+            if isinstance(state.turn, Preparing) and _is_released(state, state.turn.id):
+                with_digest = state.memory == "journal" and not state.fork_at
+                step.issue(Deliver(state.turn.id, with_digest, state.notes))
                 state.turn, state.message = Running(state.turn.id), None
                 if state.memory == "none":
                     state.memory = "agent"
@@ -55,6 +58,10 @@ def _answer_openers(step: Step) -> None:
         state.provisional, step.must_sync = False, True
         step.reply(ticket)
     state.awaiting_ready, state.defers_start = (), False
+
+
+def _is_released(state: State, turn_id: str) -> bool:
+    return state.profile.worktree is None or state.released_turn_id == turn_id
 
 
 def _resumes(state: State) -> bool:
@@ -109,6 +116,8 @@ def opened(step: Step, report: Opened) -> None:
             retire(step, Reason.NOT_FOUND, Problem(Reason.NOT_FOUND, message))
             return
         tool_calls.close_tools(step, None, "cancelled")
+    if not report.resumed:
+        state.fork_at = None
     context = "resumed" if report.resumed else "new" if state.memory == "none" else "rebuilt"
     step.record(events.ProcessStarted(state.generation, state.process.pid, context))
     usage.note_start(state, resumed=report.resumed)
@@ -143,6 +152,12 @@ def opened(step: Step, report: Opened) -> None:
 def lost(step: Step, report: Lost) -> None:
     state, problem = step.state, report.problem
     awaited = state.turn or state.awaiting_ready
+    if state.fork_at and report.resuming and isinstance(state.process, Starting):
+        # The agent could not copy the conversation. Whoever waits for it waits on, for a fresh start.
+        waiting, state.awaiting_ready = state.awaiting_ready, ()
+        retire(step, problem.reason, problem)
+        state.fork_at, state.awaiting_ready = None, waiting
+        return
     if problem.reason == Reason.INVALID_PARAMS and not state.awaiting_ready:
         # The session's parameters were valid when the client gave them, so this is a failed start.
         problem = Problem(Reason.START_FAILED, problem.message, problem.stderr)

@@ -28,6 +28,7 @@ def begin(step: Step, provider: str) -> None:
     )
     state.memory = "none" if state.memory == "none" else "journal"
     state.failed_resumes, state.refusal, state.crashes, state.crashed_at = 0, None, 0, None
+    state.fork_at = None
     state.commands_seq, state.handed_over, step.must_sync = None, True, True
     step.notice("handed_over", "info", f"The session is handed over from {profile.provider} to {provider}")
 

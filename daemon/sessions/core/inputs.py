@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ....protocol import methods
 from ....protocol.errors import Problem
-from ....protocol.events import Body, DetachedProcess, Event
+from ....protocol.events import Body, DetachedProcess, Event, Notice
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
@@ -63,6 +63,21 @@ class UseEnvironment:
 
 
 @frozen
+class ReleasePrompt:
+    """The worktree's files have been recorded, so the turn's prompt may be sent."""
+
+    turn_id: str
+
+
+@frozen
+class Note:
+    """Record a notice. `for_agent` goes ahead of each prompt, until the agent has acted on one."""
+
+    notice: Notice | None
+    for_agent: str | None = None
+
+
+@frozen
 class Recover:
     """Close what an earlier actor left open, and answer when its process is gone."""
 
@@ -114,6 +129,8 @@ Request: TypeAlias = (
     | Discard
     | UseMcpServers
     | UseEnvironment
+    | ReleasePrompt
+    | Note
     | Recover
     | Adopt
     | Leave

@@ -53,6 +53,8 @@ from .step import Rules, Step
 
 #: The shortest and the longest time for which a due timer waits for the agent's unread output.
 CATCH_UP_SECONDS = 0.05, 0.5
+#: How many of the latest notes the agent is given.
+_NOTES = 10
 
 
 def take(state: State, input: inputs.Input, rules: Rules, now: float, time: float) -> Step:
@@ -177,6 +179,15 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             if timeouts.can_be_suspended(state):
                 retire(step, "suspended")
             step.reply(ticket, not isinstance(state.process, Starting | Ready))
+        case inputs.ReleasePrompt(turn_id):
+            state.released_turn_id = turn_id
+            step.reply(ticket)
+        case inputs.Note(notice, for_agent):
+            if notice:
+                step.record(notice, state.turn.id if state.turn else None)
+            if for_agent:
+                state.notes = (*state.notes, for_agent)[-_NOTES:]
+            step.reply(ticket)
         case methods.SessionSuspend(spare_detached=True) if state.detached and not state.turn:
             step.reply(ticket)
         case methods.SessionSuspend():

@@ -104,6 +104,7 @@ class Deliver:
 
     turn_id: str
     with_digest: bool
+    notes: tuple[str, ...] = ()
 
 
 @frozen
@@ -245,6 +246,10 @@ class State:
     #: Who has the conversation: "none" yet, the "agent", or only the "journal", so the agent needs a digest.
     memory: Literal["none", "agent", "journal"] = "none"
     failed_resumes: int = 0
+    #: For a fork: where the agent can copy the original's conversation, in place of reading a digest.
+    fork_at: str | None = None
+    #: What the agent has yet to be told, such as that its work was undone.
+    notes: tuple[str, ...] = field(default=(), metadata=HIDDEN)
     #: Why the agent's conversation has been given up. While this is set, the next process starts afresh.
     refusal: str | None = None
     #: Processes lost since a turn last completed, and the time of the latest crash until its back-off ends.
@@ -290,6 +295,8 @@ class State:
     respawn_at: float = field(default=math.inf, metadata=UNWRITTEN)
     #: The detached processes, when they were last looked for.
     detached: tuple[events.DetachedProcess, ...] = field(default=(), metadata=HIDDEN)
+    #: In a worktree, only this turn's prompt may be sent. See `inputs.ReleasePrompt`.
+    released_turn_id: str | None = field(default=None, metadata=UNWRITTEN)
     #: The last generation that had to wait for a process slot.
     waiting_generation: int = field(default=0, metadata=UNWRITTEN)
     changes: tuple[Change, ...] = field(default=(), metadata=HIDDEN)

@@ -141,7 +141,7 @@ def finished(step: Step, report: Finished) -> None:
             if not state.acted:
                 # Some agents hide a failed request behind an ordinary ending.
                 step.notice("empty", "warning", "The agent ended its turn without an answer", report.stderr)
-            end_turn(step, "completed", stop_reason=report.stop_reason)
+            end_turn(step, "completed", stop_reason=report.stop_reason, bookmark=report.bookmark)
         case Cancelling(report.turn_id, deadline) if report.may_miss_new_tools and (
             deadline - step.rules.cancel_grace < state.tool_began_at + _NEW_TOOL_SECONDS
         ):
@@ -164,7 +164,7 @@ def note_activity(step: Step) -> None:
 
 def _prompt_was_taken(state: State) -> None:
     # A digest counts as received only once the agent acts on its prompt, not when it is written to the pipe.
-    state.memory = "agent"
+    state.memory, state.fork_at, state.notes = "agent", None, ()
 
 
 def tick(step: Step, at: float, backlog: bool) -> None:

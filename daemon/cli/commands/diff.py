@@ -1,0 +1,72 @@
+"""`diff`: what a session has changed in its files."""
+
+import base64
+import sys
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.text import JsonObject
+from ..args.completion import turn_option
+from ..args.lookup import find, session_argument
+from ..args.options import json_option, pass_target
+from ..connect.autostart import Target
+from ..render.event_lines import coloured
+from ..terminal.tables import table
+from ..terminal.text import (
+    Line,
+    failure,
+    one_line,
+    painted,
+    printable,
+    remark,
+    show,
+    show_json,
+    show_rows,
+    write,
+)
+
+
+def _show_counts(files: list[JsonObject]) -> None:
+    def counts(file: JsonObject) -> list[str]:
+        return ["binary", ""] if file["added"] is None else [f"+{file['added']}", f"-{file['removed']}"]
+
+    if files:
+        show_rows(table(["ADDED", "REMOVED", "FILE"], [[*counts(file), file["path"]] for file in files]))
+    added, removed = (sum(file[name] or 0 for file in files) for name in ("added", "removed"))
+    show(f"{len(files):,} file{'s' * (len(files) != 1)} changed, +{added:,} -{removed:,}")
+
+
+def _show_patch(result: JsonObject) -> None:
+    if sys.stdout.isatty():
+        lines = coloured(printable(result["diff"]).split("\n"))
+        write("\n".join(painted(line.text, line.style, sys.stdout) for line in lines))
+    else:
+        exact = result.get("diffBase64")
+        click.echo(base64.b64decode(exact) if exact else result["diff"].encode(), nl=False)
+
+
+@click.command()
+@session_argument()
+@turn_option("--turn", "Show only what this turn changed. The first is 1.")
+@click.option("--stat", is_flag=True, help="List the files, with counts of lines.")
+@json_option
+@pass_target
+def diff(target: Target, name: str, turn: int | None, stat: bool, as_json: bool) -> None:
+    """Show a session's changes to the files.
+
+    In a worktree, that is all since the merge base, committed or not. Elsewhere, it is what is not
+    committed. Sent to a file or a pipe, the patch is exact, for `git apply`.
+    """
+    exact = as_json or not sys.stdout.isatty()
+    with target.connect() as client:
+        result = client.call(m.SessionDiff(find(client, name)["sessionId"], turn, stat, exact))
+    if as_json:
+        show_json(result)
+        return
+    remark(Line(f"Compared with {one_line(result['baseName'])} ({result['base'][:12]}).", "dim"))
+    _show_counts(result["files"]) if stat else _show_patch(result)
+    for left in result.get("unrecorded", ()):
+        remark(Line(f"Not recorded: {one_line(left['path'])} ({left['reason']})", "yellow"))
+    if result["truncated"]:
+        raise failure("The diff is cut short, as it is too large. Run git in the session's directory.")

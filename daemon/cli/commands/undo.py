@@ -1,0 +1,96 @@
+"""`checkpoints`, `undo` and `redo`."""
+
+import time
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client
+from ....protocol.text import JsonObject, clip
+from ....protocol.transcript import text_of
+from ..args.completion import complete_checkpoint, turn_option
+from ..args.lookup import find, session_argument
+from ..args.options import json_option, pass_target
+from ..connect.autostart import Target
+from ..terminal.tables import table
+from ..terminal.text import Line, one_line, remark, show, show_json, show_rows
+
+_force_option = click.option(
+    "-f", "--force", is_flag=True, help="Even if that takes back another session's work in this worktree."
+)
+
+
+def _about(client: Client, session_id: str, point: JsonObject) -> str:
+    if not point["name"].startswith("before-"):
+        return str(point["description"])
+    prompt = client.call(m.TurnPrompt(session_id, point["turnId"]))["prompt"]
+    return f"{point['description']}: {clip(one_line(text_of(prompt[-1])[:200]), 60)}"
+
+
+@click.command()
+@session_argument()
+@json_option
+@pass_target
+def checkpoints(target: Target, name: str, as_json: bool) -> None:
+    """List the recorded states of a session's worktree.
+
+    `undo --to NAME` goes to any of them, and git can read each as the commit that is listed.
+    """
+    with target.connect() as client:
+        id = find(client, name)["sessionId"]
+        points = client.call(m.SessionCheckpoints(id))["checkpoints"]
+        if as_json:
+            show_json(points)
+        elif points:
+            times = (time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(point["time"])) for point in points)
+            rows = [
+                [point["name"], when, point["commit"][:12], _about(client, id, point)]
+                for point, when in zip(points, times, strict=True)
+            ]
+            show_rows(table(["NAME", "TIME", "COMMIT", "STATE"], rows))
+        else:
+            remark(Line("There are no checkpoints yet. Each turn makes two.", "dim"))
+
+
+def _present(result: JsonObject, as_json: bool, way_back: str) -> None:
+    if as_json:
+        show_json(result)
+        return
+    count = len(result["files"])
+    state = result["checkpoint"]["description"]
+    show(f"The files and the branch are as they were {state} ({count:,} file{'s' * (count != 1)} changed).")
+    for left in result["unrestored"]:
+        remark(Line(f"Not restored: {one_line(left['path'])} ({left['reason']})", "yellow"))
+    remark(Line(f"To reverse this: {way_back}", "dim"))
+
+
+@click.command()
+@session_argument()
+@turn_option("--turn", "Go back to before this turn. Default: the last that is not undone.")
+@click.option("--to", metavar="NAME", shell_complete=complete_checkpoint, help="Go to this checkpoint.")
+@_force_option
+@json_option
+@pass_target
+def undo(target: Target, name: str, turn: int | None, to: str | None, force: bool, as_json: bool) -> None:
+    """Take back a turn's changes to the files and the branch.
+
+    The present is recorded first, so nothing is lost. The agent is told with its next prompt.
+    """
+    if turn is not None and to is not None:
+        raise click.UsageError("Give --turn or --to, not both.")
+    with target.connect() as client:
+        id = find(client, name)["sessionId"]
+        _present(client.call(m.SessionUndo(id, turn, to, force)), as_json, f"{target.program} redo {id}")
+
+
+@click.command()
+@session_argument()
+@_force_option
+@json_option
+@pass_target
+def redo(target: Target, name: str, force: bool, as_json: bool) -> None:
+    """Reverse the last undo."""
+    with target.connect() as client:
+        id = find(client, name)["sessionId"]
+        result = client.call(m.SessionRedo(id, force))
+    _present(result, as_json, f"{target.program} undo {id} --to {result['saved']}")

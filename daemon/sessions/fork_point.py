@@ -1,0 +1,74 @@
+"""Where a fork leaves its original: how much of the conversation it has, and which files."""
+
+from attrs import evolve, frozen
+
+from ...protocol import events
+from ...protocol.errors import Reason, Refused
+from ...protocol.methods import SessionFork, Worktree
+from ..store.journal import Journal
+from ..workspaces.services import Workspaces
+from ..workspaces.snapshots import Snapshot, take_snapshot
+from ..workspaces.status import read_status
+from .core.state import State
+
+
+def no_such_turn_number(number: int, count: int) -> Refused:
+    had = f"Its last is turn {count}" if count else "It has had none"
+    return Refused(Reason.NOT_FOUND, f"The session has no turn {number}. {had}.")
+
+
+@frozen
+class ForkPoint:
+    #: The original, as far as its digest is concerned.
+    original: State
+    #: The turn's `turn.ended`, if the fork is at a turn.
+    ended: events.Event | None = None
+
+    @classmethod
+    def find(cls, journal: Journal, original: State, request: SessionFork) -> "ForkPoint":
+        if request.at is None:
+            return cls(original)
+        turn_ids = journal.delivered_turns(original.profile.id)
+        if request.at > len(turn_ids):
+            if request.at == len(turn_ids) + 1 and original.heard_turn_id:
+                raise Refused(Reason.BUSY, f"Turn {request.at} is still running. Wait for it to end.")
+            raise no_such_turn_number(request.at, len(turn_ids))
+        ended = journal.find(original.profile.id, "turn.ended", turn_ids[request.at - 1])
+        assert ended
+        plan_seq = original.plan_seq if (original.plan_seq or 0) < ended.seq else None
+        return cls(evolve(original, seq=ended.seq, turn=None, plan_seq=plan_seq), ended)
+
+    @property
+    def bookmark(self) -> str | None:
+        return (
+            self.ended.body.bookmark if self.ended and isinstance(self.ended.body, events.TurnEnded) else None
+        )
+
+    def notes(self, request: SessionFork) -> tuple[str, ...]:
+        """What the fork's agent needs to know about its files."""
+        if request.worktree is not None:
+            old = self.original.profile.cwd
+            return (f"You now work in a copy of {old}, your current directory. Leave that old folder alone.",)
+        if self.ended:
+            return (
+                "The files may have changed since your last turn. Read them again before you rely on them.",
+            )
+        return self.original.notes
+
+    def rebased(self, new: Worktree) -> Worktree:
+        """The fork's work includes its original's, so it is measured against the same base."""
+        old = self.original.profile.worktree
+        return evolve(new, base=old.base, base_ref=old.base_ref, checkout=old.checkout) if old else new
+
+    async def files(self, workspaces: Workspaces) -> Snapshot:
+        """The files as they were when the turn ended or, with no turn, as they are."""
+        profile = self.original.profile
+        if self.ended is None:
+            git = workspaces.git.at(await workspaces.git.at(profile.cwd).root())
+            return await take_snapshot(git, await read_status(git))
+        if profile.worktree:
+            async with workspaces.checkpoints.open(profile.worktree, profile.id) as checkpoints:
+                if snapshot := (await checkpoints.load()).get(f"after/{self.ended.turn_id}"):
+                    return snapshot
+        cause = "failed or was cut short" if profile.worktree else "is made only in a worktree"
+        raise Refused(Reason.NOT_FOUND, f"The files were not recorded after that turn: a checkpoint {cause}.")

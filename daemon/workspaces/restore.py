@@ -1,0 +1,160 @@
+"""Puts a snapshot's files, index and branch back. It overwrites only what another snapshot has just saved."""
+
+import io
+import os
+import tempfile
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
+
+import trio
+from attrs import frozen
+
+from .git import Git, nul_terminated, split_fields, unfinished_operation
+from .snapshots import REPOSITORY, Snapshot
+from .status import ABSENT, SUBMODULE
+
+#: Records the present, including the given files even if git ignores them.
+SavePresent: TypeAlias = Callable[[Collection[str]], Awaitable[Snapshot]]
+
+_IN_THE_WAY = "an unrecorded file is in its place"
+
+
+@frozen
+class Restoration:
+    #: The files that were written or deleted.
+    paths: list[str]
+    #: The paths that were left as they are, each with the reason.
+    unrestored: dict[str, str]
+
+
+def _lineage(path: str) -> list[str]:
+    """The path, and the folders above it."""
+    return [path, *map(str, PurePosixPath(path).parents[:-1])]
+
+
+async def _differences(git: Git, old: Snapshot, new: Snapshot) -> dict[str, tuple[str, str]]:
+    """Each path that differs, with its old and new mode."""
+    fields = await git.fields("diff-tree", "-r", "-z", "--raw", "--no-renames", old.commit, new.commit)
+    return {path: (line[1:7], line[8:14]) for line, path in zip(fields[::2], fields[1::2], strict=True)}
+
+
+def _existing_files(root: str, paths: Iterable[str]) -> list[str]:
+    def exists(full: str) -> bool:
+        under_a_link = os.path.realpath(folder := os.path.dirname(full)) != folder
+        return not under_a_link and (os.path.islink(full) or os.path.isfile(full))
+
+    return [path for path in paths if exists(os.path.join(root, path))]
+
+
+async def _ignored(git: Git, paths: Collection[str], rules_folder: str) -> set[str]:
+    """Which of the paths the `.gitignore` files in git's index would ignore."""
+    if not paths:
+        return set()
+    rules = await git.output("ls-files", "-z", ":(glob)**/.gitignore")
+    os.mkdir(rules_folder)
+    await git.output("checkout-index", "-z", "--stdin", f"--prefix={rules_folder}/", stdin=rules)
+    folder = await git.text("rev-parse", "--absolute-git-dir")
+    git = git.at(rules_folder).with_variables(GIT_DIR=folder, GIT_WORK_TREE=rules_folder)
+    # With `./`, a name that begins with a colon is not read as a pattern.
+    listing = nul_terminated(f"./{path}" for path in paths)
+    outcome = await git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=listing)
+    if outcome.status not in (0, 1):
+        raise git.failure("check-ignore", outcome)
+    return {path.removeprefix("./") for path in split_fields(outcome.stdout)}
+
+
+def _delete(root: str, paths: Iterable[str]) -> None:
+    for path in paths:
+        Path(root, path).unlink(missing_ok=True)
+        with suppress(OSError):  # The folder has more in it.
+            for folder in _lineage(path)[1:]:
+                Path(root, folder).rmdir()
+
+
+def _obstructed(root: str, paths: Iterable[str]) -> set[str]:
+    """The paths that git could write only by deleting something else."""
+
+    def is_folder(full: str) -> bool:
+        return os.path.isdir(full) and not os.path.islink(full)
+
+    def has_files(folder: str) -> bool:
+        return not all(is_folder(entry.path) and not has_files(entry.path) for entry in [*os.scandir(folder)])
+
+    def obstructed(path: str) -> bool:
+        full, *above = (os.path.join(root, part) for part in _lineage(path))
+        in_a_file = any(os.path.lexists(folder) and not is_folder(folder) for folder in above)
+        return in_a_file or (is_folder(full) and has_files(full))
+
+    return set(filter(obstructed, paths))
+
+
+async def _write(git: Git, target: Snapshot, paths: set[str]) -> None:
+    await git.output("checkout-index", "--force", "-z", "--stdin", stdin=nul_terminated(paths))
+    exact = {path: object for path, object in target.verbatim.items() if path in paths}
+    listing = "".join(f"{object}\n" for object in exact.values()).encode()
+    blobs = io.BytesIO(await git.output("cat-file", "--batch=%(objectsize)", stdin=listing) if exact else b"")
+
+    def finish() -> None:
+        for path in exact:
+            Path(git.cwd, path).write_bytes(blobs.read(int(blobs.readline()) + 1)[:-1])
+        for path in paths & target.modes.keys():
+            Path(git.cwd, path).chmod(target.modes[path])
+
+    await trio.to_thread.run_sync(finish)
+
+
+async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Restoration:
+    differences = await _differences(git, present, target)
+    unrestored = present.unrecorded | target.unrecorded
+    unrestored |= {path: REPOSITORY for path, modes in differences.items() if SUBMODULE in modes}
+    # The trees can be equal for a file whose permissions or line endings differ.
+    inexact = (*present.modes, *present.verbatim, *target.modes, *target.verbatim)
+    paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(_lineage(path))}
+    absent = {path for path, (_, mode) in differences.items() if mode == ABSENT} & paths
+    with tempfile.TemporaryDirectory() as scratch:
+        git = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index").with_settings(
+            {"core.sparseCheckout": "false", "core.splitIndex": "false"}
+        )
+        await git.output("read-tree", target.commit)
+        # The target lacks the files that were ignored at the time, though they may well have existed.
+        ignored = await _ignored(git, absent, f"{scratch}/rules")
+        await trio.to_thread.run_sync(_delete, git.cwd, absent - ignored)
+        obstructed = await trio.to_thread.run_sync(_obstructed, git.cwd, paths - absent)
+        await _write(git, target, paths - absent - obstructed)
+    changed = (paths & differences.keys()) - ignored - obstructed
+    return Restoration(sorted(changed), unrestored | dict.fromkeys(obstructed, _IN_THE_WAY))
+
+
+async def _restore_head(git: Git, present: Snapshot, target: Snapshot, own_branch: str) -> None:
+    """Of the branches, only the worktree's own and the one that is checked out in it may move."""
+    tips = {own_branch: target.tip}
+    if present.branch and present.branch == target.branch:
+        tips[present.branch] = target.head
+    reason = ("-m", "turnkeeper: restore a checkpoint")
+    for branch, tip in tips.items():
+        if tip and await git.checkout_of(branch) in (None, git.cwd):
+            await git.output("update-ref", *reason, f"refs/heads/{branch}", tip)
+    if (
+        target.branch
+        and await git.branch_tip(target.branch) == target.head
+        and await git.checkout_of(target.branch) in (None, git.cwd)
+    ):
+        await git.output("symbolic-ref", "HEAD", f"refs/heads/{target.branch}")
+    elif target.head:
+        await git.output("update-ref", *reason, "--no-deref", "HEAD", target.head)
+
+
+async def restore(git: Git, target: Snapshot, own_branch: str, save_present: SavePresent) -> Restoration:
+    present = await save_present(())
+    added = [path for path, change in (await git.changes(present.tree, target.tree)).items() if change == "A"]
+    if ignored_now := await trio.to_thread.run_sync(_existing_files, git.cwd, added):
+        present = await save_present(ignored_now)
+    await git.output("read-tree", "--reset", target.index)
+    if operation := unfinished_operation(git.cwd):
+        await git.output(operation, "--quit")
+    restoration = await _restore_files(git, present, target)
+    await _restore_head(git, present, target, own_branch)
+    await git.run("update-index", "-q", "--refresh")
+    return restoration

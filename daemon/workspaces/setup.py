@@ -1,0 +1,111 @@
+"""Makes a new worktree ready for work: its submodules, the ignored files to copy, and the set-up command."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from ...protocol.errors import Reason, Refused
+from ...protocol.methods import Worktree
+from ...providers.config.environment import Environment
+from ..system import run_program
+from .git import Git, split_fields
+from .settings import Setup
+
+
+async def _submodules(git: Git) -> dict[str, str]:
+    """The name of each submodule, by its path."""
+    if not os.path.isfile(os.path.join(git.cwd, ".gitmodules")):
+        return {}
+    listed = await git.run("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+    entries = (entry.partition("\n") for entry in split_fields(listed.stdout))
+    names = {path: key.removeprefix("submodule.").removesuffix(".path") for key, _, path in entries}
+    # `.gitmodules` may name any path at all, so only those that the index has as submodules count.
+    index = (entry.partition("\t") for entry in await git.fields("ls-files", "-z", "--stage"))
+    return {path: names[path] for details, _, path in index if details.startswith("16") and path in names}
+
+
+async def _clone_submodule(git: Git, path: str, name: str, source: Git) -> None:
+    """Clone from the user's copy, which needs no network and has the commits that were never pushed."""
+    clone, local = git.at(os.path.join(git.cwd, path)), {"protocol.file.allow": "always"}
+    from_source = git.with_settings(local | {f"submodule.{name}.url": source.cwd, "submodule.active": "."})
+    outcome = await from_source.run("submodule", "update", "--checkout", "--", f":(literal){path}")
+    cloned = os.path.exists(os.path.join(clone.cwd, ".git"))
+    if cloned and (url := await source.answer("remote", "get-url", "origin")):
+        branches = "+refs/remotes/origin/*:refs/remotes/origin/*"
+        await clone.with_settings(local).output("fetch", "--quiet", "--prune", "origin", branches)
+        await clone.output("remote", "set-url", "origin", "--", url)
+    if outcome.status != 0:
+        await _fetch_submodule(git, path)  # The user's copy lacks the commit.
+
+
+async def _fetch_submodule(git: Git, path: str) -> None:
+    await git.output("submodule", "update", "--init", "--checkout", "--", f":(literal){path}")
+
+
+async def _fill_submodules(git: Git, sources: Sequence[str]) -> list[str]:
+    """Check out the submodules, except those that `sources` have left empty. Return what went wrong."""
+    faults = []
+    for path, name in (await _submodules(git)).items():
+        originals = [os.path.join(source, path) for source in sources]
+        try:
+            if filled := [folder for folder in originals if os.path.exists(os.path.join(folder, ".git"))]:
+                await _clone_submodule(git, path, name, git.at(filled[0]))
+            elif any(map(os.path.isdir, originals)):
+                continue
+            else:
+                await _fetch_submodule(git, path)
+            faults += await _fill_submodules(git.at(os.path.join(git.cwd, path)), originals)
+        except Refused as refusal:
+            faults.append(f"{path}: {refusal}")
+    return faults
+
+
+def _copy(source: str, destination: str, paths: Iterable[str]) -> None:
+    for path in paths:
+        copy = Path(destination, path)
+        # A link in the worktree could lead anywhere, so nothing is written through one.
+        if not path.endswith("/") and not os.path.lexists(copy) and copy.parent.resolve() == copy.parent:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(Path(source, path), copy, follow_symlinks=False)
+
+
+async def _copy_ignored_files(git: Git, worktree: Worktree, setup: Setup) -> None:
+    if not setup.copy or not os.path.exists(os.path.join(worktree.origin, ".git")):
+        return
+    patterns = (f":(glob){pattern}" for pattern in setup.copy)
+    ignored = ("-z", "--others", "--ignored", "--exclude-standard")
+    paths = await git.at(worktree.origin).fields("ls-files", *ignored, "--", *patterns)
+    try:
+        await trio.to_thread.run_sync(_copy, worktree.origin, git.cwd, paths)
+    except OSError as exc:
+        message = f"A file could not be copied ({exc}). Check `copy` under [worktrees] in config.toml."
+        raise Refused(Reason.START_FAILED, message) from exc
+
+
+async def _run_setup_command(git: Git, worktree: Worktree, setup: Setup, environment: Environment) -> None:
+    if setup.command:
+        variables = {"TURNKEEPER_REPOSITORY": worktree.origin, "TURNKEEPER_BRANCH": worktree.branch}
+        command = setup.command(environment)
+        command = evolve(command, env={**command.env, **variables})
+        outcome = await run_program.run(git.trees, command, git.cwd, setup.timeout)
+        if outcome.status != 0:
+            message = "The worktree's set-up command failed. Check `setup` under [worktrees] in config.toml."
+            raise Refused(Reason.START_FAILED, message, outcome.complaint)
+
+
+async def set_up(
+    git: Git, worktree: Worktree, setup: Setup, environment: Environment, *sources: str
+) -> list[str]:
+    """Set up the checkout that `git` is at. Return why any submodule could not be filled.
+
+    `sources` are the checkouts from which to clone submodules, the preferred one first.
+    """
+    git = evolve(git, env=environment.variables())  # Fetching a submodule may need the caller's SSH agent.
+    faults = await _fill_submodules(git, sources)
+    await _copy_ignored_files(git, worktree, setup)
+    await _run_setup_command(git, worktree, setup, environment)
+    return faults
