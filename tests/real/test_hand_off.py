@@ -62,3 +62,20 @@ def test_acp_conversation_is_imported_with_its_history(rig):
     assert session.run(cue := rig.cue("Imported.")) == "Imported."
     # The last request may be the agent's own, for a title.
     assert any("swordfish" in request for request in rig.model.requests if cue in request)
+
+
+@pytest.mark.agents("claude", "codex")
+def test_fork_at_a_turn_copies_the_agents_own_conversation(rig):
+    project = rig.daemon.project()
+    for words in (
+        ["init", "-q"],
+        ["-c", "user.name=A", "-c", "user.email=a@a", "commit", "--allow-empty", "-qm", "A"],
+    ):
+        subprocess.run(["git", *words], cwd=project.path, env=rig.daemon.env, check=True)
+    first = rig.session(project, worktree={"name": "one"})
+    for word in ("swordfish", "marzipan"):
+        first.run(f"The password is {word}. {rig.cue('Noted.')}")
+    for place in ({}, {"worktree": "two"}):
+        fork = Session(first.connection, first.call("session.fork", at=1, **place)["sessionId"], project)
+        assert fork.run(rig.cue("Forked.")) == "Forked." and fork.events.contexts() == ["resumed"]
+        assert "swordfish" in rig.model.requests[-1] and "marzipan" not in rig.model.requests[-1]

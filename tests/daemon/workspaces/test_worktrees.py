@@ -1,15 +1,9 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from support.daemon import Daemon, Failed, alive, refusal, until
-
-
-def start(daemon, repository, name, **params):
-    session = daemon.session(repository, worktree={"name": name, **params})
-    session.path = Path(session.get()["cwd"])
-    return session
+from support.worktrees import start
 
 
 def untouched(daemon, repository):

@@ -1,0 +1,161 @@
+"""Landing a worktree's work."""
+
+import json
+import subprocess
+
+import pytest
+
+from support.daemon import until
+from support.worktrees import files, start
+
+
+@pytest.fixture
+def repository(repository):
+    repository.git("config", "user.name", "The User")
+    repository.git("config", "user.email", "user@example.com")
+    return repository
+
+
+def commit(repository, name, text, cwd=None):
+    ((cwd or repository.path) / name).write_text(text)
+    for words in (["add", name], ["commit", "-qm", f"Write {name}"]):
+        repository.git(*words, cwd=cwd or repository.path)
+
+
+def state(repository):
+    listings = (["for-each-ref", "refs/heads"], ["status", "--short"], ["worktree", "list"])
+    return files(repository.path), [repository.git(*words) for words in listings]
+
+
+def hook(repository, name, script):
+    (path := repository.path / ".git/hooks" / name).write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.parametrize(("flags", "commits"), [(["--squash"], 3), ([], 5)])
+def test_committed_and_uncommitted_work_lands_after_a_check_on_the_merged_tree(
+    daemon, repository, flags, commits
+):
+    session = start(daemon, repository)
+    commit(repository, "committed", "1", session.path)
+    session.run(["file", "loose", "2"])
+    commit(repository, "theirs", "3")
+    (repository.path / "lib/a.txt").write_text("unsaved, and not in the way")
+    done = daemon.cli("land", session.id, *flags, "--check", "cat committed loose theirs", "-m", "Port it")
+    assert done.returncode == 0, done.stderr
+    assert {"committed", "loose", "theirs"} < set(files(repository.path))
+    assert repository.git("status", "--short") == "M lib/a.txt"
+    log = repository.git("log", "--format=%s").splitlines()
+    assert len(log) == commits and "Port it" in log
+    assert "has all of this session's work" in daemon.cli("land", session.id).stdout
+    assert daemon.cli("diff", session.id).stdout == ""
+
+    session.run(["file", "loose", "more"])
+    assert daemon.cli("rm", session.id).returncode == 1
+    assert daemon.cli("land", session.id, *flags).returncode == 0
+    assert daemon.cli("rm", session.id).returncode == 0 and not session.path.exists()
+
+
+@pytest.mark.parametrize("trouble", ["conflict", "check_failed", "blocked", "commit_failed"])
+def test_landing_that_fails_names_the_files_and_changes_nothing(daemon, repository, trouble):
+    session = start(daemon, repository)
+    session.run(["file", "lib/a.txt", "ours\n"])
+    if trouble == "conflict":
+        commit(repository, "lib/a.txt", "theirs\n")
+    elif trouble == "blocked":
+        (repository.path / "lib/a.txt").write_text("unsaved\n")
+    elif trouble == "commit_failed":
+        hook(repository, "pre-commit", "exit 1")
+    before, check = state(repository), "false" if trouble == "check_failed" else "true"
+    done = daemon.cli("land", session.id, "--check", check)
+    assert done.returncode == 1 and "lib/a.txt" in done.stderr
+    assert (f"send {session.id} " in done.stderr) == (trouble != "blocked")
+    assert session.call("session.land", check=check)["outcome"] == trouble and state(repository) == before
+
+
+def test_branch_that_moves_during_the_check_is_merged_and_checked_again(daemon, repository):
+    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    moves = f"cd {repository.path} && touch theirs && git add theirs && git commit -qm Theirs"
+    check = f"ls | grep -c theirs >> {repository.path}/effects || ({moves})"
+    assert session.call("session.land", check=check)["outcome"] == "landed"
+    assert repository.trace("effects") == [0, 1] and {"ours", "theirs"} < set(files(repository.path))
+
+
+def test_landings_on_one_branch_take_turns(daemon, repository):
+    sessions = [start(daemon, repository, name) for name in "abc"]
+    for session in sessions:
+        session.run(["file", session.id, "text"])
+    check = f"mkdir {repository.path}/lock && sleep 0.1 && rmdir {repository.path}/lock"
+    commands = [
+        subprocess.Popen([*daemon.command, "land", s.id, "--check", check], env=daemon.env) for s in sessions
+    ]
+    assert [command.wait() for command in commands] == [0, 0, 0]
+    assert {session.id for session in sessions} < set(files(repository.path))
+
+
+def test_users_hooks_identity_and_signing_apply(daemon, repository, tmp_path):
+    (signer := tmp_path / "sign").write_text(
+        "#!/bin/sh\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\necho '-----BEGIN PGP SIGNATURE-----'\n"
+    )
+    signer.chmod(0o755)
+    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    repository.git("config", "gpg.program", str(signer))
+    repository.git("config", "commit.gpgSign", "true")
+    hook(repository, "commit-msg", 'echo Hooked >> "$1"')
+    session.call("session.land", squash=True)
+    assert all(
+        part in repository.git("cat-file", "commit", "main") for part in ("The User", "gpgsig", "Hooked")
+    )
+
+
+@pytest.mark.parametrize("when", ["check", "checkout"])
+def test_crash_leaves_the_branch_before_or_after(own_daemon, repository, when):
+    (session := start(own_daemon, repository)).run(["file", "ours.slow", "1"])
+    hang = f"test -e {repository.path}/effects || {{ touch {repository.path}/effects; sleep 300; }}"
+    if when == "checkout":
+        (repository.path / ".git/info/attributes").write_text("*.slow filter=slow\n")
+        repository.git(
+            "config", "filter.slow.smudge", f'test "$(pwd -P)" != {repository.path} || {hang}; cat'
+        )
+    argv = [*own_daemon.command, "land", session.id, "--check", hang if when == "check" else "true"]
+    with subprocess.Popen(argv, env=own_daemon.env):
+        until((repository.path / "effects").exists)
+        own_daemon.kill()
+    own_daemon.start()
+    assert (
+        ("ours.slow" in files(repository.path))
+        == (when == "checkout")
+        == ("ours.slow" in repository.git("ls-tree", "main"))
+    )
+    assert (
+        not repository.git("status", "--short") and len(repository.git("worktree", "list").splitlines()) == 2
+    )
+
+
+@pytest.mark.parametrize(("check", "status"), [("test -e ours", 0), ("test -e ours -a ! -e theirs", 1)])
+def test_job_lands_when_it_is_done_and_its_check_passes_on_the_merged_tree(daemon, repository, check, status):
+    theirs = f"cd {repository.path} && touch theirs && git add theirs && git commit -qm Theirs"
+    script = json.dumps([["file", "ours", "1"], ["shell", theirs]])
+    options = [
+        "--provider",
+        "scripted",
+        "--cwd",
+        repository.path,
+        "--worktree",
+        "w",
+        "--until",
+        check,
+        "--land",
+    ]
+    done = daemon.cli("run", *options, script)
+    assert done.returncode == status, done.stderr
+    assert (
+        ("ours" in files(repository.path))
+        == (status == 0)
+        != ("turnkeeper send" in done.stderr.split("Continue")[0])
+    )
+
+
+def test_only_a_worktree_can_land(daemon, repository):
+    assert "--worktree" in daemon.cli("run", "--provider", "scripted", "--land", "go").stderr
+    assert "--worktree" in daemon.cli("land", daemon.session(repository).id).stderr

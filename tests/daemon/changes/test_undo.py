@@ -1,0 +1,150 @@
+"""Checkpoints, undo and redo."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.daemon import Daemon, Failed, refusal
+from support.worktrees import files, start
+
+COMMIT = "git -c user.name=A -c user.email=a@a commit -q"
+
+
+def test_undo_puts_back_every_kind_of_file_and_the_branch_and_tells_the_agent(daemon, repository):
+    session = start(daemon, repository)
+    session.run(
+        [
+            "shell",
+            r"printf '\0\377' > binary; ln -s lib link; echo x > 'né w'; chmod 600 'né w'; git add link",
+        ]
+    )
+    before = files(session.path), repository.git("status", "--short", cwd=session.path)
+    head = repository.git("rev-parse", "w")
+    session.run(
+        ["shell", f"rm -r lib link binary; echo > lib; chmod 755 'né w'; git add -A; {COMMIT} -m Work"]
+    )
+    after = files(session.path), repository.git("rev-parse", "w")
+    (session.path / "effects").write_text("ignored")
+
+    assert "before turn 2" in daemon.cli("undo", session.id).stdout
+    assert (files(session.path), repository.git("status", "--short", cwd=session.path)) == before
+    assert repository.git("rev-parse", "w") == head and (session.path / "effects").exists()
+    assert daemon.cli("redo", session.id).returncode == 0
+    assert (files(session.path), repository.git("rev-parse", "w")) == after
+    session.call("session.undo", turn=1)
+    session.run("next")
+    heard = json.loads((session.path / "heard").read_text().splitlines()[-1])["params"]["prompt"]
+    assert "as they were before turn 1" in heard[0]["text"] and list(files(session.path)) == ["lib/a.txt"]
+
+
+def test_checkpoint_leaves_the_index_and_the_stash_alone_and_runs_no_hook(daemon, repository):
+    session = start(daemon, repository)
+    for name in ("reference-transaction", "post-index-change"):
+        (hook := repository.path / ".git/hooks" / name).write_text(
+            f"#!/bin/sh\ntouch {repository.path}/ran\n"
+        )
+        hook.chmod(0o755)
+    index = (repository.path / ".git/worktrees" / session.path.name / "index").read_bytes
+    before = index()
+    session.run(["file", "new", "text"])
+    assert (
+        index() == before and not (repository.path / "ran").exists() and not repository.git("stash", "list")
+    )
+    assert len(repository.git("for-each-ref", "refs/turnkeeper").splitlines()) == 2
+    session.call("session.delete", force=True)
+    assert not repository.git("for-each-ref", "refs/turnkeeper")
+
+
+def test_diff_of_one_turn_and_its_counts(daemon, repository):
+    session = start(daemon, repository)
+    for name in ("first", "second"):
+        session.run(["file", name, "a\nb\n"])
+    patch = daemon.cli("diff", session.id, "--turn", "2").stdout
+    assert "b/second" in patch and "first" not in patch
+    assert "2 files changed, +4 -0" in daemon.cli("diff", session.id, "--stat").stdout
+    assert "Its last is turn 2" in daemon.cli("diff", session.id, "--turn", "3").stderr
+
+
+def test_undo_is_refused_in_a_shared_checkout_and_during_a_turn(daemon, repository):
+    assert "--worktree" in refusal(daemon.session(repository).call, "session.undo")[1]
+    (session := start(daemon, repository)).begin()
+    assert refusal(session.call, "session.undo")[0] == "busy"
+
+
+def test_file_past_the_limit_is_a_notice_and_is_left_as_it_is(tmp_path, repository):
+    with Daemon(tmp_path, "[worktrees]\ncheckpoint_file_mib = 1") as daemon:
+        session = start(daemon, repository)
+        session.run(["shell", "head -c 2000000 /dev/zero > large; touch small"])
+        assert "large (too large)" in session.wait("notice", code="checkpoint")["description"]
+        assert "Not restored: large" in daemon.cli("undo", session.id).stderr
+        assert set(files(session.path)) == {"lib/a.txt", "large"}
+
+
+def test_checkpoint_that_fails_does_not_fail_the_turn(daemon, repository):
+    session = start(daemon, repository)
+    (session.path / ".git").write_text("gitdir: /nowhere\n")
+    assert session.run("hello") == "<hello>" and session.events.of("notice", code="checkpoint")
+
+
+def test_turn_that_outlives_the_daemon_keeps_its_checkpoints(own_daemon, repository):
+    session = start(own_daemon, repository)
+    turn, path = session.pause(["file", "late", "text"]), session.path
+    own_daemon.kill()
+    (path / "proceed").touch()
+    session = own_daemon.start().attach(session)
+    session.ended(turn)
+    assert "b/late" in session.call("session.diff", turn=1)["diff"]
+    assert "late" in session.call("session.undo")["files"]
+
+
+def test_fork_at_a_turn_has_that_turns_files_and_conversation(daemon, repository):
+    session = start(daemon, repository)
+    for name in ("first", "second"):
+        session.run(["file", name, "text"])
+    fork = json.loads(daemon.cli("fork", session.id, "--at", "1", "--worktree", "other", "--json").stdout)
+    assert set(files(Path(fork["cwd"]))) == {"lib/a.txt", "first"} and "second" in files(session.path)
+    (told,) = (
+        e
+        for e in session.connection.call("session.history", sessionId=fork["sessionId"])["events"]
+        if e.get("code") == "forked"
+    )
+    assert "first" in told["description"] and "second" not in told["description"]
+
+
+CHANGES = [
+    *(
+        "echo {n} > a",
+        "echo {n} >> lib/a.txt",
+        "rm -rf lib",
+        "rm -rf a; mkdir a; echo {n} > a/b",
+        "rm -rf a; ln -s {n} a",
+    ),
+    *("rm -rf b; printf '{n}\\r\\n' > b; chmod 700 b", "git add -A", COMMIT + " -am {n}", "git stash -uq"),
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "3"))))
+def test_no_state_of_the_files_is_ever_out_of_reach(daemon, repository, seed):
+    session, choose, lost = start(daemon, repository), random.Random(seed), []
+    for n in range(14):
+        change = "; ".join(choose.choices(CHANGES, k=2)).format(n=n) + "; true"
+        step = choose.choice(["turn", "turn", "hand", "undo", "undo", "redo"])
+        if step == "hand":
+            subprocess.run(
+                ["sh", "-c", change], cwd=session.path, env=daemon.env, capture_output=True, check=True
+            )
+            continue
+        lost += [now] if (now := files(session.path)) not in lost else []
+        try:
+            session.run(["shell", change]) if step == "turn" else session.call(f"session.{step}")
+        except Failed as refused:
+            assert refused.data["reason"] == "not_found"  # There is nothing to undo, or to redo.
+            lost = lost[:-1] if lost[-1] is now else lost
+    for checkpoint in session.call("session.checkpoints")["checkpoints"]:
+        session.call("session.undo", to=checkpoint["name"])
+        lost = [state for state in lost if state != files(session.path)]
+    assert not lost

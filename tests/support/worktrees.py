@@ -1,0 +1,24 @@
+"""A session in a worktree, and the files of a checkout."""
+
+import os
+import stat
+from pathlib import Path
+
+_TRACES = (".git", "pids", "heard", "twins", "effects", "conversation-", "plan")
+
+
+def start(daemon, repository, name="w", **params):
+    session = daemon.session(repository, worktree={"name": name, **params})
+    session.path = Path(session.get()["cwd"])
+    return session
+
+
+def files(root):
+    """Each file's bytes and permissions, or a link's target, without the scripted agent's traces."""
+    return {
+        str(path.relative_to(root)): os.readlink(path)
+        if path.is_symlink()
+        else (path.read_bytes(), stat.S_IMODE(path.stat().st_mode))
+        for path in root.rglob("*")
+        if (path.is_symlink() or path.is_file()) and not path.relative_to(root).parts[0].startswith(_TRACES)
+    }
