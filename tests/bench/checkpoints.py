@@ -27,9 +27,7 @@ async def compare(root):
         await trio.run_process(["git", "status"], cwd=root, capture_stdout=True)
         status.append(time.monotonic() - between)
     ours, theirs = 1000 * median(checkpoint), 1000 * median(status)
-    print(
-        f"A checkpoint: {ours:.0f} ms; git status: {theirs:.0f} ms; {ours / theirs:.2f} times; the target is 2"
-    )
+    print(f"A checkpoint: {ours:.0f} ms; git status: {theirs:.0f} ms; {ours / theirs:.2f} times (target: 2)")
 
 
 if __name__ == "__main__":

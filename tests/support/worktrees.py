@@ -1,6 +1,5 @@
 """A session in a worktree, and the files of a checkout."""
 
-import os
 import stat
 from pathlib import Path
 
@@ -16,7 +15,7 @@ def start(daemon, repository, name="w", **params):
 def files(root):
     """Each file's bytes and permissions, or a link's target, without the scripted agent's traces."""
     return {
-        str(path.relative_to(root)): os.readlink(path)
+        str(path.relative_to(root)): path.readlink()
         if path.is_symlink()
         else (path.read_bytes(), stat.S_IMODE(path.stat().st_mode))
         for path in root.rglob("*")

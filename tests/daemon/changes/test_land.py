@@ -95,7 +95,8 @@ def test_landings_on_one_branch_take_turns(daemon, repository):
 
 def test_users_hooks_identity_and_signing_apply(daemon, repository, tmp_path):
     (signer := tmp_path / "sign").write_text(
-        "#!/bin/sh\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\necho '-----BEGIN PGP SIGNATURE-----'\n"
+        "#!/bin/sh\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\n"
+        "echo '-----BEGIN PGP SIGNATURE-----'\n"
     )
     signer.chmod(0o755)
     (session := start(daemon, repository)).run(["file", "ours", "1"])

@@ -142,7 +142,8 @@ def test_no_state_of_the_files_is_ever_out_of_reach(daemon, repository, seed):
         try:
             session.run(["shell", change]) if step == "turn" else session.call(f"session.{step}")
         except Failed as refused:
-            assert refused.data["reason"] == "not_found"  # There is nothing to undo, or to redo.
+            if refused.data["reason"] != "not_found":  # There may be nothing to undo, or to redo.
+                raise
             lost = lost[:-1] if lost[-1] is now else lost
     for checkpoint in session.call("session.checkpoints")["checkpoints"]:
         session.call("session.undo", to=checkpoint["name"])
