@@ -27,11 +27,13 @@ def python_module(name: str) -> tuple[str, ...]:
     return sys.executable, "-P", "-m", name
 
 
-def bundled_agent(name: str) -> tuple[str, ...]:
+def python_module_in_session(name: str) -> tuple[str, ...]:
     """Like `python_module`, for a module that runs in a session's environment."""
     # -E keeps a project's PYTHONPATH for its tools alone. A daemon that has such a variable may depend on it.
     needed = any(map(os.environ.get, ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")))
-    return python_module(name) if needed else (sys.executable, "-PE", "-m", name)
+    if needed and not sys.flags.ignore_environment:
+        return python_module(name)
+    return sys.executable, "-PE", "-m", name
 
 
 def _expand_home(word: str) -> str:

@@ -1,13 +1,13 @@
 """The bundled `demo` provider: a real ACP subprocess whose answers are scripted."""
 
 from ..acp.provider import AcpProvider
-from ..config.command import bundled_agent
+from ..config.command import python_module_in_session
 from ..config.environment import Environment
 from ..interface import Command, Provider
 
 
 def demo_provider(environment: Environment) -> Provider:
-    argv = bundled_agent(f"{__name__}.agent")
+    argv = python_module_in_session(f"{__name__}.agent")
     description = "Scripted, with no model. Start a prompt with show, ask, question, hang, crash or recall."
     facts = {"preset": True, "tested": True, "login": None}
     return AcpProvider(Command(argv, environment.variables()), description, facts=facts)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ...protocol.convert import to_json
 from ...protocol.text import dumps
 from ..acp.provider import AcpProvider
-from ..config.command import bundled_agent, read_environment
+from ..config.command import python_module_in_session, read_environment
 from ..config.environment import Environment
 from ..config.table import BadSetting, Table
 from ..interface import Command, Provider
@@ -73,7 +73,7 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
         if getattr(settings, key):
             raise table.wrong(key, f'does not apply to api = "{api}"')
 
-    argv = bundled_agent(f"{__package__}.agent")
+    argv = python_module_in_session(f"{__package__}.agent")
     what = f"Built-in agent on {settings.base_url}"
     description = (
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."

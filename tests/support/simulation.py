@@ -108,6 +108,7 @@ class Providers(dict):
 class InMemoryDaemon:
     def __init__(self, folder, nursery, random, **supervision):
         self.home, self.nursery, self.random = Home.at(folder), nursery, random
+        self.home.sessions.mkdir(parents=True, exist_ok=True)
         self.phantoms = Phantoms(nursery, random)
         providers = Providers.fromkeys(["phantom", "spare"], AcpProvider(Command((sys.executable,), {}), ""))
         server = config.Server("127.0.0.1", 1, frozenset())

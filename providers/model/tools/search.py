@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ....protocol.text import JsonObject, dumps
-from ...config.command import python_module
+from ...config.command import python_module_in_session
 from ..history import Content
 from .shell import run_command
 from .tool import Action, Tool, ToolError, describe, resolve, shown
@@ -20,7 +20,7 @@ def _action(title: str, cwd: Path, timeout: float, folder: str, glob: str, **que
     job = {"cwd": str(cwd), "root": str(root), "glob": "/".join(segments[len(fixed) :]), **query}
 
     async def run(hidden: Sequence[str]) -> Sequence[Content]:
-        argv = [*python_module(f"{__package__}.walker"), dumps(job), *hidden]
+        argv = [*python_module_in_session(f"{__package__}.walker"), dumps(job), *hidden]
         return await run_command(argv, cwd, timeout)
 
     return Action(f"{title} in {shown(cwd, root)}", "search", run, not root.is_relative_to(cwd), root)

@@ -158,7 +158,7 @@ def test_key_exported_after_the_daemon_started_works_in_the_next_run(started_els
     assert "OPENAI_API_KEY" in daemon.cli("run", "--provider", "openai", "hello").stderr
 
 
-def test_projects_python_path_does_not_reach_into_a_bundled_agent(started_elsewhere, tmp_path):
+def test_projects_python_path_does_not_reach_into_a_python_module_in_session(started_elsewhere, tmp_path):
     (tmp_path / "json.py").write_text("raise SystemExit(1)")
     session = started_elsewhere.session(provider="demo", env={"PYTHONPATH": str(tmp_path)})
     assert session.run("hello")

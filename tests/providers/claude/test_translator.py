@@ -1,5 +1,7 @@
 """The cases that the real Claude Code cannot be made to produce on cue."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from support import tapes
@@ -53,9 +55,8 @@ def tool(claude, name, given, details=None, **result):
 
 def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     player = tapes.play("claude-unprompted")
-    assert player.said() == "Started. By myself. Yours." and player.reports[-1] == Finished(
-        "second", "end_turn"
-    )
+    assert player.said() == "Started. By myself. Yours."
+    assert player.reports[-1] == Finished("second", "end_turn", bookmark=ANY)
 
 
 def test_prompt_that_was_taken_into_claudes_own_turn_ends_with_it_even_if_unnamed(claude):

@@ -91,7 +91,8 @@ def test_only_our_turn_on_our_thread_ends_ours(codex):
     assert not codex.of(Finished)
     for _ in range(2):
         notify(codex, "turn/completed", turn={"id": "ours", "status": "completed"})
-    assert codex.of(Finished) == [Finished("t", "end_turn")]
+    bookmark = f"{codex.prompt['params']['threadId']} ours"
+    assert codex.of(Finished) == [Finished("t", "end_turn", bookmark=bookmark)]
 
 
 def test_ending_that_overtakes_the_reply_is_not_lost(codex):

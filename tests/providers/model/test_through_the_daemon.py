@@ -53,6 +53,7 @@ def daemon(tmp_path_factory, server):
         + entry("wrong_port", url=f"http://127.0.0.1:{free_port()}")
     )
     env = {"MODEL_KEY": KEY, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": server.url}
+    env["PYTHONPATH"] = "/nonexistent"  # The agent heeds PYTHONPATH only if the daemon has one too.
     with Daemon(tmp_path_factory.mktemp("model"), config, env) as running:
         yield running
 
