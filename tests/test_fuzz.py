@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import attrs
 import trio
@@ -71,8 +72,17 @@ def mangled(draw, originals):
     return data
 
 
+async def _without_a_thread(function, *arguments, **_):
+    """The mock clock would jump to the next deadline while a thread works."""
+    await trio.lowlevel.checkpoint()
+    return function(*arguments)
+
+
 def in_memory(test, *arguments):
-    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+    with (
+        tempfile.TemporaryDirectory(dir=SCRATCH) as folder,
+        mock.patch("trio.to_thread.run_sync", _without_a_thread),
+    ):
         trio.run(test, Path(folder), *arguments, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
@@ -134,7 +144,8 @@ def requests(draw):
     }
     for name in draw(st.lists(st.sampled_from(names), max_size=2)) if names else ():
         params[name] = draw(scalars | values)
-    params.pop("worktree", None)
+    for outside in ("worktree", "until"):  # These would run git or a shell.
+        params.pop(outside, None)
     return cls.method, params
 
 
