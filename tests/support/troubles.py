@@ -87,6 +87,7 @@ class Troubles:
             trigger = AfterSteps(self.random.randrange(1, 150), lambda: daemon.life.cancel())
             await daemon.nursery.start(daemon.run)
             trigger.now()
+            daemon.life.cancel()  # The trigger may have fired before this daemon's first step.
             await daemon.gone.wait()
         await daemon.nursery.start(daemon.run)
         self.absences.append((left, trio.current_time()))
