@@ -55,8 +55,10 @@ def _obscurity(placed: Placed) -> str | None:
         if word.expands or (word.text.startswith("/dev/") and word.text not in _NOT_FILES):
             return f"it is unclear what its redirection to `{clip(word.text, 60)}` opens"
     # With -v, these shell builtins set or evaluate a variable, whose subscript can run a command.
-    if command.words and command.words[0].text in ("printf", "test"):
-        return "it uses a variable" if any(word.text.startswith("-v") for word in command.words) else None
+    if command.words and (program := command.words[0].text) in ("printf", "test"):
+        options = command.words[1 : 2 if program == "printf" else None]
+        if any(word.text.startswith("-v") for word in command.words) or any(w.expands for w in options):
+            return "it may use a variable"
     return None
 
 

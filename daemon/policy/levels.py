@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import product
 
 from ...protocol.text import clip
 from .paths import inside
@@ -10,27 +11,16 @@ from .request import PolicyRequest
 READS, EDITS = ("read", "search"), ("edit", "delete", "move")
 #: A write to these files and folders can run a command later, or loosen an agent's own permissions.
 _PROTECTED = {
-    *(".git", ".gitconfig", ".githooks", ".husky", ".pre-commit-config.yaml"),
+    *(".git", ".gitconfig", ".githooks", ".husky", ".huskyrc", ".pre-commit-config.yaml", ".lefthook"),
     *(
-        ".lefthook",
-        ".lefthook.yml",
-        "lefthook.yml",
-        "lefthook-local.yml",
-        ".github/hooks",
-        ".github/workflows",
+        f"{dot}lefthook{local}.{suffix}"
+        for dot, local, suffix in product(("", "."), ("", "-local"), ("yml", "yaml", "toml", "json"))
     ),
-    *(".envrc", ".mise.toml", "mise.toml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs"),
-    *(
-        ".bashrc",
-        ".bash_profile",
-        ".bash_login",
-        ".profile",
-        ".zshrc",
-        ".zshenv",
-        ".zprofile",
-        ".ssh",
-        ".config",
-    ),
+    *(".github/hooks", ".github/workflows", ".gitlab-ci.yml", ".circleci"),
+    *(".envrc", ".mise", ".mise.toml", "mise.toml", ".mise.local.toml", "mise.local.toml"),
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", ".ssh", ".config"),
+    *(".bashrc", ".bash_profile", ".bash_login", ".bash_aliases", ".profile"),
+    *(".zshrc", ".zshenv", ".zprofile", ".zlogin", ".aider.conf.yml", ".cursorrules"),
     *(".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json"),
     *(".vimrc", ".exrc", ".nvim.lua", ".dir-locals.el"),
     *(".claude", ".claude.json", ".codex", ".gemini", ".qwen", ".vibe", ".pi", ".mcp.json"),

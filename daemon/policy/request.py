@@ -21,6 +21,7 @@ _PATHS = (
     *("source", "destination", "old_path", "new_path", "move_path", "grantRoot"),
 )
 _PATTERNS = ("pattern", "glob", "include")
+_TAKE_PLAIN_TEXT = ("cat", "tee", "git")
 _FRAGMENT = re.compile(r"""[^\s;&|<>'"\\$`(){}=@:,]+""")
 
 
@@ -51,9 +52,8 @@ class PolicyRequest:
     def about_file(self, kind: str, name: str, folders: Iterable[str]) -> "PolicyRequest":
         """The read or edit that a redirection amounts to."""
         locations = [{"path": os.path.join(folder, name)} for folder in folders]
-        return PolicyRequest(
-            self.provider, self.cwd, self._origin, events.Call(kind=kind, locations=locations)
-        )
+        call = events.Call(kind=kind, locations=locations)
+        return PolicyRequest(self.provider, self.cwd, self._origin, call, self.reserved)
 
     @cached_property
     def _parsed(self) -> tuple[list[Placed], str | None]:
@@ -127,7 +127,15 @@ class PolicyRequest:
     @cached_property
     def fragments(self) -> list[str]:
         """Every piece of the command that might be a program or a path, even in an option or a script."""
-        return fragments_of(" ".join(word.text for word in self.words))
+        return fragments_of(" ".join([*(word.text for word in self.words), *self._scripts()]))
+
+    def _scripts(self) -> Iterator[str]:
+        """The here-documents and here-strings that a program may run."""
+        commands = [placed.command for placed in self.commands]
+        piped = any(operator in ("|", "|&") for command in commands for operator in command.operators)
+        for command in commands:
+            if piped or not command.words or command.words[0].text not in _TAKE_PLAIN_TEXT:
+                yield from command.inputs
 
     @cached_property
     def names(self) -> list[str]:
@@ -148,9 +156,14 @@ class PolicyRequest:
     @cached_property
     def _named_paths(self) -> set[str]:
         """Any word of a command may be a path. Empty if the paths are unknown."""
-        if self.runs:
-            groups = [paths.absolute({w.text for w in ws}, fs) for fs, ws in self._words_by_folder.items()]
-            return set[str]().union(*groups) if all(groups) else set()
+        if not self.runs:
+            return self._paths_in_arguments()
+        groups = [paths.absolute({w.text for w in ws}, fs) for fs, ws in self._words_by_folder.items()]
+        if self.kind != "execute" and groups:  # Some file tools have an argument `command`, such as "view".
+            groups[0] = groups[0] and groups[0] | self._paths_in_arguments()
+        return set[str]().union(*groups) if all(groups) else set()
+
+    def _paths_in_arguments(self) -> set[str]:
         places = acp.objects(self._call.locations) + acp.objects(self._call.content)
         patterns = _strings(*map(self._arguments.get, _PATTERNS))
         names = [

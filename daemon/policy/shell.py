@@ -1,7 +1,7 @@
 """Finds the simple commands in a shell line, with tree-sitter's grammar of bash.
 
 That grammar is made for editors, and forgives what a shell would read differently. So it is trusted only for
-the structure. Each word, each gap between two tokens and the end of each here-document is checked again here.
+the structure. Each word, each gap between two tokens and the place of each here-document is checked again.
 Whatever is not certain becomes the line's `doubt`.
 """
 
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from attrs import define, field
 
 from ...protocol.text import clip
+from . import here_documents
 from .words import Word, read_word
 
 if TYPE_CHECKING:
@@ -29,14 +30,14 @@ _SHELL = re.compile(r"((/usr)?(/local)?/bin/|/opt/homebrew/bin/)?(ba|da|z)?sh")
 _GAP = re.compile(rb"(?:\\\n)*(?:[ \t\n](?:\\\n)*)+|")
 _BARE_WORD = re.compile(rb" ([\w./:,@%+-]+)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=", re.ASCII)
-_DELIMITER = re.compile(r"""(\w+)|\\(\w+)|'([\w .-]+)'|"([\w .-]+)["]""")
+_LINE_BREAK = re.compile(rb"(?<!\\)\n")
 
 _GROUPS = {"program", "list", "pipeline", "redirected_statement", "subshell", "compound_statement"}
-_GROUPS |= {"negated_command", "command", "file_redirect", "herestring_redirect", "heredoc_redirect"}
+_GROUPS |= {"negated_command", "command", "file_redirect", "herestring_redirect"}
 _OPERATORS = {"&&", "||", "|", "|&", ";", "&", "(", ")", "{", "}", "!"}
 _REDIRECTIONS = {">", ">>", ">|", "&>", "&>>", ">&", "<", "<&", "<<<"}
 #: The tokens that may follow a word with no blank between.
-_WORD_ENDS = (_OPERATORS - {"(", "{", "}", "!"}) | _REDIRECTIONS | {"<<", "<<-"}
+_WORD_ENDS = (_OPERATORS - {"(", "{", "}", "!"}) | _REDIRECTIONS
 _WORDS = {"command_name", "word", "number", "string", "raw_string", "concatenation", "brace_expression"}
 _WORDS |= {"variable_assignment", "$", "==", "=~", "simple_expansion", "expansion", "command_substitution"}
 _CONSTRUCTS = {
@@ -45,6 +46,7 @@ _CONSTRUCTS = {
     "if_statement": "an `if`",
     "case_statement": "a `case`",
     "function_definition": "a function",
+    "heredoc_redirect": "a here-document whose end is unclear",
 }
 
 
@@ -60,9 +62,11 @@ class Command:
     #: The files that its redirections open.
     reads: list[Word] = field(factory=list)
     writes: list[Word] = field(factory=list)
+    #: The text of its here-documents and here-strings.
+    inputs: list[str] = field(factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.words or self.assignments or self.reads or self.writes)
+        return bool(self.words or self.assignments or self.reads or self.writes or self.inputs)
 
 
 @define
@@ -81,10 +85,10 @@ def parse(text: str) -> Line:
         return Line(doubt=f"it is longer than {LONGEST_LINE:,} characters")
     if _CONTROLS.search(text):
         return Line(doubt="it has a control character")
-    source = text.encode(errors="replace")
+    source, documents = here_documents.take_out(text.encode(errors="replace"))
     if (root := _syntax_tree(source)) is None:
         return Line(doubt="it is too complex to parse")
-    return _unwrapped(_Reader(source).read(root))
+    return _unwrapped(_Reader(source, documents).read(root))
 
 
 @cache
@@ -110,25 +114,36 @@ def _syntax_tree(source: bytes) -> "Node | None":
 def _unwrapped(line: Line) -> Line:
     """Replace `bash -lc SCRIPT`, which some agents ask about, with the script, since rules apply to that."""
     match line:
-        case Line([Command([], [], [shell, Word("-c" | "-lc"), Word(script, False)], [], [])], None):
+        case Line([Command([], [], [shell, Word("-c" | "-lc"), Word(script, False)], [], [], [])], None):
             if _SHELL.fullmatch(shell.text):
                 return Line(doubt="its shell has options") if script.startswith(("-", "+")) else parse(script)
     return line
 
 
+def _reopens_a_file(commands: Sequence[Command]) -> bool:
+    """On Linux, `<file >/dev/stdin` opens the file again, for writing."""
+    return any(word.text != "/dev/null" for command in commands for word in command.reads) and any(
+        word.text.startswith("/dev/std") for command in commands for word in command.writes
+    )
+
+
 class _Reader:
     """Takes the tokens of a syntax tree in the order of the text, which is the order in which they act."""
 
-    def __init__(self, source: bytes) -> None:
+    def __init__(self, source: bytes, documents: dict[int, here_documents.HereDocument]) -> None:
         self._source = source
+        #: The here-documents whose redirections are yet to come.
+        self._documents = documents
         self._line = Line()
         self._command = Command()
         self._position = self._depth = 0
         #: The redirection whose target is the next word.
         self._redirection: str | None = None
-        #: The here-document whose body begins on the next line: its delimiter, and whether that is quoted.
-        self._here: tuple[str, bool] | None = None
-        self._strips_tabs = self._after_word = False
+        #: The here-document whose body must follow the next line break.
+        self._here: here_documents.HereDocument | None = None
+        #: How many words the command had at its `&>`, if it has one.
+        self._words_before_both: int | None = None
+        self._after_word = False
 
     def read(self, root: "Node") -> Line:
         if root.has_error:
@@ -137,14 +152,18 @@ class _Reader:
         while stack and len(self._line.commands) <= MOST_COMMANDS:
             if (kind := (node := stack.pop()).type) in _GROUPS:
                 stack += node.children[::-1]
-            elif kind != "heredoc_body" and not (kind in _WORDS and self._bare_word(node)):
+            elif not (kind in _WORDS and self._bare_word(node)):
                 self._token(node, kind)
         self._skip_to(len(self._source))
         self._operator(";")
         if len(self._line.commands) > MOST_COMMANDS:
             self._line.doubt = f"it has more than {MOST_COMMANDS:,} commands"
-        elif self._here or not self._line.commands:
+        elif self._here or self._documents:
+            self._doubt("it has a here-document whose place is unclear")
+        elif not self._line.commands:
             self._doubt("it is not a whole command")
+        elif _reopens_a_file(self._line.commands):
+            self._doubt("it may write to a file that it reads, through a name such as /dev/stdout")
         return self._line
 
     def _doubt(self, why: str) -> None:
@@ -159,9 +178,9 @@ class _Reader:
             return bool(gap)
         if not _GAP.fullmatch(gap):
             self._unclear(self._position)
-        if b"\n" in gap.replace(b"\\\n", b""):
-            if self._here:
-                self._unclear(start)  # To a shell, this token is part of the here-document.
+        if line_break := _LINE_BREAK.search(gap):
+            if self._here and self._here.line_break == self._position + line_break.start():
+                self._here = None
             # A line break after an operator only continues the line.
             if self._command or self._command.operators[-1:] in ([")"], ["}"]):
                 self._operator(";")
@@ -178,11 +197,8 @@ class _Reader:
 
     def _token(self, node: "Node", kind: str) -> None:
         start, end = node.byte_range
-        if kind == "heredoc_end":
-            self._here_document(end)
-            return
         apart, text = self._skip_to(start), self._source[start:end].decode(errors="replace")
-        joined, self._after_word = self._after_word and not apart, kind in _WORDS or kind == "heredoc_start"
+        joined, self._after_word = self._after_word and not apart, kind in _WORDS
         self._position = end
         if joined and kind not in _WORD_ENDS:
             self._unclear(start)
@@ -194,10 +210,10 @@ class _Reader:
             self._operator(kind)
         elif kind in _REDIRECTIONS:
             self._redirection = kind
-        elif kind in ("<<", "<<-"):
-            self._strips_tabs = kind == "<<-"
-        elif kind == "heredoc_start" and not self._here and (match := _DELIMITER.fullmatch(text)):
-            self._here = match[match.lastindex or 0], not match[1]
+            if kind.startswith("&") and self._words_before_both is None:
+                self._words_before_both = len(self._command.words)
+            if kind == "<" and not self._here and start in self._documents:
+                self._here_document(self._documents.pop(start))
         elif kind == "file_descriptor" and text.isdecimal():
             pass
         elif kind not in ("comment", ">&-", "<&-"):
@@ -210,13 +226,15 @@ class _Reader:
                 self._doubt(f"it has a substitution or a variable: {clip(source, 60)}")
             self._unclear(start)
             word = Word(source, expands=True)
-        elif source.startswith("#"):
+        elif source.startswith("#") or (self._redirection and source.startswith("!")):  # zsh has `>!`.
             self._unclear(start)
         command, redirection, self._redirection = self._command, self._redirection, None
         if redirection is None:
             leading = not command.words and _ASSIGNMENT.match(source)
             (command.assignments if leading else command.words).append(word)
-        elif redirection != "<<<" and not (redirection[-1] == "&" and re.fullmatch("[0-9]+|-", source)):
+        elif redirection == "<<<":
+            command.inputs.append(word.text)
+        elif not (redirection[-1] == "&" and re.fullmatch("[0-9]+|-", source)):
             (command.reads if redirection[0] == "<" else command.writes).append(word)
 
     def _operator(self, operator: str) -> None:
@@ -225,19 +243,16 @@ class _Reader:
             self._doubt(f"it is nested more than {DEEPEST_NESTING} deep")
         if self._redirection:
             self._unclear(self._position)
+        words, before, self._words_before_both = self._command.words, self._words_before_both, None
+        if before is not None and words and (len(words) > before or words[0].text == "cd"):
+            self._doubt("some shells read its `&>` as `&` and then `>`")
         if self._command:
             self._line.commands.append(self._command)
             self._command = Command()
         self._command.operators.append(operator)
 
-    def _here_document(self, end: int) -> None:
-        """Check that a shell would end the body where the grammar does, and expand nothing in it."""
-        text = self._source[self._position : end].decode(errors="replace")
-        rest, *lines = (line.lstrip("\t") if self._strips_tabs else line for line in text.split("\n"))
-        delimiter, quoted = self._here or ("", False)
-        ended = lines[-1:] == [delimiter] and self._source[end : end + 1] in (b"", b"\n")
-        if rest.strip(" \t") or not ended or delimiter in lines[:-1]:
-            self._doubt("the end of its here-document is unclear")
-        elif not quoted and re.search(r"[$`\\]", text):
+    def _here_document(self, document: here_documents.HereDocument) -> None:
+        self._here = document
+        self._command.inputs.append(document.body)
+        if document.expands:
             self._doubt("its here-document may have a substitution, since the delimiter is not quoted")
-        self._here, self._position, self._after_word = None, end, False

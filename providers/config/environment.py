@@ -20,12 +20,18 @@ _OF_ONE_PROCESS = re.compile(
 )
 # These describe the terminal, service, agent or hook that a caller runs in, which its session outlives.
 _OF_THE_CALLER = re.compile(
-    r"(OLD)?PWD|_|SHLVL|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|JOURNAL_STREAM|INVOCATION_ID"
+    r"(OLD)?PWD|CDPATH|_|SHLVL|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|JOURNAL_STREAM|INVOCATION_ID"
     r"|TURNKEEPER_(URL|TOKEN(_FILE)?|TREE_\w+|SESSION(_FOLDER)?|MODEL_SETTINGS|SUMMARY|REPOSITORY|BRANCH)"
 )
 #: Each of these is withheld along with its secret. With half of the pair, programs fail instead of going on
 #: to their other ways to sign in.
 _NEEDS_SECRET = {"AWS_ACCESS_KEY_ID": "AWS_SECRET_ACCESS_KEY"}
+#: Naming one of these secrets passes its companion too.
+_COMPANIONS = {"AWS_SECRET_ACCESS_KEY": "AWS_SESSION_TOKEN"}
+
+
+def with_companions(names: Iterable[str]) -> set[str]:
+    return {one for name in names for one in (name, _COMPANIONS.get(name, name))}
 
 
 def without_the_callers_own(variables: Mapping[str, str]) -> dict[str, str]:
@@ -66,8 +72,14 @@ class Environment:
         }
 
     def _look_up(self, names: Iterable[str], *sources: Mapping[str, str]) -> dict[str, str]:
-        self.requested.update(names := list(names))
-        return {name: source[name] for source in reversed(sources) for name in names if name in source}
+        names = [name for name in names if not _OF_ONE_PROCESS.fullmatch(name)]
+        self.requested.update(with_companions(names))
+        found: dict[str, str] = {}
+        for source in sources:
+            # A companion is of use only with the secret from the same source.
+            wanted = with_companions(name for name in names if name in source and name not in found)
+            found = {name: source[name] for name in sorted(wanted) if name in source} | found
+        return found
 
     def login(self, names: Collection[str]) -> dict[str, str]:
         """Look up the variables of one login, such as a key and its server's address.

@@ -8,7 +8,7 @@ from ....protocol.environment import check_environment
 from ....protocol.errors import Reason, Refused
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
 from ....protocol.text import dumps, loads
-from ....providers.config.environment import Environment, without_the_callers_own
+from ....providers.config.environment import Environment, with_companions, without_the_callers_own
 from ....providers.redaction import is_secret
 from ....providers.registry import Registry
 from ...system.environment_file import read_environment_file
@@ -41,7 +41,7 @@ def updated(
     new = evolve(old, pass_env=pass_env, overrides=old.overrides | (request.set_env or {}))
     if request.env is None:
         return new
-    named = {*resources.providers.environment.requested, *pass_env}
+    named = with_companions([*resources.providers.environment.requested, *pass_env])
     base = {n: v for n, v in without_the_callers_own(request.env).items() if n in named or not is_secret(n)}
     # A remote caller sends a passed variable as an override, which must not hide a newer value.
     stale = base.keys() & old.pass_env - (request.set_env or {}).keys()

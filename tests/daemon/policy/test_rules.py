@@ -301,3 +301,71 @@ def test_levels(cwd, level, expected):
 def test_rule_that_cannot_mean_what_it_says_is_refused(cwd, rule, complaint):
     with pytest.raises(config.BadConfig, match=complaint):
         load(cwd, rule)
+
+
+ALLOW_TOOLS = 'action = "allow"\ncommand = ["echo *", "printf *", "test *", "python *", "cat *", "git *"]'
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python - <<'EOF'\nprint('$x')\nEOF",
+        "git commit -F - <<'EOF'\nIt's done\nEOF\n",
+        "python <<'EOF' 2>&1 | cat\nEOF_X=1\n  EOF\nEOF",
+        "cat > f <<'END-X'; echo done\na\nEND-X",
+        "cat <<A > f &&\na\nA\ncat > g <<\\B # A note.\n$(b)\nB",
+        "echo 'a << b c' &> f",
+        "printf '%s' *.py > /dev/stderr",
+    ],
+)
+def test_usual_here_documents_and_redirections_are_allowed(cwd, command):
+    assert outcome(cwd, [ALLOW_TOOLS], run(command), "edits") == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo x < .envrc > /dev/stdin",
+        "{ echo x >> /dev/stdout; } 1< .git/config",
+        "printf {-v,'a[$(evil)]'} x",
+        "test {-v,'a[$(evil)]'}",
+        "sh -c 'echo a &>/dev/null evil'",
+        "cd src &>/dev/null && echo a > ../f",
+        "echo x >>! ~/.zshrc",
+        "echo ' <<E '\nevil\nE",
+        "echo # <<E\nevil\nE",
+        "echo \\<<E\nevil\nE",
+        "cat <<E '\nE\n'\nE\nevil\nE",
+        "cat <<E \\\n; evil\nE\necho",
+        "cat <<A <<B\nA\n$(evil)\nB",
+        "cat <<E'X'\nE\necho '\nEX\nevil #'",
+    ],
+)
+def test_line_that_a_shell_may_read_differently_asks(cwd, command):
+    assert outcome(cwd, [ALLOW_TOOLS], run(command), "edits") == "ask"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("bash <<'EOF'\ngit push\nEOF", "ask"),
+        ("bash <<< 'git push'", "ask"),
+        ("(cat <<< 'git push') | bash", "ask"),
+        ("python - <<'EOF'\nprint(open('.env').read())\nEOF", "ask"),
+        ("python - <<'EOF'\nprint(1)\nEOF", "allow"),
+        ("cat > README <<'EOF'\nFill in .env, then git push.\nEOF", "allow"),
+    ],
+)
+def test_deny_rules_see_the_scripts_that_a_line_feeds_to_a_program(cwd, command, expected):
+    rules = ['action = "deny"\ncommand = "git push *"', 'action = "deny"\npath = "/**/.env"']
+    assert outcome(cwd, rules, run(command), "all") == expected
+
+
+@pytest.mark.parametrize(("kind", "command"), [("edit", "create"), ("read", "view")])
+def test_path_rule_holds_for_a_file_tool_with_an_argument_named_command(cwd, kind, command):
+    call = Call(kind=kind, raw_input={"command": command, "path": ".env"})
+    assert outcome(cwd, ['action = "deny"\npath = "/**/.env"'], call, "all") == "deny"
+
+
+def test_level_does_not_allow_the_redirection_of_a_reserved_command(cwd):
+    assert outcome(cwd, [ALLOW_TOOLS], run("echo x > f"), "edits", reserved="a safety check") == "ask"

@@ -24,6 +24,8 @@ ARGUMENTS = [
         " <<E\n`evil`\nE\n",
         " <<-E\n\tE\n",
         " <<E",
+        " - <<'E'",
+        " &> f",
         "\nE\n",
         "\n E\n",
     ),

@@ -38,3 +38,13 @@ def test_variables_of_the_calling_process_are_dropped():
     kept = dict.fromkeys(["GIT_SSH_COMMAND", "TURNKEEPER_HOME", "MAKEFLAGS"], "1")
     assert without_the_callers_own(dict.fromkeys(names, "1") | kept) == kept
     assert without_the_callers_own({"MAKEFLAGS": "--jobserver-auth=3,4", "MAKELEVEL": "1"}) == {}
+
+
+def test_session_token_goes_only_with_its_own_secret():
+    temporary, named = AWS | {"AWS_SESSION_TOKEN": "token"}, ["AWS_SECRET_ACCESS_KEY"]
+    assert Environment(temporary, pass_env=named).variables() == temporary
+    assert Environment(AWS, temporary, pass_env=named).variables() == AWS
+
+
+def test_naming_a_variable_of_the_daemons_own_process_does_not_pass_it():
+    assert Environment({}, {"GIT_DIR": "/x/.git"}, pass_env=["GIT_DIR"]).variables() == {}
