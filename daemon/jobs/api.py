@@ -18,7 +18,7 @@ from ...protocol.text import clip
 from ..config import JobTimes
 from ..sessions.api import Pending, RecordJob, Sessions
 from ..system.side_tasks import keep_running
-from .runner import Runner, spent_by, turn_key
+from .runner import Runner, spent_in, turn_key
 from .values import Notes
 
 #: How often the wall clock is compared with Trio's, which stands still while the machine is suspended.
@@ -59,10 +59,10 @@ class Jobs:
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])
         if earlier := self._started_earlier(request):
             return earlier
-        job_id, spent, settings = f"job-{secrets.token_hex(6)}", spent_by(session), request.settings()
+        job_id, spent, settings = f"job-{secrets.token_hex(6)}", spent_in(session.usage), request.settings()
         step = RecordJob(
             Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings),
-            to_json(Notes(session.provider, spent, spent)),
+            to_json(Notes(session.provider, spent, spent, behind=bool(session.turn or session.queue))),
             [events.JobStarted(job_id=job_id, key=request.key, **settings)],
             request.first_turn(turn_key(job_id, 1)),
         )

@@ -17,6 +17,8 @@ def used_up(job: Job, notes: Notes, facts: Facts) -> tuple[str, str] | None:
     cost = round(facts.spent.cost - notes.at_start.cost, 9)
     if facts.now >= deadline(job):
         return "max_time", f"Its time of {job.max_time:g} s is up."
+    if notes.behind:
+        return None
     if job.max_tokens and tokens >= job.max_tokens:
         return "max_tokens", f"It has used {tokens:,} tokens, and its budget is {job.max_tokens:,}."
     if job.max_cost and cost >= job.max_cost:

@@ -37,6 +37,8 @@ from .values import (
 
 #: A shell's statuses for a command that is not executable, and for one that is not found.
 _CANNOT_RUN = (126, 127)
+#: A check may itself be what ends the daemon.
+_MOST_RESTARTS = 5
 _LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT)
 _CANNOT_START = (Reason.START_FAILED, Reason.AUTH_REQUIRED)
 _INTERRUPTED = Problem("interrupted", "The daemon stopped during its turn.")
@@ -51,6 +53,11 @@ def decide(job: Job, notes: Notes, facts: Facts) -> Action:
         return end(job, notes, "cancelled", "archived", "The session was archived.")
     if facts.stop_asked:
         return _stop(job, notes, facts, "cancelled", "stopped", "It was stopped.")
+    if notes.behind and (facts.spent_before_turn or facts.ended):
+        spent = facts.spent_before_turn or notes.at_start
+        return Record(job, evolve(notes, behind=False, at_start=spent, at_prompt=spent))
+    if job.state in ("checking", "landing") and facts.restarted:
+        return _after_restart(job, evolve(notes, restarts=notes.restarts + 1))
     if job.state == "checking":
         return _while_checking(job, notes, facts)
     if job.state == "landing":
@@ -83,6 +90,13 @@ def _stop(job: Job, notes: Notes, facts: Facts, outcome: str, reason: str, messa
     return Record(evolve(job, state="stopping", outcome=outcome, reason=reason, message=message), notes)
 
 
+def _after_restart(job: Job, notes: Notes) -> Record:
+    if notes.restarts < _MOST_RESTARTS:
+        return Record(job, notes)
+    message = f"The daemon stopped {notes.restarts} times while the job was {job.state}."
+    return end(job, notes, "failed", _INTERRUPTED.reason, message)
+
+
 def _after_turn(job: Job, notes: Notes, facts: Facts, ended: events.TurnEnded) -> Record:
     problem = ended.error or _INTERRUPTED
     if ended.outcome == "completed":
@@ -92,7 +106,7 @@ def _after_turn(job: Job, notes: Notes, facts: Facts, ended: events.TurnEnded) -
         return end(job, notes, "cancelled", "stopped", message)
     # A provider that was to take over and cannot start is passed over, as one with no credit is.
     if problem.reason in _LIMITS or (problem.reason in _CANNOT_START and notes.limits and job.fallbacks):
-        return _after_limit(job, notes, facts, problem)
+        return _after_limit(job, notes, facts, notes.provider, problem)
     if problem.reason in (Reason.AGENT_EXITED, _INTERRUPTED.reason) and job.on_crash == "continue":
         prompt = prompts.AFTER_A_CRASH if ended.delivered else Prompt(None, quotes=notes.prompts)
         return _next_turn(job, notes, facts, "crash", prompt)
@@ -103,6 +117,7 @@ def _after_completion(job: Job, notes: Notes, facts: Facts, ended: events.TurnEn
     notices = budgets.unreported(job, notes, facts)
     notes = evolve(
         notes,
+        restarts=0,
         announced=[*notes.announced, *(notice.title for notice in notices)],
         limits={name: limit for name, limit in notes.limits.items() if name != notes.provider},
     )
@@ -148,9 +163,9 @@ def _while_landing(job: Job, notes: Notes, facts: Facts) -> Action:
     return Wait() if facts.busy else Land()
 
 
-def _after_limit(job: Job, notes: Notes, facts: Facts, problem: Problem) -> Record:
-    limit = limits.limit_after(problem, notes.limits.get(notes.provider), facts.ended_at, facts.limit_retry)
-    notes = evolve(notes, limits={**notes.limits, notes.provider: limit})
+def _after_limit(job: Job, notes: Notes, facts: Facts, refuser: str, problem: Problem) -> Record:
+    limit = limits.limit_after(problem, notes.limits.get(refuser), facts.ended_at, facts.limit_retry)
+    notes = evolve(notes, limits={**notes.limits, refuser: limit})
     if (chosen := limits.next_provider(job, notes.limits, facts.now)) is None:
         return end(job, notes, "failed", problem.reason, problem.message)
     provider, when = chosen
@@ -160,6 +175,8 @@ def _after_limit(job: Job, notes: Notes, facts: Facts, problem: Problem) -> Reco
 
 
 def _while_waiting(job: Job, notes: Notes, facts: Facts) -> Action:
+    if isinstance(facts.result, Problem) and notes.next_provider:
+        return _after_limit(job, notes, facts, notes.next_provider, facts.result)
     # If the provider has changed, either this job or a person has handed the session over. Both end the wait.
     if facts.provider == notes.provider:
         if job.resumes_at and facts.now < job.resumes_at:

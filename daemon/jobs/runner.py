@@ -12,7 +12,7 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.convert import from_json, to_json
-from ...protocol.errors import Reason, Refused, first_cause
+from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ...protocol.jobs import Job
 from ..changes.land import land
 from ..config import JobTimes
@@ -44,8 +44,8 @@ def turn_key(job_id: str, number: int) -> str:
     return f"{job_id}:{number}"
 
 
-def spent_by(session: m.Session) -> Spent:
-    usage = session.usage or events.Usage()
+def spent_in(usage: events.Usage | None) -> Spent:
+    usage = usage or events.Usage()
     return Spent((usage.input_tokens or 0) + (usage.output_tokens or 0), (usage.cost or {}).get("amount", 0))
 
 
@@ -55,7 +55,8 @@ class Runner:
         self._id = session_id
         self._times = times
         self._woken = trio.Event()
-        self._result: Checked | Landed | None = None
+        self._result: Checked | Landed | Problem | None = None
+        self._has_recorded = False
         #: The id of the job that a client has asked to stop.
         self.stopped: str | None = None
 
@@ -93,10 +94,13 @@ class Runner:
 
     def _facts(self, job: Job) -> Facts:
         session = self._sessions.get(self._id)
+        before_turn = self._sessions.usage_before(self._id, job.turn_id)
         facts = Facts(
             now=time.time(),
             provider=session.provider,
-            spent=spent_by(session),
+            spent=spent_in(session.usage),
+            spent_before_turn=spent_in(before_turn) if before_turn else None,
+            restarted=not self._has_recorded,
             busy=session.turn is not None,
             has_process=session.process is not None and session.process.state == "ready",
             archived=session.state == "archived",
@@ -124,9 +128,17 @@ class Runner:
             case CancelTurn():
                 await self._sessions.cancel(m.TurnCancel(self._id, job.turn_id))
             case HandOver(provider):
-                await self._sessions.hand_over(m.SessionHandOver(self._id, provider), start=False)
+                await self._hand_over(provider)
             case _:
                 assert_never(action)
+
+    async def _hand_over(self, provider: str) -> None:
+        try:
+            await self._sessions.hand_over(m.SessionHandOver(self._id, provider), start=False)
+        except Refused as refusal:
+            if refusal.reason in _PASSING:
+                raise
+            self._result = Problem(refusal.reason, str(refusal))
 
     async def _sleep(self, until: float) -> None:
         # The floor keeps a wall clock that is a hair behind Trio's from making this a busy loop.
@@ -142,7 +154,7 @@ class Runner:
             turn = m.TurnStart(self._id, prompt.blocks(quoted), turn_key(job_id, record.notes.prompts))
         step = RecordJob(record.job, to_json(record.notes), record.events, turn, record.release_queue)
         await self._sessions.record_job(self._id, step).wait()
-        self._result = None
+        self._result, self._has_recorded = None, True
 
     async def _while_wanted(self, job: Job, notes: Notes, action: RunCheck | Land) -> None:
         async def kill_when_unwanted(scope: trio.CancelScope) -> None:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from attrs import field, frozen
 
+from ...protocol.errors import Problem
 from ...protocol.events import Body, TurnEnded
 from ...protocol.jobs import Job
 from ...protocol.text import JsonObject
@@ -42,6 +43,10 @@ class Notes:
     next_provider: str | None = None
     #: The titles of the notices that have been given, so that each is given once.
     announced: list[str] = field(factory=list)
+    #: Whether the first turn is queued behind others, whose spending is not the job's.
+    behind: bool = False
+    #: How many restarts of the daemon have interrupted the present check or landing.
+    restarts: int = 0
 
 
 @frozen
@@ -64,6 +69,8 @@ class Facts:
     now: float
     provider: str
     spent: Spent = Spent()
+    #: The totals when the job's turn started, if it has and no other has since.
+    spent_before_turn: Spent | None = None
     #: The ending of the job's latest turn, and its time.
     ended: TurnEnded | None = None
     ended_at: float = 0
@@ -74,8 +81,10 @@ class Facts:
     held: Literal["first", "behind"] | None = None
     archived: bool = False
     stop_asked: bool = False
-    #: The result of `RunCheck` or `Land`, until a `Record` has been committed.
-    result: Checked | Landed | None = None
+    #: Whether this daemon has yet to commit a `Record` for the job.
+    restarted: bool = False
+    #: The result of `RunCheck` or `Land`, or why `HandOver` failed, until a `Record` has been committed.
+    result: Checked | Landed | Problem | None = None
     limit_retry: float = 60
 
 

@@ -146,14 +146,26 @@ class Sessions:
         """Returns the turn's id. A retry is no new work, so it is answered even while the daemon drains."""
         if request.key and (queued := self.find(request.session_id, "key", request.key)):
             return turns.retried(request, queued)
-        return str(await self._supervisor.ask(request.session_id, request).wait())
+        turn_id = str(await self._supervisor.ask(request.session_id, request).wait())
+        if request.if_busy == "interrupt":
+            self._announce_stop(m.TurnCancel(request.session_id))
+        return turn_id
+
+    def _announce_stop(self, request: m.TurnCancel) -> None:
+        for listener in self.stop_listeners:
+            listener(request)
+
+    def usage_before(self, session_id: str, turn_id: str | None) -> events.Usage | None:
+        """The session's usage when that turn started. None unless it is the latest turn to have started."""
+        state = self._supervisor.state(session_id, with_tools=False)
+        latest = state.turn.id if state.turn else state.last_turn_id
+        return (state.usage_before_turn or events.Usage()) if latest == turn_id else None
 
     def post(self, request: m.TurnCancel | m.ApprovalAnswer | m.QuestionAnswer) -> Pending:
         """Send a command without waiting for its result."""
         pending = self._supervisor.ask(request.session_id, request)
         if isinstance(request, m.TurnCancel):
-            for listener in self.stop_listeners:
-                listener(request)
+            self._announce_stop(request)
         return pending
 
     async def answer(self, request: m.ApprovalAnswer | m.QuestionAnswer) -> bool:
@@ -238,7 +250,9 @@ class Sessions:
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment. `complaint` ends its output."""
-        command = Command(("/bin/sh", "-c", f"exec >&2; {line}"), self.environment(session_id).variables())
+        # A syntax error gets 126, the status of a command that cannot be run, and not an ordinary failure's.
+        script = 'exec >&2; /bin/sh -nc -- "$0" || exit 126; exec /bin/sh -c -- "$0"'
+        command = Command(("/bin/sh", "-c", script, line), self.environment(session_id).variables())
         return await run_program.run(self._resources.trees, command, self._profile(session_id).cwd, seconds)
 
     # Events

@@ -173,10 +173,11 @@ def set_options(
         remark(Line("This session's agent offers no options.", "dim"))
 
 
-def _wait(
-    target: Target, client: Client, left: dict[str, int], endings: JsonObject, announced: set[str]
-) -> None:
-    """Wait until `left` is empty. It maps each session that still has work to its last known seq."""
+def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObject, seen: set[str]) -> None:
+    """Wait until `left` is empty. It maps each session that still has work to its last known seq.
+
+    `seen` gathers the ids of the approvals, questions and jobs that were open meanwhile.
+    """
     client.call(m.SessionWatch())
     unseen = [client.call(m.SessionGet(id)) for id in left]
     while left:
@@ -190,11 +191,18 @@ def _wait(
         require_recording(session)
         left[id] = session["lastSeq"]
         for request in open_requests(client, session):
-            if asking.id_of(request) not in announced:
-                announced.add(asking.id_of(request))
+            if asking.id_of(request) not in seen:
+                seen.add(asking.id_of(request))
                 remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
-        if not (session["turn"] or has_open_job(session)) and (session["queueHeld"] or not session["queue"]):
-            endings[id] = last_ending(client, session)
+        job = session.get("job")
+        if has_open_job(session):
+            seen.add(session["job"]["jobId"])
+        elif not session["turn"] and (session["queueHeld"] or not session["queue"]):
+            # A prompt that ran after a job does not make up for the job's failure.
+            if job and job["jobId"] in seen and job["outcome"] != "done":
+                endings[id] = client.call(m.JobWait(id, job["jobId"]))
+            else:
+                endings[id] = last_ending(client, session)
             del left[id]
 
 
@@ -208,14 +216,14 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
 
     Prints how each one's last turn or job ended. Exits as `run` would for the first that did not succeed.
     """
-    client, announced = target.connect(), set[str]()
+    client, seen = target.connect(), set[str]()
     endings: JsonObject = dict.fromkeys(find_id(client, name) for name in names)
     left = dict.fromkeys(endings, 0)
     with time_limit(timeout):
         while left:
             try:
                 with client:
-                    _wait(target, client, left, endings, announced)
+                    _wait(target, client, left, endings, seen)
             except Unreachable as lost:
                 client = target.reconnect(lost)
     results = [{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()]

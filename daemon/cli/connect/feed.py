@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import chain, pairwise
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
@@ -22,9 +23,12 @@ def has_open_job(session: JsonObject) -> bool:
 
 
 def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
-    """The latest `turn.ended` or `job.ended`."""
+    """The latest `turn.ended` or `job.ended`. A prompt that `--if-completed` skipped does not count."""
     newest = m.SessionHistory(session["sessionId"], before=session["lastSeq"] + 1, limit=200, abridge=True)
-    return next((event for event in client.history(newest) if event["type"] in _ENDINGS), None)
+    for event, earlier in pairwise(chain(client.history(newest), [{}])):
+        if event["type"] in _ENDINGS and earlier.get("code") != "skipped":
+            return event
+    return None
 
 
 def require_recording(session: JsonObject) -> None:

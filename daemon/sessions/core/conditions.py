@@ -1,7 +1,7 @@
 """Prompts that run only if the work before them completes: `turn.start` with `ifCompleted`."""
 
 from ....protocol import events
-from .state import Condition
+from .state import Condition, State
 from .step import Step
 
 
@@ -17,6 +17,11 @@ def add(step: Step, turn_id: str, ahead: str | None) -> None:
     elif not state.last_completed:
         _skip(step, turn_id)
         state.queue = [queued for queued in state.queue if queued != turn_id]
+
+
+def awaits_a_paused_job(state: State) -> bool:
+    """Whether such a prompt would wait for a usage limit to reset, and so says nothing about the limit."""
+    return state.profile.job is not None and state.profile.job.state == "waiting"
 
 
 def settle(step: Step, ended: list[str], *, completed: bool) -> None:

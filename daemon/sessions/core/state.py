@@ -263,6 +263,8 @@ class State:
     approvals: dict[str, OpenApproval] = field(factory=dict, metadata=AS_ROWS)
     questions: dict[str, OpenQuestion] = field(factory=dict, metadata=AS_ROWS)
     usage: events.Usage | None = None
+    #: What `usage` was when the latest turn started.
+    usage_before_turn: events.Usage | None = field(default=None, metadata=HIDDEN)
     #: For `usage`: the agent's own totals, by name. The latest reading of each is last.
     readings: dict[str, list[float]] | None = field(default=None, metadata=HIDDEN)
     #: The seqs of the latest `plan` and `commands` events.

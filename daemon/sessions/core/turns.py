@@ -52,7 +52,9 @@ def admit(step: Step, request: TurnStart, *, first: bool = False) -> str:
 
     turn_id = step.new_id("turn")
     step.record(events.TurnQueued(request.prompt, request.key), turn_id)
-    state.queue_held = state.provisional = False
+    state.provisional = False
+    if not (request.if_completed and conditions.awaits_a_paused_job(state)):
+        state.queue_held = False
     if request.if_busy == "interrupt":
         state.queue = [turn_id, *state.queue]
         ask_to_stop(step)
@@ -74,6 +76,7 @@ def fill_slot(step: Step) -> None:
             return
         turn_id, *state.queue = state.queue
         state.turn, state.message = Preparing(turn_id), None
+        state.usage_before_turn = state.usage
         step.record(events.TurnStarted(), turn_id)
 
 

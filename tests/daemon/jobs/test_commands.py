@@ -94,3 +94,11 @@ def test_run_names_what_it_ends_unless_it_is_kept(daemon):
 def test_set_takes_any_option(daemon):
     done = run(daemon, daemon.project(), "--set", "colour=red", "go")
     assert done.returncode == 1 and "no config option `colour`" in done.stderr
+
+
+def test_wait_reports_an_exhausted_job_whatever_was_queued_behind_it(daemon):
+    session = start(daemon, [["await_file", "proceed"]], until="false", maxTurns=1)
+    daemon.cli("send", "-d", "--if-completed", session.id, "deploy")
+    session.project.proceed()
+    waited = daemon.cli("wait", session.id)
+    assert (waited.returncode, waited.stdout) == (4, f"{session.id} exhausted\n")
