@@ -53,7 +53,8 @@ class Listener:
     def __init__(self, control: DaemonControl, tls: ssl.SSLContext | None) -> None:
         self._control = control
         self._tls = tls
-        self._endpoints: set[Endpoint] = set()
+        #: A list, so that they are closed in an order that a seeded simulation can repeat.
+        self._endpoints: list[Endpoint] = []
         #: The handshakes under way over TCP, oldest first.
         self._handshakes: dict[trio.CancelScope, None] = {}
 
@@ -113,7 +114,7 @@ class Listener:
 
     async def _run_endpoint(self, client: AcceptedClient, nursery: trio.Nursery) -> None:
         endpoint = _ENDPOINTS[client.path](client, self._control)
-        self._endpoints.add(endpoint)
+        self._endpoints.append(endpoint)
         self._control.connections[client.local] += 1
         # Local clients get no pings: the kernel reports their death, and a stopped one (Ctrl-Z) may return.
         if not client.local:
