@@ -170,7 +170,8 @@ class Restored(TypedDict):
 
 class Landed(TypedDict):
     #: `landed` or `unchanged`. Or, with nothing changed: `conflict`, `unfinished` (a merge or rebase in the
-    #: worktree), `blocked` (by unsaved changes in the branch's checkout), `commit_failed` or `check_failed`.
+    #: worktree), `blocked` (by unsaved changes in the branch's checkout), `takes_back` (work that landed
+    #: earlier), `commit_failed` or `check_failed`.
     outcome: str
     message: str
     branch: str

@@ -18,7 +18,14 @@ def _explain(landing: Landing, outcome: Outcome) -> tuple[str, str | None]:
     output = shorten(outcome.output, _QUOTED_CHARACTERS)
     match outcome.kind:
         case "landed":
-            return f"Landed on {branch} as {(outcome.commit or '')[:12]}: {files}.", None
+            written = named(set(outcome.files).difference(outcome.deleted))
+            deleted = f"deleted {named(outcome.deleted)}" if outcome.deleted else ""
+            listed = "; ".join(filter(None, (written, deleted)))
+            return f"Landed on {branch} as {(outcome.commit or '')[:12]}: {listed}.", None
+        case "takes_back":
+            cause = f"This would take back work that landed earlier and is gone from the worktree: {files}."
+            task = f"Commit your work and merge the branch {branch} into it, which brings that work back."
+            return cause, f"{cause} {task} If you meant to remove any of it, remove it again after the merge."
         case "unchanged":
             return f"{branch} has all of this session's work already.", None
         case "blocked":

@@ -25,7 +25,7 @@ from ..system import run_program
 from ..system.home_files import write_atomically
 from . import advance
 from .advance import Advance
-from .bases import base_refs, landing_ref, last_landing
+from .bases import Landed, base_refs, landing_ref, last_landing
 from .git import Git, invalid, named, unfinished_operation
 from .landing_commits import CommitFailed, Committer
 from .settings import WorktreeSettings
@@ -62,6 +62,8 @@ class Outcome:
     output: str = ""
     #: For "blocked": the checkout that has the files.
     checkout: str | None = None
+    #: For "landed": those of the files that it deleted.
+    deleted: tuple[str, ...] = ()
 
 
 @frozen
@@ -128,8 +130,11 @@ class Landings:
         merge = await git.merge(ours, theirs)
         if merge.conflicts:
             return Outcome("conflict", files=tuple(merge.conflicts))
-        if not (files := tuple(await git.changes(tip, merge.tree))):
+        changes = await git.changes(tip, merge.tree)
+        if not (files := tuple(changes)):
             return Outcome("unchanged")
+        if last and landed and (dropped := await _dropped(git, last, work) & changes.keys()):
+            return Outcome("takes_back", files=tuple(sorted(dropped)))
         if blocked := await _blocked(git, landing.branch, tip, merge.tree):
             return blocked
         async with self._scratch(git, landing, tip, merge.tree) as (path, note):
@@ -149,7 +154,8 @@ class Landings:
             await _write(path, evolve(note, advance=(step := Advance(landing.branch, tip, new))))
             with trio.CancelScope(shield=True):
                 moved = await advance.move(git, step, f"update {landing_ref(landing.worktree)} {record}")
-            return Outcome("landed", new, files) if moved else None
+            deleted = tuple(file for file in files if changes[file] == "D")
+            return Outcome("landed", new, files, deleted=deleted) if moved else None
 
     @asynccontextmanager
     async def _scratch(
@@ -206,6 +212,18 @@ async def _write(path: Path, note: _Note) -> None:
         await trio.to_thread.run_sync(write_atomically, path, dumps(to_json(note)))
     except OSError as exc:
         raise Refused(Reason.STORAGE_FAILED, f"Nothing landed, as {path} cannot be written: {exc}.") from exc
+
+
+async def _dropped(git: Git, last: Landed, work: Snapshot) -> set[str]:
+    """The files in which landed changes are gone from the worktree, with no history to show that it is meant.
+
+    Landed work still looks uncommitted there, so it may only have been tidied away, as by `git stash`.
+    """
+    if await git.is_ancestor(last.result, work.commit):
+        return set()
+    # Merging the landed work in again brings back what is gone. What was edited further conflicts instead.
+    again = await git.merge(work.commit, last.snapshot)
+    return (await git.changes(work.commit, again.tree)).keys() - again.conflicts
 
 
 async def _blocked(git: Git, branch: str, old: str, new: str) -> Outcome | None:

@@ -160,3 +160,19 @@ def test_job_lands_when_it_is_done_and_its_check_passes_on_the_merged_tree(daemo
 def test_only_a_worktree_can_land(daemon, repository):
     assert "--worktree" in daemon.cli("run", "--provider", "scripted", "--land", "go").stderr
     assert "--worktree" in daemon.cli("land", daemon.session(repository).id).stderr
+
+
+@pytest.mark.parametrize("squash", [False, True])
+@pytest.mark.parametrize("tidy", ["git stash -uq", "git reset -q --hard; git clean -fdq"])
+def test_landing_again_does_not_take_back_work_that_was_tidied_away(daemon, repository, tidy, squash):
+    (session := start(daemon, repository)).run(["shell", "echo 1 > first; echo two >> lib/a.txt"])
+    session.call("session.land", squash=squash)
+    session.run(["shell", f"{tidy}; echo 2 > second"])
+    before, refused = state(repository), session.call("session.land", squash=squash)
+    assert (refused["outcome"], refused["files"]) == ("takes_back", ["first", "lib/a.txt"])
+    assert state(repository) == before
+
+    session.run(["shell", "git add -A; git commit -qm Second; git merge -q --no-edit main; rm first"])
+    assert session.call("session.land", squash=squash)["message"].endswith(": second; deleted first.")
+    assert set(files(repository.path)) == {"lib/a.txt", "second"}
+    assert (repository.path / "lib/a.txt").read_text() == "one\ntwo\n"
