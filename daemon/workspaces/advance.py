@@ -2,13 +2,18 @@
 
 import logging
 import os
+import shutil
 import tempfile
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+import trio
 from attrs import frozen
 
 from ...protocol.errors import Reason, Refused
 from .git import Git, nul_terminated, unfinished_operation
+from .restore import delete_files, existing_files
 from .status import read_status
 
 logger = logging.getLogger(__name__)
@@ -59,13 +64,63 @@ async def _update_checkout(git: Git, advance: Advance) -> None:
     await git.output("read-tree", "-m", "-u", advance.old, advance.new)
 
 
-async def move(git: Git, advance: Advance, also: str) -> bool:
-    """Return False if the branch is no longer at `old`. `also` is a line for `git update-ref --stdin`.
+async def _written(git: Git, advance: Advance) -> list[str]:
+    """The changed files that the checkout already has as they are in `new`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        against_new = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index")
+        await against_new.output("read-tree", advance.new)
+        await against_new.run("update-index", "-q", "--refresh")
+        differing = set(await against_new.fields("diff-files", "--name-only", "-z"))
+    changes = await git.changes(advance.old, advance.new)
+    return [path for path, change in changes.items() if change != "D" and path not in differing]
+
+
+def _copy_missing(source: str, destination: str, paths: Iterable[str]) -> None:
+    for path in existing_files(source, paths):
+        if not os.path.lexists(copy := Path(destination, path)):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(Path(source, path), copy, follow_symlinks=False)
+
+
+@asynccontextmanager
+async def _files_put_back_on_failure(git: Git, advance: Advance) -> AsyncIterator[None]:
+    """Git stops at the first file that it cannot write, and leaves the earlier ones changed.
+
+    The old files come back from copies, since the filter that failed may fail for them too.
+    """
+    paths = await git.changes(advance.old, advance.new)
+    with tempfile.TemporaryDirectory() as scratch:
+        copies = os.path.realpath(scratch)
+        await trio.to_thread.run_sync(_copy_missing, git.cwd, copies, paths)
+        try:
+            yield
+        except Refused:
+            # A file that is neither as in `new` nor missing may have been edited just now, and stays.
+            await trio.to_thread.run_sync(delete_files, git.cwd, await _written(git, advance))
+            await trio.to_thread.run_sync(_copy_missing, copies, git.cwd, paths)
+            await git.run("update-index", "-q", "--refresh")
+            raise
+
+
+async def _follow(git: Git, advance: Advance) -> None:
+    try:
+        async with _files_put_back_on_failure(git, advance):
+            await _update_checkout(git, advance)
+    except OSError as exc:
+        message = (
+            f"Nothing landed, as files in {git.cwd} could not be copied: {exc}. Check `git status` there."
+        )
+        raise Refused(Reason.STORAGE_FAILED, message) from exc
+
+
+async def move(git: Git, advance: Advance, record_ref: str, record: str) -> bool:
+    """Return False if the branch is no longer at `old`. `record_ref` moves to `record` in the same step.
 
     Moving the ref is the one step that decides. If the daemon dies after it, `finish` does the rest.
     """
     ref, checkout = f"refs/heads/{advance.branch}", await git.checkout_of(advance.branch)
-    commands = os.fsencode(f"update {ref} {advance.new} {advance.old}\n{also}\n")
+    previous = await git.find_commit(record_ref)
+    commands = os.fsencode(f"update {ref} {advance.new} {advance.old}\nupdate {record_ref} {record}\n")
     outcome = await git.run("update-ref", "-m", "turnkeeper: land", "--stdin", stdin=commands)
     if outcome.status != 0:
         if await git.branch_tip(advance.branch) != advance.old:
@@ -73,9 +128,11 @@ async def move(git: Git, advance: Advance, also: str) -> bool:
         raise git.failure("update-ref", outcome)
     try:
         if checkout:
-            await _update_checkout(git.at(checkout), advance)
+            await _follow(git.at(checkout), advance)
     except Refused:
-        await git.run("update-ref", "-m", "turnkeeper: take a landing back", ref, advance.old, advance.new)
+        unrecord = f"update {record_ref} {previous}" if previous else f"delete {record_ref}"
+        commands = os.fsencode(f"update {ref} {advance.old} {advance.new}\n{unrecord}\n")
+        await git.run("update-ref", "-m", "turnkeeper: take a landing back", "--stdin", stdin=commands)
         raise
     return True
 
@@ -85,14 +142,9 @@ async def finish(git: Git, advance: Advance) -> None:
     checkout = await git.checkout_of(advance.branch)
     if not checkout or await git.branch_tip(advance.branch) != advance.new:
         return
-    git, changes = git.at(checkout), await git.changes(advance.old, advance.new)
+    git = git.at(checkout)
     # Git would take the files that it has written already for unsaved changes, so they are staged first.
-    with tempfile.TemporaryDirectory() as scratch:
-        against_new = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-        await against_new.output("read-tree", advance.new)
-        await against_new.run("update-index", "-q", "--refresh")
-        differing = set(await against_new.fields("diff-files", "--name-only", "-z"))
-    written = [path for path, change in changes.items() if change != "D" and path not in differing]
+    written = await _written(git, advance)
     await git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_terminated(written))
     try:
         await _update_checkout(git, advance)

@@ -153,7 +153,7 @@ class Landings:
             record = await git.private_commit(f"{work.commit}^{{tree}}", work.commit, new)
             await _write(path, evolve(note, advance=(step := Advance(landing.branch, tip, new))))
             with trio.CancelScope(shield=True):
-                moved = await advance.move(git, step, f"update {landing_ref(landing.worktree)} {record}")
+                moved = await advance.move(git, step, landing_ref(landing.worktree), record)
             deleted = tuple(file for file in files if changes[file] == "D")
             return Outcome("landed", new, files, deleted=deleted) if moved else None
 

@@ -40,7 +40,7 @@ async def _differences(git: Git, old: Snapshot, new: Snapshot) -> dict[str, tupl
     return {path: (line[1:7], line[8:14]) for line, path in zip(fields[::2], fields[1::2], strict=True)}
 
 
-def _existing_files(root: str, paths: Iterable[str]) -> list[str]:
+def existing_files(root: str, paths: Iterable[str]) -> list[str]:
     def exists(full: str) -> bool:
         under_a_link = os.path.realpath(folder := os.path.dirname(full)) != folder
         return not under_a_link and (os.path.islink(full) or os.path.isfile(full))
@@ -65,7 +65,7 @@ async def _ignored(git: Git, paths: Collection[str], rules_folder: str) -> set[s
     return {path.removeprefix("./") for path in split_fields(outcome.stdout)}
 
 
-def _delete(root: str, paths: Iterable[str]) -> None:
+def delete_files(root: str, paths: Iterable[str]) -> None:
     for path in paths:
         Path(root, path).unlink(missing_ok=True)
         with suppress(OSError):  # The folder has more in it.
@@ -120,7 +120,7 @@ async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Resto
         await git.output("read-tree", target.commit)
         # The target lacks the files that were ignored at the time, though they may well have existed.
         ignored = await _ignored(git, absent, f"{scratch}/rules")
-        await trio.to_thread.run_sync(_delete, git.cwd, absent - ignored)
+        await trio.to_thread.run_sync(delete_files, git.cwd, absent - ignored)
         obstructed = await trio.to_thread.run_sync(_obstructed, git.cwd, paths - absent)
         await _write(git, target, paths - absent - obstructed)
     changed = (paths & differences.keys()) - ignored - obstructed
@@ -149,7 +149,7 @@ async def _restore_head(git: Git, present: Snapshot, target: Snapshot, own_branc
 async def restore(git: Git, target: Snapshot, own_branch: str, save_present: SavePresent) -> Restoration:
     present = await save_present(())
     added = [path for path, change in (await git.changes(present.tree, target.tree)).items() if change == "A"]
-    if ignored_now := await trio.to_thread.run_sync(_existing_files, git.cwd, added):
+    if ignored_now := await trio.to_thread.run_sync(existing_files, git.cwd, added):
         present = await save_present(ignored_now)
     await git.output("read-tree", "--reset", target.index)
     if operation := unfinished_operation(git.cwd):

@@ -176,3 +176,23 @@ def test_landing_again_does_not_take_back_work_that_was_tidied_away(daemon, repo
     assert session.call("session.land", squash=squash)["message"].endswith(": second; deleted first.")
     assert set(files(repository.path)) == {"lib/a.txt", "second"}
     assert (repository.path / "lib/a.txt").read_text() == "one\ntwo\n"
+
+
+@pytest.mark.parametrize("trouble", ["filter", "lock"])
+def test_checkout_that_cannot_follow_is_put_back_and_the_landing_can_be_repeated(daemon, repository, trouble):
+    commit(repository, "z", "old")
+    (session := start(daemon, repository)).run(["file", "lib/a.txt", "two"])
+    session.call("session.land")
+    session.run(["shell", "echo three > lib/a.txt; mkdir new; echo > new/file; echo new > z"])
+    obstacle = repository.path / ".git" / ("index.lock" if trouble == "lock" else "broken")
+    (repository.path / ".git/info/attributes").write_text("z filter=x\n")
+    smudge = f'test "$(pwd -P)" = {repository.path} -a -e .git/broken && exit 1; cat'
+    for name, value in {"clean": "cat", "smudge": smudge, "required": "true"}.items():
+        repository.git("config", f"filter.x.{name}", value)
+    before = state(repository), repository.git("for-each-ref", "refs/turnkeeper/landed")
+    obstacle.touch()
+    assert daemon.cli("land", session.id).returncode == 1
+    assert (state(repository), repository.git("for-each-ref", "refs/turnkeeper/landed")) == before
+    obstacle.unlink()
+    assert session.call("session.land")["outcome"] == "landed"
+    assert files(repository.path) == files(session.path)
