@@ -90,6 +90,14 @@ class Merge:
 
 
 @frozen
+class Difference:
+    old_mode: str
+    new_mode: str
+    old_object: str
+    new_object: str
+
+
+@frozen
 class Git:
     """Git, in one directory. A command that fails raises `Refused`, except through `run`."""
 
@@ -166,6 +174,13 @@ class Git:
         """Each path that differs between two trees, with its status: A, D, M or T."""
         fields = await self.fields("diff-tree", "-r", "-z", "--name-status", "--no-renames", old, new)
         return dict(zip(fields[1::2], fields[::2], strict=True))
+
+    async def differences(self, old: str, new: str) -> dict[str, Difference]:
+        """Each path that differs between two trees, with its entry in both."""
+        options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
+        fields = await self.fields("diff-tree", *options, old, new)
+        lines = zip(fields[::2], fields[1::2], strict=True)
+        return {path: Difference(*line[1:].split()[:4]) for line, path in lines}
 
     async def checkout_of(self, branch: str) -> str | None:
         """The folder in which the branch is checked out, if there is one."""

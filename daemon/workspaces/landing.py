@@ -28,6 +28,7 @@ from .advance import Advance
 from .bases import Landed, base_refs, landing_ref, last_landing
 from .git import Git, invalid, named, unfinished_operation
 from .landing_commits import CommitFailed, Committer
+from .landing_submodules import hand_over_commits
 from .settings import WorktreeSettings
 from .setup import set_up
 from .snapshots import Snapshot, take_snapshot
@@ -150,6 +151,8 @@ class Landings:
                 return Outcome("check_failed", files=files, output=complaint)
             if blocked := await _blocked(git, landing.branch, tip, new):
                 return blocked
+            checkout = await git.checkout_of(landing.branch) or landing.worktree.origin
+            await hand_over_commits(git.at(landing.worktree.path), checkout, tip, new)
             record = await git.private_commit(f"{work.commit}^{{tree}}", work.commit, new)
             await _write(path, evolve(note, advance=(step := Advance(landing.branch, tip, new))))
             with trio.CancelScope(shield=True):

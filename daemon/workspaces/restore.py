@@ -34,12 +34,6 @@ def _lineage(path: str) -> list[str]:
     return [path, *map(str, PurePosixPath(path).parents[:-1])]
 
 
-async def _differences(git: Git, old: Snapshot, new: Snapshot) -> dict[str, tuple[str, str]]:
-    """Each path that differs, with its old and new mode."""
-    fields = await git.fields("diff-tree", "-r", "-z", "--raw", "--no-renames", old.commit, new.commit)
-    return {path: (line[1:7], line[8:14]) for line, path in zip(fields[::2], fields[1::2], strict=True)}
-
-
 def existing_files(root: str, paths: Iterable[str]) -> list[str]:
     def exists(full: str) -> bool:
         under_a_link = os.path.realpath(folder := os.path.dirname(full)) != folder
@@ -106,13 +100,15 @@ async def _write(git: Git, target: Snapshot, paths: set[str]) -> None:
 
 
 async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Restoration:
-    differences = await _differences(git, present, target)
+    differences = await git.differences(present.commit, target.commit)
     unrestored = present.unrecorded | target.unrecorded
-    unrestored |= {path: REPOSITORY for path, modes in differences.items() if SUBMODULE in modes}
+    unrestored |= {
+        path: REPOSITORY for path, one in differences.items() if SUBMODULE in (one.old_mode, one.new_mode)
+    }
     # The trees can be equal for a file whose permissions or line endings differ.
     inexact = (*present.modes, *present.verbatim, *target.modes, *target.verbatim)
     paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(_lineage(path))}
-    absent = {path for path, (_, mode) in differences.items() if mode == ABSENT} & paths
+    absent = {path for path, one in differences.items() if one.new_mode == ABSENT} & paths
     with tempfile.TemporaryDirectory() as scratch:
         git = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index").with_settings(
             {"core.sparseCheckout": "false", "core.splitIndex": "false"}

@@ -12,6 +12,13 @@ def start(daemon, repository, name="w", **params):
     return session
 
 
+def add_submodule(repository, library):
+    """Commit the submodule `vendor`, whose origin is made at `library`."""
+    repository.git("clone", "-q", ".", str(library))
+    repository.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "vendor")
+    repository.git("commit", "-qm", "Add it")
+
+
 def files(root):
     """Each file's bytes and permissions, or a link's target, without the scripted agent's traces."""
     return {

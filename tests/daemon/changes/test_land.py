@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.daemon import until
-from support.worktrees import files, start
+from support.worktrees import add_submodule, files, start
 
 
 @pytest.fixture
@@ -196,3 +196,19 @@ def test_checkout_that_cannot_follow_is_put_back_and_the_landing_can_be_repeated
     obstacle.unlink()
     assert session.call("session.land")["outcome"] == "landed"
     assert files(repository.path) == files(session.path)
+
+
+def test_commit_in_a_submodule_lands_only_into_the_users_copy_of_it(daemon, repository, tmp_path):
+    add_submodule(repository, tmp_path / "library")
+    session = start(daemon, repository)
+    commit(repository, "new", "work", session.path / "vendor")
+    repository.git("submodule", "deinit", "vendor")
+    before, refused = state(repository), daemon.cli("land", session.id)
+    assert refused.returncode == 1 and "vendor has" in refused.stderr and state(repository) == before
+
+    repository.git("submodule", "update", "--init")
+    assert session.call("session.land")["outcome"] == "landed"
+    assert session.call("session.delete") == {}
+    repository.git("gc", "-q", "--prune=now", cwd=repository.path / "vendor")
+    repository.git("submodule", "update", "--no-fetch")
+    assert (repository.path / "vendor/new").read_text() == "work"

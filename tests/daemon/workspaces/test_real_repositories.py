@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.daemon import Daemon, refusal
-from support.worktrees import files, start
+from support.worktrees import add_submodule, files, start
 from turnkeeper.providers.config.gemini_trust import with_trust_of
 from turnkeeper.providers.interface import Command
 
@@ -66,11 +66,7 @@ def test_work_that_git_status_does_not_show_is_kept(daemon, repository, where):
 
 
 def test_submodule_is_filled_and_a_commit_that_only_it_has_is_work(daemon, repository, tmp_path):
-    repository.git("clone", "-q", ".", str(tmp_path / "library"))
-    repository.git(
-        "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(tmp_path / "library"), "vendor"
-    )
-    repository.git("commit", "-qm", "Add it")
+    add_submodule(repository, tmp_path / "library")
     clean, worked = start(daemon, repository, "clean"), start(daemon, repository, "worked")
     assert (clean.path / "vendor/lib/a.txt").exists()
     assert clean.call("session.delete") == {} and not clean.path.exists()
