@@ -81,12 +81,20 @@ def _in_repository(git: Git, folder: Path) -> Git:
     return git.at(folder).with_variables(GIT_DIR=str(folder), GIT_WORK_TREE=str(folder))
 
 
+async def _keeps(git: Git, commit: str) -> bool:
+    """Whether a ref leads to the commit. A local clone has its source's other objects too, as garbage."""
+    # A tag does not stop the removal of another worktree's submodule, so there it keeps nothing.
+    removable = any(folder.match("worktrees/*/modules") for folder in Path(git.cwd).parents)
+    tags = ["--exclude=refs/tags/*"] if removable else []
+    return await git.answer("rev-list", "-1", commit, "--not", *tags, "--all", "--") == ""
+
+
 async def _has_own_commits(git: Git, copies: list[Git]) -> bool:
-    """Whether the repository has commits that were not pushed, and that none of `copies` has."""
+    """Whether the repository has commits that were not pushed, and that none of `copies` keeps."""
     tips = (await git.text("rev-list", "--no-walk", "--exclude=refs/tags/*", "--all")).split()
     unpushed = set((await git.text("rev-list", *tips, "--not", "--remotes")).split() if tips else ())
     for tip in unpushed.intersection(tips):
-        if not any([await copy.find_commit(tip) for copy in copies]):
+        if not any([await _keeps(copy, tip) for copy in copies]):
             return True
     return False
 

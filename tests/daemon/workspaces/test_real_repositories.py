@@ -126,3 +126,16 @@ def test_gemini_trusts_a_worktree_only_as_it_does_the_repository(tmp_path, rules
     (tmp_path / ".gemini/trustedFolders.json").write_text(json.dumps(rules))
     command = with_trust_of(Command(("gemini", "--acp"), {"HOME": str(tmp_path)}), "/trees/w", "/src/app")
     assert ("GEMINI_CLI_TRUST_WORKSPACE" in command.env) == trusted
+
+
+@pytest.mark.parametrize("tagged", [False, True])
+def test_forks_clone_of_a_submodule_does_not_keep_a_side_branch(daemon, repository, tmp_path, tagged):
+    add_submodule(repository, tmp_path / "library")
+    vendor = (session := start(daemon, repository)).path / "vendor"
+    repository.git("checkout", "-qb", "side", cwd=vendor)
+    commit(repository, vendor, "new")
+    if tagged:
+        repository.git("tag", "v1", cwd=vendor)
+    repository.git("checkout", "-q", "--detach", "HEAD^", cwd=vendor)
+    assert daemon.cli("fork", session.id, "--worktree", "f").returncode == 0
+    assert "only its submodule vendor" in refusal(session.call, "session.delete")[1]
