@@ -12,7 +12,7 @@ import trio
 from attrs import frozen
 
 from .git import Git, nul_terminated, split_fields, unfinished_operation
-from .snapshots import REPOSITORY, Snapshot
+from .snapshots import REPOSITORY, Snapshot, filtered
 from .status import ABSENT, SUBMODULE
 
 #: Records the present, including the given files even if git ignores them.
@@ -144,9 +144,12 @@ async def _restore_head(git: Git, present: Snapshot, target: Snapshot, own_branc
 
 async def restore(git: Git, target: Snapshot, own_branch: str, save_present: SavePresent) -> Restoration:
     present = await save_present(())
-    added = [path for path, change in (await git.changes(present.tree, target.tree)).items() if change == "A"]
-    if ignored_now := await trio.to_thread.run_sync(existing_files, git.cwd, added):
-        present = await save_present(ignored_now)
+    changes = await git.changes(present.tree, target.tree)
+    # Git reports neither an ignored file, nor one that differs only in what its filter strips.
+    unseen = [path for path, change in changes.items() if change == "A"]
+    unseen += await filtered(git, {*changes, *target.verbatim, *target.modes} - present.verbatim.keys())
+    if overwritten := await trio.to_thread.run_sync(existing_files, git.cwd, unseen):
+        present = await save_present(overwritten)
     await git.output("read-tree", "--reset", target.index)
     if operation := unfinished_operation(git.cwd):
         await git.output(operation, "--quit")

@@ -5,13 +5,15 @@ HEAD. Its message is JSON, with what a tree cannot hold. `git fast-import` build
 the changed paths alone, so beyond one `git status` the cost does not grow with the checkout.
 """
 
+import filecmp
 import json
 import math
 import os
 import re
 import stat
+import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 import trio
@@ -46,7 +48,7 @@ class Snapshot:
     unrecorded: dict[str, str]
     #: The unusual permissions of changed files. A tree holds only whether a file is executable.
     modes: dict[str, int]
-    #: The objects that hold changed files byte for byte, if git's conversion of line endings loses any.
+    #: The objects that hold changed files byte for byte, if a filter or a line-ending conversion loses any.
     verbatim: dict[str, str]
     #: Whatever the caller wants to find here again.
     label: JsonObject
@@ -130,11 +132,36 @@ async def _store(git: Git, paths: list[str], *options: str) -> tuple[dict[str, s
     return dict(zip(paths, outcome.stdout.decode().split(), strict=True)), bool(outcome.complaint)
 
 
-async def _store_verbatim(git: Git, paths: Iterable[str]) -> dict[str, str]:
-    # A filter may keep a file's content out of the repository on purpose, as encryption does.
+async def filtered(git: Git, paths: Collection[str]) -> list[str]:
+    """Those of the paths that have a `filter` attribute."""
+    if not paths:
+        return []
     fields = await git.fields("check-attr", "-z", "--stdin", "filter", stdin=nul_terminated(paths))
-    plain = [path for path, value in zip(fields[::3], fields[2::3], strict=True) if value == "unspecified"]
-    return (await _store(git, plain, "--no-filters"))[0]
+    values = zip(fields[::3], fields[2::3], strict=True)
+    return [path for path, value in values if value not in ("unspecified", "unset")]
+
+
+async def _altered(git: Git, objects: Mapping[str, str], folder: str) -> list[str]:
+    """The files that would come back changed from their objects. This writes to git's index and `folder`."""
+    entries = nul_terminated(f"{FILE} {object}\t{path}" for path, object in objects.items())
+    await git.output("update-index", "-z", "--index-info", stdin=entries)
+    await git.run("checkout-index", "--all", f"--prefix={folder}/")
+    _, different, missing = await trio.to_thread.run_sync(filecmp.cmpfiles, git.cwd, folder, objects, False)
+    return different + missing
+
+
+async def _store_verbatim(git: Git, objects: Mapping[str, str], lossy: bool) -> dict[str, str]:
+    """Store byte for byte the files that `objects` do not hold exactly. `lossy` is about line endings."""
+    with tempfile.TemporaryDirectory() as scratch:
+        # An empty index also spares git from reading a large one.
+        apart = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index").with_settings(
+            {"core.splitIndex": "false"}
+        )
+        with_filter = {path: objects[path] for path in await filtered(apart, objects)}
+        # A filter that loses nothing may keep the content out of git on purpose, as encryption does.
+        altered = await _altered(apart, with_filter, f"{scratch}/files") if with_filter else []
+    plain = [path for path in objects if lossy and path not in with_filter]
+    return (await _store(git, plain + altered, "--no-filters"))[0]
 
 
 def _entries(entries: Mapping[str, tuple[str, str]]) -> list[bytes]:
@@ -186,7 +213,7 @@ async def take_snapshot(
         tip=await git.branch_tip(own_branch) if own_branch and elsewhere else status.head,
         unrecorded=files.unrecorded | dict.fromkeys(status.repositories, REPOSITORY),
         modes=files.modes,
-        verbatim=await _store_verbatim(git, files.regular) if lossy else {},
+        verbatim=await _store_verbatim(git, objects, lossy),
         label=label or {},
     )
 

@@ -115,6 +115,31 @@ def test_fork_at_a_turn_has_that_turns_files_and_conversation(daemon, repository
     assert "first" in told["description"] and "second" not in told["description"]
 
 
+@pytest.mark.parametrize("then", ["true", f"git add -A; {COMMIT} -m Work"])
+def test_undo_and_redo_keep_what_a_filter_strips(daemon, repository, then):
+    (repository.path / ".git/info/attributes").write_text("*.nb filter=strip\n")
+    repository.git("config", "filter.strip.clean", "sed /^OUT/d")
+    notebook = (session := start(daemon, repository)).path / "n.nb"
+    notebook.write_text("code\nOUT 1\n")
+    session.run(["shell", f"echo more >> n.nb; echo OUT 2 >> n.nb; {then}"])
+    session.call("session.undo")
+    assert notebook.read_text() == "code\nOUT 1\n"
+    session.call("session.redo")
+    assert notebook.read_text() == "code\nOUT 1\nmore\nOUT 2\n"
+
+
+def test_checkpoint_does_not_bypass_a_filter_that_encrypts(daemon, repository):
+    (repository.path / ".git/info/attributes").write_text("secret filter=crypt\n")
+    for direction in ("clean", "smudge"):
+        repository.git("config", f"filter.crypt.{direction}", "tr a-z n-za-m")
+    (session := start(daemon, repository)).run(["file", "secret", "password"])
+    plain = repository.git("hash-object", "--no-filters", "secret", cwd=session.path)
+    assert plain not in repository.git("cat-file", "--batch-all-objects", "--batch-check")
+    session.call("session.undo")
+    session.call("session.redo")
+    assert (session.path / "secret").read_text() == "password"
+
+
 CHANGES = [
     *(
         "echo {n} > a",
