@@ -53,7 +53,7 @@ async def land(sessions: Sessions, request: SessionLand) -> Landed:
         require_no_turn(sessions, session.session_id)
         git, worktree = checkpoints.git, checkpoints.worktree
         branch = await target_branch(git, worktree, request.into)
-        work = await take_work(git)
+        work = await take_work(git, worktree.branch, branch)
     subject = " ".join((session.title or "").split()) or f"Land {worktree.branch}"
     landing = Landing(
         request, worktree, branch, session.cwd, subject, sessions.environment(session.session_id)

@@ -47,6 +47,8 @@ async def _tell(sessions: Sessions, session_id: str, action: str, target: Point,
         title = f"The user put the files and the branch back as they were {when}"
         listed = f"Changed: {named(paths)}." if paths else "No file changed."
         caution = "What you did since that point may be gone. Read a file again before you rely on it."
+        if operation := target.snapshot.operation:
+            listed += f" The `git {operation}` that was unfinished then cannot be continued. Begin it again."
         notice = events.Notice("info", title, listed, action)
         await sessions.note(id, notice, f"{title} (this was an `{action}`). {listed} {caution}")
 

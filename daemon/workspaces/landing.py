@@ -89,11 +89,15 @@ async def target_branch(git: Git, worktree: Worktree, wanted: str | None) -> str
     return wanted
 
 
-async def take_work(git: Git) -> Snapshot | Outcome:
+async def take_work(git: Git, own_branch: str, target: str) -> Snapshot | Outcome:
     """Record what there is to land. Files marked `--skip-worktree` stay out, as they do of any commit."""
     status = await read_status(git)
     if status.conflicts or unfinished_operation(git.cwd):
         return Outcome("unfinished", files=tuple(status.conflicts))
+    own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
+    if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
+        cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"
+        raise invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
     work = await take_snapshot(git, status)
     if work.unrecorded:
         listed = named(f"{path} ({reason})" for path, reason in work.unrecorded.items())

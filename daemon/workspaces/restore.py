@@ -142,6 +142,16 @@ async def _restore_head(git: Git, present: Snapshot, target: Snapshot, own_branc
         await git.output("update-ref", *reason, "--no-deref", "HEAD", target.head)
 
 
+async def _restore_conflicts(git: Git, target: Snapshot) -> None:
+    """Without these entries, conflict markers would pass for ordinary edits."""
+    if target.conflicts:
+        await git.output(
+            "update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(target.conflicts)
+        )
+        entries = (f"{stage}\t{path}" for path, stages in target.conflicts.items() for stage in stages)
+        await git.output("update-index", "-z", "--index-info", stdin=nul_terminated(entries))
+
+
 async def restore(git: Git, target: Snapshot, own_branch: str, save_present: SavePresent) -> Restoration:
     present = await save_present(())
     changes = await git.changes(present.tree, target.tree)
@@ -156,4 +166,8 @@ async def restore(git: Git, target: Snapshot, own_branch: str, save_present: Sav
     restoration = await _restore_files(git, present, target)
     await _restore_head(git, present, target, own_branch)
     await git.run("update-index", "-q", "--refresh")
+    await _restore_conflicts(git, target)
+    if target.operation:
+        reason = f"a `git {target.operation}` was unfinished then, and cannot be continued; begin it again"
+        restoration.unrestored[".git"] = reason
     return restoration

@@ -21,7 +21,7 @@ from attrs import asdict, define, evolve, field, frozen
 
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject
-from .git import Git, nul_terminated
+from .git import Git, nul_terminated, unfinished_operation
 from .status import ABSENT, EXECUTABLE, FILE, LINK, SUBMODULE, Status
 
 _FORMAT = 1
@@ -52,6 +52,9 @@ class Snapshot:
     verbatim: dict[str, str]
     #: Whatever the caller wants to find here again.
     label: JsonObject
+    #: The git command that was unfinished, such as "rebase", and the conflicts as `Status` has them.
+    operation: str | None = None
+    conflicts: dict[str, list[str]] = field(factory=dict)
 
     @property
     def index(self) -> str:
@@ -74,7 +77,13 @@ class Snapshot:
         raise Refused(Reason.STORAGE_FAILED, f"The checkpoint {commit[:12]} {fault}.")
 
     def message(self) -> bytes:
-        fields = asdict(self, filter=lambda attribute, _: attribute.name not in ("commit", "tree"))
+        # Leaving out what is at its default keeps the usual snapshot readable after a downgrade.
+        omitted = (
+            "commit",
+            "tree",
+            *(name for name in ("operation", "conflicts") if not getattr(self, name)),
+        )
+        fields = asdict(self, filter=lambda attribute, _: attribute.name not in omitted)
         return json.dumps({"format": _FORMAT, **fields}).encode()
 
 
@@ -215,6 +224,8 @@ async def take_snapshot(
         modes=files.modes,
         verbatim=await _store_verbatim(git, objects, lossy),
         label=label or {},
+        operation=unfinished_operation(git.cwd),
+        conflicts=status.conflicts,
     )
 
     def script() -> bytes:

@@ -30,7 +30,8 @@ class Status:
     staged: dict[str, tuple[str, str]] = field(factory=dict)
     #: The mode of each file that differs from the index. It is None for an untracked file.
     files: dict[str, str | None] = field(factory=dict)
-    conflicts: list[str] = field(factory=list)
+    #: The index's entries for each path with a conflict, each as "MODE OBJECT STAGE".
+    conflicts: dict[str, list[str]] = field(factory=dict)
     #: The untracked repositories, and the submodules that have changes of their own.
     repositories: list[str] = field(factory=list)
     #: The files marked `--skip-worktree` or `--assume-unchanged`. Git does not say if they have changed.
@@ -46,8 +47,9 @@ class Status:
                 self.repositories.append(path[:-1])
             case ["?", path]:
                 self.files[path] = None
-            case ["u", _, _, _, _, _, file_mode, _, _, _, path]:
-                self.conflicts.append(path)
+            case ["u", _, _, *modes, file_mode, base, ours, theirs, path]:
+                stages = zip(modes, (base, ours, theirs), "123", strict=True)
+                self.conflicts[path] = [" ".join(stage) for stage in stages if stage[0] != ABSENT]
                 self.files[path] = file_mode
             case ["1", letters, submodule, _, index_mode, file_mode, _, index_object, path]:
                 if letters[0] != ".":

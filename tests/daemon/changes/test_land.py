@@ -212,3 +212,23 @@ def test_commit_in_a_submodule_lands_only_into_the_users_copy_of_it(daemon, repo
     repository.git("gc", "-q", "--prune=now", cwd=repository.path / "vendor")
     repository.git("submodule", "update", "--no-fetch")
     assert (repository.path / "vendor/new").read_text() == "work"
+
+
+def test_undo_to_the_middle_of_a_rebase_says_so_and_cannot_land(daemon, repository):
+    session = start(daemon, repository)
+    commit(repository, "lib/a.txt", "ours\n", session.path)
+    commit(repository, "later", "1", session.path)
+    commit(repository, "lib/a.txt", "theirs\n")
+    session.run(["shell", "git rebase main || true"])
+    conflicts, before = repository.git("ls-files", "-u", cwd=session.path), state(repository)[0]
+    session.run(["shell", "echo both > lib/a.txt; git add lib; GIT_EDITOR=true git rebase --continue"])
+    assert "`git rebase` was unfinished" in daemon.cli("undo", session.id).stderr
+    assert repository.git("ls-files", "-u", cwd=session.path) == conflicts != ""
+    assert session.call("session.land")["outcome"] == "unfinished"
+    repository.git("add", "lib", cwd=session.path)
+    assert "lacks commits of `w`" in daemon.cli("land", session.id).stderr
+    assert files(repository.path) == before
+
+    session.call("session.redo")
+    assert session.call("session.land")["files"] == ["later", "lib/a.txt"]
+    assert (repository.path / "lib/a.txt").read_text() == "both\n"
