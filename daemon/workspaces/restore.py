@@ -19,6 +19,7 @@ from .status import ABSENT, SUBMODULE
 SavePresent: TypeAlias = Callable[[Collection[str]], Awaitable[Snapshot]]
 
 _IN_THE_WAY = "an unrecorded file is in its place"
+_IGNORED_THEN = "it was there already, but ignored"
 
 
 @frozen
@@ -57,6 +58,15 @@ async def _ignored(git: Git, paths: Collection[str], rules_folder: str) -> set[s
     if outcome.status not in (0, 1):
         raise git.failure("check-ignore", outcome)
     return {path.removeprefix("./") for path in split_fields(outcome.stdout)}
+
+
+def _untouched_since(root: str, paths: Iterable[str], time: float) -> set[str]:
+    def untouched(path: str) -> bool:
+        changed = os.lstat(os.path.join(root, path)).st_ctime
+        # A file's time lags by up to a tick of the kernel's clock, or by seconds on some file systems.
+        return changed + (2 if changed.is_integer() else 0.01) < time
+
+    return set(filter(untouched, existing_files(root, paths)))
 
 
 def delete_files(root: str, paths: Iterable[str]) -> None:
@@ -116,10 +126,16 @@ async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Resto
         await git.output("read-tree", target.commit)
         # The target lacks the files that were ignored at the time, though they may well have existed.
         ignored = await _ignored(git, absent, f"{scratch}/rules")
-        await trio.to_thread.run_sync(delete_files, git.cwd, absent - ignored)
+        # It also lacks a `.gitignore` that ignored itself, so the age of such files is the only evidence.
+        # Files in a renamed folder are old too, but the target has their content.
+        restored = {one.new_object for one in differences.values()}
+        unknown = [path for path in absent - ignored if differences[path].old_object not in restored]
+        older = await trio.to_thread.run_sync(_untouched_since, git.cwd, unknown, target.time)
+        await trio.to_thread.run_sync(delete_files, git.cwd, absent - ignored - older)
         obstructed = await trio.to_thread.run_sync(_obstructed, git.cwd, paths - absent)
         await _write(git, target, paths - absent - obstructed)
-    changed = (paths & differences.keys()) - ignored - obstructed
+    changed = (paths & differences.keys()) - ignored - older - obstructed
+    unrestored |= dict.fromkeys(older, _IGNORED_THEN)
     return Restoration(sorted(changed), unrestored | dict.fromkeys(obstructed, _IN_THE_WAY))
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,17 @@ def test_checkpoint_does_not_bypass_a_filter_that_encrypts(daemon, repository):
     session.call("session.undo")
     session.call("session.redo")
     assert (session.path / "secret").read_text() == "password"
+
+
+def test_undo_leaves_files_whose_ignore_rule_ignored_itself(daemon, repository):
+    (data := (session := start(daemon, repository)).path / "data").mkdir()
+    (data / ".gitignore").write_text("*\n")
+    (data / "mine").write_text("precious")
+    time.sleep(0.05)  # The files have to be older than the checkpoint by a tick of the clock.
+    session.run(["shell", "rm data/.gitignore; echo > data/new; mv lib moved"])
+    assert [left["path"] for left in session.call("session.undo")["unrestored"]] == ["data/mine"]
+    assert set(files(session.path)) == {"lib/a.txt", "data/mine"}
+    assert (data / "mine").read_text() == "precious"
 
 
 CHANGES = [
