@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import tempfile
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
@@ -94,7 +95,25 @@ def _obstructed(root: str, paths: Iterable[str]) -> set[str]:
     return set(filter(obstructed, paths))
 
 
+def _permissions(root: str, paths: Iterable[str]) -> dict[str, int]:
+    modes = {path: os.lstat(os.path.join(root, path)).st_mode for path in existing_files(root, paths)}
+    return {path: stat.S_IMODE(mode) for path, mode in modes.items() if stat.S_ISREG(mode)}
+
+
+def _keep_permissions(root: str, earlier: dict[str, int]) -> None:
+    """Give the files their earlier permissions, except for whether they are executable."""
+    for path, now in _permissions(root, earlier).items():
+        mode = earlier[path]
+        if (mode ^ now) & stat.S_IXUSR:
+            mode = mode | (mode & 0o444) >> 2 if now & stat.S_IXUSR else mode & ~0o111
+        if mode != now:
+            Path(root, path).chmod(mode)
+
+
 async def _write(git: Git, target: Snapshot, paths: set[str]) -> None:
+    # A snapshot knows the permissions only of the files that differed from the index.
+    unknown = paths - (await git.changes(target.index, target.commit)).keys()
+    earlier = await trio.to_thread.run_sync(_permissions, git.cwd, unknown)
     await git.output("checkout-index", "--force", "-z", "--stdin", stdin=nul_terminated(paths))
     exact = {path: object for path, object in target.verbatim.items() if path in paths}
     listing = "".join(f"{object}\n" for object in exact.values()).encode()
@@ -103,6 +122,7 @@ async def _write(git: Git, target: Snapshot, paths: set[str]) -> None:
     def finish() -> None:
         for path in exact:
             Path(git.cwd, path).write_bytes(blobs.read(int(blobs.readline()) + 1)[:-1])
+        _keep_permissions(git.cwd, earlier)
         for path in paths & target.modes.keys():
             Path(git.cwd, path).chmod(target.modes[path])
 

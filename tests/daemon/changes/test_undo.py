@@ -152,6 +152,14 @@ def test_undo_leaves_files_whose_ignore_rule_ignored_itself(daemon, repository):
     assert (data / "mine").read_text() == "precious"
 
 
+@pytest.mark.parametrize("then", ["true", "chmod u+x lib/a.txt"])
+def test_undo_keeps_a_private_file_private(daemon, repository, then):
+    ((session := start(daemon, repository)).path / "lib/a.txt").chmod(0o600)
+    session.run(["shell", f"echo two > lib/a.txt; {then}"])
+    session.call("session.undo")
+    assert files(session.path) == {"lib/a.txt": (b"one\n", 0o600)}
+
+
 CHANGES = [
     *(
         "echo {n} > a",
