@@ -26,6 +26,13 @@ def _prefix(session_id: str) -> str:
     return f"refs/turnkeeper/{session_id}/"
 
 
+async def load_checkpoints(git: Git, session_id: str) -> dict[str, Snapshot]:
+    prefix = _prefix(session_id)
+    listing = await git.text("for-each-ref", "--format=%(refname) %(objectname) %(tree) %(subject)", prefix)
+    rows = (line.split(" ", 3) for line in listing.split("\n") if line)
+    return {ref.removeprefix(prefix): Snapshot.from_message(*rest) for ref, *rest in rows}
+
+
 @frozen
 class Checkpoints:
     """One session's checkpoints. A name is a ref's end, such as `before/TURN`."""
@@ -55,12 +62,7 @@ class Checkpoints:
             raise Refused(Reason.STORAGE_FAILED, f"The files could not be recorded: {exc}.") from exc
 
     async def load(self) -> dict[str, Snapshot]:
-        prefix, git = _prefix(self.session_id), self.git.at(self.worktree.repository)
-        listing = await git.text(
-            "for-each-ref", "--format=%(refname) %(objectname) %(tree) %(subject)", prefix
-        )
-        rows = (line.split(" ", 3) for line in listing.split("\n") if line)
-        return {ref.removeprefix(prefix): Snapshot.from_message(*rest) for ref, *rest in rows}
+        return await load_checkpoints(self.git.at(self.worktree.repository), self.session_id)
 
     async def restore(
         self, target: Snapshot, save_as: str | None, label: JsonObject | None = None

@@ -9,12 +9,13 @@ from pathlib import Path
 import trio
 
 from ...protocol.convert import from_json, to_json
-from ...protocol.errors import Refused
+from ...protocol.errors import Reason, Refused
 from ...protocol.methods import Worktree
 from ...protocol.text import dumps, loads
 from ..store.journal import Journal
 from ..system.home_files import write_atomically
 from .checkpoints import CheckpointStore
+from .undone import undone_work
 from .worktrees import Worktrees
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,9 @@ class Removals:
     @asynccontextmanager
     async def owing(self, worktree: Worktree, session_id: str, *, force: bool) -> AsyncIterator[None]:
         """After the block, remove the session's checkpoints, and the worktree if no session works there."""
+        # A session's checkpoints go with it even if the worktree stays for another session.
+        if not force and (work := await undone_work(self._worktrees.git, worktree, session_id)):
+            raise Refused(Reason.UNSAVED_WORK, f"The session has {work}. Keep them, or delete by force.")
         note = self._folder / f"removal-{secrets.token_hex(6)}.json"
         with suppress(OSError):  # On a full disk, deleting must still work.
             await trio.to_thread.run_sync(

@@ -13,6 +13,7 @@ from .bases import base_refs, last_landing
 from .git import Git, git_dir, named
 from .snapshots import take_snapshot
 from .status import read_status
+from .undone import undone_work
 
 #: How many commits are tried as the one that squashed a branch.
 _SQUASH_CANDIDATES = 20
@@ -158,6 +159,8 @@ async def _find_work(git: Git, worktree: Worktree) -> list[str]:
         if not await _is_merged(git, worktree, tip, [*others, *filter(None, [saved])]):
             work.append("commits that no other branch has")
             break
+    if undone := await undone_work(git, worktree, worktree.creator_id):
+        work.append(undone)
     work += await _work_in_submodule_repositories(git, worktree)
     return work + (await _work_in_nested_checkouts(git, worktree.path) if present else [])
 

@@ -160,6 +160,36 @@ def test_undo_keeps_a_private_file_private(daemon, repository, then):
     assert files(session.path) == {"lib/a.txt": (b"one\n", 0o600)}
 
 
+@pytest.mark.parametrize("maker", ["hand", "landing", "hand, in a shared worktree"])
+def test_rm_keeps_undone_work_that_no_turn_made(daemon, repository, maker):
+    for setting in (["user.name", "A"], ["user.email", "a@a"]):
+        repository.git("config", *setting)
+    (session := start(daemon, repository)).run(["file", "turns", "1"])
+    if maker == "landing":
+        (other := start(daemon, repository, "part", base="w")).run(["file", "notes", "mine"])
+        other.call("session.land")
+        other.call("session.delete")
+    else:
+        (session.path / "notes").write_text("mine")
+    if "shared" in maker:
+        session.call("session.fork")
+    session.call("session.undo")
+    assert "no turn made (notes; `undo --to saved-1`" in refusal(session.call, "session.delete")[1]
+    session.call("session.undo", to="saved-1")
+    assert session.call("session.land")["files"] == ["notes", "turns"]
+    session.call("session.delete")
+    assert (repository.path / "notes").read_text() == "mine"
+
+
+def test_rm_lets_go_of_undone_turns_and_of_what_came_from_the_base(daemon, repository):
+    (session := start(daemon, repository)).run(["file", "turns", "1"])
+    (repository.path / "lib/a.txt").write_text("theirs")
+    repository.git("commit", "-qam", "Theirs")
+    repository.git("merge", "main", cwd=session.path)
+    session.call("session.undo")
+    assert session.call("session.delete") == {} and not session.path.exists()
+
+
 CHANGES = [
     *(
         "echo {n} > a",
