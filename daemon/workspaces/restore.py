@@ -111,7 +111,7 @@ def _keep_permissions(root: str, earlier: dict[str, int]) -> None:
 
 
 async def _write(git: Git, target: Snapshot, paths: set[str]) -> None:
-    # A snapshot knows the permissions only of the files that differed from the index.
+    # A snapshot knows nothing of the permissions of most files that matched the index.
     unknown = paths - (await git.changes(target.index, target.commit)).keys()
     earlier = await trio.to_thread.run_sync(_permissions, git.cwd, unknown)
     await git.output("checkout-index", "--force", "-z", "--stdin", stdin=nul_terminated(paths))
@@ -136,7 +136,7 @@ async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Resto
         path: REPOSITORY for path, one in differences.items() if SUBMODULE in (one.old_mode, one.new_mode)
     }
     # The trees can be equal for a file whose permissions or line endings differ.
-    inexact = (*present.modes, *present.verbatim, *target.modes, *target.verbatim)
+    inexact = (*present.unusual_modes, *present.verbatim, *target.unusual_modes, *target.verbatim)
     paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(_lineage(path))}
     absent = {path for path, one in differences.items() if one.new_mode == ABSENT} & paths
     with tempfile.TemporaryDirectory() as scratch:
@@ -193,7 +193,9 @@ async def restore(git: Git, target: Snapshot, own_branch: str, save_present: Sav
     changes = await git.changes(present.tree, target.tree)
     # Git reports neither an ignored file, nor one that differs only in what its filter strips.
     unseen = [path for path, change in changes.items() if change == "A"]
-    unseen += await filtered(git, {*changes, *target.verbatim, *target.modes} - present.verbatim.keys())
+    unseen += await filtered(git, {*changes, *target.verbatim} - present.verbatim.keys())
+    # Nor does it report permissions, and a redo has to know those that are about to be replaced.
+    unseen += target.unusual_modes.keys() - present.modes.keys()
     if overwritten := await trio.to_thread.run_sync(existing_files, git.cwd, unseen):
         present = await save_present(overwritten)
     await git.output("read-tree", "--reset", target.index)

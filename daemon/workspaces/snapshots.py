@@ -46,7 +46,8 @@ class Snapshot:
     tip: str | None
     #: Why each of these paths was left out. The tree has it as the index did.
     unrecorded: dict[str, str]
-    #: The unusual permissions of changed files. A tree holds only whether a file is executable.
+    #: The permissions of changed files, if they are unusual, and of the files that the caller named.
+    #: A tree holds only whether a file is executable.
     modes: dict[str, int]
     #: The objects that hold changed files byte for byte, if a filter or a line-ending conversion loses any.
     verbatim: dict[str, str]
@@ -61,9 +62,13 @@ class Snapshot:
         return f"{self.commit}^"
 
     @property
+    def unusual_modes(self) -> dict[str, int]:
+        return {path: mode for path, mode in self.modes.items() if mode not in _USUAL_MODES}
+
+    @property
     def content(self) -> object:
         """Equal for two snapshots of the same files on the same commit."""
-        return self.tree, self.head, self.modes, self.verbatim
+        return self.tree, self.head, self.unusual_modes, self.verbatim
 
     @classmethod
     def from_message(cls, commit: str, tree: str, message: str) -> "Snapshot":
@@ -100,7 +105,7 @@ class _Files:
     modes: dict[str, int] = field(factory=dict)
 
 
-def _examine(root: str, changed: Mapping[str, str | None], largest: float) -> _Files:
+def _examine(root: str, changed: Mapping[str, str | None], named: Collection[str], largest: float) -> _Files:
     files = _Files()
     for path, mode in changed.items():
         full, found = os.path.join(root, path), None
@@ -120,7 +125,7 @@ def _examine(root: str, changed: Mapping[str, str | None], largest: float) -> _F
             files.unrecorded[path] = TOO_LARGE
         else:
             files.regular[path] = mode or (EXECUTABLE if found.st_mode & stat.S_IXUSR else FILE)
-            if stat.S_IMODE(found.st_mode) not in _USUAL_MODES:
+            if path in named or stat.S_IMODE(found.st_mode) not in _USUAL_MODES:
                 files.modes[path] = stat.S_IMODE(found.st_mode)
     return files
 
@@ -204,8 +209,8 @@ async def take_snapshot(
     label: JsonObject | None = None,
 ) -> Snapshot:
     """Record the paths that `status` shows as changed, and `also` these. `git` is at the checkout's root."""
-    changed = dict.fromkeys(also) | status.files
-    files = await trio.to_thread.run_sync(_examine, git.cwd, changed, largest)
+    named = dict.fromkeys(also)
+    files = await trio.to_thread.run_sync(_examine, git.cwd, named | status.files, named, largest)
     objects, lossy = await _store(git, list(files.regular))
     entries = dict.fromkeys(files.deleted, (ABSENT, ""))
     entries |= {path: (mode, objects[path]) for path, mode in files.regular.items()}
