@@ -234,7 +234,7 @@ def waiting_jobs():
         time.sleep(10)
         before = rig.cpu()
         time.sleep(30)
-        share, processes = (rig.cpu() - before) / 30, len(psutil.Process(rig.daemon.pid).children())
+        share, processes = (rig.cpu() - before) / 30, len(psutil.Process(rig.daemon.process.pid).children())
         print(f"1,000 waiting jobs: {share:.3%} CPU, {rig.memory():.0f} MB, {processes} child processes")
 
 
