@@ -21,7 +21,6 @@ from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ...providers.config.command import CannotStart, locate
 from ...providers.config.environment import Environment
-from ...providers.interface import Command
 from ...providers.registry import Registry, no_such_provider
 from ..store.pages import Page
 from ..system import run_program
@@ -250,9 +249,7 @@ class Sessions:
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment. `complaint` ends its output."""
-        # A syntax error gets 126, the status of a command that cannot be run, and not an ordinary failure's.
-        script = 'exec >&2; /bin/sh -nc -- "$0" || exit 126; exec /bin/sh -c -- "$0"'
-        command = Command(("/bin/sh", "-c", script, line), self.environment(session_id).variables())
+        command = run_program.check_command(line, self.environment(session_id).variables())
         return await run_program.run(self._resources.trees, command, self._profile(session_id).cwd, seconds)
 
     # Events

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 
 import trio
@@ -25,6 +26,13 @@ class Outcome:
     complaint: str = ""
     truncated: bool = False
     timed_out: bool = False
+
+
+def check_command(line: str, env: Mapping[str, str]) -> Command:
+    """A user's check, as a shell runs it. All of its output goes to stderr, and so to `complaint`."""
+    # A syntax error gets 126, the status of a command that cannot be run, and not an ordinary failure's.
+    script = 'exec >&2; /bin/sh -nc -- "$0" || exit 126; exec /bin/sh -c -- "$0"'
+    return Command(("/bin/sh", "-c", script, line), env)
 
 
 async def run(

@@ -20,7 +20,6 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionLand, Worktree
 from ...protocol.text import clip, dumps, loads
 from ...providers.config.environment import Environment
-from ...providers.interface import Command
 from ..system import run_program
 from ..system.home_files import write_atomically
 from . import advance
@@ -190,7 +189,7 @@ class Landings:
         if landing.request.check is None:
             return None
         below = os.path.join(scratch.cwd, os.path.relpath(landing.cwd, landing.worktree.path))
-        command = Command(("/bin/sh", "-c", f"exec >&2; {landing.request.check}"), scratch.env)
+        command = run_program.check_command(landing.request.check, scratch.env)
         cwd = os.path.normpath(below) if os.path.isdir(below) else scratch.cwd
         outcome = await run_program.run(scratch.trees, command, cwd, self._settings().check_timeout)
         return None if outcome.status == 0 else outcome.complaint
