@@ -12,8 +12,8 @@ import trio
 from attrs import frozen
 
 from ...protocol.errors import Reason, Refused
+from .checkout_files import delete_files, existing_files
 from .git import Git, nul_terminated, unfinished_operation
-from .restore import delete_files, existing_files
 from .status import read_status
 
 logger = logging.getLogger(__name__)

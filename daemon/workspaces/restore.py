@@ -5,13 +5,13 @@ import os
 import stat
 import tempfile
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TypeAlias
 
 import trio
 from attrs import frozen
 
+from .checkout_files import delete_files, existing_files, lineage
 from .git import Git, nul_terminated, split_fields, unfinished_operation
 from .snapshots import REPOSITORY, Snapshot, filtered
 from .status import ABSENT, SUBMODULE
@@ -29,19 +29,6 @@ class Restoration:
     paths: list[str]
     #: The paths that were left as they are, each with the reason.
     unrestored: dict[str, str]
-
-
-def _lineage(path: str) -> list[str]:
-    """The path, and the folders above it."""
-    return [path, *map(str, PurePosixPath(path).parents[:-1])]
-
-
-def existing_files(root: str, paths: Iterable[str]) -> list[str]:
-    def exists(full: str) -> bool:
-        under_a_link = os.path.realpath(folder := os.path.dirname(full)) != folder
-        return not under_a_link and (os.path.islink(full) or os.path.isfile(full))
-
-    return [path for path in paths if exists(os.path.join(root, path))]
 
 
 async def _ignored(git: Git, paths: Collection[str], rules_folder: str) -> set[str]:
@@ -70,14 +57,6 @@ def _untouched_since(root: str, paths: Iterable[str], time: float) -> set[str]:
     return set(filter(untouched, existing_files(root, paths)))
 
 
-def delete_files(root: str, paths: Iterable[str]) -> None:
-    for path in paths:
-        Path(root, path).unlink(missing_ok=True)
-        with suppress(OSError):  # The folder has more in it.
-            for folder in _lineage(path)[1:]:
-                Path(root, folder).rmdir()
-
-
 def _obstructed(root: str, paths: Iterable[str]) -> set[str]:
     """The paths that git could write only by deleting something else."""
 
@@ -88,7 +67,7 @@ def _obstructed(root: str, paths: Iterable[str]) -> set[str]:
         return not all(is_folder(entry.path) and not has_files(entry.path) for entry in [*os.scandir(folder)])
 
     def obstructed(path: str) -> bool:
-        full, *above = (os.path.join(root, part) for part in _lineage(path))
+        full, *above = (os.path.join(root, part) for part in lineage(path))
         in_a_file = any(os.path.lexists(folder) and not is_folder(folder) for folder in above)
         return in_a_file or (is_folder(full) and has_files(full))
 
@@ -137,7 +116,7 @@ async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Resto
     }
     # The trees can be equal for a file whose permissions or line endings differ.
     inexact = (*present.unusual_modes, *present.verbatim, *target.unusual_modes, *target.verbatim)
-    paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(_lineage(path))}
+    paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(lineage(path))}
     absent = {path for path, one in differences.items() if one.new_mode == ABSENT} & paths
     with tempfile.TemporaryDirectory() as scratch:
         git = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index").with_settings(

@@ -82,13 +82,7 @@ class Snapshot:
         raise Refused(Reason.STORAGE_FAILED, f"The checkpoint {commit[:12]} {fault}.")
 
     def message(self) -> bytes:
-        # Leaving out what is at its default keeps the usual snapshot readable after a downgrade.
-        omitted = (
-            "commit",
-            "tree",
-            *(name for name in ("operation", "conflicts") if not getattr(self, name)),
-        )
-        fields = asdict(self, filter=lambda attribute, _: attribute.name not in omitted)
+        fields = asdict(self, filter=lambda attribute, _: attribute.name not in ("commit", "tree"))
         return json.dumps({"format": _FORMAT, **fields}).encode()
 
 
