@@ -76,7 +76,7 @@ class Runner:
                 if failure and not job.outcome:
                     action: Action = loop.end(job, notes, "failed", failure.reason, str(failure))
                 else:
-                    action = loop.decide(job, notes, self._facts(job))
+                    action = loop.decide(job, notes, self._facts(job, notes))
                 await self._perform(job, notes, action)
                 pause, failure = _FIRST_RETRY, None
             except Exception as exc:
@@ -92,9 +92,9 @@ class Runner:
         logger.error("The job of session %s hit a bug.", self._id, exc_info=exc)
         return Bug(cause)
 
-    def _facts(self, job: Job) -> Facts:
+    def _facts(self, job: Job, notes: Notes) -> Facts:
         session = self._sessions.get(self._id)
-        before_turn = self._sessions.usage_before(self._id, job.turn_id)
+        before_turn = self._sessions.usage_before(self._id, job.turn_id) if notes.behind else None
         facts = Facts(
             now=time.time(),
             provider=session.provider,
@@ -159,7 +159,7 @@ class Runner:
     async def _while_wanted(self, job: Job, notes: Notes, action: RunCheck | Land) -> None:
         async def kill_when_unwanted(scope: trio.CancelScope) -> None:
             # Another client's turn delays the start of a check, but does not end one that has begun.
-            while loop.decide(job, notes, evolve(self._facts(job), busy=False)) == action:
+            while loop.decide(job, notes, evolve(self._facts(job, notes), busy=False)) == action:
                 self._woken = trio.Event()
                 await self._sleep(action.until)
             scope.cancel()

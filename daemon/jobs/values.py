@@ -69,7 +69,7 @@ class Facts:
     now: float
     provider: str
     spent: Spent = Spent()
-    #: The totals when the job's turn started, if it has and no other has since.
+    #: While `Notes.behind`: the totals when the job's turn started, if it has and no other has since.
     spent_before_turn: Spent | None = None
     #: The ending of the job's latest turn, and its time.
     ended: TurnEnded | None = None

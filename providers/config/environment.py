@@ -73,7 +73,7 @@ class Environment:
 
     def _look_up(self, names: Iterable[str], *sources: Mapping[str, str]) -> dict[str, str]:
         names = [name for name in names if not _OF_ONE_PROCESS.fullmatch(name)]
-        self.requested.update(with_companions(names))
+        self.requested.update(names)
         found: dict[str, str] = {}
         for source in sources:
             # A companion is of use only with the secret from the same source.
