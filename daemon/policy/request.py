@@ -159,9 +159,11 @@ class PolicyRequest:
         if not self.runs:
             return self._paths_in_arguments()
         groups = [paths.absolute({w.text for w in ws}, fs) for fs, ws in self._words_by_folder.items()]
-        if self.kind != "execute" and groups:  # Some file tools have an argument `command`, such as "view".
-            groups[0] = groups[0] and groups[0] | self._paths_in_arguments()
-        return set[str]().union(*groups) if all(groups) else set()
+        if not groups or not all(groups):
+            return set()
+        if self.kind != "execute":  # Some file tools have an argument `command`, such as "view".
+            groups.append(self._paths_in_arguments())
+        return set[str]().union(*groups)
 
     def _paths_in_arguments(self) -> set[str]:
         places = acp.objects(self._call.locations) + acp.objects(self._call.content)
