@@ -1,7 +1,5 @@
 """The cases that the real Claude Code cannot be made to produce on cue."""
 
-from unittest.mock import ANY
-
 import pytest
 
 from support import tapes
@@ -56,7 +54,8 @@ def tool(claude, name, given, details=None, **result):
 def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     player = tapes.play("claude-unprompted")
     assert player.said() == "Started. By myself. Yours."
-    assert player.reports[-1] == Finished("second", "end_turn", bookmark=ANY)
+    bookmark = "00000000-0000-4000-8000-000000000001 3b2d7ee0-7a9d-4c3b-a288-a48de15e33d7"
+    assert player.reports[-1] == Finished("second", "end_turn", bookmark=bookmark)
 
 
 def test_prompt_that_was_taken_into_claudes_own_turn_ends_with_it_even_if_unnamed(claude):

@@ -53,7 +53,8 @@ def test_approval_is_answered_only_by_what_is_typed_after_it(terminal, project, 
     shown.expect("Working")
     shown.type("y\ry")
     (project.path / "go").touch()
-    shown.expect(r"approval: rm -rf build\n  Why: .*\n  1. Allow\n  2. Deny\nYour answer \[1-2, y, n\]:$")
+    why = r"Why: No rule allows it, and the session's level is `ask`\."
+    shown.expect(rf"approval: rm -rf build\n  {why}\n  1. Allow\n  2. Deny\nYour answer \[1-2, y, n\]:$")
     shown.type(typed)
     assert shown.wait() == 0 and len(project.trace("effects")) == runs
 
