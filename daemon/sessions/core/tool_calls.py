@@ -95,7 +95,7 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
         _update_closed_tool(step, update)
         return
     if tool.status not in CLOSED:
-        state.tools = {**state.tools, ref: tool}
+        state.tools = state.tools | {ref: tool}  # Unlike `{**tools}`, this copies fast after a deletion.
         return
     for approval_id, approval in state.approvals.items():
         if approval.tool_ref == ref:
