@@ -303,6 +303,13 @@ class Session(RuleBasedStateMachine):
             self.wait(0.125)
             self.say()
 
+    @when(lambda ref: ref.slot in ref.delivered and ref.listening and not ref.unanswered)
+    def stop_and_restart(self):
+        self.cancel(None, False, False)
+        if self.ref.listening and not self.ref.unanswered:
+            self.adopt(0)
+        self.wait(GRACE)
+
     @when(lambda ref: ref.process == "ready" and ref.delivered, ask=st.booleans())
     def next_turn(self, ask):
         self.say()
