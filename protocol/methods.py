@@ -9,6 +9,9 @@ from . import acp
 from .environment import check_environment
 from .errors import Problem
 from .events import DetachedProcess, Usage
+from .finding import SessionCount as SessionCount
+from .finding import SessionProcesses as SessionProcesses
+from .finding import SessionUnlanded as SessionUnlanded
 from .jobs import Job, JobSettings
 from .limits import DENIAL_CHARACTERS, LANDING_CHARACTERS, NAME_CHARACTERS
 from .text import JsonObject
@@ -253,6 +256,28 @@ class SessionList:
     limit: int = field(default=100, validator=_at_least(1))
     #: A title, a worktree's name or the start of an id, in any letter case.
     name: str | None = None
+    id_prefix: str | None = None
+    #: Only the sessions that have a `lastError`, and no turn or job under way.
+    failed: bool | None = None
+    #: Only the sessions that have been active since this time, in Unix seconds.
+    since: float | None = None
+    #: Only the sessions whose directory, or whose worktree's repository, is in one of these folders.
+    within: list[str] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.since is not None and not abs(self.since) < 2**63:
+            raise ValueError("needs `since` to be a time in Unix seconds")
+        if not all(folder.startswith("/") for folder in self.within or ()):
+            raise ValueError("needs each folder of `within` to be an absolute path")
+
+
+@frozen
+class SessionRename:
+    """Sets the session's title. With an empty one, the agent's own title shows again."""
+
+    method: ClassVar[str] = "session.rename"
+    session_id: str
+    title: str = field(validator=_short)
 
 
 @frozen
@@ -577,6 +602,10 @@ Method: TypeAlias = (
     | SessionLand
     | SessionGet
     | SessionList
+    | SessionCount
+    | SessionRename
+    | SessionUnlanded
+    | SessionProcesses
     | SessionWatch
     | SessionSubscribe
     | SessionUnsubscribe
@@ -689,3 +718,9 @@ class Session:
     error: Problem | None = None
     #: The latest job, if there has been one.
     job: Job | None = None
+    #: The `outcome` of the turn or the job that ended last. A prompt that never started does not count.
+    last_outcome: str | None = None
+    #: Why that turn or job went wrong. Absent if it succeeded, or if a person stopped it.
+    last_error: Problem | None = None
+    #: When a turn or a job last began or ended, or else when the session was created.
+    last_active: float | None = None

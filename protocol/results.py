@@ -3,7 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from . import methods as m
-from .events import Event
+from .events import DetachedProcess, Event
 from .text import JsonObject
 
 
@@ -73,6 +73,26 @@ class Sessions(TypedDict):
     sessions: list[m.Session]
     #: Null on the last page.
     cursor: str | None
+
+
+class Counts(TypedDict):
+    #: A number for each state that some session is in.
+    states: JsonObject
+
+
+class UnlandedWork(TypedDict):
+    sessionId: str
+    #: In words, such as "commits that no other branch has". Null if there is none.
+    work: str | None
+
+
+class Unlanded(TypedDict):
+    #: A session that has no worktree, or that no longer exists, is left out.
+    worktrees: list[UnlandedWork]
+
+
+class Processes(TypedDict):
+    processes: list[DetachedProcess]
 
 
 class Subscribed(TypedDict):
@@ -253,6 +273,10 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionFork: m.Session,
     m.SessionGet: m.Session,
     m.SessionList: Sessions,
+    m.SessionCount: Counts,
+    m.SessionRename: m.Session,
+    m.SessionUnlanded: Unlanded,
+    m.SessionProcesses: Processes,
     m.SessionWatch: Nothing,
     m.SessionSubscribe: Subscribed,
     m.SessionUnsubscribe: Nothing,

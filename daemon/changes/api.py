@@ -5,7 +5,7 @@ from ...protocol import results
 from ..sessions.api import Sessions
 from ..workspaces import diffs
 from ..workspaces.bases import Base, find_base
-from . import land, undo
+from . import land, undo, unlanded
 from .access import open_checkpoints
 from .timeline import Timeline
 
@@ -41,6 +41,9 @@ class Changes:
 
     async def undo(self, request: m.SessionUndo | m.SessionRedo) -> results.Restored:
         return await undo.undo_or_redo(self._sessions, request)
+
+    async def unlanded(self, request: m.SessionUnlanded) -> results.Unlanded:
+        return await unlanded.unlanded(self._sessions, request)
 
     async def land(self, request: m.SessionLand) -> results.Landed:
         return await land.land(self._sessions, request)

@@ -26,12 +26,12 @@ _SECTIONS = {
         "answer": "commands.approvals:answer",
     },
     "Look": {
-        "ls": "commands.listing:ls",
-        "top": "commands.listing:top",
+        "ls": "commands.ls:ls",
+        "top": "commands.top:top",
         "web": "commands.web:web",
-        "inspect": "commands.listing:inspect",
-        "logs": "commands.history:logs",
-        "export": "commands.history:export",
+        "inspect": "commands.inspect:inspect",
+        "logs": "commands.logs:logs",
+        "export": "commands.export:export",
         "wait": "commands.control:wait",
     },
     "Review the work": {
@@ -44,6 +44,7 @@ _SECTIONS = {
     "Manage sessions": {
         "cancel": "commands.control:cancel",
         "set": "commands.control:set_options",
+        "rename": "commands.control:rename",
         "fork": "commands.fork:fork",
         "import": "commands.fork:import_session",
         "suspend": "commands.control:suspend",

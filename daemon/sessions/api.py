@@ -68,7 +68,9 @@ class Sessions:
         """Returns the path of the session's worktree, if that is left in place."""
         return await self._creator.delete(request)
 
-    async def change(self, request: m.SessionConfigure | m.SessionSuspend | m.SessionArchive) -> None:
+    async def change(
+        self, request: m.SessionConfigure | m.SessionRename | m.SessionSuspend | m.SessionArchive
+    ) -> None:
         await self._supervisor.ask(request.session_id, request).wait()
 
     async def hand_over(self, request: m.SessionHandOver, *, start: bool = True) -> None:
@@ -291,8 +293,14 @@ class Sessions:
         """One page of sessions, and the cursor of the next page if there is one."""
         return await describe.listing(self._supervisor, request)
 
+    def count(self) -> dict[str, int]:
+        return self._journal.count()
+
     async def measured(self, sessions: list[m.Session]) -> list[m.Session]:
         return await describe.measured(self._resources.trees, sessions)
+
+    async def processes(self, session_id: str) -> list[events.DetachedProcess]:
+        return await describe.processes(self._supervisor, session_id)
 
     @contextmanager
     def watch(self, changed: Callable[[str], None]) -> Iterator[None]:

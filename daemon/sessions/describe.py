@@ -7,9 +7,10 @@ from attrs import evolve
 
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
-from ...protocol.events import ApprovalRequested, Event, QuestionAsked
+from ...protocol.events import ApprovalRequested, DetachedProcess, Event, JobEnded, QuestionAsked, TurnEnded
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
+from ...protocol.outcomes import failure_of
 from ...protocol.text import dumps
 from ...providers.process.manager import TreeManager
 from ..store.journal import Journal
@@ -32,6 +33,8 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
     profile, process = state.profile, state.process
     asked = open_requests(supervisor.resources.journal, state)
     error = None if state.dormant else supervisor.resources.unrecorded.get(session_id)
+    active, ending = supervisor.resources.journal.summary(session_id)
+    ended = ending.body if ending and isinstance(ending.body, TurnEnded | JobEnded) else None
     return Session(
         session_id=session_id,
         provider=profile.provider,
@@ -56,6 +59,9 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         forked_from=profile.forked_from,
         error=error,
         job=profile.job,
+        last_outcome=ended.outcome if ended else None,
+        last_error=failure_of(ended) if ended else None,
+        last_active=active,
     )
 
 
@@ -81,6 +87,15 @@ async def measured(trees: TreeManager, sessions: list[Session]) -> list[Session]
         return evolve(one, process=evolve(one.process, memory=memory, cpu=cpu, children=children or None))
 
     return list(map(measure, sessions))
+
+
+async def processes(supervisor: Supervisor, session_id: str) -> list[DetachedProcess]:
+    """The agent's descendants, and the members of its tree whose parent has exited."""
+    (described,) = await measured(supervisor.resources.trees, [session(supervisor, session_id)])
+    found = list(described.process.children or ()) if described.process else []
+    if agent := supervisor.resources.agents.get(session_id):
+        found += await agent.detached()
+    return sorted(set(found), key=lambda process: process.pid)
 
 
 async def listing(supervisor: Supervisor, request: SessionList) -> tuple[list[Session], str | None]:

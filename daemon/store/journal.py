@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import asdict, frozen
+from attrs import frozen
 
 from ...protocol import events
 from ...protocol.errors import Reason, Refused
@@ -23,7 +23,7 @@ from ...protocol.events import Event
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import SessionList
 from ...protocol.text import JsonObject, clip, dumps
-from . import schema
+from . import schema, session_query, summaries
 from .pages import LatestPages, Page, size
 from .reserve import Reserve
 from .writer import Offload, Statement, Writer, in_thread
@@ -118,10 +118,6 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
         yield "job.key", body.key
 
 
-def _folded(name: object) -> str | None:
-    return name.strip().casefold() if isinstance(name, str) else None
-
-
 class Journal:
     def __init__(self, path: Path, offload: Offload = in_thread, reserve: Reserve | None = None) -> None:
         """`offload` runs the writes that wait for the disk. Tests on a mock clock cannot use a thread."""
@@ -131,7 +127,7 @@ class Journal:
         self.reserve.refill()
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
-        self._reader.create_function("folded", 1, _folded, deterministic=True)
+        self._reader.create_function("folded", 1, session_query.folded, deterministic=True)
         # The kernel caches the file already, and an idle daemon should stay small.
         for connection in (self._reader, writing):
             connection.execute("PRAGMA cache_size = -512")
@@ -191,6 +187,7 @@ class Journal:
                 "INSERT INTO snapshots VALUES (?, ?, ?, ?)",
                 [(session_id, state.label, state.dormant, state.activity)],
             ),
+            (summaries.CREATE, [(session_id,)]),
         ]
         await self._write(statements, sync=True)
 
@@ -210,6 +207,8 @@ class Journal:
         if marks:
             statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
             statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
+        if summarised := [event for event in new if isinstance(event.body, summaries.SUMMARISED)]:
+            statements += summaries.updates(session_id, summarised)
         if state.activity is not None and state.shown:
             sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
             statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
@@ -233,6 +232,7 @@ class Journal:
     async def erase(self, session_id: str) -> None:
         """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""
         statements = [
+            summaries.ERASE,
             "DELETE FROM sessions WHERE id = ?",
             "DELETE FROM snapshots WHERE session = ?",
             "DELETE FROM items WHERE session = ?",
@@ -332,36 +332,22 @@ class Journal:
 
     def sessions(self, wanted: SessionList) -> list[tuple[str, str]]:
         """The id of each matching session, with the cursor of a list that begins at that session."""
-        cursor = "9" * 18 if wanted.cursor is None else wanted.cursor
-        if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
-            raise Refused(
-                Reason.INVALID_PARAMS, "`cursor` must be one that an earlier page of the list gave."
-            )
-        # A session in any other state is not dormant, and the `wakeful` index holds those.
-        tables = (
-            "sessions JOIN snapshots ON session = id"
-            if wanted.state in (None, "suspended", "archived")
-            else "snapshots INDEXED BY wakeful CROSS JOIN sessions ON session = id AND NOT dormant"
-        )
-        sql = f"""
-            SELECT id, CAST(number + 1 AS TEXT) FROM {tables}
-            WHERE number < :before AND provider = coalesce(:provider, provider) AND cwd = coalesce(:cwd, cwd)
-                AND label = coalesce(:state, label) AND (:archived OR label != 'archived')
-                AND (:name IS NULL OR instr(id, :name) = 1 OR CASE WHEN json_valid(profile) THEN :name IN (
-                    folded(coalesce(nullif(json_extract(profile, '$.title'), ''),
-                                    json_extract(profile, '$.agentTitle'))),
-                    folded(json_extract(profile, '$.worktree.name'))
-                ) END)
-            ORDER BY number DESC LIMIT :limit
-        """
-        values = asdict(wanted) | {
-            "before": int(cursor),
-            "cwd": wanted.cwd and (wanted.cwd.rstrip("/") or "/"),
-            "archived": wanted.archived or wanted.state == "archived",
-            "name": _folded(wanted.name),
-        }
         with _storage_errors():
-            return self._reader.execute(sql, values).fetchall()
+            return session_query.select(self._reader, wanted)
+
+    def count(self) -> dict[str, int]:
+        """The number of sessions in each state."""
+        return dict(self._rows("SELECT label, count(*) FROM snapshots GROUP BY label"))
+
+    def summary(self, session_id: str) -> tuple[float | None, Event | None]:
+        """When the session was last active, and the event that is its last outcome."""
+        sql = f"""
+            SELECT active, iif(seq IS NULL, NULL, {_BODY}) FROM sessions JOIN summaries USING (number)
+            LEFT JOIN events ON session = id AND seq = ending WHERE id = ?
+        """
+        for active, body in self._rows(sql, session_id):
+            return active, body and Event.from_json(json.loads(body))
+        return None, None
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
         """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""

@@ -74,8 +74,52 @@ UPDATE snapshots SET activity = json_remove(activity, '$.queue', '$.tools', '$.a
 WHERE session IN (SELECT session FROM items);
 """
 
+_SUMMARIES = """
+-- See `summaries`. `number` is the session's, `turn` is its running turn, and `ending` is the seq of the
+-- `turn.ended` or `job.ended` that is its last outcome.
+CREATE TABLE summaries (
+    number INTEGER PRIMARY KEY,
+    active REAL NOT NULL,
+    turn TEXT,
+    job_is_open INTEGER NOT NULL DEFAULT FALSE,
+    ending INTEGER,
+    failed INTEGER NOT NULL DEFAULT FALSE
+);
+CREATE INDEX failures ON summaries (number) WHERE failed;
+CREATE TEMP VIEW marked AS
+SELECT session, seq, kind, iif(json_valid(body), body, '{}') AS body
+FROM landmarks CROSS JOIN events USING (session, seq)
+WHERE kind IN ('turn.queued', 'turn.ended', 'job.ended');
+INSERT INTO summaries (number, active, turn, job_is_open, ending)
+SELECT number,
+    coalesce(
+        (SELECT max(json_extract(body, '$.time')) FROM marked WHERE marked.session = id),
+        iif(json_valid(profile), json_extract(profile, '$.created'), NULL),
+        0
+    ),
+    iif(json_valid(activity), json_extract(activity, '$.turn.id'), NULL),
+    id IN open_jobs,
+    (
+        SELECT max(seq) FROM marked WHERE marked.session = id AND kind != 'turn.queued' AND (
+            kind = 'job.ended' OR json_extract(body, '$.outcome') != 'cancelled'
+            OR json_extract(body, '$.delivered')
+        )
+    )
+FROM sessions LEFT JOIN snapshots ON session = id;
+UPDATE summaries SET failed = TRUE WHERE EXISTS (
+    SELECT 1 FROM sessions CROSS JOIN events ON session = id AND seq = ending
+    WHERE sessions.number = summaries.number AND json_valid(body) AND (
+        json_extract(body, '$.outcome') IN ('failed', 'interrupted', 'exhausted')
+        OR json_extract(body, '$.error') IS NOT NULL
+        OR json_extract(body, '$.outcome') = 'completed'
+            AND json_extract(body, '$.stopReason') IN ('max_tokens', 'max_turn_requests', 'refusal')
+    )
+);
+DROP VIEW marked;
+"""
+
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
-MIGRATIONS = [_FORMAT_1, _FORMAT_2]
+MIGRATIONS = [_FORMAT_1, _FORMAT_2, _SUMMARIES]
 
 
 class Unusable(Exception):

@@ -9,8 +9,8 @@ from typing import Any
 
 from .environment import Environment
 
-_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600}
-_DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|)\s*", re.IGNORECASE)
+_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|w|)\s*", re.IGNORECASE)
 
 
 class BadSetting(Exception):

@@ -30,6 +30,7 @@ class UpgradedHome:
         until(lambda: not any(session["turn"] or session["queue"] for session in self.list()))
         #: The sessions once the daemon has recovered, before any test changes them.
         self.recovered = self.list()
+        self.failed = self.client.call("session.list", archived=True, failed=True)["sessions"]
 
     def list(self):
         return self.client.call("session.list", archived=True)["sessions"]
@@ -78,6 +79,19 @@ def test_every_session_keeps_its_fields_and_its_place(home):
     for new, old in zip(home.recovered, home.old.values(), strict=True):
         kept = {name: value for name, value in old.items() if not (old["process"] and name in LIVE)}
         assert old_part(new, kept) == kept and old.keys() <= new.keys()
+
+
+def test_every_session_has_the_outcome_of_its_last_turn(home):
+    for session in home.recovered:
+        history = home.client.call("session.history", sessionId=session["sessionId"], after=0)["events"]
+        endings = [event for event in history[: session["lastSeq"]] if event["type"] == "turn.ended"]
+        last = endings[-1] if endings else {"time": session["created"]}
+        assert (session.get("lastOutcome"), session["lastActive"]) == (last.get("outcome"), last["time"])
+        assert ("lastError" in session) == (last.get("outcome") in ("failed", "interrupted"))
+    assert [one["title"] for one in home.failed] == [
+        one["title"] for one in home.recovered if "lastError" in one
+    ]
+    assert "archived" in [one["title"] for one in home.failed]
 
 
 def test_open_turn_ends_and_the_queue_runs(home):

@@ -55,6 +55,9 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     turn = session.call("turn.start", prompt=prompt("ask"))["turnId"]
     request = session.wait("approval.requested")
     call("session.list")
+    call("session.count")
+    session.call("session.rename", title="Renamed")
+    session.call("session.processes")
     call("rule.test", command="ls", cwd="/")
     session.answer(request, "allow")
     asking = own_daemon.session()
@@ -80,6 +83,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     subprocess.run(git, cwd=project.path, env=own_daemon.env, check=True)
     created = call("session.create", provider="demo", cwd=str(project.path), worktree={"name": "w"})
     (apart := Session(connection, created["sessionId"], project)).run("hello")
+    call("session.unlanded", sessionIds=[apart.id])
     for method in ("checkpoints", "undo", "redo", "land"):
         apart.call(f"session.{method}")
     call("daemon.backup", path=str(project.path / "backup"))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,16 +22,36 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 _WHOLE_ID = re.compile(r"[0-9a-f]{12}")
+_MOST_URGENT_FIRST = ("waiting", "stuck", "cancelling", "running", "starting", "idle")
 
 
-def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
-    """Yield the sessions that match the filters, newest first."""
+def session_pages(client: Client, **filters: Any) -> Iterator[list[JsonObject]]:
+    """Yield the sessions that match the filters, newest first. There is always one page, if only empty."""
     cursor = None
     while True:
         page = client.call(m.SessionList(cursor=cursor, limit=1000, **filters))
-        yield from page["sessions"]
+        yield page["sessions"]
         if not (cursor := page["cursor"]):
             return
+
+
+def sessions(client: Client, **filters: Any) -> Iterator[JsonObject]:
+    return chain.from_iterable(session_pages(client, **filters))
+
+
+def awake_sessions(client: Client, **filters: Any) -> list[JsonObject]:
+    # Ask by state, so that the cost does not grow with the number of suspended sessions.
+    found = (s for state in _MOST_URGENT_FIRST for s in sessions(client, state=state, **filters))
+    return list({session["sessionId"]: session for session in found}.values())
+
+
+def with_unlanded(client: Client, found: list[JsonObject], timeout: float | None = None) -> list[JsonObject]:
+    """Set `unlanded` in each session that has a worktree, unless the daemon is too old or out of time."""
+    if by_id := {session["sessionId"]: session for session in found if session.get("worktree")}:
+        with suppress(Refused):
+            for worktree in client.call(m.SessionUnlanded(list(by_id), timeout))["worktrees"]:
+                by_id[worktree["sessionId"]]["unlanded"] = worktree["work"]
+    return found
 
 
 def _fit(session: JsonObject, typed: str) -> tuple[bool, ...]:
@@ -97,11 +118,16 @@ def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list
     return complete
 
 
-complete_session = completer(
-    lambda client: {
-        s["sessionId"]: f"{s['state']} {s['title'] or ''}" for s in sessions(client, archived=True)
-    }
-)
+def complete_session(
+    context: click.Context, parameter: click.Parameter, begun: str
+) -> "list[CompletionItem]":
+    def newest(client: Client) -> dict[str, str]:
+        found = client.call(m.SessionList(archived=True, id_prefix=begun or None))["sessions"]
+        return {session["sessionId"]: f"{session['state']} {session['title'] or ''}" for session in found}
+
+    return completer(newest)(context, parameter, begun)
+
+
 complete_provider = completer(
     lambda client: {
         p["name"]: p["description"] for p in client.call(m.ProviderList())["providers"] if p["available"]

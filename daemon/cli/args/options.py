@@ -2,7 +2,9 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -67,6 +69,47 @@ def timeout_option(text: str) -> Callable[[F], F]:
     return click.option(
         "--timeout", metavar="TIME", callback=read_seconds, help=f"{text} As in 90s, 30m or 2h."
     )
+
+
+def read_age(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    """Read a span that ends now, or the local date and time at which it began. Returns its seconds."""
+    if text is None:
+        return None
+    from datetime import datetime
+
+    from ....providers.config.table import duration
+
+    if (seconds := duration(text)) is not None and seconds < 1e11:
+        return seconds
+    try:
+        return time.time() - datetime.fromisoformat(text.strip().upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"{text!r} is not a time such as 30m, 12h, 7d or 2026-03-01.") from None
+
+
+def since_option(text: str) -> Callable[[F], F]:
+    def read(context: click.Context, parameter: click.Parameter, given: str | None) -> float | None:
+        return None if (age := read_age(context, parameter, given)) is None else time.time() - age
+
+    return click.option("--since", metavar="TIME", callback=read, help=f"{text} As in 12h, 7d or 2026-03-01.")
+
+
+def _folders_here(_: click.Context, __: click.Parameter, wanted: bool) -> list[str] | None:
+    """Every checkout of the current directory's repository or, outside one, the directory itself."""
+    if not wanted:
+        return None
+    import subprocess
+
+    listed: list[bytes] = []
+    with suppress(FileNotFoundError):
+        argv = ("git", "worktree", "list", "--porcelain", "-z")
+        listed = subprocess.run(argv, capture_output=True, check=False).stdout.split(b"\0")
+    checkouts = [os.fsdecode(line.partition(b" ")[2]) for line in listed if line.startswith(b"worktree ")]
+    return [*checkouts, str(Path.cwd())]
+
+
+def here_option(text: str) -> Callable[[F], F]:
+    return click.option("--here", "within", is_flag=True, callback=_folders_here, help=text)
 
 
 def assignments(words: tuple[str, ...]) -> dict[str, str]:

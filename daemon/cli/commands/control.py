@@ -9,6 +9,7 @@ from ....protocol import acp, events
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
+from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
 from ..args.new_session import LEVELS, busy, config_for
@@ -85,6 +86,23 @@ def suspend(target: Target, names: tuple[str, ...], as_json: bool) -> None:
 def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
     """Stop a session for good, and keep its history."""
     _for_each(target, names, as_json, lambda client, id: client.call(m.SessionArchive(id)))
+
+
+@click.command()
+@session_argument()
+@click.argument("words", metavar="TITLE", nargs=-1, required=True)
+@json_option
+@pass_target
+def rename(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> None:
+    """Give a session another title.
+
+    With an empty TITLE, the agent's own title shows again.
+    """
+    if len(title := " ".join(words)) > NAME_CHARACTERS:
+        raise click.UsageError(f"A title has at most {NAME_CHARACTERS:,} characters.")
+    with target.connect() as client:
+        session = client.call(m.SessionRename(find_id(client, name), title))
+    show_result(as_json, session, session["sessionId"])
 
 
 def _is_working(client: Client, id: str) -> bool:

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ import click
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
+from ....protocol.errors import Refused
 from ....protocol.home import Home
 from ...system.home_lock import daemon_process
 from ..args.lookup import sessions
@@ -165,7 +167,7 @@ def status(target: Target, as_json: bool) -> None:
         if as_json:
             show_json({"running": True, **info})
             return
-        states = Counter(session["state"] for session in sessions(client))
+        states = _states(client)
     facts = [
         ("State", "draining" if info["draining"] else "running"),
         ("Pid", str(info["pid"])),
@@ -182,6 +184,12 @@ def status(target: Target, as_json: bool) -> None:
             ("Log", _log(home, info["pid"])),
         ]
     show_facts(facts)
+
+
+def _states(client: Client) -> dict[str, int]:
+    with suppress(Refused):  # The daemon may be older than this command.
+        return dict(client.call(m.SessionCount())["states"])
+    return Counter(session["state"] for session in sessions(client))
 
 
 def _log(home: Home, pid: int) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, TextIO
 
@@ -149,6 +149,15 @@ def remark(*lines: Line | str) -> None:
 def show_json(value: object, *, indent: int | None = 2) -> None:
     # Keep `ensure_ascii`: otherwise C1 controls are written as they are, and some terminals obey them.
     write(json.dumps(value, indent=indent) + "\n")
+
+
+def show_json_array(parts: Iterable[Sequence[object]]) -> None:
+    """Print what `show_json` would for all the parts' items together, holding only one part at a time."""
+    opening = "["
+    for part in filter(None, parts):
+        write(opening + json.dumps(part, indent=2)[1:-2])
+        opening = ","
+    write("[]\n" if opening == "[" else "\n]\n")
 
 
 def show_result(as_json: bool, value: object, *lines: Line | str) -> None:

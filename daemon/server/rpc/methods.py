@@ -43,6 +43,12 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.SessionList():
             found, cursor = await sessions.listing(request)
             result = {"sessions": list(map(to_json, await sessions.measured(found))), "cursor": cursor}
+        case m.SessionCount():
+            result = {"states": sessions.count()}
+        case m.SessionUnlanded():
+            result = await control.changes.unlanded(request)
+        case m.SessionProcesses(id):
+            result = {"processes": list(map(to_json, await sessions.processes(id)))}
         case m.SessionWatch():
             subscriptions.watch()
         case m.SessionSubscribe():
@@ -57,7 +63,7 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = {"text": text, "next": rest}
         case m.SessionStderr(id):
             result = {"text": await sessions.stderr(id)}
-        case m.SessionConfigure(id) | m.SessionSuspend(id) | m.SessionArchive(id):
+        case m.SessionConfigure(id) | m.SessionRename(id) | m.SessionSuspend(id) | m.SessionArchive(id):
             await sessions.change(request)
             result = await _session(sessions, id)
         case m.SessionEnvironment(id):

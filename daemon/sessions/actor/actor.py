@@ -58,6 +58,7 @@ _REFUSABLE = (
     methods.ApprovalAnswer,
     methods.QuestionAnswer,
     methods.SessionConfigure,
+    methods.SessionRename,
     HandOver,
     RecordJob,
 )

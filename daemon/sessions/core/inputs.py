@@ -120,6 +120,7 @@ Request: TypeAlias = (
     | methods.ApprovalAnswer
     | methods.QuestionAnswer
     | methods.SessionConfigure
+    | methods.SessionRename
     | methods.SessionSuspend
     | methods.SessionArchive
     | methods.SessionDelete

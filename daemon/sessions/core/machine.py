@@ -151,6 +151,10 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             if request.approve not in (None, state.profile.approve):
                 step.amend_profile(approve=request.approve)
                 config_options.allow_writing(step, request.config)
+        case methods.SessionRename(title=title):
+            step.amend_profile(title=title.strip() or None)
+            step.must_sync = True
+            step.reply(ticket)
         case inputs.HandOver(provider, start):
             _require_in_use(state)
             hand_over.begin(step, provider)

@@ -31,7 +31,7 @@ def test_ls_shows_what_each_waits_for_and_unknown_as_unknown(own_daemon):
     _, second, first = (" ".join(row.split()) for row in own_daemon.cli("ls").stdout.splitlines())
     assert first.startswith(f"{asking.id} waiting scripted asks ")
     assert first.endswith(" MB unknown unknown unknown approval: rm -rf build")
-    assert second.endswith(" MB unknown 25% of 200k 1.50 EUR")
+    assert second.endswith(" MB unknown 25% of 200k 1.50 EUR completed")
     facts = " ".join(own_daemon.cli("inspect", "COUNTS").stdout.split())
     assert "Tokens unknown Context 25% of 200k Cost 1.50 EUR" in facts and "Go back with unknown" in facts
 

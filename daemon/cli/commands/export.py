@@ -1,4 +1,4 @@
-"""`logs` and `export`: what a session has done."""
+"""`export`: a session's history as Markdown or JSON Lines."""
 
 import io
 import re
@@ -12,73 +12,14 @@ from pathlib import Path
 import click
 
 from ....protocol import methods as m
-from ....protocol.client import Client
 from ....protocol.events import Event
 from ....protocol.text import JsonObject
 from ...system.replace_file import replacing
 from ..args.lookup import find, session_argument
-from ..args.options import json_option, pass_target
+from ..args.options import pass_target
 from ..connect.autostart import Target
-from ..connect.feed import Feed, last_ending, open_requests
-from ..follower import Follower
-from ..render import asking
-from ..render.display import Display, JsonDisplay, display_for
-from ..terminal.text import Line, one_line, printable, remark, show_json, write
-
-
-@click.command()
-@session_argument()
-@click.option("-f", "--follow", is_flag=True, help="Go on showing what happens, until Ctrl-C.")
-@click.option("--stderr", is_flag=True, help="Show the end of the agent's stderr instead.")
-@json_option
-@pass_target
-def logs(target: Target, name: str, follow: bool, stderr: bool, as_json: bool) -> None:
-    """Show a session's history."""
-    with target.connect() as client:
-        session = find(client, name)
-        if stderr:
-            _show_stderr(client, session, follow, as_json)
-            return
-        display = display_for(session["sessionId"], as_json=as_json, transcript=True)
-        if follow:
-            with closing(Feed(target, client, session, 0)) as feed:
-                sys.exit(Follower(feed, display).follow())
-        with closing(display):
-            for event in client.history(m.SessionHistory(session["sessionId"])):
-                display.show(Event.from_json(event))
-                display.clear_footer()
-            for request in () if as_json else open_requests(client, session):
-                display.present(request, whole_form=True)
-                display.tell(asking.how_to_answer(request, target.program))
-
-
-def _appended(before: str, now: str) -> str:
-    """The text appended to `before` to make `now`. Both are tails, so `now` may have lost the start."""
-    start = 0
-    while not now.startswith(before[start:]):
-        start += 1
-    return now[len(before) - start :]
-
-
-def _show_stderr(client: Client, session: JsonObject, follow: bool, as_json: bool) -> None:
-    request, shown = m.SessionStderr(session["sessionId"]), ""
-    text = client.call(request)["text"]
-    if not text and not session["process"]:
-        # The daemon keeps the tail only while the agent is awake, and in the error of a turn that failed.
-        error = (last_ending(client, session) or {}).get("error") or {}
-        text = error.get("stderr") or ""
-    if not text and not follow and not as_json:
-        remark(Line("There is no stderr from this session's agent.", "dim"))
-    while True:
-        added, shown = _appended(shown, text), text or shown
-        if as_json and (added or not follow):
-            show_json({"sessionId": session["sessionId"], "text": added}, indent=None)
-        elif added:
-            write(printable(added).strip("\n") + "\n")
-        if not follow:
-            return
-        time.sleep(0.5)
-        text = client.call(request)["text"]
+from ..render.display import Display, JsonDisplay
+from ..terminal.text import Line, one_line, printable, write
 
 
 def _escaped(text: str) -> str:

@@ -1,0 +1,35 @@
+"""Finds which sessions' worktrees hold work that has yet to land."""
+
+import math
+from collections import defaultdict
+from contextlib import suppress
+
+import trio
+
+from ...protocol import methods as m
+from ...protocol import results
+from ...protocol.errors import Refused
+from ..sessions.api import Sessions
+
+_AT_ONCE = 4
+
+
+async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> results.Unlanded:
+    sharers: dict[m.Worktree, list[str]] = defaultdict(list)
+    for session_id in request.session_ids:
+        await trio.lowlevel.checkpoint()
+        with suppress(Refused):  # The session may have been deleted since the client listed it.
+            if worktree := sessions.get(session_id).worktree:
+                sharers[worktree].append(session_id)
+    found: dict[str, str | None] = {}
+    waiting = iter(sharers.items())
+
+    async def examine() -> None:
+        for worktree, ids in waiting:
+            found.update(dict.fromkeys(ids, await sessions.workspaces.worktrees.work_at_risk(worktree)))
+
+    with trio.move_on_after(request.timeout or math.inf):
+        async with trio.open_nursery() as nursery:
+            for _ in range(_AT_ONCE):
+                nursery.start_soon(examine)
+    return {"worktrees": [{"sessionId": id, "work": found[id]} for id in request.session_ids if id in found]}

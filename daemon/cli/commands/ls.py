@@ -1,0 +1,112 @@
+"""`ls`: which sessions need a person, which have failed, and which hold work that has yet to land."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.client import Client
+from ....protocol.text import JsonObject
+from ..args.lookup import awake_sessions, provider_option, session_pages, with_unlanded
+from ..args.options import here_option, json_option, pass_target, since_option
+from ..connect.autostart import Target
+from ..render.session_rows import ELASTIC, FIGURES, row, since_active
+from ..terminal.tables import Table
+from ..terminal.text import Line, is_terminal, remark, show_json_array, show_rows
+
+_HEADINGS = ("ID", "STATE", "PROVIDER", "TITLE", "ACTIVE", *FIGURES, "WORK", "STATUS")
+_OPTIONAL = ("TOKENS", "CONTEXT", "COST", "MEMORY", "PROVIDER", "ACTIVE")
+#: How long one listing waits for git in all. A worktree that has not been examined by then is `unknown`.
+_GIT_SECONDS = 5
+
+
+def _work(session: JsonObject) -> Line:
+    if not session.get("worktree"):
+        return Line("-")
+    if session["turn"]:
+        return Line("changing", "dim")
+    if "unlanded" not in session:
+        return Line("unknown", "dim")
+    return Line("unlanded", "yellow") if session["unlanded"] else Line("clean", "dim")
+
+
+def _row(session: JsonObject, headings: Iterable[str]) -> list[Line | str]:
+    cells = row(session)
+    cells["ACTIVE"], cells["WORK"] = since_active(session), _work(session)
+    return [cells[heading] for heading in headings]
+
+
+def _examined(client: Client, pages: Iterable[list[JsonObject]]) -> Iterator[list[JsonObject]]:
+    """Add `unlanded` to the sessions that have a worktree and no turn, for as long as there is time."""
+    seconds: float = _GIT_SECONDS
+    for page in pages:
+        if seconds > 0:
+            began = time.monotonic()
+            with_unlanded(client, [session for session in page if not session["turn"]], seconds)
+            seconds -= time.monotonic() - began
+        yield page
+
+
+def _newest(client: Client, filters: dict[str, Any]) -> tuple[list[JsonObject], bool]:
+    """Returns the first page plus any older sessions that are awake, and whether there are more pages."""
+    page = client.call(m.SessionList(**filters))
+    awake = awake_sessions(client, **filters) if page["cursor"] else []
+    return list({s["sessionId"]: s for s in [*page["sessions"], *awake]}.values()), bool(page["cursor"])
+
+
+def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool) -> int:
+    """Returns the number of sessions. Each page is printed as it comes."""
+    table, total = None, 0
+    for page in pages:
+        if table is None:
+            has_work = not only_page or any(session.get("worktree") for session in page)
+            headings = [heading for heading in _HEADINGS if has_work or heading != "WORK"]
+            table = Table(headings, elastic=ELASTIC, optional=_OPTIONAL)
+        show_rows(table.lines([_row(session, table.headings) for session in page]))
+        total += len(page)
+    return total
+
+
+@click.command()
+@click.option("-a", "--all", "archived", is_flag=True, help="Include old and archived sessions.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
+@click.option("--failed", is_flag=True, help="Only those whose last turn or job went wrong.")
+@click.option("--unlanded", is_flag=True, help="Only those whose worktree holds work that has yet to land.")
+@since_option("Only those that were active in this time.")
+@here_option("Only the sessions of this repository, or else of this folder.")
+@click.option(
+    "--state", type=click.Choice(get_args(m.SessionState), case_sensitive=False), help="Only these."
+)
+@provider_option("Only this provider's sessions.")
+@json_option
+@pass_target
+def ls(target: Target, quiet: bool, unlanded: bool, as_json: bool, **given: Any) -> None:
+    """List sessions, newest first."""
+    filters, more = {name: value for name, value in given.items() if value}, False
+    whole = as_json or quiet or unlanded or bool(filters.keys() & {"archived", "state", "provider"})
+    with target.connect() as client:
+        pages: Iterable[list[JsonObject]] = session_pages(client, **filters)
+        if not whole:
+            newest, more = _newest(client, filters)
+            pages = [newest]
+        if unlanded:
+            client.call(m.SessionUnlanded([]))  # An older daemon must refuse, and not seem to have no work.
+            pages = ([s for s in with_unlanded(client, page) if s.get("unlanded")] for page in pages)
+        elif as_json or not quiet:
+            pages = _examined(client, pages)
+        if as_json:
+            show_json_array(pages)
+        elif quiet:
+            for page in pages:
+                show_rows(session["sessionId"] for session in page)
+        elif (
+            not _show_table(pages, only_page=not whole)
+            and not (filters or unlanded)
+            and is_terminal(sys.stdout)
+        ):
+            remark(Line('Start a session with: turnkeeper run "PROMPT"', "dim"))
+    if more:
+        remark(Line("Older suspended sessions are left out. --all lists them.", "dim"))

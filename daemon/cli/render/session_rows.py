@@ -1,0 +1,90 @@
+"""Words a session's state, usage and outcome, for `ls`, `top` and `inspect`."""
+
+import time
+
+from ....protocol.convert import from_json
+from ....protocol.job_text import progress
+from ....protocol.jobs import Job
+from ....protocol.text import JsonObject, clip
+from ..terminal.tables import count, megabytes, span
+from ..terminal.text import Line
+
+UNKNOWN = "unknown"
+_STYLES = {"running": "green", "waiting": "cyan", "cancelling": "yellow", "stuck": "red"}
+_STYLES |= {"suspended": "dim", "archived": "dim"}
+FIGURES = ("MEMORY", "TOKENS", "CONTEXT", "COST")
+#: The columns that are cut on a narrow terminal, each with the width that it keeps while others can go.
+ELASTIC = {"TITLE": 16, "STATUS": 24}
+
+
+def memory(session: JsonObject) -> str:
+    if not session["process"]:
+        return "-"
+    return UNKNOWN if (size := session["process"].get("memory")) is None else megabytes(size)
+
+
+def waits_for(session: JsonObject) -> str:
+    if error := session.get("error"):
+        return str(error["message"])
+    waits = [f"approval: {clip(request.get('title') or 'a tool call')}" for request in session["approvals"]]
+    waits += (f"answer: {clip(question.get('message') or 'a question')}" for question in session["questions"])
+    if waits:
+        return waits[0] + (f" (+{len(waits) - 1})" if waits[1:] else "")
+    if session["queueHeld"] and (session.get("job") or {}).get("state") != "waiting":
+        return f"a prompt, to release {len(session['queue'])} queued"
+    return ""
+
+
+def usage(session: JsonObject) -> tuple[str, str, str]:
+    """Format the tokens, the context's use and the cost. A figure not reported is unknown, not zero."""
+    usage = session["usage"] or {}
+    tokens = context = cost = UNKNOWN
+    counted = [(usage.get("inputTokens"), "in"), (usage.get("outputTokens"), "out")]
+    if known := [f"{count(number)} {side}" for number, side in counted if number is not None]:
+        tokens = ", ".join(known)
+    if (used := usage.get("used")) is not None:
+        context = f"{used / size:.0%} of {count(size)}" if (size := usage.get("size")) else count(used)
+    match usage.get("cost"):
+        case {"amount": int(amount) | float(amount), "currency": str(currency)}:
+            cost = f"{amount:.{4 if 0 < amount < 0.01 else 2}f} {currency}"
+    return tokens, context, cost
+
+
+def outcome(session: JsonObject) -> Line:
+    """How the last turn or job ended, and why if it went wrong."""
+    word = session.get("lastOutcome") or ""
+    if error := session.get("lastError"):
+        word = "cut short" if word == "completed" else word
+        return Line(f"{word}: {clip(error['message'])}", "red")
+    return Line("job done", "green") if word == "done" else Line(word)
+
+
+def status(session: JsonObject) -> Line:
+    """What matters most now: what the session needs from a person, its job's progress, or its outcome."""
+    job = from_json(session["job"], Job) if session.get("job") else None
+    failed = session.get("lastError") and not session["turn"] and not (job and job.is_open)
+    if needs := waits_for(session):
+        return Line(
+            f"{outcome(session).text} Waits for {needs}." if failed else needs, "red" if failed else "cyan"
+        )
+    # An older daemon reports no `lastActive`, and no outcome but the job's.
+    if job and (job.is_open or "lastActive" not in session):
+        return Line(f"job: {progress(job)}")
+    return Line("") if session["turn"] else outcome(session)
+
+
+def since_active(session: JsonObject) -> str:
+    return "now" if session["turn"] else span(time.time() - (session.get("lastActive") or session["created"]))
+
+
+def row(session: JsonObject) -> dict[str, Line | str]:
+    """The cells that `ls` and `top` share, by heading."""
+    figures = (Line(text, "dim" if text == UNKNOWN else "") for text in (memory(session), *usage(session)))
+    return {
+        "ID": session["sessionId"],
+        "STATE": Line(session["state"], _STYLES.get(session["state"], "")),
+        "PROVIDER": session["provider"],
+        "TITLE": session["title"] or "-",
+        **dict(zip(FIGURES, figures, strict=True)),
+        "STATUS": status(session),
+    }
