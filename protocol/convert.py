@@ -87,6 +87,7 @@ def make_converter(
     converter.register_structure_hook(int, _exactly("a whole number", int))
     converter.register_structure_hook(float, _exactly("a number", int, float))
     converter.register_structure_hook(bool, _exactly("true or false", bool))
+    converter.register_structure_hook(int | str, _exactly("a whole number or a string", int, str))
     converter.register_structure_hook_func(lambda cls: cls == JsonObject, _object)
     converter.register_structure_hook_func(lambda cls: cls == str | list[str], _one_or_more_strings)
     converter.register_structure_hook_func(_generic(Literal), _choice)

@@ -119,6 +119,7 @@ class SessionCreate:
 
     method: ClassVar[str] = "session.create"
     provider: str
+    #: An absolute path. A leading `~` is the home of the daemon's user.
     cwd: str
     title: str | None = field(default=None, validator=_short)
     config: JsonObject = field(factory=dict)
@@ -176,6 +177,17 @@ class SessionDiff:
     stat: bool | None = None
     #: Include the content of binary files, and return `diffBase64` if the patch is not UTF-8.
     exact: bool | None = None
+
+
+@frozen
+class SessionChanges:
+    """The changes that `session.diff` shows, as a list of files with their hunks. Renames are found."""
+
+    method: ClassVar[str] = "session.changes"
+    session_id: str
+    turn: int | None = field(default=None, validator=_at_least(1))
+    #: List only this file, with its hunks even if it is large.
+    path: str | None = None
 
 
 @frozen
@@ -551,6 +563,15 @@ class QuestionAnswer:
 
 
 @frozen
+class RequestCancel:
+    """Cancels this connection's `session.create`, `session.fork` or `session.land`, unless it has ended."""
+
+    method: ClassVar[str] = "request.cancel"
+    #: The request's `id`. That request is then refused as `busy`, and leaves nothing behind.
+    request_id: int | str
+
+
+@frozen
 class ConsoleLink:
     """Makes a link that signs one browser in, once, within five minutes."""
 
@@ -596,6 +617,7 @@ Method: TypeAlias = (
     | SessionCreate
     | SessionFork
     | SessionDiff
+    | SessionChanges
     | SessionCheckpoints
     | SessionUndo
     | SessionRedo
@@ -630,6 +652,7 @@ Method: TypeAlias = (
     | RuleTest
     | RuleSave
     | QuestionAnswer
+    | RequestCancel
     | ConsoleLink
     | ConsoleList
     | ConsoleRevoke

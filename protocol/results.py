@@ -164,6 +164,38 @@ class Diff(TypedDict):
     unrecorded: NotRequired[list[Unrecorded]]
 
 
+class Hunk(TypedDict):
+    #: The number of the hunk's first line, before and after the change.
+    oldStart: int
+    newStart: int
+    #: The line that git takes for the start of the enclosing function or section.
+    heading: str
+    #: Each begins with `+`, `-` or a space, and keeps any carriage return. One that begins with a
+    #: backslash says that the line before it has no newline.
+    lines: list[str]
+
+
+class FileChange(ChangedFile):
+    #: `added`, `deleted`, `modified`, `renamed` (from `oldPath`) or `type_changed`.
+    status: str
+    oldPath: str | None
+    #: Git's modes, such as `100755`. Null where there is no file.
+    oldMode: str | None
+    newMode: str | None
+    #: Left out for a large file, and after the first 20. Ask for those by `path`.
+    hunks: NotRequired[list[Hunk]]
+    #: The hunks stop after 4 MiB.
+    truncated: NotRequired[bool]
+
+
+class FileChanges(TypedDict):
+    files: list[FileChange]
+    #: These three are as in `session.diff`.
+    base: str
+    baseName: str
+    unrecorded: list[Unrecorded]
+
+
 class Checkpoint(TypedDict):
     #: `before-N` or `after-N` for turn N, or `saved-N` for what an undo or a redo replaced.
     name: str
@@ -177,6 +209,9 @@ class Checkpoint(TypedDict):
 
 class Checkpoints(TypedDict):
     checkpoints: list[Checkpoint]
+    #: The names of the checkpoints that an undo and a redo would restore. Null if there is nothing to do.
+    nextUndo: str | None
+    nextRedo: str | None
 
 
 class Restored(TypedDict):
@@ -198,7 +233,7 @@ class Landed(TypedDict):
     commit: str | None
     #: The files that conflict or are in the way, or else those that the work changes.
     files: list[str]
-    #: The end of what the failed check or commit printed.
+    #: The end of what the check, or the failed commit, printed.
     output: str
     #: A prompt that asks the agent to put the failure right.
     prompt: str | None
@@ -284,6 +319,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionEvent: Excerpt,
     m.SessionStderr: Stderr,
     m.SessionDiff: Diff,
+    m.SessionChanges: FileChanges,
     m.RuleTest: Verdict,
     m.RuleSave: SavedRules,
     m.SessionCheckpoints: Checkpoints,
@@ -306,6 +342,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.JobCancel: Event,
     m.ApprovalAnswer: Answered,
     m.QuestionAnswer: Answered,
+    m.RequestCancel: Nothing,
     m.ConsoleLink: Link,
     m.ConsoleList: Browsers,
     m.ConsoleRevoke: Revoked,

@@ -1,5 +1,7 @@
 """Lands a session's work, and puts the outcome into words for the user and for the agent."""
 
+import trio
+
 from ...protocol import events
 from ...protocol.methods import SessionLand
 from ...protocol.results import Landed
@@ -61,7 +63,8 @@ async def land(sessions: Sessions, request: SessionLand) -> Landed:
     outcome = work if isinstance(work, Outcome) else await workspaces.landings.land(git, landing, work)
     message, prompt = _explain(landing, outcome)
     if outcome.kind == "landed":
-        await sessions.note(session.session_id, events.Notice("info", message, code="landed"))
+        with trio.CancelScope(shield=True):  # The branch has moved, so it is too late to cancel.
+            await sessions.note(session.session_id, events.Notice("info", message, code="landed"))
     return {
         "outcome": outcome.kind,
         "message": message,

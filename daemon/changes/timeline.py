@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import frozen
 
 from ...protocol.errors import Reason, Refused
-from ...protocol.results import Checkpoint
+from ...protocol.results import Checkpoint, Checkpoints
 from ...protocol.text import JsonObject, clip
 from ..sessions.api import no_such_turn_number
 from ..workspaces.snapshots import Snapshot
@@ -84,6 +84,13 @@ class Timeline:
             restored = self._by_name.get(undone.snapshot.label["to"])
             edited = restored is None or restored.snapshot.content != saved.snapshot.content
             self._past = list(dict.fromkeys([*past, *self._past, *[saved.name] * edited]))
+
+    def describe(self) -> Checkpoints:
+        return {
+            "checkpoints": [point.describe() for point in self.points],
+            "nextUndo": self._past[-1] if self._past else None,
+            "nextRedo": self._future[-1][0].name if self._future else None,
+        }
 
     def named(self, name: str) -> Point:
         if point := self._by_name.get(name.strip().lower()):

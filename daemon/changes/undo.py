@@ -35,7 +35,7 @@ def _require_no_other_work(sessions: Sessions, session_id: str, since: float) ->
             ended = sessions.find(id, "turn.ended", turns[-1])
             if ended and ended.time > since:
                 message = f"Session {id} shares the worktree, and its later work would be taken back too."
-                raise Refused(Reason.UNSAVED_WORK, f"{message} --force does that, and can be reversed.")
+                raise Refused(Reason.UNSAVED_WORK, f"{message} Doing it by force (--force) can be reversed.")
 
 
 async def _tell(sessions: Sessions, session_id: str, action: str, target: Point, paths: list[str]) -> None:

@@ -60,8 +60,9 @@ class Jobs:
         if earlier := self._started_earlier(request):
             return earlier
         job_id, spent, settings = f"job-{secrets.token_hex(6)}", spent_in(session.usage), request.settings()
+        job = Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings)
         step = RecordJob(
-            Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings),
+            evolve(job, tokens_before=spent.tokens, cost_before=spent.cost),
             to_json(Notes(session.provider, spent, spent, behind=bool(session.turn or session.queue))),
             [events.JobStarted(job_id=job_id, key=request.key, **settings)],
             request.first_turn(turn_key(job_id, 1)),

@@ -55,6 +55,7 @@ def decide(job: Job, notes: Notes, facts: Facts) -> Action:
         return _stop(job, notes, facts, "cancelled", "stopped", "It was stopped.")
     if notes.behind and (facts.spent_before_turn or facts.ended):
         spent = facts.spent_before_turn or notes.at_start
+        job = evolve(job, tokens_before=spent.tokens, cost_before=spent.cost)
         return Record(job, evolve(notes, behind=False, at_start=spent, at_prompt=spent))
     if job.state in ("checking", "landing") and facts.restarted:
         return _after_restart(job, evolve(notes, restarts=notes.restarts + 1))

@@ -9,7 +9,7 @@ import os
 import secrets
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import trio
@@ -94,7 +94,10 @@ class Creator:
                 await pending.wait()
         with self._supervisor.containing(f"with the key {key}"):
             if made := self._resources.journal.created_with(key):
-                await self._supervisor.ask(made[0], Discard()).wait()
+                worktree = self._supervisor.state(made[0]).profile.worktree
+                removals = self._supervisor.workspaces.removals
+                async with removals.owing(worktree, made[0], force=False) if worktree else nullcontext():
+                    await self._supervisor.ask(made[0], Discard()).wait()
 
     def _profile(
         self, provider: str, cwd: str, request: SessionCreate | SessionFork, stored: StoredEnvironment
@@ -300,6 +303,8 @@ class Creator:
 
 
 def _checked_directory(cwd: str) -> str:
+    if cwd.partition("/")[0] == "~":
+        cwd = str(Path.home()) + cwd[1:]
     if not os.path.isabs(cwd):  # noqa: PTH117
         fault = "is not an absolute path"
     elif not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path.is_dir, this never raises
@@ -308,4 +313,4 @@ def _checked_directory(cwd: str) -> str:
         fault = "cannot be entered"
     else:
         return cwd.rstrip("/") or "/"
-    raise Refused(Reason.INVALID_PARAMS, f"The working directory `{clip(cwd, 1000)}` {fault}. Correct `cwd`.")
+    raise Refused(Reason.INVALID_PARAMS, f"The folder `{clip(cwd, 1000)}` {fault}.")

@@ -4,19 +4,39 @@ import base64
 import os
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import trio
+from attrs import frozen
 
 from ...protocol.limits import DIFF_BYTES
 from ...protocol.methods import SessionDiff
 from ...protocol.results import ChangedFile, Diff
+from ..system.run_program import Outcome
 from .bases import Base
 from .git import Git, split_fields
 
 # These override the settings that would make a patch unfit to apply.
 _PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short", "--no-relative")
 _PATCH = ("--src-prefix=a/", "--dst-prefix=b/", "--unified=3")
+_SETTINGS = {"diff.suppressBlankEmpty": "false", "diff.autoRefreshIndex": "true"}
+
+
+@frozen
+class Comparison:
+    git: Git
+    base: Base
+    #: What `base` is compared with. None stands for the files that git's index lists.
+    commit: str | None = None
+
+    async def diff(self, *options: str, paths: Sequence[str] = (), keep: int) -> Outcome:
+        commits = filter(None, (self.base.commit, self.commit))
+        git = self.git.with_settings(_SETTINGS)
+        outcome = await git.run("diff", *_PLAIN, *options, *commits, "--", *paths, keep=keep)
+        if outcome.status != 0:
+            raise git.failure("diff", outcome)
+        return outcome
 
 
 def _changed_file(line: str) -> ChangedFile:
@@ -29,13 +49,10 @@ def _changed_file(line: str) -> ChangedFile:
     }
 
 
-async def between(git: Git, request: SessionDiff, base: Base, *commit: str) -> Diff:
-    """Compare `base` with the commit or, if none is given, with the files that git's index lists."""
+async def patch(comparison: Comparison, request: SessionDiff) -> Diff:
     form = ("--numstat", "-z", "--no-renames") if request.stat else _PATCH
     binary = ("--binary",) if request.exact and not request.stat else ()
-    outcome = await git.run("diff", *_PLAIN, *form, *binary, base.commit, *commit, "--", keep=DIFF_BYTES)
-    if outcome.status != 0:
-        raise git.failure("diff", outcome)
+    base, outcome = comparison.base, await comparison.diff(*form, *binary, keep=DIFF_BYTES)
     diff: Diff = {"diff": "", "truncated": outcome.truncated, "base": base.commit, "baseName": base.name}
     if request.stat:
         diff["files"] = list(map(_changed_file, split_fields(outcome.stdout)))
@@ -46,7 +63,8 @@ async def between(git: Git, request: SessionDiff, base: Base, *commit: str) -> D
     return diff
 
 
-async def since(git: Git, request: SessionDiff, base: Base | None) -> Diff:
+@asynccontextmanager
+async def since(git: Git, base: Base | None) -> AsyncIterator[Comparison]:
     """Compare the files, untracked ones too, with `base` or else with HEAD."""
     git = git.at(await git.root())
     index = os.path.join(git.cwd, await git.text("rev-parse", "--git-path", "index"))
@@ -59,4 +77,4 @@ async def since(git: Git, request: SessionDiff, base: Base | None) -> Diff:
         with suppress(FileNotFoundError):
             await trio.to_thread.run_sync(shutil.copy2, index, copy)
         await git.run("add", "--intent-to-add", "--ignore-errors", ".", keep=0)
-        return await between(git, request, base)
+        yield Comparison(git, base)

@@ -78,13 +78,13 @@ async def target_branch(git: Git, worktree: Worktree, wanted: str | None) -> str
     git = git.at(worktree.repository)
     if wanted is None:
         if not (refs := await base_refs(git, worktree)):
-            raise invalid("The worktree came from no branch that still exists. Name one with --into.")
+            raise invalid("The worktree came from no branch that still exists. Name one (--into).")
         # For the base `origin/main`, the branch is `main`.
         wanted = refs[0].split("/", 3 if refs[0].startswith("refs/remotes/") else 2)[-1]
     if not await git.branch_tip(wanted):
-        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one with --into.")
+        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one (--into).")
     if await git.checkout_of(wanted) == worktree.path or wanted == worktree.branch:
-        raise invalid(f"`{wanted}` is the session's own branch. Name another with --into.")
+        raise invalid(f"`{wanted}` is the session's own branch. Name another (--into).")
     return wanted
 
 
@@ -147,11 +147,11 @@ class Landings:
                 new = await _commit(scratch, landing, work, tip, merge.tree, landed)
             except CommitFailed as failure:
                 return Outcome("commit_failed", files=files, output=str(failure))
-            complaint = await self._check(scratch, landing)
+            passed, output = await self._check(scratch, landing)
             if await git.branch_tip(landing.branch) != tip:
                 return None
-            if complaint is not None:
-                return Outcome("check_failed", files=files, output=complaint)
+            if not passed:
+                return Outcome("check_failed", files=files, output=output)
             if blocked := await _blocked(git, landing.branch, tip, new):
                 return blocked
             checkout = await git.checkout_of(landing.branch) or landing.worktree.origin
@@ -161,7 +161,7 @@ class Landings:
             with trio.CancelScope(shield=True):
                 moved = await advance.move(git, step, landing_ref(landing.worktree), record)
             deleted = tuple(file for file in files if changes[file] == "D")
-            return Outcome("landed", new, files, deleted=deleted) if moved else None
+            return Outcome("landed", new, files, output, deleted=deleted) if moved else None
 
     @asynccontextmanager
     async def _scratch(
@@ -184,15 +184,15 @@ class Landings:
             with trio.CancelScope(shield=True):
                 await self._clean_up(path, note)
 
-    async def _check(self, scratch: Git, landing: Landing) -> str | None:
-        """Return the end of the check's output if the check fails."""
+    async def _check(self, scratch: Git, landing: Landing) -> tuple[bool, str]:
+        """Return whether the check passes, and the end of its output."""
         if landing.request.check is None:
-            return None
+            return True, ""
         below = os.path.join(scratch.cwd, os.path.relpath(landing.cwd, landing.worktree.path))
         command = run_program.check_command(landing.request.check, scratch.env)
         cwd = os.path.normpath(below) if os.path.isdir(below) else scratch.cwd
         outcome = await run_program.run(scratch.trees, command, cwd, self._settings().check_timeout)
-        return None if outcome.status == 0 else outcome.complaint
+        return outcome.status == 0, outcome.complaint
 
     async def _clean_up(self, path: Path, note: _Note) -> None:
         async with self._worktrees.lock:

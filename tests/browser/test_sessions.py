@@ -42,7 +42,7 @@ def test_session_is_created_with_a_model_a_mode_and_a_worktree(console, daemon):
     choose(page, "Delete…")
     button(page, "Delete").click()
     expect(page.get_by_role("dialog").get_by_role("alert")).not_to_be_empty()
-    page.get_by_label("Also if its worktree").check()
+    page.get_by_label("Delete by force").check()
     button(page, "Delete").click()
     expect(page.locator(".row")).to_have_count(1)
 

@@ -46,6 +46,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
         "console.list",
     ):
         call(method)
+    call("request.cancel", requestId=1)
     call("console.revoke", all=True)
     call("console.render", markdown="*")
     session = Session(
@@ -84,7 +85,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     created = call("session.create", provider="demo", cwd=str(project.path), worktree={"name": "w"})
     (apart := Session(connection, created["sessionId"], project)).run("hello")
     call("session.unlanded", sessionIds=[apart.id])
-    for method in ("checkpoints", "undo", "redo", "land"):
+    for method in ("changes", "checkpoints", "undo", "redo", "land"):
         apart.call(f"session.{method}")
     call("daemon.backup", path=str(project.path / "backup"))
     own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.

@@ -19,7 +19,7 @@ def spend(total):
 
 
 def start(daemon, *plan, **settings):
-    session = daemon.session(daemon.project().plan(*plan))
+    session = daemon.session(project=daemon.project().plan(*plan))
     session.call("job.start", prompt=[text_block("the task")], **settings)
     return session
 

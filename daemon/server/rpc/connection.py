@@ -3,9 +3,9 @@
 import trio
 
 from ....protocol import jsonrpc
+from ....protocol import methods as m
 from ....protocol.convert import from_params
 from ....protocol.errors import Reason, Refused
-from ....protocol.methods import METHODS
 from ....protocol.text import clip
 from ..channel import Channel
 from ..control import DaemonControl
@@ -20,6 +20,8 @@ class Connection:
         self._control = control
         self._channel = Channel(client.websocket)
         self._subscriptions = Subscriptions(control.sessions, self._channel.send)
+        #: The requests in flight that `request.cancel` can end, each with its id.
+        self._cancellable: dict[trio.CancelScope, jsonrpc.Id] = {}
 
     async def run(self) -> None:
         async with self._channel.opened() as nursery:
@@ -43,11 +45,32 @@ class Connection:
         # The reader cannot resume until this task waits, and `Sessions` posts a command before waiting.
         # So one connection's commands take effect in order.
         task_status.started()
-        await self._channel.answer(message, self._call(message.method, message.params))
+        id = message.id if isinstance(message, jsonrpc.Request) else None
+        await self._channel.answer(message, self._call(id, message.method, message.params))
 
-    async def _call(self, method: str, params: object) -> str:
-        if method not in METHODS:
-            message = f"There is no method `{clip(method)}`. Use one of: {', '.join(METHODS)}."
+    async def _call(self, id: jsonrpc.Id, method: str, params: object) -> str:
+        if method not in m.METHODS:
+            message = f"There is no method `{clip(method)}`. Use one of: {', '.join(m.METHODS)}."
             raise Refused(Reason.NOT_FOUND, message, code=jsonrpc.METHOD_NOT_FOUND)
-        request = from_params(params, METHODS[method])
+        request = from_params(params, m.METHODS[method])
+        match request:
+            case m.SessionCreate() | m.SessionFork() | m.SessionLand():
+                return await self._call_unless_cancelled(id, request)
+            case m.RequestCancel(request_id):
+                for scope in (scope for scope, its_id in self._cancellable.items() if its_id == request_id):
+                    scope.cancel()
         return await call(request, self._control, self._subscriptions, self._local)
+
+    async def _call_unless_cancelled(
+        self, id: jsonrpc.Id, request: m.SessionCreate | m.SessionFork | m.SessionLand
+    ) -> str:
+        with trio.CancelScope() as scope:
+            self._cancellable[scope] = id
+            try:
+                return await call(request, self._control, self._subscriptions, self._local)
+            finally:
+                del self._cancellable[scope]
+        # A creation with a key outlives its request, so that a client that was cut off can come back for it.
+        if not isinstance(request, m.SessionLand) and request.key:
+            self._control.sessions.abandon(request.key)
+        raise Refused(Reason.BUSY, "The request was cancelled.")

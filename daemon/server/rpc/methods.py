@@ -77,6 +77,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
         case m.SessionDiff():
             result = await control.changes.diff(request)
+        case m.SessionChanges():
+            result = await control.changes.files(request)
         case m.SessionCheckpoints():
             result = await control.changes.checkpoints(request)
         case m.SessionUndo() | m.SessionRedo():
@@ -105,6 +107,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = {"verdict": verdict.action, "why": verdict.why, "by": verdict.by}
         case m.RuleSave():
             result = await sessions.rules.save(request)
+        case m.RequestCancel():
+            pass  # The connection, which knows its requests, has done it.
         case m.ConsoleLink():
             result = control.access.console_link()
         case m.ConsoleList():

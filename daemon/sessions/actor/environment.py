@@ -74,7 +74,9 @@ def load(resources: Resources, profile: Profile) -> StoredEnvironment:
             return from_json(fields, StoredEnvironment)
     except (OSError, ValueError, LookupError, TypeError, ExceptionGroup) as exc:
         cause = getattr(exc, "strerror", None) or "the file is damaged"
-        message = f"The session's environment cannot be read: {cause}. `send --refresh-env` replaces it."
+        message = (
+            f"The session's environment cannot be read: {cause}. `turnkeeper send --refresh-env` replaces it."
+        )
         raise _Unreadable(Reason.STORAGE_FAILED, message) from None
     raise Refused(Reason.STORAGE_FAILED, "A newer Turnkeeper stored this session's environment. Upgrade.")
 

@@ -1,44 +1,39 @@
 // What can be done to a session as a whole.
 
+import { showChanges } from "./changes.js";
 import { longText } from "./content.js";
 import { complain, dialog, formDialog } from "./controls.js";
 import { forkSession } from "./create.js";
-import { unifiedDiff } from "./diff.js";
 import { fill, h, single } from "./dom.js";
 import { icon } from "./icons.js";
+import { startJob } from "./jobs.js";
+import { land } from "./landing.js";
 import { rpc } from "./rpc.js";
+import { linkTo } from "./sessions.js";
+import { openJob } from "./status.js";
 import { memory, reveal, titleOf, usage } from "./words.js";
 
-/** Stop, which becomes Force stop while cancelling. It names its turn, so it cannot stop a later turn. */
+/**
+ * Stop, which becomes Force stop while cancelling. It names its turn, so it cannot stop a later turn.
+ * Between a job's turns, it ends the job.
+ */
 export function stopButton() {
-  let request;
+  let request, wasForce;
   const element = h("button.stop", {
     type: "button",
     hidden: true,
-    onclick: single(() => rpc.call("turn.cancel", request).catch(complain)),
+    onclick: single(() => rpc.call(...request).catch(complain)),
   });
-  const show = ({ sessionId, turn, state }) => {
-    const force = state === "cancelling";
-    if (force !== request?.force) fill(element, icon("stop"), force ? "Force stop" : "Stop");
-    request = { sessionId, turnId: turn?.turnId, force };
-    element.hidden = !turn;
+  const show = (session) => {
+    const { sessionId, turn, state } = session;
+    const [force, job] = [state === "cancelling", openJob(session)];
+    if (force !== wasForce) fill(element, icon("stop"), (wasForce = force) ? "Force stop" : "Stop");
+    request = turn
+      ? ["turn.cancel", { sessionId, turnId: turn.turnId, force }]
+      : ["job.cancel", { sessionId, jobId: job?.jobId }];
+    element.hidden = !turn && !job;
   };
   return { element, show };
-}
-
-async function showChanges({ sessionId }) {
-  const { diff, truncated } = await rpc.call("session.diff", { sessionId });
-  const body = diff ? unifiedDiff(diff) : h("p", {}, "Nothing has changed.");
-  dialog(
-    "Changes",
-    h(
-      "div.sheet",
-      { tabindex: 0 },
-      body,
-      truncated && h("p.hint", {}, "There is more than can be shown here."),
-    ),
-    ".wide",
-  );
 }
 
 async function showDetails(session) {
@@ -82,6 +77,17 @@ function archive(session) {
   });
 }
 
+function whatGoesWith({ path, branch, existingBranch }) {
+  const [folder, name] = [path, branch].map((words) => h("code", {}, reveal(words)));
+  return h(
+    "p",
+    {},
+    ["Unless another session works there, its worktree ", folder, " is deleted too, "],
+    "with the files that git ignores, such as .env. ",
+    existingBranch ? ["The branch ", name, " stays."] : ["So is the branch ", name, "."],
+  );
+}
+
 function erase(session) {
   const force = h("input", { type: "checkbox" });
   formDialog({
@@ -92,14 +98,16 @@ function erase(session) {
         {},
         `Any work in “${titleOf(session)}” is stopped by force, and its history is erased. This cannot be undone.`,
       ),
-      session.worktree &&
-        h("label.check", {}, force, "Also if its worktree has uncommitted or unmerged work"),
+      session.worktree && [
+        whatGoesWith(session.worktree),
+        h("label.check", {}, force, "Delete by force, even if work has not landed"),
+      ],
     ],
     action: "Delete",
     danger: true,
     submit: () =>
       rpc.call("session.delete", { sessionId: session.sessionId, force: force.checked || undefined }),
-    then: () => (location.hash = ""),
+    then: () => location.hash === linkTo(session) && (location.hash = ""),
   });
 }
 
@@ -107,7 +115,9 @@ export function menuItems(session) {
   const call = (method, params) => () =>
     rpc.call(method, { sessionId: session.sessionId, ...params }).catch(complain);
   return [
-    ["diff", "Changes", () => showChanges(session).catch(complain)],
+    session.state !== "archived" && !openJob(session) && ["repeat", "Start a job…", () => startJob(session)],
+    ["diff", "Changes", () => showChanges(session)],
+    session.worktree && ["down", "Land…", () => land(session)],
     ["info", "Details", () => showDetails(session).catch(complain)],
     ["branch", "Fork…", () => forkSession(session)],
     session.process && !session.turn && ["pause", "Suspend", call("session.suspend")],

@@ -14,6 +14,19 @@ export const iconButton = (name, label, onclick, more) =>
 
 export const stateBadge = (state, name = stateName(state)) => h("span.state", { "data-state": state }, name);
 
+/** The attributes of an input whose text a phone must not correct. */
+export const EXACT = { spellcheck: "false", autocapitalize: "off" };
+
+export const given = (input) => input.value.trim() || undefined;
+
+/** A select of an object's keys, each shown as its value. */
+export const selectOf = (names) =>
+  h(
+    "select",
+    {},
+    Object.entries(names).map(([value, name]) => h("option", { value }, name)),
+  );
+
 export function field(label, control, hint) {
   control.id ||= newId();
   const note = hint && h("p.hint", { id: newId() }, hint);
@@ -58,8 +71,14 @@ export function dialog(title, body, selector = "") {
   return element;
 }
 
-/** A dialog with a form. If `submit` is refused, it stays open and says why. Else `then` gets the result. */
-export function formDialog({ title, body, action, busy = action, danger, submit, then }) {
+/**
+ * A dialog with a form. If `submit` is refused, it stays open and says why. Else `then` gets the result.
+ *
+ * Only a form that has `tooLate` can be cancelled once it is submitted. Closing it aborts the signal that
+ * `submit` was given, and if the request succeeds all the same, `tooLate` gets the result.
+ */
+export function formDialog({ title, body, action, busy = action, danger, submit, then, tooLate }) {
+  let request;
   const problem = h("div.problem", { role: "alert" });
   const button = h(danger ? "button.danger" : "button.primary", {}, action);
   const cancel = h("button", { type: "button", onclick: () => element.close() }, "Cancel");
@@ -68,19 +87,21 @@ export function formDialog({ title, body, action, busy = action, danger, submit,
     if (button.ariaDisabled) return;
     [button.ariaDisabled, button.textContent] = ["true", busy];
     problem.replaceChildren();
+    cancel.disabled = !tooLate;
     try {
-      const result = await submit();
-      if (!element.open) return;
+      const result = await submit((request = new AbortController()).signal).finally(() => (request = null));
+      if (!element.open && tooLate) return tooLate(result);
       element.close();
       then?.(result);
     } catch (error) {
       if (element.open) problem.append(h("div", {}, explain(error)));
-      else complain(error);
-      [button.ariaDisabled, button.textContent] = [null, action];
+      else if (!tooLate) complain(error);
+      [button.ariaDisabled, button.textContent, cancel.disabled] = [null, action, false];
     }
   };
   const element = dialog(title, h("form", { onsubmit }, body, problem, h("footer", {}, cancel, button)));
-  (element.querySelector("form :is(input, select)") ?? cancel).focus();
+  element.addEventListener("close", () => request?.abort());
+  (element.querySelector("form :is(input, select, textarea)") ?? cancel).focus();
   return element;
 }
 

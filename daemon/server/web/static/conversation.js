@@ -2,12 +2,15 @@
 
 import { menuItems } from "./actions.js";
 import { askList } from "./asks.js";
+import { showChanges } from "./changes.js";
 import { composer } from "./composer.js";
 import { menu, stateBadge } from "./controls.js";
 import { fill, h, redrawn } from "./dom.js";
 import { icon } from "./icons.js";
+import { jobPanel } from "./jobs.js";
 import { queueList } from "./queue.js";
 import { sessions } from "./sessions.js";
+import { statusOf } from "./status.js";
 import { Timeline } from "./timeline.js";
 import { memory, reveal, titleOf, usage } from "./words.js";
 
@@ -32,6 +35,13 @@ export function conversation(sessionId, signal) {
   const writer = composer(sessionId, () => timeline.jumpToLatest());
   const asks = askList({ fallback: writer.input });
   const queue = queueList(sessionId, { edit: writer.restore, fallback: writer.input }, signal);
+  const job = jobPanel(signal);
+  const review = h(
+    "button.review",
+    { onclick: () => showChanges(sessions.get(sessionId)) },
+    icon("diff"),
+    "Review",
+  );
   const closed = h(
     "p.closed",
     { hidden: true },
@@ -45,9 +55,9 @@ export function conversation(sessionId, signal) {
   const element = h(
     "div.conversation",
     {},
-    h("header.bar", {}, back, h("div.titles", {}, heading, facts), state, actions),
+    h("header.bar", {}, back, h("div.titles", {}, heading, facts), state, review, actions),
     timeline.element,
-    h("div.dock", {}, h("div.column", {}, asks.element, queue.element, writer.element, closed)),
+    h("div.dock", {}, h("div.column", {}, asks.element, job.element, queue.element, writer.element, closed)),
   );
 
   const lose = (error) => {
@@ -64,11 +74,13 @@ export function conversation(sessionId, signal) {
     const session = sessions.get(sessionId);
     if (!session) return (finding ??= sessions.find(sessionId).then(() => (finding = null), lose));
     showTitle(titleOf(session));
-    showState(session.state);
+    showState(...statusOf(session));
+    element.classList.toggle("in-worktree", Boolean(session.worktree));
     showFacts(session.provider, session.cwd, session.worktree?.branch, memory(session), usage(session));
     closed.hidden = !(writer.element.hidden = session.state === "archived");
     timeline.show(session);
     asks.show([session]);
+    job.show(session);
     queue.show(session);
     writer.show(session);
   }, signal);

@@ -1,6 +1,6 @@
 // The dialogs that make a session: a new one, or a fork.
 
-import { complain, field, formDialog } from "./controls.js";
+import { complain, EXACT, field, formDialog, given, selectOf } from "./controls.js";
 import { fill, h, newId } from "./dom.js";
 import { optionControl } from "./options.js";
 import { newKey, rpc } from "./rpc.js";
@@ -17,7 +17,9 @@ const APPROVALS = {
 };
 
 const open = (session) => (location.hash = linkTo(session));
-const given = (input) => input.value.trim() || undefined;
+
+/** Deletes a session that was ready just before its dialog was cancelled. */
+const discard = ({ sessionId }) => rpc.insist("session.delete", { sessionId, force: true }).catch(complain);
 
 async function providerField(preferred) {
   const { providers, default: usual } = await rpc.call("provider.list");
@@ -66,26 +68,21 @@ export async function createSession() {
     { id: newId() },
     folders.slice(0, 30).map((value) => h("option", { value })),
   );
-  const exact = { spellcheck: "false", autocapitalize: "off" };
   const folder = h("input", {
-    ...exact,
+    ...EXACT,
     required: true,
     list: suggestions.id,
     value: folders[0],
-    placeholder: "/path/to/project",
+    placeholder: "~/src/project",
   });
   const title = h("input", { maxlength: 1024, placeholder: "Optional" });
-  const approve = h(
-    "select",
-    {},
-    Object.entries(APPROVALS).map(([value, name]) => h("option", { value }, name)),
-  );
+  const approve = selectOf(APPROVALS);
   const worktree = h("input", {
-    ...exact,
+    ...EXACT,
     placeholder: "None",
     oninput: () => (base.disabled = !given(worktree)),
   });
-  const base = h("input", { ...exact, placeholder: "HEAD", disabled: true });
+  const base = h("input", { ...EXACT, placeholder: "HEAD", disabled: true });
 
   let settings;
   const pair = h("div.pair");
@@ -101,7 +98,7 @@ export async function createSession() {
     title: "New session",
     body: [
       provider.element,
-      field("Folder", folder, "A full path, on the daemon's machine."),
+      field("Folder", folder, "On the daemon's machine. Begin with / or ~."),
       suggestions,
       pair,
       h("div.pair", {}, field("Title", title), field("Approvals", approve)),
@@ -110,19 +107,24 @@ export async function createSession() {
     ],
     action: "Start",
     busy: "Starting…",
-    submit() {
+    submit(signal) {
       inBrowser.set("provider", provider.select.value);
-      return rpc.insist("session.create", {
-        provider: provider.select.value,
-        cwd: folder.value.trim(),
-        title: given(title),
-        config: Object.fromEntries(settings.map(({ name, read }) => [name, read()])),
-        approve: approve.value,
-        worktree: given(worktree) && { name: given(worktree), base: given(base) },
-        key: newKey(),
-      });
+      return rpc.insist(
+        "session.create",
+        {
+          provider: provider.select.value,
+          cwd: folder.value.trim(),
+          title: given(title),
+          config: Object.fromEntries(settings.map(({ name, read }) => [name, read()])),
+          approve: approve.value,
+          worktree: given(worktree) && { name: given(worktree), base: given(base) },
+          key: newKey(),
+        },
+        signal,
+      );
     },
     then: open,
+    tooLate: discard,
   });
 }
 
@@ -143,13 +145,18 @@ export async function forkSession(session) {
     ],
     action: "Fork",
     busy: "Forking…",
-    submit: () =>
-      rpc.insist("session.fork", {
-        sessionId: session.sessionId,
-        provider: provider.select.value,
-        title: given(title),
-        key: newKey(),
-      }),
+    submit: (signal) =>
+      rpc.insist(
+        "session.fork",
+        {
+          sessionId: session.sessionId,
+          provider: provider.select.value,
+          title: given(title),
+          key: newKey(),
+        },
+        signal,
+      ),
     then: open,
+    tooLate: discard,
   });
 }

@@ -2,11 +2,10 @@
 
 import { exactText, gradually } from "./content.js";
 import { h, text } from "./dom.js";
-import { count, reveal } from "./words.js";
+import { count, revealAll } from "./words.js";
 
 const CONTEXT = 3;
 const ROWS = 300;
-const FILES = 30;
 /** Past this many pairs of lines, the changed stretch is shown as removed and then added. */
 const PAIRS = 1_000_000;
 
@@ -60,30 +59,36 @@ function withGaps(rows) {
 
 const ELEMENTS = { "+": "ins.line", "-": "del.line", " ": "span.line", "@": "span.line.gap" };
 
-function file(path, rows) {
-  const total = (wanted) => rows.filter(([sign]) => sign === wanted).length;
-  const row = ([sign, line]) => exactText(line.replace(/\r$/, ""), ELEMENTS[sign]);
-  const body = h("pre", { tabindex: 0 }, gradually(rows, ROWS, "line", row));
-  const head = h(
+function drawRows(rows) {
+  // Line endings are marked only where they differ, or a changed ending would look like no change.
+  const isCrlf = ([, line]) => line.endsWith("\r");
+  const mixed = rows.some((row) => row[0] !== "@" && !isCrlf(row));
+  const draw = (row) =>
+    exactText(row[1].replace(/\r$/, ""), ELEMENTS[row[0]] + (mixed && isCrlf(row) ? ".crlf" : ""));
+  return h("pre", { tabindex: 0 }, gradually(rows, ROWS, "line", draw));
+}
+
+export const diffHead = (name, added, removed, tags = []) =>
+  h(
     "div.diff-head",
     {},
-    h("span", {}, reveal(path)),
-    h("span.added", {}, `+${total("+")}`),
-    h("span.removed", {}, `−${total("-")}`),
+    h("span.file", {}, revealAll(name)),
+    tags.map((tag) => h("span.tag", {}, tag)),
+    added + removed > 0 && [h("span.added", {}, `+${added}`), h("span.removed", {}, `−${removed}`)],
   );
-  return h("div.diff", {}, head, rows.length > 0 && body);
-}
 
 /** Draws ACP's `diff` content. */
-export const fileDiff = ({ path, oldText, newText }) => file(path, withGaps(compare(oldText, newText)));
-
-/** Draws a patch as git prints it. */
-export function unifiedDiff(patch) {
-  return gradually(patch.split(/^diff --git /m).filter(Boolean), FILES, "file", (section) => {
-    const [names, ...rest] = lines(section);
-    const start = rest.findIndex((line) => line.startsWith("@@"));
-    const row = (line) => ("+- ".includes(line[0]) ? [line[0], line.slice(1)] : ["@", line]);
-    const rows = start < 0 ? signed("@", rest) : rest.slice(start).map(row);
-    return file(names.slice(names.lastIndexOf(" b/") + 1).replace(/^b\//, ""), rows);
-  });
+export function fileDiff({ path, oldText, newText }) {
+  const rows = withGaps(compare(oldText, newText));
+  const total = (wanted) => rows.filter(([sign]) => sign === wanted).length;
+  return h("div.diff", {}, diffHead(path, total("+"), total("-")), rows.length > 0 && drawRows(rows));
 }
+
+/** Draws the hunks of `session.changes`. */
+export const drawHunks = (hunks) =>
+  drawRows(
+    hunks.flatMap(({ newStart, heading, lines }) => [
+      ...(newStart > 1 ? [["@", `Line ${newStart}${heading && ` · ${heading}`}`]] : []),
+      ...lines.map((line) => (line[0] === "\\" ? ["@", "No newline at the end"] : [line[0], line.slice(1)])),
+    ]),
+  );

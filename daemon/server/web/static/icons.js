@@ -27,6 +27,7 @@ const PATHS = {
   pause: "M5.5 3.5v9M10.5 3.5v9",
   plus: "M8 3v10M3 8h10",
   question: `${RING}M6.3 6.5c.2-2 3.5-1.8 3.4.1C9.6 7.8 8 7.7 8 9M8 11v.01`,
+  repeat: "M2.5 7.5V7a3 3 0 0 1 3-3H13M11 2l2 2-2 2M13.5 8.5V9a3 3 0 0 1-3 3H3M5 14l-2-2 2-2",
   resume: "M13 8a5 5 0 1 1-1.5-3.6L13 6M13 2.8V6H9.8",
   ring: RING,
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9zM10.3 10.3l3.2 3.2",
@@ -38,6 +39,7 @@ const PATHS = {
   terminal: "M3 4.5L6.5 8 3 11.5M8.5 12H13",
   tool: "M8 2l5.2 3v6L8 14l-5.2-3V5zM8 8v.01",
   trash: "M3 4.5h10M6.5 2.5h3M4.3 4.5l.6 9h6.2l.6-9",
+  undo: "M3 8a5 5 0 1 0 1.5-3.6L3 6M3 2.8V6h3.2",
 };
 
 const SVG = "http://www.w3.org/2000/svg";

@@ -1,17 +1,19 @@
 // The one-line entries, which say in plain words what Turnkeeper did and why.
 
+import { showChanges } from "./changes.js";
 import { longText } from "./content.js";
 import { fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
+import { sessions } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
 import { addedText } from "./transcript.js";
-import { duration, moment, reveal } from "./words.js";
+import { duration, moment, reveal, revealAll } from "./words.js";
 
-/** `tone` is "plain", "good", "warning" or "error". `more` builds what unfolds from it. */
-export function note(entry, tone, mark, words, { detail, more } = {}) {
+/** `tone` is "plain", "good", "warning" or "error". `more` builds what unfolds from it. `action` is a button. */
+export function note(entry, tone, mark, words, { detail, more, action } = {}) {
   const line = [
     icon(mark),
-    h("span.words", {}, words, more && icon("chevron")),
+    h("span.words", {}, words, more ? icon("chevron") : action),
     h("time", {}, moment(entry.time)),
   ];
   return h(
@@ -42,22 +44,34 @@ const CUT_SHORT = {
   refusal: "The agent refused to go on.",
 };
 
-function ended(entry, { transcript }) {
+/** The stylesheet hides this in a session that has no worktree, and so no record of each turn. */
+const changesButton = (sessionId, turnId) =>
+  h(
+    "button.quiet.turn-changes",
+    { onclick: () => showChanges(sessions.get(sessionId), turnId) },
+    "See its changes",
+  );
+
+function ended(entry, { sessionId, transcript }) {
   const { outcome, forced, delivered, error, stopReason } = entry;
-  const cause = { detail: error?.message, more: error?.stderr && (() => longText(error.stderr)) };
+  const action = delivered && changesButton(sessionId, entry.turnId);
+  const cause = { action, detail: error?.message, more: error?.stderr && (() => longText(error.stderr)) };
   const began = transcript.find("prompt", entry.turnId)?.time;
   switch (outcome) {
     case "completed":
-      if (pick(CUT_SHORT, stopReason)) return note(entry, "warning", "alert", CUT_SHORT[stopReason]);
+      if (pick(CUT_SHORT, stopReason))
+        return note(entry, "warning", "alert", CUT_SHORT[stopReason], { action });
       return note(
         entry,
         "plain",
         "check",
         began ? `Finished in ${duration(entry.time - began)}` : "Finished",
+        { action },
       );
     case "cancelled":
       if (forced)
         return note(entry, "warning", "shield", "Stopped by force.", {
+          action,
           detail:
             cause.detail ??
             "The agent is killed, with all that it started. Your next prompt resumes the conversation.",
@@ -71,6 +85,7 @@ function ended(entry, { transcript }) {
       );
     case "interrupted":
       return note(entry, "warning", "alert", "The daemon stopped during this turn.", {
+        action,
         detail: "The prompt was not sent again. Your next one resumes the conversation.",
       });
     default:
@@ -190,7 +205,58 @@ const subagent = (entry) =>
     more: () => longText(addedText(entry)),
   });
 
+function jobStarted(entry) {
+  const goal = entry.until
+    ? [", until ", h("code", {}, revealAll(entry.until.slice(0, 300))), " passes"]
+    : "";
+  return note(entry, "plain", "repeat", [`A job began: turn 1 of ${entry.maxTurns}`, goal, "."]);
+}
+
+const CONTINUATIONS = { check: "the failed check", crash: "a crash", usage_limit: "the usage limit" };
+
+function jobContinued(entry) {
+  const cause = pick(CONTINUATIONS, entry.reason) ?? entry.reason;
+  return note(
+    entry,
+    "plain",
+    "repeat",
+    `The job goes on after ${cause}: turn ${entry.turn} of ${entry.maxTurns}.`,
+  );
+}
+
+function jobChecked(entry) {
+  const { status, output } = entry;
+  const more = output && (() => longText(output));
+  if (status === 0) return note(entry, "good", "done", "The check passed.", { more });
+  const how =
+    status == null
+      ? "did not finish"
+      : status < 0
+        ? `was ended by signal ${-status}`
+        : `failed with status ${status}`;
+  return note(entry, "warning", "alert", `The check ${how}.`, { more });
+}
+
+const jobPaused = (entry) =>
+  note(entry, "warning", "clock", `The job waits for a usage limit, until ${moment(entry.until)}.`);
+
+const JOB_ENDINGS = {
+  done: ["good", "done", "The job is done."],
+  exhausted: ["warning", "alert", "The job ran out of budget."],
+  cancelled: ["plain", "stop", "The job was cancelled."],
+};
+
+function jobEnded(entry) {
+  const ending = pick(JOB_ENDINGS, entry.outcome) ?? ["error", "alert", "The job failed."];
+  return note(entry, ...ending, { detail: entry.message });
+}
+
 export const NOTES = {
+  "job.started": jobStarted,
+  "job.continued": jobContinued,
+  "job.checked": jobChecked,
+  "job.paused": jobPaused,
+  "job.ended": jobEnded,
   "turn.cancelling": cancelling,
   "turn.ended": ended,
   "process.started": started,

@@ -7,6 +7,7 @@ import { createSession } from "./create.js";
 import { batched, fill, h, keyedList } from "./dom.js";
 import { icon } from "./icons.js";
 import { linkTo, needsPerson, sessions } from "./sessions.js";
+import { openJob, statusOf } from "./status.js";
 import { basename, count, memory, reveal, titleOf, usage } from "./words.js";
 
 const COLUMNS = ["Session", "State", "Provider", "Folder", "Memory", "Usage"];
@@ -23,7 +24,7 @@ function drawRow(session, old) {
   const [name, state, ...rest] = row.cells;
   const stop = (row.stop ??= stopButton());
   fill(name.firstChild, titleOf(session));
-  fill(state, stateBadge(session.state));
+  fill(state, stateBadge(...statusOf(session)));
   const folder = h("span", { title: session.cwd }, reveal(basename(session.cwd)));
   [session.provider, folder, memory(session) || "–", usage(session) || "Unknown"].forEach((cell, n) =>
     fill(rest[n], cell),
@@ -53,13 +54,13 @@ export function overview(signal) {
   );
   const showRows = keyedList(body, {
     key: (session) => session.sessionId,
-    version: (s) => [titleOf(s), s.state, s.turn?.turnId, memory(s), usage(s)].join(),
+    version: (s) => [titleOf(s), statusOf(s), s.turn?.turnId, memory(s), usage(s)].join(),
     draw: drawRow,
   });
 
   const paint = batched(() => {
     const all = sessions.all();
-    const awake = all.filter((session) => session.process || session.turn);
+    const awake = all.filter((session) => session.process || session.turn || openJob(session));
     const needy = all.filter(needsPerson);
     element.hidden = !sessions.loaded;
     element.classList.toggle("empty", !awake.length);

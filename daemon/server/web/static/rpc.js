@@ -12,7 +12,8 @@ const MESSAGE_BYTES = 32 * 1024 * 1024;
 
 export class Refused extends Error {
   constructor({ message, data }) {
-    super(message);
+    // The daemon puts advice about a command's flags in brackets, and a page has no flags.
+    super(message.replace(/ \(--[^)]*\)/g, ""));
     this.reason = data?.reason;
     this.stderr = data?.stderr;
   }
@@ -112,8 +113,8 @@ class Rpc extends EventTarget {
     });
   }
 
-  /** Rejects with `Refused` or `Disconnected`. */
-  async call(method, params = {}) {
+  /** Rejects with `Refused` or `Disconnected`. `signal` asks the daemon to cancel the request. */
+  async call(method, params = {}, signal) {
     const id = ++this.#lastId;
     const frame = JSON.stringify({ jsonrpc: "2.0", id, method, params });
     // Refuse an oversized frame here. The daemon would hang up, and `insist` would resend it for ever.
@@ -125,14 +126,17 @@ class Rpc extends EventTarget {
     }
     if (!this.#socket) throw new Disconnected();
     this.#socket.send(frame);
+    const cancel = () => this.call("request.cancel", { requestId: id }).catch(() => {});
+    if (signal?.aborted) cancel();
+    else signal?.addEventListener("abort", cancel);
     return new Promise((resolve, reject) => this.#calls.set(id, { resolve, reject }));
   }
 
   /** Repeats a call on each new connection until it is answered. Only for reads, and calls with a key. */
-  async insist(method, params) {
+  async insist(method, params, signal) {
     for (;;) {
       try {
-        return await this.call(method, params);
+        return await this.call(method, params, signal);
       } catch (error) {
         if (!(error instanceof Disconnected)) throw error;
         await new Promise((resolve) => this.addEventListener("open", resolve, { once: true }));

@@ -2,6 +2,7 @@
 
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
+import { openJob } from "./status.js";
 import { gist } from "./words.js";
 
 const MEASURE_EVERY = 5000;
@@ -15,6 +16,7 @@ export const GROUPS = ["Needs you", "Working", "Idle", "Archived"];
 
 export function groupOf(session) {
   if (needsPerson(session)) return 0;
+  if (openJob(session)) return 1;
   return session.state === "archived" ? 3 : ["idle", "suspended"].includes(session.state) ? 2 : 1;
 }
 

@@ -7,6 +7,7 @@ import { batched, fill, h, keyedList } from "./dom.js";
 import { icon, LOGO } from "./icons.js";
 import { rpc } from "./rpc.js";
 import { GROUPS, groupOf, linkTo, sessions } from "./sessions.js";
+import { statusOf } from "./status.js";
 import { inBrowser } from "./storage.js";
 import { basename, memory, reveal, titleOf, usage } from "./words.js";
 
@@ -39,7 +40,7 @@ function drawRow({ heading, size, session, current }, old) {
   return fill(
     row,
     h("span.name", {}, titleOf(session)),
-    stateBadge(session.state, wish(session)),
+    stateBadge(statusOf(session)[0], wish(session) ?? statusOf(session)[1]),
     h("span.detail", { title: session.cwd }, `${session.provider} · ${reveal(basename(session.cwd))}`),
     figures && h("span.detail", {}, figures),
   );
@@ -60,7 +61,7 @@ export function sidebar() {
   const showRows = keyedList(rows, {
     key: (row) => row.heading ?? row.session.sessionId,
     version: ({ size, session: s, current }) =>
-      size ?? [current, titleOf(s), s.state, wish(s), memory(s), usage(s)].join(),
+      size ?? [current, titleOf(s), statusOf(s), wish(s), memory(s), usage(s)].join(),
     draw: drawRow,
   });
 

@@ -31,6 +31,11 @@ function place(event) {
       return event.context === "new" ? null : [event.type, event.seq];
     case "message":
     case "notice":
+    case "job.started":
+    case "job.continued":
+    case "job.checked":
+    case "job.paused":
+    case "job.ended":
     case "turn.cancelling":
     case "turn.ended":
     case "process.exited":

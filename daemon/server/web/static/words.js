@@ -29,6 +29,9 @@ export function memory(session) {
   return !bytes ? "" : bytes < 1e9 ? `${Math.round(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`;
 }
 
+export const money = ({ amount, currency }) =>
+  currency === "USD" ? `$${amount.toFixed(2)}` : `${amount.toFixed(2)} ${text(currency).slice(0, 8)}`.trim();
+
 const compact = new Intl.NumberFormat("en", { notation: "compact" });
 
 /** Formats what the agent has reported: how full its context is, or else its tokens, and the cost. */
@@ -39,19 +42,18 @@ export function usage(session) {
     used != null && size > 0
       ? `${Math.round((100 * used) / size)}% context`
       : tokens > 0 && `${compact.format(tokens)} tokens`;
-  const amount = typeof cost?.amount === "number" && cost.amount.toFixed(2);
-  const price =
-    amount && (cost.currency === "USD" ? `$${amount}` : `${amount} ${text(cost.currency).slice(0, 8)}`);
-  return [fill, price].filter(Boolean).join(" · ");
+  return [fill, typeof cost?.amount === "number" && money(cost)].filter(Boolean).join(" · ");
 }
 
 export function duration(seconds) {
   const whole = Math.round(seconds);
   if (whole < 60) return `${seconds < 10 ? Math.max(seconds, 0.1).toFixed(1) : whole} s`;
   const minutes = Math.floor(whole / 60);
-  return minutes < 60
-    ? `${minutes} min ${whole % 60} s`
-    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  const parts =
+    minutes < 60
+      ? [`${minutes} min`, `${whole % 60} s`]
+      : [`${Math.floor(minutes / 60)} h`, `${minutes % 60} min`];
+  return parts.filter((part) => !part.startsWith("0")).join(" ");
 }
 
 const TODAY = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });

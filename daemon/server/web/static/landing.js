@@ -1,0 +1,92 @@
+// Landing a worktree's work on a branch, and what came of it.
+
+import { longText } from "./content.js";
+import { dialog, EXACT, field, formDialog, given } from "./controls.js";
+import { h } from "./dom.js";
+import { outbox } from "./outbox.js";
+import { rpc } from "./rpc.js";
+import { linkTo } from "./sessions.js";
+import { inBrowser } from "./storage.js";
+import { reveal } from "./words.js";
+
+const TITLES = { landed: "Landed", unchanged: "Nothing to land" };
+
+function showOutcome(session, request, { outcome, message, output, prompt }) {
+  const closing = (action) => () => (element.close(), action?.());
+  const ask = () => {
+    outbox.post({ sessionId: session.sessionId, prompt: [{ type: "text", text: prompt }] });
+    location.hash = linkTo(session);
+  };
+  const failed = !TITLES[outcome];
+  const canAsk = prompt && session.state !== "archived";
+  const element = dialog(
+    TITLES[outcome] ?? "Nothing landed",
+    h(
+      "div.sheet",
+      { tabindex: 0 },
+      h(failed ? "p.caution" : "p", {}, reveal(message)),
+      output && [
+        h("h3", {}, outcome === "commit_failed" ? "What git said" : "The end of the check's output"),
+        longText(output),
+      ],
+      h(
+        "footer",
+        {},
+        failed
+          ? h("button", { onclick: closing(() => land(session, request)) }, "Try again…")
+          : h("button.primary", { onclick: closing() }, "Done"),
+        canAsk && h("button.primary", { title: prompt, onclick: closing(ask) }, "Ask the agent to fix it"),
+      ),
+    ),
+    output ? ".roomy" : "",
+  );
+}
+
+/** `earlier` is the request of an attempt that failed. */
+export function land(session, earlier = {}) {
+  const { sessionId, worktree, job } = session;
+  const CHECK = `check.${worktree.repository}`;
+  const origin = worktree.baseRef?.replace(/^refs\/(heads|remotes\/[^/]+)\//, "");
+  const check = h("input", {
+    ...EXACT,
+    placeholder: "None",
+    value: earlier.sessionId ? earlier.check : (job?.until ?? inBrowser.get(CHECK)),
+  });
+  const into = h("input", {
+    ...EXACT,
+    placeholder: origin ?? "The repository's current branch",
+    value: earlier.into,
+  });
+  const message = h("input", { placeholder: "The session's title", value: earlier.message });
+  const squash = h("input", { type: "checkbox", checked: earlier.squash });
+  let request;
+  const show = (result) => showOutcome(session, request, result);
+  formDialog({
+    title: "Land this work",
+    body: [
+      h(
+        "p",
+        {},
+        "The work, committed or not, is merged and checked apart. Only then does the branch move. Nothing is pushed.",
+      ),
+      field("Check", check, "A shell command that must pass on the merged files, such as make test."),
+      h("div.pair", {}, field("Land on", into), field("Commit message", message)),
+      h("label.check", {}, squash, "Squash into one commit"),
+    ],
+    action: "Land",
+    busy: "Landing…",
+    submit(signal) {
+      inBrowser.set(CHECK, given(check));
+      request = {
+        sessionId,
+        into: given(into),
+        check: given(check),
+        message: given(message),
+        squash: squash.checked,
+      };
+      return rpc.call("session.land", request, signal);
+    },
+    then: show,
+    tooLate: show,
+  });
+}

@@ -1,0 +1,141 @@
+"""Changes, undo and landing."""
+
+import pytest
+from browser.stage import button, choose, timeline
+from playwright.sync_api import expect
+
+from support.daemon import alive, until
+from support.worktrees import new_repository, start
+
+ODD = 'a b/"q" <img src=x>'
+
+
+@pytest.fixture
+def repository(tmp_path):
+    repository = new_repository(tmp_path / "repository")
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    (repository.path / ".git/info/exclude").write_text("scripts.json\n")
+    return repository
+
+
+def test_every_kind_of_change_is_named_and_a_huge_file_hides_no_other(console, daemon, repository):
+    for name in ("old", "gone", "script", "endings"):
+        (repository.path / name).write_text(f"{name}\n")
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "More")
+    session = start(daemon, repository)
+    work = (
+        r"mv old new; rm gone; chmod +x script; printf 'endings\r\n' > endings; printf '\0' > binary; "
+        f"mkdir 'a b'; echo odd > '{ODD}'; touch empty; seq 3000000 > 0-huge"
+    )
+    session.run(["shell", work])
+    choose(page := console.open(session), "Changes")
+    expect(page.locator(".changes .diff-head")).to_have_text(
+        [
+            "0-hugeNew+3000000\u22120",
+            f"{ODD}New+1\u22120",
+            "binaryNewbinary",
+            "emptyNew",
+            "endings+1\u22121",
+            "goneDeleted+0\u22121",
+            "old → newRenamed",
+            "scriptfile → executable file",
+        ]
+    )
+    expect(page.locator(".compared")).to_contain_text("compared with the merge base with main")
+    expect(page.locator(".changes ins")).to_have_text(["odd", "endings"])
+    expect(page.locator(".crlf")).to_have_text(["endings"])
+    page.get_by_text("0-huge", exact=True).click()
+    expect(page.locator(".changes ins").first).to_have_text("1")
+    expect(page.get_by_text("The rest is too large to show.")).to_be_attached()
+
+
+def test_turn_is_reviewed_undone_and_redone(console, daemon, repository):
+    session = start(daemon, repository)
+    for name in ("first", "second"):
+        session.run(["file", name, "text\n"])
+    page = console.open(session)
+    files = page.locator(".changes .file")
+    button(page, "See its changes").first.click()
+    expect(files).to_have_text(["first"])
+    page.get_by_label("Which changes").select_option("All changes")
+    expect(files).to_have_text(["first", "second"])
+    expect(button(page, "Redo")).to_be_disabled()
+    button(page, "Undo turn 2").dblclick()
+    expect(files).to_have_text(["first"])
+    assert not (session.path / "second").exists()
+    button(page, "Redo").click()
+    expect(files).to_have_text(["first", "second"])
+
+    fork = daemon.connect().call("session.fork", sessionId=session.id)["sessionId"]
+    turn = daemon.connect().call("turn.start", sessionId=fork, prompt=[{"type": "text", "text": "hi"}])
+    daemon.connect().call("turn.wait", sessionId=fork, **turn)
+    page.get_by_label("Which changes").select_option("Turn 1")
+    button(page, "Undo to before turn 1").click()
+    expect(page.locator(".outcome")).to_contain_text("Doing it by force can be reversed.")
+    button(page, "Do it by force").click()
+    expect(page.locator(".compared")).to_contain_text("Nothing has changed")
+    expect(button(page, "Undo")).to_be_disabled()
+
+
+def test_landing_shows_its_check_can_be_cancelled_and_asks_the_agent(console, daemon, repository):
+    session = start(daemon, repository)
+    session.run(["file", "work", "text\n"])
+    page = console.open(session)
+    dialog, check, before = page.get_by_role("dialog"), page.get_by_label("Check"), repository.git("log")
+    button(page, "Review").click()
+    button(page, "Land…").click()
+    page.get_by_label("Land on").fill("nowhere")
+    button(page, "Land").click()
+    expect(dialog.get_by_role("alert")).to_have_text(
+        "There is no local branch `nowhere` to land on. Name one."
+    )
+    page.get_by_label("Land on").fill("")
+    check.fill(f"echo $$ > {daemon.folder}/check; exec sleep 300")
+    button(page, "Land").click()
+    pid = int(until(lambda: (file := daemon.folder / "check").exists() and file.read_text()))
+    button(page, "Cancel").click()
+    until(lambda: not alive(pid))
+
+    choose(page, "Land…")
+    check.fill("echo '<b>checked</b>'; test -e fixed")
+    button(page, "Land").click()
+    expect(dialog.locator("pre")).to_have_text("<b>checked</b>")
+    assert repository.git("log") == before
+    (session.path / "plan").write_text('[[["shell", "rm plan; touch fixed"]]]')
+    button(page, "Ask the agent to fix it").click()
+    expect(timeline(page).get_by_text("Finished")).to_have_count(2)
+    choose(page, "Land…")
+    button(page, "Land").click()
+    expect(dialog).to_contain_text("Landed on main")
+    expect(dialog.locator("pre")).to_have_text("<b>checked</b>")
+    assert (repository.path / "work").exists()
+
+
+@pytest.mark.parametrize("how", ["Cancel", "Close"])
+def test_cancelled_creation_leaves_no_session_and_no_branch(console, daemon, repository, how):
+    repository.set(trouble={"session/new": "hang"})
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Hang")
+    page = console.open()
+    button(page, "New session").click()
+    page.get_by_label("Provider").select_option("actor")
+    page.get_by_label("Folder").fill("~/missing")
+    button(page, "Start").click()
+    problem = page.get_by_role("dialog").get_by_role("alert")
+    expect(problem).to_have_text(f"The folder `{daemon.folder}/missing` does not exist.")
+    page.get_by_label("Folder").fill("~/repository")
+    page.get_by_label("Worktree").fill("spike")
+    button(page, "Start").click()
+    until(lambda: list(daemon.home.glob("worktrees/*/heard")))
+    button(page, how).click()
+    until(lambda: not repository.git("branch", "--list", "spike"))
+    assert not daemon.connect().call("session.list")["sessions"]
+    expect(page.locator(".row, .toast")).to_have_count(0)
+
+
+def test_delete_says_what_goes_with_the_session(console, daemon, repository):
+    choose(page := console.open(session := start(daemon, repository, "spike")), "Delete…")
+    for words in (str(session.path), "files that git ignores", "So is the branch spike."):
+        expect(page.get_by_role("dialog")).to_contain_text(words)
