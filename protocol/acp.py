@@ -15,6 +15,10 @@ RESOURCE_NOT_FOUND = -32002
 #: For the reply to a request that `$/cancel_request` has ended.
 REQUEST_CANCELLED = -32800
 TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
+#: An extension that several agents share: `{sessionId, prompt}` gives the running turn more text.
+STEERING = "_session/steering"
+#: The `_meta` of the reply to `initialize`, from an agent that has that extension.
+STEERING_SUPPORTED = {"steering": {"supported": True}}
 
 # Turnkeeper's extensions that say more about a tool call, an option or an error.
 #: In a tool update's `_meta`: the agent gave no result, and the call "never_ran" or "may_have_run".

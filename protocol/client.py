@@ -56,13 +56,18 @@ class Client:
 
     def call(self, method: Method) -> Any:
         """Make a call and return its result as JSON values, or raise `Refused`."""
-        replies: list[jsonrpc.Success | jsonrpc.Failure] = []
-        self._send(self._calls.make(method.method, to_json(method), replies))
+        replies = self.begin(method)
         while not replies:
             self._read(None)
         if isinstance(reply := replies[0], jsonrpc.Failure):
             raise Refused.from_failure(reply)
         return reply.result
+
+    def begin(self, method: Method) -> list[jsonrpc.Success | jsonrpc.Failure]:
+        """Make a call without waiting. The list gets the reply once any later method has read it."""
+        replies: list[jsonrpc.Success | jsonrpc.Failure] = []
+        self._send(self._calls.make(method.method, to_json(method), replies))
+        return replies
 
     def notify(self, method: Method) -> None:
         """Make a call as a notification, which gets no result and no error."""

@@ -36,6 +36,15 @@ class TurnStarted:
 
 
 @frozen
+class TurnSteered:
+    """The agent was given more text for the turn that is running. No other event holds the text."""
+
+    type: ClassVar[str] = "turn.steered"
+    prompt: list[JsonObject]
+    key: str | None = None
+
+
+@frozen
 class TurnCancelling:
     """The agent has until `deadline`, in Unix seconds, to stop."""
 
@@ -334,6 +343,7 @@ class Raw:
 Body: TypeAlias = (
     TurnQueued
     | TurnStarted
+    | TurnSteered
     | TurnCancelling
     | TurnEnded
     | JobStarted

@@ -430,14 +430,15 @@ class TurnStart:
     session_id: str
     prompt: list[JsonObject]
     key: str | None = field(default=None, validator=_key)
-    if_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    #: `steer` gives the prompt to the running turn if it can, and returns once the agent has answered.
+    if_busy: Literal["queue", "reject", "interrupt", "steer"] = "queue"
     #: End the turn `cancelled`, unsent, unless the turn before it completes, and any open job ends `done`.
     if_completed: bool | None = None
 
     def __attrs_post_init__(self) -> None:
         acp.check_prompt(self.prompt)
-        if self.if_completed and self.if_busy == "interrupt":
-            raise ValueError("cannot both interrupt a turn and wait for it to complete")
+        if self.if_completed and self.if_busy in ("interrupt", "steer"):
+            raise ValueError(f"cannot both {self.if_busy} a turn and wait for it to complete")
 
 
 @frozen
@@ -747,3 +748,5 @@ class Session:
     last_error: Problem | None = None
     #: When a turn or a job last began or ended, or else when the session was created.
     last_active: float | None = None
+    #: Whether the agent takes text in the middle of a turn. False until it has first started.
+    steerable: bool = False

@@ -244,6 +244,12 @@ class Deleted(TypedDict):
     worktreeKept: NotRequired[str]
 
 
+class StartedTurn(TypedDict):
+    turnId: str
+    #: Only with `ifBusy: "steer"`: true if the running turn took the prompt, false if it has a new turn.
+    steered: NotRequired[bool]
+
+
 class Cancelled(TypedDict):
     turnIds: list[str]
     #: The job that ended too, if one did.
@@ -333,7 +339,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionSuspend: m.Session,
     m.SessionArchive: m.Session,
     m.SessionDelete: Deleted,
-    m.TurnStart: m.Turn,
+    m.TurnStart: StartedTurn,
     m.TurnCancel: Cancelled,
     m.TurnPrompt: Prompt,
     m.TurnWait: Event,

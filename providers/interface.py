@@ -51,6 +51,20 @@ class Prompt:
 
 
 @frozen
+class Steer:
+    """Give this turn more text, and answer with `Steered`. Only an agent that is `steerable` is sent this.
+
+    If that turn is over or is being cancelled, keep the text from the agent. `Finished` says that every
+    text without an answer was not taken, so hold it back while the agent may yet take one. If the agent
+    begins a turn of its own for a text that it has taken, report `Finished` only when that has ended too.
+    """
+
+    ref: str
+    turn_id: str
+    blocks: list[JsonObject]
+
+
+@frozen
 class Cancel:
     """Ask the agent to stop. The answer, if one comes, is `Finished`.
 
@@ -83,7 +97,7 @@ class SetOption:
     value: Any
 
 
-Order: TypeAlias = Prompt | Cancel | Answer | Respond | SetOption
+Order: TypeAlias = Prompt | Steer | Cancel | Answer | Respond | SetOption
 
 
 # Reports. A `ref` is the provider's name for something; it means nothing outside one process.
@@ -111,6 +125,8 @@ class Opened:
     resumable: bool = True
     #: The MCP transports that the agent supports besides stdio: "http", "sse".
     mcp_transports: tuple[str, ...] = ()
+    #: Whether the translator obeys `Steer`.
+    steerable: bool = False
 
 
 @fast_frozen
@@ -177,6 +193,22 @@ class OptionSet:
 
 
 @frozen
+class Steered:
+    """The answer to a `Steer`. A text that is not `taken` becomes the next prompt."""
+
+    ref: str
+    taken: bool
+    #: The text waits for the agent's next step, which `SteerRead` will report. If the turn finishes first,
+    #: the session puts the text ahead of the next prompt.
+    unread: bool = False
+
+
+@frozen
+class SteerRead:
+    ref: str
+
+
+@frozen
 class Finished:
     turn_id: str
     stop_reason: str | None = None
@@ -200,6 +232,8 @@ class Lost:
     refused: bool = False
     #: With `resuming`: the agent replied with an error, rather than exiting or timing out.
     answered: bool = False
+    #: The agent's output has ended, and all of it has been reported. The link fills this in.
+    exited: bool = False
 
 
 #: Reports that are recorded unchanged.
@@ -216,6 +250,8 @@ Report: TypeAlias = (
     | Questioned
     | Withdrawn
     | OptionSet
+    | Steered
+    | SteerRead
     | Finished
     | Lost
     | Remark
@@ -257,7 +293,7 @@ class Translator(Protocol):
 
     def start(self) -> list[Write]: ...
 
-    def obey(self, order: Order) -> list[Write]: ...
+    def obey(self, order: Order) -> Sequence[Output]: ...
 
     def hear(self, line: str, now: float) -> list[Output]: ...
 

@@ -1,12 +1,11 @@
 """Shows a live session, and takes the user's answers, prompts, Ctrl-C and Ctrl-D."""
 
 import math
-import secrets
 import signal
 import time
 from contextlib import closing, suppress
 
-from ...protocol import acp, events
+from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.client import Unreachable
 from ...protocol.errors import Reason, Refused
@@ -281,53 +280,3 @@ class JobFollower(TurnFollower):
         self._feed.client.notify(m.JobCancel(self._feed.id, self._turn_id))
         if force and self._running in self._own_turns:
             super()._send_stop(self._running or "", force=True)
-
-
-class Attachment(Follower):
-    """For `attach`: shows the history, then live events, with a line for typing prompts."""
-
-    _takes_keys = _takes_prompts = True
-
-    @property
-    def _label(self) -> str | None:
-        if not (self._keys and self._feed.caught_up):
-            return None
-        return super()._label or ("> " if self._display.live and self._keys.is_terminal else None)
-
-    def _check_due(self) -> float:
-        if self._feed.caught_up and not self._keys:
-            self._detach()
-        return super()._check_due()
-
-    def _entered(self, line: str) -> None:
-        if not line.strip():
-            return
-        start = m.TurnStart(self._feed.id, [acp.text_block(line)], key=secrets.token_hex(16))
-        try:
-            try:
-                self._feed.client.call(start)
-            except Unreachable as lost:
-                self._reconnect(lost)
-                self._feed.client.call(start)  # The key keeps the prompt from running twice.
-        except Refused as refusal:
-            self._display.tell(error_lines(str(refusal)))
-            self._editor.replace(line if self._display.live else "")
-        else:
-            if self._running:
-                self._display.tell([Line(f"Queued: {line}", "dim")])
-
-    def _end_of_input(self) -> None:
-        self._entered(self._editor.text)
-        self._detach()
-
-    def _signalled(self, number: int) -> None:
-        if number != signal.SIGINT or not self._feed.caught_up:
-            self._detach()
-        elif self._running:
-            self._stop(self._running, by_ctrl_c=True)
-        elif self._editor.text:
-            self._editor.replace("")
-        elif has_open_job(self._feed.session):
-            self._feed.client.notify(m.JobCancel(self._feed.id))
-        else:
-            self._display.tell([Line("No turn is running. Ctrl-D detaches.", "dim")])

@@ -31,6 +31,7 @@ from .actor.mailbox import Pending
 from .core import turns
 from .core.inputs import HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
+from .core.steering import Taken
 from .core.timeouts import can_be_suspended
 from .create import Creator
 from .follow import Cursor
@@ -144,13 +145,19 @@ class Sessions:
     # Turns
 
     async def start_turn(self, request: m.TurnStart) -> str:
-        """Returns the turn's id. A retry is no new work, so it is answered even while the daemon drains."""
-        if request.key and (queued := self.find(request.session_id, "key", request.key)):
-            return turns.retried(request, queued)
-        turn_id = str(await self._supervisor.ask(request.session_id, request).wait())
-        if request.if_busy == "interrupt":
-            self._announce_stop(m.TurnCancel(request.session_id))
-        return turn_id
+        """Returns the turn's id."""
+        return (await self.start_or_steer(request))[0]
+
+    async def start_or_steer(self, request: m.TurnStart) -> tuple[str, bool]:
+        """Returns the id of the turn that has the prompt, and whether it was steered rather than queued."""
+        # A retry is no new work, so it is answered even while the daemon drains.
+        if request.key and (earlier := self.find(request.session_id, "key", request.key)):
+            reply: object = turns.retried(request, earlier)
+        else:
+            reply = await self._supervisor.ask(request.session_id, request).wait()
+            if request.if_busy == "interrupt":
+                self._announce_stop(m.TurnCancel(request.session_id))
+        return (reply.turn_id, True) if isinstance(reply, Taken) else (str(reply), False)
 
     def _announce_stop(self, request: m.TurnCancel) -> None:
         for listener in self.stop_listeners:
@@ -275,7 +282,7 @@ class Sessions:
         return part
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
-        """The event of this type for a turn, approval or question. Kind "key" finds a key's `turn.queued`."""
+        """The event of this type for a turn, approval or question. Kind "key" finds a key's prompt."""
         return self._journal.find(session_id, kind, name)
 
     def has(self, session_id: str, kind: str, name: str) -> bool:

@@ -62,6 +62,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         last_outcome=ended.outcome if ended else None,
         last_error=failure_of(ended) if ended else None,
         last_active=active,
+        steerable=profile.steerable,
     )
 
 

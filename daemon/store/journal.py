@@ -100,13 +100,13 @@ _TURNS = (events.TurnQueued, events.TurnEnded)
 _APPROVALS = (events.ApprovalRequested, events.ApprovalResolved)
 _QUESTIONS = (events.QuestionAsked, events.QuestionResolved)
 _JOBS = (events.JobStarted, events.JobEnded)
-_MARKED = (*_TURNS, *_APPROVALS, *_QUESTIONS, *_JOBS)
+_MARKED = (*_TURNS, events.TurnSteered, *_APPROVALS, *_QUESTIONS, *_JOBS)
 
 
 def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
     if isinstance(body := event.body, _TURNS):
         yield body.type, event.turn_id
-    if isinstance(body, events.TurnQueued) and body.key is not None:
+    if isinstance(body, events.TurnQueued | events.TurnSteered) and body.key is not None:
         yield "key", body.key
     if isinstance(body, _APPROVALS):
         yield body.type, body.approval_id
@@ -285,7 +285,7 @@ class Journal:
             FROM sessions JOIN snapshots ON session = id WHERE id = ?
         """
         kinds = "'queue', 'approvals', 'questions'"
-        kinds += ", 'tools', 'closed_tools', 'calls', 'conditions'" * with_tools
+        kinds += ", 'tools', 'closed_tools', 'calls', 'conditions', 'offers'" * with_tools
         items = f"SELECT kind, name, value FROM items WHERE session = ? AND kind IN ({kinds}) ORDER BY rowid"
         # Read both in one transaction, since a thread may commit between the two statements.
         with _storage_errors(), self._reader:
@@ -350,7 +350,7 @@ class Journal:
         return None, None
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
-        """A turn's, approval's or question's event. Kind "key" finds that key's `turn.queued`."""
+        """A turn's, approval's or question's event. Kind "key" finds the event with that key's prompt."""
         sql = f"""
             SELECT {_BODY} FROM landmarks JOIN events USING (session, seq)
             WHERE session = ?1 AND kind = ? AND name = ? AND ?1 NOT IN erasures

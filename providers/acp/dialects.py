@@ -29,6 +29,8 @@ class Dialect:
     may_miss_new_tools = False
     #: Whether the agent "loads" a conversation that it has lost, which only the empty replay shows.
     loads_what_is_gone = False
+    #: Whether the agent asks for steering texts, and is never sent them.
+    drains_steering = False
 
     def created(self, reply: Any) -> None:
         pass
@@ -79,6 +81,10 @@ class _Gemini(Dialect):
         """Drop the parts of Gemini's history that were meant only for the model."""
         hidden = _text(report).startswith(("<session_context>", "[Function Call: ", "[Function Response: "))
         return None if hidden else report
+
+
+class _Qwen(Dialect):
+    drains_steering = True
 
 
 class _Vibe(Dialect):
@@ -145,6 +151,7 @@ class _CodexAdapter(Dialect):
 _BY_NAME: dict[str, type[Dialect]] = {
     "gemini-cli": _Gemini,
     "@mistralai/mistral-vibe": _Vibe,
+    "qwen-code": _Qwen,
     "pi-acp": _Pi,
     "@agentclientprotocol/codex-acp": _CodexAdapter,
 }

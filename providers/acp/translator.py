@@ -35,11 +35,14 @@ from ..interface import (
     Report,
     Respond,
     SetOption,
+    Steer,
+    Steered,
     ToolUpdate,
     Write,
 )
 from ..translation.common import could_not_resume, field, says_gone, unreadable, write
-from . import failures
+from ..translation.steering import AwaitedAnswers
+from . import failures, steering
 from .dialects import Dialect, dialect_of
 from .options import Options
 from .plain_text import read_plain_text
@@ -87,21 +90,26 @@ class AcpTranslator:
         self._updates = Updates(opening.usage)
         self._options = Options()
         self._requests = Requests(self._updates)
+        self._takes_steering = False
+        #: The turn that may be steered: its prompt is open, and has not been cancelled.
+        self._steerable_turn: str | None = None
+        self._answers = AwaitedAnswers()
+        self._waiting_texts = steering.WaitingTexts()
 
     # The interface
 
     def start(self) -> list[Write]:
         return [self._begin("initialize", _INITIALIZE, self._initialized)]
 
-    def obey(self, order: Order) -> list[Write]:
+    def obey(self, order: Order) -> Sequence[Output]:
         session = {"sessionId": self._session_id}
         match order:
             case Prompt(turn_id, blocks):
-                self._dialect.begin_turn()
-                self._prompted = True
-                finished = partial(self._finished, turn_id)
-                return [self._call("session/prompt", {**session, "prompt": blocks}, finished)]
+                return [self._prompt(turn_id, blocks)]
+            case Steer():
+                return self._steer(order)
             case Cancel():
+                self._steerable_turn, self._waiting_texts.orders = None, []
                 # An agent that is doing nothing might apply the cancel to its next prompt.
                 working = self._prompted or self._works_unprompted
                 self._works_unprompted = False
@@ -135,6 +143,9 @@ class AcpTranslator:
                 if not report and not method.startswith(_UNRECORDED):
                     report = events.Raw({"method": method, "params": params})
                 return self._pass_on(report) if report else []
+            case jsonrpc.Request(id, steering.QWEN_DRAIN) if self._dialect.drains_steering:
+                read, result = self._waiting_texts.drain()
+                return [*read, write(Success(id, result))]
             case jsonrpc.Request():
                 self._works_unprompted |= not self._replay
                 return self._requests.hear(message, replaying=bool(self._replay)) + self._pass_on(None)
@@ -145,6 +156,10 @@ class AcpTranslator:
                 assert_never(message)
 
     def wake(self) -> list[Output]:
+        if not self._replay:
+            # The turn waits no longer. A text with no answer may have been read, so it counts as taken.
+            self.deadline, unanswered = math.inf, [Steered(ref, taken=True) for ref in self._answers.refs]
+            return [output for report in unanswered for output in self._answers.answer(report)]
         assert self._replay and self._opening.resume
         replay, self._replay, self.deadline = self._replay, None, math.inf
         if replay.is_empty and self._dialect.loads_what_is_gone:
@@ -185,6 +200,7 @@ class AcpTranslator:
         methods = acp.objects(field(reply.result, "authMethods", list))
         self._sign_in = evolve(self._sign_in, methods=tuple(methods))
         self._dialect = dialect_of(field(reply.result, "agentInfo", dict))
+        self._takes_steering = acp.dig(reply.result, "_meta", "steering", "supported") is True
 
         for server in self._opening.mcp_servers:
             if "type" in server and not self._can("mcpCapabilities", server["type"]):
@@ -257,9 +273,46 @@ class AcpTranslator:
         resumable = self._can("sessionCapabilities", "resume") or bool(self._capabilities.get("loadSession"))
         transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
         accepts = ("text", "resource_link", *extra)
-        return [self._options.report(), Opened(session_id, resumed, accepts, refusal, resumable, transports)]
+        steerable = self._takes_steering or self._dialect.drains_steering
+        opened = Opened(session_id, resumed, accepts, refusal, resumable, transports, steerable)
+        return [self._options.report(), opened]
 
     # The conversation
+
+    def _prompt(self, turn_id: str, blocks: list[JsonObject]) -> Write:
+        self._dialect.begin_turn()
+        self._prompted, self._steerable_turn = True, turn_id
+        params = {"sessionId": self._session_id, "prompt": blocks}
+        return self._call("session/prompt", params, partial(self._prompt_answered, turn_id))
+
+    def _steer(self, order: Steer) -> list[Output]:
+        if order.turn_id != self._steerable_turn:
+            return [Steered(order.ref, taken=False)]
+        if not self._takes_steering:
+            self._waiting_texts.orders.append(order)
+            return [Steered(order.ref, taken=True, unread=True)]
+        self._answers.refs.append(order.ref)
+        params = {"sessionId": self._session_id, "prompt": order.blocks, "_meta": steering.ONLY_IN_A_TURN}
+        return [self._call(acp.STEERING, params, partial(self._steering_answered, order.ref))]
+
+    def _steering_answered(self, ref: str, reply: Success | Failure) -> list[Output]:
+        outputs = self._answers.answer(steering.outcome(ref, reply))
+        if not self._answers.held:
+            self.deadline = math.inf
+        return outputs
+
+    def _prompt_answered(self, turn_id: str, reply: Success | Failure) -> list[Output]:
+        *usage, ending = self._finished(turn_id, reply)
+        read, blocks = self._waiting_texts.as_prompt()
+        self._steerable_turn = None
+        if not isinstance(ending, Finished):
+            return [*usage, ending]
+        if blocks and ending.stop_reason == "end_turn":
+            # The agent has ended without asking for these texts, so the same turn goes on with them.
+            return [*usage, *read, self._prompt(turn_id, blocks)]
+        if self._answers.refs:
+            self.deadline = self._now + steering.ANSWER_SECONDS
+        return [*usage, *self._answers.finish(ending)]
 
     def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
         usage, self._prompted, self._works_unprompted = [], False, False

@@ -14,7 +14,6 @@ from uuid import uuid4
 from attrs import define
 from attrs import field as attribute
 
-from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject, clip, dumps, loads
 from .. import shapes
@@ -31,6 +30,8 @@ from ..interface import (
     Prompt,
     Respond,
     SetOption,
+    Steer,
+    Steered,
     Write,
 )
 from ..translation.common import (
@@ -39,12 +40,14 @@ from ..translation.common import (
     mcp_server_failed,
     needs_sign_in,
     own_turn_failed,
+    retrying,
     says_gone,
     unreadable,
 )
 from ..translation.limits import ClaudeLimits
 from . import system
 from .options import Options
+from .prompts import Steering, user_message
 from .requests import Requests
 from .stream import Stream
 
@@ -79,6 +82,7 @@ class _Turn:
     last_message: str | None = None
     #: The background tasks that this turn started, and that still run.
     tasks: set[str] = attribute(factory=set)
+    steering: Steering = attribute(factory=Steering)
 
     def owns(self, result: JsonObject) -> bool:
         if self.done:
@@ -88,12 +92,6 @@ class _Turn:
             return self.uuid in named
         begun = self.started or not self.tracked
         return begun and field(result.get("origin"), "kind", str) in (None, "human")
-
-
-def _block(block: JsonObject) -> JsonObject:
-    if image := shapes.as_image(block):
-        return {"type": "image", "source": {"type": "base64", "media_type": image[0], "data": image[1]}}
-    return acp.text_block(shapes.as_text(block))
 
 
 def _server(server: JsonObject) -> JsonObject:
@@ -139,14 +137,18 @@ class ClaudeTranslator:
     def start(self) -> list[Write]:
         return [self._call({"subtype": "initialize"}, self._initialized)]
 
-    def obey(self, order: Order) -> list[Write]:
+    def obey(self, order: Order) -> Sequence[Output]:
         match order:
             case Prompt(turn_id, blocks):
                 self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts)
-                # The API refuses a text block that is blank.
-                content = [block for block in map(_block, blocks) if block.get("text", "-").strip()]
-                prompt = {"type": "user", "uuid": self._turn.uuid, "parent_tool_use_id": None}
-                return [Write(dumps({**prompt, "message": {"role": "user", "content": content}}))]
+                return [user_message(self._turn.uuid, blocks)]
+            case Steer(ref, turn_id):
+                if not (turn := self._turn) or turn.id != turn_id or turn.stopping:
+                    return [Steered(ref, taken=False)]
+                # Only a Claude that tracks its messages says whether it has read one.
+                return turn.steering.add(str(uuid4()), order) or (
+                    turn.steering.send() if turn.tracked else []
+                )
             case Cancel():
                 return self._interrupt(self._turn or self._own_turn) if self._turn or self._busy else []
             case Answer() | Respond():
@@ -180,8 +182,10 @@ class ClaudeTranslator:
                 return self._stream.results(message, body, stopping=(self._turn or self._own_turn).stopping)
             case {"type": "result"}:
                 return self._start_failed(message) if self.phase else self._result(message)
-            case {"type": "command_lifecycle", "command_uuid": uuid, "state": state}:
-                return self._lifecycle(self._turn, state) if self._turn and self._turn.uuid == uuid else []
+            case {"type": "command_lifecycle", "command_uuid": str(uuid), "state": state}:
+                if (turn := self._turn) and uuid in turn.steering.unread:
+                    return self._steering_progress(turn, uuid, state)
+                return self._lifecycle(turn, state) if turn and turn.uuid == uuid else []
             case {"type": "control_request", "request_id": str(id), "request": dict(request)}:
                 self._stream.show(str(request.get("tool_use_id")))
                 return self._requests.hear(id, request)
@@ -243,7 +247,7 @@ class ClaudeTranslator:
 
     def _opened(self) -> Opened:
         resumed = bool(self._opening.resume or self._opening.fork_at)
-        return Opened(self._session_id, resumed, _ACCEPTS, mcp_transports=("http", "sse"))
+        return Opened(self._session_id, resumed, _ACCEPTS, mcp_transports=("http", "sse"), steerable=True)
 
     # The conversation
 
@@ -286,16 +290,36 @@ class ClaudeTranslator:
         if state in ("queued", "started"):
             self._tracks_prompts = turn.tracked = True
             turn.started = state == "started"
-        elif state in ("completed", "cancelled", "discarded", "refused"):
+            return [] if turn.stopping else turn.steering.send()
+        if state in ("completed", "cancelled", "discarded", "refused") and not turn.steering.held:
             if turn.started and self._busy:
                 turn.done = True
                 return []
-            self._turn = None  # No `result` is coming.
+            # No `result` is coming.
             if state in ("completed", "cancelled"):
-                return [Finished(turn.id, "end_turn" if state == "completed" else "cancelled")]
+                return self._finish(
+                    turn, Finished(turn.id, "end_turn" if state == "completed" else "cancelled")
+                )
             message = f"Claude Code {state} the prompt. Send it again."
-            return [Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))]
+            return self._finish(turn, Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message)))
         return []
+
+    def _finish(self, turn: _Turn, report: Finished) -> list[Output]:
+        if turn.steering.unread:
+            turn.steering.held = report
+            return []
+        self._turn = None
+        return [report]
+
+    def _steering_progress(self, turn: _Turn, uuid: str, state: object) -> list[Output]:
+        outputs = turn.steering.progress(uuid, state)
+        if not (held := turn.steering.held):
+            return outputs
+        if state != "started":
+            return [*outputs, *self._finish(turn, held)]
+        # Claude has begun another turn for the text, so that turn's `result` is now the one to wait for.
+        turn.uuid, turn.started, turn.done, turn.steering.held = uuid, True, False, None
+        return [*outputs, retrying(held.error.message)] if held.error else outputs
 
     def _result(self, result: JsonObject) -> list[Output]:
         turn, usage, self._busy = self._turn, self._stream.usage(result), False
@@ -307,15 +331,14 @@ class ClaudeTranslator:
         elif not stop_reason and (result.get("is_error") or result.get("subtype") != "success"):
             problem = self._limits.problem(fault, cause := _describe(result))
             problem = problem or Problem(Reason.AGENT_ERROR, f"Claude Code failed the prompt: {cause}")
-        if turn is None or not turn.owns(result):
+        if turn is None or turn.steering.held or not turn.owns(result):
             return [*usage, own_turn_failed(problem.message)] if problem else [*usage]
-        self._turn = None
         if problem:
-            return [*usage, Finished(turn.id, error=problem)]
+            return [*usage, *self._finish(turn, Finished(turn.id, error=problem))]
         if not stop_reason and result.get("stop_reason") in ("max_tokens", "refusal"):
             stop_reason = result["stop_reason"]
         bookmark = turn.last_message and f"{self._session_id} {turn.last_message}"
-        return [*usage, Finished(turn.id, stop_reason or "end_turn", bookmark=bookmark)]
+        return [*usage, *self._finish(turn, Finished(turn.id, stop_reason or "end_turn", bookmark=bookmark))]
 
 
 def _describe(result: JsonObject) -> str:

@@ -33,6 +33,10 @@ class Prompts:
         described = (shapes.slash_command(n, field(s, "description", str) or "") for n, s in skills.items())
         return events.Commands([*_COMMANDS, *described])
 
+    def steering(self, blocks: list[JsonObject]) -> list[JsonObject] | None:
+        """The input for `turn/steer`, or None if the prompt is a command that needs a turn of its own."""
+        return self.request(blocks)[1].get("input")
+
     def request(self, blocks: list[JsonObject]) -> tuple[str, JsonObject]:
         inputs = list(map(_input, blocks))
         command = re.match(r"/(\S+)(.*)", inputs[-1].get("text", ""), re.DOTALL)

@@ -32,6 +32,7 @@ from ..interface import (
     Prompt,
     Respond,
     SetOption,
+    Steer,
     Write,
 )
 from ..shapes import by_name
@@ -100,10 +101,12 @@ class CodexTranslator:
     def start(self) -> list[Write]:
         return [self._begin("initialize", _INITIALIZE, self._initialized)]
 
-    def obey(self, order: Order) -> list[Write]:
+    def obey(self, order: Order) -> Sequence[Output]:
         match order:
             case Prompt(turn_id, blocks):
                 return self._turns.begin(turn_id, *self._prompts.request(blocks))
+            case Steer(ref, turn_id, blocks):
+                return self._turns.offer(ref, turn_id, self._prompts.steering(blocks))
             case Cancel():
                 return self._turns.stop()
             case Respond(ref) if ref in self._async_questions:
@@ -239,7 +242,9 @@ class CodexTranslator:
         if self.phase != "skills/list":
             return [commands]
         self.phase, resumed = None, bool(self._opening.resume or self._opening.fork_at) and not self._refusal
-        opened = Opened(self._thread, resumed, _ACCEPTS, self._refusal, mcp_transports=("http",))
+        opened = Opened(
+            self._thread, resumed, _ACCEPTS, self._refusal, mcp_transports=("http",), steerable=True
+        )
         return [commands, self._options.report(), opened]
 
     # The conversation
@@ -253,6 +258,8 @@ class CodexTranslator:
     def _notified(self, method: str, params: JsonObject, thread: str) -> list[Output]:
         own = thread == self._thread or not self._thread
         match method, params:
+            case "item/started", {"item": {"type": "userMessage", "clientId": str(ref)}} if own:
+                return self._turns.read(ref)
             case "item/started" | "item/completed", {"item": dict(item)}:
                 ends = method == "item/completed"
                 questions = self._async_questions.ask(item) if ends and own else []

@@ -12,13 +12,15 @@ from functools import partial
 from typing import TypeAlias
 
 from attrs import define
+from attrs import field as attribute
 
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
-from ..interface import Finished, Output, Write
+from ..interface import Finished, Output, Steered, SteerRead, Write
 from ..translation.common import field, own_turn_failed
 from ..translation.limits import CodexLimits
+from ..translation.steering import AwaitedAnswers
 from . import notifications
 
 Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
@@ -35,6 +37,8 @@ class _Turn:
     stopping: bool = False
     #: A `turn/completed` that arrived before the reply, and whether it left commands running.
     early_ending: tuple[JsonObject, bool] | None = None
+    #: By ref: the steering input that waits for `turn/started`, before which Codex would refuse it.
+    unsent: dict[str, list[JsonObject]] = attribute(factory=dict)
 
 
 class Turns:
@@ -46,6 +50,7 @@ class Turns:
         #: By thread: the turn that is running there.
         self._running: dict[str, str] = {}
         self._interrupted: set[str] = set()
+        self._answers = AwaitedAnswers()
 
     def begin(self, turn_id: str, method: str, params: JsonObject) -> list[Write]:
         self._turn = _Turn(turn_id)
@@ -55,6 +60,36 @@ class Turns:
         if self._turn:
             self._turn.stopping = True
         return self._interrupt_all()
+
+    def offer(self, ref: str, turn_id: str, input: list[JsonObject] | None) -> list[Output]:
+        """Obey a `Steer`. With no input, refuse it."""
+        if not (turn := self._turn) or turn.id != turn_id or turn.stopping or input is None:
+            return [Steered(ref, taken=False)]
+        turn.unsent[ref] = input
+        return [*self._offers()]
+
+    def _offers(self) -> list[Write]:
+        turn, running = self._turn, self._running.get(self._thread)
+        if not (turn and running and running == turn.codex_id) or turn.stopping:
+            return []
+        due, turn.unsent = turn.unsent, {}
+        self._answers.refs += due
+        target = {"threadId": self._thread, "expectedTurnId": running}
+        return [
+            self._call(
+                "turn/steer",
+                {**target, "input": input, "clientUserMessageId": ref},
+                partial(self._offer_answered, ref),
+            )
+            for ref, input in due.items()
+        ]
+
+    def _offer_answered(self, ref: str, reply: Success | Failure) -> list[Output]:
+        return self._answers.answer(Steered(ref, taken=isinstance(reply, Success), unread=True))
+
+    def read(self, ref: str) -> list[Output]:
+        """Codex has put this input into the conversation. Its reply to the request may be yet to come."""
+        return self._answers.answer(Steered(ref, taken=True)) or [SteerRead(ref)]
 
     def steer(self, text: str, handler: Handler) -> list[Write]:
         """Give the text to the turn that is running, if one is."""
@@ -73,7 +108,7 @@ class Turns:
         self._running[thread] = id
         if (turn := self._turn) and thread == self._thread and turn.accepted and not turn.codex_id:
             turn.codex_id = id
-        return [*self._interrupts()]
+        return [*self._interrupts(), *self._offers()]
 
     def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
         id, turn = str(ended.get("id")), self._turn
@@ -104,7 +139,7 @@ class Turns:
         turn.codex_id = named or self._running.get(self._thread)
         if turn.early_ending and turn.codex_id in (None, turn.early_ending[0].get("id")):
             return self._finish(turn, *turn.early_ending)
-        return [*self._interrupts()]
+        return [*self._interrupts(), *self._offers()]
 
     def _interrupts(self) -> list[Write]:
         return self._interrupt_all() if self._turn and self._turn.stopping else []
@@ -137,10 +172,9 @@ class Turns:
         else:
             report = Finished(turn.id, error=self._problem(ended.get("error")))
         if turn.stopping and left_commands:
-            return [self._clean(self._thread, partial(_cleaned, report))]
-        return [report]
+            return [self._clean(self._thread, partial(self._cleaned, report))]
+        return self._answers.finish(report)
 
-
-def _cleaned(report: Finished, reply: Success | Failure) -> list[Output]:
-    # If the clean-up failed, report nothing. The cancel then times out, and the kill ends the commands.
-    return [report] if isinstance(reply, Success) else []
+    def _cleaned(self, report: Finished, reply: Success | Failure) -> list[Output]:
+        # If the clean-up failed, report nothing. The cancel then times out, and the kill ends the commands.
+        return self._answers.finish(report) if isinstance(reply, Success) else []

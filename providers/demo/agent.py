@@ -26,12 +26,19 @@ _COUNT = "Add one to the demo's counter"
 _HANG_SECONDS = 3600
 
 
+def _last_text(blocks: list[JsonObject]) -> str:
+    return next((block["text"] for block in reversed(blocks) if block["type"] == "text"), "")
+
+
 class DemoAgent:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._session_id = ""
         self._output = threading.Lock()
         self._cancelled = threading.Event()
+        #: The steering texts that the running turn has yet to answer. None between turns.
+        self._steering: list[str] | None = None
+        self._steering_lock = threading.Lock()
         self._calls = jsonrpc.Calls[queue.SimpleQueue[Any]]()
 
     def serve(self) -> None:
@@ -58,6 +65,7 @@ class DemoAgent:
                     "protocolVersion": acp.VERSION,
                     "agentInfo": {"name": "turnkeeper-demo", "title": "Scripted demo", "version": VERSION},
                     "agentCapabilities": {"loadSession": True},
+                    "_meta": acp.STEERING_SUPPORTED,
                 }
             case "session/new", _:
                 self._session_id = uuid.uuid4().hex
@@ -72,12 +80,17 @@ class DemoAgent:
                 for update in self._history():
                     self._show(update)
             case "session/prompt", {"prompt": list(blocks)}:
-                texts = [block["text"] for block in blocks if block["type"] == "text"]
                 self._cancelled.clear()
+                self._steering = []
                 threading.Thread(
-                    target=self._turn, args=(request.id, "".join(texts[-1:])), daemon=True
+                    target=self._turn, args=(request.id, _last_text(blocks)), daemon=True
                 ).start()
                 return
+            case acp.STEERING, {"prompt": list(blocks)}:
+                with self._steering_lock:
+                    result = {"outcome": "promptRequired" if self._steering is None else "injected"}
+                    if self._steering is not None:
+                        self._steering.append(_last_text(blocks))
             case _:
                 self._send(jsonrpc.Failure(request.id, jsonrpc.METHOD_NOT_FOUND, "Method not found"))
                 return
@@ -98,8 +111,18 @@ class DemoAgent:
             script()
         else:
             self._say(f'You said "{clip(prompt)}". I am a script, not a model: try {", ".join(scripts)}.')
+        while (text := self._next_steering()) is not None:
+            self._remember({"sessionUpdate": "user_message_chunk", "content": acp.text_block(text)})
+            self._say(f'\n\nWhile I worked, you said "{clip(text)}".')
         stop_reason = "cancelled" if self._cancelled.is_set() else "end_turn"
         self._send(jsonrpc.Success(request_id, {"stopReason": stop_reason}))
+
+    def _next_steering(self) -> str | None:
+        with self._steering_lock:
+            if self._steering:
+                return self._steering.pop(0)
+            self._steering = None
+            return None
 
     # The scripts
 

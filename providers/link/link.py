@@ -95,8 +95,9 @@ class Link:
         elif isinstance(order, Prompt):
             self._prompted, self._urgent, self._tail_at_prompt = True, False, self.tail.length
         self._pause.cancel()
-        for write in self._translator.obey(order):
-            self._outbox.send_nowait(write)
+        self._route(self._translator.obey(order))
+        if self._reports and not self._draining:
+            self._reading.cancel()  # The reader delivers the reports, and may be waiting for a silent agent.
 
     async def run(self) -> None:
         """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
@@ -229,7 +230,8 @@ class Link:
         if phase := self._translator.phase:
             message = f"The agent {what} during `{phase}`. Check its command in config.toml, and its stderr."
             return Lost(Problem(Reason.START_FAILED, message), self._translator.resuming)
-        return Lost(Problem(Reason.AGENT_EXITED, f"The agent {what}. The next prompt starts it again."))
+        message = f"The agent {what}. The next prompt starts it again."
+        return Lost(Problem(Reason.AGENT_EXITED, message), exited=True)
 
     def _route(self, outputs: Sequence[Output]) -> None:
         for output in outputs:

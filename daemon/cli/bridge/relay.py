@@ -128,7 +128,7 @@ class Relay:
     def _request(self, request: Request) -> None:
         if request.method == "initialize":
             request = _with_meta(request, acp.CLIENT, self._name)
-        elif request.method in ("session/new", "session/prompt"):
+        elif request.method in ("session/new", "session/prompt", acp.STEERING):
             request = _with_meta(request, acp.KEY, str(next(self._numbers)))
         if request.method == "session/new" and self._env is not None:
             request = _with_meta(request, acp.ENV, self._env)

@@ -28,11 +28,12 @@ from ..args.new_session import (
     title_option,
 )
 from ..args.options import json_option, pass_target
+from ..attachment import Attachment
 from ..connect.autostart import Target
 from ..connect.feed import Feed, has_open_job, start_of_recent
-from ..exit_status import time_limit
-from ..follower import Attachment
+from ..exit_status import OLD_DAEMON, time_limit
 from ..render.display import display_for
+from ..render.event_lines import steering_outcome
 from ..terminal.text import Line, failure, one_line, remark
 from .turn import Turn, turn_options
 
@@ -85,7 +86,7 @@ def run(
     if session is not None:
         if provider or cwd or title or worktree or base or branch or approve != "ask":
             raise click.UsageError("--session continues a session, which takes only the options of `send`.")
-        sys.exit(_send(target, session, Turn(target, words, options), interrupt=False))
+        sys.exit(_send(target, session, Turn(target, words, options), "queue"))
     worktree = branch if worktree is None else worktree
     if base is not None and worktree is None:
         raise click.UsageError("--base goes with --worktree NAME.")
@@ -122,13 +123,16 @@ def run(
 
 @click.command(epilog=_EPILOG)
 @click.option("--interrupt", is_flag=True, help="Stop the running turn, and go ahead of the queue.")
+@click.option("--steer", is_flag=True, help="Give it to the running turn. If that fails, it goes next.")
 @click.option("--refresh-env", is_flag=True, help="Give the session this shell's environment from now on.")
 @click.option("--if-completed", is_flag=True, help="Send it only if the turn or job before it succeeds.")
 @turn_options
 @session_argument()
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @pass_target
-def send(target: Target, name: str, interrupt: bool, words: tuple[str, ...], **options: Any) -> None:
+def send(
+    target: Target, name: str, interrupt: bool, steer: bool, words: tuple[str, ...], **options: Any
+) -> None:
     """Send a session another prompt.
 
     It waits behind a turn that is running. The prompt and the keys are as for `run`.
@@ -137,7 +141,12 @@ def send(target: Target, name: str, interrupt: bool, words: tuple[str, ...], **o
         raise click.UsageError(
             "--if-completed waits for the turn that --interrupt would stop. Give one of them."
         )
-    sys.exit(_send(target, name, Turn(target, words, options), interrupt=interrupt))
+    if steer and (interrupt or options["if_completed"]):
+        raise click.UsageError("--steer cannot go with --interrupt or --if-completed. Give one of them.")
+    turn = Turn(target, words, options)
+    if steer and turn.job:
+        raise click.UsageError("--steer adds to a turn, so it cannot go with the options that start a job.")
+    sys.exit(_send(target, name, turn, "steer" if steer else "interrupt" if interrupt else "queue"))
 
 
 def _change_environment(
@@ -159,14 +168,19 @@ def _change_environment(
     return dict(client.call(m.SessionGet(session_id)))
 
 
-def _send(target: Target, name: str, turn: Turn, *, interrupt: bool) -> int:
+def _send(target: Target, name: str, turn: Turn, if_busy: str) -> int:
     with target.connect() as client:
-        session = _change_environment(target, client, find(client, name), turn.options)
+        session = find(client, name)
+        if if_busy == "steer" and "steerable" not in session:
+            raise failure(OLD_DAEMON)
+        session = _change_environment(target, client, session, turn.options)
         if config := turn.config(session["configOptions"] or None):
             session = client.call(m.SessionConfigure(session["sessionId"], config))
-        turn_id = turn.start(client, session, interrupt=interrupt)
-        if session["turn"]:
-            doing = "Stopping" if interrupt else "Queued behind"
+        turn_id = turn.start(client, session, if_busy=if_busy)
+        if turn.steered is not None and (turn.steered or session["turn"]):
+            remark(steering_outcome(session, turn.steered))
+        elif session["turn"]:
+            doing = "Stopping" if if_busy == "interrupt" else "Queued behind"
             remark(Line(f"{doing} the turn that is running.", "dim"))
         return turn.follow(client, session, turn_id, woken=session["state"] == "suspended")
 
@@ -179,8 +193,8 @@ def _send(target: Target, name: str, turn: Turn, *, interrupt: bool) -> int:
 def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
     """Join a session: its latest history, then live, with a prompt line.
 
-    Enter sends a prompt, and Alt-Enter adds a line to it. Ctrl-C stops the turn, a second Ctrl-C kills
-    the agent, and Ctrl-D detaches.
+    Enter sends a prompt, and Alt-Enter adds a line to it. `/steer TEXT` gives the text to the running
+    turn. Ctrl-C stops the turn, a second Ctrl-C kills the agent, and Ctrl-D detaches.
     """
     with target.connect() as client:
         session = find(client, name)

@@ -19,6 +19,7 @@ from ..args.options import F, assignments, json_option, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
 from ..connect.feed import Feed
+from ..exit_status import time_limit
 from ..follower import JobFollower, TurnFollower
 from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
@@ -69,27 +70,33 @@ class Turn:
         self.prompt = read_prompt(words, options["images"])
         self._deadline = time.monotonic() + (self.timeout or math.inf)
         self._patch_before = ""
+        #: With `--steer`, once started: whether the running turn took the prompt.
+        self.steered: bool | None = None
 
     def config(self, offered: list[JsonObject] | None) -> JsonObject:
         named = {name: self.options[name] for name in ("model", "mode") if self.options[name] is not None}
         return config_for(self._settings, offered) | named
 
-    def start(self, client: Client, session: JsonObject, *, interrupt: bool = False) -> str:
+    def start(self, client: Client, session: JsonObject, *, if_busy: str = "queue") -> str:
         """Returns the id of the turn, or of the job."""
         session_id = session["sessionId"]
         if self.options["result_json"]:
             self._patch_before = _patch(client, session_id)
-        fields: JsonObject = {"if_busy": "interrupt" if interrupt else "queue"}
+        fields: JsonObject = {"if_busy": if_busy}
         fields["if_completed"] = self.options.get("if_completed") or None
         if self.job:
             return str(
                 client.call(m.JobStart(session_id, self.prompt, **fields, **self.job.settings()))["jobId"]
             )
-        return str(client.call(m.TurnStart(session_id, self.prompt, **fields))["turnId"])
+        with time_limit(self.timeout if if_busy == "steer" else None):
+            started = client.call(m.TurnStart(session_id, self.prompt, **fields))
+        self.steered = started.get("steered")
+        return str(started["turnId"])
 
     def follow(self, client: Client, session: JsonObject, id: str, *, woken: bool) -> int:
         session_id = session["sessionId"]
         ids = {"sessionId": session_id, "jobId" if self.job else "turnId": id}
+        ids |= {} if self.steered is None else {"steered": self.steered}
         if self._detach:
             show_result(self._as_json, ids, session_id)
             return 0

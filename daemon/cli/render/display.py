@@ -52,6 +52,9 @@ class Display:
                 self._quote(text_of(content))
             case events.TurnQueued(prompt) if self._transcript:
                 self._prompts[event.turn_id] = "\n".join(map(text_of, prompt))
+            case events.TurnSteered(prompt):
+                text = "\n".join(map(text_of, prompt)).strip("\n")
+                self.tell([Line(text, "bold" if self._transcript else "dim", ">> ")])
             case events.TurnStarted() | events.TurnEnded():
                 self.end_message()
                 if event.turn_id in self._prompts:

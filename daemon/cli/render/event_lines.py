@@ -157,6 +157,13 @@ def lines_for(body: events.Body) -> Iterator[Line]:
                 yield Line(job.description, "dim", GUTTER)
 
 
+def steering_outcome(session: JsonObject, steered: bool) -> Line:
+    if steered:
+        return Line("The running turn has the text.", "dim")
+    why = "The turn could not take the text" if session["steerable"] else "This agent cannot be steered"
+    return Line(f"{why}, so it is the next prompt.", "dim")
+
+
 def plan_changes(before: events.Plan, plan: events.Plan) -> Iterator[Line]:
     """Yield the whole plan if its steps have changed, and otherwise only the step that has begun."""
     steps = [entry.get("content") for entry in plan.entries]

@@ -44,6 +44,7 @@ async def introduction(sessions: Sessions, provider: str | None) -> JsonObject:
             "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
         },
         "authMethods": [],
+        "_meta": acp.STEERING_SUPPORTED,
     }
 
 

@@ -106,6 +106,8 @@ class AcpConnection:
                 return await catalog.listing(self._control.sessions, self._provider, request)
             case requests.Prompt():
                 return await sessions.prompt(request, call)
+            case requests.Steer():
+                return await sessions.steer(request)
             case requests.SetMode(session_id, mode):
                 await sessions.configure(session_id, "mode", mode)
             case requests.SetConfigOption(session_id, name, value):

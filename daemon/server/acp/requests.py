@@ -104,8 +104,7 @@ class Delete:
 
 
 @frozen
-class Prompt:
-    method: ClassVar[str] = "session/prompt"
+class _Text:
     session_id: str
     prompt: list[JsonObject]
     meta: Any = None
@@ -113,6 +112,16 @@ class Prompt:
     def __attrs_post_init__(self) -> None:
         acp.check_prompt(self.prompt)
         _check_name(self.meta, acp.KEY)
+
+
+@frozen
+class Prompt(_Text):
+    method: ClassVar[str] = "session/prompt"
+
+
+@frozen
+class Steer(_Text):
+    method: ClassVar[str] = acp.STEERING
 
 
 @frozen
@@ -135,7 +144,7 @@ class SetConfigOption:
 
 
 InSession: TypeAlias = (
-    New | Load | Resume | Follow | List | Close | Delete | Prompt | SetMode | SetConfigOption
+    New | Load | Resume | Follow | List | Close | Delete | Prompt | Steer | SetMode | SetConfigOption
 )
 Request: TypeAlias = Initialize | InSession
 

@@ -19,7 +19,7 @@ from ..channel import Channel
 from . import catalog, requests, shapes
 from .approvals import OpenRequests
 from .subscription import Subscription, recall_call
-from .updates import INTERRUPTED, UpdateBuilder, settings
+from .updates import INTERRUPTED, STEERING_KEYS, UpdateBuilder, settings
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
 
@@ -265,6 +265,17 @@ class OpenSessions:
         if dropped and not prompt.cancelled:
             raise dropped
         return _reply(ended.body, prompt.cancelled)
+
+    async def steer(self, request: requests.Steer) -> JsonObject:
+        sessions, session = self._sessions, self._sessions.get(session_id := request.session_id)
+        key = self._own_keys + STEERING_KEYS + (dig(request.meta, acp.KEY) or secrets.token_hex(8))
+        editor_prompts = dig(request.meta, "steering", "idleBehavior") == "promptRequired"
+        can_steer = session.steerable and session.state in ("running", "waiting")
+        if editor_prompts and not can_steer and not sessions.has(session_id, "key", key):
+            return {"outcome": "promptRequired", "reason": "noRunningTurn"}
+        blocks = catalog.fitted(request.prompt, sessions.accepted_inputs(session_id)[0])
+        _, steered = await sessions.start_or_steer(m.TurnStart(session_id, blocks, key, "steer"))
+        return {"outcome": "injected" if steered else "startedNewTurn"}
 
     def _busy_for_others(self, session_id: str) -> bool:
         turn = (session := self._sessions.get(session_id)).turn

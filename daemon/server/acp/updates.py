@@ -16,6 +16,8 @@ from .requests import ClientCapabilities
 
 _CHUNKS = {"agent": "agent_message_chunk", "thought": "agent_thought_chunk", "user": "user_message_chunk"}
 _TAIL_ONLY = "(The latest output. All of it follows when the call ends.)"
+#: Follows the editor's prefix in the key of a steering text.
+STEERING_KEYS = "steer:"
 INTERRUPTED = "The daemon stopped during this turn. Send a prompt to carry on."
 
 
@@ -87,6 +89,8 @@ class UpdateBuilder:
                 # The prompt is shown now. When it was queued, the previous answer was still streaming.
                 self._unanswered = event.turn_id
                 return _chunks("user", event.turn_id, self._unseen_prompt(event.turn_id) or [])
+            case events.TurnSteered(prompt, key) if not self._is_own(event.seq, key):
+                return _chunks("user", f"steer-{event.seq}", prompt)
             case events.TurnEnded() if event.turn_id:
                 return self._ending(event, event.turn_id, body)
             case events.Config(options) if event.seq > self._settled:
@@ -146,14 +150,24 @@ class UpdateBuilder:
         return self.notice(f"notice-{seq}", severity, title, description, live=seq > self._history)
 
     def _unseen_prompt(self, turn_id: str) -> list[JsonObject] | None:
-        """The turn's prompt, or None if this editor sent it, and so shows it and awaits a reply."""
+        """The turn's prompt, or None if this editor sent it, and so shows it already."""
         match self._queued(turn_id):
             case Event(seq=seq, body=events.TurnQueued(prompt, key)):
-                return None if seq > self._history and (key or "").startswith(self._own_keys) else prompt
+                return None if self._is_own(seq, key) else prompt
         return []
 
+    def _is_own(self, seq: int, key: str | None) -> bool:
+        return seq > self._history and (key or "").startswith(self._own_keys)
+
+    def _awaits_reply(self, turn_id: str) -> bool:
+        """Whether the editor learns of the turn's end from a reply. A steering text has had its reply."""
+        match self._queued(turn_id):
+            case Event(seq=seq, body=events.TurnQueued(key=str(key))):
+                return self._is_own(seq, key) and not key.startswith(self._own_keys + STEERING_KEYS)
+        return False
+
     def _ending(self, event: Event, turn_id: str, ended: events.TurnEnded) -> list[JsonObject]:
-        if (ended.outcome == "completed" and not ended.error) or self._unseen_prompt(turn_id) is None:
+        if (ended.outcome == "completed" and not ended.error) or self._awaits_reply(turn_id):
             return []
         if ended.error:
             return self._notice(event.seq, "error", "The turn failed", ended.error.message)

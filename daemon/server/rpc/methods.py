@@ -86,7 +86,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.SessionLand():
             result = await control.changes.land(request)
         case m.TurnStart():
-            result = {"turnId": await sessions.start_turn(request)}
+            turn_id, steered = await sessions.start_or_steer(request)
+            result = {"turnId": turn_id, **({"steered": steered} if request.if_busy == "steer" else {})}
         case m.TurnCancel():
             turn_ids, job_id = await control.jobs.cancel_turns(request)
             result = {"turnIds": turn_ids, **({"jobId": job_id} if job_id else {})}

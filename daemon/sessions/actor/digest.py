@@ -78,6 +78,9 @@ def _entries(
                 yield f"Tool: {clip(title)} ({result})"
             case events.Tool(title=str()) if in_a_row == _TOOLS_IN_A_ROW + 1:
                 yield "(Earlier tool calls are left out here.)"
+            case events.TurnSteered(prompt):
+                in_a_row, text = 0, "\n".join(map(text_of, prompt))
+                yield f"User, during the turn: {shorten(text, _ENTRY_CHARACTERS)}"
             case events.QuestionAsked(message=message):
                 yield f"Agent asked: {shorten(message, _ENTRY_CHARACTERS)}"
             case events.QuestionResolved(content=dict(content)):

@@ -12,7 +12,7 @@ def _entry(body: events.Body) -> str | None:
     match body:
         case events.Tool() | events.Message():
             return None  # The commonest by far, so they are tried first.
-        case events.TurnStarted() | events.TurnCancelling():
+        case events.TurnStarted() | events.TurnSteered() | events.TurnCancelling():
             return ""
         case events.TurnEnded(outcome, forced, error=error):
             return f" outcome={outcome}{' forced=true' * forced}" + (

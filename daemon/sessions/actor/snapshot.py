@@ -24,6 +24,7 @@ from ..core.state import (
     HIDDEN,
     Condition,
     Deliver,
+    Offer,
     OpenApproval,
     OpenQuestion,
     OpenTool,
@@ -41,6 +42,7 @@ _KINDS = {
     "approvals": OpenApproval,
     "questions": OpenQuestion,
     "conditions": Condition,
+    "offers": Offer,
 }
 #: The item of a queued turn says which end of the queue the turn joined.
 _FRONT, _BACK = '"front"', '"back"'
@@ -103,11 +105,13 @@ def _changed_calls(state: State, before: State) -> Iterator[Item]:
 def _changed_queue(new: list[str], old: list[str]) -> Iterator[Item]:
     if new is old:
         return
-    is_queued, was_queued = set(new), set(old)
-    yield from (Item("queue", turn_id, None) for turn_id in was_queued - is_queued)
-    first_kept = next((place for place, turn_id in enumerate(new) if turn_id in was_queued), 0)
-    yield from (Item("queue", turn_id, _FRONT) for turn_id in reversed(new[:first_kept]))
-    yield from (Item("queue", turn_id, _BACK) for turn_id in new[first_kept:] if turn_id not in was_queued)
+    was_queued = set(old)
+    # The last run of old turns keeps its rows. Any that are ahead of it are removed, and join the front anew.
+    end = max((place + 1 for place, turn_id in enumerate(new) if turn_id in was_queued), default=0)
+    start = max((place + 1 for place in range(end) if new[place] not in was_queued), default=0)
+    yield from (Item("queue", turn_id, None) for turn_id in was_queued.difference(new[start:end]))
+    yield from (Item("queue", turn_id, _FRONT) for turn_id in reversed(new[:start]))
+    yield from (Item("queue", turn_id, _BACK) for turn_id in new[end:])
 
 
 def write(state: State, before: State | None = None) -> Snapshot:

@@ -2,7 +2,7 @@
 
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
-from . import conditions, tool_calls
+from . import conditions, steering, tool_calls
 from .state import Preparing, Ready, Starting, Stopping, Stuck
 from .step import Kill, Step
 
@@ -31,6 +31,7 @@ def end_turn(
         return
     tool_calls.lapse_approvals(step, turn.id, "daemon")
     tool_calls.close_tools(step, turn.id, "cancelled" if outcome == "cancelled" else "failed")
+    steering.keep_unread(step)
     delivered = not isinstance(turn, Preparing)
     ended = events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by, bookmark)
     step.record(ended, turn.id)
@@ -64,6 +65,7 @@ def retire(step: Step, reason: str, problem: Problem | None = None) -> None:
         case Starting(pid) | Ready(pid):
             state.process = Stopping(pid, reason, announced=isinstance(state.process, Ready))
     step.effects.append(Kill(state.generation))
+    steering.give_up(step)
     tool_calls.lapse_approvals(step, None, "daemon")
     tool_calls.close_tools(step, None, "failed" if problem else "cancelled")
     state.message, state.outbox = None, ()

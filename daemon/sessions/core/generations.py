@@ -7,7 +7,7 @@ from attrs import evolve
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from ....providers.interface import Lost, Opened, Opening
-from . import config_options, hand_over, tool_calls, usage
+from . import config_options, hand_over, steering, tool_calls, usage
 from .endings import end_turn, retire
 from .inputs import Killed
 from .state import Cancelling, Deliver, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
@@ -141,6 +141,7 @@ def opened(step: Step, report: Opened) -> None:
         agent_session_id=report.agent_session_id,
         accepts=list(report.accepts),
         resumable=report.resumable,
+        steerable=report.steerable,
         mcp_transports=list(report.mcp_transports),
     )
     if state.handed_over:
@@ -152,6 +153,8 @@ def opened(step: Step, report: Opened) -> None:
 def lost(step: Step, report: Lost) -> None:
     state, problem = step.state, report.problem
     awaited = state.turn or state.awaiting_ready
+    if report.exited or report.refused:
+        steering.take_back(step)
     if state.fork_at and report.resuming and isinstance(state.process, Starting):
         # The agent could not copy the conversation. Whoever waits for it waits on, for a fresh start.
         waiting, state.awaiting_ready = state.awaiting_ready, ()

@@ -25,6 +25,7 @@ def begin(step: Step, provider: str) -> None:
         mcp_transports=[],
         agent_session_id=None,
         resumable=True,
+        steerable=False,
     )
     state.memory = "none" if state.memory == "none" else "journal"
     state.failed_resumes, state.refusal, state.crashes, state.crashed_at = 0, None, 0, None

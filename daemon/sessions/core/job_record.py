@@ -4,7 +4,7 @@ from attrs import evolve
 
 from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
-from . import conditions, turns
+from . import conditions, steering, turns
 from .endings import drop_queued
 from .inputs import RecordJob
 from .step import Step
@@ -15,7 +15,7 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     continues = old is not None and old.job_id == job.job_id
     if old and old.is_open and not continues:
         raise Refused(Reason.BUSY, "The session has a job already. Wait for that job, or cancel it.")
-    if precedent:
+    if precedent or (request.turn and steering.offer_with(state, request.turn.key)):
         raise Refused(Reason.KEY_CONFLICT, "Another prompt has taken the key of the job's next turn.")
     if job.turn_id in state.queue and not job.is_open:
         drop_queued(step, [job.turn_id])

@@ -41,6 +41,7 @@ from . import (
     job_record,
     questions,
     restarts,
+    steering,
     timeouts,
     tool_calls,
     tool_output,
@@ -132,9 +133,11 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
     match request := command.request:
         case methods.TurnStart() if precedent:
             step.reply(ticket, turns.retried(request, precedent))
+        case methods.TurnStart() if ref := steering.offer_with(state, request.key):
+            steering.retry(step, ticket, request, ref)
         case methods.TurnStart():
             _require_in_use(state)
-            step.reply(ticket, turns.admit(step, request))
+            turns.start(step, ticket, request)
         case methods.TurnCancel():
             ended = turns.cancel(step, request, precedent)
             if request.force and not ended and state.turn is None and isinstance(state.process, Stopping):
@@ -280,6 +283,10 @@ def _handle_report(step: Step, report: reports.Report) -> None:
         case reports.Withdrawn(ref):
             tool_calls.withdraw(step, ref)
             questions.withdraw(step, ref)
+        case reports.Steered():
+            steering.answered(step, report)
+        case reports.SteerRead(ref):
+            steering.read(step, ref)
         case reports.Finished():
             turns.finished(step, report)
         case reports.Spawned(pid):

@@ -148,6 +148,19 @@ class OpenQuestion:
 
 
 @frozen
+class Offer:
+    """A text that has been sent to the running turn, and that the agent is not known to have read."""
+
+    prompt: list[JsonObject]
+    key: str | None = None
+    #: The agent has taken it, and `turn.steered` is recorded.
+    taken: bool = False
+    #: The queue was dropped meanwhile, so the text must not run as a prompt.
+    dropped: bool = False
+    tickets: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
+
+
+@frozen
 class Condition:
     """The ids of the turn and the job that must complete before a queued turn may start."""
 
@@ -208,6 +221,7 @@ class Profile:
     mcp_transports: list[str] = field(factory=list)
     agent_session_id: str | None = None
     resumable: bool = True
+    steerable: bool = False
     archived: bool = False
     approve: str = "ask"
     worktree: Worktree | None = None
@@ -240,6 +254,11 @@ class State:
     #: By the id of a queued turn. With nothing ahead of such a turn, `last_completed` decides.
     conditions: dict[str, Condition] = field(factory=dict, metadata=AS_ROWS)
     last_completed: bool = field(default=True, metadata=HIDDEN)
+    #: For `steering`: the open offers by their refs, and the turns that it has put ahead of the queue.
+    offers: dict[str, Offer] = field(factory=dict, metadata=AS_ROWS)
+    unsteered: tuple[str, ...] = field(default=(), metadata=HIDDEN)
+    #: The note about the texts that the agent took and did not read. It joins `notes` as the turn ends.
+    unread: str | None = field(default=None, metadata=HIDDEN)
 
     generation: int = 0
     process: Process | None = None

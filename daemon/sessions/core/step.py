@@ -60,6 +60,7 @@ class Rules:
 _SYNCED = {
     events.TurnQueued,
     events.TurnStarted,
+    events.TurnSteered,
     events.TurnEnded,
     events.ApprovalRequested,
     events.ApprovalResolved,

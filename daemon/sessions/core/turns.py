@@ -9,9 +9,9 @@ from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.methods import TurnCancel, TurnStart
 from ....protocol.text import clip
 from ....providers.interface import Cancel, Finished
-from . import conditions, tool_calls
+from . import conditions, steering, tool_calls
 from .endings import drop_queued, end_turn, retire
-from .state import Cancelling, Preparing, Ready, Running, Settling, State
+from .state import Cancelling, Preparing, Ready, Running, Settling, State, Ticket
 from .step import Step
 
 #: A cancel is repeated this often, because real agents lose a cancel that comes right behind the prompt.
@@ -25,31 +25,42 @@ def no_such_turn(turn_id: str) -> Refused:
     return Refused(Reason.NOT_FOUND, f"This session has no turn `{clip(turn_id)}`. Check the turn's id.")
 
 
-def retried(request: TurnStart, precedent: Event) -> str:
-    """Return the id of the turn that the request's key started earlier."""
-    if not isinstance(precedent.body, events.TurnQueued) or not precedent.turn_id:
+def retried(request: TurnStart, precedent: Event) -> str | steering.Taken:
+    """Return the reply that the request's key was given earlier."""
+    if not isinstance(precedent.body, events.TurnQueued | events.TurnSteered) or not precedent.turn_id:
         raise Refused(Reason.STORAGE_FAILED, "That key was used, but its prompt is damaged in the journal.")
     if precedent.body.prompt != request.prompt:
-        raise Refused(
-            Reason.KEY_CONFLICT, "That key was used for a different prompt. Give this one a new key."
-        )
-    return precedent.turn_id
+        raise steering.key_conflict()
+    steered = isinstance(precedent.body, events.TurnSteered)
+    return steering.Taken(precedent.turn_id) if steered else precedent.turn_id
 
 
-def admit(step: Step, request: TurnStart, *, first: bool = False) -> str:
-    """With `first`, the turn goes ahead of the queue."""
-    state = step.state
+def start(step: Step, ticket: Ticket, request: TurnStart) -> None:
+    if request.if_busy == "steer":
+        _require_admissible(step.state, request)
+        steering.begin(step, ticket, request)
+    else:
+        step.reply(ticket, admit(step, request))
+
+
+def _require_admissible(state: State, request: TurnStart, *, first: bool = False) -> None:
     accepts = state.profile.accepts
     if accepts and (kinds := sorted({block["type"] for block in request.prompt}.difference(accepts))):
         message = f"This agent does not accept {' or '.join(kinds)} blocks. Send only: {', '.join(accepts)}."
         raise Refused(Reason.INVALID_PARAMS, message)
     # A free slot is never busy: any queue is then held, and only a new prompt releases it.
     if state.turn and request.if_busy == "reject":
-        message = "The session has a turn running. Wait, or set `ifBusy` to `queue` or `interrupt`."
+        message = "The session has a turn running. Wait, or set `ifBusy` to `queue`, `steer` or `interrupt`."
         raise Refused(Reason.BUSY, message)
-    if (state.turn or state.conditions) and len(state.queue) >= QUEUED_PROMPTS and not first:
+    waiting = len(state.queue) + len(state.offers)
+    if (state.turn or state.conditions) and waiting >= QUEUED_PROMPTS and not first:
         raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
+
+def admit(step: Step, request: TurnStart, *, first: bool = False) -> str:
+    """With `first`, the turn goes ahead of the queue."""
+    state = step.state
+    _require_admissible(state, request, first=first)
     turn_id = step.new_id("turn")
     step.record(events.TurnQueued(request.prompt, request.key), turn_id)
     state.provisional = False
@@ -97,6 +108,8 @@ def cancel(step: Step, request: TurnCancel, precedent: Event | None) -> list[str
 
     queued = state.queue if request.all else []
     drop_queued(step, queued)
+    if request.all:
+        steering.drop(step)
     if request.force:
         force(step, "cancelled")
     elif current:
@@ -130,6 +143,8 @@ def force(step: Step, reason: str) -> None:
 
 def finished(step: Step, report: Finished) -> None:
     state = step.state
+    if report.turn_id == state.heard_turn_id:
+        steering.take_back(step)
     match state.turn:
         case Running(report.turn_id) if report.error:
             if report.error.reason == Reason.AUTH_REQUIRED:

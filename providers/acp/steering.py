@@ -1,0 +1,49 @@
+"""The two extensions of ACP by which an agent takes text in the middle of a turn.
+
+An agent that says so in `initialize` is sent `_session/steering`. Qwen Code asks for the texts instead, after
+each batch of tool calls.
+"""
+
+from ...protocol import acp
+from ...protocol.jsonrpc import Failure, Success
+from ...protocol.text import JsonObject
+from .. import shapes
+from ..interface import Output, Steer, Steered, SteerRead
+from ..translation.common import field
+
+#: Without this, an agent whose turn has just ended begins another for the text, and never reports its end.
+ONLY_IN_A_TURN = {"steering": {"idleBehavior": "promptRequired"}}
+#: How long a turn that has finished waits for the agent's answer to a steering request, in seconds.
+ANSWER_SECONDS = 5
+QWEN_DRAIN = "craft/drainMidTurnQueue"
+#: Qwen Code drops any more than this from one reply.
+_MOST_DRAINED = 10
+
+
+def outcome(ref: str, reply: Success | Failure) -> Steered:
+    # An older adapter ignores `ONLY_IN_A_TURN`. It has the text then, and works on it outside any turn.
+    result = field(reply.result, "outcome", str) if isinstance(reply, Success) else None
+    return Steered(ref, taken=result in ("injected", "startedNewTurn"))
+
+
+class WaitingTexts:
+    """The texts that Qwen Code has yet to ask for."""
+
+    def __init__(self) -> None:
+        self.orders: list[Steer] = []
+
+    def drain(self) -> tuple[list[Output], JsonObject]:
+        """Returns the reports, and the result for Qwen Code's request."""
+        drained, self.orders = self.orders[:_MOST_DRAINED], self.orders[_MOST_DRAINED:]
+        items = [{"content": list(map(_drainable, order.blocks))} for order in drained]
+        return [SteerRead(order.ref) for order in drained], {"items": items, "hasQueuedPrompt": False}
+
+    def as_prompt(self) -> tuple[list[Output], list[JsonObject]]:
+        """Returns the reports, and all of the texts as one prompt."""
+        orders, self.orders = self.orders, []
+        return [SteerRead(order.ref) for order in orders], [block for one in orders for block in one.blocks]
+
+
+def _drainable(block: JsonObject) -> JsonObject:
+    """Qwen Code drops links and long resources from these texts."""
+    return block if block["type"] in ("image", "audio") else acp.text_block(shapes.as_text(block))
