@@ -48,8 +48,8 @@ SEQ = "turnkeeper/seq"
 AFTER = "turnkeeper/after"
 #: In the `_meta` of `initialize`: a name that the client keeps from one connection to the next.
 CLIENT = "turnkeeper/client"
-#: In the `_meta` of `session/new` or `session/prompt`: an idempotency key. If the same client retries with
-#: the same key, no second session is created and no prompt runs twice.
+#: In the `_meta` of `session/new`, `session/prompt` or `STEERING`: an idempotency key. If the same client
+#: retries with the same key, no second session is created and no prompt runs twice.
 KEY = "turnkeeper/key"
 #: A request, `{sessionId, after, loaded?, commands?}`: send the session's updates from that seq on, as if
 #: never interrupted. `loaded` is the seq in the load's reply, and `commands` asks for the slash commands too.

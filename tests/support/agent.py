@@ -28,6 +28,8 @@ SETTINGS = {
     "ignore_eof": False,
     # Once it has a prompt.
     "stop_reading": False,
+    # The outcome of `_session/steering`, or "never" for no reply. With None, the agent cannot be steered.
+    "steering": None,
 }
 OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
@@ -55,7 +57,7 @@ class Agent:
     def __init__(self):
         overrides = json.loads(Path("agent.json").read_text()) if Path("agent.json").exists() else {}
         self.settings = SETTINGS | overrides
-        self.session = self.prompt = None
+        self.session = self.prompt = self.steering = None
         self.cancelled = threading.Event()
         self.replies = queue.SimpleQueue()
         self.output = threading.Lock()
@@ -88,9 +90,13 @@ class Agent:
             case dict(error), _:
                 self.send(id=id, error=error)
             case _, "initialize":
-                self.send(
-                    id=id, result={"protocolVersion": 1, "agentCapabilities": self.settings["capabilities"]}
-                )
+                meta = {"_meta": {"steering": {"supported": True}}} if self.settings["steering"] else {}
+                capabilities = self.settings["capabilities"]
+                self.send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities, **meta})
+            case _, "_session/steering":
+                self.steering = id
+                if self.settings["steering"] != "never":
+                    self.do_answer_steering(self.settings["steering"])
             case _, "session/new":
                 self.session = f"conversation-{uuid.uuid4().hex}"
                 Path(self.session).touch()
@@ -204,6 +210,9 @@ class Agent:
     def do_shell(self, line):
         options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "text": True}
         self.do_say(subprocess.check_output(line, shell=True, **options))
+
+    def do_answer_steering(self, outcome):
+        self.send(id=self.steering, result={"outcome": outcome})
 
     def do_await_cancel(self):
         self.cancelled.wait()

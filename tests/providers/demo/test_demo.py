@@ -21,3 +21,11 @@ def test_question_is_answered_by_a_person_or_lapses(daemon):
     session.wait("question.asked", turnId=(turn := session.start("question")))
     assert session.cancel(turn)["forced"] is False
     assert session.wait("question.resolved", turnId=turn)["action"] == "cancel"
+
+
+def test_steering_text_is_answered_after_the_script(daemon):
+    session = daemon.session(provider="demo")
+    turn, request = session.start("ask"), session.wait("approval.requested")
+    assert session.start("Hurry", ifBusy="steer") == turn
+    session.answer(request, "allow")
+    assert session.ended(turn) and session.events.said().endswith('While I worked, you said "Hurry".')
