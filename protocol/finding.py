@@ -4,7 +4,43 @@ from typing import ClassVar
 
 from attrs import frozen
 
+from .limits import QUERY_CHARACTERS
+
 _MOST_SESSIONS = 1000
+_LONGEST_WAIT = 600
+
+
+def check_filters(since: float | None, within: list[str] | None) -> None:
+    if since is not None and not abs(since) < 2**63:
+        raise ValueError("needs `since` to be a time in Unix seconds")
+    if not all(folder.startswith("/") for folder in within or ()):
+        raise ValueError("needs each folder of `within` to be an absolute path")
+
+
+@frozen
+class SessionSearch:
+    """Finds words in titles, prompts, answers, commands and paths. The newest session's hits come first."""
+
+    method: ClassVar[str] = "session.search"
+    #: Words, all of which a hit has or has the start of. Double quotes make a phrase. No text is an error.
+    query: str
+    #: Search only this session. Otherwise each session has three hits at most.
+    session_id: str | None = None
+    #: As in `session.list`, as are `since` and `within`.
+    provider: str | None = None
+    since: float | None = None
+    within: list[str] | None = None
+    #: At most 500 hits are returned.
+    limit: int = 30
+    #: How many seconds to wait for an index that is behind.
+    wait: float = 1
+
+    def __attrs_post_init__(self) -> None:
+        check_filters(self.since, self.within)
+        if len(self.query) > QUERY_CHARACTERS:
+            raise ValueError(f"needs `query` to be at most {QUERY_CHARACTERS:,} characters long")
+        if self.limit < 1 or not 0 <= self.wait <= _LONGEST_WAIT:
+            raise ValueError(f"needs `limit` to be 1 or more, and `wait` to be from 0 to {_LONGEST_WAIT}")
 
 
 @frozen

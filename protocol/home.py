@@ -53,6 +53,10 @@ class Home:
         return self.state_folder / "journal.db"
 
     @property
+    def search_index(self) -> Path:
+        return self.state_folder / "search.db"
+
+    @property
     def sessions(self) -> Path:
         return self.state_folder / "sessions"
 

@@ -11,7 +11,9 @@ from .errors import Problem
 from .events import DetachedProcess, Usage
 from .finding import SessionCount as SessionCount
 from .finding import SessionProcesses as SessionProcesses
+from .finding import SessionSearch as SessionSearch
 from .finding import SessionUnlanded as SessionUnlanded
+from .finding import check_filters
 from .jobs import Job, JobSettings
 from .limits import DENIAL_CHARACTERS, LANDING_CHARACTERS, NAME_CHARACTERS
 from .text import JsonObject
@@ -277,10 +279,7 @@ class SessionList:
     within: list[str] | None = None
 
     def __attrs_post_init__(self) -> None:
-        if self.since is not None and not abs(self.since) < 2**63:
-            raise ValueError("needs `since` to be a time in Unix seconds")
-        if not all(folder.startswith("/") for folder in self.within or ()):
-            raise ValueError("needs each folder of `within` to be an absolute path")
+        check_filters(self.since, self.within)
 
 
 @frozen
@@ -626,6 +625,7 @@ Method: TypeAlias = (
     | SessionGet
     | SessionList
     | SessionCount
+    | SessionSearch
     | SessionRename
     | SessionUnlanded
     | SessionProcesses

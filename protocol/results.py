@@ -80,6 +80,29 @@ class Counts(TypedDict):
     states: JsonObject
 
 
+class Hit(TypedDict):
+    sessionId: str
+    #: The event in which the matching text begins, or 0 for a title.
+    seq: int
+    time: float
+    #: `title`, `prompt`, `answer` or `tool`.
+    kind: str
+    #: The session's title and directory.
+    title: str | None
+    cwd: str
+    #: One line of plain text.
+    snippet: str
+    #: The snippet, split so that the second part, the fourth and so on are the words that match.
+    parts: list[str]
+
+
+class Hits(TypedDict):
+    hits: list[Hit]
+    more: bool
+    #: False if the index is still behind the journal, so that hits may be missing.
+    complete: bool
+
+
 class UnlandedWork(TypedDict):
     sessionId: str
     #: In words, such as "commits that no other branch has". Null if there is none.
@@ -315,6 +338,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionGet: m.Session,
     m.SessionList: Sessions,
     m.SessionCount: Counts,
+    m.SessionSearch: Hits,
     m.SessionRename: m.Session,
     m.SessionUnlanded: Unlanded,
     m.SessionProcesses: Processes,

@@ -102,7 +102,11 @@ def schema():
 
 
 def reference(whole):
-    events_by_type = {name: one for name, one in whole["$defs"].items() if "seq" in one.get("required", ())}
+    events_by_type = {
+        name: one
+        for name, one in whole["$defs"].items()
+        if "const" in one.get("properties", {}).get("type", {})
+    }
     named = {}
 
     def kind(schema):

@@ -27,6 +27,7 @@ _SECTIONS = {
     },
     "Look": {
         "ls": "commands.ls:ls",
+        "search": "commands.search:search",
         "top": "commands.top:top",
         "web": "commands.web:web",
         "inspect": "commands.inspect:inspect",

@@ -20,6 +20,7 @@ from ...providers.registry import first_available
 from .. import config
 from ..changes.api import Changes
 from ..jobs.api import Jobs
+from ..search.api import Search
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
 from ..store.backup import copy_journal
@@ -43,6 +44,7 @@ class DaemonControl:
         self.sessions = Sessions(supervisor, home)
         self.jobs = Jobs(self.sessions, lambda: self.settings.jobs)
         self.changes = Changes(self.sessions)
+        self.search = Search(self.sessions, home)
         self.access = access
         #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()

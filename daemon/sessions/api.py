@@ -300,6 +300,10 @@ class Sessions:
         """One page of sessions, and the cursor of the next page if there is one."""
         return await describe.listing(self._supervisor, request)
 
+    def awake(self) -> dict[str, int]:
+        """The last seq of each session that has a process, a turn or a queue to run."""
+        return self._journal.wakeful_seqs()
+
     def count(self) -> dict[str, int]:
         return self._journal.count()
 

@@ -152,7 +152,7 @@ class Journal:
     async def _write(
         self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
     ) -> None:
-        with _storage_errors():
+        with storage_errors():
             await self._writer.commit(statements, sync=sync, length=length, essential=essential)
 
     def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
@@ -244,7 +244,7 @@ class Journal:
 
     async def purge(self, session_id: str) -> None:
         """Remove an erased session's history in small steps, between which other sessions commit."""
-        with _storage_errors():
+        with storage_errors():
             for table, sql in _PURGES.items():
                 while self._rows(f"SELECT 1 FROM {table} WHERE session = ? LIMIT 1", session_id):
                     await self._writer.delete([(sql, [(session_id,)])])
@@ -254,7 +254,7 @@ class Journal:
     # Reading
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
-        with _storage_errors():
+        with storage_errors():
             return self._reader.execute(sql, values).fetchall()
 
     def _first(self, sql: str, *values: object) -> str | None:
@@ -288,7 +288,7 @@ class Journal:
         kinds += ", 'tools', 'closed_tools', 'calls', 'conditions', 'offers'" * with_tools
         items = f"SELECT kind, name, value FROM items WHERE session = ? AND kind IN ({kinds}) ORDER BY rowid"
         # Read both in one transaction, since a thread may commit between the two statements.
-        with _storage_errors(), self._reader:
+        with storage_errors(), self._reader:
             self._reader.execute("BEGIN")
             for profile, activity, seq in self._rows(sql, session_id):
                 return profile, activity, seq or 0, list(map(Item._make, self._rows(items, session_id)))
@@ -322,6 +322,10 @@ class Journal:
         """The sessions that have a process, a turn or a queue to run."""
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]
 
+    def wakeful_seqs(self) -> dict[str, int]:
+        last = "SELECT coalesce(max(seq), 0) FROM events WHERE events.session = snapshots.session"
+        return dict(self._rows(f"SELECT session, ({last}) FROM snapshots WHERE NOT dormant"))
+
     def open_jobs(self) -> list[str]:
         """The sessions whose job has not ended."""
         return [id for (id,) in self._rows("SELECT session FROM open_jobs")]
@@ -332,7 +336,7 @@ class Journal:
 
     def sessions(self, wanted: SessionList) -> list[tuple[str, str]]:
         """The id of each matching session, with the cursor of a list that begins at that session."""
-        with _storage_errors():
+        with storage_errors():
             return session_query.select(self._reader, wanted)
 
     def count(self) -> dict[str, int]:
@@ -391,7 +395,7 @@ class Journal:
     def excerpt(self, session_id: str, seq: int, offset: int) -> tuple[str, int | None] | None:
         """Some of an event's JSON text from this byte on, and where the rest begins if there is any."""
         for (row,) in self._rows("SELECT rowid FROM events WHERE session = ? AND seq = ?", session_id, seq):
-            with _storage_errors(), self._reader.blobopen("events", "body", row, readonly=True) as body:
+            with storage_errors(), self._reader.blobopen("events", "body", row, readonly=True) as body:
                 body.seek(min(offset, len(body)))
                 data = body.read(PAGE_BYTES * 3 // 4)  # Quoted in JSON, each byte takes two at most.
                 last = offset + len(data) >= len(body)
@@ -416,7 +420,7 @@ class Journal:
         """
         rows: list[tuple[int, str]] = []
         room, more = PAGE_BYTES, False
-        with _storage_errors(), closing(self._reader.execute(sql, (session_id, after, before))) as cursor:
+        with storage_errors(), closing(self._reader.execute(sql, (session_id, after, before))) as cursor:
             for seq, body in cursor:
                 room -= size(body)
                 if more := len(rows) == limit or (room < 0 and bool(rows)):
@@ -444,7 +448,7 @@ class Journal:
 
 
 @contextmanager
-def _storage_errors() -> Iterator[None]:
+def storage_errors() -> Iterator[None]:
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError):

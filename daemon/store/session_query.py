@@ -8,6 +8,8 @@ from attrs import asdict
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionList
 
+#: The title that clients see, given that `profile` is valid JSON.
+TITLE = "coalesce(nullif(json_extract(profile, '$.title'), ''), json_extract(profile, '$.agentTitle'))"
 _IN_PROFILE = "CASE WHEN json_valid(profile) THEN {} END"
 #: The condition of each filter that is given.
 _CONDITIONS = {
@@ -21,13 +23,7 @@ _CONDITIONS = {
         _IN_PROFILE.format("is_within(json_extract(profile, '$.worktree.repository'))")
     ),
     "name": "(instr(id, :name) = 1 OR {})".format(
-        _IN_PROFILE.format("""
-            :name IN (
-                folded(coalesce(nullif(json_extract(profile, '$.title'), ''),
-                                json_extract(profile, '$.agentTitle'))),
-                folded(json_extract(profile, '$.worktree.name'))
-            )
-        """)
+        _IN_PROFILE.format(f":name IN (folded({TITLE}), folded(json_extract(profile, '$.worktree.name')))")
     ),
 }
 

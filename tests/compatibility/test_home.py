@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from compatibility.releases import RELEASES, Placeholders, restore
 
-from support.daemon import Daemon, Project, Session, prompt, refusal, until
+from support.daemon import PATIENCE, Daemon, Project, Session, prompt, refusal, until
 from support.model_server import KEY, model_server
 from support.webhook import webhook
 
@@ -92,6 +92,11 @@ def test_every_session_has_the_outcome_of_its_last_turn(home):
         one["title"] for one in home.recovered if "lastError" in one
     ]
     assert "archived" in [one["title"] for one in home.failed]
+
+
+def test_old_sessions_can_be_searched(home):
+    hits = home.client.call("session.search", query='"old conclusion"', wait=PATIENCE)["hits"]
+    assert {"anthropic", "local"} <= {hit["title"] for hit in hits}
 
 
 def test_open_turn_ends_and_the_queue_runs(home):

@@ -57,6 +57,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     request = session.wait("approval.requested")
     call("session.list")
     call("session.count")
+    assert call("session.search", query="show", wait=PATIENCE)["hits"]
     session.call("session.rename", title="Renamed")
     session.call("session.processes")
     call("rule.test", command="ls", cwd="/")

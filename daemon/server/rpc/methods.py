@@ -45,6 +45,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             result = {"sessions": list(map(to_json, await sessions.measured(found))), "cursor": cursor}
         case m.SessionCount():
             result = {"states": sessions.count()}
+        case m.SessionSearch():
+            result = await control.search.find(request)
         case m.SessionUnlanded():
             result = await control.changes.unlanded(request)
         case m.SessionProcesses(id):
@@ -74,7 +76,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             await sessions.hand_over(request)
             result = await _session(sessions, id)
         case m.SessionDelete():
-            result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
+            async with control.search.updates.deleting():
+                result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
         case m.SessionDiff():
             result = await control.changes.diff(request)
         case m.SessionChanges():

@@ -1,0 +1,77 @@
+"""Finds passages in the index, and cuts a snippet from each. Blocking."""
+
+import re
+import sqlite3
+from collections.abc import Container, Iterator
+from contextlib import closing
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from .index_file import PLACE_BITS
+from .words import MATCH_MARK, TOKENIZER, from_index
+
+#: After skipping this many of one session's matches, it is quicker to begin the query again below it.
+_MOST_SKIPPED = 2000
+#: How much of a passage is shown before its first match, and in all.
+_LEAD, _SNIPPET = 40, 200
+
+
+class Match(NamedTuple):
+    session_id: str
+    kind: str
+    seq: int
+    time: float | None
+    #: The snippet, split so that every second part is a match.
+    parts: list[str]
+
+
+def _rows(index: sqlite3.Connection, expression: str, each: int) -> Iterator[tuple[int, list[int]]]:
+    """Each matching session's number, with the rowids of its latest matches. Newest session first."""
+    sql = "SELECT rowid FROM passages WHERE passages MATCH ? AND rowid < ? ORDER BY rowid DESC"
+    before: int | None = 2**63 - 1
+    while before is not None:
+        with closing(index.execute(sql, (expression, before))) as cursor:
+            before = None
+            for number, rows in groupby((row for (row,) in cursor), lambda row: row >> PLACE_BITS):
+                found = list(islice(rows, each + _MOST_SKIPPED))
+                yield number, found[:each]
+                if len(found) == each + _MOST_SKIPPED:
+                    before = number << PLACE_BITS
+                    break
+
+
+def _snippet(marked: str) -> list[str]:
+    text = from_index(marked).replace(MATCH_MARK * 2, "")
+    first = max(0, text.find(MATCH_MARK))
+    start = first - _LEAD if first > _LEAD else 0
+    if start:
+        start = text.find(" ", start, first) + 1 or start
+    end = start + _SNIPPET
+    shown = "…" * (start > 0) + text[start:end].strip() + "…" * bool(text[end:].strip(f"{MATCH_MARK}\n "))
+    return re.sub(r"\s+", " ", shown).split(MATCH_MARK)
+
+
+def find(
+    index: sqlite3.Connection, expression: str, allowed: Container[str] | None, limit: int, each: int
+) -> list[Match]:
+    """Up to `limit` matches in the `allowed` sessions, and up to `each` in any one."""
+    index.execute("BEGIN")
+    chosen: list[tuple[str, int]] = []
+    for number, rows in _rows(index, expression, each):
+        for (id,) in index.execute("SELECT id FROM sessions WHERE number = ?", [number]).fetchall():
+            if allowed is None or id in allowed:
+                chosen += ((id, row) for row in rows)
+        if len(chosen) >= limit:
+            break
+    # Marking the matches in a small copy spares running the whole query again for each passage.
+    with closing(sqlite3.connect(":memory:")) as copy:
+        copy.execute(f"CREATE VIRTUAL TABLE passages USING fts5 (text, tokenize = '{TOKENIZER}')")
+        matches = []
+        for id, row in chosen[:limit]:
+            sql = "SELECT kind, seq, time, text FROM passages WHERE rowid = ?"
+            for kind, seq, time, text in index.execute(sql, [row]).fetchall():
+                copy.execute("INSERT INTO passages VALUES (?)", [text])
+                matches.append(Match(id, kind, seq, time, parts=[]))
+        sql = "SELECT rowid, highlight(passages, 0, ?1, ?1) FROM passages(?2) ORDER BY rowid"
+        marked = copy.execute(sql, (MATCH_MARK, expression))
+        return [matches[row - 1]._replace(parts=_snippet(text)) for row, text in marked]
