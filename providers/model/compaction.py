@@ -6,7 +6,8 @@ from typing import Any
 from attrs import evolve
 
 from ...protocol.text import dumps, shorten
-from .history import Assistant, Call, Image, Item, Result, Text, Thinking, User, text_of
+from .apis.echo import plain
+from .history import REASONING_FIELDS, Assistant, Call, Image, Item, Result, Text, Thinking, User, text_of
 
 #: Low for prose and about right for code, so that estimates err on the large side.
 BYTES_A_TOKEN = 3
@@ -23,6 +24,10 @@ _NO_IMAGE = Text("[An image was left out here.]")
 _OPENING = "The earlier conversation was compacted to fit the context. This is what happened in it:\n\n"
 
 
+def _plain_reasoning(part: Thinking) -> dict[str, str]:
+    return {name: text for name in REASONING_FIELDS if isinstance(text := part.block.get(name), str)}
+
+
 def _size(part: object) -> int:
     match part:
         case Text(text):
@@ -30,7 +35,9 @@ def _size(part: object) -> int:
         case Call():
             return len(dumps(part.arguments)) + len(part.name)
         case Thinking():
-            return len(dumps(part.block)) // 2  # Much of the block is a signature.
+            # Much of a block is a signature, unless its reasoning is plain text.
+            words = sum(_size(Text(text)) for text in _plain_reasoning(part).values())
+            return words or len(dumps(part.block)) // 2
         case _:
             return _IMAGE_TOKENS * BYTES_A_TOKEN
 
@@ -51,9 +58,13 @@ def _map_parts(history: Sequence[Item], change: Callable[[object], object]) -> l
     return [evolve(item, parts=tuple(filter(None, map(change, item.parts)))) for item in items]
 
 
-def without(history: Sequence[Item], cls: type[Thinking | Image]) -> list[Item]:
-    stand_in = _NO_IMAGE if cls is Image else None
-    return _map_parts(history, lambda part: stand_in if isinstance(part, cls) else part)
+def without_images(history: Sequence[Item]) -> list[Item]:
+    return _map_parts(history, lambda part: _NO_IMAGE if isinstance(part, Image) else part)
+
+
+def without_reasoning(history: Sequence[Item]) -> list[Item]:
+    """Remove reasoning, and all else that goes back only to the model that sent it."""
+    return [plain(item) if isinstance(item, Assistant) else item for item in history]
 
 
 def without_unaccepted(history: Sequence[Item]) -> list[Item]:
@@ -109,7 +120,12 @@ def squeeze(history: Sequence[Item], budget: int) -> list[Item]:
             return part
         if isinstance(part, Call):
             return evolve(part, arguments={"abridged": _fit(dumps(part.arguments), share)})
-        return Text(_fit(part.text, share)) if isinstance(part, Text) else _NO_IMAGE
+        if isinstance(part, Thinking):
+            # Plain reasoning can be shortened. Signed reasoning is valid only when whole.
+            texts = _plain_reasoning(part)
+            block = {name: _fit(text, share // len(texts)) for name, text in texts.items()}
+            return evolve(part, block=block) if block else None
+        return evolve(part, text=_fit(part.text, share)) if isinstance(part, Text) else _NO_IMAGE
 
     return _map_parts(history, cut)
 
@@ -117,10 +133,13 @@ def squeeze(history: Sequence[Item], budget: int) -> list[Item]:
 def compacted(history: Sequence[Item], cut: int, summary: str, budget: int) -> list[Item]:
     """Replace the history before `cut` with `summary`, shortened to a share of `budget` tokens."""
     head = history[:cut]
-    # Reasoning's signature covers all the history before it, so compaction makes it invalid.
-    tail = without(history[cut:], Thinking)
+    # Anthropic's signature covers all the history before the reasoning, so compaction makes it invalid.
+    # Other servers refuse a call that has lost its reasoning.
+    tail = _map_parts(
+        history[cut:], lambda part: None if isinstance(part, Thinking) and part.api == "anthropic" else part
+    )
     if too_heavy(tail):
-        tail = without(tail, Image)
+        tail = without_images(tail)
     opening = [Text(_OPENING + _fit(summary, budget // 3))] if head else []
     if not any(isinstance(item, User) for item in tail):
         # Repeat the user's current request, in case the summary leaves it out.

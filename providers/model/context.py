@@ -5,7 +5,6 @@ only when the server accepts one, since the cause may be something else, such as
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import trio
 from attrs import evolve
@@ -17,7 +16,7 @@ from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint
 from .errors import Fault
-from .history import Image, Item, Text, Thinking, User
+from .history import Item, Text, User
 from .log import Log, Restart
 from .repair import repair
 from .settings import Settings
@@ -29,8 +28,8 @@ _SMALLEST_BUDGET = 200
 _LONGEST_TRANSCRIPT = 100_000
 _SUMMARY_ATTEMPTS, _LONGEST_SUMMARY_WAIT = 3, 60
 _THINNINGS: dict[str, Callable[[Sequence[Item]], list[Item]]] = {
-    "reasoning": partial(compaction.without, cls=Thinking),
-    "images": partial(compaction.without, cls=Image),
+    "reasoning": compaction.without_reasoning,
+    "images": compaction.without_images,
     "latest input": compaction.without_unaccepted,
 }
 

@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 
 import httpx
 import trio
+from attrs import evolve
 
 from ...protocol.errors import first_cause
 from ...protocol.lines import LineTooLong
 from ...protocol.text import dumps
 from ...protocol.version import VERSION
 from . import errors
-from .apis import anthropic, openai
+from .apis import anthropic, openai, responses
 from .apis.reply import Api, Question, Reply, StreamError
 from .errors import Fault
 from .settings import Settings
@@ -23,7 +24,7 @@ _CONNECT_SECONDS = 30
 _ERROR_BYTES = 64 * 1024
 #: Several times the longest real reply, framing included. A server that sends more is looping.
 _REPLY_BYTES = 256 * 1024 * 1024
-_APIS: dict[str, Api] = {"anthropic": anthropic, "openai": openai}
+_APIS: dict[str, Api] = {"anthropic": anthropic, "openai": openai, "responses": responses}
 
 
 def http_client(url: str) -> httpx.AsyncClient:
@@ -53,6 +54,14 @@ async def read_some(response: httpx.Response, limit: int) -> str:
     return body.decode(errors="replace")
 
 
+class _FieldsRefused(Exception):
+    """The server rejected a request, and named fields that the request can do without."""
+
+    def __init__(self, names: set[str]) -> None:
+        super().__init__(names)
+        self.names = names
+
+
 class Endpoint:
     def __init__(self, settings: Settings, key: str, client: httpx.AsyncClient) -> None:
         self._settings = settings
@@ -60,9 +69,23 @@ class Endpoint:
         self._client = client
         self._api = _APIS[settings.api]
         self._has_answered = self._key_works = False
+        #: For each model, the optional fields that its server does not take.
+        self._refused: dict[str, frozenset[str]] = {}
 
     async def ask(self, question: Question, reply: Reply) -> None:
         """Stream into `reply` until it is closed, or raise `Fault`. `reply` always keeps what arrived."""
+        refused = self._refused.get(question.model, frozenset())
+        while True:
+            try:
+                await self._stream(evolve(question, refused=refused), reply)
+            except _FieldsRefused as refusal:
+                refused |= refusal.names
+            else:
+                # Remember the fields only now: an error can name a field that is not its cause.
+                self._refused[question.model] = refused
+                return
+
+    async def _stream(self, question: Question, reply: Reply) -> None:
         settings = self._settings
         if not re.fullmatch(r"[!-~]*", self._key):
             raise Fault(
@@ -79,9 +102,11 @@ class Endpoint:
                     if response.status_code != httpx.codes.OK:
                         text = await read_some(response, _ERROR_BYTES)
                         status, headers = response.status_code, response.headers
-                        raise errors.of_response(
+                        fault = errors.of_response(
                             status, text, headers, settings, question.model, bool(self._key), self._key_works
                         )
+                        named = errors.fields_named(text, request.optional) - question.refused
+                        raise _FieldsRefused(named) if named and fault.kind == "rejected" else fault
                     self._key_works = True
                     await self._read(response, reply, stall)
         except StreamError as exc:

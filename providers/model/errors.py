@@ -4,7 +4,7 @@ import email.utils
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 
 from ...protocol.errors import Reason
@@ -15,14 +15,23 @@ from .settings import Settings
 Kind: TypeAlias = Literal["passing", "too_big", "rejected", "key", "final"]
 
 _TOO_BIG = re.compile(
-    r"prompt is too long|context[ _](length|window|size|limit)|too many (input )?tokens|request_too_large"
-    r"|maximum (model|prompt|input) length|input (is )?too (long|large)",
+    r"context[ _](length|window|size|limit)|too many (input )?tokens|request_too_large"
+    r"|(prompt|input) (is )?too (long|large)|max(imum)? (allowed )?(model|prompt|input) length"
+    r"|input tokens exceed|string_above_max_length"  # OpenAI
+    r"|input token count|payload size exceeds"  # Gemini
+    r"|max_model_len|max_tokens must be at least 1, got"  # vLLM, which subtracts the prompt from the window
+    r"|exceeded model token limit",  # Kimi
     re.IGNORECASE,
 )
 #: Matches a 429 for a single request that exceeds a minute's allowance. Waiting will not help.
 _OVER_RATE_FOR_GOOD = re.compile(r"request too large", re.IGNORECASE)
 _ABOUT_CONTENT = re.compile(r"image input|not support|that support|multimodal", re.IGNORECASE)
-_STREAM_STATUS = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
+_STREAM_STATUS = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+}
 
 
 class Fault(Exception):
@@ -46,6 +55,16 @@ def _message(error: object) -> str:
                 (error[name] for name in ("error", "message", "detail", "type") if error.get(name)), ""
             )
     return clip(" ".join(str(error or "").split()).rstrip("."), 400)
+
+
+def _is_too_big(status: int, body: str) -> bool:
+    # A rate limit may speak of too many tokens too.
+    return status == 413 or bool((_OVER_RATE_FOR_GOOD if status == 429 else _TOO_BIG).search(body))
+
+
+def fields_named(body: str, names: Iterable[str]) -> set[str]:
+    """Those of `names` that an error's body has as whole words."""
+    return {name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", body)}
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -93,8 +112,11 @@ def of_response(
         return Fault("key", f"{where} needs a key ({what}); {advice}.")
     if status == 402 or (status == 429 and "insufficient_quota" in body):
         return Fault("final", f"{where} has no credit left for this key ({what}).", limit=Reason.NO_CREDIT)
-    if status == 413 or (_OVER_RATE_FOR_GOOD if status == 429 else _TOO_BIG).search(body):
+    if _is_too_big(status, body):
         return Fault("too_big", f"The request is too large for `{model}` ({what}).")
+    if settings.api == "openai" and status in (400, 404) and "v1/responses" in said:
+        advice = 'set `api = "responses"` for this provider in config.toml'
+        return Fault("final", f"`{model}` needs the Responses API ({what}); {advice}.")
     # OpenRouter says that it takes no images with a 404, and Ollama and llama.cpp with a 500.
     if status >= 400 and status != 429 and _ABOUT_CONTENT.search(said):
         return rejected
@@ -114,12 +136,14 @@ def of_stream(error: object, settings: Settings) -> Fault:
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")
     status = code if isinstance(code, int) else _STREAM_STATUS.get(str(fields.get("type")), 500)
-    kind: Kind = "passing" if status == 429 or status >= 500 else "rejected"
-    if _TOO_BIG.search(str(error)):
-        kind = "too_big"
-    limit = Reason.USAGE_LIMIT if status == 429 or fields.get("type") == "rate_limit_error" else None
     message = f"{settings.base_url} broke off its reply ({_message(error) or 'no reason given'})."
-    return Fault(kind, message, limit=limit)
+    if status == 402 or code == "insufficient_quota":
+        return Fault("final", message, limit=Reason.NO_CREDIT)
+    if _is_too_big(status, str(error)):
+        return Fault("too_big", message)
+    if status == 429:
+        return Fault("passing", message, limit=Reason.USAGE_LIMIT)
+    return Fault("passing" if status >= 500 else "rejected", message)
 
 
 def wrong_address(settings: Settings, evidence: str) -> Fault:

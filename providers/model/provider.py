@@ -12,50 +12,53 @@ from ..config.command import python_module_in_session, read_environment
 from ..config.environment import Environment
 from ..config.table import BadSetting, Table
 from ..interface import Command, Provider
-from .settings import VARIABLE, Settings
+from .settings import VARIABLE, ApiName, Settings
 
-#: Each API's official endpoint. The API's name is also the preset's name.
+#: Each maker's official endpoint. The maker's name is also that of its preset, and of the preset's API.
 PRESETS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_MAKERS: dict[ApiName, str] = {"anthropic": "anthropic", "openai": "openai", "responses": "openai"}
 
 
-def key_variable(api: str) -> str:
-    return f"{api.upper()}_API_KEY"
+def key_variable(maker: str) -> str:
+    return f"{maker.upper()}_API_KEY"
 
 
-def _read_url(api: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
+def _read_url(maker: str, url: str, wrong: Callable[[str], BadSetting]) -> str:
     try:
         parts = urlsplit(url := url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
             raise ValueError
     except ValueError:
-        raise wrong(f'must be an address like "{PRESETS[api]}"') from None
+        raise wrong(f'must be an address like "{PRESETS[maker]}"') from None
     if parts.username is not None or parts.query:
         raise wrong("cannot hold a login or a query; give the key through `api_key_env`")
-    # People paste a full request URL, or add or omit `/v1` as they would for the other API.
-    url = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1/messages")
-    if api == "anthropic":
+    # People paste a full request URL, or add or omit `/v1` as they would for another API.
+    url = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+    url = url.removesuffix("/v1/messages")
+    if maker == "anthropic":
         return url.removesuffix("/v1")
     return url if urlsplit(url).path else f"{url}/v1"
 
 
 def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Provider:
-    api = table.text("api", preset).strip().lower()
-    if api not in PRESETS:
-        raise table.wrong("api", 'must be "anthropic" or "openai"')
+    named = table.text("api", preset).strip().lower()
+    if (api := next((api for api in _MAKERS if api == named), None)) is None:
+        raise table.wrong("api", 'must be "anthropic", "openai" or "responses"')
+    maker = _MAKERS[api]
     given_url = table.text("base_url", "")
     # The official API's key is sent to another server only if the config names that key.
-    key_name = table.text("api_key_env", "" if given_url else key_variable(api))
+    key_name = table.text("api_key_env", "" if given_url else key_variable(maker))
     if key_name and not (key_name.isascii() and key_name.isidentifier()):
         raise table.wrong("api_key_env", "must be the name of an environment variable, not the key itself")
-    name = f"{api.upper()}_BASE_URL"
+    name = f"{maker.upper()}_BASE_URL"
     env = read_environment(table, key_name, *([] if given_url else [name]))
     if given_url:
-        url = _read_url(api, given_url, partial(table.wrong, "base_url"))
+        url = _read_url(maker, given_url, partial(table.wrong, "base_url"))
     else:
-        url = _read_url(api, env.get(name) or PRESETS[api], lambda fault: BadSetting(f"{name} {fault}."))
+        url = _read_url(maker, env.get(name) or PRESETS[maker], lambda fault: BadSetting(f"{name} {fault}."))
     defaults = Settings("openai", "")
     settings = Settings(
-        api="anthropic" if api == "anthropic" else "openai",
+        api=api,
         base_url=url,
         model=table.text("model", "").strip(),
         api_key_env=key_name,

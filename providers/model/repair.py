@@ -1,4 +1,4 @@
-"""Repairs any history so that both APIs accept it. Pure, deterministic, and linear in the history's length.
+"""Repairs any history so that every API accepts it. Pure, deterministic, and linear in the history's length.
 
 One invalid message makes every later request fail. So the same rules are applied in three places: to a
 new reply (`admit`), and to a loaded log and each request (`repair`).
@@ -13,7 +13,7 @@ from attrs import evolve
 
 from .history import Assistant, Call, Content, Execution, Item, Part, Result, Text, Thinking, User, made_up
 
-# Each of these is the stricter of the two APIs' rules.
+# Each of these is the strictest of the APIs' rules.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 NAME_LENGTH = 64
@@ -33,6 +33,13 @@ def valid_name(name: str) -> str:
     return _NOT_IN_NAME.sub("_", name)[:NAME_LENGTH] or "unnamed"
 
 
+def _valid_call(call: Call, taken: dict[str, int]) -> Call:
+    id, name = _fresh_id(call.id, taken), valid_name(call.name)
+    if id == call.id:
+        return call if name == call.name else evolve(call, name=name)
+    return evolve(call, id=id, name=name, given_id=call.given_id or call.id or None)
+
+
 def _blank(part: Part | Content) -> bool:
     return isinstance(part, Text) and not part.text.strip()
 
@@ -40,16 +47,14 @@ def _blank(part: Part | Content) -> bool:
 def admit(message: Assistant, taken: dict[str, int]) -> Assistant | None:
     """The message with valid, unique ids and nothing empty in it; None if that leaves nothing to say."""
     parts = [
-        Call(_fresh_id(part.id, taken), valid_name(part.name), part.arguments)
-        if isinstance(part, Call)
-        else part
+        _valid_call(part, taken) if isinstance(part, Call) else part
         for part in message.parts
         if not _blank(part)
     ]
     # The APIs reject a message that ends in reasoning.
     while parts and isinstance(parts[-1], Thinking):
         parts.pop()
-    return Assistant(tuple(parts)) if parts else None
+    return evolve(message, parts=tuple(parts)) if parts else None
 
 
 def _with_content(item: User | Result, otherwise: str) -> User | Result:

@@ -1,16 +1,18 @@
 """What the daemon tells the agent's process about its endpoint."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from attrs import frozen
 
 #: The environment variable with the settings as JSON. Arguments would be visible to other users.
 VARIABLE = "TURNKEEPER_MODEL_SETTINGS"
 
+ApiName: TypeAlias = Literal["anthropic", "openai", "responses"]
+
 
 @frozen
 class Settings:
-    api: Literal["anthropic", "openai"]
+    api: ApiName
     base_url: str
     model: str = ""
     api_key_env: str = ""

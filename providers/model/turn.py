@@ -82,7 +82,7 @@ class Turn:
         return "max_turn_requests"
 
     def _store(self, reply: Reply) -> list[Call]:
-        if (message := admit(reply.message(), self._log.taken)) is None:
+        if (message := admit(reply.message(self._settings.api), self._log.taken)) is None:
             return []
         self._log.append(message)
         return message.calls

@@ -8,7 +8,7 @@ from pathlib import Path
 from support.daemon import Daemon, prompt
 from support.model_server import KEY, model_server
 from turnkeeper.protocol.text import dumps
-from turnkeeper.providers.model.apis import anthropic, openai
+from turnkeeper.providers.model.apis import anthropic, openai, responses
 from turnkeeper.providers.model.apis.reply import Question
 from turnkeeper.providers.model.content import Finisher
 from turnkeeper.providers.model.history import Assistant, Call, Result, Text, User
@@ -50,7 +50,7 @@ def measure_built_in_agent():
             runs = [built_in_agent(daemon) for _ in range(RUNS)]
     ready, memory = map(statistics.median, zip(*runs, strict=True))
     print(f"The built-in agent: ready in {ready:.2f} s, {memory:.1f} MB resident after a turn")
-    for api in (anthropic, openai):
+    for api in (anthropic, openai, responses):
         for messages in (1000, 10_000):
             took = statistics.median(build_request(api, messages) for _ in range(RUNS))
             print(f"A request of {messages:,} messages for {api.__name__.rpartition('.')[2]}: {took:.0f} ms")

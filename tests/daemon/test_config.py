@@ -100,7 +100,7 @@ def test_tilde_is_the_users_home(read, monkeypatch):
         ('[providers]\ncommand = ["a"]', "[providers.NAME]"),
         ("[providers.a]", "`providers.a.command` must name a program"),
         ('[providers.a]\ncomand = ["a"]', "did you mean `command`?"),
-        ('[providers.a]\nkind = "model"', '`providers.a.api` must be "anthropic" or "openai"'),
+        ('[providers.a]\nkind = "model"', '`providers.a.api` must be "anthropic", "openai" or "responses"'),
         ('[providers.a]\napi = "openai"\nbase_url = "localhost:8080"', "must be an address like"),
         ('[providers.openai]\napi_key_env = "sk-123"', "not the key itself"),
         ("[providers.openai]\nthinking = true", "does not apply"),
@@ -151,6 +151,7 @@ def test_other_encoding_is_named_with_its_line(read):
     ("api", "given", "used"),
     [
         ("openai", "http://127.0.0.1:8080", "http://127.0.0.1:8080/v1"),
+        ("Responses", "https://a.example/v1/responses", "https://a.example/v1"),
         ("OpenAI", "https://a.example/api/v1/chat/completions", "https://a.example/api/v1"),
         ("anthropic", "https://a.example/v1/", "https://a.example"),
     ],

@@ -37,7 +37,7 @@ class Rig:
     def __init__(self, folder, api, **settings):
         self.cwd, self.path = folder / "project", folder / "log.jsonl"
         self.cwd.mkdir(exist_ok=True)
-        url = "http://127.0.0.1" + "/v1" * (api == "openai")
+        url = "http://127.0.0.1" + "/v1" * (api != "anthropic")
         self.api, self.settings = api, Settings(api, url, **{"model": "m", "api_key_env": "KEY", **settings})
         self.model, self.updates, self.asked, self.times = Model(), [], [], []
         self.log, self.choice, self.on_ask = None, "allow", lambda params: None

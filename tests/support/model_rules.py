@@ -113,9 +113,44 @@ def check_openai(body):
     assert not unanswered and last_role != "assistant"
 
 
+def check_responses(body):
+    tools, items = body.get("tools", []), body["input"]
+    _tools([tool["name"] for tool in tools], [tool["parameters"] for tool in tools])
+    assert body["store"] is False and all(tool["strict"] is False for tool in tools)
+    unanswered, seen, has_reasoning = set(), set(), False
+    for item, following in zip(items, [*items[1:], {}], strict=True):
+        parts = item.get("content") or item.get("output")
+        for part in parts if isinstance(parts, list) else []:
+            if part["type"] == "input_image":
+                _image(*part["image_url"].removeprefix("data:").split(";base64,"))
+        if item["type"] == "reasoning":
+            has_reasoning = True
+            summary = "".join(part["text"] for part in item["summary"])
+            assert item["encrypted_content"] == sign(body["model"], summary), "it could not be decrypted"
+            assert following.get("role") == "assistant" or following.get("type") in (
+                "function_call",
+                "reasoning",
+            ), "reasoning was provided without its required following item"
+        elif item["type"] == "function_call_output":
+            assert item["call_id"] in unanswered, "No tool call found for function call output"
+            unanswered.remove(item["call_id"])
+            has_reasoning = False
+        elif item.get("role") == "user":
+            assert parts and not unanswered, "No tool output found for function call"
+            has_reasoning = False
+        else:
+            assert has_reasoning or "id" not in item, "it was provided without its required reasoning item"
+        if item["type"] == "function_call":
+            assert 0 < len(item["call_id"]) <= 64 and item["call_id"] not in seen
+            assert NAME.fullmatch(item["name"]) and isinstance(json.loads(item["arguments"]), dict)
+            seen.add(item["call_id"])
+            unanswered.add(item["call_id"])
+    assert not unanswered, "No tool output found for function call"
+
+
 def check(api, raw):
     """The parsed body of a valid request."""
     body = json.loads(raw.decode())
     json.dumps(body, ensure_ascii=False).encode()  # A lone surrogate is not valid JSON to them.
-    (check_anthropic if api == "anthropic" else check_openai)(body)
+    {"anthropic": check_anthropic, "openai": check_openai, "responses": check_responses}[api](body)
     return body

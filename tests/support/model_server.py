@@ -1,4 +1,4 @@
-"""A strict stand-in for both model APIs. It plays the replies that a test queues, and then says "ok"."""
+"""A strict stand-in for the three model APIs. It plays the replies that a test queues, and then says "ok"."""
 
 import json
 import threading
@@ -12,8 +12,9 @@ from support.daemon import PATIENCE
 from support.model_rules import check, sign
 
 KEY = "dummy-key-0123456789"
-PATHS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai"}
+PATHS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai", "/v1/responses": "responses"}
 FINISH = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
+INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
 
 
 def call(name, id="call_0", /, **arguments):
@@ -40,11 +41,20 @@ class Say:
 
 
 @define
+class Events:
+    """A streamed reply, given as the data of each event."""
+
+    events: list
+
+
+@define
 class Error:
     status: int
     message: str = "no"
     headers: dict = field(factory=dict)
     type: str = "api_error"
+    #: The whole body, in place of one made from `message`.
+    body: object = None
 
 
 def _halves(text):
@@ -104,14 +114,71 @@ def _openai(say, model):
         yield "[DONE]"
 
 
+def _output_item(index, part, model):
+    """An item of the Responses API as it starts, the events that fill it, and the item when it is done."""
+    kind, *rest = part
+    if kind == "call":
+        start = {"type": "function_call", "id": f"fc_{index}", "call_id": rest[0], "name": rest[1]}
+        deltas = [{"type": "response.function_call_arguments.delta", "delta": h} for h in _halves(rest[2])]
+        return start | {"arguments": ""}, deltas, start | {"arguments": rest[2], "status": "completed"}
+    if kind == "thinking":
+        start = {"type": "reasoning", "id": f"rs_{index}", "summary": []}
+        delta = {"type": "response.reasoning_summary_text.delta", "summary_index": 0}
+        whole = {
+            "summary": [{"type": "summary_text", "text": rest[0]}],
+            "encrypted_content": sign(model, rest[0]),
+        }
+        return start, [delta | {"delta": half} for half in _halves(rest[0])], start | whole
+    start = {"type": "message", "id": f"msg_{index}", "role": "assistant", "phase": "commentary"}
+    empty = {"type": "output_text", "text": "", "annotations": []}
+    delta = {"type": "response.output_text.delta", "content_index": 0, "logprobs": []}
+    deltas = [{"type": "response.content_part.added", "content_index": 0, "part": empty}]
+    deltas += (delta | {"delta": half} for half in _halves(rest[0]))
+    whole = {"content": [empty | {"text": rest[0]}], "status": "completed"}
+    return start | {"content": [], "status": "in_progress"}, deltas, start | whole
+
+
+def _responses(say, model):
+    response = {"id": "r", "model": model, "output": []}
+    yield {"type": "response.created", "response": response}
+    output = []
+    for index, part in enumerate(say.parts):
+        start, deltas, whole = _output_item(index, part, model)
+        yield {"type": "response.output_item.added", "output_index": index, "item": start}
+        yield from ({**delta, "output_index": index, "item_id": start["id"]} for delta in deltas)
+        yield {"type": "response.output_item.done", "output_index": index, "item": whole}
+        output.append(whole)
+    if say.then == "end":
+        ended = response | {"output": output, "usage": {"input_tokens": 100, "output_tokens": 5}}
+        if say.stop in ("end_turn", "tool_use"):
+            yield {"type": "response.completed", "response": ended | {"status": "completed"}}
+        else:
+            details = {
+                "status": "incomplete",
+                "incomplete_details": {"reason": INCOMPLETE.get(say.stop, say.stop)},
+            }
+            yield {"type": "response.incomplete", "response": ended | details}
+
+
 def stream(api, say, model="m"):
-    events = list((_anthropic if api == "anthropic" else _openai)(say, model))
-    if say.then == "overload":
+    events = list({"anthropic": _anthropic, "openai": _openai, "responses": _responses}[api](say, model))
+    if say.then == "overload" and api == "responses":
+        error = {"code": "server_error", "message": "Overloaded"}
+        events.append({"type": "response.failed", "response": {"error": error}})
+    elif say.then == "overload":
         events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
-    names = [f"event: {event['type']}\n" if api == "anthropic" else "" for event in events]
+    return _frame(api, events)[: say.cut]
+
+
+def _frame(api, events):
+    names = [f"event: {event['type']}\n" if api != "openai" else "" for event in events]
     data = [event if isinstance(event, str) else json.dumps(event, ensure_ascii=False) for event in events]
     text = "".join(f"{name}data: {line}\n\n" for name, line in zip(names, data, strict=True))
-    return text.encode(errors="backslashreplace")[: say.cut]
+    return text.encode(errors="backslashreplace")
+
+
+def messages_of(request):
+    return request.get("messages") or request["input"]
 
 
 class Model:
@@ -132,7 +199,7 @@ class Model:
                 401, f"Incorrect API key provided: {headers.get('authorization') or headers.get('x-api-key')}"
             )
         try:
-            assert PATHS[path] == "openai" or headers.get("anthropic-version"), (
+            assert PATHS[path] != "anthropic" or headers.get("anthropic-version"), (
                 "anthropic-version is required"
             )
             self.requests.append(body := check(PATHS[path], raw))
@@ -157,16 +224,18 @@ class Model:
             return (
                 reply.status,
                 {"content-type": "application/json", **reply.headers},
-                json.dumps(error).encode(),
+                json.dumps(reply.body or error).encode(),
                 "end",
             )
+        if isinstance(reply, Events):
+            return 200, {"content-type": "text/event-stream"}, _frame(PATHS[path], reply.events), "end"
         body = stream(PATHS[path], reply, self.requests[-1]["model"])
         return 200, {"content-type": "text/event-stream"}, body, reply.then
 
     @property
     def last(self):
         """The messages of the last valid request, as text."""
-        return json.dumps(self.requests[-1]["messages"], ensure_ascii=False)
+        return json.dumps(messages_of(self.requests[-1]), ensure_ascii=False)
 
 
 class _Handler(BaseHTTPRequestHandler):

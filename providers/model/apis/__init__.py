@@ -1,1 +1,1 @@
-"""The two wire formats, without I/O: each builds a request, and reads the events of its reply."""
+"""The wire formats, without I/O: each builds a request, and reads the events of its reply."""

@@ -4,6 +4,7 @@ from ....protocol.text import JsonObject, loads
 from ...translation.common import field
 from ..history import Assistant, Call, Content, Image, Part, Result, Text, Thinking
 from ..settings import Settings
+from .echo import history_for
 from .reply import Block, HttpRequest, Question, Reply, Stop, StreamError
 
 #: The default for `max_tokens`, which the API requires.
@@ -35,12 +36,8 @@ def _block(part: Part | Content) -> JsonObject:
 
 def request(settings: Settings, key: str, question: Question) -> HttpRequest:
     messages: list[JsonObject] = []
-    for item in question.history:
-        blocks = [
-            _block(part)
-            for part in item.parts
-            if not isinstance(part, Thinking) or (part.model == question.model and "type" in part.block)
-        ]
+    for item in history_for(question.history, settings.api, question.model):
+        blocks = list(map(_block, item.parts))
         if isinstance(item, Result):
             blocks = [
                 {"type": "tool_result", "tool_use_id": item.id, "content": blocks, "is_error": item.is_error}
@@ -75,10 +72,6 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
     return HttpRequest("/v1/messages", headers, body)
 
 
-def _count(reply: Reply, usage: object) -> None:
-    reply.tokens |= {name: count for name in _TOKENS if (count := field(usage, name, int))}
-
-
 def _start(reply: Reply, index: object, start: JsonObject) -> None:
     reply.progress += 1
     match start.get("type"):
@@ -95,14 +88,14 @@ def _start(reply: Reply, index: object, start: JsonObject) -> None:
 
 
 def read(reply: Reply, data: str) -> None:
-    if data == "[DONE]":  # Some gateways add the other API's ending.
+    if data == "[DONE]":  # Some gateways add the ending of Chat Completions.
         return
     event = loads(data)
     index = field(event, "index", int)
     block, delta = reply.blocks.get(index), field(event, "delta", dict) or {}
     match field(event, "type", str):
         case "message_start":
-            _count(reply, field(event.get("message"), "usage", dict))
+            reply.count(field(event.get("message"), "usage", dict), *_TOKENS)
         case "content_block_start":
             _start(reply, index, field(event, "content_block", dict) or {})
         case "content_block_delta" if block:
@@ -113,11 +106,11 @@ def read(reply: Reply, data: str) -> None:
             # The signature is complete only when the block stops. Empty thinking text is valid.
             block.whole = {"type": "thinking", "thinking": block.text, "signature": block.id}
         case "message_delta":
-            _count(reply, event.get("usage"))
+            reply.count(event.get("usage"), *_TOKENS)
             if reason := field(delta, "stop_reason", str):
                 reply.stop = _STOPS.get(reason, "other")
         case "message_stop":
-            reply.stop, reply.closed = reply.stop or "other", True
+            reply.close()
         case "error":
             raise StreamError(event.get("error"))
 

@@ -1,20 +1,24 @@
 """OpenAI's Chat Completions API, and the variations of compatible servers."""
 
-from ....protocol.acp import objects
+from ....protocol.acp import objects, text_block
 from ....protocol.text import JsonObject, dumps, loads
 from ...translation.common import field
-from ..history import Assistant, Content, Image, Result, Text, Thinking, text_of
+from ..history import REASONING_FIELDS, Assistant, Content, Image, Result, Text, Thinking, text_of
 from ..settings import Settings
-from .reply import Block, HttpRequest, Question, Reply, Stop, StreamError
+from .echo import allowed, history_for
+from .reply import Block, HttpRequest, Question, Reply, Stop, StreamError, bearer
 
 _STOPS: dict[str, Stop] = {
     "stop": "finished",
+    "eos": "finished",
     "tool_calls": "finished",
     "length": "max_tokens",
+    "model_length": "max_tokens",
     "content_filter": "refusal",
 }
-#: Other servers' fields for reasoning. Reasoning is sent back in the field that it arrived in.
-_REASONING = ("reasoning_content", "reasoning")
+#: The fields that OpenAI defines for a message and for a call. Any other is the server's own, and goes back.
+_OF_MESSAGE = {"role", "content", "refusal", "tool_calls", "function_call", "annotations", "index", "type"}
+_OF_CALL = {"index", "id", "type", "function"}
 
 
 def _user(parts: list[Content]) -> JsonObject:
@@ -24,7 +28,7 @@ def _user(parts: list[Content]) -> JsonObject:
     content = [
         {"type": "text", "text": part.text}
         if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": f"data:{part.media_type};base64,{part.data}"}}
+        else {"type": "image_url", "image_url": {"url": part.url}}
         for part in parts
     ]
     return {"role": "user", "content": content}
@@ -38,49 +42,53 @@ def _add_user(messages: list[JsonObject], parts: list[Content]) -> None:
         messages.append(_user(parts))
 
 
-def _assistant(item: Assistant, model: str) -> JsonObject:
-    message: JsonObject = {"role": "assistant", "content": text_of(item) or None}
+def _assistant(item: Assistant, refused: frozenset[str]) -> JsonObject:
+    own = next((allowed(part.block, refused) for part in item.parts if isinstance(part, Thinking)), {})
+    text = text_of(item)
+    message: JsonObject = {**own, "role": "assistant", "content": text or None}
+    if "content" in own:
+        message["content"] = own["content"] + ([text_block(text)] if text else [])
     if calls := item.calls:
         message["tool_calls"] = [
             {
+                **allowed(call.extra, refused),
                 "id": call.id,
                 "type": "function",
                 "function": {"name": call.name, "arguments": dumps(call.arguments)},
             }
             for call in calls
         ]
-        # Servers need reasoning sent back with tool calls, and some reject it in other messages.
-        for part in item.parts:
-            if isinstance(part, Thinking) and part.model == model:
-                message |= {name: part.block[name] for name in _REASONING if name in part.block}
     return message
 
 
-def request(settings: Settings, key: str, question: Question) -> HttpRequest:
+def _messages(question: Question) -> list[JsonObject]:
     messages: list[JsonObject] = [{"role": "system", "content": question.system}]
     # Content for the next user message. Many chat templates need roles to alternate, so user items are
     # joined. A tool message cannot hold an image, so tools' images go here too.
     for_user: list[Content] = []
-    for item in question.history:
+    for item in history_for(question.history, "openai", question.model):
         if isinstance(item, Assistant):
             _add_user(messages, for_user)
-            messages.append(_assistant(item, question.model))
+            messages.append(_assistant(item, question.refused))
             for_user = []
         elif isinstance(item, Result):
-            text = text_of(item) or "(an image)"
-            marked = f"Error: {text}" if item.is_error and not item.synthetic else text
-            messages.append({"role": "tool", "tool_call_id": item.id, "content": marked})
+            messages.append({"role": "tool", "tool_call_id": item.id, "content": item.marked_text})
             for_user += (part for part in item.parts if isinstance(part, Image))
         else:
             for_user += item.parts
     _add_user(messages, for_user)
+    # DeepSeek wants this field in every assistant message, including those that it did not write.
+    if any("reasoning_content" in message for message in messages):
+        for message in messages:
+            if message["role"] == "assistant":
+                message.setdefault("reasoning_content", "")
+    return messages
 
-    body: JsonObject = {
-        "model": question.model,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        "messages": messages,
-    }
+
+def request(settings: Settings, key: str, question: Question) -> HttpRequest:
+    messages = _messages(question)
+    body: JsonObject = {"model": question.model, "stream": True, "messages": messages}
+    body |= allowed({"stream_options": {"include_usage": True}}, question.refused)
     if question.tools:
         body["tools"] = [
             {
@@ -95,46 +103,75 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
         body["max_completion_tokens" if openai else "max_tokens"] = settings.max_tokens
     if settings.reasoning_effort:
         body["reasoning_effort"] = settings.reasoning_effort
-    return HttpRequest("/chat/completions", {"authorization": f"Bearer {key}"} if key else {}, body)
+    optional = {"stream_options"}
+    for message in messages:
+        if message["role"] == "assistant":
+            optional |= message.keys() - _OF_MESSAGE
+            optional.update(*(call.keys() - _OF_CALL for call in message.get("tool_calls", ())))
+    return HttpRequest("/chat/completions", bearer(key), body, optional)
+
+
+def _starts_a_call(block: Block, delta: JsonObject, name: str | None, arguments: object) -> bool:
+    """Whether a delta at the index of `block` is another call. Some servers give every call one index."""
+    if id := field(delta, "id", str):
+        return bool(name) and id != block.id
+    # Gemini may give neither an index nor an id, but then sends each call whole.
+    opens = name and "index" not in delta and str(arguments).startswith("{")
+    return bool(opens and block.pieces) and block.arguments() is not None
 
 
 def _add_to_call(reply: Reply, delta: JsonObject) -> None:
-    id, function = field(delta, "id", str), field(delta, "function", dict) or {}
-    name, index = field(function, "name", str), field(delta, "index", int)
-    # Some servers give every call the same index, or none. There, a named call with a new id is a new call.
-    if (block := reply.calls_at.get(index)) is None or (id and name and id != block.id):
+    function, index = field(delta, "function", dict) or {}, field(delta, "index", int)
+    name, arguments = field(function, "name", str), function.get("arguments")
+    if (block := reply.calls_at.get(index)) is None or _starts_a_call(block, delta, name, arguments):
         block = reply.calls_at[index] = reply.blocks[len(reply.blocks)] = Block("call")
         reply.progress += 1
-    block.id, block.name = block.id or id or "", block.name or name or ""
-    arguments = function.get("arguments")
+    block.id, block.name = block.id or field(delta, "id", str) or "", block.name or name or ""
     reply.add(block, dumps(arguments) if isinstance(arguments, dict) else arguments)
+    if extra := allowed(delta, _OF_CALL):
+        block.extras.append(extra)
+
+
+def _add_to_message(reply: Reply, delta: JsonObject) -> None:
+    extra = {
+        name: value for name, value in allowed(delta, _OF_MESSAGE).items() if value not in (None, [], {})
+    }
+    thoughts = [text for name in REASONING_FIELDS if (text := field(delta, name, str))][:1]
+    words = [field(delta, "content", str) or field(delta, "refusal", str)]
+    # Mistral sends a list of parts, with its reasoning among them.
+    for part in objects(delta.get("content")):
+        if part.get("type") == "text":
+            words.append(part.get("text"))
+        elif part.get("type") == "thinking":
+            extra.setdefault("content", []).append(part)
+            inner = objects(part.get("thinking")) or [{"text": part.get("thinking")}]
+            thoughts += (piece.get("text") or "" for piece in inner)
+    if extra:
+        block = reply.blocks.setdefault("thinking", Block("thinking"))
+        block.extras.append(extra)
+        for thought in thoughts:
+            reply.add(block, thought)
+    for word in filter(None, words):
+        reply.add(reply.blocks.setdefault("text", Block("text")), word)
 
 
 def read(reply: Reply, data: str) -> None:
     if data.strip() == "[DONE]":
-        reply.stop, reply.closed = reply.stop or "other", True
+        reply.close()
         return
     chunk = loads(data)
     if isinstance(chunk, dict) and chunk.get("error"):
         raise StreamError(chunk["error"])
-    usage = field(chunk, "usage", dict)
-    reply.tokens |= {
-        name: n for name in ("prompt_tokens", "completion_tokens") if (n := field(usage, name, int))
-    }
+    reply.count(field(chunk, "usage", dict), "prompt_tokens", "completion_tokens")
     for choice in objects(field(chunk, "choices", list))[:1]:
         delta = field(choice, "delta", dict) or {}
-        if name := next((name for name in _REASONING if field(delta, name, str)), None):
-            reply.add(reply.blocks.setdefault("thinking", Block("thinking", name=name)), delta[name])
-        if words := field(delta, "content", str) or field(delta, "refusal", str):
-            reply.add(reply.blocks.setdefault("text", Block("text")), words)
+        _add_to_message(reply, delta)
         for call in objects(delta.get("tool_calls")):
             _add_to_call(reply, call)
         if reason := field(choice, "finish_reason", str):
             if reason in ("error", "abort"):
                 raise StreamError(choice.get("error") or f"its finish_reason is {reason}")
             reply.stop = _STOPS.get(reason, "other")
-            if reply.stop == "finished" and (block := reply.blocks.get("thinking")):
-                block.whole = {block.name: block.text}
 
 
 def end_of_stream(reply: Reply) -> None:

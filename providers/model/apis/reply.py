@@ -1,19 +1,22 @@
 """A reply as it streams in. It can be turned into a message at any moment, however it broke off."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 from attrs import define, field, frozen
 
 from ....protocol.text import JsonObject, loads
-from ..history import Assistant, Call, Item, Part, Text, Thinking
+from ...translation import common
+from ..history import REASONING_FIELDS, Assistant, Call, Item, Part, Text, Thinking
 from ..settings import Settings
+from .deltas import merge
 
 #: Leaves room for what the log, ACP and `/rpc` wrap around a call's arguments.
 _ARGUMENT_DEPTH = 64
 
 #: Only "finished" lets a reply's calls run.
 Stop: TypeAlias = Literal["finished", "max_tokens", "refusal", "other"]
+Kind: TypeAlias = Literal["text", "thinking", "call"]
 
 
 @frozen
@@ -29,6 +32,8 @@ class Question:
     system: str
     history: Sequence[Item]
     tools: Sequence[ToolSpec]
+    #: The optional fields to leave out, because the server has refused them.
+    refused: frozenset[str] = frozenset()
 
 
 @frozen
@@ -36,6 +41,12 @@ class HttpRequest:
     path: str
     headers: dict[str, str]
     body: JsonObject
+    #: The fields, at any depth, that the request can do without.
+    optional: Collection[str] = ()
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 class StreamError(Exception):
@@ -48,12 +59,18 @@ class StreamError(Exception):
 
 @define
 class Block:
-    kind: Literal["text", "thinking", "call"]
+    kind: Kind
     id: str = ""
     name: str = ""
     pieces: list[str] = field(factory=list)
     #: For complete reasoning, the block to send back. For a call, arguments that were not streamed.
     whole: JsonObject | None = None
+    #: The fields that this agent does not interpret, in the pieces in which they arrived.
+    extras: list[JsonObject] = field(factory=list)
+
+    @property
+    def extra(self) -> JsonObject | None:
+        return merge([{}, *self.extras]) or None
 
     @property
     def text(self) -> str:
@@ -65,6 +82,8 @@ class Block:
             return self.whole or {}
         try:
             value = loads(self.text, _ARGUMENT_DEPTH)
+            if isinstance(value, str):  # Some models encode their arguments twice.
+                value = loads(value, _ARGUMENT_DEPTH)
         except ValueError:
             return None
         return value if isinstance(value, dict) else None
@@ -93,6 +112,17 @@ class Reply:
             if block.kind != "call":
                 self.show(block.kind, piece)
 
+    def count(self, usage: object, *names: str) -> None:
+        self.tokens |= {name: count for name in names if (count := common.field(usage, name, int))}
+
+    def close(self) -> None:
+        """Take the server's mark of the end. With no stop reason, the reply is finished if its calls are."""
+        self.closed = True
+        if self.stop is None:
+            calls = self.of_kind("call")
+            whole = all((call.pieces or call.whole) and call.arguments() is not None for call in calls)
+            self.stop = "finished" if whole else "other"
+
     def of_kind(self, kind: str) -> list[Block]:
         return [block for block in self.blocks.values() if block.kind == kind]
 
@@ -104,20 +134,24 @@ class Reply:
     def input_tokens(self) -> int:
         return sum(count for name, count in self.tokens.items() if "input" in name or "prompt" in name)
 
-    def message(self) -> Assistant:
+    def message(self, api: str) -> Assistant:
         parts: list[Part] = []
         for block in self.blocks.values():
             if block.kind == "text":
-                parts.append(Text(block.text))
+                parts.append(Text(block.text, block.extra))
             elif block.kind == "call":
-                parts.append(Call(block.id, block.name, block.arguments() or {}))
+                parts.append(Call(block.id, block.name, block.arguments() or {}, block.extra))
             elif block.whole is not None:
                 parts.append(Thinking(self.model, block.whole))
-        return Assistant(tuple(parts))
+            elif fields := block.extra:
+                # Half of a signed value is invalid, so a reply that broke off keeps only plain reasoning.
+                kept = {name: fields[name] for name in fields if self.stop or name in REASONING_FIELDS}
+                parts[:0] = [Thinking(self.model, kept)] if kept else []
+        return Assistant(tuple(parts), api, self.model)
 
 
 class Api(Protocol):
-    """The interface of the `anthropic` and `openai` modules."""
+    """The interface of the `anthropic`, `openai` and `responses` modules."""
 
     def request(self, settings: Settings, key: str, question: Question) -> HttpRequest:
         """Build the HTTP request. `question.history` has already been through `repair`."""

@@ -3,7 +3,7 @@ import pytest
 from support.built_in import Rig
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+@pytest.fixture(params=["anthropic", "openai", "responses"])
 def api(request):
     return request.param
 

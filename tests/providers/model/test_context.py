@@ -6,7 +6,7 @@ import json
 import pytest
 
 from support.built_in import Rig
-from support.model_server import Error, Say, call, think
+from support.model_server import Error, Say, call, messages_of, think
 from support.puppets import on_mock_clock
 from turnkeeper.providers.model.errors import Fault
 
@@ -68,7 +68,7 @@ async def test_images_are_checked_before_they_enter_history(rig):
 
 async def test_each_request_extends_the_last_so_that_it_can_be_cached(rig):
     await rig.prompt(Say(call("nothing")), Say(call("nothing")))
-    _, earlier, later = (json.dumps(r["messages"]) for r in rig.model.requests)
+    _, earlier, later = (json.dumps(messages_of(r)) for r in rig.model.requests)
     mark = ', "cache_control": {"type": "ephemeral"}'
     assert later.replace(mark, "").startswith(earlier.replace(mark, "")[:-1])
     assert later.count(mark) == (2 if rig.api == "anthropic" else 0)

@@ -4,11 +4,17 @@ import json
 
 import pytest
 
-from support.model_rules import check
+from support.model_rules import check, sign
 from support.model_server import KEY, Say, call, model_server, think
 
 REPLY = Say(think("hm"), "Looking é", call("read", "a", path="x"), call("bash", "b", command="ls"))
 HELLO = [{"role": "user", "content": [{"type": "text", "text": "hi"}]}]
+ITEMS = {
+    "u": {"type": "message", "role": "user", "content": "hi"},
+    "c": {"type": "function_call", "call_id": "x", "name": "n", "arguments": "{}"},
+    "r": {"type": "function_call_output", "call_id": "x", "output": "r"},
+    "e": {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": sign("m", "")},
+}
 
 
 @pytest.fixture
@@ -49,8 +55,28 @@ def test_openai_sdk_reads_the_stream(server):
     ]
 
 
+def test_openai_sdk_reads_the_stream_of_the_responses_api(server):
+    import openai
+
+    with (
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY) as client,
+        client.responses.stream(model="m", store=False, input=[ITEMS["u"]]) as stream,
+    ):
+        response = stream.get_final_response()
+    reasoning, _, *calls = response.output
+    assert (reasoning.summary[0].text, response.output_text) == ("hm", "Looking é")
+    assert [(c.call_id, json.loads(c.arguments)) for c in calls] == [
+        ("a", {"path": "x"}),
+        ("b", {"command": "ls"}),
+    ]
+
+
 def wire(api, shape):
     """u: user, c: a call with id x, r: its result, e: an empty assistant message."""
+    if api == "responses":
+        return json.dumps(
+            {"model": "m", "store": False, "input": [ITEMS[letter] for letter in shape]}
+        ).encode()
     function = {"id": "x", "type": "function", "function": {"name": "n", "arguments": "{}"}}
     result = {"type": "tool_result", "tool_use_id": "x", "content": HELLO[0]["content"], "is_error": False}
     forms = {

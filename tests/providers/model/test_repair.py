@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.model_rules import check, sign
 from turnkeeper.protocol.text import dumps
 from turnkeeper.providers.model import compaction
-from turnkeeper.providers.model.apis import anthropic, openai
+from turnkeeper.providers.model.apis import anthropic, openai, responses
 from turnkeeper.providers.model.apis.reply import Question
 from turnkeeper.providers.model.history import Assistant, Call, Result, Text, Thinking, User
 from turnkeeper.providers.model.repair import repair
@@ -37,7 +37,7 @@ def outline(history):
 
 
 def assert_valid(history):
-    for name, api in (("anthropic", anthropic), ("openai", openai)):
+    for name, api in (("anthropic", anthropic), ("openai", openai), ("responses", responses)):
         check(
             name,
             dumps(api.request(Settings(name, ""), "", Question("m", "system", history, [])).body).encode(),
@@ -68,8 +68,16 @@ def test_each_kind_of_poison(history, expected):
 
 IDS = st.sampled_from(["a", "b", "", "functions.bash:0", "x" * 41])
 TEXTS = st.sampled_from(["", " \n", "words", "\ud800", "é" * 900]).map(Text)
-THOUGHTS = st.sampled_from("mn").map(
-    lambda model: Thinking(model, {"type": "thinking", "thinking": "", "signature": sign(model, "")})
+THOUGHTS = st.sampled_from(
+    [
+        Thinking(model, block)
+        for model in "mn"
+        for block in (
+            {"type": "thinking", "thinking": "", "signature": sign(model, "")},
+            {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": sign(model, "")},
+            {"reasoning_content": "hm " * 900},
+        )
+    ]
 )
 CALLS = st.builds(Call, IDS, st.sampled_from(["bash", "", "a b"]), st.sampled_from([{}, {"a": "x" * 900}]))
 HISTORIES = st.lists(

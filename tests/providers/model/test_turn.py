@@ -24,14 +24,15 @@ def stored(rig, cls):
 
 
 @on_mock_clock
-async def test_stream_cut_at_every_byte_runs_nothing_and_poisons_nothing(rig):
+async def test_stream_cut_at_every_byte_runs_nothing_and_poisons_nothing(rig, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda fd: None)  # Thousands of syncs would take most of the time.
     parts = think("hm"), "é", *WRITES
     whole = stream(rig.api, Say(*parts))
     for cut in range(len(whole)):
         rig.path.unlink()
         rig.reopen()
         # A reset connection, and one closed in good order. Chat Completions is whole at its finish_reason.
-        orderly = cut % 2 and (rig.api == "anthropic" or cut <= whole.rindex(b"finish_reason"))
+        orderly = cut % 2 and (rig.api != "openai" or cut <= whole.rindex(b"finish_reason"))
         rig.model.play(Say(*parts, cut=cut))
         respond = rig.model.respond
         rig.model.respond = lambda *request, r=respond, o=orderly: (*r(*request)[:3], "end" if o else "drop")
@@ -56,9 +57,9 @@ async def test_stream_cut_at_every_byte_runs_nothing_and_poisons_nothing(rig):
 async def test_calls_of_a_reply_that_broke_off_are_closed_unrun_and_can_be_issued_again(rig, ending):
     broken = Say(WRITES[0], ("call", "b", "write", '{"path": "b", "cont'), **ending)
     assert await rig.prompt(broken, Say(WRITES[1])) == "end_turn"
-    assert stored(rig, Assistant)[0].calls == [
-        Call("a", "write", {"path": "a", "content": "é"}),
-        Call("b", "write", {}),
+    assert [(call.id, call.arguments) for call in stored(rig, Assistant)[0].calls] == [
+        ("a", {"path": "a", "content": "é"}),
+        ("b", {}),
     ]
     assert [result.synthetic for result in stored(rig, Result)] == ["never_ran", "never_ran", None]
     assert all("[synthetic result]" in text and "never ran" in text for text in rig.results[:2])
@@ -171,7 +172,7 @@ def test_calls_that_share_an_index_are_told_apart_by_id():
     for id in "ab":
         delta = {"tool_calls": [{"id": id, "function": {"name": "n", "arguments": {"k": 1}}}]}
         openai.read(reply, json.dumps({"choices": [{"delta": delta}]}))
-    assert reply.message().calls == [Call("a", "n", {"k": 1}), Call("b", "n", {"k": 1})]
+    assert reply.message("openai").calls == [Call("a", "n", {"k": 1}), Call("b", "n", {"k": 1})]
 
 
 @on_mock_clock
