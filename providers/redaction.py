@@ -15,6 +15,7 @@ _SECRET_NAME = re.compile(
 )
 #: Shorter secrets are not redacted: a placeholder key such as "none" also occurs in ordinary text.
 _SHORTEST = 8
+PLACEHOLDER = "[redacted]"
 
 
 def is_secret(name: str) -> bool:
@@ -42,5 +43,5 @@ class Redactor:
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
+            text = text.replace(secret, PLACEHOLDER)
         return text

@@ -12,7 +12,7 @@ from ..translation.common import field
 from .history import Content, Image, Result, Text
 
 RESULT_CHARACTERS = 30_000
-#: The longest image, in base64. This is Anthropic's limit, the lower of the two APIs'.
+#: The longest image, in base64. This is Anthropic's limit, the lowest of the APIs'.
 IMAGE_CHARACTERS = 5 * 1024 * 1024
 _RESULT_IMAGES = 4
 
@@ -58,6 +58,7 @@ class Finisher:
         if len(images) > _RESULT_IMAGES:
             text += f"\n[{len(images) - _RESULT_IMAGES} more images were left out.]"
         # Redact first, or the cut could leave half of a secret behind.
-        text = shorten(self.redact(scrub(text)), RESULT_CHARACTERS)
+        safe = self.redact(raw := scrub(text))
+        text = shorten(safe, RESULT_CHARACTERS)
         words = Text(text if text.strip() else "(an image)" if images else "(no output)")
-        return evolve(result, parts=(words, *images[:_RESULT_IMAGES]))
+        return evolve(result, parts=(words, *images[:_RESULT_IMAGES]), redacted=safe != raw or None)

@@ -12,11 +12,14 @@ from collections import deque
 from collections.abc import Mapping
 
 import trio
+from attrs import evolve
 
 from .client import Client
 from .content import Finisher
 from .history import Call, Result, Text, made_up
 from .log import Dispatch, Log
+from .tools.arguments import coerce
+from .tools.placeholder import PlaceholderGuard
 from .tools.tool import Action, Tool, ToolError, Unfinished, check_arguments
 
 
@@ -30,6 +33,7 @@ class Dispatcher:
         self._log = log
         self._client = client
         self._finish = finish
+        self._guard = PlaceholderGuard(finish.redact, log)
 
     def _close(self, result: Result, action: Action | None = None) -> None:
         """Redact, store and report a result. Every result, real or synthetic, goes through here."""
@@ -60,8 +64,12 @@ class Dispatcher:
         try:
             if (tool := self._tools.get(call.name)) is None:
                 raise ToolError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
+            # Convert first, so that rules and the user judge the arguments that will be used.
+            call = evolve(call, arguments=coerce(call.arguments, tool.spec.schema))
             digest = _digest(call)
             action = tool.prepare(check_arguments(tool, call.arguments))
+            if action.kind in ("execute", "other"):
+                self._guard.check_arguments(call.arguments)
         except Exception as exc:
             self.abandon([call], str(exc) if isinstance(exc, ToolError) else f"Preparing it failed: {exc!r}.")
             return

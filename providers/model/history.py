@@ -96,6 +96,8 @@ class Result:
     is_error: bool = False
     #: Set when the agent made this result up, because the tool gave none.
     synthetic: Execution | None = None
+    #: True if a key in the result was replaced with the placeholder.
+    redacted: bool | None = None
 
     @property
     def marked_text(self) -> str:

@@ -14,7 +14,7 @@ from attrs import frozen
 from ...protocol import text
 from ...protocol.convert import make_converter, tag_union
 from ...protocol.limits import JSON_DEPTH
-from .history import Assistant, Content, Item, Part
+from .history import Assistant, Content, Item, Part, Result
 
 FORMAT = 1
 
@@ -59,6 +59,8 @@ class Log:
         self.started: set[str] = set()
         #: Every call id in the file, for `repair.admit`.
         self.taken: dict[str, int] = {}
+        #: Whether the model has ever been shown the placeholder in place of a key.
+        self.redacted = False
         self._torn = False
         flags = os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0)
         try:
@@ -118,6 +120,8 @@ class Log:
             if isinstance(record, Assistant):
                 for call in record.calls:
                     self.taken.setdefault(call.id, 0)
+            elif isinstance(record, Result) and record.redacted:
+                self.redacted = True
 
     def append(self, record: Record) -> None:
         """Write a record, then apply it. If the write raises OSError, the record is not applied."""

@@ -20,6 +20,7 @@ from .repair import repair
 from .settings import Settings
 from .tools import files, search, shell
 from .tools.tool import Tool
+from .tools.placeholder import PlaceholderGuard
 from .turn import Turn
 
 #: OpenAI rejects a request with more.
@@ -37,7 +38,8 @@ class Session:
         self._client = client
         self._finish = finish
         timeout = settings.tool_timeout
-        built_in = [*files.tools(cwd), *search.tools(cwd, timeout), shell.tool(cwd, timeout)]
+        guard = PlaceholderGuard(finish.redact, log)
+        built_in = [*files.tools(cwd, guard), *search.tools(cwd, timeout), shell.tool(cwd, timeout)]
         self._tools = {tool.spec.name: tool for tool in built_in}
         context = Context(settings, endpoint, log, client, finish)
         self._turn = Turn(settings, log, context, Dispatcher(self._tools, log, client, finish), client)

@@ -1,8 +1,8 @@
 """`read`, `write` and `edit`."""
 
 import base64
+import codecs
 import os
-import secrets
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,9 +13,13 @@ from pathlib import Path
 import trio
 
 from ....protocol.text import JsonObject
+from ...redaction import PLACEHOLDER
 from ...shapes import diff_content, image_type
 from ..content import IMAGE_CHARACTERS, RESULT_CHARACTERS, image
 from ..history import Content, Text
+from .endings import Lines
+from .placeholder import PlaceholderGuard
+from .save import save
 from .text import decode, excerpt
 from .tool import Action, Tool, ToolError, describe, resolve, shown
 
@@ -25,6 +29,7 @@ _LINE_CHARACTERS = 2000
 _WHOLE_DIFF_CHARACTERS, _CONTEXT_LINES = 16 * 1024, 3
 #: A file is held in memory whole, and twice over in an edit's diff.
 _FILE_BYTES = 8 * 1024 * 1024
+_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 @contextmanager
@@ -79,63 +84,53 @@ def _prepare_read(cwd: Path, arguments: JsonObject) -> Action:
     return Action(f"Read {shown(cwd, path)}", "read", run, not path.is_relative_to(cwd), path)
 
 
-def _contents(path: Path) -> str | None:
-    """The file's exact text, with its byte-order mark and line endings; None if there is no such file."""
+def _contents(path: Path) -> tuple[str | None, str]:
+    """The file's exact text, with its byte-order mark and line endings, or None; and its encoding."""
     if not os.path.lexists(path):
-        return None
+        return None, "utf-8"
     if len(data := _read_bytes(path)) > _FILE_BYTES:
         raise ToolError(f"{path} is larger than 8 MiB. Change it with a command.")
+    encoding = _ENCODINGS.get(data[:2], "utf-8")
     try:
-        return data.decode()
+        return data.decode(encoding), encoding
     except UnicodeDecodeError:
         raise ToolError(f"{path} is not UTF-8, and would be damaged. Change it with a command.") from None
 
 
-def _replace(path: Path, old: str | None, new: str) -> Sequence[Content]:
+def _replace(path: Path, old: str | None, new: str, encoding: str) -> Sequence[Content]:
     _check_not_relinked(path)
-    if _contents(path) != old:
+    if _contents(path) != (old, encoding):
         raise ToolError(f"{path} has changed since this was approved, and was left alone. Read it again.")
-    draft = path.with_name(f".turnkeeper-{secrets.token_hex(4)}")
     with _explained(path):
         if old is not None and not os.access(path, os.W_OK):
             raise ToolError(f"{path} is read-only.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Write a draft and rename it, so that a kill or a full disk cannot leave a partial file.
-        try:
-            with draft.open("xb") as file:
-                if old is not None:
-                    os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
-                file.write(new.encode())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        save(path, new.encode(encoding))
     return [Text(f"{'Created' if old is None else 'Changed'} {path}.")]
 
 
 def _written(old: str | None, arguments: JsonObject) -> str:
-    return str(arguments["content"])
+    return Lines.of(old or "").rewritten(arguments["content"])
 
 
-def _edited(old: str | None, arguments: JsonObject) -> str:
-    target, replacement = arguments["old_string"], arguments["new_string"]
+def _edited(guard: PlaceholderGuard, old: str | None, arguments: JsonObject) -> str:
     if old is None:
         raise ToolError("There is no such file. Use write to create it.")
+    lines = Lines.of(old)
+    target, replacement = lines.as_shown(arguments["old_string"]), lines.as_shown(arguments["new_string"])
     if not target or target == replacement:
-        raise ToolError("`old_string` must not be empty, and must differ from `new_string`.")
-    # `read` shows every line ending as LF, so that is what the model will have quoted.
-    if "\r\n" in old and (target not in old or old.count("\r\n") == old.count("\n")):
-        target, replacement = (
-            text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (target, replacement)
-        )
-    if not (count := old.count(target)):
         raise ToolError(
-            "`old_string` is not in the file. Read it, and quote it exactly, without line numbers."
+            "`old_string` must not be empty, and must differ from `new_string` in more than line endings."
         )
+    if not (count := lines.text.count(target)):
+        advice = "Read it, and quote it exactly, without line numbers."
+        if PLACEHOLDER in target:
+            advice = f"`{PLACEHOLDER}` stands for a secret, so quote only the text before or after it."
+        raise ToolError(f"`old_string` is not in the file. {advice}")
     if count > 1 and not arguments.get("replace_all"):
         raise ToolError(f"`old_string` is in the file {count} times. Quote more of it, or set `replace_all`.")
-    return old.replace(target, replacement)
+    new = lines.replaced(target, replacement)
+    guard.check_edit(old, new, target)
+    return new
 
 
 def _diff(path: Path, old: str | None, new: str) -> JsonObject:
@@ -154,12 +149,18 @@ def _diff(path: Path, old: str | None, new: str) -> JsonObject:
 
 
 def _prepare_change(
-    verb: str, change: Callable[[str | None, JsonObject], str], cwd: Path, arguments: JsonObject
+    verb: str,
+    change: Callable[[str | None, JsonObject], str],
+    cwd: Path,
+    guard: PlaceholderGuard,
+    arguments: JsonObject,
 ) -> Action:
     path = resolve(cwd, arguments["path"])
     title = f"{verb} {shown(cwd, path)}"
     try:
-        new = change(old := _contents(path), arguments)
+        old, encoding = _contents(path)
+        new = change(old, arguments)
+        guard.check_change(old or "", new)
     except ToolError as exc:
         if path.is_relative_to(cwd):
             raise
@@ -170,11 +171,11 @@ def _prepare_change(
             raise error
 
         return Action(title, "edit", fail, path=path)
-    run = partial(trio.to_thread.run_sync, _replace, path, old, new)
+    run = partial(trio.to_thread.run_sync, _replace, path, old, new, encoding)
     return Action(title, "edit", run, path=path, diff=_diff(path, old, new))
 
 
-def tools(cwd: Path) -> list[Tool]:
+def tools(cwd: Path, guard: PlaceholderGuard) -> list[Tool]:
     read = describe(
         "read",
         "Read a text file, with line numbers, or look at an image.",
@@ -195,6 +196,6 @@ def tools(cwd: Path) -> list[Tool]:
     )
     return [
         Tool(read, partial(_prepare_read, cwd)),
-        Tool(write, partial(_prepare_change, "Write", _written, cwd)),
-        Tool(edit, partial(_prepare_change, "Edit", _edited, cwd)),
+        Tool(write, partial(_prepare_change, "Write", _written, cwd, guard)),
+        Tool(edit, partial(_prepare_change, "Edit", partial(_edited, guard), cwd, guard)),
     ]

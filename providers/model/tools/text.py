@@ -9,7 +9,9 @@ _PART_WORD = re.compile(r"[\w-]{0,256}", re.ASCII)
 
 
 def decode(data: bytes) -> str:
-    return decode_text(data, "replace").replace("\r\n", "\n")
+    """The text with LF for each line ending. A lone CR is one only in a file that has no LF."""
+    text = decode_text(data, "replace")
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def excerpt(line: str, start: int, length: int) -> str:

@@ -19,11 +19,25 @@ _FILE_BYTES = 8 * 1024 * 1024
 _LINE_CHARACTERS = 300
 #: `**` does not enter these folders. A pattern can still name them.
 _SKIPPED = {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
-_FLAGS = wcmatch.glob.BRACE | wcmatch.glob.GLOBSTAR | wcmatch.glob.DOTGLOB
+_FLAGS = wcmatch.glob.BRACE | wcmatch.glob.GLOBSTAR | wcmatch.glob.DOTGLOB | wcmatch.glob.EXTGLOB
+_SPECIAL = re.compile(r"\\.|(?P<brackets>\[[!^]?\]?(?:\[[^/\[\]]*\]|[^/\]])*\])|(?P<extended>[()|])")
+
+
+def _with_literal_brackets(pattern: str) -> str:
+    """Let `[id]` match that very text, as in `app/[id]/page.tsx`, as well as one of its characters."""
+
+    def rewrite(match: re.Match[str]) -> str:
+        if match["brackets"]:
+            return f"@({match[0]}|{wcmatch.glob.escape(match[0])})"
+        # The extended syntax is on only for the line above. In a pattern, `(group)` is a folder's name.
+        return f"\\{match[0]}" if match["extended"] else match[0]
+
+    return _SPECIAL.sub(rewrite, pattern)
 
 
 def _find(root: Path, pattern: str) -> Iterator[Path]:
     """Yields the matches in order. `iglob` would read the skipped folders, and follow `*/..` out of root."""
+    pattern = _with_literal_brackets(pattern)
     wanted = wcmatch.glob.compile(pattern, flags=_FLAGS)
     folders = [pattern[: slash.start()] for slash in re.finditer(r"(?<!\*\*)/", pattern)]
     named = wcmatch.glob.compile(folders, flags=_FLAGS)

@@ -183,3 +183,34 @@ async def test_cutting_a_long_line_leaves_no_part_of_a_key(rig):
     await use(rig, "read", path="long")
     await use(rig, "grep", pattern="^x", path="long")
     assert all("[redacted] […]" in text and KEY[:9] not in text for text in rig.results)
+
+
+ROUTES = [
+    "(shop)/[...slug]/page.js",
+    "[[...all]]/page.tsx",
+    "[id]/page.tsx",
+    "[post-id].ts",
+    "a|b@(c).js",
+    "x.ts",
+]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "found"),
+    [
+        *((f"app/{route}", [route]) for route in ROUTES),
+        (r"app/\[id\]/*", ["[id]/page.tsx"]),
+        ("**/[id]/*.{ts,tsx}", ["[id]/page.tsx"]),
+        ("**/(shop)/[...slug]/*.[jt]s", ["(shop)/[...slug]/page.js"]),
+        ("app/{[id],[[...all]]}/page.tsx", ["[[...all]]/page.tsx", "[id]/page.tsx"]),
+        ("app/[w-y].ts", ["x.ts"]),
+        ("app/[[:alpha:]_)].ts", ["x.ts"]),
+        ("app/[!]a].ts", ["x.ts"]),
+    ],
+)
+async def test_brackets_in_a_pattern_match_themselves_too(rig, pattern, found):
+    for route in ROUTES:
+        (path := rig.cwd / "app" / route).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("hit")
+    assert await use(rig, "glob", pattern=pattern) == "\n".join(f"app/{route}" for route in found)
+    assert (await use(rig, "grep", pattern="hit", glob=pattern)).count(":1:hit") == len(found)
