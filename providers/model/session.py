@@ -6,7 +6,7 @@ import trio
 
 from ...protocol.text import JsonObject
 from ..shapes import select
-from . import mcp
+from .apis.reply import ToolSpec
 from .client import Client
 from .content import Finisher, from_block
 from .context import Context
@@ -16,10 +16,10 @@ from .errors import Fault
 from .history import Assistant, Result, User, text_of
 from .instructions import system_prompt
 from .log import Log
+from .mcp.server import Server
 from .repair import repair
 from .settings import Settings
 from .tools import files, search, shell
-from .tools.tool import Tool
 from .tools.placeholder import PlaceholderGuard
 from .turn import Turn
 
@@ -41,6 +41,9 @@ class Session:
         guard = PlaceholderGuard(finish.redact, log)
         built_in = [*files.tools(cwd, guard), *search.tools(cwd, timeout), shell.tool(cwd, timeout)]
         self._tools = {tool.spec.name: tool for tool in built_in}
+        self._built_in = built_in
+        self._servers: list[Server] = []
+        self._surplus = 0
         context = Context(settings, endpoint, log, client, finish)
         self._turn = Turn(settings, log, context, Dispatcher(self._tools, log, client, finish), client)
 
@@ -64,32 +67,32 @@ class Session:
 
     async def connect(self, servers: list[JsonObject], nursery: trio.Nursery) -> None:
         """Connect to the MCP servers. If a server fails, send a notice and go on without its tools."""
-        found: dict[int, list[Tool]] = {}
-
-        async def connect_one(index: int, server: JsonObject) -> None:
-            connection = mcp.Server(server, self._cwd, self._settings.tool_timeout, nursery)
-            try:
-                found[index] = await connection.tools()
-            except mcp.Unusable as exc:
-                self._client.notice(f"The MCP server `{server.get('name')}` is unavailable", str(exc))
-
+        timeout, notice = self._settings.tool_timeout, self._client.notice
+        self._servers = [Server(settings, self._cwd, timeout, nursery, notice) for settings in servers]
         async with trio.open_nursery() as starting:
-            for entry in enumerate(servers):
-                starting.start_soon(connect_one, *entry)
+            for server in self._servers:
+                starting.start_soon(server.start)
+
+    async def _offer(self) -> list[ToolSpec]:
+        """Bring the tools up to date for the next request. The dispatcher shares `_tools`."""
+        for server in self._servers:
+            await server.refresh()
         # Keep the tools in a fixed order, since they are part of the cached prompt.
-        tools = [tool for index in sorted(found) for tool in found[index]]
-        room = _MOST_TOOLS - len(self._tools)
-        self._tools.update((tool.spec.name, tool) for tool in tools[:room])
-        if len(tools) > room:
-            self._client.notice("Too many MCP tools", f"Only the first {room} of {len(tools)} are offered.")
+        served = [tool for server in self._servers for tool in server.tools]
+        room = _MOST_TOOLS - len(self._built_in)
+        self._tools.clear()
+        self._tools.update((tool.spec.name, tool) for tool in (*self._built_in, *served[:room]))
+        if (surplus := max(0, len(served) - room)) > self._surplus:
+            self._client.notice("Too many MCP tools", f"Only the first {room} of {len(served)} are offered.")
+        self._surplus = surplus
+        return [tool.spec for tool in self._tools.values()]
 
     async def prompt(self, blocks: list[JsonObject]) -> str:
         if not self.model:
             raise Fault("final", "No model is named; give one with --model, or as `model` in config.toml.")
         self._log.append(User(tuple(map(from_block, blocks))))
         try:
-            specs = [tool.spec for tool in self._tools.values()]
             system = system_prompt(self._cwd, self._settings.context_window)
-            return await self._turn.run(self.model, system, specs)
+            return await self._turn.run(self.model, system, self._offer)
         finally:
             self._log.sync()

@@ -1,21 +1,38 @@
-"""Reads server-sent events, without I/O. Model and MCP servers need only the `data` field."""
+"""Reads server-sent events, without I/O. Model and MCP servers do not need the `event` field."""
 
 from ...protocol.lines import LineFramer
 
 
 class SseReader:
     def __init__(self) -> None:
+        #: The id of the last whole event, from which a stream can be resumed.
+        self.last_id = b""
+        #: How many seconds the server wants a client to wait before it reconnects.
+        self.retry = 1.0
+        self.reconnect()
+
+    def reconnect(self) -> None:
+        """Drop the unfinished event of a connection that has ended."""
         self._framer = LineFramer()
         self._data: list[bytes] = []
+        self._id = self.last_id
 
     def feed(self, data: bytes) -> list[str]:
-        """Return the data of each event that these bytes complete. An unfinished last event is dropped."""
+        """Return the data of each event that these bytes complete."""
         events = []
         for raw in self._framer.feed(data):
             line = raw.removesuffix(b"\r").removeprefix(b"\xef\xbb\xbf")
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
-            elif not line and self._data:
-                events.append(b"\n".join(self._data).decode(errors="replace"))
-                self._data = []
+            name, _, value = line.partition(b":")
+            value = value.removeprefix(b" ")
+            if name == b"data":
+                self._data.append(value)
+            elif name == b"id" and b"\0" not in value:
+                self._id = value
+            elif name == b"retry" and value.isdigit():
+                self.retry = float(value) / 1000
+            elif not line:
+                self.last_id = self._id
+                if self._data:
+                    events.append(b"\n".join(self._data).decode(errors="replace"))
+                    self._data = []
         return events

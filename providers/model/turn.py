@@ -5,7 +5,7 @@ finish, none of its calls runs: a call that looks whole may be the first of thre
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
@@ -36,13 +36,16 @@ class Turn:
         self._dispatcher = dispatcher
         self._client = client
 
-    async def run(self, model: str, system: str, tools: Sequence[ToolSpec]) -> str:
-        """Returns ACP's stop reason, or raises `Fault`. The prompt is in the log already."""
+    async def run(self, model: str, system: str, offer: Callable[[], Awaitable[Sequence[ToolSpec]]]) -> str:
+        """Returns ACP's stop reason, or raises `Fault`. The prompt is in the log already.
+
+        `offer` gives the tools for each request, since an MCP server's can change during the turn.
+        """
         steps = failures = cut_offs = 0
         while steps < self._settings.max_steps:
             reply = Reply(model, self._client.say)
             try:
-                await self._context.ask(system, tools, reply)
+                await self._context.ask(system, await offer(), reply)
             except Fault as fault:
                 calls = self._store(reply)
                 self._dispatcher.abandon(calls, "The reply broke off, so issue it again.")

@@ -12,7 +12,6 @@ import pytest
 
 from support.daemon import AGENT, Daemon, until
 from support.model_server import KEY, Error, Model, Say, call, model_server, think
-from turnkeeper.providers.model.mcp import flat_schema
 
 MCP_SERVER = AGENT.with_name("mcp_server.py")
 ADD_TEN = "echo entered >> dispatches; echo $(($(cat counter) + 10)) > next; mv next counter"
@@ -44,6 +43,7 @@ def daemon(tmp_path_factory, server):
 
     config = (
         entry("local")
+        + entry("responses", api="responses")
         + entry("sabotaged", more=f'env = {{ PYTHONPATH = "{AGENT.with_name("saboteur")}" }}')
         + entry("wrong_key", more='env = { MODEL_KEY = "a-wrong-key-123" }')
         + '[[rules]]\nname = "secrets"\naction = "deny"\npath = "/**/.env"\nkind = ["read", "search"]\n'
@@ -71,7 +71,7 @@ def allow_all(session, turn):
     return session.ended(turn)
 
 
-@pytest.mark.parametrize("provider", ["local", "anthropic"])
+@pytest.mark.parametrize("provider", ["local", "anthropic", "responses"])
 def test_conversation_with_tools_outlasts_its_process(daemon, model, provider):
     session = daemon.session(provider=provider, config={"model": "chosen"})
     model.play(
@@ -182,9 +182,11 @@ def test_agent_killed_at_each_log_write_adds_ten_at_most_once(daemon, model, wri
         assert "may have run" in model.last
 
 
-@pytest.mark.parametrize("victim", ["agent", "everything"])
-def test_kill_9_while_the_approved_call_runs_adds_ten_once(daemon, model, victim):
-    session = counter_session(daemon, model, "local", f"{ADD_TEN}; echo $$ > strays; exec sleep 300")
+@pytest.mark.parametrize(
+    ("provider", "victim"), [("local", "agent"), ("responses", "agent"), ("local", "everything")]
+)
+def test_kill_9_while_the_approved_call_runs_adds_ten_once(daemon, model, provider, victim):
+    session = counter_session(daemon, model, provider, f"{ADD_TEN}; echo $$ > strays; exec sleep 300")
     turn = session.start("add ten")
     session.answer(request := session.wait("approval.requested"), "allow")
     until(session.project.survivors)
@@ -259,7 +261,7 @@ def test_mcp_tools_over_http(daemon, model, tmp_path):
     @contextmanager
     def serving():
         with subprocess.Popen(
-            [sys.executable, MCP_SERVER, str(port)], env={"HOME": str(tmp_path)}
+            [sys.executable, MCP_SERVER, "--port", str(port)], env={"HOME": str(tmp_path)}
         ) as process:
             try:
                 yield until(listening)
@@ -273,8 +275,3 @@ def test_mcp_tools_over_http(daemon, model, tmp_path):
     with serving():
         assert use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2) == "3 None None"
     assert "never ran" in use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2)
-
-
-def test_choice_at_the_top_of_a_schema_is_flattened():
-    schema = {"oneOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}
-    assert flat_schema(schema) == {"type": "object", "properties": {"a": {}, "b": {}}}

@@ -1,0 +1,171 @@
+"""An MCP server on streamable HTTP, with or without a session."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+import trio
+
+from ....protocol import jsonrpc
+from ....protocol.limits import AGENT_LINE_BYTES
+from ....protocol.lines import LineTooLong
+from ....protocol.text import JsonObject, clip
+from ...shapes import by_name
+from ...translation.common import field
+from ..endpoint import http_client, read_some
+from ..peer import Answer, Hangup, NotSent
+from ..sse import SseReader
+from . import headers
+from .transport import UNSUPPORTED_VERSION, VERSION_KEY, OnNotification, cancelled, reply_to
+
+_HEADER_MISMATCH = -32020
+_REDIRECTS = 2
+_ERROR_BYTES = 64 * 1024
+#: Failed connections in a row, after which a request's stream is given up.
+_RESUME_ATTEMPTS = 3
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 60
+_UNREADABLE = (httpx.HTTPError, jsonrpc.Malformed, LineTooLong)
+
+
+def _is_stream(response: httpx.Response) -> bool:
+    return response.is_success and "text/event-stream" in response.headers.get("content-type", "").lower()
+
+
+async def _refusal(response: httpx.Response, request: jsonrpc.Request, *, in_session: bool) -> Answer:
+    """Return the error in a response with a bad status, or raise if the request itself was not answered."""
+    what = f"HTTP {response.status_code}"
+    with suppress(jsonrpc.Malformed):
+        if isinstance(failure := jsonrpc.decode(await read_some(response, _ERROR_BYTES)), jsonrpc.Failure):
+            # Connecting again cures a lost session, and the two errors of a server that has been replaced.
+            outdated = failure.code in (_HEADER_MISMATCH, UNSUPPORTED_VERSION)
+            if failure.id == request.id and not in_session and not (outdated and "name" in request.params):
+                return failure
+            what += f": {clip(failure.message)}"
+    raise (Hangup if response.is_server_error else NotSent)(what)
+
+
+class Http:
+    def __init__(self, server: JsonObject, on_notification: OnNotification) -> None:
+        self._url = server["url"]
+        self._on_notification = on_notification
+        self._client = http_client(self._url)
+        self._headers = {**by_name(server.get("headers")), "accept": "application/json, text/event-stream"}
+        self._calls = jsonrpc.Calls[bool]()
+        self._mirrored: dict[str, headers.Mirrored] = {}
+        self._shook_hands = False
+
+    async def initialized(self, version: str) -> None:
+        self._shook_hands = True
+        self._headers["mcp-protocol-version"] = version
+        await self._tell(jsonrpc.Notification("notifications/initialized"))
+
+    def usable(self, tools: list[JsonObject]) -> list[JsonObject]:
+        if self._shook_hands:
+            return tools
+        found = {tool["name"]: headers.mirrored(tool.get("inputSchema")) for tool in tools}
+        self._mirrored = {name: paths for name, paths in found.items() if paths is not None}
+        return [tool for tool in tools if tool["name"] in self._mirrored]
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def call(self, method: str, params: JsonObject) -> Answer:
+        request, reader = self._calls.make(method, params, True), SseReader()
+        try:
+            return await self._post(request, reader) or await self._resume(reader)
+        except _UNREADABLE as exc:
+            raise Hangup(type(exc).__name__) from None
+        except trio.Cancelled:
+            # With no handshake, closing the stream is what cancels a request.
+            if self._shook_hands:
+                with trio.move_on_after(0.2, shield=True):
+                    await self._tell(cancelled(request.id))
+            raise
+
+    async def listen(self) -> None:
+        reader, failures = SseReader(), 0
+        while True:
+            failures += 1
+            with suppress(*_UNREADABLE):
+                async with self._reopen(reader) as response:
+                    if _is_stream(response):
+                        failures = 0
+                        await self._read(response, reader)
+                    elif not response.is_server_error:
+                        return  # The server offers no such stream, or has ended the session.
+            await trio.sleep(max(_SHORTEST_WAIT, reader.retry, min(2**failures - 1, _LONGEST_WAIT)))
+
+    async def _tell(self, message: jsonrpc.Message) -> None:
+        with suppress(httpx.HTTPError):
+            await self._client.post(self._url, headers=self._headers, content=jsonrpc.encode(message))
+
+    async def _post(
+        self, request: jsonrpc.Request, reader: SseReader, redirects: int = _REDIRECTS
+    ) -> Answer | None:
+        """Send a request. Returns None if its response ended with no answer."""
+        version = field(request.params.get("_meta"), VERSION_KEY, str)
+        sent = self._headers | (headers.of_request(request, version, self._mirrored) if version else {})
+        body = jsonrpc.encode(request)
+        try:
+            async with self._client.stream("POST", self._url, headers=sent, content=body) as response:
+                # Follow a redirect only to the same server, since the headers may hold a key.
+                target = response.next_request.url if response.next_request else None
+                origin = response.url.scheme, response.url.netloc
+                same_server = target and (target.scheme, target.netloc) == origin
+                if response.status_code in (307, 308) and same_server and redirects:
+                    self._url = str(target)
+                    return await self._post(request, reader, redirects - 1)
+                if not response.is_success:
+                    return await _refusal(response, request, in_session=self._shook_hands)
+                if request.method == "initialize" and (session := response.headers.get("mcp-session-id")):
+                    self._headers["mcp-session-id"] = session
+                if _is_stream(response):
+                    return await self._read(response, reader)
+                return await self._take(await read_some(response, AGENT_LINE_BYTES))
+        except httpx.ConnectError:
+            raise NotSent("it cannot be reached") from None
+
+    async def _resume(self, reader: SseReader) -> Answer:
+        """Wait for the answer on new connections. The request is never sent again: it may have run."""
+        failures = 0
+        while reader.last_id and failures < _RESUME_ATTEMPTS:
+            await trio.sleep(max(_SHORTEST_WAIT, reader.retry))
+            failures += 1
+            with suppress(httpx.HTTPError):
+                async with self._reopen(reader) as response:
+                    if _is_stream(response):
+                        failures = 0
+                        if answer := await self._read(response, reader):
+                            return answer
+                    elif not response.is_server_error:
+                        break
+        raise Hangup("it sent no answer")
+
+    @asynccontextmanager
+    async def _reopen(self, reader: SseReader) -> AsyncIterator[httpx.Response]:
+        """Open a stream with GET, from after the last event that `reader` has seen."""
+        reader.reconnect()
+        sent = httpx.Headers(self._headers)
+        if reader.last_id:
+            sent.update({b"last-event-id": reader.last_id})
+        async with self._client.stream("GET", self._url, headers=sent) as response:
+            yield response
+
+    async def _read(self, response: httpx.Response, reader: SseReader) -> Answer | None:
+        """Take a stream's messages until it brings an answer, ends or breaks."""
+        with suppress(httpx.TransportError):
+            async for data in response.aiter_bytes():
+                for event in filter(None, reader.feed(data)):
+                    if answer := await self._take(event):
+                        return answer
+        return None
+
+    async def _take(self, text: str) -> Answer | None:
+        message = jsonrpc.decode(text)
+        if isinstance(message, jsonrpc.Request):
+            await self._tell(reply_to(message))
+        elif isinstance(message, jsonrpc.Notification):
+            self._on_notification(message)
+        elif self._calls.settle(message):
+            return message
+        return None
