@@ -227,7 +227,9 @@ class Journal:
         length = sum(map(len, bodies)) + sum(len(item.value or "") for item in state.items)
         await self._write(statements, sync=sync, length=length, essential=essential)
         page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
-        self._announce(session_id, page, changed=state.activity is not None and state.shown)
+        # A notice counts as a change: it may tell of a landing or an undo, which the state does not show.
+        noticed = bool(new) and new[-1].body.type == "notice"
+        self._announce(session_id, page, changed=noticed or (state.activity is not None and state.shown))
 
     async def erase(self, session_id: str) -> None:
         """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""

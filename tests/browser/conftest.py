@@ -1,6 +1,8 @@
 import pytest
 from browser.stage import Console, SteadyDaemon, chromium
 
+from support.worktrees import new_repository
+
 
 @pytest.fixture(scope="session")
 def browser():
@@ -13,6 +15,15 @@ def daemon(tmp_path, request):
     """Parametrize it indirectly to change its supervision."""
     with SteadyDaemon(tmp_path, **getattr(request, "param", {})) as running:
         yield running
+
+
+@pytest.fixture
+def repository(tmp_path):
+    repository = new_repository(tmp_path / "repository")
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    (repository.path / ".git/info/exclude").write_text("scripts.json\n")
+    return repository
 
 
 @pytest.fixture

@@ -3,8 +3,10 @@
 Usage: PYTHONPATH=tests python tests/browser/scene.py FOLDER
 """
 
+import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from browser.stage import (
@@ -13,6 +15,7 @@ from browser.stage import (
     Console,
     SteadyDaemon,
     button,
+    choose,
     chromium,
     output,
     permission,
@@ -25,6 +28,8 @@ from browser.stage import (
 from playwright.sync_api import expect
 
 from support.daemon import Project
+from support.jobs import limit
+from support.worktrees import new_repository
 
 PROVIDERS = ("claude", "codex", "gemini")
 AGENT = {
@@ -159,6 +164,40 @@ def awaiting_approval(new):
     return session
 
 
+def job(new):
+    task = "Port the parser to the new grammar."
+    session = new(
+        "claude", "parser", "Port the parser", {task: [["say", "The parser is ported."], usage(30, 0.61)]}
+    )
+    (session.project.path / "test").write_text("echo '2 failed, 140 passed'; exit 1")
+    session.project.plan([["say", "Two tests still expect the old precedence."], *limit(time.time() + 7200)])
+    budget = {"maxTurns": 8, "maxTime": 8 * 3600, "maxCost": 5}
+    session.call("job.start", prompt=[text(task)], until="sh test", onLimit="wait", **budget)
+    session.wait("job.paused")
+    return session
+
+
+def crashed(new):
+    task = "Migrate the orders table."
+    session = new("codex", "warehouse", "Migrate the orders", {task: [["exit", 1, "out of memory"]]})
+    session.ended(session.start(task))
+    return session
+
+
+def ready_to_land(daemon):
+    task, repository = "Retry with the same key.", new_repository(daemon.folder / "payments").set(**AGENT)
+    work = f"printf '{AFTER}' > charge.py; git mv lib/a.txt lib/notes.txt; echo pytest > ci; chmod +x ci"
+    (repository.path / "charge.py").write_text(BEFORE)
+    (repository.path / "scripts.json").write_text(json.dumps({task: [["shell", work], ["say", "Done."]]}))
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Charge")
+    session = daemon.session(
+        None, "gemini", repository, title="Reuse the key", worktree={"name": "reuse-key"}
+    )
+    session.run(task)
+    return session
+
+
 def populate(daemon):
     """Returns the sessions by what each shows."""
 
@@ -167,12 +206,27 @@ def populate(daemon):
         return daemon.session(scripts, provider, project, title=title)
 
     new("gemini", "handbook", "Proofread the handbook", {}).call("session.suspend")
-    return {part.__name__: part(new) for part in (stopped_and_resumed, busy, asking, awaiting_approval)}
+    parts = crashed, job, stopped_and_resumed, busy, asking, awaiting_approval
+    return {"ready_to_land": ready_to_land(daemon)} | {part.__name__: part(new) for part in parts}
+
+
+def dialogs_of_a_worktree(page):
+    for name, action, shown in [
+        ("changes", "Changes", ".diff"),
+        ("land", "Land…", "form"),
+        ("start_job", "Start a job…", "form"),
+        ("delete", "Delete…", "form"),
+    ]:
+        choose(page, action)
+        expect(page.get_by_role("dialog").locator(shown).first).to_be_visible()
+        yield name
+        page.keyboard.press("Escape")
 
 
 def tour(page, sessions):
     """Yields a name when each view is ready to be looked at."""
-    expect(page.locator(".row")).to_have_count(5)
+    expect(page.locator(".row")).to_have_count(8)
+    expect(page.get_by_role("heading", name="Ready to land").first).to_be_visible()
     expect(page.locator(".buttons:disabled")).to_have_count(0)
     yield "overview"
     button(page, "New session").click()
@@ -185,6 +239,8 @@ def tour(page, sessions):
         expect(page.locator(".prompt").first).to_be_attached()
         expect(page.locator(".prose.plain, .buttons:disabled")).to_have_count(0)
         yield name
+        if name == "ready_to_land":
+            yield from dialogs_of_a_worktree(page)
     page.get_by_role("textbox", name="Prompt").fill("/")
     expect(page.get_by_role("listbox")).to_be_visible()
     yield "commands"

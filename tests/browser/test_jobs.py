@@ -17,7 +17,7 @@ def test_job_is_started_and_shows_its_turns_checks_and_budget(console, daemon):
     expect(page.get_by_label("Task")).to_have_value("Port the parser")
     page.get_by_label("Check").fill("echo '<i>marzipan</i>'; test -e proceed")
     for name, most in {"turns": "3", "minutes": "90", "cost": "2"}.items():
-        page.get_by_label(f"Most {name}").fill(most)
+        page.get_by_label(f"Max {name}").fill(most)
     button(page, "Start").click()
 
     panel = page.get_by_role("region", name="Job")

@@ -5,18 +5,9 @@ from browser.stage import button, choose, timeline
 from playwright.sync_api import expect
 
 from support.daemon import alive, until
-from support.worktrees import new_repository, start
+from support.worktrees import start
 
 ODD = 'a b/"q" <img src=x>'
-
-
-@pytest.fixture
-def repository(tmp_path):
-    repository = new_repository(tmp_path / "repository")
-    repository.git("config", "user.name", "Test")
-    repository.git("config", "user.email", "test@example.com")
-    (repository.path / ".git/info/exclude").write_text("scripts.json\n")
-    return repository
 
 
 def test_every_kind_of_change_is_named_and_a_huge_file_hides_no_other(console, daemon, repository):

@@ -63,7 +63,7 @@ def test_list_is_live_and_puts_those_that_need_a_person_first(console, daemon):
     turn = new.start(["say", "…"], ["await_cancel"])
     page.get_by_role("row", name="New").get_by_role("button", name="Stop").click()
     assert new.ended(turn)["outcome"] == "cancelled"
-    page.get_by_label("Filter sessions").fill("OLD")
+    page.get_by_label("Search").fill("OLD")
     expect(page.locator(".row .name")).to_have_text(["Old"])
 
 

@@ -2,7 +2,7 @@
 
 import { showChanges } from "./changes.js";
 import { longText } from "./content.js";
-import { complain, dialog, formDialog } from "./controls.js";
+import { complain, dialog, field, formDialog } from "./controls.js";
 import { forkSession } from "./create.js";
 import { fill, h, single } from "./dom.js";
 import { icon } from "./icons.js";
@@ -64,7 +64,18 @@ async function showDetails(session) {
   );
 }
 
-function archive(session) {
+function rename(session) {
+  const title = h("input", { maxlength: 1024, value: session.title });
+  formDialog({
+    title: "Rename this session",
+    body: field("Title", title, "With no title, the agent's own shows."),
+    action: "Rename",
+    submit: () => rpc.call("session.rename", { sessionId: session.sessionId, title: title.value.trim() }),
+  });
+  title.select();
+}
+
+export function archive(session) {
   formDialog({
     title: "Archive this session?",
     body: h(
@@ -107,7 +118,7 @@ function erase(session) {
     danger: true,
     submit: () =>
       rpc.call("session.delete", { sessionId: session.sessionId, force: force.checked || undefined }),
-    then: () => location.hash === linkTo(session) && (location.hash = ""),
+    then: () => location.hash.startsWith(linkTo(session)) && (location.hash = ""),
   });
 }
 
@@ -119,6 +130,7 @@ export function menuItems(session) {
     ["diff", "Changes", () => showChanges(session)],
     session.worktree && ["down", "Land…", () => land(session)],
     ["info", "Details", () => showDetails(session).catch(complain)],
+    ["edit", "Rename…", () => rename(session)],
     ["branch", "Fork…", () => forkSession(session)],
     session.process && !session.turn && ["pause", "Suspend", call("session.suspend")],
     session.turn && [

@@ -111,15 +111,16 @@ function drawWhole(context, request) {
   return holder;
 }
 
-/** With `named`, each card says which session it is from. After an answer, focus goes to `fallback`. */
-export function askList({ named, fallback }) {
+/** A card names its session, unless it is shown `within` that one. After an answer, `fallback` has focus. */
+export function askList({ within, fallback }) {
   const element = h("div.asks");
   const more = h("p.hint", { hidden: true });
   const cards = h("div.cards");
   element.append(cards, more);
   const showCards = keyedList(cards, {
     key: ({ session, request }) => `${session.sessionId}/${request.approvalId ?? request.questionId}`,
-    draw: ({ session, request }) => drawWhole({ session, named, fallback }, request),
+    draw: ({ session, request }) =>
+      drawWhole({ session, named: session.sessionId !== within, fallback }, request),
   });
   // Show one card for each session, so that no card slides under a pointer that was aimed at another.
   const show = (list) => {

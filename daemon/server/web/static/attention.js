@@ -2,7 +2,8 @@
 
 import { iconButton } from "./controls.js";
 import { h } from "./dom.js";
-import { linkTo, needsPerson, sessions } from "./sessions.js";
+import { linkTo, sessions } from "./sessions.js";
+import { needsPerson } from "./status.js";
 import { reveal, titleOf } from "./words.js";
 
 const spoken = h("div.unseen", { role: "status" });

@@ -7,7 +7,7 @@ import { fill, h, pick, single } from "./dom.js";
 import { icon } from "./icons.js";
 import { land } from "./landing.js";
 import { rpc } from "./rpc.js";
-import { count, gist, reveal } from "./words.js";
+import { count, gist, reveal, titleOf } from "./words.js";
 
 const FILES = 100;
 const STATUSES = { added: "New", deleted: "Deleted", renamed: "Renamed" };
@@ -83,7 +83,11 @@ export function showChanges(session, turnId) {
   const tools = h("fieldset.review-tools", { disabled: true }, picker, undo, redo, landing);
   const outcome = h("div.outcome", { role: "status" });
   const sheet = h("div.sheet", { tabindex: 0 }, h("p.hint", {}, "Loading…"));
-  const element = dialog("Changes", [worktree && [tools, outcome], sheet], ".wide.changes");
+  const element = dialog(
+    `Changes in “${titleOf(session)}”`,
+    [worktree && [tools, outcome], sheet],
+    ".wide.changes",
+  );
 
   async function drawPrompt(turnId) {
     const { prompt } = await rpc.insist("turn.prompt", { sessionId, turnId });

@@ -3,25 +3,27 @@
 import { menuItems } from "./actions.js";
 import { askList } from "./asks.js";
 import { showChanges } from "./changes.js";
+import { childList } from "./children.js";
 import { composer } from "./composer.js";
 import { menu, stateBadge } from "./controls.js";
 import { fill, h, redrawn } from "./dom.js";
 import { icon } from "./icons.js";
 import { jobPanel } from "./jobs.js";
 import { queueList } from "./queue.js";
-import { sessions } from "./sessions.js";
+import { linkTo, sessions } from "./sessions.js";
 import { statusOf } from "./status.js";
 import { Timeline } from "./timeline.js";
 import { memory, reveal, titleOf, usage } from "./words.js";
 
-const drawFacts = (provider, cwd, branch, ...figures) => [
+const drawFacts = (provider, parent, cwd, branch, ...figures) => [
   h("span", {}, provider),
+  parent && h("a", { href: parent.href }, `Child of ${parent.title}`),
   h("span.path", { title: cwd }, icon("folder"), h("span", {}, h("bdi", {}, reveal(cwd)))),
   branch && h("span.extra", {}, icon("branch"), branch),
   figures.map((figure) => figure && h("span.extra", {}, figure)),
 ];
 
-export function conversation(sessionId, signal) {
+export function conversation(sessionId, signal, hit) {
   const [heading, state, facts] = [
     h("h1", { tabindex: -1 }, "Session"),
     h("span", { role: "status" }),
@@ -31,10 +33,11 @@ export function conversation(sessionId, signal) {
   const showState = redrawn(state, stateBadge);
   const showFacts = redrawn(facts, drawFacts);
 
-  const timeline = new Timeline(sessionId, signal);
+  const timeline = new Timeline(sessionId, signal, hit);
   const writer = composer(sessionId, () => timeline.jumpToLatest());
-  const asks = askList({ fallback: writer.input });
+  const asks = askList({ within: sessionId, fallback: writer.input });
   const queue = queueList(sessionId, { edit: writer.restore, fallback: writer.input }, signal);
+  const children = childList(sessionId);
   const job = jobPanel(signal);
   const review = h(
     "button.review",
@@ -57,7 +60,11 @@ export function conversation(sessionId, signal) {
     {},
     h("header.bar", {}, back, h("div.titles", {}, heading, facts), state, review, actions),
     timeline.element,
-    h("div.dock", {}, h("div.column", {}, asks.element, job.element, queue.element, writer.element, closed)),
+    h(
+      "div.dock",
+      {},
+      h("div.column", {}, asks.element, children.element, job.element, queue.element, writer.element, closed),
+    ),
   );
 
   const lose = (error) => {
@@ -76,10 +83,18 @@ export function conversation(sessionId, signal) {
     showTitle(titleOf(session));
     showState(...statusOf(session));
     element.classList.toggle("in-worktree", Boolean(session.worktree));
-    showFacts(session.provider, session.cwd, session.worktree?.branch, memory(session), usage(session));
+    const parent = sessions.get(session.parentId);
+    showFacts(
+      session.provider,
+      parent && { href: linkTo(parent), title: titleOf(parent) },
+      session.cwd,
+      session.worktree?.branch,
+      memory(session),
+      usage(session),
+    );
     closed.hidden = !(writer.element.hidden = session.state === "archived");
     timeline.show(session);
-    asks.show([session]);
+    asks.show([session, ...children.show()]);
     job.show(session);
     queue.show(session);
     writer.show(session);

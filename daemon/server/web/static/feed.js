@@ -14,6 +14,8 @@ export class Feed {
   transcript = new Transcript();
   ready = false;
   live = false;
+  /** The event that the window was opened at, if that was not the end. */
+  opening = null;
   #first = 1;
   #last = 0;
   #work = Promise.resolve();
@@ -23,12 +25,13 @@ export class Feed {
   #signal;
 
   /** `reader` is told of each change by `changed()`, and says by `following` whether it is at the end. */
-  constructor(sessionId, reader, signal) {
+  constructor(sessionId, reader, signal, seq) {
     [this.#sessionId, this.#reader, this.#signal] = [sessionId, reader, signal];
     rpc.on("session.events", (batch) => batch.sessionId === sessionId && this.#receive(batch.events), signal);
     rpc.on("open", () => this.live && this.#subscribe(), signal);
     signal.addEventListener("abort", () => this.#unsubscribe());
-    this.latest();
+    if (seq) this.#openAt(seq);
+    else this.latest();
   }
 
   get hasOlder() {
@@ -41,14 +44,25 @@ export class Feed {
 
   latest() {
     this.#move(async () => {
-      const events = await this.#pageBefore(Number.MAX_SAFE_INTEGER);
-      this.transcript = new Transcript();
-      this.#first = events[0]?.seq ?? 1;
-      this.#last = this.#first - 1;
-      for (const event of events) this.#add(event);
-      this.ready = true;
+      this.#restart(await this.#pageBefore(Number.MAX_SAFE_INTEGER));
       this.#subscribe();
     });
+  }
+
+  #openAt(seq) {
+    this.#move(async () => {
+      const events = await this.#pageBefore(seq + 1);
+      this.#restart(events);
+      this.opening = events.at(-1);
+    });
+  }
+
+  #restart(events) {
+    this.transcript = new Transcript();
+    this.#first = events[0]?.seq ?? 1;
+    this.#last = this.#first - 1;
+    for (const event of events) this.#add(event);
+    this.ready = true;
   }
 
   older() {

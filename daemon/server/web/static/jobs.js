@@ -14,7 +14,7 @@ async function limitChoices(session) {
   const { providers } = await rpc.call("provider.list");
   const others = providers.filter(({ name, available }) => available && name !== session.provider);
   return {
-    wait: "Wait for it to reset",
+    wait: "Wait",
     fail: "Fail",
     ...Object.fromEntries(others.map(({ name }) => [`${name},wait`, `Hand over to ${name}`])),
   };
@@ -49,10 +49,10 @@ export async function startJob(session) {
       h(
         "div.pair.narrow",
         { role: "group", "aria-label": "Budget" },
-        field("Most turns", turns),
-        field("Most minutes", minutes),
-        field("Most tokens", tokens),
-        field("Most cost", cost),
+        field("Max turns", turns),
+        field("Max minutes", minutes),
+        field("Max tokens", tokens),
+        field("Max cost", cost),
       ),
       h("div.pair", {}, field("At a usage limit", onLimit), field("After a crash", onCrash)),
       worktree && h("label.check", {}, land, "Land the work once it is done"),

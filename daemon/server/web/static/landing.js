@@ -7,7 +7,7 @@ import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { inBrowser } from "./storage.js";
-import { reveal } from "./words.js";
+import { reveal, titleOf } from "./words.js";
 
 const TITLES = { landed: "Landed", unchanged: "Nothing to land" };
 
@@ -57,17 +57,17 @@ export function land(session, earlier = {}) {
     placeholder: origin ?? "The repository's current branch",
     value: earlier.into,
   });
-  const message = h("input", { placeholder: "The session's title", value: earlier.message });
+  const message = h("input", { placeholder: "Its title", value: earlier.message });
   const squash = h("input", { type: "checkbox", checked: earlier.squash });
   let request;
   const show = (result) => showOutcome(session, request, result);
   formDialog({
-    title: "Land this work",
+    title: `Land “${titleOf(session)}”`,
     body: [
       h(
         "p",
         {},
-        "The work, committed or not, is merged and checked apart. Only then does the branch move. Nothing is pushed.",
+        "The work, committed or not, is merged and checked in a copy. Only then does the branch move. Nothing is pushed.",
       ),
       field("Check", check, "A shell command that must pass on the merged files, such as make test."),
       h("div.pair", {}, field("Land on", into), field("Commit message", message)),

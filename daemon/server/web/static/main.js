@@ -1,14 +1,16 @@
-// Puts the page together, and shows what the address names: `#session=ID`, or else the overview.
+// Puts the page together, and shows what the address names: `#session=ID[&seq=N]`, or else the overview.
 
 import { retitle, watchForNeeds } from "./attention.js";
 import { conversation } from "./conversation.js";
 import { fill, h } from "./dom.js";
+import { Hit } from "./hit.js";
 import { LOGO } from "./icons.js";
 import { overview } from "./overview.js";
 import { rpc } from "./rpc.js";
 import { sessions } from "./sessions.js";
 import { sidebar } from "./sidebar.js";
 import { inBrowser, inTab } from "./storage.js";
+import { watchWorktrees } from "./unlanded.js";
 
 const address = () => new URLSearchParams(location.hash.slice(1));
 
@@ -68,7 +70,9 @@ function route(event) {
   leave = new AbortController();
   app.dataset.view = id ? "session" : "overview";
   list.select(id);
-  fill(stage, id ? conversation(id, leave.signal) : overview(leave.signal));
+  const seq = Number(address().get("seq"));
+  const hit = Number.isSafeInteger(seq) && seq > 0 ? new Hit(seq, address().get("words") ?? "") : null;
+  fill(stage, id ? conversation(id, leave.signal, hit) : overview(leave.signal));
   sessions.watch(() => retitle(sessions.get(id)), leave.signal);
   // On a phone, focusing the composer would cover the conversation with a keyboard.
   if (event && id) stage.querySelector(matchMedia("(pointer: fine)").matches ? "textarea" : "h1").focus();
@@ -102,4 +106,5 @@ addEventListener("online", () => rpc.retryNow());
 addEventListener("visibilitychange", () => rpc.retryNow());
 document.body.prepend(app);
 watchForNeeds();
+watchWorktrees();
 route();

@@ -2,7 +2,7 @@
 
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
-import { openJob } from "./status.js";
+import { groupOf } from "./status.js";
 import { gist } from "./words.js";
 
 const MEASURE_EVERY = 5000;
@@ -10,23 +10,14 @@ const MEASURE_EVERY = 5000;
 const NAMED = 100;
 const OPENING_EVENTS = 12;
 
-export const needsPerson = (session) => session.state === "waiting" || session.state === "stuck";
-
-export const GROUPS = ["Needs you", "Working", "Idle", "Archived"];
-
-export function groupOf(session) {
-  if (needsPerson(session)) return 0;
-  if (openJob(session)) return 1;
-  return session.state === "archived" ? 3 : ["idle", "suspended"].includes(session.state) ? 2 : 1;
-}
-
 export const linkTo = (session) => `#session=${encodeURIComponent(session.sessionId)}`;
 
 class Sessions extends EventTarget {
   loaded = false;
   #known = new Map();
-  /** For each session: the start of its first prompt, if it had one by `seq`. */
-  #openings = new Map();
+  /** For each session: the fields that this page has added, which outlast the daemon's descriptions. */
+  #annotations = new Map();
+  #archivedCount = 0;
   #naming = false;
   #withArchived = false;
   /** For each listing under way: the sessions that have changed since it began, whose rows are stale. */
@@ -54,6 +45,15 @@ class Sessions extends EventTarget {
     return [...this.#known.values()].sort((a, b) => groupOf(a) - groupOf(b) || b.created - a.created);
   }
 
+  get hasArchived() {
+    return this.#archivedCount > 0 || this.all().some(({ state }) => state === "archived");
+  }
+
+  annotate(id, fields) {
+    this.#annotations.set(id, { ...this.#annotations.get(id), ...fields });
+    this.#changed();
+  }
+
   /** Fetches a session if it is not in the list, as an archived session may not be. */
   async find(sessionId) {
     const session = this.get(sessionId) ?? (await rpc.insist("session.get", { sessionId }));
@@ -71,11 +71,16 @@ class Sessions extends EventTarget {
     if (session.deleted) this.#known.delete(id);
     else this.#known.set(id, session);
     this.#changed();
+    if (session.deleted && this.#archivedCount)
+      this.#countArchived().then(
+        () => this.#changed(),
+        () => {},
+      );
     if (session.process?.state === "ready" && old?.state !== "ready") this.#measure().catch(() => {});
   }
 
   #changed() {
-    for (const [id, { opening }] of this.#openings) if (this.get(id)) this.get(id).opening = opening;
+    for (const [id, fields] of this.#annotations) Object.assign(this.get(id) ?? {}, fields);
     this.dispatchEvent(new Event("change"));
     if (this.#naming) return;
     this.#naming = true;
@@ -84,24 +89,27 @@ class Sessions extends EventTarget {
 
   /** Gives each untitled session an `opening`, so that sessions in one folder can be told apart. */
   async #nameUntitled() {
-    const isDue = ({ sessionId, lastSeq, opening }) =>
-      !opening && (this.#openings.get(sessionId)?.seq ?? 0) < Math.min(lastSeq, OPENING_EVENTS);
+    const isDue = ({ lastSeq, opening, openingSeq = 0 }) =>
+      !opening && openingSeq < Math.min(lastSeq, OPENING_EVENTS);
     const untitled = () => this.all().filter(({ title }) => !title);
     for (let session; (session = untitled().slice(0, NAMED).find(isDue));) {
       const request = { sessionId: session.sessionId, after: 0, limit: OPENING_EVENTS, abridge: true };
       const { events } = await rpc.insist("session.history", request).catch(() => ({ events: [] }));
       const prompt = events.find((event) => event.prompt)?.prompt ?? [];
       const words = gist(prompt.filter((block) => block.type === "text"));
-      this.#openings.set(session.sessionId, { seq: session.lastSeq, opening: words.trim().slice(0, 100) });
-      this.#changed();
+      this.annotate(session.sessionId, { opening: words.trim().slice(0, 100), openingSeq: session.lastSeq });
     }
+  }
+
+  async #countArchived() {
+    this.#archivedCount = (await rpc.call("session.count")).states.archived ?? 0;
   }
 
   async #load(archived = this.#withArchived) {
     const overtaken = new Set();
     this.#overtaken.add(overtaken);
     try {
-      await rpc.call("session.watch");
+      await Promise.all([rpc.call("session.watch"), this.#countArchived()]);
       const listed = new Map();
       for (let page = {}; page.cursor !== null;) {
         page = await rpc.call("session.list", { archived, cursor: page.cursor, limit: 1000 });

@@ -4,12 +4,14 @@ import { notificationButton } from "./attention.js";
 import { iconButton, stateBadge } from "./controls.js";
 import { createSession } from "./create.js";
 import { batched, fill, h, keyedList } from "./dom.js";
+import { families, flatten, groupOfFamily, statusOfFamily } from "./family.js";
 import { icon, LOGO } from "./icons.js";
 import { rpc } from "./rpc.js";
-import { GROUPS, groupOf, linkTo, sessions } from "./sessions.js";
-import { statusOf } from "./status.js";
+import { searchResults } from "./search.js";
+import { linkTo, sessions } from "./sessions.js";
+import { GROUPS } from "./status.js";
 import { inBrowser } from "./storage.js";
-import { basename, memory, reveal, titleOf, usage } from "./words.js";
+import { folderOf, memory, titleOf, usage } from "./words.js";
 
 const ROWS = 200;
 const THEMES = ["system", "light", "dark"];
@@ -27,21 +29,28 @@ function themeButton() {
   return button;
 }
 
-/** Names what a waiting session needs. Its group's heading already says that it needs a person. */
-function wish({ state, approvals }) {
-  if (state === "waiting") return approvals.length ? "Approval" : "Question";
+/** A row's badge says what its group's heading does not: what is needed, or how far a job has got. */
+function badgeOf(node) {
+  const { state, approvals, job } = node.session;
+  const [colour, name] = statusOfFamily(node);
+  if (state === "waiting") return [colour, approvals.length ? "Approval" : "Question"];
+  const counted = name === "Working" && job?.state === "running";
+  return [colour, counted ? `Turn ${job.turns} of ${job.maxTurns}` : name];
 }
 
-function drawRow({ heading, size, session, current }, old) {
+function drawRow(item, old) {
+  const { heading, size, session, current, depth } = item;
   if (heading) return h("h2", {}, heading, h("span", {}, size));
   const row = old ?? h("a.row", { href: linkTo(session) });
   row.ariaCurrent = current ? "page" : null;
+  if (depth) row.dataset.depth = Math.min(depth, 2);
+  else delete row.dataset.depth;
   const figures = [memory(session), usage(session)].filter(Boolean).join(" · ");
   return fill(
     row,
     h("span.name", {}, titleOf(session)),
-    stateBadge(statusOf(session)[0], wish(session) ?? statusOf(session)[1]),
-    h("span.detail", { title: session.cwd }, `${session.provider} · ${reveal(basename(session.cwd))}`),
+    stateBadge(...badgeOf(item)),
+    h("span.detail", { title: session.cwd }, `${session.provider} · ${folderOf(session)}`),
     figures && h("span.detail", {}, figures),
   );
 }
@@ -58,10 +67,18 @@ export function sidebar() {
   let most = ROWS;
   const rows = h("div.rows");
   const note = h("p.hint");
+  const hits = searchResults();
   const showRows = keyedList(rows, {
     key: (row) => row.heading ?? row.session.sessionId,
-    version: ({ size, session: s, current }) =>
-      size ?? [current, titleOf(s), statusOf(s), wish(s), memory(s), usage(s)].join(),
+    version: (row) =>
+      row.size ??
+      [
+        row.current,
+        row.depth,
+        badgeOf(row),
+        ...[titleOf, folderOf, memory, usage].map((f) => f(row.session)),
+        row.session.provider,
+      ].join(),
     draw: drawRow,
   });
 
@@ -74,22 +91,27 @@ export function sidebar() {
       const visible = archived.checked || session.state !== "archived" || session.sessionId === selected;
       return visible && words.every((word) => about.includes(word));
     });
+    const byGroup = Map.groupBy(families(found), groupOfFamily);
     const grouped = GROUPS.flatMap((heading, group) => {
-      const members = found.filter((session) => groupOf(session) === group);
-      const items = members.map((session) => ({ session, current: session.sessionId === selected }));
+      const members = (byGroup.get(group) ?? []).flatMap((root) => flatten(root));
+      const items = members.map((node) => ({ ...node, current: node.session.sessionId === selected }));
       return members.length ? [{ heading, size: members.length }, ...items] : [];
     });
     showRows(grouped.slice(0, most));
     more.hidden = grouped.length <= most;
-    note.hidden = found.length > 0 || !sessions.loaded;
-    note.textContent = filter.value ? "No session matches." : "No sessions yet. Start one with New.";
+    note.hidden = found.length > 0 || !sessions.loaded || filter.value.trim() !== "";
+    if (!note.hidden)
+      note.textContent = sessions.hasArchived
+        ? "Every session is archived. Tick Archived to see them."
+        : "No sessions yet. Start one with New.";
   });
 
   const filter = h("input", {
     type: "search",
-    placeholder: "Filter sessions",
-    "aria-label": "Filter sessions",
-    oninput: paint,
+    maxlength: 1000,
+    placeholder: "Search",
+    "aria-label": "Search",
+    oninput: () => (paint(), hits.show(filter.value)),
   });
   const archived = h("input", { type: "checkbox", onchange: () => (sessions.includeArchived(), paint()) });
   const more = h("button.quiet", { hidden: true, onclick: () => ((most += ROWS), paint()) }, "Show more");
@@ -100,7 +122,7 @@ export function sidebar() {
     "nav.sidebar",
     {
       "aria-label": "Sessions",
-      onkeydown: (event) => moveFocus(event, [filter, ...rows.querySelectorAll("a")]),
+      onkeydown: (event) => moveFocus(event, [filter, ...element.querySelectorAll(".list a")]),
     },
     h(
       "div.brand",
@@ -109,7 +131,7 @@ export function sidebar() {
       h("button", { "aria-label": "New session", onclick: createSession }, icon("plus"), "New"),
     ),
     h("div.filter", {}, icon("search"), filter),
-    h("div.list", {}, rows, note, more),
+    h("div.list", {}, rows, note, more, hits.element),
     h(
       "div.foot",
       {},

@@ -3,13 +3,47 @@
 import { pick } from "./dom.js";
 import { stateName } from "./words.js";
 
+export const GROUPS = ["Needs you", "Working", "Failed", "Ready to land", "Idle", "Archived"];
+export const [NEEDS_YOU, WORKING, FAILED, READY, IDLE, ARCHIVED] = GROUPS.keys();
+
 const JOB_STATES = { checking: "Checking", landing: "Landing", waiting: "At a limit" };
+const FAILURES = {
+  agent_exited: "Crashed",
+  interrupted: "Interrupted",
+  usage_limit: "Hit a limit",
+  no_credit: "No credit",
+  auth_required: "Signed out",
+  not_landed: "Did not land",
+};
+
+export const needsPerson = (session) => session.state === "waiting" || session.state === "stuck";
 
 export const openJob = ({ job }) => (job && job.state !== "ended" ? job : null);
 
+const isAtRest = ({ state }) => state === "idle" || state === "suspended";
+
+export function groupOf(session) {
+  if (needsPerson(session)) return NEEDS_YOU;
+  if (session.state === "archived") return ARCHIVED;
+  if (!isAtRest(session) || openJob(session)) return WORKING;
+  return session.lastError ? FAILED : session.unlanded ? READY : IDLE;
+}
+
 /** The state whose colour a session's badge has, and the badge's words. */
 export function statusOf(session) {
-  const job = !session.turn && session.state !== "stuck" && openJob(session);
-  if (job) return ["running", pick(JOB_STATES, job.state) ?? "Working"];
-  return [session.state, stateName(session.state)];
+  const { state, job, lastOutcome, lastError } = session;
+  switch (isAtRest(session) && groupOf(session)) {
+    case WORKING:
+      return ["running", pick(JOB_STATES, job.state) ?? "Working"];
+    case FAILED:
+      return [
+        "failed",
+        lastOutcome === "exhausted" ? "Out of budget" : (pick(FAILURES, lastError.reason) ?? "Failed"),
+      ];
+    case READY:
+      return ["done", lastOutcome === "cancelled" ? "Stopped" : "Ready to land"];
+    case IDLE:
+      if (lastOutcome === "done") return ["done", "Job done"];
+  }
+  return [state, stateName(state)];
 }

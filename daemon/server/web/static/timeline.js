@@ -13,6 +13,8 @@ export class Timeline {
   following = true;
   #session = null;
   #anchor = null;
+  /** The search hit that is held in view, until the reader moves. */
+  #hit;
   #top = 0;
   #restUntil = 0;
   #entries = h("div.entries");
@@ -58,19 +60,26 @@ export class Timeline {
     this.#restUntil = performance.now() + 2 * (performance.now() - began);
   });
 
-  constructor(sessionId, signal) {
+  constructor(sessionId, signal, hit) {
     this.sessionId = sessionId;
-    this.feed = new Feed(sessionId, this, signal);
+    [this.#hit, this.following] = [hit, !hit];
+    this.feed = new Feed(sessionId, this, signal, hit?.seq);
     const observer = new ResizeObserver(() => this.#keepPlace());
     observer.observe(this.#content);
     observer.observe(this.#scroller);
     signal.addEventListener("abort", () => observer.disconnect());
+    // Rendered Markdown replaces the text that was marked.
+    if (hit)
+      new MutationObserver(() => this.#hit && this.changed()).observe(this.#entries, {
+        childList: true,
+        subtree: true,
+      });
     // What a reader unfolds should open downwards from where they clicked, even at the end.
     this.#entries.addEventListener(
       "click",
       ({ target }) => {
         if (!target.closest("summary, button")) return;
-        this.following = false;
+        [this.following, this.#hit] = [false, null];
         this.#holdOn(target.closest(".entries > *"));
         setTimeout(() => this.#noteReader(), 100);
       },
@@ -84,7 +93,7 @@ export class Timeline {
   }
 
   jumpToLatest() {
-    this.following = true;
+    [this.following, this.#hit] = [true, null];
     if (!this.feed.live) this.feed.latest();
     this.changed();
   }
@@ -116,6 +125,7 @@ export class Timeline {
   }
 
   #noteReader() {
+    this.#hit = null;
     // Any scroll upwards stops following the end, or each new chunk would pull a slow scroll back.
     const slack = this.#scroller.scrollTop < this.#top ? 2 : 24;
     this.#top = this.#scroller.scrollTop;
@@ -130,15 +140,27 @@ export class Timeline {
     this.#anchor = node && { key: node.dataset.key, offset: node.offsetTop - this.#scroller.scrollTop };
   }
 
+  /** Returns the scroll position that has the hit a third of the way down, once it is loaded. */
+  #placeOfHit() {
+    const { feed } = this;
+    const place = this.#hit.mark(feed, this.#entries);
+    const view = this.#scroller.getBoundingClientRect();
+    if (place) return this.#scroller.scrollTop + place.top - view.top - view.height / 3;
+    if (!feed.busy && !feed.live) feed.newer();
+    return this.#top;
+  }
+
   #keepPlace() {
     // Find the anchor by key, since an entry's node may have been replaced.
     const node =
       !this.following && [...this.#entries.children].find(({ dataset }) => dataset.key === this.#anchor?.key);
     const wanted = this.following
       ? this.#scroller.scrollHeight
-      : node
-        ? node.offsetTop - this.#anchor.offset
-        : this.#top;
+      : this.#hit
+        ? this.#placeOfHit()
+        : node
+          ? node.offsetTop - this.#anchor.offset
+          : this.#top;
     if (Math.abs(wanted - this.#scroller.scrollTop) >= 1) this.#scroller.scrollTop = wanted;
     this.#top = this.#scroller.scrollTop;
     this.#fetchIfNear();

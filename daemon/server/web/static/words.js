@@ -19,6 +19,9 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 
 export const basename = (path) => path.split("/").findLast(Boolean) ?? path;
 
+/** The project that a session works on. A worktree's own folder has a name that says little. */
+export const folderOf = ({ worktree, cwd }) => reveal(basename(worktree?.repository ?? cwd));
+
 export const titleOf = (session) =>
   reveal(
     session.title?.slice(0, 300).trim() || session.worktree?.name || session.opening || basename(session.cwd),

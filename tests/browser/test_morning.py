@@ -1,0 +1,62 @@
+"""The overview and the list after a night's work."""
+
+from browser.stage import button, choose
+from playwright.sync_api import expect
+
+from support import jobs, worktrees
+
+
+def badges(page):
+    return dict(
+        zip(*(page.locator(f".row .{part}").all_inner_texts() for part in ("name", "state")), strict=True)
+    )
+
+
+def test_what_failed_and_what_is_ready_to_land_are_told_apart_from_what_is_idle(console, daemon, repository):
+    daemon.session(title="Interrupted").begin()
+    daemon.stop()
+    daemon.start()
+    crashed, fine = daemon.session(title="Crashed"), daemon.session(title="Fine")
+    crashed.ended(crashed.start(["exit", 3]))
+    fine.run("hello")
+    fine.call("session.suspend")
+    jobs.ending(jobs.start(daemon, until="false", maxTurns=1))
+    ready, untouched = (
+        worktrees.start(daemon, repository, "ready"),
+        worktrees.start(daemon, repository, "clean"),
+    )
+    untouched.run("hello")
+    page = console.open()
+    ready.run(["file", "work", "text"])
+
+    expect(page.locator("h1")).to_have_text("3 sessions failed, 1 ready to land")
+    assert badges(page) == {
+        "Interrupted": "Interrupted",
+        "Crashed": "Crashed",
+        "Fine": "Suspended",
+        "the task": "Out of budget",
+        "ready": "Ready to land",
+        "clean": "Idle",
+    }
+    failed = page.get_by_role("region", name="Failed").get_by_role("listitem")
+    expect(failed).to_contain_text(["It has had its 1 turn.", "status 3", "The daemon stopped"])
+    crashed.run("go on")
+    failed.first.get_by_role("button", name="Archive…").click()
+    button(page, "Archive").click()
+    button(page, "Land…").click()
+    button(page, "Land").click()
+    button(page, "Done").click()
+    expect(page.locator("h1")).to_have_text("1 session failed")
+
+
+def test_session_is_renamed_and_an_archive_is_not_taken_for_a_first_visit(console, daemon):
+    session = daemon.session(title="Old")
+    choose(page := console.open(session), "Rename…")
+    page.keyboard.type("<b>New</b>\n")
+    expect(page.locator(".row .name")).to_have_text("<b>New</b>")
+    session.call("session.archive")
+    page.goto(console.origin)
+    for place in ("h1", ".list > .hint"):
+        expect(page.locator(place)).to_contain_text("Every session is archived")
+    session.call("session.delete")
+    expect(page.locator("h1")).to_have_text("Start your first agent")
