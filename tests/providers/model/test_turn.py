@@ -15,6 +15,7 @@ from turnkeeper.providers.model.apis import openai
 from turnkeeper.providers.model.apis.reply import Reply
 from turnkeeper.providers.model.errors import Fault
 from turnkeeper.providers.model.history import Assistant, Call, Result
+from turnkeeper.providers.model.sse import SseReader
 
 WRITES = call("write", "a", path="a", content="é"), call("write", "b", path="b", content="2")
 
@@ -24,11 +25,14 @@ def stored(rig, cls):
 
 
 @on_mock_clock
-async def test_stream_cut_at_every_byte_runs_nothing_and_poisons_nothing(rig, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda fd: None)  # Thousands of syncs would take most of the time.
+async def test_stream_cut_at_every_byte_runs_nothing_and_poisons_nothing(rig):
     parts = think("hm"), "é", *WRITES
     whole = stream(rig.api, Say(*parts))
+    events = SseReader().feed(whole)
     for cut in range(len(whole)):
+        assert SseReader().feed(whole[:cut]) == events[: whole.count(b"\n\n", 0, cut)]
+    # So the agent sees only whole events, and it is enough to run it on the cuts around each event's end.
+    for cut in (cut for cut in range(len(whole)) if cut < 2 or b"\n\n" in whole[cut - 3 : cut + 3]):
         rig.path.unlink()
         rig.reopen()
         # A reset connection, and one closed in good order. Chat Completions is whole at its finish_reason.
