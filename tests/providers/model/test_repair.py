@@ -80,8 +80,22 @@ THOUGHTS = st.sampled_from(
     ]
 )
 CALLS = st.builds(Call, IDS, st.sampled_from(["bash", "", "a b"]), st.sampled_from([{}, {"a": "x" * 900}]))
+#: The Responses API ties each item, by its id, to the reasoning before it.
+ITEMS = st.sampled_from(
+    [
+        Thinking("m", {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": sign("m", "")}),
+        Thinking(
+            "m", {"type": "reasoning", "summary": [], "encrypted_content": sign("m", ""), "a": "x" * 3000}
+        ),
+        Text("words", {"id": "msg"}),
+        Text(" ", {"id": "msg"}),
+        Call("a", "bash", {"a": "x" * 900}, {"id": "fc"}),
+        Call("functions.bash:0", "bash", {}, {"id": "fc"}),
+    ]
+)
 HISTORIES = st.lists(
     st.builds(User, st.lists(TEXTS, max_size=2).map(tuple))
+    | st.builds(Assistant, st.lists(ITEMS, max_size=4).map(tuple), st.just("responses"), st.just("m"))
     | st.builds(Assistant, st.lists(TEXTS | THOUGHTS | CALLS, max_size=4).map(tuple))
     | st.builds(Result, IDS, st.lists(TEXTS, max_size=2).map(tuple), st.booleans()),
     max_size=10,
