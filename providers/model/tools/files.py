@@ -90,7 +90,8 @@ def _contents(path: Path) -> tuple[str | None, str]:
         return None, "utf-8"
     if len(data := _read_bytes(path)) > _FILE_BYTES:
         raise ToolError(f"{path} is larger than 8 MiB. Change it with a command.")
-    encoding = _ENCODINGS.get(data[:2], "utf-8")
+    # UTF-32's mark begins with UTF-16's.
+    encoding = "utf-8" if data.startswith(codecs.BOM_UTF32_LE) else _ENCODINGS.get(data[:2], "utf-8")
     try:
         return data.decode(encoding), encoding
     except UnicodeDecodeError:

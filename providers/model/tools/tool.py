@@ -60,7 +60,9 @@ def check_arguments(tool: Tool, arguments: JsonObject) -> JsonObject:
         return arguments
     checked = {}
     for name, schema in tool.spec.schema["properties"].items():
-        if (value := arguments.get(name)) is None and name not in tool.spec.schema["required"]:
+        value = arguments.get(name)
+        absent = value is None or (schema["type"] != "string" and value in ("", "null", "None"))
+        if absent and name not in tool.spec.schema["required"]:
             continue
         if type(value) is not _TYPES[schema["type"]]:
             raise ToolError(f"The argument `{name}` must be given, as a JSON {schema['type']}.")

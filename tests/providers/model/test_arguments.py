@@ -56,3 +56,11 @@ async def test_approval_shows_the_arguments_that_will_be_used(rig):
         "replace_all": True,
     }
     assert (rig.cwd / "7").read_text() == "2 2"
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize("api", ["openai"])
+async def test_optional_number_given_as_a_word_for_nothing_is_not_given(rig):
+    (rig.cwd / "null").write_text("text")
+    await rig.prompt(Say(call("read", path="null", offset="", limit="null")))
+    assert rig.results == ["1\ttext"]

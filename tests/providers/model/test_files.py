@@ -52,6 +52,14 @@ async def test_mark_and_line_endings_are_kept(rig, how, encoding, before, after)
 
 
 @pytest.mark.trio
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-32"])
+async def test_file_in_another_encoding_is_left_alone(rig, encoding):
+    (path := rig.cwd / "f").write_text("café", encoding)
+    assert "would be damaged" in await use(rig, "write", path="f", content="thé")
+    assert path.read_text(encoding) == "café"
+
+
+@pytest.mark.trio
 async def test_new_file_is_written_as_given_and_a_copied_mark_is_not_doubled(rig):
     for _ in range(2):
         await use(rig, "write", path="f", content="\ufeffa\r\nb\n")
