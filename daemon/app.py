@@ -116,6 +116,7 @@ async def _run(
                 nursery.start_soon(control.renderer.run)
                 nursery.start_soon(keep_running, "Trimming memory", trim_when_quiet, journal)
                 nursery.start_soon(keep_running, "Indexing", control.search.updates.run)
+                nursery.start_soon(keep_running, "Retention", control.tidy.apply_retention)
                 nursery.start_soon(_handle_signals, signals, control)
                 nursery.start_soon(_drain, control, supervisor, systemd)
                 nursery.start_soon(keep_running, "Feeding the watchdog", systemd.feed_watchdog)

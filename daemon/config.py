@@ -91,6 +91,8 @@ class Config:
     #: The text of the config file. It may hold API keys.
     text: str = field(default="", repr=False, eq=False)
     jobs: JobTimes = JobTimes()
+    #: How long an inactive session is kept. 0 is for ever.
+    retention: float = 0
 
 
 def load(home: Home) -> Config:
@@ -133,6 +135,7 @@ def load_file(path: Path) -> Config:
         names = dict.fromkeys([*found, *PRESETS])
         unattended = _read_unattended(root, folder, names)
         jobs = _read_jobs(root.table("jobs"))
+        retention = _read_retention(root.table("retention"))
         root.finish()
         if default not in names:
             default = next((name for name in names if name.lower() == default.strip().lower()), default)
@@ -140,7 +143,14 @@ def load_file(path: Path) -> Config:
             raise root.wrong("default_provider", f"must be one of: {', '.join(names)}")
         listening = _read_server(server, folder)
         return Config(
-            listening, _read_supervision(supervision), found, default or None, unattended, text, jobs
+            listening,
+            _read_supervision(supervision),
+            found,
+            default or None,
+            unattended,
+            text,
+            jobs,
+            retention,
         )
     except tomllib.TOMLDecodeError as exc:
         place = re.search(r"at line (\d+)", str(exc))
@@ -248,6 +258,12 @@ def _read_jobs(table: Table) -> JobTimes:
     )
     table.finish()
     return times
+
+
+def _read_retention(table: Table) -> float:
+    after = table.seconds("after", 0)
+    table.finish()
+    return after
 
 
 def _read_supervision(table: Table) -> Supervision:

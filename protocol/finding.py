@@ -10,9 +10,10 @@ _MOST_SESSIONS = 1000
 _LONGEST_WAIT = 600
 
 
-def check_filters(since: float | None, within: list[str] | None) -> None:
-    if since is not None and not abs(since) < 2**63:
-        raise ValueError("needs `since` to be a time in Unix seconds")
+def check_filters(within: list[str] | None, **times: float | None) -> None:
+    for name, time in times.items():
+        if time is not None and not abs(time) < 2**63:
+            raise ValueError(f"needs `{name}` to be a time in Unix seconds")
     if not all(folder.startswith("/") for folder in within or ()):
         raise ValueError("needs each folder of `within` to be an absolute path")
 
@@ -36,7 +37,7 @@ class SessionSearch:
     wait: float = 1
 
     def __attrs_post_init__(self) -> None:
-        check_filters(self.since, self.within)
+        check_filters(self.within, since=self.since)
         if len(self.query) > QUERY_CHARACTERS:
             raise ValueError(f"needs `query` to be at most {QUERY_CHARACTERS:,} characters long")
         if self.limit < 1 or not 0 <= self.wait <= _LONGEST_WAIT:
@@ -72,3 +73,28 @@ class SessionProcesses:
 
     method: ClassVar[str] = "session.processes"
     session_id: str
+
+
+@frozen
+class SessionPrune:
+    """Deletes old sessions, but none that is awake or has a job, a queue or unlanded work."""
+
+    method: ClassVar[str] = "session.prune"
+    #: How many seconds must have passed since a session's `lastActive`.
+    older_than: float
+    #: Delete nothing, but answer as the pruning would.
+    dry_run: bool = False
+    #: As in `session.list`.
+    within: list[str] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_filters(self.within)
+        if not 0 <= self.older_than <= 1e12:
+            raise ValueError("needs `olderThan` to be from 0 to 10^12")
+
+
+@frozen
+class DaemonDisk:
+    """The disk space that the daemon's files take, and the folders that belong to no session."""
+
+    method: ClassVar[str] = "daemon.disk"

@@ -9,8 +9,10 @@ from . import acp
 from .environment import check_environment
 from .errors import Problem
 from .events import DetachedProcess, Usage
+from .finding import DaemonDisk as DaemonDisk
 from .finding import SessionCount as SessionCount
 from .finding import SessionProcesses as SessionProcesses
+from .finding import SessionPrune as SessionPrune
 from .finding import SessionSearch as SessionSearch
 from .finding import SessionUnlanded as SessionUnlanded
 from .finding import check_filters
@@ -275,11 +277,13 @@ class SessionList:
     failed: bool | None = None
     #: Only the sessions that have been active since this time, in Unix seconds.
     since: float | None = None
+    #: Only the sessions whose `lastActive` is before this time.
+    until: float | None = None
     #: Only the sessions whose directory, or whose worktree's repository, is in one of these folders.
     within: list[str] | None = None
 
     def __attrs_post_init__(self) -> None:
-        check_filters(self.since, self.within)
+        check_filters(self.within, since=self.since, until=self.until)
 
 
 @frozen
@@ -613,6 +617,7 @@ Method: TypeAlias = (
     | DaemonStop
     | DaemonRestart
     | DaemonBackup
+    | DaemonDisk
     | ProviderList
     | SessionCreate
     | SessionFork
@@ -642,6 +647,7 @@ Method: TypeAlias = (
     | SessionSuspend
     | SessionArchive
     | SessionDelete
+    | SessionPrune
     | TurnStart
     | TurnCancel
     | TurnPrompt

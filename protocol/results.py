@@ -273,6 +273,47 @@ class StartedTurn(TypedDict):
     steered: NotRequired[bool]
 
 
+class PrunedSession(TypedDict):
+    sessionId: str
+    title: str | None
+    lastActive: float
+    #: About how much its events, its folder and its worktree take.
+    bytes: int
+
+
+class SparedSession(TypedDict):
+    sessionId: str
+    title: str | None
+    why: str
+
+
+class Pruned(TypedDict):
+    #: The first 1,000, newest first, as in `spared`.
+    pruned: list[PrunedSession]
+    prunedCount: int
+    bytes: int
+    #: The sessions that are old enough, and were kept.
+    spared: list[SparedSession]
+    sparedCount: int
+
+
+class Leftover(TypedDict):
+    #: `worktree`, or `folder` for a session's private folder.
+    kind: str
+    path: str
+    bytes: int
+
+
+class Disk(TypedDict):
+    sessions: int
+    #: In bytes, as are `index`, `worktrees` and `folders`.
+    journal: int
+    index: int
+    worktrees: int
+    folders: int
+    leftovers: list[Leftover]
+
+
 class Cancelled(TypedDict):
     turnIds: list[str]
     #: The job that ended too, if one did.
@@ -332,6 +373,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.DaemonStop: Nothing,
     m.DaemonRestart: Nothing,
     m.DaemonBackup: Backup,
+    m.DaemonDisk: Disk,
     m.ProviderList: Providers,
     m.SessionCreate: m.Session,
     m.SessionFork: m.Session,
@@ -363,6 +405,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.SessionSuspend: m.Session,
     m.SessionArchive: m.Session,
     m.SessionDelete: Deleted,
+    m.SessionPrune: Pruned,
     m.TurnStart: StartedTurn,
     m.TurnCancel: Cancelled,
     m.TurnPrompt: Prompt,

@@ -36,7 +36,9 @@ def test_links_lead_somewhere(page):
         ]
 
 
-@pytest.mark.parametrize("name", ["security.md", "unattended.md", "approvals.md", "jobs.md", "worktrees.md"])
+@pytest.mark.parametrize(
+    "name", ["security.md", "unattended.md", "approvals.md", "jobs.md", "worktrees.md", "morning-after.md"]
+)
 def test_config_examples_load(tmp_path, name):
     (file := tmp_path / "config.toml").write_text(
         "".join(re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs" / name], re.DOTALL))

@@ -51,10 +51,11 @@ _SECTIONS = {
         "suspend": "commands.control:suspend",
         "archive": "commands.control:archive",
         "rm": "commands.control:rm",
+        "prune": "commands.prune:prune",
     },
     "Set up": {
         "providers": "commands.setup:providers",
-        "doctor": "commands.doctor:doctor",
+        "doctor": "commands.doctor.command:doctor",
         "config": "commands.setup:config",
         "rules": "commands.rules:rules",
         "daemon": "commands.daemon:daemon",

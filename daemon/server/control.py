@@ -27,6 +27,7 @@ from ..store.backup import copy_journal
 from ..store.schema import MIGRATIONS
 from ..system import home_files
 from ..system.replace_file import replacing
+from ..tidy.api import Tidy
 from .auth.access import Access
 from .auth.browsers import Browsers
 from .web.renderer import Renderer
@@ -45,6 +46,7 @@ class DaemonControl:
         self.jobs = Jobs(self.sessions, lambda: self.settings.jobs)
         self.changes = Changes(self.sessions)
         self.search = Search(self.sessions, home)
+        self.tidy = Tidy(self.sessions, self.search, home, lambda: self.settings)
         self.access = access
         #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()
@@ -97,6 +99,7 @@ class DaemonControl:
         )
         resources.holders.configure(config.for_holders(self.home, self.settings))
         resources.process_slots.resize(supervision.max_processes)
+        self.tidy.note_reload()
         self.change_access(evolve(self.access, settings=server))
         return (server, supervision) != (new.server, new.supervision)
 

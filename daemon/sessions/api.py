@@ -24,12 +24,13 @@ from ...providers.config.environment import Environment
 from ...providers.registry import Registry, no_such_provider
 from ..store.pages import Page
 from ..system import run_program
+from ..workspaces.undone import undone_work
 from . import describe
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
+from .core.inputs import Expire, HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
 from .core.steering import Taken
 from .core.timeouts import can_be_suspended
@@ -40,7 +41,17 @@ from .rules import Rules
 from .supervisor import Bug, Supervisor
 from .truncate import page_as_json
 
-__all__ = ["Bug", "Cursor", "Page", "Pending", "RecordJob", "Sessions", "no_such_turn_number", "page_as_json"]
+__all__ = [
+    "Bug",
+    "Cursor",
+    "Expire",
+    "Page",
+    "Pending",
+    "RecordJob",
+    "Sessions",
+    "no_such_turn_number",
+    "page_as_json",
+]
 
 
 class Sessions:
@@ -340,6 +351,15 @@ class Sessions:
         """The ids of the turns whose prompts reached the agent, in order. The first is turn 1."""
         running = self._supervisor.state(session_id, with_tools=False).heard_turn_id
         return list(dict.fromkeys(filter(None, [*self._journal.delivered_turns(session_id), running])))
+
+    async def unlanded_work(self, session: m.Session) -> str | None:
+        """What would be lost with the session and its worktree, in words."""
+        if (worktree := session.worktree) is None:
+            return None
+        work = await self.workspaces.worktrees.work_at_risk(worktree)
+        if work or session.session_id == worktree.creator_id:
+            return work
+        return await undone_work(self.workspaces.git, worktree, session.session_id)
 
     def in_same_worktree(self, session_id: str) -> list[str]:
         """The sessions that work in this session's worktree, itself included."""

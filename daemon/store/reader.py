@@ -57,6 +57,16 @@ class JournalReader:
         with storage_errors():
             return {id for id, _ in session_query.select(self._connection, wanted)}
 
+    def size(self, session_id: str) -> int:
+        """The bytes of the session's events and state."""
+        sql = """
+            SELECT (SELECT total(length(CAST(body AS BLOB))) FROM events WHERE session = ?1)
+                + (SELECT total(length(profile)) FROM sessions WHERE id = ?1)
+                + (SELECT total(length(activity)) FROM snapshots WHERE session = ?1)
+        """
+        with storage_errors():
+            return int(self._connection.execute(sql, [session_id]).fetchall()[0][0])
+
     def events(self, session_id: str, after: int) -> list[tuple[int, bytes]]:
         """The seq and JSON text of the next events, up to about a megabyte. The text may be damaged."""
         sql = "SELECT seq, CAST(body AS BLOB) FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"

@@ -19,6 +19,7 @@ _CONDITIONS = {
     "id_prefix": "id >= :id_prefix AND id < :id_prefix || 'g'",
     "failed": "failed AND turn IS NULL AND NOT job_is_open",
     "since": "(active >= :since OR turn IS NOT NULL OR job_is_open)",
+    "until": "active < :until",
     "within": "(is_within(cwd) OR worktree IS NOT NULL AND {})".format(
         _IN_PROFILE.format("is_within(json_extract(profile, '$.worktree.repository'))")
     ),
@@ -49,7 +50,7 @@ def _tables(wanted: SessionList) -> str:
             snapshots INDEXED BY wakeful CROSS JOIN sessions ON session = id AND NOT dormant
             LEFT JOIN summaries USING (number)
         """
-    if wanted.failed or wanted.since is not None:
+    if wanted.failed or wanted.since is not None or wanted.until is not None:
         return "summaries CROSS JOIN sessions USING (number) CROSS JOIN snapshots ON session = id"
     return "sessions CROSS JOIN snapshots ON session = id"
 

@@ -88,6 +88,8 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     call("session.unlanded", sessionIds=[apart.id])
     for method in ("changes", "checkpoints", "undo", "redo", "land"):
         apart.call(f"session.{method}")
+    assert call("session.prune", olderThan=0, dryRun=True)["spared"]
+    call("daemon.disk")
     call("daemon.backup", path=str(project.path / "backup"))
     own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.
     call("daemon.rotateToken")

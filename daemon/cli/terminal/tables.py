@@ -1,5 +1,6 @@
 """Tables, and the short forms of the figures that go in them."""
 
+import math
 import sys
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -32,6 +33,12 @@ def timestamp(moment: float) -> str:
 
 def megabytes(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 999.5e6 else f"{size / 1e6:.0f} MB"
+
+
+def disk_size(size: int) -> str:
+    if size < 999_500:
+        return f"{math.ceil(size / 1e3)} kB"
+    return f"{size / 1e6:.1f} MB" if size < 9.95e6 else megabytes(size)
 
 
 def count(number: int) -> str:

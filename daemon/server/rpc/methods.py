@@ -33,6 +33,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             control.end("restart" if start else "leave", drain=drain)
         case m.DaemonBackup(path):
             result = {"path": path, "bytes": await control.back_up(Path(path))}
+        case m.DaemonDisk():
+            result = await control.tidy.survey()
         case m.ProviderList(env):
             providers = [describe_provider(*entry) for entry in sessions.providers(env).items()]
             result = {"providers": providers, "default": control.default_provider(env)}
@@ -78,6 +80,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.SessionDelete():
             async with control.search.updates.deleting():
                 result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
+        case m.SessionPrune():
+            result = await control.tidy.prune(request)
         case m.SessionDiff():
             result = await control.changes.diff(request)
         case m.SessionChanges():

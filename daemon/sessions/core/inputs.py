@@ -52,6 +52,13 @@ class Discard:
     """The session's creator no longer wants it. Delete it, unless another client has begun to use it."""
 
 
+@frozen(kw_only=True)
+class Expire(methods.SessionDelete):
+    """Delete the session, unless it is awake or has recorded anything after `last_seq`."""
+
+    last_seq: int
+
+
 @frozen
 class UseMcpServers:
     """The session's folder holds new MCP servers. A process is given them only as it starts."""

@@ -209,6 +209,8 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             state.awaiting_exit += (ticket,)
         case inputs.Discard() if not state.provisional and _has_been_prompted(state):
             step.reply(ticket)
+        case inputs.Expire() if not state.dormant or state.seq != request.last_seq:
+            raise Refused(Reason.BUSY, "it has just been used")
         case methods.SessionDelete() | inputs.Discard():
             _stop_everything(step, "deleted")
             state.leaving = "delete"

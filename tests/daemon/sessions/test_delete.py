@@ -8,6 +8,7 @@ import trio
 
 from support.daemon import prompt, refusal, until
 from support.puppets import on_mock_clock, seconds_since
+from turnkeeper.daemon.sessions.api import Expire
 from turnkeeper.protocol import methods as m
 from turnkeeper.protocol.errors import Refused
 
@@ -72,6 +73,16 @@ async def test_session_is_gone_for_every_reader_while_its_history_is_still_there
         with pytest.raises(Refused, match="There is no session"):
             await attempt
     assert rows_of(tmp_path / "journal.db", id) > 5000
+
+
+@on_mock_clock
+async def test_session_that_is_prompted_as_it_expires_is_kept(stage):
+    await stage.call(m.SessionSuspend)
+    seq = stage.sessions.last_seq(stage.id)
+    stage.post(m.TurnStart, prompt("just in time"))
+    with pytest.raises(Refused, match="just been used"):
+        await stage.sessions.delete(Expire(stage.id, last_seq=seq))
+    assert stage.sessions.get(stage.id).turn
 
 
 def test_purge_that_was_cut_short_is_finished_by_the_next_start(own_daemon):

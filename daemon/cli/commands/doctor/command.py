@@ -12,41 +12,35 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import click
-from attrs import asdict, frozen
+from attrs import asdict
 
-from ....protocol import methods as m
-from ....protocol.client import Unreachable
-from ....protocol.home import Home
-from ....protocol.text import JsonObject
-from ....protocol.version import VERSION
-from ...system.environment_file import read_environment_file
-from ..args.options import json_option, pass_target
-from ..connect import systemd
-from ..connect.autostart import Target, connect_if_running, is_running
-from ..connect.holders import describe_holder, is_replaced, waiting_holders
-from ..connect.silence import NotAnswering
-from ..exit_status import FAILED
-from ..terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
-from . import service
+from .....protocol import methods as m
+from .....protocol.client import Unreachable
+from .....protocol.errors import Refused
+from .....protocol.home import Home
+from .....protocol.text import JsonObject
+from .....protocol.version import VERSION
+from ....system.environment_file import read_environment_file
+from ...args.options import json_option, pass_target
+from ...connect import systemd
+from ...connect.autostart import Target, connect_if_running, is_running
+from ...connect.holders import describe_holder, is_replaced, waiting_holders
+from ...connect.silence import NotAnswering
+from ...exit_status import FAILED
+from ...terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
+from .. import service
+from .disk import disk_findings, examine_disk
+from .finding import Finding
 
 if TYPE_CHECKING:
-    from ....providers.registry import Registry
-    from ...config import Config
+    from .....providers.registry import Registry
+    from ....config import Config
 
 _LEAST_FREE_BYTES = 100_000_000
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 _RESTART = "turnkeeper daemon restart"
 #: A provider's entry in `provider.list`, its program if known, and the PATH to find the program on.
 _Entry: TypeAlias = tuple[JsonObject, str | None, str]
-
-
-@frozen
-class Finding:
-    #: "ok", "note" or "problem".
-    level: str
-    subject: str
-    text: str
-    fix: str | None = None
 
 
 def _paths(home: Home) -> Iterator[Finding]:
@@ -56,7 +50,7 @@ def _paths(home: Home) -> Iterator[Finding]:
         fix = "Make it one, or set TURNKEEPER_HOME to another."
         yield Finding("problem", "files", f"{nearest} is not a folder that you can write to.", fix)
     elif (free := shutil.disk_usage(nearest).free) < _LEAST_FREE_BYTES:
-        fix = "Free some space. `turnkeeper rm` deletes sessions."
+        fix = "Free some space. `turnkeeper prune` and `turnkeeper rm` delete sessions."
         yield Finding("problem", "files", f"The disk that holds {folder} has {free // 10**6} MB free.", fix)
     elif home.token.exists() and stat.S_IMODE(folder.stat().st_mode) & 0o077:
         fix = f"chmod 700 {shlex.quote(str(folder))}"
@@ -171,7 +165,7 @@ def _for_the_console(shells: list[_Entry], daemons: list[_Entry], refresh: str) 
 
 
 def _entries(providers: "Registry") -> list[_Entry]:
-    from ....providers.registry import describe_provider
+    from .....providers.registry import describe_provider
 
     return [
         (describe_provider(name, p), p.command.argv[0], p.command.env.get("PATH", os.defpath))
@@ -206,8 +200,8 @@ def _daemons_environment(home: Home, pid: int | None) -> dict[str, str]:
 
 
 def _examine_local(home: Home) -> Iterator[Finding]:
-    from ....providers.config.environment import Environment
-    from ... import config
+    from .....providers.config.environment import Environment
+    from .... import config
 
     yield from _paths(home)
     pid = None
@@ -233,6 +227,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     except config.BadConfig as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
         return
+    yield from examine_disk(home, settings.unattended.worktrees.folder)
     if not is_running(home):
         yield _port(home, settings)
     yield Finding(
@@ -248,6 +243,8 @@ def _examine_local(home: Home) -> Iterator[Finding]:
 def _examine_remote(target: Target) -> Iterator[Finding]:
     with target.connect() as client:
         yield _daemon(client.call(m.DaemonInfo()))
+        with suppress(Refused):  # The daemon may be older than this command.
+            yield from disk_findings(client.call(m.DaemonDisk()))
         yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]])
 
 

@@ -1,0 +1,84 @@
+"""`prune`: deletes old sessions."""
+
+import re
+import time
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.text import JsonObject
+from ..args.new_session import busy
+from ..args.options import here_option, json_option, pass_target, read_age
+from ..connect.autostart import Target
+from ..terminal.tables import disk_size, span, table
+from ..terminal.text import Line, ignore_broken_pipe, show, show_json, show_rows
+
+#: How many of the deleted sessions are named. A dry run names all that the daemon does.
+_NAMED = 20
+
+
+def _read_age(context: click.Context, parameter: click.Parameter, text: str) -> float | None:
+    # Elsewhere a bare number is seconds. Here, mistaking it for days would delete nearly everything.
+    if re.fullmatch(r"[\d.]*[1-9][\d.]*", text.strip()):
+        raise click.BadParameter(f"{text!r} needs a unit, as in {text.strip()}d for days.")
+    if (age := read_age(context, parameter, text)) and age < 0:
+        raise click.BadParameter(f"{text!r} is in the future.")
+    return age
+
+
+def _sessions(count: int) -> str:
+    return f"{count:,} session{'s' * (count != 1)}"
+
+
+def _show_some(headings: list[str], rows: list[list[str]], total: int) -> None:
+    if rows:
+        show_rows(table(headings, rows, elastic=["TITLE", "WHY"]))
+    if total > len(rows):
+        show(Line(f"… and {total - len(rows):,} more", "dim"))
+
+
+def _report(result: JsonObject, dry_run: bool) -> None:
+    if count := result["prunedCount"]:
+        verbs = ("Would delete", "free") if dry_run else ("Deleted", "freed")
+        show(
+            Line(f"{verbs[0]} {_sessions(count)}, and {verbs[1]} about {disk_size(result['bytes'])}:", "bold")
+        )
+        rows = [
+            [
+                one["sessionId"],
+                one["title"] or "-",
+                span(time.time() - one["lastActive"]),
+                disk_size(one["bytes"]),
+            ]
+            for one in result["pruned"][: None if dry_run else _NAMED]
+        ]
+        _show_some(["ID", "TITLE", "ACTIVE", "SIZE"], rows, count)
+    else:
+        show("No session can be deleted." if result["sparedCount"] else "No session is that old.")
+    if count := result["sparedCount"]:
+        show("", Line(f"{'Would spare' if dry_run else 'Spared'} {_sessions(count)}:", "bold"))
+        rows = [[one["sessionId"], one["title"] or "-", one["why"]] for one in result["spared"]]
+        _show_some(["ID", "TITLE", "WHY"], rows, count)
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    required=True,
+    metavar="TIME",
+    callback=_read_age,
+    help="Inactive for this long. As in 12h, 30d or 2026-03-01.",
+)
+@click.option("-n", "--dry-run", is_flag=True, help="Only say what would be deleted.")
+@here_option("Only the sessions of this repository, or else of this folder.")
+@json_option
+@pass_target
+def prune(target: Target, older_than: float, dry_run: bool, within: list[str] | None, as_json: bool) -> None:
+    """Delete old sessions, with their history and their worktrees.
+
+    A session is spared if it is awake, has an open job or queued prompts, or holds unlanded work.
+    """
+    with target.connect() as client, busy("Looking" if dry_run else "Pruning"):
+        result = client.call(m.SessionPrune(older_than, dry_run, within))
+    with ignore_broken_pipe():
+        show_json(result) if as_json else _report(result, dry_run)

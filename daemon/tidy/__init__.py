@@ -1,0 +1,1 @@
+"""Keeps the disk in bounds: prunes old sessions, and measures what the rest take."""

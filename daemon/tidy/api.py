@@ -1,0 +1,71 @@
+"""`session.prune` and `daemon.disk`, and the task that applies `[retention]`."""
+
+import logging
+import math
+import sqlite3
+from collections.abc import Callable
+
+import trio
+
+from ...protocol import methods as m
+from ...protocol import results
+from ...protocol.errors import Refused
+from ...protocol.home import Home
+from ..config import Config
+from ..search.api import Search
+from ..sessions.api import Sessions
+from ..store.journal import StorageFailed
+from . import disk
+from .prune import Pruning
+
+logger = logging.getLogger(__name__)
+
+#: A daemon that starts on demand may not live long, so its first look for expired sessions comes early.
+_FIRST_WAIT, _SHORTEST_WAIT, _LONGEST_WAIT = 10, 1, 3600
+
+
+class Tidy:
+    def __init__(
+        self, sessions: Sessions, search: Search, home: Home, settings: Callable[[], Config]
+    ) -> None:
+        self._sessions = sessions
+        self._search = search
+        self._home = home
+        self._settings = settings
+        self._reloaded = trio.Event()
+
+    async def prune(self, request: m.SessionPrune) -> results.Pruned:
+        pruning = Pruning(self._sessions, self._home, request)
+        if request.dry_run:
+            return await pruning.run()
+        async with self._search.updates.deleting():
+            return await pruning.run()
+
+    async def survey(self) -> results.Disk:
+        folder = self._settings().unattended.worktrees.folder
+        try:
+            return await trio.to_thread.run_sync(disk.survey, self._home, folder, abandon_on_cancel=True)
+        except sqlite3.Error as exc:
+            raise StorageFailed(exc) from exc
+
+    def note_reload(self) -> None:
+        self._reloaded.set()
+
+    async def apply_retention(self) -> None:
+        longest = _FIRST_WAIT
+        while True:
+            after, self._reloaded = self._settings().retention, trio.Event()
+            with trio.move_on_after(max(_SHORTEST_WAIT, min(after, longest)) if after else math.inf):
+                await self._reloaded.wait()
+            longest = _FIRST_WAIT if self._reloaded.is_set() else _LONGEST_WAIT
+            if not self._reloaded.is_set():
+                await self._expire(after)
+
+    async def _expire(self, after: float) -> None:
+        try:
+            result = await self.prune(m.SessionPrune(after))
+        except Refused as refusal:
+            logger.warning("Cannot delete the sessions that have expired: %s", refusal)
+        else:
+            if count := result["prunedCount"]:
+                logger.info("Deleted %d expired sessions, and spared %d.", count, result["sparedCount"])

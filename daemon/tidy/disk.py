@@ -1,0 +1,80 @@
+"""Measures a home's files, and finds the folders that belong to no session. Blocking, and changes nothing.
+
+It needs no daemon, and reads a journal of any format.
+"""
+
+import os
+import re
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ...protocol import results
+from ...protocol.home import Home
+
+_SESSION_FOLDER = re.compile(r"[0-9a-f]{12}")
+#: A folder that the config names may also hold the user's own checkouts.
+_WORKTREE = re.compile(r".+-[0-9a-f]{12}")
+
+
+def size_of(*paths: str | Path) -> int:
+    """The disk space of these files and folders. Links are not followed, and a missing path takes none."""
+    total, waiting = 0, list(map(str, paths))
+    while waiting:
+        with suppress(OSError):
+            total += os.lstat(path := waiting.pop()).st_blocks * 512
+            if not os.path.islink(path):
+                waiting += (os.path.join(path, name) for name in os.listdir(path))
+    return total
+
+
+def _database_size(path: Path) -> int:
+    return size_of(*(f"{path}{suffix}" for suffix in ("", "-wal", "-shm")))
+
+
+def _folders(parent: Path, name: re.Pattern[str]) -> list[str]:
+    with suppress(OSError):
+        return sorted(os.path.realpath(p) for p in parent.iterdir() if name.fullmatch(p.name) and p.is_dir())
+    return []
+
+
+def _sessions(journal: Path) -> dict[str, str | None]:
+    """Each session's worktree, by id."""
+    if not journal.exists():
+        return {}
+    # With no log beside it the file is whole, and opening it as immutable creates none.
+    mode = "mode=ro" if Path(f"{journal}-wal").exists() else "immutable=1"
+    with closing(sqlite3.connect(f"{journal.absolute().as_uri()}?{mode}", uri=True)) as connection:
+        return dict(connection.execute("SELECT id, worktree FROM sessions"))
+
+
+def _leftovers(kind: str, paths: Iterable[str]) -> list[results.Leftover]:
+    found = [results.Leftover(kind=kind, path=path, bytes=size_of(path)) for path in paths]
+    return [leftover for leftover in found if os.path.lexists(leftover["path"])]
+
+
+def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
+    """`worktree_folder` is the config's. Raises `sqlite3.Error` if the journal cannot be read."""
+    # A session is stored before its folders are made. List them first, or a new one would look left over.
+    folders = _folders(home.sessions, _SESSION_FOLDER)
+    worktrees = {
+        path for parent in {home.worktrees, worktree_folder} if parent for path in _folders(parent, _WORKTREE)
+    }
+    # A landing's scratch worktree has a note of its name. The landing or the next start removes both.
+    worktrees = {
+        path for path in worktrees if not (home.sessions / f"{os.path.basename(path)}.json").exists()
+    }
+    sessions = _sessions(home.journal)
+    in_use = set(filter(None, sessions.values()))
+    return {
+        "sessions": len(sessions),
+        "journal": _database_size(home.journal),
+        "index": _database_size(home.search_index),
+        "worktrees": size_of(*in_use),
+        "folders": size_of(*(path for path in folders if os.path.basename(path) in sessions)),
+        "leftovers": [
+            *_leftovers("worktree", sorted(worktrees - in_use)),
+            *_leftovers("folder", (path for path in folders if os.path.basename(path) not in sessions)),
+        ],
+    }
