@@ -2,9 +2,11 @@
 
 from typing import ClassVar
 
-from attrs import frozen
+from attrs import field, frozen
 
+from .environment import check_environment
 from .limits import QUERY_CHARACTERS
+from .text import JsonObject
 
 _MOST_SESSIONS = 1000
 _LONGEST_WAIT = 600
@@ -98,3 +100,19 @@ class DaemonDisk:
     """The disk space that the daemon's files take, and the folders that belong to no session."""
 
     method: ClassVar[str] = "daemon.disk"
+
+
+@frozen
+class ProviderConversations:
+    """The agent's own conversations in a directory, which `session.create` can import. The latest 200."""
+
+    method: ClassVar[str] = "provider.conversations"
+    provider: str
+    cwd: str
+    #: As in `session.create`, as are `setEnv` and `passEnv`.
+    env: JsonObject | None = field(default=None, repr=False)
+    set_env: JsonObject | None = field(default=None, repr=False)
+    pass_env: list[str] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_environment(self.env, self.set_env, self.pass_env)

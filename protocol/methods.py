@@ -10,6 +10,7 @@ from .environment import check_environment
 from .errors import Problem
 from .events import DetachedProcess, Usage
 from .finding import DaemonDisk as DaemonDisk
+from .finding import ProviderConversations as ProviderConversations
 from .finding import SessionCount as SessionCount
 from .finding import SessionProcesses as SessionProcesses
 from .finding import SessionPrune as SessionPrune
@@ -619,6 +620,7 @@ Method: TypeAlias = (
     | DaemonBackup
     | DaemonDisk
     | ProviderList
+    | ProviderConversations
     | SessionCreate
     | SessionFork
     | SessionDiff

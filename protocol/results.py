@@ -69,6 +69,19 @@ class Providers(TypedDict):
     default: str | None
 
 
+class Conversation(TypedDict):
+    agentSessionId: str
+    title: str | None
+    #: In Unix seconds.
+    updated: float | None
+    #: The session that has this conversation already.
+    sessionId: str | None
+
+
+class Conversations(TypedDict):
+    conversations: list[Conversation]
+
+
 class Sessions(TypedDict):
     sessions: list[m.Session]
     #: Null on the last page.
@@ -375,6 +388,7 @@ RESULTS: dict[type[m.Method], object] = {
     m.DaemonBackup: Backup,
     m.DaemonDisk: Disk,
     m.ProviderList: Providers,
+    m.ProviderConversations: Conversations,
     m.SessionCreate: m.Session,
     m.SessionFork: m.Session,
     m.SessionGet: m.Session,

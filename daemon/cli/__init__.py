@@ -47,7 +47,7 @@ _SECTIONS = {
         "set": "commands.control:set_options",
         "rename": "commands.control:rename",
         "fork": "commands.fork:fork",
-        "import": "commands.fork:import_session",
+        "import": "commands.import_:import_session",
         "suspend": "commands.control:suspend",
         "archive": "commands.control:archive",
         "rm": "commands.control:rm",

@@ -19,6 +19,7 @@ from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
 from ..changes.api import Changes
+from ..imports.api import Imports
 from ..jobs.api import Jobs
 from ..search.api import Search
 from ..sessions.api import Sessions
@@ -45,6 +46,9 @@ class DaemonControl:
         self.sessions = Sessions(supervisor, home)
         self.jobs = Jobs(self.sessions, lambda: self.settings.jobs)
         self.changes = Changes(self.sessions)
+        self.imports = Imports(
+            self.sessions, supervisor.resources.trees, lambda: self.settings.supervision.start_timeout
+        )
         self.search = Search(self.sessions, home)
         self.tidy = Tidy(self.sessions, self.search, home, lambda: self.settings)
         self.access = access

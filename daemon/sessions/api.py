@@ -6,7 +6,7 @@ in order. The exception is `delete` of a session with a worktree, which first lo
 `set_environment` first writes a file.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import trio
@@ -21,6 +21,7 @@ from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ...providers.config.command import CannotStart, locate
 from ...providers.config.environment import Environment
+from ...providers.interface import Provider
 from ...providers.registry import Registry, no_such_provider
 from ..store.pages import Page
 from ..system import run_program
@@ -34,7 +35,7 @@ from .core.inputs import Expire, HandOver, Note, RecordJob, UseEnvironment, UseM
 from .core.state import Profile
 from .core.steering import Taken
 from .core.timeouts import can_be_suspended
-from .create import Creator
+from .create import Creator, checked_directory
 from .follow import Cursor
 from .fork_point import no_such_turn_number
 from .rules import Rules
@@ -49,6 +50,7 @@ __all__ = [
     "Pending",
     "RecordJob",
     "Sessions",
+    "checked_directory",
     "no_such_turn_number",
     "page_as_json",
 ]
@@ -68,9 +70,11 @@ class Sessions:
 
     # Changing a session
 
-    async def create(self, request: m.SessionCreate | m.SessionFork) -> str:
-        """Returns the new session's id, once its agent is ready."""
-        return await self._creator.create(request)
+    async def create(
+        self, request: m.SessionCreate | m.SessionFork, history: Sequence[events.Body] = ()
+    ) -> str:
+        """Returns the new session's id, once its agent is ready. An import's `history` is recorded first."""
+        return await self._creator.create(request, history)
 
     def abandon(self, key: str) -> None:
         """Begin to undo the creation that has this key, unless a client has prompted the session."""
@@ -149,6 +153,14 @@ class Sessions:
         """The providers as a session that is created with this `env` would find them."""
         stored = environment.updated(self._resources, StoredEnvironment(), m.SessionSetEnvironment("", env))
         return environment.providers_for(self._resources, stored)
+
+    def provider_for(self, request: m.SessionCreate | m.ProviderConversations) -> Provider:
+        """The provider as it is in the request's environment."""
+        variables = m.SessionSetEnvironment("", request.env, request.set_env, request.pass_env)
+        stored = environment.updated(self._resources, StoredEnvironment(), variables)
+        if request.provider not in (providers := environment.providers_for(self._resources, stored)):
+            raise no_such_provider(request.provider, providers)
+        return providers[request.provider]
 
     def _profile(self, session_id: str) -> Profile:
         return self._supervisor.state(session_id, with_tools=False).profile
@@ -314,6 +326,10 @@ class Sessions:
     def awake(self) -> dict[str, int]:
         """The last seq of each session that has a process, a turn or a queue to run."""
         return self._journal.wakeful_seqs()
+
+    def holders(self, provider: str) -> dict[str, str]:
+        """By the agent's own id for a conversation: the session that holds it."""
+        return self._journal.holders(provider)
 
     def count(self) -> dict[str, int]:
         return self._journal.count()

@@ -60,7 +60,7 @@ class Creator:
         #: Held by an import from its check that no session has the conversation until it is stored.
         self._storing = trio.Lock()
 
-    async def create(self, request: SessionCreate | SessionFork) -> str:
+    async def create(self, request: SessionCreate | SessionFork, history: Sequence[events.Body] = ()) -> str:
         # A retry from another shell is the same request, though its environment differs.
         fields = {name: value for name, value in to_json(request).items() if name != "env"}
         fingerprint = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
@@ -73,6 +73,7 @@ class Creator:
         else:
             first_fingerprint = fingerprint
             draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request)
+            draft.prologue = history
             if key is not None:
                 self._keyed[key] = fingerprint, pending, scope
             # Run in the supervisor's nursery, so that a client that hangs up leaves nothing half done.
@@ -109,7 +110,7 @@ class Creator:
         return Profile(
             id,
             provider,
-            _checked_directory(cwd),
+            checked_directory(cwd),
             now,
             request.title,
             chosen=chosen,
@@ -227,7 +228,7 @@ class Creator:
                 await self._worktrees.add(worktree)
         elif profile.agent_session_id:
             async with self._storing:
-                if holder := journal.holder(profile.provider, profile.agent_session_id):
+                if holder := journal.holders(profile.provider).get(profile.agent_session_id):
                     raise Refused(
                         Reason.BUSY, f"Session {holder} has that conversation already. Use it, or fork it."
                     )
@@ -302,7 +303,7 @@ class Creator:
             done.settle(self._supervisor.refusal_for(request.session_id, exc))
 
 
-def _checked_directory(cwd: str) -> str:
+def checked_directory(cwd: str) -> str:
     if cwd.partition("/")[0] == "~":
         cwd = str(Path.home()) + cwd[1:]
     if not os.path.isabs(cwd):  # noqa: PTH117

@@ -2,7 +2,7 @@
 
 Writes go through one connection, in `writer`. Reads go through another, on the event loop, and see only
 complete commits: so nothing uncommitted can reach a client. A read is an index lookup or a bounded page,
-except for the searches: `holder`, and `sessions` when few of them match.
+except for the searches: `holders`, and `sessions` when few of them match.
 """
 
 import codecs
@@ -300,13 +300,13 @@ class Journal:
         """The id and fingerprint of the session that this key made."""
         return next(iter(self._rows("SELECT id, fingerprint FROM sessions WHERE key = ?", key)), None)
 
-    def holder(self, provider: str, agent_session_id: str) -> str | None:
-        """The id of the session that holds this conversation of the agent's."""
+    def holders(self, provider: str) -> dict[str, str]:
+        """By the agent's own id for a conversation: the id of the session that holds it."""
         sql = """
-            SELECT id FROM sessions WHERE provider = ?
-            AND CASE WHEN json_valid(profile) THEN json_extract(profile, '$.agentSessionId') END = ?
+            SELECT json_extract(profile, '$.agentSessionId'), id FROM sessions
+            WHERE provider = ? AND json_valid(profile)
         """
-        return self._first(sql, provider, agent_session_id)
+        return dict(self._rows(sql, provider))
 
     def worktree_holder(self, path: str) -> str | None:
         """The id of a session whose worktree contains this path."""

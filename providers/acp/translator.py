@@ -40,7 +40,7 @@ from ..interface import (
     ToolUpdate,
     Write,
 )
-from ..translation.common import could_not_resume, field, says_gone, unreadable, write
+from ..translation.common import could_not_import, could_not_resume, field, says_gone, unreadable, write
 from ..translation.steering import AwaitedAnswers
 from . import failures, steering
 from .dialects import Dialect, dialect_of
@@ -253,6 +253,8 @@ class AcpTranslator:
         return [could_not_resume(problem.message if problem else failures.describe(reply))]
 
     def _start_afresh(self, refusal: str | None) -> list[Output]:
+        if refusal and self._opening.with_history:
+            return [could_not_import(refusal)]
         self._replay, self._options = None, Options(mode=self._dialect.mode)
         self._updates.count_from_zero()
         return [self._begin("session/new", self._setup(), partial(self._created, refusal))]

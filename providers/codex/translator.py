@@ -37,6 +37,7 @@ from ..interface import (
 )
 from ..shapes import by_name
 from ..translation.common import (
+    could_not_import,
     could_not_resume,
     field,
     in_another_process,
@@ -187,6 +188,8 @@ class CodexTranslator:
         return {"cwd": self._opening.cwd, "config": servers}
 
     def _start_afresh(self) -> list[Output]:
+        if self._refusal and self._opening.with_history:
+            return [could_not_import(self._refusal)]
         return [self._begin("thread/start", self._setup(), self._thread_opened)]
 
     def _forked(self, reply: Success | Failure) -> list[Output]:

@@ -65,6 +65,11 @@ def says_gone(error: str) -> bool:
     return bool(_GONE.search(error))
 
 
+def could_not_import(why: str) -> Lost:
+    """Say this in place of starting afresh, which would leave an empty conversation with the agent."""
+    return Lost(Problem(Reason.NOT_FOUND, f"The conversation could not be imported: {why}"), refused=True)
+
+
 def could_not_resume(cause: str) -> Lost:
     """Report an error from resuming that may pass, so that the conversation is kept."""
     problem = Problem(Reason.START_FAILED, f"The agent could not resume the conversation: {cause}")

@@ -18,6 +18,11 @@ def messages(session):
     return [(event["role"], event["content"]["text"]) for event in session.events.of("message")]
 
 
+def conversations(rig, project):
+    params = {"provider": rig.name, "cwd": str(project.path)}
+    return rig.daemon.connect().call("provider.conversations", **params)["conversations"]
+
+
 @pytest.mark.needs("claude", "codex")
 def test_claude_hands_off_to_codex(tmp_path):
     with rigs.rig(tmp_path, "claude", "codex") as rig:
@@ -42,11 +47,37 @@ def test_conversation_from_the_agents_own_terminal_is_imported(rig):
     subprocess.run([*command, told], cwd=project.path, env=rig.daemon.env, **options)
     (file,) = rig.daemon.folder.glob(pattern)
 
-    session = rig.session(project, agentSessionId=file.stem[-36:])
+    (listed,) = conversations(rig, project)
+    assert (
+        listed["agentSessionId"] == file.stem[-36:] and "swordfish" in listed["title"] and listed["updated"]
+    )
+    assert conversations(rig, elsewhere := rig.daemon.project()) == []
+    reason, message = refusal(rig.session, project, agentSessionId="00000000-0000-4000-8000-000000000000")
+    assert reason == "not_found" and "no conversation with the id" in message
+    if rig.name == "claude":
+        assert f"was held in {project.path}," in refusal(rig.session, elsewhere, agentSessionId=file.stem)[1]
+    assert list(rig.daemon.folder.glob(pattern)) == [file]
+
+    session = rig.session(project, agentSessionId=listed["agentSessionId"])
     session.wait("process.started")
-    assert messages(session) == ([("user", told), ("agent", "Noted.")] if rig.name == "codex" else [])
+    assert messages(session) == [("user", told), ("agent", "Noted.")]
     assert session.run(rig.cue("Imported.")) == "Imported." and "swordfish" in rig.model.requests[-1]
-    assert refusal(rig.session, agentSessionId="00000000-0000-4000-8000-000000000000")[0] == "not_found"
+    assert [one["sessionId"] for one in conversations(rig, project)] == [session.id]
+
+
+@pytest.mark.agents("claude")
+def test_import_from_claude_shows_the_tool_calls(rig):
+    first = rig.session()
+    first.ended(rig.run(first, "echo marzipan | tee note"))
+    id = first.get()["agentSessionId"]
+    first.call("session.suspend"), first.call("session.delete")
+    session = rig.session(first.project, agentSessionId=id)
+    session.wait("process.started")
+    (tool,) = session.events.tools()
+    assert (tool["title"], tool["status"]) == ("echo marzipan | tee note", "completed")
+    assert tool["content"][0]["content"]["text"] == "marzipan" and messages(session)[1:] == [
+        ("agent", "It ran.")
+    ]
 
 
 @pytest.mark.agents("gemini", "opencode", "qwen", "vibe", "pi", "claude-acp", "codex-acp")
@@ -55,6 +86,10 @@ def test_acp_conversation_is_imported_with_its_history(rig):
     first.run(told)
     id = first.get()["agentSessionId"]
     first.call("session.delete")
+    if rig.name == "gemini":
+        assert "offers no list" in refusal(conversations, rig, first.project)[1]
+    else:
+        assert [one["agentSessionId"] for one in conversations(rig, first.project)] == [id]
 
     session = rig.session(first.project, agentSessionId=id)
     session.wait("process.started")

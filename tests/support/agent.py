@@ -23,6 +23,8 @@ SETTINGS = {
     "opened": {},
     # By method: "hang", "exit", or an error to reply with.
     "trouble": {},
+    # What `session/list` returns, two at a time.
+    "listed": [],
     "replay_after_reply": False,
     "ignore_sigterm": False,
     "ignore_eof": False,
@@ -97,6 +99,10 @@ class Agent:
                 self.steering = id
                 if self.settings["steering"] != "never":
                     self.do_answer_steering(self.settings["steering"])
+            case _, "session/list":
+                start, listed = int(params.get("cursor") or 0), self.settings["listed"]
+                more = {"nextCursor": str(start + 2)} if listed[start + 2 :] else {}
+                self.send(id=id, result={"sessions": listed[start : start + 2], **more})
             case _, "session/new":
                 self.session = f"conversation-{uuid.uuid4().hex}"
                 Path(self.session).touch()

@@ -1,21 +1,18 @@
-"""`fork` and `import`: sessions that begin with a history."""
-
-from typing import Any
+"""`fork`: a session that begins with another's history."""
 
 import click
 
 from ....protocol import methods as m
 from ....protocol.text import JsonObject
 from ..args.completion import turn_option
-from ..args.environment import environment_fields, environment_for, environment_options
 from ..args.lookup import find, provider_option, session_argument
-from ..args.new_session import approve_option, busy, checked_request, cwd_option, directory, title_option
+from ..args.new_session import approve_option, busy, checked_request, title_option
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.text import Line, remark, show, show_json
 
 
-def _present(target: Target, session: JsonObject, as_json: bool) -> None:
+def present(target: Target, session: JsonObject, as_json: bool) -> None:
     if as_json:
         show_json(session)
     else:
@@ -60,37 +57,4 @@ def fork(
             )
         with busy(f"Starting {provider or original['provider']}"):
             session = client.call(request)
-    _present(target, session, as_json)
-
-
-@click.command("import")
-@click.argument("agent_session_id")
-@provider_option("The agent that has it.", required=True)
-@cwd_option
-@title_option
-@approve_option
-@environment_options
-@json_option
-@pass_target
-def import_session(
-    target: Target,
-    agent_session_id: str,
-    provider: str,
-    cwd: str | None,
-    title: str | None,
-    approve: m.Approve,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    """Adopt a conversation from an agent's own terminal.
-
-    Agents keep conversations by directory, so run this in the one where it was held, or give --cwd.
-    """
-    cwd, variables = directory(target, cwd), environment_fields(environment_for(target), options)
-    with checked_request():
-        request = m.SessionCreate(
-            provider, cwd, title, approve=approve, agent_session_id=agent_session_id.strip(), **variables
-        )
-    with target.connect() as client, busy(f"Starting {provider}"):
-        session = client.call(request)
-    _present(target, session, as_json)
+    present(target, session, as_json)

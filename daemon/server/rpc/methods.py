@@ -38,6 +38,10 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
         case m.ProviderList(env):
             providers = [describe_provider(*entry) for entry in sessions.providers(env).items()]
             result = {"providers": providers, "default": control.default_provider(env)}
+        case m.ProviderConversations():
+            result = await control.imports.conversations(request)
+        case m.SessionCreate(agent_session_id=str(id)):
+            result = await _session(sessions, await control.imports.create(request, id))
         case m.SessionCreate() | m.SessionFork():
             result = await _session(sessions, await sessions.create(request))
         case m.SessionGet(id):
