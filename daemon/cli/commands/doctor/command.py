@@ -31,6 +31,7 @@ from ...terminal.text import Line, ignore_broken_pipe, indented, painted, show, 
 from .. import service
 from .disk import disk_findings, examine_disk
 from .finding import Finding
+from .git import examine_git
 
 if TYPE_CHECKING:
     from .....providers.registry import Registry
@@ -221,8 +222,10 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     except Unreachable as exc:
         yield Finding("problem", "daemon", str(exc), "turnkeeper daemon start")
     yield from _service(home, pid)
+    variables = _daemons_environment(home, pid)
+    yield examine_git(variables.get("PATH", os.defpath))
     try:
-        with _environment(_daemons_environment(home, pid)):
+        with _environment(variables):
             settings = config.load(home)
     except config.BadConfig as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")

@@ -149,6 +149,16 @@ def test_doctor_notes_a_key_that_the_shell_has_and_a_stopped_service_lacks(unsta
         assert "bin/claude, signed in" in shown and ("bin/claude, but no login" in shown) == (not text)
 
 
+@pytest.mark.parametrize(("version", "level"), [("2.9.5", "problem"), ("2.38.0 (Apple Git-1)", "ok")])
+def test_doctor_wants_a_git_that_can_land(unstarted, tmp_path, version, level):
+    (git := tmp_path / "git").write_text(f"#!/bin/sh\necho 'git version {version}'\n")
+    git.chmod(0o755)
+    findings = json.loads(
+        unstarted.cli("doctor", "--json", env=unstarted.env | {"PATH": str(tmp_path)}).stdout
+    )
+    assert [one["level"] for one in findings if one["subject"] == "git"] == [level]
+
+
 def test_doctor_passes_a_fresh_home_and_changes_nothing(unstarted):
     result = unstarted.cli("doctor")
     assert result.returncode == 0 and "No problems" in result.stdout
