@@ -26,6 +26,20 @@ def _is_in(conversation: Conversation, cwd: str) -> bool:
     return False
 
 
+def _require_directory(conversation: Conversation | None, cwd: str) -> None:
+    """A conversation whose directory has been moved or deleted may go on in any other."""
+    if conversation and (held := conversation.cwd) and not _is_in(conversation, cwd) and os.path.isdir(held):  # noqa: PTH112
+        message = f"The id is right, but that conversation was held in {held}, not in {cwd}."
+        raise Refused(Reason.NOT_FOUND, f"{message} Import it there, or give --cwd {shlex.quote(held)}")
+
+
+def _no_such_conversation(name: str, kind: str, id: str) -> Refused:
+    advice = f"Choose an id from `turnkeeper import --list --provider {shlex.quote(name)}`"
+    if kind == "acp":  # Some of these list only the directory that they run in.
+        advice += ", or else run this where the conversation was held"
+    return Refused(Reason.NOT_FOUND, f"`{name}` knows no conversation with the id `{clip(id)}`. {advice}.")
+
+
 class Imports:
     def __init__(self, sessions: Sessions, trees: TreeManager, start_timeout: Callable[[], float]) -> None:
         self._sessions = sessions
@@ -73,41 +87,30 @@ class Imports:
 
     async def create(self, request: m.SessionCreate, id: str) -> str:
         """Import the conversation with this id. Returns the new session's id."""
+        try:
+            provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
+        except Refused:
+            return await self._sessions.create(request)  # This refuses too, unless the request is a retry.
         history: list[events.Body] = []
-        # `create` refuses a bad provider or directory, unless the request is a retry that needs neither.
-        with suppress(Refused):
-            if (provider := self._sessions.provider_for(request)).kind == "claude":
-                arguments = provider.command.env, checked_directory(request.cwd), id
-                history = await trio.to_thread.run_sync(claude_files.history, *arguments)
+        if provider.kind in ("claude", "codex"):
+            # These resume a conversation in any directory, and would go on among the wrong files.
+            with suppress(CannotList, CannotStart):
+                _require_directory(await self._find(provider, cwd, id), cwd)
+        if provider.kind == "claude":
+            history = await trio.to_thread.run_sync(claude_files.history, provider.command.env, cwd, id)
         try:
             return await self._sessions.create(request, history)
         except Refused as refusal:
+            # An agent's own error seldom says whether the id or the directory is wrong.
             if refusal.reason in (Reason.NOT_FOUND, Reason.AGENT_ERROR):
                 with suppress(CannotList, CannotStart):
-                    await self._require_conversation(request, id)
+                    if (found := await self._find(provider, cwd, id)) is None:
+                        raise _no_such_conversation(request.provider, provider.kind, id) from None
+                    _require_directory(found, cwd)
             raise
 
-    async def _require_conversation(self, request: m.SessionCreate, id: str) -> None:
-        """After a failed import: refuse with a message that says whether the id or the directory is wrong."""
-        provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
+    async def _find(self, provider: Provider, cwd: str, id: str) -> Conversation | None:
+        """Look for the conversation in every directory."""
         if provider.kind == "claude":
-            found = await trio.to_thread.run_sync(claude_files.find, provider.command.env, cwd, id)
-        else:
-            found = next(
-                (one for one in await self._ask(provider, cwd, everywhere=True) if one.id == id), None
-            )
-        if found is None:
-            # Some agents list only the directory that they run in.
-            also = ", or else run this where it was held" * (provider.kind == "acp")
-            advice = f"Choose an id from `turnkeeper import --list --provider {shlex.quote(request.provider)}`{also}"
-            raise Refused(
-                Reason.NOT_FOUND,
-                f"`{request.provider}` knows no conversation with the id `{clip(id)}`. {advice}.",
-            )
-        if found.cwd and not _is_in(found, cwd):
-            held = clip(found.cwd, 1000)
-            advice = f"Import it there, or give --cwd {shlex.quote(held)}"
-            raise Refused(
-                Reason.NOT_FOUND,
-                f"The id is right, but that conversation was held in {held}, not in {cwd}. {advice}",
-            )
+            return await trio.to_thread.run_sync(claude_files.find, provider.command.env, cwd, id)
+        return next((one for one in await self._ask(provider, cwd, everywhere=True) if one.id == id), None)

@@ -40,7 +40,7 @@ class _Agent:
     async def call(self, method: str, **params: object) -> Any:
         await self.send(id=(id := next(self._ids)), method=method, params=params)
         async for data in self._stdout:
-            for line in self._framer.feed(data):
+            for line in self._framer.feed(bytes(data)):
                 with suppress(ValueError):
                     match loads(line.decode(errors="replace")):
                         case {"method": _}:

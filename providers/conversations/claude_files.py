@@ -1,4 +1,4 @@
-"""Reads the transcripts that Claude Code keeps, since its protocol can neither list nor replay them. Blocking.
+"""Reads Claude Code's transcripts, since its protocol can neither list nor replay them. Blocking.
 
 A transcript is a file of JSON lines, `projects/FOLDER/ID.jsonl`. Its format is not documented, so whatever
 is not recognised is skipped.
@@ -121,7 +121,7 @@ def find(env: Mapping[str, str], cwd: str, id: str) -> Conversation | None:
 
 
 def _current_branch(entries: list[JsonObject]) -> list[JsonObject]:
-    """Leave out what a rewind has abandoned. Entries form a tree, and the last message is in the live branch."""
+    """Leave out what a rewind has abandoned. Entries form a tree, whose live branch has the last message."""
     by_id = {id: entry for entry in entries if (id := field(entry, "uuid", str))}
     branch: dict[str, JsonObject] = {}
     id = next((id for id in reversed(by_id) if _blocks(by_id[id])), None)

@@ -51,11 +51,12 @@ def test_conversation_from_the_agents_own_terminal_is_imported(rig):
     assert (
         listed["agentSessionId"] == file.stem[-36:] and "swordfish" in listed["title"] and listed["updated"]
     )
-    assert conversations(rig, elsewhere := rig.daemon.project()) == []
+    elsewhere = rig.daemon.project()
+    assert conversations(rig, elsewhere) == []
     reason, message = refusal(rig.session, project, agentSessionId="00000000-0000-4000-8000-000000000000")
     assert reason == "not_found" and "no conversation with the id" in message
-    if rig.name == "claude":
-        assert f"was held in {project.path}," in refusal(rig.session, elsewhere, agentSessionId=file.stem)[1]
+    message = refusal(rig.session, elsewhere, agentSessionId=listed["agentSessionId"])[1]
+    assert f"was held in {project.path}," in message
     assert list(rig.daemon.folder.glob(pattern)) == [file]
 
     session = rig.session(project, agentSessionId=listed["agentSessionId"])

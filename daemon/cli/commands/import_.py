@@ -2,7 +2,8 @@
 
 import shlex
 import time
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,25 +11,42 @@ from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.text import JsonObject
 from ..args.environment import environment_fields, environment_for, environment_options
-from ..args.lookup import provider_option
-from ..args.new_session import approve_option, busy, checked_request, cwd_option, directory, title_option
-from ..args.options import json_option, pass_target
+from ..args.lookup import completer, provider_option
+from ..args.new_session import (
+    approve_option,
+    busy,
+    checked_request,
+    chosen_provider,
+    cwd_option,
+    directory,
+    title_option,
+)
+from ..args.options import json_option, pass_target, target_of
 from ..connect.autostart import Target
 from ..terminal.tables import span, table
-from ..terminal.text import Line, failure, remark, show_json, show_rows
+from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_rows
 from .fork import present
 
-
-def _default_provider(client: Client, env: JsonObject | None) -> str:
-    if not (name := client.call(m.ProviderList(env))["default"]):
-        raise failure("No agent is installed. Name one with --provider; `turnkeeper providers` lists them.")
-    return str(name)
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
-def _show_list(target: Target, request: m.ProviderConversations, found: list[JsonObject]) -> None:
-    if not found:
-        remark(Line(f"{request.provider} has no conversations in {request.cwd}.", "dim"))
-        return
+def _complete_id(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
+    def not_yet_imported(client: Client) -> dict[str, str]:
+        env = environment_for(target := target_of(context))
+        with suppress(click.ClickException):
+            provider = chosen_provider(client, context.params.get("provider"), env)
+            request = m.ProviderConversations(provider, directory(target, context.params.get("cwd")), env)
+            found = client.call(request)["conversations"]
+            return {one["agentSessionId"]: one["title"] or "" for one in found if not one["sessionId"]}
+        return {}
+
+    return completer(not_yet_imported)(context, parameter, begun)
+
+
+def _list(target: Target, client: Client, request: m.ProviderConversations, as_json: bool) -> None:
+    with busy(f"Asking {request.provider}"):
+        found: list[JsonObject] = client.call(request)["conversations"]
     rows = [
         [
             one["agentSessionId"],
@@ -38,17 +56,19 @@ def _show_list(target: Target, request: m.ProviderConversations, found: list[Jso
         ]
         for one in found
     ]
-    show_rows(table(["AGENT'S ID", "ACTIVE", "SESSION", "TITLE"], rows, elastic=["TITLE"]))
-    remark(
-        Line(
-            f"Take one over with: {target.program} import --provider {shlex.quote(request.provider)} ID",
-            "dim",
-        )
-    )
+    with ignore_broken_pipe():
+        if as_json:
+            show_json(found)
+        elif found:
+            show_rows(table(["AGENT'S ID", "ACTIVE", "SESSION", "TITLE"], rows, elastic=["TITLE"]))
+            command = f"{target.program} import --provider {shlex.quote(request.provider)} ID"
+            remark(Line(f"Take one over with: {command}", "dim"))
+        else:
+            remark(Line(f"{request.provider} has no conversations in {request.cwd}.", "dim"))
 
 
 @click.command("import")
-@click.argument("agent_session_id", required=False)
+@click.argument("agent_session_id", required=False, shell_complete=_complete_id)
 @click.option(
     "-l", "--list", "listing", is_flag=True, help="List the agent's conversations in this directory."
 )
@@ -78,21 +98,15 @@ def import_session(
         raise click.UsageError("Give either the agent's id for a conversation, or --list to see the ids.")
     cwd, variables = directory(target, cwd), environment_fields(environment_for(target), options)
     with target.connect() as client:
-        provider = provider or _default_provider(client, variables["env"])
-        request: m.ProviderConversations | m.SessionCreate
+        provider = chosen_provider(client, provider, variables["env"])
+        if agent_session_id is None:
+            with checked_request():
+                query = m.ProviderConversations(provider, cwd, **variables)
+            _list(target, client, query, as_json)
+            return
         with checked_request():
-            if agent_session_id is None:
-                request = m.ProviderConversations(provider, cwd, **variables)
-            else:
-                id = agent_session_id.strip()
-                request = m.SessionCreate(
-                    provider, cwd, title, approve=approve, agent_session_id=id, **variables
-                )
-        with busy(f"{'Asking' if listing else 'Starting'} {provider}"):
-            result = client.call(request)
-    if isinstance(request, m.SessionCreate):
-        present(target, result, as_json)
-    elif as_json:
-        show_json(result["conversations"])
-    else:
-        _show_list(target, request, result["conversations"])
+            id = agent_session_id.strip()
+            request = m.SessionCreate(provider, cwd, title, approve=approve, agent_session_id=id, **variables)
+        with busy(f"Starting {provider}"):
+            session = client.call(request)
+    present(target, session, as_json)
