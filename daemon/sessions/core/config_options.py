@@ -81,10 +81,31 @@ def _current(options: list[JsonObject], name: str) -> Any:
     return (acp.find_option(options, name) or {}).get("currentValue")
 
 
-def record_options(step: Step, options: list[JsonObject]) -> None:
+def _record_options(step: Step, options: list[JsonObject]) -> None:
     if options != step.state.profile.options:
         step.amend_profile(options=options)
         step.record(events.Config(options), step.state.heard_turn_id)
+
+
+def options_reported(step: Step, options: list[JsonObject]) -> None:
+    """A mode that the agent enters by itself replaces the chosen one, so that it outlasts the process."""
+    state, mode = step.state, acp.find_option(options, "mode")
+    if mode and isinstance(state.process, Ready):
+        value, profile = mode.get("currentValue"), state.profile
+        being_set = {_id_of(options, name) for change in state.changes for name in change.todo}
+        switched = _current(profile.options, "mode") not in (None, value)
+        if switched and mode["id"] not in being_set and value in acp.choices(mode):
+            chosen = {_id_of(options, name): old for name, old in profile.chosen.items()}
+            step.amend_profile(chosen=chosen | {mode["id"]: value})
+    _record_options(step, options)
+
+
+def _show(step: Step, values: JsonObject) -> None:
+    """With no process, the options show the values that the next process will be given."""
+    options = step.state.profile.options
+    for name, value in values.items():
+        options = acp.with_value(options, _id_of(options, name), value)
+    _record_options(step, options)
 
 
 def advance(step: Step) -> None:
@@ -95,9 +116,7 @@ def advance(step: Step) -> None:
             _complete(step, change)
         elif not isinstance(state.process, Ready):
             # No process is started just for this change: the next process gets the values as it starts.
-            for name in change.todo:
-                options = acp.with_value(options, _id_of(options, name), change.values[name])
-            record_options(step, options)
+            _show(step, {name: change.values[name] for name in change.todo})
             _complete(step, change)
         elif error := _validation_error(options, name := change.todo[0], change.values[name]):
             _fail(step, Problem(Reason.INVALID_PARAMS, error))
@@ -109,6 +128,8 @@ def advance(step: Step) -> None:
             sent = evolve(change, sent=order, undo=undo, deadline=step.now + ANSWER_SECONDS)
             state.changes = (sent, *state.changes[1:])
             step.send(order)
+    if state.process is None and not state.profile.archived:
+        _show(step, state.profile.chosen)
 
 
 def option_set(step: Step, report: OptionSet) -> None:

@@ -302,7 +302,7 @@ def _handle_report(step: Step, report: reports.Report) -> None:
             config_options.option_set(step, report)
         # Each new process repeats these four events, so they are recorded only when they change.
         case events.Config(options):
-            config_options.record_options(step, options)
+            config_options.options_reported(step, options)
         case events.Usage():
             usage.record(step, report)
         case events.Commands(commands):

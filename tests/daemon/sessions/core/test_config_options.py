@@ -49,6 +49,24 @@ async def test_choices_wake_no_agent_and_reach_each_new_one_before_its_prompt(st
         await stage.ended(turn)
 
 
+@pytest.mark.parametrize(("chosen", "entered"), [("plan", "ask"), (None, "plan")])
+async def test_mode_that_the_agent_enters_by_itself_outlasts_its_process(stage, chosen, entered):
+    stage.automatic |= {"session/set_mode": {}, "session/set_model": {}}
+    await stage.call(SessionConfigure, {"mode": chosen, "model": "large"})
+    turn = await stage.prompted()
+    stage.agent.update("current_mode_update", currentModeId=entered)
+    stage.agent.update("config_option_update", models=MODELS)
+    await settle()
+    assert current(stage) == {"mode": entered, "model": "small"}
+    stage.agent.exit()
+    await stage.ended(turn)
+    await settle()
+    assert current(stage) == {"mode": entered, "model": "large"}
+    await stage.prompted()
+    assert [asked["params"]["modeId"] for asked in stage.agent.asked("session/set_mode")] == [entered]
+    assert current(stage) == {"mode": entered, "model": "large"}
+
+
 @pytest.mark.parametrize(
     ("config", "complaint"),
     [({"mode": "plan", "colour": "red"}, "no config option `colour`"), ({"mode": "yolo"}, '"ask", "plan"')],
