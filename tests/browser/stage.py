@@ -16,15 +16,20 @@ ACTOR = json.dumps([sys.executable, "-IS", str(Path(__file__).with_name("actor.p
 AXE = Path(__file__).parents[2] / ".venv/browser/node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1280, "height": 860}}
 PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touch": True}
+SMALL_PHONE = PHONE | {"viewport": {"width": 360, "height": 640}}
 #: No name resolves, so whatever a page tries, nothing leaves this machine.
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 
 expect.set_options(timeout=PATIENCE * 1000)
 
 
+def chromium_program():
+    return os.environ.get("CHROMIUM") or shutil.which("chromium")
+
+
 @contextmanager
 def chromium():
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    program = chromium_program()
     assert program, "Install Chromium, or set CHROMIUM to its path."
     with (
         sync_playwright() as playwright,
@@ -50,9 +55,6 @@ class SteadyDaemon(Daemon):
         project = project or self.project(**agent or {})
         (project.path / "scripts.json").write_text(json.dumps(scripts or {}))
         return super().session(project, provider, **params)
-
-    def link(self, session=None):
-        return self.connect().call("console.link")["url"] + (f"&session={session.id}" if session else "")
 
 
 class Console:
@@ -107,6 +109,15 @@ def timeline(page):
 def send(page, words):
     composer(page).fill(words)
     composer(page).press("Enter")
+
+
+def attach(page, data, name="shot.png"):
+    page.locator("[type=file]").set_input_files({"name": name, "mimeType": "image/png", "buffer": data})
+
+
+def settle(page):
+    """Wait until the page has drawn what it has."""
+    page.evaluate("new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)))")
 
 
 def choose(page, action):

@@ -2,6 +2,7 @@ import re
 
 import pytest
 from browser.stage import (
+    attach,
     button,
     composer,
     output,
@@ -45,6 +46,23 @@ def test_markdown_is_rendered_while_it_streams(console, daemon):
     expect(page.locator(".thought em")).to_have_count(0)
     page.get_by_text("Thinking").click()
     expect(page.locator(".thought em")).to_have_text("well")
+
+
+def test_message_is_not_split_by_what_happens_beside_it(console, daemon):
+    plan = update("plan", entries=[{"content": "Build", "status": "pending"}])
+    script = [["say", "```\none\n"], plan, ["say", "two\n"], ["await_file", "proceed"], ["say", "three\n```"]]
+    page = console.open(session := daemon.session({"go": script}))
+    send(page, "go")
+    expect(page.locator(".message")).to_contain_text("two")
+    send(page, "unwanted")
+    button(page, "Remove from the queue").click()
+    page.get_by_text("A prompt was withdrawn").click()
+    expect(page.locator(".note .fold-body")).to_have_text("unwanted")
+    session.project.proceed()
+    for _ in ("live", "reloaded"):
+        expect(page.locator(".message pre")).to_have_text(["one two three"])
+        expect(page.locator(".message")).to_have_count(1)
+        page.reload()
 
 
 def test_tools_plans_and_images(console, daemon):
@@ -109,7 +127,7 @@ def test_two_tabs_see_exactly_what_would_run_and_one_answer_settles_both(console
     given = {"command": "echo safe\n\nrm -r \u202edliub", "cwd": "/srv", "env": {"A": "1"}}
     session.start(permission("t", options, title="Say hello", kind="execute", rawInput=given))
     for page in (first, second):
-        expect(page.locator(".ask button")).to_have_text(list(options.values()))
+        expect(page.locator(".ask .buttons > button")).to_have_text(list(options.values()))
         assert page.locator(".ask .command").text_content() == "echo safe\n\nrm -r ⟨U+202E⟩dliub"
         expect(page.locator(".ask")).to_contain_text(re.compile(r'3 lines.*cwd/srvenv{\s+"A": "1"', re.S))
     button(second, "Yes, for ever").click()
@@ -146,17 +164,21 @@ def test_question_is_a_form(console, daemon):
         size={"type": "integer"},
         sure={"type": "boolean"},
         note={"type": "string"},
+        retryPolicy={"enum": ["p1"], "enumNames": ["Never"]},
     )
     session.start(form, question("Again?"))
     page.get_by_label("PostgreSQL").check()
     page.get_by_label("size").fill("3")
+    page.get_by_role("group", name="Retry policy").get_by_label("Never").check()
+    button(page, "Clear the choice").click()
     session.start("a change to the session, which must not clear the form")
     expect(page.locator(".queue")).to_be_visible()
     button(page, "Answer").click()
-    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("`tags` must be at least 1")
+    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("“Tags” must be at least 1")
     page.get_by_label("safe").check()
     button(page, "Answer").click()
     expect(page.locator(".ask")).to_contain_text("Again?")
+    expect(timeline(page)).to_contain_text("Answered: PostgreSQL, safe, 3, no")
     button(page, "Decline").click()
     expect(timeline(page)).to_contain_text("The question was declined.")
     session.wait("turn.ended")
@@ -196,6 +218,18 @@ def test_deadline_rebuilt_context_and_a_crash_are_explained(console, daemon):
     expect(page.locator(".note pre")).to_contain_text("last words")
 
 
+def test_warning_that_comes_with_every_start_is_shown_once(console, daemon):
+    start, later = (update("notice", severity="warning", title=title) for title in ("Old config", "Slow"))
+    page = console.open(session := daemon.session({"go": [start, ["say", "Hi"], later]}))
+    for _ in range(3):
+        session.run("go")
+        session.call("session.suspend")
+    for _ in ("live", "reloaded"):
+        expect(page.locator(".note.warning")).to_contain_text(["Old config", "Slow", "Slow", "Slow"])
+        expect(page.locator(".note.warning")).to_have_count(4)
+        page.reload()
+
+
 def test_queue_removal_and_interrupt(console, daemon):
     page = console.open(session := daemon.session({"long": [["say", "working"], ["await_cancel"]]}))
     send(page, "long")
@@ -213,9 +247,38 @@ def test_queue_removal_and_interrupt(console, daemon):
     assert len(session.project.heard("session/prompt")) == 3
 
 
+def test_steering_is_offered_where_it_works_and_a_hung_one_holds_up_nothing(console, daemon):
+    def steer(outcome):
+        page = console.open(session := daemon.session(agent={"steering": outcome}))
+        session.start(["say", "working"], ["await_cancel"])
+        expect(page.locator(".message")).to_have_text("working")
+        composer(page).fill("Use <b>tabs")
+        expect(button(page, "Interrupt")).to_be_visible()
+        return page, session
+
+    page, _ = steer(None)
+    expect(button(page, "Steer")).to_be_hidden()
+
+    page, session = steer("injected")
+    button(page, "Steer").click()
+    expect(page.locator(".prompt").last).to_contain_text(re.compile("You, during the turn.*Use <b>tabs"))
+    assert [heard["prompt"] for heard in session.project.heard("_session/steering")] == [
+        [text("Use <b>tabs")]
+    ]
+
+    page, _ = steer("never")
+    composer(page).press("Alt+Enter")
+    expect(page.locator(".queue .tag")).to_have_text("Steering")
+    send(page, "later")
+    expect(page.locator(".queue .tag")).to_have_text(["Queued", "Steering"])
+
+
 def test_pasted_image_is_sent_or_else_given_back(console, daemon):
     seeing = daemon.session(agent={"capabilities": {"promptCapabilities": {"image": True}}})
     page = console.open(seeing)
+    for data, fault in [(b"", "is empty"), (b"\x89PNG, cut short", "cannot be read as an image")]:
+        attach(page, data)
+        expect(page.locator(".toast")).to_have_text(f"shot.png {fault}.")
     composer(page).evaluate(PASTE, PIXEL)
     expect(page.get_by_alt_text("Attached image 1")).to_be_visible()
     send(page, "look")
@@ -237,14 +300,19 @@ def test_pasted_image_is_sent_or_else_given_back(console, daemon):
 
 def test_slash_commands_are_offered_however_long_ago_they_were_listed(console, daemon):
     session = daemon.session()
-    commands = [{"name": name, "description": ""} for name in ("compact", "review", "rewind")]
+    commands = [{"name": name, "description": ""} for name in ("compact", "review-branch", "review")]
     session.run(update("available_commands_update", availableCommands=commands), ["steps", 0, 200])
     page = console.open(session)
     composer(page).fill("/re")
-    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["/review", "/rewind"])
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["/review-branch", "/review"])
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    expect(composer(page)).to_have_value("/rewind ")
+    expect(composer(page)).to_have_value("/review ")
+    composer(page).fill("/review")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["/review", "/review-branch"])
+    page.keyboard.press("Enter")
+    expect(page.locator(".message").last).to_have_text("</review>")
+    expect(page.get_by_role("listbox")).to_be_hidden()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@ import json
 from browser.stage import button, composer, send, timeline
 from playwright.sync_api import expect
 
+from support.daemon import until
+
 
 def test_turn_goes_on_across_a_restart_and_is_shown_once(console, daemon):
     script = [["count", 200, 0.002], ["await_file", "proceed"], ["say", "the end"]]
@@ -92,8 +94,39 @@ def test_line_that_goes_silent_is_replaced(console, daemon):
     console.context.route_web_socket("**/rpc", mute_the_first)
     console.context.clock.install()
     page = console.open()
-    console.context.clock.run_for(46_000)
+    console.context.clock.pause_at(page.evaluate("Date.now() / 1000 + 1"))
+    console.context.clock.run_for(9000)
+    until(lambda: page.title() and len(sockets) == 2)
+    console.context.clock.resume()
     expect(page.locator(".row")).to_contain_text("Still there")
+
+
+def test_answer_is_whole_at_once_after_a_long_outage(console, daemon):
+    held = []
+
+    def hold_the_first_rendering(page_side):
+        daemon_side = page_side.connect_to_server()
+
+        def from_page(frame):
+            if "console.render" in frame and not held:
+                held.append(frame)
+            else:
+                daemon_side.send(frame)
+
+        page_side.on_message(from_page)
+        releases.append(lambda: daemon_side.send(held[0]))
+
+    releases, clock = [], console.context.clock
+    console.context.route_web_socket("**/rpc", hold_the_first_rendering)
+    clock.install()
+    page = console.open(session := daemon.session())
+    session.start(["say", "**The start**"], ["await_file", "proceed"], ["say", " and the end"])
+    until(lambda: page.title() and held)
+    clock.fast_forward("59:00")
+    session.project.proceed()
+    expect(timeline(page)).to_contain_text("Finished")
+    releases[0]()
+    expect(page.locator(".message p")).to_have_text("The start and the end")
 
 
 def test_tab_asks_before_it_closes_on_a_prompt_that_is_not_sent(console, daemon):

@@ -1,5 +1,5 @@
 import trustme
-from browser.stage import Console, SteadyDaemon
+from browser.stage import Console, SteadyDaemon, button, composer
 from playwright.sync_api import expect
 
 from support.daemon import until
@@ -23,12 +23,16 @@ def test_link_signs_in_one_browser_and_leaves_no_secret_in_the_address(browser, 
 
 
 def test_revoked_browser_is_shut_out_until_it_has_a_new_link(console, daemon):
-    daemon.session(title="Private")
-    page = console.open()
-    expect(page.locator(".row")).to_contain_text("Private")
+    (session := daemon.session(title="Private")).start(["ask"])
+    page, other = console.open(session), console.open(session)
+    composer(page).fill("Private words")
+    button(page, "Deny with a reason…").click()
+    page.keyboard.type("Private reason")
     daemon.connect().call("console.revoke", all=True)
-    expect(page.get_by_role("heading", name="Sign in from your terminal")).to_be_visible()
-    assert "Private" not in page.content()
+    for tab in (page, other):
+        expect(tab.get_by_text("This browser's access was revoked")).to_be_visible()
+        assert "Private" not in tab.content()
+    assert page.evaluate("[localStorage, sessionStorage].flatMap(Object.keys)") == []
     console.open()
     expect(page.locator(".row")).to_contain_text("Private")
 

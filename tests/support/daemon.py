@@ -295,6 +295,10 @@ class Daemon:
         self.projects.append(Project(self.folder / f"project{len(self.projects)}").set(**settings))
         return self.projects[-1]
 
+    def link(self, session=None):
+        """A link that signs a browser in to the console."""
+        return self.connect().call("console.link")["url"] + (f"&session={session.id}" if session else "")
+
     def session(self, project=None, provider="scripted", **params):
         project, connection = project or self.project(), self.connect()
         created = connection.call("session.create", provider=provider, cwd=str(project.path), **params)

@@ -1,10 +1,12 @@
 // Open approvals and questions. They are drawn from the session, so an answer clears them in every tab.
 
 import { longText } from "./content.js";
-import { complain, explain } from "./controls.js";
+import { complain, explain, inform } from "./controls.js";
 import { fill, h, keyedList, single, text } from "./dom.js";
+import { keepAnswer } from "./drafts.js";
 import { questionForm } from "./forms.js";
 import { icon } from "./icons.js";
+import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
@@ -13,13 +15,14 @@ import { reveal, revealAll, titleOf } from "./words.js";
 /** A new card ignores clicks for this many ms, since a click meant for the previous card may land on it. */
 const ARMING = 400;
 
-function card({ session, named, fallback }, { mark, kind, title, body, buttons, onsubmit }) {
+function card({ session, named, fallback }, request, { mark, kind, title, body, buttons, onsubmit }) {
   const problem = h("div.problem", { role: "alert" });
   const controls = h("fieldset.buttons", { disabled: true, "aria-label": "Your answer" }, buttons);
   const inside = h("div.ask-body", { tabindex: 0 }, title, body);
   // Warn of overflow: many systems hide scrollbars, and the part that is out of sight is approved too.
   const overflow = h("p.overflow", { hidden: true }, "This does not all fit. Scroll it to see the rest.");
-  const measure = () => (overflow.hidden &&= inside.scrollHeight <= inside.clientHeight + 2);
+  const measure = () =>
+    (overflow.hidden = inside.scrollHeight <= inside.clientHeight + overflow.offsetHeight + 2);
   new ResizeObserver(() => requestAnimationFrame(measure)).observe(inside);
   const origin = named && h("a", { href: linkTo(session) }, titleOf(session));
   const element = h(
@@ -33,14 +36,22 @@ function card({ session, named, fallback }, { mark, kind, title, body, buttons, 
   );
   setTimeout(() => (controls.disabled = false), ARMING);
 
-  element.answer = async (method, params) => {
+  const entered = keepAnswer(element, session.sessionId, request.seq);
+
+  /** Runs `send(call)`, where `call` calls a method about this request. A refusal shows in the card. */
+  element.answer = async (send) => {
     if (controls.disabled) return;
     if (element.contains(document.activeElement) && matchMedia("(pointer: fine)").matches) fallback.focus();
     controls.disabled = true;
     fill(problem);
+    entered.forget();
+    const { approvalId, questionId } = request;
     try {
-      await rpc.call(method, { sessionId: session.sessionId, ...params });
+      await send((method, params) =>
+        rpc.call(method, { sessionId: session.sessionId, approvalId, questionId, ...params }),
+      );
     } catch (error) {
+      entered.save();
       if (error.reason === "already_resolved")
         return complain({ message: "That was settled elsewhere first, so your answer was not used." });
       fill(problem, h("div", {}, explain(error)));
@@ -50,38 +61,102 @@ function card({ session, named, fallback }, { mark, kind, title, body, buttons, 
   return element;
 }
 
+/** The kinds of call that have no command or file for a rule to name. */
+const NO_RULE = ["switch_mode", "think", "fetch"];
+
+const savedRules = ({ rules, path }) => [
+  h("p", {}, rules.length ? `Saved in ${reveal(path)}:` : "The rules allow it already."),
+  rules.map((rule) =>
+    h(
+      "pre",
+      {},
+      Object.entries(rule).map(([key, value]) => `${key} = ${revealAll(JSON.stringify(value))}\n`),
+    ),
+  ),
+];
+
 function approval(context, request) {
-  const first = request.options.find((option) => option.kind === "allow_once");
-  const button = (option) => {
-    const onclick = single(() =>
-      element.answer("approval.answer", { approvalId: request.approvalId, optionId: option.optionId }),
-    );
-    return h(
-      option === first ? "button.primary" : "button",
-      { type: "button", onclick },
+  const ofKind = (kind) => request.options.filter((option) => option.kind === kind);
+  const [allows, [denial]] = [ofKind("allow_once"), ofKind("reject_once")];
+  const button = (selector, label, send) =>
+    h(selector, { type: "button", onclick: single(() => element.answer(send)) }, label);
+  const choose =
+    ({ optionId }, message) =>
+    (call) =>
+      call("approval.answer", { optionId, message });
+  const offered = (option) =>
+    button(
+      option === allows[0] ? "button.primary" : "button",
       reveal(text(option.name) || option.optionId),
+      choose(option),
     );
+  const allowAndSave = async (call) => {
+    inform(savedRules(await call("rule.save")));
+    await choose(allows[0])(call);
   };
-  const element = card(context, {
+  const denyWithReason = async (call) => {
+    const message = reason.value.trim();
+    await choose(denial, message)(call);
+    if (message && !request.takesMessage)
+      outbox.post({ sessionId: context.session.sessionId, prompt: [{ type: "text", text: message }] });
+  };
+
+  const reason = h("input", {
+    "aria-label": "Reason",
+    placeholder: "What to do instead",
+    required: true,
+  });
+  const reasonRow = h(
+    "div.reason",
+    { hidden: true },
+    reason,
+    h("button", {}, "Deny and tell"),
+    !request.takesMessage &&
+      h("p.hint", {}, "This agent takes no reason with a denial, so it gets this as your next prompt."),
+  );
+  const showReason = () => ([reasonRow.hidden, opener.hidden] = [false, true]);
+  const opener = h(
+    "button.quiet",
+    { type: "button", onclick: () => (showReason(), reason.focus()) },
+    "Deny with a reason…",
+  );
+
+  const element = card(context, request, {
     mark: "key",
     kind: "Approval needed",
     title:
       request.title?.length > 2000
         ? longText(request.title, "p.ask-title", revealAll)
         : h("p.ask-title", {}, callTitle(request)),
-    body: [whatWouldRun(request), request.why && h("p.hint", {}, reveal(text(request.why)))],
-    buttons: request.options.map(button),
+    body: [whatWouldRun(request), request.why && h("p.hint", {}, `Why it asks: ${reveal(request.why)}`)],
+    buttons: [
+      request.options.map(offered),
+      h(
+        "div.further",
+        {},
+        allows.length === 1 &&
+          !NO_RULE.includes(request.kind) &&
+          button("button.quiet", "Allow and save a rule", allowAndSave),
+        denial && opener,
+      ),
+      denial && reasonRow,
+    ],
+    onsubmit(event) {
+      event.preventDefault();
+      element.answer(denyWithReason);
+    },
   });
+  if (reason.value) showReason();
   return element;
 }
 
-function question(context, { questionId, message, requestedSchema }) {
-  const form = questionForm(requestedSchema);
-  const answer = (params) => element.answer("question.answer", { questionId, ...params });
-  const element = card(context, {
+function question(context, request) {
+  const form = questionForm(request.requestedSchema);
+  const answer = (params) => element.answer((call) => call("question.answer", params).catch(form.relabel));
+  const element = card(context, request, {
     mark: "question",
     kind: "The agent has a question",
-    title: longText(message, "p.ask-title", reveal),
+    title: longText(request.message, "p.ask-title", reveal),
     body: form.elements,
     buttons: [
       h("button.primary", {}, "Answer"),

@@ -2,6 +2,8 @@
 
 import { iconButton } from "./controls.js";
 import { h } from "./dom.js";
+import { icon } from "./icons.js";
+import { rpc } from "./rpc.js";
 import { linkTo, sessions } from "./sessions.js";
 import { needsPerson } from "./status.js";
 import { reveal, titleOf } from "./words.js";
@@ -39,6 +41,7 @@ function notify(session, body) {
 
 export function watchForNeeds() {
   document.body.append(spoken);
+  rpc.on("status", () => rpc.revoked && spoken.remove());
   sessions.watch(() => {
     const needy = new Map(
       sessions
@@ -59,6 +62,20 @@ export function watchForNeeds() {
       told.set(id, { what, notification: notify(session, body) });
     }
   });
+}
+
+/** The link from a session back to the list, for a phone. It counts the other sessions that need a person. */
+export function backLink(sessionId, signal) {
+  const badge = h("span.badge");
+  const link = h("a.button.quiet.square.back", { href: "#" }, icon("back"), badge);
+  sessions.watch(() => {
+    const others = sessions.all().filter((one) => one.sessionId !== sessionId && needsPerson(one)).length;
+    [badge.textContent, badge.hidden] = [others, !others];
+    link.ariaLabel = others
+      ? `All sessions: ${others} ${others === 1 ? "needs" : "need"} you`
+      : "All sessions";
+  }, signal);
+  return link;
 }
 
 /** A button that asks to allow notifications. It is hidden once the user has allowed or blocked them. */

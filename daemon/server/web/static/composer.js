@@ -1,24 +1,25 @@
-// Where a prompt is written. The draft is kept in the browser until it is sent.
+// Where a prompt is written.
 
 import { stopButton } from "./actions.js";
 import { IMAGE_TYPES, picture } from "./content.js";
 import { complain, iconButton } from "./controls.js";
-import { fill, h, redrawn, text } from "./dom.js";
-import { draftNames } from "./drafts.js";
+import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
-import { optionControl } from "./options.js";
 import { outbox } from "./outbox.js";
-import { rpc } from "./rpc.js";
+import { settings } from "./settings.js";
 import { slashCommands } from "./slash.js";
-import { inBrowser } from "./storage.js";
 
 const IMAGE_BYTES = 20e6;
 
-function readImage(file) {
+async function readImage(file) {
+  if (!IMAGE_TYPES.includes(file.type))
+    throw new Error(`${file.name} is not a PNG, JPEG, GIF or WebP image.`);
+  if (file.size > IMAGE_BYTES) throw new Error(`${file.name} is larger than 20 MB.`);
+  // A model's API refuses a broken image, and may go on refusing the conversation that holds it.
+  const bitmap = await createImageBitmap(file).catch(() => null);
+  if (!bitmap) throw new Error(`${file.name} ${file.size ? "cannot be read as an image" : "is empty"}.`);
+  bitmap.close();
   return new Promise((resolve, reject) => {
-    if (!IMAGE_TYPES.includes(file.type))
-      throw new Error(`${file.name} is not a PNG, JPEG, GIF or WebP image.`);
-    if (file.size > IMAGE_BYTES) throw new Error(`${file.name} is larger than 20 MB.`);
     const reader = new FileReader();
     reader.onload = () => resolve({ type: "image", mimeType: file.type, data: reader.result.split(",")[1] });
     reader.onerror = () => reject(reader.error);
@@ -26,57 +27,22 @@ function readImage(file) {
   });
 }
 
-function settings(sessionId) {
-  const element = h("div.settings");
-  let [latest, refusals] = [[], 0];
-  const draw = redrawn(element, (options) =>
-    options.map((option) => {
-      const { control, beside, read } = optionControl(option);
-      control.ariaLabel = control.title = text(option.name) || option.id;
-      control.addEventListener(
-        "keydown",
-        (event) => event.key === "Enter" && control.list && (event.preventDefault(), control.blur()),
-      );
-      control.addEventListener("change", () =>
-        rpc
-          .call("session.configure", { sessionId, config: { [option.id]: read() ?? null } })
-          .catch((error) => {
-            complain(error);
-            refusals++; // This forces a redraw, which restores the controls' old values.
-            show(latest);
-          }),
-      );
-      return [control, beside];
-    }),
-  );
-  const show = (options) => {
-    const focused = [...element.children].indexOf(document.activeElement);
-    draw((latest = options), refusals);
-    element.children[focused]?.focus();
-  };
-  return { element, show };
-}
-
-export function composer(sessionId, sent) {
-  const [DRAFT, IMAGES] = draftNames(sessionId);
-  let images = [];
-  let busy = false;
+/** `sent()` is called after each prompt. */
+export function composer(sessionId, draft, sent) {
+  let shownImages;
+  let [busy, steerable] = [false, false];
 
   const input = h("textarea", { rows: 1, "aria-label": "Prompt" });
   const slash = slashCommands(input, sessionId);
   const tray = h("div.tray");
+  const caveat = h("p.hint", {}, "Beside an image, some agents take a command as ordinary text.");
   const chooser = h("input", { type: "file", accept: IMAGE_TYPES.join(), multiple: true, hidden: true });
   const options = settings(sessionId);
   const stop = stopButton();
-  const interrupt = h(
-    "button",
-    {
-      type: "button",
-      title: "Stop this turn, and run this prompt next (Ctrl+Enter)",
-      onclick: () => send("interrupt"),
-    },
-    "Interrupt",
-  );
+  const sender = (ifBusy, name, title) =>
+    h("button", { type: "button", title, onclick: () => send(ifBusy) }, name);
+  const steer = sender("steer", "Steer", "Give this to the running turn (Alt+Enter)");
+  const interrupt = sender("interrupt", "Interrupt", "Stop this turn, and run this prompt next (Ctrl+Enter)");
   const label = h("span");
   const submit = h("button.primary", {}, icon("send"), label);
   const element = h(
@@ -85,60 +51,57 @@ export function composer(sessionId, sent) {
     slash.element,
     tray,
     input,
+    caveat,
     h(
       "div.toolbar",
       {},
       iconButton("image", "Attach images", () => chooser.click()),
       chooser,
       options.element,
-      h("div.buttons", {}, stop.element, interrupt, submit),
+      h("div.buttons", {}, stop.element, interrupt, steer, submit),
     ),
   );
 
-  const blocks = () => [...images, ...(input.value.trim() ? [{ type: "text", text: input.value }] : [])];
-
   function refresh() {
-    submit.disabled = !blocks().length;
+    submit.disabled = !draft.prompt.length;
     interrupt.hidden = !busy || submit.disabled;
+    steer.hidden = interrupt.hidden || !steerable;
+    caveat.hidden = !(draft.images.length && /^\/[\w:-]+(\s|$)/.test(draft.text));
     label.textContent = busy ? "Queue" : "Send";
     input.placeholder = busy
       ? "Queue a prompt for when this turn ends…"
       : "Write a prompt, or / for commands…";
   }
 
-  function setImages(list) {
-    images = list;
-    inBrowser.set(IMAGES, list.length ? list : null);
-    const remove = (image) => () => (setImages(images.filter((other) => other !== image)), input.focus());
-    fill(
-      tray,
-      list.map((image, n) =>
-        h(
-          "div",
-          {},
-          picture(image, `Attached image ${n + 1}`),
-          iconButton("close", `Remove image ${n + 1}`, remove(image)),
-        ),
-      ),
+  function thumbnail(image, n) {
+    const remove = () => (draft.write({ images: draft.images.toSpliced(n, 1) }), input.focus());
+    return h(
+      "div",
+      {},
+      picture(image, `Attached image ${n + 1}`),
+      iconButton("close", `Remove image ${n + 1}`, remove),
     );
-    refresh();
   }
 
-  function setText(words) {
-    input.value = words;
-    input.dispatchEvent(new Event("input"));
+  function showDraft() {
+    if (input.value !== draft.text) {
+      input.value = draft.text;
+      slash.close();
+    }
+    if (shownImages !== draft.images) fill(tray, (shownImages = draft.images).map(thumbnail));
+    requestAnimationFrame(grow);
+    refresh();
   }
 
   async function attach(files) {
     for (const file of [...files])
-      await readImage(file).then((image) => setImages([...images, image]), complain);
+      await readImage(file).then((image) => draft.write({ images: [...draft.images, image] }), complain);
   }
 
   function send(ifBusy) {
-    if (!blocks().length) return;
-    outbox.post({ sessionId, prompt: blocks(), ifBusy });
-    setImages([]);
-    setText("");
+    if (!draft.prompt.length) return;
+    outbox.post({ sessionId, prompt: draft.prompt, ifBusy });
+    draft.clear();
     input.focus();
     sent();
   }
@@ -149,18 +112,14 @@ export function composer(sessionId, sent) {
     input.style.height = `${input.scrollHeight}px`;
   }
 
-  input.addEventListener("input", () => {
-    inBrowser.set(DRAFT, input.value || null);
-    grow();
-    refresh();
-  });
+  input.addEventListener("input", () => draft.write({ text: input.value }));
   input.addEventListener("keydown", (event) => {
     if (event.isComposing) return;
     if (slash.handle(event)) return event.preventDefault();
     // A phone's keyboard has no Shift+Enter, so there Enter makes a new line.
     if (event.key !== "Enter" || event.shiftKey || matchMedia("(pointer: coarse)").matches) return;
     event.preventDefault();
-    send(event.ctrlKey || event.metaKey ? "interrupt" : "queue");
+    send(event.ctrlKey || event.metaKey ? "interrupt" : event.altKey ? "steer" : "queue");
   });
   input.addEventListener("paste", (event) => {
     // Cells copied from a spreadsheet come as text and as a picture of it.
@@ -178,25 +137,18 @@ export function composer(sessionId, sent) {
   );
   chooser.addEventListener("change", () => attach(chooser.files).then(() => (chooser.value = "")));
 
-  input.value = inBrowser.get(DRAFT) ?? "";
-  setImages(inBrowser.get(IMAGES) ?? []);
-  requestAnimationFrame(grow);
+  draft.addEventListener("change", showDraft);
+  showDraft();
 
   return {
     element,
     input,
     show(session) {
-      busy = Boolean(session.turn);
+      [busy, steerable] = [Boolean(session.turn), session.steerable];
       if (!busy && document.activeElement === stop.element) input.focus();
       stop.show(session);
       options.show(session.configOptions);
       refresh();
-    },
-    /** Adds a prompt to the draft. */
-    restore(prompt) {
-      setImages([...prompt.filter((block) => block.type === "image"), ...images]);
-      setText([...prompt.map((block) => block.text), input.value].filter(Boolean).join("\n\n"));
-      input.focus();
     },
   };
 }

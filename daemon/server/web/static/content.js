@@ -84,3 +84,6 @@ export function attachment(block) {
       return chip("file", `Content of type ${text(block.type)}`);
   }
 }
+
+export const promptBlocks = (blocks) =>
+  blocks.map((block) => (block.type === "text" ? longText(block.text, "p") : attachment(block)));

@@ -1,6 +1,6 @@
 // The small controls that every view shares.
 
-import { h, newId } from "./dom.js";
+import { fill, h, newId } from "./dom.js";
 import { icon } from "./icons.js";
 import { Disconnected, rpc } from "./rpc.js";
 import { stateName } from "./words.js";
@@ -11,6 +11,16 @@ export const iconButton = (name, label, onclick, more) =>
     { type: "button", "aria-label": label, title: label, onclick, ...more },
     icon(name),
   );
+
+/** A button that copies what `read` returns. There is none on plain HTTP, where pages have no clipboard. */
+export function copyButton(label, read) {
+  const button = iconButton("copy", label, async () => {
+    await navigator.clipboard.writeText(read());
+    fill(button, icon("check"));
+    setTimeout(() => fill(button, icon("copy")), 1500);
+  });
+  return navigator.clipboard && button;
+}
 
 export const stateBadge = (state, name = stateName(state)) => h("span.state", { "data-state": state }, name);
 
@@ -43,17 +53,24 @@ export const explain = (error) => [
 const toasts = h("div.toasts", { role: "alert" });
 document.body.append(toasts);
 
-export function complain(error) {
-  const toast = h(
+function toast(mark, body) {
+  const element = h(
     "div.toast",
     {},
-    icon("alert"),
-    h("p", {}, error.message),
-    iconButton("close", "Dismiss", () => toast.remove()),
+    icon(mark),
+    h("div", {}, body),
+    iconButton("close", "Dismiss", () => element.remove()),
   );
-  toasts.replaceChildren(toast);
-  setTimeout(() => toast.remove(), 12_000);
-  if (error instanceof Disconnected) rpc.addEventListener("open", () => toast.remove(), { once: true });
+  toasts.replaceChildren(element);
+  setTimeout(() => element.remove(), 12_000);
+  return element;
+}
+
+export const inform = (body) => toast("check", body);
+
+export function complain(error) {
+  const element = toast("alert", error.message);
+  if (error instanceof Disconnected) rpc.addEventListener("open", () => element.remove(), { once: true });
 }
 
 /** Opens a modal dialog, which removes itself when it is closed. */

@@ -2,13 +2,17 @@
 
 import { menuItems } from "./actions.js";
 import { askList } from "./asks.js";
+import { backLink } from "./attention.js";
 import { showChanges } from "./changes.js";
 import { childList } from "./children.js";
 import { composer } from "./composer.js";
-import { menu, stateBadge } from "./controls.js";
+import { attachment } from "./content.js";
+import { copyButton, iconButton, menu, stateBadge } from "./controls.js";
 import { fill, h, redrawn } from "./dom.js";
+import { Draft, takeLapsedAnswer } from "./drafts.js";
 import { icon } from "./icons.js";
 import { jobPanel } from "./jobs.js";
+import { outbox } from "./outbox.js";
 import { queueList } from "./queue.js";
 import { linkTo, sessions } from "./sessions.js";
 import { statusOf } from "./status.js";
@@ -23,6 +27,24 @@ const drawFacts = (provider, parent, cwd, branch, ...figures) => [
   figures.map((figure) => figure && h("span.extra", {}, figure)),
 ];
 
+/** Shows a prompt that can no longer be sent, so that it can be copied. */
+function unsent(prompt, discard) {
+  if (!prompt.length) return null;
+  const words = prompt.flatMap((block) => block.text ?? []).join("\n\n");
+  return h(
+    "div.unsent",
+    {},
+    h(
+      "div.who",
+      {},
+      h("span", {}, "You had not sent this"),
+      words && copyButton("Copy the text", () => words),
+      discard && iconButton("trash", "Discard the draft", discard),
+    ),
+    h("div.said", { tabindex: 0 }, prompt.filter((block) => block.type === "image").map(attachment), words),
+  );
+}
+
 export function conversation(sessionId, signal, hit) {
   const [heading, state, facts] = [
     h("h1", { tabindex: -1 }, "Session"),
@@ -34,9 +56,9 @@ export function conversation(sessionId, signal, hit) {
   const showFacts = redrawn(facts, drawFacts);
 
   const timeline = new Timeline(sessionId, signal, hit);
-  const writer = composer(sessionId, () => timeline.jumpToLatest());
+  const draft = new Draft(sessionId, signal);
+  const writer = composer(sessionId, draft, () => timeline.jumpToLatest());
   const asks = askList({ within: sessionId, fallback: writer.input });
-  const queue = queueList(sessionId, { edit: writer.restore, fallback: writer.input }, signal);
   const children = childList(sessionId);
   const job = jobPanel(signal);
   const review = h(
@@ -45,13 +67,18 @@ export function conversation(sessionId, signal, hit) {
     icon("diff"),
     "Review",
   );
-  const closed = h(
-    "p.closed",
-    { hidden: true },
-    icon("archive"),
-    "This session is archived. Fork it to carry on.",
-  );
-  const back = h("a.button.quiet.square.back", { href: "#", "aria-label": "All sessions" }, icon("back"));
+  const edit = (prompt) => (draft.add(prompt), writer.input.focus());
+  const queue = queueList(sessionId, { edit, fallback: writer.input }, signal);
+  const closed = h("div.archived", { hidden: true });
+  const showClosed = () =>
+    closed.hidden ||
+    fill(
+      closed,
+      unsent(draft.prompt, () => draft.clear()),
+      h("p.closed", {}, icon("archive"), "This session is archived. Fork it to carry on."),
+    );
+  draft.addEventListener("change", showClosed);
+  const back = backLink(sessionId, signal);
   const actions = menu("Session actions", () =>
     sessions.get(sessionId) ? menuItems(sessions.get(sessionId)) : [],
   );
@@ -71,10 +98,15 @@ export function conversation(sessionId, signal, hit) {
     const title =
       error.reason === "not_found" ? "This session does not exist" : "This session cannot be read";
     const why = error.reason === "not_found" ? "It may have been deleted." : error.message;
-    fill(
-      element,
-      h("div.empty", {}, h("h1", {}, title), h("p", {}, why), h("a.button", { href: "#" }, "All sessions")),
-    );
+    const letters = outbox.of(sessionId);
+    const typed = [
+      ...takeLapsedAnswer(sessionId, []),
+      ...letters.flatMap(({ request }) => request.prompt),
+      ...draft.prompt,
+    ];
+    for (const letter of letters) outbox.discard(letter);
+    const leave = h("a.button", { href: "#" }, "All sessions");
+    fill(element, h("div.empty", {}, h("h1", {}, title), h("p", {}, why), unsent(typed), leave));
   };
   let finding = null;
   sessions.watch(() => {
@@ -92,7 +124,12 @@ export function conversation(sessionId, signal, hit) {
       memory(session),
       usage(session),
     );
-    closed.hidden = !(writer.element.hidden = session.state === "archived");
+    const lapsed = takeLapsedAnswer(sessionId, [...session.approvals, ...session.questions]);
+    if (lapsed.length) draft.add(lapsed);
+    if (session.state === "archived" && closed.hidden) {
+      [writer.element.hidden, closed.hidden] = [true, false];
+      showClosed();
+    }
     timeline.show(session);
     asks.show([session, ...children.show()]);
     job.show(session);

@@ -1,19 +1,18 @@
 // Draws one entry of a transcript. A node that a reader may have unfolded or selected is updated in place.
 
-import { attachment, gradually, longText } from "./content.js";
+import { attachment, gradually, promptBlocks } from "./content.js";
 import { fill, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
 import { markdown } from "./markdown.js";
 import { NOTES, note } from "./notes.js";
 import { rpc } from "./rpc.js";
+import { sections } from "./sections.js";
 import { toolCard } from "./tools.js";
-import { PART } from "./transcript.js";
+import { PART, shownBlocks } from "./transcript.js";
 import { moment } from "./words.js";
 
-const promptBlocks = (blocks) =>
-  blocks.map((block) => (block.type === "text" ? longText(block.text, "p") : attachment(block)));
-const bubble = (entry, body) =>
-  h("div.prompt", {}, h("div.who", {}, "You", h("time", {}, moment(entry.time))), body);
+const bubble = (entry, body, who = "You") =>
+  h("div.prompt", {}, h("div.who", {}, who, h("time", {}, moment(entry.time))), body);
 
 function prompt(entry, _, { sessionId }) {
   const body = h("div.said", {}, promptBlocks(entry.prompt ?? []));
@@ -27,16 +26,18 @@ function prompt(entry, _, { sessionId }) {
   return bubble(entry, body);
 }
 
-/** Blocks are only ever added, and only the last one grows. */
-function showBlocks(body, { blocks, continues }) {
-  blocks.forEach((block, n) => {
+const steered = (entry) =>
+  bubble(entry, h("div.said", {}, promptBlocks(entry.prompt)), "You, during the turn");
+
+/** Blocks are only ever added, and only the last text changes. */
+function showBlocks(body, entry) {
+  const parts = shownBlocks(entry).flatMap((block) => (block.type === "text" ? sections(block.text) : block));
+  parts.forEach((part, n) => {
     const node = body.children[n];
-    if (block.type !== "text") return node ?? body.append(h("div", {}, attachment(block)));
-    // The middle of a huge message may be the middle of a code block, so it is not taken as Markdown.
-    if (!node) body.append(continues ? h("div.prose.plain", {}, block.text) : markdown(block.text));
-    else if (node.update) node.update(block.text);
-    else node.append(block.text.slice(node.textContent.length));
+    if (node) node.update?.(part);
+    else body.append(typeof part === "string" ? markdown(part) : h("div", {}, attachment(part)));
   });
+  while (body.children.length > parts.length) body.lastChild.remove();
   return body;
 }
 
@@ -96,7 +97,7 @@ function plan(entry) {
   );
 }
 
-const DRAW = { prompt, message, plan, tool: toolCard };
+const DRAW = { prompt, message, plan, tool: toolCard, "turn.steered": steered };
 
 export function drawEntry(entry, old, context) {
   let node;

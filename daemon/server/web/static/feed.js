@@ -3,7 +3,7 @@
 
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
-import { isShown, PART, Transcript } from "./transcript.js";
+import { isConversation, PART, Transcript } from "./transcript.js";
 
 const PAGE = 200;
 /** How much transcript weight to keep while following the end, and while reading back. */
@@ -72,7 +72,7 @@ export class Feed {
       if (first !== this.#first) return; // A flood has moved the window meanwhile.
       this.transcript.prepend(events);
       this.#first = events[0]?.seq ?? 1;
-      if (this.transcript.weight <= READING) return;
+      if (this.transcript.weight <= READING || this.#reader.following) return;
       this.#last = this.transcript.dropNewest(READING);
       this.#unsubscribe();
     });
@@ -106,11 +106,11 @@ export class Feed {
   /** Fetches a page, back to the start of its first message, which cannot be rendered from the middle. */
   async #pageBefore(before) {
     let { events } = await this.#history({ before, limit: PAGE });
-    const first = events.find(isShown);
-    let room = PART;
-    // Events that are not shown also use up `room`, so that the search is bounded.
+    const first = events.find(isConversation);
+    let room = 4 * PART;
+    // Other events also use up `room`, so that the search is bounded.
     const isOutside = (event) =>
-      (isShown(event) && event.messageId !== first.messageId) ||
+      (isConversation(event) && event.messageId !== first.messageId) ||
       (room -= 4 + (event.content?.text?.length ?? 0)) < 0;
     while (first?.type === "message" && events[0].seq > 1) {
       const earlier = (await this.#history({ before: events[0].seq, limit: 5 * PAGE })).events;

@@ -5,9 +5,20 @@ import { h, newId, objects, pick, text } from "./dom.js";
 
 const INPUT_TYPES = { email: "email", uri: "url", date: "date" };
 
+/** A field's title or, if it has none, its id as words: `max_retries` and `maxRetries` read "Max retries". */
+function labelOf(id, schema) {
+  if (schema?.title) return text(schema.title);
+  const words = id
+    .replace(/(?<=[a-z])[A-Z](?=[a-z])/g, (letter) => ` ${letter.toLowerCase()}`)
+    .replace(/[_-]+/g, " ")
+    .trim();
+  return words.charAt(0).toUpperCase() + words.slice(1) || id;
+}
+
 function choices(schema) {
   const holder = schema.items ?? schema;
-  if (Array.isArray(holder.enum)) return holder.enum.map((value) => ({ const: value }));
+  if (Array.isArray(holder.enum))
+    return holder.enum.map((value, n) => ({ const: value, title: holder.enumNames?.[n] }));
   return objects(holder.oneOf ?? holder.anyOf).filter((choice) => "const" in choice);
 }
 
@@ -29,6 +40,11 @@ function choiceField(label, schema, required) {
       h("span", {}, text(title || value), description && h("span.hint", {}, text(description))),
     ),
   );
+  const clear = () => {
+    for (const input of inputs) input.checked = false;
+    inputs[0].focus();
+    inputs[0].dispatchEvent(new Event("input", { bubbles: true }));
+  };
   const read = () => {
     const chosen = offered.filter((_, n) => inputs[n].checked).map((choice) => choice.const);
     return many && (chosen.length || required) ? chosen : chosen[0];
@@ -40,6 +56,7 @@ function choiceField(label, schema, required) {
       h("legend", {}, label),
       schema.description && h("p.hint", {}, text(schema.description)),
       labels,
+      !many && !required && h("button.quiet.clear", { type: "button", onclick: clear }, "Clear the choice"),
     ),
     read,
   ];
@@ -96,10 +113,27 @@ export function questionForm({ properties, required }) {
     .filter(([, schema]) => objects([schema]).length)
     .map(([name, schema]) => [
       name,
-      ...formField(text(schema.title || name), schema, Array.isArray(required) && required.includes(name)),
+      ...formField(labelOf(name, schema), schema, Array.isArray(required) && required.includes(name)),
     ]);
   return {
     elements: fields.map(([, element]) => element),
     read: () => Object.fromEntries(fields.map(([name, , read]) => [name, read()])),
+    /** Throws the daemon's refusal again, with each field's label in place of its id. */
+    relabel(error) {
+      error.message = error.message.replace(/`([^`]+)`/, (all, id) =>
+        pick(properties ?? {}, id) ? `“${labelOf(id, properties[id])}”` : all,
+      );
+      throw error;
+    },
   };
 }
+
+/** The values of an answer, as the form named them. `schema` is missing if the question is not loaded. */
+export const answerWords = (content, schema) =>
+  Object.entries(content ?? {}).flatMap(([id, given]) => {
+    const offered = choices(pick(schema?.properties ?? {}, id) ?? {});
+    return [given].flat().map((value) => {
+      if (typeof value === "boolean") return value ? "yes" : "no";
+      return text(offered.find((choice) => choice.const === value)?.title || value);
+    });
+  });

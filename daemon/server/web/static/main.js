@@ -23,6 +23,8 @@ function takeLink() {
   return link.get("code");
 }
 
+const REVOKED = "This browser's access was revoked, or the daemon has a new token. Its drafts are erased.";
+
 function gate(hadCode) {
   const command = h("pre", {}, "turnkeeper web");
   const [title, ...body] =
@@ -34,6 +36,7 @@ function gate(hadCode) {
         ]
       : [
           hadCode ? "That link has expired" : "Sign in from your terminal",
+          rpc.revoked && h("p", { role: "alert" }, REVOKED),
           h(
             "p",
             {},
@@ -51,14 +54,14 @@ const code = takeLink();
 rpc.run(code);
 const banner = h("div.banner", { role: "status" });
 const stage = h("div.stage");
-const main = h("main", {}, banner, stage);
+const main = h("main", {}, stage);
 const list = sidebar();
 const skip = h(
   "button.skip",
   { onclick: () => stage.querySelector("textarea, h1")?.focus() },
   "Skip the list of sessions",
 );
-const app = h("div.app", {}, list.element, main);
+const app = h("div.app", {}, banner, list.element, main);
 list.element.prepend(skip);
 
 let leave = new AbortController();

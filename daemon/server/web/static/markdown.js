@@ -1,15 +1,15 @@
 // Shows Markdown, which the daemon renders. Until then, or if rendering fails, the text is shown plain.
 
-import { iconButton } from "./controls.js";
+import { copyButton } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { icon } from "./icons.js";
 import { rpc } from "./rpc.js";
 
 // The page's one way from a string to elements. The Content-Security-Policy allows no other.
 const rules = { createHTML: (html) => html };
 const policy = window.trustedTypes?.createPolicy("rendered", rules) ?? rules;
 
-const REST = 40;
+/** After each rendering a view rests for as long as that took, within these bounds in ms. */
+const [SHORTEST_REST, LONGEST_REST] = [40, 1000];
 const AT_ONCE = 4;
 
 /** Views that need rendering. The newest goes first, since on opening a session that one is in sight. */
@@ -27,15 +27,6 @@ function renderMore() {
   }
 }
 
-function copyButton(code) {
-  const button = iconButton("copy", "Copy the code", async () => {
-    await navigator.clipboard.writeText(code.textContent);
-    fill(button, icon("check"));
-    setTimeout(() => fill(button, icon("copy")), 1500);
-  });
-  return button;
-}
-
 /** Replaces only the blocks that differ, so that a selection in the others outlasts the stream. */
 function patch(element, html) {
   const template = h("template");
@@ -45,7 +36,11 @@ function patch(element, html) {
     if (block.tagName !== "PRE") continue;
     const frame = h("div.code");
     block.replaceWith(frame);
-    fill(frame, block, navigator.clipboard && copyButton(block));
+    fill(
+      frame,
+      block,
+      copyButton("Copy the code", () => block.textContent),
+    );
   }
   const blocks = [...template.content.children];
   const same = blocks.findIndex((block, n) => !block.isEqualNode(element.childNodes[n]));
@@ -74,7 +69,9 @@ export function markdown(initial) {
       // Leave `asked` set, so that text which the renderer failed on is not sent again as it grows.
       return fill(element, wanted).classList.add("plain");
     }
-    setTimeout(() => (source === wanted ? (asked = false) : ask()), REST + performance.now() - began);
+    // The time taken may include an outage of any length.
+    const rest = Math.min(SHORTEST_REST + performance.now() - began, LONGEST_REST);
+    setTimeout(() => (source === wanted ? (asked = false) : ask()), rest);
   };
   element.update = (text) => {
     if (text === wanted) return;

@@ -1,8 +1,9 @@
 // The one-line entries, which say in plain words what Turnkeeper did and why.
 
 import { showChanges } from "./changes.js";
-import { longText } from "./content.js";
+import { longText, promptBlocks } from "./content.js";
 import { fold, h, objects, pick, text } from "./dom.js";
+import { answerWords } from "./forms.js";
 import { icon } from "./icons.js";
 import { sessions } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
@@ -81,7 +82,7 @@ function ended(entry, { sessionId, transcript }) {
         "plain",
         "stop",
         delivered ? "Stopped." : "A prompt was withdrawn before it reached the agent.",
-        cause,
+        delivered || !entry.prompt ? cause : { ...cause, more: () => promptBlocks(entry.prompt) },
       );
     case "interrupted":
       return note(entry, "warning", "alert", "The daemon stopped during this turn.", {
@@ -163,18 +164,16 @@ function approval(entry) {
     kind === "allow" ? "good" : "plain",
     "key",
     `${verdict}: ${reveal(option?.name ?? entry.optionId)}`,
-    { more },
+    { more, detail: entry.message },
   );
 }
 
 function question(entry) {
   if (!entry.action) return note(entry, "warning", "question", "Waiting for your answer.");
-  const answers = Object.values(entry.content ?? {}).map((value) =>
-    typeof value === "boolean" ? (value ? "yes" : "no") : value,
-  );
+  const answers = answerWords(entry.content, entry.requestedSchema);
   const accepted = entry.action === "accept";
   const words = accepted
-    ? `Answered: ${answers.flat().join(", ") || "yes"}`
+    ? `Answered: ${answers.join(", ") || "yes"}`
     : entry.by === "client"
       ? "The question was declined."
       : lapsed("question", entry.by);

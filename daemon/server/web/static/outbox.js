@@ -7,11 +7,13 @@ import { inTab } from "./storage.js";
 class Outbox extends EventTarget {
   #letters = inTab.get("outbox") ?? [];
   #sending = false;
+  #begun = new WeakSet();
 
   constructor() {
     super();
     // Warn first: unsent prompts are lost with the tab, and even on a reload if too large to store.
     addEventListener("beforeunload", (event) => this.#letters.length && event.preventDefault());
+    rpc.on("status", () => rpc.revoked && this.#keep([]));
     this.#send();
   }
 
@@ -29,7 +31,8 @@ class Outbox extends EventTarget {
   }
 
   #keep(letters) {
-    inTab.set("outbox", (this.#letters = letters));
+    this.#letters = letters;
+    inTab.set("outbox", letters.length ? letters : null);
     this.dispatchEvent(new Event("change"));
   }
 
@@ -37,16 +40,23 @@ class Outbox extends EventTarget {
   async #send() {
     if (this.#sending) return;
     this.#sending = true;
-    for (let letter; (letter = this.#letters.find(({ refusal }) => !refusal));) {
-      try {
-        await rpc.insist("turn.start", letter.request);
-        this.discard(letter);
-      } catch (error) {
-        letter.refusal = error.message;
-        this.#keep(this.#letters);
-      }
+    for (let letter; (letter = this.#letters.find((one) => !one.refusal && !this.#begun.has(one)));) {
+      const delivery = this.#deliver(letter);
+      // A steering text is answered only once its agent takes it, and a hung agent must not hold up the rest.
+      if (letter.request.ifBusy !== "steer") await delivery;
     }
     this.#sending = false;
+  }
+
+  async #deliver(letter) {
+    this.#begun.add(letter);
+    try {
+      await rpc.insist("turn.start", letter.request);
+      this.discard(letter);
+    } catch (error) {
+      letter.refusal = error.message;
+      this.#keep(this.#letters);
+    }
   }
 }
 

@@ -37,7 +37,8 @@ export function queueList(sessionId, { edit, fallback }, signal) {
   function unsent(letter) {
     const { request, refusal } = letter;
     const words = h("span.gist", {}, gist(request.prompt));
-    if (!refusal) return h("li", {}, h("span.tag", {}, "Sending"), words);
+    const doing = request.ifBusy === "steer" ? "Steering" : "Sending";
+    if (!refusal) return h("li", {}, h("span.tag", {}, doing), words);
     const again = h("button", { onclick: () => (outbox.discard(letter), edit(request.prompt)) }, "Edit");
     return h(
       "li.refused",

@@ -3,11 +3,13 @@
 // It dispatches "status" when `status` changes, "open" at each new connection, and each of the
 // daemon's notifications under its method's name.
 
-import { inBrowser } from "./storage.js";
+import { inBrowser, inTab } from "./storage.js";
 
 const FIRST_WAIT = 250;
 const LONGEST_WAIT = 5000;
-const PATIENCE = 15_000;
+/** A silent line is probed after half of this many ms, and given up after all of it. */
+const PATIENCE = 8000;
+const LONGEST_PATIENCE = 64_000;
 const MESSAGE_BYTES = 32 * 1024 * 1024;
 
 export class Refused extends Error {
@@ -32,6 +34,9 @@ class Rpc extends EventTarget {
   /** "connecting", "open", "reconnecting", "signed-out", or "forbidden" with the daemon's `advice`. */
   status = "connecting";
   advice = "";
+  /** Whether this browser was signed in before it was signed out. */
+  revoked = false;
+  #patience = PATIENCE;
   #socket = null;
   #calls = new Map();
   #lastId = 0;
@@ -54,18 +59,21 @@ class Rpc extends EventTarget {
 
   /** Stays connected until this browser is turned away. `code` is from the link, if there was one. */
   async run(code) {
-    if (!code && inBrowser.get("credential")) await this.#converse(inBrowser.get("credential"));
+    let credential = inBrowser.get("credential");
+    if (!code && credential) await this.#converse(credential);
     if (this.status === "open") this.#become("reconnecting");
     for (let wait = FIRST_WAIT; ; wait = Math.min(2 * wait, LONGEST_WAIT)) {
-      const { status, body } = await logIn(code);
+      credential = inBrowser.get("credential") ?? credential;
+      const { status, body } = await logIn(credential, code);
       if (status === 200) {
-        const { credential } = JSON.parse(body);
+        ({ credential } = JSON.parse(body));
         inBrowser.set("credential", credential);
         code = null;
         await this.#converse(credential);
         if (this.status === "open") wait = FIRST_WAIT;
       } else if ([401, 403, 507].includes(status)) {
-        this.advice = body;
+        [this.advice, this.revoked] = [body, status === 401 && Boolean(credential)];
+        if (this.revoked) forgetAll(credential);
         return this.#become(status === 401 ? "signed-out" : "forbidden");
       }
       this.#become("reconnecting");
@@ -83,12 +91,19 @@ class Rpc extends EventTarget {
     const socket = new WebSocket(url, ["turnkeeper", `turnkeeper.bearer.${credential}`]);
     return new Promise((resolve) => {
       // A page cannot see pings, so after a laptop's sleep only a call shows that the line is dead.
-      let silences = 0;
+      let [silences, unsent] = [0, 0];
+      const opened = Date.now();
       const watchdog = setInterval(() => {
-        if (socket.bufferedAmount > 1024) return;
-        if (++silences === 2) this.call("daemon.info").catch(() => {});
-        if (silences > 2) hangUp();
-      }, PATIENCE);
+        const uploading = socket.bufferedAmount > 0 && socket.bufferedAmount < unsent;
+        silences = uploading ? 0 : silences + 1;
+        if (silences === 2) this.call("daemon.info").catch(() => {});
+        unsent = socket.bufferedAmount;
+        if (silences < 4) return;
+        // A large message on a slow line looks like silence too, so wait longer if this keeps happening.
+        const again = this.#socket && Date.now() - opened < 2 * this.#patience;
+        this.#patience = again ? Math.min(2 * this.#patience, LONGEST_PATIENCE) : PATIENCE;
+        hangUp();
+      }, this.#patience / 4);
       const hangUp = () => {
         clearInterval(watchdog);
         socket.onopen = socket.onmessage = socket.onclose = this.#socket = null;
@@ -145,8 +160,14 @@ class Rpc extends EventTarget {
   }
 }
 
-async function logIn(code) {
-  const credential = inBrowser.get("credential");
+/** A revoked browser may be in other hands, so it keeps nothing that was typed in it. */
+function forgetAll(revoked) {
+  inTab.clear();
+  // Another tab may have signed in again meanwhile.
+  if (inBrowser.get("credential") === revoked) inBrowser.clear();
+}
+
+async function logIn(credential, code) {
   const headers = {};
   if (credential) headers.Authorization = `Bearer ${credential}`;
   if (code) headers["Turnkeeper-Code"] = encodeURIComponent(code);

@@ -46,16 +46,19 @@ export function slashCommands(input, sessionId) {
     const known = (await commands().catch(() => [])).filter(({ name }) => typeof name === "string");
     if (input.value.toLowerCase() !== `/${typed}`) return;
     const position = ({ name }) => name.toLowerCase().indexOf(typed);
+    const isWhole = ({ name }) => name.toLowerCase() === typed;
     offer(
       known
         .filter((command) => position(command) >= 0)
-        .sort((a, b) => position(a) - position(b))
+        .sort((a, b) => isWhole(b) - isWhole(a) || position(a) - position(b))
         .slice(0, 100),
     );
   });
 
   function handle({ key, shiftKey }) {
     if (!matches.length || shiftKey) return false;
+    // A command that is typed in full has nothing left to complete, so Enter sends it.
+    if (key === "Enter" && input.value === `/${matches[active].name}`) return false;
     const step = { ArrowDown: 1, ArrowUp: matches.length - 1 }[key];
     if (step !== undefined) offer(matches, (active + step) % matches.length);
     else if (key === "Enter" || key === "Tab") choose(matches[active]);
@@ -63,5 +66,5 @@ export function slashCommands(input, sessionId) {
     else return false;
     return true;
   }
-  return { element, handle };
+  return { element, handle, close: () => offer([]) };
 }

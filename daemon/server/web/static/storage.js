@@ -31,6 +31,9 @@ function shelf(area) {
         return [];
       }
     },
+    clear() {
+      for (const name of [...this.names(), ...unsaved.keys()]) this.set(name, null);
+    },
     /** Calls `listener` when another tab stores a new value under `name`. */
     watch(name, listener) {
       addEventListener(

@@ -16,6 +16,7 @@ export class Timeline {
   /** The search hit that is held in view, until the reader moves. */
   #hit;
   #top = 0;
+  #height = 0;
   #restUntil = 0;
   #entries = h("div.entries");
   #earlier = h("p.paging", { hidden: true }, "Loading earlier events…");
@@ -27,10 +28,13 @@ export class Timeline {
     h("p", {}, "Say what you want done. You can leave at any time: the work goes on without this page."),
   );
   #content = h("div.column", {}, this.#earlier, this.#entries, this.#activity);
+  /** Holds the content's last height. Else content that shrinks for a moment would look like a scroll up. */
+  #strut = h("div.strut");
   #scroller = h(
     "section.scroller",
     { tabindex: 0, "aria-label": "Conversation", onscroll: () => this.#scrolled() },
     this.#content,
+    this.#strut,
     this.#empty,
   );
   #jump = h(
@@ -43,7 +47,8 @@ export class Timeline {
 
   #showEntries = keyedList(this.#entries, {
     key: (entry) => entry.key,
-    version: (entry) => `${entry.seq}-${entry.last}-${this.#isCurrent(entry)}`,
+    version: (entry) =>
+      [entry.seq, entry.last, entry.lead?.length, entry.passedOn, this.#isCurrent(entry)].join(),
     draw: (entry, node) =>
       drawEntry(entry, node, {
         sessionId: this.sessionId,
@@ -78,7 +83,7 @@ export class Timeline {
     this.#entries.addEventListener(
       "click",
       ({ target }) => {
-        if (!target.closest("summary, button")) return;
+        if (!target.closest("summary, button.more")) return;
         [this.following, this.#hit] = [false, null];
         this.#holdOn(target.closest(".entries > *"));
         setTimeout(() => this.#noteReader(), 100);
@@ -94,6 +99,7 @@ export class Timeline {
 
   jumpToLatest() {
     [this.following, this.#hit] = [true, null];
+    this.#top = this.#scroller.scrollTop;
     if (!this.feed.live) this.feed.latest();
     this.changed();
   }
@@ -117,7 +123,7 @@ export class Timeline {
   }
 
   get #gap() {
-    return this.#scroller.scrollHeight - this.#scroller.clientHeight - this.#scroller.scrollTop;
+    return this.#height - this.#scroller.clientHeight - this.#scroller.scrollTop;
   }
 
   #scrolled() {
@@ -127,9 +133,9 @@ export class Timeline {
   #noteReader() {
     this.#hit = null;
     // Any scroll upwards stops following the end, or each new chunk would pull a slow scroll back.
-    const slack = this.#scroller.scrollTop < this.#top ? 2 : 24;
+    const up = this.#scroller.scrollTop < this.#top && this.#gap >= 2;
     this.#top = this.#scroller.scrollTop;
-    this.following = this.feed.live && this.#gap < slack;
+    this.following = !up && (this.following || (this.feed.live && this.#gap < 24));
     // Anchor on an entry that begins in view: an older page may be merged into the one cut off at the top.
     const nodes = [...this.#entries.children];
     this.#holdOn(nodes.find((node, n) => n > 0 && node.offsetTop >= this.#top) ?? nodes.at(-1));
@@ -151,6 +157,9 @@ export class Timeline {
   }
 
   #keepPlace() {
+    this.#scrolled();
+    this.#height = this.#content.offsetHeight;
+    this.#strut.style.height = `${this.#height}px`;
     // Find the anchor by key, since an entry's node may have been replaced.
     const node =
       !this.following && [...this.#entries.children].find(({ dataset }) => dataset.key === this.#anchor?.key);

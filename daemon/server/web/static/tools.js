@@ -2,7 +2,7 @@
 
 import { attachment, exactText, gradually, longText } from "./content.js";
 import { fileDiff } from "./diff.js";
-import { fill, fold, h, objects, pick, text } from "./dom.js";
+import { batched, fill, fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
 import { addedText } from "./transcript.js";
 import { count, reveal, revealAll } from "./words.js";
@@ -96,13 +96,13 @@ function body(tool) {
   const parts = [
     !hasDiff(tool) && input(tool),
     places(tool),
-    tool.preview && h("p.hint", {}, "The end of the output so far:"),
     output,
+    tool.preview && h("p.hint", {}, "This is the end of the output so far."),
     hasDiff(tool) && inputBesideDiff(tool),
   ]
     .flat(3)
     .filter(Boolean);
-  return parts.length ? parts : h("p.hint", {}, "The agent has given no details.");
+  return parts.length ? parts : [h("p.hint", {}, "The agent has given no details.")];
 }
 
 /** Whether there is something that a reader would want to see without asking. */
@@ -121,19 +121,42 @@ function closedForIt({ note, execution }) {
   return h("p.made-up", {}, icon("shield"), note ?? `Turnkeeper closed this call. ${outcome}`);
 }
 
+const isAtEnd = (box) => box.scrollHeight - box.clientHeight - box.scrollTop < 2;
+
+/** Puts new parts in a body. A box of output is refilled, not replaced, so it keeps its scroll position. */
+function update(inside, parts) {
+  parts.forEach((part, n) => {
+    const old = inside.children[n];
+    if (!old) inside.append(part);
+    else if (old.isEqualNode(part)) return;
+    else if (old.matches(".output") && part.matches(".output")) old.replaceChildren(...part.childNodes);
+    else old.replaceWith(part);
+  });
+  while (inside.children.length > parts.length) inside.lastChild.remove();
+}
+
 function newCard() {
   const inside = h("div.fold-body");
   const details = h("details", {}, h("summary", { onclick: () => (card.chosen = true) }), inside);
   const card = h("div.tool", {}, details);
+  const outputs = () => [...inside.querySelectorAll(".output")];
+  const followOutput = batched(() => {
+    for (const box of outputs()) if (!box.scrolledBack) box.scrollTop = box.scrollHeight;
+  });
   card.showBody = () => {
     if (!details.open || card.shown === card.tool.last) return;
+    // Each preview drops the start of the one before, so the text would move under someone who reads it.
+    if (card.tool.preview && outputs().some((box) => box.scrolledBack)) return;
     card.shown = card.tool.last;
-    fill(inside, body(card.tool));
-    if (card.tool.kind !== "execute") return;
-    requestAnimationFrame(() =>
-      inside.querySelectorAll(".output").forEach((output) => (output.scrollTop = output.scrollHeight)),
-    );
+    update(inside, body(card.tool));
+    if (card.tool.kind === "execute" || card.tool.preview) followOutput();
   };
+  const onscroll = ({ target: box }) => {
+    box.scrolledBack = !isAtEnd(box) && (box.scrolledBack || box.scrollTop < box.lastTop);
+    box.lastTop = box.scrollTop;
+    card.showBody();
+  };
+  inside.addEventListener("scroll", onscroll, { capture: true });
   details.addEventListener("toggle", card.showBody);
   return card;
 }

@@ -4,6 +4,7 @@
 // merged into another, which is how a page of older events is put in front.
 
 import { text } from "./dom.js";
+import { cut } from "./sections.js";
 
 /** A message goes on in a new entry after this many characters, so that no entry is slow to lay out. */
 export const PART = 64 * 1024;
@@ -36,6 +37,7 @@ function place(event) {
     case "job.checked":
     case "job.paused":
     case "job.ended":
+    case "turn.steered":
     case "turn.cancelling":
     case "turn.ended":
     case "process.exited":
@@ -45,7 +47,27 @@ function place(event) {
   }
 }
 
-export const isShown = (event) => place(event) !== null;
+/** The entries that end a message. It goes on past any other, such as a plan or a dropped prompt. */
+const CONVERSATION = ["prompt", "message", "tool", "approval", "question"];
+
+export const isConversation = (event) => CONVERSATION.includes(place(event)?.[0]);
+
+/**
+ * The blocks that a message's entry shows. Where a long message goes on in another entry, the Markdown that
+ * is unfinished moves with it: the last `passedOn` characters of one entry are the `lead` of the next.
+ */
+export function shownBlocks({ blocks, lead, passedOn }) {
+  const shown = lead ? blocks.with(0, { type: "text", text: lead + blocks[0].text }) : blocks;
+  return passedOn ? shown.with(-1, { type: "text", text: shown.at(-1).text.slice(0, -passedOn) }) : shown;
+}
+
+function passOn(earlier, later) {
+  [earlier.passedOn, later.lead] = [0, ""];
+  const last = shownBlocks(earlier).at(-1);
+  if (last.type !== "text" || later.blocks[0].type !== "text") return;
+  const { end, rest } = cut(last.text);
+  [earlier.passedOn, later.lead] = [last.text.length - end, rest];
+}
 
 /** The text that an entry's events have added, in their order. */
 export const addedText = ({ additions }) =>
@@ -61,6 +83,11 @@ function addition({ type, _meta, content, update }) {
   if (type === "subagent") return update.content?.text ?? `\n${text(update)}\n`;
 }
 
+/** Whether a starting agent only says `old` again, as it does with its config's warnings or in a replay. */
+const repeats = (entry, old) =>
+  old.what === "notice" && old.title === entry.title && old.description === entry.description;
+const mayRepeat = ({ what, atStart, code }) => what === "notice" && atStart && (!code || code === "setting");
+
 const weigh = (entry) => 1 + (entry.size ?? 0) / 2000;
 
 export class Transcript {
@@ -69,6 +96,8 @@ export class Transcript {
   weight = 0;
   #byKey = new Map();
   #queued = new Map();
+  /** Whether the agent's process has yet to say anything or to end a turn. */
+  #waking = true;
 
   find(kind, id) {
     return this.#byKey.get(`${kind}:${id}`);
@@ -76,13 +105,16 @@ export class Transcript {
 
   add(event) {
     if (event.type === "turn.queued") this.#queued.set(event.turnId, event.prompt);
-    if (event.type === "turn.ended") this.#queued.delete(event.turnId);
     const [kind, id] = place(event) ?? [];
     if (!kind) return;
+    if (["message", "tool", "turn.ended"].includes(kind)) this.#waking = false;
+    if (kind === "process.exited") this.#waking = true;
     const entry = { ...event, what: kind, key: `${kind}:${id}`, last: event.seq };
+    entry.atStart = this.#waking;
     const added = addition(event);
     if (added) entry.additions = new Map([[event.seq, text(added)]]);
-    if (kind === "prompt") entry.prompt = this.#queued.get(event.turnId);
+    if (kind === "prompt" || kind === "turn.ended") entry.prompt = this.#queued.get(event.turnId);
+    if (kind === "turn.ended") this.#queued.delete(event.turnId);
     if (kind === "plan") entry.removed ??= false;
     if (kind === "message")
       Object.assign(entry, {
@@ -93,7 +125,6 @@ export class Transcript {
   }
 
   #merge(entry) {
-    const tail = this.entries.at(-1);
     const old = this.#byKey.get(entry.key);
     if (old) {
       const additions = old.additions ?? entry.additions;
@@ -103,9 +134,12 @@ export class Transcript {
       old.additions = additions;
       return;
     }
-    if (entry.what === "message" && tail?.what === "message" && tail.messageId === entry.messageId) {
-      if (tail.size + entry.size <= PART) return this.#extend(tail, entry);
-      entry.continues = true;
+    if (mayRepeat(entry) && this.entries.some((other) => repeats(entry, other))) return;
+    const tail = entry.what === "message" && this.entries.findLast(({ what }) => CONVERSATION.includes(what));
+    if (tail?.what === "message" && tail.messageId === entry.messageId) {
+      if (entry.last <= tail.last) return; // The window's end was cut inside this message.
+      if (tail.size < PART) return this.#extend(tail, entry);
+      passOn(tail, entry);
     }
     this.entries.push(entry);
     this.#byKey.set(entry.key, entry);
@@ -139,7 +173,9 @@ export class Transcript {
 
   /** Keeps about `weight` of the newest entries, and returns the seq from which it is complete. */
   dropOldest(weight) {
-    const { seq } = this.entries.findLast((entry) => (weight -= weigh(entry)) < 0);
+    let { seq } = this.entries.findLast((entry) => (weight -= weigh(entry)) < 0);
+    // Never cut inside a message: paging back would add its start a second time.
+    seq = this.entries.find((one) => one.what === "message" && one.seq < seq && one.last > seq)?.seq ?? seq;
     // Keep an entry that began before the cut and changed after it: paging back would miss the change.
     this.#keep(this.entries.filter((entry) => entry.last >= seq));
     return seq;

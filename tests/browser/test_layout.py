@@ -1,0 +1,54 @@
+"""What must be in sight, and legible, in any window."""
+
+import base64
+
+from browser.stage import SMALL_PHONE, Console, attach, button, composer, permission, violations
+from playwright.sync_api import expect
+
+from support.scenes import PIXEL
+
+
+def test_small_phone_shows_stop_who_needs_you_and_a_lost_connection(browser, daemon):
+    console = Console(browser, daemon, **SMALL_PHONE)
+    session, other = daemon.session(agent={"steering": "injected"}), daemon.session()
+    options = {"allow_once": "Yes", "allow_always": "Yes, and do not ask again", "reject_once": "No"}
+    session.start(permission("t", options, rawInput={"command": "ls\n" * 50}))
+    for n in range(6):
+        session.start(f"queued {n}")
+    page = console.open(session)
+    composer(page).fill("a line\n" * 30)
+    attach(page, base64.b64decode(PIXEL))
+    expect(page.get_by_alt_text("Attached image 1")).to_be_visible()
+    for name in ("Stop", "Interrupt", "Steer", "Queue", "Yes"):
+        expect(button(page, name)).to_be_in_viewport(ratio=1)
+
+    expect(page.locator(".badge")).to_be_hidden()
+    other.start(["ask"])
+    expect(page.locator(".badge")).to_have_text("1")
+    page.get_by_role("link", name="All sessions: 1 needs you").click()
+    daemon.kill()
+    expect(page.get_by_text("Reconnecting to the daemon")).to_be_in_viewport()
+    daemon.start()
+    console.context.close()
+    assert not console.faults
+
+
+def test_stop_is_in_sight_in_a_narrow_overview(console, daemon):
+    daemon.session(title="A long title " * 10).begin()
+    page = console.open()
+    page.set_viewport_size({"width": 800, "height": 600})
+    expect(button(page, "Stop")).to_be_in_viewport(ratio=1)
+
+
+def test_buttons_are_legible_under_the_pointer(console, daemon):
+    page = console.open(session := daemon.session())
+    session.start(["ask"])
+    expect(button(page, "Allow")).to_be_enabled()
+    for theme in ("light", "dark"):
+        page.emulate_media(color_scheme=theme)
+        button(page, "Allow").hover()
+        colour = "(button) => getComputedStyle(button).backgroundColor"
+        hovered = button(page, "Allow").evaluate(colour)
+        assert not violations(page)
+        page.mouse.move(0, 0)
+        assert button(page, "Allow").evaluate(colour) == hovered
