@@ -1,0 +1,111 @@
+"""The console in front of real agents, whose lists and habits a scripted agent would hide."""
+
+import base64
+import json
+import re
+
+import pytest
+from browser.stage import Console, attach, button, chromium, chromium_program, composer, send
+from playwright.sync_api import expect
+
+from support.daemon import until
+from support.model_server import Say
+from support.recipes import use
+from support.scenes import PIXEL
+
+pytestmark = pytest.mark.agents("claude", "codex", "gemini")
+
+
+@pytest.fixture
+def console(rig):
+    if not chromium_program():
+        pytest.skip("Chromium is not installed")
+    with chromium() as browser:
+        yield (opened := Console(browser, rig.daemon))
+    assert not opened.faults
+
+
+def picker(page, session, id):
+    option = next(option for option in session.get()["configOptions"] if option["id"] == id)
+    return page.get_by_label(option["name"], exact=True), option
+
+
+def test_pickers_offer_every_model_and_mode_and_a_choice_reaches_the_model(rig, console):
+    page = console.open(session := rig.session())
+    for id in ("mode", "model"):
+        control, option = picker(page, session, id)
+        names = [choice["name"] for choice in option["options"]]
+        assert len(names) > 1
+        expect(control.locator("option")).to_contain_text(names)
+        expect(control).to_be_in_viewport(ratio=1)
+    chosen = next(c for c in option["options"] if re.search("haiku|gpt|flash$", c["value"]))
+    control.select_option(label=chosen["name"])
+    expect(control).to_have_value(chosen["name"])
+    send(page, rig.cue("**Noted.**"))
+    expect(page.locator(".message strong")).to_have_text("Noted.")
+    # Gemini names the model in the address.
+    assert rig.name == "gemini" or chosen["value"] in json.loads(rig.model.requests[-1])["model"]
+
+
+@pytest.mark.agents("claude")
+def test_mode_shown_is_the_one_that_runs_as_the_agent_enters_and_leaves_plan_mode(rig, console):
+    page = console.open(session := rig.session(config={"mode": "acceptEdits"}))
+    mode, _ = picker(page, session, "mode")
+    file = session.project.path / "a.txt"
+    write = Say(use("Write", file_path=str(file), content="a"))
+    session.run(rig.cue(Say(use("EnterPlanMode")), "Planning."))
+    session.call("session.suspend")
+    expect(mode).to_have_value("plan")
+
+    turn = session.start(rig.cue(write, Say(use("ExitPlanMode")), "Leaving."))
+    expect(page.locator(".ask")).to_contain_text("a.txt")
+    expect(mode).to_have_value("plan")
+    page.locator(".ask .buttons > button").last.click()
+    expect(page.locator(".ask")).to_contain_text("Leave plan mode")
+    page.locator(".ask .primary").click()
+    session.ended(turn)
+    session.call("session.suspend")
+    expect(mode).not_to_have_value("plan")
+    left_for = mode.input_value()
+    assert not file.exists()
+
+    session.run(rig.cue("Working."))
+    assert picker(page, session, "mode")[1]["currentValue"] == left_for
+
+
+def test_command_with_an_image_reaches_the_model_and_start_up_warnings_show_once(rig, console):
+    page = console.open(session := rig.session())
+    session.run(rig.cue("Hello."))
+    session.call("session.suspend")
+    attach(page, base64.b64decode(PIXEL))
+    command = "/review" if rig.name == "codex" else "/init"
+    composer(page).fill(command)
+    expect(page.get_by_role("listbox").get_by_role("option").first.locator("code")).to_have_text(command)
+    expect(page.get_by_text("some agents take a command as ordinary text")).to_be_visible()
+    send(page, f"{command} {rig.cue('Seen.')}")
+    expect(page.locator(".message").last).to_have_text("Seen.")
+    request = rig.model.requests[-1]
+    assert PIXEL in request and (f"<command-name>{command}" if rig.name == "claude" else command) in request
+    said = {notice["title"] for notice in session.events.of("notice", severity="warning")}
+    expect(page.locator(".note.warning")).to_have_count(len(said))
+
+
+@pytest.mark.agents("claude", "codex")
+def test_notification_leads_to_an_approval_whose_denial_tells_the_model_why(rig, console):
+    console.context.grant_permissions(["notifications"])
+    console.context.add_init_script("""
+        document.hasFocus = () => false;
+        window.Notification = class extends Notification {
+            constructor(...given) { window.latest = super(...given); }
+        };
+    """)
+    session, page = rig.session(title="Night job"), console.open()
+    turn = session.start(rig.cue(Say(rig.recipe.run("touch effect")), "Understood."))
+    until(lambda: page.evaluate("window.latest?.title") == "Night job needs you")
+    page.evaluate("latest.dispatchEvent(new Event('click'))")
+    expect(composer(page)).to_be_visible()
+    button(page, "Deny with a reason…").click()
+    page.keyboard.type("Use the staging folder\n")
+    session.ended(turn)
+    assert "Use the staging folder" in rig.model.requests[-1]
+    assert not (session.project.path / "effect").exists()
