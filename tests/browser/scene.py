@@ -250,6 +250,14 @@ def tour(page, sessions):
     button(page, "Details").click()
     expect(page.get_by_role("dialog")).to_be_visible()
     yield "details"
+    page.keyboard.press("Escape")
+    page.evaluate("location.hash = ''")
+    page.get_by_label("Search").fill("key")
+    expect(page.locator(".hit", has_text="idempotency")).to_be_visible()
+    yield "search"
+    page.locator(".hit", has_text="idempotency").click()
+    expect(page.locator(".found strong")).to_be_visible()
+    yield "hit"
 
 
 def photograph(folder):

@@ -77,7 +77,9 @@ export function showChanges(session, turnId) {
   let latest;
   const picker = h("select", { "aria-label": "Which changes", onchange: () => showPicked() });
   const picked = () => Number(picker.value) || undefined;
-  const undo = h("button", { onclick: single(() => restore("session.undo", { turn: picked() })) });
+  // Undo names its target, so that it does what its label says even if another turn has run since.
+  const target = (turn = picked() ?? turnAfter(undo.value)) => (turn ? { turn } : { to: undo.value });
+  const undo = h("button", { onclick: single(() => restore("session.undo", target())) });
   const redo = h("button", { onclick: single(() => restore("session.redo")) }, icon("resume"), "Redo");
   const landing = h("button.primary", { onclick: () => (element.close(), land(session)) }, "Land…");
   const tools = h("fieldset.review-tools", { disabled: true }, picker, undo, redo, landing);
