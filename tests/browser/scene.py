@@ -252,7 +252,7 @@ def tour(page, sessions):
     yield "details"
     page.keyboard.press("Escape")
     page.evaluate("location.hash = ''")
-    page.get_by_label("Search").fill("key")
+    page.get_by_role("searchbox").fill("key")
     expect(page.locator(".hit", has_text="idempotency")).to_be_visible()
     yield "search"
     page.locator(".hit", has_text="idempotency").click()

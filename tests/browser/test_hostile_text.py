@@ -82,7 +82,7 @@ def look_at_everything(page):
     for asked in ("Approval needed", "The agent has a question"):
         expect(page.locator(".ask h2")).to_have_text(asked)
         check()
-        page.locator(".ask .buttons button").last.click()
+        page.locator(".ask .buttons > button").last.click()
     expect(timeline(page)).to_contain_text("Finished")
     while page.locator("details:not([open])").count():
         page.evaluate("document.querySelectorAll('details').forEach((details) => (details.open = true))")
@@ -108,7 +108,7 @@ def test_markup_in_every_field_stays_text(console, daemon):
     session = daemon.session({EVIL: script}, project=project, title=EVIL)
     page = console.open(session)
     session.start(EVIL)
-    expect(page.locator(".ask button")).to_have_text(EVIL)
+    expect(page.locator(".ask .primary")).to_have_text(EVIL)
     look_at_everything(page)
 
     for place in (
