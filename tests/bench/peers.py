@@ -5,11 +5,13 @@ peers listen on every interface and phone home, so this runs only where loopback
 some of the rigs to run only those, and add `--quick` to leave out memory and idle CPU.
 """
 
+import random
 import select
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -20,15 +22,17 @@ GROUPS = [[Turnkeeper, Direct, StdioToWs, BareTrio], [SandboxAgent], [Acpx]]
 RIGS = [kind for group in GROUPS for kind in group]
 #: Two whole heartbeats.
 IDLE_SECONDS = 60
-CHUNKS, TOOLS = 50_000, 5_000
+CHUNKS, TOOLS, STREAMS = 50_000, 5_000, 20
 #: The row, what it is divided by, and the most that Turnkeeper's ratio may be.
 TARGETS = [
-    ("50,000 chunks, CPU s", StdioToWs, 0.25),
+    ("50,000 chunks, CPU s", StdioToWs, 0.15),
     ("50,000 chunks, wall s", Direct, 1.25),
     ("5,000 tool calls, CPU s", StdioToWs, 0.6),
     ("Chunk delay, ms", StdioToWs, 2),
-    ("Round trip, ms", StdioToWs, 5),
-    ("Idle, MB", StdioToWs, 0.75),
+    ("20 streams, CPU %", StdioToWs, 1),
+    ("Round trip, ms", StdioToWs, 4),
+    ("Round trip, ms", BareTrio, 1.5),
+    ("Idle, MB", StdioToWs, 0.65),
 ]
 CEILINGS = {
     "The first session, MB": 25,
@@ -63,10 +67,16 @@ def tools(rig, session):
     return flood(rig, session, f"{TOOLS:,} tool calls", f"tools {TOOLS}", expected)
 
 
+def paced(session, count, rate):
+    """How late each chunk is, in milliseconds."""
+    arrivals = list(session(f"paced {count} {rate}"))
+    chunks = [(at, *chunk.split("@")) for at, text in arrivals for chunk in text.split(",")[:-1]]
+    assert [int(number) for _, number, _ in chunks] == list(range(count)), "something was lost"
+    return [1000 * (at - float(sent)) for at, _, sent in chunks]
+
+
 def delays(rig, session):
-    for at, text in session("paced 50 100"):
-        for chunk in text.split(",")[:-1]:
-            yield "Chunk delay, ms", 1000 * (at - float(chunk.partition("@")[2]))
+    return (("Chunk delay, ms", delay) for delay in paced(session, 50, 100))
 
 
 def round_trips(rig, session):
@@ -83,6 +93,23 @@ def speed(rigs):
             for rig, session in zip(rigs, sessions, strict=True):
                 if rig.floods or measure in (delays, round_trips):
                     yield from ((rig, *sample) for sample in measure(rig, session))
+
+
+def streaming(rigs):
+    """Each session has a client of its own, and streams 50 chunks a second, out of step with the others."""
+
+    def stream(session):
+        time.sleep(random.uniform(0, 0.1))
+        return paced(session, 200, 50)
+
+    sessions = {rig: [rig.open() for _ in range(STREAMS)] for rig in rigs}
+    with ThreadPoolExecutor(STREAMS) as clients:
+        for _ in range(5):
+            for rig in rigs:
+                cpu, began = rig.cpu(), time.monotonic()
+                late = [delay for delays in clients.map(stream, sessions[rig]) for delay in delays]
+                yield rig, f"{STREAMS} streams, CPU %", 100 * (rig.cpu() - cpu) / (time.monotonic() - began)
+                yield rig, f"{STREAMS} streams, chunk delay, ms", median(late)
 
 
 def idle(rigs, seconds):
@@ -124,8 +151,7 @@ def report(kinds, samples):
         if (cells := table.get(row, {})).keys() >= {Turnkeeper, base}:
             ratio = cells[Turnkeeper] / cells[base]
             verdict = "met" if ratio <= most else "MISSED"
-            bare = f" ({BareTrio.name}: {cells[BareTrio] / cells[base]:.2f})" if BareTrio in cells else ""
-            print(f"{row:32}{ratio:.2f} of {base.name}{bare}; the target of {most} is {verdict}")
+            print(f"{row:32}{ratio:.2f} of {base.name}; the target of {most} is {verdict}")
     for row, most in CEILINGS.items():
         if (figure := table.get(row, {}).get(Turnkeeper)) is not None:
             print(f"{row:32}{figure:.3f}; the target of {most} is {'met' if figure <= most else 'MISSED'}")
@@ -135,9 +161,10 @@ def main():
     assert not Path("/proc/net/route").read_text().splitlines()[1:], "Run this with `make bench`."
     kinds = [kind for kind in RIGS if kind.name in sys.argv] or RIGS
     resident = [kind for kind in kinds if kind.sessions and "--quick" not in sys.argv]
+    streamers = [kind for kind in kinds if kind in (Turnkeeper, StdioToWs)]
     samples = defaultdict(lambda: defaultdict(list))
     for group in GROUPS:
-        for stage, chosen in [(speed, kinds), (residence, resident)]:
+        for stage, chosen in [(speed, kinds), (streaming, streamers), (residence, resident)]:
             with running([kind for kind in group if kind in chosen]) as rigs:
                 for rig, row, value in stage(rigs) if rigs else ():
                     samples[row][type(rig)].append(value)

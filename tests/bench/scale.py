@@ -114,6 +114,7 @@ def streaming():
 
 
 def subscribers():
+    costs = {}
     for count in (1, 10, 100):
         with daemon() as rig:
             line, sockets = rig.connect(), [rig.websocket() for _ in range(count)]
@@ -131,7 +132,8 @@ def subscribers():
                         reading.remove(socket)
             cpu = rig.cpu() - cpu
             assert all("".join(socket.received).count("@") == 250 for socket in sockets), "a chunk was lost"
-            print(f"{count} subscribers: {1000 * cpu / 250:.2f} ms of CPU a chunk")
+            costs[count] = cost = 1000 * cpu / 250
+            print(f"{count} subscribers: {cost:.2f} ms of CPU a chunk, {cost / costs[1]:.1f} times that of one")
 
 
 def fill(journal, id, sessions, total):
