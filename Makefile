@@ -25,6 +25,7 @@ check: .venv/check.ok ## Lint, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --exclude platform/linux --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 
 test-real: .venv/test.ok ## Install pinned real agents and test them offline; AGENTS="claude codex" picks some

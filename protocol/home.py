@@ -7,6 +7,8 @@ from pathlib import Path
 
 from attrs import frozen
 
+from . import platform
+
 _LONGEST_SOCKET_PATH = 100
 
 
@@ -108,9 +110,6 @@ def socket_address(path: Path) -> Iterator[str]:
     """A name for the socket that fits in a `sockaddr_un`, however long the folder's path is."""
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield str(path)
-        return
-    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
+    else:
+        with platform.current.short_name(path.parent) as folder:
+            yield f"{folder}/{path.name}"

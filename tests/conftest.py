@@ -7,6 +7,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("support")
 
 from support.daemon import Daemon  # noqa: E402
+from turnkeeper.protocol import platform  # noqa: E402
+from turnkeeper.protocol.platform import linux, portable  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +16,13 @@ def daemon(tmp_path_factory):
     """Shared. Its grace window is so long that a cancel is never forced by a slow machine."""
     with Daemon(tmp_path_factory.mktemp("shared")) as running:
         yield running
+
+
+@pytest.fixture(params=[linux, portable], ids=["linux", "portable"])
+def each_platform(request, monkeypatch):
+    """Runs the test on each implementation, in this process and in the daemons that the test starts."""
+    monkeypatch.setattr(platform, "current", request.param)
+    monkeypatch.setenv("TURNKEEPER_PLATFORM", request.param.__name__.rpartition(".")[2])
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from ...protocol import platform
+
 _PART_BYTES = 1024 * 1024
 RESERVE_BYTES = 8 * _PART_BYTES
 
@@ -35,8 +37,8 @@ class Reserve:
                 size = os.fstat(file.fileno()).st_size
                 try:
                     while size < RESERVE_BYTES:
-                        os.posix_fallocate(file.fileno(), size, 2 * _PART_BYTES)
-                        size += _PART_BYTES
+                        platform.current.allocate(file.fileno(), 2 * _PART_BYTES)
+                        file.truncate(size := size + _PART_BYTES)
                 finally:
                     file.truncate(size)
             self.whole = True

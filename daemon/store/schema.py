@@ -157,6 +157,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         stale_log.set_aside(path)
         version = _stored_format(path)
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        connection.execute("PRAGMA fullfsync = ON")  # This matters only on macOS. See `platform.sync`.
         if not version:
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("PRAGMA journal_mode = WAL")

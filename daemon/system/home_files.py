@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ...protocol import platform
 from ...protocol.encoding import read_token
 from ...protocol.home import Home
 from ...protocol.text import dumps
@@ -25,7 +26,7 @@ def write_atomically(path: Path, text: str) -> None:
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
-        os.fsync(file.fileno())
+        platform.sync(file.fileno())
     draft.replace(path)
 
 

@@ -6,20 +6,17 @@ it also locks the `sessions` folder. It cannot lock the home itself: commands lo
 
 import fcntl
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...protocol import platform
 from ...protocol.home import Home
 
 if TYPE_CHECKING:
     import psutil
-
-#: An exclusive `flock` and its holder's pid, as /proc/locks and /proc/PID/fdinfo list them.
-_EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
 
 
 @contextmanager
@@ -64,7 +61,7 @@ def _is_locked(path: Path) -> bool:
 def daemon_process(home: Home) -> "psutil.Process | None":
     """The process that holds the home's locks. None if there is none, or it is in another pid namespace.
 
-    The kernel is asked, since a pid in a file may be stale. psutil checks the start time before each signal.
+    A stale pid in a file cannot mislead this, and psutil checks the start time before each signal.
     """
     import psutil
 
@@ -72,29 +69,11 @@ def daemon_process(home: Home) -> "psutil.Process | None":
     for pid in _holders(home):
         with suppress(psutil.NoSuchProcess):
             # Check again after reading the start time, in case the pid was reused in between.
-            if (process := psutil.Process(pid)).create_time() and _holds(pid, home):
+            if (process := psutil.Process(pid)).create_time() and pid in _holders(home):
                 found.append(process)
     # A second daemon holds one of the locks for a moment, before it is refused the other.
     return min(found, key=psutil.Process.create_time, default=None)
 
 
 def _holders(home: Home) -> set[int]:
-    with suppress(OSError):
-        pids = set(map(int, _EXCLUSIVE.findall(Path("/proc/locks").read_text("ascii"))))
-        return {pid for pid in pids if _holds(pid, home)}
-    return set()
-
-
-def _holds(pid: int, home: Home) -> bool:
-    lock = os.path.realpath(home.lock)
-    names = lock, f"{lock} (deleted)", os.path.realpath(home.sessions)
-    with suppress(OSError):
-        # A home in a container may have the same path as this one.
-        if not Path(f"/proc/{pid}/root", os.path.realpath(home.state_folder)[1:]).samefile(home.state_folder):
-            return False
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                details = Path(f"/proc/{pid}/fdinfo", link.name)
-                if str(link.readlink()) in names and _EXCLUSIVE.search(details.read_text("ascii")):
-                    return True
-    return False
+    return platform.current.lock_holders(home.lock, home.sessions)

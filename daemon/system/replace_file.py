@@ -1,11 +1,12 @@
 """Writes a file that a user has named, so that a failure leaves any earlier file as it was."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from ...protocol import platform
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
             shutil.copymode(target, draft)
         yield draft
         with draft.open("rb") as file:
-            os.fsync(file.fileno())
+            platform.sync(file.fileno())
         draft.replace(target)
     except OSError as exc:
         if exc.errno:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from ...protocol import text
+from ...protocol import platform, text
 from ...protocol.convert import make_converter, tag_union
 from ...protocol.limits import JSON_DEPTH
 from .history import Assistant, Content, Item, Part, Result
@@ -129,7 +129,7 @@ class Log:
         self._apply(record)
 
     def sync(self) -> None:
-        os.fsync(self._fd)
+        platform.sync(self._fd)
 
     def _write(self, fields: object, *, sync: bool) -> None:
         data = memoryview(b"\n" * self._torn + text.dumps(fields).encode() + b"\n")
@@ -151,6 +151,6 @@ def _parse(line: bytes) -> Any:
 def _sync_folder(folder: Path) -> None:
     fd = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        platform.sync(fd)
     finally:
         os.close(fd)

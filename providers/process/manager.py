@@ -17,8 +17,9 @@ from typing import Protocol
 
 import trio
 
+from ...protocol import platform
 from .kill import TreeKiller
-from .table import ProcessTable, drop_own_rlimit_mark, marker_variable
+from .table import ProcessTable, marker_variable
 from .tree import ProcessTree, Tree, kill_in_thread
 from .usage import TreeUsage, tree_usage
 from .watcher import Watcher
@@ -89,7 +90,8 @@ class ProcessTreeManager:
     def leave_inherited_tree(self) -> None:
         """If an agent of this home started this process, stop passing that agent's marks on to children."""
         os.environ.pop(self._variable, None)
-        drop_own_rlimit_mark(self._home_marks)
+        if platform.current.read_mark(os.getpid()) in self._home_marks:
+            platform.current.drop_own_mark()
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[TreeManager]:

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-# An rlimit mark is a huge soft limit on file locks. Linux has not enforced that limit since 2.4, so the mark
-# changes nothing, and programs have no reason to overwrite it.
-_MARK_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
+from ...protocol import platform
 
 
 def marker_variable(home: Path) -> str:
@@ -21,21 +19,6 @@ def marker_variable(home: Path) -> str:
     stat = home.stat()
     identity = f"{stat.st_dev}:{stat.st_ino}:".encode() + os.fsencode(home.resolve())
     return f"TURNKEEPER_TREE_{hashlib.sha256(identity).hexdigest()[:16].upper()}"
-
-
-def set_rlimit_mark(pid: int, mark: int) -> None:
-    """Set a process's rlimit mark if possible. Otherwise only its environment marker identifies it."""
-    if _MARK_LIMIT is not None:
-        with suppress(psutil.Error, OSError, ValueError):
-            process = psutil.Process(pid)
-            process.rlimit(_MARK_LIMIT, (mark, process.rlimit(_MARK_LIMIT)[1]))
-
-
-def drop_own_rlimit_mark(marks: range) -> None:
-    if _MARK_LIMIT is not None:
-        mark, hard_limit = psutil.Process().rlimit(_MARK_LIMIT)
-        if mark in marks:
-            set_rlimit_mark(os.getpid(), hard_limit)
 
 
 class Entry(NamedTuple):
@@ -72,10 +55,9 @@ class ProcessTable:
         entries = []
         for pid in set(psutil.pids()) - {os.getpid()}:
             with suppress(psutil.Error, OSError):
-                process, mark, marker = psutil.Process(pid), -1, ""
+                process, marker = psutil.Process(pid), ""
                 parent, session = process.ppid(), os.getsid(pid)
-                with suppress(psutil.Error, OSError):
-                    mark = -1 if _MARK_LIMIT is None else process.rlimit(_MARK_LIMIT)[0]
+                mark = platform.current.read_mark(pid)
                 with suppress(psutil.Error, OSError):
                     marker = process.environ().get(self._variable, "")
                 entries.append(Entry(process, parent, session, mark, marker))

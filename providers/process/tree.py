@@ -12,12 +12,12 @@ import psutil
 import trio
 from attrs import frozen
 
+from ...protocol import platform
 from ...protocol.events import DetachedProcess
 from ...protocol.text import scrub
 from ..config.command import CannotStart, locate
 from ..interface import Command
 from .kill import TreeKiller
-from .marks import mark_running, marking_prefix
 
 _LISTED = 50
 
@@ -100,7 +100,7 @@ class ProcessTree:
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
                 raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
-            prefix = await trio.to_thread.run_sync(marking_prefix, self.mark, program, cwd)
+            prefix = await trio.to_thread.run_sync(platform.current.marking_prefix, self.mark, program, cwd)
             try:
                 leader = await trio.lowlevel.open_process(
                     [*prefix, program, *command.argv[1:]],
@@ -123,7 +123,7 @@ class ProcessTree:
             # The leader has not been reaped, so its pid cannot have been reused even if it has exited.
             self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
             if not prefix:
-                mark_running(leader.pid, self.mark)
+                platform.current.mark_running(leader.pid, self.mark)
             self._changed()
             return leader
 

@@ -1,6 +1,5 @@
 """How much memory and CPU time agents use."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import TypeAlias
 
 import psutil
 
+from ...protocol import platform
 from ...protocol.events import DetachedProcess
 from ...protocol.text import scrub
 
@@ -17,21 +17,11 @@ TreeUsage: TypeAlias = tuple[int, float, list[DetachedProcess]]
 _LISTED = 50
 
 
-def _parent(pid: int) -> int:
-    # psutil would make far more system calls, and this thread must regain the GIL after each.
-    file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-    try:
-        return int(os.read(file, 1024).rpartition(b")")[2].split()[1])
-    finally:
-        os.close(file)
-
-
 def tree_usage(leaders: Collection[int]) -> dict[int, TreeUsage]:
     """Measure each leader's tree. Blocking."""
-    children: dict[int, list[int]] = defaultdict(list)
+    children: dict[int | None, list[int]] = defaultdict(list)
     for pid in psutil.pids():
-        with suppress(OSError, IndexError):
-            children[_parent(pid)].append(pid)
+        children[platform.current.parent(pid)].append(pid)
     totals = {}
     for leader in leaders:
         memory, cpu, pending = 0, 0.0, [leader]

@@ -64,5 +64,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "hold":
         trio.run(hold)
     else:
-        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE lines (line)")
+        database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE lines (line)"
+        )
         trio.run(trio_websocket.serve_websocket, relay, "127.0.0.1", int(sys.argv[1]), None)

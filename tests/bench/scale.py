@@ -133,7 +133,9 @@ def subscribers():
             cpu = rig.cpu() - cpu
             assert all("".join(socket.received).count("@") == 250 for socket in sockets), "a chunk was lost"
             costs[count] = cost = 1000 * cpu / 250
-            print(f"{count} subscribers: {cost:.2f} ms of CPU a chunk, {cost / costs[1]:.1f} times that of one")
+            print(
+                f"{count} subscribers: {cost:.2f} ms of CPU a chunk, {cost / costs[1]:.1f} times that of one"
+            )
 
 
 def fill(journal, id, sessions, total):

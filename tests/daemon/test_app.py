@@ -119,6 +119,7 @@ def test_port_in_use_and_bad_config_are_one_sentence_each(tmp_path):
     assert not (daemon.home / "journal.db").exists()
 
 
+@pytest.mark.usefixtures("each_platform")
 def test_unix_socket_needs_no_token_however_long_its_path(tmp_path):
     with Daemon(tmp_path / ("long" * 30)) as daemon, Client.local(Home.at(daemon.home)) as client:
         assert client.call(DaemonInfo())["pid"] == daemon.process.pid

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from websockets.sync.client import connect, unix_connect
 
+from support.agent import STRAYS
 from support.system_path import system_path
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.cli"]
@@ -32,6 +34,12 @@ def alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def findable_strays():
+    """The kinds of descendant that a kill must find. One of them is known only by its rlimit mark."""
+    marked = os.environ.get("TURNKEEPER_PLATFORM") != "portable"
+    return [kind for kind in STRAYS if marked or kind != "orphan with no environment, in a new session"]
 
 
 def prompt(*script):
@@ -194,6 +202,8 @@ class Daemon:
             "LANG": "C.UTF-8",
             "TURNKEEPER_HOME": str(self.home),
         }
+        if platform := os.environ.get("TURNKEEPER_PLATFORM"):
+            self.env["TURNKEEPER_PLATFORM"] = platform
         self.env |= env or {}
         self.process, self.sockets, self.projects = None, ExitStack(), []
         settings = {"cancel_grace": PATIENCE, "kill_grace": 0.2} | supervision

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from ....protocol import platform
 from ....protocol.home import Home
 from ...system.environment_file import read_environment_file
 from ..args.options import json_option
@@ -141,6 +142,10 @@ def _checked_systemctl(*arguments: str) -> None:
 @click.group()
 def service() -> None:
     """Run the daemon as a systemd user service."""
+    if not platform.current.SYSTEMD:
+        raise failure(
+            "The service needs systemd, which only Linux has. Any command starts the daemon on demand."
+        )
 
 
 @service.command("print")

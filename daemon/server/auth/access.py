@@ -2,14 +2,13 @@
 
 import hmac
 import os
-import socket
-import struct
 from http import HTTPStatus
 
 import h11
 import trio
 from attrs import frozen
 
+from ....protocol import platform
 from ....protocol.text import JsonObject
 from ...config import Server
 from .browsers import Browsers
@@ -94,10 +93,5 @@ class Access:
 
 def check_owner(stream: trio.SocketStream) -> None:
     # The modes of the socket and its folder already keep others out. This is a second check.
-    if hasattr(socket, "SO_PEERCRED"):
-        layout = struct.Struct("iII")
-        _, uid, _ = layout.unpack(
-            stream.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
-        )
-        if uid not in (os.getuid(), 0):
-            raise Denied(HTTPStatus.FORBIDDEN, "This daemon belongs to another user.")
+    if platform.current.peer_uid(stream.socket) not in (os.getuid(), 0, None):
+        raise Denied(HTTPStatus.FORBIDDEN, "This daemon belongs to another user.")

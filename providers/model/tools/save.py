@@ -7,6 +7,8 @@ import shutil
 import stat
 from pathlib import Path
 
+from ....protocol import platform
+
 #: The file's owner cannot be given to a draft, its folder is read-only, or it is a mount point.
 _NOT_REPLACEABLE = (errno.EPERM, errno.EINVAL, errno.EACCES, errno.EROFS, errno.EBUSY)
 
@@ -26,7 +28,7 @@ def _rename_over(path: Path, data: bytes, before: os.stat_result | None) -> None
             if before:
                 # A change of owner and a write both clear the set-ID bits.
                 os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
-            os.fsync(file.fileno())
+            platform.sync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -37,13 +39,13 @@ def _overwrite(path: Path, data: bytes, size: int) -> None:
         if len(data) > size:
             # Claim the space first, so that a full disk leaves the old text whole.
             try:
-                os.posix_fallocate(file.fileno(), size, len(data) - size)
+                platform.current.allocate(file.fileno(), len(data) - size)
             except OSError:
                 file.truncate(size)
                 raise
         file.write(data)
         file.truncate()
-        os.fsync(file.fileno())
+        platform.sync(file.fileno())
 
 
 def save(path: Path, data: bytes) -> None:

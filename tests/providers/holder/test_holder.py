@@ -8,8 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from support.agent import STRAYS
-from support.daemon import PATIENCE, Daemon, alive, until
+from support.daemon import PATIENCE, Daemon, alive, findable_strays, until
 from turnkeeper.protocol.home import socket_address
 from turnkeeper.providers.holder import messages
 from turnkeeper.providers.holder.messages import LENGTH, encode
@@ -89,7 +88,7 @@ def test_second_daemon_gets_no_agent_while_the_first_is_attached(own_daemon):
 def test_dead_holder_costs_its_turns_and_the_next_prompt_resumes(own_daemon, daemon):
     bystander, idle = daemon.session(), own_daemon.session()
     idle.run("one")
-    session, turn = stubborn(own_daemon, *STRAYS)
+    session, turn = stubborn(own_daemon, *findable_strays())
     own_daemon.holders()[0].kill()
     assert session.ended(turn)["error"]["reason"] == "agent_exited"
     until(lambda: not session.project.survivors())
@@ -98,8 +97,9 @@ def test_dead_holder_costs_its_turns_and_the_next_prompt_resumes(own_daemon, dae
     assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
 
 
+@pytest.mark.usefixtures("each_platform")
 def test_frozen_holder_holds_up_neither_stop_nor_the_next_prompt(own_daemon):
-    session, turn = stubborn(own_daemon, *STRAYS)
+    session, turn = stubborn(own_daemon, *findable_strays())
     (holder,) = own_daemon.holders()
     holder.suspend()
     assert session.cancel(turn)["forced"]
@@ -123,7 +123,7 @@ def test_turn_goes_on_when_a_frozen_holder_thaws(own_daemon):
 @pytest.mark.parametrize("lease", [0, 0.5])
 def test_with_no_daemon_nothing_outlives_the_lease(tmp_path, lease):
     with Daemon(tmp_path, orphan_timeout=lease) as daemon:
-        session, turn = stubborn(daemon, *STRAYS)
+        session, turn = stubborn(daemon, *findable_strays())
         daemon.kill()
         until(lambda: not session.project.survivors() and not daemon.holders())
         assert daemon.start().attach(session).ended(turn)["outcome"] == "interrupted"
@@ -138,19 +138,21 @@ def test_reload_changes_the_lease_of_a_running_holder(own_daemon):
     until(lambda: not session.project.survivors())
 
 
+@pytest.mark.usefixtures("each_platform")
 def test_watcher_kills_the_trees_of_a_killed_holder_and_no_others(own_daemon, daemon):
     bystander = daemon.session()
-    session, _ = stubborn(own_daemon, *STRAYS)
+    session, _ = stubborn(own_daemon, *findable_strays())
     (holder,) = own_daemon.holders()
     (first,) = watchers(holder)
     first.kill()
     until(lambda: [watcher for watcher in watchers(holder) if watcher != first])
-    assert len(session.project.survivors()) == 1 + len(STRAYS)
+    assert len(session.project.survivors()) == 1 + len(findable_strays())
     own_daemon.kill_with_holders()
     until(lambda: not session.project.survivors())
     assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
 
 
+@pytest.mark.usefixtures("each_platform")
 def test_start_up_sweeps_what_the_watcher_could_not(own_daemon):
     session, _ = stubborn(own_daemon, "double fork")
     (watcher,) = watchers(*own_daemon.holders())

@@ -8,8 +8,8 @@ import pytest
 import trio
 
 from support.daemon import alive
+from turnkeeper.protocol.platform import linux_marks
 from turnkeeper.providers.interface import Command
-from turnkeeper.providers.process import marks
 from turnkeeper.providers.process.manager import ProcessTreeManager
 
 pytestmark = pytest.mark.trio
@@ -75,8 +75,8 @@ async def test_signals_and_descriptors_are_those_of_a_plain_spawn(tree, argv):
 
 
 async def test_without_util_linux_the_marks_are_set_after_the_start(tree, monkeypatch, caplog):
-    monkeypatch.setattr(marks, "_find", lambda tool: f"/no/such/{tool}")
-    monkeypatch.setattr(marks, "_prefix_works", marks._prefix_works.__wrapped__)
+    monkeypatch.setattr(linux_marks, "_find", lambda tool: f"/no/such/{tool}")
+    monkeypatch.setattr(linux_marks, "_prefix_works", linux_marks._prefix_works.__wrapped__)
     leader = await tree.spawn(Command(("sleep", "300"), {}), "/")
     assert psutil.Process(leader.pid).rlimit(psutil.RLIMIT_LOCKS)[0] >= 2**61
     assert int(await trio.Path(f"/proc/{leader.pid}/oom_score_adj").read_text()) == RAISED_SCORE

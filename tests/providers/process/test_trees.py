@@ -7,13 +7,15 @@ import psutil
 import pytest
 import trio
 
-from support.agent import STRAYS
+from support.daemon import findable_strays
 from turnkeeper.providers.config.command import CannotStart
 from turnkeeper.providers.interface import Command
 from turnkeeper.providers.process import kill
 from turnkeeper.providers.process.manager import ProcessTreeManager
 from turnkeeper.providers.process.table import ProcessTable
 from turnkeeper.providers.process.tree import Gone, Survived
+
+pytestmark = pytest.mark.usefixtures("each_platform")
 
 
 def shell(script):
@@ -26,13 +28,21 @@ async def manager(tmp_path):
         yield watched
 
 
-@pytest.mark.parametrize("kind", STRAYS)
-def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(daemon, kind):
-    doomed, spared = daemon.session(), daemon.session()
+def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(own_daemon):
+    doomed, spared, kinds = own_daemon.session(), own_daemon.session(), findable_strays()
     for session in (doomed, spared):
-        session.run(["stray", kind])
+        session.run(["stray", *kinds])
     doomed.call("session.suspend")
-    assert (len(doomed.project.survivors()), len(spared.project.survivors())) == (0, 2)
+    assert (len(doomed.project.survivors()), len(spared.project.survivors())) == (0, 1 + len(kinds))
+
+
+@pytest.mark.trio
+async def test_usage_covers_the_leaders_descendants(manager):
+    leader = await (tree := manager.tree("s:1")).spawn(shell("sleep 300 & echo $!; wait"), "/")
+    child = int(await leader.stdout.receive_some())
+    memory, _, descendants = (await manager.measure([leader.pid]))[leader.pid]
+    await tree.kill()
+    assert memory > 0 and [process.pid for process in descendants] == [child]
 
 
 @pytest.mark.trio

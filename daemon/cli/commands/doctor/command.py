@@ -15,6 +15,7 @@ import click
 from attrs import asdict
 
 from .....protocol import methods as m
+from .....protocol import platform
 from .....protocol.client import Unreachable
 from .....protocol.errors import Refused
 from .....protocol.home import Home
@@ -62,7 +63,9 @@ def _paths(home: Home) -> Iterator[Finding]:
 
 def _service(home: Home, pid: int | None) -> Iterator[Finding]:
     again = "turnkeeper service install"
-    if not systemd.installed_for(home):
+    if not platform.current.SYSTEMD:
+        yield Finding("ok", "service", "This system has no systemd, so the daemon starts on demand.")
+    elif not systemd.installed_for(home):
         yield Finding(
             "note", "service", "Not installed, so the daemon starts on demand, and not at boot.", again
         )

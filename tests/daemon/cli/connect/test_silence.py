@@ -142,6 +142,7 @@ def test_force_ends_a_hung_daemon_and_its_agents_without_its_watcher(tmp_path, d
     assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
 
 
+@pytest.mark.usefixtures("each_platform")
 def test_force_restarts_a_stopped_daemon_and_keeps_its_turns(unstarted):
     with unstarted as daemon:
         session = daemon.session()
@@ -154,6 +155,7 @@ def test_force_restarts_a_stopped_daemon_and_keeps_its_turns(unstarted):
         daemon.cli("daemon", "stop")
 
 
+@pytest.mark.usefixtures("each_platform")
 def test_force_trusts_no_pid_in_a_file(unstarted, daemon):
     (unstarted.home / "daemon.lock").write_text(f"{daemon.process.pid}\n")
     (unstarted.home / "daemon.json").write_text((daemon.home / "daemon.json").read_text())

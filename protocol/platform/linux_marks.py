@@ -1,27 +1,25 @@
-"""Gives a new process its rlimit mark and its OOM score, before its program runs. Blocking.
+"""Gives a new process its rlimit mark and its OOM score, before its program runs.
 
-Both are inherited, so a child that the program forks before they are set would have neither. `preexec_fn` is
+An rlimit mark is a huge soft limit on file locks. Linux has not enforced that limit since 2.4, so the mark
+changes nothing, and programs have no reason to overwrite it.
+
+Both values are inherited, so a child that is forked before they are set would have neither. `preexec_fn` is
 unsafe beside threads, a shell would edit the environment, and a Python takes 20 ms to start. So util-linux's
 `prlimit` and `choom` go ahead of the program. Each sets one value and executes the rest of its command line,
 which keeps the pid, the arguments, the environment and the signals.
 """
 
-import logging
 import os
 import re
-import shutil
-import subprocess
+import resource
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from .table import set_rlimit_mark
-
-logger = logging.getLogger(__name__)
-
 #: How much of a program Linux reads to learn its format, and how many `#!` lines in a row it follows.
 _HEADER_BYTES, _INTERPRETERS = 256, 4
 _ELF_MACHINE = slice(18, 20)
+_RLIMIT_LOCKS = 10  # The `resource` module has no name for it.
 
 
 def _oom_score() -> int:
@@ -35,15 +33,21 @@ def _prefix(mark: int) -> list[str]:
 
 @cache
 def _find(tool: str) -> str:
+    import shutil  # Late imports keep the commands quick to start.
+
     return shutil.which(tool, path=os.defpath) or shutil.which(tool) or tool
 
 
 @cache
 def _prefix_works() -> bool:
+    import logging
+    import subprocess
+
     try:
         subprocess.run([*_prefix(0), "/bin/sh", "-c", ""], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as exc:
-        logger.warning("Agents are marked only after they start, as `prlimit` or `choom` failed: %s", exc)
+        message = "Agents are marked only after they start, as `prlimit` or `choom` failed: %s"
+        logging.getLogger(__name__).warning(message, exc)
         return False
     return True
 
@@ -66,15 +70,27 @@ def _is_native(program: str, cwd: str) -> bool:
 
 
 def marking_prefix(mark: int, program: str, cwd: str) -> list[str]:
-    """The words to put ahead of `program`. If there are none, call `mark_running` after the spawn.
+    """A program that is not native gets no prefix.
 
-    A program that is not native will almost surely fail to start. It gets no prefix, so that the spawn
-    raises the kernel's own error: `choom` would hand such a file to the shell.
+    It will almost surely fail to start, and the spawn should raise the kernel's own error. `choom` would
+    hand such a file to the shell.
     """
     return _prefix(mark) if _is_native(program, cwd) and _prefix_works() else []
 
 
 def mark_running(pid: int, mark: int) -> None:
-    set_rlimit_mark(pid, mark)
+    with suppress(OSError, ValueError):
+        resource.prlimit(pid, _RLIMIT_LOCKS, (mark, resource.prlimit(pid, _RLIMIT_LOCKS)[1]))
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text(str(_oom_score()), "utf-8")
+
+
+def read_mark(pid: int) -> int:
+    with suppress(OSError):
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    return -1
+
+
+def drop_own_mark() -> None:
+    _, hard_limit = resource.getrlimit(_RLIMIT_LOCKS)
+    resource.setrlimit(_RLIMIT_LOCKS, (hard_limit, hard_limit))

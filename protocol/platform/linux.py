@@ -1,0 +1,74 @@
+"""The `Platform` of Linux."""
+
+import os
+import re
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from . import Socket
+from .linux_marks import drop_own_mark as drop_own_mark
+from .linux_marks import mark_running as mark_running
+from .linux_marks import marking_prefix as marking_prefix
+from .linux_marks import read_mark as read_mark
+
+SYSTEMD = True
+#: An exclusive `flock` and its holder's pid, as /proc/locks and /proc/PID/fdinfo list them.
+_EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
+_CREDENTIALS = struct.Struct("iII")
+
+
+def parent(pid: int) -> int | None:
+    # psutil would make far more system calls, and a thread must regain the GIL after each.
+    with suppress(OSError, IndexError):
+        file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            return int(os.read(file, 1024).rpartition(b")")[2].split()[1])
+        finally:
+            os.close(file)
+    return None
+
+
+def lock_holders(file: Path, folder: Path) -> set[int]:
+    """The kernel is asked, so this works even if the file has been deleted."""
+    with suppress(OSError):
+        pids = set(map(int, _EXCLUSIVE.findall(Path("/proc/locks").read_text("ascii"))))
+        return {pid for pid in pids if _holds(pid, file, folder)}
+    return set()
+
+
+def _holds(pid: int, file: Path, folder: Path) -> bool:
+    lock = os.path.realpath(file)
+    names = lock, f"{lock} (deleted)", os.path.realpath(folder)
+    with suppress(OSError):
+        # A file in a container may have the same path as this one.
+        if not Path(f"/proc/{pid}/root", os.path.realpath(file.parent)[1:]).samefile(file.parent):
+            return False
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                details = Path(f"/proc/{pid}/fdinfo", link.name)
+                if str(link.readlink()) in names and _EXCLUSIVE.search(details.read_text("ascii")):
+                    return True
+    return False
+
+
+def peer_uid(connection: Socket) -> int:
+    _, uid, _ = _CREDENTIALS.unpack(
+        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    )
+    return int(uid)
+
+
+@contextmanager
+def short_name(folder: Path) -> Iterator[str]:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{fd}"
+    finally:
+        os.close(fd)
+
+
+def allocate(fd: int, length: int) -> None:
+    os.posix_fallocate(fd, os.fstat(fd).st_size, length)
