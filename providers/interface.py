@@ -198,14 +198,9 @@ class Steered:
 
     ref: str
     taken: bool
-    #: The text waits for the agent's next step, which `SteerRead` will report. If the turn finishes first,
-    #: the session puts the text ahead of the next prompt.
+    #: The text waits for the agent's next step. Answer again, without this, once the agent has read it.
+    #: If the turn finishes first, the session puts the text ahead of the next prompt.
     unread: bool = False
-
-
-@frozen
-class SteerRead:
-    ref: str
 
 
 @frozen
@@ -251,7 +246,6 @@ Report: TypeAlias = (
     | Withdrawn
     | OptionSet
     | Steered
-    | SteerRead
     | Finished
     | Lost
     | Remark

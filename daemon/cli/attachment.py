@@ -26,7 +26,7 @@ class Attachment(Follower):
 
     def __init__(self, feed: Feed, display: Display) -> None:
         super().__init__(feed, display)
-        #: The steering calls that await a reply. A hung agent gives none, and Ctrl-C must work meanwhile.
+        #: The steering calls that await a reply. That may take seconds, and Ctrl-C must work meanwhile.
         self._steering: list[tuple[m.TurnStart, list[Success | Failure]]] = []
 
     @property

@@ -6,10 +6,12 @@ in order. The exception is `delete` of a session with a worktree, which first lo
 `set_environment` first writes a file.
 """
 
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import trio
+from attrs import evolve
 
 from ...protocol import events
 from ...protocol import methods as m
@@ -33,7 +35,6 @@ from .actor.mailbox import Pending
 from .core import turns
 from .core.inputs import Expire, HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
-from .core.steering import Taken
 from .core.timeouts import can_be_suspended
 from .create import Creator, checked_directory
 from .follow import Cursor
@@ -173,14 +174,22 @@ class Sessions:
 
     async def start_or_steer(self, request: m.TurnStart) -> tuple[str, bool]:
         """Returns the id of the turn that has the prompt, and whether it was steered rather than queued."""
+        session_id = request.session_id
+        if request.if_busy == "steer" and not request.key:
+            request = evolve(request, key=f"steer:{secrets.token_hex(8)}")
         # A retry is no new work, so it is answered even while the daemon drains.
-        if request.key and (earlier := self.find(request.session_id, "key", request.key)):
-            reply: object = turns.retried(request, earlier)
-        else:
-            reply = await self._supervisor.ask(request.session_id, request).wait()
+        if not (request.key and self.has(session_id, "key", request.key)):
+            turn_id = await self._supervisor.ask(session_id, request).wait()
             if request.if_busy == "interrupt":
-                self._announce_stop(m.TurnCancel(request.session_id))
-        return (reply.turn_id, True) if isinstance(reply, Taken) else (str(reply), False)
+                self._announce_stop(m.TurnCancel(session_id))
+            if turn_id and request.if_busy != "steer":
+                return str(turn_id), False
+        while True:
+            committed = self._journal.next_commit(session_id)
+            if recorded := self.find(session_id, "key", request.key or ""):
+                return turns.retried(request, recorded), isinstance(recorded.body, events.TurnSteered)
+            self._journal.require(session_id)
+            await committed.wait()
 
     def _announce_stop(self, request: m.TurnCancel) -> None:
         for listener in self.stop_listeners:

@@ -8,7 +8,7 @@ from ...protocol import acp
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject
 from .. import shapes
-from ..interface import Output, Steer, Steered, SteerRead
+from ..interface import Output, Steer, Steered
 from ..translation.common import field
 
 #: Without this, an agent whose turn has just ended begins another for the text, and never reports its end.
@@ -36,12 +36,16 @@ class WaitingTexts:
         """Returns the reports, and the result for Qwen Code's request."""
         drained, self.orders = self.orders[:_MOST_DRAINED], self.orders[_MOST_DRAINED:]
         items = [{"content": list(map(_drainable, order.blocks))} for order in drained]
-        return [SteerRead(order.ref) for order in drained], {"items": items, "hasQueuedPrompt": False}
+        return _read(drained), {"items": items, "hasQueuedPrompt": False}
 
     def as_prompt(self) -> tuple[list[Output], list[JsonObject]]:
         """Returns the reports, and all of the texts as one prompt."""
         orders, self.orders = self.orders, []
-        return [SteerRead(order.ref) for order in orders], [block for one in orders for block in one.blocks]
+        return _read(orders), [block for one in orders for block in one.blocks]
+
+
+def _read(orders: list[Steer]) -> list[Output]:
+    return [Steered(order.ref, taken=True) for order in orders]
 
 
 def _drainable(block: JsonObject) -> JsonObject:

@@ -9,7 +9,7 @@ import re
 from ...protocol import acp
 from ...protocol.text import JsonObject, dumps
 from .. import shapes
-from ..interface import Finished, Output, Steer, Steered, SteerRead, Write
+from ..interface import Finished, Output, Steer, Steered, Write
 
 _COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 
@@ -49,10 +49,7 @@ class Steering:
         return [user_message(uuid, order.blocks, priority="next") for uuid, order in due.items()]
 
     def progress(self, uuid: str, state: object) -> list[Output]:
-        """Translate the `command_lifecycle` of an unread text. The session ignores a second answer."""
+        """Translate the `command_lifecycle` of an unread text."""
         if state == "queued":
             return [Steered(self.unread[uuid], taken=True, unread=True)]
-        ref = self.unread.pop(uuid)
-        if state in ("started", "completed"):
-            return [Steered(ref, taken=True), SteerRead(ref)]
-        return [Steered(ref, taken=False)]
+        return [Steered(self.unread.pop(uuid), taken=state in ("started", "completed"))]

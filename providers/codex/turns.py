@@ -17,7 +17,7 @@ from attrs import field as attribute
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
-from ..interface import Finished, Output, Steered, SteerRead, Write
+from ..interface import Finished, Output, Steered, Write
 from ..translation.common import field, own_turn_failed
 from ..translation.limits import CodexLimits
 from ..translation.steering import AwaitedAnswers
@@ -89,7 +89,8 @@ class Turns:
 
     def read(self, ref: str) -> list[Output]:
         """Codex has put this input into the conversation. Its reply to the request may be yet to come."""
-        return self._answers.answer(Steered(ref, taken=True)) or [SteerRead(ref)]
+        report = Steered(ref, taken=True)
+        return self._answers.answer(report) or [report]
 
     def steer(self, text: str, handler: Handler) -> list[Write]:
         """Give the text to the turn that is running, if one is."""

@@ -33,6 +33,7 @@ def test_guarantees_hold(seeds):
             "resumed",
             "rebuilt",
             "effects",
+            *("steered", "unsteered", "steer_unread", "steer_unconfirmed"),
             *("job done", "job exhausted", "job failed", "job cancelled", "job.paused", "handed_over"),
         } <= set(totals)
 

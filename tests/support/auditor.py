@@ -14,9 +14,10 @@ def journal_of(path, session_id):
         return [json.loads(body) for (body,) in rows]
 
 
-def audit(testimony, events, prompts, effects, *, punctual, absences=()):
+def audit(testimony, events, prompts, effects, *, punctual, absences=(), noted=()):
     """`prompts` and `effects` are the agents' own records. Returns counts of what was checked.
 
+    `prompts` includes the steering texts, but for those that came in a note, which are `noted`.
     `punctual` is for a clock that no load can disturb. It also checks what depends on timing.
     `absences` are the times, from and to, for which there was no daemon.
     """
@@ -31,13 +32,16 @@ def audit(testimony, events, prompts, effects, *, punctual, absences=()):
     turns.pop(None, None)
     _audit_order(events)
     keys = {turn: own[0]["key"] for turn, own in turns.items()}
-    assert len(set(keys.values())) == len(keys), "9: a key makes one turn"
-    assert all(testimony.unrefused[key] for key in keys.values()), "5: a refused prompt leaves no turn"
+    accepted = [event for event in events if event["type"] in ("turn.queued", "turn.steered")]
+    turn_of = {event["key"]: event["turnId"] for event in accepted}
+    assert len(turn_of) == len(accepted), "9: a key makes one turn, or steers one"
+    assert all(testimony.unrefused[key] for key in turn_of), "5: a refused prompt leaves no turn"
     for key, ids in testimony.turn_ids.items():
-        assert [keys.get(id) for id in ids] == [key], "8, 9: an accepted prompt is on disk, once"
+        assert ids == {turn_of.get(key)}, "8, 9: an accepted prompt is on disk, once"
 
-    heard = Counter(json.loads(text)[0][1].partition(".")[0] for text in prompts)
-    assert set(heard) <= set(keys.values()) and set(heard.values()) <= {1}, "9: a prompt runs once"
+    heard = Counter(map(_key_of, prompts))
+    assert set(heard) <= set(turn_of) and set(heard.values()) <= {1}, "9: a prompt runs once"
+    steering = _audit_steering(testimony, turns, heard, set(map(_key_of, noted)))
     said = Counter(_words(events))
     assert set(said.values()) <= {1}, "4: history appears once"
     for turn, own in turns.items():
@@ -45,10 +49,35 @@ def audit(testimony, events, prompts, effects, *, punctual, absences=()):
     _audit_approvals(testimony, events, Counter(effects))
 
     endings = [event for event in events if event["type"] == "turn.ended"]
-    return Counter(
-        ["forced" if ended["forced"] else ended["outcome"] for ended in endings]
-        + [event["context"] for event in events if event["type"] == "process.started"]
-    ) + Counter(events=len(events), turns=len(turns), effects=len(effects))
+    return (
+        Counter(
+            ["forced" if ended["forced"] else ended["outcome"] for ended in endings]
+            + [event["context"] for event in events if event["type"] == "process.started"]
+        )
+        + steering
+        + Counter(events=len(events), turns=len(turns), effects=len(effects))
+    )
+
+
+def _key_of(script):
+    return json.loads(script)[0][1].partition(".")[0]
+
+
+def _audit_steering(testimony, turns, heard, noted):
+    steered, unread, totals = set(), set(), Counter()
+    for own in turns.values():
+        keys = {event["key"] for event in own if event["type"] == "turn.steered"}
+        codes = {event.get("code") for event in own} & {"steer_unread", "steer_unconfirmed"}
+        assert not keys or own[-1]["delivered"], "only a running turn is steered"
+        if own[-1]["outcome"] == "completed" and not codes:
+            assert keys <= set(heard), "a steered text reaches the agent, or a notice says why not"
+        steered |= keys
+        unread |= keys if "steer_unread" in codes else set()
+        totals.update(codes)
+    assert noted <= unread and noted.isdisjoint(heard), "9: a note has only texts that the agent never read"
+    for key, told in testimony.steered.items():
+        assert told == {key in steered}, "`steered` is true of a text that has no turn of its own"
+    return totals + Counter(steered=len(steered), unsteered=len(testimony.steered.keys() - steered))
 
 
 def _words(events):
@@ -92,7 +121,8 @@ def _audit_turn(own, key, script, punctual, absences):
         assert "turn.cancelling" not in types, "2: a cancelled turn is not called complete"
         assert words == [step[1][:-1] for step in script if step[0] == "say"], "8: its answer is whole"
     if punctual:
-        assert words == _words(own), "3: nothing of an earlier turn is in it"
+        keys = (f"{key}.", *(f"{event['key']}." for event in own if event["type"] == "turn.steered"))
+        assert all(word.startswith(keys) for word in _words(own)), "3: nothing of an earlier turn is in it"
         if "turn.cancelling" in types and ended["outcome"] == "cancelled":
             stop = own[types.index("turn.cancelling")]
             # A daemon that comes back late first reads what the agent said meanwhile.

@@ -16,6 +16,7 @@ from support.daemon import Failed, prompt
 LOST = (trio_websocket.ConnectionClosed, trio_websocket.HandshakeError, trio.BrokenResourceError, OSError)
 #: Refusals that a client may meet while things are going wrong. Any other is a fault.
 PASSING = ("storage_failed", "busy", "start_failed", "process_stuck", "agent_exited")
+_IF_BUSY = ("queue", "reject", "reject", "interrupt", "steer", "steer", "steer")
 
 
 class Line:
@@ -63,6 +64,8 @@ class Testimony:
         self.seen = []
         #: By key: the script, and every turn id that came back for it.
         self.scripts, self.turn_ids = {}, defaultdict(set)
+        #: By key: each value of `steered` that came back for it.
+        self.steered = defaultdict(set)
         #: By approval: the options that were accepted, and how often one was called the first.
         self.accepted, self.firsts = defaultdict(set), Counter()
         #: By key: how many of its sendings were not refused, those whose fate is unknown included.
@@ -147,6 +150,8 @@ class Client:
             "turn.start", prompt=prompt(*testimony.scripts[key]), key=key, **options
         ):
             testimony.turn_ids[key].add(started["turnId"])
+            if "steered" in started:
+                testimony.steered[key].add(started["steered"])
             return started["turnId"]
         return None
 
@@ -162,13 +167,13 @@ class Client:
         recent = self.events[-30:]
         approvals = [event["approvalId"] for event in recent if event["type"] == "approval.requested"]
         turns = [event["turnId"] for event in recent if "turnId" in event]
-        match random.choice("ppppraaaacccsy"):
+        match random.choice("pppppraaaacccsy"):
             case "p":
                 key = f"{self.name}k{len(testimony.scripts)}"
                 testimony.scripts[key] = script(random, key)
-                await self.start(key, ifBusy=random.choice(["queue", "reject", "reject", "interrupt"]))
+                await self.start(key, ifBusy=random.choice(_IF_BUSY))
             case "r" if testimony.scripts:
-                await self.start(random.choice(list(testimony.scripts)))
+                await self.start(random.choice(list(testimony.scripts)[-random.choice([2, 99]) :]))
             case "a" if approvals:
                 await self.answer(random.choice(approvals[-2:]))
             case "c":

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 
@@ -22,6 +23,8 @@ class Phantoms:
         self.unruly = False
         self.trees, self.living, self.conversations = {}, [], {}
         self.prompts, self.effects = defaultdict(list), defaultdict(list)
+        #: By session: the steering texts that came in a note, ahead of a prompt.
+        self.noted = defaultdict(list)
         self.twins = 0
         #: By session: what makes up the scripts of an agent whose prompts are plain words.
         self.improvisers = {}
@@ -68,6 +71,7 @@ class Phantom(Husk):
         self._answer, self._answers = trio.open_memory_channel(100)
         self._conversation = self._prompt = None
         self.frozen = False
+        self._steering = resources.random.choice([None, "is sent", "is sent", "asks"])
 
     async def spawn(self, command, cwd):
         self.resources.twins += any(other.session == self.session for other in self.resources.living)
@@ -102,13 +106,23 @@ class Phantom(Husk):
         await self._breathe()
         resources, id, params = self.resources, message.get("id"), message.get("params")
         match message.get("method"):
+            case None if id == "drain":
+                texts = [item["content"][0]["text"] for item in message["result"]["items"]]
+                resources.prompts[self.session] += texts
+                self._answer.send_nowait(None)
             case None:
                 self._answer.send_nowait(message["result"]["outcome"])
+            case "_session/steering":
+                self._nursery.start_soon(self._be_steered, id, params["prompt"][0]["text"])
             case "session/cancel":
                 if not resources.chance(0.3):
                     self._cancelled.set()
             case "session/prompt":
-                resources.prompts[self.session].append(text := params["prompt"][-1]["text"])
+                *ahead, text = (block["text"] for block in params["prompt"])
+                # Steering texts that the agent never asked for come together, as one more prompt.
+                resources.prompts[self.session] += [*(one for one in ahead if one.startswith("[[")), text]
+                notes = (note for note in ahead if note.startswith("A note"))
+                resources.noted[self.session] += re.findall(r"^\[\[.*", "\n".join(notes), re.MULTILINE)
                 self._prompt, self._cancelled = id, trio.Event()
                 improvise = resources.improvisers.get(self.session)
                 self._nursery.start_soon(
@@ -120,7 +134,11 @@ class Phantom(Husk):
                 pass  # It never answers.
             case "initialize":
                 capabilities = {"loadSession": not resources.chance(0.1)}
-                self.send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities})
+                about = {
+                    "agentInfo": {"name": "qwen-code" if self._steering == "asks" else "phantom"},
+                    "_meta": {"steering": {"supported": self._steering == "is sent"}},
+                }
+                self.send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities, **about})
             case "session/new":
                 resources.conversations[name := f"c{len(resources.conversations)}"] = []
                 self._conversation = name
@@ -137,6 +155,18 @@ class Phantom(Husk):
                 if not late:
                     self.send(id=id, result={})
 
+    async def _be_steered(self, id, text):
+        resources = self.resources
+        await trio.sleep(resources.random.choice([0, 0, 0, 0.3, 1, 7]) * resources.random.random())
+        await self._breathe()
+        if self._prompt is not None and not resources.chance(0.1):
+            outcome = "injected"
+        else:
+            outcome = resources.random.choice(["promptRequired", "failed", "startedNewTurn"])
+        if outcome in ("injected", "startedNewTurn"):
+            resources.prompts[self.session].append(text)
+        self.send(id=id, result={"outcome": outcome})
+
     async def _turn(self, script):
         prompt = self._prompt
         for name, *arguments in script:
@@ -146,6 +176,9 @@ class Phantom(Husk):
                     self._say(arguments[0])
                 case "sleep":
                     await trio.sleep(*arguments)
+                    if self._steering == "asks":
+                        self.send(id="drain", method="craft/drainMidTurnQueue", params={})
+                        await self._answers.receive()
                 case "tool":
                     self._update("tool_call", toolCallId="t", title="Run", status="in_progress")
                 case "ask":

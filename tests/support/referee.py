@@ -10,7 +10,7 @@ from turnkeeper.daemon.sessions.core import step as effects
 from turnkeeper.protocol import events
 from turnkeeper.providers import interface as orders
 
-GRACE, QUIET = 2, 0.25
+GRACE, QUIET, ANSWER = 2, 0.25, 5
 CLOSED = ("completed", "failed", "cancelled")
 
 
@@ -37,6 +37,15 @@ class Referee:
         self.orders, self.orders_received = [], 0
         self.mode = self.chosen_mode = None
 
+        #: The steering texts, by their keys: what the agent is known to have done with each, and for those
+        #: that were sent, the order. `ahead` has the turns of those that became prompts.
+        self.fates, self.offered, self.ahead = {}, {}, []
+        #: The texts that were sent and have no event yet, those of them that a Stop of everything has
+        #: dropped, and the unread texts that the next prompt must carry.
+        self.unsettled, self.dropped, self.owed = {}, set(), set()
+        #: The texts that the turn in the slot has left unread. They are owed once it has ended.
+        self.unread = set()
+
         self.tools, self.approvals = {}, {}
         #: The refs of the approvals that the agent still waits on.
         self.unheard = set()
@@ -48,6 +57,10 @@ class Referee:
     @property
     def open_approvals(self):
         return [id for id, approval in self.approvals.items() if "answer" not in approval]
+
+    @property
+    def ahead_keys(self):
+        return [key for key, turn in self.ahead if turn not in self.ended]
 
     def judge(self, step):
         kills = any(isinstance(effect, effects.Kill) for effect in step.effects)
@@ -62,7 +75,10 @@ class Referee:
             self._effect(effect, spent)
         assert not spent, "6: the agent hears the answer that was recorded"
         assert self.now < self.stop_by, "2: a cancel ends the turn within the grace window"
+        assert all(self.now < by for by in self.unsettled.values()), "a steering text is settled in time"
+        assert self.dropped.isdisjoint(self.ahead_keys), "1: a dropped text does not run"
         if not self.listening:
+            assert not self.unsettled, "nor does a steering text stay open without a process"
             assert not self.open_approvals, "6: an approval does not outlive its process"
             assert all(tool["status"] in CLOSED for tool in self.tools.values()), "7: nor does an open call"
 
@@ -74,6 +90,19 @@ class Referee:
         turn = event.turn_id
         assert turn not in self.ended, "1: nothing follows a turn's end"
         match body := event.body:
+            case events.TurnSteered(key=key):
+                assert step.must_sync and turn == self.offered[key].turn_id == self.slot
+                assert self.fates[key] != "refused", "9: a text that the agent never took is not lost"
+                self._mark("key", key, event)
+                del self.unsettled[key]
+            case events.TurnQueued(key=key) if key in self.fates:
+                assert self.fates[key] == "refused", "9: a text that may have been read is not sent again"
+                self._mark("key", key, event)
+                self.unsettled.pop(key, None)
+                self.accepted.append(turn)
+                earlier = [self.waiting.index(other) for _, other in self.ahead if other in self.waiting]
+                self.waiting.insert(max(earlier, default=-1) + 1, turn)
+                self.ahead.append((key, turn))
             case events.TurnQueued(key=key):
                 assert step.must_sync, "8: a prompt is synced"
                 self.accepted.append(turn)
@@ -130,6 +159,8 @@ class Referee:
         if turn != self.slot:
             self.waiting.remove(turn)
             return
+        assert not self.unsettled, "1: a steering text is settled by the end of its turn"
+        self.owed, self.unread = self.owed | self.unread, set()
         stopping = self.stop_by < math.inf
         assert not (stopping and ended.outcome == "completed"), "2: a cancelled turn is not called complete"
         if ended.forced:
@@ -163,7 +194,9 @@ class Referee:
                 assert generation == self.generation and self.process not in (None, "dying")
                 self.process, self.setting = "dying", None
                 self.unheard.clear()
-            case effects.Deliver(turn, with_digest):
+            case effects.Deliver(turn, with_digest, notes):
+                told = {line for note in notes for line in note.split("\n")} & self.fates.keys()
+                assert told == self.owed, "9: a note has the texts that were never read, until it is acted on"
                 assert turn == self.slot and self.process == "ready"
                 assert turn not in self.delivered, "9: a prompt is sent once"
                 assert with_digest == self.digest_owed, (
@@ -174,6 +207,12 @@ class Referee:
                 self.conversed = True
             case effects.Send(order):
                 assert self.listening, "3: nothing is written to a replaced process"
+                if isinstance(order, orders.Steer):
+                    key = order.blocks[0]["text"]
+                    assert key not in self.offered, "9: a steering text is sent once"
+                    assert order.turn_id == self.slot and self.stop_by == math.inf
+                    self.offered[key], self.fates[key] = order, "sent"
+                    self.unsettled[key] = self.now + ANSWER
                 if isinstance(order, orders.SetOption):
                     self.setting = order
                 if isinstance(order, orders.Answer):

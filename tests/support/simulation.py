@@ -227,7 +227,9 @@ async def _simulate(folder, random):
     for one in crowd.testimonies:
         events = journal_of(daemon.home.journal, one.id)
         records = phantoms.prompts[one.id], phantoms.effects[one.id]
-        totals += audit(one, events, *records, punctual=True, absences=troubles.absences)
+        totals += audit(
+            one, events, *records, punctual=True, absences=troubles.absences, noted=phantoms.noted[one.id]
+        )
         totals += troubles.audit_survival(events)
     return totals
 

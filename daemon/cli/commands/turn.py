@@ -19,7 +19,6 @@ from ..args.options import F, assignments, json_option, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
 from ..connect.feed import Feed
-from ..exit_status import time_limit
 from ..follower import JobFollower, TurnFollower
 from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
@@ -88,8 +87,7 @@ class Turn:
             return str(
                 client.call(m.JobStart(session_id, self.prompt, **fields, **self.job.settings()))["jobId"]
             )
-        with time_limit(self.timeout if if_busy == "steer" else None):
-            started = client.call(m.TurnStart(session_id, self.prompt, **fields))
+        started = client.call(m.TurnStart(session_id, self.prompt, **fields))
         self.steered = started.get("steered")
         return str(started["turnId"])
 

@@ -76,6 +76,7 @@ def take(state: State, input: inputs.Input, rules: Rules, now: float, time: floa
             _put_off_timers(step, at)
         case inputs.Tick(at, backlog):
             turns.tick(step, at, backlog)
+            steering.tick(step, at)
             config_options.tick(step, at)
             tool_calls.tick(step, at)
             generations.tick(step, at)
@@ -133,11 +134,9 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
     match request := command.request:
         case methods.TurnStart() if precedent:
             step.reply(ticket, turns.retried(request, precedent))
-        case methods.TurnStart() if ref := steering.offer_with(state, request.key):
-            steering.retry(step, ticket, request, ref)
         case methods.TurnStart():
             _require_in_use(state)
-            turns.start(step, ticket, request)
+            step.reply(ticket, turns.start(step, request))
         case methods.TurnCancel():
             ended = turns.cancel(step, request, precedent)
             if request.force and not ended and state.turn is None and isinstance(state.process, Stopping):
@@ -287,8 +286,6 @@ def _handle_report(step: Step, report: reports.Report) -> None:
             questions.withdraw(step, ref)
         case reports.Steered():
             steering.answered(step, report)
-        case reports.SteerRead(ref):
-            steering.read(step, ref)
         case reports.Finished():
             turns.finished(step, report)
         case reports.Spawned(pid):

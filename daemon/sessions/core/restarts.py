@@ -45,6 +45,9 @@ def adopt(step: Step, request: Adopt) -> None:
         id: evolve(approval, expires_at=approval.expires_at + request.away)
         for id, approval in state.approvals.items()
     }
+    state.offers = {
+        ref: evolve(one, answer_by=one.answer_by + request.away) for ref, one in state.offers.items()
+    }
     state.changes = tuple(evolve(change, deadline=change.deadline + request.away) for change in state.changes)
     state.preview_at = step.now if any(tool.preview_due for tool in state.tools.values()) else math.inf
 

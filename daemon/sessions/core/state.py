@@ -153,11 +153,11 @@ class Offer:
 
     prompt: list[JsonObject]
     key: str | None = None
-    #: The agent has taken it, and `turn.steered` is recorded.
+    #: Whether `turn.steered` is recorded, and else when to stop waiting for the agent's answer.
     taken: bool = False
+    answer_by: float = math.inf
     #: The queue was dropped meanwhile, so the text must not run as a prompt.
     dropped: bool = False
-    tickets: tuple[Ticket, ...] = field(default=(), metadata=UNWRITTEN)
 
 
 @frozen
@@ -360,6 +360,8 @@ class State:
         turn, clocks = self.turn, self.clocks
         times = [self.preview_at, self.respawn_at, clocks.stall_at, clocks.limit_at, clocks.suspend_at]
         times += [clocks.recheck_at, *(approval.expires_at for approval in self.approvals.values())]
+        if self.offers:
+            times += (offer.answer_by for offer in self.offers.values())
         if self.changes:
             times.append(self.changes[0].deadline)
         if isinstance(turn, Cancelling):

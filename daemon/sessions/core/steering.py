@@ -1,53 +1,36 @@
 """Steering: a text is offered to the running turn, and becomes the next prompt if the turn does not take it.
 
     The agent                                 The session records
-    takes it                                  `turn.steered`
+    takes it, or is slow to answer            `turn.steered`
     takes it, and ends with the text unread   `turn.steered`, and a note that goes ahead of the next prompt
     refuses, finishes or exits first          `turn.queued`, ahead of the queue
     is killed before it says which            `turn.steered`, with a warning
 
-No event is recorded until the agent answers, so the text appears once. The last case keeps the agent from
-getting it twice: as with a prompt, what may have been acted on is never sent again.
+No event is recorded until the agent answers, so the text appears once. The client's call waits for that
+event, by the text's key. The last case keeps the agent from getting the text twice: as with a prompt, what
+may have been acted on is never sent again.
 """
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from ....protocol import events
-from ....protocol.errors import Reason, Refused
 from ....protocol.methods import TurnStart
 from ....protocol.transcript import text_of
 from ....providers.interface import Steer, Steered
-from .state import Offer, Running, State, Ticket
+from .state import Offer, Running, State
 from .step import Step
 
+ANSWER_SECONDS = 5
 _UNREAD = "The user sent this during your last turn, which ended before you read it:"
 
 
-@frozen
-class Taken:
-    """The reply to a `turn.start` whose text went to this turn. Otherwise the reply is the new turn's id."""
-
-    turn_id: str
+def offer_with(state: State, key: str | None) -> Offer | None:
+    """The open offer that has this key."""
+    return next((offer for offer in state.offers.values() if key is not None and offer.key == key), None)
 
 
-def key_conflict() -> Refused:
-    return Refused(Reason.KEY_CONFLICT, "That key was used for a different prompt. Give this one a new key.")
-
-
-def offer_with(state: State, key: str | None) -> str | None:
-    """The ref of the open offer that has this key."""
-    return next((ref for ref, offer in state.offers.items() if key is not None and offer.key == key), None)
-
-
-def retry(step: Step, ticket: Ticket, request: TurnStart, ref: str) -> None:
-    offer = step.state.offers[ref]
-    if offer.prompt != request.prompt:
-        raise key_conflict()
-    step.state.offers = {**step.state.offers, ref: evolve(offer, tickets=(*offer.tickets, ticket))}
-
-
-def begin(step: Step, ticket: Ticket, request: TurnStart) -> None:
-    state, offer = step.state, Offer(request.prompt, request.key, tickets=(ticket,))
+def begin(step: Step, request: TurnStart) -> None:
+    state, offer = step.state, Offer(request.prompt, request.key, answer_by=step.now + ANSWER_SECONDS)
     state.provisional = state.queue_held = False
     if isinstance(state.turn, Running) and state.profile.steerable:
         ref = f"steer-{state.orders_seen + len(state.outbox) + 1}"
@@ -58,18 +41,23 @@ def begin(step: Step, ticket: Ticket, request: TurnStart) -> None:
 
 
 def answered(step: Step, report: Steered) -> None:
+    """A refusal of a text that is recorded as taken changes nothing: the text stays unread."""
     state = step.state
-    if (offer := state.offers.get(report.ref)) and not offer.taken:
+    if (offer := state.offers.get(report.ref)) is None or (offer.taken and not report.taken):
+        return
+    if not offer.taken:
         (_record if report.taken else _queue)(step, offer)
+    if report.taken and report.unread:
         state.offers = {**state.offers, report.ref: Offer(offer.prompt, taken=True)}
-        if not (report.taken and report.unread):
-            read(step, report.ref)
+    else:
+        state.offers = {ref: other for ref, other in state.offers.items() if ref != report.ref}
 
 
-def read(step: Step, ref: str) -> None:
-    step.state.offers = {
-        other: offer for other, offer in step.state.offers.items() if other != ref or not offer.taken
-    }
+def tick(step: Step, at: float) -> None:
+    """A hung agent must not keep the client waiting. The text is in its input, like one that it has taken."""
+    for ref, offer in step.state.offers.items():
+        if offer.answer_by <= at:
+            answered(step, Steered(ref, taken=True, unread=True))
 
 
 def take_back(step: Step) -> None:
@@ -95,7 +83,6 @@ def give_up(step: Step) -> None:
     if step.state.offers:
         for ref in step.state.offers:
             answered(step, Steered(ref, taken=True))
-        step.state.offers = {}
         title = "The agent was stopped before it confirmed the steering text"
         advice = "It may not have read the text. Send it again if need be."
         step.notice("steer_unconfirmed", "warning", title, advice)
@@ -113,8 +100,6 @@ def _record(step: Step, offer: Offer) -> None:
     step.record(events.TurnSteered(offer.prompt, offer.key), state.turn.id)
     if state.message and state.message[1] is None:
         state.message = None  # This agent does not name its messages, so its answer would join the last one.
-    for ticket in offer.tickets:
-        step.reply(ticket, Taken(state.turn.id))
 
 
 def _queue(step: Step, offer: Offer) -> None:
@@ -128,5 +113,3 @@ def _queue(step: Step, offer: Offer) -> None:
         place = state.queue.index(earlier[-1]) + 1 if earlier else 0
         state.queue = [*state.queue[:place], turn_id, *state.queue[place:]]
         state.unsteered = (*earlier, turn_id)
-    for ticket in offer.tickets:
-        step.reply(ticket, turn_id)

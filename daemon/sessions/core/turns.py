@@ -7,11 +7,11 @@ from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
 from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.methods import TurnCancel, TurnStart
-from ....protocol.text import clip
+from ....protocol.text import JsonObject, clip
 from ....providers.interface import Cancel, Finished
 from . import conditions, steering, tool_calls
 from .endings import drop_queued, end_turn, retire
-from .state import Cancelling, Preparing, Ready, Running, Settling, State, Ticket
+from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
 
 #: A cancel is repeated this often, because real agents lose a cancel that comes right behind the prompt.
@@ -25,22 +25,31 @@ def no_such_turn(turn_id: str) -> Refused:
     return Refused(Reason.NOT_FOUND, f"This session has no turn `{clip(turn_id)}`. Check the turn's id.")
 
 
-def retried(request: TurnStart, precedent: Event) -> str | steering.Taken:
-    """Return the reply that the request's key was given earlier."""
+def retried(request: TurnStart, precedent: Event) -> str:
+    """Return the id of the turn that the request's key started or steered earlier."""
     if not isinstance(precedent.body, events.TurnQueued | events.TurnSteered) or not precedent.turn_id:
         raise Refused(Reason.STORAGE_FAILED, "That key was used, but its prompt is damaged in the journal.")
-    if precedent.body.prompt != request.prompt:
-        raise steering.key_conflict()
-    steered = isinstance(precedent.body, events.TurnSteered)
-    return steering.Taken(precedent.turn_id) if steered else precedent.turn_id
+    _require_same_prompt(request, precedent.body.prompt)
+    return precedent.turn_id
 
 
-def start(step: Step, ticket: Ticket, request: TurnStart) -> None:
-    if request.if_busy == "steer":
+def _require_same_prompt(request: TurnStart, earlier: list[JsonObject]) -> None:
+    if earlier != request.prompt:
+        raise Refused(
+            Reason.KEY_CONFLICT, "That key was used for a different prompt. Give this one a new key."
+        )
+
+
+def start(step: Step, request: TurnStart) -> str | None:
+    """Returns the new turn's id, or None for a steering text."""
+    if offer := steering.offer_with(step.state, request.key):
+        _require_same_prompt(request, offer.prompt)
+    elif request.if_busy == "steer":
         _require_admissible(step.state, request)
-        steering.begin(step, ticket, request)
+        steering.begin(step, request)
     else:
-        step.reply(ticket, admit(step, request))
+        return admit(step, request)
+    return None
 
 
 def _require_admissible(state: State, request: TurnStart, *, first: bool = False) -> None:

@@ -48,6 +48,7 @@ class Session(RuleBasedStateMachine):
         self.rules = Rules(GRACE)
         self.numbers = itertools.count()
         self.items = {}
+        self.steerable = False
 
     def take(self, input):
         before = copy.deepcopy(self.state) if isinstance(input, inputs.Command) else self.state
@@ -58,7 +59,8 @@ class Session(RuleBasedStateMachine):
         self.ref.judge(step)
         for item in snapshot.write(step.state, self.state).items:
             self.items[item.kind, item.name] = item
-        self.items = {key: item for key, item in self.items.items() if item.value is not None}
+            if item.value is None:
+                del self.items[item.kind, item.name]
         self.state = step.state
         return step
 
@@ -85,9 +87,20 @@ class Session(RuleBasedStateMachine):
         ref = self.ref
         if ref.listening and ref.slot in ref.delivered:
             ref.active_at, ref.digest_owed = ref.now, False
+            ref.owed = set()
         if ref.listening and isinstance(report, reports.Asked):
             ref.unheard.add(report.ref)
         return self.hear(report)
+
+    def stop_reading(self):
+        """The agent will read no more steering texts in this turn. Returns those that it took and left."""
+        ref = self.ref
+        left = {key for key, order in ref.offered.items() if order.turn_id == ref.slot}
+        left = {key for key in left if ref.fates[key] in ("sent", "unread", "refused")}
+        ref.fates |= dict.fromkeys(left, "refused")
+        return {
+            key for key in left if key not in ref.unsettled and ref.landmarks["key", key].turn_id == ref.slot
+        }
 
     def gone(self):
         assert self.ref.process is None, "10: the answer comes once the process is gone"
@@ -120,11 +133,27 @@ class Session(RuleBasedStateMachine):
             if running and ref.interrupting:
                 assert running in ref.ended or ref.stop_by < math.inf
 
+    @rule(twice=st.booleans())
+    def steer(self, twice):
+        """A steering text is its own key."""
+        ref, key = self.ref, f"text {next(self.numbers)}"
+        running = ref.slot in ref.delivered and ref.stop_by == math.inf
+        ref.fates[key] = "refused"
+        self.command(request := methods.TurnStart("s", prompt(key), key, "steer"))
+        assert self.last.must_sync and (key in ref.offered) == (running and self.steerable)
+        assert (key in ref.unsettled) != (("key", key) in ref.landmarks)
+        if twice:
+            assert self.command(methods.TurnStart("s", prompt("other"), key, "steer")) == "key_conflict"
+            self.command(request)
+            assert not self.last.events
+
     @when(lambda ref: ref.accepted, back=st.none() | picks, all=seldom, force=seldom)
     def cancel(self, back, all, force):
         ref, running = self.ref, self.ref.slot
         named = None if back is None else latest(ref.accepted, back)
         stale, queued, generation = named in ref.ended, named in ref.waiting and not all, ref.generation
+        if all and not stale:
+            ref.dropped.update(ref.unsettled)
         self.command(methods.TurnCancel("s", named, all, force))
         if stale and running:
             assert not self.last.events and not self.last.effects[:-1], "a stale id touches no later turn"
@@ -163,10 +192,20 @@ class Session(RuleBasedStateMachine):
 
     # The agent
 
-    @when(lambda ref: ref.process == "starting", remembers=st.booleans())
-    def open(self, remembers):
+    @when(lambda ref: ref.process == "starting", remembers=st.booleans(), plain=seldom)
+    def open(self, remembers, plain=False):
+        self.steerable = not plain
         resumed = remembers and self.ref.opening.resume is not None
-        self.hear(reports.Spawned(100), reports.Opened("a", resumed, ("text",)))
+        self.hear(reports.Spawned(100), reports.Opened("a", resumed, ("text",), steerable=not plain))
+
+    @when(lambda ref: ref.offered, back=picks, fate=st.sampled_from(["read", "unread", "refused"]))
+    def answer_steering(self, back, fate):
+        ref = self.ref
+        order = ref.offered[key := latest(list(ref.offered), back)]
+        if ref.listening and order.turn_id == ref.slot and ref.fates[key] in ("sent", "unread"):
+            ref.fates[key] = fate
+            self.hear(reports.Steered(order.ref, fate != "refused", unread=fate == "unread"))
+            assert key not in ref.unsettled
 
     @when(lambda ref: ref.process)
     def say(self):
@@ -197,7 +236,9 @@ class Session(RuleBasedStateMachine):
             ref.confirmed_at = ref.active_at = ref.now
             ref.stop_by = max(ref.stop_by, ref.now + QUIET)
         if counts and not stopping and how == "end_turn":
-            ref.digest_owed = False
+            ref.digest_owed, ref.owed = False, set()
+        if counts:
+            ref.unread |= self.stop_reading()
         self.hear(reports.Finished(turn, how, Problem("agent_error", "") if how == "error" else None))
         assert (ref.slot != running) == (counts and not stopping), "1: only its own ending ends a turn"
 
@@ -208,12 +249,15 @@ class Session(RuleBasedStateMachine):
             self.ref.mode = order.value
         self.hear(reports.OptionSet(order, "no" if refuses else None))
 
-    @when(lambda ref: ref.listening, resuming=st.booleans())
-    def die(self, resuming):
+    @when(lambda ref: ref.listening, resuming=st.booleans(), exited=st.booleans())
+    def die(self, resuming, exited=False):
         ref, running = self.ref, self.ref.slot
         starting = ref.process == "starting"
         resuming = resuming and starting and ref.opening.resume is not None
-        self.hear(reports.Lost(Problem("start_failed" if starting else "agent_exited", ""), resuming))
+        if exited:
+            ref.unread |= self.stop_reading()
+        problem = Problem("start_failed" if starting else "agent_exited", "")
+        self.hear(reports.Lost(problem, resuming, exited=exited))
         assert ref.process == "dying", "10: what is left of the tree is killed"
         assert resuming or running is None or running in ref.ended
         assert resuming or not (starting and running and ref.slot), "a failed start holds the queue"
@@ -319,6 +363,20 @@ class Session(RuleBasedStateMachine):
         if ask:
             self.ask("a", False)
 
+    @when(lambda ref: ref.slot in ref.delivered, then=st.sampled_from(["take", "drop", "exit", "adopt"]))
+    def steer_as_the_turn_ends(self, then):
+        self.steer(False)
+        self.steer(False)
+        if then == "take" and self.ref.offered:
+            self.answer_steering(0, "unread")
+        elif then == "drop":
+            self.cancel(None, True, False)
+        elif then == "exit" and self.ref.listening:
+            self.die(False, exited=True)
+        elif self.ref.listening and not self.ref.unanswered:
+            self.adopt(1)
+        self.finish(0, "end_turn")
+
     @when(lambda ref: ref.process == "ready", remembers=st.booleans())
     def replace_process(self, remembers):
         self.die(False)
@@ -328,7 +386,7 @@ class Session(RuleBasedStateMachine):
     def teardown(self):
         """From any state, Stop frees the session, and the next prompt runs."""
         ref = self.ref
-        self.command(methods.TurnCancel("s", all=True))
+        self.cancel(None, True, False)
         self.wait(GRACE + QUIET)
         assert ref.ended.keys() == set(ref.accepted), "1: every accepted prompt ends"
         self.start("last", None, "reject")
