@@ -23,6 +23,8 @@ STEERING_SUPPORTED = {"steering": {"supported": True}}
 # Turnkeeper's extensions that say more about a tool call, an option or an error.
 #: In a tool update's `_meta`: the agent gave no result, and the call "never_ran" or "may_have_run".
 SYNTHETIC = "turnkeeper/synthetic"
+#: In a tool update's `_meta`, `{title, text}`: the message that the call's subagent has just added to it.
+SUBAGENT = "turnkeeper/subagent"
 #: In a config option's `_meta`: the option takes any string, not only its listed values.
 ANY_VALUE = "turnkeeper/anyValue"
 #: In a config option's `_meta`: the agent's settings let it change no file. With this value it can, and asks.

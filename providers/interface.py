@@ -153,6 +153,16 @@ def given(call: events.Call) -> dict[str, Any]:
 
 
 @frozen
+class SubagentSaid:
+    """One whole message from a subagent of the agent's own."""
+
+    #: The ref and the title of the tool call that gave the subagent its task.
+    ref: str
+    title: str
+    text: str
+
+
+@frozen
 class Asked:
     """The agent wants approval, and waits for an `Answer` with the same `ref`."""
 
@@ -241,6 +251,7 @@ Report: TypeAlias = (
     | Opened
     | Chunk
     | ToolUpdate
+    | SubagentSaid
     | Asked
     | Questioned
     | Withdrawn

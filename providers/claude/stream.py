@@ -7,7 +7,7 @@ from attrs import evolve
 from ...protocol import acp, events
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject
-from ..interface import Chunk, Lost, Output, ToolUpdate
+from ..interface import Chunk, Lost, Output, SubagentSaid, ToolUpdate
 from ..translation.common import field, total
 from . import todos, tools
 
@@ -26,6 +26,9 @@ class Stream:
         self._streamed: set[str] = set()
         self._todos = todos.Todos()
         self._todo_calls: dict[str, tuple[str, JsonObject, bool]] = {}
+        #: The titles of the calls that have started a subagent, and those of the calls whose subagent has spoken.
+        self._subagents: dict[str, str] = {}
+        self._spoken: set[str] = set()
         self._context: JsonObject = {}
         self._model: str | None = None
         self._usage = usage or events.Usage()
@@ -75,8 +78,10 @@ class Stream:
         id = field(message, "id", str)
         for block in acp.objects(message.get("content")):
             match block:
+                case {"type": "text", "text": str(text)} if not own and text.strip():
+                    self._spoken.add(parent := str(line["parent_tool_use_id"]))
+                    outputs.append(SubagentSaid(parent, self._subagents.get(parent, "Subagent"), text))
                 case {"type": "text" | "thinking" as kind}:
-                    # Skip a subagent's text. Its answer arrives as the result of its tool call.
                     repeated = id == self._message_id and _ROLES[kind] in self._streamed
                     if own and not repeated and (text := field(block, kind, str)):
                         outputs.append(Chunk(_ROLES[kind], id, acp.text_block(text)))
@@ -92,7 +97,10 @@ class Stream:
         return outputs
 
     def _announce(self, ref: str, name: str, given: JsonObject) -> ToolUpdate:
-        return ToolUpdate(ref, True, "in_progress", tools.describe(name, given, self._cwd))
+        call = tools.describe(name, given, self._cwd)
+        if name in tools.SUBAGENTS:
+            self._subagents[ref] = call["title"]
+        return ToolUpdate(ref, True, "in_progress", call)
 
     def show(self, ref: str) -> None:
         """Show this call as a tool call even if it only edits the plan, because it needs approval."""
@@ -112,7 +120,9 @@ class Stream:
                     continue
                 outputs.append(self._announce(ref, name, given))
             status = "completed" if not failed else "cancelled" if stopping else "failed"
-            outputs.append(ToolUpdate(ref, False, status, tools.result(block, details)))
+            # A subagent's result repeats its last message, and would replace all of them.
+            repeats = ref in self._subagents and ref in self._spoken and not failed
+            outputs.append(ToolUpdate(ref, False, status, {} if repeats else tools.result(block, details)))
             text = field(block, "content", str) or ""
             if failed and text.startswith("Tool permission request failed") and "closed" in text[:200]:
                 why = "Claude Code has lost its way to ask for approval. The next prompt restarts it."

@@ -9,6 +9,7 @@ from ..interface import given
 from ..shapes import diff_content, text_content
 from ..translation.common import field
 
+SUBAGENTS = ("Agent", "Task")
 #: For each tool: its kind, the start of its title, and the argument that completes the title.
 _TOOLS = {
     "Bash": ("execute", "", "command"),

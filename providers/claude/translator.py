@@ -135,7 +135,7 @@ class ClaudeTranslator:
     # The interface
 
     def start(self) -> list[Write]:
-        return [self._call({"subtype": "initialize"}, self._initialized)]
+        return [self._call({"subtype": "initialize", "forwardSubagentText": True}, self._initialized)]
 
     def obey(self, order: Order) -> Sequence[Output]:
         match order:

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from ...protocol import acp, events
 from ...protocol.text import JsonObject, clip
-from ..interface import Chunk, Output, ToolUpdate, given
+from ..interface import Chunk, Output, SubagentSaid, ToolUpdate, given
 from ..shapes import diff_content, text_content
 from ..tail import Spool
 from ..translation.common import field
@@ -92,8 +92,12 @@ def _call(item: JsonObject, cwd: str) -> events.Call | None:
         case {"type": "imageView", "path": str(path)}:
             return events.Call(title=f"Look at {path}", kind="read", locations=[{"path": path}])
         case {"type": "collabAgentToolCall", "tool": str(tool)}:
+            task = clip((field(item, "prompt", str) or "").strip().partition("\n")[0], 80)
             return events.Call(
-                title=f"Subagent: {tool}", name=tool, kind="other", raw_input={"prompt": item.get("prompt")}
+                title=f"Subagent: {task or tool}",
+                name=tool,
+                kind="other",
+                raw_input={"prompt": item.get("prompt")},
             )
     return None
 
@@ -128,6 +132,8 @@ class Items:
         self.open: dict[str, tuple[str, JsonObject]] = {}
         self._spools: dict[str, Spool] = {}
         self._streamed: set[str | None] = set()
+        #: By a subagent's thread: the ref and the title of the call that last gave it a task.
+        self._tasks: dict[str, tuple[str, str]] = {}
 
     def text(self, role: str, params: JsonObject) -> list[Output]:
         if not (delta := field(params, "delta", str)):
@@ -142,14 +148,19 @@ class Items:
         return [ToolUpdate(id, False, None, {"content": content})]
 
     def change(self, thread: str, item: JsonObject, *, ends: bool, own: bool) -> list[Output]:
-        """Translate the start or end of an item. For a subagent, only tool calls are shown."""
+        """Translate the start or end of an item. A subagent's reasoning is left out."""
         id = str(item.get("id"))
         if message := said(item):
             role, text = message
+            if not own and ends and role == "agent" and text.strip():
+                return [SubagentSaid(*self._tasks.get(thread, (thread, "Subagent")), text)]
             repeated = id in self._streamed
             self._streamed.discard(id)
             return [Chunk(role, id, acp.text_block(text))] if ends and own and text and not repeated else []
         if call := _call(item, self._cwd):
+            if item.get("prompt"):
+                threads = map(str, field(item, "receiverThreadIds", list) or [])
+                self._tasks |= dict.fromkeys(threads, (id, call.title or ""))
             if not ends:
                 self.open[id] = thread, item
                 return [ToolUpdate(id, True, "in_progress", given(call))]

@@ -19,6 +19,7 @@ from turnkeeper.providers.interface import (
     Opened,
     Questioned,
     Respond,
+    SubagentSaid,
     ToolUpdate,
 )
 
@@ -109,6 +110,9 @@ def test_missing_or_rejected_login_names_the_command_to_run(name):
 def test_subagent_shows_its_tools_but_neither_speaks_nor_ends_the_turn(name):
     player = tapes.play(f"{name}-subagent")
     assert player.said() == "Mine." and isinstance(player.reports[-1], Finished)
+    (said,) = player.of(SubagentSaid)
+    call = next(update for update in player.of(ToolUpdate) if update.ref == said.ref).call
+    assert (said.title, said.text) == (call["title"], "The subagent's words.")
     assert "touch b" in [asked.tool.call["title"] for asked in player.of(Asked)]
 
 

@@ -265,7 +265,11 @@ def test_subagent_neither_speaks_for_the_agent_nor_ends_its_turn(rig):
     while session.events.said() != "The agent's words.":
         session.connection.receive()
     assert session.get()["turn"]["turnId"] == turn
+    until(lambda: "  │ The subagent's words." in rig.daemon.cli("logs", session.id).stdout)
     assert session.cancel(turn)["forced"] is False and session.events.said() == "The agent's words."
+    call = session.events.tools()[0]
+    assert call["title"].startswith("Subagent: ") and call["status"] == "completed"
+    assert [item["content"]["text"] for item in call["content"]] == ["The subagent's words."]
     assert not session.events.of("raw")
 
 

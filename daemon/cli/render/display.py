@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from ....protocol import events
+from ....protocol import acp, events
 from ....protocol.transcript import patched, text_of
 from ..terminal.keyboard import in_foreground
 from ..terminal.line_editor import LineEditor
@@ -61,6 +61,10 @@ class Display:
                     self._quote(self._prompts.pop(event.turn_id))
             case events.TurnCancelling(deadline):
                 self._cancelling(deadline - event.time)
+            case events.Tool() if said := acp.dig(body.meta, acp.SUBAGENT):
+                self.tell(event_lines.subagent_message(said))
+                if body.tool_id in self._tools:
+                    self._patch_tool(body, event.time)
             case events.Tool():
                 self._patch_tool(body, event.time)
             case events.Plan():
@@ -82,6 +86,8 @@ class Display:
 
     def _patch_tool(self, patch: events.Tool, time: float) -> None:
         before, began = self._tools.get(patch.tool_id, (events.Tool(tool_id=patch.tool_id), time))
+        if patch.status is None and patch.tool_id not in self._tools:
+            return  # The call has closed already, or began before the first event that was shown.
         tool = patched(before, patch)
         if event_lines.is_closed(tool):
             self._tools.pop(tool.tool_id, None)

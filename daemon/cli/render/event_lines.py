@@ -118,6 +118,13 @@ def closed_tool(tool: events.Tool, seconds: str) -> Iterator[Line]:
         yield Line("\n".join(text[-1000:].split("\n")[-5:]), "dim", GUTTER)
 
 
+def subagent_message(said: object) -> Iterator[Line]:
+    match said:
+        case {"title": str(title), "text": str(text)}:
+            yield Line(f"↳ {one_line(title)}", "dim")
+            yield Line(text.strip("\n"), "dim", GUTTER)
+
+
 def _ending(ended: events.TurnEnded) -> Iterator[Line]:
     if ended.error:
         yield from error_lines(ended.error.message, ended.error.stderr)

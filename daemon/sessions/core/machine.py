@@ -42,6 +42,7 @@ from . import (
     questions,
     restarts,
     steering,
+    subagents,
     timeouts,
     tool_calls,
     tool_output,
@@ -273,6 +274,9 @@ def _handle_report(step: Step, report: reports.Report) -> None:
         case reports.ToolUpdate():
             turns.note_activity(step)
             tool_calls.update_tool(step, report)
+        case reports.SubagentSaid():
+            turns.note_activity(step)
+            subagents.said(step, report)
         case reports.Asked(routine=True):
             step.routine.append(report)
         case reports.Asked():

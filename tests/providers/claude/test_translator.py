@@ -54,7 +54,7 @@ def tool(claude, name, given, details=None, **result):
 def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     player = tapes.play("claude-unprompted")
     assert player.said() == "Started. By myself. Yours."
-    bookmark = "00000000-0000-4000-8000-000000000001 3b2d7ee0-7a9d-4c3b-a288-a48de15e33d7"
+    bookmark = "00000000-0000-4000-8000-000000000001 06817e91-ba19-4d62-97bb-f3e62c2c8695"
     assert player.reports[-1] == Finished("second", "end_turn", bookmark=bookmark)
 
 

@@ -96,11 +96,9 @@ class Session(RuleBasedStateMachine):
         """The agent will read no more steering texts in this turn. Returns those that it took and left."""
         ref = self.ref
         left = {key for key, order in ref.offered.items() if order.turn_id == ref.slot}
-        left = {key for key in left if ref.fates[key] in ("sent", "unread", "refused")}
+        left = {key for key in left if ref.fates[key] != "read"}
         ref.fates |= dict.fromkeys(left, "refused")
-        return {
-            key for key in left if key not in ref.unsettled and ref.landmarks["key", key].turn_id == ref.slot
-        }
+        return {key for key in left - ref.unsettled.keys() if ref.landmarks["key", key].turn_id == ref.slot}
 
     def gone(self):
         assert self.ref.process is None, "10: the answer comes once the process is gone"
@@ -215,6 +213,10 @@ class Session(RuleBasedStateMachine):
     @when(lambda ref: ref.process, tool=refs, begins=st.booleans(), closes=st.booleans())
     def use_tool(self, tool, begins, closes):
         self.act(reports.ToolUpdate(tool, begins, "completed" if closes else "in_progress", {}))
+
+    @when(lambda ref: ref.process, tool=refs)
+    def hear_a_subagent(self, tool):
+        self.act(reports.SubagentSaid(tool, "Subagent", "x"))
 
     @when(lambda ref: ref.process, tool=refs, begins=st.booleans())
     def ask(self, tool, begins):
