@@ -38,6 +38,8 @@ HIDDEN_PATHS = "turnkeeper/hiddenPaths"
 #: In an error's `data`: the `Reason` for the error. The error's message can then be shown unchanged.
 REASON = "turnkeeper/reason"
 
+#: A request from the built-in agent for the steering texts that wait. The result is `{items: [{content}]}`.
+DRAIN = "_turnkeeper/drainSteering"
 #: In the `_meta` of `session/new`: the session's base environment, as `env` is in `session.create`.
 ENV = "turnkeeper/env"
 

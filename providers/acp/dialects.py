@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
+from ...protocol import acp
 from ...protocol.text import JsonObject
 from .. import shapes
 from ..interface import Chunk, Report, ToolUpdate
@@ -29,8 +30,8 @@ class Dialect:
     may_miss_new_tools = False
     #: Whether the agent "loads" a conversation that it has lost, which only the empty replay shows.
     loads_what_is_gone = False
-    #: Whether the agent asks for steering texts, and is never sent them.
-    drains_steering = False
+    #: The request with which the agent asks for steering texts, if it is never sent them.
+    drain_method: str | None = None
 
     def created(self, reply: Any) -> None:
         pass
@@ -84,7 +85,11 @@ class _Gemini(Dialect):
 
 
 class _Qwen(Dialect):
-    drains_steering = True
+    drain_method = "craft/drainMidTurnQueue"
+
+
+class _BuiltIn(Dialect):
+    drain_method = acp.DRAIN
 
 
 class _Vibe(Dialect):
@@ -152,6 +157,7 @@ _BY_NAME: dict[str, type[Dialect]] = {
     "gemini-cli": _Gemini,
     "@mistralai/mistral-vibe": _Vibe,
     "qwen-code": _Qwen,
+    "turnkeeper-model": _BuiltIn,
     "pi-acp": _Pi,
     "@agentclientprotocol/codex-acp": _CodexAdapter,
 }

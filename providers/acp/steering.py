@@ -1,7 +1,7 @@
 """The two extensions of ACP by which an agent takes text in the middle of a turn.
 
-An agent that says so in `initialize` is sent `_session/steering`. Qwen Code asks for the texts instead, after
-each batch of tool calls.
+An agent that says so in `initialize` is sent `_session/steering`. Qwen Code and the built-in agent ask for
+the texts instead, after each batch of tool calls.
 """
 
 from ...protocol import acp
@@ -15,7 +15,6 @@ from ..translation.common import field
 ONLY_IN_A_TURN = {"steering": {"idleBehavior": "promptRequired"}}
 #: How long a turn that has finished waits for the agent's answer to a steering request, in seconds.
 ANSWER_SECONDS = 5
-QWEN_DRAIN = "craft/drainMidTurnQueue"
 #: Qwen Code drops any more than this from one reply.
 _MOST_DRAINED = 10
 
@@ -27,13 +26,13 @@ def outcome(ref: str, reply: Success | Failure) -> Steered:
 
 
 class WaitingTexts:
-    """The texts that Qwen Code has yet to ask for."""
+    """The texts that the agent has yet to ask for."""
 
     def __init__(self) -> None:
         self.orders: list[Steer] = []
 
     def drain(self) -> tuple[list[Output], JsonObject]:
-        """Returns the reports, and the result for Qwen Code's request."""
+        """Returns the reports, and the result for the agent's request."""
         drained, self.orders = self.orders[:_MOST_DRAINED], self.orders[_MOST_DRAINED:]
         items = [{"content": list(map(_drainable, order.blocks))} for order in drained]
         return _read(drained), {"items": items, "hasQueuedPrompt": False}

@@ -143,7 +143,7 @@ class AcpTranslator:
                 if not report and not method.startswith(_UNRECORDED):
                     report = events.Raw({"method": method, "params": params})
                 return self._pass_on(report) if report else []
-            case jsonrpc.Request(id, steering.QWEN_DRAIN) if self._dialect.drains_steering:
+            case jsonrpc.Request(id, self._dialect.drain_method):
                 read, result = self._waiting_texts.drain()
                 return [*read, write(Success(id, result))]
             case jsonrpc.Request():
@@ -275,7 +275,7 @@ class AcpTranslator:
         resumable = self._can("sessionCapabilities", "resume") or bool(self._capabilities.get("loadSession"))
         transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
         accepts = ("text", "resource_link", *extra)
-        steerable = self._takes_steering or self._dialect.drains_steering
+        steerable = self._takes_steering or self._dialect.drain_method is not None
         opened = Opened(session_id, resumed, accepts, refusal, resumable, transports, steerable)
         return [self._options.report(), opened]
 

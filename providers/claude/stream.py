@@ -26,7 +26,7 @@ class Stream:
         self._streamed: set[str] = set()
         self._todos = todos.Todos()
         self._todo_calls: dict[str, tuple[str, JsonObject, bool]] = {}
-        #: The titles of the calls that have started a subagent, and those of the calls whose subagent has spoken.
+        #: The titles of the calls that have started a subagent, and the refs of those that have spoken.
         self._subagents: dict[str, str] = {}
         self._spoken: set[str] = set()
         self._context: JsonObject = {}
@@ -78,9 +78,9 @@ class Stream:
         id = field(message, "id", str)
         for block in acp.objects(message.get("content")):
             match block:
-                case {"type": "text", "text": str(text)} if not own and text.strip():
+                case {"type": "text", "text": str(said)} if not own and said.strip():
                     self._spoken.add(parent := str(line["parent_tool_use_id"]))
-                    outputs.append(SubagentSaid(parent, self._subagents.get(parent, "Subagent"), text))
+                    outputs.append(SubagentSaid(parent, self._subagents.get(parent, "Subagent"), said))
                 case {"type": "text" | "thinking" as kind}:
                     repeated = id == self._message_id and _ROLES[kind] in self._streamed
                     if own and not repeated and (text := field(block, kind, str)):

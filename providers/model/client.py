@@ -82,6 +82,12 @@ class Client:
             fields["_meta"] = {acp.SYNTHETIC: result.synthetic}
         self._update("tool_call_update", {**fields, "content": content})
 
+    async def steering(self) -> list[list[JsonObject]]:
+        """Ask for the prompts that the user has sent to the running turn, and that have not been read."""
+        answer = await self._peer.call(acp.DRAIN, {"sessionId": self._session_id})
+        items = field(answer.result, "items", list) if isinstance(answer, jsonrpc.Success) else None
+        return [acp.objects(item.get("content")) for item in acp.objects(items)]
+
     async def permission(self, call: Call, action: Action) -> Permission:
         """Ask for approval. A read that needs none is still put to the client's rules, if it has any."""
         params = {

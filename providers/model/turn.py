@@ -11,10 +11,11 @@ import trio
 
 from .apis.reply import Reply, ToolSpec
 from .client import Client
+from .content import from_block
 from .context import Context
 from .dispatch import Dispatcher
 from .errors import Fault
-from .history import Call
+from .history import Call, User
 from .log import Log
 from .repair import admit
 from .settings import Settings
@@ -66,6 +67,8 @@ class Turn:
                 blocks = zip(calls, reply.of_kind("call"), strict=True)
                 unparsed = {call.id for call, block in blocks if block.arguments() is None}
                 await self._dispatcher.run(calls, unparsed)
+                for prompt in await self._client.steering():
+                    self._log.append(User(tuple(map(from_block, prompt))))
                 continue
             advice = "at the output limit, so issue it again in smaller pieces"
             why = advice if reply.stop == "max_tokens" else "before its end, so issue it again"

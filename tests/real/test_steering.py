@@ -5,7 +5,7 @@ import pytest
 from support.daemon import prompt, until
 from support.model_server import Say
 
-pytestmark = pytest.mark.agents("claude", "codex", "claude-acp", "codex-acp", "qwen")
+pytestmark = pytest.mark.agents("claude", "codex", "claude-acp", "codex-acp", "qwen", "openai")
 WAIT = "touch started; until [ -e go ]; do sleep 0.05; done"
 
 

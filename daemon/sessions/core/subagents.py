@@ -17,6 +17,6 @@ def said(step: Step, report: SubagentSaid) -> None:
     if tool and "title" in tool.call:
         update = ToolUpdate(ref, False, None, call)
     else:
-        # A subagent can outlast its call by many others, or by a turn. Its words then get a call of their own.
+        # A subagent can outlast its call by many others, or by a turn. Its message then gets a new call.
         update = ToolUpdate(ref, True, "completed", {"title": report.title, "kind": "other", **call})
     tool_calls.update_tool(step, update)

@@ -17,6 +17,8 @@ from turnkeeper.providers.interface import (
     Questioned,
     Respond,
     SetOption,
+    Steer,
+    Steered,
     ToolUpdate,
 )
 
@@ -56,6 +58,39 @@ def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     assert player.said() == "Started. By myself. Yours."
     bookmark = "00000000-0000-4000-8000-000000000001 06817e91-ba19-4d62-97bb-f3e62c2c8695"
     assert player.reports[-1] == Finished("second", "end_turn", bookmark=bookmark)
+
+
+def steer(claude, ref, *states, text="also"):
+    claude.obey(Steer(ref, "t", [text_block(text)]))
+    lifecycle(claude, uuid := claude.written[-1]["uuid"], *states)
+    return uuid
+
+
+@pytest.mark.parametrize("fate", ["started", "cancelled"])
+def test_result_that_overtakes_a_steering_text_ends_the_turn_only_once_the_text_is_settled(claude, fate):
+    first = prompt(claude, "t", "queued", "started")
+    second = steer(claude, "a")
+    assert claude.written[-1]["priority"] == "next"
+    claude.hear(SUCCESS | {"user_message_uuids": [first]})
+    lifecycle(claude, first, "completed")
+    lifecycle(claude, second, "queued")
+    assert claude.reports == [Steered("a", True, unread=True)]
+    lifecycle(claude, second, fate)
+    assert bool(claude.of(Finished)) == (fate == "cancelled")
+    claude.hear(SUCCESS | {"user_message_uuids": [second]})
+    assert claude.reports[1:] == [Steered("a", fate == "started"), Finished("t", "end_turn")]
+
+
+def test_steering_waits_until_claude_tracks_the_prompt_and_is_refused_for_a_command_or_after_stop(claude):
+    first = prompt(claude, "t")
+    steer(claude, "a")
+    assert len(claude.written) == 1
+    lifecycle(claude, first, "queued")
+    steer(claude, "b", text="/compact")
+    claude.obey(Cancel())
+    claude.obey(Steer("c", "t", [text_block("late")]))
+    assert [message["type"] for message in claude.written] == ["user", "user", "control_request"]
+    assert claude.reports == [Steered("b", False), Steered("c", False)]
 
 
 def test_prompt_that_was_taken_into_claudes_own_turn_ends_with_it_even_if_unnamed(claude):

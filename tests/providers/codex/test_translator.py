@@ -19,6 +19,8 @@ from turnkeeper.providers.interface import (
     Questioned,
     Respond,
     SetOption,
+    Steer,
+    Steered,
     ToolUpdate,
 )
 
@@ -52,6 +54,22 @@ def start(codex):
 
 def sent(codex):
     return [(message["method"], message["params"].get("turnId")) for message in codex.written]
+
+
+@pytest.mark.parametrize("reply", [{"result": {"turnId": "ours"}}, FAILURE])
+def test_steering_waits_for_turn_started_and_the_ending_waits_for_its_answer(codex, reply):
+    codex.obey(Steer("a", "t", [text_block("also")]))
+    accept(codex)
+    assert not codex.written
+    notify(codex, "turn/started", turn={"id": "ours"})
+    notify(codex, "turn/completed", turn={"id": "ours", "status": "completed"})
+    codex.obey(Steer("b", "t", [text_block("late")]))
+    (request,) = codex.written
+    assert (request["method"], request["params"]["expectedTurnId"]) == ("turn/steer", "ours")
+    assert codex.reports == [Steered("b", False)]
+    codex.hear({"id": request["id"], **reply})
+    assert codex.reports[1:] == [Steered("a", "result" in reply, unread=True), *codex.of(Finished)]
+    assert len(codex.of(Finished)) == 1
 
 
 def test_interrupt_waits_for_turn_started_and_is_sent_once_however_often_it_is_ordered(codex):

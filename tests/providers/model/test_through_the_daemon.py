@@ -275,3 +275,14 @@ def test_mcp_tools_over_http(daemon, model, tmp_path):
     with serving():
         assert use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2) == "3 None None"
     assert "never ran" in use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2)
+
+
+@pytest.mark.parametrize("provider", ["local", "responses", "anthropic"])
+def test_steering_text_follows_the_results_in_the_next_request(daemon, model, provider):
+    model.play(Say(call("bash", "a", command="true")), Say("Steered."))
+    session = daemon.session(provider=provider, config={"model": "m"})
+    turn, request = session.start("go"), session.wait("approval.requested")
+    assert session.start("Use tabs", ifBusy="steer") == turn
+    session.answer(request, "allow")
+    assert session.ended(turn)["outcome"] == "completed" and session.events.said() == "Steered."
+    assert [json.dumps(request).count("Use tabs") for request in model.requests] == [0, 1]
