@@ -82,6 +82,14 @@ class JobTimes:
 
 
 @frozen
+class DelegationLimits:
+    #: How many levels of descendants a caller may have.
+    max_depth: int = 2
+    #: How many of one caller's children may work at once.
+    max_children: int = 8
+
+
+@frozen
 class Config:
     server: Server
     supervision: Supervision
@@ -93,6 +101,7 @@ class Config:
     jobs: JobTimes = JobTimes()
     #: How long an inactive session is kept. 0 is for ever.
     retention: float = 0
+    delegation: DelegationLimits = DelegationLimits()
 
 
 def load(home: Home) -> Config:
@@ -136,6 +145,7 @@ def load_file(path: Path) -> Config:
         unattended = _read_unattended(root, folder, names)
         jobs = _read_jobs(root.table("jobs"))
         retention = _read_retention(root.table("retention"))
+        delegation = _read_delegation(root.table("delegation"))
         root.finish()
         if default not in names:
             default = next((name for name in names if name.lower() == default.strip().lower()), default)
@@ -151,6 +161,7 @@ def load_file(path: Path) -> Config:
             text,
             jobs,
             retention,
+            delegation,
         )
     except tomllib.TOMLDecodeError as exc:
         place = re.search(r"at line (\d+)", str(exc))
@@ -264,6 +275,15 @@ def _read_retention(table: Table) -> float:
     after = table.seconds("after", 0)
     table.finish()
     return after
+
+
+def _read_delegation(table: Table) -> DelegationLimits:
+    defaults = DelegationLimits()
+    limits = DelegationLimits(
+        table.count("max_depth", defaults.max_depth, 1), table.count("max_children", defaults.max_children, 1)
+    )
+    table.finish()
+    return limits
 
 
 def _read_supervision(table: Table) -> Supervision:

@@ -184,7 +184,7 @@ class ApprovalRequested(Call):
 
 @frozen
 class ApprovalResolved:
-    """`by` is `client`, `cancel`, `agent`, `daemon`, `timeout`, `rule:NAME` or `approve:LEVEL`."""
+    """`by`: `client`, `cancel`, `agent`, `daemon`, `timeout`, `delegate`, `rule:NAME` or `approve:LEVEL`."""
 
     type: ClassVar[str] = "approval.resolved"
     approval_id: str

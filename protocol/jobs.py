@@ -81,7 +81,7 @@ class Job(JobSettings):
     #: The job's latest turn.
     turn_id: str | None = None
     resumes_at: float | None = None
-    #: The session's `usage` before the job's first turn, from which `maxTokens` and `maxCost` count.
+    #: The usage of the session and its descendants before the job's first turn. The budgets count from it.
     tokens_before: int = 0
     cost_before: float = 0
     #: As in `job.ended`, from when the job begins to stop.

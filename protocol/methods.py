@@ -142,6 +142,8 @@ class SessionCreate:
     pass_env: list[str] | None = None
     #: If the agent must wait for a place under `max_processes`, return at once. The first prompt starts it.
     defer_if_crowded: bool | None = None
+    #: Give the agent an MCP server named `turnkeeper`, with which it can start and direct other agents.
+    delegate: bool | None = None
 
     def __attrs_post_init__(self) -> None:
         check_environment(self.env, self.set_env, self.pass_env)
@@ -282,6 +284,8 @@ class SessionList:
     until: float | None = None
     #: Only the sessions whose directory, or whose worktree's repository, is in one of these folders.
     within: list[str] | None = None
+    #: Only this session's children.
+    parent_id: str | None = None
 
     def __attrs_post_init__(self) -> None:
         check_filters(self.within, since=self.since, until=self.until)
@@ -758,3 +762,9 @@ class Session:
     last_active: float | None = None
     #: Whether the agent takes text in the middle of a turn. False until it has first started.
     steerable: bool = False
+    #: Whether the agent has the tools to start other agents.
+    delegate: bool | None = None
+    #: The session whose agent started this one. That session may have been deleted since.
+    parent_id: str | None = None
+    #: The ids of the descendants that wait for a person, if there are any.
+    waiting_children: list[str] | None = None

@@ -6,18 +6,19 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self, TypeAlias
 from urllib.parse import urlsplit
 
 import wsproto
 from wsproto import events as ws
 
-from .home import Home
 from .limits import HANDSHAKE_SECONDS
 
 if TYPE_CHECKING:
     import ssl
+
+    from .home import Home
 
 #: Called once a second while the daemon leaves a handshake, a ping or a write unanswered, with the number of
 #: calls in a row. It raises `Unreachable` to end the wait. A connection with none sends no pings.
@@ -27,6 +28,15 @@ _QUIET_SECONDS_BEFORE_PING = 2
 
 class Unreachable(ConnectionError):
     """No daemon answers, or the one that did has gone."""
+
+
+class NotAnswering(Unreachable):
+    """A daemon is there, but waiting for it is no use, and no other can start."""
+
+    def __init__(self, fault: str, fix: str) -> None:
+        super().__init__(f"{fault} {fix}")
+        self.fault = fault
+        self.fix = fix
 
 
 def _would_block(exc: Exception) -> bool:
@@ -78,16 +88,24 @@ class WebSocket:
             raise
 
     @classmethod
-    def local(cls, path: str, home: Home | None = None, on_silence: OnSilence | None = None) -> Self:
+    def local(cls, path: str, home: "Home | None" = None, on_silence: OnSilence | None = None) -> Self:
         """Connect as the owner, through the Unix socket."""
+        from .home import Home  # The MCP bridge does without it, and so without attrs.
+
         home = home or Home.find()
-        connection = socket.socket(socket.AF_UNIX)
-        connection.setblocking(not on_silence)  # A frozen daemon's backlog may be full.
         try:
-            with home.socket_address() as address:
+            with ExitStack() as unless_connected, home.socket_address() as address:
+                connection = unless_connected.enter_context(socket.socket(socket.AF_UNIX))
+                connection.setblocking(not on_silence)  # A frozen daemon's backlog may be full.
                 connection.connect(address)
+                unless_connected.pop_all()
+        except PermissionError as exc:
+            raise NotAnswering(
+                f"This process may not connect to {home.socket} ({exc.strerror}).",
+                "A sandbox, such as an agent's, or the folder's owner forbids it. Run the command outside "
+                "the sandbox. An agent can use the tools of `run --delegate` or `turnkeeper mcp` instead.",
+            ) from None
         except OSError as exc:
-            connection.close()
             raise Unreachable(
                 f"No daemon answers at {home.socket} ({exc.strerror}). Run `turnkeeper daemon start`."
             ) from None

@@ -162,6 +162,18 @@ def no_such_provider(name: str, known: Iterable[str]) -> Refused:
     return Refused(Reason.NOT_FOUND, f"There is no provider `{clip(name)}`. {advice}")
 
 
+def usable_name(providers: Mapping[str, Provider], name: str) -> str:
+    """The provider's name as the config spells it. Refuses one that is unknown or not installed."""
+    name = name if name in providers else next((n for n in providers if n.lower() == name.lower()), name)
+    if name not in providers:
+        raise no_such_provider(name, providers)
+    try:
+        locate(providers[name].command)
+    except CannotStart as exc:
+        raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot start. {exc}") from None
+    return name
+
+
 def describe_provider(name: str, provider: Provider) -> JsonObject:
     """Build the provider's entry in `provider.list`."""
     reason = None

@@ -20,6 +20,7 @@ _SECTIONS = {
         "send": "commands.run:send",
         "attach": "commands.run:attach",
         "acp": "bridge:acp",
+        "mcp": "commands.mcp:mcp",
         "approvals": "commands.approvals:approvals",
         "approve": "commands.approvals:approve",
         "deny": "commands.approvals:deny",

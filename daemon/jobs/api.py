@@ -13,13 +13,13 @@ from ...protocol import methods as m
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
-from ...protocol.jobs import Job
+from ...protocol.jobs import Job, JobSettings
 from ...protocol.text import clip
 from ..config import JobTimes
 from ..sessions.api import Pending, RecordJob, Sessions
 from ..system.side_tasks import keep_running
 from .runner import Runner, spent_in, turn_key
-from .values import Notes
+from .values import Notes, Spent
 
 #: How often the wall clock is compared with Trio's, which stands still while the machine is suspended.
 _CLOCK_CHECK_SECONDS = 10
@@ -59,7 +59,7 @@ class Jobs:
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])
         if earlier := self._started_earlier(request):
             return earlier
-        job_id, spent, settings = f"job-{secrets.token_hex(6)}", spent_in(session.usage), request.settings()
+        job_id, spent, settings = f"job-{secrets.token_hex(6)}", self._spent(session), request.settings()
         job = Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings)
         step = RecordJob(
             evolve(job, tokens_before=spent.tokens, cost_before=spent.cost),
@@ -80,6 +80,22 @@ class Jobs:
             raise
         self._start_runner(session.session_id)
         return job_id
+
+    def _spent(self, session: m.Session) -> Spent:
+        return spent_in(session.usage, *self._sessions.children.usages(session.session_id))
+
+    def budgets_left(self, session_id: str) -> JobSettings | None:
+        """The settings of the session's open job, with what remains of its time, tokens and cost."""
+        session = self._sessions.get(session_id)
+        if (job := session.job) is None or not job.is_open:
+            return None
+        spent = self._spent(session)
+        return evolve(
+            JobSettings(**job.settings()),
+            max_time=job.max_time and job.started + job.max_time - time.time(),
+            max_tokens=job.max_tokens and job.max_tokens + (job.tokens_before or 0) - spent.tokens,
+            max_cost=job.max_cost and job.max_cost + (job.cost_before or 0) - spent.cost,
+        )
 
     def _started_earlier(self, request: m.JobStart) -> str | None:
         found = self._sessions.find(request.session_id, "job.key", request.key) if request.key else None

@@ -63,8 +63,9 @@ def decide(job: Job, notes: Notes, facts: Facts) -> Action:
         return _while_checking(job, notes, facts)
     if job.state == "landing":
         return _while_landing(job, notes, facts)
-    if job.state == "running" and facts.ended:
-        return _after_turn(job, notes, facts, facts.ended)
+    ended = facts.ended
+    if job.state == "running" and ended and not (ended.outcome == "completed" and facts.awaits_children):
+        return _after_turn(job, notes, facts, ended)
     if used_up := budgets.used_up(job, notes, facts):
         return _stop(job, notes, facts, "exhausted", *used_up)
     if job.state == "waiting":

@@ -44,9 +44,12 @@ def turn_key(job_id: str, number: int) -> str:
     return f"{job_id}:{number}"
 
 
-def spent_in(usage: events.Usage | None) -> Spent:
-    usage = usage or events.Usage()
-    return Spent((usage.input_tokens or 0) + (usage.output_tokens or 0), (usage.cost or {}).get("amount", 0))
+def spent_in(*usages: events.Usage | None) -> Spent:
+    known = [usage for usage in usages if usage]
+    return Spent(
+        sum((usage.input_tokens or 0) + (usage.output_tokens or 0) for usage in known),
+        sum((usage.cost or {}).get("amount", 0) for usage in known),
+    )
 
 
 class Runner:
@@ -95,14 +98,16 @@ class Runner:
     def _facts(self, job: Job, notes: Notes) -> Facts:
         session = self._sessions.get(self._id)
         before_turn = self._sessions.usage_before(self._id, job.turn_id) if notes.behind else None
+        by_children = self._sessions.children.usages(self._id) if session.delegate else []
         facts = Facts(
             now=time.time(),
             provider=session.provider,
-            spent=spent_in(session.usage),
-            spent_before_turn=spent_in(before_turn) if before_turn else None,
+            spent=spent_in(session.usage, *by_children),
+            spent_before_turn=spent_in(before_turn, *by_children) if before_turn else None,
             restarted=not self._has_recorded,
             busy=session.turn is not None,
             has_process=session.process is not None and session.process.state == "ready",
+            awaits_children=bool(session.delegate) and self._sessions.children.are_awaited(self._id),
             archived=session.state == "archived",
             stop_asked=self.stopped == job.job_id,
             result=self._result,

@@ -14,7 +14,7 @@ from ...protocol.text import JsonObject
 
 @frozen
 class Spent:
-    """A session's totals. A figure that no agent has reported is 0."""
+    """The totals of a session and its descendants. A figure that no agent has reported is 0."""
 
     tokens: int = 0
     cost: float = 0
@@ -77,6 +77,8 @@ class Facts:
     #: Whether a turn is running, be it the job's or another's.
     busy: bool = False
     has_process: bool = False
+    #: Whether the agent has yet to hear from a child, or to finish the turn in which it does.
+    awaits_children: bool = False
     #: Where the job's turn is, if it is in a queue that a failure has paused.
     held: Literal["first", "behind"] | None = None
     archived: bool = False

@@ -113,6 +113,8 @@ class Judge:
         return asking
 
     def _permission(self, request: PolicyRequest) -> Verdict:
+        if request.granted:
+            return Verdict("allow", "The session may delegate.", "delegate")
         allowing = [rule for rule in self.rules if rule.action == "allow"]
         if rule := next((rule for rule in allowing if rule.covers(request)), None):
             return _by_rule(rule)

@@ -36,7 +36,14 @@ def fragments_of(text: str) -> list[str]:
 
 class PolicyRequest:
     def __init__(
-        self, provider: str, cwd: str, origin: str | None, call: events.Call, reserved: str | None = None
+        self,
+        provider: str,
+        cwd: str,
+        origin: str | None,
+        call: events.Call,
+        reserved: str | None = None,
+        *,
+        granted: bool = False,
     ) -> None:
         """`origin` is the directory that the session's worktree, if it has one, stands in for."""
         self.provider = provider
@@ -47,6 +54,8 @@ class PolicyRequest:
         self._arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
         #: Why the agent wants a person to decide, if it does.
         self.reserved = reserved
+        #: Whether the session's leave to delegate allows it. See `own_tools`.
+        self.granted = granted
         self.command = next(filter(None, map(self._arguments.get, _COMMANDS)), None)
 
     def about_file(self, kind: str, name: str, folders: Iterable[str]) -> "PolicyRequest":

@@ -19,6 +19,7 @@ from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
 from ..changes.api import Changes
+from ..delegation.api import Delegation
 from ..imports.api import Imports
 from ..jobs.api import Jobs
 from ..search.api import Search
@@ -51,6 +52,7 @@ class DaemonControl:
         )
         self.search = Search(self.sessions, home)
         self.tidy = Tidy(self.sessions, self.search, home, lambda: self.settings)
+        self.delegation = Delegation(self.sessions, self.jobs, lambda: self.settings)
         self.access = access
         #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
         self.access_changed = trio.Event()

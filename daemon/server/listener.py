@@ -43,9 +43,16 @@ def _acp_connection(client: AcceptedClient, control: DaemonControl) -> Endpoint:
     return AcpConnection(client, control)
 
 
+def _mcp_connection(client: AcceptedClient, control: DaemonControl) -> Endpoint:
+    from .mcp.connection import McpConnection
+
+    return McpConnection(client, control)
+
+
 _ENDPOINTS: dict[bytes, Callable[[AcceptedClient, DaemonControl], Endpoint]] = {
     b"/rpc": Connection,
     b"/acp": _acp_connection,
+    b"/mcp": _mcp_connection,
 }
 
 

@@ -21,10 +21,10 @@ from ...protocol.home import Home
 from ...protocol.jobs import Job
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
-from ...providers.config.command import CannotStart, locate
 from ...providers.config.environment import Environment
 from ...providers.interface import Provider
-from ...providers.registry import Registry, no_such_provider
+from ...providers.registry import Registry, no_such_provider, usable_name
+from ..store.delegation import Task
 from ..store.pages import Page
 from ..system import run_program
 from ..workspaces.undone import undone_work
@@ -32,11 +32,12 @@ from . import describe
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
+from .children import Children
 from .core import turns
 from .core.inputs import Expire, HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
 from .core.timeouts import can_be_suspended
-from .create import Creator, checked_directory
+from .create import Creator, NewChild, checked_directory
 from .follow import Cursor
 from .fork_point import no_such_turn_number
 from .rules import Rules
@@ -47,10 +48,12 @@ __all__ = [
     "Bug",
     "Cursor",
     "Expire",
+    "NewChild",
     "Page",
     "Pending",
     "RecordJob",
     "Sessions",
+    "Task",
     "checked_directory",
     "no_such_turn_number",
     "page_as_json",
@@ -64,6 +67,7 @@ class Sessions:
         self._journal = supervisor.resources.journal
         self._creator = Creator(supervisor, home.worktrees)
         self.rules = Rules(supervisor, home)
+        self.children = Children(supervisor)
         self._changing_environment = trio.StrictFIFOLock()
         #: Each is called with every `turn.cancel`, just after the session's mailbox has it.
         self.stop_listeners: list[Callable[[m.TurnCancel], None]] = []
@@ -72,10 +76,16 @@ class Sessions:
     # Changing a session
 
     async def create(
-        self, request: m.SessionCreate | m.SessionFork, history: Sequence[events.Body] = ()
+        self,
+        request: m.SessionCreate | m.SessionFork,
+        history: Sequence[events.Body] = (),
+        child: NewChild | None = None,
     ) -> str:
-        """Returns the new session's id, once its agent is ready. An import's `history` is recorded first."""
-        return await self._creator.create(request, history)
+        """Returns the new session's id, once its agent is ready. A child's agent is not started.
+
+        An import's `history` is recorded first.
+        """
+        return await self._creator.create(request, history, child)
 
     def abandon(self, key: str) -> None:
         """Begin to undo the creation that has this key, unless a client has prompted the session."""
@@ -89,6 +99,8 @@ class Sessions:
         self, request: m.SessionConfigure | m.SessionRename | m.SessionSuspend | m.SessionArchive
     ) -> None:
         await self._supervisor.ask(request.session_id, request).wait()
+        if isinstance(request, m.SessionConfigure) and request.approve:
+            await self.children.cap_level(request.session_id, request.approve)
 
     async def hand_over(self, request: m.SessionHandOver, *, start: bool = True) -> None:
         """With `start`, returns once the new agent is ready. Otherwise the next prompt starts it."""
@@ -96,18 +108,11 @@ class Sessions:
         await self._supervisor.ask(request.session_id, HandOver(provider, start)).wait()
 
     def usable_provider(self, session_id: str, name: str) -> str:
-        """The provider's name as the config spells it. Refuses one that is unknown or not installed."""
-        providers = environment.providers_for(
-            self._resources, environment.load(self._resources, self._profile(session_id))
-        )
-        name = name if name in providers else next((n for n in providers if n.lower() == name.lower()), name)
-        if name not in providers:
-            raise no_such_provider(name, providers)
-        try:
-            locate(providers[name].command)
-        except CannotStart as exc:
-            raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot start. {exc}") from None
-        return name
+        return usable_name(self.providers_of(session_id), name)
+
+    def providers_of(self, session_id: str) -> Registry:
+        stored = environment.load(self._resources, self._profile(session_id))
+        return environment.providers_for(self._resources, stored)
 
     async def note(self, session_id: str, notice: events.Notice, for_agent: str | None = None) -> None:
         """Record a notice, and give the agent `for_agent` with its next prompt. A failure is only logged."""
@@ -297,6 +302,10 @@ class Sessions:
 
     def last_seq(self, session_id: str) -> int:
         return self._journal.last_seq(session_id)
+
+    def last_ending(self, session_id: str) -> Event | None:
+        """The `turn.ended` or `job.ended` that `Session.last_outcome` comes from."""
+        return self._journal.summary(session_id)[1]
 
     def history(self, request: m.SessionHistory) -> Page:
         last, backwards = (

@@ -13,7 +13,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import trio
-from attrs import define, evolve
+from attrs import define, evolve, frozen
 
 from ...protocol import acp, events
 from ...protocol.convert import to_json
@@ -32,6 +32,15 @@ from .fork_point import ForkPoint
 from .supervisor import Damaged, Supervisor
 
 
+@frozen
+class NewChild:
+    """What is particular to a session that an agent starts. Its own agent starts with its first prompt."""
+
+    id: str
+    #: The session whose environment it gets. None if the caller is an agent that runs elsewhere.
+    parent_id: str | None
+
+
 @define
 class _Draft:
     state: State
@@ -43,6 +52,7 @@ class _Draft:
     files: Snapshot | None = None
     prologue: Sequence[events.Body] = ()
     defer_if_crowded: bool = False
+    defer: bool = False
 
 
 def _chosen(config: JsonObject) -> JsonObject:
@@ -60,7 +70,9 @@ class Creator:
         #: Held by an import from its check that no session has the conversation until it is stored.
         self._storing = trio.Lock()
 
-    async def create(self, request: SessionCreate | SessionFork, history: Sequence[events.Body] = ()) -> str:
+    async def create(
+        self, request: SessionCreate | SessionFork, history: Sequence[events.Body], child: NewChild | None
+    ) -> str:
         # A retry from another shell is the same request, though its environment differs.
         fields = {name: value for name, value in to_json(request).items() if name != "env"}
         fingerprint = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
@@ -72,7 +84,7 @@ class Creator:
             pending.settle(earlier[0])
         else:
             first_fingerprint = fingerprint
-            draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request)
+            draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request, child)
             draft.prologue = history
             if key is not None:
                 self._keyed[key] = fingerprint, pending, scope
@@ -118,9 +130,16 @@ class Creator:
             has_environment=stored != StoredEnvironment(),
         )
 
-    def _new(self, request: SessionCreate) -> _Draft:
-        stored = environment.updated(self._resources, StoredEnvironment(), request)
+    def _new(self, request: SessionCreate, child: NewChild | None) -> _Draft:
+        if child and child.parent_id:
+            parent = self._supervisor.state(child.parent_id, with_tools=False).profile
+            stored = environment.load(self._resources, parent)
+        else:
+            stored = environment.updated(self._resources, StoredEnvironment(), request)
         profile = self._profile(request.provider, request.cwd, request, stored)
+        profile = evolve(profile, delegate=bool(request.delegate))
+        if child:
+            profile = evolve(profile, id=child.id, parent_id=child.parent_id)
         joined = None if request.worktree else self._worktree_around(profile.cwd)
         profile = evolve(profile, agent_session_id=request.agent_session_id, worktree=joined)
         state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
@@ -132,6 +151,7 @@ class Creator:
             stored,
             request.worktree,
             defer_if_crowded=defer,
+            defer=child is not None,
         )
 
     def _worktree_around(self, cwd: str) -> Worktree | None:
@@ -154,6 +174,7 @@ class Creator:
             else profile.chosen,
             worktree=old.worktree if request.worktree is None else None,
             forked_from=old.id,
+            delegate=old.delegate and old.parent_id is None,
             files=old.files if request.at is None else [],
         )
         servers = files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else []
@@ -250,7 +271,9 @@ class Creator:
                 workspaces, profile.worktree, settings, variables, draft.files, original
             )
             draft.prologue = [*draft.prologue, *notices]
-        await self._supervisor.ask(profile.id, Open(draft.prologue, draft.defer_if_crowded)).wait()
+        await self._supervisor.ask(
+            profile.id, Open(draft.prologue, draft.defer_if_crowded, draft.defer)
+        ).wait()
 
     async def delete(self, request: SessionDelete) -> str | None:
         """Returns once the session's space is free. The session itself is gone much sooner."""

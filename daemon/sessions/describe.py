@@ -30,11 +30,12 @@ def open_requests(journal: Journal, state: State) -> list[Event]:
 
 def session(supervisor: Supervisor, session_id: str) -> Session:
     state = supervisor.state(session_id, with_tools=False)
-    profile, process = state.profile, state.process
-    asked = open_requests(supervisor.resources.journal, state)
+    profile, process, journal = state.profile, state.process, supervisor.resources.journal
+    asked = open_requests(journal, state)
     error = None if state.dormant else supervisor.resources.unrecorded.get(session_id)
-    active, ending = supervisor.resources.journal.summary(session_id)
+    active, ending = journal.summary(session_id)
     ended = ending.body if ending and isinstance(ending.body, TurnEnded | JobEnded) else None
+    waiting = journal.delegation.descendants(session_id, "waiting") if profile.delegate else None
     return Session(
         session_id=session_id,
         provider=profile.provider,
@@ -63,6 +64,9 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         last_error=failure_of(ended) if ended else None,
         last_active=active,
         steerable=profile.steerable,
+        delegate=profile.delegate or None,
+        parent_id=profile.parent_id,
+        waiting_children=waiting or None,
     )
 
 

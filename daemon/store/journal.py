@@ -10,6 +10,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -23,7 +24,7 @@ from ...protocol.events import Event
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import SessionList
 from ...protocol.text import JsonObject, clip, dumps
-from . import schema, session_query, summaries
+from . import delegation, schema, session_query, summaries
 from .pages import LatestPages, Page, size
 from .reserve import Reserve
 from .writer import Offload, Statement, Writer, in_thread
@@ -132,6 +133,9 @@ class Journal:
         for connection in (self._reader, writing):
             connection.execute("PRAGMA cache_size = -512")
         self._writer = Writer(writing, path, self.reserve, offload)
+        self.delegation = delegation.DelegationTables(
+            self._rows, partial(self._write, sync=True, essential=True)
+        )
         self._latest = LatestPages()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         #: Each observer is called with a session's id when its snapshot changes or it is erased.
@@ -235,6 +239,7 @@ class Journal:
         """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""
         statements = [
             summaries.ERASE,
+            *delegation.ERASE,
             "DELETE FROM sessions WHERE id = ?",
             "DELETE FROM snapshots WHERE session = ?",
             "DELETE FROM items WHERE session = ?",

@@ -118,8 +118,23 @@ UPDATE summaries SET failed = TRUE WHERE EXISTS (
 DROP VIEW marked;
 """
 
+_DELEGATION = """
+-- See `delegation`. A caller is a session, or an agent that runs elsewhere.
+CREATE TABLE children (child TEXT PRIMARY KEY, caller TEXT NOT NULL) WITHOUT ROWID;
+CREATE INDEX children_by_caller ON children (caller);
+CREATE TABLE tasks (
+    key TEXT PRIMARY KEY,
+    caller TEXT NOT NULL,
+    child TEXT NOT NULL,
+    state TEXT NOT NULL,
+    since INTEGER NOT NULL,
+    failure TEXT
+);
+CREATE INDEX tasks_by_caller ON tasks (caller);
+"""
+
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
-MIGRATIONS = [_FORMAT_1, _FORMAT_2, _SUMMARIES]
+MIGRATIONS = [_FORMAT_1, _FORMAT_2, _SUMMARIES, _DELEGATION]
 
 
 class Unusable(Exception):

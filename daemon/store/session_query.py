@@ -15,6 +15,7 @@ _IN_PROFILE = "CASE WHEN json_valid(profile) THEN {} END"
 _CONDITIONS = {
     "provider": "provider = :provider",
     "cwd": "cwd = :cwd",
+    "parent_id": "id IN (SELECT child FROM children WHERE caller = :parent_id)",
     "state": "label = :state",
     "id_prefix": "id >= :id_prefix AND id < :id_prefix || 'g'",
     "failed": "failed AND turn IS NULL AND NOT job_is_open",

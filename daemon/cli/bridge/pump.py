@@ -8,10 +8,9 @@ from urllib.parse import urlencode
 
 import click
 
-from ....protocol.websocket import Unreachable, WebSocket
+from ....protocol.websocket import NotAnswering, Unreachable, WebSocket
 from ..args.environment import environment_for
 from ..connect.autostart import Target
-from ..connect.silence import NotAnswering
 from .relay import Relay
 from .stdio import Stdio
 

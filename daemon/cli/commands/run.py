@@ -60,6 +60,7 @@ def _title(prompt: list[JsonObject]) -> str | None:
     shell_complete=complete_branch,
     help="Work in a new worktree, on this existing branch.",
 )
+@click.option("--delegate", is_flag=True, help="Give the agent tools to start and direct other agents.")
 @click.option("--session", hidden=True, shell_complete=complete_session)
 @turn_options
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
@@ -73,6 +74,7 @@ def run(
     worktree: str | None,
     base: str | None,
     branch: str | None,
+    delegate: bool,
     session: str | None,
     words: tuple[str, ...],
     **options: Any,
@@ -84,7 +86,7 @@ def run(
     detaches.
     """
     if session is not None:
-        if provider or cwd or title or worktree or base or branch or approve != "ask":
+        if provider or cwd or title or worktree or base or branch or delegate or approve != "ask":
             raise click.UsageError("--session continues a session, which takes only the options of `send`.")
         sys.exit(_send(target, session, Turn(target, words, options), "queue"))
     worktree = branch if worktree is None else worktree
@@ -103,6 +105,7 @@ def run(
             turn.config(None),
             approve=approve,
             worktree=tree,
+            delegate=delegate or None,
             **variables,
         )
     with target.connect() as client:

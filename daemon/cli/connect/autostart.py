@@ -16,10 +16,10 @@ from attrs import frozen
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.home import Home
-from ....protocol.websocket import OnSilence, WebSocket
+from ....protocol.websocket import NotAnswering, OnSilence, WebSocket
 from ...system.home_lock import is_running as is_running
 from ..terminal.text import Line, remark
-from .silence import LocalSilence, NotAnswering, remote_silence
+from .silence import LocalSilence, remote_silence
 
 _RECONNECT_SECONDS = 15
 # These describe the terminal or the service that the caller runs in, which the daemon outlives.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....protocol.home import Home
-from ....protocol.websocket import Unreachable
+from ....protocol.websocket import NotAnswering
 from ...system.home_lock import daemon_process
 from ..terminal.text import Line, remark
 
@@ -25,15 +25,6 @@ _IDLE_SECONDS = 8
 #: Start-up includes the sweep of a dead daemon's agents, and any migration of the journal.
 _GIVE_UP_SECONDS = 120
 _FORCE = "`turnkeeper daemon stop --force` ends it and its agents"
-
-
-class NotAnswering(Unreachable):
-    """A daemon is there, but waiting for it is no use, and no other can start."""
-
-    def __init__(self, fault: str, fix: str) -> None:
-        super().__init__(f"{fault} {fix}")
-        self.fault = fault
-        self.fix = fix
 
 
 class _Sample(NamedTuple):

@@ -14,6 +14,7 @@ from attrs import evolve
 from ....protocol import acp, methods
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
+from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ....providers.config.gemini_trust import with_trust_of
 from ....providers.holder.messages import Batch, Start
@@ -23,6 +24,7 @@ from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ...hooks.runner import Notifier
+from ...mcp_bridge import launch
 from ...store.journal import StorageFailed
 from ...system.side_tasks import contained
 from ..core import machine, timeouts
@@ -274,8 +276,11 @@ class Actor:
         if provider is None:
             message = f"The provider `{profile.provider}` is no longer in config.toml. Put it back."
             raise Refused(Reason.NOT_FOUND, message)
-        if profile.has_mcp_servers:
-            opening = evolve(opening, mcp_servers=files.load_mcp_servers(self._folder))
+        servers = files.load_mcp_servers(self._folder) if profile.has_mcp_servers else []
+        if profile.delegate:
+            own = launch.server_for(Home.at(resources.folders.parent).socket, self._id)
+            servers = [*(server for server in servers if server["name"] != own["name"]), own]
+        opening = evolve(opening, mcp_servers=servers)
         command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
         if worktree := profile.worktree:
             command = with_trust_of(command, worktree.path, worktree.origin)

@@ -9,6 +9,7 @@ import trio
 from ....protocol import events
 from ....providers.interface import Asked
 from ...config import Unattended
+from ...policy import own_tools
 from ...policy.judge import Judge, Verdict
 from ...policy.request import PolicyRequest
 from ..core import machine, tool_calls
@@ -29,7 +30,8 @@ def judge_for(settings: Unattended, level: str) -> Judge:
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
     tree = profile.worktree
     origin = tree.origin + os.path.realpath(profile.cwd).removeprefix(tree.path) if tree else None
-    return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved)
+    call, granted = own_tools.as_judged(call) if profile.delegate else (call, False)
+    return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved, granted=granted)
 
 
 def call_of(state: State, approval_id: str) -> events.Call:
@@ -94,7 +96,7 @@ async def _judge(
         hidden = judge.hidden_paths(request) if call.kind == "search" else ()
         return judge.screen(request) if routine else judge.decide(request), tuple(hidden)
 
-    if not judge.rules and judge.level == "ask":
+    if not judge.rules and judge.level == "ask" and not state.profile.delegate:
         return judge.decide(PolicyRequest("", "/", None, events.Call())), ()  # No path matters.
     return await off_the_loop(decide, deadline) or (_UNJUDGED, ())
 

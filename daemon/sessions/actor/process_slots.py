@@ -1,6 +1,8 @@
 """The cap on live agents. A session holds a process slot from before its spawn until its tree is gone."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import trio
 from attrs import define, field
@@ -20,6 +22,7 @@ class ProcessSlots:
         self._limit = limit
         self._taken: dict[str, _Slot] = {}
         self._waiting: dict[str, _Slot] = {}
+        self._lent = Counter[str]()
 
     def resize(self, limit: int) -> None:
         """0 means no limit."""
@@ -46,8 +49,22 @@ class ProcessSlots:
         self._waiting.pop(session_id, None)
         self._rearrange()
 
+    @contextmanager
+    def lending(self, session_id: str) -> Iterator[None]:
+        """During the block, the session's process does not count, unless it can simply be suspended."""
+        self._lent[session_id] += 1
+        try:
+            self._rearrange()
+            yield
+        finally:
+            self._lent -= Counter([session_id])
+
+    def _in_use(self) -> int:
+        lent = (self._taken[session_id] for session_id in self._lent if session_id in self._taken)
+        return len(self._taken) - sum(slot.idle_since is None and not slot.leaving for slot in lent)
+
     def _rearrange(self) -> None:
-        while self._waiting and (not self._limit or len(self._taken) < self._limit):
+        while self._waiting and (not self._limit or self._in_use() < self._limit):
             session_id = next(iter(self._waiting))
             self._taken[session_id] = slot = self._waiting.pop(session_id)
             slot.granted.set()

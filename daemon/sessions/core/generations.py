@@ -43,7 +43,7 @@ def advance(step: Step) -> None:
         case Stuck(reason=reason):
             retire(step, reason)
         case Ready() if not state.changes:
-            _answer_openers(step)
+            answer_openers(step)
             if isinstance(state.turn, Preparing) and _is_released(state, state.turn.id):
                 with_digest = state.memory == "journal" and not state.fork_at
                 step.issue(Deliver(state.turn.id, with_digest, state.notes))
@@ -52,7 +52,7 @@ def advance(step: Step) -> None:
                     state.memory = "agent"
 
 
-def _answer_openers(step: Step) -> None:
+def answer_openers(step: Step) -> None:
     state = step.state
     for ticket in state.awaiting_ready:
         state.provisional, step.must_sync = False, True
@@ -95,7 +95,7 @@ def waiting_for_process_slot(step: Step, generation: int) -> None:
     if generation == step.state.generation and step.state.process == Starting(None):
         step.state.waiting_generation = generation
         if step.state.defers_start:
-            _answer_openers(step)
+            answer_openers(step)
             return
         advice = (
             "It starts when another is suspended, which one that cannot resume never is by itself. "

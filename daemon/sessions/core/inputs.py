@@ -23,6 +23,8 @@ class Open:
     prologue: Sequence[Body] = ()
     #: Answer at once, with no process, if the process would have to wait for a process slot.
     defer_if_crowded: bool = False
+    #: Answer at once in any case. The first prompt starts the process.
+    defer: bool = False
 
 
 @frozen

@@ -170,12 +170,14 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
                 _require_in_use(state)
             job_record.record(step, request, precedent)
             step.reply(ticket)
-        case inputs.Open(prologue, defer_if_crowded):
+        case inputs.Open(prologue, defer_if_crowded, defer):
             _require_in_use(state)
             state.defers_start = defer_if_crowded
             for body in prologue:
                 _record_update(step, body)
             state.awaiting_ready += (ticket,)
+            if defer:
+                generations.answer_openers(step)
         case inputs.UseMcpServers():
             step.amend_profile(has_mcp_servers=True)
             if timeouts.can_be_suspended(state):

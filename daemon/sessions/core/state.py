@@ -226,6 +226,8 @@ class Profile:
     approve: str = "ask"
     worktree: Worktree | None = None
     forked_from: str | None = None
+    delegate: bool = False
+    parent_id: str | None = None
     #: For the digest: the files that tools have changed, the latest last.
     files: list[str] = field(factory=list)
     #: By provider: the config values that were chosen for it, before the session was handed over.

@@ -1,0 +1,49 @@
+"""`turnkeeper mcp`: the delegation tools, for an agent that Turnkeeper does not run."""
+
+import os
+import secrets
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.home import Home
+from ....protocol.limits import NAME_CHARACTERS
+from ....protocol.text import JsonObject
+from ..args.environment import environment_for
+from ..args.job_options import require_known
+from ..args.lookup import provider_option
+from ..args.new_session import approve_option, cwd_option, directory
+from ..args.options import pass_target
+from ..connect.autostart import Target, as_module
+
+
+@click.command()
+@provider_option("The agent for a child that names none. Default: the daemon's default.")
+@cwd_option
+@approve_option
+@click.option("--name", metavar="NAME", help="Keep the same children each time that this name is given.")
+@pass_target
+def mcp(target: Target, provider: str | None, cwd: str | None, approve: m.Approve, name: str | None) -> None:
+    """Let another agent delegate, as its MCP server.
+
+    Put this command in that agent's MCP settings. It speaks on stdin and stdout, starts the daemon if need
+    be, and carries on when the daemon restarts. The options are for the children.
+    """
+    from ...mcp_bridge import launch
+
+    if name is not None and not 0 < len(name) <= NAME_CHARACTERS // 2:
+        raise click.BadParameter(f"It needs 1 to {NAME_CHARACTERS // 2} characters.", param_hint="--name")
+    outsider = {"name": name or secrets.token_hex(6), "cwd": directory(target, cwd), "approve": approve}
+    settings: JsonObject = {"outsider": outsider | ({"provider": provider} if provider else {})}
+    with target.connect() as client:
+        require_known(client, [provider] if provider else [], environment_for(target))
+        client.call(m.SessionList(parent_id="", limit=1))  # An older daemon refuses this.
+    if target.url:
+        settings["url"], os.environ["TURNKEEPER_TOKEN"] = target.url, target.token()
+    else:
+        if (home := Home.find()).is_explicit:
+            os.environ["TURNKEEPER_HOME"] = str(home.state_folder)
+        settings |= {"socket": str(home.socket), "start": [*as_module(), "daemon", "start"]}
+    # The bridge runs for as long as the agent does, and needs half the memory of this command.
+    command = launch.command(settings)
+    os.execv(command[0], command)

@@ -1,0 +1,201 @@
+"""What a caller can do with its children. It reaches only its own descendants."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from typing import cast
+
+import trio
+
+from ...protocol import methods as m
+from ...protocol.errors import Reason, Refused
+from ...protocol.text import clip
+from ..config import Config
+from ..jobs.api import Jobs
+from ..sessions.api import Sessions, Task
+from ..system.side_tasks import keep_running
+from . import results
+from .open_tasks import OpenTasks
+from .starts import Starts, require_not_denied
+from .values import Caller, Result, Spawn
+from .watcher import Watcher, stop_child
+
+_RETRY_SECONDS = 1
+
+
+class Delegation:
+    def __init__(self, sessions: Sessions, jobs: Jobs, settings: Callable[[], Config]) -> None:
+        self._sessions = sessions
+        self._jobs = jobs
+        self._tasks = OpenTasks(sessions)
+        self._tables = self._tasks.tables
+        self._starts = Starts(sessions, jobs, self._tasks, settings, self._start_soon, self._start_watcher)
+        self._watchers: dict[str, Watcher] = {}
+        self._nursery: trio.Nursery | None = None
+        sessions.stop_listeners.append(self._turn_cancelled)
+
+    async def run(self, stopping: trio.Event) -> None:
+        """Look after the parents until the daemon stops. The next daemon goes on with those that are left."""
+        with self._sessions.watch(self._tasks.note_change):
+            async with trio.open_nursery() as self._nursery:
+                try:
+                    for parent_id in self._tables.parents():
+                        self._start_watcher(parent_id)
+                    await stopping.wait()
+                finally:
+                    self._nursery.cancel_scope.cancel()
+                    self._nursery = None
+
+    def _start_soon(self, function: Callable[[], Awaitable[None]]) -> None:
+        if self._nursery:
+            self._nursery.start_soon(function)
+
+    def _start_watcher(self, parent_id: str) -> None:
+        async def run() -> None:
+            await keep_running(f"Watching the children of {parent_id}", self._watchers[parent_id].run)
+            del self._watchers[parent_id]
+
+        if parent_id not in self._watchers:
+            self._watchers[parent_id] = Watcher(self._sessions, self._jobs, self._tasks, parent_id)
+            self._start_soon(run)
+        self._tasks.note_change(parent_id)
+
+    def _turn_cancelled(self, request: m.TurnCancel) -> None:
+        if watcher := self._watchers.get(request.session_id):
+            with suppress(Refused):  # A journal that cannot be read must not keep Stop from the agent.
+                watcher.note_stop(request)
+
+    # Whose child is whose
+
+    def require_leave(self, caller: Caller) -> None:
+        if caller.session_id and not self._sessions.get(caller.id).delegate:
+            raise Refused(Reason.INVALID_PARAMS, "This session may not delegate. Do the work yourself.")
+
+    def descendants(self, caller: Caller) -> list[m.Session]:
+        return list(map(self._sessions.get, self._tables.descendants(caller.id)))
+
+    def require_own(self, caller: Caller, session_id: str) -> None:
+        """A child that is gone still counts, until the caller has been told so."""
+        if caller.id not in self._tables.ancestors(session_id) and all(
+            task.child != session_id for task in self._tables.tasks(caller.id)
+        ):
+            message = (
+                f"You have no child `{clip(session_id)}`. Call status, with no arguments, to list yours."
+            )
+            raise Refused(Reason.NOT_FOUND, message)
+
+    async def require_landable(self, caller: Caller, request: m.SessionLand) -> None:
+        self.require_own(caller, request.session_id)
+        child = self._sessions.get(request.session_id)
+        if child.worktree is None or child.worktree.creator_id != child.session_id:
+            message = "That child has no worktree of its own. Its changes are in your directory already."
+            raise Refused(Reason.INVALID_PARAMS, message)
+        if results.is_working(child):
+            raise Refused(Reason.BUSY, "That child is still working. Wait for it, or cancel it.")
+        if request.check:
+            test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
+            await require_not_denied(self._sessions, test)
+
+    # The tools
+
+    async def spawn(self, caller: Caller, key: str, request: Spawn) -> str:
+        """Returns the child's id. The same key gives the same child."""
+        return await self._starts.spawn(caller, f"{caller.id}:{key}", request)
+
+    async def send(self, caller: Caller, key: str, child: str, prompt: str) -> None:
+        self.require_own(caller, child)
+        await self._starts.send(caller, f"{caller.id}:{key}", child, prompt)
+
+    async def cancel(self, caller: Caller, child: str) -> None:
+        """The result then wakes nobody, but a `wait` still gives it."""
+        self.require_own(caller, child)
+        if own := [task for task in self._tasks.owed(caller.id) if task.child == child]:
+            await self._tables.move(own, "stopping" if caller.session_id else "kept")
+            if caller.session_id:
+                self._start_watcher(caller.id)
+        await stop_child(self._jobs, child)
+
+    async def result(self, caller: Caller, child: str, job_id: str | None) -> Result | None:
+        """The result of that job, or else of the child's latest. None while the child works on it."""
+        self.require_own(caller, child)
+        session = self._sessions.get(child)
+        latest = session.job.job_id if session.job else None
+        if job_id in (None, latest) and results.is_working(session):
+            return None
+        if job_id is not None and not self._sessions.has(child, "job.ended", job_id):
+            raise Refused(Reason.NOT_FOUND, f"That child has no job `{clip(job_id)}`. Leave `jobId` out.")
+        return await results.of_job(self._sessions, child, wanted) if (wanted := job_id or latest) else None
+
+    async def wait(
+        self, caller: Caller, children: Collection[str] | None, seconds: float, most: int, *, repeated: bool
+    ) -> tuple[dict[Task, Result], list[str]]:
+        """Returns the results that were still owed, and the children that have yet to give theirs.
+
+        The results are claimed. Call `confirm` once they have reached the caller, or else `release`.
+        """
+        for child in children or ():
+            self.require_own(caller, child)
+        if repeated and caller.session_id and not self._running_turn(caller):
+            return {}, []  # The turn that asked has ended while there was no daemon.
+        finished, left = await self._await_results(caller, children, trio.current_time() + seconds)
+        self._tasks.claimed.update(task.key for task in finished[:most])
+        try:
+            found = {task: await results.of_task(self._sessions, task) for task in finished[:most]}
+        except BaseException:
+            self.release(finished[:most])
+            raise
+        return found, list(dict.fromkeys(task.child for task in (*finished[most:], *left)))
+
+    async def _await_results(
+        self, caller: Caller, children: Collection[str] | None, deadline: float
+    ) -> tuple[list[Task], list[Task]]:
+        """Returns the tasks that have finished, and the others."""
+        turn = self._running_turn(caller)
+        self._tasks.waits[caller.id] += 1
+        try:
+            with self._tasks.watching(caller.id) as watch, self._sessions.children.waiting(caller.id):
+                while True:
+                    tasks = [
+                        t for t in self._tasks.owed(caller.id) if children is None or t.child in children
+                    ]
+                    if turn and self._running_turn(caller) != turn:
+                        return [], tasks  # The agent no longer listens for this reply.
+                    watch.followed = {task.child for task in tasks}
+                    finished = list(filter(self._tasks.is_finished, tasks))
+                    if len(finished) == len(tasks) or trio.current_time() >= deadline:
+                        return finished, [task for task in tasks if task not in finished]
+                    await watch.next_change(min(deadline, self._tasks.next_deadline))
+        finally:
+            self._tasks.waits -= Counter([caller.id])
+            self._tasks.note_change(caller.id)
+
+    def _running_turn(self, caller: Caller) -> m.Turn | None:
+        session = self._sessions.get(caller.id) if caller.session_id else None
+        return session.turn if session and session.state != "cancelling" else None
+
+    def release(self, tasks: Collection[Task]) -> None:
+        """Give up the claim on results that may not have reached the caller."""
+        for task in tasks:
+            self._tasks.claimed.discard(task.key)
+            self._tasks.note_change(task.caller)
+
+    def confirm(self, caller: Caller, keys: Collection[str]) -> trio.Event:
+        """These results have reached the caller. The event is set once that is on disk."""
+
+        async def close() -> None:
+            while True:
+                with suppress(Refused):
+                    await self._tables.close(
+                        [task for task in self._tables.tasks(caller.id) if task.key in keys]
+                    )
+                    break
+                await trio.sleep(_RETRY_SECONDS)
+            self._tasks.claimed.difference_update(keys)
+            self._tasks.note_change(caller.id)
+            self._sessions.children.announce(caller.id)
+            closed.set()
+
+        closed = trio.Event()
+        self._tasks.claimed.update(keys)
+        self._start_soon(close)
+        return closed

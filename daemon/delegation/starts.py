@@ -1,0 +1,212 @@
+"""Gives a child its prompt: `spawn` and `send`. Every step has the call's key, so a retry repeats none."""
+
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import cast
+
+import trio
+from attrs import evolve
+
+from ...protocol import methods as m
+from ...protocol.acp import text_block
+from ...protocol.errors import Reason, Refused, first_cause
+from ...protocol.jobs import JobSettings
+from ...protocol.text import clip
+from ...providers.registry import first_available, usable_name
+from ..config import Config
+from ..jobs.api import Jobs
+from ..sessions.api import Bug, NewChild, Pending, Sessions, Task
+from . import budgets, results
+from .open_tasks import OpenTasks
+from .values import Caller, Spawn
+
+logger = logging.getLogger(__name__)
+
+#: A worktree's set-up can take minutes. After this long, the call returns and the start goes on.
+_REPLY_SECONDS = 10
+
+
+class Starts:
+    def __init__(
+        self,
+        sessions: Sessions,
+        jobs: Jobs,
+        tasks: OpenTasks,
+        settings: Callable[[], Config],
+        start_soon: Callable[[Callable[[], Awaitable[None]]], None],
+        added: Callable[[str], None],
+    ) -> None:
+        """`added` is called with a parent's id when it has a new task."""
+        self._sessions = sessions
+        self._jobs = jobs
+        self._tasks = tasks
+        self._settings = settings
+        self._start_soon = start_soon
+        self._added = added
+        self._outcomes: dict[str, Pending] = {}
+        #: The keys of the starts whose callers are still there to be told of a failure.
+        self._attended: list[str] = []
+        #: Held from working out a child's share of the budgets until its job has that share.
+        self._sharing = trio.Lock()
+
+    async def spawn(self, caller: Caller, key: str, request: Spawn) -> str:
+        """Returns the child's id."""
+        child = hashlib.sha256(key.encode()).hexdigest()[:12]
+        if key not in self._outcomes and not self._sessions.has(child, "job.key", key):
+            creation = self._creation(caller, child, request)
+            await self._require_permitted(request.until, creation)
+            self._require_depth(caller)
+            self._begin(caller, key, child, partial(self._make, caller, creation, request))
+        await self._outcome(key)
+        return child
+
+    async def send(self, caller: Caller, key: str, child: str, prompt: str) -> None:
+        if not (
+            key in self._outcomes or any(self._sessions.has(child, kind, key) for kind in ("key", "job.key"))
+        ):
+            if any(task.child == child for task in self._tasks.starting.values()):
+                raise Refused(
+                    Reason.BUSY, "That child is still starting, or taking a prompt. Send again shortly."
+                )
+            self._begin(caller, key, child, partial(self._continue, caller, prompt))
+        await self._outcome(key)
+
+    # Before a start
+
+    def _creation(self, caller: Caller, child: str, request: Spawn) -> m.SessionCreate:
+        if outsider := caller.outsider:
+            providers = self._sessions.providers(outsider.env)
+            default = outsider.provider or self._settings().default_provider or first_available(providers)
+            if (name := request.provider or default) is None:
+                raise Refused(Reason.NOT_FOUND, "No agent is installed. Ask the user to install one.")
+            base = m.SessionCreate(
+                usable_name(providers, name), outsider.cwd, approve=outsider.approve, env=outsider.env
+            )
+        else:
+            parent = self._sessions.get(caller.id)
+            provider = self._sessions.usable_provider(caller.id, request.provider or parent.provider)
+            config = self._sessions.children.config(caller.id) if provider == parent.provider else {}
+            base = m.SessionCreate(
+                provider, parent.cwd, config=config, approve=cast(m.Approve, parent.approve)
+            )
+        name = f"child-{child[:6]}" if request.worktree is True else request.worktree or None
+        return evolve(
+            base,
+            title=request.title
+            or clip(" ".join(request.prompt[:200].strip().partition("\n")[0].split()), 60)
+            or None,
+            worktree=m.NewWorktree(name) if name else None,
+            delegate=True,
+        )
+
+    async def _require_permitted(self, check: str | None, creation: m.SessionCreate) -> None:
+        """Some agents ask for no approval of a tool call, so the rules that deny are applied here too."""
+        if check is not None:
+            await require_not_denied(
+                self._sessions, m.RuleTest(check, creation.cwd, creation.provider, creation.approve)
+            )
+
+    def _require_depth(self, caller: Caller) -> None:
+        if len(self._tasks.tables.ancestors(caller.id)) >= (most := self._settings().delegation.max_depth):
+            message = f"Delegation goes {most} level{'s' * (most > 1)} deep, and you are at the last."
+            raise Refused(Reason.LIMIT, f"{message} Do this work yourself.")
+
+    def _require_room(self, caller: Caller, child: str) -> None:
+        working = {task.child for task in self._tasks.starting.values() if task.caller == caller.id}
+        working.update(t.child for t in self._tasks.tables.tasks(caller.id) if not self._tasks.is_finished(t))
+        if len(working - {child}) >= (most := self._settings().delegation.max_children):
+            message = f"You have {most} working already, which is the limit on children."
+            raise Refused(Reason.LIMIT, f"{message} Call wait, or cancel one, and then try again.")
+
+    # The start
+
+    def _begin(self, caller: Caller, key: str, child: str, steps: Callable[[Task], Awaitable[None]]) -> None:
+        if key in self._outcomes:
+            return
+        self._require_room(caller, child)
+        since = self._sessions.last_seq(caller.id) if caller.session_id else 0
+        task = Task(key, caller.id, child, "awaited" if caller.session_id else "kept", since)
+        self._tasks.starting[key], self._outcomes[key] = task, Pending()
+        # Not in the caller's task, so that a caller that hangs up leaves nothing half done.
+        self._start_soon(partial(self._run, task, steps))
+        if caller.session_id:
+            self._added(caller.id)
+
+    async def _outcome(self, key: str) -> None:
+        if outcome := self._outcomes.get(key):
+            self._attended.append(key)
+            try:
+                with trio.move_on_after(_REPLY_SECONDS):
+                    await outcome.wait()
+            finally:
+                self._attended.remove(key)
+
+    async def _run(self, task: Task, steps: Callable[[Task], Awaitable[None]]) -> None:
+        refusal = None
+        try:
+            await steps(task)
+        except Exception as exc:
+            if not isinstance(refusal := first_cause(exc), Refused):
+                logger.exception("Starting child %s hit a bug.", task.child)
+                refusal = Bug(refusal)
+            with suppress(Refused):
+                if task.key in self._attended:
+                    await self._tasks.tables.close([task])
+                else:
+                    await self._tasks.tables.fail(task, str(refusal))
+        del self._tasks.starting[task.key]
+        self._outcomes.pop(task.key).settle(refusal)
+        self._tasks.note_change(task.caller)
+        self._sessions.children.announce(task.caller)
+
+    async def _add(self, task: Task, *, new_child: bool) -> None:
+        await self._tasks.tables.add(task, new_child=new_child)
+        self._tasks.note_change(task.caller)
+
+    async def _make(self, caller: Caller, creation: m.SessionCreate, request: Spawn, task: Task) -> None:
+        self._share(caller, request.until)  # Refuse before anything is made.
+        await self._add(task, new_child=True)
+        if not self._sessions.exists(task.child):
+            await self._sessions.create(creation, child=NewChild(task.child, caller.session_id))
+        await self._start_job(caller, task, request.prompt, request.until)
+
+    async def _continue(self, caller: Caller, prompt: str, task: Task) -> None:
+        child = self._sessions.get(task.child)
+        owed = (
+            one
+            for ancestor in self._tasks.tables.ancestors(task.child)
+            for one in self._tasks.tables.tasks(ancestor)
+            if one.child == task.child and one.key != task.key
+        )
+        has_job = child.job is not None and child.job.is_open
+        if has_job or (results.is_working(child) and any(owed)):
+            # The answer becomes part of the result of the work that is under way.
+            await self._sessions.start_turn(m.TurnStart(task.child, [text_block(prompt)], task.key, "steer"))
+        else:
+            await self._add(task, new_child=False)
+            await self._start_job(caller, task, prompt, None)
+
+    def _share(self, caller: Caller, until: str | None) -> JobSettings:
+        if caller.session_id is None:
+            return budgets.share(None, [], until)
+        children = {
+            task.child for task in self._tasks.tables.tasks(caller.id) if self._sessions.exists(task.child)
+        }
+        return budgets.share(
+            self._jobs.budgets_left(caller.id),
+            filter(None, map(self._jobs.budgets_left, sorted(children))),
+            until,
+        )
+
+    async def _start_job(self, caller: Caller, task: Task, prompt: str, until: str | None) -> None:
+        async with self._sharing:
+            settings = self._share(caller, until).settings()
+            await self._jobs.start(m.JobStart(task.child, [text_block(prompt)], task.key, **settings))
+
+
+async def require_not_denied(sessions: Sessions, test: m.RuleTest) -> None:
+    if (verdict := await sessions.rules.test(test)).action == "deny":
+        raise Refused(Reason.INVALID_PARAMS, f"That command may not be run. {verdict.why} Choose another.")

@@ -1,0 +1,1 @@
+"""`/mcp`: delegation as MCP tools. Its only client is `daemon.mcp_bridge`."""

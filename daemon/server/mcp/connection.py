@@ -1,0 +1,144 @@
+"""One bridge's connection to `/mcp`. It carries MCP, with the additions that `mcp_bridge.relay` lists."""
+
+import trio
+from attrs import frozen
+
+from ....protocol import jsonrpc
+from ....protocol.convert import from_params
+from ....protocol.errors import Reason, Refused
+from ....protocol.text import JsonObject, clip, dumps
+from ....protocol.version import VERSION
+from ...delegation.values import Caller, Outsider
+from ...mcp_bridge import relay
+from ...sessions.api import Task
+from ..channel import Channel
+from ..control import DaemonControl
+from ..handshake import AcceptedClient
+from . import tools
+from .calls import Calls
+
+#: The revisions of MCP that begin with `initialize`, and the one that needs no handshake.
+_WITH_HANDSHAKE, _CURRENT = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"), "2026-07-28"
+_SERVER = {"name": "turnkeeper", "version": VERSION}
+_OFFER = {"capabilities": {"tools": {}}, "instructions": tools.INSTRUCTIONS}
+_UNCACHED = {"cacheScope": "private", "ttlMs": 0}
+
+
+@frozen
+class _Hello:
+    format: int
+    session_id: str | None = None
+    outsider: Outsider | None = None
+
+
+@frozen
+class _Receipt:
+    keys: list[str]
+
+
+class McpConnection:
+    def __init__(self, client: AcceptedClient, control: DaemonControl) -> None:
+        self._control = control
+        self._channel = Channel(client.websocket)
+        self._caller: Caller | None = None
+        #: By the id of a request: the scope that cancels it, and the results that its reply has claimed.
+        self._running: dict[jsonrpc.Id, trio.CancelScope] = {}
+        self._claimed: dict[jsonrpc.Id, list[Task]] = {}
+
+    async def run(self) -> None:
+        try:
+            async with self._channel.opened() as nursery:
+                while True:
+                    match message := await self._channel.receive():
+                        case jsonrpc.Notification(
+                            "notifications/cancelled", {"requestId": int(id) | str(id)}
+                        ):
+                            self._cancel(id)
+                        case jsonrpc.Request() if await self._channel.has_room(message):
+                            await nursery.start(self._answer, message)
+        finally:
+            for tasks in self._claimed.values():
+                self._control.delegation.release(tasks)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    def _cancel(self, id: jsonrpc.Id) -> None:
+        if scope := self._running.get(id):
+            scope.cancel()
+        self._control.delegation.release(self._claimed.pop(id, ()))
+
+    async def _answer(self, request: jsonrpc.Request, task_status: trio.TaskStatus[None]) -> None:
+        # The reader cannot resume until this task waits. So a receipt takes effect before any later `wait`.
+        task_status.started()
+        await self._channel.answer(request, self._unless_cancelled(request))
+
+    async def _unless_cancelled(self, request: jsonrpc.Request) -> str:
+        with trio.CancelScope() as self._running[request.id]:
+            try:
+                params = request.params if isinstance(request.params, dict) else {}
+                return dumps(await self._call(request.id, request.method, params))
+            finally:
+                self._running.pop(request.id, None)
+        raise Refused(Reason.BUSY, "The request was cancelled.")
+
+    async def _call(self, id: jsonrpc.Id, method: str, params: JsonObject) -> JsonObject:
+        if method == relay.HELLO:
+            self._caller = _caller_of(from_params(params, _Hello, ignore_unknown=True))
+            return {}
+        if self._caller is None:
+            raise Refused(Reason.INVALID_PARAMS, "Connect through `turnkeeper mcp`, of the daemon's version.")
+        complete = {"resultType": "complete"}
+        match method:
+            case "initialize":
+                asked = params.get("protocolVersion")
+                agreed = asked if asked in _WITH_HANDSHAKE else _WITH_HANDSHAKE[-1]
+                return {"protocolVersion": agreed, "serverInfo": _SERVER, **_OFFER}
+            case "server/discover":
+                about = {"_meta": {"io.modelcontextprotocol/serverInfo": _SERVER}}
+                return {"supportedVersions": [_CURRENT], **_OFFER, **_UNCACHED, **complete, **about}
+            case "ping":
+                return {}
+            case "tools/list":
+                return {"tools": tools.listing(), **_UNCACHED, **complete}
+            case "tools/call":
+                return await self._call_tool(self._caller, id, params) | complete
+            case relay.RECEIVED:
+                await self._confirm(self._caller, from_params(params, _Receipt).keys).wait()
+                return {}
+        raise Refused(
+            Reason.NOT_FOUND, f"There is no method `{clip(method)}`.", code=jsonrpc.METHOD_NOT_FOUND
+        )
+
+    def _confirm(self, caller: Caller, keys: list[str]) -> trio.Event:
+        self._claimed = {id: tasks for id, tasks in self._claimed.items() if tasks[0].key not in keys}
+        return self._control.delegation.confirm(caller, keys)
+
+    async def _call_tool(self, caller: Caller, id: jsonrpc.Id, params: JsonObject) -> JsonObject:
+        if not isinstance(name := params.get("name"), str) or name not in tools.TOOLS:
+            message = f"There is no tool `{clip(str(name))}`. Use one of: {', '.join(tools.TOOLS)}."
+            raise Refused(Reason.INVALID_PARAMS, message)
+        try:
+            arguments = tools.read_arguments(name, params.get("arguments"))
+            key, waited = str(params.get(relay.KEY)), params.get(relay.WAITED) or 0
+            reply = await Calls(self._control, caller).call(name, arguments, key, waited)
+        except Refused as refusal:
+            if self._control.stopping.is_set():
+                await trio.sleep_forever()  # The bridge asks the next daemon.
+            return relay.tool_error(str(refusal))
+        except ValueError as exc:
+            return relay.tool_error(f"The request {exc}.")
+        content = [{"type": "text", "text": dumps(reply.content)}]
+        result = {"content": content, "structuredContent": reply.content, "isError": reply.failed}
+        if reply.claimed:
+            self._claimed.setdefault(id, []).extend(reply.claimed)
+            result[relay.RECEIPT] = [task.key for task in reply.claimed]
+        return result
+
+
+def _caller_of(hello: _Hello) -> Caller:
+    if hello.format > relay.FORMAT:
+        raise Refused(
+            Reason.INVALID_PARAMS, "The daemon is older than this bridge. Run `turnkeeper daemon restart`."
+        )
+    return Caller.outside(hello.outsider) if hello.outsider else Caller(hello.session_id or "")
