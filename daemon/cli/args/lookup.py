@@ -142,3 +142,11 @@ def session_argument(*, many: bool = False) -> Callable[[F], F]:
 
 def provider_option(text: str, **settings: Any) -> Callable[[F], F]:
     return click.option("--provider", metavar="NAME", shell_complete=complete_provider, help=text, **settings)
+
+
+def descendants(client: Client, session: JsonObject) -> list[JsonObject]:
+    """Oldest first, each followed by its own."""
+    if not session.get("delegate"):
+        return []
+    children = list(sessions(client, parent_id=session["sessionId"], archived=True))
+    return [member for child in reversed(children) for member in (child, *descendants(client, child))]

@@ -12,10 +12,10 @@ from ....protocol.errors import Refused
 from ....protocol.job_text import progress
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
-from ..args.lookup import find, session_argument, with_unlanded
+from ..args.lookup import descendants, find, session_argument, with_unlanded
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..render.session_rows import UNKNOWN, memory, outcome, usage, waits_for
+from ..render.session_rows import UNKNOWN, memory, outcome, status, total_usage, usage, waits_for
 from ..terminal.tables import count, show_facts, span, timestamp
 from ..terminal.text import one_line, show_json
 
@@ -46,7 +46,25 @@ def _details(client: Client, session: JsonObject) -> JsonObject:
         session["environment"] = client.call(m.SessionEnvironment(session["sessionId"]))
     with suppress(Refused):
         session |= client.call(m.SessionProcesses(session["sessionId"]))
+    if below := descendants(client, session):
+        session |= {"descendants": below, "totalUsage": total_usage([session, *below])}
     return session
+
+
+def _family_facts(session: JsonObject) -> list[tuple[str, str | None]]:
+    if not (below := session.get("descendants")):
+        return []
+    tokens, _, cost = usage({"usage": session["totalUsage"]})
+    return [
+        *(
+            (
+                "Child" if one["parentId"] == session["sessionId"] else "Descendant",
+                " · ".join(filter(None, (one["sessionId"], one["title"], status(one).text or one["state"]))),
+            )
+            for one in below
+        ),
+        ("With children", f"tokens: {tokens}; cost: {cost}"),
+    ]
 
 
 def _when(moment: float) -> str:
@@ -90,6 +108,7 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Worktree", worktree and "{name}, on the branch {branch}, from {base}".format_map(worktree)),
             ("Unlanded", session["unlanded"] or "nothing" if "unlanded" in session else None),
             ("Forked from", session.get("forkedFrom")),
+            ("Parent", session.get("parentId")),
             ("Created", _when(session["created"])),
             ("Last active", _when(session["lastActive"]) if "lastActive" in session else None),
             ("Process", running if process.get("pid") else "none"),
@@ -101,6 +120,7 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Withheld", ", ".join(environment.get("withheld", ())) or None),
             *(("Option", f"{o['id']}={o.get('currentValue')}") for o in session["configOptions"]),
             *zip(("Tokens", "Context", "Cost"), usage(session), strict=True),
+            *_family_facts(session),
             ("Agent's id", session["agentSessionId"] or UNKNOWN),
             ("Go back with", session.get("resumeCommand") or UNKNOWN),
         ]

@@ -13,7 +13,7 @@ from ....protocol.text import JsonObject
 from ..args.lookup import awake_sessions, provider_option, session_pages, with_unlanded
 from ..args.options import here_option, json_option, pass_target, since_option
 from ..connect.autostart import Target
-from ..render.session_rows import ELASTIC, FIGURES, row, since_active
+from ..render.session_rows import ELASTIC, FIGURES, row, since_active, under_parents
 from ..terminal.tables import Table
 from ..terminal.text import Line, is_terminal, remark, show_json_array, show_rows
 
@@ -33,8 +33,10 @@ def _work(session: JsonObject) -> Line:
     return Line("unlanded", "yellow") if session["unlanded"] else Line("clean", "dim")
 
 
-def _row(session: JsonObject, headings: Iterable[str]) -> list[Line | str]:
+def _row(session: JsonObject, depth: int, headings: Iterable[str]) -> list[Line | str]:
     cells = row(session)
+    if depth:
+        cells["TITLE"] = f"{'│ ' * (depth - 1)}└ {cells['TITLE']}"
     cells["ACTIVE"], cells["WORK"] = since_active(session), _work(session)
     return [cells[heading] for heading in headings]
 
@@ -65,7 +67,7 @@ def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool) -> int:
             has_work = not only_page or any(session.get("worktree") for session in page)
             headings = [heading for heading in _HEADINGS if has_work or heading != "WORK"]
             table = Table(headings, elastic=ELASTIC, optional=_OPTIONAL)
-        show_rows(table.lines([_row(session, table.headings) for session in page]))
+        show_rows(table.lines([_row(*member, table.headings) for member in under_parents(page)]))
         total += len(page)
     return total
 
@@ -84,7 +86,7 @@ def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool) -> int:
 @json_option
 @pass_target
 def ls(target: Target, quiet: bool, unlanded: bool, as_json: bool, **given: Any) -> None:
-    """List sessions, newest first."""
+    """List sessions, newest first, with children under their parent."""
     filters, more = {name: value for name, value in given.items() if value}, False
     whole = as_json or quiet or unlanded or bool(filters.keys() & {"archived", "state", "provider"})
     with target.connect() as client:

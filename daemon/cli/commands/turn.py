@@ -14,11 +14,12 @@ from ....protocol.errors import Refused
 from ....protocol.text import JsonObject
 from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
+from ..args.lookup import descendants
 from ..args.new_session import checked_request, config_for
 from ..args.options import F, assignments, json_option, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
-from ..connect.feed import Feed
+from ..connect.feed import Feed, has_open_job
 from ..follower import JobFollower, TurnFollower
 from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
@@ -116,8 +117,17 @@ class Turn:
                 if woken and not self.options["keep"]:
                     with suppress(Unreachable, Refused):  # It is refused if another turn has begun.
                         self._suspend(feed.client, session_id)
+                self._mention_children(feed.client, session)
                 remark(Line(f"Continue with: {self._target.program} send {session_id} PROMPT", "dim"))
         return status
+
+    def _mention_children(self, client: Client, session: JsonObject) -> None:
+        with suppress(Unreachable, Refused):
+            if working := sum(bool(s["turn"]) or has_open_job(s) for s in descendants(client, session)):
+                attach = f"{self._target.program} attach {session['sessionId']}"
+                remark(
+                    Line(f"Children at work: {working}. Their results come as prompts. See: {attach}", "dim")
+                )
 
     def _suspend(self, client: Client, session_id: str) -> None:
         """Suspend the agent, and say what that ends, or why the agent stays."""

@@ -1,6 +1,8 @@
 """Words a session's state, usage and outcome, for `ls`, `top` and `inspect`."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 
 from ....protocol.convert import from_json
 from ....protocol.job_text import progress
@@ -28,6 +30,7 @@ def waits_for(session: JsonObject) -> str:
         return str(error["message"])
     waits = [f"approval: {clip(request.get('title') or 'a tool call')}" for request in session["approvals"]]
     waits += (f"answer: {clip(question.get('message') or 'a question')}" for question in session["questions"])
+    waits += (f"a reply to child {child}" for child in session.get("waitingChildren", ()))
     if waits:
         return waits[0] + (f" (+{len(waits) - 1})" if waits[1:] else "")
     if session["queueHeld"] and (session.get("job") or {}).get("state") != "waiting":
@@ -88,3 +91,31 @@ def row(session: JsonObject) -> dict[str, Line | str]:
         **dict(zip(FIGURES, figures, strict=True)),
         "STATUS": status(session),
     }
+
+
+def under_parents(sessions: list[JsonObject]) -> list[tuple[JsonObject, int]]:
+    """Each session and its depth. Children follow their parent, oldest first, if that is in the list."""
+    listed = {session["sessionId"] for session in sessions}
+    children = defaultdict[str | None, list[JsonObject]](list)
+    for session in sessions:
+        children[session["parentId"] if session.get("parentId") in listed else None].append(session)
+
+    def family(session: JsonObject, depth: int) -> Iterator[tuple[JsonObject, int]]:
+        yield session, depth
+        for child in sorted(children[session["sessionId"]], key=lambda child: child["created"]):
+            yield from family(child, depth + 1)
+
+    return [member for session in children[None] for member in family(session, 0)]
+
+
+def total_usage(sessions: list[JsonObject]) -> JsonObject:
+    """Add up the tokens and costs that were reported. Costs in several currencies have no sum."""
+    usages = [session["usage"] or {} for session in sessions]
+    total: JsonObject = {}
+    for side in ("inputTokens", "outputTokens"):
+        if counts := [usage[side] for usage in usages if usage.get(side) is not None]:
+            total[side] = sum(counts)
+    costs = [usage["cost"] for usage in usages if usage.get("cost")]
+    if len({cost["currency"] for cost in costs}) == 1:
+        total["cost"] = {"amount": sum(cost["amount"] for cost in costs), "currency": costs[0]["currency"]}
+    return total

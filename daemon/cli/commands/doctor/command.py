@@ -21,12 +21,12 @@ from .....protocol.errors import Refused
 from .....protocol.home import Home
 from .....protocol.text import JsonObject
 from .....protocol.version import VERSION
+from .....protocol.websocket import NotAnswering
 from ....system.environment_file import read_environment_file
 from ...args.options import json_option, pass_target
 from ...connect import systemd
 from ...connect.autostart import Target, connect_if_running, is_running
 from ...connect.holders import describe_holder, is_replaced, waiting_holders
-from ...connect.silence import NotAnswering
 from ...exit_status import FAILED
 from ...terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
 from .. import service
