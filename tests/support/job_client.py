@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 
 import trio
 
-from support.crowd import Client, Line, Testimony
-
 
 def improvise(random):
     """What an agent does with a job's prompt."""
@@ -23,15 +21,7 @@ class JobClient:
         self.daemon, self.random, self.accepted = daemon, random, {}
 
     async def add_session(self):
-        async with trio.open_nursery() as nursery:
-            websocket, yank = await self.daemon.dial(nursery)
-            nursery.start_soon((line := Line(websocket, None)).read)
-            self.id = (await line.call("session.create", provider="phantom", cwd="/"))["sessionId"]
-            nursery.cancel_scope.cancel()
-        yank()
-        self.daemon.phantoms.improvisers[self.id] = improvise
-        self.client = Client(Testimony(self.id, "/"), self.daemon.dial, self.random, pause=2)
-        self.daemon.nursery.start_soon(self.client.stay_connected)
+        self.id, self.client = await self.daemon.improvising_session(improvise)
 
     async def work(self):
         """Run jobs for as long as there is trouble, and see the last of them to its end."""

@@ -19,10 +19,11 @@ import trio.testing
 import trio_websocket
 
 from support.auditor import audit, journal_of
-from support.crowd import Crowd, Line
+from support.crowd import Client, Crowd, Line, Testimony
 from support.disk import Disk
 from support.holders import TaskLauncher
 from support.job_client import JobClient
+from support.parent_client import ParentClient
 from support.phantoms import Phantoms
 from support.troubles import LEASE, Troubles
 from turnkeeper.daemon import config
@@ -166,13 +167,13 @@ class InMemoryDaemon:
         self._connections.start_soon(attend)
         return ours
 
-    async def dial(self, nursery, cable=None):
+    async def dial(self, nursery, cable=None, path="/rpc"):
         cable, headers = cable or self.plug(), [(b"authorization", b"Bearer token")]
         try:
             # The library waits for ever on a handshake that the other end has dropped.
             with trio.fail_after(1):
                 websocket = await trio_websocket.wrap_client_stream(
-                    nursery, cable, "localhost", "/rpc", extra_headers=headers
+                    nursery, cable, "localhost", path, extra_headers=headers
                 )
         except trio.TooSlowError:
             raise ConnectionResetError from None
@@ -184,6 +185,16 @@ class InMemoryDaemon:
         line.cable = cable
         self.nursery.start_soon(line.read)
         return line
+
+    async def improvising_session(self, improvise, **params):
+        """The id of a new session whose agent makes up its scripts, and a client that stays connected to it."""
+        line = await self.connect()
+        id = (await line.call("session.create", provider="phantom", cwd="/", **params))["sessionId"]
+        line.cable.yank()
+        self.phantoms.improvisers[id] = improvise
+        client = Client(Testimony(id, "/"), self.dial, self.random, pause=2)
+        self.nursery.start_soon(client.stay_connected)
+        return id, client
 
 
 @asynccontextmanager
@@ -206,14 +217,15 @@ async def _simulate(folder, random):
     }
     async with daemon_in_memory(folder, random, **supervision) as daemon:
         phantoms, crowd = daemon.phantoms, Crowd(daemon.nursery, daemon.dial, random, pause=2)
-        troubles, jobs = Troubles(daemon, random), JobClient(daemon, random)
+        troubles = Troubles(daemon, random)
+        worker = random.choice([JobClient, ParentClient])(daemon, random)
         with trio.fail_after(600):
             for _ in range(random.randint(1, 2)):
                 await crowd.add_session("phantom", "/")
-            await jobs.add_session()
+            await worker.add_session()
             async with trio.open_nursery() as nursery, crowd.busy():
                 phantoms.unruly = True
-                nursery.start_soon(jobs.work)
+                nursery.start_soon(worker.work)
                 for _ in range(4):
                     await trio.sleep(random.random() * 6)
                     await troubles.make_one()
@@ -224,7 +236,7 @@ async def _simulate(folder, random):
         assert not phantoms.living, "10: no strays"
         assert daemon.supervisor.awake == 0, "a dormant session costs no task"
         assert not daemon.launcher.holders, "a holder ends with its last agent"
-    totals = troubles.made + jobs.audit(journal_of(daemon.home.journal, jobs.id))
+    totals = troubles.made + worker.audit(journal_of(daemon.home.journal, worker.id))
     for one in crowd.testimonies:
         events = journal_of(daemon.home.journal, one.id)
         records = phantoms.prompts[one.id], phantoms.effects[one.id]
