@@ -37,7 +37,16 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["security.md", "unattended.md", "approvals.md", "jobs.md", "delegation.md", "worktrees.md", "morning-after.md"]
+    "name",
+    [
+        "security.md",
+        "unattended.md",
+        "approvals.md",
+        "jobs.md",
+        "delegation.md",
+        "worktrees.md",
+        "morning-after.md",
+    ],
 )
 def test_config_examples_load(tmp_path, name):
     (file := tmp_path / "config.toml").write_text(

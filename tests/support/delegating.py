@@ -35,7 +35,8 @@ class Tools:
         return self.replies.pop(id)["result"]
 
     def result(self, id):
-        assert not (reply := self.reply(id))["isError"], reply
+        reply = self.reply(id)
+        assert not reply["isError"], reply
         assert json.loads(reply["content"][0]["text"]) == reply["structuredContent"]
         return reply["structuredContent"]
 
@@ -43,7 +44,8 @@ class Tools:
         return self.result(self.send(tool, **arguments))
 
     def error(self, tool, **arguments):
-        assert (reply := self.reply(self.send(tool, **arguments)))["isError"], reply
+        reply = self.reply(self.send(tool, **arguments))
+        assert reply["isError"], reply
         return reply["content"][0]["text"]
 
     def spawn(self, prompt, **arguments):

@@ -187,7 +187,7 @@ class InMemoryDaemon:
         return line
 
     async def improvising_session(self, improvise, **params):
-        """The id of a new session whose agent makes up its scripts, and a client that stays connected to it."""
+        """The id of a new session whose agent makes up its scripts, and a client that follows it."""
         line = await self.connect()
         id = (await line.call("session.create", provider="phantom", cwd="/", **params))["sessionId"]
         line.cable.yank()

@@ -121,6 +121,7 @@ def read_arguments(name: str, given: object) -> JsonObject:
     if not isinstance(given, dict | None):
         raise _wrong("The arguments must be an object.")
     arguments = {key: value for key, value in (given or {}).items() if value not in (None, "")}
+    arguments.pop("wait_for_previous", None)  # Gemini CLI adds this to every tool, and passes it on.
     if unknown := sorted(arguments.keys() - tool.arguments.keys()):
         takes = ", ".join(tool.arguments) or "none"
         raise _wrong(f"{name} has no argument `{clip(unknown[0])}`. It takes: {takes}.")
