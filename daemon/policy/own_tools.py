@@ -27,5 +27,5 @@ def as_judged(call: events.Call) -> tuple[events.Call, bool]:
             return events.Call(kind="execute", raw_input={"command": check}), False
         # A `spawn` whose arguments are not shown, as by Gemini CLI, may have a check.
         case tool, arguments if tool in _GRANTED and (tool != "spawn" or isinstance(arguments, dict)):
-            return events.Call(title=call.title, kind="other"), True
+            return events.Call(title=call.title, kind="think"), True  # It runs nothing, and opens no file.
     return call, False
