@@ -27,6 +27,7 @@ from .table import ProcessTable
 #: How long to wait after SIGKILL. A survivor is blocked in the kernel, or may not be signalled.
 KILL_SECONDS = 3.0
 _POLL_SECONDS = 0.01
+_MCP_BRIDGE = "turnkeeper.daemon.mcp_bridge"
 
 
 def _alive(process: psutil.Process) -> bool:
@@ -111,7 +112,8 @@ class TreeKiller:
         for process in members:
             with suppress(psutil.Error, OSError):
                 names[process.pid] = process.name()
-                if os.getsid(process.pid) in self._leaders:
+                # Vibe gives each MCP server a POSIX session, but Turnkeeper's own holds nothing to lose.
+                if os.getsid(process.pid) in self._leaders or _MCP_BRIDGE in process.cmdline():
                     parents[process.pid] = process.ppid()
         attached = set(self._leaders)
         while children := {pid for pid, parent in parents.items() if parent in attached} - attached:

@@ -84,7 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         has_tools = (
             body.get("tools") or '"additional_tools"' in raw
         )  # Codex's newer models get them as input.
-        reply = self.server.choose(raw) if has_tools else Say("A side request.")
+        is_side_request = not has_tools or "generate a very short title" in raw  # That is codex-acp's.
+        reply = Say("A side request.") if is_side_request else self.server.choose(raw)
         if not body.get("stream") and not path.endswith(":streamGenerateContent") and isinstance(reply, Say):
             reply = Error(404, "This model only streams.")
         if isinstance(reply, Error):
