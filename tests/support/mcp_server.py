@@ -12,7 +12,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.runner import serve_loop
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http import EventMessage, EventStore
-from mcp.types import CallToolResult, InputRequiredResult, TextContent
+from mcp.types import CallToolResult, InputRequiredResult, ResourceLink, TextContent
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
@@ -49,7 +49,8 @@ async def swap(ctx: Context) -> str:
 
 @server.tool()
 def structured() -> CallToolResult:
-    return CallToolResult(content=[TextContent(type="text", text=" ")], structured_content={"rows": 3})
+    link = ResourceLink(type="resource_link", name="rows", uri="file:///rows")
+    return CallToolResult(content=[TextContent(type="text", text=" "), link], structured_content={"rows": 3})
 
 
 class Range(BaseModel, strict=True):

@@ -115,9 +115,10 @@ def _starts_a_call(block: Block, delta: JsonObject, name: str | None, arguments:
     """Whether a delta at the index of `block` is another call. Some servers give every call one index."""
     if id := field(delta, "id", str):
         return bool(name) and id != block.id
-    # Gemini may give neither an index nor an id, but then sends each call whole.
-    opens = name and "index" not in delta and str(arguments).startswith("{")
-    return bool(opens and block.pieces) and block.arguments() is not None
+    # Gemini may give no id, and no index or always the same one, but then sends each call whole.
+    opens = name and str(arguments).startswith("{")
+    repeats = "index" in delta and (name, arguments) == (block.name, block.text)
+    return bool(opens and not repeats and block.pieces) and block.arguments() is not None
 
 
 def _add_to_call(reply: Reply, delta: JsonObject) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 import trio
 
-from ....protocol.acp import objects
+from ....protocol.acp import objects, text_block
 from ....protocol.text import JsonObject, dumps
 from ...translation.common import field
 from ..apis.reply import ToolSpec
@@ -42,11 +42,12 @@ def flat_schema(schema: JsonObject) -> JsonObject:
 
 
 def _content(result: object) -> list[Content]:
-    parts = [from_block(block) for block in objects(field(result, "content", list))]
-    has_text = any(isinstance(part, Text) and part.text.strip() for part in parts)
+    blocks = list(objects(field(result, "content", list)))
+    has_text = any((field(block, "text", str) or "").strip() for block in blocks)
     if not has_text and isinstance(result, dict) and result.get("structuredContent") is not None:
-        return [Text(dumps(result["structuredContent"])), *(p for p in parts if not isinstance(p, Text))]
-    return parts
+        others = (block for block in blocks if block.get("type") != "text")
+        blocks = [text_block(dumps(result["structuredContent"])), *others]
+    return list(map(from_block, blocks))
 
 
 class Server:

@@ -48,7 +48,7 @@ def _readings(value: Any) -> list[Any]:
     if isinstance(value, str):
         text = value.strip()
         with suppress(ValueError):
-            parsed = loads(text.lower() if text in ("True", "False") else text, _PARSED_DEPTH)
+            parsed = loads(text.lower() if text.lower() in ("true", "false") else text, _PARSED_DEPTH)
             if not isinstance(parsed, str) and (parsed is not None or text == "null"):
                 return [parsed, *(_readings(parsed) if isinstance(parsed, float) else ())]
     elif type(value) is float and value.is_integer() and abs(value) < 2**53:

@@ -38,5 +38,6 @@ class PlaceholderGuard:
 
     def check_arguments(self, arguments: JsonObject) -> None:
         """Once a key has been hidden, refuse the placeholder in a call whose effects are unknown."""
-        if self._log.redacted and PLACEHOLDER in dumps(arguments):
+        # In a shell or a regular expression, the brackets may be escaped.
+        if self._log.redacted and PLACEHOLDER in dumps(arguments).lower().replace("\\", ""):
             raise ToolError(_ADVICE)

@@ -14,8 +14,10 @@ from .tool import Action, Tool, ToolError, describe, resolve, shown
 
 def _action(title: str, cwd: Path, timeout: float, folder: str, glob: str, **query: object) -> Action:
     # A pattern's literal leading folders become part of the root, which decides whether to ask for approval.
+    if glob.startswith(f"{cwd}/"):  # The working directory's own path may have brackets.
+        folder, glob = ".", glob.removeprefix(f"{cwd}/").lstrip("/")
     segments = glob.split("/")
-    fixed = list(takewhile(lambda segment: not re.search(r"[*?\[{]", segment), segments[:-1]))
+    fixed = list(takewhile(lambda segment: not re.search(r"[*?\[{\\]", segment), segments[:-1]))
     root = resolve(resolve(cwd, folder), "".join(f"{segment}/" for segment in fixed))
     job = {"cwd": str(cwd), "root": str(root), "glob": "/".join(segments[len(fixed) :]), **query}
 

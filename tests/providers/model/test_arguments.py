@@ -11,7 +11,7 @@ from turnkeeper.providers.model.tools.arguments import coerce
     [
         ({"type": "integer"}, ["10", " 10\n", 10.0, "10.0"], 10),
         ({"type": "number"}, ["1.5"], 1.5),
-        ({"type": "boolean"}, ["false", "False", 0], False),
+        ({"type": "boolean"}, ["false", "False", "FALSE", 0], False),
         ({"type": "string"}, [404], "404"),
         ({"type": ["integer", "null"]}, ["null"], None),
         ({"anyOf": [{"type": "integer"}, {"type": "null"}]}, ["3"], 3),

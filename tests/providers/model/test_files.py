@@ -153,6 +153,7 @@ def test_full_disk_leaves_a_linked_file_whole(tmp_path, monkeypatch):
         ("edit", {"path": ".env", "old_string": "KEY=[redacted]", "new_string": "K=[redacted]"}),
         ("edit", {"path": ".env", "old_string": "DEBUG=0", "new_string": "KEY=[redacted]"}),
         ("bash", {"command": "echo 'KEY=[redacted]' > .env"}),
+        ("bash", {"command": r"sed -i 's/KEY=.*/KEY=\[redacted\]/' .env"}),
     ],
 )
 async def test_placeholder_cannot_replace_a_key_even_after_a_restart(rig, name, arguments):

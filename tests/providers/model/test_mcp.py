@@ -67,7 +67,7 @@ def offered(rig):
 async def test_tools_work_and_can_change(tmp_path, transport, flags):
     async with connected(tmp_path, transport, flags) as rig:
         assert await use(rig, "revision") == ("2025-11-25" if flags else "2026-07-28")
-        assert await use(rig, "structured") == '{"rows":3}'
+        assert await use(rig, "structured") == '{"rows":3}\n[Link to rows: file:///rows]'
         assert await use(rig, "typed", span={"start": "1", "end": 2.0}, tags='["a", 7]') == "3 ['a', '7']"
         assert await use(rig, "r_gion", where=" é\r\nx: y") == "in  é\r\nx: y"
         if not flags:

@@ -104,8 +104,9 @@ async def test_calls_keep_their_fields_and_the_form_of_their_ids(chat):
     assert "functions." not in chat.model.last and "extra_content" not in chat.model.last
 
 
-async def test_whole_calls_with_neither_index_nor_id_are_told_apart(chat):
-    deltas = [{"tool_calls": [{"id": "", "function": {"name": n, "arguments": "{}"}}]} for n in "ab"]
+@pytest.mark.parametrize("index", [{}, {"index": 0}])
+async def test_whole_calls_with_no_index_or_id_of_their_own_are_told_apart(chat, index):
+    deltas = [{"tool_calls": [{**index, "id": "", "function": {"name": n, "arguments": "{}"}}]} for n in "ab"]
     await chat.prompt(chunks(*deltas))
     assert [call["function"]["name"] for call in sent(chat)[0]["tool_calls"]] == ["a", "b"]
 

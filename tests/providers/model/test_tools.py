@@ -185,6 +185,13 @@ async def test_cutting_a_long_line_leaves_no_part_of_a_key(rig):
     assert all("[redacted] […]" in text and KEY[:9] not in text for text in rig.results)
 
 
+async def test_absolute_pattern_asks_nothing_in_a_directory_with_brackets(tmp_path):
+    (folder := tmp_path / "[old]").mkdir()
+    with Rig(folder, "openai") as rig:
+        (rig.cwd / "a.py").touch()
+        assert await use(rig, "glob", pattern=f"{rig.cwd}/*.py") == "a.py" and not rig.asked
+
+
 ROUTES = [
     "(shop)/[...slug]/page.js",
     "[[...all]]/page.tsx",
@@ -200,6 +207,7 @@ ROUTES = [
     [
         *((f"app/{route}", [route]) for route in ROUTES),
         (r"app/\[id\]/*", ["[id]/page.tsx"]),
+        (r"app/\(shop\)/\[...slug\]/*", ["(shop)/[...slug]/page.js"]),
         ("**/[id]/*.{ts,tsx}", ["[id]/page.tsx"]),
         ("**/(shop)/[...slug]/*.[jt]s", ["(shop)/[...slug]/page.js"]),
         ("app/{[id],[[...all]]}/page.tsx", ["[[...all]]/page.tsx", "[id]/page.tsx"]),
