@@ -11,7 +11,7 @@ from ...protocol.home import Home
 from ..sessions.api import Sessions
 from ..store.journal import NO_LIMIT
 from ..store.reader import JournalReader
-from . import index_file, query, words
+from . import index_file, query
 from .updates import Updates
 
 _MOST_HITS = 500
@@ -45,8 +45,6 @@ class Search:
         return {"hits": [], "more": False, "complete": False}
 
     def _find(self, request: m.SessionSearch, limit: int) -> list[query.Match]:
-        if not (expression := words.expression(request.query)):
-            return []
         allowed = None
         if (request.session_id, request.provider, request.since, request.within) != (None,) * 4:
             with closing(JournalReader(self._home.journal)) as journal:
@@ -62,7 +60,7 @@ class Search:
                 )
         with index_file.opened(self._home.search_index) as index:
             return query.find(
-                index, expression, allowed, limit, limit if request.session_id else _HITS_A_SESSION
+                index, request.query, allowed, limit, limit if request.session_id else _HITS_A_SESSION
             )
 
     async def _describe(self, matches: list[query.Match]) -> list[results.Hit]:

@@ -2,16 +2,19 @@
 
 import re
 import sqlite3
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from ...protocol.text import dumps
 from .index_file import PLACE_BITS
-from .words import MATCH_MARK, TOKENIZER, from_index
+from .words import MATCH_MARK, TOKENIZER, expression, from_index
 
 #: After skipping this many of one session's matches, it is quicker to begin the query again below it.
 _MOST_SKIPPED = 2000
+_HIGHEST_NUMBER = 2 ** (62 - PLACE_BITS)
 #: How much of a passage is shown before its first match, and in all.
 _LEAD, _SNIPPET = 40, 200
 
@@ -25,12 +28,31 @@ class Match(NamedTuple):
     parts: list[str]
 
 
-def _rows(index: sqlite3.Connection, expression: str, each: int) -> Iterator[tuple[int, list[int]]]:
+def _letters_after(index: sqlite3.Connection, word: str) -> Iterator[str]:
+    """Each letter that follows `word` in a longer word of the index."""
+    sql, letter = "SELECT term FROM temp.terms WHERE term >= ? LIMIT 1", "\0"
+    while True:
+        match index.execute(sql, [word + chr(ord(letter) + 1)]).fetchall():
+            case [(term,)] if term.startswith(word):
+                yield (letter := term[len(word)])
+            case _:
+                return
+
+
+def _rows(
+    index: sqlite3.Connection, expression: str, allowed: list[int] | None, each: int
+) -> Iterator[tuple[int, list[int]]]:
     """Each matching session's number, with the rowids of its latest matches. Newest session first."""
-    sql = "SELECT rowid FROM passages WHERE passages MATCH ? AND rowid < ? ORDER BY rowid DESC"
-    before: int | None = 2**63 - 1
+    sql = f"""
+        SELECT rowid FROM passages WHERE passages MATCH ?1 AND rowid < ?2 AND rowid >= ?3
+        AND (?4 = 'null' OR rowid >> {PLACE_BITS} IN (SELECT value FROM json_each(?4))) ORDER BY rowid DESC
+    """
+    lowest, highest = (min(allowed), max(allowed)) if allowed else (0, _HIGHEST_NUMBER)
+    before: int | None = (highest + 1) << PLACE_BITS
     while before is not None:
-        with closing(index.execute(sql, (expression, before))) as cursor:
+        with closing(
+            index.execute(sql, (expression, before, lowest << PLACE_BITS, dumps(allowed)))
+        ) as cursor:
             before = None
             for number, rows in groupby((row for (row,) in cursor), lambda row: row >> PLACE_BITS):
                 found = list(islice(rows, each + _MOST_SKIPPED))
@@ -52,15 +74,18 @@ def _snippet(marked: str) -> list[str]:
 
 
 def find(
-    index: sqlite3.Connection, expression: str, allowed: Container[str] | None, limit: int, each: int
+    index: sqlite3.Connection, query: str, allowed: list[int] | None, limit: int, each: int
 ) -> list[Match]:
-    """Up to `limit` matches in the `allowed` sessions, and up to `each` in any one."""
+    """Up to `limit` matches in the sessions whose numbers are `allowed`, and up to `each` in any one."""
+    if allowed == [] or not (plain := expression(query)):
+        return []
+    index.execute("PRAGMA temp_store = MEMORY")
+    index.execute("CREATE VIRTUAL TABLE temp.terms USING fts5vocab (main, passages, instance)")
     index.execute("BEGIN")
     chosen: list[tuple[str, int]] = []
-    for number, rows in _rows(index, expression, each):
+    for number, rows in _rows(index, expression(query, partial(_letters_after, index)), allowed, each):
         for (id,) in index.execute("SELECT id FROM sessions WHERE number = ?", [number]).fetchall():
-            if allowed is None or id in allowed:
-                chosen += ((id, row) for row in rows)
+            chosen += ((id, row) for row in rows)
         if len(chosen) >= limit:
             break
     # Marking the matches in a small copy spares running the whole query again for each passage.
@@ -73,5 +98,5 @@ def find(
                 copy.execute("INSERT INTO passages VALUES (?)", [text])
                 matches.append(Match(id, kind, seq, time, parts=[]))
         sql = "SELECT rowid, highlight(passages, 0, ?1, ?1) FROM passages(?2) ORDER BY rowid"
-        marked = copy.execute(sql, (MATCH_MARK, expression))
+        marked = copy.execute(sql, (MATCH_MARK, plain))
         return [matches[row - 1]._replace(parts=_snippet(text)) for row, text in marked]

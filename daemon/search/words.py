@@ -1,6 +1,7 @@
 """Prepares text and queries for SQLite's FTS5, so that both are split into the same words."""
 
 import re
+from collections.abc import Callable, Iterable
 
 TOKENIZER = "unicode61 remove_diacritics 2"
 #: Put around each match in a snippet. Indexed text never has these, nor `_BREAK`.
@@ -23,11 +24,27 @@ def from_index(text: str) -> str:
     return text.replace(_BREAK, "")
 
 
-def expression(query: str) -> str:
-    """An FTS5 query for all of the words. Each is quoted, so nothing that is typed acts as an operator."""
+def _phrase(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def expression(query: str, letters_after: Callable[[str], Iterable[str]] | None = None) -> str:
+    """An FTS5 query for all of the words. Each is quoted, so nothing that is typed acts as an operator.
+
+    FTS5 reads every match of a prefix before it gives the first, but reads a whole word's only as needed.
+    So given the letters that follow a word in the index, `the*` becomes `the OR them* OR then*`, which
+    finds the same passages.
+    """
     terms = []
-    for quoted, word in _TERM.findall(query):
-        if tokens := re.findall(r"[^\W_]+", text := for_index(quoted or word)):
-            is_prefix = bool(word) and len(tokens[-1]) >= _SHORTEST_PREFIX
-            terms.append('"' + text.replace('"', '""') + '"' + "*" * is_prefix)
-    return " ".join(dict.fromkeys(terms))
+    for quoted, word in dict.fromkeys(_TERM.findall(query)):
+        if not (tokens := list(re.finditer(r"[^\W_]+", text := for_index(quoted or word)))):
+            continue
+        last = tokens[-1]
+        if quoted or len(last[0]) < _SHORTEST_PREFIX:
+            terms.append(_phrase(text))
+        elif letters_after and text.isascii():  # Only SQLite knows how it spells other words in the index.
+            longer = (f"{_phrase(text[: last.end()] + letter)}*" for letter in letters_after(last[0].lower()))
+            terms.append(f"({' OR '.join([_phrase(text), *longer])})")
+        else:
+            terms.append(f"{_phrase(text)}*")
+    return " AND ".join(terms)

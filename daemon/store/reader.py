@@ -53,9 +53,10 @@ class JournalReader:
             yield from found
             after = found[-1].number
 
-    def matching(self, wanted: SessionList) -> set[str]:
+    def matching(self, wanted: SessionList) -> list[int]:
+        """The sessions' numbers."""
         with storage_errors():
-            return {id for id, _ in session_query.select(self._connection, wanted)}
+            return [int(cursor) - 1 for _, cursor in session_query.select(self._connection, wanted)]
 
     def size(self, session_id: str) -> int:
         """The bytes of the session's events and state."""

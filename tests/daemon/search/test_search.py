@@ -57,6 +57,10 @@ def test_titles_prompts_answers_commands_and_paths_are_found_whatever_is_typed(d
     )
     assert hit["parts"] == ["解析器を修正しました \x1b[31m the ", "marzipan", " is ", "done", ""]
     assert hits(session, "修正")[0]["parts"][:2] == ["解析器を", "修正"] and not found(session, "正修")
+    assert (
+        found(session, "mar bak") == []
+        and len(found(session, "qui")) == len(found(session, "build_cac")) == 1
+    )
     assert found(session, "creme BRUL") == [("title", "Crème brûlée")]
     assert found(session, "NOT (bake* OR") == [("prompt", "Bake (quickly) OR NOT at all")]
     assert found(session, "almond.md") == [("tool", "Write almond.md")]
