@@ -1,12 +1,13 @@
 """The ACP agent of the benchmark. It writes each message by itself, as real agents do.
 
-A prompt is a word and its numbers: `echo`, `chunks N`, `tools N`, `paced N PER_SECOND`, `flood`,
-`noise`, `leave N` or `hang`.
+A prompt is a word and its numbers: `echo`, `chunks N`, `prose N`, `tools N`, `paced N PER_SECOND`,
+`flood`, `noise`, `leave N` or `hang`.
 """
 
 import itertools
 import json
 import os
+import random
 import select
 import sys
 import time
@@ -42,6 +43,9 @@ def turn(word, count=0, rate=0):
         case "chunks":
             for number in range(count):
                 say(f"{number},")
+        case "prose":  # The nth word comes about 1/n times as often as the first.
+            for _ in range(count):
+                say(f"w{int(50_000 ** random.random())} ")
         case "tools":
             for number in range(count):
                 call = {"toolCallId": f"call-{number}"}

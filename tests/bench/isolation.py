@@ -63,7 +63,15 @@ def pauses(rig, line, id):
     signal.pause()
 
 
-def _stop(rig, line, starter, id, *, pause):
+def quiet_sessions(rig, starter):
+    """A confirmed Stop waits for a quiet moment. Several sessions take turns, so as not to wait with it."""
+    quiet = [(rig.connect(), rig.create(starter)) for _ in range(8)]
+    for line, id in quiet:
+        line.call("session.subscribe", sessionId=id)
+    return quiet
+
+
+def stop(rig, line, starter, id, *, pause=False):
     starter.call("turn.start", sessionId=id, prompt=prompt("paced 1000000 50"))
     wait_for(line, "turn.started")
     wait_for(line, "message")
@@ -79,6 +87,16 @@ def _stop(rig, line, starter, id, *, pause):
     return took
 
 
+def report(name, rig, stops):
+    time.sleep(2.5)
+    assert "forced=true" not in rig.daemon.log, "an agent that had stopped was killed"
+    worst = quantiles(stops, n=100, method="inclusive")[-1]
+    print(
+        f"{name}: {len(stops)} Stops, median {median(stops):.1f} ms, 99th percentile "
+        f"{worst:.1f} ms; the target of {TARGET_MS} ms is {'met' if worst < TARGET_MS else 'MISSED'}"
+    )
+
+
 def measure(scenario):
     with daemon(cancel_grace=2) as rig:
         other = rig.create(starter := rig.connect())
@@ -88,10 +106,7 @@ def measure(scenario):
             fill(rig.daemon.home / "journal.db", other, 1, LONG)
             rig.start()
             starter = rig.connect()
-        # A confirmed Stop waits for a quiet moment. Several sessions take turns, so as not to wait with it.
-        quiet = [(rig.connect(), rig.create(starter)) for _ in range(8)]
-        for line, id in quiet:
-            line.call("session.subscribe", sessionId=id)
+        quiet = quiet_sessions(rig, starter)
         if scenario is full_connection:
             endless = starter.call("turn.start", sessionId=other, prompt=prompt("hang"))
             for (line, _), _ in itertools.product(quiet, range(REQUESTS_IN_FLIGHT)):
@@ -103,15 +118,9 @@ def measure(scenario):
         for line, id in itertools.islice(itertools.cycle(quiet), 10 if scenario is pauses else STOPS):
             if not load.is_alive():
                 break
-            stops.append(_stop(rig, line, starter, id, pause=scenario is pauses))
+            stops.append(stop(rig, line, starter, id, pause=scenario is pauses))
         assert not load.exitcode, "the load failed"
-        time.sleep(2.5)
-        assert "forced=true" not in rig.daemon.log, "an agent that had stopped was killed"
-        worst = quantiles(stops, n=100, method="inclusive")[-1]
-        print(
-            f"{scenario.__name__}: {len(stops)} Stops, median {median(stops):.1f} ms, 99th percentile "
-            f"{worst:.1f} ms; the target of {TARGET_MS} ms is {'met' if worst < TARGET_MS else 'MISSED'}"
-        )
+        report(scenario.__name__, rig, stops)
 
 
 if __name__ == "__main__":
