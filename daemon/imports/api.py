@@ -17,7 +17,7 @@ from ...providers.conversations import asking, claude_files
 from ...providers.conversations.values import MOST_LISTED, CannotList, Conversation
 from ...providers.interface import Provider
 from ...providers.process.manager import TreeManager
-from ..sessions.api import Sessions, checked_directory
+from ..sessions.api import Imported, Sessions, checked_directory
 
 
 def _is_in(conversation: Conversation, cwd: str) -> bool:
@@ -50,6 +50,8 @@ class Imports:
 
     async def conversations(self, request: m.ProviderConversations) -> results.Conversations:
         provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
+        if request.provider == "demo" or provider.kind == "model":
+            return {"conversations": []}  # These have no terminal, and keep none outside a session.
         try:
             if provider.kind == "claude":
                 found = await trio.to_thread.run_sync(claude_files.conversations, provider.command.env, cwd)
@@ -78,7 +80,7 @@ class Imports:
 
     async def _ask(self, provider: Provider, cwd: str, *, everywhere: bool) -> list[Conversation]:
         if provider.kind not in ("acp", "codex"):
-            raise CannotList("it keeps none outside Turnkeeper's sessions")
+            raise CannotList("its kind of provider has no list")
         async with self._asking:
             tree, seconds = self._trees.tree(f"program:list-{secrets.token_hex(6)}"), self._start_timeout()
             return await asking.ask(
@@ -91,15 +93,18 @@ class Imports:
             provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
         except Refused:
             return await self._sessions.create(request)  # This refuses too, unless the request is a retry.
+        found: Conversation | None = None
         history: list[events.Body] = []
         if provider.kind in ("claude", "codex"):
             # These resume a conversation in any directory, and would go on among the wrong files.
             with suppress(CannotList, CannotStart):
-                _require_directory(await self._find(provider, cwd, id), cwd)
+                found = await self._find(provider, cwd, id)
+            _require_directory(found, cwd)
         if provider.kind == "claude":
             history = await trio.to_thread.run_sync(claude_files.history, provider.command.env, cwd, id)
+        title = clip(found.title) if found and found.title else None
         try:
-            return await self._sessions.create(request, history)
+            return await self._sessions.create(request, Imported(title, history))
         except Refused as refusal:
             # An agent's own error seldom says whether the id or the directory is wrong.
             if refusal.reason in (Reason.NOT_FOUND, Reason.AGENT_ERROR):

@@ -7,7 +7,7 @@ in order. The exception is `delete` of a session with a worktree, which first lo
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import trio
@@ -37,7 +37,7 @@ from .core import turns
 from .core.inputs import Expire, HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile
 from .core.timeouts import can_be_suspended
-from .create import Creator, NewChild, checked_directory
+from .create import Creator, Imported, NewChild, checked_directory
 from .follow import Cursor
 from .fork_point import no_such_turn_number
 from .rules import Rules
@@ -48,6 +48,7 @@ __all__ = [
     "Bug",
     "Cursor",
     "Expire",
+    "Imported",
     "NewChild",
     "Page",
     "Pending",
@@ -78,14 +79,11 @@ class Sessions:
     async def create(
         self,
         request: m.SessionCreate | m.SessionFork,
-        history: Sequence[events.Body] = (),
+        imported: Imported | None = None,
         child: NewChild | None = None,
     ) -> str:
-        """Returns the new session's id, once its agent is ready. A child's agent is not started.
-
-        An import's `history` is recorded first.
-        """
-        return await self._creator.create(request, history, child)
+        """Returns the new session's id, once its agent is ready. A child's agent is not started."""
+        return await self._creator.create(request, imported, child)
 
     def abandon(self, key: str) -> None:
         """Begin to undo the creation that has this key, unless a client has prompted the session."""

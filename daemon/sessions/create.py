@@ -41,6 +41,14 @@ class NewChild:
     parent_id: str | None
 
 
+@frozen
+class Imported:
+    """What is known of an imported conversation, and its agent will not say."""
+
+    title: str | None
+    history: Sequence[events.Body]
+
+
 @define
 class _Draft:
     state: State
@@ -71,7 +79,7 @@ class Creator:
         self._storing = trio.Lock()
 
     async def create(
-        self, request: SessionCreate | SessionFork, history: Sequence[events.Body], child: NewChild | None
+        self, request: SessionCreate | SessionFork, imported: Imported | None, child: NewChild | None
     ) -> str:
         # A retry from another shell is the same request, though its environment differs.
         fields = {name: value for name, value in to_json(request).items() if name != "env"}
@@ -85,7 +93,9 @@ class Creator:
         else:
             first_fingerprint = fingerprint
             draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request, child)
-            draft.prologue = history
+            if imported:
+                draft.state.profile = evolve(draft.state.profile, agent_title=imported.title)
+                draft.prologue = imported.history
             if key is not None:
                 self._keyed[key] = fingerprint, pending, scope
             # Run in the supervisor's nursery, so that a client that hangs up leaves nothing half done.

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 _GONE = re.compile(
     r"no (rollout|conversation|previous sessions) found|no such (session|conversation|thread)"
-    r"|unknown (session|conversation|thread)|invalid (session|thread) id"
+    r"|unknown (session|conversation|thread)|invalid (session|thread) id|requires a valid session id"
     # The id may come in the middle. Another word, as in "session server not found", must not match.
     r"|(session|conversation|thread):?( \S*[\d'\"`]\S*)? (was )?(not found|does not exist|has expired)",
     re.IGNORECASE,

@@ -53,8 +53,9 @@ def test_conversation_from_the_agents_own_terminal_is_imported(rig):
     )
     elsewhere = rig.daemon.project()
     assert conversations(rig, elsewhere) == []
-    reason, message = refusal(rig.session, project, agentSessionId="00000000-0000-4000-8000-000000000000")
-    assert reason == "not_found" and "no conversation with the id" in message
+    for wrong in ("00000000-0000-4000-8000-000000000000", "mistyped"):
+        reason, message = refusal(rig.session, project, agentSessionId=wrong)
+        assert reason == "not_found" and "no conversation with the id" in message
     message = refusal(rig.session, elsewhere, agentSessionId=listed["agentSessionId"])[1]
     assert f"was held in {project.path}," in message
     assert list(rig.daemon.folder.glob(pattern)) == [file]
@@ -62,6 +63,7 @@ def test_conversation_from_the_agents_own_terminal_is_imported(rig):
     session = rig.session(project, agentSessionId=listed["agentSessionId"])
     session.wait("process.started")
     assert messages(session) == [("user", told), ("agent", "Noted.")]
+    assert session.get()["title"] == listed["title"]
     assert session.run(rig.cue("Imported.")) == "Imported." and "swordfish" in rig.model.requests[-1]
     assert [one["sessionId"] for one in conversations(rig, project)] == [session.id]
 
