@@ -76,6 +76,11 @@ class DelegationTables:
         """The sessions that have a child to hear from, or to stop."""
         return [id for (id,) in self._read("SELECT DISTINCT caller FROM tasks WHERE state != 'kept'")]
 
+    def open_tasks_with(self, session_id: str) -> list[Task]:
+        """As parent or as child. A `kept` task is left out, since no `wait` may ever come for it."""
+        sql = "SELECT * FROM tasks WHERE ? IN (caller, child) AND state != 'kept'"
+        return list(map(Task._make, self._read(sql, session_id)))
+
     def ancestors(self, session_id: str) -> list[str]:
         """The session's caller, that one's caller, and so on."""
         for (caller,) in self._read("SELECT caller FROM children WHERE child = ?", session_id):

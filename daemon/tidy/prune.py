@@ -75,7 +75,7 @@ class Pruning:
     async def _prune(self, session: m.Session) -> int:
         """Returns about how many bytes that frees. Raises `Refused` to spare the session."""
         id, paths = session.session_id, [str(self._home.sessions / session.session_id)]
-        if why := _why_in_use(session):
+        if why := _why_in_use(session) or self._why_delegating(id):
             raise Refused(Reason.BUSY, why)
         if worktree := session.worktree:
             # `session.delete` would let a session go while another shares its worktree.
@@ -89,6 +89,13 @@ class Pruning:
         if worktree:
             self._pruned.add(id)
         return size
+
+    def _why_delegating(self, session_id: str) -> str | None:
+        for task in self._sessions.children.tables.open_tasks_with(session_id):
+            if task.caller == session_id:
+                return f"it waits for its child {task.child}"
+            return f"its parent {task.caller} waits for its result"
+        return None
 
     def _measure(self, session_id: str, paths: list[str]) -> int:
         with closing(JournalReader(self._home.journal)) as journal:

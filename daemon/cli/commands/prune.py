@@ -76,7 +76,8 @@ def _report(result: JsonObject, dry_run: bool) -> None:
 def prune(target: Target, older_than: float, dry_run: bool, within: list[str] | None, as_json: bool) -> None:
     """Delete old sessions, with their history and their worktrees.
 
-    A session is spared if it is awake, has an open job or queued prompts, or holds unlanded work.
+    A session is spared if it is awake, has an open job or queued prompts, or holds unlanded work. So are
+    a parent and the child that it waits for.
     """
     with target.connect() as client, busy("Looking" if dry_run else "Pruning"):
         result = client.call(m.SessionPrune(older_than, dry_run, within))

@@ -7,6 +7,7 @@ import time
 
 from support import jobs, worktrees
 from support.daemon import Daemon, Session, until
+from support.delegating import SLOW, child_of, end_turn, parent_in_turn
 
 
 def asleep(session, *script):
@@ -64,6 +65,25 @@ def test_prune_frees_the_old_and_says_why_it_spares_the_rest(own_daemon, reposit
     until(lambda: used() < before - 6e6)
     assert not clean.path.exists() and not (daemon.home / "sessions" / large.id).exists()
     assert repository.git("branch", "--format=%(refname:short)").split() == ["dirty", "main"]
+
+
+def test_parent_and_child_are_spared_until_the_result_is_given(own_daemon):
+    def spared():
+        result = parent.connection.call("session.prune", olderThan=0)
+        return {one["sessionId"]: one["why"] for one in result["spared"]}
+
+    with parent_in_turn(own_daemon) as (parent, tools):
+        child = child_of(own_daemon, parent, tools.spawn(SLOW))
+        end_turn(parent)
+    parent.call("session.suspend")
+    assert spared()[parent.id] == f"it waits for its child {child.id}"
+    with parent_in_turn(own_daemon) as (parent, tools):
+        child = child_of(own_daemon, parent, tools.spawn("hello"))
+        child.wait("job.ended"), child.call("session.suspend")
+        assert spared()[child.id] == f"its parent {parent.id} waits for its result"
+        assert tools.wait() == [("completed", "<hello>")]
+        until(lambda: child.id not in spared())
+    assert child.id not in remaining(own_daemon)
 
 
 def test_retention_is_off_until_the_config_asks_for_it(own_daemon):
