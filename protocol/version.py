@@ -3,7 +3,7 @@
 from pathlib import Path
 
 #: This release. The build reads it from here.
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 #: The version of `/rpc`. Additions do not change it.
 RPC_VERSION = 1

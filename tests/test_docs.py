@@ -1,11 +1,14 @@
 """The docs name only what exists, and their examples are valid."""
 
 import re
+import shlex
+import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from support.daemon import Daemon
 from turnkeeper.daemon import config
 
 ROOT = Path(__file__).parents[1]
@@ -37,20 +40,11 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "security.md",
-        "unattended.md",
-        "approvals.md",
-        "jobs.md",
-        "delegation.md",
-        "worktrees.md",
-        "morning-after.md",
-    ],
+    "name", ["security", "notifications", "approvals", "jobs", "delegation", "worktrees", "morning-after"]
 )
 def test_config_examples_load(tmp_path, name):
     (file := tmp_path / "config.toml").write_text(
-        "".join(re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs" / name], re.DOTALL))
+        "".join(re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs" / f"{name}.md"], re.DOTALL))
     )
     assert config.load_file(file).text
 
@@ -67,3 +61,19 @@ def test_architecture_page_has_the_layers_that_are_enforced():
     assert [
         re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     ] == enforced
+
+
+def test_commands_of_the_guide_work(tmp_path):
+    script = "".join(re.findall(r"```sh\n(.*?)```", PAGES[ROOT / "docs" / "guide.md"], re.DOTALL))
+    daemon = Daemon(tmp_path)
+    (tmp_path / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
+    command = f'turnkeeper() {{ {shlex.join(daemon.command)} "$@"; }}\n{script}'
+    try:
+        ran = subprocess.run(
+            ["sh", "-ec", command], input="", cwd=tmp_path, env=daemon.env, capture_output=True, text=True
+        )
+    finally:
+        daemon.cli("daemon", "stop")
+    assert ran.returncode == 0, ran.stderr
+    assert "I have counted to 3." in ran.stdout
+    assert (tmp_path / "practice" / "count.txt").read_text() == "3\n"

@@ -23,6 +23,7 @@ from ..interface import FOLDER_VARIABLE
 from . import showcase
 
 _COUNT = "Add one to the demo's counter"
+_WRITE = "Write count.txt"
 _HANG_SECONDS = 3600
 
 
@@ -105,10 +106,13 @@ class DemoAgent:
             "hang": self._hang,
             "crash": self._crash,
             "recall": self._recall,
+            "count": self._count,
         }
         word = re.match(r"\s*(\w*)", prompt)
         if word and (script := scripts.get(word[1].lower())):
             script()
+        elif any(u.get("title") == _WRITE for u in self._history()):
+            self._count()  # Any prompt makes it go on, so that a job's prompts do.
         else:
             self._say(f'You said "{clip(prompt)}". I am a script, not a model: try {", ".join(scripts)}.')
         while (text := self._next_steering()) is not None:
@@ -175,6 +179,15 @@ class DemoAgent:
         self._begin_tool("Crash halfway through a tool call", "in_progress")
         print("demo: crashing, as asked", file=sys.stderr, flush=True)
         os._exit(1)
+
+    def _count(self) -> None:
+        number = 1 + sum(update.get("title") == _WRITE for update in self._history())
+        call = self._begin_tool(_WRITE, "in_progress", "edit")
+        Path("count.txt").write_text(f"{number}\n", "utf-8")
+        if number == 2:
+            os._exit(1)
+        self._update("tool_call_update", **call, status="completed")
+        self._say(f"I have counted to {number}.")
 
     def _recall(self) -> None:
         prompts = [

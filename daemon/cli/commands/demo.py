@@ -24,6 +24,7 @@ from ..terminal.text import failure, indented
 B = TypeVar("B")
 
 _CONFIG = '[server]\nlisten = "127.0.0.1:0"\n[supervision]\ncancel_grace = 1\nkill_grace = 0.5\n'
+_CHECK = "grep -qx 3 count.txt"
 _TIMEOUT_SECONDS = 60
 
 
@@ -181,9 +182,26 @@ class _Demo:
         allow = m.ApprovalAnswer(self._id, request.approval_id, "allow")
         _check(not self._client.call(allow)["duplicate"], "the approval was still open, and took its answer")
         _check(self._answer_to(turn_id).endswith("stands at 2."), "the tool ran once more")
-        tree = self._tree()
-        _check(tree[0].pid == started.pid, f"the agent is the same process (pid {started.pid})")
-        return [*tree, *(psutil.Process(one["pid"]) for one in self._client.call(m.DaemonInfo())["holders"])]
+        _check(self._tree()[0].pid == started.pid, f"the agent is the same process (pid {started.pid})")
+
+        _heading("7. A job that goes on until its check passes")
+        self._job()
+        return [
+            *self._tree(),
+            *(psutil.Process(one["pid"]) for one in self._client.call(m.DaemonInfo())["holders"]),
+        ]
+
+    def _job(self) -> None:
+        _say(f'  you    count  (--until "{_CHECK}" --on-crash continue)')
+        self._client.call(m.JobStart(self._id, [acp.text_block("count")], until=_CHECK, on_crash="continue"))
+        self._next(events.TurnEnded)
+        _say(f"  agent  {self._said(self._seen[-1].turn_id)}")
+        _check(self._next(events.JobChecked).status == 1, "the check failed, and the agent was told")
+        _check(self._next(events.TurnEnded).outcome == "failed", "the agent crashed in its second turn")
+        _check(self._next(events.ProcessStarted).context == "resumed", "a new process took up the work")
+        self._next(events.TurnEnded)
+        _say(f"  agent  {self._said(self._seen[-1].turn_id)}")
+        _check(self._next(events.JobEnded).reason == "check_passed", "the check passed, and the job is done")
 
 
 def demo() -> None:
@@ -195,7 +213,7 @@ def demo() -> None:
                 _say(f"A throwaway daemon is listening on {daemon.url}/rpc.")
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
                 tree = steps.play()
-            _heading("7. Shutting down")
+            _heading("8. Shutting down")
             _check(not any(map(_running, tree)), "no process is left behind")
     except _DidNotHappen as step:
         raise failure(f"This step of the demo did not happen: {step}.") from None
