@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from support.daemon import AGENT, COMMAND, PATIENCE
 from support.system_path import system_path
@@ -15,6 +16,8 @@ def test_demo_shows_every_step_and_clears_up(tmp_path):
     shown = run_alone(tmp_path, *COMMAND, "demo")
     assert (shown.returncode, shown.stderr) == (0, "")
     assert "scripted" in shown.stdout and "Every step happened" in shown.stdout
+    readme = (Path(__file__).parents[4] / "README.md").read_text()
+    assert readme.split("```text\n")[1].split("```")[0] in shown.stdout
     assert not list(tmp_path.iterdir())
 
 
