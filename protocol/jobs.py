@@ -6,6 +6,8 @@ from .text import JsonObject, clip
 
 #: The longest check, in characters. The shell gets it as one argument, which Linux limits to 128 KiB.
 CHECK_CHARACTERS = 16 * 1024
+#: Begins the key of a prompt that holds a child's result. While a job is running, such a turn is the job's.
+RESULT_KEYS = "result:"
 _MOST_STEPS = 32
 _LARGEST_BUDGET = 1e15
 

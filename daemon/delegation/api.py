@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 import trio
@@ -74,6 +75,9 @@ class Delegation:
     def descendants(self, caller: Caller) -> list[m.Session]:
         return list(map(self._sessions.get, self._tables.descendants(caller.id)))
 
+    def is_working(self, child: m.Session) -> bool:
+        return self._tasks.is_starting(child.session_id) or results.is_working(child)
+
     def require_own(self, caller: Caller, session_id: str) -> None:
         """A child that is gone still counts, until the caller has been told so."""
         if caller.id not in self._tables.ancestors(session_id) and all(
@@ -90,7 +94,7 @@ class Delegation:
         if child.worktree is None or child.worktree.creator_id != child.session_id:
             message = "That child has no worktree of its own. Its changes are in your directory already."
             raise Refused(Reason.INVALID_PARAMS, message)
-        if results.is_working(child):
+        if self.is_working(child):
             raise Refused(Reason.BUSY, "That child is still working. Wait for it, or cancel it.")
         if request.check:
             test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
@@ -109,18 +113,25 @@ class Delegation:
     async def cancel(self, caller: Caller, child: str) -> None:
         """The result then wakes nobody, but a `wait` still gives it."""
         self.require_own(caller, child)
-        if own := [task for task in self._tasks.owed(caller.id) if task.child == child]:
+        if own := self._owed(caller, [child]):
             await self._tables.move(own, "stopping" if caller.session_id else "kept")
             if caller.session_id:
                 self._start_watcher(caller.id)
+        if self._tasks.is_starting(child):
+            self._start_soon(partial(self._stop_once_started, child))
         await stop_child(self._jobs, child)
+
+    async def _stop_once_started(self, child: str) -> None:
+        await self._starts.finished(child)
+        with suppress(Refused):
+            await stop_child(self._jobs, child)
 
     async def result(self, caller: Caller, child: str, job_id: str | None) -> Result | None:
         """The result of that job, or else of the child's latest. None while the child works on it."""
         self.require_own(caller, child)
         session = self._sessions.get(child)
         latest = session.job.job_id if session.job else None
-        if job_id in (None, latest) and results.is_working(session):
+        if job_id in (None, latest) and self.is_working(session):
             return None
         if job_id is not None and not self._sessions.has(child, "job.ended", job_id):
             raise Refused(Reason.NOT_FOUND, f"That child has no job `{clip(job_id)}`. Leave `jobId` out.")
@@ -136,7 +147,8 @@ class Delegation:
         for child in children or ():
             self.require_own(caller, child)
         if repeated and caller.session_id and not self._running_turn(caller):
-            return {}, []  # The turn that asked has ended while there was no daemon.
+            # The turn that asked has ended while there was no daemon, so the reply may reach nobody.
+            return {}, list(dict.fromkeys(task.child for task in self._owed(caller, children)))
         finished, left = await self._await_results(caller, children, trio.current_time() + seconds)
         self._tasks.claimed.update(task.key for task in finished[:most])
         try:
@@ -155,9 +167,7 @@ class Delegation:
         try:
             with self._tasks.watching(caller.id) as watch, self._sessions.children.waiting(caller.id):
                 while True:
-                    tasks = [
-                        t for t in self._tasks.owed(caller.id) if children is None or t.child in children
-                    ]
+                    tasks = self._owed(caller, children)
                     if turn and self._running_turn(caller) != turn:
                         return [], tasks  # The agent no longer listens for this reply.
                     watch.followed = {task.child for task in tasks}
@@ -168,6 +178,9 @@ class Delegation:
         finally:
             self._tasks.waits -= Counter([caller.id])
             self._tasks.note_change(caller.id)
+
+    def _owed(self, caller: Caller, children: Collection[str] | None) -> list[Task]:
+        return [task for task in self._tasks.owed(caller.id) if children is None or task.child in children]
 
     def _running_turn(self, caller: Caller) -> m.Turn | None:
         session = self._sessions.get(caller.id) if caller.session_id else None

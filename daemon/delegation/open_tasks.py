@@ -18,6 +18,7 @@ import trio
 from attrs import define, field
 
 from ...protocol import events
+from ...protocol.jobs import RESULT_KEYS
 from ..sessions.api import Sessions, Task
 from . import results
 
@@ -78,9 +79,13 @@ class OpenTasks:
             if task.key not in self.claimed and not self.prompted(task)
         ]
 
+    def is_starting(self, child: str) -> bool:
+        """Whether a prompt is on its way to the child. Its session may look idle, or not exist yet."""
+        return any(task.child == child for task in self.starting.values())
+
     def is_finished(self, task: Task) -> bool:
         """Whether the task has its result."""
-        if any(other.child == task.child for other in self.starting.values()):
+        if self.is_starting(task.child):
             return False
         if task.failure:
             return True
@@ -96,7 +101,7 @@ class OpenTasks:
         """The key of each attempt to give the result as a prompt, with its `turn.queued` if it was made."""
         for number in itertools.count(1):
             yield (
-                (key := f"result:{task.key}:{number}"),
+                (key := f"{RESULT_KEYS}{task.key}:{number}"),
                 (queued := self._sessions.find(task.caller, "key", key)),
             )
             if queued is None:

@@ -63,7 +63,7 @@ async def of_job(sessions: Sessions, child: str, job_id: str) -> Result:
         ending = await sessions.wait(m.TurnWait(child, turn_id))
         if isinstance(ended := ending.body, events.TurnEnded):
             answers += [await _last_message(sessions, child, ending.seq)] if ended.delivered else []
-            if turn_id not in own and ended.error:
+            if turn_id not in own and ended.error and ended.error.message != message:
                 errors.append(f"A later turn failed: {ended.error.message}")
     return Result(child, outcome, "\n\n".join(filter(None, answers)), " ".join(errors) or None, job_id)
 

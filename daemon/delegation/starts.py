@@ -67,12 +67,19 @@ class Starts:
         if not (
             key in self._outcomes or any(self._sessions.has(child, kind, key) for kind in ("key", "job.key"))
         ):
-            if any(task.child == child for task in self._tasks.starting.values()):
+            if self._tasks.is_starting(child):
                 raise Refused(
                     Reason.BUSY, "That child is still starting, or taking a prompt. Send again shortly."
                 )
             self._begin(caller, key, child, partial(self._continue, caller, prompt))
         await self._outcome(key)
+
+    async def finished(self, child: str) -> None:
+        """Returns once the prompts that are now on their way to the child have arrived, or failed to."""
+        keys = [key for key, task in self._tasks.starting.items() if task.child == child]
+        for outcome in [self._outcomes[key] for key in keys]:
+            with suppress(Refused):
+                await outcome.wait()
 
     # Before a start
 

@@ -99,7 +99,13 @@ class Watcher:
                 seq=seq, body=events.TurnEnded("cancelled") | events.JobEnded(_, "cancelled" | "exhausted")
             ):
                 return seq
+            case events.Event(seq=seq, body=events.JobEnded(_, "failed")) if self._is_child():
+                # Its caller has its result now, and would neither hear from its children nor stop them.
+                return seq
         return 0
+
+    def _is_child(self) -> bool:
+        return bool(self._tasks.tables.ancestors(self._id))
 
     async def _stop_children(self, tasks: list[Task]) -> None:
         async with trio.open_nursery() as nursery:

@@ -4,6 +4,7 @@
     checking --(the check passes)---> landing, if the job is to land --> ended
     running --(a usage limit)-------> waiting --(a provider is free)--> running
     running --(a crash)-------------> running
+    running --(a child's result)----> running
     running --(Stop, or a budget)---> stopping --(the turn has ended)--> ended
     any state ----------------------> ended
 
@@ -51,6 +52,9 @@ def decide(job: Job, notes: Notes, facts: Facts) -> Action:
         )
     if facts.archived:
         return end(job, notes, "cancelled", "archived", "The session was archived.")
+    if job.state == "running" and facts.result_turn and not notes.behind:
+        # That turn becomes the job's, so that Stop, the budgets and the handling of failures apply to it.
+        return Record(evolve(job, turn_id=facts.result_turn), evolve(notes, hears_child=True))
     if facts.stop_asked:
         return _stop(job, notes, facts, "cancelled", "stopped", "It was stopped.")
     if notes.behind and (facts.spent_before_turn or facts.ended):
@@ -110,7 +114,8 @@ def _after_turn(job: Job, notes: Notes, facts: Facts, ended: events.TurnEnded) -
     if problem.reason in _LIMITS or (problem.reason in _CANNOT_START and notes.limits and job.fallbacks):
         return _after_limit(job, notes, facts, notes.provider, problem)
     if problem.reason in (Reason.AGENT_EXITED, _INTERRUPTED.reason) and job.on_crash == "continue":
-        prompt = prompts.AFTER_A_CRASH if ended.delivered else Prompt(None, quotes=notes.prompts)
+        unsent = not ended.delivered and not notes.hears_child
+        prompt = Prompt(None, quotes=notes.prompts) if unsent else prompts.AFTER_A_CRASH
         return _next_turn(job, notes, facts, "crash", prompt)
     return end(job, notes, "failed", problem.reason, problem.message)
 
@@ -204,7 +209,12 @@ def _prompt(
     job: Job, notes: Notes, facts: Facts, reason: str, prompt: Prompt, before: Sequence[events.Body] = ()
 ) -> Record:
     notes = evolve(
-        notes, provider=facts.provider, at_prompt=facts.spent, prompts=notes.prompts + 1, next_provider=None
+        notes,
+        provider=facts.provider,
+        at_prompt=facts.spent,
+        prompts=notes.prompts + 1,
+        next_provider=None,
+        hears_child=False,
     )
     continued = events.JobContinued(job.job_id, job.turns, job.max_turns, reason)
     return Record(evolve(job, state="running", resumes_at=None), notes, [*before, continued], prompt)

@@ -117,7 +117,10 @@ class Runner:
             return evolve(facts, held="first" if session.queue[0] == own else "behind")
         match self._sessions.find(self._id, events.TurnEnded.type, job.turn_id or ""):
             case events.Event(time=ended_at, body=events.TurnEnded() as ended):
-                return evolve(facts, ended=ended, ended_at=ended_at)
+                facts = evolve(facts, ended=ended, ended_at=ended_at)
+                if session.delegate and ended.outcome == "completed":
+                    turn_id = self._sessions.children.next_result_turn(self._id, job.turn_id or "")
+                    facts = evolve(facts, result_turn=turn_id)
         return facts
 
     async def _perform(self, job: Job, notes: Notes, action: Action) -> None:

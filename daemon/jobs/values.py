@@ -47,6 +47,8 @@ class Notes:
     behind: bool = False
     #: How many restarts of the daemon have interrupted the present check or landing.
     restarts: int = 0
+    #: Whether the latest turn's prompt is a child's result, and so none of the job's own prompts.
+    hears_child: bool = False
 
 
 @frozen
@@ -79,6 +81,8 @@ class Facts:
     has_process: bool = False
     #: Whether the agent has yet to hear from a child, or to finish the turn in which it does.
     awaits_children: bool = False
+    #: The next turn that gives the agent a child's result, once the job's latest turn has completed.
+    result_turn: str | None = None
     #: Where the job's turn is, if it is in a queue that a failure has paused.
     held: Literal["first", "behind"] | None = None
     archived: bool = False

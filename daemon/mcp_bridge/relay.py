@@ -114,6 +114,8 @@ class Relay:
             case {"method": str(method), "id": int(id) | str(id)}:
                 params = message["params"] if isinstance(message.get("params"), dict) else {}
                 self._begin(_Request(id, method, params, "", now))
+            case {"method": str(), "id": _}:
+                self.refuse(None, "A request's `id` must be a string or an integer.")
             case {"method": "notifications/cancelled", "params": {"requestId": id}}:
                 for number in [number for number, request in self._requests.items() if request.id == id]:
                     self._abandon(number)

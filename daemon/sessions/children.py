@@ -24,6 +24,12 @@ class Children:
             task.state == "awaited" for task in self.tables.tasks(session_id)
         ) and not self.queue_is_held(session_id)
 
+    def next_result_turn(self, session_id: str, after: str) -> str | None:
+        """The first turn after this one that gives the session a child's result."""
+        key = self.tables.next_result_key(session_id, after)
+        queued = self._journal.find(session_id, "key", key) if key else None
+        return queued.turn_id if queued else None
+
     def queue_is_held(self, session_id: str) -> bool:
         """Unlike `Session.queue_held`, this is true of an empty queue too."""
         return self._supervisor.state(session_id, with_tools=False).queue_held

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ...protocol.jobs import RESULT_KEYS
 from .writer import Statement
 
 #: `awaited`: the result wakes the parent. `stopping`: the child has yet to be stopped. `kept`: the result is
@@ -100,3 +101,12 @@ class DelegationTables:
             ) ORDER BY seq
         """
         return [name for (name,) in self._read(sql, session_id, job_seq)]
+
+    def next_result_key(self, session_id: str, turn_id: str) -> str | None:
+        """The key of the first prompt with a child's result that was queued after this turn was."""
+        sql = """
+            SELECT name FROM landmarks WHERE session = ?1 AND kind = 'key' AND name GLOB ?3 AND seq > (
+                SELECT seq FROM landmarks WHERE session = ?1 AND kind = 'turn.queued' AND name = ?2
+            ) ORDER BY seq LIMIT 1
+        """
+        return next((key for (key,) in self._read(sql, session_id, turn_id, f"{RESULT_KEYS}*")), None)

@@ -80,11 +80,13 @@ def job_settings(options: dict[str, Any]) -> JobSettings | None:
     return settings
 
 
-def require_known(client: Client, providers: list[str], env: JsonObject | None) -> None:
-    """Refuse a misspelt provider before a session, its worktree and its agent are made for the job."""
+def require_known(
+    client: Client, providers: list[str], env: JsonObject | None, option: str, *other_choices: str
+) -> None:
+    """Refuse a misspelt provider now, rather than when it is first needed."""
     if providers:
         known = [provider["name"] for provider in client.call(m.ProviderList(env))["providers"]]
         for name in providers:
             if name.lower() not in map(str.lower, known):
-                choices = ", ".join(["fail", "wait", *known])
-                raise failure(f"There is no provider `{clip(name)}` for --on-limit. Use one of: {choices}.")
+                choices = ", ".join([*other_choices, *known])
+                raise failure(f"There is no provider `{clip(name)}` for {option}. Use one of: {choices}.")

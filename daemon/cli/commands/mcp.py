@@ -36,7 +36,7 @@ def mcp(target: Target, provider: str | None, cwd: str | None, approve: m.Approv
     outsider = {"name": name or secrets.token_hex(6), "cwd": directory(target, cwd), "approve": approve}
     settings: JsonObject = {"outsider": outsider | ({"provider": provider} if provider else {})}
     with target.connect() as client:
-        require_known(client, [provider] if provider else [], environment_for(target))
+        require_known(client, [provider] if provider else [], environment_for(target), "--provider")
         client.call(m.SessionList(parent_id="", limit=1))  # An older daemon refuses this.
     if target.url:
         settings["url"], os.environ["TURNKEEPER_TOKEN"] = target.url, target.token()

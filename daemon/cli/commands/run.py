@@ -111,7 +111,9 @@ def run(
     with target.connect() as client:
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
         request = evolve(request, defer_if_crowded=options["detach"] or None)
-        require_known(client, turn.job.fallbacks if turn.job else [], request.env)
+        require_known(
+            client, turn.job.fallbacks if turn.job else [], request.env, "--on-limit", "fail", "wait"
+        )
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = client.call(request)
         if tree:

@@ -33,31 +33,6 @@ def _given(fields: JsonObject) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _state(session: m.Session) -> str:
-    if session.state == "waiting" or session.waiting_children:
-        return "waiting for the user"
-    if session.job and session.job.state == "waiting":
-        return "waiting for a usage limit to reset"
-    if session.state == "starting":
-        return "starting"
-    return "working" if results.is_working(session) else "finished"
-
-
-def _summary(session: m.Session) -> JsonObject:
-    worktree = (
-        session.worktree if session.worktree and session.worktree.creator_id == session.session_id else None
-    )
-    return _given(
-        {
-            "sessionId": session.session_id,
-            "title": session.title,
-            "provider": session.provider,
-            "state": _state(session),
-            "worktree": worktree and worktree.path,
-        }
-    )
-
-
 class Calls:
     def __init__(self, control: DaemonControl, caller: Caller) -> None:
         self._control = control
@@ -99,27 +74,45 @@ class Calls:
         length = results.CHARACTERS // max(len(found), 1)
         content: JsonObject = {"results": [_described(result, 0, length) for result in found.values()]}
         if left:
-            content["unfinished"] = [
-                {
-                    "sessionId": id,
-                    "state": _state(self._sessions.get(id)) if self._sessions.exists(id) else "starting",
-                }
-                for id in left[:_LISTED]
-            ]
+            content["unfinished"] = [{"sessionId": id, "state": self._state(id)} for id in left[:_LISTED]]
             wakes = ", or end your turn: a result that you did not wait for arrives as a prompt"
             content["note"] = f"Call wait again{wakes if self._caller.session_id else ''}."
         elif not found:
             content["note"] = "No result is outstanding. status shows one that you have had already."
         return Reply(content, list(found))
 
+    def _state(self, child: str) -> str:
+        if not self._sessions.exists(child):
+            return "starting"
+        session = self._sessions.get(child)
+        if session.state == "waiting" or session.waiting_children:
+            return "waiting for the user"
+        if session.job and session.job.state == "waiting":
+            return "waiting for a usage limit to reset"
+        if not self._delegation.is_working(session):
+            return "finished"
+        return "starting" if session.state == "starting" or session.job is None else "working"
+
+    def _summary(self, session: m.Session) -> JsonObject:
+        id, worktree = session.session_id, session.worktree
+        return _given(
+            {
+                "sessionId": id,
+                "title": session.title,
+                "provider": session.provider,
+                "state": self._state(id),
+                "worktree": worktree.path if worktree and worktree.creator_id == id else None,
+            }
+        )
+
     def _list(self) -> JsonObject:
         found = self._delegation.descendants(self._caller)
         note = f"{len(found) - _LISTED} earlier ones are left out." if len(found) > _LISTED else None
-        return _given({"children": list(map(_summary, found[-_LISTED:])), "note": note})
+        return _given({"children": list(map(self._summary, found[-_LISTED:])), "note": note})
 
     async def _status(self, child: str, job_id: str | None, offset: int) -> JsonObject:
         result = await self._delegation.result(self._caller, child, job_id)
-        return _summary(self._sessions.get(child)) | (_described(result, offset) if result else {})
+        return self._summary(self._sessions.get(child)) | (_described(result, offset) if result else {})
 
     async def _diff(self, child: str, offset: int) -> JsonObject:
         self._delegation.require_own(self._caller, child)

@@ -6,6 +6,8 @@ import pytest
 
 from support.daemon import Daemon, prompt, until
 from support.delegating import SLOW, child_of, end_turn, parent_in_turn, results_heard, tools_of
+from support.jobs import ending, limit, prompts, spend
+from support.terminal import launch
 
 
 def test_result_that_wait_gave_is_not_given_again(daemon):
@@ -109,6 +111,23 @@ def test_stop_reaches_every_descendant_and_wakes_nobody(daemon):
         assert [outcome for outcome, _ in tools.wait()] == ["cancelled"]
 
 
+def test_child_that_fails_leaves_no_grandchild_at_work(daemon):
+    with parent_in_turn(daemon) as (parent, tools):
+        child = child_of(daemon, parent, tools.spawn([["await_file", "die"], ["exit", 3]]))
+        with tools_of(child) as its_tools:
+            grandchild = child_of(daemon, parent, its_tools.spawn(SLOW))
+        (parent.project.path / "die").touch()
+        assert tools.wait() == [("failed", "")] and ending(grandchild) == ("cancelled", "stopped")
+
+
+def test_wait_outside_a_turn_does_not_deny_that_a_result_is_owed(daemon):
+    with parent_in_turn(daemon) as (parent, tools):
+        child = tools.spawn(SLOW)
+        end_turn(parent)
+    with tools_of(parent) as tools:
+        assert [one["sessionId"] for one in tools.call("wait", timeout=0)["unfinished"]] == [child]
+
+
 def test_parent_is_told_of_a_child_that_was_deleted(daemon):
     with parent_in_turn(daemon) as (parent, tools):
         child_of(daemon, parent, tools.spawn(SLOW)).call("session.delete", force=True)
@@ -135,3 +154,35 @@ def test_job_shares_its_budget_and_lasts_until_the_result_is_answered(daemon):
     parent.project.proceed()
     assert parent.wait("job.ended")["outcome"] == "done"
     assert len(parent.events.of("turn.ended")) == 3 and len(results_heard(parent)) == 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings", "ended", "turns"),
+    [
+        ([["exit", 3]], {}, ("failed", "agent_exited"), ["completed", "failed"]),
+        ([["exit", 3]], {"onCrash": "continue"}, ("done", "completed"), ["completed", "failed", "completed"]),
+        (limit(), {"onLimit": "spare"}, ("done", "completed"), ["completed", "failed", "completed"]),
+        ([spend(2), ["await_cancel"]], {"maxCost": 1}, ("exhausted", "max_cost"), ["completed", "cancelled"]),
+    ],
+)
+def test_turn_that_answers_a_result_is_the_jobs(daemon, answer, settings, ended, turns):
+    parent = daemon.session(daemon.project().plan([["await_file", "end"]], answer), delegate=True)
+    parent.call("job.start", prompt=prompt("the task"), **settings)
+    parent.turn = parent.wait("turn.started")["turnId"]
+    with tools_of(parent) as tools:
+        tools.spawn([["say", "marzipan"]])
+    end_turn(parent)
+    assert ending(parent) == ended
+    assert [event["outcome"] for event in parent.events.of("turn.ended")] == turns
+    assert prompts(parent).count("the task") == len(results_heard(parent)) == 1
+
+
+def test_command_that_follows_a_job_shows_the_answer_to_a_result(daemon):
+    project = daemon.project().plan([["await_file", "end"]], [["say", "All three are ported."]])
+    parent = daemon.session(project, delegate=True)
+    with launch(daemon, "send", "--max-turns", "1", parent.id, "the task") as command:
+        parent.turn = parent.wait("turn.started")["turnId"]
+        with tools_of(parent) as tools:
+            tools.spawn([["say", "marzipan"]])
+        end_turn(parent)
+        assert "All three are ported." in command.communicate()[0] and command.returncode == 0

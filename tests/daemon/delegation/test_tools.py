@@ -7,9 +7,10 @@ import mcp
 import pytest
 import trio
 
-from support.daemon import until
-from support.delegating import SLOW, child_of, parent_in_turn, tools_of
+from support.daemon import Daemon, until
+from support.delegating import SLOW, Tools, child_of, parent_in_turn, tools_of
 from support.jobs import spend
+from support.terminal import launch
 from support.worktrees import git
 
 
@@ -73,10 +74,35 @@ def test_mistakes_get_an_error_that_says_what_to_do_and_make_nothing(daemon):
             ),
         ]:
             assert words in tools.error(tool, **arguments)
-        for line in ["{", "[]", '{"id": 1, "method": "approval.answer"}', "[" * 100_000, "x" * 10_000_000]:
+        for line in [
+            "{",
+            "[]",
+            '{"id": 1, "method": "approval.answer"}',
+            "[" * 100_000,
+            "x" * 10_000_000,
+            '{"id": 1.5, "method": "ping"}',
+        ]:
             tools.write(line)
             assert "error" in tools.read()
         assert tools.call("status") == {"children": []} and tools.wait() == []
+
+
+def test_misspelt_provider_is_refused_by_the_command(daemon):
+    assert "`spar` for --provider. Use one of: scripted" in daemon.cli("mcp", "--provider", "spar").stderr
+
+
+def test_child_whose_worktree_is_being_set_up_is_not_finished_and_can_be_cancelled(tmp_path, repository):
+    config = f"""[worktrees]\nsetup = ["sh", "-c", "until test -e {tmp_path}/ready; do sleep 0.05; done"]"""
+    arguments = ["mcp", "--provider", "scripted", "--cwd", str(repository.path)]
+    with Daemon(tmp_path / "daemon", config) as daemon, launch(daemon, *arguments) as bridge:
+        tools = Tools(bridge)
+        spawning = tools.send("spawn", prompt=SLOW, worktree="slow")
+        (child,) = until(lambda: tools.call("status")["children"])
+        assert child["state"] == "starting"
+        assert "still working" in tools.error("land", sessionId=child["sessionId"])
+        tools.call("cancel", sessionId=child["sessionId"])
+        (tmp_path / "ready").touch()
+        assert tools.result(spawning) and tools.wait() == [("cancelled", "")]
 
 
 def test_limits_on_children_and_depth(daemon):
