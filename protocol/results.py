@@ -290,7 +290,7 @@ class PrunedSession(TypedDict):
     sessionId: str
     title: str | None
     lastActive: float
-    #: About how much its events, its folder and its worktree take.
+    #: About how much its events, their index, its folder and its worktree take.
     bytes: int
 
 

@@ -29,7 +29,7 @@ def size_of(*paths: str | Path) -> int:
     return total
 
 
-def _database_size(path: Path) -> int:
+def database_size(path: Path) -> int:
     return size_of(*(f"{path}{suffix}" for suffix in ("", "-wal", "-shm")))
 
 
@@ -69,8 +69,8 @@ def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
     in_use = set(filter(None, sessions.values()))
     return {
         "sessions": len(sessions),
-        "journal": _database_size(home.journal),
-        "index": _database_size(home.search_index),
+        "journal": database_size(home.journal),
+        "index": database_size(home.search_index),
         "worktrees": size_of(*in_use),
         "folders": size_of(*(path for path in folders if os.path.basename(path) in sessions)),
         "leftovers": [

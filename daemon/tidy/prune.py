@@ -13,7 +13,7 @@ from ...protocol.home import Home
 from ...protocol.text import clip
 from ..sessions.api import Expire, Sessions
 from ..store.reader import JournalReader
-from .disk import size_of
+from .disk import database_size, size_of
 
 #: The most sessions that each list of a result names.
 _LISTED = 1000
@@ -34,6 +34,8 @@ class Pruning:
         self._home = home
         self._request = request
         self._pruned: set[str] = set()
+        #: A session is taken to have the same share of the index as of the journal.
+        self._with_index = 1 + database_size(home.search_index) / max(1, database_size(home.journal))
 
     async def run(self) -> results.Pruned:
         result = results.Pruned(pruned=[], prunedCount=0, bytes=0, spared=[], sparedCount=0)
@@ -99,4 +101,4 @@ class Pruning:
 
     def _measure(self, session_id: str, paths: list[str]) -> int:
         with closing(JournalReader(self._home.journal)) as journal:
-            return journal.size(session_id) + size_of(*paths)
+            return round(journal.size(session_id) * self._with_index) + size_of(*paths)

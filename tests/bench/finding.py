@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from bench.isolation import quiet_sessions, report, run, stop
 from bench.scale import daemon, milliseconds
@@ -156,15 +156,20 @@ def indexing(few, many):
     def search():
         assert line.call("session.search", query="", wait=60)["complete"]
 
-    for text in ("prose 50000", "chunks 50000", "tools 5000"):
-        session, floods, indexes = many.open(), [], []
-        for _ in range(11):
+    def rounds(session, text):
+        """Indexing waits for a second, or for a search. A slower flood hides some, and is left out."""
+        for _ in range(100):
             search()
-            # Indexing waits for a second, which is longer than a flood takes. A search makes it start.
-            floods.append(cpu_of(lambda: list(session(text))))  # noqa: B023
-            indexes.append(cpu_of(search) - cpu_of(search))
-        flood, index = sum(floods) / 11, sum(indexes) / 11
-        print(f"{text}: {flood:.3f} CPU s, to which indexing adds {index / flood:.1%}; the target is 10%")
+            began, flood = time.monotonic(), cpu_of(lambda: list(session(text)))
+            if time.monotonic() - began < 0.95:
+                yield flood, cpu_of(search) - cpu_of(search)
+
+    for text in ("prose 50000", "chunks 50000", "tools 5000"):
+        floods, indexes = zip(*itertools.islice(rounds(many.open(), text), 11), strict=True)
+        print(
+            f"{text}, {len(floods)} times: {mean(floods):.3f} CPU s, to which indexing adds "
+            f"{sum(indexes) / sum(floods):.1%}; the target is 10%"
+        )
 
 
 def pruning(few, many):

@@ -61,7 +61,7 @@ def test_prune_frees_the_old_and_says_why_it_spares_the_rest(own_daemon, reposit
         waiting.id: "its job is open",
         held.id: "it has queued prompts",
     }
-    assert remaining(daemon) == everything - {clean.id, large.id} and 3e6 < result["bytes"] < 4e6
+    assert remaining(daemon) == everything - {clean.id, large.id} and 4e6 < result["bytes"] < 8e6
     until(lambda: used() < before - 6e6)
     assert not clean.path.exists() and not (daemon.home / "sessions" / large.id).exists()
     assert repository.git("branch", "--format=%(refname:short)").split() == ["dirty", "main"]
