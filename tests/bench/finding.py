@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 from bench.isolation import quiet_sessions, report, run, stop
 from bench.scale import daemon, milliseconds
@@ -104,8 +104,10 @@ def searching(few, many):
         "the commonest word, --since": {"query": common, "since": time.time() - DAY},
         "the commonest word, --here, in 10 sessions far apart": {"query": common, "within": ["/rare"]},
     }.items():
-        took = milliseconds(lambda: line.call("session.search", **params))  # noqa: B023
-        print(f"Search for {name}: {took:.1f} ms; the target is 100")
+        before = many.cpu()
+        took = milliseconds(lambda: line.call("session.search", **params), 15)  # noqa: B023
+        cpu = 1000 * (many.cpu() - before) / 15
+        print(f"Search for {name}: {took:.0f} ms, and {cpu:.0f} of CPU; the target is 100")
 
 
 def commands(few, many):
@@ -148,27 +150,22 @@ def streaming(few, many):
 def indexing(few, many):
     line = many.connect()
 
-    def cpu_of(function):
-        before = many.cpu()
-        function()
-        return many.cpu() - before
-
-    def search():
+    def cpu_once_indexed():
         assert line.call("session.search", query="", wait=60)["complete"]
-
-    def rounds(session, text):
-        """Indexing waits for a second, or for a search. A slower flood hides some, and is left out."""
-        for _ in range(100):
-            search()
-            began, flood = time.monotonic(), cpu_of(lambda: list(session(text)))
-            if time.monotonic() - began < 0.95:
-                yield flood, cpu_of(search) - cpu_of(search)
+        return many.cpu()
 
     for text in ("prose 50000", "chunks 50000", "tools 5000"):
-        floods, indexes = zip(*itertools.islice(rounds(many.open(), text), 11), strict=True)
+        session, flood, index = many.open(), 0, 0
+        for _ in range(11):
+            before = cpu_once_indexed()
+            # Lock the index, so that none of the indexing is counted as part of the flood.
+            with closing(sqlite3.connect(many.daemon.home / "search.db", timeout=PATIENCE)) as database:
+                database.execute("BEGIN IMMEDIATE")
+                list(session(text))
+                between = many.cpu()
+            flood, index = flood + between - before, index + cpu_once_indexed() - between
         print(
-            f"{text}, {len(floods)} times: {mean(floods):.3f} CPU s, to which indexing adds "
-            f"{sum(indexes) / sum(floods):.1%}; the target is 10%"
+            f"{text}: {flood / 11:.3f} CPU s, to which indexing adds {index / flood:.1%}; the target is 10%"
         )
 
 
