@@ -1,22 +1,23 @@
 // Open approvals and questions. They are drawn from the session, so an answer clears them in every tab.
 
 import { longText } from "./content.js";
-import { complain, explain, inform } from "./controls.js";
+import { complain, inform, problem } from "./controls.js";
 import { fill, h, keyedList, single, text } from "./dom.js";
 import { keepAnswer } from "./drafts.js";
+import { eventAt } from "./feed.js";
 import { questionForm } from "./forms.js";
 import { icon } from "./icons.js";
 import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
-import { reveal, revealAll, titleOf } from "./words.js";
+import { reveal, revealAll, textBlock, titleOf } from "./words.js";
 
 /** A new card ignores clicks for this many ms, since a click meant for the previous card may land on it. */
 const ARMING = 400;
 
 function card({ session, named, fallback }, request, { mark, kind, title, body, buttons, onsubmit }) {
-  const problem = h("div.problem", { role: "alert" });
+  let refusal;
   const controls = h("fieldset.buttons", { disabled: true, "aria-label": "Your answer" }, buttons);
   const inside = h("div.ask-body", { tabindex: 0 }, title, body);
   // Warn of overflow: many systems hide scrollbars, and the part that is out of sight is approved too.
@@ -31,7 +32,6 @@ function card({ session, named, fallback }, request, { mark, kind, title, body, 
     h("div.ask-head", {}, icon(mark), h("h2", {}, kind), origin),
     inside,
     overflow,
-    problem,
     controls,
   );
   setTimeout(() => (controls.disabled = false), ARMING);
@@ -43,7 +43,7 @@ function card({ session, named, fallback }, request, { mark, kind, title, body, 
     if (controls.disabled) return;
     if (element.contains(document.activeElement) && matchMedia("(pointer: fine)").matches) fallback.focus();
     controls.disabled = true;
-    fill(problem);
+    refusal?.remove();
     entered.forget();
     const { approvalId, questionId } = request;
     try {
@@ -54,7 +54,7 @@ function card({ session, named, fallback }, request, { mark, kind, title, body, 
       entered.save();
       if (error.reason === "already_resolved")
         return complain({ message: "That was settled elsewhere first, so your answer was not used." });
-      fill(problem, h("div", {}, explain(error)));
+      controls.before((refusal = problem(error)));
       controls.disabled = false;
     }
   };
@@ -98,7 +98,7 @@ function approval(context, request) {
     const message = reason.value.trim();
     await choose(denial, message)(call);
     if (message && !request.takesMessage)
-      outbox.post({ sessionId: context.session.sessionId, prompt: [{ type: "text", text: message }] });
+      outbox.post({ sessionId: context.session.sessionId, prompt: [textBlock(message)] });
   };
 
   const reason = h("input", {
@@ -176,13 +176,12 @@ const draw = (context, request) => (request.approvalId ? approval : question)(co
 function drawWhole(context, request) {
   if (!request.abridged) return draw(context, request);
   const holder = h("div.whole", {}, h("p.hint", {}, "Loading a large request…"));
-  rpc
-    .insist("session.history", { sessionId: context.session.sessionId, after: request.seq - 1, limit: 1 })
-    .then(({ events: [whole] }) => {
+  eventAt(context.session.sessionId, request.seq)
+    .then((whole) => {
       fill(holder, draw(context, whole));
       if (holder.isConnected) pause(holder.parentNode);
     })
-    .catch((error) => fill(holder, h("div.problem", { role: "alert" }, h("div", {}, explain(error)))));
+    .catch((error) => fill(holder, problem(error)));
   return holder;
 }
 

@@ -1,7 +1,7 @@
 // Reviewing what a session has done to its files: all of it or one turn, with undo and redo.
 
 import { gradually } from "./content.js";
-import { dialog, explain } from "./controls.js";
+import { dialog, problem } from "./controls.js";
 import { diffHead, drawHunks } from "./diff.js";
 import { fill, h, pick, single } from "./dom.js";
 import { icon } from "./icons.js";
@@ -43,8 +43,6 @@ function changedFile(file, request) {
   if (!file.hunks) element.addEventListener("toggle", ontoggle, { once: true });
   return element;
 }
-
-const problem = (error) => h("div.problem", { role: "alert" }, h("div", {}, explain(error)));
 
 const leftOut = (label, paths) =>
   paths.length > 0 &&

@@ -45,10 +45,13 @@ export function field(label, control, hint) {
 }
 
 /** Shows a refusal, with the end of the agent's stderr if there is any. */
-export const explain = (error) => [
-  h("p", {}, error.message),
-  error.stderr && h("pre", { tabindex: 0 }, error.stderr),
-];
+export const problem = (error) =>
+  h(
+    "div.problem",
+    { role: "alert" },
+    h("p", {}, error.message),
+    error.stderr && h("pre", { tabindex: 0 }, error.stderr),
+  );
 
 const toasts = h("div.toasts", { role: "alert" });
 document.body.append(toasts);
@@ -95,15 +98,15 @@ export function dialog(title, body, selector = "") {
  * `submit` was given, and if the request succeeds all the same, `tooLate` gets the result.
  */
 export function formDialog({ title, body, action, busy = action, danger, submit, then, tooLate }) {
-  let request;
-  const problem = h("div.problem", { role: "alert" });
+  let request, refusal;
   const button = h(danger ? "button.danger" : "button.primary", {}, action);
   const cancel = h("button", { type: "button", onclick: () => element.close() }, "Cancel");
+  const footer = h("footer", {}, cancel, button);
   const onsubmit = async (event) => {
     event.preventDefault();
     if (button.ariaDisabled) return;
     [button.ariaDisabled, button.textContent] = ["true", busy];
-    problem.replaceChildren();
+    refusal?.remove();
     cancel.disabled = !tooLate;
     try {
       const result = await submit((request = new AbortController()).signal).finally(() => (request = null));
@@ -111,12 +114,12 @@ export function formDialog({ title, body, action, busy = action, danger, submit,
       element.close();
       then?.(result);
     } catch (error) {
-      if (element.open) problem.append(h("div", {}, explain(error)));
+      if (element.open) footer.before((refusal = problem(error)));
       else if (!tooLate) complain(error);
       [button.ariaDisabled, button.textContent, cancel.disabled] = [null, action, false];
     }
   };
-  const element = dialog(title, h("form", { onsubmit }, body, problem, h("footer", {}, cancel, button)));
+  const element = dialog(title, h("form", { onsubmit }, body, footer));
   element.addEventListener("close", () => request?.abort());
   (element.querySelector("form :is(input, select, textarea)") ?? cancel).focus();
   return element;

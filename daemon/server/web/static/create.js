@@ -51,7 +51,7 @@ function settingFields(provider, recent) {
     const name = label.toLowerCase();
     const option =
       known.find(({ id }) => id === name) ?? known.find(({ category }) => category === name) ?? {};
-    const { control, beside, read } = optionControl(option, { blank: "Default" });
+    const { control, beside, read } = optionControl(option);
     return { name, read, element: [field(label, control), beside] };
   });
 }

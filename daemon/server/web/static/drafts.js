@@ -2,6 +2,7 @@
 
 import { rpc } from "./rpc.js";
 import { inBrowser, inTab } from "./storage.js";
+import { textBlock } from "./words.js";
 
 /** For each part of a draft, the prefix of the name under which it is stored. */
 const STORED = { text: "draft", images: "images" };
@@ -21,7 +22,7 @@ export class Draft extends EventTarget {
   }
 
   get prompt() {
-    return [...this.images, ...(this.text.trim() ? [{ type: "text", text: this.text }] : [])];
+    return [...this.images, ...(this.text.trim() ? [textBlock(this.text)] : [])];
   }
 
   /** `parts` has a new `text`, new `images`, or both. */
@@ -75,7 +76,7 @@ export function takeLapsedAnswer(sessionId, open) {
   const kept = inTab.get(answerName(sessionId));
   if (!kept || open.some(({ seq }) => seq === kept.requestSeq)) return [];
   inTab.set(answerName(sessionId), null);
-  return kept.words ? [{ type: "text", text: kept.words }] : [];
+  return kept.words ? [textBlock(kept.words)] : [];
 }
 
 function forget(sessionId) {

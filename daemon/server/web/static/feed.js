@@ -10,6 +10,10 @@ const PAGE = 200;
 const FOLLOWING = 150;
 const READING = 1000;
 
+export async function eventAt(sessionId, seq) {
+  return (await rpc.insist("session.history", { sessionId, after: seq - 1, limit: 1 })).events[0];
+}
+
 export class Feed {
   transcript = new Transcript();
   ready = false;

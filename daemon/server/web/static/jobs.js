@@ -6,7 +6,7 @@ import { icon } from "./icons.js";
 import { newKey, rpc } from "./rpc.js";
 import { openJob } from "./status.js";
 import { inTab } from "./storage.js";
-import { duration, moment, money, revealAll } from "./words.js";
+import { duration, moment, money, revealAll, textBlock } from "./words.js";
 
 const number = (input, scale = 1) => (input.value ? input.valueAsNumber * scale : undefined);
 
@@ -64,7 +64,7 @@ export async function startJob(session) {
     submit: () =>
       rpc.insist("job.start", {
         sessionId,
-        prompt: [{ type: "text", text: prompt.value }],
+        prompt: [textBlock(prompt.value)],
         until: given(check),
         maxTurns: number(turns),
         maxTime: number(minutes, 60),

@@ -7,14 +7,14 @@ import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { inBrowser } from "./storage.js";
-import { reveal, titleOf } from "./words.js";
+import { reveal, textBlock, titleOf } from "./words.js";
 
 const TITLES = { landed: "Landed", unchanged: "Nothing to land" };
 
 function showOutcome(session, request, { outcome, message, output, prompt }) {
   const closing = (action) => () => (element.close(), action?.());
   const ask = () => {
-    outbox.post({ sessionId: session.sessionId, prompt: [{ type: "text", text: prompt }] });
+    outbox.post({ sessionId: session.sessionId, prompt: [textBlock(prompt)] });
     location.hash = linkTo(session);
   };
   const failed = !TITLES[outcome];

@@ -107,9 +107,9 @@ const EXITS = {
 function exited(entry) {
   const { reason, status } = entry;
   const how = status == null ? "" : status < 0 ? ` by signal ${-status}` : ` with status ${status}`;
-  const ended = pick(EXITS, reason) ?? `The agent's process ended${how}.`;
+  const words = pick(EXITS, reason) ?? `The agent's process ended${how}.`;
   const killed = entry.killed?.map(({ name, pid }) => `${name} (pid ${pid})`).join(", ");
-  return note(entry, "plain", "pause", killed ? `${ended} Killed with it: ${killed}.` : ended);
+  return note(entry, "plain", "pause", killed ? `${words} Killed with it: ${killed}.` : words);
 }
 
 const started = (entry) =>

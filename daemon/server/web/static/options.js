@@ -13,20 +13,20 @@ export function choicesOf(option) {
 export const takesAnyValue = (option) => !choicesOf(option).length || option._meta?.["turnkeeper/anyValue"];
 
 /**
- * A form's control for an option, which starts at `blank`, for no choice.
+ * A form's control for an option, which starts at the agent's default.
  * Returns the control, anything that must stand beside it, and a way to read its value.
  */
-export function optionControl(option, { blank }) {
+export function optionControl(option) {
   if (takesAnyValue(option)) {
     const beside = h(
       "datalist",
       { id: newId() },
       choicesOf(option).map(({ value }) => h("option", { value })),
     );
-    const control = h("input", { list: beside.id, placeholder: blank, spellcheck: "false" });
+    const control = h("input", { list: beside.id, placeholder: "Default", spellcheck: "false" });
     return { control, beside, read: () => control.value.trim() || undefined };
   }
-  const choices = [{ name: blank }, ...choicesOf(option)];
+  const choices = [{ name: "Default" }, ...choicesOf(option)];
   const entry = ({ value, name, description }) => h("option", { title: description }, text(name ?? value));
   const control = h("select", {}, choices.map(entry));
   return { control, read: () => choices[control.selectedIndex].value };

@@ -1,7 +1,7 @@
 // Offers the agent's commands while a prompt is a slash and the start of a name.
 
 import { fill, h, newId, text } from "./dom.js";
-import { rpc } from "./rpc.js";
+import { eventAt } from "./feed.js";
 import { sessions } from "./sessions.js";
 
 /** The result's `handle(event)` returns whether the menu used the key. */
@@ -9,8 +9,7 @@ export function slashCommands(input, sessionId) {
   let listed = { seq: null, availableCommands: [] };
   const commands = async () => {
     const seq = sessions.get(sessionId)?.commandsSeq;
-    if (seq && seq !== listed.seq)
-      [listed] = (await rpc.call("session.history", { sessionId, after: seq - 1, limit: 1 })).events;
+    if (seq && seq !== listed.seq) listed = await eventAt(sessionId, seq);
     return listed.availableCommands;
   };
   const element = h("ul.commands", { id: newId(), role: "listbox", "aria-label": "Commands", hidden: true });

@@ -5,6 +5,7 @@
 
 import { text } from "./dom.js";
 import { cut } from "./sections.js";
+import { textBlock } from "./words.js";
 
 /** A message goes on in a new entry after this many characters, so that no entry is slow to lay out. */
 export const PART = 64 * 1024;
@@ -57,8 +58,8 @@ export const isConversation = (event) => CONVERSATION.includes(place(event)?.[0]
  * is unfinished moves with it: the last `passedOn` characters of one entry are the `lead` of the next.
  */
 export function shownBlocks({ blocks, lead, passedOn }) {
-  const shown = lead ? blocks.with(0, { type: "text", text: lead + blocks[0].text }) : blocks;
-  return passedOn ? shown.with(-1, { type: "text", text: shown.at(-1).text.slice(0, -passedOn) }) : shown;
+  const shown = lead ? blocks.with(0, textBlock(lead + blocks[0].text)) : blocks;
+  return passedOn ? shown.with(-1, textBlock(shown.at(-1).text.slice(0, -passedOn))) : shown;
 }
 
 function passOn(earlier, later) {
@@ -150,7 +151,7 @@ export class Transcript {
     for (const block of blocks) {
       const end = message.blocks.at(-1);
       if (end.type === "text" && block.type === "text")
-        message.blocks.splice(-1, 1, { type: "text", text: end.text + block.text });
+        message.blocks.splice(-1, 1, textBlock(end.text + block.text));
       else message.blocks.push(block);
     }
     message.last = last;

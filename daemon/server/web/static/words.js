@@ -17,7 +17,7 @@ export const stateName = (state) => pick(STATES, state) ?? state;
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-export const basename = (path) => path.split("/").findLast(Boolean) ?? path;
+const basename = (path) => path.split("/").findLast(Boolean) ?? path;
 
 /** The project that a session works on. A worktree's own folder has a name that says little. */
 export const folderOf = ({ worktree, cwd }) => reveal(basename(worktree?.repository ?? cwd));
@@ -84,6 +84,8 @@ export const reveal = (value) => text(value).replace(UNSEEN, spelled);
 
 /** Like `reveal`, and also spells out the characters that could make a command look like another. */
 export const revealAll = (value) => reveal(value).replace(MISLEADING, spelled);
+
+export const textBlock = (words) => ({ type: "text", text: words });
 
 /** One line of a prompt, for lists. */
 export const gist = (prompt) =>
