@@ -339,6 +339,8 @@ class StartedJob(TypedDict):
 
 class Prompt(TypedDict):
     prompt: list[JsonObject]
+    #: As in `turn.queued`.
+    key: NotRequired[str]
 
 
 class Answered(TypedDict):

@@ -258,9 +258,9 @@ class Sessions:
                     return Refused(error.reason, f"{advice} {error.message}")
         return Refused(Reason.BUSY, advice)
 
-    def prompt(self, request: m.TurnPrompt) -> list[JsonObject]:
+    def prompt(self, request: m.TurnPrompt) -> events.TurnQueued:
         self._require_turn(request)
-        return self._journal.prompt(request.session_id, request.turn_id)
+        return self._journal.queued(request.session_id, request.turn_id)
 
     def _require_turn(self, request: m.TurnWait | m.TurnPrompt) -> None:
         self._journal.require(request.session_id)

@@ -393,11 +393,14 @@ class Journal:
         sql = "SELECT 1 FROM landmarks WHERE session = ?1 AND kind = ? AND name = ? AND ?1 NOT IN erasures"
         return bool(self._rows(sql, session_id, kind, name))
 
-    def prompt(self, session_id: str, turn_id: str) -> list[JsonObject]:
+    def queued(self, session_id: str, turn_id: str) -> events.TurnQueued:
         queued = self.find(session_id, "turn.queued", turn_id)
         if not queued or not isinstance(queued.body, events.TurnQueued):
             raise StorageFailed(sqlite3.DatabaseError(f"the prompt of {turn_id} is damaged"))
-        return queued.body.prompt
+        return queued.body
+
+    def prompt(self, session_id: str, turn_id: str) -> list[JsonObject]:
+        return self.queued(session_id, turn_id).prompt
 
     def excerpt(self, session_id: str, seq: int, offset: int) -> tuple[str, int | None] | None:
         """Some of an event's JSON text from this byte on, and where the rest begins if there is any."""

@@ -103,7 +103,8 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             turn_ids, job_id = await control.jobs.cancel_turns(request)
             result = {"turnIds": turn_ids, **({"jobId": job_id} if job_id else {})}
         case m.TurnPrompt():
-            result = {"prompt": sessions.prompt(request)}
+            queued = sessions.prompt(request)
+            result = {"prompt": queued.prompt, **({"key": queued.key} if queued.key else {})}
         case m.TurnWait():
             result = (await sessions.wait(request)).to_json()
         case m.JobStart():

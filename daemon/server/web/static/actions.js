@@ -2,7 +2,7 @@
 
 import { showChanges } from "./changes.js";
 import { longText } from "./content.js";
-import { complain, dialog, field, formDialog } from "./controls.js";
+import { complain, dialog, field, formDialog, selectOf } from "./controls.js";
 import { forkSession } from "./create.js";
 import { fill, h, single } from "./dom.js";
 import { icon } from "./icons.js";
@@ -11,11 +11,11 @@ import { land } from "./landing.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { openJob } from "./status.js";
-import { memory, reveal, titleOf, usage } from "./words.js";
+import { APPROVALS, memory, reveal, titleOf, usage } from "./words.js";
 
 /**
  * Stop, which becomes Force stop while cancelling. It names its turn, so it cannot stop a later turn.
- * Between a job's turns, it ends the job.
+ * Between a job's turns it ends the job, and in an idle parent it stops the children.
  */
 export function stopButton() {
   let request, wasForce;
@@ -24,14 +24,14 @@ export function stopButton() {
     hidden: true,
     onclick: single(() => rpc.call(...request).catch(complain)),
   });
-  const show = (session) => {
+  const show = (session, hasBusyChild) => {
     const { sessionId, turn, state } = session;
     const [force, job] = [state === "cancelling", openJob(session)];
     if (force !== wasForce) fill(element, icon("stop"), (wasForce = force) ? "Force stop" : "Stop");
-    request = turn
-      ? ["turn.cancel", { sessionId, turnId: turn.turnId, force }]
-      : ["job.cancel", { sessionId, jobId: job?.jobId }];
-    element.hidden = !turn && !job;
+    if (turn) request = ["turn.cancel", { sessionId, turnId: turn.turnId, force }];
+    else if (job) request = ["job.cancel", { sessionId, jobId: job.jobId }];
+    else request = hasBusyChild && ["turn.cancel", { sessionId, all: true }];
+    element.hidden = !request;
   };
   return { element, show };
 }
@@ -43,7 +43,7 @@ async function showDetails(session) {
     Provider: session.provider,
     Folder: session.cwd,
     Branch: session.worktree?.branch,
-    Approvals: session.approve,
+    Approvals: APPROVALS[session.approve],
     "Forked from": session.forkedFrom,
     Process:
       session.process?.pid && [`pid ${session.process.pid}`, memory(session)].filter(Boolean).join(" · "),
@@ -73,6 +73,17 @@ function rename(session) {
     submit: () => rpc.call("session.rename", { sessionId: session.sessionId, title: title.value.trim() }),
   });
   title.select();
+}
+
+function setApprovals(session) {
+  const level = selectOf(APPROVALS);
+  level.value = session.approve;
+  formDialog({
+    title: "Approvals in this session",
+    body: field("When no rule decides", level),
+    action: "Set",
+    submit: () => rpc.call("session.configure", { sessionId: session.sessionId, approve: level.value }),
+  });
 }
 
 export function archive(session) {
@@ -131,6 +142,7 @@ export function menuItems(session) {
     session.worktree && ["down", "Land…", () => land(session)],
     ["info", "Details", () => showDetails(session).catch(complain)],
     ["edit", "Rename…", () => rename(session)],
+    session.state !== "archived" && ["key", "Approvals…", () => setApprovals(session)],
     ["branch", "Fork…", () => forkSession(session)],
     session.process && !session.turn && ["pause", "Suspend", call("session.suspend")],
     session.turn && [

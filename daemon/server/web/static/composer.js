@@ -143,10 +143,10 @@ export function composer(sessionId, draft, sent) {
   return {
     element,
     input,
-    show(session) {
+    show(session, hasBusyChild) {
       [busy, steerable] = [Boolean(session.turn), session.steerable];
       if (!busy && document.activeElement === stop.element) input.focus();
-      stop.show(session);
+      stop.show(session, hasBusyChild);
       options.show(session.configOptions);
       refresh();
     },

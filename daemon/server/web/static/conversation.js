@@ -10,12 +10,12 @@ import { attachment } from "./content.js";
 import { copyButton, iconButton, menu, stateBadge } from "./controls.js";
 import { fill, h, redrawn } from "./dom.js";
 import { Draft, takeLapsedAnswer } from "./drafts.js";
+import { descendants, familyOf, hasBusyChild, statusOfFamily } from "./family.js";
 import { icon } from "./icons.js";
 import { jobPanel } from "./jobs.js";
 import { outbox } from "./outbox.js";
 import { queueList } from "./queue.js";
 import { linkTo, sessions } from "./sessions.js";
-import { statusOf } from "./status.js";
 import { Timeline } from "./timeline.js";
 import { memory, reveal, titleOf, usage } from "./words.js";
 
@@ -59,7 +59,7 @@ export function conversation(sessionId, signal, hit) {
   const draft = new Draft(sessionId, signal);
   const writer = composer(sessionId, draft, () => timeline.jumpToLatest());
   const asks = askList({ within: sessionId, fallback: writer.input });
-  const children = childList(sessionId);
+  const children = childList();
   const job = jobPanel(signal);
   const review = h(
     "button.review",
@@ -112,8 +112,9 @@ export function conversation(sessionId, signal, hit) {
   sessions.watch(() => {
     const session = sessions.get(sessionId);
     if (!session) return (finding ??= sessions.find(sessionId).then(() => (finding = null), lose));
+    const family = familyOf(sessions.all(), sessionId);
     showTitle(titleOf(session));
-    showState(...statusOf(session));
+    showState(...statusOfFamily(family));
     element.classList.toggle("in-worktree", Boolean(session.worktree));
     const parent = sessions.get(session.parentId);
     showFacts(
@@ -131,10 +132,11 @@ export function conversation(sessionId, signal, hit) {
       showClosed();
     }
     timeline.show(session);
-    asks.show([session, ...children.show()]);
-    job.show(session);
+    asks.show([session, ...descendants(family)]);
+    children.show(family);
+    job.show(family);
     queue.show(session);
-    writer.show(session);
+    writer.show(session, hasBusyChild(family));
   }, signal);
   return element;
 }

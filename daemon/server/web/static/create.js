@@ -6,15 +6,7 @@ import { optionControl } from "./options.js";
 import { newKey, rpc } from "./rpc.js";
 import { linkTo, sessions } from "./sessions.js";
 import { inBrowser, inTab } from "./storage.js";
-import { titleOf } from "./words.js";
-
-const APPROVALS = {
-  ask: "Ask me",
-  reads: "Allow reading",
-  edits: "Allow reading and editing",
-  all: "Allow everything",
-  none: "Refuse everything",
-};
+import { APPROVALS, titleOf } from "./words.js";
 
 const open = (session) => (location.hash = linkTo(session));
 
@@ -83,6 +75,7 @@ export async function createSession() {
     oninput: () => (base.disabled = !given(worktree)),
   });
   const base = h("input", { ...EXACT, placeholder: "HEAD", disabled: true });
+  const delegate = h("input", { type: "checkbox" });
 
   let settings;
   const pair = h("div.pair");
@@ -104,6 +97,7 @@ export async function createSession() {
       h("div.pair", {}, field("Title", title), field("Approvals", approve)),
       h("div.pair", {}, field("Worktree", worktree), field("Branch from", base)),
       h("p.hint.tucked", {}, "Name a worktree to give the agent a git branch and files of its own."),
+      h("label.check", {}, delegate, "Let the agent start other agents"),
     ],
     action: "Start",
     busy: "Starting…",
@@ -118,6 +112,7 @@ export async function createSession() {
           config: Object.fromEntries(settings.map(({ name, read }) => [name, read()])),
           approve: approve.value,
           worktree: given(worktree) && { name: given(worktree), base: given(base) },
+          delegate: delegate.checked || undefined,
           key: newKey(),
         },
         signal,

@@ -7,27 +7,34 @@ import { markdown } from "./markdown.js";
 import { NOTES, note } from "./notes.js";
 import { rpc } from "./rpc.js";
 import { sections } from "./sections.js";
+import { sessions } from "./sessions.js";
 import { toolCard } from "./tools.js";
 import { PART, shownBlocks } from "./transcript.js";
-import { moment } from "./words.js";
+import { moment, titleOf } from "./words.js";
 
-const bubble = (entry, body, who = "You") =>
-  h("div.prompt", {}, h("div.who", {}, who, h("time", {}, moment(entry.time))), body);
-
-function prompt(entry, _, { sessionId }) {
-  const body = h("div.said", {}, promptBlocks(entry.prompt ?? []));
-  if (!entry.prompt) {
-    // The prompt was queued before the earliest loaded event, so fetch it.
-    rpc.insist("turn.prompt", { sessionId, turnId: entry.turnId }).then(
-      (found) => fill(body, promptBlocks(found.prompt)),
-      (error) => fill(body, error.message),
-    );
-  }
-  return bubble(entry, body);
+/** Tells who wrote a prompt, from the keys that jobs and delegation give theirs. */
+function authorOf(key = "") {
+  const [, prefix, rest] = key.match(/^([^:]+):(.+)/s) ?? [];
+  if (/^job-[0-9a-f]{12}$/.test(prefix)) return rest === "1" ? "The job's task" : "Turnkeeper, for the job";
+  if (prefix === "result") return "A child's result";
+  if (prefix === "mcp") return "An agent outside Turnkeeper";
+  return sessions.get(prefix) ? `The agent of “${titleOf(sessions.get(prefix))}”` : "You";
 }
 
-const steered = (entry) =>
-  bubble(entry, h("div.said", {}, promptBlocks(entry.prompt)), "You, during the turn");
+function prompt(entry, _, { sessionId }) {
+  const [who, body] = [h("span"), h("div.said")];
+  const show = ({ prompt, key }) => {
+    fill(who, authorOf(key), entry.what === "turn.steered" && ", during the turn");
+    fill(body, promptBlocks(prompt));
+  };
+  // A prompt that was queued before the earliest loaded event must be fetched.
+  if (entry.sent) show(entry.sent);
+  else
+    rpc
+      .insist("turn.prompt", { sessionId, turnId: entry.turnId })
+      .then(show, (error) => fill(body, error.message));
+  return h("div.prompt", {}, h("div.who", {}, who, h("time", {}, moment(entry.time))), body);
+}
 
 /** Blocks are only ever added, and only the last text changes. */
 function showBlocks(body, entry) {
@@ -59,7 +66,7 @@ function thought(entry, old) {
 
 function message(entry, old) {
   if (entry.role === "thought") return thought(entry, old);
-  if (entry.role === "user") return bubble(entry, h("div.said", {}, promptBlocks(entry.blocks)));
+  if (entry.role === "user") return prompt({ ...entry, sent: { prompt: entry.blocks } }, old, {});
   const node = showBlocks(old ?? h("div.message"), entry);
   node.classList.toggle("long", entry.size > PART / 4);
   return node;
@@ -97,7 +104,7 @@ function plan(entry) {
   );
 }
 
-const DRAW = { prompt, message, plan, tool: toolCard, "turn.steered": steered };
+const DRAW = { prompt, message, plan, tool: toolCard, "turn.steered": prompt };
 
 export function drawEntry(entry, old, context) {
   let node;

@@ -1,6 +1,6 @@
 // Sessions that an agent started, arranged under their parents.
 
-import { groupOf, NEEDS_YOU, needsPerson, statusOf, WORKING } from "./status.js";
+import { groupOf, isBusy, needsPerson, statusOf } from "./status.js";
 
 /** Makes trees of `{session, children}`. A session whose parent is not in the list is a root. */
 export function families(list) {
@@ -16,20 +16,26 @@ export const flatten = (node, depth = 0) => [
   ...node.children.flatMap((child) => flatten(child, depth + 1)),
 ];
 
+/** The node of one session in the list. */
+export const familyOf = (list, sessionId) =>
+  families(list)
+    .flatMap((root) => flatten(root))
+    .find(({ session }) => session.sessionId === sessionId);
+
 export const descendants = (node) =>
   flatten(node)
     .slice(1)
     .map(({ session }) => session);
 
 /** A family needs a person, or is working, if any of its members is. */
-export function groupOfFamily(node) {
-  const active = descendants(node)
-    .map(groupOf)
-    .filter((group) => group === NEEDS_YOU || group === WORKING);
-  return Math.min(groupOf(node.session), ...active);
-}
+export const groupOfFamily = (node) =>
+  Math.min(...[node.session, ...descendants(node).filter(isBusy)].map(groupOf));
 
-export const statusOfFamily = (node) =>
-  !needsPerson(node.session) && descendants(node).some(needsPerson)
-    ? ["waiting", "Child needs you"]
-    : statusOf(node.session);
+/** Whether a descendant works, or waits for a person. */
+export const hasBusyChild = (node) => descendants(node).some(isBusy);
+
+export function statusOfFamily(node) {
+  if (!needsPerson(node.session) && descendants(node).some(needsPerson))
+    return ["waiting", "Child needs you"];
+  return !isBusy(node.session) && hasBusyChild(node) ? ["running", "Child working"] : statusOf(node.session);
+}

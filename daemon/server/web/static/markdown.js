@@ -49,10 +49,10 @@ function patch(element, html) {
   for (const block of blocks.slice(kept)) element.append(block);
 }
 
-/** Returns an element. Its `update(text)` may be called as often as the text grows. */
+/** Returns an element, with the text as its `source`. Call its `update(text)` as often as the text grows. */
 export function markdown(initial) {
   const element = h("div.prose.plain");
-  let [wanted, asked] = ["", false];
+  let asked = false;
 
   const ask = () => {
     asked = true;
@@ -60,22 +60,22 @@ export function markdown(initial) {
     queueMicrotask(renderMore);
   };
   const render = async () => {
-    const [source, began] = [wanted, performance.now()];
+    const [source, began] = [element.source, performance.now()];
     if (!element.isConnected) return (asked = false);
     try {
       patch(element, (await rpc.insist("console.render", { markdown: source })).html);
       element.classList.remove("plain");
     } catch {
       // Leave `asked` set, so that text which the renderer failed on is not sent again as it grows.
-      return fill(element, wanted).classList.add("plain");
+      return fill(element, element.source).classList.add("plain");
     }
     // The time taken may include an outage of any length.
     const rest = Math.min(SHORTEST_REST + performance.now() - began, LONGEST_REST);
-    setTimeout(() => (source === wanted ? (asked = false) : ask()), rest);
+    setTimeout(() => (source === element.source ? (asked = false) : ask()), rest);
   };
   element.update = (text) => {
-    if (text === wanted) return;
-    wanted = text;
+    if (text === element.source) return;
+    element.source = text;
     if (element.classList.contains("plain")) fill(element, text);
     if (!asked) ask();
   };

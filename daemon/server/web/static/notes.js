@@ -5,10 +5,10 @@ import { longText, promptBlocks } from "./content.js";
 import { fold, h, objects, pick, text } from "./dom.js";
 import { answerWords } from "./forms.js";
 import { icon } from "./icons.js";
-import { sessions } from "./sessions.js";
+import { linkTo, sessions } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
 import { addedText } from "./transcript.js";
-import { duration, moment, reveal, revealAll } from "./words.js";
+import { duration, moment, reveal, revealAll, titleOf } from "./words.js";
 
 /** `tone` is "plain", "good", "warning" or "error". `more` builds what unfolds from it. `action` is a button. */
 export function note(entry, tone, mark, words, { detail, more, action } = {}) {
@@ -82,7 +82,7 @@ function ended(entry, { sessionId, transcript }) {
         "plain",
         "stop",
         delivered ? "Stopped." : "A prompt was withdrawn before it reached the agent.",
-        delivered || !entry.prompt ? cause : { ...cause, more: () => promptBlocks(entry.prompt) },
+        delivered || !entry.sent ? cause : { ...cause, more: () => promptBlocks(entry.sent.prompt) },
       );
     case "interrupted":
       return note(entry, "warning", "alert", "The daemon stopped during this turn.", {
@@ -117,7 +117,16 @@ const started = (entry) =>
     ? note(entry, "good", "resume", "Resumed in a new process, with the conversation intact.")
     : note(entry, "plain", "resume", "Started a new process.");
 
+/** The daemon's words name the child by its id, and give a command to answer it with. */
+function childWaited(entry) {
+  const [, id, need] = entry.title.match(/^Child (\S+) waits for (.*)/s);
+  const child = sessions.get(id);
+  const name = child ? h("a", { href: linkTo(child) }, titleOf(child)) : id;
+  return note(entry, "plain", "branch", ["The child ", name, ` asked for ${reveal(need)}`]);
+}
+
 function notice(entry) {
+  if (entry.code === "child_waiting") return childWaited(entry);
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
   // An agent could word a notice like one of Turnkeeper's, so the agent's notices are labelled.
   const words = [!entry.code && h("span.source", {}, "The agent says: "), entry.title.slice(0, 2000)];
@@ -138,6 +147,7 @@ function decider(by) {
     rule: `by the rule “${name.join(":")}”`,
     approve: `by this session's “${name}” setting`,
     timeout: "as nobody answered in time",
+    delegate: "as this session may start other agents",
   };
   return pick(named, kind) ?? "";
 }

@@ -4,7 +4,8 @@ import { pick } from "./dom.js";
 import { stateName } from "./words.js";
 
 export const GROUPS = ["Needs you", "Working", "Failed", "Ready to land", "Idle", "Archived"];
-export const [NEEDS_YOU, WORKING, FAILED, READY, IDLE, ARCHIVED] = GROUPS.keys();
+const [NEEDS_YOU, WORKING, FAILED, READY, IDLE, ARCHIVED] = GROUPS.keys();
+export { FAILED, READY };
 
 const JOB_STATES = { checking: "Checking", landing: "Landing", waiting: "At a limit" };
 const FAILURES = {
@@ -28,6 +29,8 @@ export function groupOf(session) {
   if (!isAtRest(session) || openJob(session)) return WORKING;
   return session.lastError ? FAILED : session.unlanded ? READY : IDLE;
 }
+
+export const isBusy = (session) => [NEEDS_YOU, WORKING].includes(groupOf(session));
 
 /** The state whose colour a session's badge has, and the badge's words. */
 export function statusOf(session) {

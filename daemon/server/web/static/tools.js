@@ -4,6 +4,7 @@ import { attachment, exactText, gradually, longText } from "./content.js";
 import { fileDiff } from "./diff.js";
 import { batched, fill, fold, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
+import { markdown } from "./markdown.js";
 import { addedText } from "./transcript.js";
 import { count, reveal, revealAll } from "./words.js";
 
@@ -29,6 +30,7 @@ export const callTitle = (call) => revealAll((call.title ?? call.name ?? "Tool c
 
 const isRecord = (value) => value && typeof value === "object" && !Array.isArray(value);
 const hasDiff = (call) => objects(call.content).some((item) => item.type === "diff");
+const hasSubagent = (call) => Boolean(call._meta?.["turnkeeper/subagent"]);
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 /** Shows every field of the input. A command comes first, written as a shell would take it. */
@@ -48,14 +50,14 @@ function input({ rawInput }) {
   ];
 }
 
-/** Folds away the input beside a diff, which says the same more clearly. A command is never folded. */
-const inputBesideDiff = (call) =>
-  hasDiff(call) && call.rawInput != null && !call.rawInput.command
+/** Folds away the input, beside content that matters more. A command is never folded. */
+const inputAside = (call) =>
+  call.rawInput != null && !call.rawInput.command
     ? fold(".aside", [icon("chevron"), "Exact input"], () => input(call))
     : input(call);
 
 function contents(call, showText) {
-  return gradually(objects(call.content), 20, "item", (item) => {
+  return gradually(objects(call.content), hasSubagent(call) ? 100 : 20, "item", (item) => {
     if (item.type === "diff") return fileDiff(item);
     if (!isRecord(item.content)) return null;
     return item.content.type === "text"
@@ -76,16 +78,17 @@ export const whatWouldRun = (call) => [
   !hasDiff(call) && input(call),
   contents(call, exactText),
   places(call),
-  hasDiff(call) && inputBesideDiff(call),
+  hasDiff(call) && inputAside(call),
 ];
 
 /** Some agents put a fence around output, for editors that take it as Markdown. */
 const unfenced = (output) => output.match(/^(`{3,20})\w*\n([^]*)\n\1\n?$/)?.[2] ?? output;
 
 function body(tool) {
-  const streamed = addedText(tool);
+  const [streamed, contentFirst] = [addedText(tool), hasDiff(tool) || hasSubagent(tool)];
+  const asOutput = (words) => longText(unfenced(words), "pre.output");
   const output = [
-    contents(tool, (words) => longText(unfenced(words), "pre.output")),
+    contents(tool, hasSubagent(tool) ? markdown : asOutput),
     streamed && longText(streamed, "pre.output"),
   ]
     .flat(3)
@@ -94,11 +97,11 @@ function body(tool) {
   if (!output.length && raw != null)
     output.push(longText(typeof raw === "string" ? raw : JSON.stringify(raw, null, 2), "pre.output"));
   const parts = [
-    !hasDiff(tool) && input(tool),
+    !contentFirst && input(tool),
     places(tool),
     output,
     tool.preview && h("p.hint", {}, "This is the end of the output so far."),
-    hasDiff(tool) && inputBesideDiff(tool),
+    contentFirst && inputAside(tool),
   ]
     .flat(3)
     .filter(Boolean);
@@ -109,7 +112,8 @@ function body(tool) {
 function worthOpening(tool) {
   const content = objects(tool.content);
   if (tool.status === "pending") return false; // If the call waits for approval, the approval shows it.
-  if (hasDiff(tool) || content.some((item) => item.content?.type === "image")) return true;
+  if (hasDiff(tool) || hasSubagent(tool)) return true;
+  if (content.some((item) => item.content?.type === "image")) return true;
   return (
     (tool.kind === "execute" || tool.status === "failed") &&
     (content.some((item) => item.content) || Boolean(tool.additions))
@@ -128,6 +132,7 @@ function update(inside, parts) {
   parts.forEach((part, n) => {
     const old = inside.children[n];
     if (!old) inside.append(part);
+    else if (old.update && part.update) old.update(part.source);
     else if (old.isEqualNode(part)) return;
     else if (old.matches(".output") && part.matches(".output")) old.replaceChildren(...part.childNodes);
     else old.replaceWith(part);

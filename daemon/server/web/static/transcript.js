@@ -105,7 +105,7 @@ export class Transcript {
   }
 
   add(event) {
-    if (event.type === "turn.queued") this.#queued.set(event.turnId, event.prompt);
+    if (event.type === "turn.queued") this.#queued.set(event.turnId, event);
     const [kind, id] = place(event) ?? [];
     if (!kind) return;
     if (["message", "tool", "turn.ended"].includes(kind)) this.#waking = false;
@@ -114,7 +114,8 @@ export class Transcript {
     entry.atStart = this.#waking;
     const added = addition(event);
     if (added) entry.additions = new Map([[event.seq, text(added)]]);
-    if (kind === "prompt" || kind === "turn.ended") entry.prompt = this.#queued.get(event.turnId);
+    if (kind === "prompt" || kind === "turn.ended") entry.sent = this.#queued.get(event.turnId);
+    if (kind === "turn.steered") entry.sent = event;
     if (kind === "turn.ended") this.#queued.delete(event.turnId);
     if (kind === "plan") entry.removed ??= false;
     if (kind === "message")

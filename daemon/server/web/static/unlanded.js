@@ -2,7 +2,7 @@
 
 import { rpc } from "./rpc.js";
 import { sessions } from "./sessions.js";
-import { ARCHIVED, groupOf, NEEDS_YOU, WORKING } from "./status.js";
+import { isBusy } from "./status.js";
 
 /** How many of the latest worktrees are examined, and how many in one request. */
 const MOST = 100;
@@ -20,12 +20,12 @@ const stampOf = (sharers) =>
 
 /** The sessions of each worktree that is not being worked in, and may have changed since it was examined. */
 function due() {
-  const apart = sessions.all().filter((session) => session.worktree && groupOf(session) !== ARCHIVED);
+  const apart = sessions.all().filter((session) => session.worktree && session.state !== "archived");
   apart.sort((a, b) => b.lastActive - a.lastActive);
   return [...Map.groupBy(apart, ({ worktree }) => worktree.path)]
     .slice(0, MOST)
     .filter(([path, sharers]) => examined.get(path) !== stampOf(sharers))
-    .filter(([, sharers]) => sharers.every((one) => ![NEEDS_YOU, WORKING].includes(groupOf(one))));
+    .filter(([, sharers]) => !sharers.some(isBusy));
 }
 
 async function examine() {

@@ -13,6 +13,14 @@ const STATES = {
   archived: "Archived",
 };
 
+export const APPROVALS = {
+  ask: "Ask me",
+  reads: "Allow reading",
+  edits: "Allow reading and editing",
+  all: "Allow everything",
+  none: "Refuse everything",
+};
+
 export const stateName = (state) => pick(STATES, state) ?? state;
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
