@@ -114,7 +114,11 @@ def measure_flood(console, daemon, name, *script):
 
 
 def measure():
-    with tempfile.TemporaryDirectory() as folder, SteadyDaemon(Path(folder)) as daemon, chromium() as browser:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        SteadyDaemon(Path(folder)) as daemon,
+        chromium(whole=True) as browser,
+    ):
         console = Console(browser, daemon)
         console.context.add_init_script(PROBE)
         console.open().close()

@@ -23,13 +23,15 @@ OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-pro
 expect.set_options(timeout=PATIENCE * 1000)
 
 
-def chromium_program():
-    return os.environ.get("CHROMIUM") or shutil.which("chromium")
+def chromium_program(whole=False):
+    """The headless shell opens a tab in half the time. Only the whole browser has notifications."""
+    shell = not whole and shutil.which("chromium-headless-shell")
+    return os.environ.get("CHROMIUM") or shell or shutil.which("chromium")
 
 
 @contextmanager
-def chromium():
-    program = chromium_program()
+def chromium(whole=False):
+    program = chromium_program(whole)
     assert program, "Install Chromium, or set CHROMIUM to its path."
     with (
         sync_playwright() as playwright,
@@ -50,6 +52,16 @@ class SteadyDaemon(Daemon):
         config = self.home / "config.toml"
         config.write_text(config.read_text().replace("127.0.0.1:0", urlsplit(self.url).netloc))
         return self
+
+    def reset(self):
+        """Deletes every session and signs every browser out. Starts the daemon, if it was left dead."""
+        if self.process.poll() is not None:
+            self.start()
+        connection = self.connect()
+        while found := connection.call("session.list", archived=True)["sessions"]:
+            connection.call("session.delete", sessionId=found[0]["sessionId"], force=True)
+        connection.call("console.revoke", all=True)
+        self.sockets.close()
 
     def session(self, scripts=None, provider="actor", project=None, agent=None, **params):
         project = project or self.project(**agent or {})
@@ -127,8 +139,9 @@ def choose(page, action):
 
 def violations(page):
     """All that axe-core finds, of any severity."""
-    page.evaluate(AXE.read_text())
-    found = page.evaluate("axe.run().then((results) => results.violations)")
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE.read_text())
+    found = page.evaluate("axe.run({ resultTypes: ['violations'] }).then((results) => results.violations)")
     return [(one["impact"], one["id"], [node["html"][:200] for node in one["nodes"]]) for one in found]
 
 

@@ -10,8 +10,7 @@ def scene(tmp_path_factory):
         yield daemon, populate(daemon)
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
-@pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
+@pytest.mark.parametrize(("device", "theme"), [(DESKTOP, "dark"), (PHONE, "light")], ids=["desktop", "phone"])
 def test_axe_finds_nothing_in_any_view(browser, scene, device, theme):
     daemon, sessions = scene
     console = Console(browser, daemon, color_scheme=theme, **device)

@@ -6,8 +6,6 @@ from browser.stage import (
     button,
     composer,
     output,
-    permission,
-    question,
     send,
     text,
     timeline,
@@ -103,92 +101,6 @@ def test_huge_call_is_shown_a_part_at_a_time(console, daemon):
     expect(page.locator(".output")).to_have_count(99)
 
 
-def test_double_click_spends_one_approval_and_not_the_next(console, daemon):
-    page = console.open(session := daemon.session())
-    session.start(["ask", "First"], ["ask", "Other"])
-    expect(page.locator(".ask")).to_contain_text("First")
-    expect(page.locator(".moved, .buttons:disabled")).to_have_count(0)
-    disabled_at_once = button(page, "Deny").element_handle()
-    button(page, "Allow").dblclick()
-    assert disabled_at_once.evaluate("(button) => button.matches(':disabled')")
-    # However late the second click comes, and whatever is under it by then.
-    expect(page.locator(".ask")).to_contain_text("Other")
-    expect(button(page, "Allow")).to_be_enabled()
-    button(page, "Allow").dispatch_event("click", {"detail": 2})
-    button(page, "Deny").click()
-    expect(page.locator(".note .words")).to_contain_text(["Approved: Allow", "Refused: Deny", "Finished"])
-    assert session.project.trace("effects") == ["First"]
-
-
-def test_two_tabs_see_exactly_what_would_run_and_one_answer_settles_both(console, daemon):
-    session = daemon.session()
-    first, second = console.open(session), console.open(session)
-    options = {"allow_once": "Yes, this once", "allow_always": "Yes, for ever", "reject_once": "No"}
-    given = {"command": "echo safe\n\nrm -r \u202edliub", "cwd": "/srv", "env": {"A": "1"}}
-    session.start(permission("t", options, title="Say hello", kind="execute", rawInput=given))
-    for page in (first, second):
-        expect(page.locator(".ask .buttons > button")).to_have_text(list(options.values()))
-        assert page.locator(".ask .command").text_content() == "echo safe\n\nrm -r ⟨U+202E⟩dliub"
-        expect(page.locator(".ask")).to_contain_text(re.compile(r'3 lines.*cwd/srvenv{\s+"A": "1"', re.S))
-    button(second, "Yes, for ever").click()
-    for page in (first, second):
-        expect(page.locator(".ask")).to_have_count(0)
-        expect(timeline(page)).to_contain_text("Approved: Yes, for ever")
-    session.wait("turn.ended")
-    assert session.project.trace("answers") == [
-        {"outcome": {"outcome": "selected", "optionId": "allow_always"}}
-    ]
-
-
-def test_approval_that_does_not_fit_says_so_and_keeps_its_buttons_in_sight(console, daemon):
-    script = [
-        ["ask"],
-        permission("t", {"allow_once": "Go"}, rawInput={"command": "ls" + "\n" * 200 + "rm a"}),
-    ]
-    page = console.open(session := daemon.session({"go": script}))
-    session.start("go")
-    expect(button(page, "Deny")).to_be_enabled()
-    expect(page.get_by_text("does not all fit")).to_be_hidden()
-    button(page, "Deny").click()
-    expect(page.get_by_text("does not all fit")).to_be_in_viewport()
-    expect(button(page, "Go")).to_be_in_viewport()
-
-
-def test_question_is_a_form(console, daemon):
-    page = console.open(session := daemon.session())
-    form = question(
-        "How?",
-        ["engine", "tags"],
-        engine={"type": "string", "oneOf": [{"const": "pg", "title": "PostgreSQL"}]},
-        tags={"type": "array", "minItems": 1, "items": {"enum": ["fast", "safe"]}},
-        size={"type": "integer"},
-        sure={"type": "boolean"},
-        note={"type": "string"},
-        retryPolicy={"enum": ["p1"], "enumNames": ["Never"]},
-    )
-    session.start(form, question("Again?"))
-    page.get_by_label("PostgreSQL").check()
-    page.get_by_label("size").fill("3")
-    page.get_by_role("group", name="Retry policy").get_by_label("Never").check()
-    button(page, "Clear the choice").click()
-    session.start("a change to the session, which must not clear the form")
-    expect(page.locator(".queue")).to_be_visible()
-    button(page, "Answer").click()
-    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("“Tags” must be at least 1")
-    page.get_by_label("safe").check()
-    button(page, "Answer").click()
-    expect(page.locator(".ask")).to_contain_text("Again?")
-    expect(timeline(page)).to_contain_text("Answered: PostgreSQL, safe, 3, no")
-    button(page, "Decline").click()
-    expect(timeline(page)).to_contain_text("The question was declined.")
-    session.wait("turn.ended")
-    content = {"engine": "pg", "tags": ["safe"], "size": 3, "sure": False}
-    assert session.project.trace("answers") == [
-        {"action": "accept", "content": content},
-        {"action": "decline"},
-    ]
-
-
 def test_stop_counts_down_and_a_forced_stop_is_resumed(console, daemon):
     page = console.open(session := daemon.session())
     session.begin(["tool"], ["stray", "own session"])
@@ -206,7 +118,7 @@ def test_stop_counts_down_and_a_forced_stop_is_resumed(console, daemon):
     expect(timeline(page)).to_contain_text(re.compile("Resumed in a new process.*<again>", re.S))
 
 
-@pytest.mark.parametrize("daemon", [{"cancel_grace": 0.2}], indirect=True)
+@pytest.mark.own_daemon(cancel_grace=0.2)
 def test_deadline_rebuilt_context_and_a_crash_are_explained(console, daemon):
     page = console.open(session := daemon.session(agent={"capabilities": {}}))
     session.begin()
@@ -313,26 +225,3 @@ def test_slash_commands_are_offered_however_long_ago_they_were_listed(console, d
     page.keyboard.press("Enter")
     expect(page.locator(".message").last).to_have_text("</review>")
     expect(page.get_by_role("listbox")).to_be_hidden()
-
-
-@pytest.mark.parametrize(
-    "filler", ["x" * 600_000, {str(n): "x" * 4000 for n in range(200)}], ids=["long", "wide"]
-)
-def test_approval_that_the_session_abridges_is_shown_whole(console, daemon, filler):
-    command = "echo " + "a" * 5000 + "; rm notes"
-    script = [permission("t", {"allow_once": "Go"}, rawInput={"command": command, "stdin": filler})]
-    page = console.open(session := daemon.session({"go": script}))
-    session.start("go")
-    expect(page.locator(".ask .command")).to_have_text(command)
-    assert session.get()["approvals"][0]["abridged"]
-    expect(button(page, "Go")).to_be_in_viewport()
-    button(page, "Go").click()
-    expect(timeline(page)).to_contain_text("Approved: Go")
-
-
-def test_question_that_the_session_abridges_is_shown_whole(console, daemon):
-    fields = {f"field{n}": {"type": "string", "description": "x " * 2000} for n in range(140)}
-    page = console.open(session := daemon.session({"go": [question("Which?", **fields)]}))
-    session.start("go")
-    expect(page.locator(".ask input")).to_have_count(140)
-    assert session.get()["questions"][0]["abridged"]

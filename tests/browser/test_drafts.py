@@ -5,6 +5,7 @@ import base64
 from browser.stage import attach, button, composer, question, send
 from playwright.sync_api import expect
 
+from support.daemon import until
 from support.scenes import PIXEL
 
 
@@ -53,3 +54,23 @@ def test_draft_stays_in_sight_when_its_session_is_archived_or_deleted(console, d
     session.call("session.delete")
     expect(page.locator(".empty .unsent .said")).to_have_text("Refused, for its image Half a <b>thought")
     expect(other.locator(".empty .unsent .said")).to_have_text("Half a <b>thought")
+    other.reload()
+    expect(other.get_by_role("heading", name="This session does not exist")).to_be_visible()
+
+
+def test_draft_goes_with_a_deleted_session_and_stays_with_an_archived_one(console, daemon):
+    archived, watched, unwatched = sessions = [daemon.session() for _ in range(3)]
+    page = console.open()
+    names = lambda session: {f"turnkeeper.{part}.{session.id}" for part in ("draft", "images")}  # noqa: E731
+    stored = lambda: set(page.evaluate("Object.keys(localStorage)"))  # noqa: E731
+    for name in (name for session in sessions for name in names(session)):
+        page.evaluate("(name) => localStorage.setItem(name, '[]')", name)
+    expect(page.locator(".row")).to_have_count(3)
+    archived.call("session.archive")
+    watched.call("session.delete")
+    until(lambda: not names(watched) & stored())
+    page.goto("about:blank")
+    unwatched.call("session.delete")
+    page.goto(console.origin)
+    until(lambda: not names(unwatched) & stored())
+    assert names(archived) <= stored()

@@ -63,6 +63,7 @@ def everything(value):
         update("agent_message_chunk", content={"type": "resource", "resource": value, "text": value}),
         tool("a", value, content=[diff, *blocks, *output(value)], _meta={"terminal_output": value}, **call),
         tool("b", value, rawInput=value, rawOutput=value),
+        tool("s", value, content=output(value), rawInput=value, _meta={"turnkeeper/subagent": value}),
         permission("c", {"allow_once": value}, title=value, content=[diff, *output(value)], **call),
         question(
             EVIL,
@@ -129,18 +130,14 @@ def test_markup_in_every_field_stays_text(console, daemon):
     assert timeline(page).locator("img, audio").count() == 0
 
 
-@pytest.mark.parametrize(
-    "value", [{"toString": 1, "length": 9}, [[None, 0]], None, "constructor", "W" * 5000], ids=range(5)
-)
-def test_values_of_the_wrong_shape_break_nothing(console, daemon, value):
-    session = daemon.session(
-        {"go": everything(value)}, agent={"opened": {"configOptions": [select("m", "a")]}}
-    )
-    page = console.open(session)
-    session.start("go")
-    look_at_everything(page)
-    page.keyboard.press("Escape")
-    expect(button(page, "Send")).to_be_in_viewport()
+def test_values_of_the_wrong_shape_break_nothing(console, daemon):
+    page, agent = console.open(), {"opened": {"configOptions": [select("m", "a")]}}
+    for value in ({"toString": 1, "length": 9}, [[None, 0]], None, "constructor", "W" * 5000):
+        (session := daemon.session({"go": everything(value)}, agent=agent)).start("go")
+        page.goto(f"{console.origin}/#session={session.id}")
+        look_at_everything(page)
+        page.keyboard.press("Escape")
+        expect(button(page, "Send")).to_be_in_viewport()
 
 
 def test_policy_stops_what_a_slip_in_the_page_would_let_through(console):

@@ -11,6 +11,8 @@ def test_job_is_started_and_shows_its_turns_checks_and_budget(console, daemon):
     session = daemon.session(project=project)
     session.run("before the job")
     choose(page := console.open(session), "Start a job…")
+    page.get_by_label("Task").fill(" ")
+    expect(page.get_by_label("Task")).to_have_js_property("validationMessage", "Say what is to be done.")
     page.get_by_label("Task").fill("Port the parser")
     page.keyboard.press("Escape")
     choose(page, "Start a job…")
@@ -28,11 +30,13 @@ def test_job_is_started_and_shows_its_turns_checks_and_budget(console, daemon):
     project.proceed()
     expect(timeline(page)).to_contain_text("The job is done.")
     expect(panel).to_be_hidden()
+    expect(page.locator(".who > span")).to_have_text(["You", "The job's task", "Turnkeeper, for the job"])
 
 
 def test_job_that_checks_or_waits_is_not_called_idle_and_can_be_stopped(console, daemon):
     checking = start(daemon, until="sleep 300")
     waiting = start(daemon, limit(time.time() + 3600), onLimit="wait")
+    checking.call("session.rename", title="A long title " * 10)
     page = console.open(waiting)
     expect(page.locator(".row .state")).to_have_text(["At a limit", "Checking"])
     expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for a usage limit, until")

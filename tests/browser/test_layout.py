@@ -2,7 +2,7 @@
 
 import base64
 
-from browser.stage import SMALL_PHONE, Console, attach, button, composer, permission, violations
+from browser.stage import SMALL_PHONE, Console, attach, button, composer, permission, select, violations
 from playwright.sync_api import expect
 
 from support.scenes import PIXEL
@@ -10,12 +10,15 @@ from support.scenes import PIXEL
 
 def test_small_phone_shows_stop_who_needs_you_and_a_lost_connection(browser, daemon):
     console = Console(browser, daemon, **SMALL_PHONE)
-    session, other = daemon.session(agent={"steering": "injected"}), daemon.session()
+    opened = {"configOptions": [select("mode", "Default"), select("model", "Large")]}
+    session, other = daemon.session(agent={"steering": "injected", "opened": opened}), daemon.session()
     options = {"allow_once": "Yes", "allow_always": "Yes, and do not ask again", "reject_once": "No"}
     session.start(permission("t", options, rawInput={"command": "ls\n" * 50}))
     for n in range(6):
         session.start(f"queued {n}")
     page = console.open(session)
+    expect(button(page, "Stop")).to_be_visible()
+    expect(page.get_by_label("Model")).to_be_in_viewport(ratio=1)
     composer(page).fill("a line\n" * 30)
     attach(page, base64.b64decode(PIXEL))
     expect(page.get_by_alt_text("Attached image 1")).to_be_visible()
@@ -31,13 +34,6 @@ def test_small_phone_shows_stop_who_needs_you_and_a_lost_connection(browser, dae
     daemon.start()
     console.context.close()
     assert not console.faults
-
-
-def test_stop_is_in_sight_in_a_narrow_overview(console, daemon):
-    daemon.session(title="A long title " * 10).begin()
-    page = console.open()
-    page.set_viewport_size({"width": 800, "height": 600})
-    expect(button(page, "Stop")).to_be_in_viewport(ratio=1)
 
 
 def test_buttons_are_legible_under_the_pointer(console, daemon):

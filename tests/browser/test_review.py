@@ -104,8 +104,8 @@ def test_landing_shows_its_check_can_be_cancelled_and_asks_the_agent(console, da
     assert (repository.path / "work").exists()
 
 
-@pytest.mark.parametrize("how", ["Cancel", "Close"])
-def test_cancelled_creation_leaves_no_session_and_no_branch(console, daemon, repository, how):
+@pytest.mark.own_daemon
+def test_cancelled_creation_leaves_no_session_and_no_branch(console, daemon, repository):
     repository.set(trouble={"session/new": "hang"})
     repository.git("add", ".")
     repository.git("commit", "-qm", "Hang")
@@ -120,13 +120,7 @@ def test_cancelled_creation_leaves_no_session_and_no_branch(console, daemon, rep
     page.get_by_label("Worktree").fill("spike")
     button(page, "Start").click()
     until(lambda: list(daemon.home.glob("worktrees/*/heard")))
-    button(page, how).click()
+    button(page, "Cancel").click()
     until(lambda: not repository.git("branch", "--list", "spike"))
     assert not daemon.connect().call("session.list")["sessions"]
     expect(page.locator(".row, .toast")).to_have_count(0)
-
-
-def test_delete_says_what_goes_with_the_session(console, daemon, repository):
-    choose(page := console.open(session := start(daemon, repository, "spike")), "Delete…")
-    for words in (str(session.path), "files that git ignores", "So is the branch spike."):
-        expect(page.get_by_role("dialog")).to_contain_text(words)

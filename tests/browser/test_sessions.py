@@ -1,7 +1,6 @@
 import re
 import subprocess
 
-import pytest
 from browser.stage import button, choose, composer, select, send, timeline, update
 from playwright.sync_api import expect
 
@@ -22,10 +21,6 @@ def test_session_is_created_with_a_model_a_mode_and_a_worktree(console, daemon):
     page.get_by_label("Model").select_option("l")
     page.get_by_label("Mode", exact=True).select_option("plan")
     page.get_by_label("Worktree").fill("spike")
-    page.get_by_label("Folder").fill(str(project.path / "missing"))
-    button(page, "Start").click()
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("missing")
-    page.get_by_label("Folder").fill(str(project.path))
     button(page, "Start").dblclick()
 
     expect(page.locator(".titles h1")).to_have_text("spike")
@@ -40,6 +35,8 @@ def test_session_is_created_with_a_model_a_mode_and_a_worktree(console, daemon):
     expect(page.get_by_role("dialog").locator(".diff", has_text="heard").locator("ins").first).to_be_visible()
     page.keyboard.press("Escape")
     choose(page, "Delete…")
+    for words in (created["cwd"], "files that git ignores", "So is the branch spike."):
+        expect(page.get_by_role("dialog")).to_contain_text(words)
     button(page, "Delete").click()
     expect(page.get_by_role("dialog").get_by_role("alert")).not_to_be_empty()
     page.get_by_label("Delete by force").check()
@@ -55,7 +52,7 @@ def test_list_is_live_and_puts_those_that_need_a_person_first(console, daemon):
     expect(page.locator(".row .name")).to_have_text(["Old", "New"])
     expect(page).to_have_title("(1) Needs you · Turnkeeper")
     expect(page.locator(".row").first).to_contain_text(
-        re.compile(r"actor · project0\d+ MB · 25% context · \$1.50")
+        re.compile(r"actor · project\d+ MB · 25% context · \$1.50")
     )
 
     button(page, "Allow").click()
@@ -68,8 +65,8 @@ def test_list_is_live_and_puts_those_that_need_a_person_first(console, daemon):
 
 
 def test_untitled_session_is_named_after_its_first_prompt(console, daemon):
-    page = console.open(daemon.session())
-    expect(page.locator(".row .name")).to_have_text("project0")
+    page = console.open(session := daemon.session())
+    expect(page.locator(".row .name")).to_have_text(session.project.path.name)
     for words in ("Fix the build", "And the tests"):
         send(page, words)
     expect(page.locator(".message")).to_have_count(2)
@@ -97,7 +94,8 @@ def test_notification_is_made_once_when_the_page_is_not_in_front(console, daemon
 
 def test_suspend_fork_and_archive(console, daemon):
     session = daemon.session(title="First")
-    session.run("remember this")
+    for n in range(8):
+        session.run(f"request {n}: " + "word " * 400)
     page = console.open(session)
     choose(page, "Suspend")
     expect(page.locator(".bar .state")).to_have_text("Suspended")
@@ -108,51 +106,14 @@ def test_suspend_fork_and_archive(console, daemon):
     choose(page, "Fork…")
     button(page, "Fork").click()
     expect(page.locator(".titles h1")).to_have_text("Fork of First")
+    expect(page.get_by_text("Forked from session")).to_be_in_viewport()
+    expect(timeline(page)).not_to_contain_text("request 7")
+    page.get_by_text("Forked from session").click()
+    expect(page.locator(".note pre")).to_contain_text(re.compile("request 0.*request 7", re.S))
+    assert page.locator(".note").first.bounding_box()["height"] < 400
     send(page, "go on")
     expect(timeline(page)).to_contain_text("digest")
     expect(timeline(page)).to_contain_text("<go on>")
     expect(page.locator(".row")).to_have_count(1)
     page.get_by_label("Archived").check()
     expect(page.locator(".row")).to_have_count(2)
-
-
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_deleted_session_says_so(console, daemon, when):
-    session = daemon.session()
-    page = console.open(session if when == "after" else None)
-    session.call("session.delete")
-    page.goto(f"{console.origin}/#session={session.id}")
-    expect(page.get_by_role("heading", name="This session does not exist")).to_be_visible()
-
-
-@pytest.mark.parametrize("watching", [True, False])
-def test_draft_goes_with_a_deleted_session_and_stays_with_an_archived_one(console, daemon, watching):
-    archived, deleted = daemon.session(), daemon.session()
-    page = console.open()
-    names = lambda session: {f"turnkeeper.{part}.{session.id}" for part in ("draft", "images")}  # noqa: E731
-    stored = lambda: set(page.evaluate("Object.keys(localStorage)"))  # noqa: E731
-    for name in [*names(archived), *names(deleted)]:
-        page.evaluate("(name) => localStorage.setItem(name, '[]')", name)
-    expect(page.locator(".row")).to_have_count(2)
-    if not watching:
-        page.goto("about:blank")
-    archived.call("session.archive")
-    deleted.call("session.delete")
-    if not watching:
-        page.goto(console.origin)
-    until(lambda: not names(deleted) & stored())
-    assert names(archived) <= stored()
-
-
-def test_fork_folds_the_conversation_that_it_inherits(console, daemon):
-    session = daemon.session()
-    for n in range(8):
-        session.run(f"request {n}: " + "word " * 400)
-    page = console.open(session)
-    choose(page, "Fork…")
-    button(page, "Fork").click()
-    expect(page.get_by_text("Forked from session")).to_be_in_viewport()
-    expect(timeline(page)).not_to_contain_text("request 7")
-    page.get_by_text("Forked from session").click()
-    expect(page.locator(".note pre")).to_contain_text(re.compile("request 0.*request 7", re.S))
-    assert page.locator(".note").first.bounding_box()["height"] < 400

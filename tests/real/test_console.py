@@ -18,9 +18,9 @@ pytestmark = pytest.mark.agents("claude", "codex", "gemini")
 
 @pytest.fixture
 def console(rig):
-    if not chromium_program():
+    if not chromium_program(whole=True):
         pytest.skip("Chromium is not installed")
-    with chromium() as browser:
+    with chromium(whole=True) as browser:
         yield (opened := Console(browser, rig.daemon))
     assert not opened.faults
 
