@@ -109,3 +109,18 @@ def test_notification_leads_to_an_approval_whose_denial_tells_the_model_why(rig,
     session.ended(turn)
     assert "Use the staging folder" in rig.model.requests[-1]
     assert not (session.project.path / "effect").exists()
+
+
+@pytest.mark.agents("claude", "codex")
+def test_subagents_words_are_shown_under_its_call(rig, console):
+    page = console.open(session := rig.session())
+    task = rig.cue("The **subagent's** words.")
+    if rig.name == "claude":
+        call = use("Agent", description="Help", prompt=task, run_in_background=False)
+    else:
+        call = use("multi_agent_v1/spawn_agent", message=task)
+    session.start(rig.cue(Say(call), Say("The agent's words.", then="hang")))
+    for _ in ("live", "reloaded"):
+        expect(page.locator(".tool", has_text="Subagent").locator("strong")).to_be_visible()
+        expect(page.locator(".message")).to_have_text("The agent's words.")
+        page.reload()
