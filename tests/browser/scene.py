@@ -28,6 +28,7 @@ from browser.stage import (
 from playwright.sync_api import expect
 
 from support.daemon import Project
+from support.delegating import tools_of
 from support.jobs import limit
 from support.worktrees import new_repository
 
@@ -102,19 +103,25 @@ def stopped_and_resumed(new):
 
 
 def busy(new):
-    task = "Move the dashboard to the new router."
+    """It has a child, and a subagent of its own."""
+    task, errand = "Move the dashboard to the new router.", "Convert the admin pages' loaders."
+    found = "There are **14 routes**. Only `/admin` still loads its data in a component."
     script = [
         plan(1, "List the routes", "Convert the loaders", "Run the browser tests"),
+        tool("0", "Subagent: List the routes", content=output(found), _meta={"turnkeeper/subagent": {}}),
         command(
             "Run the type checker", "npx tsc --noEmit", "src/team.tsx(14,7): error TS2322\n212 of 340 files"
         ),
         usage(64, 1.92),
         ["await_cancel"],
     ]
-    session = new("codex", "dashboard", "Upgrade the router", {task: script})
+    scripts = {task: script, errand: [["say", "Three of the five are converted."], ["await_cancel"]]}
+    session = new("codex", "dashboard", "Upgrade the router", scripts, delegate=True)
     session.start(task)
     session.start("Then update the changelog.")
     session.wait("usage")
+    with tools_of(session) as tools:
+        tools.spawn(errand, provider="claude", title="Admin pages")
     return session
 
 
@@ -201,9 +208,9 @@ def ready_to_land(daemon):
 def populate(daemon):
     """Returns the sessions by what each shows."""
 
-    def new(provider, folder, title, scripts):
+    def new(provider, folder, title, scripts, **params):
         daemon.projects.append(project := Project(daemon.folder / folder).set(**AGENT))
-        return daemon.session(scripts, provider, project, title=title)
+        return daemon.session(scripts, provider, project, title=title, **params)
 
     new("gemini", "handbook", "Proofread the handbook", {}).call("session.suspend")
     parts = crashed, job, stopped_and_resumed, busy, asking, awaiting_approval
@@ -225,7 +232,7 @@ def dialogs_of_a_worktree(page):
 
 def tour(page, sessions):
     """Yields a name when each view is ready to be looked at."""
-    expect(page.locator(".row")).to_have_count(8)
+    expect(page.locator(".row")).to_have_count(9)
     expect(page.get_by_role("heading", name="Ready to land").first).to_be_visible()
     expect(page.locator(".buttons:disabled")).to_have_count(0)
     yield "overview"
