@@ -12,6 +12,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.limits import REQUESTS_IN_FLIGHT
 from ...protocol.text import PastLimit
 from ..sessions.api import Bug
+from .outgoing import Outgoing, text_frame
 
 logger = logging.getLogger(__name__)
 
@@ -33,27 +34,26 @@ class Channel:
     def __init__(
         self,
         websocket: trio_websocket.WebSocketConnection,
+        outgoing: Outgoing,
         failure: Callable[[Refused, jsonrpc.Id], jsonrpc.Failure] = Refused.to_failure,
         *,
         ignore_binary: bool = False,
     ) -> None:
         self._websocket = websocket
+        self._outgoing = outgoing
         self._failure = failure
         self._ignore_binary = ignore_binary
-        # One task writes, since a send that is cancelled halfway would corrupt the stream. There is
-        # no buffer: when the client is slow, each sender waits.
-        self._outbox, self._batches = trio.open_memory_channel[tuple[str, ...] | None](0)
         self._in_flight = 0
         self._unsent = 0
         self._reply_sent = trio.lowlevel.ParkingLot()
-        self._ended = trio.Event()
+        self._closing, self._ended = trio.Event(), trio.Event()
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[trio.Nursery]:
         """Run the `receive` loop in this block. Block and nursery end when the client disconnects."""
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._write)
+                nursery.start_soon(self._close_when_asked)
                 with suppress(trio_websocket.ConnectionClosed):
                     yield nursery
                 nursery.cancel_scope.cancel()
@@ -61,21 +61,23 @@ class Channel:
             self._ended.set()
 
     async def close(self) -> None:
-        await self._outbox.send(None)
+        self._closing.set()
         await self._ended.wait()
 
-    async def send(self, *frames: str) -> None:
-        """Send the frames together. If this call is cancelled, none of them is sent."""
-        await self._outbox.send(frames)
+    async def _close_when_asked(self) -> None:
+        await self._closing.wait()
+        await self._websocket.aclose(_GOING_AWAY, "it is shutting down")
 
-    async def _write(self) -> None:
-        async for batch in self._batches:
-            # The reader notices a closed connection, after it has read the client's last messages.
-            with suppress(trio_websocket.ConnectionClosed):
-                if batch is None:
-                    await self._websocket.aclose(_GOING_AWAY, "it is shutting down")
-                for frame in batch or ():
-                    await self._websocket.send_message(frame)
+    async def send(self, *messages: str) -> None:
+        """Send the messages together. If this call is cancelled, none of them is sent."""
+        if self._websocket.closed:
+            await trio.lowlevel.checkpoint()
+        else:
+            await self._outgoing.write(b"".join(map(text_frame, messages)))
+
+    def try_send(self, frame: bytes) -> bool:
+        """Send a `text_frame`, if that takes no waiting."""
+        return not self._websocket.closed and self._outgoing.try_write(frame)
 
     async def receive(self) -> jsonrpc.Message:
         """The next message. A frame that is not a valid message gets an error reply, and is skipped."""

@@ -13,6 +13,7 @@ from attrs import frozen
 from ...protocol.limits import CLIENT_MESSAGE_BYTES
 from .auth.access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Denied, check_owner, header, subprotocols
 from .control import DaemonControl
+from .outgoing import Outgoing
 from .web import site
 
 _HEAD_BYTES = 16 * 1024
@@ -47,6 +48,7 @@ class AcceptedClient:
 
     websocket: trio_websocket.WebSocketConnection
     incoming: ClientStream
+    outgoing: Outgoing
     request: h11.Request
     #: Whether the client came through the Unix socket, and so is the owner.
     local: bool
@@ -84,7 +86,7 @@ def _check_encoding(request: h11.Request) -> None:
 async def accept_websocket(
     stream: trio.abc.Stream, control: DaemonControl, paths: Collection[bytes], nursery: trio.Nursery
 ) -> AcceptedClient | None:
-    """Returns None if the client was answered in plain HTTP. The WebSocket's reader runs in `nursery`."""
+    """Returns None if the client was answered in plain HTTP. The WebSocket's tasks run in `nursery`."""
     local = isinstance(stream, trio.SocketStream) and stream.socket.family == socket.AF_UNIX
     head_only = False
     try:
@@ -105,10 +107,11 @@ async def accept_websocket(
     except Denied as denied:
         await stream.send_all(site.Reply.refusing(denied).encode(head_only=head_only))
         return None
-    incoming = ClientStream(stream, read)
+    incoming, outgoing = ClientStream(stream, read), Outgoing(stream)
+    nursery.start_soon(outgoing.keep_writing)
     proposal = await trio_websocket.wrap_server_stream(
         nursery,
-        trio.StapledStream(stream, incoming),
+        trio.StapledStream(outgoing, incoming),
         max_message_size=CLIENT_MESSAGE_BYTES,
         receive_buffer_size=_READ_BYTES,
     )
@@ -119,4 +122,4 @@ async def accept_websocket(
     # ACP's transport asks for this header.
     headers = [(b"acp-connection-id", secrets.token_hex(16).encode())] if path == b"/acp" else []
     websocket = await proposal.accept(subprotocol=min(ours, default=None), extra_headers=headers)
-    return AcceptedClient(websocket, incoming, request, local)
+    return AcceptedClient(websocket, incoming, outgoing, request, local)

@@ -65,9 +65,18 @@ class Cursor:
         self.move(stopped.after)
 
     async def follow(
-        self, deliver: Callable[[Page], Awaitable[None]], *, before: int = NO_LIMIT, limit: int = NO_LIMIT
+        self,
+        deliver: Callable[[Page], Awaitable[None]],
+        *,
+        before: int = NO_LIMIT,
+        limit: int = NO_LIMIT,
+        at_once: Callable[[Page], bool] | None = None,
     ) -> None:
-        """Deliver pages of the events before seq `before`. Raises `not_found` once the session is deleted."""
+        """Deliver pages of the events before seq `before`. Raises `not_found` once the session is deleted.
+
+        While a cursor with no limits is up to date, each commit goes to `at_once` instead, which saves waking
+        this task. If that returns False, the page is read and delivered as usual.
+        """
 
         def read() -> Page:
             if not (page := self._journal.page(self._id, self.after, before, limit)).bodies:
@@ -80,7 +89,20 @@ class Cursor:
                 await deliver(page)
                 self.move(page.last)
             if not page.more and self.after + 1 < before:
-                await committed.wait()
+                await (self._keep_up(at_once) if at_once and not committed.is_set() else committed.wait())
+
+    async def _keep_up(self, at_once: Callable[[Page], bool]) -> None:
+        """Returns at the first commit that is not delivered at once."""
+
+        def offer(page: Page | None) -> None:
+            if page and page.first == self.after + 1 and not self._scope.cancel_called and at_once(page):
+                self.move(page.last)
+            else:
+                behind.set()
+
+        behind = trio.Event()
+        with self._journal.listening(self._id, offer):
+            await behind.wait()
 
     async def retrying(self, read: Callable[[], T]) -> T:
         """Retry until `read` works or the session is deleted. The cursor keeps its place meanwhile."""

@@ -30,6 +30,8 @@ from .reserve import Reserve
 from .writer import Offload, Statement, Writer, in_thread
 
 NO_LIMIT = 2**63 - 1
+#: Events of up to this size, such as a chunk of text, may share a commit with those of other sessions.
+_SHARED_BYTES = 4096
 # A damaged event is read as a notice with the same seq, so that cursors work and the rest can be read.
 _BODY = """
     CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
@@ -138,6 +140,7 @@ class Journal:
         )
         self._latest = LatestPages()
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
+        self._listeners: dict[str, list[Callable[[Page | None], None]]] = {}
         #: Each observer is called with a session's id when its snapshot changes or it is erased.
         self.observers: set[Callable[[str], None]] = set()
 
@@ -157,14 +160,18 @@ class Journal:
         self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
     ) -> None:
         with storage_errors():
-            await self._writer.commit(statements, sync=sync, length=length, essential=essential)
+            if sync or essential or length > _SHARED_BYTES:
+                await self._writer.commit(statements, sync=sync, length=length, essential=essential)
+            else:
+                await self._writer.commit_with_others(statements, length)
 
     def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
-        committed = self._next_commits.pop(session_id, None)
-        if new and committed is not None:
-            self._latest.keep(session_id, new)
-        else:
+        committed, listeners = self._next_commits.pop(session_id, None), self._listeners.get(session_id, ())
+        if not (new and (listeners or committed is not None) and self._latest.keep(session_id, new)):
             self._latest.forget(session_id)
+            new = None
+        for listener in listeners:
+            listener(new)
         if committed is not None:
             committed.set()
         if changed:
@@ -270,6 +277,17 @@ class Journal:
     def next_commit(self, session_id: str) -> trio.Event:
         """An event that the session's next commit sets. Get it before reading, to miss no commit."""
         return self._next_commits.setdefault(session_id, trio.Event())
+
+    @contextmanager
+    def listening(self, session_id: str, listener: Callable[[Page | None], None]) -> Iterator[None]:
+        """Call the listener after each of the session's commits, with its events if they make one page."""
+        (listeners := self._listeners.setdefault(session_id, [])).append(listener)
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[session_id]
 
     def holds(self, session_id: str) -> bool:
         return bool(self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))

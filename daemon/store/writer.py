@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import trio
+from attrs import define, field
 
 from .reserve import Reserve
 from .stale_log import NEXT_LOG
 
 #: What a commit adds to the write-ahead log besides its rows, and the log size that starts a checkpoint.
 _COMMIT_BYTES, _MAX_LOG_BYTES = 12 * 1024, 3 * 1024 * 1024
+#: What each session in a shared commit adds: a page of the events' index.
+_PAGE_BYTES = 4096
 #: A commit that is not synced only fills the kernel's cache. Up to this size, it runs on the event loop.
 _SMALL_BYTES = 1024 * 1024
 #: How many free pages one step gives back, and how long the log may grow between such steps.
@@ -40,6 +43,14 @@ def _lacks_space(exc: sqlite3.Error) -> bool:
     return getattr(exc, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
+@define
+class _Group:
+    statements: list[Statement] = field(factory=list)
+    length: int = 0
+    ended: trio.Event = field(factory=trio.Event)
+    committed: bool = False
+
+
 class Writer:
     def __init__(
         self, connection: sqlite3.Connection, path: Path, reserve: Reserve, offload: Offload
@@ -56,6 +67,7 @@ class Writer:
         self._offloaded = False
         self._offload_done = trio.lowlevel.ParkingLot()
         self._small_waiting = 0
+        self._group: _Group | None = None
         connection.execute("PRAGMA wal_autocheckpoint = 0")
         # Some builds zero every freed page, so that a deletion needs as much space as it frees.
         connection.execute("PRAGMA secure_delete = FAST")
@@ -84,6 +96,31 @@ class Writer:
         finally:
             self._small_waiting -= 1
         self._commit(statements, sync, essential)
+
+    async def commit_with_others(self, statements: list[Statement], length: int) -> None:
+        """Like `commit` with no sync, but in one transaction with the others that are ready in this pass.
+
+        The rows of many sessions share pages, so this writes less, and the log needs fewer checkpoints.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        group = self._group or _Group()
+        group.statements += statements
+        group.length += length + _PAGE_BYTES
+        with trio.CancelScope(shield=True):  # No caller may leave while its rows can still be committed.
+            await (group.ended.wait() if self._group else self._lead(group))
+        if not group.committed:
+            await self.commit(statements, sync=False, length=length)  # Only a failure of its own is raised.
+
+    async def _lead(self, group: _Group) -> None:
+        self._group = group
+        await trio.lowlevel.checkpoint()
+        self._group = None
+        try:
+            with suppress(sqlite3.Error):
+                await self.commit(group.statements, sync=False, length=group.length)
+                group.committed = True
+        finally:
+            group.ended.set()
 
     async def delete(self, statements: list[Statement]) -> None:
         """Commit a deletion of bounded size, and give the pages that it frees back to the file system."""

@@ -9,7 +9,7 @@ import trio
 from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ..interface import Lost, Order, Report, Spawned, Translator
 from ..link.link import Link
-from ..link.pacing import ReadScheduler
+from ..link.pacing import ReadScheduler, Rounds
 from ..process.tree import Gone, Tree
 from .messages import Batch, Held, Query, Result, Start, encode, encode_reports, fit_in_one_batch
 from .wire import Wire
@@ -45,13 +45,15 @@ class HeldAgent:
             self._name, self._pid, self.tree.mark, self._orders, self._acknowledged, sent, self._killing
         )
 
-    async def run(self, start: Start, translator: Callable[[], Translator], scheduler: ReadScheduler) -> None:
+    async def run(
+        self, start: Start, translator: Callable[[], Translator], scheduler: ReadScheduler, rounds: Rounds
+    ) -> None:
         with self._reading:
             try:
                 if not self._killing:
                     command, opening, timeout = start.command, start.opening, start.start_timeout
                     self._link = Link(
-                        command, opening, translator(), self.tree, timeout, self._deliver, scheduler
+                        command, opening, translator(), self.tree, timeout, self._deliver, scheduler, rounds
                     )
                     await self._link.run()
             except* Refused as group:

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 _PROBE_SECONDS, _KILL_SECONDS, _QUERY_SECONDS = 0.25, 0.5, 2
 #: For this long after a cancel, the agent's reports skip the scheduler, so as not to miss the deadline.
 _URGENT_SECONDS = 1
+#: Reports of up to this size are quick to record.
+_BRIEF_BYTES = 2048
 
 
 class RemoteAgent:
@@ -105,10 +107,11 @@ class RemoteAgent:
                     self._arrived = trio.Event()
                     await self._arrived.wait()
                     continue
-                await deliver(*self._next_reports())
                 if trio.current_time() > self._urgent_until:
+                    brief = sum(len(lines) for _, lines in self._batches) <= _BRIEF_BYTES
                     with trio.CancelScope() as self._pause:
-                        await self._scheduler.wait()
+                        await (self._scheduler.wait_with_others() if brief else self._scheduler.wait())
+                await deliver(*self._next_reports())
         except BadFrame as exc:
             logger.exception("The holder of agent %s sent %s.", self.name, exc)
             problem = Problem(Reason.INTERNAL, "Turnkeeper hit a bug; the daemon's log has more. Try again.")

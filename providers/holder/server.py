@@ -12,7 +12,7 @@ import trio
 from ...protocol.errors import Reason, Refused
 from ...protocol.version import VERSION
 from ..interface import Provider, Translator
-from ..link.pacing import ReadScheduler
+from ..link.pacing import ReadScheduler, Rounds
 from ..process.manager import TreeManager
 from . import messages
 from .held_agent import HeldAgent
@@ -38,7 +38,7 @@ class Holder:
         self._settings = Configure(lease=0)
         self._providers: Mapping[str, Provider] | None = None
         self._agents: dict[str, HeldAgent] = {}
-        self._scheduler = ReadScheduler()
+        self._scheduler, self._rounds = ReadScheduler(), Rounds()
         #: A daemon attaches only when all that the last one wrote has been read, so no order comes twice.
         self._attachment = trio.Lock()
         self._detached_at = trio.current_time()
@@ -113,7 +113,8 @@ class Holder:
                 self._agents[name] = agent = HeldAgent(name, self._trees.tree(name))
                 wire.send(agent.describe())
                 agent.follow(wire, 0)
-                nursery.start_soon(agent.run, message, partial(self._translator, message), self._scheduler)
+                translator = partial(self._translator, message)
+                nursery.start_soon(agent.run, message, translator, self._scheduler, self._rounds)
             case messages.Forward(_, order) if agent:
                 agent.order(order)
             case messages.Acknowledge(_, batch) if agent:

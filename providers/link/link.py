@@ -37,7 +37,7 @@ from ..process.tree import Leader, Tree
 from ..redaction import Redactor, secrets_in
 from ..tail import Tail
 from .batch import resize, split
-from .pacing import LINES_A_PASS, PIPE_BYTES, Pace, ReadScheduler
+from .pacing import LINES_A_PASS, PIPE_BYTES, Pace, ReadScheduler, Rounds
 
 _NOISE_READ = 8 * 1024
 #: Bounds the memory used by an agent that keeps sending requests and never reads the replies.
@@ -59,6 +59,7 @@ class Link:
         start_timeout: float,
         deliver: Callable[[list[Report]], Awaitable[None]],
         read_scheduler: ReadScheduler,
+        rounds: Rounds,
     ) -> None:
         self._command = evolve(command, argv=(*command.argv, *translator.arguments))
         self._cwd = opening.cwd
@@ -68,6 +69,7 @@ class Link:
         self._deliver = deliver
         self.noise_lines = 0
         self._read_scheduler = read_scheduler
+        self._rounds = rounds
         self._pause = trio.CancelScope()
         #: Set while a cancel is unconfirmed. Reads then skip the scheduler, so as not to miss the deadline.
         self._urgent = self._prompted = False
@@ -193,12 +195,15 @@ class Link:
 
             # A read that completes no line counts as one, so that a flood of tiny writes is paced too.
             read_at = pace.next_read(now, len(lines) or bool(data), len(data or b""))
+            streams = self._reports and isinstance(self._reports[-1], Chunk) and not pace.flooding
             if self._reports and pace.delivers(now, self._reports):
                 await self._flush()
             with trio.CancelScope() as self._pause:
+                if streams and not self._urgent:
+                    read_at = self._rounds.next_read(self, now)
                 if read_at > now:
                     await trio.sleep_until(read_at)
-                if not self._urgent:
+                if not (streams or self._urgent):  # Rounds keep a pass short without the scheduler.
                     await self._read_scheduler.wait()
         return None
 

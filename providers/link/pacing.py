@@ -16,18 +16,27 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.04
 #: Tool calls do not merge as text does, so a larger batch of them would only use more memory.
 _BATCH_CALLS = 256
 _SHORTEST_REST, _LONGEST_REST = 0.004, 0.02
+_SHARING_A_PASS = 8
+#: Up to this many agents that stream within the same half second are each read at once.
+_FEW_STREAMS, _COUNT_SECONDS = 4, 0.5
+#: A link waits this long for each agent that streams, up to a limit. So more agents add few more batches.
+_WAIT_A_STREAM, _LONGEST_WAIT = 0.004, 0.08
+#: How many links a round reads, and the least time between two rounds.
+_ROUND_LINKS, _BETWEEN_ROUNDS = 24, 0.008
 
 
 class ReadScheduler:
-    """Lets one link read in each pass of the event loop. All links share one scheduler.
+    """Lets one agent's output be handled in each pass of the event loop. All agents share one scheduler.
 
-    A Stop needs about ten passes, and a pass runs every task that is ready. So passes must stay short
+    A Stop needs several passes, and a pass runs every task that is ready. So passes must stay short
     however many agents stream, and however little of the CPU the daemon is getting.
     """
 
     def __init__(self) -> None:
         self._lock = trio.StrictFIFOLock()
         self._busy_since = 0.0
+        #: The end of the latest brief wait that is queued, and how many more may share its pass.
+        self._shared, self._room = trio.Event(), 0
 
     async def wait(self) -> None:
         if not (queued := self._lock.locked()):
@@ -37,6 +46,46 @@ class ReadScheduler:
             if queued and (worked := trio.current_time() - self._busy_since) >= _SHORTEST_REST:
                 await trio.sleep(min(worked, _LONGEST_REST))
                 self._busy_since = trio.current_time()
+
+    async def wait_with_others(self) -> None:
+        """For work that is so brief that several agents can share a pass."""
+        if self._room and not self._shared.is_set():
+            self._room -= 1
+            await self._shared.wait()
+            return
+        self._shared, self._room = (shared := trio.Event()), _SHARING_A_PASS - 1
+        try:
+            await self.wait()
+        finally:
+            shared.set()
+
+
+class Rounds:
+    """While many agents stream text, they are read together, in rounds.
+
+    Waking the holder and the daemon costs more than relaying a chunk. In a round, they wake once for many
+    agents, and each agent's chunks merge into one event. All links share one `Rounds`.
+    """
+
+    def __init__(self) -> None:
+        self._at, self._room = -math.inf, 0
+        #: The links that have streamed since the count began, and how many the previous count found.
+        self._streaming: set[int] = set()
+        self._count_until, self._counted = -math.inf, 0
+
+    def next_read(self, link: object, now: float) -> float:
+        """When a link that has just delivered text should read again."""
+        if now > self._count_until:
+            self._counted = len(self._streaming) if now < self._count_until + _COUNT_SECONDS else 0
+            self._streaming, self._count_until = set(), now + _COUNT_SECONDS
+        self._streaming.add(id(link))
+        if (streams := max(self._counted, len(self._streaming))) <= _FEW_STREAMS:
+            return now
+        wait = min(streams * _WAIT_A_STREAM, _LONGEST_WAIT)
+        if not self._room or self._at < now + wait / 2:
+            self._at, self._room = max(now + wait, self._at + _BETWEEN_ROUNDS), _ROUND_LINKS
+        self._room -= 1
+        return self._at
 
 
 class Pace:

@@ -40,6 +40,10 @@ def milliseconds(function, runs=15):
     return median(once() for _ in range(runs))
 
 
+def compare(row, figure, most):
+    print(f"{row}: {figure:.1f}; the target of {most} is {'met' if figure <= most else 'MISSED'}")
+
+
 def events(line):
     while True:
         yield from line.receive().get("params", {}).get("events", ())
@@ -111,6 +115,9 @@ def streaming():
                 f"{worst:.0f}; Stop acknowledged in {median(stops):.1f} ms, p99 "
                 f"{quantiles(stops, n=100)[-1]:.1f}; shutdown {milliseconds(rig.daemon.stop, 1) / 1000:.1f} s"
             )
+            if (count, flood) == (200, False):
+                compare("200 sessions, a chunk's median delay, ms", delay, 50)
+                compare("200 sessions, Stop's 99th percentile, ms", quantiles(stops, n=100)[-1], 50)
 
 
 def subscribers():
@@ -122,6 +129,7 @@ def subscribers():
             for socket in sockets:
                 request = {"jsonrpc": "2.0", "method": "session.subscribe", "params": {"sessionId": id}}
                 socket.send(json.dumps(request))
+            time.sleep(0.5)  # Subscribing is not what is measured.
             cpu = rig.cpu()
             line.call("turn.start", sessionId=id, prompt=prompt("paced 250 25"))
             reading = list(sockets)
@@ -133,9 +141,8 @@ def subscribers():
             cpu = rig.cpu() - cpu
             assert all("".join(socket.received).count("@") == 250 for socket in sockets), "a chunk was lost"
             costs[count] = cost = 1000 * cpu / 250
-            print(
-                f"{count} subscribers: {cost:.2f} ms of CPU a chunk, {cost / costs[1]:.1f} times that of one"
-            )
+            print(f"{count} subscribers: {cost:.2f} ms of CPU a chunk")
+    compare("CPU for a chunk with 100 subscribers, to that with one", costs[100] / costs[1], 3)
 
 
 def fill(journal, id, sessions, total):

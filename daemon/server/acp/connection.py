@@ -29,7 +29,7 @@ class AcpConnection:
         query = parse_qs(urlsplit(client.request.target.decode("latin-1")).query)
         self._provider = query["provider"][-1] if "provider" in query else None
         self._control = control
-        self._channel = Channel(client.websocket, _failure, ignore_binary=True)
+        self._channel = Channel(client.websocket, client.outgoing, _failure, ignore_binary=True)
         #: None until `initialize`.
         self._sessions: OpenSessions | None = None
         self._calls: list[Call] = []

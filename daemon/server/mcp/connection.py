@@ -39,7 +39,7 @@ class _Receipt:
 class McpConnection:
     def __init__(self, client: AcceptedClient, control: DaemonControl) -> None:
         self._control = control
-        self._channel = Channel(client.websocket)
+        self._channel = Channel(client.websocket, client.outgoing)
         self._caller: Caller | None = None
         #: By the id of a request: the scope that cancels it, and the results that its reply has claimed.
         self._running: dict[jsonrpc.Id, trio.CancelScope] = {}

@@ -18,8 +18,8 @@ class Connection:
     def __init__(self, client: AcceptedClient, control: DaemonControl) -> None:
         self._local = client.local
         self._control = control
-        self._channel = Channel(client.websocket)
-        self._subscriptions = Subscriptions(control.sessions, self._channel.send)
+        self._channel = Channel(client.websocket, client.outgoing)
+        self._subscriptions = Subscriptions(control.sessions, self._channel)
         #: The requests in flight that `request.cancel` can end, each with its id.
         self._cancellable: dict[trio.CancelScope, jsonrpc.Id] = {}
 

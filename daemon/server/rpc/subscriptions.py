@@ -1,7 +1,7 @@
 """Sends one connection its `session.events` and `session.changed` notifications."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 
 import trio
 
@@ -11,12 +11,25 @@ from ....protocol.errors import Reason, Refused
 from ....protocol.methods import SessionSubscribe
 from ....protocol.text import dumps
 from ...sessions.api import Cursor, Page, Sessions, page_as_json
+from ..channel import Channel
+from ..outgoing import text_frame
+
+
+def _notification(session_id: str, page: Page, abridge: bool) -> str:
+    params = f'{{"sessionId":{dumps(session_id)},"events":{page_as_json(page, abridge=abridge)}}}'
+    return jsonrpc.splice_notification("session.events", params)
+
+
+@lru_cache(maxsize=2)
+def _live_frame(session_id: str, page: Page, abridge: bool) -> bytes:
+    """A commit is offered to its subscribers one after another, so they all get one encoding of it."""
+    return text_frame(_notification(session_id, page, abridge))
 
 
 class Subscriptions:
-    def __init__(self, sessions: Sessions, send: Callable[[str], Awaitable[None]]) -> None:
+    def __init__(self, sessions: Sessions, channel: Channel) -> None:
         self._sessions = sessions
-        self._send = send
+        self._channel = channel
         self._cursors: dict[str, Cursor] = {}
         # The sessions to tell a watching client about. However often a session changes, it is here once.
         self._changed: dict[str, None] = {}
@@ -51,12 +64,13 @@ class Subscriptions:
 
     async def _follow(self, request: SessionSubscribe, cursor: Cursor) -> None:
         async def send(page: Page) -> None:
-            events = page_as_json(page, abridge=request.abridge)
-            params = f'{{"sessionId":{dumps(request.session_id)},"events":{events}}}'
-            await self._send(jsonrpc.splice_notification("session.events", params))
+            await self._channel.send(_notification(request.session_id, page, request.abridge))
+
+        def try_send(page: Page) -> bool:
+            return self._channel.try_send(_live_frame(request.session_id, page, request.abridge))
 
         with cursor.running(), suppress(Refused):  # The session has been deleted.
-            await cursor.follow(send)
+            await cursor.follow(send, at_once=try_send)
         if self._cursors.get(request.session_id) is cursor:
             del self._cursors[request.session_id]
 
@@ -80,4 +94,4 @@ class Subscriptions:
                     if refusal.reason != Reason.NOT_FOUND:
                         continue
                     session = {"sessionId": session_id, "deleted": True}
-                await self._send(jsonrpc.encode(jsonrpc.Notification("session.changed", session)))
+                await self._channel.send(jsonrpc.encode(jsonrpc.Notification("session.changed", session)))

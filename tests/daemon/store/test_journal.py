@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 import trio
 
+from support.disk import Disk
 from turnkeeper.daemon.sessions.actor import snapshot
 from turnkeeper.daemon.sessions.core import state
 from turnkeeper.daemon.store.journal import Journal, Snapshot
@@ -46,6 +47,28 @@ def test_second_ending_of_a_turn_cannot_be_stored_and_takes_its_batch_with_it(tm
 
         trio.run(main)
         assert journal.last_seq("s") == 1
+
+
+@pytest.mark.trio
+async def test_sessions_that_are_ready_share_a_commit_and_one_fault_fails_only_its_own(tmp_path):
+    unchanged, disk, failed = Snapshot("idle", False, None, None), Disk(), []
+
+    async def append(id, seq):
+        try:
+            await journal.append(id, [events.Event(seq, 0, None, events.Raw({}))], unchanged, sync=False)
+        except sqlite3.IntegrityError:
+            failed.append(id)
+
+    async def append_at_once(**seqs):
+        async with trio.open_nursery() as nursery:
+            for id, seq in seqs.items():
+                nursery.start_soon(append, id, seq)
+
+    with closing(disk.journal(tmp_path / "journal.db")) as journal:
+        await append_at_once(a=1, b=1, c=1)
+        assert disk.synced == [False]
+        await append_at_once(a=2, b=1, c=2)
+        assert failed == ["b"] and [journal.page(id).last for id in "abc"] == [2, 1, 2]
 
 
 @pytest.mark.parametrize("sync", [False, True])

@@ -1,6 +1,8 @@
+from collections import Counter
+
 import pytest
 
-from turnkeeper.providers.link.pacing import PIPE_BYTES, Pace
+from turnkeeper.providers.link.pacing import PIPE_BYTES, Pace, Rounds
 
 LINE = 150
 
@@ -32,3 +34,13 @@ def test_pauses_make_reads_large_and_do_not_hold_the_agent_up(rate, waking):
 def test_output_at_a_models_speed_is_read_at_once():
     pace = Pace()
     assert all(pace.next_read(n / 500, 1, LINE) == n / 500 for n in range(500))
+
+
+def test_many_streams_are_read_in_rounds_of_bounded_size_and_a_few_at_once():
+    rounds, links = Rounds(), [object() for _ in range(200)]
+    assert {rounds.next_read(link, 0) for link in links[:4] * 10} == {0}
+    for link in links:
+        rounds.next_read(link, 0)
+    sizes = Counter(rounds.next_read(link, 0.6) for link in links)
+    assert (len(sizes), max(sizes.values())) == (9, 24) and 0.6 < min(sizes) < max(sizes) < 0.75
+    assert rounds.next_read(links[0], 2) == 2, "the others have gone quiet"

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -145,7 +146,8 @@ async def test_subscriber_outlasts_an_unreadable_journal_and_misses_nothing(stag
     async def send(frame):
         sent.extend(json.loads(frame)["params"]["events"])
 
-    sent, subscriptions = [], Subscriptions(stage.sessions, send)
+    channel = SimpleNamespace(send=send, try_send=lambda _: False)
+    sent, subscriptions = [], Subscriptions(stage.sessions, channel)
     await stage.nursery.start(subscriptions.run)
     with monkeypatch.context() as broken:
         broken.setattr(stage.journal, "page", unreadable)

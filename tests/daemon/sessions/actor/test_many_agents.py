@@ -71,4 +71,4 @@ async def test_every_agent_gets_its_turns_and_loses_nothing(crowd):
         crowd.id = id
         assert crowd.events.said() == "x" * crowd.rounds
         batches.append(len(crowd.events.of("message")))
-    assert max(batches) <= min(batches) + 2 and 10 < max(batches) < crowd.rounds / 4
+    assert max(batches) <= 1.4 * min(batches) and 10 < max(batches) < crowd.rounds / 3

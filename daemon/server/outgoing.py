@@ -1,0 +1,68 @@
+"""What the daemon writes to one client's WebSocket.
+
+trio-websocket takes a lock and yields twice for each message, which costs more than recording a chunk does.
+So it writes only the handshake and the control frames. Messages are framed once, for any number of clients,
+and go straight to the socket whenever it has room.
+"""
+
+import os
+from contextlib import suppress
+
+import trio
+from wsproto.frame_protocol import FrameProtocol
+
+#: A server masks nothing and no extension is accepted, so a frame is the same on every connection.
+_framing = FrameProtocol(client=False, extensions=[])
+
+
+def text_frame(text: str) -> bytes:
+    return bytes(_framing.send_data(text))
+
+
+class Outgoing(trio.abc.SendStream):
+    """Each write is of whole frames, and is made whole or not at all. Run `keep_writing` in a task."""
+
+    def __init__(self, stream: trio.abc.SendStream) -> None:
+        self._stream = stream
+        # One task finishes the writes that have to wait, since one that is cancelled halfway would corrupt
+        # the stream. There is no buffer: when the client is slow, each sender waits.
+        self._writes, self._unwritten = trio.open_memory_channel[bytes](0)
+
+    def try_write(self, data: bytes) -> bool:
+        """Write, unless that would mean waiting for an earlier write."""
+        if not self._writes.statistics().tasks_waiting_receive:
+            return False
+        written = 0
+        if isinstance(self._stream, trio.SocketStream):
+            with suppress(OSError):  # The socket is full, or broken. The task deals with both.
+                written = os.write(self._stream.socket.fileno(), data)
+        if written < len(data):
+            self._writes.send_nowait(data[written:])
+        return True
+
+    async def write(self, data: bytes) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.try_write(data):
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        else:
+            await self._writes.send(data)
+
+    async def keep_writing(self) -> None:
+        while True:
+            data = await self._unwritten.receive()
+            # The reader notices a closed connection, after it has read the client's last messages.
+            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+                if data:
+                    await self._stream.send_all(data)
+
+    # For trio-websocket
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self.write(bytes(data))
+        await self.wait_send_all_might_not_block()
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._writes.send(b"")  # The task takes this once it has written all that came before.
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
