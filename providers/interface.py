@@ -211,6 +211,8 @@ class Steered:
     #: The text waits for the agent's next step. Answer again, without this, once the agent has read it.
     #: If the turn finishes first, the session puts the text ahead of the next prompt.
     unread: bool = False
+    #: The agent never answered. It may have read the text, which therefore counts as taken, with a warning.
+    unconfirmed: bool = False
 
 
 @frozen

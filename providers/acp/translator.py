@@ -157,8 +157,8 @@ class AcpTranslator:
 
     def wake(self) -> list[Output]:
         if not self._replay:
-            # The turn waits no longer. A text with no answer may have been read, so it counts as taken.
-            self.deadline, unanswered = math.inf, [Steered(ref, taken=True) for ref in self._answers.refs]
+            self.deadline = math.inf  # The turn waits no longer for the answers to its steering requests.
+            unanswered = [Steered(ref, taken=True, unconfirmed=True) for ref in self._answers.refs]
             return [output for report in unanswered for output in self._answers.answer(report)]
         assert self._replay and self._opening.resume
         replay, self._replay, self.deadline = self._replay, None, math.inf

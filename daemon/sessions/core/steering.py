@@ -4,7 +4,7 @@
     takes it, or is slow to answer            `turn.steered`
     takes it, and ends with the text unread   `turn.steered`, and a note that goes ahead of the next prompt
     refuses, finishes or exits first          `turn.queued`, ahead of the queue
-    is killed before it says which            `turn.steered`, with a warning
+    is killed first, or never says which      `turn.steered`, with a warning
 
 No event is recorded until the agent answers, so the text appears once. The client's call waits for that
 event, by the text's key. The last case keeps the agent from getting the text twice: as with a prompt, what
@@ -51,6 +51,8 @@ def answered(step: Step, report: Steered) -> None:
         state.offers = {**state.offers, report.ref: Offer(offer.prompt, taken=True)}
     else:
         state.offers = {ref: other for ref, other in state.offers.items() if ref != report.ref}
+    if report.unconfirmed:
+        _warn_unconfirmed(step, "The agent finished without confirming the steering text")
 
 
 def tick(step: Step, at: float) -> None:
@@ -83,9 +85,13 @@ def give_up(step: Step) -> None:
     if step.state.offers:
         for ref in step.state.offers:
             answered(step, Steered(ref, taken=True))
-        title = "The agent was stopped before it confirmed the steering text"
-        advice = "It may not have read the text. Send it again if need be."
-        step.notice("steer_unconfirmed", "warning", title, advice)
+        _warn_unconfirmed(step, "The agent was stopped before it confirmed the steering text")
+
+
+def _warn_unconfirmed(step: Step, title: str) -> None:
+    step.notice(
+        "steer_unconfirmed", "warning", title, "It may not have read the text. Send it again if need be."
+    )
 
 
 def drop(step: Step) -> None:

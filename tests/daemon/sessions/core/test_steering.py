@@ -36,6 +36,15 @@ async def test_slow_answer_keeps_no_client_waiting_and_a_late_refusal_loses_noth
     assert "\n".join(last_prompt(stage)).count("Use tabs") == (outcome == "promptRequired")
 
 
+async def test_turn_that_finishes_with_a_text_unanswered_ends_with_a_warning(stage):
+    turn = await restart_agent_as(stage, _meta={"steering": {"supported": True}})
+    await steer(stage, "Use tabs")
+    stage.agent.finish()
+    await trio.sleep(6)
+    *_, notice, ended = stage.events
+    assert (notice["code"], ended["turnId"], ended["outcome"]) == ("steer_unconfirmed", turn, "completed")
+
+
 @pytest.mark.parametrize("stopped", [False, True])
 async def test_texts_that_the_agent_never_asked_for_prolong_the_turn_or_go_with_the_next(stage, stopped):
     turn = await restart_agent_as(stage, agentInfo={"name": "qwen-code"})
