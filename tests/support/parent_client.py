@@ -19,6 +19,8 @@ class ParentClient:
     def __init__(self, daemon, random):
         self.daemon, self.random, self.ids = daemon, random, itertools.count(1)
         self.replies, self.spawned, self.failures, self.waited_for = {}, [], 0, Counter()
+        #: The latest results from `wait`, and the agent that had them. A real bridge dies with its agent.
+        self.latest, self.agent, self.may_come_twice = [], None, set()
 
     async def add_session(self):
         self.id, self.client = await self.daemon.improvising_session(
@@ -42,6 +44,8 @@ class ParentClient:
                     websocket, _ = await self.daemon.dial(nursery, path="/mcp")
                     outbox, lines = trio.open_memory_channel(math.inf)
                     nursery.start_soon(write, websocket, lines)
+                    if self.relay.has_receipts and self.agent not in self.daemon.phantoms.living:
+                        self.may_come_twice.update(self.latest)
                     self.relay.connected(outbox.send_nowait, trio.current_time())
                     while True:
                         self.relay.from_daemon(await websocket.get_message())
@@ -71,6 +75,9 @@ class ParentClient:
         for result in reply["results"]:
             assert result["outcome"] != "completed" or result["text"] == "marzipan", "13: the whole result"
             self.waited_for[result["sessionId"]] += 1
+        if reply["results"]:
+            self.latest = [result["sessionId"] for result in reply["results"]]
+            self.agent = next((one for one in self.daemon.phantoms.living if one.session == self.id), None)
         return "unfinished" not in reply
 
     async def work(self):
@@ -102,6 +109,7 @@ class ParentClient:
         prompted = children_in(prompts[event["turnId"]] for event in events if event.get("delivered"))
         assert children_in(self.daemon.phantoms.prompts[self.id]) <= prompted, "13: no unrecorded result"
         given = prompted + self.waited_for
-        assert max(given.values(), default=1) == 1, f"13: once, but {prompted=} and {self.waited_for=}"
+        repeated = [id for id, times in given.items() if times > 1 + (id in self.may_come_twice)]
+        assert not repeated, f"13: once, but {prompted=} and {self.waited_for=}"
         assert given.keys() >= set(self.spawned), "13: every result reaches the parent"
         return Counter({"result by wait": self.waited_for.total(), "result by prompt": prompted.total()})

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import trio
+from wsproto.frame_protocol import FrameProtocol
 
 from support.daemon import prompt
 from support.editor import Editor
@@ -26,14 +27,17 @@ pytestmark = on_mock_clock
 
 
 class Link:
-    """A connection, with the methods of a WebSocket that the daemon uses."""
+    """A connection, with as much of a WebSocket and of `Outgoing` as the daemon uses."""
+
+    closed = False
 
     def __init__(self, bridge):
         self.bridge, self.scope = bridge, trio.CancelScope()
         self.post, self.inbox = trio.open_memory_channel(math.inf)
 
     async def serve(self):
-        client = SimpleNamespace(request=SimpleNamespace(target=b"/acp?provider=puppet"), websocket=self)
+        request = SimpleNamespace(target=b"/acp?provider=puppet")
+        client = SimpleNamespace(request=request, websocket=self, outgoing=self)
         with self.scope:
             await server.AcpConnection(client, self.bridge.control).run()
 
@@ -43,10 +47,12 @@ class Link:
             await trio.sleep_forever()
         return frame
 
-    async def send_message(self, frame):
+    async def write(self, data):
         await self.bridge.flowing.wait()
-        if self.carries(frame):
-            self.bridge.relay.from_daemon(frame)
+        (framing := FrameProtocol(client=True, extensions=[])).receive_bytes(data)
+        for frame in framing.received_frames():
+            if self.carries(frame.payload):
+                self.bridge.relay.from_daemon(frame.payload)
 
     def carries(self, frame):
         if self.bridge.link is self and self.bridge.cuts_at(frame):
