@@ -41,8 +41,8 @@ async def test_turn_that_finishes_with_a_text_unanswered_ends_with_a_warning(sta
     await steer(stage, "Use tabs")
     stage.agent.finish()
     await trio.sleep(6)
-    *_, notice, ended = stage.events
-    assert (notice["code"], ended["turnId"], ended["outcome"]) == ("steer_unconfirmed", turn, "completed")
+    assert stage.events.of("notice", code="steer_unconfirmed", turnId=turn)
+    assert stage.events.of("turn.ended", outcome="completed", turnId=turn)
 
 
 @pytest.mark.parametrize("stopped", [False, True])
