@@ -12,10 +12,26 @@ from turnkeeper.protocol.platform import linux, portable  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def daemon(tmp_path_factory):
-    """Shared. Its grace window is so long that a cancel is never forced by a slow machine."""
+def shared_daemon(tmp_path_factory):
+    """Its grace window is so long that a cancel is never forced by a slow machine."""
     with Daemon(tmp_path_factory.mktemp("shared")) as running:
         yield running
+
+
+@pytest.fixture
+def daemon(shared_daemon):
+    """The test's agents end with it. If they piled up, every search of the process table would slow down."""
+
+    def live():
+        listed = connection.call("session.list", limit=1000)["sessions"]
+        return {session["sessionId"] for session in listed if session.get("process")}
+
+    connection = shared_daemon.connect()
+    earlier = live()
+    with connection.socket:
+        yield shared_daemon
+        for id in [connection.send("session.archive", sessionId=id) for id in live() - earlier]:
+            connection.result(id)
 
 
 @pytest.fixture(params=[linux, portable], ids=["linux", "portable"])

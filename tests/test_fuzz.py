@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import attrs
+import pytest
 import trio
 import trio.testing
 from hypothesis import HealthCheck, example, given, settings
@@ -23,6 +24,8 @@ from turnkeeper.protocol import forms, jsonrpc, methods, text
 from turnkeeper.protocol.convert import to_json
 from turnkeeper.protocol.events import Event
 from turnkeeper.protocol.lines import LineFramer, LineTooLong
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = int(os.environ.get("EXAMPLES", 150))
 fuzz = settings(

@@ -141,6 +141,7 @@ def test_keys_reach_an_agent_only_by_name(tmp_path):
         assert json.loads(daemon.session().run(["env", *env, "MINE"])) == ["1", None, None, "4", "5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["kill -9", "SIGTERM", "hang-up"])
 def test_creation_that_is_cut_short_leaves_no_session(own_daemon, end):
     project, connection = own_daemon.project(trouble={"initialize": "hang"}), own_daemon.connect()

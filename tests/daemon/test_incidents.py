@@ -89,6 +89,7 @@ def test_approval_of_one_session_means_nothing_in_its_twin(daemon):
     assert refusal(twins[1].answer, first, "allow")[0] == "not_found"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("death", "outcome"),
     [("crash", "failed"), ("stop", "cancelled"), ("power cut", "interrupted"), ("SIGTERM", "interrupted")],

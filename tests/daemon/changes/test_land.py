@@ -56,6 +56,7 @@ def test_committed_and_uncommitted_work_lands_after_a_check_on_the_merged_tree(
     assert daemon.cli("rm", session.id).returncode == 0 and not session.path.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["conflict", "check_failed", "blocked", "commit_failed"])
 def test_landing_that_fails_names_the_files_and_changes_nothing(daemon, repository, trouble):
     session = start(daemon, repository)
@@ -81,6 +82,7 @@ def test_branch_that_moves_during_the_check_is_merged_and_checked_again(daemon, 
     assert repository.trace("effects") == [0, 1] and {"ours", "theirs"} < set(files(repository.path))
 
 
+@pytest.mark.slow
 def test_landings_on_one_branch_take_turns(daemon, repository):
     sessions = [start(daemon, repository, name) for name in "abc"]
     for session in sessions:
@@ -162,6 +164,7 @@ def test_only_a_worktree_can_land(daemon, repository):
     assert "--worktree" in daemon.cli("land", daemon.session(repository).id).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("squash", [False, True])
 @pytest.mark.parametrize("tidy", ["git stash -uq", "git reset -q --hard; git clean -fdq"])
 def test_landing_again_does_not_take_back_work_that_was_tidied_away(daemon, repository, tidy, squash):
@@ -178,6 +181,7 @@ def test_landing_again_does_not_take_back_work_that_was_tidied_away(daemon, repo
     assert (repository.path / "lib/a.txt").read_text() == "one\ntwo\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["filter", "lock"])
 def test_checkout_that_cannot_follow_is_put_back_and_the_landing_can_be_repeated(daemon, repository, trouble):
     commit(repository, "z", "old")
@@ -198,6 +202,7 @@ def test_checkout_that_cannot_follow_is_put_back_and_the_landing_can_be_repeated
     assert files(repository.path) == files(session.path)
 
 
+@pytest.mark.slow
 def test_commit_in_a_submodule_lands_only_into_the_users_copy_of_it(daemon, repository, tmp_path):
     add_submodule(repository, tmp_path / "library")
     session = start(daemon, repository)

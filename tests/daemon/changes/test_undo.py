@@ -160,6 +160,7 @@ def test_undo_keeps_a_private_file_private(daemon, repository, then):
     assert files(session.path) == {"lib/a.txt": (b"one\n", 0o600)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("maker", ["hand", "landing", "hand, in a shared worktree"])
 def test_rm_keeps_undone_work_that_no_turn_made(daemon, repository, maker):
     for setting in (["user.name", "A"], ["user.email", "a@a"]):
@@ -202,6 +203,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "3"))))
 def test_no_state_of_the_files_is_ever_out_of_reach(daemon, repository, seed):
     session, choose, lost = start(daemon, repository), random.Random(seed), []

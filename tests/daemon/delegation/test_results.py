@@ -48,6 +48,7 @@ def test_result_of_a_wait_that_was_cancelled_comes_as_a_prompt(daemon):
         assert "marzipan" in until(lambda: results_heard(parent))[0]
 
 
+@pytest.mark.slow
 def test_calls_and_results_go_through_a_crash_of_the_daemon(own_daemon):
     with parent_in_turn(own_daemon) as (parent, tools):
         child = tools.spawn(SLOW, id="first")
@@ -156,6 +157,7 @@ def test_job_shares_its_budget_and_lasts_until_the_result_is_answered(daemon):
     assert len(parent.events.of("turn.ended")) == 3 and len(results_heard(parent)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "settings", "ended", "turns"),
     [

@@ -14,6 +14,7 @@ from support.terminal import launch
 from support.worktrees import git
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_official_client_delegates_and_lands_through_the_command(daemon, repository, mode):
     arguments = [*daemon.command[1:], "mcp", "--provider", "scripted", "--cwd", str(repository.path)]

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from support.daemon import Daemon, prompt, until
 from support.jobs import ending, limit, prompts, spend, start
 
@@ -45,6 +47,7 @@ def test_fallback_that_has_gone_is_passed_over(tmp_path):
         assert session.wait("job.paused")["until"] == 4102444800
 
 
+@pytest.mark.slow
 def test_check_that_never_outlives_a_daemon_fails_the_job(own_daemon):
     session = start(own_daemon, until="touch checking; sleep 300")
     for _ in range(5):

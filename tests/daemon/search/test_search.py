@@ -125,6 +125,7 @@ def test_every_pair_of_words_is_in_a_passage_however_a_message_is_cut(seed):
     assert len(finished) > 3 and pairs >= set(pairwise(words))
 
 
+@pytest.mark.slow
 def test_deleted_session_leaves_no_trace_and_a_lost_index_is_built_again(own_daemon):
     daemon, index = own_daemon, own_daemon.home / "search.db"
     kept, secret, late = daemon.session(), daemon.session(title="xylophone"), daemon.session()

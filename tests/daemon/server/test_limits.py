@@ -35,6 +35,7 @@ def test_limits_are_stated(daemon):
     assert all(stated[name] > 0 for name in named.split())
 
 
+@pytest.mark.slow
 def test_prompt_just_under_the_limit_reaches_the_agent_and_a_stock_client_can_read_it(daemon):
     project = daemon.project(capabilities={"promptCapabilities": {"image": True}})
     connection = daemon.connect(max_size=None)

@@ -85,6 +85,7 @@ async def test_session_that_is_prompted_as_it_expires_is_kept(stage):
     assert stage.sessions.get(stage.id).turn
 
 
+@pytest.mark.slow
 def test_purge_that_was_cut_short_is_finished_by_the_next_start(own_daemon):
     bystander, session, journal = own_daemon.session(), own_daemon.session(), own_daemon.home / "journal.db"
     bystander.run("hello")

@@ -14,6 +14,7 @@ from turnkeeper.protocol.events import DetachedProcess
 TMUX = DetachedProcess(7, "tmux: server")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["own session", "double fork", "orphan with no environment"])
 def test_idle_timeout_spares_it_and_a_kill_that_was_asked_for_records_it(tmp_path, kind):
     with Daemon(tmp_path, idle_timeout=0.2) as daemon:

@@ -96,12 +96,12 @@ def test_two_errors_while_resuming_keep_the_conversation_and_a_success_clears_th
     assert session.events.contexts() == ["new", "resumed", "resumed"]
 
 
-def test_errors_while_resuming_are_counted_across_restarts_and_the_third_gives_up(daemon):
-    session = suspended_after_a_turn(daemon, trouble={"session/load": OFFLINE})
+def test_errors_while_resuming_are_counted_across_restarts_and_the_third_gives_up(own_daemon):
+    session = suspended_after_a_turn(own_daemon, trouble={"session/load": OFFLINE})
     for _ in range(2):
         assert session.ended(session.start("lost"))["outcome"] == "failed"
-        daemon.kill()
-        session = daemon.start().attach(session)
+        own_daemon.kill()
+        session = own_daemon.start().attach(session)
     assert session.run("two") == "<two>"
     assert session.events.contexts() == ["new", "rebuilt"]
     cause = session.wait("notice", code="rebuilt")["description"]

@@ -34,6 +34,7 @@ def test_backup_during_a_turn_is_consistent_and_restores(own_daemon, tmp_path):
     assert restored.run("more") == "<more>"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replacement", ["none", "backup", "copy"])
 def test_log_of_a_journal_that_was_moved_aside_is_kept_and_not_mixed_in(own_daemon, tmp_path, replacement):
     journal = own_daemon.home / "journal.db"
@@ -57,6 +58,7 @@ def test_log_of_a_journal_that_was_moved_aside_is_kept_and_not_mixed_in(own_daem
         assert salvaged.execute("SELECT count(*) FROM sessions").fetchone() == (3,)
 
 
+@pytest.mark.slow
 def test_own_log_is_used_after_any_number_of_crashes_and_checkpoints(own_daemon):
     for number in range(4):
         own_daemon.session(title=str(number)).run(["say", "x", 2_000_000 * number, False])

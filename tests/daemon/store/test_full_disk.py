@@ -10,6 +10,8 @@ import pytest
 from support.daemon import COMMAND, PATIENCE, Daemon, prompt, refusal
 from turnkeeper.daemon.store.reserve import RESERVE_BYTES
 
+pytestmark = pytest.mark.slow
+
 MB = 1_000_000
 
 

@@ -92,6 +92,7 @@ def test_deleting_a_session_frees_its_space_and_leaves_no_trace_of_it(own_daemon
     assert bystander.run(["recall"]) == "2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("garbage", ["'{\"seq\": '", "x'ff00fe'", "'[1]'", "'{}'"])
 def test_garbled_event_keeps_its_place_and_the_session_works(own_daemon, garbage):
     session = own_daemon.session(own_daemon.project(capabilities={}))

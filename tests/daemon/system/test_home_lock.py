@@ -16,6 +16,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names", ["daemon.lock", "daemon.json", "control.sock", "daemon.lock daemon.json control.sock"]
 )

@@ -128,6 +128,7 @@ def test_gemini_trusts_a_worktree_only_as_it_does_the_repository(tmp_path, rules
     assert ("GEMINI_CLI_TRUST_WORKSPACE" in command.env) == trusted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tagged", [False, True])
 def test_forks_clone_of_a_submodule_does_not_keep_a_side_branch(daemon, repository, tmp_path, tagged):
     add_submodule(repository, tmp_path / "library")

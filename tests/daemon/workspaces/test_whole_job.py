@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from support.daemon import Daemon, Session, refusal, until
 from support.webhook import webhook
 
@@ -11,6 +13,7 @@ def command(line):
     return ["ask", line, {"kind": "execute", "rawInput": {"command": line}}]
 
 
+@pytest.mark.slow
 def test_five_agents_rules_a_webhook_a_restart_and_a_hand_off(tmp_path, repository):
     # What a repository says counts for nothing.
     for name in ("config.toml", ".turnkeeper.toml"):

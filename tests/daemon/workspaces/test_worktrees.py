@@ -15,6 +15,7 @@ def untouched(daemon, repository):
     )
 
 
+@pytest.mark.slow
 def test_work_is_apart_shows_in_the_diff_and_is_not_destroyed_without_force(own_daemon, repository):
     session = start(own_daemon, repository, "fix/login")
     session.run(["file", "lib/a.txt", "two\n"], ["file", "né w.txt", "new\n"])
@@ -34,6 +35,7 @@ def test_work_is_apart_shows_in_the_diff_and_is_not_destroyed_without_force(own_
     assert session.call("session.delete") == {} and untouched(own_daemon, repository)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["detached", "folder removed"])
 def test_commits_are_protected_however_they_are_held_and_force_removes_them(own_daemon, repository, state):
     session = start(own_daemon, repository, "w")
@@ -101,6 +103,7 @@ def test_set_up_command_runs_there_and_the_repositorys_hooks_do_not(tmp_path, re
         assert (path / "made").read_text() == f"{repository.path}\n" and not (path / "hooked").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill -9", "SIGTERM", "hang up"])
 def test_set_up_that_is_cut_short_leaves_nothing(tmp_path, repository, how):
     marker = tmp_path / "pid"

@@ -97,6 +97,7 @@ def test_dead_holder_costs_its_turns_and_the_next_prompt_resumes(own_daemon, dae
     assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("each_platform")
 def test_frozen_holder_holds_up_neither_stop_nor_the_next_prompt(own_daemon):
     session, turn = stubborn(own_daemon, *findable_strays())
@@ -152,6 +153,7 @@ def test_watcher_kills_the_trees_of_a_killed_holder_and_no_others(own_daemon, da
     assert bystander.run("unharmed") and bystander.events.contexts() == ["new"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("each_platform")
 def test_start_up_sweeps_what_the_watcher_could_not(own_daemon):
     session, _ = stubborn(own_daemon, "double fork")

@@ -116,6 +116,7 @@ async def test_history_too_big_even_to_summarise_still_shrinks(rig, bulk):
     assert await rig.prompt() == "end_turn"
 
 
+@pytest.mark.slow
 async def test_images_are_budgeted_in_bytes(rig):
     for _ in range(7):
         await rig.prompt(blocks=[png(3_500_000)])

@@ -45,6 +45,7 @@ def test_second_writer_is_refused(rig):
         Log(rig.path, create=False)
 
 
+@pytest.mark.slow
 @on_mock_clock
 async def test_log_torn_at_any_byte_loads_is_only_appended_to_and_runs_nothing_again(rig):
     await rig.prompt(Say("é", WRITE))

@@ -171,6 +171,7 @@ def assert_counter_survives(session, model, value):
 
 
 # The writes are: the prompt, the calls, a dispatch and a result for each of the two, and the answer.
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["torn", "whole"])
 @pytest.mark.parametrize("write", range(1, 8))
 def test_agent_killed_at_each_log_write_adds_ten_at_most_once(daemon, model, write, how):
@@ -182,6 +183,7 @@ def test_agent_killed_at_each_log_write_adds_ten_at_most_once(daemon, model, wri
         assert "may have run" in model.last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("provider", "victim"), [("local", "agent"), ("responses", "agent"), ("local", "everything")]
 )

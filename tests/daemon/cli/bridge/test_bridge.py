@@ -90,6 +90,7 @@ def crash_with_the_holder(daemon):
     os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["crash", "restart"])
 def test_turn_and_its_approval_carry_on_with_the_next_daemon(unstarted, how):
     editor = Editor.bridged(unstarted).initialize().new(project := unstarted.project())

@@ -174,6 +174,7 @@ async def conversation(stage, editor, opening):
     return editor.result(own), json.loads(json.dumps(editor.updates()).replace(stage.id, "session"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opening", ["session/load", "session/resume", None])
 async def test_a_cut_at_any_frame_changes_nothing_that_the_editor_is_told(tmp_path, opening):
     told = []

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.daemon import AGENT, COMMAND, PATIENCE
 from support.system_path import system_path
 
@@ -12,6 +14,7 @@ def run_alone(folder, *argv):
     return subprocess.run(argv, env=env, input="", text=True, capture_output=True, timeout=PATIENCE)
 
 
+@pytest.mark.slow
 def test_demo_shows_every_step_and_clears_up(tmp_path):
     shown = run_alone(tmp_path, *COMMAND, "demo")
     assert (shown.returncode, shown.stderr) == (0, "")

@@ -46,6 +46,7 @@ def detached_turn(daemon, *script):
     return id, project
 
 
+@pytest.mark.slow
 def test_run_attach_logs_and_wait_carry_on_and_show_nothing_twice(unstarted, terminal):
     project = unstarted.project()
     with launch(unstarted, *run_arguments(project, *SCRIPT)) as run:
@@ -85,6 +86,7 @@ def test_sigusr2_keeps_a_running_turn_and_suspends_an_idle_agent(own_daemon):
     assert (forgetful.run(["recall"]), forgetful.events.contexts()) == ("2", ["new"])
 
 
+@pytest.mark.slow
 def test_agent_can_restart_the_daemon_that_it_runs_under(unstarted):
     unstarted.env["ONLY_THE_DAEMONS_KEY"] = "kept"
     id, project = detached_turn(
@@ -99,6 +101,7 @@ def test_agent_can_restart_the_daemon_that_it_runs_under(unstarted):
     assert psutil.Process(second).environ()["ONLY_THE_DAEMONS_KEY"] == "kept"
 
 
+@pytest.mark.slow
 def test_daemon_that_started_on_demand_comes_back_five_times_a_minute(unstarted):
     id, project = detached_turn(unstarted, *SCRIPT)
     pid = status(unstarted)["pid"]
@@ -112,6 +115,7 @@ def test_daemon_that_started_on_demand_comes_back_five_times_a_minute(unstarted)
     assert unstarted.cli("wait", id).stdout == f"{id} completed\n"
 
 
+@pytest.mark.slow
 def test_stop_leaves_no_process_at_all(unstarted):
     id, project = detached_turn(unstarted, ["stray", *STRAYS], ["hang"])
     until(lambda: len(project.trace("strays")) == len(STRAYS))
@@ -121,6 +125,7 @@ def test_stop_leaves_no_process_at_all(unstarted):
     assert unstarted.cli("wait", id).stdout == f"{id} interrupted\n"
 
 
+@pytest.mark.slow
 def test_status_and_stop_find_the_holder_of_a_dead_daemon(own_daemon):
     session = own_daemon.session()
     session.begin(["stray", *STRAYS])

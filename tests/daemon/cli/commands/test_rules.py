@@ -44,6 +44,7 @@ def test_rules_test_prints_the_verdict_and_the_reason(daemon):
     assert "no provider" in daemon.cli("rules", "test", "--provider", "clawd", "ls").stderr
 
 
+@pytest.mark.slow
 def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_restart(daemon):
     session, line = daemon.session(), "make test && lint '*.py' \"it's\" > report"
     turn, request = asks(session, running(line))
@@ -63,6 +64,7 @@ def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_re
     assert verdict(line, daemon.project().path) == "ask"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

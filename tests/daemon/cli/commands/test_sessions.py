@@ -276,6 +276,7 @@ def test_wss_carries_a_turn_and_each_mistake_says_its_fix(tmp_path, daemon):
             assert result.returncode == 3 and fix in result.stderr
 
 
+@pytest.mark.slow
 def test_table_leaves_out_old_sessions_unless_they_are_awake_and_scripts_get_all(own_daemon):
     awake, asleep = own_daemon.session(), own_daemon.session()
     asleep.call("session.suspend")

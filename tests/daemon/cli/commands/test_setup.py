@@ -30,6 +30,7 @@ def program(path, text):
     return path
 
 
+@pytest.mark.slow
 def test_start_restart_and_stop_whatever_was_left_behind(unstarted):
     def daemon(*argv):
         return json.loads(unstarted.cli("daemon", *argv, "--json").stdout)

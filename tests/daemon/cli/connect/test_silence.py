@@ -15,6 +15,8 @@ from turnkeeper.protocol.client import Client, Unreachable
 from turnkeeper.protocol.home import Home
 from turnkeeper.protocol.websocket import WebSocket
 
+pytestmark = pytest.mark.slow
+
 #: SIGUSR1 then blocks the daemon's event loop with this statement, until the file `release` exists.
 BLOCKER = """
 import os, signal, time

@@ -104,8 +104,8 @@ def test_a_bad_request_gets_the_error_of_the_spec(shared_editor, method, params,
 
 
 @pytest.fixture(scope="module")
-def shared_editor(daemon):
-    return Editor.at(daemon).new(daemon.project())
+def shared_editor(shared_daemon):
+    return Editor.at(shared_daemon).new(shared_daemon.project())
 
 
 def test_unknown_fields_are_ignored(editor):

@@ -10,8 +10,8 @@ from turnkeeper.protocol import limits
 
 
 @pytest.fixture(scope="module")
-def running(daemon):
-    session = daemon.session()
+def running(shared_daemon):
+    session = shared_daemon.session()
     session.begin()
     return session
 

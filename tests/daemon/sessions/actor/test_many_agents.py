@@ -52,6 +52,7 @@ async def test_stop_waits_for_a_few_batches_and_not_for_one_of_every_agents(crow
         assert trio.current_time() - asked_at < AGENTS * STEP_SECONDS / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [1.8, 1.85, 1.9, 1.95])
 async def test_late_confirmation_does_not_miss_its_deadline_in_the_read_queue(crowd, after):
     await trio.sleep(0.5)
@@ -63,6 +64,7 @@ async def test_late_confirmation_does_not_miss_its_deadline_in_the_read_queue(cr
     assert (await crowd.sessions.wait(TurnWait(crowd.id, turn))).body.forced is False
 
 
+@pytest.mark.slow
 async def test_every_agent_gets_its_turns_and_loses_nothing(crowd):
     await crowd.streamed.wait()
     await trio.sleep(1)
