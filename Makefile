@@ -4,9 +4,10 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && { echo $$p; break; }; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
-.PHONY: help run demo test check test-real test-editors test-browser test-install
+.PHONY: help run demo test test-slow check test-real test-editors test-browser test-install
 .PHONY: test-systemd reference soak simulate mutants bench clean
 
 help:
@@ -19,7 +20,11 @@ demo: .venv/run.ok ## Watch a throwaway daemon supervise a scripted agent
 	@$(BIN)/turnkeeper demo
 
 test: .venv/test.ok ## Run the tests
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(PARALLEL) -m "not slow"
+
+test-slow: .venv/test.ok ## Run the tests that wait for real deadlines or repeat many times, and 200 simulations
+	$(PARALLEL) -m slow
+	$(MAKE) simulate SEEDS=1-200
 
 check: .venv/check.ok ## Lint, types and layers
 	$(BIN)/ruff check .
