@@ -46,8 +46,9 @@ def test_ls_and_inspect_show_the_wait_and_a_hand_over_by_hand_ends_it(daemon):
     assert session.wait("job.ended")["outcome"] == "done"
 
 
-def test_detached_run_has_a_time_limit(daemon):
-    id = run(daemon, daemon.project(), "-d", "--timeout", "0.5", script(["await_cancel"])).stdout.strip()
+def test_detached_turn_has_a_time_limit(daemon):
+    id = daemon.session().id  # With `run`, the agent's start would count towards the limit.
+    assert daemon.cli("send", "-d", "--timeout", "0.5", id, script(["await_cancel"])).returncode == 0
     assert json.loads(daemon.cli("wait", "--json", id).stdout)[0]["reason"] == "max_time"
 
 
