@@ -21,8 +21,8 @@ _SHARING_A_PASS = 8
 _FEW_STREAMS, _COUNT_SECONDS = 4, 0.5
 #: A link waits this long for each agent that streams, up to a limit. So more agents add few more batches.
 _WAIT_A_STREAM, _LONGEST_WAIT = 0.004, 0.08
-#: How many links a round reads, and the least time between two rounds.
-_ROUND_LINKS, _BETWEEN_ROUNDS = 24, 0.008
+#: How many links a round reads, and the least time between two rounds. The agents need that time.
+_ROUND_LINKS, _BETWEEN_ROUNDS = 20, 0.025
 
 
 class ReadScheduler:

@@ -42,5 +42,5 @@ def test_many_streams_are_read_in_rounds_of_bounded_size_and_a_few_at_once():
     for link in links:
         rounds.next_read(link, 0)
     sizes = Counter(rounds.next_read(link, 0.6) for link in links)
-    assert (len(sizes), max(sizes.values())) == (9, 24) and 0.6 < min(sizes) < max(sizes) < 0.75
+    assert (len(sizes), max(sizes.values())) == (10, 20) and 0.6 < min(sizes) < max(sizes) < 0.95
     assert rounds.next_read(links[0], 2) == 2, "the others have gone quiet"
