@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 _TRIES_BEFORE_REPORTING = 3
+#: A Stop needs several passes of the event loop. Without this rest, each of them would wait for a page.
+_BETWEEN_PAGES = 0.001
 
 
 class Cursor:
@@ -88,7 +90,9 @@ class Cursor:
             if (page := await self.retrying(read)).bodies:
                 await deliver(page)
                 self.move(page.last)
-            if not page.more and self.after + 1 < before:
+            if page.more:
+                await trio.sleep(_BETWEEN_PAGES)
+            elif self.after + 1 < before:
                 await (self._keep_up(at_once) if at_once and not committed.is_set() else committed.wait())
 
     async def _keep_up(self, at_once: Callable[[Page], bool]) -> None:
