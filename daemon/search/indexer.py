@@ -12,6 +12,8 @@ from .words import for_index, from_index
 
 _INSERT = "INSERT INTO passages (rowid, text, kind, seq, time) VALUES (?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM passages WHERE rowid = ?"
+#: SQLite lets go of the interpreter's lock for each row, too briefly for the event loop to take it.
+_BETWEEN_READS = 0.005
 
 
 class Indexer:
@@ -74,6 +76,8 @@ class Indexer:
             seq, places = events[-1][0] if events else head.seq, places + len(rows)
             if time.monotonic() > deadline:
                 break
+            if seq < head.seq:
+                time.sleep(_BETWEEN_READS)
         if title != head.title:
             self._index.execute(_DELETE, [first_row + TITLE_PLACE])
             self._index.execute(_INSERT, (first_row + TITLE_PLACE, for_index(head.title), "title", 0, None))
