@@ -82,7 +82,7 @@ def test_mcp_server_is_used_after_a_resume_and_its_key_is_on_no_command_line(rig
 
 def test_mcp_server_over_http(rig):
     # In this network namespace, the port is free.
-    with subprocess.Popen([sys.executable, MCP_SERVER, "8123"], stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen([sys.executable, MCP_SERVER, "--port", "8123"]) as server:
         try:
             until(psutil.Process(server.pid).net_connections)
             session = rig.session(
