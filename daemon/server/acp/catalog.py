@@ -20,9 +20,10 @@ _TITLE_CHARACTERS = 80
 async def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
     latest, _ = await sessions.listing(SessionList(provider or "", archived=True, limit=20))
     for session in latest:
-        accepts, transports = sessions.accepted_inputs(session.session_id)
-        if accepts:
-            return accepts, transports
+        with suppress(Refused):  # The session has just been deleted.
+            accepts, transports = sessions.accepted_inputs(session.session_id)
+            if accepts:
+                return accepts, transports
     return [], []
 
 
