@@ -35,7 +35,7 @@ check: .venv/check.ok ## Lint, types and layers
 
 test-real: .venv/test.ok ## Install pinned real agents and test them offline; AGENTS="claude codex" picks some
 	tests/real/install.sh .agents $(AGENTS)
-	tests/real/run.sh $(abspath $(BIN))/pytest --quiet --agents="$(AGENTS)"
+	tests/real/run.sh $(abspath $(BIN))/pytest --quiet --agents="$(AGENTS)" -k "$(ONLY)"
 
 test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline; `make test` then checks ACP's schema too
 	tests/real/install.sh .agents gemini

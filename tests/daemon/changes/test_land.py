@@ -112,6 +112,7 @@ def test_users_hooks_identity_and_signing_apply(daemon, repository, tmp_path):
 
 
 @pytest.mark.parametrize("when", ["check", "checkout"])
+@pytest.mark.slow
 def test_crash_leaves_the_branch_before_or_after(own_daemon, repository, when):
     (session := start(own_daemon, repository)).run(["file", "ours.slow", "1"])
     hang = f"test -e {repository.path}/effects || {{ touch {repository.path}/effects; sleep 300; }}"
@@ -219,6 +220,7 @@ def test_commit_in_a_submodule_lands_only_into_the_users_copy_of_it(daemon, repo
     assert (repository.path / "vendor/new").read_text() == "work"
 
 
+@pytest.mark.slow
 def test_undo_to_the_middle_of_a_rebase_says_so_and_cannot_land(daemon, repository):
     session = start(daemon, repository)
     commit(repository, "lib/a.txt", "ours\n", session.path)

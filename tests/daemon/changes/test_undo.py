@@ -117,6 +117,7 @@ def test_fork_at_a_turn_has_that_turns_files_and_conversation(daemon, repository
 
 
 @pytest.mark.parametrize("then", ["true", f"git add -A; {COMMIT} -m Work"])
+@pytest.mark.slow
 def test_undo_and_redo_keep_what_a_filter_strips(daemon, repository, then):
     (repository.path / ".git/info/attributes").write_text("*.nb filter=strip\n")
     repository.git("config", "filter.strip.clean", "sed /^OUT/d")

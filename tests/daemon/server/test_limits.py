@@ -141,6 +141,7 @@ def test_sockets_that_never_speak_keep_nobody_out(daemon, many_sockets):
     assert oldest.recv(1) == b""
 
 
+@pytest.mark.slow
 def test_connection_past_the_limit_is_told_to_try_later_and_the_owner_still_gets_in(own_daemon, many_sockets):
     head = (
         "GET /rpc HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"

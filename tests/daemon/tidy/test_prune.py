@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import time
 
+import pytest
+
 from support import jobs, worktrees
 from support.daemon import Daemon, Session, until
 from support.delegating import SLOW, child_of, end_turn, parent_in_turn
@@ -96,6 +98,7 @@ def test_retention_is_off_until_the_config_asks_for_it(own_daemon):
     assert remaining(own_daemon) == {awake.id}
 
 
+@pytest.mark.slow
 def test_doctor_measures_the_disk_and_finds_what_a_restored_backup_left(tmp_path, repository):
     with Daemon(tmp_path / "daemon") as daemon:
         kept = asleep(

@@ -138,6 +138,7 @@ def test_commit_is_kept_by_the_last_branch_that_has_it(own_daemon, repository):
     assert refusal(second.call, "session.delete")[0] == "unsaved_work"
 
 
+@pytest.mark.slow
 def test_sessions_started_inside_a_worktree_belong_to_its_repository(own_daemon, repository):
     first = start(own_daemon, repository, "𠀀" * 60)
     inside, connection = {"provider": "scripted", "cwd": str(first.path)}, first.connection
@@ -166,6 +167,7 @@ def test_missing_git_is_not_blamed_on_the_config(tmp_path, repository):
     assert "`git` was not found" in message and "Install it." in message and "config.toml" not in message
 
 
+@pytest.mark.slow
 def test_garbled_notes_of_removals_are_named_and_stop_no_other(own_daemon, repository):
     session = start(own_daemon, repository, "w")
     worktree = session.get()["worktree"]

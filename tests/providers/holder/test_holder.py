@@ -122,6 +122,7 @@ def test_turn_goes_on_when_a_frozen_holder_thaws(own_daemon):
 
 
 @pytest.mark.parametrize("lease", [0, 0.5])
+@pytest.mark.slow
 def test_with_no_daemon_nothing_outlives_the_lease(tmp_path, lease):
     with Daemon(tmp_path, orphan_timeout=lease) as daemon:
         session, turn = stubborn(daemon, *findable_strays())

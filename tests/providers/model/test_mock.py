@@ -24,6 +24,7 @@ def server():
         yield running
 
 
+@pytest.mark.slow
 def test_anthropic_sdk_reads_the_stream(server):
     import anthropic
 

@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+import pytest
+
 from support import jobs, worktrees
 from support.daemon import PATIENCE, refusal
 from support.terminal import launch, read_until
@@ -15,6 +17,7 @@ def listed(daemon, *options, **where):
     return [session["sessionId"] for session in json.loads(result.stdout)]
 
 
+@pytest.mark.slow
 def test_ls_tells_failed_from_finished_and_filters(own_daemon, repository):
     daemon = own_daemon
     fine, crashed, cut, stopped, retried = (daemon.session() for _ in range(5))

@@ -204,6 +204,7 @@ def test_completion_offers_commands_and_ids_and_starts_no_daemon(daemon, unstart
 
 
 @pytest.mark.parametrize("padding", ["x" * 600_000, [["x" * 4000] * 100] * 2], ids=["clipped", "bare"])
+@pytest.mark.slow
 def test_approval_that_the_session_abridges_is_shown_whole(daemon, padding):
     session = daemon.session()
     session.start(["ask", "Tidy up", {"rawInput": {"command": [padding, "rm -rf build"]}}])

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from support.daemon import prompt, until
 from support.editor import EVERYTHING, Editor, error_of
 
@@ -113,6 +115,7 @@ def test_list_filters_by_directory_and_provider_and_makes_up_titles(daemon):
     assert any_provider.call("session/list", cwd="/nowhere") == {"sessions": []}
 
 
+@pytest.mark.slow
 def test_list_pages(daemon):
     editor, project, made = Editor.at(daemon), daemon.project(), []
     for _ in range(51):

@@ -25,6 +25,7 @@ async def resend(stage, lines):
 
 
 @pytest.mark.parametrize("ending", ["completed", "forced"])
+@pytest.mark.slow
 async def test_cost_is_linear_and_the_last_event_has_all_of_it(stage, ending):
     await stage.prompted()
     stage.agent.tool()
