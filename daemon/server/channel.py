@@ -43,6 +43,8 @@ class Channel:
         self._outgoing = outgoing
         self._failure = failure
         self._ignore_binary = ignore_binary
+        #: Senders queue here and not in `outgoing`, so that a ping or a pong waits for two messages at most.
+        self._sending = trio.StrictFIFOLock()
         self._in_flight = 0
         self._unsent = 0
         self._reply_sent = trio.lowlevel.ParkingLot()
@@ -66,18 +68,22 @@ class Channel:
 
     async def _close_when_asked(self) -> None:
         await self._closing.wait()
-        await self._websocket.aclose(_GOING_AWAY, "it is shutting down")
+        async with self._sending:
+            await self._websocket.aclose(_GOING_AWAY, "it is shutting down")
 
     async def send(self, *messages: str) -> None:
         """Send the messages together. If this call is cancelled, none of them is sent."""
-        if self._websocket.closed:
-            await trio.lowlevel.checkpoint()
-        else:
-            await self._outgoing.write(b"".join(map(text_frame, messages)))
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.try_send(frames := b"".join(map(text_frame, messages))):
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            return
+        async with self._sending:
+            if not self._websocket.closed:
+                await self._outgoing.write(frames)
 
     def try_send(self, frame: bytes) -> bool:
         """Send a `text_frame`, if that takes no waiting."""
-        return not self._websocket.closed and self._outgoing.try_write(frame)
+        return not (self._websocket.closed or self._sending.locked()) and self._outgoing.try_write(frame)
 
     async def receive(self) -> jsonrpc.Message:
         """The next message. A frame that is not a valid message gets an error reply, and is skipped."""

@@ -27,10 +27,11 @@ class Outgoing(trio.abc.SendStream):
         # One task finishes the writes that have to wait, since one that is cancelled halfway would corrupt
         # the stream. There is no buffer: when the client is slow, each sender waits.
         self._writes, self._unwritten = trio.open_memory_channel[bytes](0)
+        self._broken = False
 
     def try_write(self, data: bytes) -> bool:
         """Write, unless that would mean waiting for an earlier write."""
-        if not self._writes.statistics().tasks_waiting_receive:
+        if self._broken or not self._writes.statistics().tasks_waiting_receive:
             return False
         written = 0
         if isinstance(self._stream, trio.SocketStream):
@@ -50,10 +51,15 @@ class Outgoing(trio.abc.SendStream):
     async def keep_writing(self) -> None:
         while True:
             data = await self._unwritten.receive()
-            # The reader notices a closed connection, after it has read the client's last messages.
-            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-                if data:
+            try:
+                if data and not self._broken:
                     await self._stream.send_all(data)
+            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                # Nothing may follow a torn frame. Reading goes on, to get the client's last messages.
+                self._broken = True
+                if isinstance(self._stream, trio.abc.HalfCloseableStream):
+                    with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+                        await self._stream.send_eof()
 
     # For trio-websocket
 

@@ -234,6 +234,11 @@ def decode_reports(lines: bytes) -> list[Report]:
         raise BadFrame(f"a report that cannot be read ({type(exc).__name__})") from exc
 
 
+def only_output(lines: bytes) -> bool:
+    """Whether the encoded reports are all chunks and tool updates."""
+    return not lines.startswith(b"{") and b"\n{" not in lines
+
+
 def fit_in_one_batch(first: bytes, second: bytes) -> bool:
     """Whether the two runs of encoded reports, joined, would still be quick to record."""
     return len(first) + len(second) <= 32 * 1024 and first.count(b"\n") + second.count(b"\n") <= 256

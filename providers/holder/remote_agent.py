@@ -101,13 +101,17 @@ class RemoteAgent:
         """Deliver reports, each time with the last batch that they come from, until the holder is lost."""
         message = "The process that held the agent has died. The next prompt starts the agent again."
         problem = Problem(Reason.AGENT_EXITED, message)
+        was_idle = True
         try:
             while self._batches or (self._holder and not self._holder.closed):
                 if not self._batches:
-                    self._arrived = trio.Event()
+                    self._arrived, was_idle = trio.Event(), True
                     await self._arrived.wait()
                     continue
-                if trio.current_time() > self._urgent_until:
+                # A quiet agent's approval or ending does not queue behind the output of busy ones.
+                goes_first = was_idle and not all(messages.only_output(lines) for _, lines in self._batches)
+                was_idle = False
+                if not goes_first and trio.current_time() > self._urgent_until:
                     brief = sum(len(lines) for _, lines in self._batches) <= _BRIEF_BYTES
                     with trio.CancelScope() as self._pause:
                         await (self._scheduler.wait_with_others() if brief else self._scheduler.wait())

@@ -195,7 +195,7 @@ class Link:
 
             # A read that completes no line counts as one, so that a flood of tiny writes is paced too.
             read_at = pace.next_read(now, len(lines) or bool(data), len(data or b""))
-            streams = self._reports and isinstance(self._reports[-1], Chunk) and not pace.flooding
+            streams = self._reports and isinstance(self._reports[-1], Chunk) and pace.unhurried
             if self._reports and pace.delivers(now, self._reports):
                 await self._flush()
             with trio.CancelScope() as self._pause:

@@ -97,17 +97,24 @@ class Pace:
         #: A leaky bucket of lines.
         self._level = 0.0
         self._pause = _SHORTEST_PAUSE
+        self._pipe_was_full = False
 
     @property
     def flooding(self) -> bool:
         return self._level >= _FLOOD_LINES
+
+    @property
+    def unhurried(self) -> bool:
+        """Whether the next read can wait for a round, without slowing the agent."""
+        return not (self.flooding or self._pipe_was_full)
 
     def next_read(self, now: float, lines: int, size: int) -> float:
         """When to read again, given what this read held."""
         elapsed, self._last_read = now - self._last_read, now
         level = self._level + lines - elapsed * _FLOOD_LINES_A_SECOND
         self._level = max(0, min(level, 2 * _FLOOD_LINES))
-        if not self.flooding or not 0 < size < 0.9 * PIPE_BYTES:
+        self._pipe_was_full = size >= 0.9 * PIPE_BYTES
+        if not (self.flooding and size) or self._pipe_was_full:
             self._pause = max(self._pause / 2, _SHORTEST_PAUSE)
             return now
         # Pause for less time than the pipe takes to fill, or the pause would slow the agent. Grow the pause

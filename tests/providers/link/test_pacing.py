@@ -44,3 +44,10 @@ def test_many_streams_are_read_in_rounds_of_bounded_size_and_a_few_at_once():
     sizes = Counter(rounds.next_read(link, 0.6) for link in links)
     assert (len(sizes), max(sizes.values())) == (10, 20) and 0.6 < min(sizes) < max(sizes) < 0.95
     assert rounds.next_read(links[0], 2) == 2, "the others have gone quiet"
+
+
+def test_agent_that_fills_its_pipe_with_a_few_long_lines_does_not_wait_for_a_round():
+    pace = Pace()
+    pace.next_read(0, 1, 100)
+    assert pace.unhurried
+    assert pace.next_read(0.25, 60, PIPE_BYTES) == 0.25 and not pace.flooding and not pace.unhurried
