@@ -47,6 +47,9 @@ class Link:
             await trio.sleep_forever()
         return frame
 
+    def try_write(self, data):
+        return False
+
     async def write(self, data):
         await self.bridge.flowing.wait()
         (framing := FrameProtocol(client=True, extensions=[])).receive_bytes(data)
