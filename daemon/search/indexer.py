@@ -12,7 +12,7 @@ from .words import for_index, from_index
 
 _INSERT = "INSERT INTO passages (rowid, text, kind, seq, time) VALUES (?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM passages WHERE rowid = ?"
-#: SQLite lets go of the interpreter's lock for each row, too briefly for the event loop to take it.
+#: The indexer rests this long. Otherwise the event loop rarely gets the interpreter's lock, and Stop is late.
 _BETWEEN_READS = 0.005
 
 

@@ -42,11 +42,8 @@ class Outgoing(trio.abc.SendStream):
         return True
 
     async def write(self, data: bytes) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if self.try_write(data):
-            await trio.lowlevel.cancel_shielded_checkpoint()
-        else:
-            await self._writes.send(data)
+        """Wait until the earlier writes are done, and leave this one to the task."""
+        await self._writes.send(data)
 
     async def keep_writing(self) -> None:
         while True:
