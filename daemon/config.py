@@ -17,10 +17,10 @@ from ..providers.config.table import BadSetting, Table
 from ..providers.holder.messages import Configure
 from ..providers.model.provider import PRESETS
 from ..providers.registry import Registry, read_providers
+from .changes.settings import WorktreeSettings
 from .hooks.runner import Hook, read_hook
 from .policy.rules import Rule, read_rule
 from .policy.saved import read_saved
-from .workspaces.settings import WorktreeSettings
 
 _LONGEST_FILE = 1024 * 1024
 _HEARTBEAT_SECONDS = 30

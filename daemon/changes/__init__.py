@@ -1,1 +1,1 @@
-"""What a session has changed in its files: showing it, undoing it and landing it."""
+"""A session's files: its worktree and checkpoints, and showing, undoing and landing its work."""

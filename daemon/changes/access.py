@@ -1,11 +1,27 @@
 """What every use of a session's checkpoints begins with."""
 
 from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
+from ...protocol import events
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import Session
-from ..sessions.api import Sessions
-from ..workspaces.checkpoints import Checkpoints
+from ...providers.config.environment import Environment
+from .checkpoints import Checkpoints
+from .services import Workspaces
+
+
+class Sessions(Protocol):
+    """What this package needs of `sessions.api`, which imports it."""
+
+    workspaces: Workspaces
+
+    def get(self, session_id: str) -> Session: ...
+    def turns(self, session_id: str) -> list[str]: ...
+    def find(self, session_id: str, kind: str, name: str) -> events.Event | None: ...
+    def in_same_worktree(self, session_id: str) -> list[str]: ...
+    def environment(self, session_id: str) -> Environment: ...
+    async def note(self, session_id: str, notice: events.Notice, for_agent: str | None = None) -> None: ...
 
 
 def open_checkpoints(sessions: Sessions, session: Session) -> AbstractAsyncContextManager[Checkpoints]:

@@ -5,12 +5,11 @@ from contextlib import asynccontextmanager
 
 from ...protocol import methods as m
 from ...protocol import results
-from ..sessions.api import Sessions
-from ..workspaces import diffs
-from ..workspaces.bases import Base, find_base
-from ..workspaces.changed_files import changed_files
+from ..git import diffs
+from ..git.changed_files import changed_files
 from . import land, undo, unlanded
-from .access import open_checkpoints
+from .access import Sessions, open_checkpoints
+from .bases import find_base
 from .timeline import Timeline
 
 
@@ -45,7 +44,7 @@ class Changes:
             timeline = Timeline(self._sessions.turns(session.session_id), await checkpoints.load())
             before = timeline.before(request.turn).snapshot
             after = timeline.end_of(request.turn) or await checkpoints.record(None)
-        base = Base(before.commit, f"the files before turn {request.turn}")
+        base = diffs.Base(before.commit, f"the files before turn {request.turn}")
         unrecorded = undo.left_out(before.unrecorded | after.unrecorded)
         yield diffs.Comparison(checkpoints.git, base, after.commit), unrecorded
 

@@ -6,10 +6,9 @@ from ...protocol import events
 from ...protocol.methods import SessionLand
 from ...protocol.results import Landed
 from ...protocol.text import clip, shorten
-from ..sessions.api import Sessions
-from ..workspaces.git import named
-from ..workspaces.landing import Landing, Outcome, take_work, target_branch
-from .access import open_checkpoints, require_no_turn
+from ..git.command import named
+from .access import Sessions, open_checkpoints, require_no_turn
+from .landing import Landing, Outcome, take_work, target_branch
 
 _QUOTED_CHARACTERS = 1500
 

@@ -11,8 +11,12 @@ from attrs import frozen
 from ...protocol.errors import Reason, Refused
 from ...protocol.results import Checkpoint, Checkpoints
 from ...protocol.text import JsonObject, clip
-from ..sessions.api import no_such_turn_number
-from ..workspaces.snapshots import Snapshot
+from ..git.snapshots import Snapshot
+
+
+def no_such_turn_number(number: int, count: int) -> Refused:
+    had = f"Its last is turn {count}" if count else "It has had none"
+    return Refused(Reason.NOT_FOUND, f"The session has no turn {number}. {had}.")
 
 
 @frozen(eq=False)

@@ -8,9 +8,8 @@ from ...protocol import events
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionRedo, SessionUndo
 from ...protocol.results import Restored, Unrecorded
-from ..sessions.api import Sessions
-from ..workspaces.git import named
-from .access import open_checkpoints, require_no_turn
+from ..git.command import named
+from .access import Sessions, open_checkpoints, require_no_turn
 from .timeline import Point, Timeline
 
 

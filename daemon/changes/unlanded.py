@@ -9,7 +9,7 @@ import trio
 from ...protocol import methods as m
 from ...protocol import results
 from ...protocol.errors import Refused
-from ..sessions.api import Sessions
+from .access import Sessions
 
 _AT_ONCE = 4
 

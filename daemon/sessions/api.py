@@ -24,10 +24,10 @@ from ...protocol.text import JsonObject
 from ...providers.config.environment import Environment
 from ...providers.interface import Provider
 from ...providers.registry import Registry, no_such_provider, usable_name
+from ..changes.undone import undone_work
 from ..store.delegation import Task
 from ..store.pages import Page
 from ..system import run_program
-from ..workspaces.undone import undone_work
 from . import describe
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
@@ -39,7 +39,6 @@ from .core.state import Profile
 from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
 from .follow import Cursor
-from .fork_point import no_such_turn_number
 from .rules import Rules
 from .supervisor import Bug, Supervisor
 from .truncate import page_as_json
@@ -56,7 +55,6 @@ __all__ = [
     "Sessions",
     "Task",
     "checked_directory",
-    "no_such_turn_number",
     "page_as_json",
 ]
 

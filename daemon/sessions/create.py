@@ -21,7 +21,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
 from ...protocol.text import JsonObject, clip
 from ...providers.registry import no_such_provider
-from ..workspaces.snapshots import Snapshot
+from ..git.snapshots import Snapshot
 from . import new_worktree
 from .actor import digest, environment, files, snapshot
 from .actor.environment import StoredEnvironment

@@ -5,16 +5,12 @@ from attrs import evolve, frozen
 from ...protocol import events
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionFork, Worktree
+from ..changes.services import Workspaces
+from ..changes.timeline import no_such_turn_number
+from ..git.snapshots import Snapshot, take_snapshot
+from ..git.status import read_status
 from ..store.journal import Journal
-from ..workspaces.services import Workspaces
-from ..workspaces.snapshots import Snapshot, take_snapshot
-from ..workspaces.status import read_status
 from .core.state import State
-
-
-def no_such_turn_number(number: int, count: int) -> Refused:
-    had = f"Its last is turn {count}" if count else "It has had none"
-    return Refused(Reason.NOT_FOUND, f"The session has no turn {number}. {had}.")
 
 
 @frozen

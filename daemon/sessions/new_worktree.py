@@ -5,11 +5,11 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
-from ..workspaces.git import named
-from ..workspaces.services import Workspaces
-from ..workspaces.settings import WorktreeSettings
-from ..workspaces.setup import set_up
-from ..workspaces.snapshots import Snapshot
+from ..changes.services import Workspaces
+from ..changes.settings import WorktreeSettings
+from ..changes.setup import set_up
+from ..git.command import named
+from ..git.snapshots import Snapshot
 
 
 async def prepare(

@@ -15,9 +15,9 @@ from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ...protocol.methods import SessionConfigure, TurnStart
 from ...providers.holder.remote_agent import RemoteAgent
 from ...providers.process.manager import session_of, tree_name
+from ..changes.services import Workspaces
 from ..hooks.runner import Notifier
 from ..store.journal import StorageFailed
-from ..workspaces.services import Workspaces
 from .actor import files, snapshot
 from .actor.actor import Actor
 from .actor.checkpointer import Checkpointer

@@ -8,8 +8,8 @@ from statistics import median
 
 import trio
 
-from turnkeeper.daemon.workspaces.checkpoints import Checkpoints
-from turnkeeper.daemon.workspaces.git import Git
+from turnkeeper.daemon.changes.checkpoints import Checkpoints
+from turnkeeper.daemon.git.command import Git
 from turnkeeper.protocol.methods import Worktree
 from turnkeeper.providers.process.manager import ProcessTreeManager
 

@@ -12,9 +12,9 @@ import trio
 from ....protocol import events
 from ....protocol.errors import Refused
 from ....protocol.methods import Worktree
+from ...changes.checkpoints import CheckpointStore
+from ...git.command import named
 from ...system.side_tasks import contained
-from ...workspaces.checkpoints import CheckpointStore
-from ...workspaces.git import named
 from ..core.inputs import Note, ReleasePrompt, Request
 from ..core.state import Preparing, Running, State
 

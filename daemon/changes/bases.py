@@ -3,7 +3,8 @@
 from attrs import frozen
 
 from ...protocol.methods import Worktree
-from .git import Git, short_name
+from ..git.command import Git, short_name
+from ..git.diffs import Base
 
 
 def landing_ref(worktree: Worktree) -> str:
@@ -33,13 +34,6 @@ async def base_refs(git: Git, worktree: Worktree) -> list[str]:
             upstream = await git.text("for-each-ref", "--format=%(upstream)", ref)
             return [ref, upstream] if upstream and await git.find_commit(upstream) else [ref]
     return []
-
-
-@frozen
-class Base:
-    commit: str
-    #: What the commit is, for a person to read.
-    name: str
 
 
 async def find_base(git: Git, worktree: Worktree) -> Base:

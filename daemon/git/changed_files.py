@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ...protocol.limits import DIFF_BYTES, MIB
 from ...protocol.results import FileChange, FileChanges, Hunk
 from ...protocol.text import scrub
+from .command import split_fields
 from .diffs import Comparison
-from .git import split_fields
 
 #: A list comes with the hunks of its first few small files. Any other file's have to be asked for.
 _FIRST_FILES = 20

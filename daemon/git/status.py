@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 from attrs import define, field
 
-from .git import Git, git_dir, nul_terminated, split_fields
+from .command import Git, git_dir, nul_terminated, split_fields
 
 #: Modes, as git writes them.
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"

@@ -12,7 +12,7 @@ import trio
 from attrs import frozen
 
 from .checkout_files import delete_files, existing_files, lineage
-from .git import Git, nul_terminated, split_fields, unfinished_operation
+from .command import Git, nul_terminated, split_fields, unfinished_operation
 from .snapshots import REPOSITORY, Snapshot, filtered
 from .status import ABSENT, SUBMODULE
 

@@ -21,7 +21,7 @@ from attrs import asdict, define, evolve, field, frozen
 
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject
-from .git import Git, nul_terminated, unfinished_operation
+from .command import Git, nul_terminated, unfinished_operation
 from .status import ABSENT, EXECUTABLE, FILE, LINK, SUBMODULE, Status
 
 _FORMAT = 1

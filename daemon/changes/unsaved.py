@@ -9,10 +9,10 @@ import trio
 from ...protocol.errors import Refused
 from ...protocol.limits import MIB
 from ...protocol.methods import Worktree
+from ..git.command import Git, git_dir, named
+from ..git.snapshots import take_snapshot
+from ..git.status import read_status
 from .bases import base_refs, last_landing
-from .git import Git, git_dir, named
-from .snapshots import take_snapshot
-from .status import read_status
 from .undone import undone_work
 
 #: How many commits are tried as the one that squashed a branch.

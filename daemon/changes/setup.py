@@ -11,8 +11,8 @@ from attrs import evolve
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
+from ..git.command import Git, split_fields
 from ..system import run_program
-from .git import Git, split_fields
 from .settings import Setup
 
 

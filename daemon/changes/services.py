@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...providers.process.manager import TreeManager
+from ..git.command import Git
 from ..store.journal import Journal
 from .checkpoints import CheckpointStore
 from .cleanup import Removals
-from .git import Git
 from .landing import Landings
 from .settings import WorktreeSettings
 from .worktrees import Worktrees

@@ -14,13 +14,19 @@ from ...protocol.limits import DIFF_BYTES
 from ...protocol.methods import SessionDiff
 from ...protocol.results import ChangedFile, Diff
 from ..system.run_program import Outcome
-from .bases import Base
-from .git import Git, split_fields
+from .command import Git, split_fields
 
 # These override the settings that would make a patch unfit to apply.
 _PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short", "--no-relative")
 _PATCH = ("--src-prefix=a/", "--dst-prefix=b/", "--unified=3")
 _SETTINGS = {"diff.suppressBlankEmpty": "false", "diff.autoRefreshIndex": "true"}
+
+
+@frozen
+class Base:
+    commit: str
+    #: What the commit is, for a person to read.
+    name: str
 
 
 @frozen

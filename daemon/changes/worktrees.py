@@ -9,8 +9,8 @@ import trio
 
 from ...protocol.methods import NewWorktree, Worktree
 from ...protocol.text import clip
+from ..git.command import Git, invalid
 from .bases import landing_ref
-from .git import Git, invalid
 from .unsaved import work_at_risk
 
 _NAME = re.compile(r"\w[\w./-]{0,99}")

@@ -4,7 +4,7 @@ import os
 
 from attrs import frozen
 
-from .git import Git
+from .command import Git
 from .snapshots import Snapshot
 
 _LISTED_COMMITS = 100

@@ -15,11 +15,11 @@ from attrs import frozen
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import Worktree
 from ...protocol.text import JsonObject
-from .git import Git
-from .restore import Restoration, restore
+from ..git.command import Git
+from ..git.restore import Restoration, restore
+from ..git.snapshots import Snapshot, take_snapshot
+from ..git.status import read_status
 from .settings import WorktreeSettings
-from .snapshots import Snapshot, take_snapshot
-from .status import read_status
 
 
 def _prefix(session_id: str) -> str:

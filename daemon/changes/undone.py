@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 
 from ...protocol.methods import Worktree
+from ..git.command import Git, named
+from ..git.snapshots import Snapshot, take_snapshot
+from ..git.status import read_status
 from .bases import base_refs, last_landing
 from .checkpoints import load_checkpoints
-from .git import Git, named
-from .snapshots import Snapshot, take_snapshot
-from .status import read_status
 
 
 async def _made_by_turns(git: Git, checkpoints: Mapping[str, Snapshot]) -> set[str]:

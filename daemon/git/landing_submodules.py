@@ -2,7 +2,7 @@
 
 import os
 
-from .git import Git, invalid
+from .command import Git, invalid
 from .status import SUBMODULE
 
 # Only version 2 of the protocol lets any commit be fetched by its id.

@@ -20,18 +20,18 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionLand, Worktree
 from ...protocol.text import clip, dumps, loads
 from ...providers.config.environment import Environment
+from ..git import advance
+from ..git.advance import Advance
+from ..git.command import Git, invalid, named, unfinished_operation
+from ..git.landing_commits import CommitFailed, Committer
+from ..git.landing_submodules import hand_over_commits
+from ..git.snapshots import Snapshot, take_snapshot
+from ..git.status import read_status
 from ..system import run_program
 from ..system.home_files import write_atomically
-from . import advance
-from .advance import Advance
 from .bases import Landed, base_refs, landing_ref, last_landing
-from .git import Git, invalid, named, unfinished_operation
-from .landing_commits import CommitFailed, Committer
-from .landing_submodules import hand_over_commits
 from .settings import WorktreeSettings
 from .setup import set_up
-from .snapshots import Snapshot, take_snapshot
-from .status import read_status
 from .worktrees import Worktrees
 
 logger = logging.getLogger(__name__)

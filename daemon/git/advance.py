@@ -13,7 +13,7 @@ from attrs import frozen
 
 from ...protocol.errors import Reason, Refused
 from .checkout_files import delete_files, existing_files
-from .git import Git, nul_terminated, unfinished_operation
+from .command import Git, nul_terminated, unfinished_operation
 from .status import read_status
 
 logger = logging.getLogger(__name__)
