@@ -8,10 +8,14 @@ from urllib.parse import parse_qsl
 from ..protocol.acp import objects
 from ..protocol.text import JsonObject
 
-_SECRET_NAME = re.compile(
-    r"(^|[_-])(KEY|PAT|AUTHORIZATION|SECRET[_-]KEY[_-]BASE"
-    r"|[A-Z]*(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD))([_-]?\d+)?$",
-    re.IGNORECASE,
+_SECRET_WORD = re.compile(
+    r"KEY|PAT|PASS|PWD|AUTHORIZATION|\w*(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)"
+)
+#: These names have a secret's word in them, but their values say where a secret is, or how it is used.
+_ABOUT_A_SECRET = re.compile(
+    r"PWD|\w+_(FILE|PATH|DIR|HELPER|COMMAND|CMD|TYPE|LENGTH|LIMIT|TTL|TIMEOUT|SECONDS|MS|ENABLED|BINDINGS)"
+    r"|\w*KEY_ID|\w*TOKEN_(URL|URI|ENDPOINT)\w*|PASSWORD_STORE_\w+|GEMINI_API_KEY_AUTH_MECHANISM"
+    r"|GIT_CONFIG_KEY"  # Git fails if it has GIT_CONFIG_COUNT without these.
 )
 #: Shorter secrets are not redacted: a placeholder key such as "none" also occurs in ordinary text.
 _SHORTEST = 8
@@ -19,8 +23,9 @@ PLACEHOLDER = "[redacted]"
 
 
 def is_secret(name: str) -> bool:
-    # GIT_CONFIG_KEY_0 holds the name of a setting, and git fails if it has GIT_CONFIG_COUNT without it.
-    return bool(_SECRET_NAME.search(name)) and not name.startswith("GIT_CONFIG_KEY_")
+    """Whether a variable, header or option of this name holds a secret, judging by its whole words."""
+    words = re.findall(r"[A-Z]+", name.upper())
+    return any(map(_SECRET_WORD.fullmatch, words)) and not _ABOUT_A_SECRET.fullmatch("_".join(words))
 
 
 def secrets_in(env: Mapping[str, str], mcp_servers: list[JsonObject]) -> list[str]:

@@ -273,6 +273,7 @@ class Creator:
             await files.store_mcp_servers(self._resources.folders / profile.id, draft.mcp_servers)
         if profile.has_environment:
             await environment.store(self._resources, profile.id, draft.environment)
+        draft.prologue = [*draft.prologue, *environment.warnings(self._resources)]
         if draft.worktree and profile.worktree:
             workspaces, settings = self._supervisor.workspaces, self._resources.unattended.worktrees
             original = draft.fork.original.profile.worktree if draft.fork else None

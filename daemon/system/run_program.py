@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import os
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -30,9 +32,12 @@ class Outcome:
 
 def check_command(line: str, env: Mapping[str, str]) -> Command:
     """A user's check, as a shell runs it. All of its output goes to stderr, and so to `complaint`."""
+    # People write checks for bash, and another shell may pass one that fails: dash takes `&>` for `&` `>`.
+    bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
+    # Stdin is not left as an empty pipe, which a program such as ripgrep would take for its input.
     # A syntax error gets 126, the status of a command that cannot be run, and not an ordinary failure's.
-    script = 'exec >&2; /bin/sh -nc -- "$0" || exit 126; exec /bin/sh -c -- "$0"'
-    return Command(("/bin/sh", "-c", script, line), env)
+    script = 'exec </dev/null >&2; "$1" -nc -- "$0" || exit 126; exec "$1" -c -- "$0"'
+    return Command(("/bin/sh", "-c", script, line, bash or "/bin/sh"), env)
 
 
 async def run(

@@ -17,6 +17,7 @@ from ....providers.registry import describe_provider
 from ... import app
 from ...config import Config
 from ...system import logs
+from ...system.environment_file import read_environment_file
 from ..connect import successor
 from ..connect.autostart import as_typed
 from ..terminal.text import failure, printable
@@ -38,6 +39,8 @@ def serve(*, detach: bool) -> None:
 def _serve_foreground(home: Home) -> None:
     logs.begin()
     restarter, under_systemd = successor.restarter(home), "NOTIFY_SOCKET" in os.environ
+    if under_systemd:  # It has read this file too, but it skips `export` lines and keeps trailing comments.
+        os.environ.update(read_environment_file(home.environment).variables)
     try:
         restart = app.serve(home, partial(_announce, home))
     except* app.START_FAILURES as group:

@@ -116,7 +116,7 @@ def installed_program() -> str:
 def installed_variables(home: Home) -> dict[str, str]:
     """The variables that the installed unit sets, overridden by those in its environment file."""
     variables = dict(word.split("=", 1) for word in _installed("Environment") if "=" in word)
-    return variables | read_environment_file(home.environment)
+    return variables | read_environment_file(home.environment).variables
 
 
 def lingers() -> bool:

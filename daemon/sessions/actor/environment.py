@@ -6,12 +6,13 @@ from attrs import evolve, field, frozen
 from ....protocol.convert import from_json, to_json
 from ....protocol.environment import check_environment
 from ....protocol.errors import Reason, Refused
+from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
 from ....protocol.text import dumps, loads
 from ....providers.config.environment import Environment, with_companions, without_the_callers_own
 from ....providers.redaction import is_secret
 from ....providers.registry import Registry
-from ...system.environment_file import read_environment_file
+from ...system.environment_file import EnvironmentFile, read_environment_file
 from ...system.home_files import write_atomically
 from ..core.state import Profile
 from .resources import Resources
@@ -98,11 +99,21 @@ async def change(resources: Resources, profile: Profile, request: SessionSetEnvi
     await store(resources, profile.id, new)
 
 
+def _service_file(resources: Resources) -> EnvironmentFile:
+    return read_environment_file(resources.providers.folder / "environment")
+
+
+def warnings(resources: Resources) -> list[Notice]:
+    """What a new session is told about the `environment` file."""
+    fault = _service_file(resources).fault
+    return [Notice("warning", "Some variables were not set", fault, "environment")] if fault else []
+
+
 def resolve(resources: Resources, stored: StoredEnvironment) -> Environment:
     daemons = resources.providers.environment.base
     if stored.base is None:
         return Environment(daemons, {}, stored.pass_env, stored.overrides)
-    service = read_environment_file(resources.providers.folder / "environment")
+    service = _service_file(resources).variables
     # The daemon's secret is no stand-in for one that the caller had, but that was not kept.
     fallback = {name: daemons[name] for name in daemons.keys() - stored.dropped}
     return Environment(service | stored.base, fallback, stored.pass_env, stored.overrides)

@@ -24,6 +24,8 @@ def test_agent_is_shown_the_failed_check_until_it_passes(daemon):
     [
         ([], {}, ("done", "completed"), 1),
         ([], {"until": "false", "maxTurns": 3}, ("exhausted", "max_turns"), 3),
+        ([], {"until": "false &> /dev/null", "maxTurns": 1}, ("exhausted", "max_turns"), 1),
+        ([], {"until": "[[ /dev/stdin -ef /dev/null ]]"}, ("done", "check_passed"), 1),
         ([], {"until": "no-such-check"}, ("failed", "check_unusable"), 1),
         ([], {"until": "/etc/passwd"}, ("failed", "check_unusable"), 1),
         ([[["await_cancel"]]], {"maxTime": 1}, ("exhausted", "max_time"), 1),

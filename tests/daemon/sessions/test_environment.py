@@ -135,6 +135,25 @@ def test_services_file_fills_in_what_the_caller_lacks(own_daemon):
     assert seen(session, *"ABCDE", "F_TOKEN") == ["caller", 'two "words"', None, "x\nE=y", None, None]
 
 
+def test_line_of_the_services_file_that_cannot_be_read_is_reported_and_costs_no_other(own_daemon):
+    lines = [
+        b"# caf\xe9",
+        b"export A=1",
+        b"B=2 # two",
+        b"; note",
+        b"",
+        b"C=caf\xe9",
+        b"D=$A#",
+        SECRET.encode(),
+    ]
+    (own_daemon.home / "environment").write_bytes(b"\n".join(lines))
+    session = own_daemon.session(env={})
+    assert seen(session, *"ABCD") == ["1", "2", None, "$A#"]
+    [notice] = session.events.of("notice", code="environment")
+    for said in (notice["description"], " ".join(own_daemon.cli("doctor").stdout.split())):
+        assert "line 6 and 1 more" in said and SECRET not in said
+
+
 def test_program_and_set_up_use_the_callers_path(tmp_path, repository):
     (tools := tmp_path / "tools").mkdir()
     (tools / "mine").write_text(f"#!/bin/sh\nexec {sys.executable} -IS {AGENT}\n")

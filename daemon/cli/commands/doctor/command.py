@@ -241,7 +241,9 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     )
     install = "turnkeeper service install && " if systemd.installed_for(home) else ""
     daemons = settings.providers
-    shell = Environment(read_environment_file(home.environment) | os.environ, daemons.environment.base)
+    if (file := read_environment_file(home.environment)).fault:
+        yield Finding("problem", "environment", file.fault, f"Correct {home.environment}")
+    shell = Environment(file.variables | os.environ, daemons.environment.base)
     yield from _providers(listed := _entries(daemons.in_environment(shell)))
     yield from _for_the_console(listed, _entries(daemons), f"From this shell: {install}{_RESTART}")
 
