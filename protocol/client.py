@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from attrs import evolve
 
@@ -13,7 +13,7 @@ from .errors import Refused
 from .events import Event
 from .home import Home
 from .limits import JSON_DEPTH
-from .methods import Method, SessionHistory, SessionSubscribe, SessionUnsubscribe
+from .methods import Method, Result, SessionHistory, SessionSubscribe, SessionUnsubscribe
 from .text import JsonObject
 from .websocket import Unreachable as Unreachable
 from .websocket import WebSocket
@@ -54,22 +54,22 @@ class Client:
         """The descriptor for `select`. Drain `next_event(…, 0)` first: events may have been read already."""
         return self._websocket.fileno()
 
-    def call(self, method: Method) -> Any:
+    def call(self, method: Method[Result]) -> Result:
         """Make a call and return its result as JSON values, or raise `Refused`."""
         replies = self.begin(method)
         while not replies:
             self._read(None)
         if isinstance(reply := replies[0], jsonrpc.Failure):
             raise Refused.from_failure(reply)
-        return reply.result
+        return cast(Result, reply.result)
 
-    def begin(self, method: Method) -> list[jsonrpc.Success | jsonrpc.Failure]:
+    def begin(self, method: Method[Any]) -> list[jsonrpc.Success | jsonrpc.Failure]:
         """Make a call without waiting. The list gets the reply once any later method has read it."""
         replies: list[jsonrpc.Success | jsonrpc.Failure] = []
         self._send(self._calls.make(method.method, to_json(method), replies))
         return replies
 
-    def notify(self, method: Method) -> None:
+    def notify(self, method: Method[Any]) -> None:
         """Make a call as a notification, which gets no result and no error."""
         self._send(jsonrpc.Notification(method.method, to_json(method)))
 

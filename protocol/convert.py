@@ -6,7 +6,7 @@ while it is None; any other field is always written. No value is ever coerced to
 
 import re
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import attrs
 import cattrs
@@ -21,6 +21,10 @@ T = TypeVar("T")
 #: Field metadata: the field is neither written nor read, so it must have a default.
 UNWRITTEN = {"unwritten": True}
 _PLAIN = [form for cls in (str, int, float, bool, JsonObject, list[JsonObject]) for form in (cls, cls | None)]
+
+
+class Json(dict[str, Any], Generic[T]):
+    """For annotations: the plain dict that `to_json` makes of a `T`, and that `from_json` reads back."""
 
 
 def camel(name: str) -> str:
@@ -121,8 +125,8 @@ _lenient = make_converter()
 _strict = make_converter(forbid_extra_keys=True)
 
 
-def to_json(value: object) -> JsonObject:
-    fields: JsonObject = _lenient.unstructure(value)
+def to_json(value: T) -> Json[T]:
+    fields: Json[T] = _lenient.unstructure(value)
     return fields
 
 

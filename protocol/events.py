@@ -1,10 +1,10 @@
 """What a session records. An `Event` is an envelope around one body; in JSON the two are one object."""
 
-from typing import Any, ClassVar, TypeAlias, get_args
+from typing import Any, ClassVar, TypeAlias, cast, get_args
 
 from attrs import frozen
 
-from .convert import from_json, to_json
+from .convert import Json, from_json, to_json
 from .errors import Problem
 from .fast_frozen import fast_frozen
 from .jobs import JobSettings
@@ -381,12 +381,12 @@ class Event:
     turn_id: str | None
     body: Body
 
-    def to_json(self) -> JsonObject:
+    def to_json(self) -> "Json[Event]":
         fields: JsonObject = {"seq": self.seq, "time": self.time, "type": self.body.type}
         if self.turn_id is not None:
             fields["turnId"] = self.turn_id
         fields.update(to_json(self.body))
-        return fields
+        return cast("Json[Event]", fields)
 
     @classmethod
     def from_json(cls, fields: JsonObject) -> "Event":

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from ..protocol.errors import Reason, Refused
-from ..protocol.text import JsonObject, clip
+from ..protocol.text import clip
 from .acp.translator import AcpTranslator
 from .config.command import CannotStart, locate
 from .config.environment import Environment
@@ -16,6 +16,9 @@ from .demo import demo_provider
 from .installed import Installed, Translate
 from .interface import Opening, Provider, Translator
 from .model import provider as model
+
+if TYPE_CHECKING:
+    from ..protocol import methods
 
 #: The entry-point group in which other packages register kinds.
 GROUP = "turnkeeper.kinds"
@@ -174,18 +177,18 @@ def usable_name(providers: Mapping[str, Provider], name: str) -> str:
     return name
 
 
-def describe_provider(name: str, provider: Provider) -> JsonObject:
+def describe_provider(name: str, provider: Provider) -> "methods.Provider":
     """Build the provider's entry in `provider.list`."""
     reason = None
     try:
         locate(provider.command)
     except CannotStart as exc:
         reason = str(exc)
-    return {
+    entry = {
         "name": name,
         "kind": provider.kind,
         "description": provider.description,
         "available": reason is None,
         "reason": reason,
-        **provider.facts,
     }
+    return cast("methods.Provider", entry | provider.facts)

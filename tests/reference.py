@@ -9,8 +9,8 @@ from pathlib import Path
 
 import attrs
 
-from turnkeeper.protocol import events, methods, results
-from turnkeeper.protocol.convert import camel
+from turnkeeper.protocol import events, results
+from turnkeeper.protocol.convert import Json, camel
 
 DOCS = Path(__file__).parents[1] / "docs"
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", types.NoneType: "null"}
@@ -56,6 +56,8 @@ class Schema:
             return {}
         if type in SCALARS or origin is dict:
             return {"type": SCALARS.get(type, "object")}
+        if origin is Json:
+            return self.of(arguments[0])
         if origin is list:
             return {"type": "array", "items": self.of(arguments[0])}
         if origin is typing.Literal:
@@ -85,7 +87,6 @@ class Schema:
 
 def schema():
     made = Schema()
-    assert results.RESULTS.keys() == set(methods.METHODS.values())
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Turnkeeper's /rpc",
@@ -94,7 +95,7 @@ def schema():
                 "params": made.object(cls) | {"additionalProperties": False},
                 "result": made.of(result),
             }
-            for cls, result in results.RESULTS.items()
+            for cls, result in sorted(results.RESULTS.items(), key=lambda item: item[0].method)
         },
         "notifications": {name: made.of(params) for name, params in results.NOTIFICATIONS.items()},
         "$defs": made.defs,

@@ -12,7 +12,7 @@ from support.daemon import Daemon
 from turnkeeper.daemon import config
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+from itertools import chain
 from typing import Any
 
 import click
@@ -13,62 +14,16 @@ from ...protocol.version import VERSION
 from .args.options import remote_options
 from .exit_status import explained
 
-#: For each section of the help: its commands, and the `module:function` of each.
+#: For each section of the help: the modules of `commands` that define its commands.
 _SECTIONS = {
-    "Talk to an agent": {
-        "run": "commands.run:run",
-        "send": "commands.run:send",
-        "attach": "commands.run:attach",
-        "acp": "bridge:acp",
-        "mcp": "commands.mcp:mcp",
-        "approvals": "commands.approvals:approvals",
-        "approve": "commands.approvals:approve",
-        "deny": "commands.approvals:deny",
-        "answer": "commands.approvals:answer",
-    },
-    "Look": {
-        "ls": "commands.ls:ls",
-        "search": "commands.search:search",
-        "top": "commands.top:top",
-        "web": "commands.web:web",
-        "inspect": "commands.inspect:inspect",
-        "logs": "commands.logs:logs",
-        "export": "commands.export:export",
-        "wait": "commands.control:wait",
-    },
-    "Review the work": {
-        "diff": "commands.diff:diff",
-        "checkpoints": "commands.undo:checkpoints",
-        "undo": "commands.undo:undo",
-        "redo": "commands.undo:redo",
-        "land": "commands.land:land",
-    },
-    "Manage sessions": {
-        "cancel": "commands.control:cancel",
-        "set": "commands.control:set_options",
-        "rename": "commands.control:rename",
-        "fork": "commands.fork:fork",
-        "import": "commands.import_:import_session",
-        "suspend": "commands.control:suspend",
-        "archive": "commands.control:archive",
-        "rm": "commands.control:rm",
-        "prune": "commands.prune:prune",
-    },
-    "Set up": {
-        "providers": "commands.setup:providers",
-        "doctor": "commands.doctor.command:doctor",
-        "config": "commands.setup:config",
-        "rules": "commands.rules:rules",
-        "daemon": "commands.daemon:daemon",
-        "service": "commands.service:service",
-        "serve": "commands.daemon:serve",
-        "backup": "commands.daemon:backup",
-        "token": "commands.daemon:token",
-        "completion": "commands.setup:completion",
-        "demo": "commands.setup:demo",
-    },
+    "Talk to an agent": ["run", "acp", "mcp", "approvals"],
+    "Look": ["ls", "search", "top", "web", "inspect", "logs", "export"],
+    "Review the work": ["diff", "undo", "land"],
+    "Manage sessions": ["control", "fork", "import_", "prune"],
+    "Set up": ["setup", "doctor.command", "rules", "daemon", "service"],
 }
-_COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}
+#: Where to look first for a command that has no module of its own name.
+_SHARED_MODULES = ["control", "approvals", "run", "undo", "daemon", "setup"]
 #: The command to suggest for a word that a user of docker or systemctl may type.
 _SUGGESTIONS = {
     "ps": "ls",
@@ -82,37 +37,46 @@ _SUGGESTIONS = {
 _SUGGESTIONS |= {verb: f"daemon {verb}" for verb in ("start", "restart", "reload", "status")}
 
 
+def _commands_in(module: str) -> dict[str, click.Command]:
+    # Imported objects live as long as the process, and collecting them is a sixth of `ls`'s time.
+    gc.disable()
+    try:
+        defined = vars(importlib.import_module(f".commands.{module}", __name__)).values()
+    finally:
+        gc.freeze()
+        gc.enable()
+    commands = [value for value in defined if isinstance(value, click.Command)]
+    nested = [sub for group in commands if isinstance(group, click.Group) for sub in group.commands.values()]
+    return {command.name: command for command in commands if command.name and command not in nested}
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [name for module in chain(*_SECTIONS.values()) for name in _commands_in(module)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module, _, name = _COMMANDS[cmd_name].partition(":")
-        # Imported objects live as long as the process, and collecting them is a sixth of `ls`'s time.
-        gc.disable()
-        try:
-            command: click.Command = getattr(importlib.import_module(f".{module}", __name__), name)
-        finally:
-            gc.freeze()
-            gc.enable()
-        return command
+        modules = list(chain(*_SECTIONS.values()))
+        namesakes = [module for module in modules if module.startswith(cmd_name)]
+        for module in chain(namesakes, _SHARED_MODULES, modules):
+            if command := _commands_in(module).get(cmd_name):
+                return command
+        return None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if (name := args[0]) not in _COMMANDS and not ctx.resilient_parsing:
+        if not ctx.resilient_parsing and not self.get_command(ctx, name := args[0]):
             from difflib import get_close_matches
 
-            meant = [_SUGGESTIONS[name]] if name in _SUGGESTIONS else get_close_matches(name, _COMMANDS, 1)
+            names = self.list_commands(ctx)
+            meant = [_SUGGESTIONS[name]] if name in _SUGGESTIONS else get_close_matches(name, names, 1)
             ctx.fail(f"No such command {name!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, _COMMANDS))
-        for title, names in _SECTIONS.items():
-            commands = ((name, self.get_command(ctx, name)) for name in names)
+        width = max(map(len, self.list_commands(ctx)))
+        for title, modules in _SECTIONS.items():
+            commands = (entry for module in modules for entry in _commands_in(module).items())
             with formatter.section(title):
-                formatter.write_dl([(n.ljust(width), c.get_short_help_str(64)) for n, c in commands if c])
+                formatter.write_dl([(name.ljust(width), c.get_short_help_str(64)) for name, c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         for name in ("stdout", "stderr"):

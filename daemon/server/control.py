@@ -14,6 +14,7 @@ from ...protocol import acp, limits
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
+from ...protocol.methods import Daemon
 from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
@@ -136,7 +137,7 @@ class DaemonControl:
         """The provider that the config names, or else the first that is installed. Never the demo."""
         return self.settings.default_provider or first_available(self.sessions.providers(env))
 
-    def info(self) -> JsonObject:
+    def info(self) -> Daemon:
         return {
             "pid": os.getpid(),
             "url": self.access.url,

@@ -91,9 +91,7 @@ class Sessions:
         """Returns the path of the session's worktree, if that is left in place."""
         return await self._creator.delete(request)
 
-    async def change(
-        self, request: m.SessionConfigure | m.SessionRename | m.SessionSuspend | m.SessionArchive
-    ) -> None:
+    async def change(self, request: m.SessionChange) -> None:
         await self._supervisor.ask(request.session_id, request).wait()
         if isinstance(request, m.SessionConfigure) and request.approve:
             await self.children.cap_level(request.session_id, request.approve)
@@ -139,7 +137,7 @@ class Sessions:
             self._resources, environment.load(self._resources, self._profile(session_id))
         )
 
-    def describe_environment(self, session_id: str) -> JsonObject:
+    def describe_environment(self, session_id: str) -> m.Environment:
         profile = self._profile(session_id)
         source = "daemon" if environment.load(self._resources, profile).base is None else "caller"
         return {"source": source, "withheld": environment.withheld(self._resources, profile)}

@@ -52,7 +52,7 @@ class Rules:
         call = events.Call(kind="execute", raw_input={"command": request.command})
         return await _resolving(lambda: judge.decide(policy_request(profile, call)))
 
-    async def save(self, request: m.RuleSave) -> JsonObject:
+    async def save(self, request: m.RuleSave) -> m.SavedRules:
         path = self._home.saved_rules
         async with self._saving:
             state = self._supervisor.state(request.session_id)

@@ -8,7 +8,7 @@ Raise `FORMAT` with any change that an older or newer peer could not ignore, her
 import json
 import struct
 from operator import attrgetter
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import msgspec.json
 from attrs import field, fields_dict, frozen
@@ -16,8 +16,11 @@ from attrs import field, fields_dict, frozen
 from ...protocol.convert import make_converter, tag_union
 from ...protocol.events import DetachedProcess
 from ...protocol.fast_frozen import fast_frozen
-from ...protocol.text import JsonObject, dumps
+from ...protocol.text import dumps
 from ..interface import Chunk, Command, Opening, Order, Report, ToolUpdate
+
+if TYPE_CHECKING:
+    from ...protocol.methods import Holder
 
 FORMAT = 1
 LENGTH = struct.Struct("!I")
@@ -115,7 +118,7 @@ class Greeting:
     installation: str
     agents: list[str]
 
-    def describe(self, agents: int, *, current: bool) -> JsonObject:
+    def describe(self, agents: int, *, current: bool) -> "Holder":
         """The holder's entry in `daemon.info`."""
         return {"pid": self.pid, "version": self.version, "agents": agents, "current": current}
 

@@ -1,4 +1,4 @@
-"""Records a release in `recorded/VERSION`: its public surface, and a home that its daemon died in.
+"""Records a release in `recorded/VERSION`: a home that its daemon died in.
 
 The one argument is the Python of an install of that release. Tests find each session by its title.
 """
@@ -178,7 +178,6 @@ def record(python):
             until(lambda: not any(project.survivors() for project in daemon.projects))
         assert not server.model.violations
         releases.save(folder, answers, placeholders, release)
-        (release / "surface.txt").write_text(releases.list_surface(python, folder))
 
 
 if __name__ == "__main__":

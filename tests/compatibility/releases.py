@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 from support.daemon import AGENT
-from support.system_path import system_path
 
 HERE = Path(__file__).parent
 FOLDER = HERE / "recorded"
@@ -26,12 +25,6 @@ _KEPT = (
     "project*/agent.json",
     "project*/conversation-*",
 )
-
-
-def list_surface(python, folder):
-    env = {"PATH": system_path(folder), "HOME": str(folder), "PYTHONPATH": str(HERE.parent)}
-    argv = [python, "-P", HERE / "surface.py"]
-    return subprocess.run(argv, env=env, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 class Placeholders:

@@ -8,7 +8,6 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
-from ....protocol.text import JsonObject
 from .lookup import completer, find
 from .options import F
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-def _from_checkpoints(offer: Callable[[JsonObject], str | None]) -> Callable[..., "list[CompletionItem]"]:
+def _from_checkpoints(offer: Callable[[m.Checkpoint], str | None]) -> Callable[..., "list[CompletionItem]"]:
     def complete(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
         def offers(client: Client) -> dict[str, str]:
             # While an option lacks its value, click leaves the arguments unparsed.

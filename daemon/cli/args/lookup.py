@@ -30,7 +30,7 @@ def session_pages(client: Client, **filters: Any) -> Iterator[list[JsonObject]]:
     cursor = None
     while True:
         page = client.call(m.SessionList(cursor=cursor, limit=1000, **filters))
-        yield page["sessions"]
+        yield [*page["sessions"]]
         if not (cursor := page["cursor"]):
             return
 

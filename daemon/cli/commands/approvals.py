@@ -111,7 +111,7 @@ def _decide(
         )
 
 
-def _saved_lines(saved: JsonObject | None = None) -> Iterator[Line]:
+def _saved_lines(saved: m.SavedRules | None = None) -> Iterator[Line]:
     if saved:
         yield Line(f"Saved in {saved['path']}:" if saved["rules"] else "The rules allow it already.")
         for rule in saved["rules"]:

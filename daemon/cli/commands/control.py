@@ -57,7 +57,7 @@ def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as
     """
 
     def act(client: Client, id: str) -> JsonObject:
-        result: JsonObject = client.call(m.TurnCancel(id, all=queued, force=force))
+        result = client.call(m.TurnCancel(id, all=queued, force=force))
         if not result["turnIds"] and not result.get("jobId") and not force:
             remark(
                 Line(
@@ -65,7 +65,7 @@ def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as
                     "dim",
                 )
             )
-        return result
+        return {**result}
 
     _for_each(target, names, as_json, act)
 

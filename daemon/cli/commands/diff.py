@@ -6,7 +6,6 @@ import sys
 import click
 
 from ....protocol import methods as m
-from ....protocol.text import JsonObject
 from ..args.completion import turn_option
 from ..args.lookup import find, session_argument
 from ..args.options import json_option, pass_target
@@ -27,17 +26,17 @@ from ..terminal.text import (
 )
 
 
-def _show_counts(files: list[JsonObject]) -> None:
-    def counts(file: JsonObject) -> list[str]:
+def _show_counts(files: list[m.ChangedFile]) -> None:
+    def counts(file: m.ChangedFile) -> list[str]:
         return ["binary", ""] if file["added"] is None else [f"+{file['added']}", f"-{file['removed']}"]
 
     if files:
         show_rows(table(["ADDED", "REMOVED", "FILE"], [[*counts(file), file["path"]] for file in files]))
-    added, removed = (sum(file[name] or 0 for file in files) for name in ("added", "removed"))
+    added, removed = sum(f["added"] or 0 for f in files), sum(f["removed"] or 0 for f in files)
     show(f"{len(files):,} file{'s' * (len(files) != 1)} changed, +{added:,} -{removed:,}")
 
 
-def _show_patch(result: JsonObject) -> None:
+def _show_patch(result: m.Diff) -> None:
     if sys.stdout.isatty():
         lines = coloured(printable(result["diff"]).split("\n"))
         write("\n".join(painted(line.text, line.style, sys.stdout) for line in lines))

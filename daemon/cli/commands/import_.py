@@ -9,7 +9,6 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
-from ....protocol.text import JsonObject
 from ..args.environment import environment_fields, environment_for, environment_options
 from ..args.lookup import completer, provider_option
 from ..args.new_session import (
@@ -46,7 +45,7 @@ def _complete_id(context: click.Context, parameter: click.Parameter, begun: str)
 
 def _list(target: Target, client: Client, request: m.ProviderConversations, as_json: bool) -> None:
     with busy(f"Asking {request.provider}"):
-        found: list[JsonObject] = client.call(request)["conversations"]
+        found = client.call(request)["conversations"]
     rows = [
         [
             one["agentSessionId"],

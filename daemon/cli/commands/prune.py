@@ -6,7 +6,6 @@ import time
 import click
 
 from ....protocol import methods as m
-from ....protocol.text import JsonObject
 from ..args.new_session import busy
 from ..args.options import here_option, json_option, pass_target, read_age
 from ..connect.autostart import Target
@@ -37,7 +36,7 @@ def _show_some(headings: list[str], rows: list[list[str]], total: int) -> None:
         show(Line(f"… and {total - len(rows):,} more", "dim"))
 
 
-def _report(result: JsonObject, dry_run: bool) -> None:
+def _report(result: m.Pruned, dry_run: bool) -> None:
     if count := result["prunedCount"]:
         verbs = ("Would delete", "free") if dry_run else ("Deleted", "freed")
         show(

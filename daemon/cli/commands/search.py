@@ -9,7 +9,6 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.limits import QUERY_CHARACTERS
-from ....protocol.text import JsonObject
 from ..args.lookup import complete_session, find, provider_option
 from ..args.options import here_option, json_option, pass_target, since_option
 from ..connect.autostart import Target
@@ -31,7 +30,7 @@ from ..terminal.text import (
 _WAIT_SECONDS = 5
 
 
-def _hit_row(hit: JsonObject) -> str:
+def _hit_row(hit: m.Hit) -> str:
     start = f"  {timestamp(hit['time'])[:16]}  {hit['kind']:<6}  "
     room = max(20, terminal_size()[0] - len(start)) if sys.stdout.isatty() else sys.maxsize
     parts = [printable(part) for part in hit["parts"]]

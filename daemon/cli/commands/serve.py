@@ -106,7 +106,7 @@ def _announce(home: Home, url: str, config: Config) -> None:
         "",
         "Providers",
         *(
-            f"  {p['name']:{width}}  {p['description'] if p['available'] else 'Unavailable: ' + p['reason']}"
+            f"  {p['name']:{width}}  {'Unavailable: ' + p['reason'] if p['reason'] else p['description']}"
             for p in providers
         ),
         *(["", not_installed(absent)] if absent else []),

@@ -9,7 +9,6 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.home import Home
-from ....protocol.text import JsonObject
 from ..args.environment import environment_for
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
@@ -27,7 +26,7 @@ def not_installed(names: list[str]) -> str:
     return textwrap.fill(f"Not installed: {', '.join(names)}.", 78, break_on_hyphens=False)
 
 
-def _notes(provider: JsonObject) -> str:
+def _notes(provider: m.Provider) -> str:
     notes = [provider["description"]]
     if provider.get("preset") and not provider.get("tested"):
         notes.append("untested")
@@ -44,21 +43,19 @@ def providers(target: Target, everything: bool, as_json: bool) -> None:
     """List the agents that the daemon can run."""
     with target.connect() as client:
         listed = client.call(m.ProviderList(environment_for(target)))
-    found = [
-        {**provider, "default": provider["name"] == listed["default"]} for provider in listed["providers"]
-    ]
+    found, default = listed["providers"], listed["default"]
     if as_json:
-        show_json(found)
+        show_json([{**provider, "default": provider["name"] == default} for provider in found])
         return
     rows: list[list[Line | str]] = []
     absent = []
     for p in sorted(found, key=lambda p: not p["available"]):
         if p["available"]:
-            rows.append([p["name"], Line("default" if p["default"] else "ready", "green"), _notes(p)])
+            rows.append([p["name"], Line("default" if p["name"] == default else "ready", "green"), _notes(p)])
         elif not p.get("preset"):
-            rows.append([p["name"], Line("broken", "red"), p["reason"]])
+            rows.append([p["name"], Line("broken", "red"), p["reason"] or ""])
         elif everything:
-            rows.append([p["name"], Line("not installed", "dim"), p.get("install") or p["reason"]])
+            rows.append([p["name"], Line("not installed", "dim"), p.get("install") or p["reason"] or ""])
         else:
             absent.append(p["name"])
     show_rows(table(["PROVIDER", "STATE", "NOTES"], rows))

@@ -6,7 +6,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
-from ....protocol.text import JsonObject, clip
+from ....protocol.text import clip
 from ....protocol.transcript import text_of
 from ..args.completion import complete_checkpoint, turn_option
 from ..args.lookup import find, session_argument
@@ -20,9 +20,9 @@ _force_option = click.option(
 )
 
 
-def _about(client: Client, session_id: str, point: JsonObject) -> str:
-    if not point["name"].startswith("before-"):
-        return str(point["description"])
+def _about(client: Client, session_id: str, point: m.Checkpoint) -> str:
+    if not (point["turnId"] and point["name"].startswith("before-")):
+        return point["description"]
     prompt = client.call(m.TurnPrompt(session_id, point["turnId"]))["prompt"]
     return f"{point['description']}: {clip(one_line(text_of(prompt[-1])[:200]), 60)}"
 
@@ -52,7 +52,7 @@ def checkpoints(target: Target, name: str, as_json: bool) -> None:
             remark(Line("There are no checkpoints yet. Each turn makes two.", "dim"))
 
 
-def _present(result: JsonObject, as_json: bool, way_back: str) -> None:
+def _present(result: m.Restored, as_json: bool, way_back: str) -> None:
     if as_json:
         show_json(result)
         return

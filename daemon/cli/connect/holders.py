@@ -3,17 +3,17 @@
 import socket
 from contextlib import suppress
 
+from ....protocol import methods as m
 from ....protocol.home import Home, socket_address
-from ....protocol.text import JsonObject
 from ....protocol.version import VERSION, installation
 
 
-def is_replaced(info: JsonObject) -> bool:
+def is_replaced(info: m.Daemon) -> bool:
     """Whether the local daemon that gave this `daemon.info` runs other code than this command does."""
     return info["versions"]["turnkeeper"] != VERSION or info.get("installation") != installation()
 
 
-def describe_version(info: JsonObject, *, local: bool) -> str:
+def describe_version(info: m.Daemon, *, local: bool) -> str:
     version: str = info["versions"]["turnkeeper"]
     if not local:
         return version if version == VERSION else f"{version}, while this command is {VERSION}"
@@ -23,19 +23,19 @@ def describe_version(info: JsonObject, *, local: bool) -> str:
     return f"{version}, while {installed} is installed; `turnkeeper daemon restart` switches to it"
 
 
-def describe_holder(holder: JsonObject) -> str:
+def describe_holder(holder: m.Holder) -> str:
     agents = f"{holder['agents']} agent{'' if holder['agents'] == 1 else 's'}"
     note = "" if holder["current"] else "; it takes no new agents, and ends with its last"
     return f"pid {holder['pid']}, version {holder['version']}, {agents}{note}"
 
 
-def waiting_holders(home: Home) -> list[JsonObject]:
+def waiting_holders(home: Home) -> list[m.Holder]:
     """Ask the holders what they are, for when no daemon can say. This does not extend their lease."""
     if not (runs := home.holder_runs()):
         return []
     from ....providers.holder import messages
 
-    found: list[JsonObject] = []
+    found: list[m.Holder] = []
     for run in runs:
         with suppress(OSError, messages.BadFrame), socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(1)

@@ -157,7 +157,7 @@ class JsonDisplay(Display):
         self._session_id = session_id
 
     def show(self, event: events.Event) -> None:
-        fields = event.to_json()
+        fields: JsonObject = event.to_json()
         if isinstance(body := event.body, events.Raw) and body.update.get("seq") == event.seq:
             fields = body.update  # The event's type is known only to a newer daemon.
         show_json({"sessionId": self._session_id, **fields}, indent=None)

@@ -9,7 +9,7 @@ import trio
 from attrs import frozen
 
 from ....protocol import platform
-from ....protocol.text import JsonObject
+from ....protocol.methods import Link
 from ...config import Server
 from .browsers import Browsers
 
@@ -57,7 +57,7 @@ class Access:
         host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host)
         return f"{'wss' if self.settings.tls else 'ws'}://{host}:{self.port}"
 
-    def console_link(self) -> JsonObject:
+    def console_link(self) -> Link:
         # The code is in the fragment, which a browser sends to no server.
         code = self.browsers.invite()
         return {"url": f"http{self.url.removeprefix('ws')}/#code={code}", "code": code}

@@ -11,7 +11,8 @@ from attrs import frozen
 from ....protocol.convert import from_json, to_json
 from ....protocol.errors import Reason, Refused
 from ....protocol.home import Home
-from ....protocol.text import JsonObject, clip, dumps
+from ....protocol.methods import Browser
+from ....protocol.text import clip, dumps
 from ...system import home_files
 
 logger = logging.getLogger(__name__)
@@ -22,16 +23,9 @@ _MAX_ENTRIES = 100
 
 
 @frozen
-class _Browser:
-    browser_id: str
-    user_agent: str
-    created: float
-
-
-@frozen
 class _Saved:
     token: str
-    browsers: dict[str, _Browser]
+    browsers: dict[str, Browser]
 
 
 def _digest(secret: str) -> str:
@@ -47,7 +41,7 @@ class Browsers:
         self._token = _digest(token)
         # Deadlines use the wall clock, since the monotonic clock stands still while a laptop sleeps.
         self._codes: dict[str, float] = {}
-        self._browsers: dict[str, _Browser] = {}
+        self._browsers: dict[str, Browser] = {}
         try:
             saved = from_json(json.loads(self._path.read_bytes()), _Saved)
         except FileNotFoundError:
@@ -71,19 +65,23 @@ class Browsers:
     def admit(self, user_agent: str) -> str:
         """Sign a new browser in, and return its credential."""
         credential = secrets.token_urlsafe(32)
-        browser = _Browser(secrets.token_hex(4), clip(user_agent), round(time.time(), 3))
+        browser = Browser(
+            browserId=secrets.token_hex(4), userAgent=clip(user_agent), created=round(time.time(), 3)
+        )
         self._save(dict([*self._browsers.items(), (_digest(credential), browser)][-_MAX_ENTRIES:]))
         return credential
 
     def knows(self, credential: str) -> bool:
         return _digest(credential) in self._browsers
 
-    def describe(self) -> list[JsonObject]:
-        return [to_json(browser) for browser in self._browsers.values()]
+    def describe(self) -> list[Browser]:
+        return list(self._browsers.values())
 
     def revoke(self, browser_id: str | None) -> list[str]:
         """Revoke one browser or, with None, every browser and every unused code. Return the browsers' ids."""
-        gone = {key: b.browser_id for key, b in self._browsers.items() if browser_id in (None, b.browser_id)}
+        gone = {
+            key: b["browserId"] for key, b in self._browsers.items() if browser_id in (None, b["browserId"])
+        }
         if browser_id is not None and not gone:
             message = f"No browser `{clip(browser_id)}` is signed in. `turnkeeper web --list` has their ids."
             raise Refused(Reason.NOT_FOUND, message)
@@ -92,7 +90,7 @@ class Browsers:
             self._codes = {}
         return list(gone.values())
 
-    def _save(self, browsers: dict[str, _Browser]) -> None:
+    def _save(self, browsers: dict[str, Browser]) -> None:
         try:
             home_files.write_atomically(self._path, dumps(to_json(_Saved(self._token, browsers))) + "\n")
         except OSError as exc:

@@ -53,24 +53,18 @@ class Connection:
             message = f"There is no method `{clip(method)}`. Use one of: {', '.join(m.METHODS)}."
             raise Refused(Reason.NOT_FOUND, message, code=jsonrpc.METHOD_NOT_FOUND)
         request = from_params(params, m.METHODS[method])
-        match request:
-            case m.SessionCreate() | m.SessionFork() | m.SessionLand():
-                return await self._call_unless_cancelled(id, request)
-            case m.RequestCancel(request_id):
-                for scope in (scope for scope, its_id in self._cancellable.items() if its_id == request_id):
+        if isinstance(request, m.RequestCancel):
+            for scope, its_id in self._cancellable.items():
+                if its_id == request.request_id:
                     scope.cancel()
-        return await call(request, self._control, self._subscriptions, self._local)
-
-    async def _call_unless_cancelled(
-        self, id: jsonrpc.Id, request: m.SessionCreate | m.SessionFork | m.SessionLand
-    ) -> str:
         with trio.CancelScope() as scope:
-            self._cancellable[scope] = id
+            if request.cancellable:
+                self._cancellable[scope] = id
             try:
                 return await call(request, self._control, self._subscriptions, self._local)
             finally:
-                del self._cancellable[scope]
+                self._cancellable.pop(scope, None)
         # A creation with a key outlives its request, so that a client that was cut off can come back for it.
-        if not isinstance(request, m.SessionLand) and request.key:
+        if isinstance(request, m.SessionCreate | m.SessionFork) and request.key:
             self._control.sessions.abandon(request.key)
         raise Refused(Reason.BUSY, "The request was cancelled.")

@@ -1,66 +1,69 @@
 """Turns each method of `/rpc` into a call, and encodes the result."""
 
 from pathlib import Path
-from typing import assert_never
+from typing import Any
 
 from ....protocol import methods as m
-from ....protocol.convert import to_json
+from ....protocol.convert import Json, to_json
 from ....protocol.errors import Reason, Refused
-from ....protocol.text import JsonObject, dumps
+from ....protocol.text import dumps
 from ....providers.registry import describe_provider
 from ...sessions.api import Sessions, page_as_json
 from ..control import DaemonControl
 from .subscriptions import Subscriptions
 
 
-async def call(request: m.Method, control: DaemonControl, subscriptions: Subscriptions, local: bool) -> str:
+async def call(
+    request: m.Method[Any], control: DaemonControl, subscriptions: Subscriptions, local: bool
+) -> str:
     """Returns the result as JSON text. `local` says whether the client came through the Unix socket."""
     sessions = control.sessions
-    result: object = {}
     match request:
         case m.DaemonInfo():
-            result = control.info()
+            return request.encode_result(control.info())
         case m.DaemonRotateToken():
             if not local:
                 # Otherwise whoever had stolen the old token would be handed the new one.
                 raise Refused(Reason.INVALID_PARAMS, "The token can be rotated only through control.sock.")
-            result = {"token": control.rotate_token()}
+            return request.encode_result({"token": control.rotate_token()})
         case m.DaemonReload():
-            result = {"restartNeeded": control.reload()}
+            return request.encode_result({"restartNeeded": control.reload()})
         case m.DaemonStop(drain):
             control.end("stop", drain=drain)
         case m.DaemonRestart(drain, start):
             control.end("restart" if start else "leave", drain=drain)
         case m.DaemonBackup(path):
-            result = {"path": path, "bytes": await control.back_up(Path(path))}
+            return request.encode_result({"path": path, "bytes": await control.back_up(Path(path))})
         case m.DaemonDisk():
-            result = await control.tidy.survey()
+            return request.encode_result(await control.tidy.survey())
         case m.ProviderList(env):
             providers = [describe_provider(*entry) for entry in sessions.providers(env).items()]
-            result = {"providers": providers, "default": control.default_provider(env)}
+            return request.encode_result({"providers": providers, "default": control.default_provider(env)})
         case m.ProviderConversations():
-            result = await control.imports.conversations(request)
+            return request.encode_result(await control.imports.conversations(request))
         case m.SessionCreate(agent_session_id=str(id)):
-            result = await _session(sessions, await control.imports.create(request, id))
+            return request.encode_result(await _session(sessions, await control.imports.create(request, id)))
         case m.SessionCreate() | m.SessionFork():
-            result = await _session(sessions, await sessions.create(request))
+            return request.encode_result(await _session(sessions, await sessions.create(request)))
         case m.SessionGet(id):
-            result = await _session(sessions, id)
+            return request.encode_result(await _session(sessions, id))
         case m.SessionList():
             found, cursor = await sessions.listing(request)
-            result = {"sessions": list(map(to_json, await sessions.measured(found))), "cursor": cursor}
+            return request.encode_result(
+                {"sessions": list(map(to_json, await sessions.measured(found))), "cursor": cursor}
+            )
         case m.SessionCount():
-            result = {"states": sessions.count()}
+            return request.encode_result({"states": sessions.count()})
         case m.SessionSearch():
-            result = await control.search.find(request)
+            return request.encode_result(await control.search.find(request))
         case m.SessionUnlanded():
-            result = await control.changes.unlanded(request)
+            return request.encode_result(await control.changes.unlanded(request))
         case m.SessionProcesses(id):
-            result = {"processes": list(map(to_json, await sessions.processes(id)))}
+            return request.encode_result({"processes": list(map(to_json, await sessions.processes(id)))})
         case m.SessionWatch():
             subscriptions.watch()
         case m.SessionSubscribe():
-            result = {"lastSeq": subscriptions.subscribe(request)}
+            return request.encode_result({"lastSeq": subscriptions.subscribe(request)})
         case m.SessionUnsubscribe(id):
             subscriptions.unsubscribe(id)
         case m.SessionHistory(abridge=abridge):
@@ -68,73 +71,77 @@ async def call(request: m.Method, control: DaemonControl, subscriptions: Subscri
             return f'{{"events":{page_as_json(page, abridge=abridge)},"more":{dumps(page.more)}}}'
         case m.SessionEvent():
             text, rest = sessions.excerpt(request)
-            result = {"text": text, "next": rest}
+            return request.encode_result({"text": text, "next": rest})
         case m.SessionStderr(id):
-            result = {"text": await sessions.stderr(id)}
-        case m.SessionConfigure(id) | m.SessionRename(id) | m.SessionSuspend(id) | m.SessionArchive(id):
+            return request.encode_result({"text": await sessions.stderr(id)})
+        case m.SessionChange(id):
             await sessions.change(request)
-            result = await _session(sessions, id)
+            return request.encode_result(await _session(sessions, id))
         case m.SessionEnvironment(id):
-            result = sessions.describe_environment(id)
+            return request.encode_result(sessions.describe_environment(id))
         case m.SessionSetEnvironment():
-            result = {"applied": await sessions.set_environment(request)}
+            return request.encode_result({"applied": await sessions.set_environment(request)})
         case m.SessionHandOver(id):
             await sessions.hand_over(request)
-            result = await _session(sessions, id)
+            return request.encode_result(await _session(sessions, id))
         case m.SessionDelete():
             async with control.search.updates.deleting():
-                result = {"worktreeKept": kept} if (kept := await sessions.delete(request)) else {}
+                kept = await sessions.delete(request)
+            return request.encode_result({"worktreeKept": kept} if kept else {})
         case m.SessionPrune():
-            result = await control.tidy.prune(request)
+            return request.encode_result(await control.tidy.prune(request))
         case m.SessionDiff():
-            result = await control.changes.diff(request)
+            return request.encode_result(await control.changes.diff(request))
         case m.SessionChanges():
-            result = await control.changes.files(request)
+            return request.encode_result(await control.changes.files(request))
         case m.SessionCheckpoints():
-            result = await control.changes.checkpoints(request)
+            return request.encode_result(await control.changes.checkpoints(request))
         case m.SessionUndo() | m.SessionRedo():
-            result = await control.changes.undo(request)
+            return request.encode_result(await control.changes.undo(request))
         case m.SessionLand():
-            result = await control.changes.land(request)
+            return request.encode_result(await control.changes.land(request))
         case m.TurnStart():
             turn_id, steered = await sessions.start_or_steer(request)
-            result = {"turnId": turn_id, **({"steered": steered} if request.if_busy == "steer" else {})}
+            if request.if_busy == "steer":
+                return request.encode_result({"turnId": turn_id, "steered": steered})
+            return request.encode_result({"turnId": turn_id})
         case m.TurnCancel():
-            turn_ids, job_id = await control.jobs.cancel_turns(request)
-            result = {"turnIds": turn_ids, **({"jobId": job_id} if job_id else {})}
+            ids, job_id = await control.jobs.cancel_turns(request)
+            return request.encode_result({"turnIds": ids, "jobId": job_id} if job_id else {"turnIds": ids})
         case m.TurnPrompt():
-            queued = sessions.prompt(request)
-            result = {"prompt": queued.prompt, **({"key": queued.key} if queued.key else {})}
+            prompt, key = (queued := sessions.prompt(request)).prompt, queued.key
+            return request.encode_result({"prompt": prompt, "key": key} if key else {"prompt": prompt})
         case m.TurnWait():
-            result = (await sessions.wait(request)).to_json()
+            return request.encode_result((await sessions.wait(request)).to_json())
         case m.JobStart():
-            result = {"jobId": await control.jobs.start(request)}
+            return request.encode_result({"jobId": await control.jobs.start(request)})
         case m.JobWait():
-            result = (await control.jobs.wait(request)).to_json()
+            return request.encode_result((await control.jobs.wait(request)).to_json())
         case m.JobCancel():
-            result = (await control.jobs.cancel(request)).to_json()
+            return request.encode_result((await control.jobs.cancel(request)).to_json())
         case m.ApprovalAnswer() | m.QuestionAnswer():
-            result = {"duplicate": await sessions.answer(request)}
+            return request.encode_result({"duplicate": await sessions.answer(request)})
         case m.RuleTest():
             verdict = await sessions.rules.test(request)
-            result = {"verdict": verdict.action, "why": verdict.why, "by": verdict.by}
+            return request.encode_result({"verdict": verdict.action, "why": verdict.why, "by": verdict.by})
         case m.RuleSave():
-            result = await sessions.rules.save(request)
+            return request.encode_result(await sessions.rules.save(request))
         case m.RequestCancel():
             pass  # The connection, which knows its requests, has done it.
         case m.ConsoleLink():
-            result = control.access.console_link()
+            return request.encode_result(control.access.console_link())
         case m.ConsoleList():
-            result = {"browsers": control.access.browsers.describe()}
+            return request.encode_result({"browsers": control.access.browsers.describe()})
         case m.ConsoleRevoke(browser_id):
-            result = {"browserIds": control.access.browsers.revoke(browser_id)}
+            revoked = control.access.browsers.revoke(browser_id)
             control.change_access(control.access)
+            return request.encode_result({"browserIds": revoked})
         case m.ConsoleRender(markdown):
-            result = {"html": await control.renderer.render(markdown)}
+            return request.encode_result({"html": await control.renderer.render(markdown)})
         case _:
-            assert_never(request)
-    return dumps(result)
+            raise NotImplementedError(request.method)
+    return dumps(m.Nothing())
 
 
-async def _session(sessions: Sessions, session_id: str) -> JsonObject:
+async def _session(sessions: Sessions, session_id: str) -> Json[m.Session]:
     return to_json(*await sessions.measured([sessions.get(session_id)]))

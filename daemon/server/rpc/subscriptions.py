@@ -9,7 +9,7 @@ from ....protocol import jsonrpc
 from ....protocol.convert import to_json
 from ....protocol.errors import Reason, Refused
 from ....protocol.methods import SessionSubscribe
-from ....protocol.text import dumps
+from ....protocol.text import JsonObject, dumps
 from ...sessions.api import Cursor, Page, Sessions, page_as_json
 from ..channel import Channel
 from ..outgoing import text_frame
@@ -89,7 +89,7 @@ class Subscriptions:
             changed, self._changed = self._changed, {}
             for session_id in changed:
                 try:
-                    session = to_json(self._sessions.get(session_id))
+                    session: JsonObject = to_json(self._sessions.get(session_id))
                 except Refused as refusal:
                     if refusal.reason != Reason.NOT_FOUND:
                         continue

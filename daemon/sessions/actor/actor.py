@@ -11,7 +11,7 @@ from typing import assert_never
 import trio
 from attrs import evolve
 
-from ....protocol import acp, methods
+from ....protocol import acp
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
 from ....protocol.home import Home
@@ -34,7 +34,6 @@ from ..core.inputs import (
     Command,
     Detached,
     Evict,
-    HandOver,
     Input,
     Killed,
     Open,
@@ -42,6 +41,7 @@ from ..core.inputs import (
     Recover,
     Tick,
     WaitingForProcessSlot,
+    is_refusable,
     precedent_of,
 )
 from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
@@ -53,25 +53,13 @@ from .digest import digest
 from .mailbox import Mailbox
 from .resources import Resources
 
-# If one of these commands cannot be recorded, it is refused and nothing has changed. Any other input has
-# happened already or is meant to stop the agent, so if it cannot be recorded, the agent is killed.
-_REFUSABLE = (
-    methods.TurnStart,
-    methods.ApprovalAnswer,
-    methods.QuestionAnswer,
-    methods.SessionConfigure,
-    methods.SessionRename,
-    HandOver,
-    RecordJob,
-)
-
 
 def _is_essential(input: Input) -> bool:
     """Whether the input only ends work. Such a step is recorded even on a full disk, from the reserve."""
     if isinstance(input, Command):
         if isinstance(input.request, RecordJob):
             return input.request.job.outcome is not None
-        return not isinstance(input.request, (*_REFUSABLE, Open))
+        return not (is_refusable(input.request) or isinstance(input.request, Open))
     return not isinstance(input, AgentReports)
 
 
@@ -153,7 +141,7 @@ class Actor:
         except Refused as refusal:
             if not isinstance(input, Command):
                 raise
-            if isinstance(refusal, StorageFailed) and not isinstance(input.request, _REFUSABLE):
+            if isinstance(refusal, StorageFailed) and not is_refusable(input.request):
                 raise
             self._mailbox.answer(input.ticket, refusal)
             return True

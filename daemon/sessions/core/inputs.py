@@ -128,10 +128,7 @@ Request: TypeAlias = (
     | methods.TurnCancel
     | methods.ApprovalAnswer
     | methods.QuestionAnswer
-    | methods.SessionConfigure
-    | methods.SessionRename
-    | methods.SessionSuspend
-    | methods.SessionArchive
+    | methods.SessionChange
     | methods.SessionDelete
     | Open
     | HandOver
@@ -155,6 +152,17 @@ class Command:
     request: Request
     #: The earlier event about the same key, turn, approval or question, if any. See `precedent_of`.
     precedent: Event | None = None
+
+
+def is_refusable(request: Request) -> bool:
+    """Whether the request is refused, with nothing changed, if the journal cannot record it.
+
+    Any other input has happened already or is meant to stop the agent. If the journal cannot record
+    one of those, the agent is killed.
+    """
+    if isinstance(request, methods.Method):
+        return not request.stops_work
+    return isinstance(request, HandOver | RecordJob)
 
 
 def precedent_of(request: Request) -> tuple[str, str] | None:

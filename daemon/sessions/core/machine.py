@@ -229,6 +229,8 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
         case inputs.Adopt():
             restarts.adopt(step, request)
             step.reply(ticket)
+        case methods.SessionChange():
+            raise NotImplementedError(request.method)
         case _:
             assert_never(request)
 

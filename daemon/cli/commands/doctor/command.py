@@ -19,7 +19,6 @@ from .....protocol import platform
 from .....protocol.client import Unreachable
 from .....protocol.errors import Refused
 from .....protocol.home import Home
-from .....protocol.text import JsonObject
 from .....protocol.version import VERSION
 from .....protocol.websocket import NotAnswering
 from ....system.environment_file import read_environment_file
@@ -42,7 +41,7 @@ _LEAST_FREE_BYTES = 100_000_000
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 _RESTART = "turnkeeper daemon restart"
 #: A provider's entry in `provider.list`, its program if known, and the PATH to find the program on.
-_Entry: TypeAlias = tuple[JsonObject, str | None, str]
+_Entry: TypeAlias = tuple[m.Provider, str | None, str]
 
 
 def _paths(home: Home) -> Iterator[Finding]:
@@ -87,7 +86,7 @@ def _service(home: Home, pid: int | None) -> Iterator[Finding]:
         yield Finding("ok", "service", f"It is {state}, and outlives your logins.")
 
 
-def _daemon(info: JsonObject, *, local: bool = False) -> Finding:
+def _daemon(info: m.Daemon, *, local: bool = False) -> Finding:
     if (version := info["versions"]["turnkeeper"]) != VERSION:
         return Finding("note", "daemon", f"It is version {version}, and this command is {VERSION}.", _RESTART)
     if local and is_replaced(info):
@@ -124,12 +123,12 @@ def _missing_interpreter(program: str, path: str) -> str | None:
     return None
 
 
-def _provider(facts: JsonObject, program: str | None, path: str) -> Finding | None:
+def _provider(facts: m.Provider, program: str | None, path: str) -> Finding | None:
     """Check one provider. Returns None for a preset whose agent is simply not installed."""
     name = facts["name"]
     if not facts["available"]:
         fix = facts.get("install") or "Install it, or correct its `command` in config.toml."
-        return None if facts.get("preset") else Finding("problem", name, facts["reason"], fix)
+        return None if facts.get("preset") else Finding("problem", name, facts["reason"] or "", fix)
     found = program and shutil.which(program, path=path)
     if found and (interpreter := _missing_interpreter(found, path)) is not None:
         text = f"{found} needs the interpreter {interpreter!r}, which cannot be found."
@@ -139,7 +138,7 @@ def _provider(facts: JsonObject, program: str | None, path: str) -> Finding | No
     return _login(facts, found or facts["description"])
 
 
-def _login(facts: JsonObject, where: str) -> Finding:
+def _login(facts: m.Provider, where: str) -> Finding:
     if facts.get("login") is False:
         # An agent has more ways to sign in than can be seen from outside, so this is only a guess.
         fix = facts.get("signIn") or "Export its API key."
