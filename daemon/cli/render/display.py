@@ -7,6 +7,7 @@ from contextlib import suppress
 import click
 
 from ....protocol import acp, events
+from ....protocol.text import JsonObject
 from ....protocol.transcript import patched, text_of
 from ..terminal.keyboard import in_foreground
 from ..terminal.line_editor import LineEditor
