@@ -37,6 +37,7 @@ def _overrides(cls: Any, omit: tuple[object, ...]) -> dict[str, Any]:
             rename="_meta" if field.name == "meta" else camel(field.name),
             omit_if_default=field.default in omit,
             omit=field.metadata.get("unwritten", False),
+            struct_hook=_flag if field.default is False else None,
         )
 
     return {field.name: of(field) for field in attrs.fields(cls)}
@@ -53,6 +54,12 @@ def _exactly(name: str, *types: type) -> Callable[[Any, Any], Any]:
 
 _object = _exactly("an object", dict)
 _list = _exactly("a list", list)
+_boolean = _exactly("true or false", bool)
+
+
+def _flag(value: Any, _: Any) -> Any:
+    """A flag that is null is off, as one that is left out is."""
+    return value is not None and _boolean(value, None)
 
 
 def _choice(value: Any, literal: Any) -> Any:
@@ -90,7 +97,7 @@ def make_converter(
     converter.register_structure_hook(str, _exactly("a string", str))
     converter.register_structure_hook(int, _exactly("a whole number", int))
     converter.register_structure_hook(float, _exactly("a number", int, float))
-    converter.register_structure_hook(bool, _exactly("true or false", bool))
+    converter.register_structure_hook(bool, _boolean)
     converter.register_structure_hook(int | str, _exactly("a whole number or a string", int, str))
     converter.register_structure_hook_func(lambda cls: cls == JsonObject, _object)
     converter.register_structure_hook_func(lambda cls: cls == str | list[str], _one_or_more_strings)

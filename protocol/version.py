@@ -3,7 +3,10 @@
 from pathlib import Path
 
 #: This release. The build reads it from here.
-VERSION = "0.2.0"
+VERSION = "0.3.0"
+
+#: The header in which the daemon names its version, as it accepts a WebSocket.
+VERSION_HEADER = b"turnkeeper-version"
 
 #: The version of `/rpc`. Additions do not change it.
 RPC_VERSION = 1

@@ -14,6 +14,7 @@ import wsproto
 from wsproto import events as ws
 
 from .limits import HANDSHAKE_SECONDS
+from .version import VERSION_HEADER
 
 if TYPE_CHECKING:
     import ssl
@@ -63,6 +64,8 @@ class WebSocket:
         self.received: deque[str] = deque()
         #: The code with which the daemon closed the connection, if it has.
         self.close_code: int | None = None
+        #: The version that the daemon named in its handshake, if it named one.
+        self.version = ""
         self._socket = connection
         self._ws = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
         self._fragments: list[str] = []
@@ -77,7 +80,7 @@ class WebSocket:
         headers = [(b"authorization", f"Bearer {token}".encode())] if token else []
         try:
             self._write(ws.Request(host=host, target=path, extra_headers=headers))
-            # On this machine, `on_silence` can see whether the daemon is worth waiting for.
+            # On this machine, `on_silence` decides how long to wait.
             patient = on_silence and connection.family == socket.AF_UNIX
             deadline = None if patient else time.monotonic() + HANDSHAKE_SECONDS
             while not self._accepted:
@@ -224,8 +227,9 @@ class WebSocket:
             raise _broken(exc) from None
         for event in self._ws.events():
             match event:
-                case ws.AcceptConnection():
+                case ws.AcceptConnection(extra_headers=headers):
                     self._accepted = True
+                    self.version = dict(headers).get(VERSION_HEADER, b"").decode(errors="replace")
                 case ws.RejectConnection(status_code=status):
                     self._close_message = f"The daemon refused the connection with HTTP {status}. "
                 case ws.RejectData(data=body):

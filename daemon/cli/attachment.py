@@ -12,7 +12,7 @@ from ...protocol.errors import Refused
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.transcript import text_of
 from .connect.feed import Feed, has_open_job
-from .exit_status import OLD_DAEMON, error_lines
+from .exit_status import error_lines
 from .follower import Follower
 from .render.display import Display
 from .render.event_lines import steering_outcome
@@ -46,9 +46,7 @@ class Attachment(Follower):
         self._steering = [(start, self._feed.client.begin(start)) for start, _ in self._steering]
 
     def _steer(self, text: str) -> None:
-        if "steerable" not in self._feed.session:
-            self._display.tell(error_lines(OLD_DAEMON))
-        elif not text:
+        if not text:
             self._display.tell([Line("Type the text for the running turn after /steer.", "yellow")])
         else:
             start = m.TurnStart(self._feed.id, [acp.text_block(text)], secrets.token_hex(16), "steer")

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 #: 124 and 130 mean what they do for `timeout` and shells. click exits with 2 for a usage error.
 FAILED, UNREACHABLE, EXHAUSTED, TIMED_OUT, CANCELLED = 1, 3, 4, 124, 130
-OLD_DAEMON = "The daemon is older than this command. Run `turnkeeper daemon restart`."
 
 
 class TimedOut(Exception):
@@ -70,17 +69,12 @@ def explained() -> Iterator[None]:
 
 
 def _explain(exc: Exception) -> int:
-    from ...protocol import jsonrpc
     from ...protocol.client import Unreachable
     from ...protocol.errors import Refused
 
     match exc:
         case BrokenPipeError():
             return 0  # The reader of stdout wants no more, as with `head`.
-        case Refused(code=jsonrpc.METHOD_NOT_FOUND):
-            remark(*error_lines(OLD_DAEMON))
-        case Refused(code=jsonrpc.INVALID_PARAMS) if "has no field called" in str(exc):
-            remark(*error_lines(OLD_DAEMON))
         case Refused():
             remark(*error_lines(str(exc), exc.stderr))
         case Unreachable() | TimedOut():

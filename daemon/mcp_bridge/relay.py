@@ -1,6 +1,7 @@
 """Hides the daemon's restarts from the agent, and lets neither a call nor a result happen twice. No I/O.
 
-The daemon speaks MCP itself. In bridge format 1, these are added between the two:
+The daemon speaks MCP itself. These are added between the two. A running agent's bridge outlives an
+upgrade of the daemon, so none of them may change:
 
     HELLO      The first request on each connection. It says who the caller is.
     KEY        In a tool call. It is the same when the call is repeated, so the daemon acts on it once.
@@ -14,7 +15,6 @@ import zlib
 from collections.abc import Callable, ValuesView
 from typing import Any, NamedTuple
 
-FORMAT = 1
 HELLO, RECEIVED = "turnkeeper/hello", "turnkeeper/received"
 KEY, WAITED, RECEIPT = "turnkeeper/key", "turnkeeper/waited", "turnkeeper/receipt"
 #: How long a request waits for a daemon that is away. Agents give up on a tool call after 60 s.
@@ -59,7 +59,7 @@ class Relay:
     def __init__(self, name: str, hello: dict[str, Any], to_agent: Callable[[str], None]) -> None:
         """No other bridge may have this `name`. `to_agent` returns once the agent has the line."""
         self._name = name
-        self._hello = hello | {"format": FORMAT}
+        self._hello = hello
         self._to_agent = to_agent
         self._to_daemon: Callable[[str], None] | None = None
         self._last_number = 0

@@ -11,6 +11,7 @@ import trio_websocket
 from attrs import frozen
 
 from ...protocol.limits import CLIENT_MESSAGE_BYTES
+from ...protocol.version import VERSION, VERSION_HEADER
 from .auth.access import BEARER_SUBPROTOCOL, SUBPROTOCOL, Denied, check_owner, header, subprotocols
 from .control import DaemonControl
 from .outgoing import Outgoing
@@ -119,7 +120,8 @@ async def accept_websocket(
     ours = [
         name for name in subprotocols(request) if name == SUBPROTOCOL or name.startswith(BEARER_SUBPROTOCOL)
     ]
-    # ACP's transport asks for this header.
-    headers = [(b"acp-connection-id", secrets.token_hex(16).encode())] if path == b"/acp" else []
+    headers = [(VERSION_HEADER, VERSION.encode())]
+    if path == b"/acp":  # ACP's transport asks for this header.
+        headers.append((b"acp-connection-id", secrets.token_hex(16).encode()))
     websocket = await proposal.accept(subprotocol=min(ours, default=None), extra_headers=headers)
     return AcceptedClient(websocket, incoming, outgoing, request, local)

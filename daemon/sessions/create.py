@@ -82,7 +82,8 @@ class Creator:
         self, request: SessionCreate | SessionFork, imported: Imported | None, child: NewChild | None
     ) -> str:
         # A retry from another shell is the same request, though its environment differs.
-        fields = {name: value for name, value in to_json(request).items() if name != "env"}
+        # The fingerprint is stored, so flags that are off are left out: a later release may add more.
+        fields = {name: v for name, v in to_json(request).items() if name != "env" and v is not False}
         fingerprint = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
         key, pending, scope = request.key, Pending(), trio.CancelScope()
         if key is not None and key in self._keyed:

@@ -1,7 +1,7 @@
 """The locks that admit one daemon to a home, and the process that holds them.
 
-The daemon locks `daemon.lock`, which is the only lock that release 0.1.0 knows. People delete lock files, so
-it also locks the `sessions` folder. It cannot lock the home itself: commands lock that to start a daemon.
+The daemon locks `daemon.lock`. People delete lock files, so it also locks the `sessions` folder.
+It cannot lock the home itself: commands lock that to start a daemon.
 """
 
 import fcntl
@@ -27,8 +27,6 @@ def held(home: Home) -> Iterator[None]:
         _acquire(folder)
         stack.callback(os.close, file := os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600))
         _acquire(file)
-        if _holders(home) - {os.getpid()}:
-            raise BlockingIOError  # A daemon of 0.1.0 is running, and its lock file has been deleted.
         # Overwrite the previous pid in place, which works even on a full disk.
         os.ftruncate(file, os.write(file, f"{os.getpid()}\n".encode()))
         yield
@@ -45,7 +43,7 @@ def _acquire(lock: int) -> None:
 
 def is_running(home: Home) -> bool:
     """Whether a daemon holds one of the home's locks. Unlike connecting, this never wakes a socket unit."""
-    return _is_locked(home.lock) or _is_locked(home.sessions) or bool(_holders(home))
+    return _is_locked(home.lock) or _is_locked(home.sessions)
 
 
 def _is_locked(path: Path) -> bool:

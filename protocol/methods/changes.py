@@ -44,9 +44,9 @@ class SessionDiff(Method[Diff]):
     #: Only what this turn changed. Turns count from 1, and only those whose prompt reached the agent.
     turn: int | None = field(default=None, validator=at_least(1))
     #: Return `files` in place of the patch.
-    stat: bool | None = None
+    stat: bool = False
     #: Include the content of binary files, and return `diffBase64` if the patch is not UTF-8.
-    exact: bool | None = None
+    exact: bool = False
 
 
 class Hunk(TypedDict):

@@ -44,7 +44,7 @@ class SessionList(Method[Sessions]):
     name: str | None = None
     id_prefix: str | None = None
     #: Only the sessions that have a `lastError`, and no turn or job under way.
-    failed: bool | None = None
+    failed: bool = False
     #: Only the sessions that have been active since this time, in Unix seconds.
     since: float | None = None
     #: Only the sessions whose `lastActive` is before this time.

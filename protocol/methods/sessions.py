@@ -44,9 +44,9 @@ class SessionCreate(Method[Json[Session]]):
     #: Names to pass on though they look secret, from `env` or else from the daemon's environment.
     pass_env: list[str] | None = None
     #: If the agent must wait for a place under `max_processes`, return at once. The first prompt starts it.
-    defer_if_crowded: bool | None = None
+    defer_if_crowded: bool = False
     #: Give the agent an MCP server named `turnkeeper`, with which it can start and direct other agents.
-    delegate: bool | None = None
+    delegate: bool = False
 
     def __attrs_post_init__(self) -> None:
         check_environment(self.env, self.set_env, self.pass_env)
@@ -117,7 +117,7 @@ class SessionSuspend(SessionChange):
     method = "session.suspend"
     stops_work = True
     #: Do nothing if the agent has left a detached process running, which would be killed with it.
-    spare_detached: bool | None = None
+    spare_detached: bool = False
 
 
 @frozen
@@ -185,7 +185,7 @@ class SessionDelete(Method[Deleted]):
     #: Remove the worktree even if that destroys work.
     force: bool = False
     #: Delete nothing, but be refused as the deletion would be.
-    dry_run: bool | None = None
+    dry_run: bool = False
 
 
 class PrunedSession(TypedDict):

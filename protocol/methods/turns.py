@@ -29,7 +29,7 @@ class TurnStart(Method[StartedTurn]):
     #: `steer` gives the prompt to the running turn if it can, and returns once the agent has answered.
     if_busy: Literal["queue", "reject", "interrupt", "steer"] = "queue"
     #: End the turn `cancelled`, unsent, unless the turn before it completes, and any open job ends `done`.
-    if_completed: bool | None = None
+    if_completed: bool = False
 
     def __attrs_post_init__(self) -> None:
         acp.check_prompt(self.prompt)
@@ -95,7 +95,7 @@ class JobStart(JobSettings, Method[StartedJob]):
     prompt: list[JsonObject]
     key: str | None = field(default=None, validator=check_key)
     if_busy: Literal["queue", "reject", "interrupt"] = "queue"
-    if_completed: bool | None = None
+    if_completed: bool = False
 
     def __attrs_post_init__(self) -> None:
         self.check_settings()

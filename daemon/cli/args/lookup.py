@@ -13,14 +13,15 @@ from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
 from ....protocol.home import Home
 from ....protocol.text import JsonObject, clip
-from ..connect.autostart import is_running
-from ..connect.silence import STOPPED_SECONDS
+from ...system.home_lock import is_running
 from ..terminal.text import one_line
 from .options import F, target_of
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+#: How long Tab waits for a daemon that does not answer.
+_COMPLETION_SECONDS = 3
 _WHOLE_ID = re.compile(r"[0-9a-f]{12}")
 _MOST_URGENT_FIRST = ("waiting", "stuck", "cancelling", "running", "starting", "idle")
 
@@ -46,11 +47,10 @@ def awake_sessions(client: Client, **filters: Any) -> list[JsonObject]:
 
 
 def with_unlanded(client: Client, found: list[JsonObject], timeout: float | None = None) -> list[JsonObject]:
-    """Set `unlanded` in each session that has a worktree, unless the daemon is too old or out of time."""
+    """Set `unlanded` in each session that has a worktree, unless git takes longer than `timeout`."""
     if by_id := {session["sessionId"]: session for session in found if session.get("worktree")}:
-        with suppress(Refused):
-            for worktree in client.call(m.SessionUnlanded(list(by_id), timeout))["worktrees"]:
-                by_id[worktree["sessionId"]]["unlanded"] = worktree["work"]
+        for worktree in client.call(m.SessionUnlanded(list(by_id), timeout))["worktrees"]:
+            by_id[worktree["sessionId"]]["unlanded"] = worktree["work"]
     return found
 
 
@@ -98,7 +98,7 @@ def find_id(client: Client, typed: str) -> str:
 
 
 def _give_up_soon(silent_seconds: int) -> None:
-    if silent_seconds >= STOPPED_SECONDS:
+    if silent_seconds >= _COMPLETION_SECONDS:
         raise Unreachable
 
 

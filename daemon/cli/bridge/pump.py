@@ -108,7 +108,8 @@ class Pump:
         crashed = not self._stopped_on_purpose and time.monotonic() - self._lost_at >= _RESTART_SECONDS
         start = self._relay.has_new_requests or (crashed and self._relay.has_open_requests)
         try:
-            self._daemon = self._target.open(self._path, start=start)
+            daemon = self._target.open(self._path, start=start)
+            self._daemon = self._target.checked(daemon) if self._connected_at == -math.inf else daemon
         except (Unreachable, click.UsageError) as exc:
             self._try_later(str(exc))
         else:

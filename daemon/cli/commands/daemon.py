@@ -2,32 +2,26 @@
 
 import os
 import sys
-import time
-from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from ....protocol import methods as m
-from ....protocol.client import Client, Unreachable
+from ....protocol.client import Unreachable
 from ....protocol.encoding import read_token
-from ....protocol.errors import Refused
 from ....protocol.home import Home
-from ...system.home_lock import daemon_process
+from ...system.home_lock import daemon_process, is_running
 from ..args.lookup import sessions
 from ..args.options import json_option, pass_target
 from ..connect import systemd
 from ..connect.autostart import (
     Target,
     await_daemon,
-    connect_if_running,
-    is_running,
     start_daemon,
     unless_unreachable,
 )
 from ..connect.holders import describe_holder, describe_version, waiting_holders
-from ..connect.silence import LocalSilence
+from ..connect.silence import pauses
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
 from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_result
@@ -36,10 +30,6 @@ _drain_option = click.option("--drain", is_flag=True, help="Let running turns fi
 _force_option = click.option(
     "-f", "--force", is_flag=True, help="End it with signals, which works even if it is frozen."
 )
-
-
-def _connect_if_running(target: Target) -> Client | None:
-    return target.connect() if target.url else connect_if_running(Home.find())
 
 
 def _only_local(target: Target, verb: str) -> Home:
@@ -72,11 +62,11 @@ def _stop(target: Target, request: m.DaemonStop | m.DaemonRestart, force: bool) 
             raise click.UsageError("Give --drain or --force, not both.")
         home = _only_local(target, "force it to stop")
         return force_stop(home, for_a_successor=isinstance(request, m.DaemonRestart))
-    if (client := _connect_if_running(target)) is None:
+    if (client := target.connect_if_running()) is None:
         return None
     with client:
         info = client.call(m.DaemonInfo())
-        pid: int = info["pid"]
+        pid = info["pid"]
         process = None if target.url else daemon_process(Home.find())
         if drain:
             notes = {"running": "", "waiting": ", which waits for you: see `turnkeeper approvals`"}
@@ -84,13 +74,11 @@ def _stop(target: Target, request: m.DaemonStop | m.DaemonRestart, force: bool) 
                 for session in sessions(client, state=state):
                     remark(Line(f"Waiting for {session['sessionId']}{note}.", "dim"))
         with unless_unreachable():
-            # A daemon without holders has no `daemon.restart`.
-            client.call(request if "holders" in info else m.DaemonStop(drain))
+            client.call(request)
             client.next_change()  # Nothing is watched, so this blocks until the daemon hangs up.
-    silence = LocalSilence(home := Home.find())
+    pause = pauses(home := Home.find())
     while not target.url and is_running(home) and daemon_process(home) == process:
-        time.sleep(0.02)
-        silence.poll()
+        pause()
     return pid
 
 
@@ -155,7 +143,7 @@ def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 @pass_target
 def status(target: Target, as_json: bool) -> None:
     """Say whether the daemon is running. Exits with 3 if not."""
-    if (client := _connect_if_running(target)) is None:
+    if (client := target.connect_if_running()) is None:
         holders = waiting_holders(Home.find())
         lines = [f"A holder waits for it: {describe_holder(holder)}." for holder in holders]
         with ignore_broken_pipe():
@@ -167,13 +155,13 @@ def status(target: Target, as_json: bool) -> None:
         if as_json:
             show_json({"running": True, **info})
             return
-        states = _states(client)
+        states = client.call(m.SessionCount())["states"]
     facts = [
         ("State", "draining" if info["draining"] else "running"),
         ("Pid", str(info["pid"])),
         ("Address", info["url"]),
         ("Version", describe_version(info, local=not target.url)),
-        *(("Holder", describe_holder(holder)) for holder in info.get("holders", ())),
+        *(("Holder", describe_holder(holder)) for holder in info["holders"]),
         ("Sessions", ", ".join(f"{number} {state}" for state, number in states.items()) or "none"),
     ]
     if not target.url:
@@ -184,12 +172,6 @@ def status(target: Target, as_json: bool) -> None:
             ("Log", _log(home, info["pid"])),
         ]
     show_facts(facts)
-
-
-def _states(client: Client) -> dict[str, int]:
-    with suppress(Refused):  # The daemon may be older than this command.
-        return dict(client.call(m.SessionCount())["states"])
-    return Counter(session["state"] for session in sessions(client))
 
 
 def _log(home: Home, pid: int) -> str:
@@ -203,9 +185,9 @@ def _log(home: Home, pid: int) -> str:
 @pass_target
 def reload(target: Target, as_json: bool) -> None:
     """Read config.toml again. If it is bad, the old settings stay."""
-    if (client := _connect_if_running(target)) is None:
+    if not (target.url or is_running(Home.find())):
         raise Unreachable("The daemon is not running. It reads the config when it starts.")
-    with client:
+    with target.connect() as client:
         result = client.call(m.DaemonReload())
     note = "A new address, certificate or kill_grace waits for `turnkeeper daemon restart`."
     show_result(as_json, result, f"Reloaded. {note}" if result["restartNeeded"] else "Reloaded.")

@@ -40,12 +40,11 @@ def _job_facts(session: JsonObject) -> list[tuple[str, str | None]]:
 
 
 def _details(client: Client, session: JsonObject) -> JsonObject:
-    """Add what takes calls of its own. A daemon that is older than this command cannot answer them all."""
+    """Add what takes calls of its own."""
     (session,) = with_unlanded(client, [session])
-    with suppress(Refused):
+    with suppress(Refused):  # The session's environment file may be damaged.
         session["environment"] = client.call(m.SessionEnvironment(session["sessionId"]))
-    with suppress(Refused):
-        session |= client.call(m.SessionProcesses(session["sessionId"]))
+    session |= client.call(m.SessionProcesses(session["sessionId"]))
     if below := descendants(client, session):
         session |= {"descendants": below, "totalUsage": total_usage([session, *below])}
     return session
@@ -110,7 +109,7 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Forked from", session.get("forkedFrom")),
             ("Parent", session.get("parentId")),
             ("Created", _when(session["created"])),
-            ("Last active", _when(session["lastActive"]) if "lastActive" in session else None),
+            ("Last active", _when(session["lastActive"])),
             ("Process", running if process.get("pid") else "none"),
             ("Left running", ", ".join(left) or None),
             ("Turn", session["turn"] and session["turn"]["turnId"]),

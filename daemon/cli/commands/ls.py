@@ -95,7 +95,6 @@ def ls(target: Target, quiet: bool, unlanded: bool, as_json: bool, **given: Any)
             newest, more = _newest(client, filters)
             pages = [newest]
         if unlanded:
-            client.call(m.SessionUnlanded([]))  # An older daemon must refuse, and not seem to have no work.
             pages = ([s for s in with_unlanded(client, page) if s.get("unlanded")] for page in pages)
         elif as_json or not quiet:
             pages = _examined(client, pages)

@@ -37,7 +37,6 @@ def mcp(target: Target, provider: str | None, cwd: str | None, approve: m.Approv
     settings: JsonObject = {"outsider": outsider | ({"provider": provider} if provider else {})}
     with target.connect() as client:
         require_known(client, [provider] if provider else [], environment_for(target), "--provider")
-        client.call(m.SessionList(parent_id="", limit=1))  # An older daemon refuses this.
     if target.url:
         settings["url"], os.environ["TURNKEEPER_TOKEN"] = target.url, target.token()
     else:

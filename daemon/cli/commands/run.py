@@ -31,7 +31,7 @@ from ..args.options import json_option, pass_target
 from ..attachment import Attachment
 from ..connect.autostart import Target
 from ..connect.feed import Feed, has_open_job, start_of_recent
-from ..exit_status import OLD_DAEMON, time_limit
+from ..exit_status import time_limit
 from ..render.display import display_for
 from ..render.event_lines import steering_outcome
 from ..terminal.text import Line, failure, one_line, remark
@@ -105,12 +105,12 @@ def run(
             turn.config(None),
             approve=approve,
             worktree=tree,
-            delegate=delegate or None,
+            delegate=delegate,
             **variables,
         )
     with target.connect() as client:
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
-        request = evolve(request, defer_if_crowded=options["detach"] or None)
+        request = evolve(request, defer_if_crowded=options["detach"])
         require_known(
             client, turn.job.fallbacks if turn.job else [], request.env, "--on-limit", "fail", "wait"
         )
@@ -176,8 +176,6 @@ def _change_environment(
 def _send(target: Target, name: str, turn: Turn, if_busy: str) -> int:
     with target.connect() as client:
         session = find(client, name)
-        if if_busy == "steer" and "steerable" not in session:
-            raise failure(OLD_DAEMON)
         session = _change_environment(target, client, session, turn.options)
         if config := turn.config(session["configOptions"] or None):
             session = client.call(m.SessionConfigure(session["sessionId"], config))

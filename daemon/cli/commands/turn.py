@@ -82,15 +82,12 @@ class Turn:
         session_id = session["sessionId"]
         if self.options["result_json"]:
             self._patch_before = _patch(client, session_id)
-        fields: JsonObject = {"if_busy": if_busy}
-        fields["if_completed"] = self.options.get("if_completed") or None
+        fields: JsonObject = {"if_busy": if_busy, "if_completed": self.options.get("if_completed", False)}
         if self.job:
-            return str(
-                client.call(m.JobStart(session_id, self.prompt, **fields, **self.job.settings()))["jobId"]
-            )
+            return client.call(m.JobStart(session_id, self.prompt, **fields, **self.job.settings()))["jobId"]
         started = client.call(m.TurnStart(session_id, self.prompt, **fields))
         self.steered = started.get("steered")
-        return str(started["turnId"])
+        return started["turnId"]
 
     def follow(self, client: Client, session: JsonObject, id: str, *, woken: bool) -> int:
         session_id = session["sessionId"]

@@ -16,10 +16,11 @@ from attrs import frozen
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.home import Home
+from ....protocol.version import VERSION
 from ....protocol.websocket import NotAnswering, OnSilence, WebSocket
-from ...system.home_lock import is_running as is_running
+from ...system.home_lock import is_running
 from ..terminal.text import Line, remark
-from .silence import LocalSilence, remote_silence
+from .silence import LONG_SECONDS, local_silence, pauses, remote_silence
 
 _RECONNECT_SECONDS = 15
 # These describe the terminal or the service that the caller runs in, which the daemon outlives.
@@ -43,10 +44,33 @@ class Target:
 
     def connect(self, *, start: bool = True, on_silence: OnSilence | None = None) -> Client:
         """Raises `Unreachable`, or `click.UsageError` for a bad address or a missing token."""
-        return Client(self.open("/rpc", start=start, on_silence=on_silence))
+        return Client(self.checked(self.open("/rpc", start=start, on_silence=on_silence)))
+
+    def checked(self, websocket: WebSocket) -> WebSocket:
+        """Refuse a daemon of another version. A reconnection skips this, so that it outlasts an upgrade."""
+        if websocket.version == VERSION:
+            return websocket
+        websocket.close()
+        theirs = f"version {websocket.version}" if websocket.version else "an earlier version"
+        fix = "Run `turnkeeper daemon restart`. Running turns go on."
+        raise NotAnswering(
+            f"The daemon is {theirs}, and this command is {VERSION}.",
+            "Install the same version on both machines, and restart the daemon." if self.url else fix,
+        )
+
+    def connect_if_running(self) -> Client | None:
+        """Connect to a daemon of any version, and start none. Waits while a local daemon starts or stops."""
+        if self.url:
+            return Client(self.open("/rpc"))
+        pause = pauses(home := Home.find())
+        while is_running(home):
+            with unless_unreachable():
+                return Client(self.open("/rpc", start=False))
+            pause()
+        return None
 
     def open(self, path: str, *, start: bool = True, on_silence: OnSilence | None = None) -> WebSocket:
-        """Like `connect`, but returns a plain WebSocket to any path."""
+        """A plain WebSocket to any path, whatever the daemon's version."""
         if self.url is not None:
             try:
                 on_silence = on_silence or partial(remote_silence, self.url)
@@ -61,7 +85,7 @@ class Target:
                 fault = "".join(str(exc).partition("HTTP 401.")[:2])
                 raise Unreachable("\n".join([fault, *advice])) from None
         home = Home.find()
-        on_silence = on_silence or LocalSilence(home)
+        on_silence = on_silence or partial(local_silence, home)
         if start:
             with unless_unreachable():
                 return WebSocket.local(path, home, on_silence)
@@ -76,7 +100,7 @@ class Target:
             time.sleep(0.2)
             if self.url or is_running(Home.find()):
                 with suppress(Unreachable):
-                    client = self.connect(start=False)
+                    client = Client(self.open("/rpc", start=False))
                     remark(Line("Connected again.", "dim"))
                     return client
             elif isinstance(lost, NotAnswering):
@@ -119,33 +143,21 @@ def unless_unreachable() -> Iterator[None]:
         pass
 
 
-def connect_if_running(home: Home) -> Client | None:
-    """Connect, or return None if no daemon is running. Waits while a daemon starts or stops."""
-    silence = LocalSilence(home)
-    while is_running(home):
-        with unless_unreachable():
-            return Client(WebSocket.local("/rpc", home, LocalSilence(home)))
-        time.sleep(0.05)
-        silence.poll()
-    return None
-
-
 def start_daemon(home: Home) -> bool:
     """Start the daemon if need be, and wait until it answers, or raise `Unreachable`.
 
     Returns whether this call started the daemon.
     """
-    silence, started, complaint = LocalSilence(home), False, ""
+    pause, started, explanation = pauses(home), False, ""
     while not _answers(home):
         if is_running(home):
-            time.sleep(0.05)  # The daemon is starting or stopping.
-            silence.poll()
+            pause()  # The daemon is starting or stopping.
         elif started:
-            raise Unreachable(f"The daemon could not start. {complaint}")
+            raise Unreachable(f"The daemon could not start. {explanation}")
         else:
             with _start_lock(home):
                 if not is_running(home):
-                    started, complaint = True, _launch(home, silence)
+                    started, explanation = True, _launch(home)
     return started
 
 
@@ -158,7 +170,7 @@ def await_daemon(home: Home) -> None:
 
 def _answers(home: Home) -> bool:
     with unless_unreachable():
-        WebSocket.local("/rpc", home, LocalSilence(home)).close()
+        WebSocket.local("/rpc", home, partial(local_silence, home)).close()
         return True
     return False
 
@@ -201,7 +213,7 @@ def as_typed() -> str:
     return "turnkeeper" if (words := as_invoked()) == (shutil.which("turnkeeper"),) else shlex.join(words)
 
 
-def _launch(home: Home, silence: LocalSilence) -> str:
+def _launch(home: Home) -> str:
     """Launch the daemon. Returns the explanation to show if the daemon then turns out not to be running."""
     import subprocess
 
@@ -227,11 +239,12 @@ def _launch(home: Home, silence: LocalSilence) -> str:
         )
     except OSError as exc:
         return f"{exc}."
+    seconds = 0
     while True:
         try:
             # The daemon closes its stdout when it is ready. If it cannot start, it first writes the reason.
-            output, _ = launcher.communicate(timeout=0.2)
+            output, _ = launcher.communicate(timeout=1)
         except subprocess.TimeoutExpired:
-            silence.poll()
+            local_silence(home, seconds := seconds + 1, LONG_SECONDS)
         else:
             return output.decode(errors="replace").strip() or "`turnkeeper serve` shows why."

@@ -10,7 +10,7 @@ from ....protocol.version import VERSION, installation
 
 def is_replaced(info: m.Daemon) -> bool:
     """Whether the local daemon that gave this `daemon.info` runs other code than this command does."""
-    return info["versions"]["turnkeeper"] != VERSION or info.get("installation") != installation()
+    return info["versions"]["turnkeeper"] != VERSION or info["installation"] != installation()
 
 
 def describe_version(info: m.Daemon, *, local: bool) -> str:

@@ -70,14 +70,13 @@ def status(session: JsonObject) -> Line:
         return Line(
             f"{outcome(session).text} Waits for {needs}." if failed else needs, "red" if failed else "cyan"
         )
-    # An older daemon reports no `lastActive`, and no outcome but the job's.
-    if job and (job.is_open or "lastActive" not in session):
+    if job and job.is_open:
         return Line(f"job: {progress(job)}")
     return Line("") if session["turn"] else outcome(session)
 
 
 def since_active(session: JsonObject) -> str:
-    return "now" if session["turn"] else span(time.time() - (session.get("lastActive") or session["created"]))
+    return "now" if session["turn"] else span(time.time() - session["lastActive"])
 
 
 def row(session: JsonObject) -> dict[str, Line | str]:

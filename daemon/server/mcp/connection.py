@@ -26,7 +26,6 @@ _UNCACHED = {"cacheScope": "private", "ttlMs": 0}
 
 @frozen
 class _Hello:
-    format: int
     session_id: str | None = None
     outsider: Outsider | None = None
 
@@ -84,10 +83,13 @@ class McpConnection:
 
     async def _call(self, id: jsonrpc.Id, method: str, params: JsonObject) -> JsonObject:
         if method == relay.HELLO:
-            self._caller = _caller_of(from_params(params, _Hello, ignore_unknown=True))
+            hello = from_params(params, _Hello, ignore_unknown=True)
+            self._caller = (
+                Caller.outside(hello.outsider) if hello.outsider else Caller(hello.session_id or "")
+            )
             return {}
         if self._caller is None:
-            raise Refused(Reason.INVALID_PARAMS, "Connect through `turnkeeper mcp`, of the daemon's version.")
+            raise Refused(Reason.INVALID_PARAMS, "Connect through `turnkeeper mcp`.")
         complete = {"resultType": "complete"}
         match method:
             case "initialize":
@@ -134,11 +136,3 @@ class McpConnection:
             self._claimed.setdefault(id, []).extend(reply.claimed)
             result[relay.RECEIPT] = [task.key for task in reply.claimed]
         return result
-
-
-def _caller_of(hello: _Hello) -> Caller:
-    if hello.format > relay.FORMAT:
-        raise Refused(
-            Reason.INVALID_PARAMS, "The daemon is older than this bridge. Run `turnkeeper daemon restart`."
-        )
-    return Caller.outside(hello.outsider) if hello.outsider else Caller(hello.session_id or "")

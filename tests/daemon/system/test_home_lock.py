@@ -1,19 +1,6 @@
 import fcntl
-import subprocess
-import sys
 
 import pytest
-
-from support.daemon import Daemon
-
-#: Locks a home as a daemon of release 0.1.0 does.
-OLD_DAEMON = """
-import fcntl, sys
-lock = open(sys.argv[1], "w")
-fcntl.flock(lock, fcntl.LOCK_EX)
-print(flush=True)
-sys.stdin.read()
-"""
 
 
 @pytest.mark.slow
@@ -45,17 +32,7 @@ def test_lock_that_is_moved_aside_admits_no_second_daemon(own_daemon):
     assert f"pid {own_daemon.process.pid}" in own_daemon.cli("serve").stderr
 
 
-def test_daemon_of_the_first_release_is_respected_even_if_its_lock_is_deleted(tmp_path):
-    daemon, pipe = Daemon(tmp_path), subprocess.PIPE
-    lock = daemon.home / "daemon.lock"
-    with subprocess.Popen([sys.executable, "-c", OLD_DAEMON, lock], stdin=pipe, stdout=pipe) as old:
-        old.stdout.readline()
-        assert f"pid {old.pid}" in daemon.cli("serve").stderr
-        lock.unlink()
-        assert f"pid {old.pid}" in daemon.cli("serve").stderr
-
-
-def test_daemon_of_the_first_release_finds_its_lock_taken(daemon):
+def test_lock_file_is_locked_and_names_the_daemon(daemon):
     with (daemon.home / "daemon.lock").open() as lock:
         with pytest.raises(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -16,15 +16,15 @@ from attrs import asdict
 
 from .....protocol import methods as m
 from .....protocol import platform
-from .....protocol.client import Unreachable
-from .....protocol.errors import Refused
+from .....protocol.client import Client, Unreachable
 from .....protocol.home import Home
 from .....protocol.version import VERSION
 from .....protocol.websocket import NotAnswering
 from ....system.environment_file import read_environment_file
+from ....system.home_lock import is_running
 from ...args.options import json_option, pass_target
 from ...connect import systemd
-from ...connect.autostart import Target, connect_if_running, is_running
+from ...connect.autostart import Target
 from ...connect.holders import describe_holder, is_replaced, waiting_holders
 from ...exit_status import FAILED
 from ...terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
@@ -91,7 +91,7 @@ def _daemon(info: m.Daemon, *, local: bool = False) -> Finding:
         return Finding("note", "daemon", f"It is version {version}, and this command is {VERSION}.", _RESTART)
     if local and is_replaced(info):
         return Finding("note", "daemon", f"It runs another copy of {VERSION} than is installed.", _RESTART)
-    if info.get("configChanged"):
+    if info["configChanged"]:
         text = "config.toml has changed, and the daemon still has the old settings."
         return Finding("problem", "daemon", text, "turnkeeper daemon reload")
     return Finding("ok", "daemon", f"Running as pid {info['pid']}, at {info['url']}.")
@@ -209,11 +209,11 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     yield from _paths(home)
     pid = None
     try:
-        if client := connect_if_running(home):
+        if client := Target().connect_if_running():
             with client:
                 yield _daemon(info := client.call(m.DaemonInfo()), local=True)
                 pid = info["pid"]
-            for holder in info.get("holders", ()):
+            for holder in info["holders"]:
                 yield Finding("ok", "holder", f"Running as {describe_holder(holder)}.")
         else:
             for holder in waiting_holders(home):
@@ -248,10 +248,9 @@ def _examine_local(home: Home) -> Iterator[Finding]:
 
 
 def _examine_remote(target: Target) -> Iterator[Finding]:
-    with target.connect() as client:
+    with Client(target.open("/rpc")) as client:
         yield _daemon(client.call(m.DaemonInfo()))
-        with suppress(Refused):  # The daemon may be older than this command.
-            yield from disk_findings(client.call(m.DaemonDisk()))
+        yield from disk_findings(client.call(m.DaemonDisk()))
         yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]])
 
 

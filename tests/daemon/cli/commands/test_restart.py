@@ -13,6 +13,7 @@ import pytest
 import turnkeeper.protocol
 from support.agent import STRAYS
 from support.daemon import PATIENCE, Daemon, alive, until
+from support.editor import Editor, error_of
 from support.terminal import launch, read_until, run_arguments
 from turnkeeper.protocol.version import VERSION
 
@@ -161,6 +162,10 @@ def test_upgrade_under_a_running_turn(tmp_path, install):
         install("2.0.0")
         assert "1.0.0, while 2.0.0 is installed" in daemon.cli("daemon", "status").stdout
         assert "version 1.0.0, and this command is 2.0.0" in daemon.cli("doctor").stdout
+        refused = daemon.cli("ls")
+        assert refused.returncode == 3 and "version 1.0.0, and this command is 2.0.0" in refused.stderr
+        assert "turnkeeper daemon restart" in refused.stderr
+        assert "turnkeeper daemon restart" in str(error_of(Editor.bridged(daemon).initialize))
         daemon.process.send_signal(signal.SIGUSR2)
         daemon.process.wait(PATIENCE)
 
