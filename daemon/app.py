@@ -112,7 +112,6 @@ async def _run(
                 control = DaemonControl(home, settings, supervisor, access)
                 listener = Listener(control, tls)
                 nursery.start_soon(control.jobs.run, control.stopping)
-                nursery.start_soon(control.delegation.run, control.stopping)
                 nursery.start_soon(listener.serve, sockets)
                 nursery.start_soon(control.renderer.run)
                 nursery.start_soon(keep_running, "Trimming memory", trim_when_quiet, journal)

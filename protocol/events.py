@@ -26,6 +26,10 @@ class TurnQueued:
     type: ClassVar[str] = "turn.queued"
     prompt: list[JsonObject]
     key: str | None = None
+    #: The job that the turn belongs to.
+    job_id: str | None = None
+    #: The child whose result the prompt holds.
+    child_id: str | None = None
 
 
 @frozen
@@ -79,6 +83,8 @@ class JobStarted(JobSettings):
     type: ClassVar[str] = "job.started"
     job_id: str
     key: str | None = None
+    #: As in `Job`.
+    other_turns: int = 0
 
 
 @frozen
@@ -90,6 +96,8 @@ class JobContinued:
     turn: int
     max_turns: int
     reason: str
+    #: As in `Job`.
+    other_turns: int = 0
 
 
 @frozen
@@ -309,6 +317,8 @@ class Notice:
     description: str | None = None
     #: Set on the daemon's own notices, for programs to tell them apart.
     code: str | None = None
+    #: The child that the notice is about.
+    child_id: str | None = None
 
 
 @frozen

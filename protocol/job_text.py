@@ -19,13 +19,18 @@ def local_time(when: float) -> str:
     return time.strftime("%H:%M" if abs(when - time.time()) < _DAY else "%b %d %H:%M", time.localtime(when))
 
 
+def _turn(counted: int, job: Job | events.JobStarted | events.JobContinued) -> str:
+    """The turn's number in the session, which `undo` takes, and that of the job's last possible turn."""
+    return f"turn {counted + job.other_turns} of {job.max_turns + job.other_turns}"
+
+
 def progress(job: Job) -> str:
     """Where the job is, in a few words."""
     match job.state:
         case "running":
-            return f"turn {job.turns} of {job.max_turns}"
+            return _turn(job.turns, job)
         case "checking":
-            return f"checks turn {job.turns} of {job.max_turns}"
+            return f"checks {_turn(job.turns, job)}"
         case "waiting" if job.resumes_at:
             return f"waits for the limit until {local_time(job.resumes_at)}"
         case "ended":
@@ -36,11 +41,11 @@ def progress(job: Job) -> str:
 def as_notice(body: events.Body) -> events.Notice | None:
     """A job's event as a notice, or None for any other event."""
     match body:
-        case events.JobStarted(until=until, max_turns=max_turns):
+        case events.JobStarted(until=until):
             goal = f", until this passes: {clip(until)}" if until else ""
-            return events.Notice("info", f"Job: turn 1 of {max_turns}{goal}")
-        case events.JobContinued(_, turn, max_turns, reason):
-            return events.Notice("info", f"Job: turn {turn} of {max_turns} ({_WHY.get(reason, reason)})")
+            return events.Notice("info", f"Job: {_turn(1, body)}{goal}")
+        case events.JobContinued(turn=turn, reason=reason):
+            return events.Notice("info", f"Job: {_turn(turn, body)} ({_WHY.get(reason, reason)})")
         case events.JobChecked(_, 0):
             return events.Notice("info", "The check passed")
         case events.JobChecked(_, status, output):

@@ -6,8 +6,6 @@ from .text import JsonObject, clip
 
 #: The longest check, in characters. The shell gets it as one argument, which Linux limits to 128 KiB.
 CHECK_CHARACTERS = 16 * 1024
-#: Begins the key of a prompt that holds a child's result. While a job is running, such a turn is the job's.
-RESULT_KEYS = "result:"
 _MOST_STEPS = 32
 _LARGEST_BUDGET = 1e15
 
@@ -17,7 +15,7 @@ class JobSettings:
     #: A shell line, run in the session's directory after each completed turn. Status 0 ends the job.
     until: str | None = None
     max_turns: int = 10
-    #: Seconds from the job's start, checks and waits included.
+    #: Seconds from when the job's first prompt is sent, checks and waits included.
     max_time: float | None = None
     #: Input and output tokens together.
     max_tokens: int | None = None
@@ -76,10 +74,14 @@ class Job(JobSettings):
     job_id: str
     #: `running`, `checking`, `landing`, `waiting` (for a usage limit), `stopping` or `ended`.
     state: str
-    #: In Unix seconds, as is `resumesAt`.
+    #: In Unix seconds, as are `began` and `resumesAt`.
     started: float
     #: The turns counted towards `maxTurns`, the current one included.
     turns: int
+    #: The session's turns that are not counted. Add this to `turns` for the number that `undo` takes.
+    other_turns: int = 0
+    #: When `maxTime` began to count. Absent while the first turn waits for other turns, or for a process.
+    began: float | None = None
     #: The job's latest turn.
     turn_id: str | None = None
     resumes_at: float | None = None
@@ -94,3 +96,8 @@ class Job(JobSettings):
     @property
     def is_open(self) -> bool:
         return self.state != "ended"
+
+
+def turn_key(job_id: str, number: int) -> str:
+    """The key of a job's own prompt. Its prompts are numbered from 1."""
+    return f"{job_id}:{number}"

@@ -9,7 +9,6 @@ from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.client import Unreachable
 from ...protocol.errors import Reason, Refused
-from ...protocol.jobs import RESULT_KEYS
 from .connect.feed import Feed, has_open_job, open_requests
 from .exit_status import CANCELLED, FAILED, TIMED_OUT, error_lines, status_of, status_of_job
 from .render import asking
@@ -268,7 +267,7 @@ class JobFollower(TurnFollower):
 
     def _is_own(self, event: events.Event) -> bool:
         match event.body:
-            case events.TurnQueued(key=str(key)) if key.startswith((f"{self._turn_id}:", RESULT_KEYS)):
+            case events.TurnQueued(job_id=self._turn_id):
                 self._own_turns.add(event.turn_id)
             case events.Notice(code="handed_over" | "budget_unreported"):
                 return True

@@ -1,1 +1,1 @@
-"""Jobs: a prompt, and what to do until it is done. Start reading at `loop`."""
+"""Jobs and children: what a session does next when no person tells it."""

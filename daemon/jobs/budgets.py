@@ -1,40 +1,81 @@
-"""A job's budgets of time, tokens and cost. No I/O."""
+"""A job's budgets of time, tokens and cost, and a child's share of them. No I/O."""
 
 import math
+from collections.abc import Iterable
 
 from ...protocol import events
-from ...protocol.jobs import Job
-from .values import Facts, Notes
+from ...protocol.errors import Reason, Refused
+from ...protocol.jobs import Job, JobSettings
+from .values import Facts
+
+#: A child gets this part of what is free, which leaves room for its siblings and for the parent's own work.
+_SHARE = 1 / 3
 
 
-def deadline(job: Job) -> float:
-    return job.started + (job.max_time or math.inf)
+def time_left(job: Job, facts: Facts) -> float:
+    return (job.max_time or math.inf) - facts.elapsed
 
 
-def used_up(job: Job, notes: Notes, facts: Facts) -> tuple[str, str] | None:
+def _used(job: Job, facts: Facts) -> tuple[int, float]:
+    if facts.memory.behind:
+        return 0, 0
+    return facts.spent.tokens - job.tokens_before, round(facts.spent.cost - job.cost_before, 9)
+
+
+def out_of_time(job: Job, facts: Facts) -> tuple[str, str] | None:
+    return ("max_time", f"Its time of {job.max_time:g} s is up.") if time_left(job, facts) <= 0 else None
+
+
+def used_up(job: Job, facts: Facts) -> tuple[str, str] | None:
     """The reason and the message for a budget that has been reached."""
-    tokens = facts.spent.tokens - notes.at_start.tokens
-    cost = round(facts.spent.cost - notes.at_start.cost, 9)
-    if facts.now >= deadline(job):
-        return "max_time", f"Its time of {job.max_time:g} s is up."
-    if notes.behind:
-        return None
+    tokens, cost = _used(job, facts)
     if job.max_tokens and tokens >= job.max_tokens:
         return "max_tokens", f"It has used {tokens:,} tokens, and its budget is {job.max_tokens:,}."
     if job.max_cost and cost >= job.max_cost:
         return "max_cost", f"It has cost {cost:g}, and its budget is {job.max_cost:g}."
-    return None
+    return out_of_time(job, facts)
 
 
-def unreported(job: Job, notes: Notes, facts: Facts) -> list[events.Notice]:
-    """After a completed turn: a notice for each budget towards which the agent has reported nothing."""
+def uncounted(job: Job, facts: Facts) -> list[events.Notice]:
+    """After a completed turn: a notice for each kind of spending that the job's budgets cannot see."""
+    memory, foreign = facts.memory, facts.other_currencies if job.max_cost else ()
     silent = {
-        "tokens": job.max_tokens and facts.spent.tokens == notes.at_prompt.tokens,
-        "cost": job.max_cost and facts.spent.cost == notes.at_prompt.cost,
+        "tokens": job.max_tokens and facts.spent.tokens == memory.at_prompt.tokens,
+        "cost": job.max_cost and facts.spent.cost == memory.at_prompt.cost and not foreign,
     }
-    titles = (
-        f"{notes.provider} has reported no {name}, so the job's budget of {name} cannot stop it"
+    titles = [
+        f"{memory.provider} has reported no {name}, so the job's budget of {name} cannot stop it"
         for name in silent
         if silent[name]
+    ]
+    titles += (f"The job's budget is in another currency, so costs in {one} do not count" for one in foreign)
+    return [
+        events.Notice("warning", t, code="budget_unreported") for t in titles if t not in memory.announced
+    ]
+
+
+def share(parent: Facts, siblings: Iterable[Facts], until: str | None) -> JobSettings:
+    """The settings of a new child's job."""
+    if (job := parent.job) is None:
+        return JobSettings(until=until)
+    tokens, cost = _left(job, parent)
+    for promised_tokens, promised_cost in (_left(one.job, one) for one in siblings if one.job):
+        tokens, cost = tokens - promised_tokens, cost - promised_cost
+    shared = JobSettings(
+        until=until,
+        max_turns=job.max_turns,
+        on_limit=job.on_limit,
+        on_crash=job.on_crash,
+        max_time=job.max_time and round(time_left(job, parent), 3),
+        max_tokens=job.max_tokens and int(tokens * _SHARE),
+        max_cost=job.max_cost and round(cost * _SHARE, 6),
     )
-    return [events.Notice("warning", t, code="budget_unreported") for t in titles if t not in notes.announced]
+    if any(left is not None and left <= 0 for left in (shared.max_time, shared.max_tokens, shared.max_cost)):
+        advice = "Wait for those that are working, or finish alone."
+        raise Refused(Reason.LIMIT, f"Your budget has nothing left for a child. {advice}")
+    return shared
+
+
+def _left(job: Job, facts: Facts) -> tuple[int, float]:
+    tokens, cost = _used(job, facts)
+    return max((job.max_tokens or 0) - tokens, 0), max((job.max_cost or 0) - cost, 0)

@@ -2,6 +2,8 @@
 
 import re
 
+from ...protocol.acp import text_block
+from ...protocol.text import JsonObject
 from .values import Checked, Prompt
 
 AFTER_A_CRASH = Prompt(
@@ -15,6 +17,13 @@ AFTER_A_LIMIT = Prompt(
     "first, repeat nothing that is done, and then go on until the task is finished. The task:",
     quotes=1,
 )
+
+
+def blocks(text: str | None, quoted: list[JsonObject]) -> list[JsonObject]:
+    if text is None:
+        return quoted
+    # Only text is quoted: a provider that takes over may accept nothing else.
+    return [text_block("\n\n".join([text, *(block["text"] for block in quoted if block["type"] == "text")]))]
 
 
 def after_a_failed_check(line: str, checked: Checked) -> Prompt:

@@ -1,9 +1,9 @@
-"""The task that runs a session's job: it gathers the facts, asks `loop` what to do, and does that."""
+"""The one task that runs a session's job and its children: it reads the facts, decides, and acts."""
 
 import logging
 import shlex
-import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import assert_never
 
 import trio
@@ -11,25 +11,29 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol import methods as m
-from ...protocol.convert import from_json, to_json
+from ...protocol.acp import text_block
+from ...protocol.convert import to_json
 from ...protocol.errors import Problem, Reason, Refused, first_cause
-from ...protocol.jobs import Job
+from ...protocol.jobs import turn_key
+from ...protocol.text import clip
 from ..changes.land import land
 from ..config import JobTimes
-from ..sessions.api import Bug, RecordJob, Sessions
-from . import loop
+from ..sessions.api import Bug, NextTurn, RecordJob, Sessions, State, Task
+from . import decide, prompts, results
+from .facts import of_job, of_session
+from .tasks import Tasks
 from .values import (
     Action,
-    CancelTurn,
     Checked,
-    Facts,
+    Child,
+    Forget,
     HandOver,
     Land,
     Landed,
-    Notes,
+    Prompt,
     Record,
     RunCheck,
-    Spent,
+    StopChildren,
     Wait,
 )
 
@@ -40,105 +44,103 @@ _PASSING = (Reason.BUSY, Reason.STORAGE_FAILED, Reason.INTERNAL)
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 
 
-def turn_key(job_id: str, number: int) -> str:
-    return f"{job_id}:{number}"
-
-
-def spent_in(*usages: events.Usage | None) -> Spent:
-    known = [usage for usage in usages if usage]
-    return Spent(
-        sum((usage.input_tokens or 0) + (usage.output_tokens or 0) for usage in known),
-        sum((usage.cost or {}).get("amount", 0) for usage in known),
-    )
-
-
 class Runner:
-    def __init__(self, sessions: Sessions, session_id: str, times: Callable[[], JobTimes]) -> None:
+    def __init__(
+        self, sessions: Sessions, tasks: Tasks, session_id: str, times: Callable[[], JobTimes]
+    ) -> None:
         self._sessions = sessions
+        self._tasks = tasks
         self._id = session_id
         self._times = times
-        self._woken = trio.Event()
-        self._result: Checked | Landed | Problem | None = None
         self._has_recorded = False
-        #: The id of the job that a client has asked to stop.
-        self.stopped: str | None = None
-
-    def wake(self) -> None:
-        self._woken.set()
+        #: While a check or a landing is under way: the scope that kills it, and an event for its end.
+        self._work: tuple[trio.CancelScope, trio.Event] | None = None
+        self._result: Checked | Landed | Problem | None = None
+        #: A failure that trying again will not mend.
+        self._failure: Refused | None = None
+        #: The children's open approvals and questions that the session's events tell of.
+        self._announced: set[tuple[str, int]] = set()
 
     async def run(self) -> None:
-        """Returns once the session has no open job. Nothing yields between that finding and the return."""
-        pause, failure = _FIRST_RETRY, None
-        while True:
-            self._woken = trio.Event()
-            try:
-                job, stored = self._sessions.job(self._id)
-                if job is None or not job.is_open:
-                    return
-                notes = from_json(stored, Notes)
-                if failure and not job.outcome:
-                    action: Action = loop.end(job, notes, "failed", failure.reason, str(failure))
-                else:
-                    action = loop.decide(job, notes, self._facts(job, notes))
-                await self._perform(job, notes, action)
-                pause, failure = _FIRST_RETRY, None
-            except Exception as exc:
-                if not self._sessions.exists(self._id):
-                    return
-                failure = self._lasting_failure(exc) or failure
-                await trio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_RETRY)
+        """Returns once the session has no open job, and no child to hear from or to stop."""
+        pause = _FIRST_RETRY
+        async with trio.open_nursery() as self._nursery:
+            while True:
+                try:
+                    if not await self._step():
+                        break
+                    pause = _FIRST_RETRY
+                except Exception as exc:
+                    self._note_failure(exc)
+                    await trio.sleep(pause)
+                    pause = min(2 * pause, _LONGEST_RETRY)
+            self._nursery.cancel_scope.cancel()
 
-    def _lasting_failure(self, exc: Exception) -> Refused | None:
-        if isinstance(cause := first_cause(exc), Refused):
-            return None if cause.reason in _PASSING else cause
-        logger.error("The job of session %s hit a bug.", self._id, exc_info=exc)
-        return Bug(cause)
+    def _note_failure(self, exc: Exception) -> None:
+        if not isinstance(cause := first_cause(exc), Refused):
+            logger.error("The job or the children of session %s hit a bug.", self._id, exc_info=exc)
+            self._failure = Bug(cause)
+        elif cause.reason not in _PASSING:
+            self._failure = cause
 
-    def _facts(self, job: Job, notes: Notes) -> Facts:
-        session = self._sessions.get(self._id)
-        before_turn = self._sessions.usage_before(self._id, job.turn_id) if notes.behind else None
-        by_children = self._sessions.children.usages(self._id) if session.delegate else []
-        facts = Facts(
-            now=time.time(),
-            provider=session.provider,
-            spent=spent_in(session.usage, *by_children),
-            spent_before_turn=spent_in(before_turn, *by_children) if before_turn else None,
+    async def _step(self) -> bool:
+        """Returns whether there was anything to do."""
+        changed = self._tasks.next_change(self._id)
+        state = self._sessions.state(self._id) if self._sessions.exists(self._id) else None
+        if state and (failure := self._failure) and (job := state.profile.open_job) and not job.outcome:
+            ending = decide.end(job, of_job(self._sessions, state), "failed", failure.reason, str(failure))
+            await self._record(state, ending)
+            return True
+        self._failure = None
+        facts = evolve(
+            of_session(self._sessions, self._tasks, self._id, state),
             restarted=not self._has_recorded,
-            busy=session.turn is not None,
-            has_process=session.process is not None and session.process.state == "ready",
-            awaits_children=bool(session.delegate) and self._sessions.children.are_awaited(self._id),
-            archived=session.state == "archived",
-            stop_asked=self.stopped == job.job_id,
+            at_work=self._work is not None,
             result=self._result,
             limit_retry=self._times().limit_retry,
         )
-        if session.queue_held and (own := m.Turn(job.turn_id or "")) in session.queue:
-            return evolve(facts, held="first" if session.queue[0] == own else "behind")
-        match self._sessions.find(self._id, events.TurnEnded.type, job.turn_id or ""):
-            case events.Event(time=ended_at, body=events.TurnEnded() as ended):
-                facts = evolve(facts, ended=ended, ended_at=ended_at)
-                if session.delegate and ended.outcome == "completed":
-                    turn_id = self._sessions.children.next_result_turn(self._id, job.turn_id or "")
-                    facts = evolve(facts, result_turn=turn_id)
-        return facts
+        if facts.job or facts.children:
+            await self._perform(state, decide.decide(facts), changed)
+        return bool(facts.job or facts.children)
 
-    async def _perform(self, job: Job, notes: Notes, action: Action) -> None:
+    async def _perform(self, state: State | None, action: Action, changed: trio.Event) -> None:
         match action:
             case Record():
-                await self._record(action)
-            case Wait(until, suspend):
-                if suspend:
-                    await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
-                await self._sleep(until)
+                assert state
+                await self._record(state, action)
+            case Wait():
+                await self._wait(state, action, changed)
             case RunCheck() | Land():
-                await self._while_wanted(job, notes, action)
-            case CancelTurn():
-                await self._sessions.cancel(m.TurnCancel(self._id, job.turn_id))
+                self._work = trio.CancelScope(), trio.Event()
+                self._nursery.start_soon(self._work_on, action, *self._work)
             case HandOver(provider):
                 await self._hand_over(provider)
+            case Forget(keys):
+                await self._tasks.tables.close(self._with_keys(*keys))
+                self._tasks.changed(self._id)
+            case StopChildren(keys):
+                for task in (tasks := self._with_keys(*keys)):
+                    if not self._tasks.is_finished(task):
+                        await self._tasks.stop_child(task.child)
+                await self._tasks.tables.move(tasks, "kept")
             case _:
                 assert_never(action)
+
+    def _with_keys(self, *keys: str) -> list[Task]:
+        return [task for task in self._tasks.tables.tasks(self._id) if task.key in keys]
+
+    async def _wait(self, state: State | None, wait: Wait, changed: trio.Event) -> None:
+        if wait.suspend:
+            await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
+        if wait.give_up and self._work:
+            self._work[0].cancel()
+        lends = False
+        if state and state.profile.delegate:
+            await self._announce_requests()
+            # An idle parent that cannot be suspended must not keep its children from starting.
+            lends = state.turn is None
+        with self._sessions.lending(self._id) if lends else nullcontext():
+            await self._tasks.wait(changed, wait.seconds)
 
     async def _hand_over(self, provider: str) -> None:
         try:
@@ -148,47 +150,87 @@ class Runner:
                 raise
             self._result = Problem(refusal.reason, str(refusal))
 
-    async def _sleep(self, until: float) -> None:
-        # The floor keeps a wall clock that is a hair behind Trio's from making this a busy loop.
-        with trio.move_on_after(max(until - time.time(), 0.001)):
-            await self._woken.wait()
-
-    async def _record(self, record: Record) -> None:
-        job_id, turn = record.job.job_id, None
-        if prompt := record.prompt:
-            quoted = (
-                self._sessions.keyed_prompt(self._id, turn_key(job_id, n)) if (n := prompt.quotes) else []
+    async def _record(self, state: State, record: Record) -> None:
+        if record.job and self._work:
+            scope, ended = self._work
+            scope.cancel()
+            await ended.wait()
+        claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
+        self._tasks.claimed |= claims
+        try:
+            turn = await self._next_turn(record, state.profile.stop.count)
+            step = RecordJob(
+                record.job, to_json(record.memory), record.events, turn, record.release_queue, record.stop
             )
-            turn = m.TurnStart(self._id, prompt.blocks(quoted), turn_key(job_id, record.notes.prompts))
-        step = RecordJob(record.job, to_json(record.notes), record.events, turn, record.release_queue)
-        await self._sessions.record_job(self._id, step).wait()
+            await self._sessions.post_job(self._id, step).wait()
+        finally:
+            self._tasks.claimed -= claims
         self._result, self._has_recorded = None, True
 
-    async def _while_wanted(self, job: Job, notes: Notes, action: RunCheck | Land) -> None:
-        async def kill_when_unwanted(scope: trio.CancelScope) -> None:
-            # Another client's turn delays the start of a check, but does not end one that has begun.
-            while loop.decide(job, notes, evolve(self._facts(job, notes), busy=False)) == action:
-                self._woken = trio.Event()
-                await self._sleep(action.until)
-            scope.cancel()
+    async def _next_turn(self, record: Record, stops: int) -> NextTurn | None:
+        match record.prompt, record.job:
+            case Child(key), _:
+                if not (found := self._with_keys(key)):
+                    raise Refused(Reason.BUSY, "The result has just been given.")
+                blocks = [text_block(results.as_prompt(await results.of_task(self._sessions, found[0])))]
+                request = m.TurnStart(self._id, blocks, self._tasks.last_prompt(found[0])[0])
+                return NextTurn(request, stops, found[0].child)
+            case Prompt(text, quotes), job if job:
+                quoted = self._sessions.keyed_prompt(self._id, turn_key(job.job_id, quotes)) if quotes else []
+                key = turn_key(job.job_id, record.memory.prompts)
+                return NextTurn(m.TurnStart(self._id, prompts.blocks(text, quoted), key), stops)
+        return None
 
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(kill_when_unwanted, nursery.cancel_scope)
-            self._result = await (
-                self._check(action.line) if isinstance(action, RunCheck) else self._land(job)
-            )
-            nursery.cancel_scope.cancel()
+    # The check and the landing
+
+    async def _work_on(self, action: RunCheck | Land, scope: trio.CancelScope, ended: trio.Event) -> None:
+        try:
+            with scope:
+                self._result = await (
+                    self._check(action.line) if isinstance(action, RunCheck) else self._land(action.check)
+                )
+        except Exception as exc:
+            self._note_failure(exc)
+            await trio.sleep(_FIRST_RETRY)
+        self._work = None
+        ended.set()
+        self._tasks.wake(self._id)
 
     async def _check(self, line: str) -> Checked:
         outcome = await self._sessions.run_shell(self._id, line, self._times().check_timeout)
         return Checked(outcome.status, outcome.complaint, outcome.timed_out)
 
-    async def _land(self, job: Job) -> Landed:
+    async def _land(self, check: str | None) -> Landed:
         try:
-            result = await land(self._sessions, m.SessionLand(self._id, check=job.until))
+            result = await land(self._sessions, m.SessionLand(self._id, check=check))
         except Refused as refusal:
             return Landed(False, str(refusal))
         if result["prompt"] is None:
             return Landed(result["outcome"] in ("landed", "unchanged"), result["message"])
         send = f"turnkeeper send {self._id} {shlex.quote(result['prompt'])}"
         return Landed(False, f"{result['message']} To have the agent resolve it:\n{send}")
+
+    # Children that wait for a person
+
+    async def _announce_requests(self) -> None:
+        """Whoever follows the session, or one of its ancestors, learns that a child waits for a person."""
+        tables = self._tasks.tables
+        own = {task.child for task in tables.tasks(self._id) if task.state != "kept"}
+        waiting = [child for child in tables.descendants(self._id, "waiting") if child in own]
+        requests = {
+            (id, event.seq): event.body for id in waiting for event in self._sessions.open_requests(id)
+        }
+        for (child, seq), request in requests.items():
+            if (child, seq) not in self._announced:
+                for session_id in filter(self._sessions.exists, tables.ancestors(child)):
+                    await self._sessions.note(session_id, _waiting_notice(child, request))
+        self._announced = set(requests)
+
+
+def _waiting_notice(child: str, request: events.Body) -> events.Notice:
+    if isinstance(request, events.ApprovalRequested):
+        subject, command = f"an approval: {clip(request.title or 'a tool call')}", "approve"
+    else:
+        subject, command = "an answer", "answer"
+    title = f"Child {child} waits for {subject}"
+    return events.Notice("warning", title, f"turnkeeper {command} {child}", "child_waiting", child)

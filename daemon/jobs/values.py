@@ -1,4 +1,4 @@
-"""What a job's decisions take in, and the actions that come out of them."""
+"""What `decide` takes in, and the actions that come out of it."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ from attrs import field, frozen
 from ...protocol.errors import Problem
 from ...protocol.events import Body, TurnEnded
 from ...protocol.jobs import Job
-from ...protocol.text import JsonObject
 
 
 @frozen
@@ -29,13 +28,12 @@ class Limit:
 
 
 @frozen
-class Notes:
+class JobMemory:
     """What a job remembers besides its public description. The fields are part of the journal's format."""
 
     #: The provider that the latest turn was queued for.
-    provider: str
-    at_start: Spent
-    at_prompt: Spent
+    provider: str = ""
+    at_prompt: Spent = Spent()
     #: The prompts so far. Unlike `Job.turns`, this counts the tries after a usage limit.
     prompts: int = 1
     limits: dict[str, Limit] = field(factory=dict)
@@ -49,6 +47,8 @@ class Notes:
     restarts: int = 0
     #: Whether the latest turn's prompt is a child's result, and so none of the job's own prompts.
     hears_child: bool = False
+    #: For a child: the currency of the budget that it has a share of.
+    currency: str | None = None
 
 
 @frozen
@@ -64,31 +64,56 @@ class Landed:
     message: str
 
 
+@frozen
+class Child:
+    """A task that the session has given a child, and whose result may still wake the session."""
+
+    key: str
+    #: `starting`, `working`, `finished`, `claimed` by a `wait`, `queued` as a prompt, or `heard`.
+    progress: Literal["starting", "working", "finished", "claimed", "queued", "heard"]
+    #: Whether the session has been stopped since it gave the task, or has cancelled the task.
+    stopped: bool = False
+
+
 @frozen(kw_only=True)
 class Facts:
     """The session as it is now. Times are in Unix seconds."""
 
     now: float
     provider: str
-    spent: Spent = Spent()
-    #: While `Notes.behind`: the totals when the job's turn started, if it has and no other has since.
-    spent_before_turn: Spent | None = None
-    #: The ending of the job's latest turn, and its time.
-    ended: TurnEnded | None = None
-    ended_at: float = 0
     #: Whether a turn is running, be it the job's or another's.
     busy: bool = False
     has_process: bool = False
-    #: Whether the agent has yet to hear from a child, or to finish the turn in which it does.
-    awaits_children: bool = False
-    #: The next turn that gives the agent a child's result, once the job's latest turn has completed.
-    result_turn: str | None = None
-    #: Where the job's turn is, if it is in a queue that a failure has paused.
-    held: Literal["first", "behind"] | None = None
     archived: bool = False
+    #: Whether a failure has paused the queue, and the turns that are in the queue.
+    held: bool = False
+    queue: Sequence[str] = ()
+
+    children: Sequence[Child] = ()
+    #: Whether the agent's `wait` tool is under way, or may be about to reconnect. It then gets the results.
+    in_wait: bool = False
+
+    #: The open job, if there is one. The other fields are about that job.
+    job: Job | None = None
+    memory: JobMemory = JobMemory()
     stop_asked: bool = False
+    is_child: bool = False
+    #: The seconds that count towards `max_time`.
+    elapsed: float = 0
+    spent: Spent = Spent()
+    #: The currencies in which the family has spent, other than the budget's.
+    other_currencies: Sequence[str] = ()
+    #: While `JobMemory.behind`: the totals when the job's turn started, if it has and no other has since.
+    spent_before_turn: Spent | None = None
+    #: The ids of the session's turns, as `undo` numbers them.
+    turns: Sequence[str] = ()
+    #: The ending of the job's latest turn, and its time.
+    ended: TurnEnded | None = None
+    ended_at: float = 0
     #: Whether this daemon has yet to commit a `Record` for the job.
     restarted: bool = False
+    #: Whether `RunCheck` or `Land` is under way.
+    at_work: bool = False
     #: The result of `RunCheck` or `Land`, or why `HandOver` failed, until a `Record` has been committed.
     result: Checked | Landed | Problem | None = None
     limit_retry: float = 60
@@ -96,33 +121,44 @@ class Facts:
 
 @frozen
 class Wait:
-    """Do nothing until the session changes, or until this time."""
+    """Do nothing until the session or one of its descendants changes, or for this many seconds."""
 
-    until: float = math.inf
+    seconds: float = math.inf
     #: First suspend the agent.
     suspend: bool = False
+    #: First tell the landing that is under way to give up, if it still can.
+    give_up: bool = False
 
 
 @frozen
 class RunCheck:
+    """Begin the check. It runs in the background, until it has a result or the next `Record` kills it."""
+
     line: str
-    #: When to decide again, if the check is still running.
-    until: float = math.inf
 
 
 @frozen
 class Land:
-    until: float = math.inf
+    """Begin the landing, in the background."""
 
-
-@frozen
-class CancelTurn:
-    pass
+    check: str | None
 
 
 @frozen
 class HandOver:
     provider: str
+
+
+@frozen
+class Forget:
+    """The session has heard the results of these tasks."""
+
+    keys: Sequence[str]
+
+
+@frozen
+class StopChildren:
+    keys: Sequence[str]
 
 
 @frozen
@@ -133,23 +169,20 @@ class Prompt:
     #: That prompt's number, from 1.
     quotes: int | None = None
 
-    def blocks(self, quoted: list[JsonObject]) -> list[JsonObject]:
-        if self.text is None:
-            return quoted
-        # Only text is quoted: a provider that takes over may accept nothing else.
-        texts = [block["text"] for block in quoted if block["type"] == "text"]
-        return [{"type": "text", "text": "\n\n".join([self.text, *texts])}]
-
 
 @frozen
 class Record:
-    """Commit all of this at once, so that a crash leaves the job either before the step or after it."""
+    """Commit all of this at once, so that a crash leaves the session either before the step or after it."""
 
-    job: Job
-    notes: Notes
+    #: None only to give a child's result to a session that has no job.
+    job: Job | None
+    memory: JobMemory
     events: Sequence[Body] = ()
-    prompt: Prompt | None = None
+    #: The session's next turn: one of the job's prompts, or a child's result.
+    prompt: Prompt | Child | None = None
     release_queue: bool = False
+    #: Count this step as a Stop: the job's turn is cancelled, and the children are stopped.
+    stop: bool = False
 
 
-Action: TypeAlias = Wait | RunCheck | Land | CancelTurn | HandOver | Record
+Action: TypeAlias = Wait | RunCheck | Land | HandOver | Forget | StopChildren | Record

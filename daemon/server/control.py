@@ -20,9 +20,9 @@ from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
 from ..changes.api import Changes
-from ..delegation.api import Delegation
 from ..imports.api import Imports
 from ..jobs.api import Jobs
+from ..jobs.delegation import Delegation
 from ..search.api import Search
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor

@@ -8,7 +8,7 @@ in order. The exception is `delete` of a session with a worktree, which first lo
 
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import trio
 from attrs import evolve
@@ -18,7 +18,6 @@ from ...protocol import methods as m
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
 from ...protocol.home import Home
-from ...protocol.jobs import Job
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ...providers.config.environment import Environment
@@ -32,27 +31,29 @@ from . import describe
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
-from .children import Children
 from .core import turns
-from .core.inputs import Expire, HandOver, Note, RecordJob, UseEnvironment, UseMcpServers
-from .core.state import Profile
+from .core.inputs import Expire, HandOver, NextTurn, Note, RecordJob, UseEnvironment, UseMcpServers
+from .core.state import Profile, State
 from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
 from .follow import Cursor
 from .rules import Rules
-from .supervisor import Bug, Supervisor
+from .supervisor import Bug, Damaged, Supervisor
 from .truncate import page_as_json
 
 __all__ = [
     "Bug",
     "Cursor",
+    "Damaged",
     "Expire",
     "Imported",
     "NewChild",
+    "NextTurn",
     "Page",
     "Pending",
     "RecordJob",
     "Sessions",
+    "State",
     "Task",
     "checked_directory",
     "page_as_json",
@@ -66,10 +67,8 @@ class Sessions:
         self._journal = supervisor.resources.journal
         self._creator = Creator(supervisor, home.worktrees)
         self.rules = Rules(supervisor, home)
-        self.children = Children(supervisor)
+        self.delegation = self._journal.delegation
         self._changing_environment = trio.StrictFIFOLock()
-        #: Each is called with every `turn.cancel`, just after the session's mailbox has it.
-        self.stop_listeners: list[Callable[[m.TurnCancel], None]] = []
         self.workspaces = supervisor.workspaces
 
     # Changing a session
@@ -92,9 +91,17 @@ class Sessions:
         return await self._creator.delete(request)
 
     async def change(self, request: m.SessionChange) -> None:
-        await self._supervisor.ask(request.session_id, request).wait()
-        if isinstance(request, m.SessionConfigure) and request.approve:
-            await self.children.cap_level(request.session_id, request.approve)
+        try:
+            await self._supervisor.ask(request.session_id, request).wait()
+        finally:
+            # The level is set even if the agent then refuses an option, and it caps the descendants' levels.
+            if isinstance(request, m.SessionConfigure) and request.approve:
+                self._judge_descendants_again(request.session_id)
+
+    def _judge_descendants_again(self, session_id: str) -> None:
+        with self._supervisor.containing(session_id):
+            for child in self.delegation.descendants(session_id, "waiting"):
+                self._supervisor.ask(child, m.SessionConfigure(child))
 
     async def hand_over(self, request: m.SessionHandOver, *, start: bool = True) -> None:
         """With `start`, returns once the new agent is ready. Otherwise the next prompt starts it."""
@@ -163,7 +170,7 @@ class Sessions:
         return providers[request.provider]
 
     def _profile(self, session_id: str) -> Profile:
-        return self._supervisor.state(session_id, with_tools=False).profile
+        return self.state(session_id).profile
 
     # Turns
 
@@ -179,33 +186,14 @@ class Sessions:
         # A retry is no new work, so it is answered even while the daemon drains.
         if not (request.key and self.has(session_id, "key", request.key)):
             turn_id = await self._supervisor.ask(session_id, request).wait()
-            if request.if_busy == "interrupt":
-                self._announce_stop(m.TurnCancel(session_id))
             if turn_id and request.if_busy != "steer":
                 return str(turn_id), False
-        while True:
-            committed = self._journal.next_commit(session_id)
-            if recorded := self.find(session_id, "key", request.key or ""):
-                return turns.retried(request, recorded), isinstance(recorded.body, events.TurnSteered)
-            self._journal.require(session_id)
-            await committed.wait()
+        recorded = await self.wait_for(session_id, "key", request.key or "")
+        return turns.retried(request, recorded), isinstance(recorded.body, events.TurnSteered)
 
-    def _announce_stop(self, request: m.TurnCancel) -> None:
-        for listener in self.stop_listeners:
-            listener(request)
-
-    def usage_before(self, session_id: str, turn_id: str | None) -> events.Usage | None:
-        """The session's usage when that turn started. None unless it is the latest turn to have started."""
-        state = self._supervisor.state(session_id, with_tools=False)
-        latest = state.turn.id if state.turn else state.last_turn_id
-        return (state.usage_before_turn or events.Usage()) if latest == turn_id else None
-
-    def post(self, request: m.TurnCancel | m.ApprovalAnswer | m.QuestionAnswer) -> Pending:
+    def post(self, request: m.TurnCancel | m.JobCancel | m.ApprovalAnswer | m.QuestionAnswer) -> Pending:
         """Send a command without waiting for its result."""
-        pending = self._supervisor.ask(request.session_id, request)
-        if isinstance(request, m.TurnCancel):
-            self._announce_stop(request)
-        return pending
+        return self._supervisor.ask(request.session_id, request)
 
     async def answer(self, request: m.ApprovalAnswer | m.QuestionAnswer) -> bool:
         """Returns whether the same answer had been given already."""
@@ -230,18 +218,14 @@ class Sessions:
 
     async def wait(self, request: m.TurnWait) -> Event:
         """Returns the turn's `turn.ended`, once there is one."""
-        while True:
-            committed = self._journal.next_commit(request.session_id)
-            if ended := self.find(request.session_id, "turn.ended", request.turn_id):
-                return ended
-            self._require_turn(request)
-            await committed.wait()
+        self._require_turn(request)
+        return await self.wait_for(request.session_id, events.TurnEnded.type, request.turn_id)
 
     async def drop_if_held(self, session_id: str, turn_id: str) -> Refused | None:
         """Wait while the turn is queued. If the queue becomes held, cancel the turn and return the cause."""
         while True:
             committed = self._journal.next_commit(session_id)
-            if turn_id not in (state := self._supervisor.state(session_id, with_tools=False)).queue:
+            if turn_id not in (state := self.state(session_id)).queue:
                 return None
             if state.queue_held:
                 break
@@ -265,13 +249,21 @@ class Sessions:
 
     # For `daemon.jobs`
 
-    def record_job(self, session_id: str, step: RecordJob) -> Pending:
+    def state(self, session_id: str) -> State:
+        """The session as it was last committed, without its tool calls."""
+        return self._supervisor.state(session_id, with_tools=False)
+
+    def post_job(self, session_id: str, step: RecordJob) -> Pending:
         return self._supervisor.ask(session_id, step)
 
-    def job(self, session_id: str) -> tuple[Job | None, JsonObject]:
-        """The session's latest job, and the notes that were recorded with it."""
-        profile = self._profile(session_id)
-        return profile.job, profile.job_notes
+    def lending(self, session_id: str) -> AbstractContextManager[None]:
+        """During the block, the session leaves its place under `max_processes` to others."""
+        return self._resources.process_slots.lending(session_id)
+
+    def announce(self, session_id: str) -> None:
+        """Tell the session's watchers that something about its children has changed."""
+        if self.exists(session_id):
+            self._journal.tell_observers(session_id)
 
     def keyed_prompt(self, session_id: str, key: str) -> list[JsonObject]:
         queued = self.find(session_id, "key", key)
@@ -279,13 +271,6 @@ class Sessions:
 
     def exists(self, session_id: str) -> bool:
         return self._journal.holds(session_id)
-
-    def with_open_jobs(self) -> list[str]:
-        return self._journal.open_jobs()
-
-    def next_commit(self, session_id: str) -> trio.Event:
-        """An event that the session's next commit sets. Get it before reading, to miss no commit."""
-        return self._journal.next_commit(session_id)
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment. `complaint` ends its output."""
@@ -296,10 +281,6 @@ class Sessions:
 
     def last_seq(self, session_id: str) -> int:
         return self._journal.last_seq(session_id)
-
-    def last_ending(self, session_id: str) -> Event | None:
-        """The `turn.ended` or `job.ended` that `Session.last_outcome` comes from."""
-        return self._journal.summary(session_id)[1]
 
     def history(self, request: m.SessionHistory) -> Page:
         last, backwards = (
@@ -319,6 +300,15 @@ class Sessions:
     def find(self, session_id: str, kind: str, name: str) -> Event | None:
         """The event of this type for a turn, approval or question. Kind "key" finds a key's prompt."""
         return self._journal.find(session_id, kind, name)
+
+    async def wait_for(self, session_id: str, kind: str, name: str) -> Event:
+        """Returns what `find` does, once there is such an event."""
+        while True:
+            committed = self._journal.next_commit(session_id)
+            if found := self.find(session_id, kind, name):
+                return found
+            self._journal.require(session_id)
+            await committed.wait()
 
     def has(self, session_id: str, kind: str, name: str) -> bool:
         return self._journal.has(session_id, kind, name)
@@ -363,7 +353,7 @@ class Sessions:
 
     def open_requests(self, session_id: str) -> list[Event]:
         """The events of the approvals and questions that wait for a person."""
-        return describe.open_requests(self._journal, self._supervisor.state(session_id, with_tools=False))
+        return describe.open_requests(self._journal, self.state(session_id))
 
     def accepted_inputs(self, session_id: str) -> tuple[list[str] | None, list[str]]:
         """The types of prompt block that the agent takes, if it has ever started, and its MCP transports."""
@@ -377,7 +367,7 @@ class Sessions:
 
     def turns(self, session_id: str) -> list[str]:
         """The ids of the turns whose prompts reached the agent, in order. The first is turn 1."""
-        running = self._supervisor.state(session_id, with_tools=False).heard_turn_id
+        running = self.state(session_id).heard_turn_id
         return list(dict.fromkeys(filter(None, [*self._journal.delivered_turns(session_id), running])))
 
     async def unlanded_work(self, session: m.Session) -> str | None:

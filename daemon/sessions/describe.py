@@ -14,6 +14,7 @@ from ...protocol.outcomes import failure_of
 from ...protocol.text import dumps
 from ...providers.process.manager import TreeManager
 from ..store.journal import Journal
+from .actor.auto_approve import level_of
 from .core.state import State
 from .supervisor import Damaged, Supervisor
 from .truncate import within_a_page
@@ -55,7 +56,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         usage=state.usage,
         agent_session_id=profile.agent_session_id,
         resume_command=_resume_command(supervisor, state),
-        approve=profile.approve,
+        approve=level_of(supervisor.resources, profile),
         worktree=profile.worktree,
         forked_from=profile.forked_from,
         error=error,
@@ -67,6 +68,8 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         delegate=profile.delegate or None,
         parent_id=profile.parent_id,
         waiting_children=waiting or None,
+        working=state.working and not error,
+        total_usage=journal.delegation.total_usage(session_id, state.usage) if profile.delegate else None,
     )
 
 

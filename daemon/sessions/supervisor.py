@@ -73,7 +73,7 @@ class Supervisor:
 
     def ask(self, session_id: str, request: Request) -> Pending:
         """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""
-        work = request.turn if isinstance(request, RecordJob) else request
+        work = request.turn.request if isinstance(request, RecordJob) and request.turn else request
         if self._closing or (self._draining and isinstance(work, TurnStart | SessionConfigure | Open)):
             raise shutting_down()
         if session_id not in self._mailboxes:

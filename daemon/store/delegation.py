@@ -1,25 +1,37 @@
 """The journal's tables for delegation: whose child a session is, and the results that are still owed."""
 
+import json
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ...protocol.jobs import RESULT_KEYS
+from ...protocol.convert import from_json
+from ...protocol.events import Usage
+from ...protocol.spending import TotalUsage
 from .writer import Statement
 
 #: `awaited`: the result wakes the parent. `stopping`: the child has yet to be stopped. `kept`: the result is
 #: given only to a `wait`.
 TaskState: TypeAlias = Literal["awaited", "stopping", "kept"]
 
-#: A parent that is still waiting learns that its child was deleted, so that task outlives the child.
-ERASE = ("DELETE FROM children WHERE child = ?", "DELETE FROM tasks WHERE child = ? AND state = 'kept'")
-_DESCENDANTS = """
+_BELOW = """
     WITH RECURSIVE below (id) AS (
-        SELECT child FROM children WHERE caller = ?
-        UNION SELECT child FROM children JOIN below ON caller = id
+        SELECT child FROM children WHERE {} UNION SELECT child FROM children JOIN below ON caller = id
     )
-    SELECT id FROM below JOIN sessions USING (id) JOIN snapshots ON session = id
-    WHERE label = coalesce(?, label) ORDER BY number
 """
+_DESCENDANTS = _BELOW.format("caller = ?")
+_USAGE = "iif(json_valid(activity), json_extract(activity, '$.usage'), NULL)"
+#: A deleted child keeps its row, with what it spent, for as long as one of its ancestors exists. A parent
+#: that is still waiting learns that its child was deleted, so that task outlives the child too.
+ERASE = (
+    f"""
+        UPDATE children SET spent = coalesce((SELECT {_USAGE} FROM snapshots WHERE session = child), '{{}}')
+        WHERE child = ?
+    """,
+    _BELOW.format("caller != ?1 AND caller IN (SELECT id FROM sessions)")
+    + "DELETE FROM children WHERE spent IS NOT NULL AND child NOT IN below",
+    "DELETE FROM tasks WHERE child = ? AND state = 'kept'",
+)
+_WITH_WORK = "SELECT session FROM open_jobs UNION ALL SELECT caller FROM tasks WHERE state != 'kept'"
 
 
 class Task(NamedTuple):
@@ -31,8 +43,8 @@ class Task(NamedTuple):
     caller: str
     child: str
     state: TaskState
-    #: The parent's last seq when the task was given.
-    since: int = 0
+    #: How many times the parent had been stopped when it gave the task.
+    stops: int = 0
     #: Why the task could not be started.
     failure: str | None = None
 
@@ -47,7 +59,9 @@ class DelegationTables:
     async def add(self, task: Task, *, new_child: bool) -> None:
         statements: list[Statement] = [("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", [task])]
         if new_child:
-            statements.append(("INSERT OR IGNORE INTO children VALUES (?, ?)", [(task.child, task.caller)]))
+            statements.append(
+                ("INSERT OR IGNORE INTO children VALUES (?, ?, NULL)", [(task.child, task.caller)])
+            )
         await self._write(statements)
 
     async def move(self, tasks: Collection[Task], state: TaskState) -> None:
@@ -59,7 +73,9 @@ class DelegationTables:
         await self._write([("UPDATE tasks SET failure = ? WHERE key = ?", [(failure, task.key)])])
 
     async def close(self, tasks: Collection[Task]) -> None:
-        never_made = "DELETE FROM children WHERE child = ?1 AND ?1 NOT IN (SELECT id FROM sessions)"
+        never_made = """
+            DELETE FROM children WHERE child = ? AND spent IS NULL AND child NOT IN (SELECT id FROM sessions)
+        """
         await self._write(
             [
                 ("DELETE FROM tasks WHERE key = ?", [(task.key,) for task in tasks]),
@@ -73,9 +89,12 @@ class DelegationTables:
             map(Task._make, self._read("SELECT * FROM tasks WHERE caller = ? ORDER BY rowid", caller))
         )
 
-    def parents(self) -> list[str]:
-        """The sessions that have a child to hear from, or to stop."""
-        return [id for (id,) in self._read("SELECT DISTINCT caller FROM tasks WHERE state != 'kept'")]
+    def with_work(self) -> list[str]:
+        """The sessions that have an open job, or a child to hear from or to stop."""
+        return [id for (id,) in self._read(_WITH_WORK)]
+
+    def has_work(self, session_id: str) -> bool:
+        return bool(self._read(f"SELECT 1 FROM ({_WITH_WORK}) WHERE session = ?", session_id))
 
     def open_tasks_with(self, session_id: str) -> list[Task]:
         """As parent or as child. A `kept` task is left out, since no `wait` may ever come for it."""
@@ -90,7 +109,27 @@ class DelegationTables:
 
     def descendants(self, caller: str, state: str | None = None) -> list[str]:
         """Oldest first."""
-        return [id for (id,) in self._read(_DESCENDANTS, caller, state)]
+        sql = f"""
+            {_DESCENDANTS} SELECT id FROM below JOIN sessions USING (id) JOIN snapshots ON session = id
+            WHERE label = coalesce(?, label) ORDER BY number
+        """
+        return [id for (id,) in self._read(sql, caller, state)]
+
+    def levels_above(self, session_id: str) -> list[str]:
+        """The approval level of each ancestor that exists."""
+        sql = "SELECT json_extract(profile, '$.approve') FROM sessions WHERE id = ? AND json_valid(profile)"
+        return [level for id in self.ancestors(session_id) for (level,) in self._read(sql, id) if level]
+
+    def usages(self, caller: str) -> list[Usage]:
+        """Of each descendant, deleted or not."""
+        sql = f"""
+            {_DESCENDANTS} SELECT coalesce({_USAGE}, spent) FROM below JOIN children ON child = id
+            LEFT JOIN sessions USING (id) LEFT JOIN snapshots ON session = id ORDER BY number
+        """
+        return [from_json(json.loads(usage), Usage) for (usage,) in self._read(sql, caller) if usage]
+
+    def total_usage(self, session_id: str, own: Usage | None, currency: str | None = None) -> TotalUsage:
+        return TotalUsage.of([own, *self.usages(session_id)], currency)
 
     def turns_since(self, session_id: str, job_seq: int) -> list[str]:
         """The turns that ended after the job that started at this seq, and before any later job started."""
@@ -101,12 +140,3 @@ class DelegationTables:
             ) ORDER BY seq
         """
         return [name for (name,) in self._read(sql, session_id, job_seq)]
-
-    def next_result_key(self, session_id: str, turn_id: str) -> str | None:
-        """The key of the first prompt with a child's result that was queued after this turn was."""
-        sql = """
-            SELECT name FROM landmarks WHERE session = ?1 AND kind = 'key' AND name GLOB ?3 AND seq > (
-                SELECT seq FROM landmarks WHERE session = ?1 AND kind = 'turn.queued' AND name = ?2
-            ) ORDER BY seq LIMIT 1
-        """
-        return next((key for (key,) in self._read(sql, session_id, turn_id, f"{RESULT_KEYS}*")), None)

@@ -351,10 +351,6 @@ class Journal:
         last = "SELECT coalesce(max(seq), 0) FROM events WHERE events.session = snapshots.session"
         return dict(self._rows(f"SELECT session, ({last}) FROM snapshots WHERE NOT dormant"))
 
-    def open_jobs(self) -> list[str]:
-        """The sessions whose job has not ended."""
-        return [id for (id,) in self._rows("SELECT session FROM open_jobs")]
-
     def erased(self) -> list[str]:
         """The sessions that have been erased, and not yet purged."""
         return [id for (id,) in self._rows("SELECT session FROM erasures")]

@@ -133,8 +133,23 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_caller ON tasks (caller);
 """
 
+_FORMAT_5 = """
+-- A deleted child's usage, as JSON. It still counts towards its ancestors' budgets.
+ALTER TABLE children ADD COLUMN spent TEXT;
+-- A task now holds its parent's count of Stops, which starts at 0, instead of a seq.
+UPDATE tasks SET state = 'stopping' WHERE state = 'awaited' AND EXISTS (
+    SELECT 1 FROM sessions JOIN summaries USING (number) JOIN events ON session = id AND seq = ending
+    WHERE id = caller AND since < seq AND json_valid(body)
+        AND json_extract(body, '$.outcome') IN ('cancelled', 'exhausted')
+);
+UPDATE tasks SET since = 0;
+ALTER TABLE tasks RENAME COLUMN since TO stops;
+UPDATE sessions SET profile = json_set(profile, '$.job.began', json_extract(profile, '$.job.started'))
+WHERE id IN open_jobs AND json_valid(profile);
+"""
+
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.
-MIGRATIONS = [_FORMAT_1, _FORMAT_2, _SUMMARIES, _DELEGATION]
+MIGRATIONS = [_FORMAT_1, _FORMAT_2, _SUMMARIES, _DELEGATION, _FORMAT_5]
 
 
 class Unusable(Exception):

@@ -93,7 +93,7 @@ class Pruning:
         return size
 
     def _why_delegating(self, session_id: str) -> str | None:
-        for task in self._sessions.children.tables.open_tasks_with(session_id):
+        for task in self._sessions.delegation.open_tasks_with(session_id):
             if task.caller == session_id:
                 return f"it waits for its child {task.child}"
             return f"its parent {task.caller} waits for its result"

@@ -7,6 +7,7 @@ from attrs import frozen
 from ..errors import Problem
 from ..events import DetachedProcess, Usage
 from ..jobs import Job
+from ..spending import TotalUsage
 from ..text import JsonObject
 
 SessionState: TypeAlias = Literal[
@@ -109,3 +110,7 @@ class Session:
     parent_id: str | None = None
     #: The ids of the descendants that wait for a person, if there are any.
     waiting_children: list[str] | None = None
+    #: Whether work goes on without another prompt: a turn, a queue that is not held, or an open job.
+    working: bool = False
+    #: With `delegate`: what the session and its descendants have spent, deleted descendants included.
+    total_usage: TotalUsage | None = None

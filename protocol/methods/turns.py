@@ -120,6 +120,7 @@ class JobCancel(Method[Json[Event]]):
     """Ends a job with its turn or its check, unless it has ended. Returns its `job.ended` event."""
 
     method = "job.cancel"
+    stops_work = True
     session_id: str
     #: By default, the session's latest job.
     job_id: str | None = None

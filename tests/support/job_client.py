@@ -59,17 +59,19 @@ class JobClient:
                 await self.client.call("turn.cancel", turnId=session["turn"]["turnId"])
 
     def audit(self, events):
-        phantoms, jobs, job, cost = self.daemon.phantoms, defaultdict(list), None, 0
+        phantoms, jobs, job, cost, ready = self.daemon.phantoms, defaultdict(list), None, 0, 0
         for event in events:
             if event["type"] == "usage":
                 assert cost <= event["cost"]["amount"] <= phantoms.spent[self.id], "12: cost adds up"
                 cost = event["cost"]["amount"]
+            elif event["type"] == "process.started":
+                ready = event["time"]
             elif event["type"] == "job.started":
                 assert job is None, "12: one job at a time"
                 job = event["jobId"]
             if event["type"].startswith(("job.", "turn.")):
                 assert job and event.get("jobId", job) == job, "12: nothing of a job follows its end"
-                jobs[job].append(event | {"cost": cost})
+                jobs[job].append(event | {"cost": cost, "ready": ready})
             job = None if event["type"] == "job.ended" else job
         assert job is None, "12: a job always ends"
         assert [(own[0]["key"], id) for id, own in jobs.items()] == list(self.accepted.items()), "12: once"
@@ -95,9 +97,11 @@ def _audit_job(own):
     assert len(queued) == len(endings) == len(continued) + 1, "12: each of its turns has ended"
     counted = [event["turn"] for event in continued if event["reason"] != "usage_limit"]
     assert counted == list(range(2, len(counted) + 2)) and len(counted) < started["maxTurns"], story
+    # Time counts from when the first turn had its process, or ended without one.
+    began = max(started["time"], endings[0]["ready"]) if endings[0]["delivered"] else endings[0]["time"]
     for event in queued[1:]:
         assert event["cost"] - started["cost"] < started.get("maxCost", 1e9), "12: no budget is reset"
-        assert event["time"] - started["time"] < started.get("maxTime", 1e9) + 0.1, "12: no budget is reset"
+        assert event["time"] - began < started.get("maxTime", 1e9) + 0.1, "12: no budget is reset"
     assert len(checks) <= sum(event["outcome"] == "completed" for event in endings), "12: one check a turn"
     passed = [check["status"] for check in checks[-1:]] == [0]
     if ended["outcome"] == "done":

@@ -13,8 +13,8 @@ def limit(resets_at=None):
     return [["update", usage, False], ["fail", -32603, "Try later", {"errorKind": "rate_limit"}]]
 
 
-def spend(total):
-    cost = {"amount": total, "currency": "USD"}
+def spend(total, currency="USD"):
+    cost = {"amount": total, "currency": currency}
     return ["update", {"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": cost}, False]
 
 

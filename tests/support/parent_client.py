@@ -84,8 +84,13 @@ class ParentClient:
         """Delegate for as long as there is trouble. Then stop all the work, and take what is still owed."""
         random, call = self.random, self.client.call
         while self.daemon.phantoms.unruly:
-            await call("turn.start", prompt=prompt("Delegate."), key=f"k{next(self.ids)}", ifBusy="reject")
+            method = random.choice(["turn.start", "job.start"])
+            started = await call(
+                method, prompt=prompt("Delegate."), key=f"k{next(self.ids)}", ifBusy="reject"
+            )
             await self._spawn()
+            if started and random.random() < 0.5:
+                await call("turn.start", prompt=prompt("Deploy."), key=f"k{next(self.ids)}", ifCompleted=True)
             if random.random() < 0.4:
                 await self._wait(random.choice([0, 1, 5]))
             elif random.random() < 0.15:
@@ -93,6 +98,7 @@ class ParentClient:
             await trio.sleep(random.random() * 5)
         while True:
             await trio.sleep(10)
+            await self._require_progress()
             await call("turn.cancel", all=True)
             if await self._wait(10) and await self._wait(0):
                 break
@@ -100,6 +106,17 @@ class ParentClient:
         assert len(listed) <= len(self.spawned) + self.failures, "13: a retried spawn makes one child"
         for id in (self.id, *listed):
             await self.client.line.call("session.suspend", sessionId=id)
+
+    async def _require_progress(self):
+        """A parent that is `working` has a turn or a child at work, or soon will."""
+        for _ in range(60):
+            parent = await self.client.call("session.get")
+            children = await self._call("status")
+            at_work = children and any(child["state"] != "finished" for child in children["children"])
+            if parent and (not parent["working"] or parent["turn"] or at_work):
+                return
+            await trio.sleep(0.5)
+        raise AssertionError(f"12: nothing waits for ever, but {parent}")
 
     def audit(self, events):
         def children_in(texts):
@@ -112,4 +129,16 @@ class ParentClient:
         repeated = [id for id, times in given.items() if times > 1 + (id in self.may_come_twice)]
         assert not repeated, f"13: once, but {prompted=} and {self.waited_for=}"
         assert given.keys() >= set(self.spawned), "13: every result reaches the parent"
-        return Counter({"result by wait": self.waited_for.total(), "result by prompt": prompted.total()})
+        job_open = False
+        for event in events:
+            job_open = {"job.started": True, "job.ended": False}.get(event["type"], job_open)
+            if event["type"] == "turn.queued" and "childId" in event:
+                assert ("jobId" in event) == job_open, "13: a result's turn is the open job's"
+        deployed = sum(prompts[event["turnId"]] == "Deploy." for event in events if event.get("delivered"))
+        return Counter(
+            {
+                "if completed": deployed,
+                "result by wait": self.waited_for.total(),
+                "result by prompt": prompted.total(),
+            }
+        )

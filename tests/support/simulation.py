@@ -143,7 +143,6 @@ class InMemoryDaemon:
             self.control = DaemonControl(self.home, self.settings, supervisor, access)
             self._listener = Listener(self.control, None)
             self._connections.start_soon(self.control.jobs.run, self.control.stopping)
-            self._connections.start_soon(self.control.delegation.run, self.control.stopping)
             task_status.started()
             try:
                 await self.control.stopping.wait()

@@ -5,8 +5,9 @@ from attrs import field, frozen
 from ....protocol import methods as m
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.registry import describe_provider
-from ...delegation import results
-from ...delegation.values import Caller, Result, Spawn
+from ...jobs import results
+from ...jobs.results import Result
+from ...jobs.starts import Caller, Spawn
 from ...sessions.api import Task
 from ..control import DaemonControl
 from .tools import WAIT_SECONDS
@@ -43,7 +44,7 @@ class Calls:
     async def call(self, tool: str, arguments: JsonObject, key: str, waited: float) -> Reply:
         """When the bridge repeats a call, `key` is the same, and `waited` is the time since the first."""
         delegation, caller = self._delegation, self._caller
-        delegation.require_leave(caller)
+        delegation.require_permission(caller)
         child = arguments.get("sessionId")
         match tool, child:
             case "spawn", _:

@@ -8,7 +8,7 @@ from ....protocol.convert import from_params
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, clip, dumps
 from ....protocol.version import VERSION
-from ...delegation.values import Caller, Outsider
+from ...jobs.starts import Caller, Outsider
 from ...mcp_bridge import relay
 from ...sessions.api import Task
 from ..channel import Channel

@@ -58,7 +58,7 @@ def _is_essential(input: Input) -> bool:
     """Whether the input only ends work. Such a step is recorded even on a full disk, from the reserve."""
     if isinstance(input, Command):
         if isinstance(input.request, RecordJob):
-            return input.request.job.outcome is not None
+            return bool(input.request.job and input.request.job.outcome)
         return not (is_refusable(input.request) or isinstance(input.request, Open))
     return not isinstance(input, AgentReports)
 
@@ -197,7 +197,7 @@ class Actor:
             input = evolve(input, backlog=await self._agent.has_backlog() or self._mailbox.holds_reports)
         rules = self._rules(essential := _is_essential(input))
         step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
-        await apply_rules(step, self._state, self._resources.unattended)
+        await apply_rules(step, self._state, self._resources)
         if step.erase:
             await journal.erase(self._id)
             await files.remove(self._folder)

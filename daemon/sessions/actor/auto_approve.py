@@ -15,16 +15,25 @@ from ...policy.request import PolicyRequest
 from ..core import machine, tool_calls
 from ..core.state import Profile, Ready, Starting, State
 from ..core.step import Step
+from .resources import Resources
 
 T = TypeVar("T")
 
 #: Resolving paths can hang on a network file system, and Stop must not wait behind it for longer than this.
 _RULES_SECONDS = 2.0
+#: Each level allows more than the one before it.
+_LEVELS = ("none", "ask", "reads", "edits", "all")
 _UNJUDGED = Verdict("ask", "The rules could not be applied to it, since its paths could not be resolved.")
 
 
 def judge_for(settings: Unattended, level: str) -> Judge:
     return Judge([*settings.rules, *settings.saved_rules], level, settings.own_files)
+
+
+def level_of(resources: Resources, profile: Profile) -> str:
+    """A child is judged by the lowest approval level among itself and its ancestors."""
+    above = resources.journal.delegation.levels_above(profile.id) if profile.parent_id else []
+    return min([profile.approve, *above], key=_LEVELS.index)
 
 
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
@@ -50,14 +59,17 @@ async def off_the_loop(function: Callable[[], T], deadline: float) -> T | None:
     return None
 
 
-async def apply_rules(step: Step, before: State, settings: Unattended) -> None:
+async def apply_rules(step: Step, before: State, resources: Resources) -> None:
     """Judge the step's routine reads and new approvals. A change of level judges every open approval."""
-    state, level = step.state, step.state.profile.approve
+    state = step.state
     if not (step.routine or state.approvals):
         return
-    judged = before.approvals if level == before.profile.approve else {}
+    judged = {} if step.judge_again else before.approvals
     due = [approval_id for approval_id in state.approvals if approval_id not in judged]
-    judge, deadline = judge_for(settings, level), trio.current_time() + _RULES_SECONDS
+    judge, deadline = (
+        judge_for(resources.unattended, level_of(resources, state.profile)),
+        trio.current_time() + _RULES_SECONDS,
+    )
     for approval_id in due:
         reserved = state.approvals[approval_id].reserved
         verdict, hidden = await _judge(judge, state, call_of(state, approval_id), reserved, deadline)

@@ -15,7 +15,7 @@ from ....protocol.methods import Worktree
 from ...changes.checkpoints import CheckpointStore
 from ...git.command import named
 from ...system.side_tasks import contained
-from ..core.inputs import Note, ReleasePrompt, Request
+from ..core.inputs import Finishing, Note, ReleasePrompt, Request
 from ..core.state import Preparing, Running, State
 
 _SECONDS = 120
@@ -51,6 +51,7 @@ class Checkpointer:
     async def before_ending(self, state: State) -> None:
         """The agent has finished. Wait for the checkpoint, unless the turn is stopped meanwhile."""
         if state.profile.worktree and isinstance(state.turn, Running):
+            self._post(Finishing(state.turn.id))
             self._begin(state, "after", state.turn.id)
             with trio.CancelScope() as self._ending_wait:
                 await self._latest_done.wait()

@@ -8,7 +8,7 @@ from .step import Step
 def add(step: Step, turn_id: str, ahead: str | None) -> None:
     """Make a queued turn depend on the turn `ahead` of it, and on the session's job if one is open."""
     state = step.state
-    job = job if (job := state.profile.job) and job.is_open else None
+    job = state.profile.open_job
     # One of a job's turns may fail while the job goes on, so only the job's own ending counts.
     awaited = [ahead] if ahead and not (job and ahead == job.turn_id) else []
     awaited += [job.job_id] if job else []
@@ -20,7 +20,7 @@ def add(step: Step, turn_id: str, ahead: str | None) -> None:
 
 
 def awaits_a_paused_job(state: State) -> bool:
-    """Whether such a prompt would wait for a usage limit to reset, and so says nothing about the limit."""
+    """Whether an `ifCompleted` prompt would wait for a usage limit, and so must leave the queue held."""
     return state.profile.job is not None and state.profile.job.state == "waiting"
 
 

@@ -3,7 +3,7 @@
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from . import conditions, steering, tool_calls
-from .state import Preparing, Ready, Starting, Stopping, Stuck
+from .state import Preparing, Ready, Starting, Stop, Stopping, Stuck
 from .step import Kill, Step
 
 # These failures hold the queue, because every queued prompt would fail in the same way.
@@ -41,6 +41,17 @@ def end_turn(
     state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"
     if error and error.reason in _HOLDS_QUEUE:
         state.queue_held = True
+    if outcome == "cancelled":
+        count_stop(step)  # The agent may have started a child while it was being stopped.
+
+
+def count_stop(step: Step, *, ends_job: bool = False) -> None:
+    """Store a Stop, for `daemon.jobs` to act on. Every way of stopping a job or children comes here."""
+    profile = step.state.profile
+    job = profile.open_job if ends_job else None
+    if job or profile.delegate:
+        step.amend_profile(stop=Stop(profile.stop.count + 1, job.job_id if job else profile.stop.job_id))
+        step.must_sync = True
 
 
 def drop_queued(step: Step, turn_ids: list[str]) -> None:

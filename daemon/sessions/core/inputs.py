@@ -35,18 +35,30 @@ class HandOver:
 
 
 @frozen
+class NextTurn:
+    request: methods.TurnStart
+    #: `Stop.count` when the daemon chose this turn. After a later Stop, the turn is refused.
+    stops: int | None = None
+    #: The child whose result the prompt holds.
+    child_id: str | None = None
+
+
+@frozen
 class RecordJob:
     """One step of a job: its new description, its events and its next turn, in one commit.
 
-    The turn of a job that is under way goes ahead of the queue.
+    Only a job's first turn joins the back of the queue. Its later turns, and children's results, go first.
     """
 
-    job: Job
-    notes: JsonObject
+    #: None if the turn gives a child's result to a session that has no job.
+    job: Job | None
+    memory: JsonObject
     events: Sequence[Body] = ()
-    turn: methods.TurnStart | None = None
+    turn: NextTurn | None = None
     #: Let a queue that a failure has paused run again, as a new prompt would.
     release_queue: bool = False
+    #: Also do what `job.cancel` does.
+    stop: bool = False
 
 
 @frozen
@@ -74,6 +86,13 @@ class UseEnvironment:
 @frozen
 class ReleasePrompt:
     """The worktree's files have been recorded, so the turn's prompt may be sent."""
+
+    turn_id: str
+
+
+@frozen
+class Finishing:
+    """The agent has finished this turn, whose ending now waits only for the checkpoint."""
 
     turn_id: str
 
@@ -126,6 +145,7 @@ class Shutdown:
 Request: TypeAlias = (
     methods.TurnStart
     | methods.TurnCancel
+    | methods.JobCancel
     | methods.ApprovalAnswer
     | methods.QuestionAnswer
     | methods.SessionChange
@@ -137,6 +157,7 @@ Request: TypeAlias = (
     | UseMcpServers
     | UseEnvironment
     | ReleasePrompt
+    | Finishing
     | Note
     | Recover
     | Adopt
@@ -168,7 +189,7 @@ def is_refusable(request: Request) -> bool:
 def precedent_of(request: Request) -> tuple[str, str] | None:
     """The journal landmark to look up as the request's `precedent`, since the state holds no history."""
     match request:
-        case methods.TurnStart(key=str(key)) | RecordJob(turn=methods.TurnStart(key=str(key))):
+        case methods.TurnStart(key=str(key)) | RecordJob(turn=NextTurn(methods.TurnStart(key=str(key)))):
             return "key", key
         case methods.TurnCancel(turn_id=str(turn_id)):
             return "turn.ended", turn_id

@@ -1,31 +1,74 @@
-"""Stores what `daemon.jobs` has decided. The machine only keeps a job's record, and never acts on it."""
+"""Stores what `daemon.jobs` has decided, and the two facts that only the machine sees in time.
+
+Those are a Stop, and the moment when a job's time begins to count.
+"""
 
 from attrs import evolve
 
 from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
+from ....protocol.methods import TurnCancel
 from . import conditions, steering, turns
-from .endings import drop_queued
+from .endings import count_stop, drop_queued
 from .inputs import RecordJob
+from .state import Preparing
 from .step import Step
 
 
 def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
-    state, job, old = step.state, request.job, step.state.profile.job
-    continues = old is not None and old.job_id == job.job_id
-    if old and old.is_open and not continues:
+    state, job, turn, old = step.state, request.job, request.turn, step.state.profile.open_job
+    if old and not (job and job.job_id == old.job_id):
         raise Refused(Reason.BUSY, "The session has a job already. Wait for that job, or cancel it.")
-    if precedent or (request.turn and steering.offer_with(state, request.turn.key)):
+    if turn and turn.stops not in (None, state.profile.stop.count):
+        raise Refused(Reason.BUSY, "The session has been stopped since this turn was chosen.")
+    if precedent or (turn and steering.offer_with(state, turn.request.key)):
         raise Refused(Reason.KEY_CONFLICT, "Another prompt has taken the key of the job's next turn.")
-    if job.turn_id in state.queue and not job.is_open:
+    if request.stop:
+        stop_job(step)
+    if job and job.turn_id in state.queue and not job.is_open:
         drop_queued(step, [job.turn_id])
     state.queue_held &= not request.release_queue
     for body in request.events:
         step.record(body)
-    if request.turn:
-        job = evolve(job, turn_id=turns.admit(step, request.turn, first=continues))
-    step.amend_profile(job=job, job_notes=request.notes)
+    if turn:
+        first = bool(old or turn.child_id)
+        turn_id = turns.admit(
+            step, turn.request, first=first, job_id=job.job_id if job else None, child_id=turn.child_id
+        )
+        job = job and evolve(job, turn_id=turn_id)
+    if job is None:
+        return
+    step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
     step.must_sync = True
     if not job.is_open:
         state.last_completed = job.outcome == "done"
         conditions.settle(step, [job.job_id], completed=state.last_completed)
+
+
+def note_cancel(step: Step, request: TurnCancel) -> None:
+    """A cancel that names another client's running turn stops the children, but spares the job."""
+    job, turn = step.state.profile.open_job, step.state.turn
+    if request.all or request.turn_id in (None, job and job.turn_id):
+        count_stop(step, ends_job=True)
+    elif turn and request.turn_id == turn.id:
+        count_stop(step)
+
+
+def stop_job(step: Step) -> None:
+    """Stop the open job, with its turn and the children. Other clients' turns go on."""
+    state = step.state
+    count_stop(step, ends_job=True)
+    turn_id = state.profile.job and state.profile.job.turn_id
+    if turn_id in state.queue:
+        drop_queued(step, [turn_id])
+    elif state.turn and state.turn.id == turn_id:
+        turns.ask_to_stop(step)
+
+
+def start_clock(step: Step) -> None:
+    """A job's time counts from when its first turn no longer waits, for other turns or for a process."""
+    state, job = step.state, step.state.profile.job
+    if job and job.began is None and job.is_open:
+        waits = job.turn_id in state.queue or state.turn == Preparing(job.turn_id or "")
+        if not waits:
+            step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)

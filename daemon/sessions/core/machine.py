@@ -127,6 +127,7 @@ def _advance(step: Step) -> None:
         for ticket in state.awaiting_drain:
             step.reply(ticket)
         state.awaiting_drain = ()
+    job_record.start_clock(step)
     timeouts.advance(step)
 
 
@@ -139,11 +140,16 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             _require_in_use(state)
             step.reply(ticket, turns.start(step, request))
         case methods.TurnCancel():
+            job_record.note_cancel(step, request)
             ended = turns.cancel(step, request, precedent)
             if request.force and not ended and state.turn is None and isinstance(state.process, Stopping):
                 state.awaiting_exit += (ticket,)
             else:
                 step.reply(ticket, ended)
+        case methods.JobCancel(job_id=job_id):
+            if (job := state.profile.open_job) and job.job_id == job_id:
+                job_record.stop_job(step)
+            step.reply(ticket)
         case methods.ApprovalAnswer():
             step.reply(ticket, tool_calls.answer(step, request, precedent))
         case methods.QuestionAnswer():
@@ -151,6 +157,7 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
         case methods.SessionConfigure():
             _require_in_use(state)
             config_options.configure(step, ticket, request.config)
+            step.judge_again = True
             if request.approve not in (None, state.profile.approve):
                 step.amend_profile(approve=request.approve)
                 config_options.allow_writing(step, request.config)
@@ -190,6 +197,9 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             step.reply(ticket, not isinstance(state.process, Starting | Ready))
         case inputs.ReleasePrompt(turn_id):
             state.released_turn_id = turn_id
+            step.reply(ticket)
+        case inputs.Finishing(turn_id):
+            timeouts.note_finish(step, turn_id)
             step.reply(ticket)
         case inputs.Note(notice, for_agent):
             if notice:

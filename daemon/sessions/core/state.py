@@ -200,6 +200,14 @@ class Change:
 
 
 @frozen
+class Stop:
+    #: How many times the session has been stopped. Children that it started before the latest Stop must end.
+    count: int = 0
+    #: The latest job that a Stop was meant for.
+    job_id: str | None = None
+
+
+@frozen
 class Profile:
     """The part of the state that seldom changes and can be large. It is stored apart from the rest."""
 
@@ -235,6 +243,13 @@ class Profile:
     #: The latest job, and whatever else `daemon.jobs` keeps about it.
     job: Job | None = None
     job_notes: JsonObject = field(factory=dict)
+    #: `Job.began` on the machine's monotonic clock, which cannot be set back.
+    job_began: float | None = None
+    stop: Stop = Stop()
+
+    @property
+    def open_job(self) -> Job | None:
+        return self.job if self.job and self.job.is_open else None
 
     @property
     def shown_title(self) -> str | None:
@@ -253,8 +268,9 @@ class State:
     turn: Turn | None = None
     queue: list[str] = field(factory=list, metadata=AS_ROWS)
     queue_held: bool = False
-    #: By the id of a queued turn. With nothing ahead of such a turn, `last_completed` decides.
+    #: What each queued `ifCompleted` turn waits for, by the turn's id.
     conditions: dict[str, Condition] = field(factory=dict, metadata=AS_ROWS)
+    #: An `ifCompleted` turn that arrives at an idle session runs only if the last turn or job succeeded.
     last_completed: bool = field(default=True, metadata=HIDDEN)
     #: For `steering`: the open offers by their refs, and the turns that it has put ahead of the queue.
     offers: dict[str, Offer] = field(factory=dict, metadata=AS_ROWS)
@@ -350,6 +366,11 @@ class State:
     @property
     def blocked_on_a_person(self) -> bool:
         return bool(self.approvals) or any(question.blocking for question in self.questions.values())
+
+    @property
+    def working(self) -> bool:
+        """Whether the session has work that goes on without another prompt."""
+        return bool(self.turn or (self.queue and not self.queue_held) or self.profile.open_job)
 
     @property
     def dormant(self) -> bool:

@@ -84,6 +84,8 @@ class Step:
         self.effects: list[Effect] = []
         #: The routine reads that the agent has asked about. The actor puts each to the rules.
         self.routine: list[Asked] = []
+        #: The approval level may have changed, so the actor puts every open approval to the rules again.
+        self.judge_again = False
         self.must_sync = False
         #: The actor must erase the session instead of committing this step.
         self.erase = False

@@ -62,6 +62,15 @@ def note_activity(step: Step) -> None:
     step.state.clocks = evolve(step.state.clocks, working_since=None, stall_at=math.inf, idle_since=None)
 
 
+def note_finish(step: Step, turn_id: str) -> None:
+    """The agent has finished in time, so the time that its checkpoint takes does not count."""
+    if (clocks := step.state.clocks).turn_id == turn_id:
+        never = math.inf
+        step.state.clocks = evolve(
+            clocks, working_since=step.now, stall_at=never, limit_at=never, time_left=never
+        )
+
+
 def advance(step: Step) -> None:
     state, rules, now = step.state, step.rules, step.now
     clocks = state.clocks

@@ -10,7 +10,7 @@ from ....protocol.methods import TurnCancel, TurnStart
 from ....protocol.text import JsonObject, clip
 from ....providers.interface import Cancel, Finished
 from . import conditions, steering, tool_calls
-from .endings import drop_queued, end_turn, retire
+from .endings import count_stop, drop_queued, end_turn, retire
 from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
 
@@ -66,17 +66,25 @@ def _require_admissible(state: State, request: TurnStart, *, first: bool = False
         raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
 
-def admit(step: Step, request: TurnStart, *, first: bool = False) -> str:
+def admit(
+    step: Step,
+    request: TurnStart,
+    *,
+    first: bool = False,
+    job_id: str | None = None,
+    child_id: str | None = None,
+) -> str:
     """With `first`, the turn goes ahead of the queue."""
     state = step.state
     _require_admissible(state, request, first=first)
     turn_id = step.new_id("turn")
-    step.record(events.TurnQueued(request.prompt, request.key), turn_id)
+    step.record(events.TurnQueued(request.prompt, request.key, job_id, child_id), turn_id)
     state.provisional = False
     if not (request.if_completed and conditions.awaits_a_paused_job(state)):
         state.queue_held = False
     if request.if_busy == "interrupt":
         state.queue = [turn_id, *state.queue]
+        count_stop(step, ends_job=True)
         ask_to_stop(step)
     elif first:
         state.queue = [turn_id, *state.queue]

@@ -1,11 +1,12 @@
 """Jobs that meet other prompts, missing providers and restarts."""
 
+import re
 import shlex
 
 import pytest
 
 from support.daemon import Daemon, prompt, until
-from support.jobs import ending, limit, prompts, spend, start
+from support.jobs import CHECK, FIX, ending, limit, prompts, spend, start
 
 
 def test_job_is_not_charged_for_the_turn_ahead_of_it(daemon):
@@ -56,3 +57,15 @@ def test_check_that_never_outlives_a_daemon_fails_the_job(own_daemon):
         own_daemon.kill()
         session = own_daemon.start().attach(session)
     assert ending(session) == ("failed", "interrupted")
+
+
+def test_job_shows_the_numbers_that_undo_takes(daemon):
+    session = daemon.session(project=daemon.project().plan([], limit(), [], FIX))
+    session.run("before the job")
+    done = daemon.cli("send", "--until", CHECK, "--max-turns", "2", "--on-limit", "wait", session.id, "go")
+    assert re.findall(r"turn \d.*?(?=[,.(])", done.stderr) == [
+        "turn 2 of 3",
+        "turn 3 of 4 ",
+        "turn 4 of 4 ",
+        "turn 4",
+    ]

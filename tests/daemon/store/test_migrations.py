@@ -67,3 +67,22 @@ def test_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
     with pytest.raises(schema.Unusable):
         Journal(path)
     assert dump(path) == before
+
+
+def test_jobs_and_tasks_in_format_4_keep_their_clocks_and_their_stops(tmp_path):
+    profile = json.dumps({"job": {"started": 7}})
+    with closing(sqlite3.connect(path := tmp_path / "journal.db")) as database:
+        database.executescript(
+            f"""{";".join(schema.MIGRATIONS[:4])}; PRAGMA user_version = 4;
+            INSERT INTO sessions VALUES (1, 'p', '', '/', NULL, '', NULL, '{profile}');
+            INSERT INTO open_jobs VALUES ('p');
+            INSERT INTO events VALUES ('p', 5, '{{"outcome": "cancelled"}}');
+            INSERT INTO summaries (number, active, ending) VALUES (1, 0, 5);
+            INSERT INTO tasks VALUES ('before', 'p', 'a', 'awaited', 4, NULL);
+            INSERT INTO tasks VALUES ('after', 'p', 'b', 'awaited', 9, NULL);
+            """
+        )
+    with closing(Journal(path)) as journal:
+        tasks = [(task.key, task.state, task.stops) for task in journal.delegation.tasks("p")]
+    assert tasks == [("before", "stopping", 0), ("after", "awaited", 0)]
+    assert '"began":7' in "".join(dump(path)[1])

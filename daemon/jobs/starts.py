@@ -8,20 +8,18 @@ from functools import partial
 from typing import cast
 
 import trio
-from attrs import evolve
+from attrs import evolve, field, frozen
 
 from ...protocol import methods as m
 from ...protocol.acp import text_block
 from ...protocol.errors import Reason, Refused, first_cause
 from ...protocol.jobs import JobSettings
-from ...protocol.text import clip
+from ...protocol.text import JsonObject, clip
 from ...providers.registry import first_available, usable_name
 from ..config import Config
-from ..jobs.api import Jobs
 from ..sessions.api import Bug, NewChild, Pending, Sessions, Task
-from . import budgets, results
-from .open_tasks import OpenTasks
-from .values import Caller, Spawn
+from . import budgets, facts
+from .api import Jobs
 
 logger = logging.getLogger(__name__)
 
@@ -29,23 +27,48 @@ logger = logging.getLogger(__name__)
 _REPLY_SECONDS = 10
 
 
+@frozen
+class Outsider:
+    """An agent that runs elsewhere, and the settings that its children start with."""
+
+    name: str
+    cwd: str
+    provider: str | None = None
+    approve: m.Approve = "ask"
+    env: JsonObject | None = field(default=None, repr=False)
+
+
+@frozen
+class Caller:
+    #: A session's id, or an outsider's name with a prefix that no id has.
+    id: str
+    outsider: Outsider | None = None
+
+    @classmethod
+    def outside(cls, outsider: Outsider) -> "Caller":
+        return cls(f"mcp:{outsider.name}", outsider)
+
+    @property
+    def session_id(self) -> str | None:
+        return None if self.outsider else self.id
+
+
+@frozen
+class Spawn:
+    prompt: str
+    provider: str | None = None
+    title: str | None = None
+    #: The new worktree's name. True chooses a name.
+    worktree: str | bool = False
+    until: str | None = None
+
+
 class Starts:
-    def __init__(
-        self,
-        sessions: Sessions,
-        jobs: Jobs,
-        tasks: OpenTasks,
-        settings: Callable[[], Config],
-        start_soon: Callable[[Callable[[], Awaitable[None]]], None],
-        added: Callable[[str], None],
-    ) -> None:
-        """`added` is called with a parent's id when it has a new task."""
+    def __init__(self, sessions: Sessions, jobs: Jobs, settings: Callable[[], Config]) -> None:
         self._sessions = sessions
         self._jobs = jobs
-        self._tasks = tasks
+        self._tasks = jobs.tasks
         self._settings = settings
-        self._start_soon = start_soon
-        self._added = added
         self._outcomes: dict[str, Pending] = {}
         #: The keys of the starts whose callers are still there to be told of a failure.
         self._attended: list[str] = []
@@ -94,8 +117,9 @@ class Starts:
             )
         else:
             parent = self._sessions.get(caller.id)
+            chosen = self._sessions.state(caller.id).profile.chosen
             provider = self._sessions.usable_provider(caller.id, request.provider or parent.provider)
-            config = self._sessions.children.config(caller.id) if provider == parent.provider else {}
+            config = chosen if provider == parent.provider else {}
             base = m.SessionCreate(
                 provider, parent.cwd, config=config, approve=cast(m.Approve, parent.approve)
             )
@@ -134,13 +158,10 @@ class Starts:
         if key in self._outcomes:
             return
         self._require_room(caller, child)
-        since = self._sessions.last_seq(caller.id) if caller.session_id else 0
-        task = Task(key, caller.id, child, "awaited" if caller.session_id else "kept", since)
+        stops = self._sessions.state(caller.id).profile.stop.count if caller.session_id else 0
+        task = Task(key, caller.id, child, "awaited" if caller.session_id else "kept", stops)
         self._tasks.starting[key], self._outcomes[key] = task, Pending()
-        # Not in the caller's task, so that a caller that hangs up leaves nothing half done.
-        self._start_soon(partial(self._run, task, steps))
-        if caller.session_id:
-            self._added(caller.id)
+        self._jobs.start_soon(self._run, task, steps)
 
     async def _outcome(self, key: str) -> None:
         if outcome := self._outcomes.get(key):
@@ -166,12 +187,11 @@ class Starts:
                     await self._tasks.tables.fail(task, str(refusal))
         del self._tasks.starting[task.key]
         self._outcomes.pop(task.key).settle(refusal)
-        self._tasks.note_change(task.caller)
-        self._sessions.children.announce(task.caller)
+        self._tasks.changed(task.caller)
 
     async def _add(self, task: Task, *, new_child: bool) -> None:
         await self._tasks.tables.add(task, new_child=new_child)
-        self._tasks.note_change(task.caller)
+        self._tasks.changed(task.caller)
 
     async def _make(self, caller: Caller, creation: m.SessionCreate, request: Spawn, task: Task) -> None:
         self._share(caller, request.until)  # Refuse before anything is made.
@@ -188,8 +208,7 @@ class Starts:
             for one in self._tasks.tables.tasks(ancestor)
             if one.child == task.child and one.key != task.key
         )
-        has_job = child.job is not None and child.job.is_open
-        if has_job or (results.is_working(child) and any(owed)):
+        if (child.job and child.job.is_open) or (child.working and any(owed)):
             # The answer becomes part of the result of the work that is under way.
             await self._sessions.start_turn(m.TurnStart(task.child, [text_block(prompt)], task.key, "steer"))
         else:
@@ -198,20 +217,20 @@ class Starts:
 
     def _share(self, caller: Caller, until: str | None) -> JobSettings:
         if caller.session_id is None:
-            return budgets.share(None, [], until)
-        children = {
-            task.child for task in self._tasks.tables.tasks(caller.id) if self._sessions.exists(task.child)
-        }
-        return budgets.share(
-            self._jobs.budgets_left(caller.id),
-            filter(None, map(self._jobs.budgets_left, sorted(children))),
-            until,
+            return JobSettings(until=until)
+        children = sorted({task.child for task in self._tasks.tables.tasks(caller.id)})
+        parent, *siblings = (
+            facts.of_job(self._sessions, self._sessions.state(id))
+            for id in [caller.id, *filter(self._sessions.exists, children)]
         )
+        return budgets.share(parent, siblings, until)
 
     async def _start_job(self, caller: Caller, task: Task, prompt: str, until: str | None) -> None:
         async with self._sharing:
             settings = self._share(caller, until).settings()
-            await self._jobs.start(m.JobStart(task.child, [text_block(prompt)], task.key, **settings))
+            total = self._sessions.get(caller.id).total_usage if caller.session_id else None
+            request = m.JobStart(task.child, [text_block(prompt)], task.key, **settings)
+            await self._jobs.start(request, total.currency if total else None)
 
 
 async def require_not_denied(sessions: Sessions, test: m.RuleTest) -> None:

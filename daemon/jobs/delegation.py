@@ -1,9 +1,8 @@
-"""What a caller can do with its children. It reaches only its own descendants."""
+"""The delegation tools: what a caller can do with its children. It reaches only its own descendants."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from typing import cast
 
 import trio
@@ -12,14 +11,11 @@ from ...protocol import methods as m
 from ...protocol.errors import Reason, Refused
 from ...protocol.text import clip
 from ..config import Config
-from ..jobs.api import Jobs
 from ..sessions.api import Sessions, Task
-from ..system.side_tasks import keep_running
 from . import results
-from .open_tasks import OpenTasks
-from .starts import Starts, require_not_denied
-from .values import Caller, Result, Spawn
-from .watcher import Watcher, stop_child
+from .api import Jobs
+from .results import Result
+from .starts import Caller, Spawn, Starts, require_not_denied
 
 _RETRY_SECONDS = 1
 
@@ -28,47 +24,13 @@ class Delegation:
     def __init__(self, sessions: Sessions, jobs: Jobs, settings: Callable[[], Config]) -> None:
         self._sessions = sessions
         self._jobs = jobs
-        self._tasks = OpenTasks(sessions)
-        self._tables = self._tasks.tables
-        self._starts = Starts(sessions, jobs, self._tasks, settings, self._start_soon, self._start_watcher)
-        self._watchers: dict[str, Watcher] = {}
-        self._nursery: trio.Nursery | None = None
-        sessions.stop_listeners.append(self._turn_cancelled)
-
-    async def run(self, stopping: trio.Event) -> None:
-        """Look after the parents until the daemon stops. The next daemon goes on with those that are left."""
-        with self._sessions.watch(self._tasks.note_change):
-            async with trio.open_nursery() as self._nursery:
-                try:
-                    for parent_id in self._tables.parents():
-                        self._start_watcher(parent_id)
-                    await stopping.wait()
-                finally:
-                    self._nursery.cancel_scope.cancel()
-                    self._nursery = None
-
-    def _start_soon(self, function: Callable[[], Awaitable[None]]) -> None:
-        if self._nursery:
-            self._nursery.start_soon(function)
-
-    def _start_watcher(self, parent_id: str) -> None:
-        async def run() -> None:
-            await keep_running(f"Watching the children of {parent_id}", self._watchers[parent_id].run)
-            del self._watchers[parent_id]
-
-        if parent_id not in self._watchers:
-            self._watchers[parent_id] = Watcher(self._sessions, self._jobs, self._tasks, parent_id)
-            self._start_soon(run)
-        self._tasks.note_change(parent_id)
-
-    def _turn_cancelled(self, request: m.TurnCancel) -> None:
-        if watcher := self._watchers.get(request.session_id):
-            with suppress(Refused):  # A journal that cannot be read must not keep Stop from the agent.
-                watcher.note_stop(request)
+        self._tasks = jobs.tasks
+        self._tables = jobs.tasks.tables
+        self._starts = Starts(sessions, jobs, settings)
 
     # Whose child is whose
 
-    def require_leave(self, caller: Caller) -> None:
+    def require_permission(self, caller: Caller) -> None:
         if caller.session_id and not self._sessions.get(caller.id).delegate:
             raise Refused(Reason.INVALID_PARAMS, "This session may not delegate. Do the work yourself.")
 
@@ -76,7 +38,7 @@ class Delegation:
         return list(map(self._sessions.get, self._tables.descendants(caller.id)))
 
     def is_working(self, child: m.Session) -> bool:
-        return self._tasks.is_starting(child.session_id) or results.is_working(child)
+        return self._tasks.is_starting(child.session_id) or child.working
 
     def require_own(self, caller: Caller, session_id: str) -> None:
         """A child that is gone still counts, until the caller has been told so."""
@@ -115,16 +77,19 @@ class Delegation:
         self.require_own(caller, child)
         if own := self._owed(caller, [child]):
             await self._tables.move(own, "stopping" if caller.session_id else "kept")
-            if caller.session_id:
-                self._start_watcher(caller.id)
+            self._tasks.changed(caller.id)
         if self._tasks.is_starting(child):
-            self._start_soon(partial(self._stop_once_started, child))
-        await stop_child(self._jobs, child)
+            self._jobs.start_soon(self._stop_once_started, child)
+        try:
+            await self._jobs.cancel_turns(m.TurnCancel(child, all=True))
+        except Refused as refusal:
+            if refusal.reason != Reason.NOT_FOUND:
+                raise
 
     async def _stop_once_started(self, child: str) -> None:
         await self._starts.finished(child)
         with suppress(Refused):
-            await stop_child(self._jobs, child)
+            await self._tasks.stop_child(child)
 
     async def result(self, caller: Caller, child: str, job_id: str | None) -> Result | None:
         """The result of that job, or else of the child's latest. None while the child works on it."""
@@ -165,19 +130,18 @@ class Delegation:
         turn = self._running_turn(caller)
         self._tasks.waits[caller.id] += 1
         try:
-            with self._tasks.watching(caller.id) as watch, self._sessions.children.waiting(caller.id):
+            with self._sessions.lending(caller.id):
                 while True:
-                    tasks = self._owed(caller, children)
+                    changed, tasks = self._tasks.next_change(caller.id), self._owed(caller, children)
                     if turn and self._running_turn(caller) != turn:
                         return [], tasks  # The agent no longer listens for this reply.
-                    watch.followed = {task.child for task in tasks}
                     finished = list(filter(self._tasks.is_finished, tasks))
                     if len(finished) == len(tasks) or trio.current_time() >= deadline:
                         return finished, [task for task in tasks if task not in finished]
-                    await watch.next_change(min(deadline, self._tasks.next_deadline))
+                    await self._tasks.wait(changed, deadline - trio.current_time())
         finally:
             self._tasks.waits -= Counter([caller.id])
-            self._tasks.note_change(caller.id)
+            self._tasks.wake(caller.id)
 
     def _owed(self, caller: Caller, children: Collection[str] | None) -> list[Task]:
         return [task for task in self._tasks.owed(caller.id) if children is None or task.child in children]
@@ -190,7 +154,7 @@ class Delegation:
         """Give up the claim on results that may not have reached the caller."""
         for task in tasks:
             self._tasks.claimed.discard(task.key)
-            self._tasks.note_change(task.caller)
+            self._tasks.wake(task.caller)
 
     def confirm(self, caller: Caller, keys: Collection[str]) -> trio.Event:
         """These results have reached the caller. The event is set once that is on disk."""
@@ -204,11 +168,10 @@ class Delegation:
                     break
                 await trio.sleep(_RETRY_SECONDS)
             self._tasks.claimed.difference_update(keys)
-            self._tasks.note_change(caller.id)
-            self._sessions.children.announce(caller.id)
+            self._tasks.wake(caller.id)
             closed.set()
 
         closed = trio.Event()
         self._tasks.claimed.update(keys)
-        self._start_soon(close)
+        self._jobs.start_soon(close)
         return closed

@@ -9,21 +9,30 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 import trio
+from attrs import frozen
 
 from ...protocol import events
 from ...protocol import methods as m
+from ...protocol.jobs import turn_key
 from ...protocol.text import dumps
 from ...protocol.transcript import text_of
 from ..sessions.api import Sessions, Task
-from .values import Result
 
 #: The most text in one reply or prompt. Agents cut or refuse a tool's result that is much longer.
 CHARACTERS = 12_000
 
 
-def is_working(session: m.Session) -> bool:
-    runs_on = session.queue and not session.queue_held
-    return bool(session.turn or runs_on or (session.job and session.job.is_open))
+@frozen
+class Result:
+    session_id: str
+    #: `completed`, `done` (its check passed), `exhausted`, `failed`, `interrupted` or `cancelled`.
+    outcome: str
+    #: The child's own words.
+    text: str = ""
+    #: Why it did not succeed, in Turnkeeper's words.
+    error: str | None = None
+    #: The child's job, if it began one.
+    job_id: str | None = None
 
 
 def job_of(sessions: Sessions, task: Task) -> str | None:
@@ -56,8 +65,9 @@ async def of_job(sessions: Sessions, child: str, job_id: str) -> Result:
         outcome = "completed"
     elif reason == "interrupted":
         outcome = reason
-    turn_ids = sessions.children.tables.turns_since(child, first)
-    own = [turn_id for turn_id in turn_ids if _key_of(sessions, child, turn_id).startswith(f"{job_id}:")]
+    turn_ids = sessions.delegation.turns_since(child, first)
+    keys = {turn_key(job_id, number) for number in range(1, len(turn_ids) + 1)}
+    own = [turn_id for turn_id in turn_ids if sessions.prompt(m.TurnPrompt(child, turn_id)).key in keys]
     answers = []
     for turn_id in (turn_id for turn_id in turn_ids if turn_id not in own[:-1]):
         ending = await sessions.wait(m.TurnWait(child, turn_id))
@@ -66,11 +76,6 @@ async def of_job(sessions: Sessions, child: str, job_id: str) -> Result:
             if turn_id not in own and ended.error and ended.error.message != message:
                 errors.append(f"A later turn failed: {ended.error.message}")
     return Result(child, outcome, "\n\n".join(filter(None, answers)), " ".join(errors) or None, job_id)
-
-
-def _key_of(sessions: Sessions, child: str, turn_id: str) -> str:
-    queued = sessions.find(child, "turn.queued", turn_id)
-    return (queued.body.key or "") if queued and isinstance(queued.body, events.TurnQueued) else ""
 
 
 async def _newest_first(sessions: Sessions, child: str, before: int) -> AsyncGenerator[events.Event, None]:

@@ -1,0 +1,70 @@
+"""Reads what `decide` needs to know from the journal."""
+
+import math
+import time
+
+import trio
+from attrs import evolve
+
+from ...protocol import events
+from ...protocol.convert import from_json
+from ...protocol.spending import TotalUsage
+from ..sessions.api import Sessions, State
+from .tasks import Tasks
+from .values import Facts, JobMemory, Spent
+
+
+def spent_in(total: TotalUsage) -> Spent:
+    return Spent((total.input_tokens or 0) + (total.output_tokens or 0), (total.cost or {}).get("amount", 0))
+
+
+def of_session(sessions: Sessions, tasks: Tasks, id: str, state: State | None) -> Facts:
+    """`state` is None if the session has been deleted."""
+    stops = state.profile.stop.count if state else math.inf
+    children = [tasks.describe(task, stops) for task in tasks.tables.tasks(id) if task.state != "kept"]
+    if state is None:
+        return Facts(now=time.time(), provider="", children=children)
+    # With no process there is no bridge, so no `wait` can be repeated.
+    in_wait = tasks.waits[id] or (state.process and tasks.reconnecting)
+    return evolve(of_job(sessions, state), children=children, in_wait=bool(in_wait))
+
+
+def of_job(sessions: Sessions, state: State) -> Facts:
+    """All the facts but those about children's tasks."""
+    profile, id = state.profile, state.profile.id
+    facts = Facts(
+        now=time.time(),
+        provider=profile.provider,
+        busy=state.turn is not None,
+        has_process=state.label == "idle",
+        archived=profile.archived,
+        held=state.queue_held,
+        queue=state.queue,
+    )
+    if (job := profile.open_job) is None:
+        return facts
+    memory = from_json(profile.job_notes, JobMemory)
+    by_children = sessions.delegation.usages(id) if profile.delegate else []
+    total = TotalUsage.of([state.usage, *by_children], memory.currency)
+    if memory.behind and job.turn_id == (state.turn.id if state.turn else state.last_turn_id):
+        before = TotalUsage.of([state.usage_before_turn, *by_children], total.currency)
+        facts = evolve(facts, spent_before_turn=spent_in(before))
+    match sessions.find(id, events.TurnEnded.type, job.turn_id or ""):
+        case events.Event(time=ended_at, body=events.TurnEnded() as ended):
+            facts = evolve(facts, ended=ended, ended_at=ended_at)
+    if facts.ended or facts.spent_before_turn:
+        turns = [*sessions.turns(id), *([state.turn.id] if state.turn else [])]
+        facts = evolve(facts, turns=list(dict.fromkeys(turns)))
+    if job.began is not None:
+        # The wall clock can be set back. The monotonic clock stops in a suspend, and restarts at a boot.
+        awake = trio.current_time() - (math.inf if profile.job_began is None else profile.job_began)
+        facts = evolve(facts, elapsed=max(facts.now - job.began, awake, 0))
+    return evolve(
+        facts,
+        job=job,
+        memory=memory,
+        stop_asked=profile.stop.job_id == job.job_id,
+        is_child=bool(sessions.delegation.ancestors(id)),
+        spent=spent_in(total),
+        other_currencies=[cost["currency"] for cost in total.other_costs or ()],
+    )

@@ -1,0 +1,88 @@
+"""What a parent's job, queue, level and budget mean for its children, and theirs for it."""
+
+from support.daemon import prompt, refusal
+from support.delegating import SLOW, child_of, end_turn, parent_in_turn, tools_of
+from support.jobs import ending, prompts, spend
+
+
+def parent_with_job(daemon, *first_turn, **settings):
+    parent = daemon.session(
+        daemon.project().plan([*first_turn, ["say", "."], ["await_file", "end"]]), delegate=True
+    )
+    parent.call("job.start", prompt=prompt("the task"), **settings)
+    parent.turn = parent.wait("message")["turnId"]
+    return parent
+
+
+def test_result_goes_ahead_of_a_prompt_that_waits_for_the_job(daemon):
+    parent = parent_with_job(daemon)
+    with tools_of(parent) as tools:
+        child = tools.spawn(SLOW)
+    end_turn(parent)
+    deploy = parent.start("deploy", ifCompleted=True)
+    parent.project.proceed()
+    assert parent.ended(deploy)["outcome"] == "completed" and prompts(parent)[-1] == "deploy"
+    job = parent.get()["job"]["jobId"]
+    whose = [(event.get("jobId"), event.get("childId")) for event in parent.events.of("turn.queued")]
+    assert whose == [(job, None), (None, None), (job, child)]
+
+
+def test_child_is_judged_by_the_lowest_level_above_it(daemon):
+    models = [{"value": name, "name": name} for name in ("usual", "refused")]
+    option = {"id": "model", "name": "Model", "type": "select", "currentValue": "usual", "options": models}
+    trouble = {"session/set_config_option": {"code": -32603, "message": "No such model"}}
+    project = daemon.project(opened={"configOptions": [option]}, trouble=trouble)
+    with parent_in_turn(daemon, project, approve="all") as (parent, tools):
+        child = child_of(daemon, parent, tools.spawn(SLOW))
+        with tools_of(child) as its_tools:
+            grandchild = child_of(
+                daemon, parent, its_tools.spawn([["await_file", "ask"], ["ask", "Delete it"]])
+            )
+        parent.call("session.configure", approve="ask")
+        (parent.project.path / "ask").touch()
+        grandchild.wait("approval.requested")
+        assert grandchild.get()["approvals"]
+        refusal(parent.call, "session.configure", approve="none", config={"model": "refused"})
+        assert parent.get()["approve"] == child.get()["approve"] == "none"
+        assert grandchild.wait("approval.resolved")["by"] == "approve:none"
+        parent.cancel(parent.turn)
+
+
+def test_deleting_a_child_refunds_nothing(daemon):
+    parent = parent_with_job(daemon, maxCost=9)
+    with tools_of(parent) as tools:
+        child = child_of(daemon, parent, tools.spawn([spend(1), *SLOW]))
+        with tools_of(child) as its_tools:
+            grandchild = child_of(daemon, parent, its_tools.spawn([spend(0.5)]))
+            its_tools.wait()
+        parent.project.proceed()
+        tools.wait()
+        for session in (child, grandchild):
+            session.call("session.delete", force=True)
+            assert parent.get()["totalUsage"]["cost"] == {"amount": 1.5, "currency": "USD"}
+        assert child_of(daemon, parent, tools.spawn("more")).get()["job"]["maxCost"] == 2.5
+    parent.cancel(parent.turn)
+
+
+def test_budget_in_dollars_does_not_count_yen_and_says_so(daemon):
+    parent = parent_with_job(daemon, spend(1), maxCost=9)
+    with tools_of(parent) as tools:
+        tools.spawn([spend(300, "JPY"), ["say", "marzipan"]])
+        assert tools.wait() == [("completed", "marzipan")]
+    end_turn(parent)
+    assert ending(parent) == ("done", "completed")
+    assert "JPY" in parent.wait("notice", code="budget_unreported")["title"]
+    assert parent.get()["totalUsage"] == {
+        "cost": {"amount": 1, "currency": "USD"},
+        "otherCosts": [{"amount": 300, "currency": "JPY"}],
+    }
+
+
+def test_stop_is_not_lost_in_a_crash_though_no_turn_was_running(own_daemon):
+    parent = parent_with_job(own_daemon)
+    with tools_of(parent) as tools:
+        child = child_of(own_daemon, parent, tools.spawn(SLOW))
+    end_turn(parent)
+    parent.call("turn.cancel")
+    own_daemon.kill()
+    assert ending(own_daemon.start().attach(child)) == ("cancelled", "stopped")

@@ -1,0 +1,204 @@
+"""`decide` against a model of a session, in which anything may happen between two decisions."""
+
+import math
+from collections import Counter
+from random import Random
+
+import pytest
+from attrs import evolve
+
+from turnkeeper.daemon.jobs import values as v
+from turnkeeper.daemon.jobs.decide import decide
+from turnkeeper.protocol import events
+from turnkeeper.protocol.errors import Problem
+from turnkeeper.protocol.jobs import Job
+
+FAILURES = ["usage_limit", "no_credit", "agent_exited", "agent_error"]
+
+
+class World:
+    """Does what the runner and the session's machine would, and checks each action as it comes."""
+
+    def __init__(self, random):
+        self.random, pick = random, random.choice
+        job = Job(
+            job_id="job",
+            state="running",
+            started=0,
+            turns=1,
+            turn_id="turn 1",
+            until=pick(["check", "check", None]),
+            land=pick([True, None]),
+            max_turns=random.randint(1, 5),
+            max_time=pick([None, 40]),
+            max_cost=pick([None, 3]),
+            on_limit=pick(["fail", "wait", "spare", "spare,wait"]),
+            on_crash=pick(["fail", "continue"]),
+        )
+        # The user's `ifCompleted` prompt stays in the queue for as long as the job is open.
+        self.facts = v.Facts(
+            now=0,
+            provider="own",
+            job=job,
+            memory=v.JobMemory("own"),
+            busy=True,
+            turns=["turn 1"],
+            queue=["next"],
+        )
+        self.children, self.results, self.story = {}, Counter(), []
+        self.work = self.ending = self.last_check = self.hearing = None
+        self.cancelling = self.landed = False
+
+    def set(self, **changes):
+        self.facts = evolve(self.facts, **changes)
+
+    def step(self):
+        children = [v.Child(key, *child) for key, child in self.children.items()]
+        facts = evolve(self.facts, children=children, at_work=self.work is not None)
+        self.story.append(action := decide(facts))
+        assert action == decide(facts), "a decision depends on the facts alone"
+        match action:
+            case v.Record():
+                self.record(action, facts)
+            case v.Forget(keys) | v.StopChildren(keys):
+                for key in keys:
+                    progress, stopped = self.children.pop(key)
+                    assert progress == "heard" if isinstance(action, v.Forget) else stopped
+            case v.RunCheck() | v.Land():
+                assert not (facts.busy or facts.at_work or facts.stop_asked)
+                assert isinstance(action, v.RunCheck) or self.work_is_good(), "only good work lands"
+                self.work = action
+            case v.HandOver(provider):
+                assert not facts.busy
+                self.set(provider=provider, held=False)
+            case v.Wait(seconds):
+                assert seconds > 0
+                return self.let_something_happen(action)
+        return True
+
+    def work_is_good(self):
+        job, ended = self.facts.job, self.facts.ended
+        return ended.outcome == "completed" and (not job.until or self.last_check == 0)
+
+    def record(self, record, facts):
+        job = record.job
+        assert (job is None) == (facts.job is None), "an ended job stays ended"
+        if job:
+            assert not isinstance(self.work, v.Land), "a job waits for its landing"
+            assert job.turns <= job.max_turns
+            self.work = None
+        for body in record.events:
+            if isinstance(body, events.JobChecked):
+                self.last_check = body.status
+            elif isinstance(body, events.JobEnded):
+                assert self.ending is None and body.reason and body.message and not facts.busy
+                assert body.outcome != "done" or self.work_is_good()
+                assert (body.reason == "landed") == self.landed, "a job whose work has landed says so"
+                self.ending = body
+        if record.stop:
+            self.stop()
+        if record.prompt:
+            job = self.start_turn(record, facts)
+        self.set(job=job if job and job.is_open else None, memory=record.memory, result=None, restarted=False)
+
+    def start_turn(self, record, facts):
+        assert not facts.busy, "one turn at a time"
+        turn_id, job = f"turn {len(facts.turns) + 1}", record.job
+        if job:
+            assert not facts.stop_asked, "nothing is sent after a Stop"
+            assert facts.elapsed < (job.max_time or math.inf) and facts.spent.cost < (
+                job.max_cost or math.inf
+            )
+            assert turn_id == f"turn {job.turns + job.other_turns}", "the job and `undo` show one number"
+        if isinstance(child := record.prompt, v.Child):
+            assert self.children[child.key] == ("finished", False) and not facts.held
+            self.children[child.key], self.hearing = ("queued", False), child.key
+            self.results[child.key] += 1
+        self.last_check = None
+        self.set(busy=True, held=False, ended=None, turns=[*facts.turns, turn_id])
+        return job and evolve(job, turn_id=turn_id)
+
+    def stop(self):
+        self.children = {key: (progress, True) for key, (progress, _) in self.children.items()}
+        self.cancelling = self.facts.busy
+        self.set(stop_asked=True)
+
+    def let_something_happen(self, wait):
+        """Returns False if nothing is left that would ever wake the runner."""
+        random, facts = self.random, self.facts
+        working = [key for key, (progress, _) in self.children.items() if progress == "working"]
+        due = [self.end_turn] * facts.busy + [lambda: self.end_work(wait.give_up)] * bool(self.work)
+        due += [lambda: self.finish(random.choice(working))] * bool(working)
+        due += [lambda: self.pass_time(wait.seconds)] * (
+            wait.seconds < math.inf and (not due or random.random() < 0.1)
+        )
+        if not due:
+            return False
+        self.pass_time(min(random.random(), wait.seconds))
+        if (luck := random.random()) < 0.04:
+            self.stop()
+        elif luck < 0.1 and not self.landed:
+            self.work = None
+            self.set(restarted=True, result=None)
+        elif luck < 0.25 and facts.busy and not self.cancelling:
+            self.children[f"task {len(self.story)}"] = "working", False
+        else:
+            random.choice(due)()
+        return True
+
+    def pass_time(self, seconds):
+        self.set(now=self.facts.now + seconds + 1e-6, elapsed=self.facts.elapsed + seconds + 1e-6)
+
+    def finish(self, key):
+        self.children[key] = "finished", self.children[key][1]
+
+    def end_turn(self):
+        reason = self.random.choice([None] * 10 + FAILURES)
+        outcome = "cancelled" if self.cancelling else "failed" if reason else "completed"
+        error = Problem(reason, "It failed.") if outcome == "failed" else None
+        if self.hearing:
+            self.children[self.hearing] = "heard", False
+        self.hearing, self.cancelling = None, False
+        self.set(
+            busy=False,
+            held=bool(error) and reason in FAILURES[:2],
+            ended=events.TurnEnded(outcome, False, True, error=error),
+            ended_at=self.facts.now,
+            spent=v.Spent(0, self.facts.spent.cost + self.random.random()),
+        )
+
+    def end_work(self, giving_up):
+        if isinstance(self.work, v.Land):
+            self.landed = self.random.random() < (0.3 if giving_up else 0.7)
+            self.set(result=v.Landed(self.landed, "It is over."))
+        else:
+            self.set(result=v.Checked(self.random.choice([0, 0, 1, 1, 1, 127]), "output"))
+        self.work = None
+
+
+def run(seed):
+    world = World(Random(seed))
+    try:
+        assert any(not world.step() for _ in range(2000)), "the decisions come to an end"
+        assert world.ending, "a job always ends"
+        assert world.facts.held or not world.children, "each child is heard or stopped"
+        assert set(world.results.values()) <= {1}, "a result is given once"
+    except AssertionError as failure:
+        failure.add_note(f"Seed {seed}, after: " + "\n".join(map(repr, world.story[-5:])))
+        raise
+    return world.ending.reason
+
+
+def test_every_job_ends_once_and_every_child_is_heard_or_stopped():
+    assert set(map(run, range(1000))) >= {
+        *("check_passed", "completed", "landed", "not_landed", "stopped", "check_unusable"),
+        *("max_turns", "max_time", "max_cost", *FAILURES),
+    }
+
+
+@pytest.mark.parametrize("cause", [{"stop_asked": True}, {"archived": True}, {"elapsed": 9}])
+def test_job_whose_work_has_landed_is_done_whatever_came_meanwhile(cause):
+    job = Job(job_id="job", state="landing", started=0, turns=1, max_time=5, land=True)
+    facts = v.Facts(now=0, provider="own", job=job, at_work=True, **cause)
+    assert decide(facts) == v.Wait(give_up=True)
+    assert decide(evolve(facts, at_work=False, result=v.Landed(True, "Landed."))).job.outcome == "done"
