@@ -1,6 +1,7 @@
-"""Records a release in `recorded/VERSION`: a home that its daemon died in.
+"""Records a release in `recorded/VERSION`: a home that its daemon died in, and what its docs showed.
 
-The one argument is the Python of an install of that release. Tests find each session by its title.
+The arguments are the Python of an install of that release, and its `docs` folder.
+Tests find each session by its title.
 """
 
 import json
@@ -14,6 +15,9 @@ from unittest import mock
 from compatibility import releases
 
 from support.daemon import COMMAND, Daemon, Session, prompt, until
+from support.delegating import end_turn, parent_in_turn
+from support.examples import blocks
+from support.jobs import limit
 from support.model_server import KEY, Error, Say, call, model_server, think
 from support.webhook import webhook
 
@@ -24,6 +28,8 @@ OPTIONS = {
 MCP_SERVERS = [
     {"name": "calc", "command": "calc", "args": ["--stdio"], "env": [{"name": "TOKEN", "value": "dummy"}]}
 ]
+#: Two usage limits end at these times. The tests move the first to their own present.
+RESET, FAR_RESET = 4102444801, 4133980800
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="}
 
 
@@ -33,6 +39,13 @@ class Recording:
         self.client = daemon.connect()
         #: The calls that had a key, and the approvals and questions that were answered.
         self.repeatable = []
+        #: The calls that change nothing, and whose answers must stay the same.
+        self.reads = []
+        self.repository = releases.make_repository(daemon.folder)
+
+    def read(self, session, method, **params):
+        params["sessionId"] = session.id
+        self.reads.append({"method": method, "params": params, "result": self.client.call(method, **params)})
 
     def call(self, method, **params):
         result = self.client.call(method, **params)
@@ -79,10 +92,67 @@ class Recording:
         session.call("session.archive")
 
     def worktree(self):
-        repository = str(releases.make_repository(self.daemon.folder))
-        params = {"provider": "scripted", "cwd": repository, "title": "worktree", "worktree": {"name": "fix"}}
-        session = Session(self.client, self.client.call("session.create", **params)["sessionId"], None)
+        session = self.in_worktree("worktree", "fix")
         session.run(["file", "notes.txt", "changed\n"])
+        session.call("session.suspend")
+
+    def in_worktree(self, title, name):
+        params = {"provider": "scripted", "cwd": str(self.repository), "worktree": {"name": name}}
+        session_id = self.client.call("session.create", title=title, **params)["sessionId"]
+        return Session(self.client, session_id, None)
+
+    def checkpoints(self):
+        """Three turns. The second commits, and the third is undone."""
+        session = self.in_worktree("checkpoints", "steps")
+        session.run(["file", "one.txt", "one\n"])
+        session.run(["file", "two.txt", "two\n"], ["shell", "git add two.txt && git commit -qm Two"])
+        session.run(["file", "three.txt", "three\n"])
+        session.call("session.undo")
+        session.call("session.suspend")
+        self.read(session, "session.checkpoints")
+        for turn in (1, 2, 3, None):
+            self.read(session, "session.diff", turn=turn)
+
+    def landed(self):
+        session = self.in_worktree("landed", "shipped")
+        session.call("job.start", prompt=prompt(["file", "shipped.txt", "yes\n"]), until="true", land=True)
+        assert session.wait("job.ended")["reason"] == "landed"
+        session.call("session.suspend")
+        self.read(session, "session.diff", turn=1)
+        self.read(session, "job.wait")
+
+    def waiting_jobs(self):
+        for title, reset in ("job due", RESET), ("job waiting", FAR_RESET):
+            session = self.daemon.session(self.daemon.project().plan(limit(reset)), title=title)
+            session.call("job.start", prompt=prompt("The task."), until="true", onLimit="wait", maxTurns=3)
+            session.wait("job.paused")
+            session.wait("process.exited")
+
+    def children(self):
+        """The parent has had one child's result. The other child is at work as the daemon dies."""
+        with parent_in_turn(self.daemon, title="parent") as (parent, tools):
+            tools.spawn([["say", "marzipan"]], title="finished child")
+            assert tools.wait() == [("completed", "marzipan")]
+            working = tools.spawn([["say", "nougat"], ["hang"]], title="working child")
+            Session(self.client, working, None).wait("message")
+            end_turn(parent)
+
+    def environment(self):
+        variables = {
+            "env": self.daemon.env | {"SHAPE": "round", "OLD_KEY": "withheld"},
+            "setEnv": {"COLOUR": "teal"},
+        }
+        session = self.daemon.session(title="environment", **variables)
+        session.run("Old prompt.")
+        session.call("session.suspend")
+        self.read(session, "session.environment")
+
+    def saved_rule(self):
+        session = self.daemon.session(title="saved rule")
+        turn = session.start(["ask", "Lint", {"kind": "execute", "rawInput": {"command": "make lint"}}])
+        session.call("rule.save", approvalId=session.wait("approval.requested")["approvalId"])
+        self.allow(session, turn)
+        session.ended(turn)
         session.call("session.suspend")
 
     def built_in(self, provider):
@@ -135,10 +205,16 @@ class Recording:
         self.completed()
         self.question()
         self.archived()
+        self.landed()
         self.worktree()
+        self.checkpoints()
+        self.waiting_jobs()
+        self.environment()
+        self.saved_rule()
         self.built_in("anthropic")
         self.built_in("local")
         self.dispatched()
+        self.children()
         self.busy()
         credential = self.sign_in()
         listed = self.client.call("session.list", archived=True)
@@ -152,10 +228,20 @@ class Recording:
                 for one in listed["sessions"]
             },
             "repeatable": self.repeatable,
+            "reads": self.reads,
         }
 
 
-def record(python):
+def record_examples(docs, release):
+    """Their names end in `.txt`, so that no formatter changes them."""
+    examples = blocks(docs / "protocol.md", "(?:python|js)") + blocks(docs / "adding-a-kind.md")
+    for name, text in zip(
+        ["client.py", "client.js", "kind.py", "kind.project", "kind.config"], examples, strict=True
+    ):
+        (release / f"{name}.txt").write_text(text)
+
+
+def record(python, docs):
     command = [python, *COMMAND[1:]]
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -168,19 +254,23 @@ def record(python):
         version = subprocess.check_output([*command, "--version"], env=daemon.env, text=True).split()[-1]
         if (release := releases.FOLDER / version).exists():
             sys.exit(f"{version} is recorded already, in {release}.")
-        placeholders = releases.Placeholders(folder, server.url, hook.url)
+        placeholders = releases.Placeholders(folder, server.url, hook.url, RESET)
         daemon.home.joinpath("config.toml").write_text(
             placeholders.fill((releases.HERE / "config.toml").read_text())
         )
         with daemon:
             answers = Recording(daemon, server.model).play()
-            daemon.kill()
+            daemon.kill_with_holders()
             until(lambda: not any(project.survivors() for project in daemon.projects))
         assert not server.model.violations
         releases.save(folder, answers, placeholders, release)
+        listed = subprocess.check_output([python, "-P", releases.HERE / "commands.py"], env=daemon.env)
+    (release / "commands.txt").write_bytes(listed)
+    (release / "schema.json").write_text(json.dumps(json.loads((docs / "schema.json").read_text())) + "\n")
+    record_examples(docs, release)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) != 3:
         sys.exit(__doc__)
-    record(str(Path(sys.argv[1]).absolute()))
+    record(str(Path(sys.argv[1]).absolute()), Path(sys.argv[2]))

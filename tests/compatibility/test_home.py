@@ -4,17 +4,22 @@ The tests share one daemon for each release, and no two of them change the same 
 """
 
 import json
+import time
 from pathlib import Path
 
 import pytest
-from compatibility.releases import RELEASES, Placeholders, restore
+from compatibility.releases import RELEASES, Placeholders, git, restore
 
 from support.daemon import PATIENCE, Daemon, Project, Session, prompt, refusal, until
+from support.delegating import results_heard, tools_of
+from support.jobs import ending, prompts
 from support.model_server import KEY, model_server
 from support.webhook import webhook
 
 #: The fields that describe work under way, which a restart ends.
 LIVE = {"state", "lastSeq", "process", "turn", "queue", "approvals", "questions"}
+#: The sessions that go on by themselves once a daemon starts.
+RESUMING = {"job due", "parent", "working child"}
 
 
 class RestoredProject(Project):
@@ -27,9 +32,15 @@ class UpgradedHome:
         self.daemon, self.answers, self.model, self.hook = daemon, answers, model, hook
         self.old = {session["title"]: session for session in answers["session.list"]["sessions"]}
         self.client = daemon.connect()
+        if "parent" in self.old:
+            due, parent = self.session("job due"), self.session("parent")
+            due.wait("job.ended")
+            until(lambda: results_heard(parent))
         until(lambda: not any(session["turn"] or session["queue"] for session in self.list()))
         #: The sessions once the daemon has recovered, before any test changes them.
         self.recovered = self.list()
+        #: Today's answers to the calls that the release was asked.
+        self.reads = [self.client.call(old["method"], **old["params"]) for old in answers.get("reads", ())]
         self.failed = self.client.call("session.list", archived=True, failed=True)["sessions"]
 
     def list(self):
@@ -42,7 +53,8 @@ class UpgradedHome:
         return [event["turnId"] for event in self.old_events(title) if event["type"] == "turn.queued"]
 
     def session(self, title):
-        old = self.old[title]
+        if not (old := self.old.get(title)):
+            pytest.skip("The release had no such session.")
         self.daemon.projects.append(project := RestoredProject(old["cwd"]))
         return Session(self.daemon.connect(), old["sessionId"], project)
 
@@ -52,7 +64,7 @@ def home(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upgraded")
     with model_server() as server, webhook() as hook:
         daemon = Daemon(folder, env={"MODEL_KEY": KEY, "PASSED_KEY": "passed"})
-        answers = restore(request.param, Placeholders(folder, server.url, hook.url), folder)
+        answers = restore(request.param, Placeholders(folder, server.url, hook.url, int(time.time())), folder)
         with daemon:
             yield UpgradedHome(daemon, answers, server.model, hook)
         assert not server.model.violations
@@ -77,19 +89,24 @@ def test_every_event_is_unchanged(home):
 
 def test_every_session_keeps_its_fields_and_its_place(home):
     for new, old in zip(home.recovered, home.old.values(), strict=True):
-        kept = {name: value for name, value in old.items() if not (old["process"] and name in LIVE)}
-        assert old_part(new, kept) == kept and old.keys() <= new.keys()
+        changed = LIVE if old["process"] else set()
+        if old["turn"] or old["title"] in RESUMING:  # The next test checks how these end.
+            changed = LIVE | {"job", "lastActive", "lastOutcome", "lastError"}
+        kept = {name: value for name, value in old.items() if name not in changed}
+        assert old_part(new, kept) == kept and old.keys() - {"lastError"} <= new.keys()
 
 
-def test_every_session_has_the_outcome_of_its_last_turn(home):
+def test_every_session_has_the_outcome_of_its_last_turn_or_job(home):
     for session in home.recovered:
         history = home.client.call("session.history", sessionId=session["sessionId"], after=0)["events"]
-        endings = [event for event in history[: session["lastSeq"]] if event["type"] == "turn.ended"]
+        endings = [
+            event for event in history[: session["lastSeq"]] if event["type"] in ("turn.ended", "job.ended")
+        ]
         last = endings[-1] if endings else {"time": session["created"]}
         assert (session.get("lastOutcome"), session["lastActive"]) == (last.get("outcome"), last["time"])
         assert ("lastError" in session) == (last.get("outcome") in ("failed", "interrupted"))
     assert [one["title"] for one in home.failed] == [
-        one["title"] for one in home.recovered if "lastError" in one
+        one["title"] for one in home.recovered if "lastError" in one and one["title"] != "job waiting"
     ]
     assert "archived" in [one["title"] for one in home.failed]
 
@@ -159,6 +176,78 @@ def test_worktree_keeps_its_work(home):
     assert session.run(["recall"]) == "2"
     assert "-committed\n+changed\n" in session.call("session.diff")["diff"]
     assert refusal(session.call, "session.delete")[0] == "unsaved_work"
+
+
+def test_checkpoints_diffs_and_endings_read_the_same(home):
+    """A checkpoint's commit is left out, since where and how it is stored may change."""
+    for old, new in zip(home.answers.get("reads", ()), home.reads, strict=True):
+        expected = json.loads(json.dumps(old["result"]))
+        for checkpoint in expected.get("checkpoints", ()):
+            del checkpoint["commit"]
+        if old["params"].get("turn"):
+            del expected["base"]
+        assert old_part(new, expected) == expected, old["method"]
+
+
+def test_old_checkpoints_can_be_restored(home):
+    session = home.session("checkpoints")
+
+    def state():
+        subject = git(session.project.path, "log", "-1", "--format=%s").strip()
+        return {
+            name for name in ("one", "two", "three") if (session.project.path / f"{name}.txt").exists()
+        }, subject
+
+    session.call("session.redo")
+    assert state() == ({"one", "two", "three"}, "Two")
+    session.call("session.undo", turn=2)
+    assert state() == ({"one"}, "landed")
+    session.call("session.redo")
+    session.run(["file", "four.txt", "four\n"])
+    assert [file["path"] for file in session.call("session.changes", turn=4)["files"]] == ["four.txt"]
+
+
+def test_landed_work_is_known_to_have_landed(home):
+    session = home.session("landed")
+    (worktree,) = home.client.call("session.unlanded", sessionIds=[session.id])["worktrees"]
+    assert worktree["work"] is None and session.call("session.land")["outcome"] == "unchanged"
+    session.run(["file", "shipped.txt", "again\n"])
+    assert session.call("session.land")["outcome"] == "landed"
+    assert (home.daemon.folder / "repository" / "shipped.txt").read_text() == "again\n"
+
+
+def test_job_goes_on_once_its_limit_has_reset(home):
+    session = home.session("job due")
+    assert ending(session) == ("done", "check_passed") and len(prompts(session)) == 1
+
+
+def test_job_still_waits_for_its_limit(home):
+    session = home.session("job waiting")
+    job = session.get()["job"]
+    assert (job["state"], job["resumesAt"]) == ("waiting", home.old["job waiting"]["job"]["resumesAt"])
+    assert session.call("job.cancel")["outcome"] == "cancelled" and not prompts(session)
+
+
+def test_parent_gets_the_result_that_it_is_owed_and_no_other(home):
+    parent = home.session("parent")
+    (heard,) = results_heard(parent)
+    assert home.old["working child"]["sessionId"] in heard and "marzipan" not in heard
+    (server,) = parent.project.heard("session/load")[0]["mcpServers"]
+    with tools_of(parent, server) as tools:
+        assert tools.wait() == []
+        assert tools.call("status", sessionId=home.old["finished child"]["sessionId"])["text"] == "marzipan"
+
+
+def test_session_keeps_its_environment(home):
+    said = home.session("environment").run(["env", "SHAPE", "COLOUR", "OLD_KEY"])
+    assert json.loads(said) == ["round", "teal", None]
+
+
+def test_saved_rule_is_in_force(home):
+    session = home.session("saved rule")
+    turn = session.start(["ask", "Lint", {"kind": "execute", "rawInput": {"command": "make lint"}}])
+    assert session.wait("approval.resolved", turnId=turn)["by"].startswith("rule:")
+    assert session.ended(turn)["outcome"] == "completed" and session.project.trace("effects") == ["Lint"]
 
 
 def sent_to_the_model(home, title):

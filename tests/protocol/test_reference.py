@@ -1,17 +1,14 @@
 """The reference is current, the daemon keeps to it, and the manual's clients run."""
 
 import json
-import os
-import re
-import shutil
 import subprocess
-import sys
 
 import jsonschema
 import pytest
 
 import reference
 from support.daemon import PATIENCE, Session, prompt
+from support.examples import ANSWER, blocks, run_client
 
 
 def test_reference_and_schema_are_current():
@@ -104,12 +101,5 @@ def test_every_method_keeps_to_the_schema(own_daemon):
 
 @pytest.mark.parametrize("language", ["python", "js"])
 def test_client_in_the_manual_runs(daemon, tmp_path, language):
-    (code,) = re.findall(f"```{language}\n(.*?)```", (reference.DOCS / "protocol.md").read_text(), re.DOTALL)
-    (script := tmp_path / f"client.{'py' if language == 'python' else 'mjs'}").write_text(code)
-    node = shutil.which("node", path=f"{reference.DOCS.parent}/.agents/node/bin:{os.environ['PATH']}")
-    if language == "js" and not node:
-        pytest.skip("Node is not installed.")
-    argv = [sys.executable] if language == "python" else [node, "--experimental-websocket", "--no-warnings"]
-    env = daemon.env | {"TURNKEEPER_URL": daemon.url, "TURNKEEPER_TOKEN": daemon.token}
-    shown = subprocess.check_output([*argv, script], env=env, cwd=tmp_path, text=True, timeout=PATIENCE)
-    assert shown == "The tool ran. The counter now stands at 1." and len(code.splitlines()) <= 21
+    (code,) = blocks(reference.DOCS / "protocol.md", language)
+    assert run_client(daemon, tmp_path, language, code) == ANSWER and len(code.splitlines()) <= 21

@@ -1,7 +1,6 @@
 """Presets, the entries that extend them, and kinds from other packages."""
 
 import os
-import re
 import subprocess
 import sys
 import tomllib
@@ -11,6 +10,7 @@ import psutil
 import pytest
 
 from support.daemon import Daemon
+from support.examples import blocks, install
 from turnkeeper.providers.config.command import CannotStart, locate, read_command
 from turnkeeper.providers.config.presets import presets
 from turnkeeper.providers.config.table import BadSetting, Table
@@ -181,20 +181,8 @@ def test_every_preset_is_in_the_manual():
     assert [name for name in presets() if f"`{name}`" not in page] == []
 
 
-def install(folder, entry_points):
-    (info := folder / "example-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: example\nVersion: 1\n")
-    lines = (
-        f"[{group}]\n" + "".join(f"{n} = {v}\n" for n, v in points.items())
-        for group, points in entry_points.items()
-    )
-    (info / "entry_points.txt").write_text("".join(lines))
-
-
 def test_the_manuals_example_kind_works(tmp_path):
-    code, project, config = re.findall(
-        r"```\w+\n(.*?)```", (DOCS / "adding-a-kind.md").read_text(), re.DOTALL
-    )
+    code, project, config = blocks(DOCS / "adding-a-kind.md")
     (tmp_path / "turnkeeper_lines.py").write_text(code)
     install(tmp_path, tomllib.loads(project)["project"]["entry-points"])
     mute = '[providers.mute]\nkind = "lines"\ncommand = "sleep 300"'

@@ -56,14 +56,14 @@ class Tools:
 
 
 @contextmanager
-def tools_of(session):
+def tools_of(session, server=None):
     """Start the server that the session's agent was given, with an empty environment."""
 
     def given():
         servers = (one for heard in session.project.heard("session/new") for one in heard["mcpServers"])
         return next((one for one in servers if session.id in one["args"][-1]), None)
 
-    server, pipe = until(given), subprocess.PIPE
+    server, pipe = server or until(given), subprocess.PIPE
     assert server["name"] == "turnkeeper"
     with subprocess.Popen(
         [server["command"], *server["args"]], stdin=pipe, stdout=pipe, text=True, env={}
