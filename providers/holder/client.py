@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+from collections import OrderedDict
 from typing import Protocol
 
 import trio
@@ -16,6 +17,11 @@ logger = logging.getLogger(__name__)
 LINGER_SECONDS = 2
 #: A holder that works on one of these has nothing to say meanwhile, so it is pinged.
 _SLOW = ("kill", "detached")
+#: A Stop needs several passes of the event loop, and a pass runs every session that has been given reports.
+#: So one pass is given this many small batches, or fewer large ones. A batch weighs one more for each KiB.
+_WEIGHT_A_PASS = 20
+#: While more batches wait, the reader rests for this share of the time that the last ones took.
+_REST = 0.25
 
 
 class Follower(Protocol):
@@ -24,6 +30,9 @@ class Follower(Protocol):
     held: Held | None
 
     def take(self, batch: Batch, reports: bytes) -> None: ...
+
+    def hand_over(self) -> int:
+        """Give the session its next reports. Returns their size."""
 
     def lose_holder(self) -> None: ...
 
@@ -43,6 +52,9 @@ class HolderClient:
         #: When the first query was sent that the holder has said nothing since.
         self._silent_since = math.inf
         self._in_use = trio.CancelScope()
+        #: The agents that have reports, and whose sessions are ready for them.
+        self._ready = OrderedDict[Follower, None]()
+        self._waiting: trio.CancelScope | None = None
         self._linger()
 
     def add(self, name: str, agent: Follower) -> None:
@@ -64,17 +76,8 @@ class HolderClient:
         """Returns when the holder has gone, or is no longer needed. Closing the wire then ends the holder."""
         try:
             with self._in_use:
-                while received := await self.wire.receive():
-                    self._silent_since = math.inf
-                    match received[0]:
-                        case Batch(name) as batch if name in self.agents:
-                            self.agents[name].take(batch, received[1])
-                        case Held(name) as held if name in self.agents:
-                            self.agents[name].held = held
-                        case Result(id) as result if id in self._queries:
-                            answered, results = self._queries[id]
-                            results.append(result)
-                            answered.set()
+                while await self._read_some():
+                    await self._hand_over()
                 logger.error("The holder with pid %d has died.", self.greeting.pid)
         except BadFrame as exc:
             logger.error("The holder with pid %d sent %s.", self.greeting.pid, exc)
@@ -83,6 +86,44 @@ class HolderClient:
             agent.lose_holder()
         for answered, _ in self._queries.values():
             answered.set()
+
+    async def _read_some(self) -> bool:
+        wire = self.wire
+        if not self._ready:
+            with trio.CancelScope() as self._waiting:
+                await wire.wait_readable()
+            self._waiting = None
+        is_open = wire.read()
+        while received := wire.next_message():
+            self._silent_since = math.inf
+            message, reports = received
+            if isinstance(message, Batch):
+                if agent := self.agents.get(message.agent):
+                    agent.take(message, reports)
+            elif isinstance(message, Held) and message.agent in self.agents:
+                self.agents[message.agent].held = message
+            elif isinstance(message, Result) and message.id in self._queries:
+                answered, results = self._queries[message.id]
+                results.append(message)
+                answered.set()
+        return is_open
+
+    def queue(self, agent: Follower, *, first: bool) -> None:
+        self._ready[agent] = None
+        if first:
+            self._ready.move_to_end(agent, last=False)
+        if self._waiting:
+            self._waiting.cancel()
+
+    async def _hand_over(self) -> None:
+        room = _WEIGHT_A_PASS
+        while self._ready and room > 0:
+            room -= 1 + self._ready.popitem(last=False)[0].hand_over() // 1024
+        if self._ready:
+            began = trio.current_time()
+            for _ in ("step", "commit"):
+                await trio.lowlevel.checkpoint()
+            await trio.sleep(_REST * (trio.current_time() - began))
 
     async def ask(self, subject: Subject, agent: str = "", *, patience: float) -> Result | None:
         """None if the holder has gone, or has been silent for `patience` seconds since it was asked anything.

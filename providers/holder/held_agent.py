@@ -7,9 +7,11 @@ from collections.abc import Callable
 import trio
 
 from ...protocol.errors import Problem, Reason, Refused, first_cause
+from ...protocol.limits import AGENT_LINE_BYTES, MIB
+from ...protocol.lines import LineTooLong
 from ..interface import Lost, Order, Report, Spawned, Translator
 from ..link.link import Link
-from ..link.pacing import ReadScheduler, Rounds
+from ..link.pump import Pump
 from ..process.tree import Gone, Tree
 from .messages import Batch, Held, Query, Result, Start, encode, encode_reports, fit_in_one_batch
 from .wire import Wire
@@ -17,9 +19,11 @@ from .wire import Wire
 logger = logging.getLogger(__name__)
 
 #: With this much kept for an absent daemon, the agent's output is no longer read.
-KEPT_BYTES = 16 * 1024 * 1024
+KEPT_BYTES = 16 * MIB
 #: A daemon is sent no more than this ahead of its commits, so that the answer to a Stop is never far behind.
-_WINDOW_BATCHES, _WINDOW_BYTES = 16, 256 * 1024
+WINDOW_BATCHES, _WINDOW_BYTES = 128, 256 * 1024
+#: A translator may report a line's text twice. A frame past its own limit would cost every agent its turn.
+BATCH_BYTES = 2 * AGENT_LINE_BYTES + MIB
 
 
 class HeldAgent:
@@ -28,7 +32,7 @@ class HeldAgent:
         self.tree = tree
         self._link: Link | None = None
         self._reading = trio.CancelScope()
-        self._killing = False
+        self._killing = self._paused = False
         self._pid: int | None = None
         self._orders = self._acknowledged = self._noise_lines = 0
         #: The connection of the daemon that follows this agent, if one does.
@@ -37,7 +41,6 @@ class HeldAgent:
         self._waiting: deque[bytes] = deque()
         self._frames: deque[bytes] = deque()
         self._waiting_bytes = self._frame_bytes = 0
-        self._changed = trio.Event()
 
     def describe(self) -> Held:
         sent = self._acknowledged + len(self._frames)
@@ -45,16 +48,12 @@ class HeldAgent:
             self._name, self._pid, self.tree.mark, self._orders, self._acknowledged, sent, self._killing
         )
 
-    async def run(
-        self, start: Start, translator: Callable[[], Translator], scheduler: ReadScheduler, rounds: Rounds
-    ) -> None:
+    async def run(self, start: Start, translator: Callable[[], Translator], pump: Pump) -> None:
         with self._reading:
             try:
                 if not self._killing:
                     command, opening, timeout = start.command, start.opening, start.start_timeout
-                    self._link = Link(
-                        command, opening, translator(), self.tree, timeout, self._deliver, scheduler, rounds
-                    )
+                    self._link = Link(command, opening, translator(), self.tree, timeout, self._keep, pump)
                     await self._link.run()
             except* Refused as group:
                 self._keep([Lost(Problem(Reason.START_FAILED, str(first_cause(group))))])
@@ -86,21 +85,13 @@ class HeldAgent:
 
     def unfollow(self) -> None:
         self._wire = None
-        self._changed.set()
+        self._send()
 
     def acknowledge(self, batch: int) -> None:
         while self._frames and self._acknowledged < batch:
             self._frame_bytes -= len(self._frames.popleft())
             self._acknowledged += 1
         self._send()
-
-    async def _deliver(self, reports: list[Report]) -> None:
-        if isinstance(reports[0], Spawned):
-            self._pid = reports[0].pid
-        self._keep(reports)
-        while self._is_full():
-            self._changed = trio.Event()
-            await self._changed.wait()
 
     def _is_full(self) -> bool:
         if self._killing:
@@ -110,7 +101,10 @@ class HeldAgent:
     def _keep(self, reports: list[Report]) -> None:
         if self._killing:
             return  # The daemon has retired this process, and would ignore its reports.
-        lines = encode_reports(reports)
+        if isinstance(reports[0], Spawned):
+            self._pid = reports[0].pid
+        if len(lines := encode_reports(reports)) > BATCH_BYTES:
+            raise LineTooLong(f"a line that takes more than {BATCH_BYTES} bytes to record")
         self._waiting_bytes += len(lines)
         if self._waiting and fit_in_one_batch(self._waiting[-1], lines):
             self._waiting[-1] += lines
@@ -118,23 +112,26 @@ class HeldAgent:
             self._waiting.append(lines)
         self._send()
 
-    def _window_used(self, more_batches: int = 0, more_bytes: int = 0) -> float:
-        batches, size = len(self._frames) + more_batches, self._frame_bytes + more_bytes
-        return max(batches / _WINDOW_BATCHES, size / _WINDOW_BYTES)
-
     def _send(self) -> None:
-        while self._wire and self._waiting and self._window_used() < 1:
-            lines, number = self._waiting.popleft(), self._acknowledged + len(self._frames) + 1
-            counted, self._noise_lines = self._noise_lines, self._link.noise_lines if self._link else 0
-            half_full = self._window_used(1, len(lines)) >= 0.5
-            frame = encode(
-                Batch(self._name, number, self._orders, self._noise_lines - counted, half_full), lines
-            )
-            self._frames.append(frame)
+        """Send what the window has room for, and read the agent only while there is room for more."""
+        link, frames = self._link, self._frames
+        while (
+            self._wire
+            and self._waiting
+            and len(frames) < WINDOW_BATCHES
+            and self._frame_bytes < _WINDOW_BYTES
+        ):
+            lines, count = self._waiting.popleft(), len(frames) + 1
+            counted, self._noise_lines = self._noise_lines, link.noise_lines if link else 0
+            half_full = 2 * count >= WINDOW_BATCHES or 2 * (self._frame_bytes + len(lines)) >= _WINDOW_BYTES
+            number, noise = self._acknowledged + count, self._noise_lines - counted
+            frames.append(frame := encode(Batch(self._name, number, self._orders, noise, half_full), lines))
             self._waiting_bytes -= len(lines)
             self._frame_bytes += len(frame)
             self._wire.send_frame(frame)
-        self._changed.set()
+        if link and self._paused != self._is_full():
+            self._paused = not self._paused
+            link.pause() if self._paused else link.resume()
 
     # Queries
 
@@ -142,7 +139,7 @@ class HeldAgent:
         """Called as soon as a kill is asked for, so that an agent that has yet to be spawned never is."""
         self._killing = True
         self._waiting.clear()
-        self._changed.set()
+        self._send()
 
     async def answer(self, query: Query) -> Result:
         link = self._link

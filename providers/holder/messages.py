@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 LENGTH = struct.Struct("!I")
-#: Room for the longest prompt or agent's line, even if each of its characters is escaped.
+#: Room for the longest prompt, even if each of its characters is escaped, and for the largest batch.
 FRAME_BYTES = 256 * 1024 * 1024
 
 
@@ -177,7 +177,7 @@ for _union in (Order, Report, Message):
     tag_union(_converter, _union)
 _write_message, _write_report = map(_converter.get_unstructure_hook, (Message, Report))
 _read_message, _read_report = map(_converter.get_structure_hook, (Message, Report))
-_decode_lines = msgspec.json.Decoder().decode_lines
+_encode_lines, _decode_lines = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder().decode_lines
 
 
 # Each chunk of a stream may be a batch of its own, so a `Batch` is written as a short list.
@@ -227,7 +227,11 @@ def _report_from_json(value: Any) -> Report:
 
 
 def encode_reports(reports: list[Report]) -> bytes:
-    return "".join([f"{dumps(_report_to_json(report))}\n" for report in reports]).encode()
+    values = list(map(_report_to_json, reports))
+    try:
+        return _encode_lines(values)
+    except UnicodeEncodeError:
+        return "".join(f"{dumps(value)}\n" for value in values).encode()
 
 
 def decode_reports(lines: bytes) -> list[Report]:

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from ...protocol.errors import Reason, Refused
-from ..link.pacing import ReadScheduler
 from ..process.manager import TreeManager, session_of
 from . import messages
 from .client import HolderClient
@@ -39,7 +38,6 @@ class Holders:
         self._settings = settings
         self._counters = counters
         self._nursery = nursery
-        self._scheduler = ReadScheduler()
         self._choosing = trio.StrictFIFOLock()
         self.clients: list[HolderClient] = []
         self._found: list[tuple[RemoteAgent, Held, float]] = []
@@ -58,7 +56,7 @@ class Holders:
 
     def agent(self, name: str) -> RemoteAgent:
         """An agent to start, or one to kill that no holder has."""
-        return RemoteAgent(name, self._trees, self._counters, self._scheduler)
+        return RemoteAgent(name, self._trees, self._counters)
 
     async def start(self, agent: RemoteAgent, start: Start) -> None:
         """Start the agent, and a holder for it if need be. Raises `Refused` if no holder starts."""

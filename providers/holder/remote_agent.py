@@ -3,7 +3,9 @@
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
 
 import trio
 
@@ -11,7 +13,6 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.events import DetachedProcess
 from ..interface import Cancel, Lost, Order, Report, Spawned
 from ..link.batch import resize
-from ..link.pacing import ReadScheduler
 from ..process.manager import TreeManager
 from ..process.tree import Gone, Survived, Tree
 from . import messages
@@ -22,29 +23,28 @@ logger = logging.getLogger(__name__)
 
 #: How long the holder may be silent before the daemon goes on without its answer.
 _PROBE_SECONDS, _KILL_SECONDS, _QUERY_SECONDS = 0.25, 0.5, 2
-#: For this long after a cancel, the agent's reports skip the scheduler, so as not to miss the deadline.
+#: For this long after a cancel, the agent's reports go first, so as not to miss the deadline.
 _URGENT_SECONDS = 1
-#: Reports of up to this size are quick to record.
-_BRIEF_BYTES = 2048
+
+#: Takes reports, with the last batch that they come from. The daemon's own reports have none.
+Deliver: TypeAlias = Callable[[list[Report], Batch | None], None]
 
 
 class RemoteAgent:
-    def __init__(
-        self, name: str, trees: TreeManager, counters: Counter[str], scheduler: ReadScheduler
-    ) -> None:
+    def __init__(self, name: str, trees: TreeManager, counters: Counter[str]) -> None:
         self.name = name
         self._trees = trees
         self._counters = counters
-        self._scheduler = scheduler
         self._holder: HolderClient | None = None
         #: What the holder said when it took the agent, or when this daemon attached.
         self.held: Held | None = None
         self._pid: int | None = None
         self._batches: deque[tuple[Batch, bytes]] = deque()
-        self._arrived = trio.Event()
+        self._deliver: Deliver | None = None
+        #: The session is given one lot of reports at a time. What comes meanwhile merges.
+        self._uncommitted = False
         self._acknowledge_at: deque[int] = deque()
         self._urgent_until = -math.inf
-        self._pause = trio.CancelScope()
         self._last_stderr: str | None = None
 
     @property
@@ -67,7 +67,6 @@ class RemoteAgent:
         """Never waits, whether or not the holder or the agent is reading."""
         if isinstance(order, Cancel):
             self._urgent_until = trio.current_time() + _URGENT_SECONDS
-            self._pause.cancel()
         self._send(messages.Forward(self.name, order))
 
     def release(self) -> None:
@@ -87,50 +86,65 @@ class RemoteAgent:
         if batch.wants_acknowledgement:
             self._acknowledge_at.append(batch.number)
         self._batches.append((batch, reports))
-        self._arrived.set()
+        # A quiet agent's approval or ending does not queue behind the output of busy ones.
+        self._queue(first=not messages.only_output(reports))
 
     def lose_holder(self) -> None:
-        self._arrived.set()
+        self._queue()
 
     def committed(self, batch: int) -> None:
         if self._acknowledge_at and self._acknowledge_at[0] <= batch:
             self._acknowledge_at = deque(number for number in self._acknowledge_at if number > batch)
             self._send(messages.Acknowledge(self.name, batch))
+        self._uncommitted = False
+        self._queue()
 
-    async def relay(self, deliver: Callable[[list[Report], Batch | None], Awaitable[None]]) -> None:
-        """Deliver reports, each time with the last batch that they come from, until the holder is lost."""
-        message = "The process that held the agent has died. The next prompt starts the agent again."
-        problem = Problem(Reason.AGENT_EXITED, message)
-        was_idle = True
+    @contextmanager
+    def relaying(self, deliver: Deliver) -> Iterator[None]:
+        """Within this block, reports are delivered. Each delivery waits for `committed` after the last."""
+        self._deliver = deliver
         try:
-            while self._batches or (self._holder and not self._holder.closed):
-                if not self._batches:
-                    self._arrived, was_idle = trio.Event(), True
-                    await self._arrived.wait()
-                    continue
-                # A quiet agent's approval or ending does not queue behind the output of busy ones.
-                goes_first = was_idle and not all(messages.only_output(lines) for _, lines in self._batches)
-                was_idle = False
-                if not goes_first and trio.current_time() > self._urgent_until:
-                    brief = sum(len(lines) for _, lines in self._batches) <= _BRIEF_BYTES
-                    with trio.CancelScope() as self._pause:
-                        await (self._scheduler.wait_with_others() if brief else self._scheduler.wait())
-                await deliver(*self._next_reports())
-        except BadFrame as exc:
-            logger.exception("The holder of agent %s sent %s.", self.name, exc)
-            problem = Problem(Reason.INTERNAL, "Turnkeeper hit a bug; the daemon's log has more. Try again.")
-        await deliver([Lost(problem)], None)
+            self._queue()
+            yield
+        finally:
+            self._deliver = None
 
-    def _next_reports(self) -> tuple[list[Report], Batch]:
-        batch, lines = self._batches.popleft()
+    def _queue(self, *, first: bool = False) -> None:
+        if self._uncommitted or not self._deliver:
+            return
+        if not self._holder or self._holder.closed:
+            self.hand_over()
+        elif self._batches:
+            self._holder.queue(self, first=first or trio.current_time() < self._urgent_until)
+
+    def hand_over(self) -> int:
+        if not self._deliver:
+            return 0
+        self._uncommitted = True
+        if not self._batches:
+            message = "The process that held the agent has died. The next prompt starts the agent again."
+            return self._lose(Problem(Reason.AGENT_EXITED, message))
+        batch, lines = first = self._batches.popleft()
         while self._batches and messages.fit_in_one_batch(lines, self._batches[0][1]):
             batch, more = self._batches.popleft()
             lines += more
-        reports = resize(messages.decode_reports(lines))
+        try:
+            reports = messages.decode_reports(lines)
+        except BadFrame as exc:
+            logger.exception("The holder of agent %s sent %s.", self.name, exc)
+            message = "Turnkeeper hit a bug; the daemon's log has more. Try again."
+            return self._lose(Problem(Reason.INTERNAL, message))
         if reports and isinstance(reports[0], Spawned):
             self._pid = reports[0].pid
             self._counters["processesStarted"] += 1
-        return reports, batch
+        self._deliver(reports if batch is first[0] else resize(reports), batch)
+        return len(lines)
+
+    def _lose(self, problem: Problem) -> int:
+        assert self._deliver
+        self._deliver([Lost(problem)], None)
+        self._deliver = None
+        return 0
 
     # Queries
 
@@ -144,11 +158,12 @@ class RemoteAgent:
         return tree
 
     async def has_backlog(self) -> bool:
-        """Whether the agent has written anything that has not been delivered, or may have."""
-        if self._batches or not self._holder:
-            return bool(self._batches)
-        result = await self._ask("backlog", _PROBE_SECONDS)
-        return not result or result.backlog or bool(self._batches)
+        """Whether the agent has written anything that has not been committed, or may have."""
+        if self._holder and not (self._batches or self._uncommitted):
+            result = await self._ask("backlog", _PROBE_SECONDS)
+            if not result or result.backlog:
+                return True
+        return bool(self._batches) or self._uncommitted
 
     async def stderr(self) -> str | None:
         result = await self._ask("stderr", _QUERY_SECONDS)

@@ -5,6 +5,7 @@ import math
 import os
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 
 import trio
@@ -12,7 +13,7 @@ import trio
 from ...protocol.errors import Reason, Refused
 from ...protocol.version import VERSION
 from ..interface import Provider, Translator
-from ..link.pacing import ReadScheduler, Rounds
+from ..link.pump import Pump
 from ..process.manager import TreeManager
 from . import messages
 from .held_agent import HeldAgent
@@ -38,7 +39,8 @@ class Holder:
         self._settings = Configure(lease=0)
         self._providers: Mapping[str, Provider] | None = None
         self._agents: dict[str, HeldAgent] = {}
-        self._scheduler, self._rounds = ReadScheduler(), Rounds()
+        self._pump = Pump()
+        self._wire: Wire | None = None
         #: A daemon attaches only when all that the last one wrote has been read, so no order comes twice.
         self._attachment = trio.Lock()
         self._detached_at = trio.current_time()
@@ -47,14 +49,18 @@ class Holder:
     async def serve(self, listener: socket.socket) -> None:
         """Returns when the lease runs out, or a daemon leaves no agent behind. Then call `kill_all`."""
         listener.setblocking(False)
-        with self._lease:
+        with self._lease, closing(self._pump):
             async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._pump.run, self._one_write)
                 while True:
                     await trio.lowlevel.wait_readable(listener)
                     try:
                         nursery.start_soon(self._attend, listener.accept()[0], nursery)
                     except OSError:
                         await trio.sleep(0.1)  # The holder is out of descriptors for now.
+
+    def _one_write(self) -> AbstractContextManager[None]:
+        return self._wire.one_write() if self._wire else nullcontext()
 
     def stop(self) -> None:
         self._lease.cancel()
@@ -89,13 +95,14 @@ class Holder:
         try:
             if self._lease.cancel_called:
                 return
-            self._lease.deadline = math.inf
+            self._lease.deadline, self._wire = math.inf, wire
             self._obey(settings, wire, nursery)
             held = [agent.describe() for agent in self._agents.values()]
             wire.send(messages.Attached(held, trio.current_time() - self._detached_at))
             while received := await wire.receive():
                 self._obey(received[0], wire, nursery)
         finally:
+            self._wire = None
             for agent in self._agents.values():
                 agent.unfollow()
             self._detached_at = trio.current_time()
@@ -114,7 +121,7 @@ class Holder:
                 wire.send(agent.describe())
                 agent.follow(wire, 0)
                 translator = partial(self._translator, message)
-                nursery.start_soon(agent.run, message, translator, self._scheduler, self._rounds)
+                nursery.start_soon(agent.run, message, translator, self._pump)
             case messages.Forward(_, order) if agent:
                 agent.order(order)
             case messages.Acknowledge(_, batch) if agent:
@@ -124,6 +131,7 @@ class Holder:
             case Query(_, subject) if agent:
                 if subject == "kill":
                     agent.stop_reporting()
+                self._pump.hurry()
                 nursery.start_soon(_answer, agent, message, wire)
             case messages.Release(name) if agent:
                 agent.stop_reporting()

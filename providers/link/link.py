@@ -2,20 +2,19 @@
 
 import math
 import signal
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 
 import trio
 from attrs import evolve
 
 from ...protocol.errors import Problem, Reason
 from ...protocol.events import Notice
+from ...protocol.limits import AGENT_LINE_BYTES
 from ...protocol.lines import LineFramer, LineTooLong
 from ...protocol.text import clip
 from ..config.command import CannotStart
 from ..interface import (
-    Cancel,
     Chunk,
     Command,
     Finished,
@@ -37,7 +36,7 @@ from ..process.tree import Leader, Tree
 from ..redaction import Redactor, secrets_in
 from ..tail import Tail
 from .batch import resize, split
-from .pacing import LINES_A_PASS, PIPE_BYTES, Pace, ReadScheduler, Rounds
+from .pump import Pipe, Pump
 
 _NOISE_READ = 8 * 1024
 #: Bounds the memory used by an agent that keeps sending requests and never reads the replies.
@@ -48,6 +47,14 @@ _DRAIN_QUIET = 0.1
 _DRAIN_READS = 32
 _EXIT_SECONDS = 1.0
 
+_CONTROLS = bytes(set(range(32)).difference(b"\t\n\r"))
+
+
+def _growth(data: bytes) -> int:
+    """How many bytes this gains as JSON: a control character is escaped, and a bad byte becomes U+FFFD."""
+    controls = len(data) - len(data.translate(None, _CONTROLS))
+    return 5 * controls + 2 * data.decode(errors="replace").count("\ufffd")
+
 
 class Link:
     def __init__(
@@ -57,9 +64,8 @@ class Link:
         translator: Translator,
         tree: Tree,
         start_timeout: float,
-        deliver: Callable[[list[Report]], Awaitable[None]],
-        read_scheduler: ReadScheduler,
-        rounds: Rounds,
+        deliver: Callable[[list[Report]], None],
+        pump: Pump,
     ) -> None:
         self._command = evolve(command, argv=(*command.argv, *translator.arguments))
         self._cwd = opening.cwd
@@ -67,58 +73,76 @@ class Link:
         self._tree = tree
         self._start_timeout = start_timeout
         self._deliver = deliver
+        self._pump = pump
         self.noise_lines = 0
-        self._read_scheduler = read_scheduler
-        self._rounds = rounds
-        self._pause = trio.CancelScope()
-        #: Set while a cancel is unconfirmed. Reads then skip the scheduler, so as not to miss the deadline.
-        self._urgent = self._prompted = False
-        self._outbox, self._unwritten = trio.open_memory_channel[Write](math.inf)
-        # Output on its way out: lines to translate, reports to merge, and batches to deliver.
+        self._outbox, self._unwritten = trio.open_memory_channel[Write](_UNREAD_REPLIES)
+        self._framer = LineFramer()
+        #: The size as JSON of the reads that have ended no line.
+        self._line_bytes = 0
         self._lines: list[bytes] = []
         self._reports: list[Report] = []
-        self._batches: deque[list[Report]] = deque()
         self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
         self.tail = Tail(self._redact)
         self._tail_at_prompt = 0
         self._tail_complete = trio.Event()
-        self._reading = trio.CancelScope()
-        self._draining = False
+        self._phase: str | None = None
+        self._start_deadline = self._drain_deadline = math.inf
+        self._reads_left = math.inf
+        #: `run` waits in this scope, until the earliest deadline or the end of reading.
+        self._timer = trio.CancelScope()
+        self._reading = False
+        #: Why reading has ended, unless the output has.
+        self._failure: Lost | Exception | None = None
 
     @property
     def backlog(self) -> bool:
         """Whether the agent has written anything that has not been delivered."""
-        return bool(self._lines or self._reports or self._batches) or self._tree.has_unread_output()
+        return bool(self._lines) or self._tree.has_unread_output()
 
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
-        if isinstance(order, Cancel):
-            self._urgent = self._prompted
-        elif isinstance(order, Prompt):
-            self._prompted, self._urgent, self._tail_at_prompt = True, False, self.tail.length
-        self._pause.cancel()
+        if isinstance(order, Prompt):
+            self._tail_at_prompt = self.tail.length
         self._route(self._translator.obey(order))
-        if self._reports and not self._draining:
-            self._reading.cancel()  # The reader delivers the reports, and may be waiting for a silent agent.
+        self._flush()
+        self._pump.hurry()
+
+    def pause(self) -> None:
+        if self._reading:
+            self._pump.ignore(self._stdout)
+
+    def resume(self) -> None:
+        if self._reading:
+            self._pump.watch(self._stdout, behind=self.backlog)
 
     async def run(self) -> None:
         """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
         try:
             leader = await self._tree.spawn(self._command, self._cwd)
         except CannotStart as exc:
-            await self._deliver([Lost(Problem(Reason.START_FAILED, str(exc)))])
+            self._deliver([Lost(Problem(Reason.START_FAILED, str(exc)))])
             return
         assert leader.stdin and leader.stdout and leader.stderr
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._write, leader.stdin)
-            nursery.start_soon(self._keep_tail, leader.stderr)
-            nursery.start_soon(self._notice_exit, leader)
-            self._route([Spawned(leader.pid), *self._translator.start()])
-            await self._flush()
-            lost = await self._read(leader.stdout) or await self._explain_end(leader)
-            self._route([lost])
-            await self._flush()
-            nursery.cancel_scope.cancel()
+        with (
+            closing(Pipe(self._pump, leader.stdout, self._read_stdout)) as self._stdout,
+            closing(Pipe(self._pump, leader.stderr, self._read_stderr)) as self._stderr,
+        ):
+            self._reading = True
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write, leader.stdin)
+                    nursery.start_soon(self._notice_exit, leader)
+                    self._route([Spawned(leader.pid), *self._translator.start()])
+                    self._check(trio.current_time())
+                    await self._keep_time()
+                    if isinstance(self._failure, Exception):
+                        raise self._failure
+                    self._route([self._failure or await self._explain_end(leader)])
+                    self._flush()
+                    nursery.cancel_scope.cancel()
+            finally:
+                self._reading = False
+                self._tail_complete.set()
 
     async def _write(self, stdin: trio.abc.SendStream) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
@@ -126,105 +150,108 @@ class Link:
                 await stdin.send_all(write.line.encode() + b"\n")
         self._drain()
 
-    async def _keep_tail(self, stderr: trio.abc.ReceiveStream) -> None:
-        pace = Pace()
-        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-            async for data in stderr:
-                self.tail.add(data)
-                # Stderr is not split into lines, so a read costs about as much as one line of stdout.
-                read_at = pace.next_read(trio.current_time(), 1, len(data))
-                if pace.flooding:
-                    await trio.sleep_until(read_at)
-                    await self._read_scheduler.wait()
-        self._tail_complete.set()
-
     async def _notice_exit(self, leader: Leader) -> None:
         await leader.wait()
         self._drain()
 
     def _drain(self) -> None:
-        self._draining = True
-        self._reading.deadline = trio.current_time() + _DRAIN_QUIET
+        self._reads_left = min(self._reads_left, _DRAIN_READS)
+        self._drain_deadline = trio.current_time() + _DRAIN_QUIET
+        self._timer.deadline = self._deadline
 
-    async def _receive(self, stdout: trio.abc.ReceiveStream, deadline: float) -> bytes | None:
-        """Return some output, b"" at the end of output, or None at the deadline."""
-        while True:
-            deadline = trio.current_time() + _DRAIN_QUIET if self._draining else deadline
-            with trio.CancelScope(deadline=deadline) as self._reading:
-                try:
-                    return bytes(await stdout.receive_some(PIPE_BYTES))
-                except (trio.BrokenResourceError, trio.ClosedResourceError):
-                    return b""
+    def _refuse(self, excess: str) -> None:
+        self._stop_reading(Lost(Problem(Reason.LIMIT, f"The agent {excess}, so it was stopped.")))
+
+    def _stop_reading(self, failure: Lost | Exception | None = None) -> None:
+        self.pause()
+        self._reading, self._lines, self._failure = False, [], self._failure or failure
+        self._timer.cancel()
+
+    # Deadlines
+
+    @property
+    def _deadline(self) -> float:
+        return min(self._translator.deadline, self._start_deadline, self._drain_deadline)
+
+    async def _keep_time(self) -> None:
+        """Act on the deadlines that pass while the agent is silent. Returns when reading has ended."""
+        deadline = self._deadline
+        while self._reading:
+            with trio.CancelScope(deadline=deadline) as self._timer:
+                await trio.sleep_forever()
             # The deadline may have passed because the holder was slow. Only an empty pipe shows silence.
-            if not self._tree.has_unread_output():
-                return b"" if self._draining else None
-            deadline = math.inf
+            if self.backlog:
+                deadline = math.inf  # The next read sets the timer again.
+            elif self._reading:
+                if (now := trio.current_time()) >= self._drain_deadline:
+                    self._take(b"")
+                self._translate(now, 1)
+                deadline = self._deadline
 
-    async def _read(self, stdout: trio.abc.ReceiveStream) -> Lost | None:
-        """Translate output until it ends (None), or until there is a reason to give up on it."""
-        translator, framer, pace = self._translator, LineFramer(), Pace()
-        reads_left = _DRAIN_READS
-        phase, start_deadline = None, math.inf
-        while reads_left:
-            reads_left -= self._draining
-            if translator.phase != phase:
-                phase = translator.phase
-                start_deadline = trio.current_time() + self._start_timeout if phase else math.inf
-            deliver_at = pace.deliver_at if self._reports else math.inf
-            data = await self._receive(stdout, min(translator.deadline, start_deadline, deliver_at))
-            now = trio.current_time()
-            try:
-                lines = [] if data is None else framer.feed(data) if data else framer.finish()
-            except LineTooLong as exc:
-                return Lost(Problem(Reason.LIMIT, f"The agent wrote {exc}, so it was stopped."))
-            await self._translate(lines, now)
-            # Do not wake the translator after a partial line: the agent is still writing.
-            if now >= translator.deadline and (lines or data is None):
-                self._route(translator.wake())
-            if data == b"":
-                break
-            if self._outbox.statistics().current_buffer_used > _UNREAD_REPLIES:
-                message = f"The agent left {_UNREAD_REPLIES:,} messages unread, so it was stopped."
-                return Lost(Problem(Reason.LIMIT, message))
-            if translator.phase == phase and now >= start_deadline:
-                message = (
-                    f"The agent did not get past `{translator.phase}` within {self._start_timeout:g} s. "
-                    "If it is only slow, raise `start_timeout` in config.toml."
-                )
-                return Lost(Problem(Reason.START_FAILED, message), translator.resuming)
+    def _check(self, now: float, *, mid_line: bool = False) -> None:
+        """Act on the deadlines that have passed, and deliver the reports."""
+        translator = self._translator
+        # Do not wake the translator after a partial line: the agent is still writing.
+        if now >= translator.deadline and not (mid_line or self._lines):
+            self._route(translator.wake())
+        if translator.phase != self._phase:
+            self._phase = translator.phase
+            self._start_deadline = now + self._start_timeout if self._phase else math.inf
+        elif now >= self._start_deadline and self._reads_left:
+            message = (
+                f"The agent did not get past `{self._phase}` within {self._start_timeout:g} s. "
+                "If it is only slow, raise `start_timeout` in config.toml."
+            )
+            self._stop_reading(Lost(Problem(Reason.START_FAILED, message), translator.resuming))
+        if not (self._reads_left or self._lines):
+            self._stop_reading()
+        self._flush()
 
-            # A read that completes no line counts as one, so that a flood of tiny writes is paced too.
-            read_at = pace.next_read(now, len(lines) or bool(data), len(data or b""))
-            streams = self._reports and isinstance(self._reports[-1], Chunk) and pace.unhurried
-            if self._reports and pace.delivers(now, self._reports):
-                await self._flush()
-            with trio.CancelScope() as self._pause:
-                if streams and not self._urgent:
-                    read_at = self._rounds.next_read(self, now)
-                if read_at > now:
-                    await trio.sleep_until(read_at)
-                if not (streams or self._urgent):  # Rounds keep a pass short without the scheduler.
-                    await self._read_scheduler.wait()
-        return None
+    # Reading
 
-    async def _translate(self, lines: list[bytes], now: float) -> None:
-        """Translate a few lines in each pass of the event loop. One read can hold 65,536 of them."""
-        self._lines, hear = lines, self._translator.hear
-        for start in range(0, len(lines), LINES_A_PASS):
-            if start:
-                await self._let_others_run()
-            # Not the `utf-8-sig` codec, which is several times slower for each line.
-            some = lines[start : start + LINES_A_PASS]
-            texts = [line.decode(errors="replace").removeprefix("\ufeff") for line in some]
-            self._route([output for text in texts for output in hear(text, now)])
-        self._lines = []
+    def _read_stdout(self, now: float, most_lines: int) -> bool:
+        try:
+            data = None if self._lines else self._stdout.read()
+            if data is not None:
+                self._take(data)
+            self._translate(now, most_lines, mid_line=bool(data) and not self._lines)
+        except LineTooLong as exc:
+            self._refuse(f"wrote {exc}")
+        except Exception as exc:
+            self._stop_reading(exc)  # The pump goes on for the other agents.
+        return bool(self._lines)
 
-    async def _let_others_run(self) -> None:
-        with trio.CancelScope() as self._pause:
-            if self._urgent:
-                await trio.lowlevel.checkpoint()
-            else:
-                await self._read_scheduler.wait()
+    def _take(self, data: bytes) -> None:
+        self._lines = self._framer.feed(data) if data else self._framer.finish()
+        self._reads_left = self._reads_left - 1 if data else 0
+        if self._drain_deadline < math.inf:
+            self._drain_deadline = trio.current_time() + _DRAIN_QUIET
+        self._line_bytes = 0 if self._lines else self._line_bytes + len(data) + _growth(data)
+        if self._line_bytes > AGENT_LINE_BYTES:
+            raise LineTooLong(f"a line that takes more than {AGENT_LINE_BYTES} bytes as JSON")
+
+    def _translate(self, now: float, most_lines: int, *, mid_line: bool = False) -> None:
+        hear = self._translator.hear
+        # Not the `utf-8-sig` codec, which is several times slower for each line.
+        self._route(
+            [
+                output
+                for line in self._lines[:most_lines]
+                for output in hear(line.decode(errors="replace").removeprefix("\ufeff"), now)
+            ]
+        )
+        del self._lines[:most_lines]
+        self._check(now, mid_line=mid_line)
+
+    def _read_stderr(self, *_: object) -> bool:
+        if self._tail_complete.is_set():
+            return False
+        if data := self._stderr.read():
+            self.tail.add(data)
+        elif data is not None:
+            self._pump.ignore(self._stderr)
+            self._tail_complete.set()
+        return False
 
     async def _explain_end(self, leader: Leader) -> Lost:
         what = "closed its pipes"
@@ -243,11 +270,11 @@ class Link:
             if isinstance(output, (Chunk, ToolUpdate)):
                 self._reports.append(output)  # Fast path: these are commonest, and `match` is slow.
                 continue
-            if isinstance(output, Finished):
-                self._urgent = self._prompted = False
+            if isinstance(output, Finished | Lost):
+                self._read_stderr()
             match output:
                 case Write():
-                    self._outbox.send_nowait(output)
+                    self._queue(output)
                 case Noise(line):
                     self.noise_lines += 1
                     self.tail.add(f"[stdout] {clip(self._redact(line[:_NOISE_READ]))}\n".encode())
@@ -265,12 +292,18 @@ class Link:
                 case _:
                     self._reports.append(output)
 
-    async def _flush(self) -> None:
-        self._batches, self._reports = deque(split(resize(self._reports))), []
-        while self._batches:
-            await self._deliver(self._batches.popleft())
-            if self._batches:
-                await self._let_others_run()
+    def _queue(self, write: Write) -> None:
+        try:
+            self._outbox.send_nowait(write)
+        except trio.WouldBlock:
+            self._refuse(f"left {_UNREAD_REPLIES:,} messages unread")
+
+    def _flush(self) -> None:
+        reports, self._reports = self._reports, []
+        for batch in split(resize(reports)):
+            self._deliver(batch)
+        if self._timer.deadline != (deadline := self._deadline):
+            self._timer.deadline = deadline
 
     def _with_tail(self, problem: Problem) -> Problem:
         return evolve(problem, message=self._redact(problem.message), stderr=self.tail.text())

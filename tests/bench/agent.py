@@ -53,9 +53,11 @@ def turn(word, count=0, rate=0):
                 output = [{"type": "content", "content": {"type": "text", "text": "ok"}}]
                 update("tool_call_update", **call, status="completed", content=output)
         case "paced":
-            began = time.monotonic()
+            # At uneven intervals, as a model streams. Each second has exactly `rate` chunks.
+            began, moments = time.monotonic(), []
             for number in range(count):
-                if interrupted(began + number / rate - time.monotonic()):
+                moments = moments or sorted((random.random() for _ in range(rate)), reverse=True)
+                if interrupted(began + number // rate + moments.pop() - time.monotonic()):
                     return "cancelled"
                 say(f"{number}@{time.monotonic()},")
         case "flood":

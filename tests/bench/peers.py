@@ -2,39 +2,46 @@
 
 A machine's speed drifts, so those that a target compares run at once and take turns, round by round. The
 peers listen on every interface and phone home, so this runs only where loopback is the only network. Name
-some of the rigs to run only those, and add `--quick` to leave out memory and idle CPU.
+some of the rigs, or of the stages (speed, streaming, residence), to run only those. `--quick` is shorter.
 """
 
-import random
+import re
 import select
+import selectors
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
 from bench.rigs import Acpx, BareTrio, Direct, SandboxAgent, StdioToWs, Turnkeeper
+from support.daemon import PATIENCE
 
 GROUPS = [[Turnkeeper, Direct, StdioToWs, BareTrio], [SandboxAgent], [Acpx]]
 RIGS = [kind for group in GROUPS for kind in group]
+QUICK = "--quick" in sys.argv
 #: Two whole heartbeats.
 IDLE_SECONDS = 60
-CHUNKS, TOOLS, STREAMS = 50_000, 5_000, 20
+STREAM_SECONDS = 5
+CHUNKS, TOOLS, STREAMS = 50_000, 5_000, (1, 20, 100)
 #: The row, what it is divided by, and the most that Turnkeeper's ratio may be.
 TARGETS = [
-    ("50,000 chunks, CPU s", StdioToWs, 0.15),
+    ("50,000 chunks, CPU s", StdioToWs, 0.12),
     ("50,000 chunks, wall s", Direct, 1.25),
-    ("5,000 tool calls, CPU s", StdioToWs, 0.6),
-    ("Chunk delay, ms", StdioToWs, 2),
-    ("20 streams, CPU %", StdioToWs, 1),
-    ("Round trip, ms", StdioToWs, 4),
+    ("5,000 tool calls, CPU s", StdioToWs, 0.5),
+    ("1 streaming, CPU %", StdioToWs, 2),
+    ("20 streaming, CPU %", StdioToWs, 0.5),
+    ("100 streaming, CPU %", StdioToWs, 0.75),
+    ("Round trip, ms", StdioToWs, 3.5),
     ("Round trip, ms", BareTrio, 1.5),
-    ("Idle, MB", StdioToWs, 0.65),
+    ("Idle, MB", StdioToWs, 0.6),
 ]
 CEILINGS = {
+    "1 streaming, chunk delay, ms": 2,
+    "20 streaming, chunk delay, ms": 15,
+    "100 streaming, chunk delay, ms": 30,
     "The first session, MB": 25,
     "Each further session, MB": 0.3,
     "Idle CPU with those sessions, %": 0.1,
@@ -67,16 +74,26 @@ def tools(rig, session):
     return flood(rig, session, f"{TOOLS:,} tool calls", f"tools {TOOLS}", expected)
 
 
-def paced(session, count, rate):
-    """How late each chunk is, in milliseconds."""
-    arrivals = list(session(f"paced {count} {rate}"))
-    chunks = [(at, *chunk.split("@")) for at, text in arrivals for chunk in text.split(",")[:-1]]
-    assert [int(number) for _, number, _ in chunks] == list(range(count)), "something was lost"
-    return [1000 * (at - float(sent)) for at, _, sent in chunks]
-
-
-def delays(rig, session):
-    return (("Chunk delay, ms", delay) for delay in paced(session, 50, 100))
+def paced(sessions, count, rate):
+    """How late each chunk is, in milliseconds. One loop reads all the sessions, and parses afterwards."""
+    arrivals = defaultdict(list)
+    with selectors.DefaultSelector() as selector:
+        for session in sessions:
+            selector.register(session.line.websocket, selectors.EVENT_READ)
+            session.begin(f"paced {count} {rate}")
+        while selector.get_map():
+            ready = selector.select(PATIENCE)
+            assert ready, "no answer"
+            for websocket in (key.fileobj for key, _ in ready):
+                websocket.read(None)
+                arrivals[websocket].append((time.monotonic(), text := "".join(websocket.received)))
+                websocket.received.clear()
+                if "stopReason" in text:
+                    selector.unregister(websocket)
+    for frames in arrivals.values():
+        found = [(at, *chunk) for at, text in frames for chunk in re.findall(r"(\d+)@([\d.]+),", text)]
+        assert [int(number) for _, number, _ in found] == list(range(count)), "something was lost"
+        yield from (1000 * (at - float(sent)) for at, _, sent in found)
 
 
 def round_trips(rig, session):
@@ -88,28 +105,24 @@ def round_trips(rig, session):
 
 def speed(rigs):
     sessions = [rig.open() for rig in rigs]
-    for measure in (delays, round_trips, chunks, tools):
-        for _ in range(rigs[0].rounds):
+    for measure in (round_trips, chunks, tools):
+        for _ in range(min(rigs[0].rounds, 5) if QUICK else rigs[0].rounds):
             for rig, session in zip(rigs, sessions, strict=True):
-                if rig.floods or measure in (delays, round_trips):
+                if rig.floods or measure is round_trips:
                     yield from ((rig, *sample) for sample in measure(rig, session))
 
 
 def streaming(rigs):
-    """Each session has a client of its own, and streams 50 chunks a second, out of step with the others."""
-
-    def stream(session):
-        time.sleep(random.uniform(0, 0.1))
-        return paced(session, 200, 50)
-
-    sessions = {rig: [rig.open() for _ in range(STREAMS)] for rig in rigs}
-    with ThreadPoolExecutor(STREAMS) as clients:
-        for _ in range(5):
-            for rig in rigs:
-                cpu, began = rig.cpu(), time.monotonic()
-                late = [delay for delays in clients.map(stream, sessions[rig]) for delay in delays]
-                yield rig, f"{STREAMS} streams, CPU %", 100 * (rig.cpu() - cpu) / (time.monotonic() - began)
-                yield rig, f"{STREAMS} streams, chunk delay, ms", median(late)
+    """Each session has a client of its own, and streams 50 chunks a second."""
+    sessions = {rig: [] for rig in rigs}
+    for count in STREAMS:
+        for rig, opened in sessions.items():
+            opened += [rig.open() for _ in range(count - len(opened))]
+        for rig in rigs * (1 if QUICK else 3):
+            cpu = rig.cpu()
+            late = median(paced(sessions[rig], 50 * STREAM_SECONDS, 50))
+            yield rig, f"{count} streaming, CPU %", 100 * (rig.cpu() - cpu) / STREAM_SECONDS
+            yield rig, f"{count} streaming, chunk delay, ms", late
 
 
 def idle(rigs, seconds):
@@ -132,6 +145,8 @@ def residence(rigs):
         for _ in range(rig.sessions):
             list(rig.open()("echo"))
         yield rig, "Each further session, MB", (rig.memory() - one) / rig.sessions
+    if QUICK:
+        return
     idle(rigs, 5)
     before = [rig.cpu() for rig in rigs]
     idle(rigs, IDLE_SECONDS)
@@ -160,11 +175,12 @@ def report(kinds, samples):
 def main():
     assert not Path("/proc/net/route").read_text().splitlines()[1:], "Run this with `make bench`."
     kinds = [kind for kind in RIGS if kind.name in sys.argv] or RIGS
-    resident = [kind for kind in kinds if kind.sessions and "--quick" not in sys.argv]
+    resident = [kind for kind in kinds if kind.sessions]
     streamers = [kind for kind in kinds if kind in (Turnkeeper, StdioToWs)]
     samples = defaultdict(lambda: defaultdict(list))
+    stages = [(speed, kinds), (streaming, streamers), (residence, resident)]
     for group in GROUPS:
-        for stage, chosen in [(speed, kinds), (streaming, streamers), (residence, resident)]:
+        for stage, chosen in [one for one in stages if one[0].__name__ in sys.argv] or stages:
             with running([kind for kind in group if kind in chosen]) as rigs:
                 for rig, row, value in stage(rigs) if rigs else ():
                     samples[row][type(rig)].append(value)

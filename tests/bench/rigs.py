@@ -30,7 +30,8 @@ AGENT = [sys.executable, "-IS", str(Path(__file__).with_name("agent.py"))]
 class Line:
     """JSON-RPC over any pair of functions that send and receive one message."""
 
-    def __init__(self, send, receive):
+    def __init__(self, send, receive, websocket=None):
+        self.websocket = websocket
         self.send_text, self.receive_text, self.ids = send, receive, itertools.count(1)
 
     @classmethod
@@ -40,7 +41,7 @@ class Line:
                 assert websocket.read(time.monotonic() + 5 * PATIENCE), "no answer"
             return websocket.received.popleft()
 
-        return cls(websocket.send, receive)
+        return cls(websocket.send, receive, websocket)
 
     def send(self, method, **params):
         id = next(self.ids)
@@ -72,12 +73,16 @@ def acp_session(line):
     line.call("initialize", protocolVersion=1, clientCapabilities={})
     session = line.call("session/new", cwd="/", mcpServers=[])
 
+    def begin(text):
+        return line.send("session/prompt", **session, prompt=prompt(text))
+
     def run(text):
-        id = line.send("session/prompt", **session, prompt=prompt(text))
+        id = begin(text)
         while (message := line.receive()).get("id") != id:
             if message.get("method") == "session/update":
                 yield time.monotonic(), _gist(message["params"]["update"])
 
+    run.line, run.begin = line, begin
     return run
 
 
@@ -179,8 +184,11 @@ class Turnkeeper(Rig):
         id = id or self.create(line)
         line.call("session.subscribe", sessionId=id, after=line.call("session.get", sessionId=id)["lastSeq"])
 
-        def run(text):
+        def begin(text):
             line.send("turn.start", sessionId=id, prompt=prompt(text))
+
+        def run(text):
+            begin(text)
             while True:
                 for event in line.receive().get("params", {}).get("events", ()):
                     if event["type"] in ("message", "tool"):
@@ -189,7 +197,7 @@ class Turnkeeper(Rig):
                         assert event["outcome"] == "completed", event
                         return
 
-        run.id = id
+        run.id, run.line, run.begin = id, line, begin
         return run
 
 

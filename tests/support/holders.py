@@ -3,11 +3,19 @@
 import os
 import socket
 from contextlib import closing
+from pathlib import Path
 
 import trio
 
 from turnkeeper.protocol.version import installation
+from turnkeeper.providers.config.environment import Environment
 from turnkeeper.providers.holder.server import Holder
+
+
+class Providers(dict):
+    """Stands in for `Registry`."""
+
+    environment, folder = Environment({}), Path("/nonexistent")
 
 
 class TaskHolder:

@@ -15,7 +15,7 @@ import trio.testing
 from support.agent import OPTIONS
 from support.daemon import Events, prompt
 from support.disk import Disk
-from support.holders import TaskLauncher
+from support.holders import Providers, TaskLauncher
 from support.husk import Husk
 from turnkeeper.daemon.config import Supervision, Unattended
 from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
@@ -203,7 +203,7 @@ async def staged(folder, automatic=None, supervision=None, unattended=None, **pr
         async with trio.open_nursery() as nursery:
             stage = Stage(nursery, folder)
             stage.automatic |= automatic or {}
-            providers = {"puppet": AcpProvider(Command(("puppet",), {}), "", **provider)}
+            providers = Providers(puppet=AcpProvider(Command(("puppet",), {}), "", **provider))
             stage.launcher, stage.journal, stage.disk = TaskLauncher(nursery, stage, providers), journal, disk
             stage.settings, stage.unattended = settings, unattended or Unattended()
             await stage.start_daemon()

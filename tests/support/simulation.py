@@ -21,7 +21,7 @@ import trio_websocket
 from support.auditor import audit, journal_of
 from support.crowd import Client, Crowd, Line, Testimony
 from support.disk import Disk
-from support.holders import TaskLauncher
+from support.holders import Providers, TaskLauncher
 from support.job_client import JobClient
 from support.parent_client import ParentClient
 from support.phantoms import Phantoms
@@ -36,7 +36,6 @@ from turnkeeper.daemon.sessions.actor.resources import Resources
 from turnkeeper.daemon.sessions.supervisor import open_supervisor
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.acp.provider import AcpProvider
-from turnkeeper.providers.config.environment import Environment
 from turnkeeper.providers.holder.client import LINGER_SECONDS
 from turnkeeper.providers.holder.pool import open_holders
 from turnkeeper.providers.interface import Command
@@ -100,10 +99,6 @@ class UnevenDisk(Disk):
         result = function(*arguments)
         await trio.sleep(self.random.random() * 0.005)  # Time to die in, with a commit that nobody knows of.
         return result
-
-
-class Providers(dict):
-    environment = Environment({})
 
 
 class InMemoryDaemon:

@@ -194,7 +194,7 @@ class Actor:
         if isinstance(input, Command) and (landmark := precedent_of(input.request)):
             input = evolve(input, precedent=journal.find(self._id, *landmark))
         elif isinstance(input, Tick) and isinstance(self._state.process, Starting | Ready):
-            input = evolve(input, backlog=await self._agent.has_backlog() or self._mailbox.holds_reports)
+            input = evolve(input, backlog=await self._agent.has_backlog())
         rules = self._rules(essential := _is_essential(input))
         step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
         await apply_rules(step, self._state, self._resources)
@@ -275,14 +275,19 @@ class Actor:
         return Start(agent.name, profile.provider, command, opening, resources.supervision.start_timeout)
 
     async def _relay(self, agent: RemoteAgent, generation: int, scope: trio.CancelScope) -> None:
-        async def deliver(reports: list[Report], batch: Batch | None) -> None:
+        def deliver(reports: list[Report], batch: Batch | None) -> None:
+            input = AgentReports(generation, reports, *((batch.number, batch.orders) if batch else ()))
             if self._state.profile.worktree and any(isinstance(report, Finished) for report in reports):
-                await self._checkpointer.before_ending(self._state)
-            progress = (batch.number, batch.orders) if batch else ()
-            await self._mailbox.deliver(AgentReports(generation, reports, *progress))
+                self._nursery.start_soon(self._post_ending, input)
+            else:
+                self._mailbox.post(input)
 
-        with scope:
-            await agent.relay(deliver)
+        with scope, agent.relaying(deliver):
+            await trio.sleep_forever()
+
+    async def _post_ending(self, input: AgentReports) -> None:
+        await self._checkpointer.before_ending(self._state)
+        self._mailbox.post(input)
 
     async def _kill(self, agent: RemoteAgent, generation: int) -> None:
         result = await agent.kill()

@@ -5,7 +5,7 @@ from collections import deque
 import trio
 
 from ....protocol.errors import Refused
-from ..core.inputs import AgentReports, Command, Input, Request, Tick
+from ..core.inputs import Command, Input, Request, Tick
 
 #: A step need not yield, so an actor with a long mailbox lets other tasks run after this many inputs.
 _INPUTS_A_PASS = 16
@@ -31,7 +31,7 @@ class Pending:
 
 class Mailbox:
     def __init__(self) -> None:
-        self._inputs: deque[tuple[float, Input, trio.Event | None]] = deque()
+        self._inputs: deque[tuple[float, Input]] = deque()
         self._arrived = trio.Event()
         self._in_a_row = 0
         self._unanswered: dict[Pending, None] = {}
@@ -39,12 +39,8 @@ class Mailbox:
     def __bool__(self) -> bool:
         return bool(self._inputs)
 
-    @property
-    def holds_reports(self) -> bool:
-        return any(isinstance(input, AgentReports) for _, input, _ in self._inputs)
-
-    def post(self, input: Input, taken: trio.Event | None = None) -> None:
-        self._inputs.append((trio.current_time(), input, taken))
+    def post(self, input: Input) -> None:
+        self._inputs.append((trio.current_time(), input))
         self._arrived.set()
 
     def ask(self, request: Request) -> Pending:
@@ -53,11 +49,6 @@ class Mailbox:
         self._unanswered[pending] = None
         self.post(Command(pending, request))
         return pending
-
-    async def deliver(self, reports: AgentReports) -> None:
-        """Wait until the actor takes the reports, so that a flood backs up in the agent's pipe, not here."""
-        self.post(reports, taken := trio.Event())
-        await taken.wait()
 
     async def wait(self, deadline: float) -> None:
         if not self._inputs:
@@ -74,10 +65,7 @@ class Mailbox:
         await self.wait(deadline)
         if not self._inputs or deadline < self._inputs[0][0]:
             return Tick(deadline)
-        _, input, taken = self._inputs.popleft()
-        if taken is not None:
-            taken.set()
-        return input
+        return self._inputs.popleft()[1]
 
     def answer(self, ticket: object, answer: object) -> None:
         if isinstance(ticket, Pending):

@@ -8,7 +8,7 @@ from support.puppets import on_mock_clock, settle, staged
 from turnkeeper.daemon.sessions.core.step import Step
 from turnkeeper.protocol.limits import MESSAGE_CHARACTERS
 from turnkeeper.providers.acp.translator import AcpTranslator
-from turnkeeper.providers.link.pacing import LINES_A_PASS
+from turnkeeper.providers.link.pump import LINES_A_TICK, Pipe
 
 pytestmark = on_mock_clock
 
@@ -26,7 +26,7 @@ async def test_lines_that_yield_no_report_are_translated_a_few_at_a_time(stage, 
     stage.agent.stdout.put_data((line + b"\n") * 20_000)
     stage.agent.finish()
     assert (await stage.ended(stage.turn))["outcome"] == "completed"
-    assert passes.total == 20_001 and passes.longest <= LINES_A_PASS
+    assert passes.total == 20_001 and passes.longest <= LINES_A_TICK
 
 
 async def test_reports_that_do_not_merge_are_recorded_a_few_at_a_time(stage, monkeypatch):
@@ -50,7 +50,7 @@ async def test_one_huge_text_is_recorded_a_little_at_a_time(stage, monkeypatch):
 @pytest.mark.parametrize("pipe", ["stdout", "stderr"])
 async def test_tiny_writes_with_no_newline_are_read_in_few_reads(stage, monkeypatch, pipe):
     stream = getattr(stage.agent, pipe)
-    (passes := Passes()).count(monkeypatch, stream, "receive_some")
+    (passes := Passes()).count(monkeypatch, Pipe, "read")
     for _ in range(5000):
         stream.put_data(b" ")
         await trio.sleep(0.0001)

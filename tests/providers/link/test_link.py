@@ -65,8 +65,12 @@ def test_exit_between_turns_is_announced(daemon):
 
 @pytest.mark.parametrize(
     "script",
-    [["write", "x", limits.AGENT_LINE_BYTES + 1], ["write", '{"a":' * 200 + "1" + "}" * 200 + "\n"]],
-    ids=["long", "deep"],
+    [
+        ["write", "x", limits.AGENT_LINE_BYTES + 1],
+        ["write", "\x01", limits.AGENT_LINE_BYTES // 5],
+        ["write", '{"a":' * 200 + "1" + "}" * 200 + "\n"],
+    ],
+    ids=["long", "long once escaped", "deep"],
 )
 def test_line_past_a_limit_fails_the_turn_rather_than_leaving_it_waiting(daemon, script):
     session = daemon.session()

@@ -74,3 +74,13 @@ async def test_every_agent_gets_its_turns_and_loses_nothing(crowd):
         assert crowd.events.said() == "x" * crowd.rounds
         batches.append(len(crowd.events.of("message")))
     assert max(batches) <= 1.4 * min(batches) and 10 < max(batches) < crowd.rounds / 3
+
+
+async def test_approval_does_not_queue_behind_the_text_of_every_other_agent(crowd):
+    await trio.sleep(0.5)
+    for id, puppet in list(zip(crowd.ids, crowd.puppets, strict=True))[::20]:
+        puppet.ask()
+        crowd.id, asked_at = id, trio.current_time()
+        while not crowd.state.approvals:
+            await crowd.journal.next_commit(crowd.id).wait()
+        assert trio.current_time() - asked_at < AGENTS * STEP_SECONDS

@@ -9,17 +9,14 @@ from turnkeeper.protocol.methods import SessionSuspend, TurnCancel
 pytestmark = on_mock_clock
 
 
-def stall_before_the_next_read(agent, seconds, meanwhile):
-    """A read from a real pipe yields before it looks, and that pass of the event loop may be a long one."""
+def pause(seconds):
+    """No task runs meanwhile, so what the agent has just written stays in its pipe."""
+    trio.lowlevel.current_clock().jump(seconds)
 
-    async def receive_some(size):
-        agent.stdout.receive_some = real
-        trio.lowlevel.current_clock().jump(seconds)
-        meanwhile()
-        await trio.lowlevel.checkpoint()
-        return await real(size)
 
-    real, agent.stdout.receive_some = agent.stdout.receive_some, receive_some
+def leave_in_the_pipe(stage, seconds):
+    """The holder's next read comes this late, so that a timer that is due comes first."""
+    stage.holder.server._pump._next_tick = trio.current_time() + seconds
 
 
 @pytest.mark.parametrize("seconds", [0.3, 3])
@@ -29,8 +26,11 @@ async def test_replay_that_waited_in_the_pipe_is_still_dropped(stage, seconds):
     await stage.ended(turn)
     await stage.call(SessionSuspend)
     await stage.start()
-    stall_before_the_next_read(stage.agent, seconds, lambda: stage.agent.say("old"))
     stage.agent.say("older")
+    await settle()
+    leave_in_the_pipe(stage, seconds + 0.01)
+    stage.agent.say("old")
+    pause(seconds)
     await trio.sleep(5)
     assert stage.events.said() == "" and stage.events.contexts() == ["new", "resumed"]
 
@@ -39,27 +39,14 @@ async def test_last_words_that_waited_in_the_pipe_are_heard_after_the_exit(stage
     turn, agent = await stage.prompted(), stage.agent
     agent._exited.set()  # A child holds its pipes open.
     await settle()
-    stall_before_the_next_read(agent, 1, lambda: (agent.say("last"), agent.finish()))
     agent.say("first ")
+    await settle()
+    leave_in_the_pipe(stage, 1.01)
+    agent.say("last")
+    agent.finish()
+    pause(1)
     assert (await stage.ended(turn))["outcome"] == "completed"
     assert stage.events.said() == "first last"
-
-
-def pause(seconds):
-    """No task of the daemon runs meanwhile, so what the agent has just written stays in its pipe."""
-    trio.lowlevel.current_clock().jump(seconds)
-
-
-def leave_in_the_pipe(agent, seconds):
-    """The daemon's next read takes this long, so that a timer that is due comes first."""
-
-    async def receive_some(size):
-        agent.stdout.receive_some = real
-        await trio.sleep(seconds)
-        return await real(size)
-
-    real, agent.stdout.receive_some = agent.stdout.receive_some, receive_some
-    agent.stdout.put_data(b"\n")
 
 
 @pytest.mark.parametrize("seconds", [2.01, 3, 60])
@@ -67,8 +54,7 @@ def leave_in_the_pipe(agent, seconds):
 async def test_stop_that_was_confirmed_during_a_pause_is_not_forced(stage, seconds, noise):
     turn = await stage.prompted()
     await stage.call(TurnCancel)
-    leave_in_the_pipe(stage.agent, seconds + 0.01)
-    await settle()
+    leave_in_the_pipe(stage, seconds + 0.01)
     stage.agent.stdout.put_data(b"x\n" * noise)
     stage.agent.finish("cancelled")
     pause(seconds)

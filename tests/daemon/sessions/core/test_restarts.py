@@ -34,15 +34,15 @@ async def completes(stage, turn):
 
 
 async def test_reports_that_were_committed_but_not_acknowledged_are_recorded_once(stage):
-    turn = await stage.prompted()
+    turn, numbers = await stage.prompted(), range(held_agent.WINDOW_BATCHES + 4)
     with lose(messages.Acknowledge):
-        for number in range(20):  # More than the holder sends ahead.
+        for number in numbers:
             stage.agent.say(f"{number},")
             await trio.sleep(1)
         await stage.kill_daemon()
     await stage.start_daemon()
     assert await completes(stage, turn)
-    assert stage.events.said() == "".join(f"{number}," for number in range(20))
+    assert stage.events.said() == "".join(f"{number}," for number in numbers)
     assert len({event["messageId"] for event in stage.events.of("message")}) == 1
 
 

@@ -1,0 +1,137 @@
+"""One task reads the pipes of all agents, in ticks.
+
+Waking the holder and the daemon costs more than relaying a chunk does. So a tick reads each ready pipe once,
+and the pump then rests. Output waits in its pipe meanwhile, and merges. The more pipes are in use, the longer
+the rest. After a quiet spell there is none, so a lone chunk goes at once. An agent that has filled its pipe
+is being held up, so that pipe does not wait for a tick.
+"""
+
+import math
+import os
+import selectors
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeAlias
+
+import trio
+
+_PIPE_BYTES = 64 * 1024
+#: The pipes of one tick share this many lines, but each may have a few. One read can hold 65,536 lines.
+LINES_A_TICK, _FEWEST_LINES = 512, 16
+#: A tick lasts this long times the square root of the number of other pipes in use, within the limits.
+_TICK = 0.0055
+_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.045
+#: After a quiet spell or an order, ticks of this total length pass with no rest.
+_BURST = 0.03
+#: A pipe counts as in use for this long after a read.
+_IN_USE = 0.25
+
+#: Takes the time, and the most lines to handle. Returns whether it has lines left over.
+Reader: TypeAlias = Callable[[float, int], bool]
+
+
+class Pump:
+    def __init__(self) -> None:
+        #: All the pipes, and those that were full when last read.
+        self._all, self._full = selectors.DefaultSelector(), selectors.DefaultSelector()
+        #: The pipes whose readers have lines left over.
+        self._behind: dict[Pipe, None] = {}
+        #: When each pipe in use was last read, the earliest first.
+        self._read_at: dict[Pipe, float] = {}
+        self._next_tick = -math.inf
+        self._rest = trio.CancelScope()
+
+    async def run(self, one_write: Callable[[], AbstractContextManager[object]]) -> None:
+        """Each tick runs inside `one_write`, which may hold back what the readers send until it ends."""
+        while True:
+            with trio.CancelScope() as self._rest:
+                if self._behind:
+                    await trio.lowlevel.checkpoint()
+                elif trio.current_time() < self._next_tick:
+                    self._rest.deadline = self._next_tick
+                    await trio.lowlevel.wait_readable(self._full)
+                else:
+                    await trio.lowlevel.wait_readable(self._all)
+            with one_write():
+                self._tick(trio.current_time())
+
+    def close(self) -> None:
+        self._all.close()
+        self._full.close()
+
+    def hurry(self) -> None:
+        """An agent has been asked something, so its answer should not wait."""
+        now = trio.current_time()
+        if now < self._next_tick:
+            self._rest.cancel()
+        self._next_tick = now - _BURST
+
+    def _tick(self, now: float) -> None:
+        pipes, self._behind = self._behind, {}
+        due = now >= self._next_tick
+        ready = [key.data for key, _ in (self._all if due else self._full).select(0)]
+        pipes.update(dict.fromkeys(ready))
+        if due and ready:
+            length = min(max(_TICK * math.sqrt(self._in_use(ready, now) - 1), _SHORTEST_TICK), _LONGEST_TICK)
+            self._next_tick = max(self._next_tick, now - _BURST) + length
+        lines = max(LINES_A_TICK // (len(pipes) or 1), _FEWEST_LINES)
+        for pipe in pipes:
+            if pipe.reader(now, lines) and pipe.watched:
+                self._behind[pipe] = None
+
+    def _in_use(self, ready: list["Pipe"], now: float) -> int:
+        read_at = self._read_at
+        for pipe in ready:
+            read_at.pop(pipe, None)
+            read_at[pipe] = now
+        while read_at[earliest := next(iter(read_at))] < now - _IN_USE:
+            del read_at[earliest]
+        return len(read_at)
+
+    def watch(self, pipe: "Pipe", *, behind: bool = False) -> None:
+        if not pipe.watched:
+            pipe.watched = True
+            self._all.register(pipe.descriptor, selectors.EVENT_READ, pipe)
+            if behind:
+                self._behind[pipe] = None
+                self._rest.cancel()
+
+    def ignore(self, pipe: "Pipe") -> None:
+        if pipe.watched:
+            pipe.watched = False
+            self._all.unregister(pipe.descriptor)
+            self._behind.pop(pipe, None)
+            self.note_fullness(pipe, full=False)
+
+    def note_fullness(self, pipe: "Pipe", *, full: bool) -> None:
+        if full and not pipe.full:
+            self._full.register(pipe.descriptor, selectors.EVENT_READ, pipe)
+        elif pipe.full and not full:
+            self._full.unregister(pipe.descriptor)
+        pipe.full = full
+
+
+class Pipe:
+    """The reading end of a pipe, which the pump watches until it is closed."""
+
+    def __init__(self, pump: Pump, stream: trio.abc.ReceiveStream, reader: Reader) -> None:
+        assert hasattr(stream, "fileno")
+        # A kill closes the stream, and its descriptor could be reused while the pump still watched it.
+        self.descriptor = os.dup(stream.fileno())
+        self.reader = reader
+        self.watched = self.full = False
+        self._pump = pump
+        pump.watch(self)
+
+    def read(self) -> bytes | None:
+        """Returns b"" at the end of the output, and None if the pipe is empty for now."""
+        try:
+            data = os.read(self.descriptor, _PIPE_BYTES)
+        except BlockingIOError:
+            return None
+        self._pump.note_fullness(self, full=len(data) > 0.9 * _PIPE_BYTES)
+        return data
+
+    def close(self) -> None:
+        self._pump.ignore(self)
+        os.close(self.descriptor)
