@@ -25,6 +25,7 @@ def place(line: Line, start: str) -> tuple[list[Placed], str | None]:
     """Returns the commands with their folders, and why those may be wrong, if they may."""
     placed, doubt = list[Placed](), None
     here = seen = frozenset([start])
+    loops = any("do" in command.operators for command in line.commands)
     for index, command in enumerate(line.commands):
         if not _AFTER_SUCCESS.issuperset(command.operators):
             here = seen
@@ -33,6 +34,8 @@ def place(line: Line, start: str) -> tuple[list[Placed], str | None]:
             continue
         match command.words:
             case [Word("cd"), Word(name, False)] if name[:1] not in "-+" and len(seen) < _MOST_FOLDERS:
+                if loops and not name.startswith("/"):
+                    doubt = doubt or f"a loop may repeat `cd {clip(name, 60)}`"
                 # A shell resolves `link/..` by name, and the programs that it starts by the disk.
                 named = paths.absolute([name], here)
                 targets = frozenset(paths.as_written(named) | paths.real(named))

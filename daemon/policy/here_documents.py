@@ -11,13 +11,17 @@ _START = re.compile(
     rb"""(?<!<)<<(?P<dash>-?)[ \t]*(?:(?P<bare>[\w.-]+)|\\([\w.-]+)|'([\w .-]+)'|"([\w .-]+)")"""
     rb"(?=[ \t\n;&|<>)])"
 )
+_MAY_RUN = re.compile(r"\$[(\[]|\$\{(?!\w+\})|`|\\\n")
 
 
 @frozen
 class HereDocument:
     body: str
-    #: Whether a shell may substitute something in the body.
+    #: Whether a shell may substitute something in the body, and whether that may run a command.
     expands: bool
+    runs: bool
+    #: Inside `$( )`, bash also ends the body at a line such as `EOF)`. Whether the body has one.
+    may_end_early: bool
     #: The offset of the line break that the body followed.
     line_break: int
 
@@ -34,5 +38,7 @@ def take_out(source: bytes) -> tuple[bytes, dict[int, HereDocument]]:
         offset, body = len(kept), source[line_break + 1 : end.start()].decode(errors="replace")
         kept += b"</dev/null " + source[start.end() : line_break + 1]
         expands = bool(start["bare"] and re.search(r"[$`\\]", body))
-        documents[offset], position = HereDocument(body, expands, len(kept) - 1), end.end()
+        runs = expands and bool(_MAY_RUN.search(body))
+        early = re.search(rb"(?m)^\t*%s.*\)" % delimiter, source[line_break + 1 : end.start()])
+        documents[offset], position = HereDocument(body, expands, runs, bool(early), len(kept) - 1), end.end()
     return bytes(kept + source[position:]), documents

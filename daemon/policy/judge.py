@@ -13,6 +13,7 @@ from attrs import frozen
 from ...protocol.text import clip
 from . import levels
 from .folders import Placed
+from .job_check import runs_only
 from .paths import inside
 from .request import PolicyRequest
 from .rules import Rule
@@ -37,7 +38,8 @@ def _by_rule(rule: Rule) -> Verdict:
 def redirections(request: PolicyRequest) -> Iterator[PolicyRequest]:
     """The reads and edits that a command's redirections amount to."""
     opened = {
-        (kind, word.text, placed.folders): None
+        # A file that is in no folder is unknown.
+        (kind, word.text, frozenset[str]() if word.unknown else placed.folders): None
         for placed in request.commands
         for kind, words in (("read", placed.command.reads), ("edit", placed.command.writes))
         for word in words
@@ -68,6 +70,8 @@ class Judge:
     level: str
     #: Turnkeeper's own config and state, which no level but `all` lets an agent change.
     own_files: Sequence[str] = ()
+    #: The check of the session's open job.
+    check: str | None = None
 
     def decide(self, request: PolicyRequest) -> Verdict:
         restricted = self._restriction(request)
@@ -91,7 +95,7 @@ class Judge:
             if not rule.kinds or set(rule.kinds) & set(levels.READS)
             # If a person is asked because of this rule, that answer covers its files.
             if rule.action == "deny" or not rule.touches(request)
-            for pattern in rule.paths
+            for pattern in rule.guarded_paths(request)
             for regex in pattern.regexes(request.cwd)
         ]
 
@@ -108,13 +112,16 @@ class Judge:
                 if touched and not asking:
                     asking = Verdict("ask", f"The rule `{rule.name}` asks about it.")
                 elif touched is None and not asking:
-                    doubt = f", since {request.doubt}" if request.doubt else ""
+                    cause = request.doubt or request.line.dynamic
+                    doubt = f", since {cause}" if cause else ""
                     asking = Verdict("ask", f"The {rule.action} rule `{rule.name}` may apply{doubt}.")
         return asking
 
     def _permission(self, request: PolicyRequest) -> Verdict:
         if request.granted:
             return Verdict("allow", "The session may delegate.", "delegate")
+        if self.check and self.level != "all" and runs_only(request, self.check):
+            return Verdict("allow", "It is the job's check.", "check")
         allowing = [rule for rule in self.rules if rule.action == "allow"]
         if rule := next((rule for rule in allowing if rule.covers(request)), None):
             return _by_rule(rule)
@@ -126,7 +133,8 @@ class Judge:
         return Verdict("allow", f"The session's level is `{self.level}`.", f"approve:{self.level}")
 
     def _line_permission(self, request: PolicyRequest) -> Verdict:
-        if doubt := request.doubt or next(filter(None, map(_obscurity, request.commands)), None):
+        doubts = request.doubt, request.line.dynamic, *map(_obscurity, request.commands)
+        if doubt := next(filter(None, doubts), None):
             return Verdict("ask", f"No rule can allow the command, since {doubt}.")
         first = None
         for placed, rule in self.rules_for_commands(request):

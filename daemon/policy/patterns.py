@@ -12,8 +12,12 @@ from itertools import chain, takewhile
 from pathlib import PurePosixPath
 
 from .paths import inside
+from .programs import name_of, unknown_comes_first
 from .request import PolicyRequest, fragments_of
 from .words import Word, read_words
+
+BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
+_MOST_ALTERNATIVES = 1000
 
 
 class CommandPattern:
@@ -21,7 +25,7 @@ class CommandPattern:
 
     def __init__(self, pattern: str) -> None:
         if not (words := [word.text for word in read_words(pattern.strip()) or ()]):
-            raise ValueError("must be one command, with no operator, substitution or redirection")
+            raise ValueError("must be one command, with no operator, variable, substitution or redirection")
         self._open_ended = words[-1] == "*"
         self._words = words[:-1] if self._open_ended else words
         self._names = [part.rpartition("/")[2] for word in self._words for part in fragments_of(word)]
@@ -46,10 +50,21 @@ class CommandPattern:
             for pattern, word in zip(self._words, words, strict=False)
         )
 
+    def _may_become(self, words: list[Word]) -> bool:
+        """Whether the unknown words of a command could make it match."""
+        program = words[0].text
+        if self._words and not any(_word_matches(self._words[0], n) for n in (program, name_of(words[0]))):
+            return False
+        for index, (want, got) in enumerate(zip(self._words[1:], words[1:], strict=False), 1):
+            if got.unknown or not _word_matches(want, got.text):
+                return unknown_comes_first(words[index:])
+        return True  # The unknown words come last, and may expand to nothing.
+
     def touches(self, request: PolicyRequest) -> bool | None:
         if not request.runs:
             return None if request.kind is None else False
-        unsure = bool(request.doubt) or request.expanding_programs
+        unsure = bool(request.line.doubt) or request.has_unknown_program
+        unsure = unsure or any(map(self._may_become, request.with_unknown_words))
         programs = request.programs
         for words in programs.get(self._program, ()) if self._program else chain(*programs.values()):
             program, *arguments = (word.text for word in words[: len(self._words) + 1])
@@ -76,10 +91,9 @@ class PathPattern:
     def __init__(self, pattern: str) -> None:
         if not pattern or ".." in pattern.split("/"):
             raise ValueError("must be a path with no `..` in it")
-        if pattern.partition("/")[0] == "~":
-            pattern = os.path.realpath(os.path.expanduser("~")) + pattern[1:]
+        pattern = with_home(pattern)
         self._absolute = pattern.startswith("/")
-        names = [name for name in pattern.split("/") if name not in ("", ".")]
+        self._names = names = [name for name in pattern.split("/") if name not in ("", ".")]
         regex = "".join("(/[^/]+)*" if name == "**" else "/" + _name_regex(name) for name in names)
         self._regex = re.compile(f"{regex}(/.*)?", re.DOTALL)
         literal = list(takewhile(lambda name: not re.search("[*?]", name), names))
@@ -90,6 +104,14 @@ class PathPattern:
         required = names if self._target in (None, self._stem) else []
         self._required_names = {name for name in required if not re.search("[*?]", name)}
         self._required_text = max(re.split("[*?/]", "/".join(required)), key=len)
+
+    def moved(self, checkout: str, worktree: str) -> list["PathPattern"]:
+        """Patterns for the places in the worktree that this absolute pattern names in the checkout."""
+        if not self._absolute or self._names[:1] == ["**"]:
+            return []
+        forms = [self._names, *([self._target.split("/")[1:]] if self._target else [])]
+        rests = {rest for names in forms for rest in _below(tuple(names), tuple(checkout.split("/")[1:]))}
+        return [PathPattern("/".join([worktree, *rest])) for rest in rests]
 
     def regexes(self, cwd: str) -> list[str]:
         """Regular expressions that match the whole of each absolute path that the pattern stands for."""
@@ -118,7 +140,49 @@ class PathPattern:
         # Searching, copying or removing a parent folder also reaches the paths inside it.
         stem = self._stem if self._absolute else request.cwd + self._stem
         above = not request.all_paths.isdisjoint(_folders_above(stem, self._target))
-        return None if above or request.doubt or request.expands or not request.possible_paths else False
+        unclear = request.doubt or request.expands or request.has_unknown_program
+        return None if above or unclear or not request.possible_paths else False
+
+
+@lru_cache(maxsize=4096)
+def _below(pattern: tuple[str, ...], folder: tuple[str, ...]) -> frozenset[tuple[str, ...]]:
+    """What is left of a pattern's names once they have matched the folder's."""
+    if not folder or not pattern:
+        return frozenset([pattern])
+    if pattern[0] == "**":
+        return _below(pattern[1:], folder) | _below(pattern, folder[1:])
+    return (
+        _below(pattern[1:], folder[1:]) if re.fullmatch(_name_regex(pattern[0]), folder[0]) else frozenset()
+    )
+
+
+def with_home(path: str) -> str:
+    """Replace a leading `~` or `$HOME`. Any other variable there would never match, so it is refused."""
+    first, slash, rest = path.partition("/")
+    if first in ("~", "$HOME", "${HOME}"):
+        return os.path.realpath(os.path.expanduser("~")) + slash + rest
+    if variable := re.search(r"(?<![^/])\$(\{\w+\}|[A-Z][A-Z0-9_]+)(?![^/])", path):
+        raise ValueError(f"has the variable {variable[0]}, but only a leading ~ or $HOME is replaced")
+    return path
+
+
+def alternatives(text: str) -> list[str]:
+    """The text itself, and each text that its braces stand for, as in `*.{pem,key}`."""
+    found = [text]
+    for one in found:
+        if braces := BRACES.search(one):
+            found += (one[: braces.start()] + part + one[braces.end() :] for part in braces[1].split(","))
+        if len(found) > _MOST_ALTERNATIVES:
+            raise ValueError(f"has braces that stand for more than {_MOST_ALTERNATIVES:,} patterns")
+    return [one for one in dict.fromkeys(found) if one == text or not BRACES.search(one)]
+
+
+def command_patterns(text: str) -> list[CommandPattern]:
+    """Braces in quotes are themselves, as in a shell."""
+    words = read_words(text.strip()) or ()
+    if not any(word.expands and BRACES.search(word.text) for word in words):
+        return [CommandPattern(text)]
+    return [CommandPattern(one) for one in alternatives(text)]
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from ...protocol import acp, events
-from . import paths, shell
+from . import paths, programs, shell
 from .folders import Placed, place
 from .paths import inside
 from .words import Word
@@ -21,7 +21,6 @@ _PATHS = (
     *("source", "destination", "old_path", "new_path", "move_path", "grantRoot"),
 )
 _PATTERNS = ("pattern", "glob", "include")
-_TAKE_PLAIN_TEXT = ("cat", "tee", "git")
 _FRAGMENT = re.compile(r"""[^\s;&|<>'"\\$`(){}=@:,]+""")
 
 
@@ -44,12 +43,13 @@ class PolicyRequest:
         reserved: str | None = None,
         *,
         granted: bool = False,
+        tree: str | None = None,
     ) -> None:
-        """`origin` is the directory that the session's worktree, if it has one, stands in for."""
+        """`origin` is the checkout that the session's worktree stands in for. `tree` is that worktree."""
         self.provider = provider
         self.kind = None if call.kind == "other" else call.kind
         self.cwd = os.path.realpath(cwd)
-        self._origin = origin
+        self.origin, self.tree = origin, tree or self.cwd
         self._call = call
         self._arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
         #: Why the agent wants a person to decide, if it does.
@@ -62,31 +62,32 @@ class PolicyRequest:
         """The read or edit that a redirection amounts to."""
         locations = [{"path": os.path.join(folder, name)} for folder in folders]
         call = events.Call(kind=kind, locations=locations)
-        return PolicyRequest(self.provider, self.cwd, self._origin, call, self.reserved)
+        return PolicyRequest(self.provider, self.cwd, self.origin, call, self.reserved, tree=self.tree)
 
     @cached_property
-    def _parsed(self) -> tuple[list[Placed], str | None]:
+    def line(self) -> shell.Line:
         if not self.runs:
-            return [], None
+            return shell.Line()
         if self._arguments.get("env") or self._arguments.get("args"):
-            return [], "the agent adds variables or arguments to it"
+            return shell.Line(doubt="the agent adds variables or arguments to it")
         if isinstance(self.command, list) and all(isinstance(word, str) for word in self.command):
-            line = shell.from_arguments(self.command)
-        elif isinstance(self.command, str):
-            line = shell.parse(self.command)
-        else:
-            return [], "the agent does not give its text"
-        placed, doubt = place(line, self._folder)
-        return placed, line.doubt or doubt
+            return shell.from_arguments(self.command)
+        if isinstance(self.command, str):
+            return shell.parse(self.command)
+        return shell.Line(doubt="the agent does not give its text")
+
+    @cached_property
+    def _placed(self) -> tuple[list[Placed], str | None]:
+        return place(self.line, self._folder)
 
     @cached_property
     def commands(self) -> list[Placed]:
-        return self._parsed[0]
+        return self._placed[0]
 
     @cached_property
     def doubt(self) -> str | None:
-        """Why the command may do other things than `commands` says, as a clause about it."""
-        return self._parsed[1]
+        """Why the line may run other commands than `commands`, or in other folders, as a clause about it."""
+        return self.line.doubt or self._placed[1]
 
     @cached_property
     def _folder(self) -> str:
@@ -100,8 +101,8 @@ class PolicyRequest:
 
     def equivalents(self, folder: str) -> list[str]:
         """The folder and, in a worktree, the one in its repository that it stands in for."""
-        mapped = self._origin and inside(folder, self.cwd)
-        return [folder, f"{self._origin}{folder[len(self.cwd) :]}"] if mapped else [folder]
+        mapped = self.origin and inside(folder, self.tree)
+        return [folder, f"{self.origin}{folder[len(self.tree) :]}"] if mapped else [folder]
 
     @cached_property
     def folders(self) -> set[str]:
@@ -115,15 +116,18 @@ class PolicyRequest:
             command = placed.command
             words = found.setdefault(placed.folders, [])
             # A `cd` reaches nothing by itself, and its folder is that of the words after it.
-            words += *command.assignments, *command.reads, *command.writes
-            words += command.words[: 1 if placed.targets else None]
+            words += *command.reads, *command.writes
+            words += command.words[:1] if placed.targets else programs.possible_files(command, self._piped)
         return found
 
     @cached_property
     def words(self) -> list[Word]:
-        return [
-            word for placed in self.commands for word in placed.command.assignments + placed.command.words
-        ]
+        return [word for command in self.line.commands for word in programs.without_message(command)]
+
+    @cached_property
+    def _piped(self) -> bool:
+        """Whether one command's output may reach another."""
+        return any({"|", "|&", "$("}.intersection(command.operators) for command in self.line.commands)
 
     @cached_property
     def programs(self) -> dict[str, list[list[Word]]]:
@@ -140,11 +144,12 @@ class PolicyRequest:
 
     def _scripts(self) -> Iterator[str]:
         """The here-documents and here-strings that a program may run."""
-        commands = [placed.command for placed in self.commands]
+        commands = self.line.commands
         piped = any(operator in ("|", "|&") for command in commands for operator in command.operators)
+        passed_on = piped or any(word.unknown for word in self.words)
         for command in commands:
-            if piped or not command.words or command.words[0].text not in _TAKE_PLAIN_TEXT:
-                yield from command.inputs
+            if passed_on or not command.words or command.words[0].text not in programs.TAKE_PLAIN_TEXT:
+                yield from (word.text for word in command.inputs)
 
     @cached_property
     def names(self) -> list[str]:
@@ -159,8 +164,13 @@ class PolicyRequest:
         return any(word.expands for words in self._words_by_folder.values() for word in words)
 
     @cached_property
-    def expanding_programs(self) -> bool:
-        return any(words[0].expands for commands in self.programs.values() for words in commands)
+    def has_unknown_program(self) -> bool:
+        return programs.any_unknown(self.line.commands)
+
+    @cached_property
+    def with_unknown_words(self) -> list[list[Word]]:
+        """The words of each command that has an unknown word, and of each command that it may wrap."""
+        return [words for command in self.line.commands for words in programs.with_unknown_words(command)]
 
     @cached_property
     def _named_paths(self) -> set[str]:

@@ -10,7 +10,7 @@ from ...protocol.acp import TOOL_KINDS
 from ...providers.config.table import Table
 from .folders import Placed
 from .paths import inside
-from .patterns import CommandPattern, PathPattern
+from .patterns import CommandPattern, PathPattern, alternatives, command_patterns, with_home
 from .request import PolicyRequest
 
 T = TypeVar("T")
@@ -64,6 +64,14 @@ class Rule:
             return False
         return all(any(p.covers_path(path, request.cwd) for p in self.paths) for path in request.real_paths)
 
+    def guarded_paths(self, request: PolicyRequest) -> list[PathPattern]:
+        """A rule that guards a place in a repository also guards that place in the session's worktree."""
+        origin = request.origin
+        return [
+            *self.paths,
+            *(moved for p in self.paths if origin for moved in p.moved(origin, request.tree)),
+        ]
+
     def touches(self, request: PolicyRequest) -> bool | None:
         """True if the rule holds for some part of the request, and None if that cannot be determined."""
         if not self.is_in_force(request):
@@ -73,7 +81,7 @@ class Rule:
             if request.kind is not None:
                 return False
             answer = None
-        for patterns in (self.commands, self.paths):
+        for patterns in (self.commands, self.guarded_paths(request)):
             found = [pattern.touches(request) for pattern in patterns]
             if found and True not in found:
                 if None not in found:
@@ -82,27 +90,27 @@ class Rule:
         return answer
 
 
-def _read_list(table: Table, key: str, read: Callable[[str], T]) -> list[T]:
+def _read_list(table: Table, key: str, read: Callable[[str], Iterable[T]]) -> list[T]:
     given, values = key in table, table.names(key)
     if given and not values:
         raise table.wrong(key, "is empty, which would match everything; leave it out if that is meant")
     try:
-        return [read(value) for value in values]
+        return [one for value in values for one in read(value)]
     except ValueError as exc:
         raise table.wrong(key, str(exc)) from None
 
 
-def _one_of(choices: Iterable[str], fold: Callable[[str], str] = str.lower) -> Callable[[str], str]:
-    def read(value: str) -> str:
+def _one_of(choices: Iterable[str], fold: Callable[[str], str] = str.lower) -> Callable[[str], list[str]]:
+    def read(value: str) -> list[str]:
         if (chosen := fold(value.strip())) not in choices:
             raise ValueError(f"must be one of {', '.join(choices)}, not {value!r}")
-        return chosen
+        return [chosen]
 
     return read
 
 
 def _directory(value: str) -> str:
-    if not os.path.isabs(path := os.path.expanduser(value)):
+    if not os.path.isabs(path := os.path.expanduser(with_home(value))):
         raise ValueError(f"must be an absolute path, or start with ~, not {value!r}")
     return os.path.realpath(path)
 
@@ -111,10 +119,10 @@ def read_rule(table: Table, number: int | str, providers: Iterable[str]) -> Rule
     name, action = table.text("name", str(number)), table.text("action", "").strip().lower()
     conditions = (
         _read_list(table, "provider", _one_of(providers, str)),
-        _read_list(table, "directory", _directory),
+        _read_list(table, "directory", lambda value: map(_directory, alternatives(value))),
         _read_list(table, "kind", _one_of(TOOL_KINDS)),
-        _read_list(table, "path", PathPattern),
-        _read_list(table, "command", CommandPattern),
+        _read_list(table, "path", lambda value: map(PathPattern, alternatives(value))),
+        _read_list(table, "command", command_patterns),
     )
     table.finish()
     match action:

@@ -14,6 +14,7 @@ from ...providers.config.table import BadSetting, Table
 from . import levels
 from .judge import Judge
 from .paths import inside
+from .patterns import BRACES
 from .request import PolicyRequest
 from .rules import Rule, read_rule
 
@@ -69,6 +70,6 @@ def _conditions(judge: Judge, request: PolicyRequest) -> Iterator[JsonObject]:
             yield {"command": commands}
     for file in files:
         names = [os.path.relpath(p, file.cwd) if inside(p, file.cwd) else p for p in sorted(file.real_paths)]
-        if any(re.search("[*?]|^~", name) for name in names):
-            raise CannotSave("A rule cannot name a file that has `*` or `?` in its path, or `~` before it.")
+        if any(re.search(r"[*?]|^~|^\$\{?HOME", name) or BRACES.search(name) for name in names):
+            raise CannotSave("A rule cannot name a file whose path reads as a pattern, as with `*` or `~`.")
         yield {"kind": file.kind, "path": names}

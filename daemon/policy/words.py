@@ -1,4 +1,4 @@
-"""Removes the quotes from a shell word, if its text is certain without running anything."""
+"""Removes the quotes from a shell word, and says how much of its text is certain without running anything."""
 
 import re
 
@@ -16,7 +16,26 @@ _PIECE = rf"""
 _PLAIN = re.compile(r"[\w./:,@%+=-]+")
 _PIECES = re.compile(_PIECE, re.VERBOSE)
 # The groups are left out, as Python's `re` can fail on a group inside a possessive repeat.
-_WORD = re.compile("(?:" + re.sub(r"\?P<\w+>", "?:", _PIECE) + ")++", re.VERBOSE)
+_ANY_PIECE = re.sub(r"\?P<\w+>", "?:", _PIECE)
+_WORD = re.compile(f"(?:{_ANY_PIECE})++", re.VERBOSE)
+
+#: An expansion that runs no command. `$_` also stands for a substitution that the parser has taken out.
+_VARIABLE = r"""
+      \$ (?: \w++ | [-?$#!@*] ) (?!\[)
+    | \$\{ \#? (?: \w++ | [?@*] ) (?: \[ [\w@*]++ \] )?+
+      (?: [-:=+?#%/^,] (?: [^{}()$`'"\\<>] | \$\w )*+ )?+ \}
+    | \$\(\( (?: [\w\ +*/%<>=!-] | \$\w )*+ \)\)
+"""
+_WITH_VARIABLES = re.compile(
+    rf"""(?:
+          {_VARIABLE} | \$' (?: [^'\\] | \\. )*+ '
+        | " (?: [^"\\$`]++ | \\[^\n] | {_VARIABLE} | {_LONE_DOLLAR} | \$(?=") )*+ "
+        | {_ANY_PIECE}
+    )++""",
+    re.VERBOSE,
+)
+#: The status of the last command, and the shell's other numbers.
+_NUMBER = re.compile(r"\$[?$#!](?![\[(])")
 
 
 @fast_frozen
@@ -24,6 +43,8 @@ class Word:
     text: str
     #: The shell may expand the word into something else, as with a glob.
     expands: bool = False
+    #: The word has a variable or a substitution, so it may become any words at all.
+    unknown: bool = False
 
 
 def read_word(source: str) -> Word | None:
@@ -42,6 +63,13 @@ def read_word(source: str) -> Word | None:
             expands |= piece != "~" or source[match.start() - 1 : match.start()] in ("", "=", ":")
         pieces.append(piece)
     return Word("".join(pieces), expands)
+
+
+def read_with_variables(source: str) -> Word | None:
+    """None unless `source` is exactly one word, which runs no command as it is expanded."""
+    if not _WITH_VARIABLES.fullmatch(source):
+        return None
+    return read_word(_NUMBER.sub("0", source)) or Word(source, expands=True, unknown=True)
 
 
 def read_words(text: str) -> list[Word] | None:

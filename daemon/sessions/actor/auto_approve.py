@@ -1,6 +1,5 @@
 """Applies the approval rules to a step before it is committed. Rules need I/O, to resolve paths."""
 
-import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -26,8 +25,8 @@ _LEVELS = ("none", "ask", "reads", "edits", "all")
 _UNJUDGED = Verdict("ask", "The rules could not be applied to it, since its paths could not be resolved.")
 
 
-def judge_for(settings: Unattended, level: str) -> Judge:
-    return Judge([*settings.rules, *settings.saved_rules], level, settings.own_files)
+def judge_for(settings: Unattended, level: str, check: str | None = None) -> Judge:
+    return Judge([*settings.rules, *settings.saved_rules], level, settings.own_files, check)
 
 
 def level_of(resources: Resources, profile: Profile) -> str:
@@ -37,10 +36,9 @@ def level_of(resources: Resources, profile: Profile) -> str:
 
 
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
-    tree = profile.worktree
-    origin = tree.origin + os.path.realpath(profile.cwd).removeprefix(tree.path) if tree else None
+    origin, tree = (profile.worktree.origin, profile.worktree.path) if profile.worktree else (None, None)
     call, granted = own_tools.as_judged(call) if profile.delegate else (call, False)
-    return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved, granted=granted)
+    return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved, granted=granted, tree=tree)
 
 
 def call_of(state: State, approval_id: str) -> events.Call:
@@ -66,10 +64,9 @@ async def apply_rules(step: Step, before: State, resources: Resources) -> None:
         return
     judged = {} if step.judge_again else before.approvals
     due = [approval_id for approval_id in state.approvals if approval_id not in judged]
-    judge, deadline = (
-        judge_for(resources.unattended, level_of(resources, state.profile)),
-        trio.current_time() + _RULES_SECONDS,
-    )
+    check = job.until if (job := state.profile.job) and job.is_open else None
+    judge = judge_for(resources.unattended, level_of(resources, state.profile), check)
+    deadline = trio.current_time() + _RULES_SECONDS
     for approval_id in due:
         reserved = state.approvals[approval_id].reserved
         verdict, hidden = await _judge(judge, state, call_of(state, approval_id), reserved, deadline)
@@ -108,7 +105,7 @@ async def _judge(
         hidden = judge.hidden_paths(request) if call.kind == "search" else ()
         return judge.screen(request) if routine else judge.decide(request), tuple(hidden)
 
-    if not judge.rules and judge.level == "ask" and not state.profile.delegate:
+    if not judge.rules and judge.level == "ask" and not judge.check and not state.profile.delegate:
         return judge.decide(PolicyRequest("", "/", None, events.Call())), ()  # No path matters.
     return await off_the_loop(decide, deadline) or (_UNJUDGED, ())
 

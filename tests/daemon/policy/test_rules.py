@@ -171,7 +171,7 @@ def test_person_is_told_why(cwd, line, why):
         (run("sudo git push"), "ask"),
         (run("git -C . push"), "ask"),
         (run("xargs sh -c 'git push'"), "ask"),
-        (run("echo $(git push)"), "ask"),
+        (run("echo $(git push)"), "deny"),
         (run("git push $(date)"), "deny"),
         (run("ls <<E\nhi\nE\ngit push"), "deny"),
         (run("git commit -m 'Done!' && grep 'x$' y"), "allow"),

@@ -68,3 +68,52 @@ def test_whatever_is_allowed_runs_only_allowed_commands(tmp_path, seed):
             for path in made:
                 path.unlink()
     assert allowed > 50
+
+
+DENYING = Judge([Rule("1", "deny", commands=[CommandPattern("good push *")])], "all")
+#: `$V` is `push` and `$T` is `good push`, so that the line's text gives no hint of the denied command.
+HIDDEN = ["good $V", "$T", 'eval "$T"', 'good "${V}"', "good $(echo $V)", "command good $V"]
+FORMS = [
+    *(
+        "echo $(@)",
+        'echo "a $(@) $?"',
+        "echo `@`",
+        "cat <(@)",
+        "X=$(@)",
+        "export X=$(@) Y",
+        "echo ${U:-$(@)}",
+    ),
+    *("for x in a $(@); do @; done", "if @; then @; else @; fi", "until @\ndo break; done", "@ && @", "@\n@"),
+    *("case a in b|c) @;; *) @;; esac", '[ -n "$(@)" ] || @', "[[ $V == a || -n $(@) ]]", "echo '@' # @\n"),
+    *("good ok \"$(cat <<'E'\n@\nE\n)\"", "cat <<E\n$V @\nE\n", "echo $((1 + 2)) $'a' > $(@)", 'good ok "@"'),
+    "good ok \"$(cat <<'E'\nE)$(@)\nE\n)\"",
+]
+
+
+def some_nested_line(choose, depth=2):
+    if not depth:
+        return choose.choice(["good ok $V"] * 12 + HIDDEN)
+    first, *rest = choose.choice(FORMS).split("@")
+    return first + "".join(some_nested_line(choose, choose.randrange(depth)) + part for part in rest)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "2"))))
+def test_whatever_a_deny_rule_lets_pass_does_not_run_the_denied_command(tmp_path, seed):
+    log, choose, allowed = tmp_path / "log", random.Random(seed), 0
+    stand_ins = f"""good() {{ echo "$1" >>{log}; }}; cat() {{ :; }}; command() {{ "$@"; }}
+        V=push T='good push' PATH=; trap wait EXIT; eval "$0" """
+    for _ in range(600):
+        line = some_nested_line(choose)
+        for _ in range(choose.choice([0, 1, 1, 2])):
+            at = choose.randint(0, len(line))
+            line = line[:at] + choose.choice([*NOISE, ";$T", "\n$T\n", " $T "]) + line[at:]
+        request = PolicyRequest("p", str(tmp_path), None, Call(kind="execute", raw_input={"command": line}))
+        if DENYING.decide(request).action == "allow":
+            allowed += 1
+            log.write_text("")
+            argv = [shutil.which("bash"), "-c", stand_ins, line]
+            subprocess.run(
+                argv, cwd=tmp_path, env={}, input=b"", capture_output=True, timeout=20, check=False
+            )
+            assert "push" not in log.read_text().split("\n"), line
+    assert allowed > 100
