@@ -192,7 +192,9 @@ class ApprovalRequested(Call):
 
 @frozen
 class ApprovalResolved:
-    """`by`: `client`, `cancel`, `agent`, `daemon`, `timeout`, `delegate`, `rule:NAME` or `approve:LEVEL`."""
+    """`by`: `client`, `cancel`, `agent`, `daemon`, `timeout`, `delegate`, `check`, `rule:NAME` or
+    `approve:LEVEL`.
+    """
 
     type: ClassVar[str] = "approval.resolved"
     approval_id: str

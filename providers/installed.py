@@ -65,7 +65,7 @@ class Installed:
     @property
     def command(self) -> Command:
         """The command is computed each time, since the user may sign in while the daemon runs."""
-        shared, env = self._preset.shared, {**self._inherited, **self._configured}
+        shared, env = self._preset.shared, {**self._preset.env, **self._inherited, **self._configured}
         if self._preset.home_variable in self._configured and self._preset.has_login_file(env):
             # This is a second account. Withhold the first account's token, which would override its login.
             env = _without(env, self._preset.keys) | dict(self._configured)

@@ -11,6 +11,8 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 #: The names that Codex, codex-acp, Vibe, and Claude Code, Gemini and Qwen give to the mode that asks.
 _ASKING_MODES = ("untrusted", "read-only", "ask", "default")
+#: The mode that is shown for an agent that cannot ask at all.
+NEVER_ASKS = "never-asks"
 
 
 def text_content(text: str) -> JsonObject:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from .shell import Command
+from .shell import Command, parse
 from .words import Word
 
 #: These do not run what they read.
@@ -71,6 +71,16 @@ def with_unknown_words(command: Command) -> Iterator[list[Word]]:
         yield from (words[start:] for start in range(max(starts, 1)))
 
 
+def with_scripts(commands: Sequence[Command]) -> Iterator[Command]:
+    """The commands, and those of each quoted script with a variable in it, as in `sh -c 'git $1'`."""
+    for command in commands:
+        yield command
+        if command.words and (command.words[0].text == "eval" or _runs_a_shell(command.words)):
+            for word in command.words[1:] + command.inputs:
+                if not word.unknown and "$" in word.text:
+                    yield from with_scripts(parse(word.text).commands)
+
+
 def any_unknown(commands: Sequence[Command]) -> bool:
     """Whether the line may run a program whose name is not among its words."""
     unknown = any(word.unknown for command in commands for word in command.words + command.inputs)
@@ -79,7 +89,7 @@ def any_unknown(commands: Sequence[Command]) -> bool:
             continue
         name = name_of(command.words[0])
         fed = "|" in command.operators or command.inputs or any(word.unknown for word in command.reads)
-        if command.words[0].expands or (unknown and fed and _runs_its_input(command.words)):
+        if command.words[0].expands or (unknown and fed and _runs_a_shell(command.words)):
             return True
         for words in with_unknown_words(command) if name in _WRAPPERS else ():
             wrapper = name_of(words[0])
@@ -90,5 +100,5 @@ def any_unknown(commands: Sequence[Command]) -> bool:
     return False
 
 
-def _runs_its_input(words: Sequence[Word]) -> bool:
+def _runs_a_shell(words: Sequence[Word]) -> bool:
     return name_of(words[0]) in _WRAPPERS and not _SHELLS.isdisjoint(map(name_of, words))

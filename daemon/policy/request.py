@@ -164,13 +164,17 @@ class PolicyRequest:
         return any(word.expands for words in self._words_by_folder.values() for word in words)
 
     @cached_property
+    def _with_scripts(self) -> list[shell.Command]:
+        return list(programs.with_scripts(self.line.commands))
+
+    @cached_property
     def has_unknown_program(self) -> bool:
-        return programs.any_unknown(self.line.commands)
+        return programs.any_unknown(self._with_scripts)
 
     @cached_property
     def with_unknown_words(self) -> list[list[Word]]:
         """The words of each command that has an unknown word, and of each command that it may wrap."""
-        return [words for command in self.line.commands for words in programs.with_unknown_words(command)]
+        return [words for command in self._with_scripts for words in programs.with_unknown_words(command)]
 
     @cached_property
     def _named_paths(self) -> set[str]:

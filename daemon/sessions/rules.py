@@ -19,6 +19,7 @@ from ..policy import saved
 from ..policy.judge import Verdict
 from ..system.home_files import write_atomically
 from .actor.auto_approve import call_of, judge_for, off_the_loop, policy_request
+from .core.inputs import Rejudge
 from .core.state import Profile
 from .supervisor import Supervisor
 
@@ -71,7 +72,16 @@ class Rules:
                 raise Refused(Reason.INVALID_PARAMS, f"No rule was saved. {exc}") from None
             except OSError as exc:
                 raise Refused(Reason.STORAGE_FAILED, f"Cannot write {path}: {exc.strerror}.") from None
+        await self._settle_others(request)
         return {"rules": rules, "path": str(path)}
+
+    async def _settle_others(self, saved_for: m.RuleSave) -> None:
+        """Judge each other waiting request again. The client answers the one that it saved the rule for."""
+        for session_id in self._resources.journal.wakeful():
+            with self._supervisor.containing(session_id):
+                waiting = frozenset(self._supervisor.state(session_id).approvals) - {saved_for.approval_id}
+                if waiting:
+                    await self._supervisor.ask(session_id, Rejudge(waiting)).wait()
 
     async def _add(self, rules: list[JsonObject]) -> None:
         text = saved.with_rules(config.read_text(self._home.saved_rules), rules)

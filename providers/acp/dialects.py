@@ -102,7 +102,9 @@ class _Vibe(Dialect):
 class _Pi(Dialect):
     """pi does not report a model's error. The turn just ends with no output."""
 
-    mode = shapes.select("mode", "Mode", "never-asks", {"never-asks": "pi runs every tool without asking"})
+    mode = shapes.select(
+        "mode", "Mode", shapes.NEVER_ASKS, {shapes.NEVER_ASKS: "pi runs every tool without asking"}
+    )
     loads_what_is_gone = True
     _answered = False
     _banner: str | None = None

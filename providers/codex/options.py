@@ -1,5 +1,6 @@
 """A Codex thread's settings, as config options. The first values come from the user's Codex config."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...protocol import events
@@ -24,11 +25,14 @@ _COLLABORATION = {"default": "Does the work", "plan": "Plans, and asks you quest
 
 
 class Options:
-    def __init__(self) -> None:
+    def __init__(self, git_folders: Sequence[str] = ()) -> None:
+        self._git_folders = git_folders
         self._models: dict[str, JsonObject] = {}
         self._values: dict[str, str | None] = {"collaboration": "default"}
         #: Each sandbox's last reported policy, so that switching back keeps the user's roots and network.
         self._policies: dict[str, JsonObject] = {}
+        #: The writable roots that `policy_for_git` has added to the user's own.
+        self._granted: list[str] = []
 
     def report(self) -> events.Config:
         value = self._values.get
@@ -91,6 +95,22 @@ class Options:
                 }
                 return {"collaborationMode": {"mode": value, "settings": settings}}
         return {order.id: order.value}
+
+    def policy_for_git(self) -> JsonObject | None:
+        """The sandbox policy to set, if the one in force has the wrong access to git's folders.
+
+        In `untrusted` mode, Codex runs an approved command again, unasked and unsandboxed, if its sandbox
+        stopped any of it. So there a read-only git folder protects nothing, and `edit; commit` runs twice.
+        """
+        if self._values.get("sandbox") != "workspace-write":
+            return None
+        policy = self._policies.get("workspace-write") or {"type": "workspaceWrite"}
+        roots = field(policy, "writableRoots", list) or []
+        own = [root for root in roots if root not in self._granted]
+        asks = self._values.get("mode") == "untrusted"
+        self._granted = [folder for folder in self._git_folders if asks and folder not in own]
+        wanted = own + self._granted
+        return None if wanted == roots else {**policy, "writableRoots": wanted}
 
     def accept(self, order: SetOption) -> None:
         self._values[order.id] = order.value

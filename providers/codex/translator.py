@@ -79,7 +79,7 @@ def _result(reply: Success | Failure) -> JsonObject:
 
 
 class CodexTranslator:
-    def __init__(self, opening: Opening, sign_in: str = "") -> None:
+    def __init__(self, opening: Opening, sign_in: str = "", git_folders: Sequence[str] = ()) -> None:
         self.arguments: Sequence[str] = ("app-server",)
         self.phase: str | None = None
         self.resuming = False
@@ -90,7 +90,7 @@ class CodexTranslator:
         self._thread = ""
         self._refusal: str | None = None
         self._items = Items(opening.cwd)
-        self._options = Options()
+        self._options = Options(git_folders)
         self._prompts = Prompts()
         self._notifications = Notifications()
         self._requests = Requests(self._items)
@@ -216,7 +216,7 @@ class CodexTranslator:
         self._turns = Turns(thread, self._call, self._sign_in, self._notifications.limits)
         self._options.observe(_result(reply))
         importing = self.resuming and self._opening.with_history
-        return [self._list_turns(None) if importing else self._list_models()]
+        return [*self._let_git_write(), self._list_turns(None) if importing else self._list_models()]
 
     def _list_turns(self, cursor: str | None) -> Write:
         params = {"threadId": self._thread, "cursor": cursor, "sortDirection": "asc", "itemsView": "full"}
@@ -256,7 +256,12 @@ class CodexTranslator:
         if isinstance(reply, Failure):
             return [OptionSet(order, clip(reply.message, 2000))]
         self._options.accept(order)
-        return [self._options.report(), OptionSet(order)]
+        return [*self._let_git_write(), self._options.report(), OptionSet(order)]
+
+    def _let_git_write(self) -> list[Write]:
+        policy = self._options.policy_for_git()
+        params = {"threadId": self._thread, "sandboxPolicy": policy}
+        return [self._call("thread/settings/update", params, lambda _: [])] if policy else []
 
     def _notified(self, method: str, params: JsonObject, thread: str) -> list[Output]:
         own = thread == self._thread or not self._thread

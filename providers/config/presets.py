@@ -36,6 +36,8 @@ class Preset:
     keys: list[str] = field(factory=list)
     #: First a key that other programs also read, then the variables that go with that key.
     shared: list[str] = field(factory=list)
+    #: Variables that the agent is given unless the user sets them.
+    env: dict[str, str] = field(factory=dict)
     #: The agent's own folder, the variable that moves it, and the file there that holds a login.
     home: str = ""
     home_variable: str = ""

@@ -70,7 +70,9 @@ def test_each_preset_gets_only_its_own_keys_and_no_sign_of_another_agents_sessio
     keys = ["GEMINI_API_KEY", "MISTRAL_API_KEY", "ANTHROPIC_API_KEY", "GITHUB_TOKEN"]
     names = [*keys, "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CODEX_SANDBOX_NETWORK_DISABLED"]
     providers = read(**dict.fromkeys(names, "k"))
-    passed = {name: providers[name].command.env.keys() - {"HOME"} for name in presets()}
+    passed = {
+        name: providers[name].command.env.keys() - {"HOME", *one.env} for name, one in presets().items()
+    }
     assert {name: found for name, found in passed.items() if found} == {
         "claude": {"ANTHROPIC_API_KEY"},
         "claude-acp": {"ANTHROPIC_API_KEY"},

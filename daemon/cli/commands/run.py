@@ -123,7 +123,17 @@ def run(
         except Refused:
             client.call(m.SessionDelete(created["sessionId"]))
             raise
+        if options["detach"] and turn.job:
+            _warn_of_approvals(target, client, created)
         sys.exit(turn.follow(client, created, turn_id, woken=True))
+
+
+def _warn_of_approvals(target: Target, client: Client, session: JsonObject) -> None:
+    """Nobody watches a detached job, so say now if the most everyday command would have it wait."""
+    tried = m.RuleTest("git status", session["cwd"], session["provider"], session["approve"])
+    if client.call(tried)["verdict"] == "ask":
+        cause = "The job is likely to wait for approvals: even `git status` would need one."
+        remark(Line(f"{cause} See them with: {target.program} approvals", "yellow"))
 
 
 @click.command(epilog=_EPILOG)

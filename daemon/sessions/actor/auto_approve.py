@@ -62,7 +62,7 @@ async def apply_rules(step: Step, before: State, resources: Resources) -> None:
     state = step.state
     if not (step.routine or state.approvals):
         return
-    judged = {} if step.judge_again else before.approvals
+    judged = before.approvals.keys() - step.to_rejudge
     due = [approval_id for approval_id in state.approvals if approval_id not in judged]
     check = job.until if (job := state.profile.job) and job.is_open else None
     judge = judge_for(resources.unattended, level_of(resources, state.profile), check)

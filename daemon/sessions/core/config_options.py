@@ -13,8 +13,9 @@ from ....protocol import acp, events
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.interface import OptionSet, SetOption
+from ....providers.shapes import NEVER_ASKS, asking_mode
 from .endings import end_turn, retire
-from .state import Change, Ready, Starting, Ticket
+from .state import Change, Profile, Ready, Starting, Ticket
 from .step import Step
 
 ANSWER_SECONDS = 30.0
@@ -57,24 +58,48 @@ def restore(step: Step, values: JsonObject) -> None:
     step.state.changes = (*restorations, *step.state.changes)
 
 
-def allow_writing(step: Step, choosing: JsonObject) -> None:
-    """A level that allows edits does nothing for a read-only agent. Let it write, or say that it cannot."""
+def level_problem(profile: Profile, level: str) -> Problem | None:
+    """Why the agent cannot be held to this `approve` level, if it cannot."""
+    if level not in ("none", "reads") or _current(profile.options, "mode") != NEVER_ASKS:
+        return None
+    cause = f"{profile.provider} never asks for approval, so `--approve {level}` could not stop it"
+    return Problem(Reason.INVALID_PARAMS, f"{cause}. Choose another agent or level.")
+
+
+def fit_to_level(step: Step, choosing: JsonObject) -> None:
+    """Set the options that the session's `approve` level needs, unless a client has chosen them."""
     profile = step.state.profile
-    needed = {o["id"]: value for o in profile.options if (value := acp.dig(o, "_meta", acp.TO_WRITE))}
-    if not (needed and profile.approve in ("edits", "all") and isinstance(step.state.process, Ready)):
+    if not isinstance(step.state.process, Ready):
         return
     chosen = {_id_of(profile.options, name): value for name, value in (profile.chosen | choosing).items()}
-    if needed.items() <= chosen.items():
-        return
+    queued = _allow_writing(step, chosen)
+    # Rules and levels see only what the agent asks about.
+    for name, value in asking_mode(profile.options).items() if profile.approve != "all" else ():
+        held_back = _current(profile.options, name) in (value, "plan", "dontAsk")
+        if not (held_back or name in queued or chosen.get(name) is not None):
+            restore(step, {name: value})
+
+
+def _allow_writing(step: Step, chosen: JsonObject) -> JsonObject:
+    """A level that allows edits does nothing for a read-only agent. Let it write, or say that it cannot.
+
+    Returns the values that it has queued.
+    """
+    profile = step.state.profile
+    needed = {o["id"]: value for o in profile.options if (value := acp.dig(o, "_meta", acp.TO_WRITE))}
+    if profile.approve not in ("edits", "all") or needed.items() <= chosen.items():
+        return {}
     words = " ".join(f"{name}={value}" for name, value in needed.items())
     kept = {name for name, value in needed.items() if chosen.get(name) not in (None, value)}
     if not kept:
         restore(step, needed)
         title = f"Set {words}, so that the agent can change files and still asks"
         step.notice("setting", "info", title, "To keep it read-only, choose those options yourself.")
-    elif all(chosen[name] == _current(profile.options, name) for name in kept):
+        return needed
+    if all(chosen[name] == _current(profile.options, name) for name in kept):
         title = f"The agent is read-only, so `--approve {profile.approve}` may have nothing to allow"
         step.notice("setting", "warning", title, f"To let it change files, set {words}.")
+    return {}
 
 
 def _current(options: list[JsonObject], name: str) -> Any:

@@ -147,7 +147,10 @@ def opened(step: Step, report: Opened) -> None:
     if state.handed_over:
         hand_over.finish(step)
     config_options.restore(step, state.profile.chosen)
-    config_options.allow_writing(step, {})
+    config_options.fit_to_level(step, {})
+    if problem := config_options.level_problem(state.profile, state.profile.approve):
+        retire(step, Reason.START_FAILED, problem)
+        end_turn(step, "failed", error=Problem(Reason.START_FAILED, problem.message))
 
 
 def lost(step: Step, report: Lost) -> None:

@@ -84,6 +84,13 @@ class UseEnvironment:
 
 
 @frozen
+class Rejudge:
+    """A rule has been saved, which may settle these open approvals."""
+
+    approval_ids: frozenset[str]
+
+
+@frozen
 class ReleasePrompt:
     """The worktree's files have been recorded, so the turn's prompt may be sent."""
 
@@ -156,6 +163,7 @@ Request: TypeAlias = (
     | Discard
     | UseMcpServers
     | UseEnvironment
+    | Rejudge
     | ReleasePrompt
     | Finishing
     | Note

@@ -157,10 +157,12 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
         case methods.SessionConfigure():
             _require_in_use(state)
             config_options.configure(step, ticket, request.config)
-            step.judge_again = True
+            step.to_rejudge = frozenset(state.approvals)
             if request.approve not in (None, state.profile.approve):
+                if problem := config_options.level_problem(state.profile, request.approve):
+                    raise Refused.because(problem)
                 step.amend_profile(approve=request.approve)
-                config_options.allow_writing(step, request.config)
+                config_options.fit_to_level(step, request.config)
         case methods.SessionRename(title=title):
             step.amend_profile(title=title.strip() or None)
             step.must_sync = True
@@ -195,6 +197,9 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             if timeouts.can_be_suspended(state):
                 retire(step, "suspended")
             step.reply(ticket, not isinstance(state.process, Starting | Ready))
+        case inputs.Rejudge(approval_ids):
+            step.to_rejudge = approval_ids
+            step.reply(ticket)
         case inputs.ReleasePrompt(turn_id):
             state.released_turn_id = turn_id
             step.reply(ticket)

@@ -84,8 +84,8 @@ class Step:
         self.effects: list[Effect] = []
         #: The routine reads that the agent has asked about. The actor puts each to the rules.
         self.routine: list[Asked] = []
-        #: The approval level may have changed, so the actor puts every open approval to the rules again.
-        self.judge_again = False
+        #: The open approvals that the actor puts to the rules again, as the level or a rule has changed.
+        self.to_rejudge = frozenset[str]()
         self.must_sync = False
         #: The actor must erase the session instead of committing this step.
         self.erase = False

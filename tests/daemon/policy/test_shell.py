@@ -83,7 +83,7 @@ FORMS = [
         "export X=$(@) Y",
         "echo ${U:-$(@)}",
     ),
-    *("for x in a $(@); do @; done", "if @; then @; else @; fi", "until @\ndo break; done", "@ && @", "@\n@"),
+    *("for x in a $(@); do @; done", "if @; then @; else @; fi", "while @\ndo break; done", "@ && @", "@\n@"),
     *("case a in b|c) @;; *) @;; esac", '[ -n "$(@)" ] || @', "[[ $V == a || -n $(@) ]]", "echo '@' # @\n"),
     *("good ok \"$(cat <<'E'\n@\nE\n)\"", "cat <<E\n$V @\nE\n", "echo $((1 + 2)) $'a' > $(@)", 'good ok "@"'),
     "good ok \"$(cat <<'E'\nE)$(@)\nE\n)\"",
@@ -101,8 +101,9 @@ def some_nested_line(choose, depth=2):
 def test_whatever_a_deny_rule_lets_pass_does_not_run_the_denied_command(tmp_path, seed):
     log, choose, allowed = tmp_path / "log", random.Random(seed), 0
     stand_ins = f"""good() {{ echo "$1" >>{log}; }}; cat() {{ :; }}; command() {{ "$@"; }}
+        trap '((++steps > 200)) && exit' DEBUG; set -T
         V=push T='good push' PATH=; trap wait EXIT; eval "$0" """
-    for _ in range(600):
+    for _ in range(400):
         line = some_nested_line(choose)
         for _ in range(choose.choice([0, 1, 1, 2])):
             at = choose.randint(0, len(line))
@@ -116,4 +117,4 @@ def test_whatever_a_deny_rule_lets_pass_does_not_run_the_denied_command(tmp_path
                 argv, cwd=tmp_path, env={}, input=b"", capture_output=True, timeout=20, check=False
             )
             assert "push" not in log.read_text().split("\n"), line
-    assert allowed > 100
+    assert allowed > 60

@@ -49,6 +49,7 @@ def editing(folder, path, origin=None, tree=None):
         ("$TOOL push", "ask", "ask"),
         ("sudo -u me git $VERB", "ask", "ask"),
         ('timeout 5 bash -c "$X"', "ask", "ask"),
+        ("true && sh -c '$X'", "ask", "ask"),
         ("eval true $X", "ask", "ask"),
         ('echo "$X" | sh', "ask", "ask"),
         ("bash <<EOF\n$X\nEOF", "ask", "ask"),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.daemon import Daemon, refusal
+from support.daemon import Daemon, prompt, refusal
 
 RULES = """
 [[rules]]
@@ -111,3 +111,29 @@ def test_edits_never_reach_turnkeepers_own_files(daemon):
         assert "change what agents may do" in request["why"]
         session.answer(request, "deny")
         session.ended(turn)
+
+
+def test_saved_rule_settles_the_same_request_in_other_sessions(daemon):
+    project = daemon.project()
+    first, same, other = (daemon.session(project) for _ in range(3))
+    for session, command in ((first, "lint"), (same, "lint"), (other, "deploy")):
+        asks(session, running(command))
+    assert daemon.cli("approve", "--save", first.id).returncode == 0
+    assert [s.wait("approval.resolved")["by"] for s in (first, same)] == ["client", "rule:saved-1"]
+    assert other.get()["state"] == "waiting"
+
+
+def test_agent_runs_its_jobs_check_unasked_only_while_the_job_is_open(daemon):
+    session, script = daemon.session(), ["ask", "The call", running("test -d .")]
+    session.call("job.start", prompt=prompt(script), until="test -d .")
+    assert (
+        session.wait("job.ended")["outcome"] == "done" and session.wait("approval.resolved")["by"] == "check"
+    )
+    assert asks(session, running("test -d ."))[1]["why"].startswith("No rule allows")
+
+
+@pytest.mark.parametrize(("level", "warned"), [("edits", True), ("all", False)])
+def test_detached_job_says_at_once_that_it_is_likely_to_wait(daemon, level, warned):
+    options = "-d", "--provider", "scripted", "--approve", level, "--until", "true"
+    done = daemon.cli("run", *options, "[]", cwd=daemon.project().path)
+    assert done.returncode == 0 and ("likely to wait for approvals" in done.stderr) == warned
