@@ -68,7 +68,8 @@ def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_re
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (running("echo $(date)"), "may apply"),
+        (running("echo $(date)"), "a substitution"),
+        (running("git $VERB"), "may apply"),
         (running("rm *.o"), "No rule allows"),
         ({"kind": "fetch"}, "only a command"),
     ],
