@@ -11,8 +11,14 @@ def git_folders(cwd: str) -> list[str]:
         link = next(folder / ".git" for folder in (here, *here.parents) if (folder / ".git").exists())
         if link.is_dir():
             return [str(link)]
-        own = (link.parent / link.read_text().removeprefix("gitdir:").strip()).resolve()
+        own = _target(link)
         # An agent may have written the link, so believe it only if the folder links back.
-        if (own / (own / "gitdir").read_text().strip()).resolve() == link and own.parent.name == "worktrees":
+        if _target(own / "gitdir") == link and own.parent.name == "worktrees":
             return [str(own.parent.parent), str(own)]
     return []
+
+
+def _target(link: Path) -> Path:
+    if not link.is_file():  # Reading a named pipe would block.
+        raise FileNotFoundError(link)
+    return (link.parent / link.read_text().removeprefix("gitdir:").strip()).resolve()
