@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 from ..protocol.errors import Reason, Refused
 from ..protocol.text import clip
 from .acp.translator import AcpTranslator
-from .codex.git_folders import git_folders
 from .config.command import CannotStart, locate
 from .config.environment import Environment
 from .config.presets import Preset, presets
@@ -35,6 +34,7 @@ def _claude(opening: Opening, sign_in: str) -> Translator:
 
 
 def _codex(opening: Opening, sign_in: str) -> Translator:
+    from .codex.git_folders import git_folders
     from .codex.translator import CodexTranslator
 
     return CodexTranslator(opening, sign_in, git_folders(opening.cwd))

@@ -19,6 +19,7 @@ from ...protocol.version import installation
 
 # An upgrade may replace the files under a running holder, so nothing is left to be imported on first use.
 from ..claude import translator as _claude  # noqa: F401
+from ..codex import git_folders as _git_folders  # noqa: F401
 from ..codex import translator as _codex  # noqa: F401
 from ..config.environment import Environment
 from ..config.table import BadSetting, Table
