@@ -4,6 +4,7 @@ import time
 
 from . import events
 from .jobs import Job
+from .outcomes import ending_of
 from .text import clip
 
 _DAY = 24 * 3600
@@ -55,7 +56,7 @@ def as_notice(body: events.Body) -> events.Notice | None:
             )
         case events.JobPaused(_, _, until):
             return events.Notice("warning", f"The job waits for the limit until {local_time(until)}")
-        case events.JobEnded(_, outcome, _, message):
+        case events.JobEnded(outcome=outcome, message=message):
             severity = {"done": "info", "failed": "error"}.get(outcome, "warning")
-            return events.Notice(severity, f"Job {outcome}. {message}")
+            return events.Notice(severity, f"Job {ending_of(body).result}. {message}")
     return None

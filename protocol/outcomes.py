@@ -1,7 +1,30 @@
-"""Tells a turn or a job that went wrong from one that succeeded, or that a person stopped."""
+"""How a turn or a job ended, in words. The command line, the console, hooks and editors all show these."""
+
+from attrs import frozen
 
 from .errors import Problem
 from .events import JobEnded, TurnEnded
+
+
+@frozen
+class Ending:
+    #: `turn` or `job`.
+    subject: str
+    #: What became of it, in a word or two, such as `done` or `cut short`.
+    result: str
+    #: Why, in a sentence. A turn that completed or that a person stopped has none.
+    message: str | None = None
+    #: The seq of the event.
+    seq: int | None = None
+
+
+def ending_of(ended: TurnEnded | JobEnded, seq: int | None = None) -> Ending:
+    if isinstance(ended, JobEnded):
+        return Ending("job", ended.outcome.replace("_", " "), ended.message, seq)
+    failure = failure_of(ended)
+    return Ending(
+        "turn", "cut short" if ended.cut_short else ended.outcome, failure.message if failure else None, seq
+    )
 
 
 def failure_of(ended: TurnEnded | JobEnded) -> Problem | None:

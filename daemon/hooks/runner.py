@@ -12,6 +12,7 @@ from attrs import evolve, field, frozen
 
 from ...protocol import events
 from ...protocol.errors import Reason
+from ...protocol.outcomes import ending_of
 from ...protocol.text import JsonObject, clip, dumps
 from ...providers.config.command import python_module, read_command, read_environment
 from ...providers.config.table import Table
@@ -82,6 +83,11 @@ def _webhook_command(table: Table, url: str, form: str) -> Command:
     return Command(argv, read_environment(table) | {variable: dumps([url, headers])})
 
 
+def _in_words(ended: events.TurnEnded | events.JobEnded, how: str = "") -> str:
+    ending = ending_of(ended)
+    return ": ".join(filter(None, (f"{ending.subject} {ending.result}{how}", ending.message)))
+
+
 def _triggers_of(body: events.Body, waiting: Collection[str]) -> tuple[set[str], str]:
     """Return the triggers that the event matches, and a description of the event."""
     match body:
@@ -91,10 +97,9 @@ def _triggers_of(body: events.Body, waiting: Collection[str]) -> tuple[set[str],
                 Reason.USAGE_LIMIT,
                 Reason.NO_CREDIT,
             )
-            detail = f"{' by killing the agent' * forced}{f': {error.message}' if error else ''}"
-            return {name for name in holds if holds[name]}, f"turn {outcome}{detail}"
-        case events.JobEnded(_, outcome, _, message):
-            return {"job_ended"}, f"job {outcome}: {message}"
+            return {name for name in holds if holds[name]}, _in_words(body, " by killing the agent" * forced)
+        case events.JobEnded():
+            return {"job_ended"}, _in_words(body)
         case events.ApprovalRequested(approval_id=id, title=title) if id in waiting:
             return {"approval"}, f"waits for approval: {title or 'a tool call'}"
         case events.QuestionAsked(id, message) if id in waiting:

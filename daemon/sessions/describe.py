@@ -10,7 +10,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.events import ApprovalRequested, DetachedProcess, Event, JobEnded, QuestionAsked, TurnEnded
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
-from ...protocol.outcomes import failure_of
+from ...protocol.outcomes import ending_of, failure_of
 from ...protocol.text import dumps
 from ...providers.process.manager import TreeManager
 from ..store.journal import Journal
@@ -63,6 +63,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         job=profile.job,
         last_outcome=ended.outcome if ended else None,
         last_error=failure_of(ended) if ended else None,
+        last_ending=ending_of(ended, ending.seq) if ending and ended else None,
         last_active=active,
         steerable=profile.steerable,
         delegate=profile.delegate or None,

@@ -21,10 +21,8 @@ _PAGE = 100
 
 
 def _why_in_use(session: m.Session) -> str | None:
-    if session.job and session.job.is_open:
-        return "its job is open"
-    if session.process or session.turn:
-        return "its agent is awake"
+    if session.working or session.process:
+        return "its agent is awake" if session.process else "its job is open"
     return "it has queued prompts" if session.queue else None
 
 

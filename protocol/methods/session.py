@@ -7,6 +7,7 @@ from attrs import frozen
 from ..errors import Problem
 from ..events import DetachedProcess, Usage
 from ..jobs import Job
+from ..outcomes import Ending
 from ..spending import TotalUsage
 from ..text import JsonObject
 
@@ -100,6 +101,8 @@ class Session:
     last_outcome: str | None = None
     #: Why that turn or job went wrong. Absent if it succeeded, or if a person stopped it.
     last_error: Problem | None = None
+    #: The same ending, in words.
+    last_ending: Ending | None = None
     #: When a turn or a job last began or ended, or else when the session was created.
     last_active: float | None = None
     #: Whether the agent takes text in the middle of a turn. False until it has first started.

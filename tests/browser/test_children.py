@@ -30,7 +30,7 @@ def test_child_is_under_its_parent_asks_there_and_is_never_taken_for_the_user(co
         expect(page.locator(".row .name")).to_have_text(["Parent", "<b>Child", "Newer"])
         expect(page.locator("[data-depth] .name")).to_have_text("<b>Child")
         expect(page.locator(".bar .state")).to_have_text("Child needs you")
-        expect(timeline(page)).to_contain_text("The child <b>Child asked for an approval: Deploy")
+        expect(timeline(page)).to_contain_text("Child <b>Child waits for an approval: Deploy")
         button(page, "Allow").click()
         child.wait("message")
         tools.call("send", sessionId=child.id, prompt="Hurry")

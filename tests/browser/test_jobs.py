@@ -23,7 +23,7 @@ def test_job_is_started_and_shows_its_turns_checks_and_budget(console, daemon):
     button(page, "Start").click()
 
     panel = page.get_by_role("region", name="Job")
-    for words in ("Turn 2 of 3", "of 1 h 30 min", "Cost $0.50 of $2.00", "test -e proceed"):
+    for words in ("Turn 3 of 4", "of 1 h 30 min", "Cost $0.50 of $2.00", "test -e proceed"):
         expect(panel).to_contain_text(words)
     page.get_by_text("The check failed with status 1.").click()
     expect(page.locator(".note pre")).to_have_text("<i>marzipan</i>")

@@ -107,8 +107,7 @@ def rename(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> 
 
 def _is_working(client: Client, id: str) -> bool:
     try:
-        session = client.call(m.SessionGet(id))
-        return bool(session["turn"] or has_open_job(session)) and not session.get("error")
+        return bool(client.call(m.SessionGet(id))["working"])
     except Refused as refusal:
         if refusal.reason != Reason.STORAGE_FAILED:
             raise
@@ -215,7 +214,7 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
         job = session.get("job")
         if has_open_job(session):
             seen.add(session["job"]["jobId"])
-        elif not session["turn"] and (session["queueHeld"] or not session["queue"]):
+        elif not session["working"]:
             # A prompt that ran after a job does not make up for the job's failure.
             if job and job["jobId"] in seen and job["outcome"] != "done":
                 endings[id] = client.call(m.JobWait(id, job["jobId"]))

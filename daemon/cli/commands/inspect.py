@@ -15,7 +15,7 @@ from ....protocol.text import JsonObject
 from ..args.lookup import descendants, find, session_argument, with_unlanded
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..render.session_rows import UNKNOWN, memory, outcome, status, total_usage, usage, waits_for
+from ..render.session_rows import UNKNOWN, memory, outcome, status, usage, waits_for
 from ..terminal.tables import count, show_facts, span, timestamp
 from ..terminal.text import one_line, show_json
 
@@ -46,7 +46,7 @@ def _details(client: Client, session: JsonObject) -> JsonObject:
         session["environment"] = client.call(m.SessionEnvironment(session["sessionId"]))
     session |= client.call(m.SessionProcesses(session["sessionId"]))
     if below := descendants(client, session):
-        session |= {"descendants": below, "totalUsage": total_usage([session, *below])}
+        session["descendants"] = below
     return session
 
 

@@ -19,7 +19,7 @@ from ..args.new_session import checked_request, config_for
 from ..args.options import F, assignments, json_option, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
-from ..connect.feed import Feed, has_open_job
+from ..connect.feed import Feed
 from ..follower import JobFollower, TurnFollower
 from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
@@ -120,7 +120,7 @@ class Turn:
 
     def _mention_children(self, client: Client, session: JsonObject) -> None:
         with suppress(Unreachable, Refused):
-            if working := sum(bool(s["turn"]) or has_open_job(s) for s in descendants(client, session)):
+            if working := sum(child["working"] for child in descendants(client, session)):
                 attach = f"{self._target.program} attach {session['sessionId']}"
                 remark(
                     Line(f"Children at work: {working}. Their results come as prompts. See: {attach}", "dim")

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Iterator
-from itertools import chain, pairwise
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Reason, Refused
-from ....protocol.events import Event, JobEnded, TurnEnded, TurnQueued
+from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
 from ..render.asking import Request
 from .autostart import Target
@@ -15,7 +14,6 @@ from .autostart import Target
 #: How long to read events before redrawing the screen and checking the keyboard.
 _BATCH_SECONDS = 0.05
 _RECENT_EVENTS = 2000
-_ENDINGS = (TurnEnded.type, JobEnded.type)
 
 
 def has_open_job(session: JsonObject) -> bool:
@@ -23,12 +21,11 @@ def has_open_job(session: JsonObject) -> bool:
 
 
 def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
-    """The latest `turn.ended` or `job.ended`. A prompt that `--if-completed` skipped does not count."""
-    newest = m.SessionHistory(session["sessionId"], before=session["lastSeq"] + 1, limit=200, abridge=True)
-    for event, earlier in pairwise(chain(client.history(newest), [{}])):
-        if event["type"] in _ENDINGS and earlier.get("code") != "skipped":
-            return event
-    return None
+    """The event that the session's `lastOutcome` comes from."""
+    if (ending := session.get("lastEnding")) is None:
+        return None
+    request = m.SessionHistory(session["sessionId"], after=ending["seq"] - 1, limit=1, abridge=True)
+    return client.call(request)["events"][0]
 
 
 def require_recording(session: JsonObject) -> None:

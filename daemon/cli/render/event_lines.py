@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from ....protocol import events
 from ....protocol.job_text import as_notice, local_time
+from ....protocol.outcomes import failure_of
 from ....protocol.text import JsonObject
 from ....protocol.transcript import text_of
 from ..exit_status import error_lines
@@ -126,14 +127,12 @@ def subagent_message(said: object) -> Iterator[Line]:
 
 
 def _ending(ended: events.TurnEnded) -> Iterator[Line]:
-    if ended.error:
-        yield from error_lines(ended.error.message, ended.error.stderr)
-        if ended.error.resets_at:
-            yield Line(f"The limit resets at {local_time(ended.error.resets_at)}.", "yellow")
-    elif ended.cut_short:
+    if ended.cut_short:
         yield Line(f"{ended.cut_short} ({ended.stop_reason})", "yellow")
-    elif ended.outcome == "interrupted":
-        yield from error_lines("The turn was interrupted, because the daemon stopped.")
+    elif failure := failure_of(ended):
+        yield from error_lines(failure.message, ended.error.stderr if ended.error else None)
+        if failure.resets_at:
+            yield Line(f"The limit resets at {local_time(failure.resets_at)}.", "yellow")
     elif ended.outcome == "cancelled":
         yield Line("Stopped by killing the agent." if ended.forced else "Stopped.", "yellow")
     elif ended.stop_reason not in ("end_turn", None):

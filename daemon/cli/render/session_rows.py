@@ -38,6 +38,13 @@ def waits_for(session: JsonObject) -> str:
     return ""
 
 
+def _money(cost: object) -> str | None:
+    match cost:
+        case {"amount": int(amount) | float(amount), "currency": str(currency)}:
+            return f"{amount:.{4 if 0 < amount < 0.01 else 2}f} {currency}"
+    return None
+
+
 def usage(session: JsonObject) -> tuple[str, str, str]:
     """Format the tokens, the context's use and the cost. A figure not reported is unknown, not zero."""
     usage = session["usage"] or {}
@@ -47,19 +54,18 @@ def usage(session: JsonObject) -> tuple[str, str, str]:
         tokens = ", ".join(known)
     if (used := usage.get("used")) is not None:
         context = f"{used / size:.0%} of {count(size)}" if (size := usage.get("size")) else count(used)
-    match usage.get("cost"):
-        case {"amount": int(amount) | float(amount), "currency": str(currency)}:
-            cost = f"{amount:.{4 if 0 < amount < 0.01 else 2}f} {currency}"
+    if costs := list(filter(None, map(_money, [usage.get("cost"), *usage.get("otherCosts", ())]))):
+        cost = " and ".join(costs)
     return tokens, context, cost
 
 
 def outcome(session: JsonObject) -> Line:
     """How the last turn or job ended, and why if it went wrong."""
-    word = session.get("lastOutcome") or ""
-    if error := session.get("lastError"):
-        word = "cut short" if word == "completed" else word
-        return Line(f"{word}: {clip(error['message'])}", "red")
-    return Line("job done", "green") if word == "done" else Line(word)
+    if (ending := session.get("lastEnding")) is None:
+        return Line("")
+    if "lastError" in session:
+        return Line(f"{ending['result']}: {clip(ending['message'])}", "red")
+    return Line("job done", "green") if session["lastOutcome"] == "done" else Line(ending["result"])
 
 
 def status(session: JsonObject) -> Line:
@@ -105,16 +111,3 @@ def under_parents(sessions: list[JsonObject]) -> list[tuple[JsonObject, int]]:
             yield from family(child, depth + 1)
 
     return [member for session in children[None] for member in family(session, 0)]
-
-
-def total_usage(sessions: list[JsonObject]) -> JsonObject:
-    """Add up the tokens and costs that were reported. Costs in several currencies have no sum."""
-    usages = [session["usage"] or {} for session in sessions]
-    total: JsonObject = {}
-    for side in ("inputTokens", "outputTokens"):
-        if counts := [usage[side] for usage in usages if usage.get(side) is not None]:
-            total[side] = sum(counts)
-    costs = [usage["cost"] for usage in usages if usage.get("cost")]
-    if len({cost["currency"] for cost in costs}) == 1:
-        total["cost"] = {"amount": sum(cost["amount"] for cost in costs), "currency": costs[0]["currency"]}
-    return total

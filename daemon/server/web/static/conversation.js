@@ -134,7 +134,7 @@ export function conversation(sessionId, signal, hit) {
     timeline.show(session);
     asks.show([session, ...descendants(family)]);
     children.show(family);
-    job.show(family);
+    job.show(session);
     queue.show(session);
     writer.show(session, hasBusyChild(family));
   }, signal);

@@ -2,10 +2,8 @@
 
 import { complain, EXACT, field, formDialog, given, selectOf } from "./controls.js";
 import { h, redrawn } from "./dom.js";
-import { flatten } from "./family.js";
 import { icon } from "./icons.js";
 import { newKey, rpc } from "./rpc.js";
-import { sessions } from "./sessions.js";
 import { openJob } from "./status.js";
 import { inTab } from "./storage.js";
 import { duration, moment, money, revealAll, textBlock } from "./words.js";
@@ -98,18 +96,16 @@ function activity({ state, until, resumesAt }) {
 }
 
 /** Each budget that the job has: its name, what is spent, the most, and both in words. */
-function budgets(job, usages) {
-  const total = (read) => usages.reduce((sum, usage) => sum + (read(usage) ?? 0), 0);
-  const seconds = Math.max(0, Math.floor(Date.now() / 1000 - job.started));
-  const tokens =
-    total((usage) => usage.inputTokens) + total((usage) => usage.outputTokens) - job.tokensBefore;
-  const price = (amount) => money({ ...usages.find(({ cost }) => cost)?.cost, amount });
+function budgets(job, usage) {
+  const seconds = job.began ? Math.max(0, Math.floor(Date.now() / 1000 - job.began)) : 0;
+  const tokens = (usage.inputTokens ?? 0) + (usage.outputTokens ?? 0) - job.tokensBefore;
+  const price = (amount) => money({ ...usage.cost, amount });
   const figure = (value) => value.toLocaleString("en");
   return [
-    ["Turn", job.turns, job.maxTurns, figure],
+    ["Turn", job.turns + job.otherTurns, job.maxTurns + job.otherTurns, figure],
     ["Time", seconds, job.maxTime, duration],
     ["Tokens", tokens, job.maxTokens, figure],
-    ["Cost", total(({ cost }) => cost?.amount) - job.costBefore, job.maxCost, price],
+    ["Cost", (usage.cost?.amount ?? 0) - job.costBefore, job.maxCost, price],
   ]
     .filter(([, , most]) => most)
     .map(([name, spent, most, write]) => [name, spent, most, `${write(spent)} of ${write(most)}`]);
@@ -124,7 +120,7 @@ const drawBudget = ([name, value, max, words]) =>
   );
 
 export function jobPanel(signal) {
-  let family;
+  let session;
   const [doing, meters] = [h("span.gist", { role: "status" }), h("div.budgets")];
   const element = h(
     "section.job",
@@ -135,20 +131,13 @@ export function jobPanel(signal) {
   const showActivity = redrawn(doing, activity);
   const showBudgets = redrawn(meters, (list) => list.map(drawBudget));
   const paint = () => {
-    const job = family && openJob(family.session);
+    const job = session && openJob(session);
     element.hidden = !job;
     if (!job) return;
     showActivity(job);
-    // What its descendants spend counts too, and some of them may be archived.
-    if (family.session.delegate) sessions.includeArchived();
-    showBudgets(
-      budgets(
-        job,
-        flatten(family).flatMap(({ session }) => session.usage ?? []),
-      ),
-    );
+    showBudgets(budgets(job, session.totalUsage ?? session.usage ?? {}));
   };
   const clock = setInterval(paint, 1000);
   signal.addEventListener("abort", () => clearInterval(clock));
-  return { element, show: (latest) => ((family = latest), paint()) };
+  return { element, show: (latest) => ((session = latest), paint()) };
 }

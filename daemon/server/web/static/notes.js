@@ -117,16 +117,16 @@ const started = (entry) =>
     ? note(entry, "good", "resume", "Resumed in a new process, with the conversation intact.")
     : note(entry, "plain", "resume", "Started a new process.");
 
-/** The daemon's words name the child by its id, and give a command to answer it with. */
-function childWaited(entry) {
-  const [, id, need] = entry.title.match(/^Child (\S+) waits for (.*)/s);
-  const child = sessions.get(id);
-  const name = child ? h("a", { href: linkTo(child) }, titleOf(child)) : id;
-  return note(entry, "plain", "branch", ["The child ", name, ` asked for ${reveal(need)}`]);
+/** Shows the child's title, as a link, in place of its id. */
+function aboutChild(entry) {
+  const child = sessions.get(entry.childId);
+  const name = child ? h("a", { href: linkTo(child) }, titleOf(child)) : entry.childId;
+  const [before, ...after] = entry.title.split(entry.childId);
+  return note(entry, "plain", "branch", [before, name, reveal(after.join(entry.childId))]);
 }
 
 function notice(entry) {
-  if (entry.code === "child_waiting") return childWaited(entry);
+  if (entry.childId) return aboutChild(entry);
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
   // An agent could word a notice like one of Turnkeeper's, so the agent's notices are labelled.
   const words = [!entry.code && h("span.source", {}, "The agent says: "), entry.title.slice(0, 2000)];
@@ -214,23 +214,21 @@ const subagent = (entry) =>
     more: () => longText(addedText(entry)),
   });
 
+const jobTurn = (turn, { maxTurns, otherTurns = 0 }) =>
+  `turn ${turn + otherTurns} of ${maxTurns + otherTurns}`;
+
 function jobStarted(entry) {
   const goal = entry.until
     ? [", until ", h("code", {}, revealAll(entry.until.slice(0, 300))), " passes"]
     : "";
-  return note(entry, "plain", "repeat", [`A job began: turn 1 of ${entry.maxTurns}`, goal, "."]);
+  return note(entry, "plain", "repeat", [`A job began: ${jobTurn(1, entry)}`, goal, "."]);
 }
 
 const CONTINUATIONS = { check: "the failed check", crash: "a crash", usage_limit: "the usage limit" };
 
 function jobContinued(entry) {
   const cause = pick(CONTINUATIONS, entry.reason) ?? entry.reason;
-  return note(
-    entry,
-    "plain",
-    "repeat",
-    `The job goes on after ${cause}: turn ${entry.turn} of ${entry.maxTurns}.`,
-  );
+  return note(entry, "plain", "repeat", `The job goes on after ${cause}: ${jobTurn(entry.turn, entry)}.`);
 }
 
 function jobChecked(entry) {

@@ -60,10 +60,10 @@ function agentTable() {
 }
 
 function drawOutcome(session) {
-  const { sessionId, lastError, lastOutcome, lastActive, unlanded, job } = session;
+  const { sessionId, lastError, lastEnding, lastActive, unlanded } = session;
   const action = (selector, label, act) =>
     h(selector, { onclick: () => act(sessions.get(sessionId)) }, label);
-  const words = lastError?.message ?? `${lastOutcome === "done" ? job.message : ""} It has ${unlanded}.`;
+  const words = lastError?.message ?? `${lastEnding?.message ?? ""} It has ${unlanded}.`;
   return h(
     "li",
     {},

@@ -26,7 +26,7 @@ const isAtRest = ({ state }) => state === "idle" || state === "suspended";
 export function groupOf(session) {
   if (needsPerson(session)) return NEEDS_YOU;
   if (session.state === "archived") return ARCHIVED;
-  if (!isAtRest(session) || openJob(session)) return WORKING;
+  if (session.working || session.state === "starting") return WORKING;
   return session.lastError ? FAILED : session.unlanded ? READY : IDLE;
 }
 
@@ -37,7 +37,7 @@ export function statusOf(session) {
   const { state, job, lastOutcome, lastError } = session;
   switch (isAtRest(session) && groupOf(session)) {
     case WORKING:
-      return ["running", pick(JOB_STATES, job.state) ?? "Working"];
+      return ["running", pick(JOB_STATES, job?.state) ?? "Working"];
     case FAILED:
       return [
         "failed",
