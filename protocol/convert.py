@@ -5,7 +5,7 @@ while it is None; any other field is always written. No value is ever coerced to
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import attrs
@@ -13,6 +13,7 @@ import cattrs
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from . import jsonrpc
 from .errors import Reason, Refused
 from .text import JsonObject, clip
 
@@ -162,3 +163,15 @@ def from_params(params: object, cls: type[T], *, ignore_unknown: bool = False) -
         ]
         faults = "; ".join(f"{camel(path)} {complaint}" for complaint, _, path in found)
         raise Refused(Reason.INVALID_PARAMS, f"Invalid parameters: {faults}.") from None
+
+
+def read_request(
+    message: jsonrpc.Request | jsonrpc.Notification,
+    methods: Mapping[str, type[T]],
+    *,
+    ignore_unknown: bool = False,
+) -> T:
+    if message.method not in methods:
+        advice = f"There is no method `{clip(message.method)}`. Use one of: {', '.join(methods)}."
+        raise Refused(Reason.NOT_FOUND, advice, code=jsonrpc.METHOD_NOT_FOUND)
+    return from_params(message.params, methods[message.method], ignore_unknown=ignore_unknown)

@@ -1,11 +1,13 @@
-"""JSON-RPC on one client's WebSocket, with back-pressure both ways. `/rpc` and `/acp` both use it."""
+"""JSON-RPC on one client's WebSocket, with back-pressure both ways. `/rpc`, `/acp` and `/mcp` use it."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import TypeAlias
 
 import trio
 import trio_websocket
+from attrs import define, field
 
 from ...protocol import jsonrpc
 from ...protocol.errors import Reason, Refused
@@ -30,6 +32,35 @@ _UNBLOCKING = {
 }
 
 
+@define(eq=False)
+class Call:
+    """A request that has yet to be answered."""
+
+    id: jsonrpc.Id
+    message: jsonrpc.Request | jsonrpc.Notification
+    #: Run when the client cancels the request. Most requests cannot be cancelled once they have been read.
+    cancel: Callable[[], object] = lambda: None
+    cancelled: bool = False
+    #: Set this to let the next message be read, which happens once the answering task next waits.
+    #: `Sessions` posts a command before it waits, so one connection's commands take effect in order.
+    placed: trio.Event = field(factory=trio.Event)
+    replied: trio.Event = field(factory=trio.Event)
+
+    @contextmanager
+    def cancellable(self, code: int | None = None) -> Iterator[None]:
+        """If the client cancels the request during this block, the request is refused."""
+        with trio.CancelScope() as scope:
+            self.cancel = scope.cancel
+            yield
+        if scope.cancelled_caught:
+            raise Refused(Reason.BUSY, "The request was cancelled.", code=code)
+
+
+#: Returns the result as JSON text.
+Answer: TypeAlias = Callable[[Call], Awaitable[str]]
+Other: TypeAlias = Callable[[jsonrpc.Message], None]
+
+
 class Channel:
     def __init__(
         self,
@@ -45,14 +76,15 @@ class Channel:
         self._ignore_binary = ignore_binary
         #: Senders queue here and not in `outgoing`, so that a ping or a pong waits for two messages at most.
         self._sending = trio.StrictFIFOLock()
-        self._in_flight = 0
+        #: The requests in flight, oldest first.
+        self._calls: dict[Call, None] = {}
         self._unsent = 0
         self._reply_sent = trio.lowlevel.ParkingLot()
         self._closing, self._ended = trio.Event(), trio.Event()
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[trio.Nursery]:
-        """Run the `receive` loop in this block. Block and nursery end when the client disconnects."""
+        """Call `serve` in this block. Block and nursery end when the client disconnects."""
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._close_when_asked)
@@ -85,7 +117,7 @@ class Channel:
         """Send a `text_frame`, if that takes no waiting."""
         return not (self._websocket.closed or self._sending.locked()) and self._outgoing.try_write(frame)
 
-    async def receive(self) -> jsonrpc.Message:
+    async def _receive(self) -> jsonrpc.Message:
         """The next message. A frame that is not a valid message gets an error reply, and is skipped."""
         while True:
             while self._unsent > _UNSENT_CHARACTERS:
@@ -101,32 +133,54 @@ class Channel:
                 reason = Reason.LIMIT if isinstance(exc.__cause__, PastLimit) else Reason.INVALID_PARAMS
                 await self.send(self._refusal(Refused(reason, str(exc), code=exc.code), exc.id))
 
-    async def has_room(self, message: jsonrpc.Request | jsonrpc.Notification) -> bool:
-        """Whether the message is within the limit on requests in flight. If not, this refuses it."""
-        if self._in_flight < REQUESTS_IN_FLIGHT * (2 if message.method in _UNBLOCKING else 1):
-            return True
-        if isinstance(message, jsonrpc.Request):
-            refusal = Refused(Reason.LIMIT, f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies.")
-            await self.send(self._refusal(refusal, message.id))
-        return False
+    async def serve(self, nursery: trio.Nursery, answer: Answer, other: Other | None = None) -> None:
+        """Read the client's messages in order, and run `answer` for each request in a task of its own.
 
-    async def answer(self, message: jsonrpc.Request | jsonrpc.Notification, result: Awaitable[str]) -> None:
-        """Reply with the JSON text that `result` gives. `result` is the first thing awaited."""
-        id = message.id if isinstance(message, jsonrpc.Request) else None
-        self._in_flight += 1
+        `other` takes the notifications and the replies. Without it, a notification is answered as a request
+        is, in silence, and a reply is dropped.
+        """
+        while True:
+            message = await self._receive()
+            if other and not isinstance(message, jsonrpc.Request):
+                other(message)
+            elif isinstance(message, jsonrpc.Request | jsonrpc.Notification):
+                call = Call(message.id if isinstance(message, jsonrpc.Request) else None, message)
+                if len(self._calls) < REQUESTS_IN_FLIGHT * (2 if message.method in _UNBLOCKING else 1):
+                    nursery.start_soon(self._answer, call, answer)
+                    await call.placed.wait()
+                elif isinstance(message, jsonrpc.Request):
+                    text = f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies."
+                    await self.send(self._refusal(Refused(Reason.LIMIT, text), call.id))
+
+    def cancel(self, id: jsonrpc.Id) -> None:
+        for call in self._calls:
+            if call.id == id:
+                call.cancelled = True
+                call.cancel()
+
+    async def _answer(self, call: Call, answer: Answer) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()  # The connection's other tasks may have ended.
+        self._calls[call] = None
         try:
-            frame = jsonrpc.splice_result(id, await result)
+            frame = await self._reply_to(call, answer)
+            call.placed.set()
+            if isinstance(call.message, jsonrpc.Request):
+                self._unsent += len(frame)
+                await self.send(frame)
+                self._unsent -= len(frame)
+                self._reply_sent.unpark_all()
+        finally:
+            del self._calls[call]
+            call.replied.set()
+
+    async def _reply_to(self, call: Call, answer: Answer) -> str:
+        try:
+            return jsonrpc.splice_result(call.id, await answer(call))
         except Refused as refusal:
-            frame = self._refusal(refusal, id)
+            return self._refusal(refusal, call.id)
         except Exception as exc:
-            logger.exception("%s hit a bug.", message.method)
-            frame = self._refusal(Bug(exc), id)
-        if isinstance(message, jsonrpc.Request):
-            self._unsent += len(frame)
-            await self.send(frame)
-            self._unsent -= len(frame)
-            self._reply_sent.unpark_all()
-        self._in_flight -= 1
+            logger.exception("%s hit a bug.", call.message.method)
+            return self._refusal(Bug(exc), call.id)
 
     def _refusal(self, refusal: Refused, id: jsonrpc.Id) -> str:
         return jsonrpc.encode(self._failure(refusal, id))

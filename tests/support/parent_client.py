@@ -26,7 +26,13 @@ class ParentClient:
         self.id, self.client = await self.daemon.improvising_session(
             lambda random: [["sleep", random.random() * 3]], delegate=True
         )
-        self.relay = Relay("bridge", {"sessionId": self.id}, self._take_reply)
+        self.relay = Relay(
+            "bridge",
+            {"sessionId": self.id},
+            self._take_reply,
+            lambda line: self.outbox.send_nowait(line),
+            trio.current_time,
+        )
         self.daemon.nursery.start_soon(self._stay_connected)
 
     def _take_reply(self, line):
@@ -42,22 +48,22 @@ class ParentClient:
             try:
                 async with trio.open_nursery() as nursery:
                     websocket, _ = await self.daemon.dial(nursery, path="/mcp")
-                    outbox, lines = trio.open_memory_channel(math.inf)
+                    self.outbox, lines = trio.open_memory_channel(math.inf)
                     nursery.start_soon(write, websocket, lines)
-                    if self.relay.has_receipts and self.agent not in self.daemon.phantoms.living:
+                    if self.relay.receipts and self.agent not in self.daemon.phantoms.living:
                         self.may_come_twice.update(self.latest)
-                    self.relay.connected(outbox.send_nowait, trio.current_time())
+                    self.relay.connected()
                     while True:
                         self.relay.from_daemon(await websocket.get_message())
             except* LOST:
-                self.relay.disconnected()
+                self.relay.lost()
             await trio.sleep(0.1)
 
     async def _call(self, tool, **arguments):
         """None for a tool error."""
         self.replies[id := next(self.ids)], reply = trio.open_memory_channel(1)
         request = {"id": id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
-        self.relay.from_agent(json.dumps(request), trio.current_time())
+        self.relay.from_peer(json.dumps(request))
         return await reply.receive()
 
     async def _spawn(self):

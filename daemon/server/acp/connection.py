@@ -1,5 +1,6 @@
-"""One editor's connection to `/acp`: reads its messages in order, and answers each request."""
+"""One editor's connection to `/acp`."""
 
+from functools import partial
 from typing import assert_never
 from urllib.parse import parse_qs, urlsplit
 
@@ -7,13 +8,14 @@ import trio
 
 from ....protocol import acp, jsonrpc
 from ....protocol.acp import dig
+from ....protocol.convert import read_request
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, dumps
-from ..channel import Channel
+from ..channel import Call, Channel
 from ..control import DaemonControl
 from ..handshake import AcceptedClient
 from . import catalog, requests
-from .sessions import Call, OpenSessions
+from .sessions import OpenSessions
 
 
 def _failure(refusal: Refused, id: jsonrpc.Id) -> jsonrpc.Failure:
@@ -32,44 +34,28 @@ class AcpConnection:
         self._channel = Channel(client.websocket, client.outgoing, _failure, ignore_binary=True)
         #: None until `initialize`.
         self._sessions: OpenSessions | None = None
-        self._calls: list[Call] = []
 
     async def run(self) -> None:
         async with self._channel.opened() as nursery:
-            while True:
-                match message := await self._channel.receive():
-                    case jsonrpc.Request():
-                        if await self._channel.has_room(message):
-                            nursery.start_soon(self._answer, message, call := Call(message.id), nursery)
-                            await call.placed.wait()
-                    case jsonrpc.Notification("session/cancel", {"sessionId": str(id)}) if self._sessions:
-                        self._sessions.stop(id, dig(message.params, "_meta", acp.SEQ))
-                    case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
-                        for call in self._calls:
-                            if call.id == id:
-                                call.cancelled = True
-                                call.cancel()
-                    case jsonrpc.Success() | jsonrpc.Failure() if self._sessions:
-                        self._sessions.take_answer(message)
+            await self._channel.serve(nursery, partial(self._answer, nursery), self._notice)
 
     async def close(self) -> None:
         if self._sessions:
             await self._sessions.flush()
         await self._channel.close()
 
-    async def _answer(self, message: jsonrpc.Request, call: Call, nursery: trio.Nursery) -> None:
-        self._calls.append(call)
-        try:
-            await self._channel.answer(message, self._result(message, call, nursery))
-        finally:
-            self._calls.remove(call)
-            call.replied.set()
+    def _notice(self, message: jsonrpc.Message) -> None:
+        match message:
+            case jsonrpc.Notification("session/cancel", {"sessionId": str(id)}) if self._sessions:
+                self._sessions.stop(id, dig(message.params, "_meta", acp.SEQ))
+            case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
+                self._channel.cancel(id)
+            case jsonrpc.Success() | jsonrpc.Failure() if self._sessions:
+                self._sessions.take_answer(message)
 
-    async def _result(self, message: jsonrpc.Request, call: Call, nursery: trio.Nursery) -> str:
-        try:
-            return dumps(await self._dispatch(requests.read(message), call, nursery))
-        finally:
-            call.placed.set()
+    async def _answer(self, nursery: trio.Nursery, call: Call) -> str:
+        request = read_request(call.message, requests.REQUESTS, ignore_unknown=True)
+        return dumps(await self._dispatch(request, call, nursery))
 
     async def _dispatch(self, request: requests.Request, call: Call, nursery: trio.Nursery) -> JsonObject:
         # A cancel that follows a prompt needs that prompt's turn id, so the reader waits until there is one.
@@ -91,13 +77,12 @@ class AcpConnection:
 
     async def _carry_out(self, request: requests.InSession, call: Call, sessions: OpenSessions) -> JsonObject:
         match request:
-            case requests.New() | requests.Load():
-                with trio.CancelScope() as scope:
-                    call.cancel = scope.cancel
-                    if isinstance(request, requests.Load):
-                        return await sessions.load(request, call)
+            case requests.New():
+                with call.cancellable(acp.REQUEST_CANCELLED):
                     return await sessions.create(self._provider_for_new(request), request, call)
-                raise Refused(Reason.BUSY, "The request was cancelled.", code=acp.REQUEST_CANCELLED)
+            case requests.Load():
+                with call.cancellable(acp.REQUEST_CANCELLED):
+                    return await sessions.load(request, call)
             case requests.Resume():
                 return await sessions.resume(request, call)
             case requests.Follow():

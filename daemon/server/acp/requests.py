@@ -4,12 +4,10 @@ from typing import Any, ClassVar, Self, TypeAlias, get_args
 
 from attrs import Attribute, field, frozen
 
-from ....protocol import acp, jsonrpc
+from ....protocol import acp
 from ....protocol.acp import dig
-from ....protocol.convert import from_params
 from ....protocol.environment import check_environment
-from ....protocol.errors import Reason, Refused
-from ....protocol.text import JsonObject, clip
+from ....protocol.text import JsonObject
 
 _NAME_CHARACTERS = 256
 
@@ -148,14 +146,7 @@ InSession: TypeAlias = (
 )
 Request: TypeAlias = Initialize | InSession
 
-_REQUESTS: dict[str, type[Request]] = {cls.method: cls for cls in get_args(Request)}
-
-
-def read(message: jsonrpc.Request) -> Request:
-    if message.method not in _REQUESTS:
-        advice = f"There is no method `{clip(message.method)}`. Use one of: {', '.join(_REQUESTS)}."
-        raise Refused(Reason.NOT_FOUND, advice, code=jsonrpc.METHOD_NOT_FOUND)
-    return from_params(message.params, _REQUESTS[message.method], ignore_unknown=True)
+REQUESTS: dict[str, type[Request]] = {cls.method: cls for cls in get_args(Request)}
 
 
 @frozen

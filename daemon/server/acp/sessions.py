@@ -1,13 +1,12 @@
 """The sessions that one editor has open, and the prompts for which it awaits a reply."""
 
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
-from attrs import define, field
+from attrs import define
 
 from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
@@ -15,26 +14,13 @@ from ....protocol.acp import dig
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, clip
 from ...sessions.api import Pending, Sessions
-from ..channel import Channel
+from ..channel import Call, Channel
 from . import catalog, requests, shapes
 from .approvals import OpenRequests
 from .subscription import Subscription, recall_call
 from .updates import INTERRUPTED, STEERING_KEYS, UpdateBuilder, settings
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
-
-
-@define(eq=False)
-class Call:
-    """A request of the editor's that has yet to be answered."""
-
-    id: jsonrpc.Id
-    #: Carries out `$/cancel_request`. Most requests cannot be cancelled once they have been read.
-    cancel: Callable[[], object] = lambda: None
-    cancelled: bool = False
-    #: Set once the editor's next message may be read.
-    placed: trio.Event = field(factory=trio.Event)
-    replied: trio.Event = field(factory=trio.Event)
 
 
 @define(eq=False)

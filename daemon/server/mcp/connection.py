@@ -11,7 +11,7 @@ from ....protocol.version import VERSION
 from ...jobs.starts import Caller, Outsider
 from ...mcp_bridge import relay
 from ...sessions.api import Task
-from ..channel import Channel
+from ..channel import Call, Channel
 from ..control import DaemonControl
 from ..handshake import AcceptedClient
 from . import tools
@@ -40,21 +40,13 @@ class McpConnection:
         self._control = control
         self._channel = Channel(client.websocket, client.outgoing)
         self._caller: Caller | None = None
-        #: By the id of a request: the scope that cancels it, and the results that its reply has claimed.
-        self._running: dict[jsonrpc.Id, trio.CancelScope] = {}
+        #: By the id of a request: the results that its reply has claimed.
         self._claimed: dict[jsonrpc.Id, list[Task]] = {}
 
     async def run(self) -> None:
         try:
             async with self._channel.opened() as nursery:
-                while True:
-                    match message := await self._channel.receive():
-                        case jsonrpc.Notification(
-                            "notifications/cancelled", {"requestId": int(id) | str(id)}
-                        ):
-                            self._cancel(id)
-                        case jsonrpc.Request() if await self._channel.has_room(message):
-                            await nursery.start(self._answer, message)
+                await self._channel.serve(nursery, self._answer, self._notice)
         finally:
             for tasks in self._claimed.values():
                 self._control.delegation.release(tasks)
@@ -62,24 +54,17 @@ class McpConnection:
     async def close(self) -> None:
         await self._channel.close()
 
-    def _cancel(self, id: jsonrpc.Id) -> None:
-        if scope := self._running.get(id):
-            scope.cancel()
-        self._control.delegation.release(self._claimed.pop(id, ()))
+    def _notice(self, message: jsonrpc.Message) -> None:
+        match message:
+            case jsonrpc.Notification("notifications/cancelled", {"requestId": int(id) | str(id)}):
+                self._channel.cancel(id)
+                self._control.delegation.release(self._claimed.pop(id, ()))
 
-    async def _answer(self, request: jsonrpc.Request, task_status: trio.TaskStatus[None]) -> None:
-        # The reader cannot resume until this task waits. So a receipt takes effect before any later `wait`.
-        task_status.started()
-        await self._channel.answer(request, self._unless_cancelled(request))
-
-    async def _unless_cancelled(self, request: jsonrpc.Request) -> str:
-        with trio.CancelScope() as self._running[request.id]:
-            try:
-                params = request.params if isinstance(request.params, dict) else {}
-                return dumps(await self._call(request.id, request.method, params))
-            finally:
-                self._running.pop(request.id, None)
-        raise Refused(Reason.BUSY, "The request was cancelled.")
+    async def _answer(self, call: Call) -> str:
+        call.placed.set()  # A receipt still takes effect before any later `wait`.
+        params = call.message.params if isinstance(call.message.params, dict) else {}
+        with call.cancellable():
+            return dumps(await self._call(call.id, call.message.method, params))
 
     async def _call(self, id: jsonrpc.Id, method: str, params: JsonObject) -> JsonObject:
         if method == relay.HELLO:

@@ -141,8 +141,8 @@ def test_an_idle_editor_follows_a_restarted_daemon(own_daemon):
 def test_a_daemon_that_was_stopped_is_started_only_for_a_new_request(unstarted, tmp_path):
     # Python imports this as it starts, which lets the test shorten the bridge's wait.
     (tmp_path / "sitecustomize.py").write_text(
-        "from turnkeeper.daemon.cli.bridge import pump\n"
-        "pump._GIVE_UP_SECONDS, pump._RESTART_SECONDS = 0.5, 0\n"
+        "from turnkeeper.daemon import bridge\nfrom turnkeeper.daemon.cli import acp_relay\n"
+        "acp_relay._GIVE_UP_SECONDS, bridge._RESTART_SECONDS = 0.5, 0\n"
     )
     editor = Editor.bridged(unstarted, env={"PYTHONPATH": str(tmp_path)})
     editor.initialize().new(unstarted.project()).begin()

@@ -14,7 +14,7 @@ from wsproto.frame_protocol import FrameProtocol
 from support.daemon import prompt
 from support.editor import Editor
 from support.puppets import on_mock_clock, settle, staged
-from turnkeeper.daemon.cli.bridge.relay import Relay
+from turnkeeper.daemon.cli.acp_relay import Relay
 from turnkeeper.daemon.server.acp import connection as server
 from turnkeeper.daemon.sessions.api import Sessions
 from turnkeeper.daemon.sessions.core.inputs import UseMcpServers
@@ -67,7 +67,7 @@ class Bridge(Editor):
     """An editor and its bridge. Nothing here waits: `rest` lets the daemon work."""
 
     def __init__(self, stage, nursery):
-        super().__init__(SimpleNamespace(send=lambda line: self.relay.from_editor(line)))
+        super().__init__(SimpleNamespace(send=lambda line: self.relay.from_peer(line)))
         self.stage, self.nursery, self.session = stage, nursery, stage.id
         self.control = SimpleNamespace(sessions=stage.sessions)
         self.relay = Relay(
@@ -334,7 +334,7 @@ async def test_a_new_session_that_is_cancelled_leaves_nothing(tmp_path, how):
         if how == "while away":
             editor.cut()
         if how == "by leaving":
-            editor.relay.editor_left()
+            editor.relay.peer_left()
         else:
             editor.write(method="$/cancel_request", params={"requestId": id})
         await editor.rest()

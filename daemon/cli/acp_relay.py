@@ -13,14 +13,16 @@ from typing import Any
 
 from attrs import define, evolve
 
-from ....protocol import acp, jsonrpc
-from ....protocol.acp import dig
-from ....protocol.jsonrpc import Failure, Id, Notification, Request, Success
-from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
-from ....protocol.text import JsonObject
+from ...protocol import acp, jsonrpc
+from ...protocol.acp import dig
+from ...protocol.jsonrpc import Failure, Id, Notification, Request, Success
+from ...protocol.limits import CLIENT_MESSAGE_BYTES, MIB
+from ...protocol.text import JsonObject
 
 #: Room for the `_meta` fields that are added to a request when it is repeated.
 _SPARE_BYTES = 1024
+#: How long open requests wait for a daemon that has gone.
+_GIVE_UP_SECONDS = 15.0
 
 
 @define(eq=False)
@@ -56,11 +58,6 @@ class _Followed:
     lacks_commands: bool = False
     #: The cursor when Stop was last pressed. A cancel gets no reply, so it is repeated on reconnecting.
     stopped_at: int | None = None
-
-
-def too_large(id: Id) -> Failure:
-    text = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Attach less to it."
-    return Failure(id, jsonrpc.INVALID_REQUEST, text)
 
 
 def _with_meta(request: Request, name: str, value: Any) -> Request:
@@ -106,12 +103,12 @@ class Relay:
         return any(not call.sent for call in self._open.values())
 
     @property
-    def follows_sessions(self) -> bool:
-        return bool(self._followed)
+    def needs_daemon(self) -> bool:
+        return bool(self._open or self._followed)
 
     # From the editor
 
-    def from_editor(self, line: str) -> None:
+    def from_peer(self, line: str) -> None:
         try:
             message = jsonrpc.decode(line, strict=True)
         except jsonrpc.Malformed as exc:
@@ -125,6 +122,10 @@ class Relay:
             case Success() | Failure() if message.id in self._asks:
                 self._send(evolve(message, id=self._asks.pop(message.id)))
 
+    def too_large(self, id: Id) -> None:
+        text = f"The message is larger than {CLIENT_MESSAGE_BYTES // MIB} MiB. Attach less to it."
+        self._tell(Failure(id, jsonrpc.INVALID_REQUEST, text))
+
     def _request(self, request: Request) -> None:
         if request.method == "initialize":
             request = _with_meta(request, acp.CLIENT, self._name)
@@ -133,7 +134,7 @@ class Relay:
         if request.method == "session/new" and self._env is not None:
             request = _with_meta(request, acp.ENV, self._env)
         if len(jsonrpc.encode(request).encode()) > CLIENT_MESSAGE_BYTES - _SPARE_BYTES:
-            self._tell(too_large(request.id))
+            self.too_large(request.id)
             return
         self._open[request.id] = _OpenRequest(request, sent=self._connected)
         self._send(request)
@@ -156,7 +157,7 @@ class Relay:
                 self._fail(call, acp.REQUEST_CANCELLED, "The request was cancelled.")
         self._send(notification)
 
-    def editor_left(self) -> None:
+    def peer_left(self) -> None:
         """Cancel each open `session/new`, or the daemon would keep its session for a reconnect."""
         for id, call in self._open.items():
             if call.request.method == "session/new":
@@ -272,10 +273,11 @@ class Relay:
         self._own.clear()
         self._withdraw(list(self._asks))  # The daemon asks again for any that are still open.
 
-    def give_up(self, reason: str) -> None:
-        """Fail every open request. The sessions stay followed, in case the daemon returns."""
-        for call in list(self._open.values()):
-            self._fail(call, jsonrpc.INTERNAL_ERROR, " ".join(reason.split()))
+    def unreachable(self, cause: Exception, seconds: float) -> None:
+        """The sessions stay followed, in case the daemon returns."""
+        if seconds >= _GIVE_UP_SECONDS:
+            for call in list(self._open.values()):
+                self._fail(call, jsonrpc.INTERNAL_ERROR, " ".join(str(cause).split()))
 
     def _ask(self, method: str, params: Any, session_id: str | None = None) -> None:
         self._own[id := f"{self._name}-{next(self._numbers)}"] = session_id

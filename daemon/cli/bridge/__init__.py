@@ -1,1 +1,0 @@
-"""`turnkeeper acp`: joins an editor's stdio to the daemon's `/acp`."""
