@@ -32,6 +32,7 @@ from ..system.home_files import write_atomically
 from .bases import Landed, base_refs, landing_ref, last_landing
 from .settings import WorktreeSettings
 from .setup import set_up
+from .tree_command import in_tree
 from .worktrees import Worktrees
 
 logger = logging.getLogger(__name__)
@@ -190,6 +191,8 @@ class Landings:
             return True, ""
         below = os.path.join(scratch.cwd, os.path.relpath(landing.cwd, landing.worktree.path))
         command = run_program.check_command(landing.request.check, scratch.env)
+        setup = self._settings().setup_for(landing.worktree)
+        command = await in_tree(scratch, landing.worktree, setup, command)
         cwd = os.path.normpath(below) if os.path.isdir(below) else scratch.cwd
         outcome = await run_program.run(scratch.trees, command, cwd, self._settings().check_timeout)
         return outcome.status == 0, outcome.complaint

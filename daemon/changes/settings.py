@@ -24,7 +24,8 @@ class Setup:
     command: Callable[[Environment], Command] | None = None
     timeout: float = 600
     #: Patterns for the ignored files to copy from the user's checkout.
-    copy: Sequence[str] = ()
+    #: With neither these nor a command, its `node_modules` folders are copied.
+    copy: Sequence[str] | None = None
 
     @classmethod
     def read(cls, table: Table, config_folder: Path, default: "Setup") -> "Setup":

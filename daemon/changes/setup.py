@@ -13,7 +13,9 @@ from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
 from ..git.command import Git, split_fields
 from ..system import run_program
+from .node_modules import copy_node_modules
 from .settings import Setup
+from .tree_command import in_tree
 
 
 async def _submodules(git: Git) -> dict[str, str]:
@@ -74,7 +76,11 @@ def _copy(source: str, destination: str, paths: Iterable[str]) -> None:
 
 
 async def _copy_ignored_files(git: Git, worktree: Worktree, setup: Setup) -> None:
-    if not setup.copy or not os.path.exists(os.path.join(worktree.origin, ".git")):
+    if not os.path.exists(os.path.join(worktree.origin, ".git")):
+        return
+    if setup.copy is None and setup.command is None:
+        await copy_node_modules(git, worktree, setup.timeout)
+    if not setup.copy:
         return
     patterns = (f":(glob){pattern}" for pattern in setup.copy)
     ignored = ("-z", "--others", "--ignored", "--exclude-standard")
@@ -90,7 +96,7 @@ async def _run_setup_command(git: Git, worktree: Worktree, setup: Setup, environ
     if setup.command:
         variables = {"TURNKEEPER_REPOSITORY": worktree.origin, "TURNKEEPER_BRANCH": worktree.branch}
         command = setup.command(environment)
-        command = evolve(command, env={**command.env, **variables})
+        command = await in_tree(git, worktree, setup, evolve(command, env={**command.env, **variables}))
         outcome = await run_program.run(git.trees, command, git.cwd, setup.timeout)
         if outcome.status != 0:
             message = "The worktree's set-up command failed. Check `setup` under [worktrees] in config.toml."

@@ -18,7 +18,7 @@ from .exit_status import explained
 _SECTIONS = {
     "Talk to an agent": ["run", "acp", "mcp", "approvals"],
     "Look": ["ls", "search", "top", "web", "inspect", "logs", "export"],
-    "Review the work": ["diff", "undo", "land"],
+    "Review the work": ["diff", "exec", "undo", "land"],
     "Manage sessions": ["control", "fork", "import_", "prune"],
     "Set up": ["setup", "doctor.command", "rules", "daemon", "service"],
 }
@@ -30,7 +30,6 @@ _SUGGESTIONS = {
     "list": "ls",
     "stop": "cancel",
     "kill": "cancel",
-    "exec": "send",
     "stats": "top",
     "help": "--help",
 }

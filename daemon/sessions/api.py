@@ -139,10 +139,19 @@ class Sessions:
     # The environment
 
     def environment(self, session_id: str) -> Environment:
-        """For a program that runs for the session, such as a check. It has no provider's keys or `env`."""
-        return environment.resolve(
-            self._resources, environment.load(self._resources, self._profile(session_id))
-        )
+        """For the programs in a scratch tree, before `in_tree`. It has no provider's keys or `env`."""
+        return environment.with_ports(self._resources, self._resolved(session_id), session_id, scratch=True)
+
+    def _resolved(self, session_id: str) -> Environment:
+        stored = environment.load(self._resources, self._profile(session_id))
+        return environment.resolve(self._resources, stored)
+
+    def first_port(self, session_id: str) -> int:
+        return self._resources.ports.first_of(session_id)
+
+    async def prepare_command(self, request: m.SessionPrepareCommand) -> str:
+        profile = self._profile(request.session_id)
+        return str(await environment.prepare_command(self._resources, profile, request.argv))
 
     def describe_environment(self, session_id: str) -> m.Environment:
         profile = self._profile(session_id)
@@ -274,7 +283,8 @@ class Sessions:
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment. `complaint` ends its output."""
-        command = run_program.check_command(line, self.environment(session_id).variables())
+        command = run_program.check_command(line, self._resolved(session_id).variables())
+        command = await environment.in_session(self._resources, self._profile(session_id), command)
         return await run_program.run(self._resources.trees, command, self._profile(session_id).cwd, seconds)
 
     # Events

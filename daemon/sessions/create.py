@@ -279,6 +279,7 @@ class Creator:
             workspaces, settings = self._supervisor.workspaces, self._resources.unattended.worktrees
             original = draft.fork.original.profile.worktree if draft.fork else None
             variables = environment.resolve(self._resources, draft.environment)
+            variables = environment.with_ports(self._resources, variables, profile.id, scratch=False)
             notices = await new_worktree.prepare(
                 workspaces, profile.worktree, settings, variables, draft.files, original
             )

@@ -151,6 +151,26 @@ class SessionEnvironment(Method[Environment]):
     session_id: str
 
 
+class PreparedCommand(TypedDict):
+    #: A file on the daemon's machine, which only its user can read: JSON with `argv`, `env` and `cwd`.
+    #: Delete it once it has been read.
+    file: str
+
+
+@frozen
+class SessionPrepareCommand(Method[PreparedCommand]):
+    """Says how a local client can run a command as the session's check would run. It runs nothing."""
+
+    method = "session.prepareCommand"
+    session_id: str
+    #: The program and its arguments. With none, the session's shell.
+    argv: list[str] = field(factory=list)
+
+    def __attrs_post_init__(self) -> None:
+        if self.argv[:1] == [""] or any("\0" in word for word in self.argv):
+            raise ValueError("needs a command with a program's name, and with no NUL")
+
+
 class EnvironmentSet(TypedDict):
     #: False if the agent could not be suspended. It then keeps the old environment until its next start.
     applied: bool

@@ -21,7 +21,7 @@ _OF_ONE_PROCESS = re.compile(
 # These describe the terminal, service, agent or hook that a caller runs in, which its session outlives.
 _OF_THE_CALLER = re.compile(
     r"(OLD)?PWD|CDPATH|_|SHLVL|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|JOURNAL_STREAM|INVOCATION_ID"
-    r"|TURNKEEPER_(URL|TOKEN(_FILE)?|TREE_\w+|SESSION(_FOLDER)?|MODEL_SETTINGS|SUMMARY|REPOSITORY|BRANCH)"
+    r"|TURNKEEPER_(URL|TOKEN(_FILE)?|TREE_\w+|SESSION(_FOLDER)?|MODEL_SETTINGS|SUMMARY|REPOSITORY|BRANCH|PORT)"
 )
 #: Each of these is withheld along with its secret. With half of the pair, programs fail instead of going on
 #: to their other ways to sign in.

@@ -75,6 +75,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.call("session.handOver", provider="scripted")
     session.call("session.configure", config={})
     session.call("session.event", seq=1)
+    session.call("session.prepareCommand", argv=["true"])
     simple = "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete"
     for method in simple.split():
         session.call(f"session.{method}")

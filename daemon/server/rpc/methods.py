@@ -79,6 +79,8 @@ async def call(
             return request.encode_result(await _session(sessions, id))
         case m.SessionEnvironment(id):
             return request.encode_result(sessions.describe_environment(id))
+        case m.SessionPrepareCommand():
+            return request.encode_result({"file": await sessions.prepare_command(request)})
         case m.SessionSetEnvironment():
             return request.encode_result({"applied": await sessions.set_environment(request)})
         case m.SessionHandOver(id):

@@ -200,6 +200,7 @@ class Actor:
         await apply_rules(step, self._state, self._resources)
         if step.erase:
             await journal.erase(self._id)
+            environment.release_ports(self._resources, self._id)
             await files.remove(self._folder)
         else:
             changed = snapshot.write(step.state, self._state)
@@ -247,14 +248,14 @@ class Actor:
         with scope:
             await slot.wait()
             try:
-                await self._resources.holders.start(agent, self._describe_start(agent, spawn))
+                await self._resources.holders.start(agent, await self._describe_start(agent, spawn))
             except Refused as refusal:
                 lost = Lost(Problem(Reason.START_FAILED, str(refusal)))
                 self._mailbox.post(AgentReports(spawn.generation, [lost]))
             else:
                 await self._relay(agent, spawn.generation, trio.CancelScope())
 
-    def _describe_start(self, agent: RemoteAgent, spawn: Spawn) -> Start:
+    async def _describe_start(self, agent: RemoteAgent, spawn: Spawn) -> Start:
         resources, profile, opening = self._resources, self._state.profile, spawn.opening
         providers = environment.providers_for(resources, environment.load(resources, profile))
         self._provider = provider = providers.get(profile.provider)
@@ -272,6 +273,7 @@ class Actor:
         command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
         if worktree := profile.worktree:
             command = with_trust_of(command, worktree.path, worktree.origin)
+        command = await environment.in_session(resources, profile, command)
         return Start(agent.name, profile.provider, command, opening, resources.supervision.start_timeout)
 
     async def _relay(self, agent: RemoteAgent, generation: int, scope: trio.CancelScope) -> None:

@@ -1,5 +1,10 @@
 """A session's environment. It is kept in the session's private folder, and never in the journal."""
 
+import os
+import secrets
+import shutil
+from pathlib import Path
+
 import trio
 from attrs import evolve, field, frozen
 
@@ -8,12 +13,16 @@ from ....protocol.environment import check_environment
 from ....protocol.errors import Reason, Refused
 from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
-from ....protocol.text import dumps, loads
+from ....protocol.text import JsonObject, dumps, loads
 from ....providers.config.environment import Environment, with_companions, without_the_callers_own
+from ....providers.interface import Command
 from ....providers.redaction import is_secret
 from ....providers.registry import Registry
+from ...changes.tree_command import in_tree
+from ...git.command import Git
 from ...system.environment_file import EnvironmentFile, read_environment_file
 from ...system.home_files import write_atomically
+from ...system.ports import PORT_VARIABLE
 from ..core.state import Profile
 from .resources import Resources
 
@@ -51,9 +60,13 @@ def updated(
 
 
 async def store(resources: Resources, session_id: str, stored: StoredEnvironment) -> None:
+    await _write(resources.folders / session_id / _FILE, to_json(stored))
+
+
+async def _write(path: Path, fields: JsonObject) -> None:
     def write() -> None:
-        (folder := resources.folders / session_id).mkdir(0o700, exist_ok=True)
-        write_atomically(folder / _FILE, dumps(to_json(stored)))
+        path.parent.mkdir(0o700, exist_ok=True)
+        write_atomically(path, dumps(fields))
 
     try:
         await trio.to_thread.run_sync(write)
@@ -117,6 +130,40 @@ def resolve(resources: Resources, stored: StoredEnvironment) -> Environment:
     # The daemon's secret is no stand-in for one that the caller had, but that was not kept.
     fallback = {name: daemons[name] for name in daemons.keys() - stored.dropped}
     return Environment(service | stored.base, fallback, stored.pass_env, stored.overrides)
+
+
+def with_ports(
+    resources: Resources, environment: Environment, session_id: str, *, scratch: bool
+) -> Environment:
+    """A scratch tree has ports of its own, or a server that the agent left running would answer its check."""
+    port = resources.ports.first_of(f"{session_id}-scratch" if scratch else session_id)
+    return evolve(environment, overrides={**environment.overrides, PORT_VARIABLE: str(port)})
+
+
+def release_ports(resources: Resources, session_id: str) -> None:
+    for owner in (session_id, f"{session_id}-scratch"):
+        resources.ports.release(owner)
+
+
+async def in_session(resources: Resources, profile: Profile, command: Command) -> Command:
+    """The command as it must run in the session's directory: with its ports, and fitted to its worktree."""
+    command = evolve(command, env={**command.env, PORT_VARIABLE: str(resources.ports.first_of(profile.id))})
+    if (worktree := profile.worktree) is None:
+        return command
+    setup = resources.unattended.worktrees.setup_for(worktree)
+    return await in_tree(Git(resources.trees, worktree.path), worktree, setup, command)
+
+
+async def prepare_command(resources: Resources, profile: Profile, argv: list[str]) -> Path:
+    """Say how to run a command as a check runs. This goes in a file, since no reply may hold a secret."""
+    if not os.path.isdir(profile.cwd):  # noqa: ASYNC240, PTH112
+        raise Refused(Reason.NOT_FOUND, f"The session's directory {profile.cwd} is gone.")
+    env = resolve(resources, load(resources, profile)).variables()
+    shell = env.get("SHELL") or shutil.which("bash") or "/bin/sh"
+    command = await in_session(resources, profile, Command(tuple(argv or [shell]), env))
+    path = resources.folders / profile.id / f"command-{secrets.token_hex(6)}.json"
+    await _write(path, {"argv": command.argv, "env": command.env, "cwd": profile.cwd})
+    return path
 
 
 def providers_for(resources: Resources, stored: StoredEnvironment) -> Registry:

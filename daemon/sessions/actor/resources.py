@@ -12,6 +12,7 @@ from ....providers.process.manager import TreeManager
 from ....providers.registry import Registry
 from ...config import Supervision, Unattended
 from ...store.journal import Journal
+from ...system.ports import Ports
 from .process_slots import ProcessSlots
 
 
@@ -34,3 +35,7 @@ class Resources:
     agents: dict[str, RemoteAgent] = field(factory=dict)
     #: For each session whose actor has failed, and cannot even record that: the cause.
     unrecorded: dict[str, Problem] = field(factory=dict)
+    ports: Ports = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.ports = Ports(self.folders.parent / "ports")

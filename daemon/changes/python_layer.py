@@ -1,0 +1,202 @@
+"""A tree's own Python environment, as a thin layer over the environment that its caller has active.
+
+The layer is an ordinary virtual environment. One `.pth` file lets it import the parent's packages, so
+none is copied. Installers write only to the layer: they treat the parent as they do the system's packages.
+"""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from attrs import frozen
+
+from .moved_paths import PathMover
+
+#: Its name sorts first, because other `.pth` files import from the parent.
+_PARENT_PTH = "00-turnkeeper-parent.pth"
+#: The key in `pyvenv.cfg` that marks a layer, and names its parent.
+_LAYER_KEY = "turnkeeper-parent"
+_INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
+#: A script that runs with Python: directly, or through the two lines that installers use for a long path.
+_PYTHON_SCRIPT = re.compile(rb"#!([^\n]*|/bin/sh\n'''exec'[^\n]*)(python|pypy)")
+#: The files in site-packages by which the build backends make an install editable.
+_EDITABLE_HOOK = re.compile(r".*\.(pth|egg-link)|.*editable.*\.py")
+_LONGEST_SHEBANG = 127
+
+
+@frozen
+class Parent:
+    """A virtual environment or a conda environment."""
+
+    prefix: Path
+    #: Its site-packages, relative to `prefix`.
+    site: Path
+
+    @classmethod
+    def at(cls, prefix: str | Path) -> "Parent | None":
+        prefix = Path(prefix)
+        if not prefix.is_absolute() or not os.path.exists(prefix / "bin/python"):
+            return None
+        if not (os.path.exists(prefix / "pyvenv.cfg") or os.path.exists(prefix / "conda-meta")):
+            return None
+        sites = [site for site in prefix.glob("lib/*/site-packages") if not site.parent.is_symlink()]
+        # An environment that was upgraded in place still has the folder of its earlier version.
+        newest = max(sites, key=lambda site: (len(site.parent.name), site), default=None)
+        return cls(prefix, newest.relative_to(prefix)) if newest else None
+
+    @classmethod
+    def active_in(cls, env: Mapping[str, str]) -> "Parent | None":
+        python = shutil.which("python", path=env.get("PATH", ""))
+        prefixes = env.get("VIRTUAL_ENV"), python and Path(python).parent.parent, env.get("CONDA_PREFIX")
+        return next(filter(None, map(cls.at, filter(None, prefixes))), None)
+
+    @property
+    def is_conda(self) -> bool:
+        return not (self.prefix / "pyvenv.cfg").exists()
+
+    @property
+    def layer_name(self) -> str:
+        """For a layer that does not take the parent's own place in the checkout."""
+        return f".venv-{hashlib.sha256(bytes(self.prefix)).hexdigest()[:8]}"
+
+
+def is_layer(folder: Path) -> bool:
+    return f"\n{_LAYER_KEY} = " in _read(folder / "pyvenv.cfg")
+
+
+def is_own_environment(folder: Path) -> bool:
+    """Whether a virtual environment was made here. A link or a copy would run its original's code."""
+    if not (Parent.at(folder) and folder.resolve() == folder) or is_layer(folder):
+        return False
+    return str(folder) in _read(folder / "bin/activate") or "relocatable = true" in _read(
+        folder / "pyvenv.cfg"
+    )
+
+
+def activated(env: Mapping[str, str], prefix: Path, parent: Parent | None) -> dict[str, str]:
+    """The variables with the environment at `prefix` active, in place of `parent`."""
+    env = dict(env)
+    if parent and not parent.is_conda:  # Conda's other programs and libraries are needed where they are.
+        old = re.compile(rf"(?<![^:]){re.escape(str(parent.prefix))}(?=/?(:|$)|/bin\b)")
+        env = {name: old.sub(lambda _: str(prefix), value) for name, value in env.items()}
+    if (programs := str(prefix / "bin")) not in (path := env.get("PATH", os.defpath)).split(":"):
+        env["PATH"] = f"{programs}:{path}"
+    return env | {"VIRTUAL_ENV": str(prefix)}
+
+
+def _read(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if os.path.isfile(path) else ""
+
+
+@contextmanager
+def _opened(root: str, folder: Path) -> Iterator[int]:
+    """Make and open a folder below `root`. No link is followed: the agent may have pointed one anywhere."""
+    with ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(root, os.O_DIRECTORY))
+        for name in folder.parts:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=descriptor)
+            descriptor = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+            stack.callback(os.close, descriptor)
+        yield descriptor
+
+
+def _add(folder: int, name: str, text: str, mode: int = 0o666) -> None:
+    with suppress(FileExistsError):
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+        with open(descriptor, "wb") as file:
+            file.write(os.fsencode(text))
+
+
+def _link(folder: int, name: str, target: str | Path) -> None:
+    with suppress(FileExistsError):
+        os.symlink(target, name, dir_fd=folder)
+
+
+class Layer:
+    def __init__(self, parent: Parent, place: Path, mover: PathMover) -> None:
+        """`place` is the layer's folder, relative to the tree."""
+        self._parent, self._place, self._mover = parent, place, mover
+        self.prefix = mover.tree / place
+
+    def make(self) -> None:
+        """Make the layer if it is missing, as after `git clean`. Add the parent's new programs."""
+        with _opened(self._mover.tree, self._place) as root:
+            _add(root, ".gitignore", "*\n")
+            self._add_programs()
+            if is_layer(self.prefix):
+                return
+            _add(root, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
+            _link(root, "lib64", "lib")
+            self._add_packages()
+            settings = _read(self._parent.prefix / "pyvenv.cfg") or f"home = {self._parent.prefix / 'bin'}"
+            # This file comes last, so that a layer which a crash cut short is finished next time.
+            _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {self._parent.prefix}\n")
+
+    def _add_programs(self) -> None:
+        with _opened(self._mover.tree, self._place / "bin") as folder:
+            for name in set(os.listdir(self._parent.prefix / "bin")).difference(os.listdir(folder)):
+                original = self._parent.prefix / "bin" / name
+                if _INTERPRETER.fullmatch(name):
+                    _link(folder, name, original.resolve())
+                elif os.path.isfile(original) and (text := self._stand_in(original)):
+                    _add(folder, name, text, 0o777 if os.access(original, os.X_OK) else 0o666)
+
+    def _stand_in(self, program: Path) -> str | None:
+        """The layer's version of a program. It is never a link, through which an installer could write."""
+        with suppress(PermissionError), program.open("rb") as file:
+            if _PYTHON_SCRIPT.match(file.read(1024)):
+                return self._script(_read(program))
+        if self._parent.is_conda:
+            return None
+        if program.name.lower().startswith(("activate", "deactivate")):
+            return _read(program).replace(str(self._parent.prefix), str(self.prefix))
+        return f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
+
+    def _script(self, text: str) -> str:
+        if text.startswith("#!/bin/sh\n"):
+            body = text.split("\n", 3)[-1]
+        elif text.startswith("#!/usr/bin/env "):
+            return text
+        else:
+            body = text.partition("\n")[2]
+        python = str(self.prefix / "bin/python")
+        if len(python) < _LONGEST_SHEBANG and not re.search(r"\s", python):
+            return f"#!{python}\n{body}"
+        return f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n{body}"
+
+    def _add_packages(self) -> None:
+        original, site = self._parent.prefix / self._parent.site, self._place / self._parent.site
+        with _opened(self._mover.tree, site) as folder:
+            # The parent may be a layer itself, and Python does not read the parent's `.pth` files.
+            _add(folder, _PARENT_PTH, f"{original}\n{_read(original / _PARENT_PTH)}")
+            for name in os.listdir(original):
+                if _EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
+                    _add(folder, name, self._hook(original / name))
+                elif name.endswith(".dist-info"):
+                    self._add_metadata(original / name, site / name)
+
+    def _hook(self, path: Path) -> str:
+        lines = _read(path).splitlines()
+        if path.suffix == ".pth":  # A relative path starts at the file's own folder.
+            lines = [
+                line if line.startswith(("#", "import ", "import\t")) else os.path.join(path.parent, line)
+                for line in lines
+                if line.strip()
+            ]
+        return self._mover.move("\n".join([*lines, ""]))
+
+    def _add_metadata(self, original: Path, place: Path) -> None:
+        """Copy the record of an editable install of the repository, so that `pip list` names this tree."""
+        origin = _read(original / "direct_url.json")
+        if not re.search(r'"editable":\s*true', origin) or (moved := self._mover.move(origin)) == origin:
+            return
+        with _opened(self._mover.tree, place) as folder:
+            _add(folder, "direct_url.json", moved)
+            for path in filter(Path.is_file, original.iterdir()):
+                _add(folder, path.name, _read(path))

@@ -1,0 +1,52 @@
+"""`exec`: running a command where, and as, a session's check runs."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from ....protocol import methods as m
+from ....protocol.text import loads
+from ..args.lookup import find, session_argument
+from ..args.new_session import checked_request
+from ..args.options import pass_target
+from ..connect.autostart import Target
+from ..exit_status import error_lines
+from ..terminal.text import failure, remark
+
+#: A shell's statuses for a command that is not found, and for one that cannot be run.
+_NOT_FOUND, _CANNOT_RUN = 127, 126
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@session_argument()
+@click.argument("argv", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+@pass_target
+def exec_(target: Target, name: str, argv: tuple[str, ...]) -> None:
+    """Run a command, or a shell, as a check would run in a session.
+
+    It has the session's directory, variables and ports, and its worktree's Python environment. The exit
+    status is the command's.
+    """
+    if target.url:
+        raise failure(
+            "`exec` works only on the daemon's own machine. Log in there, and run it without --url."
+        )
+    with target.connect() as client:
+        id = find(client, name)["sessionId"]
+        with checked_request():
+            request = m.SessionPrepareCommand(id, list(argv[1:] if argv[:1] == ("--",) else argv))
+        file = Path(client.call(request)["file"])
+    launch = loads(file.read_text("utf-8"))
+    file.unlink()
+    terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.chdir(launch["cwd"])
+        os.execvpe(launch["argv"][0], launch["argv"], launch["env"] | terminal | {"PWD": launch["cwd"]})
+    except OSError as exc:
+        remark(*error_lines(f"Cannot run `{launch['argv'][0]}` in {launch['cwd']}: {exc.strerror}.", None))
+        sys.exit(_NOT_FOUND if isinstance(exc, FileNotFoundError) else _CANNOT_RUN)
