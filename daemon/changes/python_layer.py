@@ -4,6 +4,7 @@ The layer is an ordinary virtual environment. One `.pth` file lets it import the
 none is copied. Installers write only to the layer: they treat the parent as they do the system's packages.
 """
 
+import csv
 import hashlib
 import os
 import re
@@ -198,5 +199,14 @@ class Layer:
             return
         with _opened(self._mover.tree, place) as folder:
             _add(folder, "direct_url.json", moved)
+            _add(folder, "RECORD", "".join(self._record(original / "RECORD")))
             for path in filter(Path.is_file, original.iterdir()):
                 _add(folder, path.name, _read(path))
+
+    def _record(self, original: Path) -> Iterator[str]:
+        """What an uninstall deletes. Poetry lists absolute paths, which would be the parent's files."""
+        site = original.parent.parent.resolve()
+        for row in filter(None, csv.reader(_read(original).splitlines())):
+            path = (site / row[0]).parent.resolve() / Path(row[0]).name
+            if path.is_relative_to(self._parent.prefix.resolve()):
+                yield f'"{os.path.relpath(path, site)}",,\n'

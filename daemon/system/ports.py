@@ -50,7 +50,7 @@ class Ports:
         # Starting from the owner's name makes it unlikely that another user's daemon gives the same ports.
         start, taken = zlib.crc32(owner.encode()) % len(self._choices), set(self._leases.values())
         free = [port for port in (*self._choices[start:], *self._choices[:start]) if port not in taken]
-        port = next((port for port in free if _is_unused(port)), free[0])
+        port: int = next(filter(_is_unused, free), free[0])
         with suppress(OSError):  # On a full disk, the lease lasts only as long as this daemon.
             self._folder.mkdir(0o700, exist_ok=True)
             (self._folder / str(port)).symlink_to(owner)

@@ -9,7 +9,7 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
 from ..translation.common import field, in_another_process, needs_sign_in, says_gone
-from ..translation.limits import ClaudeLimits, CodexLimits, reset_time, usage_limit
+from ..translation.limits import ClaudeLimits, CodexLimits, outage, reset_time, usage_limit
 
 _SIGN_IN = re.compile(
     r"authentication[ _](required|error)|(invalid|missing) api key|credential was rejected"
@@ -23,6 +23,7 @@ _SIGN_IN_AT_START = re.compile(
 _OPEN_ELSEWHERE = re.compile(
     r"already (open|in use)|active[ _]writer|(open|in use|locked) (in|by) another", re.IGNORECASE
 )
+_ERROR_BODY = re.compile(r'\[?\s*\{.*"error"\s*:', re.DOTALL)
 #: The error codes with which Gemini CLI and Mistral Vibe report a rate limit.
 _RATE_LIMITED = (429, -31001)
 
@@ -45,6 +46,9 @@ def limit_reached(failure: Failure, claude: ClaudeLimits) -> Problem | None:
     cause = field(failure.data, "message", str) or failure.message.removeprefix("Internal error: ")
     if failure.code in _RATE_LIMITED:
         return usage_limit(cause)
+    # Gemini CLI's code is the HTTP status. It also gives 500 for faults of its own, which have no JSON body.
+    if 500 < failure.code < 600 or (failure.code == 500 and _ERROR_BODY.match(cause)):
+        return outage(cause)
     kind = field(failure.data, "errorKind", str)
     return claude.problem(kind, cause) or CodexLimits().problem(failure.data, cause)
 

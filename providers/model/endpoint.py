@@ -9,7 +9,7 @@ import httpx
 import trio
 from attrs import evolve
 
-from ...protocol.errors import first_cause
+from ...protocol.errors import Reason, first_cause
 from ...protocol.lines import LineTooLong
 from ...protocol.text import dumps
 from ...protocol.version import VERSION
@@ -114,7 +114,10 @@ class Endpoint:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as exc:
             # An address that has never worked is more likely wrong than busy.
             message = f"Cannot connect to {settings.base_url} ({_cause(exc)}); start it, or fix `base_url`."
-            raise Fault("passing" if self._has_answered else "final", message) from None
+            # A job may wait for it even so, since this process may have been started during an outage.
+            raise Fault(
+                "passing" if self._has_answered else "final", message, limit=Reason.USAGE_LIMIT
+            ) from None
         except (httpx.HTTPError, OSError) as exc:
             raise Fault("passing", f"The connection to {settings.base_url} broke ({_cause(exc)}).") from None
         if stall.cancelled_caught and not reply.closed:

@@ -38,11 +38,11 @@ class Fault(Exception):
     def __init__(
         self, kind: Kind, message: str, retry_after: float | None = None, limit: Reason | None = None
     ) -> None:
-        """`limit` is `usage_limit` or `no_credit`, if the request has met one of those."""
+        """A passing fault that outlasts the retries is a `usage_limit`: a job may wait for its end."""
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
-        self.limit = limit
+        self.limit = Reason.USAGE_LIMIT if kind == "passing" else limit
 
 
 def _message(error: object) -> str:
@@ -126,8 +126,7 @@ def of_response(
         return wrong_address(settings, what)
     if status in (408, 409, 429) or status >= 500:
         kind: Kind = "final" if "insufficient_quota" in body else "passing"
-        limit = Reason.USAGE_LIMIT if status == 429 else None
-        return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers), limit)
+        return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers))
     return rejected
 
 
@@ -141,9 +140,7 @@ def of_stream(error: object, settings: Settings) -> Fault:
         return Fault("final", message, limit=Reason.NO_CREDIT)
     if _is_too_big(status, str(error)):
         return Fault("too_big", message)
-    if status == 429:
-        return Fault("passing", message, limit=Reason.USAGE_LIMIT)
-    return Fault("passing" if status >= 500 else "rejected", message)
+    return Fault("passing" if status == 429 or status >= 500 else "rejected", message)
 
 
 def wrong_address(settings: Settings, evidence: str) -> Fault:

@@ -1,4 +1,4 @@
-"""Usage limits, as Claude Code and Codex report them, directly or through their ACP adapters.
+"""Usage limits and outages, as Claude Code and Codex report them, directly or through their ACP adapters.
 
 Only structured fields count. An agent's prose may be about anything, such as a 429 that a tool has met.
 """
@@ -12,6 +12,13 @@ from .common import field
 #: The year 10000. A later reset time is not in Unix seconds.
 _END_OF_TIME = 253_402_300_800
 _CODEX_LIMITS = ("usageLimitExceeded", "rateLimitExceeded")
+_CODEX_REQUESTS = (
+    "httpConnectionFailed",
+    "responseStreamConnectionFailed",
+    "responseStreamDisconnected",
+    "responseTooManyFailedAttempts",
+)
+_CODEX_OUTAGES = ("serverOverloaded", "internalServerError")
 _CODEX_SPEND_CAPS = (
     "apiKeySpendLimitExceeded",
     "projectSpendLimitExceeded",
@@ -28,6 +35,12 @@ def reset_time(fields: Any) -> float | None:
 def usage_limit(cause: str, resets_at: float | None = None) -> Problem:
     message = f"The agent has reached a usage limit: {clip(cause, 2000)}"
     return Problem(Reason.USAGE_LIMIT, message, resets_at=resets_at)
+
+
+def outage(cause: str) -> Problem:
+    """Waiting, or another provider, helps here as it does at a usage limit that has no reset time."""
+    message = f"The agent's service is overloaded or cannot be reached: {clip(cause, 2000)}"
+    return Problem(Reason.USAGE_LIMIT, message)
 
 
 def no_credit(cause: str) -> Problem:
@@ -47,6 +60,8 @@ class ClaudeLimits:
     def problem(self, error_kind: str | None, cause: str) -> Problem | None:
         if error_kind == "billing_error":
             return no_credit(cause)
+        if error_kind in ("server_error", "overloaded"):
+            return outage(cause)
         if error_kind != "rate_limit":
             return None
         resets_at = reset_time(self._rejection)
@@ -68,9 +83,13 @@ class CodexLimits:
         kind, details = field(error, "codexErrorInfo", str), field(error, "codexErrorInfo", dict) or {}
         if kind in _CODEX_SPEND_CAPS:
             return no_credit(cause)
-        if kind not in _CODEX_LIMITS and all(
-            field(d, "httpStatusCode", int) != 429 for d in details.values()
+        # A request that failed with no status got no answer, or only the start of one.
+        statuses = [field(d, "httpStatusCode", int) for name, d in details.items() if name in _CODEX_REQUESTS]
+        if kind in _CODEX_OUTAGES or any(
+            status is None or status == 408 or status >= 500 for status in statuses
         ):
+            return outage(cause)
+        if kind not in _CODEX_LIMITS and 429 not in statuses:
             return None
         windows = (field(self._latest, name, dict) for name in ("primary", "secondary"))
         full = [window for window in windows if (field(window, "usedPercent", int) or 0) >= 100]

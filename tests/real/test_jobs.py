@@ -35,6 +35,19 @@ def test_429_is_a_usage_limit(rig):
     assert rig.name not in ("codex", "openai") or error["resetsAt"] >= RESET
 
 
+@pytest.mark.agents("claude", "codex", "openai")
+@pytest.mark.parametrize("status", [500, 529])
+def test_job_waits_out_an_overloaded_service(rig, status):
+    rig.configure("[jobs]\nlimit_retry = 0.1")
+    session, working = rig.session(), rig.model.choose
+    rig.model.choose = lambda raw: Error(status, "Overloaded", type="overloaded_error")
+    session.call("job.start", prompt=prompt(rig.cue("Done.")), onLimit="wait")
+    error = session.wait("turn.ended")["error"]
+    assert (error["reason"], error.get("resetsAt")) == ("usage_limit", None)
+    rig.model.choose = working
+    assert session.wait("job.ended")["outcome"] == "done"
+
+
 @pytest.mark.agents("claude")
 def test_job_is_handed_from_claude_to_codex_and_passes_its_check(tmp_path, name):
     with rigs.rig(tmp_path, "claude", "codex") as rig:

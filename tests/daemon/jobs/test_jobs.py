@@ -46,6 +46,11 @@ def test_agent_is_shown_the_failed_check_until_it_passes(daemon):
         ([[["exit", 1]]], {"onCrash": "continue"}, ("done", "completed"), 2),
         ([limit()], {}, ("failed", "usage_limit"), 1),
         ([limit(), limit()], {"onLimit": "wait", "maxTurns": 1}, ("done", "completed"), 3),
+        *(
+            ([[["fail", *outage]]], {"onLimit": "wait"}, ("done", "completed"), 2)
+            for outage in [(-32603, "no", {"errorKind": "server_error"}), (503, "no"), (500, '{"error": {}}')]
+        ),
+        ([[["fail", 500, "x is undefined"]]], {"onLimit": "wait"}, ("failed", "agent_error"), 1),
         ([NO_CREDIT], {"onLimit": "wait"}, ("failed", "no_credit"), 1),
         ([[["fail", -32603, "Rate limit: 429"]]], {"onLimit": "wait"}, ("failed", "agent_error"), 1),
     ],

@@ -42,7 +42,11 @@ def test_claudes_reset_time_is_kept_until_the_limit_lifts():
             ("no_credit", None),
         ),
         (None, {"responseTooManyFailedAttempts": {"httpStatusCode": 429}}, ("usage_limit", None)),
-        (None, {"responseTooManyFailedAttempts": {"httpStatusCode": 500}}, None),
+        (None, {"responseTooManyFailedAttempts": {"httpStatusCode": 500}}, ("usage_limit", None)),
+        ({"primary": {"usedPercent": 100, "resetsAt": 5}}, "serverOverloaded", ("usage_limit", None)),
+        (None, {"responseStreamDisconnected": {"httpStatusCode": None}}, ("usage_limit", None)),
+        (None, {"httpConnectionFailed": {"httpStatusCode": 404}}, None),
+        (None, {"activeTurnNotSteerable": {"turnKind": "review"}}, None),
         (None, "other", None),
     ],
 )
