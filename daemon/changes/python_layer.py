@@ -179,7 +179,7 @@ class Layer:
             for name in os.listdir(original):
                 if _EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
                     _add(folder, name, self._hook(original / name))
-                elif name.endswith(".dist-info"):
+                elif name.endswith(".dist-info") and os.path.exists(f"{original}/{name}/direct_url.json"):
                     self._add_metadata(original / name, site / name)
 
     def _hook(self, path: Path) -> str:

@@ -20,6 +20,7 @@ from ...protocol import events
 from ...protocol.errors import Problem, Reason
 from ...protocol.jobs import Job
 from ...protocol.text import clip
+from ..changes.missing_dependencies import CANNOT_RUN, with_advice
 from . import budgets, limits, prompts
 from .values import (
     Action,
@@ -38,8 +39,6 @@ from .values import (
     Wait,
 )
 
-#: A shell's statuses for a command that is not executable, and for one that is not found.
-_CANNOT_RUN = (126, 127)
 #: A check may itself be what ends the daemon.
 _MOST_RESTARTS = 5
 _LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT)
@@ -121,6 +120,8 @@ def end(
 ) -> Record:
     # The caller of a child that fails has its result, and would neither hear its children nor stop them.
     stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and facts.is_child)
+    if facts.in_worktree and isinstance(facts.result, Checked) and facts.result.status:
+        message = with_advice(message, facts.result.status, facts.result.output)
     job = evolve(job, state="ended", resumes_at=None, outcome=outcome, reason=reason, message=message)
     ended = events.JobEnded(job.job_id, outcome, reason, message)
     return Record(job, facts.memory, [*before, ended], stop=stop and not facts.stop_asked)
@@ -230,7 +231,7 @@ def _after_check(job: Job, facts: Facts, line: str, checked: Checked) -> Record:
     if checked.status == 0:
         message = f"Its check passed after turn {job.turns + job.other_turns}."
         return _done(job, facts, "check_passed", message, result)
-    if checked.status in _CANNOT_RUN or (checked.status is None and not checked.timed_out):
+    if checked.status in CANNOT_RUN or (checked.status is None and not checked.timed_out):
         cause = clip(checked.output.rpartition("\n")[2], 500)
         return end(job, facts, "failed", "check_unusable", f"Its check cannot be run: {cause}", result)
     return _next_turn(job, facts, "check", prompts.after_a_failed_check(line, checked), result)

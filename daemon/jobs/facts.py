@@ -38,6 +38,7 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         busy=state.turn is not None,
         has_process=state.label == "idle",
         archived=profile.archived,
+        in_worktree=profile.worktree is not None,
         held=state.queue_held,
         queue=state.queue,
     )

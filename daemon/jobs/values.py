@@ -85,6 +85,7 @@ class Facts:
     busy: bool = False
     has_process: bool = False
     archived: bool = False
+    in_worktree: bool = False
     #: Whether a failure has paused the queue, and the turns that are in the queue.
     held: bool = False
     queue: Sequence[str] = ()

@@ -9,7 +9,7 @@ import httpx
 import trio
 from attrs import evolve
 
-from ...protocol.errors import Reason, first_cause
+from ...protocol.errors import first_cause
 from ...protocol.lines import LineTooLong
 from ...protocol.text import dumps
 from ...protocol.version import VERSION
@@ -17,6 +17,7 @@ from . import errors
 from .apis import anthropic, openai, responses
 from .apis.reply import Api, Question, Reply, StreamError
 from .errors import Fault
+from .history import Assistant
 from .settings import Settings
 from .sse import SseReader
 
@@ -114,10 +115,8 @@ class Endpoint:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as exc:
             # An address that has never worked is more likely wrong than busy.
             message = f"Cannot connect to {settings.base_url} ({_cause(exc)}); start it, or fix `base_url`."
-            # A job may wait for it even so, since this process may have been started during an outage.
-            raise Fault(
-                "passing" if self._has_answered else "final", message, limit=Reason.USAGE_LIMIT
-            ) from None
+            has_worked = self._has_answered or any(isinstance(item, Assistant) for item in question.history)
+            raise Fault("passing" if has_worked else "final", message) from None
         except (httpx.HTTPError, OSError) as exc:
             raise Fault("passing", f"The connection to {settings.base_url} broke ({_cause(exc)}).") from None
         if stall.cancelled_caught and not reply.closed:
