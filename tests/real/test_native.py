@@ -157,8 +157,11 @@ def test_the_users_own_mode_and_model_are_kept_and_shown(rig):
         expected = {"mode": "plan", "model": "haiku"}
     else:
         file = home / ".codex/config.toml"
-        file.write_text(f'approval_policy = "never"\nsandbox_mode = "read-only"\n{file.read_text()}')
-        expected = {"mode": "never", "sandbox": "read-only", "model": "mock"}
+        file.write_text(f'approval_policy = "never"\nsandbox_mode = "workspace-write"\n{file.read_text()}')
+        expected = {"mode": "never", "sandbox": "workspace-write", "model": "mock"}
+    assert expected.items() <= values(rig.daemon.session(provider=rig.name, approve="all")).items()
+    # Below `all`, only a mode that holds the agent back is kept.
+    expected["mode"] = {"claude": "plan", "codex": "untrusted"}[rig.name]
     assert expected.items() <= values(rig.daemon.session(provider=rig.name)).items()
 
 
