@@ -20,6 +20,11 @@ from ..providers.holder.launch import Launcher
 from ..providers.holder.pool import open_holders
 from ..providers.process.manager import ProcessTreeManager, new_run
 from . import config
+from .changes.api import Changes
+from .imports import Imports
+from .jobs.api import Jobs
+from .jobs.delegation import Delegation
+from .search.api import Search
 from .server.auth.access import Access
 from .server.auth.browsers import Browsers
 from .server.control import DaemonControl, Ending
@@ -27,6 +32,7 @@ from .server.listener import Listener
 from .server.sockets import CannotListen, listen_on_tcp, listen_on_unix, take_activated, tls_context
 from .sessions.actor.process_slots import ProcessSlots
 from .sessions.actor.resources import Resources
+from .sessions.api import Sessions
 from .sessions.supervisor import Supervisor, open_supervisor
 from .store import schema
 from .store.journal import Journal
@@ -35,6 +41,7 @@ from .system.clock import MachineClock
 from .system.memory import trim_when_quiet
 from .system.sd_notify import SystemdNotifier
 from .system.side_tasks import contained, keep_running
+from .tidy.api import Tidy
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +84,28 @@ def _allow_descriptors() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def assemble(home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> DaemonControl:
+    """Build the services. They read the settings through the control, so that a reload reaches them."""
+    sessions = Sessions(supervisor, home)
+    jobs, search = Jobs(sessions, lambda: control.settings.jobs), Search(sessions, home)
+    control: DaemonControl = DaemonControl(
+        home=home,
+        settings=settings,
+        access=access,
+        supervisor=supervisor,
+        sessions=sessions,
+        jobs=jobs,
+        delegation=Delegation(sessions, jobs, lambda: control.settings),
+        changes=Changes(sessions),
+        imports=Imports(
+            sessions, supervisor.resources.trees, lambda: control.settings.supervision.start_timeout
+        ),
+        search=search,
+        tidy=Tidy(sessions, search, home, lambda: control.settings),
+    )
+    return control
+
+
 async def _run(
     home: Home,
     settings: config.Config,
@@ -109,7 +138,7 @@ async def _run(
                 settings.unattended,
             )
             async with open_supervisor(resources) as supervisor, trio.open_nursery() as nursery:
-                control = DaemonControl(home, settings, supervisor, access)
+                control = assemble(home, settings, supervisor, access)
                 listener = Listener(control, tls)
                 nursery.start_soon(control.jobs.run, control.stopping)
                 nursery.start_soon(listener.serve, sockets)

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
+from ..protocol.backoff import backoff
 from ..protocol.websocket import NotAnswering, Unreachable, WebSocket
 
 _GOING_AWAY = 1001
@@ -77,7 +78,7 @@ class Bridge:
         self._daemon: WebSocket | None = None
         self._connected_at = self._lost_at = self._retry_at = -math.inf
         self._leave_at = math.inf
-        self._retry = _FIRST_RETRY
+        self._pauses = backoff(_FIRST_RETRY, _LONGEST_RETRY)
         self._stopped_on_purpose = False
 
     def run(self, relay: Relay) -> None:
@@ -184,7 +185,8 @@ class Bridge:
         self._relay.lost()
         worked = self._relay.made_progress or now - self._connected_at > _STABLE_SECONDS
         if worked or now - self._lost_at > _OUTAGE_SECONDS:
-            self._lost_at, self._retry, self._stopped_on_purpose = now, _FIRST_RETRY, False
+            self._lost_at, self._stopped_on_purpose = now, False
+            self._pauses = backoff(_FIRST_RETRY, _LONGEST_RETRY)
         self._stopped_on_purpose |= daemon.close_code == _GOING_AWAY
         self._try_later(Unreachable("The daemon keeps dropping the connection. See its log."))
 
@@ -207,7 +209,7 @@ class Bridge:
         self._relay.unreachable(cause, now - self._lost_at)
         if waited and not self._relay.has_open_requests:
             _complain(cause)
-        self._retry_at, self._retry = now + self._retry, min(2 * self._retry, _LONGEST_RETRY)
+        self._retry_at = now + next(self._pauses)
 
 
 def _complain(cause: Unreachable) -> None:

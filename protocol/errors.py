@@ -1,4 +1,11 @@
-"""Why a request is refused or a turn fails."""
+"""Why a request is refused or a turn fails.
+
+Refused
+    NotFound, UnsavedWork
+    StorageError        The disk, or what is stored on it, has failed. The request may be sound.
+
+`Refused(reason, ...)` makes the subclass for its reason, as `OSError` does for its errno.
+"""
 
 import enum
 
@@ -51,6 +58,9 @@ _CODES: dict[str, int] = {
 class Refused(Exception):
     """A request was not carried out. The daemon raises it, and the client raises it again."""
 
+    def __new__(cls, reason: object = None, *_: object, **__: object) -> "Refused":
+        return super().__new__(_BY_REASON.get(str(reason), cls) if cls is Refused else cls)
+
     def __init__(self, reason: str, message: str, stderr: str | None = None, code: int | None = None) -> None:
         super().__init__(message)
         self.reason = reason
@@ -69,3 +79,22 @@ class Refused(Exception):
     def to_failure(self, id: jsonrpc.Id) -> jsonrpc.Failure:
         data = {"reason": self.reason, **({"stderr": self.stderr} if self.stderr else {})}
         return jsonrpc.Failure(id, self.code, str(self), data)
+
+
+class NotFound(Refused):
+    pass
+
+
+class UnsavedWork(Refused):
+    pass
+
+
+class StorageError(Refused):
+    pass
+
+
+_BY_REASON: dict[str, type[Refused]] = {
+    Reason.NOT_FOUND: NotFound,
+    Reason.UNSAVED_WORK: UnsavedWork,
+    Reason.STORAGE_FAILED: StorageError,
+}

@@ -69,6 +69,8 @@ class TurnEnded:
     error: Problem | None = None
     #: The agent's own name for this place in its conversation, if it can fork the conversation there.
     bookmark: str | None = None
+    #: What went wrong, in a sentence, if the turn was interrupted or its answer was cut short.
+    message: str | None = None
 
     @property
     def cut_short(self) -> str | None:

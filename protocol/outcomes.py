@@ -5,6 +5,8 @@ from attrs import frozen
 from .errors import Problem
 from .events import JobEnded, TurnEnded
 
+INTERRUPTED = Problem("interrupted", "The daemon stopped during this turn.")
+
 
 @frozen
 class Ending:
@@ -36,5 +38,5 @@ def failure_of(ended: TurnEnded | JobEnded) -> Problem | None:
     if ended.cut_short:
         return Problem(ended.stop_reason or "", ended.cut_short)
     if ended.outcome == "interrupted":
-        return Problem("interrupted", "The daemon stopped during the turn.")
+        return INTERRUPTED
     return None

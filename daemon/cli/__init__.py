@@ -20,7 +20,7 @@ _SECTIONS = {
     "Look": ["ls", "search", "top", "web", "inspect", "logs", "export"],
     "Review the work": ["diff", "exec", "undo", "land"],
     "Manage sessions": ["control", "fork", "import_", "prune"],
-    "Set up": ["setup", "doctor.command", "rules", "daemon", "service"],
+    "Set up": ["setup", "doctor.command", "rules", "daemon", "serve", "service"],
 }
 #: Where to look first for a command that has no module of its own name.
 _SHARED_MODULES = ["control", "approvals", "run", "undo", "daemon", "setup"]

@@ -8,7 +8,7 @@ from typing import cast
 import trio
 
 from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import NotFound, Reason, Refused
 from ...protocol.text import clip
 from ..config import Config
 from ..sessions.api import Sessions, Task
@@ -80,11 +80,8 @@ class Delegation:
             self._tasks.changed(caller.id)
         if self._tasks.is_starting(child):
             self._jobs.start_soon(self._stop_once_started, child)
-        try:
+        with suppress(NotFound):
             await self._jobs.cancel_turns(m.TurnCancel(child, all=True))
-        except Refused as refusal:
-            if refusal.reason != Reason.NOT_FOUND:
-                raise
 
     async def _stop_once_started(self, child: str) -> None:
         await self._starts.finished(child)

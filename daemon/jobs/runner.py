@@ -12,6 +12,7 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.acp import text_block
+from ...protocol.backoff import backoff
 from ...protocol.convert import to_json
 from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ...protocol.jobs import turn_key
@@ -63,17 +64,16 @@ class Runner:
 
     async def run(self) -> None:
         """Returns once the session has no open job, and no child to hear from or to stop."""
-        pause = _FIRST_RETRY
+        pauses = backoff(_FIRST_RETRY, _LONGEST_RETRY)
         async with trio.open_nursery() as self._nursery:
             while True:
                 try:
                     if not await self._step():
                         break
-                    pause = _FIRST_RETRY
+                    pauses = backoff(_FIRST_RETRY, _LONGEST_RETRY)
                 except Exception as exc:
                     self._note_failure(exc)
-                    await trio.sleep(pause)
-                    pause = min(2 * pause, _LONGEST_RETRY)
+                    await trio.sleep(next(pauses))
             self._nursery.cancel_scope.cancel()
 
     def _note_failure(self, exc: Exception) -> None:

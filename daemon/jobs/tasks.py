@@ -11,13 +11,14 @@ reconnected. So a new daemon holds back its prompts for a moment.
 
 import itertools
 from collections import Counter
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import trio
 
 from ...protocol import events
 from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import NotFound
 from ..sessions.api import Damaged, Sessions, Task
 from . import results
 from .values import Child
@@ -115,8 +116,5 @@ class Tasks:
 
     async def stop_child(self, child: str) -> None:
         """Returns once the Stop is stored. The child's own children follow."""
-        try:
+        with suppress(NotFound, Damaged):
             await self._sessions.post(m.TurnCancel(child, all=True)).wait()
-        except Refused as refusal:
-            if refusal.reason != Reason.NOT_FOUND and not isinstance(refusal, Damaged):
-                raise

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import trio
-from attrs import evolve
+from attrs import define, evolve, field
 
 from ...protocol import acp, limits
 from ...protocol.convert import to_json
@@ -20,7 +20,7 @@ from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
 from ..changes.api import Changes
-from ..imports.api import Imports
+from ..imports import Imports
 from ..jobs.api import Jobs
 from ..jobs.delegation import Delegation
 from ..search.api import Search
@@ -40,31 +40,31 @@ _COUNTERS = ("eventsRecorded", "processesStarted", "noiseLines", "actorFailures"
 Ending: TypeAlias = Literal["stop", "leave", "restart"]
 
 
+@define(kw_only=True)
 class DaemonControl:
-    def __init__(self, home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> None:
-        self.home = home
-        self.settings = settings
-        self._supervisor = supervisor
-        self.sessions = Sessions(supervisor, home)
-        self.jobs = Jobs(self.sessions, lambda: self.settings.jobs)
-        self.changes = Changes(self.sessions)
-        self.imports = Imports(
-            self.sessions, supervisor.resources.trees, lambda: self.settings.supervision.start_timeout
-        )
-        self.search = Search(self.sessions, home)
-        self.tidy = Tidy(self.sessions, self.search, home, lambda: self.settings)
-        self.delegation = Delegation(self.sessions, self.jobs, lambda: self.settings)
-        self.access = access
-        #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
-        self.access_changed = trio.Event()
-        #: Local (True) and TCP connections are counted apart, so that the network cannot lock the owner out.
-        self.connections = Counter[bool]()
-        self.renderer = Renderer()
-        #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
-        self.draining = trio.Event()
-        self.stopping = trio.Event()
-        self.ending: Ending | None = None
-        self._installation = installation()
+    """`app.assemble` makes this. A reload replaces `settings` and `access`."""
+
+    home: Home
+    settings: config.Config
+    access: Access
+    _supervisor: Supervisor
+    sessions: Sessions
+    jobs: Jobs
+    delegation: Delegation
+    changes: Changes
+    imports: Imports
+    search: Search
+    tidy: Tidy
+    renderer: Renderer = field(factory=Renderer)
+    #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
+    access_changed: trio.Event = field(factory=trio.Event)
+    #: Local (True) and TCP connections are counted apart, so that the network cannot lock the owner out.
+    connections: Counter[bool] = field(factory=Counter)
+    #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
+    draining: trio.Event = field(factory=trio.Event)
+    stopping: trio.Event = field(factory=trio.Event)
+    ending: Ending | None = None
+    _installation: str = field(factory=installation)
 
     def end(self, ending: Ending, *, drain: bool = False) -> None:
         if self.ending != "stop":  # A restart never undoes a stop.

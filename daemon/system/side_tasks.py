@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import trio
 
-logger = logging.getLogger(__name__)
+from ...protocol.backoff import backoff
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -22,10 +22,8 @@ def contained(subject: str) -> Iterator[None]:
 
 async def keep_running(subject: str, task: Callable[..., Awaitable[None]], *arguments: object) -> None:
     """Run the task until it returns, starting it again after each failure."""
-    pause = _FIRST_PAUSE
-    while True:
+    for pause in backoff(0.1, 60):
         with contained(subject):
             await task(*arguments)
             return
         await trio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)

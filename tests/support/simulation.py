@@ -27,9 +27,9 @@ from support.parent_client import ParentClient
 from support.phantoms import Phantoms
 from support.troubles import LEASE, Troubles
 from turnkeeper.daemon import config
+from turnkeeper.daemon.app import assemble
 from turnkeeper.daemon.server.auth.access import Access
 from turnkeeper.daemon.server.auth.browsers import Browsers
-from turnkeeper.daemon.server.control import DaemonControl
 from turnkeeper.daemon.server.listener import Listener
 from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
 from turnkeeper.daemon.sessions.actor.resources import Resources
@@ -135,7 +135,7 @@ class InMemoryDaemon:
         async with open_supervisor(resources) as supervisor, trio.open_nursery() as self._connections:
             access = Access("token", self.settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
             self.supervisor = supervisor
-            self.control = DaemonControl(self.home, self.settings, supervisor, access)
+            self.control = assemble(self.home, self.settings, supervisor, access)
             self._listener = Listener(self.control, None)
             self._connections.start_soon(self.control.jobs.run, self.control.stopping)
             task_status.started()

@@ -10,7 +10,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import NotFound, Reason, Refused, StorageError
 from ....protocol.home import Home
 from ....protocol.text import JsonObject, clip
 from ...system.home_lock import is_running
@@ -68,11 +68,8 @@ def find(client: Client, typed: str) -> JsonObject:
     if not (name := typed.strip().casefold()):
         raise click.UsageError("The session's ID is empty.")
     if _WHOLE_ID.fullmatch(name):
-        try:
-            return dict(client.call(m.SessionGet(name)))
-        except Refused as refusal:
-            if refusal.reason != Reason.NOT_FOUND:
-                raise
+        with suppress(NotFound):
+            return client.call(m.SessionGet(name))
     found = list(sessions(client, archived=True, name=name))
     # Exact names win. Otherwise a title such as `db` would be ambiguous once some id began with it.
     best = max((_fit(session, typed.strip()) for session in found), default=None)
@@ -91,8 +88,8 @@ def find_id(client: Client, typed: str) -> str:
     """Like `find`, but returns the id, and takes a damaged session's whole id so that it can be removed."""
     try:
         return str(find(client, typed)["sessionId"])
-    except Refused as refusal:
-        if refusal.reason == Reason.STORAGE_FAILED and _WHOLE_ID.fullmatch(typed):
+    except StorageError:
+        if _WHOLE_ID.fullmatch(typed):
             return typed
         raise
 

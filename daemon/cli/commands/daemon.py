@@ -1,4 +1,4 @@
-"""`daemon`, `serve`, `token` and `backup`: the daemon itself."""
+"""`daemon`, `token` and `backup`: the daemon itself."""
 
 import os
 import sys
@@ -89,9 +89,10 @@ def _stop(target: Target, request: m.DaemonStop | m.DaemonRestart, force: bool) 
 def start(target: Target, after: str | None, as_json: bool) -> None:
     """Start the daemon in the background, unless it is running."""
     if after:
-        from ..connect.successor import start_after
+        from ...system.restarter import may_follow_crash
 
-        start_after(Home.find(), after)
+        if after == "restart" or may_follow_crash(Home.find()):
+            start_daemon(Home.find())
     else:
         _show_start(start_daemon(_only_local(target, "start it")), as_json)
 
@@ -191,18 +192,6 @@ def reload(target: Target, as_json: bool) -> None:
         result = client.call(m.DaemonReload())
     note = "A new address, certificate or kill_grace waits for `turnkeeper daemon restart`."
     show_result(as_json, result, f"Reloaded. {note}" if result["restartNeeded"] else "Reloaded.")
-
-
-@click.command()
-@click.option("--detach", is_flag=True, hidden=True)
-def serve(detach: bool) -> None:
-    """Run the daemon in the foreground.
-
-    Its files are in TURNKEEPER_HOME if that is set, and otherwise in the XDG folders.
-    """
-    from .serve import serve
-
-    serve(detach=detach)
 
 
 @click.command()

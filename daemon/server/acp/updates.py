@@ -5,7 +5,7 @@ from functools import cache
 
 from attrs import evolve
 
-from ....protocol import acp, events
+from ....protocol import acp, events, outcomes
 from ....protocol.events import Event
 from ....protocol.job_text import as_notice
 from ....protocol.text import JsonObject
@@ -18,7 +18,7 @@ _CHUNKS = {"agent": "agent_message_chunk", "thought": "agent_thought_chunk", "us
 _TAIL_ONLY = "(The latest output. All of it follows when the call ends.)"
 #: Follows the editor's prefix in the key of a steering text.
 STEERING_KEYS = "steer:"
-INTERRUPTED = "The daemon stopped during this turn. Send a prompt to carry on."
+INTERRUPTED = f"{outcomes.INTERRUPTED.message} Send a prompt to carry on."
 
 
 def _update(kind: str, /, **fields: object) -> JsonObject:

@@ -1,5 +1,7 @@
 """Turns each tool call into a call of `delegation` or `changes`, and words the result for a model."""
 
+from typing import assert_never
+
 from attrs import field, frozen
 
 from ....protocol import methods as m
@@ -10,7 +12,7 @@ from ...jobs.results import Result
 from ...jobs.starts import Caller, Spawn
 from ...sessions.api import Task
 from ..control import DaemonControl
-from .tools import WAIT_SECONDS
+from . import tools
 
 #: The most results in one reply, and the most children in a list.
 _RESULTS, _LISTED = 12, 50
@@ -41,34 +43,36 @@ class Calls:
         self._delegation = control.delegation
         self._caller = caller
 
-    async def call(self, tool: str, arguments: JsonObject, key: str, waited: float) -> Reply:
+    async def call(self, tool: tools.Tool, key: str, waited: float) -> Reply:
         """When the bridge repeats a call, `key` is the same, and `waited` is the time since the first."""
         delegation, caller = self._delegation, self._caller
         delegation.require_permission(caller)
-        child = arguments.get("sessionId")
-        match tool, child:
-            case "spawn", _:
-                return Reply({"sessionId": await delegation.spawn(caller, key, Spawn(**arguments))})
-            case "wait", _:
-                return await self._wait(arguments.get("sessionIds") or None, arguments.get("timeout"), waited)
-            case "send", str():
-                await delegation.send(caller, key, child, arguments["prompt"])
+        match tool:
+            case tools.Spawn(prompt, provider, title, worktree, until):
+                request = Spawn(prompt, provider or None, title or None, worktree, until or None)
+                return Reply({"sessionId": await delegation.spawn(caller, key, request)})
+            case tools.Wait(children, seconds):
+                return await self._wait(children or None, min(seconds, tools.WAIT_SECONDS) - waited, waited)
+            case tools.Send(child, prompt):
+                await delegation.send(caller, key, child, prompt)
                 return Reply({"sessionId": child, "note": "Sent. Call wait for the result."})
-            case "status", None:
-                return Reply(self._list())
-            case "status", str():
-                return Reply(await self._status(child, arguments.get("jobId"), arguments.get("offset", 0)))
-            case "cancel", str():
+            case tools.Status(child, job_id, offset):
+                return Reply(await self._status(child, job_id or None, offset) if child else self._list())
+            case tools.Cancel(child):
                 await delegation.cancel(caller, child)
                 return Reply({"sessionId": child, "note": "Stopped. Its files are kept."})
-            case "diff", str():
-                return Reply(await self._diff(child, arguments.get("offset", 0)))
-            case "land", str():
-                return await self._land(arguments)
-        return Reply(self._providers())
+            case tools.Diff(child, offset):
+                return Reply(await self._diff(child, offset))
+            case tools.Land(child, into, squash, check, message):
+                return await self._land(
+                    m.SessionLand(child, into or None, squash, check or None, message or None)
+                )
+            case tools.Providers():
+                return Reply(self._providers())
+            case _:
+                assert_never(tool)
 
-    async def _wait(self, children: list[str] | None, asked: float | None, waited: float) -> Reply:
-        seconds = min(WAIT_SECONDS if asked is None else asked, WAIT_SECONDS) - waited
+    async def _wait(self, children: list[str] | None, seconds: float, waited: float) -> Reply:
         found, left = await self._delegation.wait(
             self._caller, children, seconds, _RESULTS, repeated=waited > 0
         )
@@ -127,9 +131,8 @@ class Calls:
             more = f"The patch is too large to show whole. Run git in {self._sessions.get(child).cwd}."
         return _given({"sessionId": child, "diff": patch[offset:end], "more": more})
 
-    async def _land(self, arguments: JsonObject) -> Reply:
-        child = arguments.pop("sessionId")
-        request = m.SessionLand(child, **arguments)
+    async def _land(self, request: m.SessionLand) -> Reply:
+        child = request.session_id
         await self._delegation.require_landable(self._caller, request)
         landed = await self._control.changes.land(request)
         advice = landed["prompt"] and f"To have the child put it right, send it this: {landed['prompt']}"

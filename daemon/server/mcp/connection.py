@@ -106,9 +106,9 @@ class McpConnection:
             message = f"There is no tool `{clip(str(name))}`. Use one of: {', '.join(tools.TOOLS)}."
             raise Refused(Reason.INVALID_PARAMS, message)
         try:
-            arguments = tools.read_arguments(name, params.get("arguments"))
+            tool = tools.read_call(name, params.get("arguments"))
             key, waited = str(params.get(relay.KEY)), params.get(relay.WAITED) or 0
-            reply = await Calls(self._control, caller).call(name, arguments, key, waited)
+            reply = await Calls(self._control, caller).call(tool, key, waited)
         except Refused as refusal:
             if self._control.stopping.is_set():
                 await trio.sleep_forever()  # The bridge asks the next daemon.

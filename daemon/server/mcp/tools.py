@@ -1,8 +1,9 @@
-"""The tools as a model sees them, and reading their arguments."""
+"""The tools as a model sees them. A class's docstring and fields are the tool's description and arguments."""
 
-from typing import Any
+from typing import Annotated, Any, ClassVar, TypeAlias, get_args
 
-from attrs import frozen
+import msgspec
+from msgspec import Meta
 
 from ....protocol.errors import Reason, Refused
 from ....protocol.jobs import CHECK_CHARACTERS
@@ -16,138 +17,130 @@ INSTRUCTIONS = (
     "your conversation. Give children that edit files a worktree each, then review with diff and merge with "
     "land."
 )
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "number": (int, float),
-    "integer": (int,),
-    "boolean": (bool,),
-    "array": (list,),
-}
-_LONGEST = {"title": NAME_CHARACTERS, "until": CHECK_CHARACTERS}
+_Child: TypeAlias = Annotated[str, Meta(description="The child's id.")]
+_Offset: TypeAlias = Annotated[int, Meta(description="Where to go on, if the last reply was cut.", ge=0)]
 
 
-@frozen
-class Tool:
-    description: str
-    #: By name: the JSON type, with `?` if the argument is optional, and a description.
-    arguments: dict[str, tuple[str, str]]
-    read_only: bool = False
-
-    @property
-    def required(self) -> list[str]:
-        return [name for name, (type, _) in self.arguments.items() if not type.endswith("?")]
+class _Tool(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    read_only: ClassVar[bool] = False
 
 
-_CHILD = ("string", "The child's id.")
-_OFFSET = ("integer?", "Where to go on, if the last reply was cut.")
-TOOLS = {
-    "spawn": Tool(
-        "Start a child agent on a task, and get its id at once. It sees none of your conversation.",
-        {
-            "prompt": ("string", "The whole task."),
-            "provider": ("string?", "A name from `providers`. Default: the same as yours."),
-            "title": ("string?", "A few words for the user."),
-            "worktree": (
-                "string?",
-                "A name for a new git worktree, made from your last commit. Default: your directory.",
-            ),
-            "until": ("string?", "A shell command. The child goes on until it succeeds."),
-        },
-    ),
-    "wait": Tool(
-        "Wait for children to finish, and get their results. Each result is given once.",
-        {
-            "sessionIds": ("array?", "Default: all your children."),
-            "timeout": ("number?", f"Seconds. Default and most: {WAIT_SECONDS}."),
-        },
-        read_only=True,
-    ),
-    "send": Tool(
-        "Correct a working child, or give a finished one more to do. Its answer comes as a result.",
-        {"sessionId": _CHILD, "prompt": ("string", "What to tell it.")},
-    ),
-    "status": Tool(
-        "List your children, or show one with its latest result. Does not wait.",
-        {
-            "sessionId": ("string?", "Default: list them all."),
-            "jobId": ("string?", "For an earlier result."),
-            "offset": _OFFSET,
-        },
-        read_only=True,
-    ),
-    "cancel": Tool("Stop a child, and its own children.", {"sessionId": _CHILD}),
-    "diff": Tool(
-        "Show a child's changes as a patch.", {"sessionId": _CHILD, "offset": _OFFSET}, read_only=True
-    ),
-    "land": Tool(
-        "Merge a finished child's worktree into the branch that it came from.",
-        {
-            "sessionId": _CHILD,
-            "into": ("string?", "Another branch."),
-            "squash": ("boolean?", "As one commit."),
-            "check": ("string?", "A quick shell command that must succeed on the merged tree."),
-            "message": ("string?", "The commit message."),
-        },
-    ),
-    "providers": Tool("List the agents that spawn can start.", {}, read_only=True),
-}
+class Spawn(_Tool):
+    """Start a child agent on a task, and get its id at once. It sees none of your conversation."""
+
+    prompt: Annotated[str, Meta(description="The whole task.")]
+    provider: Annotated[str, Meta(description="A name from `providers`. Default: the same as yours.")] = ""
+    title: Annotated[str, Meta(description="A few words for the user.", max_length=NAME_CHARACTERS)] = ""
+    worktree: Annotated[
+        str | bool,
+        Meta(
+            description="A name for a new git worktree, made from your last commit. Default: your directory."
+        ),
+    ] = False
+    until: Annotated[
+        str,
+        Meta(
+            description="A shell command. The child goes on until it succeeds.", max_length=CHECK_CHARACTERS
+        ),
+    ] = ""
+
+
+class Wait(_Tool):
+    """Wait for children to finish, and get their results. Each result is given once."""
+
+    read_only = True
+    session_ids: Annotated[list[str], Meta(description="Default: all your children.")] = []
+    timeout: Annotated[float, Meta(description=f"Seconds. Default and most: {WAIT_SECONDS}.", ge=0)] = (
+        WAIT_SECONDS
+    )
+
+
+class Send(_Tool):
+    """Correct a working child, or give a finished one more to do. Its answer comes as a result."""
+
+    session_id: _Child
+    prompt: Annotated[str, Meta(description="What to tell it.")]
+
+
+class Status(_Tool):
+    """List your children, or show one with its latest result. Does not wait."""
+
+    read_only = True
+    session_id: Annotated[str, Meta(description="Default: list them all.")] = ""
+    job_id: Annotated[str, Meta(description="For an earlier result.")] = ""
+    offset: _Offset = 0
+
+
+class Cancel(_Tool):
+    """Stop a child, and its own children."""
+
+    session_id: _Child
+
+
+class Diff(_Tool):
+    """Show a child's changes as a patch."""
+
+    read_only = True
+    session_id: _Child
+    offset: _Offset = 0
+
+
+class Land(_Tool):
+    """Merge a finished child's worktree into the branch that it came from."""
+
+    session_id: _Child
+    into: Annotated[str, Meta(description="Another branch.")] = ""
+    squash: Annotated[bool, Meta(description="As one commit.")] = False
+    check: Annotated[str, Meta(description="A quick shell command that must succeed on the merged tree.")] = (
+        ""
+    )
+    message: Annotated[str, Meta(description="The commit message.")] = ""
+
+
+class Providers(_Tool):
+    """List the agents that spawn can start."""
+
+    read_only = True
+
+
+Tool: TypeAlias = Spawn | Wait | Send | Status | Cancel | Diff | Land | Providers
+TOOLS: dict[str, type[Tool]] = {tool.__name__.lower(): tool for tool in get_args(Tool)}
+
+
+def _schema(tool: type[Tool]) -> JsonObject:
+    """Some models' APIs take only one type for an argument, and none of the other keywords."""
+    (whole,) = msgspec.json.schema(tool)["$defs"].values()
+    properties = {
+        name: {key: one[key] for key in ("type", "items", "description") if key in one}
+        | one.get("anyOf", [{}])[0]
+        for name, one in whole["properties"].items()
+    }
+    return {"type": "object", "properties": properties, "required": whole["required"]}
 
 
 def listing() -> list[JsonObject]:
-    def describe(type: str, description: str) -> JsonObject:
-        items = {"items": {"type": "string"}} if type == "array" else {}
-        return {"type": type, **items, "description": description}
-
     return [
         {
             "name": name,
-            "description": tool.description,
-            "inputSchema": {
-                "type": "object",
-                "properties": {
-                    key: describe(type.rstrip("?"), text) for key, (type, text) in tool.arguments.items()
-                },
-                "required": tool.required,
-            },
+            "description": tool.__doc__,
+            "inputSchema": _schema(tool),
             "annotations": {"readOnlyHint": tool.read_only},
         }
         for name, tool in TOOLS.items()
     ]
 
 
-def read_arguments(name: str, given: object) -> JsonObject:
-    """The arguments that were given. Models send null, or an empty string, for one that is left out."""
-    tool = TOOLS[name]
-    if not isinstance(given, dict | None):
-        raise _wrong("The arguments must be an object.")
-    arguments = {key: value for key, value in (given or {}).items() if value not in (None, "")}
-    arguments.pop("wait_for_previous", None)  # Gemini CLI adds this to every tool, and passes it on.
-    if unknown := sorted(arguments.keys() - tool.arguments.keys()):
-        takes = ", ".join(tool.arguments) or "none"
-        raise _wrong(f"{name} has no argument `{clip(unknown[0])}`. It takes: {takes}.")
-    if missing := [key for key in tool.required if key not in arguments]:
-        raise _wrong(f"{name} needs `{missing[0]}`: {tool.arguments[missing[0]][1]}")
-    for key, value in arguments.items():
-        _check(key, tool.arguments[key][0].rstrip("?"), value)
-    return arguments
-
-
-def _check(key: str, wanted: str, value: Any) -> None:
-    if key == "worktree" and isinstance(value, bool):
-        return  # The meaning is clear, though the schema has one type, as some models' APIs require.
-    if type(value) not in _TYPES[wanted] or (
-        wanted == "array" and not all(type(one) is str for one in value)
-    ):
-        raise _wrong(f"`{key}` must be of type {wanted}{', of strings' * (wanted == 'array')}.")
-    if isinstance(value, str) and not value.strip():
-        raise _wrong(f"`{key}` is blank.")
-    if isinstance(value, str) and key != "prompt" and "\0" in value:
-        raise _wrong(f"`{key}` has a NUL character.")
-    if isinstance(value, str) and len(value) > _LONGEST.get(key, len(value)):
-        raise _wrong(f"`{key}` must be at most {_LONGEST[key]:,} characters long.")
-    if wanted in ("number", "integer") and value < 0:
-        raise _wrong(f"`{key}` must not be negative.")
-
-
-def _wrong(message: str) -> Refused:
-    return Refused(Reason.INVALID_PARAMS, message)
+def read_call(name: str, given: Any) -> Tool:
+    """Models send null, or an empty string, for an argument that is left out."""
+    if isinstance(given := given or {}, dict):
+        given = {key: value for key, value in given.items() if value not in (None, "")}
+        given.pop("wait_for_previous", None)  # Gemini CLI adds this to every tool, and passes it on.
+    try:
+        call = msgspec.convert(given, TOOLS[name])
+    except msgspec.ValidationError as exc:
+        takes = ", ".join(_schema(TOOLS[name])["properties"]) or "none"
+        raise Refused(Reason.INVALID_PARAMS, f"{clip(str(exc))}. {name} takes: {takes}.") from None
+    for key, value in given.items():
+        if isinstance(value, str) and (not value.strip() or (key != "prompt" and "\0" in value)):
+            raise Refused(Reason.INVALID_PARAMS, f"`{key}` is blank, or has a NUL character.")
+    return call

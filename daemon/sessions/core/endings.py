@@ -1,7 +1,10 @@
 """The one way that a turn ends, and the one way that a process is stopped."""
 
+from attrs import evolve
+
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
+from ....protocol.outcomes import failure_of
 from . import conditions, steering, tool_calls
 from .state import Preparing, Ready, Starting, Stop, Stopping, Stuck
 from .step import Kill, Step
@@ -34,6 +37,8 @@ def end_turn(
     steering.keep_unread(step)
     delivered = not isinstance(turn, Preparing)
     ended = events.TurnEnded(outcome, forced, delivered, stop_reason, error or state.stopped_by, bookmark)
+    if not ended.error and (failure := failure_of(ended)):
+        ended = evolve(ended, message=failure.message)
     step.record(ended, turn.id)
     state.last_completed = outcome == "completed" and not ended.cut_short
     conditions.settle(step, [turn.id], completed=state.last_completed)

@@ -12,6 +12,7 @@ import trio
 
 from ....protocol import jsonrpc
 from ....protocol.acp import objects
+from ....protocol.backoff import backoff
 from ....protocol.text import JsonObject, clip
 from ....protocol.version import VERSION
 from ...translation.common import field
@@ -104,12 +105,11 @@ class Connection:
             if not self._is_current:
                 await self._transport.listen()
                 return
-            wait = 1
+            pauses = backoff(1, _LONGEST_WAIT)
             while self._announces_changes:
                 with suppress(Hangup):
                     await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
-                await trio.sleep(wait)
-                wait = min(2 * wait, _LONGEST_WAIT)
+                await trio.sleep(next(pauses))
 
     async def list_tools(self) -> tuple[list[JsonObject], list[str]]:
         """The tools that can be called, and the names of those that cannot."""

@@ -39,12 +39,6 @@ function cancelling(entry, { current }) {
   return note(entry, "warning", "spinner", ["Asking the agent to stop. ", clock]);
 }
 
-const CUT_SHORT = {
-  max_tokens: "The agent stopped at its limit of tokens.",
-  max_turn_requests: "The agent stopped at its limit of requests for one turn.",
-  refusal: "The agent refused to go on.",
-};
-
 /** The stylesheet hides this in a session that has no worktree, and so no record of each turn. */
 const changesButton = (sessionId, turnId) =>
   h(
@@ -54,14 +48,14 @@ const changesButton = (sessionId, turnId) =>
   );
 
 function ended(entry, { sessionId, transcript }) {
-  const { outcome, forced, delivered, error, stopReason } = entry;
+  const { outcome, forced, delivered, error, stopReason, message } = entry;
   const action = delivered && changesButton(sessionId, entry.turnId);
   const cause = { action, detail: error?.message, more: error?.stderr && (() => longText(error.stderr)) };
   const began = transcript.find("prompt", entry.turnId)?.time;
   switch (outcome) {
     case "completed":
-      if (pick(CUT_SHORT, stopReason))
-        return note(entry, "warning", "alert", CUT_SHORT[stopReason], { action });
+      if (message || (stopReason ?? "end_turn") !== "end_turn")
+        return note(entry, "warning", "alert", message ?? `It stopped early: ${stopReason}.`, { action });
       return note(
         entry,
         "plain",

@@ -59,14 +59,14 @@ def test_mistakes_get_an_error_that_says_what_to_do_and_make_nothing(daemon):
     stranger = daemon.session().id
     with parent_in_turn(daemon) as (_, tools):
         for tool, arguments, words in [
-            ("spawn", {}, "spawn needs `prompt`"),
+            ("spawn", {}, "missing required field `prompt`"),
             ("spawn", {"prompt": " "}, "`prompt` is blank"),
-            ("spawn", {"prompt": "x", "cwd": "/"}, "It takes: prompt, provider"),
+            ("spawn", {"prompt": "x", "cwd": "/"}, "unknown field `cwd`. spawn takes: prompt, provider"),
             ("spawn", {"prompt": "x", "provider": "spar"}, "There is no provider `spar`"),
             ("spawn", {"prompt": "x", "provider": "absent"}, "`absent` cannot start"),
             ("spawn", {"prompt": "x", "worktree": "w"}, "git repository"),
             ("spawn", {"prompt": "x", "until": "make && git push origin"}, "may not be run"),
-            ("wait", {"timeout": "soon"}, "`timeout` must be of type number"),
+            ("wait", {"timeout": "soon"}, "Expected `float`, got `str` - at `$.timeout`"),
             ("wait", {"sessionIds": [stranger]}, "You have no child"),
             ("send", {"sessionId": stranger, "prompt": "x"}, "You have no child"),
             *(

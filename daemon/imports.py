@@ -8,16 +8,16 @@ from contextlib import suppress
 
 import trio
 
-from ...protocol import events, results
-from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
-from ...protocol.text import clip
-from ...providers.config.command import CannotStart
-from ...providers.conversations import asking, claude_files
-from ...providers.conversations.values import MOST_LISTED, CannotList, Conversation
-from ...providers.interface import Provider
-from ...providers.process.manager import TreeManager
-from ..sessions.api import Imported, Sessions, checked_directory
+from ..protocol import events, results
+from ..protocol import methods as m
+from ..protocol.errors import Reason, Refused
+from ..protocol.text import clip
+from ..providers.config.command import CannotStart
+from ..providers.conversations import asking, claude_files
+from ..providers.conversations.values import MOST_LISTED, CannotList, Conversation
+from ..providers.interface import Provider
+from ..providers.process.manager import TreeManager
+from .sessions.api import Imported, Sessions, checked_directory
 
 
 def _is_in(conversation: Conversation, cwd: str) -> bool:
