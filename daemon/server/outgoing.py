@@ -28,21 +28,27 @@ class Outgoing(trio.abc.SendStream):
         # the stream. There is no buffer: when the client is slow, each sender waits.
         self._writes, self._unwritten = trio.open_memory_channel[bytes](0)
         self._broken = False
+        #: The task is known to have nothing to write. Asking the channel costs as much as a write does.
+        self._idle = False
+        self._socket = stream.socket if isinstance(stream, trio.SocketStream) else None
 
     def try_write(self, data: bytes) -> bool:
         """Write, unless that would mean waiting for an earlier write."""
-        if self._broken or not self._writes.statistics().tasks_waiting_receive:
+        self._idle = self._idle or bool(self._writes.statistics().tasks_waiting_receive)
+        if self._broken or not self._idle:
             return False
-        written = 0
-        if isinstance(self._stream, trio.SocketStream):
-            with suppress(OSError):  # The socket is full, or broken. The task deals with both.
-                written = os.write(self._stream.socket.fileno(), data)
+        try:
+            written = os.write(self._socket.fileno(), data) if self._socket else 0
+        except OSError:
+            written = 0  # The socket is full, or broken. The task deals with both.
         if written < len(data):
+            self._idle = False
             self._writes.send_nowait(data[written:])
         return True
 
     async def write(self, data: bytes) -> None:
         """Wait until the earlier writes are done, and leave this one to the task."""
+        self._idle = False
         await self._writes.send(data)
 
     async def keep_writing(self) -> None:
@@ -65,7 +71,7 @@ class Outgoing(trio.abc.SendStream):
         await self.wait_send_all_might_not_block()
 
     async def wait_send_all_might_not_block(self) -> None:
-        await self._writes.send(b"")  # The task takes this once it has written all that came before.
+        await self.write(b"")  # The task takes this once it has written all that came before.
 
     async def aclose(self) -> None:
         await self._stream.aclose()

@@ -54,7 +54,8 @@ class Cursor:
 
     def move(self, after: int) -> None:
         self.after = after
-        self._moved.unpark_all()
+        if self._moved:
+            self._moved.unpark_all()
 
     async def reach(self, seq: int, *, despite_failure: bool = False) -> None:
         """Wait until this event has been delivered, the subscriber has ended, or there is a `failure`."""

@@ -16,22 +16,21 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import frozen
+from attrs import define
 
 from ...protocol import events
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
+from ...protocol.fast_frozen import fast_frozen
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import SessionList
 from ...protocol.text import JsonObject, clip, dumps
 from . import delegation, schema, session_query, summaries
 from .pages import LatestPages, Page, size
 from .reserve import Reserve
-from .writer import Offload, Statement, Writer, in_thread
+from .writer import Offload, Request, Statement, Writer, in_thread
 
 NO_LIMIT = 2**63 - 1
-#: Events of up to this size, such as a chunk of text, may share a commit with those of other sessions.
-_SHARED_BYTES = 4096
 # A damaged event is read as a notice with the same seq, so that cursors work and the rest can be read.
 _BODY = """
     CASE WHEN body GLOB '{"seq":*' AND json_valid(body) THEN body ELSE json_object(
@@ -83,7 +82,7 @@ class Item(NamedTuple):
     value: str | None
 
 
-@frozen
+@fast_frozen
 class Snapshot:
     """A session's state, as JSON text. A part that is None has not changed."""
 
@@ -97,6 +96,7 @@ class Snapshot:
     shown: bool = True
     #: Given with `profile`, since lists are filtered by it.
     provider: str | None = None
+    batch: int | None = None
 
 
 _TURNS = (events.TurnQueued, events.TurnEnded)
@@ -119,6 +119,63 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
         yield body.type, body.job_id
     if isinstance(body, events.JobStarted) and body.key is not None:
         yield "job.key", body.key
+
+
+@define
+class Rows:
+    """What one step writes, and what is announced once it has."""
+
+    session_id: str
+    statements: list[Statement]
+    #: About how many bytes the rows hold.
+    length: int
+    page: Page | None
+    #: Whether a description of the session would now differ.
+    changed: bool
+    request: Request | None = None
+
+
+def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
+    bodies, rows, marks, summarised, length = [], [], [], [], 0
+    for event in new:
+        bodies.append(body := dumps(event.to_json()))
+        rows.append((session_id, event.seq, body))
+        length += len(body)
+        if type(event.body) in _MARKED:
+            marks += [(session_id, *mark, event.seq) for mark in _landmarks(event)]
+        if type(event.body) in summaries.SUMMARISED:
+            summarised.append(event)
+    statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
+    if marks:
+        statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
+        statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
+    if summarised:
+        statements += summaries.updates(session_id, summarised)
+    if state.activity is not None and state.shown:
+        sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
+        statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
+    elif state.activity is not None:
+        sql = "UPDATE snapshots SET activity = ? WHERE session = ?"  # This leaves the index alone.
+        statements.append((sql, [(state.activity, session_id)]))
+    if state.batch is not None:
+        statements.append(("UPDATE snapshots SET batch = ? WHERE session = ?", [(state.batch, session_id)]))
+    if state.profile is not None:
+        sql = "UPDATE sessions SET profile = ?, provider = coalesce(?, provider) WHERE id = ?"
+        statements.append((sql, [(state.profile, state.provider, session_id)]))
+    if state.items:
+        closed = [(session_id, kind, name) for kind, name, value in state.items if value is None]
+        statements.append(("DELETE FROM items WHERE session = ? AND kind = ? AND name = ?", closed))
+        # An update keeps the rowid, by which `load` orders the items.
+        sql = """
+            INSERT INTO items VALUES (?, ?, ?, ?)
+            ON CONFLICT (session, kind, name) DO UPDATE SET value = excluded.value
+        """
+        statements.append((sql, [(session_id, *item) for item in state.items if item.value is not None]))
+        length += sum(len(item.value or "") for item in state.items)
+    page = Page(bodies, new[0].seq, new[-1].seq, False) if new else None
+    # A notice counts as a change: it may tell of a landing or an undo, which the state does not show.
+    noticed = bool(new) and new[-1].body.type == "notice"
+    return Rows(session_id, statements, length, page, noticed or (state.activity is not None and state.shown))
 
 
 class Journal:
@@ -160,21 +217,21 @@ class Journal:
         self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
     ) -> None:
         with storage_errors():
-            if sync or essential or length > _SHARED_BYTES:
-                await self._writer.commit(statements, sync=sync, length=length, essential=essential)
-            else:
-                await self._writer.commit_with_others(statements, length)
+            await self._writer.commit(statements, sync=sync, length=length, essential=essential)
 
-    def _announce(self, session_id: str, new: Page | None, *, changed: bool) -> None:
-        committed, listeners = self._next_commits.pop(session_id, None), self._listeners.get(session_id, ())
-        if not (new and (listeners or committed is not None) and self._latest.keep(session_id, new)):
-            self._latest.forget(session_id)
+    def announce(self, rows: Rows) -> None:
+        session_id, new = rows.session_id, rows.page
+        # A character takes four bytes at most, and each event is far longer than its comma.
+        if new and 5 * rows.length > PAGE_BYTES and sum(map(size, new.bodies)) > PAGE_BYTES:
             new = None
-        for listener in listeners:
-            listener(new)
-        if committed is not None:
+        self._latest.forget(session_id)
+        if (committed := self._next_commits.pop(session_id, None)) is not None:
             committed.set()
-        if changed:
+            if new:
+                self._latest.keep(session_id, new)
+        for listener in self._listeners.get(session_id, ()):
+            listener(new)
+        if rows.changed:
             self.tell_observers(session_id)
 
     def tell_observers(self, session_id: str) -> None:
@@ -195,7 +252,7 @@ class Journal:
         statements: list[Statement] = [
             ("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [session]),
             (
-                "INSERT INTO snapshots VALUES (?, ?, ?, ?)",
+                "INSERT INTO snapshots VALUES (?, ?, ?, ?, 0)",
                 [(session_id, state.label, state.dormant, state.activity)],
             ),
             (summaries.CREATE, [(session_id,)]),
@@ -206,41 +263,24 @@ class Journal:
         self, session_id: str, new: list[Event], state: Snapshot, *, sync: bool, essential: bool = False
     ) -> None:
         """Commit events with the state that follows from them. If `essential`, this may use the reserve."""
-        bodies = [dumps(event.to_json()) for event in new]
-        rows = [(session_id, event.seq, body) for event, body in zip(new, bodies, strict=True)]
-        marks = [
-            (session_id, *mark, event.seq)
-            for event in new
-            if isinstance(event.body, _MARKED)
-            for mark in _landmarks(event)
-        ]
-        statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
-        if marks:
-            statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
-            statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
-        if summarised := [event for event in new if isinstance(event.body, summaries.SUMMARISED)]:
-            statements += summaries.updates(session_id, summarised)
-        if state.activity is not None and state.shown:
-            sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
-            statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
-        elif state.activity is not None:
-            sql = "UPDATE snapshots SET activity = ? WHERE session = ?"  # This leaves the index alone.
-            statements.append((sql, [(state.activity, session_id)]))
-        if state.profile is not None:
-            sql = "UPDATE sessions SET profile = ?, provider = coalesce(?, provider) WHERE id = ?"
-            statements.append((sql, [(state.profile, state.provider, session_id)]))
-        if closed := [(session_id, kind, name) for kind, name, value in state.items if value is None]:
-            statements.append(("DELETE FROM items WHERE session = ? AND kind = ? AND name = ?", closed))
-        if opened := [(session_id, *item) for item in state.items if item.value is not None]:
-            # An update keeps the rowid, by which `load` orders the items.
-            sql = "INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
-            statements.append((sql, opened))
-        length = sum(map(len, bodies)) + sum(len(item.value or "") for item in state.items)
-        await self._write(statements, sync=sync, length=length, essential=essential)
-        page = Page(bodies, new[0].seq, new[-1].seq, more=False) if new else None
-        # A notice counts as a change: it may tell of a landing or an undo, which the state does not show.
-        noticed = bool(new) and new[-1].body.type == "notice"
-        self._announce(session_id, page, changed=noticed or (state.activity is not None and state.shown))
+        rows = _rows_of(session_id, new, state)
+        await self._write(rows.statements, sync=sync, length=rows.length, essential=essential)
+        self.announce(rows)
+
+    @property
+    def can_stage(self) -> bool:
+        return not self._writer.offloaded
+
+    def stage(self, session_id: str, new: list[Event], state: Snapshot) -> Rows:
+        """`append` without waiting or syncing: call `commit_staged` in the same pass, and then `announce`."""
+        rows = _rows_of(session_id, new, state)
+        rows.request = self._writer.stage(rows.statements, rows.length)
+        return rows
+
+    def commit_staged(self, rows: Rows) -> bool:
+        """Commit all that any session has staged. Returns whether these rows were stored."""
+        self._writer.commit_staged()
+        return not (rows.request and rows.request.error)
 
     async def erase(self, session_id: str) -> None:
         """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""
@@ -254,7 +294,7 @@ class Journal:
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
         await self._write([(sql, [(session_id,)]) for sql in statements], sync=True, essential=True)
-        self._announce(session_id, None, changed=True)
+        self.announce(Rows(session_id, [], 0, None, changed=True))
 
     async def purge(self, session_id: str) -> None:
         """Remove an erased session's history in small steps, between which other sessions commit."""
@@ -303,10 +343,10 @@ class Journal:
             return int(seq or 0)
         raise no_such_session(session_id)
 
-    def load(self, session_id: str, *, with_tools: bool = True) -> tuple[str, str, int, list[Item]]:
-        """The profile, the activity, the seq of the last event that they reflect, and the items."""
+    def load(self, session_id: str, *, with_tools: bool = True) -> tuple[str, str, int, list[Item], int]:
+        """The profile, the activity, the seq of the last event that they reflect, the items and the batch."""
         sql = """
-            SELECT profile, activity, (SELECT max(seq) FROM events WHERE session = id)
+            SELECT profile, activity, (SELECT max(seq) FROM events WHERE session = id), batch
             FROM sessions JOIN snapshots ON session = id WHERE id = ?
         """
         kinds = "'queue', 'approvals', 'questions'"
@@ -315,8 +355,14 @@ class Journal:
         # Read both in one transaction, since a thread may commit between the two statements.
         with storage_errors(), self._reader:
             self._reader.execute("BEGIN")
-            for profile, activity, seq in self._rows(sql, session_id):
-                return profile, activity, seq or 0, list(map(Item._make, self._rows(items, session_id)))
+            for profile, activity, seq, batch in self._rows(sql, session_id):
+                return (
+                    profile,
+                    activity,
+                    seq or 0,
+                    list(map(Item._make, self._rows(items, session_id))),
+                    batch,
+                )
         raise no_such_session(session_id)
 
     def created_with(self, key: str) -> tuple[str, str] | None:

@@ -2,7 +2,7 @@
 
 import json
 
-from attrs import frozen
+from attrs import define
 
 from ...protocol.events import Event
 from ...protocol.limits import PAGE_BYTES
@@ -11,7 +11,7 @@ _KEPT_BYTES = 2 * PAGE_BYTES
 _OVERHEAD = 500
 
 
-@frozen(eq=False)
+@define(eq=False)
 class Page:
     """Consecutive events, as JSON text, from seq `first` to `last`."""
 
@@ -40,15 +40,12 @@ class LatestPages:
         if kept := self._pages.pop(session_id, None):
             self._bytes -= kept[1]
 
-    def keep(self, session_id: str, page: Page) -> bool:
-        """Returns False if the commit is too large to be one page."""
+    def keep(self, session_id: str, page: Page) -> None:
         self.forget(session_id)
-        if (cost := _OVERHEAD + sum(map(size, page.bodies))) <= PAGE_BYTES:
-            self._pages[session_id] = page, cost
-            self._bytes += cost
+        self._pages[session_id] = page, (cost := _OVERHEAD + sum(map(size, page.bodies)))
+        self._bytes += cost
         while self._bytes > _KEPT_BYTES:
             self.forget(next(iter(self._pages)))
-        return cost <= PAGE_BYTES
 
     def after(self, session_id: str, seq: int) -> Page | None:
         """The page of all events after this seq, or None if that page is not cached."""

@@ -146,6 +146,10 @@ UPDATE tasks SET since = 0;
 ALTER TABLE tasks RENAME COLUMN since TO stops;
 UPDATE sessions SET profile = json_set(profile, '$.job.began', json_extract(profile, '$.job.started'))
 WHERE id IN open_jobs AND json_valid(profile);
+-- Each chunk of text changes this part of the state, and no other.
+ALTER TABLE snapshots ADD COLUMN batch INTEGER NOT NULL DEFAULT 0;
+UPDATE snapshots SET batch = coalesce(json_extract(activity, '$.batch'), 0)
+WHERE NOT dormant AND json_valid(activity);
 """
 
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.

@@ -1,24 +1,32 @@
-"""The journal's one writing connection. It commits one transaction at a time, and syncs in a thread."""
+"""The journal's one writing connection, and the one task that uses it.
+
+The task commits all that is queued in one transaction. A commit that waits for the disk runs in a thread. The
+others only fill the kernel's cache, which takes less time than waking a thread. So they run on the event
+loop. They also go first, so that a Stop waits for one sync at most.
+"""
 
 import shutil
 import sqlite3
-from collections.abc import Awaitable, Callable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, MutableSequence, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import trio
-from attrs import define, field
+from attrs import define
 
 from .reserve import Reserve
 from .stale_log import NEXT_LOG
 
 #: What a commit adds to the write-ahead log besides its rows, and the log size that starts a checkpoint.
-_COMMIT_BYTES, _MAX_LOG_BYTES = 12 * 1024, 3 * 1024 * 1024
-#: What each session in a shared commit adds: a page of the events' index.
+_COMMIT_BYTES, _MAX_LOG_BYTES = 8 * 1024, 3 * 1024 * 1024
+#: What each session in a commit adds: a page of the events' index.
 _PAGE_BYTES = 4096
-#: A commit that is not synced only fills the kernel's cache. Up to this size, it runs on the event loop.
+#: A larger write runs in a thread even if it needs no sync.
 _SMALL_BYTES = 1024 * 1024
+#: How many commits may go ahead of a sync. A session's Stop may be behind a step or two of its own.
+_QUICK_IN_A_ROW = 3
 #: How many free pages one step gives back, and how long the log may grow between such steps.
 _SHRINK_PAGES, _SHRINK_LOG_BYTES = 128, 1024 * 1024
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -43,12 +51,30 @@ def _lacks_space(exc: sqlite3.Error) -> bool:
     return getattr(exc, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-@define
-class _Group:
-    statements: list[Statement] = field(factory=list)
+@define(eq=False)
+class Request:
+    """Rows to commit, or else a chore that needs the connection to itself."""
+
+    statements: list[Statement]
     length: int = 0
-    ended: trio.Event = field(factory=trio.Event)
-    committed: bool = False
+    sync: bool = False
+    essential: bool = False
+    chore: Callable[[], Any] | None = None
+    task: trio.lowlevel.Task | None = None
+    result: Any = None
+    error: Exception | None = None
+
+
+def _take_all(queue: list[Request]) -> list[Request]:
+    requests = queue.copy()
+    queue.clear()
+    return requests
+
+
+def _do_chore(requests: list[Request]) -> None:
+    (request,) = requests
+    assert request.chore
+    request.result = request.chore()
 
 
 class Writer:
@@ -63,11 +89,13 @@ class Writer:
         self._offload = offload
         self._syncing: bool | None = None
         self._log_bytes = _MAX_LOG_BYTES  # A daemon that was killed has left a log of unknown length.
-        self._queue = trio.StrictFIFOLock()
-        self._offloaded = False
-        self._offload_done = trio.lowlevel.ParkingLot()
-        self._small_waiting = 0
-        self._group: _Group | None = None
+        self.offloaded = False
+        self._staged: list[Request] = []
+        self._quick: list[Request] = []
+        self._slow: list[Request] = []
+        self._chores: deque[Request] = deque()
+        self._queued = trio.lowlevel.ParkingLot()
+        self._running = False
         connection.execute("PRAGMA wal_autocheckpoint = 0")
         # Some builds zero every freed page, so that a deletion needs as much space as it frees.
         connection.execute("PRAGMA secure_delete = FAST")
@@ -76,7 +104,7 @@ class Writer:
         self._connection.close()
 
     def drop_cache(self) -> None:
-        if not self._offloaded:
+        if not self.offloaded:
             with suppress(sqlite3.Error):
                 self._connection.execute("PRAGMA shrink_memory")
 
@@ -84,76 +112,121 @@ class Writer:
         self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
     ) -> None:
         """`length` is about how many bytes the rows hold. Only an `essential` commit may use the reserve."""
-        self._log_bytes += length + _COMMIT_BYTES
-        # Small commits skip the queue, which may hold hundreds of syncs, because a Stop is a small commit.
-        if sync or length > _SMALL_BYTES or (self._log_bytes > _MAX_LOG_BYTES and not self._queue.locked()):
-            await self._off_the_loop(self._checkpoint_and_commit, statements, sync, essential)
-            return
-        self._small_waiting += 1
-        try:
-            while self._offloaded:
-                await self._offload_done.park()
-        finally:
-            self._small_waiting -= 1
-        self._commit(statements, sync, essential)
+        request = Request(statements, length, sync, essential)
+        await self._submit(self._slow if sync or length > _SMALL_BYTES else self._quick, request)
 
-    async def commit_with_others(self, statements: list[Statement], length: int) -> None:
-        """Like `commit` with no sync, but in one transaction with the others that are ready in this pass.
+    def stage(self, statements: list[Statement], length: int) -> Request:
+        """Set rows aside for `commit_staged`, which must follow in this pass. Only while not `offloaded`."""
+        self._staged.append(request := Request(statements, length))
+        return request
 
-        The rows of many sessions share pages, so this writes less, and the log needs fewer checkpoints.
-        """
-        await trio.lowlevel.checkpoint_if_cancelled()
-        group = self._group or _Group()
-        group.statements += statements
-        group.length += length + _PAGE_BYTES
-        with trio.CancelScope(shield=True):  # No caller may leave while its rows can still be committed.
-            await (group.ended.wait() if self._group else self._lead(group))
-        if not group.committed:
-            await self.commit(statements, sync=False, length=length)  # Only a failure of its own is raised.
-
-    async def _lead(self, group: _Group) -> None:
-        self._group = group
-        await trio.lowlevel.checkpoint()
-        self._group = None
-        try:
-            with suppress(sqlite3.Error):
-                await self.commit(group.statements, sync=False, length=group.length)
-                group.committed = True
-        finally:
-            group.ended.set()
+    def commit_staged(self) -> None:
+        if self._staged:
+            self._commit_together(_take_all(self._staged))
+            if self._log_bytes > _MAX_LOG_BYTES:
+                self._wake()
 
     async def delete(self, statements: list[Statement]) -> None:
         """Commit a deletion of bounded size, and give the pages that it frees back to the file system."""
-        await self._off_the_loop(self._commit, statements, False, True)
-        while await self._off_the_loop(self._using_reserve, self._shrink):
+        await self._chore(lambda: self._commit(statements, False, True))
+        while await self._chore(lambda: self._using_reserve(self._shrink)):
             pass
 
     async def empty_log(self) -> None:
-        await self._off_the_loop(self._empty_log)
-        await self._off_the_loop(self._reserve.refill)
+        await self._chore(self._empty_log)
+        await self._chore(self._reserve.refill)
 
-    async def _off_the_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if self._queue.locked():
-            await self._queue.acquire()
-        else:
-            self._queue.acquire_nowait()
+    async def _chore(self, chore: Callable[[], Any]) -> Any:
+        return await self._submit(self._chores, Request([], chore=chore))
+
+    async def _submit(self, queue: MutableSequence[Request], request: Request) -> Any:
+        def withdraw(_: object) -> trio.lowlevel.Abort:
+            if request not in queue:  # No caller may leave while its rows can still be committed.
+                return trio.lowlevel.Abort.FAILED
+            queue.remove(request)
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        request.task = trio.lowlevel.current_task()
+        queue.append(request)
+        self._wake()
+        await trio.lowlevel.wait_task_rescheduled(withdraw)
+        if request.error:
+            raise request.error
+        return request.result
+
+    def _wake(self) -> None:
+        if not self._running:
+            self._running = True
+            trio.lowlevel.spawn_system_task(self._run)
+        elif self._queued:
+            self._queued.unpark()
+
+    async def _run(self) -> None:
+        """This is a system task, so that it outlasts the cancellation of every caller."""
         try:
-            while self._small_waiting:  # Small commits have been woken, and go first.
-                await trio.lowlevel.checkpoint()
-            self._offloaded = True
-            return await self._offload(function, *arguments)
+            while True:
+                await self._commit_quick()
+                if self._slow or self._log_bytes > _MAX_LOG_BYTES:
+                    await self._off_the_loop(self._checkpoint_and_commit, _take_all(self._slow))
+                    await self._commit_quick()
+                if self._chores:
+                    await self._off_the_loop(_do_chore, [self._chores.popleft()])
+                elif not (self._quick or self._slow):
+                    await self._queued.park()
         finally:
-            self._offloaded = False
-            self._offload_done.unpark_all()
-            self._queue.release()
+            self._running = False
 
-    def _checkpoint_and_commit(self, statements: list[Statement], sync: bool, essential: bool) -> None:
+    async def _commit_quick(self) -> None:
+        for _ in range(_QUICK_IN_A_ROW):
+            if not self._quick:
+                return
+            self._commit_together(requests := _take_all(self._quick))
+            await self._answer(requests)
+
+    async def _off_the_loop(self, write: Callable[[list[Request]], None], requests: list[Request]) -> None:
+        self.offloaded = True
+        try:
+            await self._offload(write, requests)
+        except Exception as exc:  # A chore has failed, or no thread could be started.
+            for request in requests:
+                request.error = exc
+        finally:
+            self.offloaded = False
+        await self._answer(requests)
+
+    async def _answer(self, requests: list[Request]) -> None:
+        for request in requests:
+            assert request.task
+            trio.lowlevel.reschedule(request.task)
+        if self._slow or self._chores:
+            # Let the callers take their next steps before the connection is busy. Tasks run in any order.
+            await trio.lowlevel.checkpoint()
+            await trio.lowlevel.checkpoint()
+
+    def _checkpoint_and_commit(self, requests: list[Request]) -> None:
         # Checkpoint first: the next commit syncs the log's new header, so it too must run in a thread.
         if self._log_bytes > _MAX_LOG_BYTES:
             self._log_bytes = 0
             self._checkpoint()
-        self._commit(statements, sync, essential)
+        self._commit_together(requests)
+
+    def _commit_together(self, requests: list[Request]) -> None:
+        """If the transaction fails, each request is tried alone, and gets only a failure of its own."""
+        statements: list[Statement] = []
+        sync, essential = False, bool(requests)
+        self._log_bytes += _COMMIT_BYTES
+        for request in requests:
+            statements += request.statements
+            sync, essential = sync or request.sync, essential and request.essential
+            self._log_bytes += request.length + _PAGE_BYTES
+        try:
+            self._commit(statements, sync, essential)
+        except Exception as exc:
+            for request in requests:
+                if len(requests) == 1:
+                    request.error = exc
+                else:
+                    self._commit_together([request])
 
     def _checkpoint(self) -> bool:
         """Copy the log into the file. Returns False if a reader or a full disk prevented that."""

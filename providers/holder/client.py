@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Protocol
 
 import trio
@@ -31,8 +32,8 @@ class Follower(Protocol):
 
     def take(self, batch: Batch, reports: bytes) -> None: ...
 
-    def hand_over(self) -> int:
-        """Give the session its next reports. Returns their size."""
+    def hand_over(self, afterwards: list[Callable[[], None]]) -> int:
+        """Give the session its next reports. Returns their size, and may add a function to call later."""
 
     def lose_holder(self) -> None: ...
 
@@ -93,6 +94,8 @@ class HolderClient:
             with trio.CancelScope() as self._waiting:
                 await wire.wait_readable()
             self._waiting = None
+        else:
+            await trio.lowlevel.checkpoint()
         is_open = wire.read()
         while received := wire.next_message():
             self._silent_since = math.inf
@@ -116,11 +119,14 @@ class HolderClient:
             self._waiting.cancel()
 
     async def _hand_over(self) -> None:
-        room = _WEIGHT_A_PASS
+        room, began = _WEIGHT_A_PASS, trio.current_time()
+        afterwards: list[Callable[[], None]] = []
         while self._ready and room > 0:
-            room -= 1 + self._ready.popitem(last=False)[0].hand_over() // 1024
-        if self._ready:
-            began = trio.current_time()
+            room -= 1 + self._ready.popitem(last=False)[0].hand_over(afterwards) // 1024
+        crowded = bool(self._ready)
+        for function in afterwards:
+            function()
+        if crowded:
             for _ in ("step", "commit"):
                 await trio.lowlevel.checkpoint()
             await trio.sleep(_REST * (trio.current_time() - began))

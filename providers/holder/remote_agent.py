@@ -26,8 +26,9 @@ _PROBE_SECONDS, _KILL_SECONDS, _QUERY_SECONDS = 0.25, 0.5, 2
 #: For this long after a cancel, the agent's reports go first, so as not to miss the deadline.
 _URGENT_SECONDS = 1
 
-#: Takes reports, with the last batch that they come from. The daemon's own reports have none.
-Deliver: TypeAlias = Callable[[list[Report], Batch | None], None]
+#: Takes reports, with the last batch that they come from. The daemon's own reports have none. It may return
+#: a function to call once the other agents of this pass have been delivered, so that they can share a commit.
+Deliver: TypeAlias = Callable[[list[Report], Batch | None], Callable[[], None] | None]
 
 
 class RemoteAgent:
@@ -113,11 +114,17 @@ class RemoteAgent:
         if self._uncommitted or not self._deliver:
             return
         if not self._holder or self._holder.closed:
-            self.hand_over()
+            self._hand_over_alone()
         elif self._batches:
             self._holder.queue(self, first=first or trio.current_time() < self._urgent_until)
 
-    def hand_over(self) -> int:
+    def _hand_over_alone(self) -> None:
+        afterwards: list[Callable[[], None]] = []
+        self.hand_over(afterwards)
+        for function in afterwards:
+            function()
+
+    def hand_over(self, afterwards: list[Callable[[], None]]) -> int:
         if not self._deliver:
             return 0
         self._uncommitted = True
@@ -137,7 +144,8 @@ class RemoteAgent:
         if reports and isinstance(reports[0], Spawned):
             self._pid = reports[0].pid
             self._counters["processesStarted"] += 1
-        self._deliver(reports if batch is first[0] else resize(reports), batch)
+        if function := self._deliver(reports if batch is first[0] else resize(reports), batch):
+            afterwards.append(function)
         return len(lines)
 
     def _lose(self, problem: Problem) -> int:

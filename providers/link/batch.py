@@ -1,7 +1,5 @@
 """Merges reports. Each batch costs a commit and a frame, so a flood must become a few small batches."""
 
-from collections.abc import Iterable, Iterator
-
 from ...protocol.limits import MESSAGE_CHARACTERS
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
 
@@ -11,10 +9,11 @@ _FLOOD_REPORTS = 64
 _BATCH_REPORTS, _BATCH_CHARACTERS = 256, 4 * MESSAGE_CHARACTERS
 
 
-def _cut(chunk: Chunk, text: str) -> Iterable[Chunk]:
-    for start in range(0, len(text), MESSAGE_CHARACTERS):
-        piece = text[start : start + MESSAGE_CHARACTERS]
-        yield Chunk(chunk.role, chunk.ref, {**chunk.content, "text": piece})
+def _joined(first: Chunk, texts: list[str]) -> list[Chunk]:
+    if len(text := "".join(texts)) == len(texts[0]) and 0 < len(text) <= MESSAGE_CHARACTERS:
+        return [first]
+    pieces = (text[start : start + MESSAGE_CHARACTERS] for start in range(0, len(text), MESSAGE_CHARACTERS))
+    return [Chunk(first.role, first.ref, {**first.content, "text": piece}) for piece in pieces]
 
 
 def _opened_and_closed(one: Report, next: Report) -> ToolUpdate | None:
@@ -47,25 +46,35 @@ def resize(reports: list[Report]) -> list[Report]:
             ):
                 texts.append(content["text"])
                 continue
-            resized += _cut(first, "".join(texts)) if first else ()
+            resized += _joined(first, texts) if first else ()
             first, texts = report, [content["text"]]
             continue
         if first:
-            resized += _cut(first, "".join(texts))
+            resized += _joined(first, texts)
             first = None
         if flood and resized and (whole := _opened_and_closed(resized[-1], report)):
             resized[-1] = whole
         else:
             resized.append(report)
-    return [*resized, *_cut(first, "".join(texts))] if first else resized
+    return resized + _joined(first, texts) if first else resized
 
 
-def split(reports: list[Report]) -> Iterator[list[Report]]:
+def can_grow(reports: list[Report]) -> bool:
+    """Whether more reports would merge with these, or fit in their batch once each call is one report."""
+    latest = reports[-1] if reports else None
+    return isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < 2 * _BATCH_REPORTS)
+
+
+def split(reports: list[Report]) -> list[list[Report]]:
     """Divide the reports, in order, into batches that are each quick to record."""
+    if len(reports) == 1:
+        return [reports]
+    batches = []
     start = characters = 0
     for end, report in enumerate(reports, 1):
         if isinstance(report, Chunk) and report.content["type"] == "text":
             characters += len(report.content["text"])
         if end == len(reports) or end - start == _BATCH_REPORTS or characters >= _BATCH_CHARACTERS:
-            yield reports[start:end]
+            batches.append(reports[start:end])
             start, characters = end, 0
+    return batches

@@ -35,7 +35,7 @@ from ..interface import (
 from ..process.tree import Leader, Tree
 from ..redaction import Redactor, secrets_in
 from ..tail import Tail
-from .batch import resize, split
+from .batch import can_grow, resize, split
 from .pump import Pipe, Pump
 
 _NOISE_READ = 8 * 1024
@@ -46,6 +46,9 @@ _UNREAD_REPLIES = 10_000
 _DRAIN_QUIET = 0.1
 _DRAIN_READS = 32
 _EXIT_SECONDS = 1.0
+
+#: A read of this many lines is a flood: no model is that fast. Its text is held for a moment, to merge.
+_FLOOD_LINES, _HOLD_SECONDS = 32, 0.04
 
 _CONTROLS = bytes(set(range(32)).difference(b"\t\n\r"))
 
@@ -88,6 +91,7 @@ class Link:
         self._phase: str | None = None
         self._start_deadline = self._drain_deadline = math.inf
         self._reads_left = math.inf
+        self._hold_until = -math.inf
         #: `run` waits in this scope, until the earliest deadline or the end of reading.
         self._timer = trio.CancelScope()
         self._reading = False
@@ -97,6 +101,10 @@ class Link:
     @property
     def backlog(self) -> bool:
         """Whether the agent has written anything that has not been delivered."""
+        return bool(self._reports) or self._unread
+
+    @property
+    def _unread(self) -> bool:
         return bool(self._lines) or self._tree.has_unread_output()
 
     def order(self, order: Order) -> None:
@@ -105,6 +113,7 @@ class Link:
             self._tail_at_prompt = self.tail.length
         self._route(self._translator.obey(order))
         self._flush()
+        self._set_timer()
         self._pump.hurry()
 
     def pause(self) -> None:
@@ -113,7 +122,7 @@ class Link:
 
     def resume(self) -> None:
         if self._reading:
-            self._pump.watch(self._stdout, behind=self.backlog)
+            self._pump.watch(self._stdout, behind=self._unread)
 
     async def run(self) -> None:
         """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
@@ -134,6 +143,7 @@ class Link:
                     nursery.start_soon(self._notice_exit, leader)
                     self._route([Spawned(leader.pid), *self._translator.start()])
                     self._check(trio.current_time())
+                    self._flush()
                     await self._keep_time()
                     if isinstance(self._failure, Exception):
                         raise self._failure
@@ -157,7 +167,7 @@ class Link:
     def _drain(self) -> None:
         self._reads_left = min(self._reads_left, _DRAIN_READS)
         self._drain_deadline = trio.current_time() + _DRAIN_QUIET
-        self._timer.deadline = self._deadline
+        self._set_timer()
 
     def _refuse(self, excess: str) -> None:
         self._stop_reading(Lost(Problem(Reason.LIMIT, f"The agent {excess}, so it was stopped.")))
@@ -171,7 +181,8 @@ class Link:
 
     @property
     def _deadline(self) -> float:
-        return min(self._translator.deadline, self._start_deadline, self._drain_deadline)
+        held_until = self._hold_until if self._reports else math.inf
+        return min(self._translator.deadline, self._start_deadline, self._drain_deadline, held_until)
 
     async def _keep_time(self) -> None:
         """Act on the deadlines that pass while the agent is silent. Returns when reading has ended."""
@@ -180,7 +191,7 @@ class Link:
             with trio.CancelScope(deadline=deadline) as self._timer:
                 await trio.sleep_forever()
             # The deadline may have passed because the holder was slow. Only an empty pipe shows silence.
-            if self.backlog:
+            if self._unread:
                 deadline = math.inf  # The next read sets the timer again.
             elif self._reading:
                 if (now := trio.current_time()) >= self._drain_deadline:
@@ -189,7 +200,7 @@ class Link:
                 deadline = self._deadline
 
     def _check(self, now: float, *, mid_line: bool = False) -> None:
-        """Act on the deadlines that have passed, and deliver the reports."""
+        """Act on the deadlines that have passed."""
         translator = self._translator
         # Do not wake the translator after a partial line: the agent is still writing.
         if now >= translator.deadline and not (mid_line or self._lines):
@@ -205,7 +216,6 @@ class Link:
             self._stop_reading(Lost(Problem(Reason.START_FAILED, message), translator.resuming))
         if not (self._reads_left or self._lines):
             self._stop_reading()
-        self._flush()
 
     # Reading
 
@@ -231,17 +241,19 @@ class Link:
             raise LineTooLong(f"a line that takes more than {AGENT_LINE_BYTES} bytes as JSON")
 
     def _translate(self, now: float, most_lines: int, *, mid_line: bool = False) -> None:
-        hear = self._translator.hear
-        # Not the `utf-8-sig` codec, which is several times slower for each line.
-        self._route(
-            [
-                output
-                for line in self._lines[:most_lines]
-                for output in hear(line.decode(errors="replace").removeprefix("\ufeff"), now)
-            ]
-        )
-        del self._lines[:most_lines]
+        hear, count = self._translator.hear, min(most_lines, len(self._lines))
+        if count:
+            text = b"\n".join(self._lines[:count]).decode(errors="replace")
+            del self._lines[:count]
+            lines = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
+            self._route([output for line in lines for output in hear(line, now)])
+            del text, lines  # They may be huge, and so will their reports be once encoded.
         self._check(now, mid_line=mid_line)
+        holds = count >= _FLOOD_LINES and now < self._hold_until and self._reading
+        if not (holds and can_grow(self._reports)):
+            self._hold_until = now + _HOLD_SECONDS
+            self._flush()
+        self._set_timer()
 
     def _read_stderr(self, *_: object) -> bool:
         if self._tail_complete.is_set():
@@ -302,6 +314,8 @@ class Link:
         reports, self._reports = self._reports, []
         for batch in split(resize(reports)):
             self._deliver(batch)
+
+    def _set_timer(self) -> None:
         if self._timer.deadline != (deadline := self._deadline):
             self._timer.deadline = deadline
 

@@ -24,7 +24,7 @@ WORDS = ["".join(_random.choices(string.ascii_lowercase, k=_random.randint(3, 9)
 _FREQUENCIES = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 _COPIED = {
     "sessions": "NULL, ?1, provider, cwd, key, fingerprint, worktree, json_set(profile, '$.id', ?1)",
-    "snapshots": "?1, label, dormant, activity",
+    "snapshots": "?1, label, dormant, activity, batch",
     "landmarks": "?1, kind, name, seq",
 }
 

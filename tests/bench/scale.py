@@ -152,7 +152,7 @@ def fill(journal, id, sessions, total):
         (last,) = database.execute("SELECT max(seq) FROM events").fetchone()
         copies = {
             "sessions": ("NULL, ?, provider, cwd, key, fingerprint, worktree, profile", "id"),
-            "snapshots": ("?, label, dormant, activity", "session"),
+            "snapshots": ("?, label, dormant, activity, batch", "session"),
             "events": ("?, seq, body", "session"),
             "landmarks": ("?, kind, name, seq", "session"),
         }

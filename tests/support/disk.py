@@ -5,6 +5,7 @@ import sqlite3
 import trio
 
 from turnkeeper.daemon.store.journal import Journal
+from turnkeeper.daemon.store.stale_log import NEXT_LOG
 
 
 class NoReserve:
@@ -22,14 +23,15 @@ class Disk:
         self.full = False
         #: How long a write that goes to a thread takes.
         self.seconds = 0
-        #: For each commit, whether it was synced.
+        #: For each commit that is not the writer's own, whether it was synced.
         self.synced = []
 
     def journal(self, path):
         def transact(statements, sync):
             if self.full:
                 raise sqlite3.OperationalError("database or disk is full")
-            self.synced.append(sync)
+            if any(sql != NEXT_LOG for sql, _ in statements):
+                self.synced.append(sync)
             real(statements, sync)
 
         journal = Journal(path, self.offload, NoReserve())

@@ -2,10 +2,16 @@
 
 It waits for the disk, and briefly for the approval rules and the holder, but never for an agent or a client.
 Spawning, reading and killing happen in child tasks, which report to the mailbox under their generation.
+
+Waking the task costs more than a step of text does. So while the task is idle, the holder's reader takes
+such steps for it. A step changes nothing until it is committed, so one that meets any trouble is dropped,
+and its input is left to the task.
 """
 
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import assert_never
 
 import trio
@@ -19,7 +25,7 @@ from ....protocol.text import JsonObject
 from ....providers.config.gemini_trust import with_trust_of
 from ....providers.holder.messages import Batch, Start
 from ....providers.holder.remote_agent import RemoteAgent
-from ....providers.interface import FOLDER_VARIABLE, Finished, Lost, Prompt, Provider, Report
+from ....providers.interface import FOLDER_VARIABLE, Chunk, Finished, Lost, Prompt, Provider, Report
 from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
@@ -69,6 +75,11 @@ def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
         if event.turn_id == turn_id and isinstance(event.body, TurnQueued):
             return event.body.prompt
     return None
+
+
+async def _fail(exc: Exception) -> None:
+    """Make a bug that the holder's reader has met the failure of one actor."""
+    raise exc
 
 
 class Actor:
@@ -189,14 +200,17 @@ class Actor:
         else:
             slots.report(self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping))
 
+    def _step(self, input: Input, essential: bool) -> Step:
+        rules = self._rules(essential)
+        return machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
+
     async def _commit(self, input: Input) -> Step:
         journal = self._resources.journal
         if isinstance(input, Command) and (landmark := precedent_of(input.request)):
             input = evolve(input, precedent=journal.find(self._id, *landmark))
         elif isinstance(input, Tick) and isinstance(self._state.process, Starting | Ready):
             input = evolve(input, backlog=await self._agent.has_backlog())
-        rules = self._rules(essential := _is_essential(input))
-        step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
+        step = self._step(input, essential := _is_essential(input))
         await apply_rules(step, self._state, self._resources)
         if step.erase:
             await journal.erase(self._id)
@@ -204,7 +218,7 @@ class Actor:
             await files.remove(self._folder)
         else:
             changed = snapshot.write(step.state, self._state)
-            if step.events or changed.activity or changed.items:
+            if step.events or changed.activity or changed.items or changed.batch is not None:
                 await journal.append(self._id, step.events, changed, sync=step.must_sync, essential=essential)
                 self._resources.counters["eventsRecorded"] += len(step.events)
         return step
@@ -277,15 +291,50 @@ class Actor:
         return Start(agent.name, profile.provider, command, opening, resources.supervision.start_timeout)
 
     async def _relay(self, agent: RemoteAgent, generation: int, scope: trio.CancelScope) -> None:
-        def deliver(reports: list[Report], batch: Batch | None) -> None:
-            input = AgentReports(generation, reports, *((batch.number, batch.orders) if batch else ()))
-            if self._state.profile.worktree and any(isinstance(report, Finished) for report in reports):
-                self._nursery.start_soon(self._post_ending, input)
-            else:
-                self._mailbox.post(input)
-
-        with scope, agent.relaying(deliver):
+        with scope, agent.relaying(partial(self._deliver, generation)):
             await trio.sleep_forever()
+
+    def _deliver(
+        self, generation: int, reports: list[Report], batch: Batch | None
+    ) -> Callable[[], None] | None:
+        input = AgentReports(generation, reports, *((batch.number, batch.orders) if batch else ()))
+        if {Chunk}.issuperset(map(type, reports)):
+            try:
+                if commit := self._stage(input):
+                    return commit
+            except Exception as exc:
+                self._nursery.start_soon(_fail, exc)
+                return None
+        elif self._state.profile.worktree and Finished in map(type, reports):
+            self._nursery.start_soon(self._post_ending, input)
+            return None
+        self._mailbox.post(input)
+        return None
+
+    def _stage(self, text: AgentReports) -> Callable[[], None] | None:
+        """Take a step for the idle task, if there is nothing to wait for. Returns what commits it."""
+        journal, idle_until = self._resources.journal, self._mailbox.idle_until
+        if idle_until == -math.inf or not journal.can_stage:
+            return None
+        step = self._step(text, essential=False)
+        if step.effects or step.must_sync or step.state.deadline < idle_until:
+            return None
+        staged = journal.stage(self._id, step.events, snapshot.write(step.state, self._state))
+
+        def commit() -> None:
+            if not journal.commit_staged(staged):
+                self._mailbox.post(text)
+                return
+            try:
+                self._state = step.state
+                self._resources.counters["eventsRecorded"] += len(step.events)
+                journal.announce(staged)
+                self._confirm(text)
+                self._report_process_slot()
+            except Exception as exc:
+                self._nursery.start_soon(_fail, exc)
+
+        return commit
 
     async def _post_ending(self, input: AgentReports) -> None:
         await self._checkpointer.before_ending(self._state)

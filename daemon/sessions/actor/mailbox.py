@@ -1,5 +1,6 @@
 """A session's mailbox. It outlives a failed actor, so that no command is left without an answer."""
 
+import math
 from collections import deque
 
 import trio
@@ -34,6 +35,8 @@ class Mailbox:
         self._inputs: deque[tuple[float, Input]] = deque()
         self._arrived = trio.Event()
         self._in_a_row = 0
+        #: While the actor has nothing to do: when it will wake by itself. Otherwise minus infinity.
+        self.idle_until = -math.inf
         self._unanswered: dict[Pending, None] = {}
 
     def __bool__(self) -> bool:
@@ -41,6 +44,7 @@ class Mailbox:
 
     def post(self, input: Input) -> None:
         self._inputs.append((trio.current_time(), input))
+        self.idle_until = -math.inf
         self._arrived.set()
 
     def ask(self, request: Request) -> Pending:
@@ -62,7 +66,11 @@ class Mailbox:
         if self._in_a_row > _INPUTS_A_PASS:
             self._in_a_row = 0
             await trio.lowlevel.checkpoint()
-        await self.wait(deadline)
+        try:
+            self.idle_until = deadline
+            await self.wait(deadline)
+        finally:
+            self.idle_until = -math.inf
         if not self._inputs or deadline < self._inputs[0][0]:
             return Tick(deadline)
         return self._inputs.popleft()[1]

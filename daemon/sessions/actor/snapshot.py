@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
-from operator import attrgetter
+from operator import attrgetter, is_not
 from typing import Any
 
 import attrs
@@ -58,6 +58,7 @@ _shown = attrgetter(
     "queue", "approvals", "questions", *(field.name for field in attrs.fields(State) if not field.metadata)
 )
 _hidden = attrgetter(*(field.name for field in attrs.fields(State) if field.metadata == HIDDEN))
+_itemised = attrgetter("queue", *_KINDS)
 
 
 def _encode(value: object) -> str:
@@ -69,7 +70,8 @@ def _changed_items(kind: str, new: Mapping[str, object], old: Mapping[str, objec
         return
     yield from (Item(kind, name, None) for name in old if name not in new)
     for name in [name for name, value in new.items() if value is not old.get(name)]:
-        if (encoded := _encode(new[name])) != _encode(old.get(name)):
+        encoded = _encode(new[name])
+        if name not in old or encoded != _encode(old[name]):
             yield Item(kind, name, encoded)
 
 
@@ -119,9 +121,11 @@ def write(state: State, before: State | None = None) -> Snapshot:
     before = before or State()
     same_profile = before.profile is state.profile
     shown = not same_profile or _shown(state) != _shown(before)
-    items = [*_changed_queue(state.queue, before.queue), *_changed_calls(state, before)]
-    for kind in _KINDS:
-        items += _changed_items(kind, getattr(state, kind), getattr(before, kind))
+    items: list[Item] = []
+    if any(map(is_not, _itemised(state), _itemised(before))):
+        items += [*_changed_queue(state.queue, before.queue), *_changed_calls(state, before)]
+        for kind in _KINDS:
+            items += _changed_items(kind, getattr(state, kind), getattr(before, kind))
     return Snapshot(
         label=state.label,
         dormant=state.dormant,
@@ -130,14 +134,15 @@ def write(state: State, before: State | None = None) -> Snapshot:
         items=items,
         shown=shown,
         provider=None if same_profile else state.profile.provider,
+        batch=None if state.batch == before.batch else state.batch,
     )
 
 
-def read(profile: str, activity: str, seq: int, items: Iterable[Item]) -> State:
+def read(profile: str, activity: str, seq: int, items: Iterable[Item], batch: int) -> State:
     """`items` must be in the order in which they were first written."""
     state = _converter.structure(text.loads(activity, 2 * JSON_DEPTH), State)
     state.profile = _converter.structure(text.loads(profile, 2 * JSON_DEPTH), Profile)
-    state.seq = seq
+    state.seq, state.batch = seq, batch
     calls: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for kind, name, value in items:
         assert value is not None

@@ -172,8 +172,6 @@ class Clocks:
     """The timers that `timeouts` maintains. A timer that is not running is set to infinity."""
 
     turn_id: str | None = None
-    working_since: float | None = None
-    stall_at: float = math.inf
     #: When the turn's warning or its stop is due, and how much of its time is left after that.
     limit_at: float = math.inf
     time_left: float = math.inf
@@ -308,8 +306,8 @@ class State:
     plan_seq: int | None = None
     commands_seq: int | None = None
 
-    #: The last batch of this process's reports that has been handled.
-    batch: int = field(default=0, metadata=HIDDEN)
+    #: The last batch of this process's reports that has been handled. It has a column of its own.
+    batch: int = field(default=0, metadata=UNWRITTEN)
     #: How many orders the holder is known to have for this process, and the orders that come after those.
     orders_seen: int = field(default=0, metadata=HIDDEN)
     outbox: tuple[Deliver | Send, ...] = field(default=(), metadata=HIDDEN)
@@ -327,6 +325,8 @@ class State:
     #: Why the daemon itself is stopping this turn.
     stopped_by: Problem | None = field(default=None, metadata=HIDDEN)
     clocks: Clocks = field(default=Clocks(), metadata=HIDDEN)
+    #: When the agent's silence is reported, or infinity once it has been. None while that clock is stopped.
+    stall_at: float | None = field(default=None, metadata=UNWRITTEN)
     #: No timer fires before this time, so that the agent's unread output is read first.
     timers_wait_until: float = field(default=-math.inf, metadata=UNWRITTEN)
     preview_at: float = field(default=math.inf, metadata=UNWRITTEN)
@@ -381,8 +381,11 @@ class State:
     def deadline(self) -> float:
         """When the machine next needs a `Tick`."""
         turn, clocks = self.turn, self.clocks
-        times = [self.preview_at, self.respawn_at, clocks.stall_at, clocks.limit_at, clocks.suspend_at]
-        times += [clocks.recheck_at, *(approval.expires_at for approval in self.approvals.values())]
+        times = [self.preview_at, self.respawn_at, clocks.limit_at, clocks.suspend_at, clocks.recheck_at]
+        if self.stall_at is not None:
+            times.append(self.stall_at)
+        if self.approvals:
+            times += (approval.expires_at for approval in self.approvals.values())
         if self.offers:
             times += (offer.answer_by for offer in self.offers.values())
         if self.changes:

@@ -59,16 +59,17 @@ def note_detached(step: Step, processes: tuple[DetachedProcess, ...]) -> None:
 
 def note_activity(step: Step) -> None:
     """The agent has reported something, so it is neither silent nor idle."""
-    step.state.clocks = evolve(step.state.clocks, working_since=None, stall_at=math.inf, idle_since=None)
+    state = step.state
+    state.stall_at = None
+    if state.clocks.idle_since is not None:
+        state.clocks = evolve(state.clocks, idle_since=None)
 
 
 def note_finish(step: Step, turn_id: str) -> None:
     """The agent has finished in time, so the time that its checkpoint takes does not count."""
     if (clocks := step.state.clocks).turn_id == turn_id:
-        never = math.inf
-        step.state.clocks = evolve(
-            clocks, working_since=step.now, stall_at=never, limit_at=never, time_left=never
-        )
+        step.state.clocks = evolve(clocks, limit_at=math.inf, time_left=math.inf)
+        step.state.stall_at = math.inf
 
 
 def advance(step: Step) -> None:
@@ -76,18 +77,19 @@ def advance(step: Step) -> None:
     clocks = state.clocks
     if clocks.turn_id != state.heard_turn_id:
         clocks = Clocks(state.heard_turn_id, time_left=rules.turn_timeout or math.inf)
+        state.stall_at = None
 
     # Time spent waiting for a person counts towards neither the stall warning nor the time limit.
     if isinstance(state.turn, Running) and not state.blocked_on_a_person:
-        if clocks.working_since is None:
-            clocks = evolve(clocks, working_since=now, stall_at=now + (rules.stall_after or math.inf))
+        if state.stall_at is None:
+            state.stall_at = now + (rules.stall_after or math.inf)
         if clocks.limit_at == math.inf and clocks.time_left < math.inf:
             early = 0 if clocks.warned else rules.turn_timeout * _WARNING_SHARE
             clocks = evolve(clocks, limit_at=now + clocks.time_left - early, time_left=early)
     else:
         unspent = clocks.limit_at - now if clocks.limit_at < math.inf else 0
         time_left = clocks.time_left + unspent
-        clocks = evolve(clocks, working_since=None, stall_at=math.inf, limit_at=math.inf, time_left=time_left)
+        clocks, state.stall_at = evolve(clocks, limit_at=math.inf, time_left=time_left), None
 
     if not can_be_suspended(state):
         if clocks.idle_since is not None or clocks.suspend_at < math.inf:
@@ -103,8 +105,8 @@ def advance(step: Step) -> None:
 
 def tick(step: Step, at: float, backlog: bool) -> None:
     state, rules, clocks = step.state, step.rules, step.state.clocks
-    if clocks.stall_at <= at:
-        state.clocks = evolve(state.clocks, stall_at=math.inf)
+    if state.stall_at is not None and state.stall_at <= at:
+        state.stall_at = math.inf
         tool = "A tool call is open, so it may only be slow. " if state.tools else ""
         title = f"The agent has been silent for {rules.stall_after:g} s"
         step.notice("stall", "warning", title, f"{tool}The turn goes on until it ends or is cancelled.")

@@ -90,7 +90,7 @@ def test_snapshot_in_format_1_is_read_whole(tmp_path):
         "commandsDigest": "d", "accepts": ["text"], "agentSessionId": "a", "archived": true}"""
     activity = """{"turn": {"is": "Settling", "id": "t", "stopReason": "cancelled"}, "queue": ["u", "a"],
         "queueHeld": true, "provisional": true,
-        "generation": 2, "memory": "journal", "failedResumes": 1, "usage": {"used": 3},
+        "generation": 2, "batch": 5, "memory": "journal", "failedResumes": 1, "usage": {"used": 3},
         "process": {"is": "Stopping", "pid": 9, "reason": "cancelled", "announced": true},
         "tools": {"r": {"id": "c", "turnId": "t", "status": "pending", "permission": "asked"}},
         "approvals": {"q": {"ref": "1", "toolRef": "r", "turnId": "t"}},
@@ -127,6 +127,7 @@ def test_snapshot_in_format_1_is_read_whole(tmp_path):
         queue_held=True,
         provisional=True,
         generation=2,
+        batch=5,
         process=state.Stopping(9, "cancelled", True),
         memory="journal",
         failed_resumes=1,

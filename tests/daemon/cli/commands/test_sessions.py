@@ -287,7 +287,7 @@ def test_table_leaves_out_old_sessions_unless_they_are_awake_and_scripts_get_all
             for sql in (
                 "INSERT INTO sessions SELECT NULL, ?, provider, cwd, key, '', NULL, profile "
                 "FROM sessions WHERE id = ?",
-                "INSERT INTO snapshots SELECT ?, label, dormant, activity FROM snapshots WHERE session = ?",
+                "INSERT INTO snapshots SELECT ?, label, dormant, activity, 0 FROM snapshots WHERE session=?",
             ):
                 database.execute(sql, [f"{number:012}", asleep.id])
     own_daemon.start().attach(awake).run("hello")

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from support.puppets import on_mock_clock
+from support.puppets import on_mock_clock, settle
 from turnkeeper.protocol.limits import OPEN_APPROVALS_AND_QUESTIONS, OPEN_TOOL_CALLS
 from turnkeeper.protocol.methods import SessionDelete, TurnCancel
 
@@ -41,6 +41,18 @@ async def test_bytes_written_are_linear_in_what_stays_open(stage, monkeypatch, k
         await open_one(stage, kind, number)
     assert len(getattr(stage.state, kind)) == len(written) == 100
     assert written[-1] < 1.1 * written[1]
+
+
+async def test_more_text_stores_its_event_and_its_batch_and_no_other_state(stage, monkeypatch):
+    await stage.prompted()
+    stage.agent.say("one")
+    await settle()
+    batch, written, real = stage.state.batch, [], stage.journal._writer._transact
+    monkeypatch.setattr(stage.journal._writer, "_transact", lambda *all: (written.append(all[0]), real(*all)))
+    stage.agent.say(" two")
+    await settle()
+    assert (stage.events.said(), stage.state.batch) == ("one two", batch + 1)
+    assert len(written) == 1 and "activity" not in repr(written)
 
 
 async def test_stored_queue_keeps_its_order(stage):

@@ -301,7 +301,9 @@ class Session(RuleBasedStateMachine):
 
     def reload(self):
         stored = snapshot.write(self.state)
-        self.state = snapshot.read(stored.profile, stored.activity, self.ref.seq, self.items.values())
+        self.state = snapshot.read(
+            stored.profile, stored.activity, self.ref.seq, self.items.values(), stored.batch or 0
+        )
         self.ref.unanswered.clear()
         return stored
 
