@@ -35,6 +35,9 @@ class Platform(Protocol):
     def parent(self, pid: int) -> int | None:
         """None if the process has gone."""
 
+    def last_pid(self) -> int | None:
+        """The pid that was given out last, if the system tells. Pids rise until they wrap around."""
+
     def lock_holders(self, file: Path, folder: Path) -> set[int]:
         """The processes that have an exclusive `flock` on either. A holder writes its pid in the file."""
 

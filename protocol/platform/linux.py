@@ -20,6 +20,13 @@ _EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
 _CREDENTIALS = struct.Struct("iII")
 
 
+def last_pid() -> int | None:
+    # A container may be shown its host's /proc/loadavg, but this file is of its own namespace.
+    with suppress(OSError, ValueError):
+        return int(Path("/proc/sys/kernel/ns_last_pid").read_bytes())
+    return None
+
+
 def parent(pid: int) -> int | None:
     # psutil would make far more system calls, and a thread must regain the GIL after each.
     with suppress(OSError, IndexError):

@@ -26,6 +26,10 @@ def read_mark(pid: int) -> int:
     return -1
 
 
+def last_pid() -> int | None:
+    return None
+
+
 def drop_own_mark() -> None:
     pass
 

@@ -27,6 +27,8 @@ from .table import ProcessTable
 #: How long to wait after SIGKILL. A survivor is blocked in the kernel, or may not be signalled.
 KILL_SECONDS = 3.0
 _POLL_SECONDS = 0.01
+#: Pids cannot come full circle in this time.
+_YOUNG_SECONDS = 1.0
 _MCP_BRIDGE = "turnkeeper.daemon.mcp_bridge"
 
 
@@ -62,6 +64,8 @@ class TreeKiller:
         self._known: set[psutil.Process] = set()
         self._session_ids: set[int] = set()
         self._leaders: set[int] = set()
+        #: The leader's pid, and until when all of the tree must have that pid or a later one.
+        self._young: tuple[int, float] = (0, 0)
         #: The detached processes that the latest kill found.
         self.killed: list[tuple[int, str]] = []
 
@@ -71,6 +75,7 @@ class TreeKiller:
         self._leaders.add(pid)
         if process:
             self._known.add(process)
+            self._young = pid, time.monotonic() + _YOUNG_SECONDS
 
     def add_mark(self, mark: int) -> None:
         self._marks = self._marks | {range(mark, mark + 1)}
@@ -80,7 +85,10 @@ class TreeKiller:
         members: dict[int, list[psutil.Process]] = defaultdict(list)
         leaderless = set(self._session_ids)
         pending = []
-        for process, parent, session, mark, marker in self._table.take():
+        # Most trees are one short run of git, which takes far less time than reading the whole table.
+        first, until = self._young
+        table = self._table.take_from(first) if time.monotonic() < until else self._table.take()
+        for process, parent, session, mark, marker in table:
             children[parent].append(process)
             members[session].append(process)
             if process.pid in leaderless and _alive(process):

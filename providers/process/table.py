@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,9 @@ from typing import NamedTuple
 import psutil
 
 from ...protocol import platform
+
+#: Trying this many pids one by one is still quicker than reading the whole table.
+_FEW = 1000
 
 
 def marker_variable(home: Path) -> str:
@@ -51,9 +55,18 @@ class ProcessTable:
                     wanted.set_exception(exc)
         return wanted.result()
 
+    def take_from(self, first: int) -> list[Entry]:
+        """List at least the processes that began with the pid `first` or after it, a moment ago."""
+        if (last := platform.current.last_pid()) is None or not 0 <= last - first < _FEW:
+            return self.take()
+        return self._entries(filter(psutil.pid_exists, range(first, last + 1)))
+
     def _read(self) -> list[Entry]:
+        return self._entries(psutil.pids())
+
+    def _entries(self, pids: Iterable[int]) -> list[Entry]:
         entries = []
-        for pid in set(psutil.pids()) - {os.getpid()}:
+        for pid in set(pids) - {os.getpid()}:
             with suppress(psutil.Error, OSError):
                 process, marker = psutil.Process(pid), ""
                 parent, session = process.ppid(), os.getsid(pid)
