@@ -24,6 +24,8 @@ class Dialect:
 
     #: Whether a prompt's reply counts the tokens of the whole conversation, rather than of that turn.
     counts_all_turns = False
+    #: Whether an update's `_meta.usage` has the tokens of one request.
+    counts_requests = False
     #: The mode to show for an agent whose own `modes` say nothing about permissions.
     mode: JsonObject | None = None
     #: See `Finished`.
@@ -41,6 +43,10 @@ class Dialect:
 
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         return report
+
+    def request_usage(self, update: JsonObject) -> JsonObject | None:
+        """The tokens of one request to the model, if the update tells of them."""
+        return field(update["_meta"], "usage", dict) if "_meta" in update and self.counts_requests else None
 
     def replayed(self, report: Report | None) -> Report | None:
         return report
@@ -71,6 +77,18 @@ def _gemini_command(call: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Gemini(Dialect):
+    _last_context = 0
+
+    def begin_turn(self) -> None:
+        self._last_context = 0
+
+    def request_usage(self, update: JsonObject) -> JsonObject | None:
+        """During a turn, Gemini gives only each request's total. The next request reads that much again."""
+        if update.get("sessionUpdate") != "usage_update" or not (used := field(update, "used", int)):
+            return None
+        read, self._last_context = min(used, self._last_context), used
+        return {"inputTokens": read} if read else None
+
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         if isinstance(report, ToolUpdate) and update["sessionUpdate"] == "tool_call":
             return evolve(report, call=_gemini_command(report.call))
@@ -85,10 +103,12 @@ class _Gemini(Dialect):
 
 
 class _Qwen(Dialect):
+    counts_requests = True
     drain_method = "craft/drainMidTurnQueue"
 
 
 class _BuiltIn(Dialect):
+    counts_requests = True
     drain_method = acp.DRAIN
 
 

@@ -283,6 +283,7 @@ class AcpTranslator:
 
     def _prompt(self, turn_id: str, blocks: list[JsonObject]) -> Write:
         self._dialect.begin_turn()
+        self._updates.begin_turn()
         self._prompted, self._steerable_turn = True, turn_id
         params = {"sessionId": self._session_id, "prompt": blocks}
         return self._call("session/prompt", params, partial(self._prompt_answered, turn_id))
@@ -356,6 +357,9 @@ class AcpTranslator:
             report = self._options.report()
         elif self._replay is None:
             report = self._dialect.reword(update, self._updates.translate(update))
+            if tokens := self._dialect.request_usage(update):
+                others = [] if isinstance(report, events.Usage) else self._pass_on(report)
+                return [*others, self._updates.count_request(tokens)]
         else:
             prompt = update.get("sessionUpdate") == "user_message_chunk"
             replayed = chunk("user", update) if prompt else self._updates.translate(update)

@@ -40,6 +40,17 @@ def _call(fields: JsonObject) -> dict[str, Any]:
     return call
 
 
+def _tokens(usage: JsonObject) -> tuple[int, int]:
+    """Input and output tokens. Only the total tells whether those include cached and thought tokens."""
+    read = total(usage, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
+    written, thought = total(usage, "outputTokens"), total(usage, "thoughtTokens")
+    if not (whole := total(usage, "totalTokens")):
+        return read, written
+    if whole - thought - written in (read, total(usage, "inputTokens")):
+        written += thought
+    return min(read, max(whole - written, 0)), written
+
+
 def chunk(role: str, update: JsonObject) -> Report | None:
     content = update.get("content")
     if not isinstance(content, dict) or not isinstance(kind := content.get("type"), str):
@@ -59,6 +70,8 @@ class Updates:
         self._announced: set[str] = set()
         self._spools: dict[str, Spool] = {}
         self._usage = usage or events.Usage()
+        #: The input and output tokens of this turn that have been counted request by request.
+        self._counted = 0, 0
         #: claude-agent-acp passes on Claude's usage limits with its usage.
         self.limits = ClaudeLimits()
 
@@ -87,20 +100,32 @@ class Updates:
             whole = text_content(spool.whole())
             call["content"] = [whole, *(item for item in own if item != whole)]
 
+    def begin_turn(self) -> None:
+        self._counted = 0, 0
+
+    def count_request(self, usage: JsonObject) -> events.Usage:
+        """Add one request's tokens at once, so that a budget can stop the turn."""
+        read, written = _tokens(usage)
+        self._counted = self._counted[0] + read, self._counted[1] + written
+        return self._add(read, written)
+
     def count(self, usage: Any, *, all_turns: bool) -> list[events.Usage]:
-        """Add the token counts in a prompt's reply to the session's usage."""
+        """Add the tokens in a prompt's reply, less those that have been counted already."""
         if field(usage, "inputTokens", int) is None:
             return []
-        written, before = total(usage, "outputTokens"), events.Usage() if all_turns else self._usage
-        read = total(usage, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
-        if whole := total(usage, "totalTokens"):
-            read = min(read, max(whole - written, 0))  # Some agents count cached tokens as input too.
+        read, written = _tokens(usage)
+        if all_turns:
+            self._usage = evolve(self._usage, input_tokens=read, output_tokens=written)
+            return [self._usage]
+        return [self._add(max(read - self._counted[0], 0), max(written - self._counted[1], 0))]
+
+    def _add(self, read: int, written: int) -> events.Usage:
         self._usage = evolve(
             self._usage,
-            input_tokens=(before.input_tokens or 0) + read,
-            output_tokens=(before.output_tokens or 0) + written,
+            input_tokens=(self._usage.input_tokens or 0) + read,
+            output_tokens=(self._usage.output_tokens or 0) + written,
         )
-        return [self._usage]
+        return self._usage
 
     def translate(self, update: JsonObject) -> Report | None:
         # Nearly every update is a chunk or a call, and `match` is slow to rule a case out.

@@ -16,6 +16,22 @@ _DELTAS = {"text_delta": ("agent", "text"), "thinking_delta": ("thought", "think
 _CONTEXT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 
+def _models(totals: JsonObject) -> JsonObject:
+    return field(totals, "modelUsage", dict) or field(totals, "model_usage", dict) or {}
+
+
+def _tokens(models: JsonObject) -> tuple[int, int]:
+    inputs = "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"
+    counts = acp.objects(list(models.values()))
+    return sum(total(count, *inputs) for count in counts), sum(
+        total(count, "outputTokens") for count in counts
+    )
+
+
+def _cost(totals: JsonObject) -> float | None:
+    return cost if isinstance(cost := totals.get("total_cost_usd"), int | float) else None
+
+
 class Stream:
     def __init__(self, cwd: str, usage: events.Usage | None = None) -> None:
         #: The kind of API error that Claude's last message reported, in Claude's own terms.
@@ -34,8 +50,10 @@ class Stream:
         self._usage = usage or events.Usage()
         #: The input and output tokens that have been counted for the current request.
         self._request = 0, 0
-        #: What to add to Claude's totals, which leave out the turns of a process that was killed.
-        self._missing = 0, 0
+        #: What to add to Claude's totals of tokens and cost. They leave out the turns of a process that was
+        #: killed, and include the history of a fork or an import.
+        self._missing, self._missing_cost = (0, 0), 0.0
+        self._last_cost = 0.0
 
     def event(self, event: Any) -> list[Output]:
         """Translate one of the Messages API's streaming events, from the main conversation."""
@@ -129,16 +147,28 @@ class Stream:
                 outputs.append(Lost(Problem(Reason.AGENT_ERROR, why)))
         return outputs
 
-    def usage(self, result: JsonObject) -> list[events.Usage]:
-        """Read the usage in a result, which covers the whole conversation, subagents included."""
-        if not (models := field(result, "modelUsage", dict)):
+    def count_from(self, totals: JsonObject) -> None:
+        """Take Claude's totals at its start, which it has restored from the conversation, as paid for."""
+        read, written = _tokens(_models(totals))
+        self._missing = (self._usage.input_tokens or 0) - read, (self._usage.output_tokens or 0) - written
+        self._last_cost = _cost(totals) or 0
+        self._missing_cost = (self._usage.cost or {}).get("amount", 0) - self._last_cost
+
+    def _total_cost(self, totals: JsonObject) -> JsonObject | None:
+        if (cost := _cost(totals)) is None:
+            return None
+        if cost < self._last_cost:  # Claude has begun to count again, as after /clear.
+            self._missing_cost += self._last_cost
+        self._last_cost = cost
+        return {"amount": round(cost + self._missing_cost, 6), "currency": "USD"}
+
+    def usage(self, totals: JsonObject) -> list[events.Usage]:
+        """Read a result, or an answer to `get_usage`. Both cover the conversation and its subagents."""
+        if not (models := _models(totals)):
             return []
-        counts, cost = acp.objects(list(models.values())), result.get("total_cost_usd")
+        counts = acp.objects(list(models.values()))
         current = [count for name, count in models.items() if name.partition("[")[0] == self._model] or counts
-        read = sum(
-            total(c, "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens") for c in counts
-        )
-        written = sum(total(count, "outputTokens") for count in counts)
+        read, written = _tokens(models)
         self._missing = (
             max(self._missing[0], (self._usage.input_tokens or 0) - read),
             max(self._missing[1], (self._usage.output_tokens or 0) - written),
@@ -146,7 +176,7 @@ class Stream:
         self._usage = evolve(
             self._usage,
             size=max((total(count, "contextWindow") for count in current), default=0) or None,
-            cost={"amount": round(cost, 6), "currency": "USD"} if isinstance(cost, int | float) else None,
+            cost=self._total_cost(totals),
             input_tokens=read + self._missing[0],
             output_tokens=written + self._missing[1],
         )

@@ -65,6 +65,8 @@ _STOP_REASONS = {
     "aborted_tools": "cancelled",
     "max_turns": "max_turn_requests",
 }
+#: Without `skip_behaviors`, Claude would read a week's transcripts for its answer.
+_GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
 _SIGN_IN_FAULTS = ("authentication_failed", "oauth_org_not_allowed")
 
 
@@ -218,6 +220,8 @@ class ClaudeTranslator:
     def _initialized(self, reply: JsonObject, error: str | None) -> list[Output]:
         if error:
             return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused `initialize`: {error}"))]
+        # Claude answers in order, so this answer comes before any prompt has cost anything.
+        restored = [self._call(_GET_USAGE, self._totals_restored)] if self.resuming else []
         self.phase, self.resuming = "get_settings", False
         self._options.offer(reply.get("models"))
         self._options.observe(mode=field(reply, "current_permission_mode", str))
@@ -226,7 +230,13 @@ class ClaudeTranslator:
             # Otherwise the newer models' thinking comes with no text.
             self._call({"subtype": "set_max_thinking_tokens", "thinking_display": "summarized"}),
             self._call({"subtype": "get_settings"}, self._settings_read),
+            *restored,
         ]
+
+    def _totals_restored(self, reply: JsonObject, error: str | None) -> list[Output]:
+        if totals := field(reply, "session", dict):  # An older Claude does not know the request.
+            self._stream.count_from(totals)
+        return []
 
     def _settings_read(self, reply: JsonObject, error: str | None) -> list[Output]:
         self._options.observe(model=field(reply.get("applied"), "model", str))

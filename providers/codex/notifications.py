@@ -55,10 +55,6 @@ class Notifications:
                     plan_entry(str(s.get("step")), statuses.get(str(s.get("status")))) for s in objects(steps)
                 ]
                 return [events.Plan(entries)]
-            case "thread/tokenUsage/updated", {"tokenUsage": {"total": whole, "last": last} as usage}:
-                used, size = field(last, "totalTokens", int), field(usage, "modelContextWindow", int)
-                read, written = field(whole, "inputTokens", int), field(whole, "outputTokens", int)
-                return [events.Usage(used, size, None, read, written)]
             case "account/rateLimits/updated", _:
                 self.limits.note(params.get("rateLimits"))
                 return []

@@ -52,6 +52,7 @@ from .notifications import Notifications
 from .options import Options
 from .prompts import Prompts
 from .requests import Requests
+from .tokens import Tokens
 from .turns import Handler, Turns
 
 _INITIALIZE = {
@@ -93,6 +94,7 @@ class CodexTranslator:
         self._options = Options(git_folders)
         self._prompts = Prompts()
         self._notifications = Notifications()
+        self._tokens = Tokens(opening.usage)
         self._requests = Requests(self._items)
         self._async_questions = AsyncQuestions()
         self._turns = Turns(self._thread, self._call, sign_in, self._notifications.limits)
@@ -190,6 +192,7 @@ class CodexTranslator:
     def _start_afresh(self) -> list[Output]:
         if self._refusal and self._opening.with_history:
             return [could_not_import(self._refusal)]
+        self._tokens = Tokens(None)
         return [self._begin("thread/start", self._setup(), self._thread_opened)]
 
     def _forked(self, reply: Success | Failure) -> list[Output]:
@@ -274,7 +277,10 @@ class CodexTranslator:
                 return [*self._items.change(thread, item, ends=ends, own=own), *questions]
             case "item/commandExecution/outputDelta", {"itemId": str(id), "delta": str(delta)}:
                 return self._items.output(id, delta)
+            case "thread/tokenUsage/updated", {"tokenUsage": dict(usage)}:
+                return [self._tokens.count(thread, usage, own=own)]
             case "turn/started", {"turn": {"id": str(id)}}:
+                self._tokens.turn_started(thread)
                 return self._turns.started(thread, id)
             case "turn/completed", {"turn": dict(turn)}:
                 return self._turns.completed(thread, turn, left_commands=self._items.end_turn(thread))

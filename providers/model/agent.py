@@ -1,9 +1,11 @@
 """The built-in agent's process: an ACP agent on standard input and output, for one session."""
 
 import os
+import signal
 import time
 import traceback
 import uuid
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
@@ -58,6 +60,12 @@ class Agent:
 
     async def serve(self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream) -> None:
         await self._peer.run(incoming, outgoing, self._handle)
+
+    async def aclose(self) -> None:
+        if self._turn:
+            self._turn.cancel()
+        if self._session:
+            await self._session.disconnect()
 
     def _handle(self, message: jsonrpc.Request | jsonrpc.Notification) -> None:
         if isinstance(message, jsonrpc.Notification):
@@ -139,15 +147,25 @@ class Agent:
         return {"configOptions": session.options()}
 
 
+async def _cancel_at_signal(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
+    await anext(signals)
+    scope.cancel()
+
+
 async def main() -> None:
     # Remove these variables from the environment, so that tools and MCP servers do not inherit them.
     settings = from_json(loads(os.environ.pop(VARIABLE)), Settings)
     key = os.environ.pop(settings.api_key_env, "").strip() if settings.api_key_env else ""
     folder = Path(os.environ.pop(FOLDER_VARIABLE))
-    async with trio.open_nursery() as nursery:
-        agent = Agent(settings, key, folder, nursery)
-        await agent.serve(trio.lowlevel.FdStream(os.dup(0)), trio.lowlevel.FdStream(os.dup(1)))
-        nursery.cancel_scope.cancel()
+    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+        async with trio.open_nursery() as nursery:
+            agent = Agent(settings, key, folder, nursery)
+            async with trio.open_nursery() as serving:
+                serving.start_soon(_cancel_at_signal, signals, serving.cancel_scope)
+                await agent.serve(trio.lowlevel.FdStream(os.dup(0)), trio.lowlevel.FdStream(os.dup(1)))
+                serving.cancel_scope.cancel()
+            await agent.aclose()
+            nursery.cancel_scope.cancel()
 
 
 if __name__ == "__main__":

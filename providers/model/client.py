@@ -58,8 +58,10 @@ class Client:
         else:
             self.say("thinking", f"[{title}. {description}]\n")
 
-    def usage(self, used: int, size: int) -> None:
-        self._update("usage_update", {"used": used, "size": size})
+    def usage(self, read: int, written: int, size: int) -> None:
+        """Report one request's tokens."""
+        meta = {"usage": {"inputTokens": read, "outputTokens": written}}
+        self._update("usage_update", {"used": read + written, "size": size, "_meta": meta})
 
     def announce(self, call: Call, action: Action | None = None) -> None:
         self._update("tool_call", {**self._description(call, action), "status": "pending"})

@@ -67,10 +67,10 @@ def without_reasoning(history: Sequence[Item]) -> list[Item]:
     return [plain(item) if isinstance(item, Assistant) else item for item in history]
 
 
-def without_unaccepted(history: Sequence[Item]) -> list[Item]:
-    """Replace all input since the model's last reply with a placeholder, except the current prompt."""
+def without_unaccepted(history: Sequence[Item], *, keep_prompt: bool = True) -> list[Item]:
+    """Replace the input since the model's last reply with a placeholder."""
     start = max((index + 1 for index, item in enumerate(history) if isinstance(item, Assistant)), default=0)
-    end = len(history) - isinstance(history[-1], User)
+    end = len(history) - (keep_prompt and isinstance(history[-1], User))
     withheld = Text("[This is left out, because the model's server refused it.]")
     return [*history[:start], *_map_parts(history[start:end], lambda _: withheld), *history[end:]]
 

@@ -57,9 +57,9 @@ class Context:
             history, how = await self._compact(history, room * 3 // 5, room, reply.model)
             self._adopt(history, "Compacted the history", how)
 
-        question = Question(reply.model, system, history, tools)
+        question = Question(reply.model, system, history, tools, cache_key=self._log.name)
         try:
-            await self._endpoint.ask(question, reply)
+            await self._ask(question, reply)
         except Fault as fault:
             if reply.progress or fault.kind not in ("too_big", "rejected"):
                 raise
@@ -67,7 +67,14 @@ class Context:
             history = await remedy(question, reply, fault)
         if reply.tokens:
             self._shortfall = max(0, reply.input_tokens - overhead - compaction.tokens(history))
-            self._client.usage(sum(reply.tokens.values()), self._window)
+
+    async def _ask(self, question: Question, reply: Reply) -> None:
+        """Every request is paid for, though it asks for a summary, breaks off or is cancelled."""
+        try:
+            await self._endpoint.ask(question, reply)
+        finally:
+            if reply.tokens:
+                self._client.usage(reply.input_tokens, reply.output_tokens, self._window)
 
     def _adopt(self, history: list[Item], title: str, description: str) -> None:
         self._log.append(Restart(tuple(history)))
@@ -76,7 +83,7 @@ class Context:
 
     async def _accepts(self, question: Question, reply: Reply, title: str, description: str) -> bool:
         try:
-            await self._endpoint.ask(question, reply)
+            await self._ask(question, reply)
         except Fault as fault:
             if reply.progress or fault.kind not in ("too_big", "rejected"):
                 raise
@@ -138,7 +145,7 @@ class Context:
         for attempts_left in reversed(range(_SUMMARY_ATTEMPTS)):
             reply = Reply(model, show=lambda kind, words: None)
             try:
-                await self._endpoint.ask(question, reply)
+                await self._ask(question, reply)
             except Fault as fault:
                 wait = 0.5 if fault.retry_after is None else fault.retry_after
                 if fault.kind != "passing" or not attempts_left or wait > _LONGEST_SUMMARY_WAIT:

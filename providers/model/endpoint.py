@@ -22,6 +22,8 @@ from .settings import Settings
 from .sse import SseReader
 
 _CONNECT_SECONDS = 30
+#: While a model reasons without showing it, keep-alives are progress, for this many seconds.
+_LONGEST_HIDDEN_THINKING = 3600
 _ERROR_BYTES = 64 * 1024
 #: Several times the longest real reply, framing included. A server that sends more is looping.
 _REPLY_BYTES = 256 * 1024 * 1024
@@ -126,6 +128,7 @@ class Endpoint:
 
     async def _read(self, response: httpx.Response, reply: Reply, stall: trio.CancelScope) -> None:
         settings, reader, events = self._settings, SseReader(), 0
+        last_content = trio.current_time()
         try:
             async for data in response.aiter_bytes():
                 progress = reply.progress
@@ -137,6 +140,9 @@ class Endpoint:
                     # Wait briefly for the end of the response, so that the connection can be reused.
                     stall.deadline = min(stall.deadline, trio.current_time() + 0.1)
                 elif reply.progress != progress:
+                    last_content = trio.current_time()
+                    stall.deadline = last_content + settings.stall_timeout
+                elif reply.thinking and trio.current_time() < last_content + _LONGEST_HIDDEN_THINKING:
                     stall.deadline = trio.current_time() + settings.stall_timeout
                 if response.num_bytes_downloaded > _REPLY_BYTES:
                     raise Fault("final", f"{settings.base_url} sent a reply without end.")

@@ -25,6 +25,11 @@ _TOO_BIG = re.compile(
 )
 #: Matches a 429 for a single request that exceeds a minute's allowance. Waiting will not help.
 _OVER_RATE_FOR_GOOD = re.compile(r"request too large", re.IGNORECASE)
+#: OpenAI's and Anthropic's codes for a spending cap or an empty account. Anthropic's HTTP 400 has only words.
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|spend_limit_(reached|exceeded)|credit_balance_exhausted|linked_\w*billing"
+    r"|credit balance is too low|reached your specified (workspace )?API usage limits"
+)
 _ABOUT_CONTENT = re.compile(r"image input|not support|that support|multimodal", re.IGNORECASE)
 _STREAM_STATUS = {
     "invalid_request_error": 400,
@@ -110,7 +115,7 @@ def of_response(
             f"set {name} for the daemon" if name else "name its variable with `api_key_env` in config.toml"
         )
         return Fault("key", f"{where} needs a key ({what}); {advice}.")
-    if status == 402 or (status == 429 and "insufficient_quota" in body):
+    if status == 402 or (status >= 400 and _NO_CREDIT.search(body)):
         return Fault("final", f"{where} has no credit left for this key ({what}).", limit=Reason.NO_CREDIT)
     if _is_too_big(status, body):
         return Fault("too_big", f"The request is too large for `{model}` ({what}).")
@@ -124,9 +129,11 @@ def of_response(
         return Fault("final", f"{where} has no model `{model}` ({what}); name one that it serves.")
     if status in (404, 405) or status < 400:
         return wrong_address(settings, what)
-    if status in (408, 409, 429) or status >= 500:
-        kind: Kind = "final" if "insufficient_quota" in body else "passing"
-        return Fault(kind, f"{where} could not take the request ({what}).", retry_after(headers))
+    should_retry = headers.get("x-should-retry")
+    if status in (408, 409, 429) or status >= 500 or should_retry == "true":
+        kind: Kind = "final" if should_retry == "false" else "passing"
+        message = f"{where} could not take the request ({what})."
+        return Fault(kind, message, retry_after(headers), Reason.USAGE_LIMIT)
     return rejected
 
 
@@ -136,7 +143,7 @@ def of_stream(error: object, settings: Settings) -> Fault:
     code = fields.get("code")
     status = code if isinstance(code, int) else _STREAM_STATUS.get(str(fields.get("type")), 500)
     message = f"{settings.base_url} broke off its reply ({_message(error) or 'no reason given'})."
-    if status == 402 or code == "insufficient_quota":
+    if status == 402 or _NO_CREDIT.search(str(error)):
         return Fault("final", message, limit=Reason.NO_CREDIT)
     if _is_too_big(status, str(error)):
         return Fault("too_big", message)

@@ -54,6 +54,7 @@ class Gone(Unloadable):
 
 class Log:
     def __init__(self, path: Path, *, create: bool) -> None:
+        self.name = path.stem
         self.history: list[Item] = []
         #: The calls that were dispatched, or that may have been.
         self.started: set[str] = set()

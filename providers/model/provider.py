@@ -72,7 +72,7 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
         stall_timeout=table.seconds("stall_timeout", defaults.stall_timeout, allow_zero=False),
         tool_timeout=table.seconds("tool_timeout", defaults.tool_timeout, allow_zero=False),
     )
-    for key in ("reasoning_effort",) if api == "anthropic" else ("thinking", "thinking_budget"):
+    for key in () if api == "anthropic" else ("thinking", "thinking_budget"):
         if getattr(settings, key):
             raise table.wrong(key, f'does not apply to api = "{api}"')
 

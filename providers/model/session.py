@@ -73,6 +73,11 @@ class Session:
             for server in self._servers:
                 starting.start_soon(server.start)
 
+    async def disconnect(self) -> None:
+        async with trio.open_nursery() as closing:
+            for server in self._servers:
+                closing.start_soon(server.aclose)
+
     async def _offer(self) -> list[ToolSpec]:
         """Bring the tools up to date for the next request. The dispatcher shares `_tools`."""
         for server in self._servers:

@@ -11,12 +11,13 @@ import trio
 
 from .apis.reply import Reply, ToolSpec
 from .client import Client
+from .compaction import without_unaccepted
 from .content import from_block
 from .context import Context
 from .dispatch import Dispatcher
 from .errors import Fault
 from .history import Call, User
-from .log import Log
+from .log import Log, Restart
 from .repair import admit
 from .settings import Settings
 
@@ -24,7 +25,6 @@ _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 900
 #: A model that is cut off this often in a row will not do better the next time.
 _CUT_OFFS = 3
-_STOP_REASONS = {"max_tokens": "max_tokens", "refusal": "refusal"}
 
 
 class Turn:
@@ -60,6 +60,8 @@ class Turn:
                 self._dispatcher.abandon(self._store(reply), "The turn was stopped.")
                 raise
 
+            if reply.stop == "refusal":
+                return self._leave_out_refused(reply)
             steps, failures = steps + 1, 0
             calls = self._store(reply)
             if calls and reply.stop == "finished":
@@ -74,7 +76,7 @@ class Turn:
             why = advice if reply.stop == "max_tokens" else "before its end, so issue it again"
             self._dispatcher.abandon(calls, f"The reply was cut off {why}.")
             cut_offs += 1
-            if not calls or reply.stop == "refusal" or cut_offs == _CUT_OFFS:
+            if not calls or cut_offs == _CUT_OFFS:
                 if calls and reply.stop == "other":
                     raise Fault("final", f"The model's reply was cut off {_CUT_OFFS} times in a row.")
                 if not calls and not reply.text.strip():
@@ -83,9 +85,16 @@ class Turn:
                     self._client.notice(
                         "The reply may be incomplete", "The model stopped for an unknown reason."
                     )
-                return _STOP_REASONS.get(reply.stop or "", "end_turn")
+                return "max_tokens" if reply.stop == "max_tokens" else "end_turn"
         self._client.notice(f"Stopped after {steps} steps", "Prompt again to go on, or raise `max_steps`.")
         return "max_turn_requests"
+
+    def _leave_out_refused(self, reply: Reply) -> str:
+        """If what the model refused stayed in the history, it would refuse every later prompt too."""
+        self._log.append(Restart(tuple(without_unaccepted(self._log.history, keep_prompt=False))))
+        left_out = "The input since its last reply is left out of the history."
+        self._client.notice("The model refused", " ".join(filter(None, (reply.explanation, left_out))))
+        return "refusal"
 
     def _store(self, reply: Reply) -> list[Call]:
         if (message := admit(reply.message(self._settings.api), self._log.taken)) is None:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from support import rig as rigs
-from support.daemon import Failed, alive, until
+from support.daemon import Failed, Session, alive, until
 from support.model_server import Error, Say
 from support.rig import running, tree
 from turnkeeper.protocol.acp import find_option
@@ -179,3 +179,29 @@ def test_agent_that_keeps_its_own_totals_keeps_them_across_a_resume(rig):
         session.call("session.suspend")
     usage = session.get()["usage"]
     assert (usage["inputTokens"], usage["outputTokens"]) == (200, 10)
+
+
+@pytest.mark.agents("claude", "codex")
+def test_fork_and_import_pay_only_for_their_own_turns(rig):
+    session = rig.session()
+    session.run(rig.cue("Hello."))
+    one_turn = session.get()["usage"]
+    session.run(rig.cue("Again."))
+    session.call("session.suspend")
+    fork = Session(rig.daemon.connect(), session.call("session.fork", at=1)["sessionId"], session.project)
+    fork.run(rig.cue("Forked."))
+    conversation = session.get()["agentSessionId"]
+    session.call("session.delete")
+    (imported := rig.session(session.project, agentSessionId=conversation)).run(rig.cue("Imported."))
+    assert fork.get()["usage"] == imported.get()["usage"] == one_turn
+
+
+@pytest.mark.agents("claude")
+def test_cost_adds_up_after_an_agent_is_killed_before_it_has_saved_its_total(rig):
+    session, costs = rig.session(), []
+    for _ in range(3):
+        session.run(rig.cue("Hello."))
+        costs.append(session.get()["usage"]["cost"]["amount"])
+        psutil.Process(session.get()["process"]["pid"]).kill()
+        until(lambda: session.get()["process"] is None)
+    assert costs == pytest.approx([costs[0] * turns for turns in (1, 2, 3)])

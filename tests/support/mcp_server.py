@@ -108,6 +108,8 @@ def serve_http(options):
 
     async def gate(scope, receive, send):
         headers = dict(scope.get("headers", ()))
+        if scope.get("method") == "DELETE" and b"mcp-session-id" in headers:
+            (Path.home() / "ended").touch()
         too_new = options.handshake and b"mcp-method" in headers
         forgotten = options.forget and b"last-event-id" in headers
         await (Response(status_code=400) if too_new or forgotten else app)(scope, receive, send)
@@ -136,5 +138,6 @@ if options.discover and not Path("probed").exists():
         sys.exit(1)
 if options.handshake:
     anyio.run(serve_stdio_with_handshake)
+    (Path.home() / "ended").touch()
 else:
     server.run()

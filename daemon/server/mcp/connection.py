@@ -35,10 +35,19 @@ class _Receipt:
     keys: list[str]
 
 
+class _UnknownRevision(Refused):
+    def __init__(self, asked: str) -> None:
+        super().__init__(Reason.INVALID_PARAMS, f"MCP's revision {asked} is not supported.", code=-32022)
+        self._asked = asked
+
+    def to_failure(self, id: jsonrpc.Id) -> jsonrpc.Failure:
+        return jsonrpc.Failure(id, self.code, str(self), {"supported": [_CURRENT], "requested": self._asked})
+
+
 class McpConnection:
     def __init__(self, client: AcceptedClient, control: DaemonControl) -> None:
         self._control = control
-        self._channel = Channel(client.websocket, client.outgoing)
+        self._channel = Channel(client.websocket, client.outgoing, lambda refusal, id: refusal.to_failure(id))
         self._caller: Caller | None = None
         #: By the id of a request: the results that its reply has claimed.
         self._claimed: dict[jsonrpc.Id, list[Task]] = {}
@@ -75,6 +84,10 @@ class McpConnection:
             return {}
         if self._caller is None:
             raise Refused(Reason.INVALID_PARAMS, "Connect through `turnkeeper mcp`.")
+        meta = params.get("_meta")
+        asked = meta.get("io.modelcontextprotocol/protocolVersion") if isinstance(meta, dict) else None
+        if asked not in (None, _CURRENT, *_WITH_HANDSHAKE):
+            raise _UnknownRevision(clip(str(asked)))
         complete = {"resultType": "complete"}
         match method:
             case "initialize":

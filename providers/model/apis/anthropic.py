@@ -68,12 +68,15 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
         body["thinking"] = {"type": "enabled", "budget_tokens": settings.thinking_budget}
     elif settings.thinking:
         body["thinking"] = {"type": "adaptive", "display": "summarized"}
+    if settings.reasoning_effort:
+        body["output_config"] = {"effort": settings.reasoning_effort}
     headers = {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
     return HttpRequest("/v1/messages", headers, body)
 
 
 def _start(reply: Reply, index: object, start: JsonObject) -> None:
     reply.progress += 1
+    reply.thinking = start.get("type") == "thinking"
     match start.get("type"):
         case "text":
             reply.add(reply.blocks.setdefault(index, Block("text")), start.get("text"))
@@ -104,11 +107,13 @@ def read(reply: Reply, data: str) -> None:
                 block.id += field(delta, "signature", str) or ""
         case "content_block_stop" if block and block.kind == "thinking" and block.id:
             # The signature is complete only when the block stops. Empty thinking text is valid.
+            reply.thinking = False
             block.whole = {"type": "thinking", "thinking": block.text, "signature": block.id}
         case "message_delta":
             reply.count(event.get("usage"), *_TOKENS)
             if reason := field(delta, "stop_reason", str):
                 reply.stop = _STOPS.get(reason, "other")
+                reply.explanation = field(delta.get("stop_details"), "explanation", str)
         case "message_stop":
             reply.close()
         case "error":

@@ -34,6 +34,8 @@ class Question:
     tools: Sequence[ToolSpec]
     #: The optional fields to leave out, because the server has refused them.
     refused: frozenset[str] = frozenset()
+    #: The same for all the requests of a conversation, so that a server can send them to the same cache.
+    cache_key: str = ""
 
 
 @frozen
@@ -98,8 +100,12 @@ class Reply:
     stop: Stop | None = None
     #: Whether the server has marked the end of the reply.
     closed: bool = False
-    #: Counts the events that have content. Keep-alives do not show progress.
+    #: Counts the events that have content.
     progress: int = 0
+    #: Whether the model has begun to reason and not finished. It may then send nothing but keep-alives.
+    thinking: bool = False
+    #: Why the model refused, if the server has said.
+    explanation: str | None = None
     tokens: dict[str, int] = field(factory=dict)
 
     #: For Chat Completions: the latest call at each index.
@@ -133,6 +139,10 @@ class Reply:
     @property
     def input_tokens(self) -> int:
         return sum(count for name, count in self.tokens.items() if "input" in name or "prompt" in name)
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(self.tokens.values()) - self.input_tokens
 
     def message(self, api: str) -> Assistant:
         parts: list[Part] = []

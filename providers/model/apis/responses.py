@@ -23,6 +23,7 @@ _STOPS: dict[str, Stop] = {"max_output_tokens": "max_tokens", "content_filter": 
 _REBUILT = {"type", "status", "role", "content", "call_id", "name", "arguments"}
 #: A model that does not reason refuses both, and an unverified organisation is refused summaries.
 _SUMMARY, _INCLUDE = "reasoning.summary", "include"
+_CACHE_KEY = "prompt_cache_key"
 
 
 def _content(part: Content) -> JsonObject:
@@ -59,7 +60,7 @@ def _result(result: Result) -> JsonObject:
 
 def request(settings: Settings, key: str, question: Question) -> HttpRequest:
     items: list[JsonObject] = []
-    optional = {_SUMMARY, _INCLUDE} if settings.reasoning_effort else {_SUMMARY, _INCLUDE, "reasoning"}
+    optional = {_SUMMARY, _INCLUDE, _CACHE_KEY, *([] if settings.reasoning_effort else ["reasoning"])}
     for item in history_for(question.history, settings.api, question.model):
         if isinstance(item, Assistant):
             items += _assistant(item, question.refused)
@@ -93,6 +94,8 @@ def request(settings: Settings, key: str, question: Question) -> HttpRequest:
         ]
     if settings.max_tokens:
         body["max_output_tokens"] = settings.max_tokens
+    if question.cache_key and _CACHE_KEY not in question.refused:
+        body[_CACHE_KEY] = question.cache_key
     if _INCLUDE not in question.refused:
         body["include"] = ["reasoning.encrypted_content"]
     if question.refused.isdisjoint({_SUMMARY, "reasoning"}):
@@ -113,6 +116,7 @@ def _take_item(reply: Reply, index: int | None, item: JsonObject, *, done: bool)
     call_id = field(item, "call_id", str)
     block = _block(reply, kind, index, field(item, "id", str) or call_id)
     reply.progress += 1
+    reply.thinking = kind == "thinking" and not done
     fields = {name: value for name, value in item.items() if value is not None and name != "status"}
     if kind != "thinking":
         block.extras = [allowed(fields, _REBUILT)]

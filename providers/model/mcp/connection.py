@@ -20,7 +20,7 @@ from ..peer import Answer, Hangup, NotSent
 from ..tools.tool import ToolError
 from .http import Http
 from .stdio import Stdio
-from .transport import VERSION_KEY, Transport
+from .transport import EXIT_SECONDS, VERSION_KEY, Transport
 
 _CURRENT, _WITH_HANDSHAKE = "2026-07-28", "2025-11-25"
 _CLIENT = {"name": "turnkeeper", "version": VERSION}
@@ -68,7 +68,7 @@ class Connection:
 
     async def aclose(self) -> None:
         self._listening.cancel()
-        with trio.move_on_after(0.2, shield=True):
+        with trio.move_on_after(EXIT_SECONDS + 0.2, shield=True):
             await self._transport.aclose()
 
     async def _discover(self, seconds: float) -> Any:

@@ -16,7 +16,7 @@ from ..endpoint import http_client, read_some
 from ..peer import Answer, Hangup, NotSent
 from ..sse import SseReader
 from . import headers
-from .transport import UNSUPPORTED_VERSION, VERSION_KEY, OnNotification, cancelled, reply_to
+from .transport import EXIT_SECONDS, UNSUPPORTED_VERSION, VERSION_KEY, OnNotification, cancelled, reply_to
 
 _HEADER_MISMATCH = -32020
 _REDIRECTS = 2
@@ -67,6 +67,9 @@ class Http:
         return [tool for tool in tools if tool["name"] in self._mirrored]
 
     async def aclose(self) -> None:
+        if "mcp-session-id" in self._headers:
+            with trio.move_on_after(EXIT_SECONDS), suppress(httpx.HTTPError):
+                await self._client.delete(self._url, headers=self._headers)
         await self._client.aclose()
 
     async def call(self, method: str, params: JsonObject) -> Answer:

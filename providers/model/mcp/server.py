@@ -76,6 +76,11 @@ class Server:
         except Unusable as exc:
             self._notice(f"The MCP server `{self._settings.get('name')}` is unavailable", str(exc))
 
+    async def aclose(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.aclose()
+
     async def refresh(self) -> None:
         """List the tools again if they may have changed. If that fails, the last list stays."""
         if self._connection and self._connection.stale:
@@ -107,9 +112,7 @@ class Server:
             raise Unusable(str(exc)) from None
 
     async def _open(self, *, discover: bool) -> None:
-        previous, self._connection = self._connection, None
-        if previous:
-            await previous.aclose()
+        await self.aclose()
         connection = Connection(self._settings)
         try:
             with trio.fail_after(_START_SECONDS):

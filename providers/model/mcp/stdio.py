@@ -10,7 +10,7 @@ from ....protocol import jsonrpc
 from ....protocol.text import JsonObject
 from ...shapes import by_name
 from ..peer import Peer
-from .transport import OnNotification, cancelled, reply_to
+from .transport import EXIT_SECONDS, OnNotification, cancelled, reply_to
 
 
 class Stdio(Peer):
@@ -28,9 +28,15 @@ class Stdio(Peer):
         nursery.start_soon(self.run, self._process.stdout, self._process.stdin, self._handle)
 
     async def aclose(self) -> None:
-        if self._process:
-            self._process.kill()
-            await self._process.wait()
+        if not (process := self._process):
+            return
+        # MCP asks a client to close the server's input first, so that the server can tidy up.
+        assert process.stdin
+        with trio.move_on_after(EXIT_SECONDS):
+            await process.stdin.aclose()
+            await process.wait()
+        process.kill()
+        await process.wait()
 
     def _handle(self, message: jsonrpc.Request | jsonrpc.Notification) -> None:
         if isinstance(message, jsonrpc.Request):

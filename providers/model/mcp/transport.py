@@ -10,6 +10,8 @@ from ..peer import Answer
 #: In a request's `_meta`. Only revisions with no handshake, from 2026-07-28 on, have it.
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 UNSUPPORTED_VERSION = -32022
+#: How long a server has to end its session. The agent's own grace, when it is stopped, is not much longer.
+EXIT_SECONDS = 1
 
 OnNotification: TypeAlias = Callable[[jsonrpc.Notification], None]
 

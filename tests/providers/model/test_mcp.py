@@ -38,6 +38,7 @@ def start_http(stack, folder, flags):
 async def connected(folder, transport, flags=()):
     with ExitStack() as stack, Rig(folder, "openai") as rig:
         settings = {"name": "s", "command": sys.executable, "args": [SERVER, *flags]}
+        settings["env"] = [{"name": "HOME", "value": str(folder)}]
         if transport == "http":
             settings = start_http(stack, folder, flags)
         async with trio.open_nursery() as nursery:
@@ -48,7 +49,7 @@ async def connected(folder, transport, flags=()):
                 yield rig
             finally:
                 nursery.cancel_scope.cancel()
-                await rig.server._connection.aclose()
+                await rig.session.disconnect()
 
 
 async def use(rig, name, /, **arguments):
@@ -121,6 +122,14 @@ async def test_current_server_that_starts_slowly_still_works(tmp_path, monkeypat
     monkeypatch.setattr("turnkeeper.providers.model.mcp.connection._DISCOVER_SECONDS", 0.1)
     async with connected(tmp_path, "stdio") as rig:
         assert await use(rig, "add_up", a=1, b=2) == "3 None None"
+
+
+@pytest.mark.trio
+@each_transport
+async def test_server_is_told_that_its_session_is_over(tmp_path, transport):
+    async with connected(tmp_path, transport, ["--handshake"]) as rig:
+        await rig.session.disconnect()
+        assert (tmp_path / "ended").exists()
 
 
 def annotated(name, type="string"):

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from support.built_in import Rig
-from support.model_server import KEY, Error, Say, call, stream, think
+from support.model_server import KEY, Error, Events, Say, call, stream, think
 from support.puppets import on_mock_clock
 from turnkeeper.providers.model import errors
 from turnkeeper.providers.model.apis import openai
@@ -148,6 +148,8 @@ def test_retry_after_can_be_a_date_or_nonsense():
         (Error(429, "insufficient_quota"), 1, "insufficient_quota"),
         (Error(429, headers={"retry-after": "7200"}), 1, "120 minutes"),
         (Error(400, "no good"), 1, "no good"),
+        (Error(500, "boom", {"x-should-retry": "false"}), 1, "boom"),
+        (Error(400, "for now", {"x-should-retry": "true"}), 6, "for now"),
         (Say(WRITES[0], stop="pause_turn"), 3, "3 times in a row"),
     ],
 )
@@ -155,6 +157,59 @@ async def test_retries_are_bounded(rig, reply, requests, cause):
     with pytest.raises(Fault, match=cause):
         await rig.prompt(*[reply] * 20)
     assert len(rig.model.requests) == requests
+
+
+@on_mock_clock
+@pytest.mark.parametrize(
+    "error",
+    [
+        Error(400, "Your credit balance is too low to access the Anthropic API."),
+        Error(400, "You have reached your specified workspace API usage limits."),
+        Error(429, body={"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}),
+        Error(429, body={"error": {"code": "project_spend_limit_exceeded"}}),
+    ],
+)
+async def test_empty_account_or_spending_cap_is_not_retried(rig, error):
+    with pytest.raises(Fault) as raised:
+        await rig.prompt(error)
+    assert (raised.value.limit, len(rig.model.requests)) == ("no_credit", 1)
+
+
+@on_mock_clock
+async def test_refused_prompt_is_left_out_of_later_requests(rig):
+    await rig.prompt(Say("Hello."), text="first")
+    assert await rig.prompt(Say("I was about to", stop="refusal"), text="forbidden") == "refusal"
+    rig.reopen()
+    await rig.prompt(text="harmless")
+    assert [word in rig.model.last for word in ("first", "forbidden", "harmless")] == [True, False, True]
+
+
+@on_mock_clock
+async def test_anthropic_is_sent_the_effort_and_its_reason_for_a_refusal_is_shown(tmp_path):
+    delta = {"stop_reason": "refusal", "stop_details": {"explanation": "It could do harm."}}
+    with Rig(tmp_path, "anthropic", reasoning_effort="high") as rig:
+        await rig.prompt(Events([{"type": "message_delta", "delta": delta}, {"type": "message_stop"}]))
+    assert rig.model.requests[0]["output_config"] == {"effort": "high"}
+    assert rig.of("notice")[0]["description"].startswith("It could do harm.")
+
+
+@on_mock_clock
+async def test_requests_of_a_conversation_share_a_cache_key_unless_the_server_refuses_it(tmp_path):
+    with Rig(tmp_path, "responses") as rig:
+        await rig.prompt()
+        rig.reopen()
+        await rig.prompt(Error(400, "Unknown parameter: prompt_cache_key"))
+    assert [request.get("prompt_cache_key") for request in rig.model.requests] == ["log", "log", None]
+
+
+@on_mock_clock
+@pytest.mark.parametrize(("api", "start"), [("anthropic", b"content_block_start"), ("responses", b".added")])
+async def test_keep_alives_are_progress_while_the_model_thinks_but_not_for_ever(tmp_path, api, start):
+    whole = stream(api, Say(think("hm")))
+    cut = whole.index(b"\n\n", whole.index(start)) + 2
+    with Rig(tmp_path, api) as rig:
+        assert await rig.prompt(Say(think("hm"), cut=cut, then="hang")) == "end_turn"
+    assert 3600 < rig.times[1] - rig.times[0] < 4000
 
 
 @on_mock_clock

@@ -148,3 +148,14 @@ def test_commands_show_the_family_its_cost_and_a_child_that_waits(daemon):
         assert "cost: 3.50 USD" in daemon.cli("inspect", parent.id).stdout
         child.answer(child.wait("approval.requested"), "allow")
         assert tools.wait() == [("completed", "")] and "waitingChildren" not in parent.get()
+
+
+def test_revision_that_the_server_does_not_know_is_refused_with_those_that_it_does(daemon):
+    with tools_of(daemon.session(delegate=True)) as tools:
+        params = {"_meta": {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}}
+        tools.write(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": params}))
+        error = tools.read()["error"]
+    assert (error["code"], error["data"]) == (
+        -32022,
+        {"supported": ["2026-07-28"], "requested": "2099-01-01"},
+    )
