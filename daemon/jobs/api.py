@@ -68,13 +68,16 @@ class Jobs:
             return earlier
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
-        others = len(self._sessions.turns(id)) + len(state.queue)
+        others = len(self._sessions.turns(id)) + len(state.queue.turns)
         job = Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings)
         step = RecordJob(
             evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=others),
             to_json(
                 JobMemory(
-                    state.profile.provider, spent, behind=bool(state.turn or state.queue), currency=currency
+                    state.profile.provider,
+                    spent,
+                    behind=bool(state.turn or state.queue.turns),
+                    currency=currency,
                 )
             ),
             [events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)],

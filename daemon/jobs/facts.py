@@ -39,8 +39,8 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         has_process=state.label == "idle",
         archived=profile.archived,
         in_worktree=profile.worktree is not None,
-        held=state.queue_held,
-        queue=state.queue,
+        held=state.queue.held,
+        queue=state.queue.turns,
     )
     if (job := profile.open_job) is None:
         return facts

@@ -234,9 +234,9 @@ class Sessions:
         """Wait while the turn is queued. If the queue becomes held, cancel the turn and return the cause."""
         while True:
             committed = self._journal.next_commit(session_id)
-            if turn_id not in (state := self.state(session_id)).queue:
+            if turn_id not in (queue := self.state(session_id).queue).turns:
                 return None
-            if state.queue_held:
+            if queue.held:
                 break
             await committed.wait()
         await self.post(m.TurnCancel(session_id, turn_id)).wait()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Prompts that are queued now may have run by the time that the copy is restored, so the copy holds them.
 _HOLD_QUEUES = """
-    UPDATE snapshots SET activity = json_set(activity, '$.queueHeld', json('true'))
+    UPDATE snapshots SET activity = json_set(activity, '$.queue.held', json('true'))
     WHERE json_valid(activity) AND (
         session IN (SELECT session FROM items WHERE kind = 'queue')
         OR activity GLOB '*"turn":{"is":"Preparing"*'

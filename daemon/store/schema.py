@@ -146,6 +146,15 @@ UPDATE tasks SET since = 0;
 ALTER TABLE tasks RENAME COLUMN since TO stops;
 UPDATE sessions SET profile = json_set(profile, '$.job.began', json_extract(profile, '$.job.started'))
 WHERE id IN open_jobs AND json_valid(profile);
+-- The queue's fields are now one value.
+UPDATE snapshots SET activity = json_remove(
+    json_set(activity, '$.queue', json_object(
+        'held', json(coalesce(json_type(activity, '$.queueHeld'), 'false')),
+        'lastCompleted', json(coalesce(json_type(activity, '$.lastCompleted'), 'true')),
+        'unsteered', json(coalesce(json_extract(activity, '$.unsteered'), '[]'))
+    )),
+    '$.queueHeld', '$.lastCompleted', '$.unsteered'
+) WHERE json_valid(activity);
 -- Each chunk of text changes this part of the state, and no other.
 ALTER TABLE snapshots ADD COLUMN batch INTEGER NOT NULL DEFAULT 0;
 UPDATE snapshots SET batch = coalesce(json_extract(activity, '$.batch'), 0)

@@ -20,9 +20,9 @@ from ....protocol.convert import make_converter, tag_union
 from ....protocol.limits import JSON_DEPTH
 from ....providers.interface import CLOSED, Order
 from ...store.journal import Item, Snapshot
+from ..core.queue import Condition
 from ..core.state import (
     HIDDEN,
-    Condition,
     Deliver,
     Offer,
     OpenApproval,
@@ -41,7 +41,6 @@ _KINDS = {
     "closed_tools": OpenTool,
     "approvals": OpenApproval,
     "questions": OpenQuestion,
-    "conditions": Condition,
     "offers": Offer,
 }
 #: The item of a queued turn says which end of the queue the turn joined.
@@ -55,7 +54,7 @@ for _union in (Turn | None, Process | None, Order, Deliver | Send):
 _converter.register_unstructure_hook_func(lambda cls: cls == frozenset[str], sorted)
 # No description of a session shows its tool calls.
 _shown = attrgetter(
-    "queue", "approvals", "questions", *(field.name for field in attrs.fields(State) if not field.metadata)
+    "approvals", "questions", *(field.name for field in attrs.fields(State) if not field.metadata)
 )
 _hidden = attrgetter(*(field.name for field in attrs.fields(State) if field.metadata == HIDDEN))
 _itemised = attrgetter("queue", *_KINDS)
@@ -123,7 +122,8 @@ def write(state: State, before: State | None = None) -> Snapshot:
     shown = not same_profile or _shown(state) != _shown(before)
     items: list[Item] = []
     if any(map(is_not, _itemised(state), _itemised(before))):
-        items += [*_changed_queue(state.queue, before.queue), *_changed_calls(state, before)]
+        items += [*_changed_queue(state.queue.turns, before.queue.turns), *_changed_calls(state, before)]
+        items += _changed_items("conditions", state.queue.conditions, before.queue.conditions)
         for kind in _KINDS:
             items += _changed_items(kind, getattr(state, kind), getattr(before, kind))
     return Snapshot(
@@ -147,7 +147,9 @@ def read(profile: str, activity: str, seq: int, items: Iterable[Item], batch: in
     for kind, name, value in items:
         assert value is not None
         if kind == "queue":
-            state.queue.insert(0 if value == _FRONT else len(state.queue), name)
+            state.queue.turns.insert(0 if value == _FRONT else len(state.queue.turns), name)
+        elif kind == "conditions":
+            state.queue.conditions[name] = _converter.structure(json.loads(value), Condition)
         elif kind == "calls":
             tool_id, field, _ = name.split()
             calls[tool_id][field].append(value)

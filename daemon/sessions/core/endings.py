@@ -5,7 +5,7 @@ from attrs import evolve
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.outcomes import failure_of
-from . import conditions, steering, tool_calls
+from . import steering, tool_calls
 from .state import Preparing, Ready, Starting, Stop, Stopping, Stuck
 from .step import Kill, Step
 
@@ -40,12 +40,11 @@ def end_turn(
     if not ended.error and (failure := failure_of(ended)):
         ended = evolve(ended, message=failure.message)
     step.record(ended, turn.id)
-    state.last_completed = outcome == "completed" and not ended.cut_short
-    conditions.settle(step, [turn.id], completed=state.last_completed)
+    conclude(step, turn.id, completed=outcome == "completed" and not ended.cut_short)
     state.turn, state.message, state.last_turn_id = None, None, turn.id
     state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"
     if error and error.reason in _HOLDS_QUEUE:
-        state.queue_held = True
+        state.queue = state.queue.paused()
     if outcome == "cancelled":
         count_stop(step)  # The agent may have started a child while it was being stopped.
 
@@ -62,9 +61,25 @@ def count_stop(step: Step, *, ends_job: bool = False) -> None:
 def drop_queued(step: Step, turn_ids: list[str]) -> None:
     for turn_id in turn_ids:
         step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
-    dropped = set(turn_ids)
-    step.state.queue = [turn_id for turn_id in step.state.queue if turn_id not in dropped]
-    conditions.settle(step, turn_ids, completed=False)
+    _settle(step, turn_ids, completed=False)
+
+
+def conclude(step: Step, id: str, *, completed: bool) -> None:
+    """A turn that had the slot, or a job, has ended. Release or skip the `ifCompleted` prompts behind it."""
+    step.state.queue = evolve(step.state.queue, last_completed=completed)
+    _settle(step, [id], completed=completed)
+
+
+def _settle(step: Step, ended: list[str], *, completed: bool) -> None:
+    step.state.queue, skipped = step.state.queue.settled(ended, completed=completed)
+    for turn_id in skipped:
+        skip(step, turn_id)
+
+
+def skip(step: Step, turn_id: str) -> None:
+    title = "The prompt was not sent, because the work before it did not complete"
+    step.record(events.Notice("warning", title, code="skipped"), turn_id)
+    step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
 
 
 def retire(step: Step, reason: str, problem: Problem | None = None) -> None:

@@ -234,7 +234,7 @@ def killed(step: Step, report: Killed) -> None:
     state.process = Stuck(process.pid, process.reason, process.announced)
     step.notice("stuck", "error", "The agent could not be killed", problem.message)
     end_turn(step, "failed", error=problem)
-    state.queue_held = True
+    state.queue = state.queue.paused()
     for ticket in (*state.awaiting_exit, *state.awaiting_ready):
         step.refuse(ticket, Refused.because(problem))
     state.awaiting_exit = state.awaiting_ready = ()

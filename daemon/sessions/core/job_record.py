@@ -8,8 +8,8 @@ from attrs import evolve
 from ....protocol.errors import Reason, Refused
 from ....protocol.events import Event
 from ....protocol.methods import TurnCancel
-from . import conditions, steering, turns
-from .endings import count_stop, drop_queued
+from . import steering, turns
+from .endings import conclude, count_stop, drop_queued
 from .inputs import RecordJob
 from .state import Preparing
 from .step import Step
@@ -25,9 +25,10 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
         raise Refused(Reason.KEY_CONFLICT, "Another prompt has taken the key of the job's next turn.")
     if request.stop:
         stop_job(step)
-    if job and job.turn_id in state.queue and not job.is_open:
+    if job and job.turn_id in state.queue.turns and not job.is_open:
         drop_queued(step, [job.turn_id])
-    state.queue_held &= not request.release_queue
+    if request.release_queue:
+        state.queue = state.queue.released()
     for body in request.events:
         step.record(body)
     if turn:
@@ -41,8 +42,7 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
     step.must_sync = True
     if not job.is_open:
-        state.last_completed = job.outcome == "done"
-        conditions.settle(step, [job.job_id], completed=state.last_completed)
+        conclude(step, job.job_id, completed=job.outcome == "done")
 
 
 def note_cancel(step: Step, request: TurnCancel) -> None:
@@ -59,7 +59,7 @@ def stop_job(step: Step) -> None:
     state = step.state
     count_stop(step, ends_job=True)
     turn_id = state.profile.job and state.profile.job.turn_id
-    if turn_id in state.queue:
+    if turn_id in state.queue.turns:
         drop_queued(step, [turn_id])
     elif state.turn and state.turn.id == turn_id:
         turns.ask_to_stop(step)
@@ -69,6 +69,6 @@ def start_clock(step: Step) -> None:
     """A job's time counts from when its first turn no longer waits, for other turns or for a process."""
     state, job = step.state, step.state.profile.job
     if job and job.began is None and job.is_open:
-        waits = job.turn_id in state.queue or state.turn == Preparing(job.turn_id or "")
+        waits = job.turn_id in state.queue.turns or state.turn == Preparing(job.turn_id or "")
         if not waits:
             step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)

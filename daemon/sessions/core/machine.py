@@ -266,11 +266,11 @@ def _require_in_use(state: State) -> None:
 
 
 def _has_been_prompted(state: State) -> bool:
-    return bool(state.turn or state.queue) or state.memory != "none"
+    return bool(state.turn or state.queue.turns) or state.memory != "none"
 
 
 def _stop_everything(step: Step, reason: str) -> None:
-    drop_queued(step, step.state.queue)
+    drop_queued(step, step.state.queue.turns)
     turns.force(step, reason)
 
 

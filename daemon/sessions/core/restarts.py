@@ -64,7 +64,7 @@ def recover(step: Step, ticket: Ticket, request: Recover) -> None:
         state.process = Stuck(process.pid, process.reason, process.announced)
     retire(step, problem.reason if problem else "interrupted", problem)
     state.changes = ()
-    if not (request.keep_undelivered and isinstance(state.turn, Preparing) and not state.queue_held):
+    if not (request.keep_undelivered and isinstance(state.turn, Preparing) and not state.queue.held):
         end_turn(step, "failed" if problem else "interrupted", error=problem)
     state.leaving = "delete" if state.provisional else None
     state.awaiting_exit += (ticket,)

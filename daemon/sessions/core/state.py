@@ -4,7 +4,6 @@ A field marked UNWRITTEN has no meaning once the actor is gone, and is left out 
 The other fields are the stored format: renaming such a field, or its class, needs a migration.
 Stored timers are times of the machine's monotonic clock. They are used again only if the agent has
 survived, and so only if that clock has not been reset.
-A collection marked AS_ROWS is stored as one row for each item, which is written only when the item changes.
 """
 
 import math
@@ -20,8 +19,8 @@ from ....protocol.jobs import Job
 from ....protocol.methods import SessionState, Worktree
 from ....protocol.text import JsonObject
 from ....providers.interface import Order, SetOption
+from .queue import AS_ROWS, Queue
 
-AS_ROWS = {**UNWRITTEN, "as_rows": True}
 #: Field metadata: the field is stored so that another daemon can carry the turn on. No client is shown it.
 HIDDEN = {"hidden": True}
 
@@ -160,13 +159,6 @@ class Offer:
     dropped: bool = False
 
 
-@frozen
-class Condition:
-    """The ids of the turn and the job that must complete before a queued turn may start."""
-
-    awaited: list[str]
-
-
 @fast_frozen
 class Clocks:
     """The timers that `timeouts` maintains. A timer that is not running is set to infinity."""
@@ -264,15 +256,9 @@ class State:
     #: `session.create` has yet to succeed, so a restart erases the session.
     provisional: bool = False
     turn: Turn | None = None
-    queue: list[str] = field(factory=list, metadata=AS_ROWS)
-    queue_held: bool = False
-    #: What each queued `ifCompleted` turn waits for, by the turn's id.
-    conditions: dict[str, Condition] = field(factory=dict, metadata=AS_ROWS)
-    #: An `ifCompleted` turn that arrives at an idle session runs only if the last turn or job succeeded.
-    last_completed: bool = field(default=True, metadata=HIDDEN)
-    #: For `steering`: the open offers by their refs, and the turns that it has put ahead of the queue.
+    queue: Queue = field(factory=Queue)
+    #: For `steering`: the open offers by their refs.
     offers: dict[str, Offer] = field(factory=dict, metadata=AS_ROWS)
-    unsteered: tuple[str, ...] = field(default=(), metadata=HIDDEN)
     #: The note about the texts that the agent took and did not read. It joins `notes` as the turn ends.
     unread: str | None = field(default=None, metadata=HIDDEN)
 
@@ -370,12 +356,12 @@ class State:
     @property
     def working(self) -> bool:
         """Whether the session has work that goes on without another prompt."""
-        return bool(self.turn or (self.queue and not self.queue_held) or self.profile.open_job)
+        return bool(self.turn or self.queue.runs or self.profile.open_job)
 
     @property
     def dormant(self) -> bool:
         """Whether nothing will happen until a command comes, so that no actor is needed."""
-        return not (self.provisional or self.turn or self.process or (self.queue and not self.queue_held))
+        return not (self.provisional or self.turn or self.process or self.queue.runs)
 
     @property
     def deadline(self) -> float:

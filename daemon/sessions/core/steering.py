@@ -31,7 +31,7 @@ def offer_with(state: State, key: str | None) -> Offer | None:
 
 def begin(step: Step, request: TurnStart) -> None:
     state, offer = step.state, Offer(request.prompt, request.key, answer_by=step.now + ANSWER_SECONDS)
-    state.provisional = state.queue_held = False
+    state.provisional, state.queue = False, state.queue.released()
     if isinstance(state.turn, Running) and state.profile.steerable:
         ref = f"steer-{state.orders_seen + len(state.outbox) + 1}"
         state.offers, step.must_sync = {**state.offers, ref: offer}, True
@@ -109,13 +109,10 @@ def _record(step: Step, offer: Offer) -> None:
 
 
 def _queue(step: Step, offer: Offer) -> None:
-    """Make the text the next prompt, behind only the texts that became prompts in this way before it."""
+    """Make the text the next prompt."""
     state, turn_id = step.state, step.new_id("turn")
     step.record(events.TurnQueued(offer.prompt, offer.key), turn_id)
     if offer.dropped:
         step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
     else:
-        earlier = [queued for queued in state.queue if queued in state.unsteered]
-        place = state.queue.index(earlier[-1]) + 1 if earlier else 0
-        state.queue = [*state.queue[:place], turn_id, *state.queue[place:]]
-        state.unsteered = (*earlier, turn_id)
+        state.queue = state.queue.with_unsteered(turn_id)

@@ -9,8 +9,8 @@ from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.methods import TurnCancel, TurnStart
 from ....protocol.text import JsonObject, clip
 from ....providers.interface import Cancel, Finished
-from . import conditions, steering, tool_calls
-from .endings import count_stop, drop_queued, end_turn, retire
+from . import steering, tool_calls
+from .endings import count_stop, drop_queued, end_turn, retire, skip
 from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
 
@@ -61,8 +61,8 @@ def _require_admissible(state: State, request: TurnStart, *, first: bool = False
     if state.turn and request.if_busy == "reject":
         message = "The session has a turn running. Wait, or set `ifBusy` to `queue`, `steer` or `interrupt`."
         raise Refused(Reason.BUSY, message)
-    waiting = len(state.queue) + len(state.offers)
-    if (state.turn or state.conditions) and waiting >= QUEUED_PROMPTS and not first:
+    waiting = len(state.queue.turns) + len(state.offers)
+    if (state.turn or state.queue.conditions) and waiting >= QUEUED_PROMPTS and not first:
         raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
 
@@ -80,29 +80,37 @@ def admit(
     turn_id = step.new_id("turn")
     step.record(events.TurnQueued(request.prompt, request.key, job_id, child_id), turn_id)
     state.provisional = False
-    if not (request.if_completed and conditions.awaits_a_paused_job(state)):
-        state.queue_held = False
+    job, awaited = state.profile.open_job, _awaited(state) if request.if_completed else []
+    # A prompt that will wait for a job at its usage limit says nothing about whether that limit has passed.
+    if not (request.if_completed and job and job.state == "waiting"):
+        state.queue = state.queue.released()
+    if first or request.if_busy == "interrupt":
+        state.queue = state.queue.with_first(turn_id)
+    elif request.if_completed and not awaited and not state.queue.last_completed:
+        skip(step, turn_id)
+    else:
+        state.queue = state.queue.with_last(turn_id, awaited)
     if request.if_busy == "interrupt":
-        state.queue = [turn_id, *state.queue]
         count_stop(step, ends_job=True)
         ask_to_stop(step)
-    elif first:
-        state.queue = [turn_id, *state.queue]
-    else:
-        ahead = state.queue[-1] if state.queue else state.turn.id if state.turn else None
-        state.queue = [*state.queue, turn_id]
-        if request.if_completed:
-            conditions.add(step, turn_id, ahead)
     return turn_id
+
+
+def _awaited(state: State) -> list[str]:
+    """What a new `ifCompleted` turn depends on: the turn ahead of it, and the open job."""
+    job = state.profile.open_job
+    ahead = state.queue.turns[-1:] or ([state.turn.id] if state.turn else [])
+    # One of a job's turns may fail while the job goes on, so only the job's own ending counts.
+    return [*(id for id in ahead if id != job.turn_id), job.job_id] if job else ahead
 
 
 def fill_slot(step: Step) -> None:
     state = step.state
-    if state.turn is None and state.queue and not state.queue_held and state.queue[0] not in state.conditions:
+    if state.turn is None and (turn_id := state.queue.next):
         if step.rules.disk_full:
-            state.queue_held = True
+            state.queue = state.queue.paused()
             return
-        turn_id, *state.queue = state.queue
+        state.queue = state.queue.without([turn_id])
         state.turn, state.message = Preparing(turn_id), None
         state.usage_before_turn = state.usage
         step.record(events.TurnStarted(), turn_id)
@@ -117,13 +125,13 @@ def cancel(step: Step, request: TurnCancel, precedent: Event | None) -> list[str
         if request.force and not current and named == state.last_turn_id:
             retire(step, "cancelled")
         return []
-    if named is not None and named not in current and named not in state.queue:
+    if named is not None and named not in current and named not in state.queue.turns:
         raise no_such_turn(named)
-    if named in state.queue and not request.all:
+    if named in state.queue.turns and not request.all:
         drop_queued(step, [named])
         return [named]
 
-    queued = state.queue if request.all else []
+    queued = state.queue.turns if request.all else []
     drop_queued(step, queued)
     if request.all:
         steering.drop(step)

@@ -39,7 +39,8 @@ async def test_bytes_written_are_linear_in_what_stays_open(stage, monkeypatch, k
     monkeypatch.setattr(stage.journal._writer, "commit", commit)
     for number in range(100):
         await open_one(stage, kind, number)
-    assert len(getattr(stage.state, kind)) == len(written) == 100
+    held = stage.state.queue.turns if kind == "queue" else getattr(stage.state, kind)
+    assert len(held) == len(written) == 100
     assert written[-1] < 1.1 * written[1]
 
 
@@ -61,7 +62,7 @@ async def test_stored_queue_keeps_its_order(stage):
     urgent, most_urgent = [await stage.start(if_busy="interrupt") for _ in range(2)]
     last = await stage.start()
     await stage.call(TurnCancel, dropped)
-    assert stage.state.queue == [most_urgent, urgent, first, second, last]
+    assert stage.state.queue.turns == [most_urgent, urgent, first, second, last]
 
 
 async def test_oldest_call_is_closed_to_make_room(stage):

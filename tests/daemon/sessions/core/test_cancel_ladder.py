@@ -112,7 +112,7 @@ async def test_turn_ends_even_if_the_kill_times_out_and_no_second_process_starts
 
     assert (await stage.ended(waiting[0]))["error"]["reason"] == "process_stuck"
     await trio.sleep(600)
-    assert (stage.state.label, stage.state.queue) == ("stuck", waiting[1:])
+    assert (stage.state.label, stage.state.queue.turns) == ("stuck", waiting[1:])
 
     last = await stage.start()
     assert (await stage.ended(waiting[1]))["error"]["reason"] == "process_stuck"
@@ -165,14 +165,14 @@ async def test_stale_turn_id_never_touches_a_later_turn(stage):
     before = stage.events
     assert await stage.call(TurnCancel, old, all=True, force=True) == []
     await trio.sleep(600)
-    assert (stage.events, stage.state.turn.id, stage.state.queue) == (before, current, [queued])
+    assert (stage.events, stage.state.turn.id, stage.state.queue.turns) == (before, current, [queued])
 
 
 async def test_cancel_takes_one_prompt_out_of_the_queue_or_all_of_them(stage):
     running = await stage.prompted()
     first, second, third = [await stage.start() for _ in range(3)]
     assert await stage.call(TurnCancel, second) == [second]
-    assert (stage.state.label, stage.state.queue) == ("running", [first, third])
+    assert (stage.state.label, stage.state.queue.turns) == ("running", [first, third])
     assert await stage.call(TurnCancel, all=True) == [running, first, third]
     await stage.ended(running)
     assert [event["outcome"] for event in stage.events.of("turn.ended")] == ["cancelled"] * 4
