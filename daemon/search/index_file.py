@@ -12,7 +12,7 @@ from pathlib import Path
 from ...protocol.errors import Reason, Refused
 from .words import TOKENIZER
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = int.from_bytes(b"TKSI")
 #: A passage's rowid is its session's number, followed by this many bits for its place in the session.
 PLACE_BITS = 32
@@ -22,8 +22,10 @@ _STEPS_BETWEEN_CHECKS = 1_000_000
 _TABLES = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
+-- `original` is the text as it was written, if `text` spells it differently.
 CREATE VIRTUAL TABLE passages USING fts5 (
-    text, kind UNINDEXED, seq UNINDEXED, time UNINDEXED, tokenize = '{TOKENIZER}', columnsize = 0
+    text, original UNINDEXED, kind UNINDEXED, seq UNINDEXED, time UNINDEXED,
+    tokenize = '{TOKENIZER}', columnsize = 0
 );
 -- How far each session has been indexed. `places` is how many it has used, and `unfinished` is the rowid
 -- of the passage that more chunks of `message_id` would add to.

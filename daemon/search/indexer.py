@@ -8,12 +8,17 @@ from ..store.journal import StorageFailed
 from ..store.reader import Head, JournalReader
 from .index_file import PLACE_BITS, TITLE_PLACE
 from .passages import Passage, passages
-from .words import for_index, from_index
+from .words import for_index, from_index, without_marks
 
-_INSERT = "INSERT INTO passages (rowid, text, kind, seq, time) VALUES (?, ?, ?, ?, ?)"
+_INSERT = "INSERT INTO passages (rowid, text, original, kind, seq, time) VALUES (?, ?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM passages WHERE rowid = ?"
 #: The indexer rests this long. Otherwise the event loop rarely gets the interpreter's lock, and Stop is late.
 _BETWEEN_READS = 0.005
+
+
+def _spellings(text: str) -> tuple[str, str | None]:
+    indexed = for_index(original := without_marks(text))
+    return indexed, None if from_index(indexed) == original else original
 
 
 class Indexer:
@@ -69,7 +74,9 @@ class Indexer:
             elif earlier:
                 self._index.execute(_DELETE, [unfinished])
             rows = list(enumerate(found, first_row + places))
-            self._index.executemany(_INSERT, [(n, for_index(p.text), p.kind, p.seq, p.time) for n, p in rows])
+            self._index.executemany(
+                _INSERT, [(n, *_spellings(p.text), p.kind, p.seq, p.time) for n, p in rows]
+            )
             for row, passage in rows:
                 if passage.message_id is not None:
                     unfinished, message_id = row, passage.message_id
@@ -80,7 +87,7 @@ class Indexer:
                 time.sleep(_BETWEEN_READS)
         if title != head.title:
             self._index.execute(_DELETE, [first_row + TITLE_PLACE])
-            self._index.execute(_INSERT, (first_row + TITLE_PLACE, for_index(head.title), "title", 0, None))
+            self._index.execute(_INSERT, (first_row + TITLE_PLACE, *_spellings(head.title), "title", 0, None))
         self._index.execute(
             "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)",
             (head.number, head.id, seq, head.title, places, unfinished, message_id),
@@ -89,14 +96,15 @@ class Indexer:
 
     def _passage(self, row: int | None, message_id: str | None) -> Passage | None:
         if message_id is not None:
-            sql = "SELECT kind, seq, time, text FROM passages WHERE rowid = ?"
+            sql = "SELECT kind, seq, time, coalesce(original, text) FROM passages WHERE rowid = ?"
             for kind, seq, when, text in self._index.execute(sql, [row]).fetchall():
                 return Passage(kind, seq, when, from_index(text), message_id)
         return None
 
     def _remove(self, session_id: str) -> None:
-        sql = "DELETE FROM sessions WHERE id = ? RETURNING number"
+        sql = "SELECT number FROM sessions WHERE id = ?"
         for (number,) in self._index.execute(sql, [session_id]).fetchall():
+            self._index.execute("DELETE FROM sessions WHERE number = ?", [number])
             first_row = number << PLACE_BITS
             sql = "DELETE FROM passages WHERE rowid BETWEEN ? AND ?"
             self._index.execute(sql, (first_row, first_row + TITLE_PLACE))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...protocol.text import dumps
 from .index_file import PLACE_BITS
-from .words import MATCH_MARK, TOKENIZER, expression, from_index
+from .words import MATCH_MARK, TOKENIZER, as_written, expression, from_index
 
 #: After skipping this many of one session's matches, it is quicker to begin the query again below it.
 _MOST_SKIPPED = 2000
@@ -62,8 +62,10 @@ def _rows(
                     break
 
 
-def _snippet(marked: str) -> list[str]:
+def _snippet(marked: str, original: str | None) -> list[str]:
     text = from_index(marked).replace(MATCH_MARK * 2, "")
+    if original:
+        text = as_written(text, original, _SNIPPET)
     first = max(0, text.find(MATCH_MARK))
     start = first - _LEAD if first > _LEAD else 0
     if start:
@@ -91,12 +93,13 @@ def find(
     # Marking the matches in a small copy spares running the whole query again for each passage.
     with closing(sqlite3.connect(":memory:")) as copy:
         copy.execute(f"CREATE VIRTUAL TABLE passages USING fts5 (text, tokenize = '{TOKENIZER}')")
-        matches = []
+        matches, originals = [], []
         for id, row in chosen[:limit]:
-            sql = "SELECT kind, seq, time, text FROM passages WHERE rowid = ?"
-            for kind, seq, time, text in index.execute(sql, [row]).fetchall():
+            sql = "SELECT kind, seq, time, text, original FROM passages WHERE rowid = ?"
+            for kind, seq, time, text, original in index.execute(sql, [row]).fetchall():
                 copy.execute("INSERT INTO passages VALUES (?)", [text])
                 matches.append(Match(id, kind, seq, time, parts=[]))
+                originals.append(original)
         sql = "SELECT rowid, highlight(passages, 0, ?1, ?1) FROM passages(?2) ORDER BY rowid"
         marked = copy.execute(sql, (MATCH_MARK, plain))
-        return [matches[row - 1]._replace(parts=_snippet(text)) for row, text in marked]
+        return [matches[row - 1]._replace(parts=_snippet(text, originals[row - 1])) for row, text in marked]

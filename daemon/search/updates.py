@@ -129,7 +129,7 @@ class Updates:
         may_grow = shutil.disk_usage(path.parent).free >= _LEAST_FREE_BYTES
         if self._must_rebuild or not path.exists():
             if path.exists():
-                logger.warning("The search index is damaged, so it is being built again.")
+                logger.warning("The search index is damaged or outdated, so it is being built again.")
             self._must_rebuild, self._must_compare = False, True
             await trio.to_thread.run_sync(index_file.create if may_grow else index_file.remove, path)
             if not may_grow:

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import sqlite3
+import unicodedata
 from contextlib import closing
 from itertools import pairwise
 
@@ -25,6 +26,27 @@ def found(session, query):
 
 def index_bytes(daemon):
     return b"".join(path.read_bytes() for path in daemon.home.glob("search.db*")).lower()
+
+
+@pytest.mark.parametrize(
+    ("written", "typed"),
+    [
+        ("ガイド", "カ\u3099イト\u3099"),
+        ("ガイド", "ｶﾞｲﾄﾞ"),
+        ("한국어", unicodedata.normalize("NFD", "한국어")),
+        ("Καλημέρα", "καλημερα"),
+        ("ἀρχῇ", "αρχη"),
+        ("ｐａｒｓｅ", "parse"),  # noqa: RUF001
+        ("ﬁle", "file"),
+    ],
+)
+def test_any_spelling_finds_any_other_and_is_shown_as_it_was_written(daemon, written, typed):
+    for text, query in (written, typed), (typed, written):
+        session = daemon.session()
+        session.run(["say", f"ﬂe\u0301… {text} ｶﾞ {text}."])
+        hit = hits(session, query, sessionId=session.id)[0]
+        assert hit["parts"] == ["ﬂe\u0301… ", text, " ｶﾞ ", text, "."]
+        assert not hits(session, "カイト", sessionId=session.id)
 
 
 def test_titles_prompts_answers_commands_and_paths_are_found_whatever_is_typed(daemon):

@@ -103,8 +103,12 @@ def test_failed_export_and_backup_leave_the_earlier_file(daemon):
     session.run(["say", "x", 3 * MB, False])
     (daemon.home / "out").write_text("earlier")
     daemon.fill(leaving=MB)
-    before, out = set(daemon.home.iterdir()), daemon.folder / "disk" / "out"
+
+    def files():  # The search index comes and goes by itself.
+        return {path for path in daemon.home.iterdir() if not path.name.startswith("search.db")}
+
+    before, out = files(), daemon.folder / "disk" / "out"
     for arguments in (["export", session.id, "--output", out], ["backup", out]):
         result = daemon.cli(*arguments)
         assert result.returncode == 1 and str(out) in result.stderr
-        assert (daemon.home / "out").read_text() == "earlier" and set(daemon.home.iterdir()) == before
+        assert (daemon.home / "out").read_text() == "earlier" and files() == before

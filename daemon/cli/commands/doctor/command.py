@@ -32,6 +32,7 @@ from .. import service
 from .disk import disk_findings, examine_disk
 from .finding import Finding
 from .git import examine_git
+from .storage import examine_storage
 
 if TYPE_CHECKING:
     from .....providers.registry import Registry
@@ -207,6 +208,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     from .... import config
 
     yield from _paths(home)
+    yield from examine_storage(home.state_folder)
     pid = None
     try:
         if client := Target().connect_if_running():
