@@ -42,11 +42,11 @@ check "journald runs" 'test -S /run/systemd/journal/stdout'
 check "systemd --user runs" 'unit LoadState'
 
 # An agent that only the installing shell's PATH finds.
-printf '#!/bin/sh\nenv >"$HOME/agent-env"\nexec "%s/python" -m turnkeeper.providers.demo.agent\n' \
+printf '#!/bin/sh\n(env; echo "$1") >"$HOME/agent-env"\nexec "%s/python" -m turnkeeper.providers.demo.agent\n' \
     "$(dirname "$program")" >bin/my-agent
 chmod +x bin/my-agent
 config=.config/turnkeeper/config.toml
-printf '[providers.mine]\ncommand = "my-agent"\npass_env = "MY_KEY"\n' >$config
+printf '[providers.mine]\ncommand = ["my-agent", "${HOME}"]\npass_env = "MY_KEY"\n' >$config
 echo MY_KEY=hunter2hunter2 >.config/turnkeeper/environment
 mkdir -p .config/systemd/user/turnkeeper.service.d
 printf '[Service]\nWatchdogSec=4\n' >.config/systemd/user/turnkeeper.service.d/quick.conf
@@ -55,7 +55,8 @@ turnkeeper daemon start
 PATH=$HOME/bin:$PATH turnkeeper service install
 turnkeeper daemon restart --drain
 check "the service took over, and is ready" '[ "$(unit ActiveState) $(unit OOMPolicy)" = "active continue" ]'
-id=$(turnkeeper run --provider mine --detach "ask, confidentially")
+check "the service has the installing shell's PATH" 'grep "$HOME/bin" /proc/$(unit MainPID)/environ'
+id=$(PATH=$HOME/bin:$PATH turnkeeper run --provider mine --detach "ask, confidentially")
 check "the status counts sessions" '[[ $(unit StatusText) = *"1 waiting" ]]'
 check "the agent has its key, and not the notify socket" 'grep MY_KEY agent-env && ! grep -E "NOTIFY|WATCHDOG" agent-env'
 turnkeeper approve "$id"
@@ -75,7 +76,18 @@ check "the watchdog is fed" '[ $(unit MainPID) = $pid ]'
 turnkeeper send --detach "$id" hang >/dev/null
 check "a tool hangs" 'pgrep --full "sleep 3600"'
 tool=$(pgrep --newest --full "sleep 3600")
-check "its holder has a scope of its own" 'grep turnkeeper-holder /proc/$tool/cgroup'
+holder=$(pgrep --newest --full turnkeeper.providers.holder.main)
+scope() { sed -n 's|^0::.*/||p' "/proc/$1/cgroup"; }
+check "its agent has a scope of its own" '[[ $(scope $tool) = turnkeeper-agent-$id-* ]]'
+check "and so has the holder" '[[ $(scope $holder) = turnkeeper-holder-* ]]'
+for one in $tool $holder; do
+    check "which one greedy process does not end" '! systemctl --user show $(scope $one) | grep OOMPolicy=stop'
+done
+other=$(env -u XDG_RUNTIME_DIR "PATH=$HOME/bin:$PATH" "$program" run --provider mine --detach hang)
+check "a second agent hangs" '[[ $(scope $(pgrep --newest --full "sleep 3600")) = *$other* ]]'
+check "with its own environment and arguments" '! grep -E "XDG_RUNTIME|INVOCATION" agent-env && grep -Fx "\${HOME}" agent-env'
+systemctl --user kill --signal=KILL "$(scope "$(pgrep --newest --full "sleep 3600")")"
+check "killing its scope, as systemd-oomd does, costs one turn" '[[ $(turnkeeper wait $other) = *failed ]] && kill -0 $tool'
 for end in 'kill -KILL $pid' 'kill -STOP $pid' 'systemctl --user restart turnkeeper' 'turnkeeper daemon restart' \
     'env "$(grep --null-data ^TURNKEEPER_TREE /proc/$tool/environ | tr -d "\0")" "$program" daemon restart'; do
     systemctl --user reset-failed turnkeeper
@@ -103,7 +115,7 @@ check "a connection over TCP starts it" '[ $(unit ActiveState) = active ]'
 turnkeeper daemon stop
 turnkeeper ls --quiet
 check "and so does one to control.sock" '[ $(unit ActiveState) = active ]'
-turnkeeper doctor
+PATH=$HOME/bin:$PATH turnkeeper doctor
 
 turnkeeper service uninstall
 check "uninstall leaves nothing running" '! turnkeeper daemon status && [ $(unit LoadState) = not-found ]'

@@ -1,11 +1,9 @@
 """Starts a home's holders, connects to them, and kills what is left of those that are gone."""
 
 import os
-import shutil
 import socket
 import subprocess
 from collections.abc import Collection
-from contextlib import suppress
 
 import trio
 
@@ -13,6 +11,7 @@ from ...protocol.home import Home, socket_address
 from ...protocol.version import installation
 from ..config.command import python_module
 from ..process.manager import ProcessTreeManager, new_run
+from ..process.scopes import scope_command
 
 _LOG_BYTES = 1024 * 1024
 
@@ -56,7 +55,10 @@ class Launcher:
 
     async def _spawn(self, run: str, listener: socket.socket, nursery: trio.Nursery) -> None:
         arguments = self.home.state_folder, run, listener.fileno(), self._trees.kill_grace
-        argv = [*await self._own_unit(run), *python_module(f"{__package__}.main"), *map(str, arguments)]
+        argv = [*python_module(f"{__package__}.main"), *map(str, arguments)]
+        if self._under_systemd and (scope := await scope_command()):
+            unit = f"--unit=turnkeeper-holder-{run}", "--description=The holder of Turnkeeper's agents"
+            argv = [*scope, *unit, *argv, *scope]
         log = os.open(self.home.holder_log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             if os.fstat(log).st_size > _LOG_BYTES:
@@ -74,17 +76,6 @@ class Launcher:
         finally:
             os.close(log)
         nursery.start_soon(process.wait)
-
-    async def _own_unit(self, run: str) -> list[str]:
-        """The prefix that moves a holder out of the service, all of whose processes end with the daemon."""
-        if not (self._under_systemd and (program := shutil.which("systemd-run"))):
-            return []
-        # At a logout or shutdown, `Before` lets the daemon stop first, and end its turns in order.
-        scope = [program, "--user", "--scope", "--quiet", "--collect", "--property=Before=turnkeeper.service"]
-        with trio.move_on_after(5), suppress(subprocess.CalledProcessError):
-            await trio.run_process([*scope, "/bin/sh", "-c", ":"])
-            return [*scope, f"--unit=turnkeeper-holder-{run}", "--description=Turnkeeper's agents"]
-        return []
 
     def forget(self, run: str) -> None:
         self.home.holder_socket(run).unlink(missing_ok=True)

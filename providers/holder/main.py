@@ -26,6 +26,7 @@ from ..config.table import BadSetting, Table
 from ..interface import Provider
 from ..model import provider as model
 from ..process.manager import ProcessTreeManager
+from ..process.scopes import Scopes
 from ..registry import read_providers
 from .messages import Configure
 from .server import Holder
@@ -45,8 +46,10 @@ def _read_providers(marker: Mapping[str, str], settings: Configure) -> Mapping[s
         raise Refused(Reason.START_FAILED, f"config.toml: {exc}") from None
 
 
-async def _run(home: Home, run: str, listener: socket.socket, kill_grace: float) -> None:
-    trees = ProcessTreeManager(home.state_folder, kill_grace, run)
+async def _run(
+    home: Home, run: str, listener: socket.socket, kill_grace: float, scopes: Scopes | None
+) -> None:
+    trees = ProcessTreeManager(home.state_folder, kill_grace, run, scopes)
     holder = Holder(trees, partial(_read_providers, trees.run_marker(run)), installation())
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with trees.watched(), trio.open_nursery() as nursery:
@@ -63,12 +66,15 @@ async def _run(home: Home, run: str, listener: socket.socket, kill_grace: float)
             nursery.cancel_scope.cancel()
 
 
-def main(state_folder: str, run: str, descriptor: str, kill_grace: str) -> None:
+def main(state_folder: str, run: str, descriptor: str, kill_grace: str, *scope_command: str) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s holder %(process)d: %(message)s")
     # A flood allocates objects that die together at each delivery, so frequent collections only rescan them.
     gc.freeze()
     gc.set_threshold(20_000)
-    trio.run(_run, Home.at(state_folder), run, socket.socket(fileno=int(descriptor)), float(kill_grace))
+    scopes = Scopes(scope_command, run) if scope_command else None
+    trio.run(
+        _run, Home.at(state_folder), run, socket.socket(fileno=int(descriptor)), float(kill_grace), scopes
+    )
 
 
 if __name__ == "__main__":

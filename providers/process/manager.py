@@ -12,6 +12,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +20,7 @@ import trio
 
 from ...protocol import platform
 from .kill import TreeKiller
+from .scopes import Scopes
 from .table import ProcessTable, marker_variable
 from .tree import ProcessTree, Tree, kill_in_thread
 from .usage import TreeUsage, tree_usage
@@ -67,7 +69,10 @@ class TreeManager(Protocol):
 
 
 class ProcessTreeManager:
-    def __init__(self, home: Path, kill_grace: float, run: str | None = None) -> None:
+    def __init__(
+        self, home: Path, kill_grace: float, run: str | None = None, scopes: Scopes | None = None
+    ) -> None:
+        self._scopes = scopes
         self.run = run or new_run()
         self.kill_grace = kill_grace
         self._variable = marker_variable(home)
@@ -119,7 +124,8 @@ class ProcessTreeManager:
             marker = {self._variable: f"{self.run}:{name}"}
             mark = next(self._unused_marks)
             killer = TreeKiller(self._table, rf"\w+:{re.escape(name)}", range(mark, mark + 1))
-            self._trees[name] = ProcessTree(marker, mark, killer, self.kill_grace, self._trees_changed)
+            scope = partial(self._scopes.prefix, name) if self._scopes else None
+            self._trees[name] = ProcessTree(marker, mark, killer, self.kill_grace, self._trees_changed, scope)
         return self._trees[name]
 
     async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:

@@ -5,7 +5,7 @@ import math
 import os
 import subprocess
 import termios
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import psutil
@@ -76,8 +76,15 @@ def _listed(processes: list[tuple[int, str]]) -> list[DetachedProcess]:
 
 class ProcessTree:
     def __init__(
-        self, marker: dict[str, str], mark: int, killer: TreeKiller, grace: float, changed: Callable[[], None]
+        self,
+        marker: dict[str, str],
+        mark: int,
+        killer: TreeKiller,
+        grace: float,
+        changed: Callable[[], None],
+        scope: Callable[[Mapping[str, str]], list[str]] | None = None,
     ) -> None:
+        self._scope = scope
         self._marker = marker
         self.mark = mark
         self._killer = killer
@@ -101,6 +108,8 @@ class ProcessTree:
                 raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
             prefix = await trio.to_thread.run_sync(platform.current.marking_prefix, self.mark, program, cwd)
+            if prefix and self._scope:
+                prefix = [*self._scope(command.env), *prefix]
             try:
                 leader = await trio.lowlevel.open_process(
                     [*prefix, program, *command.argv[1:]],
