@@ -47,9 +47,9 @@ logger = logging.getLogger(__name__)
 
 #: Failures to start that the user can fix. Each exception's text says how.
 START_FAILURES = (config.BadConfig, home_files.HomeUnusable, schema.Unusable, CannotListen)
-#: Room for the stated number of connections, and four descriptors for each of hundreds of agents.
+#: Room for the stated number of connections, and six descriptors for each of hundreds of agents.
 _DESCRIPTORS = 8192
-_STATUS_SECONDS = 1
+_STATUS_SECONDS, _HOME_SECONDS = 1, 2
 
 Announce: TypeAlias = Callable[[str, config.Config], None]
 
@@ -61,7 +61,7 @@ def serve(home: Home, announce: Announce) -> bool:
     tls = tls_context(*settings.server.tls) if settings.server.tls else None
     _allow_descriptors()
     with (
-        home_files.occupied(home),
+        home_files.occupied(home) as is_lost,
         listen_on_tcp(passed, settings.server) as tcp,
         closing(Journal(home.journal)) as journal,
         listen_on_unix(passed, home) as unix,
@@ -70,7 +70,7 @@ def serve(home: Home, announce: Announce) -> bool:
         address = f"[{address}]" if tcp[0].family == socket.AF_INET6 else address
         token = home_files.ensure_token(home)
         access = Access(token, settings.server, address, port, Browsers(home, token))
-        arguments = home, settings, journal, access, tcp + unix, tls, systemd, announce
+        arguments = home, is_lost, settings, journal, access, tcp + unix, tls, systemd, announce
         ending = trio.run(_run, *arguments, clock=MachineClock())
     logger.info("Stopped." if ending == "stop" else "Stopped, for a successor.")
     return ending == "restart"
@@ -108,6 +108,7 @@ def assemble(home: Home, settings: config.Config, supervisor: Supervisor, access
 
 async def _run(
     home: Home,
+    is_lost: Callable[[], bool],
     settings: config.Config,
     journal: Journal,
     access: Access,
@@ -147,6 +148,7 @@ async def _run(
                 nursery.start_soon(keep_running, "Indexing", control.search.updates.run)
                 nursery.start_soon(keep_running, "Retention", control.tidy.apply_retention)
                 nursery.start_soon(_handle_signals, signals, control)
+                nursery.start_soon(_stop_without_a_home, is_lost, control)
                 nursery.start_soon(_drain, control, supervisor, systemd)
                 nursery.start_soon(keep_running, "Feeding the watchdog", systemd.feed_watchdog)
                 with home_files.published(home, access.url):
@@ -162,7 +164,7 @@ async def _run(
                 await supervisor.shut_down(for_a_successor=control.keeps_agents)
                 await listener.close_connections()
                 nursery.cancel_scope.cancel()
-        if not control.keeps_agents:
+        if not (control.keeps_agents or is_lost()):  # Another daemon may be at the home's path by now.
             await launcher.sweep()
         # Take any signal that is still pending, or Trio would pass it to the default handler.
         with trio.move_on_after(0.001):
@@ -179,6 +181,13 @@ async def _handle_signals(signals: AsyncIterator[int], control: DaemonControl) -
         elif not control.stopping.is_set():
             with contained("Reloading the config"):
                 _reload(control)
+
+
+async def _stop_without_a_home(is_lost: Callable[[], bool], control: DaemonControl) -> None:
+    while not is_lost():  # noqa: ASYNC110 - nothing announces a deletion on every system
+        await trio.sleep(_HOME_SECONDS)
+    logger.error("Stopping, because %s has been deleted or moved.", control.home.state_folder)
+    control.end("stop")
 
 
 def _reload(control: DaemonControl) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...protocol.home import Home
 from ..config import Server
+from ..system.home_lock import is_gone
 
 _FIRST_PASSED = 3
 _NEARBY_PORTS = 20
@@ -100,12 +101,14 @@ def _bind_unix(home: Home) -> Iterator[socket.socket]:
                 listener.bind(address)
             home.socket.chmod(0o600)
             listener.listen(socket.SOMAXCONN)
+            identity = home.socket.stat()
         except OSError as exc:
             raise CannotListen(f"Cannot listen on {home.socket}: {exc.strerror or exc}.") from None
         try:
             yield listener
         finally:
-            home.socket.unlink(missing_ok=True)
+            if not is_gone(home.socket, identity):
+                home.socket.unlink(missing_ok=True)
 
 
 def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:

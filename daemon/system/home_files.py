@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -40,8 +40,8 @@ def _os_errors_as_unusable(home: Home) -> Iterator[None]:
 
 
 @contextmanager
-def occupied(home: Home) -> Iterator[None]:
-    """Make the folder private and hold its locks."""
+def occupied(home: Home) -> Iterator[Callable[[], bool]]:
+    """Make the folder private and hold its locks. Yields a test of whether the home has been lost."""
     with _os_errors_as_unusable(home):
         home.state_folder.mkdir(0o700, parents=True, exist_ok=True)
         if home.state_folder.stat().st_mode & stat.S_ISVTX:
@@ -53,7 +53,7 @@ def occupied(home: Home) -> Iterator[None]:
     with ExitStack() as stack:
         with _os_errors_as_unusable(home):
             try:
-                stack.enter_context(home_lock.held(home))
+                is_lost = stack.enter_context(home_lock.held(home))
             except BlockingIOError:
                 holder = home_lock.daemon_process(home)
                 raise HomeUnusable(
@@ -62,7 +62,7 @@ def occupied(home: Home) -> Iterator[None]:
                     "If it does not answer, `turnkeeper daemon stop --force` ends it."
                 ) from None
             home.address.unlink(missing_ok=True)
-        yield
+        yield is_lost
 
 
 def new_token(home: Home) -> str:
@@ -87,6 +87,9 @@ def ensure_token(home: Home) -> str:
 @contextmanager
 def published(home: Home, url: str) -> Iterator[None]:
     with _os_errors_as_unusable(home):
-        write_atomically(home.address, dumps({"pid": os.getpid(), "url": url}) + "\n")
+        write_atomically(home.address, text := dumps({"pid": os.getpid(), "url": url}) + "\n")
     yield
-    home.address.unlink(missing_ok=True)  # After a crash the file stays, and so tells of the crash.
+    # After a crash the file stays, and so tells of the crash. In a new home, it is another daemon's.
+    with suppress(OSError):
+        if home.address.read_bytes() == text.encode():
+            home.address.unlink()

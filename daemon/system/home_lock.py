@@ -7,7 +7,7 @@ It cannot lock the home itself: commands lock that to start a daemon.
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def held(home: Home) -> Iterator[None]:
-    """Hold the locks, or raise `BlockingIOError`. The kernel releases them however this process ends."""
+def held(home: Home) -> Iterator[Callable[[], bool]]:
+    """Hold the locks, or raise `BlockingIOError`. The kernel releases them however this process ends.
+
+    Yields a test of whether the home is lost: with both locks gone from it, no command can find this daemon.
+    """
     with ExitStack() as stack:
         stack.callback(os.close, folder := os.open(home.sessions, os.O_RDONLY | os.O_DIRECTORY))
         _acquire(folder)
@@ -29,7 +32,16 @@ def held(home: Home) -> Iterator[None]:
         _acquire(file)
         # Overwrite the previous pid in place, which works even on a full disk.
         os.ftruncate(file, os.write(file, f"{os.getpid()}\n".encode()))
-        yield
+        locked = {home.sessions: os.fstat(folder), home.lock: os.fstat(file)}
+        yield lambda: all(is_gone(path, identity) for path, identity in locked.items())
+
+
+def is_gone(path: Path, identity: os.stat_result) -> bool:
+    """Whether a file that this process holds open has been deleted, moved or replaced."""
+    try:
+        return not os.path.samestat(path.stat(), identity)
+    except OSError as exc:
+        return isinstance(exc, FileNotFoundError | NotADirectoryError)
 
 
 def _acquire(lock: int) -> None:

@@ -1,6 +1,10 @@
 import fcntl
+import shutil
+import signal
 
 import pytest
+
+from support.daemon import PATIENCE, alive, until
 
 
 @pytest.mark.slow
@@ -37,3 +41,29 @@ def test_lock_file_is_locked_and_names_the_daemon(daemon):
         with pytest.raises(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         assert lock.read() == f"{daemon.process.pid}\n"
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_daemon_that_has_lost_its_home_stops_with_its_agents_and_harms_no_other(own_daemon, replaced):
+    session, lost = own_daemon.session(), own_daemon.process
+    session.begin()
+    (holder,) = own_daemon.holders()
+    lost.send_signal(signal.SIGSTOP)
+    config = (own_daemon.home / "config.toml").read_text()
+    shutil.rmtree(own_daemon.home)
+    if replaced:
+        own_daemon.home.mkdir()
+        (own_daemon.home / "config.toml").write_text(config)
+        new = own_daemon.start().session()
+        turn = new.pause(["say", "after"])
+        files = set(own_daemon.home.rglob("*.sock")) | {own_daemon.home / "daemon.json"}
+    lost.send_signal(signal.SIGCONT)
+    assert lost.wait(PATIENCE) == 0 and not session.project.survivors()
+    until(lambda: not alive(holder.pid))
+    if replaced:
+        new.project.proceed()
+        assert new.ended(turn)["outcome"] == "completed" and all(path.exists() for path in files)
+        own_daemon.kill()
+        assert own_daemon.start().attach(new).ended(turn)["outcome"] == "completed"
+    else:
+        assert not own_daemon.home.exists()
