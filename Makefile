@@ -8,7 +8,7 @@ PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
 .PHONY: help run demo test test-slow check test-real test-editors test-browser test-install
-.PHONY: test-systemd reference soak simulate mutants bench clean
+.PHONY: test-git test-systemd reference soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -25,6 +25,11 @@ test: .venv/test.ok ## Run the tests
 test-slow: .venv/test.ok ## Run the tests that wait for real deadlines or repeat many times, and 200 simulations
 	$(PARALLEL) -m slow
 	$(MAKE) simulate SEEDS=1-200
+
+test-git: .venv/test.ok ## Test worktrees on the oldest git that is supported and on the newest; needs micromamba
+	for git in git=2.38 git; do folder="$(abspath .gits)/$$(echo $$git | tr = -)"; \
+		test -d "$$folder" || micromamba create --yes --quiet --prefix "$$folder" --override-channels --channel conda-forge $$git || exit; \
+		"$$folder/bin/git" --version; GIT_FOLDER="$$folder/bin" $(PARALLEL) tests/daemon/changes || exit; done
 
 check: .venv/check.ok ## Lint, types and layers
 	$(BIN)/ruff check .
@@ -74,7 +79,7 @@ bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 2
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed
-	rm -rf .venv .agents .editors .peers
+	rm -rf .venv .gits .agents .editors .peers
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Turnkeeper needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }

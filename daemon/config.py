@@ -90,6 +90,14 @@ class DelegationLimits:
 
 
 @frozen
+class Retention:
+    """How long an inactive session is kept, and what is in the trash. 0 is for ever."""
+
+    after: float = 0
+    trash: float = 30 * 24 * 3600
+
+
+@frozen
 class Config:
     server: Server
     supervision: Supervision
@@ -99,8 +107,7 @@ class Config:
     #: The text of the config file. It may hold API keys.
     text: str = field(default="", repr=False, eq=False)
     jobs: JobTimes = JobTimes()
-    #: How long an inactive session is kept. 0 is for ever.
-    retention: float = 0
+    retention: Retention = Retention()
     delegation: DelegationLimits = DelegationLimits()
 
 
@@ -271,10 +278,10 @@ def _read_jobs(table: Table) -> JobTimes:
     return times
 
 
-def _read_retention(table: Table) -> float:
-    after = table.seconds("after", 0)
+def _read_retention(table: Table) -> Retention:
+    retention = Retention(table.seconds("after", 0), table.seconds("trash", Retention().trash))
     table.finish()
-    return after
+    return retention
 
 
 def _read_delegation(table: Table) -> DelegationLimits:

@@ -138,6 +138,28 @@ class JobEnded:
 
 
 @frozen
+class LandingStarted:
+    """The daemon has begun to land the session's work, or to take a landing back."""
+
+    type: ClassVar[str] = "landing.started"
+    landing_id: str
+    branch: str
+
+
+@frozen
+class LandingEnded:
+    """`outcome` is as in `session.land`, or else `failed`, or `interrupted` if the daemon stopped."""
+
+    type: ClassVar[str] = "landing.ended"
+    landing_id: str
+    branch: str
+    outcome: str
+    message: str
+    #: The branch's new tip, if it has moved.
+    commit: str | None = None
+
+
+@frozen
 class Message:
     """One content block to append to a message. `role` is `agent`, `thought` or, if imported, `user`."""
 
@@ -365,6 +387,8 @@ Body: TypeAlias = (
     | JobChecked
     | JobPaused
     | JobEnded
+    | LandingStarted
+    | LandingEnded
     | Message
     | Tool
     | ApprovalRequested

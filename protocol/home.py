@@ -66,6 +66,22 @@ class Home:
     def worktrees(self) -> Path:
         return self.state_folder / "worktrees"
 
+    def checkpoints(self, session_id: str) -> Path:
+        return self.sessions / session_id / "checkpoints.git"
+
+    @property
+    def ledgers(self) -> Path:
+        """For each worktree, a folder with the record of its landings and by-products."""
+        return self.state_folder / "ledgers"
+
+    @property
+    def trash(self) -> Path:
+        return self.state_folder / "trash"
+
+    @property
+    def temporary(self) -> Path:
+        return self.state_folder / "tmp"
+
     @property
     def token(self) -> Path:
         return self.state_folder / "token"

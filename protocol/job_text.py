@@ -59,4 +59,7 @@ def as_notice(body: events.Body) -> events.Notice | None:
         case events.JobEnded(outcome=outcome, message=message):
             severity = {"done": "info", "failed": "error"}.get(outcome, "warning")
             return events.Notice(severity, f"Job {ending_of(body).result}. {message}")
+        case events.LandingEnded(_, _, outcome, message) if outcome != "landed":  # That has a notice.
+            severity = "info" if outcome in ("taken_back", "unchanged") else "warning"
+            return events.Notice(severity, f"Landing: {message}")
     return None

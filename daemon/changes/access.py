@@ -1,42 +1,51 @@
-"""What every use of a session's checkpoints begins with."""
+"""What the methods about a session's files need of the session."""
 
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from ...protocol import events
 from ...protocol.errors import Reason, Refused
-from ...protocol.methods import Session
+from ...protocol.methods import Session, Worktree
 from ...providers.config.environment import Environment
-from .checkpoints import Checkpoints
+from .removals import Removals
 from .services import Workspaces
+from .workspace import Workspace
 
 
 class Sessions(Protocol):
-    """What this package needs of `sessions.api`, which imports it."""
+    """The part of `sessions.api` that this package uses. That module imports this package."""
 
     workspaces: Workspaces
+    removals: Removals
 
     def get(self, session_id: str) -> Session: ...
     def turns(self, session_id: str) -> list[str]: ...
     def find(self, session_id: str, kind: str, name: str) -> events.Event | None: ...
     def in_same_worktree(self, session_id: str) -> list[str]: ...
     def environment(self, session_id: str) -> Environment: ...
-    async def note(self, session_id: str, notice: events.Notice, for_agent: str | None = None) -> None: ...
 
 
-def open_checkpoints(sessions: Sessions, session: Session) -> AbstractAsyncContextManager[Checkpoints]:
-    """No prompt reaches an agent in the session's worktree during the block."""
+def worktree_of(session: Session) -> Worktree:
     if session.worktree is None:
         raise Refused(
             Reason.INVALID_PARAMS,
             f"The session works in {session.cwd}, a checkout that it shares with you, so it has no "
             "checkpoints and nothing to land. Start a session with --worktree NAME for those.",
         )
-    return sessions.workspaces.checkpoints.open(session.worktree, session.session_id)
+    return session.worktree
+
+
+def open_workspace(sessions: Sessions, session: Session) -> AbstractAsyncContextManager[Workspace]:
+    """No prompt reaches an agent in the session's worktree during the block."""
+    return sessions.workspaces.open(worktree_of(session), session.session_id)
+
+
+def running_in_worktree(sessions: Sessions, session_id: str) -> str | None:
+    """A session that has a turn in this session's worktree."""
+    return next((id for id in sessions.in_same_worktree(session_id) if sessions.get(id).turn), None)
 
 
 def require_no_turn(sessions: Sessions, session_id: str) -> None:
-    for id in sessions.in_same_worktree(session_id):
-        if sessions.get(id).turn:
-            whose = "A turn" if id == session_id else f"A turn of session {id}"
-            raise Refused(Reason.BUSY, f"{whose} is running in the worktree. Wait for it, or cancel it.")
+    if id := running_in_worktree(sessions, session_id):
+        whose = "A turn" if id == session_id else f"A turn of session {id}"
+        raise Refused(Reason.BUSY, f"{whose} is running in the worktree. Wait for it, or cancel it.")

@@ -1,64 +1,95 @@
-"""The methods of `/rpc` that are about a session's files. They reach sessions through `sessions.api`."""
+"""The methods of `/rpc` that are about a session's files."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ...protocol import methods as m
-from ...protocol import results
 from ..git import diffs
 from ..git.changed_files import changed_files
+from ..git.command import invalid
+from ..git.status import read_status
 from . import land, undo, unlanded
-from .access import Sessions, open_checkpoints
+from .access import Sessions, open_workspace
 from .bases import find_base
 from .timeline import Timeline
+from .workspace import Workspace
+
+
+@asynccontextmanager
+async def _work_so_far(workspace: Workspace) -> AsyncIterator[diffs.Comparison]:
+    """The work that has yet to land or, if there is none, what landed last."""
+    git = workspace.git
+    if not os.path.isdir(git.cwd):
+        raise invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
+    base, last = await find_base(workspace)
+    by_products = await workspace.by_products.find(await read_status(git), base.commit)
+    async with diffs.since(git, base, by_products) as comparison:
+        if last and last.old and not (await comparison.diff("--name-only", keep=1)).stdout:
+            before = diffs.Base(
+                await last.without_the_work(git), f"{last.branch} before this work landed on it"
+            )
+            comparison = diffs.Comparison(git, before, last.result)
+        yield comparison
 
 
 class Changes:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def diff(self, request: m.SessionDiff) -> results.Diff:
+    async def diff(self, request: m.SessionDiff) -> m.Diff:
         async with self._compare(request) as (comparison, unrecorded):
             diff = await diffs.patch(comparison, request)
         if unrecorded:
             diff["unrecorded"] = unrecorded
         return diff
 
-    async def files(self, request: m.SessionChanges) -> results.FileChanges:
+    async def files(self, request: m.SessionChanges) -> m.FileChanges:
         async with self._compare(request) as (comparison, unrecorded):
             return {**await changed_files(comparison, request.path), "unrecorded": unrecorded}
 
     @asynccontextmanager
     async def _compare(
         self, request: m.SessionDiff | m.SessionChanges
-    ) -> AsyncIterator[tuple[diffs.Comparison, list[results.Unrecorded]]]:
+    ) -> AsyncIterator[tuple[diffs.Comparison, list[m.Unrecorded]]]:
         """What the request asks to compare, and the paths that a turn's checkpoints left out."""
-        session = self._sessions.get(request.session_id)
-        if request.turn is None:
-            worktree = session.worktree
-            git = self._sessions.workspaces.git.at(worktree.path if worktree else session.cwd)
-            async with diffs.since(git, await find_base(git, worktree) if worktree else None) as comparison:
+        session, workspaces = self._sessions.get(id := request.session_id), self._sessions.workspaces
+        if request.turn is None and session.worktree:
+            async with _work_so_far(await workspaces.get(session.worktree, id)) as comparison:
                 yield comparison, []
-            return
-        async with open_checkpoints(self._sessions, session) as checkpoints:
-            timeline = Timeline(self._sessions.turns(session.session_id), await checkpoints.load())
-            before = timeline.before(request.turn).snapshot
-            after = timeline.end_of(request.turn) or await checkpoints.record(None)
-        base = diffs.Base(before.commit, f"the files before turn {request.turn}")
-        unrecorded = undo.left_out(before.unrecorded | after.unrecorded)
-        yield diffs.Comparison(checkpoints.git, base, after.commit), unrecorded
+        elif request.turn is None:
+            git = await workspaces.git_for(id, session.cwd)
+            async with diffs.since(git.at(await git.root()), None) as comparison:
+                yield comparison, []
+        else:
+            async with open_workspace(self._sessions, session) as workspace:
+                timeline = Timeline(self._sessions.turns(id), await workspace.checkpoints.load())
+                before = timeline.before(request.turn).snapshot
+                after = timeline.end_of(request.turn) or await workspace.checkpoints.take()
+            git = workspace.git if os.path.isdir(workspace.git.cwd) else workspace.repository
+            base = diffs.Base(before.commit, f"the files before turn {request.turn}")
+            unrecorded = undo.left_out(before.unrecorded | after.unrecorded)
+            yield (
+                diffs.Comparison(workspace.checkpoints.repository.lent_to(git), base, after.commit),
+                unrecorded,
+            )
 
-    async def checkpoints(self, request: m.SessionCheckpoints) -> results.Checkpoints:
-        session_id = request.session_id
-        async with open_checkpoints(self._sessions, self._sessions.get(session_id)) as checkpoints:
-            timeline = Timeline(self._sessions.turns(session_id), await checkpoints.load())
-        return timeline.describe()
+    async def checkpoints(self, request: m.SessionCheckpoints) -> m.Checkpoints:
+        async with open_workspace(self._sessions, self._sessions.get(request.session_id)) as workspace:
+            timeline = Timeline(self._sessions.turns(request.session_id), await workspace.checkpoints.load())
+        return timeline.describe(str(workspace.checkpoints.repository.folder))
 
-    async def undo(self, request: m.SessionUndo | m.SessionRedo) -> results.Restored:
+    async def undo(self, request: m.SessionUndo | m.SessionRedo) -> m.Restored:
         return await undo.undo_or_redo(self._sessions, request)
 
-    async def unlanded(self, request: m.SessionUnlanded) -> results.Unlanded:
+    async def unlanded(self, request: m.SessionUnlanded) -> m.Unlanded:
         return await unlanded.unlanded(self._sessions, request)
 
-    async def land(self, request: m.SessionLand) -> results.Landed:
+    async def land(self, request: m.SessionLand) -> m.Landed:
         return await land.land(self._sessions, request)
+
+    async def undo_landing(self, request: m.SessionUndoLanding) -> m.Landed:
+        return await land.undo_landing(self._sessions, request)
+
+    async def stop_landing(self, session_id: str) -> m.Landed | None:
+        return await self._sessions.workspaces.landings.stop(session_id)

@@ -1,26 +1,24 @@
 """What a worktree's work is measured against: the branch that it came from, and its last landing."""
 
-from attrs import frozen
-
 from ...protocol.methods import Worktree
 from ..git.command import Git, short_name
 from ..git.diffs import Base
+from .ledger import Landed
+from .workspace import Workspace
 
 
-def landing_ref(worktree: Worktree) -> str:
-    """Names a commit whose first parent is the snapshot that last landed, and whose second is the result."""
-    return f"refs/turnkeeper/landed/{worktree.creator_id}"
+def local_name(ref: str) -> str:
+    """The local branch that a ref stands for. For `origin/main`, that is `main`."""
+    return ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
 
 
-@frozen
-class Landed:
-    snapshot: str
-    result: str
-
-
-async def last_landing(git: Git, worktree: Worktree) -> Landed | None:
-    parents = await git.answer("rev-parse", f"{landing_ref(worktree)}^1", f"{landing_ref(worktree)}^2", "--")
-    return Landed(*parents.split()[:2]) if parents else None
+async def with_upstream(git: Git, ref: str) -> list[str]:
+    """The ref, then its upstream, as far as they exist."""
+    rows = (await git.text("for-each-ref", "--format=%(refname) %(upstream)", ref)).splitlines()
+    for name, _, upstream in (row.partition(" ") for row in rows):
+        if name == ref:
+            return [ref, upstream] if upstream and await git.find_commit(upstream) else [ref]
+    return []
 
 
 async def base_refs(git: Git, worktree: Worktree) -> list[str]:
@@ -28,24 +26,30 @@ async def base_refs(git: Git, worktree: Worktree) -> list[str]:
 
     If the worktree came from no branch, or that branch is gone, the repository's HEAD stands in for it.
     """
-    git = git.at(worktree.repository)
-    for ref in (worktree.base_ref, await git.answer("symbolic-ref", "--quiet", "HEAD")):
-        if ref and ref != f"refs/heads/{worktree.branch}" and await git.find_commit(ref):
-            upstream = await git.text("for-each-ref", "--format=%(upstream)", ref)
-            return [ref, upstream] if upstream and await git.find_commit(upstream) else [ref]
-    return []
+    git, own = git.at(worktree.repository), f"refs/heads/{worktree.branch}"
+    if (
+        worktree.base_ref
+        and worktree.base_ref != own
+        and (refs := await with_upstream(git, worktree.base_ref))
+    ):
+        return refs
+    head = await git.answer("symbolic-ref", "--quiet", "HEAD")
+    return await with_upstream(git, head) if head and head != own else []
 
 
-async def find_base(git: Git, worktree: Worktree) -> Base:
-    """The commit from which the worktree differs only by its own work that has yet to land."""
-    git = git.at(worktree.path)
-    refs = await base_refs(git, worktree)
-    commit = await git.answer("merge-base", "HEAD", worktree.base, *refs) or worktree.base
-    if (landed := await last_landing(git, worktree)) and await git.is_ancestor(commit, landed.snapshot):
-        for ref in refs:
-            if await git.is_ancestor(landed.result, ref):
-                return Base(landed.snapshot, f"what has landed on {short_name(ref)}")
+async def find_base(workspace: Workspace) -> tuple[Base, Landed | None]:
+    """The commit from which the worktree differs only by work that has yet to land, and the last landing."""
+    git, worktree = workspace.git, workspace.worktree
+    refs, landings = await base_refs(git, worktree), workspace.ledger.landings()
+    targets = (f"refs/heads/{branch}" for branch in {landed.branch for landed in landings})
+    standing = await workspace.ledger.standing(
+        "--ignore-missing", *refs, *targets, head=await git.find_commit("HEAD") if landings else None
+    )
+    others = standing.reverted.earlier if standing.reverted else refs
+    commit = await git.answer("merge-base", "HEAD", worktree.base, *others) or worktree.base
+    if (last := standing.last) and await git.is_ancestor(commit, last.snapshot):
+        return Base(last.snapshot, f"what has landed on {last.branch}"), last
     for ref in refs:
         if await git.is_ancestor(commit, ref):
-            return Base(commit, f"the merge base with {short_name(ref)}")
-    return Base(commit, "the commit that the worktree began at")
+            return Base(commit, f"the merge base with {short_name(ref)}"), last
+    return Base(commit, "the commit that the worktree began at"), last

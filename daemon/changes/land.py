@@ -1,28 +1,41 @@
-"""Lands a session's work, and puts the outcome into words for the user and for the agent."""
+"""`session.land` and `session.undoLanding`, with their outcomes in words for the user and for the agent."""
+
+import os
 
 import trio
+from attrs import evolve
 
-from ...protocol import events
-from ...protocol.methods import SessionLand
-from ...protocol.results import Landed
+from ...protocol.errors import Reason, Refused
+from ...protocol.methods import Landed, SessionLand, SessionUndoLanding
 from ...protocol.text import clip, shorten
-from ..git.command import named
-from .access import Sessions, open_checkpoints, require_no_turn
-from .landing import Landing, Outcome, take_work, target_branch
+from ..git.command import ABSENT, invalid, named
+from ..git.status import read_status, unfinished_operation
+from .access import Sessions, open_workspace, require_no_turn, running_in_worktree, worktree_of
+from .bases import local_name
+from .landing import Landing, Outcome
+from .landings import unmoved
+from .missing_dependencies import CANNOT_RUN, with_advice
+from .work import Work, take_work
+from .workspace import Workspace
 
 _QUOTED_CHARACTERS = 1500
 
 
-def _explain(landing: Landing, outcome: Outcome) -> tuple[str, str | None]:
+def _what_changed(outcome: Outcome) -> str:
+    added = {path for path, one in outcome.changes.items() if one.old.mode == ABSENT}
+    deleted = {path for path, one in outcome.changes.items() if one.new.mode == ABSENT}
+    groups = {"changed": outcome.changes.keys() - added - deleted, "added": added, "deleted": deleted}
+    return "; ".join(f"{verb} {named(paths)}" for verb, paths in groups.items() if paths)
+
+
+def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str | None]:
     """What happened, and the prompt that asks the agent to put it right, if the agent can."""
-    branch, files = landing.branch, named(outcome.files)
-    output = shorten(outcome.output, _QUOTED_CHARACTERS)
+    files, output = named(outcome.files), shorten(outcome.output, _QUOTED_CHARACTERS)
+    if outcome.move:
+        verb = "Landed on" if outcome.kind == "landed" else "Took the landing back from"
+        tips = f"which moved from {str(outcome.move.old)[:12]} to {str(outcome.move.new)[:12]}"
+        return f"{verb} {branch}, {tips}: {_what_changed(outcome)}.", None
     match outcome.kind:
-        case "landed":
-            written = named(set(outcome.files).difference(outcome.deleted))
-            deleted = f"deleted {named(outcome.deleted)}" if outcome.deleted else ""
-            listed = "; ".join(filter(None, (written, deleted)))
-            return f"Landed on {branch} as {(outcome.commit or '')[:12]}: {listed}.", None
         case "takes_back":
             cause = f"This would take back work that landed earlier and is gone from the worktree: {files}."
             task = f"Commit your work and merge the branch {branch} into it, which brings that work back."
@@ -31,45 +44,128 @@ def _explain(landing: Landing, outcome: Outcome) -> tuple[str, str | None]:
             return f"{branch} has all of this session's work already.", None
         case "blocked":
             cause = f"Unsaved changes in {outcome.checkout} are in the way: {files}."
-            return f"{cause} Commit or stash them, then land again.", None
+            return f"{cause} Commit or stash them, then try again.", None
         case "conflict":
             task = f"Commit your work, merge the branch {branch} into it, resolve the conflicts in {files}"
             return f"The work conflicts with {branch} in: {files}.", f"{task}, and commit the merge."
         case "unfinished":
             where = f", with conflicts in: {files}" if files else ""
-            cause = f"The worktree is in the middle of a merge or rebase{where}."
+            cause = f"The worktree is in the middle of a merge, rebase or cherry-pick{where}."
             return cause, f"{cause} Finish it."
+        case "conflict_markers":
+            cause = f"The work has conflict markers in: {files}."
+            return f"{cause} If they are meant, land by force.", f"{cause} Resolve those conflicts."
+        case "ignored_copy":
+            cause = (
+                f"The work adds files that are ignored ones, or have their bytes, and may be secret: {files}."
+            )
+            task = "Remove them, from your commits too."
+            return f"{cause} If they are meant, land by force.", f"{cause} {task}\n{output}".strip()
         case "check_failed":
-            check = f"`{clip(landing.request.check or '', _QUOTED_CHARACTERS)}`"
-            task = f"Commit your work and merge the branch {branch} into it. Then make {check} pass."
-            cause = f"The check {check} failed on the work merged with {branch}. The work changes: {files}."
-            return cause, f"{task} On the merged tree, its output ends:\n{output}"
-    cause = f"Git could not commit the work on {branch}. The work changes: {files}."
+            line = f"`{clip(check or '', _QUOTED_CHARACTERS)}`"
+            task = f"Commit your work and merge the branch {branch} into it. Then make {line} pass."
+            cause = f"The check {line} failed on the work merged with {branch}. The work changes: {files}."
+            prompt = f"{task} On the merged tree, its output ends:\n{output}"
+            advised = with_advice(cause, outcome.status, outcome.output)
+            return advised, None if outcome.status in CANNOT_RUN else prompt
+    cause = f"Git could not make the commit on {branch}. It changes: {files}."
     return cause, f"Committing your work failed. Fix the cause, if it is in the files. Git said:\n{output}"
 
 
-async def land(sessions: Sessions, request: SessionLand) -> Landed:
-    session, workspaces = sessions.get(request.session_id), sessions.workspaces
-    async with open_checkpoints(sessions, session) as checkpoints:
-        require_no_turn(sessions, session.session_id)
-        git, worktree = checkpoints.git, checkpoints.worktree
-        branch = await target_branch(git, worktree, request.into)
-        work = await take_work(git, worktree.branch, branch)
-    subject = " ".join((session.title or "").split()) or f"Land {worktree.branch}"
-    landing = Landing(
-        request, worktree, branch, session.cwd, subject, sessions.environment(session.session_id)
-    )
-    outcome = work if isinstance(work, Outcome) else await workspaces.landings.land(git, landing, work)
-    message, prompt = _explain(landing, outcome)
-    if outcome.kind == "landed":
-        with trio.CancelScope(shield=True):  # The branch has moved, so it is too late to cancel.
-            await sessions.note(session.session_id, events.Notice("info", message, code="landed"))
+def _result(branch: str, outcome: Outcome, message: str, prompt: str | None = None) -> Landed:
     return {
-        "outcome": outcome.kind,
-        "message": message,
-        "branch": branch,
-        "commit": outcome.commit,
-        "files": list(outcome.files),
+        **unmoved(outcome.kind, message, branch),
+        "commit": outcome.move.new if outcome.move else None,
+        "previous": outcome.move.old if outcome.move else None,
+        "files": outcome.files,
+        "added": [path for path, one in outcome.changes.items() if one.old.mode == ABSENT],
         "output": outcome.output,
         "prompt": prompt,
     }
+
+
+async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
+    git, worktree = workspace.repository, workspace.worktree
+    if wanted is None:
+        if worktree.base_ref is None:
+            raise invalid("The worktree began at a commit or a tag, and not on a branch. Name one (--into).")
+        wanted = local_name(worktree.base_ref)
+    if not await git.branch_tip(wanted):
+        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one (--into).")
+    if await git.checkout_of(wanted) == worktree.path or wanted == worktree.branch:
+        raise invalid(f"`{wanted}` is the session's own branch. Name another (--into).")
+    return wanted
+
+
+async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
+    git, own_branch = workspace.git, workspace.worktree.branch
+    if not os.path.isdir(git.cwd):
+        raise invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
+    status = await read_status(git)
+    if status.conflicts or await unfinished_operation(git):
+        return Outcome("unfinished", list(status.conflicts))
+    own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
+    if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
+        cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"
+        raise invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
+    return await take_work(workspace)
+
+
+async def _work_between_turns(sessions: Sessions, session_id: str, branch: str) -> Work | Outcome:
+    while True:
+        async with open_workspace(sessions, sessions.get(session_id)) as workspace:
+            if not (busy := running_in_worktree(sessions, session_id)):
+                return await _finished_work(workspace, branch)
+            committed = sessions.workspaces.journal.next_commit(busy)
+        await committed.wait()
+
+
+async def land(sessions: Sessions, request: SessionLand, give_up: trio.Event | None = None) -> Landed:
+    """A caller that gives `give_up`, to stop the landing with, also has it wait for any turn to end."""
+    id, workspaces = request.session_id, sessions.workspaces
+    session = sessions.get(id)
+    workspace = await workspaces.get(worktree_of(session), id)
+    if give_up is None:
+        require_no_turn(sessions, id)
+    branch = await _target_branch(workspace, request.into)
+    if request.check is None and not request.no_check and session.job:
+        request = evolve(request, check=session.job.until)
+    subject = " ".join((session.title or "").split()) or f"Land {workspace.worktree.branch}"
+
+    async def perform(landing_id: str) -> Landed:
+        await workspaces.transitions.settle_in(workspace.worktree.path)
+        if isinstance(work := await _work_between_turns(sessions, id, branch), Outcome):
+            return _result(branch, work, *_explain(branch, request.check, work))
+        landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
+        outcome = await landing.land(request, work, subject)
+        message, prompt = _explain(branch, request.check, outcome)
+        if work.left_out and outcome.kind in ("landed", "unchanged"):
+            message += (
+                f" Left out, as only set-up, a check or an undone turn made them: {named(work.left_out)}."
+            )
+            message += " The commits had some of those, so they were squashed." * outcome.squashed
+        return _result(branch, outcome, message, prompt) | {"leftOut": work.left_out}
+
+    return await workspaces.landings.run(id, branch, workspace.ledger.folder, perform, give_up)
+
+
+async def undo_landing(sessions: Sessions, request: SessionUndoLanding) -> Landed:
+    id, workspaces = request.session_id, sessions.workspaces
+    session = sessions.get(id)
+    workspace = await workspaces.get(worktree_of(session), id)
+    branches = {f"refs/heads/{landed.branch}" for landed in workspace.ledger.landings()}
+    if not (landed := (await workspace.ledger.standing("--ignore-missing", *branches)).last):
+        raise Refused(Reason.NOT_FOUND, "No branch has a landing of this session's to take back.")
+
+    async def perform(landing_id: str) -> Landed:
+        landing = Landing(
+            landing_id, workspaces, workspace, landed.branch, session.cwd, sessions.environment(id)
+        )
+        outcome = await landing.take_back(landed)
+        message = {
+            "conflict": f"Later commits changed the same lines of {named(outcome.files)}. Use `git revert`.",
+            "unchanged": f"{landed.branch} has none of that landing's changes any more.",
+        }.get(outcome.kind)
+        return _result(landed.branch, outcome, message or _explain(landed.branch, None, outcome)[0])
+
+    return await workspaces.landings.run(id, landed.branch, workspace.ledger.folder, perform)

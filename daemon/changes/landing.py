@@ -1,258 +1,293 @@
-"""Lands a worktree's work on a branch, whole or not at all.
+"""Lands a worktree's work on a branch, or takes a landing back, whole or not at all.
 
-The work is merged, committed and checked in a scratch worktree. Only then does the branch move. The
-session's own worktree is never changed. Each landing is noted in a file, so a restart can clean up after it.
+The new commit is made and checked in a scratch tree. Only then does the branch move. The session's own
+worktree is never changed.
 """
 
-import logging
-import os
-import secrets
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from pathlib import Path
-from weakref import WeakValueDictionary
+import math
+from collections.abc import Awaitable, Callable
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
-from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Reason, Refused
-from ...protocol.methods import SessionLand, Worktree
-from ...protocol.text import clip, dumps, loads
+from ...protocol.methods import SessionLand
 from ...providers.config.environment import Environment
 from ..git import advance
-from ..git.advance import Advance
-from ..git.command import Git, invalid, named, unfinished_operation
+from ..git.command import Difference, Git, common_dir, invalid, short_name
 from ..git.landing_commits import CommitFailed, Committer
 from ..git.landing_submodules import hand_over_commits
-from ..git.snapshots import Snapshot, take_snapshot
-from ..git.status import read_status
-from ..system import run_program
-from ..system.home_files import write_atomically
-from .bases import Landed, base_refs, landing_ref, last_landing
-from .settings import WorktreeSettings
-from .setup import set_up
-from .tree_command import in_tree
-from .worktrees import Worktrees
+from ..git.refs import Move
+from ..git.transition import Afterwards
+from . import guards
+from .bases import with_upstream
+from .ledger import Landed, Moved, Standing
+from .scratch import ScratchTree
+from .services import Workspaces
+from .transitions import Purpose
+from .work import Work
+from .workspace import Workspace
 
-logger = logging.getLogger(__name__)
-
-_NOTE_FORMAT = 1
-#: How many times the work is merged and checked, if the branch moves on each time.
-_ATTEMPTS = 5
-
-
-@frozen
-class Landing:
-    request: SessionLand
-    worktree: Worktree
-    branch: str
-    #: The session's directory, and the subject of a commit of its work.
-    cwd: str
-    subject: str
-    #: The session's. The set-up, the check, and git with its hooks and signing all run in it.
-    environment: Environment
+#: A landing's entry in the branch's reflog begins with this.
+REASON = "turnkeeper: land"
 
 
 @frozen
 class Outcome:
-    #: As in `results.Landed`.
+    #: As in `methods.Landed`.
     kind: str
-    commit: str | None = None
-    files: tuple[str, ...] = ()
+    files: list[str] = field(factory=list)
     output: str = ""
+    #: For "check_failed": the check's exit status.
+    status: int | None = None
     #: For "blocked": the checkout that has the files.
     checkout: str | None = None
-    #: For "landed": those of the files that it deleted.
-    deleted: tuple[str, ...] = ()
+    #: If the branch has moved: from where to where, and how each file changed.
+    move: Move | None = None
+    changes: dict[str, Difference] = field(factory=dict)
+    #: Whether the commits were squashed unasked, to leave by-products out of them.
+    squashed: bool = False
 
 
 @frozen
-class _Note:
-    format: int
-    repository: str
-    scratch: str
-    advance: Advance | None = None
+class _History:
+    """What becomes of the work's commits."""
+
+    #: Arguments of `rev-list`, for those that are the session's own and new to the branch.
+    commits: list[str]
+    #: As in `Landed`.
+    upstream: str | None
+    #: The commit that the work goes on top of.
+    onto: str
+    squash: bool
+    has_by_products: bool
 
 
-async def target_branch(git: Git, worktree: Worktree, wanted: str | None) -> str:
-    git = git.at(worktree.repository)
-    if wanted is None:
-        if not (refs := await base_refs(git, worktree)):
-            raise invalid("The worktree came from no branch that still exists. Name one (--into).")
-        # For the base `origin/main`, the branch is `main`.
-        wanted = refs[0].split("/", 3 if refs[0].startswith("refs/remotes/") else 2)[-1]
-    if not await git.branch_tip(wanted):
-        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one (--into).")
-    if await git.checkout_of(wanted) == worktree.path or wanted == worktree.branch:
-        raise invalid(f"`{wanted}` is the session's own branch. Name another (--into).")
-    return wanted
+@frozen
+class Landing:
+    """One session's dealings with one branch."""
 
+    _id: str
+    _workspaces: Workspaces
+    _workspace: Workspace
+    branch: str
+    #: The session's directory, and its environment for the set-up and the check.
+    _cwd: str
+    _environment: Environment
 
-async def take_work(git: Git, own_branch: str, target: str) -> Snapshot | Outcome:
-    """Record what there is to land. Files marked `--skip-worktree` stay out, as they do of any commit."""
-    status = await read_status(git)
-    if status.conflicts or unfinished_operation(git.cwd):
-        return Outcome("unfinished", files=tuple(status.conflicts))
-    own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
-    if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
-        cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"
-        raise invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
-    work = await take_snapshot(git, status)
-    if work.unrecorded:
-        listed = named(f"{path} ({reason})" for path, reason in work.unrecorded.items())
-        raise invalid(f"Some of the work cannot be committed: {listed}. Commit, ignore or remove it.")
-    if work.head is None:
-        raise invalid("The worktree is on a branch that has no commits.")
-    return work
+    @property
+    def _git(self) -> Git:
+        return self._workspace.repository
 
+    @property
+    def _ref(self) -> str:
+        return f"refs/heads/{self.branch}"
 
-class Landings:
-    def __init__(self, notes: Path, worktrees: Worktrees, settings: Callable[[], WorktreeSettings]) -> None:
-        self._notes = notes
-        self._worktrees = worktrees
-        self._settings = settings
-        self._locks: WeakValueDictionary[tuple[str, str], trio.Lock] = WeakValueDictionary()
+    async def _until_it_holds(self, attempt: Callable[[str], Awaitable[Outcome | None]]) -> Outcome:
+        """`attempt` is given the branch's tip. It returns None if the branch has moved meanwhile.
 
-    async def land(self, git: Git, landing: Landing, work: Snapshot) -> Outcome:
-        git = evolve(git, cwd=landing.worktree.repository, env=landing.environment.variables())
-        async with (_lock := self._locks.setdefault((git.cwd, landing.branch), trio.Lock())):
-            for _ in range(_ATTEMPTS):
-                if outcome := await self._attempt(git, landing, work):
-                    return outcome
-        message = f"`{landing.branch}` moved during each of {_ATTEMPTS} checks, so nothing landed. Try again."
-        raise Refused(Reason.BUSY, message)
+        Once an attempt has moved the branch, nothing on the way back may yield to a cancellation.
+        """
+        async with self._workspaces.lock(f"{common_dir(self._git.cwd)} {self._ref}"):
+            seconds = self._workspaces.settings().check_timeout
+            deadline = trio.current_time() + (seconds or math.inf)
+            while not (outcome := await attempt(await self._git.text("rev-parse", "--verify", self._ref))):
+                if trio.current_time() > deadline:
+                    cause = f"`{self.branch}` kept moving for {seconds:g} s (`check_timeout`)"
+                    raise Refused(Reason.BUSY, f"{cause}, so nothing has changed. Try again.")
+            return outcome
 
-    async def _attempt(self, git: Git, landing: Landing, work: Snapshot) -> Outcome | None:
-        """Return None if the branch has moved meanwhile."""
-        tip = await git.text("rev-parse", "--verify", f"refs/heads/{landing.branch}")
-        ours, theirs, landed = tip, work.commit, []
-        if (last := await last_landing(git, landing.worktree)) and await git.is_ancestor(last.result, tip):
-            # No history links the branch to work that was squashed or uncommitted. This makes the link.
-            landed = [last.snapshot]
-            ours = await git.private_commit(f"{ours}^{{tree}}", ours, *landed)
-            theirs = await git.private_commit(f"{theirs}^{{tree}}", theirs, *landed)
-        merge = await git.merge(ours, theirs)
-        if merge.conflicts:
-            return Outcome("conflict", files=tuple(merge.conflicts))
-        changes = await git.changes(tip, merge.tree)
-        if not (files := tuple(changes)):
-            return Outcome("unchanged")
-        if last and landed and (dropped := await _dropped(git, last, work) & changes.keys()):
-            return Outcome("takes_back", files=tuple(sorted(dropped)))
-        if blocked := await _blocked(git, landing.branch, tip, merge.tree):
-            return blocked
-        async with self._scratch(git, landing, tip, merge.tree) as (path, note):
-            scratch = git.at(note.scratch)
-            try:
-                new = await _commit(scratch, landing, work, tip, merge.tree, landed)
-            except CommitFailed as failure:
-                return Outcome("commit_failed", files=files, output=str(failure))
-            passed, output = await self._check(scratch, landing)
-            if await git.branch_tip(landing.branch) != tip:
+    async def _blocked(self, old: str, new: str) -> Outcome | None:
+        await advance.require_settled(self._git, self.branch)
+        checkout = await self._git.checkout_of(self.branch)
+        files = await advance.changes_in_the_way(self._git.at(checkout), old, new) if checkout else []
+        return Outcome("blocked", files, checkout=checkout) if files else None
+
+    async def _move(self, kind: str, old: str, new: str, landings: list[Landed]) -> Outcome | None:
+        """Move the branch and its checkout, and put `landings` in the ledger. None if it has moved."""
+        git, move, worktree = self._git, Move(self._ref, old, new), self._workspace.worktree
+        checkout, purpose = await git.checkout_of(self.branch), Purpose("landing", self._workspace.session_id)
+        if checkout and common_dir(git.cwd).samefile(checkout):
+            raise invalid(f"Git does not say where `{self.branch}` is checked out. Start the session there.")
+        outcome = Outcome(kind, move=move, changes=await git.differences(old, new))
+        reason = f"{REASON} {worktree.branch}" if kind == "landed" else "turnkeeper: take a landing back"
+        async with self._workspaces.transitions.changing(git, checkout, purpose) as transition:
+            if await git.branch_tip(self.branch) != old or await git.checkout_of(self.branch) != checkout:
                 return None
-            if not passed:
-                return Outcome("check_failed", files=files, output=output)
-            if blocked := await _blocked(git, landing.branch, tip, new):
+            if blocked := await self._blocked(old, new):
                 return blocked
-            checkout = await git.checkout_of(landing.branch) or landing.worktree.origin
-            await hand_over_commits(git.at(landing.worktree.path), checkout, tip, new)
-            record = await git.private_commit(f"{work.commit}^{{tree}}", work.commit, new)
-            await _write(path, evolve(note, advance=(step := Advance(landing.branch, tip, new))))
-            with trio.CancelScope(shield=True):
-                moved = await advance.move(git, step, landing_ref(landing.worktree), record)
-            deleted = tuple(file for file in files if changes[file] == "D")
-            return Outcome("landed", new, files, output, deleted=deleted) if moved else None
-
-    @asynccontextmanager
-    async def _scratch(
-        self, git: Git, landing: Landing, tip: str, tree: str
-    ) -> AsyncIterator[tuple[Path, _Note]]:
-        """A worktree that has the merged tree, set up as a session's is."""
-        worktree, name = landing.worktree, f"landing-{secrets.token_hex(6)}"
-        path, folder = self._notes / f"{name}.json", os.path.join(os.path.dirname(worktree.path), name)
-        await _write(path, note := _Note(_NOTE_FORMAT, worktree.repository, folder))
-        try:
-            async with self._worktrees.lock:
-                await git.output("worktree", "add", "--quiet", "--detach", "--no-checkout", folder, tip)
-            await git.at(folder).output("read-tree", "--reset", "-u", tree)
-            setup = self._settings().setup_for(worktree)
-            sources = worktree.path, worktree.origin
-            if faults := await set_up(git.at(folder), worktree, setup, landing.environment, *sources):
-                raise Refused(Reason.START_FAILED, f"A submodule could not be checked out. {faults[0]}")
-            yield path, note
-        finally:
-            with trio.CancelScope(shield=True):
-                await self._clean_up(path, note)
-
-    async def _check(self, scratch: Git, landing: Landing) -> tuple[bool, str]:
-        """Return whether the check passes, and the end of its output."""
-        if landing.request.check is None:
-            return True, ""
-        below = os.path.join(scratch.cwd, os.path.relpath(landing.cwd, landing.worktree.path))
-        command = run_program.check_command(landing.request.check, scratch.env)
-        setup = self._settings().setup_for(landing.worktree)
-        command = await in_tree(scratch, landing.worktree, setup, command)
-        cwd = os.path.normpath(below) if os.path.isdir(below) else scratch.cwd
-        outcome = await run_program.run(scratch.trees, command, cwd, self._settings().check_timeout)
-        return outcome.status == 0, outcome.complaint
-
-    async def _clean_up(self, path: Path, note: _Note) -> None:
-        async with self._worktrees.lock:
-            await self._worktrees.remove_folder(note.repository, note.scratch, force=True)
-        path.unlink(missing_ok=True)
-
-    async def resume(self) -> None:
-        """Clean up after the landings that a crash cut short."""
-        for path in self._notes.glob("landing-*.json"):
+            afterwards = Afterwards(
+                renames=await self._workspace.ledger.draft(landings, Moved(self._id, kind, new))
+            )
             try:
-                if (fields := loads(path.read_text("utf-8")))["format"] != _NOTE_FORMAT:
-                    raise ValueError("a newer Turnkeeper wrote it")
-                note = from_json(fields, _Note)
-                if note.advance and os.path.isdir(note.repository):
-                    await advance.finish(self._worktrees.git.at(note.repository), note.advance)
-                await self._clean_up(path, note)
-            except Exception as exc:  # cattrs raises many kinds of exception.
-                logger.warning("Cannot clean up after the landing noted in %s: %s", path, exc)
+                if checkout:
+                    await advance.advance(transition, move, reason, afterwards)
+                else:
+                    await transition.complete((), [move], reason, afterwards)
+            except Refused:
+                if not await transition.settle():
+                    if await git.branch_tip(self.branch) != old:
+                        return None
+                    raise
+        return evolve(outcome, files=list(outcome.changes))
+
+    async def _prepare(self, scratch: ScratchTree, tree: str) -> Committer:
+        await scratch.set_up(tree, self._workspaces.settings(), self._environment)
+        return await Committer.for_checkout(scratch.git, self._workspace.worktree.origin)
+
+    # Landing
+
+    async def land(self, request: SessionLand, work: Work, subject: str) -> Outcome:
+        async def attempt(tip: str) -> Outcome | None:
+            async with self._workspaces.scratch.open(self._git, self._workspace.worktree, tip) as scratch:
+                return await self._land_on(tip, scratch, request, work, subject)
+
+        return await self._until_it_holds(attempt)
+
+    async def _land_on(
+        self, tip: str, scratch: ScratchTree, request: SessionLand, work: Work, subject: str
+    ) -> Outcome | None:
+        git, snapshot, ledger = scratch.git, work.snapshot, self._workspace.ledger
+        standing = await ledger.standing(tip, head=snapshot.head)
+        # The merge runs in the scratch tree, since git takes its attributes from the files.
+        if isinstance(tree := await _merged(git, tip, snapshot.commit, standing), Outcome):
+            return tree
+        history = await self._history(tip, work, standing, squash=request.squash)
+        stopped = None if request.force else await self._guard(git, history, tree)
+        if stopped := stopped or await self._blocked(tip, tree):
+            return await self._unless_moved(tip, stopped)
+        files, committer = list(await git.differences(tip, tree)), await self._prepare(scratch, tree)
+        try:
+            if history.squash:
+                new = await committer.squash(history.onto, tree, subject, history.commits, request.message)
+            else:
+                await committer.check_messages(history.commits)
+                merging = f"Merge branch '{self._workspace.worktree.branch}' into {self.branch}"
+                new = await committer.merge(tip, tree, snapshot, subject, merging, request.message)
+        except CommitFailed as failure:
+            return Outcome("commit_failed", files, str(failure))
+        output, settings = "", self._workspaces.settings()
+        if request.check:
+            checked = await scratch.check(request.check, self._cwd, settings, self._environment)
+            output = checked.complaint
+            if checked.status != 0:
+                return await self._unless_moved(tip, Outcome("check_failed", files, output, checked.status))
+        checkout = await self._git.checkout_of(self.branch) or self._workspace.worktree.origin
+        await hand_over_commits(self._workspace.git, checkout, tip, new)
+        await ledger.keep(snapshot)
+        landed = Landed(self.branch, snapshot.commit, new, tip, history.upstream)
+        outcome = await self._move("landed", tip, new, [*ledger.landings(), landed])
+        return outcome and evolve(outcome, output=output, squashed=history.has_by_products)
+
+    async def _unless_moved(self, tip: str, failure: Outcome) -> Outcome | None:
+        return failure if await self._git.branch_tip(self.branch) == tip else None
+
+    async def _history(self, tip: str, work: Work, standing: Standing, *, squash: bool) -> _History:
+        git, head = self._git, str(work.snapshot.head)
+        upstream, source = await self._upstream(tip, head)
+        commits = [head, "--not", tip, *standing.snapshots, *filter(None, [upstream])]
+        has_by_products = not squash and await _touch_any(git, commits, work.left_out)
+        squash = (
+            squash or has_by_products or not (upstream or await git.text("rev-list", "-1", *commits, "--"))
+        )
+        if squash and upstream and not await git.is_ancestor(tip, upstream):
+            cause = f"A squash would swallow commits of {source} that `{self.branch}` lacks"
+            raise invalid(f"{cause}. Bring `{self.branch}` up to date with {source}, and land again.")
+        return _History(commits, upstream, (squash and upstream) or tip, squash, has_by_products)
+
+    async def _upstream(self, tip: str, head: str) -> tuple[str | None, str]:
+        """The work's last commit that is someone else's and that the branch lacks, and where it is from."""
+        git, worktree, found, source = self._git, self._workspace.worktree, tip, ""
+        refs = await with_upstream(git, worktree.base_ref) if worktree.base_ref else [worktree.base]
+        refs += await with_upstream(git, self._ref)
+        for ref in sorted(set(refs) - {self._ref, f"refs/heads/{worktree.branch}"}):
+            shared = await git.answer("merge-base", head, ref)
+            if shared and not await git.is_reachable(shared, tip, found):
+                found, source = shared, short_name(ref) if ref.startswith("refs/") else ref[:12]
+        return (found if source else None), source
+
+    async def _guard(self, git: Git, history: _History, tree: str) -> Outcome | None:
+        if marked := await guards.conflict_markers(git, history.onto, tree):
+            return Outcome("conflict_markers", marked)
+        kept = [] if history.squash else history.commits
+        copies = await guards.ignored_copies(git, self._workspace.worktree, history.onto, tree, kept)
+        pairs = "\n".join(f"{path} is a copy of {twin}" for path, twin in copies.items() if path != twin)
+        return Outcome("ignored_copy", sorted(copies), pairs) if copies else None
+
+    # Taking a landing back
+
+    async def take_back(self, landed: Landed) -> Outcome:
+        async def attempt(tip: str) -> Outcome | None:
+            landings = self._workspace.ledger.landings()
+            if (await self._workspace.ledger.standing(tip)).last != landed:
+                raise Refused(Reason.BUSY, f"The landings on `{self.branch}` have just changed. Look again.")
+            if landed.old is None:
+                raise invalid(f"It is not known what came before {landed.result[:12]}. Use `git revert`.")
+            # Others may have fetched what was pushed, so that is reverted even if it is the tip.
+            if tip == landed.result and not await self._git.is_reachable(tip, "--remotes"):
+                return await self._move(
+                    "taken_back", tip, landed.old, [one for one in landings if one != landed]
+                )
+            async with self._workspaces.scratch.open(self._git, self._workspace.worktree, tip) as scratch:
+                if isinstance(new := await self._revert(scratch, tip, landed), Outcome):
+                    return new
+                reverted = [evolve(one, revert=new) if one == landed else one for one in landings]
+                return await self._move("taken_back", tip, new, reverted)
+
+        return await self._until_it_holds(attempt)
+
+    async def _revert(self, scratch: ScratchTree, tip: str, landed: Landed) -> str | Outcome:
+        git = scratch.git
+        opposite = await git.private_commit(f"{await landed.without_the_work(git)}^{{tree}}", landed.result)
+        if (merge := await git.merge(tip, opposite)).conflicts:
+            return Outcome("conflict", merge.conflicts)
+        if not (changes := await git.differences(tip, merge.tree)):
+            return Outcome("unchanged")
+        message = f"Revert the landing of {self._workspace.worktree.branch}\n\n"
+        message += f"This reverts {str(landed.old)[:12]}..{landed.result[:12]}."
+        try:
+            return await (await self._prepare(scratch, merge.tree)).commit(merge.tree, message, tip)
+        except CommitFailed as failure:
+            return Outcome("commit_failed", list(changes), str(failure))
 
 
-async def _write(path: Path, note: _Note) -> None:
-    try:
-        await trio.to_thread.run_sync(write_atomically, path, dumps(to_json(note)))
-    except OSError as exc:
-        raise Refused(Reason.STORAGE_FAILED, f"Nothing landed, as {path} cannot be written: {exc}.") from exc
+async def _merged(git: Git, tip: str, work: str, standing: Standing) -> str | Outcome:
+    """The tree that the branch would have, or why there is none to land."""
+    if (merge := await git.merge(*await _linked(git, tip, work, standing))).conflicts:
+        return Outcome("conflict", merge.conflicts)
+    if not (changes := await git.differences(tip, merge.tree)):
+        return Outcome("unchanged")
+    if standing.last and (dropped := await _dropped(git, standing.last, work) & changes.keys()):
+        return Outcome("takes_back", sorted(dropped))
+    return merge.tree
 
 
-async def _dropped(git: Git, last: Landed, work: Snapshot) -> set[str]:
+async def _linked(git: Git, tip: str, work: str, standing: Standing) -> tuple[str, str]:
+    """The tip and the work as two commits whose merge base is what the branch has of the work."""
+    # No history links the branch to work that was squashed or uncommitted. This makes the link.
+    landed = standing.snapshots
+    # Work that was reverted is still in the branch's history, so the merge is shown the history before it.
+    history = standing.reverted.earlier if standing.reverted else [tip]
+    if standing == Standing():
+        return tip, work
+    return (
+        await git.private_commit(f"{tip}^{{tree}}", *history, *landed),
+        await git.private_commit(f"{work}^{{tree}}", work, *landed),
+    )
+
+
+async def _touch_any(git: Git, commits: list[str], paths: list[str]) -> bool:
+    options = ("-z", "--format=", "--name-only", "--no-renames", "--no-show-signature")
+    return bool(paths) and not set(paths).isdisjoint(await git.fields("log", *options, *commits, "--"))
+
+
+async def _dropped(git: Git, last: Landed, work: str) -> set[str]:
     """The files in which landed changes are gone from the worktree, with no history to show that it is meant.
 
     Landed work still looks uncommitted there, so it may only have been tidied away, as by `git stash`.
     """
-    if await git.is_ancestor(last.result, work.commit):
+    if await git.is_ancestor(last.result, work):
         return set()
     # Merging the landed work in again brings back what is gone. What was edited further conflicts instead.
-    again = await git.merge(work.commit, last.snapshot)
-    return (await git.changes(work.commit, again.tree)).keys() - again.conflicts
-
-
-async def _blocked(git: Git, branch: str, old: str, new: str) -> Outcome | None:
-    await advance.require_settled(git, branch)
-    checkout = await git.checkout_of(branch)
-    files = await advance.changes_in_the_way(git.at(checkout), old, new) if checkout else []
-    return Outcome("blocked", files=tuple(files), checkout=checkout) if files else None
-
-
-async def _commit(
-    scratch: Git, landing: Landing, work: Snapshot, tip: str, tree: str, landed: list[str]
-) -> str:
-    worktree, request = landing.worktree, landing.request
-    # `core.hooksPath` may be relative to the checkout. Its value has to be read without the override.
-    own = evolve(scratch, cwd=worktree.origin, settings={})
-    committer = Committer(
-        scratch, await own.text("rev-parse", "--path-format=absolute", "--git-path", "hooks")
-    )
-    commits = [str(work.head), "--not", tip, *landed]
-    if request.squash or not await scratch.text("rev-list", "-1", *commits, "--"):
-        return await committer.squash(tip, tree, landing.subject, commits, request.message)
-    merge_subject = f"Merge branch '{worktree.branch}' into {landing.branch}"
-    return await committer.merge(tip, tree, work, landing.subject, merge_subject, request.message)
+    again = await git.merge(work, last.snapshot)
+    return (await git.differences(work, again.tree)).keys() - again.conflicts

@@ -1,29 +1,110 @@
 """The parts of this package that last as long as the daemon, in one place."""
 
-from collections.abc import Callable
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
+import trio
+from attrs import evolve
+
+from ...protocol.errors import Refused
+from ...protocol.home import Home
+from ...protocol.methods import Worktree
 from ...providers.process.manager import TreeManager
-from ..git.command import Git
+from ..git.checkout_files import remove_tree
+from ..git.command import Git, invalid
+from ..git.private_repository import PrivateRepository
 from ..store.journal import Journal
-from .checkpoints import CheckpointStore
-from .cleanup import Removals
-from .landing import Landings
+from . import migration
+from .by_products import ByProducts
+from .checkpoints import Checkpoints
+from .host import Host
+from .landings import Landings
+from .ledger import Ledger
+from .scratch import ScratchTrees
 from .settings import WorktreeSettings
+from .transitions import Transitions
+from .workspace import Workspace
 from .worktrees import Worktrees
 
 
 class Workspaces:
     def __init__(
-        self, trees: TreeManager, journal: Journal, notes: Path, settings: Callable[[], WorktreeSettings]
+        self,
+        host: Host,
+        trees: TreeManager,
+        journal: Journal,
+        home: Home,
+        settings: Callable[[], WorktreeSettings],
     ) -> None:
-        """`notes` is the folder in which unfinished removals and landings are noted."""
-        self.git = Git(trees)
-        self.worktrees = Worktrees(self.git)
-        self.checkpoints = CheckpointStore(self.git, settings)
-        self.removals = Removals(notes, journal, self.worktrees, self.checkpoints)
-        self.landings = Landings(notes, self.worktrees, settings)
+        self._host = host
+        self.journal = journal
+        self.home = home
+        self.settings = settings
+        self.git = Git(trees, home.temporary)
+        self.worktrees = Worktrees()
+        self.transitions = Transitions(host, home.sessions)
+        self.scratch = ScratchTrees(home.sessions, self.worktrees)
+        self.landings = Landings(host, journal, home.sessions)
+        self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+
+    def lock(self, name: str) -> trio.Lock:
+        return self._locks.setdefault(name, trio.Lock())
+
+    async def git_at(self, folder: str, variables: dict[str, str]) -> Git:
+        """Git with a caller's environment, and with the daemon's PATH after the caller's."""
+        path = os.pathsep.join(filter(None, (variables.get("PATH"), self.git.env.get("PATH", os.defpath))))
+        return await evolve(self.git, cwd=folder, env=variables | {"PATH": path}).without_hooks()
+
+    async def git_for(self, session_id: str, folder: str) -> Git:
+        variables = dict(self.git.env)
+        with suppress(Refused):  # The session may have been deleted, or its environment be damaged.
+            variables = self._host.callers_environment(session_id).variables()
+        return await self.git_at(folder, variables)
+
+    def ledger_folder(self, worktree: Worktree) -> Path:
+        return self.home.ledgers / worktree.creator_id
+
+    async def get(self, worktree: Worktree, session_id: str) -> Workspace:
+        """For reading. To record or change the files, use `open`."""
+        if not os.path.isdir(worktree.repository):
+            raise invalid(
+                f"The repository {worktree.repository} has been moved or deleted. Put it back there."
+            )
+        repository = await self.git_for(session_id, worktree.repository)
+        git, folder = repository.at(worktree.path), self.ledger_folder(worktree)
+        own = PrivateRepository(repository, self.home.checkpoints(session_id))
+        workspace = Workspace(
+            session_id,
+            worktree,
+            git,
+            Checkpoints(git, own, worktree.branch, self.settings().checkpoint_limits),
+            Ledger(repository, folder, worktree.base),
+            ByProducts(git, folder / "by-products.json"),
+        )
+        async with self.lock(f"set up {worktree.path}"):
+            if not migration.is_done(self.home, session_id):
+                await migration.move_refs(workspace)
+        return workspace
+
+    @asynccontextmanager
+    async def open(self, worktree: Worktree, session_id: str) -> AsyncIterator[Workspace]:
+        """One task at a time records or restores a worktree's files, in the order in which they ask."""
+        async with self.lock(worktree.path):
+            self.journal.require(session_id)
+            yield await self.get(worktree, session_id)
+
+    async def repair(self) -> None:
+        """Put right the checkouts that a crash left half changed. This comes before any turn."""
+        with suppress(OSError):
+            remove_tree(self.home.temporary)
+        await self.transitions.repair(self.git)
+        await migration.finish_landings(self.git, self.home.sessions, self.worktrees)
 
     async def resume(self) -> None:
+        """Tell the sessions how those changes ended, and clean up after them."""
+        await self.transitions.resume()
         await self.landings.resume()
-        await self.removals.resume()
+        await self.scratch.resume(self.git)

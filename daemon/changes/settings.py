@@ -12,9 +12,11 @@ from ...providers.config.command import read_session_command
 from ...providers.config.environment import Environment
 from ...providers.config.table import Table
 from ...providers.interface import Command
+from ..git.blobs import Limits
 
 _CHECK_SECONDS = 3600
-_CHECKPOINT_FILE_MIB = 32
+_CHECKPOINT_FILE_MIB, _CHECKPOINT_TOTAL_MIB = 32, 128
+_CHECKPOINT_LIMITS = Limits(_CHECKPOINT_FILE_MIB * MIB, _CHECKPOINT_TOTAL_MIB * MIB)
 
 
 @frozen
@@ -44,7 +46,7 @@ class WorktreeSettings:
     #: By real path: the repositories that have a set-up of their own.
     repositories: Mapping[str, Setup] = field(factory=dict)
     check_timeout: float = _CHECK_SECONDS
-    checkpoint_file_bytes: int = _CHECKPOINT_FILE_MIB * MIB
+    checkpoint_limits: Limits = _CHECKPOINT_LIMITS
 
     @classmethod
     def read(cls, table: Table, config_folder: Path) -> "WorktreeSettings":
@@ -59,9 +61,10 @@ class WorktreeSettings:
                 raise entry.wrong("path", "names a repository that an earlier entry names")
             repositories[real] = own
         check_timeout = table.seconds("check_timeout", _CHECK_SECONDS)
-        file_bytes = table.count("checkpoint_file_mib", _CHECKPOINT_FILE_MIB, 1) * MIB
+        file = table.count("checkpoint_file_mib", _CHECKPOINT_FILE_MIB, 1)
+        total = table.count("checkpoint_total_mib", max(file, _CHECKPOINT_TOTAL_MIB), 1)
         table.finish()
-        return cls(folder, setup, repositories, check_timeout, file_bytes)
+        return cls(folder, setup, repositories, check_timeout, Limits(file * MIB, total * MIB))
 
     def setup_for(self, worktree: Worktree) -> Setup:
         paths = [worktree.origin, worktree.repository]

@@ -12,6 +12,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.results import Checkpoint, Checkpoints
 from ...protocol.text import JsonObject, clip
 from ..git.snapshots import Snapshot
+from .checkpoints import LATEST
 
 
 def no_such_turn_number(number: int, count: int) -> Refused:
@@ -56,6 +57,10 @@ class Timeline:
         self._saved = {int(name[6:]): one for name, one in snapshots.items() if name.startswith("saved/")}
         self.points = list(self._in_order(snapshots))
         self._by_name = {point.name: point for point in self.points}
+        #: The point that the worktree was last seen to match.
+        self.latest = next(
+            (point for point in reversed(self.points) if point.snapshot == snapshots.get(LATEST)), None
+        )
         #: The names that undos lead to, the next one last.
         self._past: list[str] = []
         #: What redos lead to, the next one last, each with `_past` as it was before that undo.
@@ -89,8 +94,9 @@ class Timeline:
             edited = restored is None or restored.snapshot.content != saved.snapshot.content
             self._past = list(dict.fromkeys([*past, *self._past, *[saved.name] * edited]))
 
-    def describe(self) -> Checkpoints:
+    def describe(self, repository: str) -> Checkpoints:
         return {
+            "repository": repository,
             "checkpoints": [point.describe() for point in self.points],
             "nextUndo": self._past[-1] if self._past else None,
             "nextRedo": self._future[-1][0].name if self._future else None,

@@ -1,16 +1,28 @@
 """Undo and redo: restores a checkpoint, and tells every agent that works in the worktree."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
-import trio
+from attrs import evolve
 
 from ...protocol import events
+from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
-from ...protocol.methods import SessionRedo, SessionUndo
-from ...protocol.results import Restored, Unrecorded
+from ...protocol.methods import Restored, SessionRedo, SessionUndo, Unrecorded
+from ..git import restore
 from ..git.command import named
-from .access import Sessions, open_checkpoints, require_no_turn
+from ..git.snapshots import Snapshot
+from .access import Sessions, open_workspace, require_no_turn
+from .checkpoints import LATEST
+from .landing import REASON
+from .new_worktree import make_again
 from .timeline import Point, Timeline
+from .transitions import Message, Purpose
+from .undone import by_hand
+from .workspace import Workspace
+
+_BY_FORCE = "Doing it by force (--force) can be reversed."
 
 
 def left_out(reasons: Mapping[str, str]) -> list[Unrecorded]:
@@ -28,16 +40,44 @@ def _target(timeline: Timeline, request: SessionUndo | SessionRedo) -> Point:
     return timeline.next_undo()
 
 
+def _require_quiet(sessions: Sessions, session_id: str) -> None:
+    require_no_turn(sessions, session_id)
+    for id in sessions.in_same_worktree(session_id):
+        job = sessions.get(id).job
+        if sessions.workspaces.landings.is_under_way(id) or (job and job.state in ("checking", "landing")):
+            raise Refused(Reason.BUSY, "The work is being checked or landed. Wait for that, or cancel it.")
+
+
+async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> None:
+    """Another session, such as a child, may have landed on this worktree's branch."""
+    git, ref = (
+        workspace.checkpoints.repository.lent_to(workspace.repository),
+        f"refs/heads/{workspace.worktree.branch}",
+    )
+    options = ("--walk-reflogs", "--format=%H %gs", f"--grep-reflog=^{REASON}", "--no-show-signature")
+    for row in (await git.answer("log", *options, ref, "--") or "").splitlines():
+        commit, _, reason = row.partition(" ")
+        if target.tip and await git.is_ancestor(commit, target.tip):
+            return
+        if await git.is_ancestor(commit, ref):
+            whose = reason.removeprefix(REASON).strip() or "another worktree"
+            message = (
+                f"The work of {whose} has landed here since ({commit[:12]}), and would be taken back too."
+            )
+            raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}")
+
+
 def _require_no_other_work(sessions: Sessions, session_id: str, since: float) -> None:
     for id in sessions.in_same_worktree(session_id):
         if id != session_id and (turns := sessions.turns(id)):
             ended = sessions.find(id, "turn.ended", turns[-1])
             if ended and ended.time > since:
                 message = f"Session {id} shares the worktree, and its later work would be taken back too."
-                raise Refused(Reason.UNSAVED_WORK, f"{message} Doing it by force (--force) can be reversed.")
+                raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}")
 
 
-async def _tell(sessions: Sessions, session_id: str, action: str, target: Point, paths: list[str]) -> None:
+def _messages(sessions: Sessions, purpose: Purpose, target: Point, paths: list[str]) -> Iterator[Message]:
+    session_id, action = purpose.session_id, purpose.action
     for id in sessions.in_same_worktree(session_id):
         own = id == session_id
         when = target.description if own else f"{target.description} of session {session_id}"
@@ -49,24 +89,59 @@ async def _tell(sessions: Sessions, session_id: str, action: str, target: Point,
         if operation := target.snapshot.operation:
             listed += f" The `git {operation}` that was unfinished then cannot be continued. Begin it again."
         notice = events.Notice("info", title, listed, action)
-        await sessions.note(id, notice, f"{title} (this was an `{action}`). {listed} {caution}")
+        yield Message(id, notice, f"{title} (this was an `{action}`). {listed} {caution}")
+
+
+async def _choose(
+    sessions: Sessions, workspace: Workspace, timeline: Timeline, request: SessionUndo | SessionRedo
+) -> Point:
+    if not os.path.isdir(workspace.worktree.path) and (latest := timeline.latest):
+        await make_again(
+            sessions.workspaces, workspace, latest.snapshot, sessions.environment(request.session_id)
+        )
+        if request == SessionUndo(request.session_id, force=request.force):
+            return latest  # What is undone is the loss of the folder.
+    target = _target(timeline, request)
+    if not request.force:
+        _require_no_other_work(sessions, request.session_id, target.snapshot.time)
+        await _require_no_landing_since(workspace, target.snapshot)
+    return target
 
 
 async def undo_or_redo(sessions: Sessions, request: SessionUndo | SessionRedo) -> Restored:
-    session_id, action = request.session_id, "undo" if isinstance(request, SessionUndo) else "redo"
-    async with open_checkpoints(sessions, sessions.get(session_id)) as checkpoints:
-        require_no_turn(sessions, session_id)
-        timeline = Timeline(sessions.turns(session_id), await checkpoints.load())
-        target = _target(timeline, request)
-        if not request.force:
-            _require_no_other_work(sessions, session_id, target.snapshot.time)
-        number, label = timeline.next_save(action, target)
-        with trio.CancelScope(shield=True):  # A client that hangs up must not leave this half done.
-            done = await checkpoints.restore(target.snapshot, f"saved/{number}", label)
-            await _tell(sessions, session_id, action, target, done.paths)
+    purpose = Purpose("undo" if isinstance(request, SessionUndo) else "redo", request.session_id)
+    transitions = sessions.workspaces.transitions
+    async with open_workspace(sessions, sessions.get(request.session_id)) as workspace:
+        _require_quiet(sessions, request.session_id)
+        checkpoints, worktree = workspace.checkpoints, workspace.worktree
+        if await transitions.settle_in(worktree.path):
+            raise Refused(
+                Reason.BUSY, "An earlier change of the files has only now been finished. Look at them first."
+            )
+        timeline = Timeline(sessions.turns(request.session_id), await checkpoints.load())
+        target = await _choose(sessions, workspace, timeline, request)
+        number, label = timeline.next_save(purpose.action, target)
+        async with transitions.changing(workspace.repository, worktree.path, purpose) as transition:
+            ready = await restore.prepare(
+                transition,
+                checkpoints.repository,
+                target.snapshot,
+                worktree.branch,
+                lambda also: checkpoints.take(also, label),
+            )
+            if ready.exposed:
+                await workspace.by_products.add(ready.exposed)
+            transition.purpose = to_json(
+                evolve(purpose, messages=[*_messages(sessions, purpose, target, ready.paths)])
+            )
+            # The undo counts, and can be redone, only once these refs are in place.
+            refs = checkpoints.repository.draft_ref(f"saved/{number}", ready.present.commit)
+            await ready.complete(refs | checkpoints.repository.draft_ref(LATEST, target.snapshot.commit))
+        with suppress(Refused):  # This only spares `inspect` and `rm` the work.
+            await by_hand(workspace, [ready.present])
     return {
         "checkpoint": target.describe(),
         "saved": f"saved-{number}",
-        "files": done.paths,
-        "unrestored": left_out(done.unrestored),
+        "files": ready.paths,
+        "unrestored": left_out(ready.unrestored),
     }

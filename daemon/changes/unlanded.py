@@ -1,7 +1,6 @@
 """Finds which sessions' worktrees hold work that has yet to land."""
 
 import math
-from collections import defaultdict
 from contextlib import suppress
 
 import trio
@@ -15,18 +14,15 @@ _AT_ONCE = 4
 
 
 async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> results.Unlanded:
-    sharers: dict[m.Worktree, list[str]] = defaultdict(list)
-    for session_id in request.session_ids:
-        await trio.lowlevel.checkpoint()
-        with suppress(Refused):  # The session may have been deleted since the client listed it.
-            if worktree := sessions.get(session_id).worktree:
-                sharers[worktree].append(session_id)
     found: dict[str, str | None] = {}
-    waiting = iter(sharers.items())
+    waiting = iter(request.session_ids)
 
     async def examine() -> None:
-        for worktree, ids in waiting:
-            found.update(dict.fromkeys(ids, await sessions.workspaces.worktrees.work_at_risk(worktree)))
+        for id in waiting:
+            await trio.lowlevel.checkpoint()
+            with suppress(Refused):  # The session may have been deleted since the client listed it.
+                if worktree := sessions.get(id).worktree:
+                    found[id] = await sessions.removals.work_at_risk(worktree, id)
 
     with trio.move_on_after(request.timeout or math.inf):
         async with trio.open_nursery() as nursery:

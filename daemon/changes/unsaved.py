@@ -6,51 +6,56 @@ from pathlib import Path
 
 import trio
 
-from ...protocol.errors import Refused
-from ...protocol.limits import MIB
 from ...protocol.methods import Worktree
-from ..git.command import Git, git_dir, named
-from ..git.snapshots import take_snapshot
-from ..git.status import read_status
-from .bases import base_refs, last_landing
-from .undone import undone_work
+from ..git.command import Entry, Git, common_dir, git_dir, named
+from ..git.status import Status, read_status, unlike
+from .bases import base_refs, find_base
+from .ledger import Standing
+from .workspace import Workspace
+from .worktrees import own_git_dir
 
 #: How many commits are tried as the one that squashed a branch.
 _SQUASH_CANDIDATES = 20
 
 
-async def _uncommitted(git: Git, landed: str | None = None) -> set[str]:
+async def _uncommitted(git: Git, status: Status, landed: str | None = None) -> set[str]:
     """The paths whose content is in neither HEAD nor the snapshot `landed`."""
-    status = await read_status(git)
-    if not (landed or status.hidden):
-        return {*status.staged, *status.files, *status.repositories}
-    # Without a landing, only the hidden files' content matters, and nothing large needs to be stored.
-    snapshot = await take_snapshot(git, status, also=status.hidden, largest=float("inf") if landed else MIB)
-    head = status.head or await git.text("hash-object", "-t", "tree", "--stdin")
-    changed = set(await git.changes(head, snapshot.commit))
-    if landed:
-        changed.intersection_update(await git.changes(landed, snapshot.commit))
+    changed = status.changed | await unlike(git, status.hidden)
+    if landed and changed and status.head:
+        there: dict[str, Entry] = {
+            path: one.new
+            for path, one in (await git.differences(status.head, landed)).items()
+            if path in changed
+        }
+        changed -= there.keys() - await unlike(git, there)
     only_staged = status.staged.keys() & status.files.keys()
-    return changed | only_staged | snapshot.unrecorded.keys()
+    return changed | only_staged | set(status.repositories)
 
 
 async def _is_squashed_into(git: Git, tip: str, target: str) -> bool:
     """Whether one commit of `target` changed the branch's files just as merging the branch would have."""
-    if not (base := await git.answer("merge-base", tip, target)) or not (net := await git.changes(base, tip)):
+    if not (base := await git.answer("merge-base", tip, target)) or not (
+        net := await git.differences(base, tip)
+    ):
         return False
     touched = set(await git.fields("log", "-z", "--format=", "--name-only", "--no-renames", f"{base}..{tip}"))
     commits = await git.text("rev-list", "--reverse", f"{tip}..{target}", "--", f":(literal){min(net)}")
     for commit in commits.split()[:_SQUASH_CANDIDATES]:
         merge = await git.merge(f"{commit}^", tip)
-        if not merge.conflicts and (touched | net.keys()).isdisjoint(await git.changes(merge.tree, commit)):
+        if not merge.conflicts and (touched | net.keys()).isdisjoint(
+            await git.differences(merge.tree, commit)
+        ):
             return True
     return False
 
 
-async def _is_merged(git: Git, worktree: Worktree, tip: str, others: list[str]) -> bool:
-    if not await git.text("rev-list", "-1", tip, *others):
+async def _is_merged(workspace: Workspace, tip: str, holders: list[str], standing: Standing) -> bool:
+    git, landed = workspace.repository, standing.snapshots
+    if standing.reverted:  # The branch still has the commits, but not what they did.
+        return await git.is_reachable(tip, *standing.reverted.earlier, *landed)
+    if await git.is_reachable(tip, *holders, *landed):
         return True
-    for target in await base_refs(git, worktree):
+    for target in await base_refs(git, workspace.worktree):
         # After a rebase or cherry-picks, the target has an equal patch for each commit.
         unpicked = await git.text("rev-list", "-1", "--cherry-pick", "--right-only", f"{target}...{tip}")
         if not unpicked or await _is_squashed_into(git, tip, target):
@@ -58,7 +63,7 @@ async def _is_merged(git: Git, worktree: Worktree, tip: str, others: list[str]) 
     return False
 
 
-def _nested_checkouts(root: str) -> list[str]:
+def nested_checkouts(root: str) -> list[str]:
     found = []
     for folder, folders, files in os.walk(root):
         if folder != root and (".git" in folders or ".git" in files):
@@ -87,7 +92,7 @@ async def _keeps(git: Git, commit: str) -> bool:
     # A tag does not stop the removal of another worktree's submodule, so there it keeps nothing.
     removable = any(folder.match("worktrees/*/modules") for folder in Path(git.cwd).parents)
     tags = ["--exclude=refs/tags/*"] if removable else []
-    return await git.answer("rev-list", "-1", commit, "--not", *tags, "--all", "--") == ""
+    return await git.is_reachable(commit, *tags, "--all")
 
 
 async def _has_own_commits(git: Git, copies: list[Git]) -> bool:
@@ -102,9 +107,9 @@ async def _has_own_commits(git: Git, copies: list[Git]) -> bool:
 
 async def _work_in_submodule_repositories(git: Git, worktree: Worktree) -> list[str]:
     """Each worktree has its own copy of a submodule's repository, which is removed with it."""
-    common = Path(await git.common_dir())
-    present = os.path.isdir(worktree.path)
-    own = git_dir(worktree.path).resolve() if present else common / "worktrees" / Path(worktree.path).name
+    if not (own := own_git_dir(worktree.repository, worktree.path)) or not (own / "modules").exists():
+        return []
+    common = common_dir(worktree.repository)
     others = [folder / "modules" for folder in (common, *common.glob("worktrees/*")) if folder != own]
     work = []
     for repository in _submodule_repositories(own / "modules"):
@@ -118,13 +123,13 @@ async def _work_in_submodule_repositories(git: Git, worktree: Worktree) -> list[
 async def _work_in_nested_checkouts(git: Git, root: str) -> list[str]:
     """Submodules, clones and other worktrees count even inside a folder that git ignores."""
     work = []
-    for folder in await trio.to_thread.run_sync(_nested_checkouts, root):
+    for folder in await trio.to_thread.run_sync(nested_checkouts, root):
         nested, name = git.at(folder), os.path.relpath(folder, root)
         if await nested.answer("rev-parse", "--show-toplevel") != folder:
             continue  # Some tools leave an empty `.git` in their caches.
-        if paths := await _uncommitted(nested):
+        if paths := await _uncommitted(nested, await read_status(nested)):
             work.append(f"changes that are not committed in {name} ({named(paths)})")
-        if Path(await nested.common_dir()).is_relative_to(root):
+        if common_dir(folder).is_relative_to(root):
             lost = await _has_own_commits(nested, [git])
         else:
             is_worktree = (git_dir(folder) / "commondir").exists()
@@ -135,41 +140,66 @@ async def _work_in_nested_checkouts(git: Git, root: str) -> list[str]:
     return work
 
 
-async def _find_work(git: Git, worktree: Worktree) -> list[str]:
-    work, present = [], os.path.isdir(worktree.path)
-    # A pushed copy of this branch does not count as merged. Other remote branches may hold the base.
-    own, pushed = f"--exclude={worktree.branch}", f"--exclude=*/{worktree.branch}"
-    others = [
-        "--not",
-        *([] if worktree.existing_branch else [own]),
-        "--branches",
-        "--tags",
-        pushed,
-        "--remotes",
-    ]
-    landed = await last_landing(git, worktree)
-    saved = (
-        landed.snapshot if landed and not await git.text("rev-list", "-1", landed.result, *others) else None
+def _holders(worktree: Worktree, *own_branches: str) -> list[str]:
+    """Arguments of `rev-list`, for the refs that can hold the work once the worktree is gone."""
+    # A pushed copy of a branch does not count as merged. Other remote branches may hold the base.
+    local = (
+        f"--exclude={name}"
+        for name in own_branches
+        if not (worktree.existing_branch and name == worktree.branch)
     )
-    if present and (paths := await _uncommitted(git.at(worktree.path), saved)):
+    return [*local, "--branches", "--tags", *(f"--exclude=*/{name}" for name in own_branches), "--remotes"]
+
+
+async def _work_in_files_and_commits(workspace: Workspace) -> list[str]:
+    git, worktree, work = workspace.git, workspace.worktree, []
+    status = await read_status(git) if os.path.isdir(worktree.path) else Status()
+    holders = _holders(worktree, worktree.branch)
+    standing = await workspace.ledger.standing(*holders, head=status.head)
+    paths = await _uncommitted(git, status, *standing.snapshots)
+    if workspace.by_products.ever(paths):
+        paths -= (await workspace.by_products.find(status, (await find_base(workspace))[0].commit)).keys()
+    if paths:
         work.append(f"changes that are not committed ({named(paths)})")
-    # With a detached HEAD, only the worktree refers to its commits.
-    head = await git.at(worktree.path).find_commit("HEAD") if present else None
-    for tip in filter(None, {await git.branch_tip(worktree.branch), head}):
-        if not await _is_merged(git, worktree, tip, [*others, *filter(None, [saved])]):
-            work.append("commits that no other branch has")
-            break
-    if undone := await undone_work(git, worktree, worktree.creator_id):
-        work.append(undone)
-    work += await _work_in_submodule_repositories(git, worktree)
-    return work + (await _work_in_nested_checkouts(git, worktree.path) if present else [])
+    tips = {status.head: holders}
+    if status.branch != worktree.branch:
+        # HEAD is detached, or on a branch that the agent has made or renamed.
+        elsewhere = _holders(worktree, worktree.branch, *filter(None, [status.branch]))
+        tips = {
+            status.head: [*elsewhere, worktree.base],
+            await workspace.repository.branch_tip(worktree.branch): holders,
+        }
+    if not all([await _is_merged(workspace, tip, held, standing) for tip, held in tips.items() if tip]):
+        work.append("commits that no other branch has")
+    return work
 
 
-async def work_at_risk(git: Git, worktree: Worktree) -> str | None:
-    """Describe the work that removing the worktree would destroy. Return None if there is none."""
-    if not os.path.isdir(worktree.path) and not os.path.isdir(worktree.repository):
-        return None
-    try:
-        return ", and ".join(await _find_work(git.at(worktree.repository), worktree)) or None
-    except (Refused, OSError) as exc:
-        return f"contents that git cannot vouch for: {exc}"
+async def work_in_worktree(workspace: Workspace) -> list[str]:
+    """Describe the work that removing the worktree and its branch would destroy."""
+    git, worktree = workspace.repository, workspace.worktree
+    work = await _work_in_files_and_commits(workspace) + await _work_in_submodule_repositories(git, worktree)
+    return work + await _work_in_nested_checkouts(git, worktree.path)
+
+
+async def work_in_lost_folder(workspace: Workspace) -> list[str]:
+    """If the worktree's folder is missing, describe the work that only the checkpoints still have."""
+    worktree, own = workspace.worktree, workspace.checkpoints.repository
+    if (
+        os.path.isdir(worktree.path)
+        or not (latest := await workspace.checkpoints.latest())
+        or not latest.head
+    ):
+        return []
+    git, holders = own.lent_to(workspace.repository), _holders(worktree, worktree.branch)
+    standing = await workspace.ledger.standing(*holders, head=latest.head)
+    paths = set(await git.differences(latest.head, latest.commit))
+    if standing.last:
+        paths &= (await git.differences(standing.last.snapshot, latest.commit)).keys()
+    paths -= workspace.by_products.ever(paths)
+    landed = standing.snapshots
+    lost = named(paths) or ("" if await git.is_reachable(latest.head, "--all", *landed) else "commits")
+    return (
+        [f"a missing folder, with work only in its checkpoints ({lost}; `undo` makes the folder again)"]
+        if lost
+        else []
+    )

@@ -1,17 +1,17 @@
-"""Git worktrees for sessions: making one, and removing it only when that loses nothing."""
+"""Git worktrees for sessions: making one, making its folder again, and removing it."""
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import trio
 
 from ...protocol.methods import NewWorktree, Worktree
 from ...protocol.text import clip
-from ..git.command import Git, invalid
-from .bases import landing_ref
-from .unsaved import work_at_risk
+from ..git.checkout_files import remove_tree
+from ..git.command import Git, common_dir, git_dir, invalid, on_disk
+from ..git.refs import Move, moving
+from ..git.snapshots import Snapshot
 
 _NAME = re.compile(r"\w[\w./-]{0,99}")
 
@@ -19,11 +19,28 @@ _NAME = re.compile(r"\w[\w./-]{0,99}")
 async def _find_repository(git: Git) -> tuple[str, str | None, bool]:
     """The repository's folder, the root of the checkout that `git` is in, and whether the first is bare."""
     in_bare = await git.answer("rev-parse", "--is-bare-repository") == "true"
-    root, common = None if in_bare else await git.root(), await git.common_dir()
+    root = None if in_bare else await git.root()
+    common = os.path.realpath(await git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
     if root is None or await git.at(common).answer("rev-parse", "--is-bare-repository") == "true":
         return common, root, True
     # `root` may itself be a worktree, and be removed before the new one.
-    return os.path.dirname(common) if os.path.basename(common) == ".git" else root, root, False
+    is_linked = not git_dir(root).samefile(common)
+    return os.path.dirname(common) if is_linked and os.path.basename(common) == ".git" else root, root, False
+
+
+def own_git_dir(repository: str, path: str) -> Path | None:
+    """The git folder of the worktree at `path`, which git keeps for a while after that folder has gone."""
+    if os.path.isfile(os.path.join(path, ".git")):
+        return git_dir(path).resolve()
+    link = common_dir(repository) / "worktrees" / os.path.basename(path) / "gitdir"
+    return link.parent if link.exists() else None
+
+
+async def free_name(git: Git, stem: str) -> str:
+    """The first of `stem`, `stem-2` and so on that no branch has."""
+    taken = (await git.text("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/heads/{stem}*")).split()
+    names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
 
 
 async def _starting_point(git: Git, wanted: NewWorktree) -> tuple[str, str | None]:
@@ -47,16 +64,15 @@ async def _starting_point(git: Git, wanted: NewWorktree) -> tuple[str, str | Non
 
 
 class Worktrees:
-    def __init__(self, git: Git) -> None:
-        self.git = git
+    def __init__(self) -> None:
         #: Hold this lock from `plan` through `add`. Concurrent `git worktree` commands are not safe.
         self.lock = trio.Lock()
 
     async def plan(
-        self, wanted: NewWorktree, cwd: str, folder: Path, session_id: str
+        self, git: Git, wanted: NewWorktree, folder: Path, session_id: str
     ) -> tuple[Worktree, str]:
-        """The worktree that `add` would make, and the place in it that matches `cwd`. Changes nothing."""
-        name, git = wanted.name, self.git.at(cwd)
+        """The worktree that `add` would make, and the place in it that matches `git`'s. Changes nothing."""
+        name, cwd = wanted.name, git.cwd
         repository, root, bare = await _find_repository(git)
         if not _NAME.fullmatch(name) or await git.answer("check-ref-format", "--branch", name) is None:
             raise invalid(f"`{clip(name)}` cannot name a worktree. Use a branch name such as `fix-login`.")
@@ -77,43 +93,70 @@ class Worktrees:
         )
         return worktree, os.path.join(path, below) if present else path
 
-    async def add(self, worktree: Worktree) -> None:
+    async def add(self, git: Git, worktree: Worktree) -> None:
         if worktree.existing_branch:
             arguments = ["--", worktree.path, worktree.branch]
         else:
             arguments = ["--no-track", "-b", worktree.branch, worktree.path, worktree.base]
-        await self.git.at(worktree.repository).output("worktree", "add", "--quiet", *arguments)
+        await git.at(worktree.repository).output("worktree", "add", "--quiet", *arguments)
 
-    async def work_at_risk(self, worktree: Worktree) -> str | None:
-        return await work_at_risk(self.git, worktree)
-
-    async def remove(self, worktree: Worktree, *, force: bool) -> None:
-        """Remove the worktree and the branch made for it. Unless forced, both are kept if they hold work."""
-        git = self.git.at(worktree.repository)
+    async def make_again(self, git: Git, worktree: Worktree, latest: Snapshot) -> None:
+        """Make the missing folder again, with what git still has of it, or else at the snapshot's branch."""
+        git = git.at(worktree.repository)
         async with self.lock:
-            removable = force or not await self.work_at_risk(worktree)
-            if removable and await self.remove_folder(worktree.repository, worktree.path, force=force):
-                await git.run("update-ref", "-d", landing_ref(worktree))
-                if not worktree.existing_branch:
-                    await git.run("branch", "-D", worktree.branch)
+            if own := own_git_dir(worktree.repository, worktree.path):
+                with on_disk(f"{worktree.path} could not be made"):
+                    os.makedirs(worktree.path)
+                    Path(worktree.path, ".git").write_bytes(b"gitdir: %s\n" % os.fsencode(own))
+                await git.at(worktree.path).output("checkout-index", "--all", "--index")
+            elif await git.branch_tip(worktree.branch):
+                await git.output("worktree", "add", "--quiet", "--", worktree.path, worktree.branch)
+            else:
+                start = latest.tip or latest.head or worktree.base
+                await git.output(
+                    "worktree", "add", "--quiet", "--no-track", "-b", worktree.branch, worktree.path, start
+                )
 
-    async def discard(self, worktree: Worktree) -> None:
+    async def _branch_to_delete(self, git: Git, worktree: Worktree) -> list[Move]:
+        tip = None if worktree.existing_branch else await git.branch_tip(worktree.branch)
+        is_ours = tip and await git.checkout_of(worktree.branch) in (None, worktree.path)
+        return [Move(f"refs/heads/{worktree.branch}", tip, None)] if is_ours else []
+
+    async def require_removable(self, git: Git, worktree: Worktree, *, force: bool) -> None:
+        """Refuse now what git would refuse half-way."""
+        own = own_git_dir(worktree.repository, worktree.path)
+        if own and (own / "locked").exists() and not force:
+            raise invalid(f"The worktree {worktree.path} is locked. Unlock it with git, or delete by force.")
+        async with (
+            self.lock,
+            moving(git, await self._branch_to_delete(git, worktree), "turnkeeper", rehearse=True),
+        ):
+            pass
+
+    async def remove(self, git: Git, worktree: Worktree) -> None:
+        """Remove the worktree and the branch that was made for it, whatever they hold."""
+        await self.remove_folder(git := git.at(worktree.repository), worktree.path)
+        if os.path.isdir(git.cwd) and await self._branch_to_delete(git, worktree):
+            async with self.lock:
+                await git.output("branch", "-D", worktree.branch)
+
+    async def discard(self, git: Git, worktree: Worktree) -> None:
         """Undo as much of the worktree's creation as was done. A branch with commits of its own is left."""
-        git = self.git.at(worktree.repository)
-        async with self.lock:
-            await self.remove_folder(worktree.repository, worktree.path, force=True)
-            # A fork's branch begins with commits that may be only in its original's checkpoints.
-            others = (worktree.base, f"--exclude={worktree.branch}", "--branches", "--glob=refs/turnkeeper")
-            own = await git.answer("rev-list", "-1", f"refs/heads/{worktree.branch}", "--not", *others, "--")
-            if own == "" and not worktree.existing_branch:
-                await git.run("branch", "-D", worktree.branch)
+        git, ref = git.at(worktree.repository), f"refs/heads/{worktree.branch}"
+        # A fork's branch was moved by us, to commits that may be only in its original's checkpoints.
+        last_move = await git.answer("log", "--walk-reflogs", "-1", "--format=%gs", ref, "--") or ""
+        others = (worktree.base, f"--exclude={worktree.branch}", "--branches")
+        if last_move.startswith("turnkeeper:") or await git.is_reachable(ref, *others):
+            await self.remove(git, worktree)
+        else:
+            await self.remove_folder(git, worktree.path)
 
-    async def remove_folder(self, repository: str, path: str, *, force: bool) -> bool:
-        """Return whether the folder is gone. Hold the lock."""
-        # Without one --force, git keeps any worktree that has submodules, or changes that have landed.
-        # The second overrides a lock, such as the one that an interrupted `add` leaves.
-        flags = ("--force", "--force") if force else ("--force",)
-        await self.git.at(repository).run("worktree", "remove", *flags, path)
-        if force:
-            await trio.to_thread.run_sync(shutil.rmtree, path, True)
-        return not os.path.lexists(path)
+    async def remove_folder(self, git: Git, path: str) -> None:
+        """Remove a worktree's folder and git's record of it. `git` is in the repository."""
+        with on_disk(f"{path} could not be removed"):
+            await trio.to_thread.run_sync(remove_tree, path)
+        async with self.lock:
+            # The second --force overrides a lock, such as the one that an interrupted `add` leaves.
+            outcome = await git.run("worktree", "remove", "--force", "--force", path)
+        if outcome.status != 0 and os.path.isdir(git.cwd) and own_git_dir(git.cwd, path):
+            raise git.failure("worktree remove", outcome)

@@ -1,6 +1,8 @@
-"""Finds and deletes a checkout's files by their paths in git."""
+"""Finds and deletes a checkout's files, without git."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -11,6 +13,10 @@ def lineage(path: str) -> list[str]:
     return [path, *map(str, PurePosixPath(path).parents[:-1])]
 
 
+def is_folder(path: str | Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def existing_files(root: str, paths: Iterable[str]) -> list[str]:
     def exists(full: str) -> bool:
         under_a_link = os.path.realpath(folder := os.path.dirname(full)) != folder
@@ -19,9 +25,21 @@ def existing_files(root: str, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if exists(os.path.join(root, path))]
 
 
-def delete_files(root: str, paths: Iterable[str]) -> None:
-    for path in paths:
-        Path(root, path).unlink(missing_ok=True)
-        with suppress(OSError):  # The folder has more in it.
-            for folder in lineage(path)[1:]:
-                Path(root, folder).rmdir()
+def remove_empty_folders(root: str, paths: Iterable[str]) -> None:
+    """Remove each of the paths that is an empty folder, and the empty folders above each."""
+    folders = {folder for path in paths for folder in lineage(path)}
+    for folder in sorted(folders, reverse=True):
+        if os.path.realpath(full := os.path.join(root, folder)) == full:
+            with suppress(OSError):
+                os.rmdir(full)
+
+
+def remove_tree(root: str | Path) -> None:
+    """Remove a folder, if it exists, even with read-only folders in it, as in Go's and Bazel's caches."""
+    shutil.rmtree(root, ignore_errors=True)
+    if os.path.lexists(root):
+        os.chmod(root, stat.S_IRWXU)
+        for parent, names, _ in os.walk(root):
+            for folder in filter(is_folder, (os.path.join(parent, name) for name in names)):
+                os.chmod(folder, stat.S_IRWXU)
+        shutil.rmtree(root)

@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
@@ -15,37 +18,52 @@ from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
 from ..system import run_program
 
+#: Modes, as git writes them.
+ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
+
 _SECONDS = 600
 _OUTPUT_BYTES = 256 * MIB
 _NAMED_PATHS = 10
 _SETTINGS = {
-    # Hooks can be files of the checkout, which an agent may have written.
-    "core.hooksPath": "/dev/null",
     "core.fsmonitor": "false",
     "core.quotePath": "false",
     "submodule.recurse": "false",
     # Maintenance in the background would be killed when its command ends.
     "maintenance.auto": "false",
 }
+#: Hooks can be files of the checkout, which an agent may have written. From git 2.54 the config can define
+#: hooks too, and from 2.55 these settings turn off each event that our commands could raise.
+_NO_HOOKS = {"core.hooksPath": "/dev/null"} | {
+    f"hook.{event}.enabled": "false"
+    for event in (
+        "reference-transaction",
+        "post-index-change",
+        "post-checkout",
+        "pre-merge-commit",
+        "post-merge",
+    )
+}
+#: An index of ours is one plain file, whatever the user's is.
+_PLAIN_INDEX = {"core.splitIndex": "false", "core.sparseCheckout": "false", "index.sparse": "false"}
 #: For the commits that only Turnkeeper reads, so that they need no identity of the user's.
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Turnkeeper"), ("EMAIL", "turnkeeper@localhost"))
 }
-#: The file that git keeps while each operation is unfinished. `git OPERATION --quit` forgets it.
-_UNFINISHED = {
-    "rebase-merge": "rebase",
-    "rebase-apply/applying": "am",
-    "rebase-apply/rebasing": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-}
 
 
 def invalid(message: str) -> Refused:
     return Refused(Reason.INVALID_PARAMS, message)
+
+
+@contextmanager
+def on_disk(failure: str) -> Iterator[None]:
+    """Turn an error of the file system into a refusal that begins with `failure`."""
+    try:
+        yield
+    except OSError as exc:
+        raise Refused(Reason.STORAGE_FAILED, f"{failure}: {exc}.") from exc
 
 
 def named(paths: Iterable[str]) -> str:
@@ -63,6 +81,11 @@ def nul_terminated(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
+def quoted(path: str) -> bytes:
+    """A path as git reads it from a line of its own."""
+    return b'"%s"' % re.sub(rb'["\\\x00-\x1f]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
+
+
 def split_fields(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
@@ -78,9 +101,30 @@ def git_dir(checkout: str) -> Path:
         raise invalid(f"{checkout} is no longer a git checkout ({exc.strerror}).") from None
 
 
-def unfinished_operation(checkout: str) -> str | None:
-    folder = git_dir(checkout)
-    return next((operation for name, operation in _UNFINISHED.items() if (folder / name).exists()), None)
+def common_dir(folder: str) -> Path:
+    """The git folder that all worktrees share, given a checkout's root or a bare repository."""
+    own = git_dir(folder) if os.path.lexists(os.path.join(folder, ".git")) else Path(folder)
+    link = own / "commondir"
+    return (own / os.fsdecode(link.read_bytes()).rstrip("\r\n") if link.exists() else own).resolve()
+
+
+class Entry(NamedTuple):
+    """What a tree or an index has for a path."""
+
+    mode: str = ABSENT
+    object: str = ""
+
+
+class Difference(NamedTuple):
+    old: Entry
+    new: Entry
+
+
+def read_differences(fields: list[str]) -> Iterator[tuple[str, Difference]]:
+    """Read git's `--raw -z --no-renames` format."""
+    for line, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old, new, _ = line[1:].split()
+        yield path, Difference(Entry(old_mode, old), Entry(new_mode, new))
 
 
 @frozen
@@ -90,22 +134,17 @@ class Merge:
 
 
 @frozen
-class Difference:
-    old_mode: str
-    new_mode: str
-    old_object: str
-    new_object: str
-
-
-@frozen
 class Git:
     """Git, in one directory. A command that fails raises `Refused`, except through `run`."""
 
     trees: TreeManager
+    #: A folder for temporary files. The daemon may outlive the `TMPDIR` that it was started with.
+    temporary: Path
     cwd: str = "/"
     env: Mapping[str, str] = field(factory=inherited_environment)
     _variables: Mapping[str, str] = field(factory=dict)
     _settings: Mapping[str, str] = _SETTINGS
+    _hooks: Mapping[str, str] = _NO_HOOKS
 
     def at(self, cwd: str | Path) -> "Git":
         return evolve(self, cwd=str(cwd))
@@ -116,13 +155,44 @@ class Git:
     def with_settings(self, settings: Mapping[str, str]) -> "Git":
         return evolve(self, settings={**self._settings, **settings})
 
+    def with_index(self, index: Path) -> "Git":
+        return self.with_variables(GIT_INDEX_FILE=str(index))
+
+    def with_hooks(self, folder: str | None) -> "Git":
+        """Run the hooks of git's config, and those in `folder` or else in git's own folder of hooks."""
+        return evolve(self, hooks={"core.hooksPath": folder} if folder else {})
+
+    async def without_hooks(self) -> "Git":
+        """Git 2.54 can turn off the hooks of its config only by their names."""
+        listed = await self.run("config", "-z", "--name-only", "--get-regexp", r"^hook\..+\.event$")
+        names = (key.removesuffix(".event") for key in split_fields(listed.stdout))
+        return evolve(self, hooks=_NO_HOOKS | {f"{name}.enabled": "false" for name in names})
+
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Path]:
+        with on_disk("A temporary file could not be written"):
+            self.temporary.mkdir(0o700, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.temporary) as folder:
+                yield Path(folder)
+
+    @contextmanager
+    def scratch_index(self) -> Iterator["Git"]:
+        """Git, with an empty index in place of the checkout's."""
+        with self.scratch_folder() as folder:
+            yield self.with_index(folder / "index").with_settings(_PLAIN_INDEX)
+
+    def command(self, *arguments: str) -> Command:
+        env = {**self.env, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self._variables}
+        if not os.path.isdir(env.get("TMPDIR", "/")):
+            del env["TMPDIR"]
+        settings = {**self._settings, **self._hooks}
+        words = (word for name, value in settings.items() for word in ("-c", f"{name}={value}"))
+        return Command(("git", *words, *arguments), env)
+
     async def run(
         self, *arguments: str, stdin: bytes = b"", keep: int = _OUTPUT_BYTES
     ) -> run_program.Outcome:
-        env = {**self.env, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self._variables}
-        settings = (word for name, value in self._settings.items() for word in ("-c", f"{name}={value}"))
-        command = Command(("git", *settings, *arguments), env)
-        return await run_program.run(self.trees, command, self.cwd, _SECONDS, stdin, keep)
+        return await run_program.run(self.trees, self.command(*arguments), self.cwd, _SECONDS, stdin, keep)
 
     def failure(self, subcommand: str, outcome: run_program.Outcome) -> Refused:
         cause = clip(outcome.complaint, 500) or "Its output is too long."
@@ -154,9 +224,6 @@ class Git:
             raise invalid(f"{self.cwd} is not in a git checkout. ({clip(outcome.complaint, 500)})")
         return os.fsdecode(outcome.stdout).removesuffix("\n")
 
-    async def common_dir(self) -> str:
-        return os.path.realpath(os.path.join(self.cwd, await self.text("rev-parse", "--git-common-dir")))
-
     async def find_commit(self, name: str) -> str | None:
         if "\0" in name:
             return None
@@ -170,27 +237,43 @@ class Git:
     async def is_ancestor(self, ancestor: str, descendant: str) -> bool:
         return await self.answer("merge-base", "--is-ancestor", ancestor, descendant) is not None
 
-    async def changes(self, old: str, new: str) -> dict[str, str]:
-        """Each path that differs between two trees, with its status: A, D, M or T."""
-        fields = await self.fields("diff-tree", "-r", "-z", "--name-status", "--no-renames", old, new)
-        return dict(zip(fields[1::2], fields[::2], strict=True))
+    async def is_reachable(self, commit: str, *holders: str) -> bool:
+        """`holders` are arguments of `rev-list`, such as a branch or `--remotes`."""
+        return await self.answer("rev-list", "-1", commit, "--not", *holders, "--") == ""
+
+    async def empty_tree(self) -> str:
+        return await self.text("hash-object", "-t", "tree", "--stdin")
+
+    async def set_entries(self, entries: Mapping[str, Entry]) -> None:
+        """Put entries in the index, without looking at the files."""
+        lines = (f"{mode} {object}\t{path}" for path, (mode, object) in entries.items() if mode != ABSENT)
+        if listing := nul_terminated(lines):
+            await self.output("update-index", "-z", "--index-info", stdin=listing)
 
     async def differences(self, old: str, new: str) -> dict[str, Difference]:
         """Each path that differs between two trees, with its entry in both."""
         options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-        fields = await self.fields("diff-tree", *options, old, new)
-        lines = zip(fields[::2], fields[1::2], strict=True)
-        return {path: Difference(*line[1:].split()[:4]) for line, path in lines}
+        return dict(read_differences(await self.fields("diff-tree", *options, old, new)))
 
     async def checkout_of(self, branch: str) -> str | None:
         """The folder in which the branch is checked out, if there is one."""
-        path = ""
+        path, main = "", True
         for line in await self.fields("worktree", "list", "--porcelain", "-z"):
             if line.startswith("worktree "):
-                path = line.removeprefix("worktree ")
+                path, main = line.removeprefix("worktree "), not path
             elif line == f"branch refs/heads/{branch}" and os.path.isdir(path):
-                return path
+                return await self._main_checkout(path) if main else path
         return None
+
+    async def _main_checkout(self, listed: str) -> str:
+        """In a submodule, or with `--separate-git-dir`, git lists its own folder as the main checkout."""
+        if os.path.isfile(os.path.join(self.cwd, ".git")) and git_dir(self.cwd).resolve() == common_dir(
+            self.cwd
+        ):
+            return self.cwd
+        if os.path.lexists(os.path.join(listed, ".git")):
+            return listed
+        return await self.at(listed).answer("rev-parse", "--show-toplevel") or listed
 
     async def private_commit(self, tree: str, *parents: str) -> str:
         """A commit that no branch will have."""
@@ -207,7 +290,3 @@ class Git:
         tree, *conflicts = split_fields(outcome.stdout)
         # A few conflicts, such as a folder that was renamed to two places, belong to no file.
         return Merge(tree, conflicts or ["."] * outcome.status)
-
-    async def delete_refs(self, prefix: str) -> None:
-        commands = await self.output("for-each-ref", "--format=delete %(refname)", prefix)
-        await self.output("update-ref", "--stdin", stdin=commands)

@@ -1,10 +1,8 @@
 """Changes as a patch that `git apply` takes, or as counts of lines."""
 
 import base64
-import os
 import shutil
-import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import trio
@@ -14,7 +12,7 @@ from ...protocol.limits import DIFF_BYTES
 from ...protocol.methods import SessionDiff
 from ...protocol.results import ChangedFile, Diff
 from ..system.run_program import Outcome
-from .command import Git, split_fields
+from .command import ABSENT, Entry, Git, git_dir, nul_terminated, split_fields
 
 # These override the settings that would make a patch unfit to apply.
 _PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short", "--no-relative")
@@ -70,17 +68,23 @@ async def patch(comparison: Comparison, request: SessionDiff) -> Diff:
 
 
 @asynccontextmanager
-async def since(git: Git, base: Base | None) -> AsyncIterator[Comparison]:
-    """Compare the files, untracked ones too, with `base` or else with HEAD."""
-    git = git.at(await git.root())
-    index = os.path.join(git.cwd, await git.text("rev-parse", "--git-path", "index"))
-    if base is None:
-        head = await git.find_commit("HEAD") or await git.text("hash-object", "-t", "tree", "--stdin")
-        base = Base(head, "HEAD")
+async def since(git: Git, base: Base | None, instead: Mapping[str, Entry] = {}) -> AsyncIterator[Comparison]:
+    """Compare the files, untracked ones too, with `base` or else with HEAD. `git` is at the checkout's root.
+
+    The paths in `instead` count as those entries, whatever their files hold.
+    """
+    base = base or Base(await git.find_commit("HEAD") or await git.empty_tree(), "HEAD")
     # Work on a copy of the index, since the agent uses the real index.
-    with tempfile.TemporaryDirectory() as scratch:
-        git = git.with_variables(GIT_INDEX_FILE=(copy := os.path.join(scratch, "index")))
+    with git.scratch_folder() as scratch:
         with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, index, copy)
-        await git.run("add", "--intent-to-add", "--ignore-errors", ".", keep=0)
+            await trio.to_thread.run_sync(shutil.copy2, git_dir(git.cwd) / "index", scratch / "index")
+        git = git.with_index(scratch / "index").with_settings(
+            {"core.splitIndex": "false", "index.sparse": "false"}
+        )
+        await git.run("add", "--intent-to-add", "--sparse", "--ignore-errors", ".", keep=0)
+        if instead:
+            await git.output("update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(instead))
+            await git.set_entries(instead)
+            kept = nul_terminated(path for path, entry in instead.items() if entry.mode != ABSENT)
+            await git.output("update-index", "--assume-unchanged", "-z", "--stdin", stdin=kept)
         yield Comparison(git, base)

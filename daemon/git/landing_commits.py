@@ -1,6 +1,7 @@
 """Makes a landing's commits in its scratch worktree, as the user: with their identity, hooks and signing."""
 
 import os
+import re
 
 from attrs import frozen
 
@@ -8,6 +9,8 @@ from .command import Git
 from .snapshots import Snapshot
 
 _LISTED_COMMITS = 100
+#: Control characters, and those that reorder text. Either could make a log show what it does not hold.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class CommitFailed(Exception):
@@ -21,28 +24,55 @@ class Committer:
     #: The folder of the hooks that apply in the user's own checkout. The merged tree's could be the agent's.
     hooks: str
 
+    @classmethod
+    async def for_checkout(cls, scratch: Git, checkout: str) -> "Committer":
+        own = scratch.at(checkout).with_hooks(None)  # `core.hooksPath` may be relative to the checkout.
+        return cls(scratch, await own.text("rev-parse", "--path-format=absolute", "--git-path", "hooks"))
+
     async def _with_hooks(self, *arguments: str, stdin: bytes = b"") -> None:
-        outcome = await self.git.with_settings({"core.hooksPath": self.hooks}).run(*arguments, stdin=stdin)
+        outcome = await self.git.with_hooks(self.hooks).run(*arguments, stdin=stdin)
         if outcome.status != 0:
             raise CommitFailed(outcome.complaint)
 
-    async def commit(self, tree: str, message: str, parent: str, merged: str | None = None) -> str:
-        """Check out `tree` and commit it. With `merged`, the commit is a merge."""
+    async def _stage(self, tree: str, parent: str, merged: str | None = None) -> None:
         await self.git.output("reset", "--quiet", "--hard", parent)
         if merged:
             # The tree is known already, so this only notes the second parent.
-            await self.git.output("merge", "--quiet", "--no-ff", "--no-commit", "--strategy=ours", merged)
+            options = ("--quiet", "--no-ff", "--no-commit", "--no-verify-signatures", "--strategy=ours")
+            await self.git.output("merge", *options, merged)
         await self.git.output("read-tree", "--reset", "-u", tree)
+
+    async def commit(self, tree: str, message: str, parent: str, merged: str | None = None) -> str:
+        """Check out `tree` and commit it. With `merged`, the commit is a merge."""
+        await self._stage(tree, parent, merged)
         if merged:
             await self._with_hooks("hook", "run", "--ignore-missing", "pre-merge-commit")
-        await self._with_hooks("commit", "--quiet", "--file=-", stdin=os.fsencode(message))
+        text = os.fsencode(_UNSAFE.sub("", message))
+        await self._with_hooks("commit", "--quiet", "--cleanup=whitespace", "--file=-", stdin=text)
         return await self.git.text("rev-parse", "HEAD")
 
-    async def squash(self, tip: str, tree: str, subject: str, commits: list[str], message: str | None) -> str:
-        """Commit `tree` on `tip`. `commits` selects the commits whose subjects the default message lists."""
+    async def squash(
+        self, onto: str, tree: str, subject: str, commits: list[str], message: str | None
+    ) -> str:
+        """Commit `tree`. `commits` selects the commits whose subjects the default message lists."""
         options = ("--reverse", "--no-merges", "--no-commit-header", f"-{_LISTED_COMMITS}", "--format=* %s")
         listed = await self.git.text("rev-list", *options, *commits, "--")
-        return await self.commit(tree, message or f"{subject}\n\n{listed}", tip)
+        return await self.commit(tree, message or f"{subject}\n\n{listed}", onto)
+
+    async def check_messages(self, commits: list[str]) -> None:
+        """Show the `commit-msg` hook the messages of commits that may have been made without it."""
+        listed = await self.git.answer("config", "--get-regexp", r"^hook\..+\.event$", "^commit-msg$")
+        if listed or os.path.exists(os.path.join(self.hooks, "commit-msg")):
+            options = ("--no-merges", "--no-commit-header", "--format=%x00%B")
+            with self.git.scratch_folder() as folder:
+                for message in (await self.git.output("rev-list", *options, *commits, "--")).split(b"\0")[1:]:
+                    (file := folder / "COMMIT_EDITMSG").write_bytes(message)
+                    await self._with_hooks("hook", "run", "--ignore-missing", "commit-msg", "--", str(file))
+
+    async def _follows(self, tip: str, head: str) -> bool:
+        """Whether `tip` is among the first parents of `head`."""
+        rows = await self.git.text("rev-list", "--first-parent", "--parents", head, f"^{tip}", "--")
+        return head == tip or rows.rpartition("\n")[2].split()[1:2] == [tip]
 
     async def merge(
         self, tip: str, tree: str, work: Snapshot, subject: str, merge_subject: str, message: str | None
@@ -50,9 +80,13 @@ class Committer:
         """Keep the work's commits, add one for what was uncommitted, and merge them if `tip` has moved on."""
         assert work.head
         head = work.head
-        if await self.git.changes(head, work.commit):
+        forward = await self._follows(tip, head) and not await self.git.differences(work.commit, tree)
+        if await self.git.differences(head, work.commit):
             head, message = await self.commit(work.commit, message or subject, head), None
-        if message is None and await self.git.is_ancestor(tip, head):
-            await self.git.output("reset", "--quiet", "--hard", head)
-            return head
-        return await self.commit(tree, message or merge_subject, tip, merged=head)
+        if message is not None or not forward:
+            return await self.commit(tree, message or merge_subject, tip, merged=head)
+        # The agent's commits may have met no hook: Husky's, for one, are missing from every worktree.
+        await self._stage(head, tip)
+        await self._with_hooks("hook", "run", "--ignore-missing", "pre-commit")
+        await self.git.output("reset", "--quiet", "--hard", head)
+        return head

@@ -2,8 +2,7 @@
 
 import os
 
-from .command import Git, invalid
-from .status import SUBMODULE
+from .command import SUBMODULE, Git, invalid
 
 # Only version 2 of the protocol lets any commit be fetched by its id.
 _SETTINGS = {"protocol.file.allow": "always", "protocol.version": "2"}
@@ -18,8 +17,8 @@ async def hand_over_commits(source: Git, destination: str, old: str, new: str) -
     """Fetch into `destination`'s submodules the unpushed commits that `new` refers to and `old` does not."""
     for path, entry in (await source.differences(old, new)).items():
         own, copy = source.at(os.path.join(source.cwd, path)), source.at(os.path.join(destination, path))
-        commit = entry.new_object
-        if entry.new_mode != SUBMODULE or not _is_filled(own) or not await own.find_commit(commit):
+        commit = entry.new.object
+        if entry.new.mode != SUBMODULE or not _is_filled(own) or not await own.find_commit(commit):
             continue
         if await own.text("rev-list", "-1", commit, "--not", "--remotes"):
             if not _is_filled(copy):
@@ -27,4 +26,4 @@ async def hand_over_commits(source: Git, destination: str, old: str, new: str) -
                 raise invalid(f"{cause}. Push it, or check out that submodule in {copy.cwd}, and land again.")
             refspec = f"{commit}:refs/turnkeeper/landed/{commit}"
             await copy.with_settings(_SETTINGS).output(*_FETCH, own.cwd, refspec)
-        await hand_over_commits(own, copy.cwd, await own.text("hash-object", "-t", "tree", "--stdin"), commit)
+        await hand_over_commits(own, copy.cwd, await own.empty_tree(), commit)

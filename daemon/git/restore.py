@@ -2,74 +2,91 @@
 
 import io
 import os
+import shutil
 import stat
-import tempfile
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
-from .checkout_files import delete_files, existing_files, lineage
-from .command import Git, nul_terminated, split_fields, unfinished_operation
-from .snapshots import REPOSITORY, Snapshot, filtered
-from .status import ABSENT, SUBMODULE
+from .blobs import REPOSITORY, changed_before, filtered
+from .checkout_files import existing_files, is_folder, lineage
+from .command import ABSENT, SUBMODULE, Git, git_dir, nul_terminated, on_disk, split_fields
+from .private_repository import PrivateRepository
+from .refs import Move
+from .snapshots import Snapshot
+from .status import read_status
+from .transition import Afterwards, Transition
 
 #: Records the present, including the given files even if git ignores them.
 SavePresent: TypeAlias = Callable[[Collection[str]], Awaitable[Snapshot]]
 
 _IN_THE_WAY = "an unrecorded file is in its place"
 _IGNORED_THEN = "it was there already, but ignored"
+_IGNORED_NOW = "it was ignored, by a rule that has now gone"
+REASON = "turnkeeper: restore a checkpoint"
 
 
 @frozen
 class Restoration:
-    #: The files that were written or deleted.
+    """A restoration that is ready. The checkout changes only with `complete`."""
+
+    _transition: Transition
+    _replaced: set[str]
+    _moves: list[Move]
+    _afterwards: Afterwards
+    #: The state that it replaces.
+    present: Snapshot
+    #: The files whose content it changes.
     paths: list[str]
-    #: The paths that were left as they are, each with the reason.
+    #: The paths that it leaves as they are, each with the reason.
     unrestored: dict[str, str]
+    #: Those of them that git ignores now, or ignored then, and will show as new. A folder ends with a slash.
+    exposed: list[str]
+
+    async def complete(self, renames: dict[str, str]) -> None:
+        afterwards = evolve(self._afterwards, renames=renames)
+        await self._transition.complete(self._replaced, self._moves, REASON, afterwards)
 
 
-async def _ignored(git: Git, paths: Collection[str], rules_folder: str) -> set[str]:
-    """Which of the paths the `.gitignore` files in git's index would ignore."""
+async def _ignored(git: Git, paths: Collection[str], more_rules: Iterable[str] = ()) -> set[str]:
+    """Which of the paths the `.gitignore` files in git's index, and `more_rules` on disk, would ignore."""
     if not paths:
         return set()
     rules = await git.output("ls-files", "-z", ":(glob)**/.gitignore")
-    os.mkdir(rules_folder)
-    await git.output("checkout-index", "-z", "--stdin", f"--prefix={rules_folder}/", stdin=rules)
-    folder = await git.text("rev-parse", "--absolute-git-dir")
-    git = git.at(rules_folder).with_variables(GIT_DIR=folder, GIT_WORK_TREE=rules_folder)
-    # With `./`, a name that begins with a colon is not read as a pattern.
-    listing = nul_terminated(f"./{path}" for path in paths)
-    outcome = await git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=listing)
+    with git.scratch_folder() as folder:
+        for path in more_rules:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(Path(git.cwd, path), folder / path, follow_symlinks=False)
+        await git.output("checkout-index", "--force", "-z", "--stdin", f"--prefix={folder}/", stdin=rules)
+        git = git.at(folder).with_variables(GIT_DIR=str(git_dir(git.cwd)), GIT_WORK_TREE=str(folder))
+        # With `./`, a name that begins with a colon is not read as a pattern.
+        listing = nul_terminated(f"./{path}" for path in paths)
+        outcome = await git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=listing)
     if outcome.status not in (0, 1):
         raise git.failure("check-ignore", outcome)
     return {path.removeprefix("./") for path in split_fields(outcome.stdout)}
 
 
 def _untouched_since(root: str, paths: Iterable[str], time: float) -> set[str]:
-    def untouched(path: str) -> bool:
-        changed = os.lstat(os.path.join(root, path)).st_ctime
-        # A file's time lags by up to a tick of the kernel's clock, or by seconds on some file systems.
-        return changed + (2 if changed.is_integer() else 0.01) < time
-
-    return set(filter(untouched, existing_files(root, paths)))
+    return {path for path in existing_files(root, paths) if changed_before(os.lstat(Path(root, path)), time)}
 
 
-def _obstructed(root: str, paths: Iterable[str]) -> set[str]:
-    """The paths that git could write only by deleting something else."""
+def _obstructed(root: str, paths: Iterable[str], deleted: Collection[str]) -> set[str]:
+    """The paths that could be written only by deleting something that is not among the `deleted`."""
 
-    def is_folder(full: str) -> bool:
-        return os.path.isdir(full) and not os.path.islink(full)
-
-    def has_files(folder: str) -> bool:
-        return not all(is_folder(entry.path) and not has_files(entry.path) for entry in [*os.scandir(folder)])
+    def stays(path: str) -> bool:
+        if is_folder(full := os.path.join(root, path)):
+            return any(stays(f"{path}/{name}") for name in os.listdir(full))
+        return path not in deleted and os.path.lexists(full)
 
     def obstructed(path: str) -> bool:
-        full, *above = (os.path.join(root, part) for part in lineage(path))
-        in_a_file = any(os.path.lexists(folder) and not is_folder(folder) for folder in above)
-        return in_a_file or (is_folder(full) and has_files(full))
+        for folder in reversed(lineage(path)[1:]):
+            if not is_folder(os.path.join(root, folder)):
+                return stays(folder)
+        return is_folder(os.path.join(root, path)) and stays(path)
 
     return set(filter(obstructed, paths))
 
@@ -89,72 +106,43 @@ def _keep_permissions(root: str, earlier: dict[str, int]) -> None:
             Path(root, path).chmod(mode)
 
 
-async def _write(git: Git, target: Snapshot, paths: set[str]) -> None:
-    # A snapshot knows nothing of the permissions of most files that matched the index.
-    unknown = paths - (await git.changes(target.index, target.commit)).keys()
-    earlier = await trio.to_thread.run_sync(_permissions, git.cwd, unknown)
-    await git.output("checkout-index", "--force", "-z", "--stdin", stdin=nul_terminated(paths))
-    exact = {path: object for path, object in target.verbatim.items() if path in paths}
+async def write_files(git: Git, snapshot: Snapshot, paths: Collection[str], folder: Path) -> None:
+    """Write these files of the snapshot into `folder`. Git's index must have the snapshot's tree."""
+    await git.output(
+        "checkout-index", "--force", f"--prefix={folder}/", "-z", "--stdin", stdin=nul_terminated(paths)
+    )
+    exact = {path: object for path, object in snapshot.verbatim.items() if path in paths}
     listing = "".join(f"{object}\n" for object in exact.values()).encode()
     blobs = io.BytesIO(await git.output("cat-file", "--batch=%(objectsize)", stdin=listing) if exact else b"")
 
     def finish() -> None:
         for path in exact:
-            Path(git.cwd, path).write_bytes(blobs.read(int(blobs.readline()) + 1)[:-1])
-        _keep_permissions(git.cwd, earlier)
-        for path in paths & target.modes.keys():
-            Path(git.cwd, path).chmod(target.modes[path])
+            (folder / path).write_bytes(blobs.read(int(blobs.readline()) + 1)[:-1])
+        for path in snapshot.modes.keys() & paths:
+            (folder / path).chmod(snapshot.modes[path])
 
     await trio.to_thread.run_sync(finish)
 
 
-async def _restore_files(git: Git, present: Snapshot, target: Snapshot) -> Restoration:
-    differences = await git.differences(present.commit, target.commit)
-    unrestored = present.unrecorded | target.unrecorded
-    unrestored |= {
-        path: REPOSITORY for path, one in differences.items() if SUBMODULE in (one.old_mode, one.new_mode)
-    }
-    # The trees can be equal for a file whose permissions or line endings differ.
-    inexact = (*present.unusual_modes, *present.verbatim, *target.unusual_modes, *target.verbatim)
-    paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(lineage(path))}
-    absent = {path for path, one in differences.items() if one.new_mode == ABSENT} & paths
-    with tempfile.TemporaryDirectory() as scratch:
-        git = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index").with_settings(
-            {"core.sparseCheckout": "false", "core.splitIndex": "false"}
-        )
-        await git.output("read-tree", target.commit)
-        # The target lacks the files that were ignored at the time, though they may well have existed.
-        ignored = await _ignored(git, absent, f"{scratch}/rules")
-        # It also lacks a `.gitignore` that ignored itself, so the age of such files is the only evidence.
-        # Files in a renamed folder are old too, but the target has their content.
-        restored = {one.new_object for one in differences.values()}
-        unknown = [path for path in absent - ignored if differences[path].old_object not in restored]
-        older = await trio.to_thread.run_sync(_untouched_since, git.cwd, unknown, target.time)
-        await trio.to_thread.run_sync(delete_files, git.cwd, absent - ignored - older)
-        obstructed = await trio.to_thread.run_sync(_obstructed, git.cwd, paths - absent)
-        await _write(git, target, paths - absent - obstructed)
-    changed = (paths & differences.keys()) - ignored - older - obstructed
-    unrestored |= dict.fromkeys(older, _IGNORED_THEN)
-    return Restoration(sorted(changed), unrestored | dict.fromkeys(obstructed, _IN_THE_WAY))
-
-
-async def _restore_head(git: Git, present: Snapshot, target: Snapshot, own_branch: str) -> None:
+async def _plan_head(
+    git: Git, present: Snapshot, target: Snapshot, own_branch: str
+) -> tuple[list[Move], Afterwards]:
     """Of the branches, only the worktree's own and the one that is checked out in it may move."""
+
+    async def is_free(branch: str) -> bool:
+        return branch == present.branch or await git.checkout_of(branch) in (None, git.cwd)
+
     tips = {own_branch: target.tip}
     if present.branch and present.branch == target.branch:
         tips[present.branch] = target.head
-    reason = ("-m", "turnkeeper: restore a checkpoint")
-    for branch, tip in tips.items():
-        if tip and await git.checkout_of(branch) in (None, git.cwd):
-            await git.output("update-ref", *reason, f"refs/heads/{branch}", tip)
-    if (
-        target.branch
-        and await git.branch_tip(target.branch) == target.head
-        and await git.checkout_of(target.branch) in (None, git.cwd)
-    ):
-        await git.output("symbolic-ref", "HEAD", f"refs/heads/{target.branch}")
+    tips = {branch: tip for branch, tip in tips.items() if tip and await is_free(branch)}
+    moves = [Move(f"refs/heads/{branch}", await git.branch_tip(branch), tip) for branch, tip in tips.items()]
+    head, branch = [], target.branch
+    if branch and await is_free(branch) and (tips.get(branch) or await git.branch_tip(branch)) == target.head:
+        head = ["symbolic-ref", "HEAD", f"refs/heads/{branch}"] if branch != present.branch else []
     elif target.head:
-        await git.output("update-ref", *reason, "--no-deref", "HEAD", target.head)
+        head = ["update-ref", "-m", REASON, "--no-deref", "HEAD", target.head]
+    return moves, Afterwards(head, quit=present.operation is not None)
 
 
 async def _restore_conflicts(git: Git, target: Snapshot) -> None:
@@ -167,24 +155,77 @@ async def _restore_conflicts(git: Git, target: Snapshot) -> None:
         await git.output("update-index", "-z", "--index-info", stdin=nul_terminated(entries))
 
 
-async def restore(git: Git, target: Snapshot, own_branch: str, save_present: SavePresent) -> Restoration:
+async def _save_all_that_is_replaced(git: Git, target: Snapshot, save_present: SavePresent) -> Snapshot:
     present = await save_present(())
-    changes = await git.changes(present.tree, target.tree)
+    changes = await git.differences(present.tree, target.tree)
     # Git reports neither an ignored file, nor one that differs only in what its filter strips.
-    unseen = [path for path, change in changes.items() if change == "A"]
+    unseen = [path for path, change in changes.items() if change.old.mode == ABSENT]
     unseen += await filtered(git, {*changes, *target.verbatim} - present.verbatim.keys())
     # Nor does it report permissions, and a redo has to know those that are about to be replaced.
     unseen += target.unusual_modes.keys() - present.modes.keys()
-    if overwritten := await trio.to_thread.run_sync(existing_files, git.cwd, unseen):
-        present = await save_present(overwritten)
-    await git.output("read-tree", "--reset", target.index)
-    if operation := unfinished_operation(git.cwd):
-        await git.output(operation, "--quit")
-    restoration = await _restore_files(git, present, target)
-    await _restore_head(git, present, target, own_branch)
-    await git.run("update-index", "-q", "--refresh")
-    await _restore_conflicts(git, target)
+    overwritten = await trio.to_thread.run_sync(existing_files, git.cwd, unseen)
+    return await save_present(overwritten) if overwritten else present
+
+
+async def prepare(
+    transition: Transition,
+    repository: PrivateRepository,
+    target: Snapshot,
+    own_branch: str,
+    save_present: SavePresent,
+) -> Restoration:
+    """Write the target's files and index beside the checkout's. `repository` has the snapshots."""
+    git = repository.lent_to(transition.git)
+    present = await _save_all_that_is_replaced(git, target, save_present)
+    await repository.give_back(*target.tracked_objects)
+    await transition.new_index.output(
+        "read-tree", "--reset", "-i", await git.text("rev-parse", f"{target.index}^{{tree}}")
+    )
+    await _restore_conflicts(transition.new_index, target)
+
+    differences = await git.differences(present.commit, target.commit)
+    unrestored = present.unrecorded | target.unrecorded
+    unrestored |= {
+        path: REPOSITORY for path, (old, new) in differences.items() if SUBMODULE in (old.mode, new.mode)
+    }
+    # The trees can be equal for a file whose permissions or line endings differ.
+    inexact = (*present.unusual_modes, *present.verbatim, *target.unusual_modes, *target.verbatim)
+    paths = {path for path in (*differences, *inexact) if unrestored.keys().isdisjoint(lineage(path))}
+    unstaged = (await git.differences(target.index, target.commit)).keys()
+    paths -= await transition.left_out() - unstaged
+    absent = {path for path, one in differences.items() if one.new.mode == ABSENT} & paths
+    with git.scratch_index() as files, on_disk(f"Nothing has changed, as {git.cwd} cannot be written to"):
+        await files.output("read-tree", target.commit)
+        # The target lacks the files that were ignored at the time, though they may well have existed.
+        ignored = await _ignored(files, absent)
+        # It also lacks a `.gitignore` that ignored itself, so the age of such files is the only evidence.
+        # Files in a renamed folder are old too, but the target has their content.
+        restored = {one.new.object for one in differences.values()}
+        unknown = [path for path in absent - ignored if differences[path].old.object not in restored]
+        older = await trio.to_thread.run_sync(_untouched_since, git.cwd, unknown, target.time)
+        deleted = absent - ignored - older
+        obstructed = await trio.to_thread.run_sync(_obstructed, git.cwd, paths - absent, deleted)
+        written = paths - absent - obstructed
+        await write_files(files, target, written, transition.new_files)
+        # A snapshot knows nothing of the permissions of most files that matched the index.
+        earlier = await trio.to_thread.run_sync(
+            _permissions, git.cwd, written - unstaged - target.modes.keys()
+        )
+        await trio.to_thread.run_sync(_keep_permissions, str(transition.new_files), earlier)
+        exposed: set[str] = set()
+        if any(os.path.basename(path) == ".gitignore" for path in differences):
+            now = set((await read_status(git, ignored=True)).ignored) - written - deleted
+            own_rules = (path for path in now if os.path.basename(path) == ".gitignore")
+            exposed = now - await _ignored(files, now, own_rules)
+
+    unrestored |= dict.fromkeys(older, _IGNORED_THEN) | dict.fromkeys(exposed, _IGNORED_NOW)
+    unrestored |= dict.fromkeys(obstructed, _IN_THE_WAY)
     if target.operation:
-        reason = f"a `git {target.operation}` was unfinished then, and cannot be continued; begin it again"
-        restoration.unrestored[".git"] = reason
-    return restoration
+        unrestored[".git"] = (
+            f"a `git {target.operation}` was unfinished then, and cannot be continued; begin it again"
+        )
+    moves, afterwards = await _plan_head(git, present, target, own_branch)
+    changed = sorted((written | deleted) & differences.keys())
+    return Restoration(
+        transition, written | deleted, moves, afterwards, present, changed, unrestored, [*older, *exposed]
+    )

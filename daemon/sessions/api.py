@@ -23,7 +23,7 @@ from ...protocol.text import JsonObject
 from ...providers.config.environment import Environment
 from ...providers.interface import Provider
 from ...providers.registry import Registry, no_such_provider, usable_name
-from ..changes.undone import undone_work
+from ..changes.checks import checking
 from ..store.delegation import Task
 from ..store.pages import Page
 from ..system import run_program
@@ -32,7 +32,7 @@ from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import Expire, HandOver, NextTurn, Note, RecordJob, UseEnvironment, UseMcpServers
+from .core.inputs import Expire, HandOver, NextTurn, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile, State
 from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
@@ -70,6 +70,7 @@ class Sessions:
         self.delegation = self._journal.delegation
         self._changing_environment = trio.StrictFIFOLock()
         self.workspaces = supervisor.workspaces
+        self.removals = supervisor.removals
 
     # Changing a session
 
@@ -86,8 +87,7 @@ class Sessions:
         """Begin to undo the creation that has this key, unless a client has prompted the session."""
         self._supervisor.nursery.start_soon(self._creator.abandon, key)
 
-    async def delete(self, request: m.SessionDelete) -> str | None:
-        """Returns the path of the session's worktree, if that is left in place."""
+    async def delete(self, request: m.SessionDelete) -> m.Deleted:
         return await self._creator.delete(request)
 
     async def change(self, request: m.SessionChange) -> None:
@@ -117,8 +117,7 @@ class Sessions:
 
     async def note(self, session_id: str, notice: events.Notice, for_agent: str | None = None) -> None:
         """Record a notice, and give the agent `for_agent` with its next prompt. A failure is only logged."""
-        with self._supervisor.containing(session_id):
-            await self._supervisor.ask(session_id, Note(notice, for_agent)).wait()
+        await self._supervisor.note(session_id, notice, for_agent)
 
     async def suspend_if_idle(self, session_id: str) -> None:
         if can_be_suspended(self._supervisor.state(session_id)):
@@ -140,11 +139,8 @@ class Sessions:
 
     def environment(self, session_id: str) -> Environment:
         """For the programs in a scratch tree, before `in_tree`. It has no provider's keys or `env`."""
-        return environment.with_ports(self._resources, self._resolved(session_id), session_id, scratch=True)
-
-    def _resolved(self, session_id: str) -> Environment:
-        stored = environment.load(self._resources, self._profile(session_id))
-        return environment.resolve(self._resources, stored)
+        callers = self._supervisor.callers_environment(session_id)
+        return environment.with_ports(self._resources, callers, session_id, scratch=True)
 
     def first_port(self, session_id: str) -> int:
         return self._resources.ports.first_of(session_id)
@@ -202,6 +198,8 @@ class Sessions:
 
     def post(self, request: m.TurnCancel | m.JobCancel | m.ApprovalAnswer | m.QuestionAnswer) -> Pending:
         """Send a command without waiting for its result."""
+        if isinstance(request, m.TurnCancel) and request.turn_id is None:
+            self.workspaces.landings.cancel(request.session_id)
         return self._supervisor.ask(request.session_id, request)
 
     async def answer(self, request: m.ApprovalAnswer | m.QuestionAnswer) -> bool:
@@ -283,9 +281,10 @@ class Sessions:
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment. `complaint` ends its output."""
-        command = run_program.check_command(line, self._resolved(session_id).variables())
-        command = await environment.in_session(self._resources, self._profile(session_id), command)
-        return await run_program.run(self._resources.trees, command, self._profile(session_id).cwd, seconds)
+        profile, env = self._profile(session_id), self._supervisor.callers_environment(session_id).variables()
+        command = await environment.in_session(self._resources, profile, run_program.check_command(line, env))
+        async with checking(self, session_id):
+            return await run_program.run(self._resources.trees, command, profile.cwd, seconds)
 
     # Events
 
@@ -379,15 +378,6 @@ class Sessions:
         """The ids of the turns whose prompts reached the agent, in order. The first is turn 1."""
         running = self.state(session_id).heard_turn_id
         return list(dict.fromkeys(filter(None, [*self._journal.delivered_turns(session_id), running])))
-
-    async def unlanded_work(self, session: m.Session) -> str | None:
-        """What would be lost with the session and its worktree, in words."""
-        if (worktree := session.worktree) is None:
-            return None
-        work = await self.workspaces.worktrees.work_at_risk(worktree)
-        if work or session.session_id == worktree.creator_id:
-            return work
-        return await undone_work(self.workspaces.git, worktree, session.session_id)
 
     def in_same_worktree(self, session_id: str) -> list[str]:
         """The sessions that work in this session's worktree, itself included."""

@@ -18,11 +18,11 @@ from attrs import define, evolve, frozen
 from ...protocol import acp, events
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
-from ...protocol.methods import NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
+from ...protocol.methods import Deleted, NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
 from ...protocol.text import JsonObject, clip
 from ...providers.registry import no_such_provider
-from ..git.snapshots import Snapshot
-from . import new_worktree
+from ..changes import new_worktree
+from ..changes.worktrees import free_name
 from .actor import digest, environment, files, snapshot
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
@@ -57,7 +57,9 @@ class _Draft:
     worktree: NewWorktree | None = None
     #: For a fork: where it leaves its original, the files of its new worktree, and its first events.
     fork: ForkPoint | None = None
-    files: Snapshot | None = None
+    files: new_worktree.Original | None = None
+    #: Whether the worktree's name was not asked for, and so may be varied.
+    any_name: bool = False
     prologue: Sequence[events.Body] = ()
     defer_if_crowded: bool = False
     defer: bool = False
@@ -71,7 +73,9 @@ class Creator:
     def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
         self._supervisor = supervisor
         self._resources = supervisor.resources
+        self._workspaces = supervisor.workspaces
         self._worktrees = supervisor.workspaces.worktrees
+        self._removals = supervisor.removals
         self._worktree_folder = worktree_folder
         #: The creations under way that have a key, each with its fingerprint and the scope that ends it.
         self._keyed: dict[str, tuple[str, Pending, trio.CancelScope]] = {}
@@ -119,8 +123,9 @@ class Creator:
         with self._supervisor.containing(f"with the key {key}"):
             if made := self._resources.journal.created_with(key):
                 worktree = self._supervisor.state(made[0]).profile.worktree
-                removals = self._supervisor.workspaces.removals
-                async with removals.owing(worktree, made[0], force=False) if worktree else nullcontext():
+                async with (
+                    self._removals.owing(worktree, made[0], force=False) if worktree else nullcontext()
+                ):
                     await self._supervisor.ask(made[0], Discard()).wait()
 
     def _profile(
@@ -176,6 +181,9 @@ class Creator:
         original = self._supervisor.state(request.session_id, with_tools=False)
         old = original.profile
         stored = environment.load(self._resources, old)
+        name = request.worktree
+        if name is None and old.worktree and not request.same_worktree:
+            name = f"{old.worktree.name[:80]}-fork"
         profile = self._profile(request.provider or old.provider, old.cwd, request, stored)
         profile = evolve(
             profile,
@@ -183,7 +191,7 @@ class Creator:
             chosen=_chosen(old.chosen | request.config)
             if profile.provider == old.provider
             else profile.chosen,
-            worktree=old.worktree if request.worktree is None else None,
+            worktree=old.worktree if name is None else None,
             forked_from=old.id,
             delegate=old.delegate and old.parent_id is None,
             files=old.files if request.at is None else [],
@@ -191,14 +199,16 @@ class Creator:
         servers = files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else []
         fork = ForkPoint.find(self._resources.journal, original, request)
         fork_at = fork.bookmark if profile.provider == old.provider else None
-        state = State(profile, provisional=True, fork_at=fork_at, notes=fork.notes(request))
-        worktree = None if request.worktree is None else NewWorktree(request.worktree)
-        return _Draft(state, servers, stored, worktree, fork=fork)
+        state = State(
+            profile, provisional=True, fork_at=fork_at, notes=fork.notes(in_new_worktree=name is not None)
+        )
+        worktree = None if name is None else NewWorktree(name)
+        return _Draft(state, servers, stored, worktree, fork=fork, any_name=request.worktree is None)
 
     async def _inherit(self, draft: _Draft, fork: ForkPoint) -> None:
         journal, original, id = self._resources.journal, fork.original, fork.original.profile.id
         if draft.worktree:
-            draft.files = await fork.files(self._supervisor.workspaces)
+            draft.files = await fork.files(self._workspaces)
         told = await digest.conversation(journal, original, original.heard_turn_id)
         journal.require(id)  # If the session was deleted meanwhile, only part of it has been read.
         notice = events.Notice("info", f"Forked from session {id}", told or None, digest.FORKED)
@@ -232,7 +242,7 @@ class Creator:
             return  # The agent became ready just as the client hung up, or another client has prompted it.
         await self._supervisor.ask(session_id, Discard()).wait()
         if state.unused_worktree and not self._resources.journal.holds(session_id):
-            await self._worktrees.discard(state.unused_worktree)
+            await self._removals.discard(state.unused_worktree)
 
     async def _store(self, draft: _Draft, key: str | None, fingerprint: str) -> None:
         journal = self._resources.journal
@@ -252,12 +262,15 @@ class Creator:
         profile = draft.state.profile
         if draft.worktree:
             place = self._resources.unattended.worktrees.folder or self._worktree_folder
+            variables = environment.resolve(self._resources, draft.environment).variables()
+            git, wanted = await self._workspaces.git_at(profile.cwd, variables), draft.worktree
             async with self._worktrees.lock:
-                worktree, cwd = await self._worktrees.plan(draft.worktree, profile.cwd, place, profile.id)
+                wanted = NewWorktree(await free_name(git, wanted.name)) if draft.any_name else wanted
+                worktree, cwd = await self._worktrees.plan(git, wanted, place, profile.id)
                 worktree = draft.fork.rebased(worktree) if draft.fork else worktree
                 # Store the session first, so that a restart knows which worktree to remove.
                 await store(evolve(profile, cwd=cwd, worktree=worktree))
-                await self._worktrees.add(worktree)
+                await self._worktrees.add(git, worktree)
         elif profile.agent_session_id:
             async with self._storing:
                 if holder := journal.holders(profile.provider).get(profile.agent_session_id):
@@ -276,41 +289,26 @@ class Creator:
             await environment.store(self._resources, profile.id, draft.environment)
         draft.prologue = [*draft.prologue, *environment.warnings(self._resources)]
         if draft.worktree and profile.worktree:
-            workspaces, settings = self._supervisor.workspaces, self._resources.unattended.worktrees
-            original = draft.fork.original.profile.worktree if draft.fork else None
             variables = environment.resolve(self._resources, draft.environment)
             variables = environment.with_ports(self._resources, variables, profile.id, scratch=False)
-            notices = await new_worktree.prepare(
-                workspaces, profile.worktree, settings, variables, draft.files, original
-            )
+            notices = await new_worktree.prepare(self._workspaces, profile.worktree, variables, draft.files)
             draft.prologue = [*draft.prologue, *notices]
         await self._supervisor.ask(
             profile.id, Open(draft.prologue, draft.defer_if_crowded, draft.defer)
         ).wait()
 
-    async def delete(self, request: SessionDelete) -> str | None:
+    async def delete(self, request: SessionDelete) -> Deleted:
         """Returns once the session's space is free. The session itself is gone much sooner."""
         if request.dry_run:
             with suppress(Damaged):
-                await self._require_no_work(request)
-            return None
-        kept = await self._erase(request)
+                if worktree := self._supervisor.state(request.session_id, with_tools=False).profile.worktree:
+                    await self._removals.require_no_work(worktree, request.session_id, force=request.force)
+            return {}
+        deleted = await self._erase(request)
         await self._supervisor.purge(request.session_id).wait()
-        return kept
+        return deleted
 
-    async def _require_no_work(self, request: SessionDelete) -> None:
-        worktree = self._supervisor.state(request.session_id, with_tools=False).profile.worktree
-        alone = worktree and self._resources.journal.working_in(worktree.path) == [request.session_id]
-        if (
-            worktree
-            and alone
-            and not request.force
-            and (work := await self._worktrees.work_at_risk(worktree))
-        ):
-            message = f"The worktree {worktree.path} has {work.rstrip('.')}."
-            raise Refused(Reason.UNSAVED_WORK, f"{message} Land the work, or delete by force.")
-
-    async def _erase(self, request: SessionDelete) -> str | None:
+    async def _erase(self, request: SessionDelete) -> Deleted:
         session_id = request.session_id
         try:
             worktree = self._supervisor.state(session_id).profile.worktree
@@ -318,21 +316,19 @@ class Creator:
             kept = self._resources.journal.worktree_path(session_id)
             # A damaged session has no actor, and so no process: start-up killed any earlier one.
             await self._resources.journal.erase(session_id)
-            return kept
-        await self._require_no_work(request)
+            return {"worktreeKept": kept} if kept else {}
         if worktree is None:
             await self._supervisor.ask(session_id, request).wait()
-            return None
+            return {}
+        await self._removals.require_no_work(worktree, session_id, force=request.force)
         # Run in the supervisor's nursery, so that a client that hangs up does not orphan the worktree.
         self._supervisor.nursery.start_soon(self._delete_with, worktree, request, done := Pending())
         await done.wait()
-        return worktree.path if os.path.lexists(worktree.path) else None  # noqa: ASYNC240
+        return await trio.to_thread.run_sync(self._removals.what_remains, worktree, session_id)
 
     async def _delete_with(self, worktree: Worktree, request: SessionDelete, done: Pending) -> None:
         try:
-            async with self._supervisor.workspaces.removals.owing(
-                worktree, request.session_id, force=request.force
-            ):
+            async with self._removals.owing(worktree, request.session_id, force=request.force):
                 await self._supervisor.ask(request.session_id, request).wait()
             done.settle(None)
         except Exception as exc:

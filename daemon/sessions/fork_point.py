@@ -5,10 +5,9 @@ from attrs import evolve, frozen
 from ...protocol import events
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionFork, Worktree
+from ..changes.new_worktree import Original
 from ..changes.services import Workspaces
 from ..changes.timeline import no_such_turn_number
-from ..git.snapshots import Snapshot, take_snapshot
-from ..git.status import read_status
 from ..store.journal import Journal
 from .core.state import State
 
@@ -40,9 +39,9 @@ class ForkPoint:
             self.ended.body.bookmark if self.ended and isinstance(self.ended.body, events.TurnEnded) else None
         )
 
-    def notes(self, request: SessionFork) -> tuple[str, ...]:
+    def notes(self, *, in_new_worktree: bool) -> tuple[str, ...]:
         """What the fork's agent needs to know about its files."""
-        if request.worktree is not None:
+        if in_new_worktree:
             old = self.original.profile.cwd
             return (f"You now work in a copy of {old}, your current directory. Leave that old folder alone.",)
         if self.ended:
@@ -56,15 +55,17 @@ class ForkPoint:
         old = self.original.profile.worktree
         return evolve(new, base=old.base, base_ref=old.base_ref, checkout=old.checkout) if old else new
 
-    async def files(self, workspaces: Workspaces) -> Snapshot:
+    async def files(self, workspaces: Workspaces) -> Original:
         """The files as they were when the turn ended or, with no turn, as they are."""
-        profile = self.original.profile
-        if self.ended is None:
-            git = workspaces.git.at(await workspaces.git.at(profile.cwd).root())
-            return await take_snapshot(git, await read_status(git))
-        if profile.worktree:
-            async with workspaces.checkpoints.open(profile.worktree, profile.id) as checkpoints:
-                if snapshot := (await checkpoints.load()).get(f"after/{self.ended.turn_id}"):
-                    return snapshot
-        cause = "failed or was cut short" if profile.worktree else "is made only in a worktree"
-        raise Refused(Reason.NOT_FOUND, f"The files were not recorded after that turn: a checkpoint {cause}.")
+        profile, checkpoint = self.original.profile, None
+        if self.ended and profile.worktree:
+            async with workspaces.open(profile.worktree, profile.id) as workspace:
+                checkpoint = (await workspace.checkpoints.load(name := f"after/{self.ended.turn_id}")).get(
+                    name
+                )
+        if self.ended and not checkpoint:
+            cause = "failed or was cut short" if profile.worktree else "is made only in a worktree"
+            raise Refused(
+                Reason.NOT_FOUND, f"The files were not recorded after that turn: a checkpoint {cause}."
+            )
+        return Original(profile.id, profile.cwd, profile.worktree, checkpoint)

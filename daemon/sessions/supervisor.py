@@ -13,17 +13,21 @@ import trio
 
 from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ...protocol.methods import SessionConfigure, TurnStart
+from ...providers.config.environment import Environment
 from ...providers.holder.remote_agent import RemoteAgent
 from ...providers.process.manager import session_of, tree_name
+from ..changes import migration
+from ..changes.host import Noted
+from ..changes.removals import Removals
 from ..changes.services import Workspaces
 from ..hooks.runner import Notifier
 from ..store.journal import StorageFailed
-from .actor import files, snapshot
+from .actor import environment, files, snapshot
 from .actor.actor import Actor
 from .actor.checkpointer import Checkpointer
 from .actor.mailbox import Mailbox, Pending
 from .actor.resources import Resources
-from .core.inputs import Adopt, Drain, Leave, Open, RecordJob, Recover, Request, Shutdown
+from .core.inputs import Adopt, Drain, Leave, Note, Open, RecordJob, Recover, Request, Shutdown
 from .core.machine import shutting_down
 from .core.restarts import can_adopt
 from .core.state import State
@@ -55,8 +59,9 @@ class Supervisor:
         self._purges: dict[str, Pending] = {}
         self._notifier = Notifier(resources.trees, nursery)
         self.workspaces = Workspaces(
-            resources.trees, resources.journal, resources.folders, lambda: resources.unattended.worktrees
+            self, resources.trees, resources.journal, resources.home, lambda: resources.unattended.worktrees
         )
+        self.removals = Removals(self.workspaces)
         self._draining = self._closing = False
 
     @property
@@ -81,6 +86,18 @@ class Supervisor:
             self._mailboxes[session_id] = Mailbox()
             self.nursery.start_soon(self._supervise, session_id, name=f"session {session_id}")
         return self._mailboxes[session_id].ask(request)
+
+    def callers_environment(self, session_id: str) -> Environment:
+        """The session's variables as they were given: with no provider's keys, and fitted to no tree."""
+        profile = self.state(session_id, with_tools=False).profile
+        return environment.resolve(self.resources, environment.load(self.resources, profile))
+
+    async def note(self, session_id: str, event: Noted, for_agent: str | None = None) -> bool:
+        """Record an event, and give the agent `for_agent` with its next prompt. False if that has to wait."""
+        with self.containing(session_id):
+            await self.ask(session_id, Note(event, for_agent)).wait()
+            return True
+        return not self.resources.journal.holds(session_id)
 
     async def _supervise(self, session_id: str) -> None:
         mailbox, problem, backoff = self._mailboxes[session_id], None, 0.0
@@ -134,7 +151,7 @@ class Supervisor:
         try:
             async with trio.open_nursery() as nursery:
                 state, ask = self.state(session_id), partial(self.ask, session_id)
-                checkpointer = Checkpointer(self.workspaces.checkpoints, self.nursery, ask)
+                checkpointer = Checkpointer(self.workspaces, self.nursery, ask)
                 await Actor(state, mailbox, self.resources, self._notifier, checkpointer, nursery).run(
                     earlier
                 )
@@ -182,15 +199,29 @@ class Supervisor:
         resources = self.resources
         for session_id in resources.journal.erased():
             self.purge(session_id)
+        await self.workspaces.repair()
         adoptions = await self._claim_agents()
         await self._ask_each(adoptions)
         for session_id in (others := [id for id in resources.journal.wakeful() if id not in adoptions]):
             with self.containing(session_id):
                 if worktree := self.state(session_id).unused_worktree:
-                    await self.workspaces.worktrees.discard(worktree)
+                    await self.removals.discard(worktree)
         keep, versions = resources.supervision.orphan_timeout > 0, resources.holders.incompatible
         await self._ask_each({id: Recover(None, keep, versions.get(id)) for id in others})
         await self.workspaces.resume()
+        await self.removals.resume()
+        self.nursery.start_soon(self._open_workspaces)
+
+    async def _open_workspaces(self) -> None:
+        """Opening a workspace moves any refs of an earlier version out of the user's repository."""
+        for session_id in self.resources.journal.with_worktrees():
+            await trio.lowlevel.checkpoint()
+            with self.containing(session_id):
+                if not migration.is_done(self.workspaces.home, session_id):
+                    state = self.state(session_id, with_tools=False)
+                    if state.profile.worktree and not state.provisional:
+                        async with self.workspaces.open(state.profile.worktree, session_id):
+                            pass
 
     async def _claim_agents(self) -> dict[str, Adopt]:
         """Give each held agent to its session, and kill those of which the journal knows nothing."""

@@ -389,6 +389,9 @@ class Journal:
     def working_in(self, worktree: str) -> list[str]:
         return [id for (id,) in self._rows("SELECT id FROM sessions WHERE worktree = ?", worktree)]
 
+    def with_worktrees(self) -> list[str]:
+        return [id for (id,) in self._rows("SELECT id FROM sessions WHERE worktree IS NOT NULL")]
+
     def wakeful(self) -> list[str]:
         """The sessions that have a process, a turn or a queue to run."""
         return [id for (id,) in self._rows("SELECT session FROM snapshots WHERE NOT dormant")]

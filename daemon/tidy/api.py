@@ -1,7 +1,6 @@
 """`session.prune` and `daemon.disk`, and the task that applies `[retention]`."""
 
 import logging
-import math
 import sqlite3
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ from ...protocol import methods as m
 from ...protocol import results
 from ...protocol.errors import Refused
 from ...protocol.home import Home
+from ..changes import trash
 from ..config import Config
 from ..search.api import Search
 from ..sessions.api import Sessions
@@ -54,12 +54,14 @@ class Tidy:
     async def apply_retention(self) -> None:
         longest = _FIRST_WAIT
         while True:
-            after, self._reloaded = self._settings().retention, trio.Event()
-            with trio.move_on_after(max(_SHORTEST_WAIT, min(after, longest)) if after else math.inf):
+            retention, self._reloaded = self._settings().retention, trio.Event()
+            await trio.to_thread.run_sync(trash.expire, self._home.trash, retention.trash)
+            shortest = min(filter(None, (retention.after, retention.trash, longest)))
+            with trio.move_on_after(max(_SHORTEST_WAIT, shortest)):
                 await self._reloaded.wait()
             longest = _FIRST_WAIT if self._reloaded.is_set() else _LONGEST_WAIT
-            if not self._reloaded.is_set():
-                await self._expire(after)
+            if retention.after and not self._reloaded.is_set():
+                await self._expire(retention.after)
 
     async def _expire(self, after: float) -> None:
         try:

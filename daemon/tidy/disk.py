@@ -3,10 +3,11 @@
 It needs no daemon, and reads a journal of any format.
 """
 
+import json
 import os
 import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def _leftovers(kind: str, paths: Iterable[str]) -> list[results.Leftover]:
     return [leftover for leftover in found if os.path.lexists(leftover["path"])]
 
 
+def _half_changed(home: Home) -> Iterator[str]:
+    """The checkouts in which a landing or an undo has begun, and has been neither finished nor taken back."""
+    for path in home.sessions.glob("change-*.*"):
+        with suppress(OSError, ValueError, KeyError):
+            note = json.loads(path.read_bytes())
+            yield note["checkout"] or note["repository"]
+
+
 def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
     """`worktree_folder` is the config's. Raises `sqlite3.Error` if the journal cannot be read."""
     # A session is stored before its folders are made. List them first, or a new one would look left over.
@@ -61,7 +70,7 @@ def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
     worktrees = {
         path for parent in {home.worktrees, worktree_folder} if parent for path in _folders(parent, _WORKTREE)
     }
-    # A landing's scratch worktree has a note of its name. The landing or the next start removes both.
+    # A scratch tree has a note of its name. Its user or the next start removes both.
     worktrees = {
         path for path in worktrees if not (home.sessions / f"{os.path.basename(path)}.json").exists()
     }
@@ -72,8 +81,12 @@ def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
         "journal": database_size(home.journal),
         "index": database_size(home.search_index),
         "worktrees": size_of(*in_use),
-        "folders": size_of(*(path for path in folders if os.path.basename(path) in sessions)),
+        "folders": size_of(
+            *(path for path in folders if os.path.basename(path) in sessions), *home.ledgers.glob("*")
+        ),
+        "trash": size_of(*home.trash.glob("*")),
         "leftovers": [
+            *(results.Leftover(kind="change", path=place, bytes=0) for place in _half_changed(home)),
             *_leftovers("worktree", sorted(worktrees - in_use)),
             *_leftovers("folder", (path for path in folders if os.path.basename(path) not in sessions)),
         ],

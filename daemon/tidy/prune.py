@@ -40,7 +40,7 @@ class Pruning:
         async for session in self._old_sessions():
             id, title = session.session_id, session.title and clip(session.title, 100)
             try:
-                size = await self._prune(session)
+                size, deleted = await self._prune(session)
             except Refused as refusal:
                 if self._sessions.exists(id):
                     result["sparedCount"] += 1
@@ -58,6 +58,8 @@ class Pruning:
                     result["pruned"].append(
                         {"sessionId": id, "title": title, "lastActive": active, "bytes": size}
                     )
+                    if "trash" in deleted:
+                        result["pruned"][-1]["trash"] = deleted["trash"]
         return result
 
     async def _old_sessions(self) -> AsyncIterator[m.Session]:
@@ -72,23 +74,24 @@ class Pruning:
             if cursor is None:
                 return
 
-    async def _prune(self, session: m.Session) -> int:
+    async def _prune(self, session: m.Session) -> tuple[int, m.Deleted]:
         """Returns about how many bytes that frees. Raises `Refused` to spare the session."""
         id, paths = session.session_id, [str(self._home.sessions / session.session_id)]
         if why := _why_in_use(session) or self._why_delegating(id):
             raise Refused(Reason.BUSY, why)
         if worktree := session.worktree:
             # `session.delete` would let a session go while another shares its worktree.
-            if work := await self._sessions.unlanded_work(session):
+            if work := await self._sessions.removals.work_at_risk(worktree, id):
                 raise Refused(Reason.UNSAVED_WORK, f"its worktree has {work}")
             if set(self._sessions.in_same_worktree(id)) <= {id} | self._pruned:
                 paths.append(worktree.path)
         size = await trio.to_thread.run_sync(self._measure, id, paths)
+        deleted = m.Deleted()
         if not self._request.dry_run:
-            await self._sessions.delete(Expire(id, last_seq=session.last_seq))
+            deleted = await self._sessions.delete(Expire(id, last_seq=session.last_seq))
         if worktree:
             self._pruned.add(id)
-        return size
+        return size, deleted
 
     def _why_delegating(self, session_id: str) -> str | None:
         for task in self._sessions.delegation.open_tasks_with(session_id):

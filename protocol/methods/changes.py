@@ -37,7 +37,10 @@ class Diff(TypedDict):
 
 @frozen
 class SessionDiff(Method[Diff]):
-    """The session's changes as a patch: since its worktree's merge base, or else since HEAD."""
+    """The session's changes as a patch: since its worktree's merge base, or else since HEAD.
+
+    If all of a worktree's work has landed, the patch is the last landing's.
+    """
 
     method = "session.diff"
     session_id: str
@@ -104,6 +107,8 @@ class Checkpoint(TypedDict):
 
 
 class Checkpoints(TypedDict):
+    #: The git repository that has the checkpoints' commits.
+    repository: str
     checkpoints: list[Checkpoint]
     #: The names of the checkpoints that an undo and a redo would restore. Null if there is nothing to do.
     nextUndo: str | None
@@ -137,7 +142,7 @@ class SessionUndo(Method[Restored]):
     turn: int | None = field(default=None, validator=at_least(1))
     #: Go to the checkpoint with this name.
     to: str | None = None
-    #: Even if that takes back the work of another session that shares the worktree.
+    #: Even if that takes back the work of another session, which shares the worktree or has landed in it.
     force: bool = False
 
     def __attrs_post_init__(self) -> None:
@@ -155,15 +160,22 @@ class SessionRedo(Method[Restored]):
 
 
 class Landed(TypedDict):
-    #: `landed` or `unchanged`. Or, with nothing changed: `conflict`, `unfinished` (a merge or rebase in the
-    #: worktree), `blocked` (by unsaved changes in the branch's checkout), `takes_back` (work that landed
-    #: earlier), `commit_failed` or `check_failed`.
+    #: `landed`, `taken_back` or `unchanged`. Or, with nothing changed: `conflict`, `unfinished` (a merge or
+    #: rebase in the worktree), `blocked` (by unsaved changes in the branch's checkout), `takes_back` (work
+    #: that landed earlier), `conflict_markers`, `ignored_copy`, `commit_failed`, `check_failed` or
+    #: `cancelled`.
     outcome: str
     message: str
     branch: str
+    #: If the branch has moved: its tip now, and before.
     commit: str | None
+    previous: str | None
     #: The files that conflict or are in the way, or else those that the work changes.
     files: list[str]
+    #: Those of the files that are new to the branch.
+    added: list[str]
+    #: The files that are not work, as only set-up, a check or an undone turn made them.
+    leftOut: list[str]
     #: The end of what the check, or the failed commit, printed.
     output: str
     #: A prompt that asks the agent to put the failure right.
@@ -172,7 +184,11 @@ class Landed(TypedDict):
 
 @frozen
 class SessionLand(Method[Landed]):
-    """Merges the worktree's work, committed or not, into a branch. A client that hangs up cancels it."""
+    """Merges the worktree's work, committed or not, into a branch.
+
+    The landing goes on if the client leaves.
+    `request.cancel` stops it, as does `turn.cancel` with no `turnId`.
+    """
 
     method = "session.land"
     cancellable = True
@@ -180,16 +196,30 @@ class SessionLand(Method[Landed]):
     #: By default, the branch that the worktree came from.
     into: str | None = field(default=None, validator=check_name)
     squash: bool = False
-    #: A shell line that must succeed on the merged tree.
+    #: A shell line that must succeed on the merged tree. By default, the check of the latest job.
     check: str | None = None
     #: The commit's message.
     message: str | None = None
+    no_check: bool = False
+    #: Even with new conflict markers, or a new file that has the bytes of an ignored one.
+    force: bool = False
 
     def __attrs_post_init__(self) -> None:
+        if self.check is not None and self.no_check:
+            raise ValueError("takes `check` or `noCheck`, not both")
         # An unset shell variable would otherwise make a check that always passes.
         for name, text in ("check", self.check), ("message", self.message):
             if text is not None and (not text.strip() or "\0" in text or len(text) > LANDING_CHARACTERS):
                 raise ValueError(f"needs `{name}` to be text, of 1 to {LANDING_CHARACTERS} characters")
+
+
+@frozen
+class SessionUndoLanding(Method[Landed]):
+    """Takes back the last landing. The branch goes back, or gets a revert if it has moved or been pushed."""
+
+    method = "session.undoLanding"
+    cancellable = True
+    session_id: str
 
 
 class UnlandedWork(TypedDict):

@@ -96,7 +96,7 @@ class DaemonBackup(Method[Backup]):
 
 
 class Leftover(TypedDict):
-    #: `worktree`, or `folder` for a session's private folder.
+    #: `worktree`, `folder` for a session's private folder, or `change` for a half-changed checkout.
     kind: str
     path: str
     bytes: int
@@ -104,11 +104,12 @@ class Leftover(TypedDict):
 
 class Disk(TypedDict):
     sessions: int
-    #: In bytes, as are `index`, `worktrees` and `folders`.
+    #: In bytes, as are `index`, `worktrees`, `folders` and `trash`.
     journal: int
     index: int
     worktrees: int
     folders: int
+    trash: int
     leftovers: list[Leftover]
 
 

@@ -73,7 +73,14 @@ class SessionFork(Method[Json[Session]]):
     #: Leave out all that came after this turn. Turns count from 1.
     at: int | None = field(default=None, validator=at_least(1))
     #: The name of a new worktree and branch, which begin with the original's files and commits.
+    #: If the original has a worktree, the default is its name with `-fork`.
     worktree: str | None = None
+    #: Share the original's worktree instead.
+    same_worktree: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.worktree is not None and self.same_worktree:
+            raise ValueError("takes `worktree` or `sameWorktree`, not both")
 
 
 @frozen
@@ -190,7 +197,18 @@ class SessionSetEnvironment(Method[EnvironmentSet]):
         check_environment(self.env, self.set_env, self.pass_env)
 
 
+class Trashed(TypedDict):
+    """What existed nowhere else and was not work: ignored files, and turns that were undone."""
+
+    #: The folder in the trash.
+    path: str
+    #: The first 100 of the files in it.
+    files: list[str]
+    count: int
+
+
 class Deleted(TypedDict):
+    trash: NotRequired[Trashed]
     #: The path of the session's worktree, if the worktree was not removed.
     worktreeKept: NotRequired[str]
 
@@ -214,6 +232,7 @@ class PrunedSession(TypedDict):
     lastActive: float
     #: About how much its events, their index, its folder and its worktree take.
     bytes: int
+    trash: NotRequired[Trashed]
 
 
 class SparedSession(TypedDict):

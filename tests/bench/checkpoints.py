@@ -9,20 +9,21 @@ from statistics import median
 import trio
 
 from turnkeeper.daemon.changes.checkpoints import Checkpoints
+from turnkeeper.daemon.git.blobs import Limits
 from turnkeeper.daemon.git.command import Git
-from turnkeeper.protocol.methods import Worktree
+from turnkeeper.daemon.git.private_repository import PrivateRepository
 from turnkeeper.providers.process.manager import ProcessTreeManager
 
 
 async def compare(root):
-    git = Git(ProcessTreeManager(root.parent, 1), str(root))
-    checkpoints = Checkpoints(git, Worktree("w", str(root), "main", "", str(root)), "session", 2**25)
+    git = Git(ProcessTreeManager(root.parent, 1), root.parent / "tmp", str(root))
+    await (own := PrivateRepository(git, root.parent / "own.git")).create(await git.text("rev-parse", "HEAD"))
     status, checkpoint = [], []
     for turn in range(11):
         for number in range(10):
             (root / f"folder{number}" / f"file{turn}").write_text("changed")
         began = time.monotonic()
-        await checkpoints.record(f"after/{turn}")
+        await Checkpoints(await git.without_hooks(), own, "main", Limits()).record(f"after/{turn}")
         checkpoint.append((between := time.monotonic()) - began)
         await trio.run_process(["git", "status"], cwd=root, capture_stdout=True)
         status.append(time.monotonic() - between)

@@ -36,7 +36,7 @@ async def measure(folder, packages):
     command, first, later = Command(("true",), environment(folder / "checkout", packages)), [], []
     for number in range(5):
         (tree := folder / f"tree{number}").mkdir()
-        git = Git(ProcessTreeManager(folder, 1), str(tree))
+        git = Git(ProcessTreeManager(folder, 1), folder, str(tree))
         for times in (first, later):
             began = time.monotonic()
             await in_tree(git, Worktree("w", str(tree), "w", "", str(folder / "checkout")), Setup(), command)

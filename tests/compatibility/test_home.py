@@ -189,6 +189,11 @@ def test_checkpoints_diffs_and_endings_read_the_same(home):
         assert old_part(new, expected) == expected, old["method"]
 
 
+def test_old_refs_leave_the_users_repository_unasked(home):
+    until(lambda: not git(home.daemon.folder / "repository", "for-each-ref", "refs/turnkeeper").strip())
+    git(home.daemon.folder / "repository", "gc", "-q", "--prune=now")
+
+
 def test_old_checkpoints_can_be_restored(home):
     session = home.session("checkpoints")
 

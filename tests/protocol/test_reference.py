@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -84,7 +85,10 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     created = call("session.create", provider="demo", cwd=str(project.path), worktree={"name": "w"})
     (apart := Session(connection, created["sessionId"], project)).run("hello")
     call("session.unlanded", sessionIds=[apart.id])
-    for method in ("changes", "checkpoints", "undo", "redo", "land"):
+    for setting in (["user.name", "A"], ["user.email", "a@a"]):
+        subprocess.run(["git", "config", *setting], cwd=project.path, env=own_daemon.env, check=True)
+    Path(created["cwd"], "work").write_text("work")
+    for method in ("changes", "checkpoints", "undo", "redo", "land", "undoLanding"):
         apart.call(f"session.{method}")
     assert call("session.prune", olderThan=0, dryRun=True)["spared"]
     call("daemon.disk")

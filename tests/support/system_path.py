@@ -6,7 +6,16 @@ from pathlib import Path
 from turnkeeper.providers.config.presets import presets
 
 
+def with_tested_git(path):
+    """`make test-git` names the folder of another version of git."""
+    return os.pathsep.join(filter(None, [os.environ.get("GIT_FOLDER"), path]))
+
+
 def system_path(folder):
+    return with_tested_git(_without_agents(folder))
+
+
+def _without_agents(folder):
     """The default PATH or, if an agent is installed there, a copy of it in `folder` without the agents."""
     agents = {preset.command[0] for preset in presets().values()}
     places = [Path(place) for place in os.defpath.split(":")]

@@ -21,6 +21,7 @@ from ..render import asking
 from ..render.event_lines import lines_for
 from ..terminal.tables import table
 from ..terminal.text import Line, ignore_broken_pipe, remark, show, show_json, show_result, show_rows
+from .prune import in_trash
 
 
 def _for_each(
@@ -137,6 +138,8 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
                 raise
             advice = f"`turnkeeper diff {id}` shows it, and `turnkeeper rm --force {id}` destroys it."
             raise Refused(refusal.reason, f"{'A turn is running. ' * running}{refusal}\n{advice}") from None
+        if trash := result.get("trash"):
+            remark(Line(in_trash(trash), "yellow"))
         if kept := result.get("worktreeKept"):
             remark(Line(f"The worktree {kept} was kept.", "yellow"))
         return {"deleted": True, **result}

@@ -29,8 +29,11 @@ def present(target: Target, session: JsonObject, as_json: bool) -> None:
 @approve_option
 @turn_option("--at", "Leave out all that came after this turn.")
 @click.option(
-    "--worktree", metavar="NAME", help="Work in a new worktree, which begins with this one's files."
+    "--worktree",
+    metavar="NAME",
+    help="Work in a new worktree, with this one's files. Default: NAME-fork, if the original has one.",
 )
+@click.option("--same-worktree", is_flag=True, help="Share the original's worktree.")
 @json_option
 @pass_target
 def fork(
@@ -41,19 +44,28 @@ def fork(
     approve: m.Approve,
     at: int | None,
     worktree: str | None,
+    same_worktree: bool,
     as_json: bool,
     **chosen: str | None,
 ) -> None:
     """Make a new session with this one's history, and print its id.
 
-    The original is untouched. No approval carries over, nor does --approve.
+    The original's conversation is untouched, and so is its worktree unless it is shared.
+    No approval carries over, nor does --approve.
     """
     config = {option: value for option, value in chosen.items() if value is not None}
     with target.connect() as client:
         original = find(client, name)
         with checked_request():
             request = m.SessionFork(
-                original["sessionId"], provider, title, config, approve=approve, at=at, worktree=worktree
+                original["sessionId"],
+                provider,
+                title,
+                config,
+                approve=approve,
+                at=at,
+                worktree=worktree,
+                same_worktree=same_worktree,
             )
         with busy(f"Starting {provider or original['provider']}"):
             session = client.call(request)

@@ -15,6 +15,22 @@ from ..exit_status import FAILED, error_lines
 from ..terminal.text import Line, printable, remark, show, show_json
 
 
+def present(target: Target, session_id: str, result: m.Landed, as_json: bool) -> None:
+    succeeded = result["outcome"] in ("landed", "taken_back", "unchanged")
+    if as_json:
+        show_json(result)
+    elif succeeded:
+        show(result["message"])
+        if result["outcome"] == "landed":
+            remark(Line(f"To take it back: {target.program} undo {session_id} --landing", "dim"))
+    else:
+        remark(*error_lines(f"{result['message']} Nothing has changed.", result["output"]))
+        if result["prompt"]:
+            command = f"{target.program} send {session_id} {shlex.quote(printable(result['prompt']))}"
+            remark(Line(f"To have the agent resolve it:\n{command}"))
+    sys.exit(0 if succeeded else FAILED)
+
+
 @click.command()
 @session_argument()
 @click.option(
@@ -24,7 +40,13 @@ from ..terminal.text import Line, printable, remark, show, show_json
     help="Default: the branch that the worktree came from.",
 )
 @click.option("--squash", is_flag=True, help="Make one commit of all the work.")
-@click.option("--check", metavar="COMMAND", help="Land only if this shell line succeeds on the merged tree.")
+@click.option(
+    "--check",
+    metavar="COMMAND",
+    help="Land only if this shell line succeeds on the merged tree. Default: the latest job's check.",
+)
+@click.option("--no-check", is_flag=True, help="Do not run the latest job's check.")
+@click.option("--force", is_flag=True, help="Even with conflict markers, or a copy of an ignored file.")
 @click.option("-m", "--message", metavar="TEXT", help="The commit's message. Default: the session's title.")
 @json_option
 @pass_target
@@ -34,28 +56,22 @@ def land(
     into: str | None,
     squash: bool,
     check: str | None,
+    no_check: bool,
+    force: bool,
     message: str | None,
     as_json: bool,
 ) -> None:
     """Merge a session's work, committed or not, into a branch.
 
     The merge is made and checked apart, and only then do the branch and its checkout move. If anything
-    fails, nothing changes. Nothing is pushed.
+    fails, nothing changes. Nothing is pushed. The landing goes on if you leave; `cancel` stops it.
     """
+    if check is not None and no_check:
+        raise click.UsageError("Give --check or --no-check, not both.")
     with target.connect() as client:
         id = find(client, name)["sessionId"]
         with checked_request():
-            request = m.SessionLand(id, into, squash, check, message)
-        with busy("Merging and checking" if check else "Merging"):
+            request = m.SessionLand(id, into, squash, check, message, no_check, force)
+        with busy("Landing"):
             result = client.call(request)
-    succeeded = result["outcome"] in ("landed", "unchanged")
-    if as_json:
-        show_json(result)
-    elif succeeded:
-        show(result["message"])
-    else:
-        remark(*error_lines(f"{result['message']} Nothing has changed.", result["output"]))
-        if result["prompt"]:
-            command = f"{target.program} send {id} {shlex.quote(printable(result['prompt']))}"
-            remark(Line(f"To have the agent resolve it:\n{command}"))
-    sys.exit(0 if succeeded else FAILED)
+    present(target, id, result, as_json)

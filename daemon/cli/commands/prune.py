@@ -36,6 +36,11 @@ def _show_some(headings: list[str], rows: list[list[str]], total: int) -> None:
         show(Line(f"… and {total - len(rows):,} more", "dim"))
 
 
+def in_trash(trash: m.Trashed) -> str:
+    more = f" and {trash['count'] - _NAMED:,} more" * (trash["count"] > _NAMED)
+    return f"Kept in the trash, in {trash['path']}: {', '.join(trash['files'][:_NAMED])}{more}."
+
+
 def _report(result: m.Pruned, dry_run: bool) -> None:
     if count := result["prunedCount"]:
         verbs = ("Would delete", "free") if dry_run else ("Deleted", "freed")
@@ -52,6 +57,7 @@ def _report(result: m.Pruned, dry_run: bool) -> None:
             for one in result["pruned"][: None if dry_run else _NAMED]
         ]
         _show_some(["ID", "TITLE", "ACTIVE", "SIZE"], rows, count)
+        show(*(Line(in_trash(one["trash"]), "yellow") for one in result["pruned"] if "trash" in one))
     else:
         show("No session can be deleted." if result["sparedCount"] else "No session is that old.")
     if count := result["sparedCount"]:

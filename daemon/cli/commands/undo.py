@@ -1,5 +1,6 @@
 """`checkpoints`, `undo` and `redo`."""
 
+import shlex
 import time
 
 import click
@@ -14,7 +15,9 @@ from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import table
 from ..terminal.text import Line, one_line, remark, show, show_json, show_rows
+from . import land
 
+_LISTED = 20
 _force_option = click.option(
     "-f", "--force", is_flag=True, help="Even if that takes back another session's work in this worktree."
 )
@@ -34,11 +37,12 @@ def _about(client: Client, session_id: str, point: m.Checkpoint) -> str:
 def checkpoints(target: Target, name: str, as_json: bool) -> None:
     """List the recorded states of a session's worktree.
 
-    `undo --to NAME` goes to any of them, and git can read each as the commit that is listed.
+    `undo --to NAME` goes to any of them, and git can read each as the commit that is listed, in the
+    repository that is named below the list.
     """
     with target.connect() as client:
         id = find(client, name)["sessionId"]
-        points = client.call(m.SessionCheckpoints(id))["checkpoints"]
+        points = (result := client.call(m.SessionCheckpoints(id)))["checkpoints"]
         if as_json:
             show_json(points)
         elif points:
@@ -48,6 +52,7 @@ def checkpoints(target: Target, name: str, as_json: bool) -> None:
                 for point, when in zip(points, times, strict=True)
             ]
             show_rows(table(["NAME", "TIME", "COMMIT", "STATE"], rows))
+            remark(Line(f"To read one: git -C {shlex.quote(result['repository'])} show COMMIT", "dim"))
         else:
             remark(Line("There are no checkpoints yet. Each turn makes two.", "dim"))
 
@@ -59,8 +64,10 @@ def _present(result: m.Restored, as_json: bool, way_back: str) -> None:
     count = len(result["files"])
     state = result["checkpoint"]["description"]
     show(f"The files and the branch are as they were {state} ({count:,} file{'s' * (count != 1)} changed).")
-    for left in result["unrestored"]:
+    for left in result["unrestored"][:_LISTED]:
         remark(Line(f"Not restored: {one_line(left['path'])} ({left['reason']})", "yellow"))
+    if more := len(result["unrestored"][_LISTED:]):
+        remark(Line(f"… and {more:,} more, which --json lists", "yellow"))
     remark(Line(f"To reverse this: {way_back}", "dim"))
 
 
@@ -68,18 +75,26 @@ def _present(result: m.Restored, as_json: bool, way_back: str) -> None:
 @session_argument()
 @turn_option("--turn", "Go back to before this turn. Default: the last that is not undone.")
 @click.option("--to", metavar="NAME", shell_complete=complete_checkpoint, help="Go to this checkpoint.")
+@click.option(
+    "--landing", is_flag=True, help="Take back the session's last landing, and leave its files alone."
+)
 @_force_option
 @json_option
 @pass_target
-def undo(target: Target, name: str, turn: int | None, to: str | None, force: bool, as_json: bool) -> None:
+def undo(
+    target: Target, name: str, turn: int | None, to: str | None, landing: bool, force: bool, as_json: bool
+) -> None:
     """Take back a turn's changes to the files and the branch.
 
-    The present is recorded first, so nothing is lost. The agent is told with its next prompt.
+    The present is recorded first, so nothing is lost. The agent is told with its next prompt. If the
+    worktree's folder is missing, this makes it again.
     """
-    if turn is not None and to is not None:
-        raise click.UsageError("Give --turn or --to, not both.")
+    if (turn is not None) + (to is not None) + landing > 1:
+        raise click.UsageError("Give only one of --turn, --to and --landing.")
     with target.connect() as client:
         id = find(client, name)["sessionId"]
+        if landing:
+            land.present(target, id, client.call(m.SessionUndoLanding(id)), as_json)
         _present(client.call(m.SessionUndo(id, turn, to, force)), as_json, f"{target.program} redo {id}")
 
 

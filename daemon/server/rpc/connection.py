@@ -40,4 +40,8 @@ class Connection:
             # A creation with a key outlives its request, so that a client that was cut off can come back.
             if call.cancelled and isinstance(request, m.SessionCreate | m.SessionFork) and request.key:
                 self._control.sessions.abandon(request.key)
+            # So does a landing.
+            landing = call.cancelled and isinstance(request, m.SessionLand | m.SessionUndoLanding) and request
+            if landing and (too_late := await self._control.changes.stop_landing(landing.session_id)):
+                return landing.encode_result(too_late)
             raise

@@ -88,8 +88,7 @@ async def call(
             return request.encode_result(await _session(sessions, id))
         case m.SessionDelete():
             async with control.search.updates.deleting():
-                kept = await sessions.delete(request)
-            return request.encode_result({"worktreeKept": kept} if kept else {})
+                return request.encode_result(await sessions.delete(request))
         case m.SessionPrune():
             return request.encode_result(await control.tidy.prune(request))
         case m.SessionDiff():
@@ -102,6 +101,8 @@ async def call(
             return request.encode_result(await control.changes.undo(request))
         case m.SessionLand():
             return request.encode_result(await control.changes.land(request))
+        case m.SessionUndoLanding():
+            return request.encode_result(await control.changes.undo_landing(request))
         case m.TurnStart():
             turn_id, steered = await sessions.start_or_steer(request)
             if request.if_busy == "steer":

@@ -12,7 +12,7 @@ import trio
 from ....protocol import events
 from ....protocol.errors import Refused
 from ....protocol.methods import Worktree
-from ...changes.checkpoints import CheckpointStore
+from ...changes.services import Workspaces
 from ...git.command import named
 from ...system.side_tasks import contained
 from ..core.inputs import Finishing, Note, ReleasePrompt, Request
@@ -23,10 +23,10 @@ _SECONDS = 120
 
 class Checkpointer:
     def __init__(
-        self, store: CheckpointStore, nursery: trio.Nursery, ask: Callable[[Request], object]
+        self, workspaces: Workspaces, nursery: trio.Nursery, ask: Callable[[Request], object]
     ) -> None:
         """`nursery` must outlast the actor, which may end as soon as the turn has."""
-        self._store = store
+        self._workspaces = workspaces
         self._nursery = nursery
         self._ask = ask
         #: The latest checkpoint of each kind that has been begun, by its turn's id.
@@ -79,9 +79,9 @@ class Checkpointer:
     ) -> events.Notice | None:
         failed = f"The files could not be recorded {kind} the turn"
         try:
-            async with self._store.open(worktree, session_id) as checkpoints:
+            async with self._workspaces.open(worktree, session_id) as workspace:
                 with trio.fail_after(_SECONDS):
-                    snapshot = await checkpoints.record(f"{kind}/{turn_id}")
+                    snapshot = await workspace.checkpoints.record(f"{kind}/{turn_id}")
         except Refused as refusal:
             return events.Notice("warning", failed, str(refusal), "checkpoint")
         except trio.TooSlowError:

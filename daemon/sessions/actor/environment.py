@@ -151,7 +151,8 @@ async def in_session(resources: Resources, profile: Profile, command: Command) -
     if (worktree := profile.worktree) is None:
         return command
     setup = resources.unattended.worktrees.setup_for(worktree)
-    return await in_tree(Git(resources.trees, worktree.path), worktree, setup, command)
+    git = Git(resources.trees, resources.home.temporary, worktree.path)
+    return await in_tree(git, worktree, setup, command)
 
 
 async def prepare_command(resources: Resources, profile: Profile, argv: list[str]) -> Path:

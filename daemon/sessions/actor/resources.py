@@ -6,6 +6,7 @@ from pathlib import Path
 from attrs import define, field
 
 from ....protocol.errors import Problem
+from ....protocol.home import Home
 from ....providers.holder.pool import Holders
 from ....providers.holder.remote_agent import RemoteAgent
 from ....providers.process.manager import TreeManager
@@ -39,3 +40,8 @@ class Resources:
 
     def __attrs_post_init__(self) -> None:
         self.ports = Ports(self.folders.parent / "ports")
+
+    @property
+    def home(self) -> Home:
+        """Only its state folder is right."""
+        return Home.at(self.folders.parent)

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ....protocol import methods
 from ....protocol.errors import Problem
-from ....protocol.events import Body, DetachedProcess, Event, Notice
+from ....protocol.events import Body, DetachedProcess, Event, LandingEnded, LandingStarted, Notice
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
@@ -106,9 +106,9 @@ class Finishing:
 
 @frozen
 class Note:
-    """Record a notice. `for_agent` goes ahead of each prompt, until the agent has acted on one."""
+    """Record an event. `for_agent` goes ahead of each prompt, until the agent has acted on one."""
 
-    notice: Notice | None
+    notice: Notice | LandingStarted | LandingEnded | None
     for_agent: str | None = None
 
 

@@ -5,31 +5,13 @@ import subprocess
 
 import pytest
 
-from support.daemon import until
-from support.worktrees import add_submodule, files, start
-
-
-@pytest.fixture
-def repository(repository):
-    repository.git("config", "user.name", "The User")
-    repository.git("config", "user.email", "user@example.com")
-    return repository
-
-
-def commit(repository, name, text, cwd=None):
-    ((cwd or repository.path) / name).write_text(text)
-    for words in (["add", name], ["commit", "-qm", f"Write {name}"]):
-        repository.git(*words, cwd=cwd or repository.path)
+from support.daemon import Daemon, refusal, until
+from support.worktrees import add_submodule, commit, delete, files, hook, on_branch, start
 
 
 def state(repository):
     listings = (["for-each-ref", "refs/heads"], ["status", "--short"], ["worktree", "list"])
     return files(repository.path), [repository.git(*words) for words in listings]
-
-
-def hook(repository, name, script):
-    (path := repository.path / ".git/hooks" / name).write_text(f"#!/bin/sh\n{script}\n")
-    path.chmod(0o755)
 
 
 @pytest.mark.parametrize(("flags", "commits"), [(["--squash"], 3), ([], 5)])
@@ -43,12 +25,15 @@ def test_committed_and_uncommitted_work_lands_after_a_check_on_the_merged_tree(
     (repository.path / "lib/a.txt").write_text("unsaved, and not in the way")
     done = daemon.cli("land", session.id, *flags, "--check", "cat committed loose theirs", "-m", "Port it")
     assert done.returncode == 0, done.stderr
+    old = repository.git("rev-parse", "main^")
+    assert f"from {old[:12]}" in done.stdout and "added committed, loose." in done.stdout
     assert {"committed", "loose", "theirs"} < set(files(repository.path))
     assert repository.git("status", "--short") == "M lib/a.txt"
     log = repository.git("log", "--format=%s").splitlines()
     assert len(log) == commits and "Port it" in log
     assert "has all of this session's work" in daemon.cli("land", session.id).stdout
-    assert daemon.cli("diff", session.id).stdout == ""
+    shown = daemon.cli("diff", session.id)
+    assert "b/loose" in shown.stdout and "theirs" not in shown.stdout and "main before" in shown.stderr
 
     session.run(["file", "loose", "more"])
     assert daemon.cli("rm", session.id).returncode == 1
@@ -125,12 +110,10 @@ def test_crash_leaves_the_branch_before_or_after(own_daemon, repository, when):
     with subprocess.Popen(argv, env=own_daemon.env):
         until((repository.path / "effects").exists)
         own_daemon.kill()
+    assert ("half done" in own_daemon.cli("doctor").stdout) == (when == "checkout")
     own_daemon.start()
-    assert (
-        ("ours.slow" in files(repository.path))
-        == (when == "checkout")
-        == ("ours.slow" in repository.git("ls-tree", "main"))
-    )
+    assert "ours.slow" not in files(repository.path) and not on_branch(repository)
+    assert own_daemon.attach(session).wait("landing.ended")["outcome"] == "interrupted"
     assert (
         not repository.git("status", "--short") and len(repository.git("worktree", "list").splitlines()) == 2
     )
@@ -177,7 +160,7 @@ def test_landing_again_does_not_take_back_work_that_was_tidied_away(daemon, repo
     assert state(repository) == before
 
     session.run(["shell", "git add -A; git commit -qm Second; git merge -q --no-edit main; rm first"])
-    assert session.call("session.land", squash=squash)["message"].endswith(": second; deleted first.")
+    assert session.call("session.land", squash=squash)["message"].endswith(": added second; deleted first.")
     assert set(files(repository.path)) == {"lib/a.txt", "second"}
     assert (repository.path / "lib/a.txt").read_text() == "one\ntwo\n"
 
@@ -194,10 +177,10 @@ def test_checkout_that_cannot_follow_is_put_back_and_the_landing_can_be_repeated
     smudge = f'test "$(pwd -P)" = {repository.path} -a -e .git/broken && exit 1; cat'
     for name, value in {"clean": "cat", "smudge": smudge, "required": "true"}.items():
         repository.git("config", f"filter.x.{name}", value)
-    before = state(repository), repository.git("for-each-ref", "refs/turnkeeper/landed")
+    before = state(repository), daemon.cli("diff", session.id).stdout
     obstacle.touch()
     assert daemon.cli("land", session.id).returncode == 1
-    assert (state(repository), repository.git("for-each-ref", "refs/turnkeeper/landed")) == before
+    assert (state(repository), daemon.cli("diff", session.id).stdout) == before and obstacle.exists()
     obstacle.unlink()
     assert session.call("session.land")["outcome"] == "landed"
     assert files(repository.path) == files(session.path)
@@ -214,7 +197,7 @@ def test_commit_in_a_submodule_lands_only_into_the_users_copy_of_it(daemon, repo
 
     repository.git("submodule", "update", "--init")
     assert session.call("session.land")["outcome"] == "landed"
-    assert session.call("session.delete") == {}
+    assert delete(session) == {}
     repository.git("gc", "-q", "--prune=now", cwd=repository.path / "vendor")
     repository.git("submodule", "update", "--no-fetch")
     assert (repository.path / "vendor/new").read_text() == "work"
@@ -239,3 +222,101 @@ def test_undo_to_the_middle_of_a_rebase_says_so_and_cannot_land(daemon, reposito
     session.call("session.redo")
     assert session.call("session.land")["files"] == ["later", "lib/a.txt"]
     assert (repository.path / "lib/a.txt").read_text() == "both\n"
+
+
+def test_landing_goes_on_if_its_client_leaves_and_ends_at_a_stop(daemon, repository, tmp_path):
+    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    check = f"touch {tmp_path}/began; until test -e {tmp_path}/go; do sleep 0.02; done"
+    for stop in (True, False):
+        (client := daemon.connect()).send("session.land", sessionId=session.id, check=check)
+        until((tmp_path / "began").exists)
+        client.socket.close()
+        assert "being checked or landed" in refusal(session.call, "session.undo")[1]
+        session.call("turn.cancel") if stop else (tmp_path / "go").touch()
+        ended = session.wait("landing.ended", outcome="cancelled" if stop else "landed")
+        assert session.events.of("landing.started")[-1]["landingId"] == ended["landingId"]
+        assert on_branch(repository) == (set() if stop else {"ours"})
+        (tmp_path / "began").unlink()
+
+
+@pytest.mark.slow
+def test_busy_branch_is_tried_for_as_long_as_a_check_may_take(tmp_path, repository):
+    moves = f"cd {repository.path}; test $(git rev-list --count main) -gt %d || git commit --allow-empty -mx"
+    with Daemon(tmp_path) as daemon:
+        (session := start(daemon, repository)).run(["file", "ours", "1"])
+        assert session.call("session.land", check=moves % 7)["outcome"] == "landed"
+        session.run(["file", "ours", "2"])
+        (daemon.home / "config.toml").write_text(
+            (daemon.home / "config.toml").read_text() + '[worktrees]\ncheck_timeout = "3s"'
+        )
+        daemon.connect().call("daemon.reload")
+        assert "kept moving for 3 s" in refusal(session.call, "session.land", check=moves % 10**6)[1]
+
+
+def test_jobs_check_is_the_landings_unless_another_or_none_is_given(daemon, repository):
+    options = [
+        "--provider",
+        "scripted",
+        "--cwd",
+        repository.path,
+        "--worktree",
+        "checked",
+        "--max-turns",
+        "1",
+    ]
+    assert daemon.cli("run", *options, "--until", "test -e other", '[["file", "ours", "1"]]').returncode == 4
+    assert "test -e other" in daemon.cli("land", "checked").stderr and not on_branch(repository)
+    assert daemon.cli("land", "checked", "--check", "true", "--no-check").returncode == 2
+    assert daemon.cli("land", "checked", "--no-check").returncode == 0 and on_branch(repository) == {"ours"}
+
+
+@pytest.mark.parametrize("since", ["nothing", "a commit", "a push"])
+@pytest.mark.parametrize("work", ["true", "git add -A; git commit -qm Work"])
+def test_landing_that_is_taken_back_is_unlanded_again(daemon, repository, work, since):
+    (session := start(daemon, repository)).run(["shell", f"echo 1 > ours; echo two > lib/a.txt; {work}"])
+    old, landed = repository.git("rev-parse", "main"), session.call("session.land")["commit"]
+    if since == "a commit":
+        commit(repository, "later")
+    elif since == "a push":
+        repository.git("update-ref", "refs/remotes/origin/main", "main")
+    done = daemon.cli("undo", session.id, "--landing")
+    assert done.returncode == 0 and "deleted ours" in done.stdout, done.stderr
+    assert (repository.git("rev-parse", "main") == old) == (since == "nothing")
+    assert (landed in repository.git("rev-list", "main")) == (since != "nothing")
+    assert (repository.path / "lib/a.txt").read_text() == "one\n" and not repository.git("status", "--short")
+    assert "b/ours" in session.call("session.diff")["diff"]
+    assert refusal(session.call, "session.delete")[0] == "unsaved_work"
+    assert refusal(session.call, "session.undoLanding")[0] == "not_found"
+
+    repository.git("gc", "-q", "--prune=now")
+    session.run(["shell", "echo 2 > more"])
+    assert session.call("session.land")["files"] == ["lib/a.txt", "more", "ours"]
+    assert on_branch(repository) == {"ours", "more", *["later"] * (since == "a commit")}
+    repository.git("gc", "-q", "--prune=now")
+    assert delete(session) == {}
+
+
+def test_target_is_the_first_parent_even_if_the_agent_has_merged_it(daemon, repository):
+    session = start(daemon, repository)
+    commit(repository, "ours", cwd=session.path)
+    commit(repository, "theirs")
+    repository.git("merge", "-q", "--no-edit", "main", cwd=session.path)
+    assert session.call("session.land")["previous"] == repository.git("rev-parse", "main^")
+    assert repository.git("log", "-1", "--format=%s", "main^") == "Write theirs"
+
+
+def test_landing_that_version_0_2_left_half_done_is_finished(own_daemon, repository, tmp_path):
+    """That version moved the branch first, and then wrote the files."""
+    old, scratch = repository.git("rev-parse", "main"), tmp_path / "landing-0123456789ab"
+    repository.git("worktree", "add", "--detach", scratch)
+    for name in ("written", "not yet"):
+        commit(repository, name, cwd=scratch)
+    repository.git("update-ref", "refs/heads/main", new := repository.git("rev-parse", "HEAD", cwd=scratch))
+    (repository.path / "written").write_text("text\n")
+    advance = {"branch": "main", "old": old, "new": new}
+    note = {"format": 1, "repository": str(repository.path), "scratch": str(scratch), "advance": advance}
+    own_daemon.stop()
+    (path := own_daemon.home / "sessions/landing-0123456789ab.json").write_text(json.dumps(note))
+    own_daemon.start()
+    assert set(files(repository.path)) == {"lib/a.txt", "written", "not yet"}
+    assert not repository.git("status", "--short") and not scratch.exists() and not path.exists()

@@ -6,22 +6,16 @@ import subprocess
 import pytest
 
 from support.daemon import Daemon, refusal
-from support.worktrees import add_submodule, files, start
+from support.worktrees import add_submodule, commit, delete, files, start
 from turnkeeper.providers.config.gemini_trust import with_trust_of
 from turnkeeper.providers.interface import Command
-
-
-def commit(repository, cwd, name):
-    (cwd / name).write_text(name)
-    for words in (["add", name], ["commit", "-qm", name]):
-        repository.git(*words, cwd=cwd)
 
 
 @pytest.mark.parametrize("how", ["merge", "rebase"])
 def test_diff_leaves_out_what_came_from_the_base(daemon, repository, how):
     session = start(daemon, repository)
-    commit(repository, session.path, "ours")
-    commit(repository, repository.path, "theirs")
+    commit(repository, "ours", cwd=session.path)
+    commit(repository, "theirs")
     repository.git(how, "main", cwd=session.path)
     done = daemon.cli("diff", session.id)
     assert (
@@ -45,10 +39,10 @@ def test_patch_applies_byte_for_byte(daemon, repository):
 def test_branch_that_was_squashed_by_hand_holds_no_work(daemon, repository):
     session = start(daemon, repository)
     for name in "ab":
-        commit(repository, session.path, name)
+        commit(repository, name, cwd=session.path)
     repository.git("merge", "--squash", "w")
     repository.git("commit", "-qm", "Squashed")
-    assert session.call("session.delete") == {} and not session.path.exists()
+    assert delete(session) == {} and not session.path.exists()
 
 
 @pytest.mark.parametrize("where", ["skip-worktree", "clone", "worktree"])
@@ -69,8 +63,8 @@ def test_submodule_is_filled_and_a_commit_that_only_it_has_is_work(daemon, repos
     add_submodule(repository, tmp_path / "library")
     clean, worked = start(daemon, repository, "clean"), start(daemon, repository, "worked")
     assert (clean.path / "vendor/lib/a.txt").exists()
-    assert clean.call("session.delete") == {} and not clean.path.exists()
-    commit(repository, worked.path / "vendor", "new")
+    assert delete(clean) == {} and not clean.path.exists()
+    commit(repository, "new", cwd=worked.path / "vendor")
     repository.git("commit", "-qam", "Newer", cwd=worked.path)
     repository.git("merge", "worked")
     assert "only its submodule vendor" in refusal(worked.call, "session.delete")[1]
@@ -85,15 +79,15 @@ def test_bare_repository_with_worktrees(daemon, repository, tmp_path):
     repository.path = checkout
     (session := start(daemon, repository)).run(["file", "ours", "1"])
     assert session.call("session.land")["outcome"] == "landed" and (checkout / "ours").exists()
-    assert session.call("session.delete") == {} and not session.path.exists()
+    assert delete(session) == {} and not session.path.exists()
 
 
 def test_existing_branch_is_worked_on_and_outlasts_the_session(daemon, repository):
     repository.git("branch", "feature")
     assert "--branch" in refusal(start, daemon, repository, "feature")[1]
     session = start(daemon, repository, branch="feature")
-    commit(repository, session.path, "ours")
-    assert session.call("session.delete") == {} and "ours" in repository.git("ls-tree", "feature")
+    commit(repository, "ours", cwd=session.path)
+    assert delete(session) == {} and "ours" in repository.git("ls-tree", "feature")
 
 
 def test_repository_has_its_own_set_up_and_ignored_files(tmp_path, repository):
@@ -134,7 +128,7 @@ def test_forks_clone_of_a_submodule_does_not_keep_a_side_branch(daemon, reposito
     add_submodule(repository, tmp_path / "library")
     vendor = (session := start(daemon, repository)).path / "vendor"
     repository.git("checkout", "-qb", "side", cwd=vendor)
-    commit(repository, vendor, "new")
+    commit(repository, "new", cwd=vendor)
     if tagged:
         repository.git("tag", "v1", cwd=vendor)
     repository.git("checkout", "-q", "--detach", "HEAD^", cwd=vendor)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.daemon import Daemon, Failed, refusal
-from support.worktrees import files, start
+from support.worktrees import delete, files, start
 
 COMMIT = "git -c user.name=A -c user.email=a@a commit -q"
 
@@ -55,9 +55,9 @@ def test_checkpoint_leaves_the_index_and_the_stash_alone_and_runs_no_hook(daemon
     assert (
         index() == before and not (repository.path / "ran").exists() and not repository.git("stash", "list")
     )
-    assert len(repository.git("for-each-ref", "refs/turnkeeper").splitlines()) == 2
+    assert len(session.call("session.checkpoints")["checkpoints"]) == 2
     session.call("session.delete", force=True)
-    assert not repository.git("for-each-ref", "refs/turnkeeper")
+    assert not (daemon.home / "sessions" / session.id).exists()
 
 
 def test_diff_of_one_turn_and_its_counts(daemon, repository):
@@ -102,6 +102,16 @@ def test_turn_that_outlives_the_daemon_keeps_its_checkpoints(own_daemon, reposit
     assert "late" in session.call("session.undo")["files"]
 
 
+def test_fork_has_a_worktree_of_its_own_by_default(daemon, repository):
+    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    forks = [session.call("session.fork") for _ in range(2)]
+    assert [fork["worktree"]["branch"] for fork in forks] == ["w-fork", "w-fork-2"]
+    assert files(Path(forks[0]["cwd"])) == files(session.path) and forks[0]["cwd"] != str(session.path)
+    assert json.loads(daemon.cli("fork", session.id, "--same-worktree", "--json").stdout)["cwd"] == str(
+        session.path
+    )
+
+
 def test_fork_at_a_turn_has_that_turns_files_and_conversation(daemon, repository):
     session = start(daemon, repository)
     for name in ("first", "second"):
@@ -136,7 +146,8 @@ def test_checkpoint_does_not_bypass_a_filter_that_encrypts(daemon, repository):
         repository.git("config", f"filter.crypt.{direction}", "tr a-z n-za-m")
     (session := start(daemon, repository)).run(["file", "secret", "password"])
     plain = repository.git("hash-object", "--no-filters", "secret", cwd=session.path)
-    assert plain not in repository.git("cat-file", "--batch-all-objects", "--batch-check")
+    own = session.call("session.checkpoints")["repository"]
+    assert plain not in repository.git("cat-file", "--batch-all-objects", "--batch-check", cwd=own)
     session.call("session.undo")
     session.call("session.redo")
     assert (session.path / "secret").read_text() == "password"
@@ -164,8 +175,6 @@ def test_undo_keeps_a_private_file_private(daemon, repository, then):
 @pytest.mark.slow
 @pytest.mark.parametrize("maker", ["hand", "landing", "hand, in a shared worktree"])
 def test_rm_keeps_undone_work_that_no_turn_made(daemon, repository, maker):
-    for setting in (["user.name", "A"], ["user.email", "a@a"]):
-        repository.git("config", *setting)
     (session := start(daemon, repository)).run(["file", "turns", "1"])
     if maker == "landing":
         (other := start(daemon, repository, "part", base="w")).run(["file", "notes", "mine"])
@@ -174,8 +183,11 @@ def test_rm_keeps_undone_work_that_no_turn_made(daemon, repository, maker):
     else:
         (session.path / "notes").write_text("mine")
     if "shared" in maker:
-        session.call("session.fork")
-    session.call("session.undo")
+        session.call("session.fork", sameWorktree=True)
+    if maker == "landing":
+        assert "The work of part has landed here" in refusal(session.call, "session.undo")[1]
+    session.call("session.undo", force=maker == "landing")
+    assert refusal(session.call, "session.delete", dryRun=True)[0] == "unsaved_work"
     assert "no turn made (notes; `undo --to saved-1`" in refusal(session.call, "session.delete")[1]
     session.call("session.undo", to="saved-1")
     assert session.call("session.land")["files"] == ["notes", "turns"]
@@ -189,7 +201,9 @@ def test_rm_lets_go_of_undone_turns_and_of_what_came_from_the_base(daemon, repos
     repository.git("commit", "-qam", "Theirs")
     repository.git("merge", "main", cwd=session.path)
     session.call("session.undo")
-    assert session.call("session.delete") == {} and not session.path.exists()
+    trash = delete(session)["trash"]
+    assert trash["files"] == ["undone/saved-1/turns"] and not session.path.exists()
+    assert Path(trash["path"], "undone/saved-1/turns").read_text() == "1"
 
 
 CHANGES = [

@@ -66,9 +66,10 @@ def test_five_agents_rules_a_webhook_a_restart_and_a_hand_off(tmp_path, reposito
             until(lambda: ("turn_failed", "b") in told())
             assert told() == [("approval", "a"), ("turn_failed", "a"), ("turn_failed", "b")]
 
-            heir = Session(b.connection, b.call("session.fork", provider="spare")["sessionId"], repository)
+            fork = b.call("session.fork", provider="spare")
+            heir = Session(b.connection, fork["sessionId"], repository)
             heir.run(["file", "rest.txt", "done"])
-            assert "Files changed, the latest first: b.txt" in (Path(created[1]["cwd"]) / "heard").read_text()
+            assert "Files changed, the latest first: b.txt" in (Path(fork["cwd"]) / "heard").read_text()
             assert [f"b/{name}.txt" in heir.call("session.diff")["diff"] for name in ("a", "b", "rest")] == [
                 False,
                 True,

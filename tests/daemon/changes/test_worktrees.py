@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support.daemon import Daemon, Failed, alive, refusal, until
-from support.worktrees import start
+from support.worktrees import delete, start
 
 
 def untouched(daemon, repository):
@@ -32,7 +32,7 @@ def test_work_is_apart_shows_in_the_diff_and_is_not_destroyed_without_force(own_
     assert session.call("session.diff")["diff"] == diff
     assert "no other branch" in refusal(session.call, "session.delete")[1]
     repository.git("merge", "fix/login")
-    assert session.call("session.delete") == {} and untouched(own_daemon, repository)
+    assert delete(session) == {} and untouched(own_daemon, repository)
 
 
 @pytest.mark.slow
@@ -124,8 +124,8 @@ def test_set_up_that_is_cut_short_leaves_nothing(tmp_path, repository, how):
 
 def test_worktree_goes_with_the_last_session_that_works_in_it(own_daemon, repository):
     session = start(own_daemon, repository, "w")
-    fork = session.call("session.fork")
-    assert session.call("session.delete", force=True) == {"worktreeKept": str(session.path)}
+    fork = session.call("session.fork", sameWorktree=True)
+    assert delete(session, force=True) == {"worktreeKept": str(session.path)}
     session.connection.call("session.delete", sessionId=fork["sessionId"])
     assert untouched(own_daemon, repository)
 
@@ -145,7 +145,7 @@ def test_sessions_started_inside_a_worktree_belong_to_its_repository(own_daemon,
     made = [connection.call("session.create", **inside, **more) for more in ({}, {"worktree": {"name": "b"}})]
     assert [session["worktree"]["repository"] for session in made] == [str(repository.path)] * 2
     assert refusal(connection.call, "session.create", **inside, config={"a": 1})[0] == "invalid_params"
-    assert first.call("session.delete") == {"worktreeKept": str(first.path)} and first.path.exists()
+    assert delete(first) == {"worktreeKept": str(first.path)} and first.path.exists()
     for session in made:
         connection.call("session.delete", sessionId=session["sessionId"])
     assert untouched(own_daemon, repository)

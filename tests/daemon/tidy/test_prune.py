@@ -28,7 +28,7 @@ def test_prune_frees_the_old_and_says_why_it_spares_the_rest(own_daemon, reposit
     clean = asleep(worktrees.start(daemon, repository, "clean"), "hello")
     clean.call("session.archive")
     dirty = asleep(worktrees.start(daemon, repository, "dirty"), ["file", "new.txt", "new"])
-    sharer = Session(dirty.connection, dirty.call("session.fork")["sessionId"], repository)
+    sharer = Session(dirty.connection, dirty.call("session.fork", sameWorktree=True)["sessionId"], repository)
     sharer.call("session.suspend")
     awake, waiting = daemon.session(), jobs.start(daemon, jobs.limit(4102444800), onLimit="wait")
     waiting.wait("job.paused")

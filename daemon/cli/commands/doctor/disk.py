@@ -16,11 +16,18 @@ def disk_findings(disk: results.Disk) -> Iterator[Finding]:
         "index": disk["index"],
         "worktrees": disk["worktrees"],
         "session folders": disk["folders"],
+        "trash": disk["trash"],
     }
     used = ", ".join(f"{name} {disk_size(size)}" for name, size in sizes.items())
     yield Finding("ok", "disk", f"{disk['sessions']:,} session{'s' * (disk['sessions'] != 1)}: {used}.")
     for leftover in disk["leftovers"]:
         path, size = shlex.quote(leftover["path"]), disk_size(leftover["bytes"])
+        if leftover["kind"] == "change":
+            text = f"A landing or an undo in {leftover['path']} is half done, and git is locked there."
+            yield Finding(
+                "problem", "checkout", text, "The daemon settles it when it can: turnkeeper daemon start"
+            )
+            continue
         if leftover["kind"] == "worktree":
             text = f"No session has the worktree {leftover['path']} ({size}). It may hold work."
             fix = f"Keep what you need, then: git -C {path} worktree remove --force ."

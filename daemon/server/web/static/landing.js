@@ -54,7 +54,7 @@ export function land(session, earlier = {}) {
   });
   const into = h("input", {
     ...EXACT,
-    placeholder: origin ?? "The repository's current branch",
+    placeholder: origin ?? "A local branch",
     value: earlier.into,
   });
   const message = h("input", { placeholder: "Its title", value: earlier.message });
@@ -81,6 +81,7 @@ export function land(session, earlier = {}) {
         sessionId,
         into: given(into),
         check: given(check),
+        noCheck: !given(check),
         message: given(message),
         squash: squash.checked,
       };

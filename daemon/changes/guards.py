@@ -1,0 +1,89 @@
+"""Looks through work that is about to land for what should never land."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+import trio
+
+from ...protocol.methods import Worktree
+from ..git.command import ABSENT, Git
+from ..git.status import read_status
+from .ignored_files import worth_keeping
+
+_MARKER = "^(<{7}|>{7}) "
+
+
+async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
+    """The files that have more conflict markers in the tree `new` than they had in `old`."""
+
+    async def count(object: str) -> int:
+        content = await git.output("cat-file", "blob", object) if object.strip("0") else b""
+        return len(re.findall(_MARKER.encode(), content, re.MULTILINE))
+
+    options = ("-r", "-z", "--raw", "--find-renames", "--diff-filter=d", f"-G{_MARKER}")
+    found, fields = [], iter(await git.fields("diff-tree", *options, old, new))
+    for line in fields:
+        _, _, before, after, letters = line.split()
+        *_, path = (next(fields) for _ in range(2 if letters[0] == "R" else 1))
+        if await count(after) > await count(before):
+            found.append(path)
+    return found
+
+
+def _twins(root: str, ignored: Iterable[str], sizes: Mapping[int, Collection[str]]) -> dict[str, str]:
+    """By object: an ignored file that has its bytes. `sizes` has the objects to look for."""
+    found = {}
+    for path in worth_keeping(root, ignored):
+        with suppress(OSError):
+            if objects := sizes.get(size := os.stat(full := os.path.join(root, path)).st_size):
+                hash = hashlib.new("sha256" if len(min(objects)) == 64 else "sha1", b"blob %d\0" % size)
+                with open(full, "rb") as file:
+                    if (object := hashlib.file_digest(file, lambda: hash).hexdigest()) in objects:  # noqa: B023
+                        found[object] = path
+    return found
+
+
+async def ignored_copies(
+    git: Git, worktree: Worktree, tip: str, tree: str, commits: list[str]
+) -> dict[str, str]:
+    """Each new file that is an ignored file of the worktree or the user's checkout, with that file's path.
+
+    `commits` selects the commits that would land. What one adds counts, even if a later one deletes it.
+    """
+    changes = await git.differences(tip, tree)
+    new = {one.new.object: path for path, one in changes.items() if one.old.mode == ABSENT}
+    if commits:
+        options = (
+            "-z",
+            "--format=",
+            "--raw",
+            "--no-abbrev",
+            "--no-renames",
+            "--diff-filter=A",
+            "--no-show-signature",
+        )
+        fields = await git.fields("log", *options, *commits, "--")
+        new = {line.split()[3]: path for line, path in zip(fields[::2], fields[1::2], strict=True)} | new
+    if not new:
+        return {}
+    sizes = defaultdict(list)
+    found: dict[str, str] = {}
+    for row in (await git.text("cat-file", "--batch-check", stdin="\n".join(new).encode())).splitlines():
+        match row.split():
+            case [object, "blob", size] if size != "0":
+                sizes[int(size)].append(object)
+    for root in (worktree.path, worktree.origin):
+        if os.path.exists(os.path.join(root, ".git")):
+            ignored = (await read_status(git.at(root), ignored=True)).ignored
+            found |= await trio.to_thread.run_sync(_twins, root, ignored, sizes)
+            if root == worktree.origin:  # The agent's `.env` may have been edited since it was copied.
+                paths = set(ignored)
+                found |= {object: path for object, path in new.items() if path in paths}
+    if found:  # What the branch has already, such as a template that was moved, is no secret.
+        for object in (await git.text("ls-tree", "-r", "--object-only", tip)).split():
+            found.pop(object, None)
+    return {new[object]: path for object, path in found.items()}

@@ -1,0 +1,106 @@
+"""Reads what version 0.2 stored: its refs in the user's repository, and its notes of landings."""
+
+import logging
+import os
+from pathlib import Path
+
+from attrs import frozen
+
+from ...protocol.errors import Refused
+from ...protocol.home import Home
+from ..git.command import ABSENT, Git, nul_terminated, on_disk
+from ..git.snapshots import Snapshot
+from ..git.status import unlike
+from ..system.records import read_record
+from .bases import base_refs, local_name
+from .checkpoints import LATEST
+from .ledger import Landed
+from .workspace import Workspace
+from .worktrees import Worktrees
+
+logger = logging.getLogger(__name__)
+
+_DONE = "complete"
+
+
+def is_done(home: Home, session_id: str) -> bool:
+    return (home.checkpoints(session_id) / _DONE).exists()
+
+
+def _latest(snapshots: dict[str, Snapshot]) -> Snapshot:
+    """If an undo came last, what it restored is known only by its number, so what it saved stands in."""
+    return max(snapshots.values(), key=lambda snapshot: snapshot.time)
+
+
+async def _move_landing(workspace: Workspace, ref: str) -> None:
+    git, ledger = workspace.repository, workspace.ledger
+    parents = await git.answer("rev-parse", f"{ref}^1", f"{ref}^2", "--")
+    if parents and not ledger.landings():
+        commit, result = parents.split()[:2]
+        row = await git.text("rev-list", "-1", "--no-commit-header", "--format=work %H %T %s", commit, "--")
+        await ledger.keep(Snapshot.from_rows(row)["work"])
+        branch = local_name((await base_refs(git, workspace.worktree) or ["refs/heads/"])[0])
+        tips = (await git.answer("rev-list", "--walk-reflogs", f"refs/heads/{branch}", "--") or "").split()
+        old = tips[tips.index(result) + 1] if result in tips[:-1] else None
+        with on_disk("A landing's record could not be written"):
+            os.replace(*(await ledger.draft([Landed(branch, commit, result, old)])).popitem())
+
+
+async def move_refs(workspace: Workspace) -> None:
+    """Make the session's own repository, and move into it any refs that it has in the user's."""
+    git, own = workspace.repository, workspace.checkpoints.repository
+    prefix, landed = (
+        f"refs/turnkeeper/{workspace.session_id}/",
+        f"refs/turnkeeper/landed/{workspace.worktree.creator_id}",
+    )
+    if not own.exists():
+        await own.create(workspace.worktree.base)
+    if commands := await git.output("for-each-ref", "--format=delete %(refname)", prefix, landed):
+        if found := Snapshot.from_rows(await git.text("for-each-ref", f"--format={Snapshot.ROW}", prefix)):
+            await own.keep(*found.values(), latest := _latest(found))
+            for ref, snapshot in (found | {LATEST: latest}).items():
+                own.set_ref(ref.removeprefix(prefix), snapshot.commit)
+        await _move_landing(workspace, landed)
+        await git.output("update-ref", "--stdin", stdin=commands)
+    with on_disk(f"{own.folder} could not be made"):
+        (own.folder / _DONE).touch()
+
+
+@frozen
+class _Advance:
+    branch: str
+    old: str
+    new: str
+
+
+@frozen
+class _LandingNote:
+    repository: str
+    scratch: str
+    advance: _Advance | None = None
+
+
+async def _bring_checkout_along(git: Git, advance: _Advance) -> None:
+    """That version moved the branch first, and the files afterwards."""
+    checkout = await git.checkout_of(advance.branch)
+    if checkout and await git.branch_tip(advance.branch) == advance.new:
+        changes = await (git := git.at(checkout)).differences(advance.old, advance.new)
+        wanted = {path: one.new for path, one in changes.items() if one.new.mode != ABSENT}
+        # Git would take the files that it has written already for unsaved changes, so they are staged first.
+        written = nul_terminated(wanted.keys() - await unlike(git, wanted))
+        await git.output("update-index", "--add", "--replace", "-z", "--stdin", stdin=written)
+        await git.run("update-index", "-q", "--refresh")
+        await git.output("read-tree", "-m", "-u", advance.old, advance.new)
+
+
+async def finish_landings(git: Git, notes: Path, worktrees: Worktrees) -> None:
+    for path in notes.glob("landing-*.json"):
+        try:
+            note = read_record(path, _LandingNote, 1)
+            git = await git.at(note.repository).without_hooks()
+            if note.advance and os.path.isdir(note.repository):
+                await _bring_checkout_along(git, note.advance)
+            await worktrees.remove_folder(git, note.scratch)
+            path.unlink()
+        except (Refused, OSError) as exc:
+            logger.warning("Cannot finish the landing that %s notes: %s", path, exc)

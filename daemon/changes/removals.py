@@ -1,0 +1,144 @@
+"""Removes a deleted session's worktree, if that loses nothing. A note lets a restart finish the job."""
+
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from ...protocol.convert import from_json, to_json
+from ...protocol.errors import Reason, Refused
+from ...protocol.methods import Deleted, Worktree
+from ...protocol.text import dumps, loads
+from ..git.checkout_files import remove_tree
+from ..git.command import on_disk
+from ..system.home_files import write_atomically
+from . import trash
+from .services import Workspaces
+from .undone import undone_work
+from .unsaved import work_in_lost_folder, work_in_worktree
+
+logger = logging.getLogger(__name__)
+
+
+def _read(note: Path) -> tuple[Worktree, str] | None:
+    try:
+        worktree = from_json(fields := loads(note.read_text("utf-8")), Worktree)
+        return worktree, fields.get("sessionId") or worktree.creator_id
+    except Exception as exc:  # cattrs raises many kinds of exception.
+        logger.warning("Cannot read %s (%s), so a worktree may be left behind. Delete the file.", note, exc)
+        return None
+
+
+class Removals:
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
+        self._journal = workspaces.journal
+        self._home = workspaces.home
+
+    async def work_at_risk(
+        self, worktree: Worktree, session_id: str, *, in_worktree: bool = True, in_checkpoints: bool = True
+    ) -> str | None:
+        """Describe the work that would be lost with the session and its worktree. None if there is none."""
+        if unfinished := self._workspaces.transitions.unfinished(session_id):
+            return unfinished
+        if not os.path.isdir(worktree.path) and not os.path.isdir(worktree.repository):
+            return None
+        try:
+            workspace = await self._workspaces.get(worktree, session_id)
+            work = await work_in_worktree(workspace) if in_worktree else []
+            if in_checkpoints:
+                work += await work_in_lost_folder(workspace) + await undone_work(workspace)
+        except (Refused, OSError) as exc:
+            return f"contents that git cannot vouch for: {exc}"
+        return ", and ".join(work) or None
+
+    async def require_no_work(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
+        # A session's checkpoints go with it even if the worktree stays for another session.
+        alone = self._journal.working_in(worktree.path) == [session_id]
+        if not force and (work := await self.work_at_risk(worktree, session_id, in_worktree=alone)):
+            message = f"The worktree {worktree.path} has {work.rstrip('.')}."
+            raise Refused(Reason.UNSAVED_WORK, f"{message} Land the work, or delete by force.")
+        if alone and os.path.isdir(worktree.repository):
+            git = await self._workspaces.git_for(session_id, worktree.repository)
+            await self._workspaces.worktrees.require_removable(git, worktree, force=force)
+
+    def what_remains(self, worktree: Worktree, session_id: str) -> Deleted:
+        remains = Deleted(worktreeKept=worktree.path) if os.path.lexists(worktree.path) else Deleted()
+        if trashed := trash.describe(trash.folder_for(self._home.trash, worktree, session_id)):
+            remains["trash"] = trashed
+        return remains
+
+    @asynccontextmanager
+    async def owing(self, worktree: Worktree, session_id: str, *, force: bool) -> AsyncIterator[None]:
+        """The block deletes the session. After it, remove the worktree if no session works there."""
+        await self._workspaces.landings.stop(session_id)
+        kept = trash.folder_for(self._home.trash, worktree, session_id)
+        note = self._home.sessions / f"removal-{secrets.token_hex(6)}.json"
+        try:
+            with suppress(*[Refused] * (force or not os.path.isdir(worktree.repository))):
+                await trash.keep_undone_turns(await self._workspaces.get(worktree, session_id), kept)
+            with suppress(OSError):  # On a full disk, deleting must still work.
+                text = dumps(to_json(worktree) | {"sessionId": session_id})
+                await trio.to_thread.run_sync(write_atomically, note, text)
+            yield
+        except Refused:
+            note.unlink(missing_ok=True)
+            remove_tree(kept)
+            raise
+        try:
+            await self._remove_if_unused(note, worktree, session_id, force=force)
+        except Refused as refusal:
+            message = (
+                "The session is deleted, but not all of its worktree. The daemon's next start tries again."
+            )
+            raise Refused(refusal.reason, f"{message} {refusal}") from None
+
+    async def resume(self) -> None:
+        """Finish the noted removals. None is forced: the user may have worked in the worktree since."""
+        for note in self._home.sessions.glob("removal-*.json"):
+            try:
+                if noted := _read(note):
+                    await self._remove_if_unused(note, *noted, force=False)
+            except Exception:
+                logger.exception("The removal noted in %s failed. The next start tries it again.", note)
+
+    async def _remove_if_unused(
+        self, note: Path, worktree: Worktree, session_id: str, *, force: bool
+    ) -> None:
+        async with self._workspaces.lock(worktree.path):  # A last checkpoint may be under way.
+            # The agent may have added work before it was stopped.
+            if not self._journal.working_in(worktree.path) and (
+                force or not await self.work_at_risk(worktree, session_id, in_checkpoints=False)
+            ):
+                await self._remove(worktree, session_id, force=force)
+            if not self._journal.holds(session_id):
+                with on_disk("Its checkpoints could not be removed"):
+                    await trio.to_thread.run_sync(remove_tree, self._home.sessions / session_id)
+        note.unlink(missing_ok=True)
+
+    async def _remove(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
+        try:
+            workspace = await self._workspaces.get(worktree, session_id)
+            await trash.keep_ignored_files(
+                workspace, trash.folder_for(self._home.trash, worktree, session_id)
+            )
+        except Refused:
+            if not force and os.path.isdir(worktree.path):
+                raise
+        git = await self._workspaces.git_for(session_id, worktree.repository)
+        await self._workspaces.worktrees.remove(git, worktree)
+        await self._forget_ledger(worktree)
+
+    async def _forget_ledger(self, worktree: Worktree) -> None:
+        with on_disk("The record of its landings could not be removed"):
+            await trio.to_thread.run_sync(remove_tree, self._workspaces.ledger_folder(worktree))
+
+    async def discard(self, worktree: Worktree) -> None:
+        """Remove the worktree of a session whose creation failed."""
+        git = await self._workspaces.git_at(worktree.repository, dict(self._workspaces.git.env))
+        await self._workspaces.worktrees.discard(git, worktree)
+        await self._forget_ledger(worktree)

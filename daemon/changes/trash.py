@@ -1,0 +1,94 @@
+"""Keeps for a while what a deleted session had that exists nowhere else, and is not refused as work.
+
+trash/WORKTREE-SESSION/files/...             ignored files and by-products, from after the set-up
+trash/WORKTREE-SESSION/undone/saved-N/...    the files of turns that were undone
+"""
+
+import filecmp
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from ...protocol.methods import Trashed, Worktree
+from ..git.checkout_files import remove_tree
+from ..git.command import on_disk
+from ..git.restore import write_files
+from ..git.status import read_status
+from .bases import find_base
+from .ignored_files import worth_keeping
+from .undone import undone_files
+from .unsaved import nested_checkouts
+from .workspace import Workspace
+
+_LISTED = 100
+
+
+def folder_for(trash: Path, worktree: Worktree, session_id: str) -> Path:
+    return trash / (re.sub(r"[^\w.-]+", "-", worktree.name[:32]) + f"-{session_id}")
+
+
+async def keep_undone_turns(workspace: Workspace, folder: Path) -> None:
+    git = workspace.checkpoints.repository.lent_to(
+        workspace.git if os.path.isdir(workspace.git.cwd) else workspace.repository
+    )
+    for undone in await undone_files(workspace):
+        with git.scratch_index() as files, on_disk(f"The undone turns could not be put in {folder}"):
+            if not os.path.exists(os.path.join(git.cwd, ".git")):  # A bare repository.
+                files = files.with_variables(GIT_DIR=git.cwd, GIT_WORK_TREE=git.cwd)
+            folder.parent.mkdir(0o700, exist_ok=True)
+            await files.output("read-tree", undone.snapshot.commit)
+            await write_files(files, undone.snapshot, set(undone.paths), folder / "undone" / undone.name)
+
+
+def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> None:
+    for path in list(worth_keeping(worktree.path, paths)):
+        file, original = Path(worktree.path, path), Path(worktree.origin, path)
+        if not os.path.lexists(file) or file.lstat().st_ctime <= since:
+            continue
+        if file.is_symlink() or not (original.is_file() and filecmp.cmp(file, original, shallow=False)):
+            (place := folder / "files" / path).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):
+                file.parent.chmod(0o700)  # The folder may be read-only.
+            shutil.move(file, place)
+
+
+async def keep_ignored_files(workspace: Workspace, folder: Path) -> None:
+    root = workspace.worktree.path
+    if not os.path.isdir(root):
+        return
+    status = await read_status(workspace.git, ignored=True)
+    base, _ = await find_base(workspace)
+    paths = [*status.ignored, *await workspace.by_products.find(status, base.commit)]
+    for checkout in await trio.to_thread.run_sync(nested_checkouts, root):
+        if os.path.isfile(os.path.join(checkout, ".git")) and await workspace.git.at(checkout).find_commit(
+            "HEAD"
+        ):
+            inside = (await read_status(workspace.git.at(checkout), ignored=True)).ignored
+            paths += (os.path.join(os.path.relpath(checkout, root), path) for path in inside)
+    with on_disk(f"The ignored files could not be moved to {folder}"):
+        if paths:
+            folder.parent.mkdir(0o700, exist_ok=True)
+        await trio.to_thread.run_sync(
+            _move, workspace.worktree, paths, workspace.by_products.set_up_at, folder
+        )
+
+
+def describe(folder: Path) -> Trashed | None:
+    files = sorted(
+        os.path.relpath(os.path.join(parent, name), folder)
+        for parent, _, names in os.walk(folder)
+        for name in names
+    )
+    return Trashed(path=str(folder), files=files[:_LISTED], count=len(files)) if files else None
+
+
+def expire(trash: Path, seconds: float) -> None:
+    for folder in trash.glob("*"):
+        with suppress(OSError):
+            if seconds and folder.lstat().st_mtime < time.time() - seconds:
+                remove_tree(folder)
