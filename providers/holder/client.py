@@ -19,9 +19,9 @@ LINGER_SECONDS = 2
 #: A holder that works on one of these has nothing to say meanwhile, so it is pinged.
 _SLOW = ("kill", "detached")
 #: A Stop needs several passes of the event loop, and a pass runs every session that has been given reports.
-#: So one pass is given this many small batches, or fewer large ones. A batch weighs one more for each KiB.
+#: So one pass is given this many small batches. A batch counts once more for each 512 bytes.
 _WEIGHT_A_PASS = 20
-#: While more batches wait, the reader rests for this share of the time that the last ones took.
+#: After a full pass, the reader rests for this share of the time that the pass took.
 _REST = 0.25
 
 
@@ -122,11 +122,10 @@ class HolderClient:
         room, began = _WEIGHT_A_PASS, trio.current_time()
         afterwards: list[Callable[[], None]] = []
         while self._ready and room > 0:
-            room -= 1 + self._ready.popitem(last=False)[0].hand_over(afterwards) // 1024
-        crowded = bool(self._ready)
+            room -= 1 + self._ready.popitem(last=False)[0].hand_over(afterwards) // 512
         for function in afterwards:
             function()
-        if crowded:
+        if room <= 0:
             for _ in ("step", "commit"):
                 await trio.lowlevel.checkpoint()
             await trio.sleep(_REST * (trio.current_time() - began))

@@ -1,7 +1,7 @@
 """The ACP agent of the benchmark. It writes each message by itself, as real agents do.
 
 A prompt is a word and its numbers: `echo`, `chunks N`, `prose N`, `tools N`, `paced N PER_SECOND`,
-`flood`, `noise`, `leave N` or `hang`.
+`flood`, `noise`, `leave N`, `edit`, `ask`, `question` or `hang`.
 """
 
 import itertools
@@ -14,6 +14,7 @@ import time
 
 #: Its own in each process, since acpx files sessions under this id.
 SESSION = {"sessionId": str(os.getpid())}
+INPUT = os.fdopen(0, "rb", buffering=0)
 
 
 def send(**message):
@@ -30,6 +31,11 @@ def update(name, /, **fields):
 
 def say(text):
     update("agent_message_chunk", content={"type": "text", "text": text})
+
+
+def request(method, **params):
+    send(id=0, method=method, params=SESSION | params)
+    INPUT.readline()
 
 
 def interrupted(seconds):
@@ -71,6 +77,20 @@ def turn(word, count=0, rate=0):
         case "leave":
             for number in range(count):
                 update("tool_call", toolCallId=f"call-{number}", title=f"Read {number}", status="in_progress")
+        case "edit":
+            with open("edited.txt", "a") as file:  # noqa: PTH123 - importing pathlib would slow the start
+                file.write(f"{time.time()}\n")
+            say("Edited.")
+        case "ask":
+            options = [
+                {"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")
+            ]
+            command = {"command": f"tool{time.time_ns()} run"}
+            call = {"toolCallId": command["command"], "title": "Run", "kind": "execute", "rawInput": command}
+            request("session/request_permission", toolCall=call, options=options)
+        case "question":
+            form = {"type": "object", "properties": {"name": {"type": "string"}}}
+            request("elicitation/create", mode="form", message="Who?", requestedSchema=form)
         case "hang":
             say("0,")
             time.sleep(600)
@@ -78,7 +98,7 @@ def turn(word, count=0, rate=0):
 
 
 def main():
-    for line in os.fdopen(0, "rb", buffering=0):
+    for line in INPUT:
         message = json.loads(line)
         match message.get("method"):
             case "initialize":

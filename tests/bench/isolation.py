@@ -12,7 +12,7 @@ from bench.scale import daemon, fill, wait_for
 from support.daemon import prompt
 from turnkeeper.protocol.limits import OPEN_TOOL_CALLS, REQUESTS_IN_FLIGHT
 
-STOPS, TARGET_MS = 300, 100
+STOPS, TARGET_MS = 100 if "--quick" in sys.argv else 300, 50
 LONG = 1_500_000
 
 

@@ -318,7 +318,5 @@ class Daemon:
         return Session(self.connect(), session.id, session.project, after)
 
     def cli(self, *arguments, **options):
-        options = {"input": "", "cwd": self.folder, "env": self.env, **options}
-        return subprocess.run(
-            [*self.command, *arguments], text=True, capture_output=True, timeout=PATIENCE, **options
-        )
+        options = {"input": "", "cwd": self.folder, "env": self.env, "timeout": PATIENCE, **options}
+        return subprocess.run([*self.command, *arguments], text=True, capture_output=True, **options)
