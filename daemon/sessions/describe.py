@@ -6,7 +6,7 @@ import trio
 from attrs import evolve
 
 from ...protocol.convert import to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import NotFound
 from ...protocol.events import ApprovalRequested, DetachedProcess, Event, JobEnded, QuestionAsked, TurnEnded
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
@@ -115,11 +115,8 @@ async def listing(supervisor: Supervisor, request: SessionList) -> tuple[list[Se
             await trio.lowlevel.checkpoint()
         try:
             described = session(supervisor, session_id)
-        except Refused as refusal:
-            # `session.get` says what is wrong with a damaged session. The others can still be listed.
-            if isinstance(refusal, Damaged) or refusal.reason == Reason.NOT_FOUND:
-                continue
-            raise
+        except (NotFound, Damaged):
+            continue  # `session.get` says what is wrong. The other sessions can still be listed.
         room -= len(dumps(to_json(described)).encode())
         if len(sessions) == limit or (room < 0 and sessions):
             return sessions, cursor

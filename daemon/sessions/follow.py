@@ -11,7 +11,8 @@ from typing import TypeVar
 
 import trio
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.backoff import backoff
+from ...protocol.errors import NotFound, Refused
 from ..store.journal import NO_LIMIT, Journal
 from ..store.pages import Page
 from .supervisor import Bug
@@ -111,20 +112,20 @@ class Cursor:
 
     async def retrying(self, read: Callable[[], T]) -> T:
         """Retry until `read` works or the session is deleted. The cursor keeps its place meanwhile."""
-        tries, pause = 1, _FIRST_RETRY
+        pauses = enumerate(backoff(_FIRST_RETRY, _LONGEST_RETRY), 1)
         while True:
+            tries, pause = next(pauses)
             try:
                 result = read()
+            except NotFound:
+                raise
             except Exception as exc:
-                if isinstance(exc, Refused) and exc.reason == Reason.NOT_FOUND:
-                    raise
                 if tries == _TRIES_BEFORE_REPORTING:
                     await self._report(exc)
             else:
                 self.failure = None
                 return result
             await trio.sleep(pause)
-            tries, pause = tries + 1, min(2 * pause, _LONGEST_RETRY)
 
     async def _report(self, exc: Exception) -> None:
         self.failure, bug = (exc, None) if isinstance(exc, Refused) else (Bug(exc), exc)

@@ -11,7 +11,7 @@ from functools import partial
 
 import trio
 
-from ...protocol.errors import Problem, Reason, Refused, first_cause
+from ...protocol.errors import Problem, Reason, Refused, StorageError, first_cause
 from ...protocol.methods import SessionConfigure, TurnStart
 from ...providers.config.environment import Environment
 from ...providers.holder.remote_agent import RemoteAgent
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_BACKOFF = 30.0
 
 
-class Damaged(Refused):
+class Damaged(StorageError):
     def __init__(self, session_id: str) -> None:
         message = f"The journal's record of session {session_id} is damaged. Delete it, or restore a backup."
         super().__init__(Reason.STORAGE_FAILED, message)

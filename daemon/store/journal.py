@@ -19,7 +19,7 @@ import trio
 from attrs import define
 
 from ...protocol import events
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Reason, Refused, StorageError
 from ...protocol.events import Event
 from ...protocol.fast_frozen import fast_frozen
 from ...protocol.limits import PAGE_BYTES
@@ -62,7 +62,7 @@ _OPEN_JOBS = {
 }
 
 
-class StorageFailed(Refused):
+class StorageFailed(StorageError):
     def __init__(self, cause: sqlite3.Error) -> None:
         full = "full" in str(cause)
         advice = "Free some space, as with `turnkeeper rm`" if full else "Check the disk that holds it"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import trio
 
 from ....protocol import acp, events
-from ....protocol.errors import Refused
+from ....protocol.errors import NotFound, StorageError
 from ....protocol.methods import Session, SessionHistory, SessionList
 from ....protocol.text import JsonObject, clip
 from ....protocol.version import VERSION
@@ -20,7 +20,7 @@ _TITLE_CHARACTERS = 80
 async def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
     latest, _ = await sessions.listing(SessionList(provider or "", archived=True, limit=20))
     for session in latest:
-        with suppress(Refused):  # The session has just been deleted.
+        with suppress(NotFound, StorageError):
             accepts, transports = sessions.accepted_inputs(session.session_id)
             if accepts:
                 return accepts, transports
@@ -93,7 +93,7 @@ async def listing(sessions: Sessions, provider: str | None, request: requests.Li
     )
     summaries = []
     for session in found:
-        with suppress(Refused):  # The session has just been deleted.
+        with suppress(NotFound, StorageError):
             summaries.append(_summary(sessions, session))
         await trio.lowlevel.checkpoint()
     return {"sessions": summaries, **shapes.given(nextCursor=cursor)}

@@ -11,7 +11,7 @@ from attrs import define
 from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
 from ....protocol.acp import dig
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import NotFound, Reason, Refused, StorageError
 from ....protocol.text import JsonObject, clip
 from ...sessions.api import Pending, Sessions
 from ..channel import Call, Channel
@@ -116,12 +116,9 @@ class OpenSessions:
 
     def follow(self, request: requests.Follow, call: Call) -> None:
         session_id, after, loaded = request.session_id, request.after, request.loaded
-        try:
+        # An error would close the session in the editor, whereas a subscription waits for the journal.
+        with suppress(StorageError):
             _checked_cursor(loaded, _checked_cursor(after, self._sessions.last_seq(session_id)))
-        except Refused as refusal:
-            # An error would close the session in the editor, whereas a subscription waits for the journal.
-            if refusal.reason != Reason.STORAGE_FAILED:
-                raise
         self._subscribe(
             session_id, after, call.replied, history=loaded, settled=loaded, commands=request.commands
         )
@@ -141,11 +138,8 @@ class OpenSessions:
                 await self._sessions.suspend_if_idle(session_id)
 
     async def delete(self, session_id: str) -> None:
-        try:
+        with suppress(NotFound):
             await self._sessions.delete(m.SessionDelete(session_id))
-        except Refused as refusal:
-            if refusal.reason != Reason.NOT_FOUND:
-                raise
 
     async def flush(self) -> None:
         """Wait until the editor has every update, and the replies to its prompts whose turns have ended."""
@@ -244,9 +238,7 @@ class OpenSessions:
             ended = await sessions.wait(m.TurnWait(session_id, prompt.turn_id))
             if session_id in self._open:
                 await self._open[session_id].cursor.reach(ended.seq)
-        except Refused as refusal:
-            if refusal.reason != Reason.NOT_FOUND:
-                raise
+        except NotFound:
             return {"stopReason": "cancelled"}  # The session has been deleted.
         if dropped and not prompt.cancelled:
             raise dropped

@@ -7,7 +7,7 @@ import trio
 
 from ....protocol import jsonrpc
 from ....protocol.convert import to_json
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import NotFound, Reason, Refused, StorageError
 from ....protocol.methods import SessionSubscribe
 from ....protocol.text import JsonObject, dumps
 from ...sessions.api import Cursor, Page, Sessions, page_as_json
@@ -69,7 +69,7 @@ class Subscriptions:
         def try_send(page: Page) -> bool:
             return self._channel.try_send(_live_frame(request.session_id, page, request.abridge))
 
-        with cursor.running(), suppress(Refused):  # The session has been deleted.
+        with cursor.running(), suppress(NotFound):  # The session has been deleted.
             await cursor.follow(send, at_once=try_send)
         if self._cursors.get(request.session_id) is cursor:
             del self._cursors[request.session_id]
@@ -90,8 +90,8 @@ class Subscriptions:
             for session_id in changed:
                 try:
                     session: JsonObject = to_json(self._sessions.get(session_id))
-                except Refused as refusal:
-                    if refusal.reason != Reason.NOT_FOUND:
-                        continue
+                except StorageError:
+                    continue
+                except NotFound:
                     session = {"sessionId": session_id, "deleted": True}
                 await self._channel.send(jsonrpc.encode(jsonrpc.Notification("session.changed", session)))
