@@ -7,7 +7,7 @@ from attrs import asdict, evolve
 
 from .acp import text_block
 from .events import Event, Message, Tool
-from .text import JsonObject
+from .text import JsonObject, clip
 
 
 def text_of(block: JsonObject) -> str:
@@ -18,6 +18,16 @@ def text_of(block: JsonObject) -> str:
         case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
             return f"[{uri}]"
     return f"[{block.get('type')}]"
+
+
+def first_text(blocks: list[JsonObject]) -> str:
+    """As much of a prompt's text as a title needs."""
+    return next((str(block["text"]).lstrip()[:200] for block in blocks if "text" in block), "")
+
+
+def title_from(text: str) -> str | None:
+    """A title for a session whose first prompt begins with this text."""
+    return clip(" ".join(text.lstrip()[:200].partition("\n")[0].split()), 60) or None
 
 
 def patched(call: Tool, patch: Tool) -> Tool:

@@ -14,7 +14,8 @@ from ...protocol import methods as m
 from ...protocol.acp import text_block
 from ...protocol.errors import Reason, Refused, first_cause
 from ...protocol.jobs import JobSettings
-from ...protocol.text import JsonObject, clip
+from ...protocol.text import JsonObject
+from ...protocol.transcript import title_from
 from ...providers.registry import first_available, usable_name
 from ..config import Config
 from ..sessions.api import Bug, NewChild, Pending, Sessions, Task
@@ -126,9 +127,7 @@ class Starts:
         name = f"child-{child[:6]}" if request.worktree is True else request.worktree or None
         return evolve(
             base,
-            title=request.title
-            or clip(" ".join(request.prompt[:200].strip().partition("\n")[0].split()), 60)
-            or None,
+            title=request.title or title_from(request.prompt),
             worktree=m.NewWorktree(name) if name else None,
             delegate=True,
         )

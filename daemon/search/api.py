@@ -9,7 +9,7 @@ from ...protocol import results
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
 from ..sessions.api import Sessions
-from ..store.journal import NO_LIMIT
+from ..store.queries import NO_LIMIT
 from ..store.reader import JournalReader
 from . import index_file, query
 from .updates import Updates

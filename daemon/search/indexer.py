@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterable
 
-from ..store.journal import StorageFailed
+from ..store.queries import StorageFailed
 from ..store.reader import Head, JournalReader
 from .index_file import PLACE_BITS, TITLE_PLACE
 from .passages import Passage, passages

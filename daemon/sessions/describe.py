@@ -12,6 +12,7 @@ from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.outcomes import ending_of, failure_of
 from ...protocol.text import dumps
+from ...protocol.transcript import title_from
 from ...providers.process.manager import TreeManager
 from ..store.journal import Journal
 from .actor.auto_approve import level_of
@@ -42,6 +43,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         provider=profile.provider,
         cwd=profile.cwd,
         title=profile.shown_title,
+        opening=title_from((profile.opening or "").replace("\n", " ")),
         state="stuck" if error else state.label,
         last_seq=state.seq,
         created=profile.created,

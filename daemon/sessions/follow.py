@@ -13,8 +13,9 @@ import trio
 
 from ...protocol.backoff import backoff
 from ...protocol.errors import NotFound, Refused
-from ..store.journal import NO_LIMIT, Journal
+from ..store.journal import Journal
 from ..store.pages import Page
+from ..store.queries import NO_LIMIT
 from .supervisor import Bug
 
 logger = logging.getLogger(__name__)

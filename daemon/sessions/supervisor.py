@@ -21,7 +21,7 @@ from ..changes.host import Noted
 from ..changes.removals import Removals
 from ..changes.services import Workspaces
 from ..hooks.runner import Notifier
-from ..store.journal import StorageFailed
+from ..store.queries import StorageFailed
 from .actor import environment, files, snapshot
 from .actor.actor import Actor
 from .actor.checkpointer import Checkpointer

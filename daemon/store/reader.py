@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...protocol.limits import MIB
 from ...protocol.methods import SessionList
 from . import session_query
-from .journal import storage_errors
+from .queries import storage_errors
 
 _ROWS = 1000
 _HEADS = f"""

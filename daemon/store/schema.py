@@ -159,6 +159,16 @@ UPDATE snapshots SET activity = json_remove(
 ALTER TABLE snapshots ADD COLUMN batch INTEGER NOT NULL DEFAULT 0;
 UPDATE snapshots SET batch = coalesce(json_extract(activity, '$.batch'), 0)
 WHERE NOT dormant AND json_valid(activity);
+-- The profile now has the start of the first prompt.
+UPDATE sessions SET profile = json_set(profile, '$.opening', (
+    SELECT substr(coalesce(
+        json_extract(body, '$.prompt[0].text'), json_extract(body, '$.prompt[#-1].text'),
+        json_extract(body, '$.content.text'), ''
+    ), 1, 200)
+    FROM events WHERE session = id AND seq <= 100 AND CASE WHEN json_valid(body) THEN
+        json_extract(body, '$.type') = 'turn.queued' OR json_extract(body, '$.role') = 'user' END
+    ORDER BY seq LIMIT 1
+)) WHERE json_valid(profile);
 """
 
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.

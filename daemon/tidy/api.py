@@ -14,7 +14,7 @@ from ..changes import trash
 from ..config import Config
 from ..search.api import Search
 from ..sessions.api import Sessions
-from ..store.journal import StorageFailed
+from ..store.queries import StorageFailed
 from . import disk
 from .prune import Pruning
 

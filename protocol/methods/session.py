@@ -117,3 +117,5 @@ class Session:
     working: bool = False
     #: With `delegate`: what the session and its descendants have spent, deleted descendants included.
     total_usage: TotalUsage | None = None
+    #: The first words of the first prompt, to name a session that has no title.
+    opening: str | None = None

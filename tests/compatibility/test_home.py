@@ -111,6 +111,11 @@ def test_every_session_has_the_outcome_of_its_last_turn_or_job(home):
     assert "archived" in [one["title"] for one in home.failed]
 
 
+def test_old_sessions_have_the_start_of_their_first_prompt(home):
+    openings = {session["title"]: session.get("opening") for session in home.recovered}
+    assert (openings["idle"], openings["anthropic"], openings["fork"]) == ("Old prompt.", "Old prompt.", None)
+
+
 def test_old_sessions_can_be_searched(home):
     hits = home.client.call("session.search", query='"old conclusion"', wait=PATIENCE)["hits"]
     assert {"anthropic", "local"} <= {hit["title"] for hit in hits}

@@ -13,7 +13,8 @@ from ....protocol.convert import from_json
 from ....protocol.errors import Refused
 from ....protocol.job_text import progress
 from ....protocol.jobs import Job
-from ....protocol.text import JsonObject, clip
+from ....protocol.text import JsonObject
+from ....protocol.transcript import first_text, title_from
 from ..args.completion import complete_branch
 from ..args.environment import environment_fields, environment_for, own_environment
 from ..args.job_options import require_known
@@ -34,17 +35,13 @@ from ..connect.feed import Feed, has_open_job, start_of_recent
 from ..exit_status import time_limit
 from ..render.display import display_for
 from ..render.event_lines import steering_outcome
-from ..terminal.text import Line, failure, one_line, remark
+from ..terminal.text import Line, failure, remark
 from .turn import Turn, turn_options
 
 _EPILOG = (
     "Exit status: 0 completed, 1 failed or cut short, 2 usage, 3 no daemon, 4 a job's budget is used up, "
     "124 timed out, 130 cancelled."
 )
-
-
-def _title(prompt: list[JsonObject]) -> str | None:
-    return clip(one_line(prompt[-1].get("text", "").strip()[:200].partition("\n")[0]), 60) or None
 
 
 @click.command(epilog=_EPILOG)
@@ -101,7 +98,7 @@ def run(
         request = m.SessionCreate(
             "",
             cwd,
-            title or _title(turn.prompt),
+            title or title_from(first_text(turn.prompt)),
             turn.config(None),
             approve=approve,
             worktree=tree,

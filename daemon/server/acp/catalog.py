@@ -5,16 +5,15 @@ from datetime import UTC, datetime
 
 import trio
 
-from ....protocol import acp, events
+from ....protocol import acp
 from ....protocol.errors import NotFound, StorageError
 from ....protocol.methods import Session, SessionHistory, SessionList
-from ....protocol.text import JsonObject, clip
+from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
 from ...sessions.api import Sessions
 from . import requests, shapes
 
 _PAGE_SESSIONS = 50
-_TITLE_CHARACTERS = 80
 
 
 async def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
@@ -63,26 +62,13 @@ def fitted(prompt: list[JsonObject], accepts: list[str] | None) -> list[JsonObje
     return [plain(block["resource"]) if block["type"] == "resource" else block for block in prompt]
 
 
-def _first_words(sessions: Sessions, session_id: str) -> str | None:
-    for event in sessions.history(SessionHistory(session_id, limit=20)).events():
-        match event.body:
-            case events.TurnQueued(prompt):
-                texts = [block["text"] for block in prompt if block["type"] == "text"]
-            case events.Message("user", _, {"text": str(text)}):
-                texts = [text]
-            case _:
-                continue
-        return clip(" ".join(" ".join(texts)[:1000].split()), _TITLE_CHARACTERS) or None
-    return None
-
-
 def _summary(sessions: Sessions, session: Session) -> JsonObject:
     latest = sessions.history(SessionHistory(session.session_id, before=session.last_seq + 1, limit=1))
     updated = datetime.fromtimestamp(max([session.created, *(event.time for event in latest.events())]), UTC)
     return shapes.given(
         sessionId=session.session_id,
         cwd=session.cwd,
-        title=session.title or _first_words(sessions, session.session_id),
+        title=session.title or session.opening,
         updatedAt=updated.isoformat(timespec="seconds").replace("+00:00", "Z"),
     )
 

@@ -31,7 +31,7 @@ from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ...hooks.runner import Notifier
 from ...mcp_bridge import launch
-from ...store.journal import StorageFailed
+from ...store.queries import StorageFailed
 from ...system.side_tasks import contained
 from ..core import machine, timeouts
 from ..core.inputs import (

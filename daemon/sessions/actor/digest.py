@@ -15,7 +15,8 @@ from ....protocol import events
 from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.text import clip, dumps, shorten
 from ....protocol.transcript import fold, text_of
-from ...store.journal import Journal, StorageFailed
+from ...store.journal import Journal
+from ...store.queries import StorageFailed
 from ..core.state import State
 
 BUDGET_CHARACTERS = 24_000

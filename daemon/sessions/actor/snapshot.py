@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
 from operator import attrgetter, is_not
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
@@ -19,30 +19,13 @@ from ....protocol import text
 from ....protocol.convert import make_converter, tag_union
 from ....protocol.limits import JSON_DEPTH
 from ....providers.interface import CLOSED, Order
-from ...store.journal import Item, Snapshot
-from ..core.queue import Condition
-from ..core.state import (
-    HIDDEN,
-    Deliver,
-    Offer,
-    OpenApproval,
-    OpenQuestion,
-    OpenTool,
-    Process,
-    Profile,
-    Send,
-    State,
-    Turn,
-)
+from ...store.journal import Snapshot
+from ...store.queries import Item
+from ..core.queue import AS_ROWS, Condition
+from ..core.state import HIDDEN, Deliver, OpenTool, Process, Profile, Send, State, Turn
 
 #: The dictionaries of `State` that are stored as items. An item's kind is its dictionary's name.
-_KINDS = {
-    "tools": OpenTool,
-    "closed_tools": OpenTool,
-    "approvals": OpenApproval,
-    "questions": OpenQuestion,
-    "offers": Offer,
-}
+_KINDS = {f.name: get_args(f.type)[1] for f in attrs.fields(State) if f.metadata == AS_ROWS}
 #: The item of a queued turn says which end of the queue the turn joined.
 _FRONT, _BACK = '"front"', '"back"'
 _PIECE_CHARACTERS = 16 * 1024

@@ -207,6 +207,8 @@ class Profile:
     created: float
     title: str | None = None
     agent_title: str | None = None
+    #: The start of the first prompt's text, once there has been a prompt.
+    opening: str | None = None
     #: The servers' settings can hold keys, so they are kept in the session's folder instead.
     has_mcp_servers: bool = False
     #: The same goes for the environment that the session's caller gave.

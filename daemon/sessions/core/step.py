@@ -9,6 +9,7 @@ from ....protocol import events
 from ....protocol.errors import Refused
 from ....protocol.events import Event
 from ....protocol.fast_frozen import fast_frozen
+from ....protocol.transcript import first_text
 from ....providers.interface import Asked, Opening, Order
 from .state import Deliver, Send, State, Ticket
 
@@ -94,6 +95,12 @@ class Step:
         self.state.seq += 1
         self.events.append(Event(self.state.seq, self.time, turn_id, body))
         self.must_sync |= type(body) in _SYNCED
+        if self.state.profile.opening is None:
+            match body:
+                case events.TurnQueued(prompt):
+                    self.amend_profile(opening=first_text(prompt))
+                case events.Message("user", _, content):  # An imported conversation has these.
+                    self.amend_profile(opening=first_text([content]))
 
     def notice(self, code: str, severity: str, title: str, description: str | None = None) -> None:
         turn = self.state.turn

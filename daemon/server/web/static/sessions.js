@@ -3,12 +3,8 @@
 import { complain } from "./controls.js";
 import { Disconnected, rpc } from "./rpc.js";
 import { groupOf } from "./status.js";
-import { gist } from "./words.js";
 
 const MEASURE_EVERY = 5000;
-/** How many untitled sessions are named after their first prompt, and how many events are searched for it. */
-const NAMED = 100;
-const OPENING_EVENTS = 12;
 
 export const linkTo = (session) => `#session=${encodeURIComponent(session.sessionId)}`;
 
@@ -18,7 +14,6 @@ class Sessions extends EventTarget {
   /** For each session: the fields that this page has added, which outlast the daemon's descriptions. */
   #annotations = new Map();
   #archivedCount = 0;
-  #naming = false;
   #withArchived = false;
   /** For each listing under way: the sessions that have changed since it began, whose rows are stale. */
   #overtaken = new Set();
@@ -82,23 +77,6 @@ class Sessions extends EventTarget {
   #changed() {
     for (const [id, fields] of this.#annotations) Object.assign(this.get(id) ?? {}, fields);
     this.dispatchEvent(new Event("change"));
-    if (this.#naming) return;
-    this.#naming = true;
-    this.#nameUntitled().finally(() => (this.#naming = false));
-  }
-
-  /** Gives each untitled session an `opening`, so that sessions in one folder can be told apart. */
-  async #nameUntitled() {
-    const isDue = ({ lastSeq, opening, openingSeq = 0 }) =>
-      !opening && openingSeq < Math.min(lastSeq, OPENING_EVENTS);
-    const untitled = () => this.all().filter(({ title }) => !title);
-    for (let session; (session = untitled().slice(0, NAMED).find(isDue));) {
-      const request = { sessionId: session.sessionId, after: 0, limit: OPENING_EVENTS, abridge: true };
-      const { events } = await rpc.insist("session.history", request).catch(() => ({ events: [] }));
-      const prompt = events.find((event) => event.prompt)?.prompt ?? [];
-      const words = gist(prompt.filter((block) => block.type === "text"));
-      this.annotate(session.sessionId, { opening: words.trim().slice(0, 100), openingSeq: session.lastSeq });
-    }
   }
 
   async #countArchived() {

@@ -18,7 +18,7 @@ from turnkeeper.daemon.cli.acp_relay import Relay
 from turnkeeper.daemon.server.acp import connection as server
 from turnkeeper.daemon.sessions.api import Sessions
 from turnkeeper.daemon.sessions.core.inputs import UseMcpServers
-from turnkeeper.daemon.store.journal import StorageFailed
+from turnkeeper.daemon.store.queries import StorageFailed
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.home import Home
 from turnkeeper.protocol.methods import SessionList

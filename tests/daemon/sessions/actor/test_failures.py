@@ -13,7 +13,7 @@ from support.puppets import on_mock_clock, seconds_since, settle, staged
 from turnkeeper.daemon.server.rpc.subscriptions import Subscriptions
 from turnkeeper.daemon.sessions.core import tool_calls
 from turnkeeper.daemon.sessions.create import Creator
-from turnkeeper.daemon.store.journal import StorageFailed
+from turnkeeper.daemon.store.queries import StorageFailed
 from turnkeeper.protocol.errors import Refused
 from turnkeeper.protocol.methods import (
     ApprovalAnswer,
