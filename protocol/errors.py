@@ -61,10 +61,20 @@ class Refused(Exception):
     def __new__(cls, reason: object = None, *_: object, **__: object) -> "Refused":
         return super().__new__(_BY_REASON.get(str(reason), cls) if cls is Refused else cls)
 
-    def __init__(self, reason: str, message: str, stderr: str | None = None, code: int | None = None) -> None:
+    def __init__(
+        self,
+        reason: str,
+        message: str,
+        stderr: str | None = None,
+        code: int | None = None,
+        *,
+        parameter: str | None = None,
+    ) -> None:
         super().__init__(message)
         self.reason = reason
         self.stderr = stderr
+        #: The parameter that would put the request right. Each client has its own name for that.
+        self.parameter = parameter
         self.code = code or _CODES.get(reason, jsonrpc.SERVER_ERROR)
 
     @classmethod
@@ -74,11 +84,12 @@ class Refused(Exception):
     @classmethod
     def from_failure(cls, failure: jsonrpc.Failure) -> "Refused":
         data = failure.data if isinstance(failure.data, dict) else {}
-        return cls(data.get("reason", Reason.INTERNAL), failure.message, data.get("stderr"), failure.code)
+        reason, parameter = data.get("reason", Reason.INTERNAL), data.get("parameter")
+        return cls(reason, failure.message, data.get("stderr"), failure.code, parameter=parameter)
 
     def to_failure(self, id: jsonrpc.Id) -> jsonrpc.Failure:
-        data = {"reason": self.reason, **({"stderr": self.stderr} if self.stderr else {})}
-        return jsonrpc.Failure(id, self.code, str(self), data)
+        data = {"reason": self.reason, "stderr": self.stderr, "parameter": self.parameter}
+        return jsonrpc.Failure(id, self.code, str(self), {name: one for name, one in data.items() if one})
 
 
 class NotFound(Refused):

@@ -88,12 +88,12 @@ async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
     git, worktree = workspace.repository, workspace.worktree
     if wanted is None:
         if worktree.base_ref is None:
-            raise invalid("The worktree began at a commit or a tag, and not on a branch. Name one (--into).")
+            raise invalid("The worktree began at a commit or a tag, and not on a branch. Name one.", "into")
         wanted = local_name(worktree.base_ref)
     if not await git.branch_tip(wanted):
-        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one (--into).")
+        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one.", "into")
     if await git.checkout_of(wanted) == worktree.path or wanted == worktree.branch:
-        raise invalid(f"`{wanted}` is the session's own branch. Name another (--into).")
+        raise invalid(f"`{wanted}` is the session's own branch. Name another.", "into")
     return wanted
 
 

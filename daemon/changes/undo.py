@@ -22,7 +22,7 @@ from .transitions import Message, Purpose
 from .undone import by_hand
 from .workspace import Workspace
 
-_BY_FORCE = "Doing it by force (--force) can be reversed."
+_BY_FORCE = "Doing it by force can be reversed."
 
 
 def left_out(reasons: Mapping[str, str]) -> list[Unrecorded]:
@@ -64,7 +64,7 @@ async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> N
             message = (
                 f"The work of {whose} has landed here since ({commit[:12]}), and would be taken back too."
             )
-            raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}")
+            raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}", parameter="force")
 
 
 def _require_no_other_work(sessions: Sessions, session_id: str, since: float) -> None:
@@ -73,7 +73,7 @@ def _require_no_other_work(sessions: Sessions, session_id: str, since: float) ->
             ended = sessions.find(id, "turn.ended", turns[-1])
             if ended and ended.time > since:
                 message = f"Session {id} shares the worktree, and its later work would be taken back too."
-                raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}")
+                raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}", parameter="force")
 
 
 def _messages(sessions: Sessions, purpose: Purpose, target: Point, paths: list[str]) -> Iterator[Message]:

@@ -52,8 +52,8 @@ async def _starting_point(git: Git, wanted: NewWorktree) -> tuple[str, str | Non
     ref = ref if ref and ref.startswith(("refs/heads/", "refs/remotes/")) else None
     if wanted.branch is None:
         if await git.branch_tip(wanted.name):
-            advice = "Choose another name for the worktree (--branch works on an existing branch)"
-            raise invalid(f"The branch `{wanted.name}` exists already. {advice}.")
+            advice = "Choose another name for the worktree, or work on that branch"
+            raise invalid(f"The branch `{wanted.name}` exists already. {advice}.", "branch")
         return commit, ref
     if not (tip := await git.branch_tip(wanted.branch)):
         advice = "To begin at a remote branch, give it as the base of a new worktree"

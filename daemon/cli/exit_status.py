@@ -76,7 +76,7 @@ def _explain(exc: Exception) -> int:
         case BrokenPipeError():
             return 0  # The reader of stdout wants no more, as with `head`.
         case Refused():
-            remark(*error_lines(str(exc), exc.stderr))
+            remark(*error_lines(f"{exc} See --{exc.parameter}." if exc.parameter else str(exc), exc.stderr))
         case Unreachable() | TimedOut():
             remark(*error_lines(str(exc)))
             return TIMED_OUT if isinstance(exc, TimedOut) else UNREACHABLE

@@ -53,8 +53,8 @@ _IDENTITY = {
 }
 
 
-def invalid(message: str) -> Refused:
-    return Refused(Reason.INVALID_PARAMS, message)
+def invalid(message: str, parameter: str | None = None) -> Refused:
+    return Refused(Reason.INVALID_PARAMS, message, parameter=parameter)
 
 
 @contextmanager

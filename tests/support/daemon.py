@@ -61,6 +61,13 @@ def refusal(call, *arguments, **options):
     return caught.value.data["reason"], str(caught.value)
 
 
+def parameter_to_give(call, *arguments, **options):
+    """The parameter that the call's refusal advises."""
+    with pytest.raises(Failed) as caught:
+        call(*arguments, **options)
+    return caught.value.data["parameter"]
+
+
 class Events(list):
     def of(self, type, **fields):
         return [event for event in self if event["type"] == type and fields.items() <= event.items()]

@@ -8,7 +8,7 @@ import click
 from ....protocol import acp, events
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Reason, Refused, StorageError, UnsavedWork
 from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
@@ -109,9 +109,7 @@ def rename(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> 
 def _is_working(client: Client, id: str) -> bool:
     try:
         return bool(client.call(m.SessionGet(id))["working"])
-    except Refused as refusal:
-        if refusal.reason != Reason.STORAGE_FAILED:
-            raise
+    except StorageError:
         return False  # The session's record is damaged, so it cannot be running a turn.
 
 
@@ -133,9 +131,7 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
                     Reason.BUSY, "A turn is running, or a job is open. Cancel it first, or use --force."
                 )
             result = client.call(m.SessionDelete(id, force))
-        except Refused as refusal:
-            if refusal.reason != Reason.UNSAVED_WORK:
-                raise
+        except UnsavedWork as refusal:
             advice = f"`turnkeeper diff {id}` shows it, and `turnkeeper rm --force {id}` destroys it."
             raise Refused(refusal.reason, f"{'A turn is running. ' * running}{refusal}\n{advice}") from None
         if trash := result.get("trash"):

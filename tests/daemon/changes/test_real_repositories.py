@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.daemon import Daemon, refusal
+from support.daemon import Daemon, parameter_to_give, refusal
 from support.worktrees import add_submodule, commit, delete, files, start
 from turnkeeper.providers.config.gemini_trust import with_trust_of
 from turnkeeper.providers.interface import Command
@@ -84,7 +84,7 @@ def test_bare_repository_with_worktrees(daemon, repository, tmp_path):
 
 def test_existing_branch_is_worked_on_and_outlasts_the_session(daemon, repository):
     repository.git("branch", "feature")
-    assert "--branch" in refusal(start, daemon, repository, "feature")[1]
+    assert parameter_to_give(start, daemon, repository, "feature") == "branch"
     session = start(daemon, repository, branch="feature")
     commit(repository, "ours", cwd=session.path)
     assert delete(session) == {} and "ours" in repository.git("ls-tree", "feature")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.daemon import Daemon, prompt, refusal
+from support.daemon import Daemon, parameter_to_give, prompt, refusal
 from support.worktrees import commit, delete, hook, on_branch, start
 
 ADD_ALL = "git add -A; git commit -qm Work"
@@ -101,7 +101,8 @@ def test_work_goes_to_no_branch_that_nobody_named(daemon, repository, base):
     repository.git("branch", "gone")
     (session := start(daemon, repository, base=base)).run(["file", "ours", "1"])
     repository.git("branch", "-D", "gone")
-    assert "--into" in refusal(session.call, "session.land")[1]
+    assert parameter_to_give(session.call, "session.land") == "into"
+    assert "--into" in daemon.cli("land", session.id).stderr
     assert session.call("session.land", into="main")["outcome"] == "landed"
 
 

@@ -14,8 +14,7 @@ const MESSAGE_BYTES = 32 * 1024 * 1024;
 
 export class Refused extends Error {
   constructor({ message, data }) {
-    // The daemon puts advice about a command's flags in brackets, and a page has no flags.
-    super(message.replace(/ \(--[^)]*\)/g, ""));
+    super(message);
     this.reason = data?.reason;
     this.stderr = data?.stderr;
   }
