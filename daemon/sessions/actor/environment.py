@@ -14,6 +14,7 @@ from ....protocol.errors import Reason, Refused
 from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
 from ....protocol.text import JsonObject, dumps, loads
+from ....providers.config.codex_shell import keeping_its_path
 from ....providers.config.environment import Environment, with_companions, without_the_callers_own
 from ....providers.interface import Command
 from ....providers.redaction import is_secret
@@ -152,7 +153,8 @@ async def in_session(resources: Resources, profile: Profile, command: Command) -
         return command
     setup = resources.unattended.worktrees.setup_for(worktree)
     git = Git(resources.trees, resources.home.temporary, worktree.path)
-    return await in_tree(git, worktree, setup, command)
+    fitted = await in_tree(git, worktree, setup, command)
+    return fitted if fitted.env.get("PATH") == command.env.get("PATH") else keeping_its_path(fitted)
 
 
 async def prepare_command(resources: Resources, profile: Profile, argv: list[str]) -> Path:

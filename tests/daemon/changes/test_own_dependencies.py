@@ -279,8 +279,10 @@ def test_check_that_lacks_its_dependencies_names_setup_and_copy(shop, check, adv
     session = shop.session()
     shop.set_tax(21)
     session.call("job.start", prompt=prompt("[]"), until=check, maxTurns=1)
-    message = session.wait("job.ended")["message"]
-    assert ("`setup`" in message and "`copy`" in message) == advised
+    ended, landed = session.wait("job.ended"), session.call("session.land", check=check)
+    for message in (ended["message"], landed["message"]):
+        assert ("`setup`" in message and "`copy`" in message) == advised
+    assert (landed["prompt"] is None) == (check == "tools/lint")
 
 
 def test_ports_are_a_sessions_own_through_a_restart(own_daemon):
