@@ -8,7 +8,7 @@ PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
 .PHONY: help run demo test test-slow check test-real test-editors test-browser test-install
-.PHONY: test-git test-systemd reference soak simulate mutants bench clean
+.PHONY: test-hosts test-git test-systemd reference soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -53,6 +53,9 @@ test-browser: .venv/test.ok ## Drive the console in Chromium, which must be on t
 	.venv/browser/node_modules/.bin/prettier --print-width 110 --check 'daemon/server/web/static/*.js'
 	$(BIN)/pytest --quiet --numprocesses 2 tests/browser
 
+test-hosts: .venv/test.ok ## Try --host through a real sshd, offline; needs OpenSSH's client and server
+	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet tests/hosts
+
 test-systemd: .venv/run.ok ## Try the service under a real systemd --user, in private namespaces; needs root
 	tests/systemd.sh $(abspath $(BIN))/turnkeeper
 
@@ -75,7 +78,7 @@ mutants: .venv/test.ok ## Break each rule of the state machine, to see the prope
 bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 20 minutes
 	tests/real/install.sh .agents gemini
 	$(NPM) tests/bench/package.json .peers
-	for name in peers scale isolation finding checkpoints python_layer delegation translators built_in cli interfaces editors console; do \
+	for name in peers scale isolation finding checkpoints python_layer delegation translators built_in cli hosts interfaces editors console; do \
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed

@@ -146,6 +146,7 @@ def load_file(path: Path) -> Config:
         root = Table(tomllib.loads(text))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
+        root.hosts("hosts")  # Only the command line uses them.
         found = read_providers(providers, folder)
         # A session's own environment may have the key of a preset that the daemon's lacks.
         names = dict.fromkeys([*found, *PRESETS])

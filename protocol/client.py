@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Client:
-    """Connect with `Client.local()` or `Client.remote()`, in a `with` block, which closes the client."""
+    """Connect with `Client.local()`, `.ssh()` or `.remote()`, in a `with` block, which closes the client."""
 
     def __init__(self, websocket: WebSocket) -> None:
         self._websocket = websocket
@@ -41,6 +41,13 @@ class Client:
         """Connect over TCP. A `wss://` address is checked by `tls`, or else by the system's authorities."""
         return cls(WebSocket.remote("/rpc", url, token, tls))
 
+    @classmethod
+    def ssh(cls, host: str) -> Self:
+        """Connect through `ssh` to the daemon on that host, and start it if need be."""
+        from .ssh import SshWebSocket
+
+        return cls(SshWebSocket("/rpc", host))
+
     def __enter__(self) -> Self:
         return self
 
@@ -49,6 +56,10 @@ class Client:
 
     def close(self) -> None:
         self._websocket.close()
+
+    def resume(self, websocket: WebSocket) -> None:
+        """After `close`: carry on over a new connection. Subscriptions and open calls are not renewed."""
+        self._websocket = websocket
 
     def fileno(self) -> int:
         """The descriptor for `select`. Drain `next_event(…, 0)` first: events may have been read already."""

@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-
-from attrs import frozen
+from typing import NamedTuple
 
 from . import platform
 
 _LONGEST_SOCKET_PATH = 100
 
 
-@frozen
-class Home:
+# Not an attrs class, since importing attrs would slow `turnkeeper daemon stdio` and the MCP bridge.
+class Home(NamedTuple):
     config_folder: Path
     #: Holds the socket too, because the XDG runtime folder is unset under cron, and emptied at logout.
     state_folder: Path

@@ -8,6 +8,9 @@ VERSION = "0.3.0"
 #: The header in which the daemon names its version, as it accepts a WebSocket.
 VERSION_HEADER = b"turnkeeper-version"
 
+#: What `turnkeeper daemon stdio` writes first, with the version of what follows.
+STDIO_READY = b"turnkeeper-stdio 1\n"
+
 #: The version of `/rpc`. Additions do not change it.
 RPC_VERSION = 1
 

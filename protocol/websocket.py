@@ -13,13 +13,12 @@ from urllib.parse import urlsplit
 import wsproto
 from wsproto import events as ws
 
+from .home import Home
 from .limits import HANDSHAKE_SECONDS
 from .version import VERSION_HEADER
 
 if TYPE_CHECKING:
     import ssl
-
-    from .home import Home
 
 #: Called once a second while the daemon leaves a handshake, a ping or a write unanswered, with the number of
 #: calls in a row. It raises `Unreachable` to end the wait. A connection with none sends no pings.
@@ -40,15 +39,22 @@ class NotAnswering(Unreachable):
         self.fix = fix
 
 
+class Broken(Unreachable):
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"The connection to the daemon broke ({cause}).")
+
+
+class Rejected(Unreachable):
+    def __init__(self, status: int, body: str = "") -> None:
+        super().__init__(f"The daemon refused the connection with HTTP {status}. {body}".strip())
+        self.status = status
+
+
 def _would_block(exc: Exception) -> bool:
     ssl = sys.modules.get("ssl")  # Not imported here: that is slow, and only `wss://` needs it.
     if isinstance(exc, TimeoutError):
         return exc.errno is None  # With an errno, it is TCP that has given up.
     return isinstance(exc, (BlockingIOError, *([ssl.SSLWantReadError] if ssl else [])))
-
-
-def _broken(cause: object) -> Unreachable:
-    return Unreachable(f"The connection to the daemon broke ({cause}).")
 
 
 class WebSocket:
@@ -69,7 +75,8 @@ class WebSocket:
         self._socket = connection
         self._ws = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
         self._fragments: list[str] = []
-        self._close_message: str | None = None
+        #: Why the daemon refused or closed the connection.
+        self._closed: Unreachable | None = None
         self._accepted = False
         self._on_silence = on_silence
         #: What `on_silence` raised. The connection cannot be used after that.
@@ -91,10 +98,8 @@ class WebSocket:
             raise
 
     @classmethod
-    def local(cls, path: str, home: "Home | None" = None, on_silence: OnSilence | None = None) -> Self:
+    def local(cls, path: str, home: Home | None = None, on_silence: OnSilence | None = None) -> Self:
         """Connect as the owner, through the Unix socket."""
-        from .home import Home  # The MCP bridge does without it, and so without attrs.
-
         home = home or Home.find()
         try:
             with ExitStack() as unless_connected, home.socket_address() as address:
@@ -107,7 +112,7 @@ class WebSocket:
                 f"This process may not connect to {home.socket} ({exc.strerror}).",
                 "A sandbox, such as an agent's, or the folder's owner forbids it. Run the command outside "
                 "the sandbox. An agent can use the tools of `run --delegate` or `turnkeeper mcp` instead.",
-            ) from None
+            ) from exc
         except OSError as exc:
             raise Unreachable(
                 f"No daemon answers at {home.socket} ({exc.strerror}). Run `turnkeeper daemon start`."
@@ -137,7 +142,7 @@ class WebSocket:
                 tls = tls or ssl.create_default_context()
                 connection = tls.wrap_socket(connection, server_hostname=parts.hostname)
         except OSError as exc:
-            raise Unreachable(f"No daemon answers at {url} ({exc}).") from None
+            raise Unreachable(f"No daemon answers at {url} ({exc}).") from exc
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         return cls(connection, parts.netloc, path, token, on_silence)
 
@@ -159,22 +164,22 @@ class WebSocket:
         self._write(ws.TextMessage(text))
 
     def _require_open(self) -> None:
-        if self._failure or self._close_message:
-            raise self._failure or Unreachable(self._close_message)
+        if failure := self._failure or self._closed:
+            raise failure
 
     def _write(self, event: ws.Event) -> None:
         self._require_open()
         try:
             unsent, silent = memoryview(self._ws.send(event)), 0
         except wsproto.utilities.LocalProtocolError as exc:
-            raise _broken(exc) from None
+            raise Broken(exc) from None
         while unsent:
             try:
                 self._socket.settimeout(1 if self._on_silence else None)
                 unsent, silent = unsent[self._socket.send(unsent) :], 0
             except OSError as exc:
                 if not _would_block(exc):
-                    raise _broken(exc) from None
+                    raise Broken(exc) from None
                 self._report_silence(silent := silent + 1)
 
     def _report_silence(self, checks: int) -> None:
@@ -194,7 +199,7 @@ class WebSocket:
                 data = self._socket.recv(256 * 1024)
             except OSError as exc:
                 if not _would_block(exc):
-                    raise _broken(exc) from None
+                    raise Broken(exc) from None
             else:
                 if self._on_silence:
                     self._silent, self._next_check = None, time.monotonic() + _QUIET_SECONDS_BEFORE_PING
@@ -220,23 +225,23 @@ class WebSocket:
         if (data := self._receive(math.inf if deadline is None else deadline)) is None:
             return False
         if not data:
-            raise _broken("it hung up")
+            raise Broken("it hung up")
         try:
             self._ws.receive_data(data)
         except wsproto.utilities.RemoteProtocolError as exc:
-            raise _broken(exc) from None
+            raise Broken(exc) from None
         for event in self._ws.events():
             match event:
                 case ws.AcceptConnection(extra_headers=headers):
                     self._accepted = True
                     self.version = dict(headers).get(VERSION_HEADER, b"").decode(errors="replace")
                 case ws.RejectConnection(status_code=status):
-                    self._close_message = f"The daemon refused the connection with HTTP {status}. "
-                case ws.RejectData(data=body):
-                    self._close_message = f"{self._close_message}{body.decode(errors='replace')}".strip()
+                    self._closed = Rejected(status)
+                case ws.RejectData(data=body) if body and isinstance(self._closed, Rejected):
+                    self._closed = Rejected(self._closed.status, body.decode(errors="replace"))
                 case ws.CloseConnection(code=code, reason=reason):
                     self.close_code = code
-                    self._close_message = f"The daemon closed the connection ({reason or code})."
+                    self._closed = Unreachable(f"The daemon closed the connection ({reason or code}).")
                 case ws.Ping():
                     self._write(event.response())
                 case ws.TextMessage():

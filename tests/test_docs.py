@@ -40,7 +40,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["security", "notifications", "approvals", "jobs", "delegation", "worktrees", "morning-after"]
+    "name",
+    ["security", "notifications", "approvals", "jobs", "delegation", "worktrees", "morning-after", "hosts"],
 )
 def test_config_examples_load(tmp_path, name):
     (file := tmp_path / "config.toml").write_text(

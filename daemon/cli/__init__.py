@@ -24,6 +24,7 @@ _SECTIONS = {
 }
 #: Where to look first for a command that has no module of its own name.
 _SHARED_MODULES = ["control", "approvals", "run", "undo", "daemon", "setup"]
+_ONLY_LOCAL = ("config", "demo", "serve", "service")
 #: The command to suggest for a word that a user of docker or systemctl may type.
 _SUGGESTIONS = {
     "ps": "ls",
@@ -94,5 +95,8 @@ def main() -> None:
     """Supervise local coding agents. New here? Run `turnkeeper demo`.
 
     The daemon starts when a command needs it. An ID is a session's id, a unique prefix of it, its title
-    or its worktree's name.
+    or its worktree's name. HOST:ID is a session on another machine.
     """
+    context = click.get_current_context()
+    if context.meta.get("turnkeeper.host") and (name := context.invoked_subcommand) in _ONLY_LOCAL:
+        raise click.UsageError(f"`{name}` acts only on its own machine. Log in there, and run it.")

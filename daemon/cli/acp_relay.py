@@ -73,8 +73,10 @@ class Relay:
         to_editor: Callable[[str], None],
         to_daemon: Callable[[str], None],
         env: JsonObject | None = None,
+        directory: Callable[[str], str] = str,
     ) -> None:
-        """`env` is the environment for the sessions that the editor creates."""
+        """`env` is for the editor's new sessions. `directory` gives the daemon's name for a `cwd`."""
+        self._directory = directory
         self._env = env
         self._to_editor = to_editor
         self._to_daemon = to_daemon
@@ -127,6 +129,8 @@ class Relay:
         self._tell(Failure(id, jsonrpc.INVALID_REQUEST, text))
 
     def _request(self, request: Request) -> None:
+        if isinstance(cwd := dig(request.params, "cwd"), str):
+            request = evolve(request, params=request.params | {"cwd": self._directory(cwd)})
         if request.method == "initialize":
             request = _with_meta(request, acp.CLIENT, self._name)
         elif request.method in ("session/new", "session/prompt", acp.STEERING):

@@ -2,12 +2,13 @@
 
 import json
 import os
-import socket
 import sys
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from ...protocol.home import Home
 from ...protocol.limits import CLIENT_MESSAGE_BYTES
 from ...protocol.websocket import Unreachable, WebSocket
 from ..bridge import Bridge
@@ -15,28 +16,30 @@ from .relay import Relay
 
 #: Escaping can make a line six times as long on its way to the daemon.
 _LINE_BYTES = CLIENT_MESSAGE_BYTES // 8
+_SSH_SECONDS = 15
+
+
+def _give_up(silent_seconds: int) -> None:
+    if silent_seconds >= _SSH_SECONDS:
+        raise Unreachable("The connection to Turnkeeper's daemon has gone silent.")
 
 
 def _connect(settings: dict[str, Any], start: bool) -> WebSocket:
+    if host := settings.get("host"):
+        from ...protocol.ssh import SshWebSocket
+
+        return SshWebSocket("/mcp", host, start=start, seconds=_SSH_SECONDS, on_silence=_give_up)
     if url := settings.get("url"):
         return WebSocket.remote("/mcp", url, os.environ["TURNKEEPER_TOKEN"])
-    folder, name = os.path.split(settings["socket"])
-    connection = socket.socket(socket.AF_UNIX)
     try:
-        os.chdir(folder)  # The whole path may be too long for a socket's address.
-        connection.connect(name)
-    except PermissionError as exc:
-        connection.close()
-        raise Unreachable(f"A sandbox keeps this agent from Turnkeeper's daemon ({exc}).") from exc
-    except OSError as exc:
-        connection.close()
+        return WebSocket.local("/mcp", Home.at(Path(settings["socket"]).parent))
+    except Unreachable:
         if not (start and "start" in settings):
-            raise Unreachable(f"Turnkeeper's daemon does not answer ({exc}).") from None
-        import subprocess
+            raise
+    import subprocess
 
-        subprocess.run(settings["start"], stdin=subprocess.DEVNULL, stdout=2, check=False)
-        return _connect(settings, start=False)
-    return WebSocket(connection, "localhost", "/mcp")
+    subprocess.run(settings["start"], stdin=subprocess.DEVNULL, stdout=2, check=False)
+    return _connect(settings, start=False)
 
 
 def main(settings: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from ...providers.config.command import python_module_in_session
 
 
 def command(settings: JsonObject) -> tuple[str, ...]:
-    """`settings` has `socket` or `url`, `sessionId` or `outsider`, and perhaps `start`, a command line."""
+    """`settings` has `socket`, `host` or `url`; `sessionId` or `outsider`; and perhaps `start`, a command."""
     return *python_module_in_session(__name__.rpartition(".")[0]), dumps(settings)
 
 

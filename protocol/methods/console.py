@@ -2,9 +2,9 @@
 
 from typing import TypedDict
 
-from attrs import frozen
+from attrs import field, frozen
 
-from .base import Method
+from .base import Method, at_least
 
 
 class Link(TypedDict):
@@ -17,6 +17,8 @@ class ConsoleLink(Method[Link]):
     """Makes a link that signs one browser in, once, within five minutes."""
 
     method = "console.link"
+    #: Until the daemon restarts, let in the page at `127.0.0.1` with this port, where a tunnel to it ends.
+    tunnel_port: int | None = field(default=None, validator=at_least(1))
 
 
 class Browser(TypedDict):

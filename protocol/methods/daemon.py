@@ -95,6 +95,19 @@ class DaemonBackup(Method[Backup]):
     path: str
 
 
+class Directory(TypedDict):
+    path: str
+
+
+@frozen
+class DaemonDirectory(Method[Directory]):
+    """The absolute path of a directory on the daemon's machine, if a session could work there."""
+
+    method = "daemon.directory"
+    #: As `cwd` in `session.create`.
+    path: str
+
+
 class Leftover(TypedDict):
     #: `worktree`, `folder` for a session's private folder, or `change` for a half-changed checkout.
     kind: str

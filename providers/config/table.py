@@ -81,6 +81,14 @@ class Table:
         value = self.texts(key)
         return [value] if isinstance(value, str) else value
 
+    def hosts(self, key: str) -> list[str]:
+        from ...protocol.ssh import is_host
+
+        names = [name.strip() for name in self.names(key)]
+        if odd := [name for name in names if not is_host(name)]:
+            raise self.wrong(key, f'needs names for ssh, like "build" or "me@example.com", not {odd[0]!r}')
+        return names
+
     def count(self, key: str, default: int, least: int) -> int:
         value = self._take(key, default, "a whole number", int, str)
         if isinstance(value, str) and not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", value):

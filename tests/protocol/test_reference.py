@@ -92,6 +92,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
         apart.call(f"session.{method}")
     assert call("session.prune", olderThan=0, dryRun=True)["spared"]
     call("daemon.disk")
+    assert call("daemon.directory", path="~")["path"] == str(own_daemon.folder)
     call("provider.conversations", provider="claude", cwd="/")
     call("daemon.backup", path=str(project.path / "backup"))
     own_daemon.session().begin()  # The drain below waits for this turn, so the daemon can still be stopped.

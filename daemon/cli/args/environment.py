@@ -32,8 +32,8 @@ def own_environment() -> JsonObject:
 
 
 def environment_for(target: Target) -> JsonObject | None:
-    """The environment to send unasked. A daemon at `--url` may be on another machine, so it gets none."""
-    return None if target.url else own_environment()
+    """The environment to send unasked. A daemon that may be on another machine gets none."""
+    return None if target.is_remote else own_environment()
 
 
 def environment_fields(base: JsonObject | None, options: dict[str, Any]) -> dict[str, Any]:

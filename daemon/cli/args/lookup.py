@@ -7,6 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
+from attrs import evolve
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
@@ -103,10 +104,10 @@ def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list
     def complete(context: click.Context, _: click.Parameter, begun: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
 
-        target = target_of(context)
         # Pressing Tab starts no daemon, and prints no error.
         with suppress(OSError, Refused, click.UsageError):
-            if target.url or is_running(Home.find()):
+            target = evolve(target_of(context), seconds=_COMPLETION_SECONDS)
+            if target.is_remote or is_running(Home.find()):
                 with target.connect(start=False, on_silence=_give_up_soon) as client:
                     found = ((word, text) for word, text in offers(client).items() if word.startswith(begun))
                     return [CompletionItem(one_line(word), help=one_line(text)) for word, text in found]

@@ -12,6 +12,7 @@ import click
 from ....protocol import acp
 from ....protocol import methods as m
 from ....protocol.client import Client
+from ....protocol.errors import Refused
 from ....protocol.text import JsonObject
 from ..connect.autostart import Target
 from ..render.asking import truth
@@ -35,7 +36,25 @@ approve_option = click.option(
 )
 
 
+def under_far_home(path: str) -> str:
+    """A path in this machine's home, as the same path in another's. Any other path stays as it is."""
+    for home in (Path.home(), Path.home().resolve()):
+        if Path(path).is_relative_to(home):
+            return str("~" / Path(path).relative_to(home))
+    return path
+
+
+def located(target: Target, client: Client, cwd: str) -> str:
+    """Once connected: the absolute path of what `directory` returned."""
+    try:
+        return client.call(m.DaemonDirectory(cwd))["path"] if target.host else cwd
+    except Refused as refusal:
+        raise click.UsageError(f"On {target.host}: {refusal} Give --cwd, with a directory there.") from None
+
+
 def directory(target: Target, cwd: str | None) -> str:
+    if target.host and cwd:
+        return cwd if cwd.startswith(("/", "~")) else f"~/{cwd}"
     if target.url and cwd and cwd.startswith("/"):
         return cwd  # The path is on the daemon's machine, so the daemon checks it.
     try:
@@ -44,7 +63,9 @@ def directory(target: Target, cwd: str | None) -> str:
         raise failure("The current directory no longer exists. Change to another, or give --cwd.") from None
     if cwd == "" or not path.is_dir():
         raise click.BadParameter(f"The directory {cwd!r} does not exist.", param_hint="--cwd")
-    return str(path)
+    if target.host and not under_far_home(str(path)).startswith("~"):
+        raise click.UsageError(f"{path} is outside your home. Give --cwd, with a directory on {target.host}.")
+    return under_far_home(str(path)) if target.host else str(path)
 
 
 def chosen_provider(client: Client, provider: str | None, env: JsonObject | None = None) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..connect.autostart import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
+_ID_METAVARS = ("ID", "[ID]", "ID...")
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
@@ -22,34 +23,86 @@ def _remember(context: click.Context, parameter: click.Parameter, value: str | N
         context.meta[f"turnkeeper.{parameter.name}"] = value
 
 
+def _complete_host(_: click.Context, __: click.Parameter, begun: str) -> list[str]:
+    from ..connect.hosts import configured
+
+    with suppress(click.ClickException, OSError):
+        return [host for host in configured() if host.startswith(begun)]
+    return []
+
+
 def remote_options(command: F) -> F:
     for name, metavar, text in [
         ("--token-file", "FILE", "Read that daemon's token from this file, not from TURNKEEPER_TOKEN."),
         ("--url", "URL", "Use the daemon at this ws:// or wss:// address. Default: TURNKEEPER_URL."),
+        ("--host", "NAME", "Use the daemon on this machine, through ssh. Default: TURNKEEPER_HOST."),
     ]:
-        add = click.option(name, metavar=metavar, help=text, expose_value=False, callback=_remember)
-        command = add(command)
+        complete = _complete_host if name == "--host" else None
+        command = click.option(
+            name, metavar=metavar, help=text, expose_value=False, callback=_remember, shell_complete=complete
+        )(command)
     return command
 
 
 def target_of(context: click.Context) -> "Target":
+    """A flag beats both variables, so `--host ""` means this machine."""
     from ..connect.autostart import Target
 
-    url, token_file = (
-        context.meta.get(f"turnkeeper.{name}", os.environ.get(f"TURNKEEPER_{name.upper()}") or None)
-        for name in ("url", "token_file")
-    )
-    return Target(url, Path(token_file) if token_file else None)
+    url, host, token_file = (context.meta.get(f"turnkeeper.{name}") for name in ("url", "host", "token_file"))
+    if url is None and host is None:
+        url, host = os.environ.get("TURNKEEPER_URL") or None, os.environ.get("TURNKEEPER_HOST")
+    if host := (host or "").strip():
+        from ....protocol.ssh import is_host
+
+        if url is not None:
+            raise click.UsageError(
+                "Give --host or --url, and set TURNKEEPER_HOST or TURNKEEPER_URL: not both."
+            )
+        if not is_host(host):
+            raise click.UsageError(f"--host needs a name like build or me@build.example.com, not {host!r}.")
+    token_file = os.environ.get("TURNKEEPER_TOKEN_FILE") if token_file is None else token_file
+    return Target(url, Path(token_file) if token_file else None, host or None)
+
+
+def _take_host_from_ids(context: click.Context, parameters: dict[str, Any]) -> None:
+    """Make each `HOST:ID` among the parameters an ID, and act as if `--host HOST` had been given."""
+    for name in (one.name or "" for one in context.command.params if one.metavar in _ID_METAVARS):
+        given = parameters[name] if isinstance(parameters[name], tuple) else (parameters[name] or "",)
+        if any(":" in word for word in given):
+            from ..connect.hosts import split
+
+            chosen = target_of(context).host
+            hosts, ids = zip(*(split(word, chosen) for word in given), strict=True)
+            if len({host or chosen for host in hosts}) > 1:
+                raise click.UsageError("These sessions are on several machines. Give one command for each.")
+            parameters[name] = ids if isinstance(parameters[name], tuple) else ids[0]
+            if host := hosts[0]:
+                context.meta["turnkeeper.host"] = host
 
 
 def pass_target(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--url` and `--token-file` to a command, and pass it the `Target` as its first argument."""
+    """Add `--host`, `--url` and `--token-file` to a command, whose first argument is then the `Target`."""
 
     @functools.wraps(command)
     def with_target(**parameters: Any) -> Any:
-        return command(target_of(click.get_current_context()), **parameters)
+        _take_host_from_ids(context := click.get_current_context(), parameters)
+        return command(target_of(context), **parameters)
 
     return remote_options(with_target)
+
+
+def pass_target_or_run_there(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`pass_target`, for a command about the daemon's own process or files. With `--host`, it runs there."""
+
+    @functools.wraps(command)
+    def here_or_there(target: "Target", **parameters: Any) -> Any:
+        if target.host:
+            from ..connect.hosts import run_this_command_there
+
+            run_this_command_there(target.host)
+        return command(target, **parameters)
+
+    return pass_target(here_or_there)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -10,6 +10,7 @@ from ...bridge import Bridge
 from ..acp_relay import Relay
 from ..args.environment import environment_for
 from ..args.lookup import provider_option
+from ..args.new_session import under_far_home
 from ..args.options import pass_target
 from ..connect.autostart import Target
 
@@ -35,4 +36,8 @@ def acp(target: Target, provider: str | None) -> None:
         return daemon
 
     bridge = Bridge(connect, CLIENT_MESSAGE_BYTES)
-    bridge.run(Relay(bridge.to_peer, bridge.to_daemon, environment_for(target)))
+    bridge.run(
+        Relay(
+            bridge.to_peer, bridge.to_daemon, environment_for(target), under_far_home if target.host else str
+        )
+    )

@@ -12,7 +12,8 @@ from ....protocol.encoding import read_token
 from ....protocol.home import Home
 from ...system.home_lock import daemon_process, is_running
 from ..args.lookup import sessions
-from ..args.options import json_option, pass_target
+from ..args.new_session import directory
+from ..args.options import json_option, pass_target, pass_target_or_run_there
 from ..connect import systemd
 from ..connect.autostart import (
     Target,
@@ -85,7 +86,7 @@ def _stop(target: Target, request: m.DaemonStop | m.DaemonRestart, force: bool) 
 @daemon.command()
 @click.option("--after", type=click.Choice(["crash", "restart"]), hidden=True)
 @json_option
-@pass_target
+@pass_target_or_run_there
 def start(target: Target, after: str | None, as_json: bool) -> None:
     """Start the daemon in the background, unless it is running."""
     if after:
@@ -101,7 +102,7 @@ def start(target: Target, after: str | None, as_json: bool) -> None:
 @_drain_option
 @_force_option
 @json_option
-@pass_target
+@pass_target_or_run_there
 def stop(target: Target, drain: bool, force: bool, as_json: bool) -> None:
     """Stop the daemon and its agents.
 
@@ -121,7 +122,7 @@ def stop(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 @_drain_option
 @_force_option
 @json_option
-@pass_target
+@pass_target_or_run_there
 def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
     """Replace the daemon with a new one, as after an upgrade. Running turns go on."""
     from ....providers.process.table import marker_variable
@@ -141,7 +142,7 @@ def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 
 @daemon.command()
 @json_option
-@pass_target
+@pass_target_or_run_there
 def status(target: Target, as_json: bool) -> None:
     """Say whether the daemon is running. Exits with 3 if not."""
     if (client := target.connect_if_running()) is None:
@@ -181,14 +182,26 @@ def _log(home: Home, pid: int) -> str:
     return str(home.log)
 
 
+@daemon.command(hidden=True)
+@click.option("--no-start", is_flag=True)
+def stdio(no_start: bool) -> None:
+    """Join stdin and stdout to the daemon's socket. `--host` runs this through ssh."""
+    from ...stdio import join
+
+    if not no_start:
+        start_daemon(Home.find())
+    if not join():
+        raise Unreachable("The daemon is not running.")
+
+
 @daemon.command()
 @json_option
 @pass_target
 def reload(target: Target, as_json: bool) -> None:
     """Read config.toml again. If it is bad, the old settings stay."""
-    if not (target.url or is_running(Home.find())):
+    if not (target.is_remote or is_running(Home.find())):
         raise Unreachable("The daemon is not running. It reads the config when it starts.")
-    with target.connect() as client:
+    with target.connect(start=False) as client:
         result = client.call(m.DaemonReload())
     note = "A new address, certificate or kill_grace waits for `turnkeeper daemon restart`."
     show_result(as_json, result, f"Reloaded. {note}" if result["restartNeeded"] else "Reloaded.")
@@ -197,7 +210,7 @@ def reload(target: Target, as_json: bool) -> None:
 @click.command()
 @click.option("--rotate", is_flag=True, help="Make a new one, and disconnect the clients that have the old.")
 @json_option
-@pass_target
+@pass_target_or_run_there
 def token(target: Target, rotate: bool, as_json: bool) -> None:
     """Print the token that clients need over TCP."""
     home = _only_local(target, "show or change its token")
@@ -214,9 +227,14 @@ def backup(target: Target, file: Path, as_json: bool) -> None:
     """Copy the journal of every session to FILE.
 
     The copy is consistent, and sessions go on meanwhile. To restore it, stop the daemon, move journal.db
-    aside, and copy FILE in its place.
+    aside, and copy FILE in its place. With --host, FILE is on that machine.
     """
     _only_local(target, "back it up")
     with target.connect() as client:
-        result = client.call(m.DaemonBackup(str(file.absolute())))
+        path = str(file.absolute())
+        if target.host:
+            path = (
+                f"{client.call(m.DaemonDirectory(directory(target, str(file.parent))))['path']}/{file.name}"
+            )
+        result = client.call(m.DaemonBackup(path))
     show_result(as_json, result, f"Wrote {result['bytes'] / 1e6:,.1f} MB to {file}.")

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -23,22 +24,33 @@ _NOT_FOUND, _CANNOT_RUN = 127, 126
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @session_argument()
 @click.argument("argv", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--prepared", is_flag=True, hidden=True)
 @pass_target
-def exec_(target: Target, name: str, argv: tuple[str, ...]) -> None:
+def exec_(target: Target, name: str, argv: tuple[str, ...], prepared: bool) -> None:
     """Run a command, or a shell, as a check would run in a session.
 
     It has the session's directory, variables and ports, and its worktree's Python environment. The exit
     status is the command's.
     """
     if target.url:
-        raise failure(
-            "`exec` works only on the daemon's own machine. Log in there, and run it without --url."
-        )
+        raise failure("`exec` cannot go through --url. Use --host, or log in to the daemon's machine.")
+    if prepared:  # This is the far end of --host, and ID is the file's path in hexadecimal.
+        _launch(Path(os.fsdecode(bytes.fromhex(name))))
     with target.connect() as client:
         id = find(client, name)["sessionId"]
         with checked_request():
             request = m.SessionPrepareCommand(id, list(argv[1:] if argv[:1] == ("--",) else argv))
         file = Path(client.call(request)["file"])
+    if target.host:
+        from ....protocol import ssh
+
+        terminal = "-t" if os.isatty(0) and os.isatty(1) else "-T"
+        words = ["exec", "--prepared", os.fsencode(file).hex()]
+        os.execvp("ssh", ssh.command(target.host, words, [terminal, "-oLogLevel=error"]))
+    _launch(file)
+
+
+def _launch(file: Path) -> NoReturn:
     launch = loads(file.read_text("utf-8"))
     file.unlink()
     terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}

@@ -18,6 +18,7 @@ from ..args.new_session import (
     chosen_provider,
     cwd_option,
     directory,
+    located,
     title_option,
 )
 from ..args.options import json_option, pass_target, target_of
@@ -97,7 +98,7 @@ def import_session(
         raise click.UsageError("Give either the agent's id for a conversation, or --list to see the ids.")
     cwd, variables = directory(target, cwd), environment_fields(environment_for(target), options)
     with target.connect() as client:
-        provider = chosen_provider(client, provider, variables["env"])
+        cwd, provider = located(target, client, cwd), chosen_provider(client, provider, variables["env"])
         if agent_session_id is None:
             with checked_request():
                 query = m.ProviderConversations(provider, cwd, **variables)

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any, get_args
 
 import click
@@ -20,7 +21,7 @@ from ..terminal.text import Line, is_terminal, remark, show_json_array, show_row
 _HEADINGS = ("ID", "STATE", "PROVIDER", "TITLE", "ACTIVE", *FIGURES, "WORK", "STATUS")
 _OPTIONAL = ("TOKENS", "CONTEXT", "COST", "MEMORY", "PROVIDER", "ACTIVE")
 #: How long one listing waits for git in all. A worktree that has not been examined by then is `unknown`.
-_GIT_SECONDS = 5
+_GIT_SECONDS, _GIT_SECONDS_OF_A_HOST = 5, 2
 
 
 def _work(session: JsonObject) -> Line:
@@ -38,12 +39,14 @@ def _row(session: JsonObject, depth: int, headings: Iterable[str]) -> list[Line 
     if depth:
         cells["TITLE"] = f"{'│ ' * (depth - 1)}└ {cells['TITLE']}"
     cells["ACTIVE"], cells["WORK"] = since_active(session), _work(session)
+    cells["HOST"] = session.get("host") or "local"
     return [cells[heading] for heading in headings]
 
 
-def _examined(client: Client, pages: Iterable[list[JsonObject]]) -> Iterator[list[JsonObject]]:
+def _examined(
+    client: Client, pages: Iterable[list[JsonObject]], seconds: float
+) -> Iterator[list[JsonObject]]:
     """Add `unlanded` to the sessions that have a worktree and no turn, for as long as there is time."""
-    seconds: float = _GIT_SECONDS
     for page in pages:
         if seconds > 0:
             began = time.monotonic()
@@ -59,14 +62,23 @@ def _newest(client: Client, filters: dict[str, Any]) -> tuple[list[JsonObject], 
     return list({s["sessionId"]: s for s in [*page["sessions"], *awake]}.values()), bool(page["cursor"])
 
 
-def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool) -> int:
+def _on_all_hosts(
+    target: Target, listing: Callable[[Client], Iterable[list[JsonObject]]]
+) -> list[JsonObject]:
+    from ..connect.hosts import ask_all
+
+    answers = ask_all(target, lambda client: [session for page in listing(client) for session in page])
+    return [{"host": host, **session} for host, sessions in answers for session in sessions]
+
+
+def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool, hosts: bool) -> int:
     """Returns the number of sessions. Each page is printed as it comes."""
     table, total = None, 0
     for page in pages:
         if table is None:
             has_work = not only_page or any(session.get("worktree") for session in page)
             headings = [heading for heading in _HEADINGS if has_work or heading != "WORK"]
-            table = Table(headings, elastic=ELASTIC, optional=_OPTIONAL)
+            table = Table(["HOST"] * hosts + headings, elastic=ELASTIC, optional=_OPTIONAL)
         show_rows(table.lines([_row(*member, table.headings) for member in under_parents(page)]))
         total += len(page)
     return total
@@ -83,28 +95,34 @@ def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool) -> int:
     "--state", type=click.Choice(get_args(m.SessionState), case_sensitive=False), help="Only these."
 )
 @provider_option("Only this provider's sessions.")
+@click.option("--hosts", is_flag=True, help="Add the sessions of every host in the config's `hosts`.")
 @json_option
 @pass_target
-def ls(target: Target, quiet: bool, unlanded: bool, as_json: bool, **given: Any) -> None:
+def ls(target: Target, quiet: bool, unlanded: bool, hosts: bool, as_json: bool, **given: Any) -> None:
     """List sessions, newest first, with children under their parent."""
     filters, more = {name: value for name, value in given.items() if value}, False
     whole = as_json or quiet or unlanded or bool(filters.keys() & {"archived", "state", "provider"})
-    with target.connect() as client:
+
+    def listing(client: Client) -> Iterable[list[JsonObject]]:
+        nonlocal more
         pages: Iterable[list[JsonObject]] = session_pages(client, **filters)
         if not whole:
-            newest, more = _newest(client, filters)
-            pages = [newest]
+            newest, has_more = _newest(client, filters)
+            pages, more = [newest], more or has_more
         if unlanded:
-            pages = ([s for s in with_unlanded(client, page) if s.get("unlanded")] for page in pages)
-        elif as_json or not quiet:
-            pages = _examined(client, pages)
+            return ([s for s in with_unlanded(client, page) if s.get("unlanded")] for page in pages)
+        seconds = _GIT_SECONDS_OF_A_HOST if hosts else _GIT_SECONDS
+        return _examined(client, pages, seconds) if as_json or not quiet else pages
+
+    with ExitStack() as stack:
+        pages = [_on_all_hosts(target, listing)] if hosts else listing(stack.enter_context(target.connect()))
         if as_json:
             show_json_array(pages)
         elif quiet:
             for page in pages:
-                show_rows(session["sessionId"] for session in page)
+                show_rows(":".join(filter(None, (one.get("host"), one["sessionId"]))) for one in page)
         elif (
-            not _show_table(pages, only_page=not whole)
+            not _show_table(pages, only_page=hosts or not whole, hosts=hosts)
             and not (filters or unlanded)
             and is_terminal(sys.stdout)
         ):

@@ -12,7 +12,7 @@ from ....protocol.text import JsonObject
 from ..args.environment import environment_for
 from ..args.job_options import require_known
 from ..args.lookup import provider_option
-from ..args.new_session import approve_option, cwd_option, directory
+from ..args.new_session import approve_option, cwd_option, directory, located
 from ..args.options import pass_target
 from ..connect.autostart import Target, as_module
 
@@ -37,7 +37,10 @@ def mcp(target: Target, provider: str | None, cwd: str | None, approve: m.Approv
     settings: JsonObject = {"outsider": outsider | ({"provider": provider} if provider else {})}
     with target.connect() as client:
         require_known(client, [provider] if provider else [], environment_for(target), "--provider")
-    if target.url:
+        settings["outsider"]["cwd"] = located(target, client, settings["outsider"]["cwd"])
+    if target.host:
+        settings["host"] = target.host
+    elif target.url:
         settings["url"], os.environ["TURNKEEPER_TOKEN"] = target.url, target.token()
     else:
         if (home := Home.find()).is_explicit:

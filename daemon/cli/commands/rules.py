@@ -5,7 +5,7 @@ import shlex
 import click
 
 from ....protocol import methods as m
-from ..args.new_session import approve_option, cwd_option, directory
+from ..args.new_session import approve_option, cwd_option, directory, located
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.text import Line, remark, show_result
@@ -37,7 +37,9 @@ def test(
     """
     command = shlex.join(words) if words[1:] else words[0]
     with target.connect() as client:
-        result = client.call(m.RuleTest(command, directory(target, cwd), provider, approve))
+        result = client.call(
+            m.RuleTest(command, located(target, client, directory(target, cwd)), provider, approve)
+        )
         if client.call(m.DaemonInfo())["configChanged"]:
             remark(Line("config.toml has changed. `turnkeeper daemon reload` puts it in force.", "yellow"))
     show_result(as_json, result, f"{result['verdict']}  {result['why']}")

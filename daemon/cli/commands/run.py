@@ -26,6 +26,7 @@ from ..args.new_session import (
     chosen_provider,
     cwd_option,
     directory,
+    located,
     title_option,
 )
 from ..args.options import json_option, pass_target
@@ -107,12 +108,13 @@ def run(
         )
     with target.connect() as client:
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
-        request = evolve(request, defer_if_crowded=options["detach"])
+        request = evolve(request, defer_if_crowded=options["detach"], key=target.new_key())
+        request = evolve(request, cwd=located(target, client, cwd))
         require_known(
             client, turn.job.fallbacks if turn.job else [], request.env, "--on-limit", "fail", "wait"
         )
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
-            created = client.call(request)
+            created = target.insist(client, request)
         if tree:
             remark(Line(f"Working in {created['cwd']}", "dim"))
         try:

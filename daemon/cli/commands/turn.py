@@ -83,9 +83,11 @@ class Turn:
         if self.options["result_json"]:
             self._patch_before = _patch(client, session_id)
         fields: JsonObject = {"if_busy": if_busy, "if_completed": self.options.get("if_completed", False)}
+        fields["key"] = self._target.new_key()
         if self.job:
-            return client.call(m.JobStart(session_id, self.prompt, **fields, **self.job.settings()))["jobId"]
-        started = client.call(m.TurnStart(session_id, self.prompt, **fields))
+            request = m.JobStart(session_id, self.prompt, **fields, **self.job.settings())
+            return self._target.insist(client, request)["jobId"]
+        started = self._target.insist(client, m.TurnStart(session_id, self.prompt, **fields))
         self.steered = started.get("steered")
         return started["turnId"]
 

@@ -1,16 +1,21 @@
 """`turnkeeper web`."""
 
 import os
+import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
+from zlib import crc32
 
 import click
+from attrs import evolve
 
 from ....protocol import methods as m
-from ....protocol.client import Client
+from ....protocol.client import Client, Unreachable
 from ..args.lookup import complete_session, find_id
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
@@ -31,6 +36,7 @@ def web(
     """Open the console in a browser.
 
     The link works once, for five minutes. The browser then stays signed in until it is revoked.
+    With --host, this forwards a local port to that machine's console, until Ctrl-C.
     """
     if sum([name is not None or only_print, listing, revoke is not None]) > 1:
         raise click.UsageError("--list and --revoke each stand alone, with no ID or --print.")
@@ -39,8 +45,39 @@ def web(
             _list(client, as_json)
         elif revoke is not None:
             _revoke(client, revoke.strip().lower(), as_json)
+        elif target.host:
+            _forward(client, target, name, partial(_offer, only_print=only_print, as_json=as_json))
         else:
-            _offer(_link(client, target, name), only_print, as_json)
+            _offer(_link(client, target.url, name), only_print, as_json)
+
+
+def _forward(client: Client, target: Target, name: str | None, offer: Callable[[str], None]) -> None:
+    """Serve the host's console on a local port, until Ctrl-C."""
+    far, port = urlsplit(client.call(m.DaemonInfo())["url"]), _free_port(str(target.host))
+    link = _link(client, f"{far.scheme}://127.0.0.1:{port}", name, port)
+    client.close()
+    tunnel = evolve(target, forward=f"127.0.0.1:{port}:{far.netloc}")
+    client = tunnel.connect()
+    offer(link)
+    remark(Line(f"The console of {target.host} stays at port {port} until you press Ctrl-C.", "dim"))
+    while True:
+        try:
+            with client:
+                client.call(m.ConsoleLink(port))  # A daemon that has restarted has forgotten the port.
+                client.next_change()  # Nothing is watched, so this blocks until the connection ends.
+        except Unreachable as lost:
+            client = tunnel.reconnect(lost)
+
+
+def _free_port(host: str) -> int:
+    """Prefer one port for each host, since a browser keeps its sign-in by the page's address."""
+    with (
+        suppress(OSError),
+        socket.create_server(("127.0.0.1", port := 17433 + crc32(host.encode()) % 10_000)),
+    ):
+        return port
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def _offer(link: str, only_print: bool, as_json: bool) -> None:
@@ -55,12 +92,12 @@ def _offer(link: str, only_print: bool, as_json: bool) -> None:
             remark("No browser could be opened. Open this link in one: it works once, for five minutes.")
 
 
-def _link(client: Client, target: Target, name: str | None) -> str:
+def _link(client: Client, url: str | None, name: str | None, tunnel_port: int | None = None) -> str:
     fragment = {} if name is None else {"session": find_id(client, name)}
-    made = client.call(m.ConsoleLink())
-    # Prefer --url: the address that a daemon reports may work only on its own machine.
-    address = urlsplit(target.url or made["url"])
-    if not target.url:
+    made = client.call(m.ConsoleLink(tunnel_port))
+    # Prefer `url`: the address that a daemon reports may work only on its own machine.
+    address = urlsplit(url or made["url"])
+    if not url:
         with suppress(OSError):
             fragment["folder"] = str(Path.cwd())
     scheme = "https" if address.scheme in ("wss", "https") else "http"

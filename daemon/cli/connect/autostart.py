@@ -11,36 +11,54 @@ from functools import partial
 from pathlib import Path
 
 import click
-from attrs import frozen
+from attrs import evolve, frozen
 
+from ....protocol.backoff import backoff
 from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.home import Home
+from ....protocol.methods import Method, Result
 from ....protocol.version import VERSION
-from ....protocol.websocket import NotAnswering, OnSilence, WebSocket
+from ....protocol.websocket import Broken, NotAnswering, OnSilence, Rejected, WebSocket
 from ...system.home_lock import is_running
 from ..terminal.text import Line, remark
-from .silence import LONG_SECONDS, local_silence, pauses, remote_silence
+from .silence import FROZEN_SECONDS, LONG_SECONDS, local_silence, pauses, remote_silence
 
 _RECONNECT_SECONDS = 15
 # These describe the terminal or the service that the caller runs in, which the daemon outlives.
 _CALLER_VARIABLES = re.compile(
-    r"(OLD)?PWD|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|TURNKEEPER_(URL|TOKEN|TOKEN_FILE)"
+    r"(OLD)?PWD|COLUMNS|LINES|TMUX(_PANE)?|STY|(GPG|SSH)_TTY|TURNKEEPER_(URL|HOST|TOKEN|TOKEN_FILE)"
     r"|NOTIFY_SOCKET|LISTEN_(PID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)|JOURNAL_STREAM|INVOCATION_ID"
 )
-_REMOTE_ADVICE = {
-    "CERTIFICATE_VERIFY_FAILED": "If the certificate is your own, name its authority in SSL_CERT_FILE.",
-    "connection to the daemon broke": "A daemon that has a certificate is reached by wss://.",
-    "HTTP 401": "Give --token-file or TURNKEEPER_TOKEN what `turnkeeper token` prints on its machine.",
-}
+
+
+def _with_advice(exc: Unreachable) -> Unreachable:
+    """For a failure to connect to a `--url`."""
+    match exc:
+        case Rejected(status=401):  # The daemon's own text is advice for authors of clients.
+            advice = "Give --token-file or TURNKEEPER_TOKEN what `turnkeeper token` prints on its machine."
+            return Rejected(401, f"\n{advice}")
+        case Broken():
+            return Unreachable(f"{exc}\nA daemon that has a certificate is reached by wss://.")
+        case _ if hasattr(exc.__cause__, "verify_code"):
+            return Unreachable(f"{exc}\nIf the certificate is your own, name its authority in SSL_CERT_FILE.")
+    return exc
 
 
 @frozen
 class Target:
-    """The daemon at `url`, or the local daemon if `url` is None. `options.pass_target` makes a Target."""
+    """The daemon at `url`, or on `host`, or else the local one. `options.pass_target` makes a Target."""
 
     url: str | None = None
     token_file: Path | None = None
+    host: str | None = None
+    #: These two are as for `SshWebSocket`.
+    seconds: float | None = None
+    forward: str | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.url is not None or self.host is not None
 
     def connect(self, *, start: bool = True, on_silence: OnSilence | None = None) -> Client:
         """Raises `Unreachable`, or `click.UsageError` for a bad address or a missing token."""
@@ -53,10 +71,9 @@ class Target:
         websocket.close()
         theirs = f"version {websocket.version}" if websocket.version else "an earlier version"
         fix = "Run `turnkeeper daemon restart`. Running turns go on."
-        raise NotAnswering(
-            f"The daemon is {theirs}, and this command is {VERSION}.",
-            "Install the same version on both machines, and restart the daemon." if self.url else fix,
-        )
+        if self.is_remote:
+            fix = f"Install the same version on both machines. Then, on the daemon's machine: {fix}"
+        raise NotAnswering(f"The daemon is {theirs}, and this command is {VERSION}.", fix)
 
     def connect_if_running(self) -> Client | None:
         """Connect to a daemon of any version, and start none. Waits while a local daemon starts or stops."""
@@ -71,6 +88,18 @@ class Target:
 
     def open(self, path: str, *, start: bool = True, on_silence: OnSilence | None = None) -> WebSocket:
         """A plain WebSocket to any path, whatever the daemon's version."""
+        if self.host is not None:
+            from ....protocol.ssh import SshWebSocket
+
+            on_silence = on_silence or partial(remote_silence, self.host, limit=FROZEN_SECONDS)
+            return SshWebSocket(
+                path,
+                self.host,
+                start=start,
+                seconds=self.seconds,
+                forward=self.forward,
+                on_silence=on_silence,
+            )
         if self.url is not None:
             try:
                 on_silence = on_silence or partial(remote_silence, self.url)
@@ -80,10 +109,7 @@ class Target:
                     f"--url needs an address like ws://127.0.0.1:7433 or wss://HOST:PORT, not {self.url!r}."
                 ) from None
             except Unreachable as exc:
-                advice = [text for sign, text in _REMOTE_ADVICE.items() if sign in str(exc)]
-                # Drop the daemon's text after "HTTP 401.", which is advice for authors of clients.
-                fault = "".join(str(exc).partition("HTTP 401.")[:2])
-                raise Unreachable("\n".join([fault, *advice])) from None
+                raise _with_advice(exc) from None
         home = Home.find()
         on_silence = on_silence or partial(local_silence, home)
         if start:
@@ -93,19 +119,47 @@ class Target:
         return WebSocket.local(path, home, on_silence)
 
     def reconnect(self, lost: Unreachable) -> Client:
-        """Wait briefly for a daemon that may be restarting, and connect. This never starts a daemon."""
+        return Client(self._reopen(lost))
+
+    def _reopen(self, lost: Unreachable) -> WebSocket:
+        """Wait briefly for a daemon that is restarting, or longer for a network. This starts no daemon."""
+        from ....protocol.ssh import SshFailed
+
         remark(Line(f"{lost} Trying again…", "yellow"))
-        deadline = time.monotonic() + _RECONNECT_SECONDS
-        while time.monotonic() < deadline:
-            time.sleep(0.2)
-            if self.url or is_running(Home.find()):
-                with suppress(Unreachable):
-                    client = Client(self.open("/rpc", start=False))
+        began, patience = time.monotonic(), _RECONNECT_SECONDS
+        # ssh may have to ask for a password again, which takes a terminal and the user's time.
+        again = self if os.isatty(0) else evolve(self, seconds=_RECONNECT_SECONDS)
+        for pause in backoff(0.2, 5 if self.host else 0.2):
+            if time.monotonic() - began > patience:
+                break
+            time.sleep(pause)
+            if self.is_remote or is_running(Home.find()):
+                try:
+                    websocket = again.open("/rpc", start=False)
+                except Unreachable as exc:
+                    patience = LONG_SECONDS if isinstance(exc, SshFailed) else patience
+                    lost = exc if self.host else lost
+                else:
                     remark(Line("Connected again.", "dim"))
-                    return client
+                    return websocket
             elif isinstance(lost, NotAnswering):
                 lost = Unreachable("The daemon has gone. Run `turnkeeper daemon start`.")
         raise lost
+
+    def new_key(self) -> str | None:
+        """A key for a request that `insist` is to repeat. Only a connection over ssh is expected to drop."""
+        return os.urandom(16).hex() if self.host else None
+
+    def insist(self, client: Client, request: Method[Result]) -> Result:
+        """Make the call. If it has a key and the connection drops, reconnect and make it again."""
+        while True:
+            try:
+                return client.call(request)
+            except Unreachable as lost:
+                if not getattr(request, "key", None):
+                    raise
+                client.close()
+                client.resume(self._reopen(lost))
 
     @property
     def program(self) -> str:
@@ -114,7 +168,8 @@ class Target:
 
         url = [] if self.url in (None, os.environ.get("TURNKEEPER_URL")) else ["--url", str(self.url)]
         token_file = ["--token-file", str(self.token_file)] if url and self.token_file else []
-        return shlex.join(["turnkeeper", *url, *token_file])
+        host = [] if self.host in (None, os.environ.get("TURNKEEPER_HOST")) else ["--host", str(self.host)]
+        return shlex.join(["turnkeeper", *url, *token_file, *host])
 
     def token(self) -> str:
         """The token for `url`. The local token is no default, since a mistyped address would receive it."""
@@ -215,8 +270,10 @@ def as_typed() -> str:
 
 def _launch(home: Home) -> str:
     """Launch the daemon. Returns the explanation to show if the daemon then turns out not to be running."""
+    import shlex
     import subprocess
 
+    from ....protocol.ssh import FAR_VARIABLE
     from ....providers.process.table import marker_variable
     from . import systemd
 
@@ -227,9 +284,17 @@ def _launch(home: Home) -> str:
     env.pop(marker_variable(home.state_folder), None)  # Or the daemon would end with the calling agent.
     if home.is_explicit:
         env["TURNKEEPER_HOME"] = str(home.state_folder)
+    argv, shell = [*as_module(), "serve", "--detach"], None
+    if env.pop(FAR_VARIABLE, None):
+        # These end with the connection, and a forwarded agent would lend the user's keys to every session.
+        env = {name: value for name, value in env.items() if not name.startswith("SSH_")}
+        # ssh runs a command without the user's profile. A leading `-` makes any shell read that.
+        if shell := env.get("SHELL"):
+            argv = [f"-{Path(shell).name}", "-c", f"exec {shlex.join(argv)}"]
     try:
         launcher = subprocess.Popen(
-            [*as_module(), "serve", "--detach"],
+            argv,
+            executable=shell or None,
             cwd="/",
             env=env,
             stdin=subprocess.DEVNULL,

@@ -12,7 +12,8 @@ from ....protocol.websocket import NotAnswering
 from ...system.home_lock import daemon_process
 from ..terminal.text import Line, remark
 
-_NOTE_SECONDS, _FROZEN_SECONDS = 5, 20
+_NOTE_SECONDS = 5
+FROZEN_SECONDS = 20
 #: For a network that may come back, and for a start-up, which includes any migration of the journal.
 LONG_SECONDS = 120
 _PAUSES_A_SECOND = 50
@@ -24,7 +25,7 @@ def _name(home: Home) -> str:
     return f"The daemon (pid {process.pid})" if process else f"The daemon in {home.state_folder}"
 
 
-def local_silence(home: Home, seconds: int, limit: int = _FROZEN_SECONDS) -> None:
+def local_silence(home: Home, seconds: int, limit: int = FROZEN_SECONDS) -> None:
     if seconds == _NOTE_SECONDS:
         remark(Line(f"{_name(home)} is slow to answer. Still waiting. If it stays so, {_FORCE}", "yellow"))
     elif seconds >= limit and home.socket.exists():
@@ -36,10 +37,10 @@ def local_silence(home: Home, seconds: int, limit: int = _FROZEN_SECONDS) -> Non
         )
 
 
-def remote_silence(place: str, seconds: int) -> None:
+def remote_silence(place: str, seconds: int, limit: int = LONG_SECONDS) -> None:
     fault = f"The daemon at {place} has not answered for {seconds} s."
     fix = "On its machine, `turnkeeper daemon status` says whether it is frozen."
-    if seconds >= LONG_SECONDS:
+    if seconds >= limit:
         raise NotAnswering(fault, fix)
     if seconds == _NOTE_SECONDS:
         remark(Line(f"{fault} Still waiting. {fix}", "yellow"))

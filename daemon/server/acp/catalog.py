@@ -1,5 +1,6 @@
 """What an editor is told before it has a session: what the agent can do, and which sessions there are."""
 
+import os
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -74,8 +75,9 @@ def _summary(sessions: Sessions, session: Session) -> JsonObject:
 
 
 async def listing(sessions: Sessions, provider: str | None, request: requests.List) -> JsonObject:
+    cwd = request.cwd and os.path.expanduser(request.cwd)  # noqa: PTH111, ASYNC240
     found, cursor = await sessions.listing(
-        SessionList(provider, request.cwd, cursor=request.cursor, limit=_PAGE_SESSIONS)
+        SessionList(provider, cwd, cursor=request.cursor, limit=_PAGE_SESSIONS)
     )
     summaries = []
     for session in found:

@@ -13,7 +13,7 @@ _NAME_CHARACTERS = 256
 
 
 def _absolute(_: object, __: "Attribute[Any]", path: str | None) -> None:
-    if path is not None and not path.startswith("/"):
+    if path not in (None, "~") and not str(path).startswith(("/", "~/")):
         raise ValueError("needs `cwd` to be an absolute path")
 
 

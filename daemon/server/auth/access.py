@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 import h11
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from ....protocol import platform
 from ....protocol.methods import Link
@@ -50,6 +50,8 @@ class Access:
     host: str
     port: int
     browsers: Browsers
+    #: The ports of other machines' loopback that `web --host` has forwarded here.
+    tunnel_ports: set[int] = field(factory=set)
 
     @property
     def url(self) -> str:
@@ -72,6 +74,7 @@ class Access:
     def check_origin(self, request: h11.Request) -> None:
         scheme, usual = ("https", 443) if self.settings.tls else ("http", 80)
         own = {f"{scheme}://{host}:{self.port}".removesuffix(f":{usual}") for host in self._own_hosts}
+        own |= {f"{scheme}://127.0.0.1:{port}" for port in self.tunnel_ports}
         if any(o.lower() not in own | self.settings.allowed_origins for o in header(request, b"origin")):
             raise Denied(HTTPStatus.FORBIDDEN, "Unknown Origin. Add it to `allowed_origins` in config.toml.")
 

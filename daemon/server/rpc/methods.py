@@ -8,7 +8,7 @@ from ....protocol.convert import Json, to_json
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import dumps
 from ....providers.registry import describe_provider
-from ...sessions.api import Sessions, page_as_json
+from ...sessions.api import Sessions, checked_directory, page_as_json
 from ..control import DaemonControl
 from .subscriptions import Subscriptions
 
@@ -32,6 +32,8 @@ async def call(
             control.end("stop", drain=drain)
         case m.DaemonRestart(drain, start):
             control.end("restart" if start else "leave", drain=drain)
+        case m.DaemonDirectory(path):
+            return request.encode_result({"path": checked_directory(path)})
         case m.DaemonBackup(path):
             return request.encode_result({"path": path, "bytes": await control.back_up(Path(path))})
         case m.DaemonDisk():
@@ -131,7 +133,8 @@ async def call(
             return request.encode_result(await sessions.rules.save(request))
         case m.RequestCancel():
             pass  # The connection, which knows its requests, has done it.
-        case m.ConsoleLink():
+        case m.ConsoleLink(port):
+            control.access.tunnel_ports.update([port] if port else [])
             return request.encode_result(control.access.console_link())
         case m.ConsoleList():
             return request.encode_result({"browsers": control.access.browsers.describe()})

@@ -22,7 +22,7 @@ from .....protocol.version import VERSION
 from .....protocol.websocket import NotAnswering
 from ....system.environment_file import read_environment_file
 from ....system.home_lock import is_running
-from ...args.options import json_option, pass_target
+from ...args.options import json_option, pass_target_or_run_there
 from ...connect import systemd
 from ...connect.autostart import Target
 from ...connect.holders import describe_holder, is_replaced, waiting_holders
@@ -258,7 +258,7 @@ def _examine_remote(target: Target) -> Iterator[Finding]:
 
 @click.command()
 @json_option
-@pass_target
+@pass_target_or_run_there
 def doctor(target: Target, as_json: bool) -> None:
     """Check the set-up, and say how to fix each problem.
 
