@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnkeeper.protocol import events, jsonrpc
+from turnkeeper.protocol import events, jsonrpc, methods, results
 from turnkeeper.protocol.lines import LineFramer, LineTooLong
 from turnkeeper.protocol.text import dumps, loads
 
@@ -76,3 +76,8 @@ def test_event_is_one_flat_object_that_keeps_a_meaningful_null():
 def test_event_of_an_unknown_type_is_read_as_raw():
     fields = {"seq": 1, "time": 0, "type": "novelty"}
     assert events.Event.from_json(fields).body == events.Raw(fields)
+
+
+def test_every_method_is_exported_by_its_name():
+    assert all(getattr(methods, cls.__name__) is cls for cls in methods.METHODS.values())
+    assert all(getattr(results, name) is getattr(methods, name) for name in methods.__all__)

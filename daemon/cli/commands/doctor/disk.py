@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from .....protocol import results
+from .....protocol import methods as m
 from .....protocol.home import Home
 from ...terminal.tables import disk_size
 from .finding import Finding
 
 
-def disk_findings(disk: results.Disk) -> Iterator[Finding]:
+def disk_findings(disk: m.Disk) -> Iterator[Finding]:
     sizes = {
         "journal": disk["journal"],
         "index": disk["index"],
