@@ -1,8 +1,10 @@
 """Removes a deleted session's worktree, if that loses nothing. A note lets a restart finish the job."""
 
 import logging
+import math
 import os
 import secrets
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -16,12 +18,16 @@ from ...protocol.text import dumps, loads
 from ..git.checkout_files import remove_tree
 from ..git.command import on_disk
 from ..system.home_files import write_atomically
-from . import trash
+from . import migration, trash
+from .findings import Findings
 from .services import Workspaces
-from .undone import undone_work
-from .unsaved import work_in_lost_folder, work_in_worktree
+from .undone import may_have_undone, undone_work
+from .unsaved import examine, work_in_lost_folder
 
 logger = logging.getLogger(__name__)
+
+#: A deletion asks for the work several times. It trusts an answer for this long.
+_FRESH_SECONDS = 1
 
 
 def _read(note: Path) -> tuple[Worktree, str] | None:
@@ -38,23 +44,36 @@ class Removals:
         self._workspaces = workspaces
         self._journal = workspaces.journal
         self._home = workspaces.home
+        self._findings = Findings()
 
     async def work_at_risk(
-        self, worktree: Worktree, session_id: str, *, in_worktree: bool = True, in_checkpoints: bool = True
+        self, worktree: Worktree, session_id: str, *, in_worktree: bool = True, at_a_glance: bool = False
     ) -> str | None:
-        """Describe the work that would be lost with the session and its worktree. None if there is none."""
+        """Describe the work that would be lost with the session and its worktree. None if there is none.
+
+        A glance may miss a repository that was cloned into an ignored folder, so no deletion relies on one.
+        """
         if unfinished := self._workspaces.transitions.unfinished(session_id):
             return unfinished
-        if not os.path.isdir(worktree.path) and not os.path.isdir(worktree.repository):
+        present = os.path.isdir(worktree.path)
+        if not present and not os.path.isdir(worktree.repository):
             return None
         try:
-            workspace = await self._workspaces.get(worktree, session_id)
-            work = await work_in_worktree(workspace) if in_worktree else []
-            if in_checkpoints:
-                work += await work_in_lost_folder(workspace) + await undone_work(workspace)
+            seconds = math.inf if at_a_glance else _FRESH_SECONDS
+            work = await self._work_in_worktree(worktree, session_id, seconds) if in_worktree else []
+            if self._journal.holds(session_id) and (not present or may_have_undone(self._home, session_id)):
+                workspace = await self._workspaces.get(worktree, session_id)
+                work = work + await work_in_lost_folder(workspace) + await undone_work(workspace)
         except (Refused, OSError) as exc:
             return f"contents that git cannot vouch for: {exc}"
         return ", and ".join(work) or None
+
+    async def _work_in_worktree(self, worktree: Worktree, session_id: str, seconds: float) -> list[str]:
+        if (work := await self._findings.recall(worktree, seconds)) is None:
+            began, workspace = time.time(), await self._workspaces.get(worktree, session_id)
+            work = (found := await examine(workspace)).work
+            await self._findings.remember(worktree, workspace.ledger.folder, found, began)
+        return work
 
     async def require_no_work(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
         # A session's checkpoints go with it even if the worktree stays for another session.
@@ -80,7 +99,8 @@ class Removals:
         note = self._home.sessions / f"removal-{secrets.token_hex(6)}.json"
         try:
             with suppress(*[Refused] * (force or not os.path.isdir(worktree.repository))):
-                await trash.keep_undone_turns(await self._workspaces.get(worktree, session_id), kept)
+                if may_have_undone(self._home, session_id):
+                    await trash.keep_undone_turns(await self._workspaces.get(worktree, session_id), kept)
             with suppress(OSError):  # On a full disk, deleting must still work.
                 text = dumps(to_json(worktree) | {"sessionId": session_id})
                 await trio.to_thread.run_sync(write_atomically, note, text)
@@ -102,6 +122,8 @@ class Removals:
         for note in self._home.sessions.glob("removal-*.json"):
             try:
                 if noted := _read(note):
+                    with suppress(Refused):  # An earlier version's note leaves its refs to be removed too.
+                        await migration.move_refs(await self._workspaces.get(*noted))
                     await self._remove_if_unused(note, *noted, force=False)
             except Exception:
                 logger.exception("The removal noted in %s failed. The next start tries it again.", note)
@@ -112,7 +134,7 @@ class Removals:
         async with self._workspaces.lock(worktree.path):  # A last checkpoint may be under way.
             # The agent may have added work before it was stopped.
             if not self._journal.working_in(worktree.path) and (
-                force or not await self.work_at_risk(worktree, session_id, in_checkpoints=False)
+                force or not await self.work_at_risk(worktree, session_id)
             ):
                 await self._remove(worktree, session_id, force=force)
             if not self._journal.holds(session_id):
@@ -121,19 +143,18 @@ class Removals:
         note.unlink(missing_ok=True)
 
     async def _remove(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
+        git, kept = self._workspaces.git, trash.folder_for(self._home.trash, worktree, session_id)
         try:
-            workspace = await self._workspaces.get(worktree, session_id)
-            await trash.keep_ignored_files(
-                workspace, trash.folder_for(self._home.trash, worktree, session_id)
-            )
+            git = (workspace := await self._workspaces.get(worktree, session_id)).git
+            await trash.keep_ignored_files(workspace, kept)
         except Refused:
             if not force and os.path.isdir(worktree.path):
                 raise
-        git = await self._workspaces.git_for(session_id, worktree.repository)
         await self._workspaces.worktrees.remove(git, worktree)
-        await self._forget_ledger(worktree)
+        await self._forget(worktree)
 
-    async def _forget_ledger(self, worktree: Worktree) -> None:
+    async def _forget(self, worktree: Worktree) -> None:
+        self._findings.forget(worktree)
         with on_disk("The record of its landings could not be removed"):
             await trio.to_thread.run_sync(remove_tree, self._workspaces.ledger_folder(worktree))
 
@@ -141,4 +162,4 @@ class Removals:
         """Remove the worktree of a session whose creation failed."""
         git = await self._workspaces.git_at(worktree.repository, dict(self._workspaces.git.env))
         await self._workspaces.worktrees.discard(git, worktree)
-        await self._forget_ledger(worktree)
+        await self._forget(worktree)

@@ -85,7 +85,7 @@ class Workspaces:
             ByProducts(git, folder / "by-products.json"),
         )
         async with self.lock(f"set up {worktree.path}"):
-            if not migration.is_done(self.home, session_id):
+            if self.journal.holds(session_id) and not migration.is_done(self.home, session_id):
                 await migration.move_refs(workspace)
         return workspace
 

@@ -62,8 +62,9 @@ async def keep_ignored_files(workspace: Workspace, folder: Path) -> None:
     if not os.path.isdir(root):
         return
     status = await read_status(workspace.git, ignored=True)
-    base, _ = await find_base(workspace)
-    paths = [*status.ignored, *await workspace.by_products.find(status, base.commit)]
+    paths = [*status.ignored]
+    if status.changed or status.head != workspace.worktree.base:
+        paths += await workspace.by_products.find(status, (await find_base(workspace))[0].commit)
     for checkout in await trio.to_thread.run_sync(nested_checkouts, root):
         if os.path.isfile(os.path.join(checkout, ".git")) and await workspace.git.at(checkout).find_commit(
             "HEAD"

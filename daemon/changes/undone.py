@@ -1,14 +1,17 @@
 """Finds what an undo or a redo took away, and only the session's checkpoints still have."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 
 from attrs import field, frozen
 
+from ...protocol.home import Home
 from ..git.command import ABSENT, Git, named, read_differences, split_fields
 from ..git.snapshots import Snapshot
 from ..git.status import unlike
 from ..system.records import read_record, write_record
+from . import migration
 from .bases import base_refs
 from .workspace import Workspace
 
@@ -33,11 +36,18 @@ class Undone:
     by_hand: list[str]
 
 
+def may_have_undone(home: Home, session_id: str) -> bool:
+    """This takes no run of git."""
+    return (home.checkpoints(session_id) / "refs/saved").exists() or not migration.is_done(home, session_id)
+
+
 async def _made_by_turns(git: Git, checkpoints: Mapping[str, Snapshot]) -> set[str]:
+    in_order = sorted((one.time, name, one.commit) for name, one in checkpoints.items() if "/" in name)
+    # If a restart has left a turn with one checkpoint, the neighbouring one stands in for the other.
     pairs = "".join(
-        f"{after.commit} {before.commit}\n"
-        for name, before in checkpoints.items()
-        if name.startswith("before/") and (after := checkpoints.get(name.replace("before/", "after/", 1)))
+        f"{later} {earlier}\n"
+        for (_, first, earlier), (_, second, later) in itertools.pairwise(in_order)
+        if first.startswith("before/") or second.startswith("after/")
     )
     options = ("--stdin", "--no-commit-id", "-r", "-z", "--raw", "--no-renames")
     listing = await git.output("diff-tree", *options, stdin=pairs.encode())
@@ -62,9 +72,7 @@ async def by_hand(workspace: Workspace, saved: Iterable[Snapshot]) -> dict[str, 
 
 async def undone_files(workspace: Workspace) -> list[Undone]:
     checkpoints, worktree = workspace.checkpoints, workspace.worktree
-    if not (checkpoints.repository.folder / "refs/saved").exists() or not (
-        saved := await checkpoints.load("saved/")
-    ):
+    if not (saved := await checkpoints.load("saved/")):
         return []
     git, latest = checkpoints.repository.lent_to(workspace.repository), await checkpoints.latest()
     present = os.path.isdir(worktree.path)

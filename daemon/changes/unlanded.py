@@ -22,7 +22,7 @@ async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> results.Un
             await trio.lowlevel.checkpoint()
             with suppress(Refused):  # The session may have been deleted since the client listed it.
                 if worktree := sessions.get(id).worktree:
-                    found[id] = await sessions.removals.work_at_risk(worktree, id)
+                    found[id] = await sessions.removals.work_at_risk(worktree, id, at_a_glance=True)
 
     with trio.move_on_after(request.timeout or math.inf):
         async with trio.open_nursery() as nursery:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import trio
+from attrs import frozen
 
 from ...protocol.methods import Worktree
 from ..git.command import Entry, Git, common_dir, git_dir, named
@@ -16,6 +17,15 @@ from .worktrees import own_git_dir
 
 #: How many commits are tried as the one that squashed a branch.
 _SQUASH_CANDIDATES = 20
+
+
+@frozen
+class Found:
+    #: Each describes some work that removing the worktree and its branch would destroy.
+    work: list[str]
+    #: The paths that git ignores, and the folders of the checkouts inside the worktree.
+    ignored: list[str]
+    nested: list[str]
 
 
 async def _uncommitted(git: Git, status: Status, landed: str | None = None) -> set[str]:
@@ -120,10 +130,10 @@ async def _work_in_submodule_repositories(git: Git, worktree: Worktree) -> list[
     return work
 
 
-async def _work_in_nested_checkouts(git: Git, root: str) -> list[str]:
+async def _work_in_nested_checkouts(git: Git, root: str, folders: list[str]) -> list[str]:
     """Submodules, clones and other worktrees count even inside a folder that git ignores."""
     work = []
-    for folder in await trio.to_thread.run_sync(nested_checkouts, root):
+    for folder in folders:
         nested, name = git.at(folder), os.path.relpath(folder, root)
         if await nested.answer("rev-parse", "--show-toplevel") != folder:
             continue  # Some tools leave an empty `.git` in their caches.
@@ -151,9 +161,8 @@ def _holders(worktree: Worktree, *own_branches: str) -> list[str]:
     return [*local, "--branches", "--tags", *(f"--exclude=*/{name}" for name in own_branches), "--remotes"]
 
 
-async def _work_in_files_and_commits(workspace: Workspace) -> list[str]:
+async def _work_in_files_and_commits(workspace: Workspace, status: Status) -> list[str]:
     git, worktree, work = workspace.git, workspace.worktree, []
-    status = await read_status(git) if os.path.isdir(worktree.path) else Status()
     holders = _holders(worktree, worktree.branch)
     standing = await workspace.ledger.standing(*holders, head=status.head)
     paths = await _uncommitted(git, status, *standing.snapshots)
@@ -174,11 +183,13 @@ async def _work_in_files_and_commits(workspace: Workspace) -> list[str]:
     return work
 
 
-async def work_in_worktree(workspace: Workspace) -> list[str]:
-    """Describe the work that removing the worktree and its branch would destroy."""
-    git, worktree = workspace.repository, workspace.worktree
-    work = await _work_in_files_and_commits(workspace) + await _work_in_submodule_repositories(git, worktree)
-    return work + await _work_in_nested_checkouts(git, worktree.path)
+async def examine(workspace: Workspace) -> Found:
+    git, root = workspace.repository, workspace.worktree.path
+    status = await read_status(workspace.git, ignored=True) if os.path.isdir(root) else Status()
+    nested = await trio.to_thread.run_sync(nested_checkouts, root)
+    work = await _work_in_files_and_commits(workspace, status)
+    work += await _work_in_submodule_repositories(git, workspace.worktree)
+    return Found(work + await _work_in_nested_checkouts(git, root, nested), status.ignored, nested)
 
 
 async def work_in_lost_folder(workspace: Workspace) -> list[str]:

@@ -235,7 +235,7 @@ class Unlanded(TypedDict):
 
 @frozen
 class SessionUnlanded(Method[Unlanded]):
-    """What each session's worktree holds that exists nowhere else. Git is asked afresh, which takes time."""
+    """What each session's worktree holds that exists nowhere else. Git is asked if any file has changed."""
 
     method = "session.unlanded"
     session_ids: list[str]

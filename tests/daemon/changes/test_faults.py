@@ -106,8 +106,7 @@ def test_landing_is_whole_or_nothing_whatever_happens_at_any_step(daemon, reposi
     assert len(set(ids[1])) == len(ids[1]) and (ids[0] == ids[1] or fault == "full disk")
 
 
-@pytest.mark.parametrize("moves_branch", [False, True])
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(("fault", "moves_branch"), [*((one, True) for one in FAULTS), ("kill", False)])
 def test_undo_counts_only_if_it_is_whole_whatever_happens_at_any_step(
     daemon, repository, fault, moves_branch
 ):

@@ -131,3 +131,21 @@ def test_read_only_folders_are_removed(tmp_path, repository):
         assert not [*Path(daemon.home, "worktrees").iterdir()] and not repository.git("branch", "--list", "w")
     finally:
         daemon.cli("daemon", "stop")
+
+
+def test_each_change_by_hand_is_noticed_though_the_last_answer_is_remembered(daemon, repository):
+    def after(*words, cwd=None):
+        repository.git(*words, cwd=cwd or session.path)
+        answers = [unlanded(session), time.sleep(0.02), unlanded(session), unlanded(session)]
+        assert answers[0] == answers[2] == answers[3]
+        return answers[0]
+
+    session = start(daemon, repository)
+    assert after("status") is None
+    (session.path / "lib/a.txt").write_text("two\n")  # The size stays the same.
+    assert "lib/a.txt" in after("--version")
+    assert after("commit", "-qam", "Work") == "commits that no other branch has"
+    assert after("branch", "deep/keeper") is None
+    assert after("pack-refs", "--all") is None
+    assert after("branch", "-D", "deep/keeper") == "commits that no other branch has"
+    assert after("merge", "w", cwd=repository.path) is None

@@ -241,3 +241,11 @@ def test_no_state_of_the_files_is_ever_out_of_reach(daemon, repository, seed):
         session.call("session.undo", to=checkpoint["name"])
         lost = [state for state in lost if state != files(session.path)]
     assert not lost
+
+
+def test_turn_that_lacks_a_checkpoint_still_counts_as_the_maker_of_its_files(own_daemon, repository):
+    (session := start(own_daemon, repository)).begin(["file", "ours", "1"])
+    own_daemon.stop()
+    (session := own_daemon.start().attach(session)).run(["file", "more", "2"])
+    session.call("session.undo", turn=1)
+    assert delete(session)["trash"]["files"] == ["undone/saved-1/more", "undone/saved-1/ours"]

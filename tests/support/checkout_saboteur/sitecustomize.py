@@ -1,8 +1,8 @@
 """On the daemon's PYTHONPATH, this brings about a fault at one step of a change to a checkout.
 
 The file `fault` in HOME holds the step's number, the kind of fault, and a shell line that some kinds run. The
-steps are counted from the change's first note: each run of git, each rename and each removal is one. Once the
-fault has struck, the file is called `struck`.
+steps are counted from the change's first note: each rename, each removal and each run of git that writes is
+one. Once the fault has struck, the file is called `struck`.
 """
 
 import json
@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 _FAULT = Path(os.environ.get("HOME", "/"), "fault")
+_WRITING = {"fast-import", "pack-objects", "read-tree", "checkout-index", "update-index", "update-ref"}
 _steps = None
 
 
@@ -29,9 +30,15 @@ def _kill_everything():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def _is_step(event, arguments):
+    if event == "subprocess.Popen":
+        return not _WRITING.isdisjoint(arguments[1])
+    return event == "os.rename" or (event == "os.remove" and Path(arguments[0]).is_absolute())
+
+
 def _watch(event, arguments):
     global _steps
-    if event not in ("subprocess.Popen", "os.rename", "os.remove") or not _FAULT.exists():
+    if not _is_step(event, arguments) or not _FAULT.exists():
         return
     if _steps is None and not (event == "os.rename" and "/change-" in str(arguments[1])):
         return
