@@ -17,7 +17,7 @@ from bench.isolation import quiet_sessions, report, run, stop
 from bench.scale import daemon, milliseconds
 from support.daemon import PATIENCE
 
-SESSIONS, EVENTS_EACH, DAY = 10_000, 100, 86_400
+SESSIONS, EVENTS_EACH, DAY = 2_000 if "--quick" in sys.argv else 10_000, 100, 86_400
 _random = random.Random(0)
 #: As in prose, the nth word is used about 1/n times as often as the first.
 WORDS = ["".join(_random.choices(string.ascii_lowercase, k=_random.randint(3, 9))) for _ in range(50_000)]

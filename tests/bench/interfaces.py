@@ -8,6 +8,7 @@ a repository of 200 files. There, the "long" session has 500 turns, and the "wid
 import sys
 import time
 from collections import defaultdict
+from itertools import chain
 from statistics import median
 
 from bench.isolation import run
@@ -56,6 +57,8 @@ class Subject:
         began = time.monotonic()
         result = self.rig.daemon.cli(*name.split(), *map(str, arguments), cwd=self.root, timeout=300)
         self.times[f"turnkeeper {name}"].append(time.monotonic() - began)
+        if self.times[f"turnkeeper {name}"][-1] > 5:  # No ping was answered meanwhile.
+            self.line = self.rig.connect()
         assert result.returncode in expected, (name, result.stdout, result.stderr)
         return result.stdout.strip()
 
@@ -219,4 +222,9 @@ def report(columns):
 
 if __name__ == "__main__":
     wanted = {"small", "long", "wide"}.intersection(sys.argv) or {"small", "long", "wide"}
-    report(dict([*(small() if "small" in wanted else ()), *(large(wanted) if wanted - {"small"} else ())]))
+    columns = {}
+    for name, column in chain(
+        small() if "small" in wanted else (), large(wanted) if wanted - {"small"} else ()
+    ):
+        columns[name] = column
+        report(columns)  # The next column may take minutes.
