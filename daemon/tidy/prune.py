@@ -1,8 +1,9 @@
-"""Deletes the sessions that have been inactive for long, one at a time, and spares any with work to lose."""
+"""Deletes the sessions that have been inactive for long, and spares any with work to lose."""
 
 import time
 from collections.abc import AsyncIterator
 from contextlib import closing
+from typing import TypeAlias
 
 import trio
 
@@ -17,7 +18,11 @@ from .disk import database_size, size_of
 
 #: The most sessions that each list of a result names.
 _LISTED = 1000
-_PAGE = 100
+#: The sessions of a page are deleted together, so that they share each sync of the journal.
+_PAGE = 32
+
+#: The bytes that a deletion frees and its result, or why the session is spared.
+_Outcome: TypeAlias = tuple[int, m.Deleted] | Refused
 
 
 def _why_in_use(session: m.Session) -> str | None:
@@ -37,44 +42,63 @@ class Pruning:
 
     async def run(self) -> results.Pruned:
         result = results.Pruned(pruned=[], prunedCount=0, bytes=0, spared=[], sparedCount=0)
-        async for session in self._old_sessions():
-            id, title = session.session_id, session.title and clip(session.title, 100)
-            try:
-                size, deleted = await self._prune(session)
-            except Refused as refusal:
-                if self._sessions.exists(id):
-                    result["sparedCount"] += 1
-                    if result["sparedCount"] <= _LISTED:
-                        result["spared"].append(
-                            {"sessionId": id, "title": title, "why": clip(str(refusal), 300)}
-                        )
-                elif refusal.reason != Reason.NOT_FOUND:
-                    raise
-            else:
-                result["prunedCount"] += 1
-                result["bytes"] += size
-                if result["prunedCount"] <= _LISTED:
-                    active = session.last_active or session.created
-                    result["pruned"].append(
-                        {"sessionId": id, "title": title, "lastActive": active, "bytes": size}
-                    )
-                    if "trash" in deleted:
-                        result["pruned"][-1]["trash"] = deleted["trash"]
+        async for page in self._old_sessions():
+            outcomes = await self._prune_together(page)
+            for session in page:
+                self._add(result, session, outcomes[session.session_id])
         return result
 
-    async def _old_sessions(self) -> AsyncIterator[m.Session]:
+    def _add(self, result: results.Pruned, session: m.Session, outcome: _Outcome) -> None:
+        id, title = session.session_id, session.title and clip(session.title, 100)
+        if not isinstance(outcome, Refused):
+            size, deleted = outcome
+            result["prunedCount"] += 1
+            result["bytes"] += size
+            if result["prunedCount"] <= _LISTED:
+                active = session.last_active or session.created
+                result["pruned"].append(
+                    {"sessionId": id, "title": title, "lastActive": active, "bytes": size}
+                )
+                if "trash" in deleted:
+                    result["pruned"][-1]["trash"] = deleted["trash"]
+        elif self._sessions.exists(id):
+            result["sparedCount"] += 1
+            if result["sparedCount"] <= _LISTED:
+                result["spared"].append({"sessionId": id, "title": title, "why": clip(str(outcome), 300)})
+        elif outcome.reason != Reason.NOT_FOUND:
+            raise outcome
+
+    async def _prune_together(self, page: list[m.Session]) -> dict[str, _Outcome]:
+        outcomes: dict[str, _Outcome] = {}
+        stored = await trio.to_thread.run_sync(self._stored_bytes, page)
+
+        async def prune_in_turn(sessions: list[m.Session]) -> None:
+            for session in sessions:
+                try:
+                    outcomes[session.session_id] = await self._prune(session, stored[session.session_id])
+                except Refused as refusal:
+                    outcomes[session.session_id] = refusal
+
+        async with trio.open_nursery() as nursery:
+            # Sessions can share a worktree, and worktrees share a repository's locks.
+            nursery.start_soon(prune_in_turn, [session for session in page if session.worktree])
+            for session in page:
+                if not session.worktree:
+                    nursery.start_soon(prune_in_turn, [session])
+        return outcomes
+
+    async def _old_sessions(self) -> AsyncIterator[list[m.Session]]:
         until, cursor = time.time() - self._request.older_than, None
         while True:
             wanted = m.SessionList(
                 archived=True, cursor=cursor, limit=_PAGE, until=until, within=self._request.within
             )
             page, cursor = await self._sessions.listing(wanted)
-            for session in page:
-                yield session
+            yield page
             if cursor is None:
                 return
 
-    async def _prune(self, session: m.Session) -> tuple[int, m.Deleted]:
+    async def _prune(self, session: m.Session, stored: int) -> tuple[int, m.Deleted]:
         """Returns about how many bytes that frees. Raises `Refused` to spare the session."""
         id, paths = session.session_id, [str(self._home.sessions / session.session_id)]
         if why := _why_in_use(session) or self._why_delegating(id):
@@ -85,7 +109,7 @@ class Pruning:
                 raise Refused(Reason.UNSAVED_WORK, f"its worktree has {work}")
             if set(self._sessions.in_same_worktree(id)) <= {id} | self._pruned:
                 paths.append(worktree.path)
-        size = await trio.to_thread.run_sync(self._measure, id, paths)
+        size = stored + await trio.to_thread.run_sync(size_of, *paths)
         deleted = m.Deleted()
         if not self._request.dry_run:
             deleted = await self._sessions.delete(Expire(id, last_seq=session.last_seq))
@@ -100,6 +124,6 @@ class Pruning:
             return f"its parent {task.caller} waits for its result"
         return None
 
-    def _measure(self, session_id: str, paths: list[str]) -> int:
+    def _stored_bytes(self, page: list[m.Session]) -> dict[str, int]:
         with closing(JournalReader(self._home.journal)) as journal:
-            return round(journal.size(session_id) * self._with_index) + size_of(*paths)
+            return {one.session_id: round(journal.size(one.session_id) * self._with_index) for one in page}

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
@@ -99,8 +99,8 @@ def checked_request() -> Iterator[None]:
 
 
 @contextmanager
-def busy(text: str) -> Iterator[None]:
-    """On a terminal, show a spinner while the block runs."""
+def busy(text: str, progress: Callable[[], str] = str) -> Iterator[None]:
+    """On a terminal, show a spinner while the block runs. A thread asks `progress` what to add to it."""
     if not (is_terminal(sys.stderr) and is_terminal(sys.stdout) and in_foreground(2)):
         yield
         return
@@ -112,7 +112,7 @@ def busy(text: str) -> Iterator[None]:
     def spin() -> None:
         with suppress(OSError):
             while not done.wait(0.1):
-                line = f"{spinner()} {one_line(text)} {elapsed(time.monotonic() - began)}"
+                line = f"{spinner()} {one_line(text)}{progress()} {elapsed(time.monotonic() - began)}"
                 line = painted(fitted(line, terminal_size()[0] - 1), "dim", sys.stderr)
                 click.echo(f"\r{line}\x1b[K", nl=False, err=True)
             click.echo("\r\x1b[K", nl=False, err=True)

@@ -2,10 +2,14 @@
 
 import re
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 import click
 
 from ....protocol import methods as m
+from ....protocol.client import Client, Unreachable
+from ....protocol.errors import Refused
 from ..args.new_session import busy
 from ..args.options import here_option, json_option, pass_target, read_age
 from ..connect.autostart import Target
@@ -66,6 +70,19 @@ def _report(result: m.Pruned, dry_run: bool) -> None:
         _show_some(["ID", "TITLE", "WHY"], rows, count)
 
 
+def _progress(client: Client) -> Callable[[], str]:
+    def count() -> int:
+        return sum(client.call(m.SessionCount())["states"].values())
+
+    def describe() -> str:
+        with suppress(Refused, Unreachable):  # The pruning itself will say what is wrong.
+            return f": {_sessions(max(0, before - count()))} deleted"
+        return ""
+
+    before = count()
+    return describe
+
+
 @click.command()
 @click.option(
     "--older-than",
@@ -84,7 +101,11 @@ def prune(target: Target, older_than: float, dry_run: bool, within: list[str] | 
     A session is spared if it is awake, has an open job or queued prompts, or holds unlanded work. So are
     a parent and the child that it waits for.
     """
-    with target.connect() as client, busy("Looking" if dry_run else "Pruning"):
+    with (
+        target.connect() as client,
+        target.connect() as counter,
+        busy("Looking") if dry_run else busy("Pruning", _progress(counter)),
+    ):
         result = client.call(m.SessionPrune(older_than, dry_run, within))
     with ignore_broken_pipe():
         show_json(result) if as_json else _report(result, dry_run)

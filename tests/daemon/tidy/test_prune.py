@@ -10,6 +10,8 @@ import pytest
 from support import jobs, worktrees
 from support.daemon import Daemon, Session, until
 from support.delegating import SLOW, child_of, end_turn, parent_in_turn
+from turnkeeper.daemon.cli.commands.prune import _progress
+from turnkeeper.protocol.client import Client
 
 
 def asleep(session, *script):
@@ -20,6 +22,20 @@ def asleep(session, *script):
 
 def remaining(daemon):
     return {one["sessionId"] for one in daemon.connect().call("session.list", archived=True)["sessions"]}
+
+
+def test_many_sessions_go_together_and_are_listed_in_order_and_counted(own_daemon):
+    first = asleep(own_daemon.session(), "hello")
+    ids = [first.id]
+    for _ in range(40):
+        ids.append(first.call("session.fork")["sessionId"])
+        first.connection.call("session.suspend", sessionId=ids[-1])
+    awake = own_daemon.session()
+    with Client.remote(own_daemon.url, own_daemon.token) as client:
+        progress = _progress(client)
+        result = first.connection.call("session.prune", olderThan=0)
+        assert progress() == ": 41 sessions deleted"
+    assert [one["sessionId"] for one in result["pruned"]] == ids[::-1] and remaining(own_daemon) == {awake.id}
 
 
 def test_prune_frees_the_old_and_says_why_it_spares_the_rest(own_daemon, repository):
