@@ -90,6 +90,11 @@ class Home(NamedTuple):
         return self.state_folder / "browsers.json"
 
     @property
+    def sign_in_page(self) -> Path:
+        """The page that leads a browser to the console's latest link."""
+        return self.state_folder / "sign-in.html"
+
+    @property
     def log(self) -> Path:
         return self.state_folder / "daemon.log"
 

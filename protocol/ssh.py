@@ -80,6 +80,7 @@ class SshWebSocket(WebSocket):
         if forward:
             # A shared connection would keep the port after this one had closed.
             options += ["-L", forward, "-Snone", "-oClearAllForwardings=no", "-oExitOnForwardFailure=yes"]
+            options.append("-oStreamLocalBindUnlink=yes")
         argv = command(host, ["daemon", "stdio", *([] if start else ["--no-start"])], options)
         self._forwards = bool(forward)
         near, far = socket.socketpair()

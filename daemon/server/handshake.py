@@ -94,7 +94,7 @@ async def accept_websocket(
         request, read = await _read_head(stream)
         head_only = request.method == b"HEAD"
         if (path := request.target.partition(b"?")[0]) not in paths:
-            reply = site.answer(request, control.access)
+            reply = site.answer(request, control.access, stream)
             await stream.send_all(reply.encode(head_only=head_only))
             return None
         if local:
@@ -102,6 +102,7 @@ async def accept_websocket(
             check_owner(stream)
         else:
             control.access.check(request)
+            control.access.check_user(request, stream)
         if not header(request, b"sec-websocket-key"):
             raise Denied(HTTPStatus.UPGRADE_REQUIRED, "This endpoint speaks WebSocket only.")
         _check_encoding(request)

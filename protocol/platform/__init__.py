@@ -10,11 +10,13 @@ import os
 import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Socket(Protocol):
     def getsockopt(self, level: int, option: int, length: int, /) -> bytes: ...
+    def getsockname(self) -> Any: ...
+    def getpeername(self) -> Any: ...
 
 
 class Platform(Protocol):
@@ -43,6 +45,9 @@ class Platform(Protocol):
 
     def peer_uid(self, connection: Socket) -> int | None:
         """The user at the other end of a Unix socket, if the system tells."""
+
+    def tcp_peer_uid(self, connection: Socket) -> int | None:
+        """The user at the other end of a TCP connection, if that is on this machine and the system tells."""
 
     def short_name(self, folder: Path) -> AbstractContextManager[str]:
         """Another path to the folder, a few dozen bytes long, for as long as the block runs."""

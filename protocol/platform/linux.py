@@ -68,6 +68,27 @@ def peer_uid(connection: Socket) -> int:
     return int(uid)
 
 
+def tcp_peer_uid(connection: Socket) -> int | None:
+    with suppress(OSError):
+        ends = connection.getpeername(), connection.getsockname()
+        for table in ("tcp", "tcp6"):
+            wanted = [_as_listed(table, *end[:2]) for end in ends]
+            with Path("/proc/net", table).open(encoding="ascii") as rows:
+                for row in map(str.split, rows):
+                    # A socket that has been closed has no inode, and is listed as root's.
+                    if row[1:3] == wanted and row[9] != "0":
+                        return int(row[7])
+    return None
+
+
+def _as_listed(table: str, host: str, port: int) -> str:
+    """An address as /proc/net writes it. An IPv6 socket can reach an IPv4 address, in its mapped form."""
+    if table == "tcp6" and ":" not in host:
+        host = f"::ffff:{host}"
+    packed = socket.inet_pton(socket.AF_INET6 if ":" in host else socket.AF_INET, host.partition("%")[0])
+    return "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", packed)) + f":{port:04X}"
+
+
 @contextmanager
 def short_name(folder: Path) -> Iterator[str]:
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

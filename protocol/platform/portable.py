@@ -57,6 +57,20 @@ def peer_uid(connection: Socket) -> None:
     return None
 
 
+def tcp_peer_uid(connection: Socket) -> int | None:
+    """Only this user's own sockets can be listed, so any other user is unknown."""
+    import psutil
+
+    with suppress(OSError):
+        ends = connection.getpeername()[:2], connection.getsockname()[:2]
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                own = process.uids().effective == os.getuid()
+                if own and any((one.laddr, one.raddr) == ends for one in process.net_connections("tcp")):
+                    return os.getuid()
+    return None
+
+
 @contextmanager
 def short_name(folder: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir="/tmp") as private:  # TMPDIR may itself be too long.

@@ -22,6 +22,13 @@ def test_link_signs_in_one_browser_and_leaves_no_secret_in_the_address(browser, 
     assert len(daemon.connect().call("console.list")["browsers"]) == 1
 
 
+def test_private_file_leads_a_browser_to_the_console(console, daemon):
+    daemon.cli("web", daemon.session(title="Wanted").id, env=daemon.env | {"BROWSER": "true"})
+    page = console.visit(address := (daemon.home / "sign-in.html").as_uri())
+    expect(page.locator("h1")).to_have_text("Wanted")
+    console.faults.remove(address)
+
+
 def test_revoked_browser_is_shut_out_until_it_has_a_new_link(console, daemon):
     (session := daemon.session(title="Private")).start(["ask"])
     page, other = console.open(session), console.open(session)

@@ -16,6 +16,7 @@ from attrs import evolve
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
+from ....protocol.home import Home
 from ..args.lookup import complete_session, find_id
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
@@ -53,38 +54,41 @@ def web(
 
 def _forward(client: Client, target: Target, name: str | None, offer: Callable[[str], None]) -> None:
     """Serve the host's console on a local port, until Ctrl-C."""
-    far, port = urlsplit(client.call(m.DaemonInfo())["url"]), _free_port(str(target.host))
+    from tempfile import TemporaryDirectory
+
+    from ..connect.private_port import relay_in_background
+
+    far, listener = urlsplit(client.call(m.DaemonInfo())["url"]), _listen(str(target.host))
+    port = listener.getsockname()[1]
     link = _link(client, f"{far.scheme}://127.0.0.1:{port}", name, port)
     client.close()
-    tunnel = evolve(target, forward=f"127.0.0.1:{port}:{far.netloc}")
-    client = tunnel.connect()
-    offer(link)
-    remark(Line(f"The console of {target.host} stays at port {port} until you press Ctrl-C.", "dim"))
-    while True:
-        try:
-            with client:
-                client.call(m.ConsoleLink(port))  # A daemon that has restarted has forgotten the port.
-                client.next_change()  # Nothing is watched, so this blocks until the connection ends.
-        except Unreachable as lost:
-            client = tunnel.reconnect(lost)
+    with TemporaryDirectory(dir="/tmp") as private:  # TMPDIR may be too long for a socket's path.
+        relay_in_background(listener, entrance := Path(private, "console.sock"))
+        tunnel = evolve(target, forward=f"{entrance}:{far.netloc}")
+        client = tunnel.connect()
+        offer(link)
+        remark(Line(f"The console of {target.host} stays at port {port} until you press Ctrl-C.", "dim"))
+        while True:
+            try:
+                with client:
+                    client.call(m.ConsoleLink(port))  # A daemon that has restarted has forgotten the port.
+                    client.next_change()  # Nothing is watched, so this blocks until the connection ends.
+            except Unreachable as lost:
+                client = tunnel.reconnect(lost)
 
 
-def _free_port(host: str) -> int:
+def _listen(host: str) -> socket.socket:
     """Prefer one port for each host, since a browser keeps its sign-in by the page's address."""
-    with (
-        suppress(OSError),
-        socket.create_server(("127.0.0.1", port := 17433 + crc32(host.encode()) % 10_000)),
-    ):
-        return port
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    with suppress(OSError):
+        return socket.create_server(("127.0.0.1", 17433 + crc32(host.encode()) % 10_000))
+    return socket.create_server(("127.0.0.1", 0))
 
 
 def _offer(link: str, only_print: bool, as_json: bool) -> None:
     if as_json:
         show_json({"url": link})
     elif not only_print and _open(link):
-        remark(f"Opened {link.partition('#')[0]}. If nothing appeared, use --print.")
+        remark(f"Opened {link.partition('#')[0]}. If the console did not appear, use --print.")
     else:
         # Never wrap the link, however narrow the terminal, so that it can be clicked or copied.
         write(printable(link) + "\n")
@@ -110,7 +114,25 @@ def _open(link: str) -> bool:
 
     # With no display, `webbrowser` would fall back to a text browser, which cannot run the console.
     screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    return screen and webbrowser.open(link)
+    with suppress(OSError):
+        return screen and webbrowser.open(_page_leading_to(link).as_uri())
+    return False
+
+
+def _page_leading_to(link: str) -> Path:
+    """Write the link in a private file, since every user can read a browser's arguments."""
+    from html import escape
+
+    from ...system.home_files import write_atomically
+
+    page, address = Home.find().sign_in_page, escape(link)
+    page.parent.mkdir(0o700, parents=True, exist_ok=True)
+    write_atomically(
+        page,
+        f'<!doctype html><title>Turnkeeper</title><meta http-equiv="refresh" content="0; url={address}">'
+        f'<a href="{address}">Open the console</a>\n',
+    )
+    return page
 
 
 def _list(client: Client, as_json: bool) -> None:

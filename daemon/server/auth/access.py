@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import socket
 from http import HTTPStatus
 
 import h11
@@ -92,6 +93,23 @@ class Access:
         ):
             advice = "Send the contents of the daemon's `token` file as `Authorization: Bearer <token>`."
             raise Denied(HTTPStatus.UNAUTHORIZED, advice)
+
+    def check_user(self, request: h11.Request, stream: trio.abc.Stream) -> None:
+        """Refuse a credential from any user but the one whose browser signed in.
+
+        Whoever takes the port while the daemon is down is sent the credentials of open tabs.
+        """
+        for credential in filter(self.browsers.knows, bearers(request)):
+            if not self.browsers.belongs_to(credential, tcp_user(stream)):
+                raise Denied(HTTPStatus.UNAUTHORIZED, "Run `turnkeeper web` for a new link.")
+
+
+def tcp_user(stream: trio.abc.Stream) -> int | None:
+    """The uid at the other end of a connection, or None if that is on another machine."""
+    plain = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
+    if isinstance(plain, trio.SocketStream) and plain.socket.family != socket.AF_UNIX:
+        return platform.current.tcp_peer_uid(plain.socket)
+    return None
 
 
 def check_owner(stream: trio.SocketStream) -> None:

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import logging
+import os
 import secrets
 import time
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ....protocol.convert import from_json, to_json
 from ....protocol.errors import Reason, Refused
@@ -20,12 +21,16 @@ logger = logging.getLogger(__name__)
 CODE_SECONDS = 300
 #: The limit on signed-in browsers, and on unused codes. Beyond the limit, the oldest is dropped.
 _MAX_ENTRIES = 100
+_VERSION = 2
 
 
 @frozen
 class _Saved:
     token: str
     browsers: dict[str, Browser]
+    #: The uid that each browser signed in from, or None for another machine. Version 1 did not record it.
+    users: dict[str, int | None] = field(factory=dict)
+    version: int = 1
 
 
 def _digest(secret: str) -> str:
@@ -42,6 +47,7 @@ class Browsers:
         # Deadlines use the wall clock, since the monotonic clock stands still while a laptop sleeps.
         self._codes: dict[str, float] = {}
         self._browsers: dict[str, Browser] = {}
+        self._users: dict[str, int | None] = {}
         try:
             saved = from_json(json.loads(self._path.read_bytes()), _Saved)
         except FileNotFoundError:
@@ -50,7 +56,7 @@ class Browsers:
             logger.warning("Cannot read %s (%s), so browsers must sign in again.", self._path, exc)
             return
         if saved.token == self._token:
-            self._browsers = saved.browsers
+            self._browsers, self._users = saved.browsers, saved.users
 
     def invite(self) -> str:
         code = secrets.token_urlsafe(24)
@@ -62,17 +68,23 @@ class Browsers:
         """Use up a code, and return whether it was still valid."""
         return time.time() < self._codes.pop(_digest(code), 0)
 
-    def admit(self, user_agent: str) -> str:
-        """Sign a new browser in, and return its credential."""
+    def admit(self, user_agent: str, user: int | None) -> str:
+        """Sign a new browser in, and return its credential, which only `user` can present."""
         credential = secrets.token_urlsafe(32)
         browser = Browser(
             browserId=secrets.token_hex(4), userAgent=clip(user_agent), created=round(time.time(), 3)
         )
+        self._users[_digest(credential)] = user
         self._save(dict([*self._browsers.items(), (_digest(credential), browser)][-_MAX_ENTRIES:]))
         return credential
 
     def knows(self, credential: str) -> bool:
         return _digest(credential) in self._browsers
+
+    def belongs_to(self, credential: str, user: int | None) -> bool:
+        if (key := _digest(credential)) in self._users:
+            return user == self._users[key]
+        return user in (os.getuid(), 0, None)
 
     def describe(self) -> list[Browser]:
         return list(self._browsers.values())
@@ -91,9 +103,11 @@ class Browsers:
         return list(gone.values())
 
     def _save(self, browsers: dict[str, Browser]) -> None:
+        users = {key: user for key, user in self._users.items() if key in browsers}
+        saved = _Saved(self._token, browsers, users, _VERSION)
         try:
-            home_files.write_atomically(self._path, dumps(to_json(_Saved(self._token, browsers))) + "\n")
+            home_files.write_atomically(self._path, dumps(to_json(saved)) + "\n")
         except OSError as exc:
             message = f"Cannot write {self._path}: {exc.strerror}. Check its disk, then try again."
             raise Refused(Reason.STORAGE_FAILED, message) from None
-        self._browsers = browsers
+        self._browsers, self._users = browsers, users

@@ -7,11 +7,12 @@ from pathlib import Path
 from string import Template
 
 import h11
+import trio
 from attrs import frozen
 
 from ....protocol.errors import Refused
 from ....protocol.text import dumps
-from ..auth.access import Access, Denied, bearers, header
+from ..auth.access import Access, Denied, bearers, header, tcp_user
 
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
@@ -81,12 +82,12 @@ def _files() -> dict[bytes, Reply]:
     return files
 
 
-def answer(request: h11.Request, access: Access) -> Reply:
+def answer(request: h11.Request, access: Access, stream: trio.abc.Stream) -> Reply:
     """Return the reply to a plain HTTP request, or raise `Denied`."""
     access.check_host(request)
     path = request.target.partition(b"?")[0]
     if path == b"/console/login":
-        return _log_in(request, access) if request.method == b"POST" else _allow_only("POST")
+        return _log_in(request, access, stream) if request.method == b"POST" else _allow_only("POST")
     if path not in _files():
         raise Denied(HTTPStatus.NOT_FOUND, "This is Turnkeeper. Its console is at /, and its API at /rpc.")
     return _files()[path] if request.method in (b"GET", b"HEAD") else _allow_only("GET, HEAD")
@@ -97,15 +98,17 @@ def _allow_only(methods: str) -> Reply:
     return Reply(HTTPStatus.METHOD_NOT_ALLOWED, "text/plain", advice.encode(), (("allow", methods),))
 
 
-def _log_in(request: h11.Request, access: Access) -> Reply:
+def _log_in(request: h11.Request, access: Access, stream: trio.abc.Stream) -> Reply:
     """Trade a code for a credential, or check a credential: a page cannot see why its WebSocket failed."""
     access.check_origin(request)
     invited = access.browsers.spend("".join(header(request, b"turnkeeper-code")))
-    credential = next(filter(access.browsers.knows, bearers(request)), None)
+    known = filter(access.browsers.knows, bearers(request))
+    credential = next((one for one in known if access.browsers.belongs_to(one, tcp_user(stream))), None)
     if not credential and not invited:
         raise Denied(HTTPStatus.UNAUTHORIZED, "Run `turnkeeper web` for a new link.")
     try:
-        credential = credential or access.browsers.admit("".join(header(request, b"user-agent")))
+        user_agent = "".join(header(request, b"user-agent"))
+        credential = credential or access.browsers.admit(user_agent, tcp_user(stream))
     except Refused as refusal:
         raise Denied(HTTPStatus.INSUFFICIENT_STORAGE, str(refusal)) from None
     return Reply(HTTPStatus.OK, "application/json", dumps({"credential": credential}).encode())

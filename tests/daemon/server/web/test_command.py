@@ -1,4 +1,7 @@
+import html
 import json
+import re
+import stat
 from urllib.parse import parse_qsl, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -14,14 +17,16 @@ def follow(link):
     return fields
 
 
-def test_link_is_opened_and_never_holds_the_token(daemon, tmp_path):
+def test_link_is_opened_from_a_private_file_and_never_holds_the_token(daemon, tmp_path):
     session = daemon.session(title="To be opened")
     (folder := tmp_path / "a&b #é").mkdir()
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\nprintf %s "$1" >opened\n')
     browser.chmod(0o700)
     done = daemon.cli("web", "to be opened", cwd=folder, env=daemon.env | {"BROWSER": str(browser)})
-    link = (folder / "opened").read_text()
+    page = daemon.home / "sign-in.html"
+    assert (folder / "opened").read_text() == page.as_uri() and stat.S_IMODE(page.stat().st_mode) == 0o600
+    link = html.unescape(re.search('url=(.*?)"', page.read_text())[1])
     assert (done.returncode, done.stdout) == (0, "") and "code=" not in done.stderr
     assert follow(link) == {"session": session.id, "folder": str(folder)}
     assert daemon.token not in link

@@ -156,13 +156,13 @@ def test_code_expires(tmp_path, monkeypatch):
 @pytest.mark.parametrize("damage", [b"", b"\xff", b"[]", b"null", b'{"token": 1}', b'{"browsers": [1]}'])
 def test_damaged_file_only_signs_browsers_out(tmp_path, damage):
     (tmp_path / "browsers.json").write_bytes(damage)
-    credential = browsers.Browsers(Home.at(tmp_path), "token").admit("a")
+    credential = browsers.Browsers(Home.at(tmp_path), "token").admit("a", None)
     assert browsers.Browsers(Home.at(tmp_path), "token").knows(credential)
 
 
 def test_revocation_that_cannot_be_saved_is_refused(tmp_path):
     known = browsers.Browsers(Home.at(tmp_path), "token")
-    credential = known.admit("a")
+    credential = known.admit("a", None)
     (tmp_path / ".browsers.json.new").mkdir()
     with pytest.raises(Refused, match="Cannot write"):
         known.revoke(None)
