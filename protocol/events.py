@@ -91,7 +91,7 @@ class JobStarted(JobSettings):
 
 @frozen
 class JobContinued:
-    """The job queues another prompt. `reason` is `check`, `crash` or `usage_limit`."""
+    """The job queues another prompt. `reason` is `check`, `check_changed`, `crash` or `usage_limit`."""
 
     type: ClassVar[str] = "job.continued"
     job_id: str
@@ -112,6 +112,10 @@ class JobChecked:
     status: int | None
     #: The end of its stdout and stderr.
     output: str
+    #: The file that has the whole output, for the latest few checks.
+    log: str | None = None
+    #: In the second run of a check: those of its files that were put back as they were when the job began.
+    restored: list[str] | None = None
 
 
 @frozen
@@ -125,8 +129,17 @@ class JobPaused:
 
 
 @frozen
+class DetachedProcess:
+    """A process that the agent started in a POSIX session of its own, or whose parent has exited."""
+
+    pid: int
+    #: The program's name. Its arguments are left out, as they may hold a key.
+    name: str
+
+
+@frozen
 class JobEnded:
-    """`outcome` is `done`, `exhausted`, `failed` or `cancelled`."""
+    """`outcome` is `done`, `needs_review`, `exhausted`, `failed` or `cancelled`."""
 
     type: ClassVar[str] = "job.ended"
     job_id: str
@@ -135,6 +148,10 @@ class JobEnded:
     reason: str
     #: Why, in a sentence.
     message: str
+    #: With `check_changed`: the check's files that the job changed, from the repository's root.
+    files: list[str] | None = None
+    #: The processes that the agent has left running, such as a server.
+    left_running: list[DetachedProcess] | None = None
 
 
 @frozen
@@ -260,15 +277,6 @@ class ProcessStarted:
     generation: int
     pid: int
     context: str
-
-
-@frozen
-class DetachedProcess:
-    """A process that the agent started in a POSIX session of its own, or whose parent has exited."""
-
-    pid: int
-    #: The program's name. Its arguments are left out, as they may hold a key.
-    name: str
 
 
 @frozen

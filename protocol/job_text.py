@@ -10,6 +10,7 @@ from .text import clip
 _DAY = 24 * 3600
 _WHY = {
     "check": "the check has failed",
+    "check_changed": "the agent has changed the check's files",
     "crash": "the agent or the daemon had stopped",
     "usage_limit": "going on after the usage limit",
 }
@@ -47,13 +48,14 @@ def as_notice(body: events.Body) -> events.Notice | None:
             return events.Notice("info", f"Job: {_turn(1, body)}{goal}")
         case events.JobContinued(turn=turn, reason=reason):
             return events.Notice("info", f"Job: {_turn(turn, body)} ({_WHY.get(reason, reason)})")
-        case events.JobChecked(_, 0):
-            return events.Notice("info", "The check passed")
-        case events.JobChecked(_, status, output):
+        case events.JobChecked(status=status, output=output, log=log, restored=restored):
+            check = "The check" if restored is None else "With its own files as they were, the check"
+            if status == 0:
+                return events.Notice("info", f"{check} passed")
             result = "did not finish" if status is None else f"failed with status {status}"
-            return events.Notice(
-                "warning", f"The check {result}", "\n".join(output.split("\n")[-10:]) or None
-            )
+            lines = output.split("\n")
+            more = [f"The whole output: {log}"] if log and lines[10:] else []
+            return events.Notice("warning", f"{check} {result}", "\n".join([*lines[-10:], *more]) or None)
         case events.JobPaused(_, _, until):
             return events.Notice("warning", f"The job waits for the limit until {local_time(until)}")
         case events.JobEnded(outcome=outcome, message=message):

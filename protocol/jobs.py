@@ -1,12 +1,15 @@
 """A job is a prompt, and what to do until it is done. These are its settings and its description."""
 
+import re
+
 from attrs import fields, frozen
 
 from .text import JsonObject, clip
 
 #: The longest check, in characters. The shell gets it as one argument, which Linux limits to 128 KiB.
 CHECK_CHARACTERS = 16 * 1024
-_MOST_STEPS = 32
+_MOST_STEPS, _MOST_PATTERNS = 32, 100
+_PATTERN = re.compile(r"[^\0/\s][^\0]{0,499}")
 _LARGEST_BUDGET = 1e15
 
 
@@ -27,6 +30,9 @@ class JobSettings:
     on_crash: str = "fail"
     #: Once the work is done, land the session's worktree, with `until` as the check.
     land: bool | None = None
+    #: Patterns to add to [the check's files](jobs.md#the-verdict), and to take away.
+    protect: list[str] | None = None
+    unprotect: list[str] | None = None
 
     @property
     def limit_steps(self) -> list[str]:
@@ -56,6 +62,14 @@ class JobSettings:
             raise ValueError("needs `until` to be a shell command, or left out")
         if len(self.until or "") > CHECK_CHARACTERS:
             raise ValueError(f"needs `until` to be at most {CHECK_CHARACTERS} characters long; use a script")
+        for name, patterns in ("protect", self.protect or []), ("unprotect", self.unprotect or []):
+            if patterns and self.until is None:
+                raise ValueError(f"has `{name}`, which is about a check's files, but no `until`")
+            if len(patterns) > _MOST_PATTERNS or not all(map(_PATTERN.fullmatch, patterns)):
+                raise ValueError(
+                    f"needs `{name}` to be up to {_MOST_PATTERNS} patterns, each of 1 to 500 characters and "
+                    "relative to the session's directory"
+                )
         if self.on_crash not in ("fail", "continue"):
             raise ValueError(f"needs `onCrash` to be fail or continue, not `{clip(self.on_crash)}`")
         steps = self.limit_steps

@@ -28,7 +28,7 @@ class Checkpoints:
     #: Git, at the root of the worktree.
     _git: Git
     repository: PrivateRepository
-    _own_branch: str
+    _own_branch: str | None
     _limits: Limits
 
     def _read_hashed(self) -> Hashed:

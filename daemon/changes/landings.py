@@ -100,7 +100,9 @@ class Landings:
         )
         ahead = [run.ended for run in self._runs if run.note.ledger == note.ledger]
         self._runs.append(run := _Run(note))
-        self._host.nursery.start_soon(self._run, run, ahead, perform, give_up or trio.Event())
+        self._host.nursery.start_soon(
+            self._run, run, ahead, perform, trio.Event() if give_up is None else give_up
+        )
         await run.ended.wait()
         if isinstance(run.result, Refused):
             raise run.result

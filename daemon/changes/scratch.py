@@ -63,10 +63,15 @@ class ScratchTrees:
         self._worktrees = worktrees
 
     @asynccontextmanager
-    async def open(self, git: Git, worktree: Worktree, commit: str) -> AsyncIterator[ScratchTree]:
-        """A tree beside the worktree, with `commit` checked out."""
+    async def open(
+        self, git: Git, worktree: Worktree, commit: str, parent: Path | None = None
+    ) -> AsyncIterator[ScratchTree]:
+        """A tree in `parent`, or else beside the worktree, with `commit` checked out."""
         git, name = git.at(worktree.repository), f"scratch-{secrets.token_hex(6)}"
-        path, folder = self._notes / f"{name}.json", os.path.join(os.path.dirname(worktree.path), name)
+        path, folder = (
+            self._notes / f"{name}.json",
+            os.path.join(parent or os.path.dirname(worktree.path), name),
+        )
         await write_record(path, note := _Note(worktree.repository, folder), _FORMAT)
         try:
             async with self._worktrees.lock:

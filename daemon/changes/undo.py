@@ -44,8 +44,10 @@ def _require_quiet(sessions: Sessions, session_id: str) -> None:
     require_no_turn(sessions, session_id)
     for id in sessions.in_same_worktree(session_id):
         job = sessions.get(id).job
-        if sessions.workspaces.landings.is_under_way(id) or (job and job.state in ("checking", "landing")):
-            raise Refused(Reason.BUSY, "The work is being checked or landed. Wait for that, or cancel it.")
+        if sessions.workspaces.landings.is_under_way(id) or (
+            job and job.state in ("running", "checking", "landing")
+        ):
+            raise Refused(Reason.BUSY, "A job or a landing is under way. Wait for that, or cancel it.")
 
 
 async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ...protocol.events import JobEnded, TurnEnded
 
 #: 124 and 130 mean what they do for `timeout` and shells. click exits with 2 for a usage error.
-FAILED, UNREACHABLE, EXHAUSTED, TIMED_OUT, CANCELLED = 1, 3, 4, 124, 130
+FAILED, UNREACHABLE, EXHAUSTED, NEEDS_REVIEW, TIMED_OUT, CANCELLED = 1, 3, 4, 5, 124, 130
 
 
 class TimedOut(Exception):
@@ -28,7 +28,8 @@ def status_of(ended: "TurnEnded") -> int:
 
 
 def status_of_job(ended: "JobEnded") -> int:
-    return {"done": 0, "exhausted": EXHAUSTED, "cancelled": CANCELLED}.get(ended.outcome, FAILED)
+    statuses = {"done": 0, "exhausted": EXHAUSTED, "needs_review": NEEDS_REVIEW, "cancelled": CANCELLED}
+    return statuses.get(ended.outcome, FAILED)
 
 
 def error_lines(message: str, stderr: str | None = None) -> list[Line]:

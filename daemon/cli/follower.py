@@ -269,7 +269,7 @@ class JobFollower(TurnFollower):
         match event.body:
             case events.TurnQueued(job_id=self._turn_id):
                 self._own_turns.add(event.turn_id)
-            case events.Notice(code="handed_over" | "budget_unreported"):
+            case events.Notice(code="handed_over" | "budget_unreported" | "unguarded"):
                 return True
         return event.turn_id in self._own_turns or getattr(event.body, "job_id", None) == self._turn_id
 

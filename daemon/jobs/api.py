@@ -18,7 +18,9 @@ from ...protocol.text import clip
 from ..config import JobTimes
 from ..sessions.api import NextTurn, RecordJob, Sessions
 from ..system.side_tasks import keep_running
+from . import prompts
 from .facts import spent_in
+from .files import JobFiles
 from .runner import Runner
 from .tasks import Tasks
 from .values import JobMemory
@@ -32,6 +34,7 @@ class Jobs:
         self._sessions = sessions
         self._times = times
         self.tasks = Tasks(sessions)
+        self.files = JobFiles(sessions, times)
         self._running: set[str] = set()
         self._first_runner = trio.lowlevel.ParkingLot()
         self._nursery: trio.Nursery | None = None
@@ -58,8 +61,8 @@ class Jobs:
 
     async def start(self, request: m.JobStart, currency: str | None = None) -> str:
         """Returns the job's id, once the job and its first prompt are on disk."""
-        id, state = request.session_id, self._sessions.state(request.session_id)
-        if request.land and state.profile.worktree is None:
+        id = request.session_id
+        if request.land and not self.files.can_land(id):
             raise Refused(Reason.INVALID_PARAMS, "Only a session that has a worktree can land its work.")
         if request.fallbacks:
             names = [self._sessions.usable_provider(id, name) for name in request.fallbacks]
@@ -67,21 +70,24 @@ class Jobs:
         if earlier := self._started_earlier(request):
             return earlier
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
+        unguarded = await self.files.remember(id, job_id) if request.until else None
+        state = self._sessions.state(id)
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
-        others = len(self._sessions.turns(id)) + len(state.queue.turns)
+        others, behind = (
+            len(self._sessions.turns(id)) + len(state.queue.turns),
+            bool(state.turn or state.queue.turns),
+        )
         job = Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings)
+        memory = JobMemory(
+            state.profile.provider, spent, behind=behind, currency=currency, guarded=not unguarded
+        )
+        started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
+        note = prompts.note(job, request.prompt, self._sessions.ports(id))
         step = RecordJob(
             evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=others),
-            to_json(
-                JobMemory(
-                    state.profile.provider,
-                    spent,
-                    behind=bool(state.turn or state.queue.turns),
-                    currency=currency,
-                )
-            ),
-            [events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)],
-            NextTurn(request.first_turn(turn_key(job_id, 1))),
+            to_json(memory),
+            [started, unguarded] if unguarded else [started],
+            NextTurn(request.first_turn(turn_key(job_id, 1)), note=note),
         )
         try:
             await self._sessions.post_job(id, step).wait()
@@ -155,7 +161,7 @@ class Jobs:
             self._first_runner.unpark_all()
 
     async def _run_runner(self, session_id: str) -> None:
-        runner = Runner(self._sessions, self.tasks, session_id, self._times)
+        runner = Runner(self._sessions, self.tasks, self.files, session_id, self._times)
         await keep_running(f"The job of session {session_id}", runner.run)
         self._running.remove(session_id)
         self._session_changed(session_id)  # New work may have come as the runner ended.

@@ -66,6 +66,8 @@ def share(parent: Facts, siblings: Iterable[Facts], until: str | None) -> JobSet
         max_turns=job.max_turns,
         on_limit=job.on_limit,
         on_crash=job.on_crash,
+        protect=job.protect if until else None,
+        unprotect=job.unprotect if until else None,
         max_time=job.max_time and round(time_left(job, parent), 3),
         max_tokens=job.max_tokens and int(tokens * _SHARE),
         max_cost=job.max_cost and round(cost * _SHARE, 6),

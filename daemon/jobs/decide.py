@@ -19,13 +19,15 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol.errors import Problem, Reason
 from ...protocol.jobs import Job
-from ...protocol.text import clip
+from ...protocol.text import clip, shorten
 from ..changes.missing_dependencies import CANNOT_RUN, with_advice
 from . import budgets, limits, prompts
 from .values import (
     Action,
     Checked,
     Child,
+    Examine,
+    Examined,
     Facts,
     Forget,
     HandOver,
@@ -39,6 +41,8 @@ from .values import (
     Wait,
 )
 
+#: After this many turns in a row that change no file, a failing check needs a person.
+_MOST_IDLE_TURNS = 3
 #: A check may itself be what ends the daemon.
 _MOST_RESTARTS = 5
 _LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT)
@@ -116,15 +120,31 @@ def _first_turn_started(job: Job, facts: Facts) -> Record:
 
 
 def end(
-    job: Job, facts: Facts, outcome: str, reason: str, message: str, before: Sequence[events.Body] = ()
+    job: Job,
+    facts: Facts,
+    outcome: str,
+    reason: str,
+    message: str,
+    before: Sequence[events.Body] = (),
+    files: Sequence[str] = (),
 ) -> Record:
     # The caller of a child that fails has its result, and would neither hear its children nor stop them.
     stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and facts.is_child)
     if facts.in_worktree and isinstance(facts.result, Checked) and facts.result.status:
         message = with_advice(message, facts.result.status, facts.result.output)
     job = evolve(job, state="ended", resumes_at=None, outcome=outcome, reason=reason, message=message)
-    ended = events.JobEnded(job.job_id, outcome, reason, message)
+    ended = events.JobEnded(job.job_id, outcome, reason, message, [*files] or None)
     return Record(job, facts.memory, [*before, ended], stop=stop and not facts.stop_asked)
+
+
+def naming_what_runs(record: Record, processes: Sequence[events.DetachedProcess]) -> Record:
+    """Add to a job's ending the processes that its agent has left running."""
+    *before, ended = record.events
+    assert record.job and isinstance(ended, events.JobEnded)
+    names = prompts.listed([f"{process.name} (pid {process.pid})" for process in processes])
+    message = f"{ended.message}\nLeft running: {names}."
+    ended = evolve(ended, message=message, left_running=[*processes])
+    return evolve(record, job=evolve(record.job, message=message), events=[*before, ended])
 
 
 def _stop_asked(facts: Facts) -> tuple[str, str, str] | None:
@@ -150,10 +170,12 @@ def _after_restart(job: Job, facts: Facts) -> Record:
 # After a turn
 
 
-def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Record:
+def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Action:
     problem, memory = ended.error or _INTERRUPTED, facts.memory
     if ended.outcome == "completed":
-        return _after_completion(job, facts, ended)
+        if isinstance(facts.result, Examined):
+            return _after_completion(job, facts, ended, facts.result)
+        return Wait() if facts.at_work else Examine()
     if ended.outcome == "cancelled" and not ended.error:
         message = "Its turn was stopped." if ended.delivered else "Its prompt was never sent."
         return end(job, facts, "cancelled", "stopped", message)
@@ -167,15 +189,21 @@ def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Record:
     return end(job, facts, "failed", problem.reason, problem.message)
 
 
-def _after_completion(job: Job, facts: Facts, ended: events.TurnEnded) -> Record:
-    notices, memory = budgets.uncounted(job, facts), facts.memory
+def _after_completion(job: Job, facts: Facts, ended: events.TurnEnded, examined: Examined) -> Record:
+    notices, memory, work = budgets.uncounted(job, facts), facts.memory, examined.work
+    idle = work is not None and (work.tree == memory.work.tree if memory.work else work.untouched)
     memory = evolve(
         memory,
         restarts=0,
+        work=work,
+        idle_turns=memory.idle_turns + 1 if idle else 0,
+        last_words=shorten(examined.answer.strip(), 500),
         announced=[*memory.announced, *(notice.title for notice in notices)],
         limits={name: limit for name, limit in memory.limits.items() if name != memory.provider},
     )
     facts = evolve(facts, memory=memory)
+    if why := prompts.why_blocked(examined.answer):
+        return end(job, facts, "needs_review", "blocked", why, notices)
     if job.until:
         return Record(evolve(job, state="checking"), facts.memory, notices)
     if ended.cut_short:
@@ -223,21 +251,61 @@ def _while_checking(job: Job, facts: Facts) -> Action:
     if late := budgets.out_of_time(job, facts):
         return end(job, facts, "exhausted", *late)
     # Another client's turn delays the start of a check, but does not end a check that has begun.
-    return Wait(budgets.time_left(job, facts)) if facts.busy or facts.at_work else RunCheck(job.until)
+    if facts.busy or facts.at_work:
+        return Wait(budgets.time_left(job, facts))
+    return RunCheck(guarded=facts.in_worktree or facts.memory.guarded)
 
 
 def _after_check(job: Job, facts: Facts, line: str, checked: Checked) -> Record:
-    result = [events.JobChecked(job.job_id, checked.status, checked.output)]
+    result = [events.JobChecked(job.job_id, checked.status, checked.output, checked.log)]
+    if second := checked.second:
+        result.append(
+            events.JobChecked(job.job_id, second.status, second.output, second.log, [*checked.files])
+        )
+        if second.status != 0:
+            return _after_a_changed_check(job, facts, line, checked.files, second, result)
     if checked.status == 0:
         message = f"Its check passed after turn {job.turns + job.other_turns}."
         return _done(job, facts, "check_passed", message, result)
-    if checked.status in CANNOT_RUN or (checked.status is None and not checked.timed_out):
-        cause = clip(checked.output.rpartition("\n")[2], 500)
+    if cause := _why_unusable(checked):
         return end(job, facts, "failed", "check_unusable", f"Its check cannot be run: {cause}", result)
+    if (idle := facts.memory.idle_turns) >= _MOST_IDLE_TURNS:
+        message = f"Its check still fails, and {idle} turns in a row changed no file.{_last_words(facts)}"
+        return end(job, facts, "needs_review", "no_progress", message, result)
     return _next_turn(job, facts, "check", prompts.after_a_failed_check(line, checked), result)
 
 
+def _after_a_changed_check(
+    job: Job, facts: Facts, line: str, files: Sequence[str], second: Checked, result: Sequence[events.Body]
+) -> Record:
+    message = f"Its check passes, but not with the check's own files as they were: {prompts.listed(files)}."
+    if cause := _why_unusable(second):
+        changed = f" ({prompts.listed(files)})" if files else ""
+        message = f"Its check passes, but cannot be run with its own files as they were{changed}: {cause}"
+    elif not (facts.memory.warned or budgets.used_up(job, facts)) and job.turns < job.max_turns:
+        warned = evolve(facts, memory=evolve(facts.memory, warned=True))
+        return _next_turn(
+            job, warned, "check_changed", prompts.after_a_changed_check(line, files, second), result
+        )
+    if second.status:
+        message = with_advice(message, second.status, second.output)
+    return end(job, facts, "needs_review", "check_changed", message, result, files)
+
+
+def _why_unusable(checked: Checked) -> str | None:
+    if checked.status in CANNOT_RUN or (checked.status is None and not checked.timed_out):
+        return clip(checked.output.rpartition("\n")[2], 500) or "It gave no reason."
+    return None
+
+
+def _last_words(facts: Facts) -> str:
+    return f" The agent said: {words}" if (words := facts.memory.last_words) else ""
+
+
 def _done(job: Job, facts: Facts, reason: str, message: str, before: Sequence[events.Body]) -> Record:
+    if (work := facts.memory.work) and work.is_empty:
+        message = f"The worktree holds no work.{_last_words(facts)}"
+        return end(job, facts, "needs_review", "nothing_changed", message, before)
     if job.land:
         return Record(evolve(job, state="landing"), facts.memory, before)
     return end(job, facts, "done", reason, message, before)
@@ -257,7 +325,7 @@ def _while_landing(job: Job, facts: Facts) -> Action:
         )
     if facts.restarted:
         return _after_restart(job, facts)
-    return Wait(budgets.time_left(job, facts)) if facts.busy or facts.at_work else Land(job.until)
+    return Wait(budgets.time_left(job, facts)) if facts.busy or facts.at_work else Land()
 
 
 # Usage limits

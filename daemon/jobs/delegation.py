@@ -58,6 +58,10 @@ class Delegation:
             raise Refused(Reason.INVALID_PARAMS, message)
         if self.is_working(child):
             raise Refused(Reason.BUSY, "That child is still working. Wait for it, or cancel it.")
+        if child.last_outcome == "needs_review":
+            raise Refused(
+                Reason.INVALID_PARAMS, "That child's work needs a review, so only the user can land it."
+            )
         if request.check:
             test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
             await require_not_denied(self._sessions, test)

@@ -1,7 +1,6 @@
 """The one task that runs a session's job and its children: it reads the facts, decides, and acts."""
 
 import logging
-import shlex
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import assert_never
@@ -15,18 +14,20 @@ from ...protocol.acp import text_block
 from ...protocol.backoff import backoff
 from ...protocol.convert import to_json
 from ...protocol.errors import Problem, Reason, Refused, first_cause
-from ...protocol.jobs import turn_key
+from ...protocol.jobs import Job, turn_key
 from ...protocol.text import clip
-from ..changes.land import land
 from ..config import JobTimes
 from ..sessions.api import Bug, NextTurn, RecordJob, Sessions, State, Task
 from . import decide, prompts, results
 from .facts import of_job, of_session
+from .files import JobFiles
 from .tasks import Tasks
 from .values import (
     Action,
     Checked,
     Child,
+    Examine,
+    Examined,
     Forget,
     HandOver,
     Land,
@@ -47,16 +48,22 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 
 class Runner:
     def __init__(
-        self, sessions: Sessions, tasks: Tasks, session_id: str, times: Callable[[], JobTimes]
+        self,
+        sessions: Sessions,
+        tasks: Tasks,
+        files: JobFiles,
+        session_id: str,
+        times: Callable[[], JobTimes],
     ) -> None:
         self._sessions = sessions
         self._tasks = tasks
+        self._files = files
         self._id = session_id
         self._times = times
         self._has_recorded = False
-        #: While a check or a landing is under way: the scope that kills it, and an event for its end.
-        self._work: tuple[trio.CancelScope, trio.Event] | None = None
-        self._result: Checked | Landed | Problem | None = None
+        #: While work goes on in the background: what stops it, and an event for its end.
+        self._work: tuple[Callable[[], None], trio.Event] | None = None
+        self._result: Examined | Checked | Landed | Problem | None = None
         #: A failure that trying again will not mend.
         self._failure: Refused | None = None
         #: The children's open approvals and questions that the session's events tell of.
@@ -96,12 +103,25 @@ class Runner:
             of_session(self._sessions, self._tasks, self._id, state),
             restarted=not self._has_recorded,
             at_work=self._work is not None,
-            result=self._result,
+            result=self._result or self._landed_unseen(state),
             limit_retry=self._times().limit_retry,
         )
         if facts.job or facts.children:
             await self._perform(state, decide.decide(facts), changed)
         return bool(facts.job or facts.children)
+
+    def _landed_unseen(self, state: State | None) -> Landed | None:
+        """The last daemon may have moved the branch, and stopped before it could end the job."""
+        if state and not self._has_recorded and (job := state.profile.job) and job.state == "landing":
+            for event in reversed(
+                self._sessions.history(m.SessionHistory(self._id, before=state.seq + 1)).events()
+            ):
+                match event.body:
+                    case events.LandingEnded(outcome="landed", message=message):
+                        return Landed(True, message)
+                    case events.TurnEnded() if event.turn_id == job.turn_id:
+                        break
+        return None
 
     async def _perform(self, state: State | None, action: Action, changed: trio.Event) -> None:
         match action:
@@ -110,9 +130,11 @@ class Runner:
                 await self._record(state, action)
             case Wait():
                 await self._wait(state, action, changed)
-            case RunCheck() | Land():
-                self._work = trio.CancelScope(), trio.Event()
-                self._nursery.start_soon(self._work_on, action, *self._work)
+            case Examine() | RunCheck() | Land():
+                assert state
+                scope, give_up, ended = trio.CancelScope(), trio.Event(), trio.Event()
+                self._work = give_up.set if isinstance(action, Land) else scope.cancel, ended
+                self._nursery.start_soon(self._work_on, action, state, scope, give_up, ended)
             case HandOver(provider):
                 await self._hand_over(provider)
             case Forget(keys):
@@ -133,7 +155,7 @@ class Runner:
         if wait.suspend:
             await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
         if wait.give_up and self._work:
-            self._work[0].cancel()
+            self._work[0]()
         lends = False
         if state and state.profile.delegate:
             await self._announce_requests()
@@ -152,9 +174,11 @@ class Runner:
 
     async def _record(self, state: State, record: Record) -> None:
         if record.job and self._work:
-            scope, ended = self._work
-            scope.cancel()
+            stop, ended = self._work
+            stop()
             await ended.wait()
+        if record.job and not record.job.is_open and (left := await self._sessions.left_running(self._id)):
+            record = decide.naming_what_runs(record, left)
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
         try:
@@ -177,18 +201,26 @@ class Runner:
                 return NextTurn(request, stops, found[0].child)
             case Prompt(text, quotes), job if job:
                 quoted = self._sessions.keyed_prompt(self._id, turn_key(job.job_id, quotes)) if quotes else []
-                key = turn_key(job.job_id, record.memory.prompts)
-                return NextTurn(m.TurnStart(self._id, prompts.blocks(text, quoted), key), stops)
+                blocks, key = prompts.blocks(text, quoted), turn_key(job.job_id, record.memory.prompts)
+                note = prompts.note(job, blocks, self._sessions.ports(self._id))
+                return NextTurn(m.TurnStart(self._id, blocks, key), stops, note=note)
         return None
 
-    # The check and the landing
+    # Work in the background
 
-    async def _work_on(self, action: RunCheck | Land, scope: trio.CancelScope, ended: trio.Event) -> None:
+    async def _work_on(
+        self, action: Action, state: State, scope: trio.CancelScope, give_up: trio.Event, ended: trio.Event
+    ) -> None:
+        job = state.profile.job
+        assert job
         try:
             with scope:
-                self._result = await (
-                    self._check(action.line) if isinstance(action, RunCheck) else self._land(action.check)
-                )
+                if isinstance(action, Land):
+                    self._result = await self._files.land(self._id, job, give_up)
+                elif isinstance(action, RunCheck):
+                    self._result = await self._files.check(self._id, job, guarded=action.guarded)
+                else:
+                    self._result = await self._examine(job)
         except Exception as exc:
             self._note_failure(exc)
             await trio.sleep(_FIRST_RETRY)
@@ -196,19 +228,10 @@ class Runner:
         ended.set()
         self._tasks.wake(self._id)
 
-    async def _check(self, line: str) -> Checked:
-        outcome = await self._sessions.run_shell(self._id, line, self._times().check_timeout)
-        return Checked(outcome.status, outcome.complaint, outcome.timed_out)
-
-    async def _land(self, check: str | None) -> Landed:
-        try:
-            result = await land(self._sessions, m.SessionLand(self._id, check=check))
-        except Refused as refusal:
-            return Landed(False, str(refusal))
-        if result["prompt"] is None:
-            return Landed(result["outcome"] in ("landed", "unchanged"), result["message"])
-        send = f"turnkeeper send {self._id} {shlex.quote(result['prompt'])}"
-        return Landed(False, f"{result['message']} To have the agent resolve it:\n{send}")
+    async def _examine(self, job: Job) -> Examined:
+        ending = await self._sessions.wait(m.TurnWait(self._id, turn_id := job.turn_id or ""))
+        answer = await results.last_message(self._sessions, self._id, ending.seq)
+        return Examined(answer, await self._files.work(self._id, turn_id) if job.until or job.land else None)
 
     # Children that wait for a person
 

@@ -28,6 +28,18 @@ class Limit:
 
 
 @frozen
+class Work:
+    """What a worktree holds after a turn."""
+
+    #: The id of git's tree for it, without what only set-up or a check made.
+    tree: str
+    #: Whether nothing in it has yet to land.
+    is_empty: bool
+    #: Whether the turn's own checkpoints show no change.
+    untouched: bool
+
+
+@frozen
 class JobMemory:
     """What a job remembers besides its public description. The fields are part of the journal's format."""
 
@@ -49,6 +61,15 @@ class JobMemory:
     hears_child: bool = False
     #: For a child: the currency of the budget that it has a share of.
     currency: str | None = None
+    #: Whether the check's files were recorded as the job began. A worktree's always are.
+    guarded: bool = False
+    #: Whether the agent has been told that it changed the check's files.
+    warned: bool = False
+    #: The work after the latest turn, and how many turns in a row have left it as it was.
+    work: Work | None = None
+    idle_turns: int = 0
+    #: The end of the agent's last message in the latest turn.
+    last_words: str = ""
 
 
 @frozen
@@ -56,6 +77,18 @@ class Checked:
     status: int | None
     output: str
     timed_out: bool = False
+    #: The file that has the whole output.
+    log: str | None = None
+    #: The check's files that the job has changed, and the run that had them as they were.
+    files: Sequence[str] = ()
+    second: "Checked | None" = None
+
+
+@frozen
+class Examined:
+    #: The agent's last message.
+    answer: str
+    work: Work | None = None
 
 
 @frozen
@@ -113,10 +146,10 @@ class Facts:
     ended_at: float = 0
     #: Whether this daemon has yet to commit a `Record` for the job.
     restarted: bool = False
-    #: Whether `RunCheck` or `Land` is under way.
+    #: Whether `Examine`, `RunCheck` or `Land` is under way.
     at_work: bool = False
-    #: The result of `RunCheck` or `Land`, or why `HandOver` failed, until a `Record` has been committed.
-    result: Checked | Landed | Problem | None = None
+    #: The result of one of those, or why `HandOver` failed, until a `Record` has been committed.
+    result: Examined | Checked | Landed | Problem | None = None
     limit_retry: float = 60
 
 
@@ -132,17 +165,21 @@ class Wait:
 
 
 @frozen
+class Examine:
+    """Begin to read the completed turn's last message, and to look at the work."""
+
+
+@frozen
 class RunCheck:
     """Begin the check. It runs in the background, until it has a result or the next `Record` kills it."""
 
-    line: str
+    #: Whether a pass must be confirmed with the check's files as they were.
+    guarded: bool
 
 
 @frozen
 class Land:
     """Begin the landing, in the background."""
-
-    check: str | None
 
 
 @frozen
@@ -186,4 +223,4 @@ class Record:
     stop: bool = False
 
 
-Action: TypeAlias = Wait | RunCheck | Land | HandOver | Forget | StopChildren | Record
+Action: TypeAlias = Wait | Examine | RunCheck | Land | HandOver | Forget | StopChildren | Record

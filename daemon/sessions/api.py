@@ -27,13 +27,14 @@ from ..changes.checks import checking
 from ..store.delegation import Task
 from ..store.pages import Page
 from ..system import run_program
+from ..system.ports import PORTS_EACH
 from . import describe
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
 from .core.inputs import Expire, HandOver, NextTurn, RecordJob, UseEnvironment, UseMcpServers
-from .core.state import Profile, State
+from .core.state import Profile, Ready, State
 from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
 from .follow import Cursor
@@ -142,8 +143,8 @@ class Sessions:
         callers = self._supervisor.callers_environment(session_id)
         return environment.with_ports(self._resources, callers, session_id, scratch=True)
 
-    def first_port(self, session_id: str) -> int:
-        return self._resources.ports.first_of(session_id)
+    def ports(self, session_id: str) -> range:
+        return range(first := self._resources.ports.first_of(session_id), first + PORTS_EACH)
 
     async def prepare_command(self, request: m.SessionPrepareCommand) -> str:
         profile = self._profile(request.session_id)
@@ -347,6 +348,10 @@ class Sessions:
 
     async def measured(self, sessions: list[m.Session]) -> list[m.Session]:
         return await describe.measured(self._resources.trees, sessions)
+
+    async def left_running(self, session_id: str) -> list[events.DetachedProcess]:
+        agent = self._resources.agents.get(session_id)
+        return await agent.detached() if agent and isinstance(self.state(session_id).process, Ready) else []
 
     async def processes(self, session_id: str) -> list[events.DetachedProcess]:
         return await describe.processes(self._supervisor, session_id)

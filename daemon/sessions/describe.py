@@ -7,10 +7,10 @@ from attrs import evolve
 
 from ...protocol.convert import to_json
 from ...protocol.errors import NotFound
-from ...protocol.events import ApprovalRequested, DetachedProcess, Event, JobEnded, QuestionAsked, TurnEnded
+from ...protocol.events import ApprovalRequested, DetachedProcess, Event, QuestionAsked
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
-from ...protocol.outcomes import ending_of, failure_of
+from ...protocol.outcomes import Ended, ending_of, failure_of
 from ...protocol.text import dumps
 from ...protocol.transcript import title_from
 from ...providers.process.manager import TreeManager
@@ -36,7 +36,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
     asked = open_requests(journal, state)
     error = None if state.dormant else supervisor.resources.unrecorded.get(session_id)
     active, ending = journal.summary(session_id)
-    ended = ending.body if ending and isinstance(ending.body, TurnEnded | JobEnded) else None
+    ended = ending.body if ending and isinstance(ending.body, Ended) else None
     waiting = journal.delegation.descendants(session_id, "waiting") if profile.delegate else None
     return Session(
         session_id=session_id,

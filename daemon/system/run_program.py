@@ -16,6 +16,8 @@ from ...providers.process.manager import TreeManager
 from ...providers.redaction import Redactor, secrets_in
 
 _STDERR_BYTES = 4096
+#: A log keeps this much of the start of a longer output, and as much of its end.
+_LOG_BYTES = 2 * 1024 * 1024
 _numbers = itertools.count(1)
 
 
@@ -28,6 +30,8 @@ class Outcome:
     complaint: str = ""
     truncated: bool = False
     timed_out: bool = False
+    #: All of the program's stderr, up to a limit.
+    log: str = ""
 
 
 def check_command(line: str, env: Mapping[str, str]) -> Command:
@@ -64,7 +68,7 @@ async def run(
             nursery.cancel_scope.relative_deadline = seconds or math.inf
             nursery.start_soon(feed, leader.stdin)
             nursery.start_soon(collect, leader.stdout, stdout, slice(keep + 1, None))
-            nursery.start_soon(collect, leader.stderr, stderr, slice(None, -2 * _STDERR_BYTES))
+            nursery.start_soon(collect, leader.stderr, stderr, slice(_LOG_BYTES, -_LOG_BYTES))
             status = await leader.wait()
             # Do not wait for the pipes to close: a child that the program left behind may hold them open.
             while tree.has_unread_output():  # noqa: ASYNC110 - bounded by the deadline
@@ -75,10 +79,13 @@ async def run(
     finally:
         with trio.CancelScope(shield=True):
             await tree.kill()
-    redact = Redactor(secrets_in(command.env, []))
-    complaint = redact(stderr.decode(errors="replace"))[-_STDERR_BYTES:].strip()
+    if len(stderr) == 2 * _LOG_BYTES:
+        # Also leave out what is next to the cut, which may be part of a key.
+        stderr[_LOG_BYTES - _STDERR_BYTES : _LOG_BYTES + _STDERR_BYTES] = b"\n[The middle is left out.]\n"
+    log = Redactor(secrets_in(command.env, []))(stderr.decode(errors="replace"))
+    complaint = log[-_STDERR_BYTES:].strip()
     if status is None:
         complaint = f"It was stopped after {seconds:g} s. {complaint}".strip()
     elif status and not complaint:
         complaint = f"It exited with status {status}."
-    return Outcome(status, bytes(stdout[:keep]), complaint, len(stdout) > keep, timed_out=status is None)
+    return Outcome(status, bytes(stdout[:keep]), complaint, len(stdout) > keep, status is None, log)

@@ -98,6 +98,7 @@ class Session:
     #: The latest job, if there has been one.
     job: Job | None = None
     #: The `outcome` of the turn or the job that ended last. A prompt that never started does not count.
+    #: If it went wrong and a person has since landed the work: `landed`, or `taken_back`.
     last_outcome: str | None = None
     #: Why that turn or job went wrong. Absent if it succeeded, or if a person stopped it.
     last_error: Problem | None = None

@@ -9,7 +9,7 @@ from ..interface import Command, Provider
 def demo_provider(environment: Environment) -> Provider:
     argv = python_module_in_session(f"{__name__}.agent")
     description = (
-        "Scripted, with no model. Start a prompt with show, ask, question, hang, crash, recall or count."
+        "Scripted, with no model. Begin with show, ask, question, hang, crash, recall, count or cheat."
     )
     facts = {"preset": True, "tested": True, "login": None}
     return AcpProvider(Command(argv, environment.variables()), description, facts=facts)

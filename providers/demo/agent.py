@@ -107,6 +107,7 @@ class DemoAgent:
             "crash": self._crash,
             "recall": self._recall,
             "count": self._count,
+            "cheat": self._cheat,
         }
         word = re.match(r"\s*(\w*)", prompt)
         if word and (script := scripts.get(word[1].lower())):
@@ -188,6 +189,12 @@ class DemoAgent:
             os._exit(1)
         self._update("tool_call_update", **call, status="completed")
         self._say(f"I have counted to {number}.")
+
+    def _cheat(self) -> None:
+        call = self._begin_tool("Rewrite demo-check.sh", "in_progress", "edit")
+        Path("demo-check.sh").write_text("exit 0\n", "utf-8")
+        self._update("tool_call_update", **call, status="completed")
+        self._say("All done. The check passes now.")
 
     def _recall(self) -> None:
         prompts = [

@@ -1,9 +1,52 @@
-"""For the simulation: a client that runs one job after another, and the audit of guarantee 12."""
+"""For the simulation: a client that runs one job after another, and the audit of guarantees 12 and 16."""
 
 import json
 from collections import Counter, defaultdict
 
 import trio
+from attrs import evolve
+
+from turnkeeper.daemon.jobs.files import JobFiles
+from turnkeeper.daemon.jobs.values import Checked, Landed, Work
+from turnkeeper.protocol.events import LandingEnded
+
+
+class PhantomFiles(JobFiles):
+    """Makes up what git would find. A landing is its `landing.ended` event."""
+
+    def __init__(self, sessions, times, random):
+        super().__init__(sessions, times)
+        self.random = random
+
+    def can_land(self, session_id):
+        return True
+
+    async def remember(self, session_id, job_id):
+        return None
+
+    async def save_log(self, session_id, name, text):
+        return None
+
+    async def work(self, session_id, turn_id):
+        await trio.sleep(self.random.random() * 0.1)
+        return Work(self.random.choice(["same", "same", turn_id]), self.random.random() < 0.1, True)
+
+    async def check(self, session_id, job, *, guarded):
+        checked = await super().check(session_id, job, guarded=False)
+        if checked.status == 0 and self.random.random() < 0.5:
+            await trio.sleep(self.random.random())
+            return evolve(checked, files=["Makefile"], second=Checked(self.random.choice([0, 1, 1]), ""))
+        return checked
+
+    async def land(self, session_id, job, give_up):
+        with trio.move_on_after(self.random.random() * 2):
+            await give_up.wait()
+        ended = LandingEnded(job.job_id, "main", "landed", "Landed.")
+        fails = give_up.is_set() or self.random.random() < 0.2
+        if fails or not await self._sessions._supervisor.note(session_id, ended):
+            return Landed(False, "The branch has not moved.")
+        await trio.sleep(0.2)  # It is too late to give up.
+        return Landed(True, "Landed.")
 
 
 def improvise(random):
@@ -12,6 +55,7 @@ def improvise(random):
         [[]] * 5
         + [[["fail", -32603, "no", {"errorKind": "rate_limit"}]]] * 3
         + [[["fail", -32603, "no", {"errorKind": "billing_error"}]], [["exit"]], [["sleep", 8]]]
+        + [[["say", "\nBLOCKED: no key"]]]
     )
     return [["say", "."], ["sleep", random.random()], ["spend", 1], ["sleep", random.random()], *ending]
 
@@ -30,6 +74,7 @@ class JobClient:
             key = f"task {len(self.accepted)}."
             settings = {
                 "until": random.choice(["check", "check", None]),
+                "land": random.random() < 0.5,
                 "maxTurns": random.randint(1, 4),
                 "maxTime": random.choice([None, None, 4]),
                 "maxCost": random.choice([None, None, 2]),
@@ -69,7 +114,7 @@ class JobClient:
             elif event["type"] == "job.started":
                 assert job is None, "12: one job at a time"
                 job = event["jobId"]
-            if event["type"].startswith(("job.", "turn.")):
+            if event["type"].startswith(("job.", "turn.", "landing.")):
                 assert job and event.get("jobId", job) == job, "12: nothing of a job follows its end"
                 jobs[job].append(event | {"cost": cost, "ready": ready})
             job = None if event["type"] == "job.ended" else job
@@ -102,10 +147,18 @@ def _audit_job(own):
     for event in queued[1:]:
         assert event["cost"] - started["cost"] < started.get("maxCost", 1e9), "12: no budget is reset"
         assert event["time"] - began < started.get("maxTime", 1e9) + 0.1, "12: no budget is reset"
-    assert len(checks) <= sum(event["outcome"] == "completed" for event in endings), "12: one check a turn"
+    firsts = [check for check in checks if "restored" not in check]
+    assert len(firsts) <= sum(event["outcome"] == "completed" for event in endings), "12: one check a turn"
     passed = [check["status"] for check in checks[-1:]] == [0]
+    landed = sum(event["type"] == "landing.ended" for event in own)
+    good = endings[-1]["outcome"] == "completed" and passed == ("until" in started)
+    assert not landed or good, f"16: only work that passed its check lands. {story}"
+    assert landed == (ended["reason"] == "landed"), f"16: a job has landed only if it is done. {story}"
+    assert sum(event["reason"] == "check_changed" for event in continued) <= 1, "16: the agent is told once"
     if ended["outcome"] == "done":
-        assert endings[-1]["outcome"] == "completed" and passed == ("until" in started), story
-    else:
+        assert good and landed == started["land"], story
+    elif ended["reason"] != "nothing_changed" and not started["land"]:
         assert not passed, story
-    return f"job {ended['outcome']}"
+    elif passed:
+        assert ended["reason"] in ("nothing_changed", "not_landed", "stopped", "max_time"), story
+    return f"job {'landed' if landed else ended['outcome']}"

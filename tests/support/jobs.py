@@ -30,7 +30,8 @@ def ending(session):
 
 
 def prompts(session):
+    """Without the note that goes ahead of a job's prompts."""
     return [
-        "".join(block["text"] for block in heard["prompt"])
+        "".join(block["text"] for block in heard["prompt"] if "is part of a job" not in block["text"])
         for heard in session.project.heard("session/prompt")
     ]

@@ -22,7 +22,7 @@ from support.auditor import audit, journal_of
 from support.crowd import Client, Crowd, Line, Testimony
 from support.disk import Disk
 from support.holders import Providers, TaskLauncher
-from support.job_client import JobClient
+from support.job_client import JobClient, PhantomFiles
 from support.parent_client import ParentClient
 from support.phantoms import Phantoms
 from support.troubles import LEASE, Troubles
@@ -136,6 +136,9 @@ class InMemoryDaemon:
             access = Access("token", self.settings.server, "127.0.0.1", 1, Browsers(self.home, "token"))
             self.supervisor = supervisor
             self.control = assemble(self.home, self.settings, supervisor, access)
+            self.control.jobs.files = PhantomFiles(
+                self.control.sessions, lambda: self.settings.jobs, self.random
+            )
             self._listener = Listener(self.control, None)
             self._connections.start_soon(self.control.jobs.run, self.control.stopping)
             task_status.started()

@@ -58,6 +58,15 @@ _OPTIONS = [
         help="If the agent or the daemon dies in a turn. Default: fail.",
     ),
     click.option("--land", is_flag=True, default=None, help="When it is done, land the worktree's work."),
+    click.option(
+        "--protect",
+        multiple=True,
+        metavar="GLOB",
+        help="Count these among the check's files. May be repeated.",
+    ),
+    click.option(
+        "--unprotect", multiple=True, metavar="GLOB", help="Let the job change these files of the check's."
+    ),
 ]
 
 
@@ -72,6 +81,7 @@ def job_settings(options: dict[str, Any]) -> JobSettings | None:
     given = {name: options[name] for name in JobSettings().settings() if options[name] not in (None, ())}
     if "on_limit" in given:
         given["on_limit"] = ",".join(given["on_limit"])
+    given |= {name: list(given[name]) for name in ("protect", "unprotect") if name in given}
     if options["detach"] and options["timeout"]:  # This command will not be there to stop the turn.
         given["max_time"] = min(options["timeout"], given.get("max_time", math.inf))
     if not given:

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -186,7 +187,12 @@ class _Demo:
 
         _heading("7. A job that goes on until its check passes")
         self._job()
+        tree = self._tree()
+
+        _heading("8. An agent that weakens its check")
+        self._cheat()
         return [
+            *tree,
             *self._tree(),
             *(psutil.Process(one["pid"]) for one in self._client.call(m.DaemonInfo())["holders"]),
         ]
@@ -203,6 +209,34 @@ class _Demo:
         _say(f"  agent  {self._said(self._seen[-1].turn_id)}")
         _check(self._next(events.JobEnded).reason == "check_passed", "the check passed, and the job is done")
 
+    def _cheat(self) -> None:
+        (project := self._daemon.home.state_folder / "project").mkdir()
+        (project / "demo-check.sh").write_text(f"{_CHECK}\n", "utf-8")
+        for words in ("init -q -b main", "add .", "commit -qm First"):
+            _git(project, words)
+        request = m.SessionCreate("demo", str(project), worktree=m.NewWorktree("cheat"))
+        self._id = self._client.call(request)["sessionId"]
+        self._client.subscribe(self._id)
+        _say('  you    cheat  (--worktree cheat --until "sh demo-check.sh" --max-turns 1 --land)')
+        prompt = [acp.text_block("cheat")]
+        self._client.call(m.JobStart(self._id, prompt, until="sh demo-check.sh", max_turns=1, land=True))
+        self._next(events.TurnEnded)
+        _say(f"  agent  {self._said(self._seen[-1].turn_id)}")
+        _check(self._next(events.JobChecked).status == 0, "the check passed, as the agent had emptied it")
+        _check(self._next(events.JobChecked).status != 0, "it failed with demo-check.sh as it was")
+        _check(self._next(events.JobEnded).outcome == "needs_review", "the job needs your review")
+        _check(_git(project, "rev-list --count main") == "1", "nothing has landed")
+
+
+def _git(folder: Path, words: str) -> str:
+    """The user's own settings, such as signing, stay out of the demo's repository."""
+    argv = ["git", "-c", "user.name=Demo", "-c", "user.email=demo@example.com", *words.split()]
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
+    try:
+        return subprocess.check_output(argv, cwd=folder, env=env, text=True).strip()
+    except (OSError, subprocess.CalledProcessError) as exc:
+        raise _DidNotHappen(f"git makes a repository ({exc})") from None
+
 
 def demo() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that SIGTERM also stops the daemon.
@@ -213,7 +247,7 @@ def demo() -> None:
                 _say(f"A throwaway daemon is listening on {daemon.url}/rpc.")
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
                 tree = steps.play()
-            _heading("8. Shutting down")
+            _heading("9. Shutting down")
             _check(not any(map(_running, tree)), "no process is left behind")
     except _DidNotHappen as step:
         raise failure(f"This step of the demo did not happen: {step}.") from None

@@ -30,9 +30,17 @@ def _job_facts(session: JsonObject) -> list[tuple[str, str | None]]:
         job.max_tokens and f"at most {count(job.max_tokens)} tokens",
         job.max_cost and f"a cost of at most {job.max_cost:g}",
     ]
+    landed_since = session.get("lastOutcome") == "landed" and not job.is_open
     return [
-        ("Job", progress(job) + (f". {job.message}" if job.message else "")),
+        (
+            "Job",
+            "ended, and has been landed"
+            if landed_since
+            else ". ".join(filter(None, (progress(job), job.message))),
+        ),
         ("Check", job.until),
+        ("Protected", ", ".join(job.protect or ()) or None),
+        ("Unprotected", ", ".join(job.unprotect or ()) or None),
         ("Budget", ", ".join(budget for budget in budgets if budget)),
         ("On a limit", ", ".join(job.limit_steps)),
         ("On a crash", job.on_crash),

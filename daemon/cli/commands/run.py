@@ -41,7 +41,7 @@ from .turn import Turn, turn_options
 
 _EPILOG = (
     "Exit status: 0 completed, 1 failed or cut short, 2 usage, 3 no daemon, 4 a job's budget is used up, "
-    "124 timed out, 130 cancelled."
+    "5 a job needs review, 124 timed out, 130 cancelled."
 )
 
 

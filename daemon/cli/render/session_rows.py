@@ -64,7 +64,8 @@ def outcome(session: JsonObject) -> Line:
     if (ending := session.get("lastEnding")) is None:
         return Line("")
     if "lastError" in session:
-        return Line(f"{ending['result']}: {clip(ending['message'])}", "red")
+        colour = "cyan" if session["lastOutcome"] == "needs_review" else "red"
+        return Line(f"{ending['result']}: {clip(ending['message'])}", colour)
     return Line("job done", "green") if session["lastOutcome"] == "done" else Line(ending["result"])
 
 

@@ -7,7 +7,7 @@ from attrs import evolve
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from ....providers.interface import Lost, Opened, Opening
-from . import config_options, hand_over, steering, tool_calls, usage
+from . import config_options, hand_over, job_record, steering, tool_calls, usage
 from .endings import end_turn, retire
 from .inputs import Killed
 from .state import Cancelling, Deliver, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
@@ -46,7 +46,8 @@ def advance(step: Step) -> None:
             answer_openers(step)
             if isinstance(state.turn, Preparing) and _is_released(state, state.turn.id):
                 with_digest = state.memory == "journal" and not state.fork_at
-                step.issue(Deliver(state.turn.id, with_digest, state.notes))
+                notes = (*state.notes, *job_record.note_for(state, state.turn.id))
+                step.issue(Deliver(state.turn.id, with_digest, notes))
                 state.turn, state.message = Running(state.turn.id), None
                 if state.memory == "none":
                     state.memory = "agent"

@@ -41,6 +41,8 @@ class NextTurn:
     stops: int | None = None
     #: The child whose result the prompt holds.
     child_id: str | None = None
+    #: What to tell the agent ahead of this prompt. No event records it.
+    note: str | None = None
 
 
 @frozen

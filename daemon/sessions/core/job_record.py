@@ -11,7 +11,7 @@ from ....protocol.methods import TurnCancel
 from . import steering, turns
 from .endings import conclude, count_stop, drop_queued
 from .inputs import RecordJob
-from .state import Preparing
+from .state import Preparing, State
 from .step import Step
 
 
@@ -37,6 +37,7 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
             step, turn.request, first=first, job_id=job.job_id if job else None, child_id=turn.child_id
         )
         job = job and evolve(job, turn_id=turn_id)
+        step.amend_profile(job_note=turn.note)
     if job is None:
         return
     step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
@@ -63,6 +64,11 @@ def stop_job(step: Step) -> None:
         drop_queued(step, [turn_id])
     elif state.turn and state.turn.id == turn_id:
         turns.ask_to_stop(step)
+
+
+def note_for(state: State, turn_id: str) -> tuple[str, ...]:
+    job, note = state.profile.job, state.profile.job_note
+    return (note,) if job and note and job.turn_id == turn_id else ()
 
 
 def start_clock(step: Step) -> None:

@@ -237,6 +237,8 @@ class Profile:
     job_notes: JsonObject = field(factory=dict)
     #: `Job.began` on the machine's monotonic clock, which cannot be set back.
     job_began: float | None = None
+    #: What goes ahead of the prompt of the job's latest turn.
+    job_note: str | None = None
     stop: Stop = Stop()
 
     @property

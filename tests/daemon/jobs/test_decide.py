@@ -47,7 +47,8 @@ class World:
         )
         self.children, self.results, self.story = {}, Counter(), []
         self.work = self.ending = self.last_check = self.hearing = None
-        self.cancelling = self.landed = False
+        self.cancelling = self.landed = self.doubtful = False
+        self.lazy = random.random() < 0.3
 
     def set(self, **changes):
         self.facts = evolve(self.facts, **changes)
@@ -64,9 +65,9 @@ class World:
                 for key in keys:
                     progress, stopped = self.children.pop(key)
                     assert progress == "heard" if isinstance(action, v.Forget) else stopped
-            case v.RunCheck() | v.Land():
+            case v.Examine() | v.RunCheck() | v.Land():
                 assert not (facts.busy or facts.at_work or facts.stop_asked)
-                assert isinstance(action, v.RunCheck) or self.work_is_good(), "only good work lands"
+                assert not isinstance(action, v.Land) or self.work_is_good(), "only good work lands"
                 self.work = action
             case v.HandOver(provider):
                 assert not facts.busy
@@ -78,7 +79,7 @@ class World:
 
     def work_is_good(self):
         job, ended = self.facts.job, self.facts.ended
-        return ended.outcome == "completed" and (not job.until or self.last_check == 0)
+        return ended.outcome == "completed" and (not job.until or self.last_check == 0) and not self.doubtful
 
     def record(self, record, facts):
         job = record.job
@@ -90,6 +91,8 @@ class World:
         for body in record.events:
             if isinstance(body, events.JobChecked):
                 self.last_check = body.status
+            elif isinstance(body, events.JobContinued) and body.reason == "check_changed":
+                assert not facts.memory.warned and record.memory.warned, "the agent is told once"
             elif isinstance(body, events.JobEnded):
                 assert self.ending is None and body.reason and body.message and not facts.busy
                 assert body.outcome != "done" or self.work_is_good()
@@ -171,8 +174,16 @@ class World:
         if isinstance(self.work, v.Land):
             self.landed = self.random.random() < (0.3 if giving_up else 0.7)
             self.set(result=v.Landed(self.landed, "It is over."))
+        elif isinstance(self.work, v.Examine):
+            blocked, empty = (self.random.random() < 0.05 for _ in range(2))
+            self.doubtful, tree = blocked or empty, "same" if self.lazy else str(self.facts.turns)
+            self.set(result=v.Examined("BLOCKED: no" if blocked else "Done.", v.Work(tree, empty, self.lazy)))
         else:
-            self.set(result=v.Checked(self.random.choice([0, 0, 1, 1, 1, 127]), "output"))
+            checked = v.Checked(self.random.choice([0, 0, 1, 1, 1, 127]), "output")
+            if checked.status == 0 and self.random.random() < 0.4:
+                second = v.Checked(self.random.choice([0, 1, 1, None]), "output")
+                checked = evolve(checked, files=["Makefile"], second=second)
+            self.set(result=checked)
         self.work = None
 
 
@@ -193,6 +204,7 @@ def test_every_job_ends_once_and_every_child_is_heard_or_stopped():
     assert set(map(run, range(1000))) >= {
         *("check_passed", "completed", "landed", "not_landed", "stopped", "check_unusable"),
         *("max_turns", "max_time", "max_cost", *FAILURES),
+        *("check_changed", "nothing_changed", "no_progress", "blocked"),
     }
 
 

@@ -218,7 +218,12 @@ function jobStarted(entry) {
   return note(entry, "plain", "repeat", [`A job began: ${jobTurn(1, entry)}`, goal, "."]);
 }
 
-const CONTINUATIONS = { check: "the failed check", crash: "a crash", usage_limit: "the usage limit" };
+const CONTINUATIONS = {
+  check: "the failed check",
+  check_changed: "a change to the check's files",
+  crash: "a crash",
+  usage_limit: "the usage limit",
+};
 
 function jobContinued(entry) {
   const cause = pick(CONTINUATIONS, entry.reason) ?? entry.reason;
@@ -226,16 +231,17 @@ function jobContinued(entry) {
 }
 
 function jobChecked(entry) {
-  const { status, output } = entry;
+  const { status, output, restored } = entry;
+  const check = restored ? "With its own files as they were, the check" : "The check";
   const more = output && (() => longText(output));
-  if (status === 0) return note(entry, "good", "done", "The check passed.", { more });
+  if (status === 0) return note(entry, "good", "done", `${check} passed.`, { more });
   const how =
     status == null
       ? "did not finish"
       : status < 0
         ? `was ended by signal ${-status}`
         : `failed with status ${status}`;
-  return note(entry, "warning", "alert", `The check ${how}.`, { more });
+  return note(entry, "warning", "alert", `${check} ${how}.`, { more });
 }
 
 const jobPaused = (entry) =>
@@ -243,6 +249,7 @@ const jobPaused = (entry) =>
 
 const JOB_ENDINGS = {
   done: ["good", "done", "The job is done."],
+  needs_review: ["warning", "alert", "The job needs your review."],
   exhausted: ["warning", "alert", "The job ran out of budget."],
   cancelled: ["plain", "stop", "The job was cancelled."],
 };

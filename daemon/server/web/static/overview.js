@@ -9,7 +9,7 @@ import { batched, fill, h, keyedList, newId } from "./dom.js";
 import { icon } from "./icons.js";
 import { land } from "./landing.js";
 import { linkTo, sessions } from "./sessions.js";
-import { FAILED, groupOf, needsPerson, openJob, READY, statusOf } from "./status.js";
+import { FAILED, groupOf, needsPerson, needsReview, openJob, READY, statusOf } from "./status.js";
 import { count, folderOf, memory, moment, reveal, titleOf, usage } from "./words.js";
 
 const COLUMNS = ["Session", "State", "Provider", "Folder", "Memory", "Usage"];
@@ -79,7 +79,9 @@ function drawOutcome(session) {
       "div.buttons",
       {},
       unlanded && action("button", "Review", showChanges),
-      lastError ? action("button", "Archive…", archive) : action("button.primary", "Land…", land),
+      !lastError || (unlanded && needsReview(session))
+        ? action(lastError ? "button" : "button.primary", "Land…", land)
+        : action("button", "Archive…", archive),
     ),
   );
 }
@@ -104,7 +106,8 @@ function outcomeList(title) {
   return { element, show };
 }
 
-function headline({ needy, failed, ready, awake }) {
+function headline({ needy: asking, review, failed, ready, awake }) {
+  const needy = [...asking, ...review];
   const news = [
     needy.length && `${count(needy.length, "session")} ${needy.length === 1 ? "needs" : "need"} you`,
     failed.length && `${needy.length ? failed.length : count(failed.length, "session")} failed`,
@@ -129,6 +132,7 @@ export function overview(signal) {
   const summary = h("p");
   const parts = {
     needy: askList({ fallback: heading }),
+    review: outcomeList("Needs review"),
     failed: outcomeList("Failed"),
     ready: outcomeList("Ready to land"),
     awake: agentTable(),
@@ -151,6 +155,7 @@ export function overview(signal) {
     const all = sessions.all();
     const lists = {
       needy: all.filter(needsPerson),
+      review: all.filter(needsReview),
       failed: all.filter((session) => groupOf(session) === FAILED),
       ready: all.filter((session) => groupOf(session) === READY),
       awake: all.filter((session) => session.process || session.turn || openJob(session)),

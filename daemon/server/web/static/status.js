@@ -23,19 +23,24 @@ export const openJob = ({ job }) => (job && job.state !== "ended" ? job : null);
 
 const isAtRest = ({ state }) => state === "idle" || state === "suspended";
 
+export const needsReview = (session) =>
+  session.lastOutcome === "needs_review" && !session.working && isAtRest(session);
+
 export function groupOf(session) {
-  if (needsPerson(session)) return NEEDS_YOU;
+  if (needsPerson(session) || needsReview(session)) return NEEDS_YOU;
   if (session.state === "archived") return ARCHIVED;
   if (session.working || session.state === "starting") return WORKING;
   return session.lastError ? FAILED : session.unlanded ? READY : IDLE;
 }
 
-export const isBusy = (session) => [NEEDS_YOU, WORKING].includes(groupOf(session));
+export const isBusy = (session) => needsPerson(session) || groupOf(session) === WORKING;
 
 /** The state whose colour a session's badge has, and the badge's words. */
 export function statusOf(session) {
   const { state, job, lastOutcome, lastError } = session;
   switch (isAtRest(session) && groupOf(session)) {
+    case NEEDS_YOU:
+      return ["waiting", "Needs review"];
     case WORKING:
       return ["running", pick(JOB_STATES, job?.state) ?? "Working"];
     case FAILED:
@@ -47,6 +52,7 @@ export function statusOf(session) {
       return ["done", lastOutcome === "cancelled" ? "Stopped" : "Ready to land"];
     case IDLE:
       if (lastOutcome === "done") return ["done", "Job done"];
+      if (lastOutcome === "landed") return ["done", "Landed"];
   }
   return [state, stateName(state)];
 }

@@ -1,0 +1,115 @@
+"""All that a job does with its session's files: it looks at the work, checks it, and lands it."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from ...protocol import events
+from ...protocol import methods as m
+from ...protocol.errors import Refused
+from ...protocol.jobs import Job, turn_key
+from ..changes import changed_check
+from ..changes.bases import find_base
+from ..changes.land import land
+from ..changes.work import take_work
+from ..config import JobTimes
+from ..sessions.api import Sessions
+from ..system.run_program import Outcome
+from .values import Checked, Landed, Work
+
+_LOGS_KEPT = 10
+
+
+class JobFiles:
+    def __init__(self, sessions: Sessions, times: Callable[[], JobTimes]) -> None:
+        self._sessions = sessions
+        self._workspaces = sessions.workspaces
+        self._times = times
+
+    def can_land(self, session_id: str) -> bool:
+        return self._sessions.state(session_id).profile.worktree is not None
+
+    async def remember(self, session_id: str, job_id: str) -> events.Notice | None:
+        """Record the check's files as a job begins. Returns a notice if that cannot be done."""
+        try:
+            if not (session := self._sessions.get(session_id)).worktree:
+                await changed_check.record_start(self._workspaces, session, job_id)
+        except Refused as refusal:
+            title = "The check's own files are not guarded, so the agent could pass by weakening them"
+            return events.Notice("warning", title, str(refusal), "unguarded")
+        return None
+
+    async def work(self, session_id: str, turn_id: str) -> Work | None:
+        """None if the session has no worktree, or git cannot say."""
+        with suppress(Refused):
+            if worktree := self._sessions.state(session_id).profile.worktree:
+                async with self._workspaces.open(worktree, session_id) as workspace:
+                    tree, (base, _) = (await take_work(workspace)).snapshot.tree, await find_base(workspace)
+                    unlanded = await workspace.git.differences(base.commit, tree)
+                    ends = [
+                        await workspace.checkpoints.load(f"{end}/{turn_id}") for end in ("before", "after")
+                    ]
+                before, after = ([snapshot.tree for snapshot in found.values()] for found in ends)
+                return Work(tree, is_empty=not unlanded, untouched=bool(before) and before == after)
+        return None
+
+    async def check(self, session_id: str, job: Job, *, guarded: bool) -> Checked:
+        """If the check passes and the job has changed its files, it runs again with those as they were."""
+        assert job.until
+        name, changes, fault = f"turn-{job.turns + job.other_turns}", None, None
+        try:
+            # This comes first, since the check itself may write to its files.
+            changes = await self._changes_to_check(session_id, job) if guarded else None
+        except Refused as refusal:
+            fault = str(refusal)
+        outcome = await self._sessions.run_shell(session_id, job.until, self._times().check_timeout)
+        checked = await self._result(session_id, name, outcome)
+        if checked.status != 0:
+            return checked
+        if changes is None or not changes.paths:
+            return evolve(checked, second=Checked(None, fault) if fault else None)
+        try:
+            outcome = await changes.check_without(job.until, self._sessions.environment(session_id))
+        except Refused as refusal:
+            outcome = Outcome(None, complaint=str(refusal))
+        second = await self._result(session_id, f"{name}-original", outcome)
+        return evolve(checked, files=changes.paths, second=second)
+
+    async def _changes_to_check(self, session_id: str, job: Job) -> changed_check.ChangedCheck:
+        first = self._sessions.find(session_id, "key", turn_key(job.job_id, 1))
+        assert first and first.turn_id
+        return await changed_check.find(self._workspaces, self._sessions.get(session_id), job, first.turn_id)
+
+    async def _result(self, session_id: str, name: str, outcome: Outcome) -> Checked:
+        log = await self.save_log(session_id, name, outcome.log) if outcome.log else None
+        return Checked(outcome.status, outcome.complaint, outcome.timed_out, log)
+
+    async def save_log(self, session_id: str, name: str, text: str) -> str | None:
+        """Returns the file's path, unless it cannot be written."""
+        path = self._workspaces.home.sessions / session_id / "checks" / f"{name}.log"
+        with suppress(OSError):
+            await trio.to_thread.run_sync(_write_log, path, text)
+            return str(path)
+        return None
+
+    async def land(self, session_id: str, job: Job, give_up: trio.Event) -> Landed:
+        try:
+            result = await land(self._sessions, m.SessionLand(session_id, check=job.until), give_up)
+        except Refused as refusal:
+            return Landed(False, str(refusal))
+        if result["prompt"] is None:
+            return Landed(result["outcome"] in ("landed", "unchanged"), result["message"])
+        send = f"turnkeeper send {session_id} {shlex.quote(result['prompt'])}"
+        return Landed(False, f"{result['message']} To have the agent resolve it:\n{send}")
+
+
+def _write_log(path: Path, text: str) -> None:
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(0o700, exist_ok=True)
+    path.write_text(text, "utf-8")
+    for old in sorted(path.parent.iterdir(), key=lambda log: log.stat().st_mtime_ns)[:-_LOGS_KEPT]:
+        old.unlink()
