@@ -10,11 +10,19 @@ from contextlib import suppress
 import trio
 
 from ...protocol.methods import Worktree
-from ..git.command import ABSENT, Git
+from ..git.checkout_files import existing_files, lineage
+from ..git.command import ABSENT, Git, read_differences
 from ..git.status import read_status
 from .ignored_files import worth_keeping
 
 _MARKER = "^(<{7}|>{7}) "
+_LOG = ("-z", "--format=", "--no-renames", "--no-show-signature")
+
+
+async def touched(git: Git, commits: list[str], *options: str) -> set[str]:
+    """The paths that the commits change. A merge changes those that it has from neither parent."""
+    options = ("--name-only", "--diff-merges=combined", *options)
+    return set(await git.fields("log", *_LOG, *options, *commits, "--")) - {""}
 
 
 async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
@@ -24,7 +32,8 @@ async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
         content = await git.output("cat-file", "blob", object) if object.strip("0") else b""
         return len(re.findall(_MARKER.encode(), content, re.MULTILINE))
 
-    options = ("-r", "-z", "--raw", "--find-renames", "--diff-filter=d", f"-G{_MARKER}")
+    # Lock files are often marked as binary, and often conflict.
+    options = ("-r", "-z", "--raw", "--text", "--find-renames", "--diff-filter=d", f"-G{_MARKER}")
     found, fields = [], iter(await git.fields("diff-tree", *options, old, new))
     for line in fields:
         _, _, before, after, letters = line.split()
@@ -47,27 +56,25 @@ def _twins(root: str, ignored: Iterable[str], sizes: Mapping[int, Collection[str
     return found
 
 
+def _among(root: str, ignored: Iterable[str], paths: Iterable[str]) -> set[str]:
+    """Those of the paths at which there is an ignored file."""
+    listed = {path.rstrip("/") for path in ignored}
+    return set(existing_files(root, (path for path in paths if not listed.isdisjoint(lineage(path)))))
+
+
 async def ignored_copies(
     git: Git, worktree: Worktree, tip: str, tree: str, commits: list[str]
 ) -> dict[str, str]:
-    """Each new file that is an ignored file of the worktree or the user's checkout, with that file's path.
+    """Each file that has become an ignored file of the worktree or the user's checkout, with that one's path.
 
     `commits` selects the commits that would land. What one adds counts, even if a later one deletes it.
     """
-    changes = await git.differences(tip, tree)
-    new = {one.new.object: path for path, one in changes.items() if one.old.mode == ABSENT}
+    changes = list((await git.differences(tip, tree)).items())
     if commits:
-        options = (
-            "-z",
-            "--format=",
-            "--raw",
-            "--no-abbrev",
-            "--no-renames",
-            "--diff-filter=A",
-            "--no-show-signature",
-        )
-        fields = await git.fields("log", *options, *commits, "--")
-        new = {line.split()[3]: path for line, path in zip(fields[::2], fields[1::2], strict=True)} | new
+        options = ("--raw", "--no-abbrev", "--diff-merges=first-parent")
+        changes[:0] = read_differences(await git.fields("log", *_LOG, *options, *commits, "--"))
+    new = {one.new.object: path for path, one in changes if one.new.mode != ABSENT}
+    added = {one.new.object for _, one in changes if one.old.mode == ABSENT}
     if not new:
         return {}
     sizes = defaultdict(list)
@@ -79,10 +86,12 @@ async def ignored_copies(
     for root in (worktree.path, worktree.origin):
         if os.path.exists(os.path.join(root, ".git")):
             ignored = (await read_status(git.at(root), ignored=True)).ignored
-            found |= await trio.to_thread.run_sync(_twins, root, ignored, sizes)
-            if root == worktree.origin:  # The agent's `.env` may have been edited since it was copied.
-                paths = set(ignored)
-                found |= {object: path for object, path in new.items() if path in paths}
+            twins = await trio.to_thread.run_sync(_twins, root, ignored, sizes)
+            if root == worktree.path:  # The agent may have changed a template, and made its `.env` from that.
+                found |= {object: path for object, path in twins.items() if object in added}
+            else:  # The agent's `.env` may have been edited since it was copied.
+                paths = _among(root, ignored, (new[object] for object in added))
+                found |= twins | {object: path for object, path in new.items() if path in paths}
     if found:  # What the branch has already, such as a template that was moved, is no secret.
         for object in (await git.text("ls-tree", "-r", "--object-only", tip)).split():
             found.pop(object, None)

@@ -28,6 +28,10 @@ def _what_changed(outcome: Outcome) -> str:
     return "; ".join(f"{verb} {named(paths)}" for verb, paths in groups.items() if paths)
 
 
+def _lost(branch: str, base: str) -> str:
+    return f"The worktree began at {base[:12]}, which {branch} no longer has"
+
+
 def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str | None]:
     """What happened, and the prompt that asks the agent to put it right, if the agent can."""
     files, output = named(outcome.files), shorten(outcome.output, _QUOTED_CHARACTERS)
@@ -44,7 +48,11 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             return f"{branch} has all of this session's work already.", None
         case "blocked":
             cause = f"Unsaved changes in {outcome.checkout} are in the way: {files}."
-            return f"{cause} Commit or stash them, then try again.", None
+            return f"{cause} Commit, stash or move them, then try again.", None
+        case "conflict" if outcome.lost_base:
+            cause = f"The work conflicts with {branch} in: {files}. {_lost(branch, outcome.lost_base)}."
+            rebase = f"git rebase --onto {branch} {outcome.lost_base[:12]}"
+            return cause, f"{cause} Commit your work, run `{rebase}`, and resolve the conflicts."
         case "conflict":
             task = f"Commit your work, merge the branch {branch} into it, resolve the conflicts in {files}"
             return f"The work conflicts with {branch} in: {files}.", f"{task}, and commit the merge."
@@ -57,7 +65,7 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             return f"{cause} If they are meant, land by force.", f"{cause} Resolve those conflicts."
         case "ignored_copy":
             cause = (
-                f"The work adds files that are ignored ones, or have their bytes, and may be secret: {files}."
+                f"The work has files that are ignored ones, or have their bytes, and may be secret: {files}."
             )
             task = "Remove them, from your commits too."
             return f"{cause} If they are meant, land by force.", f"{cause} {task}\n{output}".strip()
@@ -143,7 +151,12 @@ async def land(sessions: Sessions, request: SessionLand, give_up: trio.Event | N
             message += (
                 f" Left out, as only set-up, a check or an undone turn made them: {named(work.left_out)}."
             )
-            message += " The commits had some of those, so they were squashed." * outcome.squashed
+        if outcome.squashed:
+            message += " The commits had files that are not work, so they were squashed."
+        if outcome.lost_base and outcome.move:
+            message += (
+                f" {_lost(branch, outcome.lost_base)}, so only the changes since landed, in one commit."
+            )
         return _result(branch, outcome, message, prompt) | {"leftOut": work.left_out}
 
     return await workspaces.landings.run(id, branch, workspace.ledger.folder, perform, give_up)

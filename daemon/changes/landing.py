@@ -14,7 +14,7 @@ from ...protocol.errors import Reason, Refused
 from ...protocol.methods import SessionLand
 from ...providers.config.environment import Environment
 from ..git import advance
-from ..git.command import Difference, Git, common_dir, invalid, short_name
+from ..git.command import Difference, Git, common_dir, invalid, named, short_name
 from ..git.landing_commits import CommitFailed, Committer
 from ..git.landing_submodules import hand_over_commits
 from ..git.refs import Move
@@ -47,6 +47,8 @@ class Outcome:
     changes: dict[str, Difference] = field(factory=dict)
     #: Whether the commits were squashed unasked, to leave by-products out of them.
     squashed: bool = False
+    #: The commit that the worktree began at, if it has been dropped from the branch and so stays out.
+    lost_base: str | None = None
 
 
 @frozen
@@ -55,6 +57,8 @@ class _History:
 
     #: Arguments of `rev-list`, for those that are the session's own and new to the branch.
     commits: list[str]
+    #: Likewise, for those that a merge would bring: the same, and any that an earlier landing squashed.
+    brought: list[str]
     #: As in `Landed`.
     upstream: str | None
     #: The commit that the work goes on top of.
@@ -149,21 +153,24 @@ class Landing:
     ) -> Outcome | None:
         git, snapshot, ledger = scratch.git, work.snapshot, self._workspace.ledger
         standing = await ledger.standing(tip, head=snapshot.head)
+        lost_base = await self._lost_base(tip, str(snapshot.head))
         # The merge runs in the scratch tree, since git takes its attributes from the files.
-        if isinstance(tree := await _merged(git, tip, snapshot.commit, standing), Outcome):
-            return tree
-        history = await self._history(tip, work, standing, squash=request.squash)
+        if isinstance(tree := await _merged(git, tip, snapshot.commit, standing, lost_base), Outcome):
+            return evolve(tree, lost_base=lost_base)
+        files = list(await git.differences(tip, tree))
+        history = await self._history(tip, work, files, standing, lost_base, squash=request.squash)
         stopped = None if request.force else await self._guard(git, history, tree)
         if stopped := stopped or await self._blocked(tip, tree):
             return await self._unless_moved(tip, stopped)
-        files, committer = list(await git.differences(tip, tree)), await self._prepare(scratch, tree)
+        committer = await self._prepare(scratch, tree)
         try:
             if history.squash:
                 new = await committer.squash(history.onto, tree, subject, history.commits, request.message)
             else:
-                await committer.check_messages(history.commits)
+                await committer.check_messages(history.brought)
                 merging = f"Merge branch '{self._workspace.worktree.branch}' into {self.branch}"
                 new = await committer.merge(tip, tree, snapshot, subject, merging, request.message)
+            await self._require_none_staged_by_hooks([new, "--not", tip, str(snapshot.head)], files)
         except CommitFailed as failure:
             return Outcome("commit_failed", files, str(failure))
         output, settings = "", self._workspaces.settings()
@@ -177,23 +184,54 @@ class Landing:
         await ledger.keep(snapshot)
         landed = Landed(self.branch, snapshot.commit, new, tip, history.upstream)
         outcome = await self._move("landed", tip, new, [*ledger.landings(), landed])
-        return outcome and evolve(outcome, output=output, squashed=history.has_by_products)
+        return outcome and evolve(
+            outcome, output=output, squashed=history.has_by_products, lost_base=lost_base
+        )
 
     async def _unless_moved(self, tip: str, failure: Outcome) -> Outcome | None:
         return failure if await self._git.branch_tip(self.branch) == tip else None
 
-    async def _history(self, tip: str, work: Work, standing: Standing, *, squash: bool) -> _History:
+    async def _by_products_in(self, commits: list[str], meant: list[str], *options: str) -> set[str]:
+        """The by-products that the commits touch. `meant` has the paths that the landing is to change."""
+        paths = await guards.touched(self._git, commits, *options)
+        return self._workspace.by_products.ever(paths.difference(meant))
+
+    async def _require_none_staged_by_hooks(self, commits: list[str], meant: list[str]) -> None:
+        """The scratch tree has the by-products of its own set-up, and a hook may run `git add -A`."""
+        if paths := await self._by_products_in(commits, meant, "--diff-filter=A"):
+            raise CommitFailed(f"A hook added files that are not work: {named(paths)}. Have git ignore them.")
+
+    async def _lost_base(self, tip: str, head: str) -> str | None:
+        """The commit that the worktree began at, if a reset, amend or rebase has since taken it away."""
+        git, worktree = self._git, self._workspace.worktree
+        if worktree.existing_branch or not worktree.base_ref or await git.is_ancestor(worktree.base, tip):
+            return None
+        tips = (await git.answer("rev-list", "--walk-reflogs", worktree.base_ref, "--") or "").split()
+        if worktree.base not in tips or not await git.is_ancestor(worktree.base, head):
+            return None
+        return None if (await self._upstream(tip, head))[0] else worktree.base
+
+    async def _history(
+        self,
+        tip: str,
+        work: Work,
+        files: list[str],
+        standing: Standing,
+        lost_base: str | None,
+        *,
+        squash: bool,
+    ) -> _History:
         git, head = self._git, str(work.snapshot.head)
         upstream, source = await self._upstream(tip, head)
-        commits = [head, "--not", tip, *standing.snapshots, *filter(None, [upstream])]
-        has_by_products = not squash and await _touch_any(git, commits, work.left_out)
-        squash = (
-            squash or has_by_products or not (upstream or await git.text("rev-list", "-1", *commits, "--"))
-        )
+        brought = [head, "--not", tip, *filter(None, [upstream])]
+        commits = [*brought, *standing.snapshots, *filter(None, [lost_base])]
+        has_by_products = not squash and bool(await self._by_products_in(brought, files))
+        has_commits = upstream or await git.text("rev-list", "-1", *commits, "--")
+        squash = squash or has_by_products or bool(lost_base) or not has_commits
         if squash and upstream and not await git.is_ancestor(tip, upstream):
             cause = f"A squash would swallow commits of {source} that `{self.branch}` lacks"
             raise invalid(f"{cause}. Bring `{self.branch}` up to date with {source}, and land again.")
-        return _History(commits, upstream, (squash and upstream) or tip, squash, has_by_products)
+        return _History(commits, brought, upstream, (squash and upstream) or tip, squash, has_by_products)
 
     async def _upstream(self, tip: str, head: str) -> tuple[str | None, str]:
         """The work's last commit that is someone else's and that the branch lacks, and where it is from."""
@@ -209,7 +247,7 @@ class Landing:
     async def _guard(self, git: Git, history: _History, tree: str) -> Outcome | None:
         if marked := await guards.conflict_markers(git, history.onto, tree):
             return Outcome("conflict_markers", marked)
-        kept = [] if history.squash else history.commits
+        kept = [] if history.squash else history.brought
         copies = await guards.ignored_copies(git, self._workspace.worktree, history.onto, tree, kept)
         pairs = "\n".join(f"{path} is a copy of {twin}" for path, twin in copies.items() if path != twin)
         return Outcome("ignored_copy", sorted(copies), pairs) if copies else None
@@ -246,14 +284,16 @@ class Landing:
         message = f"Revert the landing of {self._workspace.worktree.branch}\n\n"
         message += f"This reverts {str(landed.old)[:12]}..{landed.result[:12]}."
         try:
-            return await (await self._prepare(scratch, merge.tree)).commit(merge.tree, message, tip)
+            new = await (await self._prepare(scratch, merge.tree)).commit(merge.tree, message, tip)
+            await self._require_none_staged_by_hooks([new, "--not", tip], list(changes))
         except CommitFailed as failure:
             return Outcome("commit_failed", list(changes), str(failure))
+        return new
 
 
-async def _merged(git: Git, tip: str, work: str, standing: Standing) -> str | Outcome:
+async def _merged(git: Git, tip: str, work: str, standing: Standing, lost_base: str | None) -> str | Outcome:
     """The tree that the branch would have, or why there is none to land."""
-    if (merge := await git.merge(*await _linked(git, tip, work, standing))).conflicts:
+    if (merge := await git.merge(*await _linked(git, tip, work, standing, lost_base))).conflicts:
         return Outcome("conflict", merge.conflicts)
     if not (changes := await git.differences(tip, merge.tree)):
         return Outcome("unchanged")
@@ -262,23 +302,22 @@ async def _merged(git: Git, tip: str, work: str, standing: Standing) -> str | Ou
     return merge.tree
 
 
-async def _linked(git: Git, tip: str, work: str, standing: Standing) -> tuple[str, str]:
+async def _linked(
+    git: Git, tip: str, work: str, standing: Standing, lost_base: str | None
+) -> tuple[str, str]:
     """The tip and the work as two commits whose merge base is what the branch has of the work."""
     # No history links the branch to work that was squashed or uncommitted. This makes the link.
     landed = standing.snapshots
     # Work that was reverted is still in the branch's history, so the merge is shown the history before it.
     history = standing.reverted.earlier if standing.reverted else [tip]
-    if standing == Standing():
+    if lost_base:  # With that in its history, the branch counts as having removed what it lacks of it.
+        history = [*history, lost_base]
+    elif standing == Standing():
         return tip, work
     return (
         await git.private_commit(f"{tip}^{{tree}}", *history, *landed),
         await git.private_commit(f"{work}^{{tree}}", work, *landed),
     )
-
-
-async def _touch_any(git: Git, commits: list[str], paths: list[str]) -> bool:
-    options = ("-z", "--format=", "--name-only", "--no-renames", "--no-show-signature")
-    return bool(paths) and not set(paths).isdisjoint(await git.fields("log", *options, *commits, "--"))
 
 
 async def _dropped(git: Git, last: Landed, work: str) -> set[str]:

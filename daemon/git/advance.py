@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from ...protocol.errors import Reason, Refused
+from .blobs import check_out
 from .checkout_files import is_folder
-from .command import ABSENT, SUBMODULE, Git, common_dir, nul_terminated, on_disk
+from .command import ABSENT, SUBMODULE, Git, common_dir, on_disk
 from .refs import Move
 from .status import read_status, unfinished_operation, unlike
 from .transition import Afterwards, Transition
@@ -49,9 +50,8 @@ async def advance(transition: Transition, move: Move, reason: str, afterwards: A
     # With two trees, git keeps what is staged at the paths that do not change.
     await git.output("read-tree", "-m", "-i", move.old, move.new)
     wanted = changes.keys() - await transition.left_out()
-    files = nul_terminated(path for path in wanted if changes[path].new.mode not in (ABSENT, SUBMODULE))
-    options = (f"--prefix={transition.new_files}/", "--ignore-skip-worktree-bits", "-z", "--stdin")
-    await git.output("checkout-index", *options, stdin=files)
+    files = [path for path in wanted if changes[path].new.mode not in (ABSENT, SUBMODULE)]
+    await check_out(git, files, transition.new_files)
     submodules = {path for path in wanted if changes[path].new.mode == SUBMODULE}
     with on_disk("A submodule's folder could not be made"):
         for path in submodules:  # Git leaves a submodule's files alone, and gives a new one an empty folder.

@@ -1,4 +1,4 @@
-"""Stores a checkout's changed files as git objects, as `git add` would, within limits on their size."""
+"""Stores a checkout's changed files as git objects, within limits on their size, and writes them out."""
 
 import filecmp
 import math
@@ -6,8 +6,9 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeAlias
 
 import trio
@@ -92,6 +93,27 @@ async def filtered(git: Git, paths: Collection[str]) -> list[str]:
     return [path for path, value in values if value not in ("unspecified", "unset")]
 
 
+async def check_out(git: Git, paths: Collection[str], folder: Path) -> None:
+    """Write these files of git's index into `folder`, converted as the `.gitattributes` in the index say."""
+
+    async def attributes(*where: str) -> set[tuple[str, ...]]:
+        fields = await git.fields("check-attr", "--all", *where, "-z", "--stdin", stdin=nul_terminated(paths))
+        return set(zip(fields[::3], fields[1::3], fields[2::3], strict=True))
+
+    async def write(git: Git, paths: Iterable[str]) -> None:
+        options = ("--force", "--ignore-skip-worktree-bits", f"--prefix={folder}/", "-z", "--stdin")
+        await git.output("checkout-index", *options, stdin=nul_terminated(paths))
+
+    # Git prefers the rules on disk, so where those differ it is shown an empty checkout. The other files
+    # are written from the real one, as a filter may be a script in it.
+    differing = {path for path, _, _ in await attributes() ^ await attributes("--cached")}
+    await write(git, set(paths) - differing)
+    if differing:
+        own = await git.text("rev-parse", "--absolute-git-dir")
+        with git.scratch_folder() as empty:
+            await write(git.at(empty).with_variables(GIT_DIR=own, GIT_WORK_TREE=str(empty)), differing)
+
+
 async def _altered(git: Git, paths: list[str]) -> list[str]:
     """The files that would come back changed from the objects that git's index has for them."""
     if not paths:
@@ -143,7 +165,8 @@ async def store_files(
     files, found = await trio.to_thread.run_sync(_examine, git.cwd, changed, set(also), limits)
     for path in [path for path, entry in files.entries.items() if entry.mode == SUBMODULE]:
         del files.entries[path]
-        if commit := await git.at(os.path.join(git.cwd, path)).find_commit("HEAD"):
+        # This reads no object, since `git` may have been given a store that lacks the submodule's.
+        if commit := await git.at(os.path.join(git.cwd, path)).answer("rev-parse", "--verify", "HEAD"):
             files.entries[path] = Entry(SUBMODULE, commit)
     signatures = _signatures(git.cwd, found)
     known = {path: one for path, one in hashed.items() if signatures.get(path) == one[0]}

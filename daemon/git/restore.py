@@ -11,7 +11,7 @@ from typing import TypeAlias
 import trio
 from attrs import evolve, frozen
 
-from .blobs import REPOSITORY, changed_before, filtered
+from .blobs import REPOSITORY, changed_before, check_out, filtered
 from .checkout_files import existing_files, is_folder, lineage
 from .command import ABSENT, SUBMODULE, Git, git_dir, nul_terminated, on_disk, split_fields
 from .private_repository import PrivateRepository
@@ -108,9 +108,7 @@ def _keep_permissions(root: str, earlier: dict[str, int]) -> None:
 
 async def write_files(git: Git, snapshot: Snapshot, paths: Collection[str], folder: Path) -> None:
     """Write these files of the snapshot into `folder`. Git's index must have the snapshot's tree."""
-    await git.output(
-        "checkout-index", "--force", f"--prefix={folder}/", "-z", "--stdin", stdin=nul_terminated(paths)
-    )
+    await check_out(git, paths, folder)
     exact = {path: object for path, object in snapshot.verbatim.items() if path in paths}
     listing = "".join(f"{object}\n" for object in exact.values()).encode()
     blobs = io.BytesIO(await git.output("cat-file", "--batch=%(objectsize)", stdin=listing) if exact else b"")

@@ -254,3 +254,28 @@ def test_checkpoint_has_a_total_size_and_hashes_no_file_twice(tmp_path, reposito
         assert (tmp_path / "hashed").read_text() == "1\n"
         own = Path(session.call("session.checkpoints")["repository"])
         assert sum(path.stat().st_size for path in own.rglob("*") if path.is_file()) < 2**20 + 50_000
+
+
+@pytest.mark.parametrize("rule", ["eol=crlf", "filter=lfs -text"])
+def test_files_are_written_by_the_attributes_that_come_with_them(daemon, repository, rule):
+    if "lfs" in rule:
+        if not shutil.which("git-lfs"):
+            pytest.skip("Git LFS is not installed")
+        repository.git("lfs", "install", "--local", "--skip-repo")
+    commit(repository, ".gitattributes", "*.txt text\n")
+    session = start(daemon, repository)
+    session.run(["shell", rf"echo 'data {rule}' >> .gitattributes; printf '1\r\n' > data; {ADD_ALL}"])
+    state = files(session.path)
+    assert session.call("session.land")["outcome"] == "landed" and files(repository.path) == state
+    session.run(["shell", "echo > .gitattributes; rm data"])
+    session.call("session.undo")
+    assert files(session.path) == state
+
+
+def test_checkpoint_has_the_commit_that_a_turn_moved_a_submodule_to(daemon, repository, tmp_path):
+    add_submodule(repository, tmp_path / "library")
+    session = start(daemon, repository)
+    session.run(["shell", "git -C vendor -c user.name=A -c user.email=a@a commit --allow-empty -m New"])
+    moved = repository.git("rev-parse", "HEAD", cwd=session.path / "vendor")
+    assert moved in session.call("session.diff", turn=1)["diff"]
+    assert [left["path"] for left in session.call("session.undo")["unrestored"]] == ["vendor"]

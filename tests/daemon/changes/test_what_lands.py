@@ -142,3 +142,101 @@ def test_agents_commits_meet_hooks_that_the_worktree_lacks(daemon, repository, n
     commit(repository, "ours", cwd=(session := start(daemon, repository)).path)
     failed = session.call("session.land")
     assert failed["outcome"] == "commit_failed" and "ours" in failed["output"] and not on_branch(repository)
+
+
+@pytest.fixture
+def with_secrets(tmp_path, repository):
+    """A daemon that copies the user's ignored files into each worktree, and whose set-up writes `token`."""
+    commit(repository, "example", "KEY=\n")
+    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + ".env\nkeys/\n")
+    (repository.path / "keys").mkdir()
+    for name in (".env", "keys/a"):
+        (repository.path / name).write_text(f"KEY=secret of {name}\n")
+    config = '[worktrees]\ncopy = [".env", "keys/*"]\nsetup = ["sh", "-c", "echo secret > token"]'
+    with Daemon(tmp_path, config) as daemon:
+        yield daemon
+
+
+def leaks(repository):
+    return "secret" in repository.git("log", "--patch", "--diff-merges=first-parent", "main")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"sed -i /env/d .gitignore; {ADD_ALL}",
+        f"{ADD_ALL}; rm token; {ADD_ALL}",
+        f"git add ours; git commit -qm Ours; git merge --no-commit main; {ADD_ALL}",
+    ],
+)
+def test_no_landing_brings_a_commit_that_has_a_by_product(with_secrets, repository, line):
+    session = start(with_secrets, repository)
+    commit(repository, "theirs")
+    session.run(["shell", f"echo 1 > ours; {line}"])
+    assert "squashed" in session.call("session.land")["message"] and not leaks(repository)
+    commit(repository, "more", cwd=session.path)
+    assert session.call("session.land")["files"] == ["more"] and not leaks(repository)
+
+
+def test_copy_that_a_squash_kept_out_stops_a_later_merge(with_secrets, repository):
+    line = "cp .env ours; git add ours; git commit -qm Oops; echo 1 > ours; git commit -qam Better"
+    (session := start(with_secrets, repository)).run(["shell", line])
+    assert session.call("session.land", squash=True)["outcome"] == "landed"
+    commit(repository, "more", cwd=session.path)
+    assert session.call("session.land")["outcome"] == "ignored_copy"
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        ("cp .env example", "ignored_copy"),
+        ("cp .env example; git commit -qam Oops; echo 1 > example", "ignored_copy"),
+        ("echo MORE=1 >> keys/a; git add -f keys/a", "ignored_copy"),
+        ("echo MORE= >> example; cp example .env", "landed"),
+    ],
+)
+def test_users_ignored_files_land_under_no_name(with_secrets, repository, line, outcome):
+    repository.git("switch", "-qc", "elsewhere")
+    (session := start(with_secrets, repository, base="main")).run(["shell", line])
+    assert session.call("session.land")["outcome"] == outcome and not leaks(repository)
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_hook_that_adds_a_by_product_stops_a_landing(with_secrets, repository, moved):
+    (session := start(with_secrets, repository)).run(
+        ["shell", "git commit --allow-empty -m A; echo 1 > ours"]
+    )
+    if moved:
+        commit(repository, "theirs")
+    hook(repository, "pre-commit", "git add -A")
+    stopped = session.call("session.land")
+    assert stopped["outcome"] == "commit_failed" and "token" in stopped["output"]
+    session.run(["shell", "echo token >> .gitignore"])
+    assert session.call("session.land")["outcome"] == "landed" and not leaks(repository)
+
+
+def test_conflict_markers_are_found_in_a_file_that_is_marked_as_binary(daemon, repository):
+    commit(repository, ".gitattributes", "lock -diff\n")
+    (session := start(daemon, repository)).run(["file", "lock", "<<<<<<< a\n1\n=======\n2\n>>>>>>> b\n"])
+    assert session.call("session.land")["outcome"] == "conflict_markers"
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_commit_that_the_user_has_dropped_does_not_come_back(daemon, repository, committed):
+    commit(repository, "oops")
+    session = start(daemon, repository)
+    repository.git("reset", "-q", "--hard", "main^")
+    for name in ("ours", "more"):
+        session.run(["shell", f"echo 1 > {name}; {ADD_ALL if committed else ''}"])
+        landed = session.call("session.land")
+        assert landed["files"] == [name] and "no longer has" in landed["message"]
+    assert "oops" not in repository.git("log", "--name-only", "main") and delete(session) == {}
+
+
+def test_conflict_with_a_dropped_commit_is_solved_as_the_prompt_says(daemon, repository):
+    commit(repository, "oops")
+    (session := start(daemon, repository)).run(["shell", f"echo 1 > oops; {ADD_ALL}"])
+    repository.git("reset", "-q", "--hard", "main^")
+    rebase = session.call("session.land")["prompt"].split("`")[1]
+    session.run(["shell", f"{rebase}; git add oops; GIT_EDITOR=true git rebase --continue"])
+    assert session.call("session.land")["files"] == ["oops"]
