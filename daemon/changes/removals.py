@@ -23,6 +23,7 @@ from .findings import Findings
 from .services import Workspaces
 from .undone import may_have_undone, undone_work
 from .unsaved import examine, work_in_lost_folder
+from .workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,11 @@ class Removals:
         self._journal = workspaces.journal
         self._home = workspaces.home
         self._findings = Findings()
+        #: By session that is being deleted. Its environment goes with it, and git's filters need that.
+        self._departing: dict[str, Workspace] = {}
+
+    async def _workspace(self, worktree: Worktree, session_id: str) -> Workspace:
+        return self._departing.get(session_id) or await self._workspaces.get(worktree, session_id)
 
     async def work_at_risk(
         self, worktree: Worktree, session_id: str, *, in_worktree: bool = True, at_a_glance: bool = False
@@ -70,7 +76,7 @@ class Removals:
 
     async def _work_in_worktree(self, worktree: Worktree, session_id: str, seconds: float) -> list[str]:
         if (work := await self._findings.recall(worktree, seconds)) is None:
-            began, workspace = time.time(), await self._workspaces.get(worktree, session_id)
+            began, workspace = time.time(), await self._workspace(worktree, session_id)
             work = (found := await examine(workspace)).work
             await self._findings.remember(worktree, workspace.ledger.folder, found, began)
         return work
@@ -97,10 +103,12 @@ class Removals:
         await self._workspaces.landings.stop(session_id)
         kept = trash.folder_for(self._home.trash, worktree, session_id)
         note = self._home.sessions / f"removal-{secrets.token_hex(6)}.json"
+        workspace = None
         try:
             with suppress(*[Refused] * (force or not os.path.isdir(worktree.repository))):
+                workspace = await self._workspaces.get(worktree, session_id)
                 if may_have_undone(self._home, session_id):
-                    await trash.keep_undone_turns(await self._workspaces.get(worktree, session_id), kept)
+                    await trash.keep_undone_turns(workspace, kept)
             with suppress(OSError):  # On a full disk, deleting must still work.
                 text = dumps(to_json(worktree) | {"sessionId": session_id})
                 await trio.to_thread.run_sync(write_atomically, note, text)
@@ -110,12 +118,16 @@ class Removals:
             remove_tree(kept)
             raise
         try:
+            if workspace:
+                self._departing[session_id] = workspace
             await self._remove_if_unused(note, worktree, session_id, force=force)
         except Refused as refusal:
             message = (
                 "The session is deleted, but not all of its worktree. The daemon's next start tries again."
             )
             raise Refused(refusal.reason, f"{message} {refusal}") from None
+        finally:
+            self._departing.pop(session_id, None)
 
     async def resume(self) -> None:
         """Finish the noted removals. None is forced: the user may have worked in the worktree since."""
@@ -145,7 +157,7 @@ class Removals:
     async def _remove(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
         git, kept = self._workspaces.git, trash.folder_for(self._home.trash, worktree, session_id)
         try:
-            git = (workspace := await self._workspaces.get(worktree, session_id)).git
+            git = (workspace := await self._workspace(worktree, session_id)).git
             await trash.keep_ignored_files(workspace, kept)
         except Refused:
             if not force and os.path.isdir(worktree.path):

@@ -45,12 +45,18 @@ async def keep_undone_turns(workspace: Workspace, folder: Path) -> None:
             await write_files(files, undone.snapshot, set(undone.paths), folder / "undone" / undone.name)
 
 
+def _is_copy(file: Path, original: Path) -> bool:
+    with suppress(OSError):  # The original may be missing, and either may be unreadable.
+        return not file.is_symlink() and filecmp.cmp(file, original, shallow=False)
+    return False
+
+
 def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> None:
     for path in list(worth_keeping(worktree.path, paths)):
         file, original = Path(worktree.path, path), Path(worktree.origin, path)
         if not os.path.lexists(file) or file.lstat().st_ctime <= since:
             continue
-        if file.is_symlink() or not (original.is_file() and filecmp.cmp(file, original, shallow=False)):
+        if not _is_copy(file, original):
             (place := folder / "files" / path).parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):
                 file.parent.chmod(0o700)  # The folder may be read-only.

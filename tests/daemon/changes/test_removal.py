@@ -122,6 +122,8 @@ def test_read_only_folders_are_removed(tmp_path, repository):
             ctypes.CDLL(None).prctl(24, capability, 0, 0, 0)
 
     daemon = Daemon(tmp_path)
+    (repository.path / "effects").mkdir()
+    (repository.path / "effects/note").touch(0)  # The worktree's file cannot be compared with this one.
     try:
         assert daemon.cli("daemon", "start", preexec_fn=obey_permissions).returncode == 0
         line = '[["shell", "mkdir -p effects/.cache; cd effects; touch .cache/a note; chmod -R a-w ."]]'
