@@ -153,7 +153,9 @@ def test_followers_go_on_from_their_cursor_when_the_daemon_comes_back(own_daemon
         own_daemon.kill_with_holders()
         own_daemon.start()
         assert (send.wait(PATIENCE), send.stdout.read()) == (0, "<queued>\n")
-        shown = read_until(logs.stdout, "interrupted") + read_until(logs.stdout, "<queued>")
+        shown = read_until(logs.stdout, "The daemon stopped during this turn") + read_until(
+            logs.stdout, "<queued>"
+        )
         assert shown.count("> queued") == 1 and shown.count("\n…") == 1
         own_daemon.connect().call("session.delete", sessionId=session.id)
         assert logs.wait(PATIENCE) == 1 and "deleted" in logs.stderr.read()
