@@ -110,6 +110,7 @@ class Link:
     def order(self, order: Order) -> None:
         """Hand an order to the writer. Never waits, whether or not the agent is reading."""
         if isinstance(order, Prompt):
+            self._read_stderr()
             self._tail_at_prompt = self.tail.length
         self._route(self._translator.obey(order))
         self._flush()
