@@ -1,5 +1,6 @@
 """Puts the daemon together, runs it until it is told to stop, and takes it apart in the reverse order."""
 
+import linecache
 import logging
 import os
 import resource
@@ -60,6 +61,7 @@ def serve(home: Home, announce: Announce) -> bool:
     settings = config.load(home)
     tls = tls_context(*settings.server.tls) if settings.server.tls else None
     _allow_descriptors()
+    linecache.clearcache()  # attrs keeps the source of each method that it generates: 1 MB in all.
     with (
         home_files.occupied(home) as is_lost,
         listen_on_tcp(passed, settings.server) as tcp,

@@ -65,7 +65,10 @@ def _stored_fields(tool: OpenTool | None) -> Mapping[str, Any]:
 
 
 def _pieces(fields: Mapping[str, Any], name: str) -> list[str]:
-    whole = text.dumps(fields[name]) if name in fields else ""
+    if name not in fields:
+        return []
+    if len(whole := text.dumps(fields[name])) <= _PIECE_CHARACTERS:
+        return [whole]
     return [whole[start : start + _PIECE_CHARACTERS] for start in range(0, len(whole), _PIECE_CHARACTERS)]
 
 
@@ -80,10 +83,9 @@ def _changed_calls(state: State, before: State) -> Iterator[Item]:
         fields, earlier = _stored_fields(new.get(tool_id)), _stored_fields(old.get(tool_id))
         for name in {**fields, **earlier}:
             if name not in fields or name not in earlier or fields[name] is not earlier[name]:
-                pairs = enumerate(zip_longest(_pieces(fields, name), _pieces(earlier, name)))
-                yield from (
-                    Item("calls", f"{tool_id} {name} {n}", is_) for n, (is_, was) in pairs if is_ != was
-                )
+                for n, (is_, was) in enumerate(zip_longest(_pieces(fields, name), _pieces(earlier, name))):
+                    if is_ != was:
+                        yield Item("calls", f"{tool_id} {name} {n}", is_)
 
 
 def _changed_queue(new: list[str], old: list[str]) -> Iterator[Item]:
