@@ -1,5 +1,7 @@
 """The forms that agents' questions come with: a JSON Schema of one flat object, as in ACP's elicitation."""
 
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 from .acp import objects
@@ -29,6 +31,20 @@ def choices(field: JsonObject) -> list[tuple[Any, str]]:
     return [(one["const"], str(one.get("title") or one["const"])) for one in titled if "const" in one]
 
 
+def _date_error(kind: object, value: str) -> str | None:
+    if kind == "date":
+        with suppress(ValueError):
+            if date.fromisoformat(value).isoformat() == value:
+                return None
+        return "must be a date, such as 2030-01-31"
+    if kind == "date-time":
+        with suppress(ValueError):
+            if datetime.fromisoformat(value.upper()).tzinfo:
+                return None
+        return "must be a time with its zone, such as 2030-01-31T09:00:00Z"
+    return None
+
+
 def _field_error(field: JsonObject, value: Any) -> str | None:
     anything = "a string, a number, true or false, or a list of strings", (str, int, float, bool, list)
     description, types = _TYPES.get(str(field.get("type")), anything)
@@ -38,6 +54,8 @@ def _field_error(field: JsonObject, value: Any) -> str | None:
     offered = [choice for choice, _ in choices(field)]
     if offered and any(item not in offered for item in (value if many else [value])):
         return f"must be among {clip(', '.join(map(dumps, offered)), 2000)}"
+    if isinstance(value, str) and (fault := _date_error(field.get("format"), value)):
+        return fault
     size, least, most, unit = (
         (len(value), "minItems", "maxItems", " items long")
         if many

@@ -95,11 +95,13 @@ class Timeline:
             self._past = list(dict.fromkeys([*past, *self._past, *[saved.name] * edited]))
 
     def describe(self, repository: str) -> Checkpoints:
+        kept = set(self._past)
         return {
             "repository": repository,
             "checkpoints": [point.describe() for point in self.points],
             "nextUndo": self._past[-1] if self._past else None,
             "nextRedo": self._future[-1][0].name if self._future else None,
+            "undoneTurns": [n for n in range(1, len(self._turn_ids) + 1) if f"before-{n}" not in kept],
         }
 
     def named(self, name: str) -> Point:

@@ -3,6 +3,7 @@
 import os
 import platform
 import sqlite3
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -141,6 +142,7 @@ class DaemonControl:
         return {
             "pid": os.getpid(),
             "url": self.access.url,
+            "time": round(time.time(), 3),
             "draining": self.draining.is_set(),
             "configChanged": config.has_changed(self.home, self.settings),
             "versions": {

@@ -113,6 +113,8 @@ class Checkpoints(TypedDict):
     #: The names of the checkpoints that an undo and a redo would restore. Null if there is nothing to do.
     nextUndo: str | None
     nextRedo: str | None
+    #: The numbers of the turns that have been undone, and not redone.
+    undoneTurns: list[int]
 
 
 @frozen

@@ -19,6 +19,8 @@ class Holder(TypedDict):
 class Daemon(TypedDict):
     pid: int
     url: str
+    #: The daemon's clock, in Unix seconds.
+    time: float
     draining: bool
     #: `config.toml` has been edited since it was read.
     configChanged: bool

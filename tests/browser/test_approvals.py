@@ -6,7 +6,7 @@ import pytest
 from browser.stage import button, choose, permission, question, timeline
 from playwright.sync_api import expect
 
-from support.daemon import until
+from support.daemon import refusal, until
 
 OPTIONS = {"allow_once": "Yes", "reject_once": "No"}
 
@@ -134,7 +134,7 @@ def test_question_is_a_form(console, daemon):
     page.get_by_label("safe").check()
     button(page, "Answer").click()
     expect(page.locator(".ask")).to_contain_text("Again?")
-    expect(timeline(page)).to_contain_text("Answered: PostgreSQL, safe, 3, no")
+    expect(timeline(page)).to_contain_text("Answered: Engine: PostgreSQL, Tags: safe, Size: 3, Sure: no")
     button(page, "Decline").click()
     expect(timeline(page)).to_contain_text("The question was declined.")
     session.wait("turn.ended")
@@ -163,3 +163,34 @@ def test_request_that_the_session_abridges_is_shown_whole(console, daemon):
         button(page, name).click()
     expect(page.locator(".ask input")).to_have_count(140)
     assert session.get()["questions"][0]["abridged"]
+
+
+def test_reason_goes_ahead_of_the_queue(console, daemon):
+    page = console.open(session := daemon.session())
+    session.start(["ask"], ["await_file", "proceed"])
+    session.start("queued")
+    button(page, "Deny with a reason…").click()
+    page.keyboard.type("instead\n")
+    expect(page.locator(".queue .gist")).to_have_text(["instead", "queued"])
+
+
+def test_form_keeps_its_defaults_and_takes_only_a_real_date(console, daemon):
+    page = console.open(session := daemon.session())
+    defaults = {"notes": "one\ntwo", "hosts": ["a", "b"], "when": "2030-01-31T09:00:00.000Z"}
+    session.start(
+        question(
+            "How?",
+            notes={"type": "string", "default": defaults["notes"]},
+            hosts={"type": "array", "default": defaults["hosts"]},
+            when={"type": "string", "format": "date-time", "default": defaults["when"]},
+            day={"type": "string", "format": "date"},
+        )
+    )
+    asked = session.wait("question.asked")["questionId"]
+    for wrong in ({"when": "soon"}, {"when": "2030-01-31T09:00"}, {"day": "2030-02-30"}):
+        assert (
+            refusal(session.call, "question.answer", questionId=asked, content=wrong)[0] == "invalid_params"
+        )
+    expect(page.get_by_label("When", exact=True)).to_have_attribute("type", "datetime-local")
+    button(page, "Answer").click()
+    assert session.wait("question.resolved")["content"] == defaults

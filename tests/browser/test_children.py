@@ -1,11 +1,12 @@
 """Agents that delegate, to Turnkeeper's sessions or to subagents of their own."""
 
-from browser.stage import button, output, text, timeline, tool, update
+from browser.stage import button, choose, output, text, timeline, tool, update
 from playwright.sync_api import expect
 
 from support.daemon import Session, until
 from support.delegating import child_of, end_turn, tools_of
 from support.jobs import spend
+from support.worktrees import start
 
 WAITS = [["say", "."], ["await_file", "end"]]
 
@@ -95,3 +96,16 @@ def test_subagents_words_are_markdown_under_its_call(console, daemon):
     expect(page.locator(".tool")).not_to_contain_text("A long brief")
     page.reload()
     expect(page.get_by_text("Two")).to_be_visible()
+
+
+def test_archive_and_delete_name_the_children_and_the_unlanded_work(console, daemon, repository):
+    (parent := daemon.session(delegate=True)).begin()
+    with tools_of(parent) as tools:
+        tools.spawn([["await_cancel"]], title="Helper")
+    (apart := start(daemon, repository)).run(["file", "work", "text"])
+    for session, words in [(parent, "“Helper”"), (apart, "It has ")]:
+        page = console.open(session)
+        for action in ("Archive…", "Delete…"):
+            choose(page, action)
+            expect(page.get_by_role("dialog")).to_contain_text(words)
+            button(page, "Cancel").click()

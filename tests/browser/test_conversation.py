@@ -225,3 +225,9 @@ def test_slash_commands_are_offered_however_long_ago_they_were_listed(console, d
     page.keyboard.press("Enter")
     expect(page.locator(".message").last).to_have_text("</review>")
     expect(page.get_by_role("listbox")).to_be_hidden()
+
+
+def test_carriage_returns_end_lines(console, daemon):
+    page = console.open(session := daemon.session())
+    session.start(tool("run", "Build", "failed", kind="execute", content=output("10%\r20%\r\ndone")))
+    assert page.locator(".tool pre", has_text="done").text_content() == "10%\n20%\ndone"

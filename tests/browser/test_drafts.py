@@ -74,3 +74,16 @@ def test_draft_goes_with_a_deleted_session_and_stays_with_an_archived_one(consol
     page.goto(console.origin)
     until(lambda: not names(unwatched) & stored())
     assert names(archived) <= stored()
+
+
+def test_enter_waits_for_an_image_that_is_being_read(console, daemon):
+    session = daemon.session(agent={"capabilities": {"promptCapabilities": {"image": True}}})
+    page = console.open(session)
+    page.evaluate("""() => {
+        const [decode, gate] = [createImageBitmap, new Promise((resolve) => (window.release = resolve))];
+        window.createImageBitmap = (file) => gate.then(() => decode(file));
+    }""")
+    attach(page, base64.b64decode(PIXEL))
+    send(page, "look")
+    page.evaluate("release()")
+    assert [block["type"] for block in session.wait("turn.queued")["prompt"]] == ["image", "text"]

@@ -1,9 +1,12 @@
+import base64
 import json
 
-from browser.stage import button, composer, send, timeline
+import pytest
+from browser.stage import attach, button, composer, send, timeline
 from playwright.sync_api import expect
 
-from support.daemon import until
+from support.daemon import PATIENCE, until
+from support.scenes import PIXEL
 
 
 def test_turn_goes_on_across_a_restart_and_is_shown_once(console, daemon):
@@ -137,3 +140,52 @@ def test_tab_asks_before_it_closes_on_a_prompt_that_is_not_sent(console, daemon)
         page.close(run_before_unload=True)
     assert asked.value.type == "beforeunload"
     daemon.start()
+
+
+def test_interrupt_that_waited_for_the_daemon_spares_a_later_turn(console, daemon):
+    session, held = daemon.session(), []
+
+    def hold_prompts(page_side):
+        daemon_side = page_side.connect_to_server()
+        if not held:
+            page_side.on_message(lambda f: held.append(f) if "turn.start" in f else daemon_side.send(f))
+
+    console.context.route_web_socket("**/rpc", hold_prompts)
+    first = session.start(["await_file", "proceed"])
+    later = session.start(["await_cancel"])
+    composer(page := console.open(session)).fill("urgent")
+    button(page, "Interrupt").click()
+    until(lambda: page.title() and held)
+    session.project.proceed()
+    session.ended(first)
+    session.wait("turn.started", turnId=later)
+    page.reload()
+    expect(page.locator(".queue li")).to_have_text(["Queuedurgent"])
+    assert (session.get()["state"], session.get()["turn"]) == ("running", {"turnId": later})
+
+
+@pytest.mark.own_daemon
+def test_prompts_sent_during_a_shutdown_all_run_in_order(console, daemon):
+    page = console.open(session := daemon.session())
+    session.start(["say", "working"], ["await_file", "proceed"])
+    session.wait("message")
+    daemon.connect().call("daemon.stop", drain=True)
+    for words in ("one", "two"):
+        send(page, words)
+    expect(page.locator(".queue .tag")).to_have_text(["Sending", "Sending"])
+    session.project.proceed()
+    daemon.process.wait(PATIENCE)
+    daemon.start()
+    expect(page.locator(".message")).to_contain_text(["<one>", "<two>"])
+
+
+def test_prompts_behind_a_refused_one_wait_for_the_user(console, daemon):
+    page = console.open(session := daemon.session())
+    daemon.kill()
+    attach(page, base64.b64decode(PIXEL))
+    send(page, "this agent takes no image")
+    expect(composer(page)).to_be_empty()
+    send(page, "and then")
+    daemon.start()
+    expect(page.locator(".refused [role=alert]")).to_contain_text(["does not accept", "neither was this"])
+    assert not session.project.heard("session/prompt")

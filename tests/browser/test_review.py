@@ -56,13 +56,16 @@ def test_turn_is_reviewed_undone_and_redone(console, daemon, repository):
     button(page, "Undo turn 2").dblclick()
     expect(files).to_have_text(["first"])
     assert not (session.path / "second").exists()
+    expect(page.locator(".changes option")).to_contain_text(
+        ["All", 'Turn 2 (undone): [["file"', "Turn 1: [["]
+    )
     button(page, "Redo").click()
     expect(files).to_have_text(["first", "second"])
 
-    fork = daemon.connect().call("session.fork", sessionId=session.id)["sessionId"]
+    fork = daemon.connect().call("session.fork", sessionId=session.id, sameWorktree=True)["sessionId"]
     turn = daemon.connect().call("turn.start", sessionId=fork, prompt=[{"type": "text", "text": "hi"}])
     daemon.connect().call("turn.wait", sessionId=fork, **turn)
-    page.get_by_label("Which changes").select_option("Turn 1")
+    page.get_by_label("Which changes").select_option("1")
     button(page, "Undo to before turn 1").click()
     expect(page.locator(".outcome")).to_contain_text("Doing it by force can be reversed.")
     button(page, "Do it by force").click()
@@ -79,9 +82,7 @@ def test_landing_shows_its_check_can_be_cancelled_and_asks_the_agent(console, da
     button(page, "Land…").click()
     page.get_by_label("Land on").fill("nowhere")
     button(page, "Land").click()
-    expect(dialog.get_by_role("alert")).to_have_text(
-        "There is no local branch `nowhere` to land on. Name one."
-    )
+    expect(dialog.get_by_role("alert")).to_have_text("There is no local branch nowhere to land on. Name one.")
     page.get_by_label("Land on").fill("")
     check.fill(f"echo $$ > {daemon.folder}/check; exec sleep 300")
     button(page, "Land").click()
@@ -91,6 +92,8 @@ def test_landing_shows_its_check_can_be_cancelled_and_asks_the_agent(console, da
 
     choose(page, "Land…")
     check.fill("echo '<b>checked</b>'; test -e fixed")
+    page.get_by_label("Commit message").fill("Do the work")
+    page.get_by_label("Squash").check()
     button(page, "Land").click()
     expect(dialog.locator("pre")).to_have_text("<b>checked</b>")
     assert repository.git("log") == before
@@ -98,10 +101,12 @@ def test_landing_shows_its_check_can_be_cancelled_and_asks_the_agent(console, da
     button(page, "Ask the agent to fix it").click()
     expect(timeline(page).get_by_text("Finished")).to_have_count(2)
     choose(page, "Land…")
+    expect(page.get_by_label("Squash")).to_be_checked()
     button(page, "Land").click()
     expect(dialog).to_contain_text("Landed on main")
     expect(dialog.locator("pre")).to_have_text("<b>checked</b>")
     assert (repository.path / "work").exists()
+    assert repository.git("log", "-1", "--format=%s").strip() == "Do the work"
 
 
 @pytest.mark.own_daemon
@@ -115,7 +120,7 @@ def test_cancelled_creation_leaves_no_session_and_no_branch(console, daemon, rep
     page.get_by_label("Folder").fill("~/missing")
     button(page, "Start").click()
     problem = page.get_by_role("dialog").get_by_role("alert")
-    expect(problem).to_have_text(f"The folder `{daemon.folder}/missing` does not exist.")
+    expect(problem).to_have_text(f"The folder {daemon.folder}/missing does not exist.")
     page.get_by_label("Folder").fill("~/repository")
     page.get_by_label("Worktree").fill("spike")
     button(page, "Start").click()

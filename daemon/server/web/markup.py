@@ -14,6 +14,7 @@ from typing import Any
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from pygments.formatters.html import HtmlFormatter
@@ -23,13 +24,28 @@ from pygments.util import ClassNotFound
 #: The CPU time allowed for highlighting one text. After that the text is rendered without highlighting.
 _HIGHLIGHT_SECONDS = 1.0
 _LINKABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
+#: An address in prose. It can hold a pair of parentheses, and leaves out the punctuation that follows it.
+_BARE_ADDRESS = re.compile(r"""(\bhttps?://(?:[^\s<>"()]|\([^\s<>"()]*\))+(?<![.,:;!?'\]]))""")
 
 
 class _Html(RendererHTML):
     """Each public method renders the tokens of its name."""
 
-    def link_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
+    def link_open(self, tokens: Sequence[Token], idx: int, _: Any, env: Any) -> str:
+        env["in_link"] = True
         return _anchor(str(tokens[idx].attrs["href"]))
+
+    def link_close(self, tokens: Sequence[Token], idx: int, _: Any, env: Any) -> str:
+        env["in_link"] = False
+        return "</a>"
+
+    def text(self, tokens: Sequence[Token], idx: int, _: Any, env: Any) -> str:
+        words = tokens[idx].content
+        parts = [words] if env.get("in_link") else _BARE_ADDRESS.split(words)
+        return "".join(
+            f"{_anchor(part)}{escapeHtml(part)}</a>" if n % 2 else escapeHtml(part)
+            for n, part in enumerate(parts)
+        )
 
     def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         # Merely loading an image would send its address, and any secret put in that, to a stranger.

@@ -4,12 +4,13 @@ import { showChanges } from "./changes.js";
 import { longText } from "./content.js";
 import { complain, dialog, field, formDialog, selectOf } from "./controls.js";
 import { forkSession } from "./create.js";
-import { fill, h, single } from "./dom.js";
+import { fill, h, single, withCode } from "./dom.js";
+import { descendants, familyOf } from "./family.js";
 import { icon } from "./icons.js";
 import { startJob } from "./jobs.js";
 import { land } from "./landing.js";
 import { rpc } from "./rpc.js";
-import { linkTo } from "./sessions.js";
+import { linkTo, sessions } from "./sessions.js";
 import { openJob } from "./status.js";
 import { APPROVALS, memory, reveal, titleOf, usage } from "./words.js";
 
@@ -86,14 +87,36 @@ function setApprovals(session) {
   });
 }
 
+/** A warning that appears once git has said that the session's worktree has work of its own. */
+function unlandedWarning({ sessionId, worktree }, fate) {
+  if (!worktree) return null;
+  const element = h("p.caution", { role: "status" }, "Looking for work that has not landed…");
+  rpc.insist("session.unlanded", { sessionIds: [sessionId] }).then(
+    ({ worktrees: [found] }) =>
+      found?.work ? fill(element, withCode(`It has ${reveal(found.work)}. ${fate}`)) : element.remove(),
+    (error) => fill(element, withCode(error.message)),
+  );
+  return element;
+}
+
+function childrenWarning({ sessionId }, fate) {
+  const names = descendants(familyOf(sessions.all(), sessionId)).map((child) => `“${titleOf(child)}”`);
+  const rest = names.length > 5 ? `, and ${names.length - 5} more` : "";
+  return names.length > 0 && h("p", {}, `${fate}: ${names.slice(0, 5).join(", ")}${rest}.`);
+}
+
 export function archive(session) {
   formDialog({
     title: "Archive this session?",
-    body: h(
-      "p",
-      {},
-      `Any work in “${titleOf(session)}” is stopped by force. You can still read it and fork it, but not prompt it again.`,
-    ),
+    body: [
+      h(
+        "p",
+        {},
+        `Any work in “${titleOf(session)}” is stopped by force. It can then only be read or forked.`,
+      ),
+      unlandedWarning(session, "The worktree keeps that, but the overview will no longer remind you of it."),
+      childrenWarning(session, "Its children are stopped too, and stay in the list"),
+    ],
     action: "Archive",
     submit: () => rpc.call("session.archive", { sessionId: session.sessionId }),
   });
@@ -120,6 +143,8 @@ function erase(session) {
         {},
         `Any work in “${titleOf(session)}” is stopped by force, and its history is erased. This cannot be undone.`,
       ),
+      childrenWarning(session, "Its children are stopped, and are not deleted"),
+      unlandedWarning(session, "Deleting that takes force."),
       session.worktree && [
         whatGoesWith(session.worktree),
         h("label.check", {}, force, "Delete by force, even if work has not landed"),
@@ -133,6 +158,12 @@ function erase(session) {
   });
 }
 
+/** Setting the address to what it is already would do nothing. */
+function goTo(hash) {
+  if (location.hash === hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = hash;
+}
+
 export function menuItems(session) {
   const call = (method, params) => () =>
     rpc.call(method, { sessionId: session.sessionId, ...params }).catch(complain);
@@ -140,6 +171,7 @@ export function menuItems(session) {
     session.state !== "archived" && !openJob(session) && ["repeat", "Start a job…", () => startJob(session)],
     ["diff", "Changes", () => showChanges(session)],
     session.worktree && ["down", "Land…", () => land(session)],
+    ["up", "Go to the first prompt", () => goTo(`${linkTo(session)}&seq=1`)],
     ["info", "Details", () => showDetails(session).catch(complain)],
     ["edit", "Rename…", () => rename(session)],
     session.state !== "archived" && ["key", "Approvals…", () => setApprovals(session)],

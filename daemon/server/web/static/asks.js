@@ -97,8 +97,9 @@ function approval(context, request) {
   const denyWithReason = async (call) => {
     const message = reason.value.trim();
     await choose(denial, message)(call);
+    // An agent that cannot be steered gets a steering text as its next prompt, ahead of the queue.
     if (message && !request.takesMessage)
-      outbox.post({ sessionId: context.session.sessionId, prompt: [textBlock(message)] });
+      outbox.post({ sessionId: context.session.sessionId, prompt: [textBlock(message)], ifBusy: "steer" });
   };
 
   const reason = h("input", {
@@ -106,13 +107,14 @@ function approval(context, request) {
     placeholder: "What to do instead",
     required: true,
   });
+  const route = context.session.steerable ? "as steering" : "as your next prompt";
   const reasonRow = h(
     "div.reason",
     { hidden: true },
     reason,
     h("button", {}, "Deny and tell"),
     !request.takesMessage &&
-      h("p.hint", {}, "This agent takes no reason with a denial, so it gets this as your next prompt."),
+      h("p.hint", {}, `This agent takes no reason with a denial, so it gets this ${route}.`),
   );
   const showReason = () => ([reasonRow.hidden, opener.hidden] = [false, true]);
   const opener = h(
@@ -185,10 +187,14 @@ function drawWhole(context, request) {
   return holder;
 }
 
-/** A card names its session, unless it is shown `within` that one. After an answer, `fallback` has focus. */
+/**
+ * A card names its session, unless it is shown `within` that one, where there is room for only one card.
+ * After an answer, `fallback` has focus.
+ */
 export function askList({ within, fallback }) {
   const element = h("div.asks");
   const more = h("p.hint", { hidden: true });
+  let shown = [];
   const cards = h("div.cards");
   element.append(cards, more);
   const showCards = keyedList(cards, {
@@ -196,15 +202,17 @@ export function askList({ within, fallback }) {
     draw: ({ session, request }) =>
       drawWhole({ session, named: session.sessionId !== within, fallback }, request),
   });
-  // Show one card for each session, so that no card slides under a pointer that was aimed at another.
+  // Show at most one card for each session, so that no card slides under a pointer that was aimed at another.
   const show = (list) => {
     const open = list.map((session) => [
       session,
       [...session.approvals, ...session.questions].sort((a, b) => a.seq - b.seq),
     ]);
-    const shown = open
+    const firsts = open
       .filter(([, requests]) => requests.length)
       .map(([session, [request]]) => ({ session, request }));
+    const staying = firsts.filter(({ session }) => session.sessionId === shown[0]?.session.sessionId);
+    shown = within ? [...staying, ...firsts].slice(0, 1) : firsts;
     const behind = open.reduce((sum, [, requests]) => sum + requests.length, 0) - shown.length;
     const before = [...cards.children];
     showCards(shown);

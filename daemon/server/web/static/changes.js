@@ -10,6 +10,8 @@ import { rpc } from "./rpc.js";
 import { count, gist, reveal, titleOf } from "./words.js";
 
 const FILES = 100;
+/** How many of the latest turns the picker names by their prompts. Each takes a request. */
+const NAMED_TURNS = 30;
 const STATUSES = { added: "New", deleted: "Deleted", renamed: "Renamed" };
 const MODES = { 100644: "file", 100755: "executable file", 120000: "symbolic link", 160000: "submodule" };
 
@@ -89,10 +91,8 @@ export function showChanges(session, turnId) {
     ".wide.changes",
   );
 
-  async function drawPrompt(turnId) {
-    const { prompt } = await rpc.insist("turn.prompt", { sessionId, turnId });
-    return h("p.asked", {}, gist(prompt));
-  }
+  const promptOf = async (turnId) => gist((await rpc.insist("turn.prompt", { sessionId, turnId })).prompt);
+  const drawPrompt = async (turnId) => h("p.asked", {}, await promptOf(turnId));
 
   async function showPicked() {
     const turn = picked();
@@ -107,10 +107,18 @@ export function showChanges(session, turnId) {
   }
 
   async function showTurns(wantedId) {
-    const { checkpoints, nextUndo, nextRedo } = await rpc.insist("session.checkpoints", { sessionId });
+    const { checkpoints, nextUndo, nextRedo, undoneTurns } = await rpc.insist("session.checkpoints", {
+      sessionId,
+    });
     const starts = checkpoints.filter(({ name }) => turnAfter(name)).reverse();
     turnIds = new Map(starts.map(({ name, turnId }) => [turnAfter(name), turnId]));
-    const option = ([value, id]) => h("option", { value, selected: id === wantedId }, `Turn ${value}`);
+    const option = ([value, id], n) => {
+      const name = `Turn ${value}${undoneTurns.includes(value) ? " (undone)" : ""}`;
+      const element = h("option", { value, selected: id === wantedId }, name);
+      const addWords = (words) => element.append(`: ${reveal(words.slice(0, 60))}`);
+      if (n < NAMED_TURNS) promptOf(id).then(addWords, () => {});
+      return element;
+    };
     fill(picker, h("option", { value: "" }, "All changes"), [...turnIds].map(option));
     if (wantedId && !picked())
       fill(outcome, h("p.caution", {}, "That turn's files were not recorded, so these are all the changes."));

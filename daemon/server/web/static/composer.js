@@ -30,7 +30,9 @@ async function readImage(file) {
 /** `sent()` is called after each prompt. */
 export function composer(sessionId, draft, sent) {
   let shownImages;
-  let [busy, steerable] = [false, false];
+  let [turn, steerable] = [null, false];
+  /** While images are being read: a promise of whether all of them reached the draft. */
+  let reading = null;
 
   const input = h("textarea", { rows: 1, "aria-label": "Prompt" });
   const slash = slashCommands(input, sessionId);
@@ -63,12 +65,13 @@ export function composer(sessionId, draft, sent) {
   );
 
   function refresh() {
-    submit.disabled = !draft.prompt.length;
-    interrupt.hidden = !busy || submit.disabled;
+    // With no draft these stay in place, or Stop would move under the finger that had just pressed one.
+    submit.disabled = interrupt.disabled = steer.disabled = !draft.prompt.length;
+    interrupt.hidden = !turn;
     steer.hidden = interrupt.hidden || !steerable;
     caveat.hidden = !(draft.images.length && /^\/[\w:-]+(\s|$)/.test(draft.text));
-    label.textContent = busy ? "Queue" : "Send";
-    input.placeholder = busy
+    label.textContent = turn ? "Queue" : "Send";
+    input.placeholder = turn
       ? "Queue a prompt for when this turn ends…"
       : "Write a prompt, or / for commands…";
   }
@@ -93,14 +96,27 @@ export function composer(sessionId, draft, sent) {
     refresh();
   }
 
-  async function attach(files) {
-    for (const file of [...files])
-      await readImage(file).then((image) => draft.write({ images: [...draft.images, image] }), complain);
+  async function read(files, earlier) {
+    let whole = (await earlier) ?? true;
+    for (const file of files) {
+      const image = await readImage(file).catch(complain);
+      if (image) draft.write({ images: [...draft.images, image] });
+      else whole = false;
+    }
+    return whole;
   }
 
-  function send(ifBusy) {
+  async function attach(files) {
+    const latest = (reading = read([...files], reading));
+    await latest;
+    if (reading === latest) reading = null;
+  }
+
+  async function send(ifBusy) {
+    const turnId = ifBusy === "queue" ? undefined : turn?.turnId;
+    while (reading) if (!(await reading)) return;
     if (!draft.prompt.length) return;
-    outbox.post({ sessionId, prompt: draft.prompt, ifBusy });
+    outbox.post({ sessionId, prompt: draft.prompt, ifBusy: turnId ? ifBusy : "queue" }, turnId);
     draft.clear();
     input.focus();
     sent();
@@ -144,8 +160,8 @@ export function composer(sessionId, draft, sent) {
     element,
     input,
     show(session, hasBusyChild) {
-      [busy, steerable] = [Boolean(session.turn), session.steerable];
-      if (!busy && document.activeElement === stop.element) input.focus();
+      ({ turn, steerable } = session);
+      if (!turn && document.activeElement === stop.element) input.focus();
       stop.show(session, hasBusyChild);
       options.show(session.configOptions);
       refresh();

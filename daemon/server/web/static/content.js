@@ -10,8 +10,11 @@ const SHOWN = 20_000;
 const STEP = 200_000;
 const ESCAPES = /\x1b(?:\[[0-9;?]{0,64}[a-zA-Z]|\][^\x07\x1b]{0,2048}(?:\x07|\x1b\\))/g;
 
+/** A lone carriage return, as a progress bar prints, would show as nothing and join two lines. */
+const asPrinted = (part) => part.replace(ESCAPES, "").replace(/\r+\n?/g, "\n");
+
 /** Shows plain text. The middle of a very long text is left out, behind a button that says so. */
-export function longText(whole, selector = "pre", clean = (part) => part.replace(ESCAPES, "")) {
+export function longText(whole, selector = "pre", clean = asPrinted) {
   const element = h(selector, { tabindex: selector.startsWith("pre") && 0 });
   if (whole.length <= 2 * SHOWN) {
     element.append(clean(whole));

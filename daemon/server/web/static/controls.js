@@ -1,6 +1,6 @@
 // The small controls that every view shares.
 
-import { fill, h, newId } from "./dom.js";
+import { fill, h, newId, withCode } from "./dom.js";
 import { icon } from "./icons.js";
 import { Disconnected, rpc } from "./rpc.js";
 import { stateName } from "./words.js";
@@ -49,7 +49,7 @@ export const problem = (error) =>
   h(
     "div.problem",
     { role: "alert" },
-    h("p", {}, error.message),
+    h("p", {}, withCode(error.message)),
     error.stderr && h("pre", { tabindex: 0 }, error.stderr),
   );
 
@@ -72,8 +72,15 @@ function toast(mark, body) {
 export const inform = (body) => toast("check", body);
 
 export function complain(error) {
-  const element = toast("alert", error.message);
+  const element = toast("alert", withCode(error.message));
   if (error instanceof Disconnected) rpc.addEventListener("open", () => element.remove(), { once: true });
+}
+
+const LEFT = "left";
+
+/** Closes every dialog, as the user has left its page. That cancels nothing that a dialog has begun. */
+export function leaveDialogs() {
+  for (const element of document.querySelectorAll("dialog")) element.close(LEFT);
 }
 
 /** Opens a modal dialog, which removes itself when it is closed. */
@@ -114,13 +121,15 @@ export function formDialog({ title, body, action, busy = action, danger, submit,
       element.close();
       then?.(result);
     } catch (error) {
-      if (element.open) footer.before((refusal = problem(error)));
-      else if (!tooLate) complain(error);
+      if (element.open) {
+        footer.before((refusal = problem(error)));
+        footer.scrollIntoView({ block: "nearest" });
+      } else if (!tooLate) complain(error);
       [button.ariaDisabled, button.textContent, cancel.disabled] = [null, action, false];
     }
   };
   const element = dialog(title, h("form", { onsubmit }, body, footer));
-  element.addEventListener("close", () => request?.abort());
+  element.addEventListener("close", () => element.returnValue === LEFT || request?.abort());
   (element.querySelector("form :is(input, select, textarea)") ?? cancel).focus();
   return element;
 }

@@ -8,7 +8,7 @@ import { childList } from "./children.js";
 import { composer } from "./composer.js";
 import { attachment } from "./content.js";
 import { copyButton, iconButton, menu, stateBadge } from "./controls.js";
-import { fill, h, redrawn } from "./dom.js";
+import { fill, h, redrawn, withCode } from "./dom.js";
 import { Draft, takeLapsedAnswer } from "./drafts.js";
 import { descendants, familyOf, hasBusyChild, statusOfFamily } from "./family.js";
 import { icon } from "./icons.js";
@@ -106,7 +106,7 @@ export function conversation(sessionId, signal, hit) {
     ];
     for (const letter of letters) outbox.discard(letter);
     const leave = h("a.button", { href: "#" }, "All sessions");
-    fill(element, h("div.empty", {}, h("h1", {}, title), h("p", {}, why), unsent(typed), leave));
+    fill(element, h("div.empty", {}, h("h1", {}, title), h("p", {}, withCode(why)), unsent(typed), leave));
   };
   let finding = null;
   sessions.watch(() => {
@@ -127,8 +127,8 @@ export function conversation(sessionId, signal, hit) {
     );
     const lapsed = takeLapsedAnswer(sessionId, [...session.approvals, ...session.questions]);
     if (lapsed.length) draft.add(lapsed);
-    if (session.state === "archived" && closed.hidden) {
-      [writer.element.hidden, closed.hidden] = [true, false];
+    if ((session.state === "archived") === closed.hidden) {
+      [writer.element.hidden, closed.hidden] = [closed.hidden, !closed.hidden];
       showClosed();
     }
     timeline.show(session);

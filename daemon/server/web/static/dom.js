@@ -94,3 +94,9 @@ export function fold(selector, summary, body) {
   details.addEventListener("toggle", () => details.append(h("div.fold-body", {}, body())), { once: true });
   return details;
 }
+
+/** One of the daemon's messages, with what it has between backticks as code. */
+export const withCode = (message) =>
+  text(message)
+    .split(/`([^`\n]+)`/)
+    .map((part, n) => (n % 2 ? h("code", {}, part) : part));

@@ -5,6 +5,12 @@ import { h, newId, objects, pick, text } from "./dom.js";
 
 const INPUT_TYPES = { email: "email", uri: "url", date: "date" };
 
+/** A moment as a `datetime-local` input holds it: in this machine's time zone, which it does not name. */
+function localTime(moment) {
+  const date = new Date(text(moment));
+  return new Date(date - date.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 19);
+}
+
 /** A field's title or, if it has none, its id as words: `max_retries` and `maxRetries` read "Max retries". */
 function labelOf(id, schema) {
   if (schema?.title) return text(schema.title);
@@ -66,6 +72,11 @@ function choiceField(label, schema, required) {
 function formField(label, schema, required) {
   if (choices(schema).length) return choiceField(label, schema, required);
   const hint = text(schema.description);
+  if (schema.format === "date-time") {
+    const value = localTime(schema.default);
+    const input = h("input", { type: "datetime-local", step: 1, required, value });
+    return [field(label, input, hint), () => new Date(input.value).toJSON() ?? undefined];
+  }
   switch (schema.type) {
     case "boolean": {
       const box = h("input", { type: "checkbox", checked: schema.default === true });
@@ -88,7 +99,7 @@ function formField(label, schema, required) {
       return [field(label, input, hint), () => (input.value ? input.valueAsNumber : undefined)];
     }
     case "array": {
-      const area = h("textarea", { required, rows: 3 });
+      const area = h("textarea", { required, rows: 3 }, [schema.default].flat().map(text).join("\n"));
       return [
         field(label, area, `${hint} One on each line.`),
         () => (area.value ? area.value.split("\n").filter(Boolean) : undefined),
@@ -96,13 +107,10 @@ function formField(label, schema, required) {
     }
     default: {
       // A `pattern` is left to the agent: a bad one could freeze the page.
-      const input = h("input", {
-        type: pick(INPUT_TYPES, schema.format),
-        required,
-        minlength: schema.minLength,
-        maxlength: schema.maxLength,
-        value: schema.default,
-      });
+      const limits = { required, minlength: schema.minLength, maxlength: schema.maxLength };
+      const input = /[\r\n]/.test(text(schema.default))
+        ? h("textarea", { ...limits, rows: 3 }, schema.default)
+        : h("input", { ...limits, type: pick(INPUT_TYPES, schema.format), value: schema.default });
       return [field(label, input, hint), () => input.value || undefined];
     }
   }
@@ -128,12 +136,13 @@ export function questionForm({ properties, required }) {
   };
 }
 
-/** The values of an answer, as the form named them. `schema` is missing if the question is not loaded. */
+/** Each field of an answer, as the form named it. `schema` is missing if the question is not loaded. */
 export const answerWords = (content, schema) =>
-  Object.entries(content ?? {}).flatMap(([id, given]) => {
-    const offered = choices(pick(schema?.properties ?? {}, id) ?? {});
-    return [given].flat().map((value) => {
+  Object.entries(content ?? {}).map(([id, given]) => {
+    const asked = pick(schema?.properties ?? {}, id) ?? {};
+    const values = [given].flat().map((value) => {
       if (typeof value === "boolean") return value ? "yes" : "no";
-      return text(offered.find((choice) => choice.const === value)?.title || value);
+      return text(choices(asked).find((choice) => choice.const === value)?.title || value);
     });
+    return `${labelOf(id, asked)}: ${values.join(", ") || "none"}`;
   });

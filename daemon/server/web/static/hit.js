@@ -4,7 +4,9 @@
 function entryOf(event, { entries }) {
   if (event.toolId) return entries.find(({ what, toolId }) => what === "tool" && toolId === event.toolId);
   if (event.type === "turn.queued") return entries.find(({ turnId }) => turnId === event.turnId);
-  return entries.findLast(({ seq, last }) => seq <= event.seq && event.seq <= last);
+  // The first events of a session are not shown, so a link to its start leads to the next entry.
+  const holder = entries.findLast(({ seq, last }) => seq <= event.seq && event.seq <= last);
+  return holder ?? entries.find(({ seq }) => seq > event.seq);
 }
 
 /** For each text in the node, the places where `pattern` matches. The text with most of the words is first. */

@@ -39,6 +39,7 @@ const PATHS = {
   terminal: "M3 4.5L6.5 8 3 11.5M8.5 12H13",
   tool: "M8 2l5.2 3v6L8 14l-5.2-3V5zM8 8v.01",
   trash: "M3 4.5h10M6.5 2.5h3M4.3 4.5l.6 9h6.2l.6-9",
+  up: "M8 13V3M4 7l4-4 4 4",
   undo: "M3 8a5 5 0 1 0 1.5-3.6L3 6M3 2.8V6h3.2",
 };
 

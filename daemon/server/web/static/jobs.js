@@ -1,5 +1,6 @@
 // Jobs: the dialog that starts one, and the panel that shows an open one with its budgets.
 
+import { now } from "./clock.js";
 import { complain, EXACT, field, formDialog, given, selectOf } from "./controls.js";
 import { h, redrawn } from "./dom.js";
 import { icon } from "./icons.js";
@@ -97,7 +98,7 @@ function activity({ state, until, resumesAt }) {
 
 /** Each budget that the job has: its name, what is spent, the most, and both in words. */
 function budgets(job, usage) {
-  const seconds = job.began ? Math.max(0, Math.floor(Date.now() / 1000 - job.began)) : 0;
+  const seconds = job.began ? Math.max(0, Math.floor(now() - job.began)) : 0;
   const tokens = (usage.inputTokens ?? 0) + (usage.outputTokens ?? 0) - job.tokensBefore;
   const price = (amount) => money({ ...usage.cost, amount });
   const figure = (value) => value.toLocaleString("en");

@@ -2,16 +2,16 @@
 
 import { longText } from "./content.js";
 import { dialog, EXACT, field, formDialog, given } from "./controls.js";
-import { h } from "./dom.js";
+import { h, withCode } from "./dom.js";
 import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
-import { inBrowser } from "./storage.js";
+import { inBrowser, inTab } from "./storage.js";
 import { reveal, textBlock, titleOf } from "./words.js";
 
 const TITLES = { landed: "Landed", unchanged: "Nothing to land" };
 
-function showOutcome(session, request, { outcome, message, output, prompt }) {
+function showOutcome(session, { outcome, message, output, prompt }) {
   const closing = (action) => () => (element.close(), action?.());
   const ask = () => {
     outbox.post({ sessionId: session.sessionId, prompt: [textBlock(prompt)] });
@@ -24,7 +24,7 @@ function showOutcome(session, request, { outcome, message, output, prompt }) {
     h(
       "div.sheet",
       { tabindex: 0 },
-      h(failed ? "p.caution" : "p", {}, reveal(message)),
+      h(failed ? "p.caution" : "p", {}, withCode(reveal(message))),
       output && [
         h("h3", {}, outcome === "commit_failed" ? "What git said" : "The end of the check's output"),
         longText(output),
@@ -33,7 +33,7 @@ function showOutcome(session, request, { outcome, message, output, prompt }) {
         "footer",
         {},
         failed
-          ? h("button", { onclick: closing(() => land(session, request)) }, "Try again…")
+          ? h("button", { onclick: closing(() => land(session)) }, "Try again…")
           : h("button.primary", { onclick: closing() }, "Done"),
         canAsk && h("button.primary", { title: prompt, onclick: closing(ask) }, "Ask the agent to fix it"),
       ),
@@ -42,9 +42,11 @@ function showOutcome(session, request, { outcome, message, output, prompt }) {
   );
 }
 
-/** `earlier` is the request of an attempt that failed. */
-export function land(session, earlier = {}) {
+/** Until the work has landed, the form opens as it was last submitted. */
+export function land(session) {
   const { sessionId, worktree, job } = session;
+  const ATTEMPT = `landing.${sessionId}`;
+  const earlier = inTab.get(ATTEMPT) ?? {};
   const CHECK = `check.${worktree.repository}`;
   const origin = worktree.baseRef?.replace(/^refs\/(heads|remotes\/[^/]+)\//, "");
   const check = h("input", {
@@ -59,8 +61,10 @@ export function land(session, earlier = {}) {
   });
   const message = h("input", { placeholder: "Its title", value: earlier.message });
   const squash = h("input", { type: "checkbox", checked: earlier.squash });
-  let request;
-  const show = (result) => showOutcome(session, request, result);
+  const show = (result) => {
+    if (TITLES[result.outcome]) inTab.set(ATTEMPT, null);
+    showOutcome(session, result);
+  };
   formDialog({
     title: `Land “${titleOf(session)}”`,
     body: [
@@ -77,7 +81,7 @@ export function land(session, earlier = {}) {
     busy: "Landing…",
     submit(signal) {
       inBrowser.set(CHECK, given(check));
-      request = {
+      const request = {
         sessionId,
         into: given(into),
         check: given(check),
@@ -85,6 +89,7 @@ export function land(session, earlier = {}) {
         message: given(message),
         squash: squash.checked,
       };
+      inTab.set(ATTEMPT, request);
       return rpc.call("session.land", request, signal);
     },
     then: show,

@@ -1,8 +1,9 @@
 // Puts the page together, and shows what the address names: `#session=ID[&seq=N]`, or else the overview.
 
 import { retitle, watchForNeeds } from "./attention.js";
+import { leaveDialogs } from "./controls.js";
 import { conversation } from "./conversation.js";
-import { fill, h } from "./dom.js";
+import { fill, h, withCode } from "./dom.js";
 import { Hit } from "./hit.js";
 import { LOGO } from "./icons.js";
 import { overview } from "./overview.js";
@@ -31,7 +32,7 @@ function gate(hadCode) {
     rpc.status === "forbidden"
       ? [
           "The daemon turned this page away",
-          h("p", {}, rpc.advice),
+          h("p", {}, withCode(rpc.advice)),
           h("p.hint", {}, `This page's origin is ${location.origin}.`),
         ]
       : [
@@ -69,6 +70,7 @@ let leave = new AbortController();
 function route(event) {
   if (address().has("code")) return location.reload();
   const id = address().get("session");
+  leaveDialogs();
   leave.abort();
   leave = new AbortController();
   app.dataset.view = id ? "session" : "overview";
@@ -87,7 +89,7 @@ rpc.on("status", () => {
   if (rpc.status === "signed-out" || rpc.status === "forbidden") {
     leave.abort();
     document.title = "Sign in · Turnkeeper";
-    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+    leaveDialogs();
     app.replaceWith(gate(code && !welcomed));
     // The new link may open in another tab, so reload when any tab stores a credential.
     inBrowser.watch("credential", () => location.reload());

@@ -1,10 +1,10 @@
 // The prompts that have not started: those in the daemon's queue, and those that it has yet to take.
 
 import { complain, iconButton } from "./controls.js";
-import { fill, h, keyedList, single } from "./dom.js";
+import { fill, h, keyedList, single, withCode } from "./dom.js";
 import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
-import { gist } from "./words.js";
+import { count, gist } from "./words.js";
 
 const ROWS = 50;
 /** A prompt that the daemon accepts within this many ms gets no row, which would only flicker. */
@@ -15,7 +15,8 @@ export function queueList(sessionId, { edit, fallback }, signal) {
   let session = { queue: [] };
   const list = h("ol", { "aria-label": "Queued prompts" });
   const hint = h("p.hint");
-  const element = h("div.queue", { hidden: true }, list, hint);
+  const total = h("p.total");
+  const element = h("div.queue", { hidden: true }, total, list, hint);
   const removal = (label, action) =>
     iconButton(
       "close",
@@ -47,14 +48,14 @@ export function queueList(sessionId, { edit, fallback }, signal) {
       words,
       again,
       removal("Discard", () => outbox.discard(letter)),
-      h("p", { role: "alert" }, refusal),
+      h("p", { role: "alert" }, withCode(refusal)),
     );
   }
 
   const showRows = keyedList(list, {
-    key: (item) => item.turnId ?? item.request.key,
+    key: (item) => item.request?.key ?? item.turnId,
     version: (item) => item.refusal,
-    draw: (item) => (item.turnId ? queued(item) : unsent(item)),
+    draw: (item) => (item.request ? unsent(item) : queued(item)),
   });
   const paint = () => {
     const letters = outbox
@@ -64,6 +65,8 @@ export function queueList(sessionId, { edit, fallback }, signal) {
     const unlisted = session.queue.length - ROWS;
     showRows(rows);
     element.hidden = !rows.length;
+    total.hidden = rows.length < 2;
+    total.textContent = `${count(session.queue.length + letters.length, "prompt")} waiting`;
     hint.textContent = session.queueHeld
       ? "The queue is held after a failure. Your next prompt releases it."
       : unlisted > 0

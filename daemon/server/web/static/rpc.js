@@ -153,9 +153,13 @@ class Rpc extends EventTarget {
         return await this.call(method, params, signal);
       } catch (error) {
         if (!(error instanceof Disconnected)) throw error;
-        await new Promise((resolve) => this.addEventListener("open", resolve, { once: true }));
+        await this.nextConnection();
       }
     }
+  }
+
+  nextConnection() {
+    return new Promise((resolve) => this.addEventListener("open", resolve, { once: true }));
   }
 }
 

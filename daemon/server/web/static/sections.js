@@ -9,7 +9,8 @@ const TABLE_RULE = /^(?=.*\|)[\s|:]*-[\s|:-]*$/;
 
 /**
  * Finds a good place to cut before `limit`. Returns its index as `end`, and as `rest` the text after it.
- * If the cut is inside a code block or a table, `rest` opens that again.
+ * If the cut is inside a code block or a table, `rest` opens that again. `fenced` says whether a code block
+ * is still open at `limit`.
  */
 export function cut(source, limit = source.length) {
   let [index, previous, fence, opening] = [0, "", null, ""];
@@ -31,7 +32,7 @@ export function cut(source, limit = source.length) {
   // A cut inside a line must not fall between the two halves of a surrogate pair.
   const insideLine = [source.codePointAt(limit - 1) > 0xffff ? limit - 1 : limit, opening];
   const [end, reopened] = betweenBlocks ?? betweenLines ?? insideLine;
-  return { end, rest: reopened + source.slice(end) };
+  return { end, rest: reopened + source.slice(end), fenced: Boolean(fence) };
 }
 
 export function sections(source) {

@@ -85,10 +85,10 @@ export function sidebar() {
   const paint = batched(() => {
     const words = filter.value.toLowerCase().split(/\s+/);
     const found = sessions.all().filter((session) => {
-      const about = [titleOf(session), session.provider, session.cwd, session.sessionId]
-        .join(" ")
-        .toLowerCase();
-      const visible = archived.checked || session.state !== "archived" || session.sessionId === selected;
+      const { provider, cwd, sessionId, worktree, state } = session;
+      const about = [titleOf(session), provider, cwd, sessionId, worktree?.name].join(" ").toLowerCase();
+      const visible =
+        archived.checked || filter.value.trim() || state !== "archived" || sessionId === selected;
       return visible && words.every((word) => about.includes(word));
     });
     const byGroup = Map.groupBy(families(found), groupOfFamily);
@@ -111,7 +111,7 @@ export function sidebar() {
     maxlength: 1000,
     placeholder: "Search",
     "aria-label": "Search",
-    oninput: () => (paint(), hits.show(filter.value)),
+    oninput: () => (sessions.includeArchived(), paint(), hits.show(filter.value)),
   });
   const archived = h("input", { type: "checkbox", onchange: () => (sessions.includeArchived(), paint()) });
   const more = h("button.quiet", { hidden: true, onclick: () => ((most += ROWS), paint()) }, "Show more");

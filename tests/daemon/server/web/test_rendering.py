@@ -1,3 +1,4 @@
+import re
 import sys
 from html.parser import HTMLParser
 
@@ -114,3 +115,16 @@ def _argv(process):
         return process.cmdline()
     except psutil.NoSuchProcess:
         return []
+
+
+@pytest.mark.parametrize(
+    ("text", "addresses"),
+    [
+        ("See https://a.example/b?c=1&d=2.", ["https://a.example/b?c=1&amp;d=2"]),
+        ("(http://a.example/b_(c)), **https://d.example**", ["http://a.example/b_(c)", "https://d.example"]),
+        ("[https://shown.example](https://a.example) `https://code.example`", ["https://a.example"]),
+        ("setup.py, ftp://a.example and https://", []),
+    ],
+)
+def test_bare_web_address_is_a_link(text, addresses):
+    assert re.findall('href="(.*?)"', markup.render(text)) == addresses
