@@ -91,7 +91,7 @@ class JobStarted(JobSettings):
 
 @frozen
 class JobContinued:
-    """The job queues another prompt. `reason` is `check`, `check_changed`, `crash` or `usage_limit`."""
+    """Another prompt. `reason` is `check`, `check_changed`, `landing`, `crash` or `usage_limit`."""
 
     type: ClassVar[str] = "job.continued"
     job_id: str

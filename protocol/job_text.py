@@ -11,6 +11,7 @@ _DAY = 24 * 3600
 _WHY = {
     "check": "the check has failed",
     "check_changed": "the agent has changed the check's files",
+    "landing": "the work did not land",
     "crash": "the agent or the daemon had stopped",
     "usage_limit": "going on after the usage limit",
 }
@@ -31,6 +32,8 @@ def progress(job: Job) -> str:
     match job.state:
         case "running":
             return _turn(job.turns, job)
+        case "pending":
+            return f"waits for {', '.join(job.after or ())}"
         case "checking":
             return f"checks {_turn(job.turns, job)}"
         case "waiting" if job.resumes_at:
@@ -43,6 +46,8 @@ def progress(job: Job) -> str:
 def as_notice(body: events.Body) -> events.Notice | None:
     """A job's event as a notice, or None for any other event."""
     match body:
+        case events.JobStarted(after=[_, *_] as after):
+            return events.Notice("info", f"Job: waits for {', '.join(after)}")
         case events.JobStarted(until=until):
             goal = f", until this passes: {clip(until)}" if until else ""
             return events.Notice("info", f"Job: {_turn(1, body)}{goal}")

@@ -8,7 +8,7 @@ from .text import JsonObject, clip
 
 #: The longest check, in characters. The shell gets it as one argument, which Linux limits to 128 KiB.
 CHECK_CHARACTERS = 16 * 1024
-_MOST_STEPS, _MOST_PATTERNS = 32, 100
+_MOST_STEPS, _LONGEST_LIST = 32, 100
 _PATTERN = re.compile(r"[^\0/\s][^\0]{0,499}")
 _LARGEST_BUDGET = 1e15
 
@@ -30,6 +30,11 @@ class JobSettings:
     on_crash: str = "fail"
     #: Once the work is done, land the session's worktree, with `until` as the check.
     land: bool | None = None
+    #: As in `session.land`.
+    squash: bool | None = None
+    into: str | None = None
+    #: The ids of sessions. The job starts once their latest jobs are all `done`, and from their work.
+    after: list[str] | None = None
     #: Patterns to add to [the check's files](jobs.md#the-verdict), and to take away.
     protect: list[str] | None = None
     unprotect: list[str] | None = None
@@ -65,11 +70,15 @@ class JobSettings:
         for name, patterns in ("protect", self.protect or []), ("unprotect", self.unprotect or []):
             if patterns and self.until is None:
                 raise ValueError(f"has `{name}`, which is about a check's files, but no `until`")
-            if len(patterns) > _MOST_PATTERNS or not all(map(_PATTERN.fullmatch, patterns)):
+            if len(patterns) > _LONGEST_LIST or not all(map(_PATTERN.fullmatch, patterns)):
                 raise ValueError(
-                    f"needs `{name}` to be up to {_MOST_PATTERNS} patterns, each of 1 to 500 characters and "
+                    f"needs `{name}` to be up to {_LONGEST_LIST} patterns, each of 1 to 500 characters and "
                     "relative to the session's directory"
                 )
+        if (self.squash or self.into is not None) and not self.land:
+            raise ValueError("has `squash` or `into`, which are about a landing, but no `land`")
+        if len(self.after or ()) > _LONGEST_LIST:
+            raise ValueError(f"needs `after` to name at most {_LONGEST_LIST} sessions")
         if self.on_crash not in ("fail", "continue"):
             raise ValueError(f"needs `onCrash` to be fail or continue, not `{clip(self.on_crash)}`")
         steps = self.limit_steps
@@ -86,7 +95,8 @@ class JobSettings:
 @frozen(kw_only=True)
 class Job(JobSettings):
     job_id: str
-    #: `running`, `checking`, `landing`, `waiting` (for a usage limit), `stopping` or `ended`.
+    #: `pending` (for `after`), `running`, `checking`, `landing`, `waiting` (for a usage limit), `stopping`
+    #: or `ended`.
     state: str
     #: In Unix seconds, as are `began` and `resumesAt`.
     started: float

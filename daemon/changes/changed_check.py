@@ -12,6 +12,7 @@ from ..system import run_program
 from . import check_files
 from .bases import find_base
 from .checkpoints import Checkpoints
+from .merging import merge_favouring
 from .services import Workspaces
 
 
@@ -69,8 +70,12 @@ async def find(workspaces: Workspaces, session: Session, job: Job, first_turn: s
         workspace = await workspaces.get(worktree, session.session_id)
         git, checkpoints = workspace.git, workspace.checkpoints
         found = await checkpoints.load(f"before/{first_turn}")
+        base, _ = await find_base(workspace)
         # If that checkpoint failed, all of the unlanded work counts as the job's.
-        start = found.popitem()[1].commit if found else (await find_base(workspace))[0].commit
+        start, lent = found.popitem()[1].commit if found else base.commit, checkpoints.repository.lent_to(git)
+        if not await lent.is_ancestor(base.commit, start):
+            # The target has been merged in since. Its changes are not the job's.
+            start = await lent.private_commit(await merge_favouring(lent, start, base.commit), base.commit)
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
         if not (found := await checkpoints.load(f"before/{job.job_id}")):

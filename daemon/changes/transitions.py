@@ -29,7 +29,7 @@ class Message:
 
 @frozen
 class Purpose:
-    #: "landing", "undo" or "redo".
+    #: "landing", "merge", "undo" or "redo".
     action: str
     session_id: str
     #: What to say once the change has happened.

@@ -10,15 +10,16 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol import methods as m
-from ...protocol.convert import to_json
+from ...protocol.acp import text_block
+from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.events import Event
-from ...protocol.jobs import Job, turn_key
+from ...protocol.jobs import Job, JobSettings, turn_key
 from ...protocol.text import clip
 from ..config import JobTimes
 from ..sessions.api import NextTurn, RecordJob, Sessions
 from ..system.side_tasks import keep_running
-from . import prompts
+from . import chains, prompts
 from .facts import spent_in
 from .files import JobFiles
 from .runner import Runner
@@ -59,7 +60,9 @@ class Jobs:
 
     # The methods
 
-    async def start(self, request: m.JobStart, currency: str | None = None) -> str:
+    async def start(
+        self, request: m.JobStart, currency: str | None = None, first_try: str | None = None
+    ) -> str:
         """Returns the job's id, once the job and its first prompt are on disk."""
         id = request.session_id
         if request.land and not self.files.can_land(id):
@@ -70,16 +73,28 @@ class Jobs:
         if earlier := self._started_earlier(request):
             return earlier
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
-        unguarded = await self.files.remember(id, job_id) if request.until else None
+        unguarded = await self.files.remember(id, job_id) if request.until and not first_try else None
+        chains.require_possible(self._sessions, id, request.after or [])
         state = self._sessions.state(id)
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
         others, behind = (
             len(self._sessions.turns(id)) + len(state.queue.turns),
-            bool(state.turn or state.queue.turns),
+            bool(state.turn or state.queue.turns or request.after),
         )
-        job = Job(job_id=job_id, state="running", started=round(time.time(), 3), turns=1, **settings)
+        job = Job(
+            job_id=job_id,
+            state="pending" if request.after else "running",
+            started=round(time.time(), 3),
+            turns=1,
+            **settings,
+        )
         memory = JobMemory(
-            state.profile.provider, spent, behind=behind, currency=currency, guarded=not unguarded
+            state.profile.provider,
+            spent,
+            behind=behind,
+            currency=currency,
+            guarded=not unguarded,
+            first_try=first_try,
         )
         started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
         note = prompts.note(job, request.prompt, self._sessions.ports(id))
@@ -97,6 +112,48 @@ class Jobs:
                 return earlier
             raise
         return job_id
+
+    async def retry(self, request: m.JobRetry) -> m.RetriedJobs:
+        self._named_job(m.JobWait(request.session_id))
+        order = chains.failed_behind(self._sessions, request.session_id)
+        return {"jobs": [{"sessionId": id, "jobId": await self._start_again(id)} for id in order]}
+
+    async def _start_again(self, session_id: str) -> str:
+        profile = self._sessions.state(session_id).profile
+        job, memory = profile.job, from_json(profile.job_notes, JobMemory)
+        assert job
+        prompt = self._sessions.keyed_prompt(session_id, turn_key(job.job_id, 1))
+        # Once a job has started, it has the work that it followed.
+        settings = evolve(job, after=None if job.began else job.after).settings()
+        # Trying again must not make a check that the last try weakened the one to compare with.
+        first_try = memory.first_try or (
+            job.job_id if job.began and (memory.guarded or profile.worktree) else None
+        )
+        return await self.start(m.JobStart(session_id, prompt, **settings), memory.currency, first_try)
+
+    async def repair(self, request: m.JobRepair) -> m.Repaired:
+        id, profile = request.session_id, self._sessions.state(request.session_id).profile
+        if profile.open_job:
+            raise Refused(Reason.BUSY, "The session has a job already. Wait for that job, or cancel it.")
+        last = profile.job or JobSettings()
+        until = None if request.no_check else request.check or last.until
+        settings = evolve(
+            JobSettings(**last.settings()),
+            until=until,
+            protect=last.protect if until else None,
+            unprotect=last.unprotect if until else None,
+            land=True,
+            squash=request.squash,
+            into=request.into,
+            after=None,
+        )
+        landed = await self.files.land(id, settings, trio.Event(), may_repair=True, by_hand=True)
+        if landed.repair:
+            job_id = await self.start(m.JobStart(id, [text_block(landed.repair)], **settings.settings()))
+            return {"message": landed.message, "jobId": job_id}
+        if not landed.succeeded:
+            raise Refused(Reason.INVALID_PARAMS, f"{landed.message} The agent cannot put that right.")
+        return {"message": landed.message}
 
     def _started_earlier(self, request: m.JobStart) -> str | None:
         found = self._sessions.find(request.session_id, "job.key", request.key) if request.key else None
@@ -144,6 +201,7 @@ class Jobs:
         """A change to a child is also a change to its parent: to its spending, or to what it waits for."""
         try:
             self.tasks.wake(session_id, *(callers := self.tasks.tables.ancestors(session_id)))
+            self.tasks.wake_followers(session_id)
             if callers:
                 self._sessions.announce(callers[0])
             elif not self._sessions.exists(session_id):

@@ -1,7 +1,9 @@
 """Chooses what a session does next, for its job and its children alike: facts in, one action out. No I/O.
 
+    pending --(the jobs ahead are done)--> running
     running --(the turn completes)--> checking --(the check fails)--> running
     checking --(the check passes)---> landing, if the job is to land --> ended
+    landing --(a conflict)----------> running
     running --(a usage limit)-------> waiting --(a provider is free)--> running
     running --(a crash)-------------> running
     running --(a child's result)----> running
@@ -33,6 +35,8 @@ from .values import (
     HandOver,
     Land,
     Landed,
+    Prepare,
+    Prepared,
     Prompt,
     Record,
     RunCheck,
@@ -80,11 +84,13 @@ def _for_job(job: Job, facts: Facts) -> Action:
         return Record(job, facts.memory, stop=True) if facts.restarted else Wait()
     if stop := _stop_asked(facts):
         return _stop(job, facts, *stop)
+    if job.state == "pending" and not facts.ended:
+        return _while_pending(job, facts)
     if facts.memory.behind and (facts.spent_before_turn or facts.ended):
         return _first_turn_started(job, facts)
     if job.state == "checking":
         return _while_checking(job, facts)
-    ended = facts.ended if job.state == "running" else None
+    ended = facts.ended if job.state in ("running", "pending") else None
     awaits_children = any(not child.stopped for child in facts.children) and not facts.held
     if ended and not (ended.outcome == "completed" and awaits_children):
         return _after_turn(job, facts, ended)
@@ -101,6 +107,21 @@ def _for_job(job: Job, facts: Facts) -> Action:
         message = "A failure has paused the queue, with other prompts ahead of the job's."
         return end(job, facts, "failed", "queue_held", message)
     return Wait(budgets.time_left(job, facts))
+
+
+def _while_pending(job: Job, facts: Facts) -> Action:
+    for other in facts.dependencies:
+        if other.failure:
+            message = f"It was to follow session {other.name}, which {other.failure}."
+            return end(job, facts, "failed", "dependency_failed", message)
+    if isinstance(facts.result, Prepared):
+        if facts.result.failure:
+            message = f"It could not start from the work that it follows. {facts.result.failure}"
+            return end(job, facts, "failed", "dependency_failed", message)
+        return Record(evolve(job, state="running"), evolve(facts.memory, provider=facts.provider))
+    if facts.busy or facts.at_work or not all(other.is_ready for other in facts.dependencies):
+        return Wait(suspend=facts.has_process and not facts.busy)
+    return Prepare()
 
 
 def _numbered(job: Job, facts: Facts) -> Job:
@@ -211,6 +232,10 @@ def _after_completion(job: Job, facts: Facts, ended: events.TurnEnded, examined:
     return _done(job, facts, "completed", "Its turn completed.", notices)
 
 
+def _has_a_turn_left(job: Job, facts: Facts) -> bool:
+    return job.turns < job.max_turns and not budgets.used_up(job, facts)
+
+
 def _next_turn(
     job: Job, facts: Facts, reason: str, prompt: Prompt, before: Sequence[events.Body] = ()
 ) -> Record:
@@ -253,7 +278,7 @@ def _while_checking(job: Job, facts: Facts) -> Action:
     # Another client's turn delays the start of a check, but does not end a check that has begun.
     if facts.busy or facts.at_work:
         return Wait(budgets.time_left(job, facts))
-    return RunCheck(guarded=facts.in_worktree or facts.memory.guarded)
+    return RunCheck(guarded=facts.in_worktree or facts.memory.guarded, first_try=facts.memory.first_try)
 
 
 def _after_check(job: Job, facts: Facts, line: str, checked: Checked) -> Record:
@@ -282,7 +307,7 @@ def _after_a_changed_check(
     if cause := _why_unusable(second):
         changed = f" ({prompts.listed(files)})" if files else ""
         message = f"Its check passes, but cannot be run with its own files as they were{changed}: {cause}"
-    elif not (facts.memory.warned or budgets.used_up(job, facts)) and job.turns < job.max_turns:
+    elif not facts.memory.warned and _has_a_turn_left(job, facts):
         warned = evolve(facts, memory=evolve(facts.memory, warned=True))
         return _next_turn(
             job, warned, "check_changed", prompts.after_a_changed_check(line, files, second), result
@@ -319,13 +344,17 @@ def _while_landing(job: Job, facts: Facts) -> Action:
     late = budgets.out_of_time(job, facts)
     if stop := _stop_asked(facts) or (late and ("exhausted", *late)):
         return Wait(give_up=True) if facts.at_work else end(job, facts, *stop)
+    if landed and landed.repair:
+        return _next_turn(job, facts, "landing", Prompt(landed.repair))
     if landed:
         return end(
             job, facts, "failed", "not_landed", f"Its work is done, but did not land. {landed.message}"
         )
     if facts.restarted:
         return _after_restart(job, facts)
-    return Wait(budgets.time_left(job, facts)) if facts.busy or facts.at_work else Land()
+    if facts.busy or facts.at_work:
+        return Wait(budgets.time_left(job, facts))
+    return Land(may_repair=_has_a_turn_left(job, facts) and facts.memory.idle_turns < _MOST_IDLE_TURNS)
 
 
 # Usage limits

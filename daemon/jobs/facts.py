@@ -10,6 +10,7 @@ from ...protocol import events
 from ...protocol.convert import from_json
 from ...protocol.spending import TotalUsage
 from ..sessions.api import Sessions, State
+from .chains import dependency
 from .tasks import Tasks
 from .values import Facts, JobMemory, Spent
 
@@ -65,6 +66,7 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         job=job,
         memory=memory,
         stop_asked=profile.stop.job_id == job.job_id,
+        dependencies=[dependency(sessions, other) for other in job.after or () if job.state == "pending"],
         is_child=bool(sessions.delegation.ancestors(id)),
         spent=spent_in(total),
         other_currencies=[cost["currency"] for cost in total.other_costs or ()],

@@ -1,6 +1,5 @@
 """All that a job does with its session's files: it looks at the work, checks it, and lands it."""
 
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,17 +10,19 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Refused
-from ...protocol.jobs import Job, turn_key
-from ..changes import changed_check
+from ...protocol.jobs import Job, JobSettings, turn_key
+from ..changes import changed_check, merging
 from ..changes.bases import find_base
 from ..changes.land import land
 from ..changes.work import take_work
 from ..config import JobTimes
 from ..sessions.api import Sessions
 from ..system.run_program import Outcome
-from .values import Checked, Landed, Work
+from . import chains, prompts
+from .values import Checked, Landed, Prepared, Work
 
 _LOGS_KEPT = 10
+_NEED_A_MERGE = ("conflict", "check_failed")
 
 
 class JobFiles:
@@ -43,6 +44,26 @@ class JobFiles:
             return events.Notice("warning", title, str(refusal), "unguarded")
         return None
 
+    async def prepare(self, session_id: str, job: Job, *, is_first_try: bool) -> Prepared:
+        """Bring in the work that the job follows. Doing that twice changes nothing more."""
+        state = self._sessions.state
+        try:
+            for other in job.after or ():
+                if chains.has_work_apart(state(session_id), state(other)):
+                    merged = await merging.merge_work_of(self._sessions, session_id, other)
+                    told = prompts.about_conflicts(merged.conflicts) if merged.conflicts else None
+                    notice = events.Notice("info", f"Merged in the work of session {other}", told, "merged")
+                    await self._sessions.note(
+                        session_id, notice, told and f"Other work was merged in. {told}"
+                    )
+        except Refused as refusal:
+            return Prepared(str(refusal))
+        if job.until and is_first_try:
+            await self.remember(
+                session_id, job.job_id
+            )  # What the other jobs changed is not this one's doing.
+        return Prepared()
+
     async def work(self, session_id: str, turn_id: str) -> Work | None:
         """None if the session has no worktree, or git cannot say."""
         with suppress(Refused):
@@ -57,13 +78,19 @@ class JobFiles:
                 return Work(tree, is_empty=not unlanded, untouched=bool(before) and before == after)
         return None
 
-    async def check(self, session_id: str, job: Job, *, guarded: bool) -> Checked:
+    async def check(
+        self, session_id: str, job: Job, *, guarded: bool, first_try: str | None = None
+    ) -> Checked:
         """If the check passes and the job has changed its files, it runs again with those as they were."""
         assert job.until
         name, changes, fault = f"turn-{job.turns + job.other_turns}", None, None
         try:
             # This comes first, since the check itself may write to its files.
-            changes = await self._changes_to_check(session_id, job) if guarded else None
+            changes = (
+                await self._changes_to_check(session_id, evolve(job, job_id=first_try or job.job_id))
+                if guarded
+                else None
+            )
         except Refused as refusal:
             fault = str(refusal)
         outcome = await self._sessions.run_shell(session_id, job.until, self._times().check_timeout)
@@ -96,15 +123,44 @@ class JobFiles:
             return str(path)
         return None
 
-    async def land(self, session_id: str, job: Job, give_up: trio.Event) -> Landed:
+    async def land(
+        self,
+        session_id: str,
+        job: JobSettings,
+        give_up: trio.Event,
+        *,
+        may_repair: bool,
+        by_hand: bool = False,
+    ) -> Landed:
+        request = m.SessionLand(session_id, job.into, bool(job.squash), job.until, no_check=not job.until)
         try:
-            result = await land(self._sessions, m.SessionLand(session_id, check=job.until), give_up)
+            result = await land(self._sessions, request, give_up)
         except Refused as refusal:
             return Landed(False, str(refusal))
-        if result["prompt"] is None:
-            return Landed(result["outcome"] in ("landed", "unchanged"), result["message"])
-        send = f"turnkeeper send {session_id} {shlex.quote(result['prompt'])}"
-        return Landed(False, f"{result['message']} To have the agent resolve it:\n{send}")
+        outcome, message, prompt = result["outcome"], result["message"], result["prompt"]
+        if prompt is None:
+            return Landed(outcome in ("landed", "unchanged"), message)
+        # Other failures, such as a commit that git refuses, may well be the user's to put right.
+        if (
+            not may_repair
+            or give_up.is_set()
+            or not (by_hand or outcome in (*_NEED_A_MERGE, "conflict_markers"))
+        ):
+            request = evolve(request, check=None, no_check=False)  # The job's check is the default.
+            return Landed(
+                False, f"{message} To have the agent resolve it: turnkeeper {request.repair_command()}"
+            )
+        if outcome not in _NEED_A_MERGE:
+            return Landed(False, message, f"Your work did not land. {prompt}")
+        try:
+            merged = await merging.merge_branch(self._sessions, session_id, result["branch"])
+        except Refused as refusal:
+            return Landed(
+                False, message, f"Your work did not land. {prompt} (Turnkeeper could not merge: {refusal})"
+            )
+        return Landed(
+            False, message, prompts.after_a_failed_landing(result, merged.conflicts, merged.subjects)
+        )
 
 
 def _write_log(path: Path, text: str) -> None:

@@ -32,6 +32,8 @@ from .values import (
     HandOver,
     Land,
     Landed,
+    Prepare,
+    Prepared,
     Prompt,
     Record,
     RunCheck,
@@ -63,7 +65,7 @@ class Runner:
         self._has_recorded = False
         #: While work goes on in the background: what stops it, and an event for its end.
         self._work: tuple[Callable[[], None], trio.Event] | None = None
-        self._result: Examined | Checked | Landed | Problem | None = None
+        self._result: Prepared | Examined | Checked | Landed | Problem | None = None
         #: A failure that trying again will not mend.
         self._failure: Refused | None = None
         #: The children's open approvals and questions that the session's events tell of.
@@ -106,6 +108,8 @@ class Runner:
             result=self._result or self._landed_unseen(state),
             limit_retry=self._times().limit_retry,
         )
+        if facts.job and facts.dependencies:
+            self._tasks.follow(self._id, facts.job.after or ())
         if facts.job or facts.children:
             await self._perform(state, decide.decide(facts), changed)
         return bool(facts.job or facts.children)
@@ -130,7 +134,7 @@ class Runner:
                 await self._record(state, action)
             case Wait():
                 await self._wait(state, action, changed)
-            case Examine() | RunCheck() | Land():
+            case Prepare() | Examine() | RunCheck() | Land():
                 assert state
                 scope, give_up, ended = trio.CancelScope(), trio.Event(), trio.Event()
                 self._work = give_up.set if isinstance(action, Land) else scope.cancel, ended
@@ -216,9 +220,16 @@ class Runner:
         try:
             with scope:
                 if isinstance(action, Land):
-                    self._result = await self._files.land(self._id, job, give_up)
+                    self._result = await self._files.land(
+                        self._id, job, give_up, may_repair=action.may_repair
+                    )
+                elif isinstance(action, Prepare):
+                    is_first_try = not of_job(self._sessions, state).memory.first_try
+                    self._result = await self._files.prepare(self._id, job, is_first_try=is_first_try)
                 elif isinstance(action, RunCheck):
-                    self._result = await self._files.check(self._id, job, guarded=action.guarded)
+                    self._result = await self._files.check(
+                        self._id, job, guarded=action.guarded, first_try=action.first_try
+                    )
                 else:
                     self._result = await self._examine(job)
         except Exception as exc:

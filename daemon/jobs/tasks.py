@@ -11,6 +11,7 @@ reconnected. So a new daemon holds back its prompts for a moment.
 
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -38,7 +39,19 @@ class Tasks:
         #: How many calls of `wait` each caller has under way.
         self.waits = Counter[str]()
         self._reconnected_at = trio.current_time() + RECONNECT_SECONDS
+        self._followers: dict[str, set[str]] = {}
         self._changes = WeakValueDictionary[str, trio.Event]()
+
+    def follow(self, session_id: str, others: Iterable[str]) -> None:
+        """Wake the session once, when one of the others next changes and has no open job."""
+        for other in others:
+            self._followers.setdefault(other, set()).add(session_id)
+
+    def wake_followers(self, session_id: str) -> None:
+        if session_id in self._followers:
+            state = self._sessions.state(session_id) if self._sessions.exists(session_id) else None
+            if not (state and state.profile.open_job):
+                self.wake(*self._followers.pop(session_id))
 
     def next_change(self, caller: str) -> trio.Event:
         """Set when the caller, its tasks or a descendant changes. Get it before reading, to miss nothing."""

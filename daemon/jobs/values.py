@@ -63,6 +63,8 @@ class JobMemory:
     currency: str | None = None
     #: Whether the check's files were recorded as the job began. A worktree's always are.
     guarded: bool = False
+    #: For a job that is tried again: the earlier job, from whose start the check's files are guarded.
+    first_try: str | None = None
     #: Whether the agent has been told that it changed the check's files.
     warned: bool = False
     #: The work after the latest turn, and how many turns in a row have left it as it was.
@@ -95,6 +97,24 @@ class Examined:
 class Landed:
     succeeded: bool
     message: str
+    #: What to tell the agent, if it can put the failure right. The worktree has been made ready for that.
+    repair: str | None = None
+
+
+@frozen
+class Dependency:
+    """A session whose job this job starts after."""
+
+    name: str
+    is_ready: bool = False
+    #: Why it never will be, as the end of a sentence about it.
+    failure: str | None = None
+
+
+@frozen
+class Prepared:
+    #: Why the job cannot start from the other sessions' work.
+    failure: str | None = None
 
 
 @frozen
@@ -132,6 +152,7 @@ class Facts:
     memory: JobMemory = JobMemory()
     stop_asked: bool = False
     is_child: bool = False
+    dependencies: Sequence[Dependency] = ()
     #: The seconds that count towards `max_time`.
     elapsed: float = 0
     spent: Spent = Spent()
@@ -146,10 +167,10 @@ class Facts:
     ended_at: float = 0
     #: Whether this daemon has yet to commit a `Record` for the job.
     restarted: bool = False
-    #: Whether `Examine`, `RunCheck` or `Land` is under way.
+    #: Whether `Prepare`, `Examine`, `RunCheck` or `Land` is under way.
     at_work: bool = False
     #: The result of one of those, or why `HandOver` failed, until a `Record` has been committed.
-    result: Examined | Checked | Landed | Problem | None = None
+    result: Prepared | Examined | Checked | Landed | Problem | None = None
     limit_retry: float = 60
 
 
@@ -165,6 +186,11 @@ class Wait:
 
 
 @frozen
+class Prepare:
+    """Begin to bring in the work of the jobs that this job follows."""
+
+
+@frozen
 class Examine:
     """Begin to read the completed turn's last message, and to look at the work."""
 
@@ -175,11 +201,16 @@ class RunCheck:
 
     #: Whether a pass must be confirmed with the check's files as they were.
     guarded: bool
+    #: As in `JobMemory`.
+    first_try: str | None = None
 
 
 @frozen
 class Land:
     """Begin the landing, in the background."""
+
+    #: Whether the agent can have another turn, should the landing fail.
+    may_repair: bool = False
 
 
 @frozen
@@ -223,4 +254,4 @@ class Record:
     stop: bool = False
 
 
-Action: TypeAlias = Wait | Examine | RunCheck | Land | HandOver | Forget | StopChildren | Record
+Action: TypeAlias = Wait | Prepare | Examine | RunCheck | Land | HandOver | Forget | StopChildren | Record

@@ -89,6 +89,9 @@ class Sessions:
         self._supervisor.nursery.start_soon(self._creator.abandon, key)
 
     async def delete(self, request: m.SessionDelete) -> m.Deleted:
+        if not request.force and (waiting := self.delegation.pending_after(request.session_id)):
+            message = f"The job of session {waiting[0]} waits to start from this session's work."
+            raise Refused(Reason.BUSY, f"{message} Cancel that job first.", parameter="force")
         return await self._creator.delete(request)
 
     async def change(self, request: m.SessionChange) -> None:

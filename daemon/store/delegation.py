@@ -31,6 +31,10 @@ ERASE = (
     + "DELETE FROM children WHERE spent IS NOT NULL AND child NOT IN below",
     "DELETE FROM tasks WHERE child = ? AND state = 'kept'",
 )
+_FOLLOWERS = """
+    SELECT sessions.id FROM {} WHERE instr(profile, ?1) AND json_valid(profile)
+    AND ?1 IN (SELECT value FROM json_each(profile, '$.job.after')) AND json_extract(profile, '$.job.{}') =
+"""
 _WITH_WORK = "SELECT session FROM open_jobs UNION ALL SELECT caller FROM tasks WHERE state != 'kept'"
 
 
@@ -95,6 +99,16 @@ class DelegationTables:
 
     def has_work(self, session_id: str) -> bool:
         return bool(self._read(f"SELECT 1 FROM ({_WITH_WORK}) WHERE session = ?", session_id))
+
+    def pending_after(self, session_id: str) -> list[str]:
+        """The sessions whose jobs wait for this session's."""
+        sql = _FOLLOWERS.format("open_jobs JOIN sessions ON id = session", "state") + "'pending'"
+        return [id for (id,) in self._read(sql, session_id)]
+
+    def failed_after(self, session_id: str) -> list[str]:
+        """The sessions whose latest jobs waited for this session's, and never started."""
+        sql = _FOLLOWERS.format("summaries JOIN sessions USING (number)", "reason") + "'dependency_failed'"
+        return [id for (id,) in self._read(f"{sql} AND failed", session_id)]
 
     def open_tasks_with(self, session_id: str) -> list[Task]:
         """As parent or as child. A `kept` task is left out, since no `wait` may ever come for it."""

@@ -101,7 +101,7 @@ class Pruning:
     async def _prune(self, session: m.Session, stored: int) -> tuple[int, m.Deleted]:
         """Returns about how many bytes that frees. Raises `Refused` to spare the session."""
         id, paths = session.session_id, [str(self._home.sessions / session.session_id)]
-        if why := _why_in_use(session) or self._why_delegating(id):
+        if why := _why_in_use(session) or self._why_needed(id):
             raise Refused(Reason.BUSY, why)
         if worktree := session.worktree:
             # `session.delete` would let a session go while another shares its worktree.
@@ -117,11 +117,13 @@ class Pruning:
             self._pruned.add(id)
         return size, deleted
 
-    def _why_delegating(self, session_id: str) -> str | None:
+    def _why_needed(self, session_id: str) -> str | None:
         for task in self._sessions.delegation.open_tasks_with(session_id):
             if task.caller == session_id:
                 return f"it waits for its child {task.child}"
             return f"its parent {task.caller} waits for its result"
+        for follower in self._sessions.delegation.pending_after(session_id):
+            return f"the job of {follower} waits to start from its work"
         return None
 
     def _stored_bytes(self, page: list[m.Session]) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The methods that show, undo and land what a session changed in its files."""
 
+import shlex
 from typing import NotRequired, TypedDict
 
 from attrs import field, frozen
@@ -213,6 +214,19 @@ class SessionLand(Method[Landed]):
         for name, text in ("check", self.check), ("message", self.message):
             if text is not None and (not text.strip() or "\0" in text or len(text) > LANDING_CHARACTERS):
                 raise ValueError(f"needs `{name}` to be text, of 1 to {LANDING_CHARACTERS} characters")
+
+    def repair_command(self) -> str:
+        """The command's arguments that have the agent put this landing's failure right, and land again."""
+        words = [
+            "land",
+            self.session_id,
+            "--repair",
+            *["--squash"] * self.squash,
+            *["--no-check"] * self.no_check,
+        ]
+        for option, value in ("--into", self.into), ("--check", self.check):
+            words += [option, value] if value else []
+        return shlex.join(words)
 
 
 @frozen

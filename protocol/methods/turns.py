@@ -100,9 +100,48 @@ class JobStart(JobSettings, Method[StartedJob]):
     def __attrs_post_init__(self) -> None:
         self.check_settings()
         self.first_turn(None)
+        if self.after and self.if_busy == "interrupt":
+            raise ValueError("cannot both interrupt a turn and wait for other jobs")
 
     def first_turn(self, key: str | None) -> TurnStart:
         return TurnStart(self.session_id, self.prompt, key, self.if_busy, self.if_completed)
+
+
+class RetriedJob(TypedDict):
+    sessionId: str
+    jobId: str
+
+
+class RetriedJobs(TypedDict):
+    jobs: list[RetriedJob]
+
+
+@frozen
+class JobRetry(Method[RetriedJobs]):
+    """Starts the session's last job again, and then each job that ended `dependency_failed` behind it."""
+
+    method = "job.retry"
+    session_id: str
+
+
+class Repaired(TypedDict):
+    #: How the landing ended.
+    message: str
+    #: Absent if the work has landed, and so needs no job.
+    jobId: NotRequired[str]
+
+
+@frozen
+class JobRepair(Method[Repaired]):
+    """Lands the work. If that fails, merges the target into the worktree and starts a job that lands it."""
+
+    method = "job.repair"
+    session_id: str
+    #: As in `session.land`.
+    into: str | None = None
+    squash: bool = False
+    check: str | None = None
+    no_check: bool = False
 
 
 @frozen

@@ -253,6 +253,22 @@ def waiting_jobs():
         print(f"1,000 waiting jobs: {share:.3%} CPU, {rig.memory():.0f} MB, {processes} child processes")
 
 
+def pending_jobs():
+    with daemon() as rig:
+        line = rig.connect()
+        line.call(
+            "job.start", sessionId=(first := rig.create(line)), prompt=prompt("limited"), onLimit="wait"
+        )
+        for _ in range(1000):
+            line.call("job.start", sessionId=(id := rig.create(line)), prompt=prompt("next"), after=[first])
+            while line.call("session.get", sessionId=id)["process"]:
+                time.sleep(0.005)
+        time.sleep(5)
+        before = rig.cpu()
+        time.sleep(30)
+        print(f"1,000 jobs that wait for another: {(rig.cpu() - before) / 30:.3%} CPU, {rig.memory():.0f} MB")
+
+
 def rules():
     conditions = {"command": "tool{} run *", "path": "folder{}/**/*.key"}
     short = "cd src && grep -rn pattern lib docs | sort | head -20 > out.txt"
@@ -281,6 +297,6 @@ def rules():
 
 
 if __name__ == "__main__":
-    measures = [streaming, subscribers, storage, recovery, restart, waiting_jobs, rules]
+    measures = [streaming, subscribers, storage, recovery, restart, waiting_jobs, pending_jobs, rules]
     for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
         measure()

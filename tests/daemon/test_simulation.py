@@ -35,7 +35,7 @@ def test_guarantees_hold(seeds):
             "effects",
             *("steered", "unsteered", "steer_unread", "steer_unconfirmed"),
             *("job done", "job exhausted", "job failed", "job cancelled", "job.paused", "handed_over"),
-            *("job needs_review", "job landed"),
+            *("job needs_review", "job landed", "repair", "followed", "dependency_failed"),
             *("result by wait", "result by prompt", "if completed"),
         } <= set(totals)
 

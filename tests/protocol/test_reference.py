@@ -72,6 +72,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.cancel(turn)
     session.call("job.start", prompt=prompt("show"), until="true", onLimit=["demo", "wait"])
     session.call("job.wait")
+    session.call("job.retry")
     session.call("job.cancel")
     session.call("session.handOver", provider="scripted")
     session.call("session.configure", config={})
@@ -90,6 +91,8 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     Path(created["cwd"], "work").write_text("work")
     for method in ("changes", "checkpoints", "undo", "redo", "land", "undoLanding"):
         apart.call(f"session.{method}")
+    apart.call("job.repair")
+    Path(created["cwd"], "more").write_text("work")
     assert call("session.prune", olderThan=0, dryRun=True)["spared"]
     call("daemon.disk")
     assert call("daemon.directory", path="~")["path"] == str(own_daemon.folder)

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 import trio
 from attrs import evolve
 
+from support.auditor import journal_of
 from turnkeeper.daemon.jobs.files import JobFiles
-from turnkeeper.daemon.jobs.values import Checked, Landed, Work
+from turnkeeper.daemon.jobs.values import Checked, Landed, Prepared, Work
 from turnkeeper.protocol.events import LandingEnded
 
 
@@ -24,6 +25,10 @@ class PhantomFiles(JobFiles):
     async def remember(self, session_id, job_id):
         return None
 
+    async def prepare(self, session_id, job, *, is_first_try):
+        await trio.sleep(self.random.random())
+        return Prepared("It cannot be merged." if self.random.random() < 0.1 else None)
+
     async def save_log(self, session_id, name, text):
         return None
 
@@ -31,20 +36,20 @@ class PhantomFiles(JobFiles):
         await trio.sleep(self.random.random() * 0.1)
         return Work(self.random.choice(["same", "same", turn_id]), self.random.random() < 0.1, True)
 
-    async def check(self, session_id, job, *, guarded):
+    async def check(self, session_id, job, *, guarded, first_try):
         checked = await super().check(session_id, job, guarded=False)
         if checked.status == 0 and self.random.random() < 0.5:
             await trio.sleep(self.random.random())
             return evolve(checked, files=["Makefile"], second=Checked(self.random.choice([0, 1, 1]), ""))
         return checked
 
-    async def land(self, session_id, job, give_up):
+    async def land(self, session_id, job, give_up, *, may_repair):
         with trio.move_on_after(self.random.random() * 2):
             await give_up.wait()
         ended = LandingEnded(job.job_id, "main", "landed", "Landed.")
-        fails = give_up.is_set() or self.random.random() < 0.2
+        fails = give_up.is_set() or self.random.random() < 0.4
         if fails or not await self._sessions._supervisor.note(session_id, ended):
-            return Landed(False, "The branch has not moved.")
+            return Landed(False, "It conflicts.", "Resolve the conflict." if may_repair else None)
         await trio.sleep(0.2)  # It is too late to give up.
         return Landed(True, "Landed.")
 
@@ -66,6 +71,7 @@ class JobClient:
 
     async def add_session(self):
         self.id, self.client = await self.daemon.improvising_session(improvise)
+        self.follower_id, self.follower = await self.daemon.improvising_session(lambda _: [["say", "."]])
 
     async def work(self):
         """Run jobs for as long as there is trouble, and see the last of them to its end."""
@@ -85,23 +91,47 @@ class JobClient:
             while not (started := await call("job.start", prompt=prompt, key=key, **settings)):  # noqa: ASYNC110
                 await trio.sleep(0.5)
             self.accepted[key] = started["jobId"]
+            follows = random.random() < 0.4
+            chained = {"prompt": prompt, "key": key, "after": [self.id]}
+            while follows and not await self.follower.call("job.start", **chained):  # noqa: ASYNC110
+                await trio.sleep(0.5)
             if random.random() < 0.2:
                 await trio.sleep(random.random() * 3)
                 await call(random.choice(["job.cancel", "turn.cancel"]))
-            await self._see_to_its_end(started["jobId"])
-        while not await call("session.suspend"):  # noqa: ASYNC110
-            await trio.sleep(0.5)
+            await self._see_to_its_end(self.client, jobId=started["jobId"])
+            if follows:
+                await self._see_to_its_end(self.follower)
+        for client in (self.client, self.follower):
+            while not await client.call("session.suspend"):  # noqa: ASYNC110
+                await trio.sleep(0.5)
 
-    async def _see_to_its_end(self, job_id):
+    async def _see_to_its_end(self, client, **job):
         while True:
             with trio.move_on_after(30):
-                if await self.client.call("job.wait", jobId=job_id):
+                if await client.call("job.wait", **job):
                     return
                 await trio.sleep(0.5)
                 continue
             # A turn may last for ever: its agent is frozen, or has no process slot. Nothing else may.
-            if (session := await self.client.call("session.get")) and session["turn"]:
-                await self.client.call("turn.cancel", turnId=session["turn"]["turnId"])
+            if (session := await client.call("session.get")) and session["turn"]:
+                await client.call("turn.cancel", turnId=session["turn"]["turnId"])
+
+    def _audit_follower(self, jobs):
+        totals, heard = Counter(), self.daemon.phantoms.prompts[self.follower_id]
+        for event in journal_of(self.daemon.home.journal, self.follower_id):
+            if event["type"] == "job.started":
+                ahead, started = jobs[self.accepted[event["key"]]][-1], False
+                assert heard.count(event["key"]) <= 1, "a job that follows another starts once"
+            elif event["type"] == "turn.started":
+                assert ahead["outcome"] == "done" and ahead["time"] <= event["time"], (
+                    "and only after it is done"
+                )
+                started = True
+            elif event["type"] == "job.ended":
+                assert (event["reason"] == "dependency_failed") != started, event
+                assert started or ahead["outcome"] != "done" or "cannot be merged" in event["message"], event
+                totals["followed" if started else "dependency_failed"] += 1
+        return totals
 
     def audit(self, events):
         phantoms, jobs, job, cost, ready = self.daemon.phantoms, defaultdict(list), None, 0, 0
@@ -129,6 +159,9 @@ class JobClient:
         assert not phantoms.checks, "10: no check outlives its job"
         totals = Counter(e["type"] for e in events if e["type"] == "job.paused")
         totals += Counter(e["code"] for e in events if e.get("code") == "handed_over")
+        totals += Counter("repair" for e in events if e.get("reason") == "landing") + self._audit_follower(
+            jobs
+        )
         return totals + Counter(map(_audit_job, jobs.values()))
 
 
@@ -159,6 +192,6 @@ def _audit_job(own):
         assert good and landed == started["land"], story
     elif ended["reason"] != "nothing_changed" and not started["land"]:
         assert not passed, story
-    elif passed:
+    elif passed and not any(event["reason"] == "landing" for event in continued):
         assert ended["reason"] in ("nothing_changed", "not_landed", "stopped", "max_time"), story
     return f"job {'landed' if landed else ended['outcome']}"

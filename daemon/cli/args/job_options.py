@@ -10,7 +10,8 @@ from ....protocol.client import Client
 from ....protocol.jobs import JobSettings
 from ....protocol.text import JsonObject, clip
 from ..terminal.text import failure
-from .lookup import complete_provider
+from .completion import complete_branch
+from .lookup import complete_provider, complete_session
 from .options import F, read_seconds
 
 if TYPE_CHECKING:
@@ -59,6 +60,17 @@ _OPTIONS = [
     ),
     click.option("--land", is_flag=True, default=None, help="When it is done, land the worktree's work."),
     click.option(
+        "--squash", is_flag=True, default=None, help="With --land: make one commit of all the work."
+    ),
+    click.option("--into", metavar="BRANCH", shell_complete=complete_branch, help="With --land: the branch."),
+    click.option(
+        "--after",
+        multiple=True,
+        metavar="SESSION",
+        shell_complete=complete_session,
+        help="Start from that session's work, once its job is done. May be repeated.",
+    ),
+    click.option(
         "--protect",
         multiple=True,
         metavar="GLOB",
@@ -81,7 +93,7 @@ def job_settings(options: dict[str, Any]) -> JobSettings | None:
     given = {name: options[name] for name in JobSettings().settings() if options[name] not in (None, ())}
     if "on_limit" in given:
         given["on_limit"] = ",".join(given["on_limit"])
-    given |= {name: list(given[name]) for name in ("protect", "unprotect") if name in given}
+    given |= {name: list(given[name]) for name in ("after", "protect", "unprotect") if name in given}
     if options["detach"] and options["timeout"]:  # This command will not be there to stop the turn.
         given["max_time"] = min(options["timeout"], given.get("max_time", math.inf))
     if not given:

@@ -1,6 +1,5 @@
 """`land`: merging a worktree's work into a branch."""
 
-import shlex
 import sys
 
 import click
@@ -12,10 +11,12 @@ from ..args.new_session import busy, checked_request
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..exit_status import FAILED, error_lines
-from ..terminal.text import Line, printable, remark, show, show_json
+from ..terminal.text import Line, printable, remark, show, show_json, show_result
 
 
-def present(target: Target, session_id: str, result: m.Landed, as_json: bool) -> None:
+def present(
+    target: Target, session_id: str, result: m.Landed, as_json: bool, request: m.SessionLand | None = None
+) -> None:
     succeeded = result["outcome"] in ("landed", "taken_back", "unchanged")
     if as_json:
         show_json(result)
@@ -25,9 +26,10 @@ def present(target: Target, session_id: str, result: m.Landed, as_json: bool) ->
             remark(Line(f"To take it back: {target.program} undo {session_id} --landing", "dim"))
     else:
         remark(*error_lines(f"{result['message']} Nothing has changed.", result["output"]))
-        if result["prompt"]:
-            command = f"{target.program} send {session_id} {shlex.quote(printable(result['prompt']))}"
-            remark(Line(f"To have the agent resolve it:\n{command}"))
+        if result["prompt"] and request:
+            remark(
+                Line(f"To have the agent resolve it: {target.program} {printable(request.repair_command())}")
+            )
     sys.exit(0 if succeeded else FAILED)
 
 
@@ -48,6 +50,7 @@ def present(target: Target, session_id: str, result: m.Landed, as_json: bool) ->
 @click.option("--no-check", is_flag=True, help="Do not run the latest job's check.")
 @click.option("--force", is_flag=True, help="Even with conflict markers, or a copy of an ignored file.")
 @click.option("-m", "--message", metavar="TEXT", help="The commit's message. Default: the session's title.")
+@click.option("--repair", is_flag=True, help="If it fails, start a job in which the agent resolves that.")
 @json_option
 @pass_target
 def land(
@@ -58,6 +61,7 @@ def land(
     check: str | None,
     no_check: bool,
     force: bool,
+    repair: bool,
     message: str | None,
     as_json: bool,
 ) -> None:
@@ -68,10 +72,19 @@ def land(
     """
     if check is not None and no_check:
         raise click.UsageError("Give --check or --no-check, not both.")
+    if repair and (force or message is not None):
+        raise click.UsageError("--repair cannot go with --force or --message.")
     with target.connect() as client:
         id = find(client, name)["sessionId"]
+        if repair:
+            with busy("Landing"):
+                repaired = client.call(m.JobRepair(id, into, squash, check, no_check))
+            show_result(as_json, repaired, printable(repaired["message"]))
+            if "jobId" in repaired:
+                remark(Line(f"A job now resolves that, and lands. See: {target.program} wait {id}", "dim"))
+            return
         with checked_request():
             request = m.SessionLand(id, into, squash, check, message, no_check, force)
         with busy("Landing"):
             result = client.call(request)
-    present(target, id, result, as_json)
+    present(target, id, result, as_json, request)

@@ -107,6 +107,7 @@ def run(
             **variables,
         )
     with target.connect() as client:
+        turn.find_dependencies(client)
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
         request = evolve(request, defer_if_crowded=options["detach"], key=target.new_key())
         request = evolve(request, cwd=located(target, client, cwd))
@@ -185,6 +186,7 @@ def _change_environment(
 def _send(target: Target, name: str, turn: Turn, if_busy: str) -> int:
     with target.connect() as client:
         session = find(client, name)
+        turn.find_dependencies(client)
         session = _change_environment(target, client, session, turn.options)
         if config := turn.config(session["configOptions"] or None):
             session = client.call(m.SessionConfigure(session["sessionId"], config))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from attrs import evolve
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
@@ -14,7 +15,7 @@ from ....protocol.errors import Refused
 from ....protocol.text import JsonObject
 from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
-from ..args.lookup import descendants
+from ..args.lookup import descendants, find_id
 from ..args.new_session import checked_request, config_for
 from ..args.options import F, assignments, json_option, timeout_option
 from ..args.prompts import read_prompt
@@ -76,6 +77,13 @@ class Turn:
     def config(self, offered: list[JsonObject] | None) -> JsonObject:
         named = {name: self.options[name] for name in ("model", "mode") if self.options[name] is not None}
         return config_for(self._settings, offered) | named
+
+    def find_dependencies(self, client: Client) -> None:
+        """Turn the names in `--after` into ids."""
+        if self.job and self.job.after:
+            self.job = evolve(
+                self.job, after=[*dict.fromkeys(find_id(client, name) for name in self.job.after)]
+            )
 
     def start(self, client: Client, session: JsonObject, *, if_busy: str = "queue") -> str:
         """Returns the id of the turn, or of the job."""

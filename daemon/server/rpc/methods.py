@@ -120,6 +120,10 @@ async def call(
             return request.encode_result((await sessions.wait(request)).to_json())
         case m.JobStart():
             return request.encode_result({"jobId": await control.jobs.start(request)})
+        case m.JobRetry():
+            return request.encode_result(await control.jobs.retry(request))
+        case m.JobRepair():
+            return request.encode_result(await control.jobs.repair(request))
         case m.JobWait():
             return request.encode_result((await control.jobs.wait(request)).to_json())
         case m.JobCancel():

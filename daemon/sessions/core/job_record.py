@@ -14,6 +14,9 @@ from .inputs import RecordJob
 from .state import Preparing, State
 from .step import Step
 
+#: What the first turn of a job with `after` waits for in the queue.
+_PENDING = "pending"
+
 
 def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     state, job, turn, old = step.state, request.job, request.turn, step.state.profile.open_job
@@ -37,7 +40,11 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
             step, turn.request, first=first, job_id=job.job_id if job else None, child_id=turn.child_id
         )
         job = job and evolve(job, turn_id=turn_id)
+        if job and job.state == "pending":
+            state.queue = state.queue.awaiting(turn_id, _PENDING)
         step.amend_profile(job_note=turn.note)
+    if job and old and old.state == "pending" and job.state == "running":
+        state.queue, _ = state.queue.settled([_PENDING], completed=True)
     if job is None:
         return
     step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
@@ -74,7 +81,7 @@ def note_for(state: State, turn_id: str) -> tuple[str, ...]:
 def start_clock(step: Step) -> None:
     """A job's time counts from when its first turn no longer waits, for other turns or for a process."""
     state, job = step.state, step.state.profile.job
-    if job and job.began is None and job.is_open:
+    if job and job.began is None and job.state not in ("pending", "ended"):
         waits = job.turn_id in state.queue.turns or state.turn == Preparing(job.turn_id or "")
         if not waits:
             step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)

@@ -52,6 +52,12 @@ class Queue:
         conditions = {**self.conditions, turn_id: Condition(awaited)} if awaited else self.conditions
         return evolve(self, turns=[*self.turns, turn_id], conditions=conditions)
 
+    def awaiting(self, turn_id: str, id: str) -> "Queue":
+        """The turn, if it is queued, must also wait until `id` is settled."""
+        earlier = self.conditions.get(turn_id, Condition([])).awaited
+        added = {turn_id: Condition([*earlier, id])} if turn_id in self.turns else {}
+        return evolve(self, conditions=self.conditions | added)
+
     def with_unsteered(self, turn_id: str) -> "Queue":
         """The turn goes behind only those that became prompts in the same way before it."""
         earlier = [queued for queued in self.turns if queued in self.unsteered]

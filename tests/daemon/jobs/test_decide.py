@@ -173,7 +173,8 @@ class World:
     def end_work(self, giving_up):
         if isinstance(self.work, v.Land):
             self.landed = self.random.random() < (0.3 if giving_up else 0.7)
-            self.set(result=v.Landed(self.landed, "It is over."))
+            repair = "Resolve it." if self.work.may_repair and self.random.random() < 0.7 else None
+            self.set(result=v.Landed(self.landed, "It is over.", repair))
         elif isinstance(self.work, v.Examine):
             blocked, empty = (self.random.random() < 0.05 for _ in range(2))
             self.doubtful, tree = blocked or empty, "same" if self.lazy else str(self.facts.turns)

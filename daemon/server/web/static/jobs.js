@@ -85,6 +85,8 @@ function activity({ state, until, resumesAt }) {
   switch (state) {
     case "checking":
       return ["Checking with ", check];
+    case "pending":
+      return "Waiting for the jobs that it follows";
     case "landing":
       return "Landing the work";
     case "waiting":

@@ -221,6 +221,7 @@ function jobStarted(entry) {
 const CONTINUATIONS = {
   check: "the failed check",
   check_changed: "a change to the check's files",
+  landing: "a failed landing",
   crash: "a crash",
   usage_limit: "the usage limit",
 };

@@ -7,7 +7,12 @@ export const GROUPS = ["Needs you", "Working", "Failed", "Ready to land", "Idle"
 const [NEEDS_YOU, WORKING, FAILED, READY, IDLE, ARCHIVED] = GROUPS.keys();
 export { FAILED, READY };
 
-const JOB_STATES = { checking: "Checking", landing: "Landing", waiting: "At a limit" };
+const JOB_STATES = {
+  pending: "Waits for a job",
+  checking: "Checking",
+  landing: "Landing",
+  waiting: "At a limit",
+};
 const FAILURES = {
   agent_exited: "Crashed",
   interrupted: "Interrupted",

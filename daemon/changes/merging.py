@@ -1,0 +1,132 @@
+"""Merges other work into a session's worktree: the branch that it must land on, or a job that it follows.
+
+No merge is left unfinished, and no conflict marker is committed. The worktree's branch takes in the other
+side's commits, and whatever conflicts stays in the files as an uncommitted change.
+"""
+
+from collections.abc import Mapping
+
+from attrs import evolve, frozen
+
+from ...protocol.text import clip
+from ..git import restore
+from ..git.command import ABSENT, Entry, Git, invalid, named, nul_terminated
+from ..git.snapshots import Snapshot
+from .access import Sessions, open_workspace, require_no_turn
+from .bases import find_base
+from .checkpoints import LATEST
+from .transitions import Purpose
+from .work import take_work
+from .workspace import Workspace
+
+_LISTED_COMMITS = 20
+
+
+@frozen
+class Merged:
+    conflicts: list[str]
+    #: The subjects of the other side's latest commits, or of those that touch the conflicts.
+    subjects: list[str]
+
+
+async def _with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
+    with git.scratch_index() as index:
+        await index.output("read-tree", tree)
+        if absent := [path for path, entry in entries.items() if entry.mode == ABSENT]:
+            await index.output(
+                "update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(absent)
+            )
+        await index.set_entries(entries)
+        return await index.text("write-tree")
+
+
+async def merge_favouring(git: Git, ours: str, theirs: str) -> str:
+    """The merged tree, with their version of each file that conflicts."""
+    merge = await git.merge(ours, theirs)
+    differences = await git.differences(merge.tree, theirs) if merge.conflicts else {}
+    theirs_alone = {path: differences[path].new for path in merge.conflicts if path in differences}
+    return await _with_entries(git, merge.tree, theirs_alone) if theirs_alone else merge.tree
+
+
+async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
+    if await git.is_ancestor(other, head):
+        return head
+    if await git.is_ancestor(head, other):
+        return other
+    tree = await merge_favouring(git, head, other)
+    return await git.text("commit-tree", "-m", subject, "-p", head, "-p", other, tree)
+
+
+async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: str) -> tuple[str, list[str]]:
+    standing = await workspace.ledger.standing(other, head=work.head)
+    if standing.reverted:
+        raise invalid("An earlier landing of this work has been reverted, so a merge would remove that work.")
+    # No history links the other side to what has landed of this work in a squash. This makes the link.
+    sides = [
+        await git.private_commit(f"{one}^{{tree}}", one, *standing.snapshots) for one in (work.commit, other)
+    ]
+    merge = await git.merge(*sides)
+    return merge.tree, merge.conflicts
+
+
+async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, files: str) -> Merged:
+    """`commits` is the other side's last commit, and `files` a commit on top of it that has its files."""
+    async with open_workspace(sessions, sessions.get(session_id)) as workspace:
+        require_no_turn(sessions, session_id)
+        checkpoints, worktree = workspace.checkpoints, workspace.worktree
+        await sessions.workspaces.transitions.settle_in(worktree.path)
+        work, present = (await take_work(workspace)).snapshot, await checkpoints.take()
+        if present.branch != worktree.branch or present.operation or present.conflicts or not work.head:
+            raise invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
+        git = checkpoints.repository.lent_to(workspace.git)
+        head = await _merged_history(
+            workspace.git, work.head, commits, f"Merge {name} into {worktree.branch}"
+        )
+        tree, conflicts = await _merged_files(workspace, git, work, files)
+        changed = await git.differences(work.tree, tree)
+        by_products = await git.differences(work.tree, present.tree)
+        tree = await _with_entries(
+            git, tree, {path: one.new for path, one in by_products.items() if path not in changed}
+        )
+        target = evolve(
+            present,
+            commit=await git.private_commit(tree, await git.private_commit(f"{head}^{{tree}}", head)),
+            tree=tree,
+            time=0,  # However old a file is, it goes if the merge deletes it.
+            head=head,
+            tip=head,
+            verbatim={path: object for path, object in present.verbatim.items() if path not in changed},
+            modes={path: mode for path, mode in present.modes.items() if path not in changed},
+        )
+        purpose = Purpose("merge", session_id)
+        async with sessions.workspaces.transitions.changing(
+            workspace.repository, worktree.path, purpose
+        ) as transition:
+            ready = await restore.prepare(
+                transition, checkpoints.repository, target, worktree.branch, checkpoints.take
+            )
+            # A file that stayed as it was would look like work, which takes the other side's change back.
+            if stuck := changed.keys() & ready.unrestored.keys():
+                raise invalid(f"These cannot be brought up to date in the worktree: {named(stuck)}.")
+            await ready.complete({})
+        await checkpoints.record(LATEST)
+        options = ("--no-merges", "--no-commit-header", "--format=%s", f"-{_LISTED_COMMITS}")
+        paths = (f":(literal){path}" for path in conflicts[:_LISTED_COMMITS])
+        subjects = await git.text("rev-list", *options, commits, "--not", work.head, "--", *paths)
+    return Merged(conflicts, [clip(subject) for subject in subjects.splitlines()])
+
+
+async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merged:
+    git = await sessions.workspaces.git_for(session_id, sessions.get(session_id).cwd)
+    if (tip := await git.branch_tip(branch)) is None:
+        raise invalid(f"The branch `{branch}` is gone.")
+    return await _merge(sessions, session_id, f"branch '{branch}'", tip, tip)
+
+
+async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> Merged:
+    """Merge another worktree's work: as it has landed or, if any has yet to land, as it is."""
+    async with open_workspace(sessions, sessions.get(other_id)) as other:
+        work, (base, landed) = (await take_work(other)).snapshot, await find_base(other)
+        has_landed = landed and not await other.git.differences(base.commit, work.tree)
+    commits, files = (landed.result,) * 2 if landed and has_landed else (str(work.head), work.commit)
+    return await _merge(sessions, session_id, f"branch '{other.worktree.branch}'", commits, files)

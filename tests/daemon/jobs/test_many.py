@@ -1,0 +1,144 @@
+"""Jobs that land together, and jobs that follow each other."""
+
+import json
+import shlex
+
+import pytest
+
+from support.daemon import prompt, refusal
+from support.jobs import ending
+from support.worktrees import start
+
+RESOLVE = "grep -q '^<<<<<<<' lib/a.txt && echo both > lib/a.txt"
+
+
+@pytest.fixture
+def repository(repository):
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    (repository.path / ".git/info/exclude").write_text("plan\n")
+    return repository
+
+
+def planned(daemon, repository, name, *lines):
+    """A session in a worktree, whose agent runs one of the lines for each prompt."""
+    session = start(daemon, repository, name)
+    (session.path / "plan").write_text(json.dumps([[["shell", line]] for line in lines]))
+    return session
+
+
+def go(session, **settings):
+    session.call("job.start", prompt=prompt("go"), **settings)
+    return session
+
+
+def commit(repository, subject, files):
+    for name, text in files.items():
+        (repository.path / name).write_text(text)
+    repository.git("add", ".")
+    repository.git("commit", "-qm", subject)
+
+
+def last_prompt(session):
+    return session.events.of("turn.queued")[-1]["prompt"][0]["text"]
+
+
+@pytest.mark.parametrize("then", ["true", "git add -A; git commit -qm Mine"])
+def test_conflict_goes_back_to_the_agent_and_no_marker_is_ever_committed(daemon, repository, then):
+    commit(repository, "Add a file", {"old.txt": "old\n"})
+    session = planned(
+        daemon, repository, "w", f"echo mine | tee new.txt > lib/a.txt; {then}", "true", RESOLVE
+    )
+    repository.git("rm", "-q", "old.txt")
+    commit(repository, "Say theirs", {"lib/a.txt": "theirs\n", "b.txt": "b\n"})
+    assert ending(go(session, land=True, until="touch made")) == ("done", "landed")
+    second = session.events.of("turn.queued")[1]["prompt"][0]["text"]
+    assert "lib/a.txt" in second and "Say theirs" in second and "markers" in last_prompt(session)
+    assert repository.git("show", "main:lib/a.txt") == "both" and "<<<" not in repository.git(
+        "log", "-p", "-m"
+    )
+    assert repository.git("ls-files").split() == [".gitignore", "b.txt", "lib/a.txt", "new.txt"]
+    assert "Say theirs" in repository.git("log", "--first-parent", "--format=%s")
+
+
+def test_check_that_fails_on_the_merged_tree_goes_back_and_the_targets_tests_are_not_held_against_it(
+    daemon, repository
+):
+    commit(repository, "Test it", {"test_a.sh": "grep -q one lib/a.txt && test -e new.txt"})
+    session = planned(daemon, repository, "w", "touch new.txt", "touch newer.txt")
+    commit(
+        repository,
+        "Want two",
+        {"test_a.sh": "grep -q two lib/a.txt && test -e newer.txt", "lib/a.txt": "two\n"},
+    )
+    assert ending(go(session, land=True, until="sh test_a.sh")) == ("done", "landed")
+    assert [check.get("restored") for check in session.events.of("job.checked")] == [None, None]
+
+
+def test_with_no_turn_left_one_short_command_repairs_and_keeps_the_options(daemon, repository):
+    session = planned(daemon, repository, "w", "echo mine > lib/a.txt; git commit -qam Mine", RESOLVE)
+    commit(repository, "Say theirs", {"lib/a.txt": "theirs\n"})
+    session.run("go")
+    tip = repository.git("rev-parse", "main")
+    failed = daemon.cli("land", session.id, "--squash", "--check", "test -s lib/a.txt")
+    words = shlex.split(failed.stderr.splitlines()[-1].partition(" land ")[2])
+    assert words == [session.id, "--repair", "--squash", "--check", "test -s lib/a.txt"]
+    assert daemon.cli("land", *words).returncode == 0 and ending(session) == ("done", "landed")
+    assert repository.git("log", "-1", "--format=%P") == tip and session.get()["job"]["until"] == words[-1]
+
+
+@pytest.mark.parametrize("lands", [{}, {"land": True, "squash": True}])
+def test_job_starts_from_the_work_of_all_that_it_follows(own_daemon, repository, tmp_path, lands):
+    held = f"until test -e {tmp_path}/go; do sleep 0.05; done"
+    first = go(
+        planned(own_daemon, repository, "a", "echo a > a.txt; git add a.txt; git commit -qm A"), **lands
+    )
+    second = go(planned(own_daemon, repository, "b", "echo b > b.txt"), until=held, **lands)
+    last = planned(own_daemon, repository, "c", "cat a.txt b.txt > c.txt")
+    go(last, after=[first.id, second.id], land=True, maxTime=60)
+    last.wait("process.exited")
+    first.wait("job.ended")
+    assert (
+        f"waits for {first.id}" in own_daemon.cli("inspect", last.id).stdout
+        and "began" not in last.get()["job"]
+    )
+    assert refusal(first.call, "session.delete")[0] == "busy"
+    assert refusal(go, first, after=[last.id])[1].count("cycle") == 1
+    own_daemon.kill()
+    (tmp_path / "go").touch()
+    last = own_daemon.start().attach(last)
+    assert ending(last) == ("done", "landed") and len(last.events.of("turn.started")) == 1
+    assert repository.git("show", "main:c.txt") == "a\nb"
+
+
+def test_failure_stops_all_that_follows_until_a_retry(daemon, repository, tmp_path):
+    first = go(planned(daemon, repository, "a", "touch a"), until=f"test -e {tmp_path}/go", maxTurns=1)
+    left, right = (go(planned(daemon, repository, name, f"cp a {name}"), after=[first.id]) for name in "lr")
+    last = go(planned(daemon, repository, "z", "cat l r > z"), after=[left.id, right.id], until="test -e z")
+    for session in (left, right, last):
+        assert ending(session) == ("failed", "dependency_failed") and not session.events.of("turn.started")
+    (tmp_path / "go").touch()
+    retried = daemon.cli("retry", first.id).stdout.split()
+    assert (retried[0], len(retried), retried[-1]) == (first.id, 4, last.id)
+    assert last.call("job.wait")["outcome"] == "done"
+
+
+def test_retry_does_not_take_a_weakened_check_for_the_users(daemon, repository):
+    commit(repository, "Test it", {"test_a.sh": "false"})
+    session = go(planned(daemon, repository, "w", "echo true > test_a.sh"), until="sh test_a.sh", maxTurns=1)
+    for _ in range(3):
+        assert session.call("job.wait")["reason"] == "check_changed"
+        session.call("job.retry")
+    session.call("job.cancel")
+
+
+def test_job_that_waits_can_be_stopped_and_a_bad_chain_makes_nothing(daemon, repository):
+    first = go(planned(daemon, repository, "a", "touch a"), until="sleep 300")
+    second = go(planned(daemon, repository, "b"), after=[first.id])
+    assert second.call("job.cancel")["outcome"] == "cancelled" and not second.get()["queue"]
+    assert "no job" in refusal(go, second, after=[daemon.session().id])[1]
+    assert "worktree" in refusal(go, daemon.session(project=repository), after=[first.id])[1]
+    before = daemon.cli("ls", "-aq").stdout
+    assert daemon.cli("run", "--provider", "scripted", "--after", "nobody", "go").returncode == 1
+    assert daemon.cli("ls", "-aq").stdout == before
+    first.call("job.cancel")
