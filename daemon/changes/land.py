@@ -29,7 +29,7 @@ def _what_changed(outcome: Outcome) -> str:
 
 
 def _lost(branch: str, base: str) -> str:
-    return f"The worktree began at {base[:12]}, which {branch} no longer has"
+    return f"The worktree began at {base[:12]}, which {branch} does not have"
 
 
 def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str | None]:

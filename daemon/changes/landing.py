@@ -202,12 +202,12 @@ class Landing:
             raise CommitFailed(f"A hook added files that are not work: {named(paths)}. Have git ignore them.")
 
     async def _lost_base(self, tip: str, head: str) -> str | None:
-        """The commit that the worktree began at, if a reset, amend or rebase has since taken it away."""
+        """The commit that the worktree began at, if its branch has since been rewritten or deleted."""
         git, worktree = self._git, self._workspace.worktree
         if worktree.existing_branch or not worktree.base_ref or await git.is_ancestor(worktree.base, tip):
             return None
-        tips = (await git.answer("rev-list", "--walk-reflogs", worktree.base_ref, "--") or "").split()
-        if worktree.base not in tips or not await git.is_ancestor(worktree.base, head):
+        tips = await git.answer("rev-list", "--walk-reflogs", worktree.base_ref, "--")  # None if it is gone.
+        if (tips is not None and worktree.base not in tips) or not await git.is_ancestor(worktree.base, head):
             return None
         return None if (await self._upstream(tip, head))[0] else worktree.base
 

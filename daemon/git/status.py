@@ -1,6 +1,7 @@
 """Finds what differs in a checkout from its HEAD, without writing to its index."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -114,12 +115,18 @@ async def read_status(git: Git, *, cache: Path | None = None, ignored: bool = Fa
     if cache:
         copy = await trio.to_thread.run_sync(_copy_index, folder / "index", cache)
         git = git.with_index(copy).with_variables(GIT_OPTIONAL_LOCKS="1").with_settings(_SETTINGS)
-    lines = await git.fields("status", *_OPTIONS, f"--ignored={'matching' if ignored else 'no'}")
+    outcome = await git.run("status", *_OPTIONS, f"--ignored={'matching' if ignored else 'no'}")
+    if outcome.status != 0 or outcome.truncated:
+        raise git.failure("status", outcome)
     hidden = await _hidden(git, copy)
 
     def parse() -> None:
-        for line in lines:
+        for line in split_fields(outcome.stdout):
             status.read(line)
+        # Git only warns of a folder that it cannot read, though there may be work in it.
+        for path in re.findall(r"'(.+)/'", outcome.complaint):
+            if os.path.isdir(full := os.path.join(git.cwd, path)) and not os.access(full, os.R_OK | os.X_OK):
+                status.files[path] = None
         for details, _, path in (entry.partition("\t") for entry in hidden):
             # A marked file that is absent has been left out, as by a sparse checkout.
             if os.path.lexists(os.path.join(git.cwd, path)):

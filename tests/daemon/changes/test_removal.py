@@ -128,6 +128,12 @@ def test_read_only_folders_are_removed(tmp_path, repository):
         assert daemon.cli("daemon", "start", preexec_fn=obey_permissions).returncode == 0
         line = '[["shell", "mkdir -p effects/.cache; cd effects; touch .cache/a note; chmod -R a-w ."]]'
         daemon.cli("run", "--provider", "scripted", "--cwd", repository.path, "--worktree", "w", line)
+        (unreadable := next(daemon.home.glob("worktrees/*")) / "locked").mkdir(0)
+        assert (
+            "locked" in daemon.cli("rm", "w").stderr
+            and "locked (not readable)" in daemon.cli("land", "w").stderr
+        )
+        unreadable.rmdir()
         done = daemon.cli("rm", "w")
         assert done.returncode == 0 and "effects/note" in done.stderr, done.stderr
         assert not [*Path(daemon.home, "worktrees").iterdir()] and not repository.git("branch", "--list", "w")

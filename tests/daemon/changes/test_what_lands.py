@@ -240,3 +240,12 @@ def test_conflict_with_a_dropped_commit_is_solved_as_the_prompt_says(daemon, rep
     rebase = session.call("session.land")["prompt"].split("`")[1]
     session.run(["shell", f"{rebase}; git add oops; GIT_EDITOR=true git rebase --continue"])
     assert session.call("session.land")["files"] == ["oops"]
+
+
+def test_commits_of_a_deleted_base_branch_do_not_land_with_the_work(daemon, repository):
+    repository.git("switch", "-qc", "topic")
+    commit(repository, "abandoned")
+    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    repository.git("switch", "-q", "main")
+    repository.git("branch", "-D", "topic")
+    assert session.call("session.land", into="main", squash=True)["files"] == ["ours"]
