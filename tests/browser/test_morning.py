@@ -4,6 +4,7 @@ from browser.stage import button, choose
 from playwright.sync_api import expect
 
 from support import jobs, worktrees
+from support.delegating import child_of, tools_of
 
 
 def badges(page):
@@ -60,3 +61,19 @@ def test_session_is_renamed_and_an_archive_is_not_taken_for_a_first_visit(consol
         expect(page.locator(place)).to_contain_text("Every session is archived")
     session.call("session.delete")
     expect(page.locator("h1")).to_have_text("Start your first agent")
+
+
+def test_neither_a_failed_child_nor_an_unexamined_worktree_is_listed_as_idle(console, daemon, repository):
+    def withhold_examination(page_side):
+        daemon_side = page_side.connect_to_server()
+        page_side.on_message(lambda frame: "session.unlanded" in frame or daemon_side.send(frame))
+
+    worktrees.start(daemon, repository).run(["file", "work", "text"])
+    (parent := daemon.session(delegate=True)).begin()
+    with tools_of(parent) as tools:
+        child_of(daemon, parent, tools.spawn([["fail", 1, "Broken"]])).wait("job.ended")
+    parent.call("turn.cancel", all=True, force=True)
+    console.context.route_web_socket("**/rpc", withhold_examination)
+    page = console.open()
+    expect(page.locator(".list .rows").first.locator("h2")).to_have_text(["Failed2", "Not yet examined1"])
+    expect(page.locator(".row .state").first).to_have_text("Child failed")

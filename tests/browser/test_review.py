@@ -1,7 +1,9 @@
 """Changes, undo and landing."""
 
+import json
+
 import pytest
-from browser.stage import button, choose, timeline
+from browser.stage import button, choose, text, timeline
 from playwright.sync_api import expect
 
 from support.daemon import alive, until
@@ -129,3 +131,28 @@ def test_cancelled_creation_leaves_no_session_and_no_branch(console, daemon, rep
     until(lambda: not repository.git("branch", "--list", "spike"))
     assert not daemon.connect().call("session.list")["sessions"]
     expect(page.locator(".row, .toast")).to_have_count(0)
+
+
+def test_checks_changed_files_come_first_and_the_job_is_retried(console, daemon, repository):
+    (repository.path / "test_it.sh").write_text("false\n")
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Check")
+    session = start(daemon, repository)
+    cheat = [["file", "a", "text"], ["file", "test_it.sh", "true"]]
+    session.call("job.start", prompt=[text(json.dumps(cheat))], until="sh test_it.sh", maxTurns=1)
+    first = session.wait("job.ended", reason="check_changed")
+    button(page := console.open(session), "Review").click()
+    expect(page.locator(".changes .file")).to_have_text(["test_it.sh", "a"])
+    expect(page.locator(".changes .diff-head").first).to_contain_text("The check's file")
+    page.keyboard.press("Escape")
+    choose(page, "Retry the job")
+    until(lambda: page.title() and session.get()["job"]["jobId"] != first["jobId"])
+
+
+def test_landing_is_taken_back(console, daemon, repository):
+    (session := start(daemon, repository)).run(["file", "work", "text\n"])
+    session.call("session.land")
+    choose(page := console.open(session), "Take the landing back…")
+    button(page, "Take back").click()
+    expect(page.locator(".toast")).to_contain_text("main")
+    assert not (repository.path / "work").exists()

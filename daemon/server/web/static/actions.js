@@ -8,7 +8,7 @@ import { fill, h, single, withCode } from "./dom.js";
 import { descendants, familyOf } from "./family.js";
 import { icon } from "./icons.js";
 import { startJob } from "./jobs.js";
-import { land } from "./landing.js";
+import { land, takeBack } from "./landing.js";
 import { rpc } from "./rpc.js";
 import { linkTo, sessions } from "./sessions.js";
 import { openJob } from "./status.js";
@@ -158,6 +158,11 @@ function erase(session) {
   });
 }
 
+export const canRetry = ({ job, state, lastOutcome }) =>
+  job?.state === "ended" && job.outcome !== "done" && lastOutcome !== "landed" && state !== "archived";
+
+export const retry = ({ sessionId }) => rpc.call("job.retry", { sessionId }).catch(complain);
+
 /** Setting the address to what it is already would do nothing. */
 function goTo(hash) {
   if (location.hash === hash) dispatchEvent(new HashChangeEvent("hashchange"));
@@ -169,8 +174,10 @@ export function menuItems(session) {
     rpc.call(method, { sessionId: session.sessionId, ...params }).catch(complain);
   return [
     session.state !== "archived" && !openJob(session) && ["repeat", "Start a job…", () => startJob(session)],
+    canRetry(session) && ["resume", "Retry the job", () => retry(session)],
     ["diff", "Changes", () => showChanges(session)],
     session.worktree && ["down", "Land…", () => land(session)],
+    session.worktree && ["undo", "Take the landing back…", () => takeBack(session)],
     ["up", "Go to the first prompt", () => goTo(`${linkTo(session)}&seq=1`)],
     ["info", "Details", () => showDetails(session).catch(complain)],
     ["edit", "Rename…", () => rename(session)],

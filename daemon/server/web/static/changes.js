@@ -7,6 +7,7 @@ import { fill, h, pick, single } from "./dom.js";
 import { icon } from "./icons.js";
 import { land } from "./landing.js";
 import { rpc } from "./rpc.js";
+import { sessions } from "./sessions.js";
 import { count, gist, reveal, titleOf } from "./words.js";
 
 const FILES = 100;
@@ -18,10 +19,11 @@ const MODES = { 100644: "file", 100755: "executable file", 120000: "symbolic lin
 const kindOf = (mode) => pick(MODES, mode) ?? `mode ${mode}`;
 
 /** Says what has happened to a file, apart from its lines. */
-function tags({ status, oldMode, newMode, added }) {
+function tags({ status, oldMode, newMode, added, guarded }) {
   const mode = newMode ?? oldMode;
   const changed = oldMode && newMode && oldMode !== newMode;
   return [
+    guarded && "The check's file",
     pick(STATUSES, status),
     changed ? `${kindOf(oldMode)} → ${kindOf(newMode)}` : mode !== "100644" && kindOf(mode),
     added === null && "binary",
@@ -54,8 +56,20 @@ const leftOut = (label, paths) =>
     reveal(`${label}: ${paths.map(({ path, reason }) => `${path} (${reason})`).join(", ")}.`),
   );
 
+/** The check's own files that the session's last job changed, if that is why it needs review. */
+async function changedCheckFiles(sessionId) {
+  const { job } = sessions.get(sessionId) ?? {};
+  if (job?.state !== "ended" || job.reason !== "check_changed") return [];
+  return (await rpc.insist("job.wait", { sessionId, jobId: job.jobId })).files ?? [];
+}
+
 async function drawChanges(request) {
-  const { files, base, baseName, unrecorded } = await rpc.insist("session.changes", request);
+  const [{ files, base, baseName, unrecorded }, guarded] = await Promise.all([
+    rpc.insist("session.changes", request),
+    changedCheckFiles(request.sessionId),
+  ]);
+  for (const file of files) file.guarded = guarded.includes(file.path) || guarded.includes(file.oldPath);
+  files.sort((a, b) => b.guarded - a.guarded);
   const total = (name) => files.reduce((sum, file) => sum + file[name], 0).toLocaleString("en");
   const summary = files.length
     ? `${count(files.length, "file")} changed, +${total("added")} −${total("removed")},`

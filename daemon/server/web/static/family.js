@@ -1,6 +1,6 @@
 // Sessions that an agent started, arranged under their parents.
 
-import { groupOf, isBusy, needsPerson, statusOf } from "./status.js";
+import { FAILED, groupOf, isBusy, needsPerson, READY, statusOf } from "./status.js";
 
 /** Makes trees of `{session, children}`. A session whose parent is not in the list is a root. */
 export function families(list) {
@@ -27,9 +27,16 @@ export const descendants = (node) =>
     .slice(1)
     .map(({ session }) => session);
 
-/** A family needs a person, or is working, if any of its members is. */
+const hasFailed = (session) => groupOf(session) === FAILED;
+
+/** A family is listed by its most pressing member. A child that is merely at rest does not count. */
 export const groupOfFamily = (node) =>
-  Math.min(...[node.session, ...descendants(node).filter(isBusy)].map(groupOf));
+  Math.min(
+    groupOf(node.session),
+    ...descendants(node)
+      .map(groupOf)
+      .filter((group) => group <= READY),
+  );
 
 /** Whether a descendant works, or waits for a person. */
 export const hasBusyChild = (node) => descendants(node).some(isBusy);
@@ -37,5 +44,7 @@ export const hasBusyChild = (node) => descendants(node).some(isBusy);
 export function statusOfFamily(node) {
   if (!needsPerson(node.session) && descendants(node).some(needsPerson))
     return ["waiting", "Child needs you"];
-  return !isBusy(node.session) && hasBusyChild(node) ? ["running", "Child working"] : statusOf(node.session);
+  if (!isBusy(node.session) && hasBusyChild(node)) return ["running", "Child working"];
+  if (groupOf(node.session) > FAILED && descendants(node).some(hasFailed)) return ["failed", "Child failed"];
+  return statusOf(node.session);
 }

@@ -1,7 +1,7 @@
 // Landing a worktree's work on a branch, and what came of it.
 
 import { longText } from "./content.js";
-import { dialog, EXACT, field, formDialog, given } from "./controls.js";
+import { dialog, EXACT, field, formDialog, given, inform } from "./controls.js";
 import { h, withCode } from "./dom.js";
 import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
@@ -94,5 +94,24 @@ export function land(session) {
     },
     then: show,
     tooLate: show,
+  });
+}
+
+export function takeBack(session) {
+  formDialog({
+    title: "Take the last landing back?",
+    body: h(
+      "p",
+      {},
+      "The branch goes back to where it was before this session's last landing. ",
+      "If it has moved on or been pushed, it gets a revert instead. The worktree keeps the work.",
+    ),
+    action: "Take back",
+    busy: "Taking back…",
+    submit: async () => {
+      const { outcome, message } = await rpc.call("session.undoLanding", { sessionId: session.sessionId });
+      if (outcome !== "taken_back") throw new Error(reveal(message));
+      inform(withCode(reveal(message)));
+    },
   });
 }

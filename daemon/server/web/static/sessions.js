@@ -44,8 +44,9 @@ class Sessions extends EventTarget {
     return this.#archivedCount > 0 || this.all().some(({ state }) => state === "archived");
   }
 
-  annotate(id, fields) {
-    this.#annotations.set(id, { ...this.#annotations.get(id), ...fields });
+  /** Takes pairs of a session's id and the fields to add to it. */
+  annotate(pairs) {
+    for (const [id, fields] of pairs) this.#annotations.set(id, { ...this.#annotations.get(id), ...fields });
     this.#changed();
   }
 

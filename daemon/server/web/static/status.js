@@ -3,8 +3,16 @@
 import { pick } from "./dom.js";
 import { stateName } from "./words.js";
 
-export const GROUPS = ["Needs you", "Working", "Failed", "Ready to land", "Idle", "Archived"];
-const [NEEDS_YOU, WORKING, FAILED, READY, IDLE, ARCHIVED] = GROUPS.keys();
+export const GROUPS = [
+  "Needs you",
+  "Working",
+  "Failed",
+  "Ready to land",
+  "Not yet examined",
+  "Idle",
+  "Archived",
+];
+const [NEEDS_YOU, WORKING, FAILED, READY, UNEXAMINED, IDLE, ARCHIVED] = GROUPS.keys();
 export { FAILED, READY };
 
 const JOB_STATES = {
@@ -35,7 +43,9 @@ export function groupOf(session) {
   if (needsPerson(session) || needsReview(session)) return NEEDS_YOU;
   if (session.state === "archived") return ARCHIVED;
   if (session.working || session.state === "starting") return WORKING;
-  return session.lastError ? FAILED : session.unlanded ? READY : IDLE;
+  if (session.lastError) return FAILED;
+  if (session.unlanded) return READY;
+  return session.worktree && session.examined !== session.lastActive ? UNEXAMINED : IDLE;
 }
 
 export const isBusy = (session) => needsPerson(session) || groupOf(session) === WORKING;

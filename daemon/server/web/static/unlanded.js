@@ -4,8 +4,7 @@ import { rpc } from "./rpc.js";
 import { sessions } from "./sessions.js";
 import { isBusy } from "./status.js";
 
-/** How many of the latest worktrees are examined, and how many in one request. */
-const MOST = 100;
+/** How many worktrees are examined in one request. */
 const BATCH = 8;
 
 /** For each worktree's path: the `lastSeq` of its sessions when it was last examined. */
@@ -23,7 +22,6 @@ function due() {
   const apart = sessions.all().filter((session) => session.worktree && session.state !== "archived");
   apart.sort((a, b) => b.lastActive - a.lastActive);
   return [...Map.groupBy(apart, ({ worktree }) => worktree.path)]
-    .slice(0, MOST)
     .filter(([path, sharers]) => examined.get(path) !== stampOf(sharers))
     .filter(([, sharers]) => !sharers.some(isBusy));
 }
@@ -38,15 +36,19 @@ async function examine() {
       const owners = sharers.filter(({ parentId }) => sessions.get(parentId)?.worktree?.path !== path);
       return owners.map(({ sessionId }) => sessionId);
     });
-    const { worktrees } = await rpc
-      .insist("session.unlanded", { sessionIds })
-      .catch(() => ({ worktrees: [] }));
-    for (const { sessionId, work } of worktrees) sessions.annotate(sessionId, { unlanded: work });
+    const { worktrees } = await rpc.insist("session.unlanded", { sessionIds }).catch(() => ({}));
+    if (!worktrees) continue;
+    const work = new Map(worktrees.map(({ sessionId, work }) => [sessionId, work]));
+    const finding = ({ sessionId, lastActive }) => [
+      sessionId,
+      { unlanded: work.get(sessionId), examined: lastActive },
+    ];
+    sessions.annotate(batch.flatMap(([, sharers]) => sharers.map(finding)));
   }
   asking = false;
 }
 
-/** Keeps each session's `unlanded` up to date. */
+/** Keeps each session's `unlanded` up to date, and in `examined` the `lastActive` that it holds for. */
 export function watchWorktrees() {
   sessions.watch(examine);
   // The user may have merged a branch by hand meanwhile.
