@@ -229,7 +229,7 @@ def test_commit_that_the_user_has_dropped_does_not_come_back(daemon, repository,
     for name in ("ours", "more"):
         session.run(["shell", f"echo 1 > {name}; {ADD_ALL if committed else ''}"])
         landed = session.call("session.land")
-        assert landed["files"] == [name] and "no longer has" in landed["message"]
+        assert landed["files"] == [name] and "does not have" in landed["message"]
     assert "oops" not in repository.git("log", "--name-only", "main") and delete(session) == {}
 
 
