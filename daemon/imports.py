@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import trio
 
-from ..protocol import events, results
+from ..protocol import events
 from ..protocol import methods as m
 from ..protocol.errors import Reason, Refused
 from ..protocol.text import clip
@@ -48,7 +48,7 @@ class Imports:
         #: Agents that are only asked for a list do not count towards `max_processes`.
         self._asking = trio.CapacityLimiter(2)
 
-    async def conversations(self, request: m.ProviderConversations) -> results.Conversations:
+    async def conversations(self, request: m.ProviderConversations) -> m.Conversations:
         provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
         if request.provider == "demo" or provider.kind == "model":
             return {"conversations": []}  # These have no terminal, and keep none outside a session.

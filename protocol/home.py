@@ -12,10 +12,35 @@ _LONGEST_SOCKET_PATH = 100
 
 
 # Not an attrs class, since importing attrs would slow `turnkeeper daemon stdio` and the MCP bridge.
-class Home(NamedTuple):
+class _Folders(NamedTuple):
     config_folder: Path
     #: Holds the socket too, because the XDG runtime folder is unset under cron, and emptied at logout.
     state_folder: Path
+
+
+class Home(_Folders):
+    def __init__(self, config_folder: Path, state_folder: Path) -> None:
+        #: The variables that systemd gives the service.
+        self.environment = config_folder / "environment"
+        self.config = config_folder / "config.toml"
+        self.saved_rules = state_folder / "saved-rules.toml"
+        self.journal = state_folder / "journal.db"
+        self.search_index = state_folder / "search.db"
+        self.sessions = state_folder / "sessions"
+        self.worktrees = state_folder / "worktrees"
+        #: For each worktree, a folder with the record of its landings and by-products.
+        self.ledgers = state_folder / "ledgers"
+        self.trash = state_folder / "trash"
+        self.temporary = state_folder / "tmp"
+        self.token = state_folder / "token"
+        self.browsers = state_folder / "browsers.json"
+        #: The page that leads a browser to the console's latest link.
+        self.sign_in_page = state_folder / "sign-in.html"
+        self.log = state_folder / "daemon.log"
+        self.socket = state_folder / "control.sock"
+        self.address = state_folder / "daemon.json"
+        self.lock = state_folder / "daemon.lock"
+        self.holder_log = state_folder / "holder.log"
 
     @classmethod
     def at(cls, folder: str | Path) -> "Home":
@@ -36,83 +61,8 @@ class Home(NamedTuple):
         """Whether other processes need `TURNKEEPER_HOME` to find this home, which is then one folder."""
         return self.config_folder == self.state_folder
 
-    @property
-    def environment(self) -> Path:
-        """The variables that systemd gives the service."""
-        return self.config_folder / "environment"
-
-    @property
-    def config(self) -> Path:
-        return self.config_folder / "config.toml"
-
-    @property
-    def saved_rules(self) -> Path:
-        return self.state_folder / "saved-rules.toml"
-
-    @property
-    def journal(self) -> Path:
-        return self.state_folder / "journal.db"
-
-    @property
-    def search_index(self) -> Path:
-        return self.state_folder / "search.db"
-
-    @property
-    def sessions(self) -> Path:
-        return self.state_folder / "sessions"
-
-    @property
-    def worktrees(self) -> Path:
-        return self.state_folder / "worktrees"
-
     def checkpoints(self, session_id: str) -> Path:
         return self.sessions / session_id / "checkpoints.git"
-
-    @property
-    def ledgers(self) -> Path:
-        """For each worktree, a folder with the record of its landings and by-products."""
-        return self.state_folder / "ledgers"
-
-    @property
-    def trash(self) -> Path:
-        return self.state_folder / "trash"
-
-    @property
-    def temporary(self) -> Path:
-        return self.state_folder / "tmp"
-
-    @property
-    def token(self) -> Path:
-        return self.state_folder / "token"
-
-    @property
-    def browsers(self) -> Path:
-        return self.state_folder / "browsers.json"
-
-    @property
-    def sign_in_page(self) -> Path:
-        """The page that leads a browser to the console's latest link."""
-        return self.state_folder / "sign-in.html"
-
-    @property
-    def log(self) -> Path:
-        return self.state_folder / "daemon.log"
-
-    @property
-    def socket(self) -> Path:
-        return self.state_folder / "control.sock"
-
-    @property
-    def address(self) -> Path:
-        return self.state_folder / "daemon.json"
-
-    @property
-    def lock(self) -> Path:
-        return self.state_folder / "daemon.lock"
-
-    @property
-    def holder_log(self) -> Path:
-        return self.state_folder / "holder.log"
 
     def holder_socket(self, run: str) -> Path:
         return self.state_folder / "holders" / f"{run}.sock"

@@ -129,13 +129,13 @@ class Calls(Generic[T]):
 
     def __init__(self) -> None:
         self._ids = itertools.count(1)
-        self._open: dict[Id, T] = {}
+        self.open: dict[Id, T] = {}
 
     def make(self, method: str, params: JsonObject, purpose: T) -> Request:
         request = Request(next(self._ids), method, params)
-        self._open[request.id] = purpose
+        self.open[request.id] = purpose
         return request
 
     def settle(self, reply: Success | Failure) -> T | None:
         """Return the purpose of the request that `reply` answers, or None for a duplicate or unknown id."""
-        return self._open.pop(reply.id, None)
+        return self.open.pop(reply.id, None)

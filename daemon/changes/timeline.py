@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import frozen
 
 from ...protocol.errors import Reason, Refused
-from ...protocol.results import Checkpoint, Checkpoints
+from ...protocol.methods import Checkpoint, Checkpoints
 from ...protocol.text import JsonObject, clip
 from ..git.snapshots import Snapshot
 from .checkpoints import LATEST

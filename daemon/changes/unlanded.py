@@ -6,14 +6,13 @@ from contextlib import suppress
 import trio
 
 from ...protocol import methods as m
-from ...protocol import results
 from ...protocol.errors import Refused
 from .access import Sessions
 
 _AT_ONCE = 4
 
 
-async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> results.Unlanded:
+async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> m.Unlanded:
     found: dict[str, str | None] = {}
     waiting = iter(request.session_ids)
 

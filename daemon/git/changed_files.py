@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...protocol.limits import DIFF_BYTES, MIB
-from ...protocol.results import FileChange, FileChanges, Hunk
+from ...protocol.methods import FileChange, FileChanges, Hunk
 from ...protocol.text import scrub
 from .command import split_fields
 from .diffs import Comparison

@@ -9,8 +9,7 @@ import trio
 from attrs import frozen
 
 from ...protocol.limits import DIFF_BYTES
-from ...protocol.methods import SessionDiff
-from ...protocol.results import ChangedFile, Diff
+from ...protocol.methods import ChangedFile, Diff, SessionDiff
 from ..system.run_program import Outcome
 from .command import ABSENT, Entry, Git, git_dir, nul_terminated, split_fields
 

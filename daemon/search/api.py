@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 import trio
 
 from ...protocol import methods as m
-from ...protocol import results
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
 from ..sessions.api import Sessions
@@ -25,7 +24,7 @@ class Search:
         self.updates = Updates(sessions, home)
         self._threads = trio.CapacityLimiter(2)
 
-    async def find(self, request: m.SessionSearch) -> results.Hits:
+    async def find(self, request: m.SessionSearch) -> m.Hits:
         if request.session_id is not None:
             self._sessions.last_seq(request.session_id)  # This refuses a session that does not exist.
         limit = min(request.limit, _MOST_HITS)
@@ -63,7 +62,7 @@ class Search:
                 index, request.query, allowed, limit, limit if request.session_id else _HITS_A_SESSION
             )
 
-    async def _describe(self, matches: list[query.Match]) -> list[results.Hit]:
+    async def _describe(self, matches: list[query.Match]) -> list[m.Hit]:
         found: dict[str, m.Session] = {}
         for session_id in dict.fromkeys(match.session_id for match in matches):
             await trio.lowlevel.checkpoint()

@@ -5,11 +5,11 @@ Events are read as plain JSON: a flood has many, and making a class of each woul
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 import msgspec.json
 from attrs import define, evolve, field
 
+from ...protocol.acp import objects
 from ...protocol.text import JsonObject
 from ...protocol.transcript import text_of
 
@@ -60,14 +60,10 @@ def _cut(text: str, start: int) -> tuple[int, int]:
     return end, text.rfind(" ", end - 2 * _OVERLAP, end - _OVERLAP) + 1 or end - _OVERLAP
 
 
-def _objects(value: Any) -> list[JsonObject]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def _commands_and_paths(call: JsonObject) -> Iterator[str]:
     """A call's output is left out. It is large, and mostly repeats files that can be searched directly."""
     arguments = given if isinstance(given := call.get("rawInput"), dict) else {"command": given}
-    places = _objects(call.get("locations")) + _objects(call.get("content"))
+    places = objects(call.get("locations")) + objects(call.get("content"))
     for value in (
         call.get("title"),
         *map(arguments.get, _ARGUMENTS),
@@ -97,7 +93,7 @@ def passages(events: Iterable[tuple[int, bytes]], unfinished: Passage | None) ->
                         drafts.append(message := _Draft(kind, str(event["messageId"])))
                     message.pieces.append((seq, time, text_of(dict(event["content"]))))
             elif "prompt" in event:
-                text = "\n".join(map(text_of, _objects(event["prompt"])))
+                text = "\n".join(map(text_of, objects(event["prompt"])))
                 drafts.append(_Draft("prompt", None, [(seq, time, text)]))
             elif "toolId" in event:
                 if event["toolId"] not in calls:

@@ -19,7 +19,7 @@ from ...protocol.fast_frozen import fast_frozen
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.text import dumps
 from . import delegation, schema, summaries
-from .pages import LatestPages, Page, size
+from .pages import Page, size
 from .queries import Item, Queries, storage_errors
 from .reserve import Reserve
 from .writer import Offload, Request, Statement, Writer, in_thread
@@ -169,7 +169,6 @@ class Journal(Queries):
         self._writer.close()
 
     def drop_caches(self) -> None:
-        self._latest = LatestPages()
         self._writer.drop_cache()
         with suppress(sqlite3.Error):
             self._reader.execute("PRAGMA shrink_memory")
@@ -187,11 +186,8 @@ class Journal(Queries):
         # A character takes four bytes at most, and each event is far longer than its comma.
         if new and 5 * rows.length > PAGE_BYTES and sum(map(size, new.bodies)) > PAGE_BYTES:
             new = None
-        self._latest.forget(session_id)
         if (committed := self._next_commits.pop(session_id, None)) is not None:
             committed.set()
-            if new:
-                self._latest.keep(session_id, new)
         for listener in self._listeners.get(session_id, ()):
             listener(new)
         if rows.changed:

@@ -20,7 +20,7 @@ from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import SessionList
 from ...protocol.text import JsonObject, clip
 from . import session_query
-from .pages import LatestPages, Page, size
+from .pages import Page, size
 
 NO_LIMIT = 2**63 - 1
 # A damaged event is read as a notice with the same seq, so that cursors work and the rest can be read.
@@ -67,7 +67,6 @@ class Queries:
         self._reader = sqlite3.connect(path, isolation_level=None)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
         self._reader.create_function("folded", 1, session_query.folded, deterministic=True)
-        self._latest = LatestPages()
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
         with storage_errors():
@@ -226,8 +225,6 @@ class Queries:
         backwards: bool = False,
     ) -> Page:
         """Events from one end of the range: `PAGE_BYTES` of them, or one if it is larger than that."""
-        if before == limit == NO_LIMIT and (latest := self._latest.after(session_id, after)):
-            return latest
         sql = f"""
             SELECT seq, {_BODY} FROM events WHERE session = ?1 AND seq > ? AND seq < ? AND ?1 NOT IN erasures
             ORDER BY seq {"DESC" if backwards else "ASC"}

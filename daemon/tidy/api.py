@@ -7,7 +7,6 @@ from collections.abc import Callable
 import trio
 
 from ...protocol import methods as m
-from ...protocol import results
 from ...protocol.errors import Refused
 from ...protocol.home import Home
 from ..changes import trash
@@ -34,14 +33,14 @@ class Tidy:
         self._settings = settings
         self._reloaded = trio.Event()
 
-    async def prune(self, request: m.SessionPrune) -> results.Pruned:
+    async def prune(self, request: m.SessionPrune) -> m.Pruned:
         pruning = Pruning(self._sessions, self._home, request)
         if request.dry_run:
             return await pruning.run()
         async with self._search.updates.deleting():
             return await pruning.run()
 
-    async def survey(self) -> results.Disk:
+    async def survey(self) -> m.Disk:
         folder = self._settings().unattended.worktrees.folder
         try:
             return await trio.to_thread.run_sync(disk.survey, self._home, folder, abandon_on_cancel=True)

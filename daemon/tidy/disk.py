@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ...protocol import results
+from ...protocol import methods as m
 from ...protocol.home import Home
 
 _SESSION_FOLDER = re.compile(r"[0-9a-f]{12}")
@@ -50,8 +50,8 @@ def _sessions(journal: Path) -> dict[str, str | None]:
         return dict(connection.execute("SELECT id, worktree FROM sessions"))
 
 
-def _leftovers(kind: str, paths: Iterable[str]) -> list[results.Leftover]:
-    found = [results.Leftover(kind=kind, path=path, bytes=size_of(path)) for path in paths]
+def _leftovers(kind: str, paths: Iterable[str]) -> list[m.Leftover]:
+    found = [m.Leftover(kind=kind, path=path, bytes=size_of(path)) for path in paths]
     return [leftover for leftover in found if os.path.lexists(leftover["path"])]
 
 
@@ -63,7 +63,7 @@ def _half_changed(home: Home) -> Iterator[str]:
             yield note["checkout"] or note["repository"]
 
 
-def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
+def survey(home: Home, worktree_folder: Path | None) -> m.Disk:
     """`worktree_folder` is the config's. Raises `sqlite3.Error` if the journal cannot be read."""
     # A session is stored before its folders are made. List them first, or a new one would look left over.
     folders = _folders(home.sessions, _SESSION_FOLDER)
@@ -86,7 +86,7 @@ def survey(home: Home, worktree_folder: Path | None) -> results.Disk:
         ),
         "trash": size_of(*home.trash.glob("*")),
         "leftovers": [
-            *(results.Leftover(kind="change", path=place, bytes=0) for place in _half_changed(home)),
+            *(m.Leftover(kind="change", path=place, bytes=0) for place in _half_changed(home)),
             *_leftovers("worktree", sorted(worktrees - in_use)),
             *_leftovers("folder", (path for path in folders if os.path.basename(path) not in sessions)),
         ],

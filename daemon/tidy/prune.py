@@ -8,7 +8,6 @@ from typing import TypeAlias
 import trio
 
 from ...protocol import methods as m
-from ...protocol import results
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
 from ...protocol.text import clip
@@ -40,15 +39,15 @@ class Pruning:
         #: A session is taken to have the same share of the index as of the journal.
         self._with_index = 1 + database_size(home.search_index) / max(1, database_size(home.journal))
 
-    async def run(self) -> results.Pruned:
-        result = results.Pruned(pruned=[], prunedCount=0, bytes=0, spared=[], sparedCount=0)
+    async def run(self) -> m.Pruned:
+        result = m.Pruned(pruned=[], prunedCount=0, bytes=0, spared=[], sparedCount=0)
         async for page in self._old_sessions():
             outcomes = await self._prune_together(page)
             for session in page:
                 self._add(result, session, outcomes[session.session_id])
         return result
 
-    def _add(self, result: results.Pruned, session: m.Session, outcome: _Outcome) -> None:
+    def _add(self, result: m.Pruned, session: m.Session, outcome: _Outcome) -> None:
         id, title = session.session_id, session.title and clip(session.title, 100)
         if not isinstance(outcome, Refused):
             size, deleted = outcome

@@ -12,7 +12,7 @@ import trio
 
 from ...protocol import acp, jsonrpc
 from ...protocol.convert import from_json
-from ...protocol.errors import Reason
+from ...protocol.errors import Reason, Refused
 from ...protocol.text import JsonObject, loads
 from ...protocol.version import VERSION
 from ..interface import FOLDER_VARIABLE
@@ -38,12 +38,6 @@ _HELLO = {
     },
 }
 _SESSION_METHODS = [f"session/{name}" for name in ("new", "load", "resume", "set_config_option", "prompt")]
-
-
-class _Refusal(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Agent:
@@ -91,7 +85,7 @@ class Agent:
         try:
             with scope:
                 answer = jsonrpc.Success(request.id, await self._call(request.method, request.params))
-        except _Refusal as refusal:
+        except Refused as refusal:
             answer = jsonrpc.Failure(request.id, refusal.code, str(refusal))
         except Unloadable as exc:
             code = acp.RESOURCE_NOT_FOUND if isinstance(exc, Gone) else jsonrpc.INTERNAL_ERROR
@@ -130,8 +124,8 @@ class Agent:
                 return {"stopReason": await session.prompt(acp.objects(blocks))}
         if method in _SESSION_METHODS:
             message = f"`{method}` is out of order, or its parameters are wrong."
-            raise _Refusal(jsonrpc.INVALID_PARAMS, message)
-        raise _Refusal(jsonrpc.METHOD_NOT_FOUND, "Method not found")
+            raise Refused(Reason.INVALID_PARAMS, message)
+        raise Refused(Reason.NOT_FOUND, "Method not found", code=jsonrpc.METHOD_NOT_FOUND)
 
     async def _open(self, method: str, id: str, cwd: str, servers: list[JsonObject]) -> JsonObject:
         if not id.isalnum():

@@ -151,8 +151,8 @@ class Endpoint:
                 raise
         except (ValueError, LineTooLong) as exc:
             raise Fault("final", f"{settings.base_url} sent an event that cannot be read ({exc}).") from None
-        if not reply.closed:
-            self._api.end_of_stream(reply)
+        if settings.api == "openai" and reply.stop:
+            reply.closed = True  # A finish reason ends the reply, since not every server sends `[DONE]`.
         kind = response.headers.get("content-type", "nothing").partition(";")[0]
         if not events and kind != "text/event-stream":
             raise errors.wrong_address(settings, f"it sent {kind}, not a stream")

@@ -28,7 +28,6 @@ class Peer:
         self._abandon = abandon
         self._outbox, self._unwritten = trio.open_memory_channel[jsonrpc.Message](math.inf)
         self._calls = jsonrpc.Calls[trio.MemorySendChannel[Answer]]()
-        self._waiting: set[trio.MemorySendChannel[Answer]] = set()
         self._gone = False
 
     def send(self, message: jsonrpc.Message) -> None:
@@ -40,7 +39,6 @@ class Peer:
             raise NotSent
         sender, receiver = trio.open_memory_channel[Answer](1)
         self.send(request := self._calls.make(method, params, sender))
-        self._waiting.add(sender)
         try:
             return await receiver.receive()
         except trio.EndOfChannel:
@@ -48,8 +46,6 @@ class Peer:
         except trio.Cancelled:
             self.send(self._abandon(request.id))
             raise
-        finally:
-            self._waiting.remove(sender)
 
     async def run(
         self,
@@ -68,7 +64,7 @@ class Peer:
                             self._take(jsonrpc.decode(line.decode(errors="replace")), handle)
             nursery.cancel_scope.cancel()
         self._gone = True
-        for sender in self._waiting:
+        for sender in self._calls.open.values():
             sender.close()
 
     def _take(

@@ -32,7 +32,7 @@ _YOUNG_SECONDS = 1.0
 _MCP_BRIDGE = "turnkeeper.daemon.mcp_bridge"
 
 
-def _alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         # A process whose main thread has exited shows as a zombie while its other threads run on.
         return process.is_running() and (
@@ -49,8 +49,8 @@ def _signal(processes: Iterable[psutil.Process], *signals: signal.Signals) -> No
                 process.send_signal(number)
 
 
-def _await_exit(processes: set[psutil.Process], deadline: float) -> None:
-    while time.monotonic() < deadline and any(map(_alive, processes)):
+def await_exit(processes: set[psutil.Process], deadline: float) -> None:
+    while time.monotonic() < deadline and any(map(is_alive, processes)):
         time.sleep(_POLL_SECONDS)
 
 
@@ -91,7 +91,7 @@ class TreeKiller:
         for process, parent, session, mark, marker in table:
             children[parent].append(process)
             members[session].append(process)
-            if process.pid in leaderless and _alive(process):
+            if process.pid in leaderless and is_alive(process):
                 leaderless.remove(process.pid)
             marked = any(mark in marks for marks in self._marks)
             if marked or process in self._known or self._pattern.fullmatch(marker):
@@ -108,7 +108,7 @@ class TreeKiller:
                 pending += children[process.pid] + members[process.pid]
         ours = leaderless | {process.pid for process in found}
         self._session_ids = {pid for pid in ours if members[pid]}
-        self._known = set(filter(_alive, found))
+        self._known = set(filter(is_alive, found))
         return self._known
 
     def detached(self) -> list[tuple[int, str]]:
@@ -139,13 +139,13 @@ class TreeKiller:
             terminated |= found
             if time.monotonic() >= deadline:
                 break
-            _await_exit(found, deadline)
+            await_exit(found, deadline)
 
         deadline = time.monotonic() + KILL_SECONDS
         while found and time.monotonic() < deadline:
             _signal(found, signal.SIGKILL)
             # Search again soon: a process forked since the last search has not been signalled.
-            _await_exit(found, min(deadline, time.monotonic() + 0.2))
+            await_exit(found, min(deadline, time.monotonic() + 0.2))
             found = self.find()
         # A retry comes much later, when an unrelated process may have reused a session leader's pid.
         self._session_ids.clear()

@@ -80,4 +80,6 @@ def test_event_of_an_unknown_type_is_read_as_raw():
 
 def test_every_method_is_exported_by_its_name():
     assert all(getattr(methods, cls.__name__) is cls for cls in methods.METHODS.values())
-    assert all(getattr(results, name) is getattr(methods, name) for name in methods.__all__)
+    assert all(
+        getattr(results, name) is getattr(methods, name) for name in vars(methods) if name[0].isupper()
+    )

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
+from click.shell_completion import CompletionItem
 
 from ....protocol import methods as m
 from ....protocol.client import Client
 from .lookup import completer, find
 from .options import F
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
 
-
-def _from_checkpoints(offer: Callable[[m.Checkpoint], str | None]) -> Callable[..., "list[CompletionItem]"]:
-    def complete(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
+def _from_checkpoints(offer: Callable[[m.Checkpoint], str | None]) -> Callable[..., list[CompletionItem]]:
+    def complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
         def offers(client: Client) -> dict[str, str]:
             # While an option lacks its value, click leaves the arguments unparsed.
             name = context.params.get("name") or next(iter(context.args), "")

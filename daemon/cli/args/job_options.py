@@ -1,9 +1,10 @@
 """The options of `run` and `send` that make a job of the prompt."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from ....protocol import methods as m
 from ....protocol.client import Client
@@ -14,9 +15,6 @@ from .completion import complete_branch
 from .lookup import complete_provider, complete_session
 from .options import F, read_seconds
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
 
 def _amount(_: click.Context, __: click.Parameter, amount: float | None) -> float | None:
     if amount is not None and not 0 < amount < math.inf:
@@ -24,9 +22,7 @@ def _amount(_: click.Context, __: click.Parameter, amount: float | None) -> floa
     return amount
 
 
-def _complete_step(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
-    from click.shell_completion import CompletionItem
-
+def _complete_step(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
     before, comma, last = begun.rpartition(",")
     words = [word for word in ("fail", "wait") if word.startswith(last)]
     words += (item.value for item in complete_provider(context, parameter, last))

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from attrs import evolve
+from click.shell_completion import CompletionItem
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
@@ -17,9 +18,6 @@ from ....protocol.text import JsonObject, clip
 from ...system.home_lock import is_running
 from ..terminal.text import one_line
 from .options import F, target_of
-
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
 
 #: How long Tab waits for a daemon that does not answer.
 _COMPLETION_SECONDS = 3
@@ -100,10 +98,8 @@ def _give_up_soon(silent_seconds: int) -> None:
         raise Unreachable
 
 
-def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list[CompletionItem]"]:
-    def complete(context: click.Context, _: click.Parameter, begun: str) -> "list[CompletionItem]":
-        from click.shell_completion import CompletionItem
-
+def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., list[CompletionItem]]:
+    def complete(context: click.Context, _: click.Parameter, begun: str) -> list[CompletionItem]:
         # Pressing Tab starts no daemon, and prints no error.
         with suppress(OSError, Refused, click.UsageError):
             target = evolve(target_of(context), seconds=_COMPLETION_SECONDS)
@@ -116,9 +112,7 @@ def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., "list
     return complete
 
 
-def complete_session(
-    context: click.Context, parameter: click.Parameter, begun: str
-) -> "list[CompletionItem]":
+def complete_session(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
     def newest(client: Client) -> dict[str, str]:
         found = client.call(m.SessionList(archived=True, id_prefix=begun or None))["sessions"]
         return {session["sessionId"]: f"{session['state']} {session['title'] or ''}" for session in found}

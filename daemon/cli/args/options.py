@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -128,7 +129,6 @@ def read_age(_: click.Context, __: click.Parameter, text: str | None) -> float |
     """Read a span that ends now, or the local date and time at which it began. Returns its seconds."""
     if text is None:
         return None
-    from datetime import datetime
 
     from ....providers.config.table import duration
 

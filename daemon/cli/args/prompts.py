@@ -1,9 +1,11 @@
 """Makes a prompt from a command's words, its stdin and its images."""
 
 import base64
+import fcntl
 import os
 import stat
 import sys
+import termios
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -36,9 +38,6 @@ def _stdin() -> str:
 
 
 def _stdin_has_input() -> bool:
-    import fcntl
-    import termios
-
     with suppress(OSError):
         mode = os.fstat(0).st_mode
         return (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))

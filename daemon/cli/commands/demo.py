@@ -19,6 +19,7 @@ from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import read_token
 from ....protocol.errors import Refused
 from ....protocol.home import Home
+from ....providers.process.kill import is_alive
 from ..connect.autostart import as_module, as_typed
 from ..terminal.text import failure, indented
 
@@ -46,12 +47,6 @@ def _check(happened: bool, claim: str) -> None:
     if not happened:
         raise _DidNotHappen(claim)
     _say(f"  ok     {claim}", fg="green")
-
-
-def _running(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 class _Daemon:
@@ -145,7 +140,7 @@ class _Demo:
         _heading("3. A Stop that the agent ignores")
         turn_id = self._prompt("hang")
         _say(f"  agent  (starts a tool: {self._next(events.Tool).title})")
-        tree = list(filter(_running, self._tree()))
+        tree = list(filter(is_alive, self._tree()))
         _say("  you    (press Stop)")
         pressed = time.monotonic()
         self._client.call(m.TurnCancel(self._id, turn_id))
@@ -159,10 +154,7 @@ class _Demo:
         _heading("4. The kill")
         self._next(events.ProcessExited)
         pids = ", ".join(str(process.pid) for process in tree)
-        _check(
-            len(tree) > 1 and not any(map(_running, tree)),
-            f"its whole tree is gone (pids {pids})",
-        )
+        _check(len(tree) > 1 and not any(map(is_alive, tree)), f"its whole tree is gone (pids {pids})")
 
         _heading("5. The resume")
         turn_id = self._prompt("recall")
@@ -248,7 +240,7 @@ def demo() -> None:
                 _say("Its agent is scripted, with no model. The processes and the journal are real.")
                 tree = steps.play()
             _heading("9. Shutting down")
-            _check(not any(map(_running, tree)), "no process is left behind")
+            _check(not any(map(is_alive, tree)), "no process is left behind")
     except _DidNotHappen as step:
         raise failure(f"This step of the demo did not happen: {step}.") from None
     except (Refused, Unreachable, psutil.Error) as exc:

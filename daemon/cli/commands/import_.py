@@ -3,9 +3,10 @@
 import shlex
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from ....protocol import methods as m
 from ....protocol.client import Client
@@ -27,11 +28,8 @@ from ..terminal.tables import span, table
 from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_rows
 from .fork import present
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
 
-
-def _complete_id(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
+def _complete_id(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
     def not_yet_imported(client: Client) -> dict[str, str]:
         env = environment_for(target := target_of(context))
         with suppress(click.ClickException):

@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import attrs
 import click
 
 from ....protocol import methods as m
@@ -86,8 +87,6 @@ def check(file: Path | None, as_json: bool) -> None:
 
     Exits with 1 if it is bad. With --json, prints the settings that would be in force.
     """
-    import attrs
-
     path = file or Home.find().config
     try:
         settings = checked_config(path)

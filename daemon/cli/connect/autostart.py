@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -164,8 +165,6 @@ class Target:
     @property
     def program(self) -> str:
         """The start of any command that is suggested to the user, with the flags that reach this daemon."""
-        import shlex
-
         url = [] if self.url in (None, os.environ.get("TURNKEEPER_URL")) else ["--url", str(self.url)]
         token_file = ["--token-file", str(self.token_file)] if url and self.token_file else []
         host = [] if self.host in (None, os.environ.get("TURNKEEPER_HOST")) else ["--host", str(self.host)]
@@ -262,7 +261,6 @@ def as_invoked() -> tuple[str, ...]:
 
 def as_typed() -> str:
     """What a person should type to run `turnkeeper` again."""
-    import shlex
     import shutil
 
     return "turnkeeper" if (words := as_invoked()) == (shutil.which("turnkeeper"),) else shlex.join(words)
@@ -270,7 +268,6 @@ def as_typed() -> str:
 
 def _launch(home: Home) -> str:
     """Launch the daemon. Returns the explanation to show if the daemon then turns out not to be running."""
-    import shlex
     import subprocess
 
     from ....protocol.ssh import FAR_VARIABLE

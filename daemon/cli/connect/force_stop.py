@@ -9,7 +9,7 @@ import trio
 
 from ....protocol.home import Home
 from ....providers.holder.launch import Launcher
-from ....providers.process.kill import KILL_SECONDS
+from ....providers.process.kill import KILL_SECONDS, await_exit, is_alive
 from ....providers.process.manager import ProcessTreeManager
 from ...system import home_files
 from ...system.home_lock import daemon_process, is_running
@@ -51,11 +51,5 @@ def _ends(process: psutil.Process, seconds: float, *signals: signal.Signals) -> 
     with suppress(psutil.NoSuchProcess):
         for number in signals:
             process.send_signal(number)
-        deadline = time.monotonic() + seconds
-        while process.is_running() and (
-            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-        ):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.02)
-    return True
+    await_exit({process}, time.monotonic() + seconds)
+    return not is_alive(process)

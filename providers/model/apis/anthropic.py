@@ -118,7 +118,3 @@ def read(reply: Reply, data: str) -> None:
             reply.close()
         case "error":
             raise StreamError(event.get("error"))
-
-
-def end_of_stream(reply: Reply) -> None:
-    """Do nothing: only `message_stop` closes a reply."""

@@ -173,8 +173,3 @@ def read(reply: Reply, data: str) -> None:
             if reason in ("error", "abort"):
                 raise StreamError(choice.get("error") or f"its finish_reason is {reason}")
             reply.stop = _STOPS.get(reason, "other")
-
-
-def end_of_stream(reply: Reply) -> None:
-    """Accept a finish reason as the end of the reply, since not every server sends `[DONE]`."""
-    reply.closed = reply.stop is not None

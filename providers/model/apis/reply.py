@@ -168,6 +168,3 @@ class Api(Protocol):
 
     def read(self, reply: Reply, data: str) -> None:
         """Add one event's data to the reply. Raises `StreamError`, or ValueError if the data is not JSON."""
-
-    def end_of_stream(self, reply: Reply) -> None:
-        """Called when the server has ended the response without an error."""

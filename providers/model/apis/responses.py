@@ -170,7 +170,3 @@ def read(reply: Reply, data: str) -> None:
         raise _error(field(response, "error", dict) or {})
     elif (error := field(event, "error", dict)) or name == "error":
         raise _error(error or event)
-
-
-def end_of_stream(reply: Reply) -> None:
-    """Do nothing: only `response.completed` and `response.incomplete` close a reply."""
