@@ -42,6 +42,13 @@ test-real: .venv/test.ok ## Install pinned real agents and test them offline; AG
 	tests/real/install.sh .agents $(AGENTS)
 	tests/real/run.sh $(abspath $(BIN))/pytest --quiet --agents="$(AGENTS)" -k "$(ONLY)"
 
+test-sandbox: .venv/test.ok ## Try the ways out offline, as root and as a user, and the real agents' contract inside
+	for user in 0 1000; do tests/real/offline.sh unshare --map-user=$$user --map-group=$$user \
+		$(abspath $(BIN))/pytest --quiet --numprocesses 2 tests/daemon/sandbox/test_ways_out.py tests/providers/sandbox || exit; done
+	tests/real/install.sh .agents $(AGENTS)
+	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet --sandbox --agents="$(AGENTS)" tests/real/test_contract.py \
+		tests/real/test_steering.py tests/real/test_delegation.py
+
 test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline; `make test` then checks ACP's schema too
 	tests/real/install.sh .agents gemini
 	$(NPM) tests/editors/package.json .editors
@@ -78,7 +85,7 @@ mutants: .venv/test.ok ## Break each rule of the state machine, to see the prope
 bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 20 minutes
 	tests/real/install.sh .agents gemini
 	$(NPM) tests/bench/package.json .peers
-	for name in peers scale isolation finding checkpoints python_layer delegation many_jobs translators built_in cli hosts interfaces editors console; do \
+	for name in peers scale isolation finding checkpoints sandbox python_layer delegation many_jobs translators built_in cli hosts interfaces editors console; do \
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed

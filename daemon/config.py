@@ -21,6 +21,7 @@ from .changes.settings import WorktreeSettings
 from .hooks.runner import Hook, read_hook
 from .policy.rules import Rule, read_rule
 from .policy.saved import read_saved
+from .sandbox.settings import SandboxSettings, read_sandbox
 
 _LONGEST_FILE = 1024 * 1024
 _HEARTBEAT_SECONDS = 30
@@ -71,6 +72,7 @@ class Unattended:
     saved_rules: Sequence[Rule] = ()
     #: The files and folders that hold Turnkeeper's own settings and state.
     own_files: Sequence[str] = ()
+    sandbox: SandboxSettings = field(factory=SandboxSettings)
 
 
 @frozen
@@ -266,6 +268,7 @@ def _read_unattended(root: Table, folder: Path, providers: Iterable[str]) -> Una
         timeout,
         [read_hook(table, number, folder) for number, table in enumerate(root.array("hooks"), 1)],
         WorktreeSettings.read(root.table("worktrees"), folder),
+        sandbox=read_sandbox(root.table("sandbox")),
     )
 
 

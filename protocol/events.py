@@ -377,6 +377,14 @@ class Subagent:
 
 
 @frozen
+class SandboxRefused:
+    """The sandbox kept the agent from a host. It is recorded once for each host, for up to 100 hosts."""
+
+    type: ClassVar[str] = "sandbox.refused"
+    host: str
+
+
+@frozen
 class Raw:
     """An update that Turnkeeper does not know or cannot place, kept whole."""
 
@@ -413,6 +421,7 @@ Body: TypeAlias = (
     | Notice
     | Compaction
     | Subagent
+    | SandboxRefused
     | Raw
 )
 

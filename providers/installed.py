@@ -73,7 +73,7 @@ class Installed:
         if stray_key and self._preset.has_own_login(env):
             # The key may be meant for the built-in agent. This agent would silently prefer it, and bill it.
             env = _without(env, shared) | dict(self._configured)
-        return Command(self._argv, env, "command")
+        return Command(self._argv, env, "command", self._preset.sandbox)
 
     @property
     def facts(self) -> JsonObject:

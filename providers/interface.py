@@ -13,6 +13,7 @@ from ..protocol import events
 from ..protocol.errors import Problem
 from ..protocol.fast_frozen import fast_frozen
 from ..protocol.text import JsonObject
+from .confinement import Confinement, Needs
 
 #: Names a private folder that the agent may create. The folder is deleted with the session.
 FOLDER_VARIABLE = "TURNKEEPER_SESSION_FOLDER"
@@ -261,6 +262,7 @@ Report: TypeAlias = (
     | Steered
     | Finished
     | Lost
+    | events.SandboxRefused
     | Remark
     | Status
 )
@@ -314,6 +316,12 @@ class Command:
     env: Mapping[str, str]
     #: The key in config.toml with which a person can name another program, if there is one.
     setting: str | None = None
+    #: For an agent: what it must be given if it runs in a sandbox.
+    needs: Needs | None = None
+    #: The sandbox that it must run in. Only `sandbox.running.placed` can make such a command fit to spawn.
+    confinement: Confinement | None = None
+    #: The open files that it inherits.
+    descriptors: tuple[int, ...] = ()
 
 
 class Provider(Protocol):

@@ -11,6 +11,8 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 #: The names that Codex, codex-acp, Vibe, and Claude Code, Gemini and Qwen give to the mode that asks.
 _ASKING_MODES = ("untrusted", "read-only", "ask", "default")
+#: Codex's sandbox and codex-acp's mode with which they make no sandbox of their own.
+_NO_SANDBOX = ("danger-full-access", "agent-full-access")
 #: The mode that is shown for an agent that cannot ask at all.
 NEVER_ASKS = "never-asks"
 
@@ -63,6 +65,11 @@ def asking_mode(options: list[JsonObject]) -> JsonObject:
     if (option := acp.find_option(options, "mode")) is None:
         return {}
     return next(({option["id"]: mode} for mode in _ASKING_MODES if mode in acp.choices(option)), {})
+
+
+def unsandboxed(options: list[JsonObject]) -> JsonObject:
+    """The config that turns the agent's own sandbox off."""
+    return {o["id"]: value for o in options for value in _NO_SANDBOX if value in acp.choices(o)}
 
 
 def slash_command(name: str, description: str, hint: str | None = None) -> JsonObject:

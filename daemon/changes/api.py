@@ -10,7 +10,7 @@ from ..git.changed_files import changed_files
 from ..git.command import invalid
 from ..git.status import read_status
 from . import land, undo, unlanded
-from .access import Sessions, open_workspace
+from .access import Sessions, open_workspace, worktree_of
 from .bases import find_base
 from .timeline import Timeline
 from .workspace import Workspace
@@ -87,6 +87,13 @@ class Changes:
 
     async def land(self, request: m.SessionLand) -> m.Landed:
         return await land.land(self._sessions, request)
+
+    async def how_to_merge(self, child: str, parent: str) -> str:
+        """Nothing outside may change a sandbox during a turn, so its agent is shown the child's branch."""
+        for id in (child, parent):
+            await self._sessions.workspaces.get(worktree_of(self._sessions.get(id)), id)
+        branch = worktree_of(self._sessions.get(child)).branch
+        return f"In a sandbox, run `git merge {branch}` yourself. The child must have committed."
 
     async def undo_landing(self, request: m.SessionUndoLanding) -> m.Landed:
         return await land.undo_landing(self._sessions, request)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...protocol.errors import Reason, Refused
 from ...protocol.methods import Worktree
@@ -16,6 +16,7 @@ from ...providers.config.environment import Environment
 from ..git.command import Git
 from ..system import run_program
 from ..system.records import read_record, write_record
+from ..system.sandboxed_trees import PREFIX, tree_around
 from .settings import WorktreeSettings
 from .setup import set_up
 from .tree_command import in_tree
@@ -68,10 +69,12 @@ class ScratchTrees:
     ) -> AsyncIterator[ScratchTree]:
         """A tree in `parent`, or else beside the worktree, with `commit` checked out."""
         git, name = git.at(worktree.repository), f"scratch-{secrets.token_hex(6)}"
+        prefix = PREFIX if tree_around(worktree.path) else ""
         path, folder = (
             self._notes / f"{name}.json",
-            os.path.join(parent or os.path.dirname(worktree.path), name),
+            os.path.join(parent or os.path.dirname(worktree.path), prefix + name),
         )
+        git = evolve(git, sandbox=git.sandbox and git.sandbox.for_scratch_tree())
         await write_record(path, note := _Note(worktree.repository, folder), _FORMAT)
         try:
             async with self._worktrees.lock:

@@ -16,7 +16,9 @@ from ...providers.process.manager import TreeManager
 from ..git.checkout_files import remove_tree
 from ..git.command import Git, invalid
 from ..git.private_repository import PrivateRepository
+from ..sandbox.box import Box
 from ..store.journal import Journal
+from ..system.sandboxed_trees import tree_around
 from . import migration
 from .by_products import ByProducts
 from .checkpoints import Checkpoints
@@ -53,16 +55,23 @@ class Workspaces:
     def lock(self, name: str) -> trio.Lock:
         return self._locks.setdefault(name, trio.Lock())
 
-    async def git_at(self, folder: str, variables: dict[str, str]) -> Git:
+    async def git_at(self, folder: str, variables: dict[str, str], sandbox: Box | None = None) -> Git:
         """Git with a caller's environment, and with the daemon's PATH after the caller's."""
         path = os.pathsep.join(filter(None, (variables.get("PATH"), self.git.env.get("PATH", os.defpath))))
-        return await evolve(self.git, cwd=folder, env=variables | {"PATH": path}).without_hooks()
+        git = evolve(
+            self.git,
+            cwd=tree_around(folder) or folder,
+            env=variables | {"PATH": path},
+            sandbox=sandbox,
+            drivers_off={},
+        )
+        return (await git.without_hooks()).at(folder)
 
     async def git_for(self, session_id: str, folder: str) -> Git:
-        variables = dict(self.git.env)
+        variables, sandbox = dict(self.git.env), self._host.sandbox_of(session_id)
         with suppress(Refused):  # The session may have been deleted, or its environment be damaged.
             variables = self._host.callers_environment(session_id).variables()
-        return await self.git_at(folder, variables)
+        return await self.git_at(folder, variables, sandbox)
 
     def ledger_folder(self, worktree: Worktree) -> Path:
         return self.home.ledgers / worktree.creator_id
@@ -87,6 +96,8 @@ class Workspaces:
         async with self.lock(f"set up {worktree.path}"):
             if self.journal.holds(session_id) and not migration.is_done(self.home, session_id):
                 await migration.move_refs(workspace)
+        if git.sandbox:
+            await git.sandbox.synchronise(git)
         return workspace
 
     @asynccontextmanager

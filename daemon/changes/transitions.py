@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -13,6 +13,8 @@ from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Refused
 from ..git.command import Git
 from ..git.transition import Transition
+from ..sandbox.box import changed_outside
+from ..system.sandboxed_trees import tree_around
 from .host import Host
 
 logger = logging.getLogger(__name__)
@@ -56,6 +58,15 @@ class Transitions:
     @asynccontextmanager
     async def changing(self, git: Git, checkout: str | None, purpose: Purpose) -> AsyncIterator[Transition]:
         """Hold the checkout's lock. Unless the block calls `complete`, nothing changes."""
+        async with AsyncExitStack() as stack:
+            if checkout and tree_around(checkout):
+                # A process in the sandbox could swap a folder for a link just as a file is moved into it.
+                await self._host.suspend_all_in(checkout)
+                await stack.enter_async_context(changed_outside(checkout))
+            yield await stack.enter_async_context(self._changing(git, checkout, purpose))
+
+    @asynccontextmanager
+    async def _changing(self, git: Git, checkout: str | None, purpose: Purpose) -> AsyncIterator[Transition]:
         transition = Transition.new(git, self._notes, checkout, to_json(purpose))
         await self.settle_in(transition.place)
         try:

@@ -79,9 +79,9 @@ async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) 
         }
 
     if not os.path.isdir(git.cwd):
-        return command  # It will fail to start, and say why.
+        return await git.confined(command)  # It will fail to start, and say why.
     try:
-        return evolve(command, env=await trio.to_thread.run_sync(variables))
+        return await git.confined(evolve(command, env=await trio.to_thread.run_sync(variables)))
     except OSError as exc:
         message = f"A Python environment could not be made in {git.cwd} ({exc})."
         raise Refused(Reason.START_FAILED, message) from exc

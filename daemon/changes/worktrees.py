@@ -12,6 +12,7 @@ from ..git.checkout_files import remove_tree
 from ..git.command import Git, common_dir, git_dir, invalid, on_disk
 from ..git.refs import Move, moving
 from ..git.snapshots import Snapshot
+from ..system.sandboxed_trees import PREFIX, tree_around
 
 _NAME = re.compile(r"\w[\w./-]{0,99}")
 
@@ -38,6 +39,7 @@ def own_git_dir(repository: str, path: str) -> Path | None:
 
 async def free_name(git: Git, stem: str) -> str:
     """The first of `stem`, `stem-2` and so on that no branch has."""
+    git = git.at(tree_around(git.cwd) or git.cwd)
     taken = (await git.text("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/heads/{stem}*")).split()
     names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
@@ -69,15 +71,16 @@ class Worktrees:
         self.lock = trio.Lock()
 
     async def plan(
-        self, git: Git, wanted: NewWorktree, folder: Path, session_id: str
+        self, git: Git, wanted: NewWorktree, folder: Path, session_id: str, *, sandboxed: bool = False
     ) -> tuple[Worktree, str]:
         """The worktree that `add` would make, and the place in it that matches `git`'s. Changes nothing."""
-        name, cwd = wanted.name, git.cwd
+        name, cwd, git = wanted.name, git.cwd, git.at(tree_around(git.cwd) or git.cwd)
         repository, root, bare = await _find_repository(git)
         if not _NAME.fullmatch(name) or await git.answer("check-ref-format", "--branch", name) is None:
             raise invalid(f"`{clip(name)}` cannot name a worktree. Use a branch name such as `fix-login`.")
         base, base_ref = await _starting_point(git, wanted)
         label = re.sub(r"[^\w.-]+", "-", f"{os.path.basename(repository)[:24]}-{name[:32]}").lstrip(".")
+        label = PREFIX + label if sandboxed else re.sub(f"^{PREFIX}-*", "sandboxed-", label)
         path = os.path.realpath(folder / f"{label}-{session_id}")
         below = os.path.relpath(os.path.realpath(cwd), root) if root else "."
         present = below != "." and await git.answer("cat-file", "-t", f"{base}:{below}") == "tree"

@@ -2,8 +2,9 @@
 
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from ...providers.config.command import inherited_environment
 from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
 from ..system import run_program
+from ..system.sandboxed_trees import tree_around
+from . import sandboxed
 
 #: Modes, as git writes them.
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
@@ -145,6 +148,10 @@ class Git:
     _variables: Mapping[str, str] = field(factory=dict)
     _settings: Mapping[str, str] = _SETTINGS
     _hooks: Mapping[str, str] = _NO_HOOKS
+    #: The sandbox of the session that this git works for.
+    sandbox: sandboxed.SessionSandbox | None = None
+    #: Shared with the copies of this object: by folder, the settings that turn the config's drivers off.
+    _drivers_off: dict[str, Mapping[str, str]] = field(factory=dict)
 
     def at(self, cwd: str | Path) -> "Git":
         return evolve(self, cwd=str(cwd))
@@ -192,7 +199,35 @@ class Git:
     async def run(
         self, *arguments: str, stdin: bytes = b"", keep: int = _OUTPUT_BYTES
     ) -> run_program.Outcome:
-        return await run_program.run(self.trees, self.command(*arguments), self.cwd, _SECONDS, stdin, keep)
+        plain = self.sandbox and self.sandbox.plain_directory
+        if tree_around(self.cwd) not in (None, self.cwd) or (plain and Path(self.cwd).is_relative_to(plain)):
+            return run_program.Outcome(
+                128, complaint="A repository there would be the sandboxed agent's own."
+            )
+        places = self.cwd, self._variables.get("GIT_DIR", ""), *arguments
+        guarded = self.sandbox or any(map(tree_around, places))
+        if isinstance(git := await self._guarded() if guarded else self, run_program.Outcome):
+            return git
+        command = git.command(*arguments)
+        return await run_program.run(self.trees, command, self.cwd, _SECONDS, stdin, keep, trusted=True)
+
+    async def _guarded(self) -> "Git | run_program.Outcome":
+        """Git that runs nothing of a sandboxed agent's, or else the failure to read its config."""
+        path = sandboxed.safe_path(self.env)
+        with on_disk("Git could not be made safe for a sandboxed tree"):
+            program = shutil.which("git", path=path) or "git"
+            git = evolve(self, env=sandboxed.variables(self.env, program, self.temporary / "guard"))
+        if self.cwd not in self._drivers_off:
+            query = git.command("config", "-z", "--name-only", "--get-regexp", sandboxed.DRIVERS)
+            listed = await run_program.run(self.trees, query, self.cwd, _SECONDS, keep=MIB, trusted=True)
+            if listed.status not in (0, 1):
+                return listed
+            self._drivers_off[self.cwd] = sandboxed.without_drivers(split_fields(listed.stdout))
+        return git.with_settings(self._drivers_off[self.cwd])
+
+    async def confined(self, command: Command, read: Sequence[str] = ()) -> Command:
+        """The command as it must run on the files here: in the session's sandbox, if it has one."""
+        return await self.sandbox.confine(self, command, read) if self.sandbox else command
 
     def failure(self, subcommand: str, outcome: run_program.Outcome) -> Refused:
         cause = clip(outcome.complaint, 500) or "Its output is too long."
@@ -217,6 +252,8 @@ class Git:
         return os.fsdecode(outcome.stdout).removesuffix("\n") if outcome.status == 0 else None
 
     async def root(self) -> str:
+        if tree := tree_around(self.cwd):
+            return tree
         outcome = await self.run("rev-parse", "--show-toplevel")
         if outcome.status is None:
             raise self.failure("rev-parse", outcome)

@@ -5,10 +5,21 @@ import re
 
 from attrs import frozen
 
+from ...protocol.limits import MIB
+from ...providers.interface import Command
+from ..system import run_program
 from .command import Git
 from .snapshots import Snapshot
 
-_LISTED_COMMITS = 100
+_LISTED_COMMITS, _HOOK_SECONDS = 100, 600
+_RUN_HOOK = """set -e
+file=$(git rev-parse --git-path COMMIT_EDITMSG)
+cat > "$file"
+[ "$2" != commit-msg ] || set -- "$@" -- "$file"
+hooks=$1; shift
+git -c core.hooksPath="$hooks" hook run --ignore-missing "$@" >&2
+cat "$file"
+"""
 #: Control characters, and those that reorder text. Either could make a log show what it does not hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -30,9 +41,33 @@ class Committer:
         return cls(scratch, await own.text("rev-parse", "--path-format=absolute", "--git-path", "hooks"))
 
     async def _with_hooks(self, *arguments: str, stdin: bytes = b"") -> None:
-        outcome = await self.git.with_hooks(self.hooks).run(*arguments, stdin=stdin)
+        git = self.git if self.git.sandbox else self.git.with_hooks(self.hooks)
+        outcome = await git.run(*arguments, stdin=stdin)
         if outcome.status != 0:
             raise CommitFailed(outcome.complaint)
+
+    async def _hook(self, name: str) -> None:
+        if self.git.sandbox:
+            await self._hook_in_sandbox(name)
+        else:
+            await self._with_hooks("hook", "run", "--ignore-missing", name)
+
+    async def _has_hook(self, name: str) -> bool:
+        listed = await self.git.answer("config", "--get-regexp", r"^hook\..+\.event$", f"^{name}$")
+        return bool(listed) or os.path.exists(os.path.join(self.hooks, name))
+
+    async def _hook_in_sandbox(self, name: str, message: bytes = b"") -> bytes:
+        """The hook is the user's, but it runs the tree's files. Returns the message as it has left it."""
+        if not await self._has_hook(name):
+            return message
+        # Husky's hooks are in `.husky/_`, and run the scripts beside that folder.
+        read = [self.hooks.removesuffix("/_")]
+        argv = "/bin/sh", "-c", _RUN_HOOK, "sh", self.hooks, name
+        command = await self.git.confined(Command(argv, self.git.env), read)
+        outcome = await run_program.run(self.git.trees, command, self.git.cwd, _HOOK_SECONDS, message, MIB)
+        if outcome.status != 0:
+            raise CommitFailed(outcome.complaint)
+        return outcome.stdout
 
     async def _stage(self, tree: str, parent: str, merged: str | None = None) -> None:
         await self.git.output("reset", "--quiet", "--hard", parent)
@@ -46,8 +81,13 @@ class Committer:
         """Check out `tree` and commit it. With `merged`, the commit is a merge."""
         await self._stage(tree, parent, merged)
         if merged:
-            await self._with_hooks("hook", "run", "--ignore-missing", "pre-merge-commit")
+            await self._hook("pre-merge-commit")
         text = os.fsencode(_UNSAFE.sub("", message))
+        if self.git.sandbox:
+            await self._hook("pre-commit")
+            text = await self._hook_in_sandbox("commit-msg", text + b"\n")
+            # What a hook stages inside is not committed, so the check must not see it either.
+            await self.git.output("read-tree", "--reset", "-u", tree)
         await self._with_hooks("commit", "--quiet", "--cleanup=whitespace", "--file=-", stdin=text)
         return await self.git.text("rev-parse", "HEAD")
 
@@ -61,11 +101,13 @@ class Committer:
 
     async def check_messages(self, commits: list[str]) -> None:
         """Show the `commit-msg` hook the messages of commits that may have been made without it."""
-        listed = await self.git.answer("config", "--get-regexp", r"^hook\..+\.event$", "^commit-msg$")
-        if listed or os.path.exists(os.path.join(self.hooks, "commit-msg")):
+        if await self._has_hook("commit-msg"):
             options = ("--no-merges", "--no-commit-header", "--format=%x00%B")
             with self.git.scratch_folder() as folder:
                 for message in (await self.git.output("rev-list", *options, *commits, "--")).split(b"\0")[1:]:
+                    if self.git.sandbox:
+                        await self._hook_in_sandbox("commit-msg", message)
+                        continue
                     (file := folder / "COMMIT_EDITMSG").write_bytes(message)
                     await self._with_hooks("hook", "run", "--ignore-missing", "commit-msg", "--", str(file))
 
@@ -87,6 +129,6 @@ class Committer:
             return await self.commit(tree, message or merge_subject, tip, merged=head)
         # The agent's commits may have met no hook: Husky's, for one, are missing from every worktree.
         await self._stage(head, tip)
-        await self._with_hooks("hook", "run", "--ignore-missing", "pre-commit")
+        await self._hook("pre-commit")
         await self.git.output("reset", "--quiet", "--hard", head)
         return head

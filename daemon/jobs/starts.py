@@ -136,7 +136,7 @@ class Starts:
         """Some agents ask for no approval of a tool call, so the rules that deny are applied here too."""
         if check is not None:
             await require_not_denied(
-                self._sessions, m.RuleTest(check, creation.cwd, creation.provider, creation.approve)
+                self._sessions, m.RuleTest(check, creation.cwd, creation.provider, creation.approve or "ask")
             )
 
     def _require_depth(self, caller: Caller) -> None:

@@ -12,6 +12,7 @@ import trio_websocket
 import wsproto.utilities
 
 from ...protocol.limits import CONNECTIONS, HANDSHAKE_SECONDS
+from ...providers.sandbox.places import BRIDGE_PATH
 from .auth.access import Denied
 from .control import DaemonControl
 from .handshake import AcceptedClient, accept_websocket
@@ -53,6 +54,7 @@ _ENDPOINTS: dict[bytes, Callable[[AcceptedClient, DaemonControl], Endpoint]] = {
     b"/rpc": Connection,
     b"/acp": _acp_connection,
     b"/mcp": _mcp_connection,
+    BRIDGE_PATH: _mcp_connection,
 }
 
 

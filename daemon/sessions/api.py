@@ -97,6 +97,10 @@ class Sessions:
     async def change(self, request: m.SessionChange) -> None:
         try:
             await self._supervisor.ask(request.session_id, request).wait()
+            if isinstance(request, m.SessionAllow) and (
+                sandbox := self._supervisor.sandbox_of(request.session_id)
+            ):
+                await sandbox.tell_proxies()
         finally:
             # The level is set even if the agent then refuses an option, and it caps the descendants' levels.
             if isinstance(request, m.SessionConfigure) and request.approve:

@@ -18,11 +18,21 @@ from attrs import define, evolve, frozen
 from ...protocol import acp, events
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
-from ...protocol.methods import Deleted, NewWorktree, SessionCreate, SessionDelete, SessionFork, Worktree
+from ...protocol.methods import (
+    Deleted,
+    NewWorktree,
+    Sandbox,
+    SessionCreate,
+    SessionDelete,
+    SessionFork,
+    Worktree,
+)
 from ...protocol.text import JsonObject, clip
 from ...providers.registry import no_such_provider
 from ..changes import new_worktree
 from ..changes.worktrees import free_name
+from ..sandbox import admission
+from ..system.sandboxed_trees import tree_around
 from .actor import digest, environment, files, snapshot
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
@@ -69,6 +79,40 @@ def _chosen(config: JsonObject) -> JsonObject:
     return {name: value for name, value in config.items() if value is not None}
 
 
+def _put_in_sandbox(draft: _Draft, request: SessionCreate, parent: Profile | None) -> None:
+    """Give a new session the sandbox that it asks for, or that its parent or its directory has."""
+    profile = draft.state.profile
+    around = tree_around(os.path.realpath(profile.cwd))
+    if parent and parent.sandbox:
+        # An agent chooses neither a child's branch, nor its directory, for which it could have put a link.
+        draft.worktree = draft.worktree and NewWorktree(f"child-{profile.id[:6]}")
+        draft.state.profile = evolve(profile, worktree=None if draft.worktree else parent.worktree)
+        _inherit_sandbox(draft, parent)
+    elif request.sandbox or around:
+        if profile.agent_session_id:
+            raise Refused(Reason.INVALID_PARAMS, "A conversation cannot be imported into a sandbox.")
+        shared = profile.worktree if around and not request.sandbox else None
+        if not (draft.worktree or shared) and admission.is_in_repository(profile.cwd):
+            draft.worktree, draft.any_name = NewWorktree(admission.worktree_name(profile.title)), True
+        draft.state.profile = evolve(
+            profile,
+            cwd=os.path.realpath(profile.cwd),
+            worktree=shared,
+            sandbox=Sandbox().widened(request.allow_hosts, request.allow_ports),
+            approve=request.approve or ("all" if request.sandbox else "ask"),
+        )
+        draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
+
+
+def _inherit_sandbox(draft: _Draft, source: Profile) -> None:
+    assert source.sandbox
+    if draft.worktree and not source.worktree:
+        message = "This sandbox is not in a git repository, so no worktree can be made from it."
+        raise Refused(Reason.INVALID_PARAMS, message)
+    draft.state.profile = evolve(draft.state.profile, sandbox=evolve(source.sandbox, refused=[]))
+    draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
+
+
 class Creator:
     def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
         self._supervisor = supervisor
@@ -88,6 +132,7 @@ class Creator:
         # A retry from another shell is the same request, though its environment differs.
         # The fingerprint is stored, so flags that are off are left out: a later release may add more.
         fields = {name: v for name, v in to_json(request).items() if name != "env" and v is not False}
+        fields.setdefault("approve", "ask")
         fingerprint = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
         key, pending, scope = request.key, Pending(), trio.CancelScope()
         if key is not None and key in self._keyed:
@@ -142,11 +187,12 @@ class Creator:
             now,
             request.title,
             chosen=chosen,
-            approve=request.approve,
+            approve=request.approve or "ask",
             has_environment=stored != StoredEnvironment(),
         )
 
     def _new(self, request: SessionCreate, child: NewChild | None) -> _Draft:
+        parent = None
         if child and child.parent_id:
             parent = self._supervisor.state(child.parent_id, with_tools=False).profile
             stored = environment.load(self._resources, parent)
@@ -161,7 +207,7 @@ class Creator:
         state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
         # An import cannot be deferred: only the agent can say whether it has the conversation.
         defer = bool(request.defer_if_crowded) and not request.agent_session_id
-        return _Draft(
+        draft = _Draft(
             state,
             acp.complete_mcp_servers(request.mcp_servers),
             stored,
@@ -169,6 +215,8 @@ class Creator:
             defer_if_crowded=defer,
             defer=child is not None,
         )
+        _put_in_sandbox(draft, request, parent)
+        return draft
 
     def _worktree_around(self, cwd: str) -> Worktree | None:
         """A session that is started inside another's worktree shares it, as a fork does."""
@@ -203,7 +251,11 @@ class Creator:
             profile, provisional=True, fork_at=fork_at, notes=fork.notes(in_new_worktree=name is not None)
         )
         worktree = None if name is None else NewWorktree(name)
-        return _Draft(state, servers, stored, worktree, fork=fork, any_name=request.worktree is None)
+        draft = _Draft(state, servers, stored, worktree, fork=fork, any_name=request.worktree is None)
+        if old.sandbox:
+            _inherit_sandbox(draft, old)
+            state.profile, state.fork_at = evolve(state.profile, approve=request.approve or "all"), None
+        return draft
 
     async def _inherit(self, draft: _Draft, fork: ForkPoint) -> None:
         journal, original, id = self._resources.journal, fork.original, fork.original.profile.id
@@ -222,6 +274,8 @@ class Creator:
         session_id = draft.state.profile.id
         outcome: object = Refused(Reason.BUSY, "The creation was cancelled. Ask again.")
         try:
+            if draft.state.profile.sandbox:
+                await self._admit(draft)
             if draft.fork:
                 await self._inherit(draft, draft.fork)
             await self._store(draft, key, fingerprint)
@@ -236,6 +290,26 @@ class Creator:
         pending.settle(outcome)
         if key is not None:
             del self._keyed[key]
+
+    async def _admit(self, draft: _Draft) -> None:
+        """Refuse a sandbox that could not hold."""
+        profile, variables = (
+            draft.state.profile,
+            environment.resolve(self._resources, draft.environment).variables(),
+        )
+        in_worktree = bool(draft.worktree or profile.worktree)
+        await admission.require_possible(
+            profile.cwd, self._resources.home, variables, in_worktree=in_worktree
+        )
+        if tree := tree_around(profile.cwd):
+            # The new worktree begins at the commit that is checked out inside.
+            holder = self._resources.journal.worktree_holder(tree) if draft.worktree else None
+            if holder and (source := self._supervisor.state(holder, with_tools=False).profile.worktree):
+                await self._workspaces.get(source, holder)
+        elif draft.worktree:
+            git = await self._workspaces.git_at(profile.cwd, variables)
+            if root := await git.answer("rev-parse", "--show-toplevel"):
+                await admission.require_plain_repository(git.at(root))
 
     async def _undo(self, session_id: str) -> None:
         if not (state := self._supervisor.state(session_id)).provisional:
@@ -266,7 +340,9 @@ class Creator:
             git, wanted = await self._workspaces.git_at(profile.cwd, variables), draft.worktree
             async with self._worktrees.lock:
                 wanted = NewWorktree(await free_name(git, wanted.name)) if draft.any_name else wanted
-                worktree, cwd = await self._worktrees.plan(git, wanted, place, profile.id)
+                worktree, cwd = await self._worktrees.plan(
+                    git, wanted, place, profile.id, sandboxed=profile.sandbox is not None
+                )
                 worktree = draft.fork.rebased(worktree) if draft.fork else worktree
                 # Store the session first, so that a restart knows which worktree to remove.
                 await store(evolve(profile, cwd=cwd, worktree=worktree))

@@ -60,6 +60,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         resume_command=_resume_command(supervisor, state),
         approve=level_of(supervisor.resources, profile),
         worktree=profile.worktree,
+        sandbox=profile.sandbox,
         forked_from=profile.forked_from,
         error=error,
         job=profile.job,
@@ -79,7 +80,8 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
 def _resume_command(supervisor: Supervisor, state: State) -> str | None:
     profile = state.profile
     provider = supervisor.resources.providers.get(profile.provider)
-    if not (
+    # A sandboxed agent keeps its conversation in the sandbox's home, and its files must not run outside.
+    if profile.sandbox or not (
         provider and profile.agent_session_id and state.memory == "agent" and provider.facts.get("resume")
     ):
         return None

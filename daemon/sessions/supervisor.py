@@ -12,7 +12,7 @@ from functools import partial
 import trio
 
 from ...protocol.errors import Problem, Reason, Refused, StorageError, first_cause
-from ...protocol.methods import SessionConfigure, TurnStart
+from ...protocol.methods import SessionConfigure, SessionSuspend, TurnStart
 from ...providers.config.environment import Environment
 from ...providers.holder.remote_agent import RemoteAgent
 from ...providers.process.manager import session_of, tree_name
@@ -21,6 +21,7 @@ from ..changes.host import Noted
 from ..changes.removals import Removals
 from ..changes.services import Workspaces
 from ..hooks.runner import Notifier
+from ..sandbox.box import Box
 from ..store.queries import StorageFailed
 from .actor import environment, files, snapshot
 from .actor.actor import Actor
@@ -91,6 +92,19 @@ class Supervisor:
         """The session's variables as they were given: with no provider's keys, and fitted to no tree."""
         profile = self.state(session_id, with_tools=False).profile
         return environment.resolve(self.resources, environment.load(self.resources, profile))
+
+    def sandbox_of(self, session_id: str) -> Box | None:
+        with suppress(Refused):  # The session is deleted or damaged, so nothing runs its files.
+            return environment.sandbox_of(self.resources, self.state(session_id, with_tools=False).profile)
+        return None
+
+    async def suspend_all_in(self, worktree: str) -> None:
+        for session_id in self.resources.journal.working_in(worktree):
+            if (state := self.state(session_id, with_tools=False)).turn:
+                message = f"A turn is running in the sandbox of {worktree}, so its files cannot be changed"
+                raise Refused(Reason.BUSY, f"{message} from outside. Wait for it, or cancel it.")
+            if state.process:
+                await self.ask(session_id, SessionSuspend(session_id)).wait()
 
     async def note(self, session_id: str, event: Noted, for_agent: str | None = None) -> bool:
         """Record an event, and give the agent `for_agent` with its next prompt. False if that has to wait."""

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...providers.config.command import CannotStart
 from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
 from ...providers.redaction import Redactor, secrets_in
+from ...providers.sandbox.running import placed
+from .sandboxed_trees import tree_around
 
 _STDERR_BYTES = 4096
 #: A log keeps this much of the start of a longer output, and as much of its end.
@@ -45,9 +47,34 @@ def check_command(line: str, env: Mapping[str, str]) -> Command:
 
 
 async def run(
-    trees: TreeManager, command: Command, cwd: str, seconds: float, stdin: bytes = b"", keep: int = 0
+    trees: TreeManager,
+    command: Command,
+    cwd: str,
+    seconds: float,
+    stdin: bytes = b"",
+    keep: int = 0,
+    *,
+    trusted: bool = False,
 ) -> Outcome:
-    """Run the command for at most `seconds` (0 is no limit). Return the first `keep` bytes of its stdout."""
+    """Run the command for at most `seconds` (0 is no limit). Return the first `keep` bytes of its stdout.
+
+    Only a `trusted` command, which runs none of the files there, may start unconfined in a sandboxed tree.
+    """
+    assert trusted or command.confinement or not tree_around(cwd), "this command belongs in the sandbox"
+    refused = list[str]()
+    async with placed(command, cwd, refused.append) as spawnable:
+        outcome = await _run(
+            trees, spawnable, cwd, seconds, stdin, keep, Redactor(secrets_in(command.env, []))
+        )
+    if outcome.status != 0 and refused:
+        advice = f"The sandbox refused {', '.join(refused[:5])}. The user can allow a host with --allow-host."
+        return evolve(outcome, complaint=f"{outcome.complaint}\n{advice}")
+    return outcome
+
+
+async def _run(
+    trees: TreeManager, command: Command, cwd: str, seconds: float, stdin: bytes, keep: int, redact: Redactor
+) -> Outcome:
     tree, stdout, stderr = trees.tree(f"program:{next(_numbers)}"), bytearray(), bytearray()
 
     async def feed(pipe: trio.abc.SendStream) -> None:
@@ -82,7 +109,7 @@ async def run(
     if len(stderr) == 2 * _LOG_BYTES:
         # Also leave out what is next to the cut, which may be part of a key.
         stderr[_LOG_BYTES - _STDERR_BYTES : _LOG_BYTES + _STDERR_BYTES] = b"\n[The middle is left out.]\n"
-    log = Redactor(secrets_in(command.env, []))(stderr.decode(errors="replace"))
+    log = redact(stderr.decode(errors="replace"))
     complaint = log[-_STDERR_BYTES:].strip()
     if status is None:
         complaint = f"It was stopped after {seconds:g} s. {complaint}".strip()

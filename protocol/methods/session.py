@@ -10,6 +10,7 @@ from ..jobs import Job
 from ..outcomes import Ending
 from ..spending import TotalUsage
 from ..text import JsonObject
+from .sandbox import Sandbox
 
 SessionState: TypeAlias = Literal[
     "starting", "idle", "running", "waiting", "cancelling", "suspended", "stuck", "archived"
@@ -108,6 +109,8 @@ class Session:
     last_active: float | None = None
     #: Whether the agent takes text in the middle of a turn. False until it has first started.
     steerable: bool = False
+    #: Present if the session runs in a sandbox.
+    sandbox: Sandbox | None = None
     #: Whether the agent has the tools to start other agents.
     delegate: bool | None = None
     #: The session whose agent started this one. That session may have been deleted since.

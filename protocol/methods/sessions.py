@@ -9,6 +9,7 @@ from ..convert import Json
 from ..environment import check_environment
 from ..text import JsonObject
 from .base import Method, Nothing, at_least, check_filters, check_key, check_name
+from .sandbox import check_hosts, check_ports
 from .session import Approve, Session
 
 
@@ -33,7 +34,8 @@ class SessionCreate(Method[Json[Session]]):
     config: JsonObject = field(factory=dict)
     mcp_servers: list[JsonObject] = field(factory=list)
     key: str | None = field(default=None, validator=check_key)
-    approve: Approve = "ask"
+    #: By default `ask`, and with `sandbox` it is `all`.
+    approve: Approve | None = None
     worktree: NewWorktree | None = None
     #: Import the agent's existing conversation with this id.
     agent_session_id: str | None = field(default=None, validator=check_name)
@@ -47,6 +49,11 @@ class SessionCreate(Method[Json[Session]]):
     defer_if_crowded: bool = False
     #: Give the agent an MCP server named `turnkeeper`, with which it can start and direct other agents.
     delegate: bool = False
+    #: Run the agent, and all that runs its files, in a sandbox. In a git repository this implies a worktree.
+    sandbox: bool = False
+    #: More hosts that the sandbox may reach, and ports of the machine's loopback.
+    allow_hosts: list[str] | None = field(default=None, validator=check_hosts)
+    allow_ports: list[int] | None = field(default=None, validator=check_ports)
 
     def __attrs_post_init__(self) -> None:
         check_environment(self.env, self.set_env, self.pass_env)
@@ -54,6 +61,8 @@ class SessionCreate(Method[Json[Session]]):
         # The id may go on the agent's command line, so it must not look like an option.
         if (id := self.agent_session_id) is not None and not (id.isprintable() and id[:1] not in "- "):
             raise ValueError("has an `agentSessionId` that no agent would have made")
+        if (self.allow_hosts or self.allow_ports) and not self.sandbox:
+            raise ValueError("allows a host or a port, which needs `sandbox`")
         if id and self.worktree:
             raise ValueError("cannot import into a new worktree: agents keep conversations by directory")
 
@@ -69,7 +78,8 @@ class SessionFork(Method[Json[Session]]):
     title: str | None = field(default=None, validator=check_name)
     config: JsonObject = field(factory=dict)
     key: str | None = field(default=None, validator=check_key)
-    approve: Approve = "ask"
+    #: By default `ask`, and in a sandbox it is `all`.
+    approve: Approve | None = None
     #: Leave out all that came after this turn. Turns count from 1.
     at: int | None = field(default=None, validator=at_least(1))
     #: The name of a new worktree and branch, which begin with the original's files and commits.
@@ -105,6 +115,15 @@ class SessionRename(SessionChange):
 
     method = "session.rename"
     title: str = field(validator=check_name)
+
+
+@frozen
+class SessionAllow(SessionChange):
+    """Lets the session's sandbox reach more. A host holds at once, and a port from the next process on."""
+
+    method = "session.allow"
+    allow_hosts: list[str] | None = field(default=None, validator=check_hosts)
+    allow_ports: list[int] | None = field(default=None, validator=check_ports)
 
 
 @frozen

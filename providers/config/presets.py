@@ -12,6 +12,7 @@ from ...protocol.acp import dig
 from ...protocol.convert import from_params
 from ...protocol.encoding import decode_text
 from ...protocol.text import loads
+from ..confinement import Needs
 from ..redaction import is_secret
 
 _LONGEST_LOGIN_FILE = 1024 * 1024
@@ -45,6 +46,7 @@ class Preset:
     #: The places in that file's JSON, one of which holds the login. With none, any content counts.
     login_fields: list[str] = field(factory=list)
     cancel_leaves_tools_running: bool = False
+    sandbox: Needs = field(factory=Needs)
 
     def has_own_login(self, env: Mapping[str, str]) -> bool:
         return any(map(env.get, self.keys)) or self.has_login_file(env)

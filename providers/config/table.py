@@ -97,6 +97,14 @@ class Table:
             raise self.wrong(key, f"must be at least {least}")
         return int(value)
 
+    def counts(self, key: str) -> list[int]:
+        """A list of whole numbers, or the one that was written in its place."""
+        value = self._take(key, [], "a list of whole numbers", list, int)
+        values = value if isinstance(value, list) else [value]
+        if not all(type(item) is int for item in values):
+            raise self.wrong(key, "must be a list of whole numbers")
+        return values
+
     def seconds(self, key: str, default: float, *, allow_zero: bool = True) -> float:
         description = 'a number of seconds, or a string such as "90s" or "30m"'
         value = self._take(key, default, description, int, float, str)

@@ -9,7 +9,7 @@ import trio
 from attrs import evolve
 
 from ...protocol.errors import Problem, Reason
-from ...protocol.events import Notice
+from ...protocol.events import Notice, SandboxRefused
 from ...protocol.limits import AGENT_LINE_BYTES
 from ...protocol.lines import LineFramer, LineTooLong
 from ...protocol.text import clip
@@ -34,6 +34,7 @@ from ..interface import (
 )
 from ..process.tree import Leader, Tree
 from ..redaction import Redactor, secrets_in
+from ..sandbox.running import placed
 from ..tail import Tail
 from .batch import can_grow, resize, split
 from .pump import Pipe, Pump
@@ -127,8 +128,14 @@ class Link:
 
     async def run(self) -> None:
         """Returns when the agent's output has ended and `Lost` is delivered. Never kills."""
+        async with placed(
+            self._command, self._cwd, lambda host: self._deliver([SandboxRefused(host)])
+        ) as command:
+            await self._run(command)
+
+    async def _run(self, command: Command) -> None:
         try:
-            leader = await self._tree.spawn(self._command, self._cwd)
+            leader = await self._tree.spawn(command, self._cwd)
         except CannotStart as exc:
             self._deliver([Lost(Problem(Reason.START_FAILED, str(exc)))])
             return

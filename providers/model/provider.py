@@ -11,6 +11,7 @@ from ..acp.provider import AcpProvider
 from ..config.command import python_module_in_session, read_environment
 from ..config.environment import Environment
 from ..config.table import BadSetting, Table
+from ..confinement import Needs
 from ..interface import Command, Provider
 from .settings import VARIABLE, ApiName, Settings
 
@@ -82,7 +83,7 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."
     )
     facts = {"preset": unasked, "tested": True, "login": bool(env.get(key_name)) if key_name else None}
-    command = Command(argv, env | {VARIABLE: dumps(to_json(settings))})
+    command = Command(argv, env | {VARIABLE: dumps(to_json(settings))}, needs=Needs(endpoints=[url]))
     return AcpProvider(command, description, kind="model", facts=facts)
 
 

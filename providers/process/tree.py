@@ -101,6 +101,7 @@ class ProcessTree:
             self._killer.add_leader(pid, None)
 
     async def spawn(self, command: Command, cwd: str) -> Leader:
+        assert command.confinement is None, "a sandboxed command must not run outside"
         async with self._lock:
             if self._killing:
                 raise CannotStart("The agent was stopped before it had started.")
@@ -119,6 +120,7 @@ class ProcessTree:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     start_new_session=True,
+                    pass_fds=command.descriptors,
                 )
             except FileNotFoundError:
                 raise CannotStart(

@@ -1,7 +1,7 @@
 """How much memory and CPU time agents use."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -17,6 +17,15 @@ TreeUsage: TypeAlias = tuple[int, float, list[DetachedProcess]]
 _LISTED = 50
 
 
+def _agent(leader: int, children: Mapping[int | None, list[int]]) -> list[int]:
+    """The leader or, in a sandbox, bubblewrap's two processes and the first that they started."""
+    pids = [leader]
+    with suppress(psutil.Error, ValueError):
+        while psutil.Process(pids[-1]).name() == "bwrap":
+            pids.append(min(children.get(pids[-1], ()), key=lambda pid: psutil.Process(pid).create_time()))
+    return pids
+
+
 def tree_usage(leaders: Collection[int]) -> dict[int, TreeUsage]:
     """Measure each leader's tree. Blocking."""
     children: dict[int | None, list[int]] = defaultdict(list)
@@ -25,7 +34,7 @@ def tree_usage(leaders: Collection[int]) -> dict[int, TreeUsage]:
     totals = {}
     for leader in leaders:
         memory, cpu, pending = 0, 0.0, [leader]
-        listed: list[DetachedProcess] = []
+        listed, agent = list[DetachedProcess](), _agent(leader, children)
         while pending:
             pid = pending.pop()
             pending += children.pop(pid, [])
@@ -33,7 +42,7 @@ def tree_usage(leaders: Collection[int]) -> dict[int, TreeUsage]:
                 process = psutil.Process(pid)
                 memory += process.memory_info().rss
                 cpu += sum(process.cpu_times()[:4])
-                if pid != leader and len(listed) < _LISTED:
+                if pid not in agent and len(listed) < _LISTED:
                     listed.append(DetachedProcess(pid, scrub(process.name())))
         totals[leader] = memory, round(cpu, 2), listed
     return totals

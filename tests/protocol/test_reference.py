@@ -58,6 +58,10 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     assert call("session.search", query="show", wait=PATIENCE)["hits"]
     session.call("session.rename", title="Renamed")
     session.call("session.processes")
+    boxed = call("session.create", provider="demo", cwd=str(own_daemon.project().path), sandbox=True)[
+        "sessionId"
+    ]
+    call("session.allow", sessionId=boxed, allowHosts=["a.invalid"])
     call("rule.test", command="ls", cwd="/")
     session.answer(request, "allow")
     asking = own_daemon.session()

@@ -12,10 +12,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--agents", default="", help="the real agents to test, with spaces between; all by default"
     )
+    parser.addoption("--sandbox", action="store_true", help="run the rig's sessions in a sandbox")
     parser.addoption("--half", type=int, choices=[1, 2], help="run only every other test")
 
 
 def pytest_configure(config):
+    rigs.Rig.sandboxed = config.getoption("--sandbox")
     config.addinivalue_line("markers", "agents(*names): runs once for each of these")
     config.addinivalue_line("markers", "needs(*names): also needs these")
 

@@ -136,7 +136,11 @@ def test_lost_conversation_is_recognised_and_rebuilt(rig):
     session = rig.session()
     session.run(f"The password is swordfish. {rig.cue('Noted.')}")
     session.call("session.suspend")
-    shutil.rmtree(next(rig.daemon.folder.glob(rig.recipe.conversations)))
+    home, place = rig.daemon.folder, rig.recipe.conversations
+    if rig.sandboxed:
+        home = rig.daemon.home / "sessions" / session.id / "sandbox/home"
+        place = ".turnkeeper" if rig.name == "openai" else place
+    shutil.rmtree(next(home.glob(place)))
     for _ in range(2 if rig.name == "opencode" else 0):  # Its error does not say what is wrong.
         assert "The conversation is kept" in session.ended(session.start("Lost."))["error"]["message"]
     assert session.run(rig.cue("Again.")) == "Again." and "swordfish" in rig.model.requests[-1]

@@ -11,12 +11,18 @@ from support.recipes import RECIPES
 
 
 class Rig:
+    #: Whether each session runs in a sandbox. `--sandbox` sets it.
+    sandboxed = False
+
     def __init__(self, name, daemon, model):
         self.name, self.recipe, self.daemon, self.model = name, RECIPES[name], daemon, model
         self.cue = model.cue
 
     def session(self, project=None, config=None, **params):
-        return self.daemon.session(project, self.name, config=self.recipe.config | (config or {}), **params)
+        config = self.recipe.config | (config or {})
+        if self.sandboxed:
+            config, params = config | {"sandbox": None}, {"sandbox": True, "approve": "ask"} | params
+        return self.daemon.session(project, self.name, config=config, **params)
 
     def configure(self, text):
         with (self.daemon.home / "config.toml").open("a") as config:

@@ -32,7 +32,7 @@ approve_option = click.option(
     "--approve",
     type=LEVELS,
     default="ask",
-    help="What to allow without asking; none denies instead. Default: ask.",
+    help="What to allow without asking; none denies instead. Default: ask, or all in a sandbox.",
 )
 
 
@@ -50,6 +50,12 @@ def located(target: Target, client: Client, cwd: str) -> str:
         return client.call(m.DaemonDirectory(cwd))["path"] if target.host else cwd
     except Refused as refusal:
         raise click.UsageError(f"On {target.host}: {refusal} Give --cwd, with a directory there.") from None
+
+
+def unless_default(approve: m.Approve) -> m.Approve | None:
+    """The daemon chooses the default level, which depends on the sandbox."""
+    source = click.get_current_context().get_parameter_source("approve")
+    return None if source is click.core.ParameterSource.DEFAULT else approve
 
 
 def directory(target: Target, cwd: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -12,8 +13,9 @@ from ....protocol.errors import Reason, Refused, StorageError, UnsavedWork
 from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
-from ..args.new_session import LEVELS, busy, config_for
+from ..args.new_session import LEVELS, busy, checked_request, config_for
 from ..args.options import assignments, json_option, pass_target, timeout_option
+from ..args.sandbox import allow_options, allowed, described
 from ..connect.autostart import Target
 from ..connect.feed import has_open_job, last_ending, open_requests, require_recording
 from ..exit_status import CANCELLED, FAILED, error_lines, status_of, status_of_job, time_limit
@@ -151,6 +153,7 @@ def _as_text(value: object) -> str:
 @session_argument()
 @click.argument("words", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option("--approve", type=LEVELS, help="Change what is allowed without asking, for open approvals too.")
+@allow_options
 @provider_option("Hand the session over to this agent, which gets a digest of it.")
 @json_option
 @pass_target
@@ -161,6 +164,7 @@ def set_options(
     approve: m.Approve | None,
     provider: str | None,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Show or change a session's options, such as its model.
 
@@ -169,6 +173,10 @@ def set_options(
     given = assignments(words)
     with target.connect() as client:
         session = find(client, name)
+        if widens := any((more := allowed(options)).values()):
+            with checked_request():
+                request = m.SessionAllow(session["sessionId"], **more)
+            session = client.call(request)
         if provider is not None:
             with busy(f"Starting {provider}"):
                 session = client.call(m.SessionHandOver(session["sessionId"], provider))
@@ -177,12 +185,14 @@ def set_options(
             session = client.call(m.SessionConfigure(session["sessionId"], config, approve))
     if as_json:
         show_json(session["configOptions"])
+    elif widens and not (approve or config):
+        show(f"Sandbox: {described(session['sandbox'])}.")
     elif approve and not config:
         show(f"The session's level is now `{session['approve']}`.")
-    elif options := session["configOptions"]:
+    elif offered := session["configOptions"]:
         rows = [
             [o["id"], _as_text(o.get("currentValue")), ", ".join(map(_as_text, acp.choices(o)))]
-            for o in options
+            for o in offered
         ]
         show_rows(table(["OPTION", "VALUE", "CHOICES"], rows))
     else:

@@ -9,16 +9,27 @@ from typing import NoReturn
 import click
 
 from ....protocol import methods as m
-from ....protocol.text import loads
+from ....protocol.text import JsonObject, loads
 from ..args.lookup import find, session_argument
 from ..args.new_session import checked_request
 from ..args.options import pass_target
 from ..connect.autostart import Target
 from ..exit_status import error_lines
-from ..terminal.text import failure, remark
+from ..terminal.text import Line, failure, remark
 
 #: A shell's statuses for a command that is not found, and for one that cannot be run.
 _NOT_FOUND, _CANNOT_RUN = 127, 126
+
+
+def _run_in_sandbox(launch: JsonObject) -> int:
+    from ....providers.sandbox import foreground  # It loads Trio.
+
+    status, refused = foreground.run(launch)
+    for host in refused:
+        remark(
+            Line(f"The sandbox refused {host}. `turnkeeper set ID --allow-host {host}` allows it.", "yellow")
+        )
+    return status
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -29,8 +40,8 @@ _NOT_FOUND, _CANNOT_RUN = 127, 126
 def exec_(target: Target, name: str, argv: tuple[str, ...], prepared: bool) -> None:
     """Run a command, or a shell, as a check would run in a session.
 
-    It has the session's directory, variables and ports, and its worktree's Python environment. The exit
-    status is the command's.
+    It has the session's directory, variables, ports and sandbox, and its worktree's Python environment.
+    The exit status is the command's.
     """
     if target.url:
         raise failure("`exec` cannot go through --url. Use --host, or log in to the daemon's machine.")
@@ -54,6 +65,8 @@ def _launch(file: Path) -> NoReturn:
     launch = loads(file.read_text("utf-8"))
     file.unlink()
     terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
+    if "confinement" in launch:
+        sys.exit(_run_in_sandbox(launch | {"env": launch["env"] | terminal}))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit.
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -6,7 +6,7 @@ from ....protocol import methods as m
 from ....protocol.text import JsonObject
 from ..args.completion import turn_option
 from ..args.lookup import find, provider_option, session_argument
-from ..args.new_session import approve_option, busy, checked_request, title_option
+from ..args.new_session import approve_option, busy, checked_request, title_option, unless_default
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.text import Line, remark, show, show_json
@@ -62,7 +62,7 @@ def fork(
                 provider,
                 title,
                 config,
-                approve=approve,
+                approve=unless_default(approve),
                 at=at,
                 worktree=worktree,
                 same_worktree=same_worktree,

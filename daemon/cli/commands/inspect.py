@@ -14,6 +14,7 @@ from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
 from ..args.lookup import descendants, find, session_argument, with_unlanded
 from ..args.options import json_option, pass_target
+from ..args.sandbox import described
 from ..connect.autostart import Target
 from ..render.session_rows import UNKNOWN, memory, outcome, status, usage, waits_for
 from ..terminal.tables import count, show_facts, span, timestamp
@@ -122,6 +123,8 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Left running", ", ".join(left) or None),
             ("Turn", session["turn"] and session["turn"]["turnId"]),
             ("Queued", str(len(session["queue"])) if session["queue"] else None),
+            ("Sandbox", described(session["sandbox"]) if "sandbox" in session else None),
+            ("Refused hosts", ", ".join(session.get("sandbox", {}).get("refused", ())) or None),
             ("Approve", session.get("approve")),
             ("Environment", f"the {environment['source']}'s" if environment else UNKNOWN),
             ("Withheld", ", ".join(environment.get("withheld", ())) or None),

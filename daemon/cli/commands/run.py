@@ -28,8 +28,10 @@ from ..args.new_session import (
     directory,
     located,
     title_option,
+    unless_default,
 )
 from ..args.options import json_option, pass_target
+from ..args.sandbox import allow_options, allowed
 from ..attachment import Attachment
 from ..connect.autostart import Target
 from ..connect.feed import Feed, has_open_job, start_of_recent
@@ -59,6 +61,8 @@ _EPILOG = (
     help="Work in a new worktree, on this existing branch.",
 )
 @click.option("--delegate", is_flag=True, help="Give the agent tools to start and direct other agents.")
+@click.option("--sandbox", is_flag=True, help="Confine the agent to a new worktree, and let it work unasked.")
+@allow_options
 @click.option("--session", hidden=True, shell_complete=complete_session)
 @turn_options
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
@@ -73,6 +77,7 @@ def run(
     base: str | None,
     branch: str | None,
     delegate: bool,
+    sandbox: bool,
     session: str | None,
     words: tuple[str, ...],
     **options: Any,
@@ -83,15 +88,17 @@ def run(
     stdout holds only the answer. Ctrl-C stops the turn, a second Ctrl-C kills the agent, and Ctrl-D
     detaches.
     """
+    if any((more := allowed(options)).values()) and not sandbox:
+        raise click.UsageError("--allow-host and --allow-port go with --sandbox.")
     if session is not None:
-        if provider or cwd or title or worktree or base or branch or delegate or approve != "ask":
+        if provider or cwd or title or worktree or base or branch or delegate or sandbox or approve != "ask":
             raise click.UsageError("--session continues a session, which takes only the options of `send`.")
         sys.exit(_send(target, session, Turn(target, words, options), "queue"))
     worktree = branch if worktree is None else worktree
     if base is not None and worktree is None:
         raise click.UsageError("--base goes with --worktree NAME.")
-    if options["land"] and worktree is None:
-        raise click.UsageError("--land goes with --worktree NAME.")
+    if options["land"] and worktree is None and not sandbox:
+        raise click.UsageError("--land goes with --worktree NAME or --sandbox.")
     cwd, turn = directory(target, cwd), Turn(target, words, options)
     with checked_request():
         variables = environment_fields(environment_for(target), options)
@@ -101,9 +108,11 @@ def run(
             cwd,
             title or title_from(first_text(turn.prompt)),
             turn.config(None),
-            approve=approve,
+            approve=unless_default(approve),
             worktree=tree,
             delegate=delegate,
+            sandbox=sandbox,
+            **more,
             **variables,
         )
     with target.connect() as client:
@@ -116,7 +125,7 @@ def run(
         )
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = target.insist(client, request)
-        if tree:
+        if tree or (sandbox and created["worktree"]):
             remark(Line(f"Working in {created['cwd']}", "dim"))
         try:
             turn_id = turn.start(client, created)
@@ -133,7 +142,8 @@ def _warn_of_approvals(target: Target, client: Client, session: JsonObject) -> N
     tried = m.RuleTest("git status", session["cwd"], session["provider"], session["approve"])
     if client.call(tried)["verdict"] == "ask":
         cause = "The job is likely to wait for approvals: even `git status` would need one."
-        remark(Line(f"{cause} See them with: {target.program} approvals", "yellow"))
+        cure = "Leave --approve out." if "sandbox" in session else "With --sandbox, a job needs none."
+        remark(Line(f"{cause} {cure} `{target.program} approvals` shows them.", "yellow"))
 
 
 @click.command(epilog=_EPILOG)

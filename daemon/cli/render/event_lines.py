@@ -148,6 +148,10 @@ def lines_for(body: events.Body) -> Iterator[Line]:
             yield Line(f"Notice: {title}", {"info": "dim", "error": "red"}.get(severity, "yellow"))
             if description:
                 yield Line(description, "dim", "  ")
+        case events.SandboxRefused(host):
+            yield Line(
+                f"The sandbox refused {host}. `--allow-host {host}`, on `run` or `set`, allows it.", "yellow"
+            )
         case events.ProcessExited(killed=list(killed)):
             names = ", ".join(f"{one_line(process.name)} (pid {process.pid})" for process in killed)
             yield Line(f"Killed with the agent: {names}", "dim")

@@ -8,6 +8,7 @@ from ....protocol.convert import from_params
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, clip, dumps
 from ....protocol.version import VERSION
+from ....providers.sandbox.places import BRIDGE_CALLER, BRIDGE_PATH
 from ...jobs.starts import Caller, Outsider
 from ...mcp_bridge import relay
 from ...sessions.api import Task
@@ -48,7 +49,10 @@ class McpConnection:
     def __init__(self, client: AcceptedClient, control: DaemonControl) -> None:
         self._control = control
         self._channel = Channel(client.websocket, client.outgoing, lambda refusal, id: refusal.to_failure(id))
-        self._caller: Caller | None = None
+        #: A sandbox's bridge is not believed about its caller. The holder names that in the request.
+        self._fixed = client.path == BRIDGE_PATH
+        named = dict(client.request.headers).get(BRIDGE_CALLER, b"").decode(errors="replace")
+        self._caller = Caller(named) if self._fixed else None
         #: By the id of a request: the results that its reply has claimed.
         self._claimed: dict[jsonrpc.Id, list[Task]] = {}
 
@@ -78,9 +82,10 @@ class McpConnection:
     async def _call(self, id: jsonrpc.Id, method: str, params: JsonObject) -> JsonObject:
         if method == relay.HELLO:
             hello = from_params(params, _Hello, ignore_unknown=True)
-            self._caller = (
-                Caller.outside(hello.outsider) if hello.outsider else Caller(hello.session_id or "")
-            )
+            if not self._fixed:
+                self._caller = (
+                    Caller.outside(hello.outsider) if hello.outsider else Caller(hello.session_id or "")
+                )
             return {}
         if self._caller is None:
             raise Refused(Reason.INVALID_PARAMS, "Connect through `turnkeeper mcp`.")

@@ -12,6 +12,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import assert_never
 
 import trio
@@ -20,15 +21,16 @@ from attrs import evolve
 from ....protocol import acp
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
-from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ....providers.config.gemini_trust import with_trust_of
+from ....providers.confinement import Needs
 from ....providers.holder.messages import Batch, Start
 from ....providers.holder.remote_agent import RemoteAgent
 from ....providers.interface import FOLDER_VARIABLE, Chunk, Finished, Lost, Prompt, Provider, Report
 from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
+from ....providers.sandbox import places
 from ...hooks.runner import Notifier
 from ...mcp_bridge import launch
 from ...store.queries import StorageFailed
@@ -281,10 +283,13 @@ class Actor:
             raise Refused(Reason.NOT_FOUND, message)
         servers = files.load_mcp_servers(self._folder) if profile.has_mcp_servers else []
         if profile.delegate:
-            own = launch.server_for(Home.at(resources.folders.parent).socket, self._id)
+            own = launch.server_for(
+                Path(places.BRIDGE) if profile.sandbox else resources.home.socket, self._id
+            )
             servers = [*(server for server in servers if server["name"] != own["name"]), own]
         opening = evolve(opening, mcp_servers=servers)
         command = evolve(provider.command, env={**provider.command.env, FOLDER_VARIABLE: str(self._folder)})
+        command = evolve(command, needs=command.needs or Needs())
         if worktree := profile.worktree:
             command = with_trust_of(command, worktree.path, worktree.origin)
         command = await environment.in_session(resources, profile, command)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -21,6 +22,7 @@ from ....providers.redaction import is_secret
 from ....providers.registry import Registry
 from ...changes.tree_command import in_tree
 from ...git.command import Git
+from ...sandbox.box import Box
 from ...system.environment_file import EnvironmentFile, read_environment_file
 from ...system.home_files import write_atomically
 from ...system.ports import PORT_VARIABLE
@@ -147,14 +149,29 @@ def release_ports(resources: Resources, session_id: str) -> None:
 
 
 async def in_session(resources: Resources, profile: Profile, command: Command) -> Command:
-    """The command as it must run in the session's directory: with its ports, and fitted to its worktree."""
+    """The command as it must run in the session's directory: with its ports, worktree and sandbox."""
     command = evolve(command, env={**command.env, PORT_VARIABLE: str(resources.ports.first_of(profile.id))})
+    git = Git(resources.trees, resources.home.temporary, profile.cwd)
+    if sandbox := sandbox_of(resources, profile):
+        git = evolve(git, env={"PATH": git.env.get("PATH", os.defpath), **sandbox.caller}, sandbox=sandbox)
     if (worktree := profile.worktree) is None:
-        return command
+        return await git.confined(command)
     setup = resources.unattended.worktrees.setup_for(worktree)
-    git = Git(resources.trees, resources.home.temporary, worktree.path)
-    fitted = await in_tree(git, worktree, setup, command)
+    fitted = await in_tree(git.at(worktree.path), worktree, setup, command)
     return fitted if fitted.env.get("PATH") == command.env.get("PATH") else keeping_its_path(fitted)
+
+
+def sandbox_of(resources: Resources, profile: Profile) -> Box | None:
+    if profile.sandbox is None:
+        return None
+    stored, tree, settings = StoredEnvironment(), profile.worktree, resources.unattended.sandbox
+    with suppress(Refused):  # Whatever needs the environment to run will say that it is damaged.
+        stored = load(resources, profile)
+    private = [tree.repository, tree.origin, os.path.dirname(tree.path)] if tree else []  # noqa: PTH120
+    caller, plain = resolve(resources, stored).variables(), None if tree else profile.cwd
+    return Box(
+        profile.id, profile.sandbox, settings, resources.home, caller, private, plain, profile.delegate
+    )
 
 
 async def prepare_command(resources: Resources, profile: Profile, argv: list[str]) -> Path:
@@ -165,7 +182,7 @@ async def prepare_command(resources: Resources, profile: Profile, argv: list[str
     shell = env.get("SHELL") or shutil.which("bash") or "/bin/sh"
     command = await in_session(resources, profile, Command(tuple(argv or [shell]), env))
     path = resources.folders / profile.id / f"command-{secrets.token_hex(6)}.json"
-    await _write(path, {"argv": command.argv, "env": command.env, "cwd": profile.cwd})
+    await _write(path, {**to_json(command), "cwd": profile.cwd})
     return path
 
 

@@ -13,7 +13,7 @@ from ....protocol import acp, events
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.interface import OptionSet, SetOption
-from ....providers.shapes import NEVER_ASKS, asking_mode
+from ....providers.shapes import NEVER_ASKS, asking_mode, unsandboxed
 from .endings import end_turn, retire
 from .state import Change, Profile, Ready, Starting, Ticket
 from .step import Step
@@ -72,12 +72,23 @@ def fit_to_level(step: Step, choosing: JsonObject) -> None:
     if not isinstance(step.state.process, Ready):
         return
     chosen = {_id_of(profile.options, name): value for name, value in (profile.chosen | choosing).items()}
-    queued = _allow_writing(step, chosen)
-    # Rules and levels see only what the agent asks about.
-    for name, value in asking_mode(profile.options).items() if profile.approve != "all" else ():
+    queued = _leave_own_sandbox(step, chosen) if profile.sandbox else _allow_writing(step, chosen)
+    # Rules and levels see only what the agent asks about. In a sandbox, `all` is only the default.
+    asks = profile.approve != "all" or profile.sandbox
+    for name, value in asking_mode(profile.options).items() if asks else ():
         held_back = _current(profile.options, name) in (value, "plan", "dontAsk")
         if not (held_back or name in queued or chosen.get(name) is not None):
             restore(step, {name: value})
+
+
+def _leave_own_sandbox(step: Step, chosen: JsonObject) -> JsonObject:
+    """Ubuntu lets no sandbox run inside another. Returns the values that it has queued."""
+    profile = step.state.profile
+    values = {name: value for name, value in unsandboxed(profile.options).items() if chosen.get(name) is None}
+    if profile.approve != "all":
+        values.pop(_id_of(profile.options, "mode"), None)  # Such a mode does not ask.
+    restore(step, values)
+    return values
 
 
 def _allow_writing(step: Step, chosen: JsonObject) -> JsonObject:

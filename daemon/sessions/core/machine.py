@@ -41,6 +41,7 @@ from . import (
     job_record,
     questions,
     restarts,
+    sandbox,
     steering,
     subagents,
     timeouts,
@@ -163,6 +164,10 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
                     raise Refused.because(problem)
                 step.amend_profile(approve=request.approve)
                 config_options.fit_to_level(step, request.config)
+        case methods.SessionAllow():
+            _require_in_use(state)
+            sandbox.allow(step, request)
+            step.reply(ticket)
         case methods.SessionRename(title=title):
             step.amend_profile(title=title.strip() or None)
             step.must_sync = True
@@ -335,6 +340,8 @@ def _handle_report(step: Step, report: reports.Report) -> None:
             if (title := title and clip(title)) != state.profile.agent_title:
                 step.amend_profile(agent_title=title)
                 step.record(events.Info(title), state.heard_turn_id)
+        case events.SandboxRefused():
+            sandbox.refused(step, report)
         case events.Plan() | events.Notice() | events.Compaction() | events.Subagent() | events.Raw():
             _record_update(step, report)
         case _:

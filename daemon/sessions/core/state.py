@@ -16,7 +16,7 @@ from ....protocol.convert import UNWRITTEN
 from ....protocol.errors import Problem
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.jobs import Job
-from ....protocol.methods import SessionState, Worktree
+from ....protocol.methods import Sandbox, SessionState, Worktree
 from ....protocol.text import JsonObject
 from ....providers.interface import Order, SetOption
 from .queue import AS_ROWS, Queue
@@ -227,6 +227,7 @@ class Profile:
     worktree: Worktree | None = None
     forked_from: str | None = None
     delegate: bool = False
+    sandbox: Sandbox | None = None
     parent_id: str | None = None
     #: For the digest: the files that tools have changed, the latest last.
     files: list[str] = field(factory=list)

@@ -32,6 +32,7 @@ from .. import service
 from .disk import disk_findings, examine_disk
 from .finding import Finding
 from .git import examine_git
+from .sandbox import examine_sandbox
 from .storage import examine_storage
 
 if TYPE_CHECKING:
@@ -228,6 +229,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     yield from _service(home, pid)
     variables = _daemons_environment(home, pid)
     yield examine_git(variables.get("PATH", os.defpath))
+    yield examine_sandbox(variables.get("PATH", os.defpath))
     try:
         with _environment(variables):
             settings = config.load(home)

@@ -119,6 +119,11 @@ function aboutChild(entry) {
   return note(entry, "plain", "branch", [before, name, reveal(after.join(entry.childId))]);
 }
 
+const refusedHost = (entry) =>
+  note(entry, "warning", "alert", `The sandbox refused ${entry.host}.`, {
+    detail: `To allow it: turnkeeper set ID --allow-host ${entry.host}`,
+  });
+
 function notice(entry) {
   if (entry.childId) return aboutChild(entry);
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
@@ -270,6 +275,7 @@ export const NOTES = {
   "turn.ended": ended,
   "process.started": started,
   "process.exited": exited,
+  "sandbox.refused": refusedHost,
   notice,
   approval,
   question,

@@ -42,6 +42,7 @@ function place(event) {
     case "turn.cancelling":
     case "turn.ended":
     case "process.exited":
+    case "sandbox.refused":
       return [event.type, event.seq];
     default:
       return null;

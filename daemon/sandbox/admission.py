@@ -1,0 +1,57 @@
+"""Refuses a sandbox, before anything is made, wherever it could not hold."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import trio
+
+from ...protocol.home import Home
+from ...providers.sandbox import bubblewrap, plan
+from ..git.blobs import filtered
+from ..git.command import Git, invalid, named
+from .box import failing_closed, own_files
+
+NOTE_FOR_THE_AGENT = (
+    "You work in a sandbox. You can write in your directory, in $HOME and in /tmp. The user's other files "
+    "are absent or read-only, and only allowed hosts can be reached, through $HTTPS_PROXY. You cannot change "
+    "that. If you need more, say which: the user can allow a host with --allow-host, a port of their machine "
+    "with --allow-port, and a folder with `read` or `write` under [sandbox] in Turnkeeper's config.toml."
+)
+
+
+def is_in_repository(cwd: str) -> bool:
+    """Git is not asked, since a failure of git must not pass for a plain folder, whose `.git` is writable."""
+    here = Path(os.path.realpath(cwd))
+    return any(
+        any(os.path.isfile(folder / name) for name in (".git", ".git/HEAD"))
+        or all((folder / name).exists() for name in ("HEAD", "objects", "refs"))
+        for folder in (here, *here.parents)
+    )
+
+
+def worktree_name(title: str | None) -> str:
+    return "-".join(re.findall(r"\w+", (title or "").lower()))[:40].strip("-") or "sandbox"
+
+
+async def require_possible(cwd: str, home: Home, caller: Mapping[str, str], *, in_worktree: bool) -> None:
+    def check() -> None:
+        with failing_closed():
+            bubblewrap.probe()
+            plan.check_directory(os.path.realpath(cwd), own_files(home), caller, writable=not in_worktree)
+
+    await trio.to_thread.run_sync(check)
+
+
+async def require_plain_repository(git: Git) -> None:
+    """`git` is at the root of the user's checkout. Filters and submodules do not work in a sandboxed tree."""
+    entries = [entry.partition("\t") for entry in await git.fields("ls-files", "-z", "--stage")]
+    submodules = [path for details, _, path in entries if details.startswith("16")]
+    if filled := [path for path in submodules if os.path.exists(os.path.join(git.cwd, path, ".git"))]:
+        raise invalid(f"The sandbox cannot hold submodules ({named(filled)}). Use --worktree without it.")
+    if await git.answer("config", "--get-regexp", r"^filter\.") and (
+        paths := await filtered(git, [path for _, _, path in entries])
+    ):
+        cause = f"The sandbox cannot hold files that go through a filter such as Git LFS ({named(paths)})"
+        raise invalid(f"{cause}. Use --worktree without it.")

@@ -1,0 +1,149 @@
+"""One session's sandbox. Everything that runs the session's files goes through `Box.confine`."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import trio
+from attrs import evolve, field, frozen
+
+from ...protocol.errors import Reason, Refused
+from ...protocol.home import Home
+from ...protocol.limits import MIB
+from ...protocol.methods import Sandbox
+from ...providers.confinement import Mount, Network
+from ...providers.interface import Command
+from ...providers.sandbox import plan
+from ...providers.sandbox.bubblewrap import Unavailable
+from ..git.command import Git
+from ..git.sandboxed import safe_path
+from ..system import run_program
+from ..system.home_files import write_atomically
+from ..system.sandboxed_trees import tree_around
+from . import inner_git
+from .settings import SandboxSettings
+
+logger = logging.getLogger(__name__)
+
+_GIT_SECONDS, _PACK_BYTES = 600, 256 * MIB
+#: By tree: held while its two views of git are compared, or the outer one is changed.
+_locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+
+
+@contextmanager
+def failing_closed() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as exc:
+        raise Refused(Reason.START_FAILED, str(exc)) from None
+    except OSError as exc:
+        raise Refused(Reason.START_FAILED, f"The sandbox could not be made: {exc}.") from exc
+
+
+@asynccontextmanager
+async def changed_outside(tree: str) -> AsyncIterator[None]:
+    """The block changes a sandboxed tree's index or branch. The inside gets all of that afterwards."""
+    async with _locks.setdefault(tree, trio.Lock()):
+        inner_git.forget(tree)
+        yield
+
+
+@frozen
+class Box:
+    session_id: str
+    allowed: Sandbox
+    settings: SandboxSettings
+    home: Home
+    #: The variables of the session's caller.
+    caller: Mapping[str, str] = field(repr=False)
+    #: The user's checkout, and the folder of all worktrees.
+    private: Sequence[str]
+    #: The session's directory, unless it has a worktree.
+    plain_directory: str | None
+    delegates: bool = False
+    #: False for a scratch tree, where a commit that a hook or a check makes must move nothing outside.
+    takes_commits: bool = True
+
+    @property
+    def _folder(self) -> Path:
+        return self.home.sessions / self.session_id / "sandbox"
+
+    def for_scratch_tree(self) -> "Box":
+        return evolve(self, takes_commits=False)
+
+    async def confine(self, git: Git, command: Command, read: Sequence[str] = ()) -> Command:
+        """The command, to run in the sandbox of the tree that `git` is at. It may also `read` these."""
+        await self.synchronise(git)
+        bridge = (str(self.home.socket), self.session_id) if self.delegates and command.needs else None
+        hosts, ports = (
+            [*self.settings.hosts, *self.allowed.hosts],
+            [*self.settings.ports, *self.allowed.ports],
+        )
+        network = Network(hosts, ports, str(self._folder / "hosts"), bridge)
+        return await trio.to_thread.run_sync(self._confine, git.cwd, command, network, read)
+
+    def _confine(self, directory: str, command: Command, network: Network, read: Sequence[str]) -> Command:
+        with failing_closed():
+            if directory not in (self.plain_directory, tree_around(directory)) or not os.path.isdir(
+                directory
+            ):
+                raise Unavailable(f"The directory {directory} is gone. Restore it, then try again.")
+            if os.path.realpath(directory) != directory:
+                raise Unavailable(f"The sandbox's directory {directory} has become a link to another place.")
+            # The agent is told the path of each check's output.
+            (logs := self._folder.with_name("checks")).parent.mkdir(0o700, exist_ok=True)
+            logs.mkdir(0o700, exist_ok=True)
+            mounts = [Mount("read", str(logs), str(logs))]
+            grant = plan.Grant(
+                directory,
+                os.path.realpath(self._folder),
+                self.caller,
+                own_files(self.home),
+                list(map(os.path.realpath, self.private)),
+                [*self.settings.read, *read],
+                self.settings.write,
+                mounts if self.plain_directory else [*mounts, *inner_git.mounts(directory)],
+                network,
+            )
+            return plan.confine(command, grant)
+
+    async def synchronise(self, git: Git) -> None:
+        """Bring the two views of git in step, in the tree that `git` is at."""
+        if self.plain_directory or not os.path.isdir(git.cwd):
+            return
+        async with _locks.setdefault(git.cwd, trio.Lock()):
+            if not inner_git.is_made(git.cwd):
+                await inner_git.make(git)
+            if not self.takes_commits:
+                inner_git.forget(git.cwd)
+            try:
+                await inner_git.synchronise(git, partial(self._run_script, git))
+            except Refused as refusal:
+                if not self.takes_commits:
+                    raise
+                # The agent can break its repository. Its files are still work, as uncommitted changes.
+                logger.warning("Session %s: %s", self.session_id, refusal)
+
+    async def _run_script(
+        self, git: Git, script: str, arguments: Sequence[str], stdin: bytes
+    ) -> run_program.Outcome:
+        env = {"PATH": safe_path(git.env)}
+        command = Command(("/bin/sh", "-c", script, "sh", *arguments), env)
+        command = await trio.to_thread.run_sync(self._confine, git.cwd, command, Network(), ())
+        return await run_program.run(git.trees, command, git.cwd, _GIT_SECONDS, stdin, _PACK_BYTES)
+
+    async def tell_proxies(self) -> None:
+        """A running proxy reads this file before it refuses a host."""
+        with failing_closed():
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            await trio.to_thread.run_sync(
+                write_atomically, self._folder / "hosts", "\n".join(self.allowed.hosts)
+            )
+
+
+def own_files(home: Home) -> list[str]:
+    return [os.path.realpath(path) for path in (home.state_folder, home.config_folder, home.config)]

@@ -1,0 +1,205 @@
+"""The two views of a sandboxed worktree's git.
+
+Outside, the folder is a linked worktree. Inside, its `.git` names a private repository, which borrows the
+user's objects. The agent can write that repository's config, so git reads it only from inside the sandbox.
+
+Commits travel out, as a pack. The branch, the index and an unfinished merge travel in, when something outside
+has changed them, such as an undo.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from attrs import evolve, frozen
+
+from ...protocol.text import clip
+from ...providers.confinement import Mount
+from ...providers.sandbox import places
+from ..git.checkout_files import remove_tree
+from ..git.command import Git, common_dir, git_dir, invalid, on_disk, split_fields
+from ..system.records import read_record, write_record
+from ..system.run_program import Outcome
+
+#: Runs a shell script inside the sandbox, with these arguments and this input.
+Inside: TypeAlias = Callable[[str, Sequence[str], bytes], Awaitable[Outcome]]
+
+_FORMAT = 1
+#: The user's settings that hold inside. The others may have a token, or name a program that is not there.
+_SETTINGS = (
+    r"^((user|author|committer)\.(name|email)|hook\..*|index\.sparse|merge\.conflictstyle"
+    r"|core\.(autocrlf|eol|filemode|ignorecase|symlinks|quotepath|sparsecheckout(cone)?))$"
+)
+
+_PUT_IN = f"""set -e
+cd {places.GIT}
+rm -rf ./*.lock rebase-merge rebase-apply sequencer MERGE_* CHERRY_PICK_HEAD REVERT_HEAD
+cat > index.new && mv index.new index
+if [ -n "$2" ]; then echo "ref: $2"; else echo "$1"; fi > HEAD
+git -c core.hooksPath=/dev/null update-ref -m Turnkeeper HEAD "$1"
+if [ -n "$3" ]; then echo "$3" > MERGE_HEAD; echo "Merge $3" > MERGE_MSG; fi
+"""
+_UPDATE_BRANCHES = (
+    """grep -vF " $(git symbolic-ref -q HEAD) " | git -c core.hooksPath=/dev/null update-ref --stdin"""
+)
+_TAKE_OUT = """set -e
+head=$(git rev-parse --verify 'HEAD^{commit}')
+echo "$head"
+[ "$head" = "$1" ] || printf '%s\\n^%s\\n' "$head" "$1" | git pack-objects --quiet --revs --local --stdout
+"""
+
+
+@frozen
+class _Agreed:
+    """What both views had when they were last brought in step."""
+
+    head: str = ""
+    branch: str = ""
+    merge_head: str = ""
+    #: A hash of the other branches.
+    branches: str = ""
+
+
+def _folder(tree: str) -> Path:
+    """It is in the worktree's own git folder, so it goes when the worktree does."""
+    return git_dir(tree).resolve() / "sandbox"
+
+
+def _object_folders(objects: Path) -> list[Path]:
+    """The folder, and those that it borrows from in turn."""
+    found = [objects]
+    for folder in found:
+        with suppress(FileNotFoundError):
+            lines = os.fsdecode((folder / "info/alternates").read_bytes()).splitlines()
+            more = ((folder / line).resolve() for line in lines if line and line[0] != "#")
+            found += (one for one in more if one not in found and one.is_dir())
+    return found
+
+
+def mounts(tree: str) -> list[Mount]:
+    borrowed = (Mount("read", str(one), str(one)) for one in _object_folders(common_dir(tree) / "objects"))
+    folder = _folder(tree)
+    link = Mount("read", f"{tree}/.git", str(folder / "link"))
+    return [*borrowed, Mount("write", places.GIT, str(folder / "git")), link]
+
+
+def is_made(tree: str) -> bool:
+    return (_folder(tree) / "link").exists()
+
+
+def forget(tree: str) -> None:
+    """Something outside is about to change the worktree. `synchronise` then gives the inside all of it."""
+    with on_disk("The sandbox's repository could not be updated"):
+        (_folder(tree) / "agreed.json").unlink(missing_ok=True)
+
+
+async def make(git: Git) -> None:
+    """Make the private repository. Nothing can run inside until `link` exists, so writing here is safe."""
+    folder, common = _folder(git.cwd), common_dir(git.cwd)
+    own = folder / "git"
+    with on_disk("The sandbox's repository could not be made"):
+        remove_tree(folder)
+        object_format = await git.text("rev-parse", "--show-object-format")
+        plain = git.with_variables(GIT_DEFAULT_REF_FORMAT="files")
+        await plain.output(
+            "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", str(own)
+        )
+        listed = split_fields((await git.run("config", "-z", "--get-regexp", _SETTINGS)).stdout)
+        fixed = ["core.bare\nfalse", "core.logAllRefUpdates\ntrue", "gc.auto\n0", "maintenance.auto\nfalse"]
+        with (own / "config").open("ab") as config:
+            config.writelines(map(_config_entry, [*listed, *fixed]))
+        (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
+        refs = "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
+        (own / "packed-refs").write_bytes(await git.output("for-each-ref", *refs))
+        (own / "info").mkdir()
+        home = Path(git.env.get("XDG_CONFIG_HOME") or Path(git.env.get("HOME", "/"), ".config"))
+        named = await git.answer("config", "--type=path", "core.excludesFile")
+        ignored = (
+            Path(named) if named and os.path.isabs(named) else home / "git/ignore",
+            common / "info/exclude",
+        )
+        (own / "info/exclude").write_bytes(
+            b"\n".join(file.read_bytes() for file in ignored if file.is_file())
+        )
+        for source, name in (
+            (common, "shallow"),
+            (common, "info/attributes"),
+            (folder.parent, "info/sparse-checkout"),
+        ):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(source / name, own / name)
+        (folder / "link").write_text(f"gitdir: {places.GIT}\n")
+
+
+def _config_entry(listed: str) -> bytes:
+    key, has_value, value = listed.partition("\n")
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+
+    head = f"[{section} {quoted(subsection)}]" if subsection else f"[{section}]"
+    return os.fsencode(f"{head}\n\t{name} = {quoted(value) if has_value else 'true'}\n")
+
+
+async def _outside(git: Git, branches: str) -> _Agreed:
+    head, branch = (await git.text("rev-parse", "HEAD", "--symbolic-full-name", "HEAD")).split("\n")
+    merging = git_dir(git.cwd) / "MERGE_HEAD"
+    merge_head = merging.read_text().strip() if merging.exists() else ""
+    return _Agreed(head, "" if branch == "HEAD" else branch, merge_head, branches)
+
+
+async def synchronise(git: Git, inside: Inside) -> None:
+    """Bring the views in step. If both have moved, the inside's new commits become uncommitted changes."""
+    record = _folder(git.cwd) / "agreed.json"
+    agreed = read_record(record, _Agreed, _FORMAT) if record.exists() else _Agreed()
+    now = await _outside(git, agreed.branches)
+    if now != agreed:
+        await _put_in(git, inside, now)
+    elif await _take_out(git, inside, now.head):
+        now = await _outside(git, agreed.branches)
+    listed = await git.output("for-each-ref", "--format=update %(refname) %(objectname)", "refs/heads")
+    others = b"".join(line for line in listed.splitlines(True) if os.fsencode(f" {now.branch} ") not in line)
+    now = evolve(now, branches=hashlib.sha256(others).hexdigest())
+    if now.branches != agreed.branches:
+        await inside(
+            _UPDATE_BRANCHES, (), others
+        )  # It fails only if the agent's own branches are in the way.
+    if now != agreed:
+        await write_record(record, now, _FORMAT)
+
+
+def _require(outcome: Outcome, doing: str) -> bytes:
+    if outcome.status != 0 or outcome.truncated:
+        raise invalid(f"{doing} failed. ({clip(outcome.complaint, 500) or 'They are too large.'})")
+    return outcome.stdout
+
+
+async def _put_in(git: Git, inside: Inside, state: _Agreed) -> None:
+    own = git_dir(git.cwd)
+    if any(own.glob("sharedindex.*")):
+        await git.output("update-index", "--no-split-index")
+    with on_disk("The worktree's index could not be read"):
+        index = (own / "index").read_bytes()
+    outcome = await inside(_PUT_IN, (state.head, state.branch, state.merge_head), index)
+    _require(outcome, "Updating the sandbox's repository")
+
+
+async def _take_out(git: Git, inside: Inside, known: str) -> bool:
+    """Move the worktree's branch to the commit that is checked out inside. Returns whether it has moved."""
+    doing = "Fetching the commits made in the sandbox"
+    line, _, pack = _require(await inside(_TAKE_OUT, (known,), b""), doing).partition(b"\n")
+    if (head := line.decode(errors="replace")) == known:
+        return False
+    if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", head):
+        raise invalid(f"{doing} failed, as its repository is damaged.")
+    await git.output("unpack-objects", "-q", "--strict", stdin=pack)
+    await git.output("rev-list", "--quiet", "--objects", f"{head}^{{commit}}", "--not", known, "--")
+    await git.output("reset", "--quiet", "--mixed", f"{head}^{{commit}}", "--")
+    return True

@@ -1,0 +1,84 @@
+"""The one seam that says where a process runs: as it is, or in its sandbox."""
+
+import marshal
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from ..confinement import Confinement, Network
+from ..interface import Command
+from . import bubblewrap, places, proxy
+from .logins import SharedLogin
+
+_LAUNCHER = str(Path(__file__).resolve().with_name("launcher.py"))
+_LOGIN_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def placed(command: Command, cwd: str, refused: Callable[[str], None]) -> AsyncIterator[Command]:
+    """Yield the command to spawn, in a new POSIX session. Its network lasts until the block ends.
+
+    `refused` is told of each host that the command was kept from.
+    """
+    if (sandbox := command.confinement) is None:
+        yield command
+        return
+    logins = [SharedLogin(login, sandbox.folder) for login in sandbox.logins]
+    with ExitStack() as stack:
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        settings = stack.enter_context(tempfile.TemporaryFile(dir=sandbox.folder))
+        settings.write(_launcher_settings(command, sandbox))
+        settings.seek(0)
+        descriptors = settings.fileno(), theirs.fileno()
+        launcher = os.path.realpath(sys.executable), "-IS", _LAUNCHER, *map(str, descriptors)
+        argv = *bubblewrap.command_line(sandbox.bubblewrap, sandbox.mounts, cwd), *launcher, *command.argv
+        for login in logins:
+            login.synchronise()
+            stack.callback(login.synchronise, leaving=True)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_serve, ours, sandbox.network, refused)
+            if logins:
+                nursery.start_soon(_keep_in_step, logins)
+            # Bubblewrap starts outside, so it gets no variables: LD_LIBRARY_PATH may name the agent's files.
+            yield evolve(command, argv=argv, env={}, confinement=None, descriptors=descriptors)
+            nursery.cancel_scope.cancel()
+
+
+def _launcher_settings(command: Command, sandbox: Confinement) -> bytes:
+    links = {f"{places.HOME}/{place}": target for place, target in sandbox.home_links.items()}
+    addresses = [*sandbox.network.ports, *([places.BRIDGE] if sandbox.network.bridge else [])]
+    return marshal.dumps((dict(command.env), links, addresses))
+
+
+async def _serve(launcher: socket.socket, network: Network, refused: Callable[[str], None]) -> None:
+    services: list[tuple[proxy.Handler, int]] = [
+        (partial(proxy.forward_port, port), proxy.CONNECTIONS) for port in network.ports
+    ]
+    if network.bridge:
+        services.append((partial(proxy.forward_bridge, *network.bridge), proxy.BRIDGE_CONNECTIONS))
+    services.append((proxy.Proxy(network, refused), proxy.CONNECTIONS))
+    await trio.lowlevel.wait_readable(launcher)
+    _, descriptors, _, _ = socket.recv_fds(launcher, 1, len(services))
+    with ExitStack() as stack:
+        async with trio.open_nursery() as nursery:
+            for descriptor, service in zip(descriptors, services, strict=False):
+                os.set_inheritable(descriptor, False)
+                nursery.start_soon(
+                    proxy.serve, stack.enter_context(socket.socket(fileno=descriptor)), *service
+                )
+
+
+async def _keep_in_step(logins: Sequence[SharedLogin]) -> None:
+    while True:
+        # All sandboxes look at the same moment, so that an idle holder wakes once for them.
+        await trio.sleep(_LOGIN_SECONDS - trio.current_time() % _LOGIN_SECONDS)
+        for login in logins:
+            login.synchronise()

@@ -1,0 +1,177 @@
+"""A sandboxed session from its creation to its removal."""
+
+import shlex
+import socket
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from support.daemon import Daemon, Project, Session, refusal
+from support.sandboxes import job, shell
+from support.terminal import Terminal
+from support.worktrees import add_submodule
+
+PYTHON = shlex.quote(sys.executable)
+
+
+def fetch(url):
+    code = f"import urllib.request as r; r.urlopen({url!r}, timeout=30)"
+    return f"no_proxy= NO_PROXY= {PYTHON} -c {shlex.quote(code)} 2>&1 | tail -1"
+
+
+def test_it_gets_a_worktree_named_after_its_title_and_needs_no_approvals(yard):
+    first, second = (yard.session(title="Port the Parser!").get() for _ in range(2))
+    assert [one["worktree"]["branch"] for one in (first, second)] == ["port-the-parser", "port-the-parser-2"]
+    assert (first["approve"], yard.session(approve="edits").get()["approve"]) == ("all", "edits")
+
+
+def test_commits_travel_out_and_an_undo_travels_in(yard):
+    session = yard.session()
+    shell(session, "echo a > a; git add a; git commit -qm One")
+    shell(session, "git checkout -qb side; echo b > b; git add b; git commit -qm Two; echo c > c; git add c")
+    assert yard.git("log", "--format=%s", "sandbox").split() == ["Two", "One", "First"]
+    assert yard.git("branch", "--format=%(refname:short)").split() == ["main", "sandbox"]
+    session.call("session.undo")
+    assert shell(session, "git log --format=%s; git status --short").split() == ["One", "First"]
+
+
+def test_commit_and_unfinished_merge_outside_are_seen_inside(yard):
+    session = yard.session()
+    shell(session, "echo mine > lib/a.txt; git commit -qam Mine")
+    yard.put("repository/lib/a.txt", "theirs\n", 0o644)
+    yard.git("commit", "-qam", "Theirs")
+    assert shell(session, "git log -1 --format=%s main") == "Theirs"
+    yard.git("-c", "alias.try=!git merge main || true", "try", cwd=session.path)
+    assert shell(session, "git status --short; echo both > lib/a.txt; git commit -qam Both") == "UU lib/a.txt"
+    assert len(yard.git("log", "-1", "--format=%p", "sandbox").split()) == 2
+    assert session.call("session.land")["outcome"] == "landed"
+    assert (yard.repository.path / "lib/a.txt").read_text() == "both\n"
+
+
+def test_work_lands_though_the_agent_has_wrecked_its_repository(yard):
+    session = yard.session()
+    ended = job(
+        session, "echo a > a; git add a; git commit -qm a; rm -rf /sandbox/git/*", until="true", land=True
+    )
+    assert ended["outcome"] == "done" and (yard.repository.path / "a").exists()
+
+
+def test_landings_hooks_can_refuse_it_and_edit_its_message(yard):
+    yard.put("repository/.git/hooks/pre-commit", "#!/bin/sh\n! git diff --cached --name-only | grep bad\n")
+    yard.put("repository/.git/hooks/commit-msg", '#!/bin/sh\nprintf "\\nSeen: $HOME\\n" >> "$1"\n')
+    session = yard.session()
+    shell(session, "touch bad good")
+    assert session.call("session.land")["outcome"] == "commit_failed"
+    shell(session, "rm bad")
+    assert session.call("session.land")["outcome"] == "landed"
+    assert "Seen: /sandbox/home" in yard.git("log", "-1", "--format=%B")
+
+
+def test_refused_host_is_reported_once_and_can_be_allowed_while_the_agent_runs(yard):
+    session = yard.session(allowHosts=["*"])
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        line = fetch(f"http://localhost:{closed.getsockname()[1]}")
+    for _ in range(2):
+        session.call("session.suspend")
+        assert "403: Blocked by Turnkeeper's sandbox" in shell(session, line)
+    assert [event["host"] for event in session.events.of("sandbox.refused")] == ["localhost"]
+    assert "--allow-host localhost" in yard.daemon.cli("logs", session.id).stdout
+    assert "localhost" in yard.daemon.cli("set", session.id, "--allow-host", "LocalHost").stdout
+    assert "502" in shell(session, line) and len(session.events.contexts()) == 3
+
+
+def test_port_can_be_allowed_later_and_outlasts_a_restart(yard):
+    session = yard.session()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        assert session.call("session.allow", allowPorts=[port])["sandbox"]["ports"] == [port]
+        yard.daemon.stop()
+        session = yard.daemon.start().attach(session)
+        session.start(["shell", f"bash -c 'echo hello > /dev/tcp/127.0.0.1/{port}'"])
+        server.settimeout(60)
+        with server.accept()[0] as connection:
+            assert connection.recv(10) == b"hello\n"
+
+
+def test_fork_and_a_session_in_the_same_folder_are_sandboxed_too(yard):
+    session = yard.session(allowHosts=["a.invalid"])
+    shell(session, "echo a > a; git add a; git commit -qm One; echo b > b")
+    fork = Session(session.connection, session.call("session.fork")["sessionId"], session.project)
+    assert fork.get()["sandbox"]["hosts"] == ["a.invalid"] and fork.get()["cwd"] != str(session.path)
+    neighbour = yard.daemon.session(SimpleNamespace(path=session.path / "lib"))
+    for one in (fork, neighbour):
+        assert shell(one, "echo $HOME; git log -1 --format=%s").split() == ["/sandbox/home", "One"]
+
+
+def test_folder_outside_git_is_sandboxed_in_place_and_its_git_is_never_obeyed(yard):
+    session, mark = yard.session(project=Project(yard.home / "plain")), yard.home / "mark"
+    shell(
+        session, f"git init -q; echo '* filter=x' > .gitattributes; git config filter.x.clean 'touch {mark}'"
+    )
+    assert session.path == yard.home / "plain" and (session.path / ".git").exists()
+    assert "sandboxed agent's own" in refusal(session.call, "session.diff")[1]
+    assert "no worktree can be made" in refusal(session.call, "session.fork", worktree="w")[1]
+    assert job(session, "true", until=f"touch {mark}; true")["outcome"] == "done" and not mark.exists()
+
+
+def test_deny_rule_holds_inside(yard):
+    yard.configure('[[rules]]\naction = "deny"\ncommand = "git push *"')
+    session = yard.session()
+    session.run(["ask", "Push", {"kind": "execute", "rawInput": {"command": "git push"}}])
+    assert session.wait("approval.resolved")["by"] == "rule:1"
+
+
+def test_removal_ends_its_processes_and_frees_its_home(yard):
+    session = yard.session()
+    shell(session, "mkdir -p ~/go/mod; chmod 500 ~/go; setsid sleep 600 > /dev/null 2>&1 &")
+    assert [one["name"] for one in session.call("session.processes")["processes"]] == ["sleep"]
+    session.call("session.delete")
+    assert not session.path.exists() and not (yard.daemon.home / "sessions" / session.id).exists()
+
+
+def test_exec_passes_its_status_and_ctrl_c_and_cannot_type_into_the_terminal(yard):
+    session = yard.session()
+    done = yard.daemon.cli("exec", session.id, "--", "sh", "-c", "cat; exit 7", input="in")
+    assert (done.returncode, done.stdout) == (7, "in")
+    line = "true < /dev/tty || echo no terminal; trap 'echo caught; exit' INT; echo ready; sleep 600"
+    with Terminal(yard.daemon, "exec", session.id, "--", "sh", "-c", line) as terminal:
+        terminal.expect("no terminal")
+        terminal.expect("ready")
+        terminal.type("\x03")
+        terminal.expect("caught")
+
+
+def test_what_the_sandbox_cannot_hold_is_refused_and_leaves_nothing(yard):
+    home = SimpleNamespace(path=yard.home)
+    assert "your home" in refusal(yard.session, project=home)[1]
+    assert "must name a host" in refusal(yard.session, allowHosts=["https://a.invalid"])[1]
+    assert "from 1024" in refusal(yard.session, allowPorts=[80])[1]
+    assert "imported" in refusal(yard.session, agentSessionId="a")[1]
+    yard.git("config", "filter.lfs.clean", "cat")
+    yard.put("repository/.gitattributes", "*.txt filter=lfs\n")
+    assert "lib/a.txt" in refusal(yard.session)[1]
+    add_submodule(yard.repository, yard.home / "library")
+    assert "submodules (vendor)" in refusal(yard.session)[1]
+    assert not yard.daemon.connect().call("session.list")["sessions"] and yard.git("branch") == "* main"
+
+
+def test_without_a_working_bubblewrap_nothing_runs_and_doctor_says_why(tmp_path):
+    (fake := tmp_path / "bin/bwrap").parent.mkdir()
+    fake.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n")
+    fake.chmod(0o755)
+    daemon = Daemon(tmp_path / "user")
+    daemon.env["PATH"] = f"{fake.parent}:{daemon.env['PATH']}"
+    with daemon:
+        project = daemon.project()
+        done = daemon.cli("run", "--sandbox", "--provider", "scripted", "[]", cwd=project.path)
+        assert done.returncode == 1 and "uid map" in done.stderr and not project.trace("pids")
+        assert "uid map" in daemon.cli("doctor").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [('read = "sdk"', "absolute"), ('hosts = "a/b"', "must name a host"), ('ports = ["x"]', "whole numbers")],
+)
+def test_bad_setting_is_refused(tmp_path, text, complaint):
+    assert complaint in Daemon(tmp_path, f"[sandbox]\n{text}").cli("config", "check").stderr

@@ -1,0 +1,52 @@
+"""A daemon whose scripted agent can run in a sandbox, and a user's repository."""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+from support.daemon import AGENT, Daemon, prompt
+from support.worktrees import new_repository
+
+
+class Yard:
+    def __init__(self, daemon):
+        self.daemon, self.home = daemon, daemon.folder
+        self.repository = new_repository(daemon.folder / "repository")
+        self.git = self.repository.git
+        self.git("config", "user.name", "Test")
+        self.git("config", "user.email", "test@example.com")
+
+    def session(self, *, sandbox=True, project=None, **params):
+        place = {"sandbox": True} if sandbox else {"worktree": {"name": "w"}, "approve": "all"}
+        session = self.daemon.session(project or self.repository, **place | params)
+        session.path = Path(session.get()["cwd"])
+        return session
+
+    def configure(self, text):
+        with (self.daemon.home / "config.toml").open("a") as config:
+            config.write(f"\n{text}\n")
+        self.daemon.connect().call("daemon.reload")
+
+    def put(self, name, text, mode=0o755):
+        (path := self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+
+def shell(session, line):
+    """Have the agent run a line in one turn, and return what it printed."""
+    return session.run(["shell", f"{line}\ntrue"]).strip()
+
+
+def job(session, line, **settings):
+    job_id = session.call("job.start", prompt=prompt(["shell", f"{line}\ntrue"]), maxTurns=1, **settings)[
+        "jobId"
+    ]
+    return session.wait("job.ended", jobId=job_id)
+
+
+@contextmanager
+def yard(folder, settings=""):
+    with Daemon(folder / "user", f"[sandbox]\nread = {json.dumps([str(AGENT)])}\n{settings}") as daemon:
+        yield Yard(daemon)
