@@ -97,7 +97,8 @@ class Workspaces:
             if self.journal.holds(session_id) and not migration.is_done(self.home, session_id):
                 await migration.move_refs(workspace)
         if git.sandbox:
-            await git.sandbox.synchronise(git)
+            with suppress(Refused):  # Whatever would run in the sandbox fails too, and says why.
+                await git.sandbox.synchronise(git)
         return workspace
 
     @asynccontextmanager

@@ -167,6 +167,7 @@ class Git:
 
     def with_hooks(self, folder: str | None) -> "Git":
         """Run the hooks of git's config, and those in `folder` or else in git's own folder of hooks."""
+        assert not (folder and tree_around(self.cwd)), "a sandboxed tree's hooks belong in its sandbox"
         return evolve(self, hooks={"core.hooksPath": folder} if folder else {})
 
     async def without_hooks(self) -> "Git":

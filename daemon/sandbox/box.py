@@ -77,7 +77,7 @@ class Box:
 
     async def confine(self, git: Git, command: Command, read: Sequence[str] = ()) -> Command:
         """The command, to run in the sandbox of the tree that `git` is at. It may also `read` these."""
-        await self.synchronise(git)
+        await self.synchronise(git, outwards=False)
         bridge = (str(self.home.socket), self.session_id) if self.delegates and command.needs else None
         hosts, ports = (
             [*self.settings.hosts, *self.allowed.hosts],
@@ -111,8 +111,8 @@ class Box:
             )
             return plan.confine(command, grant)
 
-    async def synchronise(self, git: Git) -> None:
-        """Bring the two views of git in step, in the tree that `git` is at."""
+    async def synchronise(self, git: Git, *, outwards: bool = True) -> None:
+        """Bring the two views of git in step in this tree. With `outwards`, also fetch the new commits."""
         if self.plain_directory or not os.path.isdir(git.cwd):
             return
         async with _locks.setdefault(git.cwd, trio.Lock()):
@@ -121,7 +121,7 @@ class Box:
             if not self.takes_commits:
                 inner_git.forget(git.cwd)
             try:
-                await inner_git.synchronise(git, partial(self._run_script, git))
+                await inner_git.synchronise(git, partial(self._run_script, git), outwards=outwards)
             except Refused as refusal:
                 if not self.takes_commits:
                     raise

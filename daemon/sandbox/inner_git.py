@@ -155,14 +155,14 @@ async def _outside(git: Git, branches: str) -> _Agreed:
     return _Agreed(head, "" if branch == "HEAD" else branch, merge_head, branches)
 
 
-async def synchronise(git: Git, inside: Inside) -> None:
+async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
     """Bring the views in step. If both have moved, the inside's new commits become uncommitted changes."""
     record = _folder(git.cwd) / "agreed.json"
     agreed = read_record(record, _Agreed, _FORMAT) if record.exists() else _Agreed()
     now = await _outside(git, agreed.branches)
     if now != agreed:
         await _put_in(git, inside, now)
-    elif await _take_out(git, inside, now.head):
+    elif outwards and await _take_out(git, inside, now.head):
         now = await _outside(git, agreed.branches)
     listed = await git.output("for-each-ref", "--format=update %(refname) %(objectname)", "refs/heads")
     others = b"".join(line for line in listed.splitlines(True) if os.fsencode(f" {now.branch} ") not in line)
