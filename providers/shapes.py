@@ -1,6 +1,8 @@
 """Builds and reads ACP's shapes: content, plans, options, commands and MCP settings."""
 
+import base64
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -107,6 +109,18 @@ def image_type(data: bytes) -> str | None:
     found: str = (filetype.guess_mime(data) or "").replace("apng", "png")
     # filetype also takes any text that starts with "GIF" for an image.
     return found if found in _IMAGE_TYPES and (found != "image/gif" or data[:4] == b"GIF8") else None
+
+
+def with_true_types(blocks: list[JsonObject]) -> list[JsonObject]:
+    """Label each image by its bytes, whatever its sender took it for."""
+    return [_relabelled(block) if block["type"] == "image" else block for block in blocks]
+
+
+def _relabelled(image: JsonObject) -> JsonObject:
+    with suppress(ValueError):
+        if kind := image_type(base64.b64decode(image["data"][:256])):
+            return image | {"mimeType": kind}
+    return image
 
 
 def by_name(pairs: Any) -> dict[str, str]:

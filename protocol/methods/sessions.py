@@ -148,10 +148,17 @@ class SessionSuspend(SessionChange):
 
 @frozen
 class SessionArchive(SessionChange):
-    """Stops the session's work by force. The session can then only be read."""
+    """Stops the session's work by force. Until it is unarchived, the session can only be read."""
 
     method = "session.archive"
     stops_work = True
+
+
+@frozen
+class SessionUnarchive(SessionChange):
+    """Lets an archived session be prompted again. The work that archiving stopped stays stopped."""
+
+    method = "session.unarchive"
 
 
 @frozen

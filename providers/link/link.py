@@ -28,6 +28,7 @@ from ..interface import (
     Prompt,
     Report,
     Spawned,
+    Steer,
     ToolUpdate,
     Translator,
     Write,
@@ -35,6 +36,7 @@ from ..interface import (
 from ..process.tree import Leader, Tree
 from ..redaction import Redactor, secrets_in
 from ..sandbox.running import placed
+from ..shapes import with_true_types
 from ..tail import Tail
 from .batch import can_grow, resize, split
 from .pump import Pipe, Pump
@@ -113,6 +115,8 @@ class Link:
         if isinstance(order, Prompt):
             self._read_stderr()
             self._tail_at_prompt = self.tail.length
+        if isinstance(order, Prompt | Steer):
+            order = evolve(order, blocks=with_true_types(order.blocks))
         self._route(self._translator.obey(order))
         self._flush()
         self._set_timer()

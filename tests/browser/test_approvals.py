@@ -134,7 +134,7 @@ def test_question_is_a_form(console, daemon):
     page.get_by_label("safe").check()
     button(page, "Answer").click()
     expect(page.locator(".ask")).to_contain_text("Again?")
-    expect(timeline(page)).to_contain_text("Answered: Engine: PostgreSQL, Tags: safe, Size: 3, Sure: no")
+    expect(timeline(page)).to_contain_text("Answered: Engine: PostgreSQL; Tags: safe; Size: 3; Sure: no")
     button(page, "Decline").click()
     expect(timeline(page)).to_contain_text("The question was declined.")
     session.wait("turn.ended")

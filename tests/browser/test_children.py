@@ -39,6 +39,7 @@ def test_child_is_under_its_parent_asks_there_and_is_never_taken_for_the_user(co
     expect(page.locator(".bar .state")).to_have_text("Child working")
     project.proceed()
     expect(page.locator(".who > span")).to_have_text(["You", "A child's result"])
+    expect(page.locator(".said").last.get_by_role("link")).to_have_text("<b>Child")
 
     page.get_by_role("navigation", name="Children").get_by_role("link").click()
     expect(page.get_by_role("link", name="Child of Parent")).to_be_visible()

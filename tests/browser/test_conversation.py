@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 from browser.stage import (
@@ -231,3 +232,33 @@ def test_carriage_returns_end_lines(console, daemon):
     page = console.open(session := daemon.session())
     session.start(tool("run", "Build", "failed", kind="execute", content=output("10%\r20%\r\ndone")))
     assert page.locator(".tool pre", has_text="done").text_content() == "10%\n20%\ndone"
+
+
+def test_steering_inside_a_code_block_leaves_the_answer_whole(console, daemon):
+    script = [["say", "```\none\n"], ["await_file", "proceed"], ["say", "two\n```\n\n**Done**"]]
+    page = console.open(session := daemon.session({"go": script}, agent={"steering": "injected"}))
+    session.start("go")
+    session.wait("message")
+    session.call("turn.start", prompt=[text("Hurry")], ifBusy="steer")
+    session.project.proceed()
+    for _ in ("live", "reloaded"):
+        expect(page.locator(".message strong")).to_have_text("Done")
+        expect(page.locator(".message pre")).to_have_text("one\ntwo")
+        page.reload()
+
+
+@pytest.mark.own_daemon(cancel_grace=600)
+def test_countdown_follows_the_daemons_clock(console, daemon):
+    console.context.clock.set_system_time(time.time() + 3600)
+    (session := daemon.session()).begin()
+    button(page := console.open(session), "Stop").click()
+    expect(page.get_by_role("timer")).to_contain_text("it will be killed")
+    button(page, "Force stop").click()
+
+
+def test_image_goes_out_with_the_type_of_its_bytes(console, daemon):
+    session = daemon.session(agent={"capabilities": {"promptCapabilities": {"image": True}}})
+    attach(page := console.open(session), page.screenshot(type="jpeg"), "shot.png")
+    send(page, "look")
+    (heard,) = until(lambda: session.project.heard("session/prompt"))
+    assert heard["prompt"][0]["mimeType"] == "image/jpeg"

@@ -149,10 +149,16 @@ def test_checks_changed_files_come_first_and_the_job_is_retried(console, daemon,
     until(lambda: page.title() and session.get()["job"]["jobId"] != first["jobId"])
 
 
-def test_landing_is_taken_back(console, daemon, repository):
+def test_landing_is_followed_in_the_conversation_and_taken_back(console, daemon, repository):
     (session := start(daemon, repository)).run(["file", "work", "text\n"])
-    session.call("session.land")
-    choose(page := console.open(session), "Take the landing back…")
+    page, gate = console.open(session), daemon.folder / "landing-gate"
+    session.connection.send(
+        "session.land", sessionId=session.id, check=f"until [ -e {gate} ]; do sleep 0.05; done"
+    )
+    expect(timeline(page)).to_contain_text("A landing on main is under way")
+    gate.touch()
+    expect(page.locator(".note.good")).to_contain_text("Landed on main")
+    choose(page, "Take the landing back…")
     button(page, "Take back").click()
     expect(page.locator(".toast")).to_contain_text("main")
     assert not (repository.path / "work").exists()

@@ -117,3 +117,11 @@ def test_suspend_fork_and_archive(console, daemon):
     expect(page.locator(".row")).to_have_count(1)
     page.get_by_label("Archived").check()
     expect(page.locator(".row")).to_have_count(2)
+
+
+def test_archived_session_is_brought_back(console, daemon):
+    (session := daemon.session()).run("one")
+    session.call("session.archive")
+    button(page := console.open(session), "Unarchive").click()
+    send(page, "two")
+    expect(page.locator(".message")).to_have_text(["<one>", "<two>"])

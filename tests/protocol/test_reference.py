@@ -82,7 +82,9 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.call("session.configure", config={})
     session.call("session.event", seq=1)
     session.call("session.prepareCommand", argv=["true"])
-    simple = "stderr environment setEnvironment diff history fork suspend archive get unsubscribe delete"
+    simple = (
+        "stderr environment setEnvironment diff history fork suspend archive unarchive get unsubscribe delete"
+    )
     for method in simple.split():
         session.call(f"session.{method}")
     git = ["git", "-c", "user.name=A", "-c", "user.email=a@a", "commit", "--allow-empty", "-qm", "First"]

@@ -87,8 +87,17 @@ def suspend(target: Target, names: tuple[str, ...], as_json: bool) -> None:
 @json_option
 @pass_target
 def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
-    """Stop a session for good, and keep its history."""
+    """Stop a session and put it away, with its history."""
     _for_each(target, names, as_json, lambda client, id: client.call(m.SessionArchive(id)))
+
+
+@click.command()
+@session_argument(many=True)
+@json_option
+@pass_target
+def unarchive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
+    """Bring an archived session back."""
+    _for_each(target, names, as_json, lambda client, id: client.call(m.SessionUnarchive(id)))
 
 
 @click.command()

@@ -153,6 +153,7 @@ def advance(step: Step) -> None:
         elif not isinstance(state.process, Ready):
             # No process is started just for this change: the next process gets the values as it starts.
             _show(step, {name: change.values[name] for name in change.todo})
+            _keep_fallbacks(step, change.todo)
             _complete(step, change)
         elif error := _validation_error(options, name := change.todo[0], change.values[name]):
             _fail(step, Problem(Reason.INVALID_PARAMS, error))
@@ -175,6 +176,7 @@ def option_set(step: Step, report: OptionSet) -> None:
     if report.refusal is None:
         rest = evolve(change, todo=change.todo[1:], sent=None, deadline=math.inf)
         state.changes = (rest, *state.changes[1:])
+        _take_fallback(step, report.order.id)
     else:
         message = f"The agent refused to set `{report.order.id}`: {report.refusal}"
         _fail(step, Problem(Reason.INVALID_PARAMS, message))
@@ -214,3 +216,25 @@ def _fail(step: Step, problem: Problem, *, may_yet_apply: bool = False) -> None:
         end_turn(step, "failed", error=problem)
     else:
         step.notice("setting", "warning", f"Could not restore the setting `{clip(name)}`", problem.message)
+        if not may_yet_apply and state.profile.chosen.get(name) == change.values[name]:
+            _give_up_choice(step, name)
+
+
+def _keep_fallbacks(step: Step, names: tuple[str, ...]) -> None:
+    profile = step.state.profile
+    earlier = {id: profile.chosen.get(id) for id in (_id_of(profile.options, name) for name in names)}
+    step.amend_profile(fallbacks=earlier | profile.fallbacks)
+
+
+def _take_fallback(step: Step, name: str) -> Any:
+    if name not in (fallbacks := step.state.profile.fallbacks):
+        return None
+    step.amend_profile(fallbacks={id: value for id, value in fallbacks.items() if id != name})
+    return fallbacks[name]
+
+
+def _give_up_choice(step: Step, name: str) -> None:
+    """The agent has refused a choice, so the one before it holds again, or else the agent's own."""
+    chosen = step.state.profile.chosen | {name: _take_fallback(step, name)}
+    step.amend_profile(chosen={id: chosen[id] for id in _names_to_set(chosen)})
+    restore(step, {name: chosen[name]})

@@ -229,6 +229,10 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             step.amend_profile(archived=True)
             step.must_sync = True
             state.awaiting_exit += (ticket,)
+        case methods.SessionUnarchive():
+            step.amend_profile(archived=False)
+            step.must_sync = True
+            step.reply(ticket)
         case inputs.Discard() if not state.provisional and _has_been_prompted(state):
             step.reply(ticket)
         case inputs.Expire() if not state.dormant or state.seq != request.last_seq:
@@ -266,7 +270,7 @@ def _require_in_use(state: State) -> None:
         raise shutting_down()
     if state.profile.archived:
         raise Refused(
-            Reason.INVALID_PARAMS, "The session is archived, so it can only be read. Create a new one."
+            Reason.INVALID_PARAMS, "The session is archived, so it can only be read. Unarchive it first."
         )
 
 
@@ -331,6 +335,8 @@ def _handle_report(step: Step, report: reports.Report) -> None:
         case events.Usage():
             usage.record(step, report)
         case events.Commands(commands):
+            if (names := [str(command.get("name")) for command in commands]) != state.profile.command_names:
+                step.amend_profile(command_names=names)
             digest = hashlib.sha256(dumps(commands).encode()).hexdigest()
             if digest != state.profile.commands_digest:
                 step.amend_profile(commands_digest=digest)

@@ -215,8 +215,11 @@ class Profile:
     has_environment: bool = False
     #: The config values that clients chose, which every new process is given.
     chosen: JsonObject = field(factory=dict)
+    #: For each choice that was made while no process could judge it: the choice before it, or None.
+    fallbacks: JsonObject = field(factory=dict)
     options: list[JsonObject] = field(factory=list)
     commands_digest: str | None = None
+    command_names: list[str] = field(factory=list)
     accepts: list[str] | None = None
     mcp_transports: list[str] = field(factory=list)
     agent_session_id: str | None = None
@@ -274,6 +277,8 @@ class State:
     failed_resumes: int = 0
     #: For a fork: where the agent can copy the original's conversation, in place of reading a digest.
     fork_at: str | None = None
+    #: For each open turn whose prompt begins like a slash command: the command's name.
+    slash_names: dict[str, str] = field(factory=dict)
     #: What the agent has yet to be told, such as that its work was undone.
     notes: tuple[str, ...] = field(default=(), metadata=HIDDEN)
     #: Why the agent's conversation has been given up. While this is set, the next process starts afresh.

@@ -11,6 +11,7 @@ from ....protocol.text import JsonObject, clip
 from ....providers.interface import Cancel, Finished
 from . import steering, tool_calls
 from .endings import count_stop, drop_queued, end_turn, retire, skip
+from .slash_commands import note_prompt, turn_is_command
 from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
 
@@ -79,6 +80,7 @@ def admit(
     _require_admissible(state, request, first=first)
     turn_id = step.new_id("turn")
     step.record(events.TurnQueued(request.prompt, request.key, job_id, child_id), turn_id)
+    note_prompt(state, turn_id, request.prompt)
     state.provisional = False
     job, awaited = state.profile.open_job, _awaited(state) if request.if_completed else []
     # A prompt that will wait for a job at its usage limit says nothing about whether that limit has passed.
@@ -207,7 +209,10 @@ def note_activity(step: Step) -> None:
 
 def _prompt_was_taken(state: State) -> None:
     # A digest counts as received only once the agent acts on its prompt, not when it is written to the pipe.
-    state.memory, state.fork_at, state.notes = "agent", None, ()
+    if not turn_is_command(state):
+        state.memory, state.fork_at, state.notes = "agent", None, ()
+    elif state.fork_at:
+        state.memory, state.fork_at = "agent", None
 
 
 def tick(step: Step, at: float, backlog: bool) -> None:

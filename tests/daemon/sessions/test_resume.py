@@ -174,3 +174,22 @@ def test_prompt_that_the_agent_has_acted_on_is_never_sent_again(daemon):
     session = suspended_after_a_turn(daemon)
     ended = session.ended(session.start(["say", "begun"], ["fail", -32603, "thread not found: 1"]))
     assert ended["outcome"] == "failed" and len(session.project.heard("session/prompt")) == 2
+
+
+def test_slash_command_goes_bare_and_the_digest_waits_for_the_next_prompt(daemon):
+    session = daemon.session(project=daemon.project(capabilities={}))
+    listed = [{"name": "review", "description": "Review"}]
+    session.run(["update", {"sessionUpdate": "available_commands_update", "availableCommands": listed}])
+    session.call("session.suspend")
+    for words in ("/review all", "/tmp is full", "later"):
+        session.run(words)
+    assert [len(params["prompt"]) for params in session.project.heard("session/prompt")] == [1, 1, 2, 1]
+
+
+def test_unarchived_session_resumes_also_after_a_restart(own_daemon):
+    (session := own_daemon.session(title="Old")).run("one")
+    session.call("session.archive")
+    assert own_daemon.cli("unarchive", "old").stdout == f"{session.id}\n"
+    own_daemon.kill()
+    assert (again := own_daemon.start().attach(session)).run("two") == "<two>"
+    assert again.events.contexts() == ["new", "resumed"]

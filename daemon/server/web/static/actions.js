@@ -112,7 +112,7 @@ export function archive(session) {
       h(
         "p",
         {},
-        `Any work in “${titleOf(session)}” is stopped by force. It can then only be read or forked.`,
+        `Any work in “${titleOf(session)}” is stopped by force. It can only be read or forked, until you unarchive it.`,
       ),
       unlandedWarning(session, "The worktree keeps that, but the overview will no longer remind you of it."),
       childrenWarning(session, "Its children are stopped too, and stay in the list"),
@@ -121,6 +121,8 @@ export function archive(session) {
     submit: () => rpc.call("session.archive", { sessionId: session.sessionId }),
   });
 }
+
+export const unarchive = (sessionId) => rpc.call("session.unarchive", { sessionId }).catch(complain);
 
 function whatGoesWith({ path, branch, existingBranch }) {
   const [folder, name] = [path, branch].map((words) => h("code", {}, reveal(words)));
@@ -189,7 +191,9 @@ export function menuItems(session) {
       "Kill the agent now",
       call("turn.cancel", { turnId: session.turn.turnId, force: true }),
     ],
-    session.state !== "archived" && ["archive", "Archive…", () => archive(session)],
+    session.state === "archived"
+      ? ["resume", "Unarchive", () => unarchive(session.sessionId)]
+      : ["archive", "Archive…", () => archive(session)],
     ["trash", "Delete…", () => erase(session)],
   ];
 }

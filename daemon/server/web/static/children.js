@@ -1,9 +1,9 @@
-// A session's children, as links above its composer.
+// A session's children, as links above its composer, and by name in its conversation.
 
 import { stateBadge } from "./controls.js";
-import { h, redrawn } from "./dom.js";
+import { fill, h, redrawn } from "./dom.js";
 import { statusOfFamily } from "./family.js";
-import { linkTo } from "./sessions.js";
+import { linkTo, sessions } from "./sessions.js";
 import { titleOf } from "./words.js";
 
 const drawChild = ([href, title, status]) =>
@@ -17,4 +17,20 @@ export function childList() {
     element.hidden = !children.length;
   };
   return { element, show };
+}
+
+/** A session's name as a link. Until the session is known, and if it is gone, its id shows. */
+function nameOf(sessionId) {
+  const element = h("span", {}, sessionId);
+  sessions.find(sessionId).then(
+    () => fill(element, h("a", { href: linkTo({ sessionId }) }, titleOf(sessions.get(sessionId)))),
+    () => {},
+  );
+  return element;
+}
+
+/** One of Turnkeeper's texts about a child, with the child's name in place of its id. */
+export function withNames(words) {
+  const [, before, id, after] = words.match(/^(.*?\bchild )([0-9a-f]{12})\b(.*)$/is) ?? [];
+  return id ? [before, nameOf(id), after] : words;
 }

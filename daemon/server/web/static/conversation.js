@@ -1,6 +1,6 @@
 // One session: its heading, its timeline, and the dock from which a person acts.
 
-import { menuItems } from "./actions.js";
+import { menuItems, unarchive } from "./actions.js";
 import { askList } from "./asks.js";
 import { backLink } from "./attention.js";
 import { showChanges } from "./changes.js";
@@ -70,12 +70,13 @@ export function conversation(sessionId, signal, hit) {
   const edit = (prompt) => (draft.add(prompt), writer.input.focus());
   const queue = queueList(sessionId, { edit, fallback: writer.input }, signal);
   const closed = h("div.archived", { hidden: true });
+  const reopen = h("button", { onclick: () => unarchive(sessionId) }, "Unarchive");
   const showClosed = () =>
     closed.hidden ||
     fill(
       closed,
       unsent(draft.prompt, () => draft.clear()),
-      h("p.closed", {}, icon("archive"), "This session is archived. Fork it to carry on."),
+      h("p.closed", {}, icon("archive"), "This session is archived.", reopen),
     );
   draft.addEventListener("change", showClosed);
   const back = backLink(sessionId, signal);

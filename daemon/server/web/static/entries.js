@@ -1,5 +1,6 @@
 // Draws one entry of a transcript. A node that a reader may have unfolded or selected is updated in place.
 
+import { withNames } from "./children.js";
 import { attachment, gradually, promptBlocks } from "./content.js";
 import { fill, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
@@ -25,7 +26,12 @@ function prompt(entry, _, { sessionId }) {
   const [who, body] = [h("span"), h("div.said")];
   const show = ({ prompt, key }) => {
     fill(who, authorOf(key), entry.what === "turn.steered" && ", during the turn");
-    fill(body, promptBlocks(prompt));
+    fill(
+      body,
+      key?.startsWith("result:")
+        ? prompt.map((block) => h("p", {}, withNames(text(block.text))))
+        : promptBlocks(prompt),
+    );
   };
   // A prompt that was queued before the earliest loaded event must be fetched.
   if (entry.sent) show(entry.sent);

@@ -1,27 +1,33 @@
 // The one-line entries, which say in plain words what Turnkeeper did and why.
 
 import { showChanges } from "./changes.js";
+import { withNames } from "./children.js";
+import { now } from "./clock.js";
 import { longText, promptBlocks } from "./content.js";
-import { fold, h, objects, pick, text } from "./dom.js";
+import { fold, h, objects, pick, text, withCode } from "./dom.js";
 import { answerWords } from "./forms.js";
+import { allowButton } from "./hosts.js";
 import { icon } from "./icons.js";
-import { linkTo, sessions } from "./sessions.js";
+import { sessions } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
 import { addedText } from "./transcript.js";
-import { duration, moment, reveal, revealAll, titleOf } from "./words.js";
+import { duration, moment, reveal, revealAll } from "./words.js";
+
+/** Whether a text is a sentence or two, and not a program's output, whose backticks mean something else. */
+const isMessage = (words) => words.length < 1000 && !/[\0-\x1f]/.test(words);
 
 /** `tone` is "plain", "good", "warning" or "error". `more` builds what unfolds from it. `action` is a button. */
 export function note(entry, tone, mark, words, { detail, more, action } = {}) {
   const line = [
     icon(mark),
-    h("span.words", {}, words, more ? icon("chevron") : action),
+    h("span.words", {}, typeof words === "string" ? withCode(words) : words, more ? icon("chevron") : action),
     h("time", {}, moment(entry.time)),
   ];
   return h(
     `div.note.${tone}`,
     {},
     more ? fold("", line, more) : h("div.line", {}, line),
-    detail && longText(detail, "p.detail"),
+    detail && (isMessage(detail) ? h("p.detail", {}, withCode(detail)) : longText(detail, "p.detail")),
   );
 }
 
@@ -29,8 +35,7 @@ function cancelling(entry, { current }) {
   if (!current) return note(entry, "plain", "stop", "The agent was asked to stop.");
   const clock = h("span", { role: "timer" });
   const tick = () => {
-    // This machine's clock may not be the daemon's.
-    const left = Math.ceil(Math.min(entry.deadline - Date.now() / 1000, entry.deadline - entry.time));
+    const left = Math.ceil(Math.min(entry.deadline - now(), entry.deadline - entry.time));
     clock.textContent =
       left > 0 ? `If it has not stopped in ${left} s, it will be killed.` : "Its time is up.";
     if (left > 0) setTimeout(() => clock.isConnected && tick(), 200);
@@ -111,24 +116,14 @@ const started = (entry) =>
     ? note(entry, "good", "resume", "Resumed in a new process, with the conversation intact.")
     : note(entry, "plain", "resume", "Started a new process.");
 
-/** Shows the child's title, as a link, in place of its id. */
-function aboutChild(entry) {
-  const child = sessions.get(entry.childId);
-  const name = child ? h("a", { href: linkTo(child) }, titleOf(child)) : entry.childId;
-  const [before, ...after] = entry.title.split(entry.childId);
-  return note(entry, "plain", "branch", [before, name, reveal(after.join(entry.childId))]);
-}
-
-const refusedHost = (entry) =>
-  note(entry, "warning", "alert", `The sandbox refused ${entry.host}.`, {
-    detail: `To allow it: turnkeeper set ID --allow-host ${entry.host}`,
-  });
-
 function notice(entry) {
-  if (entry.childId) return aboutChild(entry);
+  if (entry.childId) return note(entry, "plain", "branch", withNames(reveal(entry.title)));
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
   // An agent could word a notice like one of Turnkeeper's, so the agent's notices are labelled.
-  const words = [!entry.code && h("span.source", {}, "The agent says: "), entry.title.slice(0, 2000)];
+  const words = [
+    !entry.code && h("span.source", {}, "The agent says: "),
+    withCode(entry.title.slice(0, 2000)),
+  ];
   const detail = entry.description ?? "";
   const long = detail.length > 400 || detail.split("\n").length > 3;
   return note(
@@ -182,7 +177,7 @@ function question(entry) {
   const answers = answerWords(entry.content, entry.requestedSchema);
   const accepted = entry.action === "accept";
   const words = accepted
-    ? `Answered: ${answers.join(", ") || "yes"}`
+    ? `Answered: ${answers.join("; ") || "yes"}`
     : entry.by === "client"
       ? "The question was declined."
       : lapsed("question", entry.by);
@@ -265,6 +260,24 @@ function jobEnded(entry) {
   return note(entry, ...ending, { detail: entry.message });
 }
 
+const refusedHost = (entry, { sessionId }) =>
+  note(entry, "warning", "alert", `The sandbox refused ${reveal(entry.host)}.`, {
+    action: allowButton(sessionId, entry.host),
+  });
+
+const LANDINGS = {
+  landed: ["good", "done"],
+  taken_back: ["plain", "undo"],
+  unchanged: ["plain", "info"],
+  cancelled: ["plain", "stop"],
+};
+
+function landing(entry) {
+  if (!entry.outcome)
+    return note(entry, "plain", "spinner", `A landing on ${reveal(entry.branch)} is under way…`);
+  return note(entry, ...(pick(LANDINGS, entry.outcome) ?? ["warning", "alert"]), reveal(entry.message));
+}
+
 export const NOTES = {
   "job.started": jobStarted,
   "job.continued": jobContinued,
@@ -276,6 +289,7 @@ export const NOTES = {
   "process.started": started,
   "process.exited": exited,
   "sandbox.refused": refusedHost,
+  landing,
   notice,
   approval,
   question,

@@ -27,6 +27,9 @@ function place(event) {
       return ["compaction", `${event.turnId}/${event.compactionId}`];
     case "subagent":
       return ["subagent", event.turnId];
+    case "landing.started":
+    case "landing.ended":
+      return ["landing", event.landingId];
     case "turn.started":
       return ["prompt", event.turnId];
     case "process.started":
@@ -139,6 +142,7 @@ export class Transcript {
     }
     if (mayRepeat(entry) && this.entries.some((other) => repeats(entry, other))) return;
     const tail = entry.what === "message" && this.entries.findLast(({ what }) => CONVERSATION.includes(what));
+    if (tail?.what === "message" && this.#goesOnAfterSteering(tail, entry)) tail.messageId = entry.messageId;
     if (tail?.what === "message" && tail.messageId === entry.messageId) {
       if (entry.last <= tail.last) return; // The window's end was cut inside this message.
       if (tail.size < PART) return this.#extend(tail, entry);
@@ -147,6 +151,13 @@ export class Transcript {
     this.entries.push(entry);
     this.#byKey.set(entry.key, entry);
     this.weight += weigh(entry);
+  }
+
+  /** Steering ends the message of an agent that names none. But an open code block shows that it goes on. */
+  #goesOnAfterSteering(message, { messageId, role, turnId }) {
+    if (messageId === message.messageId || role !== message.role || turnId !== message.turnId) return false;
+    const steered = this.entries.findLast(({ what }) => what === "turn.steered")?.seq > message.last;
+    return steered && cut(shownBlocks(message).at(-1).text ?? "").fenced;
   }
 
   #extend(message, { blocks, size, last }) {

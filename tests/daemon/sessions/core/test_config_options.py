@@ -141,3 +141,20 @@ async def test_change_that_timed_out_is_undone_and_a_failed_undo_spares_the_turn
     await trio.sleep(600)
     assert [asked["params"]["modeId"] for asked in stage.agent.asked("session/set_mode")] == ["plan", "ask"]
     assert stage.state.heard_turn_id == turn
+
+
+async def test_model_that_is_refused_at_a_resume_gives_way_to_the_earlier_choice(stage):
+    changed = stage.post(SessionConfigure, {"model": "large"})
+    await settle()
+    stage.agent.reply("session/set_model")
+    await changed.wait()
+    await stage.call(SessionSuspend)
+    await stage.call(SessionConfigure, {"model": "small"})
+    turn = await stage.start()
+    stage.agent.refuse("session/set_model")
+    await settle()
+    stage.agent.reply("session/set_model")
+    await settle()
+    stage.agent.exit()
+    await stage.ended(turn)
+    assert (current(stage)["model"], stage.state.profile.chosen) == ("large", {"model": "large"})
