@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from ...protocol.text import clip
 from ..git import restore
-from ..git.command import ABSENT, Entry, Git, invalid, named, nul_terminated
+from ..git.command import ABSENT, Entry, Git, invalid, named
 from ..git.snapshots import Snapshot
 from .access import Sessions, open_workspace, require_no_turn
 from .bases import find_base
@@ -32,10 +32,7 @@ class Merged:
 async def _with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
     with git.scratch_index() as index:
         await index.output("read-tree", tree)
-        if absent := [path for path, entry in entries.items() if entry.mode == ABSENT]:
-            await index.output(
-                "update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(absent)
-            )
+        await index.remove_entries(path for path, entry in entries.items() if entry.mode == ABSENT)
         await index.set_entries(entries)
         return await index.text("write-tree")
 

@@ -288,6 +288,10 @@ class Git:
         if listing := nul_terminated(lines):
             await self.output("update-index", "-z", "--index-info", stdin=listing)
 
+    async def remove_entries(self, paths: Iterable[str]) -> None:
+        if listing := nul_terminated(paths):
+            await self.output("update-index", "--force-remove", "-z", "--stdin", stdin=listing)
+
     async def differences(self, old: str, new: str) -> dict[str, Difference]:
         """Each path that differs between two trees, with its entry in both."""
         options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")

@@ -82,7 +82,7 @@ async def since(git: Git, base: Base | None, instead: Mapping[str, Entry] = {}) 
         )
         await git.run("add", "--intent-to-add", "--sparse", "--ignore-errors", ".", keep=0)
         if instead:
-            await git.output("update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(instead))
+            await git.remove_entries(instead)
             await git.set_entries(instead)
             kept = nul_terminated(path for path, entry in instead.items() if entry.mode != ABSENT)
             await git.output("update-index", "--assume-unchanged", "-z", "--stdin", stdin=kept)

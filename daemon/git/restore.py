@@ -146,9 +146,7 @@ async def _plan_head(
 async def _restore_conflicts(git: Git, target: Snapshot) -> None:
     """Without these entries, conflict markers would pass for ordinary edits."""
     if target.conflicts:
-        await git.output(
-            "update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(target.conflicts)
-        )
+        await git.remove_entries(target.conflicts)
         entries = (f"{stage}\t{path}" for path, stages in target.conflicts.items() for stage in stages)
         await git.output("update-index", "-z", "--index-info", stdin=nul_terminated(entries))
 

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable
 
 import trio
+from attrs import define, field
 
 from ...protocol import methods as m
 from ...protocol.errors import Refused
@@ -23,15 +24,13 @@ logger = logging.getLogger(__name__)
 _FIRST_WAIT, _SHORTEST_WAIT, _LONGEST_WAIT = 10, 1, 3600
 
 
+@define(eq=False, repr=False)
 class Tidy:
-    def __init__(
-        self, sessions: Sessions, search: Search, home: Home, settings: Callable[[], Config]
-    ) -> None:
-        self._sessions = sessions
-        self._search = search
-        self._home = home
-        self._settings = settings
-        self._reloaded = trio.Event()
+    _sessions: Sessions
+    _search: Search
+    _home: Home
+    _settings: Callable[[], Config]
+    _reloaded: trio.Event = field(init=False, factory=trio.Event)
 
     async def prune(self, request: m.SessionPrune) -> m.Pruned:
         pruning = Pruning(self._sessions, self._home, request)

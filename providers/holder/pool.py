@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import trio
+from attrs import define, field
 
 from ...protocol.errors import Reason, Refused
 from ..process.manager import TreeManager, session_of
@@ -24,25 +25,18 @@ _ANSWER_SECONDS, _START_SECONDS = 5, 30
 _PING_SECONDS = 2
 
 
+@define(eq=False, repr=False)
 class Holders:
-    def __init__(
-        self,
-        launcher: Launcher,
-        trees: TreeManager,
-        settings: Configure,
-        counters: Counter[str],
-        nursery: trio.Nursery,
-    ) -> None:
-        self._launcher = launcher
-        self._trees = trees
-        self._settings = settings
-        self._counters = counters
-        self._nursery = nursery
-        self._choosing = trio.StrictFIFOLock()
-        self.clients: list[HolderClient] = []
-        self._found: list[tuple[RemoteAgent, Held, float]] = []
-        #: For each session whose agent was in a holder of an unknown format: that holder's version.
-        self.incompatible: dict[str, str] = {}
+    _launcher: Launcher
+    _trees: TreeManager
+    _settings: Configure
+    _counters: Counter[str]
+    _nursery: trio.Nursery
+    _choosing: trio.StrictFIFOLock = field(init=False, factory=trio.StrictFIFOLock)
+    clients: list[HolderClient] = field(init=False, factory=list)
+    _found: list[tuple[RemoteAgent, Held, float]] = field(init=False, factory=list)
+    #: For each session whose agent was in a holder of an unknown format: that holder's version.
+    incompatible: dict[str, str] = field(init=False, factory=dict)
 
     def configure(self, settings: Configure) -> None:
         self._settings = settings

@@ -8,6 +8,7 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
+from attrs import define
 
 from .apis.reply import Reply, ToolSpec
 from .client import Client
@@ -27,15 +28,13 @@ _LONGEST_RETRY_AFTER = 900
 _CUT_OFFS = 3
 
 
+@define(eq=False, repr=False)
 class Turn:
-    def __init__(
-        self, settings: Settings, log: Log, context: Context, dispatcher: Dispatcher, client: Client
-    ) -> None:
-        self._settings = settings
-        self._log = log
-        self._context = context
-        self._dispatcher = dispatcher
-        self._client = client
+    _settings: Settings
+    _log: Log
+    _context: Context
+    _dispatcher: Dispatcher
+    _client: Client
 
     async def run(self, model: str, system: str, offer: Callable[[], Awaitable[Sequence[ToolSpec]]]) -> str:
         """Returns ACP's stop reason, or raises `Fault`. The prompt is in the log already.

@@ -20,7 +20,7 @@ from ..peer import Answer, Hangup, NotSent
 from ..tools.tool import ToolError
 from .http import Http
 from .stdio import Stdio
-from .transport import EXIT_SECONDS, VERSION_KEY, Transport
+from .transport import EXIT_SECONDS, VERSION_KEY
 
 _CURRENT, _WITH_HANDSHAKE = "2026-07-28", "2025-11-25"
 _CLIENT = {"name": "turnkeeper", "version": VERSION}
@@ -50,7 +50,7 @@ class Connection:
         #: Whether the server's tools may have changed since they were last listed.
         self.stale = False
         self._settings = settings
-        self._transport: Transport = (
+        self._transport = (
             Http(settings, self._on_notification) if "url" in settings else Stdio(self._on_notification)
         )
         self._is_current = False

@@ -55,11 +55,13 @@ class Http:
         self._shook_hands = False
 
     async def initialized(self, version: str) -> None:
+        """Finish the handshake."""
         self._shook_hands = True
         self._headers["mcp-protocol-version"] = version
         await self._tell(jsonrpc.Notification("notifications/initialized"))
 
     def usable(self, tools: list[JsonObject]) -> list[JsonObject]:
+        """Take note of the server's tools, and return those that this transport can call."""
         if self._shook_hands:
             return tools
         found = {tool["name"]: headers.mirrored(tool.get("inputSchema")) for tool in tools}
@@ -73,6 +75,7 @@ class Http:
         await self._client.aclose()
 
     async def call(self, method: str, params: JsonObject) -> Answer:
+        """Raises `NotSent` if the server certainly did not act on the request, and otherwise `Hangup`."""
         request, reader = self._calls.make(method, params, True), SseReader()
         try:
             return await self._post(request, reader) or await self._resume(reader)
@@ -86,6 +89,7 @@ class Http:
             raise
 
     async def listen(self) -> None:
+        """After a handshake, take the messages that belong to no request, for as long as any can come."""
         reader, failures = SseReader(), 0
         while True:
             failures += 1

@@ -1,10 +1,9 @@
 """What the two ways of reaching an MCP server have in common."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from ....protocol import jsonrpc
-from ....protocol.text import JsonObject
 from ..peer import Answer
 
 #: In a request's `_meta`. Only revisions with no handshake, from 2026-07-28 on, have it.
@@ -14,22 +13,6 @@ UNSUPPORTED_VERSION = -32022
 EXIT_SECONDS = 1
 
 OnNotification: TypeAlias = Callable[[jsonrpc.Notification], None]
-
-
-class Transport(Protocol):
-    async def call(self, method: str, params: JsonObject) -> Answer:
-        """Raises `NotSent` if the server certainly did not act on the request, and otherwise `Hangup`."""
-
-    async def initialized(self, version: str) -> None:
-        """Finish the handshake."""
-
-    async def listen(self) -> None:
-        """After a handshake, take the messages that belong to no request, for as long as any can come."""
-
-    def usable(self, tools: list[JsonObject]) -> list[JsonObject]:
-        """Take note of the server's tools, and return those that this transport can call."""
-
-    async def aclose(self) -> None: ...
 
 
 def cancelled(id: jsonrpc.Id) -> jsonrpc.Notification:
