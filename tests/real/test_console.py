@@ -3,15 +3,17 @@
 import base64
 import json
 import re
+import time
 
 import pytest
-from browser.stage import Console, attach, button, chromium, chromium_program, composer, send
+from browser.stage import Console, attach, button, choose, chromium, chromium_program, composer, send
 from playwright.sync_api import expect
 
 from support.daemon import until
-from support.model_server import Say
+from support.model_server import Error, Say
 from support.recipes import use
 from support.scenes import PIXEL
+from support.worktrees import new_repository
 
 pytestmark = pytest.mark.agents("claude", "codex", "gemini")
 
@@ -124,3 +126,75 @@ def test_subagents_words_are_shown_under_its_call(rig, console):
         expect(page.locator(".tool", has_text="Subagent").locator("strong")).to_be_visible()
         expect(page.locator(".message")).to_have_text("The agent's words.")
         page.reload()
+
+
+@pytest.mark.agents("claude")
+def test_model_refused_at_a_resume_gives_way_to_the_one_that_ran(rig, console):
+    page = console.open(session := rig.session(config={"model": "haiku"}))
+    session.run(rig.cue("One."))
+    session.call("session.suspend")
+    session.call("session.configure", config={"model": "no-such-model"})
+    choose_reply = rig.model.choose
+    rig.model.choose = lambda raw: (
+        Error(404, "model: no-such-model", type="not_found_error")
+        if json.loads(raw).get("model") == "no-such-model"
+        else choose_reply(raw)
+    )
+    assert session.run(rig.cue("Two.")) == "Two."
+    assert "haiku" in json.loads(rig.model.requests[-1])["model"]
+    session.call("session.suspend")
+    expect(picker(page, session, "model")[0]).to_have_value(re.compile("haiku", re.IGNORECASE))
+
+
+def test_mislabelled_image_reaches_the_model_as_what_it_is(rig, console):
+    attach(page := console.open(rig.session()), page.screenshot(type="jpeg"), "shot.png")
+    send(page, rig.cue("Seen."))
+    expect(page.locator(".message").last).to_have_text("Seen.")
+    assert "image/jpeg" in rig.model.requests[-1]
+
+
+@pytest.mark.agents("claude", "codex")
+def test_steering_in_mid_answer_leaves_its_code_block_whole(rig, console):
+    page = console.open(session := rig.session())
+    session.start(rig.cue(Say("```\none\ntwo\n", then="hang")))
+    expect(page.locator(".message pre")).to_contain_text("one")
+    composer(page).fill("Use tabs")
+    button(page, "Steer").click()
+    expect(page.locator(".prompt").last).to_contain_text("during the turn")
+    expect(page.locator(".message")).to_have_count(1)
+
+
+@pytest.mark.agents("codex")
+def test_job_at_a_limit_says_when_it_goes_on(rig, console):
+    reset = int(time.time()) + 5 * 3600
+    window = {"used-percent": "100", "window-minutes": "300", "reset-at": str(reset)}
+    headers = {f"x-codex-primary-{name}": value for name, value in window.items()}
+    page = console.open(session := rig.session())
+    choose(page, "Start a job…")
+    page.get_by_label("Task").fill(rig.cue(Error(429, "Slow down", headers, "usage_limit_reached")))
+    button(page, "Start").click()
+    assert session.wait("job.paused")["until"] >= reset
+    expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for a usage limit, until")
+
+
+@pytest.mark.agents("claude", "codex")
+def test_conflict_is_resolved_from_the_console(rig, console, tmp_path):
+    repository = new_repository(tmp_path / "repository")
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    session = rig.session(repository, worktree={"name": "w"}, approve="all")
+    session.run(rig.cue(Say(rig.recipe.run("echo theirs > lib/a.txt")), "Done."))
+    (repository.path / "lib/a.txt").write_text("ours\n")
+    repository.git("commit", "-qam", "Ours")
+    resolve = "git commit -qam Theirs; git merge main; echo both > lib/a.txt; git commit -qam Merge"
+    replies = iter([Say(rig.recipe.run(resolve))])
+    rig.model.choose = lambda raw: next(replies, Say("Resolved.")) if '"tools"' in raw else Say("Title")
+
+    choose(page := console.open(session), "Land…")
+    button(page, "Land").click()
+    button(page, "Ask the agent to fix it").click()
+    expect(page.get_by_text("Finished")).to_have_count(2)
+    choose(page, "Land…")
+    button(page, "Land").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Landed on main")
+    assert (repository.path / "lib/a.txt").read_text() == "both\n"
