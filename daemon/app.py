@@ -139,6 +139,7 @@ async def _run(
                 home.sessions,
                 ProcessSlots(supervision.max_processes),
                 settings.unattended,
+                console=f"http{access.url.removeprefix('ws')}",
             )
             async with open_supervisor(resources) as supervisor, trio.open_nursery() as nursery:
                 control = assemble(home, settings, supervisor, access)

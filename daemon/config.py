@@ -18,7 +18,8 @@ from ..providers.holder.messages import Configure
 from ..providers.model.provider import PRESETS
 from ..providers.registry import Registry, read_providers
 from .changes.settings import WorktreeSettings
-from .hooks.runner import Hook, read_hook
+from .defaults import read_defaults
+from .hooks.hook import Hook, read_hook
 from .policy.rules import Rule, read_rule
 from .policy.saved import read_saved
 from .sandbox.settings import SandboxSettings, read_sandbox
@@ -148,6 +149,7 @@ def load_file(path: Path) -> Config:
         root = Table(tomllib.loads(text))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
+        read_defaults(root, folder)  # These are read afresh for each session.
         root.hosts("hosts")  # Only the command line uses them.
         found = read_providers(providers, folder)
         # A session's own environment may have the key of a preset that the daemon's lacks.

@@ -138,6 +138,14 @@ class DetachedProcess:
 
 
 @frozen
+class DiffSize:
+    files: int
+    #: Counts of lines.
+    added: int
+    removed: int
+
+
+@frozen
 class JobEnded:
     """`outcome` is `done`, `needs_review`, `exhausted`, `failed` or `cancelled`."""
 
@@ -152,6 +160,11 @@ class JobEnded:
     files: list[str] | None = None
     #: The processes that the agent has left running, such as a server.
     left_running: list[DetachedProcess] | None = None
+    #: What the job and its children have spent, if their agents report it.
+    tokens: int | None = None
+    cost: JsonObject | None = None
+    #: The size of what `session.diff` shows for a worktree. A job that was cancelled has none.
+    diff: DiffSize | None = None
 
 
 @frozen

@@ -1,6 +1,7 @@
 """`session.land` and `session.undoLanding`, with their outcomes in words for the user and for the agent."""
 
 import os
+import re
 
 import trio
 from attrs import evolve
@@ -18,7 +19,9 @@ from .missing_dependencies import CANNOT_RUN, with_advice
 from .work import Work, take_work
 from .workspace import Workspace
 
-_QUOTED_CHARACTERS = 1500
+_QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 1500, 4000
+#: A first sentence or heading of three words or more, and up to 72 characters, that is no question.
+_SUBJECT = re.compile(r"[#* ]*+(?=\S+ \S+ \S)([^\n?]{1,72}?)(?:[.!:]\**(?:\s|$)|\n|$)")
 
 
 def _what_changed(outcome: Outcome) -> str:
@@ -92,6 +95,14 @@ def _result(branch: str, outcome: Outcome, message: str, prompt: str | None = No
     }
 
 
+def _commit_message(title: str, summary: str) -> str:
+    """The agent's summary, under its own first sentence if that can be a subject, and otherwise the title."""
+    summary = clip(summary.strip(), _SUMMARY_CHARACTERS)
+    if first := _SUBJECT.match(summary):
+        title, summary = first[1].strip("*` "), summary[first.end() :].strip()
+    return f"{title}\n\n{summary}".strip()
+
+
 async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
     git, worktree = workspace.repository, workspace.worktree
     if wanted is None:
@@ -138,14 +149,14 @@ async def land(sessions: Sessions, request: SessionLand, give_up: trio.Event | N
     branch = await _target_branch(workspace, request.into)
     if request.check is None and not request.no_check and session.job:
         request = evolve(request, check=session.job.until)
-    subject = " ".join((session.title or "").split()) or f"Land {workspace.worktree.branch}"
+    title = " ".join((session.title or "").split()) or f"Land {workspace.worktree.branch}"
 
     async def perform(landing_id: str) -> Landed:
         await workspaces.transitions.settle_in(workspace.worktree.path)
         if isinstance(work := await _work_between_turns(sessions, id, branch), Outcome):
             return _result(branch, work, *_explain(branch, request.check, work))
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
-        outcome = await landing.land(request, work, subject)
+        outcome = await landing.land(request, work, _commit_message(title, await sessions.summary(id)))
         message, prompt = _explain(branch, request.check, outcome)
         if work.left_out and outcome.kind in ("landed", "unchanged"):
             message += (

@@ -141,15 +141,15 @@ class Landing:
 
     # Landing
 
-    async def land(self, request: SessionLand, work: Work, subject: str) -> Outcome:
+    async def land(self, request: SessionLand, work: Work, default_message: str) -> Outcome:
         async def attempt(tip: str) -> Outcome | None:
             async with self._workspaces.scratch.open(self._git, self._workspace.worktree, tip) as scratch:
-                return await self._land_on(tip, scratch, request, work, subject)
+                return await self._land_on(tip, scratch, request, work, default_message)
 
         return await self._until_it_holds(attempt)
 
     async def _land_on(
-        self, tip: str, scratch: ScratchTree, request: SessionLand, work: Work, subject: str
+        self, tip: str, scratch: ScratchTree, request: SessionLand, work: Work, default_message: str
     ) -> Outcome | None:
         git, snapshot, ledger = scratch.git, work.snapshot, self._workspace.ledger
         standing = await ledger.standing(tip, head=snapshot.head)
@@ -165,11 +165,13 @@ class Landing:
         committer = await self._prepare(scratch, tree)
         try:
             if history.squash:
-                new = await committer.squash(history.onto, tree, subject, history.commits, request.message)
+                new = await committer.squash(
+                    history.onto, tree, default_message, history.commits, request.message
+                )
             else:
                 await committer.check_messages(history.brought)
                 merging = f"Merge branch '{self._workspace.worktree.branch}' into {self.branch}"
-                new = await committer.merge(tip, tree, snapshot, subject, merging, request.message)
+                new = await committer.merge(tip, tree, snapshot, default_message, merging, request.message)
             await self._require_none_staged_by_hooks([new, "--not", tip, str(snapshot.head)], files)
         except CommitFailed as failure:
             return Outcome("commit_failed", files, str(failure))

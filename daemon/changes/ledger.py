@@ -71,6 +71,11 @@ def _read(folder: Path) -> _Landings:
     return read_record(folder / _FILE, _Landings, _FORMAT) if (folder / _FILE).exists() else _Landings()
 
 
+def has_landed(folder: Path) -> bool:
+    """Whether any landing has not been taken back. Git is not asked whether its branch still has it."""
+    return any(landed.revert is None for landed in _read(folder).landings)
+
+
 def moved_by(folder: Path, landing_id: str) -> Moved | None:
     return moved if (moved := _read(folder).moved) and moved.landing_id == landing_id else None
 

@@ -8,12 +8,13 @@ import trio
 from ...protocol import methods as m
 from ...protocol.errors import Refused
 from .access import Sessions
+from .ledger import has_landed
 
 _AT_ONCE = 4
 
 
 async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> m.Unlanded:
-    found: dict[str, str | None] = {}
+    found: dict[str, m.UnlandedWork] = {}
     waiting = iter(request.session_ids)
 
     async def examine() -> None:
@@ -21,10 +22,12 @@ async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> m.Unlanded
             await trio.lowlevel.checkpoint()
             with suppress(Refused):  # The session may have been deleted since the client listed it.
                 if worktree := sessions.get(id).worktree:
-                    found[id] = await sessions.removals.work_at_risk(worktree, id, at_a_glance=True)
+                    work = await sessions.removals.work_at_risk(worktree, id, at_a_glance=True)
+                    landed = has_landed(sessions.workspaces.ledger_folder(worktree))
+                    found[id] = {"sessionId": id, "work": work, "landed": landed}
 
     with trio.move_on_after(request.timeout or math.inf):
         async with trio.open_nursery() as nursery:
             for _ in range(_AT_ONCE):
                 nursery.start_soon(examine)
-    return {"worktrees": [{"sessionId": id, "work": found[id]} for id in request.session_ids if id in found]}
+    return {"worktrees": [found[id] for id in request.session_ids if id in found]}

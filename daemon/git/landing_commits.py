@@ -92,12 +92,12 @@ class Committer:
         return await self.git.text("rev-parse", "HEAD")
 
     async def squash(
-        self, onto: str, tree: str, subject: str, commits: list[str], message: str | None
+        self, onto: str, tree: str, default: str, commits: list[str], message: str | None
     ) -> str:
         """Commit `tree`. `commits` selects the commits whose subjects the default message lists."""
         options = ("--reverse", "--no-merges", "--no-commit-header", f"-{_LISTED_COMMITS}", "--format=* %s")
         listed = await self.git.text("rev-list", *options, *commits, "--")
-        return await self.commit(tree, message or f"{subject}\n\n{listed}", onto)
+        return await self.commit(tree, message or f"{default}\n\n{listed}", onto)
 
     async def check_messages(self, commits: list[str]) -> None:
         """Show the `commit-msg` hook the messages of commits that may have been made without it."""
@@ -117,14 +117,14 @@ class Committer:
         return head == tip or rows.rpartition("\n")[2].split()[1:2] == [tip]
 
     async def merge(
-        self, tip: str, tree: str, work: Snapshot, subject: str, merge_subject: str, message: str | None
+        self, tip: str, tree: str, work: Snapshot, default: str, merge_subject: str, message: str | None
     ) -> str:
         """Keep the work's commits, add one for what was uncommitted, and merge them if `tip` has moved on."""
         assert work.head
         head = work.head
         forward = await self._follows(tip, head) and not await self.git.differences(work.commit, tree)
         if await self.git.differences(head, work.commit):
-            head, message = await self.commit(work.commit, message or subject, head), None
+            head, message = await self.commit(work.commit, message or default, head), None
         if message is not None or not forward:
             return await self.commit(tree, message or merge_subject, tip, merged=head)
         # The agent's commits may have met no hook: Husky's, for one, are missing from every worktree.

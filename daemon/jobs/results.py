@@ -4,17 +4,12 @@ Each task is a job in the child, so it always ends. Its result is the job's outc
 message of the job, and of each turn that the parent's later words or a grandchild's result added.
 """
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-
-import trio
 from attrs import frozen
 
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.jobs import turn_key
 from ...protocol.text import dumps
-from ...protocol.transcript import text_of
 from ..sessions.api import Sessions, Task
 from .prompts import in_tags
 
@@ -73,34 +68,10 @@ async def of_job(sessions: Sessions, child: str, job_id: str) -> Result:
     for turn_id in (turn_id for turn_id in turn_ids if turn_id not in own[:-1]):
         ending = await sessions.wait(m.TurnWait(child, turn_id))
         if isinstance(ended := ending.body, events.TurnEnded):
-            answers += [await last_message(sessions, child, ending.seq)] if ended.delivered else []
+            answers += [await sessions.last_message(child, ending.seq)] if ended.delivered else []
             if turn_id not in own and ended.error and ended.error.message != message:
                 errors.append(f"A later turn failed: {ended.error.message}")
     return Result(child, outcome, "\n\n".join(filter(None, answers)), " ".join(errors) or None, job_id)
-
-
-async def _newest_first(sessions: Sessions, child: str, before: int) -> AsyncGenerator[events.Event, None]:
-    while found := sessions.history(m.SessionHistory(child, before=before, limit=250)).events():
-        for event in reversed(found):
-            yield event
-        before = found[0].seq
-        await trio.lowlevel.checkpoint()
-
-
-async def last_message(sessions: Sessions, child: str, ending_seq: int) -> str:
-    """What the agent said last in the turn. Text after a tool call counts as a new message."""
-    chunks, wanted = list[str](), None
-    async with aclosing(_newest_first(sessions, child, ending_seq)) as history:
-        async for event in history:
-            match event.body:
-                case events.Message("agent", message_id, content) if wanted in (None, message_id):
-                    wanted = message_id
-                    chunks.append(text_of(content))
-                case events.Message("agent") | events.TurnStarted():
-                    break
-                case events.Tool(title=str()) if chunks:
-                    break
-    return "".join(reversed(chunks))
 
 
 def excerpt(result: Result, start: int = 0, length: int = CHARACTERS) -> tuple[str, str | None]:

@@ -21,6 +21,7 @@ from ..sessions.api import Bug, NextTurn, RecordJob, Sessions, State, Task
 from . import decide, prompts, results
 from .facts import of_job, of_session
 from .files import JobFiles
+from .summary import summed_up
 from .tasks import Tasks
 from .values import (
     Action,
@@ -183,6 +184,8 @@ class Runner:
             await ended.wait()
         if record.job and not record.job.is_open and (left := await self._sessions.left_running(self._id)):
             record = decide.naming_what_runs(record, left)
+        if record.job and not record.job.is_open:
+            record = await summed_up(self._sessions, self._id, record)
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
         try:
@@ -241,7 +244,7 @@ class Runner:
 
     async def _examine(self, job: Job) -> Examined:
         ending = await self._sessions.wait(m.TurnWait(self._id, turn_id := job.turn_id or ""))
-        answer = await results.last_message(self._sessions, self._id, ending.seq)
+        answer = await self._sessions.last_message(self._id, ending.seq)
         return Examined(answer, await self._files.work(self._id, turn_id) if job.until or job.land else None)
 
     # Children that wait for a person

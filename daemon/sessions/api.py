@@ -28,7 +28,7 @@ from ..store.delegation import Task
 from ..store.pages import Page
 from ..system import run_program
 from ..system.ports import PORTS_EACH
-from . import describe
+from . import describe, last_words
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
@@ -69,6 +69,7 @@ class Sessions:
         self._creator = Creator(supervisor, home.worktrees)
         self.rules = Rules(supervisor, home)
         self.delegation = self._journal.delegation
+        self.job_history = self._journal.job_history
         self._changing_environment = trio.StrictFIFOLock()
         self.workspaces = supervisor.workspaces
         self.removals = supervisor.removals
@@ -329,6 +330,12 @@ class Sessions:
 
     def has(self, session_id: str, kind: str, name: str) -> bool:
         return self._journal.has(session_id, kind, name)
+
+    async def last_message(self, session_id: str, ending_seq: int) -> str:
+        return await last_words.last_message(self._journal, session_id, ending_seq)
+
+    async def summary(self, session_id: str) -> str:
+        return await last_words.summary(self._journal, session_id)
 
     def follow(self, session_id: str, after: int) -> Cursor:
         return Cursor(self._journal, session_id, after)

@@ -20,7 +20,7 @@ from ..changes import migration
 from ..changes.host import Noted
 from ..changes.removals import Removals
 from ..changes.services import Workspaces
-from ..hooks.runner import Notifier
+from ..hooks.notifier import Notifier
 from ..sandbox.box import Box
 from ..store.queries import StorageFailed
 from .actor import environment, files, snapshot
@@ -58,7 +58,13 @@ class Supervisor:
         self.nursery = nursery
         self._mailboxes: dict[str, Mailbox] = {}
         self._purges: dict[str, Pending] = {}
-        self._notifier = Notifier(resources.trees, nursery)
+        self._notifier = Notifier(
+            resources.trees,
+            nursery,
+            resources.journal.outbox,
+            lambda: resources.unattended.hooks,
+            resources.console,
+        )
         self.workspaces = Workspaces(
             self, resources.trees, resources.journal, resources.home, lambda: resources.unattended.worktrees
         )
@@ -213,6 +219,7 @@ class Supervisor:
         resources = self.resources
         for session_id in resources.journal.erased():
             self.purge(session_id)
+        self._notifier.resume()
         await self.workspaces.repair()
         adoptions = await self._claim_agents()
         await self._ask_each(adoptions)

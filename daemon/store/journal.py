@@ -18,7 +18,8 @@ from ...protocol.events import Event
 from ...protocol.fast_frozen import fast_frozen
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.text import dumps
-from . import delegation, schema, summaries
+from . import delegation, outbox, schema, summaries
+from .job_history import JobHistory
 from .pages import Page, size
 from .queries import Item, Queries, storage_errors
 from .reserve import Reserve
@@ -69,7 +70,9 @@ _TURNS = (events.TurnQueued, events.TurnEnded)
 _APPROVALS = (events.ApprovalRequested, events.ApprovalResolved)
 _QUESTIONS = (events.QuestionAsked, events.QuestionResolved)
 _JOBS = (events.JobStarted, events.JobEnded)
-_MARKED = (*_TURNS, events.TurnSteered, *_APPROVALS, *_QUESTIONS, *_JOBS)
+#: These are marked only for `job_history` to find, and have no name.
+_REPORTED = (events.LandingEnded, events.SandboxRefused)
+_MARKED = (*_REPORTED, *_TURNS, events.TurnSteered, *_APPROVALS, *_QUESTIONS, *_JOBS)
 
 
 def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
@@ -77,6 +80,8 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
         yield body.type, event.turn_id
     if isinstance(body, events.TurnQueued | events.TurnSteered) and body.key is not None:
         yield "key", body.key
+    if isinstance(body, _REPORTED):
+        yield body.type, str(event.seq)
     if isinstance(body, _APPROVALS):
         yield body.type, body.approval_id
     if isinstance(body, _QUESTIONS):
@@ -159,6 +164,8 @@ class Journal(Queries):
         self.delegation = delegation.DelegationTables(
             self._rows, partial(self._write, sync=True, essential=True)
         )
+        self.outbox = outbox.Outbox(self._rows, partial(self._write, sync=False, essential=True))
+        self.job_history = JobHistory(self._rows)
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         self._listeners: dict[str, list[Callable[[Page | None], None]]] = {}
         #: Each observer is called with a session's id when its snapshot changes or it is erased.
@@ -219,10 +226,19 @@ class Journal(Queries):
         await self._write(statements, sync=True)
 
     async def append(
-        self, session_id: str, new: list[Event], state: Snapshot, *, sync: bool, essential: bool = False
+        self,
+        session_id: str,
+        new: list[Event],
+        state: Snapshot,
+        *,
+        sync: bool,
+        essential: bool = False,
+        letters: Sequence[outbox.Letter] = (),
     ) -> None:
         """Commit events with the state that follows from them. If `essential`, this may use the reserve."""
         rows = _rows_of(session_id, new, state)
+        if letters:
+            rows.statements.append((outbox.ADD, [*letters]))
         await self._write(rows.statements, sync=sync, length=rows.length, essential=essential)
         self.announce(rows)
 
@@ -246,6 +262,7 @@ class Journal(Queries):
         statements = [
             summaries.ERASE,
             *delegation.ERASE,
+            outbox.ERASE,
             "DELETE FROM sessions WHERE id = ?",
             "DELETE FROM snapshots WHERE session = ?",
             "DELETE FROM items WHERE session = ?",

@@ -159,6 +159,14 @@ UPDATE snapshots SET activity = json_remove(
 ALTER TABLE snapshots ADD COLUMN batch INTEGER NOT NULL DEFAULT 0;
 UPDATE snapshots SET batch = coalesce(json_extract(activity, '$.batch'), 0)
 WHERE NOT dormant AND json_valid(activity);
+-- See `outbox`.
+CREATE TABLE outbox (
+    session TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    hook TEXT NOT NULL,
+    message TEXT NOT NULL,
+    UNIQUE (session, seq, hook)
+);
 -- The profile now has the start of the first prompt.
 UPDATE sessions SET profile = json_set(profile, '$.opening', (
     SELECT substr(coalesce(

@@ -8,6 +8,7 @@ from .daemon import *
 from .history import *
 from .listing import *
 from .providers import *
+from .reports import *
 from .sandbox import Sandbox as Sandbox
 from .session import *
 from .sessions import *

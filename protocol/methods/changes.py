@@ -242,6 +242,8 @@ class UnlandedWork(TypedDict):
     sessionId: str
     #: In words, such as "commits that no other branch has". Null if there is none.
     work: str | None
+    #: Whether any of its work has landed.
+    landed: bool
 
 
 class Unlanded(TypedDict):

@@ -145,6 +145,18 @@ class Table:
                 raise self.wrong(name, f"must be a table: start it with [{self._path}NAME]")
         return {name: Table(v, f"{self._path}{name}.", self.environment) for name, v in self._values.items()}
 
+    def options(self) -> dict[str, Any]:
+        """Every remaining entry, by its name in lower case and with underscores."""
+        found = {}
+        for name in {name.lower().replace("-", "_"): None for name in self._values}:
+            found[name] = value = self._take(
+                name, None, "text, a number, true, false or a list", str, int, float, bool, list, dict
+            )
+            parts = value if isinstance(value, list) else value.values() if isinstance(value, dict) else ()
+            if not all(isinstance(part, str | int) for part in parts):
+                raise self.wrong(name, "must hold only text and whole numbers")
+        return found
+
     def finish(self) -> None:
         for key in self._values:
             nearest = difflib.get_close_matches(key.lower(), self._known, 1)

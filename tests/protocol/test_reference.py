@@ -76,6 +76,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     session.cancel(turn)
     session.call("job.start", prompt=prompt("show"), until="true", onLimit=["demo", "wait"])
     session.call("job.wait")
+    assert call("job.report")["jobs"]
     session.call("job.retry")
     session.call("job.cancel")
     session.call("session.handOver", provider="scripted")
@@ -101,6 +102,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     Path(created["cwd"], "more").write_text("work")
     assert call("session.prune", olderThan=0, dryRun=True)["spared"]
     call("daemon.disk")
+    call("defaults.get", cwd="/")
     assert call("daemon.directory", path="~")["path"] == str(own_daemon.folder)
     call("provider.conversations", provider="claude", cwd="/")
     call("daemon.backup", path=str(project.path / "backup"))

@@ -11,7 +11,7 @@ def webhook(status=204):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"])).decode()
             server.requests.append((self.path, self.headers, body))
-            self.send_response(status)
+            self.send_response(server.status)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
 
@@ -20,6 +20,7 @@ def webhook(status=204):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.status = status
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -101,10 +101,14 @@ def job_settings(options: dict[str, Any]) -> JobSettings | None:
 def require_known(
     client: Client, providers: list[str], env: JsonObject | None, option: str, *other_choices: str
 ) -> None:
-    """Refuse a misspelt provider now, rather than when it is first needed."""
+    """Refuse a misspelt or missing provider now, rather than when it is first needed."""
     if providers:
-        known = [provider["name"] for provider in client.call(m.ProviderList(env))["providers"]]
+        listed = client.call(m.ProviderList(env))["providers"]
+        known = [provider["name"] for provider in listed if provider["available"]]
         for name in providers:
             if name.lower() not in map(str.lower, known):
                 choices = ", ".join([*other_choices, *known])
-                raise failure(f"There is no provider `{clip(name)}` for {option}. Use one of: {choices}.")
+                cause = f"There is no provider `{clip(name)}` for {option}"
+                if any(provider["name"].lower() == name.lower() for provider in listed):
+                    cause = f"The provider `{name}`, which {option} names, is not installed"
+                raise failure(f"{cause}. Use one of: {choices}.")

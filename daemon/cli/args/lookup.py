@@ -49,7 +49,7 @@ def with_unlanded(client: Client, found: list[JsonObject], timeout: float | None
     """Set `unlanded` in each session that has a worktree, unless git takes longer than `timeout`."""
     if by_id := {session["sessionId"]: session for session in found if session.get("worktree")}:
         for worktree in client.call(m.SessionUnlanded(list(by_id), timeout))["worktrees"]:
-            by_id[worktree["sessionId"]]["unlanded"] = worktree["work"]
+            by_id[worktree["sessionId"]] |= {"unlanded": worktree["work"], "landed": worktree["landed"]}
     return found
 
 
@@ -115,7 +115,11 @@ def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., list[
 def complete_session(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
     def newest(client: Client) -> dict[str, str]:
         found = client.call(m.SessionList(archived=True, id_prefix=begun or None))["sessions"]
-        return {session["sessionId"]: f"{session['state']} {session['title'] or ''}" for session in found}
+        offers = {session["sessionId"]: f"{session['state']} {session['title'] or ''}" for session in found}
+        for session in client.call(m.SessionList(archived=True))["sessions"] if begun else found:
+            for name in filter(None, (session["title"], (session.get("worktree") or {}).get("name"))):
+                offers.setdefault(name, f"{session['state']} {session['sessionId']}")
+        return offers
 
     return completer(newest)(context, parameter, begun)
 

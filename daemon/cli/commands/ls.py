@@ -10,7 +10,7 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
-from ....protocol.text import JsonObject
+from ....protocol.text import JsonObject, clip
 from ..args.lookup import awake_sessions, provider_option, session_pages, with_unlanded
 from ..args.options import here_option, json_option, pass_target, since_option
 from ..connect.autostart import Target
@@ -18,8 +18,8 @@ from ..render.session_rows import ELASTIC, FIGURES, row, since_active, under_par
 from ..terminal.tables import Table
 from ..terminal.text import Line, is_terminal, remark, show_json_array, show_rows
 
-_HEADINGS = ("ID", "STATE", "PROVIDER", "TITLE", "ACTIVE", *FIGURES, "WORK", "STATUS")
-_OPTIONAL = ("TOKENS", "CONTEXT", "COST", "MEMORY", "PROVIDER", "ACTIVE")
+_HEADINGS = ("ID", "STATE", "PROVIDER", "TITLE", "ACTIVE", *FIGURES, "WORKTREE", "WORK", "STATUS")
+_OPTIONAL = ("TOKENS", "CONTEXT", "COST", "MEMORY", "PROVIDER", "ACTIVE", "WORKTREE")
 #: How long one listing waits for git in all. A worktree that has not been examined by then is `unknown`.
 _GIT_SECONDS, _GIT_SECONDS_OF_A_HOST = 5, 2
 
@@ -31,7 +31,9 @@ def _work(session: JsonObject) -> Line:
         return Line("changing", "dim")
     if "unlanded" not in session:
         return Line("unknown", "dim")
-    return Line("unlanded", "yellow") if session["unlanded"] else Line("clean", "dim")
+    if session["unlanded"]:
+        return Line("unlanded", "yellow")
+    return Line("landed", "green") if session["landed"] else Line("clean", "dim")
 
 
 def _row(session: JsonObject, depth: int, headings: Iterable[str]) -> list[Line | str]:
@@ -39,6 +41,7 @@ def _row(session: JsonObject, depth: int, headings: Iterable[str]) -> list[Line 
     if depth:
         cells["TITLE"] = f"{'│ ' * (depth - 1)}└ {cells['TITLE']}"
     cells["ACTIVE"], cells["WORK"] = since_active(session), _work(session)
+    cells["WORKTREE"] = clip(session["worktree"]["name"], 24) if session.get("worktree") else "-"
     cells["HOST"] = session.get("host") or "local"
     return [cells[heading] for heading in headings]
 
@@ -77,7 +80,7 @@ def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool, hosts: bo
     for page in pages:
         if table is None:
             has_work = not only_page or any(session.get("worktree") for session in page)
-            headings = [heading for heading in _HEADINGS if has_work or heading != "WORK"]
+            headings = [heading for heading in _HEADINGS if has_work or not heading.startswith("WORK")]
             table = Table(["HOST"] * hosts + headings, elastic=ELASTIC, optional=_OPTIONAL)
         show_rows(table.lines([_row(*member, table.headings) for member in under_parents(page)]))
         total += len(page)

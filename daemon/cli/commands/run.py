@@ -16,6 +16,7 @@ from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
 from ....protocol.transcript import first_text, title_from
 from ..args.completion import complete_branch
+from ..args.defaults import WithDefaults
 from ..args.environment import environment_fields, environment_for, own_environment
 from ..args.job_options import require_known
 from ..args.lookup import complete_session, find, provider_option, session_argument
@@ -47,7 +48,7 @@ _EPILOG = (
 )
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=WithDefaults, epilog=_EPILOG)
 @provider_option("The agent to use. Default: the one that `turnkeeper providers` marks.")
 @cwd_option
 @title_option

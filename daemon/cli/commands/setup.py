@@ -67,10 +67,15 @@ def providers(target: Target, everything: bool, as_json: bool) -> None:
 
 def checked_config(file: Path, consequence: str = "") -> "Config":
     from ... import config
+    from ..args.defaults import WithDefaults
+    from .run import run
 
     try:
-        return config.load_file(file)
-    except config.BadConfig as exc:
+        settings = config.load_file(file)
+        assert isinstance(run, WithDefaults)
+        run.check(file)
+        return settings
+    except (config.BadConfig, click.ClickException) as exc:
         raise failure(f"{exc}{consequence}") from None
 
 

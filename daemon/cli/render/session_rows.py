@@ -38,7 +38,7 @@ def waits_for(session: JsonObject) -> str:
     return ""
 
 
-def _money(cost: object) -> str | None:
+def money(cost: object) -> str | None:
     match cost:
         case {"amount": int(amount) | float(amount), "currency": str(currency)}:
             return f"{amount:.{4 if 0 < amount < 0.01 else 2}f} {currency}"
@@ -54,7 +54,7 @@ def usage(session: JsonObject) -> tuple[str, str, str]:
         tokens = ", ".join(known)
     if (used := usage.get("used")) is not None:
         context = f"{used / size:.0%} of {count(size)}" if (size := usage.get("size")) else count(used)
-    if costs := list(filter(None, map(_money, [usage.get("cost"), *usage.get("otherCosts", ())]))):
+    if costs := list(filter(None, map(money, [usage.get("cost"), *usage.get("otherCosts", ())]))):
         cost = " and ".join(costs)
     return tokens, context, cost
 

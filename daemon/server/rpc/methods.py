@@ -8,6 +8,8 @@ from ....protocol.convert import Json, to_json
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import dumps
 from ....providers.registry import describe_provider
+from ...defaults import in_force, load_defaults
+from ...jobs.report import report
 from ...sessions.api import Sessions, checked_directory, page_as_json
 from ..control import DaemonControl
 from .subscriptions import Subscriptions
@@ -124,6 +126,10 @@ async def call(
             return request.encode_result(await control.jobs.retry(request))
         case m.JobRepair():
             return request.encode_result(await control.jobs.repair(request))
+        case m.JobReport():
+            return request.encode_result(await report(sessions, request))
+        case m.DefaultsGet(cwd, profile):
+            return request.encode_result(in_force(load_defaults(control.home.config), cwd, profile))
         case m.JobWait():
             return request.encode_result((await control.jobs.wait(request)).to_json())
         case m.JobCancel():

@@ -31,7 +31,8 @@ from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ....providers.sandbox import places
-from ...hooks.runner import Notifier
+from ...hooks.notifier import Delivery, Notifier
+from ...hooks.occasions import Circumstances
 from ...mcp_bridge import launch
 from ...store.queries import StorageFailed
 from ...system.side_tasks import contained
@@ -164,7 +165,6 @@ class Actor:
             await self._perform(effect, step.events)
         self._report_process_slot()
         log_lines.log(self._id, step.events)
-        self._notify(step.events)
         self._checkpointer.observe(step.state, step.events)
         return not step.erase
 
@@ -183,17 +183,16 @@ class Actor:
     def _evict(self) -> None:
         self._mailbox.post(Evict())
 
-    def _notify(self, new: list[Event]) -> None:
-        if hooks := self._resources.unattended.hooks:
-            state, profile = self._state, self._state.profile
-            session = {
-                "sessionId": self._id,
-                "provider": profile.provider,
-                "cwd": profile.cwd,
-                "title": profile.shown_title,
-            }
+    def _for_hooks(self, step: Step) -> list[Delivery]:
+        if self._resources.unattended.hooks:
+            state, profile = step.state, step.state.profile
+            session = {"sessionId": self._id, "provider": profile.provider, "cwd": profile.cwd}
+            now = Circumstances(
+                [*state.approvals, *state.questions], bool(profile.open_job), bool(profile.parent_id)
+            )
             with contained("Queueing a hook"):
-                self._notifier.tell(hooks, session, new, [*state.approvals, *state.questions])
+                return self._notifier.compose(session | {"title": profile.shown_title}, step.events, now)
+        return []
 
     def _report_process_slot(self) -> None:
         state, slots = self._state, self._resources.process_slots
@@ -221,7 +220,13 @@ class Actor:
         else:
             changed = snapshot.write(step.state, self._state)
             if step.events or changed.activity or changed.items or changed.batch is not None:
-                await journal.append(self._id, step.events, changed, sync=step.must_sync, essential=essential)
+                deliveries = self._for_hooks(step)
+                letters = [delivery.letter for delivery in deliveries if delivery.important]
+                await journal.append(
+                    self._id, step.events, changed, sync=step.must_sync, essential=essential, letters=letters
+                )
+                for delivery in deliveries:
+                    self._notifier.send(delivery)
                 self._resources.counters["eventsRecorded"] += len(step.events)
         return step
 

@@ -41,6 +41,9 @@ class Resources:
     def __attrs_post_init__(self) -> None:
         self.ports = Ports(self.folders.parent / "ports")
 
+    #: The console's address.
+    console: str | None = field(default=None, kw_only=True)
+
     @property
     def home(self) -> Home:
         """Only its state folder is right."""

@@ -249,3 +249,25 @@ def test_commits_of_a_deleted_base_branch_do_not_land_with_the_work(daemon, repo
     repository.git("switch", "-q", "main")
     repository.git("branch", "-D", "topic")
     assert session.call("session.land", into="main", squash=True)["files"] == ["ours"]
+
+
+@pytest.mark.parametrize(
+    ("said", "message"),
+    [
+        (
+            "Ported the parser to v2.1. It is faster.\n\n- One",
+            "Ported the parser to v2.1\n\nIt is faster.\n\n- One",
+        ),
+        ("## **Port the parser**\nDetails", "Port the parser\n\nDetails"),
+        ("Done!", "The title\n\nDone!"),
+        ("Shall I also port the lexer?", "The title\n\nShall I also port the lexer?"),
+        ("", "The title"),
+    ],
+)
+def test_squash_has_the_agents_summary_for_a_message(daemon, repository, said, message):
+    (session := start(daemon, repository)).call("session.rename", title="The title")
+    session.run(["file", "ours", "1"], ["say", said])
+    assert session.call("session.land", squash=True, check="false")["outcome"] == "check_failed"
+    session.run(["say", "I have repaired the landing."])
+    session.call("session.land", squash=True)
+    assert repository.git("log", "-1", "--format=%B") == message

@@ -47,8 +47,8 @@ def test_ls_tells_failed_from_finished_and_filters(own_daemon, repository):
         retried: "-",
         done: "- job done",
         spent: "- exhausted: .*",
-        dirty: "unlanded completed",
-        clean: "clean",
+        dirty: "dirty unlanded completed",
+        clean: "clean clean",
     }.items():
         assert re.search(f" {ending}$", rows[session.id])
     assert listed(daemon, "--failed") == [spent.id, cut.id, crashed.id]
@@ -66,8 +66,16 @@ def test_ls_tells_failed_from_finished_and_filters(own_daemon, repository):
     repository.git("config", "user.name", "Test"), repository.git("config", "user.email", "test@example.com")
     assert dirty.call("session.land")["outcome"] == "landed"
     assert dirty.connection.call("session.unlanded", sessionIds=[dirty.id, fine.id, "gone"]) == {
-        "worktrees": [{"sessionId": dirty.id, "work": None}]
+        "worktrees": [{"sessionId": dirty.id, "work": None, "landed": True}]
     }
+    assert re.search(r" dirty +landed ", daemon.cli("ls").stdout)
+    for begun, offered in ("dir", "dirty"), (dirty.id[:8], dirty.id):
+        tab = {
+            "COMP_WORDS": f"turnkeeper diff {begun}",
+            "COMP_CWORD": "2",
+            "_TURNKEEPER_COMPLETE": "bash_complete",
+        }
+        assert daemon.cli(env=daemon.env | tab).stdout == f"plain,{offered}\n"
 
     assert retried.get()["turn"] == {"turnId": running}
     daemon.stop()

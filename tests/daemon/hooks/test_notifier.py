@@ -1,12 +1,16 @@
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from support.daemon import Daemon, Project, alive, until
+from support.daemon import Daemon, Project, alive, prompt, until
 from support.puppets import on_mock_clock, staged
 from support.webhook import webhook
 from turnkeeper.daemon import config
-from turnkeeper.daemon.hooks import runner
+from turnkeeper.daemon.hooks import notifier
+from turnkeeper.daemon.hooks.hook import Hook
+from turnkeeper.daemon.hooks.occasions import TRIGGERS
 from turnkeeper.providers.interface import Command
 
 
@@ -15,7 +19,7 @@ def test_command_gets_each_occasion_once_as_json_and_text_stays_text(tmp_path):
     script = f'cat >> "{log.path}/events"; printf "%s\\n" "$TURNKEEPER_SUMMARY" >> "{log.path}/summaries"'
     with Daemon(
         tmp_path,
-        f"[[hooks]]\ncommand = {json.dumps(['sh', '-c', script])}",
+        f"[[hooks]]\non = {json.dumps(TRIGGERS)}\ncommand = {json.dumps(['sh', '-c', script])}",
         cancel_grace=0.2,
         stall_after=0.5,
     ) as daemon:
@@ -42,12 +46,15 @@ def test_hook_that_hangs_or_fails_slows_nothing_and_is_killed_with_its_children(
     traces = Project(tmp_path / "traces")
     hooks = f"""
         [[hooks]]
+        on = "turn_ended"
         command = ['sh', '-c', 'setsid sleep 300 & echo $! >> {traces.path}/strays; wait']
         timeout = "1h"
         [[hooks]]
+        on = "turn_ended"
         command = "sleep 300"
         timeout = 0.05
         [[hooks]]
+        on = "turn_ended"
         command = "no-such-program"
     """
     with Daemon(tmp_path, hooks) as daemon:
@@ -77,18 +84,20 @@ def test_url_gets_text_and_headers_and_neither_follows_a_redirect_nor_reaches_th
     with webhook(status=307) as server:
         hook = f"""
             [[hooks]]
+            on = "turn_ended"
             url = "{server.url}/s3cret"
             format = "text"
             headers = {{ Authorization = "Bearer k" }}
         """
         with Daemon(tmp_path, hook) as daemon:
-            daemon.session(title="Überprüfung").run("hi")
+            (session := daemon.session(title="Überprüfung")).run("hi")
+            link = f"http{daemon.url.removeprefix('ws')}/#session={session.id}"
             until(lambda: "HTTP 307" in daemon.log)
         ((path, headers, body),) = server.requests
         assert (path, headers["Authorization"], body) == (
             "/s3cret",
             "Bearer k",
-            "Überprüfung: turn completed\n",
+            f"Überprüfung: turn completed\n{link}\n",
         )
         assert "s3cret" not in daemon.log
 
@@ -115,8 +124,8 @@ async def test_bug_in_a_hook_is_logged_and_ends_nothing(tmp_path, monkeypatch, c
         ran.append(command.env["TURNKEEPER_SUMMARY"])
         raise RuntimeError("a bug")
 
-    ran, hook = [], runner.Hook("Hook 1", runner.TRIGGERS, Command(("hook",), {}), 1)
-    monkeypatch.setattr(runner.run_program, "run", run)
+    ran, hook = [], Hook("Hook 1", TRIGGERS, Command(("hook",), {}), 1)
+    monkeypatch.setattr(notifier.run_program, "run", run)
     async with staged(tmp_path, unattended=config.Unattended(hooks=[hook])) as stage:
         for _ in range(2):
             turn = await stage.prompted()
@@ -133,3 +142,39 @@ def test_webhook_on_loopback_does_not_go_through_a_proxy(tmp_path):
             daemon.session().run("hello")
             until(lambda: len(proxy.requests + server.requests) == 2)
     assert not proxy.requests
+
+
+def test_by_default_a_hook_runs_only_when_a_person_is_needed_or_a_job_ends(tmp_path):
+    with webhook() as server, Daemon(tmp_path, f'[[hooks]]\nurl = "{server.url}"', max_processes=1) as daemon:
+        (first := daemon.session()).run("an ordinary turn")
+        first.pause()
+        second = daemon.session(deferIfCrowded=True)
+        second.project.plan([["exit", 1]], [["say", "done"]])
+        second.call("job.start", prompt=prompt("work"), onCrash="continue")
+        second.wait("notice", code="crowded")
+        first.project.proceed()
+        second.wait("job.ended", outcome="done")
+        first.answer(
+            first.wait("approval.requested", turnId=(turn := first.start(["ask"], ["exit", 1]))), "deny"
+        )
+        first.ended(turn)
+        until(lambda: len(server.requests) >= 3)
+    assert [json.loads(body)["on"] for _, _, body in server.requests] == [
+        "job_ended",
+        "approval",
+        "turn_failed",
+    ]
+
+
+def test_ending_is_delivered_through_a_failing_endpoint_and_a_crash(tmp_path):
+    with webhook(status=503) as server, Daemon(tmp_path, f'[[hooks]]\nurl = "{server.url}"') as daemon:
+        (session := daemon.session()).call("job.start", prompt=prompt("work"), until="true")
+        until(lambda: len(server.requests) >= 2)
+        daemon.kill()
+        server.status, failed = 204, len(server.requests)
+        daemon.start()
+        until(lambda: server.requests[failed:])
+        message = json.loads(server.requests[-1][2])
+        assert message["on"] == "job_ended" and message["link"].endswith(f"/#session={session.id}")
+        with closing(sqlite3.connect(f"file:{daemon.home}/journal.db?mode=ro", uri=True)) as journal:
+            until(lambda: not journal.execute("SELECT * FROM outbox").fetchall())

@@ -1,0 +1,136 @@
+"""`job.report`: how each recent job went, from the journal alone."""
+
+import time
+from collections import Counter
+
+import trio
+
+from ...protocol import events
+from ...protocol import methods as m
+from ...protocol.convert import to_json
+from ...protocol.errors import Refused
+from ...protocol.events import Event
+from ...protocol.job_text import progress
+from ...protocol.limits import PAGE_BYTES
+from ...protocol.spending import TotalUsage
+from ...protocol.text import clip, dumps
+from ..sessions.api import Sessions
+from .summary import spent_by
+
+_DAY = 24 * 3600
+_GROUPS = ("needs_you", "ready", "working", "landed", "over")
+_LAST_WORDS, _DENIALS = 600, 20
+
+
+def _while_open(session: m.Session) -> tuple[str, str, list[str] | None]:
+    """The job's group, what it is doing, and the command to run next."""
+    assert session.job
+    if session.approvals:
+        title = clip(session.approvals[0].get("title") or "a tool call")
+        return "needs_you", f"It waits for an approval: {title}", ["approve", session.session_id]
+    if session.questions:
+        question = clip(session.questions[0].get("message") or "a question")
+        return "needs_you", f"It waits for an answer: {question}", ["answer", session.session_id]
+    if session.waiting_children:
+        return "needs_you", "A child waits for you.", ["approvals"]
+    return "working", f"{progress(session.job).capitalize()}.", None
+
+
+def _once_ended(session: m.Session, ended: events.JobEnded, *, landed: bool) -> tuple[str, list[str] | None]:
+    id, is_latest = session.session_id, session.job is not None and session.job.job_id == ended.job_id
+    if landed:
+        return "landed", None
+    if not is_latest or session.state == "archived" or ended.outcome == "cancelled":
+        return "over", None
+    if ended.outcome == "done":
+        return ("ready", ["land", id]) if ended.diff and ended.diff.files else ("over", None)
+    if ended.reason == "dependency_failed":
+        return "needs_you", None  # A retry of the job that it waited for starts it too.
+    if ended.reason in ("blocked", "nothing_changed"):
+        return "needs_you", ["attach", id]
+    if ended.outcome == "needs_review":
+        return "needs_you", ["diff", id]
+    return "needs_you", ["land", id, "--repair"] if ended.reason == "not_landed" else ["retry", id]
+
+
+async def _describe(
+    sessions: Sessions, session: m.Session, started: Event, end: Event | None, last: int
+) -> m.ReportedJob:
+    """`last` is the last seq before the session's next job."""
+    assert isinstance(started.body, events.JobStarted)
+    history, id, during = sessions.job_history, session.session_id, (started.seq, end.seq if end else last)
+    moves = (event.body for event in history.marked(id, events.LandingEnded.type, started.seq, last))
+    moved = [one for one in moves if isinstance(one, events.LandingEnded) and one.commit]
+    landing = moved[-1] if moved and moved[-1].outcome == "landed" else None
+    ended = end.body if end and isinstance(end.body, events.JobEnded) else None
+    if ended:
+        (group, next), message = _once_ended(session, ended, landed=landing is not None), ended.message
+        tokens, cost = ended.tokens, ended.cost
+    else:
+        assert session.job
+        (group, message, next), (tokens, cost) = _while_open(session), spent_by(session.job, session)
+    turns = history.marked(id, events.TurnEnded.type, *during)
+    words = (await sessions.last_message(id, turns[-1].seq)).strip() if turns else ""
+    denied = [
+        event.body
+        for event in history.denied(id, *during)
+        if isinstance(event.body, events.ApprovalRequested)
+    ]
+    refused = (event.body for event in history.marked(id, events.SandboxRefused.type, *during))
+    return {
+        "sessionId": id,
+        "jobId": started.body.job_id,
+        "title": clip(session.title, 200) if session.title else session.opening,
+        "provider": session.provider,
+        "group": group,
+        "outcome": ended.outcome if ended else None,
+        "reason": ended.reason if ended else None,
+        "ended": end.time if end else None,
+        "message": clip(message, 2000),
+        "started": started.time,
+        "branch": landing.branch if landing else None,
+        "commit": landing.commit if landing else None,
+        "diff": to_json(ended.diff) if ended and ended.diff else None,
+        "lastWords": words if len(words) <= _LAST_WORDS else f"…{words[-_LAST_WORDS:]}",
+        "denials": [clip(request.title or "a tool call") for request in denied[:_DENIALS]],
+        "denialCount": len(denied),
+        "refusedHosts": [one.host for one in refused if isinstance(one, events.SandboxRefused)],
+        "tokens": tokens,
+        "cost": cost,
+        "next": next,
+    }
+
+
+async def _jobs_of(sessions: Sessions, session_id: str, since: float) -> list[m.ReportedJob]:
+    session, jobs = sessions.get(session_id), []
+    if session.parent_id and sessions.exists(session.parent_id):
+        return []
+    last = session.last_seq
+    for started in reversed(sessions.job_history.marked(session_id, events.JobStarted.type, 0, last)):
+        assert isinstance(started.body, events.JobStarted)
+        if (end := sessions.find(session_id, events.JobEnded.type, started.body.job_id)) and end.time < since:
+            break
+        jobs.append(await _describe(sessions, session, started, end, last))
+        last = started.seq - 1
+    return jobs
+
+
+async def report(sessions: Sessions, request: m.JobReport) -> m.Report:
+    since, jobs = time.time() - _DAY if request.since is None else request.since, []
+    for session_id in sessions.job_history.sessions(since):
+        await trio.lowlevel.checkpoint()
+        try:
+            jobs += await _jobs_of(sessions, session_id, since)
+        except Refused:
+            continue  # It has just been deleted, or `session.get` says what is wrong with it.
+    jobs.sort(key=lambda job: (_GROUPS.index(job["group"]), job["started"]))
+    total = TotalUsage.of(events.Usage(cost=job["cost"], input_tokens=job["tokens"]) for job in jobs)
+    totals = m.Totals(
+        groups=Counter(job["group"] for job in jobs),
+        tokens=total.input_tokens,
+        costs=[*filter(None, [total.cost]), *(total.other_costs or ())],
+        uncosted=sum(job["cost"] is None and job["reason"] != "dependency_failed" for job in jobs),
+    )
+    room = PAGE_BYTES
+    fitting = [job for job in jobs if (room := room - len(dumps(job).encode())) > 0]
+    return {"jobs": fitting, "totals": totals, "more": len(jobs) - len(fitting)}

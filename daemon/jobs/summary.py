@@ -1,0 +1,47 @@
+"""Adds to a job's ending what it has spent and changed, so that a report need not ask git."""
+
+from contextlib import suppress
+
+import trio
+from attrs import evolve
+
+from ...protocol import events
+from ...protocol import methods as m
+from ...protocol.errors import Refused
+from ...protocol.jobs import Job
+from ...protocol.spending import TotalUsage
+from ...protocol.text import JsonObject
+from ..changes.api import Changes
+from ..sessions.api import Sessions
+from .values import Record
+
+_DIFF_SECONDS = 10
+
+
+def spent_by(job: Job, session: m.Session) -> tuple[int | None, JsonObject | None]:
+    """The tokens and the cost of the session's latest job. Each is None if no agent has reported it."""
+    total, tokens, cost = session.total_usage or TotalUsage.of([session.usage]), None, None
+    if job.began is not None and (total.input_tokens or total.output_tokens):
+        tokens = (total.input_tokens or 0) + (total.output_tokens or 0) - job.tokens_before
+    if job.began is not None and total.cost:
+        cost = total.cost | {"amount": round(total.cost["amount"] - job.cost_before, 9)}
+    return tokens, cost
+
+
+async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | None:
+    with suppress(Refused), trio.move_on_after(_DIFF_SECONDS):
+        files = (await Changes(sessions).diff(m.SessionDiff(session_id, stat=True)))["files"]
+        added, removed = sum(one["added"] or 0 for one in files), sum(one["removed"] or 0 for one in files)
+        return events.DiffSize(len(files), added, removed)
+    return None
+
+
+async def summed_up(sessions: Sessions, session_id: str, record: Record) -> Record:
+    """`record` ends the job."""
+    (*before, ended), session = record.events, sessions.get(session_id)
+    assert session.job and record.job and isinstance(ended, events.JobEnded)
+    tokens, cost = spent_by(evolve(record.job, began=session.job.began), session)
+    # A Stop does not wait for git.
+    wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
+    diff = await _diff_size(sessions, session_id) if wanted else None
+    return evolve(record, events=[*before, evolve(ended, tokens=tokens, cost=cost, diff=diff)])

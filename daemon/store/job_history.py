@@ -1,0 +1,56 @@
+"""Finds the few events that tell how each job went, without reading the rest of its session's history."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from ...protocol.events import Event
+from ...protocol.text import loads
+
+_MARKED = """
+    SELECT body FROM landmarks CROSS JOIN events USING (session, seq)
+    WHERE session = ?1 AND kind = ?2 AND seq BETWEEN ?3 AND ?4 ORDER BY seq
+"""
+_DENIED = """
+    SELECT request.body FROM landmarks AS resolved
+    CROSS JOIN events AS answer ON answer.session = ?1 AND answer.seq = resolved.seq
+    CROSS JOIN landmarks AS asked
+        ON asked.session = ?1 AND asked.kind = 'approval.requested' AND asked.name = resolved.name
+    CROSS JOIN events AS request ON request.session = ?1 AND request.seq = asked.seq
+    WHERE resolved.session = ?1 AND resolved.kind = 'approval.resolved' AND resolved.seq BETWEEN ?2 AND ?3
+    AND CASE WHEN json_valid(request.body) AND json_valid(answer.body) THEN EXISTS (
+        SELECT 1 FROM json_each(request.body, '$.options')
+        WHERE json_extract(value, '$.optionId') = json_extract(answer.body, '$.optionId')
+        AND json_extract(value, '$.kind') LIKE 'reject%'
+    ) END
+    ORDER BY resolved.seq
+"""
+
+
+def _events(rows: list[Any]) -> Iterator[Event]:
+    for (body,) in rows:
+        with suppress(Exception):  # A damaged event is left out. cattrs raises many kinds of exception.
+            yield Event.from_json(loads(body))
+
+
+class JobHistory:
+    def __init__(self, rows: Callable[..., list[Any]]) -> None:
+        self._rows = rows
+
+    def sessions(self, since: float) -> list[str]:
+        """Those that have an open job, or have had one and been active since then. Newest first."""
+        sql = """
+            SELECT id FROM summaries CROSS JOIN sessions USING (number)
+            WHERE (active >= ? OR job_is_open)
+            AND EXISTS (SELECT 1 FROM landmarks WHERE session = id AND kind = 'job.started')
+            ORDER BY number DESC
+        """
+        return [id for (id,) in self._rows(sql, since)]
+
+    def marked(self, session_id: str, kind: str, first: int, last: int) -> list[Event]:
+        """The events of a type that the journal indexes, between two seqs."""
+        return list(_events(self._rows(_MARKED, session_id, kind, first, last)))
+
+    def denied(self, session_id: str, first: int, last: int) -> list[Event]:
+        """The requests for approval that were denied between two seqs."""
+        return list(_events(self._rows(_DENIED, session_id, first, last)))
