@@ -120,28 +120,25 @@ class Worktrees:
                     "worktree", "add", "--quiet", "--no-track", "-b", worktree.branch, worktree.path, start
                 )
 
-    async def _branch_to_delete(self, git: Git, worktree: Worktree) -> list[Move]:
-        tip = None if worktree.existing_branch else await git.branch_tip(worktree.branch)
-        is_ours = tip and await git.checkout_of(worktree.branch) in (None, worktree.path)
-        return [Move(f"refs/heads/{worktree.branch}", tip, None)] if is_ours else []
-
     async def require_removable(self, git: Git, worktree: Worktree, *, force: bool) -> None:
         """Refuse now what git would refuse half-way."""
         own = own_git_dir(worktree.repository, worktree.path)
         if own and (own / "locked").exists() and not force:
             raise invalid(f"The worktree {worktree.path} is locked. Unlock it with git, or delete by force.")
-        async with (
-            self.lock,
-            moving(git, await self._branch_to_delete(git, worktree), "turnkeeper", rehearse=True),
-        ):
-            pass
+        if not worktree.existing_branch:
+            deletion = Move(f"refs/heads/{worktree.branch}", None, None)
+            async with self.lock, moving(git, [deletion], "turnkeeper", rehearse=True):
+                pass
 
     async def remove(self, git: Git, worktree: Worktree) -> None:
         """Remove the worktree and the branch that was made for it, whatever they hold."""
         await self.remove_folder(git := git.at(worktree.repository), worktree.path)
-        if os.path.isdir(git.cwd) and await self._branch_to_delete(git, worktree):
+        if os.path.isdir(git.cwd) and not worktree.existing_branch:
             async with self.lock:
-                await git.output("branch", "-D", worktree.branch)
+                outcome = await git.run("branch", "-D", branch := worktree.branch)
+            # The branch may have been renamed, or a person may have checked it out.
+            if outcome.status != 0 and await git.branch_tip(branch) and not await git.checkout_of(branch):
+                raise git.failure("branch", outcome)
 
     async def discard(self, git: Git, worktree: Worktree) -> None:
         """Undo as much of the worktree's creation as was done. A branch with commits of its own is left."""

@@ -23,13 +23,13 @@ class Killed(Refused):
 @frozen
 class Move:
     ref: str
-    #: None stands for a ref that does not exist.
+    #: None stands for a ref that does not exist. With both None, the ref is deleted whatever its value.
     old: str | None
     new: str | None
 
     def instruction(self) -> str:
         if self.new is None:
-            return f"delete {self.ref} {self.old}"
+            return f"delete {self.ref} {self.old or ''}".rstrip()
         return f"update {self.ref} {self.new} {self.old}" if self.old else f"create {self.ref} {self.new}"
 
 
