@@ -15,7 +15,7 @@ from statistics import median
 
 from bench.isolation import quiet_sessions, report, run, stop
 from bench.scale import daemon, milliseconds
-from support.daemon import PATIENCE
+from support.daemon import PATIENCE, prompt
 
 SESSIONS, EVENTS_EACH, DAY = 2_000 if "--quick" in sys.argv else 10_000, 100, 86_400
 _random = random.Random(0)
@@ -130,6 +130,19 @@ def commands(few, many):
         print(f"{name}: {large:.0f} ms, {large / small:.2f} times that of 10 sessions; the target is 1.5")
 
 
+def reporting(few, many):
+    line, times = many.connect(), []
+    for _ in range(100):
+        line.call("job.start", sessionId=(id := many.create(line)), prompt=prompt("tools 50"), until="true")
+        line.call("job.wait", sessionId=id)
+        line.call("session.suspend", sessionId=id)
+    for _ in range(7):
+        began = time.monotonic()
+        assert "100 jobs" in many.daemon.cli("report").stdout
+        times.append(1000 * (time.monotonic() - began))
+    print(f"report, of 100 jobs: {median(times):.0f} ms; the target is 500")
+
+
 def _peak_megabytes(rig, *arguments):
     """From the command's own high-water mark. Its `ru_maxrss` would start at this process's size."""
     argv, peak = [*rig.daemon.command, *arguments], 0
@@ -192,7 +205,7 @@ def pruning(few, many):
 
 
 if __name__ == "__main__":
-    measures = [searching, commands, streaming, indexing, pruning]
+    measures = [searching, commands, reporting, streaming, indexing, pruning]
     with stored(10) as small_rig, stored(SESSIONS) as large_rig:
         for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
             measure(small_rig, large_rig)

@@ -55,19 +55,24 @@ def _some(words: list[str], total: int) -> str:
 def _verdict(job: _Job) -> str:
     if job["commit"]:
         return f"on {job['branch']} as {job['commit'][:12]}"
-    outcome = (job["outcome"] or "open").replace("_", " ")
+    outcome = (job["outcome"] or ("waiting" if job["group"] == "needs_you" else "working")).replace("_", " ")
     return outcome if job["outcome"] in (None, "done") else f"{outcome} ({job['reason']})"
 
 
 def _figures(job: _Job) -> str:
     diff, name = job["diff"], ":".join(filter(None, (job.get("host"), job["sessionId"])))
-    size = f"{_plural(diff['files'], 'file')} +{diff['added']:,} -{diff['removed']:,}" if diff else None
+    size = (
+        f"{_plural(diff['files'], 'file')} +{diff['added']:,} -{diff['removed']:,}"
+        if diff and diff["files"]
+        else None
+    )
     spent = money(job["cost"]) or (f"{count(job['tokens'])} tokens" if job["tokens"] else None)
     return " · ".join(filter(None, (name, job["provider"], size, spent)))
 
 
 def _details(job: _Job) -> Iterator[str]:
-    if job["outcome"] != "done":
+    # The message of `nothing_changed` only repeats the agent's last words.
+    if job["outcome"] != "done" and job["reason"] != "nothing_changed":
         yield one_line(job["message"])
     if job["denials"]:
         yield f"Denied: {_some(job['denials'], job['denialCount'])}"
