@@ -55,7 +55,7 @@ def test_landing_that_fails_names_the_files_and_changes_nothing(daemon, reposito
     before, check = state(repository), "false" if trouble == "check_failed" else "true"
     done = daemon.cli("land", session.id, "--check", check)
     assert done.returncode == 1 and "lib/a.txt" in done.stderr
-    assert (f"send {session.id} " in done.stderr) == (trouble != "blocked")
+    assert (f"land {session.id} --repair" in done.stderr) == (trouble != "blocked")
     assert session.call("session.land", check=check)["outcome"] == trouble and state(repository) == before
 
 
