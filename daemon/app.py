@@ -42,6 +42,7 @@ from .system.clock import MachineClock
 from .system.memory import trim_when_quiet
 from .system.sd_notify import SystemdNotifier
 from .system.side_tasks import contained, keep_running
+from .system.sleep_inhibitor import SleepInhibitor
 from .tidy.api import Tidy
 
 logger = logging.getLogger(__name__)
@@ -89,7 +90,8 @@ def _allow_descriptors() -> None:
 def assemble(home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> DaemonControl:
     """Build the services. They read the settings through the control, so that a reload reaches them."""
     sessions = Sessions(supervisor, home)
-    jobs, search = Jobs(sessions, lambda: control.settings.jobs), Search(sessions, home)
+    jobs = Jobs(sessions, lambda: control.settings.jobs, SleepInhibitor(supervisor.resources.trees))
+    search = Search(sessions, home)
     control: DaemonControl = DaemonControl(
         home=home,
         settings=settings,
@@ -145,6 +147,7 @@ async def _run(
                 control = assemble(home, settings, supervisor, access)
                 listener = Listener(control, tls)
                 nursery.start_soon(control.jobs.run, control.stopping)
+                nursery.start_soon(keep_running, "Keeping the machine awake", control.jobs.inhibitor.run)
                 nursery.start_soon(listener.serve, sockets)
                 nursery.start_soon(control.renderer.run)
                 nursery.start_soon(keep_running, "Trimming memory", trim_when_quiet, journal)

@@ -82,6 +82,8 @@ class JobTimes:
     limit_retry: float = 60
     #: 0 lets a check run for ever.
     check_timeout: float = 1800
+    #: Whether to keep the machine from suspending while a job is at work.
+    keep_awake: bool = True
 
 
 @frozen
@@ -279,6 +281,7 @@ def _read_jobs(table: Table) -> JobTimes:
     times = JobTimes(
         table.seconds("limit_retry", defaults.limit_retry, allow_zero=False),
         table.seconds("check_timeout", defaults.check_timeout),
+        table.flag("keep_awake", default=True),
     )
     table.finish()
     return times

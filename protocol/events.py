@@ -91,7 +91,7 @@ class JobStarted(JobSettings):
 
 @frozen
 class JobContinued:
-    """Another prompt. `reason` is `check`, `check_changed`, `landing`, `crash` or `usage_limit`."""
+    """A prompt. `reason` is `check`, `check_changed`, `landing`, `crash`, `repeating` or `usage_limit`."""
 
     type: ClassVar[str] = "job.continued"
     job_id: str

@@ -13,6 +13,7 @@ _WHY = {
     "check_changed": "the agent has changed the check's files",
     "landing": "the work did not land",
     "crash": "the agent or the daemon had stopped",
+    "repeating": "the agent was going round in a circle",
     "usage_limit": "going on after the usage limit",
 }
 

@@ -10,6 +10,10 @@ from .text import JsonObject, clip
 CHECK_CHARACTERS = 16 * 1024
 _MOST_STEPS, _LONGEST_LIST = 32, 100
 _PATTERN = re.compile(r"[^\0/\s][^\0]{0,499}")
+#: The reasons for which Turnkeeper itself ends a job's turn, as the turn's `error` gives them.
+RESERVE, REPEATING = "reserve", "repeating"
+#: The longest wait for a limit whose reset time is unknown, in seconds.
+LONGEST_LIMIT_RETRY = 30 * 60
 _LARGEST_BUDGET = 1e15
 
 

@@ -81,6 +81,7 @@ class Installed:
         return {
             "preset": self._unasked,
             "tested": preset.tested,
+            "budgets": preset.budgets,
             "login": preset.login(self.command.env),
             "signIn": self._sign_in or None,
             "install": preset.install or None,

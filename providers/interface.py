@@ -49,6 +49,8 @@ class Opening:
 class Prompt:
     turn_id: str
     blocks: list[JsonObject]
+    #: A budget of tokens or cost applies, so report `Usage` as often as the agent can be made to give it.
+    has_budget: bool = False
 
 
 @frozen
@@ -244,6 +246,21 @@ class Lost:
     exited: bool = False
 
 
+@frozen
+class Window:
+    name: str
+    #: The share that has been used, from 0 to 1.
+    used: float
+    resets_at: float | None = None
+
+
+@frozen
+class Quota:
+    """How much of the account's plan has been used. This is no event of the session's."""
+
+    windows: list[Window]
+
+
 #: Reports that are recorded unchanged.
 Remark: TypeAlias = events.Plan | events.Notice | events.Compaction | events.Subagent | events.Raw
 #: Reports that each replace the previous report of the same type.
@@ -262,6 +279,7 @@ Report: TypeAlias = (
     | Steered
     | Finished
     | Lost
+    | Quota
     | events.SandboxRefused
     | Remark
     | Status

@@ -1,5 +1,6 @@
 """The providers that a daemon has: those that `config.toml` names, the presets, and the demo."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -66,7 +67,14 @@ def _installed(kind: str, table: Table, folder: Path, preset: Preset) -> Install
     return Installed.read(kind, translate, table, folder, preset)
 
 
+def _reserve(table: Table) -> float:
+    if not (match := re.fullmatch(r"\s*(\d\d?(\.\d+)?)\s*%\s*", table.text("reserve", "0%"), re.ASCII)):
+        raise table.wrong("reserve", 'must be a share of less than 100%, such as "20%"')
+    return float(match[1]) / 100
+
+
 def _read(name: str, table: Table, folder: Path) -> Provider:
+    _reserve(table)
     kinds = {name: preset.kind for name, preset in presets().items()} | dict.fromkeys(model.PRESETS, "model")
     kind, base = (table.text(key, "").strip().lower() for key in ("kind", "preset"))
     if base and base not in kinds:
@@ -129,6 +137,10 @@ class Registry(Mapping[str, Provider]):
             preset, table = presets()[name], Table({}, environment=self.environment)
             provider = _installed(preset.kind, table, self.folder, preset).as_preset()
         return self._read.setdefault(name, provider)
+
+    def reserve(self, name: str) -> float:
+        """The share of the provider's plan that jobs leave unused."""
+        return _reserve(self._entries[name].in_environment(self.environment)) if name in self._entries else 0
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

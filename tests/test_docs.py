@@ -41,7 +41,17 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "name",
-    ["security", "notifications", "approvals", "jobs", "delegation", "worktrees", "morning-after", "hosts"],
+    [
+        "security",
+        "notifications",
+        "approvals",
+        "jobs",
+        "delegation",
+        "worktrees",
+        "morning-after",
+        "usage",
+        "hosts",
+    ],
 )
 def test_config_examples_load(tmp_path, name):
     (file := tmp_path / "config.toml").write_text(

@@ -6,11 +6,13 @@ from attrs import frozen
 
 from ...protocol import events
 from ...protocol.errors import Reason
+from ...protocol.jobs import RESERVE
 from ...protocol.outcomes import ending_of
 
 #: Most specific first. A hook runs once for an event, under the first matching trigger that it lists.
 TRIGGERS = (
     "forced",
+    "reserve",
     "usage_limit",
     "turn_failed",
     "turn_ended",
@@ -47,6 +49,7 @@ def occasion_of(body: events.Body, now: Circumstances) -> Occasion | None:
     match body:
         case events.TurnEnded(outcome, forced, error=error):
             holds = {"forced": forced, "turn_failed": error or outcome == "interrupted", "turn_ended": True}
+            holds["reserve"] = bool(error and error.reason == RESERVE)
             holds["usage_limit"] = error is not None and error.reason in (
                 Reason.USAGE_LIMIT,
                 Reason.NO_CREDIT,

@@ -19,9 +19,11 @@ from ...protocol.text import clip
 from ..config import JobTimes
 from ..sessions.api import NextTurn, RecordJob, Sessions
 from ..system.side_tasks import keep_running
-from . import chains, prompts
+from ..system.sleep_inhibitor import SleepInhibitor
+from . import budgets, chains, limits, prompts
 from .facts import spent_in
 from .files import JobFiles
+from .line import Line
 from .runner import Runner
 from .tasks import Tasks
 from .values import JobMemory
@@ -31,11 +33,13 @@ _CLOCK_CHECK_SECONDS = 10
 
 
 class Jobs:
-    def __init__(self, sessions: Sessions, times: Callable[[], JobTimes]) -> None:
+    def __init__(self, sessions: Sessions, times: Callable[[], JobTimes], inhibitor: SleepInhibitor) -> None:
         self._sessions = sessions
         self._times = times
         self.tasks = Tasks(sessions)
         self.files = JobFiles(sessions, times)
+        self.inhibitor = inhibitor
+        self._line = Line(self.tasks.wake)
         self._running: set[str] = set()
         self._first_runner = trio.lowlevel.ParkingLot()
         self._nursery: trio.Nursery | None = None
@@ -72,6 +76,12 @@ class Jobs:
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])
         if earlier := self._started_earlier(request):
             return earlier
+        if request.max_tokens or request.max_cost:
+            providers = self._sessions.providers_of(id)
+            for name in filter(
+                providers.__contains__, [self._sessions.state(id).profile.provider, *request.fallbacks]
+            ):
+                budgets.require_reported(request, name, providers[name].facts.get("budgets"))
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
         unguarded = await self.files.remember(id, job_id) if request.until and not first_try else None
         chains.require_possible(self._sessions, id, request.after or [])
@@ -98,11 +108,13 @@ class Jobs:
         )
         started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
         note = prompts.note(job, request.prompt, self._sessions.ports(id))
+        limit = None if request.after else self._sessions.known_limit(id, self._times().limit_retry)
         step = RecordJob(
             evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=others),
             to_json(memory),
             [started, unguarded] if unguarded else [started],
             NextTurn(request.first_turn(turn_key(job_id, 1)), note=note),
+            withheld=limits.withholding(job, limit),
         )
         try:
             await self._sessions.post_job(id, step).wait()
@@ -219,7 +231,9 @@ class Jobs:
             self._first_runner.unpark_all()
 
     async def _run_runner(self, session_id: str) -> None:
-        runner = Runner(self._sessions, self.tasks, self.files, session_id, self._times)
+        runner = Runner(
+            self._sessions, self.tasks, self.files, self._line, self.inhibitor, session_id, self._times
+        )
         await keep_running(f"The job of session {session_id}", runner.run)
         self._running.remove(session_id)
         self._session_changed(session_id)  # New work may have come as the runner ended.

@@ -36,6 +36,15 @@ def used_up(job: Job, facts: Facts) -> tuple[str, str] | None:
     return out_of_time(job, facts)
 
 
+def require_reported(job: JobSettings, provider: str, reported: list[str] | None) -> None:
+    """Refuse a budget that the provider is known not to report while a turn can still be stopped."""
+    for name, budget in ("tokens", job.max_tokens), ("cost", job.max_cost):
+        if budget and reported is not None and name not in reported:
+            others = " or ".join(f"--max-{other}" for other in (*reported, "time"))
+            cause = f"{provider} does not report its {name} during a turn, so --max-{name} would not hold"
+            raise Refused(Reason.INVALID_PARAMS, f"{cause}. Use {others}.")
+
+
 def uncounted(job: Job, facts: Facts) -> list[events.Notice]:
     """After a completed turn: a notice for each kind of spending that the job's budgets cannot see."""
     memory, foreign = facts.memory, facts.other_currencies if job.max_cost else ()

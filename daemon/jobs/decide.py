@@ -20,7 +20,7 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol.errors import Problem, Reason
-from ...protocol.jobs import Job
+from ...protocol.jobs import REPEATING, RESERVE, Job
 from ...protocol.text import clip, shorten
 from ..changes.missing_dependencies import CANNOT_RUN, with_advice
 from . import budgets, limits, prompts
@@ -49,7 +49,7 @@ from .values import (
 _MOST_IDLE_TURNS = 3
 #: A check may itself be what ends the daemon.
 _MOST_RESTARTS = 5
-_LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT)
+_LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT, RESERVE)
 _CANNOT_START = (Reason.START_FAILED, Reason.AUTH_REQUIRED)
 _INTERRUPTED = Problem("interrupted", "The daemon stopped during its turn.")
 
@@ -98,6 +98,8 @@ def _for_job(job: Job, facts: Facts) -> Action:
         return _stop(job, facts, "exhausted", *used_up)
     if job.state == "waiting":
         return _while_waiting(job, facts)
+    if facts.known_limit and facts.known_limit.reason == RESERVE:
+        return Record(job, facts.memory, interrupt=facts.known_limit)
     if ended and (child := _result_due(facts)):
         # The turn is the job's, so that Stop, the budgets and the handling of failures apply to it.
         return Record(_numbered(job, facts), evolve(facts.memory, hears_child=True), prompt=child)
@@ -203,6 +205,8 @@ def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Action:
     # A provider that was to take over and cannot start is passed over, as one with no credit is.
     if problem.reason in _LIMITS or (problem.reason in _CANNOT_START and memory.limits and job.fallbacks):
         return _after_limit(job, facts, memory.provider, problem)
+    if problem.reason == REPEATING:
+        return _next_turn(job, facts, REPEATING, prompts.after_repeating(problem.message))
     if problem.reason in (Reason.AGENT_EXITED, _INTERRUPTED.reason) and job.on_crash == "continue":
         unsent = not ended.delivered and not memory.hears_child
         prompt = Prompt(None, quotes=memory.prompts) if unsent else prompts.AFTER_A_CRASH
@@ -385,4 +389,13 @@ def _while_waiting(job: Job, facts: Facts) -> Action:
             return Wait(seconds, suspend=facts.has_process and not facts.busy)
         if memory.next_provider and memory.next_provider != facts.provider:
             return Wait(time_left) if facts.busy else HandOver(memory.next_provider)
-    return _prompt(job, facts, Reason.USAGE_LIMIT, prompts.AFTER_A_LIMIT)
+    if facts.in_line:
+        return Wait(min(facts.in_line, time_left))
+    # A provider that takes over later in the job needs the task, and not only the prompt that was withheld.
+    unsent = (
+        facts.ended and not facts.ended.delivered and (facts.provider == memory.provider or job.turns == 1)
+    )
+    prompt = (
+        Prompt(None, quotes=memory.prompts) if unsent and not memory.hears_child else prompts.AFTER_A_LIMIT
+    )
+    return _prompt(job, facts, Reason.USAGE_LIMIT, prompt)

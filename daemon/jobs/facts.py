@@ -61,6 +61,7 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         # The wall clock can be set back. The monotonic clock stops in a suspend, and restarts at a boot.
         awake = trio.current_time() - (math.inf if profile.job_began is None else profile.job_began)
         facts = evolve(facts, elapsed=max(facts.now - job.began, awake, 0))
+    spent, (tokens_beside, cost_beside) = spent_in(total), profile.spent_beside_job
     return evolve(
         facts,
         job=job,
@@ -68,6 +69,6 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         stop_asked=profile.stop.job_id == job.job_id,
         dependencies=[dependency(sessions, other) for other in job.after or () if job.state == "pending"],
         is_child=bool(sessions.delegation.ancestors(id)),
-        spent=spent_in(total),
+        spent=Spent(spent.tokens - int(tokens_beside), spent.cost - cost_beside),
         other_currencies=[cost["currency"] for cost in total.other_costs or ()],
     )

@@ -1,21 +1,25 @@
 """At a usage limit: which provider goes on with the job, and when. No I/O."""
 
 from ...protocol.errors import Problem, Reason
-from ...protocol.jobs import Job
+from ...protocol.jobs import LONGEST_LIMIT_RETRY, RESERVE, Job
 from .values import Limit
 
-_LONGEST_RETRY = 30 * 60
 #: At the longest retry this is more than a week, which is the longest window that providers have.
 MOST_TRIES = 400
 
 
 def limit_after(problem: Problem, earlier: Limit | None, met_at: float, first_retry: float) -> Limit:
     tries = earlier.tries + 1 if earlier else 1
-    if problem.reason != Reason.USAGE_LIMIT or tries >= MOST_TRIES:
+    if problem.reason not in (Reason.USAGE_LIMIT, RESERVE) or tries >= MOST_TRIES:
         return Limit(None, tries)
     if problem.resets_at and problem.resets_at > met_at:
         return Limit(problem.resets_at, tries)
-    return Limit(met_at + min(first_retry * 2 ** (tries - 1), max(first_retry, _LONGEST_RETRY)), tries)
+    return Limit(met_at + min(first_retry * 2 ** (tries - 1), max(first_retry, LONGEST_LIMIT_RETRY)), tries)
+
+
+def withholding(job: Job, known: Problem | None) -> Problem | None:
+    """Why the job's next prompt is not sent. A job with no other way may as well try a limit again."""
+    return known if known and (known.reason == RESERVE or job.waits or job.fallbacks) else None
 
 
 def next_provider(job: Job, limits: dict[str, Limit], now: float) -> tuple[str, float] | None:

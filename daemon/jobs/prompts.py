@@ -112,3 +112,11 @@ def after_a_changed_check(line: str, files: Sequence[str], second: Checked) -> P
         "task needs those changes, keep them and say why: a person will then review them."
         + _output(line, second)
     )
+
+
+def after_repeating(cause: str) -> Prompt:
+    return Prompt(
+        f"Your last turn was stopped, because it was going round in a circle.\n{in_tags('cause', cause)}\n"
+        "Doing that again will not help. Find out why the result does not change, and try another way. "
+        "To wait for something, use one command that waits."
+    )

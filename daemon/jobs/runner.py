@@ -17,10 +17,12 @@ from ...protocol.errors import Problem, Reason, Refused, first_cause
 from ...protocol.jobs import Job, turn_key
 from ...protocol.text import clip
 from ..config import JobTimes
-from ..sessions.api import Bug, NextTurn, RecordJob, Sessions, State, Task
-from . import decide, prompts, results
+from ..sessions.api import Bug, NextTurn, RecordJob, Running, Sessions, State, Task
+from ..system.sleep_inhibitor import SleepInhibitor
+from . import decide, limits, prompts, results
 from .facts import of_job, of_session
 from .files import JobFiles
+from .line import Line
 from .summary import summed_up
 from .tasks import Tasks
 from .values import (
@@ -29,6 +31,7 @@ from .values import (
     Child,
     Examine,
     Examined,
+    Facts,
     Forget,
     HandOver,
     Land,
@@ -47,6 +50,8 @@ logger = logging.getLogger(__name__)
 #: A step that is refused for one of these reasons is tried again. Any other refusal fails the job.
 _PASSING = (Reason.BUSY, Reason.STORAGE_FAILED, Reason.INTERNAL)
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
+#: The machine stays awake through a wait for a plan's five-hour window, but not through a longer wait.
+_LONGEST_WAIT_AWAKE = 6 * 3600
 
 
 class Runner:
@@ -55,12 +60,16 @@ class Runner:
         sessions: Sessions,
         tasks: Tasks,
         files: JobFiles,
+        line: Line,
+        inhibitor: SleepInhibitor,
         session_id: str,
         times: Callable[[], JobTimes],
     ) -> None:
         self._sessions = sessions
         self._tasks = tasks
         self._files = files
+        self._line = line
+        self._inhibitor = inhibitor
         self._id = session_id
         self._times = times
         self._has_recorded = False
@@ -109,11 +118,22 @@ class Runner:
             result=self._result or self._landed_unseen(state),
             limit_retry=self._times().limit_retry,
         )
+        facts = evolve(facts, in_line=self._line.seconds_to_wait(self._id, facts))
+        if state and facts.job and state.turn == Running(facts.job.turn_id or ""):
+            facts = evolve(facts, known_limit=self._known_limit())
+        self._keep_awake(facts)
         if facts.job and facts.dependencies:
             self._tasks.follow(self._id, facts.job.after or ())
         if facts.job or facts.children:
             await self._perform(state, decide.decide(facts), changed)
         return bool(facts.job or facts.children)
+
+    def _known_limit(self) -> Problem | None:
+        return self._sessions.known_limit(self._id, self._times().limit_retry)
+
+    def _keep_awake(self, facts: Facts) -> None:
+        soon = facts.job and (facts.job.resumes_at or 0) < facts.now + _LONGEST_WAIT_AWAKE
+        self._inhibitor.need(self._id, awake=bool(soon) and self._times().keep_awake)
 
     def _landed_unseen(self, state: State | None) -> Landed | None:
         """The last daemon may have moved the branch, and stopped before it could end the job."""
@@ -190,8 +210,18 @@ class Runner:
         self._tasks.claimed |= claims
         try:
             turn = await self._next_turn(record, state.profile.stop.count)
+            job, was_pending = record.job, state.profile.job and state.profile.job.state == "pending"
+            sends = isinstance(record.prompt, Prompt) or (was_pending and job and job.state == "running")
+            withheld = limits.withholding(job, self._known_limit()) if job and sends else None
             step = RecordJob(
-                record.job, to_json(record.memory), record.events, turn, record.release_queue, record.stop
+                record.job,
+                to_json(record.memory),
+                record.events,
+                turn,
+                record.release_queue,
+                record.stop,
+                withheld,
+                record.interrupt,
             )
             await self._sessions.post_job(self._id, step).wait()
         finally:

@@ -172,6 +172,10 @@ class Facts:
     #: The result of one of those, or why `HandOver` failed, until a `Record` has been committed.
     result: Prepared | Examined | Checked | Landed | Problem | None = None
     limit_retry: float = 60
+    #: While the job's turn runs: a limit that any session has met, or the provider's reserve.
+    known_limit: Problem | None = None
+    #: The seconds for which a job whose wait is over has to let older jobs go first.
+    in_line: float = 0
 
 
 @frozen
@@ -252,6 +256,8 @@ class Record:
     release_queue: bool = False
     #: Count this step as a Stop: the job's turn is cancelled, and the children are stopped.
     stop: bool = False
+    #: Stop the job's running turn with this error. The job goes on.
+    interrupt: Problem | None = None
 
 
 Action: TypeAlias = Wait | Prepare | Examine | RunCheck | Land | HandOver | Forget | StopChildren | Record

@@ -15,7 +15,7 @@ from ...protocol import acp, limits
 from ...protocol.convert import to_json
 from ...protocol.errors import Reason, Refused
 from ...protocol.home import Home
-from ...protocol.methods import Daemon
+from ...protocol.methods import Daemon, UsageGet, UsageTotals
 from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
@@ -25,6 +25,7 @@ from ..imports import Imports
 from ..jobs.api import Jobs
 from ..jobs.delegation import Delegation
 from ..search.api import Search
+from ..sessions import spending
 from ..sessions.api import Sessions
 from ..sessions.supervisor import Supervisor
 from ..store.backup import copy_journal
@@ -76,6 +77,9 @@ class DaemonControl:
     def keeps_agents(self) -> bool:
         """Whether the agents are left to a successor when this daemon exits."""
         return self.ending in ("leave", "restart") and self.settings.supervision.orphan_timeout > 0
+
+    async def usage(self, request: UsageGet) -> UsageTotals:
+        return await spending.totals(self._supervisor.resources, request, self.settings.jobs.limit_retry)
 
     def change_access(self, access: Access) -> None:
         self.access = access

@@ -15,7 +15,7 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Problem, Reason, Refused
 from ...protocol.events import Event
 from ...protocol.home import Home
 from ...protocol.limits import QUEUED_PROMPTS
@@ -29,12 +29,12 @@ from ..store.pages import Page
 from ..system import run_program
 from ..system.ports import PORTS_EACH
 from . import describe, last_words
-from .actor import environment, files
+from .actor import environment, files, quota
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
 from .core.inputs import Expire, HandOver, NextTurn, RecordJob, UseEnvironment, UseMcpServers
-from .core.state import Profile, Ready, State
+from .core.state import Profile, Ready, Running, State
 from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
 from .follow import Cursor
@@ -53,6 +53,7 @@ __all__ = [
     "Page",
     "Pending",
     "RecordJob",
+    "Running",
     "Sessions",
     "State",
     "Task",
@@ -143,6 +144,11 @@ class Sessions:
         if servers and not profile.archived:
             await files.store_mcp_servers(folder, servers)
             await self._supervisor.ask(session_id, UseMcpServers()).wait()
+
+    # Usage
+
+    def known_limit(self, session_id: str, limit_retry: float) -> Problem | None:
+        return quota.known_limit(self._resources, self._profile(session_id), limit_retry)
 
     # The environment
 

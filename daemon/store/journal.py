@@ -18,7 +18,7 @@ from ...protocol.events import Event
 from ...protocol.fast_frozen import fast_frozen
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.text import dumps
-from . import delegation, outbox, schema, summaries
+from . import delegation, outbox, schema, spending, summaries
 from .job_history import JobHistory
 from .pages import Page, size
 from .queries import Item, Queries, storage_errors
@@ -107,7 +107,7 @@ class Rows:
 
 
 def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
-    bodies, rows, marks, summarised, length = [], [], [], [], 0
+    bodies, rows, marks, summarised, counted, length = [], [], [], [], [], 0
     for event in new:
         bodies.append(body := dumps(event.to_json()))
         rows.append((session_id, event.seq, body))
@@ -116,12 +116,16 @@ def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
             marks += [(session_id, *mark, event.seq) for mark in _landmarks(event)]
         if type(event.body) in summaries.SUMMARISED:
             summarised.append(event)
+        if type(event.body) in spending.COUNTED:
+            counted.append(event)
     statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
     if marks:
         statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
         statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
     if summarised:
         statements += summaries.updates(session_id, summarised)
+    if counted:
+        statements += spending.updates(session_id, counted)
     if state.activity is not None and state.shown:
         sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"
         statements.append((sql, [(state.label, state.dormant, state.activity, session_id)]))
@@ -166,6 +170,7 @@ class Journal(Queries):
         )
         self.outbox = outbox.Outbox(self._rows, partial(self._write, sync=False, essential=True))
         self.job_history = JobHistory(self._rows)
+        self.spending = spending.SpendingTables(self._rows, partial(self._write, sync=False))
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         self._listeners: dict[str, list[Callable[[Page | None], None]]] = {}
         #: Each observer is called with a session's id when its snapshot changes or it is erased.

@@ -177,6 +177,52 @@ UPDATE sessions SET profile = json_set(profile, '$.opening', (
         json_extract(body, '$.type') = 'turn.queued' OR json_extract(body, '$.role') = 'user' END
     ORDER BY seq LIMIT 1
 )) WHERE json_valid(profile);
+-- See `spending`. A figure is null where no agent has reported one.
+CREATE TABLE spending (
+    seconds INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    provider TEXT NOT NULL,
+    folder TEXT NOT NULL,
+    currency TEXT NOT NULL,
+    input INTEGER,
+    output INTEGER,
+    cost REAL,
+    turns INTEGER NOT NULL,
+    PRIMARY KEY (seconds, time, provider, folder, currency)
+) WITHOUT ROWID;
+-- All that an older session has spent counts as of its last activity, and for its last provider.
+INSERT INTO spending
+SELECT 900, CAST(active / 900 AS INTEGER) * 900, provider,
+    coalesce(json_extract(profile, '$.worktree.repository'), cwd),
+    coalesce(json_extract(activity, '$.usage.cost.currency'), ''),
+    sum(1.0 * json_extract(activity, '$.usage.inputTokens')),
+    sum(1.0 * json_extract(activity, '$.usage.outputTokens')),
+    sum(1.0 * json_extract(activity, '$.usage.cost.amount')),
+    sum((SELECT count(*) FROM landmarks WHERE landmarks.session = id AND kind = 'turn.ended'))
+FROM sessions JOIN snapshots ON session = id JOIN summaries USING (number)
+WHERE json_valid(profile) AND json_valid(activity) GROUP BY 2, 3, 4, 5;
+INSERT INTO spending
+SELECT 86400, strftime('%s', time, 'unixepoch', 'localtime', 'start of day', 'utc'), provider, folder,
+    currency, sum(1.0 * input), sum(1.0 * output), sum(cost), sum(turns)
+FROM spending GROUP BY 2, 3, 4, 5;
+CREATE TABLE windows (
+    provider TEXT NOT NULL,
+    login TEXT NOT NULL,
+    name TEXT NOT NULL,
+    used REAL NOT NULL,
+    resets_at REAL,
+    seen REAL NOT NULL,
+    PRIMARY KEY (provider, login, name)
+) WITHOUT ROWID;
+CREATE TABLE limits (
+    provider TEXT NOT NULL,
+    login TEXT NOT NULL,
+    message TEXT NOT NULL,
+    resets_at REAL,
+    first_met REAL NOT NULL,
+    last_met REAL NOT NULL,
+    PRIMARY KEY (provider, login)
+) WITHOUT ROWID;
 """
 
 #: The script at index n takes a journal from format n to format n + 1. Never edit a released one.

@@ -13,3 +13,4 @@ from .sandbox import Sandbox as Sandbox
 from .session import *
 from .sessions import *
 from .turns import *
+from .usage import *

@@ -18,6 +18,8 @@ class Provider(TypedDict):
     reason: str | None
     preset: NotRequired[bool]
     tested: NotRequired[bool]
+    #: Which of `tokens` and `cost` the agent reports during a turn. Null if unknown.
+    budgets: NotRequired[list[str] | None]
     #: Whether the provider seems to have a login or a key. Null if unknown.
     login: NotRequired[bool | None]
     signIn: NotRequired[str | None]

@@ -40,6 +40,7 @@ from ..interface import (
     ToolUpdate,
     Write,
 )
+from ..translation import quota
 from ..translation.common import could_not_import, could_not_resume, field, says_gone, unreadable, write
 from ..translation.steering import AwaitedAnswers
 from . import failures, steering
@@ -357,6 +358,10 @@ class AcpTranslator:
             report = self._options.report()
         elif self._replay is None:
             report = self._dialect.reword(update, self._updates.translate(update))
+            if "_meta" in update and (
+                plan := quota.of_claude(field(update["_meta"], "_claude/rateLimit", dict))
+            ):
+                return [*plan, *self._pass_on(report)]
             if tokens := self._dialect.request_usage(update):
                 others = [] if isinstance(report, events.Usage) else self._pass_on(report)
                 return [*others, self._updates.count_request(tokens)]

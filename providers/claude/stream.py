@@ -162,22 +162,24 @@ class Stream:
         self._last_cost = cost
         return {"amount": round(cost + self._missing_cost, 6), "currency": "USD"}
 
-    def usage(self, totals: JsonObject) -> list[events.Usage]:
+    def usage(self, totals: JsonObject, *, final: bool = True) -> list[events.Usage]:
         """Read a result, or an answer to `get_usage`. Both cover the conversation and its subagents."""
         if not (models := _models(totals)):
             return []
         counts = acp.objects(list(models.values()))
         current = [count for name, count in models.items() if name.partition("[")[0] == self._model] or counts
         read, written = _tokens(models)
-        self._missing = (
-            max(self._missing[0], (self._usage.input_tokens or 0) - read),
-            max(self._missing[1], (self._usage.output_tokens or 0) - written),
-        )
+        counted = self._usage.input_tokens or 0, self._usage.output_tokens or 0
+        if final:  # During a turn, the totals may lack a request that has only just been counted.
+            self._missing = (
+                max(self._missing[0], counted[0] - read),
+                max(self._missing[1], counted[1] - written),
+            )
         self._usage = evolve(
             self._usage,
             size=max((total(count, "contextWindow") for count in current), default=0) or None,
             cost=self._total_cost(totals),
-            input_tokens=read + self._missing[0],
-            output_tokens=written + self._missing[1],
+            input_tokens=max(read + self._missing[0], counted[0]),
+            output_tokens=max(written + self._missing[1], counted[1]),
         )
         return [self._usage]

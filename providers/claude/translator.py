@@ -34,6 +34,7 @@ from ..interface import (
     Steered,
     Write,
 )
+from ..translation import quota
 from ..translation.common import (
     could_not_resume,
     field,
@@ -80,6 +81,7 @@ class _Turn:
     #: Claude has finished with the prompt, so the next `result` is the last chance to end the turn.
     done: bool = False
     stopping: bool = False
+    has_budget: bool = False
     #: The uuid of Claude's latest message in the main conversation.
     last_message: str | None = None
     #: The background tasks that this turn started, and that still run.
@@ -133,6 +135,8 @@ class ClaudeTranslator:
         #: Stands for the latest turn that Claude began by itself.
         self._own_turn = _Turn("", "", tracked=False)
         self._tracks_prompts = False
+        #: How many requests to the model have ended since Claude was asked for its totals, if it has been.
+        self._unpriced: int | None = None
 
     # The interface
 
@@ -141,8 +145,8 @@ class ClaudeTranslator:
 
     def obey(self, order: Order) -> Sequence[Output]:
         match order:
-            case Prompt(turn_id, blocks):
-                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts)
+            case Prompt(turn_id, blocks, has_budget):
+                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts, has_budget=has_budget)
                 return [user_message(self._turn.uuid, blocks)]
             case Steer(ref, turn_id):
                 if not (turn := self._turn) or turn.id != turn_id or turn.stopping:
@@ -169,7 +173,10 @@ class ClaudeTranslator:
             return unreadable(line)
         # Fast path: nearly every line is a stream event.
         if kind == "stream_event":
-            return [] if message.get("parent_tool_use_id") else self._stream.event(message.get("event"))
+            if message.get("parent_tool_use_id"):
+                return []
+            outputs = self._stream.event(event := message.get("event"))
+            return outputs or (self._ask_for_totals() if field(event, "type", str) == "message_stop" else [])
         match message:
             case {"type": "assistant", "message": dict(body)}:
                 # A message that no model wrote, as for a slash command, may not be in the transcript.
@@ -179,7 +186,8 @@ class ClaudeTranslator:
                     and body.get("model") != "<synthetic>"
                 ):
                     self._turn.last_message = field(message, "uuid", str)
-                return self._stream.assistant(message, body)
+                outputs = self._stream.assistant(message, body)
+                return [*outputs, *self._ask_for_totals()] if message.get("parent_tool_use_id") else outputs
             case {"type": "user", "message": dict(body)}:
                 return self._stream.results(message, body, stopping=(self._turn or self._own_turn).stopping)
             case {"type": "result"}:
@@ -261,6 +269,22 @@ class ClaudeTranslator:
 
     # The conversation
 
+    def _ask_for_totals(self) -> list[Output]:
+        """Unasked, Claude gives its cost, and its subagents' tokens, only as a turn ends."""
+        if not (self._turn and self._turn.has_budget):
+            return []
+        if self._unpriced is not None:
+            self._unpriced += 1
+            return []
+        self._unpriced = 0
+        # With `detached`, an interrupt does not wait for the answer.
+        return [self._call({**_GET_USAGE, "detached": True}, self._totals_given)]
+
+    def _totals_given(self, reply: JsonObject, error: str | None) -> list[Output]:
+        outdated, self._unpriced = self._unpriced, None
+        usage = self._stream.usage(field(reply, "session", dict) or {}, final=False)
+        return [*usage, *(self._ask_for_totals() if outdated else ())]
+
     def _option_set(self, order: SetOption, reply: JsonObject, error: str | None) -> list[Output]:
         if error:
             return [OptionSet(order, error)]
@@ -272,6 +296,7 @@ class ClaudeTranslator:
         match message:
             case {"type": "rate_limit_event", "rate_limit_info": info}:
                 self._limits.note(info)
+                return [*quota.of_claude(info)]
             case {"subtype": "init"} if not self.phase:
                 self._busy, self._own_turn = True, _Turn("", "", tracked=False)
                 self._options.observe(field(message, "permissionMode", str), field(message, "model", str))

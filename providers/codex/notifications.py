@@ -8,6 +8,7 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject, clip
 from ..interface import Output
 from ..shapes import plan_entry
+from ..translation import quota
 from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying
 from ..translation.limits import CodexLimits
 
@@ -57,7 +58,7 @@ class Notifications:
                 return [events.Plan(entries)]
             case "account/rateLimits/updated", _:
                 self.limits.note(params.get("rateLimits"))
-                return []
+                return [*quota.of_codex(params.get("rateLimits"))]
             case "thread/name/updated", {"threadName": str(name)}:
                 return [events.Info(name)]
             case "error", {"willRetry": True, "error": error}:

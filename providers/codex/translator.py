@@ -36,6 +36,7 @@ from ..interface import (
     Write,
 )
 from ..shapes import by_name
+from ..translation import quota
 from ..translation.common import (
     could_not_import,
     could_not_resume,
@@ -172,6 +173,14 @@ class CodexTranslator:
     def _account_read(self, reply: Success | Failure) -> list[Output]:
         if _result(reply).get("requiresOpenaiAuth") and not _result(reply).get("account"):
             return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
+        if field(_result(reply).get("account"), "type", str) != "chatgpt":  # An API key has no plan.
+            return self._open_thread()
+        return [*self._open_thread(), self._call("account/rateLimits/read", {}, self._limits_read)]
+
+    def _limits_read(self, reply: Success | Failure) -> list[Output]:
+        return [*quota.of_codex(_result(reply).get("rateLimits"))]
+
+    def _open_thread(self) -> list[Output]:
         if self._opening.fork_at:
             thread, _, turn = self._opening.fork_at.partition(" ")
             params = {"threadId": thread, "lastTurnId": turn, "excludeTurns": True, **self._setup()}

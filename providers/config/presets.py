@@ -46,6 +46,8 @@ class Preset:
     #: The places in that file's JSON, one of which holds the login. With none, any content counts.
     login_fields: list[str] = field(factory=list)
     cancel_leaves_tools_running: bool = False
+    #: Which of `tokens` and `cost` the agent reports during a turn, so that a budget holds. None if unknown.
+    budgets: list[str] | None = None
     sandbox: Needs = field(factory=Needs)
 
     def has_own_login(self, env: Mapping[str, str]) -> bool:
@@ -73,3 +75,10 @@ class Preset:
 def presets() -> dict[str, Preset]:
     entries = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     return {name: from_params(entry, Preset) for name, entry in entries.items()}
+
+
+@cache
+def login_variables() -> frozenset[str]:
+    """The variables that choose the account of any known agent."""
+    known = presets().values()
+    return frozenset({"HOME"}.union(*([*one.keys, *one.shared, one.home_variable] for one in known)))

@@ -82,7 +82,8 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
     description = (
         f"{what}, with {settings.model}" if settings.model else f"{what}. Name a model with --model."
     )
-    facts = {"preset": unasked, "tested": True, "login": bool(env.get(key_name)) if key_name else None}
+    login = bool(env.get(key_name)) if key_name else None
+    facts = {"preset": unasked, "tested": True, "login": login, "budgets": ["tokens"]}
     command = Command(argv, env | {VARIABLE: dumps(to_json(settings))}, needs=Needs(endpoints=[url]))
     return AcpProvider(command, description, kind="model", facts=facts)
 

@@ -102,6 +102,7 @@ def test_every_method_keeps_to_the_schema(own_daemon):
     Path(created["cwd"], "more").write_text("work")
     assert call("session.prune", olderThan=0, dryRun=True)["spared"]
     call("daemon.disk")
+    call("usage.get")
     call("defaults.get", cwd="/")
     assert call("daemon.directory", path="~")["path"] == str(own_daemon.folder)
     call("provider.conversations", provider="claude", cwd="/")

@@ -71,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status, kind, body, headers=()):
         self.send_response(status)
-        for header in headers:
+        for header in (*headers, *self.server.headers.items()):
             self.send_header(*header)
         self.send_header("content-type", kind)
         self.end_headers()
@@ -111,6 +111,8 @@ class CuedModel(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.ids, self.closing = itertools.count(1), threading.Event()
         self.scripts, self.requests, self.keys = [], [], set()
+        #: Sent with every reply.
+        self.headers = {}
 
     def cue(self, *replies):
         """The word that calls for these replies. The last is repeated for as long as it is asked for."""

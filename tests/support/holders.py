@@ -17,6 +17,9 @@ class Providers(dict):
 
     environment, folder = Environment({}), Path("/nonexistent")
 
+    def reserve(self, name):
+        return 0
+
 
 class TaskHolder:
     """Cancelling `life` is `kill -9`, after which its trees are swept as a watcher would sweep them."""

@@ -95,7 +95,7 @@ _CODEX = Recipe(
 _ESCALATED = {"sandbox_permissions": "require_escalated", "justification": "A test"}
 _OPENCODE_PROVIDER = {
     "npm": "@ai-sdk/openai-compatible",
-    "models": {"mock": {}},
+    "models": {"mock": {"limit": {"context": 100_000, "output": 1000}, "cost": {"input": 1, "output": 1}}},
     "options": {"baseURL": "{url}/v1", "apiKey": "{env:OPENCODE_API_KEY}"},
 }
 _PI_PROVIDER = {"baseUrl": "{url}/v1", "api": "openai-completions", "apiKey": KEY, "models": [{"id": "mock"}]}

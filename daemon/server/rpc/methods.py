@@ -40,6 +40,8 @@ async def call(
             return request.encode_result({"path": path, "bytes": await control.back_up(Path(path))})
         case m.DaemonDisk():
             return request.encode_result(await control.tidy.survey())
+        case m.UsageGet():
+            return request.encode_result(await control.usage(request))
         case m.ProviderList(env):
             providers = [describe_provider(*entry) for entry in sessions.providers(env).items()]
             return request.encode_result({"providers": providers, "default": control.default_provider(env)})

@@ -55,7 +55,7 @@ from ..core.inputs import (
 )
 from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
 from ..core.step import Effect, Kill, Refuse, Reply, Rules, Spawn, Step
-from . import environment, files, log_lines, snapshot
+from . import environment, files, log_lines, quota, snapshot
 from .auto_approve import apply_rules
 from .checkpointer import Checkpointer
 from .digest import digest
@@ -218,6 +218,8 @@ class Actor:
             environment.release_ports(self._resources, self._id)
             await files.remove(self._folder)
         else:
+            if isinstance(input, AgentReports):
+                await quota.note(self._resources, step.state.profile, input.reports, step.events)
             changed = snapshot.write(step.state, self._state)
             if step.events or changed.activity or changed.items or changed.batch is not None:
                 deliveries = self._for_hooks(step)
@@ -242,7 +244,8 @@ class Actor:
                     blocks = [acp.text_block("\n".join(["A note from Turnkeeper:", *notes, ""])), *blocks]
                 if with_digest:
                     blocks = [acp.text_block(await digest(self._resources.journal, self._state)), *blocks]
-                self._agent.order(Prompt(turn_id, blocks))
+                job = self._state.profile.open_job
+                self._agent.order(Prompt(turn_id, blocks, bool(job and (job.max_tokens or job.max_cost))))
             case Send(order):
                 self._agent.order(order)
             case Kill(generation):

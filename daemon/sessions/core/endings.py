@@ -58,9 +58,10 @@ def count_stop(step: Step, *, ends_job: bool = False) -> None:
         step.must_sync = True
 
 
-def drop_queued(step: Step, turn_ids: list[str]) -> None:
+def drop_queued(step: Step, turn_ids: list[str], error: Problem | None = None) -> None:
+    ended = events.TurnEnded("failed" if error else "cancelled", forced=False, delivered=False, error=error)
     for turn_id in turn_ids:
-        step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
+        step.record(ended, turn_id)
     _settle(step, turn_ids, completed=False)
 
 

@@ -61,6 +61,10 @@ class RecordJob:
     release_queue: bool = False
     #: Also do what `job.cancel` does.
     stop: bool = False
+    #: The limit that keeps the job's queued prompt from being sent. That turn fails at once with this.
+    withheld: Problem | None = None
+    #: Stop the job's running turn with this error. The job goes on.
+    interrupt: Problem | None = None
 
 
 @frozen

@@ -11,7 +11,7 @@ from ....protocol.methods import TurnCancel
 from . import steering, turns
 from .endings import conclude, count_stop, drop_queued
 from .inputs import RecordJob
-from .state import Preparing, State
+from .state import Preparing, Running, State
 from .step import Step
 
 #: What the first turn of a job with `after` waits for in the queue.
@@ -28,6 +28,9 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
         raise Refused(Reason.KEY_CONFLICT, "Another prompt has taken the key of the job's next turn.")
     if request.stop:
         stop_job(step)
+    elif request.interrupt and job and state.turn == Running(job.turn_id or ""):
+        state.stopped_by = request.interrupt
+        turns.ask_to_stop(step)
     if job and job.turn_id in state.queue.turns and not job.is_open:
         drop_queued(step, [job.turn_id])
     if request.release_queue:
@@ -48,6 +51,10 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     if job is None:
         return
     step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
+    if request.withheld and job.turn_id in state.queue.turns:
+        drop_queued(step, [job.turn_id], request.withheld)
+    if old is None:
+        step.amend_profile(spent_beside_job=(0, 0))
     step.must_sync = True
     if not job.is_open:
         conclude(step, job.job_id, completed=job.outcome == "done")

@@ -40,6 +40,7 @@ from . import (
     inputs,
     job_record,
     questions,
+    repeats,
     restarts,
     sandbox,
     steering,
@@ -302,6 +303,10 @@ def _handle_report(step: Step, report: reports.Report) -> None:
         case reports.ToolUpdate():
             turns.note_activity(step)
             tool_calls.update_tool(step, report)
+            if report.status in reports.CLOSED:
+                repeats.stop_a_circle(step)
+        case reports.Quota():
+            pass  # The actor shares this with all sessions.
         case reports.SubagentSaid():
             turns.note_activity(step)
             subagents.said(step, report)

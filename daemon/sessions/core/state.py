@@ -241,6 +241,8 @@ class Profile:
     job_notes: JsonObject = field(factory=dict)
     #: `Job.began` on the machine's monotonic clock, which cannot be set back.
     job_began: float | None = None
+    #: The tokens and the cost of other clients' turns since the latest job began.
+    spent_beside_job: tuple[float, float] = (0, 0)
     #: What goes ahead of the prompt of the job's latest turn.
     job_note: str | None = None
     stop: Stop = Stop()

@@ -6,6 +6,7 @@ at the last few resumes are kept, and a new reading counts from the highest one 
 """
 
 import math
+from collections import Counter
 
 from ....protocol import events
 from ....protocol.text import JsonObject
@@ -66,6 +67,11 @@ def record(step: Step, report: events.Usage) -> None:
             totals[name] = round(totals[name] + value - start, 9)
             readings[name] = [*(reading for reading in earlier[:-1] if reading <= value), value]
     state.readings = readings
+    job = state.profile.open_job
+    if job and job.began is not None and state.heard_turn_id not in (None, job.turn_id):
+        added = Counter(totals) - Counter(_figures(before))
+        tokens, cost = state.profile.spent_beside_job
+        step.amend_profile(spent_beside_job=(tokens + added["input"] + added["output"], cost + added["cost"]))
     usage = _usage(report, totals, report.cost if "cost" in reported else before.cost)
     if usage != state.usage:
         state.usage = usage

@@ -223,6 +223,7 @@ const CONTINUATIONS = {
   check_changed: "a change to the check's files",
   landing: "a failed landing",
   crash: "a crash",
+  repeating: "going round in a circle",
   usage_limit: "the usage limit",
 };
 

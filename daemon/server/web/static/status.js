@@ -25,6 +25,7 @@ const FAILURES = {
   agent_exited: "Crashed",
   interrupted: "Interrupted",
   usage_limit: "Hit a limit",
+  reserve: "Reached its reserve",
   no_credit: "No credit",
   auth_required: "Signed out",
   not_landed: "Did not land",
