@@ -3,13 +3,14 @@
 MCP servers' settings hold keys, and are needed again at each start. Agents may keep files here too.
 """
 
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
 from ....protocol.errors import Reason, Refused
 from ....protocol.text import JsonObject, dumps, loads
+from ...git.checkout_files import remove_tree
 from ...system.home_files import write_atomically
 
 _MCP_SERVERS = "mcp-servers.json"
@@ -40,4 +41,5 @@ def load_mcp_servers(folder: Path) -> list[JsonObject]:
 
 async def remove(folder: Path) -> None:
     if folder.exists():  # noqa: ASYNC240 - most sessions have none, and need no thread
-        await trio.to_thread.run_sync(shutil.rmtree, folder, True)
+        with suppress(OSError):  # A sandbox's home may hold read-only folders.
+            await trio.to_thread.run_sync(remove_tree, folder)
