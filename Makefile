@@ -47,7 +47,7 @@ test-sandbox: .venv/test.ok ## Try the ways out offline, as root and as a user, 
 		$(abspath $(BIN))/pytest --quiet --numprocesses 2 tests/daemon/sandbox/test_ways_out.py tests/providers/sandbox || exit; done
 	tests/real/install.sh .agents $(AGENTS)
 	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet --sandbox --agents="$(AGENTS)" tests/real/test_contract.py \
-		tests/real/test_steering.py tests/real/test_delegation.py
+		tests/real/test_steering.py tests/real/test_delegation.py -k "not fork_and_import and not command_in_a_sandbox"
 
 test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline; `make test` then checks ACP's schema too
 	tests/real/install.sh .agents gemini

@@ -66,7 +66,9 @@ def asking_mode(options: list[JsonObject]) -> JsonObject:
     """The config that makes the agent ask before it edits or runs anything. Empty if it offers none."""
     if (option := acp.find_option(options, "mode")) is None:
         return {}
-    return next(({option["id"]: mode} for mode in _ASKING_MODES if mode in acp.choices(option)), {})
+    # Beside `agent`, as in Cursor, `ask` is a mode that only answers questions.
+    offered = [mode for mode in acp.choices(option) if mode != "ask" or "agent" not in acp.choices(option)]
+    return next(({option["id"]: mode} for mode in _ASKING_MODES if mode in offered), {})
 
 
 def unsandboxed(options: list[JsonObject]) -> JsonObject:

@@ -147,7 +147,7 @@ def _add_programs(mounts: Mounts, command: Command, caller: Mapping[str, str]) -
         mounts.read(command.env.get(name, ""))
     # An agent can choose the words of a child's check, and those could name any file.
     configured = command.setting or command.needs
-    for word in (shutil.which(command.argv[0], path=path), *command.argv[1:2]) if configured else ():
+    for word in (shutil.which(command.argv[0], path=path), *command.argv[1:]) if configured else ():
         mounts.program(word or "")
 
 

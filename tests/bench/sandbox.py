@@ -78,4 +78,6 @@ if __name__ == "__main__":
         print(f"A download: {float(shell(boxed, line)):.0f} MB/s (target: 200)")
         quiet = stop_ack(plain)
         boxed.start(["shell", f"for i in $(seq 50); do {line}; done"])
-        print(f"Another session's Stop: {quiet:.1f} ms, and {stop_ack(plain):.1f} beside a download")
+        print(
+            f"Another session's Stop, until its turn ends: {quiet:.1f} ms, and {stop_ack(plain):.1f} beside a download"
+        )

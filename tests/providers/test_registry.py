@@ -191,6 +191,7 @@ def test_the_manuals_example_kind_works(tmp_path):
     with Daemon(tmp_path, f"{config}\n{mute}", {"PYTHONPATH": str(tmp_path)}, cancel_grace=0.2) as daemon:
         session = daemon.session(provider="shout")
         assert session.run("hello\nthere") == "HELLO THERE"
+        assert daemon.session(provider="shout", sandbox=True).run("inside").endswith("INSIDE")
         session = daemon.session(provider="mute")
         assert session.cancel(session.start("hello"))["forced"] is True
 

@@ -1,10 +1,9 @@
 """A daemon whose scripted agent can run in a sandbox, and a user's repository."""
 
-import json
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.daemon import AGENT, Daemon, prompt
+from support.daemon import Daemon, prompt
 from support.worktrees import new_repository
 
 
@@ -47,6 +46,6 @@ def job(session, line, **settings):
 
 
 @contextmanager
-def yard(folder, settings=""):
-    with Daemon(folder / "user", f"[sandbox]\nread = {json.dumps([str(AGENT)])}\n{settings}") as daemon:
+def yard(folder):
+    with Daemon(folder / "user") as daemon:
         yield Yard(daemon)
