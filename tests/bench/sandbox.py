@@ -53,7 +53,7 @@ def memory(session):
     return sum(one.memory_full_info().pss for one in (leader, *leader.children(recursive=True))) / 1e6
 
 
-def stop_ack(session):
+def stop_time(session):
     times = []
     for _ in range(10):
         turn = session.start(["say", "."], ["await_cancel"], ["finish", "cancelled"])
@@ -76,8 +76,7 @@ if __name__ == "__main__":
         threading.Thread(target=serve, args=[server], daemon=True).start()
         line = shlex.join([sys.executable, "-c", DOWNLOAD, str(server.getsockname()[1])])
         print(f"A download: {float(shell(boxed, line)):.0f} MB/s (target: 200)")
-        quiet = stop_ack(plain)
+        quiet = stop_time(plain)
         boxed.start(["shell", f"for i in $(seq 50); do {line}; done"])
-        print(
-            f"Another session's Stop, until its turn ends: {quiet:.1f} ms, and {stop_ack(plain):.1f} beside a download"
-        )
+        beside = stop_time(plain)
+        print(f"Another session's Stop, until its turn ends: {quiet:.0f} ms; beside a download: {beside:.0f}")
