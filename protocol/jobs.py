@@ -113,7 +113,7 @@ class Job(JobSettings):
     #: The job's latest turn.
     turn_id: str | None = None
     resumes_at: float | None = None
-    #: The usage of the session and its descendants before the job's first turn. The budgets count from it.
+    #: The usage of the session and its descendants that is not the job's. The budgets count from it.
     tokens_before: int = 0
     cost_before: float = 0
     #: As in `job.ended`, from when the job begins to stop.

@@ -39,8 +39,8 @@ async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | N
 async def summed_up(sessions: Sessions, session_id: str, record: Record) -> Record:
     """`record` ends the job."""
     (*before, ended), session = record.events, sessions.get(session_id)
-    assert session.job and record.job and isinstance(ended, events.JobEnded)
-    tokens, cost = spent_by(evolve(record.job, began=session.job.began), session)
+    assert session.job and isinstance(ended, events.JobEnded)
+    tokens, cost = spent_by(session.job, session)
     # A Stop does not wait for git.
     wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
     diff = await _diff_size(sessions, session_id) if wanted else None

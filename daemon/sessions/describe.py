@@ -8,6 +8,7 @@ from attrs import evolve
 from ...protocol.convert import to_json
 from ...protocol.errors import NotFound
 from ...protocol.events import ApprovalRequested, DetachedProcess, Event, QuestionAsked
+from ...protocol.jobs import Job
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.outcomes import Ended, ending_of, failure_of
@@ -16,12 +17,20 @@ from ...protocol.transcript import title_from
 from ...providers.process.manager import TreeManager
 from ..store.journal import Journal
 from .actor.auto_approve import level_of
-from .core.state import State
+from .core.state import Profile, State
 from .supervisor import Damaged, Supervisor
 from .truncate import within_a_page
 
 _LONGEST_LIST = 1000
 _SESSIONS_A_PASS = 25
+
+
+def _job(profile: Profile) -> Job | None:
+    """Clients subtract these figures from the session's, so they include what other clients' turns spent."""
+    job, (tokens, cost) = profile.job, profile.spent_beside_job
+    if job is None or not (tokens or cost):
+        return job
+    return evolve(job, tokens_before=job.tokens_before + int(tokens), cost_before=job.cost_before + cost)
 
 
 def open_requests(journal: Journal, state: State) -> list[Event]:
@@ -63,7 +72,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         sandbox=profile.sandbox,
         forked_from=profile.forked_from,
         error=error,
-        job=profile.job,
+        job=_job(profile),
         last_outcome=ended.outcome if ended else None,
         last_error=failure_of(ended) if ended else None,
         last_ending=ending_of(ended, ending.seq) if ending and ended else None,

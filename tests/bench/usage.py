@@ -30,4 +30,4 @@ if __name__ == "__main__":
                 began = time.monotonic()
                 daemon.cli(*line.split()).check_returncode()
                 times.append(time.monotonic() - began)
-            print(f"{line}: {median(times):.2f} s (target: 0.3)")
+            print(f"{line}: {median(times):.2f} s")

@@ -140,6 +140,7 @@ def test_persons_prompt_during_a_job_is_not_charged_to_it(own_daemon):
     session.run("mine")
     session.project.proceed()
     assert ending(session) == ("done", "check_passed")
+    assert session.wait("job.ended")["cost"]["amount"] == 2
 
 
 def call(number, command, result):
