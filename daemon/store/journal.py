@@ -148,8 +148,8 @@ def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
         statements.append((sql, [(session_id, *item) for item in state.items if item.value is not None]))
         length += sum(len(item.value or "") for item in state.items)
     page = Page(bodies, new[0].seq, new[-1].seq, False) if new else None
-    # A notice counts as a change: it may tell of a landing or an undo, which the state does not show.
-    noticed = bool(new) and new[-1].body.type == "notice"
+    # A landing's end counts as a change, as does a notice, which may tell of an undo. Neither is state.
+    noticed = bool(new) and new[-1].body.type in ("notice", "landing.ended")
     return Rows(session_id, statements, length, page, noticed or (state.activity is not None and state.shown))
 
 

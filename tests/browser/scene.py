@@ -205,6 +205,31 @@ def ready_to_land(daemon):
     return session
 
 
+def night(daemon):
+    """One job that lands, and one that needs review."""
+    repository = new_repository(daemon.folder / "invoices").set(**AGENT)
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    scripts = {
+        "Round once": [
+            ["file", "total.py", AFTER],
+            ["say", "Totals are rounded once, at the end."],
+            usage(21, 0.42),
+        ],
+        "Send by post": [
+            ["say", "BLOCKED: The printer's API needs a key that I do not have."],
+            usage(9, 0.17),
+        ],
+    }
+    (repository.path / "scripts.json").write_text(json.dumps(scripts))
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Invoices")
+    for n, task in enumerate(scripts):
+        session = daemon.session(scripts, "claude", repository, title=task, worktree={"name": f"night{n}"})
+        session.call("job.start", prompt=[text(task)], until="true", land=True)
+        session.wait("job.ended")
+
+
 def populate(daemon):
     """Returns the sessions by what each shows."""
 
@@ -213,6 +238,7 @@ def populate(daemon):
         return daemon.session(scripts, provider, project, title=title, **params)
 
     new("gemini", "handbook", "Proofread the handbook", {}).call("session.suspend")
+    night(daemon)
     parts = crashed, job, stopped_and_resumed, busy, asking, awaiting_approval
     return {"ready_to_land": ready_to_land(daemon)} | {part.__name__: part(new) for part in parts}
 
@@ -232,13 +258,17 @@ def dialogs_of_a_worktree(page):
 
 def tour(page, sessions):
     """Yields a name when each view is ready to be looked at."""
-    expect(page.locator(".row")).to_have_count(9)
-    expect(page.get_by_role("heading", name="Ready to land").first).to_be_visible()
+    expect(page.locator(".row")).to_have_count(11)
+    for name in ("Ready to land", "Landed"):
+        expect(page.get_by_role("region", name=name)).to_be_visible()
     expect(page.locator(".buttons:disabled")).to_have_count(0)
     yield "overview"
     button(page, "New session").click()
     expect(page.get_by_role("dialog")).to_be_visible()
     yield "create"
+    page.get_by_label("Task").fill("Port the parser to the new grammar.")
+    page.get_by_label("Land the work").focus()
+    yield "create_job"
     page.keyboard.press("Escape")
     for name, session in sessions.items():
         page.evaluate("(id) => location.hash = `session=${id}`", session.id)
@@ -258,7 +288,7 @@ def tour(page, sessions):
     expect(page.get_by_role("dialog")).to_be_visible()
     yield "details"
     page.keyboard.press("Escape")
-    page.evaluate("location.hash = ''")
+    page.evaluate("location.hash = 'list'")
     page.get_by_role("searchbox").fill("key")
     expect(page.locator(".hit", has_text="idempotency")).to_be_visible()
     yield "search"
@@ -287,6 +317,12 @@ def photograph(folder):
                     page.screenshot(path=folder / f"{name}-{size}-{theme}.png", animations="disabled")
                 assert not console.faults, console.faults
                 console.context.close()
+        for name in ("asking", "awaiting_approval"):
+            sessions[name].call("session.archive")
+        page = Console(browser, daemon, device_scale_factor=1.5).open()
+        for name in ("Ready to land", "Landed"):
+            expect(page.get_by_role("region", name=name)).to_be_visible()
+        page.screenshot(path=folder / "report.png")
 
 
 if __name__ == "__main__":

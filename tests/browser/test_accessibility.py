@@ -39,9 +39,10 @@ def test_keyboard_alone_creates_prompts_approves_and_suspends(console, daemon):
     keys = page.keyboard
     tab_to(page, button(page, "New session"))
     keys.press("Enter")
-    expect(page.get_by_label("Provider")).to_be_focused()
+    expect(page.get_by_label("Task")).to_be_focused()
+    tab_to(page, page.get_by_label("Provider"))
     keys.type("demo")
-    keys.press("Tab")
+    keys.press("Shift+Tab")
     keys.type(f"{daemon.project().path}\n")
     expect(composer(page)).to_be_focused()
     keys.type("ask\n")

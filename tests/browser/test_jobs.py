@@ -1,5 +1,6 @@
 import time
 
+import pytest
 from browser.stage import button, choose, timeline
 from playwright.sync_api import expect
 
@@ -48,3 +49,55 @@ def test_job_that_checks_or_waits_is_not_called_idle_and_can_be_stopped(console,
     expect(button(page, "Stop")).to_be_in_viewport(ratio=1)
     button(page, "Stop").click()
     assert ending(checking) == ("cancelled", "stopped")
+
+
+NIGHT = """
+[[defaults]]
+env = { FLAVOUR = "night" }
+
+[[defaults]]
+profile = "night"
+approve = "edits"
+until = "test -e work"
+max_time = "2h"
+land = true
+
+[[defaults]]
+profile = "misspelt"
+sandbx = true
+"""
+
+
+@pytest.mark.own_daemon(config=NIGHT)
+def test_one_form_starts_a_job_from_a_profile_and_closing_it_loses_nothing(console, daemon, repository):
+    earlier = start(daemon, [["await_file", "proceed"]])
+    earlier.call("session.rename", title="Earlier")
+    button(page := console.open(), "New session").click()
+    page.get_by_label("Provider", exact=True).select_option("actor")
+    page.get_by_label("Folder").fill(str(repository.path))
+    page.get_by_label("Task").fill('[["file", "work", "text"], ["env", "FLAVOUR"]]')
+    page.get_by_label("Profile").select_option("misspelt")
+    button(page, "Start").click()
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("sandbx")
+    page.get_by_label("Profile").select_option("night")
+    expect(page.get_by_label("Max minutes")).to_have_value("120")
+    page.get_by_label("Protected files").fill("data/** ci.sh")
+    page.get_by_label("Earlier").check()
+    button(page, "Start").click()  # With no worktree, there is nothing to land.
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("worktree")
+    expect(page.locator(".row")).to_have_count(1)
+
+    page.reload()
+    button(page, "New session").click()
+    page.get_by_label("Worktree").fill("spike")
+    button(page, "Start").click()
+    expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for the jobs")
+    (created, _) = daemon.connect().call("session.list")["sessions"]
+    wanted = {"maxTime": 7200, "protect": ["data/**", "ci.sh"], "after": [earlier.id], "land": True}
+    assert created["approve"] == "edits" and {name: created["job"][name] for name in wanted} == wanted
+    earlier.project.proceed()
+    expect(page.locator(".message")).to_have_text('["night"]')
+    expect(timeline(page)).to_contain_text("The job is done.")
+    assert (repository.path / "work").exists()
+    button(page, "New session").click()
+    expect(page.get_by_label("Task")).to_be_empty()

@@ -67,7 +67,8 @@ def test_phone_counts_the_queue_keeps_stop_still_and_shows_a_dialogs_error(brows
     session.start(["say", "working"], ["await_cancel"])
     for n in range(6):
         session.start(f"queued {n}")
-    (page := console.open()).locator(".row").click()
+    (page := console.open()).get_by_role("link", name="Sessions").click()
+    page.locator(".row").click()
     expect(page.get_by_text("6 prompts waiting")).to_be_in_viewport()
     expect(page.get_by_text("queued 1")).to_be_in_viewport()
     composer(page).fill("Use tabs")

@@ -1,6 +1,10 @@
 """The overview and the list after a night's work."""
 
-from browser.stage import button, choose
+import json
+import time
+
+import pytest
+from browser.stage import PHONE, Console, button, choose, text, update, violations
 from playwright.sync_api import expect
 
 from support import jobs, worktrees
@@ -77,3 +81,37 @@ def test_neither_a_failed_child_nor_an_unexamined_worktree_is_listed_as_idle(con
     page = console.open()
     expect(page.locator(".list .rows").first.locator("h2")).to_have_text(["Failed2", "Not yet examined1"])
     expect(page.locator(".row .state").first).to_have_text("Child failed")
+
+
+@pytest.mark.own_daemon
+def test_phone_opens_on_the_report(browser, daemon, repository):
+    def job(name, *script, **settings):
+        session = worktrees.start(daemon, repository, name)
+        session.call("job.start", prompt=[text(json.dumps(script))], **settings)
+        session.wait("job.ended")
+
+    job("parser", ["file", "work", "text\n"], jobs.spend(1.5), ["say", "<b>Ported.</b>"], land=True)
+    console = Console(browser, daemon, **PHONE)
+    page = console.open()
+    window = {
+        "status": "allowed",
+        "rateLimitType": "five_hour",
+        "utilization": 0.4,
+        "resetsAt": time.time() + 3600,
+    }
+    quota = update("usage_update", _meta={"_claude/rateLimit": window})
+    job("keys", quota, jobs.spend(0.25), ["say", "BLOCKED: I need the `key`"], until="false")
+
+    expect(page.locator("h1")).to_have_text("1 session needs you, 1 landed")
+    expect(page.get_by_text("$1.75")).to_be_in_viewport()
+    expect(page.get_by_role("region", name="Needs review").locator("code")).to_have_text("key")
+    expect(page.locator(".tile", has_text="actor")).to_contain_text("5h: 40% used")
+    landed = page.get_by_role("region", name="Landed")
+    expect(landed.locator("blockquote")).to_have_text("<b>Ported.</b>")
+    expect(landed).to_contain_text(repository.git("rev-parse", "main")[:12])
+    assert not violations(page)
+    button(page, "Take back…").click()
+    button(page, "Take back").click()
+    expect(landed).to_be_hidden()
+    console.context.close()
+    assert not console.faults

@@ -158,6 +158,7 @@ def test_landing_is_followed_in_the_conversation_and_taken_back(console, daemon,
     expect(timeline(page)).to_contain_text("A landing on main is under way")
     gate.touch()
     expect(page.locator(".note.good")).to_contain_text("Landed on main")
+    expect(page.get_by_text("Landed on main")).to_have_count(1)
     choose(page, "Take the landing back…")
     button(page, "Take back").click()
     expect(page.locator(".toast")).to_contain_text("main")

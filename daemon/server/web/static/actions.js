@@ -7,10 +7,10 @@ import { forkSession } from "./create.js";
 import { fill, h, single, withCode } from "./dom.js";
 import { descendants, familyOf } from "./family.js";
 import { icon } from "./icons.js";
-import { startJob } from "./jobs.js";
 import { land, takeBack } from "./landing.js";
 import { rpc } from "./rpc.js";
 import { linkTo, sessions } from "./sessions.js";
+import { startJob } from "./start.js";
 import { openJob } from "./status.js";
 import { APPROVALS, memory, reveal, titleOf, usage } from "./words.js";
 

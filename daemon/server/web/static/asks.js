@@ -2,7 +2,7 @@
 
 import { longText } from "./content.js";
 import { complain, inform, problem } from "./controls.js";
-import { fill, h, keyedList, single, text } from "./dom.js";
+import { fill, h, keyedList, single, text, withCode } from "./dom.js";
 import { keepAnswer } from "./drafts.js";
 import { eventAt } from "./feed.js";
 import { questionForm } from "./forms.js";
@@ -130,7 +130,10 @@ function approval(context, request) {
       request.title?.length > 2000
         ? longText(request.title, "p.ask-title", revealAll)
         : h("p.ask-title", {}, callTitle(request)),
-    body: [whatWouldRun(request), request.why && h("p.hint", {}, `Why it asks: ${reveal(request.why)}`)],
+    body: [
+      whatWouldRun(request),
+      request.why && h("p.hint", {}, withCode(`Why it asks: ${reveal(request.why)}`)),
+    ],
     buttons: [
       request.options.map(offered),
       h(

@@ -67,7 +67,7 @@ export function watchForNeeds() {
 /** The link from a session back to the list, for a phone. It counts the other sessions that need a person. */
 export function backLink(sessionId, signal) {
   const badge = h("span.badge");
-  const link = h("a.button.quiet.square.back", { href: "#" }, icon("back"), badge);
+  const link = h("a.button.quiet.square.back", { href: "#list" }, icon("back"), badge);
   sessions.watch(() => {
     const others = sessions.all().filter((one) => one.sessionId !== sessionId && needsPerson(one)).length;
     [badge.textContent, badge.hidden] = [others, !others];

@@ -157,3 +157,8 @@ export function menu(label, items) {
   const opener = iconButton("more", label, null, { popovertarget: list.id });
   return [opener, list];
 }
+
+export function section(title, ...body) {
+  const id = newId();
+  return h("section", { "aria-labelledby": id }, h("h2", { id }, title), body);
+}

@@ -1,4 +1,5 @@
 // Puts the page together, and shows what the address names: `#session=ID[&seq=N]`, or else the overview.
+// On a phone, `#list` is the list of sessions.
 
 import { retitle, watchForNeeds } from "./attention.js";
 import { leaveDialogs } from "./controls.js";
@@ -73,8 +74,8 @@ function route(event) {
   leaveDialogs();
   leave.abort();
   leave = new AbortController();
-  app.dataset.view = id ? "session" : "overview";
-  list.select(id);
+  app.dataset.view = id ? "session" : address().has("list") ? "list" : "overview";
+  list.select(app.dataset.view, id);
   const seq = Number(address().get("seq"));
   const hit = Number.isSafeInteger(seq) && seq > 0 ? new Hit(seq, address().get("words") ?? "") : null;
   fill(stage, id ? conversation(id, leave.signal, hit) : overview(leave.signal));

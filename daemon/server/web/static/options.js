@@ -14,7 +14,7 @@ export const takesAnyValue = (option) => !choicesOf(option).length || option._me
 
 /**
  * A form's control for an option, which starts at the agent's default.
- * Returns the control, anything that must stand beside it, and a way to read its value.
+ * Returns the control, and anything that must stand beside it.
  */
 export function optionControl(option) {
   if (takesAnyValue(option)) {
@@ -24,10 +24,10 @@ export function optionControl(option) {
       choicesOf(option).map(({ value }) => h("option", { value })),
     );
     const control = h("input", { list: beside.id, placeholder: "Default", spellcheck: "false" });
-    return { control, beside, read: () => control.value.trim() || undefined };
+    return { control, beside };
   }
-  const choices = [{ name: "Default" }, ...choicesOf(option)];
-  const entry = ({ value, name, description }) => h("option", { title: description }, text(name ?? value));
-  const control = h("select", {}, choices.map(entry));
-  return { control, read: () => choices[control.selectedIndex].value };
+  const choices = [{ value: "", name: "Default" }, ...choicesOf(option)];
+  const entry = ({ value, name, description }) =>
+    h("option", { value, title: description }, text(name ?? value));
+  return { control: h("select", {}, choices.map(entry)) };
 }

@@ -1,24 +1,18 @@
-// The first page: what waits for an answer, what failed, what is ready to land, and every running agent.
+// The first page: what needs you and why, what has landed, what it all cost, and every running agent.
 
-import { archive, stopButton } from "./actions.js";
+import { stopButton } from "./actions.js";
 import { askList } from "./asks.js";
-import { showChanges } from "./changes.js";
-import { stateBadge } from "./controls.js";
-import { createSession } from "./create.js";
-import { batched, fill, h, keyedList, newId } from "./dom.js";
+import { problem, section, stateBadge } from "./controls.js";
+import { batched, fill, h, keyedList } from "./dom.js";
 import { icon } from "./icons.js";
-import { land } from "./landing.js";
+import { outcomeList, pending, settled } from "./outcomes.js";
+import { spendingTiles, watchReport } from "./report.js";
 import { linkTo, sessions } from "./sessions.js";
+import { createSession } from "./start.js";
 import { FAILED, groupOf, needsPerson, needsReview, openJob, READY, statusOf } from "./status.js";
-import { count, folderOf, memory, moment, reveal, titleOf, usage } from "./words.js";
+import { count, folderOf, memory, titleOf, usage } from "./words.js";
 
 const COLUMNS = ["Session", "State", "Provider", "Folder", "Memory", "Usage"];
-const ROWS = 8;
-
-function section(title, ...body) {
-  const id = newId();
-  return h("section", { "aria-labelledby": id }, h("h2", { id }, title), body);
-}
 
 function drawAgent(session, old) {
   const row =
@@ -59,64 +53,18 @@ function agentTable() {
   return { element, show: (list) => ((element.hidden = !list.length), showRows(list)) };
 }
 
-function drawOutcome(session) {
-  const { sessionId, lastError, lastEnding, lastActive, unlanded } = session;
-  const action = (selector, label, act) =>
-    h(selector, { onclick: () => act(sessions.get(sessionId)) }, label);
-  const words = lastError?.message ?? `${lastEnding?.message ?? ""} It has ${unlanded}.`;
-  return h(
-    "li",
-    {},
-    h(
-      "div.outcome-head",
-      {},
-      h("a", { href: linkTo(session) }, titleOf(session)),
-      stateBadge(...statusOf(session)),
-      h("time", {}, moment(lastActive)),
-    ),
-    h("p", {}, reveal(words.slice(0, 400))),
-    h(
-      "div.buttons",
-      {},
-      unlanded && action("button", "Review", showChanges),
-      !lastError || (unlanded && needsReview(session))
-        ? action(lastError ? "button" : "button.primary", "Land…", land)
-        : action("button", "Archive…", archive),
-    ),
-  );
-}
-
-/** Lists sessions whose work has ended, the latest first. */
-function outcomeList(title) {
-  let [most, latest] = [ROWS, []];
-  const list = h("ul.outcomes");
-  const more = h("button.more", { onclick: () => ((most *= 4), show(latest)) });
-  const element = section(title, list, more);
-  const showRows = keyedList(list, {
-    key: (session) => session.sessionId,
-    version: (s) => [titleOf(s), s.lastActive, s.unlanded].join(),
-    draw: drawOutcome,
-  });
-  const show = (members) => {
-    latest = members.sort((a, b) => b.lastActive - a.lastActive);
-    showRows(latest.slice(0, most));
-    [element.hidden, more.hidden] = [!latest.length, latest.length <= most];
-    more.textContent = `Show more: ${count(latest.length - most, "session")} hidden`;
-  };
-  return { element, show };
-}
-
-function headline({ needy: asking, review, failed, ready, awake }) {
+function headline({ needy: asking, review, failed, ready, landed, done, awake }) {
   const needy = [...asking, ...review];
   const news = [
     needy.length && `${count(needy.length, "session")} ${needy.length === 1 ? "needs" : "need"} you`,
     failed.length && `${needy.length ? failed.length : count(failed.length, "session")} failed`,
     ready.length && `${ready.length} ready to land`,
+    landed.length && `${landed.length} landed`,
   ].filter(Boolean);
   const running = awake.length
     ? `${count(awake.length, "agent")} running. Closing this page stops nothing.`
     : "No agent is running.";
-  if (news.length || awake.length) return [news.join(", ") || "Nothing needs you", running];
+  if (news.length || awake.length || done.length) return [news.join(", ") || "Nothing needs you", running];
   if (sessions.all().some(({ state }) => state !== "archived"))
     return ["No agent is running", "Pick a session to carry on where it left off, or start another."];
   if (sessions.hasArchived)
@@ -135,8 +83,13 @@ export function overview(signal) {
     review: outcomeList("Needs review"),
     failed: outcomeList("Failed"),
     ready: outcomeList("Ready to land"),
+    landed: outcomeList("Landed"),
+    done: outcomeList("Done"),
     awake: agentTable(),
   };
+  const { needy, ...rest } = parts;
+  const [tiles, fault] = [spendingTiles(), h("div", { hidden: true })];
+  let jobs = [];
   const start = h("button.primary", { onclick: createSession }, icon("plus"), "Start a session");
   const element = h(
     "div.overview",
@@ -146,18 +99,28 @@ export function overview(signal) {
       {},
       heading,
       summary,
-      Object.values(parts).map((part) => part.element),
+      // The report comes later, and must not move a request's buttons.
+      needy.element,
+      fault,
+      tiles.element,
+      Object.values(rest).map((part) => part.element),
       start,
     ),
   );
 
   const paint = batched(() => {
     const all = sessions.all();
+    const byId = new Map(jobs.map((job) => [job.jobId, job]));
+    // After a later turn, a job's last words are no longer the agent's last.
+    const row = (session) =>
+      pending(session, session.lastEnding?.subject === "turn" ? null : byId.get(session.job?.jobId));
     const lists = {
       needy: all.filter(needsPerson),
-      review: all.filter(needsReview),
-      failed: all.filter((session) => groupOf(session) === FAILED),
-      ready: all.filter((session) => groupOf(session) === READY),
+      review: all.filter(needsReview).map(row),
+      failed: all.filter((session) => groupOf(session) === FAILED).map(row),
+      ready: all.filter((session) => groupOf(session) === READY).map(row),
+      landed: jobs.filter(({ group }) => group === "landed").map(settled),
+      done: jobs.filter(({ group, outcome }) => group === "over" && outcome === "done").map(settled),
       awake: all.filter((session) => session.process || session.turn || openJob(session)),
     };
     element.hidden = !sessions.loaded;
@@ -167,5 +130,11 @@ export function overview(signal) {
     for (const [name, part] of Object.entries(parts)) part.show(lists[name]);
   });
   sessions.watch(paint, signal);
+  watchReport((report) => {
+    ({ jobs } = report);
+    fill(fault, report.error && problem(report.error)).hidden = !report.error;
+    tiles.show(report);
+    paint();
+  }, signal);
   return element;
 }

@@ -2,13 +2,13 @@
 
 import { notificationButton } from "./attention.js";
 import { iconButton, stateBadge } from "./controls.js";
-import { createSession } from "./create.js";
 import { batched, fill, h, keyedList } from "./dom.js";
 import { families, flatten, groupOfFamily, statusOfFamily } from "./family.js";
 import { icon, LOGO } from "./icons.js";
 import { rpc } from "./rpc.js";
 import { searchResults } from "./search.js";
 import { linkTo, sessions } from "./sessions.js";
+import { createSession } from "./start.js";
 import { GROUPS } from "./status.js";
 import { inBrowser } from "./storage.js";
 import { folderOf, memory, titleOf, usage } from "./words.js";
@@ -115,6 +115,8 @@ export function sidebar() {
   });
   const archived = h("input", { type: "checkbox", onchange: () => (sessions.includeArchived(), paint()) });
   const more = h("button.quiet", { hidden: true, onclick: () => ((most += ROWS), paint()) }, "Show more");
+  // A phone has room for only one of these.
+  const tabs = { overview: h("a", { href: "#" }, "Report"), list: h("a", { href: "#list" }, "Sessions") };
   const status = h("span.connection");
   const showStatus = () => (fill(status, STATUS[rpc.status]).dataset.status = rpc.status);
 
@@ -130,6 +132,7 @@ export function sidebar() {
       h("a", { href: "#", title: "Overview" }, h("img", { src: LOGO, alt: "" }), "Turnkeeper"),
       h("button", { "aria-label": "New session", onclick: createSession }, icon("plus"), "New"),
     ),
+    h("div.tabs", {}, Object.values(tabs)),
     h("div.filter", {}, icon("search"), filter),
     h("div.list", {}, rows, note, more, hits.element),
     h(
@@ -149,5 +152,10 @@ export function sidebar() {
   rpc.on("status", showStatus);
   showStatus();
   sessions.watch(paint);
-  return { element, select: (id) => ((selected = id), paint()) };
+  const select = (view, id) => {
+    for (const [name, tab] of Object.entries(tabs)) tab.ariaCurrent = name === view ? "page" : null;
+    selected = id;
+    paint();
+  };
+  return { element, select };
 }

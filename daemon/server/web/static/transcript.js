@@ -112,6 +112,9 @@ export class Transcript {
     if (event.type === "turn.queued") this.#queued.set(event.turnId, event);
     const [kind, id] = place(event) ?? [];
     if (!kind) return;
+    // A landing's own entry is about to say the same.
+    if (event.code === "landed" && this.entries.some(({ what, outcome }) => what === "landing" && !outcome))
+      return;
     if (["message", "tool", "turn.ended"].includes(kind)) this.#waking = false;
     if (kind === "process.exited") this.#waking = true;
     const entry = { ...event, what: kind, key: `${kind}:${id}`, last: event.seq };
