@@ -12,7 +12,7 @@ from ...protocol.text import clip
 from ..git import restore
 from ..git.command import ABSENT, Entry, Git, invalid, named
 from ..git.snapshots import Snapshot
-from .access import Sessions, open_workspace, require_no_turn
+from .access import Sessions, open_workspace, require_no_turn, worktree_of
 from .bases import find_base
 from .checkpoints import LATEST
 from .transitions import Purpose
@@ -114,7 +114,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
 
 
 async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merged:
-    git = await sessions.workspaces.git_for(session_id, sessions.get(session_id).cwd)
+    git = await sessions.workspaces.git_for(session_id, worktree_of(sessions.get(session_id)).path)
     if (tip := await git.branch_tip(branch)) is None:
         raise invalid(f"The branch `{branch}` is gone.")
     return await _merge(sessions, session_id, f"branch '{branch}'", tip, tip)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+from ..system.sandboxed_trees import tree_around
 from .moved_paths import PathMover
 
 #: Its name sorts first, because other `.pth` files import from the parent.
@@ -135,9 +136,20 @@ class Layer:
             _add(root, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
             _link(root, "lib64", "lib")
             self._add_packages()
-            settings = _read(self._parent.prefix / "pyvenv.cfg") or f"home = {self._parent.prefix / 'bin'}"
+            settings = (
+                self._copied(self._parent.prefix / "pyvenv.cfg") or f"home = {self._parent.prefix / 'bin'}"
+            )
             # This file comes last, so that a layer which a crash cut short is finished next time.
             _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {self._parent.prefix}\n")
+
+    def _may_copy(self, path: Path) -> bool:
+        """A sandboxed agent can land an environment whose links name any of the user's files."""
+        return not tree_around(self._mover.tree) or path.resolve().is_relative_to(
+            self._parent.prefix.resolve()
+        )
+
+    def _copied(self, path: Path) -> str:
+        return _read(path) if os.path.isfile(path) and self._may_copy(path) else ""
 
     def _add_programs(self) -> None:
         with _opened(self._mover.tree, self._place / "bin") as folder:
@@ -151,12 +163,12 @@ class Layer:
     def _stand_in(self, program: Path) -> str | None:
         """The layer's version of a program. It is never a link, through which an installer could write."""
         with suppress(PermissionError), program.open("rb") as file:
-            if _PYTHON_SCRIPT.match(file.read(1024)):
-                return self._script(_read(program))
+            if _PYTHON_SCRIPT.match(file.read(1024)) and self._may_copy(program):
+                return self._script(self._copied(program))
         if self._parent.is_conda:
             return None
         if program.name.lower().startswith(("activate", "deactivate")):
-            return _read(program).replace(str(self._parent.prefix), str(self.prefix))
+            return self._copied(program).replace(str(self._parent.prefix), str(self.prefix))
         return f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
 
     def _script(self, text: str) -> str:
@@ -175,7 +187,7 @@ class Layer:
         original, site = self._parent.prefix / self._parent.site, self._place / self._parent.site
         with _opened(self._mover.tree, site) as folder:
             # The parent may be a layer itself, and Python does not read the parent's `.pth` files.
-            _add(folder, _PARENT_PTH, f"{original}\n{_read(original / _PARENT_PTH)}")
+            _add(folder, _PARENT_PTH, f"{original}\n{self._copied(original / _PARENT_PTH)}")
             for name in os.listdir(original):
                 if _EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
                     _add(folder, name, self._hook(original / name))
@@ -183,7 +195,7 @@ class Layer:
                     self._add_metadata(original / name, site / name)
 
     def _hook(self, path: Path) -> str:
-        lines = _read(path).splitlines()
+        lines = self._copied(path).splitlines()
         if path.suffix == ".pth":  # A relative path starts at the file's own folder.
             lines = [
                 line if line.startswith(("#", "import ", "import\t")) else os.path.join(path.parent, line)
@@ -194,19 +206,19 @@ class Layer:
 
     def _add_metadata(self, original: Path, place: Path) -> None:
         """Copy the record of an editable install of the repository, so that `pip list` names this tree."""
-        origin = _read(original / "direct_url.json")
+        origin = self._copied(original / "direct_url.json")
         if not re.search(r'"editable":\s*true', origin) or (moved := self._mover.move(origin)) == origin:
             return
         with _opened(self._mover.tree, place) as folder:
             _add(folder, "direct_url.json", moved)
             _add(folder, "RECORD", "".join(self._record(original / "RECORD")))
             for path in filter(Path.is_file, original.iterdir()):
-                _add(folder, path.name, _read(path))
+                _add(folder, path.name, self._copied(path))
 
     def _record(self, original: Path) -> Iterator[str]:
         """What an uninstall deletes. Poetry lists absolute paths, which would be the parent's files."""
         site = original.parent.parent.resolve()
-        for row in filter(None, csv.reader(_read(original).splitlines())):
+        for row in filter(None, csv.reader(self._copied(original).splitlines())):
             path = (site / row[0]).parent.resolve() / Path(row[0]).name
             if path.is_relative_to(self._parent.prefix.resolve()):
                 yield f'"{os.path.relpath(path, site)}",,\n'

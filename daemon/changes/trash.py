@@ -15,7 +15,7 @@ from pathlib import Path
 import trio
 
 from ...protocol.methods import Trashed, Worktree
-from ..git.checkout_files import remove_tree
+from ..git.checkout_files import existing_files, remove_tree
 from ..git.command import on_disk
 from ..git.restore import write_files
 from ..git.status import read_status
@@ -52,7 +52,8 @@ def _is_copy(file: Path, original: Path) -> bool:
 
 
 def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> None:
-    for path in list(worth_keeping(worktree.path, paths)):
+    # A tracked path may now be beyond a link, and so name a file that is not the worktree's.
+    for path in existing_files(worktree.path, worth_keeping(worktree.path, paths)):
         file, original = Path(worktree.path, path), Path(worktree.origin, path)
         if not os.path.lexists(file) or file.lstat().st_ctime <= since:
             continue

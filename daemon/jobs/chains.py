@@ -30,6 +30,10 @@ def require_possible(sessions: Sessions, session_id: str, after: list[str]) -> N
             fault = "its work stays in its worktree. Give this session a worktree too, or have that job land"
         elif ours and not theirs and PurePath(other.profile.cwd).is_relative_to(ours.origin):
             fault = "it works in your own checkout, whose changes a worktree does not get. Use no worktree"
+        elif (
+            other.profile.sandbox and not own.profile.sandbox and has_work_apart(own, other) and not job.land
+        ):
+            fault = "its files would run outside its sandbox. Use --sandbox here too, or have that job land"
         else:
             continue
         raise Refused(Reason.INVALID_PARAMS, f"This job cannot follow session {_name(other)}: {fault}.")

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from ...protocol.home import Home
+from ...protocol.methods import Worktree
 from ...providers.sandbox import bubblewrap, plan
 from ..git.blobs import filtered
 from ..git.command import Git, invalid, named
+from ..system.sandboxed_trees import tree_around
 from .box import failing_closed, own_files
 
 NOTE_FOR_THE_AGENT = (
@@ -33,6 +36,15 @@ def is_in_repository(cwd: str) -> bool:
 
 def worktree_name(title: str | None) -> str:
     return "-".join(re.findall(r"\w+", (title or "").lower()))[:40].strip("-") or "sandbox"
+
+
+def with_trusted_origin(new: Worktree, source: Worktree | None) -> Worktree:
+    """The daemon copies files and takes hooks from a worktree's origin, so that is never a sandboxed tree."""
+    if source:
+        new = evolve(new, repository=source.repository, checkout=source.checkout)
+    if tree_around(new.origin):
+        raise invalid(f"{new.origin} was a sandbox's directory. Start the session in your own checkout.")
+    return new
 
 
 async def require_possible(cwd: str, home: Home, caller: Mapping[str, str], *, in_worktree: bool) -> None:

@@ -68,6 +68,8 @@ class _Draft:
     #: For a fork: where it leaves its original, the files of its new worktree, and its first events.
     fork: ForkPoint | None = None
     files: new_worktree.Original | None = None
+    #: The sandboxed worktree from which the new one is made, if there is one.
+    source: Worktree | None = None
     #: Whether the worktree's name was not asked for, and so may be varied.
     any_name: bool = False
     prologue: Sequence[events.Body] = ()
@@ -306,6 +308,7 @@ class Creator:
             holder = self._resources.journal.worktree_holder(tree) if draft.worktree else None
             if holder and (source := self._supervisor.state(holder, with_tools=False).profile.worktree):
                 await self._workspaces.get(source, holder)
+                draft.source = source
         elif draft.worktree:
             git = await self._workspaces.git_at(profile.cwd, variables)
             if root := await git.answer("rev-parse", "--show-toplevel"):
@@ -344,6 +347,7 @@ class Creator:
                     git, wanted, place, profile.id, sandboxed=profile.sandbox is not None
                 )
                 worktree = draft.fork.rebased(worktree) if draft.fork else worktree
+                worktree = admission.with_trusted_origin(worktree, draft.source)
                 # Store the session first, so that a restart knows which worktree to remove.
                 await store(evolve(profile, cwd=cwd, worktree=worktree))
                 await self._worktrees.add(git, worktree)

@@ -13,7 +13,8 @@ from ..confinement import Mount
 
 # There is no --die-with-parent, which fires when the thread that spawned it retires, and no --new-session:
 # whoever spawns it makes a new POSIX session, and kills the whole tree.
-_ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
+# From a namespace of its own making, a command could remove a mount point, such as a worktree's `.git`.
+_ISOLATION = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL")
 _KERNEL = ("--proc", "/proc", "--dev", "/dev")
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _PROBE_SECONDS = 10
@@ -71,11 +72,13 @@ def probe(path: str | None = None) -> str:
         done.returncode or done.stdout.strip() != b"2"
     ):  # The first process of a new namespace is bubblewrap's.
         said = clip(done.stderr.decode(errors="replace").strip(), 300) or "it isolates nothing"
-        raise Unavailable(f"The sandbox cannot be made, as bubblewrap fails here ({said}). {_fix()}")
+        raise Unavailable(f"The sandbox cannot be made, as bubblewrap fails here ({said}). {_fix(said)}")
     return program
 
 
-def _fix() -> str:
+def _fix(said: str) -> str:
+    if "Unknown option" in said:
+        return "Upgrade it to 0.8 or later."
     with suppress(OSError):
         if _APPARMOR.read_text().strip() == "1":
             profile = "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict"
