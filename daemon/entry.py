@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     # Every command with `--host` waits for this one, so it skips the command line's imports if it can.
-    if sys.argv[1:3] == ["daemon", "stdio"]:
+    if sys.argv[1:] in (["daemon", "stdio"], ["daemon", "stdio", "--no-start"]):
         from .stdio import join
 
         if join():

@@ -25,6 +25,7 @@ def join() -> bool:
         with suppress(OSError):
             while data := os.read(0, _BYTES):
                 connection.sendall(data)
+        with suppress(OSError):
             connection.shutdown(socket.SHUT_WR)
 
     threading.Thread(target=upwards, daemon=True).start()

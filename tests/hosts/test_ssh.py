@@ -44,6 +44,15 @@ def test_far_daemon_starts_with_its_logins_environment_and_outlives_the_connecti
     assert alive(far_pid(machines)) and not (machines.near.home / "journal.db").exists()
 
 
+def test_far_defaults_cannot_ask_for_this_machines_variables(tmp_path_factory):
+    with Machines(tmp_path_factory.mktemp("ssh"), '[[defaults]]\npass_env = ["FLAVOUR"]') as machines:
+        (machines.far.folder / ".profile").write_text("export FLAVOUR=far\n")
+        machines.near.env["FLAVOUR"] = "near"
+        run = run_arguments(machines.far.project(), ["shell", "echo ${#FLAVOUR}"])
+        assert machines.cli(*run).stdout.split()[0] == "3"
+        assert machines.cli(*run, "--pass-env", "FLAVOUR").stdout.split()[0] == "4"
+
+
 def test_directory_is_the_same_path_under_the_far_home(machines):
     for daemon in (machines.near, machines.far):
         (daemon.folder / "src" / "it's $(an) app").mkdir(parents=True)
@@ -178,6 +187,7 @@ def test_daemon_is_managed_from_afar(machines):
     assert machines.cli("daemon", "status").returncode == 3
     first = listed(machines.cli("daemon", "start", "--json"))["pid"]
     assert first != listed(machines.cli("daemon", "restart", "--json"))["pid"] == far_pid(machines)
+    assert "Usage:" in machines.far.cli("daemon", "stdio", "--help", input="").stdout
     assert machines.cli("daemon", "reload").stdout == "Reloaded.\n"
     assert str(machines.far.home) in machines.cli("doctor").stdout
     assert machines.cli("backup", "copy.db").returncode == 0 and (machines.far.folder / "copy.db").exists()

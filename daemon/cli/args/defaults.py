@@ -19,8 +19,8 @@ from ..terminal.text import failure, show, show_json, show_rows
 from .new_session import directory
 from .options import target_of
 
-#: These say where and how the command runs, and so which defaults apply.
-_NOT_DEFAULTS = ("cwd", "session", "after", "host", "url", "token_file", "help")
+#: These say where the command runs, and so which defaults apply. A far daemon must not name an `image` here.
+_NOT_DEFAULTS = ("cwd", "session", "after", "image", "host", "url", "token_file", "help")
 _DEFAULTS = "turnkeeper.defaults"
 
 

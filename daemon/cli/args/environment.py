@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ....protocol.text import JsonObject
 from ..connect.autostart import Target
@@ -41,6 +42,8 @@ def environment_fields(base: JsonObject | None, options: dict[str, Any]) -> dict
     if odd := [word for word in options["env"] if "=" not in word[1:]]:
         raise click.UsageError(f"--env needs NAME=VALUE, not {odd[0]!r}. --pass-env takes a name alone.")
     names = list(options["pass_env"])
-    passed = {name: os.environ[name] for name in names if base is None and name in os.environ}
+    # With no `base`, a default comes from a far daemon's config, which must not ask for this machine's keys.
+    typed = click.get_current_context().get_parameter_source("pass_env") is ParameterSource.COMMANDLINE
+    passed = {name: os.environ[name] for name in names if base is None and typed and name in os.environ}
     chosen = passed | dict(word.split("=", 1) for word in options["env"])
     return {"env": base, "set_env": chosen or None, "pass_env": names or None}
