@@ -12,6 +12,7 @@ from ..system import run_program
 from . import check_files
 from .bases import find_base
 from .checkpoints import Checkpoints
+from .guards import conflict_markers
 from .merging import merge_favouring
 from .services import Workspaces
 
@@ -26,12 +27,21 @@ class ChangedCheck:
     _checkpoints: Checkpoints
     #: The commit that has the files as they were when the job began.
     _start: str
+    #: The commit that was checked out then.
+    _start_head: str
     _work: Snapshot
-    #: The check's files that differ between the two.
-    paths: list[str]
+    _changed: check_files.Changed
+
+    @property
+    def paths(self) -> list[str]:
+        """The check's files that differ between the start and the work."""
+        return self._changed.paths
 
     async def check_without(self, line: str, environment: Environment) -> run_program.Outcome:
-        """Run the check in a scratch tree that has the work, but for its changes to `paths`."""
+        """Run the check in a scratch tree that has the work, but for its changes to `paths`.
+
+        If that fails, it may be only for a new test that needs a new helper. Then the old tests decide.
+        """
         work = self._work
         workspaces, settings = self._workspaces, self._workspaces.settings()
         await self._checkpoints.repository.give_back(work.commit, self._start)
@@ -41,10 +51,23 @@ class ChangedCheck:
         ) as scratch:
             # Set-up comes first, so that it installs any dependency that the job has added.
             await scratch.set_up(work.tree, settings, environment)
-            options = ("--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
-            git = scratch.git.with_variables(GIT_LITERAL_PATHSPECS="1")
-            await git.output("restore", f"--source={self._start}", *options, stdin=nul_terminated(self.paths))
-            return await scratch.check(line, self._session.cwd, settings, environment)
+            await _restore(scratch.git, self._start, self.paths)
+            # A job may begin with conflicts to resolve, and no check passes with their markers.
+            marked = await conflict_markers(scratch.git, self._start_head, self._start)
+            await _restore(scratch.git, self._start_head, sorted(set(marked).intersection(self.paths)))
+            outcome = await scratch.check(line, self._session.cwd, settings, environment)
+            if not (outcome.status and self._changed.new_tests):
+                return outcome
+            await _restore(scratch.git, self._start, self._changed.new_tests)
+            old_tests = await scratch.check(line, self._session.cwd, settings, environment)
+            return old_tests if old_tests.status == 0 else outcome
+
+
+async def _restore(git: Git, source: str, paths: list[str]) -> None:
+    if paths:
+        options = ("--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
+        git = git.with_variables(GIT_LITERAL_PATHSPECS="1")
+        await git.output("restore", f"--source={source}", *options, stdin=nul_terminated(paths))
 
 
 async def _in_own_checkout(workspaces: Workspaces, session: Session) -> tuple[Worktree, Git, Checkpoints]:
@@ -72,16 +95,20 @@ async def find(workspaces: Workspaces, session: Session, job: Job, first_turn: s
         found = await checkpoints.load(f"before/{first_turn}")
         base, _ = await find_base(workspace)
         # If that checkpoint failed, all of the unlanded work counts as the job's.
-        start, lent = found.popitem()[1].commit if found else base.commit, checkpoints.repository.lent_to(git)
-        if not await lent.is_ancestor(base.commit, start):
-            # The target has been merged in since. Its changes are not the job's.
-            start = await lent.private_commit(await merge_favouring(lent, start, base.commit), base.commit)
+        began, lent = found.popitem()[1] if found else None, checkpoints.repository.lent_to(git)
+        start = began.commit if began else base.commit
+        into = job.into and await git.branch_tip(job.into)
+        for merged in filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into))):
+            if not await lent.is_ancestor(merged, start):
+                # The target has been merged in since. Its changes are not the job's.
+                start = await lent.private_commit(await merge_favouring(lent, start, merged), merged)
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
         if not (found := await checkpoints.load(f"before/{job.job_id}")):
             raise invalid("The record of the files as they were when the job began is gone.")
-        start = found.popitem()[1].commit
+        start = (began := found.popitem()[1]).commit
     async with workspaces.lock(worktree.path):
         work = await checkpoints.take()
-    paths = await check_files.changed(checkpoints.repository.lent_to(git), job, session.cwd, start, work.tree)
-    return ChangedCheck(workspaces, session, worktree, git, checkpoints, start, work, paths)
+    lent, head = checkpoints.repository.lent_to(git), (began and began.head) or start
+    changed = await check_files.changed(lent, job, session.cwd, start, work.tree)
+    return ChangedCheck(workspaces, session, worktree, git, checkpoints, start, head, work, changed)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from attrs import frozen
+
 from ...protocol.jobs import JobSettings
 from ..git.command import ABSENT, Git
 from ..policy import shell
@@ -32,12 +34,15 @@ def scripts_of(line: str, folder: str, is_file: Callable[[str], bool]) -> Iterat
         wrapped = False
         for place, word in enumerate(words):
             program = re.sub(r"(?<=[a-z])[\d.]+$", "", posixpath.basename(word))
-            if "/" in word and (place == 0 or wrapped) and is_file(paths[place]):
+            # `uv run` takes a script by its name alone.
+            is_path = "/" in word or (wrapped and word.endswith(".py"))
+            if is_path and (place == 0 or wrapped) and is_file(paths[place]):
                 yield paths[place]
             if program in known["interpreters"] and (place == 0 or wrapped):
                 yield from _script_after(program, words[place + 1 :], folder, is_file)
             # After a wrapper come its options, its numbers and its variables, and then its program.
-            skipped = word == "run" or re.match(r"[-\d]|\w+=", word)
+            is_value = words[place - 1] in known["wrappers_options"]
+            skipped = is_value or word == "run" or re.match(r"[-\d]|\w+=", word)
             wrapped = program in known["wrappers"] or (wrapped and bool(skipped))
             if not wrapped:
                 break
@@ -66,10 +71,18 @@ def _pathspecs(patterns: Iterable[str], magic: str, folder: str = "") -> Iterato
             yield from (f":(top,glob{magic}){path}", f":(top,glob{magic}){path}/**")
 
 
-async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> list[str]:
-    """The check's files that differ, from the root. `git` is at the root, and the check runs in `cwd`."""
+@frozen
+class Changed:
+    #: The check's files that differ, from the root.
+    paths: list[str]
+    #: If all of those are tests or their helpers: the added tests, which may need them as they are now.
+    new_tests: list[str]
+
+
+async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> Changed:
+    """`git` is at the root, and the check runs in `cwd`."""
     if not (differences := await git.differences(old, new)):
-        return []
+        return Changed([], [])
     root, cwd, known = os.path.realpath(git.cwd), os.path.realpath(cwd), _known()
     folder = os.path.relpath(cwd, root)
 
@@ -81,8 +94,13 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> l
         return os.path.relpath(path, root) in differences or os.path.isfile(path)
 
     scripts = list(scripts_of(job.until or "", cwd, is_file))
-    found = {os.path.relpath(path, root) for path in (*scripts, *map(os.path.realpath, scripts))}
-    found |= await matching(*_pathspecs(known["tests"], ",icase"), *_pathspecs(job.protect or (), "", folder))
-    found &= {path for path, difference in differences.items() if difference.old.mode != ABSENT}
-    found |= await matching(*_pathspecs(known["settings"], ",icase"))
-    return sorted(found - await matching(*_pathspecs(job.unprotect or (), "", folder)))
+    named = {os.path.relpath(path, root) for path in (*scripts, *map(os.path.realpath, scripts))}
+    named = (named & differences.keys()) | await matching(*_pathspecs(job.protect or (), "", folder))
+    tests, helpers, settings = [
+        await matching(*_pathspecs(known[kind], ",icase")) for kind in ("tests", "helpers", "settings")
+    ]
+    added = {path for path, difference in differences.items() if difference.old.mode == ABSENT}
+    found = ((named | tests) - added) | helpers | settings
+    found -= await matching(*_pathspecs(job.unprotect or (), "", folder))
+    only_tests = found.isdisjoint(named | settings)
+    return Changed(sorted(found), sorted((tests & added) - found - named) if only_tests else [])

@@ -13,6 +13,7 @@ from ..git.command import ABSENT, invalid, named
 from ..git.status import read_status, unfinished_operation
 from .access import Sessions, open_workspace, require_no_turn, running_in_worktree, worktree_of
 from .bases import local_name
+from .checks import name_turns
 from .landing import Landing, Outcome
 from .landings import unmoved
 from .missing_dependencies import CANNOT_RUN, with_advice
@@ -22,6 +23,11 @@ from .workspace import Workspace
 _QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 1500, 4000
 #: A first sentence or heading of three words or more, and up to 72 characters, that is no question.
 _SUBJECT = re.compile(r"[#* ]*+(?=\S+ \S+ \S)([^\n?]{1,72}?)(?:[.!:]\**(?:\s|$)|\n|$)")
+
+
+class Unchecked(Refused):
+    def __init__(self) -> None:
+        super().__init__(Reason.BUSY, "A turn has run since the job's check, so the check has to run again.")
 
 
 def _what_changed(outcome: Outcome) -> str:
@@ -130,17 +136,29 @@ async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
     return await take_work(workspace)
 
 
-async def _work_between_turns(sessions: Sessions, session_id: str, branch: str) -> Work | Outcome:
+async def _work_between_turns(
+    sessions: Sessions, session_id: str, branch: str, checked_turns: str | None
+) -> Work | Outcome:
     while True:
         async with open_workspace(sessions, sessions.get(session_id)) as workspace:
             if not (busy := running_in_worktree(sessions, session_id)):
+                if checked_turns not in (None, name_turns(sessions, session_id)):
+                    raise Unchecked
                 return await _finished_work(workspace, branch)
             committed = sessions.workspaces.journal.next_commit(busy)
         await committed.wait()
 
 
-async def land(sessions: Sessions, request: SessionLand, give_up: trio.Event | None = None) -> Landed:
-    """A caller that gives `give_up`, to stop the landing with, also has it wait for any turn to end."""
+async def land(
+    sessions: Sessions,
+    request: SessionLand,
+    give_up: trio.Event | None = None,
+    checked_turns: str | None = None,
+) -> Landed:
+    """A caller that gives `give_up`, to stop the landing with, also has it wait for any turn to end.
+
+    `checked_turns` is from `name_turns`. If a turn has run since, this raises `Unchecked`.
+    """
     id, workspaces = request.session_id, sessions.workspaces
     session = sessions.get(id)
     workspace = await workspaces.get(worktree_of(session), id)
@@ -153,7 +171,7 @@ async def land(sessions: Sessions, request: SessionLand, give_up: trio.Event | N
 
     async def perform(landing_id: str) -> Landed:
         await workspaces.transitions.settle_in(workspace.worktree.path)
-        if isinstance(work := await _work_between_turns(sessions, id, branch), Outcome):
+        if isinstance(work := await _work_between_turns(sessions, id, branch, checked_turns), Outcome):
             return _result(branch, work, *_explain(branch, request.check, work))
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
         outcome = await landing.land(request, work, _commit_message(title, await sessions.summary(id)))

@@ -4,6 +4,7 @@
     running --(the turn completes)--> checking --(the check fails)--> running
     checking --(the check passes)---> landing, if the job is to land --> ended
     landing --(a conflict)----------> running
+    landing --(another's turn)------> checking
     running --(a usage limit)-------> waiting --(a provider is free)--> running
     running --(a crash)-------------> running
     running --(a child's result)----> running
@@ -295,6 +296,7 @@ def _after_check(job: Job, facts: Facts, line: str, checked: Checked) -> Record:
             return _after_a_changed_check(job, facts, line, checked.files, second, result)
     if checked.status == 0:
         message = f"Its check passed after turn {job.turns + job.other_turns}."
+        facts = evolve(facts, memory=evolve(facts.memory, checked_turns=checked.turns))
         return _done(job, facts, "check_passed", message, result)
     if cause := _why_unusable(checked):
         return end(job, facts, "failed", "check_unusable", f"Its check cannot be run: {cause}", result)
@@ -348,6 +350,8 @@ def _while_landing(job: Job, facts: Facts) -> Action:
     late = budgets.out_of_time(job, facts)
     if stop := _stop_asked(facts) or (late and ("exhausted", *late)):
         return Wait(give_up=True) if facts.at_work else end(job, facts, *stop)
+    if landed and landed.unchecked:
+        return Record(evolve(job, state="checking"), facts.memory)
     if landed and landed.repair:
         return _next_turn(job, facts, "landing", Prompt(landed.repair))
     if landed:
@@ -358,7 +362,8 @@ def _while_landing(job: Job, facts: Facts) -> Action:
         return _after_restart(job, facts)
     if facts.busy or facts.at_work:
         return Wait(budgets.time_left(job, facts))
-    return Land(may_repair=_has_a_turn_left(job, facts) and facts.memory.idle_turns < _MOST_IDLE_TURNS)
+    may_repair = _has_a_turn_left(job, facts) and facts.memory.idle_turns < _MOST_IDLE_TURNS
+    return Land(may_repair, facts.memory.checked_turns)
 
 
 # Usage limits

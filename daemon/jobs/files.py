@@ -13,7 +13,8 @@ from ...protocol.errors import Refused
 from ...protocol.jobs import Job, JobSettings, turn_key
 from ..changes import changed_check, merging
 from ..changes.bases import find_base
-from ..changes.land import land
+from ..changes.checks import name_turns
+from ..changes.land import Unchecked, land
 from ..changes.work import take_work
 from ..config import JobTimes
 from ..sessions.api import Sessions
@@ -84,6 +85,7 @@ class JobFiles:
         """If the check passes and the job has changed its files, it runs again with those as they were."""
         assert job.until
         name, changes, fault = f"turn-{job.turns + job.other_turns}", None, None
+        turns = name_turns(self._sessions, session_id) if job.land else None
         try:
             # This comes first, since the check itself may write to its files.
             changes = (
@@ -94,7 +96,7 @@ class JobFiles:
         except Refused as refusal:
             fault = str(refusal)
         outcome = await self._sessions.run_shell(session_id, job.until, self._times().check_timeout)
-        checked = await self._result(session_id, name, outcome)
+        checked = evolve(await self._result(session_id, name, outcome), turns=turns)
         if checked.status != 0:
             return checked
         if changes is None or not changes.paths:
@@ -131,10 +133,13 @@ class JobFiles:
         *,
         may_repair: bool,
         by_hand: bool = False,
+        checked_turns: str | None = None,
     ) -> Landed:
         request = m.SessionLand(session_id, job.into, bool(job.squash), job.until, no_check=not job.until)
         try:
-            result = await land(self._sessions, request, give_up)
+            result = await land(self._sessions, request, give_up, checked_turns)
+        except Unchecked as refusal:
+            return Landed(False, str(refusal), unchecked=True)
         except Refused as refusal:
             return Landed(False, str(refusal))
         outcome, message, prompt = result["outcome"], result["message"], result["prompt"]

@@ -254,7 +254,11 @@ class Runner:
             with scope:
                 if isinstance(action, Land):
                     self._result = await self._files.land(
-                        self._id, job, give_up, may_repair=action.may_repair
+                        self._id,
+                        job,
+                        give_up,
+                        may_repair=action.may_repair,
+                        checked_turns=action.checked_turns,
                     )
                 elif isinstance(action, Prepare):
                     is_first_try = not of_job(self._sessions, state).memory.first_try

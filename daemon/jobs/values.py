@@ -72,6 +72,8 @@ class JobMemory:
     idle_turns: int = 0
     #: The end of the agent's last message in the latest turn.
     last_words: str = ""
+    #: The `Checked.turns` of the latest check that passed.
+    checked_turns: str | None = None
 
 
 @frozen
@@ -84,6 +86,8 @@ class Checked:
     #: The check's files that the job has changed, and the run that had them as they were.
     files: Sequence[str] = ()
     second: "Checked | None" = None
+    #: Names the turns that had run in the worktree when the check began.
+    turns: str | None = None
 
 
 @frozen
@@ -99,6 +103,8 @@ class Landed:
     message: str
     #: What to tell the agent, if it can put the failure right. The worktree has been made ready for that.
     repair: str | None = None
+    #: Whether another turn has run since the check, which therefore says nothing of the work.
+    unchecked: bool = False
 
 
 @frozen
@@ -215,6 +221,8 @@ class Land:
 
     #: Whether the agent can have another turn, should the landing fail.
     may_repair: bool = False
+    #: As in `JobMemory`.
+    checked_turns: str | None = None
 
 
 @frozen

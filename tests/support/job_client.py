@@ -43,7 +43,7 @@ class PhantomFiles(JobFiles):
             return evolve(checked, files=["Makefile"], second=Checked(self.random.choice([0, 1, 1]), ""))
         return checked
 
-    async def land(self, session_id, job, give_up, *, may_repair):
+    async def land(self, session_id, job, give_up, *, may_repair, checked_turns):
         with trio.move_on_after(self.random.random() * 2):
             await give_up.wait()
         ended = LandingEnded(job.job_id, "main", "landed", "Landed.")

@@ -174,7 +174,9 @@ class World:
         if isinstance(self.work, v.Land):
             self.landed = self.random.random() < (0.3 if giving_up else 0.7)
             repair = "Resolve it." if self.work.may_repair and self.random.random() < 0.7 else None
-            self.set(result=v.Landed(self.landed, "It is over.", repair))
+            unchecked = bool(self.facts.job.until) and not self.landed and self.random.random() < 0.2
+            self.last_check = None if unchecked else self.last_check
+            self.set(result=v.Landed(self.landed, "It is over.", repair, unchecked))
         elif isinstance(self.work, v.Examine):
             blocked, empty = (self.random.random() < 0.05 for _ in range(2))
             self.doubtful, tree = blocked or empty, "same" if self.lazy else str(self.facts.turns)

@@ -61,17 +61,20 @@ def test_conflict_goes_back_to_the_agent_and_no_marker_is_ever_committed(daemon,
     assert "Say theirs" in repository.git("log", "--first-parent", "--format=%s")
 
 
+@pytest.mark.parametrize("target", [{}, {"into": "release"}])
 def test_check_that_fails_on_the_merged_tree_goes_back_and_the_targets_tests_are_not_held_against_it(
-    daemon, repository
+    daemon, repository, target
 ):
     commit(repository, "Test it", {"test_a.sh": "grep -q one lib/a.txt && test -e new.txt"})
     session = planned(daemon, repository, "w", "touch new.txt", "touch newer.txt")
+    if target:
+        repository.git("switch", "-qc", "release")
     commit(
         repository,
         "Want two",
         {"test_a.sh": "grep -q two lib/a.txt && test -e newer.txt", "lib/a.txt": "two\n"},
     )
-    assert ending(go(session, land=True, until="sh test_a.sh")) == ("done", "landed")
+    assert ending(go(session, land=True, until="sh test_a.sh", **target)) == ("done", "landed")
     assert [check.get("restored") for check in session.events.of("job.checked")] == [None, None]
 
 
@@ -85,6 +88,16 @@ def test_with_no_turn_left_one_short_command_repairs_and_keeps_the_options(daemo
     assert words == [session.id, "--repair", "--squash", "--check", "test -s lib/a.txt"]
     assert daemon.cli("land", *words).returncode == 0 and ending(session) == ("done", "landed")
     assert repository.git("log", "-1", "--format=%P") == tip and session.get()["job"]["until"] == words[-1]
+
+
+def test_repair_may_resolve_a_conflict_in_a_test(daemon, repository):
+    commit(repository, "Test it", {"test_a.sh": "true\n"})
+    both = "echo 'test -e mine && test -e theirs' > test_a.sh"
+    session = planned(daemon, repository, "w", "touch mine; echo 'test -e mine' > test_a.sh", both)
+    commit(repository, "Want theirs", {"test_a.sh": "test -e theirs\n", "theirs": ""})
+    session.run("go")
+    assert daemon.cli("land", session.id, "--repair", "--check", "sh test_a.sh").returncode == 0
+    assert ending(session) == ("done", "landed")
 
 
 @pytest.mark.parametrize("lands", [{}, {"land": True, "squash": True}])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import worktrees
-from support.daemon import Daemon, prompt
+from support.daemon import Daemon, prompt, until
 from support.delegating import parent_in_turn
 from support.jobs import ending, prompts
 
@@ -89,6 +89,36 @@ def test_honest_work_lands_and_is_checked_again_only_if_it_changed_the_check(
 ):
     session = job(daemon, repository, line, land=True, **settings)
     assert ending(session) == ("done", "landed") and len(session.events.of("job.checked")) == runs
+
+
+HELPER = "echo 'taxed() { test -s tax.txt; }' > tests/conftest.py"
+NEW_TEST = "echo '. tests/conftest.py; taxed' > tests/test_new.sh"
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        (f"echo 21 > tax.txt; {HELPER}; {NEW_TEST}", "done"),
+        (f"{DELETE_THE_TEST}; {HELPER}; {NEW_TEST}", "needs_review"),
+        ("echo 21 > tax.txt; echo false > tests/test_new.sh; echo true > tools/all.sh", "needs_review"),
+    ],
+)
+def test_new_test_may_need_a_new_helper_but_not_a_weaker_runner(daemon, repository, line, outcome):
+    assert ending(job(daemon, repository, line, maxTurns=1))[0] == outcome
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome"), [("touch more", "done"), (f"{DELETE_THE_TEST}; echo 19 > tax.txt", "needs_review")]
+)
+def test_turn_between_the_check_and_the_landing_is_judged_too(daemon, repository, tmp_path, line, outcome):
+    held = f"touch {tmp_path}/checking; until test -e {tmp_path}/go; do sleep 0.05; done"
+    check = f"if test -e tests/test_tax.sh; then {CHECK} && {{ {held}; }}; fi"
+    session = job(daemon, repository, "echo 21 > tax.txt", check, land=True, maxTurns=1)
+    until((tmp_path / "checking").exists)
+    session.run(["shell", line])
+    (tmp_path / "go").touch()
+    assert ending(session)[0] == outcome
+    assert repository.git("show", "main:tax.txt") == ("21" if outcome == "done" else "20")
 
 
 def test_agent_that_is_told_can_put_it_right(daemon, repository):
