@@ -29,7 +29,7 @@ test-slow: .venv/test.ok ## Run the tests that wait for real deadlines or repeat
 test-git: .venv/test.ok ## Test worktrees on the oldest git that is supported and on the newest; needs micromamba
 	for git in git=2.38 git; do folder="$(abspath .gits)/$$(echo $$git | tr = -)"; \
 		test -d "$$folder" || micromamba create --yes --quiet --prefix "$$folder" --override-channels --channel conda-forge $$git || exit; \
-		"$$folder/bin/git" --version; GIT_FOLDER="$$folder/bin" STRIDE=3 $(PARALLEL) tests/daemon/changes || exit; done
+		"$$folder/bin/git" --version; GIT_FOLDER="$$folder/bin" STRIDE=3 $(PARALLEL) tests/daemon/changes --ignore tests/daemon/changes/test_own_dependencies.py || exit; done
 
 check: .venv/check.ok ## Lint, types and layers
 	$(BIN)/ruff check .

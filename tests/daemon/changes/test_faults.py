@@ -6,6 +6,7 @@ import os
 import resource
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 
 import support
 from support.daemon import Daemon, Failed, until
-from support.worktrees import files, git, start
+from support.worktrees import files, git, on_branch, start
 
 pytestmark = pytest.mark.slow
 
@@ -147,18 +148,25 @@ def test_undo_counts_only_if_it_is_whole_whatever_happens_at_any_step(
     assert step > 15
 
 
-def test_no_commit_of_a_busy_person_deletes_what_has_landed(daemon, repository):
-    session, stop = start(daemon, repository), daemon.folder / "stop"
-    one = f"echo $n > mine; git add mine; {COMMIT} -m $n; sleep $((n % 5 / 4)).$((n % 7))"
-    loop = f"for n in $(seq 3000); do test -e {stop} && break; {one}; done"
-    with subprocess.Popen(["sh", "-c", loop], cwd=repository.path, env=daemon.env, stderr=subprocess.DEVNULL):
-        try:
-            for number in range(6):
-                (session.path / f"work-{number}").write_text("work")
-                assert session.call("session.land")["outcome"] == "landed"
-        finally:
-            stop.touch()
-    assert repository.git("log", "--diff-filter=D", "--format=%s") == ""
-    assert {f"work-{number}" for number in range(6)} < set(
-        repository.git("ls-tree", "--name-only", "main").split()
+def has_begun(repository, number):
+    return any((repository.path / name).exists() for name in (".git/index.lock", f"work-{number}"))
+
+
+def succeeds(argv, **options):
+    return subprocess.run(argv, capture_output=True, check=False, **options).returncode == 0
+
+
+def test_commit_that_races_a_landing_deletes_nothing(daemon, repository):
+    """The person commits again and again, from when the landing takes the lock until one commit succeeds."""
+    session = start(daemon, repository)
+    for number in range(6):
+        (session.path / f"work-{number}").write_text("work")
+        landing = session.connection.send("session.land", sessionId=session.id)
+        until(partial(has_begun, repository, number))
+        attempt = ["sh", "-c", f"{COMMIT} --allow-empty -m Mine"]
+        until(partial(succeeds, attempt, cwd=repository.path, env=daemon.env))
+        assert session.connection.result(landing)["outcome"] == "landed"
+    assert (
+        repository.git("log", "--diff-filter=D", "--format=%s") == repository.git("status", "--short") == ""
     )
+    assert on_branch(repository) == {f"work-{number}" for number in range(6)}

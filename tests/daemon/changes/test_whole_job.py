@@ -40,7 +40,10 @@ def test_five_agents_rules_a_webhook_a_restart_and_a_hand_off(tmp_path, reposito
         with Daemon(tmp_path, settings) as daemon:
 
             def told():
-                return [(m["on"], m["session"]["title"]) for m in (json.loads(r[2]) for r in server.requests)]
+                # A message that the kill interrupts is delivered again.
+                messages = (json.loads(request[2]) for request in server.requests)
+                once = {(m["session"]["title"], m["event"]["seq"]): m["on"] for m in messages}
+                return [(on, title) for (title, _), on in once.items()]
 
             connection = daemon.connect()
             common = {"provider": "scripted", "cwd": str(repository.path)}
