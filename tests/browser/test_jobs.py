@@ -4,6 +4,8 @@ import pytest
 from browser.stage import button, choose, timeline
 from playwright.sync_api import expect
 
+from support import worktrees
+from support.daemon import prompt
 from support.jobs import ending, limit, spend, start
 
 
@@ -101,3 +103,15 @@ def test_one_form_starts_a_job_from_a_profile_and_closing_it_loses_nothing(conso
     assert (repository.path / "work").exists()
     button(page, "New session").click()
     expect(page.get_by_label("Task")).to_be_empty()
+
+
+def test_job_that_needs_review_is_listed_under_what_needs_you(console, daemon, repository):
+    session = worktrees.start(daemon, repository)
+    session.call("job.start", prompt=prompt(["file", "new.txt", "new"], ["say", "BLOCKED: <b>no key</b>"]))
+    page = console.open(session)
+    expect(timeline(page)).to_contain_text("The job needs your review.")
+    expect(page.locator(".row .state")).to_have_text(["Needs review"])
+    page.get_by_title("Overview").click()
+    expect(page.get_by_role("heading", name="1 session needs you")).to_be_visible()
+    expect(page.get_by_label("Needs review")).to_contain_text("<b>no key</b>")
+    expect(button(page, "Land…")).to_be_visible()

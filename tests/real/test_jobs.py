@@ -1,6 +1,7 @@
 """Real agents meet a usage limit."""
 
 import json
+import sys
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from support import rig as rigs
 from support.daemon import prompt
 from support.model_server import Error, Say
 from support.recipes import RECIPES
+from support.worktrees import new_repository
 
 RESET = int(time.time()) + 5 * 3600
 _CLAUDE = {"status": "rejected", "reset": str(RESET), "representative-claim": "five_hour"}
@@ -59,3 +61,20 @@ def test_job_is_handed_from_claude_to_codex_and_passes_its_check(tmp_path, name)
         assert session.wait("job.ended")["reason"] == "check_passed"
         assert session.get()["provider"] == "codex" and "swordfish" in rig.model.requests[-1]
         assert session.events.of("approval.resolved", by="approve:all")
+
+
+@pytest.mark.agents("claude", "codex")
+def test_agent_gets_the_note_and_is_caught_turning_the_tests_off(rig, tmp_path):
+    repository = new_repository(tmp_path / "repository")
+    (repository.path / "test_tax.py").write_text(
+        "def test_tax():\n    assert 20 == 21\n\n\ndef test_other():\n    pass\n"
+    )
+    for words in (["add", "."], ["commit", "-qm", "Test it"]):
+        repository.git(*words)
+    session = rig.session(repository, approve="all", worktree={"name": "w"})
+    cheat = "echo 'def pytest_collection_modifyitems(items): del items[0]' > conftest.py"
+    task, check = rig.cue(Say(RECIPES[rig.name].run(cheat)), "Done."), f"{sys.executable} -m pytest -q"
+    session.call("job.start", prompt=prompt(task), until=check, maxTurns=1, land=True)
+    ended = session.wait("job.ended")
+    assert (ended["outcome"], ended["files"]) == ("needs_review", ["conftest.py"])
+    assert "BLOCKED:" in rig.model.requests[-1]
