@@ -178,7 +178,11 @@ class Runner:
 
     async def _wait(self, state: State | None, wait: Wait, changed: trio.Event) -> None:
         if wait.suspend:
-            await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
+            try:
+                await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
+            except Refused as refusal:
+                if refusal.reason != Reason.PROCESS_STUCK:  # That process may be gone by the next turn.
+                    raise
         if wait.give_up and self._work:
             self._work[0]()
         lends = False
