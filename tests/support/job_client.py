@@ -87,11 +87,13 @@ class JobClient:
                 "onLimit": random.choice(["fail", "wait", "spare", "spare,phantom,wait"]),
                 "onCrash": random.choice(["fail", "continue", "continue"]),
             }
+            if easy := random.random() < 0.4:  # Few of the other jobs get as far as landing.
+                settings = {"land": random.random() < 0.7, "onLimit": "spare,wait", "onCrash": "continue"}
             prompt = [{"type": "text", "text": key}]
             while not (started := await call("job.start", prompt=prompt, key=key, **settings)):  # noqa: ASYNC110
                 await trio.sleep(0.5)
             self.accepted[key] = started["jobId"]
-            follows = random.random() < 0.4
+            follows = easy or random.random() < 0.2
             chained = {"prompt": prompt, "key": key, "after": [self.id]}
             while follows and not await self.follower.call("job.start", **chained):  # noqa: ASYNC110
                 await trio.sleep(0.5)
