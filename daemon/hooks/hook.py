@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,8 +29,8 @@ class Hook:
     as_text: bool = False
 
     @property
-    def key(self) -> str:
-        """Names the hook's destination across restarts and reloads, and reveals nothing of it."""
+    def destination(self) -> str:
+        """A digest of its command or URL, which may be secret."""
         url = loads(self.command.env[_WEBHOOK])[0] if _WEBHOOK in self.command.env else None
         return hashlib.sha256(dumps([url or self.command.argv, self.as_text]).encode()).hexdigest()[:16]
 
@@ -37,6 +38,15 @@ class Hook:
         """The most specific of the occasion's triggers for which the hook runs."""
         wanted = self.triggers or (TRIGGERS if occasion.important else ())
         return next((name for name in TRIGGERS if name in occasion.triggers and name in wanted), None)
+
+
+def by_key(hooks: Iterable[Hook]) -> dict[str, Hook]:
+    """A hook's key outlasts restarts and reloads. Those with one destination differ by their order."""
+    seen, keyed = Counter[str](), {}
+    for hook in hooks:
+        seen[hook.destination] += 1
+        keyed[f"{hook.destination}-{seen[hook.destination]}"] = hook
+    return keyed
 
 
 def read_hook(table: Table, number: int, folder: Path) -> Hook:

@@ -21,7 +21,7 @@ from ...providers.process.manager import TreeManager
 from ..store.outbox import Letter, Outbox
 from ..system import run_program
 from ..system.side_tasks import contained
-from .hook import Hook
+from .hook import Hook, by_key
 from .occasions import Circumstances, occasion_of
 
 logger = logging.getLogger(__name__)
@@ -66,10 +66,10 @@ class Notifier:
                 continue
             name = clip(session["title"] or session["sessionId"], 80)
             summary = _UNPRINTABLE.sub(" ", f"{name}: {clip(occasion.description, 300)}")
-            for hook in self._hooks():
+            for key, hook in by_key(self._hooks()).items():
                 if on := hook.trigger_for(occasion):
                     message = {"on": on, "summary": summary, "session": session, "event": event.to_json()}
-                    letter = Letter(session["sessionId"], event.seq, hook.key, dumps(message))
+                    letter = Letter(session["sessionId"], event.seq, key, dumps(message))
                     deliveries.append(Delivery(hook, letter, occasion.important))
         return deliveries
 
@@ -104,7 +104,7 @@ class Notifier:
     async def _send_again(self, letter: Letter, pauses: Iterator[float], pause: float) -> None:
         if pause:
             await trio.sleep(pause)
-        hook = next((hook for hook in self._hooks() if hook.key == letter.hook), None)
+        hook = by_key(self._hooks()).get(letter.hook)
         if hook and time.time() - loads(letter.message)["event"]["time"] < _GIVE_UP_SECONDS:
             self.send(Delivery(hook, letter, True, pauses))
         else:

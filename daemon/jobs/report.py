@@ -43,7 +43,8 @@ def _once_ended(session: m.Session, ended: events.JobEnded, *, landed: bool) -> 
     if not is_latest or session.state == "archived" or ended.outcome == "cancelled":
         return "over", None
     if ended.outcome == "done":
-        return ("ready", ["land", id]) if ended.diff and ended.diff.files else ("over", None)
+        has_work = session.worktree and (ended.diff is None or ended.diff.files)
+        return ("ready", ["land", id]) if has_work else ("over", None)
     if ended.reason == "dependency_failed":
         return "needs_you", None  # A retry of the job that it waited for starts it too.
     if ended.reason in ("blocked", "nothing_changed"):

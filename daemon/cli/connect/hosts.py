@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 #: How long all the hosts together have to answer.
 _SECONDS = 6
-_AN_ID = re.compile(r"[0-9a-f]{4,12}|(approval|question)-[0-9a-f]{12}-\d+", re.IGNORECASE)
+_AN_ID = re.compile(r"[0-9a-f]{6,12}|(approval|question)-[0-9a-f]{12}-\d+", re.IGNORECASE)
 
 
 def configured() -> list[str]:

@@ -178,3 +178,11 @@ def test_ending_is_delivered_through_a_failing_endpoint_and_a_crash(tmp_path):
         assert message["on"] == "job_ended" and message["link"].endswith(f"/#session={session.id}")
         with closing(sqlite3.connect(f"file:{daemon.home}/journal.db?mode=ro", uri=True)) as journal:
             until(lambda: not journal.execute("SELECT * FROM outbox").fetchall())
+
+
+def test_hooks_with_one_url_are_each_tried_again(tmp_path):
+    with webhook(status=503) as server:
+        hooks = "".join(f'[[hooks]]\nurl = "{server.url}"\nheaders = {{ To = "{name}" }}\n' for name in "ab")
+        with Daemon(tmp_path, hooks) as daemon:
+            daemon.session().call("job.start", prompt=prompt("work"), until="true")
+            until(lambda: all([headers["To"] for _, headers, _ in server.requests].count(to) > 1 for to in "ab"))
