@@ -98,6 +98,7 @@ async def _describe(
         "refusedHosts": [one.host for one in refused if isinstance(one, events.SandboxRefused)],
         "tokens": tokens,
         "cost": cost,
+        "costLacks": (session.usage_lacks or {}).get("cost", []) if cost else [],
         "next": next,
     }
 
@@ -130,7 +131,10 @@ async def report(sessions: Sessions, request: m.JobReport) -> m.Report:
         groups=Counter(job["group"] for job in jobs),
         tokens=total.input_tokens,
         costs=[*filter(None, [total.cost]), *(total.other_costs or ())],
-        uncosted=sum(job["cost"] is None and job["reason"] != "dependency_failed" for job in jobs),
+        uncosted=sum(
+            bool(job["costLacks"]) or (not job["cost"] and job["reason"] != "dependency_failed")
+            for job in jobs
+        ),
     )
     room = PAGE_BYTES
     fitting = [job for job in jobs if (room := room - len(dumps(job).encode())) > 0]

@@ -65,6 +65,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         config_options=profile.options,
         commands_seq=state.commands_seq,
         usage=state.usage,
+        usage_lacks=_lacking(profile.reported_by) or None,
         agent_session_id=profile.agent_session_id,
         resume_command=_resume_command(supervisor, state),
         approve=level_of(supervisor.resources, profile),
@@ -84,6 +85,14 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         working=state.working and not error,
         total_usage=journal.delegation.total_usage(session_id, state.usage) if profile.delegate else None,
     )
+
+
+def _lacking(reported_by: dict[str, list[str]]) -> dict[str, list[str]]:
+    kinds = sorted({kind for reported in reported_by.values() for kind in reported})
+    silent = {
+        kind: [name for name, reported in reported_by.items() if kind not in reported] for kind in kinds
+    }
+    return {kind: names for kind, names in silent.items() if names}
 
 
 def _resume_command(supervisor: Supervisor, state: State) -> str | None:

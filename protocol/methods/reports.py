@@ -38,6 +38,8 @@ class ReportedJob(TypedDict):
     #: The job's own, with its children's. Null if its agents do not report them.
     tokens: int | None
     cost: JsonObject | None
+    #: The providers that worked in the session, and whose share `cost` lacks.
+    costLacks: list[str]
     #: The arguments of the command to run next, if there is one.
     next: list[str] | None
 
@@ -48,7 +50,7 @@ class Totals(TypedDict):
     tokens: int | None
     #: One for each currency.
     costs: list[JsonObject]
-    #: How many jobs have run, and have no cost to add.
+    #: How many jobs have run, and lack some or all of their cost.
     uncosted: int
 
 

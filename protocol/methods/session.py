@@ -121,5 +121,7 @@ class Session:
     working: bool = False
     #: With `delegate`: what the session and its descendants have spent, deleted descendants included.
     total_usage: TotalUsage | None = None
+    #: After a hand-over: for `tokens` and for `cost`, the providers whose share `usage` lacks.
+    usage_lacks: JsonObject | None = None
     #: The first words of the first prompt, to name a session that has no title.
     opening: str | None = None

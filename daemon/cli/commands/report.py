@@ -67,6 +67,8 @@ def _figures(job: _Job) -> str:
         else None
     )
     spent = money(job["cost"]) or (f"{count(job['tokens'])} tokens" if job["tokens"] else None)
+    if job["costLacks"]:
+        spent = f"{spent} without {', '.join(job['costLacks'])}"
     return " · ".join(filter(None, (name, job["provider"], size, spent)))
 
 
@@ -98,9 +100,7 @@ def _summary(totals: m.Totals) -> str:
     )
     text = f"{_plural(sum(totals['groups'].values()), 'job')}: {', '.join(groups)}."
     if cost := " and ".join(filter(None, map(money, totals["costs"]))):
-        unknown = f", without {_plural(totals['uncosted'], 'job')} that reported none" * bool(
-            totals["uncosted"]
-        )
+        unknown = f", not all known for {_plural(totals['uncosted'], 'job')}" * bool(totals["uncosted"])
         text += f" Cost: {cost}{unknown}."
     return text + (f" Tokens: {count(totals['tokens'])}." if totals["tokens"] else "")
 

@@ -56,7 +56,8 @@ def usage(session: JsonObject) -> tuple[str, str, str]:
         context = f"{used / size:.0%} of {count(size)}" if (size := usage.get("size")) else count(used)
     if costs := list(filter(None, map(money, [usage.get("cost"), *usage.get("otherCosts", ())]))):
         cost = " and ".join(costs)
-    return tokens, context, cost
+    lacks = {kind: f" without {', '.join(names)}" for kind, names in session.get("usageLacks", {}).items()}
+    return tokens + lacks.get("tokens", ""), context, cost + lacks.get("cost", "")
 
 
 def outcome(session: JsonObject) -> Line:

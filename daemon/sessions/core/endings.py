@@ -5,7 +5,7 @@ from attrs import evolve
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
 from ....protocol.outcomes import failure_of
-from . import steering, tool_calls
+from . import steering, tool_calls, usage
 from .state import Preparing, Ready, Starting, Stop, Stopping, Stuck
 from .step import Kill, Step
 
@@ -40,6 +40,8 @@ def end_turn(
     if not ended.error and (failure := failure_of(ended)):
         ended = evolve(ended, message=failure.message)
     step.record(ended, turn.id)
+    if outcome == "completed":
+        usage.note_turn(step)
     conclude(step, turn.id, completed=outcome == "completed" and not ended.cut_short)
     state.turn, state.message, state.last_turn_id = None, None, turn.id
     state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"

@@ -243,6 +243,8 @@ class Profile:
     job_began: float | None = None
     #: The tokens and the cost of other clients' turns since the latest job began.
     spent_beside_job: tuple[float, float] = (0, 0)
+    #: For each provider that has completed a turn: which of "cost" and "tokens" it has reported.
+    reported_by: dict[str, list[str]] = field(factory=dict)
     #: What goes ahead of the prompt of the job's latest turn.
     job_note: str | None = None
     stop: Stop = Stop()

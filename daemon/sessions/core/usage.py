@@ -76,3 +76,13 @@ def record(step: Step, report: events.Usage) -> None:
     if usage != state.usage:
         state.usage = usage
         step.record(usage, state.heard_turn_id)
+
+
+def note_turn(step: Step) -> None:
+    """A turn has completed. Remember which kinds of figure its provider reports."""
+    state, profile = step.state, step.state.profile
+    now, before = (_figures(usage or events.Usage()) for usage in (state.usage, state.usage_before_turn))
+    seen = {"cost" if name == "cost" else "tokens" for name in now if now[name] != before.get(name)}
+    kinds = sorted({*seen, *profile.reported_by.get(profile.provider, ())})
+    if kinds != profile.reported_by.get(profile.provider):
+        step.amend_profile(reported_by={**profile.reported_by, profile.provider: kinds})

@@ -185,4 +185,6 @@ def test_hooks_with_one_url_are_each_tried_again(tmp_path):
         hooks = "".join(f'[[hooks]]\nurl = "{server.url}"\nheaders = {{ To = "{name}" }}\n' for name in "ab")
         with Daemon(tmp_path, hooks) as daemon:
             daemon.session().call("job.start", prompt=prompt("work"), until="true")
-            until(lambda: all([headers["To"] for _, headers, _ in server.requests].count(to) > 1 for to in "ab"))
+            until(
+                lambda: all([headers["To"] for _, headers, _ in server.requests].count(to) > 1 for to in "ab")
+            )

@@ -89,3 +89,14 @@ def test_later_prompts_and_landings_by_hand_are_told_apart_from_the_job(night):
     assert "Later" not in job["lastWords"]
     session.call("session.undoLanding")
     assert reported(night)[0]["ready"]["group"] == "ready"
+
+
+def test_total_names_the_provider_whose_share_it_lacks(tmp_path):
+    with Daemon(tmp_path, f"[providers.spare]\ncommand = {json.dumps(Daemon.SCRIPTED)}") as daemon:
+        (session := daemon.session(provider="spare")).run("It reports nothing.")
+        assert "usageLacks" not in session.get()
+        session.call("session.handOver", provider="scripted")
+        session.call("job.start", prompt=prompt(costing(0.5)), until="true")
+        session.wait("job.ended")
+        for command in (["inspect", session.id], ["report"]):
+            assert "0.50 USD without spare" in daemon.cli(*command).stdout
