@@ -119,7 +119,7 @@ class Notifier:
     async def _run(self, hook: Hook, letter: Letter) -> bool:
         link = self._console and f"{self._console}/#session={letter.session_id}"
         message = loads(letter.message) | {"link": link}
-        text = "\n".join(filter(None, (message["summary"], link))) if hook.as_text else dumps(message)
+        text = message["summary"] if hook.as_text else dumps(message)
         variables = {"SUMMARY": message["summary"], "SESSION": letter.session_id, "LINK": link or ""}
         env = {**hook.command.env, **{f"TURNKEEPER_{name}": value for name, value in variables.items()}}
         outcome = await run_program.run(

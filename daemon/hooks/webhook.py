@@ -21,6 +21,8 @@ def _is_loopback(url: str) -> bool:
 def main(variable: str) -> str | None:
     """`variable` names the environment variable with the URL and headers, which are too secret for argv."""
     url, headers = json.loads(os.environ[variable])
+    if link := os.environ.get("TURNKEEPER_LINK"):
+        headers = {"Click": link} | headers  # ntfy opens this when its notification is tapped.
     # Leave out the redirect handler, which would send the headers to another host.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.HTTPHandler())

@@ -134,13 +134,9 @@ def test_job_lands_when_it_is_done_and_its_check_passes_on_the_merged_tree(daemo
         check,
         "--land",
     ]
-    done = daemon.cli("run", *options, script)
+    done = daemon.cli("run", *options, "--max-turns", "1", script)  # No turn is left for a repair.
     assert done.returncode == status, done.stderr
-    assert (
-        ("ours" in files(repository.path))
-        == (status == 0)
-        != ("turnkeeper send" in done.stderr.split("Continue")[0])
-    )
+    assert ("ours" in files(repository.path)) == (status == 0) != ("--repair" in done.stderr)
 
 
 def test_only_a_worktree_can_land(daemon, repository):
@@ -231,7 +227,7 @@ def test_landing_goes_on_if_its_client_leaves_and_ends_at_a_stop(daemon, reposit
         (client := daemon.connect()).send("session.land", sessionId=session.id, check=check)
         until((tmp_path / "began").exists)
         client.socket.close()
-        assert "being checked or landed" in refusal(session.call, "session.undo")[1]
+        assert "a landing is under way" in refusal(session.call, "session.undo")[1]
         session.call("turn.cancel") if stop else (tmp_path / "go").touch()
         ended = session.wait("landing.ended", outcome="cancelled" if stop else "landed")
         assert session.events.of("landing.started")[-1]["landingId"] == ended["landingId"]

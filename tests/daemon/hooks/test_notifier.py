@@ -97,9 +97,9 @@ def test_url_gets_text_and_headers_and_neither_follows_a_redirect_nor_reaches_th
         assert (path, headers["Authorization"], body) == (
             "/s3cret",
             "Bearer k",
-            f"Überprüfung: turn completed\n{link}\n",
+            "Überprüfung: turn completed\n",
         )
-        assert "s3cret" not in daemon.log
+        assert "s3cret" not in daemon.log and headers["Click"] == link
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,16 @@ async def test_home_and_tmp_last_and_a_write_elsewhere_fails(box):
 @pytest.mark.trio
 async def test_command_has_no_privilege_and_no_descriptor_of_ours(box):
     line = "grep -e CapEff -e SigIgn /proc/self/status | cut -f2; cat /etc/shadow; ls /proc/$$/fd /run"
-    assert (await box.run(line)).split() == ["0" * 16, "0" * 16, "/proc/2/fd:", "0", "1", "2"]
+    # Whatever started the tests may have left signals ignored, as a shell does for a background job.
+    outside = await trio.run_process(["grep", "SigIgn", "/proc/self/status"], capture_stdout=True)
+    assert (await box.run(line)).split() == [
+        outside.stdout.split()[1].decode(),
+        "0" * 16,
+        "/proc/2/fd:",
+        "0",
+        "1",
+        "2",
+    ]
 
 
 @pytest.mark.trio
