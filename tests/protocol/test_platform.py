@@ -15,7 +15,7 @@ def test_only_the_boundary_uses_what_only_linux_has():
     """mypy checks the standard library's names for macOS. It cannot see these."""
     sources = (path for top in ("daemon", "providers", "protocol") for path in (ROOT / top).rglob("*.py"))
     users = {path.name for path in sources if re.search(r'"/proc/|"/sys/|\.rlimit\(', path.read_text())}
-    assert users == {"linux.py", "linux_marks.py"}
+    assert users == {"linux.py", "linux_marks.py", "bubblewrap.py"}  # Only Linux has bubblewrap.
 
 
 @pytest.mark.usefixtures("each_platform")

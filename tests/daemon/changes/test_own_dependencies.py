@@ -313,4 +313,4 @@ def test_exec_gives_the_commands_streams_and_status_and_leaves_no_secret_behind(
     done = cli("exec", session.id, "--", "no-such-program", "--help")
     assert done.returncode == 127 and "no-such-program" in done.stderr
     assert not list((shop.daemon.home / "sessions" / session.id).glob("command-*"))
-    assert "own machine" in cli("exec", "--url", shop.daemon.url, session.id).stderr
+    assert "--url" in cli("exec", "--url", shop.daemon.url, session.id).stderr
