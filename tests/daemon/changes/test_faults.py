@@ -20,6 +20,8 @@ pytestmark = pytest.mark.slow
 
 FAULTS = ["commit", "kill", "stale lock", "full disk"]
 COMMIT = "git commit -q"
+#: A change's steps are dealt out to this many tests, so that they run in parallel.
+SHARES = 3
 #: Every step is tried, unless this is set.
 STRIDE = int(os.environ.get("STRIDE", "1"))
 
@@ -30,6 +32,11 @@ def daemon(tmp_path):
         tmp_path, env={"PYTHONPATH": str(Path(support.__file__).with_name("checkout_saboteur"))}
     ) as one:
         yield one
+
+
+@pytest.fixture(params=range(SHARES))
+def steps(request):
+    return itertools.count(1 + request.param * STRIDE, SHARES * STRIDE)
 
 
 def work(n):
@@ -74,9 +81,9 @@ def call_with_fault(daemon, session, method, step, fault, checkout, branch):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_landing_is_whole_or_nothing_whatever_happens_at_any_step(daemon, repository, fault):
+def test_landing_is_whole_or_nothing_whatever_happens_at_any_step(daemon, repository, steps, fault):
     session = start(daemon, repository)
-    for step in itertools.count(1, STRIDE):
+    for step in steps:
         line = f"git add -A; git reset -q --hard main; {work(step)}"
         subprocess.run(["sh", "-c", line], cwd=session.path, env=daemon.env, check=True, capture_output=True)
         before, after = files(repository.path), files(session.path)
@@ -109,7 +116,7 @@ def test_landing_is_whole_or_nothing_whatever_happens_at_any_step(daemon, reposi
 
 @pytest.mark.parametrize(("fault", "moves_branch"), [*((one, True) for one in FAULTS), ("kill", False)])
 def test_undo_counts_only_if_it_is_whole_whatever_happens_at_any_step(
-    daemon, repository, fault, moves_branch
+    daemon, repository, steps, fault, moves_branch
 ):
     def state():
         return (
@@ -123,7 +130,7 @@ def test_undo_counts_only_if_it_is_whole_whatever_happens_at_any_step(
     earlier = state()
     session.run(["shell", work(2) + f"; git add -A; {COMMIT} -m Work; echo > loose" * moves_branch])
     later = state()
-    for step in itertools.count(1, STRIDE):
+    for step in steps:
         session, succeeded, struck = call_with_fault(
             daemon, session, "session.undo", step, fault, session.path, "w"
         )
