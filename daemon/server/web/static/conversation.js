@@ -80,9 +80,9 @@ export function conversation(sessionId, signal, hit) {
     );
   draft.addEventListener("change", showClosed);
   const back = backLink(sessionId, signal);
-  const actions = menu("Session actions", () =>
-    sessions.get(sessionId) ? menuItems(sessions.get(sessionId)) : [],
-  );
+  const actions = menu("Session actions", () => menuItems(sessions.get(sessionId)));
+  const [opener] = actions;
+  sessions.watch(() => (opener.disabled = !sessions.get(sessionId)), signal);
   const element = h(
     "div.conversation",
     {},

@@ -7,7 +7,10 @@ import { sessions } from "./sessions.js";
 
 export function allowButton(sessionId, host) {
   const allowed = h("span.allowed", {}, "It is allowed now.");
-  if (sessions.get(sessionId)?.sandbox?.hosts.includes(host)) return allowed;
+  const isAllowed = () => sessions.get(sessionId)?.sandbox?.hosts.includes(host);
+  if (isAllowed()) return allowed;
+  // A conversation can be drawn before the sessions have been listed.
+  sessions.find(sessionId).then(() => isAllowed() && button.replaceWith(allowed), complain);
   const onclick = () =>
     rpc
       .call("session.allow", { sessionId, allowHosts: [host] })
