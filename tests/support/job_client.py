@@ -43,10 +43,10 @@ class PhantomFiles(JobFiles):
             return evolve(checked, files=["Makefile"], second=Checked(self.random.choice([0, 1, 1]), ""))
         return checked
 
-    async def land(self, session_id, job, give_up, *, may_repair, checked_turns):
+    async def land(self, session_id, job, give_up, *, may_repair, checked_turns=None, by_hand=False):
         with trio.move_on_after(self.random.random() * 2):
             await give_up.wait()
-        ended = LandingEnded(job.job_id, "main", "landed", "Landed.")
+        ended = LandingEnded("by hand" if by_hand else job.job_id, "main", "landed", "Landed.")
         fails = give_up.is_set() or self.random.random() < 0.4
         if fails or not await self._sessions._supervisor.note(session_id, ended):
             return Landed(False, "It conflicts.", "Resolve the conflict." if may_repair else None)
