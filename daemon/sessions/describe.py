@@ -77,7 +77,7 @@ def session(supervisor: Supervisor, session_id: str) -> Session:
         last_outcome=ended.outcome if ended else None,
         last_error=failure_of(ended) if ended else None,
         last_ending=ending_of(ended, ending.seq) if ending and ended else None,
-        last_active=active,
+        last_active=active or profile.created,
         steerable=profile.steerable,
         delegate=profile.delegate or None,
         parent_id=profile.parent_id,
