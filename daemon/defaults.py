@@ -12,7 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from ..protocol.encoding import decode_text
-from ..protocol.errors import Reason, Refused
+from ..protocol.errors import Invalid, NotFound
 from ..protocol.methods import Defaults
 from ..protocol.text import JsonObject, clip
 from ..providers.config.table import BadSetting, Table
@@ -42,7 +42,7 @@ def load_defaults(config: Path) -> list[DefaultsTable]:
     except FileNotFoundError:
         return []
     except (OSError, ValueError, BadSetting) as exc:
-        raise Refused(Reason.INVALID_PARAMS, f"{config}: {exc}") from None
+        raise Invalid(f"{config}: {exc}") from None
 
 
 def _places(cwd: Path) -> Iterator[Path]:
@@ -60,7 +60,7 @@ def in_force(tables: list[DefaultsTable], cwd: str, profile: str | None) -> Defa
         advice = (
             f"Use one of: {', '.join(profiles.values())}" if profiles else "No [[defaults]] table has one"
         )
-        raise Refused(Reason.NOT_FOUND, f"There is no profile `{clip(profile)}` in config.toml. {advice}.")
+        raise NotFound(f"There is no profile `{clip(profile)}` in config.toml. {advice}.")
     found = Defaults(options={}, tables={}, profiles=list(profiles.values()))
     places = list(_places(Path(os.path.realpath(os.path.expanduser(cwd))))) if tables else []  # noqa: PTH111
     for table in tables:

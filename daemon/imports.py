@@ -10,7 +10,7 @@ import trio
 
 from ..protocol import events
 from ..protocol import methods as m
-from ..protocol.errors import Reason, Refused
+from ..protocol.errors import NotFound, Reason, Refused, StartFailed
 from ..protocol.text import clip
 from ..providers.config.command import CannotStart
 from ..providers.conversations import asking, claude_files
@@ -30,14 +30,14 @@ def _require_directory(conversation: Conversation | None, cwd: str) -> None:
     """A conversation whose directory has been moved or deleted may go on in any other."""
     if conversation and (held := conversation.cwd) and not _is_in(conversation, cwd) and os.path.isdir(held):  # noqa: PTH112
         message = f"The id is right, but that conversation was held in {held}, not in {cwd}."
-        raise Refused(Reason.NOT_FOUND, f"{message} Import it there, or give --cwd {shlex.quote(held)}")
+        raise NotFound(f"{message} Import it there, or give --cwd {shlex.quote(held)}")
 
 
 def _no_such_conversation(name: str, kind: str, id: str) -> Refused:
     advice = f"Choose an id from `turnkeeper import --list --provider {shlex.quote(name)}`"
     if kind == "acp":  # Some of these list only the directory that they run in.
         advice += ", or else run this where the conversation was held"
-    return Refused(Reason.NOT_FOUND, f"`{name}` knows no conversation with the id `{clip(id)}`. {advice}.")
+    return NotFound(f"`{name}` knows no conversation with the id `{clip(id)}`. {advice}.")
 
 
 class Imports:
@@ -58,12 +58,12 @@ class Imports:
             else:
                 found = [one for one in await self._ask(provider, cwd, everywhere=False) if _is_in(one, cwd)]
         except CannotStart as exc:
-            raise Refused(Reason.START_FAILED, str(exc)) from None
+            raise StartFailed(str(exc)) from None
         except CannotList as exc:
             message = (
                 f"`{request.provider}` cannot list its conversations: {exc}. Find the id in its own terminal."
             )
-            raise Refused(Reason.AGENT_ERROR, message) from None
+            raise Refused.of(Reason.AGENT_ERROR, message) from None
         found.sort(key=lambda one: one.updated or 0, reverse=True)
         holders = self._sessions.holders(request.provider)
         return {

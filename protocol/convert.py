@@ -14,7 +14,7 @@ from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from . import jsonrpc
-from .errors import Reason, Refused
+from .errors import Invalid, NotFound
 from .text import JsonObject, clip
 
 T = TypeVar("T")
@@ -162,7 +162,7 @@ def from_params(params: object, cls: type[T], *, ignore_unknown: bool = False) -
             line.rpartition(" @ ") for line in cattrs.transform_error(exc, "params", _describe_error)[:5]
         ]
         faults = "; ".join(f"{camel(path)} {complaint}" for complaint, _, path in found)
-        raise Refused(Reason.INVALID_PARAMS, f"Invalid parameters: {faults}.") from None
+        raise Invalid(f"Invalid parameters: {faults}.") from None
 
 
 def read_request(
@@ -173,5 +173,5 @@ def read_request(
 ) -> T:
     if message.method not in methods:
         advice = f"There is no method `{clip(message.method)}`. Use one of: {', '.join(methods)}."
-        raise Refused(Reason.NOT_FOUND, advice, code=jsonrpc.METHOD_NOT_FOUND)
+        raise NotFound(advice, code=jsonrpc.METHOD_NOT_FOUND)
     return from_params(message.params, methods[message.method], ignore_unknown=ignore_unknown)

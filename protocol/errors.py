@@ -1,13 +1,16 @@
 """Why a request is refused or a turn fails.
 
-Refused
-    NotFound, UnsavedWork
-    StorageError        The disk, or what is stored on it, has failed. The request may be sound.
-
-`Refused(reason, ...)` makes the subclass for its reason, as `OSError` does for its errno.
+Refused                 Any reason, such as one that an agent gave
+    Invalid, OverLimit, KeyConflict
+                        The request is at fault.
+    NotFound, Busy, UnsavedWork
+                        The request does not fit things as they are now.
+    StartFailed, GitFailed, StorageError, Bug
+                        The request may be sound. An agent, git, the disk or Turnkeeper has failed.
 """
 
 import enum
+from typing import Any
 
 from attrs import frozen
 
@@ -28,6 +31,7 @@ class Reason(enum.StrEnum):
     USAGE_LIMIT = "usage_limit"
     NO_CREDIT = "no_credit"
     STORAGE_FAILED = "storage_failed"
+    GIT_FAILED = "git_failed"
     AGENT_ERROR = "agent_error"
     AGENT_EXITED = "agent_exited"
     INTERNAL = "internal"
@@ -58,54 +62,99 @@ _CODES: dict[str, int] = {
 class Refused(Exception):
     """A request was not carried out. The daemon raises it, and the client raises it again."""
 
-    def __new__(cls, reason: object = None, *_: object, **__: object) -> "Refused":
-        return super().__new__(_BY_REASON.get(str(reason), cls) if cls is Refused else cls)
+    reason: str
 
     def __init__(
         self,
-        reason: str,
         message: str,
+        *,
         stderr: str | None = None,
         code: int | None = None,
-        *,
         parameter: str | None = None,
     ) -> None:
         super().__init__(message)
-        self.reason = reason
         self.stderr = stderr
         #: The parameter that would put the request right. Each client has its own name for that.
         self.parameter = parameter
-        self.code = code or _CODES.get(reason, jsonrpc.SERVER_ERROR)
+        self._code = code
 
-    @classmethod
-    def because(cls, problem: Problem) -> "Refused":
-        return cls(problem.reason, problem.message, problem.stderr)
+    @property
+    def code(self) -> int:
+        return self._code or _CODES.get(self.reason, jsonrpc.SERVER_ERROR)
 
-    @classmethod
-    def from_failure(cls, failure: jsonrpc.Failure) -> "Refused":
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.reason, str(self), self.stderr)
+
+    @staticmethod
+    def of(reason: str, message: str, **details: Any) -> "Refused":
+        """Makes the subclass for the reason, as `OSError` does for its errno."""
+        refusal = next((cls for cls in Refused.__subclasses__() if cls.reason == reason), Refused)(
+            message, **details
+        )
+        refusal.reason = reason
+        return refusal
+
+    @staticmethod
+    def because(problem: Problem) -> "Refused":
+        return Refused.of(problem.reason, problem.message, stderr=problem.stderr)
+
+    @staticmethod
+    def from_failure(failure: jsonrpc.Failure) -> "Refused":
         data = failure.data if isinstance(failure.data, dict) else {}
-        reason, parameter = data.get("reason", Reason.INTERNAL), data.get("parameter")
-        return cls(reason, failure.message, data.get("stderr"), failure.code, parameter=parameter)
+        details = {name: data.get(name) for name in ("stderr", "parameter")}
+        return Refused.of(data.get("reason", Reason.INTERNAL), failure.message, code=failure.code, **details)
 
     def to_failure(self, id: jsonrpc.Id) -> jsonrpc.Failure:
         data = {"reason": self.reason, "stderr": self.stderr, "parameter": self.parameter}
         return jsonrpc.Failure(id, self.code, str(self), {name: one for name, one in data.items() if one})
 
 
+class Invalid(Refused):
+    reason = Reason.INVALID_PARAMS
+
+
+class OverLimit(Refused):
+    reason = Reason.LIMIT
+
+
+class KeyConflict(Refused):
+    reason = Reason.KEY_CONFLICT
+
+
 class NotFound(Refused):
-    pass
+    reason = Reason.NOT_FOUND
+
+
+class Busy(Refused):
+    reason = Reason.BUSY
 
 
 class UnsavedWork(Refused):
-    pass
+    reason = Reason.UNSAVED_WORK
+
+
+class StartFailed(Refused):
+    reason = Reason.START_FAILED
+
+
+class GitFailed(Refused):
+    reason = Reason.GIT_FAILED
 
 
 class StorageError(Refused):
-    pass
+    reason = Reason.STORAGE_FAILED
 
 
-_BY_REASON: dict[str, type[Refused]] = {
-    Reason.NOT_FOUND: NotFound,
-    Reason.UNSAVED_WORK: UnsavedWork,
-    Reason.STORAGE_FAILED: StorageError,
-}
+class Bug(Refused):
+    reason = Reason.INTERNAL
+
+
+def as_refusal(exc: BaseException) -> Refused:
+    """What a client is told of any exception. Of a bug, which the caller logs, only the type is revealed."""
+    cause = first_cause(exc)
+    return (
+        cause
+        if isinstance(cause, Refused)
+        else Bug(f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more.")
+    )

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
-from ..protocol.errors import Reason, Refused
+from ..protocol.errors import NotFound, Refused, StartFailed
 from ..protocol.text import clip
 from .acp.translator import AcpTranslator
 from .config.command import CannotStart, locate
@@ -125,7 +125,7 @@ class Registry(Mapping[str, Provider]):
         try:
             return self.read(name)
         except BadSetting as exc:
-            raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot be used: {exc}") from None
+            raise StartFailed(f"The provider `{name}` cannot be used: {exc}") from None
 
     def read(self, name: str) -> Provider:
         """Each provider is read on first use, since a session needs only one."""
@@ -175,7 +175,7 @@ def no_such_provider(name: str, known: Iterable[str]) -> Refused:
     advice = f"Use one of: {', '.join(known)}."
     if name in model.PRESETS:
         advice = f"It needs {model.key_variable(name)}: set that, and try again."
-    return Refused(Reason.NOT_FOUND, f"There is no provider `{clip(name)}`. {advice}")
+    return NotFound(f"There is no provider `{clip(name)}`. {advice}")
 
 
 def usable_name(providers: Mapping[str, Provider], name: str) -> str:
@@ -186,7 +186,7 @@ def usable_name(providers: Mapping[str, Provider], name: str) -> str:
     try:
         locate(providers[name].command)
     except CannotStart as exc:
-        raise Refused(Reason.START_FAILED, f"The provider `{name}` cannot start. {exc}") from None
+        raise StartFailed(f"The provider `{name}` cannot start. {exc}") from None
     return name
 
 

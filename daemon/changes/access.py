@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from ...protocol import events
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Invalid
 from ...protocol.methods import Session, Worktree
 from ...providers.config.environment import Environment
 from .removals import Removals
@@ -28,8 +28,7 @@ class Sessions(Protocol):
 
 def worktree_of(session: Session) -> Worktree:
     if session.worktree is None:
-        raise Refused(
-            Reason.INVALID_PARAMS,
+        raise Invalid(
             f"The session works in {session.cwd}, a checkout that it shares with you, so it has no "
             "checkpoints and nothing to land. Start a session with --worktree NAME for those.",
         )
@@ -49,4 +48,4 @@ def running_in_worktree(sessions: Sessions, session_id: str) -> str | None:
 def require_no_turn(sessions: Sessions, session_id: str) -> None:
     if id := running_in_worktree(sessions, session_id):
         whose = "A turn" if id == session_id else f"A turn of session {id}"
-        raise Refused(Reason.BUSY, f"{whose} is running in the worktree. Wait for it, or cancel it.")
+        raise Busy(f"{whose} is running in the worktree. Wait for it, or cancel it.")

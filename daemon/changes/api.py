@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ...protocol import methods as m
+from ...protocol.errors import Invalid
 from ..git import diffs
 from ..git.changed_files import changed_files
-from ..git.command import invalid
 from ..git.status import read_status
 from . import land, undo, unlanded
 from .access import Sessions, open_workspace, worktree_of
@@ -21,7 +21,7 @@ async def _work_so_far(workspace: Workspace) -> AsyncIterator[diffs.Comparison]:
     """The work that has yet to land or, if there is none, what landed last."""
     git = workspace.git
     if not os.path.isdir(git.cwd):
-        raise invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
+        raise Invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
     base, last = await find_base(workspace)
     by_products = await workspace.by_products.find(await read_status(git), base.commit)
     async with diffs.since(git, base, by_products) as comparison:

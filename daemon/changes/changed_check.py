@@ -2,10 +2,11 @@
 
 from attrs import frozen
 
+from ...protocol.errors import Invalid
 from ...protocol.jobs import Job
 from ...protocol.methods import Session, Worktree
 from ...providers.config.environment import Environment
-from ..git.command import Git, invalid, nul_terminated
+from ..git.command import Git, nul_terminated
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot
 from ..system import run_program
@@ -74,7 +75,7 @@ async def _in_own_checkout(workspaces: Workspaces, session: Session) -> tuple[Wo
     git = await workspaces.git_for(session.session_id, session.cwd)
     git = git.at(await git.root())
     if (head := await git.find_commit("HEAD")) is None:
-        raise invalid("The repository has no commit yet.")
+        raise Invalid("The repository has no commit yet.")
     own = PrivateRepository(git, workspaces.home.sessions / session.session_id / "job-starts")
     checkpoints = Checkpoints(git, own, None, workspaces.settings().checkpoint_limits)
     return Worktree("", git.cwd, "", head, git.cwd), git, checkpoints
@@ -105,7 +106,7 @@ async def find(workspaces: Workspaces, session: Session, job: Job, first_turn: s
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
         if not (found := await checkpoints.load(f"before/{job.job_id}")):
-            raise invalid("The record of the files as they were when the job began is gone.")
+            raise Invalid("The record of the files as they were when the job began is gone.")
         start = (began := found.popitem()[1]).commit
     async with workspaces.lock(worktree.path):
         work = await checkpoints.take()

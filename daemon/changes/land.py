@@ -6,10 +6,10 @@ import re
 import trio
 from attrs import evolve
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Invalid, NotFound
 from ...protocol.methods import Landed, SessionLand, SessionUndoLanding
 from ...protocol.text import clip, shorten
-from ..git.command import ABSENT, invalid, named
+from ..git.command import ABSENT, named
 from ..git.status import read_status, unfinished_operation
 from .access import Sessions, open_workspace, require_no_turn, running_in_worktree, worktree_of
 from .bases import local_name
@@ -25,9 +25,9 @@ _QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 1500, 4000
 _SUBJECT = re.compile(r"[#* ]*+(?=\S+ \S+ \S)([^\n?]{1,72}?)(?:[.!:]\**(?:\s|$)|\n|$)")
 
 
-class Unchecked(Refused):
+class Unchecked(Busy):
     def __init__(self) -> None:
-        super().__init__(Reason.BUSY, "A turn has run since the job's check, so the check has to run again.")
+        super().__init__("A turn has run since the job's check, so the check has to run again.")
 
 
 def _what_changed(outcome: Outcome) -> str:
@@ -113,26 +113,28 @@ async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
     git, worktree = workspace.repository, workspace.worktree
     if wanted is None:
         if worktree.base_ref is None:
-            raise invalid("The worktree began at a commit or a tag, and not on a branch. Name one.", "into")
+            raise Invalid(
+                "The worktree began at a commit or a tag, and not on a branch. Name one.", parameter="into"
+            )
         wanted = local_name(worktree.base_ref)
     if not await git.branch_tip(wanted):
-        raise invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one.", "into")
+        raise Invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one.", parameter="into")
     if await git.checkout_of(wanted) == worktree.path or wanted == worktree.branch:
-        raise invalid(f"`{wanted}` is the session's own branch. Name another.", "into")
+        raise Invalid(f"`{wanted}` is the session's own branch. Name another.", parameter="into")
     return wanted
 
 
 async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
     git, own_branch = workspace.git, workspace.worktree.branch
     if not os.path.isdir(git.cwd):
-        raise invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
+        raise Invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
     status = await read_status(git)
     if status.conflicts or await unfinished_operation(git):
         return Outcome("unfinished", list(status.conflicts))
     own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
     if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
         cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"
-        raise invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
+        raise Invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
     return await take_work(workspace)
 
 
@@ -197,7 +199,7 @@ async def undo_landing(sessions: Sessions, request: SessionUndoLanding) -> Lande
     workspace = await workspaces.get(worktree_of(session), id)
     branches = {f"refs/heads/{landed.branch}" for landed in workspace.ledger.landings()}
     if not (landed := (await workspace.ledger.standing("--ignore-missing", *branches)).last):
-        raise Refused(Reason.NOT_FOUND, "No branch has a landing of this session's to take back.")
+        raise NotFound("No branch has a landing of this session's to take back.")
 
     async def perform(landing_id: str) -> Landed:
         landing = Landing(

@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable
 import trio
 from attrs import evolve, field, frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Invalid, Refused
 from ...protocol.methods import SessionLand
 from ...providers.config.environment import Environment
 from ..git import advance
-from ..git.command import Difference, Git, common_dir, invalid, named, short_name
+from ..git.command import Difference, Git, common_dir, named, short_name
 from ..git.landing_commits import CommitFailed, Committer
 from ..git.landing_submodules import hand_over_commits
 from ..git.refs import Move
@@ -98,7 +98,7 @@ class Landing:
             while not (outcome := await attempt(await self._git.text("rev-parse", "--verify", self._ref))):
                 if trio.current_time() > deadline:
                     cause = f"`{self.branch}` kept moving for {seconds:g} s (`check_timeout`)"
-                    raise Refused(Reason.BUSY, f"{cause}, so nothing has changed. Try again.")
+                    raise Busy(f"{cause}, so nothing has changed. Try again.")
             return outcome
 
     async def _blocked(self, old: str, new: str) -> Outcome | None:
@@ -112,7 +112,7 @@ class Landing:
         git, move, worktree = self._git, Move(self._ref, old, new), self._workspace.worktree
         checkout, purpose = await git.checkout_of(self.branch), Purpose("landing", self._workspace.session_id)
         if checkout and common_dir(git.cwd).samefile(checkout):
-            raise invalid(f"Git does not say where `{self.branch}` is checked out. Start the session there.")
+            raise Invalid(f"Git does not say where `{self.branch}` is checked out. Start the session there.")
         outcome = Outcome(kind, move=move, changes=await git.differences(old, new))
         reason = f"{REASON} {worktree.branch}" if kind == "landed" else "turnkeeper: take a landing back"
         async with self._workspaces.transitions.changing(git, checkout, purpose) as transition:
@@ -232,7 +232,7 @@ class Landing:
         squash = squash or has_by_products or bool(lost_base) or not has_commits
         if squash and upstream and not await git.is_ancestor(tip, upstream):
             cause = f"A squash would swallow commits of {source} that `{self.branch}` lacks"
-            raise invalid(f"{cause}. Bring `{self.branch}` up to date with {source}, and land again.")
+            raise Invalid(f"{cause}. Bring `{self.branch}` up to date with {source}, and land again.")
         return _History(commits, brought, upstream, (squash and upstream) or tip, squash, has_by_products)
 
     async def _upstream(self, tip: str, head: str) -> tuple[str | None, str]:
@@ -260,9 +260,9 @@ class Landing:
         async def attempt(tip: str) -> Outcome | None:
             landings = self._workspace.ledger.landings()
             if (await self._workspace.ledger.standing(tip)).last != landed:
-                raise Refused(Reason.BUSY, f"The landings on `{self.branch}` have just changed. Look again.")
+                raise Busy(f"The landings on `{self.branch}` have just changed. Look again.")
             if landed.old is None:
-                raise invalid(f"It is not known what came before {landed.result[:12]}. Use `git revert`.")
+                raise Invalid(f"It is not known what came before {landed.result[:12]}. Use `git revert`.")
             # Others may have fetched what was pushed, so that is reverted even if it is the tip.
             if tip == landed.result and not await self._git.is_reachable(tip, "--remotes"):
                 return await self._move(

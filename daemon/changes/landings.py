@@ -9,7 +9,7 @@ import trio
 from attrs import define, field, frozen
 
 from ...protocol import events
-from ...protocol.errors import Reason, Refused, first_cause
+from ...protocol.errors import Bug, Busy, Refused, first_cause
 from ...protocol.methods import Landed
 from ..store.journal import Journal
 from ..system.records import read_record, write_record
@@ -40,9 +40,7 @@ class _Run:
     note: _Note
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     ended: trio.Event = field(factory=trio.Event)
-    result: Landed | Refused = field(
-        factory=lambda: Refused(Reason.BUSY, "The daemon stopped during the landing.")
-    )
+    result: Landed | Refused = field(factory=lambda: Busy("The daemon stopped during the landing."))
 
 
 def unmoved(outcome: str, message: str, branch: str) -> Landed:
@@ -134,8 +132,7 @@ class Landings:
         except* Exception as group:
             if not isinstance(cause := first_cause(group), Refused):
                 logger.error("A landing of session %s hit a bug.", note.session_id, exc_info=group)
-                cause = Refused(
-                    Reason.INTERNAL,
+                cause = Bug(
                     f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more.",
                 )
             run.result, result = cause, unmoved("failed", str(cause), note.branch)

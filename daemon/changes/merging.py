@@ -8,9 +8,10 @@ from collections.abc import Mapping
 
 from attrs import evolve, frozen
 
+from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ..git import restore
-from ..git.command import ABSENT, Entry, Git, invalid, named
+from ..git.command import ABSENT, Entry, Git, named
 from ..git.snapshots import Snapshot
 from .access import Sessions, open_workspace, require_no_turn, worktree_of
 from .bases import find_base
@@ -57,7 +58,7 @@ async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
 async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: str) -> tuple[str, list[str]]:
     standing = await workspace.ledger.standing(other, head=work.head)
     if standing.reverted:
-        raise invalid("An earlier landing of this work has been reverted, so a merge would remove that work.")
+        raise Invalid("An earlier landing of this work has been reverted, so a merge would remove that work.")
     # No history links the other side to what has landed of this work in a squash. This makes the link.
     sides = [
         await git.private_commit(f"{one}^{{tree}}", one, *standing.snapshots) for one in (work.commit, other)
@@ -74,7 +75,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
         await sessions.workspaces.transitions.settle_in(worktree.path)
         work, present = (await take_work(workspace)).snapshot, await checkpoints.take()
         if present.branch != worktree.branch or present.operation or present.conflicts or not work.head:
-            raise invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
+            raise Invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
         git = checkpoints.repository.lent_to(workspace.git)
         head = await _merged_history(
             workspace.git, work.head, commits, f"Merge {name} into {worktree.branch}"
@@ -104,7 +105,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
             )
             # A file that stayed as it was would look like work, which takes the other side's change back.
             if stuck := changed.keys() & ready.unrestored.keys():
-                raise invalid(f"These cannot be brought up to date in the worktree: {named(stuck)}.")
+                raise Invalid(f"These cannot be brought up to date in the worktree: {named(stuck)}.")
             await ready.complete({})
         await checkpoints.record(LATEST)
         options = ("--no-merges", "--no-commit-header", "--format=%s", f"-{_LISTED_COMMITS}")
@@ -116,7 +117,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
 async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merged:
     git = await sessions.workspaces.git_for(session_id, worktree_of(sessions.get(session_id)).path)
     if (tip := await git.branch_tip(branch)) is None:
-        raise invalid(f"The branch `{branch}` is gone.")
+        raise Invalid(f"The branch `{branch}` is gone.")
     return await _merge(sessions, session_id, f"branch '{branch}'", tip, tip)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 from ...protocol.convert import from_json, to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Refused, UnsavedWork
 from ...protocol.methods import Deleted, Worktree
 from ...protocol.text import dumps, loads
 from ..git.checkout_files import remove_tree
@@ -86,7 +86,7 @@ class Removals:
         alone = self._journal.working_in(worktree.path) == [session_id]
         if not force and (work := await self.work_at_risk(worktree, session_id, in_worktree=alone)):
             message = f"The worktree {worktree.path} has {work.rstrip('.')}."
-            raise Refused(Reason.UNSAVED_WORK, f"{message} Land the work, or delete by force.")
+            raise UnsavedWork(f"{message} Land the work, or delete by force.")
         if alone and os.path.isdir(worktree.repository):
             git = await self._workspaces.git_for(session_id, worktree.repository)
             await self._workspaces.worktrees.require_removable(git, worktree, force=force)
@@ -125,7 +125,7 @@ class Removals:
             message = (
                 "The session is deleted, but not all of its worktree. The daemon's next start tries again."
             )
-            raise Refused(refusal.reason, f"{message} {refusal}") from None
+            raise Refused.of(refusal.reason, f"{message} {refusal}") from None
         finally:
             self._departing.pop(session_id, None)
 

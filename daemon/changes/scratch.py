@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 from attrs import evolve, frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Refused, StartFailed
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
 from ..git.command import Git
@@ -45,7 +45,7 @@ class ScratchTree:
         await self.git.output("read-tree", "--reset", "-u", tree)
         worktree, sources = self._worktree, (self._worktree.path, self._worktree.origin)
         if faults := await set_up(self.git, worktree, settings.setup_for(worktree), environment, *sources):
-            raise Refused(Reason.START_FAILED, f"A submodule could not be checked out. {faults[0]}")
+            raise StartFailed(f"A submodule could not be checked out. {faults[0]}")
 
     async def check(
         self, line: str, cwd: str, settings: WorktreeSettings, environment: Environment

@@ -9,12 +9,12 @@ from weakref import WeakValueDictionary
 import trio
 from attrs import evolve
 
-from ...protocol.errors import Refused
+from ...protocol.errors import Invalid, Refused
 from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.process.manager import TreeManager
 from ..git.checkout_files import remove_tree
-from ..git.command import Git, invalid
+from ..git.command import Git
 from ..git.private_repository import PrivateRepository
 from ..sandbox.box import Box
 from ..store.journal import Journal
@@ -79,7 +79,7 @@ class Workspaces:
     async def get(self, worktree: Worktree, session_id: str) -> Workspace:
         """For reading. To record or change the files, use `open`."""
         if not os.path.isdir(worktree.repository):
-            raise invalid(
+            raise Invalid(
                 f"The repository {worktree.repository} has been moved or deleted. Put it back there."
             )
         repository = await self.git_for(session_id, worktree.repository)

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Refused, StartFailed
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
 from ..git.command import Git, split_fields
@@ -89,7 +89,7 @@ async def _copy_ignored_files(git: Git, worktree: Worktree, setup: Setup) -> Non
         await trio.to_thread.run_sync(_copy, worktree.origin, git.cwd, paths)
     except OSError as exc:
         message = f"A file could not be copied ({exc}). Check `copy` under [worktrees] in config.toml."
-        raise Refused(Reason.START_FAILED, message) from exc
+        raise StartFailed(message) from exc
 
 
 async def _run_setup_command(git: Git, worktree: Worktree, setup: Setup, environment: Environment) -> None:
@@ -100,7 +100,7 @@ async def _run_setup_command(git: Git, worktree: Worktree, setup: Setup, environ
         outcome = await run_program.run(git.trees, command, git.cwd, setup.timeout)
         if outcome.status != 0:
             message = "The worktree's set-up command failed. Check `setup` under [worktrees] in config.toml."
-            raise Refused(Reason.START_FAILED, message, outcome.complaint)
+            raise StartFailed(message, stderr=outcome.complaint)
 
 
 async def set_up(

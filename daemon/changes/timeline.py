@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import NotFound, Refused
 from ...protocol.methods import Checkpoint, Checkpoints
 from ...protocol.text import JsonObject, clip
 from ..git.snapshots import Snapshot
@@ -17,7 +17,7 @@ from .checkpoints import LATEST
 
 def no_such_turn_number(number: int, count: int) -> Refused:
     had = f"Its last is turn {count}" if count else "It has had none"
-    return Refused(Reason.NOT_FOUND, f"The session has no turn {number}. {had}.")
+    return NotFound(f"The session has no turn {number}. {had}.")
 
 
 @frozen(eq=False)
@@ -107,7 +107,7 @@ class Timeline:
     def named(self, name: str) -> Point:
         if point := self._by_name.get(name.strip().lower()):
             return point
-        raise Refused(Reason.NOT_FOUND, f"There is no checkpoint `{clip(name)}`. `checkpoints` lists them.")
+        raise NotFound(f"There is no checkpoint `{clip(name)}`. `checkpoints` lists them.")
 
     def before(self, turn: int) -> Point:
         if turn > len(self._turn_ids):
@@ -115,7 +115,7 @@ class Timeline:
         if point := self._by_name.get(f"before-{turn}"):
             return point
         cause = "Either that checkpoint failed, as a notice then said, or the turn ran in an older version"
-        raise Refused(Reason.NOT_FOUND, f"The files were not recorded before turn {turn}. {cause}.")
+        raise NotFound(f"The files were not recorded before turn {turn}. {cause}.")
 
     def end_of(self, turn: int) -> Snapshot | None:
         """The first checkpoint since the turn began. A turn that a shutdown ended has none of its own."""
@@ -124,13 +124,13 @@ class Timeline:
 
     def next_undo(self) -> Point:
         if not self._past:
-            raise Refused(Reason.NOT_FOUND, "There is no turn left to undo.")
+            raise NotFound("There is no turn left to undo.")
         kind, _, number = self._past[-1].partition("-")
         return self.before(int(number)) if kind == "before" else self.named(self._past[-1])
 
     def next_redo(self) -> Point:
         if not self._future:
-            raise Refused(Reason.NOT_FOUND, "There is no undo to reverse.")
+            raise NotFound("There is no undo to reverse.")
         return self._future[-1][0]
 
     def next_save(self, action: str, target: Point) -> tuple[int, JsonObject]:

@@ -79,7 +79,7 @@ class Transitions:
                 except Refused as refusal:
                     self._unfinished.append(transition)
                     self._host.nursery.start_soon(self._keep_trying, transition, refusal)
-                    raise Refused(
+                    raise Refused.of(
                         refusal.reason, f"{refusal} Turnkeeper keeps trying to put it right."
                     ) from None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import StartFailed
 from ...protocol.methods import Worktree
 from ...providers.interface import Command
 from ..git.command import Git
@@ -84,4 +84,4 @@ async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) 
         return await git.confined(evolve(command, env=await trio.to_thread.run_sync(variables)))
     except OSError as exc:
         message = f"A Python environment could not be made in {git.cwd} ({exc})."
-        raise Refused(Reason.START_FAILED, message) from exc
+        raise StartFailed(message) from exc

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol.convert import to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Refused, UnsavedWork
 from ...protocol.methods import Restored, SessionRedo, SessionUndo, Unrecorded
 from ..git import restore
 from ..git.command import named
@@ -47,7 +47,7 @@ def _require_quiet(sessions: Sessions, session_id: str) -> None:
         if sessions.workspaces.landings.is_under_way(id) or (
             job and job.state in ("running", "checking", "landing")
         ):
-            raise Refused(Reason.BUSY, "A job or a landing is under way. Wait for that, or cancel it.")
+            raise Busy("A job or a landing is under way. Wait for that, or cancel it.")
 
 
 async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> None:
@@ -66,7 +66,7 @@ async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> N
             message = (
                 f"The work of {whose} has landed here since ({commit[:12]}), and would be taken back too."
             )
-            raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}", parameter="force")
+            raise UnsavedWork(f"{message} {_BY_FORCE}", parameter="force")
 
 
 def _require_no_other_work(sessions: Sessions, session_id: str, since: float) -> None:
@@ -75,7 +75,7 @@ def _require_no_other_work(sessions: Sessions, session_id: str, since: float) ->
             ended = sessions.find(id, "turn.ended", turns[-1])
             if ended and ended.time > since:
                 message = f"Session {id} shares the worktree, and its later work would be taken back too."
-                raise Refused(Reason.UNSAVED_WORK, f"{message} {_BY_FORCE}", parameter="force")
+                raise UnsavedWork(f"{message} {_BY_FORCE}", parameter="force")
 
 
 def _messages(sessions: Sessions, purpose: Purpose, target: Point, paths: list[str]) -> Iterator[Message]:
@@ -117,9 +117,7 @@ async def undo_or_redo(sessions: Sessions, request: SessionUndo | SessionRedo) -
         _require_quiet(sessions, request.session_id)
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
         if await transitions.settle_in(worktree.path):
-            raise Refused(
-                Reason.BUSY, "An earlier change of the files has only now been finished. Look at them first."
-            )
+            raise Busy("An earlier change of the files has only now been finished. Look at them first.")
         timeline = Timeline(sessions.turns(request.session_id), await checkpoints.load())
         target = await _choose(sessions, workspace, timeline, request)
         number, label = timeline.next_save(purpose.action, target)

@@ -2,7 +2,8 @@
 
 from attrs import frozen
 
-from ..git.command import invalid, named, on_disk
+from ...protocol.errors import Invalid
+from ..git.command import named, on_disk
 from ..git.snapshots import Snapshot, take_snapshot
 from ..git.status import read_status
 from .bases import find_base
@@ -25,7 +26,7 @@ async def take_work(workspace: Workspace) -> Work:
         snapshot = await take_snapshot(workspace.git, status, instead=by_products)
     if snapshot.unrecorded:
         listed = named(f"{path} ({reason})" for path, reason in snapshot.unrecorded.items())
-        raise invalid(f"Some of the work cannot be committed: {listed}. Commit, ignore or remove it.")
+        raise Invalid(f"Some of the work cannot be committed: {listed}. Commit, ignore or remove it.")
     if snapshot.head is None:
-        raise invalid("The worktree is on a branch that has no commits.")
+        raise Invalid("The worktree is on a branch that has no commits.")
     return Work(snapshot, sorted(by_products))

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import trio
 
+from ...protocol.errors import Invalid
 from ...protocol.methods import NewWorktree, Worktree
 from ...protocol.text import clip
 from ..git.checkout_files import remove_tree
-from ..git.command import Git, common_dir, git_dir, invalid, on_disk
+from ..git.command import Git, common_dir, git_dir, on_disk
 from ..git.refs import Move, moving
 from ..git.snapshots import Snapshot
 from ..system.sandboxed_trees import PREFIX, tree_around
@@ -49,19 +50,19 @@ async def _starting_point(git: Git, wanted: NewWorktree) -> tuple[str, str | Non
     """The commit that the worktree begins at, and the ref that its work is measured against."""
     start = wanted.base or "HEAD"
     if not (commit := await git.find_commit(start)):
-        raise invalid(f"`{clip(start)}` names no commit in {git.cwd}. Make one, or give another base.")
+        raise Invalid(f"`{clip(start)}` names no commit in {git.cwd}. Make one, or give another base.")
     ref = await git.answer("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", start)
     ref = ref if ref and ref.startswith(("refs/heads/", "refs/remotes/")) else None
     if wanted.branch is None:
         if await git.branch_tip(wanted.name):
             advice = "Choose another name for the worktree, or work on that branch"
-            raise invalid(f"The branch `{wanted.name}` exists already. {advice}.", "branch")
+            raise Invalid(f"The branch `{wanted.name}` exists already. {advice}.", parameter="branch")
         return commit, ref
     if not (tip := await git.branch_tip(wanted.branch)):
         advice = "To begin at a remote branch, give it as the base of a new worktree"
-        raise invalid(f"There is no local branch `{clip(wanted.branch)}`. {advice}.")
+        raise Invalid(f"There is no local branch `{clip(wanted.branch)}`. {advice}.")
     if checkout := await git.checkout_of(wanted.branch):
-        raise invalid(f"The branch `{wanted.branch}` is checked out in {checkout}. Leave it there first.")
+        raise Invalid(f"The branch `{wanted.branch}` is checked out in {checkout}. Leave it there first.")
     return tip, ref
 
 
@@ -77,7 +78,7 @@ class Worktrees:
         name, cwd, git = wanted.name, git.cwd, git.at(tree_around(git.cwd) or git.cwd)
         repository, root, bare = await _find_repository(git)
         if not _NAME.fullmatch(name) or await git.answer("check-ref-format", "--branch", name) is None:
-            raise invalid(f"`{clip(name)}` cannot name a worktree. Use a branch name such as `fix-login`.")
+            raise Invalid(f"`{clip(name)}` cannot name a worktree. Use a branch name such as `fix-login`.")
         base, base_ref = await _starting_point(git, wanted)
         label = re.sub(r"[^\w.-]+", "-", f"{os.path.basename(repository)[:24]}-{name[:32]}").lstrip(".")
         label = PREFIX + label if sandboxed else re.sub(f"^{PREFIX}-*", "sandboxed-", label)
@@ -124,7 +125,7 @@ class Worktrees:
         """Refuse now what git would refuse half-way."""
         own = own_git_dir(worktree.repository, worktree.path)
         if own and (own / "locked").exists() and not force:
-            raise invalid(f"The worktree {worktree.path} is locked. Unlock it with git, or delete by force.")
+            raise Invalid(f"The worktree {worktree.path} is locked. Unlock it with git, or delete by force.")
         if not worktree.existing_branch:
             deletion = Move(f"refs/heads/{worktree.branch}", None, None)
             async with self.lock, moving(git, [deletion], "turnkeeper", rehearse=True):

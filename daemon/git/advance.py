@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy
 from .blobs import check_out
 from .checkout_files import is_folder
 from .command import ABSENT, SUBMODULE, Git, common_dir, on_disk
@@ -19,9 +19,7 @@ async def require_settled(git: Git, branch: str) -> None:
     rebasing = any(os.fsdecode(name.read_bytes()).strip() == f"refs/heads/{branch}" for name in rebases)
     checkout = await git.checkout_of(branch)
     if operation := "rebase" if rebasing else checkout and await unfinished_operation(git.at(checkout)):
-        raise Refused(
-            Reason.BUSY, f"A `git {operation}` on {branch} is unfinished. Finish or abort it first."
-        )
+        raise Busy(f"A `git {operation}` on {branch} is unfinished. Finish or abort it first.")
 
 
 async def changes_in_the_way(git: Git, old: str, new: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import GitFailed, Invalid, Refused, StorageError
 from ...protocol.limits import MIB
 from ...protocol.text import clip
 from ...providers.config.command import inherited_environment
@@ -56,17 +56,13 @@ _IDENTITY = {
 }
 
 
-def invalid(message: str, parameter: str | None = None) -> Refused:
-    return Refused(Reason.INVALID_PARAMS, message, parameter=parameter)
-
-
 @contextmanager
 def on_disk(failure: str) -> Iterator[None]:
     """Turn an error of the file system into a refusal that begins with `failure`."""
     try:
         yield
     except OSError as exc:
-        raise Refused(Reason.STORAGE_FAILED, f"{failure}: {exc}.") from exc
+        raise StorageError(f"{failure}: {exc}.") from exc
 
 
 def named(paths: Iterable[str]) -> str:
@@ -101,7 +97,7 @@ def git_dir(checkout: str) -> Path:
             return link
         return Path(checkout, os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n"))
     except OSError as exc:
-        raise invalid(f"{checkout} is no longer a git checkout ({exc.strerror}).") from None
+        raise Invalid(f"{checkout} is no longer a git checkout ({exc.strerror}).") from None
 
 
 def common_dir(folder: str) -> Path:
@@ -232,7 +228,7 @@ class Git:
 
     def failure(self, subcommand: str, outcome: run_program.Outcome) -> Refused:
         cause = clip(outcome.complaint, 500) or "Its output is too long."
-        return invalid(f"`git {subcommand}` failed in {self.cwd}. ({cause})")
+        return GitFailed(f"`git {subcommand}` failed in {self.cwd}. ({cause})")
 
     async def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
         outcome = await self.run(*arguments, stdin=stdin)
@@ -259,7 +255,7 @@ class Git:
         if outcome.status is None:
             raise self.failure("rev-parse", outcome)
         if outcome.status:
-            raise invalid(f"{self.cwd} is not in a git checkout. ({clip(outcome.complaint, 500)})")
+            raise Invalid(f"{self.cwd} is not in a git checkout. ({clip(outcome.complaint, 500)})")
         return os.fsdecode(outcome.stdout).removesuffix("\n")
 
     async def find_commit(self, name: str) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Refused
 from ...protocol.text import clip
 from .checkout_files import existing_files, is_folder, remove_empty_folders
 
@@ -77,7 +77,7 @@ class FileSwap:
                 _move(Path(self.staging, "new", file.path), place)
 
     def _just_written(self, file: _File) -> Refused:
-        return Refused(Reason.BUSY, f"{clip(file.path)} in {self.root} was written just now. Try again.")
+        return Busy(f"{clip(file.path)} in {self.root} was written just now. Try again.")
 
     def reverse(self, *, keep_new: bool = False) -> None:
         """Take back as much as was done. A file that someone has edited since is left as it is."""

@@ -2,7 +2,8 @@
 
 import os
 
-from .command import SUBMODULE, Git, invalid
+from ...protocol.errors import Invalid
+from .command import SUBMODULE, Git
 
 # Only version 2 of the protocol lets any commit be fetched by its id.
 _SETTINGS = {"protocol.file.allow": "always", "protocol.version": "2"}
@@ -23,7 +24,7 @@ async def hand_over_commits(source: Git, destination: str, old: str, new: str) -
         if await own.text("rev-list", "-1", commit, "--not", "--remotes"):
             if not _is_filled(copy):
                 cause = f"The work needs the commit {commit[:12]}, which only the submodule {own.cwd} has"
-                raise invalid(f"{cause}. Push it, or check out that submodule in {copy.cwd}, and land again.")
+                raise Invalid(f"{cause}. Push it, or check out that submodule in {copy.cwd}, and land again.")
             refspec = f"{commit}:refs/turnkeeper/landed/{commit}"
             await copy.with_settings(_SETTINGS).output(*_FETCH, own.cwd, refspec)
         await hand_over_commits(own, copy.cwd, await own.empty_tree(), commit)

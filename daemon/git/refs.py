@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 from attrs import frozen
 
-from ...protocol.errors import Refused
+from ...protocol.errors import GitFailed
 from ...providers.config.command import CannotStart
 from ..system.run_program import Outcome
 from .command import Git
@@ -16,7 +16,7 @@ from .command import Git
 _SECONDS = 60
 
 
-class Killed(Refused):
+class Killed(GitFailed):
     """Git died of a signal, and so may have left its locks behind."""
 
 
@@ -63,7 +63,7 @@ async def moving(
             complaint = b"".join([data async for data in leader.stderr])
         cause = complaint.decode(errors="replace").strip() or "It did not finish."
         refusal = git.failure("update-ref", Outcome(None, complaint=cause))
-        raise refusal if complaint else Killed(refusal.reason, str(refusal))
+        raise refusal if complaint else Killed(str(refusal))
 
     try:
         await ask("start", *map(Move.instruction, moves), "prepare")

@@ -13,7 +13,7 @@ from typing import ClassVar
 import trio
 from attrs import asdict, evolve, field, frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import StorageError
 from ...protocol.text import JsonObject
 from .blobs import REPOSITORY, USUAL_MODES, Hashed, Limits, store_files
 from .command import ABSENT, FILE, SUBMODULE, Entry, Git, quoted
@@ -84,7 +84,7 @@ class Snapshot:
             fault = "was made by a newer Turnkeeper. Upgrade to use it"
         except (ValueError, TypeError, KeyError, AttributeError):
             fault = "is not one that Turnkeeper made. Delete its ref"
-        raise Refused(Reason.STORAGE_FAILED, f"The checkpoint {commit[:12]} {fault}.")
+        raise StorageError(f"The checkpoint {commit[:12]} {fault}.")
 
     def message(self) -> bytes:
         fields = asdict(self, filter=lambda attribute, _: attribute.name not in ("commit", "tree"))

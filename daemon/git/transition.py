@@ -22,7 +22,7 @@ import trio
 from attrs import evolve, field, frozen
 
 from ...protocol import platform
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Refused
 from ...protocol.text import JsonObject
 from ..system.records import read_record, write_record
 from .checkout_files import remove_tree
@@ -67,7 +67,7 @@ class _Note:
 
 def _in_use(lock: Path) -> Refused:
     advice = "If no git command is running there, a crashed one has left it: delete it, and try again"
-    return Refused(Reason.BUSY, f"Git's lock {lock} is taken. {advice}.")
+    return Busy(f"Git's lock {lock} is taken. {advice}.")
 
 
 class Transition:

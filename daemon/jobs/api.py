@@ -12,7 +12,7 @@ from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.acp import text_block
 from ...protocol.convert import from_json, to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Invalid, KeyConflict, NotFound, Refused
 from ...protocol.events import Event
 from ...protocol.jobs import Job, JobSettings, turn_key
 from ...protocol.text import clip
@@ -70,7 +70,7 @@ class Jobs:
         """Returns the job's id, once the job and its first prompt are on disk."""
         id = request.session_id
         if request.land and not self.files.can_land(id):
-            raise Refused(Reason.INVALID_PARAMS, "Only a session that has a worktree can land its work.")
+            raise Invalid("Only a session that has a worktree can land its work.")
         if request.fallbacks:
             names = [self._sessions.usable_provider(id, name) for name in request.fallbacks]
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])
@@ -146,7 +146,7 @@ class Jobs:
     async def repair(self, request: m.JobRepair) -> m.Repaired:
         id, profile = request.session_id, self._sessions.state(request.session_id).profile
         if profile.open_job:
-            raise Refused(Reason.BUSY, "The session has a job already. Wait for that job, or cancel it.")
+            raise Busy("The session has a job already. Wait for that job, or cancel it.")
         last = profile.job or JobSettings()
         until = None if request.no_check else request.check or last.until
         settings = evolve(
@@ -164,7 +164,7 @@ class Jobs:
             job_id = await self.start(m.JobStart(id, [text_block(landed.repair)], **settings.settings()))
             return {"message": landed.message, "jobId": job_id}
         if not landed.succeeded:
-            raise Refused(Reason.INVALID_PARAMS, f"{landed.message} The agent cannot put that right.")
+            raise Invalid(f"{landed.message} The agent cannot put that right.")
         return {"message": landed.message}
 
     def _started_earlier(self, request: m.JobStart) -> str | None:
@@ -173,7 +173,7 @@ class Jobs:
             return None
         prompt = self._sessions.keyed_prompt(request.session_id, turn_key(started.job_id, 1))
         if (started.settings(), prompt) != (request.settings(), request.prompt):
-            raise Refused(Reason.KEY_CONFLICT, "That key was used for a different job. Use a new key.")
+            raise KeyConflict("That key was used for a different job. Use a new key.")
         return started.job_id
 
     async def wait(self, request: m.JobWait) -> Event:
@@ -204,7 +204,7 @@ class Jobs:
             return latest.job_id
         if job_id is None or not self._sessions.has(request.session_id, events.JobStarted.type, job_id):
             named = "" if job_id is None else f" `{clip(job_id)}`"
-            raise Refused(Reason.NOT_FOUND, f"This session has no job{named}.")
+            raise NotFound(f"This session has no job{named}.")
         return job_id
 
     # The runners

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from ...protocol import events
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Invalid, OverLimit
 from ...protocol.jobs import Job, JobSettings
 from .values import Facts
 
@@ -42,7 +42,7 @@ def require_reported(job: JobSettings, provider: str, reported: list[str] | None
         if budget and reported is not None and name not in reported:
             others = " or ".join(f"--max-{other}" for other in (*reported, "time"))
             cause = f"{provider} does not report its {name} during a turn, so --max-{name} would not hold"
-            raise Refused(Reason.INVALID_PARAMS, f"{cause}. Use {others}.")
+            raise Invalid(f"{cause}. Use {others}.")
 
 
 def uncounted(job: Job, facts: Facts) -> list[events.Notice]:
@@ -83,7 +83,7 @@ def share(parent: Facts, siblings: Iterable[Facts], until: str | None) -> JobSet
     )
     if any(left is not None and left <= 0 for left in (shared.max_time, shared.max_tokens, shared.max_cost)):
         advice = "Wait for those that are working, or finish alone."
-        raise Refused(Reason.LIMIT, f"Your budget has nothing left for a child. {advice}")
+        raise OverLimit(f"Your budget has nothing left for a child. {advice}")
     return shared
 
 

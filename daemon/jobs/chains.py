@@ -3,7 +3,7 @@
 from graphlib import TopologicalSorter
 from pathlib import PurePath
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ..sessions.api import Damaged, Sessions, State
 from .values import Dependency
@@ -36,11 +36,11 @@ def require_possible(sessions: Sessions, session_id: str, after: list[str]) -> N
             fault = "its files would run outside its sandbox. Use --sandbox here too, or have that job land"
         else:
             continue
-        raise Refused(Reason.INVALID_PARAMS, f"This job cannot follow session {_name(other)}: {fault}.")
+        raise Invalid(f"This job cannot follow session {_name(other)}: {fault}.")
     seen, left = set[str](), [*after]
     while left:
         if (id := left.pop()) == session_id:
-            raise Refused(Reason.INVALID_PARAMS, "That would make a cycle: the job would wait for itself.")
+            raise Invalid("That would make a cycle: the job would wait for itself.")
         if id not in seen and sessions.exists(id):
             seen.add(id)
             job = sessions.state(id).profile.job

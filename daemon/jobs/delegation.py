@@ -8,7 +8,7 @@ from typing import cast
 import trio
 
 from ...protocol import methods as m
-from ...protocol.errors import NotFound, Reason, Refused
+from ...protocol.errors import Busy, Invalid, NotFound, Refused
 from ...protocol.text import clip
 from ..config import Config
 from ..sessions.api import Sessions, Task
@@ -32,7 +32,7 @@ class Delegation:
 
     def require_permission(self, caller: Caller) -> None:
         if caller.session_id and not self._sessions.get(caller.id).delegate:
-            raise Refused(Reason.INVALID_PARAMS, "This session may not delegate. Do the work yourself.")
+            raise Invalid("This session may not delegate. Do the work yourself.")
 
     def descendants(self, caller: Caller) -> list[m.Session]:
         return list(map(self._sessions.get, self._tables.descendants(caller.id)))
@@ -48,20 +48,18 @@ class Delegation:
             message = (
                 f"You have no child `{clip(session_id)}`. Call status, with no arguments, to list yours."
             )
-            raise Refused(Reason.NOT_FOUND, message)
+            raise NotFound(message)
 
     async def require_landable(self, caller: Caller, request: m.SessionLand) -> None:
         self.require_own(caller, request.session_id)
         child = self._sessions.get(request.session_id)
         if child.worktree is None or child.worktree.creator_id != child.session_id:
             message = "That child has no worktree of its own. Its changes are in your directory already."
-            raise Refused(Reason.INVALID_PARAMS, message)
+            raise Invalid(message)
         if self.is_working(child):
-            raise Refused(Reason.BUSY, "That child is still working. Wait for it, or cancel it.")
+            raise Busy("That child is still working. Wait for it, or cancel it.")
         if child.last_outcome == "needs_review":
-            raise Refused(
-                Reason.INVALID_PARAMS, "That child's work needs a review, so only the user can land it."
-            )
+            raise Invalid("That child's work needs a review, so only the user can land it.")
         if request.check:
             test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
             await require_not_denied(self._sessions, test)
@@ -100,7 +98,7 @@ class Delegation:
         if job_id in (None, latest) and self.is_working(session):
             return None
         if job_id is not None and not self._sessions.has(child, "job.ended", job_id):
-            raise Refused(Reason.NOT_FOUND, f"That child has no job `{clip(job_id)}`. Leave `jobId` out.")
+            raise NotFound(f"That child has no job `{clip(job_id)}`. Leave `jobId` out.")
         return await results.of_job(self._sessions, child, wanted) if (wanted := job_id or latest) else None
 
     async def wait(

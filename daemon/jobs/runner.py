@@ -13,11 +13,11 @@ from ...protocol import methods as m
 from ...protocol.acp import text_block
 from ...protocol.backoff import backoff
 from ...protocol.convert import to_json
-from ...protocol.errors import Problem, Reason, Refused, first_cause
+from ...protocol.errors import Busy, Problem, Reason, Refused, as_refusal, first_cause
 from ...protocol.jobs import Job, turn_key
 from ...protocol.text import clip
 from ..config import JobTimes
-from ..sessions.api import Bug, NextTurn, RecordJob, Running, Sessions, State, Task
+from ..sessions.api import NextTurn, RecordJob, Running, Sessions, State, Task
 from ..system.sleep_inhibitor import SleepInhibitor
 from . import decide, limits, prompts, results
 from .facts import of_job, of_session
@@ -98,9 +98,8 @@ class Runner:
     def _note_failure(self, exc: Exception) -> None:
         if not isinstance(cause := first_cause(exc), Refused):
             logger.error("The job or the children of session %s hit a bug.", self._id, exc_info=exc)
-            self._failure = Bug(cause)
-        elif cause.reason not in _PASSING:
-            self._failure = cause
+        if not isinstance(cause, Refused) or cause.reason not in _PASSING:
+            self._failure = as_refusal(cause)
 
     async def _step(self) -> bool:
         """Returns whether there was anything to do."""
@@ -199,7 +198,7 @@ class Runner:
         except Refused as refusal:
             if refusal.reason in _PASSING:
                 raise
-            self._result = Problem(refusal.reason, str(refusal))
+            self._result = refusal.problem
 
     async def _record(self, state: State, record: Record) -> None:
         if record.job and self._work:
@@ -236,7 +235,7 @@ class Runner:
         match record.prompt, record.job:
             case Child(key), _:
                 if not (found := self._with_keys(key)):
-                    raise Refused(Reason.BUSY, "The result has just been given.")
+                    raise Busy("The result has just been given.")
                 blocks = [text_block(results.as_prompt(await results.of_task(self._sessions, found[0])))]
                 request = m.TurnStart(self._id, blocks, self._tasks.last_prompt(found[0])[0])
                 return NextTurn(request, stops, found[0].child)

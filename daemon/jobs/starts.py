@@ -12,13 +12,13 @@ from attrs import evolve, field, frozen
 
 from ...protocol import methods as m
 from ...protocol.acp import text_block
-from ...protocol.errors import Reason, Refused, first_cause
+from ...protocol.errors import Bug, Busy, Invalid, NotFound, OverLimit, Refused, as_refusal
 from ...protocol.jobs import JobSettings
 from ...protocol.text import JsonObject
 from ...protocol.transcript import title_from
 from ...providers.registry import first_available, usable_name
 from ..config import Config
-from ..sessions.api import Bug, NewChild, Pending, Sessions, Task
+from ..sessions.api import NewChild, Pending, Sessions, Task
 from . import budgets, facts
 from .api import Jobs
 
@@ -92,9 +92,7 @@ class Starts:
             key in self._outcomes or any(self._sessions.has(child, kind, key) for kind in ("key", "job.key"))
         ):
             if self._tasks.is_starting(child):
-                raise Refused(
-                    Reason.BUSY, "That child is still starting, or taking a prompt. Send again shortly."
-                )
+                raise Busy("That child is still starting, or taking a prompt. Send again shortly.")
             self._begin(caller, key, child, partial(self._continue, caller, prompt))
         await self._outcome(key)
 
@@ -112,7 +110,7 @@ class Starts:
             providers = self._sessions.providers(outsider.env)
             default = outsider.provider or self._settings().default_provider or first_available(providers)
             if (name := request.provider or default) is None:
-                raise Refused(Reason.NOT_FOUND, "No agent is installed. Ask the user to install one.")
+                raise NotFound("No agent is installed. Ask the user to install one.")
             base = m.SessionCreate(
                 usable_name(providers, name), outsider.cwd, approve=outsider.approve, env=outsider.env
             )
@@ -142,14 +140,14 @@ class Starts:
     def _require_depth(self, caller: Caller) -> None:
         if len(self._tasks.tables.ancestors(caller.id)) >= (most := self._settings().delegation.max_depth):
             message = f"Delegation goes {most} level{'s' * (most > 1)} deep, and you are at the last."
-            raise Refused(Reason.LIMIT, f"{message} Do this work yourself.")
+            raise OverLimit(f"{message} Do this work yourself.")
 
     def _require_room(self, caller: Caller, child: str) -> None:
         working = {task.child for task in self._tasks.starting.values() if task.caller == caller.id}
         working.update(t.child for t in self._tasks.tables.tasks(caller.id) if not self._tasks.is_finished(t))
         if len(working - {child}) >= (most := self._settings().delegation.max_children):
             message = f"You have {most} working already, which is the limit on children."
-            raise Refused(Reason.LIMIT, f"{message} Call wait, or cancel one, and then try again.")
+            raise OverLimit(f"{message} Call wait, or cancel one, and then try again.")
 
     # The start
 
@@ -176,9 +174,8 @@ class Starts:
         try:
             await steps(task)
         except Exception as exc:
-            if not isinstance(refusal := first_cause(exc), Refused):
+            if isinstance(refusal := as_refusal(exc), Bug):
                 logger.exception("Starting child %s hit a bug.", task.child)
-                refusal = Bug(refusal)
             with suppress(Refused):
                 if task.key in self._attended:
                     await self._tasks.tables.close([task])
@@ -234,4 +231,4 @@ class Starts:
 
 async def require_not_denied(sessions: Sessions, test: m.RuleTest) -> None:
     if (verdict := await sessions.rules.test(test)).action == "deny":
-        raise Refused(Reason.INVALID_PARAMS, f"That command may not be run. {verdict.why} Choose another.")
+        raise Invalid(f"That command may not be run. {verdict.why} Choose another.")

@@ -8,11 +8,12 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
+from ...protocol.errors import Invalid
 from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.sandbox import bubblewrap, plan
 from ..git.blobs import filtered
-from ..git.command import Git, invalid, named
+from ..git.command import Git, named
 from ..system.sandboxed_trees import tree_around
 from .box import failing_closed, own_files
 
@@ -43,7 +44,7 @@ def with_trusted_origin(new: Worktree, source: Worktree | None) -> Worktree:
     if source:
         new = evolve(new, repository=source.repository, checkout=source.checkout)
     if tree_around(new.origin):
-        raise invalid(f"{new.origin} was a sandbox's directory. Start the session in your own checkout.")
+        raise Invalid(f"{new.origin} was a sandbox's directory. Start the session in your own checkout.")
     return new
 
 
@@ -61,9 +62,9 @@ async def require_plain_repository(git: Git) -> None:
     entries = [entry.partition("\t") for entry in await git.fields("ls-files", "-z", "--stage")]
     submodules = [path for details, _, path in entries if details.startswith("16")]
     if filled := [path for path in submodules if os.path.exists(os.path.join(git.cwd, path, ".git"))]:
-        raise invalid(f"The sandbox cannot hold submodules ({named(filled)}). Use --worktree without it.")
+        raise Invalid(f"The sandbox cannot hold submodules ({named(filled)}). Use --worktree without it.")
     if await git.answer("config", "--get-regexp", r"^filter\.") and (
         paths := await filtered(git, [path for _, _, path in entries])
     ):
         cause = f"The sandbox cannot hold files that go through a filter such as Git LFS ({named(paths)})"
-        raise invalid(f"{cause}. Use --worktree without it.")
+        raise Invalid(f"{cause}. Use --worktree without it.")

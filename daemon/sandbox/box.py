@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import trio
 from attrs import evolve, field, frozen
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Refused, StartFailed
 from ...protocol.home import Home
 from ...protocol.limits import MIB
 from ...protocol.methods import Sandbox
@@ -39,9 +39,9 @@ def failing_closed() -> Iterator[None]:
     try:
         yield
     except Unavailable as exc:
-        raise Refused(Reason.START_FAILED, str(exc)) from None
+        raise StartFailed(str(exc)) from None
     except OSError as exc:
-        raise Refused(Reason.START_FAILED, f"The sandbox could not be made: {exc}.") from exc
+        raise StartFailed(f"The sandbox could not be made: {exc}.") from exc
 
 
 @asynccontextmanager

@@ -18,11 +18,12 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
+from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ...providers.confinement import Mount
 from ...providers.sandbox import places
 from ..git.checkout_files import remove_tree
-from ..git.command import Git, common_dir, git_dir, invalid, on_disk, split_fields
+from ..git.command import Git, common_dir, git_dir, on_disk, split_fields
 from ..system.records import read_record, write_record
 from ..system.run_program import Outcome
 
@@ -177,7 +178,7 @@ async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
 
 def _require(outcome: Outcome, doing: str) -> bytes:
     if outcome.status != 0 or outcome.truncated:
-        raise invalid(f"{doing} failed. ({clip(outcome.complaint, 500) or 'They are too large.'})")
+        raise Invalid(f"{doing} failed. ({clip(outcome.complaint, 500) or 'They are too large.'})")
     return outcome.stdout
 
 
@@ -198,7 +199,7 @@ async def _take_out(git: Git, inside: Inside, known: str) -> bool:
     if (head := line.decode(errors="replace")) == known:
         return False
     if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", head):
-        raise invalid(f"{doing} failed, as its repository is damaged.")
+        raise Invalid(f"{doing} failed, as its repository is damaged.")
     await git.output("unpack-objects", "-q", "--strict", stdin=pack)
     await git.output("rev-list", "--quiet", "--objects", f"{head}^{{commit}}", "--not", known, "--")
     await git.output("reset", "--quiet", "--mixed", f"{head}^{{commit}}", "--")

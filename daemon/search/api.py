@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import trio
 
 from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Refused, StorageError
 from ...protocol.home import Home
 from ..sessions.api import Sessions
 from ..store.queries import NO_LIMIT
@@ -36,7 +36,7 @@ class Search:
                 if not complete:
                     break  # The file may be in the middle of its creation.
                 if last_try:
-                    raise Refused(Reason.STORAGE_FAILED, f"The search index failed ({exc}).") from exc
+                    raise StorageError(f"The search index failed ({exc}).") from exc
                 self.updates.rebuild()
             else:
                 hits = await self._describe(matches[:limit])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, StorageError
 from .words import TOKENIZER
 
 FORMAT = 2
@@ -78,7 +78,7 @@ def opened(path: Path, check_cancelled: Callable[[], None] = lambda: None) -> It
                 message = (
                     f"{path} has format {version}, from a newer Turnkeeper. Upgrade, or delete the file."
                 )
-                raise Refused(Reason.STORAGE_FAILED, message)
+                raise StorageError(message)
             if (application, version) != (_APPLICATION_ID, FORMAT):
                 raise Damaged("it is not an index in today's format")
             connection.execute("PRAGMA synchronous = NORMAL")
@@ -86,5 +86,5 @@ def opened(path: Path, check_cancelled: Callable[[], None] = lambda: None) -> It
     except (sqlite3.Error, UnicodeError) as exc:
         check_cancelled()
         if getattr(exc, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
-            raise Refused(Reason.BUSY, f"Another program has locked {path}. Try again.") from exc
+            raise Busy(f"Another program has locked {path}. Try again.") from exc
         raise Damaged(str(exc)) from exc

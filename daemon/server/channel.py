@@ -10,10 +10,9 @@ import trio_websocket
 from attrs import define, field
 
 from ...protocol import jsonrpc
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Invalid, OverLimit, Refused, as_refusal
 from ...protocol.limits import REQUESTS_IN_FLIGHT
 from ...protocol.text import PastLimit
-from ..sessions.api import Bug
 from .outgoing import Outgoing, text_frame
 
 logger = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ class Call:
             self.cancel = scope.cancel
             yield
         if scope.cancelled_caught:
-            raise Refused(Reason.BUSY, "The request was cancelled.", code=code)
+            raise Busy("The request was cancelled.", code=code)
 
 
 #: Returns the result as JSON text.
@@ -130,8 +129,8 @@ class Channel:
                     advice = "Send JSON-RPC in text frames, not binary ones."
                     raise jsonrpc.Malformed(jsonrpc.INVALID_REQUEST, advice)
             except jsonrpc.Malformed as exc:
-                reason = Reason.LIMIT if isinstance(exc.__cause__, PastLimit) else Reason.INVALID_PARAMS
-                await self.send(self._refusal(Refused(reason, str(exc), code=exc.code), exc.id))
+                kind = OverLimit if isinstance(exc.__cause__, PastLimit) else Invalid
+                await self.send(self._refusal(kind(str(exc), code=exc.code), exc.id))
 
     async def serve(self, nursery: trio.Nursery, answer: Answer, other: Other | None = None) -> None:
         """Read the client's messages in order, and run `answer` for each request in a task of its own.
@@ -150,7 +149,7 @@ class Channel:
                     await call.placed.wait()
                 elif isinstance(message, jsonrpc.Request):
                     text = f"{REQUESTS_IN_FLIGHT} requests are in flight. Wait for replies."
-                    await self.send(self._refusal(Refused(Reason.LIMIT, text), call.id))
+                    await self.send(self._refusal(OverLimit(text), call.id))
 
     def cancel(self, id: jsonrpc.Id) -> None:
         for call in self._calls:
@@ -180,7 +179,7 @@ class Channel:
             return self._refusal(refusal, call.id)
         except Exception as exc:
             logger.exception("%s hit a bug.", call.message.method)
-            return self._refusal(Bug(exc), call.id)
+            return self._refusal(as_refusal(exc), call.id)
 
     def _refusal(self, refusal: Refused, id: jsonrpc.Id) -> str:
         return jsonrpc.encode(self._failure(refusal, id))

@@ -13,7 +13,7 @@ from attrs import define, evolve, field
 
 from ...protocol import acp, limits
 from ...protocol.convert import to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Invalid, StorageError
 from ...protocol.home import Home
 from ...protocol.methods import Daemon, UsageGet, UsageTotals
 from ...protocol.text import JsonObject, clip
@@ -90,7 +90,7 @@ class DaemonControl:
         try:
             token = home_files.new_token(self.home)
         except home_files.HomeUnusable as exc:
-            raise Refused(Reason.STORAGE_FAILED, f"{exc} The old token still holds.") from None
+            raise StorageError(f"{exc} The old token still holds.") from None
         self.change_access(evolve(self.access, token=token, browsers=Browsers(self.home, token)))
         return token
 
@@ -99,7 +99,7 @@ class DaemonControl:
         try:
             new = config.load(self.home)
         except config.BadConfig as exc:
-            raise Refused(Reason.INVALID_PARAMS, f"{exc} The old settings stay in force.") from None
+            raise Invalid(f"{exc} The old settings stay in force.") from None
         old, resources = self.settings, self._supervisor.resources
         server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)
         supervision = evolve(new.supervision, kill_grace=old.supervision.kill_grace)
@@ -134,9 +134,9 @@ class DaemonControl:
         try:
             return await trio.to_thread.run_sync(write)
         except (ValueError, OSError, sqlite3.Error) as exc:
-            reason = Reason.INVALID_PARAMS if isinstance(exc, ValueError) else Reason.STORAGE_FAILED
+            kind = Invalid if isinstance(exc, ValueError) else StorageError
             cause = getattr(exc, "strerror", None) or exc
-            raise Refused(reason, f"Cannot back up to {clip(str(path), 1000)}: {cause}.") from None
+            raise kind(f"Cannot back up to {clip(str(path), 1000)}: {cause}.") from None
 
     def default_provider(self, env: JsonObject | None = None) -> str | None:
         """The provider that the config names, or else the first that is installed. Never the demo."""

@@ -15,7 +15,7 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol import methods as m
-from ...protocol.errors import Problem, Reason, Refused
+from ...protocol.errors import Busy, NotFound, Problem, Refused
 from ...protocol.events import Event
 from ...protocol.home import Home
 from ...protocol.limits import QUEUED_PROMPTS
@@ -39,11 +39,10 @@ from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
 from .follow import Cursor
 from .rules import Rules
-from .supervisor import Bug, Damaged, Supervisor
+from .supervisor import Damaged, Supervisor
 from .truncate import page_as_json
 
 __all__ = [
-    "Bug",
     "Cursor",
     "Damaged",
     "Expire",
@@ -93,7 +92,7 @@ class Sessions:
     async def delete(self, request: m.SessionDelete) -> m.Deleted:
         if not request.force and (waiting := self.delegation.pending_after(request.session_id)):
             message = f"The job of session {waiting[0]} waits to start from this session's work."
-            raise Refused(Reason.BUSY, f"{message} Cancel that job first.", parameter="force")
+            raise Busy(f"{message} Cancel that job first.", parameter="force")
         return await self._creator.delete(request)
 
     async def change(self, request: m.SessionChange) -> None:
@@ -257,8 +256,8 @@ class Sessions:
         for ended_id in self._journal.last_ended(session_id, QUEUED_PROMPTS + 1):
             match self.find(session_id, "turn.ended", ended_id):
                 case Event(body=events.TurnEnded(error=error)) if error:
-                    return Refused(error.reason, f"{advice} {error.message}")
-        return Refused(Reason.BUSY, advice)
+                    return Refused.of(error.reason, f"{advice} {error.message}")
+        return Busy(advice)
 
     def prompt(self, request: m.TurnPrompt) -> events.TurnQueued:
         self._require_turn(request)
@@ -318,7 +317,7 @@ class Sessions:
         """Part of an event's JSON text, and the offset of the rest if there is any."""
         last = self.last_seq(request.session_id)
         if (part := self._journal.excerpt(request.session_id, request.seq, request.offset)) is None:
-            raise Refused(Reason.NOT_FOUND, f"There is no event {request.seq}; the session's last is {last}.")
+            raise NotFound(f"There is no event {request.seq}; the session's last is {last}.")
         return part
 
     def find(self, session_id: str, kind: str, name: str) -> Event | None:

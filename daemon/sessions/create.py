@@ -17,7 +17,7 @@ from attrs import define, evolve, frozen
 
 from ...protocol import acp, events
 from ...protocol.convert import to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Invalid, KeyConflict, Refused
 from ...protocol.methods import (
     Deleted,
     NewWorktree,
@@ -92,7 +92,7 @@ def _put_in_sandbox(draft: _Draft, request: SessionCreate, parent: Profile | Non
         _inherit_sandbox(draft, parent)
     elif request.sandbox or around:
         if profile.agent_session_id:
-            raise Refused(Reason.INVALID_PARAMS, "A conversation cannot be imported into a sandbox.")
+            raise Invalid("A conversation cannot be imported into a sandbox.")
         shared = profile.worktree if around and not request.sandbox else None
         if not (draft.worktree or shared) and admission.is_in_repository(profile.cwd):
             draft.worktree, draft.any_name = NewWorktree(admission.worktree_name(profile.title)), True
@@ -110,7 +110,7 @@ def _inherit_sandbox(draft: _Draft, source: Profile) -> None:
     assert source.sandbox
     if draft.worktree and not source.worktree:
         message = "This sandbox is not in a git repository, so no worktree can be made from it."
-        raise Refused(Reason.INVALID_PARAMS, message)
+        raise Invalid(message)
     draft.state.profile = evolve(draft.state.profile, sandbox=evolve(source.sandbox, refused=[]))
     draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
 
@@ -153,7 +153,7 @@ class Creator:
             # Run in the supervisor's nursery, so that a client that hangs up leaves nothing half done.
             self._supervisor.nursery.start_soon(self._create, draft, key, fingerprint, pending, scope)
         if first_fingerprint != fingerprint:
-            raise Refused(Reason.KEY_CONFLICT, "That key was used with other parameters. Use a new key.")
+            raise KeyConflict("That key was used with other parameters. Use a new key.")
         try:
             return str(await pending.wait())
         except trio.Cancelled:
@@ -274,7 +274,7 @@ class Creator:
         self, draft: _Draft, key: str | None, fingerprint: str, pending: Pending, wanted: trio.CancelScope
     ) -> None:
         session_id = draft.state.profile.id
-        outcome: object = Refused(Reason.BUSY, "The creation was cancelled. Ask again.")
+        outcome: object = Busy("The creation was cancelled. Ask again.")
         try:
             if draft.state.profile.sandbox:
                 await self._admit(draft)
@@ -354,9 +354,7 @@ class Creator:
         elif profile.agent_session_id:
             async with self._storing:
                 if holder := journal.holders(profile.provider).get(profile.agent_session_id):
-                    raise Refused(
-                        Reason.BUSY, f"Session {holder} has that conversation already. Use it, or fork it."
-                    )
+                    raise Busy(f"Session {holder} has that conversation already. Use it, or fork it.")
                 await store(profile)
         else:
             await store(profile)
@@ -426,4 +424,4 @@ def checked_directory(cwd: str) -> str:
         fault = "cannot be entered"
     else:
         return cwd.rstrip("/") or "/"
-    raise Refused(Reason.INVALID_PARAMS, f"The folder `{clip(cwd, 1000)}` {fault}.")
+    raise Invalid(f"The folder `{clip(cwd, 1000)}` {fault}.")

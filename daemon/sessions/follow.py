@@ -12,11 +12,10 @@ from typing import TypeVar
 import trio
 
 from ...protocol.backoff import backoff
-from ...protocol.errors import NotFound, Refused
+from ...protocol.errors import NotFound, Refused, as_refusal
 from ..store.journal import Journal
 from ..store.pages import Page
 from ..store.queries import NO_LIMIT
-from .supervisor import Bug
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +128,7 @@ class Cursor:
             await trio.sleep(pause)
 
     async def _report(self, exc: Exception) -> None:
-        self.failure, bug = (exc, None) if isinstance(exc, Refused) else (Bug(exc), exc)
+        self.failure, bug = as_refusal(exc), None if isinstance(exc, Refused) else exc
         logger.error("Session %s cannot be read for a subscriber: %s", self._id, self.failure, exc_info=bug)
         self._moved.unpark_all()
         if self.on_failure:

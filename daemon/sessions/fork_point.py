@@ -3,7 +3,7 @@
 from attrs import evolve, frozen
 
 from ...protocol import events
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, NotFound
 from ...protocol.methods import SessionFork, Worktree
 from ..changes.new_worktree import Original
 from ..changes.services import Workspaces
@@ -26,7 +26,7 @@ class ForkPoint:
         turn_ids = journal.delivered_turns(original.profile.id)
         if request.at > len(turn_ids):
             if request.at == len(turn_ids) + 1 and original.heard_turn_id:
-                raise Refused(Reason.BUSY, f"Turn {request.at} is still running. Wait for it to end.")
+                raise Busy(f"Turn {request.at} is still running. Wait for it to end.")
             raise no_such_turn_number(request.at, len(turn_ids))
         ended = journal.find(original.profile.id, "turn.ended", turn_ids[request.at - 1])
         assert ended
@@ -65,7 +65,5 @@ class ForkPoint:
                 )
         if self.ended and not checkpoint:
             cause = "failed or was cut short" if profile.worktree else "is made only in a worktree"
-            raise Refused(
-                Reason.NOT_FOUND, f"The files were not recorded after that turn: a checkpoint {cause}."
-            )
+            raise NotFound(f"The files were not recorded after that turn: a checkpoint {cause}.")
         return Original(profile.id, profile.cwd, profile.worktree, checkpoint)

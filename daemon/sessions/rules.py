@@ -9,7 +9,7 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Invalid, NotFound, StorageError
 from ...protocol.home import Home
 from ...protocol.text import JsonObject, clip
 from ...providers.model.provider import PRESETS
@@ -30,7 +30,7 @@ _SECONDS = 10
 
 async def _resolving(function: Callable[[], T]) -> T:
     if (result := await off_the_loop(function, trio.current_time() + _SECONDS)) is None:
-        raise Refused(Reason.INVALID_PARAMS, "The paths in the request cannot be resolved.")
+        raise Invalid("The paths in the request cannot be resolved.")
     return result
 
 
@@ -43,7 +43,7 @@ class Rules:
 
     async def test(self, request: m.RuleTest) -> Verdict:
         if not os.path.isabs(request.cwd):  # noqa: PTH117
-            raise Refused(Reason.INVALID_PARAMS, "`cwd` must be an absolute path.")
+            raise Invalid("`cwd` must be an absolute path.")
         if request.provider and request.provider not in [*self._resources.providers, *PRESETS]:
             raise no_such_provider(request.provider, self._resources.providers)
         profile = Profile("", request.provider or "", request.cwd, 0)
@@ -58,7 +58,7 @@ class Rules:
         async with self._saving:
             state = self._supervisor.state(request.session_id)
             if request.approval_id not in state.approvals:
-                raise Refused(Reason.NOT_FOUND, f"No approval `{clip(request.approval_id)}` is open there.")
+                raise NotFound(f"No approval `{clip(request.approval_id)}` is open there.")
             call = call_of(state, request.approval_id)
             # The rules must not lean on this session's level, which another session may not have.
             judge = judge_for(self._resources.unattended, "ask")
@@ -69,9 +69,9 @@ class Rules:
                 if rules:
                     await self._add(rules)
             except (saved.CannotSave, config.BadConfig) as exc:
-                raise Refused(Reason.INVALID_PARAMS, f"No rule was saved. {exc}") from None
+                raise Invalid(f"No rule was saved. {exc}") from None
             except OSError as exc:
-                raise Refused(Reason.STORAGE_FAILED, f"Cannot write {path}: {exc.strerror}.") from None
+                raise StorageError(f"Cannot write {path}: {exc.strerror}.") from None
         await self._settle_others(request)
         return {"rules": rules, "path": str(path)}
 

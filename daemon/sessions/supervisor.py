@@ -11,7 +11,7 @@ from functools import partial
 
 import trio
 
-from ...protocol.errors import Problem, Reason, Refused, StorageError, first_cause
+from ...protocol.errors import Busy, Problem, Reason, Refused, StorageError, as_refusal, first_cause
 from ...protocol.methods import SessionConfigure, SessionSuspend, TurnStart
 from ...providers.config.environment import Environment
 from ...providers.holder.remote_agent import RemoteAgent
@@ -41,15 +41,7 @@ _LONGEST_BACKOFF = 30.0
 class Damaged(StorageError):
     def __init__(self, session_id: str) -> None:
         message = f"The journal's record of session {session_id} is damaged. Delete it, or restore a backup."
-        super().__init__(Reason.STORAGE_FAILED, message)
-
-
-class Bug(Refused):
-    """What a client is told of an exception that has been logged. Only its type is revealed."""
-
-    def __init__(self, cause: BaseException) -> None:
-        message = f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more."
-        super().__init__(Reason.INTERNAL, message)
+        super().__init__(message)
 
 
 class Supervisor:
@@ -108,7 +100,7 @@ class Supervisor:
         for session_id in self.resources.journal.working_in(worktree):
             if (state := self.state(session_id, with_tools=False)).turn:
                 message = f"A turn is running in the sandbox of {worktree}, so its files cannot be changed"
-                raise Refused(Reason.BUSY, f"{message} from outside. Wait for it, or cancel it.")
+                raise Busy(f"{message} from outside. Wait for it, or cancel it.")
             if state.process:
                 await self.ask(session_id, SessionSuspend(session_id)).wait()
 
@@ -162,7 +154,7 @@ class Supervisor:
         except Exception as exc:
             cause = self._log_failure(session_id, exc)
             message = "The session is deleted, but its space is not free yet. The next start tries again."
-            refusal = Refused(cause.reason, f"{message} {cause.message}")
+            refusal = Refused.of(cause.reason, f"{message} {cause.message}")
         self._purges.pop(session_id).settle(refusal)
 
     async def _run_actor(self, session_id: str, mailbox: Mailbox, earlier: Problem | None) -> Problem | None:
@@ -198,7 +190,7 @@ class Supervisor:
             return Problem(cause.reason, str(cause))
         self.resources.counters["actorFailures"] += 1
         logger.error("Session %s hit a bug, and restarts from the journal.", session_id, exc_info=exc)
-        return Problem(Reason.INTERNAL, f"{Bug(cause)} Try again.")
+        return Problem(Reason.INTERNAL, f"{as_refusal(cause)} Try again.")
 
     async def _ask_each(self, requests: Mapping[str, Request], *, closing: bool = False) -> None:
         answers = {}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...protocol import events
-from ...protocol.errors import Reason, Refused, StorageError
+from ...protocol.errors import NotFound, Refused, StorageError
 from ...protocol.events import Event
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import SessionList
@@ -37,11 +37,11 @@ class StorageFailed(StorageError):
         full = "full" in str(cause)
         advice = "Free some space, as with `turnkeeper rm`" if full else "Check the disk that holds it"
         message = f"The journal failed ({cause}). {advice}, then try again."
-        super().__init__(Reason.STORAGE_FAILED, message)
+        super().__init__(message)
 
 
 def no_such_session(session_id: str) -> Refused:
-    return Refused(Reason.NOT_FOUND, f"There is no session `{clip(session_id)}`. Check its id.")
+    return NotFound(f"There is no session `{clip(session_id)}`. Check its id.")
 
 
 class Item(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from attrs import asdict
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Invalid
 from ...protocol.methods import SessionList
 
 #: The title that clients see, given that `profile` is valid JSON.
@@ -59,7 +59,7 @@ def _tables(wanted: SessionList) -> str:
 def select(reader: sqlite3.Connection, wanted: SessionList) -> list[tuple[str, str]]:
     cursor = "9" * 18 if wanted.cursor is None else wanted.cursor
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
-        raise Refused(Reason.INVALID_PARAMS, "`cursor` must be one that an earlier page of the list gave.")
+        raise Invalid("`cursor` must be one that an earlier page of the list gave.")
     values = asdict(wanted) | {
         "before": int(cursor),
         "cwd": wanted.cwd and (wanted.cwd.rstrip("/") or "/"),

@@ -7,7 +7,7 @@ from typing import TypeVar
 import trio
 
 from ...protocol.convert import from_json, to_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import StorageError
 from .home_files import write_atomically
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def read_record(path: Path, kind: type[T], format: int) -> T:
         raise
     except Exception as exc:  # cattrs raises many kinds of exception.
         fault = f"cannot be read ({exc})"
-    raise Refused(Reason.STORAGE_FAILED, f"{path} {fault}.")
+    raise StorageError(f"{path} {fault}.")
 
 
 async def write_record(path: Path, value: object, format: int) -> None:
@@ -35,4 +35,4 @@ async def write_record(path: Path, value: object, format: int) -> None:
     try:
         await trio.to_thread.run_sync(write)
     except OSError as exc:
-        raise Refused(Reason.STORAGE_FAILED, f"{path} cannot be written: {exc.strerror}.") from exc
+        raise StorageError(f"{path} cannot be written: {exc.strerror}.") from exc

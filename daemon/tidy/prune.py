@@ -8,7 +8,7 @@ from typing import TypeAlias
 import trio
 
 from ...protocol import methods as m
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Busy, Reason, Refused, UnsavedWork
 from ...protocol.home import Home
 from ...protocol.text import clip
 from ..sessions.api import Expire, Sessions
@@ -101,11 +101,11 @@ class Pruning:
         """Returns about how many bytes that frees. Raises `Refused` to spare the session."""
         id, paths = session.session_id, [str(self._home.sessions / session.session_id)]
         if why := _why_in_use(session) or self._why_needed(id):
-            raise Refused(Reason.BUSY, why)
+            raise Busy(why)
         if worktree := session.worktree:
             # `session.delete` would let a session go while another shares its worktree.
             if work := await self._sessions.removals.work_at_risk(worktree, id):
-                raise Refused(Reason.UNSAVED_WORK, f"its worktree has {work}")
+                raise UnsavedWork(f"its worktree has {work}")
             if set(self._sessions.in_same_worktree(id)) <= {id} | self._pruned:
                 paths.append(worktree.path)
         size = stored + await trio.to_thread.run_sync(size_of, *paths)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import StartFailed
 from ...protocol.home import Home
 from ...protocol.version import installation
 
@@ -43,7 +43,7 @@ def _read_providers(marker: Mapping[str, str], settings: Configure) -> Mapping[s
         }
         return {**keyless, **read_providers(providers, Path(settings.folder))}
     except BadSetting as exc:
-        raise Refused(Reason.START_FAILED, f"config.toml: {exc}") from None
+        raise StartFailed(f"config.toml: {exc}") from None
 
 
 async def _run(

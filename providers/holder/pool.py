@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 from attrs import define, field
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import StartFailed
 from ..process.manager import TreeManager, session_of
 from . import messages
 from .client import HolderClient
@@ -66,7 +66,7 @@ class Holders:
             run = await self._launcher.start(self._nursery)
         except OSError as exc:
             cause = f"Cannot start the process that holds the agents: {exc.strerror or exc}."
-            raise Refused(Reason.START_FAILED, cause) from None
+            raise StartFailed(cause) from None
         # If this task is cancelled, the holder is still attached to, and so ends for want of agents.
         attached: trio.Event = trio.Event()
         self._nursery.start_soon(self._attend, run, attached, True)
@@ -74,8 +74,7 @@ class Holders:
         for client in self.clients:
             if client.run == run and client.usable:
                 return client
-        raise Refused(
-            Reason.START_FAILED,
+        raise StartFailed(
             f"The process that holds the agents did not start; {self._launcher.home.holder_log} may say why. "
             "If Turnkeeper has been upgraded, run `turnkeeper daemon restart`.",
         )

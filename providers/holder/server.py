@@ -10,7 +10,7 @@ from functools import partial
 
 import trio
 
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import NotFound
 from ...protocol.version import VERSION
 from ..interface import Provider, Translator
 from ..link.pump import Pump
@@ -143,7 +143,7 @@ class Holder:
         if self._providers is None:
             self._providers = self._read_providers(self._settings)
         if start.provider not in self._providers:
-            raise Refused(Reason.NOT_FOUND, f"The provider `{start.provider}` is no longer in config.toml.")
+            raise NotFound(f"The provider `{start.provider}` is no longer in config.toml.")
         return self._providers[start.provider].translator(start.opening)
 
 

@@ -12,7 +12,7 @@ import trio
 
 from ...protocol import acp, jsonrpc
 from ...protocol.convert import from_json
-from ...protocol.errors import Reason, Refused
+from ...protocol.errors import Invalid, NotFound, Reason, Refused
 from ...protocol.text import JsonObject, loads
 from ...protocol.version import VERSION
 from ..interface import FOLDER_VARIABLE
@@ -124,8 +124,8 @@ class Agent:
                 return {"stopReason": await session.prompt(acp.objects(blocks))}
         if method in _SESSION_METHODS:
             message = f"`{method}` is out of order, or its parameters are wrong."
-            raise Refused(Reason.INVALID_PARAMS, message)
-        raise Refused(Reason.NOT_FOUND, "Method not found", code=jsonrpc.METHOD_NOT_FOUND)
+            raise Invalid(message)
+        raise NotFound("Method not found", code=jsonrpc.METHOD_NOT_FOUND)
 
     async def _open(self, method: str, id: str, cwd: str, servers: list[JsonObject]) -> JsonObject:
         if not id.isalnum():

@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
-from ....protocol.errors import NotFound, Reason, Refused, StorageError
+from ....protocol.errors import NotFound, Refused, StorageError
 from ....protocol.home import Home
 from ....protocol.text import JsonObject, clip
 from ...system.home_lock import is_running
@@ -80,7 +80,7 @@ def find(client: Client, typed: str) -> JsonObject:
         case several:
             listed = (f"\n{s['sessionId']}  {s['state']}  {one_line(s['title'] or '')}" for s in several[:10])
             message = f"`{clip(typed)}` fits {len(several)} sessions. Give one's id:{''.join(listed)}"
-    raise Refused(Reason.NOT_FOUND, message)
+    raise NotFound(message)
 
 
 def find_id(client: Client, typed: str) -> str:

@@ -9,7 +9,7 @@ import click
 from ....protocol import acp, events
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
-from ....protocol.errors import Reason, Refused, StorageError, UnsavedWork
+from ....protocol.errors import Busy, NotFound, Refused, StorageError, UnsavedWork
 from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
@@ -138,13 +138,11 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
             if running:
                 if client.call(m.SessionGet(id))["worktree"]:
                     client.call(m.SessionDelete(id, dry_run=True))
-                raise Refused(
-                    Reason.BUSY, "A turn is running, or a job is open. Cancel it first, or use --force."
-                )
+                raise Busy("A turn is running, or a job is open. Cancel it first, or use --force.")
             result = client.call(m.SessionDelete(id, force))
         except UnsavedWork as refusal:
             advice = f"`turnkeeper diff {id}` shows it, and `turnkeeper rm --force {id}` destroys it."
-            raise Refused(refusal.reason, f"{'A turn is running. ' * running}{refusal}\n{advice}") from None
+            raise UnsavedWork(f"{'A turn is running. ' * running}{refusal}\n{advice}") from None
         if trash := result.get("trash"):
             remark(Line(in_trash(trash), "yellow"))
         if kept := result.get("worktreeKept"):
@@ -220,7 +218,7 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
         if not session or (id := session["sessionId"]) not in left:
             continue
         if session.get("deleted"):
-            raise Refused(Reason.NOT_FOUND, f"Session {id} has been deleted.")
+            raise NotFound(f"Session {id} has been deleted.")
         if session["lastSeq"] < left[id]:
             continue
         require_recording(session)

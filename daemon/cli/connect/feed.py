@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import NotFound, Refused
 from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
 from ..render.asking import Request
@@ -31,7 +31,7 @@ def last_ending(client: Client, session: JsonObject) -> JsonObject | None:
 def require_recording(session: JsonObject) -> None:
     """Raise the cause if the session's events cannot be stored, since waiting for one is then no use."""
     if error := session.get("error"):
-        raise Refused(error["reason"], f"The agent was stopped. {error['message']}")
+        raise Refused.of(error["reason"], f"The agent was stopped. {error['message']}")
 
 
 def start_of_recent(client: Client, session: JsonObject) -> int:
@@ -115,7 +115,7 @@ class Feed:
                 self.session = change
         event = self.client.next_event(self.id, 0)
         if not event and self.session.get("deleted"):
-            raise Refused(Reason.NOT_FOUND, "The session has been deleted.")
+            raise NotFound("The session has been deleted.")
         if not event:
             require_recording(self.session)
         return event

@@ -9,7 +9,7 @@ import trio
 from ....protocol import acp, jsonrpc
 from ....protocol.acp import dig
 from ....protocol.convert import read_request
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid, NotFound, Reason, Refused
 from ....protocol.text import JsonObject, dumps
 from ..channel import Call, Channel
 from ..control import DaemonControl
@@ -72,7 +72,7 @@ class AcpConnection:
             provider = self._provider or self._control.default_provider()
             return await catalog.introduction(self._control.sessions, provider)
         if self._sessions is None:
-            raise Refused(Reason.INVALID_PARAMS, "Send `initialize` first.", code=jsonrpc.INVALID_REQUEST)
+            raise Invalid("Send `initialize` first.", code=jsonrpc.INVALID_REQUEST)
         return await self._carry_out(request, call, self._sessions)
 
     async def _carry_out(self, request: requests.InSession, call: Call, sessions: OpenSessions) -> JsonObject:
@@ -109,4 +109,4 @@ class AcpConnection:
         if provider := self._provider or self._control.default_provider(request.env):
             return provider
         advice = "Install an agent, or name a provider: `turnkeeper acp --provider demo` needs no account."
-        raise Refused(Reason.NOT_FOUND, f"No agent is installed, so there is no default provider. {advice}")
+        raise NotFound(f"No agent is installed, so there is no default provider. {advice}")

@@ -11,7 +11,7 @@ from attrs import define
 from ....protocol import acp, events, jsonrpc
 from ....protocol import methods as m
 from ....protocol.acp import dig
-from ....protocol.errors import NotFound, Reason, Refused, StorageError
+from ....protocol.errors import Invalid, NotFound, Reason, Refused, StorageError
 from ....protocol.text import JsonObject, clip
 from ...sessions.api import Pending, Sessions
 from ..channel import Call, Channel
@@ -42,13 +42,13 @@ def _reply(ended: events.Body, cancelled: bool) -> JsonObject:
             return {"stopReason": "cancelled"}
         case events.TurnEnded("completed", stop_reason=reason):
             return {"stopReason": reason if reason in _STOP_REASONS else "end_turn"}
-    raise Refused(Reason.AGENT_EXITED, INTERRUPTED)
+    raise Refused.of(Reason.AGENT_EXITED, INTERRUPTED)
 
 
 def _checked_cursor(after: Any, last: int) -> int:
     if type(after) is not int or not 0 <= after <= last:
         message = f"The cursor {clip(repr(after))} is not from 0 to {last}. Load the session again."
-        raise Refused(Reason.INVALID_PARAMS, message)
+        raise Invalid(message)
     return after
 
 

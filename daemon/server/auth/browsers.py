@@ -10,7 +10,7 @@ import time
 from attrs import field, frozen
 
 from ....protocol.convert import from_json, to_json
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import NotFound, StorageError
 from ....protocol.home import Home
 from ....protocol.methods import Browser
 from ....protocol.text import clip, dumps
@@ -96,7 +96,7 @@ class Browsers:
         }
         if browser_id is not None and not gone:
             message = f"No browser `{clip(browser_id)}` is signed in. `turnkeeper web --list` has their ids."
-            raise Refused(Reason.NOT_FOUND, message)
+            raise NotFound(message)
         self._save({key: browser for key, browser in self._browsers.items() if key not in gone})
         if browser_id is None:
             self._codes = {}
@@ -109,5 +109,5 @@ class Browsers:
             home_files.write_atomically(self._path, dumps(to_json(saved)) + "\n")
         except OSError as exc:
             message = f"Cannot write {self._path}: {exc.strerror}. Check its disk, then try again."
-            raise Refused(Reason.STORAGE_FAILED, message) from None
+            raise StorageError(message) from None
         self._browsers, self._users = browsers, users

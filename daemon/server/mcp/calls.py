@@ -5,7 +5,7 @@ from typing import assert_never
 from attrs import field, frozen
 
 from ....protocol import methods as m
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Busy
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.registry import describe_provider
 from ...jobs import results
@@ -136,7 +136,7 @@ class Calls:
         child = request.session_id
         await self._delegation.require_landable(self._caller, request)
         if self._caller.session_id and self._sessions.get(self._caller.id).sandbox:
-            raise Refused(Reason.BUSY, await self._control.changes.how_to_merge(child, self._caller.id))
+            raise Busy(await self._control.changes.how_to_merge(child, self._caller.id))
         landed = await self._control.changes.land(request)
         advice = landed["prompt"] and f"To have the child put it right, send it this: {landed['prompt']}"
         content = {"sessionId": child, "outcome": landed["outcome"], "message": clip(landed["message"], 2000)}

@@ -5,7 +5,7 @@ from attrs import frozen
 
 from ....protocol import jsonrpc
 from ....protocol.convert import from_params
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid, NotFound, Refused
 from ....protocol.text import JsonObject, clip, dumps
 from ....protocol.version import VERSION
 from ....providers.sandbox.places import BRIDGE_CALLER, BRIDGE_PATH
@@ -36,9 +36,9 @@ class _Receipt:
     keys: list[str]
 
 
-class _UnknownRevision(Refused):
+class _UnknownRevision(Invalid):
     def __init__(self, asked: str) -> None:
-        super().__init__(Reason.INVALID_PARAMS, f"MCP's revision {asked} is not supported.", code=-32022)
+        super().__init__(f"MCP's revision {asked} is not supported.", code=-32022)
         self._asked = asked
 
     def to_failure(self, id: jsonrpc.Id) -> jsonrpc.Failure:
@@ -88,7 +88,7 @@ class McpConnection:
                 )
             return {}
         if self._caller is None:
-            raise Refused(Reason.INVALID_PARAMS, "Connect through `turnkeeper mcp`.")
+            raise Invalid("Connect through `turnkeeper mcp`.")
         meta = params.get("_meta")
         asked = meta.get("io.modelcontextprotocol/protocolVersion") if isinstance(meta, dict) else None
         if asked not in (None, _CURRENT, *_WITH_HANDSHAKE):
@@ -111,9 +111,7 @@ class McpConnection:
             case relay.RECEIVED:
                 await self._confirm(self._caller, from_params(params, _Receipt).keys).wait()
                 return {}
-        raise Refused(
-            Reason.NOT_FOUND, f"There is no method `{clip(method)}`.", code=jsonrpc.METHOD_NOT_FOUND
-        )
+        raise NotFound(f"There is no method `{clip(method)}`.", code=jsonrpc.METHOD_NOT_FOUND)
 
     def _confirm(self, caller: Caller, keys: list[str]) -> trio.Event:
         self._claimed = {id: tasks for id, tasks in self._claimed.items() if tasks[0].key not in keys}
@@ -122,7 +120,7 @@ class McpConnection:
     async def _call_tool(self, caller: Caller, id: jsonrpc.Id, params: JsonObject) -> JsonObject:
         if not isinstance(name := params.get("name"), str) or name not in tools.TOOLS:
             message = f"There is no tool `{clip(str(name))}`. Use one of: {', '.join(tools.TOOLS)}."
-            raise Refused(Reason.INVALID_PARAMS, message)
+            raise Invalid(message)
         try:
             tool = tools.read_call(name, params.get("arguments"))
             key, waited = str(params.get(relay.KEY)), params.get(relay.WAITED) or 0

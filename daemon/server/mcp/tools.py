@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, TypeAlias, get_args
 import msgspec
 from msgspec import Meta
 
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid
 from ....protocol.jobs import CHECK_CHARACTERS
 from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject, clip
@@ -139,8 +139,8 @@ def read_call(name: str, given: Any) -> Tool:
         call = msgspec.convert(given, TOOLS[name])
     except msgspec.ValidationError as exc:
         takes = ", ".join(_schema(TOOLS[name])["properties"]) or "none"
-        raise Refused(Reason.INVALID_PARAMS, f"{clip(str(exc))}. {name} takes: {takes}.") from None
+        raise Invalid(f"{clip(str(exc))}. {name} takes: {takes}.") from None
     for key, value in given.items():
         if isinstance(value, str) and (not value.strip() or (key != "prompt" and "\0" in value)):
-            raise Refused(Reason.INVALID_PARAMS, f"`{key}` is blank, or has a NUL character.")
+            raise Invalid(f"`{key}` is blank, or has a NUL character.")
     return call

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....protocol import methods as m
 from ....protocol.convert import Json, to_json
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid
 from ....protocol.text import dumps
 from ....providers.registry import describe_provider
 from ...defaults import in_force, load_defaults
@@ -26,7 +26,7 @@ async def call(
         case m.DaemonRotateToken():
             if not local:
                 # Otherwise whoever had stolen the old token would be handed the new one.
-                raise Refused(Reason.INVALID_PARAMS, "The token can be rotated only through control.sock.")
+                raise Invalid("The token can be rotated only through control.sock.")
             return request.encode_result({"token": control.rotate_token()})
         case m.DaemonReload():
             return request.encode_result({"restartNeeded": control.reload()})

@@ -7,7 +7,7 @@ import trio
 
 from ....protocol import jsonrpc
 from ....protocol.convert import to_json
-from ....protocol.errors import NotFound, Reason, Refused, StorageError
+from ....protocol.errors import Invalid, NotFound, Refused, StorageError
 from ....protocol.methods import SessionSubscribe
 from ....protocol.text import JsonObject, dumps
 from ...sessions.api import Cursor, Page, Sessions, page_as_json
@@ -46,7 +46,7 @@ class Subscriptions:
         """Replaces any earlier subscription to the session. Returns the session's last seq."""
         if (after := request.after) > (last := self._sessions.last_seq(request.session_id)):
             message = f"`after` is {after}, but the session's last event is {last}. Subscribe again from 0."
-            raise Refused(Reason.INVALID_PARAMS, message)
+            raise Invalid(message)
         self.unsubscribe(request.session_id)
         self._cursors[request.session_id] = cursor = self._sessions.follow(request.session_id, after)
         self._nursery.start_soon(self._follow, request, cursor)

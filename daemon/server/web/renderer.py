@@ -11,7 +11,7 @@ from contextlib import suppress
 import trio
 from attrs import define, field
 
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import OverLimit
 from ....protocol.limits import MIB, RENDER_CHARACTERS
 from ....providers.config.command import python_module
 from ...system.side_tasks import contained
@@ -37,11 +37,11 @@ class Renderer:
     async def render(self, text: str) -> str:
         if len(text) > RENDER_CHARACTERS:
             message = f"At most {RENDER_CHARACTERS:,} characters are rendered. Show this as plain text."
-            raise Refused(Reason.LIMIT, message)
+            raise OverLimit(message)
         await self._submit.send(job := _Job(text))
         await job.done.wait()
         if job.html is None:
-            raise Refused(Reason.LIMIT, "That text could not be rendered. Show it as plain text.")
+            raise OverLimit("That text could not be rendered. Show it as plain text.")
         return job.html
 
     async def run(self) -> None:

@@ -19,7 +19,7 @@ import trio
 from attrs import evolve
 
 from ....protocol import acp
-from ....protocol.errors import Problem, Reason, Refused
+from ....protocol.errors import NotFound, Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
 from ....providers.config.gemini_trust import with_trust_of
@@ -122,7 +122,7 @@ class Actor:
                     await trio.sleep_forever()  # The rest is for the next daemon.
                 exists = await self._handle(await self._mailbox.receive(self._state.deadline))
             if not exists:
-                self._mailbox.refuse_all(Refused(Reason.NOT_FOUND, "The session has been deleted."))
+                self._mailbox.refuse_all(NotFound("The session has been deleted."))
         finally:
             self._resources.process_slots.release(self._id)
 
@@ -285,10 +285,10 @@ class Actor:
         self._provider = provider = providers.get(profile.provider)
         if provider is None and profile.provider in PRESETS:
             advice = "Set it, and use `send --refresh-env`."
-            raise Refused(Reason.NOT_FOUND, f"The session lacks {key_variable(profile.provider)}. {advice}")
+            raise NotFound(f"The session lacks {key_variable(profile.provider)}. {advice}")
         if provider is None:
             message = f"The provider `{profile.provider}` is no longer in config.toml. Put it back."
-            raise Refused(Reason.NOT_FOUND, message)
+            raise NotFound(message)
         servers = files.load_mcp_servers(self._folder) if profile.has_mcp_servers else []
         if profile.delegate:
             own = launch.server_for(

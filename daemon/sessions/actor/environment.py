@@ -11,7 +11,7 @@ from attrs import evolve, field, frozen
 
 from ....protocol.convert import from_json, to_json
 from ....protocol.environment import check_environment
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid, NotFound, Refused, StorageError
 from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
 from ....protocol.text import JsonObject, dumps, loads
@@ -75,10 +75,10 @@ async def _write(path: Path, fields: JsonObject) -> None:
         await trio.to_thread.run_sync(write)
     except OSError as exc:
         message = f"The session's environment could not be stored ({exc}). Check the disk."
-        raise Refused(Reason.STORAGE_FAILED, message) from exc
+        raise StorageError(message) from exc
 
 
-class _Unreadable(Refused):
+class _Unreadable(StorageError):
     """The session's environment is missing or damaged, so nothing is lost if it is replaced."""
 
 
@@ -94,13 +94,13 @@ def load(resources: Resources, profile: Profile) -> StoredEnvironment:
         message = (
             f"The session's environment cannot be read: {cause}. `turnkeeper send --refresh-env` replaces it."
         )
-        raise _Unreadable(Reason.STORAGE_FAILED, message) from None
-    raise Refused(Reason.STORAGE_FAILED, "A newer Turnkeeper stored this session's environment. Upgrade.")
+        raise _Unreadable(message) from None
+    raise StorageError("A newer Turnkeeper stored this session's environment. Upgrade.")
 
 
 async def change(resources: Resources, profile: Profile, request: SessionSetEnvironment) -> None:
     if profile.archived:
-        raise Refused(Reason.INVALID_PARAMS, "The session is archived, so it can only be read.")
+        raise Invalid("The session is archived, so it can only be read.")
     try:
         old = load(resources, profile)
     except _Unreadable:
@@ -111,7 +111,7 @@ async def change(resources: Resources, profile: Profile, request: SessionSetEnvi
     try:
         check_environment(new.base, new.overrides, new.pass_env)
     except ValueError as exc:
-        raise Refused(Reason.INVALID_PARAMS, f"With this change, the session {exc}.") from None
+        raise Invalid(f"With this change, the session {exc}.") from None
     await store(resources, profile.id, new)
 
 
@@ -177,7 +177,7 @@ def sandbox_of(resources: Resources, profile: Profile) -> Box | None:
 async def prepare_command(resources: Resources, profile: Profile, argv: list[str]) -> Path:
     """Say how to run a command as a check runs. This goes in a file, since no reply may hold a secret."""
     if not os.path.isdir(profile.cwd):  # noqa: ASYNC240, PTH112
-        raise Refused(Reason.NOT_FOUND, f"The session's directory {profile.cwd} is gone.")
+        raise NotFound(f"The session's directory {profile.cwd} is gone.")
     env = resolve(resources, load(resources, profile)).variables()
     shell = env.get("SHELL") or shutil.which("bash") or "/bin/sh"
     command = await in_session(resources, profile, Command(tuple(argv or [shell]), env))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Refused, StorageError
 from ....protocol.text import JsonObject, dumps, loads
 from ...git.checkout_files import remove_tree
 from ...system.home_files import write_atomically
@@ -17,7 +17,7 @@ _MCP_SERVERS = "mcp-servers.json"
 
 
 def _failed(exc: Exception) -> Refused:
-    return Refused(Reason.STORAGE_FAILED, f"The session's MCP settings failed ({exc}). Check the disk.")
+    return StorageError(f"The session's MCP settings failed ({exc}). Check the disk.")
 
 
 async def store_mcp_servers(folder: Path, servers: list[JsonObject]) -> None:

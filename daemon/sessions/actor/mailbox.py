@@ -83,4 +83,4 @@ class Mailbox:
     def refuse_all(self, error: Refused) -> None:
         self._inputs.clear()
         for ticket in list(self._unanswered):
-            self.answer(ticket, Refused(error.reason, str(error)))
+            self.answer(ticket, Refused.of(error.reason, str(error)))

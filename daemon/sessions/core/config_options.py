@@ -10,7 +10,7 @@ from typing import Any
 from attrs import evolve
 
 from ....protocol import acp, events
-from ....protocol.errors import Problem, Reason, Refused
+from ....protocol.errors import Invalid, Problem, Reason, Refused
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.interface import OptionSet, SetOption
 from ....providers.shapes import NEVER_ASKS, asking_mode, unsandboxed
@@ -48,7 +48,7 @@ def _names_to_set(values: JsonObject) -> tuple[str, ...]:
 def configure(step: Step, ticket: Ticket, values: JsonObject) -> None:
     for name in _names_to_set(values):
         if error := _validation_error(step.state.profile.options, name, values[name]):
-            raise Refused(Reason.INVALID_PARAMS, error)
+            raise Invalid(error)
     step.state.changes += (Change(values, _names_to_set(values), ticket=ticket),)
 
 

@@ -1,6 +1,6 @@
 """Moves a session to another provider. The new agent gets a digest, as after any lost context."""
 
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Busy
 from ....providers.shapes import asking_mode
 from .endings import retire
 from .step import Step
@@ -12,7 +12,7 @@ def begin(step: Step, provider: str) -> None:
         return
     if state.turn or state.changes:
         doing = "A turn is running" if state.turn else "An option is being set"
-        raise Refused(Reason.BUSY, f"{doing}. Let that end, or cancel it, then change the provider.")
+        raise Busy(f"{doing}. Let that end, or cancel it, then change the provider.")
     retire(step, "handed_over")
     choices = {**profile.earlier_choices, profile.provider: profile.chosen}
     step.amend_profile(

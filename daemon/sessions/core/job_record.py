@@ -5,7 +5,7 @@ Those are a Stop, and the moment when a job's time begins to count.
 
 from attrs import evolve
 
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Busy, KeyConflict
 from ....protocol.events import Event
 from ....protocol.methods import TurnCancel
 from . import steering, turns
@@ -21,11 +21,11 @@ _PENDING = "pending"
 def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     state, job, turn, old = step.state, request.job, request.turn, step.state.profile.open_job
     if old and not (job and job.job_id == old.job_id):
-        raise Refused(Reason.BUSY, "The session has a job already. Wait for that job, or cancel it.")
+        raise Busy("The session has a job already. Wait for that job, or cancel it.")
     if turn and turn.stops not in (None, state.profile.stop.count):
-        raise Refused(Reason.BUSY, "The session has been stopped since this turn was chosen.")
+        raise Busy("The session has been stopped since this turn was chosen.")
     if precedent or (turn and steering.offer_with(state, turn.request.key)):
-        raise Refused(Reason.KEY_CONFLICT, "Another prompt has taken the key of the job's next turn.")
+        raise KeyConflict("Another prompt has taken the key of the job's next turn.")
     if request.stop:
         stop_job(step)
     elif request.interrupt and job and state.turn == Running(job.turn_id or ""):

@@ -30,7 +30,7 @@ import hashlib
 from typing import assert_never
 
 from ....protocol import events, methods
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Busy, Invalid, NotFound, Refused
 from ....protocol.text import clip, dumps
 from ....providers import interface as reports
 from . import (
@@ -222,7 +222,7 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             step.reply(ticket)
         case methods.SessionSuspend():
             if state.turn:
-                raise Refused(Reason.BUSY, "A turn is running. Cancel it or let it end, then suspend.")
+                raise Busy("A turn is running. Cancel it or let it end, then suspend.")
             retire(step, "suspended")
             state.awaiting_exit += (ticket,)
         case methods.SessionArchive():
@@ -237,7 +237,7 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
         case inputs.Discard() if not state.provisional and _has_been_prompted(state):
             step.reply(ticket)
         case inputs.Expire() if not state.dormant or state.seq != request.last_seq:
-            raise Refused(Reason.BUSY, "it has just been used")
+            raise Busy("it has just been used")
         case methods.SessionDelete() | inputs.Discard():
             _stop_everything(step, "deleted")
             state.leaving = "delete"
@@ -261,18 +261,16 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
 
 
 def shutting_down() -> Refused:
-    return Refused(Reason.BUSY, "The daemon is shutting down. Try again once it is back.")
+    return Busy("The daemon is shutting down. Try again once it is back.")
 
 
 def _require_in_use(state: State) -> None:
     if state.leaving == "delete":
-        raise Refused(Reason.NOT_FOUND, "The session is being deleted. Create a new one.")
+        raise NotFound("The session is being deleted. Create a new one.")
     if state.leaving:
         raise shutting_down()
     if state.profile.archived:
-        raise Refused(
-            Reason.INVALID_PARAMS, "The session is archived, so it can only be read. Unarchive it first."
-        )
+        raise Invalid("The session is archived, so it can only be read. Unarchive it first.")
 
 
 def _has_been_prompted(state: State) -> bool:

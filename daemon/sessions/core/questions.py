@@ -1,7 +1,7 @@
 """An agent's questions to a person. They open and lapse as approvals do, but only a client answers them."""
 
 from ....protocol import events, forms
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid, NotFound, Reason, Refused
 from ....protocol.events import Event
 from ....protocol.limits import OPEN_APPROVALS_AND_QUESTIONS
 from ....protocol.methods import QuestionAnswer
@@ -38,12 +38,12 @@ def answer(step: Step, request: QuestionAnswer, precedent: Event | None) -> bool
         if (resolved.by, resolved.action, resolved.content) == ("client", request.action, content):
             return True
         fate = "was answered already" if resolved.by == "client" else "has lapsed"
-        raise Refused(Reason.ALREADY_RESOLVED, f"That question {fate}. Put anything more in a prompt.")
+        raise Refused.of(Reason.ALREADY_RESOLVED, f"That question {fate}. Put anything more in a prompt.")
     if (question := step.state.questions.get(request.question_id)) is None:
         name = clip(request.question_id)
-        raise Refused(Reason.NOT_FOUND, f"This session has no question `{name}`. `session.get` lists them.")
+        raise NotFound(f"This session has no question `{name}`. `session.get` lists them.")
     if content is not None and (objection := forms.objection(question.schema, content)):
-        raise Refused(Reason.INVALID_PARAMS, objection)
+        raise Invalid(objection)
     _resolve(step, request.question_id, request.action, "client", content)
     return False
 

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from ....protocol import events, hosts
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid, OverLimit
 from ....protocol.methods import SessionAllow
 from . import timeouts
 from .endings import retire
@@ -15,12 +15,10 @@ _MOST_REFUSED = 100
 
 def allow(step: Step, request: SessionAllow) -> None:
     if (old := step.state.profile.sandbox) is None:
-        raise Refused(
-            Reason.INVALID_PARAMS, "The session has no sandbox, so it can reach everything already."
-        )
+        raise Invalid("The session has no sandbox, so it can reach everything already.")
     new = old.widened(request.allow_hosts, request.allow_ports)
     if len(new.ports) > hosts.MOST_PORTS:
-        raise Refused(Reason.LIMIT, f"A sandbox can be given at most {hosts.MOST_PORTS} ports.")
+        raise OverLimit(f"A sandbox can be given at most {hosts.MOST_PORTS} ports.")
     step.amend_profile(sandbox=new)
     step.must_sync = True
     # A port is bound inside as a process starts.

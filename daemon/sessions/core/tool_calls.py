@@ -11,7 +11,7 @@ from attrs import evolve
 
 from ....protocol import events
 from ....protocol.convert import to_json
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Invalid, NotFound, Reason, Refused
 from ....protocol.events import Event
 from ....protocol.limits import OPEN_TOOL_CALLS
 from ....protocol.methods import ApprovalAnswer
@@ -198,17 +198,17 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
         if resolved.option_id == request.option_id:
             return True
         fate = "has lapsed" if resolved.option_id is None else f"was answered with `{resolved.option_id}`"
-        raise Refused(Reason.ALREADY_RESOLVED, f"That approval {fate}. Wait for the agent to ask again.")
+        raise Refused.of(Reason.ALREADY_RESOLVED, f"That approval {fate}. Wait for the agent to ask again.")
     if (approval := state.approvals.get(request.approval_id)) is None:
         name = clip(request.approval_id)
         message = f"This session has no approval `{name}`. `session.get` lists the open ones."
-        raise Refused(Reason.NOT_FOUND, message)
+        raise NotFound(message)
     kinds = {option["optionId"]: option.get("kind") for option in approval.options}
     if request.option_id not in kinds:
         message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
-        raise Refused(Reason.INVALID_PARAMS, message)
+        raise Invalid(message)
     if request.message and kinds[request.option_id] not in _REJECTIONS:
-        raise Refused(Reason.INVALID_PARAMS, "A `message` goes only with an option that rejects the call.")
+        raise Invalid("A `message` goes only with an option that rejects the call.")
     _apply_answer(
         step, request.approval_id, request.option_id, kinds[request.option_id], "client", request.message
     )

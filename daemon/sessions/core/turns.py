@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from ....protocol import events
-from ....protocol.errors import Reason, Refused
+from ....protocol.errors import Busy, Invalid, KeyConflict, NotFound, OverLimit, Reason, Refused, StorageError
 from ....protocol.events import Event
 from ....protocol.limits import QUEUED_PROMPTS
 from ....protocol.methods import TurnCancel, TurnStart
@@ -23,22 +23,20 @@ _NEW_TOOL_SECONDS = 1.0
 
 
 def no_such_turn(turn_id: str) -> Refused:
-    return Refused(Reason.NOT_FOUND, f"This session has no turn `{clip(turn_id)}`. Check the turn's id.")
+    return NotFound(f"This session has no turn `{clip(turn_id)}`. Check the turn's id.")
 
 
 def retried(request: TurnStart, precedent: Event) -> str:
     """Return the id of the turn that the request's key started or steered earlier."""
     if not isinstance(precedent.body, events.TurnQueued | events.TurnSteered) or not precedent.turn_id:
-        raise Refused(Reason.STORAGE_FAILED, "That key was used, but its prompt is damaged in the journal.")
+        raise StorageError("That key was used, but its prompt is damaged in the journal.")
     _require_same_prompt(request, precedent.body.prompt)
     return precedent.turn_id
 
 
 def _require_same_prompt(request: TurnStart, earlier: list[JsonObject]) -> None:
     if earlier != request.prompt:
-        raise Refused(
-            Reason.KEY_CONFLICT, "That key was used for a different prompt. Give this one a new key."
-        )
+        raise KeyConflict("That key was used for a different prompt. Give this one a new key.")
 
 
 def start(step: Step, request: TurnStart) -> str | None:
@@ -57,14 +55,14 @@ def _require_admissible(state: State, request: TurnStart, *, first: bool = False
     accepts = state.profile.accepts
     if accepts and (kinds := sorted({block["type"] for block in request.prompt}.difference(accepts))):
         message = f"This agent does not accept {' or '.join(kinds)} blocks. Send only: {', '.join(accepts)}."
-        raise Refused(Reason.INVALID_PARAMS, message)
+        raise Invalid(message)
     # A free slot is never busy: any queue is then held, and only a new prompt releases it.
     if state.turn and request.if_busy == "reject":
         message = "The session has a turn running. Wait, or set `ifBusy` to `queue`, `steer` or `interrupt`."
-        raise Refused(Reason.BUSY, message)
+        raise Busy(message)
     waiting = len(state.queue.turns) + len(state.offers)
     if (state.turn or state.queue.conditions) and waiting >= QUEUED_PROMPTS and not first:
-        raise Refused(Reason.LIMIT, f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
+        raise OverLimit(f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
 
 def admit(
