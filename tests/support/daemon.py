@@ -202,7 +202,7 @@ class Daemon:
 
     def __init__(self, folder, config="", env=None, server="", **supervision):
         self.folder, self.home = folder, folder / "home"
-        self.home.mkdir(parents=True)
+        self.home.mkdir(parents=True, exist_ok=True)
         self.env = {
             "PATH": system_path(folder),
             "HOME": str(folder),
