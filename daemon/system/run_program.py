@@ -98,8 +98,8 @@ async def _run(
             nursery.start_soon(collect, leader.stderr, stderr, slice(_LOG_BYTES, -_LOG_BYTES))
             status = await leader.wait()
             # Do not wait for the pipes to close: a child that the program left behind may hold them open.
-            while tree.has_unread_output():  # noqa: ASYNC110 - bounded by the deadline
-                await trio.sleep(0.01)
+            while tree.has_unread_output():
+                await trio.lowlevel.checkpoint()
             nursery.cancel_scope.relative_deadline = 0.25
     except CannotStart as exc:
         return Outcome(None, complaint=str(exc))

@@ -59,7 +59,7 @@ class TreeKiller:
 
     def __init__(self, table: ProcessTable, pattern: str, *marks: range) -> None:
         self._table = table
-        self._pattern = re.compile(pattern)
+        self._pattern = pattern
         self._marks = set(marks)
         self._known: set[psutil.Process] = set()
         self._session_ids: set[int] = set()
@@ -94,7 +94,7 @@ class TreeKiller:
             if process.pid in leaderless and is_alive(process):
                 leaderless.remove(process.pid)
             marked = any(mark in marks for marks in self._marks)
-            if marked or process in self._known or self._pattern.fullmatch(marker):
+            if marked or process in self._known or (marker and re.fullmatch(self._pattern, marker)):
                 pending.append(process)
         # The kernel does not reuse a session leader's pid while the session has members. So a session whose
         # leader has exited still belongs to the tree, provided that its id is forgotten once it empties.
