@@ -20,6 +20,16 @@ _CUT_SHORT = {
 
 
 @frozen
+class Author:
+    """Who wrote a prompt. Every prompt that has a `key` has one, unless version 0.2.0 or earlier took it."""
+
+    #: `client`, `editor`, `agent` (to its child), `child` (its result) or `job` (a prompt after the first).
+    kind: str
+    #: The agent's or the child's session, or the name that the editor gave. An agent outside has none.
+    id: str | None = None
+
+
+@frozen
 class TurnQueued:
     """A prompt was accepted. No other event holds the prompt."""
 
@@ -28,8 +38,9 @@ class TurnQueued:
     key: str | None = None
     #: The job that the turn belongs to.
     job_id: str | None = None
-    #: The child whose result the prompt holds.
-    child_id: str | None = None
+    author: Author | None = None
+    #: The prompt was meant to steer a turn, and no turn took it.
+    was_steering: bool | None = None
 
 
 @frozen
@@ -46,6 +57,7 @@ class TurnSteered:
     type: ClassVar[str] = "turn.steered"
     prompt: list[JsonObject]
     key: str | None = None
+    author: Author | None = None
 
 
 @frozen

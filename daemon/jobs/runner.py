@@ -17,7 +17,7 @@ from ...protocol.errors import Busy, Problem, Reason, Refused, as_refusal, first
 from ...protocol.jobs import Job, turn_key
 from ...protocol.text import clip
 from ..config import JobTimes
-from ..sessions.api import NextTurn, RecordJob, Running, Sessions, State, Task
+from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, State, Task
 from ..system.sleep_inhibitor import SleepInhibitor
 from . import decide, limits, prompts, results
 from .facts import of_job, of_session
@@ -237,13 +237,13 @@ class Runner:
                 if not (found := self._with_keys(key)):
                     raise Busy("The result has just been given.")
                 blocks = [text_block(results.as_prompt(await results.of_task(self._sessions, found[0])))]
-                request = m.TurnStart(self._id, blocks, self._tasks.last_prompt(found[0])[0])
-                return NextTurn(request, stops, found[0].child)
+                key, author = self._tasks.last_prompt(found[0])[0], events.Author("child", found[0].child)
+                return NextTurn(Authored(self._id, blocks, key, author=author), stops)
             case Prompt(text, quotes), job if job:
                 quoted = self._sessions.keyed_prompt(self._id, turn_key(job.job_id, quotes)) if quotes else []
                 blocks, key = prompts.blocks(text, quoted), turn_key(job.job_id, record.memory.prompts)
                 note = prompts.note(job, blocks, self._sessions.ports(self._id))
-                return NextTurn(m.TurnStart(self._id, blocks, key), stops, note=note)
+                return NextTurn(Authored(self._id, blocks, key, author=events.Author("job")), stops, note)
         return None
 
     # Work in the background

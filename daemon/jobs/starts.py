@@ -13,12 +13,13 @@ from attrs import evolve, field, frozen
 from ...protocol import methods as m
 from ...protocol.acp import text_block
 from ...protocol.errors import Bug, Busy, Invalid, NotFound, OverLimit, Refused, as_refusal
+from ...protocol.events import Author
 from ...protocol.jobs import JobSettings
 from ...protocol.text import JsonObject
 from ...protocol.transcript import title_from
 from ...providers.registry import first_available, usable_name
 from ..config import Config
-from ..sessions.api import NewChild, Pending, Sessions, Task
+from ..sessions.api import Authored, NewChild, Pending, Sessions, Task
 from . import budgets, facts
 from .api import Jobs
 
@@ -206,7 +207,10 @@ class Starts:
         )
         if (child.job and child.job.is_open) or (child.working and any(owed)):
             # The answer becomes part of the result of the work that is under way.
-            await self._sessions.start_turn(m.TurnStart(task.child, [text_block(prompt)], task.key, "steer"))
+            author = Author("agent", caller.session_id)
+            await self._sessions.start_turn(
+                Authored(task.child, [text_block(prompt)], task.key, "steer", author=author)
+            )
         else:
             await self._add(task, new_child=False)
             await self._start_job(caller, task, prompt, None)

@@ -33,7 +33,7 @@ from .actor import environment, files, quota
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import Expire, HandOver, NextTurn, RecordJob, UseEnvironment, UseMcpServers
+from .core.inputs import Authored, Expire, HandOver, NextTurn, RecordJob, UseEnvironment, UseMcpServers
 from .core.state import Profile, Ready, Running, State
 from .core.timeouts import can_be_suspended
 from .create import Creator, Imported, NewChild, checked_directory
@@ -43,6 +43,7 @@ from .supervisor import Damaged, Supervisor
 from .truncate import page_as_json
 
 __all__ = [
+    "Authored",
     "Cursor",
     "Damaged",
     "Expire",

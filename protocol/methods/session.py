@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from ..errors import Problem
 from ..events import DetachedProcess, Usage
@@ -52,16 +52,13 @@ class Worktree:
     existing_branch: bool | None = None
     #: In a bare repository: the checkout in which the session was started.
     checkout: str | None = None
+    #: The session that the worktree was made for. The folder's name ends with its id.
+    creator_id: str = Factory(lambda self: self.path.rpartition("-")[2], takes_self=True)
 
     @property
     def origin(self) -> str:
         """The user's own folder that the worktree stands in for."""
         return self.checkout or self.repository
-
-    @property
-    def creator_id(self) -> str:
-        """The id of the session that the worktree was made for."""
-        return self.path.rpartition("-")[2]
 
 
 @frozen

@@ -6,7 +6,7 @@ from attrs import field, frozen
 
 from .. import acp
 from ..convert import Json
-from ..events import Event
+from ..events import Author, Event, TurnQueued
 from ..jobs import JobSettings
 from ..text import JsonObject
 from .base import Method, check_key
@@ -36,6 +36,10 @@ class TurnStart(Method[StartedTurn]):
         if self.if_completed and self.if_busy in ("interrupt", "steer"):
             raise ValueError(f"cannot both {self.if_busy} a turn and wait for it to complete")
 
+    @property
+    def author(self) -> Author | None:
+        return Author("client") if self.key else None
+
 
 class Cancelled(TypedDict):
     turnIds: list[str]
@@ -58,15 +62,9 @@ class TurnCancel(Method[Cancelled]):
     force: bool = False
 
 
-class Prompt(TypedDict):
-    prompt: list[JsonObject]
-    #: As in `turn.queued`.
-    key: NotRequired[str]
-
-
 @frozen
-class TurnPrompt(Method[Prompt]):
-    """The prompt of a turn, such as one in the queue."""
+class TurnPrompt(Method[Json[TurnQueued]]):
+    """The prompt of a turn, such as one in the queue, with the other fields of its `turn.queued`."""
 
     method = "turn.prompt"
     session_id: str

@@ -138,7 +138,7 @@ class ParentClient:
         job_open = False
         for event in events:
             job_open = {"job.started": True, "job.ended": False}.get(event["type"], job_open)
-            if event["type"] == "turn.queued" and "childId" in event:
+            if event["type"] == "turn.queued" and event.get("author", {}).get("kind") == "child":
                 assert ("jobId" in event) == job_open, "13: a result's turn is the open job's"
         deployed = sum(prompts[event["turnId"]] == "Deploy." for event in events if event.get("delivered"))
         return Counter(

@@ -58,7 +58,7 @@ def _fit(session: JsonObject, typed: str) -> tuple[bool, ...]:
     title, tree = (session["title"] or "").strip(), session.get("worktree") or {}
     in_worktree = tree.get("name", "").casefold() == typed.casefold()
     # A fork shares its original's worktree, whose name still stands for the original.
-    made_worktree = in_worktree and tree["path"].endswith(session["sessionId"])
+    made_worktree = in_worktree and tree["creatorId"] == session["sessionId"]
     return title == typed, title.casefold() == typed.casefold(), made_worktree, in_worktree
 
 

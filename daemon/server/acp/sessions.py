@@ -13,12 +13,12 @@ from ....protocol import methods as m
 from ....protocol.acp import dig
 from ....protocol.errors import Invalid, NotFound, Reason, Refused, StorageError
 from ....protocol.text import JsonObject, clip
-from ...sessions.api import Pending, Sessions
+from ...sessions.api import Authored, Pending, Sessions
 from ..channel import Call, Channel
 from . import catalog, requests, shapes
 from .approvals import OpenRequests
 from .subscription import Subscription, recall_call
-from .updates import INTERRUPTED, STEERING_KEYS, UpdateBuilder, settings
+from .updates import INTERRUPTED, UpdateBuilder, settings
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
 
@@ -65,8 +65,9 @@ class OpenSessions:
         self._channel = channel
         self._nursery = nursery
         self._capabilities = capabilities
-        # With this prefix on its keys, the journal shows which prompts are this editor's after a reconnect.
-        self._own_keys = f"acp:{client or secrets.token_hex(8)}:"
+        self._author = events.Author("editor", client or secrets.token_hex(8))
+        # The prefix keeps this editor's keys apart from those of other clients.
+        self._own_keys = f"acp:{self._author.id}:"
         self._may_return = client is not None
         self._requests = OpenRequests()
         self._open: dict[str, Subscription] = {}
@@ -171,7 +172,7 @@ class OpenSessions:
             lambda: self._sessions.get(session_id).cwd,
             partial(self._sessions.find, session_id, "turn.queued"),
             partial(recall_call, self._sessions, session_id),
-            self._own_keys,
+            self._author,
             history=history,
             settled=settled,
         )
@@ -219,7 +220,8 @@ class OpenSessions:
         # A client that retries a prompt without following the session has had none of that turn's events.
         retried = sessions.find(session_id, "key", key)
         after = retried.seq - 1 if retried else sessions.last_seq(session_id)
-        prompt = _Prompt(session_id, await sessions.start_turn(m.TurnStart(session_id, blocks, key)), call)
+        turn_id = await sessions.start_turn(Authored(session_id, blocks, key, author=self._author))
+        prompt = _Prompt(session_id, turn_id, call)
         self._prompts = [*self._unanswered(), prompt]
         call.cancel = partial(self._cancel, prompt)
         call.placed.set()
@@ -246,13 +248,15 @@ class OpenSessions:
 
     async def steer(self, request: requests.Steer) -> JsonObject:
         sessions, session = self._sessions, self._sessions.get(session_id := request.session_id)
-        key = self._own_keys + STEERING_KEYS + (dig(request.meta, acp.KEY) or secrets.token_hex(8))
+        key = self._own_keys + "steer:" + (dig(request.meta, acp.KEY) or secrets.token_hex(8))
         editor_prompts = dig(request.meta, "steering", "idleBehavior") == "promptRequired"
         can_steer = session.steerable and session.state in ("running", "waiting")
         if editor_prompts and not can_steer and not sessions.has(session_id, "key", key):
             return {"outcome": "promptRequired", "reason": "noRunningTurn"}
         blocks = catalog.fitted(request.prompt, sessions.accepted_inputs(session_id)[0])
-        _, steered = await sessions.start_or_steer(m.TurnStart(session_id, blocks, key, "steer"))
+        _, steered = await sessions.start_or_steer(
+            Authored(session_id, blocks, key, "steer", author=self._author)
+        )
         return {"outcome": "injected" if steered else "startedNewTurn"}
 
     def _busy_for_others(self, session_id: str) -> bool:

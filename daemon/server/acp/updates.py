@@ -16,8 +16,6 @@ from .requests import ClientCapabilities
 
 _CHUNKS = {"agent": "agent_message_chunk", "thought": "agent_thought_chunk", "user": "user_message_chunk"}
 _TAIL_ONLY = "(The latest output. All of it follows when the call ends.)"
-#: Follows the editor's prefix in the key of a steering text.
-STEERING_KEYS = "steer:"
 INTERRUPTED = f"{outcomes.INTERRUPTED.message} Send a prompt to carry on."
 
 
@@ -46,14 +44,14 @@ class UpdateBuilder:
         cwd: Callable[[], str],
         queued: Callable[[str], Event | None],
         recall: Callable[[str, int], events.Tool | None],
-        own_keys: str,
+        editor: events.Author,
         *,
         history: int = 0,
         settled: int = 0,
     ) -> None:
         """`queued` finds a turn's `turn.queued`, and `recall` finds a tool call as it stood before a seq.
 
-        The keys of this editor's prompts begin with `own_keys`. Events up to seq `history` are a replay.
+        `editor` is the author of this editor's prompts. Events up to seq `history` are a replay.
         The reply that opened the session had the settings as of seq `settled`.
         If `cwd`, `queued` or `recall` fails, `updates` may be given the same event again.
         """
@@ -61,7 +59,7 @@ class UpdateBuilder:
         self._cwd = cache(cwd)
         self._queued = queued
         self._recall = recall
-        self._own_keys = own_keys
+        self._editor = editor
         self._history = history
         self._settled = settled
         self._mode: str | None = None
@@ -89,7 +87,7 @@ class UpdateBuilder:
                 # The prompt is shown now. When it was queued, the previous answer was still streaming.
                 self._unanswered = event.turn_id
                 return _chunks("user", event.turn_id, self._unseen_prompt(event.turn_id) or [])
-            case events.TurnSteered(prompt, key) if not self._is_own(event.seq, key):
+            case events.TurnSteered(prompt, _, author) if not self._is_own(event.seq, author):
                 return _chunks("user", f"steer-{event.seq}", prompt)
             case events.TurnEnded() if event.turn_id:
                 return self._ending(event, event.turn_id, body)
@@ -152,18 +150,18 @@ class UpdateBuilder:
     def _unseen_prompt(self, turn_id: str) -> list[JsonObject] | None:
         """The turn's prompt, or None if this editor sent it, and so shows it already."""
         match self._queued(turn_id):
-            case Event(seq=seq, body=events.TurnQueued(prompt, key)):
-                return None if self._is_own(seq, key) else prompt
+            case Event(seq=seq, body=events.TurnQueued(prompt, author=author)):
+                return None if self._is_own(seq, author) else prompt
         return []
 
-    def _is_own(self, seq: int, key: str | None) -> bool:
-        return seq > self._history and (key or "").startswith(self._own_keys)
+    def _is_own(self, seq: int, author: events.Author | None) -> bool:
+        return seq > self._history and author == self._editor
 
     def _awaits_reply(self, turn_id: str) -> bool:
         """Whether the editor learns of the turn's end from a reply. A steering text has had its reply."""
         match self._queued(turn_id):
-            case Event(seq=seq, body=events.TurnQueued(key=str(key))):
-                return self._is_own(seq, key) and not key.startswith(self._own_keys + STEERING_KEYS)
+            case Event(seq=seq, body=events.TurnQueued(author=author, was_steering=None)):
+                return self._is_own(seq, author)
         return False
 
     def _ending(self, event: Event, turn_id: str, ended: events.TurnEnded) -> list[JsonObject]:

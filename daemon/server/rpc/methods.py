@@ -118,8 +118,7 @@ async def call(
             ids, job_id = await control.jobs.cancel_turns(request)
             return request.encode_result({"turnIds": ids, "jobId": job_id} if job_id else {"turnIds": ids})
         case m.TurnPrompt():
-            prompt, key = (queued := sessions.prompt(request)).prompt, queued.key
-            return request.encode_result({"prompt": prompt, "key": key} if key else {"prompt": prompt})
+            return request.encode_result(to_json(sessions.prompt(request)))
         case m.TurnWait():
             return request.encode_result((await sessions.wait(request)).to_json())
         case m.JobStart():

@@ -43,7 +43,8 @@ def end_turn(
     if outcome == "completed":
         usage.note_turn(step)
     conclude(step, turn.id, completed=outcome == "completed" and not ended.cut_short)
-    state.turn, state.message, state.last_turn_id = None, None, turn.id
+    step.move_turn(None)
+    state.message, state.last_turn_id = None, turn.id
     state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"
     if error and error.reason in _HOLDS_QUEUE:
         state.queue = state.queue.paused()
@@ -95,9 +96,9 @@ def retire(step: Step, reason: str, problem: Problem | None = None) -> None:
         case None | Stopping():
             return
         case Stuck(pid, first_reason, announced):
-            state.process = Stopping(pid, first_reason, announced)
+            step.move_process(Stopping(pid, first_reason, announced))
         case Starting(pid) | Ready(pid):
-            state.process = Stopping(pid, reason, announced=isinstance(state.process, Ready))
+            step.move_process(Stopping(pid, reason, announced=isinstance(state.process, Ready)))
     step.effects.append(Kill(state.generation))
     steering.give_up(step)
     tool_calls.lapse_approvals(step, None, "daemon")

@@ -38,8 +38,8 @@ def advance(step: Step) -> None:
             reported = usage.last_reported(state) if resume else None
             opening = Opening(profile.cwd, [], resume, profile.options, _importing(state), reported)
             state.generation += 1
-            state.process, state.tool_began_at = Starting(None), -math.inf
-            state.batch, state.orders_seen, state.outbox = 0, 0, ()
+            step.move_process(Starting(None))
+            state.batch, state.orders_seen, state.outbox, state.tool_began_at = 0, 0, (), -math.inf
             step.effects.append(Spawn(state.generation, evolve(opening, fork_at=state.fork_at)))
         case Stuck(reason=reason):
             retire(step, reason)
@@ -51,7 +51,8 @@ def advance(step: Step) -> None:
                 if turn_is_command(state):
                     with_digest, notes = False, ()
                 step.issue(Deliver(state.turn.id, with_digest, notes))
-                state.turn, state.message = Running(state.turn.id), None
+                step.move_turn(Running(state.turn.id))
+                state.message = None
                 if state.memory == "none":
                     state.memory = "agent"
 
@@ -140,7 +141,8 @@ def opened(step: Step, report: Opened) -> None:
             f"Cause: {cause.rstrip('.')}. It starts afresh, and is given a digest of this session.",
         )
         state.memory = "journal"
-    state.process, state.failed_resumes, state.refusal = Ready(state.process.pid), 0, None
+    step.move_process(Ready(state.process.pid))
+    state.failed_resumes, state.refusal = 0, None
     step.amend_profile(
         agent_session_id=report.agent_session_id,
         accepts=list(report.accepts),
@@ -175,7 +177,8 @@ def lost(step: Step, report: Lost) -> None:
         problem = _resume_failed(state, report)
     elif report.refused and isinstance(state.turn, Running) and not state.acted:
         # The agent found the conversation gone only when it was prompted, so the prompt has not been run.
-        state.turn, state.refusal = Preparing(state.turn.id), problem.message
+        step.move_turn(Preparing(state.turn.id))
+        state.refusal = problem.message
     else:
         # If a fresh start has failed too, the conversation was not the cause. Try it again next time.
         state.refusal = None
@@ -221,7 +224,8 @@ def killed(step: Step, report: Killed) -> None:
     if report.generation != state.generation or not isinstance(process := state.process, Stopping):
         return
     if not report.survivors:
-        state.process, state.detached = None, ()
+        step.move_process(None)
+        state.detached = ()
         if process.announced and process.pid is not None:
             killed = list(report.detached) or None
             step.record(
@@ -235,7 +239,7 @@ def killed(step: Step, report: Killed) -> None:
         f"The agent's processes {pids} survived SIGKILL, so no other agent can start in this session. "
         "End them, then try again.",
     )
-    state.process = Stuck(process.pid, process.reason, process.announced)
+    step.move_process(Stuck(process.pid, process.reason, process.announced))
     step.notice("stuck", "error", "The agent could not be killed", problem.message)
     end_turn(step, "failed", error=problem)
     state.queue = state.queue.paused()

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ....protocol import methods
 from ....protocol.errors import Problem
-from ....protocol.events import Body, DetachedProcess, Event, LandingEnded, LandingStarted, Notice
+from ....protocol.events import Author, Body, DetachedProcess, Event, LandingEnded, LandingStarted, Notice
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
@@ -34,13 +34,18 @@ class HandOver:
     start: bool
 
 
+@frozen(kw_only=True)
+class Authored(methods.TurnStart):
+    """A prompt from someone other than a client of `/rpc`."""
+
+    author: Author
+
+
 @frozen
 class NextTurn:
     request: methods.TurnStart
     #: `Stop.count` when the daemon chose this turn. After a later Stop, the turn is refused.
     stops: int | None = None
-    #: The child whose result the prompt holds.
-    child_id: str | None = None
     #: What to tell the agent ahead of this prompt. No event records it.
     note: str | None = None
 

@@ -38,10 +38,8 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     for body in request.events:
         step.record(body)
     if turn:
-        first = bool(old or turn.child_id)
-        turn_id = turns.admit(
-            step, turn.request, first=first, job_id=job.job_id if job else None, child_id=turn.child_id
-        )
+        first = bool(old) or job is None
+        turn_id = turns.admit(step, turn.request, first=first, job_id=job.job_id if job else None)
         job = job and evolve(job, turn_id=turn_id)
         if job and job.state == "pending":
             state.queue = state.queue.awaiting(turn_id, _PENDING)

@@ -1,24 +1,7 @@
 """The session's state machine: one input in, events to record and effects to perform out. No I/O.
 
-Two small machines run side by side. The turn slot (`turns`):
-
-    (free) -> Preparing -> Running -> Cancelling -> Settling
-                  |           |           |            |
-                  +-----------+-----------+------------+--> endings.end_turn -> (free)
-
-and the process (`generations`):
-
-    (none) -> Starting -> Ready
-                  |         |
-                  +---------+--> endings.retire -> Stopping -> (none)
-                                                    ^    |
-                                                    |    v
-                                                    Stuck
-
-A session cannot wedge: every way out of the slot is `end_turn`, which needs nothing from the agent,
-and after a cancel a deadline always leads there. There are never two processes: only `(none)`
-spawns, and only proof that the tree is gone leads back to `(none)`. A replaced process cannot affect
-a later turn: reports count only if they come from the current generation, before it is retired.
+Two small machines run side by side: the turn slot (`turns`) and the process (`generations`). `transitions`
+has the table of each.
 
 Each input is handled in two parts. Its rule notes what has happened; then `_advance` does whatever
 has become possible, such as starting the next turn. So no rule needs to know who was waiting.

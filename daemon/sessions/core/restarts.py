@@ -61,7 +61,7 @@ def recover(step: Step, ticket: Ticket, request: Recover) -> None:
         )
     if isinstance(process := state.process, Stopping):
         # The kill in progress ended with the old actor. From Stuck, `retire` starts the kill again.
-        state.process = Stuck(process.pid, process.reason, process.announced)
+        step.move_process(Stuck(process.pid, process.reason, process.announced))
     retire(step, problem.reason if problem else "interrupted", problem)
     state.changes = ()
     if not (request.keep_undelivered and isinstance(state.turn, Preparing) and not state.queue.held):

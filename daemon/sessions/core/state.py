@@ -152,6 +152,7 @@ class Offer:
 
     prompt: list[JsonObject]
     key: str | None = None
+    author: events.Author | None = None
     #: Whether `turn.steered` is recorded, and else when to stop waiting for the agent's answer.
     taken: bool = False
     answer_by: float = math.inf
@@ -357,7 +358,7 @@ class State:
     def unused_worktree(self) -> Worktree | None:
         """The worktree that was made for this session, if `session.create` has yet to succeed."""
         worktree = self.profile.worktree
-        return worktree if self.provisional and worktree and worktree.path.endswith(self.profile.id) else None
+        return worktree if self.provisional and worktree and worktree.creator_id == self.profile.id else None
 
     @property
     def waits_for_a_person(self) -> bool:

@@ -31,7 +31,10 @@ def offer_with(state: State, key: str | None) -> Offer | None:
 
 
 def begin(step: Step, request: TurnStart) -> None:
-    state, offer = step.state, Offer(request.prompt, request.key, answer_by=step.now + ANSWER_SECONDS)
+    state, offer = (
+        step.state,
+        Offer(request.prompt, request.key, request.author, answer_by=step.now + ANSWER_SECONDS),
+    )
     state.provisional, state.queue = False, state.queue.released()
     if isinstance(state.turn, Running) and state.profile.steerable:
         ref = f"steer-{state.orders_seen + len(state.outbox) + 1}"
@@ -104,7 +107,7 @@ def drop(step: Step) -> None:
 def _record(step: Step, offer: Offer) -> None:
     state = step.state
     assert state.turn
-    step.record(events.TurnSteered(offer.prompt, offer.key), state.turn.id)
+    step.record(events.TurnSteered(offer.prompt, offer.key, offer.author), state.turn.id)
     if state.message and state.message[1] is None:
         state.message = None  # This agent does not name its messages, so its answer would join the last one.
 
@@ -112,7 +115,7 @@ def _record(step: Step, offer: Offer) -> None:
 def _queue(step: Step, offer: Offer) -> None:
     """Make the text the next prompt."""
     state, turn_id = step.state, step.new_id("turn")
-    step.record(events.TurnQueued(offer.prompt, offer.key), turn_id)
+    step.record(events.TurnQueued(offer.prompt, offer.key, None, offer.author, was_steering=True), turn_id)
     if offer.dropped:
         step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
     else:

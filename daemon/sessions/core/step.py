@@ -11,7 +11,8 @@ from ....protocol.events import Event
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.transcript import first_text
 from ....providers.interface import Asked, Opening, Order
-from .state import Deliver, Send, State, Ticket
+from . import transitions
+from .state import Deliver, Process, Send, State, Ticket, Turn
 
 
 @frozen
@@ -90,6 +91,14 @@ class Step:
         self.must_sync = False
         #: The actor must erase the session instead of committing this step.
         self.erase = False
+
+    def move_turn(self, turn: Turn | None) -> None:
+        assert (type(self.state.turn), type(turn)) in transitions.TURN, (self.state.turn, turn)
+        self.state.turn = turn
+
+    def move_process(self, process: Process | None) -> None:
+        assert (type(self.state.process), type(process)) in transitions.PROCESS, (self.state.process, process)
+        self.state.process = process
 
     def record(self, body: events.Body, turn_id: str | None = None) -> None:
         self.state.seq += 1

@@ -65,19 +65,12 @@ def _require_admissible(state: State, request: TurnStart, *, first: bool = False
         raise OverLimit(f"{QUEUED_PROMPTS} prompts are queued already. Wait, or cancel some.")
 
 
-def admit(
-    step: Step,
-    request: TurnStart,
-    *,
-    first: bool = False,
-    job_id: str | None = None,
-    child_id: str | None = None,
-) -> str:
+def admit(step: Step, request: TurnStart, *, first: bool = False, job_id: str | None = None) -> str:
     """With `first`, the turn goes ahead of the queue."""
     state = step.state
     _require_admissible(state, request, first=first)
     turn_id = step.new_id("turn")
-    step.record(events.TurnQueued(request.prompt, request.key, job_id, child_id), turn_id)
+    step.record(events.TurnQueued(request.prompt, request.key, job_id, request.author), turn_id)
     note_prompt(state, turn_id, request.prompt)
     state.provisional = False
     job, awaited = state.profile.open_job, _awaited(state) if request.if_completed else []
@@ -111,8 +104,8 @@ def fill_slot(step: Step) -> None:
             state.queue = state.queue.paused()
             return
         state.queue = state.queue.without([turn_id])
-        state.turn, state.message = Preparing(turn_id), None
-        state.usage_before_turn = state.usage
+        step.move_turn(Preparing(turn_id))
+        state.message, state.usage_before_turn = None, state.usage
         step.record(events.TurnStarted(), turn_id)
 
 
@@ -153,7 +146,7 @@ def ask_to_stop(step: Step) -> None:
             end_turn(step, "cancelled")
         case Running(turn_id):
             grace = step.rules.cancel_grace
-            state.turn = Cancelling(turn_id, step.now + grace, step.now + REPEAT_SECONDS)
+            step.move_turn(Cancelling(turn_id, step.now + grace, step.now + REPEAT_SECONDS))
             step.record(events.TurnCancelling(round(step.time + grace, 3)), turn_id)
             step.send(Cancel())
             tool_calls.lapse_approvals(step, turn_id, "cancel")
@@ -192,7 +185,7 @@ def finished(step: Step, report: Finished) -> None:
         case Cancelling(report.turn_id, deadline):
             # Any ending confirms the cancel. The deadline is extended if need be, to fit the quiet period.
             quiet_at = step.now + QUIET_SECONDS
-            state.turn = Settling(report.turn_id, report.stop_reason, max(deadline, quiet_at), quiet_at)
+            step.move_turn(Settling(report.turn_id, report.stop_reason, max(deadline, quiet_at), quiet_at))
 
 
 def note_activity(step: Step) -> None:

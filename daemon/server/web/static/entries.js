@@ -13,24 +13,25 @@ import { toolCard } from "./tools.js";
 import { PART, shownBlocks } from "./transcript.js";
 import { moment, titleOf } from "./words.js";
 
-/** Tells who wrote a prompt, from the keys that jobs and delegation give theirs. */
-function authorOf(key = "") {
-  const [, prefix, rest] = key.match(/^([^:]+):(.+)/s) ?? [];
-  if (/^job-[0-9a-f]{12}$/.test(prefix)) return rest === "1" ? "The job's task" : "Turnkeeper, for the job";
-  if (prefix === "result") return "A child's result";
-  if (prefix === "mcp") return "An agent outside Turnkeeper";
-  return sessions.get(prefix) ? `The agent of “${titleOf(sessions.get(prefix))}”` : "You";
+/** A prompt from before authors were recorded may be anyone's, if it has a key. */
+function authorOf({ author, jobId, key }) {
+  if (!author) return key ? "A prompt" : "You";
+  if (author.kind === "job") return "Turnkeeper, for the job";
+  if (author.kind === "child") return "A child's result";
+  if (author.kind !== "agent") return jobId ? "The job's task" : "You";
+  if (!author.id) return "An agent outside Turnkeeper";
+  return sessions.get(author.id) ? `The agent of “${titleOf(sessions.get(author.id))}”` : "Another agent";
 }
 
 function prompt(entry, _, { sessionId }) {
   const [who, body] = [h("span"), h("div.said")];
-  const show = ({ prompt, key }) => {
-    fill(who, authorOf(key), entry.what === "turn.steered" && ", during the turn");
+  const show = (sent) => {
+    fill(who, authorOf(sent), entry.what === "turn.steered" && ", during the turn");
     fill(
       body,
-      key?.startsWith("result:")
-        ? prompt.map((block) => h("p", {}, withNames(text(block.text))))
-        : promptBlocks(prompt),
+      sent.author?.kind === "child"
+        ? sent.prompt.map((block) => h("p", {}, withNames(text(block.text))))
+        : promptBlocks(sent.prompt),
     );
   };
   // A prompt that was queued before the earliest loaded event must be fetched.

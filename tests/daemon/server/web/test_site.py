@@ -172,5 +172,9 @@ def test_revocation_that_cannot_be_saved_is_refused(tmp_path):
 def test_prompt_is_found_by_its_turn(daemon):
     session = daemon.session()
     assert session.call("turn.prompt", turnId=session.start("hello")) == {"prompt": prompt("hello")}
-    assert session.call("turn.prompt", turnId=session.start("hello", key="mine"))["key"] == "mine"
+    assert session.call("turn.prompt", turnId=session.start("hello", key="mine")) == {
+        "prompt": prompt("hello"),
+        "key": "mine",
+        "author": {"kind": "client"},
+    }
     assert refusal(session.call, "turn.prompt", turnId="other")[0] == "not_found"
