@@ -49,7 +49,7 @@ class Imports:
         self._asking = trio.CapacityLimiter(2)
 
     async def conversations(self, request: m.ProviderConversations) -> m.Conversations:
-        provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
+        provider, cwd = self._sessions.environments.provider_for(request), checked_directory(request.cwd)
         if request.provider == "demo" or provider.kind == "model":
             return {"conversations": []}  # These have no terminal, and keep none outside a session.
         try:
@@ -65,7 +65,7 @@ class Imports:
             )
             raise Refused.of(Reason.AGENT_ERROR, message) from None
         found.sort(key=lambda one: one.updated or 0, reverse=True)
-        holders = self._sessions.holders(request.provider)
+        holders = self._sessions.describe.holders(request.provider)
         return {
             "conversations": [
                 {
@@ -90,7 +90,7 @@ class Imports:
     async def create(self, request: m.SessionCreate, id: str) -> str:
         """Import the conversation with this id. Returns the new session's id."""
         try:
-            provider, cwd = self._sessions.provider_for(request), checked_directory(request.cwd)
+            provider, cwd = self._sessions.environments.provider_for(request), checked_directory(request.cwd)
         except Refused:
             return await self._sessions.create(request)  # This refuses too, unless the request is a retry.
         found: Conversation | None = None

@@ -72,12 +72,12 @@ class Jobs:
         if request.land and not self.files.can_land(id):
             raise Invalid("Only a session that has a worktree can land its work.")
         if request.fallbacks:
-            names = [self._sessions.usable_provider(id, name) for name in request.fallbacks]
+            names = [self._sessions.environments.usable_provider(id, name) for name in request.fallbacks]
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])
         if earlier := self._started_earlier(request):
             return earlier
         if request.max_tokens or request.max_cost:
-            providers = self._sessions.providers_of(id)
+            providers = self._sessions.environments.providers_of(id)
             for name in filter(
                 providers.__contains__, [self._sessions.state(id).profile.provider, *request.fallbacks]
             ):
@@ -107,7 +107,7 @@ class Jobs:
             first_try=first_try,
         )
         started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
-        note = prompts.note(job, request.prompt, self._sessions.ports(id))
+        note = prompts.note(job, request.prompt, self._sessions.environments.ports(id))
         limit = None if request.after else self._sessions.known_limit(id, self._times().limit_retry)
         step = RecordJob(
             evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=others),
@@ -134,7 +134,7 @@ class Jobs:
         profile = self._sessions.state(session_id).profile
         job, memory = profile.job, from_json(profile.job_notes, JobMemory)
         assert job
-        prompt = self._sessions.keyed_prompt(session_id, turn_key(job.job_id, 1))
+        prompt = self._sessions.events.keyed_prompt(session_id, turn_key(job.job_id, 1))
         # Once a job has started, it has the work that it followed.
         settings = evolve(job, after=None if job.began else job.after).settings()
         # Trying again must not make a check that the last try weakened the one to compare with.
@@ -171,13 +171,13 @@ class Jobs:
         found = self._sessions.find(request.session_id, "job.key", request.key) if request.key else None
         if found is None or not isinstance(started := found.body, events.JobStarted):
             return None
-        prompt = self._sessions.keyed_prompt(request.session_id, turn_key(started.job_id, 1))
+        prompt = self._sessions.events.keyed_prompt(request.session_id, turn_key(started.job_id, 1))
         if (started.settings(), prompt) != (request.settings(), request.prompt):
             raise KeyConflict("That key was used for a different job. Use a new key.")
         return started.job_id
 
     async def wait(self, request: m.JobWait) -> Event:
-        return await self._sessions.wait_for(
+        return await self._sessions.events.wait_for(
             request.session_id, events.JobEnded.type, self._named_job(request)
         )
 

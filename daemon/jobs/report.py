@@ -71,7 +71,7 @@ async def _describe(
         assert session.job
         (group, message, next), (tokens, cost) = _while_open(session), spent_by(session.job, session)
     turns = history.marked(id, events.TurnEnded.type, *during)
-    words = (await sessions.last_message(id, turns[-1].seq)).strip() if turns else ""
+    words = (await sessions.events.last_message(id, turns[-1].seq)).strip() if turns else ""
     denied = [
         event.body
         for event in history.denied(id, *during)

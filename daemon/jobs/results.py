@@ -7,7 +7,6 @@ message of the job, and of each turn that the parent's later words or a grandchi
 from attrs import frozen
 
 from ...protocol import events
-from ...protocol import methods as m
 from ...protocol.jobs import turn_key
 from ...protocol.text import dumps
 from ..sessions.api import Sessions, Task
@@ -63,12 +62,12 @@ async def of_job(sessions: Sessions, child: str, job_id: str) -> Result:
         outcome = reason
     turn_ids = sessions.delegation.turns_since(child, first)
     keys = {turn_key(job_id, number) for number in range(1, len(turn_ids) + 1)}
-    own = [turn_id for turn_id in turn_ids if sessions.prompt(m.TurnPrompt(child, turn_id)).key in keys]
+    own = [turn_id for turn_id in turn_ids if sessions.events.queued(child, turn_id).key in keys]
     answers = []
     for turn_id in (turn_id for turn_id in turn_ids if turn_id not in own[:-1]):
-        ending = await sessions.wait(m.TurnWait(child, turn_id))
+        ending = await sessions.events.ending(child, turn_id)
         if isinstance(ended := ending.body, events.TurnEnded):
-            answers += [await sessions.last_message(child, ending.seq)] if ended.delivered else []
+            answers += [await sessions.events.last_message(child, ending.seq)] if ended.delivered else []
             if turn_id not in own and ended.error and ended.error.message != message:
                 errors.append(f"A later turn failed: {ended.error.message}")
     return Result(child, outcome, "\n\n".join(filter(None, answers)), " ".join(errors) or None, job_id)

@@ -138,7 +138,7 @@ class Runner:
         """The last daemon may have moved the branch, and stopped before it could end the job."""
         if state and not self._has_recorded and (job := state.profile.job) and job.state == "landing":
             for event in reversed(
-                self._sessions.history(m.SessionHistory(self._id, before=state.seq + 1)).events()
+                self._sessions.events.page(m.SessionHistory(self._id, before=state.seq + 1)).events()
             ):
                 match event.body:
                     case events.LandingEnded(outcome="landed", message=message):
@@ -205,7 +205,11 @@ class Runner:
             stop, ended = self._work
             stop()
             await ended.wait()
-        if record.job and not record.job.is_open and (left := await self._sessions.left_running(self._id)):
+        if (
+            record.job
+            and not record.job.is_open
+            and (left := await self._sessions.describe.left_running(self._id))
+        ):
             record = decide.naming_what_runs(record, left)
         if record.job and not record.job.is_open:
             record = await summed_up(self._sessions, self._id, record)
@@ -240,9 +244,13 @@ class Runner:
                 key, author = self._tasks.last_prompt(found[0])[0], events.Author("child", found[0].child)
                 return NextTurn(Authored(self._id, blocks, key, author=author), stops)
             case Prompt(text, quotes), job if job:
-                quoted = self._sessions.keyed_prompt(self._id, turn_key(job.job_id, quotes)) if quotes else []
+                quoted = (
+                    self._sessions.events.keyed_prompt(self._id, turn_key(job.job_id, quotes))
+                    if quotes
+                    else []
+                )
                 blocks, key = prompts.blocks(text, quoted), turn_key(job.job_id, record.memory.prompts)
-                note = prompts.note(job, blocks, self._sessions.ports(self._id))
+                note = prompts.note(job, blocks, self._sessions.environments.ports(self._id))
                 return NextTurn(Authored(self._id, blocks, key, author=events.Author("job")), stops, note)
         return None
 
@@ -280,8 +288,8 @@ class Runner:
         self._tasks.wake(self._id)
 
     async def _examine(self, job: Job) -> Examined:
-        ending = await self._sessions.wait(m.TurnWait(self._id, turn_id := job.turn_id or ""))
-        answer = await self._sessions.last_message(self._id, ending.seq)
+        ending = await self._sessions.events.ending(self._id, turn_id := job.turn_id or "")
+        answer = await self._sessions.events.last_message(self._id, ending.seq)
         return Examined(answer, await self._files.work(self._id, turn_id) if job.until or job.land else None)
 
     # Children that wait for a person
@@ -292,7 +300,9 @@ class Runner:
         own = {task.child for task in tables.tasks(self._id) if task.state != "kept"}
         waiting = [child for child in tables.descendants(self._id, "waiting") if child in own]
         requests = {
-            (id, event.seq): event.body for id in waiting for event in self._sessions.open_requests(id)
+            (id, event.seq): event.body
+            for id in waiting
+            for event in self._sessions.describe.open_requests(id)
         }
         for (child, seq), request in requests.items():
             if (child, seq) not in self._announced:

@@ -108,7 +108,7 @@ class Starts:
 
     def _creation(self, caller: Caller, child: str, request: Spawn) -> m.SessionCreate:
         if outsider := caller.outsider:
-            providers = self._sessions.providers(outsider.env)
+            providers = self._sessions.environments.providers(outsider.env)
             default = outsider.provider or self._settings().default_provider or first_available(providers)
             if (name := request.provider or default) is None:
                 raise NotFound("No agent is installed. Ask the user to install one.")
@@ -118,7 +118,9 @@ class Starts:
         else:
             parent = self._sessions.get(caller.id)
             chosen = self._sessions.state(caller.id).profile.chosen
-            provider = self._sessions.usable_provider(caller.id, request.provider or parent.provider)
+            provider = self._sessions.environments.usable_provider(
+                caller.id, request.provider or parent.provider
+            )
             config = chosen if provider == parent.provider else {}
             base = m.SessionCreate(
                 provider, parent.cwd, config=config, approve=cast(m.Approve, parent.approve)

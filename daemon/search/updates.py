@@ -60,7 +60,7 @@ class Updates:
 
     async def catch_up(self, seconds: float) -> bool:
         """Wait until the index has all that is committed now. Returns whether it did so in time."""
-        known, self._awake = self._awake, self._sessions.awake()
+        known, self._awake = self._awake, self._sessions.describe.awake()
         for session_id, seq in self._awake.items():
             if known.get(session_id) != seq:
                 self._note(session_id)

@@ -140,7 +140,7 @@ class DaemonControl:
 
     def default_provider(self, env: JsonObject | None = None) -> str | None:
         """The provider that the config names, or else the first that is installed. Never the demo."""
-        return self.settings.default_provider or first_available(self.sessions.providers(env))
+        return self.settings.default_provider or first_available(self.sessions.environments.providers(env))
 
     def info(self) -> Daemon:
         return {

@@ -1,6 +1,7 @@
 """Sessions as clients see them. Descriptions come from the journal, so they show only what is committed."""
 
 import shlex
+from functools import partial
 
 import trio
 from attrs import evolve
@@ -14,10 +15,9 @@ from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.outcomes import Ended, ending_of, failure_of
 from ...protocol.text import dumps
 from ...protocol.transcript import title_from
-from ...providers.process.manager import TreeManager
-from ..store.journal import Journal
 from .actor.auto_approve import level_of
-from .core.state import Profile, State
+from .actor.resources import Resources
+from .core.state import Profile, Ready, State
 from .supervisor import Damaged, Supervisor
 from .truncate import within_a_page
 
@@ -33,60 +33,6 @@ def _job(profile: Profile) -> Job | None:
     return evolve(job, tokens_before=job.tokens_before + int(tokens), cost_before=job.cost_before + cost)
 
 
-def open_requests(journal: Journal, state: State) -> list[Event]:
-    kinds = ("approval.requested", state.approvals), ("question.asked", state.questions)
-    found = (journal.find(state.profile.id, kind, id) for kind, ids in kinds for id in ids)
-    return [event for event in found if event]
-
-
-def session(supervisor: Supervisor, session_id: str) -> Session:
-    state = supervisor.state(session_id, with_tools=False)
-    profile, process, journal = state.profile, state.process, supervisor.resources.journal
-    asked = open_requests(journal, state)
-    error = None if state.dormant else supervisor.resources.unrecorded.get(session_id)
-    active, ending = journal.summary(session_id)
-    ended = ending.body if ending and isinstance(ending.body, Ended) else None
-    waiting = journal.delegation.descendants(session_id, "waiting") if profile.delegate else None
-    return Session(
-        session_id=session_id,
-        provider=profile.provider,
-        cwd=profile.cwd,
-        title=profile.shown_title,
-        opening=title_from((profile.opening or "").replace("\n", " ")),
-        state="stuck" if error else state.label,
-        last_seq=state.seq,
-        created=profile.created,
-        process=Process(state.generation, process.pid, type(process).__name__.lower()) if process else None,
-        turn=Turn(state.turn.id) if state.turn else None,
-        queue=[Turn(turn_id) for turn_id in state.queue.turns],
-        queue_held=state.queue.held and bool(state.queue.turns),
-        approvals=within_a_page(e for e in asked if isinstance(e.body, ApprovalRequested)),
-        questions=within_a_page(e for e in asked if isinstance(e.body, QuestionAsked)),
-        config_options=profile.options,
-        commands_seq=state.commands_seq,
-        usage=state.usage,
-        usage_lacks=_lacking(profile.reported_by) or None,
-        agent_session_id=profile.agent_session_id,
-        resume_command=_resume_command(supervisor, state),
-        approve=level_of(supervisor.resources, profile),
-        worktree=profile.worktree,
-        sandbox=profile.sandbox,
-        forked_from=profile.forked_from,
-        error=error,
-        job=_job(profile),
-        last_outcome=ended.outcome if ended else None,
-        last_error=failure_of(ended) if ended else None,
-        last_ending=ending_of(ended, ending.seq) if ending and ended else None,
-        last_active=active or profile.created,
-        steerable=profile.steerable,
-        delegate=profile.delegate or None,
-        parent_id=profile.parent_id,
-        waiting_children=waiting or None,
-        working=state.working and not error,
-        total_usage=journal.delegation.total_usage(session_id, state.usage) if profile.delegate else None,
-    )
-
-
 def _lacking(reported_by: dict[str, list[str]]) -> dict[str, list[str]]:
     kinds = sorted({kind for reported in reported_by.values() for kind in reported})
     silent = {
@@ -95,9 +41,9 @@ def _lacking(reported_by: dict[str, list[str]]) -> dict[str, list[str]]:
     return {kind: names for kind, names in silent.items() if names}
 
 
-def _resume_command(supervisor: Supervisor, state: State) -> str | None:
+def _resume_command(resources: Resources, state: State) -> str | None:
     profile = state.profile
-    provider = supervisor.resources.providers.get(profile.provider)
+    provider = resources.providers.get(profile.provider)
     # A sandboxed agent keeps its conversation in the sandbox's home, and its files must not run outside.
     if profile.sandbox or not (
         provider and profile.agent_session_id and state.memory == "agent" and provider.facts.get("resume")
@@ -107,40 +53,115 @@ def _resume_command(supervisor: Supervisor, state: State) -> str | None:
     return f"cd {shlex.quote(profile.cwd)} && {shlex.join(argv)}"
 
 
-async def measured(trees: TreeManager, sessions: list[Session]) -> list[Session]:
-    """Add each process's memory and CPU time, from one pass over the process table."""
-    found = await trees.measure([one.process.pid for one in sessions if one.process and one.process.pid])
+class Describer:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._resources = supervisor.resources
+        self._journal = journal = supervisor.resources.journal
+        self._state = partial(supervisor.state, with_tools=False)
+        self.count, self.awake, self.holders = journal.count, journal.wakeful_seqs, journal.holders
 
-    def measure(one: Session) -> Session:
-        if one.process is None or one.process.pid is None:
-            return one
-        memory, cpu, children = found[one.process.pid]
-        return evolve(one, process=evolve(one.process, memory=memory, cpu=cpu, children=children or None))
+    def open_requests(self, session_id: str) -> list[Event]:
+        """The events of the approvals and questions that wait for a person."""
+        return self._open_requests(self._state(session_id))
 
-    return list(map(measure, sessions))
+    def _open_requests(self, state: State) -> list[Event]:
+        kinds = ("approval.requested", state.approvals), ("question.asked", state.questions)
+        found = (self._journal.find(state.profile.id, kind, id) for kind, ids in kinds for id in ids)
+        return [event for event in found if event]
 
+    def session(self, session_id: str) -> Session:
+        state = self._state(session_id)
+        profile, process, journal = state.profile, state.process, self._journal
+        asked = self._open_requests(state)
+        error = None if state.dormant else self._resources.unrecorded.get(session_id)
+        active, ending = journal.summary(session_id)
+        ended = ending.body if ending and isinstance(ending.body, Ended) else None
+        waiting = journal.delegation.descendants(session_id, "waiting") if profile.delegate else None
+        return Session(
+            session_id=session_id,
+            provider=profile.provider,
+            cwd=profile.cwd,
+            title=profile.shown_title,
+            opening=title_from((profile.opening or "").replace("\n", " ")),
+            state="stuck" if error else state.label,
+            last_seq=state.seq,
+            created=profile.created,
+            process=Process(state.generation, process.pid, type(process).__name__.lower())
+            if process
+            else None,
+            turn=Turn(state.turn.id) if state.turn else None,
+            queue=[Turn(turn_id) for turn_id in state.queue.turns],
+            queue_held=state.queue.held and bool(state.queue.turns),
+            approvals=within_a_page(e for e in asked if isinstance(e.body, ApprovalRequested)),
+            questions=within_a_page(e for e in asked if isinstance(e.body, QuestionAsked)),
+            config_options=profile.options,
+            commands_seq=state.commands_seq,
+            usage=state.usage,
+            usage_lacks=_lacking(profile.reported_by) or None,
+            agent_session_id=profile.agent_session_id,
+            resume_command=_resume_command(self._resources, state),
+            approve=level_of(self._resources, profile),
+            worktree=profile.worktree,
+            sandbox=profile.sandbox,
+            forked_from=profile.forked_from,
+            error=error,
+            job=_job(profile),
+            last_outcome=ended.outcome if ended else None,
+            last_error=failure_of(ended) if ended else None,
+            last_ending=ending_of(ended, ending.seq) if ending and ended else None,
+            last_active=active or profile.created,
+            steerable=profile.steerable,
+            delegate=profile.delegate or None,
+            parent_id=profile.parent_id,
+            waiting_children=waiting or None,
+            working=state.working and not error,
+            total_usage=journal.delegation.total_usage(session_id, state.usage) if profile.delegate else None,
+        )
 
-async def processes(supervisor: Supervisor, session_id: str) -> list[DetachedProcess]:
-    """The agent's descendants, and the members of its tree whose parent has exited."""
-    (described,) = await measured(supervisor.resources.trees, [session(supervisor, session_id)])
-    found = list(described.process.children or ()) if described.process else []
-    if agent := supervisor.resources.agents.get(session_id):
-        found += await agent.detached()
-    return sorted(set(found), key=lambda process: process.pid)
+    async def measured(self, sessions: list[Session]) -> list[Session]:
+        """Add each process's memory and CPU time, from one pass over the process table."""
+        found = await self._resources.trees.measure(
+            [one.process.pid for one in sessions if one.process and one.process.pid]
+        )
 
+        def measure(one: Session) -> Session:
+            if one.process is None or one.process.pid is None:
+                return one
+            memory, cpu, children = found[one.process.pid]
+            return evolve(one, process=evolve(one.process, memory=memory, cpu=cpu, children=children or None))
 
-async def listing(supervisor: Supervisor, request: SessionList) -> tuple[list[Session], str | None]:
-    limit, room = min(request.limit, _LONGEST_LIST), PAGE_BYTES
-    sessions: list[Session] = []
-    for session_id, cursor in supervisor.resources.journal.sessions(evolve(request, limit=limit + 1)):
-        if len(sessions) % _SESSIONS_A_PASS == _SESSIONS_A_PASS - 1:
-            await trio.lowlevel.checkpoint()
-        try:
-            described = session(supervisor, session_id)
-        except (NotFound, Damaged):
-            continue  # `session.get` says what is wrong. The other sessions can still be listed.
-        room -= len(dumps(to_json(described)).encode())
-        if len(sessions) == limit or (room < 0 and sessions):
-            return sessions, cursor
-        sessions.append(described)
-    return sessions, None
+        return list(map(measure, sessions))
+
+    async def processes(self, session_id: str) -> list[DetachedProcess]:
+        """The agent's descendants, and the members of its tree whose parent has exited."""
+        (described,) = await self.measured([self.session(session_id)])
+        found = list(described.process.children or ()) if described.process else []
+        if agent := self._resources.agents.get(session_id):
+            found += await agent.detached()
+        return sorted(set(found), key=lambda process: process.pid)
+
+    async def listing(self, request: SessionList) -> tuple[list[Session], str | None]:
+        """One page of sessions, and the cursor of the next page if there is one."""
+        limit, room = min(request.limit, _LONGEST_LIST), PAGE_BYTES
+        sessions: list[Session] = []
+        for session_id, cursor in self._journal.sessions(evolve(request, limit=limit + 1)):
+            if len(sessions) % _SESSIONS_A_PASS == _SESSIONS_A_PASS - 1:
+                await trio.lowlevel.checkpoint()
+            try:
+                described = self.session(session_id)
+            except (NotFound, Damaged):
+                continue  # `session.get` says what is wrong. The other sessions can still be listed.
+            room -= len(dumps(to_json(described)).encode())
+            if len(sessions) == limit or (room < 0 and sessions):
+                return sessions, cursor
+            sessions.append(described)
+        return sessions, None
+
+    async def left_running(self, session_id: str) -> list[DetachedProcess]:
+        agent = self._resources.agents.get(session_id)
+        return await agent.detached() if agent and isinstance(self._state(session_id).process, Ready) else []
+
+    async def stderr(self, session_id: str) -> str:
+        self._journal.require(session_id)
+        agent = self._resources.agents.get(session_id)
+        return (await agent.stderr() if agent else None) or ""

@@ -92,7 +92,7 @@ class Pruning:
             wanted = m.SessionList(
                 archived=True, cursor=cursor, limit=_PAGE, until=until, within=self._request.within
             )
-            page, cursor = await self._sessions.listing(wanted)
+            page, cursor = await self._sessions.describe.listing(wanted)
             yield page
             if cursor is None:
                 return

@@ -190,7 +190,7 @@ class Stage:
 
     async def ended(self, turn):
         with trio.fail_after(3600):
-            event = await self.sessions.wait(methods.TurnWait(self.id, turn))
+            event = await self.sessions.events.ending(self.id, turn)
         await settle()
         return event.to_json()
 

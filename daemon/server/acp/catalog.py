@@ -18,12 +18,11 @@ _PAGE_SESSIONS = 50
 
 
 async def _latest_inputs(sessions: Sessions, provider: str | None) -> tuple[list[str], list[str]]:
-    latest, _ = await sessions.listing(SessionList(provider or "", archived=True, limit=20))
+    latest, _ = await sessions.describe.listing(SessionList(provider or "", archived=True, limit=20))
     for session in latest:
         with suppress(NotFound, StorageError):
-            accepts, transports = sessions.accepted_inputs(session.session_id)
-            if accepts:
-                return accepts, transports
+            if (profile := sessions.state(session.session_id).profile).accepts:
+                return profile.accepts, profile.mcp_transports
     return [], []
 
 
@@ -64,7 +63,7 @@ def fitted(prompt: list[JsonObject], accepts: list[str] | None) -> list[JsonObje
 
 
 def _summary(sessions: Sessions, session: Session) -> JsonObject:
-    latest = sessions.history(SessionHistory(session.session_id, before=session.last_seq + 1, limit=1))
+    latest = sessions.events.page(SessionHistory(session.session_id, before=session.last_seq + 1, limit=1))
     updated = datetime.fromtimestamp(max([session.created, *(event.time for event in latest.events())]), UTC)
     return shapes.given(
         sessionId=session.session_id,
@@ -76,7 +75,7 @@ def _summary(sessions: Sessions, session: Session) -> JsonObject:
 
 async def listing(sessions: Sessions, provider: str | None, request: requests.List) -> JsonObject:
     cwd = request.cwd and os.path.expanduser(request.cwd)  # noqa: PTH111, ASYNC240
-    found, cursor = await sessions.listing(
+    found, cursor = await sessions.describe.listing(
         SessionList(provider, cwd, cursor=request.cursor, limit=_PAGE_SESSIONS)
     )
     summaries = []

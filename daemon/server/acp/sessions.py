@@ -216,7 +216,7 @@ class OpenSessions:
     async def prompt(self, request: requests.Prompt, call: Call) -> JsonObject:
         sessions, session_id = self._sessions, request.session_id
         key = self._own_keys + (dig(request.meta, acp.KEY) or secrets.token_hex(8))
-        blocks = catalog.fitted(request.prompt, sessions.accepted_inputs(session_id)[0])
+        blocks = catalog.fitted(request.prompt, sessions.state(session_id).profile.accepts)
         # A client that retries a prompt without following the session has had none of that turn's events.
         retried = sessions.find(session_id, "key", key)
         after = retried.seq - 1 if retried else sessions.last_seq(session_id)
@@ -237,7 +237,7 @@ class OpenSessions:
                 await subscription.ask_what_is_open()
             # Only a new prompt releases a held queue, and an editor sends none while it awaits a reply.
             dropped = await sessions.drop_if_held(session_id, prompt.turn_id)
-            ended = await sessions.wait(m.TurnWait(session_id, prompt.turn_id))
+            ended = await sessions.events.ending(session_id, prompt.turn_id)
             if session_id in self._open:
                 await self._open[session_id].cursor.reach(ended.seq)
         except NotFound:
@@ -253,7 +253,7 @@ class OpenSessions:
         can_steer = session.steerable and session.state in ("running", "waiting")
         if editor_prompts and not can_steer and not sessions.has(session_id, "key", key):
             return {"outcome": "promptRequired", "reason": "noRunningTurn"}
-        blocks = catalog.fitted(request.prompt, sessions.accepted_inputs(session_id)[0])
+        blocks = catalog.fitted(request.prompt, sessions.state(session_id).profile.accepts)
         _, steered = await sessions.start_or_steer(
             Authored(session_id, blocks, key, "steer", author=self._author)
         )

@@ -27,7 +27,7 @@ _REPEATS = 3
 
 def recall_call(sessions: Sessions, session_id: str, tool_id: str, before: int) -> events.Tool | None:
     """A tool call as it stood before a seq. None if its latest content is more than a page back."""
-    page = sessions.history(SessionHistory(session_id, before=before, limit=_PAGE_EVENTS))
+    page = sessions.events.page(SessionHistory(session_id, before=before, limit=_PAGE_EVENTS))
     for event in fold(evolve(page, bodies=[body for body in page.bodies if tool_id in body]).events()):
         if isinstance(call := event.body, events.Tool) and call.tool_id == tool_id:
             return call if call.content or tool_id.endswith(f"-{event.seq}") else None
@@ -53,7 +53,7 @@ class Subscription:
         self._requests = requests
         self._replies_to = replies_to
         self._repeated = Counter[str]()
-        self.cursor: Cursor = sessions.follow(session_id, after)
+        self.cursor: Cursor = sessions.events.follow(session_id, after)
 
     async def run(self, history: int, opened: trio.Event, *, commands: bool, announce: list[str]) -> None:
         """Replay the events up to seq `history`, wait until the session is `opened`, then follow it live."""
@@ -102,7 +102,7 @@ class Subscription:
 
     def _before_cursor(self) -> list[events.Event]:
         request = SessionHistory(self._id, before=self.cursor.after + 1, limit=_PAGE_EVENTS)
-        return self._sessions.history(request).events()
+        return self._sessions.events.page(request).events()
 
     def _frames_for(self, event: events.Event, *, live: bool) -> list[str]:
         frames = self._frames(self._builder.updates(event), event.seq)
@@ -133,7 +133,9 @@ class Subscription:
 
     def _open_requests(self, only: str | None = None) -> list[str]:
         passed = (
-            event.body for event in self._sessions.open_requests(self._id) if event.seq <= self.cursor.after
+            event.body
+            for event in self._sessions.describe.open_requests(self._id)
+            if event.seq <= self.cursor.after
         )
         wanted = [body for body in passed if isinstance(body, Asked) and only in (None, name_of(body))]
         # Build every request first: that can fail, and none may then count as sent.
@@ -147,7 +149,9 @@ class Subscription:
     def _commands(self) -> list[str]:
         """The agent's latest slash commands, unless their event is still ahead of the cursor."""
         if (seq := self._sessions.get(self._id).commands_seq) and seq <= self.cursor.after:
-            for event in self._sessions.history(SessionHistory(self._id, after=seq - 1, limit=1)).events():
+            for event in self._sessions.events.page(
+                SessionHistory(self._id, after=seq - 1, limit=1)
+            ).events():
                 if isinstance(event.body, events.Commands):
                     return self._frames([self._builder.commands(event.body.available_commands)], None)
         return []

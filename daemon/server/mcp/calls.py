@@ -147,9 +147,9 @@ class Calls:
     def _providers(self) -> JsonObject:
         outsider = self._caller.outsider
         known = (
-            self._sessions.providers(outsider.env)
+            self._sessions.environments.providers(outsider.env)
             if outsider
-            else self._sessions.providers_of(self._caller.id)
+            else self._sessions.environments.providers_of(self._caller.id)
         )
         described = (describe_provider(*entry) for entry in known.items())
         return {

@@ -43,7 +43,7 @@ async def call(
         case m.UsageGet():
             return request.encode_result(await control.usage(request))
         case m.ProviderList(env):
-            providers = [describe_provider(*entry) for entry in sessions.providers(env).items()]
+            providers = [describe_provider(*entry) for entry in sessions.environments.providers(env).items()]
             return request.encode_result({"providers": providers, "default": control.default_provider(env)})
         case m.ProviderConversations():
             return request.encode_result(await control.imports.conversations(request))
@@ -54,18 +54,20 @@ async def call(
         case m.SessionGet(id):
             return request.encode_result(await _session(sessions, id))
         case m.SessionList():
-            found, cursor = await sessions.listing(request)
+            found, cursor = await sessions.describe.listing(request)
             return request.encode_result(
-                {"sessions": list(map(to_json, await sessions.measured(found))), "cursor": cursor}
+                {"sessions": list(map(to_json, await sessions.describe.measured(found))), "cursor": cursor}
             )
         case m.SessionCount():
-            return request.encode_result({"states": sessions.count()})
+            return request.encode_result({"states": sessions.describe.count()})
         case m.SessionSearch():
             return request.encode_result(await control.search.find(request))
         case m.SessionUnlanded():
             return request.encode_result(await control.changes.unlanded(request))
         case m.SessionProcesses(id):
-            return request.encode_result({"processes": list(map(to_json, await sessions.processes(id)))})
+            return request.encode_result(
+                {"processes": list(map(to_json, await sessions.describe.processes(id)))}
+            )
         case m.SessionWatch():
             subscriptions.watch()
         case m.SessionSubscribe():
@@ -73,22 +75,21 @@ async def call(
         case m.SessionUnsubscribe(id):
             subscriptions.unsubscribe(id)
         case m.SessionHistory(abridge=abridge):
-            page = sessions.history(request)
+            page = sessions.events.page(request)
             return f'{{"events":{page_as_json(page, abridge=abridge)},"more":{dumps(page.more)}}}'
         case m.SessionEvent():
-            text, rest = sessions.excerpt(request)
-            return request.encode_result({"text": text, "next": rest})
+            return request.encode_result(sessions.events.excerpt(request))
         case m.SessionStderr(id):
-            return request.encode_result({"text": await sessions.stderr(id)})
+            return request.encode_result({"text": await sessions.describe.stderr(id)})
         case m.SessionChange(id):
             await sessions.change(request)
             return request.encode_result(await _session(sessions, id))
         case m.SessionEnvironment(id):
-            return request.encode_result(sessions.describe_environment(id))
+            return request.encode_result(sessions.environments.describe(id))
         case m.SessionPrepareCommand():
-            return request.encode_result({"file": await sessions.prepare_command(request)})
+            return request.encode_result(await sessions.environments.prepare_command(request))
         case m.SessionSetEnvironment():
-            return request.encode_result({"applied": await sessions.set_environment(request)})
+            return request.encode_result(await sessions.environments.change(request))
         case m.SessionHandOver(id):
             await sessions.hand_over(request)
             return request.encode_result(await _session(sessions, id))
@@ -117,10 +118,10 @@ async def call(
         case m.TurnCancel():
             ids, job_id = await control.jobs.cancel_turns(request)
             return request.encode_result({"turnIds": ids, "jobId": job_id} if job_id else {"turnIds": ids})
-        case m.TurnPrompt():
-            return request.encode_result(to_json(sessions.prompt(request)))
-        case m.TurnWait():
-            return request.encode_result((await sessions.wait(request)).to_json())
+        case m.TurnPrompt(id, turn_id):
+            return request.encode_result(to_json(sessions.events.queued(id, turn_id)))
+        case m.TurnWait(id, turn_id):
+            return request.encode_result((await sessions.events.ending(id, turn_id)).to_json())
         case m.JobStart():
             return request.encode_result({"jobId": await control.jobs.start(request)})
         case m.JobRetry():
@@ -161,4 +162,4 @@ async def call(
 
 
 async def _session(sessions: Sessions, session_id: str) -> Json[m.Session]:
-    return to_json(*await sessions.measured([sessions.get(session_id)]))
+    return to_json(*await sessions.describe.measured([sessions.get(session_id)]))

@@ -48,7 +48,7 @@ class Subscriptions:
             message = f"`after` is {after}, but the session's last event is {last}. Subscribe again from 0."
             raise Invalid(message)
         self.unsubscribe(request.session_id)
-        self._cursors[request.session_id] = cursor = self._sessions.follow(request.session_id, after)
+        self._cursors[request.session_id] = cursor = self._sessions.events.follow(request.session_id, after)
         self._nursery.start_soon(self._follow, request, cursor)
         return last
 

@@ -281,7 +281,7 @@ class Actor:
 
     async def _describe_start(self, agent: RemoteAgent, spawn: Spawn) -> Start:
         resources, profile, opening = self._resources, self._state.profile, spawn.opening
-        providers = environment.providers_for(resources, environment.load(resources, profile))
+        providers = environment.providers_of(resources, profile)
         self._provider = provider = providers.get(profile.provider)
         if provider is None and profile.provider in PRESETS:
             advice = "Set it, and use `send --refresh-env`."

@@ -1,8 +1,6 @@
 """A session's environment. It is kept in the session's private folder, and never in the journal."""
 
 import os
-import secrets
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +8,7 @@ import trio
 from attrs import evolve, field, frozen
 
 from ....protocol.convert import from_json, to_json
-from ....protocol.environment import check_environment
-from ....protocol.errors import Invalid, NotFound, Refused, StorageError
+from ....protocol.errors import Refused, StorageError
 from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
 from ....protocol.text import JsonObject, dumps, loads
@@ -63,10 +60,10 @@ def updated(
 
 
 async def store(resources: Resources, session_id: str, stored: StoredEnvironment) -> None:
-    await _write(resources.folders / session_id / _FILE, to_json(stored))
+    await write_private(resources.folders / session_id / _FILE, to_json(stored))
 
 
-async def _write(path: Path, fields: JsonObject) -> None:
+async def write_private(path: Path, fields: JsonObject) -> None:
     def write() -> None:
         path.parent.mkdir(0o700, exist_ok=True)
         write_atomically(path, dumps(fields))
@@ -78,7 +75,7 @@ async def _write(path: Path, fields: JsonObject) -> None:
         raise StorageError(message) from exc
 
 
-class _Unreadable(StorageError):
+class Unreadable(StorageError):
     """The session's environment is missing or damaged, so nothing is lost if it is replaced."""
 
 
@@ -94,25 +91,8 @@ def load(resources: Resources, profile: Profile) -> StoredEnvironment:
         message = (
             f"The session's environment cannot be read: {cause}. `turnkeeper send --refresh-env` replaces it."
         )
-        raise _Unreadable(message) from None
+        raise Unreadable(message) from None
     raise StorageError("A newer Turnkeeper stored this session's environment. Upgrade.")
-
-
-async def change(resources: Resources, profile: Profile, request: SessionSetEnvironment) -> None:
-    if profile.archived:
-        raise Invalid("The session is archived, so it can only be read.")
-    try:
-        old = load(resources, profile)
-    except _Unreadable:
-        if request.env is None:
-            raise
-        old = StoredEnvironment()
-    new = updated(resources, old, request)
-    try:
-        check_environment(new.base, new.overrides, new.pass_env)
-    except ValueError as exc:
-        raise Invalid(f"With this change, the session {exc}.") from None
-    await store(resources, profile.id, new)
 
 
 def _service_file(resources: Resources) -> EnvironmentFile:
@@ -174,16 +154,8 @@ def sandbox_of(resources: Resources, profile: Profile) -> Box | None:
     )
 
 
-async def prepare_command(resources: Resources, profile: Profile, argv: list[str]) -> Path:
-    """Say how to run a command as a check runs. This goes in a file, since no reply may hold a secret."""
-    if not os.path.isdir(profile.cwd):  # noqa: ASYNC240, PTH112
-        raise NotFound(f"The session's directory {profile.cwd} is gone.")
-    env = resolve(resources, load(resources, profile)).variables()
-    shell = env.get("SHELL") or shutil.which("bash") or "/bin/sh"
-    command = await in_session(resources, profile, Command(tuple(argv or [shell]), env))
-    path = resources.folders / profile.id / f"command-{secrets.token_hex(6)}.json"
-    await _write(path, {**to_json(command), "cwd": profile.cwd})
-    return path
+def providers_of(resources: Resources, profile: Profile) -> Registry:
+    return providers_for(resources, load(resources, profile))
 
 
 def providers_for(resources: Resources, stored: StoredEnvironment) -> Registry:
@@ -191,13 +163,3 @@ def providers_for(resources: Resources, stored: StoredEnvironment) -> Registry:
     if stored == StoredEnvironment():
         return resources.providers
     return resources.providers.in_environment(resolve(resources, stored))
-
-
-def withheld(resources: Resources, profile: Profile) -> list[str]:
-    """The names in the session's environment that its agent does not get."""
-    stored = load(resources, profile)
-    environment, provider = resolve(resources, stored), providers_for(resources, stored).get(profile.provider)
-    given = provider.command.env if provider else environment.variables()
-    # The variables of the calling process are left out: every caller has them, and no setting passes them.
-    names = without_the_callers_own(dict.fromkeys([*environment.base, *stored.dropped], ""))
-    return sorted(names.keys() - given.keys())

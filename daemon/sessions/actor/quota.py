@@ -19,9 +19,7 @@ from .resources import Resources
 
 def account_of(resources: Resources, profile: Profile) -> Account:
     """Two sessions of one provider have different accounts if their callers gave different logins."""
-    provider = environment.providers_for(resources, environment.load(resources, profile)).get(
-        profile.provider
-    )
+    provider = environment.providers_of(resources, profile).get(profile.provider)
     env = provider.command.env if provider else {}
     login = sorted((name, env[name]) for name in login_variables() & env.keys())
     return Account(profile.provider, hashlib.sha256(ascii(login).encode()).hexdigest()[:8])

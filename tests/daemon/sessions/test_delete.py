@@ -63,10 +63,10 @@ async def test_session_is_gone_for_every_reader_while_its_history_is_still_there
     stage.disk.seconds = 1
     stage.nursery.start_soon(sessions.delete, m.SessionDelete(id))
     await trio.sleep(1.5)
-    assert await sessions.listing(m.SessionList(archived=True)) == ([], None)
+    assert await sessions.describe.listing(m.SessionList(archived=True)) == ([], None)
     for attempt in (
         sessions.start_turn(m.TurnStart(id, prompt("go"), key="k")),
-        sessions.follow(id, 0).follow(pytest.fail),
+        sessions.events.follow(id, 0).follow(pytest.fail),
         sessions.create(m.SessionFork(id)),
         sessions.delete(m.SessionDelete(id)),
     ):

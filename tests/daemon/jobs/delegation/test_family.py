@@ -23,7 +23,9 @@ def test_result_goes_ahead_of_a_prompt_that_waits_for_the_job(daemon):
     parent.project.proceed()
     assert parent.ended(deploy)["outcome"] == "completed" and prompts(parent)[-1] == "deploy"
     job = parent.get()["job"]["jobId"]
-    whose = [(event.get("jobId"), event["author"].get("id")) for event in parent.events.of("turn.queued")]
+    whose = [
+        (event.get("jobId"), event.get("author", {}).get("id")) for event in parent.events.of("turn.queued")
+    ]
     assert whose == [(job, None), (None, None), (job, child)]
 
 

@@ -15,7 +15,7 @@ async def test_initialize_passes_over_a_session_that_is_deleted_meanwhile(tmp_pa
         return found, cursor
 
     async with staged(tmp_path) as stage:
-        listing = stage.sessions.listing
-        monkeypatch.setattr(stage.sessions, "listing", list_then_delete)
+        listing = stage.sessions.describe.listing
+        monkeypatch.setattr(stage.sessions.describe, "listing", list_then_delete)
         reply = await catalog.introduction(stage.sessions, "puppet")
     assert reply["agentCapabilities"]["promptCapabilities"]["image"] is False

@@ -146,7 +146,11 @@ bodies = st.one_of(
 @given(bodies)
 def test_whatever_an_agent_wrote_is_told_in_valid_acp(body):
     builder = UpdateBuilder(
-        ClientCapabilities.of(EVERYTHING), lambda: "/project", lambda _: None, lambda *_: None, ""
+        ClientCapabilities.of(EVERYTHING),
+        lambda: "/project",
+        lambda _: None,
+        lambda *_: None,
+        events.Author("editor"),
     )
     told = [
         ("session/update", {"update": update}) for update in builder.updates(events.Event(1, 0, None, body))

@@ -5,7 +5,7 @@ import trio
 
 from support.puppets import on_mock_clock, staged
 from turnkeeper.daemon.sessions.core import machine
-from turnkeeper.protocol.methods import TurnCancel, TurnWait
+from turnkeeper.protocol.methods import TurnCancel
 
 pytestmark = on_mock_clock
 
@@ -61,7 +61,7 @@ async def test_late_confirmation_does_not_miss_its_deadline_in_the_read_queue(cr
     await trio.sleep(after)
     crowd.talking.remove(crowd.agent)
     crowd.agent.finish("cancelled")
-    assert (await crowd.sessions.wait(TurnWait(crowd.id, turn))).body.forced is False
+    assert (await crowd.sessions.events.ending(crowd.id, turn)).body.forced is False
 
 
 @pytest.mark.slow
