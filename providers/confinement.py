@@ -67,3 +67,5 @@ class Confinement:
     home_links: Mapping[str, str] = field(factory=dict)
     logins: Sequence[Login] = ()
     network: Network = Network()
+    #: Whether the command holds the sandbox's gate while it runs.
+    gated: bool = True

@@ -6,7 +6,6 @@ agent commits it. It becomes work once anyone edits it.
 
 import hashlib
 import os
-import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -16,10 +15,12 @@ import trio
 from attrs import define, field, frozen
 
 from ...protocol.errors import Refused
+from ...providers.sandbox.files import open_plain
 from ..git.checkout_files import lineage
 from ..git.command import ABSENT, Entry, Git
 from ..git.status import Status, read_status
 from ..system.records import read_record, write_record
+from ..system.sandboxed_trees import beneath
 
 _FORMAT = 1
 #: How many of a file's contents are remembered, since an undo can bring an earlier one back.
@@ -27,19 +28,18 @@ _VERSIONS = 32
 
 
 def _stamp(path: str) -> str:
-    with suppress(OSError):
-        found = os.lstat(path)
+    with suppress(OSError), beneath(path) as safe:
+        found = os.lstat(safe)
         return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
     return ""
 
 
 def _digest(path: str) -> str:
-    with suppress(OSError):
-        if stat.S_ISLNK(mode := os.lstat(path).st_mode):
-            return f"link {os.readlink(path)}"
-        if stat.S_ISREG(mode):
-            with open(path, "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    with suppress(OSError), beneath(path) as safe:
+        if os.path.islink(safe):
+            return f"link {os.readlink(safe)}"
+        with open_plain(safe) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     return ""
 
 

@@ -10,9 +10,11 @@ from contextlib import suppress
 import trio
 
 from ...protocol.methods import Worktree
+from ...providers.sandbox.files import open_plain
 from ..git.checkout_files import existing_files, lineage
 from ..git.command import ABSENT, Git, read_differences
 from ..git.status import read_status
+from ..system.sandboxed_trees import beneath, tree_around
 from .ignored_files import worth_keeping
 
 _MARKER = "^(<{7}|>{7}) "
@@ -47,10 +49,12 @@ def _twins(root: str, ignored: Iterable[str], sizes: Mapping[int, Collection[str
     """By object: an ignored file that has its bytes. `sizes` has the objects to look for."""
     found = {}
     for path in worth_keeping(root, ignored):
-        with suppress(OSError):
-            if objects := sizes.get(size := os.stat(full := os.path.join(root, path)).st_size):
+        # The user's `.env` may be a link to where the secret is kept. A sandboxed agent's links lead nowhere.
+        full = os.path.join(root, path) if tree_around(root) else os.path.realpath(os.path.join(root, path))
+        with suppress(OSError), beneath(full) as safe:
+            if objects := sizes.get(size := os.lstat(safe).st_size):
                 hash = hashlib.new("sha256" if len(min(objects)) == 64 else "sha1", b"blob %d\0" % size)
-                with open(full, "rb") as file:
+                with open_plain(safe) as file:
                     if (object := hashlib.file_digest(file, lambda: hash).hexdigest()) in objects:  # noqa: B023
                         found[object] = path
     return found

@@ -11,12 +11,13 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
 
-from ..system.sandboxed_trees import tree_around
+from ...providers.sandbox.files import open_plain, pinned
+from ..system.sandboxed_trees import beneath, tree_around
 from .moved_paths import PathMover
 
 #: Its name sorts first, because other `.pth` files import from the parent.
@@ -92,20 +93,10 @@ def activated(env: Mapping[str, str], prefix: Path, parent: Parent | None) -> di
 
 
 def _read(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if os.path.isfile(path) else ""
-
-
-@contextmanager
-def _opened(root: str, folder: Path) -> Iterator[int]:
-    """Make and open a folder below `root`. No link is followed: the agent may have pointed one anywhere."""
-    with ExitStack() as stack:
-        stack.callback(os.close, descriptor := os.open(root, os.O_DIRECTORY))
-        for name in folder.parts:
-            with suppress(FileExistsError):
-                os.mkdir(name, dir_fd=descriptor)
-            descriptor = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
-            stack.callback(os.close, descriptor)
-        yield descriptor
+    place = str(path) if tree_around(str(path)) else os.path.realpath(path)
+    with suppress(OSError), beneath(place) as safe, open_plain(safe) as file:
+        return os.fsdecode(file.read())
+    return ""
 
 
 def _add(folder: int, name: str, text: str, mode: int = 0o666) -> None:
@@ -128,7 +119,7 @@ class Layer:
 
     def make(self) -> None:
         """Make the layer if it is missing, as after `git clean`. Add the parent's new programs."""
-        with _opened(self._mover.tree, self._place) as root:
+        with pinned(self._mover.tree, self._place, make=True) as root:
             _add(root, ".gitignore", "*\n")
             self._add_programs()
             if is_layer(self.prefix):
@@ -149,10 +140,10 @@ class Layer:
         )
 
     def _copied(self, path: Path) -> str:
-        return _read(path) if os.path.isfile(path) and self._may_copy(path) else ""
+        return _read(path) if self._may_copy(path) else ""
 
     def _add_programs(self) -> None:
-        with _opened(self._mover.tree, self._place / "bin") as folder:
+        with pinned(self._mover.tree, self._place / "bin", make=True) as folder:
             for name in set(os.listdir(self._parent.prefix / "bin")).difference(os.listdir(folder)):
                 original = self._parent.prefix / "bin" / name
                 if _INTERPRETER.fullmatch(name):
@@ -185,7 +176,7 @@ class Layer:
 
     def _add_packages(self) -> None:
         original, site = self._parent.prefix / self._parent.site, self._place / self._parent.site
-        with _opened(self._mover.tree, site) as folder:
+        with pinned(self._mover.tree, site, make=True) as folder:
             # The parent may be a layer itself, and Python does not read the parent's `.pth` files.
             _add(folder, _PARENT_PTH, f"{original}\n{self._copied(original / _PARENT_PTH)}")
             for name in os.listdir(original):
@@ -209,7 +200,7 @@ class Layer:
         origin = self._copied(original / "direct_url.json")
         if not re.search(r'"editable":\s*true', origin) or (moved := self._mover.move(origin)) == origin:
             return
-        with _opened(self._mover.tree, place) as folder:
+        with pinned(self._mover.tree, place, make=True) as folder:
             _add(folder, "direct_url.json", moved)
             _add(folder, "RECORD", "".join(self._record(original / "RECORD")))
             for path in filter(Path.is_file, original.iterdir()):

@@ -47,7 +47,7 @@ class Workspaces:
         self.settings = settings
         self.git = Git(trees, home.temporary)
         self.worktrees = Worktrees()
-        self.transitions = Transitions(host, home.sessions)
+        self.transitions = Transitions(host, journal, home.sessions)
         self.scratch = ScratchTrees(home.sessions, self.worktrees)
         self.landings = Landings(host, journal, home.sessions)
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
@@ -63,7 +63,7 @@ class Workspaces:
             cwd=tree_around(folder) or folder,
             env=variables | {"PATH": path},
             sandbox=sandbox,
-            drivers_off={},
+            users_settings={},
         )
         return (await git.without_hooks()).at(folder)
 

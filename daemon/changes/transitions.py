@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -14,6 +15,7 @@ from ...protocol.errors import Refused
 from ..git.command import Git
 from ..git.transition import Transition
 from ..sandbox.box import changed_outside
+from ..store.journal import Journal
 from ..system.sandboxed_trees import tree_around
 from .host import Host
 
@@ -43,8 +45,10 @@ def _purpose(transition: Transition) -> Purpose:
 
 
 class Transitions:
-    def __init__(self, host: Host, notes: Path) -> None:
+    def __init__(self, host: Host, journal: Journal, notes: Path) -> None:
+        """`notes` also holds each session's folder."""
         self._host = host
+        self._journal = journal
         self._notes = notes
         #: The changes that no task is carrying out, and that could be neither finished nor taken back so far.
         self._unfinished: list[Transition] = []
@@ -55,6 +59,9 @@ class Transitions:
         ours = (one for one in self._unfinished if _purpose(one).session_id == session_id)
         return next((f"an unfinished {_purpose(one).action} in {one.place}" for one in ours), None)
 
+    def _folders_in(self, worktree: str) -> list[Path]:
+        return [self._notes / session_id for session_id in self._journal.working_in(worktree)]
+
     @asynccontextmanager
     async def changing(self, git: Git, checkout: str | None, purpose: Purpose) -> AsyncIterator[Transition]:
         """Hold the checkout's lock. Unless the block calls `complete`, nothing changes."""
@@ -62,7 +69,9 @@ class Transitions:
             if checkout and tree_around(checkout):
                 # A process in the sandbox could swap a folder for a link just as a file is moved into it.
                 await self._host.suspend_all_in(checkout)
-                await stack.enter_async_context(changed_outside(checkout))
+                await stack.enter_async_context(
+                    changed_outside(checkout, partial(self._folders_in, checkout))
+                )
             yield await stack.enter_async_context(self._changing(git, checkout, purpose))
 
     @asynccontextmanager

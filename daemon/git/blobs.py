@@ -14,6 +14,7 @@ from typing import TypeAlias
 import trio
 from attrs import define, field, frozen
 
+from ..system.sandboxed_trees import beneath
 from .command import ABSENT, EXECUTABLE, FILE, LINK, SUBMODULE, Entry, Git, nul_terminated, quoted
 from .status import Status
 
@@ -57,16 +58,17 @@ def _examine(
     """Sort the paths by what is on disk. Also return the files and links that are to be stored."""
     files, wanted = StoredFiles(), {}
     for path, mode in changed.items():
-        full, found = os.path.join(root, path), None
-        with suppress(FileNotFoundError, NotADirectoryError):
-            found = None if mode == ABSENT else os.lstat(full)
+        found, readable = None, False
+        if mode != ABSENT:
+            with suppress(FileNotFoundError, NotADirectoryError), beneath(os.path.join(root, path)) as full:
+                found, readable = os.lstat(full), os.access(full, os.R_OK)
         if found is None:
             files.entries[path] = Entry()
         elif mode == SUBMODULE:
             files.entries[path] = Entry(SUBMODULE)
         elif _RESERVED.search(path):
             files.unrecorded[path] = REPOSITORY
-        elif not (stat.S_ISLNK(found.st_mode) or (stat.S_ISREG(found.st_mode) and os.access(full, os.R_OK))):
+        elif not (stat.S_ISLNK(found.st_mode) or (stat.S_ISREG(found.st_mode) and readable)):
             files.unrecorded[path] = UNREADABLE
         elif found.st_size > limits.file:
             files.unrecorded[path] = TOO_LARGE

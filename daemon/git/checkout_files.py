@@ -37,7 +37,9 @@ def remove_empty_folders(root: str, paths: Iterable[str]) -> None:
 def remove_tree(root: str | Path) -> None:
     """Remove a folder, if it exists, even with read-only folders in it, as in Go's and Bazel's caches."""
     shutil.rmtree(root, ignore_errors=True)
-    if os.path.lexists(root):
+    if os.path.islink(root):
+        os.unlink(root)
+    elif os.path.lexists(root):
         os.chmod(root, stat.S_IRWXU)
         for parent, names, _ in os.walk(root):
             for folder in filter(is_folder, (os.path.join(parent, name) for name in names)):

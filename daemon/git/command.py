@@ -18,7 +18,7 @@ from ...providers.config.command import inherited_environment
 from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
 from ..system import run_program
-from ..system.sandboxed_trees import tree_around
+from ..system.sandboxed_trees import is_shared, tree_around
 from . import sandboxed
 
 #: Modes, as git writes them.
@@ -146,8 +146,8 @@ class Git:
     _hooks: Mapping[str, str] = _NO_HOOKS
     #: The sandbox of the session that this git works for.
     sandbox: sandboxed.SessionSandbox | None = None
-    #: Shared with the copies of this object: by folder, the settings that turn the config's drivers off.
-    _drivers_off: dict[str, Mapping[str, str]] = field(factory=dict)
+    #: Shared with the copies of this object: by folder, the user's `sandboxed.SETTINGS`.
+    _users_settings: dict[str, Mapping[str, str]] = field(factory=dict)
 
     def at(self, cwd: str | Path) -> "Git":
         return evolve(self, cwd=str(cwd))
@@ -203,24 +203,33 @@ class Git:
             )
         places = self.cwd, self._variables.get("GIT_DIR", ""), *arguments
         guarded = self.sandbox or any(map(tree_around, places))
-        if isinstance(git := await self._guarded() if guarded else self, run_program.Outcome):
-            return git
-        command = git.command(*arguments)
+        command = await self._guarded(arguments) if guarded else self.command(*arguments)
+        if isinstance(command, run_program.Outcome):
+            return command
         return await run_program.run(self.trees, command, self.cwd, _SECONDS, stdin, keep, trusted=True)
 
-    async def _guarded(self) -> "Git | run_program.Outcome":
-        """Git that runs nothing of a sandboxed agent's, or else the failure to read its config."""
-        path = sandboxed.safe_path(self.env)
+    async def _guarded(self, arguments: Sequence[str]) -> Command | run_program.Outcome:
+        """A command that trusts nothing of a sandboxed agent's, or else the failure to read the config."""
         with on_disk("Git could not be made safe for a sandboxed tree"):
-            program = shutil.which("git", path=path) or "git"
+            program = shutil.which("git", path=sandboxed.safe_path(self.env)) or "git"
             git = evolve(self, env=sandboxed.variables(self.env, program, self.temporary / "guard"))
-        if self.cwd not in self._drivers_off:
-            query = git.command("config", "-z", "--name-only", "--get-regexp", sandboxed.DRIVERS)
+        if sandboxed.WITHOUT_FILES.fullmatch(arguments[0]):
+            return git.command(*arguments)
+        if (settings := self._users_settings.get(self.cwd)) is None:
+            query = evolve(git, settings={}).command("config", "-z", "--get-regexp", sandboxed.SETTINGS)
             listed = await run_program.run(self.trees, query, self.cwd, _SECONDS, keep=MIB, trusted=True)
             if listed.status not in (0, 1):
                 return listed
-            self._drivers_off[self.cwd] = sandboxed.without_drivers(split_fields(listed.stdout))
-        return git.with_settings(self._drivers_off[self.cwd])
+            entries = (entry.partition("\n") for entry in split_fields(listed.stdout))
+            settings = {name: value if has_value else "true" for name, has_value, value in entries}
+            self._users_settings[self.cwd] = settings
+        command = git.with_settings(sandboxed.without_drivers(settings)).command(*arguments)
+        # `worktree` lists or makes other checkouts, and reads nothing of this one.
+        if arguments[0] == "worktree" or not (tree_around(self.cwd) and is_shared(self.cwd)):
+            return command
+        with sandboxed.failing_closed():
+            cell = sandboxed.Cell(self.cwd, git_dir(self.cwd).resolve(), common_dir(self.cwd), settings)
+            return cell.confine(command)
 
     async def confined(self, command: Command, read: Sequence[str] = ()) -> Command:
         """The command as it must run on the files here: in the session's sandbox, if it has one."""

@@ -13,6 +13,12 @@ from .snapshots import Snapshot
 
 _LISTED_COMMITS, _HOOK_SECONDS = 100, 600
 _RUN_HOOK = """set -e
+if [ ! -e "$1" ]; then
+    echo "The hook $1 is beyond a link that git tracks, which an agent could have landed." >&2
+    echo "The sandbox follows no such link. Set core.hooksPath to the real folder." >&2
+    exit 1
+fi
+shift
 file=$(git rev-parse --git-path COMMIT_EDITMSG)
 cat > "$file"
 [ "$2" != commit-msg ] || set -- "$@" -- "$file"
@@ -37,8 +43,9 @@ class Committer:
 
     @classmethod
     async def for_checkout(cls, scratch: Git, checkout: str) -> "Committer":
-        own = scratch.at(checkout).with_hooks(None)  # `core.hooksPath` may be relative to the checkout.
-        return cls(scratch, await own.text("rev-parse", "--path-format=absolute", "--git-path", "hooks"))
+        # `core.hooksPath` may be relative to the checkout. Its links stay, for a sandbox to judge them.
+        folder = await scratch.at(checkout).with_hooks(None).text("rev-parse", "--git-path", "hooks")
+        return cls(scratch, os.path.join(checkout, folder).rstrip("/"))
 
     async def _with_hooks(self, *arguments: str, stdin: bytes = b"") -> None:
         git = self.git if self.git.sandbox else self.git.with_hooks(self.hooks)
@@ -61,8 +68,8 @@ class Committer:
         if not await self._has_hook(name):
             return message
         # Husky's hooks are in `.husky/_`, and run the scripts beside that folder.
-        read = [self.hooks.removesuffix("/_")]
-        argv = "/bin/sh", "-c", _RUN_HOOK, "sh", self.hooks, name
+        read = [self.hooks.removesuffix("/_"), file := os.path.join(self.hooks, name)]
+        argv = "/bin/sh", "-c", _RUN_HOOK, "sh", file if os.path.exists(file) else "/", self.hooks, name
         command = await self.git.confined(Command(argv, self.git.env), read)
         outcome = await run_program.run(self.git.trees, command, self.git.cwd, _HOOK_SECONDS, message, MIB)
         if outcome.status != 0:

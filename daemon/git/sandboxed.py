@@ -1,23 +1,47 @@
-"""Keeps the daemon's git from running anything that a sandboxed agent wrote.
+"""Keeps the daemon's git from running anything that a sandboxed agent wrote, or following its links.
 
 Such an agent cannot write the repository's config or hooks. But its `.gitattributes` can choose a filter,
-which may run a file of the tree, and it can make a nested repository with any config at all.
+which may run a file of the tree, and it can make a nested repository with any config at all. And it can swap
+a folder for a link just after git has looked, so git reads its files only where no other files exist.
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from attrs import frozen
+
+from ...protocol.errors import StartFailed
+from ...providers.confinement import Mount
 from ...providers.interface import Command
+from ...providers.sandbox import bubblewrap
+from ...providers.sandbox.mounts import Mounts, system
+from ...providers.sandbox.places import within
 from ..system.sandboxed_trees import tree_around
 
 if TYPE_CHECKING:
     from .command import Git
 
-#: For `git config --get-regexp`: the settings that an attribute can choose.
-DRIVERS = r"^(filter\..+\.(clean|smudge|process|required)|merge\..+\.driver|diff\..+\.(textconv|command))$"
+#: For `git config --get-regexp`: the settings that say how git treats a checkout's files.
+SETTINGS = r"^(core|diff|feature|filter|index|merge|user)\."
+#: Those of them that name a program, which an attribute can choose.
+_DRIVER = re.compile(
+    r"filter\..+\.(clean|smudge|process|required)|merge\..+\.driver|diff\..+\.(textconv|command)"
+)
 _HARMLESS = {"required": "false", "driver": "false", "textconv": "cat", "command": "false"}
+#: Those that name a file.
+_FILES = ("core.excludesfile", "core.attributesfile", "diff.orderfile")
+
+#: These commands open none of a checkout's files, and run no driver. Every other one is confined.
+WITHOUT_FILES = re.compile(
+    "branch|cat-file|check-ref-format|commit-tree|config|fast-import|for-each-ref|init|ls-tree|merge-base"
+    "|rev-list|rev-parse|show-ref|symbolic-ref|unpack-objects|update-ref|write-tree"
+)
+_UNLISTED = "/unlisted"
 
 # Git starts `git` from its exec path to look into a nested repository, and only then is GIT_DIR `.git`.
 _STAND_IN = """#!/bin/sh
@@ -36,8 +60,18 @@ class SessionSandbox(Protocol):
     async def synchronise(self, git: "Git") -> None: ...
 
 
-def without_drivers(names: Iterable[str]) -> dict[str, str]:
-    return {name: _HARMLESS.get(name.rpartition(".")[2], "") for name in names}
+@contextmanager
+def failing_closed() -> Iterator[None]:
+    try:
+        yield
+    except bubblewrap.Unavailable as exc:
+        raise StartFailed(str(exc)) from None
+    except OSError as exc:
+        raise StartFailed(f"The sandbox could not be made: {exc}.") from exc
+
+
+def without_drivers(settings: Mapping[str, str]) -> dict[str, str]:
+    return {name: _HARMLESS.get(name.rpartition(".")[2], "") for name in settings if _DRIVER.fullmatch(name)}
 
 
 def variables(env: Mapping[str, str], git: str, folder: Path) -> dict[str, str]:
@@ -55,3 +89,70 @@ def variables(env: Mapping[str, str], git: str, folder: Path) -> dict[str, str]:
 def safe_path(env: Mapping[str, str]) -> str:
     folders = env.get("PATH", os.defpath).split(":")
     return ":".join(one for one in folders if os.path.isabs(one) and not tree_around(one)) or os.defpath
+
+
+def object_folders(objects: Path) -> list[Path]:
+    """The folder, and those that it borrows from in turn."""
+    found = [objects]
+    for folder in found:
+        with suppress(FileNotFoundError):
+            lines = os.fsdecode((folder / "info/alternates").read_bytes()).splitlines()
+            more = ((folder / line).resolve() for line in lines if line and line[0] != "#")
+            found += (one for one in more if one not in found and one.is_dir())
+    return found
+
+
+@frozen
+class Cell:
+    """What one run of git sees: its own program, the tree, and objects and an index that are the session's.
+
+    It needs the repository's git folder too, which has the user's config and other sessions' repositories.
+    That is at a random path in a folder that cannot be listed, so no link can name it.
+    """
+
+    tree: str
+    #: The worktree's own git folder, and the one that all worktrees share.
+    own: Path
+    common: Path
+    #: The user's `SETTINGS`, since their files are not there.
+    settings: Mapping[str, str]
+
+    def confine(self, command: Command) -> Command:
+        """`command` must have the `variables` above."""
+        secret, env = Path(_UNLISTED, secrets.token_hex(16)), dict(command.env)
+        env["GIT_DIR"], env["GIT_WORK_TREE"] = str(secret / self.own.relative_to(self.common)), self.tree
+        env.setdefault("GIT_OBJECT_DIRECTORY", str(self.common / "objects"))
+        env["GIT_CONFIG_COUNT"] = str(len(self.settings))
+        for number, (name, value) in enumerate(self.settings.items()):
+            env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = name, value
+        mounts = self._mounts(env, command.argv)
+        mounts.put(Mount("write", str(secret), str(self.common)))
+        line = bubblewrap.files_only(bubblewrap.find(), mounts.finish(), _UNLISTED)
+        return Command((*line, env["TURNKEEPER_GIT"], *command.argv[1:]), env)
+
+    def _mounts(self, env: Mapping[str, str], arguments: Sequence[str]) -> Mounts:
+        mounts, git, home = (
+            Mounts([self.tree], [], lambda _: False),
+            env["TURNKEEPER_GIT"],
+            env.get("HOME", ""),
+        )
+        usual = (
+            f"{env.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/{name}"
+            for name in ("ignore", "attributes")
+        )
+        named = (re.sub("^~", lambda _: home, self.settings.get(name, "")) for name in _FILES)
+        objects = Path(env["GIT_OBJECT_DIRECTORY"])
+        borrowed = map(str, (*object_folders(objects), *object_folders(self.common / "objects")))
+        for path in (*system().lean, env["GIT_EXEC_PATH"], *usual, *named, *borrowed):
+            mounts.read(path, chosen=True)
+        mounts.toolchain(os.path.dirname(git))
+        mounts.program(git)
+        # There is no /proc, but a program that is installed anywhere finds its libraries by this link.
+        mounts.put(Mount("link", "/proc/self/exe", os.path.realpath(git)))
+        outputs = [word.removeprefix("--prefix=") for word in arguments if word.startswith("--prefix=/")]
+        for folder in (str(objects), os.path.dirname(env.get("GIT_INDEX_FILE", "")), *outputs):
+            if folder and not within(folder, self.tree):
+                os.makedirs(folder, exist_ok=True)
+                mounts.write(os.path.normpath(folder))
+        mounts.put(Mount("write", self.tree, self.tree))
+        return mounts

@@ -70,6 +70,13 @@ def _in_use(lock: Path) -> Refused:
     return Busy(f"Git's lock {lock} is taken. {advice}.")
 
 
+def is_half_changed(checkout: str) -> bool:
+    """Whether a change has begun in the checkout, and has been neither finished nor taken back."""
+    with suppress(FileNotFoundError):
+        return (git_dir(checkout) / "index.lock").read_bytes().startswith(b"turnkeeper-")
+    return False
+
+
 class Transition:
     def __init__(self, git: Git, path: Path, note: _Note) -> None:
         self.git = git.at(note.checkout or note.repository)

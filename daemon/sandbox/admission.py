@@ -14,8 +14,9 @@ from ...protocol.methods import Worktree
 from ...providers.sandbox import bubblewrap, plan
 from ..git.blobs import filtered
 from ..git.command import Git, named
+from ..git.sandboxed import failing_closed
 from ..system.sandboxed_trees import tree_around
-from .box import failing_closed, own_files
+from .box import own_files
 
 NOTE_FOR_THE_AGENT = (
     "You work in a sandbox. You can write in your directory, in $HOME and in /tmp. The user's other files "

@@ -2,25 +2,27 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import trio
 from attrs import evolve, field, frozen
 
-from ...protocol.errors import Refused, StartFailed
+from ...protocol.errors import Busy, Refused
 from ...protocol.home import Home
 from ...protocol.limits import MIB
 from ...protocol.methods import Sandbox
 from ...providers.confinement import Mount, Network
 from ...providers.interface import Command
-from ...providers.sandbox import plan
+from ...providers.sandbox import gate, plan
 from ...providers.sandbox.bubblewrap import Unavailable
+from ...providers.sandbox.places import within
 from ..git.command import Git
-from ..git.sandboxed import safe_path
+from ..git.sandboxed import failing_closed, safe_path
+from ..git.transition import is_half_changed
 from ..system import run_program
 from ..system.home_files import write_atomically
 from ..system.sandboxed_trees import tree_around
@@ -34,20 +36,22 @@ _GIT_SECONDS, _PACK_BYTES = 600, 256 * MIB
 _locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
 
-@contextmanager
-def failing_closed() -> Iterator[None]:
-    try:
-        yield
-    except Unavailable as exc:
-        raise StartFailed(str(exc)) from None
-    except OSError as exc:
-        raise StartFailed(f"The sandbox could not be made: {exc}.") from exc
+def folder_of(session_folder: Path) -> Path:
+    """Where a session's sandbox keeps its home and its /tmp."""
+    return session_folder / "sandbox"
 
 
 @asynccontextmanager
-async def changed_outside(tree: str) -> AsyncIterator[None]:
-    """The block changes a sandboxed tree's index or branch. The inside gets all of that afterwards."""
-    async with _locks.setdefault(tree, trio.Lock()):
+async def changed_outside(tree: str, session_folders: Callable[[], Iterable[Path]]) -> AsyncIterator[None]:
+    """The block changes a sandboxed tree, while nothing runs there. The inside gets the change afterwards.
+
+    `session_folders` gives those of the sessions that work in the tree, whose agents must be suspended.
+    """
+    async with _locks.setdefault(tree, trio.Lock()), AsyncExitStack() as stack:
+        for folder in session_folders():
+            if not await stack.enter_async_context(gate.emptied(folder_of(folder))):
+                message = f"A command is running in the sandbox of {tree}, so its files cannot be changed"
+                raise Busy(f"{message} from outside. Try again when it has ended.")
         inner_git.forget(tree)
         yield
 
@@ -60,8 +64,8 @@ class Box:
     home: Home
     #: The variables of the session's caller.
     caller: Mapping[str, str] = field(repr=False)
-    #: The user's checkout, and the folder of all worktrees.
-    private: Sequence[str]
+    #: The user's checkouts, on which the work may land. Empty if the session has no worktree.
+    checkouts: Sequence[str]
     #: The session's directory, unless it has a worktree.
     plain_directory: str | None
     delegates: bool = False
@@ -70,23 +74,28 @@ class Box:
 
     @property
     def _folder(self) -> Path:
-        return self.home.sessions / self.session_id / "sandbox"
+        return folder_of(self.home.sessions / self.session_id)
 
     def for_scratch_tree(self) -> "Box":
         return evolve(self, takes_commits=False)
 
     async def confine(self, git: Git, command: Command, read: Sequence[str] = ()) -> Command:
         """The command, to run in the sandbox of the tree that `git` is at. It may also `read` these."""
-        await self.synchronise(git, outwards=False)
+        # An agent's start need not wait for this: the checkpoint before each prompt brings the views in step.
+        if not (
+            command.needs and self.checkouts and os.path.isdir(git.cwd) and inner_git.is_in_step(git.cwd)
+        ):
+            await self.synchronise(git, outwards=False)
         bridge = (str(self.home.socket), self.session_id) if self.delegates and command.needs else None
         hosts, ports = (
             [*self.settings.hosts, *self.allowed.hosts],
             [*self.settings.ports, *self.allowed.ports],
         )
         network = Network(hosts, ports, str(self._folder / "hosts"), bridge)
-        return await trio.to_thread.run_sync(self._confine, git.cwd, command, network, read)
+        return await trio.to_thread.run_sync(self._confine, git, command, network, read)
 
-    def _confine(self, directory: str, command: Command, network: Network, read: Sequence[str]) -> Command:
+    def _confine(self, git: Git, command: Command, network: Network, read: Sequence[str]) -> Command:
+        directory = git.cwd
         with failing_closed():
             if directory not in (self.plain_directory, tree_around(directory)) or not os.path.isdir(
                 directory
@@ -94,6 +103,11 @@ class Box:
                 raise Unavailable(f"The directory {directory} is gone. Restore it, then try again.")
             if os.path.realpath(directory) != directory:
                 raise Unavailable(f"The sandbox's directory {directory} has become a link to another place.")
+            if self.checkouts and is_half_changed(directory):
+                raise Unavailable(
+                    f"A change to {directory} is half done. Nothing runs there until it is put right."
+                )
+            others = [os.path.dirname(directory)] if self.checkouts else []
             # The agent is told the path of each check's output.
             (logs := self._folder.with_name("checks")).parent.mkdir(0o700, exist_ok=True)
             logs.mkdir(0o700, exist_ok=True)
@@ -103,13 +117,34 @@ class Box:
                 os.path.realpath(self._folder),
                 self.caller,
                 own_files(self.home),
-                list(map(os.path.realpath, self.private)),
+                list(map(os.path.realpath, (*self.checkouts, *others))),
                 [*self.settings.read, *read],
                 self.settings.write,
                 mounts if self.plain_directory else [*mounts, *inner_git.mounts(directory)],
                 network,
+                self._planted(git),
+                gated=self.takes_commits,
             )
             return plan.confine(command, grant)
+
+    def _planted(self, git: Git) -> Callable[[str], bool]:
+        """Tells the files that an agent may have written: those in a sandbox, and those that can land.
+
+        Use the result in one of Trio's worker threads.
+        """
+        roots = [os.path.realpath(one) for one in self.checkouts if os.path.lexists(f"{one}/.git")]
+
+        @cache
+        def tracked(root: str, name: str) -> set[str]:
+            return set(trio.from_thread.run(git.at(root).fields, "ls-files", "-z", "--", f":(literal){name}"))
+
+        def is_planted(path: str) -> bool:
+            places = ((root, os.path.relpath(path, root)) for root in roots if within(path, root))
+            return bool(tree_around(path)) or any(
+                below in tracked(root, below.partition("/")[0]) for root, below in places
+            )
+
+        return is_planted
 
     async def synchronise(self, git: Git, *, outwards: bool = True) -> None:
         """Bring the two views of git in step in this tree. With `outwards`, also fetch the new commits."""
@@ -133,7 +168,7 @@ class Box:
     ) -> run_program.Outcome:
         env = {"PATH": safe_path(git.env)}
         command = Command(("/bin/sh", "-c", script, "sh", *arguments), env)
-        command = await trio.to_thread.run_sync(self._confine, git.cwd, command, Network(), ())
+        command = await trio.to_thread.run_sync(self._confine, git, command, Network(), ())
         return await run_program.run(git.trees, command, git.cwd, _GIT_SECONDS, stdin, _PACK_BYTES)
 
     async def tell_proxies(self) -> None:

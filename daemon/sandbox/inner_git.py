@@ -24,6 +24,7 @@ from ...providers.confinement import Mount
 from ...providers.sandbox import places
 from ..git.checkout_files import remove_tree
 from ..git.command import Git, common_dir, git_dir, on_disk, split_fields
+from ..git.sandboxed import object_folders
 from ..system.records import read_record, write_record
 from ..system.run_program import Outcome
 
@@ -71,19 +72,8 @@ def _folder(tree: str) -> Path:
     return git_dir(tree).resolve() / "sandbox"
 
 
-def _object_folders(objects: Path) -> list[Path]:
-    """The folder, and those that it borrows from in turn."""
-    found = [objects]
-    for folder in found:
-        with suppress(FileNotFoundError):
-            lines = os.fsdecode((folder / "info/alternates").read_bytes()).splitlines()
-            more = ((folder / line).resolve() for line in lines if line and line[0] != "#")
-            found += (one for one in more if one not in found and one.is_dir())
-    return found
-
-
 def mounts(tree: str) -> list[Mount]:
-    borrowed = (Mount("read", str(one), str(one)) for one in _object_folders(common_dir(tree) / "objects"))
+    borrowed = (Mount("read", str(one), str(one)) for one in object_folders(common_dir(tree) / "objects"))
     folder = _folder(tree)
     link = Mount("read", f"{tree}/.git", str(folder / "link"))
     return [*borrowed, Mount("write", places.GIT, str(folder / "git")), link]
@@ -91,6 +81,11 @@ def mounts(tree: str) -> list[Mount]:
 
 def is_made(tree: str) -> bool:
     return (_folder(tree) / "link").exists()
+
+
+def is_in_step(tree: str) -> bool:
+    """Whether the two views have agreed, and the daemon has not changed the outer one since."""
+    return (_folder(tree) / "agreed.json").exists()
 
 
 def forget(tree: str) -> None:

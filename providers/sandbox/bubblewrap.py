@@ -47,6 +47,13 @@ def command_line(program: str, mounts: Sequence[Mount], cwd: str) -> list[str]:
     return [program, *_ISOLATION, *_KERNEL, *sockets, *_options(mounts), "--chdir", cwd, "--"]
 
 
+def files_only(program: str, mounts: Sequence[Mount], unlisted: str) -> list[str]:
+    """For a trusted program, which only has to be kept from files. It cannot list the folder `unlisted`."""
+    isolation = "--unshare-user", "--cap-drop", "ALL", "--dev", "/dev", "--dir", unlisted
+    *mounting, read_only, root = _options(mounts)
+    return [program, *isolation, *mounting, "--chmod", "0111", unlisted, read_only, root, "--"]
+
+
 def find(path: str | None = None) -> str:
     """It is looked for on the daemon's own PATH, never on a session's."""
     if sys.platform != "linux":

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,8 @@ _SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 @frozen
 class System:
     folders: list[str]
+    #: As much of those as git needs. No project or home can be in these.
+    lean: list[str]
     #: A folder that has one of these beside its `bin` is one toolchain, and is readable whole.
     prefix_markers: list[str]
     #: What is readable beside any other `bin`, and beside a version manager's `shims`.
@@ -60,9 +62,15 @@ def _private_files(folder: str, depth: int) -> Iterator[str]:
 
 
 class Mounts:
-    def __init__(self, untrusted: Collection[str], private: Collection[str]) -> None:
-        """An agent can write in `untrusted`, so no link there is followed. `private` folders are hidden."""
+    def __init__(
+        self, untrusted: Collection[str], private: Collection[str], is_planted: Callable[[str], bool]
+    ) -> None:
+        """An agent can write in `untrusted`, so nothing there is believed. `private` folders are hidden.
+
+        `is_planted` tells whether an agent may have written a link or a settings file elsewhere.
+        """
         self._untrusted = untrusted
+        self._is_planted = is_planted
         self._private = private
         self._mounts: dict[str, Mount] = {}
         self._hidden = set(private)
@@ -70,18 +78,25 @@ class Mounts:
         #: The paths that were asked for, as they were written.
         self.readable: list[str] = []
         self._system = [os.path.realpath(folder) for folder in system().folders]
+
+    def add_system(self) -> None:
         for folder in (*system().folders, "/etc/resolv.conf"):
             self.read(folder)
         self._hidden.update(_private_files("/etc", 2))
 
-    def _resolve(self, path: str) -> str | None:
+    def _resolve(self, path: str, *, writable: bool = False) -> str | None:
         """The real path, if it exists and no agent had a say in it. Its links are made inside too."""
         real, names, links = "/", path.split("/")[::-1], list[Mount]()
         while names and len(links) < _MOST_LINKS and path.startswith("/"):
             real = os.path.normpath(os.path.join(real, names.pop()))
-            if within(real, *self._untrusted, "/proc", "/dev") or not os.path.lexists(real):
+            is_the_aim = writable and not names and real in self._untrusted
+            if (within(real, *self._untrusted, "/proc", "/dev") and not is_the_aim) or not os.path.lexists(
+                real
+            ):
                 return None
             if os.path.islink(real):
+                if self._is_planted(real):
+                    return None
                 links.append(Mount("link", real, target := os.readlink(real)))
                 real = "/" if target.startswith("/") else os.path.dirname(real)
                 names += target.split("/")[::-1]
@@ -103,17 +118,18 @@ class Mounts:
         self.readable.append(os.path.normpath(path))
         return real
 
-    def write(self, path: str) -> None:
-        real = os.path.realpath(path)
-        self._resolve(os.path.dirname(path))
-        if os.path.exists(real):
+    def write(self, path: str) -> str | None:
+        """A path in another writable folder is left out: it is writable already, and may be a link."""
+        if real := self._resolve(path, writable=True):
             self.put(Mount("write", real, real))
+        return real
 
     def put(self, mount: Mount) -> None:
         self._mounts[mount.path] = mount
 
     def reveal(self, path: str) -> None:
-        self._hidden.discard(path)
+        if path in self._private:
+            self._hidden.discard(path)
 
     def path_folder(self, folder: str, variables: Mapping[str, str]) -> None:
         """Make the programs of a folder on the PATH work, including those that are links to other places."""
@@ -158,7 +174,8 @@ class Mounts:
 
     def _python_bases(self, prefix: str) -> None:
         """A virtual environment runs the Python that it was made from, and may be layered on another."""
-        if os.path.isfile(settings := f"{prefix}/pyvenv.cfg"):
+        settings = self._resolve(f"{prefix}/pyvenv.cfg")
+        if settings and os.path.isfile(settings) and not self._is_planted(settings):
             with suppress(OSError):
                 text = os.fsdecode(Path(settings).read_bytes())
                 for key, place in re.findall(r"(?m)^(home|turnkeeper-parent) *= *(.+)", text):

@@ -5,7 +5,7 @@ import re
 import shutil
 import site
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -45,6 +45,10 @@ class Grant:
     write: Sequence[str] = ()
     mounts: Sequence[Mount] = ()
     network: Network = field(factory=Network)
+    #: Whether an agent may have written this link or file, though it is outside this sandbox.
+    is_planted: Callable[[str], bool] = lambda _: False
+    #: False if the directory is not the one for which the daemon empties the sandbox.
+    gated: bool = True
 
 
 def _homes(caller: Mapping[str, str]) -> list[str]:
@@ -87,7 +91,8 @@ def confine(command: Command, grant: Grant) -> Command:
     needs, home = command.needs or Needs(), command.env.get("HOME") or os.path.expanduser("~")
     writable = [grant.directory, *(os.path.realpath(path) for path in grant.write)]
     private = [*_homes(grant.caller), *grant.private]
-    mounts = Mounts([*writable, grant.folder], [*private, *grant.own])
+    mounts = Mounts([*writable, grant.folder], [*private, *grant.own], grant.is_planted)
+    mounts.add_system()
     _add_programs(mounts, command, grant.caller)
     links = {os.path.relpath(p, home): p for p in mounts.readable if within(p, home) and p != home}
 
@@ -98,7 +103,7 @@ def confine(command: Command, grant: Grant) -> Command:
         return os.path.join(home, place)
 
     links |= {place: real for place in needs.read if (real := mounts.read(outside(place)))}
-    _add_chosen(mounts, grant, private)
+    _add_chosen(mounts, grant)
     links |= {
         os.path.relpath(p, home): p for p in (*grant.read, *grant.write) if within(p, home) and p != home
     }
@@ -121,6 +126,7 @@ def confine(command: Command, grant: Grant) -> Command:
         {place: target for place, target in links.items() if not _below_another(place, links)},
         [login for login in logins if os.path.isfile(login.file)],
         _network(grant.network, needs.hosts, endpoints),
+        grant.gated,
     )
     argv = (*command.argv, *needs.args)
     return evolve(command, argv=argv, env=_variables(command.env, needs), confinement=confinement)
@@ -151,15 +157,10 @@ def _add_programs(mounts: Mounts, command: Command, caller: Mapping[str, str]) -
         mounts.program(word or "")
 
 
-def _add_chosen(mounts: Mounts, grant: Grant, private: Sequence[str]) -> None:
-    for path in grant.read:
-        mounts.read(path, chosen=True)
-    for path in grant.write:
-        # A path in a writable folder is writable already, and may be a link that the agent has made.
-        if not within(path, grant.directory, *(other for other in grant.write if other != path)):
-            mounts.write(path)
-    for path in map(os.path.realpath, (*grant.read, *grant.write)):
-        if path in private and path not in grant.own:
+def _add_chosen(mounts: Mounts, grant: Grant) -> None:
+    added = [*(mounts.read(path, chosen=True) for path in grant.read), *map(mounts.write, grant.write)]
+    for path in added:
+        if path and path not in grant.own:
             mounts.reveal(path)
 
 

@@ -6,7 +6,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from attrs import evolve
 
 from ..confinement import Confinement, Network
 from ..interface import Command
-from . import bubblewrap, places, proxy
+from . import bubblewrap, gate, places, proxy
 from .logins import SharedLogin
 
 _LAUNCHER = str(Path(__file__).resolve().with_name("launcher.py"))
@@ -32,9 +32,11 @@ async def placed(command: Command, cwd: str, refused: Callable[[str], None]) -> 
         yield command
         return
     logins = [SharedLogin(login, sandbox.folder) for login in sandbox.logins]
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        if sandbox.gated:
+            await stack.enter_async_context(gate.entered(sandbox.folder))
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        settings = stack.enter_context(tempfile.TemporaryFile(dir=sandbox.folder))
+        settings = stack.enter_context(tempfile.TemporaryFile(dir=sandbox.folder))  # noqa: SIM115
         settings.write(_launcher_settings(command, sandbox))
         settings.seek(0)
         descriptors = settings.fileno(), theirs.fileno()

@@ -24,12 +24,14 @@ _NOT_FOUND, _CANNOT_RUN = 127, 126
 def _run_in_sandbox(launch: JsonObject) -> int:
     from ....providers.sandbox import foreground  # It loads Trio.
 
-    status, refused = foreground.run(launch)
-    for host in refused:
+    ended = foreground.run(launch)
+    if ended.evicted:
+        remark(Line("The command was killed, as the session's files are being changed or removed.", "yellow"))
+    for host in ended.refused:
         remark(
             Line(f"The sandbox refused {host}. `turnkeeper set ID --allow-host {host}` allows it.", "yellow")
         )
-    return status
+    return ended.status
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

@@ -10,7 +10,9 @@ import trio
 
 from ....protocol.errors import Refused, StorageError
 from ....protocol.text import JsonObject, dumps, loads
+from ....providers.sandbox import gate
 from ...git.checkout_files import remove_tree
+from ...sandbox.box import folder_of
 from ...system.home_files import write_atomically
 
 _MCP_SERVERS = "mcp-servers.json"
@@ -42,4 +44,5 @@ def load_mcp_servers(folder: Path) -> list[JsonObject]:
 async def remove(folder: Path) -> None:
     if folder.exists():  # noqa: ASYNC240 - most sessions have none, and need no thread
         with suppress(OSError):  # A sandbox's home may hold read-only folders.
-            await trio.to_thread.run_sync(remove_tree, folder)
+            async with gate.emptied(folder_of(folder)):
+                await trio.to_thread.run_sync(remove_tree, folder)

@@ -1,11 +1,15 @@
 """What the daemon does outside a sandbox follows no link or `.git` file that the agent has made."""
 
+import shutil
+import signal
+import subprocess
 import sys
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
-from support.daemon import Session, prompt, refusal
+from support.daemon import Session, alive, prompt, refusal
 from support.sandboxes import job, shell
 
 VENV = """
@@ -81,3 +85,95 @@ def test_repair_merges_the_branch_for_a_session_in_a_subfolder(yard):
     started = session.call("job.start", prompt=script, until="true", land=True, maxTurns=2)
     session.wait("job.ended", jobId=started["jobId"])
     assert "Theirs" in yard.git("log", "--format=%s", "sandbox")
+
+
+@pytest.mark.parametrize("sandbox", [False, True], ids=["no sandbox", "sandbox"])
+def test_daemons_git_finds_nothing_beyond_a_link(yard, sandbox):
+    """Git follows a link if the agent wins a race. This stand-in for git loses every race."""
+    yard.git("config", "remote.origin.url", "https://marzipan@example.com")
+    secrets = [yard.put(".ssh/id", "marzipan"), yard.put("repository/.env", "marzipan")]
+    secrets += [yard.repository.path / ".git/config", "/unlisted"]
+    reading = "*' status '*|*' update-index '*|*' diff '*|*' add '*"
+    body = f'case "$*" in {reading}) echo ran >> seen; grep -Rhs marzipan link-* >> seen;; esac'
+    yard.put("bin/git", f'#!/bin/sh\n[ -L link-0 ] && {body}\nexec {shutil.which("git")} "$@"\n')
+    env = yard.daemon.env | {"PATH": f"{yard.home}/bin:{yard.daemon.env['PATH']}"}
+    session = yard.session(sandbox=sandbox, env=env)
+    shell(session, "; ".join(f"ln -s {path} link-{number}" for number, path in enumerate(secrets)))
+    assert "link-0" in session.call("session.diff")["diff"]
+    seen = (session.path / "seen").read_text()
+    assert "ran" in seen and ("marzipan" in seen) != sandbox
+
+
+def test_daemons_git_keeps_to_the_users_settings(yard):
+    yard.put(".gitconfig", "[core]\nexcludesFile = ~/ignored\nautocrlf = input\n")
+    yard.put("ignored", "*.log\n")
+    session = yard.session()
+    assert job(session, r"touch a.log; printf 'a\r\n' > b", until="true", land=True)["outcome"] == "done"
+    assert yard.git("ls-tree", "--format=%(path) %(objectsize)", "HEAD", "a.log", "b") == "b 2"
+
+
+def test_landing_does_not_tell_whether_a_guess_at_a_file_is_right(yard):
+    secret, session = yard.put(".ssh/id", "marzipan"), yard.session()
+    shell(session, f"echo probe > .gitignore; ln -s {secret} probe; printf marzipan > guess")
+    assert session.call("session.land")["outcome"] == "landed"
+
+
+LANDED = {
+    "a Python's home": "mkdir bin; cp /bin/true bin/python; echo 'home = {home}/.ssh' > pyvenv.cfg",
+    "a folder to read": "ln -s {home}/.ssh data",
+    "a folder to write": "ln -s {home}/.ssh cache",
+}
+
+
+@pytest.mark.parametrize("name", LANDED)
+def test_nothing_that_has_landed_widens_the_next_sandbox(yard, name):
+    secret, checkout = yard.put(".ssh/id", "marzipan"), yard.repository.path
+    yard.configure(f'[sandbox]\nread = ["{checkout}/data"]\nwrite = ["{checkout}/cache"]')
+    yard.put("repository/.git/info/exclude", "tools\n")
+    yard.put("repository/tools/own/tool", "#!/bin/sh\necho works\n")
+    (checkout / "tools/tool").symlink_to("own/tool")
+    env = yard.daemon.env | {"PATH": f"{checkout}/bin:{checkout}/tools:{yard.daemon.env['PATH']}"}
+    first, second = yard.session(), yard.session(env=env)
+    assert job(first, LANDED[name].format(home=yard.home), until="true", land=True)["outcome"] == "done"
+    second.call("session.suspend")
+    assert shell(second, f"tool; cat {secret} 2> /dev/null") == "works"
+
+
+def test_hooks_are_not_taken_from_beyond_a_link_that_has_landed(yard):
+    yard.put("repository/.git/info/exclude", ".env\n")
+    secret, session = yard.put("repository/.env", "marzipan"), yard.session()
+    yard.git("config", "core.hooksPath", "hooks")
+    shell(session, f"ln -s . hooks; printf '#!/bin/sh\\n! cat {secret}' > pre-commit; chmod +x pre-commit")
+    assert session.call("session.land")["outcome"] == "landed"
+    shell(session, "touch more")
+    landed = session.call("session.land")
+    assert landed["outcome"] == "commit_failed" and "core.hooksPath" in str(landed)
+    assert "marzipan" not in str(landed)
+
+
+def test_hook_that_the_user_has_linked_to_a_script_runs(yard):
+    yard.put("repository/scripts/lint", "#!/bin/sh\necho Untidy; exit 1\n")
+    (yard.repository.path / ".git/hooks").mkdir(exist_ok=True)
+    (yard.repository.path / ".git/hooks/pre-commit").symlink_to("../../scripts/lint")
+    shell(session := yard.session(), "touch a")
+    assert "Untidy" in str(session.call("session.land"))
+
+
+@pytest.mark.parametrize("method", ["session.undo", "session.delete"])
+@pytest.mark.parametrize("client", ["running", "stopped"])
+def test_command_of_exec_is_killed_before_the_files_change(yard, method, client):
+    shell(session := yard.session(), "touch a")
+    argv = [*yard.daemon.command, "exec", session.id, "--", "sh", "-c", "trap '' TERM; echo; sleep 600"]
+    with subprocess.Popen(argv, env=yard.daemon.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as cli:
+        try:
+            cli.stdout.readline()
+            inside = psutil.Process(cli.pid).children(recursive=True)[1:]
+            if client == "stopped":
+                cli.send_signal(signal.SIGSTOP)
+            session.call(method, force=True)
+            assert inside and not any(alive(process.pid) for process in inside)
+            assert not (session.path / "a").exists()
+            cli.send_signal(signal.SIGCONT)
+            assert b"was killed" in cli.communicate()[1] and cli.returncode == 137
+        finally:
+            cli.kill()
