@@ -17,6 +17,10 @@ from .node_modules import copy_node_modules
 from .settings import Setup
 from .tree_command import in_tree
 
+#: An editable install writes one of these into its package, which cannot be imported without it.
+#: Other ignored modules stay behind, since one such as `local_settings.py` may hold secrets.
+_VERSION_MODULES = ("_version.py", "version.py", "__version__.py", "_version_generated.py", "_scm_version.py")
+
 
 async def _submodules(git: Git) -> dict[str, str]:
     """The name of each submodule, by its path."""
@@ -78,13 +82,15 @@ def _copy(source: str, destination: str, paths: Iterable[str]) -> None:
 async def _copy_ignored_files(git: Git, worktree: Worktree, setup: Setup) -> None:
     if not os.path.exists(os.path.join(worktree.origin, ".git")):
         return
-    if setup.copy is None and setup.command is None:
-        await copy_node_modules(git, worktree, setup.timeout)
-    if not setup.copy:
-        return
-    patterns = (f":(glob){pattern}" for pattern in setup.copy)
-    ignored = ("-z", "--others", "--ignored", "--exclude-standard")
-    paths = await git.at(worktree.origin).fields("ls-files", *ignored, "--", *patterns)
+    origin, paths = git.at(worktree.origin), []
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+    if setup.copy:
+        paths = await origin.fields(*listing, "--", *(f":(glob){pattern}" for pattern in setup.copy))
+    elif setup.copy is None and setup.command is None:
+        ignored = list(map(Path, await origin.fields(*listing, "--directory")))
+        await copy_node_modules(git, worktree, ignored, setup.timeout)
+        modules = (path for path in ignored if path.name in _VERSION_MODULES)
+        paths = [str(path) for path in modules if os.path.isdir(git.cwd / path.parent)]
     try:
         await trio.to_thread.run_sync(_copy, worktree.origin, git.cwd, paths)
     except OSError as exc:

@@ -229,6 +229,17 @@ def test_venv_that_set_up_makes_is_active_unless_it_is_the_checkouts(tmp_path, r
         assert not (shop.path / ".venv/installed").exists()
 
 
+def test_generated_version_module_is_copied_and_never_lands(shop):
+    shop.activate(shop.path / ".venv")
+    shop.commit({"src/.gitignore": "_version.py\nlocal_settings.py\n"})
+    put(shop.path, {"src/shop/_version.py": "", "src/shop/local_settings.py": "", "tools/_version.py": ""})
+    session = shop.session()
+    assert shop.run("ls src/shop; test ! -e tools").split() == ["__init__.py", "_version.py"]
+    shop.set_tax(21)
+    landed = session.call("session.land", check="python -c 'import shop._version'")
+    assert (landed["outcome"], landed["files"]) == ("landed", ["src/shop/__init__.py"])
+
+
 def test_node_modules_are_copied_and_lead_to_the_worktree(shop, tmp_path):
     shim = f'#!/bin/sh\nNODE_PATH="{shop.path}/node_modules/.pnpm:$NODE_PATH"; echo "${{NODE_PATH%:*}}"'
     put(shop.path, {"node_modules/.bin/tool": shim, "lib/node_modules/left/index.js": "original"})
