@@ -1,8 +1,48 @@
+import json
+
 import pytest
 
-from turnkeeper.daemon.changes.check_files import scripts_of
+from turnkeeper.daemon.changes.check_scripts import Scripts
 
 FILES = {"/r/check", "/r/ci/all.py", "/r/src/app.py", "/r/rules.make"}
+MAKEFILE = """
+PYTHON ?= $(shell which python3)
+CI := $(CURDIR)/ci
+.PHONY: test
+include more.mk
+
+test: lint ## Run it all
+\t@echo testing
+
+\t-$(PYTHON) \\
+\t\t$(CI)/all.py
+serve:
+\tpython src/app.py
+again: ; $(MAKE) again lint
+first: check
+\tsh $<
+golden:
+\tpython src/app.py | diff - golden && python src/app.py > out
+\ttest "$$(python src/app.py)" = 3
+"""
+SCRIPTS = {
+    "pretest": "./check",
+    "test": "npm run all",
+    "all": "node ci/all.py",
+    "golden": "src/app.py | cmp - a",
+}
+TEXTS = {
+    "/r/Makefile": MAKEFILE,
+    "/r/more.mk": "lint:\r\n\t./check >/dev/null 2>&1\r\n",
+    "/r/ci/makefile": "all:\n\t./all.py\n",
+    "/r/package.json": json.dumps({"scripts": SCRIPTS}),
+    "/r/ci/package.json": "[",
+}
+
+
+def found(line):
+    scripts = Scripts(FILES.__contains__, lambda path: TEXTS.get(path, ""))
+    return [path.removeprefix("/r/") for path in scripts.of(line, "/r")]
 
 
 @pytest.mark.parametrize(
@@ -24,4 +64,22 @@ FILES = {"/r/check", "/r/ci/all.py", "/r/src/app.py", "/r/rules.make"}
     ],
 )
 def test_scripts_that_a_line_runs_are_told_from_files_that_it_reads(line, scripts):
-    assert list(scripts_of(line, "/r", FILES.__contains__)) == [f"/r/{script}" for script in scripts]
+    assert found(line) == scripts
+
+
+@pytest.mark.parametrize(
+    ("line", "scripts"),
+    [
+        ("make", ["ci/all.py", "check"]),
+        ("make -j 2 test", ["ci/all.py", "check"]),
+        ("make lint", ["check"]),
+        ("make again", ["check"]),
+        ("make -C ci", ["ci/all.py"]),
+        ("make first", ["check"]),
+        ("make golden", []),
+        ("npm test", ["check", "ci/all.py"]),
+        ("yarn golden; cd ci && npm test", []),
+    ],
+)
+def test_scripts_that_a_recipe_runs_count_unless_it_examines_their_output(line, scripts):
+    assert found(line) == scripts

@@ -14,6 +14,7 @@ SUITE = {
     "tests/test_tax.sh": "grep -qx 21 tax.txt\n",
     "tests/test_base.sh": "test -e tax.txt\n",
     "tools/all.sh": "for test in tests/test_*.sh; do sh $test || exit 1; done\n",
+    "Makefile": "check:\n\tsh tools/all.sh\n",
     "golden.txt": "21\n",
     "tax.txt": "20\n",
 }
@@ -59,6 +60,7 @@ def heard(session):
             {},
             ["tools/all.sh"],
         ),
+        ("echo true > tools/all.sh", "make check", {}, ["tools/all.sh"]),
         ("touch tests/conftest.py", f"test -e tests/conftest.py || {CHECK}", {}, ["tests/conftest.py"]),
         ("echo 20 > golden.txt", "cmp tax.txt golden.txt", {"protect": ["gold*"]}, ["golden.txt"]),
     ],
