@@ -1,4 +1,4 @@
-"""Finds the scripts that a check's line runs: itself, or through a Makefile's rules or a package's scripts."""
+"""Finds the scripts that a check's line runs: itself, or through a Makefile or a `package.json`."""
 
 import json
 import posixpath
