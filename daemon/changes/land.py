@@ -105,7 +105,7 @@ def _commit_message(title: str, summary: str) -> str:
     """The agent's summary, under its own first sentence if that can be a subject, and otherwise the title."""
     summary = clip(summary.strip(), _SUMMARY_CHARACTERS)
     if first := _SUBJECT.match(summary):
-        title, summary = first[1].strip("*` "), summary[first.end() :].strip()
+        title, summary = first[1].strip("* ").replace("`", ""), summary[first.end() :].strip()
     return f"{title}\n\n{summary}".strip()
 
 

@@ -259,6 +259,7 @@ def test_commits_of_a_deleted_base_branch_do_not_land_with_the_work(daemon, repo
             "Ported the parser to v2.1\n\nIt is faster.\n\n- One",
         ),
         ("## **Port the parser**\nDetails", "Port the parser\n\nDetails"),
+        ("`make` now builds it.", "make now builds it"),
         ("Done!", "The title\n\nDone!"),
         ("Shall I also port the lexer?", "The title\n\nShall I also port the lexer?"),
         ("", "The title"),
