@@ -1,5 +1,7 @@
 """Finds what a job has changed of its check's files, and runs the check with those files as they were."""
 
+from collections.abc import Iterable
+
 from attrs import frozen
 
 from ...protocol.errors import Invalid
@@ -14,7 +16,7 @@ from . import check_files
 from .bases import find_base
 from .checkpoints import Checkpoints
 from .guards import conflict_markers
-from .merging import merge_favouring
+from .merging import merge_favouring, with_entries
 from .services import Workspaces
 
 
@@ -81,35 +83,63 @@ async def _in_own_checkout(workspaces: Workspaces, session: Session) -> tuple[Wo
     return Worktree("", git.cwd, "", head, git.cwd), git, checkpoints
 
 
-async def record_start(workspaces: Workspaces, session: Session, job_id: str) -> None:
-    """For a session that has no worktree, and so no checkpoint before the job's first turn."""
+async def record(workspaces: Workspaces, session: Session, name: str) -> None:
+    """For a session that has no worktree, and so no checkpoints of its turns."""
     checkout, _, checkpoints = await _in_own_checkout(workspaces, session)
     if not checkpoints.repository.exists():
         await checkpoints.repository.create(checkout.base)
-    await checkpoints.record(f"before/{job_id}")
+    await checkpoints.record(name)
 
 
-async def find(workspaces: Workspaces, session: Session, job: Job, first_turn: str) -> ChangedCheck:
+async def find(
+    workspaces: Workspaces, session: Session, job: Job, first: str, unfinished: Iterable[tuple[str, str]]
+) -> ChangedCheck:
+    """`first` names the checkpoint at which the job began.
+
+    `unfinished` names the first and last checkpoints of the earlier jobs whose work nobody has accepted,
+    latest first. What those jobs did to the check's files counts as this job's doing.
+    """
+    targets: list[str] = []
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
-        git, checkpoints = workspace.git, workspace.checkpoints
-        found = await checkpoints.load(f"before/{first_turn}")
-        base, _ = await find_base(workspace)
-        # If that checkpoint failed, all of the unlanded work counts as the job's.
-        began, lent = found.popitem()[1] if found else None, checkpoints.repository.lent_to(git)
-        start = began.commit if began else base.commit
+        git, checkpoints, (base, _) = workspace.git, workspace.checkpoints, await find_base(workspace)
         into = job.into and await git.branch_tip(job.into)
-        for merged in filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into))):
-            if not await lent.is_ancestor(merged, start):
-                # The target has been merged in since. Its changes are not the job's.
-                start = await lent.private_commit(await merge_favouring(lent, start, merged), merged)
+        targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
-        if not (found := await checkpoints.load(f"before/{job.job_id}")):
-            raise Invalid("The record of the files as they were when the job began is gone.")
-        start = (began := found.popitem()[1]).commit
+    lent = checkpoints.repository.lent_to(git)
+
+    async def with_targets(commit: str) -> str:
+        for target in targets:
+            if not await lent.is_ancestor(target, commit):
+                # The target has been merged in since. Its changes are not the job's.
+                commit = await lent.private_commit(await merge_favouring(lent, commit, target), target)
+        return commit
+
+    if not ((began := await checkpoints.get(first)) or targets):
+        raise Invalid("The record of the files as they were when the job began is gone.")
+    # If that checkpoint failed, all of the unlanded work counts as the job's.
+    start = await with_targets(began.commit if began else targets[0])
+    head = (began and began.head) or start
+    for names in unfinished:
+        before, after = [await checkpoints.get(name) for name in names]
+        if after and after.head != head and not session.worktree:
+            break  # In your own checkout, a commit accepts the work.
+        if before and after:
+            ends = await with_targets(before.commit), await with_targets(after.commit)
+            start = await _as_before(lent, job, session.cwd, start, *ends)
     async with workspaces.lock(worktree.path):
         work = await checkpoints.take()
-    lent, head = checkpoints.repository.lent_to(git), (began and began.head) or start
     changed = await check_files.changed(lent, job, session.cwd, start, work.tree)
     return ChangedCheck(workspaces, session, worktree, git, checkpoints, start, head, work, changed)
+
+
+async def _as_before(git: Git, job: Job, cwd: str, start: str, before: str, after: str) -> str:
+    """`start`, without an earlier job's changes to the check's files. A file that was edited since stays."""
+    changed = set((await check_files.changed(git, job, cwd, before, after)).paths)
+    if not (untouched := changed.difference(await git.differences(after, start))):
+        return start
+    entries = {
+        path: one.old for path, one in (await git.differences(before, after)).items() if path in untouched
+    }
+    return await git.private_commit(await with_entries(git, start, entries), start)

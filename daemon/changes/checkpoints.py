@@ -68,5 +68,8 @@ class Checkpoints:
     async def load(self, prefix: str = "") -> dict[str, Snapshot]:
         return await self.repository.snapshots(prefix)
 
+    async def get(self, name: str) -> Snapshot | None:
+        return (await self.load(name)).get(name)
+
     async def latest(self) -> Snapshot | None:
-        return (await self.load(LATEST)).get(LATEST)
+        return await self.get(LATEST)

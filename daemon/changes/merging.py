@@ -30,7 +30,7 @@ class Merged:
     subjects: list[str]
 
 
-async def _with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
+async def with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
     with git.scratch_index() as index:
         await index.output("read-tree", tree)
         await index.remove_entries(path for path, entry in entries.items() if entry.mode == ABSENT)
@@ -43,7 +43,7 @@ async def merge_favouring(git: Git, ours: str, theirs: str) -> str:
     merge = await git.merge(ours, theirs)
     differences = await git.differences(merge.tree, theirs) if merge.conflicts else {}
     theirs_alone = {path: differences[path].new for path in merge.conflicts if path in differences}
-    return await _with_entries(git, merge.tree, theirs_alone) if theirs_alone else merge.tree
+    return await with_entries(git, merge.tree, theirs_alone) if theirs_alone else merge.tree
 
 
 async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
@@ -83,7 +83,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
         tree, conflicts = await _merged_files(workspace, git, work, files)
         changed = await git.differences(work.tree, tree)
         by_products = await git.differences(work.tree, present.tree)
-        tree = await _with_entries(
+        tree = await with_entries(
             git, tree, {path: one.new for path, one in by_products.items() if path not in changed}
         )
         target = evolve(

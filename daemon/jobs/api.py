@@ -83,7 +83,7 @@ class Jobs:
             ):
                 budgets.require_reported(request, name, providers[name].facts.get("budgets"))
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
-        unguarded = await self.files.remember(id, job_id) if request.until and not first_try else None
+        unguarded = await self.files.remember(id, job_id) if request.until else None
         chains.require_possible(self._sessions, id, request.after or [])
         state = self._sessions.state(id)
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))

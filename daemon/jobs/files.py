@@ -10,17 +10,18 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Refused
-from ...protocol.jobs import Job, JobSettings, turn_key
+from ...protocol.jobs import Job, JobSettings
 from ..changes import changed_check, merging
 from ..changes.bases import find_base
 from ..changes.checks import name_turns
 from ..changes.land import Unchecked, land
 from ..changes.work import take_work
+from ..changes.workspace import Workspace
 from ..config import JobTimes
 from ..sessions.api import Sessions
 from ..system.run_program import Outcome
-from . import chains, prompts
-from .values import Checked, Landed, Prepared, Work
+from . import baseline, chains, prompts
+from .values import Checked, JobMemory, Landed, Prepared, Work
 
 _LOGS_KEPT = 10
 _NEED_A_MERGE = ("conflict", "check_failed")
@@ -39,13 +40,13 @@ class JobFiles:
         """Record the check's files as a job begins. Returns a notice if that cannot be done."""
         try:
             if not (session := self._sessions.get(session_id)).worktree:
-                await changed_check.record_start(self._workspaces, session, job_id)
+                await changed_check.record(self._workspaces, session, f"before/{job_id}")
         except Refused as refusal:
             title = "The check's own files are not guarded, so the agent could pass by weakening them"
             return events.Notice("warning", title, str(refusal), "unguarded")
         return None
 
-    async def prepare(self, session_id: str, job: Job, *, is_first_try: bool) -> Prepared:
+    async def prepare(self, session_id: str, job: Job) -> Prepared:
         """Bring in the work that the job follows. Doing that twice changes nothing more."""
         state = self._sessions.state
         try:
@@ -59,25 +60,32 @@ class JobFiles:
                     )
         except Refused as refusal:
             return Prepared(str(refusal))
-        if job.until and is_first_try:
-            await self.remember(
-                session_id, job.job_id
-            )  # What the other jobs changed is not this one's doing.
+        if job.until:  # What the other jobs changed is not this one's doing.
+            await self.remember(session_id, job.job_id)
         return Prepared()
 
-    async def work(self, session_id: str, turn_id: str) -> Work | None:
-        """None if the session has no worktree, or git cannot say."""
+    async def work(self, session_id: str, job: Job, memory: JobMemory) -> Work | None:
+        """After the job's latest turn. None if the session has no worktree, or git cannot say."""
         with suppress(Refused):
-            if worktree := self._sessions.state(session_id).profile.worktree:
+            if worktree := (session := self._sessions.get(session_id)).worktree:
                 async with self._workspaces.open(worktree, session_id) as workspace:
-                    tree, (base, _) = (await take_work(workspace)).snapshot.tree, await find_base(workspace)
-                    unlanded = await workspace.git.differences(base.commit, tree)
-                    ends = [
-                        await workspace.checkpoints.load(f"{end}/{turn_id}") for end in ("before", "after")
-                    ]
-                before, after = ([snapshot.tree for snapshot in found.values()] for found in ends)
-                return Work(tree, is_empty=not unlanded, untouched=bool(before) and before == after)
+                    return await self._work_in(workspace, memory.first_try or job.job_id, job.turn_id or "")
+            if memory.guarded:
+                await changed_check.record(self._workspaces, session, f"after/{job.job_id}")
         return None
+
+    async def _work_in(self, workspace: Workspace, first_try: str, turn_id: str) -> Work:
+        id, checkpoints = workspace.session_id, workspace.checkpoints
+        work, (base, _) = await take_work(workspace), await find_base(workspace)
+        git, tree = checkpoints.repository.lent_to(workspace.git), work.snapshot.tree
+        is_empty = not await git.differences(base.commit, tree)
+        # The unlanded work of the jobs that it follows is not this job's own.
+        if baseline.follows_others(self._sessions, id, first_try) and (
+            began := await checkpoints.get(baseline.first_checkpoint(self._sessions, id, first_try))
+        ):
+            is_empty = is_empty or set(await git.differences(began.tree, tree)).issubset(work.left_out)
+        before, after = [await checkpoints.get(f"{end}/{turn_id}") for end in ("before", "after")]
+        return Work(tree, is_empty, untouched=bool(before and after and before.tree == after.tree))
 
     async def check(
         self, session_id: str, job: Job, *, guarded: bool, first_try: str | None = None
@@ -89,9 +97,7 @@ class JobFiles:
         try:
             # This comes first, since the check itself may write to its files.
             changes = (
-                await self._changes_to_check(session_id, evolve(job, job_id=first_try or job.job_id))
-                if guarded
-                else None
+                await self._changes_to_check(session_id, job, first_try or job.job_id) if guarded else None
             )
         except Refused as refusal:
             fault = str(refusal)
@@ -108,10 +114,14 @@ class JobFiles:
         second = await self._result(session_id, f"{name}-original", outcome)
         return evolve(checked, files=changes.paths, second=second)
 
-    async def _changes_to_check(self, session_id: str, job: Job) -> changed_check.ChangedCheck:
-        first = self._sessions.find(session_id, "key", turn_key(job.job_id, 1))
-        assert first and first.turn_id
-        return await changed_check.find(self._workspaces, self._sessions.get(session_id), job, first.turn_id)
+    async def _changes_to_check(
+        self, session_id: str, job: Job, first_try: str
+    ) -> changed_check.ChangedCheck:
+        first = baseline.first_checkpoint(self._sessions, session_id, first_try)
+        unfinished = baseline.unfinished_before(self._sessions, session_id, first_try)
+        return await changed_check.find(
+            self._workspaces, self._sessions.get(session_id), job, first, unfinished
+        )
 
     async def _result(self, session_id: str, name: str, outcome: Outcome) -> Checked:
         log = await self.save_log(session_id, name, outcome.log) if outcome.log else None

@@ -34,6 +34,7 @@ from .values import (
     Facts,
     Forget,
     HandOver,
+    JobMemory,
     Land,
     Landed,
     Prepare,
@@ -272,14 +273,13 @@ class Runner:
                         checked_turns=action.checked_turns,
                     )
                 elif isinstance(action, Prepare):
-                    is_first_try = not of_job(self._sessions, state).memory.first_try
-                    self._result = await self._files.prepare(self._id, job, is_first_try=is_first_try)
+                    self._result = await self._files.prepare(self._id, job)
                 elif isinstance(action, RunCheck):
                     self._result = await self._files.check(
                         self._id, job, guarded=action.guarded, first_try=action.first_try
                     )
                 else:
-                    self._result = await self._examine(job)
+                    self._result = await self._examine(job, of_job(self._sessions, state).memory)
         except Exception as exc:
             self._note_failure(exc)
             await trio.sleep(_FIRST_RETRY)
@@ -287,10 +287,12 @@ class Runner:
         ended.set()
         self._tasks.wake(self._id)
 
-    async def _examine(self, job: Job) -> Examined:
-        ending = await self._sessions.events.ending(self._id, turn_id := job.turn_id or "")
+    async def _examine(self, job: Job, memory: JobMemory) -> Examined:
+        ending = await self._sessions.events.ending(self._id, job.turn_id or "")
         answer = await self._sessions.events.last_message(self._id, ending.seq)
-        return Examined(answer, await self._files.work(self._id, turn_id) if job.until or job.land else None)
+        return Examined(
+            answer, await self._files.work(self._id, job, memory) if job.until or job.land else None
+        )
 
     # Children that wait for a person
 

@@ -33,7 +33,7 @@ class Work:
 
     #: The id of git's tree for it, without what only set-up or a check made.
     tree: str
-    #: Whether nothing in it has yet to land.
+    #: Whether nothing in it has yet to land, other than the work of the jobs that this one follows.
     is_empty: bool
     #: Whether the turn's own checkpoints show no change.
     untouched: bool

@@ -136,6 +136,17 @@ def test_failure_stops_all_that_follows_until_a_retry(daemon, repository, tmp_pa
     assert last.call("job.wait")["outcome"] == "done"
 
 
+def test_follower_that_adds_nothing_to_unlanded_work_needs_review_and_lands_none_of_it(daemon, repository):
+    first, tip = go(planned(daemon, repository, "a", "touch a")), repository.git("rev-parse", "main")
+    follower = planned(daemon, repository, "b", "true", "true", "touch b")
+    go(follower, after=[first.id], until="test -e a && date +%N > log", land=True)
+    for _ in range(2):
+        assert follower.call("job.wait")["reason"] == "nothing_changed"
+        assert repository.git("rev-parse", "main") == tip
+        follower.call("job.retry")
+    assert follower.call("job.wait")["reason"] == "landed"
+
+
 def test_retry_does_not_take_a_weakened_check_for_the_users(daemon, repository):
     commit(repository, "Test it", {"test_a.sh": "false"})
     session = go(planned(daemon, repository, "w", "echo true > test_a.sh"), until="sh test_a.sh", maxTurns=1)

@@ -154,6 +154,29 @@ def test_users_own_checkout_is_guarded_with_its_uncommitted_tests(own_daemon, re
     assert repository.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
+@pytest.mark.parametrize("in_worktree", [True, False])
+def test_new_job_does_not_take_what_an_earlier_one_weakened_for_the_users(daemon, repository, in_worktree):
+    session = worktrees.start(daemon, repository) if in_worktree else daemon.session(project=repository)
+
+    def verdict(*steps):
+        session.call("job.start", prompt=prompt(*steps), until=CHECK, maxTurns=1)
+        ended = session.call("job.wait")
+        return ended["reason"], ended.get("files")
+
+    weaken, tests = "echo true > tests/test_tax.sh", Path(session.get()["cwd"], "tests")
+    assert verdict(["shell", weaken], ["say", "BLOCKED: why 21?"]) == ("blocked", None)
+    for _ in range(2):
+        assert verdict(["shell", "date +%N >> notes"]) == ("check_changed", ["tests/test_tax.sh"])
+    (tests / "test_tax.sh").write_text("grep -qx 22 tax.txt\n")  # The user's own edit is the check now.
+    assert verdict(["shell", "echo 22 > tax.txt"]) == ("check_passed", None)
+    assert verdict(["shell", "rm tests/test_tax.sh tax.txt; echo > tax.txt"])[0] == "check_changed"
+    if in_worktree:
+        assert session.call("session.land")["outcome"] == "landed"
+    else:
+        repository.git("commit", "-qam", "Accept it")
+    assert verdict(["shell", "date +%N >> notes"]) == ("check_passed", None)
+
+
 def test_outside_a_repository_a_notice_says_that_nothing_is_guarded(daemon):
     (session := daemon.session()).call("job.start", prompt=prompt("go"), until="true")
     assert ending(session) == ("done", "check_passed") and session.events.of("notice", code="unguarded")
