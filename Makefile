@@ -8,7 +8,7 @@ PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
 .PHONY: help run demo test test-slow check test-real test-editors test-browser test-install
-.PHONY: test-hosts test-git test-systemd reference soak simulate mutants bench clean
+.PHONY: test-hosts test-git test-systemd night reference soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -48,6 +48,11 @@ test-sandbox: .venv/test.ok ## Try the ways out offline, as root and as a user, 
 	tests/real/install.sh .agents $(AGENTS)
 	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet --sandbox --agents="$(AGENTS)" tests/real/test_contract.py \
 		tests/real/test_steering.py tests/real/test_delegation.py -k "not fork_and_import and not command_in_a_sandbox"
+
+night: .venv/test.ok ## Run twelve sandboxed jobs on three real agents and two real packages, offline
+	tests/real/install.sh .agents claude codex gemini
+	PATH="$(abspath .agents/node/bin):$$PATH" tests/night/install.sh $(BIN)/python .night
+	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet -rP tests/night
 
 test-editors: .venv/test.ok ## Install pinned ACP clients and test them offline; `make test` then checks ACP's schema too
 	tests/real/install.sh .agents gemini
@@ -89,7 +94,7 @@ bench: .venv/test.ok ## Measure against the peers and at scale, offline; about h
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed
-	rm -rf .venv .gits .agents .editors .peers
+	rm -rf .venv .gits .agents .editors .peers .night
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Turnkeeper needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }

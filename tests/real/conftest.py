@@ -1,9 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from support import rig as rigs
-from support.recipes import INSTALLS, RECIPES
+from support.recipes import INSTALLS, RECIPES, is_ready
 
 BUILT_IN = "openai"
 
@@ -49,11 +47,8 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def agents(pytestconfig):
-    """The folder of pinned installs. Real agents never run where there is a network."""
-    routes = Path("/proc/net/route").read_text().splitlines()[1:]
-    if routes or not all(
-        (INSTALLS / name / "installed").exists() for name in _chosen(pytestconfig) - {BUILT_IN}
-    ):
+    """The folder of pinned installs."""
+    if not is_ready(_chosen(pytestconfig) - {BUILT_IN}):
         pytest.exit("Run these with `make test-real`, which installs the agents and cuts off the network.", 1)
     return INSTALLS
 

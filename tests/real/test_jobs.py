@@ -2,30 +2,15 @@
 
 import json
 import sys
-import time
 
 import pytest
 
 from support import rig as rigs
+from support.cued_model import LIMIT, RESET
 from support.daemon import prompt
 from support.model_server import Error, Say
 from support.recipes import RECIPES
 from support.worktrees import new_repository
-
-RESET = int(time.time()) + 5 * 3600
-_CLAUDE = {"status": "rejected", "reset": str(RESET), "representative-claim": "five_hour"}
-_CODEX = {"used-percent": "100", "window-minutes": "300", "reset-at": str(RESET)}
-LIMIT = Error(
-    429,
-    "Slow down",
-    {
-        "retry-after": "18000",
-        "x-should-retry": "false",
-        **{f"anthropic-ratelimit-unified-{name}": value for name, value in _CLAUDE.items()},
-        **{f"x-codex-primary-{name}": value for name, value in _CODEX.items()},
-    },
-    "usage_limit_reached",
-)
 
 
 @pytest.mark.agents("claude", "codex", "claude-acp", "codex-acp", "openai")

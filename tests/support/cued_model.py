@@ -8,10 +8,27 @@ import itertools
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.model_server import Error, Say, stream
+
+RESET = int(time.time()) + 5 * 3600
+_CLAUDE = {"status": "rejected", "reset": str(RESET), "representative-claim": "five_hour"}
+_CODEX = {"used-percent": "100", "window-minutes": "300", "reset-at": str(RESET)}
+#: A plan's usage limit, as the services of Claude Code and Codex report it.
+LIMIT = Error(
+    429,
+    "Slow down",
+    {
+        "retry-after": "18000",
+        "x-should-retry": "false",
+        **{f"anthropic-ratelimit-unified-{name}": value for name, value in _CLAUDE.items()},
+        **{f"x-codex-primary-{name}": value for name, value in _CODEX.items()},
+    },
+    "usage_limit_reached",
+)
 
 
 def _events(events):

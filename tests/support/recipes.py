@@ -181,3 +181,16 @@ RECIPES = {
         entry='model = "mock"\nmax_retries = 1',
     ),
 }
+
+
+def prepare_all(names, home, url, *, signed_in=True):
+    """The environment of a user who has all of these agents."""
+    envs = [RECIPES[name].prepare(name, home, url, signed_in=signed_in) for name in names]
+    merged = {variable: value for env in envs for variable, value in env.items()}
+    return merged | {"PATH": ":".join(env["PATH"] for env in envs)}
+
+
+def is_ready(names):
+    """Whether these agents are installed, and may run: real agents never do where there is a network."""
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    return not routes and all((INSTALLS / name / "installed").exists() for name in names)

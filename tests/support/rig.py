@@ -7,7 +7,7 @@ import psutil
 from support.cued_model import cued_model
 from support.daemon import Daemon, alive, until
 from support.model_server import Say
-from support.recipes import RECIPES
+from support.recipes import RECIPES, prepare_all
 
 
 class Rig:
@@ -74,9 +74,7 @@ def tree(session):
 def rig(folder, name, *others, signed_in=True, **supervision):
     before, home = set(psutil.pids()), folder / "user"
     with cued_model() as model:
-        envs = [RECIPES[one].prepare(one, home, model.url, signed_in=signed_in) for one in (name, *others)]
-        env = {variable: value for one in envs for variable, value in one.items()}
-        env["PATH"] = ":".join(one["PATH"] for one in envs)
+        env = prepare_all((name, *others), home, model.url, signed_in=signed_in)
         entry = RECIPES[name].entry
         with Daemon(
             home, entry and f"[providers.{name}]\n{entry}", env, kill_grace=1, **supervision
