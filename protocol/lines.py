@@ -16,15 +16,15 @@ class LineFramer:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes. `data` itself must be shorter than the limit."""
-        first, *rest = data.split(b"\n")
-        self._partial += first
-        if len(self._partial) > self._limit:
-            self._partial.clear()
+        lines, partial = data.split(b"\n"), self._partial
+        if len(partial) + len(lines[0]) > self._limit:
+            partial.clear()
             raise LineTooLong(f"a line of more than {self._limit} bytes")
-        if not rest:
-            return []
-        lines = [bytes(self._partial), *rest[:-1]]
-        self._partial = bytearray(rest[-1])
+        rest = lines.pop()
+        if partial and lines:
+            lines[0] = b"".join((partial, lines[0]))
+            partial.clear()
+        partial += rest
         return lines
 
     def finish(self) -> list[bytes]:

@@ -6,17 +6,21 @@ and go straight to the socket whenever it has room.
 """
 
 import os
+import struct
 from contextlib import suppress
 
 import trio
-from wsproto.frame_protocol import FrameProtocol
 
-#: A server masks nothing and no extension is accepted, so a frame is the same on every connection.
-_framing = FrameProtocol(client=False, extensions=[])
+_TEXT = 0x81
 
 
 def text_frame(text: str) -> bytes:
-    return bytes(_framing.send_data(text))
+    """See RFC 6455, 5.2. A server masks nothing and no extension is accepted, so it suits every client."""
+    if (length := len(data := text.encode())) < 126:
+        return struct.pack("!BB", _TEXT, length) + data
+    if length < 2**16:
+        return struct.pack("!BBH", _TEXT, 126, length) + data
+    return struct.pack("!BBQ", _TEXT, 127, length) + data
 
 
 class Outgoing(trio.abc.SendStream):

@@ -33,7 +33,7 @@ class Cursor:
         self._id = session_id
         self._scope = trio.CancelScope()
         self._moved = trio.lowlevel.ParkingLot()
-        self._ended = False
+        self._stopped = self._ended = False
         #: The seq of the last event that was delivered.
         self.after = after
         #: Why reads keep failing, for as long as they do. `on_failure` is called as this is set.
@@ -51,6 +51,7 @@ class Cursor:
             self._moved.unpark_all()
 
     def stop(self) -> None:
+        self._stopped = True
         self._scope.cancel()
 
     def move(self, after: int) -> None:
@@ -101,7 +102,7 @@ class Cursor:
         """Returns at the first commit that is not delivered at once."""
 
         def offer(page: Page | None) -> None:
-            if page and page.first == self.after + 1 and not self._scope.cancel_called and at_once(page):
+            if page and page.first == self.after + 1 and not self._stopped and at_once(page):
                 self.move(page.last)
             else:
                 behind.set()

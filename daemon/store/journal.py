@@ -23,7 +23,7 @@ from .job_history import JobHistory
 from .pages import Page, size
 from .queries import Item, Queries, storage_errors
 from .reserve import Reserve
-from .writer import Offload, Request, Statement, Writer, in_thread
+from .writer import SESSION_BYTES, Offload, Request, Statement, Writer, in_thread
 
 # One step of a purge takes up to 250 rows, and ends early after 1 MB. It takes the newest events, since
 # those are nearest to the end of the file, and so the fewest pages have to move for the file to shrink.
@@ -96,14 +96,28 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
 class Rows:
     """What one step writes, and what is announced once it has."""
 
-    session_id: str
     statements: list[Statement]
     #: About how many bytes the rows hold.
     length: int
+    #: The events, if they make one page.
     page: Page | None
     #: Whether a description of the session would now differ.
     changed: bool
-    request: Request | None = None
+
+
+_ADD_EVENT = "INSERT INTO events VALUES (?, ?, ?)"
+_SET_BATCH = "UPDATE snapshots SET batch = ? WHERE session = ?"
+
+
+class _Texts:
+    """One event of text for each of several sessions, on their way to one commit."""
+
+    def __init__(self) -> None:
+        self.events: list[tuple[str, int, str]] = []
+        self.batches: list[tuple[int, str]] = []
+        self.callbacks: list[Callable[[Page | None], None]] = []
+        self.request = Request([(_ADD_EVENT, self.events), (_SET_BATCH, self.batches)])
+        self.settled = trio.Event()
 
 
 def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
@@ -118,7 +132,7 @@ def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
             summarised.append(event)
         if type(event.body) in spending.COUNTED:
             counted.append(event)
-    statements: list[Statement] = [("INSERT INTO events VALUES (?, ?, ?)", rows)]
+    statements: list[Statement] = [(_ADD_EVENT, rows)]
     if marks:
         statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
         statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
@@ -133,7 +147,7 @@ def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
         sql = "UPDATE snapshots SET activity = ? WHERE session = ?"  # This leaves the index alone.
         statements.append((sql, [(state.activity, session_id)]))
     if state.batch is not None:
-        statements.append(("UPDATE snapshots SET batch = ? WHERE session = ?", [(state.batch, session_id)]))
+        statements.append((_SET_BATCH, [(state.batch, session_id)]))
     if state.profile is not None:
         sql = "UPDATE sessions SET profile = ?, provider = coalesce(?, provider) WHERE id = ?"
         statements.append((sql, [(state.profile, state.provider, session_id)]))
@@ -147,10 +161,12 @@ def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
         """
         statements.append((sql, [(session_id, *item) for item in state.items if item.value is not None]))
         length += sum(len(item.value or "") for item in state.items)
-    page = Page(bodies, new[0].seq, new[-1].seq, False) if new else None
+    # A character takes four bytes at most, and each event is far longer than its comma.
+    fits = 5 * length <= PAGE_BYTES or sum(map(size, bodies)) <= PAGE_BYTES
+    page = Page(bodies, new[0].seq, new[-1].seq, False) if new and fits else None
     # A landing's end counts as a change, as does a notice, which may tell of an undo. Neither is state.
     noticed = bool(new) and new[-1].body.type in ("notice", "landing.ended")
-    return Rows(session_id, statements, length, page, noticed or (state.activity is not None and state.shown))
+    return Rows(statements, length, page, noticed or (state.activity is not None and state.shown))
 
 
 class Journal(Queries):
@@ -171,6 +187,7 @@ class Journal(Queries):
         self.outbox = outbox.Outbox(self._rows, partial(self._write, sync=False, essential=True))
         self.job_history = JobHistory(self._rows)
         self.spending = spending.SpendingTables(self._rows, partial(self._write, sync=False))
+        self._texts: _Texts | None = None
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         self._listeners: dict[str, list[Callable[[Page | None], None]]] = {}
         #: Each observer is called with a session's id when its snapshot changes or it is erased.
@@ -179,6 +196,10 @@ class Journal(Queries):
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+
+    def data_version(self) -> int:
+        """A number that every commit changes."""
+        return int(self._rows("PRAGMA data_version")[0][0])
 
     def drop_caches(self) -> None:
         self._writer.drop_cache()
@@ -193,17 +214,11 @@ class Journal(Queries):
         with storage_errors():
             await self._writer.commit(statements, sync=sync, length=length, essential=essential)
 
-    def announce(self, rows: Rows) -> None:
-        session_id, new = rows.session_id, rows.page
-        # A character takes four bytes at most, and each event is far longer than its comma.
-        if new and 5 * rows.length > PAGE_BYTES and sum(map(size, new.bodies)) > PAGE_BYTES:
-            new = None
+    def announce(self, session_id: str, new: Page | None) -> None:
         if (committed := self._next_commits.pop(session_id, None)) is not None:
             committed.set()
         for listener in self._listeners.get(session_id, ()):
             listener(new)
-        if rows.changed:
-            self.tell_observers(session_id)
 
     def tell_observers(self, session_id: str) -> None:
         for observer in self.observers:
@@ -245,22 +260,32 @@ class Journal(Queries):
         if letters:
             rows.statements.append((outbox.ADD, [*letters]))
         await self._write(rows.statements, sync=sync, length=rows.length, essential=essential)
-        self.announce(rows)
+        self.announce(session_id, rows.page)
+        if rows.changed:
+            self.tell_observers(session_id)
 
-    @property
-    def can_stage(self) -> bool:
-        return not self._writer.offloaded
+    def append_text(
+        self, session_id: str, event: Event, batch: int, then: Callable[[Page | None], None]
+    ) -> trio.Event:
+        """Commit one small event, and no state but `batch`, without waiting. The result is set afterwards.
 
-    def stage(self, session_id: str, new: list[Event], state: Snapshot) -> Rows:
-        """`append` without waiting or syncing: call `commit_staged` in the same pass, and then `announce`."""
-        rows = _rows_of(session_id, new, state)
-        rows.request = self._writer.stage(rows.statements, rows.length)
-        return rows
+        The writer's task calls `then` with the page to `announce`, or with None if the commit has failed.
+        """
+        if not (texts := self._texts):
+            texts = self._texts = _Texts()
+            texts.request.done = partial(self._settle, texts)
+            self._writer.commit_soon(texts.request)
+        texts.events.append((session_id, event.seq, body := dumps(event.to_json())))
+        texts.batches.append((batch, session_id))
+        texts.callbacks.append(then)
+        texts.request.length += len(body) + SESSION_BYTES
+        return texts.settled
 
-    def commit_staged(self, rows: Rows) -> bool:
-        """Commit all that any session has staged. Returns whether these rows were stored."""
-        self._writer.commit_staged()
-        return not (rows.request and rows.request.error)
+    def _settle(self, texts: _Texts) -> None:
+        self._texts = None
+        for (_, seq, body), then in zip(texts.events, texts.callbacks, strict=True):
+            then(None if texts.request.error else Page([body], seq, seq, False))
+        texts.settled.set()
 
     async def erase(self, session_id: str) -> None:
         """Delete the session, as far as any reader can tell. Its history takes up space until `purge`."""
@@ -275,7 +300,8 @@ class Journal(Queries):
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
         await self._write([(sql, [(session_id,)]) for sql in statements], sync=True, essential=True)
-        self.announce(Rows(session_id, [], 0, None, changed=True))
+        self.announce(session_id, None)
+        self.tell_observers(session_id)
 
     async def purge(self, session_id: str) -> None:
         """Remove an erased session's history in small steps, between which other sessions commit."""

@@ -10,6 +10,7 @@ import sqlite3
 from collections import deque
 from collections.abc import Awaitable, Callable, MutableSequence, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,7 +23,7 @@ from .stale_log import NEXT_LOG
 #: What a commit adds to the write-ahead log besides its rows, and the log size that starts a checkpoint.
 _COMMIT_BYTES, _MAX_LOG_BYTES = 8 * 1024, 3 * 1024 * 1024
 #: What each session in a commit adds: a page of the events' index.
-_PAGE_BYTES = 4096
+SESSION_BYTES = 4096
 #: A larger write runs in a thread even if it needs no sync.
 _SMALL_BYTES = 1024 * 1024
 #: How many commits may go ahead of a sync. A session's Stop may be behind a step or two of its own.
@@ -60,7 +61,8 @@ class Request:
     sync: bool = False
     essential: bool = False
     chore: Callable[[], Any] | None = None
-    task: trio.lowlevel.Task | None = None
+    #: Called by the writer's task, once `result` or `error` is known. It must not raise.
+    done: Callable[[], object] = lambda: None
     result: Any = None
     error: Exception | None = None
 
@@ -89,8 +91,7 @@ class Writer:
         self._offload = offload
         self._syncing: bool | None = None
         self._log_bytes = _MAX_LOG_BYTES  # A daemon that was killed has left a log of unknown length.
-        self.offloaded = False
-        self._staged: list[Request] = []
+        self._offloaded = False
         self._quick: list[Request] = []
         self._slow: list[Request] = []
         self._chores: deque[Request] = deque()
@@ -104,7 +105,7 @@ class Writer:
         self._connection.close()
 
     def drop_cache(self) -> None:
-        if not self.offloaded:
+        if not self._offloaded:
             with suppress(sqlite3.Error):
                 self._connection.execute("PRAGMA shrink_memory")
 
@@ -115,16 +116,10 @@ class Writer:
         request = Request(statements, length, sync, essential)
         await self._submit(self._slow if sync or length > _SMALL_BYTES else self._quick, request)
 
-    def stage(self, statements: list[Statement], length: int) -> Request:
-        """Set rows aside for `commit_staged`, which must follow in this pass. Only while not `offloaded`."""
-        self._staged.append(request := Request(statements, length))
-        return request
-
-    def commit_staged(self) -> None:
-        if self._staged:
-            self._commit_together(_take_all(self._staged))
-            if self._log_bytes > _MAX_LOG_BYTES:
-                self._wake()
+    def commit_soon(self, request: Request) -> None:
+        """Queue a small commit that needs no sync. Rows may be added to it until it is `done`."""
+        self._quick.append(request)
+        self._wake()
 
     async def delete(self, statements: list[Statement]) -> None:
         """Commit a deletion of bounded size, and give the pages that it frees back to the file system."""
@@ -146,7 +141,7 @@ class Writer:
             queue.remove(request)
             return trio.lowlevel.Abort.SUCCEEDED
 
-        request.task = trio.lowlevel.current_task()
+        request.done = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
         queue.append(request)
         self._wake()
         await trio.lowlevel.wait_task_rescheduled(withdraw)
@@ -184,20 +179,19 @@ class Writer:
             await self._answer(requests)
 
     async def _off_the_loop(self, write: Callable[[list[Request]], None], requests: list[Request]) -> None:
-        self.offloaded = True
+        self._offloaded = True
         try:
             await self._offload(write, requests)
         except Exception as exc:  # A chore has failed, or no thread could be started.
             for request in requests:
                 request.error = exc
         finally:
-            self.offloaded = False
+            self._offloaded = False
         await self._answer(requests)
 
     async def _answer(self, requests: list[Request]) -> None:
         for request in requests:
-            assert request.task
-            trio.lowlevel.reschedule(request.task)
+            request.done()
         if self._slow or self._chores:
             # Let the callers take their next steps before the connection is busy. Tasks run in any order.
             await trio.lowlevel.checkpoint()
@@ -218,7 +212,7 @@ class Writer:
         for request in requests:
             statements += request.statements
             sync, essential = sync or request.sync, essential and request.essential
-            self._log_bytes += request.length + _PAGE_BYTES
+            self._log_bytes += request.length + SESSION_BYTES
         try:
             self._commit(statements, sync, essential)
         except Exception as exc:

@@ -22,9 +22,10 @@ async def trim_when_quiet(journal: Journal) -> None:
     changed = trio.Event()
     journal.observers.add(lambda _: changed.set())
     while True:
-        changed = trio.Event()
+        # Streamed text is a commit, though no change, and a collection would hold it up.
+        changed, before = trio.Event(), journal.data_version()
         await trio.sleep(_QUIET_SECONDS)
-        if not changed.is_set():
+        if journal.data_version() == before:
             journal.drop_caches()
             gc.collect()
             if trim:

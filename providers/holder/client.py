@@ -4,13 +4,15 @@ import itertools
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import trio
 
 from .messages import BadFrame, Batch, Greeting, Held, Query, Result, Subject
 from .wire import Wire
+
+if TYPE_CHECKING:
+    from .remote_agent import RemoteAgent
 
 logger = logging.getLogger(__name__)
 
@@ -19,23 +21,10 @@ LINGER_SECONDS = 2
 #: A holder that works on one of these has nothing to say meanwhile, so it is pinged.
 _SLOW = ("kill", "detached")
 #: A Stop needs several passes of the event loop, and a pass runs every session that has been given reports.
-#: So one pass is given this many small batches. A batch counts once more for each 512 bytes.
-_WEIGHT_A_PASS = 20
-#: After a full pass, the reader rests for this share of the time that the pass took.
+#: So one pass is given about this many bytes of them.
+_BYTES_A_PASS = 10 * 1024
+#: After a full pass, no reports are handed over for this share of the time that they took to record.
 _REST = 0.25
-
-
-class Follower(Protocol):
-    """What the connection tells the daemon's side of an agent."""
-
-    held: Held | None
-
-    def take(self, batch: Batch, reports: bytes) -> None: ...
-
-    def hand_over(self, afterwards: list[Callable[[], None]]) -> int:
-        """Give the session its next reports. Returns their size, and may add a function to call later."""
-
-    def lose_holder(self) -> None: ...
 
 
 class HolderClient:
@@ -45,20 +34,21 @@ class HolderClient:
         self.greeting = greeting
         #: Whether new agents may go here. A holder of another installation ends with its last agent.
         self.current = current
-        self.agents: dict[str, Follower] = {}
+        self.agents: dict[str, RemoteAgent] = {}
         self.closed = False
         self._ids = itertools.count()
         #: For each open query: what to set when it is answered, and where to put its result.
         self._queries: dict[int, tuple[trio.Event, list[Result]]] = {}
-        #: When the first query was sent that the holder has said nothing since.
+        #: When we began to wait for the holder. Infinity once any frame arrives.
         self._silent_since = math.inf
         self._in_use = trio.CancelScope()
-        #: The agents that have reports, and whose sessions are ready for them.
-        self._ready = OrderedDict[Follower, None]()
-        self._waiting: trio.CancelScope | None = None
+        #: What is left of this pass's bytes, the agents that wait for the next pass, and when it was spent.
+        self._room: float = _BYTES_A_PASS
+        self._waiting = OrderedDict["RemoteAgent", None]()
+        self._spent, self._spent_at = trio.lowlevel.ParkingLot(), 0.0
         self._linger()
 
-    def add(self, name: str, agent: Follower) -> None:
+    def add(self, name: str, agent: "RemoteAgent") -> None:
         self.agents[name] = agent
         self._linger()
 
@@ -75,60 +65,59 @@ class HolderClient:
 
     async def read(self) -> None:
         """Returns when the holder has gone, or is no longer needed. Closing the wire then ends the holder."""
-        try:
-            with self._in_use:
-                while await self._read_some():
-                    await self._hand_over()
-                logger.error("The holder with pid %d has died.", self.greeting.pid)
-        except BadFrame as exc:
-            logger.error("The holder with pid %d sent %s.", self.greeting.pid, exc)
-        self.closed = True
+        with self._in_use:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._serve_the_waiting)
+                try:
+                    while await self.wire.read():
+                        self._dispatch()
+                    logger.error("The holder with pid %d has died.", self.greeting.pid)
+                except BadFrame as exc:
+                    logger.error("The holder with pid %d sent %s.", self.greeting.pid, exc)
+                nursery.cancel_scope.cancel()
+        self.closed, self._room = True, math.inf
         for agent in self.agents.values():
-            agent.lose_holder()
+            agent.offer()
         for answered, _ in self._queries.values():
             answered.set()
 
-    async def _read_some(self) -> bool:
-        wire = self.wire
-        if not self._ready:
-            with trio.CancelScope() as self._waiting:
-                await wire.wait_readable()
-            self._waiting = None
-        else:
-            await trio.lowlevel.checkpoint()
-        is_open = wire.read()
-        while received := wire.next_message():
+    def _dispatch(self) -> None:
+        if self._room > 0:
+            self._room = _BYTES_A_PASS
+        while message := self.wire.next_message():
             self._silent_since = math.inf
-            message, reports = received
             if isinstance(message, Batch):
                 if agent := self.agents.get(message.agent):
-                    agent.take(message, reports)
+                    agent.take(message)
             elif isinstance(message, Held) and message.agent in self.agents:
                 self.agents[message.agent].held = message
             elif isinstance(message, Result) and message.id in self._queries:
                 answered, results = self._queries[message.id]
                 results.append(message)
                 answered.set()
-        return is_open
 
-    def queue(self, agent: Follower, *, first: bool) -> None:
-        self._ready[agent] = None
-        if first:
-            self._ready.move_to_end(agent, last=False)
-        if self._waiting:
-            self._waiting.cancel()
+    def admit(self, agent: "RemoteAgent") -> None:
+        """Have the agent hand its reports over: now if this pass has room, and otherwise in its turn."""
+        if self._room <= 0:
+            self._waiting[agent] = None
+            if agent.is_urgent:
+                self._waiting.move_to_end(agent, last=False)
+            return
+        self._room -= agent.hand_over()
+        if self._room <= 0:
+            self._spent_at = trio.current_time()
+            self._spent.unpark()
 
-    async def _hand_over(self) -> None:
-        room, began = _WEIGHT_A_PASS, trio.current_time()
-        afterwards: list[Callable[[], None]] = []
-        while self._ready and room > 0:
-            room -= 1 + self._ready.popitem(last=False)[0].hand_over(afterwards) // 512
-        for function in afterwards:
-            function()
-        if room <= 0:
+    async def _serve_the_waiting(self) -> None:
+        while True:
+            if self._room > 0:
+                await self._spent.park()
             for _ in ("step", "commit"):
                 await trio.lowlevel.checkpoint()
-            await trio.sleep(_REST * (trio.current_time() - began))
+            await trio.sleep(_REST * (trio.current_time() - self._spent_at))
+            self._room = _BYTES_A_PASS
+            while self._waiting and self._room > 0:
+                self.admit(self._waiting.popitem(last=False)[0])
 
     async def ask(self, subject: Subject, agent: str = "", *, patience: float) -> Result | None:
         """None if the holder has gone, or has been silent for `patience` seconds since it was asked anything.

@@ -21,7 +21,9 @@ logger = logging.getLogger(__name__)
 #: With this much kept for an absent daemon, the agent's output is no longer read.
 KEPT_BYTES = 16 * MIB
 #: A daemon is sent no more than this ahead of its commits, so that the answer to a Stop is never far behind.
+#: Each batch counts for a little more than its length, so no more than `WINDOW_BATCHES` fit.
 WINDOW_BATCHES, _WINDOW_BYTES = 128, 256 * 1024
+_BATCH_COST = _WINDOW_BYTES // WINDOW_BATCHES
 #: A translator may report a line's text twice. A frame past its own limit would cost every agent its turn.
 BATCH_BYTES = 2 * AGENT_LINE_BYTES + MIB
 
@@ -34,19 +36,17 @@ class HeldAgent:
         self._reading = trio.CancelScope()
         self._killing = self._paused = False
         self._pid: int | None = None
-        self._orders = self._acknowledged = self._noise_lines = 0
+        self._orders = self._sent = 0
         #: The connection of the daemon that follows this agent, if one does.
         self._wire: Wire | None = None
         # Reports wait, encoded, until the window has room. They are then kept as numbered frames.
         self._waiting: deque[bytes] = deque()
         self._frames: deque[bytes] = deque()
-        self._waiting_bytes = self._frame_bytes = 0
+        self._waiting_bytes = self._window_used = 0
 
     def describe(self) -> Held:
-        sent = self._acknowledged + len(self._frames)
-        return Held(
-            self._name, self._pid, self.tree.mark, self._orders, self._acknowledged, sent, self._killing
-        )
+        batches = self._sent - len(self._frames), self._sent
+        return Held(self._name, self._pid, self.tree.mark, self._orders, *batches, self._killing)
 
     async def run(self, start: Start, translator: Callable[[], Translator], pump: Pump) -> None:
         with self._reading:
@@ -88,15 +88,9 @@ class HeldAgent:
         self._send()
 
     def acknowledge(self, batch: int) -> None:
-        while self._frames and self._acknowledged < batch:
-            self._frame_bytes -= len(self._frames.popleft())
-            self._acknowledged += 1
+        for _ in range(len(self._frames) - max(self._sent - batch, 0)):
+            self._window_used -= len(self._frames.popleft()) + _BATCH_COST
         self._send()
-
-    def _is_full(self) -> bool:
-        if self._killing:
-            return False  # Keep reading, so that a full pipe cannot hold up an orderly exit.
-        return bool(self._waiting) if self._wire else self._waiting_bytes + self._frame_bytes >= KEPT_BYTES
 
     def _keep(self, reports: list[Report]) -> None:
         if self._killing:
@@ -114,24 +108,23 @@ class HeldAgent:
 
     def _send(self) -> None:
         """Send what the window has room for, and read the agent only while there is room for more."""
-        link, frames = self._link, self._frames
-        while (
-            self._wire
-            and self._waiting
-            and len(frames) < WINDOW_BATCHES
-            and self._frame_bytes < _WINDOW_BYTES
-        ):
-            lines, count = self._waiting.popleft(), len(frames) + 1
-            counted, self._noise_lines = self._noise_lines, link.noise_lines if link else 0
-            half_full = 2 * count >= WINDOW_BATCHES or 2 * (self._frame_bytes + len(lines)) >= _WINDOW_BYTES
-            number, noise = self._acknowledged + count, self._noise_lines - counted
-            frames.append(frame := encode(Batch(self._name, number, self._orders, noise, half_full), lines))
+        link, wire, waiting = self._link, self._wire, self._waiting
+        while waiting and wire and self._window_used < _WINDOW_BYTES:
+            lines, noise = waiting.popleft(), 0
+            if link and link.noise_lines:
+                noise, link.noise_lines = link.noise_lines, 0
+            self._sent += 1
+            half_full = self._window_used + len(lines) >= _WINDOW_BYTES // 2
+            frame = encode(Batch(self._name, self._sent, self._orders, noise, half_full, lines))
+            self._frames.append(frame)
             self._waiting_bytes -= len(lines)
-            self._frame_bytes += len(frame)
-            self._wire.send_frame(frame)
-        if link and self._paused != self._is_full():
-            self._paused = not self._paused
-            link.pause() if self._paused else link.resume()
+            self._window_used += len(frame) + _BATCH_COST
+            wire.send_frame(frame)
+        # An agent that is being killed has nothing waiting, so a full pipe cannot hold up its exit.
+        full = bool(waiting) and (wire is not None or self._waiting_bytes + self._window_used >= KEPT_BYTES)
+        if link and full != self._paused:
+            self._paused = full
+            link.pause() if full else link.resume()
 
     # Queries
 

@@ -1,28 +1,26 @@
 """What a daemon and a holder say to each other. Two versions of Turnkeeper may share this format.
 
-A frame is a 4-byte length, then a message as one line of JSON, then, for a `Batch`, one line for each report.
+A frame is a 4-byte length, then a message: a `Batch` in MessagePack, or any other as JSON.
 Raise `FORMAT` with any change that an older or newer peer could not ignore, here or in `interface`.
 `Hello` and `Greeting` never change, so that any version can ask any holder what it is.
 """
 
 import json
 import struct
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import msgspec.json
-from attrs import field, fields_dict, frozen
+import msgspec
+from attrs import field, frozen
 
 from ...protocol.convert import make_converter, tag_union
 from ...protocol.events import DetachedProcess
-from ...protocol.fast_frozen import fast_frozen
 from ...protocol.text import dumps
 from ..interface import Chunk, Command, Opening, Order, Report, ToolUpdate
 
 if TYPE_CHECKING:
     from ...protocol.methods import Holder
 
-FORMAT = 1
+FORMAT = 2
 LENGTH = struct.Struct("!I")
 #: Room for the longest prompt, even if each of its characters is escaped, and for the largest batch.
 FRAME_BYTES = 256 * 1024 * 1024
@@ -145,8 +143,7 @@ class Attached:
     away: float
 
 
-@fast_frozen
-class Batch:
+class Batch(msgspec.Struct, array_like=True, gc=False):
     agent: str
     number: int
     #: How many orders have arrived.
@@ -155,6 +152,8 @@ class Batch:
     noise_lines: int
     #: An acknowledgement wakes the holder, so it asks for one only every few batches.
     wants_acknowledgement: bool
+    #: A line of JSON for each report, so that batches merge by being joined.
+    reports: bytes
 
 
 @frozen
@@ -170,40 +169,28 @@ class Result:
 
 
 ToHolder: TypeAlias = Hello | Configure | Start | Follow | Acknowledge | Forward | Query | Release
-Message: TypeAlias = ToHolder | Greeting | Held | Attached | Batch | Result
+_AsJson: TypeAlias = ToHolder | Greeting | Held | Attached | Result
+Message: TypeAlias = _AsJson | Batch
 
 _converter = make_converter()
-for _union in (Order, Report, Message):
+for _union in (Order, Report, _AsJson):
     tag_union(_converter, _union)
-_write_message, _write_report = map(_converter.get_unstructure_hook, (Message, Report))
-_read_message, _read_report = map(_converter.get_structure_hook, (Message, Report))
+_write_message, _write_report = map(_converter.get_unstructure_hook, (_AsJson, Report))
+_read_message, _read_report = map(_converter.get_structure_hook, (_AsJson, Report))
 _encode_lines, _decode_lines = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder().decode_lines
+_encode_batch, _decode_batch = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Batch).decode
 
 
-# Each chunk of a stream may be a batch of its own, so a `Batch` is written as a short list.
-_batch_fields = attrgetter(*fields_dict(Batch))
-_encode_batch, _decode_batch = (
-    msgspec.json.encode,
-    msgspec.json.Decoder(tuple[str, int, int, int, bool]).decode,
-)
+def encode(message: Message) -> bytes:
+    # Unlike msgspec, `json` keeps the surrogates that stand for undecodable bytes in a path or variable.
+    body = _encode_batch(message) if type(message) is Batch else json.dumps(_write_message(message)).encode()
+    return LENGTH.pack(len(body)) + body
 
 
-def encode(message: Message, reports: bytes = b"") -> bytes:
-    if isinstance(message, Batch):
-        line = _encode_batch(_batch_fields(message))
-    else:
-        # Unlike msgspec, this keeps the surrogates that stand for undecodable bytes in a path or variable.
-        line = json.dumps(_write_message(message)).encode()
-    return b"".join((LENGTH.pack(len(line) + 1 + len(reports)), line, b"\n", reports))
-
-
-def decode(frame: bytes) -> tuple[Message, bytes]:
-    """`frame` is without its length. Returns the message, and its reports still encoded."""
-    line, _, reports = frame.partition(b"\n")
+def decode(body: bytes | bytearray) -> Message:
+    """`body` is a frame without its length."""
     try:
-        if line.startswith(b"["):
-            return Batch(*_decode_batch(line)), reports
-        return _read_message(json.loads(line), Message), reports
+        return _read_message(json.loads(body), _AsJson) if body.startswith(b"{") else _decode_batch(body)
     except Exception as exc:
         raise BadFrame(f"a frame that cannot be read ({type(exc).__name__})") from exc
 

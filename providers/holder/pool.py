@@ -108,7 +108,7 @@ class Holders:
 
     async def _attach(self, run: str, wire: Wire, new: bool) -> HolderClient | None:
         wire.send(messages.Hello())
-        if not ((first := await wire.receive()) and isinstance(greeting := first[0], Greeting)):
+        if not isinstance(greeting := await wire.receive(), Greeting):
             return None
         if greeting.format != messages.FORMAT:
             logger.warning(
@@ -117,7 +117,7 @@ class Holders:
             self.incompatible |= dict.fromkeys(map(session_of, greeting.agents), greeting.version)
             return None
         wire.send(settings := self._settings)
-        if not ((second := await wire.receive()) and isinstance(answer := second[0], Attached)):
+        if not isinstance(answer := await wire.receive(), Attached):
             return None
         if settings is not self._settings:
             wire.send(self._settings)

@@ -25,10 +25,11 @@ logger = logging.getLogger(__name__)
 _PROBE_SECONDS, _KILL_SECONDS, _QUERY_SECONDS = 0.25, 0.5, 2
 #: For this long after a cancel, the agent's reports go first, so as not to miss the deadline.
 _URGENT_SECONDS = 1
+#: A step of the state machine takes about as long as recording this many bytes of reports.
+_STEP_BYTES = 512
 
-#: Takes reports, with the last batch that they come from. The daemon's own reports have none. It may return
-#: a function to call once the other agents of this pass have been delivered, so that they can share a commit.
-Deliver: TypeAlias = Callable[[list[Report], Batch | None], Callable[[], None] | None]
+#: Takes reports, and the `number` and `orders` of their last batch. Returns whether they need a step.
+Deliver: TypeAlias = Callable[[list[Report], int, int], bool]
 
 
 class RemoteAgent:
@@ -40,11 +41,10 @@ class RemoteAgent:
         #: What the holder said when it took the agent, or when this daemon attached.
         self.held: Held | None = None
         self._pid: int | None = None
-        self._batches: deque[tuple[Batch, bytes]] = deque()
+        self._batches: deque[Batch] = deque()
         self._deliver: Deliver | None = None
-        #: The session is given one lot of reports at a time. What comes meanwhile merges.
-        self._uncommitted = False
-        self._acknowledge_at: deque[int] = deque()
+        #: The last of the batches that the session is recording. Those that come meanwhile wait, and merge.
+        self._uncommitted: Batch | None = None
         self._urgent_until = -math.inf
         self._last_stderr: str | None = None
 
@@ -82,77 +82,70 @@ class RemoteAgent:
 
     # Reports
 
-    def take(self, batch: Batch, reports: bytes) -> None:
-        self._counters["noiseLines"] += batch.noise_lines
-        if batch.wants_acknowledgement:
-            self._acknowledge_at.append(batch.number)
-        self._batches.append((batch, reports))
-        # A quiet agent's approval or ending does not queue behind the output of busy ones.
-        self._queue(first=not messages.only_output(reports))
+    def take(self, batch: Batch) -> None:
+        if batch.noise_lines:
+            self._counters["noiseLines"] += batch.noise_lines
+        self._batches.append(batch)
+        self.offer()
 
-    def lose_holder(self) -> None:
-        self._queue()
-
-    def committed(self, batch: int) -> None:
-        if self._acknowledge_at and self._acknowledge_at[0] <= batch:
-            self._acknowledge_at = deque(number for number in self._acknowledge_at if number > batch)
-            self._send(messages.Acknowledge(self.name, batch))
-        self._uncommitted = False
-        self._queue()
+    def committed(self) -> None:
+        batch, self._uncommitted = self._uncommitted, None
+        if batch and batch.wants_acknowledgement:
+            self._send(messages.Acknowledge(self.name, batch.number))
+        self.offer()
 
     @contextmanager
     def relaying(self, deliver: Deliver) -> Iterator[None]:
         """Within this block, reports are delivered. Each delivery waits for `committed` after the last."""
         self._deliver = deliver
         try:
-            self._queue()
+            self.offer()
             yield
         finally:
             self._deliver = None
 
-    def _queue(self, *, first: bool = False) -> None:
+    def offer(self) -> None:
+        """Deliver what has come, if the session is ready for it."""
         if self._uncommitted or not self._deliver:
             return
-        if not self._holder or self._holder.closed:
-            self._hand_over_alone()
-        elif self._batches:
-            self._holder.queue(self, first=first or trio.current_time() < self._urgent_until)
+        if self._holder and self._batches:
+            self._holder.admit(self)
+        elif not self._holder or self._holder.closed:
+            message = "The process that held the agent has died. The next prompt starts the agent again."
+            self._lose(Problem(Reason.AGENT_EXITED, message))
 
-    def _hand_over_alone(self) -> None:
-        afterwards: list[Callable[[], None]] = []
-        self.hand_over(afterwards)
-        for function in afterwards:
-            function()
+    @property
+    def is_urgent(self) -> bool:
+        """An approval, an ending or the answer to a Stop does not queue behind other agents' output."""
+        return trio.current_time() < self._urgent_until or not messages.only_output(self._batches[-1].reports)
 
-    def hand_over(self, afterwards: list[Callable[[], None]]) -> int:
+    def hand_over(self) -> int:
+        """Deliver the next reports. Returns what they cost, in bytes."""
         if not self._deliver:
             return 0
-        self._uncommitted = True
-        if not self._batches:
-            message = "The process that held the agent has died. The next prompt starts the agent again."
-            return self._lose(Problem(Reason.AGENT_EXITED, message))
-        batch, lines = first = self._batches.popleft()
-        while self._batches and messages.fit_in_one_batch(lines, self._batches[0][1]):
-            batch, more = self._batches.popleft()
-            lines += more
+        batch = first = self._batches.popleft()
+        lines = first.reports
+        while self._batches and messages.fit_in_one_batch(lines, self._batches[0].reports):
+            lines += (batch := self._batches.popleft()).reports
+        self._uncommitted = batch
         try:
             reports = messages.decode_reports(lines)
         except BadFrame as exc:
             logger.exception("The holder of agent %s sent %s.", self.name, exc)
-            message = "Turnkeeper hit a bug; the daemon's log has more. Try again."
-            return self._lose(Problem(Reason.INTERNAL, message))
-        if reports and isinstance(reports[0], Spawned):
+            self._lose(
+                Problem(Reason.INTERNAL, "Turnkeeper hit a bug; the daemon's log has more. Try again.")
+            )
+            return 0
+        if isinstance(reports[0], Spawned):
             self._pid = reports[0].pid
             self._counters["processesStarted"] += 1
-        if function := self._deliver(reports if batch is first[0] else resize(reports), batch):
-            afterwards.append(function)
-        return len(lines)
+        needs_step = self._deliver(reports if batch is first else resize(reports), batch.number, batch.orders)
+        return len(lines) + needs_step * _STEP_BYTES
 
-    def _lose(self, problem: Problem) -> int:
+    def _lose(self, problem: Problem) -> None:
         assert self._deliver
-        self._deliver([Lost(problem)], None)
+        self._deliver([Lost(problem)], 0, 0)
         self._deliver = None
-        return 0
 
     # Queries
 
@@ -171,7 +164,7 @@ class RemoteAgent:
             result = await self._ask("backlog", _PROBE_SECONDS)
             if not result or result.backlog:
                 return True
-        return bool(self._batches) or self._uncommitted
+        return bool(self._batches or self._uncommitted)
 
     async def stderr(self) -> str | None:
         result = await self._ask("stderr", _QUERY_SECONDS)

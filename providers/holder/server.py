@@ -5,7 +5,7 @@ import math
 import os
 import socket
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from functools import partial
 
 import trio
@@ -51,7 +51,7 @@ class Holder:
         listener.setblocking(False)
         with self._lease, closing(self._pump):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._pump.run, self._one_write)
+                nursery.start_soon(self._pump.run, self._cork)
                 while True:
                     await trio.lowlevel.wait_readable(listener)
                     try:
@@ -59,8 +59,9 @@ class Holder:
                     except OSError:
                         await trio.sleep(0.1)  # The holder is out of descriptors for now.
 
-    def _one_write(self) -> AbstractContextManager[None]:
-        return self._wire.one_write() if self._wire else nullcontext()
+    def _cork(self, corked: bool) -> None:
+        if self._wire:
+            self._wire.cork(corked)
 
     def stop(self) -> None:
         self._lease.cancel()
@@ -83,10 +84,10 @@ class Holder:
     async def _admit(self, wire: Wire) -> Configure | None:
         """Greet the peer. If it asks to attach, take `_attachment` for it and return its settings."""
         with trio.move_on_after(ATTACH_SECONDS):
-            if (first := await wire.receive()) and isinstance(first[0], messages.Hello):
+            if isinstance(await wire.receive(), messages.Hello):
                 identity = VERSION, os.getpid(), self._installation
                 wire.send(messages.Greeting(messages.FORMAT, *identity, list(self._agents)))
-                if (second := await wire.receive()) and isinstance(settings := second[0], Configure):
+                if isinstance(settings := await wire.receive(), Configure):
                     await self._attachment.acquire()
                     return settings
         return None
@@ -99,8 +100,8 @@ class Holder:
             self._obey(settings, wire, nursery)
             held = [agent.describe() for agent in self._agents.values()]
             wire.send(messages.Attached(held, trio.current_time() - self._detached_at))
-            while received := await wire.receive():
-                self._obey(received[0], wire, nursery)
+            while message := await wire.receive():
+                self._obey(message, wire, nursery)
         finally:
             self._wire = None
             for agent in self._agents.values():
@@ -120,8 +121,7 @@ class Holder:
                 self._agents[name] = agent = HeldAgent(name, self._trees.tree(name))
                 wire.send(agent.describe())
                 agent.follow(wire, 0)
-                translator = partial(self._translator, message)
-                nursery.start_soon(agent.run, message, translator, self._pump)
+                nursery.start_soon(agent.run, message, partial(self._translator, message), self._pump)
             case messages.Forward(_, order) if agent:
                 agent.order(order)
             case messages.Acknowledge(_, batch) if agent:

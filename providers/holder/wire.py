@@ -1,8 +1,8 @@
 """One end of the connection between a daemon and a holder."""
 
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import trio
 
@@ -17,7 +17,8 @@ class Wire:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._received, self._unsent = bytearray(), bytearray()
-        self._blocked = trio.Event()
+        #: `keep_writing` waits here until the socket has been found full.
+        self._blocked = trio.lowlevel.ParkingLot()
         self._corked = False
 
     def send(self, message: Message) -> None:
@@ -25,19 +26,13 @@ class Wire:
 
     def send_frame(self, frame: bytes) -> None:
         self._unsent += frame
-        if not (self._corked or self._blocked.is_set()):
+        if not self._corked and self._unsent:
             self._write()
 
-    @contextmanager
-    def one_write(self) -> Iterator[None]:
-        """The frames that are sent in this block leave together, so the peer wakes once."""
-        self._corked = True
-        try:
-            yield
-        finally:
-            self._corked = False
-        if self._unsent:
-            self.send_frame(b"")
+    def cork(self, corked: bool) -> None:
+        """The frames that are sent while the wire is corked leave together, so the peer wakes once."""
+        self._corked = corked
+        self.send_frame(b"")
 
     def _write(self) -> None:
         try:
@@ -45,30 +40,27 @@ class Wire:
         except BlockingIOError:
             pass
         except OSError:
-            self._unsent.clear()  # The peer has gone, as `receive` will report.
+            self._unsent.clear()  # The peer has gone, as `read` will report.
         if self._unsent:
-            self._blocked.set()
+            self._blocked.unpark()
 
     async def keep_writing(self) -> None:
         while True:
-            await self._blocked.wait()
+            if not self._unsent:
+                await self._blocked.park()
             await trio.lowlevel.wait_writable(self._socket)
-            self._blocked = trio.Event()
             self._write()
 
-    async def receive(self) -> tuple[Message, bytes] | None:
-        """The next message with its encoded reports, or None at the end. Yields only when it has to read."""
-        while not (received := self.next_message()):
-            await self.wait_readable()
-            if not self.read():
+    async def receive(self) -> Message | None:
+        """The next message, or None at the end. Yields only when it has to read."""
+        while not (message := self.next_message()):
+            if not await self.read():
                 return None
-        return received
+        return message
 
-    async def wait_readable(self) -> None:
+    async def read(self) -> bool:
+        """Wait for more bytes. Returns False at the end."""
         await trio.lowlevel.wait_readable(self._socket)
-
-    def read(self) -> bool:
-        """Take what has arrived, if anything has. Returns False at the end."""
         try:
             self._received += (data := self._socket.recv(_READ_BYTES))
         except BlockingIOError:
@@ -77,19 +69,18 @@ class Wire:
             return False
         return bool(data)
 
-    def next_message(self) -> tuple[Message, bytes] | None:
-        """The next of the messages that have been read, with its encoded reports."""
-        received = self._received
-        if len(received) < LENGTH.size:
+    def next_message(self) -> Message | None:
+        """The next of the messages that have been read."""
+        if len(received := self._received) < LENGTH.size:
             return None
         (length,) = LENGTH.unpack_from(received)
         if length > FRAME_BYTES:
             raise BadFrame(f"a frame of {length:,} bytes, where the limit is {FRAME_BYTES:,}")
         if len(received) < (end := LENGTH.size + length):
             return None
-        frame = bytes(memoryview(received)[LENGTH.size : end])
+        body = received[LENGTH.size : end]
         del received[:end]
-        return decode(frame)
+        return decode(body)
 
 
 @asynccontextmanager

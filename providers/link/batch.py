@@ -10,8 +10,8 @@ _BATCH_REPORTS, _BATCH_CHARACTERS = 256, 4 * MESSAGE_CHARACTERS
 
 
 def _joined(first: Chunk, texts: list[str]) -> list[Chunk]:
-    if len(text := "".join(texts)) == len(texts[0]) and 0 < len(text) <= MESSAGE_CHARACTERS:
-        return [first]
+    if 0 < len(text := "".join(texts)) <= MESSAGE_CHARACTERS:
+        return [first if len(texts) == 1 else Chunk(first.role, first.ref, {"type": "text", "text": text})]
     pieces = (text[start : start + MESSAGE_CHARACTERS] for start in range(0, len(text), MESSAGE_CHARACTERS))
     return [Chunk(first.role, first.ref, {**first.content, "text": piece}) for piece in pieces]
 

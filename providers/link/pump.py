@@ -10,7 +10,6 @@ import math
 import os
 import selectors
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import trio
@@ -19,8 +18,8 @@ _PIPE_BYTES = 64 * 1024
 #: The pipes of one tick share this many lines, but each may have a few. One read can hold 65,536 lines.
 LINES_A_TICK, _FEWEST_LINES = 512, 16
 #: A tick lasts this long times the square root of the number of other pipes in use, within the limits.
-_TICK = 0.0055
-_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.045
+_TICK = 0.0058
+_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.048
 #: After a quiet spell or an order, ticks of this total length pass with no rest.
 _BURST = 0.03
 #: A pipe counts as in use for this long after a read.
@@ -34,26 +33,30 @@ class Pump:
     def __init__(self) -> None:
         #: All the pipes, and those that were full when last read.
         self._all, self._full = selectors.DefaultSelector(), selectors.DefaultSelector()
-        #: The pipes whose readers have lines left over.
-        self._behind: dict[Pipe, None] = {}
-        #: When each pipe in use was last read, the earliest first.
+        #: The pipes whose readers have lines left over, and since when.
+        self._behind: dict[Pipe, float] = {}
+        #: When each pipe in use was last read, and when to drop those that are no longer in use.
         self._read_at: dict[Pipe, float] = {}
-        self._next_tick = -math.inf
+        self._recount_at = self._next_tick = -math.inf
         self._rest = trio.CancelScope()
 
-    async def run(self, one_write: Callable[[], AbstractContextManager[object]]) -> None:
-        """Each tick runs inside `one_write`, which may hold back what the readers send until it ends."""
+    async def run(self, cork: Callable[[bool], object]) -> None:
+        """`cork` is told when a tick begins and ends, and may hold back what the readers send meanwhile."""
         while True:
             with trio.CancelScope() as self._rest:
                 if self._behind:
                     await trio.lowlevel.checkpoint()
-                elif trio.current_time() < self._next_tick:
+                elif trio.current_time() >= self._next_tick:
+                    await trio.lowlevel.wait_readable(self._all)
+                elif self._full.get_map():
                     self._rest.deadline = self._next_tick
                     await trio.lowlevel.wait_readable(self._full)
                 else:
-                    await trio.lowlevel.wait_readable(self._all)
-            with one_write():
-                self._tick(trio.current_time())
+                    self._rest.deadline = self._next_tick
+                    await trio.sleep_forever()
+            cork(True)
+            self._tick(trio.current_time())
+            cork(False)
 
     def close(self) -> None:
         self._all.close()
@@ -69,31 +72,26 @@ class Pump:
     def _tick(self, now: float) -> None:
         pipes, self._behind = self._behind, {}
         due = now >= self._next_tick
-        ready = [key.data for key, _ in (self._all if due else self._full).select(0)]
-        pipes.update(dict.fromkeys(ready))
+        ready = {key.data: now for key, _ in (self._all if due else self._full).select(0)}
+        pipes |= ready
         if due and ready:
-            length = min(max(_TICK * math.sqrt(self._in_use(ready, now) - 1), _SHORTEST_TICK), _LONGEST_TICK)
+            self._read_at |= ready
+            if now >= self._recount_at:
+                self._read_at = {pipe: at for pipe, at in self._read_at.items() if at > now - _IN_USE}
+                self._recount_at = now + _IN_USE
+            length = min(max(_TICK * math.sqrt(len(self._read_at) - 1), _SHORTEST_TICK), _LONGEST_TICK)
             self._next_tick = max(self._next_tick, now - _BURST) + length
         lines = max(LINES_A_TICK // (len(pipes) or 1), _FEWEST_LINES)
         for pipe in pipes:
             if pipe.reader(now, lines) and pipe.watched:
-                self._behind[pipe] = None
-
-    def _in_use(self, ready: list["Pipe"], now: float) -> int:
-        read_at = self._read_at
-        for pipe in ready:
-            read_at.pop(pipe, None)
-            read_at[pipe] = now
-        while read_at[earliest := next(iter(read_at))] < now - _IN_USE:
-            del read_at[earliest]
-        return len(read_at)
+                self._behind[pipe] = now
 
     def watch(self, pipe: "Pipe", *, behind: bool = False) -> None:
         if not pipe.watched:
             pipe.watched = True
             self._all.register(pipe.descriptor, selectors.EVENT_READ, pipe)
             if behind:
-                self._behind[pipe] = None
+                self._behind[pipe] = trio.current_time()
                 self._rest.cancel()
 
     def ignore(self, pipe: "Pipe") -> None:
@@ -101,14 +99,15 @@ class Pump:
             pipe.watched = False
             self._all.unregister(pipe.descriptor)
             self._behind.pop(pipe, None)
-            self.note_fullness(pipe, full=False)
+            if pipe.full:
+                self.toggle_fullness(pipe)
 
-    def note_fullness(self, pipe: "Pipe", *, full: bool) -> None:
-        if full and not pipe.full:
+    def toggle_fullness(self, pipe: "Pipe") -> None:
+        pipe.full = not pipe.full
+        if pipe.full:
             self._full.register(pipe.descriptor, selectors.EVENT_READ, pipe)
-        elif pipe.full and not full:
+        else:
             self._full.unregister(pipe.descriptor)
-        pipe.full = full
 
 
 class Pipe:
@@ -129,7 +128,8 @@ class Pipe:
             data = os.read(self.descriptor, _PIPE_BYTES)
         except BlockingIOError:
             return None
-        self._pump.note_fullness(self, full=len(data) > 0.9 * _PIPE_BYTES)
+        if self.full != (len(data) > 0.9 * _PIPE_BYTES):
+            self._pump.toggle_fullness(self)
         return data
 
     def close(self) -> None:

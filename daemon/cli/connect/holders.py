@@ -44,7 +44,7 @@ def waiting_holders(home: Home) -> list[m.Holder]:
             connection.sendall(messages.encode(messages.Hello()))
             connection.shutdown(socket.SHUT_WR)
             with connection.makefile("rb") as reply:
-                greeting, _ = messages.decode(reply.read()[messages.LENGTH.size :])
+                greeting = messages.decode(reply.read()[messages.LENGTH.size :])
             if isinstance(greeting, messages.Greeting):
                 current = greeting.installation == installation()
                 found.append(greeting.describe(len(greeting.agents), current=current))

@@ -16,8 +16,13 @@ from ..outgoing import text_frame
 
 
 def _notification(session_id: str, page: Page, abridge: bool) -> str:
-    params = f'{{"sessionId":{dumps(session_id)},"events":{page_as_json(page, abridge=abridge)}}}'
-    return jsonrpc.splice_notification("session.events", params)
+    return f"{_opening(session_id)}{page_as_json(page, abridge=abridge)}}}}}"
+
+
+@lru_cache(maxsize=1024)
+def _opening(session_id: str) -> str:
+    """A notification's text, up to its list of events."""
+    return jsonrpc.splice_notification("session.events", f'{{"sessionId":{dumps(session_id)},"events":')[:-1]
 
 
 @lru_cache(maxsize=2)

@@ -3,14 +3,12 @@
 It waits for the disk, and briefly for the approval rules and the holder, but never for an agent or a client.
 Spawning, reading and killing happen in child tasks, which report to the mailbox under their generation.
 
-Waking the task costs more than a step of text does. So while the task is idle, the holder's reader takes
-such steps for it. A step changes nothing until it is committed, so one that meets any trouble is dropped,
-and its input is left to the task.
+Waking the task costs more than recording a chunk does. So while the task is idle, more text for the same
+message goes straight to the journal. If that commit fails, the text is left to the task.
 """
 
 import math
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import assert_never
@@ -24,19 +22,21 @@ from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
 from ....providers.config.gemini_trust import with_trust_of
 from ....providers.confinement import Needs
-from ....providers.holder.messages import Batch, Start
+from ....providers.holder.messages import Start
 from ....providers.holder.remote_agent import RemoteAgent
-from ....providers.interface import FOLDER_VARIABLE, Chunk, Finished, Lost, Prompt, Provider, Report
+from ....providers.interface import FOLDER_VARIABLE, Finished, Lost, Prompt, Provider, Report
 from ....providers.model.provider import PRESETS, key_variable
 from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ....providers.sandbox import places
+from ...config import Supervision
 from ...hooks.notifier import Delivery, Notifier
 from ...hooks.occasions import Circumstances
 from ...mcp_bridge import launch
+from ...store.pages import Page
 from ...store.queries import StorageFailed
 from ...system.side_tasks import contained
-from ..core import machine, timeouts
+from ..core import machine, more_text, timeouts
 from ..core.inputs import (
     Adopt,
     AgentReports,
@@ -81,7 +81,7 @@ def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
 
 
 async def _fail(exc: Exception) -> None:
-    """Make a bug that the holder's reader has met the failure of one actor."""
+    """Make a bug that another task has met the failure of one actor."""
     raise exc
 
 
@@ -106,6 +106,10 @@ class Actor:
         #: The provider of the latest process, and the scope of the task that starts it and relays reports.
         self._provider: Provider | None = resources.providers.get(state.profile.provider)
         self._relay_scope = trio.CancelScope()
+        #: While `more_text` may be used: the settings of the last step. A reload calls for another step.
+        self._mid_message: Supervision | None = None
+        #: Set once the text that has gone straight to the journal is committed, or has failed.
+        self._text_settled: trio.Event | None = None
 
     async def run(self, problem: Problem | None) -> None:
         """Serve until the session is dormant. `problem` is what made the previous actor fail, if one did."""
@@ -125,6 +129,10 @@ class Actor:
                 self._mailbox.refuse_all(NotFound("The session has been deleted."))
         finally:
             self._resources.process_slots.release(self._id)
+            self._mid_message = None
+            if self._text_settled:  # The next actor must find that text in the journal, or never.
+                with trio.CancelScope(shield=True):
+                    await self._text_settled.wait()
 
     @property
     def _agent(self) -> RemoteAgent:
@@ -148,8 +156,11 @@ class Actor:
 
     async def _handle(self, input: Input) -> bool:
         """Returns whether the session still exists."""
+        if self._text_settled:
+            await self._text_settled.wait()
         if timeouts.may_suspend(self._state, input):
             await self._handle(Detached(tuple(await self._agent.detached())))
+        settings = self._resources.supervision
         try:
             step = await self._commit(input)
         except Refused as refusal:
@@ -161,6 +172,7 @@ class Actor:
             return True
         self._confirm(input)
         self._state = step.state
+        self._mid_message = settings if more_text.may_follow(step.state, input) else None
         for effect in step.effects:
             await self._perform(effect, step.events)
         self._report_process_slot()
@@ -172,7 +184,7 @@ class Actor:
         """Tell the holder what has been committed, so that it can forget it or go on from there."""
         match committed:
             case AgentReports(self._state.generation):
-                self._agent.committed(committed.batch)
+                self._agent.committed()
             case Killed(self._state.generation, survivors=()):
                 self._agent.release()
             case Command(request=Adopt()):
@@ -201,17 +213,14 @@ class Actor:
         else:
             slots.report(self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping))
 
-    def _step(self, input: Input, essential: bool) -> Step:
-        rules = self._rules(essential)
-        return machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
-
     async def _commit(self, input: Input) -> Step:
         journal = self._resources.journal
         if isinstance(input, Command) and (landmark := precedent_of(input.request)):
             input = evolve(input, precedent=journal.find(self._id, *landmark))
         elif isinstance(input, Tick) and isinstance(self._state.process, Starting | Ready):
             input = evolve(input, backlog=await self._agent.has_backlog())
-        step = self._step(input, essential := _is_essential(input))
+        rules = self._rules(essential := _is_essential(input))
+        step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
         await apply_rules(step, self._state, self._resources)
         if step.erase:
             await journal.erase(self._id)
@@ -304,50 +313,41 @@ class Actor:
         return Start(agent.name, profile.provider, command, opening, resources.supervision.start_timeout)
 
     async def _relay(self, agent: RemoteAgent, generation: int, scope: trio.CancelScope) -> None:
-        with scope, agent.relaying(partial(self._deliver, generation)):
+        with scope, agent.relaying(partial(self._deliver, agent, generation)):
             await trio.sleep_forever()
 
     def _deliver(
-        self, generation: int, reports: list[Report], batch: Batch | None
-    ) -> Callable[[], None] | None:
-        input = AgentReports(generation, reports, *((batch.number, batch.orders) if batch else ()))
-        if {Chunk}.issuperset(map(type, reports)):
+        self, agent: RemoteAgent, generation: int, reports: list[Report], batch: int, orders: int
+    ) -> bool:
+        input = AgentReports(generation, reports, batch, orders)
+        if self._mid_message is self._resources.supervision and self._mailbox.idle:
             try:
-                if commit := self._stage(input):
-                    return commit
+                if event := more_text.event_for(self._state, input, round(time.time(), 3)):
+                    then = partial(self._after_text, agent, input)
+                    self._text_settled = self._resources.journal.append_text(self._id, event, batch, then)
+                    return False
             except Exception as exc:
                 self._nursery.start_soon(_fail, exc)
-                return None
-        elif self._state.profile.worktree and Finished in map(type, reports):
+                return False
+        if self._state.profile.worktree and Finished in map(type, reports):
             self._nursery.start_soon(self._post_ending, input)
-            return None
-        self._mailbox.post(input)
-        return None
+        else:
+            self._mailbox.post(input)
+        return True
 
-    def _stage(self, text: AgentReports) -> Callable[[], None] | None:
-        """Take a step for the idle task, if there is nothing to wait for. Returns what commits it."""
-        journal, idle_until = self._resources.journal, self._mailbox.idle_until
-        if idle_until == -math.inf or not journal.can_stage:
-            return None
-        step = self._step(text, essential=False)
-        if step.effects or step.must_sync or step.state.deadline < idle_until:
-            return None
-        staged = journal.stage(self._id, step.events, snapshot.write(step.state, self._state))
-
-        def commit() -> None:
-            if not journal.commit_staged(staged):
-                self._mailbox.post(text)
-                return
-            try:
-                self._state = step.state
-                self._resources.counters["eventsRecorded"] += len(step.events)
-                journal.announce(staged)
-                self._confirm(text)
-                self._report_process_slot()
-            except Exception as exc:
-                self._nursery.start_soon(_fail, exc)
-
-        return commit
+    def _after_text(self, agent: RemoteAgent, input: AgentReports, page: Page | None) -> None:
+        self._text_settled, resources = None, self._resources
+        if page is None:
+            self._mailbox.post(input)
+            return
+        try:
+            stall_after = resources.supervision.stall_after
+            more_text.note_committed(self._state, input, stall_after, trio.current_time())
+            resources.counters["eventsRecorded"] += 1
+            resources.journal.announce(self._id, page)
+            agent.committed()
+        except Exception as exc:
+            self._nursery.start_soon(_fail, exc)
 
     async def _post_ending(self, input: AgentReports) -> None:
         await self._checkpointer.before_ending(self._state)

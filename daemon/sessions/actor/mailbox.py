@@ -1,6 +1,5 @@
 """A session's mailbox. It outlives a failed actor, so that no command is left without an answer."""
 
-import math
 from collections import deque
 
 import trio
@@ -35,8 +34,8 @@ class Mailbox:
         self._inputs: deque[tuple[float, Input]] = deque()
         self._arrived = trio.Event()
         self._in_a_row = 0
-        #: While the actor has nothing to do: when it will wake by itself. Otherwise minus infinity.
-        self.idle_until = -math.inf
+        #: Whether the actor is waiting, with nothing to do.
+        self.idle = False
         self._unanswered: dict[Pending, None] = {}
 
     def __bool__(self) -> bool:
@@ -44,7 +43,7 @@ class Mailbox:
 
     def post(self, input: Input) -> None:
         self._inputs.append((trio.current_time(), input))
-        self.idle_until = -math.inf
+        self.idle = False
         self._arrived.set()
 
     def ask(self, request: Request) -> Pending:
@@ -56,9 +55,10 @@ class Mailbox:
 
     async def wait(self, deadline: float) -> None:
         if not self._inputs:
-            self._arrived = trio.Event()
+            self._arrived, self.idle = trio.Event(), True
             with trio.move_on_at(deadline):
                 await self._arrived.wait()
+            self.idle = False
 
     async def receive(self, deadline: float) -> Input:
         """The next input or a tick, whichever was due first, however far behind the actor is."""
@@ -66,11 +66,7 @@ class Mailbox:
         if self._in_a_row > _INPUTS_A_PASS:
             self._in_a_row = 0
             await trio.lowlevel.checkpoint()
-        try:
-            self.idle_until = deadline
-            await self.wait(deadline)
-        finally:
-            self.idle_until = -math.inf
+        await self.wait(deadline)
         if not self._inputs or deadline < self._inputs[0][0]:
             return Tick(deadline)
         return self._inputs.popleft()[1]

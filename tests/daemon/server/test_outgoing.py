@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 import trio
 import trio.testing
+from wsproto.frame_protocol import FrameProtocol
 
 from turnkeeper.daemon.server.channel import Channel
-from turnkeeper.daemon.server.outgoing import Outgoing
+from turnkeeper.daemon.server.outgoing import Outgoing, text_frame
 
 pytestmark = pytest.mark.trio
 
@@ -36,3 +37,9 @@ async def test_stream_ends_at_a_write_that_fails(nursery):
     for data in (b"torn", b"later"):
         await outgoing.send_all(data)
     assert b"".join([data async for data in theirs]) == b"torn"
+
+
+@pytest.mark.parametrize("length", [0, 125, 126, 2**16 - 1, 2**16])
+async def test_frame_is_as_wsproto_writes_it(length):
+    text = "é" * (length // 2) + "x" * (length % 2)
+    assert text_frame(text) == FrameProtocol(client=False, extensions=[]).send_data(text)

@@ -33,6 +33,9 @@ async def test_lone_agent_at_a_models_speed_is_read_at_once(stage):
 
 async def test_many_agents_are_read_in_ticks_with_one_write_and_one_commit_each(stage, monkeypatch):
     await add_sessions(stage, 19)
+    for puppet in stage.puppets:
+        puppet.say("x")  # A message's first chunk takes a step of its session's own.
+    await trio.sleep(0.1)
     writes, write = [], Wire._write
     monkeypatch.setattr(Wire, "_write", lambda wire: writes.append(write(wire)))
     stage.disk.synced.clear()
@@ -44,7 +47,7 @@ async def test_many_agents_are_read_in_ticks_with_one_write_and_one_commit_each(
     assert 30 < len(writes) < 60 and len(stage.disk.synced) <= len(writes)
     for id in stage.turns:
         stage.id = id
-        assert stage.events.said() == "x" * 50
+        assert stage.events.said() == "x" * 51
 
 
 async def test_agent_that_fills_its_pipe_does_not_wait_for_a_tick(stage):

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from support.puppets import on_mock_clock, staged
-from turnkeeper.daemon.sessions.core import machine
+from turnkeeper.daemon.sessions.core import machine, more_text
 from turnkeeper.protocol.methods import TurnCancel
 
 pytestmark = on_mock_clock
@@ -38,6 +38,7 @@ async def crowd(tmp_path, monkeypatch):
         stage.talking = list(stage.puppets)
         await trio.sleep(1)
         monkeypatch.setattr(machine, "take", slow_take)
+        monkeypatch.setattr(more_text, "event_for", lambda *_: None)  # Every batch takes a step.
         nursery.start_soon(stream)
         yield stage
         nursery.cancel_scope.cancel()

@@ -17,7 +17,7 @@ from support.agent import OPTIONS
 from support.daemon import prompt
 from support.referee import GRACE, QUIET, Referee
 from turnkeeper.daemon.sessions.actor import snapshot
-from turnkeeper.daemon.sessions.core import inputs, machine
+from turnkeeper.daemon.sessions.core import inputs, machine, more_text
 from turnkeeper.daemon.sessions.core.generations import LONGEST_BACKOFF
 from turnkeeper.daemon.sessions.core.state import Profile, State
 from turnkeeper.daemon.sessions.core.step import Reply, Rules
@@ -62,7 +62,18 @@ class Session(RuleBasedStateMachine):
             if item.value is None:
                 del self.items[item.kind, item.name]
         self.state = step.state
+        if more_text.may_follow(self.state, input):
+            self.compare_the_short_cut(input)
         return step
+
+    def compare_the_short_cut(self, last):
+        state, now, rules = self.state, self.ref.now + 0.01, self.rules
+        more = inputs.AgentReports(last.generation, last.reports[-1:], state.batch + 1, state.orders_seen)
+        if event := more_text.event_for(state, more, 0):
+            step, short = machine.take(state, more, rules, now, 0), copy.copy(state)
+            more_text.note_committed(short, more, rules.stall_after, now)
+            assert (step.events, step.effects, step.state, step.must_sync) == ([event], [], short, False)
+            assert short.deadline >= state.deadline
 
     def command(self, request, on_success=None):
         """The immediate reply, or the reason for the refusal."""
