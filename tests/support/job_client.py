@@ -25,16 +25,16 @@ class PhantomFiles(JobFiles):
     async def remember(self, session_id, job_id):
         return None
 
-    async def prepare(self, session_id, job, *, is_first_try):
+    async def prepare(self, session_id, job):
         await trio.sleep(self.random.random())
         return Prepared("It cannot be merged." if self.random.random() < 0.1 else None)
 
     async def save_log(self, session_id, name, text):
         return None
 
-    async def work(self, session_id, turn_id):
+    async def work(self, session_id, job, memory):
         await trio.sleep(self.random.random() * 0.1)
-        return Work(self.random.choice(["same", "same", turn_id]), self.random.random() < 0.1, True)
+        return Work(self.random.choice(["same", "same", job.turn_id]), self.random.random() < 0.1, True)
 
     async def check(self, session_id, job, *, guarded, first_try):
         checked = await super().check(session_id, job, guarded=False)
