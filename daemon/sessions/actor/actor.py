@@ -130,7 +130,9 @@ class Actor:
         finally:
             self._resources.process_slots.release(self._id)
             self._mid_message = None
-            if self._text_settled:  # The next actor must find that text in the journal, or never.
+            if (
+                self._text_settled is not None
+            ):  # Or the next actor could load the state from before that text.
                 with trio.CancelScope(shield=True):
                     await self._text_settled.wait()
 
@@ -156,7 +158,7 @@ class Actor:
 
     async def _handle(self, input: Input) -> bool:
         """Returns whether the session still exists."""
-        if self._text_settled:
+        if self._text_settled is not None:
             await self._text_settled.wait()
         if timeouts.may_suspend(self._state, input):
             await self._handle(Detached(tuple(await self._agent.detached())))
