@@ -12,9 +12,11 @@ from ...protocol import methods as m
 from ...protocol.errors import Refused
 from ...protocol.jobs import Job, JobSettings
 from ..changes import changed_check, merging
-from ..changes.bases import find_base
+from ..changes.access import worktree_of
+from ..changes.bases import find_base, local_name
 from ..changes.checks import name_turns
 from ..changes.land import Unchecked, land
+from ..changes.landings import unmoved
 from ..changes.work import take_work
 from ..changes.workspace import Workspace
 from ..config import JobTimes
@@ -135,6 +137,20 @@ class JobFiles:
             return str(path)
         return None
 
+    def _unresolved_conflict(self, session_id: str, job: JobSettings) -> m.Landed | None:
+        """A landing's conflict that the agent has had no turn to resolve, as after a restart.
+
+        The target may be merged in already. A binary file has no markers, so it would then land as it is.
+        """
+        marked, session = self._sessions.job_history.marked, self._sessions.get(session_id)
+        branch = job.into or local_name(worktree_of(session).base_ref or "")
+        since = marked(session_id, events.TurnEnded.type, 0, session.last_seq)[-1].seq
+        for event in marked(session_id, events.LandingEnded.type, since, session.last_seq)[-1:]:
+            match event.body:
+                case events.LandingEnded(outcome="conflict") as ended if ended.branch == branch:
+                    return unmoved("conflict", ended.message, branch) | {"prompt": ended.message}
+        return None
+
     async def land(
         self,
         session_id: str,
@@ -147,7 +163,8 @@ class JobFiles:
     ) -> Landed:
         request = m.SessionLand(session_id, job.into, bool(job.squash), job.until, no_check=not job.until)
         try:
-            result = await land(self._sessions, request, give_up, checked_turns)
+            unresolved = None if by_hand else self._unresolved_conflict(session_id, job)
+            result = unresolved or await land(self._sessions, request, give_up, checked_turns)
         except Unchecked as refusal:
             return Landed(False, str(refusal), unchecked=True)
         except Refused as refusal:

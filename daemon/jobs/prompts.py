@@ -95,7 +95,9 @@ def after_a_failed_landing(result: Landed, conflicts: Sequence[str], subjects: S
     parts = [
         f"Your work did not land. {result['message']}",
         f"{result['branch']} has now been merged into your worktree. You need no git command to finish.",
-        about_conflicts(conflicts) if conflicts else "Make the work right on top of it.",
+        about_conflicts(conflicts)
+        if conflicts
+        else "Make the work right on top of it, with both sides' changes.",
     ]
     if subjects:
         commits = in_tags("commits", "\n".join(subjects))

@@ -5,7 +5,7 @@ from night.player import Edit, ReachLimit, Run, Script, Serve, Think, Write
 _LOOK = Run("git status --short --branch && git log --oneline -3 && ls", "Import the release")
 _PYTEST, _NPM_TEST = Run("make test 2>&1 | tail -5", " passed in "), Run("npm test 2>&1 | tail -5", "# ok")
 _CURL = "curl -s --retry 60 --retry-connrefused --retry-delay 1 http://localhost:3000/"
-_CONFLICTS = "These files have conflicts"
+_NOT_LANDED = "Your work did not land"
 
 _PARSER = '''"""One entry point for every kind of ISO 8601 text."""
 
@@ -77,7 +77,7 @@ def _predicate(kind, example, *ending, before_resolving=()):
         f"Added `is_{kind}` beside the other predicates.",
     ]
     said = f"Added `is_{kind}`, with a test."
-    return Script(f"Add a predicate for a {kind}", [*steps, *ending, said], {_CONFLICTS: resolving})
+    return Script(f"Add a predicate for a {kind}", [*steps, *ending, said], {_NOT_LANDED: resolving})
 
 
 def scripts(has_begun, first_predicate_landed, outside):
@@ -111,7 +111,7 @@ def scripts(has_begun, first_predicate_landed, outside):
         "date": _predicate("date", "2020-03-04", pause, _commit("Tell whether text is a date")),
         "duration": _predicate("duration", "P1D", pause),
         "time": _predicate(
-            "time", "05:06", codex_is_done, before_resolving=[ReachLimit("codex", _CONFLICTS)]
+            "time", "05:06", codex_is_done, before_resolving=[ReachLimit("codex", _NOT_LANDED)]
         ),
         "server": Script(
             "Add a dev server",

@@ -90,6 +90,19 @@ def test_with_no_turn_left_one_short_command_repairs_and_keeps_the_options(daemo
     assert repository.git("log", "-1", "--format=%P") == tip and session.get()["job"]["until"] == words[-1]
 
 
+def test_conflict_with_no_markers_goes_back_though_the_target_is_merged_in_already(
+    daemon, repository, tmp_path
+):
+    """This is the state that a daemon leaves if it dies between a repair's merge and its prompt."""
+    session = planned(daemon, repository, "w", r"printf 'ours\0' > logo; git add logo; git commit -qm Ours")
+    commit(repository, "Theirs", {"logo": "theirs\0"})
+    go(session, until=f"until test -e {tmp_path}/go; do sleep 0.05; done", land=True).wait("turn.ended")
+    assert session.call("session.land", noCheck=True)["outcome"] == "conflict"
+    repository.git("-C", str(session.path), "merge", "-q", "-Xours", "main")
+    (tmp_path / "go").touch()
+    assert ending(session) == ("done", "landed") and "conflicts with main in: logo" in last_prompt(session)
+
+
 def test_repair_may_resolve_a_conflict_in_a_test(daemon, repository):
     commit(repository, "Test it", {"test_a.sh": "true\n"})
     both = "echo 'test -e mine && test -e theirs' > test_a.sh"
