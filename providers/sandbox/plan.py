@@ -201,4 +201,6 @@ def _variables(env: Mapping[str, str], needs: Needs) -> dict[str, str]:
     if FOLDER_VARIABLE in kept:
         kept[FOLDER_VARIABLE] = f"{places.HOME}/.turnkeeper"
     # Node's own `fetch` ignores a proxy unless it is told.
-    return {**kept, "HOME": places.HOME, "NODE_USE_ENV_PROXY": "1", **needs.env}
+    kept["NODE_USE_ENV_PROXY"] = "1"
+    # Each run of npm would look for its own update, and the report would list a refused host.
+    return {"npm_config_update_notifier": "false", **kept, "HOME": places.HOME, **needs.env}
