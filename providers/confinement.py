@@ -10,7 +10,7 @@ from attrs import field, frozen
 class Needs:
     """What an agent needs from outside its sandbox. Paths are relative to the home."""
 
-    #: Its model's and its login's hosts.
+    #: Its model's hosts.
     hosts: Sequence[str] = ()
     #: The URLs of the model servers that the user has configured, which may be on a private network.
     endpoints: Sequence[str] = ()
@@ -21,6 +21,10 @@ class Needs:
     read: Sequence[str] = ()
     #: Each JSON file that holds a login, with patterns for the fields that a refresh changes.
     logins: Mapping[str, Sequence[str]] = field(factory=dict)
+    #: The hosts at which it refreshes a login.
+    refresh_hosts: Sequence[str] = ()
+    #: The folder that it makes beside the login's file while it does so. By default, that name and `.lock`.
+    refresh_lock: str = ""
     #: Each variable that moves a folder, with the folder's usual place.
     moved_by: Mapping[str, str] = field(factory=dict)
     #: What turns its own sandbox off, since Ubuntu lets no sandbox run inside another.
@@ -42,6 +46,9 @@ class Login:
     file: str
     place: str
     fields: Sequence[str]
+    #: As in `Needs`.
+    refresh_hosts: Sequence[str] = ()
+    refresh_lock: str = ""
 
 
 @frozen

@@ -2,25 +2,40 @@
 
 A mount cannot share the file. Claude Code renames a new file over it, after which the sandbox would keep the
 old one. And some agents' files can name a command to run, so only new tokens may travel outwards.
+
+Two agents that refresh at once would send the same token, and one would fail its turn. So the proxy lets
+one at a time through to the host that refreshes, under the lock that the agent itself takes outside.
 """
 
+import ctypes
 import hashlib
 import json
 import logging
 import os
 import secrets
-import stat
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
+import trio
+
 from ..confinement import Login
+from .files import open_plain, pinned
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_FILE = 1024 * 1024
+#: Inotify's IN_CLOSE_WRITE, IN_MOVED_TO and IN_DELETE.
+_CHANGES = 0x8 | 0x80 | 0x200
+#: The least time between two looks, since the agent can cause any number of changes.
+_PAUSE_SECONDS = 0.005
+#: The longest. Inotify sees no write from another machine, and a user has only so many of its instances.
+_LOOK_SECONDS = 2
+#: How long a refresh may hold the lock. One that is twice as old has been left by a crash.
+_LOCK_SECONDS = 8
 
 
 def with_new_tokens(old: Any, new: Any, fields: Sequence[str], path: str = "") -> Any:
@@ -31,14 +46,19 @@ def with_new_tokens(old: Any, new: Any, fields: Sequence[str], path: str = "") -
     return new if alike and new and any(fnmatchcase(path[1:], field) for field in fields) else old
 
 
+def _tokens(login: Any, fields: Sequence[str], path: str = "") -> list[Any]:
+    if isinstance(login, dict):
+        return [token for key in sorted(login) for token in _tokens(login[key], fields, f"{path}.{key}")]
+    return [login] if any(fnmatchcase(path[1:], field) for field in fields) else []
+
+
+def _digest(value: Any) -> bytes:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest().encode()
+
+
 def _read(name: str, folder: int | None = None) -> bytes | None:
-    """None unless it is a plain file. The agent may have put a link or a pipe in its place."""
-    with suppress(OSError):
-        descriptor = os.open(name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        try:
-            return os.read(descriptor, _LONGEST_FILE) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
-        finally:
-            os.close(descriptor)
+    with suppress(OSError), open_plain(name, folder) as file:
+        return file.read(_LONGEST_FILE)
     return None
 
 
@@ -63,26 +83,64 @@ class SharedLogin:
         self._login = login
         self._home = Path(folder, "home")
         self._name = os.path.basename(login.place)
-        #: Holds a hash of the user's file as it was last seen. After a crash, that tells which side is newer.
-        self._seen = os.path.join(folder, f"login-{hashlib.sha256(os.fsencode(login.file)).hexdigest()[:12]}")
+        #: Holds hashes of the user's tokens and whole file, as last seen. They tell which side has changed.
+        self._seen = os.path.join(folder, f"login-{_digest(login.file)[:12].decode()}")
         self._complained = False
+        self._lock = Path(login.file).with_name(login.refresh_lock or f"{self._name}.lock")
+        #: While this sandbox holds the lock: its tokens when it took it, and when that was.
+        self._held: tuple[bytes, float] | None = None
 
-    @contextmanager
-    def _inner_folder(self) -> Iterator[int]:
-        with ExitStack() as stack:
-            stack.callback(os.close, folder := os.open(self._home, os.O_DIRECTORY))
-            for name in Path(self._login.place).parent.parts:
-                with suppress(FileExistsError):
-                    os.mkdir(name, 0o700, dir_fd=folder)
-                stack.callback(
-                    os.close, folder := os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-                )
-            yield folder
+    def _agreed_tokens(self) -> bytes:
+        return (_read(self._seen) or b"")[:64]
+
+    async def may_connect(self, host: str) -> bool:
+        """Wait for any other agent's refresh. False if that has used up the token that this agent has."""
+        if host not in self._login.refresh_hosts:
+            return True
+        tokens = self._agreed_tokens()
+        while not (self._held or self._try_lock(tokens)) and self._agreed_tokens() == tokens:  # noqa: ASYNC110
+            await trio.sleep(0.02)
+        self.synchronise()
+        return self._agreed_tokens() == tokens
+
+    def _try_lock(self, tokens: bytes) -> bool:
+        """Also true if there can be no lock, as in a read-only folder."""
+        try:
+            with suppress(FileNotFoundError):
+                if abs(time.time() - self._lock.stat().st_mtime) > 2 * _LOCK_SECONDS:
+                    self._lock.rmdir()
+            self._lock.mkdir()
+            self._held = tokens, time.monotonic()
+        except OSError as exc:
+            return not isinstance(exc, FileExistsError)
+        return True
+
+    async def keep_in_step(self) -> None:
+        libc = ctypes.CDLL(None)
+        changes = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        try:
+            while True:
+                # Either folder may have been replaced. Watching one again changes nothing.
+                with suppress(OSError), pinned(self._home, PurePath(self._login.place).parent) as inner:
+                    for folder in (f"/proc/self/fd/{inner}", Path(self._login.file).resolve().parent):
+                        libc.inotify_add_watch(changes, os.fsencode(folder), _CHANGES)
+                self.synchronise()
+                await trio.sleep(_PAUSE_SECONDS)
+                # All sandboxes look at the same moment, so that an idle holder wakes once for them.
+                with trio.move_on_after(_LOOK_SECONDS - trio.current_time() % _LOOK_SECONDS):
+                    if changes < 0:
+                        await trio.sleep_forever()
+                    await trio.lowlevel.wait_readable(changes)
+                    os.read(changes, 64 * 1024)
+        finally:
+            if changes >= 0:
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(os.close, changes)  # It takes the kernel some 10 ms.
 
     def synchronise(self, *, leaving: bool = False) -> None:
-        """If both sides have changed, the user's wins. With `leaving`, the sandbox's file is then removed."""
+        """With `leaving`, the sandbox's file is then removed."""
         try:
-            with self._inner_folder() as folder:
+            with pinned(self._home, PurePath(self._login.place).parent, make=True) as folder:
                 self._synchronise(folder)
                 if leaving:
                     with suppress(FileNotFoundError):
@@ -91,20 +149,39 @@ class SharedLogin:
             if not self._complained:
                 logger.warning("The login in %s is not in step with a sandbox's: %s", self._login.file, exc)
             self._complained = True
+        if self._held:
+            tokens, since = self._held
+            if leaving or tokens != self._agreed_tokens() or time.monotonic() > since + _LOCK_SECONDS:
+                self._held = None
+                with suppress(OSError):
+                    self._lock.rmdir()
 
     def _synchronise(self, folder: int) -> None:
-        file = os.path.realpath(self._login.file)
-        outer, inner = _read(file), _read(self._name, folder)
+        file, fields = os.path.realpath(self._login.file), self._login.fields
+        outer, inner, seen = _read(file), _read(self._name, folder), _read(self._seen) or b""
         if outer is None:  # The user has signed out.
             if inner is not None:
                 os.unlink(self._name, dir_fd=folder)
             return
-        seen = _read(self._seen)
-        with suppress(ValueError, RecursionError):  # One side is half written. Look again later.
-            old = json.loads(outer)
-            if inner is None or seen != hashlib.sha256(outer).digest():
+        with suppress(ValueError, RecursionError):  # The user's file is half written. Look again later.
+            users = json.loads(outer)
+            stale = inner is None or not seen.endswith(_digest(users))
+            if inner and (refreshed := self._refreshed_inside(users, inner, seen)):
+                _replace(file, outer := refreshed, durable=True)
+                users = json.loads(outer)
+            if stale:
                 _replace(self._name, outer, folder)
-            elif (merged := with_new_tokens(old, json.loads(inner), self._login.fields)) != old:
-                _replace(file, outer := json.dumps(merged, indent=2, allow_nan=False).encode(), durable=True)
-            if seen != (digest := hashlib.sha256(outer).digest()):
-                _replace(self._seen, digest)
+            if (now := _digest(_tokens(users, fields)) + _digest(users)) != seen:
+                _replace(self._seen, now)
+
+    def _refreshed_inside(self, users: Any, inner: bytes, seen: bytes) -> bytes | None:
+        """The user's file with the sandbox's tokens, if those are the newer ones."""
+        fields = self._login.fields
+        with suppress(ValueError, RecursionError):
+            merged = with_new_tokens(users, json.loads(inner), fields)
+            old, new = _tokens(users, fields), _tokens(merged, fields)
+            # An agent outside that has lost a race to refresh may have blanked the tokens.
+            outdated = seen.startswith(_digest(old)) or "" in old
+            if seen and outdated and new != old and not seen.startswith(_digest(new)):
+                return json.dumps(merged, indent=2, allow_nan=False).encode()
+        return None

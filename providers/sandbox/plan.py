@@ -116,7 +116,10 @@ def confine(command: Command, grant: Grant) -> Command:
     ordered = mounts.finish()
     _prepare(grant.folder, ordered)
 
-    logins = [Login(outside(place), place, fields) for place, fields in needs.logins.items()]
+    logins = [
+        Login(outside(place), place, fields, needs.refresh_hosts, needs.refresh_lock)
+        for place, fields in needs.logins.items()
+    ]
     endpoints = [*needs.endpoints, *(command.env.get(name, "") for name in needs.endpoint_variables)]
     endpoints += (url for place in needs.endpoint_files for url in _endpoints_in(outside(place)))
     confinement = Confinement(
@@ -125,7 +128,7 @@ def confine(command: Command, grant: Grant) -> Command:
         grant.folder,
         {place: target for place, target in links.items() if not _below_another(place, links)},
         [login for login in logins if os.path.isfile(login.file)],
-        _network(grant.network, needs.hosts, endpoints),
+        _network(grant.network, [*needs.hosts, *needs.refresh_hosts], endpoints),
         grant.gated,
     )
     argv = (*command.argv, *needs.args)

@@ -4,7 +4,7 @@ The proxy opens no TLS. It connects to the very address that it has checked, so 
 """
 
 import socket
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -16,6 +16,7 @@ import trio
 from ...protocol import hosts
 from ...protocol.home import socket_address
 from ..confinement import Network
+from .logins import SharedLogin
 from .places import BRIDGE_CALLER, BRIDGE_PATH
 
 #: For each of a sandbox's sockets. A further connection waits until one has closed.
@@ -122,10 +123,13 @@ def _is_elsewhere(address: str) -> bool:
 
 
 class Proxy:
-    def __init__(self, network: Network, refused: Callable[[str], None]) -> None:
+    def __init__(
+        self, network: Network, refused: Callable[[str], None], logins: Sequence[SharedLogin] = ()
+    ) -> None:
         """`refused` is told once of each host that is refused."""
         self._network = network
         self._refused = refused
+        self._logins = logins
         self._reported = set[str]()
 
     async def __call__(self, client: trio.SocketStream) -> None:
@@ -138,7 +142,10 @@ class Proxy:
             raise _Refusal(400, "this is a proxy. Send CONNECT HOST:PORT, or a whole http:// URL.") from None
         port = port or (443 if tunnel else 80)
         try:
-            server = await _connect(await self._addresses(host, port), port)
+            addresses = await self._addresses(host, port)
+            if not all([await login.may_connect(host) for login in self._logins]):
+                raise _Refusal(503, "another agent has just refreshed this login. Read its file again.")
+            server = await _connect(addresses, port)
         except OSError as exc:
             raise _Refusal(502, f"{host} is allowed, but could not be reached: {exc}.") from None
         async with server:

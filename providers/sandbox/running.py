@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,6 @@ from . import bubblewrap, gate, places, proxy
 from .logins import SharedLogin
 
 _LAUNCHER = str(Path(__file__).resolve().with_name("launcher.py"))
-_LOGIN_SECONDS = 0.5
 
 
 @asynccontextmanager
@@ -46,9 +45,9 @@ async def placed(command: Command, cwd: str, refused: Callable[[str], None]) -> 
             login.synchronise()
             stack.callback(login.synchronise, leaving=True)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_serve, ours, sandbox.network, refused)
-            if logins:
-                nursery.start_soon(_keep_in_step, logins)
+            nursery.start_soon(_serve, ours, sandbox.network, proxy.Proxy(sandbox.network, refused, logins))
+            for login in logins:
+                nursery.start_soon(login.keep_in_step)
             # Bubblewrap starts outside, so it gets no variables: LD_LIBRARY_PATH may name the agent's files.
             yield evolve(command, argv=argv, env={}, confinement=None, descriptors=descriptors)
             nursery.cancel_scope.cancel()
@@ -60,13 +59,13 @@ def _launcher_settings(command: Command, sandbox: Confinement) -> bytes:
     return marshal.dumps((dict(command.env), links, addresses))
 
 
-async def _serve(launcher: socket.socket, network: Network, refused: Callable[[str], None]) -> None:
+async def _serve(launcher: socket.socket, network: Network, web: proxy.Proxy) -> None:
     services: list[tuple[proxy.Handler, int]] = [
         (partial(proxy.forward_port, port), proxy.CONNECTIONS) for port in network.ports
     ]
     if network.bridge:
         services.append((partial(proxy.forward_bridge, *network.bridge), proxy.BRIDGE_CONNECTIONS))
-    services.append((proxy.Proxy(network, refused), proxy.CONNECTIONS))
+    services.append((web, proxy.CONNECTIONS))
     await trio.lowlevel.wait_readable(launcher)
     _, descriptors, _, _ = socket.recv_fds(launcher, 1, len(services))
     with ExitStack() as stack:
@@ -76,11 +75,3 @@ async def _serve(launcher: socket.socket, network: Network, refused: Callable[[s
                 nursery.start_soon(
                     proxy.serve, stack.enter_context(socket.socket(fileno=descriptor)), *service
                 )
-
-
-async def _keep_in_step(logins: Sequence[SharedLogin]) -> None:
-    while True:
-        # All sandboxes look at the same moment, so that an idle holder wakes once for them.
-        await trio.sleep(_LOGIN_SECONDS - trio.current_time() % _LOGIN_SECONDS)
-        for login in logins:
-            login.synchronise()

@@ -6,8 +6,9 @@ import json
 import ssl
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
+import psutil
 import pytest
 
 from support import rig as rigs
@@ -42,26 +43,29 @@ def jwt(**claims):
 
 
 class Tokens(http.server.BaseHTTPRequestHandler):
-    """Each refresh token works once. As a proxy, it answers for any host itself, and connects to none."""
+    """Each refresh token works once."""
 
     def log_message(self, *_):
         pass
 
-    def do_CONNECT(self):
-        self.send_response(200)
-        self.end_headers()
-        with suppress(OSError), self.server.tls.wrap_socket(self.connection, server_side=True) as secured:
-            Tokens(secured, self.client_address, self.server)
+    def handle(self):
+        with suppress(OSError):
+            super().handle()
 
     def do_POST(self):
         body, used = self.rfile.read(int(self.headers.get("content-length", 0))), self.server.used
         status, reply = 404, {}
         if self.path.endswith("/oauth/token"):
             status, reply = 400, {"error": "invalid_grant"}
-            if f"refresh-{len(used)}".encode() in body:
-                used.append(body)
-                status, reply = 200, {"access_token": jwt(exp=2**32, n=len(used)), "expires_in": 36_000}
-                reply |= {"refresh_token": f"refresh-{len(used)}", "scope": "user:inference user:profile"}
+            self.server.asked.release()
+            self.server.open.wait(60)
+            with self.server.lock:
+                if f"refresh-{len(used)}".encode() in body:
+                    used.append(body)
+                    status, reply = 200, {"access_token": jwt(exp=2**32, n=len(used)), "expires_in": 36_000}
+                    reply |= {"refresh_token": f"refresh-{len(used)}", "scope": "user:inference user:profile"}
+                else:
+                    self.server.reused.append(body)
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(text := json.dumps(reply).encode())))
@@ -73,50 +77,142 @@ class Tokens(http.server.BaseHTTPRequestHandler):
 
 @contextmanager
 def token_server(folder):
-    key, certificate = folder / "key.pem", folder / "certificate.pem"
-    names = "subjectAltName=DNS:platform.claude.com,DNS:api.anthropic.com"
-    request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=mock -addext {names}".split()
-    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Tokens) as server:
-        server.used, server.tls = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        server.tls.load_cert_chain(certificate, key)
+    """It has the real hosts' names in this test's namespace, so the agents reach it through the proxy."""
+    assert "--inside" in psutil.Process(1).cmdline(), "the mount below needs offline.sh's namespaces"
+    names = ["platform.claude.com", "api.anthropic.com", "auth.openai.com", "chatgpt.com"]
+    (hosts := folder / "hosts").write_text(f"127.0.0.1 localhost {' '.join(names)}\n")
+
+    def openssl(name, *options):
+        request = (
+            f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        )
+        subprocess.run([*request.split(), *options], cwd=folder, check=True, capture_output=True)
+
+    openssl("authority")
+    extensions = "basicConstraints=CA:FALSE", f"subjectAltName=DNS:{',DNS:'.join(names)}"
+    signed = ["-CA", "authority.pem", "-CAkey", "authority.key"]
+    openssl("server", *signed, *(f"-addext={one}" for one in extensions))
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
+        folder / "server.pem", folder / "server.key"
+    )
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 443), Tokens) as server, ExitStack() as stack:
+        subprocess.run(["mount", "--bind", hosts, "/etc/hosts"], check=True)
+        stack.callback(subprocess.run, ["umount", "/etc/hosts"], check=True)
+        server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+        server.used, server.reused = [], []
+        server.lock, server.asked, server.open = threading.Lock(), threading.Semaphore(0), threading.Event()
+        server.open.set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server, str(certificate)
-        server.shutdown()
+        stack.callback(server.shutdown)
+        yield server, str(folder / "authority.pem")
 
 
 def expired_login(name, refresh):
     if name == "claude":
         scopes = ["user:inference", "user:profile"]
         return {
-            "claudeAiOauth": {"accessToken": "a", "refreshToken": refresh, "expiresAt": 1, "scopes": scopes}
+            "claudeAiOauth": {
+                "accessToken": jwt(exp=1),
+                "refreshToken": refresh,
+                "expiresAt": 1,
+                "scopes": scopes,
+            }
         }
     tokens = {"id_token": jwt(email="a@example.com"), "access_token": jwt(exp=1), "refresh_token": refresh}
     return {"tokens": tokens | {"account_id": "a"}, "last_refresh": "2001-01-01T00:00:00Z"}
 
 
-@pytest.mark.agents("claude", "codex")
-def test_login_that_is_refreshed_on_one_side_stays_valid_on_the_other(tmp_path, name):
+class Logins:
+    def __init__(self, rig, server, certificate):
+        self.rig, self.server, home = rig, server, rig.daemon.folder
+        self.place = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}[rig.name]
+        (home / self.place).parent.mkdir(exist_ok=True)
+        self.env = {"NODE_EXTRA_CA_CERTS": certificate, "SSL_CERT_FILE": certificate}
+        if rig.name == "claude":
+            self.env["ANTHROPIC_BASE_URL"] = rig.model.url
+
+        class Model(rig.model.RequestHandlerClass):
+            def do_POST(self):
+                if self.headers["authorization"] != f"Bearer {jwt(exp=1)}":
+                    return super().do_POST()
+                self.rfile.read(int(self.headers["content-length"]))
+                return self._send(401, "application/json", b'{"error": {"message": "It has expired."}}')
+
+        rig.model.RequestHandlerClass = Model
+
+    def file(self, session=None):
+        home = (
+            self.rig.daemon.home / "sessions" / session.id / "sandbox/home"
+            if session
+            else self.rig.daemon.folder
+        )
+        return home / self.place
+
+    def expire(self):
+        self.file().write_text(json.dumps(expired_login(self.rig.name, f"refresh-{len(self.server.used)}")))
+
+    def session(self, *, sandbox):
+        return self.rig.daemon.session(provider=self.rig.name, setEnv=self.env, sandbox=sandbox)
+
+    def reaches(self, token, *sessions):
+        until(lambda: all(token in self.file(one).read_text() for one in (None, *sessions)))
+
+
+@pytest.fixture
+def logins(tmp_path, name):
     with token_server(tmp_path) as (server, certificate), rigs.rig(tmp_path, name) as rig:
-        url, home = f"http://127.0.0.1:{server.server_port}", rig.daemon.folder
-        file = home / {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}[name]
-        file.parent.mkdir(exist_ok=True)
-        env = {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": f"{url}/oauth/token", "NODE_EXTRA_CA_CERTS": certificate}
-        if name == "claude":  # Its token endpoint cannot be moved, so the mock stands in as its proxy.
-            env["ANTHROPIC_BASE_URL"] = rig.model.url
-            settings = {"env": {"HTTPS_PROXY": url, "https_proxy": url, "NO_PROXY": "127.0.0.1"}}
-            (home / ".claude/settings.json").write_text(json.dumps(settings))
+        yield Logins(rig, server, certificate)
 
-        file.write_text(json.dumps(expired_login(name, "refresh-0")))
-        inside = rig.daemon.session(provider=name, setEnv=env, sandbox=True, allowPorts=[server.server_port])
-        assert inside.run(rig.cue("One.")) == "One."
-        until(lambda: "refresh-1" in file.read_text())
 
-        file.write_text(json.dumps(expired_login(name, "refresh-1")))
-        outside = rig.daemon.session(provider=name, setEnv=env)
-        assert outside.run(rig.cue("Two.")) == "Two." and "refresh-2" in file.read_text()
-        inner = rig.daemon.home / "sessions" / inside.id / "sandbox/home" / file.relative_to(home)
-        until(lambda: "refresh-2" in inner.read_text())
-        assert inside.run(rig.cue("Three.")) == "Three." and len(server.used) == 2
-        inside.call("session.suspend")
-        until(lambda: not inner.exists())
+@pytest.mark.agents("claude", "codex")
+def test_login_that_is_refreshed_on_one_side_stays_valid_on_the_others(logins):
+    rig, sessions = logins.rig, []
+    for number, sandbox in enumerate([True, False, True], 1):
+        logins.expire()
+        sessions.append(session := logins.session(sandbox=sandbox))
+        assert session.run(rig.cue("Hello.")) == "Hello."
+        logins.reaches(f"refresh-{number}", sessions[0])
+    assert [one.run(rig.cue("Again.")) for one in sessions] == ["Again."] * 3
+    assert len(logins.server.used) == 3 and not logins.server.reused
+    sessions[0].call("session.suspend")
+    until(lambda: not logins.file(sessions[0]).exists())
+
+
+@pytest.mark.agents("claude", "codex")
+def test_login_that_is_refreshed_while_the_daemon_is_dead_reaches_the_others(logins):
+    rig, server = logins.rig, logins.server
+    logins.expire()
+    (idle := logins.session(sandbox=True)).run(rig.cue("Hello."))
+    idle.call("session.suspend")
+    server.open.clear()
+    server.asked.acquire()
+    logins.expire()
+    idle.start(rig.cue("Refreshed."))
+    assert server.asked.acquire(timeout=60)
+    rig.daemon.kill()
+    server.open.set()
+    logins.reaches("refresh-2")
+    rig.daemon.start()
+    assert logins.session(sandbox=False).run(rig.cue("Outside.")) == "Outside." and not server.reused
+
+
+@pytest.mark.agents("claude", "codex")
+def test_agents_that_need_a_refresh_at_the_same_moment_use_the_token_once_and_all_go_on(logins):
+    rig, server = logins.rig, logins.server
+    logins.expire()
+    # Codex takes no lock, so one that runs outside can lose a race to any other.
+    sessions = [logins.session(sandbox=sandbox) for sandbox in (True, True, rig.name == "codex")]
+    for session in sessions:
+        session.run(rig.cue("Hello."))
+        session.call("session.suspend")
+    server.open.clear()
+    server.asked.acquire()
+    logins.expire()
+    cue = rig.cue("Again.")
+    turns = [session.start(cue) for session in sessions]
+    assert server.asked.acquire(timeout=60) and not server.asked.acquire(timeout=3)
+    server.open.set()
+    ends = [session.ended(turn) for session, turn in zip(sessions, turns, strict=True)]
+    assert [end["outcome"] for end in ends] == ["completed"] * 3, [end.get("error") for end in ends]
+    logins.reaches("refresh-2", *sessions[:2])
+    assert not server.reused and not list(logins.file().parent.glob("*.lock"))

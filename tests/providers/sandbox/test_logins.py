@@ -4,6 +4,8 @@ import json
 import os
 
 import pytest
+import trio
+import trio.testing
 
 from turnkeeper.providers.confinement import Login
 from turnkeeper.providers.sandbox.logins import SharedLogin
@@ -23,10 +25,13 @@ class Pair:
         self.outer.write_text(json.dumps(FIRST))
         self.synchronise()
 
+    def shared(self):
+        login = Login(str(self.outer), ".agent/login.json", ["oauth.*Token", "oauth.expiresAt"])
+        return SharedLogin(login, str(self.folder))
+
     def synchronise(self, **options):
         """Each time by a new object, as after a crash."""
-        login = Login(str(self.outer), ".agent/login.json", ["oauth.*Token", "oauth.expiresAt"])
-        SharedLogin(login, str(self.folder)).synchronise(**options)
+        self.shared().synchronise(**options)
 
 
 @pytest.fixture
@@ -85,6 +90,35 @@ def test_last_refresh_is_kept_and_no_login_is_left_inside(pair):
     pair.inner.write_text(json.dumps(tokens("r2")))
     pair.synchronise(leaving=True)
     assert read(pair.outer) == tokens("r2") and not pair.inner.exists()
+
+
+@pytest.mark.parametrize("outside", [FIRST | {"key": "new"}, tokens("")], ids=["another field", "blanked"])
+def test_refresh_inside_survives_a_write_outside_at_the_same_moment(pair, outside):
+    pair.inner.write_text(json.dumps(tokens("r2")))
+    pair.outer.write_text(json.dumps(outside))
+    pair.synchronise()
+    assert read(pair.outer) == read(pair.inner) == tokens("r2") | {"key": outside["key"]}
+
+
+def test_login_that_is_blanked_outside_does_not_come_back(pair):
+    pair.outer.write_text(json.dumps(tokens("")))
+    pair.synchronise()
+    assert read(pair.outer) == read(pair.inner) == tokens("")
+
+
+@pytest.mark.trio
+async def test_refresh_travels_without_waiting_for_a_timer(tmp_path, pair, mock_clock):
+    other = Pair(tmp_path, "other")
+    async with trio.open_nursery() as nursery:
+        for one in (pair, other):
+            nursery.start_soon(one.shared().keep_in_step)
+        for number, side in enumerate([pair.inner, pair.outer, other.inner], 2):
+            side.write_text(json.dumps(new := tokens(f"r{number}")))
+            for _ in range(5):
+                await trio.testing.wait_all_tasks_blocked(0.01)
+                mock_clock.jump(0.01)
+            assert [read(path) for path in (pair.inner, pair.outer, other.inner)] == [new] * 3
+        nursery.cancel_scope.cancel()
 
 
 def test_signing_out_holds_inside(pair):
