@@ -44,6 +44,8 @@ class Server:
     heartbeat: float = _HEARTBEAT_SECONDS
     #: Whether `listen` is left out, so that any other port will do.
     any_port: bool = False
+    #: Whether the machine's other users may present the token on loopback, as a proxy's account has to.
+    allow_other_users: bool = False
 
 
 @frozen
@@ -217,7 +219,7 @@ def _read_server(table: Table, folder: Path) -> Server:
             "listen", f'must be an address and port like "127.0.0.1:7433", not {listen!r}'
         ) from None
     certificate, key = (table.path(name, folder) for name in ("tls_certificate", "tls_key"))
-    insecure = table.flag("allow_insecure")
+    insecure, others = table.flag("allow_insecure"), table.flag("allow_other_users")
     origins = frozenset(_read_origin(table, origin) for origin in table.names("allowed_origins"))
     hosts = frozenset(_read_host(table, name) for name in table.names("allowed_hosts"))
     heartbeat = table.seconds("heartbeat", _HEARTBEAT_SECONDS)
@@ -235,7 +237,7 @@ def _read_server(table: Table, folder: Path) -> Server:
             "allowed_hosts", f"must list the names or addresses that clients use to reach {listen}"
         )
     tls = (certificate, key) if certificate else None
-    return Server(str(address), int(port), origins, hosts, tls, heartbeat, any_port)
+    return Server(str(address), int(port), origins, hosts, tls, heartbeat, any_port, others)
 
 
 def _read_host(table: Table, name: str) -> str:

@@ -4,6 +4,7 @@ import hmac
 import os
 import socket
 from http import HTTPStatus
+from ipaddress import ip_address
 
 import h11
 import trio
@@ -87,21 +88,40 @@ class Access:
         """Check the Host, the Origin and the token of a WebSocket request over TCP."""
         self.check_host(request)
         self.check_origin(request)
-        if not any(
-            hmac.compare_digest(offer.encode(), self.token.encode()) or self.browsers.knows(offer)
-            for offer in bearers(request)
-        ):
+        if not any(self._is_token(offer) or self.browsers.knows(offer) for offer in bearers(request)):
             advice = "Send the contents of the daemon's `token` file as `Authorization: Bearer <token>`."
             raise Denied(HTTPStatus.UNAUTHORIZED, advice)
 
-    def check_user(self, request: h11.Request, stream: trio.abc.Stream) -> None:
-        """Refuse a credential from any user but the one whose browser signed in.
+    def _is_token(self, offer: str) -> bool:
+        return hmac.compare_digest(offer.encode(), self.token.encode())
 
-        Whoever takes the port while the daemon is down is sent the credentials of open tabs.
+    def check_user(self, request: h11.Request, stream: trio.abc.Stream) -> None:
+        """Refuse the token, or a browser's credential, in the hands of another user of this machine.
+
+        Whoever takes the port while the daemon is down is sent both, by the clients that reconnect.
         """
-        for credential in filter(self.browsers.knows, bearers(request)):
-            if not self.browsers.belongs_to(credential, tcp_user(stream)):
+        for offer in bearers(request):
+            if self.browsers.knows(offer) and not self.browsers.belongs_to(offer, tcp_user(stream)):
                 raise Denied(HTTPStatus.UNAUTHORIZED, "Run `turnkeeper web` for a new link.")
+            if self._is_token(offer) and not self.settings.allow_other_users and _is_stranger(stream):
+                advice = (
+                    "This daemon belongs to another user, who can set `allow_other_users` in config.toml."
+                )
+                raise Denied(HTTPStatus.FORBIDDEN, advice)
+
+
+def _is_stranger(stream: trio.abc.Stream) -> bool:
+    """Whether a connection with no TLS comes from loopback, and is not known to be the owner's or root's.
+
+    An unknown user counts as a stranger: a client can hide its uid by closing its socket once it has written.
+    """
+    if not isinstance(stream, trio.SocketStream):
+        return False
+    try:
+        local = ip_address(stream.socket.getpeername()[0]).is_loopback
+    except OSError:
+        return True
+    return local and tcp_user(stream) not in (os.getuid(), 0)
 
 
 def tcp_user(stream: trio.abc.Stream) -> int | None:

@@ -1,4 +1,4 @@
-"""A browser's credential, and a forwarded console's port, in the hands of another user of the machine."""
+"""The token, a credential and a forwarded console's port, in the hands of another user of the machine."""
 
 import json
 import os
@@ -70,6 +70,16 @@ def test_credential_whose_user_was_not_recorded_is_refused_to_other_users(own_da
     own_daemon.start()
     assert statuses(own_daemon, NOBODY, credential) == [401, 401]
     assert statuses(own_daemon, 0, credential) == [200, 101]
+
+
+@needs_root
+def test_token_works_for_another_user_only_if_the_config_allows_it(own_daemon):
+    assert statuses(own_daemon, NOBODY, own_daemon.token) == [401, 403]
+    assert statuses(own_daemon, 0, own_daemon.token) == [401, 101]
+    config = own_daemon.home / "config.toml"
+    config.write_text(config.read_text().replace("[server]", "[server]\nallow_other_users = true"))
+    own_daemon.connect().call("daemon.reload")
+    assert statuses(own_daemon, NOBODY, own_daemon.token) == [401, 101]
 
 
 @pytest.mark.parametrize("system", [platform.current, portable])
