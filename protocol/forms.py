@@ -70,6 +70,12 @@ def _field_error(field: JsonObject, value: Any) -> str | None:
     return None
 
 
+def _named(name: str, field: JsonObject) -> str:
+    """A form shows the field's title, and a command takes its name."""
+    title = field.get("title")
+    return f"{clip(title)} (`{clip(name)}`)" if title and isinstance(title, str) else f"`{clip(name)}`"
+
+
 def objection(schema: JsonObject, content: JsonObject) -> str | None:
     """Why `content` does not fit the form, or None. `pattern` is left to the agent, as a regex could hang."""
     known, required = fields(schema), schema.get("required")
@@ -77,8 +83,8 @@ def objection(schema: JsonObject, content: JsonObject) -> str | None:
         if name not in known:
             return f"The question has no field `{clip(name)}`. It has: {clip(', '.join(known)) or 'none'}."
         if fault := _field_error(known[name], value):
-            return f"`{clip(name)}` {fault}."
+            return f"{_named(name, known[name])} {fault}."
     for name in known:
         if isinstance(required, list) and name in required and name not in content:
-            return f"The question needs an answer for `{clip(name)}`."
+            return f"The question needs an answer for {_named(name, known[name])}."
     return None

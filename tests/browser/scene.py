@@ -77,6 +77,11 @@ def usage(percent, dollars):
     )
 
 
+def quota(window, used, hours):
+    reading = {"rateLimitType": window, "utilization": used, "resetsAt": time.time() + hours * 3600}
+    return update("usage_update", _meta={"_claude/rateLimit": {"status": "allowed", **reading}})
+
+
 def plan(done, *steps):
     statuses = ["completed"] * done + ["in_progress"] + ["pending"] * len(steps)
     return update(
@@ -174,7 +179,7 @@ def awaiting_approval(new):
 def job(new):
     task = "Port the parser to the new grammar."
     session = new(
-        "claude", "parser", "Port the parser", {task: [["say", "The parser is ported."], usage(30, 0.61)]}
+        "codex", "parser", "Port the parser", {task: [["say", "The parser is ported."], usage(30, 0.61)]}
     )
     (session.project.path / "test").write_text("echo '2 failed, 140 passed'; exit 1")
     session.project.plan([["say", "Two tests still expect the old precedence."], *limit(time.time() + 7200)])
@@ -213,7 +218,9 @@ def night(daemon):
     scripts = {
         "Round once": [
             ["file", "total.py", AFTER],
-            ["say", "Totals are rounded once, at the end."],
+            ["say", "Totals are rounded **once**, at the end of `total()`. All 142 tests pass."],
+            quota("five_hour", 0.62, 2),
+            quota("seven_day", 0.31, 80),
             usage(21, 0.42),
         ],
         "Send by post": [
@@ -248,12 +255,21 @@ def dialogs_of_a_worktree(page):
         ("changes", "Changes", ".diff"),
         ("land", "Land…", "form"),
         ("start_job", "Start a job…", "form"),
+        ("take_back", "Take the landing back…", "form"),
+        ("fork", "Fork…", "form"),
+        ("archive", "Archive…", "form"),
         ("delete", "Delete…", "form"),
     ]:
         choose(page, action)
         expect(page.get_by_role("dialog").locator(shown).first).to_be_visible()
         yield name
         page.keyboard.press("Escape")
+    choose(page, "Land…")
+    page.get_by_label("Check", exact=True).fill("echo '2 failed, 140 passed'; false")
+    button(page, "Land").click()
+    expect(button(page, "Ask the agent to fix it")).to_be_visible()
+    yield "not_landed"
+    page.keyboard.press("Escape")
 
 
 def tour(page, sessions):
@@ -263,6 +279,10 @@ def tour(page, sessions):
         expect(page.get_by_role("region", name=name)).to_be_visible()
     expect(page.locator(".buttons:disabled")).to_have_count(0)
     yield "overview"
+    page.get_by_role("region", name="Ready to land").scroll_into_view_if_needed()
+    yield "outcomes"
+    page.locator(".agents tr").last.scroll_into_view_if_needed()
+    yield "agents"
     button(page, "New session").click()
     expect(page.get_by_role("dialog")).to_be_visible()
     yield "create"
@@ -289,6 +309,8 @@ def tour(page, sessions):
     yield "details"
     page.keyboard.press("Escape")
     page.evaluate("location.hash = 'list'")
+    expect(page.locator(".row").first).to_be_visible()
+    yield "list"
     page.get_by_role("searchbox").fill("key")
     expect(page.locator(".hit", has_text="idempotency")).to_be_visible()
     yield "search"

@@ -116,7 +116,7 @@ def test_question_is_a_form(console, daemon):
         "How?",
         ["engine", "tags"],
         engine={"type": "string", "oneOf": [{"const": "pg", "title": "PostgreSQL"}]},
-        tags={"type": "array", "minItems": 1, "items": {"enum": ["fast", "safe"]}},
+        tags={"title": "Tags", "type": "array", "minItems": 1, "items": {"enum": ["fast", "safe"]}},
         size={"type": "integer"},
         sure={"type": "boolean"},
         note={"type": "string"},
@@ -130,7 +130,7 @@ def test_question_is_a_form(console, daemon):
     session.start("a change to the session, which must not clear the form")
     expect(page.locator(".queue")).to_be_visible()
     button(page, "Answer").click()
-    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("“Tags” must be at least 1")
+    expect(page.locator(".ask").get_by_role("alert")).to_contain_text("Tags (tags) must be at least 1")
     page.get_by_label("safe").check()
     button(page, "Answer").click()
     expect(page.locator(".ask")).to_contain_text("Again?")

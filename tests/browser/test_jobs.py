@@ -1,11 +1,12 @@
+import json
 import time
 
 import pytest
-from browser.stage import button, choose, timeline
+from browser.stage import button, choose, text, timeline
 from playwright.sync_api import expect
 
 from support import worktrees
-from support.daemon import prompt
+from support.daemon import prompt, until
 from support.jobs import ending, limit, spend, start
 
 
@@ -93,7 +94,7 @@ def test_one_form_starts_a_job_from_a_profile_and_closing_it_loses_nothing(conso
     button(page, "New session").click()
     page.get_by_label("Worktree").fill("spike")
     button(page, "Start").click()
-    expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for the jobs")
+    expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for Earlier")
     (created, _) = daemon.connect().call("session.list")["sessions"]
     wanted = {"maxTime": 7200, "protect": ["data/**", "ci.sh"], "after": [earlier.id], "land": True}
     assert created["approve"] == "edits" and {name: created["job"][name] for name in wanted} == wanted
@@ -115,3 +116,41 @@ def test_job_that_needs_review_is_listed_under_what_needs_you(console, daemon, r
     expect(page.get_by_role("heading", name="1 session needs you")).to_be_visible()
     expect(page.get_by_label("Needs review")).to_contain_text("<b>no key</b>")
     expect(button(page, "Land…")).to_be_visible()
+
+
+def test_job_that_follows_another_names_it_and_counts_turns_as_its_session_does(console, daemon):
+    first = daemon.session(title="Parser")
+    first.call("job.start", prompt=[text(json.dumps([["await_file", "proceed"]]))])
+    (second := daemon.session(title="Callers")).run("hello")
+    second.call("job.start", prompt=[text(json.dumps([["await_cancel"]]))], after=[first.id], maxTurns=3)
+    page = console.open(second)
+    expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for Parser")
+    expect(timeline(page)).to_contain_text("A job waits for Parser")
+    first.project.proceed()
+    expect(page.locator(".row", has_text="Callers").locator(".state")).to_have_text("Turn 2 of 4")
+
+
+def test_going_back_while_a_job_starts_does_not_delete_it(console, daemon):
+    held = []
+
+    def hold_the_start(page_side):
+        daemon_side = page_side.connect_to_server()
+        page_side.on_message(
+            lambda frame: (
+                held.append((daemon_side, frame)) if "job.start" in frame else daemon_side.send(frame)
+            )
+        )
+
+    console.context.route_web_socket("**/rpc", hold_the_start)
+    (page := console.open()).evaluate("location.hash = 'list'")
+    button(page, "New session").click()
+    page.get_by_label("Task").fill("hello")
+    page.get_by_label("Provider").select_option("actor")
+    page.get_by_label("Folder").fill(str(daemon.project().path))
+    button(page, "Start").click()
+    until(lambda: page.title() and held)
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    [(daemon_side, frame)] = held
+    daemon_side.send(frame)
+    expect(timeline(page)).to_contain_text("The job is done.")

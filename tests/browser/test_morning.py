@@ -103,6 +103,7 @@ def test_phone_opens_on_the_report(browser, daemon, repository):
     job("keys", quota, jobs.spend(0.25), ["say", "BLOCKED: I need the `key`"], until="false")
 
     expect(page.locator("h1")).to_have_text("1 session needs you, 1 landed")
+    expect(page).to_have_title("(1) Needs you · Turnkeeper")
     expect(page.get_by_text("$1.75")).to_be_in_viewport()
     expect(page.get_by_role("region", name="Needs review").locator("code")).to_have_text("key")
     expect(page.locator(".tile", has_text="actor")).to_contain_text("5h: 40% used")

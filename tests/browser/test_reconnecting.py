@@ -2,7 +2,7 @@ import base64
 import json
 
 import pytest
-from browser.stage import attach, button, composer, send, timeline
+from browser.stage import attach, button, composer, send, text, timeline
 from playwright.sync_api import expect
 
 from support.daemon import PATIENCE, until
@@ -142,8 +142,8 @@ def test_tab_asks_before_it_closes_on_a_prompt_that_is_not_sent(console, daemon)
     daemon.start()
 
 
-def test_interrupt_that_waited_for_the_daemon_spares_a_later_turn(console, daemon):
-    session, held = daemon.session(), []
+def hold_prompts_until_a_reload(console):
+    held = []
 
     def hold_prompts(page_side):
         daemon_side = page_side.connect_to_server()
@@ -151,6 +151,26 @@ def test_interrupt_that_waited_for_the_daemon_spares_a_later_turn(console, daemo
             page_side.on_message(lambda f: held.append(f) if "turn.start" in f else daemon_side.send(f))
 
     console.context.route_web_socket("**/rpc", hold_prompts)
+    return held
+
+
+def test_interrupt_that_waited_for_the_daemon_spares_a_job_between_its_turns(console, daemon):
+    session, held = daemon.session(), hold_prompts_until_a_reload(console)
+    script = json.dumps([["await_file", "proceed"]])
+    session.call("job.start", prompt=[text(script)], until="until test -e passed; do sleep 0.05; done")
+    composer(page := console.open(session)).fill("urgent")
+    button(page, "Interrupt").click()
+    until(lambda: page.title() and held)
+    session.project.proceed()
+    until(lambda: session.get()["job"]["state"] == "checking")
+    page.reload()
+    until(lambda: page.title() and page.evaluate("!sessionStorage.length"))
+    (session.project.path / "passed").touch()
+    assert session.wait("job.ended")["outcome"] == "done"
+
+
+def test_interrupt_that_waited_for_the_daemon_spares_a_later_turn(console, daemon):
+    session, held = daemon.session(), hold_prompts_until_a_reload(console)
     first = session.start(["await_file", "proceed"])
     later = session.start(["await_cancel"])
     composer(page := console.open(session)).fill("urgent")

@@ -1,6 +1,6 @@
 import socket
 
-from browser.stage import Console, button
+from browser.stage import Console, button, choose
 from playwright.sync_api import expect
 
 from support import sandboxes
@@ -15,6 +15,9 @@ def test_refused_host_is_allowed_with_a_button(browser, tmp_path):
         for _ in ("live", "reloaded"):
             expect(page.get_by_text("It is allowed now.")).to_be_visible()
             page.reload()
+        expect(page.locator(".about")).to_contain_text("sandboxed")
+        choose(page, "Details")
+        expect(page.get_by_role("dialog")).to_contain_text("May reach its provider, localhost")
         assert session.get()["sandbox"]["hosts"] == ["localhost"]
         console.context.close()
     assert not console.faults

@@ -35,7 +35,7 @@ def test_session_is_created_with_a_model_a_mode_and_a_worktree(console, daemon):
     expect(page.get_by_role("dialog").locator(".diff", has_text="heard").locator("ins").first).to_be_visible()
     page.keyboard.press("Escape")
     choose(page, "Delete…")
-    for words in (created["cwd"], "files that git ignores", "So is the branch spike."):
+    for words in (created["cwd"], "go to the trash", "So is the branch spike."):
         expect(page.get_by_role("dialog")).to_contain_text(words)
     button(page, "Delete").click()
     expect(page.get_by_role("dialog").get_by_role("alert")).not_to_be_empty()

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import threading
 import time
 
 import pytest
@@ -156,12 +157,17 @@ def test_mislabelled_image_reaches_the_model_as_what_it_is(rig, console):
 @pytest.mark.agents("claude", "codex")
 def test_steering_in_mid_answer_leaves_its_code_block_whole(rig, console):
     page = console.open(session := rig.session())
-    session.start(rig.cue(Say("```\none\ntwo\n", then="hang")))
+    rig.model.pause = (b"four", resumed := threading.Event())
+    turn = session.start(rig.cue("```\none\ntwo\nthree\nfour\n```\n**End.**"))
     expect(page.locator(".message pre")).to_contain_text("one")
-    composer(page).fill("Use tabs")
+    composer(page).fill(f"Use tabs {rig.cue('Noted.')}")
     button(page, "Steer").click()
     expect(page.locator(".prompt").last).to_contain_text("during the turn")
-    expect(page.locator(".message")).to_have_count(1)
+    resumed.set()
+    session.ended(turn)
+    expect(page.locator(".message pre")).to_have_text(["one two three four"])
+    expect(page.locator(".message strong")).to_have_text("End.")
+    expect(page.locator(".message").last).to_have_text("Noted.")
 
 
 @pytest.mark.agents("codex")

@@ -37,6 +37,9 @@ export function stopButton() {
   return { element, show };
 }
 
+const reachOf = ({ hosts, ports }) =>
+  `May reach ${["its provider", ...hosts, ...ports.map((port) => `port ${port}`)].join(", ")}`;
+
 async function showDetails(session) {
   const { text } = await rpc.call("session.stderr", { sessionId: session.sessionId });
   const facts = {
@@ -44,6 +47,7 @@ async function showDetails(session) {
     Provider: session.provider,
     Folder: session.cwd,
     Branch: session.worktree?.branch,
+    Sandbox: session.sandbox && reachOf(session.sandbox),
     Approvals: APPROVALS[session.approve],
     "Forked from": session.forkedFrom,
     Process:
@@ -129,9 +133,9 @@ function whatGoesWith({ path, branch, existingBranch }) {
   return h(
     "p",
     {},
-    ["Unless another session works there, its worktree ", folder, " is deleted too, "],
-    "with the files that git ignores, such as .env. ",
+    ["Unless another session works there, its worktree ", folder, " is deleted too. "],
     existingBranch ? ["The branch ", name, " stays."] : ["So is the branch ", name, "."],
+    " Ignored files that were made or edited there, such as .env, go to the trash.",
   );
 }
 

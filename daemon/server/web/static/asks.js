@@ -157,7 +157,7 @@ function approval(context, request) {
 
 function question(context, request) {
   const form = questionForm(request.requestedSchema);
-  const answer = (params) => element.answer((call) => call("question.answer", params).catch(form.relabel));
+  const answer = (params) => element.answer((call) => call("question.answer", params));
   const element = card(context, request, {
     mark: "question",
     kind: "The agent has a question",

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { rpc } from "./rpc.js";
 import { linkTo, sessions } from "./sessions.js";
-import { needsPerson } from "./status.js";
+import { needsPerson, needsYou } from "./status.js";
 import { reveal, titleOf } from "./words.js";
 
 const spoken = h("div.unseen", { role: "status" });
@@ -13,7 +13,7 @@ const spoken = h("div.unseen", { role: "status" });
 const told = new Map();
 
 export function retitle(current) {
-  const waiting = sessions.all().filter(needsPerson).length;
+  const waiting = sessions.all().filter(needsYou).length;
   const name = current ? `${titleOf(current)} · Turnkeeper` : "Turnkeeper";
   document.title = waiting ? `(${waiting}) Needs you · ${name}` : name;
 }
@@ -69,7 +69,7 @@ export function backLink(sessionId, signal) {
   const badge = h("span.badge");
   const link = h("a.button.quiet.square.back", { href: "#list" }, icon("back"), badge);
   sessions.watch(() => {
-    const others = sessions.all().filter((one) => one.sessionId !== sessionId && needsPerson(one)).length;
+    const others = sessions.all().filter((one) => one.sessionId !== sessionId && needsYou(one)).length;
     [badge.textContent, badge.hidden] = [others, !others];
     link.ariaLabel = others
       ? `All sessions: ${others} ${others === 1 ? "needs" : "need"} you`

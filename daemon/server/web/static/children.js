@@ -29,8 +29,10 @@ function nameOf(sessionId) {
   return element;
 }
 
-/** One of Turnkeeper's texts about a child, with the child's name in place of its id. */
-export function withNames(words) {
-  const [, before, id, after] = words.match(/^(.*?\bchild )([0-9a-f]{12})\b(.*)$/is) ?? [];
-  return id ? [before, nameOf(id), after] : words;
+export const namesOf = (ids) => ids.map((id, n) => [n > 0 && ", ", nameOf(id)]);
+
+/** A text about a session, with the session's name where its id first stands. */
+export function withName(words, sessionId) {
+  const [before, ...after] = words.split(sessionId);
+  return [before, after.length > 0 && [nameOf(sessionId), after.join(sessionId)]];
 }

@@ -115,16 +115,18 @@ export function formDialog({ title, body, action, busy = action, danger, submit,
     [button.ariaDisabled, button.textContent] = ["true", busy];
     refusal?.remove();
     cancel.disabled = !tooLate;
+    const { signal } = (request = new AbortController());
+    const cancelled = () => signal.aborted && tooLate;
     try {
-      const result = await submit((request = new AbortController()).signal).finally(() => (request = null));
-      if (!element.open && tooLate) return tooLate(result);
+      const result = await submit(signal).finally(() => (request = null));
+      if (cancelled()) return tooLate(result);
       element.close();
       then?.(result);
     } catch (error) {
       if (element.open) {
         footer.before((refusal = problem(error)));
         footer.scrollIntoView({ block: "nearest" });
-      } else if (!tooLate) complain(error);
+      } else if (!cancelled()) complain(error);
       [button.ariaDisabled, button.textContent, cancel.disabled] = [null, action, false];
     }
   };

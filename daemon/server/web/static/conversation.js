@@ -119,9 +119,9 @@ export function conversation(sessionId, signal, hit) {
     element.classList.toggle("in-worktree", Boolean(session.worktree));
     const parent = sessions.get(session.parentId);
     showFacts(
-      session.provider,
+      session.sandbox ? `${session.provider}, sandboxed` : session.provider,
       parent && { href: linkTo(parent), title: titleOf(parent) },
-      session.cwd,
+      session.worktree?.repository ?? session.cwd,
       session.worktree?.branch,
       memory(session),
       usage(session),

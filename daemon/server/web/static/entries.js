@@ -1,6 +1,6 @@
 // Draws one entry of a transcript. A node that a reader may have unfolded or selected is updated in place.
 
-import { withNames } from "./children.js";
+import { withName } from "./children.js";
 import { attachment, gradually, promptBlocks } from "./content.js";
 import { fill, h, objects, pick, text } from "./dom.js";
 import { icon } from "./icons.js";
@@ -30,7 +30,7 @@ function prompt(entry, _, { sessionId }) {
     fill(
       body,
       sent.author?.kind === "child"
-        ? sent.prompt.map((block) => h("p", {}, withNames(text(block.text))))
+        ? sent.prompt.map((block) => h("p", {}, withName(text(block.text), sent.author.id)))
         : promptBlocks(sent.prompt),
     );
   };

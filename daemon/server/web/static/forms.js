@@ -126,13 +126,6 @@ export function questionForm({ properties, required }) {
   return {
     elements: fields.map(([, element]) => element),
     read: () => Object.fromEntries(fields.map(([name, , read]) => [name, read()])),
-    /** Throws the daemon's refusal again, with each field's label in place of its id. */
-    relabel(error) {
-      error.message = error.message.replace(/`([^`]+)`/, (all, id) =>
-        pick(properties ?? {}, id) ? `“${labelOf(id, properties[id])}”` : all,
-      );
-      throw error;
-    },
   };
 }
 

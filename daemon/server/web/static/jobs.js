@@ -1,18 +1,19 @@
 // The panel that shows an open job with its budgets.
 
+import { namesOf } from "./children.js";
 import { now } from "./clock.js";
 import { h, redrawn } from "./dom.js";
 import { icon } from "./icons.js";
 import { openJob } from "./status.js";
 import { duration, moment, money, revealAll } from "./words.js";
 
-function activity({ state, until, resumesAt }) {
+function activity({ state, until, resumesAt, after }) {
   const check = until && h("code", {}, revealAll(until));
   switch (state) {
     case "checking":
       return ["Checking with ", check];
     case "pending":
-      return "Waiting for the jobs that it follows";
+      return ["Waiting for ", namesOf(after)];
     case "landing":
       return "Landing the work";
     case "waiting":
@@ -33,8 +34,8 @@ function budgets(job, usage) {
   return [
     ["Turn", job.turns + job.otherTurns, job.maxTurns + job.otherTurns, figure],
     ["Time", seconds, job.maxTime, duration],
-    ["Tokens", tokens, job.maxTokens, figure],
-    ["Cost", (usage.cost?.amount ?? 0) - job.costBefore, job.maxCost, price],
+    ["Tokens", job.began ? tokens : 0, job.maxTokens, figure],
+    ["Cost", job.began ? (usage.cost?.amount ?? 0) - job.costBefore : 0, job.maxCost, price],
   ]
     .filter(([, , most]) => most)
     .map(([name, spent, most, write]) => [name, spent, most, `${write(spent)} of ${write(most)}`]);

@@ -59,7 +59,7 @@ export function land(session) {
     placeholder: origin ?? "A local branch",
     value: earlier.into,
   });
-  const message = h("input", { placeholder: "Its title", value: earlier.message });
+  const message = h("input", { placeholder: "The agent's summary", value: earlier.message });
   const squash = h("input", { type: "checkbox", checked: earlier.squash });
   const show = (result) => {
     if (TITLES[result.outcome]) inTab.set(ATTEMPT, null);

@@ -1,7 +1,7 @@
 // The one-line entries, which say in plain words what Turnkeeper did and why.
 
 import { showChanges } from "./changes.js";
-import { withNames } from "./children.js";
+import { namesOf, withName } from "./children.js";
 import { now } from "./clock.js";
 import { longText, promptBlocks } from "./content.js";
 import { fold, h, objects, pick, text, withCode } from "./dom.js";
@@ -11,7 +11,7 @@ import { icon } from "./icons.js";
 import { sessions } from "./sessions.js";
 import { callTitle, whatWouldRun } from "./tools.js";
 import { addedText } from "./transcript.js";
-import { duration, moment, reveal, revealAll } from "./words.js";
+import { duration, moment, reveal, revealAll, turnOf } from "./words.js";
 
 /** Whether a text is a sentence or two, and not a program's output, whose backticks mean something else. */
 const isMessage = (words) => words.length < 1000 && !/[\0-\x1f]/.test(words);
@@ -117,7 +117,7 @@ const started = (entry) =>
     : note(entry, "plain", "resume", "Started a new process.");
 
 function notice(entry) {
-  if (entry.childId) return note(entry, "plain", "branch", withNames(reveal(entry.title)));
+  if (entry.childId) return note(entry, "plain", "branch", withName(reveal(entry.title), entry.childId));
   const tone = ["warning", "error"].includes(entry.severity) ? entry.severity : "plain";
   // An agent could word a notice like one of Turnkeeper's, so the agent's notices are labelled.
   const words = [
@@ -142,6 +142,7 @@ function decider(by) {
     approve: `by this session's “${name}” setting`,
     timeout: "as nobody answered in time",
     delegate: "as this session may start other agents",
+    check: "as it is the job's own check",
   };
   return pick(named, kind) ?? "";
 }
@@ -208,14 +209,19 @@ const subagent = (entry) =>
     more: () => longText(addedText(entry)),
   });
 
-const jobTurn = (turn, { maxTurns, otherTurns = 0 }) =>
-  `turn ${turn + otherTurns} of ${maxTurns + otherTurns}`;
-
 function jobStarted(entry) {
   const goal = entry.until
     ? [", until ", h("code", {}, revealAll(entry.until.slice(0, 300))), " passes"]
     : "";
-  return note(entry, "plain", "repeat", [`A job began: ${jobTurn(1, entry)}`, goal, "."]);
+  if (entry.after?.length)
+    return note(entry, "plain", "repeat", [
+      "A job waits for ",
+      namesOf(entry.after),
+      ", and then works",
+      goal,
+      ".",
+    ]);
+  return note(entry, "plain", "repeat", [`A job began: turn ${turnOf(1, entry)}`, goal, "."]);
 }
 
 const CONTINUATIONS = {
@@ -229,7 +235,7 @@ const CONTINUATIONS = {
 
 function jobContinued(entry) {
   const cause = pick(CONTINUATIONS, entry.reason) ?? entry.reason;
-  return note(entry, "plain", "repeat", `The job goes on after ${cause}: ${jobTurn(entry.turn, entry)}.`);
+  return note(entry, "plain", "repeat", `The job goes on after ${cause}: turn ${turnOf(entry.turn, entry)}.`);
 }
 
 function jobChecked(entry) {

@@ -75,10 +75,10 @@ class Outbox extends EventTarget {
   }
 }
 
-/** A prompt that has waited for the daemon must not interrupt or steer a turn that its writer never saw. */
+/** A prompt that has waited for the daemon is for the turn that its writer saw, and no later turn or job. */
 async function queueIfTooLate({ request, turnId }) {
   const { turn } = await rpc.insist("session.get", { sessionId: request.sessionId }).catch(() => ({}));
-  if (turn && turn.turnId !== turnId) request.ifBusy = "queue";
+  if (turn?.turnId !== turnId) request.ifBusy = "queue";
 }
 
 export const outbox = new Outbox();

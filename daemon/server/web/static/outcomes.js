@@ -6,6 +6,7 @@ import { section, stateBadge } from "./controls.js";
 import { h, keyedList, single, withCode } from "./dom.js";
 import { allowButton } from "./hosts.js";
 import { land, takeBack } from "./landing.js";
+import { markdown } from "./markdown.js";
 import { jobFigures } from "./report.js";
 import { linkTo, sessions } from "./sessions.js";
 import { needsReview, statusOf } from "./status.js";
@@ -70,9 +71,10 @@ function drawRow(row) {
       stateBadge(...status),
       h("time", {}, moment(time)),
     ),
-    h("p", {}, withCode(reveal(words.slice(0, 600)))),
+    // A blocked job's message is a line of the agent's last words.
+    !job?.lastWords.includes(words) && h("p", {}, withCode(reveal(words.slice(0, 600)))),
     job?.lastWords &&
-      h("blockquote", { title: "The agent's last words", tabindex: 0 }, reveal(job.lastWords)),
+      h("blockquote", { title: "The agent's last words", tabindex: 0 }, markdown(reveal(job.lastWords))),
     job && jobFigures(job) && h("p.hint", {}, jobFigures(job)),
     refused.map((host) =>
       h("p.refused-host", {}, `The sandbox refused ${reveal(host)}.`, allowButton(sessionId, host)),

@@ -11,7 +11,7 @@ import { linkTo, sessions } from "./sessions.js";
 import { createSession } from "./start.js";
 import { GROUPS } from "./status.js";
 import { inBrowser } from "./storage.js";
-import { folderOf, memory, titleOf, usage } from "./words.js";
+import { folderOf, memory, titleOf, turnOf, usage } from "./words.js";
 
 const ROWS = 200;
 const THEMES = ["system", "light", "dark"];
@@ -35,7 +35,7 @@ function badgeOf(node) {
   const [colour, name] = statusOfFamily(node);
   if (state === "waiting") return [colour, approvals.length ? "Approval" : "Question"];
   const counted = name === "Working" && job?.state === "running";
-  return [colour, counted ? `Turn ${job.turns} of ${job.maxTurns}` : name];
+  return [colour, counted ? `Turn ${turnOf(job.turns, job)}` : name];
 }
 
 function drawRow(item, old) {

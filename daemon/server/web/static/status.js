@@ -40,8 +40,10 @@ const isAtRest = ({ state }) => state === "idle" || state === "suspended";
 export const needsReview = (session) =>
   session.lastOutcome === "needs_review" && !session.working && isAtRest(session);
 
+export const needsYou = (session) => needsPerson(session) || needsReview(session);
+
 export function groupOf(session) {
-  if (needsPerson(session) || needsReview(session)) return NEEDS_YOU;
+  if (needsYou(session)) return NEEDS_YOU;
   if (session.state === "archived") return ARCHIVED;
   if (session.working || session.state === "starting") return WORKING;
   if (session.lastError) return FAILED;
@@ -67,7 +69,7 @@ export function statusOf(session) {
     case READY:
       return ["done", lastOutcome === "cancelled" ? "Stopped" : "Ready to land"];
     case IDLE:
-      if (lastOutcome === "done") return ["done", "Job done"];
+      if (lastOutcome === "done") return ["done", job?.reason === "landed" ? "Landed" : "Job done"];
       if (lastOutcome === "landed") return ["done", "Landed"];
   }
   return [state, stateName(state)];

@@ -56,6 +56,9 @@ export function usage(session) {
   return [fill, typeof cost?.amount === "number" && money(cost)].filter(Boolean).join(" · ");
 }
 
+/** A job's nth turn and its last possible one, by their numbers in the session, which Undo shows too. */
+export const turnOf = (n, { maxTurns, otherTurns = 0 }) => `${n + otherTurns} of ${maxTurns + otherTurns}`;
+
 export function duration(seconds) {
   const whole = Math.round(seconds);
   if (whole < 60) return `${seconds < 10 ? Math.max(seconds, 0.1).toFixed(1) : whole} s`;
