@@ -198,6 +198,8 @@ def crashed(new):
 
 def ready_to_land(daemon):
     task, repository = "Retry with the same key.", new_repository(daemon.folder / "payments").set(**AGENT)
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
     work = f"printf '{AFTER}' > charge.py; git mv lib/a.txt lib/notes.txt; echo pytest > ci; chmod +x ci"
     (repository.path / "charge.py").write_text(BEFORE)
     (repository.path / "scripts.json").write_text(json.dumps({task: [["shell", work], ["say", "Done."]]}))

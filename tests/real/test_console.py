@@ -10,7 +10,7 @@ import pytest
 from browser.stage import Console, attach, button, choose, chromium, chromium_program, composer, send
 from playwright.sync_api import expect
 
-from support.daemon import until
+from support.daemon import PATIENCE, until
 from support.model_server import Error, Say
 from support.recipes import use
 from support.scenes import PIXEL
@@ -154,10 +154,30 @@ def test_mislabelled_image_reaches_the_model_as_what_it_is(rig, console):
     assert "image/jpeg" in rig.model.requests[-1]
 
 
+def pause_before(model, marker):
+    """Have a reply stop short of these bytes, until the returned event is set."""
+    resumed = threading.Event()
+
+    class Pausing(model.RequestHandlerClass):
+        def setup(self):
+            super().setup()
+            self.wfile.write = self.write
+
+        def write(self, data):
+            head, found, tail = data.partition(marker)
+            self.connection.sendall(head)
+            if found:
+                resumed.wait(PATIENCE)
+                self.connection.sendall(found + tail)
+
+    model.RequestHandlerClass = Pausing
+    return resumed
+
+
 @pytest.mark.agents("claude", "codex")
 def test_steering_in_mid_answer_leaves_its_code_block_whole(rig, console):
     page = console.open(session := rig.session())
-    rig.model.pause = (b"four", resumed := threading.Event())
+    resumed = pause_before(rig.model, b"four")
     turn = session.start(rig.cue("```\none\ntwo\nthree\nfour\n```\n**End.**"))
     expect(page.locator(".message pre")).to_contain_text("one")
     composer(page).fill(f"Use tabs {rig.cue('Noted.')}")
