@@ -58,6 +58,9 @@ class TurnSteered:
     prompt: list[JsonObject]
     key: str | None = None
     author: Author | None = None
+    #: The message that was under way, if the agent does not name its messages. What the agent says next has a
+    #: new `messageId`, though it may be the rest of this one.
+    split_message_id: str | None = None
 
 
 @frozen

@@ -247,6 +247,21 @@ def test_steering_inside_a_code_block_leaves_the_answer_whole(console, daemon):
         page.reload()
 
 
+def test_answer_to_steering_is_not_put_in_the_code_block_that_the_agent_dropped(console, daemon):
+    first, second = (
+        update("agent_message_chunk", messageId=words, content=text(words))
+        for words in ("```\none", "**Two**")
+    )
+    script = [first, ["await_file", "proceed"], second]
+    page = console.open(session := daemon.session({"go": script}, agent={"steering": "injected"}))
+    session.start("go")
+    session.wait("message")
+    session.call("turn.start", prompt=[text("Hurry")], ifBusy="steer")
+    session.project.proceed()
+    expect(page.locator(".message strong")).to_have_text("Two")
+    expect(page.locator(".message pre")).to_have_text("one")
+
+
 @pytest.mark.own_daemon(cancel_grace=600)
 def test_countdown_follows_the_daemons_clock(console, daemon):
     console.context.clock.set_system_time(time.time() + 3600)

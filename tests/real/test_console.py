@@ -185,9 +185,10 @@ def test_steering_in_mid_answer_leaves_its_code_block_whole(rig, console):
     expect(page.locator(".prompt").last).to_contain_text("during the turn")
     resumed.set()
     session.ended(turn)
-    expect(page.locator(".message pre")).to_have_text(["one two three four"])
-    expect(page.locator(".message strong")).to_have_text("End.")
-    expect(page.locator(".message").last).to_have_text("Noted.")
+    # Codex drops the rest of its answer, and Claude Code finishes it first.
+    code, rest = ("one two three", "") if rig.name == "codex" else ("one two three four", " End.")
+    expect(page.locator(".message")).to_have_text([code + rest, "Noted."])
+    expect(page.locator(".message pre")).to_have_text([code])
 
 
 @pytest.mark.agents("codex")

@@ -107,9 +107,11 @@ def drop(step: Step) -> None:
 def _record(step: Step, offer: Offer) -> None:
     state = step.state
     assert state.turn
-    step.record(events.TurnSteered(offer.prompt, offer.key, offer.author), state.turn.id)
+    split = None
     if state.message and state.message[1] is None:
-        state.message = None  # This agent does not name its messages, so its answer would join the last one.
+        # This agent does not name its messages, so its answer would join the last one.
+        split, state.message = state.message[2], None
+    step.record(events.TurnSteered(offer.prompt, offer.key, offer.author, split), state.turn.id)
 
 
 def _queue(step: Step, offer: Offer) -> None:

@@ -159,8 +159,10 @@ export class Transcript {
   /** Steering ends the message of an agent that names none. But an open code block shows that it goes on. */
   #goesOnAfterSteering(message, { messageId, role, turnId }) {
     if (messageId === message.messageId || role !== message.role || turnId !== message.turnId) return false;
-    const steered = this.entries.findLast(({ what }) => what === "turn.steered")?.seq > message.last;
-    return steered && cut(shownBlocks(message).at(-1).text ?? "").fenced;
+    return (
+      this.entries.some(({ splitMessageId }) => splitMessageId === message.messageId) &&
+      cut(shownBlocks(message).at(-1).text ?? "").fenced
+    );
   }
 
   #extend(message, { blocks, size, last }) {
