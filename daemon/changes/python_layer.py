@@ -29,6 +29,11 @@ _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_SCRIPT = re.compile(rb"#!([^\n]*|/bin/sh\n'''exec'[^\n]*)(python|pypy)")
 #: The files in site-packages by which the build backends make an install editable.
 _EDITABLE_HOOK = re.compile(r".*\.(pth|egg-link)|.*editable.*\.py")
+#: Where packages go with no environment: below an interpreter's prefix, as on Debian, and beside the shims of
+#: pyenv, asdf or mise.
+_PLAIN_PREFIXES = (".", "local", "versions/*", "installs/python/*")
+#: How the lines of a `.pth` file begin that name no folder.
+_NO_PATH = ("#", "import ", "import\t")
 _LONGEST_SHEBANG = 127
 
 
@@ -97,6 +102,40 @@ def _read(path: Path) -> str:
     with suppress(OSError), beneath(place) as safe, open_plain(safe) as file:
         return os.fsdecode(file.read())
     return ""
+
+
+def _sources(entry: str) -> list[str]:
+    """Where an entry of `sys.path` has its code. Setuptools' strict mode makes a folder of links to it."""
+    if not (links := Path(entry)).name.startswith("__editable__."):
+        return [entry]
+    modules = (path for path in links.rglob("*.py") if path.is_symlink())
+    found = {str(path.readlink()).removesuffix(f"/{path.relative_to(links)}") for path in modules}
+    return [*sorted(filter(os.path.isdir, found)), entry]
+
+
+def _folders_named_by(hook: Path) -> Iterator[str]:
+    """The folders that a hook adds to `sys.path`, or that hold the packages which it maps."""
+    if hook.suffix == ".py":
+        yield from map(os.path.dirname, re.findall(r"""['"](/.*?)(?:/__init__\.py)?['"]""", _read(hook)))
+    else:
+        yield from (one for line in _read(hook).splitlines() if line[:1] == "/" for one in _sources(line))
+
+
+def with_editable_installs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
+    """With no environment there is no layer, so `PYTHONPATH` puts the tree ahead of the checkout's installs.
+
+    The interpreter is not asked for its folders: it might be an agent's file, and this runs in no sandbox.
+    """
+    pythons = (shutil.which(name, path=env.get("PATH", "")) for name in ("python", "python3"))
+    roots = {Path(python).resolve().parent.parent for python in pythons if python}
+    roots.add(Path(env.get("PYTHONUSERBASE") or f"{env.get('HOME', '')}/.local"))
+    patterns = [f"{prefix}/lib/python3*/*-packages/*" for prefix in _PLAIN_PREFIXES]
+    files = (path for root in sorted(roots) for pattern in patterns for path in root.glob(pattern))
+    named = (one for path in files if _EDITABLE_HOOK.fullmatch(path.name) for one in _folders_named_by(path))
+    if own := [moved for folder in named if (moved := mover.move(folder)) != folder]:
+        entries = filter(None, [*env.get("PYTHONPATH", "").split(":"), *own])
+        return {**env, "PYTHONPATH": ":".join(dict.fromkeys(entries))}
+    return env
 
 
 def _add(folder: int, name: str, text: str, mode: int = 0o666) -> None:
@@ -189,9 +228,11 @@ class Layer:
         lines = self._copied(path).splitlines()
         if path.suffix == ".pth":  # A relative path starts at the file's own folder.
             lines = [
-                line if line.startswith(("#", "import ", "import\t")) else os.path.join(path.parent, line)
-                for line in lines
-                if line.strip()
+                entry
+                for line in filter(str.strip, lines)
+                for entry in (
+                    [line] if line.startswith(_NO_PATH) else _sources(os.path.join(path.parent, line))
+                )
             ]
         return self._mover.move("\n".join([*lines, ""]))
 

@@ -15,7 +15,7 @@ from ...protocol.methods import Worktree
 from ...providers.interface import Command
 from ..git.command import Git
 from .moved_paths import PathMover
-from .python_layer import Layer, Parent, activated, is_layer, is_own_environment
+from .python_layer import Layer, Parent, activated, is_layer, is_own_environment, with_editable_installs
 from .settings import Setup
 
 #: These name the user's own places, even if a checkout holds them.
@@ -64,7 +64,9 @@ def _with_own_python(
     elif place != _USUAL_PLACE and (usual := Parent.at(origin / _USUAL_PLACE)):
         # Makefiles and Poetry use a checkout's `.venv`, though it is not active.
         _layer(usual, _USUAL_PLACE, mover)
-    return activated(env, _layer(parent, place, mover), parent) if parent else env
+    return (
+        activated(env, _layer(parent, place, mover), parent) if parent else with_editable_installs(env, mover)
+    )
 
 
 async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:

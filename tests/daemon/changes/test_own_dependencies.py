@@ -173,6 +173,32 @@ def test_import_hook_of_an_editable_install_moves_too(shop, tmp_path):
     assert shop.run("shop") == "21"
 
 
+def test_strict_editable_install_leads_to_the_worktree(shop, tmp_path):
+    site, links = shop.activate(tmp_path / "venv"), shop.path / "tools/__editable__.shop-1-py3-none-any"
+    (links / "shop").mkdir(parents=True)
+    (links / "shop/__init__.py").symlink_to(shop.path / "src/shop/__init__.py")
+    put(site, {"shop.pth": f"{links}\n"})
+    shop.session()
+    shop.set_tax(21)
+    assert shop.run("shop") == "21"
+
+
+@pytest.mark.parametrize(
+    "hook", [{"shop.pth": "{}/src\n"}, {"__editable___shop_finder.py": "MAPPING = {'shop': '{}/src/shop'}\n"}]
+)
+def test_editable_install_in_no_environment_leads_to_the_worktree(shop, tmp_path, hook):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").symlink_to(Path(sys.executable).resolve())
+    shop.env |= {"PYTHONUSERBASE": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:{shop.env['PATH']}"}
+    site = tmp_path / "user/lib/python{}.{}/site-packages".format(*sys.version_info)
+    put(site, {"other.pth": f"{tmp_path}\n"})
+    shop.session()
+    assert shop.run("echo ${PYTHONPATH-unset}") == "unset"
+    put(site, {name: text.replace("{}", str(shop.path)) for name, text in hook.items()})
+    shop.set_tax(21)
+    assert shop.run("python -c 'import shop; shop.main()'; echo $PYTHONPATH") == f"21\n{shop.tree}/src"
+
+
 def test_layer_returns_after_git_clean_and_gains_the_parents_new_programs(shop):
     shop.activate(venv := shop.path / ".venv")
     shop.session()
