@@ -71,7 +71,7 @@ test-hosts: .venv/test.ok ## Try --host through a real sshd, offline; needs Open
 test-systemd: .venv/run.ok ## Try the service under a real systemd --user, in private namespaces; needs root
 	tests/systemd.sh $(abspath $(BIN))/turnkeeper
 
-test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo from each
+test-install: .venv/run.ok ## Install from a wheel and from a git URL, and run the demo and a sandboxed job from each
 	tests/install.sh $(abspath $(BIN))/python
 
 reference: .venv/test.ok ## Write the protocol reference and its JSON Schema from the types

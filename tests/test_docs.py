@@ -1,5 +1,6 @@
 """The docs name only what exists, and their examples are valid."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -7,9 +8,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from support.daemon import Daemon
+from support.worktrees import new_repository
 from turnkeeper.daemon import config
+from turnkeeper.daemon.cli.commands.run import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
@@ -74,17 +78,59 @@ def test_architecture_page_has_the_layers_that_are_enforced():
     ] == enforced
 
 
-def test_commands_of_the_guide_work(tmp_path):
-    script = "".join(re.findall(r"```sh\n(.*?)```", PAGES[ROOT / "docs" / "guide.md"], re.DOTALL))
-    daemon = Daemon(tmp_path)
-    (tmp_path / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
+def run_commands(daemon, text, cwd):
+    """Run the `sh` blocks of a text as one script, and return what it printed."""
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    (daemon.folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
     command = f'turnkeeper() {{ {shlex.join(daemon.command)} "$@"; }}\n{script}'
     try:
         ran = subprocess.run(
-            ["sh", "-ec", command], input="", cwd=tmp_path, env=daemon.env, capture_output=True, text=True
+            ["sh", "-ec", command], input="", cwd=cwd, env=daemon.env, capture_output=True, text=True
         )
     finally:
         daemon.cli("daemon", "stop")
     assert ran.returncode == 0, ran.stderr
-    assert "I have counted to 3." in ran.stdout
+    return ran.stdout
+
+
+def test_commands_of_the_guide_work(tmp_path):
+    printed = run_commands(Daemon(tmp_path), PAGES[ROOT / "docs" / "guide.md"], tmp_path)
+    assert "I have counted to 3." in printed
     assert (tmp_path / "practice" / "count.txt").read_text() == "3\n"
+
+
+def follow_recipe(folder, heading):
+    """In a worktree, each turn adds a line to `work`. In the checkout, the agent only gives an opinion."""
+    agent = f'kind = "acp"\ncommand = {json.dumps(Daemon.SCRIPTED)}\n'
+    providers = "".join(f"[providers.{name}]\n{agent}" for name in ("claude", "codex", "gemini"))
+    daemon = Daemon(folder / "user", f'{providers}[worktrees]\ncopy = ["plan"]\n')
+    repository = new_repository(daemon.folder / "repository")
+    (repository.path / "Makefile").write_text("test:\n\ttest -s work\n")
+    repository.git("add", "Makefile")
+    repository.git("commit", "-qm", "Check")
+    (repository.path / ".git/info/exclude").write_text("plan\n")
+    repository.plan(*[[["shell", "test -d .git && echo Too short. || echo marzipan >> work"]]] * 2)
+    recipe = PAGES[ROOT / "docs" / "recipes.md"].split(f"## {heading}")[1].split("\n## ")[0]
+    return repository, run_commands(daemon, recipe, repository.path)
+
+
+def test_recipe_has_a_second_agent_review_the_work(tmp_path):
+    repository, printed = follow_recipe(tmp_path, "A second agent")
+    assert "+marzipan" in str(repository.heard("session/prompt"))
+    [authors_prompts] = tmp_path.glob("user/home/worktrees/*/heard")
+    assert "Too short." in authors_prompts.read_text() and "Landed on main" in printed
+    assert repository.git("show", "main:work").split() == ["marzipan", "marzipan"]
+
+
+def test_recipe_gives_one_task_to_several_providers(tmp_path):
+    repository, printed = follow_recipe(tmp_path, "One task")
+    assert all(f"### lexer-{name}" in printed for name in ("claude", "codex", "gemini"))
+    assert repository.git("show", "main:work").split() == ["marzipan"]
+    assert repository.git("branch", "--format=%(refname:short)").split() == ["lexer-codex", "main"]
+
+
+def test_help_of_run_begins_with_the_options_of_the_readmes_example():
+    first = CliRunner().invoke(run, ["--help"]).output.split("for the night:")[1].split("\n\n")[0]
+    flags = re.findall(r"^  (-[\w-]+)", first, re.MULTILINE)
+    example = re.search(r"```sh\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1]
+    assert len(flags) == 5 and set(flags) <= set(example.split())

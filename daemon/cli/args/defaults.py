@@ -16,6 +16,7 @@ from ....protocol.home import Home
 from ....protocol.text import JsonObject
 from ..terminal.tables import table
 from ..terminal.text import failure, show, show_json, show_rows
+from .grouped_help import GroupedHelp
 from .new_session import directory
 from .options import target_of
 
@@ -53,7 +54,7 @@ def _as_typed(option: click.Option, value: object) -> object:
     return value if option.is_flag else str(value)
 
 
-class WithDefaults(click.Command):
+class WithDefaults(GroupedHelp):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         options = (one for one in self.params if isinstance(one, click.Option))
@@ -64,7 +65,7 @@ class WithDefaults(click.Command):
                 metavar="NAME",
                 expose_value=False,
                 shell_complete=_complete_profile,
-                help="Use this profile of the config's [[defaults]] too. --no-OPTION drops a default.",
+                help="Use this profile of [[defaults]] too. To drop a default, give --no-OPTION.",
             ),
             click.Option(
                 ["--dry-run"], is_flag=True, help="Only print the options in force, and their sources."
