@@ -21,6 +21,20 @@ def test_level_none_stops_the_agent_in_its_default_mode(rig):
     assert not (session.project.path / "made").exists()
 
 
+@pytest.mark.agents("opencode")
+@pytest.mark.parametrize("sandbox", [False, True], ids=["no sandbox", "sandbox"])
+def test_mode_that_is_added_asks_and_keeps_the_users_denials(rig, sandbox):
+    settings = rig.daemon.folder / ".config/opencode/opencode.json"
+    settings.write_text(settings.read_text().replace('"ask"', '{"*": "allow", "touch mine": "deny"}'))
+    project = rig.daemon.project()
+    (project.path / "opencode.jsonc").write_text('{"permission": {"bash": {"touch ours": "deny",}}} // Ours')
+    session = rig.daemon.session(project, "opencode", sandbox=sandbox, approve="ask")
+    for name in ("mine", "ours"):
+        session.run(rig.cue(Say(rig.recipe.run(f"touch {name}")), "So be it."))
+    session.ended(rig.run(session, "touch asked"))
+    assert [(project.path / name).exists() for name in ("mine", "ours", "asked")] == [False, False, True]
+
+
 @pytest.mark.agents("codex")
 @pytest.mark.parametrize("where", [{}, {"worktree": {"name": "w"}}], ids=["checkout", "worktree"])
 def test_command_that_commits_runs_once(rig, where):

@@ -6,24 +6,39 @@ import json
 import ssl
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from support import cued_model, worktrees
 from support import rig as rigs
-from support import worktrees
 from support.daemon import prompt, until
 from support.model_server import Say
 from support.recipes import use
 from turnkeeper.protocol.acp import find_option
 
 
-def test_job_edits_tests_and_commits_unasked_and_reaches_nothing_else(rig):
+@pytest.fixture
+def far_model(monkeypatch, tls):
+    """The model is reached as a real one is: by name, over TLS."""
+
+    class FarModel(cued_model.CuedModel):
+        def __init__(self):
+            super().__init__()
+            tls.secure(self)
+            self.url = f"https://model.test:{self.server_port}"
+
+    monkeypatch.setattr(cued_model, "CuedModel", FarModel)
+    return tls
+
+
+def test_job_edits_tests_and_commits_unasked_and_reaches_nothing_else(far_model, rig):
     repository, mark = worktrees.new_repository(rig.daemon.folder / "repository"), rig.daemon.folder / "mark"
     repository.git("config", "user.name", "Test")
     repository.git("config", "user.email", "test@example.com")
-    session = rig.daemon.session(repository, rig.name, sandbox=True)
+    session = rig.daemon.session(repository, rig.name, sandbox=True, setEnv=far_model.env)
     line = f"touch {mark}; echo two >> lib/a.txt && grep two lib/a.txt && git commit -qam Second"
     name, argument, others = rig.recipe.shell
     others = {
@@ -75,36 +90,44 @@ class Tokens(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST
 
 
-@contextmanager
-def token_server(folder):
-    """It has the real hosts' names in this test's namespace, so the agents reach it through the proxy."""
+@pytest.fixture
+def tls(tmp_path):
+    """Gives loopback some hosts' names in this namespace, so agents reach the mocks through the proxy."""
     assert "--inside" in psutil.Process(1).cmdline(), "the mount below needs offline.sh's namespaces"
-    names = ["platform.claude.com", "api.anthropic.com", "auth.openai.com", "chatgpt.com"]
-    (hosts := folder / "hosts").write_text(f"127.0.0.1 localhost {' '.join(names)}\n")
+    names = ["platform.claude.com", "api.anthropic.com", "auth.openai.com", "chatgpt.com", "model.test"]
+    (tmp_path / "hosts").write_text(f"127.0.0.1 localhost {' '.join(names)}\n")
 
     def openssl(name, *options):
-        request = (
-            f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
-        )
-        subprocess.run([*request.split(), *options], cwd=folder, check=True, capture_output=True)
+        request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key"
+        argv = [*request.split(), "-out", f"{name}.pem", *options]
+        subprocess.run(argv, cwd=tmp_path, check=True, capture_output=True)
 
-    openssl("authority")
+    openssl("authority", "-addext=keyUsage=keyCertSign")
     extensions = "basicConstraints=CA:FALSE", f"subjectAltName=DNS:{',DNS:'.join(names)}"
     signed = ["-CA", "authority.pem", "-CAkey", "authority.key"]
     openssl("server", *signed, *(f"-addext={one}" for one in extensions))
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
-        folder / "server.pem", folder / "server.key"
-    )
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 443), Tokens) as server, ExitStack() as stack:
-        subprocess.run(["mount", "--bind", hosts, "/etc/hosts"], check=True)
-        stack.callback(subprocess.run, ["umount", "/etc/hosts"], check=True)
-        server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+
+    def secure(server):
+        server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+
+    env = dict.fromkeys(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"], str(tmp_path / "authority.pem"))
+    subprocess.run(["mount", "--bind", tmp_path / "hosts", "/etc/hosts"], check=True)
+    yield SimpleNamespace(secure=secure, env=env)
+    subprocess.run(["umount", "/etc/hosts"], check=True)
+
+
+@contextmanager
+def token_server(tls):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 443), Tokens) as server:
+        tls.secure(server)
         server.used, server.reused = [], []
         server.lock, server.asked, server.open = threading.Lock(), threading.Semaphore(0), threading.Event()
         server.open.set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        stack.callback(server.shutdown)
-        yield server, str(folder / "authority.pem")
+        yield server
+        server.shutdown()
 
 
 def expired_login(name, refresh):
@@ -123,11 +146,11 @@ def expired_login(name, refresh):
 
 
 class Logins:
-    def __init__(self, rig, server, certificate):
+    def __init__(self, rig, server, env):
         self.rig, self.server, home = rig, server, rig.daemon.folder
         self.place = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}[rig.name]
         (home / self.place).parent.mkdir(exist_ok=True)
-        self.env = {"NODE_EXTRA_CA_CERTS": certificate, "SSL_CERT_FILE": certificate}
+        self.env = dict(env)
         if rig.name == "claude":
             self.env["ANTHROPIC_BASE_URL"] = rig.model.url
 
@@ -159,9 +182,9 @@ class Logins:
 
 
 @pytest.fixture
-def logins(tmp_path, name):
-    with token_server(tmp_path) as (server, certificate), rigs.rig(tmp_path, name) as rig:
-        yield Logins(rig, server, certificate)
+def logins(tmp_path, name, tls):
+    with token_server(tls) as server, rigs.rig(tmp_path, name) as rig:
+        yield Logins(rig, server, tls.env)
 
 
 @pytest.mark.agents("claude", "codex")

@@ -19,6 +19,7 @@ from ....providers.redaction import is_secret
 from ....providers.registry import Registry
 from ...changes.tree_command import in_tree
 from ...git.command import Git
+from ...policy.opencode import with_asking_mode
 from ...sandbox.box import Box
 from ...system.environment_file import EnvironmentFile, read_environment_file
 from ...system.home_files import write_atomically
@@ -134,7 +135,10 @@ async def in_session(resources: Resources, profile: Profile, command: Command) -
     git = Git(resources.trees, resources.home.temporary, profile.cwd)
     if sandbox := sandbox_of(resources, profile):
         git = evolve(git, env={"PATH": git.env.get("PATH", os.defpath), **sandbox.caller}, sandbox=sandbox)
-    if (worktree := profile.worktree) is None:
+    worktree = profile.worktree
+    root = worktree.path if worktree else profile.cwd
+    command = with_asking_mode(command, profile.cwd, root if sandbox else None)
+    if worktree is None:
         return await git.confined(command)
     setup = resources.unattended.worktrees.setup_for(worktree)
     fitted = await in_tree(git.at(worktree.path), worktree, setup, command)
@@ -147,10 +151,10 @@ def sandbox_of(resources: Resources, profile: Profile) -> Box | None:
     stored, tree, settings = StoredEnvironment(), profile.worktree, resources.unattended.sandbox
     with suppress(Refused):  # Whatever needs the environment to run will say that it is damaged.
         stored = load(resources, profile)
-    private = [tree.repository, tree.origin, os.path.dirname(tree.path)] if tree else []  # noqa: PTH120
+    checkouts = [tree.repository, tree.origin] if tree else []
     caller, plain = resolve(resources, stored).variables(), None if tree else profile.cwd
     return Box(
-        profile.id, profile.sandbox, settings, resources.home, caller, private, plain, profile.delegate
+        profile.id, profile.sandbox, settings, resources.home, caller, checkouts, plain, profile.delegate
     )
 
 
