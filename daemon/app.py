@@ -153,6 +153,7 @@ async def _run(
                 nursery.start_soon(keep_running, "Trimming memory", trim_when_quiet, journal)
                 nursery.start_soon(keep_running, "Indexing", control.search.updates.run)
                 nursery.start_soon(keep_running, "Retention", control.tidy.apply_retention)
+                nursery.start_soon(keep_running, "Examining worktrees", control.tidy.glance_at_suspended)
                 nursery.start_soon(_handle_signals, signals, control)
                 nursery.start_soon(_stop_without_a_home, is_lost, control)
                 nursery.start_soon(_drain, control, supervisor, systemd)

@@ -1,15 +1,14 @@
 """Removes a deleted session's worktree, if that loses nothing. A note lets a restart finish the job."""
 
 import logging
-import math
 import os
 import secrets
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Refused, UnsavedWork
@@ -19,16 +18,12 @@ from ..git.checkout_files import remove_tree
 from ..git.command import on_disk
 from ..system.home_files import write_atomically
 from . import migration, trash
-from .findings import Findings
 from .services import Workspaces
 from .undone import may_have_undone, undone_work
-from .unsaved import examine, work_in_lost_folder
+from .unsaved import Found, examine, work_in_lost_folder
 from .workspace import Workspace
 
 logger = logging.getLogger(__name__)
-
-#: A deletion asks for the work several times. It trusts an answer for this long.
-_FRESH_SECONDS = 1
 
 
 def _read(note: Path) -> tuple[Worktree, str] | None:
@@ -45,46 +40,33 @@ class Removals:
         self._workspaces = workspaces
         self._journal = workspaces.journal
         self._home = workspaces.home
-        self._findings = Findings()
         #: By session that is being deleted. Its environment goes with it, and git's filters need that.
         self._departing: dict[str, Workspace] = {}
 
     async def _workspace(self, worktree: Worktree, session_id: str) -> Workspace:
         return self._departing.get(session_id) or await self._workspaces.get(worktree, session_id)
 
-    async def work_at_risk(
-        self, worktree: Worktree, session_id: str, *, in_worktree: bool = True, at_a_glance: bool = False
-    ) -> str | None:
-        """Describe the work that would be lost with the session and its worktree. None if there is none.
-
-        A glance may miss a repository that was cloned into an ignored folder, so no deletion relies on one.
-        """
+    async def examine(self, worktree: Worktree, session_id: str, *, in_worktree: bool = True) -> Found:
+        """Find the work that would be lost with the session and, if `in_worktree`, with its worktree."""
         if unfinished := self._workspaces.transitions.unfinished(session_id):
-            return unfinished
+            return Found([unfinished])
         present = os.path.isdir(worktree.path)
         if not present and not os.path.isdir(worktree.repository):
-            return None
+            return Found([])
         try:
-            seconds = math.inf if at_a_glance else _FRESH_SECONDS
-            work = await self._work_in_worktree(worktree, session_id, seconds) if in_worktree else []
+            workspace = await self._workspace(worktree, session_id)
+            found = await examine(workspace) if in_worktree else Found([])
             if self._journal.holds(session_id) and (not present or may_have_undone(self._home, session_id)):
-                workspace = await self._workspaces.get(worktree, session_id)
-                work = work + await work_in_lost_folder(workspace) + await undone_work(workspace)
+                work = found.work + await work_in_lost_folder(workspace) + await undone_work(workspace)
+                return evolve(found, work=work, commits=None)
         except (Refused, OSError) as exc:
-            return f"contents that git cannot vouch for: {exc}"
-        return ", and ".join(work) or None
-
-    async def _work_in_worktree(self, worktree: Worktree, session_id: str, seconds: float) -> list[str]:
-        if (work := await self._findings.recall(worktree, seconds)) is None:
-            began, workspace = time.time(), await self._workspace(worktree, session_id)
-            work = (found := await examine(workspace)).work
-            await self._findings.remember(worktree, workspace.ledger.folder, found, began)
-        return work
+            return Found([f"contents that git cannot vouch for: {exc}"])
+        return found
 
     async def require_no_work(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
         # A session's checkpoints go with it even if the worktree stays for another session.
         alone = self._journal.working_in(worktree.path) == [session_id]
-        if not force and (work := await self.work_at_risk(worktree, session_id, in_worktree=alone)):
+        if not force and (work := (await self.examine(worktree, session_id, in_worktree=alone)).summary):
             message = f"The worktree {worktree.path} has {work.rstrip('.')}."
             raise UnsavedWork(f"{message} Land the work, or delete by force.")
         if alone and os.path.isdir(worktree.repository):
@@ -144,21 +126,21 @@ class Removals:
         self, note: Path, worktree: Worktree, session_id: str, *, force: bool
     ) -> None:
         async with self._workspaces.lock(worktree.path):  # A last checkpoint may be under way.
-            # The agent may have added work before it was stopped.
-            if not self._journal.working_in(worktree.path) and (
-                force or not await self.work_at_risk(worktree, session_id)
-            ):
-                await self._remove(worktree, session_id, force=force)
+            if not self._journal.working_in(worktree.path):
+                # The agent may have added work before it was stopped.
+                found = Found([]) if force else await self.examine(worktree, session_id)
+                if not found.work:
+                    await self._remove(worktree, session_id, found, force=force)
             if not self._journal.holds(session_id):
                 with on_disk("Its checkpoints could not be removed"):
                     await trio.to_thread.run_sync(remove_tree, self._home.sessions / session_id)
         note.unlink(missing_ok=True)
 
-    async def _remove(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
+    async def _remove(self, worktree: Worktree, session_id: str, found: Found, *, force: bool) -> None:
         git, kept = self._workspaces.git, trash.folder_for(self._home.trash, worktree, session_id)
         try:
             git = (workspace := await self._workspace(worktree, session_id)).git
-            await trash.keep_ignored_files(workspace, kept)
+            await trash.keep_ignored_files(workspace, kept, found)
         except Refused:
             if not force and os.path.isdir(worktree.path):
                 raise
@@ -166,7 +148,6 @@ class Removals:
         await self._forget(worktree)
 
     async def _forget(self, worktree: Worktree) -> None:
-        self._findings.forget(worktree)
         with on_disk("The record of its landings could not be removed"):
             await trio.to_thread.run_sync(remove_tree, self._workspaces.ledger_folder(worktree))
 

@@ -22,7 +22,7 @@ from ..git.status import read_status
 from .bases import find_base
 from .ignored_files import worth_keeping
 from .undone import undone_files
-from .unsaved import nested_checkouts
+from .unsaved import Found, nested_checkouts
 from .workspace import Workspace
 
 _LISTED = 100
@@ -64,15 +64,16 @@ def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> N
             shutil.move(file, place)
 
 
-async def keep_ignored_files(workspace: Workspace, folder: Path) -> None:
+async def keep_ignored_files(workspace: Workspace, folder: Path, found: Found) -> None:
+    """`found` spares a second look at the worktree, if git has just had one."""
     root = workspace.worktree.path
     if not os.path.isdir(root):
         return
-    status = await read_status(workspace.git, ignored=True)
+    status = found.status or await read_status(workspace.git, ignored=True)
     paths = [*status.ignored]
     if status.changed or status.head != workspace.worktree.base:
         paths += await workspace.by_products.find(status, (await find_base(workspace))[0].commit)
-    for checkout in await trio.to_thread.run_sync(nested_checkouts, root):
+    for checkout in found.nested if found.status else await trio.to_thread.run_sync(nested_checkouts, root):
         if os.path.isfile(os.path.join(checkout, ".git")) and await workspace.git.at(checkout).find_commit(
             "HEAD"
         ):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from ...protocol.methods import Worktree
 from ..git.command import Entry, Git, common_dir, git_dir, named
@@ -23,9 +23,16 @@ _SQUASH_CANDIDATES = 20
 class Found:
     #: Each describes some work that removing the worktree and its branch would destroy.
     work: list[str]
-    #: The paths that git ignores, and the folders of the checkouts inside the worktree.
-    ignored: list[str]
-    nested: list[str]
+    #: With the ignored paths. None if git has not looked at the worktree.
+    status: Status | None = None
+    #: The folders of the checkouts inside the worktree.
+    nested: list[str] = field(factory=list)
+    #: HEAD, and the commits of its landings. None if the work depends on more than where the refs have those.
+    commits: list[str] | None = None
+
+    @property
+    def summary(self) -> str | None:
+        return ", and ".join(self.work) or None
 
 
 async def _uncommitted(git: Git, status: Status, landed: str | None = None) -> set[str]:
@@ -115,15 +122,20 @@ async def _has_own_commits(git: Git, copies: list[Git]) -> bool:
     return False
 
 
-async def _work_in_submodule_repositories(git: Git, worktree: Worktree) -> list[str]:
+def _own_submodules(worktree: Worktree) -> Path | None:
     """Each worktree has its own copy of a submodule's repository, which is removed with it."""
-    if not (own := own_git_dir(worktree.repository, worktree.path)) or not (own / "modules").exists():
+    own = own_git_dir(worktree.repository, worktree.path)
+    return own / "modules" if own and (own / "modules").exists() else None
+
+
+async def _work_in_submodule_repositories(git: Git, worktree: Worktree) -> list[str]:
+    if not (own := _own_submodules(worktree)):
         return []
     common = common_dir(worktree.repository)
-    others = [folder / "modules" for folder in (common, *common.glob("worktrees/*")) if folder != own]
+    others = [folder / "modules" for folder in (common, *common.glob("worktrees/*")) if folder != own.parent]
     work = []
-    for repository in _submodule_repositories(own / "modules"):
-        name = repository.relative_to(own / "modules")
+    for repository in _submodule_repositories(own):
+        name = repository.relative_to(own)
         copies = [_in_repository(git, other / name) for other in others if (other / name).is_dir()]
         if await _has_own_commits(_in_repository(git, repository), copies):
             work.append(f"commits that only its submodule {name} has")
@@ -189,7 +201,11 @@ async def examine(workspace: Workspace) -> Found:
     nested = await trio.to_thread.run_sync(nested_checkouts, root)
     work = await _work_in_files_and_commits(workspace, status)
     work += await _work_in_submodule_repositories(git, workspace.worktree)
-    return Found(work + await _work_in_nested_checkouts(git, root, nested), status.ignored, nested)
+    work += await _work_in_nested_checkouts(git, root, nested)
+    if nested or not status.head or _own_submodules(workspace.worktree):
+        return Found(work, status, nested)
+    landed = (commit for one in workspace.ledger.landings() for commit in (one.result, one.revert) if commit)
+    return Found(work, status, nested, [status.head, *landed])
 
 
 async def work_in_lost_folder(workspace: Workspace) -> list[str]:

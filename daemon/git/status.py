@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ _UNFINISHED = {
 }
 #: These are refs, and so are no files with reftable.
 _UNFINISHED_REFS = {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+#: The versions of the latest indexes that were found to have no marked entry, as is usual.
+_unmarked = deque[object](maxlen=1000)
 
 
 @define
@@ -97,6 +100,14 @@ def _copy_index(index: Path, cache: Path) -> Path:
     return copy
 
 
+def _version(index: Path) -> object:
+    """Differs for each index that git writes. The file ends with a checksum, unless that is turned off."""
+    with suppress(OSError), index.open("rb") as file:
+        stat = os.fstat(file.fileno())
+        return stat.st_dev, stat.st_ino, stat.st_ctime_ns, os.pread(file.fileno(), 20, stat.st_size - 20)
+    return None
+
+
 async def _hidden(git: Git, copy: Path | None) -> list[str]:
     """The marked entries of the index, each as "TAG MODE OBJECT STAGE", a tab, and the path."""
     with suppress(FileNotFoundError):
@@ -112,13 +123,16 @@ async def _hidden(git: Git, copy: Path | None) -> list[str]:
 async def read_status(git: Git, *, cache: Path | None = None, ignored: bool = False) -> Status:
     """What git learns is kept in the folder `cache` for the next call. No two calls may share one at once."""
     folder, status, copy = git_dir(git.cwd), Status(), None
+    version = _version(folder / "index")
     if cache:
         copy = await trio.to_thread.run_sync(_copy_index, folder / "index", cache)
         git = git.with_index(copy).with_variables(GIT_OPTIONAL_LOCKS="1").with_settings(_SETTINGS)
     outcome = await git.run("status", *_OPTIONS, f"--ignored={'matching' if ignored else 'no'}")
     if outcome.status != 0 or outcome.truncated:
         raise git.failure("status", outcome)
-    hidden = await _hidden(git, copy)
+    hidden: list[str] = []
+    if version not in _unmarked and not (hidden := await _hidden(git, copy)) and version:
+        _unmarked.append(version)
 
     def parse() -> None:
         for line in split_fields(outcome.stdout):

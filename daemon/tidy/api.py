@@ -1,4 +1,4 @@
-"""`session.prune` and `daemon.disk`, and the task that applies `[retention]`."""
+"""`session.prune` and `daemon.disk`, and the tasks that apply `[retention]` and prepare for `ls`."""
 
 import logging
 import sqlite3
@@ -11,6 +11,7 @@ from ...protocol import methods as m
 from ...protocol.errors import Refused
 from ...protocol.home import Home
 from ..changes import trash
+from ..changes.unlanded import glance, worktrees_of
 from ..config import Config
 from ..search.api import Search
 from ..sessions.api import Sessions
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 #: A daemon that starts on demand may not live long, so its first look for expired sessions comes early.
 _FIRST_WAIT, _SHORTEST_WAIT, _LONGEST_WAIT = 10, 1, 3600
+_GLANCE_DELAY = 2
 
 
 @define(eq=False, repr=False)
@@ -38,6 +40,26 @@ class Tidy:
             return await pruning.run()
         async with self._search.updates.deleting():
             return await pruning.run()
+
+    async def glance_at_suspended(self) -> None:
+        """Examine each session's worktree once it is suspended, so that the next `ls` need not ask git."""
+        changed, any_changed = set[str](), trio.Event()
+
+        def note(session_id: str) -> None:
+            changed.add(session_id)
+            any_changed.set()
+
+        with self._sessions.watch(note):
+            while True:
+                await any_changed.wait()
+                await trio.sleep(_GLANCE_DELAY)
+                ids, any_changed = changed - self._sessions.describe.awake().keys(), trio.Event()
+                changed.clear()
+                for id, worktree in (await worktrees_of(self._sessions, ids)).items():
+                    # The lock keeps a deletion from removing the folders meanwhile.
+                    async with self._sessions.workspaces.lock(worktree.path):
+                        if self._sessions.exists(id):
+                            await glance(self._sessions, {id: worktree})
 
     async def survey(self) -> m.Disk:
         folder = self._settings().unattended.worktrees.folder

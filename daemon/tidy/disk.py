@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...protocol import methods as m
 from ...protocol.home import Home
+from ..system.large_folders import stats
 
 _SESSION_FOLDER = re.compile(r"[0-9a-f]{12}")
 #: A folder that the config names may also hold the user's own checkouts.
@@ -21,13 +22,7 @@ _WORKTREE = re.compile(r".+-[0-9a-f]{12}")
 
 def size_of(*paths: str | Path) -> int:
     """The disk space of these files and folders. Links are not followed, and a missing path takes none."""
-    total, waiting = 0, list(map(str, paths))
-    while waiting:
-        with suppress(OSError):
-            total += os.lstat(path := waiting.pop()).st_blocks * 512
-            if not os.path.islink(path):
-                waiting += (os.path.join(path, name) for name in os.listdir(path))
-    return total
+    return 512 * sum(one.st_blocks for one in stats(*paths))
 
 
 def database_size(path: Path) -> int:

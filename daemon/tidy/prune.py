@@ -1,7 +1,7 @@
 """Deletes the sessions that have been inactive for long, and spares any with work to lose."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import closing
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from ...protocol import methods as m
 from ...protocol.errors import Busy, Reason, Refused, UnsavedWork
 from ...protocol.home import Home
 from ...protocol.text import clip
+from ..changes.unlanded import Glance, glance
 from ..sessions.api import Expire, Sessions
 from ..store.reader import JournalReader
 from .disk import database_size, size_of
@@ -19,6 +20,7 @@ from .disk import database_size, size_of
 _LISTED = 1000
 #: The sessions of a page are deleted together, so that they share each sync of the journal.
 _PAGE = 32
+_WORKTREES_AT_ONCE = 6
 
 #: The bytes that a deletion frees and its result, or why the session is spared.
 _Outcome: TypeAlias = tuple[int, m.Deleted] | Refused
@@ -70,21 +72,36 @@ class Pruning:
     async def _prune_together(self, page: list[m.Session]) -> dict[str, _Outcome]:
         outcomes: dict[str, _Outcome] = {}
         stored = await trio.to_thread.run_sync(self._stored_bytes, page)
+        worktrees = {one.session_id: one.worktree for one in page if one.worktree and not _why_in_use(one)}
+        seen = await glance(self._sessions, worktrees)
 
-        async def prune_in_turn(sessions: list[m.Session]) -> None:
+        async def prune_in_turn(sessions: Iterable[m.Session]) -> None:
             for session in sessions:
+                id = session.session_id
                 try:
-                    outcomes[session.session_id] = await self._prune(session, stored[session.session_id])
+                    outcomes[id] = await self._prune(session, stored[id], seen.get(id))
                 except Refused as refusal:
-                    outcomes[session.session_id] = refusal
+                    outcomes[id] = refusal
 
+        # Two sessions may share a worktree, or the commits of each may be held only by the other's branch.
+        # Deleting one then changes what the other would lose.
+        entangled = [
+            one
+            for one in page
+            if (id := one.session_id) in seen and not (seen[id].rests_on_trunk and self._is_alone(id))
+        ]
+        apart = iter([one for one in page if one.session_id in seen and one not in entangled])
         async with trio.open_nursery() as nursery:
-            # Sessions can share a worktree, and worktrees share a repository's locks.
-            nursery.start_soon(prune_in_turn, [session for session in page if session.worktree])
+            nursery.start_soon(prune_in_turn, entangled)
+            for _ in range(_WORKTREES_AT_ONCE):
+                nursery.start_soon(prune_in_turn, apart)
             for session in page:
-                if not session.worktree:
+                if session.session_id not in seen:
                     nursery.start_soon(prune_in_turn, [session])
         return outcomes
+
+    def _is_alone(self, session_id: str) -> bool:
+        return self._sessions.in_same_worktree(session_id) == [session_id]
 
     async def _old_sessions(self) -> AsyncIterator[list[m.Session]]:
         until, cursor = time.time() - self._request.older_than, None
@@ -97,14 +114,17 @@ class Pruning:
             if cursor is None:
                 return
 
-    async def _prune(self, session: m.Session, stored: int) -> tuple[int, m.Deleted]:
+    async def _prune(self, session: m.Session, stored: int, seen: Glance | None) -> tuple[int, m.Deleted]:
         """Returns about how many bytes that frees. Raises `Refused` to spare the session."""
         id, paths = session.session_id, [str(self._home.sessions / session.session_id)]
         if why := _why_in_use(session) or self._why_needed(id):
             raise Busy(why)
         if worktree := session.worktree:
-            # `session.delete` would let a session go while another shares its worktree.
-            if work := await self._sessions.removals.work_at_risk(worktree, id):
+            work = seen and seen.work
+            # `delete` looks closely itself, but it would let a session go while another shares its worktree.
+            if not work and (self._request.dry_run or not self._is_alone(id)):
+                work = (await self._sessions.removals.examine(worktree, id)).summary
+            if work:
                 raise UnsavedWork(f"its worktree has {work}")
             if set(self._sessions.in_same_worktree(id)) <= {id} | self._pruned:
                 paths.append(worktree.path)

@@ -157,3 +157,29 @@ def test_each_change_by_hand_is_noticed_though_the_last_answer_is_remembered(dae
     assert after("pack-refs", "--all") is None
     assert after("branch", "-D", "deep/keeper") == "commits that no other branch has"
     assert after("merge", "w", cwd=repository.path) is None
+    assert after("reset", "-q", "--hard", "HEAD~", cwd=repository.path) == "commits that no other branch has"
+    assert after("reset", "-q", "--hard", "main") is None
+    (session.path / "notes").write_text("mine")
+    assert "notes" in after("--version")
+    (repository.path / ".git/info").mkdir(exist_ok=True)
+    (repository.path / ".git/info/exclude").write_text("notes\n")
+    assert after("--version") is None
+
+
+def test_suspended_worktree_is_examined_once_whatever_the_trunk_and_other_sessions_do(own_daemon, repository):
+    def statuses():
+        return trace.read_text().count("cmd_name status")
+
+    (trace := own_daemon.folder / "trace").touch()
+    (own_daemon.folder / ".gitconfig").write_text(f"[trace2]\nnormalTarget = {trace}\n")
+    session, other = start(own_daemon, repository), start(own_daemon, repository, "other")
+    session.run(["file", "new.txt", "new"])
+    session.call("session.suspend")
+    until(lambda: [*own_daemon.home.glob(f"sessions/{session.id}/*/finding-1.json")])
+    commit(repository, "later.txt")
+    other.call("session.delete")
+    own_daemon.stop()
+    session, before = own_daemon.start().attach(session), statuses()
+    assert "new.txt" in unlanded(session) and statuses() == before
+    Path(session.get()["cwd"], "new.txt").unlink()
+    assert unlanded(session) is None and statuses() == before + 1

@@ -85,6 +85,31 @@ def test_prune_frees_the_old_and_says_why_it_spares_the_rest(own_daemon, reposit
     assert repository.git("branch", "--format=%(refname:short)").split() == ["dirty", "main"]
 
 
+def test_of_the_branches_that_hold_only_each_others_commits_one_is_spared(own_daemon, repository):
+    first = worktrees.start(own_daemon, repository, "first")
+    worktrees.commit(repository, "work.txt", cwd=first.path)
+    tip = repository.git("rev-parse", "first")
+    others = [worktrees.start(own_daemon, repository, f"copy{number}", base="first") for number in range(3)]
+    apart = [worktrees.start(own_daemon, repository, f"apart{number}") for number in range(3)]
+    for session in (first, *others, *apart):
+        session.call("session.suspend")
+    result = first.connection.call("session.prune", olderThan=0)
+    assert result["prunedCount"] == 6 and "commits that no other branch has" in result["spared"][0]["why"]
+    assert len(repository.git("branch", "--format=%(refname)", "--contains", tip).split()) == 1
+
+
+def test_repository_cloned_into_an_ignored_folder_since_the_last_look_is_spared(own_daemon, repository):
+    session = worktrees.start(own_daemon, repository)
+    (session.path / "effects").mkdir()
+    session.call("session.suspend")
+    until(lambda: [*own_daemon.home.glob(f"sessions/{session.id}/*/finding-1.json")])
+    repository.git("clone", "-q", ".", clone := session.path / "effects/clone")
+    worktrees.commit(repository, "only-here.txt", cwd=clone)
+    for dry_run in (True, False):
+        (spared,) = session.connection.call("session.prune", olderThan=0, dryRun=dry_run)["spared"]
+        assert "commits that only effects/clone has" in spared["why"]
+
+
 def test_parent_and_child_are_spared_until_the_result_is_given(own_daemon):
     def spared():
         result = parent.connection.call("session.prune", olderThan=0)

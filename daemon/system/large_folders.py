@@ -1,0 +1,52 @@
+"""Goes through folders that may hold very many files. Blocking. No link is followed."""
+
+import os
+import stat
+import threading
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+_UNLINKING_THREADS = 8
+
+
+def stats(*paths: str | Path, skipped: Collection[str] = ()) -> Iterator[os.stat_result]:
+    """Of each path and all that is under it. What is missing or unreadable is left out."""
+    for path in map(Path, paths):
+        folders = []
+        with suppress(OSError):
+            yield (found := path.lstat())
+            folders = [str(path)] if stat.S_ISDIR(found.st_mode) else []
+        while folders:
+            with suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if entry.path not in skipped:
+                        yield entry.stat(follow_symlinks=False)
+                        if entry.is_dir(follow_symlinks=False):
+                            folders.append(entry.path)
+
+
+def unlink_files(root: str) -> None:
+    """Unlink whichever files can be. Each unlink may wait for the disk, so several run at once."""
+    walk, lock = os.fwalk(root), threading.Lock()
+
+    def unlink_next_folder() -> bool:
+        with lock:
+            if not (step := next(walk, None)):
+                return False
+            names, folder = step[2], os.dup(step[3])  # The walk closes its own as it moves on.
+        for name in names:
+            with suppress(OSError):
+                os.unlink(name, dir_fd=folder)
+        os.close(folder)
+        return True
+
+    def unlink_folders() -> None:
+        with suppress(OSError):
+            while unlink_next_folder():
+                pass
+
+    with ThreadPoolExecutor(_UNLINKING_THREADS) as pool:
+        for _ in range(_UNLINKING_THREADS):
+            pool.submit(unlink_folders)
