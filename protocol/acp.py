@@ -7,6 +7,7 @@ make sure that an agent is sent nothing that its own schema would reject.
 from typing import Any
 
 from . import jsonrpc
+from .errors import BadParameters
 from .text import JsonObject
 
 VERSION = 1
@@ -91,7 +92,7 @@ def cancel_request(id: jsonrpc.Id) -> jsonrpc.Notification:
 def _require_strings(fields: Any, names: tuple[str, ...], where: str) -> None:
     for name in names:
         if not isinstance(fields, dict) or not isinstance(fields.get(name), str):
-            raise ValueError(f"has no string at {where}.{name}")
+            raise BadParameters(f"has no string at {where}.{name}")
 
 
 def check_prompt(prompt: list[JsonObject]) -> None:
@@ -99,7 +100,7 @@ def check_prompt(prompt: list[JsonObject]) -> None:
     for index, block in enumerate(prompt):
         where, kind = f"prompt[{index}]", block.get("type")
         if not isinstance(kind, str) or kind not in _BLOCK_FIELDS:
-            raise ValueError(f"needs {where}.type to be one of {', '.join(_BLOCK_FIELDS)}")
+            raise BadParameters(f"needs {where}.type to be one of {', '.join(_BLOCK_FIELDS)}")
         _require_strings(block, _BLOCK_FIELDS[kind], where)
         if kind == "resource":
             resource = block.get("resource")
@@ -107,15 +108,15 @@ def check_prompt(prompt: list[JsonObject]) -> None:
             _require_strings(resource, ("uri", body), f"{where}.resource")
         for name, expected in _OPTIONAL_FIELDS.items():
             if block.get(name) is not None and type(block[name]) is not expected:
-                raise ValueError(f"has the wrong type of value at {where}.{name}")
+                raise BadParameters(f"has the wrong type of value at {where}.{name}")
     if all(block["type"] == "text" and not block["text"].strip() for block in prompt):
-        raise ValueError("has an empty prompt")
+        raise BadParameters("has an empty prompt")
 
 
 def _pairs(server: JsonObject, name: str, where: str) -> list[JsonObject]:
     pairs = server.get(name) or []
     if not isinstance(pairs, list):
-        raise ValueError(f"needs {where}.{name} to be a list of objects with `name` and `value`")
+        raise BadParameters(f"needs {where}.{name} to be a list of objects with `name` and `value`")
     for index, pair in enumerate(pairs):
         _require_strings(pair, ("name", "value"), f"{where}.{name}[{index}]")
     return pairs
@@ -133,12 +134,12 @@ def complete_mcp_servers(servers: list[JsonObject]) -> list[JsonObject]:
             _require_strings(server, ("name", "command"), where)
             args = server.get("args") or []
             if not isinstance(args, list) or not all(isinstance(arg, str) for arg in args):
-                raise ValueError(f"needs {where}.args to be a list of strings")
+                raise BadParameters(f"needs {where}.args to be a list of strings")
             # In version 1, stdio is the variant that has no `type`.
             fields = {name: value for name, value in server.items() if name != "type"}
             completed.append({**fields, "args": args, "env": _pairs(server, "env", where)})
         else:
-            raise ValueError(f"needs {where}.type to be stdio, http or sse")
+            raise BadParameters(f"needs {where}.type to be stdio, http or sse")
     return completed
 
 
@@ -165,6 +166,11 @@ def takes_any_value(option: JsonObject) -> bool:
 
 def with_value(options: list[JsonObject], id: str, value: Any) -> list[JsonObject]:
     return [{**option, "currentValue": value} if option["id"] == id else option for option in options]
+
+
+def given(**fields: object) -> JsonObject:
+    """Leave out the fields that are None. Null can mean "clear this", and Lua takes it for a value."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def objects(value: Any) -> list[JsonObject]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from .errors import BadParameters
 from .limits import ENVIRONMENT_BYTES, MIB, VARIABLE_BYTES
 from .text import JsonObject, clip
 
@@ -19,14 +20,14 @@ def check_environment(
         for name, value in (given or {}).items():
             if not name or "=" in name or "\0" in name:
                 shown = clip("".join(name.partition("=")[:2]))
-                raise ValueError(f"has the variable name {shown!r}, which is empty or holds `=` or a NUL")
+                raise BadParameters(f"has the variable name {shown!r}, which is empty or holds `=` or a NUL")
             if not isinstance(value, str) or "\0" in value:
-                raise ValueError(f"needs the variable {clip(name)!r} to be a string with no NUL")
+                raise BadParameters(f"needs the variable {clip(name)!r} to be a string with no NUL")
             total += (size := _size(name) + _size(value) + len("=\0"))
             if total > ENVIRONMENT_BYTES:
-                raise ValueError(
+                raise BadParameters(
                     f"has an environment larger than the limit of {ENVIRONMENT_BYTES // MIB} MiB"
                 )
             if size > VARIABLE_BYTES:
                 limit = f"Linux's limit of {VARIABLE_BYTES // 1024} KiB"
-                raise ValueError(f"has the variable {clip(name)!r}, which is larger than {limit}")
+                raise BadParameters(f"has the variable {clip(name)!r}, which is larger than {limit}")

@@ -48,6 +48,10 @@ class Problem:
     resets_at: float | None = None
 
 
+class BadParameters(ValueError):
+    """A request's class cannot take these values. The text ends a sentence that begins "The request"."""
+
+
 def first_cause(exc: BaseException) -> BaseException:
     """The exception inside the groups that nurseries wrap around it."""
     return first_cause(exc.exceptions[0]) if isinstance(exc, BaseExceptionGroup) else exc

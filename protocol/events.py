@@ -297,6 +297,14 @@ class QuestionResolved:
     content: JsonObject | None = None
 
 
+#: What an agent asks of a person.
+Asked: TypeAlias = ApprovalRequested | QuestionAsked
+
+
+def id_of(body: Asked | ApprovalResolved | QuestionResolved) -> str:
+    return body.approval_id if isinstance(body, ApprovalRequested | ApprovalResolved) else body.question_id
+
+
 @frozen
 class ProcessStarted:
     """The agent is ready. `context` is `new`, `resumed` or `rebuilt`."""

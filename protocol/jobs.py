@@ -4,6 +4,7 @@ import re
 
 from attrs import fields, frozen
 
+from .errors import BadParameters
 from .text import JsonObject, clip
 
 #: The longest check, in characters. The shell gets it as one argument, which Linux limits to 128 KiB.
@@ -62,36 +63,37 @@ class JobSettings:
         return {field.name: getattr(self, field.name) for field in fields(JobSettings)}
 
     def check_settings(self) -> None:
-        """Raises `ValueError` with the end of a sentence that begins "The request"."""
         budgets = {"Turns": self.max_turns, "Time": self.max_time, "Tokens": self.max_tokens}
         for name, budget in (budgets | {"Cost": self.max_cost}).items():
             if budget is not None and not 0 < budget <= _LARGEST_BUDGET:
-                raise ValueError(f"needs `max{name}` to be more than 0, and at most 10^15")
+                raise BadParameters(f"needs `max{name}` to be more than 0, and at most 10^15")
         if self.until is not None and (not self.until.strip() or "\0" in self.until):
-            raise ValueError("needs `until` to be a shell command, or left out")
+            raise BadParameters("needs `until` to be a shell command, or left out")
         if len(self.until or "") > CHECK_CHARACTERS:
-            raise ValueError(f"needs `until` to be at most {CHECK_CHARACTERS} characters long; use a script")
+            raise BadParameters(
+                f"needs `until` to be at most {CHECK_CHARACTERS} characters long; use a script"
+            )
         for name, patterns in ("protect", self.protect or []), ("unprotect", self.unprotect or []):
             if patterns and self.until is None:
-                raise ValueError(f"has `{name}`, which is about a check's files, but no `until`")
+                raise BadParameters(f"has `{name}`, which is about a check's files, but no `until`")
             if len(patterns) > _LONGEST_LIST or not all(map(_PATTERN.fullmatch, patterns)):
-                raise ValueError(
+                raise BadParameters(
                     f"needs `{name}` to be up to {_LONGEST_LIST} patterns, each of 1 to 500 characters and "
                     "relative to the session's directory"
                 )
         if (self.squash or self.into is not None) and not self.land:
-            raise ValueError("has `squash` or `into`, which are about a landing, but no `land`")
+            raise BadParameters("has `squash` or `into`, which are about a landing, but no `land`")
         if len(self.after or ()) > _LONGEST_LIST:
-            raise ValueError(f"needs `after` to name at most {_LONGEST_LIST} sessions")
+            raise BadParameters(f"needs `after` to name at most {_LONGEST_LIST} sessions")
         if self.on_crash not in ("fail", "continue"):
-            raise ValueError(f"needs `onCrash` to be fail or continue, not `{clip(self.on_crash)}`")
+            raise BadParameters(f"needs `onCrash` to be fail or continue, not `{clip(self.on_crash)}`")
         steps = self.limit_steps
         if (
             not 0 < len(steps) <= _MOST_STEPS
             or not all(steps)
             or self.fallbacks[: len(steps) - 1] != steps[:-1]
         ):
-            raise ValueError(
+            raise BadParameters(
                 f"needs `onLimit` to be up to {_MOST_STEPS} providers, with fail or wait only last"
             )
 

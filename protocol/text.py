@@ -95,6 +95,10 @@ def clip(text: str, length: int = 200) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def shorten(text: str, length: int) -> str:
     """Cut the middle out of a long text. Both ends are kept, since errors and totals come last."""
     if len(text) <= length:

@@ -34,6 +34,13 @@ def patched(call: Tool, patch: Tool) -> Tool:
     return evolve(call, **asdict(patch, recurse=False, filter=lambda _, value: value is not None))
 
 
+def edited_paths(kind: object, content: Iterable[JsonObject], locations: Iterable[JsonObject]) -> list[str]:
+    """The files that a tool call with these fields changes."""
+    places = [item for item in content if item.get("type") == "diff"]
+    places += locations if kind in ("edit", "delete", "move") else ()
+    return [str(place["path"]) for place in places if "path" in place]
+
+
 def join_chunks(events: Iterable[Event]) -> Iterator[Event]:
     """Join consecutive text chunks of a message into one event, which has the seq of the last chunk."""
 

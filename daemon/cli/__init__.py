@@ -16,7 +16,7 @@ from .exit_status import explained
 
 #: For each section of the help: the modules of `commands` that define its commands.
 _SECTIONS = {
-    "Talk to an agent": ["run", "retry", "acp", "mcp", "approvals"],
+    "Talk to an agent": ["run", "acp", "mcp", "approvals"],
     "Look": ["report", "ls", "search", "top", "web", "inspect", "logs", "export", "usage"],
     "Review the work": ["diff", "exec", "undo", "land"],
     "Manage sessions": ["control", "fork", "import_", "prune"],

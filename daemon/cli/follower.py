@@ -15,7 +15,7 @@ from .render import asking
 from .render.display import Display
 from .terminal.keyboard import Keyboard, keyboard, signals, wait_for
 from .terminal.line_editor import LineEditor
-from .terminal.text import Line, discard_stdout, remark
+from .terminal.text import Line, discard_stdout, hint, remark
 
 
 class Follower:
@@ -29,7 +29,7 @@ class Follower:
         display.hint = " · Ctrl-C stops, Ctrl-D detaches" if self._takes_keys else ""
         self._keys: Keyboard | None = None
         self._editor = LineEditor()
-        self._open = {asking.id_of(request): request for request in open_requests(feed.client, feed.session)}
+        self._open = {events.id_of(request): request for request in open_requests(feed.client, feed.session)}
         self._announced: set[str] = set()
         self._interview: asking.Interview | None = None
         #: What was being typed when a request came in.
@@ -100,7 +100,7 @@ class Follower:
             case events.TurnEnded() if event.turn_id == self._running:
                 self._running = None
             case events.ApprovalRequested() | events.QuestionAsked():
-                self._open[asking.id_of(body)] = body
+                self._open[events.id_of(body)] = body
             case events.ApprovalResolved(id) | events.QuestionResolved(id):
                 self._settle(id)
         self._show(event)
@@ -111,7 +111,7 @@ class Follower:
     def _settle(self, id: str) -> None:
         self._open.pop(id, None)
         self._announced.discard(id)
-        if self._interview and asking.id_of(self._interview.request) == id:
+        if self._interview and events.id_of(self._interview.request) == id:
             self._interview = None
             self._editor.replace(self._draft)
 
@@ -166,7 +166,7 @@ class Follower:
                 self._interview = asking.Interview(self._feed.id, interview.request)
                 self._display.tell(self._interview.next_field())
                 return
-        self._settle(asking.id_of(interview.request))
+        self._settle(events.id_of(interview.request))
 
     def _stop(self, turn_id: str, *, by_ctrl_c: bool = False) -> None:
         """Only a Ctrl-C forces a stop under way. A broken pipe must not: one Ctrl-C also ends a `tee`."""
@@ -183,7 +183,7 @@ class Follower:
             back = f"{self._feed.target.program} attach {self._feed.id}"
             with suppress(OSError):
                 self._display.close()
-            remark(Line(f"The {going_on} goes on. Come back with: {back}", "dim"))
+            hint(f"The {going_on} goes on. Come back with: {back}")
 
     def _entered(self, line: str) -> None:
         pass

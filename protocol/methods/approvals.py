@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 from attrs import frozen
 
+from ..errors import BadParameters
 from ..limits import DENIAL_CHARACTERS
 from ..text import JsonObject
 from .base import Method
@@ -28,7 +29,7 @@ class ApprovalAnswer(Method[Answered]):
 
     def __attrs_post_init__(self) -> None:
         if self.message and len(self.message) > DENIAL_CHARACTERS:
-            raise ValueError(f"needs `message` to be at most {DENIAL_CHARACTERS:,} characters long")
+            raise BadParameters(f"needs `message` to be at most {DENIAL_CHARACTERS:,} characters long")
 
 
 @frozen
@@ -43,7 +44,7 @@ class QuestionAnswer(Method[Answered]):
 
     def __attrs_post_init__(self) -> None:
         if self.content and self.action != "accept":
-            raise ValueError("has `content`, which only goes with the action `accept`")
+            raise BadParameters("has `content`, which only goes with the action `accept`")
 
 
 class Verdict(TypedDict):

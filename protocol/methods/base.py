@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from attrs import Attribute
 
+from ..errors import BadParameters
 from ..limits import NAME_CHARACTERS
 from ..text import dumps
 
@@ -45,26 +46,26 @@ class Nothing(TypedDict):
 def at_least(least: int) -> Callable[[object, "Attribute[Any]", int | None], None]:
     def check(_: object, attribute: "Attribute[Any]", value: int | None) -> None:
         if value is not None and not least <= value < 2**63:
-            raise ValueError(f"needs `{attribute.name}` to be from {least} to 2^63 - 1")
+            raise BadParameters(f"needs `{attribute.name}` to be from {least} to 2^63 - 1")
 
     return check
 
 
 def check_name(_: object, attribute: "Attribute[Any]", value: str | None) -> None:
     if value is not None and len(value) > NAME_CHARACTERS:
-        raise ValueError(f"needs `{attribute.name}` to be at most {NAME_CHARACTERS} characters long")
+        raise BadParameters(f"needs `{attribute.name}` to be at most {NAME_CHARACTERS} characters long")
 
 
 def check_key(instance: object, attribute: "Attribute[Any]", value: str | None) -> None:
     # An unset shell variable would otherwise make every prompt a retry of the first.
     if value == "":
-        raise ValueError("has an empty `key`; give one, or leave it out")
+        raise BadParameters("has an empty `key`; give one, or leave it out")
     check_name(instance, attribute, value)
 
 
 def check_filters(within: list[str] | None, **times: float | None) -> None:
     for name, time in times.items():
         if time is not None and not abs(time) < 2**63:
-            raise ValueError(f"needs `{name}` to be a time in Unix seconds")
+            raise BadParameters(f"needs `{name}` to be a time in Unix seconds")
     if not all(folder.startswith("/") for folder in within or ()):
-        raise ValueError("needs each folder of `within` to be an absolute path")
+        raise BadParameters("needs each folder of `within` to be an absolute path")

@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 
 from attrs import field, frozen
 
+from ..errors import BadParameters
 from ..limits import LANDING_CHARACTERS
 from .base import Method, at_least, check_name
 
@@ -150,7 +151,7 @@ class SessionUndo(Method[Restored]):
 
     def __attrs_post_init__(self) -> None:
         if self.turn is not None and self.to is not None:
-            raise ValueError("takes `turn` or `to`, not both")
+            raise BadParameters("takes `turn` or `to`, not both")
 
 
 @frozen
@@ -209,11 +210,11 @@ class SessionLand(Method[Landed]):
 
     def __attrs_post_init__(self) -> None:
         if self.check is not None and self.no_check:
-            raise ValueError("takes `check` or `noCheck`, not both")
+            raise BadParameters("takes `check` or `noCheck`, not both")
         # An unset shell variable would otherwise make a check that always passes.
         for name, text in ("check", self.check), ("message", self.message):
             if text is not None and (not text.strip() or "\0" in text or len(text) > LANDING_CHARACTERS):
-                raise ValueError(f"needs `{name}` to be text, of 1 to {LANDING_CHARACTERS} characters")
+                raise BadParameters(f"needs `{name}` to be text, of 1 to {LANDING_CHARACTERS} characters")
 
     def repair_command(self) -> str:
         """The command's arguments that have the agent put this landing's failure right, and land again."""
@@ -262,6 +263,6 @@ class SessionUnlanded(Method[Unlanded]):
 
     def __attrs_post_init__(self) -> None:
         if len(self.session_ids) > _MOST_SESSIONS:
-            raise ValueError(f"needs `sessionIds` to have at most {_MOST_SESSIONS:,} ids")
+            raise BadParameters(f"needs `sessionIds` to have at most {_MOST_SESSIONS:,} ids")
         if self.timeout is not None and not 0 < self.timeout < 1e9:
-            raise ValueError("needs `timeout` to be more than 0, and less than 10^9")
+            raise BadParameters("needs `timeout` to be more than 0, and less than 10^9")

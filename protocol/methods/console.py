@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from attrs import field, frozen
 
+from ..errors import BadParameters
 from .base import Method, at_least
 
 
@@ -52,7 +53,7 @@ class ConsoleRevoke(Method[Revoked]):
 
     def __attrs_post_init__(self) -> None:
         if self.all == (self.browser_id is not None):
-            raise ValueError("needs either `browserId` or `all`")
+            raise BadParameters("needs either `browserId` or `all`")
 
 
 class Rendered(TypedDict):

@@ -5,6 +5,7 @@ from typing import TypedDict
 from attrs import field, frozen
 
 from ..convert import Json
+from ..errors import BadParameters
 from ..events import DetachedProcess
 from ..limits import QUERY_CHARACTERS
 from ..text import JsonObject
@@ -114,9 +115,9 @@ class SessionSearch(Method[Hits]):
     def __attrs_post_init__(self) -> None:
         check_filters(self.within, since=self.since)
         if len(self.query) > QUERY_CHARACTERS:
-            raise ValueError(f"needs `query` to be at most {QUERY_CHARACTERS:,} characters long")
+            raise BadParameters(f"needs `query` to be at most {QUERY_CHARACTERS:,} characters long")
         if self.limit < 1 or not 0 <= self.wait <= _LONGEST_WAIT:
-            raise ValueError(f"needs `limit` to be 1 or more, and `wait` to be from 0 to {_LONGEST_WAIT}")
+            raise BadParameters(f"needs `limit` to be 1 or more, and `wait` to be from 0 to {_LONGEST_WAIT}")
 
 
 class Processes(TypedDict):

@@ -4,6 +4,7 @@ from attrs import Attribute, field, frozen
 
 from .. import hosts
 from ..convert import camel
+from ..errors import BadParameters
 
 MOST_HOSTS = 1000
 
@@ -25,13 +26,13 @@ class Sandbox:
 def check_hosts(_: object, attribute: "Attribute[list[str] | None]", patterns: list[str] | None) -> None:
     try:
         if len([hosts.read_pattern(text) for text in patterns or ()]) > MOST_HOSTS:
-            raise ValueError(f"must have at most {MOST_HOSTS} hosts")
+            raise BadParameters(f"must have at most {MOST_HOSTS} hosts")
     except ValueError as exc:
-        raise ValueError(f"has an `{camel(attribute.name)}` that {exc}") from None
+        raise BadParameters(f"has an `{camel(attribute.name)}` that {exc}") from None
 
 
 def check_ports(_: object, attribute: "Attribute[list[int] | None]", ports: list[int] | None) -> None:
     try:
         hosts.check_ports(ports or ())
     except ValueError as exc:
-        raise ValueError(f"has an `{camel(attribute.name)}` that {exc}") from None
+        raise BadParameters(f"has an `{camel(attribute.name)}` that {exc}") from None

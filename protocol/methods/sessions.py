@@ -7,6 +7,7 @@ from attrs import field, frozen
 from .. import acp
 from ..convert import Json
 from ..environment import check_environment
+from ..errors import BadParameters
 from ..text import JsonObject
 from .base import Method, Nothing, at_least, check_filters, check_key, check_name
 from .sandbox import check_hosts, check_ports
@@ -60,11 +61,11 @@ class SessionCreate(Method[Json[Session]]):
         acp.complete_mcp_servers(self.mcp_servers)
         # The id may go on the agent's command line, so it must not look like an option.
         if (id := self.agent_session_id) is not None and not (id.isprintable() and id[:1] not in "- "):
-            raise ValueError("has an `agentSessionId` that no agent would have made")
+            raise BadParameters("has an `agentSessionId` that no agent would have made")
         if (self.allow_hosts or self.allow_ports) and not self.sandbox:
-            raise ValueError("allows a host or a port, which needs `sandbox`")
+            raise BadParameters("allows a host or a port, which needs `sandbox`")
         if id and self.worktree:
-            raise ValueError("cannot import into a new worktree: agents keep conversations by directory")
+            raise BadParameters("cannot import into a new worktree: agents keep conversations by directory")
 
 
 @frozen
@@ -90,7 +91,7 @@ class SessionFork(Method[Json[Session]]):
 
     def __attrs_post_init__(self) -> None:
         if self.worktree is not None and self.same_worktree:
-            raise ValueError("takes `worktree` or `sameWorktree`, not both")
+            raise BadParameters("takes `worktree` or `sameWorktree`, not both")
 
 
 @frozen
@@ -201,7 +202,7 @@ class SessionPrepareCommand(Method[PreparedCommand]):
 
     def __attrs_post_init__(self) -> None:
         if self.argv[:1] == [""] or any("\0" in word for word in self.argv):
-            raise ValueError("needs a command with a program's name, and with no NUL")
+            raise BadParameters("needs a command with a program's name, and with no NUL")
 
 
 class EnvironmentSet(TypedDict):
@@ -292,4 +293,4 @@ class SessionPrune(Method[Pruned]):
     def __attrs_post_init__(self) -> None:
         check_filters(self.within)
         if not 0 <= self.older_than <= 1e12:
-            raise ValueError("needs `olderThan` to be from 0 to 10^12")
+            raise BadParameters("needs `olderThan` to be from 0 to 10^12")

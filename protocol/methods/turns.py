@@ -6,6 +6,7 @@ from attrs import field, frozen
 
 from .. import acp
 from ..convert import Json
+from ..errors import BadParameters
 from ..events import Author, Event, TurnQueued
 from ..jobs import JobSettings
 from ..text import JsonObject
@@ -34,7 +35,7 @@ class TurnStart(Method[StartedTurn]):
     def __attrs_post_init__(self) -> None:
         acp.check_prompt(self.prompt)
         if self.if_completed and self.if_busy in ("interrupt", "steer"):
-            raise ValueError(f"cannot both {self.if_busy} a turn and wait for it to complete")
+            raise BadParameters(f"cannot both {self.if_busy} a turn and wait for it to complete")
 
     @property
     def author(self) -> Author | None:
@@ -99,7 +100,7 @@ class JobStart(JobSettings, Method[StartedJob]):
         self.check_settings()
         self.first_turn(None)
         if self.after and self.if_busy == "interrupt":
-            raise ValueError("cannot both interrupt a turn and wait for other jobs")
+            raise BadParameters("cannot both interrupt a turn and wait for other jobs")
 
     def first_turn(self, key: str | None) -> TurnStart:
         return TurnStart(self.session_id, self.prompt, key, self.if_busy, self.if_completed)

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from attrs import frozen
 
+from ..errors import BadParameters
 from ..text import JsonObject, clip
 from .base import Method
 
@@ -65,6 +66,6 @@ class UsageGet(Method[UsageTotals]):
 
     def __attrs_post_init__(self) -> None:
         if self.by not in USAGE_GROUPS:
-            raise ValueError(f"needs `by` to be one of {', '.join(USAGE_GROUPS)}, not `{clip(self.by)}`")
+            raise BadParameters(f"needs `by` to be one of {', '.join(USAGE_GROUPS)}, not `{clip(self.by)}`")
         if not abs(self.since or 0) < 1e12:
-            raise ValueError("needs `since` to be a time in Unix seconds")
+            raise BadParameters("needs `since` to be a time in Unix seconds")

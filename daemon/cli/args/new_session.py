@@ -96,15 +96,6 @@ def config_for(given: dict[str, str], offered: list[JsonObject] | None) -> JsonO
 
 
 @contextmanager
-def checked_request() -> Iterator[None]:
-    """Make a usage error of the `ValueError` that a method's class raises for bad parameters."""
-    try:
-        yield
-    except ValueError as exc:
-        raise click.UsageError(f"The request {exc}.") from None
-
-
-@contextmanager
 def busy(text: str, progress: Callable[[], str] = str) -> Iterator[None]:
     """On a terminal, show a spinner while the block runs. A thread asks `progress` what to add to it."""
     if not (is_terminal(sys.stderr) and is_terminal(sys.stdout) and in_foreground(2)):

@@ -87,7 +87,12 @@ def pass_target(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def with_target(**parameters: Any) -> Any:
         _take_host_from_ids(context := click.get_current_context(), parameters)
-        return command(target_of(context), **parameters)
+        from ....protocol.errors import BadParameters
+
+        try:
+            return command(target_of(context), **parameters)
+        except BadParameters as exc:
+            raise click.UsageError(f"The request {exc}.") from None
 
     return remote_options(with_target)
 

@@ -17,7 +17,7 @@ from ....protocol.encoding import decode_text
 from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
 from ....protocol.text import JsonObject, dumps
 from ....providers.shapes import image_type
-from ..terminal.text import Line, remark
+from ..terminal.text import warn
 
 _MOST_BYTES = CLIENT_MESSAGE_BYTES - 1024
 _TOO_LARGE = f"The prompt is larger than the limit of {CLIENT_MESSAGE_BYTES // MIB} MiB."
@@ -61,7 +61,7 @@ def read_prompt(words: tuple[str, ...], images: tuple[Path, ...]) -> list[JsonOb
     else:
         text = " ".join(words)
         if _stdin_has_input():
-            remark(Line("stdin is not read. To add it to the prompt, end the command with `-`.", "yellow"))
+            warn("stdin is not read. To add it to the prompt, end the command with `-`.")
     blocks = [*map(_image, images), *([acp.text_block(text)] if text.strip() else [])]
     if not blocks:
         raise click.UsageError("The prompt is empty.")

@@ -10,13 +10,12 @@ from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.text import JsonObject, clip, dumps
 from ..args.lookup import complete_session, completer, find, sessions
-from ..args.new_session import checked_request
 from ..args.options import assignments, json_option, pass_target
 from ..connect.autostart import Target
 from ..connect.feed import open_requests, waiting_events
 from ..render import asking
 from ..render.event_lines import call_details, option_name, tool_title
-from ..terminal.text import Line, failure, one_line, remark, show, show_json, show_result
+from ..terminal.text import Line, failure, hint, one_line, show, show_json, show_result, warn
 
 R = TypeVar("R", events.ApprovalRequested, events.QuestionAsked)
 
@@ -37,7 +36,7 @@ def _find_request(client: Client, name: str, kind: type[R]) -> tuple[str, R]:
     noun = "approval" if kind is events.ApprovalRequested else "question"
     for session in _waiting(client):
         for request in open_requests(client, session):
-            if isinstance(request, kind) and asking.id_of(request) == name:
+            if isinstance(request, kind) and events.id_of(request) == name:
                 return session["sessionId"], request
     if name.startswith(f"{noun}-"):
         raise failure(f"No {noun} `{clip(name)}` is waiting. It may have been answered, or have lapsed.")
@@ -45,7 +44,7 @@ def _find_request(client: Client, name: str, kind: type[R]) -> tuple[str, R]:
     requests = [request for request in open_requests(client, session) if isinstance(request, kind)]
     if len(requests) == 1:
         return session["sessionId"], requests[0]
-    ids = ", ".join(map(asking.id_of, requests))
+    ids = ", ".join(map(events.id_of, requests))
     fault = f"has {len(requests)} {noun}s waiting. Give one's id: {ids}" if ids else f"waits for no {noun}"
     raise failure(f"Session {session['sessionId']} {fault}. `turnkeeper approvals` shows all that waits.")
 
@@ -69,7 +68,7 @@ def approvals(target: Target, name: str | None, as_json: bool) -> None:
         show(*[""][:number], Line(one_line(" · ".join(filter(None, about))), "bold"))
         show(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
     if not requests:
-        remark(Line("Nothing waits for you.", "dim"))
+        hint("Nothing waits for you.")
 
 
 def _decide(
@@ -95,20 +94,17 @@ def _decide(
         if save and str(chosen.get("kind")).startswith("reject"):
             raise click.UsageError("--save goes only with an option that allows the call.")
         answer = {"sessionId": session_id, "approvalId": request.approval_id, "optionId": chosen["optionId"]}
-        with checked_request():
-            answering = m.ApprovalAnswer(session_id, request.approval_id, chosen["optionId"], message)
+        answering = m.ApprovalAnswer(session_id, request.approval_id, chosen["optionId"], message)
         saved = {"saved": client.call(m.RuleSave(session_id, request.approval_id))} if save else {}
         result = client.call(answering)
     summary = f"{option_name(chosen)}: {tool_title(request)}"
     show_result(as_json, answer | result | saved, summary, *call_details(request), *_saved_lines(**saved))
     if str(chosen.get("kind")).endswith("always"):
         lasts = "The agent remembers this. Most forget it when their process ends, as at a suspend."
-        remark(Line(lasts + " `approve --save` writes a rule that lasts." * kind.startswith("allow"), "dim"))
+        hint(lasts + " `approve --save` writes a rule that lasts." * kind.startswith("allow"))
     if message and not request.takes_message:
         advice = f"Tell it with: {target.program} send {session_id} TEXT"
-        remark(
-            Line(f"This agent's protocol has no room for a reason, so it was only logged. {advice}", "yellow")
-        )
+        warn(f"This agent's protocol has no room for a reason, so it was only logged. {advice}")
 
 
 def _saved_lines(saved: m.SavedRules | None = None) -> Iterator[Line]:

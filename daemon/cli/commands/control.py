@@ -10,10 +10,9 @@ from ....protocol import acp, events
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Busy, NotFound, Refused, StorageError, UnsavedWork
-from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
-from ..args.new_session import LEVELS, busy, checked_request, config_for
+from ..args.new_session import LEVELS, busy, config_for
 from ..args.options import assignments, json_option, pass_target, timeout_option
 from ..args.sandbox import allow_options, allowed, described
 from ..connect.autostart import Target
@@ -22,7 +21,16 @@ from ..exit_status import CANCELLED, FAILED, error_lines, status_of, status_of_j
 from ..render import asking
 from ..render.event_lines import lines_for
 from ..terminal.tables import table
-from ..terminal.text import Line, ignore_broken_pipe, remark, show, show_json, show_result, show_rows
+from ..terminal.text import (
+    hint,
+    ignore_broken_pipe,
+    remark,
+    show,
+    show_json,
+    show_result,
+    show_rows,
+    warn,
+)
 from .prune import in_trash
 
 
@@ -62,42 +70,26 @@ def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as
     def act(client: Client, id: str) -> JsonObject:
         result = client.call(m.TurnCancel(id, all=queued, force=force))
         if not result["turnIds"] and not result.get("jobId") and not force:
-            remark(
-                Line(
-                    f"Session {id} has no turn running. Any work that its agent began is told to stop.",
-                    "dim",
-                )
-            )
+            hint(f"Session {id} has no turn running. Any work that its agent began is told to stop.")
         return {**result}
 
     _for_each(target, names, as_json, act)
 
 
-@click.command()
-@session_argument(many=True)
-@json_option
-@pass_target
-def suspend(target: Target, names: tuple[str, ...], as_json: bool) -> None:
-    """Free an idle agent's memory. The next prompt resumes it."""
-    _for_each(target, names, as_json, lambda client, id: client.call(m.SessionSuspend(id)))
+def _changing(name: str, change: Callable[[str], m.SessionChange], text: str) -> click.Command:
+    @click.command(name, help=text)
+    @session_argument(many=True)
+    @json_option
+    @pass_target
+    def command(target: Target, names: tuple[str, ...], as_json: bool) -> None:
+        _for_each(target, names, as_json, lambda client, id: client.call(change(id)))
+
+    return command
 
 
-@click.command()
-@session_argument(many=True)
-@json_option
-@pass_target
-def archive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
-    """Stop a session and put it away, with its history."""
-    _for_each(target, names, as_json, lambda client, id: client.call(m.SessionArchive(id)))
-
-
-@click.command()
-@session_argument(many=True)
-@json_option
-@pass_target
-def unarchive(target: Target, names: tuple[str, ...], as_json: bool) -> None:
-    """Bring an archived session back."""
-    _for_each(target, names, as_json, lambda client, id: client.call(m.SessionUnarchive(id)))
+suspend = _changing("suspend", m.SessionSuspend, "Free an idle agent's memory. The next prompt resumes it.")
+archive = _changing("archive", m.SessionArchive, "Stop a session and put it away, with its history.")
+unarchive = _changing("unarchive", m.SessionUnarchive, "Bring an archived session back.")
 
 
 @click.command()
@@ -110,10 +102,8 @@ def rename(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> 
 
     With an empty TITLE, the agent's own title shows again.
     """
-    if len(title := " ".join(words)) > NAME_CHARACTERS:
-        raise click.UsageError(f"A title has at most {NAME_CHARACTERS:,} characters.")
     with target.connect() as client:
-        session = client.call(m.SessionRename(find_id(client, name), title))
+        session = client.call(m.SessionRename(find_id(client, name), " ".join(words)))
     show_result(as_json, session, session["sessionId"])
 
 
@@ -144,9 +134,9 @@ def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> No
             advice = f"`turnkeeper diff {id}` shows it, and `turnkeeper rm --force {id}` destroys it."
             raise UnsavedWork(f"{'A turn is running. ' * running}{refusal}\n{advice}") from None
         if trash := result.get("trash"):
-            remark(Line(in_trash(trash), "yellow"))
+            warn(in_trash(trash))
         if kept := result.get("worktreeKept"):
-            remark(Line(f"The worktree {kept} was kept.", "yellow"))
+            warn(f"The worktree {kept} was kept.")
         return {"deleted": True, **result}
 
     _for_each(target, names, as_json, act)
@@ -181,13 +171,11 @@ def set_options(
     with target.connect() as client:
         session = find(client, name)
         if widens := any((more := allowed(options)).values()):
-            with checked_request():
-                request = m.SessionAllow(session["sessionId"], **more)
-            session = client.call(request)
+            session = client.call(m.SessionAllow(session["sessionId"], **more))
         if provider is not None:
             with busy(f"Starting {provider}"):
                 session = client.call(m.SessionHandOver(session["sessionId"], provider))
-            remark(Line(f"The session's provider is {session['provider']}.", "dim"))
+            hint(f"The session's provider is {session['provider']}.")
         if (config := config_for(given, session["configOptions"])) or approve:
             session = client.call(m.SessionConfigure(session["sessionId"], config, approve))
     if as_json:
@@ -203,7 +191,7 @@ def set_options(
         ]
         show_rows(table(["OPTION", "VALUE", "CHOICES"], rows))
     else:
-        remark(Line("This session's agent offers no options.", "dim"))
+        hint("This session's agent offers no options.")
 
 
 def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObject, seen: set[str]) -> None:
@@ -224,8 +212,8 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
         require_recording(session)
         left[id] = session["lastSeq"]
         for request in open_requests(client, session):
-            if asking.id_of(request) not in seen:
-                seen.add(asking.id_of(request))
+            if events.id_of(request) not in seen:
+                seen.add(events.id_of(request))
                 remark(*asking.request_lines(request), *asking.how_to_answer(request, target.program))
         job = session.get("job")
         if has_open_job(session):

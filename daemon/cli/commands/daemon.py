@@ -25,7 +25,7 @@ from ..connect.holders import describe_holder, describe_version, waiting_holders
 from ..connect.silence import pauses
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
-from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_result
+from ..terminal.text import Line, hint, ignore_broken_pipe, show_json, show_result
 
 _drain_option = click.option("--drain", is_flag=True, help="Let running turns finish first.")
 _force_option = click.option(
@@ -73,7 +73,7 @@ def _stop(target: Target, request: m.DaemonStop | m.DaemonRestart, force: bool) 
             notes = {"running": "", "waiting": ", which waits for you: see `turnkeeper approvals`"}
             for state, note in notes.items():
                 for session in sessions(client, state=state):
-                    remark(Line(f"Waiting for {session['sessionId']}{note}.", "dim"))
+                    hint(f"Waiting for {session['sessionId']}{note}.")
         with unless_unreachable():
             client.call(request)
             client.next_change()  # Nothing is watched, so this blocks until the daemon hangs up.

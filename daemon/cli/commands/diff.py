@@ -6,6 +6,7 @@ import sys
 import click
 
 from ....protocol import methods as m
+from ....protocol.text import plural
 from ..args.completion import turn_option
 from ..args.lookup import find, session_argument
 from ..args.options import json_option, pass_target
@@ -13,15 +14,15 @@ from ..connect.autostart import Target
 from ..render.event_lines import coloured
 from ..terminal.tables import table
 from ..terminal.text import (
-    Line,
     failure,
+    hint,
     one_line,
     painted,
     printable,
-    remark,
     show,
     show_json,
     show_rows,
+    warn,
     write,
 )
 
@@ -33,7 +34,7 @@ def _show_counts(files: list[m.ChangedFile]) -> None:
     if files:
         show_rows(table(["ADDED", "REMOVED", "FILE"], [[*counts(file), file["path"]] for file in files]))
     added, removed = sum(f["added"] or 0 for f in files), sum(f["removed"] or 0 for f in files)
-    show(f"{len(files):,} file{'s' * (len(files) != 1)} changed, +{added:,} -{removed:,}")
+    show(f"{plural(len(files), 'file')} changed, +{added:,} -{removed:,}")
 
 
 def _show_patch(result: m.Diff) -> None:
@@ -63,9 +64,9 @@ def diff(target: Target, name: str, turn: int | None, stat: bool, as_json: bool)
     if as_json:
         show_json(result)
         return
-    remark(Line(f"Compared with {one_line(result['baseName'])} ({result['base'][:12]}).", "dim"))
+    hint(f"Compared with {one_line(result['baseName'])} ({result['base'][:12]}).")
     _show_counts(result["files"]) if stat else _show_patch(result)
     for left in result.get("unrecorded", ()):
-        remark(Line(f"Not recorded: {one_line(left['path'])} ({left['reason']})", "yellow"))
+        warn(f"Not recorded: {one_line(left['path'])} ({left['reason']})")
     if result["truncated"]:
         raise failure("The diff is cut short, as it is too large. Run git in the session's directory.")

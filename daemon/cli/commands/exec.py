@@ -11,7 +11,6 @@ import click
 from ....protocol import methods as m
 from ....protocol.text import JsonObject, loads
 from ..args.lookup import find, session_argument
-from ..args.new_session import checked_request
 from ..args.options import pass_target
 from ..connect.autostart import Target
 from ..exit_status import error_lines
@@ -51,8 +50,7 @@ def exec_(target: Target, name: str, argv: tuple[str, ...], prepared: bool) -> N
         _launch(Path(os.fsdecode(bytes.fromhex(name))))
     with target.connect() as client:
         id = find(client, name)["sessionId"]
-        with checked_request():
-            request = m.SessionPrepareCommand(id, list(argv[1:] if argv[:1] == ("--",) else argv))
+        request = m.SessionPrepareCommand(id, list(argv[1:] if argv[:1] == ("--",) else argv))
         file = Path(client.call(request)["file"])
     if target.host:
         from ....protocol import ssh

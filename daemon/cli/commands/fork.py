@@ -1,15 +1,17 @@
 """`fork`: a session that begins with another's history."""
 
+from typing import Any
+
 import click
 
 from ....protocol import methods as m
 from ....protocol.text import JsonObject
 from ..args.completion import turn_option
 from ..args.lookup import find, provider_option, session_argument
-from ..args.new_session import approve_option, busy, checked_request, title_option, unless_default
+from ..args.new_session import approve_option, busy, title_option, unless_default
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..terminal.text import Line, remark, show, show_json
+from ..terminal.text import hint, show, show_json
 
 
 def present(target: Target, session: JsonObject, as_json: bool) -> None:
@@ -17,7 +19,7 @@ def present(target: Target, session: JsonObject, as_json: bool) -> None:
         show_json(session)
     else:
         show(session["sessionId"])
-        remark(Line(f"Continue with: {target.program} send {session['sessionId']} PROMPT", "dim"))
+        hint(f"Continue with: {target.program} send {session['sessionId']} PROMPT")
 
 
 @click.command()
@@ -36,37 +38,18 @@ def present(target: Target, session: JsonObject, as_json: bool) -> None:
 @click.option("--same-worktree", is_flag=True, help="Share the original's worktree.")
 @json_option
 @pass_target
-def fork(
-    target: Target,
-    name: str,
-    provider: str | None,
-    title: str | None,
-    approve: m.Approve,
-    at: int | None,
-    worktree: str | None,
-    same_worktree: bool,
-    as_json: bool,
-    **chosen: str | None,
-) -> None:
+def fork(target: Target, name: str, approve: m.Approve, as_json: bool, **fields: Any) -> None:
     """Make a new session with this one's history, and print its id.
 
     The original's conversation is untouched, and so is its worktree unless it is shared.
     No approval carries over, nor does --approve.
     """
-    config = {option: value for option, value in chosen.items() if value is not None}
+    config = {option: value for option in ("model", "mode") if (value := fields.pop(option)) is not None}
     with target.connect() as client:
         original = find(client, name)
-        with checked_request():
-            request = m.SessionFork(
-                original["sessionId"],
-                provider,
-                title,
-                config,
-                approve=unless_default(approve),
-                at=at,
-                worktree=worktree,
-                same_worktree=same_worktree,
-            )
-        with busy(f"Starting {provider or original['provider']}"):
+        request = m.SessionFork(
+            original["sessionId"], config=config, approve=unless_default(approve), **fields
+        )
+        with busy(f"Starting {request.provider or original['provider']}"):
             session = client.call(request)
     present(target, session, as_json)

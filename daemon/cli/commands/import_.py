@@ -15,7 +15,6 @@ from ..args.lookup import completer, provider_option
 from ..args.new_session import (
     approve_option,
     busy,
-    checked_request,
     chosen_provider,
     cwd_option,
     directory,
@@ -25,7 +24,7 @@ from ..args.new_session import (
 from ..args.options import json_option, pass_target, target_of
 from ..connect.autostart import Target
 from ..terminal.tables import span, table
-from ..terminal.text import Line, ignore_broken_pipe, remark, show_json, show_rows
+from ..terminal.text import hint, ignore_broken_pipe, show_json, show_rows
 from .fork import present
 
 
@@ -60,9 +59,9 @@ def _list(target: Target, client: Client, request: m.ProviderConversations, as_j
         elif found:
             show_rows(table(["AGENT'S ID", "ACTIVE", "SESSION", "TITLE"], rows, elastic=["TITLE"]))
             command = f"{target.program} import --provider {shlex.quote(request.provider)} ID"
-            remark(Line(f"Take one over with: {command}", "dim"))
+            hint(f"Take one over with: {command}")
         else:
-            remark(Line(f"{request.provider} has no conversations in {request.cwd}.", "dim"))
+            hint(f"{request.provider} has no conversations in {request.cwd}.")
 
 
 @click.command("import")
@@ -98,13 +97,10 @@ def import_session(
     with target.connect() as client:
         cwd, provider = located(target, client, cwd), chosen_provider(client, provider, variables["env"])
         if agent_session_id is None:
-            with checked_request():
-                query = m.ProviderConversations(provider, cwd, **variables)
-            _list(target, client, query, as_json)
+            _list(target, client, m.ProviderConversations(provider, cwd, **variables), as_json)
             return
-        with checked_request():
-            id = agent_session_id.strip()
-            request = m.SessionCreate(provider, cwd, title, approve=approve, agent_session_id=id, **variables)
+        id = agent_session_id.strip()
+        request = m.SessionCreate(provider, cwd, title, approve=approve, agent_session_id=id, **variables)
         with busy(f"Starting {provider}"):
             session = client.call(request)
     present(target, session, as_json)

@@ -1,17 +1,18 @@
 """`land`: merging a worktree's work into a branch."""
 
 import sys
+from typing import Any
 
 import click
 
 from ....protocol import methods as m
 from ..args.completion import complete_branch
 from ..args.lookup import find, session_argument
-from ..args.new_session import busy, checked_request
+from ..args.new_session import busy
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..exit_status import FAILED, error_lines
-from ..terminal.text import Line, printable, remark, show, show_json, show_result
+from ..terminal.text import Line, hint, printable, remark, show, show_json, show_result
 
 
 def present(
@@ -23,7 +24,7 @@ def present(
     elif succeeded:
         show(result["message"])
         if result["outcome"] == "landed":
-            remark(Line(f"To take it back: {target.program} undo {session_id} --landing", "dim"))
+            hint(f"To take it back: {target.program} undo {session_id} --landing")
     else:
         remark(*error_lines(f"{result['message']} Nothing has changed.", result["output"]))
         if result["prompt"] and request:
@@ -53,38 +54,26 @@ def present(
 @click.option("--repair", is_flag=True, help="If it fails, start a job in which the agent resolves that.")
 @json_option
 @pass_target
-def land(
-    target: Target,
-    name: str,
-    into: str | None,
-    squash: bool,
-    check: str | None,
-    no_check: bool,
-    force: bool,
-    repair: bool,
-    message: str | None,
-    as_json: bool,
-) -> None:
+def land(target: Target, name: str, repair: bool, as_json: bool, **fields: Any) -> None:
     """Merge a session's work, committed or not, into a branch.
 
     The merge is made and checked apart, and only then do the branch and its checkout move. If anything
     fails, nothing changes. Nothing is pushed. The landing goes on if you leave; `cancel` stops it.
     """
-    if check is not None and no_check:
+    if fields["check"] is not None and fields["no_check"]:
         raise click.UsageError("Give --check or --no-check, not both.")
-    if repair and (force or message is not None):
+    if repair and (fields.pop("force") or fields.pop("message") is not None):
         raise click.UsageError("--repair cannot go with --force or --message.")
     with target.connect() as client:
         id = find(client, name)["sessionId"]
         if repair:
             with busy("Landing"):
-                repaired = client.call(m.JobRepair(id, into, squash, check, no_check))
+                repaired = client.call(m.JobRepair(id, **fields))
             show_result(as_json, repaired, printable(repaired["message"]))
             if "jobId" in repaired:
-                remark(Line(f"A job now resolves that, and lands. See: {target.program} wait {id}", "dim"))
+                hint(f"A job now resolves that, and lands. See: {target.program} wait {id}")
             return
-        with checked_request():
-            request = m.SessionLand(id, into, squash, check, message, no_check, force)
+        request = m.SessionLand(id, **fields)
         with busy("Landing"):
             result = client.call(request)
     present(target, id, result, as_json, request)

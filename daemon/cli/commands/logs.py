@@ -22,7 +22,7 @@ from ..follower import Follower
 from ..render import asking
 from ..render.display import Display, display_for
 from ..render.log_display import LogDisplay
-from ..terminal.text import Line, printable, remark, show_json, write
+from ..terminal.text import hint, printable, show_json, write
 
 #: For `--tail`: how many events are read at first, and how many more lines than asked for they must give.
 #: The first lines of a range may be part of a message, or lack their tool call's title.
@@ -141,7 +141,7 @@ def _show_stderr(client: Client, session: JsonObject, follow: bool, tail: int | 
         error = (last_ending(client, session) or {}).get("error") or {}
         text = error.get("stderr") or ""
     if not text and not follow and not as_json:
-        remark(Line("There is no stderr from this session's agent.", "dim"))
+        hint("There is no stderr from this session's agent.")
     if tail is not None:
         lines = text.splitlines(keepends=True)
         shown = "".join(lines[: max(0, len(lines) - tail)])

@@ -13,6 +13,7 @@ import click
 from ....protocol import events
 from ....protocol import methods as m
 from ....protocol.spending import TotalUsage
+from ....protocol.text import plural
 from ..args.options import json_option, pass_target, since_option
 from ..connect.autostart import Target
 from ..render.session_rows import money
@@ -22,10 +23,10 @@ from ..terminal.text import (
     is_terminal,
     one_line,
     printable,
-    remark,
     show,
     show_json,
     show_rows,
+    warn,
     wrapped,
 )
 
@@ -44,10 +45,6 @@ class _Job(m.ReportedJob, total=False):
     host: str | None
 
 
-def _plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _some(words: list[str], total: int) -> str:
     return "; ".join(map(one_line, words[:_LISTED])) + f"; and {total - _LISTED:,} more" * (total > _LISTED)
 
@@ -62,7 +59,7 @@ def _verdict(job: _Job) -> str:
 def _figures(job: _Job) -> str:
     diff, name = job["diff"], ":".join(filter(None, (job.get("host"), job["sessionId"])))
     size = (
-        f"{_plural(diff['files'], 'file')} +{diff['added']:,} -{diff['removed']:,}"
+        f"{plural(diff['files'], 'file')} +{diff['added']:,} -{diff['removed']:,}"
         if diff and diff["files"]
         else None
     )
@@ -98,9 +95,9 @@ def _summary(totals: m.Totals) -> str:
         for name, (_, words, _) in _GROUPS.items()
         if name in totals["groups"]
     )
-    text = f"{_plural(sum(totals['groups'].values()), 'job')}: {', '.join(groups)}."
+    text = f"{plural(sum(totals['groups'].values()), 'job')}: {', '.join(groups)}."
     if cost := " and ".join(filter(None, map(money, totals["costs"]))):
-        unknown = f", not all known for {_plural(totals['uncosted'], 'job')}" * bool(totals["uncosted"])
+        unknown = f", not all known for {plural(totals['uncosted'], 'job')}" * bool(totals["uncosted"])
         text += f" Cost: {cost}{unknown}."
     return text + (f" Tokens: {count(totals['tokens'])}." if totals["tokens"] else "")
 
@@ -187,4 +184,4 @@ def report(target: Target, since: float | None, hosts: bool, as_json: bool) -> N
     else:
         show_rows(_as_markdown(target, jobs, totals))
     if more := sum(one["more"] for _, one in reports):
-        remark(Line(f"{_plural(more, 'more job')} did not fit. Give a shorter --since.", "yellow"))
+        warn(f"{plural(more, 'more job')} did not fit. Give a shorter --since.")

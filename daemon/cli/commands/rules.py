@@ -1,6 +1,7 @@
 """`rules test`: what the approval rules would do."""
 
 import shlex
+from typing import Any
 
 import click
 
@@ -8,7 +9,7 @@ from ....protocol import methods as m
 from ..args.new_session import approve_option, cwd_option, directory, located
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..terminal.text import Line, remark, show_result
+from ..terminal.text import show_result, warn
 
 
 @click.group()
@@ -23,23 +24,14 @@ def rules() -> None:
 @approve_option
 @json_option
 @pass_target
-def test(
-    target: Target,
-    words: tuple[str, ...],
-    cwd: str | None,
-    provider: str | None,
-    approve: m.Approve,
-    as_json: bool,
-) -> None:
+def test(target: Target, words: tuple[str, ...], cwd: str | None, as_json: bool, **fields: Any) -> None:
     """Print allow, deny or ask, and the reason. Nothing is run.
 
     Quote COMMAND as one shell line, or give its words after `--`.
     """
     command = shlex.join(words) if words[1:] else words[0]
     with target.connect() as client:
-        result = client.call(
-            m.RuleTest(command, located(target, client, directory(target, cwd)), provider, approve)
-        )
+        result = client.call(m.RuleTest(command, located(target, client, directory(target, cwd)), **fields))
         if client.call(m.DaemonInfo())["configChanged"]:
-            remark(Line("config.toml has changed. `turnkeeper daemon reload` puts it in force.", "yellow"))
+            warn("config.toml has changed. `turnkeeper daemon reload` puts it in force.")
     show_result(as_json, result, f"{result['verdict']}  {result['why']}")

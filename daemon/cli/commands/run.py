@@ -1,4 +1,4 @@
-"""`run`, `send` and `attach`: talking to an agent."""
+"""`run`, `send`, `attach` and `retry`: talking to an agent."""
 
 import sys
 from contextlib import closing
@@ -19,11 +19,10 @@ from ..args.completion import complete_branch
 from ..args.defaults import WithDefaults
 from ..args.environment import environment_fields, environment_for, own_environment
 from ..args.job_options import require_known
-from ..args.lookup import complete_session, find, provider_option, session_argument
+from ..args.lookup import complete_session, find, find_id, provider_option, session_argument
 from ..args.new_session import (
     approve_option,
     busy,
-    checked_request,
     chosen_provider,
     cwd_option,
     directory,
@@ -39,7 +38,7 @@ from ..connect.feed import Feed, has_open_job, start_of_recent
 from ..exit_status import time_limit
 from ..render.display import display_for
 from ..render.event_lines import steering_outcome
-from ..terminal.text import Line, failure, remark
+from ..terminal.text import Line, failure, hint, remark, show_result, warn
 from .turn import Turn, turn_options
 
 _EPILOG = (
@@ -101,21 +100,20 @@ def run(
     if options["land"] and worktree is None and not sandbox:
         raise click.UsageError("--land goes with --worktree NAME or --sandbox.")
     cwd, turn = directory(target, cwd), Turn(target, words, options)
-    with checked_request():
-        variables = environment_fields(environment_for(target), options)
-        tree = None if worktree is None else m.NewWorktree(worktree, base, branch)
-        request = m.SessionCreate(
-            "",
-            cwd,
-            title or title_from(first_text(turn.prompt)),
-            turn.config(None),
-            approve=unless_default(approve),
-            worktree=tree,
-            delegate=delegate,
-            sandbox=sandbox,
-            **more,
-            **variables,
-        )
+    variables = environment_fields(environment_for(target), options)
+    tree = None if worktree is None else m.NewWorktree(worktree, base, branch)
+    request = m.SessionCreate(
+        "",
+        cwd,
+        title or title_from(first_text(turn.prompt)),
+        turn.config(None),
+        approve=unless_default(approve),
+        worktree=tree,
+        delegate=delegate,
+        sandbox=sandbox,
+        **more,
+        **variables,
+    )
     with target.connect() as client:
         turn.find_dependencies(client)
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
@@ -127,7 +125,7 @@ def run(
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = target.insist(client, request)
         if tree or (sandbox and created["worktree"]):
-            remark(Line(f"Working in {created['cwd']}", "dim"))
+            hint(f"Working in {created['cwd']}")
         try:
             turn_id = turn.start(client, created)
         except Refused:
@@ -144,7 +142,7 @@ def _warn_of_approvals(target: Target, client: Client, session: JsonObject) -> N
     if client.call(tried)["verdict"] == "ask":
         cause = "The job is likely to wait for approvals: even `git status` would need one."
         cure = "Leave --approve out." if "sandbox" in session else "With --sandbox, a job needs none."
-        remark(Line(f"{cause} {cure} `{target.program} approvals` shows them.", "yellow"))
+        warn(f"{cause} {cure} `{target.program} approvals` shows them.")
 
 
 @click.command(epilog=_EPILOG)
@@ -182,9 +180,8 @@ def _change_environment(
     session_id, refresh = session["sessionId"], options.get("refresh_env")
     if not (refresh or options["env"] or options["pass_env"]):
         return session
-    with checked_request():
-        fields = environment_fields(own_environment() if refresh else None, options)
-        request = m.SessionSetEnvironment(session_id, **fields)
+    fields = environment_fields(own_environment() if refresh else None, options)
+    request = m.SessionSetEnvironment(session_id, **fields)
     if not client.call(request)["applied"]:
         raise failure(
             "The prompt was not sent: the agent cannot take the new environment while it has work or "
@@ -206,7 +203,7 @@ def _send(target: Target, name: str, turn: Turn, if_busy: str) -> int:
             remark(steering_outcome(session, turn.steered))
         elif session["turn"]:
             doing = "Stopping" if if_busy == "interrupt" else "Queued behind"
-            remark(Line(f"{doing} the turn that is running.", "dim"))
+            hint(f"{doing} the turn that is running.")
         return turn.follow(client, session, turn_id, woken=session["state"] == "suspended")
 
 
@@ -234,3 +231,18 @@ def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
             display.tell([Line(f"{after:,} earlier events are left out. See them with: {rest}", "dim")])
         with closing(Feed(target, client, session, after)) as feed:
             sys.exit(Attachment(feed, display).follow())
+
+
+@click.command()
+@session_argument()
+@json_option
+@pass_target
+def retry(target: Target, name: str, as_json: bool) -> None:
+    """Start a session's last job again, and the jobs that failed behind it.
+
+    Each gets its first prompt and its options again, with new budgets, and goes on from the files as
+    they are. Prints the sessions' ids, and does not wait.
+    """
+    with target.connect() as client:
+        result = client.call(m.JobRetry(find_id(client, name)))
+    show_result(as_json, result, *(job["sessionId"] for job in result["jobs"]))

@@ -8,22 +8,21 @@ from typing import Any
 import click
 
 from ....protocol import methods as m
-from ....protocol.limits import QUERY_CHARACTERS
 from ..args.lookup import complete_session, find, provider_option
 from ..args.options import here_option, json_option, pass_target, since_option
 from ..connect.autostart import Target
 from ..terminal.tables import timestamp
 from ..terminal.text import (
-    Line,
     cells,
     fitted,
+    hint,
     one_line,
     painted,
     printable,
-    remark,
     show_json,
     show_rows,
     terminal_size,
+    warn,
 )
 
 #: How long to wait for an index that is behind.
@@ -70,11 +69,9 @@ def search(
     if words == ("-h",):
         click.echo(click.get_current_context().get_help())
         return
-    if len(query := " ".join(words)) > QUERY_CHARACTERS:
-        raise click.UsageError(f"A query has at most {QUERY_CHARACTERS:,} characters.")
     with target.connect() as client:
         id = None if session is None else find(client, session)["sessionId"]
-        result = client.call(m.SessionSearch(query, id, wait=_WAIT_SECONDS, **filters))
+        result = client.call(m.SessionSearch(" ".join(words), id, wait=_WAIT_SECONDS, **filters))
     if as_json:
         show_json(result["hits"])
     else:
@@ -83,8 +80,8 @@ def search(
                 [painted(f"{id}  {one_line(title or '')}".rstrip(), "bold", sys.stdout), *map(_hit_row, hits)]
             )
         if not result["hits"]:
-            remark(Line("Nothing was found.", "dim"))
+            hint("Nothing was found.")
     if result["more"]:
-        remark(Line("There are more hits. Add a word, or raise --limit.", "dim"))
+        hint("There are more hits. Add a word, or raise --limit.")
     if not result["complete"]:
-        remark(Line("The index is not up to date yet, so hits may be missing. Try again soon.", "yellow"))
+        warn("The index is not up to date yet, so hits may be missing. Try again soon.")

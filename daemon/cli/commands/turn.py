@@ -16,7 +16,7 @@ from ....protocol.text import JsonObject
 from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
 from ..args.lookup import descendants, find_id
-from ..args.new_session import checked_request, config_for
+from ..args.new_session import config_for
 from ..args.options import F, assignments, json_option, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
@@ -24,7 +24,7 @@ from ..connect.feed import Feed
 from ..follower import JobFollower, TurnFollower
 from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
-from ..terminal.text import Line, one_line, remark, show_json, show_result
+from ..terminal.text import hint, one_line, show_json, show_result
 
 
 def turn_options(command: F) -> F:
@@ -66,8 +66,7 @@ class Turn:
                 "--result-json waits for the end, so it cannot go with --detach or --json."
             )
         self._settings = assignments(options["settings"])
-        with checked_request():
-            self.job = job_settings(options)
+        self.job = job_settings(options)
         self.prompt = read_prompt(words, options["images"])
         self._deadline = time.monotonic() + (self.timeout or math.inf)
         self._patch_before = ""
@@ -125,16 +124,14 @@ class Turn:
                     with suppress(Unreachable, Refused):  # It is refused if another turn has begun.
                         self._suspend(feed.client, session_id)
                 self._mention_children(feed.client, session)
-                remark(Line(f"Continue with: {self._target.program} send {session_id} PROMPT", "dim"))
+                hint(f"Continue with: {self._target.program} send {session_id} PROMPT")
         return status
 
     def _mention_children(self, client: Client, session: JsonObject) -> None:
         with suppress(Unreachable, Refused):
             if working := sum(child["working"] for child in descendants(client, session)):
                 attach = f"{self._target.program} attach {session['sessionId']}"
-                remark(
-                    Line(f"Children at work: {working}. Their results come as prompts. See: {attach}", "dim")
-                )
+                hint(f"Children at work: {working}. Their results come as prompts. See: {attach}")
 
     def _suspend(self, client: Client, session_id: str) -> None:
         """Suspend the agent, and say what that ends, or why the agent stays."""
@@ -144,10 +141,10 @@ class Turn:
             newest = m.SessionHistory(session_id, before=after["lastSeq"] + 1, limit=5, abridge=True)
             titles = [e["title"] for e in client.call(newest)["events"] if e.get("code") == "detached"]
             why = titles[-1] if titles else "The agent is kept awake, with what it has left running"
-            remark(Line(f"{why}. End that with: {self._target.program} suspend {session_id}", "dim"))
+            hint(f"{why}. End that with: {self._target.program} suspend {session_id}")
         elif children := process.get("children"):
             names = ", ".join(f"{one_line(child['name'])} (pid {child['pid']})" for child in children)
-            remark(Line(f"Ended the agent, with: {names}. --keep leaves them running.", "dim"))
+            hint(f"Ended the agent, with: {names}. --keep leaves them running.")
 
 
 def _patch(client: Client, session_id: str) -> str:

@@ -7,14 +7,14 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.client import Client
-from ....protocol.text import clip
+from ....protocol.text import clip, plural
 from ....protocol.transcript import text_of
 from ..args.completion import complete_checkpoint, turn_option
 from ..args.lookup import find, session_argument
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import table
-from ..terminal.text import Line, one_line, remark, show, show_json, show_rows
+from ..terminal.text import hint, one_line, show, show_json, show_rows, warn
 from . import land
 
 _LISTED = 20
@@ -52,23 +52,24 @@ def checkpoints(target: Target, name: str, as_json: bool) -> None:
                 for point, when in zip(points, times, strict=True)
             ]
             show_rows(table(["NAME", "TIME", "COMMIT", "STATE"], rows))
-            remark(Line(f"To read one: git -C {shlex.quote(result['repository'])} show COMMIT", "dim"))
+            hint(f"To read one: git -C {shlex.quote(result['repository'])} show COMMIT")
         else:
-            remark(Line("There are no checkpoints yet. Each turn makes two.", "dim"))
+            hint("There are no checkpoints yet. Each turn makes two.")
 
 
 def _present(result: m.Restored, as_json: bool, way_back: str) -> None:
     if as_json:
         show_json(result)
         return
-    count = len(result["files"])
     state = result["checkpoint"]["description"]
-    show(f"The files and the branch are as they were {state} ({count:,} file{'s' * (count != 1)} changed).")
+    show(
+        f"The files and the branch are as they were {state} ({plural(len(result['files']), 'file')} changed)."
+    )
     for left in result["unrestored"][:_LISTED]:
-        remark(Line(f"Not restored: {one_line(left['path'])} ({left['reason']})", "yellow"))
+        warn(f"Not restored: {one_line(left['path'])} ({left['reason']})")
     if more := len(result["unrestored"][_LISTED:]):
-        remark(Line(f"… and {more:,} more, which --json lists", "yellow"))
-    remark(Line(f"To reverse this: {way_back}", "dim"))
+        warn(f"… and {more:,} more, which --json lists")
+    hint(f"To reverse this: {way_back}")
 
 
 @click.command()

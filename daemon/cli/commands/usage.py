@@ -10,7 +10,7 @@ from ..args.options import json_option, pass_target, since_option
 from ..connect.autostart import Target
 from ..render.session_rows import UNKNOWN, money
 from ..terminal.tables import count, span, table
-from ..terminal.text import Line, remark, show_json, show_rows
+from ..terminal.text import Line, hint, show_json, show_rows
 
 
 def _spending_row(spent: m.Spending) -> list[str]:
@@ -70,9 +70,7 @@ def usage(target: Target, since: float | None, by: str, as_json: bool) -> None:
         columns = len(headings) - (not any(row[-1] for row in rows))
         show_rows(table(headings[:columns], [row[:columns] for row in rows]))
     else:
-        remark(
-            Line("Nothing has been spent in that time." if since else "Nothing has been spent yet.", "dim")
-        )
+        hint("Nothing has been spent in that time." if since else "Nothing has been spent yet.")
     if plans := result["plans"]:
         providers, lines = [plan["provider"] for plan in plans], []
         for plan in plans:

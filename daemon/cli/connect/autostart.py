@@ -22,7 +22,7 @@ from ....protocol.methods import Method, Result
 from ....protocol.version import VERSION
 from ....protocol.websocket import Broken, NotAnswering, OnSilence, Rejected, WebSocket
 from ...system.home_lock import is_running
-from ..terminal.text import Line, remark
+from ..terminal.text import hint, warn
 from .silence import FROZEN_SECONDS, LONG_SECONDS, local_silence, pauses, remote_silence
 
 _RECONNECT_SECONDS = 15
@@ -126,7 +126,7 @@ class Target:
         """Wait briefly for a daemon that is restarting, or longer for a network. This starts no daemon."""
         from ....protocol.ssh import SshFailed
 
-        remark(Line(f"{lost} Trying again…", "yellow"))
+        warn(f"{lost} Trying again…")
         began, patience = time.monotonic(), _RECONNECT_SECONDS
         # ssh may have to ask for a password again, which takes a terminal and the user's time.
         again = self if os.isatty(0) else evolve(self, seconds=_RECONNECT_SECONDS)
@@ -141,7 +141,7 @@ class Target:
                     patience = LONG_SECONDS if isinstance(exc, SshFailed) else patience
                     lost = exc if self.host else lost
                 else:
-                    remark(Line("Connected again.", "dim"))
+                    hint("Connected again.")
                     return websocket
             elif isinstance(lost, NotAnswering):
                 lost = Unreachable("The daemon has gone. Run `turnkeeper daemon start`.")

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import NotFound, Refused
-from ....protocol.events import Event, TurnQueued
+from ....protocol.events import Asked, Event, TurnQueued
 from ....protocol.text import JsonObject
-from ..render.asking import Request
 from .autostart import Target
 
 #: How long to read events before redrawing the screen and checking the keyboard.
@@ -57,9 +56,9 @@ def waiting_events(client: Client, session: JsonObject) -> Iterator[JsonObject]:
             yield event
 
 
-def open_requests(client: Client, session: JsonObject) -> list[Request]:
+def open_requests(client: Client, session: JsonObject) -> list[Asked]:
     bodies = (Event.from_json(event).body for event in waiting_events(client, session))
-    return [body for body in bodies if isinstance(body, Request)]
+    return [body for body in bodies if isinstance(body, Asked)]
 
 
 class Feed:

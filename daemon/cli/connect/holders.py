@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ....protocol import methods as m
 from ....protocol.home import Home, socket_address
+from ....protocol.text import plural
 from ....protocol.version import VERSION, installation
 
 
@@ -24,9 +25,8 @@ def describe_version(info: m.Daemon, *, local: bool) -> str:
 
 
 def describe_holder(holder: m.Holder) -> str:
-    agents = f"{holder['agents']} agent{'' if holder['agents'] == 1 else 's'}"
     note = "" if holder["current"] else "; it takes no new agents, and ends with its last"
-    return f"pid {holder['pid']}, version {holder['version']}, {agents}{note}"
+    return f"pid {holder['pid']}, version {holder['version']}, {plural(holder['agents'], 'agent')}{note}"
 
 
 def waiting_holders(home: Home) -> list[m.Holder]:

@@ -16,7 +16,7 @@ from ....protocol.client import Client, Unreachable
 from ....protocol.encoding import decode_text
 from ....protocol.errors import Refused
 from ....protocol.home import Home
-from ..terminal.text import Line, failure, one_line, remark
+from ..terminal.text import failure, one_line, warn
 from .autostart import Target
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ def ask_all(target: Target, ask: Callable[[Client], T]) -> Iterator[tuple[str | 
         except queue.Empty:
             answer = Unreachable(f"It did not answer in {_SECONDS} s.")
         if isinstance(answer, Unreachable | Refused):
-            remark(Line(one_line(f"{host or 'This machine'} is left out: {answer}"), "yellow"))
+            warn(one_line(f"{host or 'This machine'} is left out: {answer}"))
         elif isinstance(answer, Exception):
             raise answer
         else:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ....protocol.home import Home
 from ....protocol.websocket import NotAnswering
 from ...system.home_lock import daemon_process
-from ..terminal.text import Line, remark
+from ..terminal.text import warn
 
 _NOTE_SECONDS = 5
 FROZEN_SECONDS = 20
@@ -27,7 +27,7 @@ def _name(home: Home) -> str:
 
 def local_silence(home: Home, seconds: int, limit: int = FROZEN_SECONDS) -> None:
     if seconds == _NOTE_SECONDS:
-        remark(Line(f"{_name(home)} is slow to answer. Still waiting. If it stays so, {_FORCE}", "yellow"))
+        warn(f"{_name(home)} is slow to answer. Still waiting. If it stays so, {_FORCE}")
     elif seconds >= limit and home.socket.exists():
         raise NotAnswering(f"{_name(home)} is frozen: it has not answered for {seconds} s.", _FORCE)
     elif seconds >= limit:
@@ -43,7 +43,7 @@ def remote_silence(place: str, seconds: int, limit: int = LONG_SECONDS) -> None:
     if seconds >= limit:
         raise NotAnswering(fault, fix)
     if seconds == _NOTE_SECONDS:
-        remark(Line(f"{fault} Still waiting. {fix}", "yellow"))
+        warn(f"{fault} Still waiting. {fix}")
 
 
 def pauses(home: Home) -> Callable[[], None]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from ....protocol import events, forms
 from ....protocol import methods as m
@@ -11,18 +11,12 @@ from ....protocol.text import JsonObject, clip
 from ..terminal.text import Line, one_line
 from .event_lines import call_details, exact, option_name
 
-Request: TypeAlias = events.ApprovalRequested | events.QuestionAsked
-
 _SHORTHANDS = {"y": "allow_once", "yes": "allow_once", "n": "reject_once", "no": "reject_once"}
 _TRUTHS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
 class NotAnAnswer(Exception):
     pass
-
-
-def id_of(request: Request) -> str:
-    return request.approval_id if isinstance(request, events.ApprovalRequested) else request.question_id
 
 
 def of_kind(request: events.ApprovalRequested, kind: str) -> JsonObject | None:
@@ -81,7 +75,7 @@ def _field_lines(name: str, field: JsonObject) -> Iterator[Line]:
         yield Line(f"{number}. {one_line(title)}", "", "    ")
 
 
-def request_lines(request: Request, *, whole_form: bool = True) -> Iterator[Line]:
+def request_lines(request: events.Asked, *, whole_form: bool = True) -> Iterator[Line]:
     if isinstance(request, events.QuestionAsked):
         yield Line(f"The agent asks: {request.message}", "cyan")
         for name, field in forms.fields(request.requested_schema).items() if whole_form else ():
@@ -98,8 +92,8 @@ def request_lines(request: Request, *, whole_form: bool = True) -> Iterator[Line
         yield Line(f"{number}. {option_name(option)}", "", "  ")
 
 
-def how_to_answer(request: Request, program: str) -> Iterator[Line]:
-    id = id_of(request)
+def how_to_answer(request: events.Asked, program: str) -> Iterator[Line]:
+    id = events.id_of(request)
     if isinstance(request, events.QuestionAsked):
         count = len(forms.fields(request.requested_schema))
         commands = [
@@ -116,7 +110,7 @@ def how_to_answer(request: Request, program: str) -> Iterator[Line]:
 class Interview:
     """Collects the user's answer to one request, a field at a time."""
 
-    def __init__(self, session_id: str, request: Request) -> None:
+    def __init__(self, session_id: str, request: events.Asked) -> None:
         self._session_id = session_id
         self.request = request
         self._schema = request.requested_schema if isinstance(request, events.QuestionAsked) else {}

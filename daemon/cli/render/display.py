@@ -77,7 +77,7 @@ class Display:
                 self.tell([event_lines.verdict(self._approvals.pop(approval_id), body)])
         self.tell(event_lines.lines_for(body))
 
-    def present(self, request: asking.Request, *, whole_form: bool) -> None:
+    def present(self, request: events.Asked, *, whole_form: bool) -> None:
         if isinstance(request, events.ApprovalRequested):
             self._shown[request.tool_id] = request.content
         self.tell(asking.request_lines(request, whole_form=whole_form))

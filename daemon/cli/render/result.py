@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from ....protocol import events
 from ....protocol.convert import to_json
 from ....protocol.text import JsonObject
-from ....protocol.transcript import patched, text_of
+from ....protocol.transcript import edited_paths, patched, text_of
 from .display import Display
 
 _SECTION = re.compile(r"^(?=diff --git )", re.MULTILINE)
@@ -77,9 +77,7 @@ class ResultDisplay(Display):
             self._answer = None, self._answer[1]
         call = self._calls[patch.tool_id] = patched(self._calls.get(patch.tool_id, patch), patch)
         if call.status == "completed":
-            places = [item for item in call.content or [] if item.get("type") == "diff"]
-            places += call.locations or [] if call.kind in ("edit", "delete", "move") else []
-            self._edited.update(str(place["path"]) for place in places if "path" in place)
+            self._edited.update(edited_paths(call.kind, call.content or (), call.locations or ()))
             del self._calls[patch.tool_id]
 
     def result(self, session: JsonObject, seen_by_git: set[str]) -> JsonObject:

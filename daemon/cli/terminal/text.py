@@ -146,6 +146,14 @@ def remark(*lines: Line | str) -> None:
             click.echo("\n".join(rows_of(line, sys.stderr)), err=True, color=True)
 
 
+def hint(text: str) -> None:
+    remark(Line(text, "dim"))
+
+
+def warn(text: str) -> None:
+    remark(Line(text, "yellow"))
+
+
 def show_json(value: object, *, indent: int | None = 2) -> None:
     # Keep `ensure_ascii`: otherwise C1 controls are written as they are, and some terminals obey them.
     write(json.dumps(value, indent=indent) + "\n")

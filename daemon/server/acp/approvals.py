@@ -7,16 +7,9 @@ if an editor fails a request, or drops it as it closes, the request stays open f
 import itertools
 
 from ....protocol import acp, events, jsonrpc
+from ....protocol.events import Asked, id_of
 from ....protocol.methods import ApprovalAnswer, QuestionAnswer
 from ....protocol.text import JsonObject
-
-Asked = events.ApprovalRequested | events.QuestionAsked
-
-
-def name_of(body: Asked | events.ApprovalResolved | events.QuestionResolved) -> str:
-    if isinstance(body, events.ApprovalRequested | events.ApprovalResolved):
-        return body.approval_id
-    return body.question_id
 
 
 class OpenRequests:
@@ -27,7 +20,7 @@ class OpenRequests:
 
     def put(self, session_id: str, asked: Asked, method: str, params: JsonObject) -> str:
         request = jsonrpc.Request(next(self._ids), method, {"sessionId": session_id, **params})
-        self._open[request.id] = session_id, name_of(asked), type(asked)
+        self._open[request.id] = session_id, id_of(asked), type(asked)
         return jsonrpc.encode(request)
 
     def withdraw(self, session_id: str, name: str | None = None) -> list[str]:

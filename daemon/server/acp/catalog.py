@@ -12,7 +12,7 @@ from ....protocol.methods import Session, SessionHistory, SessionList
 from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
 from ...sessions.api import Sessions
-from . import requests, shapes
+from . import requests
 
 _PAGE_SESSIONS = 50
 
@@ -65,7 +65,7 @@ def fitted(prompt: list[JsonObject], accepts: list[str] | None) -> list[JsonObje
 def _summary(sessions: Sessions, session: Session) -> JsonObject:
     latest = sessions.events.page(SessionHistory(session.session_id, before=session.last_seq + 1, limit=1))
     updated = datetime.fromtimestamp(max([session.created, *(event.time for event in latest.events())]), UTC)
-    return shapes.given(
+    return acp.given(
         sessionId=session.session_id,
         cwd=session.cwd,
         title=session.title or session.opening,
@@ -83,4 +83,4 @@ async def listing(sessions: Sessions, provider: str | None, request: requests.Li
         with suppress(NotFound, StorageError):
             summaries.append(_summary(sessions, session))
         await trio.lowlevel.checkpoint()
-    return {"sessions": summaries, **shapes.given(nextCursor=cursor)}
+    return {"sessions": summaries, **acp.given(nextCursor=cursor)}

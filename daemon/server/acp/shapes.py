@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from ....protocol import acp, events, forms
+from ....protocol.acp import given
 from ....protocol.text import JsonObject
 
 _Test: TypeAlias = Callable[[Any], bool]
@@ -39,11 +40,6 @@ def _valid(fields: Any, **tests: _Test) -> JsonObject:
     """Keep only the named fields whose values pass their test."""
     found = fields if isinstance(fields, dict) else {}
     return {name: found[name] for name, test in tests.items() if name in found and test(found[name])}
-
-
-def given(**fields: object) -> JsonObject:
-    """Leave out the fields that are None. Null can mean "clear this", and Lua takes it for a value."""
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _having(items: Any, *names: str) -> Iterable[JsonObject]:

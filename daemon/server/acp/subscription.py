@@ -11,12 +11,13 @@ from attrs import evolve
 
 from ....protocol import acp, events, jsonrpc
 from ....protocol.errors import Refused
+from ....protocol.events import Asked, id_of
 from ....protocol.methods import SessionHistory
 from ....protocol.text import JsonObject, dumps
 from ....protocol.transcript import fold, join_chunks
 from ...sessions.api import Cursor, Page, Sessions
 from ..channel import Channel
-from .approvals import Asked, OpenRequests, name_of
+from .approvals import OpenRequests
 from .updates import UpdateBuilder
 
 #: Pages are small because each is decoded on the event loop, while other sessions wait.
@@ -110,13 +111,13 @@ class Subscription:
             case events.ApprovalRequested() | events.QuestionAsked() if live:
                 frames += self._ask(event.body)
             case events.ApprovalResolved() | events.QuestionResolved():
-                frames += self._requests.withdraw(self._id, name_of(event.body))
+                frames += self._requests.withdraw(self._id, id_of(event.body))
         return frames
 
     def _ask(self, asked: Asked) -> list[str]:
         # A rule, or a quicker client, may have answered by now.
         resolved = "approval.resolved" if isinstance(asked, events.ApprovalRequested) else "question.resolved"
-        if self._sessions.has(self._id, resolved, name_of(asked)):
+        if self._sessions.has(self._id, resolved, id_of(asked)):
             return []
         request = self._builder.request(asked)
         return [self._requests.put(self._id, asked, *request)] if request else []
@@ -137,12 +138,12 @@ class Subscription:
             for event in self._sessions.describe.open_requests(self._id)
             if event.seq <= self.cursor.after
         )
-        wanted = [body for body in passed if isinstance(body, Asked) and only in (None, name_of(body))]
+        wanted = [body for body in passed if isinstance(body, Asked) and only in (None, id_of(body))]
         # Build every request first: that can fail, and none may then count as sent.
         requests = [(asked, request) for asked in wanted if (request := self._builder.request(asked))]
         frames: list[str] = []
         for asked, request in requests:
-            frames += self._requests.withdraw(self._id, name_of(asked))
+            frames += self._requests.withdraw(self._id, id_of(asked))
             frames.append(self._requests.put(self._id, asked, *request))
         return frames
 

@@ -136,9 +136,7 @@ class UpdateBuilder:
     ) -> list[JsonObject]:
         # ACP's notices are optional and never replayed. Without them, warnings and errors are sent as text.
         if live and self._capabilities.notices:
-            return [
-                _update("notice", severity=severity, title=title, **shapes.given(description=description))
-            ]
+            return [_update("notice", severity=severity, title=title, **acp.given(description=description))]
         if severity not in ("warning", "error"):
             return []
         text = f"{title.rstrip('.')}. {description}" if description else title
@@ -201,7 +199,7 @@ class UpdateBuilder:
             # New content replaces the old, so the note is sent with the call's output. An editor that
             # forgot the call when Stop was pressed needs its title and kind too.
             whole = self._call_fields(self._calls[id])
-            fields |= shapes.given(title=whole.get("title"), kind=whole.get("kind"))
+            fields |= acp.given(title=whole.get("title"), kind=whole.get("kind"))
             fields["content"] = [*whole.get("content", []), text_content(tool.note)]
         if fields.get("status") in ("completed", "failed"):
             self._calls.pop(id, None)
@@ -236,5 +234,5 @@ def _compaction(step: events.Compaction) -> list[JsonObject]:
     if step.status is None:
         chunks = shapes.blocks([step.content])
         return [_update("compaction_summary_chunk", compactionId=id, content=chunk) for chunk in chunks]
-    more = shapes.given(summary=step.summary and shapes.blocks(step.summary), error=step.error)
+    more = acp.given(summary=step.summary and shapes.blocks(step.summary), error=step.error)
     return [_update("compaction_update", compactionId=id, status=step.status, **more)]

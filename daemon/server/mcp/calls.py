@@ -5,6 +5,7 @@ from typing import assert_never
 from attrs import field, frozen
 
 from ....protocol import methods as m
+from ....protocol.acp import given
 from ....protocol.errors import Busy
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.registry import describe_provider
@@ -29,12 +30,9 @@ class Reply:
 
 def _described(result: Result, start: int = 0, length: int = results.CHARACTERS) -> JsonObject:
     text, more = results.excerpt(result, start, length)
-    extras = {"error": result.error, "more": more}
-    return {"sessionId": result.session_id, "outcome": result.outcome, "text": text} | _given(extras)
-
-
-def _given(fields: JsonObject) -> JsonObject:
-    return {name: value for name, value in fields.items() if value is not None}
+    return given(
+        sessionId=result.session_id, outcome=result.outcome, text=text, error=result.error, more=more
+    )
 
 
 class Calls:
@@ -100,21 +98,16 @@ class Calls:
         return "starting" if session.state == "starting" or session.job is None else "working"
 
     def _summary(self, session: m.Session) -> JsonObject:
-        id, worktree = session.session_id, session.worktree
-        return _given(
-            {
-                "sessionId": id,
-                "title": session.title,
-                "provider": session.provider,
-                "state": self._state(id),
-                "worktree": worktree.path if worktree and worktree.creator_id == id else None,
-            }
+        id, tree = session.session_id, session.worktree
+        own = tree.path if tree and tree.creator_id == id else None
+        return given(
+            sessionId=id, title=session.title, provider=session.provider, state=self._state(id), worktree=own
         )
 
     def _list(self) -> JsonObject:
         found = self._delegation.descendants(self._caller)
         note = f"{len(found) - _LISTED} earlier ones are left out." if len(found) > _LISTED else None
-        return _given({"children": list(map(self._summary, found[-_LISTED:])), "note": note})
+        return given(children=list(map(self._summary, found[-_LISTED:])), note=note)
 
     async def _status(self, child: str, job_id: str | None, offset: int) -> JsonObject:
         result = await self._delegation.result(self._caller, child, job_id)
@@ -130,7 +123,7 @@ class Calls:
             more = f"{len(patch) - end:,} more characters: call diff with {arguments}"
         elif diff["truncated"]:
             more = f"The patch is too large to show whole. Run git in {self._sessions.get(child).cwd}."
-        return _given({"sessionId": child, "diff": patch[offset:end], "more": more})
+        return given(sessionId=child, diff=patch[offset:end], more=more)
 
     async def _land(self, request: m.SessionLand) -> Reply:
         child = request.session_id
@@ -140,9 +133,7 @@ class Calls:
         landed = await self._control.changes.land(request)
         advice = landed["prompt"] and f"To have the child put it right, send it this: {landed['prompt']}"
         content = {"sessionId": child, "outcome": landed["outcome"], "message": clip(landed["message"], 2000)}
-        return Reply(
-            content | _given({"note": advice}), failed=landed["outcome"] not in ("landed", "unchanged")
-        )
+        return Reply(content | given(note=advice), failed=landed["outcome"] not in ("landed", "unchanged"))
 
     def _providers(self) -> JsonObject:
         outsider = self._caller.outsider

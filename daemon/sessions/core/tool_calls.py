@@ -16,6 +16,7 @@ from ....protocol.events import Event
 from ....protocol.limits import OPEN_TOOL_CALLS
 from ....protocol.methods import ApprovalAnswer
 from ....protocol.text import JsonObject, clip
+from ....protocol.transcript import edited_paths
 from ....providers.interface import CLOSED, Answer, Asked, ToolUpdate
 from . import questions, tool_output
 from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
@@ -111,10 +112,8 @@ def update_tool(step: Step, update: ToolUpdate) -> None:
 
 
 def _note_files(step: Step, call: dict[str, Any]) -> None:
-    places = [item for item in call.get("content", ()) if item.get("type") == "diff"]
-    if call.get("kind") in ("edit", "delete", "move"):
-        places += call.get("locations", ())
-    if places and (paths := dict.fromkeys(clip(str(place["path"])) for place in places if "path" in place)):
+    if edited := edited_paths(call.get("kind"), call.get("content", ()), call.get("locations", ())):
+        paths = dict.fromkeys(map(clip, edited))
         earlier = (path for path in step.state.profile.files if path not in paths)
         step.amend_profile(files=[*earlier, *paths][-_FILES_REMEMBERED:])
 

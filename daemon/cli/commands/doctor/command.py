@@ -31,9 +31,7 @@ from ...terminal.text import Line, ignore_broken_pipe, indented, painted, show, 
 from .. import service
 from .disk import disk_findings, examine_disk
 from .finding import Finding
-from .git import examine_git
-from .sandbox import examine_sandbox
-from .storage import examine_storage
+from .machine import examine_git, examine_sandbox, examine_storage
 
 if TYPE_CHECKING:
     from .....providers.registry import Registry

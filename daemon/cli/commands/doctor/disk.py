@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .....protocol import methods as m
 from .....protocol.home import Home
+from .....protocol.text import plural
 from ...terminal.tables import disk_size
 from .finding import Finding
 
@@ -19,7 +20,7 @@ def disk_findings(disk: m.Disk) -> Iterator[Finding]:
         "trash": disk["trash"],
     }
     used = ", ".join(f"{name} {disk_size(size)}" for name, size in sizes.items())
-    yield Finding("ok", "disk", f"{disk['sessions']:,} session{'s' * (disk['sessions'] != 1)}: {used}.")
+    yield Finding("ok", "disk", f"{plural(disk['sessions'], 'session')}: {used}.")
     for leftover in disk["leftovers"]:
         path, size = shlex.quote(leftover["path"]), disk_size(leftover["bytes"])
         if leftover["kind"] == "change":

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from turnkeeper.daemon.cli.commands.doctor.storage import examine_storage
+from turnkeeper.daemon.cli.commands.doctor.machine import examine_storage
 
 
 @pytest.mark.parametrize(("version", "advised"), [((3, 31, 1), True), ((3, 34, 1), False)])
