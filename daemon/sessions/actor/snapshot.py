@@ -9,7 +9,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import zip_longest
+from itertools import compress, filterfalse, zip_longest
 from operator import attrgetter, is_not
 from typing import Any, get_args
 
@@ -47,11 +47,15 @@ def _encode(value: object) -> str:
     return text.dumps(_converter.unstructure(value))
 
 
+def _replaced(new: Mapping[str, object], old: Mapping[str, object]) -> Iterable[str]:
+    """The names in `new` whose values `old` does not share. This is quick for thousands of names."""
+    return () if new is old else compress(new, map(is_not, new.values(), map(old.get, new)))
+
+
 def _changed_items(kind: str, new: Mapping[str, object], old: Mapping[str, object]) -> Iterator[Item]:
-    if new is old:
-        return
-    yield from (Item(kind, name, None) for name in old if name not in new)
-    for name in [name for name, value in new.items() if value is not old.get(name)]:
+    if new is not old:
+        yield from [Item(kind, name, None) for name in filterfalse(new.__contains__, old)]
+    for name in _replaced(new, old):
         encoded = _encode(new[name])
         if name not in old or encoded != _encode(old[name]):
             yield Item(kind, name, encoded)
@@ -76,9 +80,8 @@ def _changed_calls(state: State, before: State) -> Iterator[Item]:
     new: dict[str, OpenTool] = {}
     old: dict[str, OpenTool] = {}
     for now, then in (state.tools, before.tools), (state.closed_tools, before.closed_tools):
-        if now is not then:
-            new |= {tool.id: tool for ref, tool in now.items() if tool is not then.get(ref)}
-            old |= {tool.id: tool for ref, tool in then.items() if tool is not now.get(ref)}
+        new |= {now[ref].id: now[ref] for ref in _replaced(now, then)}
+        old |= {then[ref].id: then[ref] for ref in _replaced(then, now)}
     for tool_id in new | old:
         fields, earlier = _stored_fields(new.get(tool_id)), _stored_fields(old.get(tool_id))
         for name in {**fields, **earlier}:
