@@ -76,20 +76,16 @@ class HeldAgent:
 
     # Reports
 
-    def follow(self, wire: Wire, after: int) -> None:
-        self.acknowledge(after)
-        self._wire = wire
-        for frame in self._frames:
-            wire.send_frame(frame)
+    def acknowledge(self, batch: int, wire: Wire) -> None:
+        for _ in range(len(self._frames) - max(self._sent - batch, 0)):
+            self._window_used -= len(self._frames.popleft()) + _BATCH_COST
+        if wire is not self._wire:
+            self._wire = wire
+            wire.send_frame(b"".join(self._frames))
         self._send()
 
     def unfollow(self) -> None:
         self._wire = None
-        self._send()
-
-    def acknowledge(self, batch: int) -> None:
-        for _ in range(len(self._frames) - max(self._sent - batch, 0)):
-            self._window_used -= len(self._frames.popleft()) + _BATCH_COST
         self._send()
 
     def _keep(self, reports: list[Report]) -> None:

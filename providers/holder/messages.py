@@ -62,16 +62,8 @@ class Start:
 
 
 @frozen
-class Follow:
-    """Send the batches of an adopted agent that come after this one."""
-
-    agent: str
-    batch: int
-
-
-@frozen
 class Acknowledge:
-    """The batches up to this one are committed."""
+    """The batches up to this one are committed. For an adopted agent, this also asks for those after it."""
 
     agent: str
     batch: int
@@ -168,7 +160,7 @@ class Result:
     survivors: list[int] = field(factory=list)
 
 
-ToHolder: TypeAlias = Hello | Configure | Start | Follow | Acknowledge | Forward | Query | Release
+ToHolder: TypeAlias = Hello | Configure | Start | Acknowledge | Forward | Query | Release
 _AsJson: TypeAlias = ToHolder | Greeting | Held | Attached | Result
 Message: TypeAlias = _AsJson | Batch
 

@@ -61,8 +61,8 @@ class RemoteAgent:
         holder.add(self.name, self)
         holder.wire.send(start)
 
-    def follow(self, after: int) -> None:
-        self._send(messages.Follow(self.name, after))
+    def acknowledge(self, batch: int) -> None:
+        self._send(messages.Acknowledge(self.name, batch))
 
     def order(self, order: Order) -> None:
         """Never waits, whether or not the holder or the agent is reading."""
@@ -91,7 +91,7 @@ class RemoteAgent:
     def committed(self) -> None:
         batch, self._uncommitted = self._uncommitted, None
         if batch and batch.wants_acknowledgement:
-            self._send(messages.Acknowledge(self.name, batch.number))
+            self.acknowledge(batch.number)
         self.offer()
 
     @contextmanager

@@ -120,14 +120,12 @@ class Holder:
             case Start(name) if not agent:
                 self._agents[name] = agent = HeldAgent(name, self._trees.tree(name))
                 wire.send(agent.describe())
-                agent.follow(wire, 0)
+                agent.acknowledge(0, wire)
                 nursery.start_soon(agent.run, message, partial(self._translator, message), self._pump)
             case messages.Forward(_, order) if agent:
                 agent.order(order)
             case messages.Acknowledge(_, batch) if agent:
-                agent.acknowledge(batch)
-            case messages.Follow(_, batch) if agent:
-                agent.follow(wire, batch)
+                agent.acknowledge(batch, wire)
             case Query(_, subject) if agent:
                 if subject == "kill":
                     agent.stop_reporting()

@@ -50,7 +50,7 @@ _DRAIN_QUIET = 0.1
 _DRAIN_READS = 32
 _EXIT_SECONDS = 1.0
 
-#: A read of this many lines is a flood: no model is that fast. Its text is held for a moment, to merge.
+#: A read of this many lines is a flood: no model is that fast. What follows is held for a moment, to merge.
 _FLOOD_LINES, _HOLD_SECONDS = 32, 0.04
 
 _CONTROLS = bytes(set(range(32)).difference(b"\t\n\r"))
@@ -261,9 +261,8 @@ class Link:
             self._route([output for line in lines for output in hear(line, now)])
             del text, lines  # They may be huge, and so will their reports be once encoded.
         self._check(now, mid_line=mid_line)
-        holds = count >= _FLOOD_LINES and now < self._hold_until and self._reading
-        if not (holds and can_grow(self._reports)):
-            self._hold_until = now + _HOLD_SECONDS
+        if not (now < self._hold_until and self._reading and can_grow(self._reports)):
+            self._hold_until = now + _HOLD_SECONDS if count >= _FLOOD_LINES else -math.inf
             self._flush()
         self._set_timer()
 

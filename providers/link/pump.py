@@ -31,10 +31,9 @@ Reader: TypeAlias = Callable[[float, int], bool]
 
 class Pump:
     def __init__(self) -> None:
-        #: All the pipes, and those that were full when last read.
-        self._all, self._full = selectors.DefaultSelector(), selectors.DefaultSelector()
-        #: The pipes whose readers have lines left over, and since when.
-        self._behind: dict[Pipe, float] = {}
+        self._selector = selectors.DefaultSelector()
+        #: The pipes that do not wait for a tick: they were full, or their readers have lines left over.
+        self._behind: list[Pipe] = []
         #: When each pipe in use was last read, and when to drop those that are no longer in use.
         self._read_at: dict[Pipe, float] = {}
         self._recount_at = self._next_tick = -math.inf
@@ -47,10 +46,7 @@ class Pump:
                 if self._behind:
                     await trio.lowlevel.checkpoint()
                 elif trio.current_time() >= self._next_tick:
-                    await trio.lowlevel.wait_readable(self._all)
-                elif self._full.get_map():
-                    self._rest.deadline = self._next_tick
-                    await trio.lowlevel.wait_readable(self._full)
+                    await trio.lowlevel.wait_readable(self._selector)
                 else:
                     self._rest.deadline = self._next_tick
                     await trio.sleep_forever()
@@ -59,22 +55,19 @@ class Pump:
             cork(False)
 
     def close(self) -> None:
-        self._all.close()
-        self._full.close()
+        self._selector.close()
 
-    def hurry(self) -> None:
-        """An agent has been asked something, so its answer should not wait."""
+    def hurry(self, burst: float = _BURST) -> None:
+        """An agent has been asked something or is being held up, so its next output should not wait."""
         now = trio.current_time()
         if now < self._next_tick:
             self._rest.cancel()
-        self._next_tick = now - _BURST
+        self._next_tick = now - burst
 
     def _tick(self, now: float) -> None:
-        pipes, self._behind = self._behind, {}
-        due = now >= self._next_tick
-        ready = {key.data: now for key, _ in (self._all if due else self._full).select(0)}
-        pipes |= ready
-        if due and ready:
+        pipes, self._behind = dict.fromkeys(self._behind, now), []
+        if now >= self._next_tick and (ready := {key.data: now for key, _ in self._selector.select(0)}):
+            pipes |= ready
             self._read_at |= ready
             if now >= self._recount_at:
                 self._read_at = {pipe: at for pipe, at in self._read_at.items() if at > now - _IN_USE}
@@ -83,31 +76,21 @@ class Pump:
             self._next_tick = max(self._next_tick, now - _BURST) + length
         lines = max(LINES_A_TICK // (len(pipes) or 1), _FEWEST_LINES)
         for pipe in pipes:
-            if pipe.reader(now, lines) and pipe.watched:
-                self._behind[pipe] = now
+            if pipe.watched and (pipe.reader(now, lines) or pipe.full):
+                self._behind.append(pipe)
 
     def watch(self, pipe: "Pipe", *, behind: bool = False) -> None:
         if not pipe.watched:
             pipe.watched = True
-            self._all.register(pipe.descriptor, selectors.EVENT_READ, pipe)
+            self._selector.register(pipe.descriptor, selectors.EVENT_READ, pipe)
             if behind:
-                self._behind[pipe] = trio.current_time()
+                self._behind.append(pipe)
                 self._rest.cancel()
 
     def ignore(self, pipe: "Pipe") -> None:
         if pipe.watched:
             pipe.watched = False
-            self._all.unregister(pipe.descriptor)
-            self._behind.pop(pipe, None)
-            if pipe.full:
-                self.toggle_fullness(pipe)
-
-    def toggle_fullness(self, pipe: "Pipe") -> None:
-        pipe.full = not pipe.full
-        if pipe.full:
-            self._full.register(pipe.descriptor, selectors.EVENT_READ, pipe)
-        else:
-            self._full.unregister(pipe.descriptor)
+            self._selector.unregister(pipe.descriptor)
 
 
 class Pipe:
@@ -124,12 +107,14 @@ class Pipe:
 
     def read(self) -> bytes | None:
         """Returns b"" at the end of the output, and None if the pipe is empty for now."""
+        was_full, self.full = self.full, False
         try:
             data = os.read(self.descriptor, _PIPE_BYTES)
         except BlockingIOError:
+            if was_full:
+                self._pump.hurry(burst=0)  # The agent has yet to wake, and write the rest.
             return None
-        if self.full != (len(data) > 0.9 * _PIPE_BYTES):
-            self._pump.toggle_fullness(self)
+        self.full = len(data) > 0.9 * _PIPE_BYTES
         return data
 
     def close(self) -> None:

@@ -130,9 +130,7 @@ class Actor:
         finally:
             self._resources.process_slots.release(self._id)
             self._mid_message = None
-            if (
-                self._text_settled is not None
-            ):  # Or the next actor could load the state from before that text.
+            if self._text_settled is not None:  # The next actor must not load a state without that text.
                 with trio.CancelScope(shield=True):
                     await self._text_settled.wait()
 
@@ -191,7 +189,7 @@ class Actor:
                 self._agent.release()
             case Command(request=Adopt()):
                 self._resources.process_slots.take(self._id, self._evict)
-                self._agent.follow(self._state.batch)
+                self._agent.acknowledge(self._state.batch)
                 self._nursery.start_soon(self._relay, self._agent, self._state.generation, self._relay_scope)
 
     def _evict(self) -> None:
