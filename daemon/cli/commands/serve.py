@@ -1,5 +1,7 @@
 """`turnkeeper serve`."""
 
+import gc
+import linecache
 import shlex
 from contextlib import suppress
 from functools import partial
@@ -25,8 +27,14 @@ def serve(detach: bool) -> None:
 
     Its files are in TURNKEEPER_HOME if that is set, and otherwise in the XDG folders.
     """
+    # Defining a class with attrs leaves garbage, and its methods' source in `linecache`. Freed as the imports
+    # go, that memory is used again by the later ones, which saves 3 MB.
+    gc.unfreeze()
+    gc.callbacks.append(lambda *_: linecache.clearcache())
+    gc.collect()
     from ... import startup
 
+    gc.callbacks.pop()
     home = Home.find()
     if detach:
         startup.serve_detached(home)
