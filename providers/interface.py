@@ -46,11 +46,21 @@ class Opening:
 
 
 @frozen
+class Budget:
+    """What a turn may spend. The link cancels a turn as soon as a `Usage` shows that it has."""
+
+    tokens: int | None = None
+    cost: float | None = None
+    #: If this is set, a cost in any other currency does not count.
+    currency: str | None = None
+
+
+@frozen
 class Prompt:
     turn_id: str
     blocks: list[JsonObject]
-    #: A budget of tokens or cost applies, so report `Usage` as often as the agent can be made to give it.
-    has_budget: bool = False
+    #: With a budget, report `Usage` as often as the agent can be made to give it.
+    budget: Budget | None = None
 
 
 @frozen
@@ -247,6 +257,13 @@ class Lost:
 
 
 @frozen
+class OverBudget:
+    """The link has cancelled this turn, because it has spent its `Prompt.budget`."""
+
+    turn_id: str
+
+
+@frozen
 class Window:
     name: str
     #: The share that has been used, from 0 to 1.
@@ -279,6 +296,7 @@ Report: TypeAlias = (
     | Steered
     | Finished
     | Lost
+    | OverBudget
     | Quota
     | events.SandboxRefused
     | Remark

@@ -113,7 +113,11 @@ class Jobs:
             evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=others),
             to_json(memory),
             [started, unguarded] if unguarded else [started],
-            NextTurn(request.first_turn(turn_key(job_id, 1)), note=note),
+            NextTurn(
+                request.first_turn(turn_key(job_id, 1)),
+                note=note,
+                budget=budgets.for_first_turn(job, currency),
+            ),
             withheld=limits.withholding(job, limit),
         )
         try:

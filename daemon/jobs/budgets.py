@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ...protocol import events
 from ...protocol.errors import Invalid, OverLimit
 from ...protocol.jobs import Job, JobSettings
+from ...providers.interface import Budget
 from .values import Facts
 
 #: A child gets this part of what is free, which leaves room for its siblings and for the parent's own work.
@@ -34,6 +35,17 @@ def used_up(job: Job, facts: Facts) -> tuple[str, str] | None:
     if job.max_cost and cost >= job.max_cost:
         return "max_cost", f"It has cost {cost:g}, and its budget is {job.max_cost:g}."
     return out_of_time(job, facts)
+
+
+def for_first_turn(job: Job, currency: str | None) -> Budget | None:
+    return Budget(job.max_tokens, job.max_cost, currency) if job.max_tokens or job.max_cost else None
+
+
+def for_next_turn(facts: Facts) -> Budget | None:
+    if not ((job := facts.job) and (job.max_tokens or job.max_cost)):
+        return None
+    tokens, cost = _left(job, facts)
+    return Budget(job.max_tokens and tokens, job.max_cost and cost, facts.memory.currency)
 
 
 def require_reported(job: JobSettings, provider: str, reported: list[str] | None) -> None:

@@ -201,6 +201,8 @@ def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Action:
             return _after_completion(job, facts, ended, facts.result)
         return Wait() if facts.at_work else Examine()
     if ended.outcome == "cancelled" and not ended.error:
+        if used_up := budgets.used_up(job, facts):  # The holder has stopped the turn.
+            return end(job, facts, "exhausted", *used_up)
         message = "Its turn was stopped." if ended.delivered else "Its prompt was never sent."
         return end(job, facts, "cancelled", "stopped", message)
     # A provider that was to take over and cannot start is passed over, as one with no credit is.

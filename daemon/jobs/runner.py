@@ -19,7 +19,7 @@ from ...protocol.text import clip
 from ..config import JobTimes
 from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, State, Task
 from ..system.sleep_inhibitor import SleepInhibitor
-from . import decide, limits, prompts, results
+from . import budgets, decide, limits, prompts, results
 from .facts import of_job, of_session
 from .files import JobFiles
 from .line import Line
@@ -217,7 +217,8 @@ class Runner:
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
         try:
-            turn = await self._next_turn(record, state.profile.stop.count)
+            if turn := await self._next_turn(record, state.profile.stop.count):
+                turn = evolve(turn, budget=budgets.for_next_turn(of_job(self._sessions, state)))
             job, was_pending = record.job, state.profile.job and state.profile.job.state == "pending"
             sends = isinstance(record.prompt, Prompt) or (was_pending and job and job.state == "running")
             withheld = limits.withholding(job, self._known_limit()) if job and sends else None

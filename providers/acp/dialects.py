@@ -4,15 +4,16 @@ A dialect is picked by the name that the agent gives, so it applies under any pr
 """
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from attrs import evolve
 
-from ...protocol import acp
+from ...protocol import acp, events
 from ...protocol.text import JsonObject
 from .. import shapes
 from ..interface import Chunk, Report, ToolUpdate
-from ..translation.common import field, retrying
+from ..translation.common import CLAUDE_INPUT, amount, field, retrying, total
+from .meter import Meter, Spent
 
 
 def _text(report: Report | None) -> str:
@@ -22,10 +23,10 @@ def _text(report: Report | None) -> str:
 class Dialect:
     """Standard ACP. Each subclass overrides what one agent does differently."""
 
-    #: Whether a prompt's reply counts the tokens of the whole conversation, rather than of that turn.
-    counts_all_turns = False
-    #: Whether an update's `_meta.usage` has the tokens of one request.
-    counts_requests = False
+    #: More parameters for the request that opens a conversation.
+    setup: ClassVar[JsonObject] = {}
+    #: Why a budget would not hold, although the agent's preset says that it does.
+    blind_to_budgets: str | None = None
     #: The mode to show for an agent whose own `modes` say nothing about permissions.
     mode: JsonObject | None = None
     #: See `Finished`.
@@ -34,6 +35,9 @@ class Dialect:
     loads_what_is_gone = False
     #: The request with which the agent asks for steering texts, if it is never sent them.
     drain_method: str | None = None
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
 
     def created(self, reply: Any) -> None:
         pass
@@ -44,9 +48,20 @@ class Dialect:
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         return report
 
-    def request_usage(self, update: JsonObject) -> JsonObject | None:
-        """The tokens of one request to the model, if the update tells of them."""
-        return field(update["_meta"], "usage", dict) if "_meta" in update and self.counts_requests else None
+    def count(self, update: JsonObject) -> events.Usage | None:
+        """Count what the update says was spent, if it says anything."""
+        return None
+
+    def count_turn(self, spent: Spent) -> events.Usage:
+        """Count the `usage` in a prompt's reply."""
+        return self._meter.end_turn(spent)
+
+    def usage_prompt(self, tool: ToolUpdate | None = None) -> str | None:
+        """The command that makes the agent give its totals, if one is due. The translator must send it.
+
+        The translator asks as a conversation opens, at each update of a tool call, and as a turn ends.
+        """
+        return None
 
     def replayed(self, report: Report | None) -> Report | None:
         return report
@@ -76,19 +91,38 @@ def _gemini_command(call: dict[str, Any]) -> dict[str, Any]:
     return call
 
 
-class _Gemini(Dialect):
+class _CountsByContext(Dialect):
+    """During a turn, the agent gives only each request's total, and not how much of that was output.
+
+    The next request reads at least that much again, so count it as input then. The prompt's reply is exact.
+    """
+
     _last_context = 0
 
     def begin_turn(self) -> None:
         self._last_context = 0
 
-    def request_usage(self, update: JsonObject) -> JsonObject | None:
-        """During a turn, Gemini gives only each request's total. The next request reads that much again."""
+    def count(self, update: JsonObject) -> events.Usage | None:
         if update.get("sessionUpdate") != "usage_update" or not (used := field(update, "used", int)):
             return None
         read, self._last_context = min(used, self._last_context), used
-        return {"inputTokens": read} if read else None
+        return self._meter.add(Spent(read)) if read else None
 
+
+class _CountsByTotals(Dialect):
+    """The agent gives its conversation's totals, which include the history of an import."""
+
+    def __init__(self, meter: Meter) -> None:
+        super().__init__(meter)
+        meter.takes_cost = self._has_totals = False
+
+    def _reach(self, totals: Spent) -> events.Usage:
+        if not self._has_totals:  # The first reading comes before any request.
+            self._meter.totals, self._has_totals = totals, True
+        return self._meter.reach(totals)
+
+
+class _Gemini(_CountsByContext):
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         if isinstance(report, ToolUpdate) and update["sessionUpdate"] == "tool_call":
             return evolve(report, call=_gemini_command(report.call))
@@ -103,24 +137,97 @@ class _Gemini(Dialect):
 
 
 class _Qwen(Dialect):
-    counts_requests = True
     drain_method = "craft/drainMidTurnQueue"
 
+    def count(self, update: JsonObject) -> events.Usage | None:
+        usage = field(update.get("_meta"), "usage", dict)
+        return self._meter.add(Spent.of(usage)) if usage else None
 
-class _BuiltIn(Dialect):
-    counts_requests = True
+
+class _BuiltIn(_Qwen):
     drain_method = acp.DRAIN
 
 
-class _Vibe(Dialect):
-    counts_all_turns = may_miss_new_tools = True
+class _OpenCode(Dialect):
+    """Reads what `opencode_plugin.js` sends."""
+
+    blind_to_budgets: str | None = (
+        "OpenCode has not loaded Turnkeeper's plug-in, which counts what it spends. "
+        "Unset OPENCODE_CONFIG_CONTENT and OPENCODE_PURE"
+    )
+
+    def notified(self, method: str, params: Any) -> Report | None:
+        match method, params:
+            case "_turnkeeper/counting", _:
+                self.blind_to_budgets, self._meter.takes_cost = None, False
+            case "_turnkeeper/request", {"tokens": dict(tokens)}:
+                read = total(tokens, "input") + total(tokens.get("cache"), "read", "write")
+                written = total(tokens, "output", "reasoning")
+                return self._meter.add(Spent(read, written, amount(params, "cost")))
+        return None
+
+
+class _ClaudeAdapter(Dialect):
+    """Claude's own messages give each request's input, a subagent's too. The output follows in an update."""
+
+    # The adapter's own updates leave out any news of the plan that comes before a turn's first reply.
+    setup: ClassVar[JsonObject] = {
+        "_meta": {"claudeCode": {"emitRawSDKMessages": [{"type": "assistant"}, {"type": "rate_limit_event"}]}}
+    }
+
+    def __init__(self, meter: Meter) -> None:
+        super().__init__(meter)
+        self.begin_turn()
+
+    def begin_turn(self) -> None:
+        #: The ids of this turn's requests. Claude sends a message for each block of a reply.
+        self._counted: set[str] = set()
+        #: The input of the main conversation's latest request, until its output has been counted.
+        self._read = 0
+
+    def notified(self, method: str, params: Any) -> Report | None:
+        match method, field(params, "message", dict) or {}:
+            case "_claude/sdkMessage", {"message": {"id": str(id), "usage": usage}} as line:
+                if id not in self._counted:
+                    self._counted.add(id)
+                    read = total(usage, *CLAUDE_INPUT)
+                    self._read = self._read if line.get("parent_tool_use_id") else read
+                    return self._meter.add(Spent(read))
+        return None
+
+    def count(self, update: JsonObject) -> events.Usage | None:
+        if update.get("sessionUpdate") != "usage_update" or not 0 < self._read < total(update, "used"):
+            return None
+        written, self._read = update["used"] - self._read, 0
+        return self._meter.add(Spent(written=written))
+
+
+class _Vibe(_CountsByTotals):
+    may_miss_new_tools = True
+
+    def count(self, update: JsonObject) -> events.Usage | None:
+        if (read := field(stats := update.get("_meta"), "promptTokens", int)) is None:
+            return None
+        dollars = amount(update.get("cost"), "amount")
+        return self._reach(Spent(read, total(stats, "completionTokens"), dollars))
+
+    def count_turn(self, spent: Spent) -> events.Usage:
+        return self._meter.reach(spent._replace(dollars=self._meter.totals.dollars))
 
     def notified(self, method: str, params: Any) -> Report | None:
         return retrying(field(params, "detail", str) or "") if method == "_session/retrying" else None
 
 
-class _Pi(Dialect):
-    """pi does not report a model's error. The turn just ends with no output."""
+#: The answer to pi-acp's `/session`.
+_PI_TOTALS = re.compile(
+    r"Session: .*^Cost: (?P<cost>\d+(\.\d+)?(e-\d+)?)\n"
+    r"Tokens: in \d+, out (?P<written>\d+),.* total (?P<all>\d+)",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+class _Pi(_CountsByTotals):
+    """pi does not report a model's error: the turn just ends with no output. It gives its usage if asked."""
 
     mode = shapes.select(
         "mode", "Mode", shapes.NEVER_ASKS, {shapes.NEVER_ASKS: "pi runs every tool without asking"}
@@ -128,6 +235,8 @@ class _Pi(Dialect):
     loads_what_is_gone = True
     _answered = False
     _banner: str | None = None
+    _last_tool: str | None = None
+    _totals_due = 0
 
     def created(self, reply: Any) -> None:
         # pi also sends this banner as a message a moment later, possibly during the first turn.
@@ -136,8 +245,22 @@ class _Pi(Dialect):
     def begin_turn(self) -> None:
         self._answered = False
 
+    def usage_prompt(self, tool: ToolUpdate | None = None) -> str | None:
+        if tool:
+            # When a call starts to run, the request that made it has been counted.
+            if tool.status in (None, "pending") or tool.ref == self._last_tool:
+                return None
+            self._last_tool = tool.ref
+        self._totals_due += 1
+        return "/session"
+
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
-        if (text := _text(report)).startswith("Retrying (attempt "):
+        text = _text(report)
+        if self._totals_due and (stats := _PI_TOTALS.match(text)):
+            self._totals_due -= 1
+            written = int(stats["written"])
+            return self._reach(Spent(int(stats["all"]) - written, written, float(stats["cost"])))
+        if text.startswith("Retrying (attempt "):
             self._answered = False
             return retrying(text)
         if text == self._banner:
@@ -152,12 +275,13 @@ class _Pi(Dialect):
         return None if self._answered else "its model gave no answer. Run `pi` in a terminal to see why."
 
 
-class _CodexAdapter(Dialect):
+class _CodexAdapter(_CountsByContext):
     """On failure, codex-acp marks the thread as broken, then sends the error as the model's text."""
 
     _error: str | None = None
 
     def begin_turn(self) -> None:
+        super().begin_turn()
         self._error = None
 
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
@@ -181,9 +305,11 @@ _BY_NAME: dict[str, type[Dialect]] = {
     "qwen-code": _Qwen,
     "turnkeeper-model": _BuiltIn,
     "pi-acp": _Pi,
+    "OpenCode": _OpenCode,
+    "@agentclientprotocol/claude-agent-acp": _ClaudeAdapter,
     "@agentclientprotocol/codex-acp": _CodexAdapter,
 }
 
 
-def dialect_of(agent_info: Any) -> Dialect:
-    return _BY_NAME.get(field(agent_info, "name", str) or "", Dialect)()
+def dialect_of(agent_info: Any, meter: Meter) -> Dialect:
+    return _BY_NAME.get(field(agent_info, "name", str) or "", Dialect)(meter)

@@ -21,6 +21,7 @@ from ...protocol.text import JsonObject
 from ...protocol.version import VERSION
 from ..interface import (
     Answer,
+    Budget,
     Cancel,
     Chunk,
     Finished,
@@ -42,9 +43,11 @@ from ..interface import (
 )
 from ..translation import quota
 from ..translation.common import could_not_import, could_not_resume, field, says_gone, unreadable, write
+from ..translation.limits import ClaudeLimits
 from ..translation.steering import AwaitedAnswers
 from . import failures, steering
 from .dialects import Dialect, dialect_of
+from .meter import Meter, Spent
 from .options import Options
 from .plain_text import read_plain_text
 from .replay import Replay
@@ -80,7 +83,8 @@ class AcpTranslator:
         self._calls = jsonrpc.Calls[_Handler]()
         self._capabilities: JsonObject = {}
         self._sign_in = failures.SignIn(sign_in)
-        self._dialect = Dialect()
+        self._meter = Meter(opening.usage)
+        self._dialect = Dialect(self._meter)
         #: Cleared after the first `authenticate`, so that the method is tried only once.
         self._auth_method = auth_method
         self._session_id: str | None = None
@@ -88,7 +92,8 @@ class AcpTranslator:
         self._prompted = self._works_unprompted = False
         #: The agent has said that it resumed, and no prompt has borne that out yet.
         self._only_claims_to_resume = False
-        self._updates = Updates(opening.usage)
+        self._updates = Updates(self._meter)
+        self._limits = ClaudeLimits()
         self._options = Options()
         self._requests = Requests(self._updates)
         self._takes_steering = False
@@ -105,6 +110,9 @@ class AcpTranslator:
     def obey(self, order: Order) -> Sequence[Output]:
         session = {"sessionId": self._session_id}
         match order:
+            case Prompt(turn_id, _, Budget()) if cause := self._dialect.blind_to_budgets:
+                message = f"The job's budget would not hold, since {cause}, or use --max-time."
+                return [Finished(turn_id, error=Problem(Reason.INVALID_PARAMS, message))]
             case Prompt(turn_id, blocks):
                 return [self._prompt(turn_id, blocks)]
             case Steer():
@@ -138,6 +146,8 @@ class AcpTranslator:
         match message:
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                 return self._requests.withdraw(id)
+            case jsonrpc.Notification("_claude/sdkMessage", {"message": {"rate_limit_info": info}}):
+                return self._note_plan(info)
             case jsonrpc.Notification(method, params):
                 report = self._dialect.notified(method, params)
                 # ACP asks clients to ignore the extensions that they do not know.
@@ -200,7 +210,7 @@ class AcpTranslator:
         self._capabilities = field(reply.result, "agentCapabilities", dict) or {}
         methods = acp.objects(field(reply.result, "authMethods", list))
         self._sign_in = evolve(self._sign_in, methods=tuple(methods))
-        self._dialect = dialect_of(field(reply.result, "agentInfo", dict))
+        self._dialect = dialect_of(field(reply.result, "agentInfo", dict), self._meter)
         self._takes_steering = acp.dig(reply.result, "_meta", "steering", "supported") is True
 
         for server in self._opening.mcp_servers:
@@ -224,7 +234,7 @@ class AcpTranslator:
         return (field(self._capabilities, group, dict) or {}).get(name) not in (None, False)
 
     def _setup(self) -> JsonObject:
-        return {"cwd": self._opening.cwd, "mcpServers": self._opening.mcp_servers}
+        return {"cwd": self._opening.cwd, "mcpServers": self._opening.mcp_servers, **self._dialect.setup}
 
     def _resume(self, method: str) -> list[Output]:
         # `session/resume` should replay nothing, but filter it too in case the agent does.
@@ -257,7 +267,7 @@ class AcpTranslator:
         if refusal and self._opening.with_history:
             return [could_not_import(refusal)]
         self._replay, self._options = None, Options(mode=self._dialect.mode)
-        self._updates.count_from_zero()
+        self._meter.count_from(None)
         return [self._begin("session/new", self._setup(), partial(self._created, refusal))]
 
     def _created(self, refusal: str | None, reply: Success | Failure) -> list[Output]:
@@ -278,16 +288,22 @@ class AcpTranslator:
         accepts = ("text", "resource_link", *extra)
         steerable = self._takes_steering or self._dialect.drain_method is not None
         opened = Opened(session_id, resumed, accepts, refusal, resumable, transports, steerable)
-        return [self._options.report(), opened]
+        return [*self._ask_for_usage(), self._options.report(), opened]
 
     # The conversation
 
     def _prompt(self, turn_id: str, blocks: list[JsonObject]) -> Write:
         self._dialect.begin_turn()
-        self._updates.begin_turn()
+        self._meter.begin_turn()
         self._prompted, self._steerable_turn = True, turn_id
         params = {"sessionId": self._session_id, "prompt": blocks}
         return self._call("session/prompt", params, partial(self._prompt_answered, turn_id))
+
+    def _ask_for_usage(self, tool: ToolUpdate | None = None, then: _Handler = lambda _: []) -> list[Output]:
+        if not (command := self._dialect.usage_prompt(tool)):
+            return []
+        params = {"sessionId": self._session_id, "prompt": [acp.text_block(command)]}
+        return [self._call("session/prompt", params, then)]
 
     def _steer(self, order: Steer) -> list[Output]:
         if order.turn_id != self._steerable_turn:
@@ -306,6 +322,10 @@ class AcpTranslator:
         return outputs
 
     def _prompt_answered(self, turn_id: str, reply: Success | Failure) -> list[Output]:
+        asking = self._ask_for_usage(then=lambda _: self._end_turn(turn_id, reply))
+        return asking or self._end_turn(turn_id, reply)
+
+    def _end_turn(self, turn_id: str, reply: Success | Failure) -> list[Output]:
         *usage, ending = self._finished(turn_id, reply)
         read, blocks = self._waiting_texts.as_prompt()
         self._steerable_turn = None
@@ -319,13 +339,14 @@ class AcpTranslator:
         return [*usage, *self._answers.finish(ending)]
 
     def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
-        usage, self._prompted, self._works_unprompted = [], False, False
+        usage: list[Output] = []
+        self._prompted = self._works_unprompted = False
         claimed, self._only_claims_to_resume = self._only_claims_to_resume, False
         if claimed and isinstance(reply, Failure) and says_gone(cause := failures.describe(reply)):
             return [Lost(Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {cause}"), refused=True)]
         if isinstance(reply, Success):
-            counted = field(reply.result, "usage", dict)
-            usage = self._updates.count(counted, all_turns=self._dialect.counts_all_turns)
+            if field(counted := field(reply.result, "usage", dict), "inputTokens", int) is not None:
+                usage = [self._dialect.count_turn(Spent.of(counted))]
             stop_reason = field(reply.result, "stopReason", str)
             if stop_reason != "end_turn" or not (hidden := self._dialect.failure()):
                 return [
@@ -334,7 +355,7 @@ class AcpTranslator:
                 ]
             reply = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden)
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
-        known = failures.explained(reply) or failures.limit_reached(reply, self._updates.limits)
+        known = failures.explained(reply) or failures.limit_reached(reply, self._limits)
         known = known or self._sign_in.needed(reply, in_turn=True)
         return [*usage, Finished(turn_id, error=known or problem)]
 
@@ -356,20 +377,25 @@ class AcpTranslator:
             if self.phase:
                 return []  # `_opened` will report the options.
             report = self._options.report()
-        elif self._replay is None:
-            report = self._dialect.reword(update, self._updates.translate(update))
-            if "_meta" in update and (
-                plan := quota.of_claude(field(update["_meta"], "_claude/rateLimit", dict))
-            ):
-                return [*plan, *self._pass_on(report)]
-            if tokens := self._dialect.request_usage(update):
-                others = [] if isinstance(report, events.Usage) else self._pass_on(report)
-                return [*others, self._updates.count_request(tokens)]
-        else:
+        elif self._replay:
             prompt = update.get("sessionUpdate") == "user_message_chunk"
             replayed = chunk("user", update) if prompt else self._updates.translate(update)
             report = self._dialect.replayed(replayed)
+            self._dialect.count(update)  # A replay costs nothing, but it may give the totals to count from.
+        else:
+            report = self._dialect.reword(update, self._updates.translate(update))
+            if isinstance(report, ToolUpdate):
+                return self._pass_on(report) + self._ask_for_usage(report)
+            plan = self._note_plan(acp.dig(update, "_meta", "_claude/rateLimit")) if "_meta" in update else []
+            if usage := self._dialect.count(update):
+                return [*plan, *([] if isinstance(report, events.Usage) else self._pass_on(report)), usage]
+            return [*plan, *self._pass_on(report)]
         return self._pass_on(report)
+
+    def _note_plan(self, info: Any) -> list[Output]:
+        """claude-agent-acp passes on Claude's `rate_limit_info`."""
+        self._limits.note(info)
+        return [*quota.of_claude(info)]
 
     def _pass_on(self, report: Report | None) -> list[Output]:
         if self._replay is None:

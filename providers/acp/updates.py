@@ -3,16 +3,14 @@ that makes no sense without it is kept whole as `raw`."""
 
 from typing import Any
 
-from attrs import evolve
-
 from ...protocol import events
 from ...protocol.acp import SYNTHETIC, objects
 from ...protocol.text import JsonObject
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
 from ..shapes import text_content
 from ..tail import Spool
-from ..translation.common import field, total
-from ..translation.limits import ClaudeLimits
+from ..translation.common import field
+from .meter import Meter
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _STATUSES = ("pending", "in_progress", *CLOSED)
@@ -40,17 +38,6 @@ def _call(fields: JsonObject) -> dict[str, Any]:
     return call
 
 
-def _tokens(usage: JsonObject) -> tuple[int, int]:
-    """Input and output tokens. Only the total tells whether those include cached and thought tokens."""
-    read = total(usage, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
-    written, thought = total(usage, "outputTokens"), total(usage, "thoughtTokens")
-    if not (whole := total(usage, "totalTokens")):
-        return read, written
-    if whole - thought - written in (read, total(usage, "inputTokens")):
-        written += thought
-    return min(read, max(whole - written, 0)), written
-
-
 def chunk(role: str, update: JsonObject) -> Report | None:
     content = update.get("content")
     if not isinstance(content, dict) or not isinstance(kind := content.get("type"), str):
@@ -66,17 +53,10 @@ def chunk(role: str, update: JsonObject) -> Report | None:
 class Updates:
     """Translates all but the updates to modes and config options, which `Options` handles."""
 
-    def __init__(self, usage: events.Usage | None) -> None:
+    def __init__(self, meter: Meter) -> None:
         self._announced: set[str] = set()
         self._spools: dict[str, Spool] = {}
-        self._usage = usage or events.Usage()
-        #: The input and output tokens of this turn that have been counted request by request.
-        self._counted = 0, 0
-        #: claude-agent-acp passes on Claude's usage limits with its usage.
-        self.limits = ClaudeLimits()
-
-    def count_from_zero(self) -> None:
-        self._usage = events.Usage()
+        self._meter = meter
 
     def tool(self, fields: JsonObject, ref: str, *, announces: bool = False) -> ToolUpdate:
         # Some agents update, or ask about, a call that they never announced.
@@ -100,33 +80,6 @@ class Updates:
             whole = text_content(spool.whole())
             call["content"] = [whole, *(item for item in own if item != whole)]
 
-    def begin_turn(self) -> None:
-        self._counted = 0, 0
-
-    def count_request(self, usage: JsonObject) -> events.Usage:
-        """Add one request's tokens at once, so that a budget can stop the turn."""
-        read, written = _tokens(usage)
-        self._counted = self._counted[0] + read, self._counted[1] + written
-        return self._add(read, written)
-
-    def count(self, usage: Any, *, all_turns: bool) -> list[events.Usage]:
-        """Add the tokens in a prompt's reply, less those that have been counted already."""
-        if field(usage, "inputTokens", int) is None:
-            return []
-        read, written = _tokens(usage)
-        if all_turns:
-            self._usage = evolve(self._usage, input_tokens=read, output_tokens=written)
-            return [self._usage]
-        return [self._add(max(read - self._counted[0], 0), max(written - self._counted[1], 0))]
-
-    def _add(self, read: int, written: int) -> events.Usage:
-        self._usage = evolve(
-            self._usage,
-            input_tokens=(self._usage.input_tokens or 0) + read,
-            output_tokens=(self._usage.output_tokens or 0) + written,
-        )
-        return self._usage
-
     def translate(self, update: JsonObject) -> Report | None:
         # Nearly every update is a chunk or a call, and `match` is slow to rule a case out.
         kind, id = str(update.get("sessionUpdate")), update.get("toolCallId")
@@ -146,10 +99,7 @@ class Updates:
             case {"sessionUpdate": "available_commands_update", "availableCommands": list(commands)}:
                 return events.Commands(objects(commands))
             case {"sessionUpdate": "usage_update"}:
-                self.limits.note(field(update.get("_meta"), "_claude/rateLimit", dict))
-                used, size = field(update, "used", int), field(update, "size", int)
-                self._usage = evolve(self._usage, used=used, size=size, cost=field(update, "cost", dict))
-                return self._usage
+                return self._meter.observe(update)
             case {"sessionUpdate": "session_info_update"}:
                 return events.Info(field(update, "title", str)) if "title" in update else None
             case {"sessionUpdate": "notice", "title": str(title)}:

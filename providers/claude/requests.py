@@ -16,7 +16,7 @@ from . import tools
 _FOR_A_PERSON = ("safetyCheck", "rule", "hook", "classifier", "sandboxOverride")
 
 
-def _response(id: str, subtype: str, **fields: Any) -> Write:
+def control_response(id: str, subtype: str, **fields: Any) -> Write:
     response = {"subtype": subtype, "request_id": id, **fields}
     return Write(dumps({"type": "control_response", "response": response}))
 
@@ -86,7 +86,7 @@ class Requests:
                 self._open[id] = elicitation_reply
                 return [Questioned(id, message, schema)]
         error = f"Turnkeeper does not support this `{clip(str(request.get('subtype')))}` request."
-        return [_response(id, "error", error=error), events.Raw(request)]
+        return [control_response(id, "error", error=error), events.Raw(request)]
 
     def _approval(self, id: str, request: JsonObject, name: str, given: JsonObject) -> Asked:
         # Keep grants to the session. Claude would save some in the project's settings, which outlast it.
@@ -109,4 +109,4 @@ class Requests:
 
     def reply(self, order: Answer | Respond) -> list[Write]:
         respond = self._open.pop(order.ref, None)
-        return [_response(order.ref, "success", response=respond(order))] if respond else []
+        return [control_response(order.ref, "success", response=respond(order))] if respond else []

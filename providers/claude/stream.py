@@ -8,12 +8,11 @@ from ...protocol import acp, events
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject
 from ..interface import Chunk, Lost, Output, SubagentSaid, ToolUpdate
-from ..translation.common import field, total
+from ..translation.common import CLAUDE_INPUT, field, total
 from . import todos, tools
 
 _ROLES = {"text": "agent", "thinking": "thought"}
 _DELTAS = {"text_delta": ("agent", "text"), "thinking_delta": ("thought", "thinking")}
-_CONTEXT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 
 def _models(totals: JsonObject) -> JsonObject:
@@ -76,12 +75,12 @@ class Stream:
 
     def _count_request(self) -> events.Usage:
         """Add a request's tokens at once, since Claude gives its totals only as the turn ends."""
-        used, written = total(self._context, *_CONTEXT), total(self._context, "output_tokens")
-        counted, self._request = self._request, (used - written, written)
+        read, written = total(self._context, *CLAUDE_INPUT), total(self._context, "output_tokens")
+        counted, self._request = self._request, (read, written)
         self._usage = evolve(
             self._usage,
-            used=used,
-            input_tokens=(self._usage.input_tokens or 0) + max(0, used - written - counted[0]),
+            used=read + written,
+            input_tokens=(self._usage.input_tokens or 0) + max(0, read - counted[0]),
             output_tokens=(self._usage.output_tokens or 0) + max(0, written - counted[1]),
         )
         return self._usage

@@ -49,7 +49,7 @@ from ..translation.limits import ClaudeLimits
 from . import system
 from .options import Options
 from .prompts import Steering, user_message
-from .requests import Requests
+from .requests import Requests, control_response
 from .stream import Stream
 
 #: Handles a control response. The arguments are its contents, and its error text or None.
@@ -66,6 +66,11 @@ _STOP_REASONS = {
     "aborted_tools": "cancelled",
     "max_turns": "max_turn_requests",
 }
+#: Claude waits for the answer to this hook between a batch of tool calls and its next request to the model.
+#: That lets a budget stop it as exactly as `--max-budget-usd` would. The flag is of no use here: it is fixed
+#: when the process starts, and once it is reached Claude refuses every prompt, a person's too.
+_HOOKS = {"PostToolBatch": [{"hookCallbackIds": ["budget"]}]}
+_INITIALIZE = {"subtype": "initialize", "forwardSubagentText": True, "hooks": _HOOKS}
 #: Without `skip_behaviors`, Claude would read a week's transcripts for its answer.
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
 _SIGN_IN_FAULTS = ("authentication_failed", "oauth_org_not_allowed")
@@ -135,18 +140,16 @@ class ClaudeTranslator:
         #: Stands for the latest turn that Claude began by itself.
         self._own_turn = _Turn("", "", tracked=False)
         self._tracks_prompts = False
-        #: How many requests to the model have ended since Claude was asked for its totals, if it has been.
-        self._unpriced: int | None = None
 
     # The interface
 
     def start(self) -> list[Write]:
-        return [self._call({"subtype": "initialize", "forwardSubagentText": True}, self._initialized)]
+        return [self._call(_INITIALIZE, self._initialized)]
 
     def obey(self, order: Order) -> Sequence[Output]:
         match order:
-            case Prompt(turn_id, blocks, has_budget):
-                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts, has_budget=has_budget)
+            case Prompt(turn_id, blocks, budget):
+                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts, has_budget=bool(budget))
                 return [user_message(self._turn.uuid, blocks)]
             case Steer(ref, turn_id):
                 if not (turn := self._turn) or turn.id != turn_id or turn.stopping:
@@ -186,8 +189,7 @@ class ClaudeTranslator:
                     and body.get("model") != "<synthetic>"
                 ):
                     self._turn.last_message = field(message, "uuid", str)
-                outputs = self._stream.assistant(message, body)
-                return [*outputs, *self._ask_for_totals()] if message.get("parent_tool_use_id") else outputs
+                return self._stream.assistant(message, body)
             case {"type": "user", "message": dict(body)}:
                 return self._stream.results(message, body, stopping=(self._turn or self._own_turn).stopping)
             case {"type": "result"}:
@@ -196,6 +198,9 @@ class ClaudeTranslator:
                 if (turn := self._turn) and uuid in turn.steering.unread:
                     return self._steering_progress(turn, uuid, state)
                 return self._lifecycle(turn, state) if turn and turn.uuid == uuid else []
+            case {"type": "control_request", "request_id": str(id), "request": {"subtype": "hook_callback"}}:
+                go_on = control_response(id, "success", response={})
+                return self._ask_for_totals(go_on) or [go_on]
             case {"type": "control_request", "request_id": str(id), "request": dict(request)}:
                 self._stream.show(str(request.get("tool_use_id")))
                 return self._requests.hear(id, request)
@@ -269,21 +274,19 @@ class ClaudeTranslator:
 
     # The conversation
 
-    def _ask_for_totals(self) -> list[Output]:
-        """Unasked, Claude gives its cost, and its subagents' tokens, only as a turn ends."""
+    def _ask_for_totals(self, *then: Write) -> list[Output]:
+        """Unasked, Claude gives its cost, and its subagents' tokens, only as a turn ends.
+
+        `then` is written after the totals are reported, and so after the cancel that they may bring about.
+        """
         if not (self._turn and self._turn.has_budget):
             return []
-        if self._unpriced is not None:
-            self._unpriced += 1
-            return []
-        self._unpriced = 0
-        # With `detached`, an interrupt does not wait for the answer.
-        return [self._call({**_GET_USAGE, "detached": True}, self._totals_given)]
 
-    def _totals_given(self, reply: JsonObject, error: str | None) -> list[Output]:
-        outdated, self._unpriced = self._unpriced, None
-        usage = self._stream.usage(field(reply, "session", dict) or {}, final=False)
-        return [*usage, *(self._ask_for_totals() if outdated else ())]
+        def given(reply: JsonObject, error: str | None) -> list[Output]:
+            return [*self._stream.usage(field(reply, "session", dict) or {}, final=False), *then]
+
+        # With `detached`, an interrupt does not wait for the answer.
+        return [self._call({**_GET_USAGE, "detached": True}, given)]
 
     def _option_set(self, order: SetOption, reply: JsonObject, error: str | None) -> list[Output]:
         if error:

@@ -173,7 +173,7 @@ class CodexTranslator:
     def _account_read(self, reply: Success | Failure) -> list[Output]:
         if _result(reply).get("requiresOpenaiAuth") and not _result(reply).get("account"):
             return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
-        if field(_result(reply).get("account"), "type", str) != "chatgpt":  # An API key has no plan.
+        if field(_result(reply).get("account"), "type", str) == "apiKey":  # An API key has no plan.
             return self._open_thread()
         return [*self._open_thread(), self._call("account/rateLimits/read", {}, self._limits_read)]
 

@@ -73,7 +73,9 @@ class Preset:
 
 @cache
 def presets() -> dict[str, Preset]:
-    entries = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    here = Path(__file__).resolve()
+    text = here.with_suffix(".toml").read_text("utf-8")
+    entries = tomllib.loads(text.replace("{providers}", here.parents[1].as_uri()))
     return {name: from_params(entry, Preset) for name, entry in entries.items()}
 
 

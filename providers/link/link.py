@@ -9,12 +9,13 @@ import trio
 from attrs import evolve
 
 from ...protocol.errors import Problem, Reason
-from ...protocol.events import Notice, SandboxRefused
+from ...protocol.events import Notice, SandboxRefused, Usage
 from ...protocol.limits import AGENT_LINE_BYTES
 from ...protocol.lines import LineFramer, LineTooLong
 from ...protocol.text import clip
 from ..config.command import CannotStart
 from ..interface import (
+    Cancel,
     Chunk,
     Command,
     Finished,
@@ -38,6 +39,7 @@ from ..redaction import Redactor, secrets_in
 from ..sandbox.running import placed
 from ..shapes import with_true_types
 from ..tail import Tail
+from .allowance import Allowance
 from .batch import can_grow, resize, split
 from .pump import Pipe, Pump
 
@@ -80,6 +82,7 @@ class Link:
         self._start_timeout = start_timeout
         self._deliver = deliver
         self._pump = pump
+        self._allowance = Allowance(opening.usage)
         self.noise_lines = 0
         self._outbox, self._unwritten = trio.open_memory_channel[Write](_UNREAD_REPLIES)
         self._framer = LineFramer()
@@ -115,6 +118,7 @@ class Link:
         if isinstance(order, Prompt):
             self._read_stderr()
             self._tail_at_prompt = self.tail.length
+            self._allowance.grant(order.turn_id, order.budget)
         if isinstance(order, Prompt | Steer):
             order = evolve(order, blocks=with_true_types(order.blocks))
         self._route(self._translator.obey(order))
@@ -295,6 +299,7 @@ class Link:
                 continue
             if isinstance(output, Finished | Lost):
                 self._read_stderr()
+                self._allowance.grant("", None)
             match output:
                 case Write():
                     self._queue(output)
@@ -312,6 +317,11 @@ class Link:
                 case Notice(_, title, description):
                     description = description and self._redact(description)
                     self._reports.append(evolve(output, title=self._redact(title), description=description))
+                case Usage():
+                    self._reports.append(output)
+                    # A turn that has finished anyway keeps its own ending.
+                    if (over := self._allowance.spend(output)) and Finished not in map(type, outputs):
+                        self._route([over, *self._translator.obey(Cancel())])
                 case _:
                     self._reports.append(output)
 

@@ -11,6 +11,9 @@ from ..interface import Lost, Noise, Output, Respond, Write
 
 T = TypeVar("T")
 
+#: The counts in Anthropic's `usage` that add up to a request's input.
+CLAUDE_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
 _GONE = re.compile(
     r"no (rollout|conversation|previous sessions) found|no such (session|conversation|thread)"
     r"|unknown (session|conversation|thread)|invalid (session|thread) id|requires a valid session id"
@@ -28,6 +31,11 @@ def field(fields: Any, name: str, cls: type[T]) -> T | None:
 
 def total(fields: Any, *names: str) -> int:
     return sum(field(fields, name, int) or 0 for name in names)
+
+
+def amount(fields: Any, name: str) -> float:
+    """Return a number that is not negative, or 0."""
+    return max(field(fields, name, float) or field(fields, name, int) or 0, 0)
 
 
 def write(message: jsonrpc.Message) -> Write:

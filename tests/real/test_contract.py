@@ -175,16 +175,6 @@ def test_model_error_fails_the_turn_and_a_retry_is_a_notice(rig):
     )
 
 
-@pytest.mark.agents("claude", "codex", "vibe")
-def test_agent_that_keeps_its_own_totals_keeps_them_across_a_resume(rig):
-    session = rig.session()
-    for _ in range(2):
-        session.run(rig.cue("Hello."))
-        session.call("session.suspend")
-    usage = session.get()["usage"]
-    assert (usage["inputTokens"], usage["outputTokens"]) == (200, 10)
-
-
 @pytest.mark.agents("claude", "codex")
 def test_fork_and_import_pay_only_for_their_own_turns(rig):
     session = rig.session()

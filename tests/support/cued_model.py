@@ -94,6 +94,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_GET(self):
+        if page := self.server.pages.get(self.path):
+            self._send(200, "application/json", json.dumps(page).encode())
+        else:
+            self.send_error(501)
+
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"])).decode()
         body, path, id = json.loads(raw), self.path.partition("?")[0], f"reply_{next(self.server.ids)}"
@@ -130,6 +136,8 @@ class CuedModel(ThreadingHTTPServer):
         self.scripts, self.requests, self.keys = [], [], set()
         #: Sent with every reply.
         self.headers = {}
+        #: By path: the JSON that a GET returns.
+        self.pages = {}
 
     def cue(self, *replies):
         """The word that calls for these replies. The last is repeated for as long as it is asked for."""

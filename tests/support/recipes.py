@@ -98,7 +98,8 @@ _OPENCODE_PROVIDER = {
     "models": {"mock": {"limit": {"context": 100_000, "output": 1000}, "cost": {"input": 1, "output": 1}}},
     "options": {"baseURL": "{url}/v1", "apiKey": "{env:OPENCODE_API_KEY}"},
 }
-_PI_PROVIDER = {"baseUrl": "{url}/v1", "api": "openai-completions", "apiKey": KEY, "models": [{"id": "mock"}]}
+_PI_MODEL = {"id": "mock", "cost": {"input": 1, "output": 1, "cacheRead": 1, "cacheWrite": 1}}
+_PI_PROVIDER = {"baseUrl": "{url}/v1", "api": "openai-completions", "apiKey": KEY, "models": [_PI_MODEL]}
 
 RECIPES = {
     "claude": _CLAUDE,
@@ -153,7 +154,7 @@ RECIPES = {
                 enable_telemetry = false
                 enable_update_checks = false
                 providers = [{name = "mock", api_base = "{url}/v1", api_key_env_var = "MISTRAL_API_KEY"}]
-                models = [{name = "mock", provider = "mock", alias = "mock"}]
+                models = [{name = "mock", provider = "mock", alias = "mock", input_price = 1}]
             """
         },
         login_env={"MISTRAL_API_KEY": KEY},

@@ -36,7 +36,7 @@ from ...mcp_bridge import launch
 from ...store.pages import Page
 from ...store.queries import StorageFailed
 from ...system.side_tasks import contained
-from ..core import machine, more_text, timeouts
+from ..core import job_record, machine, more_text, timeouts
 from ..core.inputs import (
     Adopt,
     AgentReports,
@@ -253,8 +253,7 @@ class Actor:
                     blocks = [acp.text_block("\n".join(["A note from Turnkeeper:", *notes, ""])), *blocks]
                 if with_digest:
                     blocks = [acp.text_block(await digest(self._resources.journal, self._state)), *blocks]
-                job = self._state.profile.open_job
-                self._agent.order(Prompt(turn_id, blocks, bool(job and (job.max_tokens or job.max_cost))))
+                self._agent.order(Prompt(turn_id, blocks, job_record.budget_for(self._state, turn_id)))
             case Send(order):
                 self._agent.order(order)
             case Kill(generation):

@@ -11,7 +11,7 @@ from ....protocol.events import Author, Body, DetachedProcess, Event, LandingEnd
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
-from ....providers.interface import Report
+from ....providers.interface import Budget, Report
 from .state import Ticket
 
 
@@ -48,6 +48,8 @@ class NextTurn:
     stops: int | None = None
     #: What to tell the agent ahead of this prompt. No event records it.
     note: str | None = None
+    #: What is left of the job's tokens and cost.
+    budget: Budget | None = None
 
 
 @frozen

@@ -8,6 +8,8 @@ from attrs import evolve
 from ....protocol.errors import Busy, KeyConflict
 from ....protocol.events import Event
 from ....protocol.methods import TurnCancel
+from ....providers.interface import Budget
+from ....providers.translation.common import field
 from . import steering, turns
 from .endings import conclude, count_stop, drop_queued
 from .inputs import RecordJob
@@ -43,7 +45,7 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
         job = job and evolve(job, turn_id=turn_id)
         if job and job.state == "pending":
             state.queue = state.queue.awaiting(turn_id, _PENDING)
-        step.amend_profile(job_note=turn.note)
+        step.amend_profile(job_note=turn.note, job_budget=turn.budget)
     if job and old and old.state == "pending" and job.state == "running":
         state.queue, _ = state.queue.settled([_PENDING], completed=True)
     if job is None:
@@ -81,6 +83,14 @@ def stop_job(step: Step) -> None:
 def note_for(state: State, turn_id: str) -> tuple[str, ...]:
     job, note = state.profile.job, state.profile.job_note
     return (note,) if job and note and job.turn_id == turn_id else ()
+
+
+def budget_for(state: State, turn_id: str) -> Budget | None:
+    job, budget = state.profile.job, state.profile.job_budget
+    if not (job and budget and job.turn_id == turn_id):
+        return None
+    cost = (state.usage and state.usage.cost) or {}
+    return evolve(budget, currency=budget.currency or field(cost, "currency", str))
 
 
 def start_clock(step: Step) -> None:

@@ -286,6 +286,9 @@ def _handle_report(step: Step, report: reports.Report) -> None:
             tool_calls.update_tool(step, report)
             if report.status in reports.CLOSED:
                 repeats.stop_a_circle(step)
+        case reports.OverBudget(turn_id):
+            if state.turn and state.turn.id == turn_id:
+                turns.ask_to_stop(step)
         case reports.Quota():
             pass  # The actor shares this with all sessions.
         case reports.SubagentSaid():

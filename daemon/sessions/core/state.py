@@ -18,7 +18,7 @@ from ....protocol.fast_frozen import fast_frozen
 from ....protocol.jobs import Job
 from ....protocol.methods import Sandbox, SessionState, Worktree
 from ....protocol.text import JsonObject
-from ....providers.interface import Order, SetOption
+from ....providers.interface import Budget, Order, SetOption
 from .queue import AS_ROWS, Queue
 
 #: Field metadata: the field is stored so that another daemon can carry the turn on. No client is shown it.
@@ -246,8 +246,9 @@ class Profile:
     spent_beside_job: tuple[float, float] = (0, 0)
     #: For each provider that has completed a turn: which of "cost" and "tokens" it has reported.
     reported_by: dict[str, list[str]] = field(factory=dict)
-    #: What goes ahead of the prompt of the job's latest turn.
+    #: What goes ahead of the prompt of the job's latest turn, and what that turn may spend.
     job_note: str | None = None
+    job_budget: Budget | None = None
     stop: Stop = Stop()
 
     @property

@@ -143,6 +143,24 @@ def test_persons_prompt_during_a_job_is_not_charged_to_it(own_daemon):
     assert session.wait("job.ended")["cost"]["amount"] == 2
 
 
+def test_each_turn_is_held_to_what_is_left_even_with_no_daemon(own_daemon):
+    second = [
+        ["await_file", "proceed"],
+        spend(2.5),
+        ["say", "."],
+        spend(3),
+        ["await_cancel"],
+        ["file", "stopped", ""],
+    ]
+    session = start(own_daemon, [spend(2)], second, until="false", maxCost=3)
+    until(lambda: len(prompts(session)) == 2)
+    own_daemon.kill()
+    session.project.proceed()
+    until((session.project.path / "stopped").exists)
+    session = own_daemon.start().attach(session)
+    assert ending(session) == ("exhausted", "max_cost") and len(prompts(session)) == 2
+
+
 def call(number, command, result):
     content = [{"type": "content", "content": {"type": "text", "text": result}}]
     fields = {"toolCallId": str(number), "title": command, "status": "completed", "content": content}

@@ -56,7 +56,7 @@ def tool(claude, name, given, details=None, **result):
 def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     player = tapes.play("claude-unprompted")
     assert player.said() == "Started. By myself. Yours."
-    bookmark = "00000000-0000-4000-8000-000000000001 06817e91-ba19-4d62-97bb-f3e62c2c8695"
+    bookmark = "00000000-0000-4000-8000-000000000001 e6bba4e3-cbbc-40b3-be52-2e110a62ea20"
     assert player.reports[-1] == Finished("second", "end_turn", bookmark=bookmark)
 
 
