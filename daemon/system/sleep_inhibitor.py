@@ -45,7 +45,9 @@ class SleepInhibitor:
 
     async def _hold(self) -> None:
         if _has_systemd():
-            command = Command((*_INHIBIT, "sleep", "infinity"), inherited_environment())
+            # If the daemon is killed, the machine must not stay awake for ever.
+            until_exit = "tail", f"--pid={os.getpid()}", "--follow", os.devnull
+            command = Command((*_INHIBIT, *until_exit), inherited_environment())
             outcome = await run_program.run(self._trees, command, "/", seconds=0)
             logger.warning("The machine may suspend while a job is at work: %s", outcome.complaint)
         await trio.sleep_forever()
