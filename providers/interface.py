@@ -358,6 +358,8 @@ class Command:
     confinement: Confinement | None = None
     #: The open files that it inherits.
     descriptors: tuple[int, ...] = ()
+    #: It starts nothing that could hide from a kill, so it can get its marks once it runs, which is quicker.
+    mark_later: bool = False
 
 
 class Provider(Protocol):

@@ -7,6 +7,7 @@ folders are not looked into, so no deletion relies on what is remembered.
 import hashlib
 import json
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,11 +94,11 @@ class Findings:
         names = {*finding.branches, self._worktree.base_ref or ""} - {refs.trunk}
         return _digest(refs.rules, [refs.tips.get(name) for name in sorted(names)])
 
-    def _stats(self, finding: Finding) -> list[os.stat_result]:
+    def _stats(self, finding: Finding) -> Iterator[os.stat_result]:
         root, own = self._worktree.path, own_git_dir(self._worktree.repository, self._worktree.path)
         records = self._ledger, self._checkpoints / "refs/saved"
         skipped = {os.path.join(root, path.rstrip("/")) for path in finding.ignored}
-        return list(stats(root, *finding.nested, *filter(None, [own]), *records, skipped=skipped))
+        return stats(root, *finding.nested, *filter(None, [own]), *records, skipped=skipped)
 
     def recall(self) -> Finding | None:
         with suppress(OSError, ValueError, TypeError, Refused):  # It is only a cache.
@@ -113,12 +114,12 @@ class Findings:
         branches = [f"refs/heads/{name}" for name in (self._worktree.branch, found.status.branch) if name]
         finding = Finding(found.summary, found.status.ignored, found.nested, branches, found.commits)
         with suppress(OSError, Refused):
-            now = self._stats(finding)
+            now = list(self._stats(finding))
             if now and changed_before(max(now, key=lambda one: one.st_ctime_ns), began):
                 keyed = evolve(finding, refs_key=self._refs_key(finding), files_key=_key(now))
                 (self._checkpoints / _FILE).write_text(json.dumps(asdict(keyed)))
         return finding
 
 
-def _key(found: list[os.stat_result]) -> int:
+def _key(found: Iterable[os.stat_result]) -> int:
     return sum(one.st_ctime_ns for one in found)

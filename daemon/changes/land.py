@@ -135,7 +135,7 @@ async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
     if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
         cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"
         raise Invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
-    return await take_work(workspace)
+    return await take_work(workspace, status)
 
 
 async def _work_between_turns(

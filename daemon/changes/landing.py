@@ -5,7 +5,9 @@ worktree is never changed.
 """
 
 import math
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import trio
 from attrs import evolve, field, frozen
@@ -101,9 +103,8 @@ class Landing:
                     raise Busy(f"{cause}, so nothing has changed. Try again.")
             return outcome
 
-    async def _blocked(self, old: str, new: str) -> Outcome | None:
-        await advance.require_settled(self._git, self.branch)
-        checkout = await self._git.checkout_of(self.branch)
+    async def _blocked(self, checkout: str | None, old: str, new: str) -> Outcome | None:
+        await advance.require_settled(self._git, self.branch, checkout)
         files = await advance.changes_in_the_way(self._git.at(checkout), old, new) if checkout else []
         return Outcome("blocked", files, checkout=checkout) if files else None
 
@@ -118,7 +119,7 @@ class Landing:
         async with self._workspaces.transitions.changing(git, checkout, purpose) as transition:
             if await git.branch_tip(self.branch) != old or await git.checkout_of(self.branch) != checkout:
                 return None
-            if blocked := await self._blocked(old, new):
+            if blocked := await self._blocked(checkout, old, new):
                 return blocked
             afterwards = Afterwards(
                 renames=await self._workspace.ledger.draft(landings, Moved(self._id, kind, new))
@@ -135,15 +136,29 @@ class Landing:
                     raise
         return evolve(outcome, files=list(outcome.changes))
 
+    @asynccontextmanager
+    async def _scratch(self, tip: str, check: str | None = None) -> AsyncIterator[ScratchTree]:
+        """Checking out a large tree takes seconds, so that is done only if a program is to see the files."""
+        worktree = self._workspace.worktree
+        sparse = not (
+            check
+            or self._workspaces.settings().setup_for(worktree).command
+            or any(os.path.exists(f"{root}/.gitmodules") for root in (worktree.path, worktree.origin))
+            or await (await Committer.for_checkout(self._git, worktree.origin)).runs_programs()
+        )
+        async with self._workspaces.scratch.open(self._git, worktree, tip, sparse=sparse) as scratch:
+            yield scratch
+
     async def _prepare(self, scratch: ScratchTree, tree: str) -> Committer:
-        await scratch.set_up(tree, self._workspaces.settings(), self._environment)
+        if not scratch.sparse:
+            await scratch.set_up(tree, self._workspaces.settings(), self._environment)
         return await Committer.for_checkout(scratch.git, self._workspace.worktree.origin)
 
     # Landing
 
     async def land(self, request: SessionLand, work: Work, default_message: str) -> Outcome:
         async def attempt(tip: str) -> Outcome | None:
-            async with self._workspaces.scratch.open(self._git, self._workspace.worktree, tip) as scratch:
+            async with self._scratch(tip, request.check) as scratch:
                 return await self._land_on(tip, scratch, request, work, default_message)
 
         return await self._until_it_holds(attempt)
@@ -160,7 +175,7 @@ class Landing:
         files = list(await git.differences(tip, tree))
         history = await self._history(tip, work, files, standing, lost_base, squash=request.squash)
         stopped = None if request.force else await self._guard(git, history, tree)
-        if stopped := stopped or await self._blocked(tip, tree):
+        if stopped := stopped or await self._blocked(await self._git.checkout_of(self.branch), tip, tree):
             return await self._unless_moved(tip, stopped)
         committer = await self._prepare(scratch, tree)
         try:
@@ -250,7 +265,7 @@ class Landing:
         if marked := await guards.conflict_markers(git, history.onto, tree):
             return Outcome("conflict_markers", marked)
         kept = [] if history.squash else history.brought
-        copies = await guards.ignored_copies(git, self._workspace.worktree, history.onto, tree, kept)
+        copies = await guards.ignored_copies(self._git, self._workspace.worktree, history.onto, tree, kept)
         pairs = "\n".join(f"{path} is a copy of {twin}" for path, twin in copies.items() if path != twin)
         return Outcome("ignored_copy", sorted(copies), pairs) if copies else None
 
@@ -268,7 +283,7 @@ class Landing:
                 return await self._move(
                     "taken_back", tip, landed.old, [one for one in landings if one != landed]
                 )
-            async with self._workspaces.scratch.open(self._git, self._workspace.worktree, tip) as scratch:
+            async with self._scratch(tip) as scratch:
                 if isinstance(new := await self._revert(scratch, tip, landed), Outcome):
                     return new
                 reverted = [evolve(one, revert=new) if one == landed else one for one in landings]

@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from ...protocol.errors import Refused, StartFailed
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
-from ..git.command import Git
+from ..git.command import Git, git_dir, on_disk
 from ..system import run_program
 from ..system.records import read_record, write_record
 from ..system.sandboxed_trees import PREFIX, tree_around
@@ -25,6 +25,7 @@ from .worktrees import Worktrees
 logger = logging.getLogger(__name__)
 
 _FORMAT = 1
+_SPARSE = {"core.sparseCheckout": "true", "core.sparseCheckoutCone": "false", "index.sparse": "false"}
 
 
 @frozen
@@ -39,6 +40,8 @@ class ScratchTree:
     git: Git
     #: The session's worktree, which this stands in for.
     _worktree: Worktree
+    #: Its only files are the `.gitattributes`, which is enough for git to merge and commit there.
+    sparse: bool
 
     async def set_up(self, tree: str, settings: WorktreeSettings, environment: Environment) -> None:
         """Check out `tree`, and make it ready as a session's worktree is."""
@@ -58,6 +61,13 @@ class ScratchTree:
         return await run_program.run(self.git.trees, command, folder, settings.check_timeout)
 
 
+def _made_sparse(git: Git) -> Git:
+    with on_disk("The scratch tree could not be made"):
+        (info := git_dir(git.cwd) / "info").mkdir(exist_ok=True)
+        (info / "sparse-checkout").write_text(".gitattributes\n")
+    return git.with_settings(_SPARSE)
+
+
 class ScratchTrees:
     def __init__(self, notes: Path, worktrees: Worktrees) -> None:
         self._notes = notes
@@ -65,7 +75,7 @@ class ScratchTrees:
 
     @asynccontextmanager
     async def open(
-        self, git: Git, worktree: Worktree, commit: str, parent: Path | None = None
+        self, git: Git, worktree: Worktree, commit: str, parent: Path | None = None, *, sparse: bool = False
     ) -> AsyncIterator[ScratchTree]:
         """A tree in `parent`, or else beside the worktree, with `commit` checked out."""
         git, name = git.at(worktree.repository), f"scratch-{secrets.token_hex(6)}"
@@ -79,8 +89,9 @@ class ScratchTrees:
         try:
             async with self._worktrees.lock:
                 await git.output("worktree", "add", "--quiet", "--detach", "--no-checkout", folder, commit)
-            await git.at(folder).output("read-tree", "--reset", "-u", commit)
-            yield ScratchTree(git.at(folder), worktree)
+            inside = _made_sparse(git.at(folder)) if sparse else git.at(folder)
+            await inside.output("read-tree", "--reset", "-u", commit)
+            yield ScratchTree(inside, worktree, sparse)
         finally:
             with trio.CancelScope(shield=True):
                 await self._remove(git, path, note)

@@ -5,7 +5,7 @@ from attrs import frozen
 from ...protocol.errors import Invalid
 from ..git.command import named, on_disk
 from ..git.snapshots import Snapshot, take_snapshot
-from ..git.status import read_status
+from ..git.status import Status, read_status
 from .bases import find_base
 from .workspace import Workspace
 
@@ -18,10 +18,10 @@ class Work:
     left_out: list[str]
 
 
-async def take_work(workspace: Workspace) -> Work:
+async def take_work(workspace: Workspace, status: Status | None = None) -> Work:
     """Files marked `--skip-worktree` stay out, as they do of any commit."""
     with on_disk("The work could not be recorded"):
-        status, (base, _) = await read_status(workspace.git), await find_base(workspace)
+        status, (base, _) = status or await read_status(workspace.git), await find_base(workspace)
         by_products = await workspace.by_products.find(status, base.commit)
         snapshot = await take_snapshot(workspace.git, status, instead=by_products)
     if snapshot.unrecorded:

@@ -12,12 +12,11 @@ from .status import read_status, unfinished_operation, unlike
 from .transition import Afterwards, Transition
 
 
-async def require_settled(git: Git, branch: str) -> None:
+async def require_settled(git: Git, branch: str, checkout: str | None) -> None:
     """A rebase or merge that is under way would later undo the landing, or commit on top of it."""
     common = common_dir(git.cwd)
     rebases = (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name"))
     rebasing = any(os.fsdecode(name.read_bytes()).strip() == f"refs/heads/{branch}" for name in rebases)
-    checkout = await git.checkout_of(branch)
     if operation := "rebase" if rebasing else checkout and await unfinished_operation(git.at(checkout)):
         raise Busy(f"A `git {operation}` on {branch} is unfinished. Finish or abort it first.")
 

@@ -191,7 +191,7 @@ class Git:
             del env["TMPDIR"]
         settings = {**self._settings, **self._hooks}
         words = (word for name, value in settings.items() for word in ("-c", f"{name}={value}"))
-        return Command(("git", *words, *arguments), env)
+        return Command(("git", *words, *arguments), env, mark_later=self._hooks.items() >= _NO_HOOKS.items())
 
     async def run(
         self, *arguments: str, stdin: bytes = b"", keep: int = _OUTPUT_BYTES

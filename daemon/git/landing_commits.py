@@ -12,6 +12,11 @@ from .command import Git
 from .snapshots import Snapshot
 
 _LISTED_COMMITS, _HOOK_SECONDS = 100, 600
+#: The hooks that making a commit can run.
+_HOOKS = (
+    *("pre-merge-commit", "pre-commit", "prepare-commit-msg", "commit-msg", "post-commit"),
+    *("post-index-change", "reference-transaction"),
+)
 _RUN_HOOK = """set -e
 if [ ! -e "$1" ]; then
     echo "The hook $1 is beyond a link that git tracks, which an agent could have landed." >&2
@@ -46,6 +51,11 @@ class Committer:
         # `core.hooksPath` may be relative to the checkout. Its links stay, for a sandbox to judge them.
         folder = await scratch.at(checkout).with_hooks(None).text("rev-parse", "--git-path", "hooks")
         return cls(scratch, os.path.join(checkout, folder).rstrip("/"))
+
+    async def runs_programs(self) -> bool:
+        """Whether merging and committing could run a hook or a merge driver of the user's."""
+        configured = await self.git.answer("config", "--get-regexp", r"^(hook\..+\.event|merge\..+\.driver)$")
+        return bool(configured) or any(os.path.exists(os.path.join(self.hooks, name)) for name in _HOOKS)
 
     async def _with_hooks(self, *arguments: str, stdin: bytes = b"") -> None:
         git = self.git if self.git.sandbox else self.git.with_hooks(self.hooks)

@@ -1,30 +1,39 @@
 """Goes through folders that may hold very many files. Blocking. No link is followed."""
 
 import os
-import stat
 import threading
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _UNLINKING_THREADS = 8
 
 
+@contextmanager
+def _listing(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """By a descriptor, so that the kernel does not look up the folder's path again for each entry."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
+
+
 def stats(*paths: str | Path, skipped: Collection[str] = ()) -> Iterator[os.stat_result]:
     """Of each path and all that is under it. What is missing or unreadable is left out."""
     for path in map(Path, paths):
-        folders = []
         with suppress(OSError):
-            yield (found := path.lstat())
-            folders = [str(path)] if stat.S_ISDIR(found.st_mode) else []
+            yield path.lstat()
+        folders = [str(path)]
         while folders:
-            with suppress(OSError), os.scandir(folders.pop()) as entries:
+            with suppress(OSError), _listing(folder := folders.pop()) as entries:
                 for entry in entries:
-                    if entry.path not in skipped:
+                    if not skipped or f"{folder}/{entry.name}" not in skipped:
                         yield entry.stat(follow_symlinks=False)
                         if entry.is_dir(follow_symlinks=False):
-                            folders.append(entry.path)
+                            folders.append(f"{folder}/{entry.name}")
 
 
 def unlink_files(root: str) -> None:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import termios
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import psutil
@@ -108,7 +109,8 @@ class ProcessTree:
             if not await trio.to_thread.run_sync(os.path.isdir, cwd):
                 raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
-            prefix = await trio.to_thread.run_sync(platform.current.marking_prefix, self.mark, program, cwd)
+            marking = partial(platform.current.marking_prefix, self.mark, program, cwd)
+            prefix = [] if command.mark_later else await trio.to_thread.run_sync(marking)
             if prefix and self._scope:
                 prefix = [*self._scope(command.env), *prefix]
             try:

@@ -87,6 +87,24 @@ def test_merge_follows_the_attributes_of_a_bare_repository(daemon, repository, t
     assert repository.git("show", "main:lib/a.txt").split() == ["one", "theirs", "ours"]
 
 
+@pytest.mark.parametrize("driver", ["union", "script"])
+def test_landing_checks_out_the_tree_only_for_a_program_that_may_need_it(
+    daemon, repository, tmp_path, driver
+):
+    commit(repository, "lib/.gitattributes", f"a.txt merge={driver}\nunchanged filter=noted\n")
+    commit(repository, "lib/unchanged")
+    commit(repository, "merge.sh", 'git merge-file --union "$@"\n')
+    (session := start(daemon, repository)).run(["file", "lib/a.txt", "one\nours\n"])
+    commit(repository, "lib/a.txt", "one\ntheirs\n")
+    repository.git("config", "filter.noted.smudge", f"tee {tmp_path}/checked-out")
+    if driver == "script":
+        repository.git("config", "merge.script.driver", "sh merge.sh %A %O %B")
+    assert session.call("session.land")["files"] == ["lib/a.txt"]
+    assert (repository.path / "lib/a.txt").read_text().split() == ["one", "theirs", "ours"]
+    assert repository.git("diff", "--name-only", "main^", "main") == "lib/a.txt"
+    assert (tmp_path / "checked-out").exists() == (driver == "script")
+
+
 @pytest.mark.parametrize("rule", ["attribute", "autocrlf"])
 def test_one_changed_line_of_a_crlf_file_lands_as_one(daemon, repository, rule):
     commit(repository, "dos", "a\r\nb\r\nc\r\n")
