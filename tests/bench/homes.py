@@ -2,7 +2,9 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
 
 from bench.rigs import AGENT, Line
 from support.daemon import Daemon, prompt, until
@@ -26,8 +28,11 @@ class Subject:
         self.start()
 
     def start(self):
-        """The Unix socket has no heartbeat, which would end a connection that waits out a slow command."""
         self.cli("daemon", "start")
+        self.connect()
+
+    def connect(self):
+        """The Unix socket has no heartbeat, which would end a connection that waits out a slow command."""
         self.line = Line.over(WebSocket.local("/rpc", Home.at(self.daemon.home)))
 
     def cli(self, *words, expected=(0,), **options):
@@ -80,10 +85,15 @@ class Subject:
         """Each has had one turn. None holds unlanded work, so `prune` deletes them all."""
         count, files = CROWDS[SUBJECTS[self.name][0]]
         self.crowded = self.repository(files)
-        for name in (f"other{number}" for number in range(count)):
-            if not self.named(name):
-                self.run("echo", id := self.create(cwd=str(self.crowded), worktree={"name": name}))
-                self.call("session.suspend", id)
+        missing = [name for number in range(count) if not self.named(name := f"other{number}")]
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(self._add_to_crowd, missing))
+
+    def _add_to_crowd(self, name):
+        (own := copy(self)).connect()
+        own.run("echo", id := own.create(cwd=str(self.crowded), worktree={"name": name}))
+        own.call("session.suspend", id)
+        own.line.websocket.close()
 
     def build(self):
         self.id = self.named(self.name) or self.create(worktree={"name": self.name})

@@ -124,7 +124,7 @@ def _(it, timed):
 @row("session.watch")
 def _(it, timed):
     timed()
-    it.start()  # A watch lasts as long as its connection.
+    it.connect()  # A watch lasts as long as its connection.
 
 
 @row("acp", "mcp", "daemon stdio")
