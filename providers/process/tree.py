@@ -75,6 +75,14 @@ def _listed(processes: list[tuple[int, str]]) -> list[DetachedProcess]:
     return [DetachedProcess(pid, scrub(name)) for pid, name in processes[:_LISTED]]
 
 
+def _why_not_started(program: str, cwd: str, exc: OSError) -> str:
+    if not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path.is_dir, this never raises
+        return f"The directory {cwd} is gone. Restore it, then try again."
+    if isinstance(exc, FileNotFoundError):
+        return f"The program `{program}` exists, but the interpreter on its first line does not."
+    return f"Could not run `{program}` in {cwd}: {exc.strerror}."
+
+
 class ProcessTree:
     def __init__(
         self,
@@ -106,8 +114,6 @@ class ProcessTree:
         async with self._lock:
             if self._killing:
                 raise CannotStart("The agent was stopped before it had started.")
-            if not await trio.to_thread.run_sync(os.path.isdir, cwd):
-                raise CannotStart(f"The directory {cwd} is gone. Restore it, then try again.")
             program = locate(command)
             marking = partial(platform.current.marking_prefix, self.mark, program, cwd)
             prefix = [] if command.mark_later else await trio.to_thread.run_sync(marking)
@@ -124,12 +130,10 @@ class ProcessTree:
                     start_new_session=True,
                     pass_fds=command.descriptors,
                 )
-            except FileNotFoundError:
-                raise CannotStart(
-                    f"The program `{program}` exists, but the interpreter on its first line does not."
-                ) from None
             except OSError as exc:
-                raise CannotStart(f"Could not run `{program}` in {cwd}: {exc.strerror}.") from None
+                raise CannotStart(
+                    await trio.to_thread.run_sync(_why_not_started, program, cwd, exc)
+                ) from None
             except ValueError as exc:
                 raise CannotStart(f"Could not run `{program}`: {exc}. Use a UTF-8 locale.") from None
             self.leader = leader
