@@ -1,20 +1,26 @@
-"""Measures search, listing and pruning in a large journal. Name some of the functions to run only those."""
+"""Measures search, listing, `usage`, `report` and pruning in a large journal.
+
+Name some of the functions to run only those. `--keep FOLDER` keeps the journals for the next run.
+"""
 
 import itertools
 import json
 import random
 import re
+import shutil
 import sqlite3
 import string
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
 from bench.isolation import quiet_sessions, report, run, stop
-from bench.scale import daemon, milliseconds
+from bench.rigs import Turnkeeper
+from bench.scale import milliseconds
 from support.daemon import PATIENCE, prompt
 
 SESSIONS, EVENTS_EACH, DAY = 2_000 if "--quick" in sys.argv else 10_000, 100, 86_400
@@ -72,22 +78,44 @@ def _copy(database, original, age):
     database.executemany("INSERT INTO events VALUES (?, ?, ?)", [(id, n, _reworded(e)) for n, e in events])
 
 
+def _spending(sessions):
+    """Over a year, each session has worked for two hours."""
+    for _ in range(sessions):
+        start = int(time.time() - _random.random() * 365 * DAY) // 900
+        where = _random.choice(["claude", "codex"]), f"/src/{_random.randrange(50)}", "USD"
+        yield from ((900, (start + n) * 900, *where, 9000, 900, 0.1, 1) for n in range(8))
+        yield DAY, start // 96 * DAY, *where, 72_000, 7200, 0.8, 8
+
+
+def _build(rig, count):
+    """Copies of two real sessions in new words, and a few jobs. A tenth have failed, and half are old."""
+    completed, failed, line = _original(rig, "echo"), _original(rig, "limited"), rig.connect()
+    for _ in range(count // 100):
+        line.call("job.start", sessionId=(id := rig.create(line)), prompt=prompt("tools 50"), until="true")
+        line.call("job.wait", sessionId=id)
+        line.call("session.suspend", sessionId=id)
+    rig.daemon.stop()
+    with closing(sqlite3.connect(rig.daemon.home / "journal.db")) as database, database:
+        for number in range(count - 2):
+            _copy(database, completed if number % 10 else failed, 60 * DAY * (number < count // 2))
+        database.execute("UPDATE sessions SET cwd = '/rare' WHERE number % 1000 = 3")
+        database.executemany("REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", _spending(count))
+        (events,) = database.execute("SELECT count(*) FROM events").fetchone()
+    rig.start()
+    began, line = time.monotonic(), rig.connect()
+    while not line.call("session.search", query="", wait=60)["complete"]:
+        pass
+    print(f"{count:,} sessions, {events:,} events: indexed in {time.monotonic() - began:.1f} s")
+
+
 @contextmanager
-def stored(count):
-    """A daemon with copies of two real sessions, in new words. A tenth have failed, and half are old."""
-    with daemon(cancel_grace=2) as rig:
-        completed, failed = _original(rig, "echo"), _original(rig, "limited")
-        rig.daemon.stop()
-        with closing(sqlite3.connect(rig.daemon.home / "journal.db")) as database, database:
-            for number in range(count - 2):
-                _copy(database, completed if number % 10 else failed, 60 * DAY * (number < count // 2))
-            database.execute("UPDATE sessions SET cwd = '/rare' WHERE number % 1000 = 3")
-            (events,) = database.execute("SELECT count(*) FROM events").fetchone()
-        rig.start()
-        began, line = time.monotonic(), rig.connect()
-        while not line.call("session.search", query="", wait=60)["complete"]:
-            pass
-        print(f"{count:,} sessions, {events:,} events: indexed in {time.monotonic() - began:.1f} s")
+def stored(parent, count):
+    if not (whole := parent / str(count) / "whole").exists():
+        shutil.rmtree(whole.parent, ignore_errors=True)
+    with Turnkeeper(whole.parent, cancel_grace=2) as rig:
+        if not whole.exists():
+            _build(rig, count)
+            whole.touch()
         yield rig
 
 
@@ -131,16 +159,15 @@ def commands(few, many):
 
 
 def reporting(few, many):
-    line, times = many.connect(), []
-    for _ in range(100):
-        line.call("job.start", sessionId=(id := many.create(line)), prompt=prompt("tools 50"), until="true")
-        line.call("job.wait", sessionId=id)
-        line.call("session.suspend", sessionId=id)
-    for _ in range(7):
-        began = time.monotonic()
-        assert "100 jobs" in many.daemon.cli("report").stdout
-        times.append(1000 * (time.monotonic() - began))
-    print(f"report, of 100 jobs: {median(times):.0f} ms; the target is 500")
+    assert f"{SESSIONS // 100} jobs" in many.daemon.cli("report").stdout
+    for name, target in {
+        "report": 500,
+        "usage": 300,
+        "usage --by day": 300,
+        "usage --by repository": 300,
+    }.items():
+        took = milliseconds(lambda: many.daemon.cli(*name.split()).check_returncode())  # noqa: B023
+        print(f"{name}: {took:.0f} ms; the target is {target}")
 
 
 def _peak_megabytes(rig, *arguments):
@@ -190,6 +217,7 @@ def pruning(few, many):
         meanwhile = itertools.takewhile(lambda _: not condition(), itertools.cycle(quiet))
         return [stop(many, line, starter, id) for line, id in meanwhile]
 
+    (many.folder / "whole").unlink()
     quiet = quiet_sessions(many, starter := many.connect())
     journal, index, began = megabytes("journal.db"), megabytes("search.db"), time.monotonic()
     argv = [*many.daemon.command, "prune", "--older-than", "30d"]
@@ -206,6 +234,10 @@ def pruning(few, many):
 
 if __name__ == "__main__":
     measures = [searching, commands, reporting, streaming, indexing, pruning]
-    with stored(10) as small_rig, stored(SESSIONS) as large_rig:
-        for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
-            measure(small_rig, large_rig)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(
+            sys.argv[sys.argv.index("--keep") + 1] if "--keep" in sys.argv else temporary
+        ).absolute()
+        with stored(folder, 10) as small_rig, stored(folder, SESSIONS) as large_rig:
+            for measure in [measure for measure in measures if measure.__name__ in sys.argv] or measures:
+                measure(small_rig, large_rig)
