@@ -108,6 +108,10 @@ class Greeting:
     installation: str
     agents: list[str]
 
+    @property
+    def is_compatible(self) -> bool:
+        return self.format == FORMAT
+
     def describe(self, agents: int, *, current: bool) -> "Holder":
         """The holder's entry in `daemon.info`."""
         return {"pid": self.pid, "version": self.version, "agents": agents, "current": current}

@@ -110,7 +110,7 @@ class Holders:
         wire.send(messages.Hello())
         if not isinstance(greeting := await wire.receive(), Greeting):
             return None
-        if greeting.format != messages.FORMAT:
+        if not greeting.is_compatible:
             logger.warning(
                 "A holder of version %s has the unknown format %d.", greeting.version, greeting.format
             )

@@ -21,7 +21,7 @@ from ..connect.autostart import (
     start_daemon,
     unless_unreachable,
 )
-from ..connect.holders import describe_holder, describe_version, waiting_holders
+from ..connect.holders import describe_holder, describe_version, incompatible_version, waiting_holders
 from ..connect.silence import pauses
 from ..exit_status import UNREACHABLE
 from ..terminal.tables import show_facts
@@ -124,7 +124,10 @@ def stop(target: Target, drain: bool, force: bool, as_json: bool) -> None:
 @json_option
 @pass_target_or_run_there
 def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
-    """Replace the daemon with a new one, as after an upgrade. Running turns go on."""
+    """Replace the daemon with a new one, as after an upgrade.
+
+    Running turns go on. If the new version cannot take them over, they finish first.
+    """
     from ....providers.process.table import marker_variable
     from .setup import checked_config
 
@@ -132,6 +135,12 @@ def restart(target: Target, drain: bool, force: bool, as_json: bool) -> None:
     checked_config(home.config, " The daemon was left as it is.")
     # An agent has none of the daemon's keys, so the next daemon must not get its environment.
     by_an_agent = home.state_folder.is_dir() and marker_variable(home.state_folder) in os.environ
+    if not (drain or force) and is_running(home) and (version := incompatible_version(home)):
+        cause = f"This version cannot take over the agents of {version}, so their turns must finish first."
+        if by_an_agent:
+            raise click.UsageError(f"{cause} This command runs in one of them. Run it from outside.")
+        hint(f"{cause} --force interrupts them instead.")
+        drain = True
     if by_an_agent and drain:
         raise click.UsageError("--drain would wait for the turn that this command runs in. Leave it out.")
     if _stop(target, m.DaemonRestart(drain, start=by_an_agent), force) and by_an_agent and not force:

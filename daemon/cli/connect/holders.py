@@ -2,11 +2,15 @@
 
 import socket
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ....protocol import methods as m
 from ....protocol.home import Home, socket_address
 from ....protocol.text import plural
 from ....protocol.version import VERSION, installation
+
+if TYPE_CHECKING:
+    from ....providers.holder.messages import Greeting
 
 
 def is_replaced(info: m.Daemon) -> bool:
@@ -30,12 +34,23 @@ def describe_holder(holder: m.Holder) -> str:
 
 
 def waiting_holders(home: Home) -> list[m.Holder]:
-    """Ask the holders what they are, for when no daemon can say. This does not extend their lease."""
+    """What `daemon.info` would say of the holders, for when no daemon can."""
+    found = _greetings(home)
+    return [one.describe(len(one.agents), current=one.installation == installation()) for one in found]
+
+
+def incompatible_version(home: Home) -> str | None:
+    """The version of a holder whose agents a daemon of this version could not take over, if there is one."""
+    return next((one.version for one in _greetings(home) if one.agents and not one.is_compatible), None)
+
+
+def _greetings(home: Home) -> list["Greeting"]:
+    """Ask the holders what they are. This does not extend their lease."""
     if not (runs := home.holder_runs()):
         return []
     from ....providers.holder import messages
 
-    found: list[m.Holder] = []
+    found = []
     for run in runs:
         with suppress(OSError, messages.BadFrame), socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(1)
@@ -46,6 +61,5 @@ def waiting_holders(home: Home) -> list[m.Holder]:
             with connection.makefile("rb") as reply:
                 greeting = messages.decode(reply.read()[messages.LENGTH.size :])
             if isinstance(greeting, messages.Greeting):
-                current = greeting.installation == installation()
-                found.append(greeting.describe(len(greeting.agents), current=current))
+                found.append(greeting)
     return found

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from support.daemon import PATIENCE, Daemon, alive, until
 from support.editor import Editor, error_of
 from support.terminal import launch, read_until, run_arguments
 from turnkeeper.protocol.version import VERSION
+from turnkeeper.providers.holder.messages import FORMAT
 
 SCRIPT = ["say", "before\n"], ["await_file", "proceed"], ["say", "after\n"]
 
@@ -143,13 +145,16 @@ def test_status_and_stop_find_the_holder_of_a_dead_daemon(own_daemon):
 def install(tmp_path):
     """Puts a copy of the package in a folder, in place of any that is there, under another version."""
 
-    def installing(version):
+    def installing(version, holder_format=FORMAT):
         package = tmp_path / "site" / "turnkeeper"
         shutil.rmtree(package, ignore_errors=True)
         shutil.copytree(Path(turnkeeper.protocol.__file__).parent.parent, package)
         source = package / "protocol" / "version.py"
         source.write_text(source.read_text().replace(f'"{VERSION}"', f'"{version}"'))
         shutil.rmtree(package / "protocol" / "__pycache__", ignore_errors=True)
+        source = package / "providers" / "holder" / "messages.py"
+        source.write_text(source.read_text().replace(f"FORMAT = {FORMAT}", f"FORMAT = {holder_format}"))
+        shutil.rmtree(source.parent / "__pycache__", ignore_errors=True)
         return package.parent
 
     return installing
@@ -178,3 +183,23 @@ def test_upgrade_under_a_running_turn(tmp_path, install):
         old.call("session.suspend")
         until(lambda: len(daemon.holders()) == 1)
         assert (old.run(["recall"]), new.run("hi")) == ("2", "<hi>")
+
+
+def test_restart_lets_turns_finish_if_the_holders_format_has_changed(tmp_path, install):
+    with Daemon(tmp_path, env={"PYTHONPATH": str(install("1.0.0"))}) as daemon:
+        session = daemon.session()
+        turn = session.pause(["say", "after"])
+        install("2.0.0", FORMAT + 1)
+        argv, pipes = (
+            [*daemon.command, "daemon", "restart"],
+            dict.fromkeys(["stdout", "stderr"], subprocess.PIPE),
+        )
+        with subprocess.Popen(argv, env=daemon.env, text=True, **pipes) as restart:
+            assert "cannot take over the agents of 1.0.0" in restart.stderr.readline()
+            assert session.id in restart.stderr.readline()
+            until(lambda: status(daemon)["draining"])
+            session.project.proceed()
+            assert session.ended(turn)["outcome"] == "completed" and session.events.said() == "before,after"
+            assert "Started" in restart.communicate(timeout=PATIENCE)[0]
+        assert daemon.cli("send", session.id, "again").stdout == "<again>\n"
+        assert daemon.cli("daemon", "stop").returncode == 0
