@@ -204,7 +204,7 @@ class LandingEnded:
     commit: str | None = None
 
 
-@frozen
+@fast_frozen
 class Message:
     """One content block to append to a message. `role` is `agent`, `thought` or, if imported, `user`."""
 

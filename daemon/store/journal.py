@@ -73,6 +73,8 @@ _JOBS = (events.JobStarted, events.JobEnded)
 #: These are marked only for `job_history` to find, and have no name.
 _REPORTED = (events.LandingEnded, events.SandboxRefused)
 _MARKED = (*_REPORTED, *_TURNS, events.TurnSteered, *_APPROVALS, *_QUESTIONS, *_JOBS)
+#: The events that change any table but `events`.
+_NOTABLE = {*_MARKED, *summaries.SUMMARISED, *spending.COUNTED}
 
 
 def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
@@ -121,24 +123,18 @@ class _Texts:
 
 
 def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
-    bodies, rows, marks, summarised, counted, length = [], [], [], [], [], 0
-    for event in new:
-        bodies.append(body := dumps(event.to_json()))
-        rows.append((session_id, event.seq, body))
-        length += len(body)
-        if type(event.body) in _MARKED:
-            marks += [(session_id, *mark, event.seq) for mark in _landmarks(event)]
-        if type(event.body) in summaries.SUMMARISED:
-            summarised.append(event)
-        if type(event.body) in spending.COUNTED:
-            counted.append(event)
+    bodies = [dumps(event.to_json()) for event in new]
+    rows = [(session_id, event.seq, body) for event, body in zip(new, bodies, strict=True)]
+    length = sum(map(len, bodies))
+    notable = [event for event in new if type(event.body) in _NOTABLE]
+    marks = [(session_id, *mark, event.seq) for event in notable for mark in _landmarks(event)]
     statements: list[Statement] = [(_ADD_EVENT, rows)]
     if marks:
         statements.append(("INSERT INTO landmarks VALUES (?, ?, ?, ?)", marks))
         statements += ((_OPEN_JOBS[kind], [(session_id,)]) for _, kind, *_ in marks if kind in _OPEN_JOBS)
-    if summarised:
+    if summarised := [event for event in notable if type(event.body) in summaries.SUMMARISED]:
         statements += summaries.updates(session_id, summarised)
-    if counted:
+    if counted := [event for event in notable if type(event.body) in spending.COUNTED]:
         statements += spending.updates(session_id, counted)
     if state.activity is not None and state.shown:
         sql = "UPDATE snapshots SET label = ?, dormant = ?, activity = ? WHERE session = ?"

@@ -134,7 +134,10 @@ class AcpTranslator:
     def hear(self, line: str, now: float) -> list[Output]:
         self._now = now
         if "_chunk" in line and not self._replay and (plain := read_plain_text(line, self._session_id)):
-            return self._pass_on(self._dialect.reword({}, plain))
+            if (reworded := self._dialect.reword({}, plain)) is not plain:
+                return self._pass_on(reworded)
+            self._works_unprompted = True
+            return [plain]
         try:
             message = jsonrpc.decode(line)
         except jsonrpc.Malformed as exc:

@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from typing import cast
 
 import trio
 from attrs import evolve
@@ -55,6 +56,8 @@ _EXIT_SECONDS = 1.0
 #: A read of this many lines is a flood: no model is that fast. What follows is held for a moment, to merge.
 _FLOOD_LINES, _HOLD_SECONDS = 32, 0.04
 
+#: These are the commonest outputs, and `match` is slow.
+_AS_THEY_ARE = frozenset({Chunk, ToolUpdate})
 _CONTROLS = bytes(set(range(32)).difference(b"\t\n\r"))
 
 
@@ -293,10 +296,10 @@ class Link:
         return Lost(Problem(Reason.AGENT_EXITED, message), exited=True)
 
     def _route(self, outputs: Sequence[Output]) -> None:
+        if _AS_THEY_ARE.issuperset(map(type, outputs)):
+            self._reports += cast("Sequence[Report]", outputs)
+            return
         for output in outputs:
-            if isinstance(output, (Chunk, ToolUpdate)):
-                self._reports.append(output)  # Fast path: these are commonest, and `match` is slow.
-                continue
             if isinstance(output, Finished | Lost):
                 self._read_stderr()
                 self._allowance.grant("", None)

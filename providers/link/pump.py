@@ -19,7 +19,7 @@ _PIPE_BYTES = 64 * 1024
 LINES_A_TICK, _FEWEST_LINES = 512, 16
 #: A tick lasts this long times the square root of the number of other pipes in use, within the limits.
 _TICK = 0.0058
-_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.048
+_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.042
 #: After a quiet spell or an order, ticks of this total length pass with no rest.
 _BURST = 0.03
 #: A pipe counts as in use for this long after a read.
