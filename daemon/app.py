@@ -21,7 +21,6 @@ from ..providers.holder.launch import Launcher
 from ..providers.holder.pool import open_holders
 from ..providers.process.manager import ProcessTreeManager, new_run
 from . import config
-from .changes.api import Changes
 from .imports import Imports
 from .jobs.api import Jobs
 from .jobs.delegation import Delegation
@@ -39,6 +38,7 @@ from .store import schema
 from .store.journal import Journal
 from .system import home_files
 from .system.clock import MachineClock
+from .system.config_file import BadConfig
 from .system.memory import trim_when_quiet
 from .system.sd_notify import SystemdNotifier
 from .system.side_tasks import contained, keep_running
@@ -48,7 +48,7 @@ from .tidy.api import Tidy
 logger = logging.getLogger(__name__)
 
 #: Failures to start that the user can fix. Each exception's text says how.
-START_FAILURES = (config.BadConfig, home_files.HomeUnusable, schema.Unusable, CannotListen)
+START_FAILURES = (BadConfig, home_files.HomeUnusable, schema.Unusable, CannotListen)
 #: Room for the stated number of connections, and six descriptors for each of hundreds of agents.
 _DESCRIPTORS = 8192
 _STATUS_SECONDS, _HOME_SECONDS = 1, 2
@@ -100,7 +100,6 @@ def assemble(home: Home, settings: config.Config, supervisor: Supervisor, access
         sessions=sessions,
         jobs=jobs,
         delegation=Delegation(sessions, jobs, lambda: control.settings),
-        changes=Changes(sessions),
         imports=Imports(
             sessions, supervisor.resources.trees, lambda: control.settings.supervision.start_timeout
         ),

@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 
 from attrs import evolve, field, frozen
 
-from ..protocol.encoding import decode_text
 from ..protocol.home import Home
-from ..providers.config.table import BadSetting, Table
+from ..providers.config.table import POSITIVE, Table
 from ..providers.holder.messages import Configure
 from ..providers.model.provider import PRESETS
 from ..providers.registry import Registry, read_providers
@@ -23,14 +22,10 @@ from .hooks.hook import Hook, read_hook
 from .policy.rules import Rule, read_rule
 from .policy.saved import read_saved
 from .sandbox.settings import SandboxSettings, read_sandbox
+from .system.config_file import LONGEST_FILE, BadConfig, read_text, reading
 
-_LONGEST_FILE = 1024 * 1024
 _HEARTBEAT_SECONDS = 30
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
-
-
-class BadConfig(Exception):
-    pass
 
 
 @frozen
@@ -52,7 +47,7 @@ class Server:
 class Supervision:
     cancel_grace: float = 2
     kill_grace: float = 2
-    start_timeout: float = 120
+    start_timeout: float = field(default=120, metadata=POSITIVE)
     #: 0 turns off any of the following limits.
     stall_after: float = 300
     turn_timeout: float = 0
@@ -81,7 +76,7 @@ class Unattended:
 @frozen
 class JobTimes:
     #: The first wait for a usage limit whose reset time is unknown.
-    limit_retry: float = 60
+    limit_retry: float = field(default=60, metadata=POSITIVE)
     #: 0 lets a check run for ever.
     check_timeout: float = 1800
     #: Whether to keep the machine from suspending while a job is at work.
@@ -91,9 +86,9 @@ class JobTimes:
 @frozen
 class DelegationLimits:
     #: How many levels of descendants a caller may have.
-    max_depth: int = 2
+    max_depth: int = field(default=2, metadata=POSITIVE)
     #: How many of one caller's children may work at once.
-    max_children: int = 8
+    max_children: int = field(default=8, metadata=POSITIVE)
 
 
 @frozen
@@ -126,12 +121,10 @@ def load(home: Home) -> Config:
 
 
 def parse_saved_rules(home: Home, text: str, providers: Iterable[str]) -> list[Rule]:
-    if len(text.encode()) > _LONGEST_FILE:
-        raise BadConfig(f"{home.saved_rules} would be larger than the limit of {_LONGEST_FILE} bytes.")
-    try:
+    if len(text.encode()) > LONGEST_FILE:
+        raise BadConfig(f"{home.saved_rules} would be larger than the limit of {LONGEST_FILE} bytes.")
+    with reading(home.saved_rules, text):
         return read_saved(text, [*providers, *PRESETS])
-    except (BadSetting, tomllib.TOMLDecodeError, RecursionError) as exc:
-        raise BadConfig(f"{home.saved_rules}: {exc}") from None
 
 
 def for_holders(home: Home, settings: Config) -> Configure:
@@ -149,7 +142,7 @@ def has_changed(home: Home, loaded: Config) -> bool:
 
 def load_file(path: Path) -> Config:
     text, folder = read_text(path), path.absolute().parent
-    try:
+    with reading(path, text):
         root = Table(tomllib.loads(text))
         server, supervision, providers = map(root.table, ("server", "supervision", "providers"))
         default = root.text("default_provider", "")
@@ -159,51 +152,16 @@ def load_file(path: Path) -> Config:
         # A session's own environment may have the key of a preset that the daemon's lacks.
         names = dict.fromkeys([*found, *PRESETS])
         unattended = _read_unattended(root, folder, names)
-        jobs = _read_jobs(root.table("jobs"))
-        retention = _read_retention(root.table("retention"))
-        delegation = _read_delegation(root.table("delegation"))
+        jobs = root.table("jobs").fill(JobTimes)
+        retention = root.table("retention").fill(Retention)
+        delegation = root.table("delegation").fill(DelegationLimits)
         root.finish()
         if default not in names:
             default = next((name for name in names if name.lower() == default.strip().lower()), default)
         if default and default not in names:
             raise root.wrong("default_provider", f"must be one of: {', '.join(names)}")
-        listening = _read_server(server, folder)
-        return Config(
-            listening,
-            _read_supervision(supervision),
-            found,
-            default or None,
-            unattended,
-            text,
-            jobs,
-            retention,
-            delegation,
-        )
-    except tomllib.TOMLDecodeError as exc:
-        place = re.search(r"at line (\d+)", str(exc))
-        pasted = place and re.search("[\xa0\u2018\u2019\u201c\u201d]", text.split("\n")[int(place[1]) - 1])
-        hint = " That line has a curly quote or a no-break space; retype it." if pasted else ""
-        raise BadConfig(f"{path} is not valid TOML: {exc}.{hint}") from None
-    except RecursionError:
-        raise BadConfig(f"{path} is nested too deeply.") from None
-    except BadSetting as exc:
-        raise BadConfig(f"{path}: {exc}") from None
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_LONGEST_FILE + 1)
-    except OSError as exc:
-        if isinstance(exc, FileNotFoundError) and not path.is_symlink():
-            return ""
-        raise BadConfig(f"Cannot read {path}: {exc.strerror}.") from None
-    if len(data) > _LONGEST_FILE:
-        raise BadConfig(f"{path} is larger than the limit of {_LONGEST_FILE} bytes.")
-    try:
-        return re.sub(r"\r\n?", "\n", decode_text(data))
-    except UnicodeError as exc:
-        raise BadConfig(f"{path} is {exc}. Save it as UTF-8.") from None
+        listening, limits = _read_server(server, folder), supervision.fill(Supervision)
+    return Config(listening, limits, found, default or None, unattended, text, jobs, retention, delegation)
 
 
 def _read_server(table: Table, folder: Path) -> Server:
@@ -276,45 +234,3 @@ def _read_unattended(root: Table, folder: Path, providers: Iterable[str]) -> Una
         WorktreeSettings.read(root.table("worktrees"), folder),
         sandbox=read_sandbox(root.table("sandbox")),
     )
-
-
-def _read_jobs(table: Table) -> JobTimes:
-    defaults = JobTimes()
-    times = JobTimes(
-        table.seconds("limit_retry", defaults.limit_retry, allow_zero=False),
-        table.seconds("check_timeout", defaults.check_timeout),
-        table.flag("keep_awake", default=True),
-    )
-    table.finish()
-    return times
-
-
-def _read_retention(table: Table) -> Retention:
-    retention = Retention(table.seconds("after", 0), table.seconds("trash", Retention().trash))
-    table.finish()
-    return retention
-
-
-def _read_delegation(table: Table) -> DelegationLimits:
-    defaults = DelegationLimits()
-    limits = DelegationLimits(
-        table.count("max_depth", defaults.max_depth, 1), table.count("max_children", defaults.max_children, 1)
-    )
-    table.finish()
-    return limits
-
-
-def _read_supervision(table: Table) -> Supervision:
-    defaults = Supervision()
-    supervision = Supervision(
-        table.seconds("cancel_grace", defaults.cancel_grace),
-        table.seconds("kill_grace", defaults.kill_grace),
-        table.seconds("start_timeout", defaults.start_timeout, allow_zero=False),
-        table.seconds("stall_after", defaults.stall_after),
-        table.seconds("turn_timeout", defaults.turn_timeout),
-        table.seconds("idle_timeout", defaults.idle_timeout),
-        table.count("max_processes", defaults.max_processes, 0),
-        table.seconds("orphan_timeout", defaults.orphan_timeout),
-    )
-    table.finish()
-    return supervision

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from attrs import frozen
 
-from ..protocol.encoding import decode_text
-from ..protocol.errors import Invalid, NotFound
+from ..protocol.errors import NotFound
 from ..protocol.methods import Defaults
 from ..protocol.text import JsonObject, clip
-from ..providers.config.table import BadSetting, Table
+from ..providers.config.table import Table
+from .system.config_file import read_text, reading
 
 
 @frozen
@@ -35,14 +35,9 @@ def read_defaults(root: Table, folder: Path) -> list[DefaultsTable]:
 
 
 def load_defaults(config: Path) -> list[DefaultsTable]:
-    try:
-        text = decode_text(config.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
+    with reading(config, text := read_text(config)):
         # Any other fault in the config is for the daemon to report.
         return read_defaults(Table(tomllib.loads(text)), config.parent) if "defaults" in text.lower() else []
-    except FileNotFoundError:
-        return []
-    except (OSError, ValueError, BadSetting) as exc:
-        raise Invalid(f"{config}: {exc}") from None
 
 
 def _places(cwd: Path) -> Iterator[Path]:

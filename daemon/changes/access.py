@@ -49,3 +49,11 @@ def require_no_turn(sessions: Sessions, session_id: str) -> None:
     if id := running_in_worktree(sessions, session_id):
         whose = "A turn" if id == session_id else f"A turn of session {id}"
         raise Busy(f"{whose} is running in the worktree. Wait for it, or cancel it.")
+
+
+async def how_to_merge(sessions: Sessions, child: str, parent: str) -> str:
+    """Nothing outside may change a sandbox during a turn, so its agent is shown the child's branch."""
+    for id in (child, parent):
+        await sessions.workspaces.get(worktree_of(sessions.get(id)), id)
+    branch = worktree_of(sessions.get(child)).branch
+    return f"In a sandbox, run `git merge {branch}` yourself. The child must have committed."

@@ -9,7 +9,7 @@ import trio
 from attrs import define, field, frozen
 
 from ...protocol import events
-from ...protocol.errors import Bug, Busy, Refused, first_cause
+from ...protocol.errors import Bug, Busy, Refused, as_refusal
 from ...protocol.methods import Landed
 from ..store.journal import Journal
 from ..system.records import read_record, write_record
@@ -130,11 +130,8 @@ class Landings:
                 nursery.cancel_scope.cancel()
             run.result = result
         except* Exception as group:
-            if not isinstance(cause := first_cause(group), Refused):
+            if isinstance(cause := as_refusal(group), Bug):
                 logger.error("A landing of session %s hit a bug.", note.session_id, exc_info=group)
-                cause = Bug(
-                    f"Turnkeeper hit a bug ({type(cause).__name__}); the daemon's log has more.",
-                )
             run.result, result = cause, unmoved("failed", str(cause), note.branch)
         await self._end(note, result["outcome"], result["message"], result["commit"])
         self._runs.remove(run)
@@ -171,11 +168,7 @@ class Landings:
                     message = f"`{note.branch}` moved to {moved.commit[:12]}, just before the daemon stopped."
                     await self._end(note, moved.outcome, message, moved.commit)
                 else:
-                    await self._end(
-                        note,
-                        "interrupted",
-                        "The daemon stopped during the landing. Nothing has changed.",
-                        None,
-                    )
+                    message = "The daemon stopped during the landing. Nothing has changed."
+                    await self._end(note, "interrupted", message, None)
             except Refused as refusal:
                 logger.warning("Cannot end the landing that %s notes: %s", path, refusal)

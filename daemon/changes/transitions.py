@@ -10,6 +10,7 @@ import trio
 from attrs import field, frozen
 
 from ...protocol import events
+from ...protocol.backoff import backoff
 from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Refused
 from ..git.command import Git
@@ -20,8 +21,6 @@ from ..system.sandboxed_trees import tree_around
 from .host import Host
 
 logger = logging.getLogger(__name__)
-
-_FIRST_RETRY, _LONGEST_RETRY = 1, 60
 
 
 @frozen
@@ -111,15 +110,14 @@ class Transitions:
         return happened
 
     async def _keep_trying(self, transition: Transition, refusal: Refused) -> None:
-        purpose, pause = _purpose(transition), _FIRST_RETRY
+        purpose, pauses = _purpose(transition), backoff(1, 60)
         title = f"The {purpose.action} in {transition.place} is half done"
         logger.warning("%s: %s", title, refusal)
         await self._host.note(
             purpose.session_id, events.Notice("error", title, str(refusal), "unfinished_change")
         )
         while transition in self._unfinished:
-            await trio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_RETRY)
+            await trio.sleep(next(pauses))
             with suppress(Refused):
                 await self.settle_in(transition.place)
         verdict = "finished" if transition.is_done else "taken back"

@@ -11,7 +11,7 @@ from ...protocol.errors import Refused
 from ...protocol.jobs import Job
 from ...protocol.spending import TotalUsage
 from ...protocol.text import JsonObject
-from ..changes.api import Changes
+from ..changes.comparisons import diff
 from ..sessions.api import Sessions
 from .values import Record
 
@@ -30,7 +30,7 @@ def spent_by(job: Job, session: m.Session) -> tuple[int | None, JsonObject | Non
 
 async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | None:
     with suppress(Refused), trio.move_on_after(_DIFF_SECONDS):
-        files = (await Changes(sessions).diff(m.SessionDiff(session_id, stat=True)))["files"]
+        files = (await diff(sessions, m.SessionDiff(session_id, stat=True)))["files"]
         added, removed = sum(one["added"] or 0 for one in files), sum(one["removed"] or 0 for one in files)
         return events.DiffSize(len(files), added, removed)
     return None

@@ -20,7 +20,6 @@ from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
 from .. import config
-from ..changes.api import Changes
 from ..imports import Imports
 from ..jobs.api import Jobs
 from ..jobs.delegation import Delegation
@@ -31,6 +30,7 @@ from ..sessions.supervisor import Supervisor
 from ..store.backup import copy_journal
 from ..store.schema import MIGRATIONS
 from ..system import home_files
+from ..system.config_file import BadConfig
 from ..system.replace_file import replacing
 from ..tidy.api import Tidy
 from .auth.access import Access
@@ -53,7 +53,6 @@ class DaemonControl:
     sessions: Sessions
     jobs: Jobs
     delegation: Delegation
-    changes: Changes
     imports: Imports
     search: Search
     tidy: Tidy
@@ -98,7 +97,7 @@ class DaemonControl:
         """Read the config again. Returns whether some of what changed has to wait for a restart."""
         try:
             new = config.load(self.home)
-        except config.BadConfig as exc:
+        except BadConfig as exc:
             raise Invalid(f"{exc} The old settings stay in force.") from None
         old, resources = self.settings, self._supervisor.resources
         server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)

@@ -17,6 +17,7 @@ from ...providers.registry import no_such_provider
 from .. import config
 from ..policy import saved
 from ..policy.judge import Verdict
+from ..system.config_file import BadConfig, read_text
 from ..system.home_files import write_atomically
 from .actor.auto_approve import call_of, judge_for, off_the_loop, policy_request
 from .core.inputs import Rejudge
@@ -68,7 +69,7 @@ class Rules:
                 )
                 if rules:
                     await self._add(rules)
-            except (saved.CannotSave, config.BadConfig) as exc:
+            except (saved.CannotSave, BadConfig) as exc:
                 raise Invalid(f"No rule was saved. {exc}") from None
             except OSError as exc:
                 raise StorageError(f"Cannot write {path}: {exc.strerror}.") from None
@@ -84,7 +85,7 @@ class Rules:
                     await self._supervisor.ask(session_id, Rejudge(waiting)).wait()
 
     async def _add(self, rules: list[JsonObject]) -> None:
-        text = saved.with_rules(config.read_text(self._home.saved_rules), rules)
+        text = saved.with_rules(read_text(self._home.saved_rules), rules)
         parsed = config.parse_saved_rules(self._home, text, self._resources.providers)
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(write_atomically, self._home.saved_rules, text)

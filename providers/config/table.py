@@ -5,10 +5,16 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import attrs
 
 from .environment import Environment
 
+T = TypeVar("T", bound=attrs.AttrsInstance)
+
+#: The metadata of a field that `Table.fill` must not set to zero.
+POSITIVE = {"least": 1}
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|w|)\s*", re.IGNORECASE)
 
@@ -156,6 +162,20 @@ class Table:
             if not all(isinstance(part, str | int) for part in parts):
                 raise self.wrong(name, "must hold only text and whole numbers")
         return found
+
+    def fill(self, cls: type[T]) -> T:
+        """Read the whole table into an attrs class of flags, counts and times, and finish."""
+        values: dict[str, object] = {}
+        for field in attrs.fields(cls):
+            key, default, least = field.name, field.default, field.metadata.get("least", 0)
+            if field.type is bool:
+                values[key] = self.flag(key, default=default)
+            elif field.type is int:
+                values[key] = self.count(key, default, least)
+            else:
+                values[key] = self.seconds(key, default, allow_zero=not least)
+        self.finish()
+        return cls(**values)
 
     def finish(self) -> None:
         for key in self._values:

@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from turnkeeper.daemon.config import BadConfig, Server, Supervision, load
+from turnkeeper.daemon.config import Server, Supervision, load
+from turnkeeper.daemon.system.config_file import BadConfig
 from turnkeeper.protocol.home import Home
 from turnkeeper.providers.config.presets import presets
 from turnkeeper.providers.model.settings import VARIABLE

@@ -9,6 +9,7 @@ import attrs
 import click
 
 from ....protocol import methods as m
+from ....protocol.errors import Invalid
 from ....protocol.home import Home
 from ..args.environment import environment_for
 from ..args.options import json_option, pass_target
@@ -75,7 +76,7 @@ def checked_config(file: Path, consequence: str = "") -> "Config":
         assert isinstance(run, WithDefaults)
         run.check(file)
         return settings
-    except (config.BadConfig, click.ClickException) as exc:
+    except (Invalid, click.ClickException) as exc:
         raise failure(f"{exc}{consequence}") from None
 
 

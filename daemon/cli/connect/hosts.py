@@ -13,10 +13,9 @@ import click
 
 from ....protocol import ssh
 from ....protocol.client import Client, Unreachable
-from ....protocol.encoding import decode_text
 from ....protocol.errors import Refused
 from ....protocol.home import Home
-from ..terminal.text import failure, one_line, warn
+from ..terminal.text import one_line, warn
 from .autostart import Target
 
 T = TypeVar("T")
@@ -30,15 +29,11 @@ def configured() -> list[str]:
     """`hosts` in config.toml. Reading the whole config would take longer than most commands do."""
     import tomllib
 
-    from ....providers.config.table import BadSetting, Table
+    from ....providers.config.table import Table
+    from ...system.config_file import read_text, reading
 
-    path = Home.find().config
-    try:
-        return Table(tomllib.loads(decode_text(path.read_bytes()))).hosts("hosts")
-    except FileNotFoundError:
-        return []
-    except (ValueError, BadSetting) as exc:
-        raise failure(f"{path}: {exc}") from None
+    with reading(path := Home.find().config, text := read_text(path)):
+        return Table(tomllib.loads(text)).hosts("hosts")
 
 
 def split(name: str, chosen: str | None) -> tuple[str | None, str]:

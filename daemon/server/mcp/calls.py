@@ -9,6 +9,9 @@ from ....protocol.acp import given
 from ....protocol.errors import Busy
 from ....protocol.text import JsonObject, clip, dumps
 from ....providers.registry import describe_provider
+from ...changes import comparisons
+from ...changes.access import how_to_merge
+from ...changes.land import land
 from ...jobs import results
 from ...jobs.results import Result
 from ...jobs.starts import Caller, Spawn
@@ -115,7 +118,7 @@ class Calls:
 
     async def _diff(self, child: str, offset: int) -> JsonObject:
         self._delegation.require_own(self._caller, child)
-        diff = await self._control.changes.diff(m.SessionDiff(child))
+        diff = await comparisons.diff(self._sessions, m.SessionDiff(child))
         patch, end = diff["diff"], offset + results.CHARACTERS
         more = None
         if end < len(patch):
@@ -129,8 +132,8 @@ class Calls:
         child = request.session_id
         await self._delegation.require_landable(self._caller, request)
         if self._caller.session_id and self._sessions.get(self._caller.id).sandbox:
-            raise Busy(await self._control.changes.how_to_merge(child, self._caller.id))
-        landed = await self._control.changes.land(request)
+            raise Busy(await how_to_merge(self._sessions, child, self._caller.id))
+        landed = await land(self._sessions, request)
         advice = landed["prompt"] and f"To have the child put it right, send it this: {landed['prompt']}"
         content = {"sessionId": child, "outcome": landed["outcome"], "message": clip(landed["message"], 2000)}
         return Reply(content | given(note=advice), failed=landed["outcome"] not in ("landed", "unchanged"))

@@ -41,7 +41,8 @@ class Connection:
             if call.cancelled and isinstance(request, m.SessionCreate | m.SessionFork) and request.key:
                 self._control.sessions.abandon(request.key)
             # So does a landing.
+            landings = self._control.sessions.workspaces.landings
             landing = call.cancelled and isinstance(request, m.SessionLand | m.SessionUndoLanding) and request
-            if landing and (too_late := await self._control.changes.stop_landing(landing.session_id)):
+            if landing and (too_late := await landings.stop(landing.session_id)):
                 return landing.encode_result(too_late)
             raise

@@ -8,6 +8,10 @@ from ....protocol.convert import Json, to_json
 from ....protocol.errors import Invalid
 from ....protocol.text import dumps
 from ....providers.registry import describe_provider
+from ...changes.comparisons import checkpoints, diff, files
+from ...changes.land import land, undo_landing
+from ...changes.undo import undo_or_redo
+from ...changes.unlanded import unlanded
 from ...defaults import in_force, load_defaults
 from ...jobs.report import report
 from ...sessions.api import Sessions, checked_directory, page_as_json
@@ -63,7 +67,7 @@ async def call(
         case m.SessionSearch():
             return request.encode_result(await control.search.find(request))
         case m.SessionUnlanded():
-            return request.encode_result(await control.changes.unlanded(request))
+            return request.encode_result(await unlanded(sessions, request))
         case m.SessionProcesses(id):
             return request.encode_result(
                 {"processes": list(map(to_json, await sessions.describe.processes(id)))}
@@ -99,17 +103,17 @@ async def call(
         case m.SessionPrune():
             return request.encode_result(await control.tidy.prune(request))
         case m.SessionDiff():
-            return request.encode_result(await control.changes.diff(request))
+            return request.encode_result(await diff(sessions, request))
         case m.SessionChanges():
-            return request.encode_result(await control.changes.files(request))
+            return request.encode_result(await files(sessions, request))
         case m.SessionCheckpoints():
-            return request.encode_result(await control.changes.checkpoints(request))
+            return request.encode_result(await checkpoints(sessions, request))
         case m.SessionUndo() | m.SessionRedo():
-            return request.encode_result(await control.changes.undo(request))
+            return request.encode_result(await undo_or_redo(sessions, request))
         case m.SessionLand():
-            return request.encode_result(await control.changes.land(request))
+            return request.encode_result(await land(sessions, request))
         case m.SessionUndoLanding():
-            return request.encode_result(await control.changes.undo_landing(request))
+            return request.encode_result(await undo_landing(sessions, request))
         case m.TurnStart():
             turn_id, steered = await sessions.start_or_steer(request)
             if request.if_busy == "steer":

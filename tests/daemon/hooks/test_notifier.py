@@ -11,6 +11,7 @@ from turnkeeper.daemon import config
 from turnkeeper.daemon.hooks import notifier
 from turnkeeper.daemon.hooks.hook import Hook
 from turnkeeper.daemon.hooks.occasions import TRIGGERS
+from turnkeeper.daemon.system.config_file import BadConfig
 from turnkeeper.providers.interface import Command
 
 
@@ -114,7 +115,7 @@ def test_url_gets_text_and_headers_and_neither_follows_a_redirect_nor_reaches_th
 )
 def test_bad_hook(tmp_path, hook, complaint):
     (tmp_path / "config.toml").write_text(f"[[hooks]]\n{hook}")
-    with pytest.raises(config.BadConfig, match=complaint):
+    with pytest.raises(BadConfig, match=complaint):
         config.load_file(tmp_path / "config.toml")
 
 

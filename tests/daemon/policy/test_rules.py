@@ -5,6 +5,7 @@ import pytest
 from turnkeeper.daemon import config
 from turnkeeper.daemon.policy.judge import Judge
 from turnkeeper.daemon.policy.request import PolicyRequest
+from turnkeeper.daemon.system.config_file import BadConfig
 from turnkeeper.protocol.events import Call
 
 
@@ -299,7 +300,7 @@ def test_levels(cwd, level, expected):
     ],
 )
 def test_rule_that_cannot_mean_what_it_says_is_refused(cwd, rule, complaint):
-    with pytest.raises(config.BadConfig, match=complaint):
+    with pytest.raises(BadConfig, match=complaint):
         load(cwd, rule)
 
 

@@ -5,6 +5,7 @@ import pytest
 from turnkeeper.daemon import config
 from turnkeeper.daemon.policy.judge import Judge
 from turnkeeper.daemon.policy.request import PolicyRequest
+from turnkeeper.daemon.system.config_file import BadConfig
 from turnkeeper.protocol.events import Call
 
 COMMIT = "git add a && git commit -m \"$(cat <<'EOF'\nDon't push `.env` (it's $secret)\n\nMore.\nEOF\n)\""
@@ -116,7 +117,7 @@ def test_braces_hold_in_a_command_unless_they_are_quoted(tmp_path):
     "rule", ['path = "$XDG_CONFIG_HOME/gh"', 'path = "/home/${USER}/x"', 'command = "rm $HOME"']
 )
 def test_variable_that_would_never_match_is_refused(tmp_path, rule):
-    with pytest.raises(config.BadConfig, match="variable"):
+    with pytest.raises(BadConfig, match="variable"):
         rules(tmp_path, rule)
 
 

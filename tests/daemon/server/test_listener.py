@@ -15,6 +15,7 @@ from support.puppets import on_mock_clock, seconds_since
 from support.simulation import daemon_in_memory
 from turnkeeper.daemon import config
 from turnkeeper.daemon.server.auth.access import Denied, check_owner
+from turnkeeper.daemon.system.config_file import BadConfig
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.client import Client, Unreachable
 from turnkeeper.protocol.home import Home
@@ -65,7 +66,7 @@ def test_certificate_that_cannot_be_used_is_explained(tmp_path, text, cause):
 def test_listening_beyond_loopback_needs_tls_or_an_opt_out(tmp_path, settings, complaint):
     (tmp_path / "config.toml").write_text(f"[server]\n{settings}")
     if complaint:
-        with pytest.raises(config.BadConfig, match=complaint):
+        with pytest.raises(BadConfig, match=complaint):
             config.load(Home.at(tmp_path))
     else:
         assert config.load(Home.at(tmp_path)).server.port == 1

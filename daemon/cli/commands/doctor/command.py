@@ -17,6 +17,7 @@ from attrs import asdict
 from .....protocol import methods as m
 from .....protocol import platform
 from .....protocol.client import Client, Unreachable
+from .....protocol.errors import Invalid
 from .....protocol.home import Home
 from .....protocol.version import VERSION
 from .....protocol.websocket import NotAnswering
@@ -231,7 +232,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     try:
         with _environment(variables):
             settings = config.load(home)
-    except config.BadConfig as exc:
+    except Invalid as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
         return
     yield from examine_disk(home, settings.unattended.worktrees.folder)
