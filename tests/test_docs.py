@@ -14,6 +14,7 @@ from support.daemon import Daemon
 from support.worktrees import new_repository
 from turnkeeper.daemon import config
 from turnkeeper.daemon.cli.commands.run import run
+from turnkeeper.daemon.sessions.core import transitions
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
@@ -67,15 +68,27 @@ def test_config_examples_load(tmp_path, name):
 def test_architecture_page_has_the_layers_that_are_enforced():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     enforced = [
-        layer.split(" | ")
+        (folder, layer.split(" | "))
+        for folder in ("daemon", "providers")
         for contract in contracts
-        if contract.get("exhaustive")
+        if contract.get("containers") == [f"turnkeeper.{folder}"]
         for layer in contract["layers"]
     ]
-    section = PAGES[ROOT / "docs" / "architecture.md"].split("## Layers")[1].split("\n## ")[0]
-    assert [
-        re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
-    ] == enforced
+    rows = re.findall(
+        r"^\| (daemon|providers) \| (.*?) \|", PAGES[ROOT / "docs/architecture.md"], re.MULTILINE
+    )
+    assert [(folder, re.findall(r"\w+", cell)) for folder, cell in rows] == enforced
+
+
+def test_architecture_page_has_the_transitions_that_are_allowed():
+    def name(state):
+        return "none" if state is type(None) else f"`{state.__name__}`"
+
+    assert re.findall(r"^\| (?:Turn|Process) \| .*", PAGES[ROOT / "docs/architecture.md"], re.MULTILINE) == [
+        f"| {part} | {name(old)} | {name(new)} | {cause} |"
+        for part, table in (("Turn", transitions.TURN), ("Process", transitions.PROCESS))
+        for (old, new), cause in table.items()
+    ]
 
 
 def run_commands(daemon, text, cwd):

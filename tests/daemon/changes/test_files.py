@@ -1,5 +1,8 @@
 """`session.changes`. The console's tests cover the ordinary kinds of change."""
 
+import pytest
+
+from support.daemon import Failed
 from support.worktrees import start
 
 
@@ -34,3 +37,11 @@ def test_each_file_gets_its_own_hunks_whatever_its_name_and_content(daemon, repo
         for path, count in ("long", 501), (not_utf8, 1):
             (file,) = session.call("session.changes", turn=turn, path=path)["files"]
             assert len(lines(file)) == count
+
+
+def test_failure_of_git_has_a_reason_of_its_own(daemon, repository):
+    session = start(daemon, repository)
+    (repository.path / ".git/config").write_text("[broken")
+    with pytest.raises(Failed, match="bad config line") as caught:
+        session.call("session.changes")
+    assert caught.value.reason == "git_failed"

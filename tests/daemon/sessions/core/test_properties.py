@@ -11,15 +11,21 @@ import os
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from support.agent import OPTIONS
 from support.daemon import prompt
 from support.referee import GRACE, QUIET, Referee
 from turnkeeper.daemon.sessions.actor import snapshot
-from turnkeeper.daemon.sessions.core import inputs, machine, more_text
+from turnkeeper.daemon.sessions.core import inputs, machine, more_text, transitions
 from turnkeeper.daemon.sessions.core.generations import LONGEST_BACKOFF
-from turnkeeper.daemon.sessions.core.state import Profile, State
+from turnkeeper.daemon.sessions.core.state import Preparing, Profile, Running, State
 from turnkeeper.daemon.sessions.core.step import Reply, Rules
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.errors import Problem, Refused
@@ -420,8 +426,7 @@ class Session(RuleBasedStateMachine):
         assert not ref.unanswered and self.state.dormant
 
 
-TestSession = Session.TestCase
-TestSession.settings = settings(
+SETTINGS = settings(
     max_examples=int(os.environ.get("EXAMPLES", 400)),
     stateful_step_count=50,
     derandomize=True,
@@ -430,3 +435,18 @@ TestSession.settings = settings(
     phases=[Phase.generate] if "NO_SHRINK" in os.environ else list(Phase),
     report_multiple_bugs=False,
 )
+
+
+def test_guarantees_hold_through_the_transitions(monkeypatch):
+    taken = set()
+
+    class Watched(dict):
+        def __contains__(self, move):
+            taken.add(move)
+            return super().__contains__(move)
+
+    for name in ("TURN", "PROCESS"):
+        monkeypatch.setattr(transitions, name, Watched(getattr(transitions, name)))
+    run_state_machine_as_test(Session, settings=SETTINGS)
+    # No agent here refuses a prompt, so none is sent twice. The tests of resuming cover that.
+    assert {*transitions.TURN, *transitions.PROCESS} - taken == {(Running, Preparing)}
