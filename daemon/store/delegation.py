@@ -102,12 +102,15 @@ class DelegationTables:
 
     def pending_after(self, session_id: str) -> list[str]:
         """The sessions whose jobs wait for this session's."""
-        sql = _FOLLOWERS.format("open_jobs JOIN sessions ON id = session", "state") + "'pending'"
+        sql = _FOLLOWERS.format("open_jobs CROSS JOIN sessions ON id = session", "state") + "'pending'"
         return [id for (id,) in self._read(sql, session_id)]
 
     def failed_after(self, session_id: str) -> list[str]:
         """The sessions whose latest jobs waited for this session's, and never started."""
-        sql = _FOLLOWERS.format("summaries JOIN sessions USING (number)", "reason") + "'dependency_failed'"
+        sql = (
+            _FOLLOWERS.format("summaries CROSS JOIN sessions USING (number)", "reason")
+            + "'dependency_failed'"
+        )
         return [id for (id,) in self._read(f"{sql} AND failed", session_id)]
 
     def open_tasks_with(self, session_id: str) -> list[Task]:
