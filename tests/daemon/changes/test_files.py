@@ -1,8 +1,6 @@
 """`session.changes`. The console's tests cover the ordinary kinds of change."""
 
-import pytest
-
-from support.daemon import Failed
+from support.daemon import refusal
 from support.worktrees import start
 
 
@@ -42,6 +40,5 @@ def test_each_file_gets_its_own_hunks_whatever_its_name_and_content(daemon, repo
 def test_failure_of_git_has_a_reason_of_its_own(daemon, repository):
     session = start(daemon, repository)
     (repository.path / ".git/config").write_text("[broken")
-    with pytest.raises(Failed, match="bad config line") as caught:
-        session.call("session.changes")
-    assert caught.value.reason == "git_failed"
+    reason, message = refusal(session.call, "session.changes")
+    assert reason == "git_failed" and "bad config line" in message
