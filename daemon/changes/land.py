@@ -101,7 +101,7 @@ def _result(branch: str, outcome: Outcome, message: str, prompt: str | None = No
     }
 
 
-def _commit_message(title: str, summary: str) -> str:
+def commit_message(title: str, summary: str) -> str:
     """The agent's summary, under its own first sentence if that can be a subject, and otherwise the title."""
     summary = clip(summary.strip(), _SUMMARY_CHARACTERS)
     if first := _SUBJECT.match(summary):
@@ -176,7 +176,7 @@ async def land(
         if isinstance(work := await _work_between_turns(sessions, id, branch, checked_turns), Outcome):
             return _result(branch, work, *_explain(branch, request.check, work))
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
-        outcome = await landing.land(request, work, _commit_message(title, await sessions.summary(id)))
+        outcome = await landing.land(request, work, commit_message(title, await sessions.summary(id)))
         message, prompt = _explain(branch, request.check, outcome)
         if work.left_out and outcome.kind in ("landed", "unchanged"):
             message += (

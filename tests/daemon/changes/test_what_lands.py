@@ -6,6 +6,7 @@ import pytest
 
 from support.daemon import Daemon, parameter_to_give, prompt, refusal
 from support.worktrees import commit, delete, hook, on_branch, start
+from turnkeeper.daemon.changes.land import commit_message
 
 ADD_ALL = "git add -A; git commit -qm Work"
 
@@ -52,27 +53,24 @@ def test_by_product_is_not_taken_back_from_a_branch_that_has_come_to_have_it(dae
     [
         ("cp .env settings", "settings"),
         ("echo MORE=1 >> .env; sed -i /env/d .gitignore", ".env"),
-        (f"cp .env settings; {ADD_ALL}; git rm -q settings; git commit -qm Oops", "settings"),
+        (
+            "cp .env settings; git add settings; git commit -qm A; git rm -q settings; git commit -qm B",
+            "settings",
+        ),
     ],
 )
-def test_copy_of_an_ignored_file_stops_a_landing(tmp_path, repository, line, name):
-    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + ".env\n")
-    (repository.path / ".env").write_text("KEY=secret\n")
-    with Daemon(tmp_path, '[worktrees]\ncopy = [".env"]') as daemon:
-        (session := start(daemon, repository)).run(["shell", f"echo 1 > ours; {line}"])
-        stopped = session.call("session.land")
-        assert (stopped["outcome"], stopped["files"]) == ("ignored_copy", [name]) and not on_branch(
-            repository
-        )
+def test_copy_of_an_ignored_file_stops_a_landing(with_secrets, repository, line, name):
+    tip = repository.git("rev-parse", "main")
+    (session := start(with_secrets, repository)).run(["shell", f"echo 1 > ours; {line}"])
+    stopped = session.call("session.land")
+    assert (stopped["outcome"], stopped["files"]) == ("ignored_copy", [name])
+    assert repository.git("rev-parse", "main") == tip
 
 
-def test_copied_file_stays_out_when_its_ignore_rule_is_gone(tmp_path, repository):
-    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + ".env\n")
-    (repository.path / ".env").write_text("KEY=secret\n")
-    with Daemon(tmp_path, '[worktrees]\ncopy = [".env"]') as daemon:
-        (session := start(daemon, repository)).run(["shell", f"sed -i /env/d .gitignore; {ADD_ALL}"])
-        assert session.call("session.land")["files"] == [".gitignore"]
-        assert ".env" not in repository.git("log", "--format=", "--name-only", "main")
+def test_copied_file_stays_out_when_its_ignore_rule_is_gone(with_secrets, repository):
+    (session := start(with_secrets, repository)).run(["shell", f"sed -i /env/d .gitignore; {ADD_ALL}"])
+    assert session.call("session.land")["files"] == [".gitignore"]
+    assert ".env" not in repository.git("log", "--format=", "--name-only", "main")
 
 
 def test_what_an_undone_rule_ignored_stays_and_never_lands(daemon, repository):
@@ -144,17 +142,22 @@ def test_agents_commits_meet_hooks_that_the_worktree_lacks(daemon, repository, n
     assert failed["outcome"] == "commit_failed" and "ours" in failed["output"] and not on_branch(repository)
 
 
-@pytest.fixture
-def with_secrets(tmp_path, repository):
+@pytest.fixture(scope="module")
+def copying(tmp_path_factory):
     """A daemon that copies the user's ignored files into each worktree, and whose set-up writes `token`."""
+    config = '[worktrees]\ncopy = [".env", "keys/*"]\nsetup = ["sh", "-c", "echo secret > token"]'
+    with Daemon(tmp_path_factory.mktemp("copying"), config) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def with_secrets(copying, repository):
     commit(repository, "example", "KEY=\n")
     commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + ".env\nkeys/\n")
     (repository.path / "keys").mkdir()
     for name in (".env", "keys/a"):
         (repository.path / name).write_text(f"KEY=secret of {name}\n")
-    config = '[worktrees]\ncopy = [".env", "keys/*"]\nsetup = ["sh", "-c", "echo secret > token"]'
-    with Daemon(tmp_path, config) as daemon:
-        yield daemon
+    return copying
 
 
 def leaks(repository):
@@ -265,10 +268,14 @@ def test_commits_of_a_deleted_base_branch_do_not_land_with_the_work(daemon, repo
         ("", "The title"),
     ],
 )
-def test_squash_has_the_agents_summary_for_a_message(daemon, repository, said, message):
+def test_subject_is_the_summarys_first_sentence_or_else_the_title(said, message):
+    assert commit_message("The title", said) == message
+
+
+def test_squash_has_the_agents_summary_for_a_message(daemon, repository):
     (session := start(daemon, repository)).call("session.rename", title="The title")
-    session.run(["file", "ours", "1"], ["say", said])
+    session.run(["file", "ours", "1"], ["say", "Done!"])
     assert session.call("session.land", squash=True, check="false")["outcome"] == "check_failed"
     session.run(["say", "I have repaired the landing."])
     session.call("session.land", squash=True)
-    assert repository.git("log", "-1", "--format=%B") == message
+    assert repository.git("log", "-1", "--format=%B") == "The title\n\nDone!"

@@ -49,7 +49,7 @@ def test_commits_are_protected_however_they_are_held_and_force_removes_them(own_
     assert untouched(own_daemon, repository)
 
 
-def test_base_and_subfolder(own_daemon, repository):
+def test_base_and_subfolder(daemon, repository):
     first = repository.git("rev-parse", "HEAD")
     repository.git("commit", "--allow-empty", "-m", "Second")
     params = {
@@ -57,7 +57,7 @@ def test_base_and_subfolder(own_daemon, repository):
         "cwd": f"{repository.path}/lib",
         "worktree": {"name": "w", "base": "main~"},
     }
-    session = own_daemon.connect().call("session.create", **params)
+    session = daemon.connect().call("session.create", **params)
     assert (session["worktree"]["base"], session["cwd"]) == (first, session["worktree"]["path"] + "/lib")
 
 
@@ -76,8 +76,8 @@ def test_what_is_refused_leaves_nothing(own_daemon, repository):
     assert untouched(own_daemon, repository)
 
 
-def test_of_two_with_one_name_the_loser_takes_nothing_from_the_winner(own_daemon, repository):
-    connection = own_daemon.connect()
+def test_of_two_with_one_name_the_loser_takes_nothing_from_the_winner(daemon, repository):
+    connection = daemon.connect()
     params = {"provider": "scripted", "cwd": str(repository.path), "worktree": {"name": "w"}}
     ids, created = [connection.send("session.create", **params) for _ in range(2)], []
     for id in ids:
