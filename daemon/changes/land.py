@@ -85,7 +85,8 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             prompt = f"{task} On the merged tree, its output ends:\n{output}"
             advised = with_advice(cause, outcome.status, outcome.output)
             return advised, None if outcome.status in CANNOT_RUN else prompt
-    cause = f"Git could not make the commit on {branch}. It changes: {files}."
+    said = clip(outcome.output.strip().rpartition("\n")[2], 500)
+    cause = f"Git could not make the commit on {branch} ({said}). It changes: {files}."
     return cause, f"Committing your work failed. Fix the cause, if it is in the files. Git said:\n{output}"
 
 

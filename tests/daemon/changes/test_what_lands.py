@@ -213,7 +213,8 @@ def test_hook_that_adds_a_by_product_stops_a_landing(with_secrets, repository, m
         commit(repository, "theirs")
     hook(repository, "pre-commit", "git add -A")
     stopped = session.call("session.land")
-    assert stopped["outcome"] == "commit_failed" and "token" in stopped["output"]
+    assert stopped["outcome"] == "commit_failed" and "not work: token" in stopped["output"]
+    assert "not work: token" in stopped["message"]  # A job's ending has only the message.
     session.run(["shell", "echo token >> .gitignore"])
     assert session.call("session.land")["outcome"] == "landed" and not leaks(repository)
 
