@@ -173,9 +173,13 @@ def test_job_that_waits_can_be_stopped_and_a_bad_chain_makes_nothing(daemon, rep
     first = go(planned(daemon, repository, "a", "touch a"), until="sleep 300")
     second = go(planned(daemon, repository, "b"), after=[first.id])
     assert second.call("job.cancel")["outcome"] == "cancelled" and not second.get()["queue"]
-    assert "no job" in refusal(go, second, after=[daemon.session().id])[1]
+    jobless = daemon.session()
+    assert "no job" in refusal(go, second, after=[jobless.id])[1]
     assert "worktree" in refusal(go, daemon.session(project=repository), after=[first.id])[1]
     before = daemon.cli("ls", "-aq").stdout
     assert daemon.cli("run", "--provider", "scripted", "--after", "nobody", "go").returncode == 1
     assert daemon.cli("ls", "-aq").stdout == before
+    # Making the session would be refused for another reason.
+    words = ["--provider", "absent", "--after", jobless.id, "go"]
+    assert "it has had no job" in daemon.cli("run", *words).stderr
     first.call("job.cancel")
