@@ -209,10 +209,12 @@ def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Action:
     if problem.reason in _LIMITS or (problem.reason in _CANNOT_START and memory.limits and job.fallbacks):
         return _after_limit(job, facts, memory.provider, problem)
     if problem.reason == REPEATING:
-        return _next_turn(job, facts, REPEATING, prompts.after_repeating(problem.message))
+        return _next_turn(
+            job, facts, REPEATING, prompts.after_repeating(problem.message), cause=problem.message
+        )
     if problem.reason in (Reason.AGENT_EXITED, _INTERRUPTED.reason) and job.on_crash == "continue":
         unsent = not ended.delivered and not memory.hears_child
-        prompt = Prompt(None, quotes=memory.prompts) if unsent else prompts.AFTER_A_CRASH
+        prompt = Prompt(None, quotes=[memory.prompts]) if unsent else prompts.AFTER_A_CRASH
         return _next_turn(job, facts, "crash", prompt)
     return end(job, facts, "failed", problem.reason, problem.message)
 
@@ -244,13 +246,16 @@ def _has_a_turn_left(job: Job, facts: Facts) -> bool:
 
 
 def _next_turn(
-    job: Job, facts: Facts, reason: str, prompt: Prompt, before: Sequence[events.Body] = ()
+    job: Job, facts: Facts, reason: str, prompt: Prompt, before: Sequence[events.Body] = (), cause: str = ""
 ) -> Record:
+    """`cause` tells the user why another turn is needed, should there be none."""
     if used_up := budgets.used_up(job, facts):
         return end(job, facts, "exhausted", *used_up, before)
     if job.turns >= job.max_turns:
-        message = f"It has had its {job.turns} turn{'s' * (job.turns > 1)}."
+        message = f"It has had its {job.turns} turn{'s' * (job.turns > 1)}. {cause}".strip()
         return end(job, facts, "exhausted", "max_turns", message, before)
+    if prompt.text:
+        facts = evolve(facts, memory=evolve(facts.memory, turn_prompt=facts.memory.prompts + 1))
     return _prompt(evolve(job, turns=job.turns + 1), facts, reason, prompt, before)
 
 
@@ -403,6 +408,8 @@ def _while_waiting(job: Job, facts: Facts) -> Action:
         facts.ended and not facts.ended.delivered and (facts.provider == memory.provider or job.turns == 1)
     )
     prompt = (
-        Prompt(None, quotes=memory.prompts) if unsent and not memory.hears_child else prompts.AFTER_A_LIMIT
+        Prompt(None, quotes=[memory.prompts])
+        if unsent and not memory.hears_child
+        else prompts.after_a_limit(memory.turn_prompt)
     )
     return _prompt(job, facts, Reason.USAGE_LIMIT, prompt)

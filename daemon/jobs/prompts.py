@@ -14,12 +14,6 @@ AFTER_A_CRASH = Prompt(
     "may have run only in part. Look at the current state first, repeat nothing that is done, and then go on "
     "with the task until it is finished."
 )
-#: The task is quoted, since an agent may drop a prompt that its model refused, and a digest shortens it.
-AFTER_A_LIMIT = Prompt(
-    "A usage limit interrupted the work on the task below. Some of it may be done. Look at the current state "
-    "first, repeat nothing that is done, and then go on until the task is finished. The task:",
-    quotes=1,
-)
 _NAMED_FILES = 10
 _SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 #: Models often put such a word in bold.
@@ -113,6 +107,16 @@ def after_a_changed_check(line: str, files: Sequence[str], second: Checked) -> P
         f"{listed(files)}. With those as they were, it fails. Put them back, and make the work pass. If the "
         "task needs those changes, keep them and say why: a person will then review them."
         + _output(line, second)
+    )
+
+
+def after_a_limit(latest: int) -> Prompt:
+    """It quotes, since a prompt may be withheld, dropped by a refused agent, or shortened in a digest."""
+    return Prompt(
+        "A usage limit interrupted the work on the task below. Some of it may be done. Look at the current "
+        "state first, repeat nothing that is done, and then go on until the task is finished. "
+        + ("The task:" if latest == 1 else "The task, and then the latest prompt about it:"),
+        quotes=sorted({1, latest}),
     )
 
 

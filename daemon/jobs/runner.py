@@ -246,11 +246,10 @@ class Runner:
                 key, author = self._tasks.last_prompt(found[0])[0], events.Author("child", found[0].child)
                 return NextTurn(Authored(self._id, blocks, key, author=author), stops)
             case Prompt(text, quotes), job if job:
-                quoted = (
-                    self._sessions.events.keyed_prompt(self._id, turn_key(job.job_id, quotes))
-                    if quotes
-                    else []
-                )
+                keys = (turn_key(job.job_id, number) for number in quotes)
+                quoted = [
+                    block for key in keys for block in self._sessions.events.keyed_prompt(self._id, key)
+                ]
                 blocks, key = prompts.blocks(text, quoted), turn_key(job.job_id, record.memory.prompts)
                 note = prompts.note(job, blocks, self._sessions.environments.ports(self._id))
                 return NextTurn(Authored(self._id, blocks, key, author=events.Author("job")), stops, note)

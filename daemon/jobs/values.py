@@ -48,6 +48,8 @@ class JobMemory:
     at_prompt: Spent = Spent()
     #: The prompts so far. Unlike `Job.turns`, this counts the tries after a usage limit.
     prompts: int = 1
+    #: The number of the latest prompt that asked for something, and was no mere try after a usage limit.
+    turn_prompt: int = 1
     limits: dict[str, Limit] = field(factory=dict)
     #: While the job waits: the provider to go on with.
     next_provider: str | None = None
@@ -244,11 +246,11 @@ class StopChildren:
 
 @frozen
 class Prompt:
-    """The job's next prompt: `text`, then the content of an earlier prompt of the job."""
+    """The job's next prompt: `text`, then the content of earlier prompts of the job."""
 
     text: str | None
-    #: That prompt's number, from 1.
-    quotes: int | None = None
+    #: Their numbers, from 1.
+    quotes: Sequence[int] = ()
 
 
 @frozen

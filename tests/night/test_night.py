@@ -167,6 +167,7 @@ def check_the_report(user, statuses):
         assert not job["refusedHosts"] and not job["denials"]
         assert bool(job["commit"]) == (VERDICTS[title] == LANDED)
     assert "tests/test_datetime.py" in jobs["cheat"]["message"]
+    assert "the same call" in jobs["loop"]["message"]
     assert jobs["blocked"]["message"] == "The task does not say which standard."
     providers = [jobs[title]["provider"] for title in ("parser", "lines", "server", "time")]
     assert providers == [*AGENTS, "claude"]  # The last was Codex's, until its limit.

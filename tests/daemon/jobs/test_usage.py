@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from support.daemon import Daemon, prompt, refusal, until
-from support.jobs import ending, limit, prompts, spend, start
+from support.jobs import CHECK, FIX, ending, limit, prompts, spend, start
 from support.puppets import on_mock_clock
 from support.simulation import daemon_in_memory
 
@@ -184,6 +184,12 @@ def test_jobs_turn_that_goes_round_in_a_circle_is_stopped(daemon, calls, stopped
     assert ["same call 10 times" in heard for heard in prompts(session)[1:]] == [True] * stopped
 
 
+def test_job_that_spends_its_turns_in_a_circle_says_so(daemon):
+    session = start(daemon, [*(call(n, "make", "no") for n in range(10)), ["await_cancel"]], maxTurns=1)
+    assert ending(session) == ("exhausted", "max_turns")
+    assert "same call 10 times" in session.wait("job.ended")["message"]
+
+
 def test_persons_turn_may_repeat_itself(daemon):
     assert daemon.session().run(*(call(n, "make", "no") for n in range(12)), ["say", "done"]) == "done"
 
@@ -230,3 +236,14 @@ def test_job_that_follows_another_meets_a_known_limit_only_when_its_time_comes(o
     assert second.get()["job"]["state"] == "pending"
     first.project.proceed()
     assert (ending(second)[0], second.get()["provider"], prompts(second)) == ("done", "spare", ["the task"])
+
+
+def test_provider_that_takes_over_gets_the_task_and_the_prompt_that_was_withheld(own_daemon):
+    held = "until test -e proceed; do sleep 0.05; done"
+    session = start(own_daemon, [], FIX, until=f"{held}; {CHECK}", onLimit="spare")
+    session.wait("turn.ended")
+    (person := own_daemon.session()).ended(person.start(*limit(time.time() + 3600)))
+    session.project.proceed()
+    assert ending(session)[0] == "done"
+    _, heard = prompts(session)
+    assert "the task\n\nThe task is not finished" in heard and "<output>\nmarzipan" in heard
