@@ -8,7 +8,7 @@ PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
 .PHONY: help run demo test test-slow check test-real test-editors test-browser test-install
-.PHONY: test-hosts test-git test-systemd night reference soak simulate mutants bench clean
+.PHONY: test-hosts test-git test-systemd test-sandbox test-inside night reference soak simulate mutants bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -23,7 +23,7 @@ test: .venv/test.ok ## Run the tests
 	$(PARALLEL) -m "not slow"
 
 test-slow: .venv/test.ok ## Run the tests that wait for real deadlines or repeat many times, and 200 simulations
-	$(PARALLEL) -m slow
+	$(PARALLEL) -m slow --ignore tests/daemon/sandbox/test_ways_out.py
 	$(MAKE) simulate SEEDS=1-200
 
 test-git: .venv/test.ok ## Test worktrees on the oldest git that is supported and on the newest; needs micromamba
@@ -42,9 +42,12 @@ test-real: .venv/test.ok ## Install pinned real agents and test them offline; AG
 	tests/real/install.sh .agents $(AGENTS)
 	tests/real/run.sh $(abspath $(BIN))/pytest --quiet --agents="$(AGENTS)" -k "$(ONLY)"
 
-test-sandbox: .venv/test.ok ## Try the ways out offline, as root and as a user, and the real agents' contract inside
+test-sandbox: .venv/test.ok ## Try the sandbox's ways out offline, as root and as an ordinary user
 	for user in 0 1000; do tests/real/offline.sh unshare --map-user=$$user --map-group=$$user \
-		$(abspath $(BIN))/pytest --quiet --numprocesses 2 tests/daemon/sandbox/test_ways_out.py tests/providers/sandbox || exit; done
+		$(abspath $(BIN))/pytest --quiet --numprocesses 2 --dist worksteal tests/daemon/sandbox/test_ways_out.py tests/daemon/sandbox/test_outside.py \
+		tests/providers/sandbox || exit; done
+
+test-inside: .venv/test.ok ## Test the real agents' contract inside the sandbox; AGENTS picks some
 	tests/real/install.sh .agents $(AGENTS)
 	tests/real/offline.sh $(abspath $(BIN))/pytest --quiet --sandbox --agents="$(AGENTS)" tests/real/test_contract.py \
 		tests/real/test_steering.py tests/real/test_delegation.py -k "not fork_and_import and not command_in_a_sandbox"

@@ -117,7 +117,7 @@ async def set_up(
     `sources` are the checkouts from which to clone submodules, the preferred one first.
     """
     git = evolve(git, env=environment.variables())  # Fetching a submodule may need the caller's SSH agent.
-    # A sandboxed agent's `.gitmodules` could have git reach any host.
+    # A sandboxed agent's `.gitmodules` could have git reach any host, so its sandbox mounts copies instead.
     faults = [] if git.sandbox else await _fill_submodules(git, sources)
     await _copy_ignored_files(git, worktree, setup)
     await _run_setup_command(git, worktree, setup, environment)

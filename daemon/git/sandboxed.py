@@ -8,6 +8,7 @@ a folder for a link just after git has looked, so git reads its files only where
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,12 +28,20 @@ if TYPE_CHECKING:
     from .command import Git
 
 #: For `git config --get-regexp`: the settings that say how git treats a checkout's files.
-SETTINGS = r"^(core|diff|feature|filter|index|merge|user)\."
+SETTINGS = r"^(core|diff|feature|filter|index|lfs|merge|user)\."
 #: Those of them that name a program, which an attribute can choose.
 _DRIVER = re.compile(
     r"filter\..+\.(clean|smudge|process|required)|merge\..+\.driver|diff\..+\.(textconv|command)"
 )
 _HARMLESS = {"required": "false", "driver": "false", "textconv": "cat", "command": "false"}
+#: Git LFS's own filter, which runs nothing of the tree's.
+_LFS = re.compile(r"git[- ]lfs (clean|smudge|filter-process)( --skip)?( --)?( %f)?")
+#: An agent's `.lfsconfig` could name any server, so a file that the user has not fetched stays a pointer.
+_LFS_OFFLINE = {
+    "lfs.url": "file:///dev/null",
+    "lfs.skipDownloadErrors": "true",
+    "lfs.transfer.maxRetries": "1",
+}
 #: Those that name a file.
 _FILES = ("core.excludesfile", "core.attributesfile", "diff.orderfile")
 
@@ -70,8 +79,19 @@ def failing_closed() -> Iterator[None]:
         raise StartFailed(f"The sandbox could not be made: {exc}.") from exc
 
 
+def has_plain_lfs(settings: Mapping[str, str]) -> bool:
+    """Whether Git LFS is set up as `git lfs install` leaves it."""
+    commands = [settings.get(f"filter.lfs.{name}") for name in ("clean", "smudge", "process")]
+    unusual = any(name.startswith(("lfs.extension.", "lfs.storage")) for name in settings)
+    return any(commands) and all(map(_LFS.fullmatch, filter(None, commands))) and not unusual
+
+
 def without_drivers(settings: Mapping[str, str]) -> dict[str, str]:
-    return {name: _HARMLESS.get(name.rpartition(".")[2], "") for name in settings if _DRIVER.fullmatch(name)}
+    """The settings that turn the user's drivers off, but for Git LFS."""
+    off = {name: _HARMLESS.get(name.rpartition(".")[2], "") for name in settings if _DRIVER.fullmatch(name)}
+    if not has_plain_lfs(settings):
+        return off
+    return {name: value for name, value in off.items() if not name.startswith("filter.lfs.")} | _LFS_OFFLINE
 
 
 def variables(env: Mapping[str, str], git: str, folder: Path) -> dict[str, str]:
@@ -150,6 +170,10 @@ class Cell:
         # There is no /proc, but a program that is installed anywhere finds its libraries by this link.
         mounts.put(Mount("link", "/proc/self/exe", os.path.realpath(git)))
         outputs = [word.removeprefix("--prefix=") for word in arguments if word.startswith("--prefix=/")]
+        if has_plain_lfs(self.settings):
+            mounts.program(shutil.which("git-lfs", path=env["PATH"]) or "")
+            mounts.read(str(self.common / "lfs/objects"))
+            outputs += (word.partition("=")[2] for word in arguments if word.startswith("lfs.storage=/"))
         for folder in (str(objects), os.path.dirname(env.get("GIT_INDEX_FILE", "")), *outputs):
             if folder and not within(folder, self.tree):
                 os.makedirs(folder, exist_ok=True)

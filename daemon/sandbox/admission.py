@@ -12,17 +12,17 @@ from ...protocol.errors import Invalid
 from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.sandbox import bubblewrap, plan
-from ..git.blobs import filtered
-from ..git.command import Git, named
-from ..git.sandboxed import failing_closed
+from ..git.command import Git, named, split_fields
+from ..git.sandboxed import SETTINGS, failing_closed, without_drivers
 from ..system.sandboxed_trees import tree_around
 from .box import own_files
 
 NOTE_FOR_THE_AGENT = (
-    "You work in a sandbox. You can write in your directory, in $HOME and in /tmp. The user's other files "
-    "are absent or read-only, and only allowed hosts can be reached, through $HTTPS_PROXY. You cannot change "
-    "that. If you need more, say which: the user can allow a host with --allow-host, a port of their machine "
-    "with --allow-port, and a folder with `read` or `write` under [sandbox] in Turnkeeper's config.toml."
+    "You work in a sandbox. You can write in your directory, except in its submodules, and in $HOME and "
+    "/tmp. The user's other files are absent or read-only, and only allowed hosts can be reached, through "
+    "$HTTPS_PROXY. You cannot change that. If you need more, say which: the user can allow a host with "
+    "--allow-host, a port of their machine with --allow-port, and a folder with `read` or `write` under "
+    "[sandbox] in Turnkeeper's config.toml."
 )
 
 
@@ -59,13 +59,15 @@ async def require_possible(cwd: str, home: Home, caller: Mapping[str, str], *, i
 
 
 async def require_plain_repository(git: Git) -> None:
-    """`git` is at the root of the user's checkout. Filters and submodules do not work in a sandboxed tree."""
-    entries = [entry.partition("\t") for entry in await git.fields("ls-files", "-z", "--stage")]
-    submodules = [path for details, _, path in entries if details.startswith("16")]
-    if filled := [path for path in submodules if os.path.exists(os.path.join(git.cwd, path, ".git"))]:
-        raise Invalid(f"The sandbox cannot hold submodules ({named(filled)}). Use --worktree without it.")
-    if await git.answer("config", "--get-regexp", r"^filter\.") and (
-        paths := await filtered(git, [path for _, _, path in entries])
-    ):
-        cause = f"The sandbox cannot hold files that go through a filter such as Git LFS ({named(paths)})"
+    """`git` is at the root of the user's checkout. A filter may run the tree's files, so it is off there."""
+    entries = split_fields((await git.run("config", "-z", "--get-regexp", SETTINGS)).stdout)
+    settings = {name: value for name, _, value in (entry.partition("\n") for entry in entries)}
+    off = {name[7:].rpartition(".")[0] for name in without_drivers(settings) if name.startswith("filter.")}
+    if not off:
+        return
+    fields = await git.fields(
+        "check-attr", "-z", "--stdin", "filter", stdin=await git.output("ls-files", "-z")
+    )
+    if paths := [path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in off]:
+        cause = f"The sandbox cannot hold files that go through a filter of your own ({named(paths)})"
         raise Invalid(f"{cause}. Use --worktree without it.")

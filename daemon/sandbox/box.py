@@ -26,7 +26,7 @@ from ..git.transition import is_half_changed
 from ..system import run_program
 from ..system.home_files import write_atomically
 from ..system.sandboxed_trees import tree_around
-from . import inner_git
+from . import inner_git, submodules
 from .settings import SandboxSettings
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Box:
     home: Home
     #: The variables of the session's caller.
     caller: Mapping[str, str] = field(repr=False)
-    #: The user's checkouts, on which the work may land. Empty if the session has no worktree.
+    #: The user's checkouts, on which the work may land; the worktree's origin is the last. Or none.
     checkouts: Sequence[str]
     #: The session's directory, unless it has a worktree.
     plain_directory: str | None
@@ -81,10 +81,7 @@ class Box:
 
     async def confine(self, git: Git, command: Command, read: Sequence[str] = ()) -> Command:
         """The command, to run in the sandbox of the tree that `git` is at. It may also `read` these."""
-        # An agent's start need not wait for this: the checkpoint before each prompt brings the views in step.
-        if not (
-            command.needs and self.checkouts and os.path.isdir(git.cwd) and inner_git.is_in_step(git.cwd)
-        ):
+        if not (command.needs and self._is_ready_for_agent(git.cwd)):
             await self.synchronise(git, outwards=False)
         bridge = (str(self.home.socket), self.session_id) if self.delegates and command.needs else None
         hosts, ports = (
@@ -93,6 +90,11 @@ class Box:
         )
         network = Network(hosts, ports, str(self._folder / "hosts"), bridge)
         return await trio.to_thread.run_sync(self._confine, git, command, network, read)
+
+    def _is_ready_for_agent(self, tree: str) -> bool:
+        """An agent's start need not wait for `synchronise`, as the checkpoint before each prompt calls it."""
+        is_tree = not self.plain_directory and os.path.isdir(tree)
+        return is_tree and inner_git.is_in_step(tree) and not submodules.has_any(tree)
 
     def _confine(self, git: Git, command: Command, network: Network, read: Sequence[str]) -> Command:
         directory = git.cwd
@@ -112,6 +114,11 @@ class Box:
             (logs := self._folder.with_name("checks")).parent.mkdir(0o700, exist_ok=True)
             logs.mkdir(0o700, exist_ok=True)
             mounts = [Mount("read", str(logs), str(logs))]
+            if not self.plain_directory:
+                mounts += (
+                    *inner_git.mounts(directory),
+                    *submodules.mounts(directory, self._folder / "submodules"),
+                )
             grant = plan.Grant(
                 directory,
                 os.path.realpath(self._folder),
@@ -120,7 +127,7 @@ class Box:
                 list(map(os.path.realpath, (*self.checkouts, *others))),
                 [*self.settings.read, *read],
                 self.settings.write,
-                mounts if self.plain_directory else [*mounts, *inner_git.mounts(directory)],
+                mounts,
                 network,
                 self._planted(git),
                 gated=self.takes_commits,
@@ -150,9 +157,11 @@ class Box:
         """Bring the two views of git in step in this tree. With `outwards`, also fetch the new commits."""
         if self.plain_directory or not os.path.isdir(git.cwd):
             return
+        checkout = os.path.realpath(self.checkouts[-1])
         async with _locks.setdefault(git.cwd, trio.Lock()):
             if not inner_git.is_made(git.cwd):
-                await inner_git.make(git)
+                await inner_git.make(git, checkout)
+            await submodules.update(git, checkout, self._folder / "submodules")
             if not self.takes_commits:
                 inner_git.forget(git.cwd)
             try:

@@ -11,22 +11,26 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
+import trio
 from attrs import evolve, frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ...providers.confinement import Mount
 from ...providers.sandbox import places
+from ...providers.sandbox.files import open_plain, pinned
 from ..git.checkout_files import remove_tree
 from ..git.command import Git, common_dir, git_dir, on_disk, split_fields
 from ..git.sandboxed import object_folders
 from ..system.records import read_record, write_record
 from ..system.run_program import Outcome
+from . import submodules
 
 #: Runs a shell script inside the sandbox, with these arguments and this input.
 Inside: TypeAlias = Callable[[str, Sequence[str], bytes], Awaitable[Outcome]]
@@ -35,7 +39,7 @@ _FORMAT = 1
 #: The user's settings that hold inside. The others may have a token, or name a program that is not there.
 _SETTINGS = (
     r"^((user|author|committer)\.(name|email)|hook\..*|index\.sparse|merge\.conflictstyle"
-    r"|core\.(autocrlf|eol|filemode|ignorecase|symlinks|quotepath|sparsecheckout(cone)?))$"
+    r"|filter\.lfs\..*|core\.(autocrlf|eol|filemode|ignorecase|symlinks|quotepath|sparsecheckout(cone)?))$"
 )
 
 _PUT_IN = f"""set -e
@@ -73,7 +77,13 @@ def _folder(tree: str) -> Path:
 
 
 def mounts(tree: str) -> list[Mount]:
-    borrowed = (Mount("read", str(one), str(one)) for one in object_folders(common_dir(tree) / "objects"))
+    # Git LFS looks beside each borrowed folder for the files that it lacks.
+    stores = (
+        one
+        for objects in object_folders(common_dir(tree) / "objects")
+        for one in (objects, objects.parent / "lfs/objects")
+    )
+    borrowed = (Mount("read", str(one), str(one)) for one in stores if one.is_dir())
     folder = _folder(tree)
     link = Mount("read", f"{tree}/.git", str(folder / "link"))
     return [*borrowed, Mount("write", places.GIT, str(folder / "git")), link]
@@ -94,7 +104,7 @@ def forget(tree: str) -> None:
         (_folder(tree) / "agreed.json").unlink(missing_ok=True)
 
 
-async def make(git: Git) -> None:
+async def make(git: Git, checkout: str) -> None:
     """Make the private repository. Nothing can run inside until `link` exists, so writing here is safe."""
     folder, common = _folder(git.cwd), common_dir(git.cwd)
     own = folder / "git"
@@ -129,6 +139,7 @@ async def make(git: Git) -> None:
         ):
             with suppress(FileNotFoundError):
                 shutil.copyfile(source / name, own / name)
+        await submodules.choose(git, checkout)
         (folder / "link").write_text(f"gitdir: {places.GIT}\n")
 
 
@@ -187,6 +198,30 @@ async def _put_in(git: Git, inside: Inside, state: _Agreed) -> None:
     _require(outcome, "Updating the sandbox's repository")
 
 
+def _take_lfs_files(own: Path, store: Path) -> None:
+    """Commits have only pointers. Copy each file that the user's store lacks, if it has its hash."""
+    listed = set[str]()
+    with suppress(FileNotFoundError, NotADirectoryError), pinned(own, Path("lfs/objects")) as objects:
+        listed = {name for _, _, names, _ in os.fwalk(dir_fd=objects) for name in names}
+    for name in listed:
+        below = Path("objects", name[:2], name[2:4], name)
+        if not re.fullmatch("[0-9a-f]{64}", name) or (store / below).exists():
+            continue
+        (store / "tmp").mkdir(parents=True, exist_ok=True)
+        with (
+            pinned(own, "lfs" / below.parent) as folder,
+            open_plain(name, folder) as source,
+            tempfile.NamedTemporaryFile(dir=store / "tmp") as copy,
+        ):
+            shutil.copyfileobj(source, copy)
+            copy.seek(0)
+            if hashlib.file_digest(copy, "sha256").hexdigest() == name:
+                (store / below).parent.mkdir(parents=True, exist_ok=True)
+                os.chmod(copy.name, 0o644)
+                with suppress(FileExistsError):
+                    os.link(copy.name, store / below)
+
+
 async def _take_out(git: Git, inside: Inside, known: str) -> bool:
     """Move the worktree's branch to the commit that is checked out inside. Returns whether it has moved."""
     doing = "Fetching the commits made in the sandbox"
@@ -197,5 +232,7 @@ async def _take_out(git: Git, inside: Inside, known: str) -> bool:
         raise Invalid(f"{doing} failed, as its repository is damaged.")
     await git.output("unpack-objects", "-q", "--strict", stdin=pack)
     await git.output("rev-list", "--quiet", "--objects", f"{head}^{{commit}}", "--not", known, "--")
+    with on_disk("A file of Git LFS could not be copied out of the sandbox"):
+        await trio.to_thread.run_sync(_take_lfs_files, _folder(git.cwd) / "git", common_dir(git.cwd) / "lfs")
     await git.output("reset", "--quiet", "--mixed", f"{head}^{{commit}}", "--")
     return True

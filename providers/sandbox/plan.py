@@ -131,8 +131,8 @@ def confine(command: Command, grant: Grant) -> Command:
         _network(grant.network, [*needs.hosts, *needs.refresh_hosts], endpoints),
         grant.gated,
     )
-    argv = (*command.argv, *needs.args)
-    return evolve(command, argv=argv, env=_variables(command.env, needs), confinement=confinement)
+    env = _variables(command.env, needs, has_hosts=bool(command.needs or grant.network.hosts))
+    return evolve(command, argv=(*command.argv, *needs.args), env=env, confinement=confinement)
 
 
 def _below_another(place: str, links: Mapping[str, str]) -> bool:
@@ -198,12 +198,13 @@ def _network(given: Network, known_hosts: Sequence[str], endpoints: Sequence[str
     return evolve(given, hosts=patterns, ports=sorted(set(ports)))
 
 
-def _variables(env: Mapping[str, str], needs: Needs) -> dict[str, str]:
+def _variables(env: Mapping[str, str], needs: Needs, *, has_hosts: bool) -> dict[str, str]:
     dropped = [*system().dropped, *needs.moved_by]
     kept = {name: value for name, value in env.items() if not any(fnmatchcase(name, one) for one in dropped)}
     if FOLDER_VARIABLE in kept:
         kept[FOLDER_VARIABLE] = f"{places.HOME}/.turnkeeper"
-    # Node's own `fetch` ignores a proxy unless it is told.
-    kept["NODE_USE_ENV_PROXY"] = "1"
+    # Node's own `fetch` ignores a proxy unless it is told. Once told, Node 22 warns at every start.
+    if has_hosts:
+        kept["NODE_USE_ENV_PROXY"] = "1"
     # Each run of npm would look for its own update, and the report would list a refused host.
     return {"npm_config_update_notifier": "false", **kept, "HOME": places.HOME, **needs.env}

@@ -1,6 +1,8 @@
 """A sandboxed session from its creation to its removal."""
 
+import select
 import shlex
+import shutil
 import socket
 import sys
 from types import SimpleNamespace
@@ -115,6 +117,55 @@ def test_folder_outside_git_is_sandboxed_in_place_and_its_git_is_never_obeyed(ya
     assert job(session, "true", until=f"touch {mark}; true")["outcome"] == "done" and not mark.exists()
 
 
+def test_submodules_are_there_to_read_and_follow_the_branch(yard):
+    add_submodule(yard.repository, yard.home / "library")
+    yard.git("mv", "vendor", "lib/vendor")
+    yard.git("commit", "-qm", "Move it")
+    session, vendor = yard.session(), yard.repository.path / "lib/vendor"
+    line = (
+        "git submodule -q update --init; cat lib/vendor/lib/a.txt; touch lib/vendor/b || mv lib x || echo no"
+    )
+    assert shell(session, f"({line}) 2> /dev/null; git status --short lib").split() == ["one", "no"]
+    (vendor / "lib/a.txt").write_text("two\n")
+    yard.git("-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-qam", "Two", cwd=vendor)
+    yard.git("commit", "-qam", "Bump it")
+    check = "case $PWD in *scratch-*) grep two lib/vendor/lib/a.txt;; esac"
+    assert (
+        job(session, "touch new; git add -A; git commit -qm New", until=check, land=True)["outcome"] == "done"
+    )
+    assert not yard.git("status", "--short")
+    yard.git("merge", "-q", "main", cwd=session.path)
+    session.call("session.suspend")
+    assert shell(session, "cat lib/vendor/lib/a.txt; git status --short lib") == "two"
+    session.call("session.delete")
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="Git LFS is not installed")
+def test_files_of_git_lfs_travel_in_and_out_and_none_is_fetched(yard):
+    yard.git("lfs", "install", "--skip-repo")
+    yard.put("repository/.gitattributes", "*.bin filter=lfs -text\n", 0o644)
+    yard.put("repository/old.bin", "old\n", 0o644)
+    yard.git("add", ".")
+    yard.git("commit", "-qm", "Large")
+    session = yard.session()
+    assert shell(session, "rm old.bin; git checkout -q old.bin; cat old.bin") == "old"
+    shell(
+        session,
+        "for v in 1 2; do echo $v > new.bin; git add new.bin; git commit -qm $v; done; echo 3 > old.bin",
+    )
+    session.call("session.undo")
+    assert shell(session, "cat *.bin") == "old"
+    session.call("session.undo", to="after-2")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 1"
+        line = f"git config -f .lfsconfig lfs.url http://127.0.0.1:{server.getsockname()[1]}"
+        ended = job(session, f"{line}; echo '{pointer}' > far.bin", until="grep -x 2 new.bin", land=True)
+        assert ended["outcome"] == "done" and not select.select([server], [], [], 0)[0]
+    assert [(yard.repository.path / name).read_text() for name in ("new.bin", "old.bin")] == ["2\n", "3\n"]
+    assert yard.git("show", "HEAD:old.bin").startswith("version")
+    assert yard.git("cat-file", "--filters", "HEAD~2:new.bin") == "1"
+
+
 def test_deny_rule_holds_inside(yard):
     yard.configure('[[rules]]\naction = "deny"\ncommand = "git push *"')
     session = yard.session()
@@ -151,8 +202,6 @@ def test_what_the_sandbox_cannot_hold_is_refused_and_leaves_nothing(yard):
     yard.git("config", "filter.lfs.clean", "cat")
     yard.put("repository/.gitattributes", "*.txt filter=lfs\n")
     assert "lib/a.txt" in refusal(yard.session)[1]
-    add_submodule(yard.repository, yard.home / "library")
-    assert "submodules (vendor)" in refusal(yard.session)[1]
     assert not yard.daemon.connect().call("session.list")["sessions"] and yard.git("branch") == "* main"
 
 
