@@ -11,7 +11,7 @@ from ..protocol.text import JsonObject
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
-#: The names that Codex, codex-acp, Vibe, and Claude Code, Gemini and Qwen give to the mode that asks.
+#: The mode that asks: in Codex, in codex-acp, in Vibe, and last in Claude Code, Gemini and Qwen alike.
 _ASKING_MODES = ("untrusted", "read-only", "ask", "default")
 #: Codex's sandbox and codex-acp's mode with which they make no sandbox of their own.
 _NO_SANDBOX = ("danger-full-access", "agent-full-access")

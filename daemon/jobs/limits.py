@@ -18,7 +18,10 @@ def limit_after(problem: Problem, earlier: Limit | None, met_at: float, first_re
 
 
 def withholding(job: Job, known: Problem | None) -> Problem | None:
-    """Why the job's next prompt is not sent. A job with no other way may as well try a limit again."""
+    """Why the job's next prompt is not sent.
+
+    A job that can neither wait nor hand over would only fail, so it tries in case the limit has passed.
+    """
     return known if known and (known.reason == RESERVE or job.waits or job.fallbacks) else None
 
 

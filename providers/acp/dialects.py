@@ -13,7 +13,7 @@ from ...protocol.text import JsonObject
 from .. import shapes
 from ..interface import Chunk, Report, ToolUpdate
 from ..translation.common import CLAUDE_INPUT, amount, field, retrying, total
-from .meter import Meter, Spent
+from ..translation.meter import Meter, Spent
 
 
 def _text(report: Report | None) -> str:
@@ -23,6 +23,8 @@ def _text(report: Report | None) -> str:
 class Dialect:
     """Standard ACP. Each subclass overrides what one agent does differently."""
 
+    #: False if the dialect adds up the cost, since the agent's own total has too much or too little.
+    _takes_cost = True
     #: More parameters for the request that opens a conversation.
     setup: ClassVar[JsonObject] = {}
     #: Why a budget would not hold, although the agent's preset says that it does.
@@ -48,13 +50,18 @@ class Dialect:
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         return report
 
+    def usage(self, update: JsonObject) -> events.Usage:
+        """Read a `usage_update`."""
+        cost = {"cost": field(update, "cost", dict)} if self._takes_cost else {}
+        return self._meter.note(used=field(update, "used", int), size=field(update, "size", int), **cost)
+
     def count(self, update: JsonObject) -> events.Usage | None:
         """Count what the update says was spent, if it says anything."""
         return None
 
     def count_turn(self, spent: Spent) -> events.Usage:
         """Count the `usage` in a prompt's reply."""
-        return self._meter.end_turn(spent)
+        return self._meter.reach_in_turn(spent)
 
     def usage_prompt(self, tool: ToolUpdate | None = None) -> str | None:
         """The command that makes the agent give its totals, if one is due. The translator must send it.
@@ -112,9 +119,7 @@ class _CountsByContext(Dialect):
 class _CountsByTotals(Dialect):
     """The agent gives its conversation's totals, which include the history of an import."""
 
-    def __init__(self, meter: Meter) -> None:
-        super().__init__(meter)
-        meter.takes_cost = self._has_totals = False
+    _takes_cost = _has_totals = False
 
     def _reach(self, totals: Spent) -> events.Usage:
         if not self._has_totals:  # The first reading comes before any request.
@@ -159,7 +164,7 @@ class _OpenCode(Dialect):
     def notified(self, method: str, params: Any) -> Report | None:
         match method, params:
             case "_turnkeeper/counting", _:
-                self.blind_to_budgets, self._meter.takes_cost = None, False
+                self.blind_to_budgets, self._takes_cost = None, False
             case "_turnkeeper/request", {"tokens": dict(tokens)}:
                 read = total(tokens, "input") + total(tokens.get("cache"), "read", "write")
                 written = total(tokens, "output", "reasoning")

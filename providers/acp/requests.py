@@ -17,12 +17,11 @@ class Requests:
     def __init__(self, updates: Updates) -> None:
         self._updates = updates
         self._refs = map(str, itertools.count(1))
-        self._open: dict[str, jsonrpc.Id] = {}
-        #: The open requests that have shown that they know Turnkeeper's extensions.
-        self._extended: set[str] = set()
+        #: By ref: each open request's id, and whether it has shown that it knows Turnkeeper's extensions.
+        self._open: dict[str, tuple[jsonrpc.Id, bool]] = {}
 
     def hear(self, request: Request, *, replaying: bool) -> list[Output]:
-        ref, params = next(self._refs), request.params
+        ref, params, takes_message = next(self._refs), request.params, False
         report: Asked | Questioned
         match request.method, params:
             case ("session/request_permission" | acp.SCREEN) as method, _:
@@ -35,8 +34,6 @@ class Requests:
                 tool = self._updates.tool(call, str(call.get("toolCallId", f"unnamed {ref}")))
                 takes_message = acp.dig(params, "_meta", acp.DENIAL) is True
                 report = Asked(ref, tool, options, takes_message=takes_message, routine=method == acp.SCREEN)
-                if takes_message:
-                    self._extended.add(ref)
             case "elicitation/create", {"message": str(message), "requestedSchema": dict(schema)}:
                 if replaying:
                     return _decline(request.id, {"action": "cancel"}, "a question", message)
@@ -45,24 +42,24 @@ class Requests:
                 return _refuse(request, jsonrpc.INVALID_PARAMS, "Only forms are supported.")
             case method, _:
                 return _refuse(request, jsonrpc.METHOD_NOT_FOUND, f"Method not found: {clip(method)}")
-        self._open[ref] = request.id
+        self._open[ref] = request.id, takes_message
         return [report]
 
     def withdraw(self, id: Any) -> list[Output]:
-        return [Withdrawn(ref) for ref, asked in self._open.items() if asked == id]
+        return [Withdrawn(ref) for ref, (asked, _) in self._open.items() if asked == id]
 
     def reply(self, order: Answer | Respond) -> list[Write]:
         if order.ref not in self._open:
             return []
+        id, takes_message = self._open.pop(order.ref)
         result: JsonObject = _CANCELLED
         if isinstance(order, Respond):
             result = elicitation_reply(order)
         elif order.option_id is not None:
             result = {"outcome": {"outcome": "selected", "optionId": order.option_id}}
-        if isinstance(order, Answer) and order.ref in self._extended:
-            self._extended.remove(order.ref)
+        if isinstance(order, Answer) and takes_message:
             result = {**result, "_meta": {acp.DENIAL: order.message, acp.HIDDEN_PATHS: order.hidden_paths}}
-        return [write(Success(self._open.pop(order.ref), result))]
+        return [write(Success(id, result))]
 
 
 def _refuse(request: Request, code: int, message: str) -> list[Output]:

@@ -8,9 +8,9 @@ Start-up is a chain of requests, each made by the handler of the reply before it
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeAlias, assert_never
+from typing import Any, assert_never
 
 from attrs import evolve
 
@@ -18,7 +18,6 @@ from ...protocol import acp, events, jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject
-from ...protocol.version import VERSION
 from ..interface import (
     Answer,
     Budget,
@@ -41,24 +40,31 @@ from ..interface import (
     ToolUpdate,
     Write,
 )
-from ..translation import quota
-from ..translation.common import could_not_import, could_not_resume, field, says_gone, unreadable, write
+from ..translation.common import (
+    CLIENT,
+    Calls,
+    Handler,
+    could_not_import,
+    could_not_resume,
+    field,
+    says_gone,
+    unreadable,
+    write,
+)
 from ..translation.limits import ClaudeLimits
+from ..translation.meter import Meter, Spent
 from ..translation.steering import AwaitedAnswers
 from . import failures, steering
 from .dialects import Dialect, dialect_of
-from .meter import Meter, Spent
 from .options import Options
 from .plain_text import read_plain_text
 from .replay import Replay
 from .requests import Requests
 from .updates import Updates, chunk
 
-_Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
-
 _INITIALIZE = {
     "protocolVersion": acp.VERSION,
-    "clientInfo": {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION},
+    "clientInfo": CLIENT,
     # No files and no terminal: agents have their own tools, and version 2 drops both.
     "clientCapabilities": {
         "fs": {"readTextFile": False, "writeTextFile": False},
@@ -80,7 +86,7 @@ class AcpTranslator:
         self.deadline = math.inf
         self._opening = opening
         self._now = 0.0
-        self._calls = jsonrpc.Calls[_Handler]()
+        self._calls = Calls()
         self._capabilities: JsonObject = {}
         self._sign_in = failures.SignIn(sign_in)
         self._meter = Meter(opening.usage)
@@ -92,7 +98,8 @@ class AcpTranslator:
         self._prompted = self._works_unprompted = False
         #: The agent has said that it resumed, and no prompt has borne that out yet.
         self._only_claims_to_resume = False
-        self._updates = Updates(self._meter)
+        self._updates = Updates()
+        #: claude-agent-acp passes on what Claude says of its plan.
         self._limits = ClaudeLimits()
         self._options = Options()
         self._requests = Requests(self._updates)
@@ -127,7 +134,7 @@ class AcpTranslator:
                 return self._requests.reply(order)
             case SetOption():
                 method, params = self._options.request(order)
-                return [self._call(method, session | params, partial(self._option_set, order))]
+                return [self._calls.call(method, session | params, partial(self._option_set, order))]
             case _:
                 assert_never(order)
 
@@ -150,7 +157,7 @@ class AcpTranslator:
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                 return self._requests.withdraw(id)
             case jsonrpc.Notification("_claude/sdkMessage", {"message": {"rate_limit_info": info}}):
-                return self._note_plan(info)
+                return self._limits.note(info)
             case jsonrpc.Notification(method, params):
                 report = self._dialect.notified(method, params)
                 # ACP asks clients to ignore the extensions that they do not know.
@@ -164,8 +171,7 @@ class AcpTranslator:
                 self._works_unprompted |= not self._replay
                 return self._requests.hear(message, replaying=bool(self._replay)) + self._pass_on(None)
             case Success() | Failure():
-                handler = self._calls.settle(message)
-                return handler(message) if handler else []
+                return self._calls.answered(message)
             case _:
                 assert_never(message)
 
@@ -184,12 +190,9 @@ class AcpTranslator:
 
     # Start-up
 
-    def _call(self, method: str, params: JsonObject, handler: _Handler) -> Write:
-        return write(self._calls.make(method, params, handler))
-
-    def _begin(self, method: str, params: JsonObject, handler: _Handler) -> Write:
+    def _begin(self, method: str, params: JsonObject, handler: Handler) -> Write:
         self.phase = method
-        return self._call(method, params, handler)
+        return self._calls.call(method, params, handler)
 
     def _start_failed(self, failure: Failure) -> list[Output]:
         message = f"The agent refused `{self.phase}`: {failures.describe(failure)}"
@@ -300,13 +303,13 @@ class AcpTranslator:
         self._meter.begin_turn()
         self._prompted, self._steerable_turn = True, turn_id
         params = {"sessionId": self._session_id, "prompt": blocks}
-        return self._call("session/prompt", params, partial(self._prompt_answered, turn_id))
+        return self._calls.call("session/prompt", params, partial(self._prompt_answered, turn_id))
 
-    def _ask_for_usage(self, tool: ToolUpdate | None = None, then: _Handler = lambda _: []) -> list[Output]:
+    def _ask_for_usage(self, tool: ToolUpdate | None = None, then: Handler = lambda _: []) -> list[Output]:
         if not (command := self._dialect.usage_prompt(tool)):
             return []
         params = {"sessionId": self._session_id, "prompt": [acp.text_block(command)]}
-        return [self._call("session/prompt", params, then)]
+        return [self._calls.call("session/prompt", params, then)]
 
     def _steer(self, order: Steer) -> list[Output]:
         if order.turn_id != self._steerable_turn:
@@ -316,7 +319,7 @@ class AcpTranslator:
             return [Steered(order.ref, taken=True, unread=True)]
         self._answers.refs.append(order.ref)
         params = {"sessionId": self._session_id, "prompt": order.blocks, "_meta": steering.ONLY_IN_A_TURN}
-        return [self._call(acp.STEERING, params, partial(self._steering_answered, order.ref))]
+        return [self._calls.call(acp.STEERING, params, partial(self._steering_answered, order.ref))]
 
     def _steering_answered(self, ref: str, reply: Success | Failure) -> list[Output]:
         outputs = self._answers.answer(steering.outcome(ref, reply))
@@ -369,36 +372,26 @@ class AcpTranslator:
         return [self._options.report(), OptionSet(order)]
 
     def _update(self, session_id: Any, update: JsonObject) -> list[Output]:
-        report: Report | None
         if session_id is not None and session_id != self._session_id:
             if session_id == self._opening.resume and not self._replay:
                 return []  # The rest of a replay, from a resume that the agent then refused.
             if self._session_id is not None:
                 return self._pass_on(events.Raw(update))  # The update belongs to a subagent.
-        if update.get("sessionUpdate") in ("current_mode_update", "config_option_update"):
+        if (kind := update.get("sessionUpdate")) in ("current_mode_update", "config_option_update"):
             self._options.read(update)
-            if self.phase:
-                return []  # `_opened` will report the options.
-            report = self._options.report()
-        elif self._replay:
-            prompt = update.get("sessionUpdate") == "user_message_chunk"
-            replayed = chunk("user", update) if prompt else self._updates.translate(update)
-            report = self._dialect.replayed(replayed)
+            # While the conversation opens, `_opened` will report the options.
+            return [] if self.phase else self._pass_on(self._options.report())
+        report = self._dialect.usage(update) if kind == "usage_update" else self._updates.translate(update)
+        if self._replay:
             self._dialect.count(update)  # A replay costs nothing, but it may give the totals to count from.
-        else:
-            report = self._dialect.reword(update, self._updates.translate(update))
-            if isinstance(report, ToolUpdate):
-                return self._pass_on(report) + self._ask_for_usage(report)
-            plan = self._note_plan(acp.dig(update, "_meta", "_claude/rateLimit")) if "_meta" in update else []
-            if usage := self._dialect.count(update):
-                return [*plan, *([] if isinstance(report, events.Usage) else self._pass_on(report)), usage]
-            return [*plan, *self._pass_on(report)]
-        return self._pass_on(report)
-
-    def _note_plan(self, info: Any) -> list[Output]:
-        """claude-agent-acp passes on Claude's `rate_limit_info`."""
-        self._limits.note(info)
-        return [*quota.of_claude(info)]
+            replayed = chunk("user", update) if kind == "user_message_chunk" else report
+            return self._pass_on(self._dialect.replayed(replayed))
+        if isinstance(report := self._dialect.reword(update, report), ToolUpdate):
+            return self._pass_on(report) + self._ask_for_usage(report)
+        plan = self._limits.note(acp.dig(update, "_meta", "_claude/rateLimit")) if "_meta" in update else []
+        if usage := self._dialect.count(update):
+            return [*plan, *([] if isinstance(report, events.Usage) else self._pass_on(report)), usage]
+        return [*plan, *self._pass_on(report)]
 
     def _pass_on(self, report: Report | None) -> list[Output]:
         if self._replay is None:

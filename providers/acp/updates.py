@@ -10,7 +10,6 @@ from ..interface import CLOSED, Chunk, Report, ToolUpdate
 from ..shapes import text_content
 from ..tail import Spool
 from ..translation.common import field
-from .meter import Meter
 
 _ROLES = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _STATUSES = ("pending", "in_progress", *CLOSED)
@@ -51,12 +50,11 @@ def chunk(role: str, update: JsonObject) -> Report | None:
 
 
 class Updates:
-    """Translates all but the updates to modes and config options, which `Options` handles."""
+    """Translates every update but those to options and to usage, which `Options` and `Dialect` read."""
 
-    def __init__(self, meter: Meter) -> None:
+    def __init__(self) -> None:
         self._announced: set[str] = set()
         self._spools: dict[str, Spool] = {}
-        self._meter = meter
 
     def tool(self, fields: JsonObject, ref: str, *, announces: bool = False) -> ToolUpdate:
         # Some agents update, or ask about, a call that they never announced.
@@ -98,8 +96,6 @@ class Updates:
                 return events.Plan([], id, removed=True)
             case {"sessionUpdate": "available_commands_update", "availableCommands": list(commands)}:
                 return events.Commands(objects(commands))
-            case {"sessionUpdate": "usage_update"}:
-                return self._meter.observe(update)
             case {"sessionUpdate": "session_info_update"}:
                 return events.Info(field(update, "title", str)) if "title" in update else None
             case {"sessionUpdate": "notice", "title": str(title)}:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from attrs import evolve
-
 from ...protocol import acp, events
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject
 from ..interface import Chunk, Lost, Output, SubagentSaid, ToolUpdate
-from ..translation.common import CLAUDE_INPUT, field, total
+from ..translation.common import CLAUDE_INPUT, amount, field, total
+from ..translation.meter import Meter, Spent
 from . import todos, tools
 
 _ROLES = {"text": "agent", "thinking": "thought"}
@@ -19,16 +18,15 @@ def _models(totals: JsonObject) -> JsonObject:
     return field(totals, "modelUsage", dict) or field(totals, "model_usage", dict) or {}
 
 
-def _tokens(models: JsonObject) -> tuple[int, int]:
-    inputs = "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"
-    counts = acp.objects(list(models.values()))
-    return sum(total(count, *inputs) for count in counts), sum(
-        total(count, "outputTokens") for count in counts
+def _spent(totals: JsonObject) -> Spent:
+    inputs, counts = (
+        ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"),
+        _models(totals).values(),
     )
-
-
-def _cost(totals: JsonObject) -> float | None:
-    return cost if isinstance(cost := totals.get("total_cost_usd"), int | float) else None
+    read = sum(total(count, *inputs) for count in counts)
+    return Spent(
+        read, sum(total(count, "outputTokens") for count in counts), amount(totals, "total_cost_usd")
+    )
 
 
 class Stream:
@@ -46,13 +44,10 @@ class Stream:
         self._spoken: set[str] = set()
         self._context: JsonObject = {}
         self._model: str | None = None
-        self._usage = usage or events.Usage()
-        #: The input and output tokens that have been counted for the current request.
-        self._request = 0, 0
-        #: What to add to Claude's totals of tokens and cost. They leave out the turns of a process that was
-        #: killed, and include the history of a fork or an import.
-        self._missing, self._missing_cost = (0, 0), 0.0
-        self._last_cost = 0.0
+        self._meter = Meter(usage)
+        self._meter.begin_turn()
+        #: What has been counted for the current request.
+        self._request = Spent()
 
     def event(self, event: Any) -> list[Output]:
         """Translate one of the Messages API's streaming events, from the main conversation."""
@@ -67,7 +62,7 @@ class Stream:
             case {"type": "message_start", "message": dict(message)}:
                 self._message_id, self._streamed = field(message, "id", str), set()
                 self._context, self._model = field(message, "usage", dict) or {}, field(message, "model", str)
-                self._request = 0, 0
+                self._request = Spent()
             case {"type": "message_delta", "usage": dict(usage)}:
                 self._context |= {name: count for name, count in usage.items() if count}
                 return [self._count_request()]
@@ -75,15 +70,10 @@ class Stream:
 
     def _count_request(self) -> events.Usage:
         """Add a request's tokens at once, since Claude gives its totals only as the turn ends."""
-        read, written = total(self._context, *CLAUDE_INPUT), total(self._context, "output_tokens")
-        counted, self._request = self._request, (read, written)
-        self._usage = evolve(
-            self._usage,
-            used=read + written,
-            input_tokens=(self._usage.input_tokens or 0) + max(0, read - counted[0]),
-            output_tokens=(self._usage.output_tokens or 0) + max(0, written - counted[1]),
-        )
-        return self._usage
+        request = Spent(total(self._context, *CLAUDE_INPUT), total(self._context, "output_tokens"))
+        counted, self._request = self._request, request
+        self._meter.note(used=request.read + request.written)
+        return self._meter.add(request.beyond(counted))
 
     def assistant(self, line: JsonObject, message: JsonObject) -> list[Output]:
         own = line.get("parent_tool_use_id") is None
@@ -148,37 +138,19 @@ class Stream:
 
     def count_from(self, totals: JsonObject) -> None:
         """Take Claude's totals at its start, which it has restored from the conversation, as paid for."""
-        read, written = _tokens(_models(totals))
-        self._missing = (self._usage.input_tokens or 0) - read, (self._usage.output_tokens or 0) - written
-        self._last_cost = _cost(totals) or 0
-        self._missing_cost = (self._usage.cost or {}).get("amount", 0) - self._last_cost
-
-    def _total_cost(self, totals: JsonObject) -> JsonObject | None:
-        if (cost := _cost(totals)) is None:
-            return None
-        if cost < self._last_cost:  # Claude has begun to count again, as after /clear.
-            self._missing_cost += self._last_cost
-        self._last_cost = cost
-        return {"amount": round(cost + self._missing_cost, 6), "currency": "USD"}
+        self._meter.totals = _spent(totals)
 
     def usage(self, totals: JsonObject, *, final: bool = True) -> list[events.Usage]:
         """Read a result, or an answer to `get_usage`. Both cover the conversation and its subagents."""
         if not (models := _models(totals)):
             return []
-        counts = acp.objects(list(models.values()))
-        current = [count for name, count in models.items() if name.partition("[")[0] == self._model] or counts
-        read, written = _tokens(models)
-        counted = self._usage.input_tokens or 0, self._usage.output_tokens or 0
+        current = [count for name, count in models.items() if name.partition("[")[0] == self._model]
+        meter, spent = self._meter, _spent(totals)
+        meter.note(size=max(total(count, "contextWindow") for count in current or models.values()) or None)
+        if spent.dollars < meter.totals.dollars:  # Claude has begun to count again, as after /clear.
+            meter.totals = Spent()
+        usage = meter.reach_in_turn(spent.beyond(meter.totals))
         if final:  # During a turn, the totals may lack a request that has only just been counted.
-            self._missing = (
-                max(self._missing[0], counted[0] - read),
-                max(self._missing[1], counted[1] - written),
-            )
-        self._usage = evolve(
-            self._usage,
-            size=max((total(count, "contextWindow") for count in current), default=0) or None,
-            cost=self._total_cost(totals),
-            input_tokens=max(read + self._missing[0], counted[0]),
-            output_tokens=max(written + self._missing[1], counted[1]),
-        )
-        return [self._usage]
+            meter.totals = spent
+            meter.begin_turn()
+        return [usage]

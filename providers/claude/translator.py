@@ -34,7 +34,6 @@ from ..interface import (
     Steered,
     Write,
 )
-from ..translation import quota
 from ..translation.common import (
     could_not_resume,
     field,
@@ -298,8 +297,7 @@ class ClaudeTranslator:
         """Update the options, conversation id, background tasks and usage limit from a system message."""
         match message:
             case {"type": "rate_limit_event", "rate_limit_info": info}:
-                self._limits.note(info)
-                return [*quota.of_claude(info)]
+                return self._limits.note(info)
             case {"subtype": "init"} if not self.phase:
                 self._busy, self._own_turn = True, _Turn("", "", tracked=False)
                 self._options.observe(field(message, "permissionMode", str), field(message, "model", str))

@@ -1,4 +1,4 @@
-"""Codex's notifications other than items: plans, usage, retries and warnings."""
+"""Codex's notifications other than items: plans, limits, retries and warnings."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject, clip
 from ..interface import Output
 from ..shapes import plan_entry
-from ..translation import quota
 from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying
 from ..translation.limits import CodexLimits
 
@@ -57,8 +56,7 @@ class Notifications:
                 ]
                 return [events.Plan(entries)]
             case "account/rateLimits/updated", _:
-                self.limits.note(params.get("rateLimits"))
-                return [*quota.of_codex(params.get("rateLimits"))]
+                return self.limits.note(params.get("rateLimits"))
             case "thread/name/updated", {"threadName": str(name)}:
                 return [events.Info(name)]
             case "error", {"willRetry": True, "error": error}:

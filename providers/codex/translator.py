@@ -19,7 +19,6 @@ from ...protocol import jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
-from ...protocol.version import VERSION
 from ..interface import (
     Answer,
     Cancel,
@@ -36,8 +35,10 @@ from ..interface import (
     Write,
 )
 from ..shapes import by_name
-from ..translation import quota
 from ..translation.common import (
+    CLIENT,
+    Calls,
+    Handler,
     could_not_import,
     could_not_resume,
     field,
@@ -45,8 +46,8 @@ from ..translation.common import (
     needs_sign_in,
     says_gone,
     unreadable,
-    write,
 )
+from ..translation.limits import CodexLimits
 from .async_questions import AsyncQuestions, answer_sent
 from .items import Items, history
 from .notifications import Notifications
@@ -54,10 +55,10 @@ from .options import Options
 from .prompts import Prompts
 from .requests import Requests
 from .tokens import Tokens
-from .turns import Handler, Turns
+from .turns import Turns
 
 _INITIALIZE = {
-    "clientInfo": {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION},
+    "clientInfo": CLIENT,
     # The experimental API is needed to stop commands, change settings and ask questions.
     "capabilities": {"experimentalApi": True},
 }
@@ -88,7 +89,7 @@ class CodexTranslator:
         self.deadline = math.inf
         self._opening = opening
         self._sign_in = sign_in
-        self._calls = jsonrpc.Calls[Handler]()
+        self._calls = Calls()
         self._thread = ""
         self._refusal: str | None = None
         self._items = Items(opening.cwd)
@@ -98,7 +99,7 @@ class CodexTranslator:
         self._tokens = Tokens(opening.usage)
         self._requests = Requests(self._items)
         self._async_questions = AsyncQuestions()
-        self._turns = Turns(self._thread, self._call, sign_in, self._notifications.limits)
+        self._turns = Turns(self._calls, sign_in, self._notifications.limits)
 
     # The interface
 
@@ -118,13 +119,13 @@ class CodexTranslator:
                 return self._turns.tell(text, answer_sent) if text else []
             case Answer(ref, _, str(why)) if self._requests.is_open(ref):
                 # A refusal has no room for a reason, so the turn is told it first, while it still waits.
-                told = self._turns.steer(f"About the call that is being refused: {why}", lambda _: [])
+                told = self._turns.steer(f"About the call that is being refused: {why}")
                 return told + self._requests.reply(order)
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
                 params = {"threadId": self._thread, **self._options.request(order)}
-                return [self._call("thread/settings/update", params, partial(self._option_set, order))]
+                return [self._calls.call("thread/settings/update", params, partial(self._option_set, order))]
             case _:
                 assert_never(order)
 
@@ -142,20 +143,16 @@ class CodexTranslator:
             return self._notified(message.method, params, thread)
         if isinstance(message, jsonrpc.Request):
             return self._requests.hear(message)
-        handler = self._calls.settle(message)
-        return handler(message) if handler else []
+        return self._calls.answered(message)
 
     def wake(self) -> list[Output]:
         return []
 
     # Start-up
 
-    def _call(self, method: str, params: JsonObject, handler: Handler) -> Write:
-        return write(self._calls.make(method, params, handler))
-
     def _begin(self, method: str, params: JsonObject, handler: Handler) -> Write:
         self.phase, self.resuming = method, method == "thread/resume"
-        return self._call(method, params, handler)
+        return self._calls.call(method, params, handler)
 
     def _start_failed(self, reply: Success | Failure) -> list[Output]:
         why = clip(reply.message, 2000) if isinstance(reply, Failure) else "its reply names no thread."
@@ -175,10 +172,10 @@ class CodexTranslator:
             return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
         if field(_result(reply).get("account"), "type", str) == "apiKey":  # An API key has no plan.
             return self._open_thread()
-        return [*self._open_thread(), self._call("account/rateLimits/read", {}, self._limits_read)]
+        return [*self._open_thread(), self._calls.call("account/rateLimits/read", {}, self._limits_read)]
 
     def _limits_read(self, reply: Success | Failure) -> list[Output]:
-        return [*quota.of_codex(_result(reply).get("rateLimits"))]
+        return CodexLimits().note(_result(reply).get("rateLimits"))
 
     def _open_thread(self) -> list[Output]:
         if self._opening.fork_at:
@@ -224,8 +221,7 @@ class CodexTranslator:
     def _thread_opened(self, reply: Success | Failure) -> list[Output]:
         if not (thread := field(_result(reply).get("thread"), "id", str)):
             return self._start_failed(reply)
-        self._thread = thread
-        self._turns = Turns(thread, self._call, self._sign_in, self._notifications.limits)
+        self._thread = self._turns.thread = thread
         self._options.observe(_result(reply))
         importing = self.resuming and self._opening.with_history
         return [*self._let_git_write(), self._list_turns(None) if importing else self._list_models()]
@@ -250,7 +246,7 @@ class CodexTranslator:
         return [self._list_skills()]
 
     def _list_skills(self) -> Write:
-        return self._call("skills/list", {"cwds": [self._opening.cwd]}, self._skills_listed)
+        return self._calls.call("skills/list", {"cwds": [self._opening.cwd]}, self._skills_listed)
 
     def _skills_listed(self, reply: Success | Failure) -> list[Output]:
         commands = self._prompts.commands(_result(reply).get("data"))
@@ -273,7 +269,7 @@ class CodexTranslator:
     def _let_git_write(self) -> list[Write]:
         policy = self._options.policy_for_git()
         params = {"threadId": self._thread, "sandboxPolicy": policy}
-        return [self._call("thread/settings/update", params, lambda _: [])] if policy else []
+        return [self._calls.call("thread/settings/update", params)] if policy else []
 
     def _notified(self, method: str, params: JsonObject, thread: str) -> list[Output]:
         own = thread == self._thread or not self._thread

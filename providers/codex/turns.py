@@ -7,9 +7,7 @@ Codex refuses an interrupt until `turn/started`, and may never answer a second o
 turn's commands running, so a stopped turn is reported only once those have been cleaned up.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from attrs import define
 from attrs import field as attribute
@@ -18,13 +16,10 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Finished, Output, Steered, Write
-from ..translation.common import field, own_turn_failed
+from ..translation.common import Calls, Handler, field, own_turn_failed
 from ..translation.limits import CodexLimits
 from ..translation.steering import AwaitedAnswers
 from . import notifications
-
-Handler: TypeAlias = Callable[[Success | Failure], list[Output]]
-Call: TypeAlias = Callable[[str, JsonObject, Handler], Write]
 
 
 @define
@@ -42,9 +37,10 @@ class _Turn:
 
 
 class Turns:
-    def __init__(self, thread: str, call: Call, sign_in: str, limits: CodexLimits) -> None:
-        self._thread = thread
-        self._call = call
+    def __init__(self, calls: Calls, sign_in: str, limits: CodexLimits) -> None:
+        #: The session's own thread, once it has opened.
+        self.thread = ""
+        self._call = calls.call
         self._problem = partial(notifications.problem, sign_in=sign_in, limits=limits)
         self._turn: _Turn | None = None
         #: By thread: the turn that is running there.
@@ -54,7 +50,7 @@ class Turns:
 
     def begin(self, turn_id: str, method: str, params: JsonObject) -> list[Write]:
         self._turn = _Turn(turn_id)
-        return [self._call(method, {"threadId": self._thread, **params}, partial(self._accepted, self._turn))]
+        return [self._call(method, {"threadId": self.thread, **params}, partial(self._accepted, self._turn))]
 
     def stop(self) -> list[Write]:
         if self._turn:
@@ -69,12 +65,12 @@ class Turns:
         return [*self._offers()]
 
     def _offers(self) -> list[Write]:
-        turn, running = self._turn, self._running.get(self._thread)
+        turn, running = self._turn, self._running.get(self.thread)
         if not (turn and running and running == turn.codex_id) or turn.stopping:
             return []
         due, turn.unsent = turn.unsent, {}
         self._answers.refs += due
-        target = {"threadId": self._thread, "expectedTurnId": running}
+        target = {"threadId": self.thread, "expectedTurnId": running}
         return [
             self._call(
                 "turn/steer",
@@ -92,9 +88,9 @@ class Turns:
         report = Steered(ref, taken=True)
         return self._answers.answer(report) or [report]
 
-    def steer(self, text: str, handler: Handler) -> list[Write]:
+    def steer(self, text: str, handler: Handler = lambda _: []) -> list[Write]:
         """Give the text to the turn that is running, if one is."""
-        if not (running := self._running.get(self._thread)):
+        if not (running := self._running.get(self.thread)):
             return []
         return [self._call("turn/steer", self._input(text) | {"expectedTurnId": running}, handler)]
 
@@ -103,23 +99,23 @@ class Turns:
         return self.steer(text, handler) or [self._call("turn/start", self._input(text), handler)]
 
     def _input(self, text: str) -> JsonObject:
-        return {"threadId": self._thread, "input": [{"type": "text", "text": text}]}
+        return {"threadId": self.thread, "input": [{"type": "text", "text": text}]}
 
     def started(self, thread: str, id: str) -> list[Output]:
         self._running[thread] = id
-        if (turn := self._turn) and thread == self._thread and turn.accepted and not turn.codex_id:
+        if (turn := self._turn) and thread == self.thread and turn.accepted and not turn.codex_id:
             turn.codex_id = id
         return [*self._interrupts(), *self._offers()]
 
     def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
         id, turn = str(ended.get("id")), self._turn
         running = self._running.get(thread)
-        if running == id or (turn and thread == self._thread and turn.codex_id == id):
+        if running == id or (turn and thread == self.thread and turn.codex_id == id):
             self._running.pop(thread, None)
         stopped = id in self._interrupted
         self._interrupted.discard(id)
-        if thread != self._thread:
-            return [self._clean(thread, lambda _: [])] if stopped and left_commands else []
+        if thread != self.thread:
+            return [self._clean(thread)] if stopped and left_commands else []
         if turn and not turn.accepted:
             turn.early_ending = ended, left_commands
         elif turn and turn.codex_id == id:
@@ -127,7 +123,7 @@ class Turns:
         elif ended.get("status") == "failed":
             return [own_turn_failed(self._problem(ended.get("error")).message)]
         elif stopped and left_commands and not turn:
-            return [self._clean(thread, lambda _: [])]
+            return [self._clean(thread)]
         return []
 
     def _accepted(self, turn: _Turn, reply: Success | Failure) -> list[Output]:
@@ -137,7 +133,7 @@ class Turns:
             return [Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))]
         turn.accepted = True
         named = field(field(reply.result, "turn", dict), "id", str)
-        turn.codex_id = named or self._running.get(self._thread)
+        turn.codex_id = named or self._running.get(self.thread)
         if turn.early_ending and turn.codex_id in (None, turn.early_ending[0].get("id")):
             return self._finish(turn, *turn.early_ending)
         return [*self._interrupts(), *self._offers()]
@@ -160,20 +156,20 @@ class Turns:
             self._interrupted.discard(id)  # The session repeats its cancel, which retries the interrupt.
         return []
 
-    def _clean(self, thread: str, handler: Handler) -> Write:
+    def _clean(self, thread: str, handler: Handler = lambda _: []) -> Write:
         return self._call("thread/backgroundTerminals/clean", {"threadId": thread}, handler)
 
     def _finish(self, turn: _Turn, ended: JsonObject, left_commands: bool) -> list[Output]:
         self._turn, status = None, ended.get("status")
         if status in ("completed", "interrupted"):
-            bookmark = f"{self._thread} {ended.get('id')}" if status == "completed" else None
+            bookmark = f"{self.thread} {ended.get('id')}" if status == "completed" else None
             report = Finished(
                 turn.id, "end_turn" if status == "completed" else "cancelled", bookmark=bookmark
             )
         else:
             report = Finished(turn.id, error=self._problem(ended.get("error")))
         if turn.stopping and left_commands:
-            return [self._clean(self._thread, partial(self._cleaned, report))]
+            return [self._clean(self.thread, partial(self._cleaned, report))]
         return self._answers.finish(report)
 
     def _cleaned(self, report: Finished, reply: Success | Failure) -> list[Output]:

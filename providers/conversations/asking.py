@@ -10,15 +10,13 @@ from attrs import evolve
 
 from ...protocol import acp, jsonrpc
 from ...protocol.text import JsonObject, clip
-from ...protocol.version import VERSION
 from ..interface import Command
 from ..model.peer import Hangup, Peer
 from ..process.tree import Tree
 from ..redaction import Redactor, secrets_in
-from ..translation.common import field
+from ..translation.common import CLIENT, field
 from .values import MOST_LISTED, CannotList, Conversation
 
-_CLIENT = {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION}
 _MOST_PAGES = 50
 #: Unless it is told otherwise, Codex leaves out the conversations of `codex exec`.
 _CODEX_SOURCES = ["cli", "vscode", "exec", "appServer", "unknown"]
@@ -57,7 +55,7 @@ def _unix_time(text: str | None) -> float | None:
 
 async def _ask_acp(agent: _Agent, where: JsonObject) -> list[Conversation]:
     result = await agent.ask(
-        "initialize", protocolVersion=acp.VERSION, clientInfo=_CLIENT, clientCapabilities={}
+        "initialize", protocolVersion=acp.VERSION, clientInfo=CLIENT, clientCapabilities={}
     )
     if acp.dig(result, "agentCapabilities", "sessionCapabilities", "list") in (None, False):
         raise CannotList("it offers no list")
@@ -71,7 +69,7 @@ async def _ask_acp(agent: _Agent, where: JsonObject) -> list[Conversation]:
 
 
 async def _ask_codex(agent: _Agent, where: JsonObject) -> list[Conversation]:
-    await agent.ask("initialize", clientInfo=_CLIENT)
+    await agent.ask("initialize", clientInfo=CLIENT)
     agent.send(jsonrpc.Notification("initialized"))
     options = {"limit": 100, "sortKey": "updated_at", "sourceKinds": _CODEX_SOURCES, "modelProviders": []}
     return [

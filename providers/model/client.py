@@ -23,14 +23,12 @@ class Permission:
     hidden_paths: tuple[str, ...] = ()
 
 
+@frozen
 class Client:
-    def __init__(
-        self, peer: Peer, session_id: str, redact: Callable[[str], str], *, takes_notices: bool
-    ) -> None:
-        self._peer = peer
-        self._session_id = session_id
-        self._redact = redact
-        self._takes_notices = takes_notices
+    _peer: Peer
+    _session_id: str
+    _redact: Callable[[str], str]
+    _takes_notices: bool
 
     def _update(self, kind: str, fields: JsonObject) -> None:
         params = {"sessionId": self._session_id, "update": {"sessionUpdate": kind, **fields}}

@@ -58,11 +58,7 @@ class Context:
             self._adopt(history, "Compacted the history", how)
 
         question = Question(reply.model, system, history, tools, cache_key=self._log.name)
-        try:
-            await self._ask(question, reply)
-        except Fault as fault:
-            if reply.progress or fault.kind not in ("too_big", "rejected"):
-                raise
+        if fault := await self._refusal(question, reply):
             remedy = self._shrink if fault.kind == "too_big" else self._thin
             history = await remedy(question, reply, fault)
         if reply.tokens:
@@ -81,17 +77,22 @@ class Context:
         self._shortfall = 0
         self._client.notice(title, description)
 
-    async def _accepts(self, question: Question, reply: Reply, title: str, description: str) -> bool:
+    async def _refusal(self, question: Question, reply: Reply) -> Fault | None:
+        """Ask, and return the fault if a different history might avoid it."""
         try:
             await self._ask(question, reply)
         except Fault as fault:
             if reply.progress or fault.kind not in ("too_big", "rejected"):
                 raise
-            return False
+            return fault
+        return None
+
+    async def _accepts(self, question: Question, reply: Reply, title: str, description: str) -> bool:
+        try:
+            return not await self._refusal(question, reply)
         finally:
             if reply.progress or reply.closed:
                 self._adopt(list(question.history), title, description)
-        return True
 
     async def _shrink(self, question: Question, reply: Reply, fault: Fault) -> list[Item]:
         """Halve the history until the server accepts it. The configured window may be too large."""

@@ -1,16 +1,20 @@
 """Lenient reading of an agent's messages, and the errors and notices that all translators share."""
 
 import re
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 from ...protocol import jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.events import Notice
 from ...protocol.text import JsonObject, PastLimit, clip
+from ...protocol.version import VERSION
 from ..interface import Lost, Noise, Output, Respond, Write
 
 T = TypeVar("T")
+Handler: TypeAlias = Callable[[jsonrpc.Success | jsonrpc.Failure], list[Output]]
 
+CLIENT = {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION}
 #: The counts in Anthropic's `usage` that add up to a request's input.
 CLAUDE_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -40,6 +44,17 @@ def amount(fields: Any, name: str) -> float:
 
 def write(message: jsonrpc.Message) -> Write:
     return Write(jsonrpc.encode(message))
+
+
+class Calls(jsonrpc.Calls[Handler]):
+    """A translator's requests, each with the function that handles its reply."""
+
+    def call(self, method: str, params: JsonObject, handler: Handler = lambda _: []) -> Write:
+        return write(self.make(method, params, handler))
+
+    def answered(self, reply: jsonrpc.Success | jsonrpc.Failure) -> list[Output]:
+        handler = self.settle(reply)
+        return handler(reply) if handler else []
 
 
 def elicitation_reply(order: Respond) -> JsonObject:
@@ -74,7 +89,7 @@ def says_gone(error: str) -> bool:
 
 
 def could_not_import(why: str) -> Lost:
-    """Say this in place of starting afresh, which would leave an empty conversation with the agent."""
+    """Report a failed import. Starting afresh instead would leave an empty conversation with the agent."""
     return Lost(Problem(Reason.NOT_FOUND, f"The conversation could not be imported: {why}"), refused=True)
 
 

@@ -1,16 +1,19 @@
-"""Usage limits and outages, as Claude Code and Codex report them, directly or through their ACP adapters.
+"""Plans, usage limits and outages, as Claude Code and Codex report them, directly or through ACP adapters.
 
 Only structured fields count. An agent's prose may be about anything, such as a 429 that a tool has met.
 """
 
 from typing import Any
 
+from ...protocol.acp import dig
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import clip
+from ..interface import Output, Quota, Window
 from .common import field
 
 #: The year 10000. A later reset time is not in Unix seconds.
 _END_OF_TIME = 253_402_300_800
+_CLAUDE_WINDOWS = {"five_hour": "5h", "seven_day": "7d"}
 _CODEX_LIMITS = ("usageLimitExceeded", "rateLimitExceeded")
 _CODEX_REQUESTS = (
     "httpConnectionFailed",
@@ -32,13 +35,23 @@ def reset_time(fields: Any) -> float | None:
     return time if time and 0 < time < _END_OF_TIME else None
 
 
+def _quota(windows: dict[str, Any], key: str, whole: int) -> list[Output]:
+    """`windows` has each window's fields by its name. The field `key` is what is used, out of `whole`."""
+    known = [
+        Window(clip(name, 60), used / whole, reset_time(fields))
+        for name, fields in windows.items()
+        if type(used := dig(fields, key)) in (int, float) and 0 <= used < 1e6
+    ]
+    return [Quota(known)] if known else []
+
+
 def usage_limit(cause: str, resets_at: float | None = None) -> Problem:
     message = f"The agent has reached a usage limit: {clip(cause, 2000)}"
     return Problem(Reason.USAGE_LIMIT, message, resets_at=resets_at)
 
 
 def outage(cause: str) -> Problem:
-    """Waiting, or another provider, helps here as it does at a usage limit that has no reset time."""
+    """An outage counts as a usage limit with no reset time, since waiting or another provider helps."""
     message = f"The agent's service is overloaded or cannot be reached: {clip(cause, 2000)}"
     return Problem(Reason.USAGE_LIMIT, message)
 
@@ -53,9 +66,16 @@ class ClaudeLimits:
     def __init__(self) -> None:
         self._rejection: Any = None
 
-    def note(self, info: Any) -> None:
+    def note(self, info: Any) -> list[Output]:
         if status := field(info, "status", str):
             self._rejection = info if status == "rejected" else None
+        # An older Claude Code tells only of the window that is nearest to its limit.
+        nearest, windows = {field(info, "rateLimitType", str) or "plan": info}, {}
+        for name, fields in (nearest | (field(info, "unifiedWindows", dict) or {})).items():
+            for long, short in _CLAUDE_WINDOWS.items():
+                name = name.replace(long, short)
+            windows[name.replace("_", " ")] = fields
+        return _quota(windows, "utilization", 1)
 
     def problem(self, error_kind: str | None, cause: str) -> Problem | None:
         if error_kind == "billing_error":
@@ -76,8 +96,15 @@ class CodexLimits:
     def __init__(self) -> None:
         self._latest: Any = None
 
-    def note(self, snapshot: Any) -> None:
-        self._latest = snapshot
+    def note(self, snapshot: Any) -> list[Output]:
+        """Read `rateLimits`. Some models have a limit of their own, beside the plan's."""
+        self._latest, limit, windows = snapshot, field(snapshot, "limitId", str), {}
+        for name in ("primary", "secondary"):
+            fields = field(snapshot, name, dict)
+            if minutes := field(fields, "windowDurationMins", int):
+                name = f"{minutes / 1440:g}d" if minutes >= 1440 else f"{minutes / 60:.2g}h"
+            windows[name if limit in (None, "codex") else f"{name} {limit}"] = fields
+        return _quota(windows, "usedPercent", 100)
 
     def problem(self, error: Any, cause: str) -> Problem | None:
         kind, details = field(error, "codexErrorInfo", str), field(error, "codexErrorInfo", dict) or {}

@@ -72,6 +72,6 @@ def _coerce(value: Any, schema: object, root: JsonObject) -> Any:
 
 
 def coerce(arguments: JsonObject, schema: JsonObject) -> JsonObject:
-    """The arguments, with such as `"10"` turned into 10. A value that fits or is unclear is left alone."""
+    """Convert each argument to its schema's type, such as `"10"` to 10. Leave an unclear value alone."""
     coerced: JsonObject = _coerce(arguments, schema, schema)
     return coerced

@@ -3,6 +3,8 @@
 The model sees the placeholder in place of a key, and takes it for the file's real text.
 """
 
+from attrs import frozen
+
 from ....protocol.text import JsonObject, dumps
 from ...redaction import PLACEHOLDER, Redactor
 from ..log import Log
@@ -14,10 +16,10 @@ _ADVICE = (
 )
 
 
+@frozen
 class PlaceholderGuard:
-    def __init__(self, redact: Redactor, log: Log) -> None:
-        self._redact = redact
-        self._log = log
+    _redact: Redactor
+    _log: Log
 
     def _keys(self, text: str) -> int:
         return self._redact(text).count(PLACEHOLDER) - text.count(PLACEHOLDER)

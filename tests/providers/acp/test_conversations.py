@@ -6,7 +6,16 @@ from support.tapes import Player
 from turnkeeper.protocol import events
 from turnkeeper.protocol.acp import text_block
 from turnkeeper.providers.acp.translator import AcpTranslator
-from turnkeeper.providers.interface import Chunk, Lost, Opening, Prompt, Questioned, Respond, Withdrawn
+from turnkeeper.providers.interface import (
+    Chunk,
+    Finished,
+    Lost,
+    Opening,
+    Prompt,
+    Questioned,
+    Respond,
+    Withdrawn,
+)
 from turnkeeper.providers.shapes import text_content
 
 SIGNED_OUT = {"error": {"code": -32000, "message": "Authentication required"}}
@@ -113,6 +122,39 @@ def test_agent_that_counts_all_turns_is_not_counted_twice_after_a_resume():
     agent.obey(Prompt("t", []))
     reply(agent, {"stopReason": "end_turn", "usage": {"inputTokens": 200, "outputTokens": 10}})
     assert agent.of(events.Usage) == [events.Usage(7, 9, None, 100, 5), events.Usage(7, 9, None, 200, 10)]
+
+
+def test_pis_totals_are_asked_for_and_hidden_and_its_turn_ends_after_them():
+    def totals(read, written, cost):
+        tokens = f"in {read}, out {written}, cache read 0, cache write 0, total {read + written}"
+        text = f"Session: s\nMessages: 2\nCost: {cost}\nTokens: {tokens}"
+        update(agent, "agent_message_chunk", content=text_block(text))
+        reply(agent, {"stopReason": "end_turn"})
+
+    agent = opened("pi-acp")
+    totals(5000, 50, 1)
+    agent.obey(Prompt("t", []))
+    update(agent, "agent_message_chunk", content=text_block("Hello."))
+    reply(agent, {"stopReason": "end_turn"})
+    assert not agent.of(Finished)
+    totals(5100, 55, 1.25)
+    usage = events.Usage(None, None, {"amount": 0.25, "currency": "USD"}, 100, 5)
+    assert (agent.said(), agent.reports[-2:]) == ("Hello.", [usage, Finished("t", "end_turn")])
+
+
+def test_claude_adapters_own_messages_give_each_request_once_and_a_limit_that_its_updates_leave_out():
+    def claude_says(**message):
+        agent.hear({"method": "_claude/sdkMessage", "params": {"message": message}})
+
+    agent = opened("@agentclientprotocol/claude-agent-acp")
+    agent.obey(Prompt("t", []))
+    for id, parent in ("a", None), ("a", None), ("b", "a call"):
+        claude_says(message={"id": id, "usage": {"input_tokens": 100}}, parent_tool_use_id=parent)
+    update(agent, "usage_update", used=130, size=900)
+    assert agent.reports[-1] == events.Usage(130, 900, None, 200, 30)
+    claude_says(rate_limit_info={"status": "rejected", "resetsAt": 2000})
+    reply(agent, error={"code": -32603, "message": "Later", "data": {"errorKind": "rate_limit"}})
+    assert agent.reports[-1].error.resets_at == 2000
 
 
 def test_closing_updates_own_content_follows_the_terminal_output():

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from ...protocol import events
-from ...protocol.text import JsonObject
-from ..translation.common import amount, field, total
+from .common import amount, total
 
 
 class Spent(NamedTuple):
@@ -32,8 +31,6 @@ class Spent(NamedTuple):
 
 class Meter:
     def __init__(self, usage: events.Usage | None) -> None:
-        #: False if the dialect adds up the cost, since the agent's own total has too much or too little.
-        self.takes_cost = True
         self.count_from(usage)
 
     def count_from(self, usage: events.Usage | None) -> None:
@@ -51,20 +48,18 @@ class Meter:
     def begin_turn(self) -> None:
         self._before_turn = self._spent
 
-    def observe(self, update: JsonObject) -> events.Usage:
-        """Read a `usage_update`."""
-        cost = field(update, "cost", dict) if self.takes_cost else self._usage.cost
-        used, size = field(update, "used", int), field(update, "size", int)
-        self._usage = evolve(self._usage, used=used, size=size, cost=cost)
+    def note(self, **figures: Any) -> events.Usage:
+        """Set fields of `Usage` that are not added up, such as the size of the context."""
+        self._usage = evolve(self._usage, **figures)
         return self._usage
 
     def add(self, more: Spent) -> events.Usage:
         """Count a request at once, so that a budget can stop the turn."""
         if self._before_turn is not None:
             read, written, dollars = self._spent
-            usage = evolve(self._usage, input_tokens=read + more.read, output_tokens=written + more.written)
-            cost = {"amount": round(dollars + more.dollars, 9), "currency": "USD"}
-            self._usage = evolve(usage, cost=cost) if more.dollars else usage
+            self.note(input_tokens=read + more.read, output_tokens=written + more.written)
+            if more.dollars:
+                self.note(cost={"amount": round(dollars + more.dollars, 9), "currency": "USD"})
         return self._usage
 
     def reach(self, totals: Spent) -> events.Usage:
@@ -72,6 +67,6 @@ class Meter:
         before, self.totals = self.totals, totals
         return self.add(totals.beyond(before))
 
-    def end_turn(self, turn: Spent) -> events.Usage:
-        """Count a whole turn, less those of its requests that have been counted already."""
+    def reach_in_turn(self, turn: Spent) -> events.Usage:
+        """Count a turn so far, less those of its requests that have been counted already."""
         return self.add(turn.beyond(self._spent.beyond(self._before_turn or Spent())))
