@@ -32,7 +32,7 @@ def _added_up(name: str, rows: list[Spent]) -> m.Spending:
     for row in rows:
         if row.cost:
             costs[row.currency] += row.cost
-    worked = {row.provider for row in rows if row.turns}
+    worked = {row.provider for row in rows if row.turns or row.input_tokens or row.cost}
     return {
         "name": name,
         "turns": sum(row.turns for row in rows),

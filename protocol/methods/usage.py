@@ -21,7 +21,7 @@ class Spending(TypedDict):
     outputTokens: int | None
     #: An `amount` for each `currency`.
     costs: list[JsonObject]
-    #: The providers that completed turns and reported no tokens, whose share these totals lack.
+    #: The providers that worked and reported no tokens, whose share these totals lack.
     withoutTokens: list[str]
     withoutCost: list[str]
 

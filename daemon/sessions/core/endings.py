@@ -40,8 +40,7 @@ def end_turn(
     if not ended.error and (failure := failure_of(ended)):
         ended = evolve(ended, message=failure.message)
     step.record(ended, turn.id)
-    if outcome == "completed":
-        usage.note_turn(step)
+    usage.note_turn(step, completed=outcome == "completed")
     conclude(step, turn.id, completed=outcome == "completed" and not ended.cut_short)
     step.move_turn(None)
     state.message, state.last_turn_id = None, turn.id

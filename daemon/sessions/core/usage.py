@@ -78,11 +78,12 @@ def record(step: Step, report: events.Usage) -> None:
         step.record(usage, state.heard_turn_id)
 
 
-def note_turn(step: Step) -> None:
-    """A turn has completed. Remember which kinds of figure its provider reports."""
+def note_turn(step: Step, *, completed: bool) -> None:
+    """A turn has ended. Remember which kinds of figure its provider reports."""
     state, profile = step.state, step.state.profile
     now, before = (_figures(usage or events.Usage()) for usage in (state.usage, state.usage_before_turn))
     seen = {"cost" if name == "cost" else "tokens" for name in now if now[name] != before.get(name)}
     kinds = sorted({*seen, *profile.reported_by.get(profile.provider, ())})
-    if kinds != profile.reported_by.get(profile.provider):
+    # A turn that failed with nothing reported may not have reached the model.
+    if (completed or seen) and kinds != profile.reported_by.get(profile.provider):
         step.amend_profile(reported_by={**profile.reported_by, profile.provider: kinds})

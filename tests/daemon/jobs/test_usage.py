@@ -55,6 +55,15 @@ def test_totals_outlast_their_sessions_and_say_whose_share_they_lack(own_daemon,
     assert refusal(usage, daemon, by="week")[0] == "invalid_params"
 
 
+def test_total_lacks_the_share_of_a_provider_whose_turn_never_completed(own_daemon):
+    session = own_daemon.session()
+    session.ended(session.start(["finish", "cancelled", tokens(100, 10)[2]]))
+    session.call("session.handOver", provider="spare")
+    session.run(spend(1))
+    assert session.get()["usageLacks"] == {"cost": ["scripted"], "tokens": ["spare"]}
+    assert usage(own_daemon)["total"]["withoutCost"] == ["scripted"]
+
+
 @on_mock_clock
 async def test_recent_start_is_exact_and_an_old_one_is_rounded_down(tmp_path, monkeypatch):
     now = 900_100
