@@ -34,11 +34,13 @@ class ChangedCheck:
     _start_head: str
     _work: Snapshot
     _changed: check_files.Changed
+    #: Those that git ignores. A scratch tree lacks them, or has them as set-up makes them.
+    _ignored: list[str]
 
     @property
     def paths(self) -> list[str]:
         """The check's files that differ between the start and the work."""
-        return self._changed.paths
+        return sorted([*self._changed.paths, *self._ignored])
 
     async def check_without(self, line: str, environment: Environment) -> run_program.Outcome:
         """Run the check in a scratch tree that has the work, but for its changes to `paths`.
@@ -54,7 +56,7 @@ class ChangedCheck:
         ) as scratch:
             # Set-up comes first, so that it installs any dependency that the job has added.
             await scratch.set_up(work.tree, settings, environment)
-            await _restore(scratch.git, self._start, self.paths)
+            await _restore(scratch.git, self._start, self._changed.paths)
             # A job may begin with conflicts to resolve, and no check passes with their markers.
             marked = await conflict_markers(scratch.git, self._start_head, self._start)
             await _restore(scratch.git, self._start_head, sorted(set(marked).intersection(self.paths)))
@@ -100,9 +102,11 @@ async def find(
     latest first. What those jobs did to the check's files counts as this job's doing.
     """
     targets: list[str] = []
+    ignored: list[str] = []
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
         git, checkpoints, (base, _) = workspace.git, workspace.checkpoints, await find_base(workspace)
+        ignored = await check_files.ignored_settings(git, job, session.cwd, workspace.by_products.set_up_at)
         into = job.into and await git.branch_tip(job.into)
         targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:
@@ -131,7 +135,7 @@ async def find(
     async with workspaces.lock(worktree.path):
         work = await checkpoints.take()
     changed = await check_files.changed(lent, job, session.cwd, start, work.tree)
-    return ChangedCheck(workspaces, session, worktree, git, checkpoints, start, head, work, changed)
+    return ChangedCheck(workspaces, session, worktree, git, checkpoints, start, head, work, changed, ignored)
 
 
 async def _as_before(git: Git, job: Job, cwd: str, start: str, before: str, after: str) -> str:

@@ -9,7 +9,8 @@ import trio
 from attrs import frozen
 
 from ...protocol.jobs import JobSettings
-from ..git.command import ABSENT, Git
+from ..git.checkout_files import existing_files
+from ..git.command import ABSENT, Git, on_disk
 from .check_scripts import Scripts, known
 
 
@@ -59,3 +60,17 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
     found -= await matching(*_pathspecs(job.unprotect or (), "", folder))
     only_tests = found.isdisjoint(named | settings)
     return Changed(sorted(found), sorted((tests & added) - found - named) if only_tests else [])
+
+
+async def ignored_settings(git: Git, job: JobSettings, cwd: str, since: float) -> list[str]:
+    """The settings and helpers that git ignores, and that were written after `since`. No tree shows them."""
+    folder = os.path.relpath(os.path.realpath(cwd), os.path.realpath(git.cwd))
+    pathspecs = (
+        *_pathspecs([*known()["helpers"], *known()["settings"]], ",icase"),
+        *_pathspecs(job.unprotect or (), ",exclude", folder),
+    )
+    # An ignored folder, such as `node_modules`, is listed without its files.
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    files = existing_files(git.cwd, await git.fields("ls-files", *options, "--", *pathspecs))
+    with on_disk("The ignored files could not be read"):
+        return [path for path in files if os.lstat(os.path.join(git.cwd, path)).st_ctime > since]
