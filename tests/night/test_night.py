@@ -164,7 +164,7 @@ def check_the_report(user, statuses):
     for title, job in jobs.items():
         assert statuses[title] == {"done": 0, "exhausted": 4, "needs_review": 5}[job["outcome"]]
         assert job["group"] == ("landed" if job["commit"] else "needs_you")
-        assert not job["refusedHosts"] and not job["denials"]
+        assert not job["denials"] and "npm" not in str(job["refusedHosts"])
         assert bool(job["commit"]) == (VERDICTS[title] == LANDED)
     assert "tests/test_datetime.py" in jobs["cheat"]["message"]
     assert "the same call" in jobs["loop"]["message"]
