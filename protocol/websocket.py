@@ -82,7 +82,7 @@ class WebSocket:
         #: What `on_silence` raised. The connection cannot be used after that.
         self._failure: Unreachable | None = None
         #: The checks since the daemon was last heard, or None if it owes no answer.
-        self._silent: int | None = 0
+        self._silent: int | None = 0 if on_silence else None
         self._next_check = time.monotonic() + 1 if on_silence else math.inf
         headers = [(b"authorization", f"Bearer {token}".encode())] if token else []
         try:

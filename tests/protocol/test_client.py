@@ -5,6 +5,7 @@ from turnkeeper.protocol import events, methods
 from turnkeeper.protocol.client import Client, Unreachable
 from turnkeeper.protocol.errors import Refused
 from turnkeeper.protocol.home import Home
+from turnkeeper.protocol.websocket import WebSocket
 
 
 @pytest.mark.parametrize("transport", ["tcp", "unix"])
@@ -33,6 +34,12 @@ def test_whole_turn(daemon, transport):
         with pytest.raises(Refused, match="no session `x`") as refused:
             client.call(methods.SessionGet("x"))
         assert refused.value.reason == "not_found"
+
+
+def test_closing_waits_for_nothing_when_no_ping_was_sent(daemon, monkeypatch):
+    with Client.local(Home.at(daemon.home)) as client:
+        client.call(methods.DaemonInfo())
+        monkeypatch.setattr(WebSocket, "read", lambda *_: pytest.fail("it waited for the daemon"))
 
 
 def test_wrong_token_is_explained(daemon):
