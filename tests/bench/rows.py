@@ -101,6 +101,15 @@ def _(it, timed):
     assert all("clean" in line for line in timed().splitlines() if "other" in line)
 
 
+@row("ls --all, with every worktree changed")
+def _(it, timed):
+    for worktree in (it.daemon.home / "worktrees").iterdir():
+        worktree.touch()
+    time.sleep(0.1)
+    timed()
+    it.cli("ls", "--unlanded")  # It has no time limit, so it leaves every answer remembered.
+
+
 @row("inspect, after an undo")
 def _(it, timed):
     it.run("edit")
