@@ -119,10 +119,11 @@ export function conversation(sessionId, signal, hit) {
     element.classList.toggle("in-worktree", Boolean(session.worktree));
     const parent = sessions.get(session.parentId);
     showFacts(
-      session.sandbox ? `${session.provider}, sandboxed` : session.provider,
+      session.provider,
       parent && { href: linkTo(parent), title: titleOf(parent) },
       session.worktree?.repository ?? session.cwd,
       session.worktree?.branch,
+      session.sandbox && "sandboxed",
       memory(session),
       usage(session),
     );
