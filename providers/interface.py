@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from attrs import asdict, frozen
+from msgspec import Struct
 
 from ..protocol import events
 from ..protocol.errors import Problem
-from ..protocol.fast_frozen import fast_frozen
 from ..protocol.text import JsonObject
 from .confinement import Confinement, Needs
 
@@ -142,15 +142,16 @@ class Opened:
     steerable: bool = False
 
 
-@fast_frozen
-class Chunk:
+# Floods consist of the next two. As structs, they are built, encoded and decoded with no Python code.
+
+
+class Chunk(Struct, frozen=True, array_like=True, tag=0):
     role: str
     ref: str | None
     content: JsonObject
 
 
-@fast_frozen
-class ToolUpdate:
+class ToolUpdate(Struct, frozen=True, array_like=True, tag=1):
     ref: str
     #: Whether this announces a call, rather than adds to one announced before.
     begins: bool

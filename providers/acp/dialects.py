@@ -6,7 +6,7 @@ A dialect is picked by the name that the agent gives, so it applies under any pr
 import re
 from typing import Any, ClassVar
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ...protocol import acp, events
 from ...protocol.text import JsonObject
@@ -130,7 +130,7 @@ class _CountsByTotals(Dialect):
 class _Gemini(_CountsByContext):
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         if isinstance(report, ToolUpdate) and update["sessionUpdate"] == "tool_call":
-            return evolve(report, call=_gemini_command(report.call))
+            return replace(report, call=_gemini_command(report.call))
         if (text := _text(report)).startswith("[MODE_UPDATE] "):
             return None
         return retrying(text) if re.match(r"\[Retry \d+/\d+\] ", text) else report

@@ -7,7 +7,7 @@ come and the agent has then been quiet for a moment. Only an import keeps the me
 
 import math
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ...protocol import events
 from ..interface import Chunk, Report, Status, ToolUpdate
@@ -37,7 +37,7 @@ class Replay:
         self._tools_passed += isinstance(report, ToolUpdate)
         if self.imports and isinstance(report, Chunk) and report.role != "thought":
             # Text after a call is a new message, although the call itself is left out.
-            return [evolve(report, ref=report.ref or f"after {self._tools_passed}")]
+            return [replace(report, ref=report.ref or f"after {self._tools_passed}")]
         return []
 
     def replied(self, now: float) -> None:

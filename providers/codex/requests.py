@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from ...protocol import events, jsonrpc
 from ...protocol.acp import objects
@@ -164,5 +165,5 @@ class Requests:
             return []
         id, respond = self._open.pop(order.ref)
         if id in self._results and isinstance(order, Answer) and order.option_id not in (None, "reject"):
-            self._results[id] = evolve(self._results[id], status="completed")
+            self._results[id] = replace(self._results[id], status="completed")
         return [write(jsonrpc.Success(id, respond(order)))]

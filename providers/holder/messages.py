@@ -7,7 +7,7 @@ Raise `FORMAT` with any change that an older or newer peer could not ignore, her
 
 import json
 import struct
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import msgspec
 from attrs import field, frozen
@@ -169,11 +169,14 @@ _AsJson: TypeAlias = ToHolder | Greeting | Held | Attached | Result
 Message: TypeAlias = _AsJson | Batch
 
 _converter = make_converter()
+_converter.register_unstructure_hook(ToolUpdate, msgspec.to_builtins)  # For the one inside an `Asked`.
+_converter.register_structure_hook(ToolUpdate, msgspec.convert)
 for _union in (Order, Report, _AsJson):
     tag_union(_converter, _union)
 _write_message, _write_report = map(_converter.get_unstructure_hook, (_AsJson, Report))
 _read_message, _read_report = map(_converter.get_structure_hook, (_AsJson, Report))
-_encode_lines, _decode_lines = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder().decode_lines
+_encode_lines = msgspec.json.Encoder().encode_lines
+_decode_lines = msgspec.json.Decoder(Chunk | ToolUpdate | dict).decode_lines
 _encode_batch, _decode_batch = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Batch).decode
 
 
@@ -191,35 +194,17 @@ def decode(body: bytes | bytearray) -> Message:
         raise BadFrame(f"a frame that cannot be read ({type(exc).__name__})") from exc
 
 
-# Floods consist of chunks and tool updates, so these two are written as short lists and are not validated.
-
-
-def _report_to_json(report: Report) -> object:
-    if isinstance(report, Chunk):
-        return report.role, report.ref, report.content
-    if isinstance(report, ToolUpdate):
-        return report.ref, report.begins, report.status, report.call, report.execution
-    return _write_report(report)
-
-
-def _report_from_json(value: Any) -> Report:
-    if isinstance(value, list):
-        return Chunk(*value) if len(value) == 3 else ToolUpdate(*value)
-    report: Report = _read_report(value, Report)
-    return report
-
-
 def encode_reports(reports: list[Report]) -> bytes:
-    values = list(map(_report_to_json, reports))
+    values = [one if isinstance(one, msgspec.Struct) else _write_report(one) for one in reports]
     try:
         return _encode_lines(values)
     except UnicodeEncodeError:
-        return "".join(f"{dumps(value)}\n" for value in values).encode()
+        return "".join(f"{dumps(value)}\n" for value in msgspec.to_builtins(values)).encode()
 
 
 def decode_reports(lines: bytes) -> list[Report]:
     try:
-        return list(map(_report_from_json, _decode_lines(lines)))
+        return [_read_report(one, Report) if type(one) is dict else one for one in _decode_lines(lines)]
     except Exception as exc:
         raise BadFrame(f"a report that cannot be read ({type(exc).__name__})") from exc
 

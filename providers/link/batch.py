@@ -61,8 +61,9 @@ def resize(reports: list[Report]) -> list[Report]:
 
 def can_grow(reports: list[Report]) -> bool:
     """Whether more reports would merge with these, or fit in their batch once each call is one report."""
-    latest = reports[-1] if reports else None
-    return isinstance(latest, Chunk) or (isinstance(latest, ToolUpdate) and len(reports) < 2 * _BATCH_REPORTS)
+    if not reports or isinstance(reports[-1], Chunk):
+        return True
+    return isinstance(reports[-1], ToolUpdate) and len(reports) < 2 * _BATCH_REPORTS
 
 
 def split(reports: list[Report]) -> list[list[Report]]:

@@ -18,8 +18,10 @@ _PIPE_BYTES = 64 * 1024
 #: The pipes of one tick share this many lines, but each may have a few. One read can hold 65,536 lines.
 LINES_A_TICK, _FEWEST_LINES = 512, 16
 #: A tick lasts this long times the square root of the number of other pipes in use, within the limits.
-_TICK = 0.0058
-_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.042
+_TICK = 0.0059
+_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.04
+#: With very many pipes it lasts longer, so that the daemon gets no more batches than this in a second.
+_BATCHES_A_SECOND = 2400
 #: After a quiet spell or an order, ticks of this total length pass with no rest.
 _BURST = 0.03
 #: A pipe counts as in use for this long after a read.
@@ -72,8 +74,9 @@ class Pump:
             if now >= self._recount_at:
                 self._read_at = {pipe: at for pipe, at in self._read_at.items() if at > now - _IN_USE}
                 self._recount_at = now + _IN_USE
-            length = min(max(_TICK * math.sqrt(len(self._read_at) - 1), _SHORTEST_TICK), _LONGEST_TICK)
-            self._next_tick = max(self._next_tick, now - _BURST) + length
+            in_use = len(self._read_at)
+            length = min(max(_TICK * math.sqrt(in_use - 1), _SHORTEST_TICK), _LONGEST_TICK)
+            self._next_tick = max(self._next_tick, now - _BURST) + max(length, in_use / _BATCHES_A_SECOND)
         lines = max(LINES_A_TICK // (len(pipes) or 1), _FEWEST_LINES)
         for pipe in pipes:
             if pipe.watched and (pipe.reader(now, lines) or pipe.full):

@@ -9,6 +9,7 @@ import pytest
 from support import tapes
 from turnkeeper.protocol import events, forms
 from turnkeeper.protocol.convert import from_json, to_json
+from turnkeeper.providers.holder.messages import decode_reports, encode_reports
 from turnkeeper.providers.interface import (
     Answer,
     Asked,
@@ -176,6 +177,8 @@ def test_no_damaged_field_raises_or_makes_an_unreadable_event_or_ends_a_turn_twi
             elif row.get("order") not in ("Answer", "Respond"):
                 player.play([row])
         assert len(player.of(Finished)) == len(endings(player))
+        reports = [report for report in player.reports if not isinstance(report, Noise)]
+        assert decode_reports(encode_reports(reports)) == reports
         for report in player.reports:
             body = events.Call(**report.call) if isinstance(report, ToolUpdate) else report
             if isinstance(body, events.Call | events.Body):

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from ....protocol import events
 from ....protocol.convert import to_json
@@ -135,7 +136,7 @@ def ask(step: Step, asked: Asked) -> str | None:
     if ref in state.tools:
         tool = _patch(step, state.tools[ref], asked.tool, None)
     elif asked.tool.begins or state.heard_turn_id or not state.last_turn_stopped:
-        tool = _open(step, evolve(asked.tool, status="pending"))
+        tool = _open(step, replace(asked.tool, status="pending"))
     else:
         step.send(Answer(asked.ref, None))
         title = "Declined an approval for a call of a turn that was stopped"

@@ -228,6 +228,7 @@ def test_fields_of_any_type_break_nothing_and_yield_events_that_clients_can_read
         hear(translator, id=2, result=more)
     for report in resize(outputs):
         body = events.Call(**report.call) if isinstance(report, ToolUpdate) else report
+        body = events.Message(report.role, "m", report.content) if isinstance(report, Chunk) else body
         assert from_json(to_json(body), type(body)) == body
 
 
