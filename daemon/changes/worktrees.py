@@ -13,7 +13,6 @@ from ..git.checkout_files import remove_tree
 from ..git.command import Git, common_dir, git_dir, on_disk
 from ..git.refs import Move, moving
 from ..git.snapshots import Snapshot
-from ..system.large_folders import unlink_files
 from ..system.sandboxed_trees import PREFIX, tree_around
 
 _NAME = re.compile(r"\w[\w./-]{0,99}")
@@ -156,7 +155,6 @@ class Worktrees:
     async def remove_folder(self, git: Git, path: str) -> None:
         """Remove a worktree's folder and git's record of it. `git` is in the repository."""
         with on_disk(f"{path} could not be removed"):
-            await trio.to_thread.run_sync(unlink_files, path)
             await trio.to_thread.run_sync(remove_tree, path)
         async with self.lock:
             # The second --force overrides a lock, such as the one that an interrupted `add` leaves.

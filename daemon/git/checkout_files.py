@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from ..system.large_folders import unlink_files
+
 
 def lineage(path: str) -> list[str]:
     """The path, and the folders above it."""
@@ -36,6 +38,8 @@ def remove_empty_folders(root: str, paths: Iterable[str]) -> None:
 
 def remove_tree(root: str | Path) -> None:
     """Remove a folder, if it exists, even with read-only folders in it, as in Go's and Bazel's caches."""
+    if is_folder(root):
+        unlink_files(root)
     shutil.rmtree(root, ignore_errors=True)
     if os.path.islink(root):
         os.unlink(root)

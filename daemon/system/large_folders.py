@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+#: Threads are started only for a folder that holds more folders than this, at any depth.
+_FEW_FOLDERS = 16
 _UNLINKING_THREADS = 8
 
 
@@ -36,26 +38,24 @@ def stats(*paths: str | Path, skipped: Collection[str] = ()) -> Iterator[os.stat
                             folders.append(f"{folder}/{entry.name}")
 
 
-def unlink_files(root: str) -> None:
+def unlink_files(root: str | Path) -> None:
     """Unlink whichever files can be. Each unlink may wait for the disk, so several run at once."""
     walk, lock = os.fwalk(root), threading.Lock()
 
     def unlink_next_folder() -> bool:
-        with lock:
-            if not (step := next(walk, None)):
-                return False
-            names, folder = step[2], os.dup(step[3])  # The walk closes its own as it moves on.
-        for name in names:
-            with suppress(OSError):
-                os.unlink(name, dir_fd=folder)
-        os.close(folder)
-        return True
-
-    def unlink_folders() -> None:
         with suppress(OSError):
-            while unlink_next_folder():
-                pass
+            with lock:
+                if not (step := next(walk, None)):
+                    return False
+                names, folder = step[2], os.dup(step[3])  # The walk closes its own as it moves on.
+            for name in names:
+                with suppress(OSError):
+                    os.unlink(name, dir_fd=folder)
+            os.close(folder)
+            return True
+        return False
 
-    with ThreadPoolExecutor(_UNLINKING_THREADS) as pool:
-        for _ in range(_UNLINKING_THREADS):
-            pool.submit(unlink_folders)
+    if all(unlink_next_folder() for _ in range(_FEW_FOLDERS)):
+        with ThreadPoolExecutor(_UNLINKING_THREADS) as pool:
+            for _ in range(_UNLINKING_THREADS):
+                pool.submit(all, iter(unlink_next_folder, False))
