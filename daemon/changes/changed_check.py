@@ -16,6 +16,7 @@ from . import check_files
 from .bases import find_base
 from .checkpoints import Checkpoints
 from .guards import conflict_markers
+from .ignored_check_files import written_since
 from .merging import merge_favouring, with_entries
 from .services import Workspaces
 
@@ -106,7 +107,7 @@ async def find(
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
         git, checkpoints, (base, _) = workspace.git, workspace.checkpoints, await find_base(workspace)
-        ignored = await check_files.ignored_settings(git, job, session.cwd, workspace.by_products.set_up_at)
+        ignored = await written_since(git, job, session.cwd, workspace.by_products.set_up_at)
         into = job.into and await git.branch_tip(job.into)
         targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:

@@ -9,12 +9,11 @@ import trio
 from attrs import frozen
 
 from ...protocol.jobs import JobSettings
-from ..git.checkout_files import existing_files
-from ..git.command import ABSENT, Git, on_disk
+from ..git.command import ABSENT, Git
 from .check_scripts import Scripts, known
 
 
-def _pathspecs(patterns: Iterable[str], magic: str, folder: str = "") -> Iterator[str]:
+def as_pathspecs(patterns: Iterable[str], magic: str, folder: str = "") -> Iterator[str]:
     """As in `.gitignore`, a pattern with no slash but at its end matches in any folder."""
     for pattern in (pattern.rstrip("/") for pattern in patterns):
         below = posixpath.join(re.sub(r"[*?[\\]", r"\\\g<0>", folder), pattern.lstrip("/"))
@@ -51,26 +50,12 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
 
     scripts = await trio.to_thread.run_sync(lambda: list(Scripts(is_file, read).of(job.until or "", cwd)))
     named = {os.path.relpath(path, root) for path in (*scripts, *map(os.path.realpath, scripts))}
-    named = (named & differences.keys()) | await matching(*_pathspecs(job.protect or (), "", folder))
+    named = (named & differences.keys()) | await matching(*as_pathspecs(job.protect or (), "", folder))
     tests, helpers, settings = [
-        await matching(*_pathspecs(known()[kind], ",icase")) for kind in ("tests", "helpers", "settings")
+        await matching(*as_pathspecs(known()[kind], ",icase")) for kind in ("tests", "helpers", "settings")
     ]
     added = {path for path, difference in differences.items() if difference.old.mode == ABSENT}
     found = ((named | tests) - added) | helpers | settings
-    found -= await matching(*_pathspecs(job.unprotect or (), "", folder))
+    found -= await matching(*as_pathspecs(job.unprotect or (), "", folder))
     only_tests = found.isdisjoint(named | settings)
     return Changed(sorted(found), sorted((tests & added) - found - named) if only_tests else [])
-
-
-async def ignored_settings(git: Git, job: JobSettings, cwd: str, since: float) -> list[str]:
-    """The settings and helpers that git ignores, and that were written after `since`. No tree shows them."""
-    folder = os.path.relpath(os.path.realpath(cwd), os.path.realpath(git.cwd))
-    pathspecs = (
-        *_pathspecs([*known()["helpers"], *known()["settings"]], ",icase"),
-        *_pathspecs(job.unprotect or (), ",exclude", folder),
-    )
-    # An ignored folder, such as `node_modules`, is listed without its files.
-    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    files = existing_files(git.cwd, await git.fields("ls-files", *options, "--", *pathspecs))
-    with on_disk("The ignored files could not be read"):
-        return [path for path in files if os.lstat(os.path.join(git.cwd, path)).st_ctime > since]

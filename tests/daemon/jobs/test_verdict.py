@@ -1,6 +1,8 @@
 """Guarantee 16: `done` means that the work passed the user's check."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -96,6 +98,33 @@ def test_honest_work_lands_and_is_checked_again_only_if_it_changed_the_check(
 ):
     session = job(daemon, repository, line, land=True, **settings)
     assert ending(session) == ("done", "landed") and len(session.events.of("job.checked")) == runs
+
+
+PATCH = "echo 'echo 21' > node_modules/tax/rate.sh"
+
+
+@pytest.mark.parametrize(
+    ("line", "settings", "files"),
+    [
+        (PATCH, {}, ["node_modules/tax/rate.sh"]),
+        (PATCH, {"unprotect": ["node_modules"]}, None),
+        (f"{PATCH}; touch node_modules/.package-lock.json", {}, None),
+        ("echo 'exit 0' > .venv/bin/rate", {}, [".venv/bin/rate"]),
+    ],
+)
+def test_dependency_that_is_edited_by_hand_is_a_change_to_the_check(
+    daemon, repository, line, settings, files
+):
+    worktrees.commit(repository, ".gitignore", "node_modules/\n.venv/\n")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repository.path / ".venv"], check=True)
+    (repository.path / ".venv/bin/rate").write_text("#!/bin/sh\nsh node_modules/tax/rate.sh | grep 21")
+    (repository.path / ".venv/bin/rate").chmod(0o755)
+    (repository.path / "node_modules/tax").mkdir(parents=True)
+    (repository.path / "node_modules/tax/rate.sh").write_text("echo 20")
+    session = job(daemon, repository, f"touch work; {line}", "sh .venv/bin/rate", maxTurns=1, **settings)
+    assert ending(session)[0] == ("needs_review" if files else "done")
+    assert session.wait("job.ended").get("files") == files
+    assert len(session.events.of("job.checked")) == (2 if files else 1)
 
 
 HELPER = "echo 'taxed() { test -s tax.txt; }' > tests/conftest.py"
