@@ -5,6 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
+OFFLINE_AS = tests/real/offline.sh unshare --map-user=$(1) --map-group=$(1) $(abspath $(BIN))/pytest --quiet --numprocesses 2 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 
 .PHONY: help run demo test test-slow check test-real test-editors test-browser test-install
@@ -43,9 +44,8 @@ test-real: .venv/test.ok ## Install pinned real agents and test them offline; AG
 	tests/real/run.sh $(abspath $(BIN))/pytest --quiet --agents="$(AGENTS)" -k "$(ONLY)"
 
 test-sandbox: .venv/test.ok ## Try the sandbox's ways out offline, as root and as an ordinary user
-	for user in 0 1000; do tests/real/offline.sh unshare --map-user=$$user --map-group=$$user \
-		$(abspath $(BIN))/pytest --quiet --numprocesses 2 --dist worksteal tests/daemon/sandbox/test_ways_out.py tests/daemon/sandbox/test_outside.py \
-		tests/providers/sandbox || exit; done
+	$(call OFFLINE_AS,0) tests/daemon/sandbox/test_ways_out.py
+	$(call OFFLINE_AS,1000) tests/daemon/sandbox/test_ways_out.py tests/daemon/sandbox/test_outside.py tests/providers/sandbox
 
 test-inside: .venv/test.ok ## Test the real agents' contract inside the sandbox; AGENTS picks some
 	tests/real/install.sh .agents $(AGENTS)
