@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -72,6 +73,13 @@ if __name__ == "__main__":
         plain, boxed = place.session(sandbox=False), place.session(allowHosts=["localhost"])
         outside, inside = map(median, zip(*((start(plain), start(boxed)) for _ in range(9)), strict=True))
         print(f"An agent's start: {outside:.0f} ms, and {inside:.0f} in a sandbox (target: 100 more)")
+        turns = (
+            [milliseconds(partial(shell, one, "date +%N > a")) for one in (plain, boxed)] for _ in range(9)
+        )
+        outside, inside = map(median, zip(*turns, strict=True))
+        print(
+            f"A turn that edits a file, with its checkpoints: {outside:.0f} ms, and {inside:.0f} in a sandbox"
+        )
         print(f"Memory: {memory(boxed) - memory(plain):.1f} MB more (target: 5)")
         threading.Thread(target=serve, args=[server], daemon=True).start()
         line = shlex.join([sys.executable, "-c", DOWNLOAD, str(server.getsockname()[1])])
