@@ -42,7 +42,7 @@ _LFS_OFFLINE = {
     "lfs.skipDownloadErrors": "true",
     "lfs.transfer.maxRetries": "1",
 }
-#: Those that name a file.
+#: The settings that name a file.
 _FILES = ("core.excludesfile", "core.attributesfile", "diff.orderfile")
 
 #: These commands open none of a checkout's files, and run no driver. Every other one is confined.
@@ -151,15 +151,10 @@ class Cell:
         return Command((*line, env["TURNKEEPER_GIT"], *command.argv[1:]), env)
 
     def _mounts(self, env: Mapping[str, str], arguments: Sequence[str]) -> Mounts:
-        mounts, git, home = (
-            Mounts([self.tree], [], lambda _: False),
-            env["TURNKEEPER_GIT"],
-            env.get("HOME", ""),
-        )
-        usual = (
-            f"{env.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/{name}"
-            for name in ("ignore", "attributes")
-        )
+        git, home = env["TURNKEEPER_GIT"], env.get("HOME") or os.path.expanduser("~")
+        mounts = Mounts([self.tree], [os.path.realpath(home)], lambda _: False)
+        config = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
+        usual = f"{config}/git/ignore", f"{config}/git/attributes"
         named = (re.sub("^~", lambda _: home, self.settings.get(name, "")) for name in _FILES)
         objects = Path(env["GIT_OBJECT_DIRECTORY"])
         borrowed = map(str, (*object_folders(objects), *object_folders(self.common / "objects")))

@@ -84,10 +84,8 @@ class Box:
         if not (command.needs and self._is_ready_for_agent(git.cwd)):
             await self.synchronise(git, outwards=False)
         bridge = (str(self.home.socket), self.session_id) if self.delegates and command.needs else None
-        hosts, ports = (
-            [*self.settings.hosts, *self.allowed.hosts],
-            [*self.settings.ports, *self.allowed.ports],
-        )
+        hosts = [*self.settings.hosts, *self.allowed.hosts]
+        ports = [*self.settings.ports, *self.allowed.ports]
         network = Network(hosts, ports, str(self._folder / "hosts"), bridge)
         return await trio.to_thread.run_sync(self._confine, git, command, network, read)
 

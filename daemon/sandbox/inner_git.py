@@ -115,7 +115,8 @@ async def make(git: Git, checkout: str) -> None:
         await plain.output(
             "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", str(own)
         )
-        listed = split_fields((await git.run("config", "-z", "--get-regexp", _SETTINGS)).stdout)
+        users = git.with_hooks(None)  # Otherwise our own settings, which turn hooks off, would be listed too.
+        listed = split_fields((await users.run("config", "-z", "--get-regexp", _SETTINGS)).stdout)
         fixed = ["core.bare\nfalse", "core.logAllRefUpdates\ntrue", "gc.auto\n0", "maintenance.auto\nfalse"]
         with (own / "config").open("ab") as config:
             config.writelines(map(_config_entry, [*listed, *fixed]))

@@ -70,6 +70,13 @@ def test_landings_hooks_can_refuse_it_and_edit_its_message(yard):
     assert "Seen: /sandbox/home" in yard.git("log", "-1", "--format=%B")
 
 
+def test_hook_of_gits_config_is_not_turned_off_inside(yard):
+    yard.git("config", "hook.lint.event", "pre-commit")
+    yard.git("config", "hook.lint.command", "false")
+    listed = shell(yard.session(), "git config --get-regexp ^hook")
+    assert listed.splitlines() == ["hook.lint.event pre-commit", "hook.lint.command false"]
+
+
 def test_refused_host_is_reported_once_and_can_be_allowed_while_the_agent_runs(yard):
     session = yard.session(allowHosts=["*"])
     with socket.create_server(("127.0.0.1", 0)) as closed:
@@ -142,7 +149,7 @@ def test_submodules_are_there_to_read_and_follow_the_branch(yard):
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="Git LFS is not installed")
 def test_files_of_git_lfs_travel_in_and_out_and_none_is_fetched(yard):
-    yard.git("lfs", "install", "--skip-repo")
+    yard.git("lfs", "install", "--local", "--skip-repo")
     yard.put("repository/.gitattributes", "*.bin filter=lfs -text\n", 0o644)
     yard.put("repository/old.bin", "old\n", 0o644)
     yard.git("add", ".")
