@@ -82,34 +82,32 @@ class Cursor:
         While a cursor with no limits is up to date, each commit goes to `at_once` instead, which saves waking
         this task. If that returns False, the page is read and delivered as usual.
         """
+        live: Callable[[Page], bool] | None = None
 
         def read() -> Page:
             if not (page := self._journal.page(self._id, self.after, before, limit)).bodies:
                 self._journal.require(self._id)
             return page
 
-        while self.after + 1 < before:
-            committed = self._journal.next_commit(self._id)
-            if (page := await self.retrying(read)).bodies:
-                await deliver(page)
-                self.move(page.last)
-            if page.more:
-                await trio.sleep(_BETWEEN_PAGES)
-            elif self.after + 1 < before:
-                await (self._keep_up(at_once) if at_once and not committed.is_set() else committed.wait())
-
-    async def _keep_up(self, at_once: Callable[[Page], bool]) -> None:
-        """Returns at the first commit that is not delivered at once."""
-
         def offer(page: Page | None) -> None:
-            if page and page.first == self.after + 1 and not self._stopped and at_once(page):
+            nonlocal live
+            if live and page and page.first == self.after + 1 and not self._stopped and live(page):
                 self.move(page.last)
             else:
+                live = None
                 behind.set()
 
-        behind = trio.Event()
         with self._journal.listening(self._id, offer):
-            await behind.wait()
+            while self.after + 1 < before:
+                behind = trio.Event()
+                if (page := await self.retrying(read)).bodies:
+                    await deliver(page)
+                    self.move(page.last)
+                if page.more:
+                    await trio.sleep(_BETWEEN_PAGES)
+                elif self.after + 1 < before:
+                    live = None if behind.is_set() else at_once
+                    await behind.wait()
 
     async def retrying(self, read: Callable[[], T]) -> T:
         """Retry until `read` works or the session is deleted. The cursor keeps its place meanwhile."""

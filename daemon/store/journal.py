@@ -211,10 +211,15 @@ class Journal(Queries):
             await self._writer.commit(statements, sync=sync, length=length, essential=essential)
 
     def announce(self, session_id: str, new: Page | None) -> None:
-        if (committed := self._next_commits.pop(session_id, None)) is not None:
-            committed.set()
         for listener in self._listeners.get(session_id, ()):
             listener(new)
+
+    def _announce_step(self, session_id: str, new: Page | None, *, changed: bool) -> None:
+        if (committed := self._next_commits.pop(session_id, None)) is not None:
+            committed.set()
+        self.announce(session_id, new)
+        if changed:
+            self.tell_observers(session_id)
 
     def tell_observers(self, session_id: str) -> None:
         for observer in self.observers:
@@ -256,9 +261,7 @@ class Journal(Queries):
         if letters:
             rows.statements.append((outbox.ADD, [*letters]))
         await self._write(rows.statements, sync=sync, length=rows.length, essential=essential)
-        self.announce(session_id, rows.page)
-        if rows.changed:
-            self.tell_observers(session_id)
+        self._announce_step(session_id, rows.page, changed=rows.changed)
 
     def append_text(
         self, session_id: str, event: Event, batch: int, then: Callable[[Page | None], None]
@@ -296,8 +299,7 @@ class Journal(Queries):
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
         await self._write([(sql, [(session_id,)]) for sql in statements], sync=True, essential=True)
-        self.announce(session_id, None)
-        self.tell_observers(session_id)
+        self._announce_step(session_id, None, changed=True)
 
     async def purge(self, session_id: str) -> None:
         """Remove an erased session's history in small steps, between which other sessions commit."""
@@ -311,7 +313,10 @@ class Journal(Queries):
     # Following
 
     def next_commit(self, session_id: str) -> trio.Event:
-        """An event that the session's next commit sets. Get it before reading, to miss no commit."""
+        """An event that the session's next commit sets, unless that is by `append_text`.
+
+        Get it before reading, to miss no commit.
+        """
         return self._next_commits.setdefault(session_id, trio.Event())
 
     @contextmanager

@@ -40,6 +40,15 @@ async def test_more_text_takes_no_step(writing, monkeypatch):
     assert len({event["messageId"] for event in writing.events.of("message")}) == 1
 
 
+async def test_more_text_wakes_nobody_who_waits_for_the_turn(writing):
+    committed = writing.journal.next_commit(writing.id)
+    writing.agent.say(" two")
+    await settle()
+    assert writing.events.said() == "one two" and not committed.is_set()
+    writing.agent.finish()
+    await committed.wait()
+
+
 async def test_command_waits_for_the_text_that_is_on_its_way(writing):
     await say_behind_a_sync(writing, " two")
     assert await writing.post(TurnCancel).wait() == [writing.turn]
