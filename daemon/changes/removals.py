@@ -91,6 +91,7 @@ class Removals:
                 workspace = await self._workspaces.get(worktree, session_id)
                 if may_have_undone(self._home, session_id):
                     await trash.keep_undone_turns(workspace, kept)
+                await trash.keep_sandboxed_commits(workspace, kept)
             with suppress(OSError):  # On a full disk, deleting must still work.
                 text = dumps(to_json(worktree) | {"sessionId": session_id})
                 await trio.to_thread.run_sync(write_atomically, note, text)

@@ -2,6 +2,7 @@
 
 trash/WORKTREE-SESSION/files/...             ignored files and by-products, from after the set-up
 trash/WORKTREE-SESSION/undone/saved-N/...    the files of turns that were undone
+trash/WORKTREE-SESSION/sandbox.bundle        the stashes and other branches of its sandbox
 """
 
 import filecmp
@@ -43,6 +44,15 @@ async def keep_undone_turns(workspace: Workspace, folder: Path) -> None:
             folder.parent.mkdir(0o700, exist_ok=True)
             await files.output("read-tree", undone.snapshot.commit)
             await write_files(files, undone.snapshot, set(undone.paths), folder / "undone" / undone.name)
+
+
+async def keep_sandboxed_commits(workspace: Workspace, folder: Path) -> None:
+    git, base = workspace.git, workspace.worktree.base
+    if git.sandbox and os.path.isdir(git.cwd) and (bundle := await git.sandbox.bundle_of_the_rest(git, base)):
+        with on_disk(f"The sandbox's stashes and branches could not be put in {folder}"):
+            folder.parent.mkdir(0o700, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+            await trio.to_thread.run_sync((folder / "sandbox.bundle").write_bytes, bundle)
 
 
 def _is_copy(file: Path, original: Path) -> bool:

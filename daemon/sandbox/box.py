@@ -170,6 +170,10 @@ class Box:
                 # The agent can break its repository. Its files are still work, as uncommitted changes.
                 logger.warning("Session %s: %s", self.session_id, refusal)
 
+    async def bundle_of_the_rest(self, git: Git, base: str) -> bytes:
+        async with _locks.setdefault(git.cwd, trio.Lock()):
+            return await inner_git.bundle_of_the_rest(partial(self._run_script, git), base)
+
     async def _run_script(
         self, git: Git, script: str, arguments: Sequence[str], stdin: bytes
     ) -> run_program.Outcome:

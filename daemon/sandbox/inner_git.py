@@ -58,6 +58,19 @@ head=$(git rev-parse --verify 'HEAD^{commit}')
 echo "$head"
 [ "$head" = "$1" ] || printf '%s\\n^%s\\n' "$head" "$1" | git pack-objects --quiet --revs --local --stdout
 """
+# A branch that only mirrors the user's has no message in its log. A broken repository has nothing to give.
+_BUNDLE = """exec 3>&1 >&2; own=
+git() { command git -c core.hooksPath=/dev/null "$@"; }
+for ref in $(git for-each-ref --format='%(refname)' refs/heads); do
+    case $(git log --walk-reflogs -1 --format=%gs "$ref" --) in ""|Turnkeeper) ;; *) own="$own $ref";; esac
+done
+for stash in $(git stash list --format=%H); do
+    git update-ref "refs/heads/stash-$stash" "$stash" && own="$own refs/heads/stash-$stash"
+done
+lost=
+for ref in $own; do git merge-base --is-ancestor "$ref" HEAD || lost="$lost $ref"; done
+[ -z "$lost" ] || [ -z "$(git rev-list -1 $lost "^$1")" ] || git bundle create --quiet - $lost "^$1" >&3
+"""
 
 
 @frozen
@@ -197,6 +210,11 @@ async def _put_in(git: Git, inside: Inside, state: _Agreed) -> None:
         index = (own / "index").read_bytes()
     outcome = await inside(_PUT_IN, (state.head, state.branch, state.merge_head), index)
     _require(outcome, "Updating the sandbox's repository")
+
+
+async def bundle_of_the_rest(inside: Inside, base: str) -> bytes:
+    """A git bundle of the stashes and branches that never travel out. Empty if there are none."""
+    return _require(await inside(_BUNDLE, (base,), b""), "Saving the stashes and branches of the sandbox")
 
 
 def _take_lfs_files(own: Path, store: Path) -> None:

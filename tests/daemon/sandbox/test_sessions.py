@@ -188,6 +188,21 @@ def test_removal_ends_its_processes_and_frees_its_home(yard):
     assert not session.path.exists() and not (yard.daemon.home / "sessions" / session.id).exists()
 
 
+def test_removal_puts_the_agents_stashes_and_other_branches_in_the_trash(yard):
+    yard.git("branch", "users", yard.git("commit-tree", "-m", "Theirs", "-p", "HEAD", "HEAD^{tree}"))
+    tidy, session = yard.session(), yard.session()
+    shell(tidy, "git branch unused")
+    assert "sandbox.bundle" not in tidy.call("session.delete")["trash"]["files"]
+    stashes = "for v in 1 2; do echo $v > lib/a.txt; git stash -q; done"
+    shell(session, f"{stashes}; git switch -qc side; git commit -qm Side --allow-empty; git switch -q -")
+    trash = session.call("session.delete")["trash"]
+    assert "sandbox.bundle" in trash["files"]
+    yard.git("fetch", "-q", f"{trash['path']}/sandbox.bundle", "refs/heads/*:refs/heads/old/*")
+    side, *kept = yard.git("for-each-ref", "--format=%(refname)", "refs/heads/old").split()
+    assert yard.git("log", "-1", "--format=%s", side) == "Side"
+    assert sorted(yard.git("show", f"{ref}:lib/a.txt") for ref in kept) == ["1", "2"]
+
+
 def test_exec_passes_its_status_and_ctrl_c_and_cannot_type_into_the_terminal(yard):
     session = yard.session()
     done = yard.daemon.cli("exec", session.id, "--", "sh", "-c", "cat; exit 7", input="in")
