@@ -93,7 +93,7 @@ mutants: .venv/test.ok ## Break each rule of the state machine, to see the prope
 bench: .venv/test.ok ## Measure against the peers and at scale, offline; about half an hour
 	tests/real/install.sh .agents gemini
 	$(NPM) tests/bench/package.json .peers
-	for name in peers scale isolation finding checkpoints sandbox python_layer usage delegation many_jobs translators built_in cli hosts interfaces editors console; do \
+	for name in peers scale isolation finding checkpoints sandbox python_layer delegation many_jobs translators built_in cli hosts interfaces editors console; do \
 		tests/real/offline.sh env PYTHONPATH=tests $(abspath $(BIN))/python tests/bench/$$name.py || exit; done
 
 clean: ## Remove what the other targets installed
