@@ -54,6 +54,8 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Turnkeeper"), ("EMAIL", "turnkeeper@localhost"))
 }
+#: By the path of a git program, and the time at which it was installed.
+_versions: dict[tuple[str, int], tuple[int, ...]] = {}
 
 
 @contextmanager
@@ -166,8 +168,17 @@ class Git:
         assert not (folder and tree_around(self.cwd)), "a sandboxed tree's hooks belong in its sandbox"
         return evolve(self, hooks={"core.hooksPath": folder} if folder else {})
 
+    async def _is_before_config_hooks(self) -> bool:
+        if not (program := shutil.which("git", path=self.env.get("PATH"))):
+            return False
+        if not _versions.get(key := (program, os.stat(program).st_ctime_ns)):
+            _versions[key] = tuple(map(int, re.findall(r"\d+", await self.answer("version") or "")))
+        return (2,) <= _versions[key] < (2, 54)
+
     async def without_hooks(self) -> "Git":
         """Git 2.54 can turn off the hooks of its config only by their names."""
+        if not (self.sandbox or tree_around(self.cwd)) and await self._is_before_config_hooks():
+            return evolve(self, hooks=_NO_HOOKS)
         listed = await self.run("config", "-z", "--name-only", "--get-regexp", r"^hook\..+\.event$")
         names = (key.removesuffix(".event") for key in split_fields(listed.stdout))
         return evolve(self, hooks=_NO_HOOKS | {f"{name}.enabled": "false" for name in names})

@@ -145,6 +145,23 @@ def test_no_hook_of_gits_config_runs_but_for_a_landings_commit(daemon, repositor
     assert session.call("session.land")["outcome"] == "commit_failed"
 
 
+@pytest.mark.parametrize(("version", "named"), [("2.53.1", False), ("2.54.0", True), ("unknown", True)])
+def test_hooks_of_the_config_are_turned_off_by_name_if_git_may_have_them(
+    daemon, repository, tmp_path, version, named
+):
+    real = shutil.which("git", path=daemon.env["PATH"])
+    answer = f'case "$*" in *" version") echo "git version {version}"; exit;; esac'
+    (wrapper := tmp_path / "git").write_text(
+        f'#!/bin/sh\n{answer}\necho "$@" >> "$0.log"\nexec {real} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    repository.git("config", "hook.mine.event", "post-checkout")
+    env = daemon.env | {"PATH": f"{tmp_path}:{daemon.env['PATH']}"}
+    daemon.session(repository, worktree={"name": "w"}, env=env)
+    (added,) = (line for line in (tmp_path / "git.log").read_text().splitlines() if "worktree add" in line)
+    assert ("hook.mine.enabled=false" in added) == named
+
+
 @pytest.mark.parametrize("refs", ["files", "reftable"])
 @pytest.mark.parametrize("then", ["git add -A", "git commit -qam Resolved"])
 def test_unfinished_cherry_pick_is_noticed(daemon, repository, tmp_path, refs, then):
