@@ -114,11 +114,11 @@ _SET_BATCH = "UPDATE snapshots SET batch = ? WHERE session = ?"
 class _Texts:
     """One event of text for each of several sessions, on their way to one commit."""
 
-    def __init__(self) -> None:
+    def __init__(self, done: Callable[[], None]) -> None:
         self.events: list[tuple[str, int, str]] = []
         self.batches: list[tuple[int, str]] = []
         self.callbacks: list[Callable[[Page | None], None]] = []
-        self.request = Request([(_ADD_EVENT, self.events), (_SET_BATCH, self.batches)])
+        self.request = Request([(_ADD_EVENT, self.events), (_SET_BATCH, self.batches)], done=done)
         self.settled = trio.Event()
 
 
@@ -173,9 +173,9 @@ class Journal(Queries):
         writing = schema.open_for_writing(path)
         self.reserve.refill()
         super().__init__(path)
-        # The kernel caches the file already, and an idle daemon should stay small.
-        for connection in (self._reader, writing):
-            connection.execute("PRAGMA cache_size = -512")
+        # The kernel caches the file already. But each commit changes a page for each session that streams.
+        self._reader.execute("PRAGMA cache_size = -512")
+        writing.execute("PRAGMA cache_size = -2048")
         self._writer = Writer(writing, path, self.reserve, offload)
         self.delegation = delegation.DelegationTables(
             self._rows, partial(self._write, sync=True, essential=True)
@@ -271,8 +271,7 @@ class Journal(Queries):
         The writer's task calls `then` with the page to `announce`, or with None if the commit has failed.
         """
         if not (texts := self._texts):
-            texts = self._texts = _Texts()
-            texts.request.done = partial(self._settle, texts)
+            texts = self._texts = _Texts(self._settle)
             self._writer.commit_soon(texts.request)
         texts.events.append((session_id, event.seq, body := dumps(event.to_json())))
         texts.batches.append((batch, session_id))
@@ -280,8 +279,9 @@ class Journal(Queries):
         texts.request.length += len(body) + SESSION_BYTES
         return texts.settled
 
-    def _settle(self, texts: _Texts) -> None:
-        self._texts = None
+    def _settle(self) -> None:
+        assert self._texts
+        texts, self._texts = self._texts, None
         for (_, seq, body), then in zip(texts.events, texts.callbacks, strict=True):
             then(None if texts.request.error else Page([body], seq, seq, False))
         texts.settled.set()

@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 _PROBE_SECONDS, _KILL_SECONDS, _QUERY_SECONDS = 0.25, 0.5, 2
 #: For this long after a cancel, the agent's reports go first, so as not to miss the deadline.
 _URGENT_SECONDS = 1
-#: What a delivery costs beside its size, in bytes of reports: with a step of the state machine, and without.
-_STEP_BYTES, _TEXT_BYTES = 512, 192
+#: A step of the state machine takes about as long as recording this many bytes of reports.
+_STEP_BYTES = 512
 
 #: Takes reports, and the `number` and `orders` of their last batch. Returns whether they need a step.
 Deliver: TypeAlias = Callable[[list[Report], int, int], bool]
@@ -140,7 +140,7 @@ class RemoteAgent:
             self._pid = reports[0].pid
             self._counters["processesStarted"] += 1
         needs_step = self._deliver(reports if batch is first else resize(reports), batch.number, batch.orders)
-        return len(lines) + (_STEP_BYTES if needs_step else _TEXT_BYTES)
+        return len(lines) + needs_step * _STEP_BYTES
 
     def _lose(self, problem: Problem) -> None:
         assert self._deliver

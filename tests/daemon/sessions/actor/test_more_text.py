@@ -1,5 +1,7 @@
 """Text that goes straight to the journal, and what may happen while it is on its way."""
 
+import gc
+
 import pytest
 import trio
 
@@ -47,6 +49,18 @@ async def test_more_text_wakes_nobody_who_waits_for_the_turn(writing):
     assert writing.events.said() == "one two" and not committed.is_set()
     writing.agent.finish()
     await committed.wait()
+
+
+async def test_more_text_leaves_no_garbage_to_collect(writing):
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(100):
+            writing.agent.say("x")
+            await trio.sleep(0.01)
+        assert gc.collect() < 100
+    finally:
+        gc.enable()
 
 
 async def test_command_waits_for_the_text_that_is_on_its_way(writing):
