@@ -4,12 +4,12 @@ import base64
 import json
 import re
 import threading
-import time
 
 import pytest
 from browser.stage import Console, attach, button, choose, chromium, chromium_program, composer, send
 from playwright.sync_api import expect
 
+from support.cued_model import LIMIT, RESET
 from support.daemon import PATIENCE, until
 from support.model_server import Error, Say
 from support.recipes import use
@@ -191,16 +191,13 @@ def test_steering_in_mid_answer_leaves_its_code_block_whole(rig, console):
     expect(page.locator(".message pre")).to_have_text([code])
 
 
-@pytest.mark.agents("codex")
+@pytest.mark.agents("codex")  # With no subscription, Claude Code does not pass a reset time on.
 def test_job_at_a_limit_says_when_it_goes_on(rig, console):
-    reset = int(time.time()) + 5 * 3600
-    window = {"used-percent": "100", "window-minutes": "300", "reset-at": str(reset)}
-    headers = {f"x-codex-primary-{name}": value for name, value in window.items()}
     page = console.open(session := rig.session())
     choose(page, "Start a job…")
-    page.get_by_label("Task").fill(rig.cue(Error(429, "Slow down", headers, "usage_limit_reached")))
+    page.get_by_label("Task").fill(rig.cue(LIMIT))
     button(page, "Start").click()
-    assert session.wait("job.paused")["until"] >= reset
+    assert session.wait("job.paused")["until"] >= RESET
     expect(page.get_by_role("region", name="Job")).to_contain_text("Waiting for a usage limit, until")
 
 
