@@ -284,12 +284,22 @@ class _CodexAdapter(_CountsByContext):
     """On failure, codex-acp marks the thread as broken, then sends the error as the model's text."""
 
     _error: str | None = None
+    _worked_since_count = False
 
     def begin_turn(self) -> None:
         super().begin_turn()
         self._error = None
 
+    def count(self, update: JsonObject) -> events.Usage | None:
+        if update.get("sessionUpdate") != "usage_update":
+            return None
+        # Codex may repeat its last request's figures, and the adapter passes each repeat on.
+        is_repeat = update.get("used") == self._last_context and not self._worked_since_count
+        self._worked_since_count = False
+        return None if is_repeat else super().count(update)
+
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
+        self._worked_since_count |= isinstance(report, Chunk | ToolUpdate)
         match field(update.get("_meta"), "codex", dict), report:
             case {"threadStatus": {"type": status}}, _:
                 self._error = "" if status == "systemError" else None

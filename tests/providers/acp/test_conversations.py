@@ -157,6 +157,14 @@ def test_claude_adapters_own_messages_give_each_request_once_and_a_limit_that_it
     assert agent.reports[-1].error.resets_at == 2000
 
 
+def test_request_that_the_codex_adapter_repeats_is_counted_once():
+    agent = opened("@agentclientprotocol/codex-acp")
+    agent.obey(Prompt("t", []))
+    for used in (100, 100, 200, 200, 200):
+        update(agent, "usage_update", used=used, size=900)
+    assert agent.reports[-1].input_tokens == 100
+
+
 def test_closing_updates_own_content_follows_the_terminal_output():
     agent = opened()
     update(agent, "tool_call_update", toolCallId="t", _meta={"terminal_output": {"data": "abc"}})
