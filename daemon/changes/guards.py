@@ -6,18 +6,22 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 
 import trio
 
 from ...protocol.methods import Worktree
 from ...providers.sandbox.files import open_plain
 from ..git.checkout_files import existing_files, lineage
-from ..git.command import ABSENT, Git, read_differences
+from ..git.command import ABSENT, Difference, Git, read_differences
 from ..git.status import read_status
 from ..system.sandboxed_trees import beneath, tree_around
 from .ignored_files import worth_keeping
+from .python_layer import Parent
 
 _MARKER = "^(<{7}|>{7}) "
+#: The modes of a program and of a link.
+_RUNNABLE = ("100755", "120000")
 _LOG = ("-z", "--format=", "--no-renames", "--no-show-signature")
 
 
@@ -100,3 +104,28 @@ async def ignored_copies(
         for object in (await git.text("ls-tree", "-r", "--object-only", tip)).split():
             found.pop(object, None)
     return {new[object]: path for object, path in found.items()}
+
+
+def run_outside(changes: Mapping[str, Difference], checkout: str, path_variable: str) -> list[str]:
+    """The changed files that would run unasked in the checkout, as when the daemon next looks for `git`.
+
+    Those are the programs and links on the PATH or on the way to it, and all files of a Python environment.
+    """
+    root = os.path.realpath(checkout)
+    folders = (os.path.join(root, entry) for entry in path_variable.split(":"))
+    searched = {
+        os.path.relpath(form(one), root) for one in folders for form in (os.path.normpath, os.path.realpath)
+    }
+    on_the_way = {above for folder in searched for above in lineage(folder)}
+
+    @cache
+    def is_environment(folder: str) -> bool:
+        return bool(Parent.at(os.path.join(root, folder)))
+
+    def runs(path: str, mode: str) -> bool:
+        is_found = path in on_the_way or (os.path.dirname(path) or ".") in searched
+        return (is_found and mode in _RUNNABLE) or any(map(is_environment, lineage(path)[1:]))
+
+    return sorted(
+        path for path, one in changes.items() if one.new.mode != ABSENT and runs(path, one.new.mode)
+    )

@@ -78,6 +78,9 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             )
             task = "Remove them, from your commits too."
             return f"{cause} If they are meant, land by force.", f"{cause} {task}\n{output}".strip()
+        case "runs_outside":
+            cause = f"These would run outside the sandbox, from the PATH or a Python environment: {files}."
+            return f"{cause} Read them, and then land by force.", None
         case "check_failed":
             line = f"`{clip(check or '', _QUOTED_CHARACTERS)}`"
             task = f"Commit your work and merge the branch {branch} into it. Then make {line} pass."

@@ -166,8 +166,8 @@ class SessionRedo(Method[Restored]):
 class Landed(TypedDict):
     #: `landed`, `taken_back` or `unchanged`. Or, with nothing changed: `conflict`, `unfinished` (a merge or
     #: rebase in the worktree), `blocked` (by unsaved changes in the branch's checkout), `takes_back` (work
-    #: that landed earlier), `conflict_markers`, `ignored_copy`, `commit_failed`, `check_failed` or
-    #: `cancelled`.
+    #: that landed earlier), `conflict_markers`, `ignored_copy`, `runs_outside` (the sandbox),
+    #: `commit_failed`, `check_failed` or `cancelled`.
     outcome: str
     message: str
     branch: str
@@ -205,7 +205,7 @@ class SessionLand(Method[Landed]):
     #: The commit's message.
     message: str | None = None
     no_check: bool = False
-    #: Even with new conflict markers, or a new file that has the bytes of an ignored one.
+    #: Even if the outcome would be `conflict_markers`, `ignored_copy` or `runs_outside`.
     force: bool = False
 
     def __attrs_post_init__(self) -> None:

@@ -49,7 +49,7 @@ def present(
     help="Land only if this shell line succeeds on the merged tree. Default: the latest job's check.",
 )
 @click.option("--no-check", is_flag=True, help="Do not run the latest job's check.")
-@click.option("--force", is_flag=True, help="Even with conflict markers, or a copy of an ignored file.")
+@click.option("--force", is_flag=True, help="Even with conflict markers, or a file that may be unsafe.")
 @click.option("-m", "--message", metavar="TEXT", help="The commit's message. Default: the agent's summary.")
 @click.option("--repair", is_flag=True, help="If it fails, start a job in which the agent resolves that.")
 @json_option

@@ -138,6 +138,28 @@ def test_way_out_fails_in_a_sandbox(yard, name):
     assert not escapes(yard, WAYS[name], sandbox=True)
 
 
+@pytest.mark.parametrize(
+    ("line", "stopped"),
+    [
+        ("mkdir -p tools/bin; " + SCRIPT % (("tools/bin/lint",) * 2), ["tools/bin/lint"]),
+        ("mkdir -p other/bin; ln -s other tools", ["tools"]),
+        ("mkdir -p env/lib; touch env/lib/a.pth", ["env/lib/a.pth"]),
+        ("mkdir -p tools/bin; touch tools/bin/README; " + SCRIPT % (("tools/git",) * 2), None),
+    ],
+)
+def test_landing_stops_at_what_the_daemon_could_run_outside(yard, line, stopped):
+    for name in ("pyvenv.cfg", "bin/python", "lib/python3/site-packages/old.py"):
+        yard.put(f"repository/env/{name}", "")
+    path = f"{yard.repository.path}/tools/bin:{yard.daemon.env['PATH']}"
+    session = yard.session(env=yard.daemon.env | {"PATH": path})
+    shell(session, line.format(mark=yard.home / "planted"))
+    landed = session.call("session.land")
+    assert landed["outcome"] == ("runs_outside" if stopped else "landed")
+    if stopped:
+        assert landed["files"] == stopped
+        assert session.call("session.land", force=True)["outcome"] == "landed"
+
+
 def call_bridge(session, hello, **call):
     """Have the agent use its bridge for one tool call, saying what it likes about who it is."""
     heard = map(json.loads, (session.path / "heard").read_text().splitlines())
