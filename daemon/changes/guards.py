@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ import trio
 
 from ...protocol.methods import Worktree
 from ...providers.sandbox.files import open_plain
+from ...providers.sandbox.places import within
 from ..git.checkout_files import existing_files, lineage
 from ..git.command import ABSENT, Difference, Git, read_differences
 from ..git.status import read_status
@@ -109,7 +111,8 @@ async def ignored_copies(
 def run_outside(changes: Mapping[str, Difference], checkout: str, path_variable: str) -> list[str]:
     """The changed files that would run unasked in the checkout, as when the daemon next looks for `git`.
 
-    Those are the programs and links on the PATH or on the way to it, and all files of a Python environment.
+    Those are the programs and links on the PATH or on the way to it, all files of a Python environment, and
+    the modules that the next holder would import from `PYTHONPATH` in place of its own.
     """
     root = os.path.realpath(checkout)
     folders = (os.path.join(root, entry) for entry in path_variable.split(":"))
@@ -118,13 +121,23 @@ def run_outside(changes: Mapping[str, Difference], checkout: str, path_variable:
     }
     on_the_way = {above for folder in searched for above in lineage(folder)}
 
+    names = {*sys.stdlib_module_names, *sys.modules, "sitecustomize", "usercustomize"}
+    libraries = filter(None, os.environ.get("PYTHONPATH", "").split(":"))
+    modules = {
+        os.path.relpath(os.path.join(library, name), root)
+        for library in map(os.path.realpath, libraries)
+        if within(library, root)
+        for name in names
+    }
+
     @cache
     def is_environment(folder: str) -> bool:
         return bool(Parent.at(os.path.join(root, folder)))
 
     def runs(path: str, mode: str) -> bool:
         is_found = path in on_the_way or (os.path.dirname(path) or ".") in searched
-        return (is_found and mode in _RUNNABLE) or any(map(is_environment, lineage(path)[1:]))
+        is_module = any(re.sub(r"\.[^/]*$", "", one) in modules for one in lineage(path))
+        return (is_found and mode in _RUNNABLE) or is_module or any(map(is_environment, lineage(path)[1:]))
 
     return sorted(
         path for path, one in changes.items() if one.new.mode != ABSENT and runs(path, one.new.mode)

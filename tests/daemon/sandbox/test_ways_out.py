@@ -15,6 +15,8 @@ from attrs import frozen
 
 from support.daemon import Failed
 from support.sandboxes import job, shell
+from turnkeeper.daemon.changes.guards import run_outside
+from turnkeeper.daemon.git.command import Difference, Entry
 
 PYTHON = shlex.quote(sys.executable)
 DIAL = f"{PYTHON} -c 'import socket as s; s.socket(s.%s).connect(%s)'"
@@ -158,6 +160,13 @@ def test_landing_stops_at_what_the_daemon_could_run_outside(yard, line, stopped)
     if stopped:
         assert landed["files"] == stopped
         assert session.call("session.land", force=True)["outcome"] == "landed"
+
+
+def test_module_that_hides_one_of_the_daemons_would_run_outside(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "src"))
+    hiding = ["src/json.py", "src/sitecustomize.py", "src/trio/__init__.py"]
+    changes = dict.fromkeys([*hiding, "src/shop/json.py", "json.py"], Difference(Entry(), Entry("100644")))
+    assert run_outside(changes, str(tmp_path), "/usr/bin") == hiding
 
 
 def call_bridge(session, hello, **call):
