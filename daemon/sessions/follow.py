@@ -25,6 +25,8 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 _TRIES_BEFORE_REPORTING = 3
 #: A Stop needs several passes of the event loop. Without this rest, each of them would wait for a page.
 _BETWEEN_PAGES = 0.001
+#: A page is read in one pass, and `PAGE_BYTES` alone would allow thousands of small events.
+_PAGE_EVENTS = 1000
 
 
 class Cursor:
@@ -74,13 +76,13 @@ class Cursor:
         deliver: Callable[[Page], Awaitable[None]],
         *,
         before: int = NO_LIMIT,
-        limit: int = NO_LIMIT,
+        limit: int = _PAGE_EVENTS,
         at_once: Callable[[Page], bool] | None = None,
     ) -> None:
         """Deliver pages of the events before seq `before`. Raises `not_found` once the session is deleted.
 
-        While a cursor with no limits is up to date, each commit goes to `at_once` instead, which saves waking
-        this task. If that returns False, the page is read and delivered as usual.
+        While the cursor is up to date, each commit goes to `at_once` instead, whatever the limits. That
+        saves waking this task. If that returns False, the page is read and delivered as usual.
         """
         live: Callable[[Page], bool] | None = None
 
