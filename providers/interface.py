@@ -145,13 +145,13 @@ class Opened:
 # Floods consist of the next two. As structs, they are built, encoded and decoded with no Python code.
 
 
-class Chunk(Struct, frozen=True, array_like=True, tag=0):
+class Chunk(Struct, frozen=True, array_like=True, tag=0, gc=False):
     role: str
     ref: str | None
     content: JsonObject
 
 
-class ToolUpdate(Struct, frozen=True, array_like=True, tag=1):
+class ToolUpdate(Struct, frozen=True, array_like=True, tag=1, gc=False):
     ref: str
     #: Whether this announces a call, rather than adds to one announced before.
     begins: bool

@@ -90,8 +90,8 @@ def _stop_and_restart(line, id):
     return took
 
 
-def streaming():
-    for count, flood in [(20, False), (20, True), (200, False), (200, True)]:
+def streaming(counts=(20, 200)):
+    for count, flood in itertools.product(counts, (False, True)):
         with daemon(cancel_grace=2) as rig:
             line = rig.connect()
             ids = [rig.create(line) for _ in range(count)]
@@ -116,12 +116,8 @@ def streaming():
                 f"{worst:.0f}; Stop acknowledged in {median(stops):.1f} ms, p99 "
                 f"{slow:.1f}; shutdown {milliseconds(rig.daemon.stop, 1) / 1000:.1f} s"
             )
-            if (count, flood) == (200, False):
-                compare(
-                    "200 sessions, Stop's 99th percentile, ms",
-                    slow,
-                    50,
-                )
+            if count == 200:
+                compare(f"200 sessions{' and a flood' * flood}, Stop's 99th percentile, ms", slow, 50)
 
 
 def subscribers():
