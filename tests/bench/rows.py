@@ -53,6 +53,7 @@ for name in (
 ):
     of_the_subject(name)
 of_the_home("session.search", query="edited")
+of_the_home("ls --all --here")
 of_the_home("search", "edited")
 of_the_home("completion", "bash")
 of_the_home("rule.test", command="make test", cwd="/")
@@ -236,7 +237,12 @@ of_the_subject("session.rename", title="The subject")
 of_the_subject("rename", "A subject")
 of_the_subject("session.configure", approve="ask")
 of_the_subject("session.setEnvironment", setEnv={"NAME": "value"})
-of_the_subject("session.handOver", provider="bench")
+
+
+@row("session.handOver")
+def _(it, timed):
+    timed.on(it.id, provider="demo")
+    it.call("session.handOver", provider="bench")
 
 
 @row("session.suspend", "suspend")
