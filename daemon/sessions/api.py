@@ -72,11 +72,14 @@ class Sessions:
         self.delegation, self.job_history = journal.delegation, journal.job_history
         # The look-ups that nearly every caller needs.
         self.get, self.exists, self.last_seq = self.describe.session, journal.holds, journal.last_seq
-        self.find, self.has, self.note = journal.find, journal.has, supervisor.note
+        self.find, self.note = journal.find, supervisor.note
         # For `changes`, which cannot import these classes.
         self.environment, self.summary = self.environments.for_scratch_tree, self.events.summary
 
     # Changing a session
+
+    def has(self, session_id: str, kind: str, name: str) -> bool:
+        return self._journal.has(session_id, kind, name)
 
     async def create(
         self,

@@ -14,8 +14,10 @@ ROOT = Path(__file__).parents[2]
 def test_only_the_boundary_uses_what_only_linux_has():
     """mypy checks the standard library's names for macOS. It cannot see these."""
     sources = (path for top in ("daemon", "providers", "protocol") for path in (ROOT / top).rglob("*.py"))
+    # Only Linux has the sandbox.
+    sources = (path for path in sources if "sandbox" not in str(path.relative_to(ROOT)))
     users = {path.name for path in sources if re.search(r'"/proc/|"/sys/|\.rlimit\(', path.read_text())}
-    assert users == {"linux.py", "linux_marks.py", "bubblewrap.py"}  # Only Linux has bubblewrap.
+    assert users == {"linux.py", "linux_marks.py"}
 
 
 @pytest.mark.usefixtures("each_platform")

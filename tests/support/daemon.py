@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import subprocess
 import sys
@@ -30,9 +31,14 @@ def until(condition):
     return value
 
 
-def alive(pid):
+#: psutil works out a process's start from the time of the boot, which is in whole seconds.
+BOOT_TIME_ERROR = 2
+
+
+def alive(pid, born_by=math.inf):
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= born_by
     return False
 
 
@@ -144,7 +150,13 @@ class Project:
         (self.path / "proceed").touch()
 
     def survivors(self):
-        return [pid for pid in self.trace("pids") + self.trace("strays") if alive(pid)]
+        """A process that began after its pid was written is another, which has been given the same pid."""
+        return [
+            pid
+            for name in ("pids", "strays")
+            for pid in self.trace(name)
+            if alive(pid, born_by=(self.path / name).stat().st_mtime + BOOT_TIME_ERROR)
+        ]
 
 
 class Session:
