@@ -53,7 +53,7 @@ def require_reported(job: JobSettings, provider: str, reported: list[str] | None
     for name, budget in ("tokens", job.max_tokens), ("cost", job.max_cost):
         if budget and reported is not None and name not in reported:
             others = " or ".join(f"--max-{other}" for other in (*reported, "time"))
-            cause = f"{provider} does not report its {name} during a turn, so --max-{name} would not hold"
+            cause = f"{provider} does not report all its {name} during a turn, so --max-{name} would not hold"
             raise Invalid(f"{cause}. Use {others}.")
 
 

@@ -88,9 +88,10 @@ def test_import_is_not_charged_for_its_history(rig):
 @pytest.mark.parametrize(("column", "budget"), [(0, "maxTokens"), (1, "maxCost")])
 def test_budget_stops_a_turn_or_is_refused(rig, column, budget):
     session, cell = rig.session(approve="all"), TABLE[rig.name][column]
-    if not cell.startswith("Each request"):
+    if not cell.startswith("Each request") or "but none of" in cell:
         reason, message = refusal(session.call, "job.start", prompt=slow_loop(rig), **{budget: 1})
-        assert reason == "invalid_params" and "--max-tokens" in message
+        assert reason == "invalid_params" and "--max-time" in message
+        assert ("Use --max-tokens" in message) == ("but none of" not in TABLE[rig.name][0])
         return
     session.run(rig.cue("Hello."))
     three_requests = [315, cost_in(session.get()["usage"]) * 2.9][column]
