@@ -9,7 +9,7 @@ import trio
 
 from ...protocol.jobs import JobSettings
 from ..git.checkout_files import existing_files, is_folder
-from ..git.command import Git, on_disk
+from ..git.command import Git
 from .check_files import as_pathspecs
 from .check_scripts import known
 
@@ -40,19 +40,20 @@ async def written_since(git: Git, job: JobSettings, cwd: str, since: float) -> l
             edited = (os.path.relpath(path, root) for path in _edited(packages, since))
             yield from islice((path for path in edited if path not in unprotected), 1)
 
-    with on_disk("The ignored files could not be read"):
-        return await trio.to_thread.run_sync(list, look())
+    return await trio.to_thread.run_sync(list, look())
 
 
 def _written_at(path: str | Path) -> float:
     try:
-        return os.lstat(path).st_ctime
-    except FileNotFoundError:
+        status = os.lstat(path)
+    except OSError:
         return 0
+    # pnpm and uv link files from a shared store, and each further link sets a file's ctime.
+    return min(status.st_mtime, status.st_ctime)
 
 
 def _has_packages(path: Path) -> bool:
-    return is_folder(str(path)) and (path.name == "node_modules" or (path / "pyvenv.cfg").exists())
+    return is_folder(str(path)) and (path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg"))
 
 
 def _edited(packages: Path, since: float) -> Iterator[str]:

@@ -148,6 +148,11 @@ class Cell:
             env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = name, value
         mounts = self._mounts(env, command.argv)
         mounts.put(Mount("write", str(secret), str(self.common)))
+        for name in ("info", "info/exclude", "info/attributes"):  # These may be links to the user's dotfiles.
+            if (link := self.common / name).is_symlink() and link.exists():
+                place = os.path.normpath((secret / name).parent / link.readlink())
+                if not within(place, str(secret)):
+                    mounts.put(Mount("read", place, str(link.resolve())))
         line = bubblewrap.files_only(bubblewrap.find(), mounts.finish(), _UNLISTED)
         return Command((*line, env["TURNKEEPER_GIT"], *command.argv[1:]), env)
 

@@ -50,15 +50,22 @@ if [ -n "$2" ]; then echo "ref: $2"; else echo "$1"; fi > HEAD
 git -c core.hooksPath=/dev/null update-ref -m Turnkeeper HEAD "$1"
 if [ -n "$3" ]; then echo "$3" > MERGE_HEAD; echo "Merge $3" > MERGE_MSG; fi
 """
-_UPDATE_BRANCHES = (
-    """grep -vF " $(git symbolic-ref -q HEAD) " | git -c core.hooksPath=/dev/null update-ref --stdin"""
-)
+# A branch that only mirrors the user's has no message in its log. The others are the agent's, and stay.
+# If a name is in the way, as `fix` is of `fix/a`, the mirrors are made afresh, and at worst one at a time.
+_UPDATE_BRANCHES = f"""cd {places.GIT}
+update() {{ git -c core.hooksPath=/dev/null update-ref --stdin; }}
+own=$({{ echo "$(git symbolic-ref -q HEAD)"; cd logs && grep -rl '\t.' refs/heads; }} | sed 's/.*/ & /')
+wanted=$(grep -vF "$own") || exit 0
+echo "$wanted" | update && exit
+git for-each-ref --format='delete %(refname) %(objectname)' refs/heads | grep -vF "$own" | update
+echo "$wanted" | update || echo "$wanted" | while read -r line; do echo "$line" | update; done
+"""
 _TAKE_OUT = """set -e
 head=$(git rev-parse --verify 'HEAD^{commit}')
 echo "$head"
 [ "$head" = "$1" ] || printf '%s\\n^%s\\n' "$head" "$1" | git pack-objects --quiet --revs --local --stdout
 """
-# A branch that only mirrors the user's has no message in its log. A broken repository has nothing to give.
+# A broken repository has nothing to give.
 _BUNDLE = """exec 3>&1 >&2; own=
 git() { command git -c core.hooksPath=/dev/null "$@"; }
 for ref in $(git for-each-ref --format='%(refname)' refs/heads); do
@@ -189,9 +196,7 @@ async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
     others = b"".join(line for line in listed.splitlines(True) if os.fsencode(f" {now.branch} ") not in line)
     now = evolve(now, branches=hashlib.sha256(others).hexdigest())
     if now.branches != agreed.branches:
-        await inside(
-            _UPDATE_BRANCHES, (), others
-        )  # It fails only if the agent's own branches are in the way.
+        await inside(_UPDATE_BRANCHES, (), others)  # The session can go on without them.
     if now != agreed:
         await write_record(record, now, _FORMAT)
 

@@ -36,6 +36,8 @@ _PAUSE_SECONDS = 0.005
 _LOOK_SECONDS = 2
 #: How long a refresh may hold the lock. One that is twice as old has been left by a crash.
 _LOCK_SECONDS = 8
+_DIGEST_BYTES = 64
+_HISTORY_BYTES = 8 * _DIGEST_BYTES
 
 
 def with_new_tokens(old: Any, new: Any, fields: Sequence[str], path: str = "") -> Any:
@@ -83,7 +85,8 @@ class SharedLogin:
         self._login = login
         self._home = Path(folder, "home")
         self._name = os.path.basename(login.place)
-        #: Holds hashes of the user's tokens and whole file, as last seen. They tell which side has changed.
+        #: Holds hashes of the user's last few tokens, newest first, and then of the whole file as last seen.
+        #: They tell which side has changed.
         self._seen = os.path.join(folder, f"login-{_digest(login.file)[:12].decode()}")
         self._complained = False
         self._lock = Path(login.file).with_name(login.refresh_lock or f"{self._name}.lock")
@@ -91,7 +94,7 @@ class SharedLogin:
         self._held: tuple[bytes, float] | None = None
 
     def _agreed_tokens(self) -> bytes:
-        return (_read(self._seen) or b"")[:64]
+        return (_read(self._seen) or b"")[:_DIGEST_BYTES]
 
     async def may_connect(self, host: str) -> bool:
         """Wait for any other agent's refresh. False if that has used up the token that this agent has."""
@@ -169,10 +172,19 @@ class SharedLogin:
             if inner and (refreshed := self._refreshed_inside(users, inner, seen)):
                 _replace(file, outer := refreshed, durable=True)
                 users = json.loads(outer)
-            if stale:
+            if stale or self._is_spent(inner or b"", users, seen):
                 _replace(self._name, outer, folder)
-            if (now := _digest(_tokens(users, fields)) + _digest(users)) != seen:
+            tokens, earlier = _digest(_tokens(users, fields)), seen[:-_DIGEST_BYTES]
+            history = (earlier if earlier.startswith(tokens) else tokens + earlier)[:_HISTORY_BYTES]
+            if (now := history + _digest(users)) != seen:
                 _replace(self._seen, now)
+
+    def _is_spent(self, inner: bytes, users: Any, seen: bytes) -> bool:
+        """Whether the agent has blanked its tokens, or has written back some that have been replaced."""
+        with suppress(ValueError, RecursionError):
+            own = _tokens(json.loads(inner), self._login.fields)
+            return own != _tokens(users, self._login.fields) and ("" in own or _digest(own) in seen)
+        return False
 
     def _refreshed_inside(self, users: Any, inner: bytes, seen: bytes) -> bytes | None:
         """The user's file with the sandbox's tokens, if those are the newer ones."""
@@ -182,6 +194,6 @@ class SharedLogin:
             old, new = _tokens(users, fields), _tokens(merged, fields)
             # An agent outside that has lost a race to refresh may have blanked the tokens.
             outdated = seen.startswith(_digest(old)) or "" in old
-            if seen and outdated and new != old and not seen.startswith(_digest(new)):
+            if seen and outdated and new != old and _digest(new) not in seen:
                 return json.dumps(merged, indent=2, allow_nan=False).encode()
         return None

@@ -109,6 +109,7 @@ PATCH = "echo 'echo 21' > node_modules/tax/rate.sh"
         (PATCH, {}, ["node_modules/tax/rate.sh"]),
         (PATCH, {"unprotect": ["node_modules"]}, None),
         (f"{PATCH}; touch node_modules/.package-lock.json", {}, None),
+        (f"{PATCH}; touch node_modules/.modules.yaml; sleep 0.1; ln node_modules/tax/rate.sh link", {}, None),
         ("echo 'exit 0' > .venv/bin/rate", {}, [".venv/bin/rate"]),
     ],
 )

@@ -203,6 +203,30 @@ def test_removal_puts_the_agents_stashes_and_other_branches_in_the_trash(yard):
     assert sorted(yard.git("show", f"{ref}:lib/a.txt") for ref in kept) == ["1", "2"]
 
 
+def test_branches_follow_the_users_but_for_those_that_the_agent_has_moved(yard):
+    for name in ("dev", "fix"):
+        yard.git("branch", name)
+    session = yard.session()
+    shell(
+        session, "git branch own; git switch -q dev; git commit -qm Precious --allow-empty; git switch -q -"
+    )
+    yard.git("branch", "-m", "fix", "fix/a")
+    yard.git("branch", "own/a")
+    yard.git("commit", "-qm", "Second", "--allow-empty")
+    listed = shell(session, "git for-each-ref --format='%(refname:short)=%(subject)' refs/heads").split()
+    assert {"dev=Precious", "fix/a=First", "main=Second", "own=First"} < set(listed)
+    assert "sandbox.bundle" in session.call("session.delete")["trash"]["files"]
+
+
+@pytest.mark.parametrize("target", ["{home}/dotfiles/exclude", "../../../dotfiles/exclude"])
+def test_exclude_file_that_is_a_link_holds(yard, target):
+    yard.put("dotfiles/exclude", "*.log\n")
+    yard.put("repository/.git/info/exclude", "").unlink()
+    (yard.repository.path / ".git/info/exclude").symlink_to(target.format(home=yard.home))
+    shell(session := yard.session(), "echo x > a.log; echo y > new")
+    assert session.call("session.land")["added"] == ["new"]
+
+
 def test_exec_passes_its_status_and_ctrl_c_and_cannot_type_into_the_terminal(yard):
     session = yard.session()
     done = yard.daemon.cli("exec", session.id, "--", "sh", "-c", "cat; exit 7", input="in")

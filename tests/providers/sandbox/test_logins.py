@@ -125,3 +125,12 @@ def test_signing_out_holds_inside(pair):
     pair.outer.unlink()
     pair.synchronise()
     assert not pair.inner.exists() and not pair.outer.exists()
+
+
+@pytest.mark.parametrize("written", ["", "r1"])
+def test_tokens_that_are_blanked_or_put_back_inside_give_way_to_the_users(pair, written):
+    pair.outer.write_text(json.dumps(tokens("r2")))
+    pair.synchronise()
+    pair.inner.write_text(json.dumps(tokens(written)))
+    pair.synchronise()
+    assert read(pair.inner) == read(pair.outer) == tokens("r2")
