@@ -27,7 +27,7 @@ class Needs:
     refresh_lock: str = ""
     #: Each variable that moves a folder, with the folder's usual place.
     moved_by: Mapping[str, str] = field(factory=dict)
-    #: What turns its own sandbox off, since Ubuntu lets no sandbox run inside another.
+    #: Its settings inside. They turn its own sandbox off, since Ubuntu lets no sandbox run inside another.
     env: Mapping[str, str] = field(factory=dict)
     args: Sequence[str] = ()
 
