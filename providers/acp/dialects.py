@@ -209,10 +209,14 @@ class _ClaudeAdapter(Dialect):
 
 class _Vibe(_CountsByTotals):
     may_miss_new_tools = True
+    _has_made_a_request = False
 
     def count(self, update: JsonObject) -> events.Usage | None:
         if (read := field(stats := update.get("_meta"), "promptTokens", int)) is None:
             return None
+        # Just after a load Vibe may give zeros, so count from its last reading before any request.
+        self._has_made_a_request |= field(stats, "lastTurnTotalTokens", int) != 0
+        self._has_totals &= self._has_made_a_request
         dollars = amount(update.get("cost"), "amount")
         return self._reach(Spent(read, total(stats, "completionTokens"), dollars))
 
