@@ -71,7 +71,10 @@ def test_agent_reports_what_the_table_says_and_goes_on_counting_after_a_resume(r
     session.call("session.suspend")
     session.run(rig.cue("Hello."))
     usage = session.get()["usage"]
-    assert (tokens_in(usage), cost_in(usage)) == (420, pytest.approx(cost_in(first) * 4 / 3))
+    # Between turns claude-acp asks the model for a title and a next prompt. Only its cost includes those.
+    paid_for = range(4, next(rig.model.ids)) if rig.name == "claude-acp" else [4]
+    assert tokens_in(usage) == 420
+    assert cost_in(usage) in [pytest.approx(cost_in(first) * requests / 3) for requests in paid_for]
 
 
 @pytest.mark.agents("opencode", "pi", "vibe")
