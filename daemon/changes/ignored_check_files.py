@@ -17,18 +17,13 @@ from .check_scripts import known
 async def written_since(git: Git, job: JobSettings, cwd: str, since: float) -> list[str]:
     """The settings that were written after `since`, and the first edited file of each folder of packages."""
     root, folder = Path(git.cwd), os.path.relpath(os.path.realpath(cwd), os.path.realpath(git.cwd))
-
-    async def ignored(*arguments: str) -> list[str]:
-        return await git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *arguments)
-
-    # With `--directory`, an ignored folder is listed without its files.
-    if not (everything := await ignored("--directory")):
+    if not (everything := await git.ignored("--directory")):
         return []
-    settings = await ignored(
+    settings = await git.ignored(
         "--directory", "--", *as_pathspecs(known()["helpers"] + known()["settings"], ",icase")
     )
     exempt = list(as_pathspecs(job.unprotect or (), "", folder))
-    unprotected = set(exempt and await ignored("--", *exempt))
+    unprotected = set(exempt and await git.ignored("--", *exempt))
 
     def look() -> Iterator[str]:
         yield from (

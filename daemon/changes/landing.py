@@ -172,9 +172,9 @@ class Landing:
         # The merge runs in the scratch tree, since git takes its attributes from the files.
         if isinstance(tree := await _merged(git, tip, snapshot.commit, standing, lost_base), Outcome):
             return evolve(tree, lost_base=lost_base)
-        files = list(await git.differences(tip, tree))
+        files = list(changes := await git.differences(tip, tree))
         history = await self._history(tip, work, files, standing, lost_base, squash=request.squash)
-        stopped = None if request.force else await self._guard(git, history, tip, tree)
+        stopped = None if request.force else await self._guard(git, history, tree, changes)
         if stopped := stopped or await self._blocked(await self._git.checkout_of(self.branch), tip, tree):
             return await self._unless_moved(tip, stopped)
         committer = await self._prepare(scratch, tree)
@@ -261,9 +261,11 @@ class Landing:
                 found, source = shared, short_name(ref) if ref.startswith("refs/") else ref[:12]
         return (found if source else None), source
 
-    async def _guard(self, git: Git, history: _History, tip: str, tree: str) -> Outcome | None:
+    async def _guard(
+        self, git: Git, history: _History, tree: str, changes: dict[str, Difference]
+    ) -> Outcome | None:
         if git.sandbox:
-            changes, origin = await git.differences(tip, tree), self._workspace.worktree.origin
+            origin = self._workspace.worktree.origin
             for checkout in {origin, await self._git.checkout_of(self.branch) or origin}:
                 if programs := guards.run_outside(changes, checkout, self._git.env["PATH"]):
                     return Outcome("runs_outside", programs)

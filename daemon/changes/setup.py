@@ -83,11 +83,10 @@ async def _copy_ignored_files(git: Git, worktree: Worktree, setup: Setup) -> Non
     if not os.path.exists(os.path.join(worktree.origin, ".git")):
         return
     origin, paths = git.at(worktree.origin), []
-    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
     if setup.copy:
-        paths = await origin.fields(*listing, "--", *(f":(glob){pattern}" for pattern in setup.copy))
+        paths = await origin.ignored("--", *(f":(glob){pattern}" for pattern in setup.copy))
     elif setup.copy is None and setup.command is None:
-        ignored = list(map(Path, await origin.fields(*listing, "--directory")))
+        ignored = list(map(Path, await origin.ignored("--directory")))
         await copy_node_modules(git, worktree, ignored, setup.timeout)
         modules = (path for path in ignored if path.name in _VERSION_MODULES)
         paths = [str(path) for path in modules if os.path.isdir(git.cwd / path.parent)]

@@ -308,6 +308,10 @@ class Git:
         if listing := nul_terminated(paths):
             await self.output("update-index", "--force-remove", "-z", "--stdin", stdin=listing)
 
+    async def ignored(self, *arguments: str) -> list[str]:
+        """The files that git ignores. With `--directory`, an ignored folder is listed without its files."""
+        return await self.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *arguments)
+
     async def differences(self, old: str, new: str) -> dict[str, Difference]:
         """Each path that differs between two trees, with its entry in both."""
         options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
