@@ -55,9 +55,9 @@ from ..translation.limits import ClaudeLimits
 from ..translation.meter import Meter, Spent
 from ..translation.steering import AwaitedAnswers
 from . import failures, steering
+from .common_lines import read_plain_text, read_update
 from .dialects import Dialect, dialect_of
 from .options import Options
-from .plain_text import read_plain_text
 from .replay import Replay
 from .requests import Requests
 from .updates import Updates, chunk
@@ -145,15 +145,17 @@ class AcpTranslator:
                 return self._pass_on(reworded)
             self._works_unprompted = True
             return [plain]
+        if common := read_update(line):
+            return self._update(common.session_id, common.update)
         try:
             message = jsonrpc.decode(line)
         except jsonrpc.Malformed as exc:
             return unreadable(line, exc.__cause__)
-        # Nearly every line is an update, and `match` would cost more than the parsing did.
-        if isinstance(message, jsonrpc.Notification) and message.method == "session/update":
-            update = field(message.params, "update", dict)
-            return [Noise(line)] if update is None else self._update(message.params.get("sessionId"), update)
         match message:
+            case jsonrpc.Notification("session/update", {"update": dict(update)} as params):
+                return self._update(params.get("sessionId"), update)
+            case jsonrpc.Notification("session/update"):
+                return [Noise(line)]
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                 return self._requests.withdraw(id)
             case jsonrpc.Notification("_claude/sdkMessage", {"message": {"rate_limit_info": info}}):
@@ -306,7 +308,7 @@ class AcpTranslator:
         return self._calls.call("session/prompt", params, partial(self._prompt_answered, turn_id))
 
     def _ask_for_usage(self, tool: ToolUpdate | None = None, then: Handler = lambda _: []) -> list[Output]:
-        if not (command := self._dialect.usage_prompt(tool)):
+        if not ((command := self._dialect.usage_command) and self._dialect.usage_is_due(tool)):
             return []
         params = {"sessionId": self._session_id, "prompt": [acp.text_block(command)]}
         return [self._calls.call("session/prompt", params, then)]
@@ -387,8 +389,9 @@ class AcpTranslator:
             replayed = chunk("user", update) if kind == "user_message_chunk" else report
             return self._pass_on(self._dialect.replayed(replayed))
         if isinstance(report := self._dialect.reword(update, report), ToolUpdate):
-            return self._pass_on(report) + self._ask_for_usage(report)
-        plan = self._limits.note(acp.dig(update, "_meta", "_claude/rateLimit")) if "_meta" in update else []
+            self._works_unprompted = True
+            return [report, *self._ask_for_usage(report)] if self._dialect.usage_command else [report]
+        plan = self._limits.note(info) if (info := acp.dig(update, "_meta", "_claude/rateLimit")) else []
         if usage := self._dialect.count(update):
             return [*plan, *([] if isinstance(report, events.Usage) else self._pass_on(report)), usage]
         return [*plan, *self._pass_on(report)]

@@ -27,16 +27,6 @@ _CALL_FIELDS = {
 _TERMINAL_OUTPUT = ("terminal_output", "terminal_output_delta")
 
 
-def _call(fields: JsonObject) -> dict[str, Any]:
-    call = {}
-    for key, value in fields.items():
-        if key in _CALL_FIELDS and value is not None:
-            name, cls = _CALL_FIELDS[key]
-            if cls is None or (type(value) is cls and value != {}):
-                call[name] = objects(value) if cls is list else value
-    return call
-
-
 def chunk(role: str, update: JsonObject) -> Report | None:
     content = update.get("content")
     if not isinstance(content, dict) or not isinstance(kind := content.get("type"), str):
@@ -60,23 +50,31 @@ class Updates:
         # Some agents update, or ask about, a call that they never announced.
         begins = announces or ref not in self._announced
         self._announced.add(ref)
-        call, status, execution = _call(fields), fields.get("status"), None
-        if "meta" in call or ref in self._spools:
-            execution = field(call.get("meta"), SYNTHETIC, str)
-            self._add_terminal_output(ref, call, closes=status in CLOSED)
+        call, status, execution = {}, fields.get("status"), None
+        for key in fields:
+            if key in _CALL_FIELDS:
+                (name, cls), value = _CALL_FIELDS[key], fields[key]
+                if type(value) is cls and value != {}:
+                    call[name] = objects(value) if cls is list else value
+                elif cls is None and value is not None:
+                    call[name] = value
+        if meta := call.get("meta"):
+            execution = field(meta, SYNTHETIC, str)
+            if not (call.get("content") or meta.keys().isdisjoint(_TERMINAL_OUTPUT)):
+                self._show_terminal_output(ref, call)
+        if ref in self._spools and status in CLOSED:
+            whole = text_content(self._spools.pop(ref).whole())
+            call["content"] = [whole, *(item for item in objects(fields.get("content")) if item != whole)]
         return ToolUpdate(ref, begins, status if status in _STATUSES else None, call, execution)
 
-    def _add_terminal_output(self, ref: str, call: dict[str, Any], *, closes: bool) -> None:
+    def _show_terminal_output(self, ref: str, call: dict[str, Any]) -> None:
         """Some agents put a command's output only in `_meta`, where no client would look for it."""
-        own = call.get("content", [])
         for name in _TERMINAL_OUTPUT:
-            if (piece := field(field(call.get("meta"), name, dict), "data", str)) and not call.get("content"):
+            if piece := field(call["meta"].get(name), "data", str):
                 call["content"] = self._spools.setdefault(ref, Spool()).add(piece)
                 if rest := {key: value for key, value in call.pop("meta").items() if key != name}:
                     call["meta"] = rest
-        if closes and (spool := self._spools.pop(ref, None)):
-            whole = text_content(spool.whole())
-            call["content"] = [whole, *(item for item in own if item != whole)]
+                return
 
     def translate(self, update: JsonObject) -> Report | None:
         # Nearly every update is a chunk or a call, and `match` is slow to rule a case out.
