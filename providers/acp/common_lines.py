@@ -56,7 +56,8 @@ def read_plain_text(line: str, session_id: str | None) -> Chunk | None:
 
 def read_update(line: str) -> _Params[JsonObject] | None:
     """None for any other line, and for one that may be past a limit, since only `loads` checks those."""
-    if len(line) > 2 * JSON_DEPTH and (len(line) > JSON_VALUES or line.count("{") + line.count("[") > JSON_DEPTH):
+    size = len(line)
+    if size > 2 * JSON_DEPTH and (size > JSON_VALUES or line.count("{") + line.count("[") > JSON_DEPTH):
         return None
     try:
         return _decode_update(line).params

@@ -37,8 +37,6 @@ class Dialect:
     loads_what_is_gone = False
     #: The request with which the agent asks for steering texts, if it is never sent them.
     drain_method: str | None = None
-    #: The prompt that makes the agent give its totals, if it gives them only when asked.
-    usage_command: str | None = None
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
@@ -65,9 +63,12 @@ class Dialect:
         """Count the `usage` in a prompt's reply."""
         return self._meter.reach_in_turn(spent)
 
-    def usage_is_due(self, tool: ToolUpdate | None) -> bool:
-        """Whether to send `usage_command`: as a conversation opens, as a call changes, or as a turn ends."""
-        return False
+    def usage_prompt(self, tool: ToolUpdate | None) -> list[JsonObject] | None:
+        """The prompt that makes the agent give its totals, if one is due. The translator must send it.
+
+        The translator asks as a conversation opens, at each update of a tool call, and as a turn ends.
+        """
+        return None
 
     def replayed(self, report: Report | None) -> Report | None:
         return report
@@ -241,7 +242,6 @@ class _Pi(_CountsByTotals):
         "mode", "Mode", shapes.NEVER_ASKS, {shapes.NEVER_ASKS: "pi runs every tool without asking"}
     )
     loads_what_is_gone = True
-    usage_command = "/session"
     _answered = False
     _banner: str | None = None
     _last_tool: str | None = None
@@ -254,14 +254,14 @@ class _Pi(_CountsByTotals):
     def begin_turn(self) -> None:
         self._answered = False
 
-    def usage_is_due(self, tool: ToolUpdate | None) -> bool:
+    def usage_prompt(self, tool: ToolUpdate | None) -> list[JsonObject] | None:
         if tool:
             # When a call starts to run, the request that made it has been counted.
             if tool.status in (None, "pending") or tool.ref == self._last_tool:
-                return False
+                return None
             self._last_tool = tool.ref
         self._totals_due += 1
-        return True
+        return [acp.text_block("/session")]
 
     def reword(self, update: JsonObject, report: Report | None) -> Report | None:
         text = _text(report)

@@ -8,7 +8,7 @@ from ...protocol import acp
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip, dumps
-from ..translation.common import field, in_another_process, needs_sign_in, says_gone
+from ..translation.common import field, needs_sign_in, says_gone
 from ..translation.limits import ClaudeLimits, CodexLimits, outage, reset_time, usage_limit
 
 _SIGN_IN = re.compile(
@@ -53,8 +53,8 @@ def limit_reached(failure: Failure, claude: ClaudeLimits) -> Problem | None:
     return claude.problem(kind, cause) or CodexLimits().problem(failure.data, cause)
 
 
-def open_elsewhere(failure: Failure) -> Problem | None:
-    return in_another_process(text) if _OPEN_ELSEWHERE.search(text := describe(failure)) else None
+def open_elsewhere(failure: Failure) -> bool:
+    return bool(_OPEN_ELSEWHERE.search(describe(failure)))
 
 
 def conversation_gone(failure: Failure) -> bool:

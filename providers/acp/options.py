@@ -12,6 +12,7 @@ from ...protocol.acp import choices, find_option, objects, with_value
 from ...protocol.text import JsonObject
 from ..interface import SetOption
 from ..translation.common import field
+from ..translation.exchanges import Ask
 
 # For each older setting, three keys: of its list, of an entry's id, and of its current value.
 _OLDER = {
@@ -68,12 +69,12 @@ class Options:
             if (option := find_option(self._native, "mode")) and mode in choices(option):
                 self._native = with_value(self._native, option["id"], mode)
 
-    def request(self, order: SetOption) -> tuple[str, JsonObject]:
-        """The method and parameters that carry out the order."""
+    def request(self, order: SetOption, session: JsonObject) -> Ask:
         if order.id in _OLDER and not find_option(self._native, order.id):
-            return f"session/set_{order.id}", {f"{order.id}Id": order.value}
+            return Ask(f"session/set_{order.id}", session | {f"{order.id}Id": order.value})
         typed = {"type": "boolean"} if isinstance(order.value, bool) else {}
-        return "session/set_config_option", {"configId": order.id, "value": order.value, **typed}
+        setting = {"configId": order.id, "value": order.value, **typed}
+        return Ask("session/set_config_option", session | setting)
 
     def accept(self, order: SetOption, reply: Any) -> None:
         self._native = with_value(self._native, order.id, order.value)

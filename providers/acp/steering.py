@@ -5,24 +5,19 @@ the texts instead, after each batch of tool calls.
 """
 
 from ...protocol import acp
-from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject
 from .. import shapes
 from ..interface import Output, Steer, Steered
-from ..translation.common import field
 
 #: Without this, an agent whose turn has just ended begins another for the text, and never reports its end.
 ONLY_IN_A_TURN = {"steering": {"idleBehavior": "promptRequired"}}
+#: The outcomes with which the agent has the text. An older adapter ignores `ONLY_IN_A_TURN`, and answers with
+#: the second. It then works on the text outside any turn.
+TAKEN = ("injected", "startedNewTurn")
 #: How long a turn that has finished waits for the agent's answer to a steering request, in seconds.
 ANSWER_SECONDS = 5
 #: Qwen Code drops any more than this from one reply.
 _MOST_DRAINED = 10
-
-
-def outcome(ref: str, reply: Success | Failure) -> Steered:
-    # An older adapter ignores `ONLY_IN_A_TURN`. It has the text then, and works on it outside any turn.
-    result = field(reply.result, "outcome", str) if isinstance(reply, Success) else None
-    return Steered(ref, taken=result in ("injected", "startedNewTurn"))
 
 
 class WaitingTexts:

@@ -1,15 +1,7 @@
-"""The client side of ACP version 1, without I/O.
-
-Start-up is a chain of requests, each made by the handler of the reply before it:
-
-    initialize -> session/resume or session/load -> (the replay is dropped) -> Opened(resumed)
-         |                     | gone
-         +---------------------+-> session/new ---------------------------------> Opened(afresh)
-"""
+"""The client side of ACP version 1, without I/O."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, assert_never
 
 from attrs import evolve
@@ -24,7 +16,6 @@ from ..interface import (
     Cancel,
     Chunk,
     Finished,
-    Lost,
     Noise,
     Opened,
     Opening,
@@ -40,17 +31,8 @@ from ..interface import (
     ToolUpdate,
     Write,
 )
-from ..translation.common import (
-    CLIENT,
-    Calls,
-    Handler,
-    could_not_import,
-    could_not_resume,
-    field,
-    says_gone,
-    unreadable,
-    write,
-)
+from ..translation.common import CLIENT, field, says_gone, unreadable, write
+from ..translation.exchanges import Ask, BaseTranslator, Exchange, Exchanges, GiveUp, Reply, result_of
 from ..translation.limits import ClaudeLimits
 from ..translation.meter import Meter, Spent
 from ..translation.steering import AwaitedAnswers
@@ -78,15 +60,11 @@ _UNRECORDED = ("_", "$/", "auth/", "qwen/")
 _BLOCK_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
-class AcpTranslator:
+class AcpTranslator(BaseTranslator):
     def __init__(self, opening: Opening, sign_in: str = "", auth_method: str = "") -> None:
-        self.arguments: Sequence[str] = ()
-        self.phase: str | None = None
-        self.resuming = False
-        self.deadline = math.inf
         self._opening = opening
         self._now = 0.0
-        self._calls = Calls()
+        self._exchanges = Exchanges()
         self._capabilities: JsonObject = {}
         self._sign_in = failures.SignIn(sign_in)
         self._meter = Meter(opening.usage)
@@ -111,30 +89,26 @@ class AcpTranslator:
 
     # The interface
 
-    def start(self) -> list[Write]:
-        return [self._begin("initialize", _INITIALIZE, self._initialized)]
-
     def obey(self, order: Order) -> Sequence[Output]:
-        session = {"sessionId": self._session_id}
         match order:
             case Prompt(turn_id, _, Budget()) if cause := self._dialect.blind_to_budgets:
                 message = f"The job's budget would not hold, since {cause}, or use --max-time."
                 return [Finished(turn_id, error=Problem(Reason.INVALID_PARAMS, message))]
             case Prompt(turn_id, blocks):
-                return [self._prompt(turn_id, blocks)]
+                return self._exchanges.run(self._turn(turn_id, blocks))
             case Steer():
-                return self._steer(order)
+                return self._exchanges.run(self._steer(order))
             case Cancel():
                 self._steerable_turn, self._waiting_texts.orders = None, []
                 # An agent that is doing nothing might apply the cancel to its next prompt.
                 working = self._prompted or self._works_unprompted
                 self._works_unprompted = False
-                return [write(jsonrpc.Notification("session/cancel", session))] if working else []
+                cancel = jsonrpc.Notification("session/cancel", {"sessionId": self._session_id})
+                return [write(cancel)] if working else []
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
-                method, params = self._options.request(order)
-                return [self._calls.call(method, session | params, partial(self._option_set, order))]
+                return self._exchanges.run(self._set_option(order))
             case _:
                 assert_never(order)
 
@@ -173,7 +147,7 @@ class AcpTranslator:
                 self._works_unprompted |= not self._replay
                 return self._requests.hear(message, replaying=bool(self._replay)) + self._pass_on(None)
             case Success() | Failure():
-                return self._calls.answered(message)
+                return self._exchanges.answered(message)
             case _:
                 assert_never(message)
 
@@ -182,52 +156,46 @@ class AcpTranslator:
             self.deadline = math.inf  # The turn waits no longer for the answers to its steering requests.
             unanswered = [Steered(ref, taken=True, unconfirmed=True) for ref in self._answers.refs]
             return [output for report in unanswered for output in self._answers.answer(report)]
-        assert self._replay and self._opening.resume
+        assert self._opening.resume
         replay, self._replay, self.deadline = self._replay, None, math.inf
         if replay.is_empty and self._dialect.loads_what_is_gone:
             self.resuming, self._session_id = False, None
-            return self._start_afresh("the agent has lost the conversation")
+            return self._exchanges.run(self._start_afresh("the agent has lost the conversation"))
         self._only_claims_to_resume = True
         return [*replay.finish(), *self._opened(self._opening.resume, resumed=True)]
 
     # Start-up
 
-    def _begin(self, method: str, params: JsonObject, handler: Handler) -> Write:
-        self.phase = method
-        return self._calls.call(method, params, handler)
-
-    def _start_failed(self, failure: Failure) -> list[Output]:
-        message = f"The agent refused `{self.phase}`: {failures.describe(failure)}"
-        problem = self._sign_in.needed(failure)
-        if problem and self._auth_method and self.phase != "initialize":
-            method, self._auth_method, self._replay = self._auth_method, "", None
-            return [self._begin("authenticate", {"methodId": method}, self._authenticated)]
-        return [Lost(problem or Problem(Reason.START_FAILED, message))]
-
-    def _authenticated(self, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Success):
-            return self._open()
-        return [Lost(self._sign_in.problem(reply))]
-
-    def _initialized(self, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            return self._start_failed(reply)
-        if (version := field(reply.result, "protocolVersion", int)) not in (acp.VERSION, None):
-            message = f"The agent speaks ACP version {version}; Turnkeeper speaks version {acp.VERSION}."
-            return [Lost(Problem(Reason.START_FAILED, message))]
-        self._capabilities = field(reply.result, "agentCapabilities", dict) or {}
-        methods = acp.objects(field(reply.result, "authMethods", list))
-        self._sign_in = evolve(self._sign_in, methods=tuple(methods))
-        self._dialect = dialect_of(field(reply.result, "agentInfo", dict), self._meter)
-        self._takes_steering = acp.dig(reply.result, "_meta", "steering", "supported") is True
-
+    def _start_up(self) -> Exchange[None]:
+        if isinstance(reply := (yield self._step("initialize", _INITIALIZE)), Failure):
+            raise self._refused(reply)
+        hello = result_of(reply)
+        if (version := field(hello, "protocolVersion", int)) not in (acp.VERSION, None):
+            raise GiveUp(f"The agent speaks ACP version {version}; Turnkeeper speaks version {acp.VERSION}.")
+        self._capabilities = field(hello, "agentCapabilities", dict) or {}
+        self._sign_in = evolve(self._sign_in, methods=tuple(acp.objects(hello.get("authMethods"))))
+        self._dialect = dialect_of(hello.get("agentInfo"), self._meter)
+        self._takes_steering = acp.dig(hello, "_meta", "steering", "supported") is True
         for server in self._opening.mcp_servers:
             if "type" in server and not self._can("mcpCapabilities", server["type"]):
                 message = f"The agent cannot use `{server['name']}`, an MCP server over {server['type']}."
-                return [Lost(Problem(Reason.INVALID_PARAMS, message))]
-        return self._open()
+                raise GiveUp(Problem(Reason.INVALID_PARAMS, message))
+        yield from self._open()
 
-    def _open(self) -> list[Output]:
+    def _refused(self, failure: Failure) -> GiveUp:
+        message = f"The agent refused `{self.phase}`: {failures.describe(failure)}"
+        return GiveUp(self._sign_in.needed(failure) or message)
+
+    def _sign_in_and_open(self, failure: Failure) -> Exchange[None]:
+        """Give up, unless the agent wants a sign-in and the config names a method that is untried."""
+        if not (self._auth_method and self._sign_in.needed(failure)):
+            raise self._refused(failure)
+        method, self._auth_method, self._replay = self._auth_method, "", None
+        if isinstance(reply := (yield self._step("authenticate", {"methodId": method})), Failure):
+            raise GiveUp(self._sign_in.problem(reply))
+        yield from self._open()
+
+    def _open(self) -> Exchange[None]:
         if self._opening.resume is None:
             return self._start_afresh(None)
         loads = self._capabilities.get("loadSession")
@@ -244,49 +212,44 @@ class AcpTranslator:
     def _setup(self) -> JsonObject:
         return {"cwd": self._opening.cwd, "mcpServers": self._opening.mcp_servers, **self._dialect.setup}
 
-    def _resume(self, method: str) -> list[Output]:
+    def _resume(self, method: str) -> Exchange[None]:
+        """If the agent agrees, `wake` reports `Opened` once the replay is over."""
         # `session/resume` should replay nothing, but filter it too in case the agent does.
-        self.resuming, self._replay = True, Replay(imports=self._opening.with_history)
+        self.resuming, self._replay = True, (replay := Replay(imports=self._opening.with_history))
         self._options = Options(self._opening.options, self._dialect.mode)
-        return [self._begin(method, {"sessionId": self._opening.resume, **self._setup()}, self._resumed)]
-
-    def _resumed(self, reply: Success | Failure) -> list[Output]:
-        assert self._replay
+        reply = yield self._step(method, {"sessionId": self._opening.resume, **self._setup()})
         if isinstance(reply, Success):
             self._session_id = self._opening.resume
             self._options.read(reply.result)
-            self._replay.replied(self._now)
-            self.deadline = self._replay.deadline
-            return []
-        self.resuming = False
-        if problem := failures.open_elsewhere(reply):
-            return [Lost(problem)]
+            replay.replied(self._now)
+            self.deadline = replay.deadline
+            return
+        self.resuming, unknown = False, reply.code == jsonrpc.METHOD_NOT_FOUND
+        if failures.open_elsewhere(reply):
+            raise GiveUp.to_another_process(failures.describe(reply))
         if self._sign_in.needed(reply):
-            return self._start_failed(reply)
-        unknown = reply.code == jsonrpc.METHOD_NOT_FOUND
-        if unknown and self.phase == "session/resume" and self._capabilities.get("loadSession"):
-            return self._resume("session/load")
-        if unknown or failures.conversation_gone(reply):
-            return self._start_afresh(f"the agent refused `{self.phase}`: {failures.describe(reply)}")
-        problem = failures.explained(reply)
-        return [could_not_resume(problem.message if problem else failures.describe(reply))]
+            yield from self._sign_in_and_open(reply)
+        elif unknown and method == "session/resume" and self._capabilities.get("loadSession"):
+            yield from self._resume("session/load")
+        elif unknown or failures.conversation_gone(reply):
+            yield from self._start_afresh(f"the agent refused `{method}`: {failures.describe(reply)}")
+        else:
+            problem = failures.explained(reply)
+            raise GiveUp.resuming(problem.message if problem else failures.describe(reply))
 
-    def _start_afresh(self, refusal: str | None) -> list[Output]:
+    def _start_afresh(self, refusal: str | None) -> Exchange[None]:
         if refusal and self._opening.with_history:
-            return [could_not_import(refusal)]
+            raise GiveUp.importing(refusal)
         self._replay, self._options = None, Options(mode=self._dialect.mode)
         self._meter.count_from(None)
-        return [self._begin("session/new", self._setup(), partial(self._created, refusal))]
-
-    def _created(self, refusal: str | None, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            return self._start_failed(reply)
-        if not (session_id := field(reply.result, "sessionId", str)):
-            message = "The agent's reply to `session/new` has no sessionId."
-            return [Lost(Problem(Reason.START_FAILED, message))]
-        self._options.read(reply.result)
-        self._dialect.created(reply.result)
-        return self._opened(session_id, resumed=False, refusal=refusal)
+        if isinstance(reply := (yield self._step("session/new", self._setup())), Failure):
+            yield from self._sign_in_and_open(reply)
+        elif session_id := field(reply.result, "sessionId", str):
+            self._options.read(reply.result)
+            self._dialect.created(reply.result)
+            yield from self._opened(session_id, resumed=False, refusal=refusal)
+        else:
+            raise GiveUp("The agent's reply to `session/new` has no sessionId.")
 
     def _opened(self, session_id: str, *, resumed: bool, refusal: str | None = None) -> list[Output]:
         self.phase, self.resuming, self._session_id = None, False, session_id
@@ -296,82 +259,73 @@ class AcpTranslator:
         accepts = ("text", "resource_link", *extra)
         steerable = self._takes_steering or self._dialect.drain_method is not None
         opened = Opened(session_id, resumed, accepts, refusal, resumable, transports, steerable)
-        return [*self._ask_for_usage(), self._options.report(), opened]
+        return [*self._ask_for_usage(None), self._options.report(), opened]
 
     # The conversation
 
-    def _prompt(self, turn_id: str, blocks: list[JsonObject]) -> Write:
+    def _prompt(self, blocks: list[JsonObject]) -> tuple[str, JsonObject]:
+        return "session/prompt", {"sessionId": self._session_id, "prompt": blocks}
+
+    def _ask_for_usage(self, tool: ToolUpdate | None) -> list[Write]:
+        command = self._dialect.usage_prompt(tool)
+        return [self._exchanges.send(*self._prompt(command))] if command else []
+
+    def _turn(self, turn_id: str, blocks: list[JsonObject]) -> Exchange[None]:
         self._dialect.begin_turn()
         self._meter.begin_turn()
         self._prompted, self._steerable_turn = True, turn_id
-        params = {"sessionId": self._session_id, "prompt": blocks}
-        return self._calls.call("session/prompt", params, partial(self._prompt_answered, turn_id))
-
-    def _ask_for_usage(self, tool: ToolUpdate | None = None, then: Handler = lambda _: []) -> list[Output]:
-        if not ((command := self._dialect.usage_command) and self._dialect.usage_is_due(tool)):
-            return []
-        params = {"sessionId": self._session_id, "prompt": [acp.text_block(command)]}
-        return [self._calls.call("session/prompt", params, then)]
-
-    def _steer(self, order: Steer) -> list[Output]:
-        if order.turn_id != self._steerable_turn:
-            return [Steered(order.ref, taken=False)]
-        if not self._takes_steering:
-            self._waiting_texts.orders.append(order)
-            return [Steered(order.ref, taken=True, unread=True)]
-        self._answers.refs.append(order.ref)
-        params = {"sessionId": self._session_id, "prompt": order.blocks, "_meta": steering.ONLY_IN_A_TURN}
-        return [self._calls.call(acp.STEERING, params, partial(self._steering_answered, order.ref))]
-
-    def _steering_answered(self, ref: str, reply: Success | Failure) -> list[Output]:
-        outputs = self._answers.answer(steering.outcome(ref, reply))
-        if not self._answers.held:
-            self.deadline = math.inf
-        return outputs
-
-    def _prompt_answered(self, turn_id: str, reply: Success | Failure) -> list[Output]:
-        asking = self._ask_for_usage(then=lambda _: self._end_turn(turn_id, reply))
-        return asking or self._end_turn(turn_id, reply)
-
-    def _end_turn(self, turn_id: str, reply: Success | Failure) -> list[Output]:
-        *usage, ending = self._finished(turn_id, reply)
-        read, blocks = self._waiting_texts.as_prompt()
-        self._steerable_turn = None
-        if not isinstance(ending, Finished):
-            return [*usage, ending]
-        if blocks and ending.stop_reason == "end_turn":
+        reply = yield Ask(*self._prompt(blocks))
+        if command := self._dialect.usage_prompt(None):
+            yield Ask(*self._prompt(command))
+        self._prompted = self._works_unprompted = False
+        self._steerable_turn, (read, unread_blocks) = None, self._waiting_texts.as_prompt()
+        if field(counted := result_of(reply).get("usage"), "inputTokens", int) is not None:
+            yield self._dialect.count_turn(Spent.of(counted))
+        ending = self._ending(turn_id, reply)
+        if unread_blocks and ending.stop_reason == "end_turn":
             # The agent has ended without asking for these texts, so the same turn goes on with them.
-            return [*usage, *read, self._prompt(turn_id, blocks)]
+            yield from read
+            yield from self._exchanges.run(self._turn(turn_id, unread_blocks))
+            return
         if self._answers.refs:
             self.deadline = self._now + steering.ANSWER_SECONDS
-        return [*usage, *self._answers.finish(ending)]
+        yield from self._answers.finish(ending)
 
-    def _finished(self, turn_id: str, reply: Success | Failure) -> list[Output]:
-        usage: list[Output] = []
-        self._prompted = self._works_unprompted = False
+    def _ending(self, turn_id: str, reply: Reply) -> Finished:
         claimed, self._only_claims_to_resume = self._only_claims_to_resume, False
-        if claimed and isinstance(reply, Failure) and says_gone(cause := failures.describe(reply)):
-            return [Lost(Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {cause}"), refused=True)]
         if isinstance(reply, Success):
-            if field(counted := field(reply.result, "usage", dict), "inputTokens", int) is not None:
-                usage = [self._dialect.count_turn(Spent.of(counted))]
             stop_reason = field(reply.result, "stopReason", str)
             if stop_reason != "end_turn" or not (hidden := self._dialect.failure()):
-                return [
-                    *usage,
-                    Finished(turn_id, stop_reason, may_miss_new_tools=self._dialect.may_miss_new_tools),
-                ]
-            reply = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden)
-        problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {failures.describe(reply)}")
+                return Finished(turn_id, stop_reason, may_miss_new_tools=self._dialect.may_miss_new_tools)
+            reply, claimed = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden), False
+        cause = failures.describe(reply)
+        problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {cause}")
+        if claimed and says_gone(cause):
+            raise GiveUp(problem, refused=True)
         known = failures.explained(reply) or failures.limit_reached(reply, self._limits)
-        known = known or self._sign_in.needed(reply, in_turn=True)
-        return [*usage, Finished(turn_id, error=known or problem)]
+        return Finished(turn_id, error=known or self._sign_in.needed(reply, in_turn=True) or problem)
 
-    def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:
+    def _steer(self, order: Steer) -> Exchange[None]:
+        if order.turn_id != self._steerable_turn:
+            yield Steered(order.ref, taken=False)
+        elif self._takes_steering:
+            self._answers.refs.append(order.ref)
+            params = {"sessionId": self._session_id, "prompt": order.blocks, "_meta": steering.ONLY_IN_A_TURN}
+            outcome = result_of((yield Ask(acp.STEERING, params))).get("outcome")
+            yield from self._answers.answer(Steered(order.ref, taken=outcome in steering.TAKEN))
+            if not self._answers.held:
+                self.deadline = math.inf
+        else:
+            self._waiting_texts.orders.append(order)
+            yield Steered(order.ref, taken=True, unread=True)
+
+    def _set_option(self, order: SetOption) -> Exchange[None]:
+        reply = yield self._options.request(order, {"sessionId": self._session_id})
         if isinstance(reply, Failure):
-            return [OptionSet(order, failures.describe(reply))]
-        self._options.accept(order, reply.result)
-        return [self._options.report(), OptionSet(order)]
+            yield OptionSet(order, failures.describe(reply))
+        else:
+            self._options.accept(order, reply.result)
+            yield from (self._options.report(), OptionSet(order))
 
     def _update(self, session_id: Any, update: JsonObject) -> list[Output]:
         if session_id is not None and session_id != self._session_id:
@@ -390,7 +344,7 @@ class AcpTranslator:
             return self._pass_on(self._dialect.replayed(replayed))
         if isinstance(report := self._dialect.reword(update, report), ToolUpdate):
             self._works_unprompted = True
-            return [report, *self._ask_for_usage(report)] if self._dialect.usage_command else [report]
+            return [report, *self._ask_for_usage(report)]
         plan = self._limits.note(info) if (info := acp.dig(update, "_meta", "_claude/rateLimit")) else []
         if usage := self._dialect.count(update):
             return [*plan, *([] if isinstance(report, events.Usage) else self._pass_on(report)), usage]

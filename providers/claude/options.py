@@ -8,6 +8,7 @@ from ...protocol.text import JsonObject
 from ..interface import SetOption
 from ..shapes import select
 from ..translation.common import field
+from ..translation.exchanges import Ask
 
 _MODES = {
     "default": "Asks before edits and commands",
@@ -47,14 +48,14 @@ class Options:
             aliases = (name for name, known in self._models.items() if known.get("resolvedModel") == model)
             self._values["model"] = next(aliases, model)
 
-    def request(self, order: SetOption) -> JsonObject:
+    def request(self, order: SetOption) -> Ask:
         match order.id:
             case "mode":
-                return {"subtype": "set_permission_mode", "mode": order.value}
+                return Ask("set_permission_mode", {"mode": order.value})
             case "model":
-                return {"subtype": "set_model", "model": order.value}
+                return Ask("set_model", {"model": order.value})
         level = None if order.value == "default" else order.value
-        return {"subtype": "apply_flag_settings", "settings": {"effortLevel": level}}
+        return Ask("apply_flag_settings", {"settings": {"effortLevel": level}})
 
     def accept(self, order: SetOption) -> None:
         self._values[order.id] = order.value

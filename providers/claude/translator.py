@@ -4,17 +4,15 @@ Claude also starts turns by itself, when a background task ends, and each turn e
 So every prompt carries a uuid, and only a message that is about that uuid ends the prompt's turn.
 """
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeAlias, assert_never
+from collections.abc import Sequence
+from typing import assert_never
 from uuid import uuid4
 
 from attrs import define
 from attrs import field as attribute
 
 from ...protocol.errors import Problem, Reason
+from ...protocol.jsonrpc import Failure, Request, Success
 from ...protocol.text import JsonObject, clip, dumps, loads
 from .. import shapes
 from ..interface import (
@@ -35,7 +33,6 @@ from ..interface import (
     Write,
 )
 from ..translation.common import (
-    could_not_resume,
     field,
     mcp_server_failed,
     needs_sign_in,
@@ -44,15 +41,13 @@ from ..translation.common import (
     says_gone,
     unreadable,
 )
+from ..translation.exchanges import Ask, BaseTranslator, Exchange, Exchanges, GiveUp, result_of
 from ..translation.limits import ClaudeLimits
 from . import system
 from .options import Options
 from .prompts import Steering, user_message
 from .requests import Requests, control_response
 from .stream import Stream
-
-#: Handles a control response. The arguments are its contents, and its error text or None.
-_Handler: TypeAlias = Callable[[JsonObject, str | None], list[Output]]
 
 # No --permission-mode: any mode given here could be looser than the user's own setting.
 _ARGUMENTS = (
@@ -69,9 +64,9 @@ _STOP_REASONS = {
 #: That lets a budget stop it as exactly as `--max-budget-usd` would. The flag is of no use here: it is fixed
 #: when the process starts, and once it is reached Claude refuses every prompt, a person's too.
 _HOOKS = {"PostToolBatch": [{"hookCallbackIds": ["budget"]}]}
-_INITIALIZE = {"subtype": "initialize", "forwardSubagentText": True, "hooks": _HOOKS}
+_INITIALIZE = {"forwardSubagentText": True, "hooks": _HOOKS}
 #: Without `skip_behaviors`, Claude would read a week's transcripts for its answer.
-_GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
+_GET_USAGE = {"skip_behaviors": True}
 _SIGN_IN_FAULTS = ("authentication_failed", "oauth_org_not_allowed")
 
 
@@ -113,22 +108,24 @@ def _forking(bookmark: str) -> tuple[str, ...]:
     return f"--resume={conversation}", f"--resume-session-at={message}", "--fork-session"
 
 
-class ClaudeTranslator:
+def _control_request(request: Request) -> Write:
+    body = {"subtype": request.method, **request.params}
+    return Write(dumps({"type": "control_request", "request_id": request.id, "request": body}))
+
+
+class ClaudeTranslator(BaseTranslator):
     def __init__(self, opening: Opening, sign_in: str = "") -> None:
         self._session_id = opening.resume or str(uuid4())
         # With `=`, an imported id cannot pass for a flag.
-        self.arguments: Sequence[str] = (
+        self.arguments = (
             *_ARGUMENTS,
             *(_forking(opening.fork_at) if opening.fork_at else ()),
             f"--{'resume' if opening.resume else 'session-id'}={self._session_id}",
         )
-        self.phase: str | None = "initialize"
         self.resuming = bool(opening.resume or opening.fork_at)
-        self.deadline = math.inf
         self._opening = opening
         self._sign_in = sign_in
-        self._ids = map(str, itertools.count(1))
-        self._calls: dict[str, _Handler] = {}
+        self._exchanges = Exchanges(_control_request, id_type=str)
         self._options = Options()
         self._requests = Requests(opening.cwd)
         self._stream = Stream(opening.cwd, opening.usage)
@@ -141,9 +138,6 @@ class ClaudeTranslator:
         self._tracks_prompts = False
 
     # The interface
-
-    def start(self) -> list[Write]:
-        return [self._call(_INITIALIZE, self._initialized)]
 
     def obey(self, order: Order) -> Sequence[Output]:
         match order:
@@ -162,7 +156,7 @@ class ClaudeTranslator:
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
-                return [self._call(self._options.request(order), partial(self._option_set, order))]
+                return self._exchanges.run(self._set_option(order))
             case _:
                 assert_never(order)
 
@@ -178,7 +172,9 @@ class ClaudeTranslator:
             if message.get("parent_tool_use_id"):
                 return []
             outputs = self._stream.event(event := message.get("event"))
-            return outputs or (self._ask_for_totals() if field(event, "type", str) == "message_stop" else [])
+            if not outputs and field(event, "type", str) == "message_stop":
+                return self._exchanges.run(self._report_totals())
+            return outputs
         match message:
             case {"type": "assistant", "message": dict(body)}:
                 # A message that no model wrote, as for a slash command, may not be in the transcript.
@@ -192,80 +188,59 @@ class ClaudeTranslator:
             case {"type": "user", "message": dict(body)}:
                 return self._stream.results(message, body, stopping=(self._turn or self._own_turn).stopping)
             case {"type": "result"}:
-                return self._start_failed(message) if self.phase else self._result(message)
+                return [self._start_failed(message)] if self.phase else self._result(message)
             case {"type": "command_lifecycle", "command_uuid": str(uuid), "state": state}:
                 if (turn := self._turn) and uuid in turn.steering.unread:
                     return self._steering_progress(turn, uuid, state)
                 return self._lifecycle(turn, state) if turn and turn.uuid == uuid else []
             case {"type": "control_request", "request_id": str(id), "request": {"subtype": "hook_callback"}}:
-                go_on = control_response(id, "success", response={})
-                return self._ask_for_totals(go_on) or [go_on]
+                return self._exchanges.run(self._report_totals(control_response(id, "success", response={})))
             case {"type": "control_request", "request_id": str(id), "request": dict(request)}:
                 self._stream.show(str(request.get("tool_use_id")))
                 return self._requests.hear(id, request)
             case {"type": "control_cancel_request", "request_id": str(id)}:
                 return self._requests.withdraw(id)
             case {"type": "control_response", "response": {"request_id": str(id)} as response}:
-                error = clip(str(response.get("error")), 2000) if response.get("subtype") == "error" else None
-                handler = self._calls.pop(id, None)
-                return handler(field(response, "response", dict) or {}, error) if handler else []
+                if response.get("subtype") == "error":
+                    return self._exchanges.answered(Failure(id, 0, clip(str(response.get("error")), 2000)))
+                return self._exchanges.answered(Success(id, response.get("response")))
         return [*self._track_state(message), *system.translate(message)]
-
-    def wake(self) -> list[Output]:
-        return []
 
     # Start-up
 
-    def _call(self, request: JsonObject, handler: _Handler | None = None) -> Write:
-        id = next(self._ids)
-        if handler:
-            self._calls[id] = handler
-        return Write(dumps({"type": "control_request", "request_id": id, "request": request}))
+    def _start_up(self) -> Exchange[None]:
+        if isinstance(reply := (yield self._step("initialize", _INITIALIZE)), Failure):
+            raise GiveUp(f"Claude Code refused `initialize`: {reply.message}")
+        hello, resumed, self.resuming = result_of(reply), self.resuming, False
+        self._options.offer(hello.get("models"))
+        self._options.observe(mode=field(hello, "current_permission_mode", str))
+        yield system.commands(hello.get("commands"))
+        # Otherwise the newer models' thinking comes with no text.
+        yield self._exchanges.send("set_max_thinking_tokens", {"thinking_display": "summarized"})
+        yield from self._exchanges.run(self._open())
+        # Claude answers in order, so this answer comes before any prompt has cost anything.
+        # An older Claude does not know the request.
+        if resumed and (totals := field(result_of((yield Ask("get_usage", _GET_USAGE))), "session", dict)):
+            self._stream.count_from(totals)
 
-    def _start_failed(self, result: JsonObject) -> list[Output]:
+    def _open(self) -> Exchange[None]:
+        settings = result_of((yield self._step("get_settings", {})))
+        self._options.observe(model=field(settings.get("applied"), "model", str))
+        # Not --mcp-config: the servers' settings hold keys, and any user can read a command line.
+        if servers := {server["name"]: _server(server) for server in self._opening.mcp_servers}:
+            if isinstance(reply := (yield self._step("mcp_set_servers", {"servers": servers})), Failure):
+                raise GiveUp(f"Claude Code refused the MCP servers: {reply.message}")
+            for name, why in (field(reply.result, "errors", dict) or {}).items():
+                yield mcp_server_failed(name, str(why))
+        self.phase = None
+        yield from (self._options.report(), self._opened())
+
+    def _start_failed(self, result: JsonObject) -> Lost:
         text = _describe(result)
         if self.resuming and not says_gone(text):
-            return [could_not_resume(text)]
+            return GiveUp.resuming(text).report
         problem = Problem(Reason.START_FAILED, f"Claude Code could not start: {text}")
-        return [Lost(problem, self.resuming, refused=self.resuming)]
-
-    def _initialized(self, reply: JsonObject, error: str | None) -> list[Output]:
-        if error:
-            return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused `initialize`: {error}"))]
-        # Claude answers in order, so this answer comes before any prompt has cost anything.
-        restored = [self._call(_GET_USAGE, self._totals_restored)] if self.resuming else []
-        self.phase, self.resuming = "get_settings", False
-        self._options.offer(reply.get("models"))
-        self._options.observe(mode=field(reply, "current_permission_mode", str))
-        return [
-            system.commands(reply.get("commands")),
-            # Otherwise the newer models' thinking comes with no text.
-            self._call({"subtype": "set_max_thinking_tokens", "thinking_display": "summarized"}),
-            self._call({"subtype": "get_settings"}, self._settings_read),
-            *restored,
-        ]
-
-    def _totals_restored(self, reply: JsonObject, error: str | None) -> list[Output]:
-        if totals := field(reply, "session", dict):  # An older Claude does not know the request.
-            self._stream.count_from(totals)
-        return []
-
-    def _settings_read(self, reply: JsonObject, error: str | None) -> list[Output]:
-        self._options.observe(model=field(reply.get("applied"), "model", str))
-        if not self._opening.mcp_servers:
-            return self._connected({}, None)
-        # Not --mcp-config: the servers' settings hold keys, and any user can read a command line.
-        self.phase = "mcp_set_servers"
-        servers = {server["name"]: _server(server) for server in self._opening.mcp_servers}
-        return [self._call({"subtype": self.phase, "servers": servers}, self._connected)]
-
-    def _connected(self, reply: JsonObject, error: str | None) -> list[Output]:
-        if error:
-            return [Lost(Problem(Reason.START_FAILED, f"Claude Code refused the MCP servers: {error}"))]
-        self.phase = None
-        errors = field(reply, "errors", dict) or {}
-        notices = [mcp_server_failed(name, str(why)) for name, why in errors.items()]
-        return [*notices, self._options.report(), self._opened()]
+        return Lost(problem, self.resuming, refused=self.resuming)
 
     def _opened(self) -> Opened:
         resumed = bool(self._opening.resume or self._opening.fork_at)
@@ -273,25 +248,23 @@ class ClaudeTranslator:
 
     # The conversation
 
-    def _ask_for_totals(self, *then: Write) -> list[Output]:
+    def _report_totals(self, *then: Write) -> Exchange[None]:
         """Unasked, Claude gives its cost, and its subagents' tokens, only as a turn ends.
 
         `then` is written after the totals are reported, and so after the cancel that they may bring about.
         """
-        if not (self._turn and self._turn.has_budget):
-            return []
+        if self._turn and self._turn.has_budget:
+            # With `detached`, an interrupt does not wait for the answer.
+            reply = yield Ask("get_usage", {**_GET_USAGE, "detached": True})
+            yield from self._stream.usage(field(result_of(reply), "session", dict) or {}, final=False)
+        yield from then
 
-        def given(reply: JsonObject, error: str | None) -> list[Output]:
-            return [*self._stream.usage(field(reply, "session", dict) or {}, final=False), *then]
-
-        # With `detached`, an interrupt does not wait for the answer.
-        return [self._call({**_GET_USAGE, "detached": True}, given)]
-
-    def _option_set(self, order: SetOption, reply: JsonObject, error: str | None) -> list[Output]:
-        if error:
-            return [OptionSet(order, error)]
-        self._options.accept(order)
-        return [self._options.report(), OptionSet(order)]
+    def _set_option(self, order: SetOption) -> Exchange[None]:
+        if isinstance(reply := (yield self._options.request(order)), Failure):
+            yield OptionSet(order, reply.message)
+        else:
+            self._options.accept(order)
+            yield from (self._options.report(), OptionSet(order))
 
     def _track_state(self, message: JsonObject) -> list[Output]:
         """Update the options, conversation id, background tasks and usage limit from a system message."""
@@ -310,7 +283,7 @@ class ClaudeTranslator:
                 return [self._options.report()]
             case {"subtype": "task_started", "task_id": str(id)}:
                 if (turn := self._turn or self._own_turn).stopping:
-                    return [self._call({"subtype": "stop_task", "task_id": id})]
+                    return [self._exchanges.send("stop_task", {"task_id": id})]
                 turn.tasks.add(id)
             case {"subtype": "task_notification", "task_id": str(id)}:
                 (self._turn or self._own_turn).tasks.discard(id)
@@ -318,9 +291,9 @@ class ClaudeTranslator:
 
     def _interrupt(self, turn: _Turn) -> list[Write]:
         # Without `cancel_queued`, a prompt that has not begun would run after the interrupt.
-        interrupt = self._call({"subtype": "interrupt", "cancel_queued": True})
+        interrupt = self._exchanges.send("interrupt", {"cancel_queued": True})
         tasks, turn.tasks, turn.stopping = sorted(turn.tasks), set(), True
-        return [interrupt, *(self._call({"subtype": "stop_task", "task_id": id}) for id in tasks)]
+        return [interrupt, *(self._exchanges.send("stop_task", {"task_id": id}) for id in tasks)]
 
     def _lifecycle(self, turn: _Turn, state: object) -> list[Output]:
         if state in ("queued", "started"):

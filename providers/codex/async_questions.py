@@ -1,10 +1,8 @@
 """The questions that Codex asks without waiting. They come as a message, and an answer goes back as input."""
 
-from ...protocol import events
 from ...protocol.acp import objects
-from ...protocol.jsonrpc import Failure, Success
-from ...protocol.text import JsonObject, clip, dumps
-from ..interface import Output, Questioned, Respond
+from ...protocol.text import JsonObject, dumps
+from ..interface import Questioned, Respond
 from ..translation import choices
 from ..translation.common import field
 
@@ -16,13 +14,6 @@ def _choice(question: JsonObject) -> choices.Choice:
     labels = [label for label in field(question, "options", list) or [] if isinstance(label, str)]
     text = field(question, "title", str) or ""
     return choices.Choice(text, None, dict.fromkeys(labels), many=False, other=True)
-
-
-def answer_sent(reply: Success | Failure) -> list[Output]:
-    if isinstance(reply, Success):
-        return []
-    advice = f"Send it as a prompt instead. Codex said: {clip(reply.message)}"
-    return [events.Notice("warning", "The answer came too late for Codex's turn", advice, "unanswered")]
 
 
 class AsyncQuestions:

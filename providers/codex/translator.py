@@ -1,28 +1,16 @@
-"""The client side of `codex app-server`, without I/O.
+"""The client side of `codex app-server`, without I/O."""
 
-Start-up is a chain of requests, each made by the handler of the reply before it:
-
-    initialize -> account/read -> thread/resume -> (thread/turns/list) -+-> model/list -> Opened
-                       |                | gone                          |
-                       +----------------+-> thread/start ---------------+
-
-A fork has `thread/fork` in place of `thread/resume`.
-"""
-
-import math
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import assert_never
 
 from ...protocol import jsonrpc
 from ...protocol.errors import Problem, Reason
-from ...protocol.jsonrpc import Failure, Success
+from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip
 from ..interface import (
     Answer,
     Cancel,
-    Lost,
     Opened,
     Opening,
     OptionSet,
@@ -35,20 +23,10 @@ from ..interface import (
     Write,
 )
 from ..shapes import by_name
-from ..translation.common import (
-    CLIENT,
-    Calls,
-    Handler,
-    could_not_import,
-    could_not_resume,
-    field,
-    in_another_process,
-    needs_sign_in,
-    says_gone,
-    unreadable,
-)
+from ..translation.common import CLIENT, field, needs_sign_in, says_gone, unreadable
+from ..translation.exchanges import Ask, BaseTranslator, Exchange, Exchanges, GiveUp, Reply, result_of
 from ..translation.limits import CodexLimits
-from .async_questions import AsyncQuestions, answer_sent
+from .async_questions import AsyncQuestions
 from .items import Items, history
 from .notifications import Notifications
 from .options import Options
@@ -77,21 +55,14 @@ def _server(server: JsonObject) -> JsonObject:
     return {"command": server["command"], "args": server["args"], "env": by_name(server["env"])}
 
 
-def _result(reply: Success | Failure) -> JsonObject:
-    return reply.result if isinstance(reply, Success) and isinstance(reply.result, dict) else {}
+class CodexTranslator(BaseTranslator):
+    arguments: Sequence[str] = ("app-server",)
 
-
-class CodexTranslator:
     def __init__(self, opening: Opening, sign_in: str = "", git_folders: Sequence[str] = ()) -> None:
-        self.arguments: Sequence[str] = ("app-server",)
-        self.phase: str | None = None
-        self.resuming = False
-        self.deadline = math.inf
         self._opening = opening
         self._sign_in = sign_in
-        self._calls = Calls()
+        self._exchanges = Exchanges()
         self._thread = ""
-        self._refusal: str | None = None
         self._items = Items(opening.cwd)
         self._options = Options(git_folders)
         self._prompts = Prompts()
@@ -99,33 +70,29 @@ class CodexTranslator:
         self._tokens = Tokens(opening.usage)
         self._requests = Requests(self._items)
         self._async_questions = AsyncQuestions()
-        self._turns = Turns(self._calls, sign_in, self._notifications.limits)
+        self._turns = Turns(self._exchanges, sign_in, self._notifications.limits)
 
     # The interface
-
-    def start(self) -> list[Write]:
-        return [self._begin("initialize", _INITIALIZE, self._initialized)]
 
     def obey(self, order: Order) -> Sequence[Output]:
         match order:
             case Prompt(turn_id, blocks):
-                return self._turns.begin(turn_id, *self._prompts.request(blocks))
+                return self._exchanges.run(self._turns.begin(turn_id, *self._prompts.request(blocks)))
             case Steer(ref, turn_id, blocks):
                 return self._turns.offer(ref, turn_id, self._prompts.steering(blocks))
             case Cancel():
                 return self._turns.stop()
             case Respond(ref) if ref in self._async_questions:
                 text = self._async_questions.reply(order)
-                return self._turns.tell(text, answer_sent) if text else []
+                return self._exchanges.run(self._turns.answer_question(text)) if text else []
             case Answer(ref, _, str(why)) if self._requests.is_open(ref):
                 # A refusal has no room for a reason, so the turn is told it first, while it still waits.
                 told = self._turns.steer(f"About the call that is being refused: {why}")
-                return told + self._requests.reply(order)
+                return [*told, *self._requests.reply(order)]
             case Answer() | Respond():
                 return self._requests.reply(order)
             case SetOption():
-                params = {"threadId": self._thread, **self._options.request(order)}
-                return [self._calls.call("thread/settings/update", params, partial(self._option_set, order))]
+                return self._exchanges.run(self._set_option(order))
             case _:
                 assert_never(order)
 
@@ -143,49 +110,73 @@ class CodexTranslator:
             return self._notified(message.method, params, thread)
         if isinstance(message, jsonrpc.Request):
             return self._requests.hear(message)
-        return self._calls.answered(message)
-
-    def wake(self) -> list[Output]:
-        return []
+        return self._exchanges.answered(message)
 
     # Start-up
 
-    def _begin(self, method: str, params: JsonObject, handler: Handler) -> Write:
-        self.phase, self.resuming = method, method == "thread/resume"
-        return self._calls.call(method, params, handler)
-
-    def _start_failed(self, reply: Success | Failure) -> list[Output]:
-        why = clip(reply.message, 2000) if isinstance(reply, Failure) else "its reply names no thread."
-        return [Lost(Problem(Reason.START_FAILED, f"Codex refused `{self.phase}`: {why}"))]
-
-    def _initialized(self, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            return self._start_failed(reply)
+    def _start_up(self) -> Exchange[None]:
+        self._require((yield self._step("initialize", _INITIALIZE)))
         for server in self._opening.mcp_servers:
             if server.get("type") == "sse":
                 message = f"Codex cannot use `{server['name']}`, an MCP server over sse. Use http or stdio."
-                return [Lost(Problem(Reason.INVALID_PARAMS, message))]
-        return [Write('{"method":"initialized"}'), self._begin("account/read", {}, self._account_read)]
+                raise GiveUp(Problem(Reason.INVALID_PARAMS, message))
+        yield Write('{"method":"initialized"}')
+        login = result_of((yield self._step("account/read", {})))
+        if login.get("requiresOpenaiAuth") and not login.get("account"):
+            raise GiveUp(needs_sign_in("Codex has no account", self._sign_in))
+        yield from self._exchanges.run(self._open())  # It does not wait for the plan's limits.
+        if field(login.get("account"), "type", str) != "apiKey":  # An API key has no plan.
+            limits = result_of((yield Ask("account/rateLimits/read", {})))
+            yield from CodexLimits().note(limits.get("rateLimits"))
 
-    def _account_read(self, reply: Success | Failure) -> list[Output]:
-        if _result(reply).get("requiresOpenaiAuth") and not _result(reply).get("account"):
-            return [Lost(needs_sign_in("Codex has no account", self._sign_in))]
-        if field(_result(reply).get("account"), "type", str) == "apiKey":  # An API key has no plan.
-            return self._open_thread()
-        return [*self._open_thread(), self._calls.call("account/rateLimits/read", {}, self._limits_read)]
+    def _require(self, reply: Reply) -> JsonObject:
+        if isinstance(reply, Failure):
+            raise GiveUp(f"Codex refused `{self.phase}`: {clip(reply.message, 2000)}")
+        return result_of(reply)
 
-    def _limits_read(self, reply: Success | Failure) -> list[Output]:
-        return CodexLimits().note(_result(reply).get("rateLimits"))
+    def _open(self) -> Exchange[None]:
+        opening, refusal = self._opening, None
+        reply = yield from self._reopen()
+        if isinstance(reply, Failure):
+            refusal = f"the agent refused `{self.phase}`: {clip(reply.message, 2000)}"
+            if opening.with_history:
+                raise GiveUp.importing(refusal)
+        if reply is None or refusal:
+            self._tokens = Tokens(None)
+            reply = yield self._step("thread/start", self._setup())
+        imports = self.phase == "thread/resume" and opening.with_history
+        resumed, settings = self.phase != "thread/start", self._require(reply)
+        if not (thread := field(settings.get("thread"), "id", str)):
+            raise GiveUp(f"Codex refused `{self.phase}`: its reply names no thread.")
+        self._thread = self._turns.thread = thread
+        self._options.observe(settings)
+        yield from self._let_git_write()
+        if imports:
+            yield from self._import_history()
+        self._options.offer(result_of((yield self._step("model/list", {}))).get("data"))
+        self.phase = "skills/list"
+        yield from self._list_skills()
+        self.phase = None
+        yield self._options.report()
+        yield Opened(thread, resumed, _ACCEPTS, refusal, mcp_transports=("http",), steerable=True)
 
-    def _open_thread(self) -> list[Output]:
+    def _reopen(self) -> Exchange[Reply | None]:
+        """Fork or resume the thread, if there is one. After a `Failure`, a new thread may take its place."""
+        params = {"excludeTurns": True, **self._setup()}
         if self._opening.fork_at:
             thread, _, turn = self._opening.fork_at.partition(" ")
-            params = {"threadId": thread, "lastTurnId": turn, "excludeTurns": True, **self._setup()}
-            return [self._begin("thread/fork", params, self._forked)]
+            return (yield self._step("thread/fork", {"threadId": thread, "lastTurnId": turn, **params}))
         if self._opening.resume is None:
-            return self._start_afresh()
-        params = {"threadId": self._opening.resume, "excludeTurns": True, **self._setup()}
-        return [self._begin("thread/resume", params, self._resumed)]
+            return None
+        self.resuming = True
+        reply = yield self._step("thread/resume", {"threadId": self._opening.resume, **params})
+        self.resuming = False
+        if isinstance(reply, Failure):
+            if "active writer" in (why := clip(reply.message, 2000)):
+                raise GiveUp.to_another_process(why)
+            if not says_gone(why):
+                raise GiveUp.resuming(why)
+        return reply
 
     def _setup(self) -> JsonObject:
         # Not --config: the servers' settings hold keys, and any user can read a command line.
@@ -195,81 +186,33 @@ class CodexTranslator:
         }
         return {"cwd": self._opening.cwd, "config": servers}
 
-    def _start_afresh(self) -> list[Output]:
-        if self._refusal and self._opening.with_history:
-            return [could_not_import(self._refusal)]
-        self._tokens = Tokens(None)
-        return [self._begin("thread/start", self._setup(), self._thread_opened)]
+    def _import_history(self) -> Exchange[None]:
+        params, cursor = {"threadId": self._thread, "sortDirection": "asc", "itemsView": "full"}, None
+        while True:
+            page = self._require((yield self._step("thread/turns/list", {**params, "cursor": cursor})))
+            yield from history(page.get("data"))
+            if not (cursor := field(page, "nextCursor", str)):
+                return
 
-    def _forked(self, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Success):
-            return self._thread_opened(reply)
-        self._refusal = f"the agent refused `thread/fork`: {clip(reply.message, 2000)}"
-        return self._start_afresh()
-
-    def _resumed(self, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Success):
-            return self._thread_opened(reply)
-        why = clip(reply.message, 2000)
-        if "active writer" in why:
-            return [Lost(in_another_process(why))]
-        if not says_gone(why):
-            return [could_not_resume(why)]
-        self._refusal = f"the agent refused `thread/resume`: {why}"
-        return self._start_afresh()
-
-    def _thread_opened(self, reply: Success | Failure) -> list[Output]:
-        if not (thread := field(_result(reply).get("thread"), "id", str)):
-            return self._start_failed(reply)
-        self._thread = self._turns.thread = thread
-        self._options.observe(_result(reply))
-        importing = self.resuming and self._opening.with_history
-        return [*self._let_git_write(), self._list_turns(None) if importing else self._list_models()]
-
-    def _list_turns(self, cursor: str | None) -> Write:
-        params = {"threadId": self._thread, "cursor": cursor, "sortDirection": "asc", "itemsView": "full"}
-        return self._begin("thread/turns/list", params, self._turns_listed)
-
-    def _turns_listed(self, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            return self._start_failed(reply)
-        cursor = field(reply.result, "nextCursor", str)
-        next_request = self._list_turns(cursor) if cursor else self._list_models()
-        return [*history(_result(reply).get("data")), next_request]
-
-    def _list_models(self) -> Write:
-        return self._begin("model/list", {}, self._models_listed)
-
-    def _models_listed(self, reply: Success | Failure) -> list[Output]:
-        self._options.offer(_result(reply).get("data"))
-        self.phase = "skills/list"
-        return [self._list_skills()]
-
-    def _list_skills(self) -> Write:
-        return self._calls.call("skills/list", {"cwds": [self._opening.cwd]}, self._skills_listed)
-
-    def _skills_listed(self, reply: Success | Failure) -> list[Output]:
-        commands = self._prompts.commands(_result(reply).get("data"))
-        if self.phase != "skills/list":
-            return [commands]
-        self.phase, resumed = None, bool(self._opening.resume or self._opening.fork_at) and not self._refusal
-        opened = Opened(
-            self._thread, resumed, _ACCEPTS, self._refusal, mcp_transports=("http",), steerable=True
-        )
-        return [commands, self._options.report(), opened]
+    def _list_skills(self) -> Exchange[None]:
+        reply = yield Ask("skills/list", {"cwds": [self._opening.cwd]})
+        yield self._prompts.commands(result_of(reply).get("data"))
 
     # The conversation
 
-    def _option_set(self, order: SetOption, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            return [OptionSet(order, clip(reply.message, 2000))]
-        self._options.accept(order)
-        return [*self._let_git_write(), self._options.report(), OptionSet(order)]
+    def _set_option(self, order: SetOption) -> Exchange[None]:
+        params = {"threadId": self._thread, **self._options.request(order)}
+        if isinstance(reply := (yield Ask("thread/settings/update", params)), Failure):
+            yield OptionSet(order, clip(reply.message, 2000))
+        else:
+            self._options.accept(order)
+            yield from self._let_git_write()
+            yield from (self._options.report(), OptionSet(order))
 
     def _let_git_write(self) -> list[Write]:
         policy = self._options.policy_for_git()
         params = {"threadId": self._thread, "sandboxPolicy": policy}
-        return [self._calls.call("thread/settings/update", params)] if policy else []
+        return [self._exchanges.send("thread/settings/update", params)] if policy else []
 
     def _notified(self, method: str, params: JsonObject, thread: str) -> list[Output]:
         own = thread == self._thread or not self._thread
@@ -299,5 +242,5 @@ class CodexTranslator:
                 self._options.observe(settings)
                 return [self._options.report()]
             case "skills/changed", _:
-                return [] if self.phase else [self._list_skills()]
+                return [] if self.phase else self._exchanges.run(self._list_skills())
         return self._notifications.hear(method, params)

@@ -12,14 +12,18 @@ from functools import partial
 from attrs import define
 from attrs import field as attribute
 
+from ...protocol import events
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Finished, Output, Steered, Write
-from ..translation.common import Calls, Handler, field, own_turn_failed
+from ..translation.common import field, own_turn_failed
+from ..translation.exchanges import Ask, Exchange, Exchanges, result_of
 from ..translation.limits import CodexLimits
 from ..translation.steering import AwaitedAnswers
 from . import notifications
+
+_CLEAN = "thread/backgroundTerminals/clean"
 
 
 @define
@@ -37,10 +41,10 @@ class _Turn:
 
 
 class Turns:
-    def __init__(self, calls: Calls, sign_in: str, limits: CodexLimits) -> None:
+    def __init__(self, exchanges: Exchanges, sign_in: str, limits: CodexLimits) -> None:
         #: The session's own thread, once it has opened.
         self.thread = ""
-        self._call = calls.call
+        self._run, self._send = exchanges.run, exchanges.send
         self._problem = partial(notifications.problem, sign_in=sign_in, limits=limits)
         self._turn: _Turn | None = None
         #: By thread: the turn that is running there.
@@ -48,64 +52,80 @@ class Turns:
         self._interrupted: set[str] = set()
         self._answers = AwaitedAnswers()
 
-    def begin(self, turn_id: str, method: str, params: JsonObject) -> list[Write]:
-        self._turn = _Turn(turn_id)
-        return [self._call(method, {"threadId": self.thread, **params}, partial(self._accepted, self._turn))]
+    def begin(self, turn_id: str, method: str, params: JsonObject) -> Exchange[None]:
+        self._turn = turn = _Turn(turn_id)
+        reply = yield Ask(method, {"threadId": self.thread, **params})
+        if isinstance(reply, Failure):
+            self._turn = None
+            message = f"Codex refused the prompt: {clip(reply.message, 2000)}"
+            yield Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))
+            return
+        turn.accepted = True
+        turn.codex_id = field(result_of(reply).get("turn"), "id", str) or self._running.get(self.thread)
+        if turn.early_ending and turn.codex_id in (None, turn.early_ending[0].get("id")):
+            yield from self._finish(turn, *turn.early_ending)
+        else:
+            yield from self._send_what_is_due()
 
-    def stop(self) -> list[Write]:
+    def stop(self) -> list[Output]:
         if self._turn:
             self._turn.stopping = True
-        return self._interrupt_all()
+        due = [(thread, id) for thread, id in self._running.items() if id not in self._interrupted]
+        return [output for thread, id in due for output in self._run(self._interrupt(thread, id))]
+
+    def _interrupt(self, thread: str, id: str) -> Exchange[None]:
+        self._interrupted.add(id)
+        if isinstance((yield Ask("turn/interrupt", {"threadId": thread, "turnId": id})), Failure):
+            self._interrupted.discard(id)  # The session repeats its cancel, which retries the interrupt.
 
     def offer(self, ref: str, turn_id: str, input: list[JsonObject] | None) -> list[Output]:
         """Obey a `Steer`. With no input, refuse it."""
         if not (turn := self._turn) or turn.id != turn_id or turn.stopping or input is None:
             return [Steered(ref, taken=False)]
         turn.unsent[ref] = input
-        return [*self._offers()]
+        return self._send_what_is_due()
 
-    def _offers(self) -> list[Write]:
+    def _send_what_is_due(self) -> list[Output]:
+        """Send the interrupts, or else the steering texts, that had to wait for a turn to start."""
         turn, running = self._turn, self._running.get(self.thread)
-        if not (turn and running and running == turn.codex_id) or turn.stopping:
+        if turn and turn.stopping:
+            return self.stop()
+        if not (turn and running and running == turn.codex_id):
             return []
         due, turn.unsent = turn.unsent, {}
-        self._answers.refs += due
-        target = {"threadId": self.thread, "expectedTurnId": running}
-        return [
-            self._call(
-                "turn/steer",
-                {**target, "input": input, "clientUserMessageId": ref},
-                partial(self._offer_answered, ref),
-            )
-            for ref, input in due.items()
-        ]
+        return [output for ref in due for output in self._run(self._offer(running, ref, due[ref]))]
 
-    def _offer_answered(self, ref: str, reply: Success | Failure) -> list[Output]:
-        return self._answers.answer(Steered(ref, taken=isinstance(reply, Success), unread=True))
+    def _offer(self, running: str, ref: str, input: list[JsonObject]) -> Exchange[None]:
+        self._answers.refs.append(ref)
+        target = {"threadId": self.thread, "expectedTurnId": running}
+        reply = yield Ask("turn/steer", {**target, "input": input, "clientUserMessageId": ref})
+        yield from self._answers.answer(Steered(ref, taken=isinstance(reply, Success), unread=True))
 
     def read(self, ref: str) -> list[Output]:
         """Codex has put this input into the conversation. Its reply to the request may be yet to come."""
         report = Steered(ref, taken=True)
         return self._answers.answer(report) or [report]
 
-    def steer(self, text: str, handler: Handler = lambda _: []) -> list[Write]:
+    def steer(self, text: str) -> list[Write]:
         """Give the text to the turn that is running, if one is."""
-        if not (running := self._running.get(self.thread)):
-            return []
-        return [self._call("turn/steer", self._input(text) | {"expectedTurnId": running}, handler)]
+        return [self._send(*self._telling(text))] if self.thread in self._running else []
 
-    def tell(self, text: str, handler: Handler) -> list[Write]:
+    def answer_question(self, text: str) -> Exchange[None]:
         """Like `steer`, but if no turn is running, Codex begins one of its own."""
-        return self.steer(text, handler) or [self._call("turn/start", self._input(text), handler)]
+        if isinstance(reply := (yield Ask(*self._telling(text))), Failure):
+            advice = f"Send it as a prompt instead. Codex said: {clip(reply.message)}"
+            yield events.Notice("warning", "The answer came too late for Codex's turn", advice, "unanswered")
 
-    def _input(self, text: str) -> JsonObject:
-        return {"threadId": self.thread, "input": [{"type": "text", "text": text}]}
+    def _telling(self, text: str) -> tuple[str, JsonObject]:
+        params = {"threadId": self.thread, "input": [{"type": "text", "text": text}]}
+        running = self._running.get(self.thread)
+        return ("turn/steer", params | {"expectedTurnId": running}) if running else ("turn/start", params)
 
     def started(self, thread: str, id: str) -> list[Output]:
         self._running[thread] = id
         if (turn := self._turn) and thread == self.thread and turn.accepted and not turn.codex_id:
             turn.codex_id = id
-        return [*self._interrupts(), *self._offers()]
+        return self._send_what_is_due()
 
     def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
         id, turn = str(ended.get("id")), self._turn
@@ -114,64 +134,28 @@ class Turns:
             self._running.pop(thread, None)
         stopped = id in self._interrupted
         self._interrupted.discard(id)
-        if thread != self.thread:
-            return [self._clean(thread)] if stopped and left_commands else []
-        if turn and not turn.accepted:
+        own = thread == self.thread
+        if own and turn and not turn.accepted:
             turn.early_ending = ended, left_commands
-        elif turn and turn.codex_id == id:
-            return self._finish(turn, ended, left_commands)
-        elif ended.get("status") == "failed":
+        elif own and turn and turn.codex_id == id:
+            return self._run(self._finish(turn, ended, left_commands))
+        elif own and ended.get("status") == "failed":
             return [own_turn_failed(self._problem(ended.get("error")).message)]
-        elif stopped and left_commands and not turn:
-            return [self._clean(thread)]
+        elif stopped and left_commands and not (own and turn):
+            return [self._send(_CLEAN, {"threadId": thread})]
         return []
 
-    def _accepted(self, turn: _Turn, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            self._turn = None
-            message = f"Codex refused the prompt: {clip(reply.message, 2000)}"
-            return [Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message))]
-        turn.accepted = True
-        named = field(field(reply.result, "turn", dict), "id", str)
-        turn.codex_id = named or self._running.get(self.thread)
-        if turn.early_ending and turn.codex_id in (None, turn.early_ending[0].get("id")):
-            return self._finish(turn, *turn.early_ending)
-        return [*self._interrupts(), *self._offers()]
-
-    def _interrupts(self) -> list[Write]:
-        return self._interrupt_all() if self._turn and self._turn.stopping else []
-
-    def _interrupt_all(self) -> list[Write]:
-        due = {thread: id for thread, id in self._running.items() if id not in self._interrupted}
-        self._interrupted.update(due.values())
-        return [
-            self._call(
-                "turn/interrupt", {"threadId": thread, "turnId": id}, partial(self._interrupt_answered, id)
-            )
-            for thread, id in due.items()
-        ]
-
-    def _interrupt_answered(self, id: str, reply: Success | Failure) -> list[Output]:
-        if isinstance(reply, Failure):
-            self._interrupted.discard(id)  # The session repeats its cancel, which retries the interrupt.
-        return []
-
-    def _clean(self, thread: str, handler: Handler = lambda _: []) -> Write:
-        return self._call("thread/backgroundTerminals/clean", {"threadId": thread}, handler)
-
-    def _finish(self, turn: _Turn, ended: JsonObject, left_commands: bool) -> list[Output]:
-        self._turn, status = None, ended.get("status")
-        if status in ("completed", "interrupted"):
-            bookmark = f"{self.thread} {ended.get('id')}" if status == "completed" else None
-            report = Finished(
-                turn.id, "end_turn" if status == "completed" else "cancelled", bookmark=bookmark
-            )
-        else:
-            report = Finished(turn.id, error=self._problem(ended.get("error")))
+    def _finish(self, turn: _Turn, ended: JsonObject, left_commands: bool) -> Exchange[None]:
+        self._turn = None
+        match ended.get("status"):
+            case "completed":
+                report = Finished(turn.id, "end_turn", bookmark=f"{self.thread} {ended.get('id')}")
+            case "interrupted":
+                report = Finished(turn.id, "cancelled")
+            case _:
+                report = Finished(turn.id, error=self._problem(ended.get("error")))
         if turn.stopping and left_commands:
-            return [self._clean(self.thread, partial(self._cleaned, report))]
-        return self._answers.finish(report)
-
-    def _cleaned(self, report: Finished, reply: Success | Failure) -> list[Output]:
-        # If the clean-up failed, report nothing. The cancel then times out, and the kill ends the commands.
-        return self._answers.finish(report) if isinstance(reply, Success) else []
+            reply = yield Ask(_CLEAN, {"threadId": self.thread})
+            if isinstance(reply, Failure):
+                return  # With no report, the cancel times out, and the kill ends the commands.
+        yield from self._answers.finish(report)

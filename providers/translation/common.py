@@ -1,8 +1,7 @@
 """Lenient reading of an agent's messages, and the errors and notices that all translators share."""
 
 import re
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from ...protocol import jsonrpc
 from ...protocol.errors import Problem, Reason
@@ -12,7 +11,6 @@ from ...protocol.version import VERSION
 from ..interface import Lost, Noise, Output, Respond, Write
 
 T = TypeVar("T")
-Handler: TypeAlias = Callable[[jsonrpc.Success | jsonrpc.Failure], list[Output]]
 
 CLIENT = {"name": "turnkeeper", "title": "Turnkeeper", "version": VERSION}
 #: The counts in Anthropic's `usage` that add up to a request's input.
@@ -46,17 +44,6 @@ def write(message: jsonrpc.Message) -> Write:
     return Write(jsonrpc.encode(message))
 
 
-class Calls(jsonrpc.Calls[Handler]):
-    """A translator's requests, each with the function that handles its reply."""
-
-    def call(self, method: str, params: JsonObject, handler: Handler = lambda _: []) -> Write:
-        return write(self.make(method, params, handler))
-
-    def answered(self, reply: jsonrpc.Success | jsonrpc.Failure) -> list[Output]:
-        handler = self.settle(reply)
-        return handler(reply) if handler else []
-
-
 def elicitation_reply(order: Respond) -> JsonObject:
     return {"action": order.action, **({} if order.content is None else {"content": order.content})}
 
@@ -78,25 +65,9 @@ def needs_sign_in(cause: str, command: str, more: str = "") -> Problem:
     return Problem(Reason.AUTH_REQUIRED, message.rstrip())
 
 
-def in_another_process(cause: str) -> Problem:
-    message = f"The conversation is open in another process ({cause}). Close it there, then prompt again."
-    return Problem(Reason.START_FAILED, message)
-
-
 def says_gone(error: str) -> bool:
     """Whether an error from resuming says that the agent has no such conversation."""
     return bool(_GONE.search(error))
-
-
-def could_not_import(why: str) -> Lost:
-    """Report a failed import. Starting afresh instead would leave an empty conversation with the agent."""
-    return Lost(Problem(Reason.NOT_FOUND, f"The conversation could not be imported: {why}"), refused=True)
-
-
-def could_not_resume(cause: str) -> Lost:
-    """Report an error from resuming that may pass, so that the conversation is kept."""
-    problem = Problem(Reason.START_FAILED, f"The agent could not resume the conversation: {cause}")
-    return Lost(problem, resuming=True, answered=True)
 
 
 def retrying(cause: str, attempt: int | None = None, attempts: int | None = None) -> Notice:
