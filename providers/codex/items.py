@@ -17,6 +17,7 @@ from ..translation.common import field
 _SHELL = re.compile(r"(/usr(/local)?)?/bin/(ba|z)?sh")
 _STATUSES = {"completed": "completed", "failed": "failed", "declined": "failed", "interrupted": "cancelled"}
 _UNRECORDED = ("userMessage", "hookPrompt", "functionCallOutput", "enteredReviewMode", "exitedReviewMode")
+_STILL_RUNNING = text_content("[The command is still running in the background.]")
 
 
 def script(command: str) -> str:
@@ -131,6 +132,8 @@ class Items:
         #: The tool calls that have begun and not ended, each with its thread.
         self.open: dict[str, tuple[str, JsonObject]] = {}
         self._spools: dict[str, Spool] = {}
+        #: The commands that were still running when their turn ended.
+        self._in_background: set[str] = set()
         self._streamed: set[str | None] = set()
         #: By a subagent's thread: the ref and the title of the call that last gave it a task.
         self._tasks: dict[str, tuple[str, str]] = {}
@@ -167,10 +170,23 @@ class Items:
             self.open.pop(id, None)
             if (spool := self._spools.pop(id, None)) and not call.content:
                 call = evolve(call, content=[text_content(spool.whole())])
-            return [ToolUpdate(id, False, _STATUSES.get(str(item.get("status")), "completed"), given(call))]
+            # The first call of a background command was closed with its turn, so its result is a new call.
+            begins = id in self._in_background
+            self._in_background.discard(id)
+            return [ToolUpdate(id, begins, _STATUSES.get(str(item.get("status")), "completed"), given(call))]
         if item.get("type") == "contextCompaction":
             return [events.Compaction(id, "completed" if ends else "in_progress")] if own else []
         return [events.Raw(item)] if ends and item.get("type") not in _UNRECORDED else []
+
+    def close_background_commands(self, thread: str) -> list[Output]:
+        """Codex may end a turn while a command runs on, as a server does. That call has not failed."""
+        closed: list[Output] = []
+        for id, (owner, item) in self.open.items():
+            if owner == thread and item["type"] == "commandExecution":
+                self._in_background.add(id)
+                output = [text_content(self._spools[id].whole())] if id in self._spools else []
+                closed.append(ToolUpdate(id, False, "completed", {"content": [*output, _STILL_RUNNING]}))
+        return closed
 
     def end_turn(self, thread: str) -> bool:
         """Forget the thread's open tool calls. Returns whether any of them was a command."""

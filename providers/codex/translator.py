@@ -231,7 +231,10 @@ class CodexTranslator(BaseTranslator):
                 self._tokens.turn_started(thread)
                 return self._turns.started(thread, id)
             case "turn/completed", {"turn": dict(turn)}:
-                return self._turns.completed(thread, turn, left_commands=self._items.end_turn(thread))
+                stopped = turn.get("status") == "interrupted" or self._turns.is_stopping(str(turn.get("id")))
+                closed = [] if stopped else self._items.close_background_commands(thread)
+                left_commands = self._items.end_turn(thread)
+                return closed + self._turns.completed(thread, turn, left_commands=left_commands)
             case "serverRequest/resolved", {"requestId": int() | str() as id}:
                 return self._requests.resolved(id)
             case _ if not own:

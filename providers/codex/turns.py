@@ -73,6 +73,10 @@ class Turns:
         due = [(thread, id) for thread, id in self._running.items() if id not in self._interrupted]
         return [output for thread, id in due for output in self._run(self._interrupt(thread, id))]
 
+    def is_stopping(self, id: str) -> bool:
+        """Whether the commands of Codex's turn `id` are to be cleaned up when it ends."""
+        return id in self._interrupted or bool(self._turn and self._turn.stopping)
+
     def _interrupt(self, thread: str, id: str) -> Exchange[None]:
         self._interrupted.add(id)
         if isinstance((yield Ask("turn/interrupt", {"threadId": thread, "turnId": id})), Failure):

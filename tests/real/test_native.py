@@ -58,6 +58,19 @@ def test_file_edit_is_approved_with_its_diff(rig):
         ]
 
 
+@pytest.mark.agents("codex")
+def test_command_that_outlives_its_turn_is_not_failed_and_its_result_follows(rig):
+    session = rig.session(approve="all")
+    command = "until [ -e go ]; do sleep 0.1; done; echo over; exit 3"
+    session.run(rig.cue(Say(use("exec_command", cmd=command, yield_time_ms=250)), "It runs."))
+    (call,) = session.events.tools()
+    assert call["status"] == "completed" and "still running" in call["content"][-1]["content"]["text"]
+    (session.project.path / "go").touch()
+    result = session.wait("tool", status="failed")
+    assert (result["title"], result["rawOutput"]) == (command, {"exitCode": 3})
+    assert result["toolId"] != call["toolId"] and not session.events.of("raw")
+
+
 def add(rig, session):
     until(lambda: session.run(rig.cue("Is it there yet?")) and "add_up" in rig.model.requests[-1])
     tool = "mcp__sums__add_up" if rig.name == "claude" else "mcp__sums/add_up"

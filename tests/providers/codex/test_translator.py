@@ -145,6 +145,28 @@ def test_output_costs_no_more_than_its_size_and_stops_with_the_turn(codex):
     assert isinstance(codex.reports[-1], Finished)
 
 
+def test_command_that_outlives_its_turn_has_not_failed_and_its_result_is_a_new_call(codex):
+    start(codex)
+    notify(codex, "item/started", item=COMMAND)
+    notify(codex, "item/commandExecution/outputDelta", itemId="c", delta="Serving")
+    notify(codex, "turn/completed", turn={"id": "ours", "status": "completed"})
+    notify(codex, "item/completed", item=COMMAND | {"status": "failed", "exitCode": 3})
+    closed, finished, result = codex.reports[-3:]
+    output, note = (item["content"]["text"] for item in closed.call["content"])
+    assert (closed.begins, closed.status, output) == (False, "completed", "Serving")
+    assert "still running" in note and isinstance(finished, Finished)
+    assert (result.begins, result.status, result.call["title"]) == (True, "failed", "make")
+
+
+@pytest.mark.parametrize("status", ["interrupted", "completed"])
+def test_command_of_a_stopped_turn_is_not_said_to_run_on(codex, status):
+    start(codex)
+    notify(codex, "item/started", item=COMMAND)
+    codex.obey(Cancel())
+    notify(codex, "turn/completed", turn={"id": "ours", "status": status})
+    assert [update.status for update in codex.of(ToolUpdate)] == ["in_progress"]
+
+
 def test_only_the_end_of_an_endless_output_is_held(codex):
     notify(codex, "item/started", item=COMMAND)
     for letter in "abcde":
