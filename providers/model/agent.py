@@ -9,15 +9,15 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
+from trio.lowlevel import FdStream
 
 from ...protocol import acp, jsonrpc
 from ...protocol.convert import from_json
-from ...protocol.errors import Invalid, NotFound, Reason, Refused
+from ...protocol.errors import Invalid, Reason, Refused
 from ...protocol.text import JsonObject, loads
 from ...protocol.version import VERSION
 from ..interface import FOLDER_VARIABLE
 from ..redaction import secrets_in
-from ..translation.common import field
 from .client import Client
 from .content import Finisher
 from .endpoint import Endpoint, http_client
@@ -31,13 +31,11 @@ _HELLO = {
     "protocolVersion": acp.VERSION,
     "agentInfo": {"name": "turnkeeper-model", "title": "Turnkeeper's built-in agent", "version": VERSION},
     "agentCapabilities": {
-        "loadSession": True,
         "sessionCapabilities": {"resume": {}},
         "promptCapabilities": {"image": True, "embeddedContext": True},
         "mcpCapabilities": {"http": True},
     },
 }
-_SESSION_METHODS = [f"session/{name}" for name in ("new", "load", "resume", "set_config_option", "prompt")]
 
 
 class Agent:
@@ -48,14 +46,20 @@ class Agent:
         self._nursery = nursery
         self._peer = Peer(acp.cancel_request)
         self._finish = Finisher([key])
-        self._takes_notices = False
         self._session: Session | None = None
         self._turn: trio.CancelScope | None = None
 
-    async def serve(self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream) -> None:
-        await self._peer.run(incoming, outgoing, self._handle)
+    async def serve(self, signals: AsyncIterator[int]) -> None:
+        """Returns when the input has ended or a signal has come, and the MCP servers have been closed."""
+        async with trio.open_nursery() as serving:
 
-    async def aclose(self) -> None:
+            @serving.start_soon
+            async def stop_at_signal() -> None:
+                await anext(signals)
+                serving.cancel_scope.cancel()
+
+            await self._peer.run(FdStream(os.dup(0)), FdStream(os.dup(1)), self._handle)
+            serving.cancel_scope.cancel()
         if self._turn:
             self._turn.cancel()
         if self._session:
@@ -109,41 +113,33 @@ class Agent:
         session = self._session
         match method, params:
             case "initialize", _:
-                offered = field(field(params, "clientCapabilities", dict), "session", dict)
-                self._takes_notices = field(offered, "notices", dict) is not None
                 return _HELLO
-            case "session/new", {"cwd": str(cwd), "mcpServers": list(servers)} if not session:
+            case "session/new", {"cwd": str(cwd), "mcpServers": list(servers)}:
                 id = uuid.uuid4().hex
-                return {"sessionId": id, **await self._open(method, id, cwd, acp.objects(servers))}
-            case "session/load" | "session/resume", {"sessionId": str(id), "cwd": str(cwd)} if not session:
-                return await self._open(method, id, cwd, acp.objects(field(params, "mcpServers", list)))
+                return {"sessionId": id, **await self._open(id, cwd, servers, create=True)}
+            case "session/resume", {"sessionId": str(id), "cwd": str(cwd), "mcpServers": list(servers)}:
+                return await self._open(id, cwd, servers, create=False)
             case "session/set_config_option", {"configId": "model", "value": str(model)} if session:
                 session.model = model
                 return {"configOptions": session.options()}
             case "session/prompt", {"prompt": list(blocks)} if session:
                 return {"stopReason": await session.prompt(acp.objects(blocks))}
-        if method in _SESSION_METHODS:
-            message = f"`{method}` is out of order, or its parameters are wrong."
-            raise Invalid(message)
-        raise NotFound("Method not found", code=jsonrpc.METHOD_NOT_FOUND)
+        raise Invalid(f"`{method}` is unknown or out of order, or its parameters are wrong.")
 
-    async def _open(self, method: str, id: str, cwd: str, servers: list[JsonObject]) -> JsonObject:
+    async def _open(self, id: str, cwd: str, servers: list[JsonObject], *, create: bool) -> JsonObject:
+        if self._session:
+            raise Invalid("This process has opened a conversation already.")
         if not id.isalnum():
             raise Gone("There is no such conversation.")
         self._folder.mkdir(0o700, exist_ok=True)
-        log = Log(self._folder / f"{id}.jsonl", create=method == "session/new")
+        log = Log(self._folder / f"{id}.jsonl", create=create)
         self._finish = Finisher([self._key, *secrets_in(os.environ, servers)])
-        client = Client(self._peer, id, self._finish.redact, takes_notices=self._takes_notices)
+        client = Client(self._peer, id, self._finish.redact)
         endpoint = Endpoint(self._settings, self._key, http_client(self._settings.base_url))
         self._session = session = Session(self._settings, endpoint, log, Path(cwd), client, self._finish)
-        session.pick_up(replay=method == "session/load")
+        session.pick_up()
         await session.connect(servers, self._nursery)
         return {"configOptions": session.options()}
-
-
-async def _cancel_at_signal(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
-    await anext(signals)
-    scope.cancel()
 
 
 async def main() -> None:
@@ -153,12 +149,7 @@ async def main() -> None:
     folder = Path(os.environ.pop(FOLDER_VARIABLE))
     with trio.open_signal_receiver(signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
-            agent = Agent(settings, key, folder, nursery)
-            async with trio.open_nursery() as serving:
-                serving.start_soon(_cancel_at_signal, signals, serving.cancel_scope)
-                await agent.serve(trio.lowlevel.FdStream(os.dup(0)), trio.lowlevel.FdStream(os.dup(1)))
-                serving.cancel_scope.cancel()
-            await agent.aclose()
+            await Agent(settings, key, folder, nursery).serve(signals)
             nursery.cancel_scope.cancel()
 
 

@@ -12,7 +12,7 @@ from .history import Call, Result, Text
 from .peer import Peer
 from .tools.tool import Action
 
-_CHUNKS = {"text": "agent_message_chunk", "thinking": "agent_thought_chunk", "user": "user_message_chunk"}
+_CHUNKS = {"text": "agent_message_chunk", "thinking": "agent_thought_chunk"}
 
 
 @frozen
@@ -28,15 +28,13 @@ class Client:
     _peer: Peer
     _session_id: str
     _redact: Callable[[str], str]
-    _takes_notices: bool
 
     def _update(self, kind: str, fields: JsonObject) -> None:
         params = {"sessionId": self._session_id, "update": {"sessionUpdate": kind, **fields}}
         self._peer.send(jsonrpc.Notification("session/update", params))
 
-    def _diff(self, action: Action) -> list[JsonObject]:
-        diff = action.diff or {}
-        return [{name: value and self._redact(value) for name, value in diff.items()}] if diff else []
+    def _redacted(self, diff: JsonObject) -> JsonObject:
+        return {name: value and self._redact(value) for name, value in diff.items()}
 
     def _description(self, call: Call, action: Action | None) -> JsonObject:
         described = {"toolCallId": call.id, "name": call.name, "title": call.name, "rawInput": call.arguments}
@@ -44,17 +42,14 @@ class Client:
             return described
         locations = [{"path": str(action.path)}] if action.path else []
         shown = {"title": action.title, "kind": action.kind, "locations": locations}
-        return described | shown | ({"content": self._diff(action)} if action.diff else {})
+        return described | shown | ({"content": [self._redacted(action.diff)]} if action.diff else {})
 
     def say(self, kind: str, words: str) -> None:
         self._update(_CHUNKS[kind], {"content": acp.text_block(words)})
 
     def notice(self, title: str, description: str) -> None:
         description = self._redact(description)  # Servers quote keys in their errors.
-        if self._takes_notices:
-            self._update("notice", {"severity": "warning", "title": title, "description": description})
-        else:
-            self.say("thinking", f"[{title}. {description}]\n")
+        self._update("notice", {"severity": "warning", "title": title, "description": description})
 
     def usage(self, read: int, written: int, size: int) -> None:
         """Report one request's tokens."""
@@ -77,7 +72,7 @@ class Client:
         content = [{"type": "content", "content": block} for block in blocks]
         fields: JsonObject = {"toolCallId": result.id, "status": "failed" if result.is_error else "completed"}
         if action and action.diff and not result.is_error:
-            content[:0] = self._diff(action)
+            content.insert(0, self._redacted(action.diff))
         if result.synthetic:
             fields["_meta"] = {acp.SYNTHETIC: result.synthetic}
         self._update("tool_call_update", {**fields, "content": content})

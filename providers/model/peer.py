@@ -6,12 +6,14 @@ from contextlib import suppress
 from typing import TypeAlias
 
 import trio
+from trio.abc import ReceiveStream, SendStream
 
 from ...protocol import jsonrpc
 from ...protocol.lines import LineFramer, LineTooLong
 from ...protocol.text import JsonObject
 
 Answer: TypeAlias = jsonrpc.Success | jsonrpc.Failure
+Handle: TypeAlias = Callable[[jsonrpc.Request | jsonrpc.Notification], None]
 
 
 class Hangup(Exception):
@@ -47,12 +49,7 @@ class Peer:
             self.send(self._abandon(request.id))
             raise
 
-    async def run(
-        self,
-        incoming: trio.abc.ReceiveStream,
-        outgoing: trio.abc.SendStream,
-        handle: Callable[[jsonrpc.Request | jsonrpc.Notification], None],
-    ) -> None:
+    async def run(self, incoming: ReceiveStream, outgoing: SendStream, handle: Handle) -> None:
         """Returns when the input ends."""
         framer = LineFramer()
         async with trio.open_nursery() as nursery:
@@ -67,15 +64,13 @@ class Peer:
         for sender in self._calls.open.values():
             sender.close()
 
-    def _take(
-        self, message: jsonrpc.Message, handle: Callable[[jsonrpc.Request | jsonrpc.Notification], None]
-    ) -> None:
+    def _take(self, message: jsonrpc.Message, handle: Handle) -> None:
         if isinstance(message, jsonrpc.Request | jsonrpc.Notification):
             handle(message)
         elif (sender := self._calls.settle(message)) is not None:
             sender.send_nowait(message)
 
-    async def _write(self, outgoing: trio.abc.SendStream) -> None:
+    async def _write(self, outgoing: SendStream) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for message in self._unwritten:
                 await outgoing.send_all(jsonrpc.encode(message).encode() + b"\n")

@@ -13,7 +13,7 @@ from .context import Context
 from .dispatch import Dispatcher
 from .endpoint import Endpoint
 from .errors import Fault
-from .history import Assistant, Result, User, text_of
+from .history import Result, User
 from .instructions import system_prompt
 from .log import Log
 from .mcp.server import Server
@@ -51,19 +51,13 @@ class Session:
         configured = dict.fromkeys(filter(None, [self._settings.model]))
         return [select("model", "Model", self.model, configured, any_value=True)]
 
-    def pick_up(self, *, replay: bool) -> None:
+    def pick_up(self) -> None:
         """Close the calls that the last process left open. The log's file is not changed."""
         written = set(map(id, self._log.history))
         self._log.history = repair(self._log.history, self._log.started, self._finish)
         for item in self._log.history:
-            if isinstance(item, Result):
-                if replay or (item.synthetic and id(item) not in written):
-                    self._client.result(item)
-            elif replay:
-                if text := text_of(item):
-                    self._client.say("user" if isinstance(item, User) else "text", text)
-                for call in item.calls if isinstance(item, Assistant) else []:
-                    self._client.announce(call)
+            if isinstance(item, Result) and item.synthetic and id(item) not in written:
+                self._client.result(item)
 
     async def connect(self, servers: list[JsonObject], nursery: trio.Nursery) -> None:
         """Connect to the MCP servers. If a server fails, send a notice and go on without its tools."""

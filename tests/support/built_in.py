@@ -49,15 +49,15 @@ class Rig:
         status, headers, body, then = self.model.respond(request.url.path, request.headers, request.content)
         return httpx.Response(status, headers=headers, stream=_Body(body, then))
 
-    def reopen(self, replay=False):
+    def reopen(self):
         """As a new process would."""
         if self.log:
             self.log.close()
         self.log, finish = Log(self.path, create=not self.path.exists()), Finisher([KEY])
-        client = Client(self, "s", finish.redact, takes_notices=True)
+        client = Client(self, "s", finish.redact)
         endpoint = Endpoint(self.settings, KEY, self._http)
         self.session = Session(self.settings, endpoint, self.log, self.cwd, client, finish)
-        self.session.pick_up(replay=replay)
+        self.session.pick_up()
 
     def __enter__(self):
         return self

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from ....protocol import jsonrpc
+from ....protocol.acp import dig
 from ....protocol.text import dumps
 from ...translation.common import field
 
@@ -52,9 +53,6 @@ def of_request(request: jsonrpc.Request, version: str, tools: dict[str, Mirrored
     if request.method == "tools/call":
         headers["mcp-name"] = _encode(name := request.params["name"])
         for header, path in tools.get(name, {}).items():
-            value = request.params["arguments"]
-            for step in path:
-                value = value.get(step) if isinstance(value, dict) else None
-            if value is not None:
+            if (value := dig(request.params["arguments"], *path)) is not None:
                 headers[header] = _encode(value)
     return headers

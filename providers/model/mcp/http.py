@@ -1,7 +1,7 @@
 """An MCP server on streamable HTTP, with or without a session."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import math
+from contextlib import suppress
 
 import httpx
 import trio
@@ -90,17 +90,7 @@ class Http:
 
     async def listen(self) -> None:
         """After a handshake, take the messages that belong to no request, for as long as any can come."""
-        reader, failures = SseReader(), 0
-        while True:
-            failures += 1
-            with suppress(*_UNREADABLE):
-                async with self._reopen(reader) as response:
-                    if _is_stream(response):
-                        failures = 0
-                        await self._read(response, reader)
-                    elif not response.is_server_error:
-                        return  # The server offers no such stream, or has ended the session.
-            await trio.sleep(max(_SHORTEST_WAIT, reader.retry, min(2**failures - 1, _LONGEST_WAIT)))
+        await self._follow(SseReader(), math.inf)
 
     async def _tell(self, message: jsonrpc.Message) -> None:
         with suppress(httpx.HTTPError):
@@ -134,29 +124,31 @@ class Http:
 
     async def _resume(self, reader: SseReader) -> Answer:
         """Wait for the answer on new connections. The request is never sent again: it may have run."""
-        failures = 0
-        while reader.last_id and failures < _RESUME_ATTEMPTS:
+        if reader.last_id:
             await trio.sleep(max(_SHORTEST_WAIT, reader.retry))
+            if answer := await self._follow(reader, _RESUME_ATTEMPTS):
+                return answer
+        raise Hangup("it sent no answer")
+
+    async def _follow(self, reader: SseReader, attempts: float) -> Answer | None:
+        """Read streams opened with GET, each from after the last event seen, until one brings an answer."""
+        failures = 0
+        while failures < attempts:
             failures += 1
-            with suppress(httpx.HTTPError):
-                async with self._reopen(reader) as response:
+            reader.reconnect()
+            sent = httpx.Headers(self._headers)
+            if reader.last_id:
+                sent.update({b"last-event-id": reader.last_id})
+            with suppress(*_UNREADABLE):
+                async with self._client.stream("GET", self._url, headers=sent) as response:
                     if _is_stream(response):
                         failures = 0
                         if answer := await self._read(response, reader):
                             return answer
                     elif not response.is_server_error:
-                        break
-        raise Hangup("it sent no answer")
-
-    @asynccontextmanager
-    async def _reopen(self, reader: SseReader) -> AsyncIterator[httpx.Response]:
-        """Open a stream with GET, from after the last event that `reader` has seen."""
-        reader.reconnect()
-        sent = httpx.Headers(self._headers)
-        if reader.last_id:
-            sent.update({b"last-event-id": reader.last_id})
-        async with self._client.stream("GET", self._url, headers=sent) as response:
-            yield response
+                        break  # The server offers no such stream, or has ended the session.
+            await trio.sleep(max(_SHORTEST_WAIT, reader.retry, min(2**failures - 1, _LONGEST_WAIT)))
+        return None
 
     async def _read(self, response: httpx.Response, reader: SseReader) -> Answer | None:
         """Take a stream's messages until it brings an answer, ends or breaks."""

@@ -73,13 +73,6 @@ async def test_result_made_up_on_load_is_finished_and_shown_like_a_real_one(rig,
     rig.reopen()
     (text,) = rig.results
     assert KEY not in text and len(text) <= 30_000 and not rig.log.started
-    rig.updates.clear()
-    rig.reopen(replay=True)
-    assert [update["sessionUpdate"] for update in rig.updates] == [
-        "user_message_chunk",
-        "tool_call",
-        "tool_call_update",
-    ]
 
 
 @on_mock_clock
