@@ -111,6 +111,18 @@ UPDATES = [
 @pytest.mark.parametrize(("name", "fields", "report"), UPDATES)
 def test_each_kind_of_update(name, fields, report):
     assert update(opened(), name, **fields) == ([report] if report else [])
+    assert well_formed_update(name, **fields) == ([report] if report else [])
+
+
+def well_formed_update(name, **fields):
+    """With the `jsonrpc` member, the line is read by `common_lines`."""
+    params = {"sessionId": "s", "update": {"sessionUpdate": name, **fields}}
+    return hear(opened(), jsonrpc="2.0", method="session/update", params=params)
+
+
+def test_well_formed_update_keeps_to_the_limit_on_depth():
+    (lost,) = well_formed_update("tool_call", toolCallId="t", rawInput=json.loads("[" * 130 + "]" * 130))
+    assert lost.problem.reason == "limit"
 
 
 def test_another_sessions_text_is_not_this_conversations():
