@@ -234,6 +234,8 @@ class Tool(Call):
 
     type: ClassVar[str] = "tool"
     tool_id: str
+    #: True in the call's first event. Events stored by version 0.2.0 or earlier lack it.
+    opens: bool | None = None
     #: `pending`, `in_progress`, `completed`, `failed` or `cancelled`.
     status: str | None = None
     #: Turnkeeper supplied the result, because the agent gave none.
@@ -272,6 +274,9 @@ class ApprovalResolved:
     by: str
     #: Why the call was denied.
     message: str | None = None
+    #: The NAME or the LEVEL in `by`. Events stored by version 0.2.0 or earlier lack them.
+    rule: str | None = None
+    level: str | None = None
 
 
 @frozen

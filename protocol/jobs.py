@@ -118,6 +118,9 @@ class Job(JobSettings):
     #: The usage of the session and its descendants that is not the job's. The budgets count from it.
     tokens_before: int = 0
     cost_before: float = 0
+    #: While the job is open: what it and its children have spent, if their agents report it.
+    tokens: int | None = None
+    cost: JsonObject | None = None
     #: As in `job.ended`, from when the job begins to stop.
     outcome: str | None = None
     reason: str | None = None

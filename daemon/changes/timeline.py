@@ -46,6 +46,7 @@ class Point:
             "description": self.description,
             "time": self.snapshot.time,
             "turnId": self.turn_id,
+            "beforeTurn": self.number if self.kind == "before" else None,
             "commit": self.snapshot.commit,
             "head": self.snapshot.head,
         }
@@ -95,13 +96,15 @@ class Timeline:
             self._past = list(dict.fromkeys([*past, *self._past, *[saved.name] * edited]))
 
     def describe(self, repository: str) -> Checkpoints:
-        kept = set(self._past)
+        kept, next_undo = set(self._past), self._past[-1] if self._past else None
+        turns = {f"before-{number}": number for number in range(1, len(self._turn_ids) + 1)}
         return {
             "repository": repository,
             "checkpoints": [point.describe() for point in self.points],
-            "nextUndo": self._past[-1] if self._past else None,
+            "nextUndo": next_undo,
+            "nextUndoTurn": turns.get(next_undo or ""),
             "nextRedo": self._future[-1][0].name if self._future else None,
-            "undoneTurns": [n for n in range(1, len(self._turn_ids) + 1) if f"before-{n}" not in kept],
+            "undoneTurns": [number for name, number in turns.items() if name not in kept],
         }
 
     def named(self, name: str) -> Point:

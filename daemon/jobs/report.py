@@ -15,7 +15,6 @@ from ...protocol.limits import PAGE_BYTES
 from ...protocol.spending import TotalUsage
 from ...protocol.text import clip, dumps
 from ..sessions.api import Sessions
-from .summary import spent_by
 
 _DAY = 24 * 3600
 _GROUPS = ("needs_you", "ready", "working", "landed", "over")
@@ -69,7 +68,7 @@ async def _describe(
         tokens, cost = ended.tokens, ended.cost
     else:
         assert session.job
-        (group, message, next), (tokens, cost) = _while_open(session), spent_by(session.job, session)
+        (group, message, next), tokens, cost = _while_open(session), session.job.tokens, session.job.cost
     turns = history.marked(id, events.TurnEnded.type, *during)
     words = (await sessions.events.last_message(id, turns[-1].seq)).strip() if turns else ""
     denied = [

@@ -8,24 +8,11 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Refused
-from ...protocol.jobs import Job
-from ...protocol.spending import TotalUsage
-from ...protocol.text import JsonObject
 from ..changes.comparisons import diff
 from ..sessions.api import Sessions
 from .values import Record
 
 _DIFF_SECONDS = 10
-
-
-def spent_by(job: Job, session: m.Session) -> tuple[int | None, JsonObject | None]:
-    """The tokens and the cost of the session's latest job. Each is None if no agent has reported it."""
-    total, tokens, cost = session.total_usage or TotalUsage.of([session.usage]), None, None
-    if job.began is not None and (total.input_tokens or total.output_tokens):
-        tokens = (total.input_tokens or 0) + (total.output_tokens or 0) - job.tokens_before
-    if job.began is not None and total.cost:
-        cost = total.cost | {"amount": round(total.cost["amount"] - job.cost_before, 9)}
-    return tokens, cost
 
 
 async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | None:
@@ -40,8 +27,9 @@ async def summed_up(sessions: Sessions, session_id: str, record: Record) -> Reco
     """`record` ends the job."""
     (*before, ended), session = record.events, sessions.get(session_id)
     assert session.job and isinstance(ended, events.JobEnded)
-    tokens, cost = spent_by(session.job, session)
     # A Stop does not wait for git.
     wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
     diff = await _diff_size(sessions, session_id) if wanted else None
-    return evolve(record, events=[*before, evolve(ended, tokens=tokens, cost=cost, diff=diff)])
+    return evolve(
+        record, events=[*before, evolve(ended, tokens=session.job.tokens, cost=session.job.cost, diff=diff)]
+    )

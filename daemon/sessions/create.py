@@ -28,6 +28,7 @@ from ...protocol.methods import (
     Worktree,
 )
 from ...protocol.text import JsonObject, clip
+from ...protocol.transcript import title_from
 from ...providers.registry import no_such_provider
 from ..changes import new_worktree
 from ..changes.worktrees import free_name
@@ -201,7 +202,8 @@ class Creator:
         else:
             stored = environment.updated(self._resources, StoredEnvironment(), request)
         profile = self._profile(request.provider, request.cwd, request, stored)
-        profile = evolve(profile, delegate=bool(request.delegate))
+        title = request.title or title_from(request.title_from or "")
+        profile = evolve(profile, title=title, delegate=bool(request.delegate))
         if child:
             profile = evolve(profile, id=child.id, parent_id=child.parent_id)
         joined = None if request.worktree else self._worktree_around(profile.cwd)

@@ -13,6 +13,7 @@ from ...protocol.jobs import Job
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import Process, Session, SessionList, Turn
 from ...protocol.outcomes import Ended, ending_of, failure_of
+from ...protocol.spending import TotalUsage
 from ...protocol.text import dumps
 from ...protocol.transcript import title_from
 from .actor.auto_approve import level_of
@@ -25,12 +26,20 @@ _LONGEST_LIST = 1000
 _SESSIONS_A_PASS = 25
 
 
-def _job(profile: Profile) -> Job | None:
-    """Clients subtract these figures from the session's, so they include what other clients' turns spent."""
-    job, (tokens, cost) = profile.job, profile.spent_beside_job
-    if job is None or not (tokens or cost):
+def _job(profile: Profile, total: TotalUsage) -> Job | None:
+    """The latest job, with what it has spent. Other clients' turns are no part of that."""
+    if (job := profile.job) is None:
+        return None
+    tokens, cost = profile.spent_beside_job
+    job = evolve(job, tokens_before=job.tokens_before + int(tokens), cost_before=job.cost_before + cost)
+    if not job.is_open or job.began is None:
         return job
-    return evolve(job, tokens_before=job.tokens_before + int(tokens), cost_before=job.cost_before + cost)
+    counted = (total.input_tokens or 0) + (total.output_tokens or 0)
+    return evolve(
+        job,
+        tokens=counted - job.tokens_before if counted else None,
+        cost=total.cost and total.cost | {"amount": round(total.cost["amount"] - job.cost_before, 9)},
+    )
 
 
 def _lacking(reported_by: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -77,6 +86,7 @@ class Describer:
         active, ending = journal.summary(session_id)
         ended = ending.body if ending and isinstance(ending.body, Ended) else None
         waiting = journal.delegation.descendants(session_id, "waiting") if profile.delegate else None
+        total = journal.delegation.total_usage(session_id, state.usage) if profile.delegate else None
         return Session(
             session_id=session_id,
             provider=profile.provider,
@@ -105,7 +115,7 @@ class Describer:
             sandbox=profile.sandbox,
             forked_from=profile.forked_from,
             error=error,
-            job=_job(profile),
+            job=_job(profile, total or TotalUsage.of([state.usage])),
             last_outcome=ended.outcome if ended else None,
             last_error=failure_of(ended) if ended else None,
             last_ending=ending_of(ended, ending.seq) if ending and ended else None,
@@ -115,7 +125,7 @@ class Describer:
             parent_id=profile.parent_id,
             waiting_children=waiting or None,
             working=state.working and not error,
-            total_usage=journal.delegation.total_usage(session_id, state.usage) if profile.delegate else None,
+            total_usage=total,
         )
 
     async def measured(self, sessions: list[Session]) -> list[Session]:

@@ -103,6 +103,8 @@ class Checkpoint(TypedDict):
     description: str
     time: float
     turnId: str | None
+    #: The N of `before-N`. Null for the other checkpoints.
+    beforeTurn: int | None
     #: The git commit whose tree has the files, and the commit that was checked out.
     commit: str
     head: str | None
@@ -115,6 +117,8 @@ class Checkpoints(TypedDict):
     #: The names of the checkpoints that an undo and a redo would restore. Null if there is nothing to do.
     nextUndo: str | None
     nextRedo: str | None
+    #: The number of the turn that an undo would go back to before. Null if it would go anywhere else.
+    nextUndoTurn: int | None
     #: The numbers of the turns that have been undone, and not redone.
     undoneTurns: list[int]
 

@@ -55,6 +55,8 @@ class SessionCreate(Method[Json[Session]]):
     #: More hosts that the sandbox may reach, and ports of the machine's loopback.
     allow_hosts: list[str] | None = field(default=None, validator=check_hosts)
     allow_ports: list[int] | None = field(default=None, validator=check_ports)
+    #: With no `title`: make the title from the first line of this text, such as the prompt that is to come.
+    title_from: str | None = None
 
     def __attrs_post_init__(self) -> None:
         check_environment(self.env, self.set_env, self.pass_env)

@@ -26,7 +26,7 @@ def _from_checkpoints(offer: Callable[[m.Checkpoint], str | None]) -> Callable[.
 
 
 complete_checkpoint = _from_checkpoints(lambda point: point["name"])
-_complete_turn = _from_checkpoints(lambda point: point["name"].partition("before-")[2])
+_complete_turn = _from_checkpoints(lambda point: str(point["beforeTurn"] or ""))
 
 
 def turn_option(name: str, text: str) -> Callable[[F], F]:

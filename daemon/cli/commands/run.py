@@ -14,7 +14,7 @@ from ....protocol.errors import Refused
 from ....protocol.job_text import progress
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
-from ....protocol.transcript import first_text, title_from
+from ....protocol.transcript import first_text
 from ..args.completion import complete_branch
 from ..args.defaults import WithDefaults
 from ..args.environment import environment_fields, environment_for, own_environment
@@ -105,9 +105,10 @@ def run(
     request = m.SessionCreate(
         "",
         cwd,
-        title or title_from(first_text(turn.prompt)),
+        title,
         turn.config(None),
         approve=unless_default(approve),
+        title_from=first_text(turn.prompt),
         worktree=tree,
         delegate=delegate,
         sandbox=sandbox,

@@ -24,7 +24,7 @@ _force_option = click.option(
 
 
 def _about(client: Client, session_id: str, point: m.Checkpoint) -> str:
-    if not (point["turnId"] and point["name"].startswith("before-")):
+    if not (point["turnId"] and point["beforeTurn"]):
         return point["description"]
     prompt = client.call(m.TurnPrompt(session_id, point["turnId"]))["prompt"]
     return f"{point['description']}: {clip(one_line(text_of(prompt[-1])[:200]), 60)}"

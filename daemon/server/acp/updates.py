@@ -182,8 +182,7 @@ class UpdateBuilder:
 
     def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
         id = tool.tool_id
-        # An id ends with the seq of the event that introduces it, so this works from any cursor.
-        if begins := id.endswith(f"-{seq}"):
+        if tool.opens:
             self._calls[id] = tool = evolve(tool, title=tool.title or tool.name or "Tool")
         elif id in self._calls:
             self._calls[id] = patched(self._calls[id], tool)
@@ -203,7 +202,7 @@ class UpdateBuilder:
             fields["content"] = [*whole.get("content", []), text_content(tool.note)]
         if fields.get("status") in ("completed", "failed"):
             self._calls.pop(id, None)
-        return _update("tool_call" if begins else "tool_call_update", toolCallId=id, **fields)
+        return _update("tool_call" if tool.opens else "tool_call_update", toolCallId=id, **fields)
 
     def _settings(self, options: list[JsonObject]) -> list[JsonObject]:
         offered = settings(options, self._capabilities)

@@ -54,7 +54,7 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
         oldest = next(iter(state.tools))
         _close(step, {oldest: state.tools[oldest]}, "failed")
     tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
-    step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
+    step.record(events.Tool(tool_id=tool.id, opens=True, status=tool.status, **tool.call), tool.turn_id)
     state.tool_began_at = step.now
     # Text after a call is a new message, unless the agent's own id says otherwise.
     if state.message and state.message[1] is None:
@@ -258,7 +258,9 @@ def _mark_allowed(step: Step, approval: OpenApproval) -> None:
 def _resolve(step: Step, approval_id: str, option_id: str | None, by: str, why: str | None = None) -> None:
     approval = step.state.approvals[approval_id]
     step.state.approvals = _without(step.state.approvals, approval_id)
-    step.record(events.ApprovalResolved(approval_id, option_id, by, why), approval.turn_id)
+    kind, _, name = by.partition(":")
+    rule, level = name if kind == "rule" else None, name if kind == "approve" else None
+    step.record(events.ApprovalResolved(approval_id, option_id, by, why, rule, level), approval.turn_id)
     if isinstance(step.state.process, Starting | Ready):
         who = (
             "The user denied this call, and said:"

@@ -65,6 +65,11 @@ def test_history_is_the_live_branch_without_claudes_own_notes(store):
     ]
 
 
+def test_an_imported_call_is_marked_as_opening_so_that_an_editor_shows_it(store):
+    (call,) = claude_files.history(store("id", run("1", None, "true")), CWD, "id")
+    assert call.opens
+
+
 def test_long_history_keeps_its_end_and_says_so(store):
     env = store("id", *(entry(str(n), str(n - 1), "user", f"prompt {n}") for n in range(2001)))
     notice, first, *_, last = claude_files.history(env, CWD, "id")

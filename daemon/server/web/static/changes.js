@@ -81,18 +81,15 @@ async function drawChanges(request) {
   ];
 }
 
-/** The number of the turn that a checkpoint was taken before, if it was. */
-const turnAfter = (name) => Number(name?.match(/^before-(\d+)$/)?.[1]) || undefined;
-
 /** Opens the changes of the turn with this id, or else all of them. */
 export function showChanges(session, turnId) {
   const { sessionId, worktree } = session;
   let turnIds = new Map();
-  let latest;
+  let latest, undoneNext;
   const picker = h("select", { "aria-label": "Which changes", onchange: () => showPicked() });
   const picked = () => Number(picker.value) || undefined;
   // Undo names its target, so that it does what its label says even if another turn has run since.
-  const target = (turn = picked() ?? turnAfter(undo.value)) => (turn ? { turn } : { to: undo.value });
+  const target = (turn = picked() ?? undoneNext) => (turn ? { turn } : { to: undo.value });
   const undo = h("button", { onclick: single(() => restore("session.undo", target())) });
   const redo = h("button", { onclick: single(() => restore("session.redo")) }, icon("resume"), "Redo");
   const landing = h("button.primary", { onclick: () => (element.close(), land(session)) }, "Land…");
@@ -110,8 +107,8 @@ export function showChanges(session, turnId) {
 
   async function showPicked() {
     const turn = picked();
-    const next = turnAfter(undo.value);
-    fill(undo, icon("undo"), turn ? `Undo to before turn ${turn}` : next ? `Undo turn ${next}` : "Undo");
+    const label = turn ? `Undo to before turn ${turn}` : undoneNext ? `Undo turn ${undoneNext}` : "Undo";
+    fill(undo, icon("undo"), label);
     undo.disabled = !turn && !undo.value;
     sheet.ariaBusy = "true";
     const parts = [turn && drawPrompt(turnIds.get(turn)), drawChanges({ sessionId, turn })];
@@ -121,11 +118,10 @@ export function showChanges(session, turnId) {
   }
 
   async function showTurns(wantedId) {
-    const { checkpoints, nextUndo, nextRedo, undoneTurns } = await rpc.insist("session.checkpoints", {
-      sessionId,
-    });
-    const starts = checkpoints.filter(({ name }) => turnAfter(name)).reverse();
-    turnIds = new Map(starts.map(({ name, turnId }) => [turnAfter(name), turnId]));
+    const recorded = await rpc.insist("session.checkpoints", { sessionId });
+    const { checkpoints, nextUndo, nextRedo, undoneTurns } = recorded;
+    const starts = checkpoints.filter(({ beforeTurn }) => beforeTurn).reverse();
+    turnIds = new Map(starts.map(({ beforeTurn, turnId }) => [beforeTurn, turnId]));
     const option = ([value, id], n) => {
       const name = `Turn ${value}${undoneTurns.includes(value) ? " (undone)" : ""}`;
       const element = h("option", { value, selected: id === wantedId }, name);
@@ -136,6 +132,7 @@ export function showChanges(session, turnId) {
     fill(picker, h("option", { value: "" }, "All changes"), [...turnIds].map(option));
     if (wantedId && !picked())
       fill(outcome, h("p.caution", {}, "That turn's files were not recorded, so these are all the changes."));
+    undoneNext = recorded.nextUndoTurn;
     [undo.value, redo.disabled, tools.disabled] = [nextUndo ?? "", !nextRedo, false];
     await showPicked();
   }

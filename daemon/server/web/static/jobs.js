@@ -26,16 +26,15 @@ function activity({ state, until, resumesAt, after }) {
 }
 
 /** Each budget that the job has: its name, what is spent, the most, and both in words. */
-function budgets(job, usage) {
+function budgets(job) {
   const seconds = job.began ? Math.max(0, Math.floor(now() - job.began)) : 0;
-  const tokens = (usage.inputTokens ?? 0) + (usage.outputTokens ?? 0) - job.tokensBefore;
-  const price = (amount) => money({ ...usage.cost, amount });
+  const price = (amount) => money({ ...job.cost, amount });
   const figure = (value) => value.toLocaleString("en");
   return [
     ["Turn", job.turns + job.otherTurns, job.maxTurns + job.otherTurns, figure],
     ["Time", seconds, job.maxTime, duration],
-    ["Tokens", job.began ? tokens : 0, job.maxTokens, figure],
-    ["Cost", job.began ? (usage.cost?.amount ?? 0) - job.costBefore : 0, job.maxCost, price],
+    ["Tokens", job.tokens ?? 0, job.maxTokens, figure],
+    ["Cost", job.cost?.amount ?? 0, job.maxCost, price],
   ]
     .filter(([, , most]) => most)
     .map(([name, spent, most, write]) => [name, spent, most, `${write(spent)} of ${write(most)}`]);
@@ -65,7 +64,7 @@ export function jobPanel(signal) {
     element.hidden = !job;
     if (!job) return;
     showActivity(job);
-    showBudgets(budgets(job, session.totalUsage ?? session.usage ?? {}));
+    showBudgets(budgets(job));
   };
   const clock = setInterval(paint, 1000);
   signal.addEventListener("abort", () => clearInterval(clock));

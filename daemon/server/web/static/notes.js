@@ -135,16 +135,17 @@ function notice(entry) {
   );
 }
 
-function decider(by) {
-  const [kind, ...name] = by.split(":");
-  const named = {
-    rule: `by the rule “${name.join(":")}”`,
-    approve: `by this session's “${name}” setting`,
-    timeout: "as nobody answered in time",
-    delegate: "as this session may start other agents",
-    check: "as it is the job's own check",
-  };
-  return pick(named, kind) ?? "";
+const DECIDERS = {
+  client: "",
+  timeout: "as nobody answered in time",
+  delegate: "as this session may start other agents",
+  check: "as it is the job's own check",
+};
+
+function decider({ by, rule, level }) {
+  if (rule) return `by the rule “${rule}”`;
+  if (level) return `by this session's “${level}” setting`;
+  return pick(DECIDERS, by) ?? `by ${by}`;
 }
 
 const LAPSES = {
@@ -161,7 +162,7 @@ function approval(entry) {
   if (entry.optionId === null) return note(entry, "plain", "key", lapsed("approval", entry.by), { more });
   const option = objects(entry.options).find(({ optionId }) => optionId === entry.optionId);
   const kind = text(option?.kind).split("_")[0];
-  const verdict = [pick({ allow: "Approved", reject: "Refused" }, kind) ?? "Answered", decider(entry.by)]
+  const verdict = [pick({ allow: "Approved", reject: "Refused" }, kind) ?? "Answered", decider(entry)]
     .join(" ")
     .trim();
   return note(

@@ -113,7 +113,7 @@ async function launch(options, signal) {
   const { session, job } = requestsFor(options);
   if (job) session.deferIfCrowded = true;
   // A sandbox's worktree is named after the title.
-  if (job && !session.worktree) session.title ??= options.task.match(/.{1,60}/u)[0];
+  if (job && !session.worktree) session.titleFrom = options.task;
   const created = await rpc.insist("session.create", session, signal);
   try {
     if (job && !signal.aborted) await rpc.insist("job.start", { sessionId: created.sessionId, ...job });

@@ -53,6 +53,7 @@ def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_re
     session.ended(turn)
     assert session.run(["ask", "Again", running(line)]) == ""
     assert [event["by"] for event in session.events.of("approval.resolved")] == ["client", "rule:tests"]
+    assert [event.get("rule") for event in session.events.of("approval.resolved")] == [None, "tests"]
     daemon.stop()
     daemon.start()
 
