@@ -1,15 +1,41 @@
-"""The `turnkeeper` program."""
+"""The `turnkeeper` program. Two commands skip the command line's imports."""
 
+import gc
+import linecache
+import os
 import sys
 
 
 def main() -> None:
-    # Every command with `--host` waits for this one, so it skips the command line's imports if it can.
-    if sys.argv[1:] in (["daemon", "stdio"], ["daemon", "stdio", "--no-start"]):
-        from .stdio import join
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # The stream was closed, as by `>&-`. No file may get its descriptor.
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", encoding="utf-8"))
+    try:
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(130)
 
-        if join():
+
+def _run() -> None:
+    match sys.argv[1:]:
+        case ["serve"] | ["serve", "--detach"] as words:  # The daemon would hold those imports for good.
+            # Defining a class with attrs leaves garbage, and its methods' source in `linecache`. Freed as the
+            # imports go, that memory is used again by the later ones, which saves 3 MB.
+            gc.callbacks.append(lambda *_: linecache.clearcache())
+            from . import startup
+
+            gc.callbacks.pop()
+            startup.main(detach="--detach" in words)
             return
+        case ["daemon", "stdio"] | ["daemon", "stdio", "--no-start"]:  # Every `--host` command waits for it.
+            from .stdio import join
+
+            if join():
+                return
     from . import cli
 
-    cli.main()
+    cli.main(prog_name="turnkeeper")
+
+
+if __name__ == "__main__":
+    main()

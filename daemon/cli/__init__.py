@@ -3,7 +3,6 @@
 import gc
 import importlib
 import io
-import os
 import sys
 from itertools import chain
 from typing import Any
@@ -20,7 +19,7 @@ _SECTIONS = {
     "Look": ["report", "ls", "search", "top", "web", "inspect", "logs", "export", "usage"],
     "Review the work": ["diff", "exec", "undo", "land"],
     "Manage sessions": ["control", "fork", "import_", "prune"],
-    "Set up": ["setup", "doctor.command", "rules", "daemon", "serve", "service"],
+    "Set up": ["setup", "doctor.command", "rules", "daemon", "service"],
 }
 #: Where to look first for a command that has no module of its own name.
 _SHARED_MODULES = ["control", "approvals", "run", "undo", "daemon", "setup"]
@@ -79,9 +78,6 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(width), c.get_short_help_str(64)) for name, c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
-        for name in ("stdout", "stderr"):
-            if getattr(sys, name) is None:  # The stream was closed, as by `>&-`.
-                setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", encoding="utf-8"))
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")
         with explained():

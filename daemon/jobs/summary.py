@@ -30,6 +30,5 @@ async def summed_up(sessions: Sessions, session_id: str, record: Record) -> Reco
     # A Stop does not wait for git.
     wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
     diff = await _diff_size(sessions, session_id) if wanted else None
-    return evolve(
-        record, events=[*before, evolve(ended, tokens=session.job.tokens, cost=session.job.cost, diff=diff)]
-    )
+    ended = evolve(ended, tokens=session.job.tokens, cost=session.job.cost, diff=diff)
+    return evolve(record, events=[*before, ended])

@@ -14,6 +14,11 @@ _STDERR = 2
 _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
 
+def escaped(line: str) -> str:
+    """The line with its control characters spelt out, so that a terminal obeys none of them."""
+    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
 class _LineFormatter(logging.Formatter):
     def __init__(self, *, journald: bool) -> None:
         super().__init__("%(message)s" if journald else "%(asctime)s %(levelname)s %(message)s")
@@ -21,10 +26,7 @@ class _LineFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         # Later lines are indented, so that quoted text cannot pass for a log entry of its own.
-        first, *rest = (
-            line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-            for line in super().format(record).split("\n")
-        )
+        first, *rest = map(escaped, super().format(record).split("\n"))
         priority = f"<{_PRIORITIES.get(record.levelno, 7)}>" if self._journald else ""
         return f"\n{priority}  ".join([priority + first, *rest])
 

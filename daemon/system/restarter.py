@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from ...protocol.home import Home
-from ...providers.config.command import python_module
+from .invocation import as_module
 
 #: Hands the times of the latest crashes from each daemon to the next.
 _CRASHES = "TURNKEEPER_CRASHES"
@@ -19,7 +19,7 @@ class Restarter:
     """`sh`, blocked on a pipe. Once this daemon has gone, it starts another with the same environment."""
 
     def __init__(self, home: Home) -> None:
-        command = *python_module("turnkeeper.daemon.cli"), "daemon", "start", "--after"
+        command = *as_module(), "daemon", "start", "--after"
         self._argv = ["/bin/sh", "-c", _SCRIPT, "turnkeeper-restarter", *command]
         self._env = os.environ | ({"TURNKEEPER_HOME": str(home.state_folder)} if home.is_explicit else {})
         os.environ.pop(_CRASHES, None)

@@ -97,6 +97,13 @@ def test_greeting_gives_the_address_the_providers_and_a_next_step(daemon):
     assert daemon.token not in daemon.log
 
 
+def test_the_daemon_does_not_load_the_command_line(tmp_path):
+    daemon = Daemon(tmp_path)
+    daemon.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    with daemon:
+        assert " trio\n" in daemon.log and " click\n" not in daemon.log
+
+
 def test_second_daemon_is_refused_and_disturbs_nothing(daemon):
     session = daemon.session()
     second = daemon.cli("serve")

@@ -17,7 +17,7 @@ from websockets.sync.client import connect, unix_connect
 from support.agent import STRAYS
 from support.system_path import system_path
 
-COMMAND = [sys.executable, "-m", "turnkeeper.daemon.cli"]
+COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
 AGENT = Path(__file__).with_name("agent.py")
 #: How long to wait for something that must happen. No test passes or fails by being quick.
 PATIENCE = 60

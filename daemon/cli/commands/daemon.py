@@ -247,3 +247,15 @@ def backup(target: Target, file: Path, as_json: bool) -> None:
             )
         result = client.call(m.DaemonBackup(path))
     show_result(as_json, result, f"Wrote {result['bytes'] / 1e6:,.1f} MB to {file}.")
+
+
+@click.command()
+@click.option("--detach", is_flag=True, hidden=True)
+def serve(detach: bool) -> None:
+    """Run the daemon in the foreground.
+
+    Its files are in TURNKEEPER_HOME if that is set, and otherwise in the XDG folders.
+    """
+    from ... import startup  # `entry` usually calls this itself, so that the daemon does not hold click.
+
+    startup.main(detach=detach)

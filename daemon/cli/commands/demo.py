@@ -20,7 +20,7 @@ from ....protocol.encoding import read_token
 from ....protocol.errors import Refused
 from ....protocol.home import Home
 from ....providers.process.kill import is_alive
-from ..connect.autostart import as_module, as_typed
+from ...system.invocation import as_module, as_typed
 from ..terminal.text import failure, indented
 
 B = TypeVar("B")

@@ -9,12 +9,13 @@ from ....protocol import methods as m
 from ....protocol.home import Home
 from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
+from ...system.invocation import as_module
 from ..args.environment import environment_for
 from ..args.job_options import require_known
 from ..args.lookup import provider_option
 from ..args.new_session import approve_option, cwd_option, directory, located
 from ..args.options import pass_target
-from ..connect.autostart import Target, as_module
+from ..connect.autostart import Target
 
 
 @click.command()

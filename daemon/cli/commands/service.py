@@ -14,9 +14,9 @@ from ....protocol import platform
 from ....protocol.home import Home
 from ...system.environment_file import read_environment_file
 from ...system.home_lock import is_running
+from ...system.invocation import as_invoked
 from ..args.options import json_option
 from ..connect import systemd
-from ..connect.autostart import as_invoked
 from ..connect.systemd import SERVICE, SOCKET, systemctl
 from ..terminal.text import failure, show, show_json, show_result, write
 from .setup import checked_config

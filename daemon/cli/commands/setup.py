@@ -1,7 +1,6 @@
 """`providers`, `config`, `completion` and `demo`: getting ready to work."""
 
 import os
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,17 +14,23 @@ from ..args.environment import environment_for
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import table
-from ..terminal.text import Line, failure, ignore_broken_pipe, show, show_json, show_result, show_rows, write
+from ..terminal.text import (
+    Line,
+    failure,
+    ignore_broken_pipe,
+    show,
+    show_json,
+    show_result,
+    show_rows,
+    wrapped,
+    write,
+)
 
 if TYPE_CHECKING:
     from ...config import Config
 
 _SHELLS = ("bash", "zsh", "fish")
 _ZSH_SET_UP = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }"
-
-
-def not_installed(names: list[str]) -> str:
-    return textwrap.fill(f"Not installed: {', '.join(names)}.", 78, break_on_hyphens=False)
 
 
 def _notes(provider: m.Provider) -> str:
@@ -62,7 +67,7 @@ def providers(target: Target, everything: bool, as_json: bool) -> None:
             absent.append(p["name"])
     show_rows(table(["PROVIDER", "STATE", "NOTES"], rows))
     if absent:
-        show("", Line(not_installed(absent), "dim"))
+        show("", *(Line(row, "dim") for row in wrapped(f"Not installed: {', '.join(absent)}.", 0)))
         show(Line("`turnkeeper providers --all` says how to get them.", "dim"))
 
 

@@ -4,7 +4,6 @@ import fcntl
 import os
 import re
 import shlex
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from ....protocol.methods import Method, Result
 from ....protocol.version import VERSION
 from ....protocol.websocket import Broken, NotAnswering, OnSilence, Rejected, WebSocket
 from ...system.home_lock import is_running
+from ...system.invocation import as_module
 from ..terminal.text import hint, warn
 from .silence import FROZEN_SECONDS, LONG_SECONDS, local_silence, pauses, remote_silence
 
@@ -244,26 +244,6 @@ def _start_lock(home: Home) -> Iterator[None]:
         yield
     finally:
         os.close(folder)
-
-
-def as_module() -> tuple[str, ...]:
-    """The command line that runs `turnkeeper` with this Python."""
-    from ....providers.config.command import python_module  # Most commands never need it.
-
-    return python_module(__name__.rsplit(".", 2)[0])
-
-
-def as_invoked() -> tuple[str, ...]:
-    """The command line that runs `turnkeeper` again, from any directory and with any PATH."""
-    script = Path(sys.argv[0]).absolute()
-    return (str(script),) if script.name == "turnkeeper" and os.access(script, os.X_OK) else as_module()
-
-
-def as_typed() -> str:
-    """What a person should type to run `turnkeeper` again."""
-    import shutil
-
-    return "turnkeeper" if (words := as_invoked()) == (shutil.which("turnkeeper"),) else shlex.join(words)
 
 
 def _launch(home: Home) -> str:
