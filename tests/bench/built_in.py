@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from support.daemon import Daemon, prompt
-from support.model_server import KEY, model_server
+from support.model_server import KEY, StrictModel, serving
 from turnkeeper.protocol.text import dumps
 from turnkeeper.providers.model.apis import anthropic, openai, responses
 from turnkeeper.providers.model.apis.reply import Question
@@ -42,9 +42,9 @@ def build_request(api, messages):
 
 
 def measure_built_in_agent():
-    with tempfile.TemporaryDirectory() as folder, model_server() as server:
+    with tempfile.TemporaryDirectory() as folder, serving(StrictModel()) as model:
         config = (
-            f'[providers.model]\napi = "openai"\nmodel = "m"\nbase_url = "{server.url}"\napi_key_env = "K"'
+            f'[providers.model]\napi = "openai"\nmodel = "m"\nbase_url = "{model.url}"\napi_key_env = "K"'
         )
         with Daemon(Path(folder), config, {"K": KEY}) as daemon:
             runs = [built_in_agent(daemon) for _ in range(RUNS)]

@@ -18,7 +18,7 @@ from support.daemon import COMMAND, Daemon, Session, prompt, until
 from support.delegating import end_turn, parent_in_turn
 from support.examples import blocks
 from support.jobs import limit
-from support.model_server import KEY, Error, Say, call, model_server, think
+from support.model_server import KEY, Error, Say, StrictModel, call, serving, think
 from support.webhook import webhook
 
 OPTIONS = {
@@ -245,7 +245,7 @@ def record(python, docs):
     command = [python, *COMMAND[1:]]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        model_server() as server,
+        serving(StrictModel()) as model,
         webhook() as hook,
         mock.patch("support.daemon.COMMAND", command),
     ):
@@ -254,15 +254,15 @@ def record(python, docs):
         version = subprocess.check_output([*command, "--version"], env=daemon.env, text=True).split()[-1]
         if (release := releases.FOLDER / version).exists():
             sys.exit(f"{version} is recorded already, in {release}.")
-        placeholders = releases.Placeholders(folder, server.url, hook.url, RESET)
+        placeholders = releases.Placeholders(folder, model.url, hook.url, RESET)
         daemon.home.joinpath("config.toml").write_text(
             placeholders.fill((releases.HERE / "config.toml").read_text())
         )
         with daemon:
-            answers = Recording(daemon, server.model).play()
+            answers = Recording(daemon, model).play()
             daemon.kill_with_holders()
             until(lambda: not any(project.survivors() for project in daemon.projects))
-        assert not server.model.violations
+        assert not model.violations
         releases.save(folder, answers, placeholders, release)
         listed = subprocess.check_output([python, "-P", releases.HERE / "commands.py"], env=daemon.env)
     (release / "commands.txt").write_bytes(listed)

@@ -13,7 +13,7 @@ from compatibility.releases import RELEASES, Placeholders, git, restore
 from support.daemon import PATIENCE, Daemon, Project, Session, prompt, refusal, until
 from support.delegating import results_heard, tools_of
 from support.jobs import ending, prompts
-from support.model_server import KEY, model_server
+from support.model_server import KEY, StrictModel, serving
 from support.webhook import webhook
 
 #: The fields that describe work under way, which a restart ends.
@@ -62,12 +62,12 @@ class UpgradedHome:
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.name)
 def home(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upgraded")
-    with model_server() as server, webhook() as hook:
+    with serving(StrictModel()) as model, webhook() as hook:
         daemon = Daemon(folder, env={"MODEL_KEY": KEY, "PASSED_KEY": "passed"})
-        answers = restore(request.param, Placeholders(folder, server.url, hook.url, int(time.time())), folder)
+        answers = restore(request.param, Placeholders(folder, model.url, hook.url, int(time.time())), folder)
         with daemon:
-            yield UpgradedHome(daemon, answers, server.model, hook)
-        assert not server.model.violations
+            yield UpgradedHome(daemon, answers, model, hook)
+        assert not model.violations
 
 
 def old_part(new, old):

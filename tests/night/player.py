@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from support.cued_model import LIMIT
-from support.model_server import Say
+from support.model_server import LIMIT, Say
 from support.recipes import RECIPES, use
 
 #: How long anything in the night may take, on a machine that is busy with other work.

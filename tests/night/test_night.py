@@ -17,9 +17,9 @@ import pytest
 from night import projects
 from night.player import PATIENCE, eventually, play
 from night.scripts import scripts
-from support.cued_model import cued_model
 from support.daemon import Daemon, Events, alive
 from support.examples import blocks
+from support.model_server import CuedModel, serving
 from support.recipes import is_ready, prepare_all
 
 README, GUIDE = (Path(__file__).parents[2] / name for name in ("README.md", "docs/guide.md"))
@@ -215,7 +215,7 @@ def test_night(tmp_path):
     if not (is_ready(AGENTS) and projects.FETCHED.exists()):
         pytest.exit("Run this with `make night`, which installs what it needs and cuts off the network.", 1)
     processes = set(psutil.pids())
-    with cued_model() as model, own_server() as connections:
+    with serving(CuedModel()) as model, own_server() as connections:
         user = User(tmp_path / "user", model)
         own_files = user.own_files()
         try:

@@ -9,9 +9,8 @@ import pytest
 from browser.stage import Console, attach, button, choose, chromium, chromium_program, composer, send
 from playwright.sync_api import expect
 
-from support.cued_model import LIMIT, RESET
 from support.daemon import PATIENCE, until
-from support.model_server import Error, Say
+from support.model_server import LIMIT, RESET, Error, Say
 from support.recipes import use
 from support.scenes import PIXEL
 from support.worktrees import new_repository

@@ -6,9 +6,8 @@ import sys
 import pytest
 
 from support import rig as rigs
-from support.cued_model import LIMIT, RESET
 from support.daemon import prompt
-from support.model_server import Error, Say
+from support.model_server import LIMIT, RESET, Error, Say
 from support.recipes import RECIPES
 from support.worktrees import new_repository
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from support import cued_model, worktrees
+from support import model_server, worktrees
 from support import rig as rigs
 from support.daemon import prompt, until
 from support.model_server import Say
@@ -24,13 +24,13 @@ from turnkeeper.protocol.acp import find_option
 def far_model(monkeypatch, tls):
     """The model is reached as a real one is: by name, over TLS."""
 
-    class FarModel(cued_model.CuedModel):
-        def __init__(self):
-            super().__init__()
+    class FarServer(model_server.ModelServer):
+        def __init__(self, model):
+            super().__init__(model)
             tls.secure(self)
-            self.url = f"https://model.test:{self.server_port}"
+            model.url = f"https://model.test:{self.server_port}"
 
-    monkeypatch.setattr(cued_model, "CuedModel", FarModel)
+    monkeypatch.setattr(model_server, "ModelServer", FarServer)
     return tls
 
 

@@ -3,7 +3,7 @@
 import httpx
 import trio
 
-from support.model_server import KEY, Model
+from support.model_server import KEY, StrictModel
 from turnkeeper.protocol import jsonrpc
 from turnkeeper.providers.model.client import Client
 from turnkeeper.providers.model.content import Finisher
@@ -28,7 +28,7 @@ class _Body(httpx.AsyncByteStream):
         if self.then != "hang":
             raise StopAsyncIteration
         await trio.sleep(1)
-        return b': ping\n\ndata: {"type": "ping"}\n\n'
+        return StrictModel.keep_alive
 
 
 class Rig:
@@ -39,7 +39,7 @@ class Rig:
         self.cwd.mkdir(exist_ok=True)
         url = "http://127.0.0.1" + "/v1" * (api != "anthropic")
         self.api, self.settings = api, Settings(api, url, **{"model": "m", "api_key_env": "KEY", **settings})
-        self.model, self.updates, self.asked, self.times = Model(), [], [], []
+        self.model, self.updates, self.asked, self.times = StrictModel(), [], [], []
         self.log, self.choice, self.on_ask = None, "allow", lambda params: None
         self._http = httpx.AsyncClient(transport=httpx.MockTransport(self._serve))
         self.reopen()

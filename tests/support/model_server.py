@@ -1,20 +1,31 @@
-"""A strict stand-in for the three model APIs. It plays the replies that a test queues, and then says "ok"."""
+"""A stand-in for the model APIs, on loopback, and the replies that a test gives it.
 
+`StrictModel` is for the built-in agent, and `CuedModel` for real agents.
+"""
+
+import itertools
 import json
+import re
 import threading
+import time
 from collections import deque
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from attrs import define, field
 
-from support.daemon import PATIENCE
-from support.model_rules import check, sign
+from support.model_rules import check
+from support.model_streams import frame, stream
 
 KEY = "dummy-key-0123456789"
-PATHS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai", "/v1/responses": "responses"}
-FINISH = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
-INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
+#: By the end of its path.
+APIS = {
+    "/v1/messages": "anthropic",
+    "/v1/chat/completions": "openai",
+    "/v1/responses": "responses",
+    ":streamGenerateContent": "gemini",
+}
+_JSON, _EVENT_STREAM = {"content-type": "application/json"}, {"content-type": "text/event-stream"}
 
 
 def call(name, id="call_0", /, **arguments):
@@ -27,7 +38,7 @@ def think(text):
 
 @define(init=False)
 class Say:
-    """A streamed reply. `then` is "end", "drop" (the connection), "hang" (with pings) or "overload"."""
+    """A streamed reply. `then` is "end", "drop" (the connection), "hang" or "overload"."""
 
     parts: list
     stop: str
@@ -52,129 +63,30 @@ class Error:
     status: int
     message: str = "no"
     headers: dict = field(factory=dict)
-    type: str = "api_error"
+    type: str | None = None
     #: The whole body, in place of one made from `message`.
     body: object = None
 
-
-def _halves(text):
-    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
-
-
-def _anthropic(say, model):
-    usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 1}
-    message = {
-        "id": "m",
-        "type": "message",
-        "role": "assistant",
-        "model": model,
-        "content": [],
-        "usage": usage,
-    }
-    yield {"type": "message_start", "message": message}
-    for index, (kind, *rest) in enumerate(say.parts):
-        if kind == "call":
-            start = {"type": "tool_use", "id": rest[0], "name": rest[1], "input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(rest[2])]
-        else:
-            start = {"type": kind, kind: "", **({"signature": ""} if kind == "thinking" else {})}
-            deltas = [{"type": f"{kind}_delta", kind: half} for half in _halves(rest[0])]
-            if kind == "thinking":
-                deltas.append({"type": "signature_delta", "signature": sign(model, rest[0])})
-        yield {"type": "content_block_start", "index": index, "content_block": start}
-        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-        yield {"type": "content_block_stop", "index": index}
-    if say.then == "end":
-        yield {"type": "message_delta", "delta": {"stop_reason": say.stop}, "usage": {"output_tokens": 5}}
-        yield {"type": "message_stop"}
+    def encode(self):
+        kind = {"type": self.type} if self.type else {"type": "invalid_request_error", "code": self.status}
+        return json.dumps(self.body or {"type": "error", "error": {**kind, "message": self.message}}).encode()
 
 
-def _openai(say, model):
-    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": model}
-    deltas, calls = [{"role": "assistant"}], 0
-    for kind, *rest in say.parts:
-        if kind == "call":
-            start = {"id": rest[0], "type": "function", "function": {"name": rest[1], "arguments": ""}}
-            pieces = [start, *({"function": {"arguments": half}} for half in _halves(rest[2]))]
-            deltas += ({"tool_calls": [{"index": calls, **piece}]} for piece in pieces)
-            calls += 1
-        else:
-            deltas += ({"content" if kind == "text" else "reasoning_content": h} for h in _halves(rest[0]))
-    yield from ({**head, "choices": [{"index": 0, "delta": delta}]} for delta in deltas)
-    if say.then == "end":
-        yield {
-            **head,
-            "choices": [{"index": 0, "delta": {}, "finish_reason": FINISH.get(say.stop, say.stop)}],
-        }
-        yield {
-            **head,
-            "choices": [],
-            "usage": {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105},
-        }
-        yield "[DONE]"
-
-
-def _output_item(index, part, model):
-    """An item of the Responses API as it starts, the events that fill it, and the item when it is done."""
-    kind, *rest = part
-    if kind == "call":
-        start = {"type": "function_call", "id": f"fc_{index}", "call_id": rest[0], "name": rest[1]}
-        deltas = [{"type": "response.function_call_arguments.delta", "delta": h} for h in _halves(rest[2])]
-        return start | {"arguments": ""}, deltas, start | {"arguments": rest[2], "status": "completed"}
-    if kind == "thinking":
-        start = {"type": "reasoning", "id": f"rs_{index}", "summary": []}
-        delta = {"type": "response.reasoning_summary_text.delta", "summary_index": 0}
-        whole = {
-            "summary": [{"type": "summary_text", "text": rest[0]}],
-            "encrypted_content": sign(model, rest[0]),
-        }
-        return start, [delta | {"delta": half} for half in _halves(rest[0])], start | whole
-    start = {"type": "message", "id": f"msg_{index}", "role": "assistant", "phase": "commentary"}
-    empty = {"type": "output_text", "text": "", "annotations": []}
-    delta = {"type": "response.output_text.delta", "content_index": 0, "logprobs": []}
-    deltas = [{"type": "response.content_part.added", "content_index": 0, "part": empty}]
-    deltas += (delta | {"delta": half} for half in _halves(rest[0]))
-    whole = {"content": [empty | {"text": rest[0]}], "status": "completed"}
-    return start | {"content": [], "status": "in_progress"}, deltas, start | whole
-
-
-def _responses(say, model):
-    response = {"id": "r", "model": model, "output": []}
-    yield {"type": "response.created", "response": response}
-    output = []
-    for index, part in enumerate(say.parts):
-        start, deltas, whole = _output_item(index, part, model)
-        yield {"type": "response.output_item.added", "output_index": index, "item": start}
-        yield from ({**delta, "output_index": index, "item_id": start["id"]} for delta in deltas)
-        yield {"type": "response.output_item.done", "output_index": index, "item": whole}
-        output.append(whole)
-    if say.then == "end":
-        ended = response | {"output": output, "usage": {"input_tokens": 100, "output_tokens": 5}}
-        if say.stop in ("end_turn", "tool_use"):
-            yield {"type": "response.completed", "response": ended | {"status": "completed"}}
-        else:
-            details = {
-                "status": "incomplete",
-                "incomplete_details": {"reason": INCOMPLETE.get(say.stop, say.stop)},
-            }
-            yield {"type": "response.incomplete", "response": ended | details}
-
-
-def stream(api, say, model="m"):
-    events = list({"anthropic": _anthropic, "openai": _openai, "responses": _responses}[api](say, model))
-    if say.then == "overload" and api == "responses":
-        error = {"code": "server_error", "message": "Overloaded"}
-        events.append({"type": "response.failed", "response": {"error": error}})
-    elif say.then == "overload":
-        events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
-    return _frame(api, events)[: say.cut]
-
-
-def _frame(api, events):
-    names = [f"event: {event['type']}\n" if api != "openai" else "" for event in events]
-    data = [event if isinstance(event, str) else json.dumps(event, ensure_ascii=False) for event in events]
-    text = "".join(f"{name}data: {line}\n\n" for name, line in zip(names, data, strict=True))
-    return text.encode(errors="backslashreplace")
+RESET = int(time.time()) + 5 * 3600
+_CLAUDE = {"status": "rejected", "reset": str(RESET), "representative-claim": "five_hour"}
+_CODEX = {"used-percent": "100", "window-minutes": "300", "reset-at": str(RESET)}
+#: A plan's usage limit, as the services of Claude Code and Codex report it.
+LIMIT = Error(
+    429,
+    "Slow down",
+    {
+        "retry-after": "18000",
+        "x-should-retry": "false",
+        **{f"anthropic-ratelimit-unified-{name}": value for name, value in _CLAUDE.items()},
+        **{f"x-codex-primary-{name}": value for name, value in _CODEX.items()},
+    },
+    "usage_limit_reached",
+)
 
 
 def messages_of(request):
@@ -182,27 +94,62 @@ def messages_of(request):
 
 
 class Model:
+    #: What a reply that hangs goes on sending.
+    keep_alive = b""
+    #: A number for each request, from which the ids in its reply are made.
+    ids = itertools.repeat(1)
+
     def __init__(self):
-        self.script, self.requests, self.violations = deque(), [], []
-        self.window_bytes = 32 * 1024 * 1024
+        self.requests = []
+        #: Sent with every reply.
+        self.headers = {}
+        #: By path: the JSON that a GET returns.
+        self.pages = {}
+
+    def reply_to(self, api, path, headers, raw):
+        raise NotImplementedError
+
+    def respond(self, path, headers, raw):
+        """The status, the headers, the body, and what to do after it."""
+        api = next((api for end, api in APIS.items() if path.partition("?")[0].endswith(end)), None)
+        reply_id = next(self.ids)
+        match reply := self.reply_to(api, path, headers, raw):
+            case Error():
+                return reply.status, _JSON | reply.headers, reply.encode(), "end"
+            case Events():
+                return 200, _EVENT_STREAM, frame(api, reply.events), "end"
+        return 200, _EVENT_STREAM, stream(api, reply, json.loads(raw).get("model"), reply_id), reply.then
+
+
+class StrictModel(Model):
+    """Rejects what the real APIs reject. It plays the replies that a test queues, and then says "ok"."""
+
+    keep_alive = b': ping\n\ndata: {"type": "ping"}\n\n'
+
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self):
+        #: The bodies of the valid requests, and what was wrong with each of the others.
+        self.requests, self.violations = [], []
+        self.script, self.window_bytes = deque(), 32 * 1024 * 1024
         #: Given each valid request; it may return an `Error`.
         self.objection = lambda body: None
 
     def play(self, *replies):
         self.script += replies
 
-    def _choose(self, path, headers, raw):
-        if path not in PATHS:
+    def reply_to(self, api, path, headers, raw):
+        if path not in APIS:
             return Error(404, "Not found")
         if KEY not in (headers.get("x-api-key"), headers.get("authorization", "").removeprefix("Bearer ")):
             return Error(
                 401, f"Incorrect API key provided: {headers.get('authorization') or headers.get('x-api-key')}"
             )
         try:
-            assert PATHS[path] != "anthropic" or headers.get("anthropic-version"), (
-                "anthropic-version is required"
-            )
-            self.requests.append(body := check(PATHS[path], raw))
+            assert api != "anthropic" or headers.get("anthropic-version"), "anthropic-version is required"
+            self.requests.append(body := check(api, raw))
         except Exception as exc:
             self.violations.append(f"{exc!r} in {raw[-2000:]!r}")
             return Error(400, str(exc))
@@ -216,30 +163,49 @@ class Model:
             return Say("THE SUMMARY")
         return self.script.popleft() if self.script else Say("ok")
 
-    def respond(self, path, headers, raw):
-        """The status, the headers, the body, and what to do after it."""
-        reply = self._choose(path, headers, raw)
-        if isinstance(reply, Error):
-            error = {"type": "error", "error": {"type": reply.type, "message": reply.message}}
-            return (
-                reply.status,
-                {"content-type": "application/json", **reply.headers},
-                json.dumps(reply.body or error).encode(),
-                "end",
-            )
-        if isinstance(reply, Events):
-            return 200, {"content-type": "text/event-stream"}, _frame(PATHS[path], reply.events), "end"
-        body = stream(PATHS[path], reply, self.requests[-1]["model"])
-        return 200, {"content-type": "text/event-stream"}, body, reply.then
-
     @property
     def last(self):
         """The messages of the last valid request, as text."""
         return json.dumps(messages_of(self.requests[-1]), ensure_ascii=False)
 
 
+class CuedModel(Model):
+    """Agents wrap prompts, merge them and make side requests, so replies go by cue and not by order.
+
+    A test puts a cue in its prompt, and each request gets the next reply of the newest cue that it holds.
+    `requests` has the text of each one, but for the side requests.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.ids, self.scripts, self.keys = itertools.count(1), [], set()
+
+    def cue(self, *replies):
+        """The word that calls for these replies. The last is repeated for as long as it is asked for."""
+        self.scripts.append([Say(reply) if isinstance(reply, str) else reply for reply in replies])
+        return f"cue-{len(self.scripts)}-"
+
+    def choose(self, raw):
+        self.requests.append(raw)
+        if not (cues := re.findall(r"cue-(\d+)-", raw)):
+            return Say("No cue.")
+        script = self.scripts[max(map(int, cues)) - 1]
+        return script.pop(0) if len(script) > 1 else script[0]
+
+    def reply_to(self, api, path, headers, raw):
+        body, text = json.loads(raw), raw.decode()
+        self.keys.add(headers.get("x-api-key") or headers.get("authorization"))
+        # Codex's newer models get their tools as input, and codex-acp offers tools when it asks for a title.
+        has_tools = body.get("tools") or '"additional_tools"' in text
+        is_side_request = not has_tools or "generate a very short title" in text
+        reply = Say("A side request.") if is_side_request else self.choose(text)
+        is_streamed = api == "gemini" or (api and body.get("stream"))
+        return reply if is_streamed or isinstance(reply, Error) else Error(404, "This model only streams.")
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def log_message(self, *_):
         pass
@@ -251,28 +217,46 @@ class _Handler(BaseHTTPRequestHandler):
     def _chunk(self, data):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
-    def do_POST(self):
-        raw = self.rfile.read(int(self.headers["content-length"]))
-        status, headers, body, then = self.server.model.respond(self.path, self.headers, raw)
+    def _send(self, status, headers, body, then="end"):
+        model = self.server.model
         self.send_response(status)
-        for header in {**headers, "transfer-encoding": "chunked"}.items():
+        for header in (model.headers | headers | {"transfer-encoding": "chunked"}).items():
             self.send_header(*header)
         self.end_headers()
         self._chunk(body)
-        for _ in range(PATIENCE * 20 if then == "hang" else 0):
-            self._chunk(b': ping\n\ndata: {"type": "ping"}\n\n')
-            threading.Event().wait(0.05)
-        self.close_connection = then in ("drop", "hang")
-        if not self.close_connection:
+        while then == "hang" and not self.server.closing.wait(0.05):
+            if model.keep_alive:
+                self._chunk(model.keep_alive)
+        if then in ("drop", "hang"):
+            self.close_connection = True
+        else:
             self._chunk(b"")
+
+    def do_GET(self):
+        if page := self.server.model.pages.get(self.path):
+            self._send(200, _JSON, json.dumps(page).encode())
+        else:
+            self.send_error(501)
+
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers["content-length"]))
+        self._send(*self.server.model.respond(self.path, self.headers, raw))
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self, model):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.model, self.closing = model, threading.Event()
+        model.url = f"http://127.0.0.1:{self.server_port}"
 
 
 @contextmanager
-def model_server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.model, server.url = Model(), f"http://127.0.0.1:{server.server_port}"
+def serving(model):
+    """Serve the model at `model.url`."""
+    with ModelServer(model) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
-            yield server
+            yield model
         finally:
+            server.closing.set()
             server.shutdown()

@@ -4,9 +4,8 @@ from contextlib import contextmanager
 
 import psutil
 
-from support.cued_model import cued_model
 from support.daemon import Daemon, alive, until
-from support.model_server import Say
+from support.model_server import CuedModel, Say, serving
 from support.recipes import RECIPES, prepare_all
 
 
@@ -73,7 +72,7 @@ def tree(session):
 @contextmanager
 def rig(folder, name, *others, signed_in=True, **supervision):
     before, home = set(psutil.pids()), folder / "user"
-    with cued_model() as model:
+    with serving(CuedModel()) as model:
         env = prepare_all((name, *others), home, model.url, signed_in=signed_in)
         entry = RECIPES[name].entry
         with Daemon(

@@ -10,8 +10,7 @@ from pathlib import Path
 import attrs
 import psutil
 
-from support.cued_model import cued_model
-from support.model_server import Error, Say, think
+from support.model_server import CuedModel, Error, Say, serving, think
 from support.recipes import RECIPES, use
 from support.tapes import Player
 from turnkeeper.protocol.acp import text_block
@@ -257,7 +256,7 @@ SCENES = {
 
 def record(tape, folder):
     """The text of the tape, with this machine's paths taken out."""
-    with cued_model() as model:
+    with serving(CuedModel()) as model:
         agent = Recorder(tape.rpartition("-")[0], folder, model, signed_in=SCENES[tape] is not _anonymous)
         try:
             SCENES[tape](agent)

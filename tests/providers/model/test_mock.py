@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.model_rules import check, sign
-from support.model_server import KEY, Say, call, model_server, think
+from support.model_server import KEY, Say, StrictModel, call, serving, think
 
 REPLY = Say(think("hm"), "Looking é", call("read", "a", path="x"), call("bash", "b", command="ls"))
 HELLO = [{"role": "user", "content": [{"type": "text", "text": "hi"}]}]
@@ -19,9 +19,9 @@ ITEMS = {
 
 @pytest.fixture
 def server():
-    with model_server() as running:
-        running.model.play(REPLY)
-        yield running
+    with serving(StrictModel()) as model:
+        model.play(REPLY)
+        yield model
 
 
 @pytest.mark.slow

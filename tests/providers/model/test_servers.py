@@ -265,7 +265,7 @@ class TestResponses:
     async def test_items_go_back_as_they_came(self, rig):
         await rig.prompt(Say(think("hm"), "Looking.", call("nothing")))
         _, reasoning, message, function, _ = rig.model.requests[-1]["input"]
-        assert [item["id"] for item in (reasoning, message, function)] == ["rs_0", "msg_1", "fc_2"]
+        assert [item["id"] for item in (reasoning, message, function)] == ["rs_1_0", "msg_1_1", "fc_1_2"]
         assert message["phase"] == "commentary" and reasoning["encrypted_content"]
 
     async def test_reasoning_that_is_only_a_reference_is_not_sent_back(self, rig):

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from support.daemon import AGENT, Daemon, until
-from support.model_server import KEY, Error, Model, Say, call, model_server, think
+from support.model_server import KEY, Error, Say, StrictModel, call, serving, think
 
 MCP_SERVER = AGENT.with_name("mcp_server.py")
 ADD_TEN = "echo entered >> dispatches; echo $(($(cat counter) + 10)) > next; mv next counter"
@@ -24,15 +24,15 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def server():
-    with model_server() as running:
+    with serving(StrictModel()) as running:
         yield running
 
 
 @pytest.fixture
 def model(server):
-    server.model = Model()
-    yield server.model
-    assert not server.model.violations
+    server.reset()
+    yield server
+    assert not server.violations
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ import pytest
 import trio
 
 from support.built_in import Rig
-from support.model_server import KEY, Error, Events, Say, call, stream, think
+from support.model_server import KEY, Error, Events, Say, call, think
+from support.model_streams import stream
 from support.puppets import on_mock_clock
 from turnkeeper.providers.model import errors
 from turnkeeper.providers.model.apis import openai
