@@ -5,7 +5,6 @@
 
 import json
 import runpy
-import time
 from pathlib import Path
 
 support = runpy.run_path(str(Path(__file__).parents[1] / "support" / "agent.py"))
@@ -17,11 +16,8 @@ class Actor(support["Agent"]):
         super().turn(json.dumps(scripts[text]) if text in scripts else text)
 
     def do_request(self, method, params):
-        self.send(id=0, method=method, params={"sessionId": self.session, **params})
+        self.send(id=0, method=method, params={"sessionId": self.conversation, **params})
         support["trace"]("answers", self.replies.get()["result"])
-
-    def do_sleep(self, seconds):
-        time.sleep(seconds)
 
     def do_steps(self, first, total):
         """Four events for each step: a message, and a tool call from start to end."""

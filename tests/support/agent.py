@@ -3,6 +3,8 @@
 A prompt that is a JSON list is a script: each item names a `do_` method and its arguments. Any
 other prompt runs the next script in the file `plan` or, with none left, is echoed. `agent.json`
 in the working directory overrides `SETTINGS` at each start, and the agent leaves its traces there too.
+
+The tests start it a thousand times, so it does without `pathlib` and `uuid`, which are slow to import.
 """
 
 import fcntl
@@ -10,12 +12,9 @@ import json
 import os
 import queue
 import signal
-import subprocess
 import sys
 import threading
 import time
-import uuid
-from pathlib import Path
 
 SETTINGS = {
     "capabilities": {"loadSession": True},
@@ -50,16 +49,75 @@ STRAYS = {
 }
 
 
+def read(name, default):
+    if not os.path.exists(name):
+        return default
+    with open(name) as file:
+        return json.load(file)
+
+
+def write(name, text, mode="w"):
+    with open(name, mode) as file:
+        file.write(text)
+
+
 def trace(name, value):
-    with Path(name).open("a") as file:
-        file.write(json.dumps(value) + "\n")
+    write(name, json.dumps(value) + "\n", "a")
 
 
-class Agent:
+def is_allowed(outcome):
+    return outcome.get("optionId") == "allow"
+
+
+class Steps:
+    """The steps of a script that never wait. The simulation's agents, in `phantoms.py`, take them too.
+
+    A subclass supplies `send`, and `remember` to store an update in the conversation.
+    """
+
+    #: The id of the agent's session, and that of the prompt that it has yet to answer.
+    conversation = prompt = None
+
+    def notification(self, update):
+        return {"method": "session/update", "params": {"sessionId": self.conversation, "update": update}}
+
+    def answer_prompt(self, **reply):
+        prompt, self.prompt = self.prompt, None
+        self.send(id=prompt, **reply)
+
+    def request_approval(self, title, call=None, options=OPTIONS):
+        self.do_tool("pending", title)
+        call = {"toolCallId": "t", **(call or {})}
+        params = {"sessionId": self.conversation, "toolCall": call, "options": options}
+        self.send(id=0, method="session/request_permission", params=params)
+
+    def close_call(self, outcome):
+        if outcome["outcome"] == "selected":
+            status = "completed" if is_allowed(outcome) else "failed"
+            self.do_update({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": status})
+
+    def do_update(self, update, remember=True):
+        if remember:
+            self.remember(update)
+        self.send(**self.notification(update))
+
+    def do_say(self, text, times=1, remember=True):
+        content = {"type": "text", "text": text * times}
+        self.do_update({"sessionUpdate": "agent_message_chunk", "content": content}, remember)
+
+    def do_tool(self, status="in_progress", title="Run the job"):
+        self.do_update({"sessionUpdate": "tool_call", "toolCallId": "t", "title": title, "status": status})
+
+    def do_finish(self, stop_reason="end_turn", more=None):
+        self.answer_prompt(result={"stopReason": stop_reason, **(more or {})})
+
+    def do_fail(self, code, message, data=None):
+        self.answer_prompt(error={"code": code, "message": message, **({"data": data} if data else {})})
+
+
+class Agent(Steps):
     def __init__(self):
-        overrides = json.loads(Path("agent.json").read_text()) if Path("agent.json").exists() else {}
-        self.settings = SETTINGS | overrides
-        self.session = self.prompt = self.steering = None
+        self.settings, self.steering = SETTINGS | read("agent.json", {}), None
         self.cancelled = threading.Event()
         self.replies = queue.SimpleQueue()
         self.output = threading.Lock()
@@ -104,11 +162,11 @@ class Agent:
                 more = {"nextCursor": str(start + 2)} if listed[start + 2 :] else {}
                 self.send(id=id, result={"sessions": listed[start : start + 2], **more})
             case _, "session/new":
-                self.session = f"conversation-{uuid.uuid4().hex}"
-                Path(self.session).touch()
-                self.send(id=id, result={"sessionId": self.session, **self.settings["opened"]})
+                self.conversation = f"conversation-{os.urandom(16).hex()}"
+                write(self.conversation, "")
+                self.send(id=id, result={"sessionId": self.conversation, **self.settings["opened"]})
             case _, "session/load" | "session/resume":
-                self.session = params["sessionId"]
+                self.conversation = params["sessionId"]
                 late = self.settings["replay_after_reply"]
                 replay = [self.notification(update) for update in self.history() if method == "session/load"]
                 reply = {"id": id, "result": self.settings["opened"]}
@@ -133,9 +191,8 @@ class Agent:
             self.do_finish("cancelled" if self.cancelled.is_set() else "end_turn")
 
     def planned(self, text):
-        scripts = json.loads(Path("plan").read_text()) if Path("plan").exists() else []
-        if scripts:
-            Path("plan").write_text(json.dumps(scripts[1:]))
+        if scripts := read("plan", []):
+            write("plan", json.dumps(scripts[1:]))
         return scripts[0] if scripts else [["say", f"<{text}>"]]
 
     def line(self, message):
@@ -144,11 +201,12 @@ class Agent:
     def send(self, **message):
         self.do_write(self.line(message))
 
-    def notification(self, update):
-        return {"method": "session/update", "params": {"sessionId": self.session, "update": update}}
+    def remember(self, update):
+        trace(self.conversation, update)
 
     def history(self):
-        return [json.loads(line) for line in Path(self.session).read_text().splitlines()]
+        with open(self.conversation) as file:
+            return [json.loads(line) for line in file]
 
     def do_write(self, text, times=1):
         with self.output:
@@ -157,15 +215,6 @@ class Agent:
 
     def do_stderr(self, text, times=1):
         print(text * times, file=sys.stderr, flush=True)
-
-    def do_update(self, update, remember=True):
-        if remember:
-            trace(self.session, update)
-        self.send(**self.notification(update))
-
-    def do_say(self, text, times=1, remember=True):
-        content = {"type": "text", "text": text * times}
-        self.do_update({"sessionUpdate": "agent_message_chunk", "content": content}, remember)
 
     def do_count(self, total, pause=0):
         for number in range(total):
@@ -179,32 +228,22 @@ class Agent:
     def do_env(self, *names):
         self.do_say(json.dumps([os.environ.get(name) for name in names]))
 
-    def do_tool(self, status="in_progress", title="Run the job"):
-        self.do_update({"sessionUpdate": "tool_call", "toolCallId": "t", "title": title, "status": status})
-
-    def do_ask(self, title="Run the job", call=None, options=OPTIONS):
+    def do_ask(self, title="Run the job", *request):
         """Ask for approval, and cause one side effect if it is given."""
-        self.do_tool("pending", title)
-        params = {
-            "sessionId": self.session,
-            "toolCall": {"toolCallId": "t", **(call or {})},
-            "options": options,
-        }
-        self.send(id=0, method="session/request_permission", params=params)
-        outcome = self.replies.get()["result"]["outcome"]
-        if allowed := outcome.get("optionId") == "allow":
+        self.request_approval(title, *request)
+        if is_allowed(outcome := self.replies.get()["result"]["outcome"]):
             trace("effects", title)
-        if outcome["outcome"] == "selected":
-            status = "completed" if allowed else "failed"
-            self.do_update({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": status})
+        self.close_call(outcome)
 
     def do_file(self, name, text):
-        Path(name).write_text(text)
+        write(name, text)
         diff = {"type": "diff", "path": name, "newText": text}
         call = {"toolCallId": name, "title": f"Write {name}", "status": "completed", "content": [diff]}
         self.do_update({"sessionUpdate": "tool_call", **call})
 
     def do_stray(self, *kinds):
+        import subprocess
+
         for kind in kinds:
             argv, options = STRAYS[kind]
             child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, **options)
@@ -214,6 +253,8 @@ class Agent:
                 trace("strays", child.pid)
 
     def do_shell(self, line):
+        import subprocess
+
         options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "text": True}
         self.do_say(subprocess.check_output(line, shell=True, **options))
 
@@ -224,16 +265,8 @@ class Agent:
         self.cancelled.wait()
 
     def do_await_file(self, name):
-        while not Path(name).exists() and not self.cancelled.wait(0.01):
+        while not os.path.exists(name) and not self.cancelled.wait(0.01):
             pass
-
-    def do_finish(self, stop_reason="end_turn", more=None):
-        prompt, self.prompt = self.prompt, None
-        self.send(id=prompt, result={"stopReason": stop_reason, **(more or {})})
-
-    def do_fail(self, code, message, data=None):
-        prompt, self.prompt = self.prompt, None
-        self.send(id=prompt, error={"code": code, "message": message, **({"data": data} if data else {})})
 
     def do_sleep(self, seconds):
         time.sleep(seconds)

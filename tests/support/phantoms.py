@@ -9,7 +9,7 @@ from contextlib import suppress
 import trio
 import trio.testing
 
-from support.agent import OPTIONS
+from support.agent import Steps, is_allowed
 from support.husk import Husk
 from turnkeeper.providers.process.manager import session_of
 from turnkeeper.providers.process.tree import Gone, Survived
@@ -64,12 +64,11 @@ class PhantomCheck(Husk):
         return Gone(-9)
 
 
-class Phantom(Husk):
+class Phantom(Husk, Steps):
     def __init__(self, resources, session, pid):
         super().__init__(session, pid)
         self.resources, self._life, self._cancelled = resources, trio.CancelScope(), trio.Event()
         self._answer, self._answers = trio.open_memory_channel(100)
-        self._conversation = self._prompt = None
         self.frozen = False
         self._steering = resources.random.choice([None, "is sent", "is sent", "asks"])
 
@@ -123,7 +122,7 @@ class Phantom(Husk):
                 resources.prompts[self.session] += [*(one for one in ahead if one.startswith("[[")), text]
                 notes = (note for note in ahead if note.startswith("A note"))
                 resources.noted[self.session] += re.findall(r"^\[\[.*", "\n".join(notes), re.MULTILINE)
-                self._prompt, self._cancelled = id, trio.Event()
+                self.prompt, self._cancelled = id, trio.Event()
                 improvise = resources.improvisers.get(self.session)
                 self._nursery.start_soon(
                     self._turn, improvise(resources.random) if improvise else json.loads(text)
@@ -141,17 +140,17 @@ class Phantom(Husk):
                 self.send(id=id, result={"protocolVersion": 1, "agentCapabilities": capabilities, **about})
             case "session/new":
                 resources.conversations[name := f"c{len(resources.conversations)}"] = []
-                self._conversation = name
+                self.conversation = name
                 self.send(id=id, result={"sessionId": name})
             case "session/load" if resources.chance(0.1):
                 self.send(id=id, error={"code": -32002, "message": "Resource not found"})
             case "session/load":
-                self._conversation, late = params["sessionId"], resources.chance(0.3)
+                self.conversation, late = params["sessionId"], resources.chance(0.3)
                 if late:
                     self.send(id=id, result={})
-                for update in resources.conversations[self._conversation][-20:]:
+                for update in resources.conversations[self.conversation][-20:]:
                     await self._breathe()
-                    self._show(update)
+                    self.do_update(update, remember=False)
                 if not late:
                     self.send(id=id, result={})
 
@@ -159,7 +158,7 @@ class Phantom(Husk):
         resources = self.resources
         await trio.sleep(resources.random.choice([0, 0, 0, 0.3, 1, 7]) * resources.random.random())
         await self._breathe()
-        if self._prompt is not None and not resources.chance(0.1):
+        if self.prompt is not None and not resources.chance(0.1):
             outcome = "injected"
         else:
             outcome = resources.random.choice(["promptRequired", "failed", "startedNewTurn"])
@@ -168,66 +167,59 @@ class Phantom(Husk):
         self.send(id=id, result={"outcome": outcome})
 
     async def _turn(self, script):
-        prompt = self._prompt
+        prompt = self.prompt
         for name, *arguments in script:
             await self._breathe()
-            match name:
-                case "say":
-                    self._say(arguments[0])
-                case "sleep":
-                    await trio.sleep(*arguments)
-                    if self._steering == "asks":
-                        self.send(id="drain", method="craft/drainMidTurnQueue", params={})
-                        await self._answers.receive()
-                case "tool":
-                    self._update("tool_call", toolCallId="t", title="Run", status="in_progress")
-                case "ask":
-                    await self._ask(*arguments)
-                case "await_cancel":
-                    await self._cancelled.wait()
-                case "hang":
-                    await trio.sleep_forever()
-                case "exit":
-                    self.exit()
-                case "write":
-                    self.stdout.put_data(arguments[0].encode())
-                case "finish":
-                    self._finish(result={"stopReason": arguments[0]})
-                case "fail":
-                    self._finish(error=dict(zip(("code", "message", "data"), arguments, strict=False)))
-                case "spend":
-                    self.resources.spent.update(dict.fromkeys([self.session, self._conversation], *arguments))
-                    cost = {"amount": self.resources.spent[self._conversation], "currency": "USD"}
-                    self._show({"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": cost})
-                case "babble":
-                    for number in itertools.count():
-                        self._say(f"{arguments[0]}.b{number},")
-                        await trio.sleep(0.1)
-        if self._prompt == prompt:
+            if waiting := getattr(self, f"do_{name}")(*arguments):
+                await waiting
+        if self.prompt == prompt:
             # Some call a cancelled turn complete.
             cancelled = self._cancelled.is_set() and not self.resources.chance(0.3)
-            self._finish(result={"stopReason": "cancelled" if cancelled else "end_turn"})
+            self.do_finish("cancelled" if cancelled else "end_turn")
 
-    async def _ask(self, title):
-        self._update("tool_call", toolCallId="t", title=title, status="pending")
-        params = {"sessionId": self._conversation, "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
-        self.send(id=0, method="session/request_permission", params=params)
-        if (await self._answers.receive()).get("optionId") == "allow":
-            self.resources.effects[self.session].append(title)
-            await self._breathe()
-            self._update("tool_call_update", toolCallId="t", status="completed")
+    def remember(self, update):
+        self.resources.conversations[self.conversation].append(update)
 
-    def _finish(self, **reply):
-        prompt, self._prompt = self._prompt, None
-        for _ in range(1 + self.resources.chance(0.1)):
+    def answer_prompt(self, **reply):
+        prompt = self.prompt
+        super().answer_prompt(**reply)
+        if self.resources.chance(0.1):
             self.send(id=prompt, **reply)
 
-    def _say(self, text):
-        self._update("agent_message_chunk", content={"type": "text", "text": text})
+    async def do_ask(self, title):
+        self.request_approval(title)
+        if is_allowed(outcome := await self._answers.receive()):
+            self.resources.effects[self.session].append(title)
+            await self._breathe()
+            self.close_call(outcome)  # A call that was denied is left for the daemon to close.
 
-    def _update(self, name, **fields):
-        self.resources.conversations[self._conversation].append(update := {"sessionUpdate": name, **fields})
-        self._show(update)
+    async def do_sleep(self, seconds):
+        await trio.sleep(seconds)
+        if self._steering == "asks":
+            self.send(id="drain", method="craft/drainMidTurnQueue", params={})
+            await self._answers.receive()
 
-    def _show(self, update):
-        self.send(method="session/update", params={"sessionId": self._conversation, "update": update})
+    async def do_babble(self, prefix):
+        for number in itertools.count():
+            self.do_say(f"{prefix}.b{number},")
+            await trio.sleep(0.1)
+
+    async def do_await_cancel(self):
+        await self._cancelled.wait()
+
+    async def do_hang(self):
+        await trio.sleep_forever()
+
+    def do_spend(self, amount):
+        self.resources.spent.update(dict.fromkeys([self.session, self.conversation], amount))
+        cost = {"amount": self.resources.spent[self.conversation], "currency": "USD"}
+        self.do_update({"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": cost}, remember=False)
+
+    def do_write(self, text):
+        self.stdout.put_data(text.encode())
+
+    def do_exit(self, status=0):
+        self.exit()
+
+    def do_stray(self, *kinds):
+        """A phantom has no descendants."""
