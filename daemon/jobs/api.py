@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import trio
 from attrs import evolve
@@ -16,11 +17,12 @@ from ...protocol.errors import Busy, Invalid, KeyConflict, NotFound, Refused
 from ...protocol.events import Event
 from ...protocol.jobs import Job, JobSettings, turn_key
 from ...protocol.text import clip
+from ...providers.registry import Registry, usable_name
 from ..config import JobTimes
-from ..sessions.api import NextTurn, RecordJob, Sessions
+from ..sessions.api import NextTurn, Profile, RecordJob, Sessions
 from ..system.side_tasks import keep_running
 from ..system.sleep_inhibitor import SleepInhibitor
-from . import budgets, chains, limits, prompts
+from . import admission, budgets, chains, limits, prompts
 from .facts import spent_in
 from .files import JobFiles
 from .line import Line
@@ -64,28 +66,31 @@ class Jobs:
 
     # The methods
 
+    async def create_session(self, request: m.SessionCreate, job: JobSettings) -> str:
+        """Make the session, unless it could not run this job. Returns its id."""
+        return await self._sessions.create(request, admit=partial(self._require_possible, job))
+
+    def _require_possible(self, job: JobSettings, session: Profile, providers: Registry) -> None:
+        if job.land and not self.files.can_land(session):
+            raise Invalid("Only a session that has a worktree can land its work.")
+        admission.require_providers(job, session, providers)
+        admission.require_chain(self._sessions, job, session)
+
     async def start(
         self, request: m.JobStart, currency: str | None = None, first_try: str | None = None
     ) -> str:
         """Returns the job's id, once the job and its first prompt are on disk."""
         id = request.session_id
-        if request.land and not self.files.can_land(id):
-            raise Invalid("Only a session that has a worktree can land its work.")
-        if request.fallbacks:
-            names = [self._sessions.environments.usable_provider(id, name) for name in request.fallbacks]
+        providers = self._sessions.environments.providers_of(id)
+        if names := [usable_name(providers, name) for name in request.fallbacks]:
             request = evolve(request, on_limit=[*names, *request.limit_steps[len(names) :]])
         if earlier := self._started_earlier(request):
             return earlier
-        if request.max_tokens or request.max_cost:
-            providers = self._sessions.environments.providers_of(id)
-            for name in filter(
-                providers.__contains__, [self._sessions.state(id).profile.provider, *request.fallbacks]
-            ):
-                budgets.require_reported(request, name, providers[name].facts.get("budgets"))
+        self._require_possible(request, self._sessions.state(id).profile, providers)
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
         unguarded = await self.files.remember(id, job_id) if request.until else None
-        chains.require_possible(self._sessions, id, request.after or [])
         state = self._sessions.state(id)
+        admission.require_chain(self._sessions, request, state.profile)  # A cycle may have formed meanwhile.
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
         others, behind = (
             len(self._sessions.turns(id)) + len(state.queue.turns),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from ...protocol import events
-from ...protocol.errors import Invalid, OverLimit
+from ...protocol.errors import OverLimit
 from ...protocol.jobs import Job, JobSettings
 from ...providers.interface import Budget
 from .values import Facts
@@ -46,15 +46,6 @@ def for_next_turn(facts: Facts) -> Budget | None:
         return None
     tokens, cost = _left(job, facts)
     return Budget(job.max_tokens and tokens, job.max_cost and cost, facts.memory.currency)
-
-
-def require_reported(job: JobSettings, provider: str, reported: list[str] | None) -> None:
-    """Refuse a budget that the provider is known not to report while a turn can still be stopped."""
-    for name, budget in ("tokens", job.max_tokens), ("cost", job.max_cost):
-        if budget and reported is not None and name not in reported:
-            others = " or ".join(f"--max-{other}" for other in (*reported, "time"))
-            cause = f"{provider} does not report all its {name} during a turn, so --max-{name} would not hold"
-            raise Invalid(f"{cause}. Use {others}.")
 
 
 def uncounted(job: Job, facts: Facts) -> list[events.Notice]:

@@ -20,7 +20,7 @@ from ..changes.landings import unmoved
 from ..changes.work import take_work
 from ..changes.workspace import Workspace
 from ..config import JobTimes
-from ..sessions.api import Sessions
+from ..sessions.api import Profile, Sessions
 from ..system.run_program import Outcome
 from . import baseline, chains, prompts
 from .values import Checked, JobMemory, Landed, Prepared, Work
@@ -35,8 +35,8 @@ class JobFiles:
         self._workspaces = sessions.workspaces
         self._times = times
 
-    def can_land(self, session_id: str) -> bool:
-        return self._sessions.state(session_id).profile.worktree is not None
+    def can_land(self, session: Profile) -> bool:
+        return session.worktree is not None
 
     async def remember(self, session_id: str, job_id: str) -> events.Notice | None:
         """Record the check's files as a job begins. Returns a notice if that cannot be done."""
@@ -53,7 +53,7 @@ class JobFiles:
         state = self._sessions.state
         try:
             for other in job.after or ():
-                if chains.has_work_apart(state(session_id), state(other)):
+                if chains.has_work_apart(state(session_id).profile, state(other).profile):
                     merged = await merging.merge_work_of(self._sessions, session_id, other)
                     told = prompts.about_conflicts(merged.conflicts) if merged.conflicts else None
                     notice = events.Notice("info", f"Merged in the work of session {other}", told, "merged")

@@ -27,9 +27,9 @@ from .actor import environment, files, quota
 from .actor.mailbox import Pending
 from .core import turns
 from .core.inputs import Authored, Expire, HandOver, NextTurn, RecordJob, UseMcpServers
-from .core.state import Running, State
+from .core.state import Profile, Running, State
 from .core.timeouts import can_be_suspended
-from .create import Creator, Imported, NewChild, checked_directory
+from .create import Admit, Creator, Imported, NewChild, checked_directory
 from .describe import Describer
 from .environments import Environments
 from .follow import Cursor
@@ -48,6 +48,7 @@ __all__ = [
     "NextTurn",
     "Page",
     "Pending",
+    "Profile",
     "RecordJob",
     "Running",
     "Sessions",
@@ -86,9 +87,10 @@ class Sessions:
         request: m.SessionCreate | m.SessionFork,
         imported: Imported | None = None,
         child: NewChild | None = None,
+        admit: Admit | None = None,
     ) -> str:
         """Returns the new session's id, once its agent is ready. A child's agent is not started."""
-        return await self._creator.create(request, imported, child)
+        return await self._creator.create(request, imported, child, admit)
 
     def abandon(self, key: str) -> None:
         """Begin to undo the creation that has this key, unless a client has prompted the session."""

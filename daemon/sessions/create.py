@@ -8,9 +8,10 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import TypeAlias
 
 import trio
 from attrs import define, evolve, frozen
@@ -29,7 +30,7 @@ from ...protocol.methods import (
 )
 from ...protocol.text import JsonObject, clip
 from ...protocol.transcript import title_from
-from ...providers.registry import no_such_provider
+from ...providers.registry import Registry, no_such_provider
 from ..changes import new_worktree
 from ..changes.worktrees import free_name
 from ..sandbox import admission
@@ -41,6 +42,9 @@ from .core.inputs import Discard, Open
 from .core.state import Profile, State
 from .fork_point import ForkPoint
 from .supervisor import Damaged, Supervisor
+
+#: Sees a new session and its providers before anything is stored or made, and may raise `Refused`.
+Admit: TypeAlias = Callable[[Profile, Registry], None]
 
 
 @frozen
@@ -76,6 +80,7 @@ class _Draft:
     prologue: Sequence[events.Body] = ()
     defer_if_crowded: bool = False
     defer: bool = False
+    admit: Admit | None = None
 
 
 def _chosen(config: JsonObject) -> JsonObject:
@@ -130,7 +135,11 @@ class Creator:
         self._storing = trio.Lock()
 
     async def create(
-        self, request: SessionCreate | SessionFork, imported: Imported | None, child: NewChild | None
+        self,
+        request: SessionCreate | SessionFork,
+        imported: Imported | None,
+        child: NewChild | None,
+        admit: Admit | None,
     ) -> str:
         # A retry from another shell is the same request, though its environment differs.
         # The fingerprint is stored, so flags that are off are left out: a later release may add more.
@@ -146,6 +155,7 @@ class Creator:
         else:
             first_fingerprint = fingerprint
             draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request, child)
+            draft.admit = admit
             if imported:
                 draft.state.profile = evolve(draft.state.profile, agent_title=imported.title)
                 draft.prologue = imported.history
@@ -327,6 +337,8 @@ class Creator:
         journal = self._resources.journal
 
         async def store(profile: Profile) -> None:
+            if draft.admit:
+                draft.admit(profile, environment.providers_for(self._resources, draft.environment))
             draft.state.profile = evolve(profile, has_mcp_servers=bool(draft.mcp_servers))
             await journal.create(
                 profile.id,

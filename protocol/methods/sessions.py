@@ -8,6 +8,7 @@ from .. import acp
 from ..convert import Json
 from ..environment import check_environment
 from ..errors import BadParameters
+from ..jobs import JobSettings
 from ..text import JsonObject
 from .base import Method, Nothing, at_least, check_filters, check_key, check_name
 from .sandbox import check_hosts, check_ports
@@ -57,15 +58,21 @@ class SessionCreate(Method[Json[Session]]):
     allow_ports: list[int] | None = field(default=None, validator=check_ports)
     #: With no `title`: make the title from the first line of this text, such as the prompt that is to come.
     title_from: str | None = None
+    #: Make no session if `job.start` would refuse these settings in it. This starts no job.
+    for_job: JobSettings | None = None
 
     def __attrs_post_init__(self) -> None:
         check_environment(self.env, self.set_env, self.pass_env)
+        if self.for_job:
+            self.for_job.check_settings()
         acp.complete_mcp_servers(self.mcp_servers)
         # The id may go on the agent's command line, so it must not look like an option.
         if (id := self.agent_session_id) is not None and not (id.isprintable() and id[:1] not in "- "):
             raise BadParameters("has an `agentSessionId` that no agent would have made")
         if (self.allow_hosts or self.allow_ports) and not self.sandbox:
             raise BadParameters("allows a host or a port, which needs `sandbox`")
+        if id and self.for_job:
+            raise BadParameters("takes `agentSessionId` or `forJob`, not both")
         if id and self.worktree:
             raise BadParameters("cannot import into a new worktree: agents keep conversations by directory")
 

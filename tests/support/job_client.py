@@ -19,7 +19,7 @@ class PhantomFiles(JobFiles):
         super().__init__(sessions, times)
         self.random = random
 
-    def can_land(self, session_id):
+    def can_land(self, session):
         return True
 
     async def remember(self, session_id, job_id):

@@ -118,7 +118,7 @@ def run(
     with target.connect() as client:
         turn.find_dependencies(client)
         request = evolve(request, provider=chosen_provider(client, provider, request.env))
-        request = evolve(request, defer_if_crowded=options["detach"], key=target.new_key())
+        request = evolve(request, defer_if_crowded=options["detach"], key=target.new_key(), for_job=turn.job)
         request = evolve(request, cwd=located(target, client, cwd))
         require_known(
             client, turn.job.fallbacks if turn.job else [], request.env, "--on-limit", "fail", "wait"

@@ -11,8 +11,8 @@ from attrs import evolve
 
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
-from ....protocol.errors import Invalid, Refused
-from ....protocol.text import JsonObject, clip
+from ....protocol.errors import Refused
+from ....protocol.text import JsonObject
 from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
 from ..args.lookup import descendants, find
@@ -78,13 +78,10 @@ class Turn:
         return config_for(self._settings, offered) | named
 
     def find_dependencies(self, client: Client) -> None:
-        """Turn the names in `--after` into ids, before `run` makes a session and sets its worktree up."""
+        """Turn the names in `--after` into ids."""
         if self.job and self.job.after:
-            found = {name: find(client, name) for name in self.job.after}
-            for name, session in found.items():
-                if not session.get("job"):
-                    raise Invalid(f"This job cannot follow session `{clip(name)}`: it has had no job.")
-            self.job = evolve(self.job, after=[*dict.fromkeys(one["sessionId"] for one in found.values())])
+            ids = dict.fromkeys(find(client, name)["sessionId"] for name in self.job.after)
+            self.job = evolve(self.job, after=list(ids))
 
     def start(self, client: Client, session: JsonObject, *, if_busy: str = "queue") -> str:
         """Returns the id of the turn, or of the job."""

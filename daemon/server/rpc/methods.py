@@ -53,6 +53,10 @@ async def call(
             return request.encode_result(await control.imports.conversations(request))
         case m.SessionCreate(agent_session_id=str(id)):
             return request.encode_result(await _session(sessions, await control.imports.create(request, id)))
+        case m.SessionCreate(for_job=job) if job:
+            return request.encode_result(
+                await _session(sessions, await control.jobs.create_session(request, job))
+            )
         case m.SessionCreate() | m.SessionFork():
             return request.encode_result(await _session(sessions, await sessions.create(request)))
         case m.SessionGet(id):

@@ -169,6 +169,23 @@ def test_retry_does_not_take_a_weakened_check_for_the_users(daemon, repository):
     session.call("job.cancel")
 
 
+def test_run_whose_job_would_be_refused_starts_no_agent(daemon, repository):
+    apart, in_checkout = (
+        go(planned(daemon, repository, "a", "touch a")),
+        go(daemon.session(project=repository)),
+    )
+    assert ending(apart)[0] == ending(in_checkout)[0] == "done"
+    started = daemon.log.count("process.started")
+    for words, why in [
+        (["--after", apart.id], "its work stays in its worktree"),
+        (["--after", in_checkout.id, "--worktree", "refused"], "it works in your own checkout"),
+    ]:
+        refused = daemon.cli("run", "--provider", "scripted", "--cwd", str(repository.path), *words, "go")
+        assert refused.returncode == 1 and why in refused.stderr and "Working in" not in refused.stderr
+    assert daemon.log.count("process.started") == started > 0
+    assert not repository.git("branch", "--list", "refused")
+
+
 def test_job_that_waits_can_be_stopped_and_a_bad_chain_makes_nothing(daemon, repository):
     first = go(planned(daemon, repository, "a", "touch a"), until="sleep 300")
     second = go(planned(daemon, repository, "b"), after=[first.id])
