@@ -8,7 +8,8 @@ pytest.register_assert_rewrite("support")
 
 from support.daemon import Daemon  # noqa: E402
 from turnkeeper.protocol import platform  # noqa: E402
-from turnkeeper.protocol.platform import linux, portable  # noqa: E402
+from turnkeeper.protocol.platform.linux import Linux  # noqa: E402
+from turnkeeper.protocol.platform.portable import Portable  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -34,11 +35,11 @@ def daemon(shared_daemon):
             connection.result(id)
 
 
-@pytest.fixture(params=[linux, portable], ids=["linux", "portable"])
+@pytest.fixture(params=[Linux, Portable], ids=["linux", "portable"])
 def each_platform(request, monkeypatch):
     """Runs the test on each implementation, in this process and in the daemons that the test starts."""
-    monkeypatch.setattr(platform, "current", request.param)
-    monkeypatch.setenv("TURNKEEPER_PLATFORM", request.param.__name__.rpartition(".")[2])
+    monkeypatch.setattr(platform, "current", request.param())
+    monkeypatch.setenv("TURNKEEPER_PLATFORM", request.param.__name__.lower())
 
 
 @pytest.fixture

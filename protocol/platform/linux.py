@@ -1,4 +1,4 @@
-"""The `Platform` of Linux."""
+"""What Linux does better than `Portable`, mostly through /proc."""
 
 import os
 import re
@@ -8,42 +8,72 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from . import Socket
-from .linux_marks import drop_own_mark as drop_own_mark
-from .linux_marks import mark_running as mark_running
-from .linux_marks import marking_prefix as marking_prefix
-from .linux_marks import read_mark as read_mark
+from . import linux_marks
+from .portable import Portable, Socket
 
-SYSTEMD = True
 #: An exclusive `flock` and its holder's pid, as /proc/locks and /proc/PID/fdinfo list them.
 _EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
 _CREDENTIALS = struct.Struct("iII")
 
 
-def last_pid() -> int | None:
-    # A container may be shown its host's /proc/loadavg, but this file is of its own namespace.
-    with suppress(OSError, ValueError):
-        return int(Path("/proc/sys/kernel/ns_last_pid").read_bytes())
-    return None
+class Linux(Portable):
+    SYSTEMD = True
 
+    marking_prefix = staticmethod(linux_marks.marking_prefix)
+    mark_running = staticmethod(linux_marks.mark_running)
+    read_mark = staticmethod(linux_marks.read_mark)
+    drop_own_mark = staticmethod(linux_marks.drop_own_mark)
 
-def parent(pid: int) -> int | None:
-    # psutil would make far more system calls, and a thread must regain the GIL after each.
-    with suppress(OSError, IndexError):
-        file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    def last_pid(self) -> int | None:
+        # A container may be shown its host's /proc/loadavg, but this file is of its own namespace.
+        with suppress(OSError, ValueError):
+            return int(Path("/proc/sys/kernel/ns_last_pid").read_bytes())
+        return None
+
+    def parent(self, pid: int) -> int | None:
+        # psutil would make far more system calls, and a thread must regain the GIL after each.
+        with suppress(OSError, IndexError):
+            file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+            try:
+                return int(os.read(file, 1024).rpartition(b")")[2].split()[1])
+            finally:
+                os.close(file)
+        return None
+
+    def lock_holders(self, file: Path, folder: Path) -> set[int]:
+        """The kernel is asked, so this works even if the file has been deleted."""
+        with suppress(OSError):
+            pids = set(map(int, _EXCLUSIVE.findall(Path("/proc/locks").read_text("ascii"))))
+            return {pid for pid in pids if _holds(pid, file, folder)}
+        return set()
+
+    def peer_uid(self, connection: Socket) -> int:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        _, uid, _ = _CREDENTIALS.unpack(credentials)
+        return int(uid)
+
+    def tcp_peer_uid(self, connection: Socket) -> int | None:
+        with suppress(OSError):
+            ends = connection.getpeername(), connection.getsockname()
+            for table in ("tcp", "tcp6"):
+                wanted = [_as_listed(table, *end[:2]) for end in ends]
+                with Path("/proc/net", table).open(encoding="ascii") as rows:
+                    for row in map(str.split, rows):
+                        # A socket that has been closed has no inode, and is listed as root's.
+                        if row[1:3] == wanted and row[9] != "0":
+                            return int(row[7])
+        return None
+
+    @contextmanager
+    def short_name(self, folder: Path) -> Iterator[str]:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            return int(os.read(file, 1024).rpartition(b")")[2].split()[1])
+            yield f"/proc/self/fd/{fd}"
         finally:
-            os.close(file)
-    return None
+            os.close(fd)
 
-
-def lock_holders(file: Path, folder: Path) -> set[int]:
-    """The kernel is asked, so this works even if the file has been deleted."""
-    with suppress(OSError):
-        pids = set(map(int, _EXCLUSIVE.findall(Path("/proc/locks").read_text("ascii"))))
-        return {pid for pid in pids if _holds(pid, file, folder)}
-    return set()
+    def allocate(self, fd: int, length: int) -> None:
+        os.posix_fallocate(fd, os.fstat(fd).st_size, length)
 
 
 def _holds(pid: int, file: Path, folder: Path) -> bool:
@@ -61,42 +91,9 @@ def _holds(pid: int, file: Path, folder: Path) -> bool:
     return False
 
 
-def peer_uid(connection: Socket) -> int:
-    _, uid, _ = _CREDENTIALS.unpack(
-        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    )
-    return int(uid)
-
-
-def tcp_peer_uid(connection: Socket) -> int | None:
-    with suppress(OSError):
-        ends = connection.getpeername(), connection.getsockname()
-        for table in ("tcp", "tcp6"):
-            wanted = [_as_listed(table, *end[:2]) for end in ends]
-            with Path("/proc/net", table).open(encoding="ascii") as rows:
-                for row in map(str.split, rows):
-                    # A socket that has been closed has no inode, and is listed as root's.
-                    if row[1:3] == wanted and row[9] != "0":
-                        return int(row[7])
-    return None
-
-
 def _as_listed(table: str, host: str, port: int) -> str:
     """An address as /proc/net writes it. An IPv6 socket can reach an IPv4 address, in its mapped form."""
     if table == "tcp6" and ":" not in host:
         host = f"::ffff:{host}"
     packed = socket.inet_pton(socket.AF_INET6 if ":" in host else socket.AF_INET, host.partition("%")[0])
     return "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", packed)) + f":{port:04X}"
-
-
-@contextmanager
-def short_name(folder: Path) -> Iterator[str]:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{fd}"
-    finally:
-        os.close(fd)
-
-
-def allocate(fd: int, length: int) -> None:
-    os.posix_fallocate(fd, os.fstat(fd).st_size, length)

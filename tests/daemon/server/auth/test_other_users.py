@@ -11,7 +11,7 @@ import pytest
 from support.daemon import PATIENCE
 from turnkeeper.daemon.cli.connect.private_port import relay_in_background
 from turnkeeper.protocol import platform
-from turnkeeper.protocol.platform import portable
+from turnkeeper.protocol.platform.portable import Portable
 
 NOBODY = 65534
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="Only root can make a socket as another user")
@@ -82,7 +82,7 @@ def test_token_works_for_another_user_only_if_the_config_allows_it(own_daemon):
     assert statuses(own_daemon, NOBODY, own_daemon.token) == [401, 101]
 
 
-@pytest.mark.parametrize("system", [platform.current, portable])
+@pytest.mark.parametrize("system", [platform.current, Portable()])
 def test_peer_is_known_only_while_it_has_its_socket(system):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         with connected(listener.getsockname()[1], os.getuid()):
