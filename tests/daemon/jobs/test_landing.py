@@ -55,7 +55,8 @@ def test_landing_waits_for_a_forks_turn(session, repository, tmp_path):
         "job.start", prompt=WORK, until=f"until test -e {tmp_path}/go; do sleep 0.05; done", land=True
     )
     session.wait("turn.ended")
-    fork = Session(session.connection, session.call("session.fork")["sessionId"], repository)
+    forked = session.call("session.fork", sameWorktree=True)
+    fork = Session(session.connection, forked["sessionId"], repository)
     fork.start(["say", "."], ["await_file", str(tmp_path / "end")])
     fork.wait("message")
     (tmp_path / "go").touch()
