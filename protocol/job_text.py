@@ -34,7 +34,7 @@ def progress(job: Job) -> str:
         case "running":
             return _turn(job.turns, job)
         case "pending":
-            return f"waits for {', '.join(job.after or ())}"
+            return f"waits for {', '.join(job.after or ['the turns ahead'])}"
         case "checking":
             return f"checks {_turn(job.turns, job)}"
         case "waiting" if job.resumes_at:

@@ -101,8 +101,8 @@ class JobSettings:
 @frozen(kw_only=True)
 class Job(JobSettings):
     job_id: str
-    #: `pending` (for `after`), `running`, `checking`, `landing`, `waiting` (for a usage limit), `stopping`
-    #: or `ended`.
+    #: `pending` (for `after`, or for the turns ahead), `running`, `checking`, `landing`, `waiting` (for a
+    #: usage limit), `stopping` or `ended`.
     state: str
     #: In Unix seconds, as are `began` and `resumesAt`.
     started: float

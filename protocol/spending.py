@@ -36,5 +36,9 @@ class TotalUsage:
         return cls(read, written, costs[0] if costs else None, costs[1:] or None)
 
     @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    @property
     def currency(self) -> str | None:
         return (self.cost or {}).get("currency")

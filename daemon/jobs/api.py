@@ -19,7 +19,7 @@ from ...protocol.jobs import Job, JobSettings, turn_key
 from ...protocol.text import clip
 from ...providers.registry import Registry, usable_name
 from ..config import JobTimes
-from ..sessions.api import NextTurn, Profile, RecordJob, Sessions
+from ..sessions.api import NewChild, NextTurn, Profile, RecordJob, Sessions
 from ..system.side_tasks import keep_running
 from ..system.sleep_inhibitor import SleepInhibitor
 from . import admission, budgets, chains, limits, prompts
@@ -66,9 +66,11 @@ class Jobs:
 
     # The methods
 
-    async def create_session(self, request: m.SessionCreate, job: JobSettings) -> str:
+    async def create_session(
+        self, request: m.SessionCreate, job: JobSettings, child: NewChild | None = None
+    ) -> str:
         """Make the session, unless it could not run this job. Returns its id."""
-        return await self._sessions.create(request, admit=partial(self._require_possible, job))
+        return await self._sessions.create(request, child=child, admit=partial(self._require_possible, job))
 
     def _require_possible(self, job: JobSettings, session: Profile, providers: Registry) -> None:
         if job.land and not self.files.can_land(session):
@@ -92,39 +94,36 @@ class Jobs:
         state = self._sessions.state(id)
         admission.require_chain(self._sessions, request, state.profile)  # A cycle may have formed meanwhile.
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
-        others, behind = (
-            len(self._sessions.turns(id)) + len(state.queue.turns),
-            bool(state.turn or state.queue.turns or request.after),
-        )
+        others = len(self._sessions.turns(id)) + len(state.queue.turns)
+        behind = bool(state.turn or state.queue.turns)
+        # Your own checkout has no checkpoint before each turn. So the job's first turn is held back until
+        # `prepare` has recorded the check's files as the turns ahead of it have left them.
+        pending = request.after or (behind and request.until and not (unguarded or state.profile.worktree))
         job = Job(
             job_id=job_id,
-            state="pending" if request.after else "running",
+            state="pending" if pending else "running",
             started=round(time.time(), 3),
             turns=1,
+            other_turns=others,
+            tokens_before=spent.tokens,
+            cost_before=spent.cost,
             **settings,
         )
         memory = JobMemory(
             state.profile.provider,
             spent,
-            behind=behind,
+            behind=behind or bool(pending),
             currency=currency,
             guarded=not unguarded,
             first_try=first_try,
         )
         started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
         note = prompts.note(job, request.prompt, self._sessions.environments.ports(id))
-        limit = None if request.after else self._sessions.known_limit(id, self._times().limit_retry)
-        step = RecordJob(
-            evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=others),
-            to_json(memory),
-            [started, unguarded] if unguarded else [started],
-            NextTurn(
-                request.first_turn(turn_key(job_id, 1)),
-                note=note,
-                budget=budgets.for_first_turn(job, currency),
-            ),
-            withheld=limits.withholding(job, limit),
-        )
+        limit = None if pending else self._sessions.known_limit(id, self._times().limit_retry)
+        budget = budgets.for_first_turn(job, currency)
+        turn = NextTurn(request.first_turn(turn_key(job_id, 1)), note=note, budget=budget)
+        bodies: list[events.Body] = [started, unguarded] if unguarded else [started]
+        step = RecordJob(job, to_json(memory), bodies, turn, withheld=limits.withholding(job, limit))
         try:
             await self._sessions.post_job(id, step).wait()
         except Refused:
@@ -185,16 +184,15 @@ class Jobs:
             raise KeyConflict("That key was used for a different job. Use a new key.")
         return started.job_id
 
-    async def wait(self, request: m.JobWait) -> Event:
-        return await self._sessions.events.wait_for(
-            request.session_id, events.JobEnded.type, self._named_job(request)
-        )
+    async def wait(self, request: m.JobWait | m.JobCancel) -> Event:
+        job_id = self._named_job(request)
+        return await self._sessions.events.wait_for(request.session_id, events.JobEnded.type, job_id)
 
     async def cancel(self, request: m.JobCancel) -> Event:
         request = evolve(request, job_id=(job_id := self._named_job(request)))
         if not self._sessions.has(request.session_id, events.JobEnded.type, job_id):
             await self._sessions.post(request).wait()
-        return await self.wait(m.JobWait(request.session_id, job_id))
+        return await self.wait(request)
 
     async def cancel_turns(self, request: m.TurnCancel) -> tuple[list[str], str | None]:
         """`turn.cancel`. Returns the ids of the turns and of the job that it has ended."""
@@ -241,7 +239,7 @@ class Jobs:
 
     async def _run_runner(self, session_id: str) -> None:
         runner = Runner(
-            self._sessions, self.tasks, self.files, self._line, self.inhibitor, session_id, self._times
+            session_id, self._sessions, self.tasks, self.files, self._line, self.inhibitor, self._times
         )
         await keep_running(f"The job of session {session_id}", runner.run)
         self._running.remove(session_id)

@@ -1,6 +1,6 @@
 """Chooses what a session does next, for its job and its children alike: facts in, one action out. No I/O.
 
-    pending --(the jobs ahead are done)--> running
+    pending --(the work ahead is done)--> running
     running --(the turn completes)--> checking --(the check fails)--> running
     checking --(the check passes)---> landing, if the job is to land --> ended
     landing --(a conflict)----------> running
@@ -16,13 +16,15 @@ harmless to repeat. So after a crash, the next daemon only has to decide again.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from attrs import evolve
 
 from ...protocol import events
 from ...protocol.errors import Problem, Reason
 from ...protocol.jobs import REPEATING, RESERVE, Job
-from ...protocol.text import clip, shorten
+from ...protocol.outcomes import INTERRUPTED
+from ...protocol.text import clip, plural, shorten
 from ..changes.missing_dependencies import CANNOT_RUN, with_advice
 from . import budgets, limits, prompts
 from .values import (
@@ -52,7 +54,6 @@ _MOST_IDLE_TURNS = 3
 _MOST_RESTARTS = 5
 _LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT, RESERVE)
 _CANNOT_START = (Reason.START_FAILED, Reason.AUTH_REQUIRED)
-_INTERRUPTED = Problem("interrupted", "The daemon stopped during its turn.")
 
 
 def decide(facts: Facts) -> Action:
@@ -62,7 +63,7 @@ def decide(facts: Facts) -> Action:
     if keys := [child.key for child in stopped if child.progress not in ("starting", "queued")]:
         return StopChildren(keys)
     if facts.job:
-        return _for_job(facts.job, facts)
+        return JobDecision(facts.job, facts).choose()
     if child := _result_due(facts):
         return Record(None, facts.memory, prompt=child)
     return Wait()
@@ -70,264 +71,10 @@ def decide(facts: Facts) -> Action:
 
 def _result_due(facts: Facts) -> Child | None:
     """The child whose result is to be the next turn. The result goes ahead of any queued prompt."""
-    # With the queue held, a prompt would release the queue, and then fail as the last prompt did.
+    # If a failure has paused the queue, the result's prompt would release it, and fail in the same way.
     if facts.busy or facts.held or facts.in_wait:
         return None
     return next((child for child in facts.children if child.progress == "finished"), None)
-
-
-def _for_job(job: Job, facts: Facts) -> Action:
-    if job.state == "landing":
-        return _while_landing(job, facts)
-    if job.outcome:
-        if facts.ended:
-            return end(job, facts, job.outcome, job.reason or "", job.message or "")
-        return Record(job, facts.memory, stop=True) if facts.restarted else Wait()
-    if stop := _stop_asked(facts):
-        return _stop(job, facts, *stop)
-    if job.state == "pending" and not facts.ended:
-        return _while_pending(job, facts)
-    if facts.memory.behind and (facts.spent_before_turn or facts.ended):
-        return _first_turn_started(job, facts)
-    if job.state == "checking":
-        return _while_checking(job, facts)
-    ended = facts.ended if job.state in ("running", "pending") else None
-    awaits_children = any(not child.stopped for child in facts.children) and not facts.held
-    if ended and not (ended.outcome == "completed" and awaits_children):
-        return _after_turn(job, facts, ended)
-    if used_up := budgets.used_up(job, facts):
-        return _stop(job, facts, "exhausted", *used_up)
-    if job.state == "waiting":
-        return _while_waiting(job, facts)
-    if facts.known_limit and facts.known_limit.reason == RESERVE:
-        return Record(job, facts.memory, interrupt=facts.known_limit)
-    if ended and (child := _result_due(facts)):
-        # The turn is the job's, so that Stop, the budgets and the handling of failures apply to it.
-        return Record(_numbered(job, facts), evolve(facts.memory, hears_child=True), prompt=child)
-    if facts.held and job.turn_id in facts.queue:
-        if facts.queue[0] == job.turn_id:
-            return Record(job, facts.memory, release_queue=True)
-        message = "A failure has paused the queue, with other prompts ahead of the job's."
-        return end(job, facts, "failed", "queue_held", message)
-    return Wait(budgets.time_left(job, facts))
-
-
-def _while_pending(job: Job, facts: Facts) -> Action:
-    for other in facts.dependencies:
-        if other.failure:
-            message = f"It was to follow session {other.name}, which {other.failure}."
-            return end(job, facts, "failed", "dependency_failed", message)
-    if isinstance(facts.result, Prepared):
-        if facts.result.failure:
-            message = f"It could not start from the work that it follows. {facts.result.failure}"
-            return end(job, facts, "failed", "dependency_failed", message)
-        return Record(evolve(job, state="running"), evolve(facts.memory, provider=facts.provider))
-    if facts.busy or facts.at_work or not all(other.is_ready for other in facts.dependencies):
-        return Wait(suspend=facts.has_process and not facts.busy)
-    return Prepare()
-
-
-def _numbered(job: Job, facts: Facts) -> Job:
-    """The job, as it is about to get the session's next turn."""
-    return evolve(job, other_turns=len(facts.turns) + 1 - job.turns)
-
-
-def _first_turn_started(job: Job, facts: Facts) -> Record:
-    """The turns that were ahead of the job's have ended, and the job is not charged for them."""
-    spent = facts.spent_before_turn or Spent(job.tokens_before, job.cost_before)
-    ahead = facts.turns.index(job.turn_id) if job.turn_id in facts.turns else len(facts.turns)
-    job = evolve(job, tokens_before=spent.tokens, cost_before=spent.cost, other_turns=ahead)
-    return Record(job, evolve(facts.memory, behind=False, at_prompt=spent))
-
-
-# Endings
-
-
-def end(
-    job: Job,
-    facts: Facts,
-    outcome: str,
-    reason: str,
-    message: str,
-    before: Sequence[events.Body] = (),
-    files: Sequence[str] = (),
-) -> Record:
-    # The caller of a child that fails has its result, and would neither hear its children nor stop them.
-    stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and facts.is_child)
-    if facts.in_worktree and isinstance(facts.result, Checked) and facts.result.status:
-        message = with_advice(message, facts.result.status, facts.result.output)
-    job = evolve(job, state="ended", resumes_at=None, outcome=outcome, reason=reason, message=message)
-    ended = events.JobEnded(job.job_id, outcome, reason, message, [*files] or None)
-    return Record(job, facts.memory, [*before, ended], stop=stop and not facts.stop_asked)
-
-
-def naming_what_runs(record: Record, processes: Sequence[events.DetachedProcess]) -> Record:
-    """Add to a job's ending the processes that its agent has left running."""
-    *before, ended = record.events
-    assert record.job and isinstance(ended, events.JobEnded)
-    names = prompts.listed([f"{process.name} (pid {process.pid})" for process in processes])
-    message = f"{ended.message}\nLeft running: {names}."
-    ended = evolve(ended, message=message, left_running=[*processes])
-    return evolve(record, job=evolve(record.job, message=message), events=[*before, ended])
-
-
-def _stop_asked(facts: Facts) -> tuple[str, str, str] | None:
-    if facts.archived:
-        return "cancelled", "archived", "The session was archived."
-    return ("cancelled", "stopped", "It was stopped.") if facts.stop_asked else None
-
-
-def _stop(job: Job, facts: Facts, outcome: str, reason: str, message: str) -> Record:
-    if facts.ended:
-        return end(job, facts, outcome, reason, message)
-    stopping = evolve(job, state="stopping", outcome=outcome, reason=reason, message=message)
-    return Record(stopping, facts.memory, stop=True)
-
-
-def _after_restart(job: Job, facts: Facts) -> Record:
-    if (restarts := facts.memory.restarts + 1) < _MOST_RESTARTS:
-        return Record(job, evolve(facts.memory, restarts=restarts))
-    message = f"The daemon stopped {restarts} times while the job was {job.state}."
-    return end(job, facts, "failed", _INTERRUPTED.reason, message)
-
-
-# After a turn
-
-
-def _after_turn(job: Job, facts: Facts, ended: events.TurnEnded) -> Action:
-    problem, memory = ended.error or _INTERRUPTED, facts.memory
-    if ended.outcome == "completed":
-        if isinstance(facts.result, Examined):
-            return _after_completion(job, facts, ended, facts.result)
-        return Wait() if facts.at_work else Examine()
-    if ended.outcome == "cancelled" and not ended.error:
-        if used_up := budgets.used_up(job, facts):  # The holder has stopped the turn.
-            return end(job, facts, "exhausted", *used_up)
-        message = "Its turn was stopped." if ended.delivered else "Its prompt was never sent."
-        return end(job, facts, "cancelled", "stopped", message)
-    # A provider that was to take over and cannot start is passed over, as one with no credit is.
-    if problem.reason in _LIMITS or (problem.reason in _CANNOT_START and memory.limits and job.fallbacks):
-        return _after_limit(job, facts, memory.provider, problem)
-    if problem.reason == REPEATING:
-        return _next_turn(
-            job, facts, REPEATING, prompts.after_repeating(problem.message), cause=problem.message
-        )
-    if problem.reason in (Reason.AGENT_EXITED, _INTERRUPTED.reason) and job.on_crash == "continue":
-        unsent = not ended.delivered and not memory.hears_child
-        prompt = Prompt(None, quotes=[memory.prompts]) if unsent else prompts.AFTER_A_CRASH
-        return _next_turn(job, facts, "crash", prompt)
-    return end(job, facts, "failed", problem.reason, problem.message)
-
-
-def _after_completion(job: Job, facts: Facts, ended: events.TurnEnded, examined: Examined) -> Record:
-    notices, memory, work = budgets.uncounted(job, facts), facts.memory, examined.work
-    idle = work is not None and (work.tree == memory.work.tree if memory.work else work.untouched)
-    memory = evolve(
-        memory,
-        restarts=0,
-        work=work,
-        idle_turns=memory.idle_turns + 1 if idle else 0,
-        last_words=shorten(examined.answer.strip(), 500),
-        announced=[*memory.announced, *(notice.title for notice in notices)],
-        limits={name: limit for name, limit in memory.limits.items() if name != memory.provider},
-    )
-    facts = evolve(facts, memory=memory)
-    if why := prompts.why_blocked(examined.answer):
-        return end(job, facts, "needs_review", "blocked", why, notices)
-    if job.until:
-        return Record(evolve(job, state="checking"), facts.memory, notices)
-    if ended.cut_short:
-        return end(job, facts, "failed", "cut_short", ended.cut_short, notices)
-    return _done(job, facts, "completed", "Its turn completed.", notices)
-
-
-def _has_a_turn_left(job: Job, facts: Facts) -> bool:
-    return job.turns < job.max_turns and not budgets.used_up(job, facts)
-
-
-def _next_turn(
-    job: Job, facts: Facts, reason: str, prompt: Prompt, before: Sequence[events.Body] = (), cause: str = ""
-) -> Record:
-    """`cause` tells the user why another turn is needed, should there be none."""
-    if used_up := budgets.used_up(job, facts):
-        return end(job, facts, "exhausted", *used_up, before)
-    if job.turns >= job.max_turns:
-        message = f"It has had its {job.turns} turn{'s' * (job.turns > 1)}. {cause}".strip()
-        return end(job, facts, "exhausted", "max_turns", message, before)
-    if prompt.text:
-        facts = evolve(facts, memory=evolve(facts.memory, turn_prompt=facts.memory.prompts + 1))
-    return _prompt(evolve(job, turns=job.turns + 1), facts, reason, prompt, before)
-
-
-def _prompt(
-    job: Job, facts: Facts, reason: str, prompt: Prompt, before: Sequence[events.Body] = ()
-) -> Record:
-    job = evolve(_numbered(job, facts), state="running", resumes_at=None)
-    memory = evolve(
-        facts.memory,
-        provider=facts.provider,
-        at_prompt=facts.spent,
-        prompts=facts.memory.prompts + 1,
-        next_provider=None,
-        hears_child=False,
-    )
-    continued = events.JobContinued(job.job_id, job.turns, job.max_turns, reason, job.other_turns)
-    return Record(job, memory, [*before, continued], prompt)
-
-
-# The check and the landing
-
-
-def _while_checking(job: Job, facts: Facts) -> Action:
-    assert job.until
-    if facts.restarted:
-        return _after_restart(job, facts)
-    if isinstance(facts.result, Checked):
-        return _after_check(job, facts, job.until, facts.result)
-    # A check costs no tokens, so only the budget of time can cut it short.
-    if late := budgets.out_of_time(job, facts):
-        return end(job, facts, "exhausted", *late)
-    # Another client's turn delays the start of a check, but does not end a check that has begun.
-    if facts.busy or facts.at_work:
-        return Wait(budgets.time_left(job, facts))
-    return RunCheck(guarded=facts.in_worktree or facts.memory.guarded, first_try=facts.memory.first_try)
-
-
-def _after_check(job: Job, facts: Facts, line: str, checked: Checked) -> Record:
-    result = [events.JobChecked(job.job_id, checked.status, checked.output, checked.log)]
-    if second := checked.second:
-        result.append(
-            events.JobChecked(job.job_id, second.status, second.output, second.log, [*checked.files])
-        )
-        if second.status != 0:
-            return _after_a_changed_check(job, facts, line, checked.files, second, result)
-    if checked.status == 0:
-        message = f"Its check passed after turn {job.turns + job.other_turns}."
-        facts = evolve(facts, memory=evolve(facts.memory, checked_turns=checked.turns))
-        return _done(job, facts, "check_passed", message, result)
-    if cause := _why_unusable(checked):
-        return end(job, facts, "failed", "check_unusable", f"Its check cannot be run: {cause}", result)
-    if (idle := facts.memory.idle_turns) >= _MOST_IDLE_TURNS:
-        message = f"Its check still fails, and {idle} turns in a row changed no file.{_last_words(facts)}"
-        return end(job, facts, "needs_review", "no_progress", message, result)
-    return _next_turn(job, facts, "check", prompts.after_a_failed_check(line, checked), result)
-
-
-def _after_a_changed_check(
-    job: Job, facts: Facts, line: str, files: Sequence[str], second: Checked, result: Sequence[events.Body]
-) -> Record:
-    message = f"Its check passes, but not with the check's own files as they were: {prompts.listed(files)}."
-    if cause := _why_unusable(second):
-        changed = f" ({prompts.listed(files)})" if files else ""
-        message = f"Its check passes, but cannot be run with its own files as they were{changed}: {cause}"
-    elif not facts.memory.warned and _has_a_turn_left(job, facts):
-        warned = evolve(facts, memory=evolve(facts.memory, warned=True))
-        return _next_turn(
-            job, warned, "check_changed", prompts.after_a_changed_check(line, files, second), result
-        )
-    if second.status:
-        message = with_advice(message, second.status, second.output)
-    return end(job, facts, "needs_review", "check_changed", message, result, files)
 
 
 def _why_unusable(checked: Checked) -> str | None:
@@ -336,80 +83,314 @@ def _why_unusable(checked: Checked) -> str | None:
     return None
 
 
-def _last_words(facts: Facts) -> str:
-    return f" The agent said: {words}" if (words := facts.memory.last_words) else ""
+class JobDecision:
+    """One decision about an open job. It gathers the changes and the events that its `Record` will hold."""
 
+    def __init__(self, job: Job, facts: Facts) -> None:
+        self._job, self._memory, self._facts = job, facts.memory, facts
+        self._events: list[events.Body] = []
+        self._time_left = budgets.time_left(job, facts)
+        self._out_of_time, self._used_up = budgets.out_of_time(job, facts), budgets.used_up(job, facts)
 
-def _done(job: Job, facts: Facts, reason: str, message: str, before: Sequence[events.Body]) -> Record:
-    if (work := facts.memory.work) and work.is_empty:
-        message = f"The worktree holds no work.{_last_words(facts)}"
-        return end(job, facts, "needs_review", "nothing_changed", message, before)
-    if job.land:
-        return Record(evolve(job, state="landing"), facts.memory, before)
-    return end(job, facts, "done", reason, message, before)
+    def _amend(self, **changes: Any) -> None:
+        self._job = evolve(self._job, **changes)
 
+    def _remember(self, **changes: Any) -> None:
+        self._memory = evolve(self._memory, **changes)
 
-def _while_landing(job: Job, facts: Facts) -> Action:
-    """A landing may be past the point of giving up, so the job never ends before the landing has."""
-    landed = facts.result if isinstance(facts.result, Landed) else None
-    if landed and landed.succeeded:
-        return end(job, facts, "done", "landed", landed.message)
-    late = budgets.out_of_time(job, facts)
-    if stop := _stop_asked(facts) or (late and ("exhausted", *late)):
-        return Wait(give_up=True) if facts.at_work else end(job, facts, *stop)
-    if landed and landed.unchecked:
-        return Record(evolve(job, state="checking"), facts.memory)
-    if landed and landed.repair:
-        return _next_turn(job, facts, "landing", Prompt(landed.repair))
-    if landed:
-        return end(
-            job, facts, "failed", "not_landed", f"Its work is done, but did not land. {landed.message}"
+    def _record(self, **more: Any) -> Record:
+        return Record(self._job, self._memory, self._events, **more)
+
+    def _enter(self, state: str) -> Record:
+        self._amend(state=state)
+        return self._record()
+
+    def choose(self) -> Action:
+        job, facts = self._job, self._facts
+        if job.state == "landing":
+            return self._while_landing()
+        if job.outcome:
+            if facts.ended:
+                return self.end(job.outcome, job.reason or "", job.message or "")
+            return self._record(stop=True) if facts.restarted else Wait()
+        if stop := self._stop_asked():
+            return self._stop(*stop)
+        if job.state == "pending" and not facts.ended:
+            return self._while_pending()
+        if self._memory.behind and (facts.spent_before_turn or facts.ended):
+            return self._first_turn_started()
+        if job.state == "checking":
+            return self._while_checking()
+        ended = facts.ended if job.state in ("running", "pending") else None
+        awaits_children = any(not child.stopped for child in facts.children) and not facts.held
+        if ended and not (ended.outcome == "completed" and awaits_children):
+            return self._after_turn(ended)
+        if self._used_up:
+            return self._stop("exhausted", *self._used_up)
+        if job.state == "waiting":
+            return self._while_waiting()
+        if facts.known_limit and facts.known_limit.reason == RESERVE:
+            return self._record(interrupt=facts.known_limit)
+        if ended and (child := _result_due(facts)):
+            # The turn is the job's, so that Stop, the budgets and the handling of failures apply to it.
+            self._number_next_turn()
+            self._remember(hears_child=True)
+            return self._record(prompt=child)
+        if facts.held and job.turn_id in facts.queue:
+            if facts.queue[0] == job.turn_id:
+                return self._record(release_queue=True)
+            message = "A failure has paused the queue, with other prompts ahead of the job's."
+            return self.end("failed", "queue_held", message)
+        return Wait(self._time_left)
+
+    # Before the first turn
+
+    def _while_pending(self) -> Action:
+        facts = self._facts
+        for other in facts.dependencies:
+            if other.failure:
+                message = f"It was to follow session {other.name}, which {other.failure}."
+                return self.end("failed", "dependency_failed", message)
+        match facts.result:
+            case Prepared(failure=None):
+                self._remember(provider=facts.provider)
+                return self._enter("running")
+            case Prepared(failure):
+                message = f"It could not start from the work that it follows. {failure}"
+                return self.end("failed", "dependency_failed", message)
+        is_behind = facts.busy or (not facts.held and self._job.turn_id not in facts.queue[:1])
+        if is_behind or facts.at_work or not all(other.is_ready for other in facts.dependencies):
+            return Wait(suspend=bool(facts.dependencies) and facts.has_process and not facts.busy)
+        return Prepare()
+
+    def _first_turn_started(self) -> Record:
+        """The turns that were ahead of the job's have ended, and the job is not charged for them."""
+        job, turns = self._job, self._facts.turns
+        spent = self._facts.spent_before_turn or Spent(job.tokens_before, job.cost_before)
+        ahead = turns.index(job.turn_id) if job.turn_id in turns else len(turns)
+        self._amend(tokens_before=spent.tokens, cost_before=spent.cost, other_turns=ahead)
+        self._remember(behind=False, at_prompt=spent)
+        return self._record()
+
+    # Endings
+
+    def end(self, outcome: str, reason: str, message: str, files: Sequence[str] = ()) -> Record:
+        facts = self._facts
+        # A child whose job fails has given its result. Nobody would read what its own children go on to do,
+        # so they are stopped.
+        stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and facts.is_child)
+        if facts.in_worktree and isinstance(facts.result, Checked) and facts.result.status:
+            message = with_advice(message, facts.result.status, facts.result.output)
+        self._amend(state="ended", resumes_at=None, outcome=outcome, reason=reason, message=message)
+        self._events.append(events.JobEnded(self._job.job_id, outcome, reason, message, [*files] or None))
+        return self._record(stop=stop and not facts.stop_asked)
+
+    def _stop_asked(self) -> tuple[str, str, str] | None:
+        if self._facts.archived:
+            return "cancelled", "archived", "The session was archived."
+        return ("cancelled", "stopped", "It was stopped.") if self._facts.stop_asked else None
+
+    def _stop(self, outcome: str, reason: str, message: str) -> Record:
+        if self._facts.ended:
+            return self.end(outcome, reason, message)
+        self._amend(state="stopping", outcome=outcome, reason=reason, message=message)
+        return self._record(stop=True)
+
+    def _after_restart(self) -> Record:
+        if (restarts := self._memory.restarts + 1) < _MOST_RESTARTS:
+            self._remember(restarts=restarts)
+            return self._record()
+        message = f"The daemon stopped {restarts} times while the job was {self._job.state}."
+        return self.end("failed", INTERRUPTED.reason, message)
+
+    def _ask_for_review(self, reason: str, message: str) -> Record:
+        words = self._memory.last_words
+        return self.end("needs_review", reason, f"{message} The agent said: {words}" if words else message)
+
+    def _done(self, reason: str, message: str) -> Record:
+        if self._memory.work and self._memory.work.is_empty:
+            return self._ask_for_review("nothing_changed", "The worktree holds no work.")
+        return self._enter("landing") if self._job.land else self.end("done", reason, message)
+
+    # After a turn
+
+    def _after_turn(self, ended: events.TurnEnded) -> Action:
+        job, facts, memory, problem = self._job, self._facts, self._memory, ended.error or INTERRUPTED
+        if ended.outcome == "completed":
+            if isinstance(facts.result, Examined):
+                return self._after_completion(ended, facts.result)
+            return Wait() if facts.at_work else Examine()
+        if ended.outcome == "cancelled" and not ended.error:
+            if self._used_up:  # The holder has stopped the turn.
+                return self.end("exhausted", *self._used_up)
+            message = "Its turn was stopped." if ended.delivered else "Its prompt was never sent."
+            return self.end("cancelled", "stopped", message)
+        # A provider that was to take over and cannot start is passed over, as one with no credit is.
+        if problem.reason in _LIMITS or (problem.reason in _CANNOT_START and memory.limits and job.fallbacks):
+            return self._after_limit(memory.provider, problem)
+        if problem.reason == REPEATING:
+            return self._next_turn(REPEATING, prompts.after_repeating(problem.message), problem.message)
+        if problem.reason in (Reason.AGENT_EXITED, INTERRUPTED.reason) and job.on_crash == "continue":
+            return self._next_turn("crash", self._unsent_prompt() or prompts.AFTER_A_CRASH)
+        return self.end("failed", problem.reason, problem.message)
+
+    def _after_completion(self, ended: events.TurnEnded, examined: Examined) -> Record:
+        notices, memory, work = budgets.uncounted(self._job, self._facts), self._memory, examined.work
+        idle = work is not None and (work.tree == memory.work.tree if memory.work else work.untouched)
+        self._events += notices
+        self._remember(
+            restarts=0,
+            work=work,
+            idle_turns=memory.idle_turns + 1 if idle else 0,
+            last_words=shorten(examined.answer.strip(), 500),
+            announced=[*memory.announced, *(notice.title for notice in notices)],
+            limits={name: limit for name, limit in memory.limits.items() if name != memory.provider},
         )
-    if facts.restarted:
-        return _after_restart(job, facts)
-    if facts.busy or facts.at_work:
-        return Wait(budgets.time_left(job, facts))
-    may_repair = _has_a_turn_left(job, facts) and facts.memory.idle_turns < _MOST_IDLE_TURNS
-    return Land(may_repair, facts.memory.checked_turns)
+        if why := prompts.why_blocked(examined.answer):
+            return self.end("needs_review", "blocked", why)
+        if self._job.until:
+            return self._enter("checking")
+        if ended.cut_short:
+            return self.end("failed", "cut_short", ended.cut_short)
+        return self._done("completed", "Its turn completed.")
 
+    # The next turn
 
-# Usage limits
+    def _has_a_turn_left(self) -> bool:
+        return self._job.turns < self._job.max_turns and not self._used_up
 
+    def _unsent_prompt(self) -> Prompt | None:
+        """The job's latest prompt again, if it never reached the agent."""
+        unsent = self._facts.ended and not self._facts.ended.delivered and not self._memory.hears_child
+        return Prompt(None, quotes=[self._memory.prompts]) if unsent else None
 
-def _after_limit(job: Job, facts: Facts, refuser: str, problem: Problem) -> Record:
-    known = facts.memory.limits
-    known = {
-        **known,
-        refuser: limits.limit_after(problem, known.get(refuser), facts.ended_at, facts.limit_retry),
-    }
-    if (chosen := limits.next_provider(job, known, facts.now)) is None:
-        return end(job, facts, "failed", problem.reason, problem.message)
-    provider, when = chosen
-    paused = [events.JobPaused(job.job_id, Reason.USAGE_LIMIT, round(when, 3))] if when > facts.now else []
-    job = evolve(job, state="waiting", resumes_at=round(when, 3) if paused else None)
-    return Record(job, evolve(facts.memory, limits=known, next_provider=provider), paused)
+    def _next_turn(self, reason: str, prompt: Prompt, cause: str = "") -> Record:
+        """`cause` tells the user why another turn is needed, should there be none."""
+        if self._used_up:
+            return self.end("exhausted", *self._used_up)
+        if (turns := self._job.turns) >= self._job.max_turns:
+            message = f"It has had its {plural(turns, 'turn')}. {cause}".strip()
+            return self.end("exhausted", "max_turns", message)
+        if prompt.text:
+            self._remember(turn_prompt=self._memory.prompts + 1)
+        self._amend(turns=turns + 1)
+        return self._prompt(reason, prompt)
 
+    def _number_next_turn(self) -> None:
+        self._amend(other_turns=len(self._facts.turns) + 1 - self._job.turns)
 
-def _while_waiting(job: Job, facts: Facts) -> Action:
-    memory, time_left = facts.memory, budgets.time_left(job, facts)
-    if isinstance(facts.result, Problem) and memory.next_provider:
-        return _after_limit(job, facts, memory.next_provider, facts.result)
-    # If the provider has changed, either this job or a person has handed the session over. Both end the wait.
-    if facts.provider == memory.provider:
-        if job.resumes_at and facts.now < job.resumes_at:
-            seconds = min(job.resumes_at - facts.now, time_left)
-            return Wait(seconds, suspend=facts.has_process and not facts.busy)
-        if memory.next_provider and memory.next_provider != facts.provider:
-            return Wait(time_left) if facts.busy else HandOver(memory.next_provider)
-    if facts.in_line:
-        return Wait(min(facts.in_line, time_left))
-    # A provider that takes over later in the job needs the task, and not only the prompt that was withheld.
-    unsent = (
-        facts.ended and not facts.ended.delivered and (facts.provider == memory.provider or job.turns == 1)
-    )
-    prompt = (
-        Prompt(None, quotes=[memory.prompts])
-        if unsent and not memory.hears_child
-        else prompts.after_a_limit(memory.turn_prompt)
-    )
-    return _prompt(job, facts, Reason.USAGE_LIMIT, prompt)
+    def _prompt(self, reason: str, prompt: Prompt) -> Record:
+        self._number_next_turn()
+        self._amend(state="running", resumes_at=None)
+        self._remember(
+            provider=self._facts.provider,
+            at_prompt=self._facts.spent,
+            prompts=self._memory.prompts + 1,
+            next_provider=None,
+            hears_child=False,
+        )
+        job = self._job
+        self._events.append(
+            events.JobContinued(job.job_id, job.turns, job.max_turns, reason, job.other_turns)
+        )
+        return self._record(prompt=prompt)
+
+    # The check and the landing
+
+    def _while_checking(self) -> Action:
+        facts = self._facts
+        if facts.restarted:
+            return self._after_restart()
+        if isinstance(facts.result, Checked):
+            return self._after_check(self._job.until or "", facts.result)
+        # A check costs no tokens, so only the budget of time can cut it short.
+        if self._out_of_time:
+            return self.end("exhausted", *self._out_of_time)
+        # Another client's turn delays the start of a check, but does not end a check that has begun.
+        return Wait(self._time_left) if facts.busy or facts.at_work else RunCheck()
+
+    def _after_check(self, line: str, checked: Checked) -> Record:
+        job = self._job
+        self._events.append(events.JobChecked(job.job_id, checked.status, checked.output, checked.log))
+        if second := checked.second:
+            files = [*checked.files]
+            self._events.append(
+                events.JobChecked(job.job_id, second.status, second.output, second.log, files)
+            )
+            if second.status != 0:
+                return self._after_a_changed_check(line, files, second)
+        if checked.status == 0:
+            self._remember(checked_turns=checked.turns)
+            return self._done("check_passed", f"Its check passed after turn {job.turns + job.other_turns}.")
+        if cause := _why_unusable(checked):
+            return self.end("failed", "check_unusable", f"Its check cannot be run: {cause}")
+        if (idle := self._memory.idle_turns) >= _MOST_IDLE_TURNS:
+            message = f"Its check still fails, and {idle} turns in a row changed no file."
+            return self._ask_for_review("no_progress", message)
+        return self._next_turn("check", prompts.after_a_failed_check(line, checked))
+
+    def _after_a_changed_check(self, line: str, files: Sequence[str], second: Checked) -> Record:
+        names = prompts.listed(files)
+        message = f"Its check passes, but not with the check's own files as they were: {names}."
+        if cause := _why_unusable(second):
+            changed = f" ({names})" if files else ""
+            message = f"Its check passes, but cannot be run with its own files as they were{changed}: {cause}"
+        elif not self._memory.warned and self._has_a_turn_left():
+            self._remember(warned=True)
+            return self._next_turn("check_changed", prompts.after_a_changed_check(line, files, second))
+        if second.status:
+            message = with_advice(message, second.status, second.output)
+        return self.end("needs_review", "check_changed", message, files)
+
+    def _while_landing(self) -> Action:
+        """A landing may be past the point of giving up, so the job never ends before the landing has."""
+        facts = self._facts
+        stop = self._stop_asked() or (self._out_of_time and ("exhausted", *self._out_of_time))
+        match facts.result:
+            case Landed(succeeded=True, message=message):
+                return self.end("done", "landed", message)
+            case _ if stop:
+                return Wait(give_up=True) if facts.at_work else self.end(*stop)
+            case Landed(unchecked=True):
+                return self._enter("checking")
+            case Landed(repair=str(repair)):
+                return self._next_turn("landing", Prompt(repair))
+            case Landed(message=message):
+                return self.end("failed", "not_landed", f"Its work is done, but did not land. {message}")
+        if facts.restarted:
+            return self._after_restart()
+        if facts.busy or facts.at_work:
+            return Wait(self._time_left)
+        return Land(may_repair=self._has_a_turn_left() and self._memory.idle_turns < _MOST_IDLE_TURNS)
+
+    # Usage limits
+
+    def _after_limit(self, refuser: str, problem: Problem) -> Record:
+        facts, known = self._facts, dict(self._memory.limits)
+        known[refuser] = limits.limit_after(problem, known.get(refuser), facts.ended_at, facts.limit_retry)
+        if (chosen := limits.next_provider(self._job, known, facts.now)) is None:
+            return self.end("failed", problem.reason, problem.message)
+        provider, when = chosen
+        resumes_at = round(when, 3) if when > facts.now else None
+        if resumes_at:
+            self._events.append(events.JobPaused(self._job.job_id, Reason.USAGE_LIMIT, resumes_at))
+        self._amend(resumes_at=resumes_at)
+        self._remember(limits=known, next_provider=provider)
+        return self._enter("waiting")
+
+    def _while_waiting(self) -> Action:
+        job, facts, memory = self._job, self._facts, self._memory
+        if isinstance(facts.result, Problem) and memory.next_provider:
+            return self._after_limit(memory.next_provider, facts.result)
+        # A hand-over ends the wait, whether this job or a person has made it.
+        if not (handed_over := facts.provider != memory.provider):
+            if job.resumes_at and facts.now < job.resumes_at:
+                seconds = min(job.resumes_at - facts.now, self._time_left)
+                return Wait(seconds, suspend=facts.has_process and not facts.busy)
+            if memory.next_provider and memory.next_provider != facts.provider:
+                return Wait(self._time_left) if facts.busy else HandOver(memory.next_provider)
+        if facts.in_line:
+            return Wait(min(facts.in_line, self._time_left))
+        # A provider that takes over later in the job needs the task, and not only the withheld prompt.
+        unsent = None if handed_over and job.turns > 1 else self._unsent_prompt()
+        return self._prompt(Reason.USAGE_LIMIT, unsent or prompts.after_a_limit(memory.turn_prompt))

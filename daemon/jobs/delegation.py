@@ -15,7 +15,7 @@ from ..sessions.api import Sessions, Task
 from . import results
 from .api import Jobs
 from .results import Result
-from .starts import Caller, Spawn, Starts, require_not_denied
+from .starts import Caller, Starts, require_not_denied
 
 _RETRY_SECONDS = 1
 
@@ -26,7 +26,7 @@ class Delegation:
         self._jobs = jobs
         self._tasks = jobs.tasks
         self._tables = jobs.tasks.tables
-        self._starts = Starts(sessions, jobs, settings)
+        self.starts = Starts(sessions, jobs, settings)
 
     # Whose child is whose
 
@@ -41,7 +41,7 @@ class Delegation:
         return self._tasks.is_starting(child.session_id) or child.working
 
     def require_own(self, caller: Caller, session_id: str) -> None:
-        """A child that is gone still counts, until the caller has been told so."""
+        """Refuse any session but a descendant. A deleted child counts until the caller has its result."""
         if caller.id not in self._tables.ancestors(session_id) and all(
             task.child != session_id for task in self._tables.tasks(caller.id)
         ):
@@ -66,29 +66,20 @@ class Delegation:
 
     # The tools
 
-    async def spawn(self, caller: Caller, key: str, request: Spawn) -> str:
-        """Returns the child's id. The same key gives the same child."""
-        return await self._starts.spawn(caller, f"{caller.id}:{key}", request)
-
     async def send(self, caller: Caller, key: str, child: str, prompt: str) -> None:
         self.require_own(caller, child)
-        await self._starts.send(caller, f"{caller.id}:{key}", child, prompt)
+        await self.starts.send(caller, key, child, prompt)
 
     async def cancel(self, caller: Caller, child: str) -> None:
-        """The result then wakes nobody, but a `wait` still gives it."""
+        """Stop the child. Its result is then not sent as a prompt, but a `wait` still gives it."""
         self.require_own(caller, child)
         if own := self._owed(caller, [child]):
             await self._tables.move(own, "stopping" if caller.session_id else "kept")
             self._tasks.changed(caller.id)
         if self._tasks.is_starting(child):
-            self._jobs.start_soon(self._stop_once_started, child)
+            self._jobs.start_soon(self.starts.stop_once_started, child)
         with suppress(NotFound):
             await self._jobs.cancel_turns(m.TurnCancel(child, all=True))
-
-    async def _stop_once_started(self, child: str) -> None:
-        await self._starts.finished(child)
-        with suppress(Refused):
-            await self._tasks.stop_child(child)
 
     async def result(self, caller: Caller, child: str, job_id: str | None) -> Result | None:
         """The result of that job, or else of the child's latest. None while the child works on it."""
@@ -161,9 +152,7 @@ class Delegation:
         async def close() -> None:
             while True:
                 with suppress(Refused):
-                    await self._tables.close(
-                        [task for task in self._tables.tasks(caller.id) if task.key in keys]
-                    )
+                    await self._tables.close(self._tasks.with_keys(caller.id, keys))
                     break
                 await trio.sleep(_RETRY_SECONDS)
             self._tasks.claimed.difference_update(keys)

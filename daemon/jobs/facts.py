@@ -8,15 +8,16 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol.convert import from_json
+from ...protocol.jobs import Job
 from ...protocol.spending import TotalUsage
 from ..sessions.api import Sessions, State
 from .chains import dependency
 from .tasks import Tasks
-from .values import Facts, JobMemory, Spent
+from .values import Facts, JobMemory, Landed, Spent
 
 
 def spent_in(total: TotalUsage) -> Spent:
-    return Spent((total.input_tokens or 0) + (total.output_tokens or 0), (total.cost or {}).get("amount", 0))
+    return Spent(total.tokens, (total.cost or {}).get("amount", 0))
 
 
 def of_session(sessions: Sessions, tasks: Tasks, id: str, state: State | None) -> Facts:
@@ -25,7 +26,7 @@ def of_session(sessions: Sessions, tasks: Tasks, id: str, state: State | None) -
     children = [tasks.describe(task, stops) for task in tasks.tables.tasks(id) if task.state != "kept"]
     if state is None:
         return Facts(now=time.time(), provider="", children=children)
-    # With no process there is no bridge, so no `wait` can be repeated.
+    # After a restart, a running agent's bridge may be about to repeat a `wait`.
     in_wait = tasks.waits[id] or (state.process and tasks.reconnecting)
     return evolve(of_job(sessions, state), children=children, in_wait=bool(in_wait))
 
@@ -42,6 +43,7 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         in_worktree=profile.worktree is not None,
         held=state.queue.held,
         queue=state.queue.turns,
+        stops=profile.stop.count,
     )
     if (job := profile.open_job) is None:
         return facts
@@ -72,3 +74,17 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         spent=Spent(spent.tokens - int(tokens_beside), spent.cost - cost_beside),
         other_currencies=[cost["currency"] for cost in total.other_costs or ()],
     )
+
+
+def landed_unseen(sessions: Sessions, session_id: str, job: Job | None) -> Landed | None:
+    """The last daemon may have moved the branch, and stopped before it could end the job."""
+    if (
+        job
+        and job.state == "landing"
+        and (turn := sessions.find(session_id, "turn.ended", job.turn_id or ""))
+    ):
+        last = sessions.last_seq(session_id)
+        for event in sessions.job_history.marked(session_id, events.LandingEnded.type, turn.seq, last):
+            if isinstance(event.body, events.LandingEnded) and event.body.outcome == "landed":
+                return Landed(True, event.body.message)
+    return None

@@ -62,7 +62,7 @@ class JobFiles:
                     )
         except Refused as refusal:
             return Prepared(str(refusal))
-        if job.until:  # What the other jobs changed is not this one's doing.
+        if job.until:  # What the jobs and turns ahead have changed is not this job's doing.
             await self.remember(session_id, job.job_id)
         return Prepared()
 
@@ -89,18 +89,14 @@ class JobFiles:
         before, after = [await checkpoints.get(f"{end}/{turn_id}") for end in ("before", "after")]
         return Work(tree, is_empty, untouched=bool(before and after and before.tree == after.tree))
 
-    async def check(
-        self, session_id: str, job: Job, *, guarded: bool, first_try: str | None = None
-    ) -> Checked:
+    async def check(self, session_id: str, job: Job, memory: JobMemory) -> Checked:
         """If the check passes and the job has changed its files, it runs again with those as they were."""
         assert job.until
         name, changes, fault = f"turn-{job.turns + job.other_turns}", None, None
         turns = name_turns(self._sessions, session_id) if job.land else None
         try:
             # This comes first, since the check itself may write to its files.
-            changes = (
-                await self._changes_to_check(session_id, job, first_try or job.job_id) if guarded else None
-            )
+            changes = await self._changes_to_check(session_id, job, memory)
         except Refused as refusal:
             fault = str(refusal)
         outcome = await self._sessions.run_shell(session_id, job.until, self._times().check_timeout)
@@ -117,13 +113,15 @@ class JobFiles:
         return evolve(checked, files=changes.paths, second=second)
 
     async def _changes_to_check(
-        self, session_id: str, job: Job, first_try: str
-    ) -> changed_check.ChangedCheck:
-        first = baseline.first_checkpoint(self._sessions, session_id, first_try)
-        unfinished = baseline.unfinished_before(self._sessions, session_id, first_try)
-        return await changed_check.find(
-            self._workspaces, self._sessions.get(session_id), job, first, unfinished
-        )
+        self, id: str, job: Job, memory: JobMemory
+    ) -> changed_check.ChangedCheck | None:
+        """None if the check's files were not recorded as the job began."""
+        session, first_try = self._sessions.get(id), memory.first_try or job.job_id
+        if not (session.worktree or memory.guarded):
+            return None
+        first = baseline.first_checkpoint(self._sessions, id, first_try)
+        unfinished = baseline.unfinished_before(self._sessions, id, first_try)
+        return await changed_check.find(self._workspaces, session, job, first, unfinished)
 
     async def _result(self, session_id: str, name: str, outcome: Outcome) -> Checked:
         log = await self.save_log(session_id, name, outcome.log) if outcome.log else None
@@ -173,26 +171,18 @@ class JobFiles:
         if prompt is None:
             return Landed(outcome in ("landed", "unchanged"), message)
         # Other failures, such as a commit that git refuses, may well be the user's to put right.
-        if (
-            not may_repair
-            or give_up.is_set()
-            or not (by_hand or outcome in (*_NEED_A_MERGE, "conflict_markers"))
-        ):
-            request = evolve(request, check=None, no_check=False)  # The job's check is the default.
-            return Landed(
-                False, f"{message} To have the agent resolve it: turnkeeper {request.repair_command()}"
-            )
-        if outcome not in _NEED_A_MERGE:
-            return Landed(False, message, f"Your work did not land. {prompt}")
-        try:
-            merged = await merging.merge_branch(self._sessions, session_id, result["branch"])
-        except Refused as refusal:
-            return Landed(
-                False, message, f"Your work did not land. {prompt} (Turnkeeper could not merge: {refusal})"
-            )
-        return Landed(
-            False, message, prompts.after_a_failed_landing(result, merged.conflicts, merged.subjects)
-        )
+        is_for_the_agent = by_hand or outcome in (*_NEED_A_MERGE, "conflict_markers")
+        if not (may_repair and is_for_the_agent) or give_up.is_set():
+            command = evolve(request, check=None, no_check=False).repair_command()  # It has the job's check.
+            return Landed(False, f"{message} To have the agent resolve it: turnkeeper {command}")
+        repair = f"Your work did not land. {prompt}"
+        if outcome in _NEED_A_MERGE:
+            try:
+                merged = await merging.merge_branch(self._sessions, session_id, result["branch"])
+                repair = prompts.after_a_failed_landing(result, merged.conflicts, merged.subjects)
+            except Refused as refusal:
+                repair += f" (Turnkeeper could not merge: {refusal})"
+        return Landed(False, message, repair)
 
 
 def _write_log(path: Path, text: str) -> None:

@@ -18,14 +18,14 @@ class _Place(NamedTuple):
     session_id: str
     provider: str
     resumes_at: float
+    #: Once the job has started again: when its head start is over.
+    leads_until: float = 0
 
 
 class Line:
     def __init__(self, wake: Callable[[str], None]) -> None:
         self._wake = wake
         self._places: dict[str, _Place] = {}
-        #: By provider: the session that left the line last, and when its head start is over.
-        self._leaders: dict[str, tuple[str, float]] = {}
 
     def seconds_to_wait(self, session_id: str, facts: Facts) -> float:
         """Note what the session's job is doing. Returns how long it has to let older jobs go first."""
@@ -37,18 +37,16 @@ class Line:
                 return 0
             if self._first(provider, now) != session_id:
                 return _HEAD_START_SECONDS
-            return min(max(self._leaders.get(provider, ("", now))[1] - now, 0), _HEAD_START_SECONDS)
-        is_trying = job and job.state == "running" and not facts.ended
-        leads = [provider for provider, (leader, _) in self._leaders.items() if leader == session_id]
-        if old and is_trying:
-            self._leaders[old.provider] = session_id, now + _HEAD_START_SECONDS
-        elif not is_trying:
-            self._leaders = {name: leader for name, leader in self._leaders.items() if name not in leads}
-        for provider in [old.provider] if old else [] if is_trying else leads:
-            if first := self._first(provider, now):
-                self._wake(first)
+            free_at = max(one.leads_until for one in self._places.values() if one.provider == provider)
+            return min(max(free_at - now, 0), _HEAD_START_SECONDS)
+        if old and job and job.state == "running" and not facts.ended:
+            self._places[session_id] = old._replace(leads_until=old.leads_until or now + _HEAD_START_SECONDS)
+        if old and old != self._places.get(session_id) and (first := self._first(old.provider, now)):
+            self._wake(first)
         return 0
 
     def _first(self, provider: str, now: float) -> str | None:
-        due = [one for one in self._places.values() if one.provider == provider and one.resumes_at <= now]
+        """The oldest job whose wait for the provider is over, and that has yet to start again."""
+        waiting = (one for one in self._places.values() if one.provider == provider and not one.leads_until)
+        due = [one for one in waiting if one.resumes_at <= now]
         return min(due).session_id if due else None

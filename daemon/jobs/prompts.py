@@ -21,7 +21,7 @@ _BLOCKED = re.compile(r"^(?:\*\*)?BLOCKED(?:\*\*)?:(?:\*\*)?(.*)", re.MULTILINE)
 
 
 def note(job: JobSettings, prompt: list[JsonObject], ports: range) -> str | None:
-    """What goes ahead of each of a job's prompts. An agent takes a slash command only if nothing does."""
+    """What goes ahead of each of a job's prompts. A slash command gets none, as it must come first."""
     if _SLASH_COMMAND.match(prompt[0].get("text") or ""):
         return None
     check = job.until and (
@@ -52,7 +52,7 @@ def blocks(text: str | None, quoted: list[JsonObject]) -> list[JsonObject]:
 
 
 def in_tags(tag: str, text: str) -> str:
-    """Nothing in the text can pass for the closing tag, and so what follows it for the user's words."""
+    """Wrap untrusted text. It cannot close the tag itself, and so cannot pass for the user's words."""
     inside = re.sub(rf"<(?=\s*+/?\s*+{tag})", "[", text, flags=re.IGNORECASE)
     return f"<{tag}>\n{inside}\n</{tag}>"
 
@@ -103,15 +103,15 @@ def after_a_failed_landing(result: Landed, conflicts: Sequence[str], subjects: S
 
 def after_a_changed_check(line: str, files: Sequence[str], second: Checked) -> Prompt:
     return Prompt(
-        "The task is not finished: its check passes only with your changes to the check's own files: "
-        f"{listed(files)}. With those as they were, it fails. Put them back, and make the work pass. If the "
-        "task needs those changes, keep them and say why: a person will then review them."
-        + _output(line, second)
+        "The task is not finished: its check passes only with the changes to the check's own files: "
+        f"{listed(files)}. With those as they were, it fails. Put back what you changed in them, and make "
+        "the work pass. Leave any change that you did not make, since it is the user's. If the task needs "
+        f"your changes, keep them and say why: a person will then review them.{_output(line, second)}"
     )
 
 
 def after_a_limit(latest: int) -> Prompt:
-    """It quotes, since a prompt may be withheld, dropped by a refused agent, or shortened in a digest."""
+    """The task is quoted, since the agent may never have had it, or only a digest's short form of it."""
     return Prompt(
         "A usage limit interrupted the work on the task below. Some of it may be done. Look at the current "
         "state first, repeat nothing that is done, and then go on until the task is finished. "

@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import assert_never
 
 import trio
-from attrs import evolve
+from attrs import define, evolve, field
 
 from ...protocol import events
 from ...protocol import methods as m
@@ -14,31 +13,29 @@ from ...protocol.acp import text_block
 from ...protocol.backoff import backoff
 from ...protocol.convert import to_json
 from ...protocol.errors import Busy, Problem, Reason, Refused, as_refusal, first_cause
-from ...protocol.jobs import Job, turn_key
+from ...protocol.jobs import turn_key
 from ...protocol.text import clip
 from ..config import JobTimes
-from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, State, Task
+from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, State
 from ..system.sleep_inhibitor import SleepInhibitor
-from . import budgets, decide, limits, prompts, results
-from .facts import of_job, of_session
+from . import budgets, limits, prompts, results
+from .decide import JobDecision, decide
+from .facts import landed_unseen, of_job, of_session
 from .files import JobFiles
 from .line import Line
 from .summary import summed_up
 from .tasks import Tasks
 from .values import (
-    Action,
-    Checked,
     Child,
+    Chore,
     Examine,
     Examined,
     Facts,
+    Finding,
     Forget,
     HandOver,
-    JobMemory,
     Land,
-    Landed,
     Prepare,
-    Prepared,
     Prompt,
     Record,
     RunCheck,
@@ -55,32 +52,25 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 _LONGEST_WAIT_AWAKE = 6 * 3600
 
 
+@define(eq=False)
 class Runner:
-    def __init__(
-        self,
-        sessions: Sessions,
-        tasks: Tasks,
-        files: JobFiles,
-        line: Line,
-        inhibitor: SleepInhibitor,
-        session_id: str,
-        times: Callable[[], JobTimes],
-    ) -> None:
-        self._sessions = sessions
-        self._tasks = tasks
-        self._files = files
-        self._line = line
-        self._inhibitor = inhibitor
-        self._id = session_id
-        self._times = times
-        self._has_recorded = False
-        #: While work goes on in the background: what stops it, and an event for its end.
-        self._work: tuple[Callable[[], None], trio.Event] | None = None
-        self._result: Prepared | Examined | Checked | Landed | Problem | None = None
-        #: A failure that trying again will not mend.
-        self._failure: Refused | None = None
-        #: The children's open approvals and questions that the session's events tell of.
-        self._announced: set[tuple[str, int]] = set()
+    _id: str
+    _sessions: Sessions
+    _tasks: Tasks
+    _files: JobFiles
+    _line: Line
+    _inhibitor: SleepInhibitor
+    _times: Callable[[], JobTimes]
+
+    _nursery: trio.Nursery = field(init=False)
+    _has_recorded: bool = False
+    #: While a chore is under way: what stops it, and an event for its end.
+    _chore: tuple[Callable[[], None], trio.Event] | None = None
+    _result: Finding | None = None
+    #: A failure that trying again will not mend.
+    _failure: Refused | None = None
+    #: The children's open approvals and questions that the session's events tell of.
+    _announced: set[tuple[str, int]] = field(factory=set)
 
     async def run(self) -> None:
         """Returns once the session has no open job, and no child to hear from or to stop."""
@@ -107,74 +97,51 @@ class Runner:
         changed = self._tasks.next_change(self._id)
         state = self._sessions.state(self._id) if self._sessions.exists(self._id) else None
         if state and (failure := self._failure) and (job := state.profile.open_job) and not job.outcome:
-            ending = decide.end(job, of_job(self._sessions, state), "failed", failure.reason, str(failure))
-            await self._record(state, ending)
+            facts = of_job(self._sessions, state)
+            await self._record(JobDecision(job, facts).end("failed", failure.reason, str(failure)), facts)
             return True
         self._failure = None
-        facts = evolve(
-            of_session(self._sessions, self._tasks, self._id, state),
-            restarted=not self._has_recorded,
-            at_work=self._work is not None,
-            result=self._result or self._landed_unseen(state),
-            limit_retry=self._times().limit_retry,
-        )
-        facts = evolve(facts, in_line=self._line.seconds_to_wait(self._id, facts))
-        if state and facts.job and state.turn == Running(facts.job.turn_id or ""):
-            facts = evolve(facts, known_limit=self._known_limit())
-        self._keep_awake(facts)
-        if facts.job and facts.dependencies:
-            self._tasks.follow(self._id, facts.job.after or ())
-        if facts.job or facts.children:
-            await self._perform(state, decide.decide(facts), changed)
-        return bool(facts.job or facts.children)
-
-    def _known_limit(self) -> Problem | None:
-        return self._sessions.known_limit(self._id, self._times().limit_retry)
-
-    def _keep_awake(self, facts: Facts) -> None:
+        facts = self._facts(state)
         soon = facts.job and (facts.job.resumes_at or 0) < facts.now + _LONGEST_WAIT_AWAKE
         self._inhibitor.need(self._id, awake=bool(soon) and self._times().keep_awake)
-
-    def _landed_unseen(self, state: State | None) -> Landed | None:
-        """The last daemon may have moved the branch, and stopped before it could end the job."""
-        if state and not self._has_recorded and (job := state.profile.job) and job.state == "landing":
-            for event in reversed(
-                self._sessions.events.page(m.SessionHistory(self._id, before=state.seq + 1)).events()
-            ):
-                match event.body:
-                    case events.LandingEnded(outcome="landed", message=message):
-                        return Landed(True, message)
-                    case events.TurnEnded() if event.turn_id == job.turn_id:
-                        break
-        return None
-
-    async def _perform(self, state: State | None, action: Action, changed: trio.Event) -> None:
-        match action:
+        if facts.job and facts.dependencies:
+            self._tasks.follow(self._id, facts.job.after or ())
+        if not (facts.job or facts.children):
+            return False
+        match action := decide(facts):
             case Record():
-                assert state
-                await self._record(state, action)
+                await self._record(action, facts)
             case Wait():
                 await self._wait(state, action, changed)
-            case Prepare() | Examine() | RunCheck() | Land():
-                assert state
-                scope, give_up, ended = trio.CancelScope(), trio.Event(), trio.Event()
-                self._work = give_up.set if isinstance(action, Land) else scope.cancel, ended
-                self._nursery.start_soon(self._work_on, action, state, scope, give_up, ended)
             case HandOver(provider):
                 await self._hand_over(provider)
             case Forget(keys):
-                await self._tasks.tables.close(self._with_keys(*keys))
-                self._tasks.changed(self._id)
+                await self._tasks.forget(self._id, keys)
             case StopChildren(keys):
-                for task in (tasks := self._with_keys(*keys)):
-                    if not self._tasks.is_finished(task):
-                        await self._tasks.stop_child(task.child)
-                await self._tasks.tables.move(tasks, "kept")
+                await self._tasks.stop(self._id, keys)
             case _:
-                assert_never(action)
+                scope, give_up, ended = trio.CancelScope(), trio.Event(), trio.Event()
+                self._chore = give_up.set if isinstance(action, Land) else scope.cancel, ended
+                self._nursery.start_soon(self._run_chore, action, facts, scope, give_up, ended)
+        return True
 
-    def _with_keys(self, *keys: str) -> list[Task]:
-        return [task for task in self._tasks.tables.tasks(self._id) if task.key in keys]
+    def _facts(self, state: State | None) -> Facts:
+        """Add what only this runner knows to what the journal says."""
+        facts, restarted = of_session(self._sessions, self._tasks, self._id, state), not self._has_recorded
+        turn_runs = state and facts.job and state.turn == Running(facts.job.turn_id or "")
+        return evolve(
+            facts,
+            restarted=restarted,
+            at_work=self._chore is not None,
+            result=self._result
+            or (landed_unseen(self._sessions, self._id, facts.job) if restarted else None),
+            limit_retry=self._times().limit_retry,
+            known_limit=self._known_limit() if turn_runs else None,
+            in_line=self._line.seconds_to_wait(self._id, facts),
+        )
+
+    def _known_limit(self) -> Problem | None:
+        return self._sessions.known_limit(self._id, self._times().limit_retry)
 
     async def _wait(self, state: State | None, wait: Wait, changed: trio.Event) -> None:
         if wait.suspend:
@@ -183,8 +150,8 @@ class Runner:
             except Refused as refusal:
                 if refusal.reason != Reason.PROCESS_STUCK:  # That process may be gone by the next turn.
                     raise
-        if wait.give_up and self._work:
-            self._work[0]()
+        if wait.give_up and self._chore:
+            self._chore[0]()
         lends = False
         if state and state.profile.delegate:
             await self._announce_requests()
@@ -201,30 +168,24 @@ class Runner:
                 raise
             self._result = refusal.problem
 
-    async def _record(self, state: State, record: Record) -> None:
-        if record.job and self._work:
-            stop, ended = self._work
+    async def _record(self, record: Record, facts: Facts) -> None:
+        if record.job and self._chore:
+            stop, ended = self._chore
             stop()
             await ended.wait()
-        if (
-            record.job
-            and not record.job.is_open
-            and (left := await self._sessions.describe.left_running(self._id))
-        ):
-            record = decide.naming_what_runs(record, left)
         if record.job and not record.job.is_open:
             record = await summed_up(self._sessions, self._id, record)
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
         try:
-            if turn := await self._next_turn(record, state.profile.stop.count):
-                turn = evolve(turn, budget=budgets.for_next_turn(of_job(self._sessions, state)))
-            job, was_pending = record.job, state.profile.job and state.profile.job.state == "pending"
+            turn = await self._next_turn(record, facts)
+            job, was_pending = record.job, facts.job and facts.job.state == "pending"
             sends = isinstance(record.prompt, Prompt) or (was_pending and job and job.state == "running")
             withheld = limits.withholding(job, self._known_limit()) if job and sends else None
+            memory = to_json(record.memory)
             step = RecordJob(
-                record.job,
-                to_json(record.memory),
+                job,
+                memory,
                 record.events,
                 turn,
                 record.release_queue,
@@ -237,62 +198,58 @@ class Runner:
             self._tasks.claimed -= claims
         self._result, self._has_recorded = None, True
 
-    async def _next_turn(self, record: Record, stops: int) -> NextTurn | None:
+    async def _next_turn(self, record: Record, facts: Facts) -> NextTurn | None:
         match record.prompt, record.job:
             case Child(key), _:
-                if not (found := self._with_keys(key)):
+                if not (found := self._tasks.with_keys(self._id, [key])):
                     raise Busy("The result has just been given.")
                 blocks = [text_block(results.as_prompt(await results.of_task(self._sessions, found[0])))]
                 key, author = self._tasks.last_prompt(found[0])[0], events.Author("child", found[0].child)
-                return NextTurn(Authored(self._id, blocks, key, author=author), stops)
+                note = None
             case Prompt(text, quotes), job if job:
-                keys = (turn_key(job.job_id, number) for number in quotes)
+                read = self._sessions.events.keyed_prompt
                 quoted = [
-                    block for key in keys for block in self._sessions.events.keyed_prompt(self._id, key)
+                    block for number in quotes for block in read(self._id, turn_key(job.job_id, number))
                 ]
-                blocks, key = prompts.blocks(text, quoted), turn_key(job.job_id, record.memory.prompts)
+                blocks = prompts.blocks(text, quoted)
+                key, author = turn_key(job.job_id, record.memory.prompts), events.Author("job")
                 note = prompts.note(job, blocks, self._sessions.environments.ports(self._id))
-                return NextTurn(Authored(self._id, blocks, key, author=events.Author("job")), stops, note)
-        return None
+            case _:
+                return None
+        request = Authored(self._id, blocks, key, author=author)
+        return NextTurn(request, facts.stops, note, budgets.for_next_turn(facts))
 
-    # Work in the background
+    # Chores
 
-    async def _work_on(
-        self, action: Action, state: State, scope: trio.CancelScope, give_up: trio.Event, ended: trio.Event
+    async def _run_chore(
+        self, chore: Chore, facts: Facts, scope: trio.CancelScope, give_up: trio.Event, ended: trio.Event
     ) -> None:
-        job = state.profile.job
-        assert job
         try:
             with scope:
-                if isinstance(action, Land):
-                    self._result = await self._files.land(
-                        self._id,
-                        job,
-                        give_up,
-                        may_repair=action.may_repair,
-                        checked_turns=action.checked_turns,
-                    )
-                elif isinstance(action, Prepare):
-                    self._result = await self._files.prepare(self._id, job)
-                elif isinstance(action, RunCheck):
-                    self._result = await self._files.check(
-                        self._id, job, guarded=action.guarded, first_try=action.first_try
-                    )
-                else:
-                    self._result = await self._examine(job, of_job(self._sessions, state).memory)
+                self._result = await self._do(chore, facts, give_up)
         except Exception as exc:
             self._note_failure(exc)
             await trio.sleep(_FIRST_RETRY)
-        self._work = None
+        self._chore = None
         ended.set()
         self._tasks.wake(self._id)
 
-    async def _examine(self, job: Job, memory: JobMemory) -> Examined:
-        ending = await self._sessions.events.ending(self._id, job.turn_id or "")
-        answer = await self._sessions.events.last_message(self._id, ending.seq)
-        return Examined(
-            answer, await self._files.work(self._id, job, memory) if job.until or job.land else None
-        )
+    async def _do(self, chore: Chore, facts: Facts, give_up: trio.Event) -> Finding:
+        id, job, memory = self._id, facts.job, facts.memory
+        assert job
+        match chore:
+            case Prepare():
+                return await self._files.prepare(id, job)
+            case Examine():
+                ending = await self._sessions.events.ending(id, job.turn_id or "")
+                answer = await self._sessions.events.last_message(id, ending.seq)
+                work = await self._files.work(id, job, memory) if job.until or job.land else None
+                return Examined(answer, work)
+            case RunCheck():
+                return await self._files.check(id, job, memory)
+            case Land(may_repair):
+                turns = memory.checked_turns
+                return await self._files.land(id, job, give_up, may_repair=may_repair, checked_turns=turns)
 
     # Children that wait for a person
 

@@ -15,7 +15,7 @@ from ...protocol.acp import text_block
 from ...protocol.errors import Bug, Busy, Invalid, NotFound, OverLimit, Refused, as_refusal
 from ...protocol.events import Author
 from ...protocol.jobs import JobSettings
-from ...protocol.text import JsonObject
+from ...protocol.text import JsonObject, plural
 from ...protocol.transcript import title_from
 from ...providers.registry import first_available, usable_name
 from ..config import Config
@@ -78,31 +78,37 @@ class Starts:
         self._sharing = trio.Lock()
 
     async def spawn(self, caller: Caller, key: str, request: Spawn) -> str:
-        """Returns the child's id."""
+        """Returns the child's id. The same key gives the same child."""
+        key = f"{caller.id}:{key}"
         child = hashlib.sha256(key.encode()).hexdigest()[:12]
         if key not in self._outcomes and not self._sessions.has(child, "job.key", key):
             creation = self._creation(caller, child, request)
-            await self._require_permitted(request.until, creation)
+            if request.until is not None:
+                # Some agents ask for no approval of a tool call, so the rules that deny are applied here too.
+                test = m.RuleTest(request.until, creation.cwd, creation.provider, creation.approve or "ask")
+                await require_not_denied(self._sessions, test)
             self._require_depth(caller)
             self._begin(caller, key, child, partial(self._make, caller, creation, request))
         await self._outcome(key)
         return child
 
     async def send(self, caller: Caller, key: str, child: str, prompt: str) -> None:
-        if not (
-            key in self._outcomes or any(self._sessions.has(child, kind, key) for kind in ("key", "job.key"))
-        ):
+        key = f"{caller.id}:{key}"
+        arrived = any(self._sessions.has(child, kind, key) for kind in ("key", "job.key"))
+        if key not in self._outcomes and not arrived:
             if self._tasks.is_starting(child):
                 raise Busy("That child is still starting, or taking a prompt. Send again shortly.")
             self._begin(caller, key, child, partial(self._continue, caller, prompt))
         await self._outcome(key)
 
-    async def finished(self, child: str) -> None:
-        """Returns once the prompts that are now on their way to the child have arrived, or failed to."""
+    async def stop_once_started(self, child: str) -> None:
+        """Stop the child once the prompts that are now on their way to it have arrived, or failed to."""
         keys = [key for key, task in self._tasks.starting.items() if task.child == child]
         for outcome in [self._outcomes[key] for key in keys]:
             with suppress(Refused):
                 await outcome.wait()
+        with suppress(Refused):
+            await self._tasks.stop_child(child)
 
     # Before a start
 
@@ -117,14 +123,10 @@ class Starts:
             )
         else:
             parent = self._sessions.get(caller.id)
-            chosen = self._sessions.state(caller.id).profile.chosen
-            provider = self._sessions.environments.usable_provider(
-                caller.id, request.provider or parent.provider
-            )
-            config = chosen if provider == parent.provider else {}
-            base = m.SessionCreate(
-                provider, parent.cwd, config=config, approve=cast(m.Approve, parent.approve)
-            )
+            wanted, approve = request.provider or parent.provider, cast(m.Approve, parent.approve)
+            provider = self._sessions.environments.usable_provider(caller.id, wanted)
+            config = self._sessions.state(caller.id).profile.chosen if provider == parent.provider else {}
+            base = m.SessionCreate(provider, parent.cwd, config=config, approve=approve)
         name = f"child-{child[:6]}" if request.worktree is True else request.worktree or None
         return evolve(
             base,
@@ -133,16 +135,9 @@ class Starts:
             delegate=True,
         )
 
-    async def _require_permitted(self, check: str | None, creation: m.SessionCreate) -> None:
-        """Some agents ask for no approval of a tool call, so the rules that deny are applied here too."""
-        if check is not None:
-            await require_not_denied(
-                self._sessions, m.RuleTest(check, creation.cwd, creation.provider, creation.approve or "ask")
-            )
-
     def _require_depth(self, caller: Caller) -> None:
         if len(self._tasks.tables.ancestors(caller.id)) >= (most := self._settings().delegation.max_depth):
-            message = f"Delegation goes {most} level{'s' * (most > 1)} deep, and you are at the last."
+            message = f"Delegation goes {plural(most, 'level')} deep, and you are at the last."
             raise OverLimit(f"{message} Do this work yourself.")
 
     def _require_room(self, caller: Caller, child: str) -> None:
@@ -193,10 +188,10 @@ class Starts:
         self._tasks.changed(task.caller)
 
     async def _make(self, caller: Caller, creation: m.SessionCreate, request: Spawn, task: Task) -> None:
-        self._share(caller, request.until)  # Refuse before anything is made.
+        job = self._share(caller, request.until)
         await self._add(task, new_child=True)
         if not self._sessions.exists(task.child):
-            await self._sessions.create(creation, child=NewChild(task.child, caller.session_id))
+            await self._jobs.create_session(creation, job, NewChild(task.child, caller.session_id))
         await self._start_job(caller, task, request.prompt, request.until)
 
     async def _continue(self, caller: Caller, prompt: str, task: Task) -> None:
@@ -215,7 +210,9 @@ class Starts:
             )
         else:
             await self._add(task, new_child=False)
-            await self._start_job(caller, task, prompt, None)
+            # With no check, any answer would make the work that needs a review look fit to land.
+            until = child.job.until if child.job and child.last_outcome == "needs_review" else None
+            await self._start_job(caller, task, prompt, until)
 
     def _share(self, caller: Caller, until: str | None) -> JobSettings:
         if caller.session_id is None:

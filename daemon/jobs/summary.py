@@ -1,4 +1,4 @@
-"""Adds to a job's ending what it has spent and changed, so that a report need not ask git."""
+"""Adds to a job's ending what it has spent, changed and left running, so that a report need not ask git."""
 
 from contextlib import suppress
 
@@ -10,6 +10,7 @@ from ...protocol import methods as m
 from ...protocol.errors import Refused
 from ..changes.comparisons import diff
 from ..sessions.api import Sessions
+from .prompts import listed
 from .values import Record
 
 _DIFF_SECONDS = 10
@@ -25,10 +26,14 @@ async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | N
 
 async def summed_up(sessions: Sessions, session_id: str, record: Record) -> Record:
     """`record` ends the job."""
+    left = await sessions.describe.left_running(session_id)
     (*before, ended), session = record.events, sessions.get(session_id)
-    assert session.job and isinstance(ended, events.JobEnded)
+    assert record.job and session.job and isinstance(ended, events.JobEnded)
     # A Stop does not wait for git.
     wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
     diff = await _diff_size(sessions, session_id) if wanted else None
     ended = evolve(ended, tokens=session.job.tokens, cost=session.job.cost, diff=diff)
-    return evolve(record, events=[*before, ended])
+    if left:
+        names = listed([f"{process.name} (pid {process.pid})" for process in left])
+        ended = evolve(ended, message=f"{ended.message}\nLeft running: {names}.", left_running=[*left])
+    return evolve(record, job=evolve(record.job, message=ended.message), events=[*before, ended])

@@ -11,7 +11,7 @@ reconnected. So a new daemon holds back its prompts for a moment.
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -58,8 +58,8 @@ class Tasks:
         return self._changes.setdefault(caller, trio.Event())
 
     async def wait(self, change: trio.Event, seconds: float) -> None:
-        """Returns early once the bridges have had their time to reconnect, since tasks then change too."""
-        # The floor keeps a wall clock that is a hair behind Trio's from making the caller a busy loop.
+        """Wait for the change, the seconds, or the end of the bridges' time to reconnect."""
+        # Wait at least 1 ms, or the caller would spin while the wall clock is a hair behind Trio's.
         with trio.move_on_after(max(min(seconds, self.reconnecting or seconds), 0.001)):
             await change.wait()
 
@@ -119,13 +119,31 @@ class Tasks:
         return Child(task.key, "finished" if self.is_finished(task) else "working", stopped)
 
     def last_prompt(self, task: Task) -> tuple[str, events.Body | None]:
-        """The key for the next prompt with this result, and the last one's `turn.ended` or `turn.queued`."""
+        """A result's prompt is sent again if it never reached the agent, each time with a new key.
+
+        Returns the next key, and the latest such prompt's `turn.ended`, or else its `turn.queued`.
+        """
         latest = None
         for number in itertools.count(1):
             if not (queued := self._sessions.find(task.caller, "key", key := f"result:{task.key}:{number}")):
                 break
             latest = (self._sessions.find(task.caller, "turn.ended", queued.turn_id or "") or queued).body
         return key, latest
+
+    def with_keys(self, caller: str, keys: Collection[str]) -> list[Task]:
+        return [task for task in self.tables.tasks(caller) if task.key in keys]
+
+    async def forget(self, caller: str, keys: Collection[str]) -> None:
+        """Close these tasks, since the caller has their results."""
+        await self.tables.close(self.with_keys(caller, keys))
+        self.changed(caller)
+
+    async def stop(self, caller: str, keys: Collection[str]) -> None:
+        """Stop the children that still work on these tasks. The results are kept for a `wait`."""
+        for task in (tasks := self.with_keys(caller, keys)):
+            if not self.is_finished(task):
+                await self.stop_child(task.child)
+        await self.tables.move(tasks, "kept")
 
     async def stop_child(self, child: str) -> None:
         """Returns once the Stop is stored. The child's own children follow."""

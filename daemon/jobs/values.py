@@ -31,9 +31,9 @@ class Limit:
 class Work:
     """What a worktree holds after a turn."""
 
-    #: The id of git's tree for it, without what only set-up or a check made.
+    #: The id of git's tree of the files, without what only set-up or a check made.
     tree: str
-    #: Whether nothing in it has yet to land, other than the work of the jobs that this one follows.
+    #: Whether the worktree has no unlanded work, other than that of the jobs that this job follows.
     is_empty: bool
     #: Whether the turn's own checkpoints show no change.
     untouched: bool
@@ -48,7 +48,7 @@ class JobMemory:
     at_prompt: Spent = Spent()
     #: The prompts so far. Unlike `Job.turns`, this counts the tries after a usage limit.
     prompts: int = 1
-    #: The number of the latest prompt that asked for something, and was no mere try after a usage limit.
+    #: The number of the latest prompt with new instructions. A try after a usage limit has none.
     turn_prompt: int = 1
     limits: dict[str, Limit] = field(factory=dict)
     #: While the job waits: the provider to go on with.
@@ -88,7 +88,7 @@ class Checked:
     #: The check's files that the job has changed, and the run that had them as they were.
     files: Sequence[str] = ()
     second: "Checked | None" = None
-    #: Names the turns that had run in the worktree when the check began.
+    #: Which turns had run in the worktree when the check began. If more run, it is run again.
     turns: str | None = None
 
 
@@ -125,6 +125,10 @@ class Prepared:
     failure: str | None = None
 
 
+#: What a `Chore` has found, or why a `HandOver` failed.
+Finding: TypeAlias = Prepared | Examined | Checked | Landed | Problem
+
+
 @frozen
 class Child:
     """A task that the session has given a child, and whose result may still wake the session."""
@@ -154,6 +158,8 @@ class Facts:
     children: Sequence[Child] = ()
     #: Whether the agent's `wait` tool is under way, or may be about to reconnect. It then gets the results.
     in_wait: bool = False
+    #: How many times the session has been stopped.
+    stops: int = 0
 
     #: The open job, if there is one. The other fields are about that job.
     job: Job | None = None
@@ -175,10 +181,10 @@ class Facts:
     ended_at: float = 0
     #: Whether this daemon has yet to commit a `Record` for the job.
     restarted: bool = False
-    #: Whether `Prepare`, `Examine`, `RunCheck` or `Land` is under way.
+    #: Whether a `Chore` is under way.
     at_work: bool = False
-    #: The result of one of those, or why `HandOver` failed, until a `Record` has been committed.
-    result: Prepared | Examined | Checked | Landed | Problem | None = None
+    #: It is kept until a `Record` has been committed.
+    result: Finding | None = None
     limit_retry: float = 60
     #: While the job's turn runs: a limit that any session has met, or the provider's reserve.
     known_limit: Problem | None = None
@@ -199,7 +205,7 @@ class Wait:
 
 @frozen
 class Prepare:
-    """Begin to bring in the work of the jobs that this job follows."""
+    """Begin to bring in the work of the jobs that this job follows, and to record the check's files."""
 
 
 @frozen
@@ -211,11 +217,6 @@ class Examine:
 class RunCheck:
     """Begin the check. It runs in the background, until it has a result or the next `Record` kills it."""
 
-    #: Whether a pass must be confirmed with the check's files as they were.
-    guarded: bool
-    #: As in `JobMemory`.
-    first_try: str | None = None
-
 
 @frozen
 class Land:
@@ -223,8 +224,6 @@ class Land:
 
     #: Whether the agent can have another turn, should the landing fail.
     may_repair: bool = False
-    #: As in `JobMemory`.
-    checked_turns: str | None = None
 
 
 @frozen
@@ -270,4 +269,6 @@ class Record:
     interrupt: Problem | None = None
 
 
-Action: TypeAlias = Wait | Prepare | Examine | RunCheck | Land | HandOver | Forget | StopChildren | Record
+#: The actions that go on in the background.
+Chore: TypeAlias = Prepare | Examine | RunCheck | Land
+Action: TypeAlias = Wait | Chore | HandOver | Forget | StopChildren | Record

@@ -20,7 +20,7 @@ def _tool_and_arguments(call: events.Call) -> tuple[object, object]:
 
 
 def as_judged(call: events.Call) -> tuple[events.Call, bool]:
-    """The call that the rules are to judge, and whether leave to delegate covers it."""
+    """The call that the rules are to judge, and whether `--delegate` allows it with no approval."""
     match _tool_and_arguments(call):
         case "spawn", {"until": check} if check:
             # The daemon would run this line, outside any sandbox of the agent's.

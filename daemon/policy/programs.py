@@ -1,4 +1,4 @@
-"""What well-known programs do with their arguments. It tells which unknown words can matter to a rule."""
+"""What well-known programs do with their arguments. That decides which variables can matter to a rule."""
 
 import re
 from collections.abc import Iterator, Sequence

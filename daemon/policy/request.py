@@ -54,7 +54,7 @@ class PolicyRequest:
         self._arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
         #: Why the agent wants a person to decide, if it does.
         self.reserved = reserved
-        #: Whether the session's leave to delegate allows it. See `own_tools`.
+        #: Whether this is a delegation tool that `--delegate` allows with no approval. See `own_tools`.
         self.granted = granted
         self.command = next(filter(None, map(self._arguments.get, _COMMANDS)), None)
 

@@ -27,7 +27,7 @@ class PhantomFiles(JobFiles):
 
     async def prepare(self, session_id, job):
         await trio.sleep(self.random.random())
-        return Prepared("It cannot be merged." if self.random.random() < 0.1 else None)
+        return Prepared("It cannot be merged." if job.after and self.random.random() < 0.1 else None)
 
     async def save_log(self, session_id, name, text):
         return None
@@ -36,8 +36,8 @@ class PhantomFiles(JobFiles):
         await trio.sleep(self.random.random() * 0.1)
         return Work(self.random.choice(["same", "same", job.turn_id]), self.random.random() < 0.1, True)
 
-    async def check(self, session_id, job, *, guarded, first_try):
-        checked = await super().check(session_id, job, guarded=False)
+    async def check(self, session_id, job, memory):
+        checked = await super().check(session_id, job, evolve(memory, guarded=False))
         if checked.status == 0 and self.random.random() < 0.5:
             await trio.sleep(self.random.random())
             return evolve(checked, files=["Makefile"], second=Checked(self.random.choice([0, 1, 1]), ""))

@@ -52,7 +52,7 @@ class Calls:
         match tool:
             case tools.Spawn(prompt, provider, title, worktree, until):
                 request = Spawn(prompt, provider or None, title or None, worktree, until or None)
-                return Reply({"sessionId": await delegation.spawn(caller, key, request)})
+                return Reply({"sessionId": await delegation.starts.spawn(caller, key, request)})
             case tools.Wait(children, seconds):
                 return await self._wait(children or None, min(seconds, tools.WAIT_SECONDS) - waited, waited)
             case tools.Send(child, prompt):

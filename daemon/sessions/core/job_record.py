@@ -16,7 +16,7 @@ from .inputs import RecordJob
 from .state import Preparing, Running, State
 from .step import Step
 
-#: What the first turn of a job with `after` waits for in the queue.
+#: What the first turn of a pending job waits for in the queue.
 _PENDING = "pending"
 
 

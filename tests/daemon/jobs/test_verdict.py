@@ -189,6 +189,19 @@ def test_users_own_checkout_is_guarded_with_its_uncommitted_tests(own_daemon, re
     assert repository.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
+@pytest.mark.parametrize("if_busy", ["queue", "interrupt"])
+def test_what_the_turn_ahead_does_to_the_tests_is_not_the_jobs_doing(daemon, repository, if_busy):
+    session = daemon.session(project=repository)
+    new_test = "echo 'grep -qx 22 tax.txt' > tests/test_tax.sh"
+    session.start(["say", "."], ["await_file", "proceed"], ["shell", new_test])
+    session.wait("message")
+    if if_busy == "interrupt":
+        subprocess.run(new_test, shell=True, cwd=repository.path, check=True)
+    session.call("job.start", prompt=prompt(["shell", "echo 22 > tax.txt"]), until=CHECK, ifBusy=if_busy)
+    repository.proceed()
+    assert ending(session) == ("done", "check_passed") and len(session.events.of("process.started")) == 1
+
+
 @pytest.mark.parametrize("in_worktree", [True, False])
 def test_new_job_does_not_take_what_an_earlier_one_weakened_for_the_users(daemon, repository, in_worktree):
     session = worktrees.start(daemon, repository) if in_worktree else daemon.session(project=repository)

@@ -13,7 +13,7 @@ function activity({ state, until, resumesAt, after }) {
     case "checking":
       return ["Checking with ", check];
     case "pending":
-      return ["Waiting for ", namesOf(after)];
+      return ["Waiting for ", after ? namesOf(after) : "the turns ahead"];
     case "landing":
       return "Landing the work";
     case "waiting":

@@ -9,6 +9,11 @@ CONFIG = f"""
 command = {json.dumps(Daemon.SCRIPTED)}
 [providers.absent]
 command = "no-such-agent"
+[providers.costless]
+kind = "model"
+api = "openai"
+base_url = "http://127.0.0.1:9/v1"
+model = "never-asked"
 [delegation]
 max_children = 2
 [[rules]]

@@ -14,7 +14,7 @@ def parent_with_job(daemon, *first_turn, **settings):
     return parent
 
 
-def test_result_goes_ahead_of_a_prompt_that_waits_for_the_job(daemon):
+def test_result_goes_ahead_of_a_scriptthat_waits_for_the_job(daemon):
     parent = parent_with_job(daemon)
     with tools_of(parent) as tools:
         child = tools.spawn(SLOW)
@@ -64,6 +64,30 @@ def test_deleting_a_child_refunds_nothing(daemon):
             assert parent.get()["totalUsage"]["cost"] == {"amount": 1.5, "currency": "USD"}
         assert child_of(daemon, parent, tools.spawn("more")).get()["job"]["maxCost"] == 2.5
     parent.cancel(parent.turn)
+
+
+def test_child_whose_share_of_a_budget_would_not_hold_is_never_made(daemon):
+    parent = parent_with_job(daemon, maxCost=9)
+    with tools_of(parent) as tools:
+        assert "--max-cost would not hold" in tools.error("spawn", prompt="go", provider="costless")
+        assert tools.call("status") == {"children": []}
+    parent.cancel(parent.turn)
+
+
+def test_work_that_needs_review_is_not_cleared_by_another_prompt(daemon, repository):
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    (repository.path / "test_a.sh").write_text("test -e fixed")
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Test it")
+    with parent_in_turn(daemon, repository) as (parent, tools):
+        child = tools.spawn([["file", "test_a.sh", "true"]], worktree="weak", until="sh test_a.sh")
+        for script in ([["say", "It is fine."]], [["file", "fixed", ""]]):
+            assert [outcome for outcome, _ in tools.wait()] == ["needs_review"]
+            assert "only the user can land it" in tools.error("land", sessionId=child)
+            tools.call("send", sessionId=child, prompt=script)
+        assert [outcome for outcome, _ in tools.wait()] == ["done"]
+        parent.cancel(parent.turn)
 
 
 def test_budget_in_dollars_does_not_count_yen_and_says_so(daemon):
