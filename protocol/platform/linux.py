@@ -30,15 +30,17 @@ class Linux(Portable):
             return int(Path("/proc/sys/kernel/ns_last_pid").read_bytes())
         return None
 
-    def parent(self, pid: int) -> int | None:
-        # psutil would make far more system calls, and a thread must regain the GIL after each.
+    def origin(self, pid: int) -> tuple[int, float] | None:
         with suppress(OSError, IndexError):
-            file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-            try:
-                return int(os.read(file, 1024).rpartition(b")")[2].split()[1])
-            finally:
-                os.close(file)
+            fields = _about(pid, "stat").rpartition(b")")[2].split()
+            return int(fields[1]), int(fields[19])
         return None
+
+    def read_variable(self, pid: int, name: str) -> str:
+        with suppress(OSError):
+            rest = (b"\0" + _about(pid, "environ")).partition(f"\0{name}=".encode())[2]
+            return os.fsdecode(rest.partition(b"\0")[0])
+        return ""
 
     def lock_holders(self, file: Path, folder: Path) -> set[int]:
         """The kernel is asked, so this works even if the file has been deleted."""
@@ -74,6 +76,15 @@ class Linux(Portable):
 
     def allocate(self, fd: int, length: int) -> None:
         os.posix_fallocate(fd, os.fstat(fd).st_size, length)
+
+
+def _about(pid: int, name: str) -> bytes:
+    # psutil would make far more system calls, and a thread must regain the GIL after each.
+    file = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(file, 65536), b""))
+    finally:
+        os.close(file)
 
 
 def _holds(pid: int, file: Path, folder: Path) -> bool:

@@ -40,13 +40,22 @@ class Portable:
         """The pid that was given out last, if the system tells. Pids rise until they wrap around."""
         return None
 
-    def parent(self, pid: int) -> int | None:
-        """None if the process has gone."""
+    def origin(self, pid: int) -> tuple[int, float] | None:
+        """A process's parent, and its start time in the system's own unit. None if it has gone."""
         import psutil
 
         with suppress(psutil.Error):
-            return psutil.Process(pid).ppid()
+            process = psutil.Process(pid)
+            return process.ppid(), process.create_time()
         return None
+
+    def read_variable(self, pid: int, name: str) -> str:
+        """A variable of the environment that a process started with, or "" if it cannot be read."""
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            return psutil.Process(pid).environ().get(name, "")
+        return ""
 
     def lock_holders(self, file: Path, folder: Path) -> set[int]:
         """The processes that have an exclusive `flock` on either. A holder writes its pid in the file."""

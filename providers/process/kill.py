@@ -22,7 +22,8 @@ from contextlib import suppress
 
 import psutil
 
-from .table import ProcessTable
+from ...protocol import platform
+from .table import Entry, ProcessTable
 
 #: How long to wait after SIGKILL. A survivor is blocked in the kernel, or may not be signalled.
 KILL_SECONDS = 3.0
@@ -61,7 +62,8 @@ class TreeKiller:
         self._table = table
         self._pattern = pattern
         self._marks = set(marks)
-        self._known: set[psutil.Process] = set()
+        #: The start time of each process that the last search found, by its pid.
+        self._known: dict[int, float] = {}
         self._session_ids: set[int] = set()
         self._leaders: set[int] = set()
         #: The leader's pid, and until when all of the tree must have that pid or a later one.
@@ -69,47 +71,51 @@ class TreeKiller:
         #: The detached processes that the latest kill found.
         self.killed: list[tuple[int, str]] = []
 
-    def add_leader(self, pid: int, process: psutil.Process | None) -> None:
-        """Add a process that was started in a new session. `process` is None if only its pid is known."""
+    def add_leader(self, pid: int, *, is_child: bool = False) -> None:
+        """Add a process that was started in a new session. Only an unreaped child's pid is surely its own."""
         self._session_ids.add(pid)
         self._leaders.add(pid)
-        if process:
-            self._known.add(process)
+        if is_child and (origin := platform.current.origin(pid)):
+            self._known[pid] = origin[1]
             self._young = pid, time.monotonic() + _YOUNG_SECONDS
 
     def add_mark(self, mark: int) -> None:
         self._marks = self._marks | {range(mark, mark + 1)}
 
     def find(self) -> set[psutil.Process]:
-        children: dict[int, list[psutil.Process]] = defaultdict(list)
-        members: dict[int, list[psutil.Process]] = defaultdict(list)
+        children: dict[int, list[Entry]] = defaultdict(list)
+        members: dict[int, list[Entry]] = defaultdict(list)
         leaderless = set(self._session_ids)
         pending = []
         # Most trees are one short run of git, which takes far less time than reading the whole table.
         first, until = self._young
         table = self._table.take_from(first) if time.monotonic() < until else self._table.take()
-        for process, parent, session, mark, marker in table:
-            children[parent].append(process)
-            members[session].append(process)
-            if process.pid in leaderless and is_alive(process):
-                leaderless.remove(process.pid)
-            marked = any(mark in marks for marks in self._marks)
-            if marked or process in self._known or (marker and re.fullmatch(self._pattern, marker)):
-                pending.append(process)
+        for entry in table:
+            children[entry.parent].append(entry)
+            members[entry.session].append(entry)
+            if entry.pid in leaderless and (process := entry.process()) and is_alive(process):
+                leaderless.remove(entry.pid)
+            if self._belongs(entry):
+                pending.append(entry)
         # The kernel does not reuse a session leader's pid while the session has members. So a session whose
         # leader has exited still belongs to the tree, provided that its id is forgotten once it empties.
         for session in leaderless:
             pending += members[session]
 
-        found: set[psutil.Process] = set()
+        found: dict[int, Entry] = {}
         while pending:
-            if (process := pending.pop()) not in found:
-                found.add(process)
-                pending += children[process.pid] + members[process.pid]
-        ours = leaderless | {process.pid for process in found}
-        self._session_ids = {pid for pid in ours if members[pid]}
-        self._known = set(filter(is_alive, found))
-        return self._known
+            if (entry := pending.pop()).pid not in found:
+                found[entry.pid] = entry
+                pending += children[entry.pid] + members[entry.pid]
+        self._session_ids = {pid for pid in (*leaderless, *found) if members[pid]}
+        self._known = {pid: entry.started for pid, entry in found.items()}
+        return {process for entry in found.values() if (process := entry.process()) and is_alive(process)}
+
+    def _belongs(self, entry: Entry) -> bool:
+        """Whether the process is known or marked, whatever its parent and its session are."""
+        if self._known.get(entry.pid) == entry.started or any(entry.mark in marks for marks in self._marks):
+            return True
+        return bool(entry.marker and re.fullmatch(self._pattern, entry.marker))
 
     def detached(self) -> list[tuple[int, str]]:
         """The pid and name of each process that is not simply a part of the agent, as an MCP server is."""

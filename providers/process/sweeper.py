@@ -10,7 +10,7 @@ def main(variable: str, pattern: str, first_mark: str, end_mark: str, grace: str
     killer = TreeKiller(ProcessTable(variable), pattern, range(int(first_mark), int(end_mark)))
     for pid in leaders:
         # A leader that still lives is found by its marker, so only the session's id is needed.
-        killer.add_leader(int(pid), None)
+        killer.add_leader(int(pid))
     return 1 if killer.kill(float(grace)) else 0
 
 

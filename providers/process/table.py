@@ -26,12 +26,22 @@ def marker_variable(home: Path) -> str:
 
 
 class Entry(NamedTuple):
-    process: psutil.Process
+    pid: int
     parent: int
+    #: Tells the process from another that has the same pid later.
+    started: float
     session: int
     #: The rlimit mark and the environment marker: -1 and "" if they cannot be read.
     mark: int
     marker: str
+
+    def process(self) -> psutil.Process | None:
+        """None if the process has gone. This is slow, so it is only for the members of a tree."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if (origin := platform.current.origin(self.pid)) and origin[1] == self.started:
+                return process
+        return None
 
 
 class ProcessTable:
@@ -65,13 +75,10 @@ class ProcessTable:
         return self._entries(psutil.pids())
 
     def _entries(self, pids: Iterable[int]) -> list[Entry]:
-        entries = []
+        entries, system = [], platform.current
         for pid in set(pids) - {os.getpid()}:
-            with suppress(psutil.Error, OSError):
-                process, marker = psutil.Process(pid), ""
-                parent, session = process.ppid(), os.getsid(pid)
-                mark = platform.current.read_mark(pid)
-                with suppress(psutil.Error, OSError):
-                    marker = process.environ().get(self._variable, "")
-                entries.append(Entry(process, parent, session, mark, marker))
+            with suppress(OSError):
+                if origin := system.origin(pid):
+                    marks = system.read_mark(pid), system.read_variable(pid, self._variable)
+                    entries.append(Entry(pid, *origin, os.getsid(pid), *marks))
         return entries

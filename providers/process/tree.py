@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
-import psutil
 import trio
 from attrs import frozen
 
@@ -107,7 +106,7 @@ class ProcessTree:
     def identify(self, pid: int | None, mark: int) -> None:
         self._killer.add_mark(mark)
         if pid is not None:
-            self._killer.add_leader(pid, None)
+            self._killer.add_leader(pid)
 
     async def spawn(self, command: Command, cwd: str) -> Leader:
         assert command.confinement is None, "a sandboxed command must not run outside"
@@ -137,8 +136,7 @@ class ProcessTree:
             except ValueError as exc:
                 raise CannotStart(f"Could not run `{program}`: {exc}. Use a UTF-8 locale.") from None
             self.leader = leader
-            # The leader has not been reaped, so its pid cannot have been reused even if it has exited.
-            self._killer.add_leader(leader.pid, psutil.Process(leader.pid))
+            self._killer.add_leader(leader.pid, is_child=True)
             if not prefix:
                 platform.current.mark_running(leader.pid, self.mark)
             self._changed()

@@ -17,7 +17,7 @@ TreeUsage: TypeAlias = tuple[int, float, list[DetachedProcess]]
 _LISTED = 50
 
 
-def _agent(leader: int, children: Mapping[int | None, list[int]]) -> list[int]:
+def _agent(leader: int, children: Mapping[int, list[int]]) -> list[int]:
     """The leader or, in a sandbox, bubblewrap's two processes and the first that they started."""
     pids = [leader]
     with suppress(psutil.Error, ValueError):
@@ -28,9 +28,10 @@ def _agent(leader: int, children: Mapping[int | None, list[int]]) -> list[int]:
 
 def tree_usage(leaders: Collection[int]) -> dict[int, TreeUsage]:
     """Measure each leader's tree. Blocking."""
-    children: dict[int | None, list[int]] = defaultdict(list)
+    children: dict[int, list[int]] = defaultdict(list)
     for pid in psutil.pids():
-        children[platform.current.parent(pid)].append(pid)
+        if origin := platform.current.origin(pid):
+            children[origin[0]].append(pid)
     totals = {}
     for leader in leaders:
         memory, cpu, pending = 0, 0.0, [leader]

@@ -5,11 +5,9 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import psutil
 import trio
 
 from ....protocol.text import JsonObject
@@ -64,8 +62,7 @@ async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Co
         raise ToolError(f"The command could not be started: {exc}.") from None
     assert process.stdout
     killer = TreeKiller(ProcessTable(_MARKER), marker)
-    with suppress(psutil.Error):
-        killer.add_leader(process.pid, psutil.Process(process.pid))
+    killer.add_leader(process.pid, is_child=True)
     status = None
     try:
         async with trio.open_nursery() as nursery:

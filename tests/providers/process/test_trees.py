@@ -122,10 +122,18 @@ def test_kills_share_a_reading_of_the_process_table_but_never_one_that_began_bef
 def test_living_stranger_with_a_founders_pid_is_left_alone():
     with subprocess.Popen(["sleep", "300"], start_new_session=True) as stranger:
         search = kill.TreeKiller(ProcessTable("TURNKEEPER_TREE_TEST"), ".+")
-        search.add_leader(stranger.pid, None)
+        search.add_leader(stranger.pid)
         found = search.find()
         stranger.kill()
     assert found == set()
+
+
+def test_process_that_takes_a_pid_after_the_table_was_read_is_left_alone():
+    with subprocess.Popen(["sleep", "300"], env={"TURNKEEPER_TREE_TEST": "a=b"}) as child:
+        (entry,) = (one for one in ProcessTable("TURNKEEPER_TREE_TEST").take() if one.pid == child.pid)
+        same, earlier = entry.process(), entry._replace(started=entry.started - 1).process()
+        child.kill()
+    assert (entry.marker, same.pid, earlier) == ("a=b", child.pid, None)
 
 
 @pytest.mark.trio
