@@ -94,11 +94,11 @@ class Jobs:
         state = self._sessions.state(id)
         admission.require_chain(self._sessions, request, state.profile)  # A cycle may have formed meanwhile.
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
-        others = len(self._sessions.turns(id)) + len(state.queue.turns)
-        behind = bool(state.turn or state.queue.turns)
+        ahead = [*([state.turn.id] if state.turn else []), *state.queue.turns]
+        others = len({*self._sessions.turns(id), *([] if request.if_busy == "interrupt" else ahead)})
         # Your own checkout has no checkpoint before each turn. So the job's first turn is held back until
         # `prepare` has recorded the check's files as the turns ahead of it have left them.
-        pending = request.after or (behind and request.until and not (unguarded or state.profile.worktree))
+        pending = request.after or (ahead and request.until and not (unguarded or state.profile.worktree))
         job = Job(
             job_id=job_id,
             state="pending" if pending else "running",
@@ -112,7 +112,7 @@ class Jobs:
         memory = JobMemory(
             state.profile.provider,
             spent,
-            behind=behind or bool(pending),
+            behind=bool(ahead or pending),
             currency=currency,
             guarded=not unguarded,
             first_try=first_try,
@@ -135,10 +135,15 @@ class Jobs:
 
     async def retry(self, request: m.JobRetry) -> m.RetriedJobs:
         self._named_job(m.JobWait(request.session_id))
-        order = chains.failed_behind(self._sessions, request.session_id)
-        return {"jobs": [{"sessionId": id, "jobId": await self._start_again(id)} for id in order]}
+        first, *followers = chains.failed_behind(self._sessions, request.session_id)
+        jobs = [await self._start_again(first)]
+        for session_id in followers:
+            # A follower may have been archived since, or have lost another session that it followed.
+            with suppress(Invalid, NotFound, Busy):
+                jobs.append(await self._start_again(session_id))
+        return {"jobs": jobs}
 
-    async def _start_again(self, session_id: str) -> str:
+    async def _start_again(self, session_id: str) -> m.RetriedJob:
         profile = self._sessions.state(session_id).profile
         job, memory = profile.job, from_json(profile.job_notes, JobMemory)
         assert job
@@ -149,7 +154,8 @@ class Jobs:
         first_try = memory.first_try or (
             job.job_id if job.began and (memory.guarded or profile.worktree) else None
         )
-        return await self.start(m.JobStart(session_id, prompt, **settings), memory.currency, first_try)
+        job_id = await self.start(m.JobStart(session_id, prompt, **settings), memory.currency, first_try)
+        return {"sessionId": session_id, "jobId": job_id}
 
     async def repair(self, request: m.JobRepair) -> m.Repaired:
         id, profile = request.session_id, self._sessions.state(request.session_id).profile

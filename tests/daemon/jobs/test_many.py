@@ -149,6 +149,16 @@ def test_failure_stops_all_that_follows_until_a_retry(daemon, repository, tmp_pa
     assert last.call("job.wait")["outcome"] == "done"
 
 
+def test_retry_passes_over_a_follower_that_has_been_archived(daemon):
+    first = go(daemon.session(), until="test -e go", maxTurns=1)
+    archived, kept = (go(daemon.session(), after=[first.id]) for _ in range(2))
+    assert ending(archived) == ending(kept) == ("failed", "dependency_failed")
+    archived.call("session.archive")
+    (first.project.path / "go").touch()
+    assert [job["sessionId"] for job in first.call("job.retry")["jobs"]] == [first.id, kept.id]
+    assert kept.call("job.wait")["outcome"] == "done"
+
+
 def test_follower_that_adds_nothing_to_unlanded_work_needs_review_and_lands_none_of_it(daemon, repository):
     first, tip = go(planned(daemon, repository, "a", "touch a")), repository.git("rev-parse", "main")
     follower = planned(daemon, repository, "b", "true", "true", "touch b")

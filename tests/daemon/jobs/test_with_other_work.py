@@ -69,3 +69,12 @@ def test_job_shows_the_numbers_that_undo_takes(daemon):
         "turn 4 of 4 ",
         "turn 4",
     ]
+
+
+def test_job_that_interrupts_is_numbered_ahead_of_the_queue(daemon):
+    session = daemon.session()
+    session.begin()
+    session.start("queued")
+    session.call("job.start", prompt=prompt("go"), ifBusy="interrupt")
+    assert session.wait("job.started")["otherTurns"] == 1
+    assert ending(session)[0] == "done" and session.get()["job"]["otherTurns"] == 1
