@@ -1,9 +1,10 @@
-"""Which hosts and addresses a sandbox may reach. No I/O."""
+"""Names and addresses of hosts, and which of them a sandbox may reach. No I/O."""
 
 import ipaddress
 import re
 from collections.abc import Collection, Iterable
 from typing import Literal
+from urllib.parse import urlsplit
 
 MOST_PORTS = 64
 
@@ -62,6 +63,15 @@ def is_public(text: str) -> bool:
 
 def is_loopback(host: str) -> bool:
     return host in ("localhost", "127.0.0.1", "::1")
+
+
+def leads_to_this_machine(url: str) -> bool:
+    """Whether the URL's host is on loopback, in any spelling. A proxy would take that for its own."""
+    host = (urlsplit(url).hostname or "").removesuffix(".")
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
 
 
 def check_ports(ports: Collection[int]) -> None:

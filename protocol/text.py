@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import msgspec.json
@@ -93,6 +94,12 @@ def dumps(value: object) -> str:
 def clip(text: str, length: int = 200) -> str:
     """Bound outside text that is about to be quoted in a message."""
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(map(clip, names[:most])) + more
 
 
 def plural(number: int, noun: str) -> str:

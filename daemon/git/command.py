@@ -13,7 +13,7 @@ from attrs import evolve, field, frozen
 
 from ...protocol.errors import GitFailed, Invalid, Refused, StorageError
 from ...protocol.limits import MIB
-from ...protocol.text import clip
+from ...protocol.text import clip, listed
 from ...providers.config.command import inherited_environment
 from ...providers.interface import Command
 from ...providers.process.manager import TreeManager
@@ -26,7 +26,6 @@ ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "12000
 
 _SECONDS = 600
 _OUTPUT_BYTES = 256 * MIB
-_NAMED_PATHS = 10
 _SETTINGS = {
     "core.fsmonitor": "false",
     "core.quotePath": "false",
@@ -69,9 +68,7 @@ def on_disk(failure: str) -> Iterator[None]:
 
 def named(paths: Iterable[str]) -> str:
     """The first few paths, for a message."""
-    ordered = sorted(paths)
-    more = f" and {len(ordered) - _NAMED_PATHS:,} more" if ordered[_NAMED_PATHS:] else ""
-    return ", ".join(map(clip, ordered[:_NAMED_PATHS])) + more
+    return listed(sorted(paths))
 
 
 def short_name(ref: str) -> str:

@@ -1,21 +1,13 @@
 """POSTs its standard input to a URL. It runs as its own process, so it can be stopped like any hook."""
 
 import http.client
-import ipaddress
 import json
 import os
 import sys
 import urllib.error
-import urllib.parse
 import urllib.request
 
-
-def _is_loopback(url: str) -> bool:
-    host = (urllib.parse.urlsplit(url).hostname or "").removesuffix(".")
-    try:
-        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
+from ...protocol.hosts import leads_to_this_machine
 
 
 def main(variable: str) -> str | None:
@@ -27,7 +19,7 @@ def main(variable: str) -> str | None:
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.HTTPSHandler())
-    if not _is_loopback(url):  # A proxy's loopback is not this machine's.
+    if not leads_to_this_machine(url):
         opener.add_handler(urllib.request.ProxyHandler())
     try:
         with opener.open(urllib.request.Request(url, sys.stdin.buffer.read(), headers)) as response:

@@ -24,7 +24,7 @@ from ...protocol import events
 from ...protocol.errors import Problem, Reason
 from ...protocol.jobs import REPEATING, RESERVE, Job
 from ...protocol.outcomes import INTERRUPTED
-from ...protocol.text import clip, plural, shorten
+from ...protocol.text import clip, listed, plural, shorten
 from ..changes.missing_dependencies import CANNOT_RUN, with_advice
 from . import budgets, limits, prompts
 from .values import (
@@ -330,7 +330,7 @@ class JobDecision:
         return self._next_turn("check", prompts.after_a_failed_check(line, checked))
 
     def _after_a_changed_check(self, line: str, files: Sequence[str], second: Checked) -> Record:
-        names = prompts.listed(files)
+        names = listed(files)
         message = f"Its check passes, but not with the check's own files as they were: {names}."
         if cause := _why_unusable(second):
             changed = f" ({names})" if files else ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...protocol.acp import text_block
 from ...protocol.jobs import JobSettings
 from ...protocol.methods import Landed
-from ...protocol.text import JsonObject, clip, shorten
+from ...protocol.text import JsonObject, clip, listed, shorten
 from .values import Checked, Prompt
 
 AFTER_A_CRASH = Prompt(
@@ -14,7 +14,6 @@ AFTER_A_CRASH = Prompt(
     "may have run only in part. Look at the current state first, repeat nothing that is done, and then go on "
     "with the task until it is finished."
 )
-_NAMED_FILES = 10
 _SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 #: Models often put such a word in bold.
 _BLOCKED = re.compile(r"^(?:\*\*)?BLOCKED(?:\*\*)?:(?:\*\*)?(.*)", re.MULTILINE)
@@ -55,11 +54,6 @@ def in_tags(tag: str, text: str) -> str:
     """Wrap untrusted text. It cannot close the tag itself, and so cannot pass for the user's words."""
     inside = re.sub(rf"<(?=\s*+/?\s*+{tag})", "[", text, flags=re.IGNORECASE)
     return f"<{tag}>\n{inside}\n</{tag}>"
-
-
-def listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _NAMED_FILES:,} more" if paths[_NAMED_FILES:] else ""
-    return ", ".join(map(clip, paths[:_NAMED_FILES])) + more
 
 
 def _output(line: str, checked: Checked) -> str:

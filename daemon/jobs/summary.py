@@ -8,9 +8,9 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Refused
+from ...protocol.text import listed
 from ..changes.comparisons import diff
 from ..sessions.api import Sessions
-from .prompts import listed
 from .values import Record
 
 _DIFF_SECONDS = 10

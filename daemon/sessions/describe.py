@@ -34,10 +34,9 @@ def _job(profile: Profile, total: TotalUsage) -> Job | None:
     job = evolve(job, tokens_before=job.tokens_before + int(tokens), cost_before=job.cost_before + cost)
     if not job.is_open or job.began is None:
         return job
-    counted = (total.input_tokens or 0) + (total.output_tokens or 0)
     return evolve(
         job,
-        tokens=counted - job.tokens_before if counted else None,
+        tokens=total.tokens - job.tokens_before if total.tokens else None,
         cost=total.cost and total.cost | {"amount": round(total.cost["amount"] - job.cost_before, 9)},
     )
 

@@ -1,15 +1,14 @@
 """One streaming request to the model, over HTTP."""
 
-import ipaddress
 import re
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import httpx
 import trio
 from attrs import evolve
 
 from ...protocol.errors import first_cause
+from ...protocol.hosts import leads_to_this_machine
 from ...protocol.lines import LineTooLong
 from ...protocol.text import dumps
 from ...protocol.version import VERSION
@@ -32,15 +31,11 @@ _APIS: dict[str, Api] = {"anthropic": anthropic, "openai": openai, "responses": 
 
 def http_client(url: str) -> httpx.AsyncClient:
     """Make a client that follows no redirects, which could leak a key. The caller sets the deadlines."""
-    host = urlsplit(url).hostname or ""
-    local = host == "localhost"
-    with suppress(ValueError):
-        local = ipaddress.ip_address(host).is_loopback
     try:
         return httpx.AsyncClient(
             headers={"user-agent": f"turnkeeper/{VERSION}", "content-type": "application/json"},
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            trust_env=not local,  # Never use a proxy for a loopback address.
+            trust_env=not leads_to_this_machine(url),
         )
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as exc:
         advice = "check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE in the session's environment"
