@@ -19,7 +19,7 @@ from ..protocol.home import Home
 from ..protocol.version import VERSION
 from ..providers.holder.launch import Launcher
 from ..providers.holder.pool import open_holders
-from ..providers.process.manager import ProcessTreeManager, new_run
+from ..providers.process.manager import TreeManager, new_run
 from . import config
 from .imports import Imports
 from .jobs.api import Jobs
@@ -121,7 +121,7 @@ async def _run(
     announce: Announce,
 ) -> Ending | None:
     supervision, counters = settings.supervision, Counter[str]()
-    trees = ProcessTreeManager(home.state_folder, supervision.kill_grace, new_run(home.holder_runs()))
+    trees = TreeManager(home.state_folder, supervision.kill_grace, new_run(home.holder_runs()))
     trees.leave_inherited_tree()
     launcher = Launcher(home, trees, under_systemd=bool(systemd.address))
     # A second signal changes nothing: shutting down takes a bounded time, and must not be cut short.

@@ -10,7 +10,7 @@ import trio
 from ...protocol.home import Home, socket_address
 from ...protocol.version import installation
 from ..config.command import python_module
-from ..process.manager import ProcessTreeManager, new_run
+from ..process.manager import TreeManager, new_run
 from ..process.scopes import scope_command
 
 _LOG_BYTES = 1024 * 1024
@@ -19,7 +19,7 @@ _LOG_BYTES = 1024 * 1024
 class Launcher:
     """A holder is named by its run, which is also in the marker of each of its trees."""
 
-    def __init__(self, home: Home, trees: ProcessTreeManager, *, under_systemd: bool = False) -> None:
+    def __init__(self, home: Home, trees: TreeManager, *, under_systemd: bool = False) -> None:
         self.home = home
         self.installation = installation()
         self._trees = trees

@@ -25,7 +25,7 @@ from ..config.environment import Environment
 from ..config.table import BadSetting, Table
 from ..interface import Provider
 from ..model import provider as model
-from ..process.manager import ProcessTreeManager
+from ..process.manager import TreeManager
 from ..process.scopes import Scopes
 from ..registry import read_providers
 from .messages import Configure
@@ -49,7 +49,7 @@ def _read_providers(marker: Mapping[str, str], settings: Configure) -> Mapping[s
 async def _run(
     home: Home, run: str, listener: socket.socket, kill_grace: float, scopes: Scopes | None
 ) -> None:
-    trees = ProcessTreeManager(home.state_folder, kill_grace, run, scopes)
+    trees = TreeManager(home.state_folder, kill_grace, run, scopes)
     holder = Holder(trees, partial(_read_providers, trees.run_marker(run)), installation())
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with trees.watched(), trio.open_nursery() as nursery:

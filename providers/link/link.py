@@ -35,7 +35,7 @@ from ..interface import (
     Translator,
     Write,
 )
-from ..process.tree import Leader, Tree
+from ..process.tree import Tree
 from ..redaction import Redactor, secrets_in
 from ..sandbox.running import placed
 from ..shapes import with_true_types
@@ -179,7 +179,7 @@ class Link:
                 await stdin.send_all(write.line.encode() + b"\n")
         self._drain()
 
-    async def _notice_exit(self, leader: Leader) -> None:
+    async def _notice_exit(self, leader: trio.Process) -> None:
         await leader.wait()
         self._drain()
 
@@ -283,7 +283,7 @@ class Link:
             self._tail_complete.set()
         return False
 
-    async def _explain_end(self, leader: Leader) -> Lost:
+    async def _explain_end(self, leader: trio.Process) -> Lost:
         what = "closed its pipes"
         with trio.move_on_after(_EXIT_SECONDS):
             what = _describe_exit(await leader.wait())

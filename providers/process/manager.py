@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Self
 
 import trio
 
@@ -22,7 +22,7 @@ from ...protocol import platform
 from .kill import TreeKiller
 from .scopes import Scopes
 from .table import ProcessTable, marker_variable
-from .tree import ProcessTree, Tree, kill_in_thread
+from .tree import Tree, kill_in_thread
 from .usage import TreeUsage, tree_usage
 from .watcher import Watcher
 
@@ -60,15 +60,7 @@ def session_of(tree: str) -> str:
     return tree.rpartition(":")[0]
 
 
-class TreeManager(Protocol):
-    def tree(self, name: str) -> Tree:
-        """The tree of this name: one to spawn, or one that another run has spawned."""
-
-    async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:
-        """Resident bytes and CPU seconds of each leader with its descendants."""
-
-
-class ProcessTreeManager:
+class TreeManager:
     def __init__(
         self, home: Path, kill_grace: float, run: str | None = None, scopes: Scopes | None = None
     ) -> None:
@@ -80,7 +72,7 @@ class ProcessTreeManager:
         self._home_marks = _share(_MARKS, int(self._variable.rpartition("_")[2], 16), _HOME_BITS)
         run_marks = self._marks_of(self.run)
         self._unused_marks = (mark for _ in itertools.count() for mark in run_marks)
-        self._trees: dict[str, ProcessTree] = {}
+        self._trees: dict[str, Tree] = {}
         # Match only this run's markers: other runs go on, and more may start before the sweeper does.
         self._own = f"{self.run}:.+"
         self._watcher = Watcher(self._variable, self._own, run_marks, kill_grace)
@@ -99,7 +91,7 @@ class ProcessTreeManager:
             platform.current.drop_own_mark()
 
     @asynccontextmanager
-    async def watched(self) -> AsyncIterator[TreeManager]:
+    async def watched(self) -> AsyncIterator[Self]:
         """Kill this run's trees on exit, and have a watcher do so if this process is killed."""
         async with trio.open_nursery() as nursery:
             await nursery.start(self._watcher.run)
@@ -120,12 +112,13 @@ class ProcessTreeManager:
         await self._kill("".join(f"(?!{run}:)" for run in spared) + ".+", marks)
 
     def tree(self, name: str) -> Tree:
+        """The tree of this name: one to spawn, or one that another run has spawned."""
         if name not in self._trees:
             marker = {self._variable: f"{self.run}:{name}"}
             mark = next(self._unused_marks)
             killer = TreeKiller(self._table, rf"\w+:{re.escape(name)}", range(mark, mark + 1))
             scope = partial(self._scopes.prefix, name) if self._scopes else None
-            self._trees[name] = ProcessTree(marker, mark, killer, self.kill_grace, self._trees_changed, scope)
+            self._trees[name] = Tree(marker, mark, killer, self.kill_grace, self._trees_changed, scope)
         return self._trees[name]
 
     async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:

@@ -7,10 +7,9 @@ import subprocess
 import termios
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol
 
 import trio
-from attrs import frozen
+from attrs import define, field, frozen
 
 from ...protocol import platform
 from ...protocol.events import DetachedProcess
@@ -20,17 +19,6 @@ from ..interface import Command
 from .kill import TreeKiller
 
 _LISTED = 50
-
-
-class Leader(Protocol):
-    """The process that was spawned: as much of `trio.Process` as a link needs."""
-
-    pid: int
-    stdin: trio.abc.SendStream | None
-    stdout: trio.abc.ReceiveStream | None
-    stderr: trio.abc.ReceiveStream | None
-
-    async def wait(self) -> int: ...
 
 
 @frozen
@@ -45,24 +33,6 @@ class Gone:
 @frozen
 class Survived:
     pids: list[int]
-
-
-class Tree(Protocol):
-    #: The rlimit mark that `spawn` gives the leader.
-    mark: int
-
-    def identify(self, pid: int | None, mark: int) -> None:
-        """Another run spawned this tree, with this leader and mark. They help to find all of it."""
-
-    async def spawn(self, command: Command, cwd: str) -> Leader:
-        """Start the leader, once, or raise `CannotStart`."""
-
-    def has_unread_output(self) -> bool: ...
-
-    async def detached(self) -> list[DetachedProcess]: ...
-
-    async def kill(self) -> Gone | Survived:
-        """Kill the tree in bounded time. Safe to call before, during or without `spawn`, and to repeat."""
 
 
 async def kill_in_thread(killer: TreeKiller, grace: float) -> list[int]:
@@ -82,33 +52,29 @@ def _why_not_started(program: str, cwd: str, exc: OSError) -> str:
     return f"Could not run `{program}` in {cwd}: {exc.strerror}."
 
 
-class ProcessTree:
-    def __init__(
-        self,
-        marker: dict[str, str],
-        mark: int,
-        killer: TreeKiller,
-        grace: float,
-        changed: Callable[[], None],
-        scope: Callable[[Mapping[str, str]], list[str]] | None = None,
-    ) -> None:
-        self._scope = scope
-        self._marker = marker
-        self.mark = mark
-        self._killer = killer
-        self._grace = grace
-        self._changed = changed
-        self._lock = trio.Lock()
-        self._killing = False
-        self.leader: trio.Process | None = None
-        self.gone = False
+@define(eq=False)
+class Tree:
+    _marker: dict[str, str]
+    #: The rlimit mark that `spawn` gives the leader.
+    mark: int
+    _killer: TreeKiller
+    _grace: float
+    _changed: Callable[[], None]
+    #: Gives the words that run a program with these variables in a systemd scope of its own.
+    _scope: Callable[[Mapping[str, str]], list[str]] | None
+    _lock: trio.Lock = field(factory=trio.Lock)
+    _killing: bool = False
+    leader: trio.Process | None = None
+    gone: bool = False
 
     def identify(self, pid: int | None, mark: int) -> None:
+        """Another run spawned this tree, with this leader and mark. They help to find all of it."""
         self._killer.add_mark(mark)
         if pid is not None:
             self._killer.add_leader(pid)
 
-    async def spawn(self, command: Command, cwd: str) -> Leader:
+    async def spawn(self, command: Command, cwd: str) -> trio.Process:
+        """Start the leader, once, or raise `CannotStart`."""
         assert command.confinement is None, "a sandboxed command must not run outside"
         async with self._lock:
             if self._killing:
@@ -153,6 +119,7 @@ class ProcessTree:
             return _listed(await trio.to_thread.run_sync(self._killer.detached))
 
     async def kill(self) -> Gone | Survived:
+        """Kill the tree in bounded time. Safe to call before, during or without `spawn`, and to repeat."""
         self._killing = True
         async with self._lock:
             if not self.gone and (survivors := await kill_in_thread(self._killer, self._grace)):

@@ -12,11 +12,11 @@ from turnkeeper.daemon.changes.checkpoints import Checkpoints
 from turnkeeper.daemon.git.blobs import Limits
 from turnkeeper.daemon.git.command import Git
 from turnkeeper.daemon.git.private_repository import PrivateRepository
-from turnkeeper.providers.process.manager import ProcessTreeManager
+from turnkeeper.providers.process.manager import TreeManager
 
 
 async def compare(root):
-    git = Git(ProcessTreeManager(root.parent, 1), root.parent / "tmp", str(root))
+    git = Git(TreeManager(root.parent, 1), root.parent / "tmp", str(root))
     await (own := PrivateRepository(git, root.parent / "own.git")).create(await git.text("rev-parse", "HEAD"))
     status, checkpoint = [], []
     for turn in range(11):

@@ -15,7 +15,7 @@ from turnkeeper.daemon.changes.tree_command import in_tree
 from turnkeeper.daemon.git.command import Git
 from turnkeeper.protocol.methods import Worktree
 from turnkeeper.providers.interface import Command
-from turnkeeper.providers.process.manager import ProcessTreeManager
+from turnkeeper.providers.process.manager import TreeManager
 
 
 def environment(checkout, packages):
@@ -36,7 +36,7 @@ async def measure(folder, packages):
     command, first, later = Command(("true",), environment(folder / "checkout", packages)), [], []
     for number in range(5):
         (tree := folder / f"tree{number}").mkdir()
-        git = Git(ProcessTreeManager(folder, 1), folder, str(tree))
+        git = Git(TreeManager(folder, 1), folder, str(tree))
         for times in (first, later):
             began = time.monotonic()
             await in_tree(git, Worktree("w", str(tree), "w", "", str(folder / "checkout")), Setup(), command)

@@ -58,7 +58,7 @@ class Output(trio.abc.ReceiveStream):
 
 
 class Husk:
-    """Both a `Tree` and its `Leader`, but for `spawn` and `kill`."""
+    """Both a `Tree` and its leader, but for `spawn` and `kill`."""
 
     mark = 0
 

@@ -10,7 +10,7 @@ import trio
 from ....protocol.home import Home
 from ....providers.holder.launch import Launcher
 from ....providers.process.kill import KILL_SECONDS, await_exit, is_alive
-from ....providers.process.manager import ProcessTreeManager
+from ....providers.process.manager import TreeManager
 from ...system import home_files
 from ...system.home_lock import daemon_process, is_running
 from ..terminal.text import failure
@@ -44,7 +44,7 @@ def force_stop(home: Home, *, for_a_successor: bool = False) -> int | None:
 def sweep(home: Home) -> None:
     """Kill the holders and agents that a dead daemon has left. If a new daemon has the home, they are its."""
     with suppress(home_files.HomeUnusable), home_files.occupied(home):
-        trio.run(Launcher(home, ProcessTreeManager(home.state_folder, kill_grace=1)).sweep)
+        trio.run(Launcher(home, TreeManager(home.state_folder, kill_grace=1)).sweep)
 
 
 def _ends(process: psutil.Process, seconds: float, *signals: signal.Signals) -> bool:

@@ -20,7 +20,7 @@ from ....protocol import acp
 from ....protocol.errors import NotFound, Problem, Reason, Refused
 from ....protocol.events import Event, TurnQueued
 from ....protocol.text import JsonObject
-from ....providers.config.gemini_trust import with_trust_of
+from ....providers.config.quirks import with_trust_of
 from ....providers.confinement import Needs
 from ....providers.holder.messages import Start
 from ....providers.holder.remote_agent import RemoteAgent

@@ -12,8 +12,8 @@ from ....protocol.errors import Refused, StorageError
 from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
 from ....protocol.text import JsonObject, dumps, loads
-from ....providers.config.codex_shell import keeping_its_path
 from ....providers.config.environment import Environment, with_companions, without_the_callers_own
+from ....providers.config.quirks import keeping_its_path
 from ....providers.interface import Command
 from ....providers.redaction import is_secret
 from ....providers.registry import Registry

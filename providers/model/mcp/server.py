@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx
 import trio
+from attrs import define
 
 from ....protocol.acp import objects, text_block
 from ....protocol.text import JsonObject, dumps
@@ -50,24 +51,18 @@ def _content(result: object) -> list[Content]:
     return list(map(from_block, blocks))
 
 
+@define(eq=False)
 class Server:
-    def __init__(
-        self,
-        settings: JsonObject,
-        cwd: Path,
-        seconds: float,
-        nursery: trio.Nursery,
-        notice: Callable[[str, str], None],
-    ) -> None:
-        """`seconds` is the time allowed for a call. The connection lives in `nursery`."""
-        self.tools: list[Tool] = []
-        self._settings = settings
-        self._cwd = cwd
-        self._seconds = seconds
-        self._nursery = nursery
-        self._notice = notice
-        self._connection: Connection | None = None
-        self._left_out: list[str] = []
+    _settings: JsonObject
+    _cwd: Path
+    #: The time allowed for a call.
+    _seconds: float
+    #: Where the connection's tasks run.
+    _nursery: trio.Nursery
+    _notice: Callable[[str, str], None]
+    tools: Sequence[Tool] = ()
+    _connection: Connection | None = None
+    _left_out: Sequence[str] = ()
 
     async def start(self) -> None:
         """Connect. If that fails, send a notice, and go on with no tools."""
@@ -140,9 +135,8 @@ class Server:
         except (NotSent, Unusable) as exc:
             raise Unfinished("never_ran", f"Its MCP server is unavailable: {exc}") from None
         except trio.TooSlowError:
-            raise Unfinished(
-                "may_have_run", f"Its MCP server gave no answer in {self._seconds:g} s."
-            ) from None
+            why = f"Its MCP server gave no answer in {self._seconds:g} s."
+            raise Unfinished("may_have_run", why) from None
         except Hangup:
             raise Unfinished("may_have_run", "The connection to its MCP server was lost.") from None
         parts = _content(result)

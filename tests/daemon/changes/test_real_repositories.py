@@ -7,7 +7,7 @@ import pytest
 
 from support.daemon import Daemon, parameter_to_give, refusal
 from support.worktrees import add_submodule, commit, delete, files, start
-from turnkeeper.providers.config.gemini_trust import with_trust_of
+from turnkeeper.providers.config.quirks import with_trust_of
 from turnkeeper.providers.interface import Command
 
 

@@ -10,7 +10,7 @@ import trio
 from support.daemon import alive
 from turnkeeper.protocol.platform import linux_marks
 from turnkeeper.providers.interface import Command
-from turnkeeper.providers.process.manager import ProcessTreeManager
+from turnkeeper.providers.process.manager import TreeManager
 
 pytestmark = pytest.mark.trio
 
@@ -19,7 +19,7 @@ RAISED_SCORE = min(1000, max(0, int(Path("/proc/self/oom_score_adj").read_text()
 
 @pytest.fixture
 async def tree(tmp_path):
-    async with ProcessTreeManager(tmp_path, 0.05).watched() as manager:
+    async with TreeManager(tmp_path, 0.05).watched() as manager:
         yield (tree := manager.tree("s:1"))
         await tree.kill()  # This reaps the leader, and closes its pipes.
 

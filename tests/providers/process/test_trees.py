@@ -11,7 +11,7 @@ from support.daemon import findable_strays
 from turnkeeper.providers.config.command import CannotStart
 from turnkeeper.providers.interface import Command
 from turnkeeper.providers.process import kill
-from turnkeeper.providers.process.manager import ProcessTreeManager
+from turnkeeper.providers.process.manager import TreeManager
 from turnkeeper.providers.process.table import ProcessTable
 from turnkeeper.providers.process.tree import Gone, Survived
 
@@ -24,7 +24,7 @@ def shell(script):
 
 @pytest.fixture
 async def manager(tmp_path):
-    async with ProcessTreeManager(tmp_path, 0.05).watched() as watched:
+    async with TreeManager(tmp_path, 0.05).watched() as watched:
         yield watched
 
 
@@ -47,7 +47,7 @@ async def test_usage_covers_the_leaders_descendants(manager):
 
 @pytest.mark.trio
 async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
-    tree = ProcessTreeManager(tmp_path, 60).tree("s:1")
+    tree = TreeManager(tmp_path, 60).tree("s:1")
     leader = await tree.spawn(shell("trap 'exit 5' TERM; echo; while :; do sleep 0.01; done"), "/")
     await leader.stdout.receive_some()
     psutil.Process(leader.pid).suspend()

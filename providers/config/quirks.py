@@ -1,4 +1,4 @@
-"""Gemini CLI trusts folders by their path, so it would distrust a worktree of a trusted repository."""
+"""Changes the commands of particular agents, so that they work in a worktree as they do in the checkout."""
 
 import json
 import os
@@ -11,6 +11,13 @@ from ..interface import Command
 _VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE"
 
 
+def keeping_its_path(command: Command) -> Command:
+    """Codex runs its commands in a login shell, which on Debian and others would set PATH afresh."""
+    if Path(command.argv[0]).name != "codex":
+        return command
+    return evolve(command, argv=(command.argv[0], "-c", "allow_login_shell=false", *command.argv[1:]))
+
+
 def _is_trusted(rules: dict[str, str], folder: str) -> bool | None:
     """As in Gemini CLI, the longest rule that covers the folder decides. None if no rule does."""
     for path, level in sorted(rules.items(), key=lambda rule: -len(rule[0])):
@@ -21,7 +28,7 @@ def _is_trusted(rules: dict[str, str], folder: str) -> bool | None:
 
 
 def with_trust_of(command: Command, worktree: str, origin: str) -> Command:
-    """If the command is Gemini CLI, have it trust the worktree as the user trusts `origin`."""
+    """Gemini CLI trusts folders by their path. Have it trust the worktree as the user trusts `origin`."""
     env = command.env
     if _VARIABLE in env or not any("gemini" in Path(word).name for word in command.argv[:2]):
         return command
