@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -10,6 +11,17 @@ from support.daemon import Daemon  # noqa: E402
 from turnkeeper.protocol import platform  # noqa: E402
 from turnkeeper.protocol.platform.linux import Linux  # noqa: E402
 from turnkeeper.protocol.platform.portable import Portable  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests last for the whole run, so the garbage collector need never scan them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ import psutil
 import pytest
 from websockets.sync.client import connect, unix_connect
 
+from support import warm
 from support.agent import STRAYS
 from support.system_path import system_path
 
@@ -235,7 +236,7 @@ class Daemon:
 
     def start(self):
         with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(
+            self.process = warm.popen(
                 [*self.command, "serve"], env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
@@ -338,4 +339,4 @@ class Daemon:
 
     def cli(self, *arguments, **options):
         options = {"input": "", "cwd": self.folder, "env": self.env, "timeout": PATIENCE, **options}
-        return subprocess.run([*self.command, *arguments], text=True, capture_output=True, **options)
+        return warm.run([*self.command, *arguments], **options)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import jsonschema
 
+from . import warm
 from .daemon import COMMAND, PATIENCE, Failed, prompt
 
 INSTALLED = Path(__file__).parents[2] / ".editors"
@@ -73,7 +74,7 @@ class Pipes:
 
     def __init__(self, env, *arguments):
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen([*BRIDGE, *arguments], env=env, stdin=pipe, stdout=pipe, stderr=pipe)
+        self.process = warm.popen([*BRIDGE, *arguments], env=env, stdin=pipe, stdout=pipe, stderr=pipe)
         self._lines = queue.SimpleQueue()
         self._reader = threading.Thread(
             target=lambda: [self._lines.put(line) for line in self.process.stdout]

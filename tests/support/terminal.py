@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pyte
 
+from . import warm
 from .daemon import COMMAND, PATIENCE, prompt, until
 
 
@@ -19,9 +20,7 @@ def run_arguments(project, *script):
 def launch(daemon, *argv):
     """With pipes, for a test that acts while the command runs."""
     pipe = subprocess.PIPE
-    return subprocess.Popen(
-        [*COMMAND, *argv], env=daemon.env, text=True, stdin=pipe, stdout=pipe, stderr=pipe
-    )
+    return warm.popen([*COMMAND, *argv], env=daemon.env, text=True, stdin=pipe, stdout=pipe, stderr=pipe)
 
 
 def read_until(stream, text):

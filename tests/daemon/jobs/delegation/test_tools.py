@@ -3,7 +3,6 @@
 import json
 import sys
 
-import mcp
 import pytest
 import trio
 
@@ -17,6 +16,8 @@ from support.worktrees import git
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_official_client_delegates_and_lands_through_the_command(daemon, repository, mode):
+    import mcp  # This takes a second, which every worker would spend on collecting the file.
+
     arguments = [*daemon.command[1:], "mcp", "--provider", "scripted", "--cwd", str(repository.path)]
     git(repository.path, "config", "user.name", "Test")
     git(repository.path, "config", "user.email", "test@example.com")
