@@ -18,7 +18,7 @@ from support import warm
 from support.agent import STRAYS
 from support.system_path import system_path
 
-COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
+COMMAND = warm.COMMAND
 AGENT = Path(__file__).with_name("agent.py")
 #: How long to wait for something that must happen. No test passes or fails by being quick.
 PATIENCE = 60

@@ -19,7 +19,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-COMMAND = [sys.executable, "-m", "turnkeeper.daemon.cli"]
+COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
 #: Python or an import reads these variables, so a fork would come too late for them.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TURNKEEPER_PLATFORM")
 _ENVIRONMENT = {"LANG": "C.UTF-8"}
