@@ -99,15 +99,13 @@ def _warm_python(kind):
 
 def _import(kind):
     """A daemon gets only the modules that it would load itself."""
-    commands = importlib.import_module("turnkeeper.daemon.cli.commands")
     if kind == "daemon":
-        names = [f"{commands.__name__}.serve", "turnkeeper.daemon.startup"]
-    else:
-        names = [found.name for found in pkgutil.walk_packages(commands.__path__, f"{commands.__name__}.")]
-    for name in names:
-        importlib.import_module(name)
-    if kind == "daemon":
+        importlib.import_module("turnkeeper.daemon.startup")
         importlib.import_module("turnkeeper.providers.config.presets").presets()
+    else:
+        commands = importlib.import_module("turnkeeper.daemon.cli.commands")
+        for found in pkgutil.walk_packages(commands.__path__, f"{commands.__name__}."):
+            importlib.import_module(found.name)
     gc.collect()
     gc.freeze()
 
