@@ -1,4 +1,4 @@
-"""Forks `turnkeeper` from a Python that has done the imports, which take most of a daemon's or a command's time.
+"""Forks `turnkeeper` from a Python that has done the imports, which are most of a start's cost.
 
 The fork is a process like any other, with its own environment, folder, streams and exit status. Only its
 parent and its entry in /proc differ. Run as a script, this file is the Python that forks.
@@ -65,7 +65,8 @@ class _Fork(subprocess.Popen):
         self.pid = self._receive()
 
     def _receive(self):
-        assert (number := self._news.recv(4)), "the warm Python has died"
+        number = self._news.recv(4)
+        assert number, "the warm Python has died"
         return int.from_bytes(number, signed=True)
 
     def _has_ended(self, timeout):
