@@ -94,10 +94,11 @@ class TreeManager:
     async def watched(self) -> AsyncIterator[Self]:
         """Kill this run's trees on exit, and have a watcher do so if this process is killed."""
         async with trio.open_nursery() as nursery:
-            await nursery.start(self._watcher.run)
+            self._watcher.nursery = nursery
             try:
                 yield self
             finally:
+                self._watcher.nursery = None
                 with trio.CancelScope(shield=True):
                     await self._kill(self._own, [self._marks_of(self.run)])
                 nursery.cancel_scope.cancel()
@@ -118,7 +119,8 @@ class TreeManager:
             mark = next(self._unused_marks)
             killer = TreeKiller(self._table, rf"\w+:{re.escape(name)}", range(mark, mark + 1))
             scope = partial(self._scopes.prefix, name) if self._scopes else None
-            self._trees[name] = Tree(marker, mark, killer, self.kill_grace, self._trees_changed, scope)
+            tree = Tree(marker, mark, killer, self.kill_grace, self._watcher, self._trees_changed, scope)
+            self._trees[name] = tree
         return self._trees[name]
 
     async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:

@@ -17,6 +17,7 @@ from ...protocol.text import scrub
 from ..config.command import CannotStart, locate
 from ..interface import Command
 from .kill import TreeKiller
+from .watcher import Watcher
 
 _LISTED = 50
 
@@ -59,6 +60,7 @@ class Tree:
     mark: int
     _killer: TreeKiller
     _grace: float
+    _watcher: Watcher
     _changed: Callable[[], None]
     #: Gives the words that run a program with these variables in a systemd scope of its own.
     _scope: Callable[[Mapping[str, str]], list[str]] | None
@@ -85,6 +87,7 @@ class Tree:
             if prefix and self._scope:
                 prefix = [*self._scope(command.env), *prefix]
             try:
+                await self._watcher.start()
                 leader = await trio.lowlevel.open_process(
                     [*prefix, program, *command.argv[1:]],
                     cwd=cwd,

@@ -27,14 +27,24 @@ class Watcher:
         self._argv = ["/bin/sh", "-c", _SCRIPT, "turnkeeper-watcher", *sweeper]
         self._leaders = ""
         self._changed = trio.Event()
+        #: Where to run the watcher, until it has been started. Nothing is watched without this.
+        self.nursery: trio.Nursery | None = None
+        self._starting = trio.Lock()
+
+    async def start(self) -> None:
+        """Call this before each spawn. A daemon that has spawned nothing has no watcher."""
+        async with self._starting:
+            if self.nursery:
+                await self.nursery.start(self._run)
+                self.nursery = None
 
     def tell(self, leaders: Iterable[int]) -> None:
         self._leaders = " ".join(map(str, leaders))
         self._changed.set()
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    async def _run(self, task_status: trio.TaskStatus[None]) -> None:
         """Keep a watcher alive until cancelled. Only a failure to start the first one is raised."""
-        process = await self._start()
+        process = await self._spawn()
         task_status.started()
         while True:
             await self._feed(process)
@@ -43,9 +53,9 @@ class Watcher:
             while process is exited:
                 await trio.sleep(0.1)
                 with suppress(OSError):  # The machine may be out of processes or descriptors for a while.
-                    process = await self._start()
+                    process = await self._spawn()
 
-    async def _start(self) -> trio.Process:
+    async def _spawn(self) -> trio.Process:
         null = subprocess.DEVNULL
         return await trio.lowlevel.open_process(
             self._argv, stdin=subprocess.PIPE, stdout=null, stderr=null, start_new_session=True

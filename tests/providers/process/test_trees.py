@@ -28,6 +28,22 @@ async def manager(tmp_path):
         yield watched
 
 
+@pytest.mark.trio
+async def test_one_watcher_starts_with_the_first_tree(manager):
+    def watchers():
+        lines = (process.info["cmdline"] for process in psutil.process_iter(["cmdline"], ad_value=[]))
+        return [line for line in lines if line and f"{manager.run}:.+" in line]
+
+    assert not watchers()
+    trees = [manager.tree(f"s:{number}") for number in range(3)]
+    async with trio.open_nursery() as nursery:
+        for tree in trees:
+            nursery.start_soon(tree.spawn, shell("exec sleep 300"), "/")
+    assert len(watchers()) == 1
+    for tree in trees:
+        await tree.kill()
+
+
 def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(own_daemon):
     doomed, spared, kinds = own_daemon.session(), own_daemon.session(), findable_strays()
     for session in (doomed, spared):

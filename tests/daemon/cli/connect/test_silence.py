@@ -135,8 +135,9 @@ def test_force_ends_a_hung_daemon_and_its_agents_without_its_watcher(tmp_path, d
         session = hung.session(hung.project(ignore_sigterm=True, ignore_eof=True))
         turn = session.begin(["stray", "double fork"])
         block(hung)
-        (watcher,) = (child for child in psutil.Process(hung.process.pid).children() if child.name() == "sh")
-        watcher.kill()
+        for child in psutil.Process(hung.process.pid).children():
+            if child.name() == "sh":  # It has a watcher only if it has run a program, such as git.
+                child.kill()
         assert names_it(hung, hung.cli("ls").stderr)
         assert hung.cli("daemon", "stop", "--force").stdout == f"Stopped pid {hung.process.pid}.\n"
         assert hung.process.wait() == -signal.SIGKILL and not session.project.survivors()
