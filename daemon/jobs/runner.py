@@ -102,8 +102,7 @@ class Runner:
             return True
         self._failure = None
         facts = self._facts(state)
-        soon = facts.job and (facts.job.resumes_at or 0) < facts.now + _LONGEST_WAIT_AWAKE
-        self._inhibitor.need(self._id, awake=bool(soon) and self._times().keep_awake)
+        self._inhibitor.need(self._id, awake=_works_soon(facts) and self._times().keep_awake)
         if facts.job and facts.dependencies:
             self._tasks.follow(self._id, facts.job.after or ())
         if not (facts.job or facts.children):
@@ -268,6 +267,13 @@ class Runner:
                 for session_id in filter(self._sessions.exists, tables.ancestors(child)):
                     await self._sessions.note(session_id, _waiting_notice(child, request))
         self._announced = set(requests)
+
+
+def _works_soon(facts: Facts) -> bool:
+    """A job that waits for other jobs leaves it to those to keep the machine awake."""
+    if facts.job is None or not all(other.is_ready for other in facts.dependencies):
+        return False
+    return (facts.job.resumes_at or 0) < facts.now + _LONGEST_WAIT_AWAKE
 
 
 def _waiting_notice(child: str, request: events.Body) -> events.Notice:

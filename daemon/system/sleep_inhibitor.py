@@ -1,6 +1,7 @@
 """Keeps the machine from suspending, through systemd, for as long as anyone needs it awake."""
 
 import logging
+import math
 import os
 import shutil
 
@@ -14,6 +15,8 @@ from . import run_program
 logger = logging.getLogger(__name__)
 
 _INHIBIT = ("systemd-inhibit", "--what=idle:sleep", "--who=Turnkeeper", "--why=A job is at work")
+#: One job often ends as the next begins, and the machine must not suspend in between.
+_LINGER_SECONDS = 1
 
 
 def _has_systemd() -> bool:
@@ -32,9 +35,10 @@ class SleepInhibitor:
         (self._needed_by.add if awake else self._needed_by.discard)(who)
         if self._needed_by:
             self._needed.set()
+            self._holding.deadline = math.inf
         elif self._needed.is_set():
             self._needed = trio.Event()
-            self._holding.cancel()
+            self._holding.deadline = trio.current_time() + _LINGER_SECONDS
 
     async def run(self) -> None:
         while True:

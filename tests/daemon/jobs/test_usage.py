@@ -230,6 +230,7 @@ def test_machine_is_kept_awake_while_a_job_works(tmp_path, setting):
             until="false",
             onLimit="wait",
         )
+        start(daemon, after=[session.id])
         until(lambda: prompts(session))
         until(lambda: (tmp_path / "held").exists() == (not setting))
         session.project.proceed()
