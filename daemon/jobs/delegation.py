@@ -6,9 +6,11 @@ from contextlib import suppress
 from typing import cast
 
 import trio
+from attrs import evolve
 
 from ...protocol import methods as m
 from ...protocol.errors import Busy, Invalid, NotFound, Refused
+from ...protocol.events import JobStarted
 from ...protocol.text import clip
 from ..config import Config
 from ..sessions.api import Sessions, Task
@@ -50,7 +52,8 @@ class Delegation:
             )
             raise NotFound(message)
 
-    async def require_landable(self, caller: Caller, request: m.SessionLand) -> None:
+    async def landing(self, caller: Caller, request: m.SessionLand) -> m.SessionLand:
+        """Refuse work that an agent may not land. Returns the request, with the child's check by default."""
         self.require_own(caller, request.session_id)
         child = self._sessions.get(request.session_id)
         if child.worktree is None or child.worktree.creator_id != child.session_id:
@@ -63,6 +66,11 @@ class Delegation:
         if request.check:
             test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
             await require_not_denied(self._sessions, test)
+            return request
+        # Each `send` is a job too, so the job that had the check may not be the latest.
+        jobs = self._sessions.job_history.marked(child.session_id, JobStarted.type, 0, child.last_seq)
+        checks = [job.body.until for job in jobs if isinstance(job.body, JobStarted) and job.body.until]
+        return evolve(request, check=checks[-1] if checks else None)
 
     # The tools
 

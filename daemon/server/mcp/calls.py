@@ -130,7 +130,7 @@ class Calls:
 
     async def _land(self, request: m.SessionLand) -> Reply:
         child = request.session_id
-        await self._delegation.require_landable(self._caller, request)
+        request = await self._delegation.landing(self._caller, request)
         if self._caller.session_id and self._sessions.get(self._caller.id).sandbox:
             raise Busy(await how_to_merge(self._sessions, child, self._caller.id))
         landed = await land(self._sessions, request)

@@ -90,6 +90,18 @@ def test_work_that_needs_review_is_not_cleared_by_another_prompt(daemon, reposit
         parent.cancel(parent.turn)
 
 
+def test_landing_has_the_childs_check_though_a_later_task_had_none(daemon, repository):
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    with parent_in_turn(daemon, repository) as (parent, tools):
+        child = tools.spawn([["file", "work", ""]], worktree="checked", until="test ! -e broken")
+        assert tools.wait() == [("done", "")]
+        tools.call("send", sessionId=child, prompt=[["file", "broken", ""]])
+        assert tools.wait() == [("completed", "")]
+        assert "check_failed" in tools.error("land", sessionId=child)
+        parent.cancel(parent.turn)
+
+
 def test_budget_in_dollars_does_not_count_yen_and_says_so(daemon):
     parent = parent_with_job(daemon, spend(1), maxCost=9)
     with tools_of(parent) as tools:
