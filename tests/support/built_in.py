@@ -27,7 +27,7 @@ class _Body(httpx.AsyncByteStream):
             raise httpx.ReadError("reset by peer")
         if self.then != "hang":
             raise StopAsyncIteration
-        await trio.sleep(1)
+        await trio.sleep(10)
         return StrictModel.keep_alive
 
 

@@ -1,7 +1,10 @@
 """An MCP server made with the official SDK: on stdio, or with `--port`, over HTTP."""
 
 import argparse
+import json
 import os
+import signal
+import socket
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -103,18 +106,18 @@ class Events(EventStore):
         return wanted
 
 
-def serve_http(options):
+def serve_http(options, listener):
     app = server.streamable_http_app(event_store=Events(), retry_interval=50)
 
     async def gate(scope, receive, send):
         headers = dict(scope.get("headers", ()))
-        if scope.get("method") == "DELETE" and b"mcp-session-id" in headers:
-            (Path.home() / "ended").touch()
+        if scope.get("method") == "DELETE" and b"mcp-session-id" in headers and options.ended:
+            options.ended.touch()
         too_new = options.handshake and b"mcp-method" in headers
         forgotten = options.forget and b"last-event-id" in headers
         await (Response(status_code=400) if too_new or forgotten else app)(scope, receive, send)
 
-    uvicorn.run(gate, host="127.0.0.1", port=options.port, log_level="critical")
+    uvicorn.Server(uvicorn.Config(gate, ws="none", log_level="critical")).run([listener])
 
 
 async def serve_stdio_with_handshake():
@@ -122,22 +125,35 @@ async def serve_stdio_with_handshake():
         await serve_loop(server._lowlevel_server, *streams, lifespan_state={})
 
 
+def fork_http_servers():
+    """Importing the SDK takes a second, so the tests' servers are forks. Each line of input asks for one."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        options = parser.parse_args(json.loads(line))
+        with socket.create_server(("127.0.0.1", options.port or 0)) as listener:
+            if not (pid := os.fork()):
+                serve_http(options, listener)
+                sys.exit()
+            port = listener.getsockname()[1]
+        print(pid, port, flush=True)
+
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int)
+parser.add_argument("--fork", action="store_true", help="read lists of these options, and fork for each")
 parser.add_argument("--handshake", action="store_true", help="speak only the revisions before 2026")
 parser.add_argument("--forget", action="store_true", help="refuse to resume a stream")
-parser.add_argument("--discover", choices=["exit", "ignore"], help="what to do on `server/discover`")
+parser.add_argument("--ended", type=Path, help="a file to make when the client ends its session")
 options = parser.parse_args()
-if options.port:
-    serve_http(options)
-    sys.exit()
-Path("strays").write_text(f"{os.getpid()}\n")
-if options.discover and not Path("probed").exists():
-    Path("probed").write_bytes(sys.stdin.buffer.raw.readline())
-    if options.discover == "exit":
-        sys.exit(1)
-if options.handshake:
-    anyio.run(serve_stdio_with_handshake)
-    (Path.home() / "ended").touch()
+if options.fork:
+    fork_http_servers()
+elif options.port:
+    serve_http(options, socket.create_server(("127.0.0.1", options.port)))
 else:
-    server.run()
+    Path("strays").write_text(f"{os.getpid()}\n")
+    if options.handshake:
+        anyio.run(serve_stdio_with_handshake)
+    else:
+        server.run()
+    if options.ended:
+        options.ended.touch()

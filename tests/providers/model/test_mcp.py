@@ -1,55 +1,46 @@
 """MCP, against servers made with the official SDK, on each transport and with and without a handshake."""
 
-import socket
-import subprocess
 import sys
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 import trio
 
 from support.built_in import Rig
-from support.daemon import AGENT, PATIENCE, until
+from support.daemon import AGENT, PATIENCE
 from support.model_server import Say, call
 from turnkeeper.providers.model.mcp import headers
 from turnkeeper.providers.model.mcp.server import flat_schema
 from turnkeeper.providers.model.sse import SseReader
 
-SERVER = str(AGENT.with_name("mcp_server.py"))
-each_transport = pytest.mark.parametrize("transport", ["stdio", "http"])
-each_revision = pytest.mark.parametrize("flags", [[], ["--handshake"]], ids=["current", "handshake"])
+SERVER, OLDER_SERVER = (str(AGENT.with_name(name)) for name in ("mcp_server.py", "older_mcp_server.py"))
 
 
-def start_http(stack, folder, flags):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    argv = [sys.executable, SERVER, "--port", str(port), *flags]
-    stack.callback(stack.enter_context(subprocess.Popen(argv, env={"HOME": str(folder)})).kill)
+@pytest.fixture
+def connected(tmp_path, http_mcp_server):
+    @asynccontextmanager
+    async def connect(transport, *flags, program=SERVER):
+        with ExitStack() as stack, Rig(tmp_path, "openai") as rig:
+            settings = {"name": "s", "command": sys.executable, "args": [program, *flags]}
+            settings["env"] = [{"name": "HOME", "value": str(tmp_path)}]
+            if transport == "http":
+                port = stack.enter_context(http_mcp_server(*flags))
+                settings = {"name": "s", "url": f"http://127.0.0.1:{port}/mcp"}
+            async with trio.open_nursery() as nursery:
+                await rig.session.connect([settings], nursery)
+                (rig.server,) = rig.session._servers
+                try:
+                    assert not rig.of("notice")
+                    yield rig
+                finally:
+                    nursery.cancel_scope.cancel()
+                    await rig.session.disconnect()
 
-    def listening():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    until(listening)
-    return {"name": "s", "url": f"http://127.0.0.1:{port}/mcp"}
+    return connect
 
 
-@asynccontextmanager
-async def connected(folder, transport, flags=()):
-    with ExitStack() as stack, Rig(folder, "openai") as rig:
-        settings = {"name": "s", "command": sys.executable, "args": [SERVER, *flags]}
-        settings["env"] = [{"name": "HOME", "value": str(folder)}]
-        if transport == "http":
-            settings = start_http(stack, folder, flags)
-        async with trio.open_nursery() as nursery:
-            await rig.session.connect([settings], nursery)
-            (rig.server,) = rig.session._servers
-            try:
-                assert not rig.of("notice")
-                yield rig
-            finally:
-                nursery.cancel_scope.cancel()
-                await rig.session.disconnect()
+def wait_briefly_for_discovery(monkeypatch):
+    monkeypatch.setattr("turnkeeper.providers.model.mcp.connection._DISCOVER_SECONDS", 0.1)
 
 
 async def use(rig, name, /, **arguments):
@@ -63,10 +54,16 @@ def offered(rig):
 
 
 @pytest.mark.trio
-@each_transport
-@each_revision
-async def test_tools_work_and_can_change(tmp_path, transport, flags):
-    async with connected(tmp_path, transport, flags) as rig:
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize("flags", [[], ["--handshake"]], ids=["current", "handshake"])
+async def test_tools_work_and_can_change_and_the_session_is_ended(
+    connected, tmp_path, monkeypatch, transport, flags
+):
+    if transport == "stdio" and not flags:
+        # A current server that starts slowly must work too, and this one takes longer to import the SDK.
+        wait_briefly_for_discovery(monkeypatch)
+    async with connected(transport, *flags, f"--ended={tmp_path}/ended") as rig:
+        assert await use(rig, "add_up", a=1, b=2) == "3 None None"
         assert await use(rig, "revision") == ("2025-11-25" if flags else "2026-07-28")
         assert await use(rig, "structured") == '{"rows":3}\n[Link to rows: file:///rows]'
         assert await use(rig, "typed", span={"start": "1", "end": 2.0}, tags='["a", 7]') == "3 ['a', '7']"
@@ -85,51 +82,39 @@ async def test_tools_work_and_can_change(tmp_path, transport, flags):
         assert "mcp__s__deploy" in offered(rig) and "mcp__s__crash" not in offered(rig)
         assert rig.results[-2] == "deployed" and "There is no tool" in rig.results[-1]
 
+        if flags:
+            await rig.session.disconnect()
+            assert (tmp_path / "ended").exists()
+
 
 @pytest.mark.trio
-async def test_tool_that_a_call_adds_is_offered_in_the_same_turn(tmp_path):
-    async with connected(tmp_path, "http") as rig:
+async def test_tool_that_a_call_adds_is_offered_in_the_same_turn(connected):
+    async with connected("http") as rig:
         await rig.prompt(Say(call("mcp__s__swap")), Say(call("mcp__s__deploy")))
         assert rig.results == ["swapped", "deployed"]
 
 
 @pytest.mark.trio
-async def test_stream_that_the_server_closes_is_resumed(tmp_path):
-    async with connected(tmp_path, "http", ["--handshake"]) as rig:
+async def test_stream_that_the_server_closes_is_resumed(connected):
+    async with connected("http", "--handshake") as rig:
         assert [await use(rig, "slow"), await use(rig, "slow")] == ["ran 1", "ran 2"]
 
 
 @pytest.mark.trio
-async def test_call_whose_stream_cannot_be_resumed_is_not_sent_again(tmp_path):
-    async with connected(tmp_path, "http", ["--handshake", "--forget"]) as rig:
+async def test_call_whose_stream_cannot_be_resumed_is_not_sent_again(connected):
+    async with connected("http", "--handshake", "--forget") as rig:
         await use(rig, "slow")
         assert "may have run" in rig.results[0] and await use(rig, "runs") == "1"
 
 
 @pytest.mark.trio
 @pytest.mark.parametrize("reaction", ["exit", "ignore"])
-async def test_older_server_that_cannot_take_discovery_still_works(tmp_path, monkeypatch, reaction):
+async def test_older_server_that_cannot_take_discovery_still_works(connected, monkeypatch, reaction):
     if reaction == "ignore":
-        monkeypatch.setattr("turnkeeper.providers.model.mcp.connection._DISCOVER_SECONDS", 0.1)
-    async with connected(tmp_path, "stdio", ["--handshake", "--discover", reaction]) as rig:
+        wait_briefly_for_discovery(monkeypatch)
+    async with connected("stdio", reaction, program=OLDER_SERVER) as rig:
         assert await use(rig, "revision") == "2025-11-25"
         assert "server/discover" in (rig.cwd / "probed").read_text()
-
-
-@pytest.mark.trio
-async def test_current_server_that_starts_slowly_still_works(tmp_path, monkeypatch):
-    # The server takes longer than this to import the SDK.
-    monkeypatch.setattr("turnkeeper.providers.model.mcp.connection._DISCOVER_SECONDS", 0.1)
-    async with connected(tmp_path, "stdio") as rig:
-        assert await use(rig, "add_up", a=1, b=2) == "3 None None"
-
-
-@pytest.mark.trio
-@each_transport
-async def test_server_is_told_that_its_session_is_over(tmp_path, transport):
-    async with connected(tmp_path, transport, ["--handshake"]) as rig:
-        await rig.session.disconnect()
-        assert (tmp_path / "ended").exists()
 
 
 def annotated(name, type="string"):

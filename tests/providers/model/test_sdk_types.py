@@ -1,13 +1,15 @@
 """Requests fit the official SDKs' own types, with no field that those types lack."""
 
 import base64
-from functools import cache
+import json
+import subprocess
+import sys
 
 import jsonschema
-import pydantic
 import pytest
 
 from support.built_in import Rig
+from support.daemon import AGENT
 from support.model_server import Say, call, think
 from support.puppets import on_mock_clock
 
@@ -26,22 +28,13 @@ def closed(schema):
     return only_named | {name: closed(value) for name, value in schema.items()}
 
 
-@cache
-def validator(api):
-    from anthropic.types.message_create_params import MessageCreateParamsStreaming
-    from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-    from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-
-    params = {
-        "anthropic": MessageCreateParamsStreaming,
-        "openai": CompletionCreateParamsStreaming,
-        "responses": ResponseCreateParamsStreaming,
-    }[api]
-    return jsonschema.Draft202012Validator(closed(pydantic.TypeAdapter(params).json_schema()))
+@pytest.fixture(scope="module")
+def schemas():
+    return json.loads(subprocess.check_output([sys.executable, "-I", AGENT.with_name("sdk_schemas.py")]))
 
 
 @on_mock_clock
-async def test_each_request_of_a_conversation_fits(tmp_path, api):
+async def test_each_request_of_a_conversation_fits(tmp_path, api, schemas):
     effort = {"thinking": True} if api == "anthropic" else {"reasoning_effort": "high"}
     # OpenAI's own Chat Completions sends no reasoning, so its types have no field for any.
     thought = [] if api == "openai" else [think("hm")]
@@ -53,7 +46,8 @@ async def test_each_request_of_a_conversation_fits(tmp_path, api):
         rig.session.model = "another"
         await rig.prompt()
     assert len(rig.model.requests) == 4
+    validator = jsonschema.Draft202012Validator(closed(schemas[api]))
     for request in rig.model.requests:
-        validator(api).validate(request)
+        validator.validate(request)
     with pytest.raises(jsonschema.ValidationError):
-        validator(api).validate(request | {"unknown": 1})
+        validator.validate(request | {"unknown": 1})

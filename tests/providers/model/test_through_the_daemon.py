@@ -4,9 +4,7 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
-from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -58,6 +56,19 @@ def daemon(tmp_path_factory, server):
         yield running
 
 
+@pytest.fixture(scope="module")
+def running_session(daemon):
+    (session := daemon.session(provider="local")).wait("process.started")
+    return session
+
+
+@pytest.fixture
+def session(running_session):
+    """One agent serves the tests that leave it running. Each test sees only its own events."""
+    running_session.events.clear()
+    return running_session
+
+
 def allow_all(session, turn):
     """Allow each request of the turn, twice over, until it ends."""
     answered = 0
@@ -72,7 +83,7 @@ def allow_all(session, turn):
 
 
 @pytest.mark.parametrize("provider", ["local", "anthropic", "responses"])
-def test_conversation_with_tools_outlasts_its_process(daemon, model, provider):
+def test_conversation_with_tools_outlasts_its_process_and_can_be_steered(daemon, model, provider):
     session = daemon.session(provider=provider, config={"model": "chosen"})
     model.play(
         Error(529), Say(think("hm"), "On it. ", call("bash", command="env | grep -c KEY; pwd")), Say("Done.")
@@ -86,14 +97,22 @@ def test_conversation_with_tools_outlasts_its_process(daemon, model, provider):
     assert "first" in model.last and {request["model"] for request in model.requests} == {"chosen"}
     assert "Retrying" in session.events.of("notice")[0]["title"] and session.get()["usage"]["used"] == 105
 
+    # A steering text follows the results in the next request.
+    model.requests.clear()
+    model.play(Say(call("bash", "a", command="true")), Say("Steered."))
+    request = session.wait("approval.requested", turnId=(turn := session.start("go")))
+    assert session.start("Use tabs", ifBusy="steer") == turn
+    session.answer(request, "allow")
+    assert session.ended(turn)["outcome"] == "completed" and session.events.said(turnId=turn) == "Steered."
+    assert [json.dumps(request).count("Use tabs") for request in model.requests] == [0, 1]
+
     folder = daemon.home / "sessions" / session.id
     assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
     session.call("session.delete")
     assert not folder.exists()
 
 
-def test_denied_path_is_out_of_reach_of_read_and_search(daemon, model):
-    session = daemon.session(provider="local")
+def test_denied_path_is_out_of_reach_of_read_and_search(session, model):
     (session.project.path / ".env").write_text("sweet=marzipan\n")
     (session.project.path / "notes").write_text("sweet=nougat\n")
     (session.project.path / "alias").symlink_to(".env")
@@ -105,8 +124,7 @@ def test_denied_path_is_out_of_reach_of_read_and_search(daemon, model):
     assert len(session.events.of("approval.requested")) == 2, "an ordinary read leaves no approval"
 
 
-def test_reason_for_a_denial_reaches_the_model(daemon, model):
-    session = daemon.session(provider="local")
+def test_reason_for_a_denial_reaches_the_model(daemon, session, model):
     model.play(Say(call("bash", command="rm -r src")), Say("Done."))
     turn = session.start("go")
     session.wait("approval.requested")
@@ -116,8 +134,7 @@ def test_reason_for_a_denial_reaches_the_model(daemon, model):
 
 
 @pytest.mark.parametrize("during", ["stream", "approval", "tool"])
-def test_stop_is_confirmed_and_closes_the_call(daemon, model, during):
-    session = daemon.session(provider="local")
+def test_stop_is_confirmed_and_closes_the_call(session, model, during):
     command = call("bash", command="echo $$ > strays; exec sleep 300")
     model.play(Say(command, "so far", then="hang" if during == "stream" else "end"))
     turn = session.start("go")
@@ -131,7 +148,7 @@ def test_stop_is_confirmed_and_closes_the_call(daemon, model, during):
         True,
         "may_have_run" if during == "tool" else "never_ran",
     )
-    assert session.run("next") == "ok" and session.events.contexts() == ["new"]
+    assert session.run("next") == "ok" and not session.events.of("process.started")
 
 
 def test_history_that_cannot_be_opened_is_kept_and_one_that_is_missing_is_rebuilt(daemon, model):
@@ -253,38 +270,11 @@ def test_mcp_tools_over_stdio(daemon, model):
     assert use_mcp_tool(session, model, "mcp__calc__add_up", a=2, b=2) == "4 [redacted] None"
 
 
-def test_mcp_tools_over_http(daemon, model, tmp_path):
-    port = free_port()
-
-    def listening():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    @contextmanager
-    def serving():
-        with subprocess.Popen(
-            [sys.executable, MCP_SERVER, "--port", str(port)], env={"HOME": str(tmp_path)}
-        ) as process:
-            try:
-                yield until(listening)
-            finally:
-                process.kill()
-
-    with serving():
+def test_mcp_tools_over_http(daemon, model, http_mcp_server):
+    with http_mcp_server() as port:
         servers = [{"type": "http", "name": "calc", "url": f"http://127.0.0.1:{port}/mcp/"}]
         session = daemon.session(provider="local", mcpServers=servers)
         assert "rror" in use_mcp_tool(session, model, "mcp__calc__add_up", a="one")
-    with serving():
+    with http_mcp_server(f"--port={port}"):
         assert use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2) == "3 None None"
     assert "never ran" in use_mcp_tool(session, model, "mcp__calc__add_up", a=1, b=2)
-
-
-@pytest.mark.parametrize("provider", ["local", "responses", "anthropic"])
-def test_steering_text_follows_the_results_in_the_next_request(daemon, model, provider):
-    model.play(Say(call("bash", "a", command="true")), Say("Steered."))
-    session = daemon.session(provider=provider, config={"model": "m"})
-    turn, request = session.start("go"), session.wait("approval.requested")
-    assert session.start("Use tabs", ifBusy="steer") == turn
-    session.answer(request, "allow")
-    assert session.ended(turn)["outcome"] == "completed" and session.events.said() == "Steered."
-    assert [json.dumps(request).count("Use tabs") for request in model.requests] == [0, 1]
