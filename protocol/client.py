@@ -60,6 +60,8 @@ class Client:
     def resume(self, websocket: WebSocket) -> None:
         """After `close`: carry on over a new connection. Subscriptions and open calls are not renewed."""
         self._websocket = websocket
+        self._events.clear()
+        self._changes.clear()
 
     def fileno(self) -> int:
         """The descriptor for `select`. Drain `next_event(…, 0)` first: events may have been read already."""

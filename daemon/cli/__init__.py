@@ -3,6 +3,7 @@
 import gc
 import importlib
 import io
+import re
 import sys
 from itertools import chain
 from typing import Any
@@ -18,7 +19,7 @@ _SECTIONS = {
     "Talk to an agent": ["run", "acp", "mcp", "approvals"],
     "Look": ["report", "ls", "search", "top", "web", "inspect", "logs", "export", "usage"],
     "Review the work": ["diff", "exec", "undo", "land"],
-    "Manage sessions": ["control", "fork", "import_", "prune"],
+    "Manage sessions": ["control", "fork_and_import", "prune"],
     "Set up": ["setup", "doctor.command", "rules", "daemon", "service"],
 }
 #: Where to look first for a command that has no module of its own name.
@@ -55,7 +56,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         modules = list(chain(*_SECTIONS.values()))
-        namesakes = [module for module in modules if module.startswith(cmd_name)]
+        namesakes = [module for module in modules if cmd_name in re.split("[_.]", module)]
         for module in chain(namesakes, _SHARED_MODULES, modules):
             if command := _commands_in(module).get(cmd_name):
                 return command

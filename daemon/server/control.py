@@ -57,8 +57,8 @@ class DaemonControl:
     search: Search
     tidy: Tidy
     renderer: Renderer = field(factory=Renderer)
-    #: Set, and then replaced, when `access` changes. Open connections must then pass its checks again.
-    access_changed: trio.Event = field(factory=trio.Event)
+    #: Woken when `access` changes. Open connections must then pass its checks again.
+    access_changed: trio.lowlevel.ParkingLot = field(factory=trio.lowlevel.ParkingLot)
     #: Local (True) and TCP connections are counted apart, so that the network cannot lock the owner out.
     connections: Counter[bool] = field(factory=Counter)
     #: `draining` asks for a stop once the running turns have ended, and `stopping` for one now.
@@ -82,8 +82,7 @@ class DaemonControl:
 
     def change_access(self, access: Access) -> None:
         self.access = access
-        self.access_changed.set()
-        self.access_changed = trio.Event()
+        self.access_changed.unpark_all()
 
     def rotate_token(self) -> str:
         try:
@@ -103,11 +102,9 @@ class DaemonControl:
         server = evolve(new.server, host=old.server.host, port=old.server.port, tls=old.server.tls)
         supervision = evolve(new.supervision, kill_grace=old.supervision.kill_grace)
         self.settings = evolve(new, server=server, supervision=supervision)
-        resources.providers, resources.supervision, resources.unattended = (
-            new.providers,
-            supervision,
-            new.unattended,
-        )
+        resources.providers = new.providers
+        resources.supervision = supervision
+        resources.unattended = new.unattended
         resources.holders.configure(config.for_holders(self.home, self.settings))
         resources.process_slots.resize(supervision.max_processes)
         self.tidy.note_reload()

@@ -107,7 +107,7 @@ async def accept_websocket(
             raise Denied(HTTPStatus.UPGRADE_REQUIRED, "This endpoint speaks WebSocket only.")
         _check_encoding(request)
     except Denied as denied:
-        await stream.send_all(site.Reply.refusing(denied).encode(head_only=head_only))
+        await stream.send_all(site.HttpReply.refusing(denied).encode(head_only=head_only))
         return None
     incoming, outgoing = ClientStream(stream, read), Outgoing(stream)
     nursery.start_soon(outgoing.keep_writing)

@@ -141,7 +141,7 @@ class Listener:
         with suppress(Denied):
             while True:
                 self._control.access.check(client.request)
-                await self._control.access_changed.wait()
+                await self._control.access_changed.park()
         await _close_with(client, _POLICY_VIOLATION, "its access has been withdrawn")
         connection.cancel()
 

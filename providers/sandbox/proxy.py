@@ -68,7 +68,7 @@ async def serve(listener: socket.socket, handler: Handler, limit: int = CONNECTI
                     await trio.sleep(0.1)  # This process is out of descriptors for now.
 
 
-async def _relay(client: trio.SocketStream, server: trio.SocketStream, first: bytes = b"") -> None:
+async def relay(client: trio.SocketStream, server: trio.SocketStream, first: bytes = b"") -> None:
     async def copy(source: trio.SocketStream, sink: trio.SocketStream, data: bytes) -> None:
         try:
             while data := data or await source.receive_some(_READ_BYTES):
@@ -158,7 +158,7 @@ class Proxy:
                 )
                 line = b"%s /%s HTTP/%s" % (request.method, path, request.http_version)
                 rest = _head(line, [(b"Host", authority), *kept, (b"Connection", b"close")]) + rest
-            await _relay(client, server, rest)
+            await relay(client, server, rest)
 
     async def _addresses(self, host: str, port: int) -> list[str]:
         """A name that is not listed is never looked up, since a look-up can carry data out."""
@@ -183,7 +183,7 @@ class Proxy:
 
 async def forward_port(port: int, client: trio.SocketStream) -> None:
     async with await _connect(["127.0.0.1", "::1"], port) as server:
-        await _relay(client, server)
+        await relay(client, server)
 
 
 async def forward_bridge(daemon: str, session_id: str, client: trio.SocketStream) -> None:
@@ -198,4 +198,4 @@ async def forward_bridge(daemon: str, session_id: str, client: trio.SocketStream
         with socket_address(Path(daemon)) as address:
             await connection.connect(address)
         first = _head(b"GET %s HTTP/1.1" % BRIDGE_PATH, headers) + rest
-        await _relay(client, trio.SocketStream(connection), first)
+        await relay(client, trio.SocketStream(connection), first)

@@ -4,29 +4,27 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import click
-from click.shell_completion import CompletionItem
 
 from ....protocol import methods as m
 from ....protocol.client import Client
-from .lookup import completer, find
+from .lookup import completer, find_id
 from .options import F
 
 
-def _from_checkpoints(offer: Callable[[m.Checkpoint], str | None]) -> Callable[..., list[CompletionItem]]:
-    def complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-        def offers(client: Client) -> dict[str, str]:
-            # While an option lacks its value, click leaves the arguments unparsed.
-            name = context.params.get("name") or next(iter(context.args), "")
-            listed = client.call(m.SessionCheckpoints(find(client, name)["sessionId"]))["checkpoints"]
-            return {word: point["description"] for point in listed if (word := offer(point))}
-
-        return completer(offers)(context, parameter, begun)
-
-    return complete
+def _checkpoints(client: Client, context: click.Context) -> list[m.Checkpoint]:
+    # While an option lacks its value, click leaves the arguments unparsed.
+    name = context.params.get("name") or next(iter(context.args), "")
+    return client.call(m.SessionCheckpoints(find_id(client, name)))["checkpoints"]
 
 
-complete_checkpoint = _from_checkpoints(lambda point: point["name"])
-_complete_turn = _from_checkpoints(lambda point: str(point["beforeTurn"] or ""))
+@completer
+def complete_checkpoint(client: Client, context: click.Context, _: str) -> dict[str, str]:
+    return {point["name"]: point["description"] for point in _checkpoints(client, context)}
+
+
+@completer
+def _complete_turn(client: Client, context: click.Context, _: str) -> dict[str, str]:
+    return {str(p["beforeTurn"]): p["description"] for p in _checkpoints(client, context) if p["beforeTurn"]}
 
 
 def turn_option(name: str, text: str) -> Callable[[F], F]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from ....protocol import methods as m
 from ....protocol.errors import Refused
@@ -22,22 +21,25 @@ from .options import target_of
 
 #: These say where the command runs, and so which defaults apply. A far daemon must not name an `image` here.
 _NOT_DEFAULTS = ("cwd", "session", "after", "image", "host", "url", "token_file", "help")
-_DEFAULTS = "turnkeeper.defaults"
+#: In the context's `meta`: the options as they were typed, and the number of each default's table.
+_TYPED, _TABLES = "turnkeeper.typed", "turnkeeper.tables"
+_COMMAND_LINE = "command line"
 
 
 def _name(option: click.Parameter) -> str:
     return max(option.opts, key=len).lstrip("-").replace("-", "_")
 
 
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def _complete_profile(_: click.Context, __: click.Parameter, begun: str) -> list[str]:
     from ...defaults import in_force, load_defaults
 
     with suppress(Refused):
-        return [
-            name
-            for name in in_force(load_defaults(Home.find().config), "/", None)["profiles"]
-            if name.startswith(begun)
-        ]
+        profiles = in_force(load_defaults(Home.find().config), "/", None)["profiles"]
+        return [name for name in profiles if name.startswith(begun)]
     return []
 
 
@@ -70,13 +72,11 @@ class WithDefaults(GroupedHelp):
             click.Option(
                 ["--dry-run"], is_flag=True, help="Only print the options in force, and their sources."
             ),
-            *(
-                click.Option(
-                    [f"--no-{name.replace('_', '-')}"], is_flag=True, hidden=True, expose_value=False
-                )
-                for name in self._options
-            ),
         ]
+        for name in self._options:
+            self.params += [
+                click.Option([_flag(f"no_{name}")], is_flag=True, hidden=True, expose_value=False)
+            ]
 
     def _default_map(self, context: click.Context, options: JsonObject, tables: JsonObject) -> JsonObject:
         """Check each value as its flag's would be checked."""
@@ -126,50 +126,40 @@ class WithDefaults(GroupedHelp):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and ctx.default_map is None:
-            given = {
-                name: one
-                for name, one in self.make_parser(ctx).parse_args([*args])[0].items()
-                if isinstance(one, str | bool)
-            }
+            typed = self.make_parser(ctx).parse_args([*args])[0]
+            given = {name: one for name, one in typed.items() if isinstance(one, str | bool | list)}
+            ctx.meta[_TYPED] = given
             if given.keys().isdisjoint(("help", "session")):
-                ctx.meta[_DEFAULTS] = found = self._find(ctx, given)
+                found = self._find(ctx, given)
+                ctx.meta[_TABLES] = found["tables"]
                 wanted = {name: one for name, one in found["options"].items() if f"no_{name}" not in given}
                 ctx.default_map = self._default_map(ctx, wanted, found["tables"])
-        ctx.meta["turnkeeper.arguments"] = [*args]
         return super().parse_args(ctx, args)
 
     def _in_force(self, context: click.Context) -> Iterator[tuple[str, object, str]]:
         """Each option that is set, with its value as it was given, and where that came from."""
-        typed = self.make_parser(context).parse_args([*context.meta["turnkeeper.arguments"]])[0]
         for name, option in self._options.items():
-            source = context.get_parameter_source(str(option.name))
-            if source == ParameterSource.COMMANDLINE:
-                yield name, typed[str(option.name)], "command line"
-            elif source == ParameterSource.DEFAULT_MAP and context.default_map:
-                yield (
-                    name,
-                    context.default_map[str(option.name)],
-                    f"defaults.{context.meta[_DEFAULTS]['tables'][name]}",
-                )
+            if (key := str(option.name)) in context.meta[_TYPED]:
+                yield name, context.meta[_TYPED][key], _COMMAND_LINE
+            elif context.default_map and key in context.default_map:
+                yield name, context.default_map[key], f"defaults.{context.meta[_TABLES][name]}"
 
     def invoke(self, ctx: click.Context) -> Any:
         if ctx.params.pop("dry_run"):
-            return _show_options(
-                [one for one in self._in_force(ctx) if one[0] != "json"], as_json=ctx.params["as_json"]
-            )
+            options = [one for one in self._in_force(ctx) if one[0] != "json"]
+            return _show_options(options, as_json=ctx.params["as_json"])
         try:
             return super().invoke(ctx)
         except click.UsageError as exc:
-            flags = (
-                f"--{name.replace('_', '-')}"
-                for name, _, source in self._in_force(ctx)
-                if source != "command line"
-            )
-            if blamed := next((flag for flag in flags if flag in exc.message), None):
-                raise click.UsageError(
-                    f"{exc.message} {blamed} is a default; --no-{blamed[2:]} drops it.", ctx
-                ) from None
+            for name, _, source in self._in_force(ctx):
+                if source != _COMMAND_LINE and _flag(name) in exc.message:
+                    advice = f"{_flag(name)} is a default; {_flag(f'no_{name}')} drops it."
+                    raise click.UsageError(f"{exc.message} {advice}", ctx) from None
             raise
+
+
+def _as_words(value: bool | str | list[str]) -> str:
+    return "yes" if isinstance(value, bool) else ", ".join(value) if isinstance(value, list) else value
 
 
 def _show_options(options: list[tuple[str, Any, str]], *, as_json: bool) -> None:
@@ -181,14 +171,7 @@ def _show_options(options: list[tuple[str, Any, str]], *, as_json: bool) -> None
     if as_json:
         show_json({name: {"value": value, "from": source} for name, value, source in options})
     elif options:
-        words = (
-            ("yes" if value is True else ", ".join(value) if isinstance(value, list) else value)
-            for _, value, _ in options
-        )
-        rows = [
-            [f"--{name.replace('_', '-')}", word, source]
-            for (name, _, source), word in zip(options, words, strict=True)
-        ]
+        rows = [[_flag(name), _as_words(value), source] for name, value, source in options]
         show_rows(table(["OPTION", "VALUE", "FROM"], rows))
     else:
         show("No option is set, by a flag or by the config's [[defaults]].")

@@ -8,24 +8,25 @@ from click.core import ParameterSource
 
 from ....protocol.text import JsonObject
 from ..connect.autostart import Target
-from .options import F
+from .options import combined
 
 
 def _complete_name(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     return sorted(name for name in os.environ if name.startswith(start))
 
 
-def environment_options(command: F) -> F:
-    command = click.option(
+environment_options = combined(
+    click.option(
+        "--env", metavar="NAME=VALUE", multiple=True, help="Set a variable for the session. May be repeated."
+    ),
+    click.option(
         "--pass-env",
         metavar="NAME",
         multiple=True,
         shell_complete=_complete_name,
         help="Pass on this variable, though it looks like a secret. May be repeated.",
-    )(command)
-    return click.option(
-        "--env", metavar="NAME=VALUE", multiple=True, help="Set a variable for the session. May be repeated."
-    )(command)
+    ),
+)
 
 
 def own_environment() -> JsonObject:

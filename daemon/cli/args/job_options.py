@@ -13,7 +13,7 @@ from ....protocol.text import JsonObject, clip
 from ..terminal.text import failure
 from .completion import complete_branch
 from .lookup import complete_provider, complete_session
-from .options import F, read_seconds
+from .options import combined, list_option, read_seconds
 
 
 def _amount(_: click.Context, __: click.Parameter, amount: float | None) -> float | None:
@@ -30,7 +30,7 @@ def _complete_step(context: click.Context, parameter: click.Parameter, begun: st
 
 
 _COUNT = click.IntRange(min=1)
-_OPTIONS = [
+job_options = combined(
     click.option("--until", metavar="COMMAND", help="Keep prompting until this shell command succeeds."),
     click.option("--max-turns", type=_COUNT, metavar="N", help="End the job after N turns. Default: 10."),
     click.option("--max-time", callback=read_seconds, metavar="TIME", help="End the job after this long."),
@@ -42,9 +42,8 @@ _OPTIONS = [
         metavar="AMOUNT",
         help="End the job once it has cost this.",
     ),
-    click.option(
+    list_option(
         "--on-limit",
-        multiple=True,
         metavar="STEP,...",
         shell_complete=_complete_step,
         help="At a usage limit: fail, wait, or hand over to providers, as in codex,wait. Default: fail.",
@@ -59,37 +58,22 @@ _OPTIONS = [
         "--squash", is_flag=True, default=None, help="With --land: make one commit of all the work."
     ),
     click.option("--into", metavar="BRANCH", shell_complete=complete_branch, help="With --land: the branch."),
-    click.option(
+    list_option(
         "--after",
-        multiple=True,
         metavar="SESSION",
         shell_complete=complete_session,
         help="Start from that session's work, once its job is done. May be repeated.",
     ),
-    click.option(
-        "--protect",
-        multiple=True,
-        metavar="GLOB",
-        help="Count these among the check's files. May be repeated.",
-    ),
-    click.option(
-        "--unprotect", multiple=True, metavar="GLOB", help="Let the job change these files of the check's."
-    ),
-]
-
-
-def job_options(command: F) -> F:
-    for add in reversed(_OPTIONS):
-        command = add(command)
-    return command
+    list_option("--protect", metavar="GLOB", help="Count these among the check's files. May be repeated."),
+    list_option("--unprotect", metavar="GLOB", help="Let the job change these files of the check's."),
+)
 
 
 def job_settings(options: dict[str, Any]) -> JobSettings | None:
     """None unless some option asks for a job. Raises `ValueError` as a method's class does."""
-    given = {name: options[name] for name in JobSettings().settings() if options[name] not in (None, ())}
+    given = {name: options[name] for name in JobSettings().settings() if options[name] is not None}
     if "on_limit" in given:
         given["on_limit"] = ",".join(given["on_limit"])
-    given |= {name: list(given[name]) for name in ("after", "protect", "unprotect") if name in given}
     if options["detach"] and options["timeout"]:  # This command will not be there to stop the turn.
         given["max_time"] = min(options["timeout"], given.get("max_time", math.inf))
     if not given:

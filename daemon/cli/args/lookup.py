@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 from attrs import evolve
@@ -18,6 +18,8 @@ from ....protocol.text import JsonObject, clip
 from ...system.home_lock import is_running
 from ..terminal.text import one_line
 from .options import F, target_of
+
+Completer: TypeAlias = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
 #: How long Tab waits for a daemon that does not answer.
 _COMPLETION_SECONDS = 3
@@ -47,7 +49,7 @@ def awake_sessions(client: Client, **filters: Any) -> list[JsonObject]:
 
 def with_unlanded(client: Client, found: list[JsonObject], timeout: float | None = None) -> list[JsonObject]:
     """Set `unlanded` in each session that has a worktree, unless git takes longer than `timeout`."""
-    if by_id := {session["sessionId"]: session for session in found if session.get("worktree")}:
+    if by_id := {session["sessionId"]: session for session in found if session["worktree"]}:
         for worktree in client.call(m.SessionUnlanded(list(by_id), timeout))["worktrees"]:
             by_id[worktree["sessionId"]] |= {"unlanded": worktree["work"], "landed": worktree["landed"]}
     return found
@@ -55,7 +57,7 @@ def with_unlanded(client: Client, found: list[JsonObject], timeout: float | None
 
 def _fit(session: JsonObject, typed: str) -> tuple[bool, ...]:
     """How well the name fits. The better fit is the greater."""
-    title, tree = (session["title"] or "").strip(), session.get("worktree") or {}
+    title, tree = (session["title"] or "").strip(), session["worktree"] or {}
     in_worktree = tree.get("name", "").casefold() == typed.casefold()
     # A fork shares its original's worktree, whose name still stands for the original.
     made_worktree = in_worktree and tree["creatorId"] == session["sessionId"]
@@ -98,37 +100,36 @@ def _give_up_soon(silent_seconds: int) -> None:
         raise Unreachable
 
 
-def completer(offers: Callable[[Client], dict[str, str]]) -> Callable[..., list[CompletionItem]]:
+def completer(offers: Callable[[Client, click.Context, str], dict[str, str]]) -> Completer:
+    """Decorates a function that is given the start of a word, and returns words with their descriptions."""
+
     def complete(context: click.Context, _: click.Parameter, begun: str) -> list[CompletionItem]:
         # Pressing Tab starts no daemon, and prints no error.
-        with suppress(OSError, Refused, click.UsageError):
+        with suppress(OSError, Refused, click.ClickException):
             target = evolve(target_of(context), seconds=_COMPLETION_SECONDS)
             if target.is_remote or is_running(Home.find()):
                 with target.connect(start=False, on_silence=_give_up_soon) as client:
-                    found = ((word, text) for word, text in offers(client).items() if word.startswith(begun))
-                    return [CompletionItem(one_line(word), help=one_line(text)) for word, text in found]
+                    found = offers(client, context, begun)
+                words = (word for word in found if word.startswith(begun))
+                return [CompletionItem(one_line(word), help=one_line(found[word])) for word in words]
         return []
 
     return complete
 
 
-def complete_session(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-    def newest(client: Client) -> dict[str, str]:
-        found = client.call(m.SessionList(archived=True, id_prefix=begun or None))["sessions"]
-        offers = {session["sessionId"]: f"{session['state']} {session['title'] or ''}" for session in found}
-        for session in client.call(m.SessionList(archived=True))["sessions"] if begun else found:
-            for name in filter(None, (session["title"], (session.get("worktree") or {}).get("name"))):
-                offers.setdefault(name, f"{session['state']} {session['sessionId']}")
-        return offers
-
-    return completer(newest)(context, parameter, begun)
+@completer
+def complete_session(client: Client, _: click.Context, begun: str) -> dict[str, str]:
+    found = client.call(m.SessionList(archived=True, id_prefix=begun or None))["sessions"]
+    offers = {session["sessionId"]: f"{session['state']} {session['title'] or ''}" for session in found}
+    for session in client.call(m.SessionList(archived=True))["sessions"] if begun else found:
+        for name in filter(None, (session["title"], (session["worktree"] or {}).get("name"))):
+            offers.setdefault(name, f"{session['state']} {session['sessionId']}")
+    return offers
 
 
-complete_provider = completer(
-    lambda client: {
-        p["name"]: p["description"] for p in client.call(m.ProviderList())["providers"] if p["available"]
-    }
-)
+@completer
+def complete_provider(client: Client, *_: object) -> dict[str, str]:
+    return {p["name"]: p["description"] for p in client.call(m.ProviderList())["providers"] if p["available"]}
 
 
 def session_argument(*, many: bool = False) -> Callable[[F], F]:

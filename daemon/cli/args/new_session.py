@@ -19,6 +19,7 @@ from ..render.asking import truth
 from ..terminal.keyboard import in_foreground
 from ..terminal.tables import elapsed
 from ..terminal.text import failure, fitted, is_terminal, one_line, painted, spinner, terminal_size
+from .options import combined, list_option
 
 cwd_option = click.option(
     "--cwd",
@@ -31,8 +32,13 @@ LEVELS = click.Choice(get_args(m.Approve), case_sensitive=False)
 approve_option = click.option(
     "--approve",
     type=LEVELS,
-    default="ask",
     help="What to allow without asking; none denies instead. Default: ask, or all in a sandbox.",
+)
+_HOSTS = "Let the sandbox reach this host: NAME, *.NAME, or * for any public one. May be repeated."
+_PORTS = "Let the sandbox reach this port of the machine's loopback. May be repeated."
+allow_options = combined(
+    list_option("--allow-host", "allow_hosts", metavar="HOST", help=_HOSTS),
+    list_option("--allow-port", "allow_ports", type=int, metavar="PORT", help=_PORTS),
 )
 
 
@@ -50,12 +56,6 @@ def located(target: Target, client: Client, cwd: str) -> str:
         return client.call(m.DaemonDirectory(cwd))["path"] if target.host else cwd
     except Refused as refusal:
         raise click.UsageError(f"On {target.host}: {refusal} Give --cwd, with a directory there.") from None
-
-
-def unless_default(approve: m.Approve) -> m.Approve | None:
-    """The daemon chooses the default level, which depends on the sandbox."""
-    source = click.get_current_context().get_parameter_source("approve")
-    return None if source is click.core.ParameterSource.DEFAULT else approve
 
 
 def directory(target: Target, cwd: str | None) -> str:

@@ -18,6 +18,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 _ID_METAVARS = ("ID", "[ID]", "ID...")
 
 
+def combined(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator that adds these options, in this order."""
+    return lambda command: functools.reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
+
+
+def list_option(*names: str, **settings: Any) -> Callable[[F], F]:
+    """An option that may be repeated. Its value is a list, or None if it is not given."""
+    return click.option(*names, multiple=True, callback=lambda _, __, given: list(given) or None, **settings)
+
+
 def _remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
     # All contexts of a command line share `meta`, so these options work before or after the subcommand.
     if value is not None:

@@ -24,11 +24,12 @@ def _waiting(client: Client) -> list[JsonObject]:
     return list(sessions(client, state="waiting"))[::-1]
 
 
-def _offers(client: Client) -> dict[str, str]:
+@completer
+def _complete_waiting(client: Client, *_: object) -> dict[str, str]:
     return {session["sessionId"]: session["title"] or "" for session in _waiting(client)}
 
 
-_request_argument = click.argument("name", metavar="ID", shell_complete=completer(_offers))
+_request_argument = click.argument("name", metavar="ID", shell_complete=_complete_waiting)
 
 
 def _find_request(client: Client, name: str, kind: type[R]) -> tuple[str, R]:
@@ -84,14 +85,14 @@ def _decide(
     with target.connect() as client:
         session_id, request = _find_request(client, name, events.ApprovalRequested)
         chosen = asking.of_kind(request, kind) if option is None else asking.choose(request, option)
-        # `deny --option 1` must never allow, so it takes only a reject option: an unknown kind might allow.
-        if chosen is None or (kind.startswith("reject") and not str(chosen.get("kind")).startswith("reject")):
+        # `deny --option 1` must never allow the call.
+        if chosen is None or (kind.startswith("reject") and not asking.rejects(chosen)):
             offered = "".join(
                 f"\n{n}. {option_name(o)} ({o.get('kind')})" for n, o in enumerate(request.options, 1)
             )
             wanted = f"single `{kind}` option" if option is None else f"option `{clip(option)}` for that"
             raise failure(f"The agent offers no {wanted}. Choose one with --option NUMBER:{offered}")
-        if save and str(chosen.get("kind")).startswith("reject"):
+        if save and asking.rejects(chosen):
             raise click.UsageError("--save goes only with an option that allows the call.")
         answer = {"sessionId": session_id, "approvalId": request.approval_id, "optionId": chosen["optionId"]}
         answering = m.ApprovalAnswer(session_id, request.approval_id, chosen["optionId"], message)

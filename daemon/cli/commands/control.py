@@ -2,24 +2,25 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from ....protocol import acp, events
 from ....protocol import methods as m
-from ....protocol.client import Client, Unreachable
+from ....protocol.client import Client
 from ....protocol.errors import Busy, NotFound, Refused, StorageError, UnsavedWork
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
-from ..args.new_session import LEVELS, busy, config_for
+from ..args.new_session import LEVELS, allow_options, busy, config_for
 from ..args.options import assignments, json_option, pass_target, timeout_option
-from ..args.sandbox import allow_options, allowed, described
 from ..connect.autostart import Target
 from ..connect.feed import has_open_job, last_ending, open_requests, require_recording
 from ..exit_status import CANCELLED, FAILED, error_lines, status_of, status_of_job, time_limit
 from ..render import asking
 from ..render.event_lines import lines_for
+from ..render.session_rows import sandbox_reach
 from ..terminal.tables import table
 from ..terminal.text import (
     hint,
@@ -161,7 +162,7 @@ def set_options(
     approve: m.Approve | None,
     provider: str | None,
     as_json: bool,
-    **options: Any,
+    **allowed: Any,
 ) -> None:
     """Show or change a session's options, such as its model.
 
@@ -170,8 +171,8 @@ def set_options(
     given = assignments(words)
     with target.connect() as client:
         session = find(client, name)
-        if widens := any((more := allowed(options)).values()):
-            session = client.call(m.SessionAllow(session["sessionId"], **more))
+        if widens := any(allowed.values()):
+            session = client.call(m.SessionAllow(session["sessionId"], **allowed))
         if provider is not None:
             with busy(f"Starting {provider}"):
                 session = client.call(m.SessionHandOver(session["sessionId"], provider))
@@ -181,7 +182,7 @@ def set_options(
     if as_json:
         show_json(session["configOptions"])
     elif widens and not (approve or config):
-        show(f"Sandbox: {described(session['sandbox'])}.")
+        show(f"Sandbox: {sandbox_reach(session['sandbox'])}.")
     elif approve and not config:
         show(f"The session's level is now `{session['approve']}`.")
     elif offered := session["configOptions"]:
@@ -237,16 +238,10 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
 
     Prints how each one's last turn or job ended. Exits as `run` would for the first that did not succeed.
     """
-    client, seen = target.connect(), set[str]()
-    endings: JsonObject = dict.fromkeys(find_id(client, name) for name in names)
-    left = dict.fromkeys(endings, 0)
-    with time_limit(timeout):
-        while left:
-            try:
-                with client:
-                    _wait(target, client, left, endings, seen)
-            except Unreachable as lost:
-                client = target.reconnect(lost)
+    with target.connect() as client:
+        endings: JsonObject = dict.fromkeys(find_id(client, name) for name in names)
+        with time_limit(timeout):
+            target.persist(client, partial(_wait, target, client, dict.fromkeys(endings, 0), endings, set()))
     results = [{"sessionId": id, **(ended or {"outcome": None})} for id, ended in endings.items()]
     with ignore_broken_pipe():
         show_result(as_json, results, *(f"{r['sessionId']} {r['outcome'] or 'no turns'}" for r in results))

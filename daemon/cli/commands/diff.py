@@ -8,7 +8,7 @@ import click
 from ....protocol import methods as m
 from ....protocol.text import plural
 from ..args.completion import turn_option
-from ..args.lookup import find, session_argument
+from ..args.lookup import find_id, session_argument
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..render.event_lines import coloured
@@ -60,7 +60,7 @@ def diff(target: Target, name: str, turn: int | None, stat: bool, as_json: bool)
     """
     exact = as_json or not sys.stdout.isatty()
     with target.connect() as client:
-        result = client.call(m.SessionDiff(find(client, name)["sessionId"], turn, stat, exact))
+        result = client.call(m.SessionDiff(find_id(client, name), turn, stat, exact))
     if as_json:
         show_json(result)
         return

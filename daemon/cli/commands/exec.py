@@ -10,11 +10,11 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.text import JsonObject, loads
-from ..args.lookup import find, session_argument
+from ..args.lookup import find_id, session_argument
 from ..args.options import pass_target
 from ..connect.autostart import Target
 from ..exit_status import error_lines
-from ..terminal.text import Line, failure, remark
+from ..terminal.text import failure, remark, warn
 
 #: A shell's statuses for a command that is not found, and for one that cannot be run.
 _NOT_FOUND, _CANNOT_RUN = 127, 126
@@ -25,11 +25,9 @@ def _run_in_sandbox(launch: JsonObject) -> int:
 
     ended = foreground.run(launch)
     if ended.evicted:
-        remark(Line("The command was killed, as the session's files are being changed or removed.", "yellow"))
+        warn("The command was killed, as the session's files are being changed or removed.")
     for host in ended.refused:
-        remark(
-            Line(f"The sandbox refused {host}. `turnkeeper set ID --allow-host {host}` allows it.", "yellow")
-        )
+        warn(f"The sandbox refused {host}. `turnkeeper set ID --allow-host {host}` allows it.")
     return ended.status
 
 
@@ -49,7 +47,7 @@ def exec_(target: Target, name: str, argv: tuple[str, ...], prepared: bool) -> N
     if prepared:  # This is the far end of --host, and ID is the file's path in hexadecimal.
         _launch(Path(os.fsdecode(bytes.fromhex(name))))
     with target.connect() as client:
-        id = find(client, name)["sessionId"]
+        id = find_id(client, name)
         request = m.SessionPrepareCommand(id, list(argv[1:] if argv[:1] == ("--",) else argv))
         file = Path(client.call(request)["file"])
     if target.host:

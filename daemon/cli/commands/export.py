@@ -19,11 +19,7 @@ from ..args.lookup import find, session_argument
 from ..args.options import pass_target
 from ..connect.autostart import Target
 from ..render.display import Display, JsonDisplay
-from ..terminal.text import Line, one_line, printable, write
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_<\[&#~])", r"\\\1", one_line(text))
+from ..terminal.text import Line, not_markdown, printable, write
 
 
 class _Document(Display):
@@ -32,7 +28,7 @@ class _Document(Display):
     def __init__(self, session: JsonObject) -> None:
         super().__init__(transcript=True)
         created = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(session["created"]))
-        write(f"# {_escaped(session['title'] or session['sessionId'])}\n")
+        write(f"# {not_markdown(session['title'] or session['sessionId'])}\n")
         self._answering = False
         keys = {"Session": "sessionId", "Provider": "provider", "Directory": "cwd"}
         facts = {label: session[key] for label, key in keys.items()} | {"Created": created}
@@ -59,7 +55,7 @@ class _Document(Display):
         for margin, group in groupby(lines, key=lambda line: line.margin):
             self.end_message()
             if not margin:
-                write("\n" + "".join(f"- {_escaped(line.text)}\n" for line in group))
+                write("\n" + "".join(f"- {not_markdown(line.text)}\n" for line in group))
                 continue
             text = printable("\n".join(line.text for line in group))
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))

@@ -14,9 +14,8 @@ from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
 from ..args.lookup import descendants, find, session_argument, with_unlanded
 from ..args.options import json_option, pass_target
-from ..args.sandbox import described
 from ..connect.autostart import Target
-from ..render.session_rows import UNKNOWN, memory, outcome, status, usage, waits_for
+from ..render.session_rows import UNKNOWN, memory, outcome, sandbox_reach, status, usage, waits_for
 from ..terminal.tables import count, show_facts, span, timestamp
 from ..terminal.text import one_line, show_json
 
@@ -99,9 +98,9 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
     if as_json:
         show_json(session)
         return
-    process, worktree = session["process"] or {}, session.get("worktree")
+    process, worktree = session["process"] or {}, session["worktree"]
     environment = session.get("environment", {})
-    left = [f"{one_line(one['name'])} (pid {one['pid']})" for one in session.get("processes", ())]
+    left = [f"{one_line(one['name'])} (pid {one['pid']})" for one in session["processes"]]
     running = f"pid {process.get('pid')}, {memory(session)}, {process.get('cpu') or 0:.1f} s of CPU"
     show_facts(
         [
@@ -115,7 +114,7 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Directory", session["cwd"]),
             ("Worktree", worktree and "{name}, on the branch {branch}, from {base}".format_map(worktree)),
             ("Unlanded", session["unlanded"] or "nothing" if "unlanded" in session else None),
-            ("Forked from", session.get("forkedFrom")),
+            ("Forked from", session["forkedFrom"]),
             ("Parent", session.get("parentId")),
             ("Created", _when(session["created"])),
             ("Last active", _when(session["lastActive"])),
@@ -123,15 +122,15 @@ def inspect(target: Target, name: str, as_json: bool) -> None:
             ("Left running", ", ".join(left) or None),
             ("Turn", session["turn"] and session["turn"]["turnId"]),
             ("Queued", str(len(session["queue"])) if session["queue"] else None),
-            ("Sandbox", described(session["sandbox"]) if "sandbox" in session else None),
+            ("Sandbox", sandbox_reach(session["sandbox"]) if "sandbox" in session else None),
             ("Refused hosts", ", ".join(session.get("sandbox", {}).get("refused", ())) or None),
-            ("Approve", session.get("approve")),
+            ("Approve", session["approve"]),
             ("Environment", f"the {environment['source']}'s" if environment else UNKNOWN),
             ("Withheld", ", ".join(environment.get("withheld", ())) or None),
             *(("Option", f"{o['id']}={o.get('currentValue')}") for o in session["configOptions"]),
             *zip(("Tokens", "Context", "Cost"), usage(session), strict=True),
             *_family_facts(session),
             ("Agent's id", session["agentSessionId"] or UNKNOWN),
-            ("Go back with", session.get("resumeCommand") or UNKNOWN),
+            ("Go back with", session["resumeCommand"] or UNKNOWN),
         ]
     )

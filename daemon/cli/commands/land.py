@@ -7,7 +7,7 @@ import click
 
 from ....protocol import methods as m
 from ..args.completion import complete_branch
-from ..args.lookup import find, session_argument
+from ..args.lookup import find_id, session_argument
 from ..args.new_session import busy
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
@@ -65,7 +65,7 @@ def land(target: Target, name: str, repair: bool, as_json: bool, **fields: Any) 
     if repair and (fields.pop("force") or fields.pop("message") is not None):
         raise click.UsageError("--repair cannot go with --force or --message.")
     with target.connect() as client:
-        id = find(client, name)["sessionId"]
+        id = find_id(client, name)
         if repair:
             with busy("Landing"):
                 repaired = client.call(m.JobRepair(id, **fields))

@@ -1,5 +1,6 @@
 """`logs`: what a session has done."""
 
+import io
 import sys
 import time
 from collections import deque
@@ -60,8 +61,7 @@ def logs(
             display = display_for(session["sessionId"], as_json=as_json, transcript=True)
             after = 0 if tail is None else max(0, session["lastSeq"] - tail)
         if follow:
-            with closing(Feed(target, client, session, after)) as feed:
-                sys.exit(Follower(feed, display).follow())
+            sys.exit(Follower(Feed(target, client, session, after), display).follow())
         with closing(display):
             if tail is None or as_json:
                 end = None if tail is None else session["lastSeq"] + 1
@@ -71,26 +71,6 @@ def logs(
             for request in () if as_json else open_requests(client, session):
                 display.present(request, whole_form=True)
                 display.tell(asking.how_to_answer(request, target.program))
-
-
-class _LastLines:
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._whole: deque[str] = deque(maxlen=count)
-        self._unfinished: list[str] = []
-        self.seen = 0
-
-    def add(self, text: str) -> None:
-        *ends, rest = text.split("\n")
-        for end in ends:
-            self._whole.append("".join([*self._unfinished, end, "\n"]))
-            self._unfinished = []
-        self._unfinished += filter(None, [rest])
-        self.seen += len(ends)
-
-    def text(self) -> str:
-        lines = [*self._whole, *filter(None, ["".join(self._unfinished)])]
-        return "".join(lines[max(0, len(lines) - self._count) :])
 
 
 def _events_after(client: Client, session: JsonObject, after: int) -> Iterator[Event]:
@@ -111,16 +91,16 @@ def _show_tail(client: Client, session: JsonObject, count: int, timestamps: bool
     """Print the last lines, reading ever more of the history's end. Returns the display, to go on with."""
     length = _FIRST_RANGE + count
     while True:
-        after, last = max(0, session["lastSeq"] - length), _LastLines(count)
-        display = LogDisplay(last.add, timestamps=timestamps)
+        after, written = max(0, session["lastSeq"] - length), list[str]()
+        display = LogDisplay(written.append, timestamps=timestamps)
         for event in _events_after(client, session, after):
             display.show(event)
-        if not (after and count) or last.seen >= count + _SPARE_LINES:
+        if not (after and count) or sum(text.count("\n") for text in written) >= count + _SPARE_LINES:
             break
         length *= 4
     if not count:
         display.end_message()
-    write(last.text())
+    write("".join(deque(io.StringIO("".join(written)), maxlen=count)))
     display.write = write
     return display
 

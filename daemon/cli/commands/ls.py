@@ -16,7 +16,7 @@ from ..args.options import here_option, json_option, pass_target, since_option
 from ..connect.autostart import Target
 from ..render.session_rows import ELASTIC, FIGURES, row, since_active, under_parents
 from ..terminal.tables import Table
-from ..terminal.text import Line, is_terminal, remark, show_json_array, show_rows
+from ..terminal.text import Line, hint, is_terminal, show_json_array, show_rows
 
 _HEADINGS = ("ID", "STATE", "PROVIDER", "TITLE", "ACTIVE", *FIGURES, "WORKTREE", "WORK", "STATUS")
 _OPTIONAL = ("TOKENS", "CONTEXT", "COST", "MEMORY", "PROVIDER", "ACTIVE", "WORKTREE")
@@ -25,7 +25,7 @@ _GIT_SECONDS, _GIT_SECONDS_OF_A_HOST = 5, 2
 
 
 def _work(session: JsonObject) -> Line:
-    if not session.get("worktree"):
+    if not session["worktree"]:
         return Line("-")
     if session["turn"]:
         return Line("changing", "dim")
@@ -41,7 +41,7 @@ def _row(session: JsonObject, depth: int, headings: Iterable[str]) -> list[Line 
     if depth:
         cells["TITLE"] = f"{'│ ' * (depth - 1)}└ {cells['TITLE']}"
     cells["ACTIVE"], cells["WORK"] = since_active(session), _work(session)
-    cells["WORKTREE"] = clip(session["worktree"]["name"], 24) if session.get("worktree") else "-"
+    cells["WORKTREE"] = clip(session["worktree"]["name"], 24) if session["worktree"] else "-"
     cells["HOST"] = session.get("host") or "local"
     return [cells[heading] for heading in headings]
 
@@ -79,7 +79,7 @@ def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool, hosts: bo
     table, total = None, 0
     for page in pages:
         if table is None:
-            has_work = not only_page or any(session.get("worktree") for session in page)
+            has_work = not only_page or any(session["worktree"] for session in page)
             headings = [heading for heading in _HEADINGS if has_work or not heading.startswith("WORK")]
             table = Table(["HOST"] * hosts + headings, elastic=ELASTIC, optional=_OPTIONAL)
         show_rows(table.lines([_row(*member, table.headings) for member in under_parents(page)]))
@@ -129,6 +129,6 @@ def ls(target: Target, quiet: bool, unlanded: bool, hosts: bool, as_json: bool, 
             and not (filters or unlanded)
             and is_terminal(sys.stdout)
         ):
-            remark(Line('Start a session with: turnkeeper run "PROMPT"', "dim"))
+            hint('Start a session with: turnkeeper run "PROMPT"')
     if more:
-        remark(Line("Older suspended sessions are left out. --all lists them.", "dim"))
+        hint("Older suspended sessions are left out. --all lists them.")

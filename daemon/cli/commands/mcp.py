@@ -5,7 +5,7 @@ import secrets
 
 import click
 
-from ....protocol import methods as m
+from ....protocol.acp import given
 from ....protocol.home import Home
 from ....protocol.limits import NAME_CHARACTERS
 from ....protocol.text import JsonObject
@@ -24,7 +24,7 @@ from ..connect.autostart import Target
 @approve_option
 @click.option("--name", metavar="NAME", help="Keep the same children each time that this name is given.")
 @pass_target
-def mcp(target: Target, provider: str | None, cwd: str | None, approve: m.Approve, name: str | None) -> None:
+def mcp(target: Target, provider: str | None, cwd: str | None, approve: str | None, name: str | None) -> None:
     """Let another agent delegate, as its MCP server.
 
     Put this command in that agent's MCP settings. It speaks on stdin and stdout, starts the daemon if need
@@ -34,11 +34,11 @@ def mcp(target: Target, provider: str | None, cwd: str | None, approve: m.Approv
 
     if name is not None and not 0 < len(name) <= NAME_CHARACTERS // 2:
         raise click.BadParameter(f"It needs 1 to {NAME_CHARACTERS // 2} characters.", param_hint="--name")
-    outsider = {"name": name or secrets.token_hex(6), "cwd": directory(target, cwd), "approve": approve}
-    settings: JsonObject = {"outsider": outsider | ({"provider": provider} if provider else {})}
+    cwd = directory(target, cwd)
     with target.connect() as client:
         require_known(client, [provider] if provider else [], environment_for(target), "--provider")
-        settings["outsider"]["cwd"] = located(target, client, settings["outsider"]["cwd"])
+        outsider = given(cwd=located(target, client, cwd), approve=approve, provider=provider or None)
+    settings: JsonObject = {"outsider": {"name": name or secrets.token_hex(6), **outsider}}
     if target.host:
         settings["host"] = target.host
     elif target.url:

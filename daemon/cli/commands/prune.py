@@ -10,6 +10,7 @@ import click
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Refused
+from ....protocol.text import plural
 from ..args.new_session import busy
 from ..args.options import here_option, json_option, pass_target, read_age
 from ..connect.autostart import Target
@@ -29,10 +30,6 @@ def _read_age(context: click.Context, parameter: click.Parameter, text: str) -> 
     return age
 
 
-def _sessions(count: int) -> str:
-    return f"{count:,} session{'s' * (count != 1)}"
-
-
 def _show_some(headings: list[str], rows: list[list[str]], total: int) -> None:
     if rows:
         show_rows(table(headings, rows, elastic=["TITLE", "WHY"]))
@@ -47,10 +44,9 @@ def in_trash(trash: m.Trashed) -> str:
 
 def _report(result: m.Pruned, dry_run: bool) -> None:
     if count := result["prunedCount"]:
-        verbs = ("Would delete", "free") if dry_run else ("Deleted", "freed")
-        show(
-            Line(f"{verbs[0]} {_sessions(count)}, and {verbs[1]} about {disk_size(result['bytes'])}:", "bold")
-        )
+        delete, free = ("Would delete", "free") if dry_run else ("Deleted", "freed")
+        freed = f"{free} about {disk_size(result['bytes'])}"
+        show(Line(f"{delete} {plural(count, 'session')}, and {freed}:", "bold"))
         rows = [
             [
                 one["sessionId"],
@@ -65,7 +61,7 @@ def _report(result: m.Pruned, dry_run: bool) -> None:
     else:
         show("No session can be deleted." if result["sparedCount"] else "No session is that old.")
     if count := result["sparedCount"]:
-        show("", Line(f"{'Would spare' if dry_run else 'Spared'} {_sessions(count)}:", "bold"))
+        show("", Line(f"{'Would spare' if dry_run else 'Spared'} {plural(count, 'session')}:", "bold"))
         rows = [[one["sessionId"], one["title"] or "-", one["why"]] for one in result["spared"]]
         _show_some(["ID", "TITLE", "WHY"], rows, count)
 
@@ -76,7 +72,7 @@ def _progress(client: Client) -> Callable[[], str]:
 
     def describe() -> str:
         with suppress(Refused, Unreachable):  # The pruning itself will say what is wrong.
-            return f": {_sessions(max(0, before - count()))} deleted"
+            return f": {plural(max(0, before - count()), 'session')} deleted"
         return ""
 
     before = count()

@@ -1,7 +1,6 @@
 """`report`: what the night's jobs came to. It is laid out for a terminal, and is Markdown in a pipe."""
 
 import itertools
-import re
 import shlex
 import sys
 from collections import Counter
@@ -21,6 +20,7 @@ from ..terminal.tables import count
 from ..terminal.text import (
     Line,
     is_terminal,
+    not_markdown,
     one_line,
     printable,
     show,
@@ -64,7 +64,7 @@ def _figures(job: _Job) -> str:
         else None
     )
     spent = money(job["cost"]) or (f"{count(job['tokens'])} tokens" if job["tokens"] else None)
-    if job["costLacks"]:
+    if spent and job["costLacks"]:
         spent = f"{spent} without {', '.join(job['costLacks'])}"
     return " · ".join(filter(None, (name, job["provider"], size, spent)))
 
@@ -117,26 +117,17 @@ def _for_terminal(target: Target, jobs: list[_Job], totals: m.Totals) -> Iterato
     yield from (Line(row, "bold") for row in wrapped(_summary(totals), 0))
 
 
-def _escaped(text: str) -> str:
-    """Text that no reader of Markdown takes for a link, an image, HTML or emphasis."""
-    return re.sub(
-        r"[\\`*\[\]<>&|~]|\b_|_\b|^\s*[#=+-]", lambda match: f"{match[0][:-1]}\\{match[0][-1]}", text
-    )
-
-
 def _as_markdown(target: Target, jobs: list[_Job], totals: m.Totals) -> Iterator[str]:
-    yield from ("# Report", "", _escaped(_summary(totals)))
+    yield from ("# Report", "", not_markdown(_summary(totals)))
     for group, members in itertools.groupby(jobs, lambda job: job["group"]):
         yield from ("", f"## {_GROUPS[group][0]}")
         for job in members:
-            yield from ("", f"### {_escaped(one_line(job['title'] or job['sessionId']))}", "")
-            yield from (
-                f"- {_escaped(one_line(text))}" for text in (_verdict(job), _figures(job), *_details(job))
-            )
+            yield from ("", f"### {not_markdown(job['title'] or job['sessionId'])}", "")
+            yield from (f"- {not_markdown(text)}" for text in (_verdict(job), _figures(job), *_details(job)))
             if command := _next(target, job):
                 yield f"- Next: `{command}`"
             if words := _last_words(job):
-                yield from ("", *(f"> {_escaped(line.strip())}" for line in words))
+                yield from ("", *(f"> {not_markdown(line)}" for line in words))
 
 
 def _together(reports: list[tuple[str | None, m.Report]], *, name_hosts: bool) -> tuple[list[_Job], m.Totals]:

@@ -24,14 +24,15 @@ def rules() -> None:
 @approve_option
 @json_option
 @pass_target
-def test(target: Target, words: tuple[str, ...], cwd: str | None, as_json: bool, **fields: Any) -> None:
+def test(target: Target, words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print allow, deny or ask, and the reason. Nothing is run.
 
     Quote COMMAND as one shell line, or give its words after `--`.
     """
     command = shlex.join(words) if words[1:] else words[0]
     with target.connect() as client:
-        result = client.call(m.RuleTest(command, located(target, client, directory(target, cwd)), **fields))
+        cwd = located(target, client, directory(target, options["cwd"]))
+        result = client.call(m.RuleTest(command, cwd, options["provider"], options["approve"] or "ask"))
         if client.call(m.DaemonInfo())["configChanged"]:
             warn("config.toml has changed. `turnkeeper daemon reload` puts it in force.")
     show_result(as_json, result, f"{result['verdict']}  {result['why']}")

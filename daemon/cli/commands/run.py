@@ -1,11 +1,9 @@
 """`run`, `send`, `attach` and `retry`: talking to an agent."""
 
 import sys
-from contextlib import closing
 from typing import Any
 
 import click
-from attrs import evolve
 
 from ....protocol import methods as m
 from ....protocol.client import Client
@@ -21,6 +19,7 @@ from ..args.environment import environment_fields, environment_for, own_environm
 from ..args.job_options import require_known
 from ..args.lookup import complete_session, find, find_id, provider_option, session_argument
 from ..args.new_session import (
+    allow_options,
     approve_option,
     busy,
     chosen_provider,
@@ -28,10 +27,8 @@ from ..args.new_session import (
     directory,
     located,
     title_option,
-    unless_default,
 )
 from ..args.options import json_option, pass_target
-from ..args.sandbox import allow_options, allowed
 from ..attachment import Attachment
 from ..connect.autostart import Target
 from ..connect.feed import Feed, has_open_job, start_of_recent
@@ -45,6 +42,8 @@ _EPILOG = (
     "Exit status: 0 completed, 1 failed or cut short, 2 usage, 3 no daemon, 4 a job's budget is used up, "
     "5 a job needs review, 124 timed out, 130 cancelled."
 )
+_OF_A_NEW_SESSION = ("provider", "cwd", "title", "worktree", "base", "branch", "delegate", "sandbox")
+_AS_IN_THE_REQUEST = ("title", "approve", "delegate", "sandbox", "allow_hosts", "allow_ports")
 
 
 @click.command(cls=WithDefaults, epilog=_EPILOG)
@@ -67,65 +66,41 @@ _EPILOG = (
 @turn_options
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @pass_target
-def run(
-    target: Target,
-    provider: str | None,
-    cwd: str | None,
-    title: str | None,
-    approve: m.Approve,
-    worktree: str | None,
-    base: str | None,
-    branch: str | None,
-    delegate: bool,
-    sandbox: bool,
-    session: str | None,
-    words: tuple[str, ...],
-    **options: Any,
-) -> None:
+def run(target: Target, session: str | None, words: tuple[str, ...], **options: Any) -> None:
     """Start a session, and send it a prompt.
 
     With no PROMPT, it is read from stdin; with a last word of `-`, stdin is added to it. When piped,
     stdout holds only the answer. Ctrl-C stops the turn, a second Ctrl-C kills the agent, and Ctrl-D
     detaches.
     """
-    if any((more := allowed(options)).values()) and not sandbox:
+    if (options["allow_hosts"] or options["allow_ports"]) and not options["sandbox"]:
         raise click.UsageError("--allow-host and --allow-port go with --sandbox.")
     if session is not None:
-        if provider or cwd or title or worktree or base or branch or delegate or sandbox or approve != "ask":
+        if any(options[name] for name in _OF_A_NEW_SESSION) or options["approve"] not in (None, "ask"):
             raise click.UsageError("--session continues a session, which takes only the options of `send`.")
         sys.exit(_send(target, session, Turn(target, words, options), "queue"))
-    worktree = branch if worktree is None else worktree
-    if base is not None and worktree is None:
-        raise click.UsageError("--base goes with --worktree NAME.")
-    if options["land"] and worktree is None and not sandbox:
-        raise click.UsageError("--land goes with --worktree NAME or --sandbox.")
-    cwd, turn = directory(target, cwd), Turn(target, words, options)
+    tree = _new_worktree(options)
+    cwd, turn = directory(target, options["cwd"]), Turn(target, words, options)
     variables = environment_fields(environment_for(target), options)
-    tree = None if worktree is None else m.NewWorktree(worktree, base, branch)
-    request = m.SessionCreate(
-        "",
-        cwd,
-        title,
-        turn.config(None),
-        approve=unless_default(approve),
-        title_from=first_text(turn.prompt),
-        worktree=tree,
-        delegate=delegate,
-        sandbox=sandbox,
-        **more,
-        **variables,
-    )
     with target.connect() as client:
         turn.find_dependencies(client)
-        request = evolve(request, provider=chosen_provider(client, provider, request.env))
-        request = evolve(request, defer_if_crowded=options["detach"], key=target.new_key(), for_job=turn.job)
-        request = evolve(request, cwd=located(target, client, cwd))
-        require_known(
-            client, turn.job.fallbacks if turn.job else [], request.env, "--on-limit", "fail", "wait"
+        request = m.SessionCreate(
+            chosen_provider(client, options["provider"], variables["env"]),
+            located(target, client, cwd),
+            title_from=first_text(turn.prompt),
+            config=turn.config(None),
+            key=target.new_key(),
+            worktree=tree,
+            defer_if_crowded=options["detach"],
+            for_job=turn.job,
+            **{name: options[name] for name in _AS_IN_THE_REQUEST},
+            **variables,
         )
+        if turn.job:
+            require_known(client, turn.job.fallbacks, request.env, "--on-limit", "fail", "wait")
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = target.insist(client, request)
-        if tree or (sandbox and created["worktree"]):
+        if tree or (request.sandbox and created["worktree"]):
             hint(f"Working in {created['cwd']}")
         try:
             turn_id = turn.start(client, created)
@@ -135,6 +110,17 @@ def run(
         if options["detach"] and turn.job:
             _warn_of_approvals(target, client, created)
         sys.exit(turn.follow(client, created, turn_id, woken=True))
+
+
+def _new_worktree(options: JsonObject) -> m.NewWorktree | None:
+    name = options["branch"] if options["worktree"] is None else options["worktree"]
+    if name is not None:
+        return m.NewWorktree(name, options["base"], options["branch"])
+    if options["base"] is not None:
+        raise click.UsageError("--base goes with --worktree NAME.")
+    if options["land"] and not options["sandbox"]:
+        raise click.UsageError("--land goes with --worktree NAME or --sandbox.")
+    return None
 
 
 def _warn_of_approvals(target: Target, client: Client, session: JsonObject) -> None:
@@ -230,8 +216,7 @@ def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
         if after := 0 if whole or as_json else start_of_recent(client, session):
             rest = f"{target.program} logs {session['sessionId']}"
             display.tell([Line(f"{after:,} earlier events are left out. See them with: {rest}", "dim")])
-        with closing(Feed(target, client, session, after)) as feed:
-            sys.exit(Attachment(feed, display).follow())
+        sys.exit(Attachment(Feed(target, client, session, after), display).follow())
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ....protocol import methods as m
-from ..args.lookup import complete_session, find, provider_option
+from ..args.lookup import complete_session, find_id, provider_option
 from ..args.options import here_option, json_option, pass_target, since_option
 from ..connect.autostart import Target
 from ..terminal.tables import timestamp
@@ -70,7 +70,7 @@ def search(
         click.echo(click.get_current_context().get_help())
         return
     with target.connect() as client:
-        id = None if session is None else find(client, session)["sessionId"]
+        id = None if session is None else find_id(client, session)
         result = client.call(m.SessionSearch(" ".join(words), id, wait=_WAIT_SECONDS, **filters))
     if as_json:
         show_json(result["hits"])

@@ -2,7 +2,7 @@
 
 import math
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
 from ..args.lookup import descendants, find
 from ..args.new_session import config_for
-from ..args.options import F, assignments, json_option, timeout_option
+from ..args.options import assignments, combined, json_option, timeout_option
 from ..args.prompts import read_prompt
 from ..connect.autostart import Target
 from ..connect.feed import Feed
@@ -26,32 +26,22 @@ from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
 from ..terminal.text import hint, one_line, show_json, show_result
 
-
-def turn_options(command: F) -> F:
-    image = click.Path(exists=True, dir_okay=False, path_type=Path)
-    for add in [
-        json_option,
-        click.option("--result-json", is_flag=True, help="Print only one JSON object, at the end."),
-        job_options,
-        environment_options,
-        click.option("--keep", is_flag=True, help="Leave the agent running, with all that it has started."),
-        timeout_option("Stop the turn after this long."),
-        click.option(
-            "-d", "--detach", is_flag=True, help="Print the session's id, and leave the turn running."
-        ),
-        click.option(
-            "--image", "images", type=image, multiple=True, help="Attach an image. May be repeated."
-        ),
-        click.option(
-            "--set", "settings", metavar="NAME=VALUE", multiple=True, help="Set any option. May be repeated."
-        ),
-        click.option(
-            "--mode", metavar="NAME", help="Use this mode of the agent's from now on, such as plan."
-        ),
-        click.option("--model", metavar="NAME", help="Use this model from now on."),
-    ]:
-        command = add(command)
-    return command
+_IMAGE = click.Path(exists=True, dir_okay=False, path_type=Path)
+turn_options = combined(
+    click.option("--model", metavar="NAME", help="Use this model from now on."),
+    click.option("--mode", metavar="NAME", help="Use this mode of the agent's from now on, such as plan."),
+    click.option(
+        "--set", "settings", metavar="NAME=VALUE", multiple=True, help="Set any option. May be repeated."
+    ),
+    click.option("--image", "images", type=_IMAGE, multiple=True, help="Attach an image. May be repeated."),
+    click.option("-d", "--detach", is_flag=True, help="Print the session's id, and leave the turn running."),
+    timeout_option("Stop the turn after this long."),
+    click.option("--keep", is_flag=True, help="Leave the agent running, with all that it has started."),
+    environment_options,
+    job_options,
+    click.option("--result-json", is_flag=True, help="Print only one JSON object, at the end."),
+    json_option,
+)
 
 
 class Turn:
@@ -110,20 +100,20 @@ class Turn:
         except KeyboardInterrupt:
             client.notify(m.JobCancel(session_id, id) if self.job else m.TurnCancel(session_id, id))
             raise
-        with closing(Feed(self._target, client, session, session["lastSeq"])) as feed:
-            follower = (JobFollower if self.job else TurnFollower)(feed, display, id, self._deadline)
-            status = follower.follow()
-            if result:
-                files = differing_files(self._patch_before, _patch(feed.client, session_id))
-                session = feed.client.call(m.SessionGet(session_id))
-                show_json({**ids, **result.result(session, files)}, indent=None)
-            if follower.ended:
-                # An agent takes hundreds of megabytes, so suspend it if it was started for this turn.
-                if woken and not self.options["keep"]:
-                    with suppress(Unreachable, Refused):  # It is refused if another turn has begun.
-                        self._suspend(feed.client, session_id)
-                self._mention_children(feed.client, session)
-                hint(f"Continue with: {self._target.program} send {session_id} PROMPT")
+        feed = Feed(self._target, client, session, session["lastSeq"])
+        follower = (JobFollower if self.job else TurnFollower)(feed, display, id, self._deadline)
+        status = follower.follow()
+        if result:
+            files = differing_files(self._patch_before, _patch(client, session_id))
+            session = client.call(m.SessionGet(session_id))
+            show_json({**ids, **result.result(session, files)}, indent=None)
+        if follower.ended:
+            # An agent takes hundreds of megabytes, so suspend it if it was started for this turn.
+            if woken and not self.options["keep"]:
+                with suppress(Unreachable, Refused):  # It is refused if another turn has begun.
+                    self._suspend(client, session_id)
+            self._mention_children(client, session)
+            hint(f"Continue with: {self._target.program} send {session_id} PROMPT")
         return status
 
     def _mention_children(self, client: Client, session: JsonObject) -> None:

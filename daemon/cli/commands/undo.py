@@ -1,7 +1,6 @@
 """`checkpoints`, `undo` and `redo`."""
 
 import shlex
-import time
 
 import click
 
@@ -10,10 +9,10 @@ from ....protocol.client import Client
 from ....protocol.text import clip, plural
 from ....protocol.transcript import text_of
 from ..args.completion import complete_checkpoint, turn_option
-from ..args.lookup import find, session_argument
+from ..args.lookup import find_id, session_argument
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
-from ..terminal.tables import table
+from ..terminal.tables import table, timestamp
 from ..terminal.text import hint, one_line, show, show_json, show_rows, warn
 from . import land
 
@@ -41,15 +40,13 @@ def checkpoints(target: Target, name: str, as_json: bool) -> None:
     repository that is named below the list.
     """
     with target.connect() as client:
-        id = find(client, name)["sessionId"]
+        id = find_id(client, name)
         points = (result := client.call(m.SessionCheckpoints(id)))["checkpoints"]
         if as_json:
             show_json(points)
         elif points:
-            times = (time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(point["time"])) for point in points)
             rows = [
-                [point["name"], when, point["commit"][:12], _about(client, id, point)]
-                for point, when in zip(points, times, strict=True)
+                [p["name"], timestamp(p["time"]), p["commit"][:12], _about(client, id, p)] for p in points
             ]
             show_rows(table(["NAME", "TIME", "COMMIT", "STATE"], rows))
             hint(f"To read one: git -C {shlex.quote(result['repository'])} show COMMIT")
@@ -93,7 +90,7 @@ def undo(
     if (turn is not None) + (to is not None) + landing > 1:
         raise click.UsageError("Give only one of --turn, --to and --landing.")
     with target.connect() as client:
-        id = find(client, name)["sessionId"]
+        id = find_id(client, name)
         if landing:
             land.present(target, id, client.call(m.SessionUndoLanding(id)), as_json)
         _present(client.call(m.SessionUndo(id, turn, to, force)), as_json, f"{target.program} redo {id}")
@@ -107,6 +104,6 @@ def undo(
 def redo(target: Target, name: str, force: bool, as_json: bool) -> None:
     """Reverse the last undo."""
     with target.connect() as client:
-        id = find(client, name)["sessionId"]
+        id = find_id(client, name)
         result = client.call(m.SessionRedo(id, force))
     _present(result, as_json, f"{target.program} undo {id} --to {result['saved']}")

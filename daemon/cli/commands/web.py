@@ -15,13 +15,13 @@ import click
 from attrs import evolve
 
 from ....protocol import methods as m
-from ....protocol.client import Client, Unreachable
+from ....protocol.client import Client
 from ....protocol.home import Home
 from ..args.lookup import complete_session, find_id
 from ..args.options import json_option, pass_target
 from ..connect.autostart import Target
 from ..terminal.tables import span, table
-from ..terminal.text import Line, printable, remark, show_json, show_result, show_rows, write
+from ..terminal.text import hint, printable, remark, show_json, show_result, show_rows, write
 
 
 @click.command()
@@ -65,16 +65,15 @@ def _forward(client: Client, target: Target, name: str | None, offer: Callable[[
     with TemporaryDirectory(dir="/tmp") as private:  # TMPDIR may be too long for a socket's path.
         relay_in_background(listener, entrance := Path(private, "console.sock"))
         tunnel = evolve(target, forward=f"{entrance}:{far.netloc}")
-        client = tunnel.connect()
-        offer(link)
-        remark(Line(f"The console of {target.host} stays at port {port} until you press Ctrl-C.", "dim"))
-        while True:
-            try:
-                with client:
-                    client.call(m.ConsoleLink(port))  # A daemon that has restarted has forgotten the port.
-                    client.next_change()  # Nothing is watched, so this blocks until the connection ends.
-            except Unreachable as lost:
-                client = tunnel.reconnect(lost)
+        with tunnel.connect() as through:
+            offer(link)
+            hint(f"The console of {target.host} stays at port {port} until you press Ctrl-C.")
+            tunnel.persist(through, partial(_keep_port, through, port))
+
+
+def _keep_port(client: Client, port: int) -> None:
+    client.call(m.ConsoleLink(port))  # A daemon that has restarted has forgotten the port.
+    client.next_change()  # Nothing is watched, so this blocks until the connection ends.
 
 
 def _listen(host: str) -> socket.socket:
@@ -143,7 +142,7 @@ def _list(client: Client, as_json: bool) -> None:
         rows = [(b["browserId"], span(time.time() - b["created"]), b["userAgent"]) for b in browsers]
         show_rows(table(("BROWSER", "AGE", "USER AGENT"), rows, elastic={"USER AGENT"}))
     else:
-        remark(Line("No browser is signed in.", "dim"))
+        hint("No browser is signed in.")
 
 
 def _revoke(client: Client, browser: str, as_json: bool) -> None:

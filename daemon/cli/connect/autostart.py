@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -119,13 +119,11 @@ class Target:
             start_daemon(home)
         return WebSocket.local(path, home, on_silence)
 
-    def reconnect(self, lost: Unreachable) -> Client:
-        return Client(self._reopen(lost))
-
-    def _reopen(self, lost: Unreachable) -> WebSocket:
+    def reconnect(self, client: Client, lost: Unreachable) -> None:
         """Wait briefly for a daemon that is restarting, or longer for a network. This starts no daemon."""
         from ....protocol.ssh import SshFailed
 
+        client.close()
         warn(f"{lost} Trying again…")
         began, patience = time.monotonic(), _RECONNECT_SECONDS
         # ssh may have to ask for a password again, which takes a terminal and the user's time.
@@ -136,13 +134,13 @@ class Target:
             time.sleep(pause)
             if self.is_remote or is_running(Home.find()):
                 try:
-                    websocket = again.open("/rpc", start=False)
+                    client.resume(again.open("/rpc", start=False))
                 except Unreachable as exc:
                     patience = LONG_SECONDS if isinstance(exc, SshFailed) else patience
                     lost = exc if self.host else lost
                 else:
                     hint("Connected again.")
-                    return websocket
+                    return
             elif isinstance(lost, NotAnswering):
                 lost = Unreachable("The daemon has gone. Run `turnkeeper daemon start`.")
         raise lost
@@ -153,14 +151,16 @@ class Target:
 
     def insist(self, client: Client, request: Method[Result]) -> Result:
         """Make the call. If it has a key and the connection drops, reconnect and make it again."""
+        call = partial(client.call, request)
+        return self.persist(client, call) if getattr(request, "key", None) else call()
+
+    def persist(self, client: Client, work: Callable[[], Result]) -> Result:
+        """Do the work, and begin it again on a new connection whenever the client's is lost."""
         while True:
             try:
-                return client.call(request)
+                return work()
             except Unreachable as lost:
-                if not getattr(request, "key", None):
-                    raise
-                client.close()
-                client.resume(self._reopen(lost))
+                self.reconnect(client, lost)
 
     @property
     def program(self) -> str:

@@ -74,9 +74,6 @@ class Feed:
         self.drained = False
         self._subscribed = False
 
-    def close(self) -> None:
-        self.client.close()
-
     def fileno(self) -> int:
         return self.client.fileno()
 
@@ -90,8 +87,8 @@ class Feed:
         return self.session.get("state") == "archived" and self._after >= self.session["lastSeq"]
 
     def reconnect(self, lost: Unreachable) -> None:
-        self.client.close()
-        self.client, self._subscribed = self.target.reconnect(lost), False
+        self._subscribed = False
+        self.target.reconnect(self.client, lost)
 
     def batch(self) -> Iterator[Event]:
         if not self._subscribed:

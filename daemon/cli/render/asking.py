@@ -25,6 +25,11 @@ def of_kind(request: events.ApprovalRequested, kind: str) -> JsonObject | None:
     return options[0] if len(options) == 1 else None
 
 
+def rejects(option: JsonObject) -> bool:
+    """False for an option of an unknown kind, which might allow the call."""
+    return str(option.get("kind")).startswith("reject")
+
+
 def choose(request: events.ApprovalRequested, typed: str) -> JsonObject | None:
     """The option that `typed` names by number, by id, or as yes or no. None if that is unclear."""
     typed = typed.strip().lower()

@@ -74,7 +74,7 @@ class Display:
             case events.ApprovalRequested():
                 self._approvals[body.approval_id] = body
             case events.ApprovalResolved(approval_id) if approval_id in self._approvals:
-                self.tell([event_lines.verdict(self._approvals.pop(approval_id), body)])
+                self._resolved(self._approvals.pop(approval_id), body)
         self.tell(event_lines.lines_for(body))
 
     def present(self, request: events.Asked, *, whole_form: bool) -> None:
@@ -92,9 +92,7 @@ class Display:
         tool = patched(before, patch)
         if event_lines.is_closed(tool):
             self._tools.pop(tool.tool_id, None)
-            self.tell(event_lines.closed_tool(tool, elapsed(time - began) if time - began >= 1 else ""))
-            if self._shown.pop(tool.tool_id, None) != tool.content and tool.status == "completed":
-                self.tell(event_lines.diffs(tool))
+            self._tool_closed(tool, time - began)
         else:
             self._tools[tool.tool_id] = tool, began
             if tool.status == "in_progress" != before.status:
@@ -102,6 +100,14 @@ class Display:
 
     def _tool_runs(self, tool: events.Tool) -> None:
         self.tell([Line(f"• {event_lines.tool_title(tool)}", "dim")])
+
+    def _tool_closed(self, tool: events.Tool, seconds: float) -> None:
+        self.tell(event_lines.closed_tool(tool, elapsed(seconds) if seconds >= 1 else ""))
+        if self._shown.pop(tool.tool_id, None) != tool.content and tool.status == "completed":
+            self.tell(event_lines.diffs(tool))
+
+    def _resolved(self, request: events.ApprovalRequested, resolved: events.ApprovalResolved) -> None:
+        self.tell([event_lines.verdict(request, resolved)])
 
     def _cancelling(self, grace: float) -> None:
         self.tell([Line(f"Stopping. The agent is killed if it has not stopped in {grace:.3g} s.", "yellow")])

@@ -2,8 +2,10 @@
 
 import difflib
 import json
+import operator
 import unicodedata
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from ....protocol import events
 from ....protocol.job_text import as_notice, local_time
@@ -30,14 +32,15 @@ def coloured(diff: Iterable[str], margin: str = "") -> Iterator[Line]:
         )
 
 
+def _common_start(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, old, new)))
+
+
 def _diff(path: str, old_text: str, new_text: str) -> Iterator[str]:
     # Not `splitlines`, which would hide a lone carriage return or form feed.
     old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (old_text, new_text))
-    head = next(
-        (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
-    )
-    ends = enumerate(zip(old[head:][::-1], new[head:][::-1], strict=False))
-    tail = next((n for n, (a, b) in ends if a != b), min(len(old), len(new)) - head)
+    head = _common_start(old, new)
+    tail = _common_start(old[head:][::-1], new[head:][::-1])
     yield from (f"--- {path if old_text else '/dev/null'}", f"+++ {path}")
     if old_text and new_text and old_text.endswith("\n") != new_text.endswith("\n"):
         yield "\\ The final newline is " + ("added" if new_text.endswith("\n") else "removed")

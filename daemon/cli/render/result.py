@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 from ....protocol import events
 from ....protocol.convert import to_json
 from ....protocol.text import JsonObject
-from ....protocol.transcript import edited_paths, patched, text_of
+from ....protocol.transcript import edited_paths, text_of
+from . import asking
 from .display import Display
 
 _SECTION = re.compile(r"^(?=diff --git )", re.MULTILINE)
@@ -38,9 +39,7 @@ class ResultDisplay(Display):
         self._turns = 0
         #: The id and the text of the agent's latest message. Text after a tool call begins a new one.
         self._answer: tuple[str | None, list[str]] = None, []
-        self._calls: dict[str, events.Tool] = {}
         self._edited: set[str] = set()
-        self._requests: dict[str, events.ApprovalRequested] = {}
         self._denials: list[JsonObject] = []
 
     def _say(self, text: str) -> None:
@@ -53,17 +52,8 @@ class ResultDisplay(Display):
                 if message_id != self._answer[0]:
                     self._answer = message_id, []
                 self._answer[1].append(text_of(content))
-            case events.Tool():
-                self._note_call(body)
-            case events.ApprovalRequested():
-                self._requests[body.approval_id] = body
-            case events.ApprovalResolved(id, option_id, by) if request := self._requests.pop(id, None):
-                kinds = (
-                    str(option.get("kind")) for option in request.options if option["optionId"] == option_id
-                )
-                if next(kinds, "").startswith("reject"):
-                    call = {"title": request.title, "kind": request.kind, "rawInput": request.raw_input}
-                    self._denials.append({"approvalId": id, **call, "by": by})
+            case events.Tool(opens=True):
+                self._answer = None, self._answer[1]
             case events.TurnEnded(outcome, stop_reason=stop_reason, error=error):
                 self._turns += body.delivered
                 reason = error.reason if error else "cut_short" if body.cut_short else None
@@ -72,13 +62,16 @@ class ResultDisplay(Display):
             case events.JobEnded(_, outcome, reason):
                 self._ending |= {"outcome": outcome, "reason": reason}
 
-    def _note_call(self, patch: events.Tool) -> None:
-        if patch.tool_id not in self._calls and patch.title:
-            self._answer = None, self._answer[1]
-        call = self._calls[patch.tool_id] = patched(self._calls.get(patch.tool_id, patch), patch)
-        if call.status == "completed":
-            self._edited.update(edited_paths(call.kind, call.content or (), call.locations or ()))
-            del self._calls[patch.tool_id]
+    def _tool_closed(self, tool: events.Tool, seconds: float) -> None:
+        super()._tool_closed(tool, seconds)
+        if tool.status == "completed":
+            self._edited.update(edited_paths(tool.kind, tool.content or (), tool.locations or ()))
+
+    def _resolved(self, request: events.ApprovalRequested, resolved: events.ApprovalResolved) -> None:
+        super()._resolved(request, resolved)
+        if any(o["optionId"] == resolved.option_id and asking.rejects(o) for o in request.options):
+            call = {"title": request.title, "kind": request.kind, "rawInput": request.raw_input}
+            self._denials.append({"approvalId": request.approval_id, **call, "by": resolved.by})
 
     def result(self, session: JsonObject, seen_by_git: set[str]) -> JsonObject:
         """`seen_by_git` has paths from the repository's root. Tools add the files that git does not show."""

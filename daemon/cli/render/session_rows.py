@@ -38,6 +38,11 @@ def waits_for(session: JsonObject) -> str:
     return ""
 
 
+def sandbox_reach(sandbox: JsonObject) -> str:
+    reached = [*sandbox["hosts"], *(f"port {port}" for port in sandbox["ports"])]
+    return f"yes, and it may reach {', '.join(reached)}" if reached else "yes"
+
+
 def money(cost: object) -> str | None:
     match cost:
         case {"amount": int(amount) | float(amount), "currency": str(currency)}:

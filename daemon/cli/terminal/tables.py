@@ -90,13 +90,9 @@ class Table:
 
 
 def table(
-    headings: Sequence[str],
-    rows: Sequence[Sequence[Line | str]],
-    *,
-    elastic: Collection[str] = (),
-    optional: Sequence[str] = (),
+    headings: Sequence[str], rows: Sequence[Sequence[Line | str]], *, elastic: Collection[str] = ()
 ) -> list[str]:
-    return Table(headings, elastic=dict.fromkeys(elastic, _NARROWEST), optional=optional).lines(rows)
+    return Table(headings, elastic=dict.fromkeys(elastic, _NARROWEST), optional=()).lines(rows)
 
 
 def _cell(line: Line, width: int) -> str:

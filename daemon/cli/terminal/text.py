@@ -41,6 +41,12 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def not_markdown(text: str) -> str:
+    """The text as one line that no reader of Markdown takes for a link, an image, HTML or emphasis."""
+    marks = r"[\\`*\[\]<>&|~#]|\b_|_\b|^[=+-]"
+    return re.sub(marks, r"\\\g<0>", one_line(text))
+
+
 def failure(message: str) -> click.ClickException:
     return click.ClickException(indented(message))
 

@@ -4,11 +4,9 @@ import os
 from contextlib import suppress
 from datetime import UTC, datetime
 
-import trio
-
 from ....protocol import acp
 from ....protocol.errors import NotFound, StorageError
-from ....protocol.methods import Session, SessionHistory, SessionList
+from ....protocol.methods import Session, SessionList
 from ....protocol.text import JsonObject
 from ....protocol.version import VERSION
 from ...sessions.api import Sessions
@@ -62,14 +60,13 @@ def fitted(prompt: list[JsonObject], accepts: list[str] | None) -> list[JsonObje
     return [plain(block["resource"]) if block["type"] == "resource" else block for block in prompt]
 
 
-def _summary(sessions: Sessions, session: Session) -> JsonObject:
-    latest = sessions.events.page(SessionHistory(session.session_id, before=session.last_seq + 1, limit=1))
-    updated = datetime.fromtimestamp(max([session.created, *(event.time for event in latest.events())]), UTC)
+def _summary(session: Session) -> JsonObject:
+    updated = datetime.fromtimestamp(session.last_active or session.created, UTC)
     return acp.given(
         sessionId=session.session_id,
         cwd=session.cwd,
         title=session.title or session.opening,
-        updatedAt=updated.isoformat(timespec="seconds").replace("+00:00", "Z"),
+        updatedAt=updated.strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
 
 
@@ -78,9 +75,4 @@ async def listing(sessions: Sessions, provider: str | None, request: requests.Li
     found, cursor = await sessions.describe.listing(
         SessionList(provider, cwd, cursor=request.cursor, limit=_PAGE_SESSIONS)
     )
-    summaries = []
-    for session in found:
-        with suppress(NotFound, StorageError):
-            summaries.append(_summary(sessions, session))
-        await trio.lowlevel.checkpoint()
-    return {"sessions": summaries, **acp.given(nextCursor=cursor)}
+    return acp.given(sessions=list(map(_summary, found)), nextCursor=cursor)

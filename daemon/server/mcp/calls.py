@@ -24,7 +24,7 @@ _RESULTS, _LISTED = 12, 50
 
 
 @frozen
-class Reply:
+class ToolReply:
     content: JsonObject
     #: The results in it, which `Delegation.wait` has claimed.
     claimed: list[Task] = field(factory=list)
@@ -45,36 +45,36 @@ class Calls:
         self._delegation = control.delegation
         self._caller = caller
 
-    async def call(self, tool: tools.Tool, key: str, waited: float) -> Reply:
+    async def call(self, tool: tools.Tool, key: str, waited: float) -> ToolReply:
         """When the bridge repeats a call, `key` is the same, and `waited` is the time since the first."""
         delegation, caller = self._delegation, self._caller
         delegation.require_permission(caller)
         match tool:
             case tools.Spawn(prompt, provider, title, worktree, until):
                 request = Spawn(prompt, provider or None, title or None, worktree, until or None)
-                return Reply({"sessionId": await delegation.starts.spawn(caller, key, request)})
+                return ToolReply({"sessionId": await delegation.starts.spawn(caller, key, request)})
             case tools.Wait(children, seconds):
                 return await self._wait(children or None, min(seconds, tools.WAIT_SECONDS) - waited, waited)
             case tools.Send(child, prompt):
                 await delegation.send(caller, key, child, prompt)
-                return Reply({"sessionId": child, "note": "Sent. Call wait for the result."})
+                return ToolReply({"sessionId": child, "note": "Sent. Call wait for the result."})
             case tools.Status(child, job_id, offset):
-                return Reply(await self._status(child, job_id or None, offset) if child else self._list())
+                return ToolReply(await self._status(child, job_id or None, offset) if child else self._list())
             case tools.Cancel(child):
                 await delegation.cancel(caller, child)
-                return Reply({"sessionId": child, "note": "Stopped. Its files are kept."})
+                return ToolReply({"sessionId": child, "note": "Stopped. Its files are kept."})
             case tools.Diff(child, offset):
-                return Reply(await self._diff(child, offset))
+                return ToolReply(await self._diff(child, offset))
             case tools.Land(child, into, squash, check, message):
                 return await self._land(
                     m.SessionLand(child, into or None, squash, check or None, message or None)
                 )
             case tools.Providers():
-                return Reply(self._providers())
+                return ToolReply(self._providers())
             case _:
                 assert_never(tool)
 
-    async def _wait(self, children: list[str] | None, seconds: float, waited: float) -> Reply:
+    async def _wait(self, children: list[str] | None, seconds: float, waited: float) -> ToolReply:
         found, left = await self._delegation.wait(
             self._caller, children, seconds, _RESULTS, repeated=waited > 0
         )
@@ -86,7 +86,7 @@ class Calls:
             content["note"] = f"Call wait again{wakes if self._caller.session_id else ''}."
         elif not found:
             content["note"] = "No result is outstanding. status shows one that you have had already."
-        return Reply(content, list(found))
+        return ToolReply(content, list(found))
 
     def _state(self, child: str) -> str:
         if not self._sessions.exists(child):
@@ -128,7 +128,7 @@ class Calls:
             more = f"The patch is too large to show whole. Run git in {self._sessions.get(child).cwd}."
         return given(sessionId=child, diff=patch[offset:end], more=more)
 
-    async def _land(self, request: m.SessionLand) -> Reply:
+    async def _land(self, request: m.SessionLand) -> ToolReply:
         child = request.session_id
         request = await self._delegation.landing(self._caller, request)
         if self._caller.session_id and self._sessions.get(self._caller.id).sandbox:
@@ -136,7 +136,9 @@ class Calls:
         landed = await land(self._sessions, request)
         advice = landed["prompt"] and f"To have the child put it right, send it this: {landed['prompt']}"
         content = {"sessionId": child, "outcome": landed["outcome"], "message": clip(landed["message"], 2000)}
-        return Reply(content | given(note=advice), failed=landed["outcome"] not in ("landed", "unchanged"))
+        return ToolReply(
+            content | given(note=advice), failed=landed["outcome"] not in ("landed", "unchanged")
+        )
 
     def _providers(self) -> JsonObject:
         outsider = self._caller.outsider

@@ -38,7 +38,7 @@ class Subscriptions:
         self._cursors: dict[str, Cursor] = {}
         # The sessions to tell a watching client about. However often a session changes, it is here once.
         self._changed: dict[str, None] = {}
-        self._any_changed = trio.Event()
+        self._any_changed = trio.lowlevel.ParkingLot()
         self._watching = ExitStack()
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
@@ -85,12 +85,12 @@ class Subscriptions:
 
     def _note_change(self, session_id: str) -> None:
         self._changed[session_id] = None
-        self._any_changed.set()
+        self._any_changed.unpark()
 
     async def _report_changes(self) -> None:
         while True:
-            await self._any_changed.wait()
-            self._any_changed = trio.Event()
+            if not self._changed:
+                await self._any_changed.park()
             changed, self._changed = self._changed, {}
             for session_id in changed:
                 try:

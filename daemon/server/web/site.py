@@ -41,7 +41,7 @@ _HEADERS = (
 
 
 @frozen
-class Reply:
+class HttpReply:
     status: HTTPStatus
     type: str
     body: bytes
@@ -49,7 +49,7 @@ class Reply:
     caching: str = "no-store"
 
     @classmethod
-    def refusing(cls, denied: Denied) -> "Reply":
+    def refusing(cls, denied: Denied) -> "HttpReply":
         challenge = (("www-authenticate", "Bearer"),) if denied.status is HTTPStatus.UNAUTHORIZED else ()
         return cls(denied.status, "text/plain", f"{denied}\n".encode(), challenge)
 
@@ -61,7 +61,7 @@ class Reply:
 
 
 @cache
-def _files() -> dict[bytes, Reply]:
+def _files() -> dict[bytes, HttpReply]:
     """Map each URL path to its reply. Requests only look here, so a client's text never names a file."""
     paths = sorted(path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES)
     bodies = {path: path.read_bytes() for path in paths}
@@ -75,14 +75,14 @@ def _files() -> dict[bytes, Reply]:
     for path, body in bodies.items():
         if path.name == "index.html":
             page = Template(body.decode()).substitute(folder=folder, preloads=preloads)
-            files[b"/"] = Reply(HTTPStatus.OK, "text/html", page.encode())
+            files[b"/"] = HttpReply(HTTPStatus.OK, "text/html", page.encode())
         else:
-            reply = Reply(HTTPStatus.OK, _TYPES[path.suffix], body, caching="max-age=31536000, immutable")
+            reply = HttpReply(HTTPStatus.OK, _TYPES[path.suffix], body, caching="max-age=31536000, immutable")
             files[f"{folder}/{path.name}".encode()] = reply
     return files
 
 
-def answer(request: h11.Request, access: Access, stream: trio.abc.Stream) -> Reply:
+def answer(request: h11.Request, access: Access, stream: trio.abc.Stream) -> HttpReply:
     """Return the reply to a plain HTTP request, or raise `Denied`."""
     access.check_host(request)
     path = request.target.partition(b"?")[0]
@@ -93,12 +93,12 @@ def answer(request: h11.Request, access: Access, stream: trio.abc.Stream) -> Rep
     return _files()[path] if request.method in (b"GET", b"HEAD") else _allow_only("GET, HEAD")
 
 
-def _allow_only(methods: str) -> Reply:
+def _allow_only(methods: str) -> HttpReply:
     advice = f"This address takes only {methods}.\n"
-    return Reply(HTTPStatus.METHOD_NOT_ALLOWED, "text/plain", advice.encode(), (("allow", methods),))
+    return HttpReply(HTTPStatus.METHOD_NOT_ALLOWED, "text/plain", advice.encode(), (("allow", methods),))
 
 
-def _log_in(request: h11.Request, access: Access, stream: trio.abc.Stream) -> Reply:
+def _log_in(request: h11.Request, access: Access, stream: trio.abc.Stream) -> HttpReply:
     """Trade a code for a credential, or check a credential: a page cannot see why its WebSocket failed."""
     access.check_origin(request)
     invited = access.browsers.spend("".join(header(request, b"turnkeeper-code")))
@@ -111,4 +111,4 @@ def _log_in(request: h11.Request, access: Access, stream: trio.abc.Stream) -> Re
         credential = credential or access.browsers.admit(user_agent, tcp_user(stream))
     except Refused as refusal:
         raise Denied(HTTPStatus.INSUFFICIENT_STORAGE, str(refusal)) from None
-    return Reply(HTTPStatus.OK, "application/json", dumps({"credential": credential}).encode())
+    return HttpReply(HTTPStatus.OK, "application/json", dumps({"credential": credential}).encode())

@@ -1,10 +1,8 @@
 """`turnkeeper doctor`: looks for what would stop an agent from working, and says how to put it right."""
 
 import os
-import shlex
 import shutil
 import socket
-import stat
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -30,35 +28,17 @@ from ...connect.holders import describe_holder, is_replaced, waiting_holders
 from ...exit_status import FAILED
 from ...terminal.text import Line, ignore_broken_pipe, indented, painted, show, show_json, wrapped, write
 from .. import service
-from .disk import disk_findings, examine_disk
-from .finding import Finding
-from .machine import examine_git, examine_sandbox, examine_storage
+from . import machine
+from .machine import Finding
 
 if TYPE_CHECKING:
     from .....providers.registry import Registry
     from ....config import Config
 
-_LEAST_FREE_BYTES = 100_000_000
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 _RESTART = "turnkeeper daemon restart"
 #: A provider's entry in `provider.list`, its program if known, and the PATH to find the program on.
 _Entry: TypeAlias = tuple[m.Provider, str | None, str]
-
-
-def _paths(home: Home) -> Iterator[Finding]:
-    folder = home.state_folder
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        fix = "Make it one, or set TURNKEEPER_HOME to another."
-        yield Finding("problem", "files", f"{nearest} is not a folder that you can write to.", fix)
-    elif (free := shutil.disk_usage(nearest).free) < _LEAST_FREE_BYTES:
-        fix = "Free some space. `turnkeeper prune` and `turnkeeper rm` delete sessions."
-        yield Finding("problem", "files", f"The disk that holds {folder} has {free // 10**6} MB free.", fix)
-    elif home.token.exists() and stat.S_IMODE(folder.stat().st_mode) & 0o077:
-        fix = f"chmod 700 {shlex.quote(str(folder))}"
-        yield Finding("problem", "files", f"Other users can look into {folder}.", fix)
-    else:
-        yield Finding("ok", "files", str(folder))
 
 
 def _service(home: Home, pid: int | None) -> Iterator[Finding]:
@@ -207,8 +187,8 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     from .....providers.config.environment import Environment
     from .... import config
 
-    yield from _paths(home)
-    yield from examine_storage(home.state_folder)
+    yield from machine.examine_folder(home)
+    yield from machine.examine_storage(home.state_folder)
     pid = None
     try:
         if client := Target().connect_if_running():
@@ -227,15 +207,15 @@ def _examine_local(home: Home) -> Iterator[Finding]:
         yield Finding("problem", "daemon", str(exc), "turnkeeper daemon start")
     yield from _service(home, pid)
     variables = _daemons_environment(home, pid)
-    yield examine_git(variables.get("PATH", os.defpath))
-    yield examine_sandbox(variables.get("PATH", os.defpath))
+    yield machine.examine_git(variables.get("PATH", os.defpath))
+    yield machine.examine_sandbox(variables.get("PATH", os.defpath))
     try:
         with _environment(variables):
             settings = config.load(home)
     except Invalid as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
         return
-    yield from examine_disk(home, settings.unattended.worktrees.folder)
+    yield from machine.examine_disk(home, settings.unattended.worktrees.folder)
     if not is_running(home):
         yield _port(home, settings)
     yield Finding(
@@ -253,7 +233,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
 def _examine_remote(target: Target) -> Iterator[Finding]:
     with Client(target.open("/rpc")) as client:
         yield _daemon(client.call(m.DaemonInfo()))
-        yield from disk_findings(client.call(m.DaemonDisk()))
+        yield from machine.disk_findings(client.call(m.DaemonDisk()))
         yield from _providers([(facts, None, "") for facts in client.call(m.ProviderList())["providers"]])
 
 
