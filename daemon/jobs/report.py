@@ -1,5 +1,6 @@
 """`job.report`: how each recent job went, from the journal alone."""
 
+import shlex
 import time
 from collections import Counter
 
@@ -36,10 +37,14 @@ def _while_open(session: m.Session) -> tuple[str, str, list[str] | None]:
 
 
 def _once_ended(session: m.Session, ended: events.JobEnded, *, landed: bool) -> tuple[str, list[str] | None]:
-    id, is_latest = session.session_id, session.job is not None and session.job.job_id == ended.job_id
+    id, job = session.session_id, session.job
     if landed:
         return "landed", None
-    if not is_latest or session.state == "archived" or ended.outcome == "cancelled":
+    if (
+        not (job and job.job_id == ended.job_id)
+        or session.state == "archived"
+        or ended.outcome == "cancelled"
+    ):
         return "over", None
     if ended.outcome == "done":
         has_work = session.worktree and (ended.diff is None or ended.diff.files)
@@ -50,7 +55,9 @@ def _once_ended(session: m.Session, ended: events.JobEnded, *, landed: bool) -> 
         return "needs_you", ["attach", id]
     if ended.outcome == "needs_review":
         return "needs_you", ["diff", id]
-    return "needs_you", ["land", id, "--repair"] if ended.reason == "not_landed" else ["retry", id]
+    if ended.reason == "not_landed":
+        return "needs_you", shlex.split(m.SessionLand(id, job.into, bool(job.squash)).repair_command())
+    return "needs_you", ["retry", id]
 
 
 async def _describe(

@@ -65,6 +65,15 @@ def test_landing_waits_for_a_forks_turn(session, repository, tmp_path):
     assert ending(session) == ("done", "landed")
 
 
+def test_report_offers_to_repair_the_landing_that_the_job_asked_for(session, repository):
+    repository.git("checkout", "-qb", "release")
+    (repository.path / "new.txt").write_text("in the way")
+    session.call("job.start", prompt=WORK, land=True, into="release", squash=True)
+    assert ending(session) == ("failed", "not_landed")
+    (job,) = (job for job in session.connection.call("job.report")["jobs"] if job["sessionId"] == session.id)
+    assert job["next"] == ["land", session.id, "--repair", "--squash", "--into", "release"]
+
+
 def test_session_is_no_longer_failed_once_a_person_has_landed_it(daemon, session, repository):
     (repository.path / "new.txt").write_text("in the way")
     session.call("job.start", prompt=WORK, land=True)
