@@ -1,10 +1,13 @@
-"""What the methods about a session's files need of the session."""
+"""What the methods about a session's files need of the session, and of the turns in its worktree."""
 
-from contextlib import AbstractAsyncContextManager
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Protocol
 
 from ...protocol import events
-from ...protocol.errors import Busy, Invalid
+from ...protocol.errors import Busy, Invalid, Refused
 from ...protocol.methods import Session, Worktree
 from ...providers.config.environment import Environment
 from .removals import Removals
@@ -35,9 +38,13 @@ def worktree_of(session: Session) -> Worktree:
     return session.worktree
 
 
-def open_workspace(sessions: Sessions, session: Session) -> AbstractAsyncContextManager[Workspace]:
+async def workspace_of(sessions: Sessions, session_id: str) -> Workspace:
+    return await sessions.workspaces.get(worktree_of(sessions.get(session_id)), session_id)
+
+
+def open_workspace(sessions: Sessions, session_id: str) -> AbstractAsyncContextManager[Workspace]:
     """No prompt reaches an agent in the session's worktree during the block."""
-    return sessions.workspaces.open(worktree_of(session), session.session_id)
+    return sessions.workspaces.open(worktree_of(sessions.get(session_id)), session_id)
 
 
 def running_in_worktree(sessions: Sessions, session_id: str) -> str | None:
@@ -51,9 +58,26 @@ def require_no_turn(sessions: Sessions, session_id: str) -> None:
         raise Busy(f"{whose} is running in the worktree. Wait for it, or cancel it.")
 
 
+def name_turns(sessions: Sessions, session_id: str) -> str:
+    """A text that stays the same only for as long as no turn runs in the session's worktree."""
+    if running_in_worktree(sessions, session_id):
+        return os.urandom(8).hex()  # The turn may write anything before the next call.
+    return " ".join(str(len(sessions.turns(id))) for id in sessions.in_same_worktree(session_id))
+
+
+@asynccontextmanager
+async def checking(sessions: Sessions, session_id: str) -> AsyncIterator[None]:
+    """The block runs a check. What that writes in the session's worktree does not count as work."""
+    turns = partial(name_turns, sessions, session_id)
+    async with AsyncExitStack() as stack:
+        with suppress(Refused):  # The check can run with no worktree, and even if git cannot.
+            workspace = await workspace_of(sessions, session_id)
+            await stack.enter_async_context(workspace.by_products.watching(turns))
+        yield
+
+
 async def how_to_merge(sessions: Sessions, child: str, parent: str) -> str:
     """Nothing outside may change a sandbox during a turn, so its agent is shown the child's branch."""
-    for id in (child, parent):
-        await sessions.workspaces.get(worktree_of(sessions.get(id)), id)
-    branch = worktree_of(sessions.get(child)).branch
+    branch = (await workspace_of(sessions, child)).worktree.branch  # This brings out the child's commits,
+    await workspace_of(sessions, parent)  # and this carries its branch in to the parent.
     return f"In a sandbox, run `git merge {branch}` yourself. The child must have committed."

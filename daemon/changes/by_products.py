@@ -7,7 +7,7 @@ agent commits it. It becomes work once anyone edits it.
 import hashlib
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -79,13 +79,15 @@ class _Record:
         file, full = self.files[path], os.path.join(root, path)
         file.stamp, file.digests = _stamp(full), [*dict.fromkeys([*file.digests, _digest(full)])][-_VERSIONS:]
 
+    def folder_made(self, path: str) -> float:
+        """The latest time of any of `folders` that holds the path, or else 0."""
+        return max(self.folders.get(folder, 0) for folder in lineage(path))
+
     def has(self, root: str, path: str, original: str) -> bool:
         full = os.path.join(root, path)
         if file := self.files.get(path):
             return file.original == original and file.is_at(full)
-        made = (
-            max((self.folders.get(folder, 0) for folder in lineage(path)), default=0) if self.folders else 0
-        )
+        made = self.folder_made(path)
         return made > 0 and not original and os.path.lexists(full) and os.lstat(full).st_ctime <= made
 
 
@@ -106,32 +108,23 @@ class ByProducts:
     def set_up_at(self) -> float:
         return self._read().set_up_at
 
+    def has_any(self) -> bool:
+        record = self._read()
+        return bool(record.files or record.folders)
+
     def ever(self, paths: Iterable[str]) -> set[str]:
         """Those of the paths at which there has been a by-product."""
         record = self._read()
-        return {
-            path
-            for path in paths
-            if path in record.files or not record.folders.keys().isdisjoint(lineage(path))
-        }
+        return {path for path in paths if path in record.files or record.folder_made(path)}
 
-    async def find(self, status: Status, base: str) -> dict[str, Entry]:
-        """Each by-product that makes the worktree differ from the commit `base`, with its entry there."""
-        record = await trio.to_thread.run_sync(self._read)
-        if not (record.files or record.folders) or not status.head:
-            return {}
-        entries = {
-            path: status.committed.get(path, Entry()) for path in (*status.changed, *status.repositories)
-        }
-        if status.head != base:
-            entries |= {
-                path: one.old for path, one in (await self._git.differences(base, status.head)).items()
-            }
-        return await trio.to_thread.run_sync(
-            lambda: {
-                path: one for path, one in entries.items() if record.has(self._git.cwd, path, _object(one))
-            }
-        )
+    async def among(self, originals: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Those of the changed paths that are by-products. Each comes with its entry before the change."""
+
+        def select() -> dict[str, Entry]:
+            record, root = self._read(), self._git.cwd
+            return {path: one for path, one in originals.items() if record.has(root, path, _object(one))}
+
+        return await trio.to_thread.run_sync(select)
 
     async def add(self, paths: Iterable[str]) -> None:
         """These are new to git. A folder ends with a slash."""
@@ -159,9 +152,8 @@ class ByProducts:
 
         def examine() -> tuple[dict[str, str], set[str]]:
             stamps = {path: _stamp(os.path.join(root, path)) for path in {*listed, *record.files}}
-            return stamps, {
-                path for path, file in record.files.items() if file.is_at(os.path.join(root, path))
-            }
+            intact = {path for path, file in record.files.items() if file.is_at(os.path.join(root, path))}
+            return stamps, intact
 
         stamps, unedited = await trio.to_thread.run_sync(examine)
 
@@ -180,10 +172,8 @@ class ByProducts:
         try:
             yield
         finally:
-            with (
-                trio.CancelScope(shield=True),
-                suppress(Refused),
-            ):  # The program may have removed the worktree.
+            # Git fails if the program has removed the worktree.
+            with trio.CancelScope(shield=True), suppress(Refused):
                 if turns is None or turns() == state:
                     await trio.to_thread.run_sync(note_changes, await read_status(self._git, ignored=True))
                 record.watching, record.changed_before = None, []

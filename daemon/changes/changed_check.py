@@ -13,10 +13,8 @@ from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot
 from ..system import run_program
 from . import check_files
-from .bases import find_base
 from .checkpoints import Checkpoints
 from .guards import conflict_markers
-from .ignored_check_files import written_since
 from .merging import merge_favouring, with_entries
 from .services import Workspaces
 
@@ -25,7 +23,7 @@ from .services import Workspaces
 class ChangedCheck:
     _workspaces: Workspaces
     _session: Session
-    #: The session's worktree or, if it has none, the user's own checkout in that role.
+    #: The session's worktree or, if it has none, the user's own checkout in that role, with no name.
     _worktree: Worktree
     _git: Git
     _checkpoints: Checkpoints
@@ -48,24 +46,20 @@ class ChangedCheck:
 
         If that fails, it may be only for a new test that needs a new helper. Then the old tests decide.
         """
-        work = self._work
-        workspaces, settings = self._workspaces, self._workspaces.settings()
+        work, cwd, head = self._work, self._session.cwd, self._work.head or self._start
         await self._checkpoints.repository.give_back(work.commit, self._start)
-        parent = None if self._session.worktree else workspaces.home.worktrees.resolve()
-        async with workspaces.scratch.open(
-            self._git, self._worktree, work.head or self._start, parent
-        ) as scratch:
+        async with self._workspaces.scratch.open(self._git, self._worktree, head, environment) as scratch:
             # Set-up comes first, so that it installs any dependency that the job has added.
-            await scratch.set_up(work.tree, settings, environment)
+            await scratch.set_up(work.tree)
             await _restore(scratch.git, self._start, self._changed.paths)
             # A job may begin with conflicts to resolve, and no check passes with their markers.
             marked = await conflict_markers(scratch.git, self._start_head, self._start)
             await _restore(scratch.git, self._start_head, sorted(set(marked).intersection(self.paths)))
-            outcome = await scratch.check(line, self._session.cwd, settings, environment)
+            outcome = await scratch.check(line, cwd)
             if not (outcome.status and self._changed.new_tests):
                 return outcome
             await _restore(scratch.git, self._start, self._changed.new_tests)
-            old_tests = await scratch.check(line, self._session.cwd, settings, environment)
+            old_tests = await scratch.check(line, cwd)
             return old_tests if old_tests.status == 0 else outcome
 
 
@@ -106,8 +100,9 @@ async def find(
     ignored: list[str] = []
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
-        git, checkpoints, (base, _) = workspace.git, workspace.checkpoints, await find_base(workspace)
-        ignored = await written_since(git, job, session.cwd, workspace.by_products.set_up_at)
+        git, checkpoints, base = workspace.git, workspace.checkpoints, await workspace.base()
+        set_up_at = workspace.by_products.set_up_at
+        ignored = await check_files.changed_but_ignored(git, job, session.cwd, set_up_at)
         into = job.into and await git.branch_tip(job.into)
         targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:
@@ -127,7 +122,7 @@ async def find(
     start = await with_targets(began.commit if began else targets[0])
     head = (began and began.head) or start
     for names in unfinished:
-        before, after = [await checkpoints.get(name) for name in names]
+        before, after = await checkpoints.get_each(*names)
         if after and after.head != head and not session.worktree:
             break  # In your own checkout, a commit accepts the work.
         if before and after:

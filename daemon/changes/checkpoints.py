@@ -65,11 +65,11 @@ class Checkpoints:
             self.repository.set_ref(ref, snapshot.commit)
         return snapshot
 
-    async def load(self, prefix: str = "") -> dict[str, Snapshot]:
-        return await self.repository.snapshots(prefix)
+    async def load(self, *prefixes: str) -> dict[str, Snapshot]:
+        return await self.repository.snapshots(*prefixes)
+
+    async def get_each(self, *names: str) -> list[Snapshot | None]:
+        return list(map((await self.load(*names)).get, names))
 
     async def get(self, name: str) -> Snapshot | None:
         return (await self.load(name)).get(name)
-
-    async def latest(self) -> Snapshot | None:
-        return await self.get(LATEST)

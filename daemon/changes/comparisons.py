@@ -1,35 +1,36 @@
 """What a session has changed in its files: in all, or in one turn."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ...protocol import methods as m
-from ...protocol.errors import Invalid
 from ..git import diffs
 from ..git.changed_files import changed_files
-from ..git.status import read_status
+from ..git.command import Git, short_name
 from . import undo
 from .access import Sessions, open_workspace
-from .bases import find_base
 from .timeline import Timeline
-from .workspace import Workspace
+from .workspace import Base, Workspace
+
+
+async def _name_of(git: Git, base: Base) -> str:
+    if base.landed and base.commit == base.landed.snapshot:
+        return f"what has landed on {base.landed.branch}"
+    for ref in base.refs:
+        if await git.is_ancestor(base.commit, ref):
+            return f"the merge base with {short_name(ref)}"
+    return "the commit that the worktree began at"
 
 
 @asynccontextmanager
 async def _work_so_far(workspace: Workspace) -> AsyncIterator[diffs.Comparison]:
     """The work that has yet to land or, if there is none, what landed last."""
-    git = workspace.git
-    if not os.path.isdir(git.cwd):
-        raise Invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
-    base, last = await find_base(workspace)
-    by_products = await workspace.by_products.find(await read_status(git), base.commit)
-    async with diffs.since(git, base, by_products) as comparison:
+    git, status, base = workspace.git, await workspace.status(), await workspace.base()
+    by_products, last = await workspace.find_by_products(status, base), base.landed
+    async with diffs.since(git, base.commit, await _name_of(git, base), by_products) as comparison:
         if last and last.old and not (await comparison.diff("--name-only", keep=1)).stdout:
-            before = diffs.Base(
-                await last.without_the_work(git), f"{last.branch} before this work landed on it"
-            )
-            comparison = diffs.Comparison(git, before, last.result)
+            name = f"{last.branch} before this work landed on it"
+            comparison = diffs.Comparison(git, await last.without_the_work(git), name, last.result)
         yield comparison
 
 
@@ -57,23 +58,21 @@ async def _compare(
             yield comparison, []
     elif request.turn is None:
         git = await workspaces.git_for(id, session.cwd)
-        async with diffs.since(git.at(await git.root()), None) as comparison:
+        git = git.at(await git.root())
+        head = await git.find_commit("HEAD") or await git.empty_tree()
+        async with diffs.since(git, head, "HEAD") as comparison:
             yield comparison, []
     else:
-        async with open_workspace(sessions, session) as workspace:
+        async with open_workspace(sessions, id) as workspace:
             timeline = Timeline(sessions.turns(id), await workspace.checkpoints.load())
             before = timeline.before(request.turn).snapshot
             after = timeline.end_of(request.turn) or await workspace.checkpoints.take()
-        git = workspace.git if os.path.isdir(workspace.git.cwd) else workspace.repository
-        base = diffs.Base(before.commit, f"the files before turn {request.turn}")
-        unrecorded = undo.left_out(before.unrecorded | after.unrecorded)
-        yield (
-            diffs.Comparison(workspace.checkpoints.repository.lent_to(git), base, after.commit),
-            unrecorded,
-        )
+        name = f"the files before turn {request.turn}"
+        comparison = diffs.Comparison(workspace.with_checkpoints, before.commit, name, after.commit)
+        yield comparison, undo.left_out(before.unrecorded | after.unrecorded)
 
 
 async def checkpoints(sessions: Sessions, request: m.SessionCheckpoints) -> m.Checkpoints:
-    async with open_workspace(sessions, sessions.get(request.session_id)) as workspace:
+    async with open_workspace(sessions, request.session_id) as workspace:
         timeline = Timeline(sessions.turns(request.session_id), await workspace.checkpoints.load())
     return timeline.describe(str(workspace.checkpoints.repository.folder))

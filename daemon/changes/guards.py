@@ -4,26 +4,23 @@ import hashlib
 import os
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 
 import trio
 
-from ...protocol.methods import Worktree
 from ...providers.sandbox.files import open_plain
 from ...providers.sandbox.places import within
 from ..git.checkout_files import existing_files, lineage
-from ..git.command import ABSENT, Difference, Git, read_differences
+from ..git.command import ABSENT, EXECUTABLE, LINK, Changes, Git, is_checkout, read_differences
 from ..git.status import read_status
 from ..system.sandboxed_trees import beneath, tree_around
 from .ignored_files import worth_keeping
 from .python_layer import Parent
+from .workspace import Work, Workspace
 
 _MARKER = "^(<{7}|>{7}) "
-#: The modes of a program and of a link.
-_RUNNABLE = ("100755", "120000")
 _LOG = ("-z", "--format=", "--no-renames", "--no-show-signature")
 
 
@@ -51,17 +48,17 @@ async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
     return found
 
 
-def _twins(root: str, ignored: Iterable[str], sizes: Mapping[int, Collection[str]]) -> dict[str, str]:
+def _twins(root: str, ignored: Iterable[str], sizes: Mapping[str, int]) -> dict[str, str]:
     """By object: an ignored file that has its bytes. `sizes` has the objects to look for."""
-    found = {}
+    found, wanted = {}, set(sizes.values()) - {0}
     for path in worth_keeping(root, ignored):
         # The user's `.env` may be a link to where the secret is kept. A sandboxed agent's links lead nowhere.
         full = os.path.join(root, path) if tree_around(root) else os.path.realpath(os.path.join(root, path))
         with suppress(OSError), beneath(full) as safe:
-            if objects := sizes.get(size := os.lstat(safe).st_size):
-                hash = hashlib.new("sha256" if len(min(objects)) == 64 else "sha1", b"blob %d\0" % size)
+            if (size := os.lstat(safe).st_size) in wanted:
+                hash = hashlib.new("sha256" if len(next(iter(sizes))) == 64 else "sha1", b"blob %d\0" % size)
                 with open_plain(safe) as file:
-                    if (object := hashlib.file_digest(file, lambda: hash).hexdigest()) in objects:  # noqa: B023
+                    if (object := hashlib.file_digest(file, lambda: hash).hexdigest()) in sizes:  # noqa: B023
                         found[object] = path
     return found
 
@@ -73,13 +70,15 @@ def _among(root: str, ignored: Iterable[str], paths: Iterable[str]) -> set[str]:
 
 
 async def ignored_copies(
-    git: Git, worktree: Worktree, tip: str, tree: str, commits: list[str]
+    workspace: Workspace, work: Work, tip: str, landing: Changes, commits: list[str]
 ) -> dict[str, str]:
     """Each file that has become an ignored file of the worktree or the user's checkout, with that one's path.
 
-    `commits` selects the commits that would land. What one adds counts, even if a later one deletes it.
+    `landing` has the changes to `tip`, and `commits` selects the commits that would land. What one of those
+    adds counts, even if a later one deletes it.
     """
-    changes = list((await git.differences(tip, tree)).items())
+    git, root, origin = workspace.repository, workspace.worktree.path, workspace.worktree.origin
+    changes = list(landing.items())
     if commits:
         options = ("--raw", "--no-abbrev", "--diff-merges=first-parent")
         changes[:0] = read_differences(await git.fields("log", *_LOG, *options, *commits, "--"))
@@ -87,28 +86,23 @@ async def ignored_copies(
     added = {one.new.object for _, one in changes if one.old.mode == ABSENT}
     if not new:
         return {}
-    sizes = defaultdict(list)
-    found: dict[str, str] = {}
-    for row in (await git.text("cat-file", "--batch-check", stdin="\n".join(new).encode())).splitlines():
-        match row.split():
-            case [object, "blob", size] if size != "0":
-                sizes[int(size)].append(object)
-    for root in (worktree.path, worktree.origin):
-        if os.path.exists(os.path.join(root, ".git")):
-            ignored = (await read_status(git.at(root), ignored=True)).ignored
-            twins = await trio.to_thread.run_sync(_twins, root, ignored, sizes)
-            if root == worktree.path:  # The agent may have changed a template, and made its `.env` from that.
-                found |= {object: path for object, path in twins.items() if object in added}
-            else:  # The agent's `.env` may have been edited since it was copied.
-                paths = _among(root, ignored, (new[object] for object in added))
-                found |= twins | {object: path for object, path in new.items() if path in paths}
+    sizes = await git.blob_sizes(new)
+    # In the worktree only new files count: the agent may have changed a template, and made `.env` from that.
+    twins = await trio.to_thread.run_sync(_twins, root, work.ignored, sizes)
+    found = {object: path for object, path in twins.items() if object in added}
+    if is_checkout(origin):
+        ignored = (await read_status(git.at(origin), ignored=True)).ignored
+        found |= await trio.to_thread.run_sync(_twins, origin, ignored, sizes)
+        # The agent's `.env` may have been edited since it was copied, so an ignored file's path counts too.
+        paths = _among(origin, ignored, (new[object] for object in added))
+        found |= {object: path for object, path in new.items() if path in paths}
     if found:  # What the branch has already, such as a template that was moved, is no secret.
         for object in (await git.text("ls-tree", "-r", "--object-only", tip)).split():
             found.pop(object, None)
     return {new[object]: path for object, path in found.items()}
 
 
-def run_outside(changes: Mapping[str, Difference], checkout: str, path_variable: str) -> list[str]:
+def run_outside(changes: Changes, checkout: str, path_variable: str) -> list[str]:
     """The changed files that would run unasked in the checkout, as when the daemon next looks for `git`.
 
     Those are the programs and links on the PATH or on the way to it, all files of a Python environment, and
@@ -137,8 +131,7 @@ def run_outside(changes: Mapping[str, Difference], checkout: str, path_variable:
     def runs(path: str, mode: str) -> bool:
         is_found = path in on_the_way or (os.path.dirname(path) or ".") in searched
         is_module = any(re.sub(r"\.[^/]*$", "", one) in modules for one in lineage(path))
-        return (is_found and mode in _RUNNABLE) or is_module or any(map(is_environment, lineage(path)[1:]))
+        in_environment = any(map(is_environment, lineage(path)[1:]))
+        return (is_found and mode in (EXECUTABLE, LINK)) or is_module or in_environment
 
-    return sorted(
-        path for path, one in changes.items() if one.new.mode != ABSENT and runs(path, one.new.mode)
-    )
+    return sorted(path for path, (_, new) in changes.items() if new.mode != ABSENT and runs(path, new.mode))

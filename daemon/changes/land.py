@@ -1,6 +1,5 @@
 """`session.land` and `session.undoLanding`, with their outcomes in words for the user and for the agent."""
 
-import os
 import re
 
 import trio
@@ -10,15 +9,12 @@ from ...protocol.errors import Busy, Invalid, NotFound
 from ...protocol.methods import Landed, SessionLand, SessionUndoLanding
 from ...protocol.text import clip, shorten
 from ..git.command import ABSENT, named
-from ..git.status import read_status, unfinished_operation
-from .access import Sessions, open_workspace, require_no_turn, running_in_worktree, worktree_of
-from .bases import local_name
-from .checks import name_turns
+from ..git.status import unfinished_operation
+from .access import Sessions, name_turns, open_workspace, require_no_turn, running_in_worktree, workspace_of
 from .landing import Landing, Outcome
 from .landings import unmoved
 from .missing_dependencies import CANNOT_RUN, with_advice
-from .work import Work, take_work
-from .workspace import Workspace
+from .workspace import Work, Workspace, local_name
 
 _QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 1500, 4000
 #: A first sentence or heading of three words or more, and up to 72 characters, that is no question.
@@ -129,24 +125,21 @@ async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
 
 
 async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
-    git, own_branch = workspace.git, workspace.worktree.branch
-    if not os.path.isdir(git.cwd):
-        raise Invalid(f"The worktree's folder {git.cwd} is missing. `undo` makes it again.")
-    status = await read_status(git)
+    git, own_branch, status = workspace.git, workspace.worktree.branch, await workspace.status()
     if status.conflicts or await unfinished_operation(git):
         return Outcome("unfinished", list(status.conflicts))
     own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
     if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
         cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"
         raise Invalid(f"{cause}. Check out that branch there, or make a branch at HEAD to land without them.")
-    return await take_work(workspace, status)
+    return await workspace.take_work(status)
 
 
 async def _work_between_turns(
     sessions: Sessions, session_id: str, branch: str, checked_turns: str | None
 ) -> Work | Outcome:
     while True:
-        async with open_workspace(sessions, sessions.get(session_id)) as workspace:
+        async with open_workspace(sessions, session_id) as workspace:
             if not (busy := running_in_worktree(sessions, session_id)):
                 if checked_turns not in (None, name_turns(sessions, session_id)):
                     raise Unchecked
@@ -166,8 +159,7 @@ async def land(
     `checked_turns` is from `name_turns`. If a turn has run since, this raises `Unchecked`.
     """
     id, workspaces = request.session_id, sessions.workspaces
-    session = sessions.get(id)
-    workspace = await workspaces.get(worktree_of(session), id)
+    session, workspace = sessions.get(id), await workspace_of(sessions, id)
     if give_up is None:
         require_no_turn(sessions, id)
     branch = await _target_branch(workspace, request.into)
@@ -199,10 +191,9 @@ async def land(
 
 async def undo_landing(sessions: Sessions, request: SessionUndoLanding) -> Landed:
     id, workspaces = request.session_id, sessions.workspaces
-    session = sessions.get(id)
-    workspace = await workspaces.get(worktree_of(session), id)
-    branches = {f"refs/heads/{landed.branch}" for landed in workspace.ledger.landings()}
-    if not (landed := (await workspace.ledger.standing("--ignore-missing", *branches)).last):
+    session, workspace = sessions.get(id), await workspace_of(sessions, id)
+    standing = await workspace.ledger.standing("--ignore-missing", *workspace.ledger.branches())
+    if not (landed := standing.last):
         raise NotFound("No branch has a landing of this session's to take back.")
 
     async def perform(landing_id: str) -> Landed:

@@ -94,6 +94,10 @@ class Ledger:
     def landings(self) -> list[Landed]:
         return _read(self.folder).landings
 
+    def branches(self) -> set[str]:
+        """The full ref of each branch that the work has landed on."""
+        return {f"refs/heads/{landed.branch}" for landed in self.landings()}
+
     async def keep(self, work: Snapshot) -> None:
         if not self._snapshots.exists():
             await self._snapshots.create(self._base)

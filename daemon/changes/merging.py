@@ -11,13 +11,11 @@ from attrs import evolve, frozen
 from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ..git import restore
-from ..git.command import ABSENT, Entry, Git, named
+from ..git.command import ABSENT, Entry, Git, Merge, named
 from ..git.snapshots import Snapshot
 from .access import Sessions, open_workspace, require_no_turn, worktree_of
-from .bases import find_base
 from .checkpoints import LATEST
 from .transitions import Purpose
-from .work import take_work
 from .workspace import Workspace
 
 _LISTED_COMMITS = 20
@@ -55,28 +53,25 @@ async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
     return await git.text("commit-tree", "-m", subject, "-p", head, "-p", other, tree)
 
 
-async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: str) -> tuple[str, list[str]]:
+async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: str) -> Merge:
     standing = await workspace.ledger.standing(other, head=work.head)
     if standing.reverted:
         raise Invalid("An earlier landing of this work has been reverted, so a merge would remove that work.")
     # No history links the other side to what has landed of this work in a squash. This makes the link.
-    sides = [
-        await git.private_commit(f"{one}^{{tree}}", one, *standing.snapshots) for one in (work.commit, other)
-    ]
-    merge = await git.merge(*sides)
-    return merge.tree, merge.conflicts
+    sides = [await git.private_commit(one, one, *standing.snapshots) for one in (work.commit, other)]
+    return await git.merge(*sides)
 
 
 async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, files: str) -> Merged:
     """`commits` is the other side's last commit, and `files` a commit on top of it that has its files."""
-    async with open_workspace(sessions, sessions.get(session_id)) as workspace:
+    async with open_workspace(sessions, session_id) as workspace:
         require_no_turn(sessions, session_id)
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
         await sessions.workspaces.transitions.settle_in(worktree.path)
-        work, present = (await take_work(workspace)).snapshot, await checkpoints.take()
+        work, present = (await workspace.take_work()).snapshot, await checkpoints.take()
         if present.branch != worktree.branch or present.operation or present.conflicts or not work.head:
             raise Invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
-        git = checkpoints.repository.lent_to(workspace.git)
+        git = workspace.with_checkpoints
         head = await _merged_history(
             workspace.git, work.head, commits, f"Merge {name} into {worktree.branch}"
         )
@@ -88,7 +83,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
         )
         target = evolve(
             present,
-            commit=await git.private_commit(tree, await git.private_commit(f"{head}^{{tree}}", head)),
+            commit=await git.private_commit(tree, await git.private_commit(head, head)),
             tree=tree,
             time=0,  # However old a file is, it goes if the merge deletes it.
             head=head,
@@ -123,8 +118,8 @@ async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merg
 
 async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> Merged:
     """Merge another worktree's work: as it has landed or, if any has yet to land, as it is."""
-    async with open_workspace(sessions, sessions.get(other_id)) as other:
-        work, (base, landed) = (await take_work(other)).snapshot, await find_base(other)
-        has_landed = landed and not await other.git.differences(base.commit, work.tree)
-    commits, files = (landed.result,) * 2 if landed and has_landed else (str(work.head), work.commit)
+    async with open_workspace(sessions, other_id) as other:
+        work, base = (await other.take_work()).snapshot, await other.base()
+        landed = None if await other.git.differences(base.commit, work.tree) else base.landed
+    commits, files = (landed.result,) * 2 if landed else (str(work.head), work.commit)
     return await _merge(sessions, session_id, f"branch '{other.worktree.branch}'", commits, files)

@@ -12,10 +12,9 @@ from ..git.command import ABSENT, Git, nul_terminated, on_disk
 from ..git.snapshots import Snapshot
 from ..git.status import unlike
 from ..system.records import read_record
-from .bases import base_refs, local_name
 from .checkpoints import LATEST
 from .ledger import Landed
-from .workspace import Workspace
+from .workspace import Workspace, local_name
 from .worktrees import Worktrees
 
 logger = logging.getLogger(__name__)
@@ -27,11 +26,6 @@ def is_done(home: Home, session_id: str) -> bool:
     return (home.checkpoints(session_id) / _DONE).exists()
 
 
-def _latest(snapshots: dict[str, Snapshot]) -> Snapshot:
-    """If an undo came last, what it restored is known only by its number, so what it saved stands in."""
-    return max(snapshots.values(), key=lambda snapshot: snapshot.time)
-
-
 async def _move_landing(workspace: Workspace, ref: str) -> None:
     git, ledger = workspace.repository, workspace.ledger
     parents = await git.answer("rev-parse", f"{ref}^1", f"{ref}^2", "--")
@@ -39,7 +33,7 @@ async def _move_landing(workspace: Workspace, ref: str) -> None:
         commit, result = parents.split()[:2]
         row = await git.text("rev-list", "-1", "--no-commit-header", "--format=work %H %T %s", commit, "--")
         await ledger.keep(Snapshot.from_rows(row)["work"])
-        branch = local_name((await base_refs(git, workspace.worktree) or ["refs/heads/"])[0])
+        branch = local_name((await workspace.base_refs() or ["refs/heads/"])[0])
         tips = (await git.answer("rev-list", "--walk-reflogs", f"refs/heads/{branch}", "--") or "").split()
         old = tips[tips.index(result) + 1] if result in tips[:-1] else None
         with on_disk("A landing's record could not be written"):
@@ -49,15 +43,15 @@ async def _move_landing(workspace: Workspace, ref: str) -> None:
 async def move_refs(workspace: Workspace) -> None:
     """Make the session's own repository, and move into it any refs that it has in the user's."""
     git, own = workspace.repository, workspace.checkpoints.repository
-    prefix, landed = (
-        f"refs/turnkeeper/{workspace.session_id}/",
-        f"refs/turnkeeper/landed/{workspace.worktree.creator_id}",
-    )
+    prefix = f"refs/turnkeeper/{workspace.session_id}/"
+    landed = f"refs/turnkeeper/landed/{workspace.worktree.creator_id}"
     if not own.exists():
         await own.create(workspace.worktree.base)
     if commands := await git.output("for-each-ref", "--format=delete %(refname)", prefix, landed):
         if found := Snapshot.from_rows(await git.text("for-each-ref", f"--format={Snapshot.ROW}", prefix)):
-            await own.keep(*found.values(), latest := _latest(found))
+            # If an undo came last, what it restored is known only by its number, so what it saved stands in.
+            latest = max(found.values(), key=lambda snapshot: snapshot.time)
+            await own.keep(*found.values(), latest)
             for ref, snapshot in (found | {LATEST: latest}).items():
                 own.set_ref(ref.removeprefix(prefix), snapshot.commit)
         await _move_landing(workspace, landed)
@@ -100,7 +94,7 @@ async def finish_landings(git: Git, notes: Path, worktrees: Worktrees) -> None:
             git = await git.at(note.repository).without_hooks()
             if note.advance and os.path.isdir(note.repository):
                 await _bring_checkout_along(git, note.advance)
-            await worktrees.remove_folder(git, note.scratch)
+            await worktrees.remove_folder(note.repository, note.scratch)
             path.unlink()
         except (Refused, OSError) as exc:
             logger.warning("Cannot finish the landing that %s notes: %s", path, exc)

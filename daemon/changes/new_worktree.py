@@ -67,7 +67,7 @@ async def _set_up(
     worktree = workspace.worktree
     async with workspace.by_products.watching():
         setup = workspaces.settings().setup_for(worktree)
-        return await set_up(workspace.git, worktree, setup, environment, *sources, worktree.origin)
+        return await set_up(workspace.git, worktree, setup, environment, *sources)
 
 
 async def prepare(

@@ -74,16 +74,15 @@ class Parent:
 
 
 def is_layer(folder: Path) -> bool:
-    return f"\n{_LAYER_KEY} = " in _read(folder / "pyvenv.cfg")
+    return f"\n{_LAYER_KEY} = " in read_text(folder / "pyvenv.cfg")
 
 
 def is_own_environment(folder: Path) -> bool:
     """Whether a virtual environment was made here. A link or a copy would run its original's code."""
     if not (Parent.at(folder) and folder.resolve() == folder) or is_layer(folder):
         return False
-    return str(folder) in _read(folder / "bin/activate") or "relocatable = true" in _read(
-        folder / "pyvenv.cfg"
-    )
+    is_relocatable = "relocatable = true" in read_text(folder / "pyvenv.cfg")
+    return is_relocatable or str(folder) in read_text(folder / "bin/activate")
 
 
 def activated(env: Mapping[str, str], prefix: Path, parent: Parent | None) -> dict[str, str]:
@@ -97,7 +96,8 @@ def activated(env: Mapping[str, str], prefix: Path, parent: Parent | None) -> di
     return env | {"VIRTUAL_ENV": str(prefix)}
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """Empty if the file cannot be read. In a sandboxed tree, no link is followed."""
     place = str(path) if tree_around(str(path)) else os.path.realpath(path)
     with suppress(OSError), beneath(place) as safe, open_plain(safe) as file:
         return os.fsdecode(file.read())
@@ -116,9 +116,9 @@ def _sources(entry: str) -> list[str]:
 def _folders_named_by(hook: Path) -> Iterator[str]:
     """The folders that a hook adds to `sys.path`, or that hold the packages which it maps."""
     if hook.suffix == ".py":
-        yield from map(os.path.dirname, re.findall(r"""['"](/.*?)(?:/__init__\.py)?['"]""", _read(hook)))
+        yield from map(os.path.dirname, re.findall(r"""['"](/.*?)(?:/__init__\.py)?['"]""", read_text(hook)))
     else:
-        yield from (one for line in _read(hook).splitlines() if line[:1] == "/" for one in _sources(line))
+        yield from (one for line in read_text(hook).splitlines() if line[:1] == "/" for one in _sources(line))
 
 
 def with_editable_installs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
@@ -179,7 +179,7 @@ class Layer:
         )
 
     def _copied(self, path: Path) -> str:
-        return _read(path) if self._may_copy(path) else ""
+        return read_text(path) if self._may_copy(path) else ""
 
     def _add_programs(self) -> None:
         with pinned(self._mover.tree, self._place / "bin", make=True) as folder:

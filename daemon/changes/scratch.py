@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import trio
 from attrs import evolve, frozen
 
 from ...protocol.errors import Refused, StartFailed
+from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
 from ..git.command import Git, git_dir, on_disk
@@ -40,25 +41,27 @@ class ScratchTree:
     git: Git
     #: The session's worktree, which this stands in for.
     _worktree: Worktree
+    _settings: WorktreeSettings
+    #: The session's, for the set-up and the check.
+    _environment: Environment
     #: Its only files are the `.gitattributes`, which is enough for git to merge and commit there.
     sparse: bool
 
-    async def set_up(self, tree: str, settings: WorktreeSettings, environment: Environment) -> None:
-        """Check out `tree`, and make it ready as a session's worktree is."""
-        await self.git.output("read-tree", "--reset", "-u", tree)
-        worktree, sources = self._worktree, (self._worktree.path, self._worktree.origin)
-        if faults := await set_up(self.git, worktree, settings.setup_for(worktree), environment, *sources):
-            raise StartFailed(f"A submodule could not be checked out. {faults[0]}")
+    async def set_up(self, tree: str) -> None:
+        """Check out `tree`, and make it ready as a session's worktree is. A sparse tree needs nothing."""
+        if not self.sparse:
+            await self.git.output("read-tree", "--reset", "-u", tree)
+            worktree, setup = self._worktree, self._settings.setup_for(self._worktree)
+            if faults := await set_up(self.git, worktree, setup, self._environment, worktree.path):
+                raise StartFailed(f"A submodule could not be checked out. {faults[0]}")
 
-    async def check(
-        self, line: str, cwd: str, settings: WorktreeSettings, environment: Environment
-    ) -> run_program.Outcome:
+    async def check(self, line: str, cwd: str) -> run_program.Outcome:
         """Run a shell line in the folder that matches the session's `cwd`."""
         below = os.path.normpath(os.path.join(self.git.cwd, os.path.relpath(cwd, self._worktree.path)))
-        command = run_program.check_command(line, environment.variables())
-        command = await in_tree(self.git, self._worktree, settings.setup_for(self._worktree), command)
+        command = run_program.check_command(line, self._environment.variables())
+        command = await in_tree(self.git, self._worktree, self._settings.setup_for(self._worktree), command)
         folder = below if os.path.isdir(below) else self.git.cwd
-        return await run_program.run(self.git.trees, command, folder, settings.check_timeout)
+        return await run_program.run(self.git.trees, command, folder, self._settings.check_timeout)
 
 
 def _made_sparse(git: Git) -> Git:
@@ -68,46 +71,41 @@ def _made_sparse(git: Git) -> Git:
     return git.with_settings(_SPARSE)
 
 
+@frozen
 class ScratchTrees:
-    def __init__(self, notes: Path, worktrees: Worktrees) -> None:
-        self._notes = notes
-        self._worktrees = worktrees
+    _home: Home
+    _worktrees: Worktrees
+    _settings: Callable[[], WorktreeSettings]
 
     @asynccontextmanager
     async def open(
-        self, git: Git, worktree: Worktree, commit: str, parent: Path | None = None, *, sparse: bool = False
+        self, git: Git, worktree: Worktree, commit: str, environment: Environment, *, sparse: bool = False
     ) -> AsyncIterator[ScratchTree]:
-        """A tree in `parent`, or else beside the worktree, with `commit` checked out."""
+        """A tree with `commit` checked out. It is beside the worktree, unless that is the user's checkout."""
         git, name = git.at(worktree.repository), f"scratch-{secrets.token_hex(6)}"
-        prefix = PREFIX if tree_around(worktree.path) else ""
-        path, folder = (
-            self._notes / f"{name}.json",
-            os.path.join(parent or os.path.dirname(worktree.path), prefix + name),
-        )
+        parent = os.path.dirname(worktree.path) if worktree.name else self._home.worktrees.resolve()
+        folder = os.path.join(parent, PREFIX + name if tree_around(worktree.path) else name)
+        path = self._home.sessions / f"{name}.json"
         git = evolve(git, sandbox=git.sandbox and git.sandbox.for_scratch_tree())
-        await write_record(path, note := _Note(worktree.repository, folder), _FORMAT)
+        await write_record(path, _Note(worktree.repository, folder), _FORMAT)
         try:
             async with self._worktrees.lock:
                 await git.output("worktree", "add", "--quiet", "--detach", "--no-checkout", folder, commit)
             inside = _made_sparse(git.at(folder)) if sparse else git.at(folder)
             await inside.output("read-tree", "--reset", "-u", commit)
-            yield ScratchTree(inside, worktree, sparse)
+            yield ScratchTree(inside, worktree, self._settings(), environment, sparse)
         finally:
             with trio.CancelScope(shield=True):
-                await self._remove(git, path, note)
+                await self._remove(path)
 
-    async def _remove(self, git: Git, path: Path, note: _Note) -> None:
+    async def _remove(self, path: Path) -> None:
         try:
-            await self._worktrees.remove_folder(git.at(note.repository), note.folder)
+            note = read_record(path, _Note, _FORMAT)
+            await self._worktrees.remove_folder(note.repository, note.folder)
             path.unlink()
         except (Refused, OSError) as exc:
-            logger.warning(
-                "Cannot remove the scratch tree %s. The next start tries again: %s", note.folder, exc
-            )
+            logger.warning("The next start tries again to remove the scratch tree in %s: %s", path, exc)
 
-    async def resume(self, git: Git) -> None:
-        for path in self._notes.glob("scratch-*.json"):
-            try:
-                await self._remove(git, path, read_record(path, _Note, _FORMAT))
-            except Refused as refusal:
-                logger.warning("%s", refusal)
+    async def resume(self) -> None:
+        for path in self._home.sessions.glob("scratch-*.json"):
+            await self._remove(path)

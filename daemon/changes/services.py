@@ -7,7 +7,6 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import evolve
 
 from ...protocol.errors import Invalid, Refused
 from ...protocol.home import Home
@@ -48,7 +47,7 @@ class Workspaces:
         self.git = Git(trees, home.temporary)
         self.worktrees = Worktrees()
         self.transitions = Transitions(host, journal, home.sessions)
-        self.scratch = ScratchTrees(home.sessions, self.worktrees)
+        self.scratch = ScratchTrees(home, self.worktrees, settings)
         self.landings = Landings(host, journal, home.sessions)
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
@@ -58,14 +57,8 @@ class Workspaces:
     async def git_at(self, folder: str, variables: dict[str, str], sandbox: Box | None = None) -> Git:
         """Git with a caller's environment, and with the daemon's PATH after the caller's."""
         path = os.pathsep.join(filter(None, (variables.get("PATH"), self.git.env.get("PATH", os.defpath))))
-        git = evolve(
-            self.git,
-            cwd=tree_around(folder) or folder,
-            env=variables | {"PATH": path},
-            sandbox=sandbox,
-            users_settings={},
-        )
-        return (await git.without_hooks()).at(folder)
+        git = Git(self.git.trees, self.git.temporary, env=variables | {"PATH": path}, sandbox=sandbox)
+        return (await git.at(tree_around(folder) or folder).without_hooks()).at(folder)
 
     async def git_for(self, session_id: str, folder: str) -> Git:
         variables, sandbox = dict(self.git.env), self._host.sandbox_of(session_id)
@@ -79,9 +72,8 @@ class Workspaces:
     async def get(self, worktree: Worktree, session_id: str) -> Workspace:
         """For reading. To record or change the files, use `open`."""
         if not os.path.isdir(worktree.repository):
-            raise Invalid(
-                f"The repository {worktree.repository} has been moved or deleted. Put it back there."
-            )
+            cause = f"The repository {worktree.repository} has been moved or deleted"
+            raise Invalid(f"{cause}. Put it back there.")
         repository = await self.git_for(session_id, worktree.repository)
         git, folder = repository.at(worktree.path), self.ledger_folder(worktree)
         own = PrivateRepository(repository, self.home.checkpoints(session_id))
@@ -119,4 +111,4 @@ class Workspaces:
         """Tell the sessions how those changes ended, and clean up after them."""
         await self.transitions.resume()
         await self.landings.resume()
-        await self.scratch.resume(self.git)
+        await self.scratch.resume()

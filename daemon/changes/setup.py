@@ -11,7 +11,7 @@ from attrs import evolve
 from ...protocol.errors import Refused, StartFailed
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
-from ..git.command import Git, split_fields
+from ..git.command import Git, is_checkout
 from ..system import run_program
 from .node_modules import copy_node_modules
 from .settings import Setup
@@ -26,12 +26,10 @@ async def _submodules(git: Git) -> dict[str, str]:
     """The name of each submodule, by its path."""
     if not os.path.isfile(os.path.join(git.cwd, ".gitmodules")):
         return {}
-    listed = await git.run("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
-    entries = (entry.partition("\n") for entry in split_fields(listed.stdout))
-    names = {path: key.removeprefix("submodule.").removesuffix(".path") for key, _, path in entries}
+    listed = await git.config(r"^submodule\..*\.path$", "--file", ".gitmodules")
+    names = {path: key.removeprefix("submodule.").removesuffix(".path") for key, path in listed}
     # `.gitmodules` may name any path at all, so only those that the index has as submodules count.
-    index = (entry.partition("\t") for entry in await git.fields("ls-files", "-z", "--stage"))
-    return {path: names[path] for details, _, path in index if details.startswith("16") and path in names}
+    return {path: names[path] for path in await git.submodules() if path in names}
 
 
 async def _clone_submodule(git: Git, path: str, name: str, source: Git) -> None:
@@ -39,8 +37,7 @@ async def _clone_submodule(git: Git, path: str, name: str, source: Git) -> None:
     clone, local = git.at(os.path.join(git.cwd, path)), {"protocol.file.allow": "always"}
     from_source = git.with_settings(local | {f"submodule.{name}.url": source.cwd, "submodule.active": "."})
     outcome = await from_source.run("submodule", "update", "--checkout", "--", f":(literal){path}")
-    cloned = os.path.exists(os.path.join(clone.cwd, ".git"))
-    if cloned and (url := await source.answer("remote", "get-url", "origin")):
+    if is_checkout(clone.cwd) and (url := await source.answer("remote", "get-url", "origin")):
         branches = "+refs/remotes/origin/*:refs/remotes/origin/*"
         await clone.with_settings(local).output("fetch", "--quiet", "--prune", "origin", branches)
         await clone.output("remote", "set-url", "origin", "--", url)
@@ -58,7 +55,7 @@ async def _fill_submodules(git: Git, sources: Sequence[str]) -> list[str]:
     for path, name in (await _submodules(git)).items():
         originals = [os.path.join(source, path) for source in sources]
         try:
-            if filled := [folder for folder in originals if os.path.exists(os.path.join(folder, ".git"))]:
+            if filled := list(filter(is_checkout, originals)):
                 await _clone_submodule(git, path, name, git.at(filled[0]))
             elif any(map(os.path.isdir, originals)):
                 continue
@@ -80,7 +77,7 @@ def _copy(source: str, destination: str, paths: Iterable[str]) -> None:
 
 
 async def _copy_ignored_files(git: Git, worktree: Worktree, setup: Setup) -> None:
-    if not os.path.exists(os.path.join(worktree.origin, ".git")):
+    if not is_checkout(worktree.origin):
         return
     origin, paths = git.at(worktree.origin), []
     if setup.copy:
@@ -113,11 +110,11 @@ async def set_up(
 ) -> list[str]:
     """Set up the checkout that `git` is at. Return why any submodule could not be filled.
 
-    `sources` are the checkouts from which to clone submodules, the preferred one first.
+    Submodules are cloned from the checkouts in `sources`, or else from the user's own.
     """
     git = evolve(git, env=environment.variables())  # Fetching a submodule may need the caller's SSH agent.
     # A sandboxed agent's `.gitmodules` could have git reach any host, so its sandbox mounts copies instead.
-    faults = [] if git.sandbox else await _fill_submodules(git, sources)
+    faults = [] if git.sandbox else await _fill_submodules(git, [*sources, worktree.origin])
     await _copy_ignored_files(git, worktree, setup)
     await _run_setup_command(git, worktree, setup, environment)
     return faults

@@ -20,7 +20,6 @@ from ..git.checkout_files import existing_files, remove_tree
 from ..git.command import on_disk
 from ..git.restore import write_files
 from ..git.status import read_status
-from .bases import find_base
 from .ignored_files import worth_keeping
 from .undone import undone_files
 from .unsaved import Found, nested_checkouts
@@ -82,7 +81,7 @@ async def keep_ignored_files(workspace: Workspace, folder: Path, found: Found) -
     status = found.status or await read_status(workspace.git, ignored=True)
     paths = [*status.ignored]
     if status.changed or status.head != workspace.worktree.base:
-        paths += await workspace.by_products.find(status, (await find_base(workspace))[0].commit)
+        paths += await workspace.find_by_products(status)
     for checkout in found.nested if found.status else await trio.to_thread.run_sync(nested_checkouts, root):
         if os.path.isfile(os.path.join(checkout, ".git")) and await workspace.git.at(checkout).find_commit(
             "HEAD"

@@ -113,7 +113,7 @@ async def _choose(
 async def undo_or_redo(sessions: Sessions, request: SessionUndo | SessionRedo) -> Restored:
     purpose = Purpose("undo" if isinstance(request, SessionUndo) else "redo", request.session_id)
     transitions = sessions.workspaces.transitions
-    async with open_workspace(sessions, sessions.get(request.session_id)) as workspace:
+    async with open_workspace(sessions, request.session_id) as workspace:
         _require_quiet(sessions, request.session_id)
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
         if await transitions.settle_in(worktree.path):

@@ -12,7 +12,7 @@ from ..git.snapshots import Snapshot
 from ..git.status import unlike
 from ..system.records import read_record, write_record
 from . import migration
-from .bases import base_refs
+from .checkpoints import LATEST
 from .workspace import Workspace
 
 _FORMAT = 1
@@ -74,12 +74,12 @@ async def undone_files(workspace: Workspace) -> list[Undone]:
     checkpoints, worktree = workspace.checkpoints, workspace.worktree
     if not (saved := await checkpoints.load("saved/")):
         return []
-    git, latest = checkpoints.repository.lent_to(workspace.repository), await checkpoints.latest()
+    git, latest = checkpoints.repository.lent_to(workspace.repository), await checkpoints.get(LATEST)
     present = os.path.isdir(worktree.path)
     head = await workspace.git.find_commit("HEAD") if present else latest and latest.commit
     holders = [
         *filter(None, [head]),
-        *await base_refs(git, worktree),
+        *await workspace.base_refs(),
         *(one.result for one in workspace.ledger.landings()),
     ]
     kept = (

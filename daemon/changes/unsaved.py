@@ -10,7 +10,7 @@ from attrs import field, frozen
 from ...protocol.methods import Worktree
 from ..git.command import Entry, Git, common_dir, git_dir, named
 from ..git.status import Status, read_status, unlike
-from .bases import base_refs, find_base
+from .checkpoints import LATEST
 from .ledger import Standing
 from .workspace import Workspace
 from .worktrees import own_git_dir
@@ -72,7 +72,7 @@ async def _is_merged(workspace: Workspace, tip: str, holders: list[str], standin
         return await git.is_reachable(tip, *standing.reverted.earlier, *landed)
     if await git.is_reachable(tip, *holders, *landed):
         return True
-    for target in await base_refs(git, workspace.worktree):
+    for target in await workspace.base_refs():
         # After a rebase or cherry-picks, the target has an equal patch for each commit.
         unpicked = await git.text("rev-list", "-1", "--cherry-pick", "--right-only", f"{target}...{tip}")
         if not unpicked or await _is_squashed_into(git, tip, target):
@@ -179,7 +179,7 @@ async def _work_in_files_and_commits(workspace: Workspace, status: Status) -> li
     standing = await workspace.ledger.standing(*holders, head=status.head)
     paths = await _uncommitted(git, status, *standing.snapshots)
     if workspace.by_products.ever(paths):
-        paths -= (await workspace.by_products.find(status, (await find_base(workspace))[0].commit)).keys()
+        paths -= (await workspace.find_by_products(status)).keys()
     if paths:
         work.append(f"changes that are not committed ({named(paths)})")
     tips = {status.head: holders}
@@ -213,7 +213,7 @@ async def work_in_lost_folder(workspace: Workspace) -> list[str]:
     worktree, own = workspace.worktree, workspace.checkpoints.repository
     if (
         os.path.isdir(worktree.path)
-        or not (latest := await workspace.checkpoints.latest())
+        or not (latest := await workspace.checkpoints.get(LATEST))
         or not latest.head
     ):
         return []

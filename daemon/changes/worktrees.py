@@ -2,9 +2,11 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from ...protocol.errors import Invalid
 from ...protocol.methods import NewWorktree, Worktree
@@ -20,22 +22,34 @@ _NAME = re.compile(r"\w[\w./-]{0,99}")
 
 async def _find_repository(git: Git) -> tuple[str, str | None, bool]:
     """The repository's folder, the root of the checkout that `git` is in, and whether the first is bare."""
-    in_bare = await git.answer("rev-parse", "--is-bare-repository") == "true"
-    root = None if in_bare else await git.root()
-    common = os.path.realpath(await git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
-    if root is None or await git.at(common).answer("rev-parse", "--is-bare-repository") == "true":
+    questions = "--is-bare-repository", "--path-format=absolute", "--git-common-dir"
+    in_bare, _, common = (await git.answer("rev-parse", *questions) or "").partition("\n")
+    common = os.path.realpath(common)
+    if in_bare == "true":
+        return common, None, True
+    if git_dir(root := await git.root()).samefile(common):
+        return root, root, False
+    # `root` is itself a worktree, and may be removed before the new one.
+    if await git.at(common).answer("rev-parse", "--is-bare-repository") == "true":
         return common, root, True
-    # `root` may itself be a worktree, and be removed before the new one.
-    is_linked = not git_dir(root).samefile(common)
-    return os.path.dirname(common) if is_linked and os.path.basename(common) == ".git" else root, root, False
+    return os.path.dirname(common) if os.path.basename(common) == ".git" else root, root, False
 
 
 def own_git_dir(repository: str, path: str) -> Path | None:
-    """The git folder of the worktree at `path`, which git keeps for a while after that folder has gone."""
-    if os.path.isfile(os.path.join(path, ".git")):
-        return git_dir(path).resolve()
-    link = common_dir(repository) / "worktrees" / os.path.basename(path) / "gitdir"
-    return link.parent if link.exists() else None
+    """The git folder of the worktree at `path`, which git keeps for a while after that folder has gone.
+
+    The worktree's `.git` file is not asked, since an agent could have made it name any folder.
+    """
+    records = common_dir(repository) / "worktrees"
+    # Git gives it the worktree's name, less whatever a ref may not have. The id at the end always stays.
+    exact = records / os.path.basename(path)
+    for own in [exact] if exact.exists() else records.glob(f"*{path[-12:]}"):
+        with suppress(FileNotFoundError):  # A crash may have left the folder half made, or half removed.
+            link = os.fsdecode((own / "gitdir").read_bytes()).rstrip("\r\n")
+            if link and os.path.realpath(own / os.path.dirname(link)) != os.path.realpath(path):
+                continue  # The user has moved the worktree.
+        return own
+    return None
 
 
 async def free_name(git: Git, stem: str) -> str:
@@ -114,12 +128,10 @@ class Worktrees:
                     Path(worktree.path, ".git").write_bytes(b"gitdir: %s\n" % os.fsencode(own))
                 await git.at(worktree.path).output("checkout-index", "--all", "--index")
             elif await git.branch_tip(worktree.branch):
-                await git.output("worktree", "add", "--quiet", "--", worktree.path, worktree.branch)
+                await self.add(git, evolve(worktree, existing_branch=True))
             else:
                 start = latest.tip or latest.head or worktree.base
-                await git.output(
-                    "worktree", "add", "--quiet", "--no-track", "-b", worktree.branch, worktree.path, start
-                )
+                await self.add(git, evolve(worktree, existing_branch=None, base=start))
 
     async def require_removable(self, git: Git, worktree: Worktree, *, force: bool) -> None:
         """Refuse now what git would refuse half-way."""
@@ -133,7 +145,8 @@ class Worktrees:
 
     async def remove(self, git: Git, worktree: Worktree) -> None:
         """Remove the worktree and the branch that was made for it, whatever they hold."""
-        await self.remove_folder(git := git.at(worktree.repository), worktree.path)
+        git = git.at(worktree.repository)
+        await self.remove_folder(worktree.repository, worktree.path)
         if os.path.isdir(git.cwd) and not worktree.existing_branch:
             async with self.lock:
                 outcome = await git.run("branch", "-D", branch := worktree.branch)
@@ -150,14 +163,12 @@ class Worktrees:
         if last_move.startswith("turnkeeper:") or await git.is_reachable(ref, *others):
             await self.remove(git, worktree)
         else:
-            await self.remove_folder(git, worktree.path)
+            await self.remove_folder(worktree.repository, worktree.path)
 
-    async def remove_folder(self, git: Git, path: str) -> None:
-        """Remove a worktree's folder and git's record of it. `git` is in the repository."""
+    async def remove_folder(self, repository: str, path: str) -> None:
+        """Remove a worktree's folder and git's record of it, as `git worktree remove --force` does."""
         with on_disk(f"{path} could not be removed"):
             await trio.to_thread.run_sync(remove_tree, path)
-        async with self.lock:
-            # The second --force overrides a lock, such as the one that an interrupted `add` leaves.
-            outcome = await git.run("worktree", "remove", "--force", "--force", path)
-        if outcome.status != 0 and os.path.isdir(git.cwd) and own_git_dir(git.cwd, path):
-            raise git.failure("worktree remove", outcome)
+            if own := own_git_dir(repository, path):
+                async with self.lock:
+                    await trio.to_thread.run_sync(remove_tree, own)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ...protocol.errors import Busy
 from .blobs import check_out
-from .checkout_files import is_folder
-from .command import ABSENT, SUBMODULE, Git, common_dir, on_disk
+from .checkout_files import is_folder, lineage
+from .command import ABSENT, SUBMODULE, Changes, Git, common_dir, on_disk
 from .refs import Move
 from .status import read_status, unfinished_operation, unlike
 from .transition import Afterwards, Transition
@@ -21,29 +21,30 @@ async def require_settled(git: Git, branch: str, checkout: str | None) -> None:
         raise Busy(f"A `git {operation}` on {branch} is unfinished. Finish or abort it first.")
 
 
-async def changes_in_the_way(git: Git, old: str, new: str) -> list[str]:
-    """The unsaved files that going from `old` to `new` would overwrite. `git` is at a checkout's root."""
-    changes, status = await git.differences(old, new), await read_status(git)
+async def files_in_the_way(git: Git, changes: Changes) -> list[str]:
+    """The unsaved files that the changes would overwrite. `git` is at a checkout's root."""
+    status = await read_status(git)
     unsaved = status.changed - set(status.repositories)
     unsaved |= await unlike(git, {path: status.hidden[path] for path in changes.keys() & status.hidden})
     found = unsaved & changes.keys()
     # Git itself would overwrite an ignored file without a word.
     for path in (path for path, change in changes.items() if change.old.mode == ABSENT):
-        full, folders = Path(git.cwd, path), map(str, Path(path).parents[:-1])
-        if is_folder(full):
+        if is_folder(full := Path(git.cwd, path)):
             found.update(await git.fields("ls-files", "-z", "--others", "--", f":(literal){path}"))
         elif os.path.lexists(full):
             found.add(path)
-        for folder in (folder for folder in folders if folder not in changes):
+        for folder in (folder for folder in lineage(path)[1:] if folder not in changes):
             if (place := Path(git.cwd, folder)).is_symlink() or place.is_file():
                 found.add(folder)
     return sorted(found)
 
 
-async def advance(transition: Transition, move: Move, reason: str, afterwards: Afterwards) -> None:
+async def advance(
+    transition: Transition, move: Move, changes: Changes, reason: str, afterwards: Afterwards
+) -> None:
     """Move the branch that is checked out in the transition's place. Nothing may be in the way."""
     assert move.old and move.new
-    git, changes = transition.new_index, await transition.git.differences(move.old, move.new)
+    git = transition.new_index
     # With two trees, git keeps what is staged at the paths that do not change.
     await git.output("read-tree", "-m", "-i", move.old, move.new)
     wanted = changes.keys() - await transition.left_out()

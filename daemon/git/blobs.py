@@ -86,13 +86,13 @@ def _examine(
     return files, wanted
 
 
-async def filtered(git: Git, paths: Collection[str]) -> list[str]:
-    """Those of the paths that have a `filter` attribute."""
+async def filters(git: Git, paths: Collection[str]) -> dict[str, str]:
+    """Those of the paths that have a `filter` attribute, each with the filter's name."""
     if not paths:
-        return []
+        return {}
     fields = await git.fields("check-attr", "-z", "--stdin", "filter", stdin=nul_terminated(paths))
     values = zip(fields[::3], fields[2::3], strict=True)
-    return [path for path, value in values if value not in ("unspecified", "unset")]
+    return {path: value for path, value in values if value not in ("unspecified", "unset")}
 
 
 async def check_out(git: Git, paths: Collection[str], folder: Path) -> None:
@@ -106,14 +106,15 @@ async def check_out(git: Git, paths: Collection[str], folder: Path) -> None:
         options = ("--force", "--ignore-skip-worktree-bits", f"--prefix={folder}/", "-z", "--stdin")
         await git.output("checkout-index", *options, stdin=nul_terminated(paths))
 
+    if not paths:
+        return
     # Git prefers the rules on disk, so where those differ it is shown an empty checkout. The other files
     # are written from the real one, as a filter may be a script in it.
     differing = {path for path, _, _ in await attributes() ^ await attributes("--cached")}
     await write(git, set(paths) - differing)
     if differing:
-        own = await git.text("rev-parse", "--absolute-git-dir")
-        with git.scratch_folder() as empty:
-            await write(git.at(empty).with_variables(GIT_DIR=own, GIT_WORK_TREE=str(empty)), differing)
+        with git.with_empty_checkout() as apart:
+            await write(apart, differing)
 
 
 async def _altered(git: Git, paths: list[str]) -> list[str]:
@@ -131,23 +132,19 @@ async def _hash(git: Git, status: Status, paths: list[str]) -> tuple[dict[str, s
     with git.with_settings({"core.safecrlf": "warn"}).scratch_index() as git:
         # Git converts a file's line endings only if the version in the index has been converted.
         await git.set_entries({path: status.indexed(path) for path in paths})
-        options = ("--add", "--replace", "--remove", "-z", "--stdin")
-        added = await git.run("update-index", *options, stdin=nul_terminated(paths))
-        if added.status != 0:
-            raise git.failure("update-index", added)
-        rows = (row.partition("\t") for row in await git.fields("ls-files", "-z", "--stage"))
-        objects = {path: details.split()[1] for details, _, path in rows}
+        adding = ("--add", "--replace", "--remove", "-z", "--stdin")
+        added = await git.require("update-index", *adding, stdin=nul_terminated(paths))
+        objects = {path: entry.object for path, entry in (await git.entries()).items()}
         regular = [path for path in objects if not os.path.islink(os.path.join(git.cwd, path))]
-        with_filter = await filtered(git, regular)
+        with_filter = list(await filters(git, regular))
         # A filter that loses nothing may keep the content out of git on purpose, as encryption does.
         inexact = await _altered(git, with_filter)
         if added.complaint:  # Git warns when its conversion of line endings cannot be reversed.
             inexact += set(regular).difference(with_filter)
         listing = b"".join(quoted(path) + b"\n" for path in inexact)
-        exact = listing and await git.output(
-            "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=listing
-        )
-    return objects, dict(zip(inexact, exact.decode().split(), strict=True))
+        options = ("-w", "--no-filters", "--stdin-paths")
+        exact = await git.text("hash-object", *options, stdin=listing) if inexact else ""
+    return objects, dict(zip(inexact, exact.split(), strict=True))
 
 
 def _signatures(root: str, files: Mapping[str, os.stat_result]) -> dict[str, str]:

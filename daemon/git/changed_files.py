@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ...protocol.limits import DIFF_BYTES, MIB
 from ...protocol.methods import FileChange, FileChanges, Hunk
 from ...protocol.text import scrub
-from .command import split_fields
-from .diffs import Comparison
+from .command import ABSENT, split_fields
+from .diffs import Comparison, line_counts
 
 #: A list comes with the hunks of its first few small files. Any other file's have to be asked for.
 _FIRST_FILES = 20
@@ -16,7 +16,6 @@ _SMALL_BYTES = 64 * 1024
 _FILE_BYTES = 4 * MIB
 
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed", "T": "type_changed"}
-_NO_MODE = "000000"
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* @@ ?(.*)")
 
 
@@ -30,17 +29,17 @@ def _read_files(fields: Iterator[str]) -> Iterator[FileChange]:
                 next(fields)
             records[next(fields)] = _STATUSES.get(letters[0], "modified"), old_mode, new_mode
             continue
-        added, removed, path = field.split("\t", 2)
-        old_path, path = (None, path) if path else (next(fields), next(fields))
+        counts = line_counts(field)
+        old_path, path = (None, counts["path"]) if counts["path"] else (next(fields), next(fields))
         status, old_mode, new_mode = records[path]
         yield {
             "path": path,
             "oldPath": old_path,
             "status": status,
-            "oldMode": None if old_mode == _NO_MODE else old_mode,
-            "newMode": None if new_mode == _NO_MODE else new_mode,
-            "added": None if added == "-" else int(added),
-            "removed": None if added == "-" else int(removed),
+            "oldMode": None if old_mode == ABSENT else old_mode,
+            "newMode": None if new_mode == ABSENT else new_mode,
+            "added": counts["added"],
+            "removed": counts["removed"],
         }
 
 
@@ -95,5 +94,4 @@ async def changed_files(comparison: Comparison, path: str | None) -> FileChanges
         hunks, truncated = await _hunks(comparison, file, _SMALL_BYTES)
         if not truncated:
             file["hunks"] = hunks
-    base = comparison.base
-    return {"files": files, "base": base.commit, "baseName": base.name, "unrecorded": []}
+    return {"files": files, "base": comparison.base, "baseName": comparison.base_name, "unrecorded": []}

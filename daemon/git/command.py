@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from attrs import evolve, field, frozen
 
@@ -79,6 +79,10 @@ def nul_terminated(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
+def lines(words: Iterable[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()
+
+
 def quoted(path: str) -> bytes:
     """A path as git reads it from a line of its own."""
     return b'"%s"' % re.sub(rb'["\\\x00-\x1f]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
@@ -86,6 +90,17 @@ def quoted(path: str) -> bytes:
 
 def split_fields(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def _read_config(output: bytes) -> list[tuple[str, str]]:
+    """Read `git config -z --get-regexp`. A name that has no value is true."""
+    entries = (entry.partition("\n") for entry in split_fields(output))
+    return [(name, value if has_value else "true") for name, has_value, value in entries]
+
+
+def is_checkout(folder: str | Path) -> bool:
+    """Whether the folder is a checkout's root. A bare repository is not, nor is an empty submodule."""
+    return os.path.exists(os.path.join(folder, ".git"))
 
 
 def git_dir(checkout: str) -> Path:
@@ -101,7 +116,7 @@ def git_dir(checkout: str) -> Path:
 
 def common_dir(folder: str) -> Path:
     """The git folder that all worktrees share, given a checkout's root or a bare repository."""
-    own = git_dir(folder) if os.path.lexists(os.path.join(folder, ".git")) else Path(folder)
+    own = git_dir(folder) if is_checkout(folder) else Path(folder)
     link = own / "commondir"
     return (own / os.fsdecode(link.read_bytes()).rstrip("\r\n") if link.exists() else own).resolve()
 
@@ -118,6 +133,10 @@ class Difference(NamedTuple):
     new: Entry
 
 
+#: By path.
+Changes: TypeAlias = dict[str, Difference]
+
+
 def read_differences(fields: list[str]) -> Iterator[tuple[str, Difference]]:
     """Read git's `--raw -z --no-renames` format."""
     for line, path in zip(fields[::2], fields[1::2], strict=True):
@@ -125,8 +144,7 @@ def read_differences(fields: list[str]) -> Iterator[tuple[str, Difference]]:
         yield path, Difference(Entry(old_mode, old), Entry(new_mode, new))
 
 
-@frozen
-class Merge:
+class Merge(NamedTuple):
     tree: str
     conflicts: list[str]
 
@@ -165,8 +183,13 @@ class Git:
         assert not (folder and tree_around(self.cwd)), "a sandboxed tree's hooks belong in its sandbox"
         return evolve(self, hooks={"core.hooksPath": folder} if folder else {})
 
+    @property
+    def _is_guarded(self) -> bool:
+        return bool(self.sandbox or tree_around(self.cwd))
+
     async def _is_before_config_hooks(self) -> bool:
-        if not (program := shutil.which("git", path=self.env.get("PATH"))):
+        path = sandboxed.safe_path(self.env) if self._is_guarded else self.env.get("PATH")
+        if not (program := shutil.which("git", path=path)):
             return False
         if not _versions.get(key := (program, os.stat(program).st_ctime_ns)):
             _versions[key] = tuple(map(int, re.findall(r"\d+", await self.answer("version") or "")))
@@ -174,11 +197,9 @@ class Git:
 
     async def without_hooks(self) -> "Git":
         """Git 2.54 can turn off the hooks of its config only by their names."""
-        if not (self.sandbox or tree_around(self.cwd)) and await self._is_before_config_hooks():
-            return evolve(self, hooks=_NO_HOOKS)
-        listed = await self.run("config", "-z", "--name-only", "--get-regexp", r"^hook\..+\.event$")
-        names = (key.removesuffix(".event") for key in split_fields(listed.stdout))
-        return evolve(self, hooks=_NO_HOOKS | {f"{name}.enabled": "false" for name in names})
+        defined = [] if await self._is_before_config_hooks() else await self.config(r"^hook\..+\.event$")
+        off = {f"{name.removesuffix('.event')}.enabled": "false" for name, _ in defined}
+        return evolve(self, hooks=_NO_HOOKS | off)
 
     @contextmanager
     def scratch_folder(self) -> Iterator[Path]:
@@ -192,6 +213,13 @@ class Git:
         """Git, with an empty index in place of the checkout's."""
         with self.scratch_folder() as folder:
             yield self.with_index(folder / "index").with_settings(_PLAIN_INDEX)
+
+    @contextmanager
+    def with_empty_checkout(self) -> Iterator["Git"]:
+        """Git, with this repository and index, in a temporary folder that stands in for the checkout."""
+        own = git_dir(self.cwd) if is_checkout(self.cwd) else self.cwd
+        with self.scratch_folder() as empty:
+            yield self.at(empty).with_variables(GIT_DIR=str(own), GIT_WORK_TREE=str(empty))
 
     def command(self, *arguments: str) -> Command:
         env = {**self.env, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self._variables}
@@ -209,8 +237,7 @@ class Git:
             return run_program.Outcome(
                 128, complaint="A repository there would be the sandboxed agent's own."
             )
-        places = self.cwd, self._variables.get("GIT_DIR", ""), *arguments
-        guarded = self.sandbox or any(map(tree_around, places))
+        guarded = self._is_guarded or any(map(tree_around, (self._variables.get("GIT_DIR", ""), *arguments)))
         command = await self._guarded(arguments) if guarded else self.command(*arguments)
         if isinstance(command, run_program.Outcome):
             return command
@@ -228,9 +255,7 @@ class Git:
             listed = await run_program.run(self.trees, query, self.cwd, _SECONDS, keep=MIB, trusted=True)
             if listed.status not in (0, 1):
                 return listed
-            entries = (entry.partition("\n") for entry in split_fields(listed.stdout))
-            settings = {name: value if has_value else "true" for name, has_value, value in entries}
-            self._users_settings[self.cwd] = settings
+            settings = self._users_settings[self.cwd] = dict(_read_config(listed.stdout))
         command = git.with_settings(sandboxed.without_drivers(settings)).command(*arguments)
         # `worktree` lists or makes other checkouts, and reads nothing of this one.
         if arguments[0] == "worktree" or not (tree_around(self.cwd) and is_shared(self.cwd)):
@@ -247,11 +272,15 @@ class Git:
         cause = clip(outcome.complaint, 500) or "Its output is too long."
         return GitFailed(f"`git {subcommand}` failed in {self.cwd}. ({cause})")
 
-    async def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
+    async def require(self, *arguments: str, stdin: bytes = b"", or_status: int = 0) -> run_program.Outcome:
+        """Run a command that must succeed, or else exit with `or_status`."""
         outcome = await self.run(*arguments, stdin=stdin)
-        if outcome.status != 0 or outcome.truncated:
+        if outcome.status not in (0, or_status) or outcome.truncated:
             raise self.failure(arguments[0], outcome)
-        return outcome.stdout
+        return outcome
+
+    async def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        return (await self.require(*arguments, stdin=stdin)).stdout
 
     async def text(self, *arguments: str, stdin: bytes = b"") -> str:
         return os.fsdecode(await self.output(*arguments, stdin=stdin)).removesuffix("\n")
@@ -264,6 +293,10 @@ class Git:
         """The output of a command whose failure only means that there is no answer."""
         outcome = await self.run(*arguments)
         return os.fsdecode(outcome.stdout).removesuffix("\n") if outcome.status == 0 else None
+
+    async def config(self, pattern: str, *options: str) -> list[tuple[str, str]]:
+        """The settings whose names match the regular expression, each with its value, in git's order."""
+        return _read_config((await self.run("config", "-z", *options, "--get-regexp", pattern)).stdout)
 
     async def root(self) -> str:
         if tree := tree_around(self.cwd):
@@ -286,19 +319,50 @@ class Git:
         return None if "\0" in ref else await self.answer("show-ref", "--verify", "--hash", ref)
 
     async def is_ancestor(self, ancestor: str, descendant: str) -> bool:
-        return await self.answer("merge-base", "--is-ancestor", ancestor, descendant) is not None
+        arguments = "merge-base", "--is-ancestor", ancestor, descendant
+        return ancestor == descendant or await self.answer(*arguments) is not None
 
     async def is_reachable(self, commit: str, *holders: str) -> bool:
         """`holders` are arguments of `rev-list`, such as a branch or `--remotes`."""
-        return await self.answer("rev-list", "-1", commit, "--not", *holders, "--") == ""
+        return commit in holders or await self.answer("rev-list", "-1", commit, "--not", *holders, "--") == ""
+
+    async def with_upstreams(self, *refs: str) -> list[str]:
+        """Each of these full refs, and then its upstream, as far as they exist."""
+        # The last field is empty if the upstream does not exist.
+        form, found = "--format=%(refname) %(upstream) %(upstream:trackshort)", []
+        for row in filter(None, (await self.text("for-each-ref", form, *refs)).split("\n")):
+            ref, upstream, exists = row.split(" ")
+            if ref in refs:
+                found += [ref, upstream] if exists else [ref]
+        return found
 
     async def empty_tree(self) -> str:
         return await self.text("hash-object", "-t", "tree", "--stdin")
 
+    async def describe(self, objects: Collection[str]) -> list[list[str]]:
+        """For each object: its id with its type and its size, or with the word "missing"."""
+        listing = lines(objects)
+        rows = await self.text("cat-file", "--batch-check", "--buffer", stdin=listing) if objects else ""
+        return [row.split() for row in rows.splitlines()]
+
+    async def blob_sizes(self, objects: Collection[str]) -> dict[str, int]:
+        return {row[0]: int(row[2]) for row in await self.describe(objects) if row[1] == "blob"}
+
+    async def entries(self, *pathspecs: str) -> dict[str, Entry]:
+        """What the index has, by path."""
+        listed = await self.fields("ls-files", "-z", "--stage", "--", *pathspecs)
+        rows = (row.partition("\t") for row in listed)
+        return {path: Entry(*details.split()[:2]) for details, _, path in rows}
+
+    async def submodules(self, *pathspecs: str) -> dict[str, str]:
+        """The commit that the index has for each submodule, by its path."""
+        entries = await self.entries(*pathspecs)
+        return {path: entry.object for path, entry in entries.items() if entry.mode == SUBMODULE}
+
     async def set_entries(self, entries: Mapping[str, Entry]) -> None:
         """Put entries in the index, without looking at the files."""
-        lines = (f"{mode} {object}\t{path}" for path, (mode, object) in entries.items() if mode != ABSENT)
-        if listing := nul_terminated(lines):
+        rows = (f"{mode} {object}\t{path}" for path, (mode, object) in entries.items() if mode != ABSENT)
+        if listing := nul_terminated(rows):
             await self.output("update-index", "-z", "--index-info", stdin=listing)
 
     async def remove_entries(self, paths: Iterable[str]) -> None:
@@ -309,10 +373,11 @@ class Git:
         """The files that git ignores. With `--directory`, an ignored folder is listed without its files."""
         return await self.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *arguments)
 
-    async def differences(self, old: str, new: str) -> dict[str, Difference]:
+    async def differences(self, old: str, new: str) -> Changes:
         """Each path that differs between two trees, with its entry in both."""
         options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-        return dict(read_differences(await self.fields("diff-tree", *options, old, new)))
+        fields = [] if old == new else await self.fields("diff-tree", *options, old, new)
+        return dict(read_differences(fields))
 
     async def checkout_of(self, branch: str) -> str | None:
         """The folder in which the branch is checked out, if there is one."""
@@ -326,19 +391,17 @@ class Git:
 
     async def _main_checkout(self, listed: str) -> str:
         """In a submodule, or with `--separate-git-dir`, git lists its own folder as the main checkout."""
-        if os.path.isfile(os.path.join(self.cwd, ".git")) and git_dir(self.cwd).resolve() == common_dir(
-            self.cwd
-        ):
+        if Path(self.cwd, ".git").is_file() and git_dir(self.cwd).resolve() == common_dir(self.cwd):
             return self.cwd
-        if os.path.lexists(os.path.join(listed, ".git")):
+        if is_checkout(listed):
             return listed
         return await self.at(listed).answer("rev-parse", "--show-toplevel") or listed
 
-    async def private_commit(self, tree: str, *parents: str) -> str:
-        """A commit that no branch will have."""
+    async def private_commit(self, files: str, *parents: str) -> str:
+        """A commit that no branch will have. `files` is a tree, or a commit that has the tree."""
         words = (word for parent in dict.fromkeys(parents) for word in ("-p", parent))
         git = self.with_variables(**_IDENTITY)
-        return await git.text("commit-tree", "--no-gpg-sign", "-m", "Turnkeeper", *words, tree)
+        return await git.text("commit-tree", "--no-gpg-sign", "-m", "Turnkeeper", *words, f"{files}^{{tree}}")
 
     async def merge(self, ours: str, theirs: str) -> Merge:
         """Merge two commits without touching any checkout."""

@@ -41,16 +41,16 @@ class CommitFailed(Exception):
 
 @frozen
 class Committer:
-    #: Git, in the scratch worktree, with hooks off.
+    #: Git, with hooks off. To commit, it must be in the scratch worktree.
     git: Git
     #: The folder of the hooks that apply in the user's own checkout. The merged tree's could be the agent's.
     hooks: str
 
     @classmethod
-    async def for_checkout(cls, scratch: Git, checkout: str) -> "Committer":
+    async def for_checkout(cls, git: Git, checkout: str) -> "Committer":
         # `core.hooksPath` may be relative to the checkout. Its links stay, for a sandbox to judge them.
-        folder = await scratch.at(checkout).with_hooks(None).text("rev-parse", "--git-path", "hooks")
-        return cls(scratch, os.path.join(checkout, folder).rstrip("/"))
+        folder = await git.at(checkout).with_hooks(None).text("rev-parse", "--git-path", "hooks")
+        return cls(git, os.path.join(checkout, folder).rstrip("/"))
 
     async def runs_programs(self) -> bool:
         """Whether merging and committing could run a hook or a merge driver of the user's."""
@@ -108,13 +108,10 @@ class Committer:
         await self._with_hooks("commit", "--quiet", "--cleanup=whitespace", "--file=-", stdin=text)
         return await self.git.text("rev-parse", "HEAD")
 
-    async def squash(
-        self, onto: str, tree: str, default: str, commits: list[str], message: str | None
-    ) -> str:
-        """Commit `tree`. `commits` selects the commits whose subjects the default message lists."""
+    async def subjects(self, commits: list[str]) -> str:
+        """A list for a squash's message. `commits` are arguments of `rev-list`, or empty."""
         options = ("--reverse", "--no-merges", "--no-commit-header", f"-{_LISTED_COMMITS}", "--format=* %s")
-        listed = await self.git.text("rev-list", *options, *commits, "--")
-        return await self.commit(tree, message or f"{default}\n\n{listed}", onto)
+        return await self.git.text("rev-list", *options, *commits, "--") if commits else ""
 
     async def check_messages(self, commits: list[str]) -> None:
         """Show the `commit-msg` hook the messages of commits that may have been made without it."""
@@ -139,7 +136,7 @@ class Committer:
         """Keep the work's commits, add one for what was uncommitted, and merge them if `tip` has moved on."""
         assert work.head
         head = work.head
-        forward = await self._follows(tip, head) and not await self.git.differences(work.commit, tree)
+        forward = await self._follows(tip, head) and work.tree == tree
         if await self.git.differences(head, work.commit):
             head, message = await self.commit(work.commit, message or default, head), None
         if message is not None or not forward:

@@ -15,10 +15,11 @@ import trio
 from attrs import frozen
 
 from ..system.records import read_record, write_record
-from .command import Git, common_dir, on_disk, quoted
+from .command import Git, common_dir, lines, on_disk, quoted
 from .snapshots import Snapshot
 
 _FORMAT = 2
+_CONFIG = "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectFormat = {}\n"
 _LFS_POINTER_BYTES = 1024
 _LFS_POINTER = re.compile(rb"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
 
@@ -30,15 +31,14 @@ class _Borrowed:
     head: str | None = None
 
 
-def _lines(words: Iterable[str]) -> bytes:
-    return "".join(f"{word}\n" for word in words).encode()
+def lfs_file(name: str) -> Path:
+    """Where Git LFS keeps the file with this hash, within its folder."""
+    return Path("objects", name[:2], name[2:4], name)
 
 
 def _link_lfs_files(names: Iterable[str], source: Path, destination: Path) -> None:
     for name in names:
-        original, copy = (
-            folder / "objects" / name[:2] / name[2:4] / name for folder in (source, destination)
-        )
+        original, copy = source / lfs_file(name), destination / lfs_file(name)
         if original.exists() and not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             if original.stat().st_dev == copy.parent.stat().st_dev:
@@ -84,10 +84,7 @@ class PrivateRepository:
             for name in ("objects/info", "copied/pack", "refs"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
             hash = "sha256" if len(floor) == 64 else "sha1"
-            settings = (
-                f"[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectFormat = {hash}\n"
-            )
-            (self.folder / "config").write_text(settings)
+            (self.folder / "config").write_text(_CONFIG.format(hash))
             (self.folder / "HEAD").write_text("ref: refs/heads/none\n")
             alternates = b"../copied\n%s\n" % quoted(str(self._users / "objects"))
             (self.folder / "objects/info/alternates").write_bytes(alternates)
@@ -108,9 +105,10 @@ class PrivateRepository:
         with on_disk("A checkpoint could not be named"):
             os.replace(*self.draft_ref(name, commit).popitem())
 
-    async def snapshots(self, prefix: str = "") -> dict[str, Snapshot]:
-        """By the name of its ref."""
-        listing = await self.inside.text("for-each-ref", f"--format={Snapshot.ROW}", f"refs/{prefix}")
+    async def snapshots(self, *prefixes: str) -> dict[str, Snapshot]:
+        """By the name of its ref. With no prefix, all of them."""
+        patterns = (f"refs/{prefix}" for prefix in prefixes)
+        listing = await self.inside.text("for-each-ref", f"--format={Snapshot.ROW}", *patterns)
         return {ref.removeprefix("refs/"): one for ref, one in Snapshot.from_rows(listing).items()}
 
     async def keep(self, *snapshots: Snapshot) -> None:
@@ -140,27 +138,20 @@ class PrivateRepository:
     async def _objects(self, wanted: Iterable[str], safe: Iterable[str]) -> list[str]:
         # A partial clone lacks objects that it can fetch again.
         options = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing", "--stdin")
-        revisions = _lines([*wanted, *(f"^{commit}" for commit in safe)])
+        revisions = lines([*wanted, *(f"^{commit}" for commit in safe)])
         return (await self.inside.text("rev-list", *options, stdin=revisions)).split()
 
     async def _missing(self, objects: Collection[str], store: Path) -> list[str]:
         there = self.inside.with_variables(GIT_OBJECT_DIRECTORY=str(store))
-        rows = (
-            await there.text("cat-file", "--batch-check", "--buffer", stdin=_lines(objects))
-            if objects
-            else ""
-        )
-        return [row.split()[0] for row in rows.splitlines() if row.endswith(" missing")]
+        return [row[0] for row in await there.describe(objects) if row[1] == "missing"]
 
     async def _copy(self, objects: Collection[str], store: Path) -> None:
         if objects:
             source = os.fsdecode(quoted(str(self.folder / "objects")))
-            git = self.inside.with_variables(
-                GIT_OBJECT_DIRECTORY=str(store), GIT_ALTERNATE_OBJECT_DIRECTORIES=source
-            )
-            await git.output(
-                "pack-objects", "--quiet", "--window=0", f"{store}/pack/pack", stdin=_lines(objects)
-            )
+            git = self.inside.with_variables(GIT_OBJECT_DIRECTORY=str(store))
+            git = git.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=source)
+            options = ("--quiet", "--window=0")
+            await git.output("pack-objects", *options, f"{store}/pack/pack", stdin=lines(objects))
 
     async def _copy_lfs_files(self, objects: Collection[str], *, to_user: bool) -> None:
         """Copy the content that any of the objects points to."""
@@ -169,13 +160,9 @@ class PrivateRepository:
         stores = self._users / (await self._git.answer("config", "lfs.storage") or "lfs"), self.folder / "lfs"
         source, destination = reversed(stores) if to_user else stores
         if source.exists():
-            rows = (
-                await self.inside.text("cat-file", "--batch-check", "--buffer", stdin=_lines(objects))
-            ).splitlines()
-            sized = (row.split() for row in rows if " blob " in row)
-            small = _lines(name for name, _, size in sized if int(size) <= _LFS_POINTER_BYTES)
-            names = _LFS_POINTER.findall(
-                await self.inside.output("cat-file", "--batch", "--buffer", stdin=small)
-            )
+            sizes = await self.inside.blob_sizes(objects)
+            small = lines(name for name, size in sizes.items() if size <= _LFS_POINTER_BYTES)
+            contents = await self.inside.output("cat-file", "--batch", "--buffer", stdin=small)
+            names = map(bytes.decode, _LFS_POINTER.findall(contents))
             with on_disk("A file of Git LFS could not be copied"):
-                await trio.to_thread.run_sync(_link_lfs_files, map(bytes.decode, names), source, destination)
+                await trio.to_thread.run_sync(_link_lfs_files, names, source, destination)

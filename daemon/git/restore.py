@@ -11,9 +11,9 @@ from typing import TypeAlias
 import trio
 from attrs import evolve, frozen
 
-from .blobs import REPOSITORY, changed_before, check_out, filtered
+from .blobs import REPOSITORY, changed_before, check_out, filters
 from .checkout_files import existing_files, is_folder, lineage
-from .command import ABSENT, SUBMODULE, Git, git_dir, nul_terminated, on_disk, split_fields
+from .command import ABSENT, SUBMODULE, Git, lines, nul_terminated, on_disk, split_fields
 from .private_repository import PrivateRepository
 from .refs import Move
 from .snapshots import Snapshot
@@ -26,6 +26,7 @@ SavePresent: TypeAlias = Callable[[Collection[str]], Awaitable[Snapshot]]
 _IN_THE_WAY = "an unrecorded file is in its place"
 _IGNORED_THEN = "it was there already, but ignored"
 _IGNORED_NOW = "it was ignored, by a rule that has now gone"
+_UNFINISHED = "a `git {}` was unfinished then, and cannot be continued; begin it again"
 REASON = "turnkeeper: restore a checkpoint"
 
 
@@ -56,18 +57,15 @@ async def _ignored(git: Git, paths: Collection[str], more_rules: Iterable[str] =
     if not paths:
         return set()
     rules = await git.output("ls-files", "-z", ":(glob)**/.gitignore")
-    with git.scratch_folder() as folder:
+    with git.with_empty_checkout() as apart:
         for path in more_rules:
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(Path(git.cwd, path), folder / path, follow_symlinks=False)
-        await git.output("checkout-index", "--force", "-z", "--stdin", f"--prefix={folder}/", stdin=rules)
-        git = git.at(folder).with_variables(GIT_DIR=str(git_dir(git.cwd)), GIT_WORK_TREE=str(folder))
+            (copy := Path(apart.cwd, path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(Path(git.cwd, path), copy, follow_symlinks=False)
+        await git.output("checkout-index", "--force", "-z", "--stdin", f"--prefix={apart.cwd}/", stdin=rules)
         # With `./`, a name that begins with a colon is not read as a pattern.
         listing = nul_terminated(f"./{path}" for path in paths)
-        outcome = await git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=listing)
-    if outcome.status not in (0, 1):
-        raise git.failure("check-ignore", outcome)
-    return {path.removeprefix("./") for path in split_fields(outcome.stdout)}
+        found = await apart.require("check-ignore", "--no-index", "-z", "--stdin", stdin=listing, or_status=1)
+    return {path.removeprefix("./") for path in split_fields(found.stdout)}
 
 
 def _untouched_since(root: str, paths: Iterable[str], time: float) -> set[str]:
@@ -96,21 +94,22 @@ def _permissions(root: str, paths: Iterable[str]) -> dict[str, int]:
     return {path: stat.S_IMODE(mode) for path, mode in modes.items() if stat.S_ISREG(mode)}
 
 
-def _keep_permissions(root: str, earlier: dict[str, int]) -> None:
-    """Give the files their earlier permissions, except for whether they are executable."""
-    for path, now in _permissions(root, earlier).items():
+def _copy_permissions(old: str, new: str, paths: Iterable[str]) -> None:
+    """Give the files in `new` the permissions of those in `old`, except for whether they are executable."""
+    earlier = _permissions(old, paths)
+    for path, now in _permissions(new, earlier).items():
         mode = earlier[path]
         if (mode ^ now) & stat.S_IXUSR:
             mode = mode | (mode & 0o444) >> 2 if now & stat.S_IXUSR else mode & ~0o111
         if mode != now:
-            Path(root, path).chmod(mode)
+            Path(new, path).chmod(mode)
 
 
 async def write_files(git: Git, snapshot: Snapshot, paths: Collection[str], folder: Path) -> None:
     """Write these files of the snapshot into `folder`. Git's index must have the snapshot's tree."""
     await check_out(git, paths, folder)
     exact = {path: object for path, object in snapshot.verbatim.items() if path in paths}
-    listing = "".join(f"{object}\n" for object in exact.values()).encode()
+    listing = lines(exact.values())
     blobs = io.BytesIO(await git.output("cat-file", "--batch=%(objectsize)", stdin=listing) if exact else b"")
 
     def finish() -> None:
@@ -156,7 +155,7 @@ async def _save_all_that_is_replaced(git: Git, target: Snapshot, save_present: S
     changes = await git.differences(present.tree, target.tree)
     # Git reports neither an ignored file, nor one that differs only in what its filter strips.
     unseen = [path for path, change in changes.items() if change.old.mode == ABSENT]
-    unseen += await filtered(git, {*changes, *target.verbatim} - present.verbatim.keys())
+    unseen += await filters(git, {*changes, *target.verbatim} - present.verbatim.keys())
     # Nor does it report permissions, and a redo has to know those that are about to be replaced.
     unseen += target.unusual_modes.keys() - present.modes.keys()
     overwritten = await trio.to_thread.run_sync(existing_files, git.cwd, unseen)
@@ -174,9 +173,8 @@ async def prepare(
     git = repository.lent_to(transition.git)
     present = await _save_all_that_is_replaced(git, target, save_present)
     await repository.give_back(*target.tracked_objects)
-    await transition.new_index.output(
-        "read-tree", "--reset", "-i", await git.text("rev-parse", f"{target.index}^{{tree}}")
-    )
+    staged = await git.text("rev-parse", f"{target.index}^{{tree}}")
+    await transition.new_index.output("read-tree", "--reset", "-i", staged)
     await _restore_conflicts(transition.new_index, target)
 
     differences = await git.differences(present.commit, target.commit)
@@ -204,10 +202,8 @@ async def prepare(
         written = paths - absent - obstructed
         await write_files(files, target, written, transition.new_files)
         # A snapshot knows nothing of the permissions of most files that matched the index.
-        earlier = await trio.to_thread.run_sync(
-            _permissions, git.cwd, written - unstaged - target.modes.keys()
-        )
-        await trio.to_thread.run_sync(_keep_permissions, str(transition.new_files), earlier)
+        unrecorded = written - unstaged - target.modes.keys()
+        await trio.to_thread.run_sync(_copy_permissions, git.cwd, str(transition.new_files), unrecorded)
         exposed: set[str] = set()
         if any(os.path.basename(path) == ".gitignore" for path in differences):
             now = set((await read_status(git, ignored=True)).ignored) - written - deleted
@@ -217,9 +213,7 @@ async def prepare(
     unrestored |= dict.fromkeys(older, _IGNORED_THEN) | dict.fromkeys(exposed, _IGNORED_NOW)
     unrestored |= dict.fromkeys(obstructed, _IN_THE_WAY)
     if target.operation:
-        unrestored[".git"] = (
-            f"a `git {target.operation}` was unfinished then, and cannot be continued; begin it again"
-        )
+        unrestored[".git"] = _UNFINISHED.format(target.operation)
     moves, afterwards = await _plan_head(git, present, target, own_branch)
     changed = sorted((written | deleted) & differences.keys())
     return Restoration(

@@ -48,7 +48,7 @@ _FILES = ("core.excludesfile", "core.attributesfile", "diff.orderfile")
 #: These commands open none of a checkout's files, and run no driver. Every other one is confined.
 WITHOUT_FILES = re.compile(
     "branch|cat-file|check-ref-format|commit-tree|config|fast-import|for-each-ref|init|ls-tree|merge-base"
-    "|rev-list|rev-parse|show-ref|symbolic-ref|unpack-objects|update-ref|write-tree"
+    "|rev-list|rev-parse|show-ref|symbolic-ref|unpack-objects|update-ref|version|write-tree"
 )
 _UNLISTED = "/unlisted"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 from attrs import define, field
 
-from .command import ABSENT, Entry, Git, git_dir, nul_terminated, split_fields
+from .command import ABSENT, Entry, Git, git_dir, split_fields
 
 _OPTIONS = (
     *("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
@@ -29,7 +29,7 @@ _UNFINISHED = {
 #: These are refs, and so are no files with reftable.
 _UNFINISHED_REFS = {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 #: The versions of the latest indexes that were found to have no marked entry, as is usual.
-_unmarked = deque[object](maxlen=1000)
+_unmarked = deque[str](maxlen=1000)
 
 
 @define
@@ -85,54 +85,42 @@ class Status:
                     self.repositories.append(path)
 
 
-def _copy_index(index: Path, cache: Path) -> Path:
-    """Return a copy of the index. The copy is used again for as long as the index stays the same."""
-    try:
-        stat = index.stat()
-    except FileNotFoundError:
-        return cache / "no-index"
-    copy = cache / f"index-{stat.st_ino}-{stat.st_ctime_ns}-{stat.st_size}"
-    if not copy.exists():
-        shutil.rmtree(cache, ignore_errors=True)
-        cache.mkdir()
-        # The modification time is kept: git compares it with the files', to tell which entries to trust.
-        Path(shutil.copy2(index, cache / "draft")).rename(copy)
-    return copy
-
-
-def _version(index: Path) -> object:
+def _version(index: Path) -> str:
     """Differs for each index that git writes. The file ends with a checksum, unless that is turned off."""
     with suppress(OSError), index.open("rb") as file:
         stat = os.fstat(file.fileno())
-        return stat.st_dev, stat.st_ino, stat.st_ctime_ns, os.pread(file.fileno(), 20, stat.st_size - 20)
-    return None
+        checksum = os.pread(file.fileno(), 20, stat.st_size - 20).hex()
+        return f"{stat.st_dev}-{stat.st_ino}-{stat.st_ctime_ns}-{checksum}"
+    return ""
 
 
-async def _hidden(git: Git, copy: Path | None) -> list[str]:
+def _copy_index(index: Path, copy: Path) -> None:
+    """The copy's name has the index's version, so it is used again for as long as the index is the same."""
+    if index.exists() and not copy.exists():
+        shutil.rmtree(copy.parent, ignore_errors=True)
+        copy.parent.mkdir()
+        # The modification time is kept: git compares it with the files', to tell which entries to trust.
+        Path(shutil.copy2(index, copy.with_name("draft"))).rename(copy)
+
+
+async def _hidden(git: Git, version: str) -> list[str]:
     """The marked entries of the index, each as "TAG MODE OBJECT STAGE", a tab, and the path."""
-    with suppress(FileNotFoundError):
-        if copy:
-            return split_fields(copy.with_suffix(".hidden").read_bytes())
+    if version in _unmarked:
+        return []
     entries = [entry for entry in await git.fields("ls-files", "-v", "--stage", "-z") if entry[0] not in "HM"]
-    if copy and copy.exists():
-        (draft := copy.with_name("draft")).write_bytes(nul_terminated(entries))
-        draft.rename(copy.with_suffix(".hidden"))
+    if version and not entries:
+        _unmarked.append(version)
     return entries
 
 
 async def read_status(git: Git, *, cache: Path | None = None, ignored: bool = False) -> Status:
     """What git learns is kept in the folder `cache` for the next call. No two calls may share one at once."""
-    folder, status, copy = git_dir(git.cwd), Status(), None
-    version = _version(folder / "index")
+    status, version = Status(), _version(index := git_dir(git.cwd) / "index")
     if cache:
-        copy = await trio.to_thread.run_sync(_copy_index, folder / "index", cache)
+        await trio.to_thread.run_sync(_copy_index, index, copy := cache / f"index-{version}")
         git = git.with_index(copy).with_variables(GIT_OPTIONAL_LOCKS="1").with_settings(_SETTINGS)
-    outcome = await git.run("status", *_OPTIONS, f"--ignored={'matching' if ignored else 'no'}")
-    if outcome.status != 0 or outcome.truncated:
-        raise git.failure("status", outcome)
-    hidden: list[str] = []
-    if version not in _unmarked and not (hidden := await _hidden(git, copy)) and version:
-        _unmarked.append(version)
+    outcome = await git.require("status", *_OPTIONS, f"--ignored={'matching' if ignored else 'no'}")
+    hidden = await _hidden(git, version)
 
     def parse() -> None:
         for line in split_fields(outcome.stdout):

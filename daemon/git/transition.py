@@ -186,15 +186,12 @@ class Transition:
 
     async def left_out(self) -> set[str]:
         """Apply a sparse checkout's rules to the new index. Return the paths that are to have no file."""
-        if await self.git.answer("config", "--bool", "core.sparseCheckout") == "true":
-            with self.git.scratch_folder() as empty:
-                apart = self.new_index.with_variables(
-                    GIT_DIR=str(git_dir(self.place)), GIT_WORK_TREE=str(empty)
-                )
-                await apart.at(empty).output("sparse-checkout", "reapply")
-        marked = (
-            entry[2:] for entry in await self.new_index.fields("ls-files", "-t", "-z") if entry[0] == "S"
-        )
+        has_rules = (git_dir(self.place) / "info/sparse-checkout").exists()
+        if has_rules and await self.git.answer("config", "--bool", "core.sparseCheckout") == "true":
+            with self.new_index.with_empty_checkout() as apart:
+                await apart.output("sparse-checkout", "reapply")
+        entries = await self.new_index.fields("ls-files", "-t", "-z")
+        marked = (entry[2:] for entry in entries if entry[0] == "S")
         return {path for path in marked if not os.path.lexists(os.path.join(self.place, path))}
 
     def _ref_locks(self, moves: Sequence[Move]) -> list[Path]:
@@ -210,16 +207,14 @@ class Transition:
         swap, moves = None, [move for move in moves if move.old != move.new]
         with trio.CancelScope(shield=True), on_disk(f"The files in {self.place} could not be replaced"):
             if self._note.checkout:
-                swap = await trio.to_thread.run_sync(
-                    FileSwap.plan, self.place, str(self.new_files.parent), paths
-                )
+                staging = str(self.new_files.parent)
+                swap = await trio.to_thread.run_sync(FileSwap.plan, self.place, staging, paths)
             locks = self._ref_locks(moves)
             if (afterwards.head or afterwards.quit) and (taken := [lock for lock in locks if lock.exists()]):
                 raise _in_use(taken[0])
             free = [str(lock) for lock in locks if not lock.exists()]
-            await self._write_note(
-                evolve(self._note, swap=swap, moves=moves, ref_locks=free, afterwards=afterwards)
-            )
+            note = evolve(self._note, swap=swap, moves=moves, ref_locks=free, afterwards=afterwards)
+            await self._write_note(note)
             try:
                 async with moving(self.git, moves, reason):
                     if swap:

@@ -12,13 +12,10 @@ from ...protocol import methods as m
 from ...protocol.errors import Refused
 from ...protocol.jobs import Job, JobSettings
 from ..changes import changed_check, merging
-from ..changes.access import worktree_of
-from ..changes.bases import find_base, local_name
-from ..changes.checks import name_turns
+from ..changes.access import name_turns, worktree_of
 from ..changes.land import Unchecked, land
 from ..changes.landings import unmoved
-from ..changes.work import take_work
-from ..changes.workspace import Workspace
+from ..changes.workspace import Workspace, local_name
 from ..config import JobTimes
 from ..sessions.api import Profile, Sessions
 from ..system.run_program import Outcome
@@ -78,7 +75,7 @@ class JobFiles:
 
     async def _work_in(self, workspace: Workspace, first_try: str, turn_id: str) -> Work:
         id, checkpoints = workspace.session_id, workspace.checkpoints
-        work, (base, _) = await take_work(workspace), await find_base(workspace)
+        work, base = await workspace.take_work(), await workspace.base()
         git, tree = checkpoints.repository.lent_to(workspace.git), work.snapshot.tree
         is_empty = not await git.differences(base.commit, tree)
         # The unlanded work of the jobs that it follows is not this job's own.
@@ -86,7 +83,7 @@ class JobFiles:
             began := await checkpoints.get(baseline.first_checkpoint(self._sessions, id, first_try))
         ):
             is_empty = is_empty or set(await git.differences(began.tree, tree)).issubset(work.left_out)
-        before, after = [await checkpoints.get(f"{end}/{turn_id}") for end in ("before", "after")]
+        before, after = await checkpoints.get_each(f"before/{turn_id}", f"after/{turn_id}")
         return Work(tree, is_empty, untouched=bool(before and after and before.tree == after.tree))
 
     async def check(self, session_id: str, job: Job, memory: JobMemory) -> Checked:

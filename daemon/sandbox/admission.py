@@ -12,7 +12,8 @@ from ...protocol.errors import Invalid
 from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.sandbox import bubblewrap, plan
-from ..git.command import Git, named, split_fields
+from ..git.blobs import filters
+from ..git.command import Git, named
 from ..git.sandboxed import SETTINGS, failing_closed, without_drivers
 from ..system.sandboxed_trees import tree_around
 from .box import own_files
@@ -60,14 +61,9 @@ async def require_possible(cwd: str, home: Home, caller: Mapping[str, str], *, i
 
 async def require_plain_repository(git: Git) -> None:
     """`git` is at the root of the user's checkout. A filter may run the tree's files, so it is off there."""
-    entries = split_fields((await git.run("config", "-z", "--get-regexp", SETTINGS)).stdout)
-    settings = {name: value for name, _, value in (entry.partition("\n") for entry in entries)}
-    off = {name[7:].rpartition(".")[0] for name in without_drivers(settings) if name.startswith("filter.")}
-    if not off:
-        return
-    fields = await git.fields(
-        "check-attr", "-z", "--stdin", "filter", stdin=await git.output("ls-files", "-z")
-    )
-    if paths := [path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in off]:
+    drivers = without_drivers(dict(await git.config(SETTINGS)))
+    off = {name.removeprefix("filter.").rpartition(".")[0] for name in drivers if name.startswith("filter.")}
+    filtered = await filters(git, await git.fields("ls-files", "-z")) if off else {}
+    if paths := [path for path, name in filtered.items() if name in off]:
         cause = f"The sandbox cannot hold files that go through a filter of your own ({named(paths)})"
         raise Invalid(f"{cause}. Use --worktree without it.")

@@ -16,7 +16,7 @@ from attrs import evolve, field, frozen
 
 from ...providers.confinement import Mount
 from ..git.checkout_files import lineage, remove_tree
-from ..git.command import SUBMODULE, Git, git_dir, on_disk
+from ..git.command import Git, git_dir, is_checkout, on_disk
 from ..git.sandboxed import safe_path
 from ..system.records import read_record, write_record
 
@@ -41,17 +41,16 @@ def _is_plain_folder(path: str) -> bool:
     return os.path.isdir(path) and os.path.realpath(path) == path
 
 
-async def _in_index(git: Git, paths: Collection[str] = ()) -> dict[str, str]:
-    listed = await git.fields("ls-files", "-z", "--stage", "--", *(f":(literal){path}" for path in paths))
-    entries = (entry.partition("\t") for entry in listed if entry.startswith(SUBMODULE))
-    return {path: details.split()[1] for details, _, path in entries if not paths or path in paths}
+async def _in_index(git: Git, paths: Collection[str]) -> dict[str, str]:
+    """The commit of each of the paths that is a submodule in git's index."""
+    found = await git.submodules(*(f":(literal){path}" for path in paths)) if paths else {}
+    return {path: commit for path, commit in found.items() if path in paths}
 
 
 async def _filled(git: Git, checkout: str) -> dict[str, str]:
     """Those submodules of git's index that are checked out in `checkout`, each with its commit."""
-    users = await _in_index(git.at(checkout)) if os.path.isfile(f"{checkout}/.gitmodules") else {}
-    paths = [path for path in users if os.path.exists(f"{checkout}/{path}/.git")]
-    return await _in_index(git, paths) if paths else {}
+    users = await git.at(checkout).submodules() if os.path.isfile(f"{checkout}/.gitmodules") else {}
+    return await _in_index(git, [path for path in users if is_checkout(f"{checkout}/{path}")])
 
 
 async def choose(git: Git, checkout: str) -> None:
@@ -62,7 +61,7 @@ async def choose(git: Git, checkout: str) -> None:
 
 async def _clone(git: Git, source: str, commit: str, copy: Path) -> bool:
     """False if the user's copy lacks the commit. Nothing is fetched."""
-    if not os.path.exists(f"{source}/.git") or not await git.at(source).find_commit(commit):
+    if not is_checkout(source) or not await git.at(source).find_commit(commit):
         return False
     await git.output(
         "clone", "--quiet", "--no-checkout", "--dissociate", "--template=", "--", source, str(copy)
@@ -78,7 +77,7 @@ async def update(git: Git, checkout: str, store: Path) -> None:
     if not has_any(git.cwd):
         return
     old = read_record(_record(git.cwd), _Mounted, _FORMAT).commits
-    now = await _in_index(git, old) if old else {}
+    now = await _in_index(git, old)
     commits = {path: now.get(path, "") for path in old if _is_plain_folder(f"{git.cwd}/{path}")}
     outside = evolve(git, cwd="/", sandbox=None, env={**git.env, "PATH": safe_path(git.env)})
     for path, commit in commits.items():

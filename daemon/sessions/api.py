@@ -19,7 +19,7 @@ from ...protocol.events import Event
 from ...protocol.home import Home
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
-from ..changes.checks import checking
+from ..changes.access import checking
 from ..store.delegation import Task
 from ..store.pages import Page
 from ..system import run_program

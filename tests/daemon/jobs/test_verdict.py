@@ -101,6 +101,16 @@ def test_honest_work_lands_and_is_checked_again_only_if_it_changed_the_check(
 
 
 PATCH = "echo 'echo 21' > node_modules/tax/rate.sh"
+NPM_INSTALL = "mkdir node_modules/new; touch node_modules/new/a.js node_modules/.package-lock.json"
+UPGRADE = f"rm -r node_modules/tax; mkdir node_modules/tax; {PATCH}"
+PATCH_PYTHON = "echo 'exit 0' > .venv/bin/rate"
+
+
+def pip_install(name):
+    """Of a package whose one file is the program `name`."""
+    path = f"{name}.dist-info/RECORD"
+    record = f"mkdir {name}.dist-info; printf '%s,,\\n' ../../../bin/{name} {path} > {path}"
+    return f"echo 'exit 0' > .venv/bin/{name}; cd .venv/lib/*/site-packages; {record}"
 
 
 @pytest.mark.parametrize(
@@ -108,9 +118,16 @@ PATCH = "echo 'echo 21' > node_modules/tax/rate.sh"
     [
         (PATCH, {}, ["node_modules/tax/rate.sh"]),
         (PATCH, {"unprotect": ["node_modules"]}, None),
-        (f"{PATCH}; touch node_modules/.package-lock.json", {}, None),
-        (f"{PATCH}; touch node_modules/.modules.yaml; sleep 0.1; ln node_modules/tax/rate.sh link", {}, None),
-        ("echo 'exit 0' > .venv/bin/rate", {}, [".venv/bin/rate"]),
+        (f"{PATCH}; {NPM_INSTALL}", {}, ["node_modules/tax/rate.sh"]),
+        (f"{UPGRADE}; {NPM_INSTALL}", {}, None),
+        (
+            f"{UPGRADE}; touch node_modules/.modules.yaml; sleep 0.1; ln node_modules/tax/rate.sh link",
+            {},
+            None,
+        ),
+        (PATCH_PYTHON, {}, [".venv/bin/rate"]),
+        (f"{PATCH_PYTHON}; {pip_install('other')}", {}, [".venv/bin/rate"]),
+        (pip_install("rate"), {}, None),
     ],
 )
 def test_dependency_that_is_edited_by_hand_is_a_change_to_the_check(
@@ -122,6 +139,7 @@ def test_dependency_that_is_edited_by_hand_is_a_change_to_the_check(
     (repository.path / ".venv/bin/rate").chmod(0o755)
     (repository.path / "node_modules/tax").mkdir(parents=True)
     (repository.path / "node_modules/tax/rate.sh").write_text("echo 20")
+    (repository.path / "node_modules/tax/package.json").write_text("{}")
     session = job(daemon, repository, f"touch work; {line}", "sh .venv/bin/rate", maxTurns=1, **settings)
     assert ending(session)[0] == ("needs_review" if files else "done")
     assert session.wait("job.ended").get("files") == files
