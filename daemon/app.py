@@ -89,7 +89,7 @@ def _allow_descriptors() -> None:
 
 def assemble(home: Home, settings: config.Config, supervisor: Supervisor, access: Access) -> DaemonControl:
     """Build the services. They read the settings through the control, so that a reload reaches them."""
-    sessions = Sessions(supervisor, home)
+    sessions = Sessions(supervisor)
     jobs = Jobs(sessions, lambda: control.settings.jobs, SleepInhibitor(supervisor.resources.trees))
     search = Search(sessions, home)
     control: DaemonControl = DaemonControl(
@@ -137,7 +137,7 @@ async def _run(
                 settings.providers,
                 supervision,
                 counters,
-                home.sessions,
+                home,
                 ProcessSlots(supervision.max_processes),
                 settings.unattended,
                 console=f"http{access.url.removeprefix('ws')}",

@@ -16,7 +16,6 @@ from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Busy, Problem, Refused
 from ...protocol.events import Event
-from ...protocol.home import Home
 from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ..changes.access import checking
@@ -60,15 +59,15 @@ __all__ = [
 
 
 class Sessions:
-    def __init__(self, supervisor: Supervisor, home: Home) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._resources = supervisor.resources
         self._journal = journal = supervisor.resources.journal
-        self._creator = Creator(supervisor, home.worktrees)
+        self._creator = Creator(supervisor)
         self.describe = Describer(supervisor)
         self.environments = Environments(supervisor)
         self.events = History(journal)
-        self.rules = Rules(supervisor, home)
+        self.rules = Rules(supervisor)
         self.workspaces, self.removals = supervisor.workspaces, supervisor.removals
         self.delegation, self.job_history = journal.delegation, journal.job_history
         # The look-ups that nearly every caller needs.
@@ -130,7 +129,7 @@ class Sessions:
 
     async def use_mcp_servers(self, session_id: str, offered: list[JsonObject]) -> None:
         """Replace the session's MCP servers, if any is usable. An idle agent is suspended, to get them."""
-        profile, folder = self._supervisor.state(session_id).profile, self._resources.folders / session_id
+        profile, folder = self._supervisor.state(session_id).profile, self._resources.folder_of(session_id)
         # A server that the agent cannot use would keep it from ever starting again.
         servers = [server for server in offered if server.get("type") in (None, *profile.mcp_transports)]
         with suppress(Refused):

@@ -122,13 +122,12 @@ def _inherit_sandbox(draft: _Draft, source: Profile) -> None:
 
 
 class Creator:
-    def __init__(self, supervisor: Supervisor, worktree_folder: Path) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._resources = supervisor.resources
         self._workspaces = supervisor.workspaces
         self._worktrees = supervisor.workspaces.worktrees
         self._removals = supervisor.removals
-        self._worktree_folder = worktree_folder
         #: The creations under way that have a key, each with its fingerprint and the scope that ends it.
         self._keyed: dict[str, tuple[str, Pending, trio.CancelScope]] = {}
         #: Held by an import from its check that no session has the conversation until it is stored.
@@ -258,7 +257,7 @@ class Creator:
             delegate=old.delegate and old.parent_id is None,
             files=old.files if request.at is None else [],
         )
-        servers = files.load_mcp_servers(self._resources.folders / old.id) if old.has_mcp_servers else []
+        servers = files.load_mcp_servers(self._resources.folder_of(old.id)) if old.has_mcp_servers else []
         fork = ForkPoint.find(self._resources.journal, original, request)
         fork_at = fork.bookmark if profile.provider == old.provider else None
         state = State(
@@ -352,7 +351,7 @@ class Creator:
 
         profile = draft.state.profile
         if draft.worktree:
-            place = self._resources.unattended.worktrees.folder or self._worktree_folder
+            place = self._resources.unattended.worktrees.folder or self._resources.home.worktrees
             variables = environment.resolve(self._resources, draft.environment).variables()
             git, wanted = await self._workspaces.git_at(profile.cwd, variables), draft.worktree
             async with self._worktrees.lock:
@@ -376,7 +375,7 @@ class Creator:
     async def _open(self, draft: _Draft) -> None:
         profile = draft.state.profile
         if draft.mcp_servers:
-            await files.store_mcp_servers(self._resources.folders / profile.id, draft.mcp_servers)
+            await files.store_mcp_servers(self._resources.folder_of(profile.id), draft.mcp_servers)
         if profile.has_environment:
             await environment.store(self._resources, profile.id, draft.environment)
         draft.prologue = [*draft.prologue, *environment.warnings(self._resources)]

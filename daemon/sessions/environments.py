@@ -100,6 +100,6 @@ class Environments:
         env = self._supervisor.callers_environment(profile.id).variables()
         argv = request.argv or [env.get("SHELL") or shutil.which("bash") or "/bin/sh"]
         command = await environment.in_session(self._resources, profile, Command(tuple(argv), env))
-        path = self._resources.folders / profile.id / f"command-{secrets.token_hex(6)}.json"
+        path = self._resources.folder_of(profile.id) / f"command-{secrets.token_hex(6)}.json"
         await environment.write_private(path, {**to_json(command), "cwd": profile.cwd})
         return {"file": str(path)}

@@ -10,7 +10,6 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Invalid, NotFound, StorageError
-from ...protocol.home import Home
 from ...protocol.text import JsonObject, clip
 from ...providers.model.provider import PRESETS
 from ...providers.registry import no_such_provider
@@ -36,10 +35,10 @@ async def _resolving(function: Callable[[], T]) -> T:
 
 
 class Rules:
-    def __init__(self, supervisor: Supervisor, home: Home) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._resources = supervisor.resources
-        self._home = home
+        self._home = supervisor.resources.home
         self._saving = trio.Lock()
 
     async def test(self, request: m.RuleTest) -> Verdict:

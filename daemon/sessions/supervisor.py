@@ -149,7 +149,7 @@ class Supervisor:
     async def _purge(self, session_id: str) -> None:
         refusal = None
         try:
-            await files.remove(self.resources.folders / session_id)
+            await files.remove(self.resources.folder_of(session_id))
             await self.resources.journal.purge(session_id)
         except Exception as exc:
             cause = self._log_failure(session_id, exc)

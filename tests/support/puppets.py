@@ -6,7 +6,6 @@ With no threads and no real I/O, Trio's mock clock makes every deadline exact.
 import json
 from collections import Counter
 from contextlib import asynccontextmanager, closing
-from pathlib import Path
 
 import pytest
 import trio
@@ -143,9 +142,9 @@ class Stage:
         with self._life:
             async with open_holders(self.launcher, self, lease, counters) as holders:
                 shared = self.journal, self, holders, self.launcher.providers, settings, counters
-                resources = Resources(*shared, Path(self.cwd), slots, self.unattended)
+                resources = Resources(*shared, Home.at(self.cwd), slots, self.unattended)
                 async with open_supervisor(resources) as self.supervisor:
-                    self.sessions = Sessions(self.supervisor, Home.at(self.cwd))
+                    self.sessions = Sessions(self.supervisor)
                     task_status.started()
                     await trio.sleep_forever()
         self._gone.set()

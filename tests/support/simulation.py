@@ -124,7 +124,7 @@ class InMemoryDaemon:
             async with open_holders(self.launcher, self.phantoms, lease, counters) as holders:
                 shared = journal, self.phantoms, holders, settings.providers, settings.supervision, counters
                 slots = ProcessSlots(settings.supervision.max_processes)
-                await self._serve(Resources(*shared, self.home.sessions, slots), task_status)
+                await self._serve(Resources(*shared, self.home, slots), task_status)
             if not self.control.keeps_agents:
                 await self.launcher.sweep()
         self.gone.set()

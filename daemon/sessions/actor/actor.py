@@ -102,7 +102,7 @@ class Actor:
         self._notifier = notifier
         self._checkpointer = checkpointer
         self._nursery = nursery
-        self._folder = resources.folders / self._id
+        self._folder = resources.folder_of(self._id)
         #: The provider of the latest process, and the scope of the task that starts it and relays reports.
         self._provider: Provider | None = resources.providers.get(state.profile.provider)
         self._relay_scope = trio.CancelScope()

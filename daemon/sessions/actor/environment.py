@@ -21,7 +21,7 @@ from ...changes.tree_command import in_tree
 from ...git.command import Git
 from ...policy.opencode import with_asking_mode
 from ...sandbox.box import Box
-from ...system.environment_file import EnvironmentFile, read_environment_file
+from ...system.environment_file import read_environment_file
 from ...system.home_files import write_atomically
 from ...system.ports import PORT_VARIABLE
 from ..core.state import Profile
@@ -61,7 +61,7 @@ def updated(
 
 
 async def store(resources: Resources, session_id: str, stored: StoredEnvironment) -> None:
-    await write_private(resources.folders / session_id / _FILE, to_json(stored))
+    await write_private(resources.folder_of(session_id) / _FILE, to_json(stored))
 
 
 async def write_private(path: Path, fields: JsonObject) -> None:
@@ -84,7 +84,7 @@ def load(resources: Resources, profile: Profile) -> StoredEnvironment:
     if not profile.has_environment:
         return StoredEnvironment()
     try:
-        fields = loads((resources.folders / profile.id / _FILE).read_text("utf-8"))
+        fields = loads((resources.folder_of(profile.id) / _FILE).read_text("utf-8"))
         if fields["format"] <= _FORMAT:
             return from_json(fields, StoredEnvironment)
     except (OSError, ValueError, LookupError, TypeError, ExceptionGroup) as exc:
@@ -96,13 +96,9 @@ def load(resources: Resources, profile: Profile) -> StoredEnvironment:
     raise StorageError("A newer Turnkeeper stored this session's environment. Upgrade.")
 
 
-def _service_file(resources: Resources) -> EnvironmentFile:
-    return read_environment_file(resources.providers.folder / "environment")
-
-
 def warnings(resources: Resources) -> list[Notice]:
     """What a new session is told about the `environment` file."""
-    fault = _service_file(resources).fault
+    fault = read_environment_file(resources.home.environment).fault
     return [Notice("warning", "Some variables were not set", fault, "environment")] if fault else []
 
 
@@ -110,7 +106,7 @@ def resolve(resources: Resources, stored: StoredEnvironment) -> Environment:
     daemons = resources.providers.environment.base
     if stored.base is None:
         return Environment(daemons, {}, stored.pass_env, stored.overrides)
-    service = _service_file(resources).variables
+    service = read_environment_file(resources.home.environment).variables
     # The daemon's secret is no stand-in for one that the caller had, but that was not kept.
     fallback = {name: daemons[name] for name in daemons.keys() - stored.dropped}
     return Environment(service | stored.base, fallback, stored.pass_env, stored.overrides)

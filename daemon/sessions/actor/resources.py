@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from attrs import define, field
+from attrs import Factory, define, field
 
 from ....protocol.errors import Problem
 from ....protocol.home import Home
@@ -28,23 +28,17 @@ class Resources:
     providers: Registry
     supervision: Supervision
     counters: Counter[str]
-    #: Holds the private folder of each session that has one.
-    folders: Path
+    home: Home
     process_slots: ProcessSlots = field(factory=ProcessSlots)
     unattended: Unattended = field(factory=Unattended)
     #: Each session's latest process, for as long as the session is awake.
     agents: dict[str, RemoteAgent] = field(factory=dict)
     #: For each session whose actor has failed, and cannot even record that: the cause.
     unrecorded: dict[str, Problem] = field(factory=dict)
-    ports: Ports = field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        self.ports = Ports(self.folders.parent / "ports")
-
     #: The console's address.
-    console: str | None = field(default=None, kw_only=True)
+    console: str | None = None
+    ports: Ports = Factory(lambda self: Ports(self.home.state_folder / "ports"), takes_self=True)
 
-    @property
-    def home(self) -> Home:
-        """Only its state folder is right."""
-        return Home.at(self.folders.parent)
+    def folder_of(self, session_id: str) -> Path:
+        """The session's private folder, if it has one."""
+        return self.home.sessions / session_id

@@ -20,7 +20,6 @@ from turnkeeper.daemon.sessions.api import Sessions
 from turnkeeper.daemon.sessions.core.inputs import UseMcpServers
 from turnkeeper.daemon.store.queries import StorageFailed
 from turnkeeper.protocol import methods
-from turnkeeper.protocol.home import Home
 from turnkeeper.protocol.methods import SessionList
 
 pytestmark = on_mock_clock
@@ -318,7 +317,7 @@ async def test_a_new_session_whose_reply_is_lost_is_made_once(tmp_path):
         editor.cut_at('"sessionId"')
         id = editor.send("session/new", cwd=stage.cwd)
         await trio.sleep(1)
-        editor.control.sessions = Sessions(stage.supervisor, Home.at("/"))  # As after a restart.
+        editor.control.sessions = Sessions(stage.supervisor)  # As after a restart.
         await editor.rest()
         assert (editor.cuts, editor.sessions()) == (1, [editor.result(id)["sessionId"]])
 

@@ -1,0 +1,32 @@
+"""Without TURNKEEPER_HOME, the config has a folder of its own. It holds keys, and hooks that run outside."""
+
+import pytest
+
+from support.daemon import Daemon, refusal
+from support.sandboxes import Yard, shell
+
+
+@pytest.fixture(scope="module")
+def yard(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("user"), '[sandbox]\nread = ["~/.config"]')
+    del daemon.env["TURNKEEPER_HOME"]
+    (daemon.folder / ".config").mkdir()
+    daemon.home.rename(daemon.folder / ".config/turnkeeper")
+    daemon.home = daemon.folder / ".local/state/turnkeeper"
+    with daemon:
+        yield Yard(daemon)
+
+
+@pytest.mark.parametrize("folder", [".config", ".config/turnkeeper"])
+def test_no_sandbox_may_hold_the_config(yard, folder):
+    create = yard.daemon.connect().call
+    refused = refusal(
+        create, "session.create", provider="scripted", cwd=str(yard.home / folder), sandbox=True
+    )
+    assert "Turnkeeper's own files" in str(refused)
+
+
+def test_no_setting_shows_the_config_to_a_sandbox(yard):
+    keys = yard.put(".config/turnkeeper/environment", "SOME_KEY=secret\n")
+    other = yard.put(".config/tool/settings", "shown\n")
+    assert shell(yard.session(), f"cat {keys} {other} 2>/dev/null") == "shown"
