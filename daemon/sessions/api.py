@@ -25,7 +25,7 @@ from ..system import run_program
 from .actor import environment, files, quota
 from .actor.mailbox import Pending
 from .core import turns
-from .core.inputs import Authored, Expire, HandOver, NextTurn, RecordJob, UseMcpServers
+from .core.inputs import Authored, Expire, HandOver, NextTurn, RecordJob, UseSettings
 from .core.state import Profile, Running, State
 from .core.timeouts import can_be_suspended
 from .create import Admit, Creator, Imported, NewChild, checked_directory
@@ -76,10 +76,10 @@ class Sessions:
         # For `changes`, which cannot import these classes.
         self.environment, self.summary = self.environments.for_scratch_tree, self.events.summary
 
-    # Changing a session
-
     def has(self, session_id: str, kind: str, name: str) -> bool:
         return self._journal.has(session_id, kind, name)
+
+    # Changing a session
 
     async def create(
         self,
@@ -136,8 +136,8 @@ class Sessions:
             if profile.has_mcp_servers and files.load_mcp_servers(folder) == servers:
                 return
         if servers and not profile.archived:
-            await files.store_mcp_servers(folder, servers)
-            await self._supervisor.ask(session_id, UseMcpServers()).wait()
+            await files.store(folder / files.MCP_SERVERS, servers)
+            await self._supervisor.ask(session_id, UseSettings("has_mcp_servers")).wait()
 
     # Turns
 
@@ -215,11 +215,9 @@ class Sessions:
         return quota.known_limit(self._resources, self.state(session_id).profile, limit_retry)
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
-        """Run a shell line in the session's directory and environment. `complaint` ends its output."""
-        profile, env = (
-            self.state(session_id).profile,
-            self._supervisor.callers_environment(session_id).variables(),
-        )
+        """Run a shell line in the session's directory and environment."""
+        profile = self.state(session_id).profile
+        env = self._supervisor.callers_environment(session_id).variables()
         command = await environment.in_session(self._resources, profile, run_program.check_command(line, env))
         async with checking(self, session_id):
             return await run_program.run(self._resources.trees, command, profile.cwd, seconds)

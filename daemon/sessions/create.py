@@ -306,10 +306,8 @@ class Creator:
 
     async def _admit(self, draft: _Draft) -> None:
         """Refuse a sandbox that could not hold."""
-        profile, variables = (
-            draft.state.profile,
-            environment.resolve(self._resources, draft.environment).variables(),
-        )
+        profile = draft.state.profile
+        variables = environment.resolve(self._resources, draft.environment).variables()
         in_worktree = bool(draft.worktree or profile.worktree)
         await admission.require_possible(
             profile.cwd, self._resources.home, variables, in_worktree=in_worktree
@@ -375,7 +373,7 @@ class Creator:
     async def _open(self, draft: _Draft) -> None:
         profile = draft.state.profile
         if draft.mcp_servers:
-            await files.store_mcp_servers(self._resources.folder_of(profile.id), draft.mcp_servers)
+            await files.store(self._resources.folder_of(profile.id) / files.MCP_SERVERS, draft.mcp_servers)
         if profile.has_environment:
             await environment.store(self._resources, profile.id, draft.environment)
         draft.prologue = [*draft.prologue, *environment.warnings(self._resources)]

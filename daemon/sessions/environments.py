@@ -15,9 +15,9 @@ from ...providers.config.environment import Environment, without_the_callers_own
 from ...providers.interface import Command, Provider
 from ...providers.registry import Registry, no_such_provider, usable_name
 from ..system.ports import PORTS_EACH
-from .actor import environment
+from .actor import environment, files
 from .actor.environment import StoredEnvironment
-from .core.inputs import UseEnvironment
+from .core.inputs import UseSettings
 from .core.state import Profile
 from .supervisor import Supervisor
 
@@ -90,7 +90,7 @@ class Environments:
             except ValueError as exc:
                 raise Invalid(f"With this change, the session {exc}.") from None
             await environment.store(self._resources, profile.id, new)
-            changed = self._supervisor.ask(profile.id, UseEnvironment())
+            changed = self._supervisor.ask(profile.id, UseSettings("has_environment"))
         return {"applied": bool(await changed.wait())}
 
     async def prepare_command(self, request: m.SessionPrepareCommand) -> m.PreparedCommand:
@@ -101,5 +101,5 @@ class Environments:
         argv = request.argv or [env.get("SHELL") or shutil.which("bash") or "/bin/sh"]
         command = await environment.in_session(self._resources, profile, Command(tuple(argv), env))
         path = self._resources.folder_of(profile.id) / f"command-{secrets.token_hex(6)}.json"
-        await environment.write_private(path, {**to_json(command), "cwd": profile.cwd})
+        await files.store(path, {**to_json(command), "cwd": profile.cwd})
         return {"file": str(path)}

@@ -60,9 +60,8 @@ class ForkPoint:
         profile, checkpoint = self.original.profile, None
         if self.ended and profile.worktree:
             async with workspaces.open(profile.worktree, profile.id) as workspace:
-                checkpoint = (await workspace.checkpoints.load(name := f"after/{self.ended.turn_id}")).get(
-                    name
-                )
+                name = f"after/{self.ended.turn_id}"
+                checkpoint = (await workspace.checkpoints.load(name)).get(name)
         if self.ended and not checkpoint:
             cause = "failed or was cut short" if profile.worktree else "is made only in a worktree"
             raise NotFound(f"The files were not recorded after that turn: a checkpoint {cause}.")

@@ -1,13 +1,13 @@
 """The journal's tables for delegation: whose child a session is, and the results that are still owed."""
 
 import json
-from collections.abc import Awaitable, Callable, Collection
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Collection
+from typing import Literal, NamedTuple, TypeAlias
 
 from ...protocol.convert import from_json
 from ...protocol.events import Usage
 from ...protocol.spending import TotalUsage
-from .writer import Statement
+from .tables import Tables
 
 #: `awaited`: the result wakes the parent. `stopping`: the child has yet to be stopped. `kept`: the result is
 #: given only to a `wait`.
@@ -53,45 +53,32 @@ class Task(NamedTuple):
     failure: str | None = None
 
 
-class DelegationTables:
-    def __init__(
-        self, read: Callable[..., list[Any]], write: Callable[[list[Statement]], Awaitable[None]]
-    ) -> None:
-        self._read = read
-        self._write = write
-
+class DelegationTables(Tables):
     async def add(self, task: Task, *, new_child: bool) -> None:
-        statements: list[Statement] = [("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", [task])]
-        if new_child:
-            statements.append(
-                ("INSERT OR IGNORE INTO children VALUES (?, ?, NULL)", [(task.child, task.caller)])
-            )
-        await self._write(statements)
-
-    async def move(self, tasks: Collection[Task], state: TaskState) -> None:
         await self._write(
-            [("UPDATE tasks SET state = ? WHERE key = ?", [(state, task.key) for task in tasks])]
+            ("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", [task]),
+            ("INSERT OR IGNORE INTO children VALUES (?, ?, NULL)", [(task.child, task.caller)] * new_child),
         )
 
+    async def move(self, tasks: Collection[Task], state: TaskState) -> None:
+        await self._write(("UPDATE tasks SET state = ? WHERE key = ?", [(state, task.key) for task in tasks]))
+
     async def fail(self, task: Task, failure: str) -> None:
-        await self._write([("UPDATE tasks SET failure = ? WHERE key = ?", [(failure, task.key)])])
+        await self._write(("UPDATE tasks SET failure = ? WHERE key = ?", [(failure, task.key)]))
 
     async def close(self, tasks: Collection[Task]) -> None:
         never_made = """
             DELETE FROM children WHERE child = ? AND spent IS NULL AND child NOT IN (SELECT id FROM sessions)
         """
         await self._write(
-            [
-                ("DELETE FROM tasks WHERE key = ?", [(task.key,) for task in tasks]),
-                (never_made, [(task.child,) for task in tasks]),
-            ]
+            ("DELETE FROM tasks WHERE key = ?", [(task.key,) for task in tasks]),
+            (never_made, [(task.child,) for task in tasks]),
         )
 
     def tasks(self, caller: str) -> list[Task]:
         """Oldest first."""
-        return list(
-            map(Task._make, self._read("SELECT * FROM tasks WHERE caller = ? ORDER BY rowid", caller))
-        )
+        rows = self._read("SELECT * FROM tasks WHERE caller = ? ORDER BY rowid", caller)
+        return list(map(Task._make, rows))
 
     def with_work(self) -> list[str]:
         """The sessions that have an open job, or a child to hear from or to stop."""

@@ -1,11 +1,12 @@
 """Finds the few events that tell how each job went, without reading the rest of its session's history."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from ...protocol.events import Event
 from ...protocol.text import loads
+from .tables import Tables
 
 _MARKED = """
     SELECT body FROM landmarks CROSS JOIN events USING (session, seq)
@@ -33,10 +34,7 @@ def _events(rows: list[Any]) -> Iterator[Event]:
             yield Event.from_json(loads(body))
 
 
-class JobHistory:
-    def __init__(self, rows: Callable[..., list[Any]]) -> None:
-        self._rows = rows
-
+class JobHistory(Tables):
     def sessions(self, since: float) -> list[str]:
         """Those that have an open job, or have had one and been active since then. Newest first."""
         sql = """
@@ -45,12 +43,12 @@ class JobHistory:
             AND EXISTS (SELECT 1 FROM landmarks WHERE session = id AND kind = 'job.started')
             ORDER BY number DESC
         """
-        return [id for (id,) in self._rows(sql, since)]
+        return [id for (id,) in self._read(sql, since)]
 
     def marked(self, session_id: str, kind: str, first: int, last: int) -> list[Event]:
         """The events of a type that the journal indexes, between two seqs."""
-        return list(_events(self._rows(_MARKED, session_id, kind, first, last)))
+        return list(_events(self._read(_MARKED, session_id, kind, first, last)))
 
     def denied(self, session_id: str, first: int, last: int) -> list[Event]:
         """The requests for approval that were denied between two seqs."""
-        return list(_events(self._rows(_DENIED, session_id, first, last)))
+        return list(_events(self._read(_DENIED, session_id, first, last)))

@@ -23,7 +23,8 @@ from .job_history import JobHistory
 from .pages import Page, size
 from .queries import Item, Queries, storage_errors
 from .reserve import Reserve
-from .writer import SESSION_BYTES, Offload, Request, Statement, Writer, in_thread
+from .tables import Statement
+from .writer import SESSION_BYTES, Offload, Request, Writer, in_thread
 
 # One step of a purge takes up to 250 rows, and ends early after 1 MB. It takes the newest events, since
 # those are nearest to the end of the file, and so the fewest pages have to move for the file to shrink.
@@ -177,11 +178,9 @@ class Journal(Queries):
         self._reader.execute("PRAGMA cache_size = -512")
         writing.execute("PRAGMA cache_size = -2048")
         self._writer = Writer(writing, path, self.reserve, offload)
-        self.delegation = delegation.DelegationTables(
-            self._rows, partial(self._write, sync=True, essential=True)
-        )
+        self.delegation = delegation.DelegationTables(self._rows, partial(self._write, essential=True))
         self.outbox = outbox.Outbox(self._rows, partial(self._write, sync=False, essential=True))
-        self.job_history = JobHistory(self._rows)
+        self.job_history = JobHistory(self._rows, self._write)
         self.spending = spending.SpendingTables(self._rows, partial(self._write, sync=False))
         self._texts: _Texts | None = None
         self._next_commits: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
@@ -205,10 +204,10 @@ class Journal(Queries):
     # Writing
 
     async def _write(
-        self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
+        self, *statements: Statement, sync: bool = True, length: int = 0, essential: bool = False
     ) -> None:
         with storage_errors():
-            await self._writer.commit(statements, sync=sync, length=length, essential=essential)
+            await self._writer.commit(Request([*statements], length, sync, essential))
 
     def announce(self, session_id: str, new: Page | None) -> None:
         for listener in self._listeners.get(session_id, ()):
@@ -236,15 +235,12 @@ class Journal(Queries):
         worktree: str | None = None,
     ) -> None:
         session = session_id, provider, cwd, key, fingerprint, worktree, state.profile
-        statements: list[Statement] = [
+        snapshot = session_id, state.label, state.dormant, state.activity
+        await self._write(
             ("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [session]),
-            (
-                "INSERT INTO snapshots VALUES (?, ?, ?, ?, 0)",
-                [(session_id, state.label, state.dormant, state.activity)],
-            ),
+            ("INSERT INTO snapshots VALUES (?, ?, ?, ?, 0)", [snapshot]),
             (summaries.CREATE, [(session_id,)]),
-        ]
-        await self._write(statements, sync=True)
+        )
 
     async def append(
         self,
@@ -260,7 +256,7 @@ class Journal(Queries):
         rows = _rows_of(session_id, new, state)
         if letters:
             rows.statements.append((outbox.ADD, [*letters]))
-        await self._write(rows.statements, sync=sync, length=rows.length, essential=essential)
+        await self._write(*rows.statements, sync=sync, length=rows.length, essential=essential)
         self._announce_step(session_id, rows.page, changed=rows.changed)
 
     def append_text(
@@ -298,7 +294,7 @@ class Journal(Queries):
             "DELETE FROM open_jobs WHERE session = ?",
             "INSERT OR IGNORE INTO erasures VALUES (?)",
         ]
-        await self._write([(sql, [(session_id,)]) for sql in statements], sync=True, essential=True)
+        await self._write(*((sql, [(session_id,)]) for sql in statements), essential=True)
         self._announce_step(session_id, None, changed=True)
 
     async def purge(self, session_id: str) -> None:

@@ -1,9 +1,8 @@
 """The messages that hooks must deliver at least once, and have yet to."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .writer import Statement
+from .tables import Tables
 
 ADD = "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?)"
 ERASE = "DELETE FROM outbox WHERE session = ?"
@@ -18,15 +17,9 @@ class Letter(NamedTuple):
     message: str
 
 
-class Outbox:
-    def __init__(
-        self, rows: Callable[..., list[Any]], write: Callable[[list[Statement]], Awaitable[None]]
-    ) -> None:
-        self._rows = rows
-        self._write = write
-
+class Outbox(Tables):
     def letters(self) -> list[Letter]:
-        return [Letter(*row) for row in self._rows("SELECT * FROM outbox ORDER BY rowid")]
+        return [Letter(*row) for row in self._read("SELECT * FROM outbox ORDER BY rowid")]
 
     async def remove(self, letter: Letter) -> None:
-        await self._write([("DELETE FROM outbox WHERE session = ? AND seq = ? AND hook = ?", [letter[:3]])])
+        await self._write(("DELETE FROM outbox WHERE session = ? AND seq = ? AND hook = ?", [letter[:3]]))

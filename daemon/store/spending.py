@@ -3,12 +3,12 @@
 Neither belongs to a session, so deleting one changes neither.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...protocol import events
-from .writer import Statement
+from .tables import Statement, Tables
 
 #: Spending is added up three times over: for each local day, each quarter of an hour, and, for the last two
 #: days, each second. A report takes whole days where it can, so its cost hardly grows with its length.
@@ -89,13 +89,7 @@ class MetLimit(NamedTuple):
     last_met: float
 
 
-class SpendingTables:
-    def __init__(
-        self, read: Callable[..., list[Any]], write: Callable[[list[Statement]], Awaitable[None]]
-    ) -> None:
-        self._read = read
-        self._write = write
-
+class SpendingTables(Tables):
     def spent(self, since: float, now: float, by: str) -> list[Spent]:
         """A row for each group, provider and currency. A start more than two days ago is rounded down."""
         group = {"day": "date(time, 'unixepoch', 'localtime')", "repository": "folder"}.get(by, "provider")
@@ -137,10 +131,10 @@ class SpendingTables:
 
     async def note_readings(self, account: Account, readings: Iterable[Reading]) -> None:
         rows = [(*account, *reading) for reading in readings]
-        await self._write([("INSERT OR REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?)", rows)])
+        await self._write(("INSERT OR REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?)", rows))
 
     async def note_limit(self, account: Account, limit: MetLimit | None) -> None:
         if limit:
-            await self._write([("REPLACE INTO limits VALUES (?, ?, ?, ?, ?, ?)", [(*account, *limit)])])
+            await self._write(("REPLACE INTO limits VALUES (?, ?, ?, ?, ?, ?)", [(*account, *limit)]))
         else:
-            await self._write([("DELETE FROM limits WHERE provider = ? AND login = ?", [account])])
+            await self._write(("DELETE FROM limits WHERE provider = ? AND login = ?", [account]))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ...protocol import events
 from ...protocol.outcomes import failure_of
-from .writer import Statement
+from .tables import Statement
 
 CREATE = """
     INSERT INTO summaries (number, active)

@@ -8,7 +8,7 @@ loop. They also go first, so that a Stop waits for one sync at most.
 import shutil
 import sqlite3
 from collections import deque
-from collections.abc import Awaitable, Callable, MutableSequence, Sequence
+from collections.abc import Awaitable, Callable, MutableSequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from attrs import define
 
 from .reserve import Reserve
 from .stale_log import NEXT_LOG
+from .tables import Statement
 
 #: What a commit adds to the write-ahead log besides its rows, and the log size that starts a checkpoint.
 _COMMIT_BYTES, _MAX_LOG_BYTES = 8 * 1024, 3 * 1024 * 1024
@@ -32,8 +33,6 @@ _QUICK_IN_A_ROW = 3
 _SHRINK_PAGES, _SHRINK_LOG_BYTES = 128, 1024 * 1024
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
-#: SQL, and the rows to run it with.
-Statement: TypeAlias = tuple[str, Sequence[Sequence[object]]]
 Offload: TypeAlias = Callable[..., Awaitable[Any]]
 
 
@@ -57,8 +56,10 @@ class Request:
     """Rows to commit, or else a chore that needs the connection to itself."""
 
     statements: list[Statement]
+    #: About how many bytes the rows hold.
     length: int = 0
     sync: bool = False
+    #: Whether the commit may use the reserve.
     essential: bool = False
     chore: Callable[[], Any] | None = None
     #: Called by the writer's task, once `result` or `error` is known. It must not raise.
@@ -109,12 +110,9 @@ class Writer:
             with suppress(sqlite3.Error):
                 self._connection.execute("PRAGMA shrink_memory")
 
-    async def commit(
-        self, statements: list[Statement], *, sync: bool, length: int = 0, essential: bool = False
-    ) -> None:
-        """`length` is about how many bytes the rows hold. Only an `essential` commit may use the reserve."""
-        request = Request(statements, length, sync, essential)
-        await self._submit(self._slow if sync or length > _SMALL_BYTES else self._quick, request)
+    async def commit(self, request: Request) -> None:
+        is_slow = request.sync or request.length > _SMALL_BYTES
+        await self._submit(self._slow if is_slow else self._quick, request)
 
     def commit_soon(self, request: Request) -> None:
         """Queue a small commit that needs no sync. Rows may be added to it until it is `done`."""

@@ -220,10 +220,10 @@ class Referee:
                     self.unheard.remove(order.ref)
                     if order.option_id:
                         assert spent and spent.pop().option_id == order.option_id, "6: a recorded one"
-            case effects.Reply(None) | effects.Refuse(None):
+            case effects.Reply(None):
                 pass  # The client that asked went with an earlier daemon.
-            case effects.Reply(ticket) | effects.Refuse(ticket):
+            case effects.Reply(ticket, result):
                 assert ticket in self.unanswered, "a command is answered once"
                 on_success = self.unanswered.pop(ticket)
-                if on_success and isinstance(effect, effects.Reply):
+                if on_success and not isinstance(result, Exception):
                     on_success()

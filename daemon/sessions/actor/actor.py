@@ -54,7 +54,7 @@ from ..core.inputs import (
     precedent_of,
 )
 from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
-from ..core.step import Effect, Kill, Refuse, Reply, Rules, Spawn, Step
+from ..core.step import Effect, Kill, Reply, Rules, Spawn, Step
 from . import environment, files, log_lines, quota, snapshot
 from .auto_approve import apply_rules
 from .checkpointer import Checkpointer
@@ -243,7 +243,7 @@ class Actor:
 
     async def _perform(self, effect: Effect, new: list[Event]) -> None:
         match effect:
-            case Reply(ticket, answer) | Refuse(ticket, answer):
+            case Reply(ticket, answer):
                 self._mailbox.answer(ticket, answer)
             case Spawn():
                 self._spawn(effect)

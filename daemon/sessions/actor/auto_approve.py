@@ -74,7 +74,7 @@ async def apply_rules(step: Step, before: State, resources: Resources) -> None:
     for asked in step.routine if isinstance(state.process, Starting | Ready) else ():
         await _screen(step, asked, judge, deadline)
     if due or step.routine:
-        machine.complete(step)
+        machine.advance(step)
 
 
 async def _screen(step: Step, asked: Asked, judge: Judge, deadline: float) -> None:

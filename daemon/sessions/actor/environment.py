@@ -2,16 +2,14 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
-import trio
 from attrs import evolve, field, frozen
 
 from ....protocol.convert import from_json, to_json
 from ....protocol.errors import Refused, StorageError
 from ....protocol.events import Notice
 from ....protocol.methods import SessionCreate, SessionSetEnvironment
-from ....protocol.text import JsonObject, dumps, loads
+from ....protocol.text import loads
 from ....providers.config.environment import Environment, with_companions, without_the_callers_own
 from ....providers.config.quirks import keeping_its_path
 from ....providers.interface import Command
@@ -22,9 +20,9 @@ from ...git.command import Git
 from ...policy.opencode import with_asking_mode
 from ...sandbox.box import Box
 from ...system.environment_file import read_environment_file
-from ...system.home_files import write_atomically
 from ...system.ports import PORT_VARIABLE
 from ..core.state import Profile
+from . import files
 from .resources import Resources
 
 _FILE = "environment.json"
@@ -61,19 +59,7 @@ def updated(
 
 
 async def store(resources: Resources, session_id: str, stored: StoredEnvironment) -> None:
-    await write_private(resources.folder_of(session_id) / _FILE, to_json(stored))
-
-
-async def write_private(path: Path, fields: JsonObject) -> None:
-    def write() -> None:
-        path.parent.mkdir(0o700, exist_ok=True)
-        write_atomically(path, dumps(fields))
-
-    try:
-        await trio.to_thread.run_sync(write)
-    except OSError as exc:
-        message = f"The session's environment could not be stored ({exc}). Check the disk."
-        raise StorageError(message) from exc
+    await files.store(resources.folder_of(session_id) / _FILE, to_json(stored))
 
 
 class Unreadable(StorageError):

@@ -8,36 +8,32 @@ from pathlib import Path
 
 import trio
 
-from ....protocol.errors import Refused, StorageError
+from ....protocol.errors import StorageError
 from ....protocol.text import JsonObject, dumps, loads
 from ....providers.sandbox import gate
 from ...git.checkout_files import remove_tree
 from ...sandbox.box import folder_of
 from ...system.home_files import write_atomically
 
-_MCP_SERVERS = "mcp-servers.json"
+MCP_SERVERS = "mcp-servers.json"
 
 
-def _failed(exc: Exception) -> Refused:
-    return StorageError(f"The session's MCP settings failed ({exc}). Check the disk.")
-
-
-async def store_mcp_servers(folder: Path, servers: list[JsonObject]) -> None:
-    def store() -> None:
-        folder.mkdir(0o700, exist_ok=True)
-        write_atomically(folder / _MCP_SERVERS, dumps(servers))
+async def store(path: Path, value: object) -> None:
+    def write() -> None:
+        path.parent.mkdir(0o700, exist_ok=True)
+        write_atomically(path, dumps(value))
 
     try:
-        await trio.to_thread.run_sync(store)
+        await trio.to_thread.run_sync(write)
     except OSError as exc:
-        raise _failed(exc) from exc
+        raise StorageError(f"The session's settings could not be stored ({exc}). Check the disk.") from exc
 
 
 def load_mcp_servers(folder: Path) -> list[JsonObject]:
     try:
-        servers: list[JsonObject] = loads((folder / _MCP_SERVERS).read_text("utf-8"))
+        servers: list[JsonObject] = loads((folder / MCP_SERVERS).read_text("utf-8"))
     except (OSError, ValueError) as exc:
-        raise _failed(exc) from exc
+        raise StorageError(f"The session's MCP settings cannot be read ({exc}). Check the disk.") from exc
     return servers
 
 

@@ -32,19 +32,21 @@ class Pending:
 class Mailbox:
     def __init__(self) -> None:
         self._inputs: deque[tuple[float, Input]] = deque()
-        self._arrived = trio.Event()
+        self._arrived = trio.lowlevel.ParkingLot()
         self._in_a_row = 0
-        #: Whether the actor is waiting, with nothing to do.
-        self.idle = False
         self._unanswered: dict[Pending, None] = {}
 
     def __bool__(self) -> bool:
         return bool(self._inputs)
 
+    @property
+    def idle(self) -> bool:
+        """Whether the actor is waiting, with nothing to do."""
+        return bool(self._arrived)
+
     def post(self, input: Input) -> None:
         self._inputs.append((trio.current_time(), input))
-        self.idle = False
-        self._arrived.set()
+        self._arrived.unpark()
 
     def ask(self, request: Request) -> Pending:
         """Does not yield, so commands take effect in the order in which this is called."""
@@ -55,10 +57,8 @@ class Mailbox:
 
     async def wait(self, deadline: float) -> None:
         if not self._inputs:
-            self._arrived, self.idle = trio.Event(), True
             with trio.move_on_at(deadline):
-                await self._arrived.wait()
-            self.idle = False
+                await self._arrived.park()
 
     async def receive(self, deadline: float) -> Input:
         """The next input or a tick, whichever was due first, however far behind the actor is."""

@@ -204,7 +204,7 @@ def _fail(step: Step, problem: Problem, *, may_yet_apply: bool = False) -> None:
     change, state.changes = state.changes[0], state.changes[1:]
     name, options = change.todo[0], state.profile.options
     if not change.restoring:
-        step.refuse(change.ticket, Refused.because(problem))
+        step.reply(change.ticket, Refused.because(problem))
         restore(step, {done: value for done, value in change.undo.items() if may_yet_apply or done != name})
     elif state.awaiting_ready:
         retire(step, Reason.START_FAILED, problem)

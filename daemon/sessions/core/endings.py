@@ -107,6 +107,6 @@ def retire(step: Step, reason: str, problem: Problem | None = None) -> None:
     problem = problem or Problem(Reason.AGENT_EXITED, f"The agent was stopped ({reason}). Try again.")
     begun = [change.ticket for change in state.changes if change.sent and not change.restoring]
     for ticket in (*state.awaiting_ready, *begun):
-        step.refuse(ticket, Refused.because(problem))
+        step.reply(ticket, Refused.because(problem))
     state.awaiting_ready = ()
     state.changes = tuple(change for change in state.changes if not change.sent and not change.restoring)

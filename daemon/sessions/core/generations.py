@@ -244,7 +244,7 @@ def killed(step: Step, report: Killed) -> None:
     end_turn(step, "failed", error=problem)
     state.queue = state.queue.paused()
     for ticket in (*state.awaiting_exit, *state.awaiting_ready):
-        step.refuse(ticket, Refused.because(problem))
+        step.reply(ticket, Refused.because(problem))
     state.awaiting_exit = state.awaiting_ready = ()
     if state.leaving == "delete":
         state.leaving = None

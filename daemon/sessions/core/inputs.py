@@ -1,7 +1,7 @@
 """What the state machine takes in."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from attrs import frozen
 
@@ -87,13 +87,13 @@ class Expire(methods.SessionDelete):
 
 
 @frozen
-class UseMcpServers:
-    """The session's folder holds new MCP servers. A process is given them only as it starts."""
+class UseSettings:
+    """The session's folder holds new MCP servers or a new environment, which a process gets as it starts.
 
+    Answer whether the next prompt will have them.
+    """
 
-@frozen
-class UseEnvironment:
-    """The session's folder holds a new environment. Answer whether the next prompt will run in it."""
+    flag: Literal["has_mcp_servers", "has_environment"]
 
 
 @frozen
@@ -174,8 +174,7 @@ Request: TypeAlias = (
     | HandOver
     | RecordJob
     | Discard
-    | UseMcpServers
-    | UseEnvironment
+    | UseSettings
     | Rejudge
     | ReleasePrompt
     | Finishing

@@ -3,7 +3,7 @@
 Two small machines run side by side: the turn slot (`turns`) and the process (`generations`). `transitions`
 has the table of each.
 
-Each input is handled in two parts. Its rule notes what has happened; then `_advance` does whatever
+Each input is handled in two parts. Its rule notes what has happened; then `advance` does whatever
 has become possible, such as starting the next turn. So no rule needs to know who was waiting.
 
 A rule refuses a command by raising `Refused`. The step is then discarded, with all of its changes.
@@ -77,13 +77,8 @@ def take(state: State, input: inputs.Input, rules: Rules, now: float, time: floa
                 retire(step, "evicted")
         case _:
             assert_never(input)
-    _advance(step)
+    advance(step)
     return step
-
-
-def complete(step: Step) -> None:
-    """Call this after adding the rules' answers to a step. No client then sees the session wait for them."""
-    _advance(step)
 
 
 def _put_off_timers(step: Step, at: float) -> None:
@@ -96,7 +91,8 @@ def _put_off_timers(step: Step, at: float) -> None:
     step.state.timers_wait_until = step.now + min(max(step.now - at, shortest), longest)
 
 
-def _advance(step: Step) -> None:
+def advance(step: Step) -> None:
+    """Do whatever has become possible. The actor calls this again if its rules answer an approval."""
     state = step.state
     config_options.advance(step)
     if state.process is None:
@@ -176,13 +172,8 @@ def _handle_command(step: Step, command: inputs.Command) -> None:
             state.awaiting_ready += (ticket,)
             if defer:
                 generations.answer_openers(step)
-        case inputs.UseMcpServers():
-            step.amend_profile(has_mcp_servers=True)
-            if timeouts.can_be_suspended(state):
-                retire(step, "suspended")
-            step.reply(ticket)
-        case inputs.UseEnvironment():
-            step.amend_profile(has_environment=True)
+        case inputs.UseSettings(flag):
+            step.amend_profile(**{flag: True})
             if timeouts.can_be_suspended(state):
                 retire(step, "suspended")
             step.reply(ticket, not isinstance(state.process, Starting | Ready))

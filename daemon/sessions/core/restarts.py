@@ -22,7 +22,7 @@ def _forget_orders(state: State, seen: int) -> None:
 
 
 def can_adopt(state: State, pid: int | None, batches: range, orders: int) -> bool:
-    """Whether this state is the latest word on a held process. A restored backup's state is not.
+    """Whether the journal and the holder agree on this agent's pid, batches and orders. A backup may not.
 
     `batches` are the numbers after which the holder can carry on, and `orders` is how many it has received.
     """

@@ -31,10 +31,8 @@ def offer_with(state: State, key: str | None) -> Offer | None:
 
 
 def begin(step: Step, request: TurnStart) -> None:
-    state, offer = (
-        step.state,
-        Offer(request.prompt, request.key, request.author, answer_by=step.now + ANSWER_SECONDS),
-    )
+    state = step.state
+    offer = Offer(request.prompt, request.key, request.author, answer_by=step.now + ANSWER_SECONDS)
     state.provisional, state.queue = False, state.queue.released()
     if isinstance(state.turn, Running) and state.profile.steerable:
         ref = f"steer-{state.orders_seen + len(state.outbox) + 1}"

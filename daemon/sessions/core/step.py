@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 from attrs import evolve, fields_dict, frozen
 
 from ....protocol import events
-from ....protocol.errors import Refused
 from ....protocol.events import Event
 from ....protocol.fast_frozen import fast_frozen
 from ....protocol.transcript import first_text
@@ -31,18 +30,11 @@ class Kill:
 @frozen
 class Reply:
     ticket: Ticket
+    #: A `Refused` if the command was accepted earlier, and has now failed.
     result: object
 
 
-@frozen
-class Refuse:
-    """Send the error for a command that was accepted earlier and has now failed."""
-
-    ticket: Ticket
-    error: Refused
-
-
-Effect: TypeAlias = Spawn | Deliver | Send | Kill | Reply | Refuse
+Effect: TypeAlias = Spawn | Deliver | Send | Kill | Reply
 
 
 @fast_frozen
@@ -132,6 +124,3 @@ class Step:
 
     def reply(self, ticket: Ticket, result: object = None) -> None:
         self.effects.append(Reply(ticket, result))
-
-    def refuse(self, ticket: Ticket, error: Refused) -> None:
-        self.effects.append(Refuse(ticket, error))

@@ -37,10 +37,7 @@ def may_suspend(state: State, input: inputs.Input) -> bool:
     match input:
         case inputs.Tick(at):
             return min(state.clocks.suspend_at, state.clocks.recheck_at) <= at
-        case (
-            inputs.Evict()
-            | inputs.Command(request=inputs.UseMcpServers() | inputs.UseEnvironment() | inputs.Leave())
-        ):
+        case inputs.Evict() | inputs.Command(request=inputs.UseSettings() | inputs.Leave()):
             return _is_idle(state)
         case inputs.Command(request=SessionSuspend(spare_detached=True)):
             return isinstance(state.process, Ready) and not state.turn

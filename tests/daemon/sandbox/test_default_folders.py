@@ -19,10 +19,8 @@ def yard(tmp_path_factory):
 
 @pytest.mark.parametrize("folder", [".config", ".config/turnkeeper"])
 def test_no_sandbox_may_hold_the_config(yard, folder):
-    create = yard.daemon.connect().call
-    refused = refusal(
-        create, "session.create", provider="scripted", cwd=str(yard.home / folder), sandbox=True
-    )
+    call, cwd = yard.daemon.connect().call, str(yard.home / folder)
+    refused = refusal(call, "session.create", provider="scripted", cwd=cwd, sandbox=True)
     assert "Turnkeeper's own files" in str(refused)
 
 

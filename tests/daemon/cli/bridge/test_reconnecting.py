@@ -17,7 +17,7 @@ from support.puppets import on_mock_clock, settle, staged
 from turnkeeper.daemon.cli.acp_relay import Relay
 from turnkeeper.daemon.server.acp import connection as server
 from turnkeeper.daemon.sessions.api import Sessions
-from turnkeeper.daemon.sessions.core.inputs import UseMcpServers
+from turnkeeper.daemon.sessions.core.inputs import UseSettings
 from turnkeeper.daemon.store.queries import StorageFailed
 from turnkeeper.protocol import methods
 from turnkeeper.protocol.methods import SessionList
@@ -382,7 +382,7 @@ async def test_a_failed_read_holds_up_one_session_and_loses_nothing(tmp_path, me
         await stage.prompted()
         mend = break_reading(stage, method, error)
         # This commit has no events, so the cursor checks that the session still exists.
-        await stage.supervisor.ask(stage.id, UseMcpServers()).wait()
+        await stage.supervisor.ask(stage.id, UseSettings("has_mcp_servers")).wait()
         await settle()
         stage.agent.say("before")
         stage.agent.tool()

@@ -125,17 +125,17 @@ async def test_stop_waits_for_one_sync_and_not_for_all_that_are_queued(stage, se
     stage.id, began = stopped, trio.current_time()
     async with trio.open_nursery() as nursery:
         for _ in range(streamed):
-            nursery.start_soon(partial(stage.journal._writer.commit, [], sync=False))
+            nursery.start_soon(partial(stage.journal._write, sync=False))
         await stage.post(TurnCancel).wait()
     assert seconds_since(began) == 0.5
 
 
-async def test_abandoned_session_is_kept_if_a_prompt_is_on_its_way_to_the_disk(stage, tmp_path):
+async def test_abandoned_session_is_kept_if_a_prompt_is_on_its_way_to_the_disk(stage):
     await stage.create(key="k")
     stage.disk.seconds = 1
     admitted = stage.post(TurnStart, prompt("go"))
     await trio.sleep(0.5)
-    await Creator(stage.supervisor, tmp_path).abandon("k")
+    await Creator(stage.supervisor).abandon("k")
     assert await admitted.wait() == stage.state.turn.id
 
 

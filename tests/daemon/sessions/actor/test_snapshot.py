@@ -30,9 +30,9 @@ async def open_one(stage, kind, number):
 
 @pytest.mark.parametrize("kind", ["tools", "approvals", "questions", "queue"])
 async def test_bytes_written_are_linear_in_what_stays_open(stage, monkeypatch, kind):
-    async def commit(statements, **options):
-        written.append(len(repr(statements)))
-        await real(statements, **options)
+    async def commit(request):
+        written.append(len(repr(request.statements)))
+        await real(request)
 
     await stage.prompted()
     written, real = [], stage.journal._writer.commit
