@@ -29,7 +29,6 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _SHELL = re.compile(r"((/usr)?(/local)?/bin/|/opt/homebrew/bin/)?(ba|da|z)?sh")
 #: What may stand between two tokens. After a blank, a backslash continues the line.
 _GAP = re.compile(rb"(?:\\\n)*(?:[ \t\n](?:\\\n)*)+|")
-_BARE_WORD = re.compile(rb" ([\w./:,@%+-]+)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=", re.ASCII)
 _OPENING = re.compile(rb"[$<>]\(|`")
 _CASE_PATTERNS = re.compile(rb"""\(?(?:[\w.*?/=:|\[\] -]|"[\w. -]*"|'[\w. -]*')+\)""")
@@ -194,7 +193,7 @@ class _Reader:
                 stack += node.children[::-1]
             elif kind == "case_item":
                 stack += self._after_patterns(node)[::-1]
-            elif not (kind in _WORDS and self._bare_word(node)):
+            else:
                 self._token(node, kind)
         self._skip_to(end)
         self._operator(";")
@@ -264,15 +263,6 @@ class _Reader:
             # A line break after an operator only continues the line.
             if self._command or self._command.operators[-1:] in ([")"], ["}"]):
                 self._operator(";")
-        return True
-
-    def _bare_word(self, node: "Node") -> bool:
-        """Fast path: most tokens are a word that needs no quotes, after one space."""
-        match = _BARE_WORD.match(self._source, self._position)
-        if not match or self._redirection or match.span(1) != node.byte_range:
-            return False
-        self._command.words.append(Word(match[1].decode()))
-        self._position, self._after_word = match.end(), True
         return True
 
     def _token(self, node: "Node", kind: str) -> None:
