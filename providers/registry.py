@@ -113,7 +113,9 @@ class Registry(Mapping[str, Provider]):
         self._read: dict[str, Provider] = {"demo": demo_provider(environment), **model.presets(environment)}
         tested = [name for name, preset in presets().items() if preset.tested]
         keyed = [api for api in model.PRESETS if api in self._read]
-        self._names = dict.fromkeys([*entries, *tested, *keyed, *presets(), "demo"])
+        #: The presets, in the order in which one is chosen as the default.
+        self.preferred = [*tested, *keyed, *presets()]
+        self._names = dict.fromkeys([*entries, *self.preferred, "demo"])
         for name in entries:
             self._read.pop(name, None)
 
@@ -160,13 +162,18 @@ def read_providers(providers: Table, folder: Path) -> Registry:
     return registry
 
 
+def _why_unavailable(provider: Provider) -> str | None:
+    try:
+        locate(provider.command)
+    except CannotStart as exc:
+        return str(exc)
+    return None
+
+
 def first_available(providers: Registry) -> str | None:
     """The default provider. The config's own names come last, so that adding one changes nothing."""
-    tested = [name for name, preset in presets().items() if preset.tested]
-    # An endpoint's preset is there without an entry only if its key is set.
-    keyed = [api for api in model.PRESETS if model.has_key(api, providers.environment)]
-    for name in dict.fromkeys([*tested, *keyed, *presets(), *providers]):
-        if name != "demo" and name in providers and describe_provider(name, providers[name])["available"]:
+    for name in dict.fromkeys([*providers.preferred, *providers]):
+        if name != "demo" and not _why_unavailable(providers[name]):
             return name
     return None
 
@@ -183,20 +190,14 @@ def usable_name(providers: Mapping[str, Provider], name: str) -> str:
     name = name if name in providers else next((n for n in providers if n.lower() == name.lower()), name)
     if name not in providers:
         raise no_such_provider(name, providers)
-    try:
-        locate(providers[name].command)
-    except CannotStart as exc:
-        raise StartFailed(f"The provider `{name}` cannot start. {exc}") from None
+    if reason := _why_unavailable(providers[name]):
+        raise StartFailed(f"The provider `{name}` cannot start. {reason}")
     return name
 
 
 def describe_provider(name: str, provider: Provider) -> "methods.Provider":
     """Build the provider's entry in `provider.list`."""
-    reason = None
-    try:
-        locate(provider.command)
-    except CannotStart as exc:
-        reason = str(exc)
+    reason = _why_unavailable(provider)
     entry = {
         "name": name,
         "kind": provider.kind,

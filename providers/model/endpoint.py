@@ -52,14 +52,6 @@ async def read_some(response: httpx.Response, limit: int) -> str:
     return body.decode(errors="replace")
 
 
-class _FieldsRefused(Exception):
-    """The server rejected a request, and named fields that the request can do without."""
-
-    def __init__(self, names: set[str]) -> None:
-        super().__init__(names)
-        self.names = names
-
-
 class Endpoint:
     def __init__(self, settings: Settings, key: str, client: httpx.AsyncClient) -> None:
         self._settings = settings
@@ -73,22 +65,17 @@ class Endpoint:
     async def ask(self, question: Question, reply: Reply) -> None:
         """Stream into `reply` until it is closed, or raise `Fault`. `reply` always keeps what arrived."""
         refused = self._refused.get(question.model, frozenset())
-        while True:
-            try:
-                await self._stream(evolve(question, refused=refused), reply)
-            except _FieldsRefused as refusal:
-                refused |= refusal.names
-            else:
-                # Remember the fields only now: an error can name a field that is not its cause.
-                self._refused[question.model] = refused
-                return
+        while named := await self._stream(evolve(question, refused=refused), reply):
+            refused |= named
+        # Remember the fields only now: an error can name a field that is not its cause.
+        self._refused[question.model] = refused
 
-    async def _stream(self, question: Question, reply: Reply) -> None:
+    async def _stream(self, question: Question, reply: Reply) -> set[str]:
+        """Make one request. If the server rejects it for fields that it can do without, return those."""
         settings = self._settings
         if not re.fullmatch(r"[!-~]*", self._key):
-            raise Fault(
-                "key", f"The key in {settings.api_key_env} has a space or other stray character in it."
-            )
+            message = f"The key in {settings.api_key_env} has a space or other stray character in it."
+            raise Fault("key", message)
         request = self._api.request(settings, self._key, question)
         url, body = settings.base_url + request.path, dumps(request.body).encode()
         try:
@@ -104,11 +91,13 @@ class Endpoint:
                             status, text, headers, settings, question.model, bool(self._key), self._key_works
                         )
                         named = errors.fields_named(text, request.optional) - question.refused
-                        raise _FieldsRefused(named) if named and fault.kind == "rejected" else fault
+                        if named and fault.kind == "rejected":
+                            return named
+                        raise fault
                     self._key_works = True
                     await self._read(response, reply, stall)
         except StreamError as exc:
-            raise errors.of_stream(exc.error, settings) from None
+            raise errors.of_stream(exc.args[0], settings) from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as exc:
             # An address that has never worked is more likely wrong than busy.
             message = f"Cannot connect to {settings.base_url} ({_cause(exc)}); start it, or fix `base_url`."
@@ -117,9 +106,9 @@ class Endpoint:
         except (httpx.HTTPError, OSError) as exc:
             raise Fault("passing", f"The connection to {settings.base_url} broke ({_cause(exc)}).") from None
         if stall.cancelled_caught and not reply.closed:
-            raise Fault(
-                "passing", f"{settings.base_url} stalled: it sent nothing for {settings.stall_timeout:g} s."
-            )
+            message = f"{settings.base_url} stalled: it sent nothing for {settings.stall_timeout:g} s."
+            raise Fault("passing", message)
+        return set()
 
     async def _read(self, response: httpx.Response, reply: Reply, stall: trio.CancelScope) -> None:
         settings, reader, events = self._settings, SseReader(), 0

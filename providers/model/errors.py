@@ -106,15 +106,12 @@ def of_response(
     if status == 403 and key_works:
         return rejected
     if status in (401, 403):
-        name = settings.api_key_env
-        if has_key:
-            return Fault(
-                "key", f"{where} rejected the key in {name} ({what}); correct it and restart the daemon."
-            )
-        advice = (
-            f"set {name} for the daemon" if name else "name its variable with `api_key_env` in config.toml"
-        )
-        return Fault("key", f"{where} needs a key ({what}); {advice}.")
+        if not (name := settings.api_key_env):
+            advice = "name its variable with `api_key_env` in config.toml"
+            return Fault("key", f"{where} needs a key ({what}); {advice}.")
+        cause = f"rejected the key in {name}" if has_key else "needs a key"
+        # A session keeps the environment that it was created in.
+        return Fault("key", f"{where} {cause} ({what}); set {name}, and use `turnkeeper send --refresh-env`.")
     if status == 402 or (status >= 400 and _NO_CREDIT.search(body)):
         return Fault("final", f"{where} has no credit left for this key ({what}).", limit=Reason.NO_CREDIT)
     if _is_too_big(status, body):

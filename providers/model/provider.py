@@ -88,15 +88,13 @@ def from_table(table: Table, preset: str = "", *, unasked: bool = False) -> Prov
     return AcpProvider(command, description, kind="model", facts=facts)
 
 
-def has_key(api: str, environment: Environment) -> bool:
-    name = key_variable(api)
-    return bool((environment.login([name]) | environment.chosen()).get(name))
-
-
 def presets(environment: Environment) -> dict[str, Provider]:
     """The presets whose key is in the environment."""
     found = {}
-    for api in filter(lambda api: has_key(api, environment), PRESETS):
+    for api in PRESETS:
+        name = key_variable(api)
+        if not (environment.login([name]) | environment.chosen()).get(name):
+            continue
         try:
             found[api] = from_table(Table({}, f"providers.{api}.", environment), api, unasked=True)
         except BadSetting as exc:

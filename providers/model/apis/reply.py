@@ -52,11 +52,7 @@ def bearer(key: str) -> dict[str, str]:
 
 
 class StreamError(Exception):
-    """The server sent an error in place of the rest of the reply."""
-
-    def __init__(self, error: object) -> None:
-        super().__init__(error)
-        self.error = error
+    """The server sent an error in place of the rest of the reply. The argument is that JSON value."""
 
 
 @define

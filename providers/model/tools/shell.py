@@ -26,28 +26,17 @@ _DRAIN_SECONDS = 0.1
 _END_BYTES = 4 * RESULT_CHARACTERS
 
 
-class _Ends:
-    """The start and the end of an output of any length."""
-
-    def __init__(self) -> None:
-        self._kept = bytearray()
-        self._dropped = 0
-
-    async def fill(self, stream: trio.abc.ReceiveStream) -> None:
-        async for data in stream:
-            self._kept += data
-            if (excess := len(self._kept) - 2 * _END_BYTES) > 0:
-                del self._kept[_END_BYTES : _END_BYTES + excess]
-                self._dropped += excess
-
-    def text(self) -> str:
-        total = f"\n[The output was {len(self._kept) + self._dropped} bytes in all.]" if self._dropped else ""
-        return self._kept.decode(errors="replace").replace("\0", "\ufffd") + total
-
-
 async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Content]:
     """Run a command until it exits, even if a child holds its pipe. A time-out or cancel kills its tree."""
-    marker, output = secrets.token_hex(8), _Ends()
+    marker, kept, length = secrets.token_hex(8), bytearray(), 0
+
+    async def collect(stream: trio.abc.ReceiveStream) -> None:
+        nonlocal length
+        async for data in stream:
+            length += len(data)
+            kept.extend(data)
+            del kept[_END_BYTES:-_END_BYTES]
+
     try:
         process = await trio.lowlevel.open_process(
             argv,
@@ -66,7 +55,7 @@ async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Co
     status = None
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(output.fill, process.stdout)
+            nursery.start_soon(collect, process.stdout)
             nursery.cancel_scope.relative_deadline = seconds
             status = await process.wait()
             nursery.cancel_scope.relative_deadline = _DRAIN_SECONDS
@@ -76,11 +65,14 @@ async def run_command(argv: list[str], cwd: Path, seconds: float) -> Sequence[Co
                 await kill_in_thread(killer, _KILL_GRACE)
                 process.poll()
             await process.stdout.aclose()
+    output = kept.decode(errors="replace").replace("\0", "\ufffd")
+    if length > len(kept):
+        output += f"\n[The output was {length} bytes in all.]"
     if status is None:
-        raise ToolError(f"{output.text()}\n[It timed out after {seconds:g} s, and was killed.]".lstrip())
+        raise ToolError(f"{output}\n[It timed out after {seconds:g} s, and was killed.]".lstrip())
     if status:
-        raise ToolError(f"{output.text()}\n[It exited with status {status}.]".lstrip())
-    return [Text(output.text())]
+        raise ToolError(f"{output}\n[It exited with status {status}.]".lstrip())
+    return [Text(output)]
 
 
 def tool(cwd: Path, timeout: float) -> Tool:

@@ -224,7 +224,7 @@ def test_kill_9_while_the_approved_call_runs_adds_ten_once(daemon, model, provid
     ("provider", "reason", "cause"),
     [
         ("wrong_key", "auth_required", "rejected the key in MODEL_KEY"),
-        ("no_key", "auth_required", "set UNSET_KEY"),
+        ("no_key", "auth_required", "set UNSET_KEY, and use `turnkeeper send --refresh-env`"),
         ("wrong_model", "agent_error", "has no model `missing`"),
         ("wrong_path", "agent_error", "check `base_url`"),
         ("wrong_port", "agent_error", "Connection refused"),
