@@ -6,11 +6,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from ....protocol import methods as m
-from ....protocol.client import Client
 from ....protocol.jobs import JobSettings
-from ....protocol.text import JsonObject, clip
-from ..terminal.text import failure
 from .completion import complete_branch
 from .lookup import complete_provider, complete_session
 from .options import combined, list_option, read_seconds
@@ -80,19 +76,3 @@ def job_settings(options: dict[str, Any]) -> JobSettings | None:
         return None
     (settings := JobSettings(**given)).check_settings()
     return settings
-
-
-def require_known(
-    client: Client, providers: list[str], env: JsonObject | None, option: str, *other_choices: str
-) -> None:
-    """Refuse a misspelt or missing provider now, rather than when it is first needed."""
-    if providers:
-        listed = client.call(m.ProviderList(env))["providers"]
-        known = [provider["name"] for provider in listed if provider["available"]]
-        for name in providers:
-            if name.lower() not in map(str.lower, known):
-                choices = ", ".join([*other_choices, *known])
-                cause = f"There is no provider `{clip(name)}` for {option}"
-                if any(provider["name"].lower() == name.lower() for provider in listed):
-                    cause = f"The provider `{name}`, which {option} names, is not installed"
-                raise failure(f"{cause}. Use one of: {choices}.")

@@ -5,17 +5,28 @@ import secrets
 
 import click
 
+from ....protocol import methods as m
 from ....protocol.acp import given
+from ....protocol.client import Client
 from ....protocol.home import Home
 from ....protocol.limits import NAME_CHARACTERS
-from ....protocol.text import JsonObject
+from ....protocol.text import JsonObject, clip
 from ...system.invocation import as_module
 from ..args.environment import environment_for
-from ..args.job_options import require_known
 from ..args.lookup import provider_option
 from ..args.new_session import approve_option, cwd_option, directory, located
 from ..args.options import pass_target
 from ..connect.autostart import Target
+from ..terminal.text import failure
+
+
+def _require_available(target: Target, client: Client, name: str) -> None:
+    """Refuse a misspelt or missing provider now, rather than at the agent's first `spawn`."""
+    listed = client.call(m.ProviderList(environment_for(target)))["providers"]
+    known = [provider["name"] for provider in listed if provider["available"]]
+    if name.lower() not in map(str.lower, known):
+        cause = f"There is no installed provider `{clip(name)}` for --provider"
+        raise failure(f"{cause}. Use one of: {', '.join(known)}.")
 
 
 @click.command()
@@ -36,7 +47,8 @@ def mcp(target: Target, provider: str | None, cwd: str | None, approve: str | No
         raise click.BadParameter(f"It needs 1 to {NAME_CHARACTERS // 2} characters.", param_hint="--name")
     cwd = directory(target, cwd)
     with target.connect() as client:
-        require_known(client, [provider] if provider else [], environment_for(target), "--provider")
+        if provider:
+            _require_available(target, client, provider)
         outsider = given(cwd=located(target, client, cwd), approve=approve, provider=provider or None)
     settings: JsonObject = {"outsider": {"name": name or secrets.token_hex(6), **outsider}}
     if target.host:

@@ -16,7 +16,6 @@ from ....protocol.transcript import first_text
 from ..args.completion import complete_branch
 from ..args.defaults import WithDefaults
 from ..args.environment import environment_fields, environment_for, own_environment
-from ..args.job_options import require_known
 from ..args.lookup import complete_session, find, find_id, provider_option, session_argument
 from ..args.new_session import (
     allow_options,
@@ -96,8 +95,6 @@ def run(target: Target, session: str | None, words: tuple[str, ...], **options: 
             **{name: options[name] for name in _AS_IN_THE_REQUEST},
             **variables,
         )
-        if turn.job:
-            require_known(client, turn.job.fallbacks, request.env, "--on-limit", "fail", "wait")
         with busy(f"Starting {request.provider}"), time_limit(turn.timeout):
             created = target.insist(client, request)
         if tree or (request.sandbox and created["worktree"]):

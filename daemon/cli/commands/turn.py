@@ -15,7 +15,7 @@ from ....protocol.errors import Refused
 from ....protocol.text import JsonObject
 from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
-from ..args.lookup import descendants, find
+from ..args.lookup import descendants, find_id
 from ..args.new_session import config_for
 from ..args.options import assignments, combined, json_option, timeout_option
 from ..args.prompts import read_prompt
@@ -70,8 +70,7 @@ class Turn:
     def find_dependencies(self, client: Client) -> None:
         """Turn the names in `--after` into ids."""
         if self.job and self.job.after:
-            ids = dict.fromkeys(find(client, name)["sessionId"] for name in self.job.after)
-            self.job = evolve(self.job, after=list(ids))
+            self.job = evolve(self.job, after=[*dict.fromkeys(find_id(client, n) for n in self.job.after)])
 
     def start(self, client: Client, session: JsonObject, *, if_busy: str = "queue") -> str:
         """Returns the id of the turn, or of the job."""

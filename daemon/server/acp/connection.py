@@ -55,9 +55,6 @@ class AcpConnection:
 
     async def _answer(self, nursery: trio.Nursery, call: Call) -> str:
         request = read_request(call.message, requests.REQUESTS, ignore_unknown=True)
-        return dumps(await self._dispatch(request, call, nursery))
-
-    async def _dispatch(self, request: requests.Request, call: Call, nursery: trio.Nursery) -> JsonObject:
         # A cancel that follows a prompt needs that prompt's turn id, so the reader waits until there is one.
         # Any other request has reached its session's mailbox by the time that it first waits.
         if not isinstance(request, requests.Prompt):
@@ -70,10 +67,10 @@ class AcpConnection:
                     self._control.sessions, self._channel, nursery, capabilities, client
                 )
             provider = self._provider or self._control.default_provider()
-            return await catalog.introduction(self._control.sessions, provider)
+            return dumps(await catalog.introduction(self._control.sessions, provider))
         if self._sessions is None:
             raise Invalid("Send `initialize` first.", code=jsonrpc.INVALID_REQUEST)
-        return await self._carry_out(request, call, self._sessions)
+        return dumps(await self._carry_out(request, call, self._sessions))
 
     async def _carry_out(self, request: requests.InSession, call: Call, sessions: OpenSessions) -> JsonObject:
         match request:

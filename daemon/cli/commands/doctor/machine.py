@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import sqlite3
 import stat
 import subprocess
 from collections.abc import Iterator
@@ -62,6 +61,8 @@ def examine_storage(state_folder: Path) -> Iterator[Finding]:
 
 
 def _sqlite() -> Finding:
+    import sqlite3
+
     version = sqlite3.sqlite_version
     fix = "Install Turnkeeper with a Python that has SQLite {}.{} or later, with FTS5.".format(
         *_OLDEST_SQLITE
@@ -141,6 +142,8 @@ def disk_findings(disk: m.Disk) -> Iterator[Finding]:
 
 
 def examine_disk(home: Home, worktree_folder: Path | None) -> Iterator[Finding]:
+    import sqlite3
+
     from ....tidy.disk import survey
 
     try:

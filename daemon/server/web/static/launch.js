@@ -56,8 +56,7 @@ function jobRequest(take) {
   const [task, until, land] = [take("task"), take("until"), take("land")];
   const [protect, unprotect, squash, into] = ["protect", "unprotect", "squash", "into"].map(take);
   const times = [amount("max_time", secondsOf), amount("timeout", secondsOf)].filter(Boolean);
-  const request = {
-    prompt: [textBlock(task)],
+  const settings = {
     until,
     ...(until && { protect: some(protect), unprotect: some(unprotect) }),
     maxTurns: amount("max_turns"),
@@ -68,18 +67,18 @@ function jobRequest(take) {
     onCrash: take("on_crash"),
     after: some(take("after")),
     ...(land && { land, squash, into }),
-    key: newKey(),
   };
-  return task && request;
+  return task && { settings, job: { ...settings, prompt: [textBlock(task)], key: newKey() } };
 }
 
 /** The parameters of `session.create` and, given a task, of `job.start`. An unknown option is an error. */
 export function requestsFor(options) {
   const unused = new Set(Object.keys(options));
   const take = (name) => (unused.delete(name), options[name] ?? undefined);
-  const requests = { session: sessionRequest(take), job: jobRequest(take) };
+  const session = sessionRequest(take);
+  const { settings, job } = jobRequest(take) || {};
   for (const name of ["profile", ...TERMINAL]) take(name);
   for (const name of unused)
     throw new Error(`The console cannot use the default \`${name}\`. Run \`turnkeeper config check\`.`);
-  return requests;
+  return { session: { ...session, forJob: settings }, job };
 }

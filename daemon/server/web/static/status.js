@@ -16,7 +16,7 @@ const [NEEDS_YOU, WORKING, FAILED, READY, UNEXAMINED, IDLE, ARCHIVED] = GROUPS.k
 export { FAILED, READY };
 
 const JOB_STATES = {
-  pending: "Waits for a job",
+  pending: "Waits to start",
   checking: "Checking",
   landing: "Landing",
   waiting: "At a limit",
