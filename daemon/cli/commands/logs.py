@@ -1,9 +1,7 @@
 """`logs`: what a session has done."""
 
-import io
 import sys
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -98,9 +96,10 @@ def _show_tail(client: Client, session: JsonObject, count: int, timestamps: bool
         if not (after and count) or sum(text.count("\n") for text in written) >= count + _SPARE_LINES:
             break
         length *= 4
-    if not count:
+    if count:
+        write("".join("".join(written).splitlines(keepends=True)[-count:]))
+    else:
         display.end_message()
-    write("".join(deque(io.StringIO("".join(written)), maxlen=count)))
     display.write = write
     return display
 
