@@ -1,7 +1,5 @@
 """The `turnkeeper` program. Two commands skip the command line's imports."""
 
-import gc
-import linecache
 import os
 import sys
 
@@ -16,16 +14,23 @@ def main() -> None:
         sys.exit(130)
 
 
+def _serve(*, detach: bool) -> None:
+    import gc
+    import linecache
+
+    # Defining a class with attrs leaves garbage, and its methods' source in `linecache`. Freed as the imports
+    # go, that memory is used again by the later ones, which saves 3 MB.
+    gc.callbacks.append(lambda *_: linecache.clearcache())
+    from . import startup
+
+    gc.callbacks.pop()
+    startup.main(detach=detach)
+
+
 def _run() -> None:
     match sys.argv[1:]:
         case ["serve"] | ["serve", "--detach"] as words:  # The daemon would hold those imports for good.
-            # Defining a class with attrs leaves garbage, and its methods' source in `linecache`. Freed as the
-            # imports go, that memory is used again by the later ones, which saves 3 MB.
-            gc.callbacks.append(lambda *_: linecache.clearcache())
-            from . import startup
-
-            gc.callbacks.pop()
-            startup.main(detach="--detach" in words)
+            _serve(detach="--detach" in words)
             return
         case ["daemon", "stdio"] | ["daemon", "stdio", "--no-start"]:  # Every `--host` command waits for it.
             from .stdio import join

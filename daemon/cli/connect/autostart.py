@@ -21,7 +21,6 @@ from ....protocol.methods import Method, Result
 from ....protocol.version import VERSION
 from ....protocol.websocket import Broken, NotAnswering, OnSilence, Rejected, WebSocket
 from ...system.home_lock import is_running
-from ...system.invocation import as_module
 from ..terminal.text import hint, warn
 from .silence import FROZEN_SECONDS, LONG_SECONDS, local_silence, pauses, remote_silence
 
@@ -252,6 +251,7 @@ def _launch(home: Home) -> str:
 
     from ....protocol.ssh import FAR_VARIABLE
     from ....providers.process.table import marker_variable
+    from ...system.invocation import as_module
     from . import systemd
 
     if systemd.manages(home):
