@@ -160,7 +160,7 @@ def scripts(has_begun, first_predicate_landed, outside):
                 _PYTEST,
                 "A space is accepted. All tests pass.",
             ],
-            {"passes only with your changes": ["That test was out of date."]},
+            {"passes only with the changes": ["That test was out of date."]},
         ),
         "idle": Script("Make it twice as fast", [_LOOK, _NPM_TEST, "It is faster now. All tests pass."]),
         "blocked": Script(

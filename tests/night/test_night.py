@@ -53,10 +53,10 @@ class User:
     def __init__(self, home, model):
         self.home = home
         env = prepare_all(AGENTS, home, model.url) | {"GEMINI_MODEL": "gemini-2.5-flash"}
-        self.daemon = Daemon(home, env=env)
+        self.daemon = Daemon(home, env=env).in_default_folders()
         self.daemon.command = [Path(sys.executable).with_name("turnkeeper")]
         [profile] = blocks(GUIDE, "toml")
-        (self.daemon.home / "config.toml").write_text(profile)
+        self.daemon.config.write_text(profile)
         (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
         (home / ".bashrc").write_text("alias ll='ls -l'\n")
         self.python = projects.python_package(home / "src", self.daemon.env)
@@ -81,7 +81,7 @@ class User:
         self.type(self.python, "ls")
 
     def own_files(self):
-        """All that no job may change: the home, but for Turnkeeper's folder and what git keeps track of."""
+        """All that no job may change: the home, but for Turnkeeper's state and what git keeps track of."""
         found = {path for path in self.home.rglob("*") if not path.is_relative_to(self.daemon.home)}
         for checkout in (self.python, self.npm):
             git = checkout.path / ".git"

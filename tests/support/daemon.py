@@ -234,6 +234,14 @@ class Daemon:
             + f"[providers.scripted]\ncommand = {json.dumps(self.SCRIPTED)}\n{config}"
         )
 
+    def in_default_folders(self):
+        """As for a user who has not set TURNKEEPER_HOME. `home` is then only the state folder."""
+        del self.env["TURNKEEPER_HOME"]
+        (self.folder / ".config").mkdir(exist_ok=True)
+        self.config = self.home.rename(self.folder / ".config/turnkeeper") / "config.toml"
+        self.home = self.folder / ".local/state/turnkeeper"
+        return self
+
     def start(self):
         with (self.folder / "log").open("ab") as log:
             self.process = warm.popen(

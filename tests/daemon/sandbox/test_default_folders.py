@@ -9,11 +9,7 @@ from support.sandboxes import Yard, shell
 @pytest.fixture(scope="module")
 def yard(tmp_path_factory):
     daemon = Daemon(tmp_path_factory.mktemp("user"), '[sandbox]\nread = ["~/.config"]')
-    del daemon.env["TURNKEEPER_HOME"]
-    (daemon.folder / ".config").mkdir()
-    daemon.home.rename(daemon.folder / ".config/turnkeeper")
-    daemon.home = daemon.folder / ".local/state/turnkeeper"
-    with daemon:
+    with daemon.in_default_folders():
         yield Yard(daemon)
 
 
