@@ -234,8 +234,6 @@ class Tool(Call):
 
     type: ClassVar[str] = "tool"
     tool_id: str
-    #: True in the call's first event. Events stored by version 0.2.0 or earlier lack it.
-    opens: bool | None = None
     #: `pending`, `in_progress`, `completed`, `failed` or `cancelled`.
     status: str | None = None
     #: Turnkeeper supplied the result, because the agent gave none.
@@ -476,6 +474,15 @@ class Event:
     time: float
     turn_id: str | None
     body: Body
+
+    @property
+    def opens_call(self) -> bool:
+        """Whether this is a tool call's first event. Only the daemon may ask, as it makes the ids.
+
+        An id ends with the seq of the event that introduces it, and an imported call is a single event.
+        """
+        id = self.body.tool_id if isinstance(self.body, Tool) else ""
+        return id.endswith(f"-{self.seq}") or id.startswith("imported-")
 
     def to_json(self) -> "Json[Event]":
         fields: JsonObject = {"seq": self.seq, "time": self.time, "type": self.body.type}

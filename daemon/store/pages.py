@@ -17,17 +17,7 @@ class Page:
     more: bool
 
     def events(self) -> list[Event]:
-        return list(map(_decode, self.bodies))
-
-
-def _decode(body: str) -> Event:
-    fields = json.loads(body)
-    # Version 0.2.0 stored no `opens`. A call's id ends with its first seq, and an imported call is one event.
-    if fields["type"] == "tool" and (
-        fields["toolId"].endswith(f"-{fields['seq']}") or fields["toolId"].startswith("imported-")
-    ):
-        fields["opens"] = True
-    return Event.from_json(fields)
+        return [Event.from_json(json.loads(body)) for body in self.bodies]
 
 
 def size(body: str) -> int:

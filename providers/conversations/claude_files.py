@@ -153,8 +153,7 @@ def _bodies(entries: list[JsonObject], cwd: str) -> Iterator[events.Message | ev
                 case {"type": "text", "text": str(text)} if text:
                     yield events.Message("agent", id, acp.text_block(shorten(text, _MESSAGE_CHARACTERS)))
                 case {"type": "tool_use", "id": str(ref), "name": str(name), "input": dict(given)}:
-                    call = events.Tool(tool_id=id, opens=True, **tools.describe(name, given, cwd))
-                    yield _call(call, results.get(ref))
+                    yield _call(events.Tool(tool_id=id, **tools.describe(name, given, cwd)), results.get(ref))
 
 
 def _call(call: events.Tool, result: JsonObject | None) -> events.Tool:

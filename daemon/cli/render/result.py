@@ -46,13 +46,12 @@ class ResultDisplay(Display):
         pass
 
     def show(self, event: events.Event) -> None:
-        super().show(event)
         match body := event.body:
             case events.Message("agent", message_id, content):
                 if message_id != self._answer[0]:
                     self._answer = message_id, []
                 self._answer[1].append(text_of(content))
-            case events.Tool(opens=True):
+            case events.Tool(status=str()) if body.tool_id not in self._tools:
                 self._answer = None, self._answer[1]
             case events.TurnEnded(outcome, stop_reason=stop_reason, error=error):
                 self._turns += body.delivered
@@ -61,6 +60,7 @@ class ResultDisplay(Display):
                 self._ending["error"] = error and to_json(error)
             case events.JobEnded(_, outcome, reason):
                 self._ending |= {"outcome": outcome, "reason": reason}
+        super().show(event)
 
     def _tool_closed(self, tool: events.Tool, seconds: float) -> None:
         super()._tool_closed(tool, seconds)

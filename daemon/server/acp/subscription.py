@@ -31,7 +31,7 @@ def recall_call(sessions: Sessions, session_id: str, tool_id: str, before: int) 
     page = sessions.events.page(SessionHistory(session_id, before=before, limit=_PAGE_EVENTS))
     for event in fold(evolve(page, bodies=[body for body in page.bodies if tool_id in body]).events()):
         if isinstance(call := event.body, events.Tool) and call.tool_id == tool_id:
-            return call if call.content or call.opens else None
+            return call if call.content or event.opens_call else None
     return None
 
 

@@ -82,7 +82,7 @@ class UpdateBuilder:
                 self._unanswered = None
                 return _chunks(role, message_id, [content])
             case events.Tool():
-                return [self._tool(event.seq, body)]
+                return [self._tool(event, body)]
             case events.TurnStarted() if event.turn_id:
                 # The prompt is shown now. When it was queued, the previous answer was still streaming.
                 self._unanswered = event.turn_id
@@ -180,13 +180,13 @@ class UpdateBuilder:
             fields["content"] = [text_content(_TAIL_ONLY), *fields.get("content", [])]
         return fields
 
-    def _tool(self, seq: int, tool: events.Tool) -> JsonObject:
+    def _tool(self, event: Event, tool: events.Tool) -> JsonObject:
         id = tool.tool_id
-        if tool.opens:
+        if event.opens_call:
             self._calls[id] = tool = evolve(tool, title=tool.title or tool.name or "Tool")
         elif id in self._calls:
             self._calls[id] = patched(self._calls[id], tool)
-        elif tool.note and (earlier := self._recall(id, seq)):
+        elif tool.note and (earlier := self._recall(id, event.seq)):
             # The call began on an earlier connection, as does every call that a crash leaves open.
             self._calls[id] = patched(earlier, tool)
         fields = self._call_fields(tool)
@@ -202,7 +202,7 @@ class UpdateBuilder:
             fields["content"] = [*whole.get("content", []), text_content(tool.note)]
         if fields.get("status") in ("completed", "failed"):
             self._calls.pop(id, None)
-        return _update("tool_call" if tool.opens else "tool_call_update", toolCallId=id, **fields)
+        return _update("tool_call" if event.opens_call else "tool_call_update", toolCallId=id, **fields)
 
     def _settings(self, options: list[JsonObject]) -> list[JsonObject]:
         offered = settings(options, self._capabilities)

@@ -54,7 +54,7 @@ def _open(step: Step, update: ToolUpdate) -> OpenTool:
         oldest = next(iter(state.tools))
         _close(step, {oldest: state.tools[oldest]}, "failed")
     tool = OpenTool(step.new_id("tool"), state.heard_turn_id, update.status or "pending", call=update.call)
-    step.record(events.Tool(tool_id=tool.id, opens=True, status=tool.status, **tool.call), tool.turn_id)
+    step.record(events.Tool(tool_id=tool.id, status=tool.status, **tool.call), tool.turn_id)
     state.tool_began_at = step.now
     # Text after a call is a new message, unless the agent's own id says otherwise.
     if state.message and state.message[1] is None:

@@ -65,9 +65,9 @@ def test_history_is_the_live_branch_without_claudes_own_notes(store):
     ]
 
 
-def test_an_imported_call_is_marked_as_opening_so_that_an_editor_shows_it(store):
+def test_an_imported_call_is_known_to_open_so_that_an_editor_shows_it(store):
     (call,) = claude_files.history(store("id", run("1", None, "true")), CWD, "id")
-    assert call.opens
+    assert events.Event(7, 0, None, call).opens_call
 
 
 def test_long_history_keeps_its_end_and_says_so(store):
