@@ -15,7 +15,6 @@ from ..system import run_program
 from . import check_files
 from .checkpoints import Checkpoints
 from .guards import conflict_markers
-from .merging import merge_favouring, with_entries
 from .services import Workspaces
 
 
@@ -113,7 +112,7 @@ async def find(
         for target in targets:
             if not await lent.is_ancestor(target, commit):
                 # The target has been merged in since. Its changes are not the job's.
-                commit = await lent.private_commit(await merge_favouring(lent, commit, target), target)
+                commit = await lent.private_commit(await lent.merge_favouring(commit, target), target)
         return commit
 
     if not ((began := await checkpoints.get(first)) or targets):
@@ -139,7 +138,6 @@ async def _as_before(git: Git, job: Job, cwd: str, start: str, before: str, afte
     changed = set((await check_files.changed(git, job, cwd, before, after)).paths)
     if not (untouched := changed.difference(await git.differences(after, start))):
         return start
-    entries = {
-        path: one.old for path, one in (await git.differences(before, after)).items() if path in untouched
-    }
-    return await git.private_commit(await with_entries(git, start, entries), start)
+    earlier = await git.differences(before, after)
+    tree = await git.tree_with(start, {path: earlier[path].old for path in untouched})
+    return await git.private_commit(tree, start)

@@ -1,23 +1,25 @@
 """Remembers the work that git found in each session's worktree, until something that git looked at changes.
 
 Asking git takes tens of milliseconds for each worktree. Looking at the files' times takes no process. Ignored
-folders are not looked into, so no deletion relies on what is remembered.
+folders are not looked into, so what is remembered is never enough to remove a worktree.
 """
 
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve, field, frozen
 
 from ...protocol.errors import Refused
 from ...protocol.methods import Worktree
 from ..git.blobs import changed_before
 from ..git.command import Git, common_dir
 from ..system.large_folders import stats
+from .services import Workspaces
 from .unsaved import Found
 from .worktrees import own_git_dir
 
@@ -41,6 +43,7 @@ class Refs:
     #: Digests of git's settings, and of those with all the tips.
     rules: str
     everything: str
+    time: float = field(factory=time.time)
 
     @classmethod
     async def read(cls, git: Git) -> "Refs":
@@ -58,12 +61,14 @@ class Refs:
 @frozen
 class Finding:
     work: str | None
-    #: The paths that git ignores, and the folders of the checkouts inside the worktree.
-    ignored: list[str]
-    nested: list[str]
-    #: The worktree's branches, and its other commits. None if the work can depend on any ref.
-    branches: list[str]
-    commits: list[str] | None
+    #: The files and folders that the work was found from, and the paths in them that git ignores.
+    places: list[str] = field(factory=list)
+    ignored: list[str] = field(factory=list)
+    #: The worktree's branches, and the one that it came from.
+    branches: list[str] = field(factory=list)
+    base_ref: str = ""
+    #: The worktree's other commits. None if the work can depend on any ref.
+    commits: list[str] | None = None
     #: Each of these changes with the refs or the files that the work depends on.
     refs_key: str = ""
     files_key: int = 0
@@ -77,48 +82,46 @@ class Finding:
             and refs.history.issuperset([*self.commits, *tips])
         )
 
-
-@frozen
-class Findings:
-    """One session's finding, in a file beside its checkpoints. Blocking."""
-
-    _worktree: Worktree
-    _checkpoints: Path
-    _ledger: Path
-    #: From before git looks at the worktree.
-    _refs: Refs
-
-    def _refs_key(self, finding: Finding) -> str:
-        if not finding.rests_on_trunk(refs := self._refs):
+    def key_of(self, refs: Refs) -> str:
+        if not self.rests_on_trunk(refs):
             return refs.everything
-        names = {*finding.branches, self._worktree.base_ref or ""} - {refs.trunk}
-        return _digest(refs.rules, [refs.tips.get(name) for name in sorted(names)])
+        names = sorted({*self.branches, self.base_ref} - {refs.trunk})
+        return _digest(refs.rules, [refs.tips.get(name) for name in names])
 
-    def _stats(self, finding: Finding) -> Iterator[os.stat_result]:
-        root, own = self._worktree.path, own_git_dir(self._worktree.repository, self._worktree.path)
-        records = self._ledger, self._checkpoints / "refs/saved"
-        skipped = {os.path.join(root, path.rstrip("/")) for path in finding.ignored}
-        return stats(root, *finding.nested, *filter(None, [own]), *records, skipped=skipped)
+    def stats(self) -> Iterator[os.stat_result]:
+        return stats(*self.places, skipped=set(self.ignored))
 
-    def recall(self) -> Finding | None:
-        with suppress(OSError, ValueError, TypeError, Refused):  # It is only a cache.
-            known = Finding(**json.loads((self._checkpoints / _FILE).read_bytes()))
-            if known.refs_key == self._refs_key(known) and known.files_key == _key(self._stats(known)):
-                return known
-        return None
 
-    def remember(self, found: Found, began: float) -> Finding:
-        """`began` is when git began to look."""
-        if found.status is None:
-            return Finding(found.summary, [], [], [], None)
-        branches = [f"refs/heads/{name}" for name in (self._worktree.branch, found.status.branch) if name]
-        finding = Finding(found.summary, found.status.ignored, found.nested, branches, found.commits)
-        with suppress(OSError, Refused):
-            now = list(self._stats(finding))
-            if now and changed_before(max(now, key=lambda one: one.st_ctime_ns), began):
-                keyed = evolve(finding, refs_key=self._refs_key(finding), files_key=_key(now))
-                (self._checkpoints / _FILE).write_text(json.dumps(asdict(keyed)))
+def recall(checkpoints: Path, refs: Refs) -> Finding | None:
+    """A session's finding, if it still holds. It is in a file beside the session's checkpoints. Blocking."""
+    with suppress(OSError, ValueError, TypeError):  # It is only a cache.
+        known = Finding(**json.loads((checkpoints / _FILE).read_bytes()))
+        if known.refs_key == known.key_of(refs) and known.files_key == _key(known.stats()):
+            return known
+    return None
+
+
+def remember(workspaces: Workspaces, id: str, worktree: Worktree, found: Found, refs: Refs) -> Finding:
+    """`refs` are from before git looked at the worktree. Blocking."""
+    finding, checkpoints = Finding(found.summary), workspaces.home.checkpoints(id)
+    if found.status is None:
         return finding
+    with suppress(OSError, Refused):
+        records = workspaces.ledger_folder(worktree), checkpoints / "refs/saved"
+        places = worktree.path, *found.nested, own_git_dir(worktree.repository, worktree.path), *records
+        finding = Finding(
+            found.summary,
+            [str(place) for place in places if place],
+            [os.path.join(worktree.path, path.rstrip("/")) for path in found.status.ignored],
+            [f"refs/heads/{name}" for name in (worktree.branch, found.status.branch) if name],
+            worktree.base_ref or "",
+            found.commits,
+        )
+        now = list(finding.stats())
+        if now and changed_before(max(now, key=lambda one: one.st_ctime_ns), refs.time):
+            keyed = evolve(finding, refs_key=finding.key_of(refs), files_key=_key(now))
+            (checkpoints / _FILE).write_text(json.dumps(asdict(keyed)))
+    return finding
 
 
 def _key(found: Iterable[os.stat_result]) -> int:

@@ -21,13 +21,6 @@ from .python_layer import Parent
 from .workspace import Work, Workspace
 
 _MARKER = "^(<{7}|>{7}) "
-_LOG = ("-z", "--format=", "--no-renames", "--no-show-signature")
-
-
-async def touched(git: Git, commits: list[str], *options: str) -> set[str]:
-    """The paths that the commits change. A merge changes those that it has from neither parent."""
-    options = ("--name-only", "--diff-merges=combined", *options)
-    return set(await git.fields("log", *_LOG, *options, *commits, "--")) - {""}
 
 
 async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
@@ -80,8 +73,8 @@ async def ignored_copies(
     git, root, origin = workspace.repository, workspace.worktree.path, workspace.worktree.origin
     changes = list(landing.items())
     if commits:
-        options = ("--raw", "--no-abbrev", "--diff-merges=first-parent")
-        changes[:0] = read_differences(await git.fields("log", *_LOG, *options, *commits, "--"))
+        log = await git.log(commits, "--raw", "--no-abbrev", "--diff-merges=first-parent")
+        changes[:0] = read_differences(log)
     new = {one.new.object: path for path, one in changes if one.new.mode != ABSENT}
     added = {one.new.object for _, one in changes if one.old.mode == ABSENT}
     if not new:

@@ -69,9 +69,8 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             cause = f"The work has conflict markers in: {files}."
             return f"{cause} If they are meant, land by force.", f"{cause} Resolve those conflicts."
         case "ignored_copy":
-            cause = (
-                f"The work has files that are ignored ones, or have their bytes, and may be secret: {files}."
-            )
+            fault = "are ignored ones, or have their bytes, and may be secret"
+            cause = f"The work has files that {fault}: {files}."
             task = "Remove them, from your commits too."
             return f"{cause} If they are meant, land by force.", f"{cause} {task}\n{output}".strip()
         case "runs_outside":
@@ -113,9 +112,8 @@ async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
     git, worktree = workspace.repository, workspace.worktree
     if wanted is None:
         if worktree.base_ref is None:
-            raise Invalid(
-                "The worktree began at a commit or a tag, and not on a branch. Name one.", parameter="into"
-            )
+            cause = "The worktree began at a commit or a tag, and not on a branch"
+            raise Invalid(f"{cause}. Name one.", parameter="into")
         wanted = local_name(worktree.base_ref)
     if not await git.branch_tip(wanted):
         raise Invalid(f"There is no local branch `{clip(wanted)}` to land on. Name one.", parameter="into")
@@ -161,6 +159,7 @@ async def land(
     id, workspaces = request.session_id, sessions.workspaces
     session, workspace = sessions.get(id), await workspace_of(sessions, id)
     if give_up is None:
+        give_up = trio.Event()
         require_no_turn(sessions, id)
     branch = await _target_branch(workspace, request.into)
     if request.check is None and not request.no_check and session.job:
@@ -175,15 +174,13 @@ async def land(
         outcome = await landing.land(request, work, commit_message(title, await sessions.summary(id)))
         message, prompt = _explain(branch, request.check, outcome)
         if work.left_out and outcome.kind in ("landed", "unchanged"):
-            message += (
-                f" Left out, as only set-up, a check or an undone turn made them: {named(work.left_out)}."
-            )
+            listed = named(work.left_out)
+            message += f" Left out, as only set-up, a check or an undone turn made them: {listed}."
         if outcome.squashed:
             message += " The commits had files that are not work, so they were squashed."
         if outcome.lost_base and outcome.move:
-            message += (
-                f" {_lost(branch, outcome.lost_base)}, so only the changes since landed, in one commit."
-            )
+            lost = _lost(branch, outcome.lost_base)
+            message += f" {lost}, so only the changes since landed, in one commit."
         return _result(branch, outcome, message, prompt) | {"leftOut": work.left_out}
 
     return await workspaces.landings.run(id, branch, workspace.ledger.folder, perform, give_up)
@@ -195,16 +192,15 @@ async def undo_landing(sessions: Sessions, request: SessionUndoLanding) -> Lande
     standing = await workspace.ledger.standing("--ignore-missing", *workspace.ledger.branches())
     if not (landed := standing.last):
         raise NotFound("No branch has a landing of this session's to take back.")
+    branch = landed.branch
 
     async def perform(landing_id: str) -> Landed:
-        landing = Landing(
-            landing_id, workspaces, workspace, landed.branch, session.cwd, sessions.environment(id)
-        )
+        landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
         outcome = await landing.take_back(landed)
         message = {
             "conflict": f"Later commits changed the same lines of {named(outcome.files)}. Use `git revert`.",
-            "unchanged": f"{landed.branch} has none of that landing's changes any more.",
+            "unchanged": f"{branch} has none of that landing's changes any more.",
         }.get(outcome.kind)
-        return _result(landed.branch, outcome, message or _explain(landed.branch, None, outcome)[0])
+        return _result(branch, outcome, message or _explain(branch, None, outcome)[0])
 
-    return await workspaces.landings.run(id, landed.branch, workspace.ledger.folder, perform)
+    return await workspaces.landings.run(id, branch, workspace.ledger.folder, perform, trio.Event())

@@ -206,7 +206,7 @@ class Landing:
     async def _by_products_in(self, commits: list[str], meant: Iterable[str], *options: str) -> set[str]:
         """The by-products that the commits touch. `meant` has the paths that the landing is to change."""
         by_products = self._workspace.by_products
-        paths = await guards.touched(self._git, commits, *options) if by_products.has_any() else set()
+        paths = await self._git.touched(commits, *options) if by_products.has_any() else set()
         return by_products.ever(paths.difference(meant))
 
     async def _require_none_staged_by_hooks(self, commits: list[str], meant: Iterable[str]) -> None:

@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import trio
 from attrs import define, field, frozen
@@ -20,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 _FORMAT = 1
 _STOPPED = "The landing was stopped."
+
+#: Carries out the landing that has this id.
+_Perform: TypeAlias = Callable[[str], Awaitable[Landed]]
 
 
 @frozen
@@ -85,34 +89,20 @@ class Landings:
         return moved
 
     async def run(
-        self,
-        session_id: str,
-        branch: str,
-        ledger: Path,
-        perform: Callable[[str], Awaitable[Landed]],
-        give_up: trio.Event | None = None,
+        self, session_id: str, branch: str, ledger: Path, perform: _Perform, give_up: trio.Event
     ) -> Landed:
-        """`perform` is given the landing's id. The landings of one ledger take turns."""
-        note = _Note(
-            secrets.token_hex(6), session_id, branch, str(ledger), self._journal.last_seq(session_id)
-        )
+        """The landings of one ledger take turns."""
+        seq = self._journal.last_seq(session_id)
+        note = _Note(secrets.token_hex(6), session_id, branch, str(ledger), seq)
         ahead = [run.ended for run in self._runs if run.note.ledger == note.ledger]
         self._runs.append(run := _Run(note))
-        self._host.nursery.start_soon(
-            self._run, run, ahead, perform, trio.Event() if give_up is None else give_up
-        )
+        self._host.nursery.start_soon(self._run, run, ahead, perform, give_up)
         await run.ended.wait()
         if isinstance(run.result, Refused):
             raise run.result
         return run.result
 
-    async def _run(
-        self,
-        run: _Run,
-        ahead: list[trio.Event],
-        perform: Callable[[str], Awaitable[Landed]],
-        give_up: trio.Event,
-    ) -> None:
+    async def _run(self, run: _Run, ahead: list[trio.Event], perform: _Perform, give_up: trio.Event) -> None:
         async def stop_when_given_up() -> None:
             await give_up.wait()
             run.scope.cancel()
@@ -149,14 +139,11 @@ class Landings:
 
     def _is_open(self, note: _Note) -> bool:
         """Whether the journal has the landing's start, and not its end."""
-        pages = (
-            self._journal.pages(note.session_id, after=note.seq)
-            if self._journal.holds(note.session_id)
-            else ()
-        )
+        if not self._journal.holds(note.session_id):
+            return False
+        pages = self._journal.pages(note.session_id, after=note.seq)
         bodies = (event.body for page in pages for event in page.events())
-        ours = [body for body in bodies if getattr(body, "landing_id", None) == note.landing_id]
-        return len(ours) == 1
+        return sum(getattr(body, "landing_id", None) == note.landing_id for body in bodies) == 1
 
     async def resume(self) -> None:
         """End the landings that the last daemon did not live to end."""

@@ -4,14 +4,11 @@ No merge is left unfinished, and no conflict marker is committed. The worktree's
 side's commits, and whatever conflicts stays in the files as an uncommitted change.
 """
 
-from collections.abc import Mapping
-
 from attrs import evolve, frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.text import clip
-from ..git import restore
-from ..git.command import ABSENT, Entry, Git, Merge, named
+from ..git.command import Git, Merge, named
 from ..git.snapshots import Snapshot
 from .access import Sessions, open_workspace, require_no_turn, worktree_of
 from .checkpoints import LATEST
@@ -28,28 +25,12 @@ class Merged:
     subjects: list[str]
 
 
-async def with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
-    with git.scratch_index() as index:
-        await index.output("read-tree", tree)
-        await index.remove_entries(path for path, entry in entries.items() if entry.mode == ABSENT)
-        await index.set_entries(entries)
-        return await index.text("write-tree")
-
-
-async def merge_favouring(git: Git, ours: str, theirs: str) -> str:
-    """The merged tree, with their version of each file that conflicts."""
-    merge = await git.merge(ours, theirs)
-    differences = await git.differences(merge.tree, theirs) if merge.conflicts else {}
-    theirs_alone = {path: differences[path].new for path in merge.conflicts if path in differences}
-    return await with_entries(git, merge.tree, theirs_alone) if theirs_alone else merge.tree
-
-
 async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
     if await git.is_ancestor(other, head):
         return head
     if await git.is_ancestor(head, other):
         return other
-    tree = await merge_favouring(git, head, other)
+    tree = await git.merge_favouring(head, other)
     return await git.text("commit-tree", "-m", subject, "-p", head, "-p", other, tree)
 
 
@@ -62,25 +43,24 @@ async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: s
     return await git.merge(*sides)
 
 
-async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, files: str) -> Merged:
+async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str, files: str) -> Merged:
     """`commits` is the other side's last commit, and `files` a commit on top of it that has its files."""
+    transitions = sessions.workspaces.transitions
     async with open_workspace(sessions, session_id) as workspace:
         require_no_turn(sessions, session_id)
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
-        await sessions.workspaces.transitions.settle_in(worktree.path)
+        await transitions.settle_in(worktree.path)
         work, present = (await workspace.take_work()).snapshot, await checkpoints.take()
         if present.branch != worktree.branch or present.operation or present.conflicts or not work.head:
             raise Invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
         git = workspace.with_checkpoints
-        head = await _merged_history(
-            workspace.git, work.head, commits, f"Merge {name} into {worktree.branch}"
-        )
+        subject = f"Merge branch '{branch}' into {worktree.branch}"
+        head = await _merged_history(workspace.git, work.head, commits, subject)
         tree, conflicts = await _merged_files(workspace, git, work, files)
         changed = await git.differences(work.tree, tree)
         by_products = await git.differences(work.tree, present.tree)
-        tree = await with_entries(
-            git, tree, {path: one.new for path, one in by_products.items() if path not in changed}
-        )
+        kept = {path: one.new for path, one in by_products.items() if path not in changed}
+        tree = await git.tree_with(tree, kept)
         target = evolve(
             present,
             commit=await git.private_commit(tree, await git.private_commit(head, head)),
@@ -91,13 +71,7 @@ async def _merge(sessions: Sessions, session_id: str, name: str, commits: str, f
             verbatim={path: object for path, object in present.verbatim.items() if path not in changed},
             modes={path: mode for path, mode in present.modes.items() if path not in changed},
         )
-        purpose = Purpose("merge", session_id)
-        async with sessions.workspaces.transitions.changing(
-            workspace.repository, worktree.path, purpose
-        ) as transition:
-            ready = await restore.prepare(
-                transition, checkpoints.repository, target, worktree.branch, checkpoints.take
-            )
+        async with transitions.restoring(workspace, Purpose("merge", session_id), target) as ready:
             # A file that stayed as it was would look like work, which takes the other side's change back.
             if stuck := changed.keys() & ready.unrestored.keys():
                 raise Invalid(f"These cannot be brought up to date in the worktree: {named(stuck)}.")
@@ -113,7 +87,7 @@ async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merg
     git = await sessions.workspaces.git_for(session_id, worktree_of(sessions.get(session_id)).path)
     if (tip := await git.branch_tip(branch)) is None:
         raise Invalid(f"The branch `{branch}` is gone.")
-    return await _merge(sessions, session_id, f"branch '{branch}'", tip, tip)
+    return await _merge(sessions, session_id, branch, tip, tip)
 
 
 async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> Merged:
@@ -122,4 +96,4 @@ async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> M
         work, base = (await other.take_work()).snapshot, await other.base()
         landed = None if await other.git.differences(base.commit, work.tree) else base.landed
     commits, files = (landed.result,) * 2 if landed else (str(work.head), work.commit)
-    return await _merge(sessions, session_id, f"branch '{other.worktree.branch}'", commits, files)
+    return await _merge(sessions, session_id, other.worktree.branch, commits, files)

@@ -55,9 +55,8 @@ async def _copy_files(workspaces: Workspaces, workspace: Workspace, original: Or
     if files is None:
         git = source.lent_to(workspace.git.at(await workspace.git.at(original.cwd).root()))
         files = await take_snapshot(git, await read_status(git))
-    await _put_in(
-        workspaces, workspace, source, evolve(files, branch=workspace.worktree.branch, tip=files.head)
-    )
+    on_own_branch = evolve(files, branch=workspace.worktree.branch, tip=files.head)
+    await _put_in(workspaces, workspace, source, on_own_branch)
     return files
 
 

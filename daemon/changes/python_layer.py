@@ -166,17 +166,15 @@ class Layer:
             _add(root, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
             _link(root, "lib64", "lib")
             self._add_packages()
-            settings = (
-                self._copied(self._parent.prefix / "pyvenv.cfg") or f"home = {self._parent.prefix / 'bin'}"
-            )
+            parent = self._parent.prefix
+            settings = self._copied(parent / "pyvenv.cfg") or f"home = {parent / 'bin'}"
             # This file comes last, so that a layer which a crash cut short is finished next time.
-            _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {self._parent.prefix}\n")
+            _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {parent}\n")
 
     def _may_copy(self, path: Path) -> bool:
         """A sandboxed agent can land an environment whose links name any of the user's files."""
-        return not tree_around(self._mover.tree) or path.resolve().is_relative_to(
-            self._parent.prefix.resolve()
-        )
+        parent = self._parent.prefix
+        return not tree_around(self._mover.tree) or path.resolve().is_relative_to(parent.resolve())
 
     def _copied(self, path: Path) -> str:
         return read_text(path) if self._may_copy(path) else ""
@@ -225,15 +223,11 @@ class Layer:
                     self._add_metadata(original / name, site / name)
 
     def _hook(self, path: Path) -> str:
-        lines = self._copied(path).splitlines()
-        if path.suffix == ".pth":  # A relative path starts at the file's own folder.
-            lines = [
-                entry
-                for line in filter(str.strip, lines)
-                for entry in (
-                    [line] if line.startswith(_NO_PATH) else _sources(os.path.join(path.parent, line))
-                )
-            ]
+        lines = []
+        for line in self._copied(path).splitlines():
+            names_folder = path.suffix == ".pth" and line.strip() and not line.startswith(_NO_PATH)
+            # A relative path starts at the file's own folder.
+            lines += _sources(os.path.join(path.parent, line)) if names_folder else [line]
         return self._mover.move("\n".join([*lines, ""]))
 
     def _add_metadata(self, original: Path, place: Path) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import trio
@@ -63,10 +63,14 @@ class Removals:
             return Found([f"contents that git cannot vouch for: {exc}"])
         return found
 
-    async def require_no_work(self, worktree: Worktree, session_id: str, *, force: bool) -> None:
+    async def require_no_work(
+        self, worktree: Worktree, session_id: str, *, force: bool, examined: bool = False
+    ) -> None:
+        """A caller that has `examined` the worktree has just found no work there."""
         # A session's checkpoints go with it even if the worktree stays for another session.
         alone = self._journal.working_in(worktree.path) == [session_id]
-        if not force and (work := (await self.examine(worktree, session_id, in_worktree=alone)).summary):
+        must_look = not (force or examined)
+        if must_look and (work := (await self.examine(worktree, session_id, in_worktree=alone)).summary):
             message = f"The worktree {worktree.path} has {work.rstrip('.')}."
             raise UnsavedWork(f"{message} Land the work, or delete by force.")
         if alone and os.path.isdir(worktree.repository):
@@ -87,7 +91,7 @@ class Removals:
         note = self._home.sessions / f"removal-{secrets.token_hex(6)}.json"
         workspace = None
         try:
-            with suppress(*[Refused] * (force or not os.path.isdir(worktree.repository))):
+            with suppress(Refused) if force or not os.path.isdir(worktree.repository) else nullcontext():
                 workspace = await self._workspaces.get(worktree, session_id)
                 if may_have_undone(self._home, session_id):
                     await trash.keep_undone_turns(workspace, kept)
@@ -106,9 +110,9 @@ class Removals:
             await self._remove_if_unused(note, worktree, session_id, force=force)
         except Refused as refusal:
             message = (
-                "The session is deleted, but not all of its worktree. The daemon's next start tries again."
+                "The session is deleted, but not all of its worktree. The daemon's next start tries again"
             )
-            raise Refused.of(refusal.reason, f"{message} {refusal}") from None
+            raise Refused.of(refusal.reason, f"{message}. {refusal}") from None
         finally:
             self._departing.pop(session_id, None)
 

@@ -13,12 +13,16 @@ from ...protocol import events
 from ...protocol.backoff import backoff
 from ...protocol.convert import from_json, to_json
 from ...protocol.errors import Refused
+from ...protocol.text import JsonObject
+from ..git import restore
 from ..git.command import Git
+from ..git.snapshots import Snapshot
 from ..git.transition import Transition
 from ..sandbox.box import changed_outside
 from ..store.journal import Journal
 from ..system.sandboxed_trees import tree_around
 from .host import Host
+from .workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +36,7 @@ class Message:
 
 @frozen
 class Purpose:
-    #: "landing", "merge", "undo" or "redo".
+    #: "landing", "merge", "undo", "redo" or "set-up".
     action: str
     session_id: str
     #: What to say once the change has happened.
@@ -58,9 +62,6 @@ class Transitions:
         ours = (one for one in self._unfinished if _purpose(one).session_id == session_id)
         return next((f"an unfinished {_purpose(one).action} in {one.place}" for one in ours), None)
 
-    def _folders_in(self, worktree: str) -> list[Path]:
-        return [self._notes / session_id for session_id in self._journal.working_in(worktree)]
-
     @asynccontextmanager
     async def changing(self, git: Git, checkout: str | None, purpose: Purpose) -> AsyncIterator[Transition]:
         """Hold the checkout's lock. Unless the block calls `complete`, nothing changes."""
@@ -71,25 +72,34 @@ class Transitions:
                 await stack.enter_async_context(
                     changed_outside(checkout, partial(self._folders_in, checkout))
                 )
-            yield await stack.enter_async_context(self._changing(git, checkout, purpose))
-
-    @asynccontextmanager
-    async def _changing(self, git: Git, checkout: str | None, purpose: Purpose) -> AsyncIterator[Transition]:
-        transition = Transition.new(git, self._notes, checkout, to_json(purpose))
-        await self.settle_in(transition.place)
-        try:
+            transition = Transition.new(git, self._notes, checkout, to_json(purpose))
+            await self.settle_in(transition.place)
+            stack.push_async_callback(self._conclude_or_keep_trying, transition)
             await transition.begin()
             yield transition
-        finally:
-            with trio.CancelScope(shield=True):
-                try:
-                    await self._conclude(transition)
-                except Refused as refusal:
-                    self._unfinished.append(transition)
-                    self._host.nursery.start_soon(self._keep_trying, transition, refusal)
-                    raise Refused.of(
-                        refusal.reason, f"{refusal} Turnkeeper keeps trying to put it right."
-                    ) from None
+
+    @asynccontextmanager
+    async def restoring(
+        self, workspace: Workspace, purpose: Purpose, target: Snapshot, label: JsonObject | None = None
+    ) -> AsyncIterator[restore.Restoration]:
+        """Make ready to put a checkpoint in the worktree. What that replaces is saved with the `label`."""
+        checkpoints, worktree = workspace.checkpoints, workspace.worktree
+        save = partial(checkpoints.take, label=label)
+        async with self.changing(workspace.repository, worktree.path, purpose) as transition:
+            yield await restore.prepare(transition, checkpoints.repository, target, worktree.branch, save)
+
+    def _folders_in(self, worktree: str) -> list[Path]:
+        return [self._notes / session_id for session_id in self._journal.working_in(worktree)]
+
+    async def _conclude_or_keep_trying(self, transition: Transition) -> None:
+        with trio.CancelScope(shield=True):
+            try:
+                await self._conclude(transition)
+            except Refused as refusal:
+                self._unfinished.append(transition)
+                self._host.nursery.start_soon(self._keep_trying, transition, refusal)
+                message = f"{refusal} Turnkeeper keeps trying to put it right."
+                raise Refused.of(refusal.reason, message) from None
 
     async def settle_in(self, place: str) -> bool:
         """Settle the earlier changes there, or raise. Return whether that has finished one."""
@@ -113,9 +123,8 @@ class Transitions:
         purpose, pauses = _purpose(transition), backoff(1, 60)
         title = f"The {purpose.action} in {transition.place} is half done"
         logger.warning("%s: %s", title, refusal)
-        await self._host.note(
-            purpose.session_id, events.Notice("error", title, str(refusal), "unfinished_change")
-        )
+        notice = events.Notice("error", title, str(refusal), "unfinished_change")
+        await self._host.note(purpose.session_id, notice)
         while transition in self._unfinished:
             await trio.sleep(next(pauses))
             with suppress(Refused):

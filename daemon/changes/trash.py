@@ -17,7 +17,7 @@ import trio
 
 from ...protocol.methods import Trashed, Worktree
 from ..git.checkout_files import existing_files, remove_tree
-from ..git.command import on_disk
+from ..git.command import is_checkout, on_disk
 from ..git.restore import write_files
 from ..git.status import read_status
 from .ignored_files import worth_keeping
@@ -33,12 +33,10 @@ def folder_for(trash: Path, worktree: Worktree, session_id: str) -> Path:
 
 
 async def keep_undone_turns(workspace: Workspace, folder: Path) -> None:
-    git = workspace.checkpoints.repository.lent_to(
-        workspace.git if os.path.isdir(workspace.git.cwd) else workspace.repository
-    )
+    git = workspace.with_checkpoints
     for undone in await undone_files(workspace):
         with git.scratch_index() as files, on_disk(f"The undone turns could not be put in {folder}"):
-            if not os.path.exists(os.path.join(git.cwd, ".git")):  # A bare repository.
+            if not is_checkout(git.cwd):  # A bare repository.
                 files = files.with_variables(GIT_DIR=git.cwd, GIT_WORK_TREE=git.cwd)
             folder.parent.mkdir(0o700, exist_ok=True)
             await files.output("read-tree", undone.snapshot.commit)
@@ -47,7 +45,7 @@ async def keep_undone_turns(workspace: Workspace, folder: Path) -> None:
 
 async def keep_sandboxed_commits(workspace: Workspace, folder: Path) -> None:
     git, base = workspace.git, workspace.worktree.base
-    if git.sandbox and os.path.isdir(git.cwd) and (bundle := await git.sandbox.bundle_of_the_rest(git, base)):
+    if git.sandbox and workspace.has_folder and (bundle := await git.sandbox.bundle_of_the_rest(git, base)):
         with on_disk(f"The sandbox's stashes and branches could not be put in {folder}"):
             folder.parent.mkdir(0o700, exist_ok=True)
             folder.mkdir(exist_ok=True)
@@ -64,9 +62,7 @@ def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> N
     # A tracked path may now be beyond a link, and so name a file that is not the worktree's.
     for path in existing_files(worktree.path, worth_keeping(worktree.path, paths)):
         file, original = Path(worktree.path, path), Path(worktree.origin, path)
-        if not os.path.lexists(file) or file.lstat().st_ctime <= since:
-            continue
-        if not _is_copy(file, original):
+        if os.path.lexists(file) and file.lstat().st_ctime > since and not _is_copy(file, original):
             (place := folder / "files" / path).parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):
                 file.parent.chmod(0o700)  # The folder may be read-only.
@@ -75,25 +71,21 @@ def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> N
 
 async def keep_ignored_files(workspace: Workspace, folder: Path, found: Found) -> None:
     """`found` spares a second look at the worktree, if git has just had one."""
-    root = workspace.worktree.path
-    if not os.path.isdir(root):
+    if not workspace.has_folder:
         return
-    status = found.status or await read_status(workspace.git, ignored=True)
+    worktree, status = workspace.worktree, found.status or await workspace.status()
     paths = [*status.ignored]
-    if status.changed or status.head != workspace.worktree.base:
+    if status.changed or status.head != worktree.base:
         paths += await workspace.find_by_products(status)
-    for checkout in found.nested if found.status else await trio.to_thread.run_sync(nested_checkouts, root):
-        if os.path.isfile(os.path.join(checkout, ".git")) and await workspace.git.at(checkout).find_commit(
-            "HEAD"
-        ):
-            inside = (await read_status(workspace.git.at(checkout), ignored=True)).ignored
-            paths += (os.path.join(os.path.relpath(checkout, root), path) for path in inside)
+    nested = found.nested if found.status else await trio.to_thread.run_sync(nested_checkouts, worktree.path)
+    for git in map(workspace.git.at, nested):
+        if Path(git.cwd, ".git").is_file() and await git.find_commit("HEAD"):
+            below = os.path.relpath(git.cwd, worktree.path)
+            paths += (os.path.join(below, path) for path in (await read_status(git, ignored=True)).ignored)
     with on_disk(f"The ignored files could not be moved to {folder}"):
         if paths:
             folder.parent.mkdir(0o700, exist_ok=True)
-        await trio.to_thread.run_sync(
-            _move, workspace.worktree, paths, workspace.by_products.set_up_at, folder
-        )
+            await trio.to_thread.run_sync(_move, worktree, paths, workspace.by_products.set_up_at, folder)
 
 
 def describe(folder: Path) -> Trashed | None:

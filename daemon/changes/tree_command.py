@@ -64,9 +64,9 @@ def _with_own_python(
     elif place != _USUAL_PLACE and (usual := Parent.at(origin / _USUAL_PLACE)):
         # Makefiles and Poetry use a checkout's `.venv`, though it is not active.
         _layer(usual, _USUAL_PLACE, mover)
-    return (
-        activated(env, _layer(parent, place, mover), parent) if parent else with_editable_installs(env, mover)
-    )
+    if parent is None:
+        return with_editable_installs(env, mover)
+    return activated(env, _layer(parent, place, mover), parent)
 
 
 async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:

@@ -1,8 +1,6 @@
 """Undo and redo: restores a checkpoint, and tells every agent that works in the worktree."""
 
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from attrs import evolve
 
@@ -10,7 +8,6 @@ from ...protocol import events
 from ...protocol.convert import to_json
 from ...protocol.errors import Busy, Refused, UnsavedWork
 from ...protocol.methods import Restored, SessionRedo, SessionUndo, Unrecorded
-from ..git import restore
 from ..git.command import named
 from ..git.snapshots import Snapshot
 from .access import Sessions, open_workspace, require_no_turn
@@ -19,10 +16,11 @@ from .landing import REASON
 from .new_worktree import make_again
 from .timeline import Point, Timeline
 from .transitions import Message, Purpose
-from .undone import by_hand
 from .workspace import Workspace
 
-_BY_FORCE = "Doing it by force can be reversed."
+
+def _needs_force(cause: str) -> Refused:
+    return UnsavedWork(f"{cause}. Doing it by force can be reversed.", parameter="force")
 
 
 def left_out(reasons: Mapping[str, str]) -> list[Unrecorded]:
@@ -43,19 +41,15 @@ def _target(timeline: Timeline, request: SessionUndo | SessionRedo) -> Point:
 def _require_quiet(sessions: Sessions, session_id: str) -> None:
     require_no_turn(sessions, session_id)
     for id in sessions.in_same_worktree(session_id):
-        job = sessions.get(id).job
-        if sessions.workspaces.landings.is_under_way(id) or (
-            job and job.state in ("running", "checking", "landing")
-        ):
+        is_at_work = (job := sessions.get(id).job) and job.state in ("running", "checking", "landing")
+        if is_at_work or sessions.workspaces.landings.is_under_way(id):
             raise Busy("A job or a landing is under way. Wait for that, or cancel it.")
 
 
 async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> None:
     """Another session, such as a child, may have landed on this worktree's branch."""
-    git, ref = (
-        workspace.checkpoints.repository.lent_to(workspace.repository),
-        f"refs/heads/{workspace.worktree.branch}",
-    )
+    git = workspace.checkpoints.repository.lent_to(workspace.repository)
+    ref = f"refs/heads/{workspace.worktree.branch}"
     options = ("--walk-reflogs", "--format=%H %gs", f"--grep-reflog=^{REASON}", "--no-show-signature")
     for row in (await git.answer("log", *options, ref, "--") or "").splitlines():
         commit, _, reason = row.partition(" ")
@@ -63,10 +57,8 @@ async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> N
             return
         if await git.is_ancestor(commit, ref):
             whose = reason.removeprefix(REASON).strip() or "another worktree"
-            message = (
-                f"The work of {whose} has landed here since ({commit[:12]}), and would be taken back too."
-            )
-            raise UnsavedWork(f"{message} {_BY_FORCE}", parameter="force")
+            cause = f"The work of {whose} has landed here since ({commit[:12]}), and would be taken back too"
+            raise _needs_force(cause)
 
 
 def _require_no_other_work(sessions: Sessions, session_id: str, since: float) -> None:
@@ -74,8 +66,8 @@ def _require_no_other_work(sessions: Sessions, session_id: str, since: float) ->
         if id != session_id and (turns := sessions.turns(id)):
             ended = sessions.find(id, "turn.ended", turns[-1])
             if ended and ended.time > since:
-                message = f"Session {id} shares the worktree, and its later work would be taken back too."
-                raise UnsavedWork(f"{message} {_BY_FORCE}", parameter="force")
+                cause = f"Session {id} shares the worktree, and its later work would be taken back too"
+                raise _needs_force(cause)
 
 
 def _messages(sessions: Sessions, purpose: Purpose, target: Point, paths: list[str]) -> Iterator[Message]:
@@ -97,10 +89,9 @@ def _messages(sessions: Sessions, purpose: Purpose, target: Point, paths: list[s
 async def _choose(
     sessions: Sessions, workspace: Workspace, timeline: Timeline, request: SessionUndo | SessionRedo
 ) -> Point:
-    if not os.path.isdir(workspace.worktree.path) and (latest := timeline.latest):
-        await make_again(
-            sessions.workspaces, workspace, latest.snapshot, sessions.environment(request.session_id)
-        )
+    if not workspace.has_folder and (latest := timeline.latest):
+        environment = sessions.environment(request.session_id)
+        await make_again(sessions.workspaces, workspace, latest.snapshot, environment)
         if request == SessionUndo(request.session_id, force=request.force):
             return latest  # What is undone is the loss of the folder.
     target = _target(timeline, request)
@@ -121,24 +112,14 @@ async def undo_or_redo(sessions: Sessions, request: SessionUndo | SessionRedo) -
         timeline = Timeline(sessions.turns(request.session_id), await checkpoints.load())
         target = await _choose(sessions, workspace, timeline, request)
         number, label = timeline.next_save(purpose.action, target)
-        async with transitions.changing(workspace.repository, worktree.path, purpose) as transition:
-            ready = await restore.prepare(
-                transition,
-                checkpoints.repository,
-                target.snapshot,
-                worktree.branch,
-                lambda also: checkpoints.take(also, label),
-            )
+        async with transitions.restoring(workspace, purpose, target.snapshot, label=label) as ready:
             if ready.exposed:
                 await workspace.by_products.add(ready.exposed)
-            transition.purpose = to_json(
-                evolve(purpose, messages=[*_messages(sessions, purpose, target, ready.paths)])
-            )
+            messages = list(_messages(sessions, purpose, target, ready.paths))
+            ready.transition.purpose = to_json(evolve(purpose, messages=messages))
             # The undo counts, and can be redone, only once these refs are in place.
             refs = checkpoints.repository.draft_ref(f"saved/{number}", ready.present.commit)
             await ready.complete(refs | checkpoints.repository.draft_ref(LATEST, target.snapshot.commit))
-        with suppress(Refused):  # This only spares `inspect` and `rm` the work.
-            await by_hand(workspace, [ready.present])
     return {
         "checkpoint": target.describe(),
         "saved": f"saved-{number}",

@@ -1,8 +1,7 @@
 """Finds what an undo or a redo took away, and only the session's checkpoints still have."""
 
 import itertools
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from attrs import field, frozen
 
@@ -54,53 +53,36 @@ async def _made_by_turns(git: Git, checkpoints: Mapping[str, Snapshot]) -> set[s
     return {one.new.object for _, one in read_differences(split_fields(listing))}
 
 
-async def by_hand(workspace: Workspace, saved: Iterable[Snapshot]) -> dict[str, list[str]]:
+async def _by_hand(workspace: Workspace, saved: Mapping[str, Snapshot]) -> dict[str, list[str]]:
     """By each saved state's commit: its objects that neither a turn made nor the worktree began with."""
     repository = workspace.checkpoints.repository
     path, git = repository.folder / "authorship.json", repository.inside
     known = read_record(path, _Authorship, _FORMAT) if path.exists() else _Authorship()
-    if new := [one.commit for one in saved if one.commit not in known.by_hand]:
+    if new := {one.commit for one in saved.values()} - known.by_hand.keys():
         made = await _made_by_turns(git, await workspace.checkpoints.load())
         for commit in new:
             differences = (await git.differences(workspace.worktree.base, commit)).values()
-            known.by_hand[commit] = [
-                *{one.new.object for one in differences if one.new.mode != ABSENT} - made
-            ]
+            known.by_hand[commit] = list({to.object for _, to in differences if to.mode != ABSENT} - made)
         await write_record(path, known, _FORMAT)
     return known.by_hand
 
 
 async def undone_files(workspace: Workspace) -> list[Undone]:
-    checkpoints, worktree = workspace.checkpoints, workspace.worktree
-    if not (saved := await checkpoints.load("saved/")):
+    saved = await workspace.checkpoints.load("saved/", LATEST)
+    latest, git, present = saved.pop(LATEST, None), workspace.with_checkpoints, workspace.has_folder
+    if not saved:
         return []
-    git, latest = checkpoints.repository.lent_to(workspace.repository), await checkpoints.get(LATEST)
-    present = os.path.isdir(worktree.path)
-    head = await workspace.git.find_commit("HEAD") if present else latest and latest.commit
-    holders = [
-        *filter(None, [head]),
-        *await workspace.base_refs(),
-        *(one.result for one in workspace.ledger.landings()),
-    ]
-    kept = (
-        "--ignore-missing",
-        "--branches",
-        "--tags",
-        "--remotes",
-        *(f"{holder}^{{tree}}" for holder in holders),
-    )
+    head = await git.find_commit("HEAD") if present else latest and latest.commit
+    holders = [head, *await workspace.base_refs(), *(one.result for one in workspace.ledger.landings())]
+    trees = (f"{holder}^{{tree}}" for holder in holders if holder)
+    kept = "--ignore-missing", "--branches", "--tags", "--remotes", *trees
     commits = (snapshot.commit for snapshot in saved.values())
-    lost = set(
-        (await git.text("rev-list", "--objects", "--no-object-names", *commits, "--not", *kept, "--")).split()
-    )
-    found, authorship = [], await by_hand(workspace, saved.values())
+    listed = await git.text("rev-list", "--objects", "--no-object-names", *commits, "--not", *kept, "--")
+    found, lost, authorship = [], set(listed.split()), await _by_hand(workspace, saved)
     for name, snapshot in sorted(saved.items(), key=lambda item: item[1].time):
-        differences = await git.differences(head or worktree.base, snapshot.commit)
+        differences = await git.differences(head or workspace.worktree.base, snapshot.commit)
         entries = {path: one.new for path, one in differences.items() if one.new.object in lost}
-        gone = (
-            await unlike(checkpoints.repository.lent_to(workspace.git), entries) if present else set(entries)
-        )
-        if gone:
+        if gone := await unlike(git, entries) if present else set(entries):
             lost -= {entries[path].object for path in gone}
             unmade = set(authorship[snapshot.commit])
             by_person = {path for path in gone if entries[path].object in unmade}
@@ -110,9 +92,9 @@ async def undone_files(workspace: Workspace) -> list[Undone]:
 
 
 async def undone_work(workspace: Workspace) -> list[str]:
-    """Describe the undone changes that no turn made, such as edits by hand."""
-    return [
-        f"undone changes that no turn made ({named(one.by_hand)}; `undo --to {one.name}` brings them back)"
-        for one in await undone_files(workspace)
-        if one.by_hand
-    ][:1]
+    """Describe the first undone changes that no turn made, such as edits by hand."""
+    for one in await undone_files(workspace):
+        if one.by_hand:
+            remedy = f"`undo --to {one.name}` brings them back"
+            return [f"undone changes that no turn made ({named(one.by_hand)}; {remedy})"]
+    return []

@@ -1,21 +1,21 @@
 """Finds which sessions' worktrees hold work that has yet to land. Git is asked only where need be."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import trio
 from attrs import frozen
 
 from ...protocol import methods as m
 from ...protocol.errors import Refused
+from . import findings
 from .access import Sessions
-from .findings import Finding, Findings, Refs
+from .findings import Refs
 from .ledger import has_landed
 
 _AT_ONCE = 4
-_UNREADABLE = Refs({}, None, frozenset(), "", "")
 
 
 @frozen
@@ -28,34 +28,29 @@ async def glance(
     sessions: Sessions, worktrees: dict[str, m.Worktree], seconds: float = math.inf
 ) -> dict[str, Glance]:
     """By session, as far as there is time. This may miss a repository cloned into an ignored folder."""
-    workspaces, found, refs = sessions.workspaces, dict[str, Glance](), dict[str, Refs]()
-
-    def findings(id: str) -> Findings:
-        places = workspaces.home.checkpoints(id), workspaces.ledger_folder(worktrees[id])
-        return Findings(worktrees[id], *places, refs[worktrees[id].repository])
-
-    def note(id: str, finding: Finding) -> None:
-        found[id] = Glance(finding.work, finding.rests_on_trunk(refs[worktrees[id].repository]))
+    workspaces, found, refs = sessions.workspaces, dict[str, Glance](), dict[str, Refs | None]()
 
     def recall(ids: Iterable[str]) -> None:
         for id in ids:
             trio.from_thread.check_cancelled()
-            if refs[worktrees[id].repository] is not _UNREADABLE and (known := findings(id).recall()):
-                note(id, known)
+            now = refs[worktrees[id].repository]
+            if now and (known := findings.recall(workspaces.home.checkpoints(id), now)):
+                found[id] = Glance(known.work, known.rests_on_trunk(now))
 
     async def examine(ids: Iterator[str]) -> None:
         for id in ids:
-            began, examined = time.time(), await sessions.removals.examine(worktrees[id], id)
-            note(id, await trio.to_thread.run_sync(findings(id).remember, examined, began))
+            examined = await sessions.removals.examine(worktree := worktrees[id], id)
+            found[id] = Glance(examined.summary, rests_on_trunk=False)
+            if now := refs[worktree.repository]:
+                remember = partial(findings.remember, workspaces, id, worktree, examined, now)
+                new = await trio.to_thread.run_sync(remember)
+                found[id] = Glance(new.work, new.rests_on_trunk(now))
 
     with trio.move_on_after(seconds):
-        for id, worktree in worktrees.items():
-            if worktree.repository not in refs:
-                refs[worktree.repository] = _UNREADABLE
-                with suppress(Refused, OSError):  # Examining the worktree will say what is wrong.
-                    refs[worktree.repository] = await Refs.read(
-                        await workspaces.git_for(id, worktree.repository)
-                    )
+        for repository, id in {one.repository: id for id, one in worktrees.items()}.items():
+            refs[repository] = None
+            with suppress(Refused, OSError):  # Examining the worktree will say what is wrong.
+                refs[repository] = await Refs.read(await workspaces.git_for(id, repository))
         # One thread is quickest, as several would pass the interpreter's lock around for each file.
         steady = [id for id in worktrees if not workspaces.transitions.unfinished(id)]
         await trio.to_thread.run_sync(recall, steady)

@@ -8,7 +8,7 @@ import trio
 from attrs import field, frozen
 
 from ...protocol.methods import Worktree
-from ..git.command import Entry, Git, common_dir, git_dir, named
+from ..git.command import Git, common_dir, git_dir, named
 from ..git.status import Status, read_status, unlike
 from .checkpoints import LATEST
 from .ledger import Standing
@@ -39,11 +39,8 @@ async def _uncommitted(git: Git, status: Status, landed: str | None = None) -> s
     """The paths whose content is in neither HEAD nor the snapshot `landed`."""
     changed = status.changed | await unlike(git, status.hidden)
     if landed and changed and status.head:
-        there: dict[str, Entry] = {
-            path: one.new
-            for path, one in (await git.differences(status.head, landed)).items()
-            if path in changed
-        }
+        since = await git.differences(status.head, landed)
+        there = {path: since[path].new for path in changed & since.keys()}
         changed -= there.keys() - await unlike(git, there)
     only_staged = status.staged.keys() & status.files.keys()
     return changed | only_staged | set(status.repositories)
@@ -51,17 +48,14 @@ async def _uncommitted(git: Git, status: Status, landed: str | None = None) -> s
 
 async def _is_squashed_into(git: Git, tip: str, target: str) -> bool:
     """Whether one commit of `target` changed the branch's files just as merging the branch would have."""
-    if not (base := await git.answer("merge-base", tip, target)) or not (
-        net := await git.differences(base, tip)
-    ):
+    base = await git.answer("merge-base", tip, target)
+    if not (net := await git.differences(base or tip, tip)):
         return False
-    touched = set(await git.fields("log", "-z", "--format=", "--name-only", "--no-renames", f"{base}..{tip}"))
+    touched = net.keys() | await git.touched([f"{base}..{tip}"])
     commits = await git.text("rev-list", "--reverse", f"{tip}..{target}", "--", f":(literal){min(net)}")
     for commit in commits.split()[:_SQUASH_CANDIDATES]:
-        merge = await git.merge(f"{commit}^", tip)
-        if not merge.conflicts and (touched | net.keys()).isdisjoint(
-            await git.differences(merge.tree, commit)
-        ):
+        tree, conflicts = await git.merge(f"{commit}^", tip)
+        if not conflicts and touched.isdisjoint(await git.differences(tree, commit)):
             return True
     return False
 
@@ -165,11 +159,8 @@ async def _work_in_nested_checkouts(git: Git, root: str, folders: list[str]) -> 
 def _holders(worktree: Worktree, *own_branches: str) -> list[str]:
     """Arguments of `rev-list`, for the refs that can hold the work once the worktree is gone."""
     # A pushed copy of a branch does not count as merged. Other remote branches may hold the base.
-    local = (
-        f"--exclude={name}"
-        for name in own_branches
-        if not (worktree.existing_branch and name == worktree.branch)
-    )
+    kept = worktree.branch if worktree.existing_branch else None
+    local = (f"--exclude={name}" for name in own_branches if name != kept)
     return [*local, "--branches", "--tags", *(f"--exclude=*/{name}" for name in own_branches), "--remotes"]
 
 
@@ -186,10 +177,8 @@ async def _work_in_files_and_commits(workspace: Workspace, status: Status) -> li
     if status.branch != worktree.branch:
         # HEAD is detached, or on a branch that the agent has made or renamed.
         elsewhere = _holders(worktree, worktree.branch, *filter(None, [status.branch]))
-        tips = {
-            status.head: [*elsewhere, worktree.base],
-            await workspace.repository.branch_tip(worktree.branch): holders,
-        }
+        own_tip = await workspace.repository.branch_tip(worktree.branch)
+        tips = {status.head: [*elsewhere, worktree.base], own_tip: holders}
     if not all([await _is_merged(workspace, tip, held, standing) for tip, held in tips.items() if tip]):
         work.append("commits that no other branch has")
     return work
@@ -197,7 +186,7 @@ async def _work_in_files_and_commits(workspace: Workspace, status: Status) -> li
 
 async def examine(workspace: Workspace) -> Found:
     git, root = workspace.repository, workspace.worktree.path
-    status = await read_status(workspace.git, ignored=True) if os.path.isdir(root) else Status()
+    status = await workspace.status() if workspace.has_folder else Status()
     nested = await trio.to_thread.run_sync(nested_checkouts, root)
     work = await _work_in_files_and_commits(workspace, status)
     work += await _work_in_submodule_repositories(git, workspace.worktree)
@@ -210,23 +199,16 @@ async def examine(workspace: Workspace) -> Found:
 
 async def work_in_lost_folder(workspace: Workspace) -> list[str]:
     """If the worktree's folder is missing, describe the work that only the checkpoints still have."""
-    worktree, own = workspace.worktree, workspace.checkpoints.repository
-    if (
-        os.path.isdir(worktree.path)
-        or not (latest := await workspace.checkpoints.get(LATEST))
-        or not latest.head
-    ):
+    latest = None if workspace.has_folder else await workspace.checkpoints.get(LATEST)
+    if not (latest and latest.head):
         return []
-    git, holders = own.lent_to(workspace.repository), _holders(worktree, worktree.branch)
+    git, holders = workspace.with_checkpoints, _holders(workspace.worktree, workspace.worktree.branch)
     standing = await workspace.ledger.standing(*holders, head=latest.head)
     paths = set(await git.differences(latest.head, latest.commit))
     if standing.last:
         paths &= (await git.differences(standing.last.snapshot, latest.commit)).keys()
     paths -= workspace.by_products.ever(paths)
-    landed = standing.snapshots
-    lost = named(paths) or ("" if await git.is_reachable(latest.head, "--all", *landed) else "commits")
-    return (
-        [f"a missing folder, with work only in its checkpoints ({lost}; `undo` makes the folder again)"]
-        if lost
-        else []
-    )
+    if not paths and await git.is_reachable(latest.head, "--all", *standing.snapshots):
+        return []
+    lost = named(paths) or "commits"
+    return [f"a missing folder, with work only in its checkpoints ({lost}; `undo` makes the folder again)"]

@@ -379,6 +379,15 @@ class Git:
         fields = [] if old == new else await self.fields("diff-tree", *options, old, new)
         return dict(read_differences(fields))
 
+    async def log(self, commits: Sequence[str], *options: str) -> list[str]:
+        """What the options list of the files of each commit. `commits` are arguments of `rev-list`."""
+        plain = ("-z", "--format=", "--no-renames", "--no-show-signature")
+        return await self.fields("log", *plain, *options, *commits, "--")
+
+    async def touched(self, commits: Sequence[str], *options: str) -> set[str]:
+        """The paths that the commits change. A merge changes those that it has from neither parent."""
+        return set(await self.log(commits, "--name-only", "--diff-merges=combined", *options)) - {""}
+
     async def checkout_of(self, branch: str) -> str | None:
         """The folder in which the branch is checked out, if there is one."""
         path, main = "", True
@@ -412,3 +421,19 @@ class Git:
         tree, *conflicts = split_fields(outcome.stdout)
         # A few conflicts, such as a folder that was renamed to two places, belong to no file.
         return Merge(tree, conflicts or ["."] * outcome.status)
+
+    async def tree_with(self, tree: str, entries: Mapping[str, Entry]) -> str:
+        """The tree, with these entries in place of its own."""
+        if not entries:
+            return tree
+        with self.scratch_index() as index:
+            await index.output("read-tree", tree)
+            await index.remove_entries(path for path, entry in entries.items() if entry.mode == ABSENT)
+            await index.set_entries(entries)
+            return await index.text("write-tree")
+
+    async def merge_favouring(self, ours: str, theirs: str) -> str:
+        """The merged tree, with their version of each file that conflicts."""
+        tree, conflicts = await self.merge(ours, theirs)
+        changes = await self.differences(tree, theirs) if conflicts else {}
+        return await self.tree_with(tree, {path: changes[path].new for path in conflicts if path in changes})

@@ -34,7 +34,7 @@ REASON = "turnkeeper: restore a checkpoint"
 class Restoration:
     """A restoration that is ready. The checkout changes only with `complete`."""
 
-    _transition: Transition
+    transition: Transition
     _replaced: set[str]
     _moves: list[Move]
     _afterwards: Afterwards
@@ -49,7 +49,7 @@ class Restoration:
 
     async def complete(self, renames: dict[str, str]) -> None:
         afterwards = evolve(self._afterwards, renames=renames)
-        await self._transition.complete(self._replaced, self._moves, REASON, afterwards)
+        await self.transition.complete(self._replaced, self._moves, REASON, afterwards)
 
 
 async def _ignored(git: Git, paths: Collection[str], more_rules: Iterable[str] = ()) -> set[str]:

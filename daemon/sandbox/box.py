@@ -97,26 +97,22 @@ class Box:
     def _confine(self, git: Git, command: Command, network: Network, read: Sequence[str]) -> Command:
         directory = git.cwd
         with failing_closed():
-            if directory not in (self.plain_directory, tree_around(directory)) or not os.path.isdir(
-                directory
-            ):
+            is_ours = directory in (self.plain_directory, tree_around(directory))
+            if not (is_ours and os.path.isdir(directory)):
                 raise Unavailable(f"The directory {directory} is gone. Restore it, then try again.")
             if os.path.realpath(directory) != directory:
                 raise Unavailable(f"The sandbox's directory {directory} has become a link to another place.")
             if self.checkouts and is_half_changed(directory):
-                raise Unavailable(
-                    f"A change to {directory} is half done. Nothing runs there until it is put right."
-                )
+                cause = f"A change to {directory} is half done"
+                raise Unavailable(f"{cause}. Nothing runs there until it is put right.")
             others = [os.path.dirname(directory)] if self.checkouts else []
             # The agent is told the path of each check's output.
             (logs := self._folder.with_name("checks")).parent.mkdir(0o700, exist_ok=True)
             logs.mkdir(0o700, exist_ok=True)
             mounts = [Mount("read", str(logs), str(logs))]
             if not self.plain_directory:
-                mounts += (
-                    *inner_git.mounts(directory),
-                    *submodules.mounts(directory, self._folder / "submodules"),
-                )
+                mounts += inner_git.mounts(directory)
+                mounts += submodules.mounts(directory, self._folder / "submodules")
             grant = plan.Grant(
                 directory,
                 os.path.realpath(self._folder),
@@ -186,9 +182,8 @@ class Box:
         """A running proxy reads this file before it refuses a host."""
         with failing_closed():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            await trio.to_thread.run_sync(
-                write_atomically, self._folder / "hosts", "\n".join(self.allowed.hosts)
-            )
+            listed = "\n".join(self.allowed.hosts)
+            await trio.to_thread.run_sync(write_atomically, self._folder / "hosts", listed)
 
 
 def own_files(home: Home) -> list[str]:

@@ -26,7 +26,8 @@ from ...providers.confinement import Mount
 from ...providers.sandbox import places
 from ...providers.sandbox.files import open_plain, pinned
 from ..git.checkout_files import remove_tree
-from ..git.command import Git, common_dir, git_dir, on_disk, split_fields
+from ..git.command import Git, common_dir, git_dir, on_disk
+from ..git.private_repository import lfs_file
 from ..git.sandboxed import object_folders
 from ..system.records import read_record, write_record
 from ..system.run_program import Outcome
@@ -41,6 +42,7 @@ _SETTINGS = (
     r"^((user|author|committer)\.(name|email)|hook\..*|index\.sparse|merge\.conflictstyle"
     r"|filter\.lfs\..*|core\.(autocrlf|eol|filemode|ignorecase|symlinks|quotepath|sparsecheckout(cone)?))$"
 )
+_FIXED = {"core.bare": "false", "core.logAllRefUpdates": "true", "gc.auto": "0", "maintenance.auto": "false"}
 
 _PUT_IN = f"""set -e
 cd {places.GIT}
@@ -98,11 +100,8 @@ def _folder(tree: str) -> Path:
 
 def mounts(tree: str) -> list[Mount]:
     # Git LFS looks beside each borrowed folder for the files that it lacks.
-    stores = (
-        one
-        for objects in object_folders(common_dir(tree) / "objects")
-        for one in (objects, objects.parent / "lfs/objects")
-    )
+    folders = object_folders(common_dir(tree) / "objects")
+    stores = (one for objects in folders for one in (objects, objects.parent / "lfs/objects"))
     borrowed = (Mount("read", str(one), str(one)) for one in stores if one.is_dir())
     folder = _folder(tree)
     link = Mount("read", f"{tree}/.git", str(folder / "link"))
@@ -131,41 +130,30 @@ async def make(git: Git, checkout: str) -> None:
     with on_disk("The sandbox's repository could not be made"):
         remove_tree(folder)
         object_format = await git.text("rev-parse", "--show-object-format")
-        plain = git.with_variables(GIT_DEFAULT_REF_FORMAT="files")
-        await plain.output(
-            "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", str(own)
-        )
+        options = "--quiet", "--bare", "--template=", f"--object-format={object_format}"
+        await git.with_variables(GIT_DEFAULT_REF_FORMAT="files").output("init", *options, str(own))
         users = git.with_hooks(None)  # Otherwise our own settings, which turn hooks off, would be listed too.
-        listed = split_fields((await users.run("config", "-z", "--get-regexp", _SETTINGS)).stdout)
-        fixed = ["core.bare\nfalse", "core.logAllRefUpdates\ntrue", "gc.auto\n0", "maintenance.auto\nfalse"]
+        settings = [*await users.config(_SETTINGS), *_FIXED.items()]
         with (own / "config").open("ab") as config:
-            config.writelines(map(_config_entry, [*listed, *fixed]))
+            config.writelines(_config_entry(key, value) for key, value in settings)
         (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
         refs = "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
         (own / "packed-refs").write_bytes(await git.output("for-each-ref", *refs))
         (own / "info").mkdir()
         home = Path(git.env.get("XDG_CONFIG_HOME") or Path(git.env.get("HOME", "/"), ".config"))
         named = await git.answer("config", "--type=path", "core.excludesFile")
-        ignored = (
-            Path(named) if named and os.path.isabs(named) else home / "git/ignore",
-            common / "info/exclude",
-        )
-        (own / "info/exclude").write_bytes(
-            b"\n".join(file.read_bytes() for file in ignored if file.is_file())
-        )
-        for source, name in (
-            (common, "shallow"),
-            (common, "info/attributes"),
-            (folder.parent, "info/sparse-checkout"),
-        ):
+        excluded = Path(named) if named and os.path.isabs(named) else home / "git/ignore"
+        rules = (file.read_bytes() for file in (excluded, common / "info/exclude") if file.is_file())
+        (own / "info/exclude").write_bytes(b"\n".join(rules))
+        copied = {"shallow": common, "info/attributes": common, "info/sparse-checkout": folder.parent}
+        for name, source in copied.items():
             with suppress(FileNotFoundError):
                 shutil.copyfile(source / name, own / name)
         await submodules.choose(git, checkout)
         (folder / "link").write_text(f"gitdir: {places.GIT}\n")
 
 
-def _config_entry(listed: str) -> bytes:
-    key, has_value, value = listed.partition("\n")
+def _config_entry(key: str, value: str) -> bytes:
     section, _, rest = key.partition(".")
     subsection, _, name = rest.rpartition(".")
 
@@ -173,7 +161,7 @@ def _config_entry(listed: str) -> bytes:
         return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
     head = f"[{section} {quoted(subsection)}]" if subsection else f"[{section}]"
-    return os.fsencode(f"{head}\n\t{name} = {quoted(value) if has_value else 'true'}\n")
+    return os.fsencode(f"{head}\n\t{name} = {quoted(value)}\n")
 
 
 async def _outside(git: Git, branches: str) -> _Agreed:
@@ -228,7 +216,7 @@ def _take_lfs_files(own: Path, store: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError), pinned(own, Path("lfs/objects")) as objects:
         listed = {name for _, _, names, _ in os.fwalk(dir_fd=objects) for name in names}
     for name in listed:
-        below = Path("objects", name[:2], name[2:4], name)
+        below = lfs_file(name)
         if not re.fullmatch("[0-9a-f]{64}", name) or (store / below).exists():
             continue
         (store / "tmp").mkdir(parents=True, exist_ok=True)

@@ -20,19 +20,14 @@ class SandboxSettings:
 def _paths(table: Table, key: str) -> list[str]:
     paths = [os.path.expanduser(text.replace("$HOME", "~", 1)) for text in table.names(key)]
     if wrong := [path for path in paths if not os.path.isabs(path) or not path.strip("/")]:
-        raise table.wrong(
-            key, f"must have paths below /, that are absolute or start with ~, not {wrong[0]!r}"
-        )
+        rule = "must have paths below /, that are absolute or start with ~"
+        raise table.wrong(key, f"{rule}, not {wrong[0]!r}")
     return list(map(os.path.normpath, paths))
 
 
 def read_sandbox(table: Table) -> SandboxSettings:
-    read, write, names, ports = (
-        _paths(table, "read"),
-        _paths(table, "write"),
-        table.names("hosts"),
-        table.counts("ports"),
-    )
+    read, write = _paths(table, "read"), _paths(table, "write")
+    names, ports = table.names("hosts"), table.counts("ports")
     table.finish()
     try:
         patterns = list(map(hosts.read_pattern, names))

@@ -63,9 +63,8 @@ async def _clone(git: Git, source: str, commit: str, copy: Path) -> bool:
     """False if the user's copy lacks the commit. Nothing is fetched."""
     if not is_checkout(source) or not await git.at(source).find_commit(commit):
         return False
-    await git.output(
-        "clone", "--quiet", "--no-checkout", "--dissociate", "--template=", "--", source, str(copy)
-    )
+    options = ("--quiet", "--no-checkout", "--dissociate", "--template=")
+    await git.output("clone", *options, "--", source, str(copy))
     await git.at(copy).output("checkout", "--quiet", "--detach", commit)
     for path, inner in (await _filled(git.at(copy), source)).items():
         await _clone(git, f"{source}/{path}", inner, copy / path)
@@ -86,10 +85,8 @@ async def update(git: Git, checkout: str, store: Path) -> None:
             with on_disk(f"The submodule {path} could not be copied"):
                 store.mkdir(0o700, parents=True, exist_ok=True)
                 try:
-                    if (
-                        await _clone(outside, f"{checkout}/{path}", commit, draft)
-                        and not (store / commit).exists()
-                    ):
+                    cloned = await _clone(outside, f"{checkout}/{path}", commit, draft)
+                    if cloned and not (store / commit).exists():
                         draft.rename(store / commit)
                 finally:
                     await trio.to_thread.run_sync(remove_tree, draft)

@@ -38,7 +38,7 @@ from ..system.sandboxed_trees import tree_around
 from .actor import digest, environment, files, snapshot
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
-from .core.inputs import Discard, Open
+from .core.inputs import Discard, Expire, Open
 from .core.state import Profile, State
 from .fork_point import ForkPoint
 from .supervisor import Damaged, Supervisor
@@ -409,7 +409,8 @@ class Creator:
         if worktree is None:
             await self._supervisor.ask(session_id, request).wait()
             return {}
-        await self._removals.require_no_work(worktree, session_id, force=request.force)
+        examined = isinstance(request, Expire)  # Pruning looks for work itself.
+        await self._removals.require_no_work(worktree, session_id, force=request.force, examined=examined)
         # Run in the supervisor's nursery, so that a client that hangs up does not orphan the worktree.
         self._supervisor.nursery.start_soon(self._delete_with, worktree, request, done := Pending())
         await done.wait()

@@ -62,27 +62,24 @@ def survey(home: Home, worktree_folder: Path | None) -> m.Disk:
     """`worktree_folder` is the config's. Raises `sqlite3.Error` if the journal cannot be read."""
     # A session is stored before its folders are made. List them first, or a new one would look left over.
     folders = _folders(home.sessions, _SESSION_FOLDER)
-    worktrees = {
-        path for parent in {home.worktrees, worktree_folder} if parent for path in _folders(parent, _WORKTREE)
-    }
+    parents = filter(None, {home.worktrees, worktree_folder})
+    worktrees = {path for parent in parents for path in _folders(parent, _WORKTREE)}
     # A scratch tree has a note of its name. Its user or the next start removes both.
-    worktrees = {
-        path for path in worktrees if not (home.sessions / f"{os.path.basename(path)}.json").exists()
-    }
+    noted = tuple(note.stem for note in home.sessions.glob("scratch-*.json"))
+    worktrees = {path for path in worktrees if not path.endswith(noted)}
     sessions = _sessions(home.journal)
     in_use = set(filter(None, sessions.values()))
+    owned = {path for path in folders if os.path.basename(path) in sessions}
     return {
         "sessions": len(sessions),
         "journal": database_size(home.journal),
         "index": database_size(home.search_index),
         "worktrees": size_of(*in_use),
-        "folders": size_of(
-            *(path for path in folders if os.path.basename(path) in sessions), *home.ledgers.glob("*")
-        ),
+        "folders": size_of(*owned, *home.ledgers.glob("*")),
         "trash": size_of(*home.trash.glob("*")),
         "leftovers": [
             *(m.Leftover(kind="change", path=place, bytes=0) for place in _half_changed(home)),
             *_leftovers("worktree", sorted(worktrees - in_use)),
-            *_leftovers("folder", (path for path in folders if os.path.basename(path) not in sessions)),
+            *_leftovers("folder", sorted(set(folders) - owned)),
         ],
     }

@@ -12,6 +12,7 @@ from ...protocol.errors import Busy, Reason, Refused, UnsavedWork
 from ...protocol.home import Home
 from ...protocol.text import clip
 from ..changes.unlanded import Glance, glance
+from ..changes.unsaved import nested_checkouts
 from ..sessions.api import Expire, Sessions
 from ..store.reader import JournalReader
 from .disk import database_size, size_of
@@ -57,11 +58,8 @@ class Pruning:
             result["bytes"] += size
             if result["prunedCount"] <= _LISTED:
                 active = session.last_active or session.created
-                result["pruned"].append(
-                    {"sessionId": id, "title": title, "lastActive": active, "bytes": size}
-                )
-                if "trash" in deleted:
-                    result["pruned"][-1]["trash"] = deleted["trash"]
+                row = m.PrunedSession(sessionId=id, title=title, lastActive=active, bytes=size)
+                result["pruned"].append(row | {"trash": deleted["trash"]} if "trash" in deleted else row)
         elif self._sessions.exists(id):
             result["sparedCount"] += 1
             if result["sparedCount"] <= _LISTED:
@@ -83,14 +81,9 @@ class Pruning:
                 except Refused as refusal:
                     outcomes[id] = refusal
 
-        # Two sessions may share a worktree, or the commits of each may be held only by the other's branch.
-        # Deleting one then changes what the other would lose.
-        entangled = [
-            one
-            for one in page
-            if (id := one.session_id) in seen and not (seen[id].rests_on_trunk and self._is_alone(id))
-        ]
-        apart = iter([one for one in page if one.session_id in seen and one not in entangled])
+        glanced = [one for one in page if one.session_id in seen]
+        entangled = [one for one in glanced if not self._is_apart(one.session_id, seen[one.session_id])]
+        apart = iter([one for one in glanced if one not in entangled])
         async with trio.open_nursery() as nursery:
             nursery.start_soon(prune_in_turn, entangled)
             for _ in range(_WORKTREES_AT_ONCE):
@@ -100,8 +93,12 @@ class Pruning:
                     nursery.start_soon(prune_in_turn, [session])
         return outcomes
 
-    def _is_alone(self, session_id: str) -> bool:
-        return self._sessions.in_same_worktree(session_id) == [session_id]
+    def _is_apart(self, id: str, seen: Glance | None) -> bool:
+        """Whether deleting another session leaves what this one would lose as it is.
+
+        Two sessions may share a worktree, or the commits of each may be held only by the other's branch.
+        """
+        return bool(seen and seen.rests_on_trunk) and self._sessions.in_same_worktree(id) == [id]
 
     async def _old_sessions(self) -> AsyncIterator[list[m.Session]]:
         until, cursor = time.time() - self._request.older_than, None
@@ -120,11 +117,7 @@ class Pruning:
         if why := _why_in_use(session) or self._why_needed(id):
             raise Busy(why)
         if worktree := session.worktree:
-            work = seen and seen.work
-            # `delete` looks closely itself, but it would let a session go while another shares its worktree.
-            if not work and (self._request.dry_run or not self._is_alone(id)):
-                work = (await self._sessions.removals.examine(worktree, id)).summary
-            if work:
+            if work := await self._work_in(worktree, id, seen):
                 raise UnsavedWork(f"its worktree has {work}")
             if set(self._sessions.in_same_worktree(id)) <= {id} | self._pruned:
                 paths.append(worktree.path)
@@ -135,6 +128,14 @@ class Pruning:
         if worktree:
             self._pruned.add(id)
         return size, deleted
+
+    async def _work_in(self, worktree: m.Worktree, id: str, seen: Glance | None) -> str | None:
+        """Where a glance is enough, git looks only once: just before the worktree is removed."""
+        if seen and seen.work:
+            return seen.work
+        if self._is_apart(id, seen) and not await trio.to_thread.run_sync(nested_checkouts, worktree.path):
+            return None
+        return (await self._sessions.removals.examine(worktree, id)).summary
 
     def _why_needed(self, session_id: str) -> str | None:
         for task in self._sessions.delegation.open_tasks_with(session_id):

@@ -116,6 +116,22 @@ def test_lock_refuses_the_deletion_before_anything_is_deleted(daemon, repository
     assert not session.path.exists() and not repository.git("branch", "--list", "w")
 
 
+def test_only_the_worktrees_own_record_is_removed_whatever_its_git_file_names(daemon, repository):
+    session, other = start(daemon, repository), start(daemon, repository, "other")
+    (session.path / ".git").write_text((other.path / ".git").read_text())
+    session.call("session.delete", force=True)
+    assert len(repository.git("worktree", "list").splitlines()) == 2
+    assert repository.git("branch", "--show-current", cwd=other.path) == "other"
+
+
+def test_worktree_that_the_user_has_moved_away_outlasts_its_session(daemon, repository, tmp_path):
+    session = start(daemon, repository)
+    repository.git("worktree", "move", str(session.path), str(moved := tmp_path / "moved"))
+    session.call("session.delete", force=True)
+    assert repository.git("branch", "--show-current", cwd=moved) == "w"
+    assert repository.git("status", "--short", cwd=moved) == ""
+
+
 def test_read_only_folders_are_removed(tmp_path, repository):
     def obey_permissions():
         for capability in (1, 2):  # Root could otherwise write and read anything.

@@ -11,7 +11,9 @@ from support import jobs, worktrees
 from support.daemon import Daemon, Session, until
 from support.delegating import SLOW, child_of, end_turn, parent_in_turn
 from turnkeeper.daemon.cli.commands.prune import _progress
+from turnkeeper.daemon.tidy.disk import survey
 from turnkeeper.protocol.client import Client
+from turnkeeper.protocol.home import Home
 
 
 def asleep(session, *script):
@@ -137,6 +139,16 @@ def test_retention_is_off_until_the_config_asks_for_it(own_daemon):
     old.connection.call("daemon.reload")
     until(lambda: "Deleted 1 expired sessions, and spared 1" in own_daemon.log)
     assert remaining(own_daemon) == {awake.id}
+
+
+@pytest.mark.parametrize("prefix", ["", "sandboxed--"])
+def test_scratch_tree_is_left_over_only_without_its_note(tmp_path, prefix):
+    home, name = Home.at(tmp_path), "scratch-0123456789ab"
+    (home.worktrees / f"{prefix}{name}").mkdir(parents=True)
+    assert [one["kind"] for one in survey(home, None)["leftovers"]] == ["worktree"]
+    home.sessions.mkdir()
+    (home.sessions / f"{name}.json").touch()
+    assert survey(home, None)["leftovers"] == []
 
 
 @pytest.mark.slow
