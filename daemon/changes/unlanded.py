@@ -66,7 +66,7 @@ async def worktrees_of(sessions: Sessions, ids: Iterable[str]) -> dict[str, m.Wo
     for id in ids:
         await trio.lowlevel.checkpoint()
         with suppress(Refused):  # The session may have been deleted since the client listed it.
-            if worktree := sessions.get(id).worktree:
+            if worktree := sessions.worktree(id):
                 found[id] = worktree
     return found
 

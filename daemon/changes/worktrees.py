@@ -11,7 +11,7 @@ from attrs import evolve
 from ...protocol.errors import Invalid
 from ...protocol.methods import NewWorktree, Worktree
 from ...protocol.text import clip
-from ..git.checkout_files import remove_tree
+from ..git.checkout_files import lineage, remove_tree
 from ..git.command import Git, common_dir, git_dir, on_disk
 from ..git.refs import Move, moving
 from ..git.snapshots import Snapshot
@@ -53,9 +53,10 @@ def own_git_dir(repository: str, path: str) -> Path | None:
 
 
 async def free_name(git: Git, stem: str) -> str:
-    """The first of `stem`, `stem-2` and so on that no branch has."""
+    """The first of `stem`, `stem-2` and so on that is neither a branch nor a folder of branches."""
     git = git.at(tree_around(git.cwd) or git.cwd)
-    taken = (await git.text("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/heads/{stem}*")).split()
+    branches = await git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+    taken = {name for branch in branches.split() for name in lineage(branch)}
     names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
 
@@ -171,4 +172,6 @@ class Worktrees:
             await trio.to_thread.run_sync(remove_tree, path)
             if own := own_git_dir(repository, path):
                 async with self.lock:
-                    await trio.to_thread.run_sync(remove_tree, own)
+                    # Without this file git passes the record by, and so never meets it half removed.
+                    (own / "gitdir").unlink(missing_ok=True)
+                await trio.to_thread.run_sync(remove_tree, own)

@@ -44,12 +44,14 @@ _SETTINGS = (
 )
 _FIXED = {"core.bare": "false", "core.logAllRefUpdates": "true", "gc.auto": "0", "maintenance.auto": "false"}
 
+# The branch gets a file even if `packed-refs` has its commit already, for `_is_still_at` to read.
 _PUT_IN = f"""set -e
 cd {places.GIT}
 rm -rf ./*.lock rebase-merge rebase-apply sequencer MERGE_* CHERRY_PICK_HEAD REVERT_HEAD
 cat > index.new && mv index.new index
 if [ -n "$2" ]; then echo "ref: $2"; else echo "$1"; fi > HEAD
 git -c core.hooksPath=/dev/null update-ref -m Turnkeeper HEAD "$1"
+if [ -n "$2" ]; then mkdir -p "${{2%/*}}"; echo "$1" > "$2"; fi
 if [ -n "$3" ]; then echo "$3" > MERGE_HEAD; echo "Merge $3" > MERGE_MSG; fi
 """
 # A branch that only mirrors the user's has no message in its log. The others are the agent's, and stay.
@@ -178,7 +180,7 @@ async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
     now = await _outside(git, agreed.branches)
     if now != agreed:
         await _put_in(git, inside, now)
-    elif outwards and await _take_out(git, inside, now.head):
+    elif outwards and not _is_still_at(git.cwd, now) and await _take_out(git, inside, now.head):
         now = await _outside(git, agreed.branches)
     listed = await git.output("for-each-ref", "--format=update %(refname) %(objectname)", "refs/heads")
     others = b"".join(line for line in listed.splitlines(True) if os.fsencode(f" {now.branch} ") not in line)
@@ -187,6 +189,19 @@ async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
         await inside(_UPDATE_BRANCHES, (), others)  # The session can go on without them.
     if now != agreed:
         await write_record(record, now, _FORMAT)
+
+
+def _is_still_at(tree: str, state: _Agreed) -> bool:
+    """Whether the inside plainly has the same commit checked out. Asking git there takes a new sandbox."""
+    own = _folder(tree) / "git"
+
+    def has(name: Path, line: str) -> bool:
+        expected = os.fsencode(f"{line}\n")
+        with suppress(OSError), pinned(own, name.parent) as folder, open_plain(name.name, folder) as file:
+            return file.read(len(expected) + 1) == expected
+        return False
+
+    return has(Path("HEAD"), f"ref: {state.branch}") and has(Path(state.branch), state.head)
 
 
 def _require(outcome: Outcome, doing: str) -> bytes:

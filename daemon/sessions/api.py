@@ -245,6 +245,9 @@ class Sessions:
         running = self.state(session_id).heard_turn_id
         return list(dict.fromkeys(filter(None, [*self._journal.delivered_turns(session_id), running])))
 
+    def worktree(self, session_id: str) -> m.Worktree | None:
+        return self.state(session_id).profile.worktree
+
     def in_same_worktree(self, session_id: str) -> list[str]:
         """The sessions that work in this session's worktree, itself included."""
         path = self._journal.worktree_path(session_id)

@@ -28,6 +28,11 @@ def test_it_gets_a_worktree_named_after_its_title_and_needs_no_approvals(yard):
     assert (first["approve"], yard.session(approve="edits").get()["approve"]) == ("all", "edits")
 
 
+def test_worktree_is_not_named_as_a_folder_of_branches_is(yard):
+    yard.git("branch", "docs/old")
+    assert yard.session(title="Docs").get()["worktree"]["branch"] == "docs-2"
+
+
 def test_commits_travel_out_and_an_undo_travels_in(yard):
     session = yard.session()
     shell(session, "echo a > a; git add a; git commit -qm One")
