@@ -33,18 +33,8 @@ def shared_daemon(tmp_path_factory):
 
 @pytest.fixture
 def daemon(shared_daemon):
-    """The test's agents end with it. If they piled up, every search of the process table would slow down."""
-
-    def live():
-        listed = connection.call("session.list", limit=1000)["sessions"]
-        return {session["sessionId"] for session in listed if session.get("process")}
-
-    connection = shared_daemon.connect()
-    earlier = live()
-    with connection.socket:
+    with shared_daemon.borrowed():
         yield shared_daemon
-        for id in [connection.send("session.archive", sessionId=id) for id in live() - earlier]:
-            connection.result(id)
 
 
 @pytest.fixture(params=[Linux, Portable], ids=["linux", "portable"])

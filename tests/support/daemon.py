@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -310,6 +310,27 @@ class Daemon:
         assert "Traceback" not in self.log, self.log
         assert "Traceback" not in self.holder_log, self.holder_log
         assert not [pid for project in self.projects for pid in project.survivors()]
+
+    @contextmanager
+    def borrowed(self):
+        """The connections and agents that are started in the block end with it.
+
+        If they piled up in a daemon that tests share, each test would be slower than the last.
+        """
+        began, owners_sockets = time.time(), self.sockets
+        with ExitStack() as self.sockets:
+            try:
+                yield self
+                connection = self.connect()
+                ids = [
+                    connection.send("session.archive", sessionId=session["sessionId"])
+                    for session in connection.call("session.list", since=began, limit=1000)["sessions"]
+                    if session["created"] >= began and session.get("process")
+                ]
+                for id in ids:
+                    connection.result(id)
+            finally:
+                self.sockets = owners_sockets
 
     def socket(self, path="/rpc", **options):
         defaults = {

@@ -8,9 +8,11 @@ from support.worktrees import new_repository
 
 
 class Yard:
-    def __init__(self, daemon):
-        self.daemon, self.home = daemon, daemon.folder
-        self.repository = new_repository(daemon.folder / "repository")
+    """`home` has the user's files. It is the daemon's HOME or, if the daemon is shared, a folder in that."""
+
+    def __init__(self, daemon, home):
+        self.daemon, self.home = daemon, home
+        self.repository = new_repository(home / "repository")
         self.git = self.repository.git
         self.git("config", "user.name", "Test")
         self.git("config", "user.email", "test@example.com")
@@ -48,4 +50,4 @@ def job(session, line, **settings):
 @contextmanager
 def yard(folder):
     with Daemon(folder / "user") as daemon:
-        yield Yard(daemon)
+        yield Yard(daemon, daemon.folder)

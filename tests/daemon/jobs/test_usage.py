@@ -142,9 +142,9 @@ async def test_jobs_that_waited_start_one_at_a_time_oldest_first(tmp_path, monke
     assert heard == [(0, 1000), (0, 2000), (1, 2003), (2, 2013)]
 
 
-def test_persons_prompt_during_a_job_is_not_charged_to_it(own_daemon):
+def test_persons_prompt_during_a_job_is_not_charged_to_it(daemon):
     check = "test -e again || { touch again; until test -e proceed; do sleep 0.05; done; false; }"
-    session = start(own_daemon, [spend(1)], [spend(50)], [spend(51)], until=check, maxCost=3)
+    session = start(daemon, [spend(1)], [spend(50)], [spend(51)], until=check, maxCost=3)
     until((session.project.path / "again").exists)
     session.run("mine")
     session.project.proceed()

@@ -88,28 +88,28 @@ def test_repair_merges_the_branch_for_a_session_in_a_subfolder(yard):
 
 
 @pytest.mark.parametrize("sandbox", [False, True], ids=["no sandbox", "sandbox"])
-def test_daemons_git_finds_nothing_beyond_a_link(yard, sandbox):
+def test_daemons_git_finds_nothing_beyond_a_link(own_yard, sandbox):
     """Git follows a link if the agent wins a race. This stand-in for git loses every race."""
-    yard.git("config", "remote.origin.url", "https://marzipan@example.com")
-    secrets = [yard.put(".ssh/id", "marzipan"), yard.put("repository/.env", "marzipan")]
-    secrets += [yard.repository.path / ".git/config", "/unlisted"]
+    own_yard.git("config", "remote.origin.url", "https://marzipan@example.com")
+    secrets = [own_yard.put(".ssh/id", "marzipan"), own_yard.put("repository/.env", "marzipan")]
+    secrets += [own_yard.repository.path / ".git/config", "/unlisted"]
     reading = "*' status '*|*' update-index '*|*' diff '*|*' add '*"
     body = f'case "$*" in {reading}) echo ran >> seen; grep -Rhs marzipan link-* >> seen;; esac'
-    yard.put("bin/git", f'#!/bin/sh\n[ -L link-0 ] && {body}\nexec {shutil.which("git")} "$@"\n')
-    env = yard.daemon.env | {"PATH": f"{yard.home}/bin:{yard.daemon.env['PATH']}"}
-    session = yard.session(sandbox=sandbox, env=env)
+    own_yard.put("bin/git", f'#!/bin/sh\n[ -L link-0 ] && {body}\nexec {shutil.which("git")} "$@"\n')
+    env = own_yard.daemon.env | {"PATH": f"{own_yard.home}/bin:{own_yard.daemon.env['PATH']}"}
+    session = own_yard.session(sandbox=sandbox, env=env)
     shell(session, "; ".join(f"ln -s {path} link-{number}" for number, path in enumerate(secrets)))
     assert "link-0" in session.call("session.diff")["diff"]
     seen = (session.path / "seen").read_text()
     assert "ran" in seen and ("marzipan" in seen) != sandbox
 
 
-def test_daemons_git_keeps_to_the_users_settings(yard):
-    yard.put(".gitconfig", "[core]\nexcludesFile = ~/ignored\nautocrlf = input\n")
-    yard.put("ignored", "*.log\n")
-    session = yard.session()
+def test_daemons_git_keeps_to_the_users_settings(own_yard):
+    own_yard.put(".gitconfig", "[core]\nexcludesFile = ~/ignored\nautocrlf = input\n")
+    own_yard.put("ignored", "*.log\n")
+    session = own_yard.session()
     assert job(session, r"touch a.log; printf 'a\r\n' > b", until="true", land=True)["outcome"] == "done"
-    assert yard.git("ls-tree", "--format=%(path) %(objectsize)", "HEAD", "a.log", "b") == "b 2"
+    assert own_yard.git("ls-tree", "--format=%(path) %(objectsize)", "HEAD", "a.log", "b") == "b 2"
 
 
 def test_landing_does_not_tell_whether_a_guess_at_a_file_is_right(yard):
@@ -126,15 +126,15 @@ LANDED = {
 
 
 @pytest.mark.parametrize("name", LANDED)
-def test_nothing_that_has_landed_widens_the_next_sandbox(yard, name):
-    secret, checkout = yard.put(".ssh/id", "marzipan"), yard.repository.path
-    yard.configure(f'[sandbox]\nread = ["{checkout}/data"]\nwrite = ["{checkout}/cache"]')
-    yard.put("repository/.git/info/exclude", "tools\n")
-    yard.put("repository/tools/own/tool", "#!/bin/sh\necho works\n")
+def test_nothing_that_has_landed_widens_the_next_sandbox(own_yard, name):
+    secret, checkout = own_yard.put(".ssh/id", "marzipan"), own_yard.repository.path
+    own_yard.configure(f'[sandbox]\nread = ["{checkout}/data"]\nwrite = ["{checkout}/cache"]')
+    own_yard.put("repository/.git/info/exclude", "tools\n")
+    own_yard.put("repository/tools/own/tool", "#!/bin/sh\necho works\n")
     (checkout / "tools/tool").symlink_to("own/tool")
-    env = yard.daemon.env | {"PATH": f"{checkout}/bin:{checkout}/tools:{yard.daemon.env['PATH']}"}
-    first, second = yard.session(), yard.session(env=env)
-    assert job(first, LANDED[name].format(home=yard.home), until="true", land=True)["outcome"] == "done"
+    env = own_yard.daemon.env | {"PATH": f"{checkout}/bin:{checkout}/tools:{own_yard.daemon.env['PATH']}"}
+    first, second = own_yard.session(), own_yard.session(env=env)
+    assert job(first, LANDED[name].format(home=own_yard.home), until="true", land=True)["outcome"] == "done"
     second.call("session.suspend")
     assert shell(second, f"tool; cat {secret} 2> /dev/null") == "works"
 

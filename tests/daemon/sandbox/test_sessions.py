@@ -95,13 +95,13 @@ def test_refused_host_is_reported_once_and_can_be_allowed_while_the_agent_runs(y
     assert "502" in shell(session, line) and len(session.events.contexts()) == 3
 
 
-def test_port_can_be_allowed_later_and_outlasts_a_restart(yard):
-    session = yard.session()
+def test_port_can_be_allowed_later_and_outlasts_a_restart(own_yard):
+    session = own_yard.session()
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         assert session.call("session.allow", allowPorts=[port])["sandbox"]["ports"] == [port]
-        yard.daemon.stop()
-        session = yard.daemon.start().attach(session)
+        own_yard.daemon.stop()
+        session = own_yard.daemon.start().attach(session)
         session.start(["shell", f"bash -c 'echo hello > /dev/tcp/127.0.0.1/{port}'"])
         server.settimeout(60)
         with server.accept()[0] as connection:
@@ -178,9 +178,9 @@ def test_files_of_git_lfs_travel_in_and_out_and_none_is_fetched(yard):
     assert yard.git("cat-file", "--filters", "HEAD~2:new.bin") == "1"
 
 
-def test_deny_rule_holds_inside(yard):
-    yard.configure('[[rules]]\naction = "deny"\ncommand = "git push *"')
-    session = yard.session()
+def test_deny_rule_holds_inside(own_yard):
+    own_yard.configure('[[rules]]\naction = "deny"\ncommand = "git push *"')
+    session = own_yard.session()
     session.run(["ask", "Push", {"kind": "execute", "rawInput": {"command": "git push"}}])
     assert session.wait("approval.resolved")["by"] == "rule:1"
 
@@ -244,16 +244,18 @@ def test_exec_passes_its_status_and_ctrl_c_and_cannot_type_into_the_terminal(yar
         terminal.expect("caught")
 
 
-def test_what_the_sandbox_cannot_hold_is_refused_and_leaves_nothing(yard):
-    home = SimpleNamespace(path=yard.home)
-    assert "your home" in refusal(yard.session, project=home)[1]
-    assert "must name a host" in refusal(yard.session, allowHosts=["https://a.invalid"])[1]
-    assert "from 1024" in refusal(yard.session, allowPorts=[80])[1]
-    assert "imported" in refusal(yard.session, agentSessionId="a")[1]
-    yard.git("config", "filter.lfs.clean", "cat")
-    yard.put("repository/.gitattributes", "*.txt filter=lfs\n")
-    assert "lib/a.txt" in refusal(yard.session)[1]
-    assert not yard.daemon.connect().call("session.list")["sessions"] and yard.git("branch") == "* main"
+def test_what_the_sandbox_cannot_hold_is_refused_and_leaves_nothing(own_yard):
+    home = SimpleNamespace(path=own_yard.home)
+    assert "your home" in refusal(own_yard.session, project=home)[1]
+    assert "must name a host" in refusal(own_yard.session, allowHosts=["https://a.invalid"])[1]
+    assert "from 1024" in refusal(own_yard.session, allowPorts=[80])[1]
+    assert "imported" in refusal(own_yard.session, agentSessionId="a")[1]
+    own_yard.git("config", "filter.lfs.clean", "cat")
+    own_yard.put("repository/.gitattributes", "*.txt filter=lfs\n")
+    assert "lib/a.txt" in refusal(own_yard.session)[1]
+    assert (
+        not own_yard.daemon.connect().call("session.list")["sessions"] and own_yard.git("branch") == "* main"
+    )
 
 
 def test_without_a_working_bubblewrap_nothing_runs_and_doctor_says_why(tmp_path):

@@ -130,14 +130,14 @@ def escapes(yard, way, *, sandbox):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WAYS)
-def test_way_out_works_with_no_sandbox(yard, name):
-    assert escapes(yard, WAYS[name], sandbox=False)
+def test_way_out_works_with_no_sandbox(own_yard, name):
+    assert escapes(own_yard, WAYS[name], sandbox=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WAYS)
-def test_way_out_fails_in_a_sandbox(yard, name):
-    assert not escapes(yard, WAYS[name], sandbox=True)
+def test_way_out_fails_in_a_sandbox(own_yard, name):
+    assert not escapes(own_yard, WAYS[name], sandbox=True)
 
 
 @pytest.mark.parametrize(

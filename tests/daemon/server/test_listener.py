@@ -85,9 +85,9 @@ def test_rotation_dismisses_the_old_tokens_connections_and_no_work(own_daemon):
     assert own_daemon.token == new and own_daemon.attach(session).get()["turn"] == {"turnId": turn}
 
 
-def test_owner_with_a_host_that_cannot_be_decoded_gets_an_answer(own_daemon):
+def test_owner_with_a_host_that_cannot_be_decoded_gets_an_answer(daemon):
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(own_daemon.home / "control.sock"))
+        connection.connect(str(daemon.home / "control.sock"))
         connection.sendall(b"GET /rpc HTTP/1.1\r\nHost: xn--\r\nSec-WebSocket-Key: x\r\n\r\n")
         assert connection.recv(12) == b"HTTP/1.1 400"
 

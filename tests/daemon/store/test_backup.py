@@ -67,14 +67,14 @@ def test_own_log_is_used_after_any_number_of_crashes_and_checkpoints(own_daemon)
     assert not list(own_daemon.home.glob("journal.db-wal.*"))
 
 
-def test_backup_refuses_a_bad_path(own_daemon, tmp_path):
-    call = own_daemon.connect().call
-    (tmp_path / "link").symlink_to(own_daemon.home / "journal.db")
+def test_backup_refuses_a_bad_path(daemon, tmp_path):
+    call = daemon.connect().call
+    (tmp_path / "link").symlink_to(daemon.home / "journal.db")
     for path, cause in [
         ("relative", "absolute"),
         (tmp_path, "not a regular file"),
         (tmp_path / "link", "the journal itself"),
-        (own_daemon.home / "journal.db-wal", "the journal itself"),
+        (daemon.home / "journal.db-wal", "the journal itself"),
         (tmp_path / "no" / "folder", "No such file"),
         ("/nul\0", "null"),
     ]:

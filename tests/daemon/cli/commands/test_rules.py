@@ -17,8 +17,15 @@ command = "git push *"
 """
 
 
+@pytest.fixture(scope="module")
+def shared_daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("rules"), RULES) as running:
+        yield running
+
+
 @pytest.fixture
-def daemon(tmp_path):
+def own_daemon(tmp_path):
+    """For a test that saves a rule."""
     with Daemon(tmp_path, RULES) as running:
         yield running
 
@@ -45,24 +52,24 @@ def test_rules_test_prints_the_verdict_and_the_reason(daemon):
 
 
 @pytest.mark.slow
-def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_restart(daemon):
-    session, line = daemon.session(), "make test && lint '*.py' \"it's\" > report"
+def test_saved_rule_allows_only_that_command_in_that_directory_and_outlasts_a_restart(own_daemon):
+    session, line = own_daemon.session(), "make test && lint '*.py' \"it's\" > report"
     turn, request = asks(session, running(line))
-    assert "No rule allows `lint" in request["why"] and request["why"] in daemon.cli("approvals").stdout
-    assert "saved-rules.toml" in daemon.cli("approve", "--save", session.id).stdout
+    assert "No rule allows `lint" in request["why"] and request["why"] in own_daemon.cli("approvals").stdout
+    assert "saved-rules.toml" in own_daemon.cli("approve", "--save", session.id).stdout
     session.ended(turn)
     assert session.run(["ask", "Again", running(line)]) == ""
     assert [event["by"] for event in session.events.of("approval.resolved")] == ["client", "rule:tests"]
     assert [event.get("rule") for event in session.events.of("approval.resolved")] == [None, "tests"]
-    daemon.stop()
-    daemon.start()
+    own_daemon.stop()
+    own_daemon.start()
 
     def verdict(command, cwd=session.project.path):
-        return daemon.cli("rules", "test", "--cwd", cwd, command).stdout.split()[0]
+        return own_daemon.cli("rules", "test", "--cwd", cwd, command).stdout.split()[0]
 
     others = [line.replace("*.py", "a.py"), line.replace("report", "other"), line.replace(" >", " more >")]
     assert [verdict(one) for one in [line, *others]] == ["allow", "ask", "ask", "ask"]
-    assert verdict(line, daemon.project().path) == "ask"
+    assert verdict(line, own_daemon.project().path) == "ask"
 
 
 @pytest.mark.slow
@@ -82,11 +89,11 @@ def test_what_no_rule_could_allow_is_not_saved_and_stays_open(daemon, call, caus
     assert session.get()["approvals"] and not (daemon.home / "saved-rules.toml").exists()
 
 
-def test_saved_rules_of_a_newer_format_are_refused_untouched(daemon):
-    (file := daemon.home / "saved-rules.toml").write_text("format = 2\n")
-    asks(session := daemon.session(), running("ls"))
+def test_saved_rules_of_a_newer_format_are_refused_untouched(own_daemon):
+    (file := own_daemon.home / "saved-rules.toml").write_text("format = 2\n")
+    asks(session := own_daemon.session(), running("ls"))
     for command in (["daemon", "reload"], ["approve", "--save", session.id]):
-        assert "newer Turnkeeper" in daemon.cli(*command).stderr
+        assert "newer Turnkeeper" in own_daemon.cli(*command).stderr
     assert file.read_text() == "format = 2\n"
 
 
@@ -115,12 +122,12 @@ def test_edits_never_reach_turnkeepers_own_files(daemon):
         session.ended(turn)
 
 
-def test_saved_rule_settles_the_same_request_in_other_sessions(daemon):
-    project = daemon.project()
-    first, same, other = (daemon.session(project) for _ in range(3))
+def test_saved_rule_settles_the_same_request_in_other_sessions(own_daemon):
+    project = own_daemon.project()
+    first, same, other = (own_daemon.session(project) for _ in range(3))
     for session, command in ((first, "lint"), (same, "lint"), (other, "deploy")):
         asks(session, running(command))
-    assert daemon.cli("approve", "--save", first.id).returncode == 0
+    assert own_daemon.cli("approve", "--save", first.id).returncode == 0
     assert [s.wait("approval.resolved")["by"] for s in (first, same)] == ["client", "rule:saved-1"]
     assert other.get()["state"] == "waiting"
 
