@@ -1,5 +1,6 @@
 import gc
 import signal
+import sys
 
 import pytest
 
@@ -7,10 +8,13 @@ import pytest
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("support")
 
+from support import warm  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
 from turnkeeper.protocol import platform  # noqa: E402
 from turnkeeper.protocol.platform.linux import Linux  # noqa: E402
 from turnkeeper.protocol.platform.portable import Portable  # noqa: E402
+
+warm.enabled = sys.platform == "linux"
 
 
 @pytest.hookimpl(wrapper=True)

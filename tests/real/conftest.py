@@ -1,9 +1,12 @@
 import pytest
 
 from support import rig as rigs
+from support import warm
 from support.recipes import INSTALLS, RECIPES, is_ready
 
 BUILT_IN = "openai"
+
+warm.enabled = False  # These tests check that no process at all outlives them.
 
 
 def pytest_addoption(parser):

@@ -1,10 +1,11 @@
 """Forks `turnkeeper` from a Python that has done the imports, which are most of a start's cost.
 
 The fork is a process like any other, with its own environment, folder, streams and exit status. Only its
-parent and its entry in /proc differ. Run as a script, this file is the Python that forks.
+parent and its command line in /proc differ. Run as a script, this file is the Python that forks.
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import json
@@ -18,18 +19,23 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
 #: Python or an import reads these variables, so a fork would come too late for them.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TURNKEEPER_PLATFORM")
 _ENVIRONMENT = {"LANG": "C.UTF-8"}
-_REQUEST_BYTES = 1024 * 1024
+#: The most that a fork's arguments and environment may take.
+_REQUEST_BYTES = 100_000
+
+#: `conftest.py` turns this on, so the benchmarks and the soak test get no fork.
+enabled = False
 
 
 def popen(argv, *, env, **options):
     """As `subprocess.Popen`. The process is a fork whenever a fork can do all that is asked."""
     can_fork = (
-        sys.platform == "linux"
+        enabled
         and argv[: len(COMMAND)] == COMMAND
         and {name: value for name, value in env.items() if name.startswith(_READ_AT_START)} == _ENVIRONMENT
         and options.keys() <= {"stdin", "stdout", "stderr", "cwd", "text", "bufsize"}
@@ -55,7 +61,7 @@ class _Fork(subprocess.Popen):
         pipes = rest[3:9]  # Both ends of stdin, stdout and stderr, or -1.
         streams = [own if end == -1 else end for own, end in enumerate([pipes[0], pipes[3], pipes[5]])]
         arguments = [os.fspath(word) for word in argv[len(COMMAND) :]]
-        request = json.dumps([arguments, os.path.abspath(cwd or "."), env], default=os.fspath)  # noqa: PTH100
+        request = json.dumps([arguments, Path(cwd or ".").absolute(), env], default=os.fspath)
         ours, theirs = socket.socketpair()
         with theirs:
             warm = _warm_python("daemon" if arguments[:1] == ["serve"] else "commands")
@@ -92,7 +98,8 @@ def _warm_python(kind):
     """The socket on which it takes requests. It exits when that closes."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        process = subprocess.Popen([sys.executable, "-P", __file__, kind], stdin=theirs, env=_ENVIRONMENT)
+        env = _ENVIRONMENT | {"ROOM": "x" * _REQUEST_BYTES}  # Each fork writes its environment over this.
+        process = subprocess.Popen([sys.executable, "-P", __file__, kind], stdin=theirs, env=env)
     atexit.register(process.wait)
     atexit.register(ours.close)
     return ours
@@ -140,6 +147,16 @@ def _tell(news, number):
         os.write(news, number.to_bytes(4, signed=True))
 
 
+def _replace_environment(env):
+    """Also in /proc, where `doctor` reads a daemon's. That shows the memory which held the first one."""
+    os.environ.clear()
+    os.environ.update(env)
+    # The 50th and 51st fields are that memory's bounds.
+    start, end = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[47:49])
+    entries = b"".join(b"%s=%s\0" % entry for entry in os.environb.items())
+    (ctypes.c_char * (end - start)).from_address(start).raw = entries.ljust(end - start, b"\0")
+
+
 def _become_command(arguments, cwd, env, streams):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
@@ -150,8 +167,7 @@ def _become_command(arguments, cwd, env, streams):
         new = os.fdopen(number, old.mode, 1 if lines else -1, old.encoding, old.errors, "\n", closefd=False)
         setattr(sys, name, new)
     os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
+    _replace_environment(env)
     sys.argv[1:] = arguments
     signal.signal(signal.SIGINT, signal.default_int_handler)
     atexit.register(gc.freeze)  # Or the exit would copy every shared page, only to free it.

@@ -10,7 +10,7 @@ from support.sandboxes import Yard, shell
 def yard(tmp_path_factory):
     daemon = Daemon(tmp_path_factory.mktemp("user"), '[sandbox]\nread = ["~/.config"]')
     with daemon.in_default_folders():
-        yield Yard(daemon)
+        yield Yard(daemon, daemon.folder)
 
 
 @pytest.mark.parametrize("folder", [".config", ".config/turnkeeper"])
