@@ -73,7 +73,7 @@ def test_job_shows_the_numbers_that_undo_takes(daemon):
 
 def test_job_that_interrupts_is_numbered_ahead_of_the_queue(daemon):
     session = daemon.session()
-    session.begin()
+    session.pause()
     session.start("queued")
     session.call("job.start", prompt=prompt("go"), ifBusy="interrupt")
     assert session.wait("job.started")["otherTurns"] == 1
