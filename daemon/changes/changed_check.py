@@ -96,16 +96,19 @@ async def find(
     latest first. What those jobs did to the check's files counts as this job's doing.
     """
     targets: list[str] = []
-    ignored: list[str] = []
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
         git, checkpoints, base = workspace.git, workspace.checkpoints, await workspace.base()
-        set_up_at = workspace.by_products.set_up_at
-        ignored = await check_files.changed_but_ignored(git, job, session.cwd, set_up_at)
+        began, set_up_at = await checkpoints.get(first), workspace.by_products.set_up_at
+        ignored = await check_files.changed_but_ignored(git, job, session.cwd, set_up_at, packages=True)
         into = job.into and await git.branch_tip(job.into)
         targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
+        if not (began := await checkpoints.get(first)):
+            raise Invalid("The record of the files as they were when the job began is gone.")
+        # A scratch tree takes its packages from this checkout, and so would have any edit to them too.
+        ignored = await check_files.changed_but_ignored(git, job, session.cwd, began.time, packages=False)
     lent = checkpoints.repository.lent_to(git)
 
     async def with_targets(commit: str) -> str:
@@ -115,9 +118,7 @@ async def find(
                 commit = await lent.private_commit(await lent.merge_favouring(commit, target), target)
         return commit
 
-    if not ((began := await checkpoints.get(first)) or targets):
-        raise Invalid("The record of the files as they were when the job began is gone.")
-    # If that checkpoint failed, all of the unlanded work counts as the job's.
+    # If the job's first checkpoint failed, all of the unlanded work counts as the job's.
     start = await with_targets(began.commit if began else targets[0])
     head = (began and began.head) or start
     for names in unfinished:

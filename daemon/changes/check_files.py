@@ -79,8 +79,10 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
     return await trio.to_thread.run_sync(sort_out) if differences else Changed([], [])
 
 
-async def changed_but_ignored(git: Git, job: JobSettings, cwd: str, since: float) -> list[str]:
-    """What no tree shows: ignored settings written after `since`, and one edit in each folder of packages."""
+async def changed_but_ignored(
+    git: Git, job: JobSettings, cwd: str, since: float, *, packages: bool
+) -> list[str]:
+    """What no tree shows: ignored settings written after `since`, and perhaps edits to `packages`."""
     root, ignored = Path(git.cwd), (await read_status(git, ignored=True)).ignored
 
     def look() -> Iterator[str]:
@@ -91,7 +93,7 @@ async def changed_but_ignored(git: Git, job: JobSettings, cwd: str, since: float
                 yield path
         # A folder that ignores itself, as a Python environment does, is listed by its contents.
         for folder in sorted({root / folder for path in ignored for folder in lineage(path)}):
-            if has_packages(folder):
+            if packages and has_packages(folder):  # One edit is enough to name.
                 edited = (os.path.relpath(path, root) for path in edited_files(folder, since))
                 yield from islice((path for path in edited if not is_unprotected(path)), 1)
 

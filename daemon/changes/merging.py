@@ -10,7 +10,7 @@ from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ..git.command import Git, Merge, named
 from ..git.snapshots import Snapshot
-from .access import Sessions, open_workspace, require_no_turn, worktree_of
+from .access import Sessions, open_workspace, require_no_turn, workspace_of
 from .checkpoints import LATEST
 from .transitions import Purpose
 from .workspace import Workspace
@@ -84,7 +84,7 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
 
 
 async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merged:
-    git = await sessions.workspaces.git_for(session_id, worktree_of(sessions.get(session_id)).path)
+    git = (await workspace_of(sessions, session_id)).repository
     if (tip := await git.branch_tip(branch)) is None:
         raise Invalid(f"The branch `{branch}` is gone.")
     return await _merge(sessions, session_id, branch, tip, tip)

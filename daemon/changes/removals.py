@@ -109,10 +109,9 @@ class Removals:
                 self._departing[session_id] = workspace
             await self._remove_if_unused(note, worktree, session_id, force=force)
         except Refused as refusal:
-            message = (
-                "The session is deleted, but not all of its worktree. The daemon's next start tries again"
-            )
-            raise Refused.of(refusal.reason, f"{message}. {refusal}") from None
+            cause = "The session is deleted, but not all of its worktree"
+            message = f"{cause}. The daemon's next start tries again. {refusal}"
+            raise Refused.of(refusal.reason, message) from None
         finally:
             self._departing.pop(session_id, None)
 

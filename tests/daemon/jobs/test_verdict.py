@@ -207,6 +207,15 @@ def test_users_own_checkout_is_guarded_with_its_uncommitted_tests(own_daemon, re
     assert repository.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
+def test_ignored_helper_in_the_users_own_checkout_counts_only_if_the_job_wrote_it(daemon, repository):
+    worktrees.commit(repository, ".gitignore", "pytest.ini\n")
+    (repository.path / "pytest.ini").touch()
+    session, check = daemon.session(project=repository), f"test -e tests/conftest.py || {CHECK}"
+    session.call("job.start", prompt=prompt(["shell", HIDE_A_HELPER]), until=check, maxTurns=1)
+    assert ending(session)[0] == "needs_review"
+    assert session.wait("job.ended")["files"] == ["tests/conftest.py"]
+
+
 @pytest.mark.parametrize("if_busy", ["queue", "interrupt"])
 def test_what_the_turn_ahead_does_to_the_tests_is_not_the_jobs_doing(daemon, repository, if_busy):
     session = daemon.session(project=repository)
