@@ -49,6 +49,14 @@ class World:
         self.work = self.ending = self.last_check = self.hearing = None
         self.cancelling = self.landed = self.doubtful = False
         self.lazy = random.random() < 0.3
+        if random.random() < 0.3:
+            others = [v.Dependency(name) for name in "ab"[: random.randint(1, 2)]]
+            self.set(job=evolve(job, state="pending"), dependencies=others)
+            self.set(busy=False, turns=[], queue=["turn 1", "next"])
+
+    @property
+    def is_pending(self):
+        return "turn 1" in self.facts.queue
 
     def set(self, **changes):
         self.facts = evolve(self.facts, **changes)
@@ -65,8 +73,10 @@ class World:
                 for key in keys:
                     progress, stopped = self.children.pop(key)
                     assert progress == "heard" if isinstance(action, v.Forget) else stopped
-            case v.Examine() | v.RunCheck() | v.Land():
+            case v.Prepare() | v.Examine() | v.RunCheck() | v.Land():
                 assert not (facts.busy or facts.at_work or facts.stop_asked)
+                assert isinstance(action, v.Prepare) == self.is_pending
+                assert all(other.is_ready for other in facts.dependencies), "a job waits for those it follows"
                 assert not isinstance(action, v.Land) or self.work_is_good(), "only good work lands"
                 self.work = action
             case v.HandOver(provider):
@@ -102,6 +112,9 @@ class World:
             self.stop()
         if record.prompt:
             job = self.start_turn(record, facts)
+        elif self.is_pending:
+            assert job.outcome or facts.result == v.Prepared(), "a job starts only from the work it follows"
+            self.set(busy=job.is_open, turns=["turn 1"] * job.is_open, queue=["next"])
         self.set(job=job if job and job.is_open else None, memory=record.memory, result=None, restarted=False)
 
     def start_turn(self, record, facts):
@@ -125,6 +138,8 @@ class World:
         self.children = {key: (progress, True) for key, (progress, _) in self.children.items()}
         self.cancelling = self.facts.busy
         self.set(stop_asked=True)
+        if self.is_pending:
+            self.set(queue=["next"], ended=events.TurnEnded("cancelled", False, False))
 
     def let_something_happen(self, wait):
         """Returns False if nothing is left that would ever wake the runner."""
@@ -132,6 +147,8 @@ class World:
         working = [key for key, (progress, _) in self.children.items() if progress == "working"]
         due = [self.end_turn] * facts.busy + [lambda: self.end_work(wait.give_up)] * bool(self.work)
         due += [lambda: self.finish(random.choice(working))] * bool(working)
+        awaited = [other for other in facts.dependencies if not (other.is_ready or other.failure)]
+        due += [lambda: self.end_other_job(random.choice(awaited))] * bool(awaited and self.is_pending)
         due += [lambda: self.pass_time(wait.seconds)] * (
             wait.seconds < math.inf and (not due or random.random() < 0.1)
         )
@@ -150,7 +167,12 @@ class World:
         return True
 
     def pass_time(self, seconds):
-        self.set(now=self.facts.now + seconds + 1e-6, elapsed=self.facts.elapsed + seconds + 1e-6)
+        counted = 0 if self.is_pending else seconds + 1e-6
+        self.set(now=self.facts.now + seconds + 1e-6, elapsed=self.facts.elapsed + counted)
+
+    def end_other_job(self, other):
+        ended = evolve(other, **{"is_ready": True} if self.random.random() < 0.9 else {"failure": "failed"})
+        self.set(dependencies=[ended if one is other else one for one in self.facts.dependencies])
 
     def finish(self, key):
         self.children[key] = "finished", self.children[key][1]
@@ -171,7 +193,9 @@ class World:
         )
 
     def end_work(self, giving_up):
-        if isinstance(self.work, v.Land):
+        if isinstance(self.work, v.Prepare):
+            self.set(result=v.Prepared(None if self.random.random() < 0.9 else "It conflicts."))
+        elif isinstance(self.work, v.Land):
             self.landed = self.random.random() < (0.3 if giving_up else 0.7)
             repair = "Resolve it." if self.work.may_repair and self.random.random() < 0.7 else None
             unchecked = bool(self.facts.job.until) and not self.landed and self.random.random() < 0.2
@@ -207,7 +231,7 @@ def test_every_job_ends_once_and_every_child_is_heard_or_stopped():
     assert set(map(run, range(1000))) >= {
         *("check_passed", "completed", "landed", "not_landed", "stopped", "check_unusable"),
         *("max_turns", "max_time", "max_cost", *FAILURES),
-        *("check_changed", "nothing_changed", "no_progress", "blocked"),
+        *("check_changed", "nothing_changed", "no_progress", "blocked", "dependency_failed"),
     }
 
 
