@@ -32,10 +32,11 @@ async def output(tree, *argv, env=None):
 async def test_orphan_that_a_wrapper_script_leaves_at_once_has_both_marks(tree, tmp_path, monkeypatch):
     open_process = trio.lowlevel.open_process
 
-    async def return_late(*arguments, **options):
+    async def return_late(argv, **options):
         """A busy daemon hears of the spawn only when the script has already finished."""
-        process = await open_process(*arguments, **options)
-        await trio.to_thread.run_sync(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        process = await open_process(argv, **options)
+        if str(script) in argv:  # The watcher is started in the same way, and never finishes.
+            await trio.to_thread.run_sync(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         return process
 
     monkeypatch.setattr(trio.lowlevel, "open_process", return_late)
