@@ -1,10 +1,12 @@
 """Reads `session/update` leniently: a field of the wrong type counts as absent, and an update
 that makes no sense without it is kept whole as `raw`."""
 
+from collections import OrderedDict
 from typing import Any
 
 from ...protocol import events
 from ...protocol.acp import SYNTHETIC, objects
+from ...protocol.limits import OPEN_TOOL_CALLS
 from ...protocol.text import JsonObject
 from ..interface import CLOSED, Chunk, Report, ToolUpdate
 from ..shapes import text_content
@@ -25,6 +27,8 @@ _CALL_FIELDS = {
     "_meta": ("meta", dict),
 }
 _TERMINAL_OUTPUT = ("terminal_output", "terminal_output_delta")
+#: More than a session keeps, open or closed. An update to a call that has been forgotten begins a new call.
+_CALLS_REMEMBERED = 2 * OPEN_TOOL_CALLS
 
 
 def chunk(role: str, update: JsonObject) -> Report | None:
@@ -43,13 +47,17 @@ class Updates:
     """Translates every update but those to options and to usage, which `Options` and `Dialect` read."""
 
     def __init__(self) -> None:
-        self._announced: set[str] = set()
+        #: The latest calls' ids, with the one that was last heard of at the end.
+        self._announced: OrderedDict[str, None] = OrderedDict()
         self._spools: dict[str, Spool] = {}
 
     def tool(self, fields: JsonObject, ref: str, *, announces: bool = False) -> ToolUpdate:
         # Some agents update, or ask about, a call that they never announced.
         begins = announces or ref not in self._announced
-        self._announced.add(ref)
+        self._announced[ref] = None
+        self._announced.move_to_end(ref)
+        if len(self._announced) > _CALLS_REMEMBERED:
+            self._spools.pop(self._announced.popitem(last=False)[0], None)
         call, status, execution = {}, fields.get("status"), None
         for key in fields:
             if key in _CALL_FIELDS:

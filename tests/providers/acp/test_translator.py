@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from turnkeeper.protocol import events
 from turnkeeper.protocol.convert import from_json, to_json
+from turnkeeper.protocol.limits import OPEN_TOOL_CALLS
 from turnkeeper.providers.acp.translator import AcpTranslator
 from turnkeeper.providers.interface import (
     Chunk,
@@ -276,3 +277,16 @@ def test_geminis_title_is_the_command_only_where_that_and_its_folder_are_certain
     content = [{"type": "content", "content": {"type": "text", "text": note}}] if note else []
     (tool,) = update(translator, "tool_call", toolCallId="c", kind=kind, title="make", content=content)
     assert tool.call.get("raw_input") == given
+
+
+def test_only_the_latest_calls_are_remembered():
+    translator = opened()
+
+    def begins(id):
+        (report,) = update(translator, "tool_call_update", toolCallId=id)
+        return report.begins
+
+    assert begins("quiet") and begins("busy")
+    for number in range(2 * OPEN_TOOL_CALLS):
+        assert begins(str(number)) and not begins("busy")
+    assert begins("quiet")
