@@ -19,6 +19,9 @@ from .workspace import Work, Workspace, local_name
 _QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 1500, 4000
 #: A first sentence or heading of three words or more, and up to 72 characters, that is no question.
 _SUBJECT = re.compile(r"[#* ]*+(?=\S+ \S+ \S)([^\n?]{1,72}?)(?:[.!:]\**(?:\s|$)|\n|$)")
+#: The status of `git commit` when git itself fails, as for want of an identity. A hook's refusal gives 1.
+_GIT_DIED = 128
+_GIT_ERROR = re.compile(r"(?m)^(?:error|fatal): .*")
 
 
 class Unchecked(Busy):
@@ -83,6 +86,10 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             prompt = f"{task} On the merged tree, its output ends:\n{output}"
             advised = with_advice(cause, outcome.status, outcome.output)
             return advised, None if outcome.status in CANNOT_RUN else prompt
+        case "commit_failed" if outcome.status == _GIT_DIED:
+            said = clip(" ".join(_GIT_ERROR.findall(outcome.output)) or outcome.output, 500)
+            fix = "Check git's settings, such as `user.name`, `user.email` and signing, then try again."
+            return f"Git could not make the commit on {branch} ({said}). {fix}", None
     said = clip(outcome.output.strip().rpartition("\n")[2], 500)
     cause = f"Git could not make the commit on {branch} ({said}). It changes: {files}."
     return cause, f"Committing your work failed. Fix the cause, if it is in the files. Git said:\n{output}"
@@ -108,7 +115,7 @@ def commit_message(title: str, summary: str) -> str:
     return f"{title}\n\n{summary}".strip()
 
 
-async def _target_branch(workspace: Workspace, wanted: str | None) -> str:
+async def target_branch(workspace: Workspace, wanted: str | None) -> str:
     git, worktree = workspace.repository, workspace.worktree
     if wanted is None:
         if worktree.base_ref is None:
@@ -161,7 +168,7 @@ async def land(
     if give_up is None:
         give_up = trio.Event()
         require_no_turn(sessions, id)
-    branch = await _target_branch(workspace, request.into)
+    branch = await target_branch(workspace, request.into)
     if request.check is None and not request.no_check and session.job:
         request = evolve(request, check=session.job.until)
     title = " ".join((session.title or "").split()) or f"Land {workspace.worktree.branch}"

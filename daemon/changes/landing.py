@@ -40,7 +40,7 @@ class Outcome:
     kind: str
     files: list[str] = field(factory=list)
     output: str = ""
-    #: For "check_failed": the check's exit status.
+    #: For "check_failed" and "commit_failed": the exit status of the check, or of git.
     status: int | None = None
     #: For "blocked": the checkout that has the files.
     checkout: str | None = None
@@ -176,7 +176,7 @@ class Landing:
             try:
                 new = await self._commit(committer, plan, snapshot, request.message, default)
             except CommitFailed as failure:
-                return Outcome("commit_failed", list(plan.changes), str(failure))
+                return Outcome("commit_failed", list(plan.changes), str(failure), failure.status)
             if request.check:
                 output = (checked := await scratch.check(request.check, self._cwd)).complaint
                 if checked.status != 0:
@@ -303,7 +303,7 @@ class Landing:
                 new = await committer.commit(merge.tree, message, tip)
                 await self._require_none_staged_by_hooks([new, "--not", tip], files)
             except CommitFailed as failure:
-                return Outcome("commit_failed", files, str(failure))
+                return Outcome("commit_failed", files, str(failure), failure.status)
             reverted = [evolve(one, revert=new) if one == landed else one for one in landings]
             return await self._move("taken_back", tip, new, reverted)
 

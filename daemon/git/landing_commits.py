@@ -38,6 +38,11 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 class CommitFailed(Exception):
     """The text is what git, or a hook, had to say."""
 
+    def __init__(self, said: str, status: int | None = None) -> None:
+        super().__init__(said)
+        #: Git's exit status, if it was `git commit` that failed.
+        self.status = status
+
 
 @frozen
 class Committer:
@@ -61,7 +66,7 @@ class Committer:
         git = self.git if self.git.sandbox else self.git.with_hooks(self.hooks)
         outcome = await git.run(*arguments, stdin=stdin)
         if outcome.status != 0:
-            raise CommitFailed(outcome.complaint)
+            raise CommitFailed(outcome.complaint, outcome.status if arguments[0] == "commit" else None)
 
     async def _hook(self, name: str) -> None:
         if self.git.sandbox:

@@ -80,6 +80,22 @@ def test_landings_on_one_branch_take_turns(daemon, repository):
     assert {session.id for session in sessions} < set(files(repository.path))
 
 
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"user.name": ""}, "empty ident name"),
+        ({"commit.gpgSign": "true", "gpg.program": "false"}, "failed to sign"),
+    ],
+)
+def test_agent_is_not_asked_to_repair_the_users_git_settings(daemon, repository, settings, said):
+    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    for name, value in settings.items():
+        repository.git("config", name, value)
+    failed = session.call("session.land")
+    assert (failed["outcome"], failed["prompt"]) == ("commit_failed", None)
+    assert said in failed["message"] and "Check git's settings" in failed["message"]
+
+
 def test_users_hooks_identity_and_signing_apply(daemon, repository, tmp_path):
     (signer := tmp_path / "sign").write_text(
         "#!/bin/sh\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\n"
