@@ -58,10 +58,13 @@ def with_unlanded(client: Client, found: list[JsonObject], timeout: float | None
 def _fit(session: JsonObject, typed: str) -> tuple[bool, ...]:
     """How well the name fits. The better fit is the greater."""
     title, tree = (session["title"] or "").strip(), session["worktree"] or {}
+    if title.casefold() == typed.casefold():
+        # Worktrees break no tie here. Of the sandboxed sessions with one title, the oldest has it for a name.
+        return True, title == typed
     in_worktree = tree.get("name", "").casefold() == typed.casefold()
     # A fork shares its original's worktree, whose name still stands for the original.
     made_worktree = in_worktree and tree["creatorId"] == session["sessionId"]
-    return title == typed, title.casefold() == typed.casefold(), made_worktree, in_worktree
+    return False, made_worktree, in_worktree
 
 
 def find(client: Client, typed: str) -> JsonObject:

@@ -14,6 +14,7 @@ import trustme
 
 from support.daemon import COMMAND, PATIENCE, Daemon, until
 from support.terminal import launch, read_until, run_arguments
+from support.worktrees import new_repository
 
 
 def as_json(daemon, *argv):
@@ -55,6 +56,13 @@ def test_name_that_fits_no_session_or_several_changes_nothing(daemon):
     partly = daemon.cli("rm", "nobody", twins[0].id[:9])
     assert (partly.returncode, partly.stdout) == (1, f"{twins[0].id}\n") and "no session" in partly.stderr
     assert as_json(daemon, "inspect", "twin")["sessionId"] == twins[1].id
+
+
+def test_title_that_is_used_again_does_not_stand_for_the_older_session(daemon, tmp_path):
+    repository = new_repository(tmp_path / "repository")
+    for name in ("nightly", "nightly-2"):
+        daemon.session(repository, title="nightly", worktree={"name": name})
+    assert "fits 2 sessions" in daemon.cli("inspect", "nightly").stderr
 
 
 def test_cancel_suspend_and_rm(daemon):
