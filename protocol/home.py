@@ -64,6 +64,10 @@ class Home(_Folders):
     def checkpoints(self, session_id: str) -> Path:
         return self.sessions / session_id / "checkpoints.git"
 
+    def check_logs(self, session_id: str) -> Path:
+        """The path has no link in it, so that it is the same in the session's sandbox."""
+        return self.sessions.resolve() / session_id / "checks"
+
     def holder_socket(self, run: str) -> Path:
         return self.state_folder / "holders" / f"{run}.sock"
 

@@ -89,6 +89,8 @@ class Jobs:
         if earlier := self._started_earlier(request):
             return earlier
         self._require_possible(request, self._sessions.state(id).profile, providers)
+        if request.land:
+            await self.files.require_target(id, request.into)
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
         unguarded = await self.files.remember(id, job_id) if request.until else None
         state = self._sessions.state(id)

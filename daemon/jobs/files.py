@@ -12,8 +12,8 @@ from ...protocol import methods as m
 from ...protocol.errors import Refused
 from ...protocol.jobs import Job, JobSettings
 from ..changes import changed_check, merging
-from ..changes.access import name_turns, worktree_of
-from ..changes.land import Unchecked, land
+from ..changes.access import name_turns, workspace_of, worktree_of
+from ..changes.land import Unchecked, land, target_branch
 from ..changes.landings import unmoved
 from ..changes.workspace import Workspace, local_name
 from ..config import JobTimes
@@ -34,6 +34,10 @@ class JobFiles:
 
     def can_land(self, session: Profile) -> bool:
         return session.worktree is not None
+
+    async def require_target(self, session_id: str, into: str | None) -> None:
+        """Refuse a job that has no branch to land on, before its work is done."""
+        await target_branch(await workspace_of(self._sessions, session_id), into)
 
     async def remember(self, session_id: str, job_id: str) -> events.Notice | None:
         """Record the check's files as a job begins. Returns a notice if that cannot be done."""
@@ -126,7 +130,7 @@ class JobFiles:
 
     async def save_log(self, session_id: str, name: str, text: str) -> str | None:
         """Returns the file's path, unless it cannot be written."""
-        path = self._workspaces.home.sessions / session_id / "checks" / f"{name}.log"
+        path = self._workspaces.home.check_logs(session_id) / f"{name}.log"
         with suppress(OSError):
             await trio.to_thread.run_sync(_write_log, path, text)
             return str(path)

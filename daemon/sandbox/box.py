@@ -107,7 +107,7 @@ class Box:
                 raise Unavailable(f"{cause}. Nothing runs there until it is put right.")
             others = [os.path.dirname(directory)] if self.checkouts else []
             # The agent is told the path of each check's output.
-            (logs := self._folder.with_name("checks")).parent.mkdir(0o700, exist_ok=True)
+            (logs := self.home.check_logs(self.session_id)).parent.mkdir(0o700, exist_ok=True)
             logs.mkdir(0o700, exist_ok=True)
             mounts = [Mount("read", str(logs), str(logs))]
             if not self.plain_directory:
@@ -187,4 +187,6 @@ class Box:
 
 
 def own_files(home: Home) -> list[str]:
-    return [os.path.realpath(path) for path in (home.state_folder, home.config_folder, home.config)]
+    """The two files may be links to other folders, such as a repository of dotfiles."""
+    paths = home.state_folder, home.config_folder, home.config, home.environment
+    return list(map(os.path.realpath, paths))

@@ -22,6 +22,9 @@ class PhantomFiles(JobFiles):
     def can_land(self, session):
         return True
 
+    async def require_target(self, session_id, into):
+        pass
+
     async def remember(self, session_id, job_id):
         return None
 

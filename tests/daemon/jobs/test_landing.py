@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.daemon import Session, prompt, refusal, until
+from support.daemon import Session, parameter_to_give, prompt, refusal, until
 from support.jobs import ending
 from support.worktrees import start
 
@@ -85,3 +85,11 @@ def test_session_is_no_longer_failed_once_a_person_has_landed_it(daemon, session
     assert "did not land" not in daemon.cli("inspect", session.id).stdout
     session.call("session.undoLanding")
     assert session.get()["lastOutcome"] == "taken_back"
+
+
+def test_job_with_no_branch_to_land_on_is_refused_before_it_works(daemon, repository):
+    repository.git("checkout", "-q", "--detach")
+    session = start(daemon, repository)
+    for target in ({}, {"into": "mian"}):
+        assert parameter_to_give(session.call, "job.start", prompt=WORK, land=True, **target) == "into"
+    assert not session.get().get("job")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.daemon import Daemon, refusal
+from support.daemon import Daemon, prompt, refusal
 from support.sandboxes import Yard, shell
 
 
@@ -24,3 +24,23 @@ def test_no_setting_shows_the_config_to_a_sandbox(yard):
     keys = yard.put(".config/turnkeeper/environment", "SOME_KEY=secret\n")
     other = yard.put(".config/tool/settings", "shown\n")
     assert shell(yard.session(), f"cat {keys} {other} 2>/dev/null") == "shown"
+
+
+def test_keys_that_are_kept_among_dotfiles_are_hidden_too(yard):
+    keys, other = yard.put(".config/dots/keys", "SOME_KEY=secret\n"), yard.put(".config/dots/other", "shown")
+    (link := yard.daemon.config.with_name("environment")).unlink(missing_ok=True)
+    link.symlink_to(keys)
+    assert shell(yard.session(), f"cat {keys} {other} 2>/dev/null") == "shown"
+
+
+def test_home_may_be_behind_a_link(tmp_path):
+    """As on systems whose /home leads to /var/home. The PATH brings that link into the sandbox."""
+    (tmp_path / "var/user/bin").mkdir(parents=True)
+    (tmp_path / "home").symlink_to("var")
+    daemon = Daemon(tmp_path / "home/user")
+    daemon.env["PATH"] += f":{daemon.folder}/bin"
+    with daemon.in_default_folders():
+        session = Yard(daemon, daemon.folder).session()
+        session.call("job.start", prompt=prompt(["say", "."]), until="echo no; false", maxTurns=1)
+        session.wait("job.ended")
+        assert shell(session, f"cat {session.wait('job.checked')['log']}") == "no"
