@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import trio
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.text import clip
@@ -37,6 +37,7 @@ from . import submodules
 Inside: TypeAlias = Callable[[str, Sequence[str], bytes], Awaitable[Outcome]]
 
 _FORMAT = 1
+_REF_ROW = "--format=%(objectname) %(refname)"
 #: The user's settings that hold inside. The others may have a token, or name a program that is not there.
 _SETTINGS = (
     r"^((user|author|committer)\.(name|email)|hook\..*|index\.sparse|merge\.conflictstyle"
@@ -91,8 +92,6 @@ class _Agreed:
     head: str = ""
     branch: str = ""
     merge_head: str = ""
-    #: A hash of the other branches.
-    branches: str = ""
 
 
 def _folder(tree: str) -> Path:
@@ -139,8 +138,9 @@ async def make(git: Git, checkout: str) -> None:
         with (own / "config").open("ab") as config:
             config.writelines(_config_entry(key, value) for key, value in settings)
         (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
-        refs = "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
-        (own / "packed-refs").write_bytes(await git.output("for-each-ref", *refs))
+        refs = await git.output("for-each-ref", _REF_ROW, "refs/heads", "refs/tags", "refs/remotes")
+        for file in (own / "packed-refs", folder / "given-refs"):
+            file.write_bytes(refs)
         (own / "info").mkdir()
         home = Path(git.env.get("XDG_CONFIG_HOME") or Path(git.env.get("HOME", "/"), ".config"))
         named = await git.answer("config", "--type=path", "core.excludesFile")
@@ -166,29 +166,39 @@ def _config_entry(key: str, value: str) -> bytes:
     return os.fsencode(f"{head}\n\t{name} = {quoted(value)}\n")
 
 
-async def _outside(git: Git, branches: str) -> _Agreed:
+async def _outside(git: Git) -> _Agreed:
     head, branch = (await git.text("rev-parse", "HEAD", "--symbolic-full-name", "HEAD")).split("\n")
     merging = git_dir(git.cwd) / "MERGE_HEAD"
     merge_head = merging.read_text().strip() if merging.exists() else ""
-    return _Agreed(head, "" if branch == "HEAD" else branch, merge_head, branches)
+    return _Agreed(head, "" if branch == "HEAD" else branch, merge_head)
 
 
 async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
     """Bring the views in step. If both have moved, the inside's new commits become uncommitted changes."""
     record = _folder(git.cwd) / "agreed.json"
     agreed = read_record(record, _Agreed, _FORMAT) if record.exists() else _Agreed()
-    now = await _outside(git, agreed.branches)
+    now = await _outside(git)
     if now != agreed:
         await _put_in(git, inside, now)
     elif outwards and not _is_still_at(git.cwd, now) and await _take_out(git, inside, now.head):
-        now = await _outside(git, agreed.branches)
-    listed = await git.output("for-each-ref", "--format=update %(refname) %(objectname)", "refs/heads")
-    others = b"".join(line for line in listed.splitlines(True) if os.fsencode(f" {now.branch} ") not in line)
-    now = evolve(now, branches=hashlib.sha256(others).hexdigest())
-    if now.branches != agreed.branches:
-        await inside(_UPDATE_BRANCHES, (), others)  # The session can go on without them.
+        now = await _outside(git)
+    await _update_branches(git, inside, os.fsencode(now.branch))
     if now != agreed:
         await write_record(record, now, _FORMAT)
+
+
+async def _update_branches(git: Git, inside: Inside, own: bytes) -> None:
+    """Give the inside the user's other branches, if they have changed. The session can go on without them."""
+
+    def updates(listing: bytes) -> bytes:
+        rows = re.findall(rb"^(\w+) (refs/heads/.+)$", listing, re.MULTILINE)
+        return b"".join(b"update %s %s\n" % (ref, tip) for tip, ref in rows if ref != own)
+
+    given, listed = _folder(git.cwd) / "given-refs", await git.output("for-each-ref", _REF_ROW, "refs/heads")
+    with on_disk("The sandbox's repository could not be updated"):
+        if not given.exists() or updates(listed) != updates(given.read_bytes()):
+            await inside(_UPDATE_BRANCHES, (), updates(listed))
+            given.write_bytes(listed)
 
 
 def _is_still_at(tree: str, state: _Agreed) -> bool:
