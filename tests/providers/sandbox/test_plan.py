@@ -104,7 +104,14 @@ LAYOUTS = {
             ".cargo/config.toml": "secret",
         },
     ),
-    "a project's bin": ("app/bin", {"app/bin/tool": script("echo works"), "app/config/keys": "secret"}),
+    "jdk": (
+        "jdk/bin",
+        {"jdk/bin/tool": script("cat ~/jdk/conf/data"), "jdk/lib/jvm.cfg": "", "jdk/conf/data": "works"},
+    ),
+    "a project's bin": (
+        "app/bin",
+        {"app/bin/tool": script("echo works"), "app/config/keys": "secret", "app/release": script("")},
+    ),
 }
 
 
