@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import ssl
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing, suppress
@@ -37,7 +38,6 @@ from .sessions.supervisor import Supervisor, open_supervisor
 from .store import schema
 from .store.journal import Journal
 from .system import home_files
-from .system.clock import MachineClock
 from .system.config_file import BadConfig
 from .system.memory import trim_when_quiet
 from .system.sd_notify import SystemdNotifier
@@ -54,6 +54,19 @@ _DESCRIPTORS = 8192
 _STATUS_SECONDS, _HOME_SECONDS = 1, 2
 
 Announce: TypeAlias = Callable[[str, config.Config], None]
+
+
+class _MachineClock(trio.abc.Clock):
+    """Trio's own clock adds a random offset. Without one, a stored deadline holds for the next daemon too."""
+
+    def start_clock(self) -> None:
+        pass
+
+    def current_time(self) -> float:
+        return time.monotonic()
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return deadline - time.monotonic()
 
 
 def serve(home: Home, announce: Announce) -> bool:
@@ -74,7 +87,7 @@ def serve(home: Home, announce: Announce) -> bool:
         token = home_files.ensure_token(home)
         access = Access(token, settings.server, address, port, Browsers(home, token))
         arguments = home, is_lost, settings, journal, access, tcp + unix, tls, systemd, announce
-        ending = trio.run(_run, *arguments, clock=MachineClock())
+        ending = trio.run(_run, *arguments, clock=_MachineClock())
     logger.info("Stopped." if ending == "stop" else "Stopped, for a successor.")
     return ending == "restart"
 

@@ -13,8 +13,7 @@ from ..protocol import methods as m
 from ..protocol.errors import NotFound, Reason, Refused, StartFailed
 from ..protocol.text import clip
 from ..providers.config.command import CannotStart
-from ..providers.conversations import asking, claude_files
-from ..providers.conversations.values import MOST_LISTED, CannotList, Conversation
+from ..providers.conversations import MOST_LISTED, CannotList, Conversation, asking, claude_files
 from ..providers.interface import Provider
 from ..providers.process.manager import TreeManager
 from .sessions.api import Imported, Sessions, checked_directory

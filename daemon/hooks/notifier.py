@@ -21,8 +21,7 @@ from ...providers.process.manager import TreeManager
 from ..store.outbox import Letter, Outbox
 from ..system import run_program
 from ..system.side_tasks import contained
-from .hook import Hook, by_key
-from .occasions import Circumstances, occasion_of
+from .hook import Circumstances, Hook, by_key, occasion_of
 
 logger = logging.getLogger(__name__)
 

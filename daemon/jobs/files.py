@@ -1,6 +1,6 @@
 """All that a job does with its session's files: it looks at the work, checks it, and lands it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +10,8 @@ from attrs import evolve
 from ...protocol import events
 from ...protocol import methods as m
 from ...protocol.errors import Refused
-from ...protocol.jobs import Job, JobSettings
+from ...protocol.events import Event
+from ...protocol.jobs import Job, JobSettings, turn_key
 from ..changes import changed_check, merging
 from ..changes.access import name_turns, workspace_of, worktree_of
 from ..changes.land import Unchecked, land, target_branch
@@ -19,7 +20,7 @@ from ..changes.workspace import Workspace, local_name
 from ..config import JobTimes
 from ..sessions.api import Profile, Sessions
 from ..system.run_program import Outcome
-from . import baseline, chains, prompts
+from . import chains, prompts
 from .values import Checked, JobMemory, Landed, Prepared, Work
 
 _LOGS_KEPT = 10
@@ -83,8 +84,8 @@ class JobFiles:
         git, tree = checkpoints.repository.lent_to(workspace.git), work.snapshot.tree
         is_empty = not await git.differences(base.commit, tree)
         # The unlanded work of the jobs that it follows is not this job's own.
-        if baseline.follows_others(self._sessions, id, first_try) and (
-            began := await checkpoints.get(baseline.first_checkpoint(self._sessions, id, first_try))
+        if _follows_others(self._sessions, id, first_try) and (
+            began := await checkpoints.get(_first_checkpoint(self._sessions, id, first_try))
         ):
             is_empty = is_empty or set(await git.differences(began.tree, tree)).issubset(work.left_out)
         before, after = await checkpoints.get_each(f"before/{turn_id}", f"after/{turn_id}")
@@ -120,8 +121,8 @@ class JobFiles:
         session, first_try = self._sessions.get(id), memory.first_try or job.job_id
         if not (session.worktree or memory.guarded):
             return None
-        first = baseline.first_checkpoint(self._sessions, id, first_try)
-        unfinished = baseline.unfinished_before(self._sessions, id, first_try)
+        first = _first_checkpoint(self._sessions, id, first_try)
+        unfinished = _unfinished_before(self._sessions, id, first_try)
         return await changed_check.find(self._workspaces, session, job, first, unfinished)
 
     async def _result(self, session_id: str, name: str, outcome: Outcome) -> Checked:
@@ -192,3 +193,43 @@ def _write_log(path: Path, text: str) -> None:
     path.write_text(text, "utf-8")
     for old in sorted(path.parent.iterdir(), key=lambda log: log.stat().st_mtime_ns)[:-_LOGS_KEPT]:
         old.unlink()
+
+
+def _started(sessions: Sessions, session_id: str, job_id: str) -> tuple[int, events.JobStarted]:
+    event = sessions.find(session_id, events.JobStarted.type, job_id)
+    assert event and isinstance(event.body, events.JobStarted)
+    return event.seq, event.body
+
+
+def _follows_others(sessions: Sessions, session_id: str, job_id: str) -> bool:
+    return bool(_started(sessions, session_id, job_id)[1].after)
+
+
+def _first_checkpoint(sessions: Sessions, session_id: str, job_id: str) -> str:
+    """A worktree is recorded around each turn, and your own checkout around each job."""
+    if not sessions.state(session_id).profile.worktree:
+        return f"before/{job_id}"
+    first = sessions.find(session_id, "key", turn_key(job_id, 1))
+    assert first
+    return f"before/{first.turn_id}"
+
+
+def _unfinished_before(sessions: Sessions, session_id: str, job_id: str) -> Iterator[tuple[str, str]]:
+    """The first and last checkpoints of each earlier job with a check, latest first.
+
+    They go back to the last such job that was done, or whose work a person chose to land.
+    """
+    now, _ = _started(sessions, session_id, job_id)
+
+    def between(kind: str, first: int, last: int) -> list[Event]:
+        return sessions.job_history.marked(session_id, kind, first, last)
+
+    for end in reversed(between(events.JobEnded.type, 0, now)):
+        ended = end.body
+        assert isinstance(ended, events.JobEnded)
+        began, started = _started(sessions, session_id, ended.job_id)
+        if (started.until and ended.outcome == "done") or between(events.LandingEnded.type, end.seq, now):
+            return
+        if started.until and (turns := between(events.TurnEnded.type, began, end.seq)):
+            last = turns[-1].turn_id if sessions.state(session_id).profile.worktree else ended.job_id
+            yield _first_checkpoint(sessions, session_id, ended.job_id), f"after/{last}"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import trio
 from attrs import define, evolve, field
@@ -14,7 +14,8 @@ from ...protocol.backoff import backoff
 from ...protocol.convert import to_json
 from ...protocol.errors import Busy, Problem, Reason, Refused, as_refusal, first_cause
 from ...protocol.jobs import turn_key
-from ...protocol.text import clip
+from ...protocol.text import clip, listed
+from ..changes.comparisons import diff
 from ..config import JobTimes
 from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, State
 from ..system.sleep_inhibitor import SleepInhibitor
@@ -22,8 +23,7 @@ from . import budgets, limits, prompts, results
 from .decide import JobDecision, decide
 from .facts import landed_unseen, of_job, of_session
 from .files import JobFiles
-from .line import Line
-from .summary import summed_up
+from .limits import Line
 from .tasks import Tasks
 from .values import (
     Child,
@@ -50,6 +50,8 @@ _PASSING = (Reason.BUSY, Reason.STORAGE_FAILED, Reason.INTERNAL)
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 #: The machine stays awake through a wait for a plan's five-hour window, but not through a longer wait.
 _LONGEST_WAIT_AWAKE = 6 * 3600
+
+_DIFF_SECONDS = 10
 
 
 @define(eq=False)
@@ -173,7 +175,7 @@ class Runner:
             stop()
             await ended.wait()
         if record.job and not record.job.is_open:
-            record = await summed_up(self._sessions, self._id, record)
+            record = await _summed_up(self._sessions, self._id, record)
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
         try:
@@ -283,3 +285,26 @@ def _waiting_notice(child: str, request: events.Body) -> events.Notice:
         subject, command = "an answer", "answer"
     title = f"Child {child} waits for {subject}"
     return events.Notice("warning", title, f"turnkeeper {command} {child}", "child_waiting", child)
+
+
+async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | None:
+    with suppress(Refused), trio.move_on_after(_DIFF_SECONDS):
+        files = (await diff(sessions, m.SessionDiff(session_id, stat=True)))["files"]
+        added, removed = sum(one["added"] or 0 for one in files), sum(one["removed"] or 0 for one in files)
+        return events.DiffSize(len(files), added, removed)
+    return None
+
+
+async def _summed_up(sessions: Sessions, session_id: str, record: Record) -> Record:
+    """Add to a job's ending what it has spent, changed and left running, so a report need not ask git."""
+    left = await sessions.describe.left_running(session_id)
+    (*before, ended), session = record.events, sessions.get(session_id)
+    assert record.job and session.job and isinstance(ended, events.JobEnded)
+    # A Stop does not wait for git.
+    wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
+    diff = await _diff_size(sessions, session_id) if wanted else None
+    ended = evolve(ended, tokens=session.job.tokens, cost=session.job.cost, diff=diff)
+    if left:
+        names = listed([f"{process.name} (pid {process.pid})" for process in left])
+        ended = evolve(ended, message=f"{ended.message}\nLeft running: {names}.", left_running=[*left])
+    return evolve(record, job=evolve(record.job, message=ended.message), events=[*before, ended])

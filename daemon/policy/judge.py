@@ -12,10 +12,8 @@ from attrs import frozen
 
 from ...protocol.text import clip
 from . import levels
-from .folders import Placed
-from .job_check import runs_only
 from .paths import inside
-from .request import PolicyRequest
+from .request import Placed, PolicyRequest
 from .rules import Rule
 
 _NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
@@ -120,7 +118,7 @@ class Judge:
     def _permission(self, request: PolicyRequest) -> Verdict:
         if request.granted:
             return Verdict("allow", "The session may delegate.", "delegate")
-        if self.check and self.level != "all" and runs_only(request, self.check):
+        if self.check and self.level != "all" and levels.runs_only_check(request, self.check):
             return Verdict("allow", "It is the job's check.", "check")
         allowing = [rule for rule in self.rules if rule.action == "allow"]
         if rule := next((rule for rule in allowing if rule.covers(request)), None):

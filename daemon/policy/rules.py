@@ -8,10 +8,9 @@ from attrs import frozen
 
 from ...protocol.acp import TOOL_KINDS
 from ...providers.config.table import Table
-from .folders import Placed
 from .paths import inside
 from .patterns import CommandPattern, PathPattern, alternatives, command_patterns, with_home
-from .request import PolicyRequest
+from .request import Placed, PolicyRequest
 
 T = TypeVar("T")
 

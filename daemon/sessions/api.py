@@ -20,7 +20,7 @@ from ...protocol.limits import QUEUED_PROMPTS
 from ...protocol.text import JsonObject
 from ..changes.access import checking
 from ..store.delegation import Task
-from ..store.pages import Page
+from ..store.queries import Page
 from ..system import run_program
 from .actor import environment, files, quota
 from .actor.mailbox import Pending

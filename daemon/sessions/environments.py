@@ -8,8 +8,8 @@ import trio
 
 from ...protocol import methods as m
 from ...protocol.convert import to_json
-from ...protocol.environment import check_environment
 from ...protocol.errors import Invalid, NotFound
+from ...protocol.methods.base import check_environment
 from ...protocol.text import JsonObject
 from ...providers.config.environment import Environment, without_the_callers_own
 from ...providers.interface import Command, Provider

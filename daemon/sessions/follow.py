@@ -14,8 +14,7 @@ import trio
 from ...protocol.backoff import backoff
 from ...protocol.errors import NotFound, Refused, as_refusal
 from ..store.journal import Journal
-from ..store.pages import Page
-from ..store.queries import NO_LIMIT
+from ..store.queries import NO_LIMIT, Page
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from ...protocol.errors import NotFound
 from ...protocol.text import JsonObject
 from ...protocol.transcript import text_of
 from ..store.journal import Journal
-from ..store.pages import Page
+from ..store.queries import Page
 from .core.turns import no_such_turn
 from .follow import Cursor
 

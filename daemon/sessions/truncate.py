@@ -7,7 +7,7 @@ from typing import Any
 from ...protocol.events import Event
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.text import JsonObject, clip, dumps
-from ..store.pages import Page
+from ..store.queries import Page
 
 _IDS = ("turnId", "toolId", "approvalId", "questionId", "messageId")
 _ALWAYS_KEPT = ("seq", "time", "type", *_IDS, "role", "status", "outcome")

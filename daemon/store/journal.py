@@ -20,8 +20,7 @@ from ...protocol.limits import PAGE_BYTES
 from ...protocol.text import dumps
 from . import delegation, outbox, schema, spending, summaries
 from .job_history import JobHistory
-from .pages import Page, size
-from .queries import Item, Queries, storage_errors
+from .queries import Item, Page, Queries, size, storage_errors
 from .reserve import Reserve
 from .tables import Statement
 from .writer import SESSION_BYTES, Offload, Request, Writer, in_thread

@@ -13,6 +13,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from attrs import define
+
 from ...protocol import events
 from ...protocol.errors import NotFound, Refused, StorageError
 from ...protocol.events import Event
@@ -20,7 +22,6 @@ from ...protocol.limits import PAGE_BYTES
 from ...protocol.methods import SessionList
 from ...protocol.text import JsonObject, clip
 from . import session_query
-from .pages import Page, size
 
 NO_LIMIT = 2**63 - 1
 # A damaged event is read as a notice with the same seq, so that cursors work and the rest can be read.
@@ -30,6 +31,24 @@ _BODY = """
         'title', 'This event is damaged in the journal'
     ) END
 """
+
+
+@define(eq=False)
+class Page:
+    """Consecutive events, as JSON text, from seq `first` to `last`."""
+
+    bodies: list[str]
+    first: int
+    last: int
+    more: bool
+
+    def events(self) -> list[Event]:
+        return [Event.from_json(json.loads(body)) for body in self.bodies]
+
+
+def size(body: str) -> int:
+    """The bytes that an event takes in a frame, with its comma."""
+    return 1 + (len(body) if body.isascii() else len(body.encode()))
 
 
 class StorageFailed(StorageError):

@@ -1,13 +1,13 @@
 """What every method has in common, and the checks of parameters that several share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from attrs import Attribute
 
 from ..errors import BadParameters
-from ..limits import NAME_CHARACTERS
-from ..text import dumps
+from ..limits import ENVIRONMENT_BYTES, MIB, NAME_CHARACTERS, VARIABLE_BYTES
+from ..text import JsonObject, clip, dumps
 
 Result = TypeVar("Result")
 
@@ -69,3 +69,29 @@ def check_filters(within: list[str] | None, **times: float | None) -> None:
             raise BadParameters(f"needs `{name}` to be a time in Unix seconds")
     if not all(folder.startswith("/") for folder in within or ()):
         raise BadParameters("needs each folder of `within` to be an absolute path")
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def check_environment(
+    env: JsonObject | None, set_env: JsonObject | None = None, pass_env: Iterable[str] | None = None
+) -> None:
+    """Raise ValueError if no process could have these variables. The message never holds a value."""
+    total = 0
+    for given in (env, set_env, dict.fromkeys(pass_env or (), "")):
+        for name, value in (given or {}).items():
+            if not name or "=" in name or "\0" in name:
+                shown = clip("".join(name.partition("=")[:2]))
+                raise BadParameters(f"has the variable name {shown!r}, which is empty or holds `=` or a NUL")
+            if not isinstance(value, str) or "\0" in value:
+                raise BadParameters(f"needs the variable {clip(name)!r} to be a string with no NUL")
+            total += (size := _size(name) + _size(value) + len("=\0"))
+            if total > ENVIRONMENT_BYTES:
+                raise BadParameters(
+                    f"has an environment larger than the limit of {ENVIRONMENT_BYTES // MIB} MiB"
+                )
+            if size > VARIABLE_BYTES:
+                limit = f"Linux's limit of {VARIABLE_BYTES // 1024} KiB"
+                raise BadParameters(f"has the variable {clip(name)!r}, which is larger than {limit}")

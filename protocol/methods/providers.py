@@ -4,9 +4,8 @@ from typing import NotRequired, TypedDict
 
 from attrs import field, frozen
 
-from ..environment import check_environment
 from ..text import JsonObject
-from .base import Method
+from .base import Method, check_environment
 
 
 class Provider(TypedDict):

@@ -6,11 +6,10 @@ from attrs import field, frozen
 
 from .. import acp
 from ..convert import Json
-from ..environment import check_environment
 from ..errors import BadParameters
 from ..jobs import JobSettings
 from ..text import JsonObject
-from .base import Method, Nothing, at_least, check_filters, check_key, check_name
+from .base import Method, Nothing, at_least, check_environment, check_filters, check_key, check_name
 from .sandbox import check_hosts, check_ports
 from .session import Approve, Session
 

@@ -32,10 +32,18 @@ from ..interface import (
     Write,
 )
 from ..translation.common import CLIENT, field, says_gone, unreadable, write
-from ..translation.exchanges import Ask, BaseTranslator, Exchange, Exchanges, GiveUp, Reply, result_of
+from ..translation.exchanges import (
+    Ask,
+    AwaitedAnswers,
+    BaseTranslator,
+    Exchange,
+    Exchanges,
+    GiveUp,
+    Reply,
+    result_of,
+)
 from ..translation.limits import ClaudeLimits
 from ..translation.meter import Meter, Spent
-from ..translation.steering import AwaitedAnswers
 from . import failures, steering
 from .common_lines import read_plain_text, read_update
 from .dialects import Dialect, dialect_of

@@ -8,7 +8,7 @@ from ...protocol.text import JsonObject
 from ..interface import Chunk, Lost, Output, SubagentSaid, ToolUpdate
 from ..translation.common import CLAUDE_INPUT, amount, field, total
 from ..translation.meter import Meter, Spent
-from . import todos, tools
+from . import tools
 
 _ROLES = {"text": "agent", "thinking": "thought"}
 _DELTAS = {"text_delta": ("agent", "text"), "thinking_delta": ("thought", "thinking")}
@@ -37,7 +37,7 @@ class Stream:
         self._message_id: str | None = None
         #: The roles already streamed for the current message. Claude later repeats each block whole.
         self._streamed: set[str] = set()
-        self._todos = todos.Todos()
+        self._todos = tools.Todos()
         self._todo_calls: dict[str, tuple[str, JsonObject, bool]] = {}
         #: The titles of the calls that have started a subagent, and the refs of those that have spoken.
         self._subagents: dict[str, str] = {}
@@ -93,7 +93,7 @@ class Stream:
                     if own and not repeated and (text := field(block, kind, str)):
                         outputs.append(Chunk(_ROLES[kind], id, acp.text_block(text)))
                 case {"type": "tool_use", "id": str(ref), "name": str(name), "input": dict(given)}:
-                    if name in todos.TOOLS:
+                    if name in tools.TODO_TOOLS:
                         self._todo_calls[ref] = name, given, own
                     else:
                         outputs.append(self._announce(ref, name, given))

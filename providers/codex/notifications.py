@@ -1,4 +1,4 @@
-"""Codex's notifications other than items: plans, limits, retries and warnings."""
+"""Codex's notifications other than items: plans, tokens, limits, retries and warnings."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject, clip
 from ..interface import Output
 from ..shapes import plan_entry
-from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying
+from ..translation.common import field, mcp_server_failed, needs_sign_in, retrying, total
 from ..translation.limits import CodexLimits
+from ..translation.meter import Meter, Spent
 
 #: Methods that are not recorded: they repeat other messages, or serve only Codex's terminal interface.
 _UNRECORDED = frozenset(
@@ -74,3 +75,32 @@ class Notifications:
                 title = f"This turn was handed to the model `{clip(model)}`"
                 return [events.Notice("warning", title, code="rerouted")]
         return [] if method in _UNRECORDED else [events.Raw({"method": method, "params": params})]
+
+
+class Tokens:
+    """Counts the tokens that this process's turns use, those of subagents included.
+
+    Codex's totals are each thread's own, and include the history of a thread that is a fork or an import.
+    """
+
+    def __init__(self, earlier: events.Usage | None) -> None:
+        self._meter = Meter(earlier)
+        self._meter.begin_turn()
+        #: The last totals of each thread.
+        self._totals: dict[str, Spent] = {}
+        self._have_worked: set[str] = set()
+
+    def turn_started(self, thread: str) -> None:
+        self._have_worked.add(thread)
+
+    def count(self, thread: str, usage: JsonObject, *, own: bool) -> events.Usage:
+        totals, last = (
+            Spent(total(usage.get(part), "inputTokens"), total(usage.get(part), "outputTokens"))
+            for part in ("total", "last")
+        )
+        before, self._totals[thread] = self._totals.get(thread), totals
+        used, size = field(usage.get("last"), "totalTokens", int), field(usage, "modelContextWindow", int)
+        report = self._meter.note(used=used, size=size) if own else self._meter.note()
+        if thread not in self._have_worked:
+            return report  # Codex is only repeating an earlier process's figures.
+        return self._meter.add(totals.beyond(before) if before and totals >= before else last)

@@ -1,4 +1,4 @@
-"""Codex's requests: approvals, its questions, and its MCP servers' forms."""
+"""What Codex asks of a person: approvals, its questions, and its MCP servers' forms."""
 
 import itertools
 from collections.abc import Callable
@@ -23,6 +23,9 @@ _Offer: TypeAlias = tuple[JsonObject, JsonObject]
 _Pending: TypeAlias = tuple[Asked | Questioned, Callable[[Any], JsonObject]]
 
 _ALLOW_FOR_SESSION = approval_option("session", "Allow for this session", "allow_always")
+
+_ASYNC_TOOL, _REPLY_TAG = "request_user_input_async", "send_user_message_question_reply"
+_DECLINED = "The user chose not to answer."
 
 
 def _option(decision: Any) -> JsonObject | None:
@@ -167,3 +170,44 @@ class Requests:
         if id in self._results and isinstance(order, Answer) and order.option_id not in (None, "reject"):
             self._results[id] = replace(self._results[id], status="completed")
         return [write(jsonrpc.Success(id, respond(order)))]
+
+
+def _async_choice(question: JsonObject) -> choices.Choice:
+    labels = [label for label in field(question, "options", list) or [] if isinstance(label, str)]
+    text = field(question, "title", str) or ""
+    return choices.Choice(text, None, dict.fromkeys(labels), many=False, other=True)
+
+
+class AsyncQuestions:
+    """The questions that Codex asks without waiting. They come as a message, and are answered as input."""
+
+    def __init__(self) -> None:
+        #: By ref: the id of the message, and its questions.
+        self._open: dict[str, tuple[str, list[choices.Choice]]] = {}
+
+    def __contains__(self, ref: str) -> bool:
+        return ref in self._open
+
+    def ask(self, item: JsonObject) -> list[Questioned]:
+        """Report the questions of a completed item, if it has any."""
+        if item.get("type") != "agentMessage" or not (listed := objects(item.get("questions"))):
+            return []
+        id, asked = str(item.get("id")), list(map(_async_choice, listed))
+        self._open[ref := f"message {id}"] = id, asked
+        return [choices.ask(ref, asked, blocking=False)]
+
+    def reply(self, order: Respond) -> str | None:
+        """The input that answers the question, or None if it has lapsed."""
+        id, asked = self._open.pop(order.ref)
+        if order.action == "cancel":
+            return None
+        answers = choices.answers(asked, order.content or {})
+        replies = [
+            {
+                "questionItemId": dumps([_ASYNC_TOOL, id, n]),
+                "question": one.text,
+                "answer": "\n".join(texts) or _DECLINED,
+            }
+            for n, (one, texts) in enumerate(zip(asked, answers, strict=True))
+        ]
+        return f"<{_REPLY_TAG}>\n{dumps(replies)}\n</{_REPLY_TAG}>"

@@ -26,13 +26,11 @@ from ..shapes import by_name
 from ..translation.common import CLIENT, field, needs_sign_in, says_gone, unreadable
 from ..translation.exchanges import Ask, BaseTranslator, Exchange, Exchanges, GiveUp, Reply, result_of
 from ..translation.limits import CodexLimits
-from .async_questions import AsyncQuestions
 from .items import Items, history
-from .notifications import Notifications
+from .notifications import Notifications, Tokens
 from .options import Options
 from .prompts import Prompts
-from .requests import Requests
-from .tokens import Tokens
+from .requests import AsyncQuestions, Requests
 from .turns import Turns
 
 _INITIALIZE = {

@@ -18,9 +18,8 @@ from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject, clip
 from ..interface import Finished, Output, Steered, Write
 from ..translation.common import field, own_turn_failed
-from ..translation.exchanges import Ask, Exchange, Exchanges, result_of
+from ..translation.exchanges import Ask, AwaitedAnswers, Exchange, Exchanges, result_of
 from ..translation.limits import CodexLimits
-from ..translation.steering import AwaitedAnswers
 from . import notifications
 
 _CLEAN = "thread/backgroundTerminals/clean"

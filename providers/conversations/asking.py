@@ -15,7 +15,7 @@ from ..model.peer import Hangup, Peer
 from ..process.tree import Tree
 from ..redaction import Redactor, secrets_in
 from ..translation.common import CLIENT, field
-from .values import MOST_LISTED, CannotList, Conversation
+from . import MOST_LISTED, CannotList, Conversation
 
 _MOST_PAGES = 50
 #: Unless it is told otherwise, Codex leaves out the conversations of `codex exec`.

@@ -21,7 +21,7 @@ from ...protocol.transcript import text_of
 from ..claude import tools
 from ..shapes import text_content
 from ..translation.common import field
-from .values import MOST_LISTED, Conversation
+from . import MOST_LISTED, Conversation
 
 #: Claude cuts a longer folder name here, and adds a hash.
 _LONGEST_FOLDER = 200

@@ -14,7 +14,7 @@ from attrs import frozen
 from ...protocol import jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.text import JsonObject
-from ..interface import Lost, Output, Write
+from ..interface import Finished, Lost, Output, Steered, Write
 from .common import write
 
 T = TypeVar("T")
@@ -112,3 +112,21 @@ class BaseTranslator:
         """A request that start-up waits for, and that an error or a time-out should name."""
         self.phase = method
         return Ask(method, params)
+
+
+class AwaitedAnswers:
+    """Keeps a turn's `Finished` behind the agent's answers to its steering requests."""
+
+    def __init__(self) -> None:
+        self.refs: list[str] = []
+        self.held: Finished | None = None
+
+    def answer(self, report: Steered) -> list[Output]:
+        if report.ref not in self.refs:
+            return []
+        self.refs.remove(report.ref)
+        return [report, *(self.finish(self.held) if self.held else [])]
+
+    def finish(self, report: Finished) -> list[Output]:
+        self.held = report if self.refs else None
+        return [] if self.refs else [report]

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 
 import click
@@ -20,12 +20,42 @@ from ..connect.feed import Feed, last_ending, open_requests
 from ..follower import Follower
 from ..render import asking
 from ..render.display import Display, display_for
-from ..render.log_display import LogDisplay
-from ..terminal.text import hint, printable, show_json, write
+from ..terminal.tables import timestamp
+from ..terminal.text import Line, hint, painted, printable, rows_of, show_json, write
 
 #: For `--tail`: how many events are read at first, and how many more lines than asked for they must give.
 #: The first lines of a range may be part of a message, or lack their tool call's title.
 _FIRST_RANGE, _SPARE_LINES = 500, 50
+
+
+class _LogDisplay(Display):
+    """Gives its text to `write`. With `timestamps`, each line begins with the time of its event."""
+
+    def __init__(self, write: Callable[[str], None], *, timestamps: bool) -> None:
+        super().__init__(transcript=True)
+        self.write = write
+        self._timestamps = timestamps
+        self._time = 0.0
+
+    def show(self, event: events.Event) -> None:
+        self._time = event.time or self._time  # A damaged event has no time.
+        super().show(event)
+
+    def _stamp(self) -> str:
+        return painted(timestamp(self._time), "dim", sys.stdout) + " " if self._timestamps else ""
+
+    def _say(self, text: str) -> None:
+        if text:
+            stamp, body = self._stamp(), text.removesuffix("\n")
+            self.write(stamp * (not self._line_open) + body.replace("\n", f"\n{stamp}") + text[len(body) :])
+            self._line_open = body == text
+
+    def tell(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            self.end_message()
+            # The blank lines around a prompt would each have a time, and count towards the tail.
+            if line != Line(""):
+                self._say("".join(f"{row}\n" for row in rows_of(line, sys.stdout)))
 
 
 @click.command()
@@ -54,7 +84,7 @@ def logs(
         if tail is not None and not as_json:
             display, after = _show_tail(client, session, tail, timestamps), session["lastSeq"]
         elif timestamps and not as_json:
-            display, after = LogDisplay(write, timestamps=True), 0
+            display, after = _LogDisplay(write, timestamps=True), 0
         else:
             display = display_for(session["sessionId"], as_json=as_json, transcript=True)
             after = 0 if tail is None else max(0, session["lastSeq"] - tail)
@@ -85,12 +115,12 @@ def _events_after(client: Client, session: JsonObject, after: int) -> Iterator[E
         yield event
 
 
-def _show_tail(client: Client, session: JsonObject, count: int, timestamps: bool) -> LogDisplay:
+def _show_tail(client: Client, session: JsonObject, count: int, timestamps: bool) -> _LogDisplay:
     """Print the last lines, reading ever more of the history's end. Returns the display, to go on with."""
     length = _FIRST_RANGE + count
     while True:
         after, written = max(0, session["lastSeq"] - length), list[str]()
-        display = LogDisplay(written.append, timestamps=timestamps)
+        display = _LogDisplay(written.append, timestamps=timestamps)
         for event in _events_after(client, session, after):
             display.show(event)
         if not (after and count) or sum(text.count("\n") for text in written) >= count + _SPARE_LINES:

@@ -1,30 +1,39 @@
-"""What `run` and `send` share: their options, and sending one prompt and following it to its end."""
+"""What `run` and `send` share: their options, making one prompt, and following its turn to the end."""
 
+import base64
+import fcntl
 import math
+import os
+import stat
+import sys
+import termios
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 from attrs import evolve
 
+from ....protocol import acp
 from ....protocol import methods as m
 from ....protocol.client import Client, Unreachable
+from ....protocol.encoding import decode_text
 from ....protocol.errors import Refused
-from ....protocol.text import JsonObject
+from ....protocol.limits import CLIENT_MESSAGE_BYTES, MIB
+from ....protocol.text import JsonObject, dumps
+from ....providers.shapes import image_type
 from ..args.environment import environment_options
 from ..args.job_options import job_options, job_settings
 from ..args.lookup import descendants, find_id
 from ..args.new_session import config_for
 from ..args.options import assignments, combined, json_option, timeout_option
-from ..args.prompts import read_prompt
 from ..connect.autostart import Target
 from ..connect.feed import Feed
 from ..follower import JobFollower, TurnFollower
 from ..render.display import display_for
 from ..render.result import ResultDisplay, differing_files
-from ..terminal.text import hint, one_line, show_json, show_result
+from ..terminal.text import hint, one_line, show_json, show_result, warn
 
 _IMAGE = click.Path(exists=True, dir_okay=False, path_type=Path)
 turn_options = combined(
@@ -43,6 +52,9 @@ turn_options = combined(
     json_option,
 )
 
+_MOST_PROMPT_BYTES = CLIENT_MESSAGE_BYTES - 1024
+_TOO_LARGE = f"The prompt is larger than the limit of {CLIENT_MESSAGE_BYTES // MIB} MiB."
+
 
 class Turn:
     """One prompt from the command line: a turn, or a job of several."""
@@ -57,7 +69,7 @@ class Turn:
             )
         self._settings = assignments(options["settings"])
         self.job = job_settings(options)
-        self.prompt = read_prompt(words, options["images"])
+        self.prompt = _read_prompt(words, options["images"])
         self._deadline = time.monotonic() + (self.timeout or math.inf)
         self._patch_before = ""
         #: With `--steer`, once started: whether the running turn took the prompt.
@@ -140,3 +152,50 @@ def _patch(client: Client, session_id: str) -> str:
         return str(client.call(m.SessionDiff(session_id))["diff"])
     except Refused:  # The directory is not in a git repository.
         return ""
+
+
+def _read(file: BinaryIO) -> bytes:
+    if len(data := file.read(_MOST_PROMPT_BYTES + 1)) > _MOST_PROMPT_BYTES:
+        raise click.UsageError(_TOO_LARGE)
+    return data
+
+
+def _stdin() -> str:
+    data = _read(sys.stdin.buffer) if sys.stdin else b""
+    try:
+        return decode_text(data).removesuffix("\n").removesuffix("\r")
+    except UnicodeError as exc:
+        raise click.UsageError(f"stdin is {exc}. For a picture, use --image.") from None
+
+
+def _stdin_has_input() -> bool:
+    with suppress(OSError):
+        mode = os.fstat(0).st_mode
+        return (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def _image(path: Path) -> JsonObject:
+    with path.open("rb") as file:
+        data = _read(file)
+    if not (media_type := image_type(data)):
+        raise click.UsageError(f"{str(path)!r} is not a PNG, JPEG, GIF or WebP image.")
+    return {"type": "image", "mimeType": media_type, "data": base64.b64encode(data).decode()}
+
+
+def _read_prompt(words: tuple[str, ...], images: tuple[Path, ...]) -> list[JsonObject]:
+    """With words, stdin is read only after a `-`: under cron or ssh it may be a pipe that never ends."""
+    if not words and not images and os.isatty(0):
+        raise click.UsageError("Give a PROMPT, or pipe one in.")
+    if words[-1:] == ("-",) or not (words or os.isatty(0)):
+        text = "\n\n".join(filter(None, [" ".join(words[:-1]), _stdin()]))
+    else:
+        text = " ".join(words)
+        if _stdin_has_input():
+            warn("stdin is not read. To add it to the prompt, end the command with `-`.")
+    blocks = [*map(_image, images), *([acp.text_block(text)] if text.strip() else [])]
+    if not blocks:
+        raise click.UsageError("The prompt is empty.")
+    if len(dumps(blocks).encode()) > _MOST_PROMPT_BYTES:
+        raise click.UsageError(_TOO_LARGE)
+    return blocks

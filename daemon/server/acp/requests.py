@@ -6,7 +6,7 @@ from attrs import Attribute, field, frozen
 
 from ....protocol import acp
 from ....protocol.acp import dig
-from ....protocol.environment import check_environment
+from ....protocol.methods.base import check_environment
 from ....protocol.text import JsonObject
 
 _NAME_CHARACTERS = 256

@@ -16,8 +16,7 @@ from ....protocol.text import JsonObject, clip
 from ...sessions.api import Authored, Pending, Sessions
 from ..channel import Call, Channel
 from . import catalog, requests, shapes
-from .approvals import OpenRequests
-from .subscription import Subscription, recall_call
+from .subscription import OpenRequests, Subscription, recall_call
 from .updates import INTERRUPTED, UpdateBuilder, settings
 
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")

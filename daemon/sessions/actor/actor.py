@@ -30,11 +30,10 @@ from ....providers.process.manager import tree_name
 from ....providers.process.tree import Gone
 from ....providers.sandbox import places
 from ...config import Supervision
+from ...hooks.hook import Circumstances
 from ...hooks.notifier import Delivery, Notifier
-from ...hooks.occasions import Circumstances
 from ...mcp_bridge import launch
-from ...store.pages import Page
-from ...store.queries import StorageFailed
+from ...store.queries import Page, StorageFailed
 from ...system.side_tasks import contained
 from ..core import job_record, machine, more_text, timeouts
 from ..core.inputs import (

@@ -8,7 +8,7 @@ import trio
 from ....protocol import events
 from ....providers.interface import Asked
 from ...config import Unattended
-from ...policy import own_tools
+from ...policy import levels
 from ...policy.judge import Judge, Verdict
 from ...policy.request import PolicyRequest
 from ..core import machine, tool_calls
@@ -37,7 +37,7 @@ def level_of(resources: Resources, profile: Profile) -> str:
 
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
     origin, tree = (profile.worktree.origin, profile.worktree.path) if profile.worktree else (None, None)
-    call, granted = own_tools.as_judged(call) if profile.delegate else (call, False)
+    call, granted = levels.as_judged(call) if profile.delegate else (call, False)
     return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved, granted=granted, tree=tree)
 
 

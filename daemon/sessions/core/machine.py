@@ -27,7 +27,6 @@ from . import (
     restarts,
     sandbox,
     steering,
-    subagents,
     timeouts,
     tool_calls,
     tool_output,
@@ -284,7 +283,7 @@ def _handle_report(step: Step, report: reports.Report) -> None:
             pass  # The actor shares this with all sessions.
         case reports.SubagentSaid():
             turns.note_activity(step)
-            subagents.said(step, report)
+            tool_calls.subagent_said(step, report)
         case reports.Asked(routine=True):
             step.routine.append(report)
         case reports.Asked():

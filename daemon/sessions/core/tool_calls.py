@@ -10,7 +10,7 @@ from typing import Any
 from attrs import evolve
 from msgspec.structs import replace
 
-from ....protocol import events
+from ....protocol import acp, events
 from ....protocol.convert import to_json
 from ....protocol.errors import Invalid, NotFound, Reason, Refused
 from ....protocol.events import Event
@@ -18,7 +18,8 @@ from ....protocol.limits import OPEN_TOOL_CALLS
 from ....protocol.methods import ApprovalAnswer
 from ....protocol.text import JsonObject, clip
 from ....protocol.transcript import edited_paths
-from ....providers.interface import CLOSED, Answer, Asked, ToolUpdate
+from ....providers.interface import CLOSED, Answer, Asked, SubagentSaid, ToolUpdate
+from ....providers.shapes import text_content
 from . import questions, tool_output
 from .state import Cancelling, OpenApproval, OpenTool, Ready, Settling, Starting
 from .step import Step
@@ -26,6 +27,8 @@ from .step import Step
 _CLOSED_REMEMBERED = 32
 _FILES_REMEMBERED = 100
 _REJECTIONS = ("reject_once", "reject_always")
+
+_SUBAGENT_MESSAGES_KEPT = 100
 
 
 def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -128,6 +131,22 @@ def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
         status = {"status": update.status} if update.status else {}
         fields = {"sessionUpdate": "tool_call_update", "toolCallId": update.ref, **status}
         step.record(events.Raw(fields | to_json(events.Call(**update.call))))
+
+
+def subagent_said(step: Step, report: SubagentSaid) -> None:
+    """Add what one of the agent's own subagents says to the content of the call that started it."""
+    state, ref = step.state, report.ref
+    tool = state.tools.get(ref) or state.closed_tools.get(ref)
+    content = [*(tool.call.get("content", []) if tool else []), text_content(report.text)][
+        -_SUBAGENT_MESSAGES_KEPT:
+    ]
+    call = {"content": content, "meta": {acp.SUBAGENT: {"title": report.title, "text": report.text}}}
+    if tool and "title" in tool.call:
+        update = ToolUpdate(ref, False, None, call)
+    else:
+        # A subagent can outlast its call by many others, or by a turn. Its message then gets a new call.
+        update = ToolUpdate(ref, True, "completed", {"title": report.title, "kind": "other", **call})
+    update_tool(step, update)
 
 
 def ask(step: Step, asked: Asked) -> str | None:

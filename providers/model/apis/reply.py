@@ -1,7 +1,8 @@
 """A reply as it streams in. It can be turned into a message at any moment, however it broke off."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from attrs import define, field, frozen
 
@@ -9,7 +10,6 @@ from ....protocol.text import JsonObject, loads
 from ...translation import common
 from ..history import REASONING_FIELDS, Assistant, Call, Item, Part, Text, Thinking
 from ..settings import Settings
-from .deltas import merge
 
 #: Leaves room for what the log, ACP and `/rpc` wrap around a call's arguments.
 _ARGUMENT_DEPTH = 64
@@ -17,6 +17,9 @@ _ARGUMENT_DEPTH = 64
 #: Only "finished" lets a reply's calls run.
 Stop: TypeAlias = Literal["finished", "max_tokens", "refusal", "other"]
 Kind: TypeAlias = Literal["text", "thinking", "call"]
+
+#: Fields that stream word by word. Any other string that only repeats, such as a `type`, is one value.
+_STREAMED = {*REASONING_FIELDS, "text", "thinking", "summary"}
 
 
 @frozen
@@ -68,7 +71,7 @@ class Block:
 
     @property
     def extra(self) -> JsonObject | None:
-        return merge([{}, *self.extras]) or None
+        return _merge([{}, *self.extras]) or None
 
     @property
     def text(self) -> str:
@@ -164,3 +167,41 @@ class Api(Protocol):
 
     def read(self, reply: Reply, data: str) -> None:
         """Add one event's data to the reply. Raises `StreamError`, or ValueError if the data is not JSON."""
+
+
+def _continues(first: object, entry: object) -> bool:
+    """Whether a list's entry is a further piece of the entry that began with `first`."""
+    return (
+        isinstance(first, dict)
+        and isinstance(entry, dict)
+        and not _STREAMED.isdisjoint(first)
+        and all(first.get(name) == entry.get(name) for name in ("type", "index"))
+    )
+
+
+def _merge(pieces: list[Any], name: str = "") -> Any:
+    """Put together a JSON value that Chat Completions streamed in pieces, without knowing its meaning.
+
+    Strings are joined, objects are merged field by field, and lists are extended. Nulls are left out.
+    """
+    last = pieces[-1]
+    pieces = [piece for piece in pieces if type(piece) is type(last)]
+    if isinstance(last, str):
+        distinct = set(pieces) - {""}
+        return "".join(distinct if len(distinct) == 1 and name not in _STREAMED else pieces)
+    if isinstance(last, dict):
+        fields = defaultdict(list)
+        for piece in pieces:
+            for key, value in piece.items():
+                if value is not None:
+                    fields[key].append(value)
+        return {key: _merge(values, key) for key, values in fields.items()}
+    if isinstance(last, list):
+        entries: list[list[Any]] = []
+        for entry in (entry for piece in pieces for entry in piece):
+            if entries and _continues(entries[-1][0], entry):
+                entries[-1].append(entry)
+            else:
+                entries.append([entry])
+        return [_merge(entry) for entry in entries]
+    return last

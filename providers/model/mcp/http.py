@@ -1,21 +1,25 @@
 """An MCP server on streamable HTTP, with or without a session."""
 
+import base64
 import math
+import re
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any, TypeAlias
 
 import httpx
 import trio
 
 from ....protocol import jsonrpc
+from ....protocol.acp import dig
 from ....protocol.limits import AGENT_LINE_BYTES
 from ....protocol.lines import LineTooLong
-from ....protocol.text import JsonObject, clip
+from ....protocol.text import JsonObject, clip, dumps
 from ...shapes import by_name
 from ...translation.common import field
 from ..endpoint import http_client, read_some
 from ..peer import Answer, Hangup, NotSent
 from ..sse import SseReader
-from . import headers
 from .transport import EXIT_SECONDS, UNSUPPORTED_VERSION, VERSION_KEY, OnNotification, cancelled, reply_to
 
 _HEADER_MISMATCH = -32020
@@ -25,6 +29,13 @@ _ERROR_BYTES = 64 * 1024
 _RESUME_ATTEMPTS = 3
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 60
 _UNREADABLE = (httpx.HTTPError, jsonrpc.Malformed, LineTooLong)
+
+#: For each header's name, the path to the argument that it repeats.
+Mirrored: TypeAlias = dict[str, tuple[str, ...]]
+
+_ANNOTATION = "x-mcp-header"
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PLAIN_VALUE = re.compile(r"(?!=\?base64\?.*\?=$)([!-~]([ -~]*[!-~])?)?")
 
 
 def _is_stream(response: httpx.Response) -> bool:
@@ -51,7 +62,7 @@ class Http:
         self._client = http_client(self._url)
         self._headers = {**by_name(server.get("headers")), "accept": "application/json, text/event-stream"}
         self._calls = jsonrpc.Calls[bool]()
-        self._mirrored: dict[str, headers.Mirrored] = {}
+        self._mirrored: dict[str, Mirrored] = {}
         self._shook_hands = False
 
     async def initialized(self, version: str) -> None:
@@ -64,7 +75,7 @@ class Http:
         """Take note of the server's tools, and return those that this transport can call."""
         if self._shook_hands:
             return tools
-        found = {tool["name"]: headers.mirrored(tool.get("inputSchema")) for tool in tools}
+        found = {tool["name"]: mirrored(tool.get("inputSchema")) for tool in tools}
         self._mirrored = {name: paths for name, paths in found.items() if paths is not None}
         return [tool for tool in tools if tool["name"] in self._mirrored]
 
@@ -101,7 +112,7 @@ class Http:
     ) -> Answer | None:
         """Send a request. Returns None if its response ended with no answer."""
         version = field(request.params.get("_meta"), VERSION_KEY, str)
-        sent = self._headers | (headers.of_request(request, version, self._mirrored) if version else {})
+        sent = self._headers | (_headers_of(request, version, self._mirrored) if version else {})
         body = jsonrpc.encode(request)
         try:
             async with self._client.stream("POST", self._url, headers=sent, content=body) as response:
@@ -168,3 +179,44 @@ class Http:
         elif self._calls.settle(message):
             return message
         return None
+
+
+def _annotated(schema: object, path: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    for name, inner in (field(schema, "properties", dict) or {}).items():
+        if isinstance(inner, dict) and _ANNOTATION in inner:
+            yield inner, (*path, name)
+        yield from _annotated(inner, (*path, name))
+
+
+def _annotations(value: object) -> int:
+    if isinstance(value, dict):
+        return isinstance(value.get(_ANNOTATION), str) + sum(map(_annotations, value.values()))
+    return sum(map(_annotations, value)) if isinstance(value, list) else 0
+
+
+def mirrored(schema: object) -> Mirrored | None:
+    """The arguments that a tool wants in headers, or None if its annotations break the rules."""
+    found: Mirrored = {}
+    for inner, path in _annotated(schema, ()):
+        name = field(inner, _ANNOTATION, str) or ""
+        if not _HEADER_NAME.fullmatch(name) or inner.get("type") in ("number", "object", "array"):
+            return None
+        found[f"mcp-param-{name.lower()}"] = path
+    # The counts differ if a name is used twice, or on anything but a property.
+    return found if len(found) == _annotations(schema) else None
+
+
+def _header_value(value: object) -> str:
+    text = value if isinstance(value, str) else dumps(value)
+    return text if _PLAIN_VALUE.fullmatch(text) else f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+def _headers_of(request: jsonrpc.Request, version: str, tools: dict[str, Mirrored]) -> dict[str, str]:
+    """The headers that repeat parts of a request, which MCP requires from revision 2026-07-28."""
+    headers = {"mcp-protocol-version": version, "mcp-method": request.method}
+    if request.method == "tools/call":
+        headers["mcp-name"] = _header_value(name := request.params["name"])
+        for header, path in tools.get(name, {}).items():
+            if (value := dig(request.params["arguments"], *path)) is not None:
+                headers[header] = _header_value(value)
+    return headers

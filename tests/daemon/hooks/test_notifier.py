@@ -9,8 +9,7 @@ from support.puppets import on_mock_clock, staged
 from support.webhook import webhook
 from turnkeeper.daemon import config
 from turnkeeper.daemon.hooks import notifier
-from turnkeeper.daemon.hooks.hook import Hook
-from turnkeeper.daemon.hooks.occasions import TRIGGERS
+from turnkeeper.daemon.hooks.hook import TRIGGERS, Hook
 from turnkeeper.daemon.system.config_file import BadConfig
 from turnkeeper.providers.interface import Command
 

@@ -9,7 +9,7 @@ import trio
 from support.built_in import Rig
 from support.daemon import AGENT, PATIENCE
 from support.model_server import Say, call
-from turnkeeper.providers.model.mcp import headers
+from turnkeeper.providers.model.mcp import http
 from turnkeeper.providers.model.mcp.server import flat_schema
 from turnkeeper.providers.model.sse import SseReader
 
@@ -134,7 +134,7 @@ def annotated(name, type="string"):
     ],
 )
 def test_header_annotations_are_checked(properties, expected):
-    assert headers.mirrored({"properties": properties}) == expected
+    assert http.mirrored({"properties": properties}) == expected
 
 
 def test_stream_resumes_from_its_last_whole_event():
