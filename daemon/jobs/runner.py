@@ -19,29 +19,13 @@ from ..changes.comparisons import diff
 from ..config import JobTimes
 from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, State
 from ..system.sleep_inhibitor import SleepInhibitor
-from . import budgets, limits, prompts, results
+from . import budgets, limits, prompts, results, values
 from .decide import JobDecision, decide
 from .facts import landed_unseen, of_job, of_session
 from .files import JobFiles
 from .limits import Line
 from .tasks import Tasks
-from .values import (
-    Child,
-    Chore,
-    Examine,
-    Examined,
-    Facts,
-    Finding,
-    Forget,
-    HandOver,
-    Land,
-    Prepare,
-    Prompt,
-    Record,
-    RunCheck,
-    StopChildren,
-    Wait,
-)
+from .values import Child, Chore, Facts, Finding, Record
 
 logger = logging.getLogger(__name__)
 
@@ -112,17 +96,17 @@ class Runner:
         match action := decide(facts):
             case Record():
                 await self._record(action, facts)
-            case Wait():
+            case values.Wait():
                 await self._wait(state, action, changed)
-            case HandOver(provider):
+            case values.HandOver(provider):
                 await self._hand_over(provider)
-            case Forget(keys):
+            case values.Forget(keys):
                 await self._tasks.forget(self._id, keys)
-            case StopChildren(keys):
+            case values.StopChildren(keys):
                 await self._tasks.stop(self._id, keys)
             case _:
                 scope, give_up, ended = trio.CancelScope(), trio.Event(), trio.Event()
-                self._chore = give_up.set if isinstance(action, Land) else scope.cancel, ended
+                self._chore = give_up.set if isinstance(action, values.Land) else scope.cancel, ended
                 self._nursery.start_soon(self._run_chore, action, facts, scope, give_up, ended)
         return True
 
@@ -144,7 +128,7 @@ class Runner:
     def _known_limit(self) -> Problem | None:
         return self._sessions.known_limit(self._id, self._times().limit_retry)
 
-    async def _wait(self, state: State | None, wait: Wait, changed: trio.Event) -> None:
+    async def _wait(self, state: State | None, wait: values.Wait, changed: trio.Event) -> None:
         if wait.suspend:
             try:
                 await self._sessions.change(m.SessionSuspend(self._id, spare_detached=True))
@@ -181,7 +165,9 @@ class Runner:
         try:
             turn = await self._next_turn(record, facts)
             job, was_pending = record.job, facts.job and facts.job.state == "pending"
-            sends = isinstance(record.prompt, Prompt) or (was_pending and job and job.state == "running")
+            sends = isinstance(record.prompt, values.Prompt) or (
+                was_pending and job and job.state == "running"
+            )
             withheld = limits.withholding(job, self._known_limit()) if job and sends else None
             memory = to_json(record.memory)
             step = RecordJob(
@@ -207,7 +193,7 @@ class Runner:
                 blocks = [text_block(results.as_prompt(await results.of_task(self._sessions, found[0])))]
                 key, author = self._tasks.last_prompt(found[0])[0], events.Author("child", found[0].child)
                 note = None
-            case Prompt(text, quotes), job if job:
+            case values.Prompt(text, quotes), job if job:
                 read = self._sessions.events.keyed_prompt
                 quoted = [
                     block for number in quotes for block in read(self._id, turn_key(job.job_id, number))
@@ -239,16 +225,16 @@ class Runner:
         id, job, memory = self._id, facts.job, facts.memory
         assert job
         match chore:
-            case Prepare():
+            case values.Prepare():
                 return await self._files.prepare(id, job)
-            case Examine():
+            case values.Examine():
                 ending = await self._sessions.events.ending(id, job.turn_id or "")
                 answer = await self._sessions.events.last_message(id, ending.seq)
                 work = await self._files.work(id, job, memory) if job.until or job.land else None
-                return Examined(answer, work)
-            case RunCheck():
+                return values.Examined(answer, work)
+            case values.RunCheck():
                 return await self._files.check(id, job, memory)
-            case Land(may_repair):
+            case values.Land(may_repair):
                 turns = memory.checked_turns
                 return await self._files.land(id, job, give_up, may_repair=may_repair, checked_turns=turns)
 

@@ -10,27 +10,8 @@ from ...protocol import acp, events, jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Success
 from ...protocol.text import JsonObject
-from ..interface import (
-    Answer,
-    Budget,
-    Cancel,
-    Chunk,
-    Finished,
-    Noise,
-    Opened,
-    Opening,
-    OptionSet,
-    Order,
-    Output,
-    Prompt,
-    Report,
-    Respond,
-    SetOption,
-    Steer,
-    Steered,
-    ToolUpdate,
-    Write,
-)
+from .. import interface
+from ..interface import Output
 from ..translation.common import CLIENT, field, says_gone, unreadable, write
 from ..translation.exchanges import (
     Ask,
@@ -69,7 +50,7 @@ _BLOCK_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embedded
 
 
 class AcpTranslator(BaseTranslator):
-    def __init__(self, opening: Opening, sign_in: str = "", auth_method: str = "") -> None:
+    def __init__(self, opening: interface.Opening, sign_in: str = "", auth_method: str = "") -> None:
         self._opening = opening
         self._now = 0.0
         self._exchanges = Exchanges()
@@ -97,25 +78,25 @@ class AcpTranslator(BaseTranslator):
 
     # The interface
 
-    def obey(self, order: Order) -> Sequence[Output]:
+    def obey(self, order: interface.Order) -> Sequence[Output]:
         match order:
-            case Prompt(turn_id, _, Budget()) if cause := self._dialect.blind_to_budgets:
+            case interface.Prompt(turn_id, _, interface.Budget()) if cause := self._dialect.blind_to_budgets:
                 message = f"The job's budget would not hold, since {cause}, or use --max-time."
-                return [Finished(turn_id, error=Problem(Reason.INVALID_PARAMS, message))]
-            case Prompt(turn_id, blocks):
+                return [interface.Finished(turn_id, error=Problem(Reason.INVALID_PARAMS, message))]
+            case interface.Prompt(turn_id, blocks):
                 return self._exchanges.run(self._turn(turn_id, blocks))
-            case Steer():
+            case interface.Steer():
                 return self._exchanges.run(self._steer(order))
-            case Cancel():
+            case interface.Cancel():
                 self._steerable_turn, self._waiting_texts.orders = None, []
                 # An agent that is doing nothing might apply the cancel to its next prompt.
                 working = self._prompted or self._works_unprompted
                 self._works_unprompted = False
                 cancel = jsonrpc.Notification("session/cancel", {"sessionId": self._session_id})
                 return [write(cancel)] if working else []
-            case Answer() | Respond():
+            case interface.Answer() | interface.Respond():
                 return self._requests.reply(order)
-            case SetOption():
+            case interface.SetOption():
                 return self._exchanges.run(self._set_option(order))
             case _:
                 assert_never(order)
@@ -137,7 +118,7 @@ class AcpTranslator(BaseTranslator):
             case jsonrpc.Notification("session/update", {"update": dict(update)} as params):
                 return self._update(params.get("sessionId"), update)
             case jsonrpc.Notification("session/update"):
-                return [Noise(line)]
+                return [interface.Noise(line)]
             case jsonrpc.Notification("$/cancel_request", {"requestId": id}):
                 return self._requests.withdraw(id)
             case jsonrpc.Notification("_claude/sdkMessage", {"message": {"rate_limit_info": info}}):
@@ -162,7 +143,7 @@ class AcpTranslator(BaseTranslator):
     def wake(self) -> list[Output]:
         if not self._replay:
             self.deadline = math.inf  # The turn waits no longer for the answers to its steering requests.
-            unanswered = [Steered(ref, taken=True, unconfirmed=True) for ref in self._answers.refs]
+            unanswered = [interface.Steered(ref, taken=True, unconfirmed=True) for ref in self._answers.refs]
             return [output for report in unanswered for output in self._answers.answer(report)]
         assert self._opening.resume
         replay, self._replay, self.deadline = self._replay, None, math.inf
@@ -266,7 +247,7 @@ class AcpTranslator(BaseTranslator):
         transports = tuple(name for name in ("http", "sse") if self._can("mcpCapabilities", name))
         accepts = ("text", "resource_link", *extra)
         steerable = self._takes_steering or self._dialect.drain_method is not None
-        opened = Opened(session_id, resumed, accepts, refusal, resumable, transports, steerable)
+        opened = interface.Opened(session_id, resumed, accepts, refusal, resumable, transports, steerable)
         return [*self._ask_for_usage(None), self._options.report(), opened]
 
     # The conversation
@@ -274,7 +255,7 @@ class AcpTranslator(BaseTranslator):
     def _prompt(self, blocks: list[JsonObject]) -> tuple[str, JsonObject]:
         return "session/prompt", {"sessionId": self._session_id, "prompt": blocks}
 
-    def _ask_for_usage(self, tool: ToolUpdate | None) -> list[Write]:
+    def _ask_for_usage(self, tool: interface.ToolUpdate | None) -> list[interface.Write]:
         command = self._dialect.usage_prompt(tool)
         return [self._exchanges.send(*self._prompt(command))] if command else []
 
@@ -299,41 +280,43 @@ class AcpTranslator(BaseTranslator):
             self.deadline = self._now + steering.ANSWER_SECONDS
         yield from self._answers.finish(ending)
 
-    def _ending(self, turn_id: str, reply: Reply) -> Finished:
+    def _ending(self, turn_id: str, reply: Reply) -> interface.Finished:
         claimed, self._only_claims_to_resume = self._only_claims_to_resume, False
         if isinstance(reply, Success):
             stop_reason = field(reply.result, "stopReason", str)
             if stop_reason != "end_turn" or not (hidden := self._dialect.failure()):
-                return Finished(turn_id, stop_reason, may_miss_new_tools=self._dialect.may_miss_new_tools)
+                may_miss = self._dialect.may_miss_new_tools
+                return interface.Finished(turn_id, stop_reason, may_miss_new_tools=may_miss)
             reply, claimed = Failure(reply.id, jsonrpc.INTERNAL_ERROR, hidden), False
         cause = failures.describe(reply)
         problem = Problem(Reason.AGENT_ERROR, f"The agent failed the prompt: {cause}")
         if claimed and says_gone(cause):
             raise GiveUp(problem, refused=True)
         known = failures.explained(reply) or failures.limit_reached(reply, self._limits)
-        return Finished(turn_id, error=known or self._sign_in.needed(reply, in_turn=True) or problem)
+        error = known or self._sign_in.needed(reply, in_turn=True) or problem
+        return interface.Finished(turn_id, error=error)
 
-    def _steer(self, order: Steer) -> Exchange[None]:
+    def _steer(self, order: interface.Steer) -> Exchange[None]:
         if order.turn_id != self._steerable_turn:
-            yield Steered(order.ref, taken=False)
+            yield interface.Steered(order.ref, taken=False)
         elif self._takes_steering:
             self._answers.refs.append(order.ref)
             params = {"sessionId": self._session_id, "prompt": order.blocks, "_meta": steering.ONLY_IN_A_TURN}
             outcome = result_of((yield Ask(acp.STEERING, params))).get("outcome")
-            yield from self._answers.answer(Steered(order.ref, taken=outcome in steering.TAKEN))
+            yield from self._answers.answer(interface.Steered(order.ref, taken=outcome in steering.TAKEN))
             if not self._answers.held:
                 self.deadline = math.inf
         else:
             self._waiting_texts.orders.append(order)
-            yield Steered(order.ref, taken=True, unread=True)
+            yield interface.Steered(order.ref, taken=True, unread=True)
 
-    def _set_option(self, order: SetOption) -> Exchange[None]:
+    def _set_option(self, order: interface.SetOption) -> Exchange[None]:
         reply = yield self._options.request(order, {"sessionId": self._session_id})
         if isinstance(reply, Failure):
-            yield OptionSet(order, failures.describe(reply))
+            yield interface.OptionSet(order, failures.describe(reply))
         else:
             self._options.accept(order, reply.result)
-            yield from (self._options.report(), OptionSet(order))
+            yield from (self._options.report(), interface.OptionSet(order))
 
     def _update(self, session_id: Any, update: JsonObject) -> list[Output]:
         if session_id is not None and session_id != self._session_id:
@@ -350,7 +333,7 @@ class AcpTranslator(BaseTranslator):
             self._dialect.count(update)  # A replay costs nothing, but it may give the totals to count from.
             replayed = chunk("user", update) if kind == "user_message_chunk" else report
             return self._pass_on(self._dialect.replayed(replayed))
-        if isinstance(report := self._dialect.reword(update, report), ToolUpdate):
+        if isinstance(report := self._dialect.reword(update, report), interface.ToolUpdate):
             self._works_unprompted = True
             return [report, *self._ask_for_usage(report)]
         plan = self._limits.note(info) if (info := acp.dig(update, "_meta", "_claude/rateLimit")) else []
@@ -358,9 +341,9 @@ class AcpTranslator(BaseTranslator):
             return [*plan, *([] if isinstance(report, events.Usage) else self._pass_on(report)), usage]
         return [*plan, *self._pass_on(report)]
 
-    def _pass_on(self, report: Report | None) -> list[Output]:
+    def _pass_on(self, report: interface.Report | None) -> list[Output]:
         if self._replay is None:
-            self._works_unprompted |= isinstance(report, (Chunk, ToolUpdate))
+            self._works_unprompted |= isinstance(report, (interface.Chunk, interface.ToolUpdate))
             return [report] if report else []
         passed = self._replay.filter(report, self._now)
         self.deadline = self._replay.deadline

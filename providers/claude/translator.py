@@ -14,24 +14,8 @@ from attrs import field as attribute
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure, Request, Success
 from ...protocol.text import JsonObject, clip, dumps, loads
-from .. import shapes
-from ..interface import (
-    Answer,
-    Cancel,
-    Finished,
-    Lost,
-    Opened,
-    Opening,
-    OptionSet,
-    Order,
-    Output,
-    Prompt,
-    Respond,
-    SetOption,
-    Steer,
-    Steered,
-    Write,
-)
+from .. import interface, shapes
+from ..interface import Output
 from ..translation.common import (
     field,
     mcp_server_failed,
@@ -108,13 +92,13 @@ def _forking(bookmark: str) -> tuple[str, ...]:
     return f"--resume={conversation}", f"--resume-session-at={message}", "--fork-session"
 
 
-def _control_request(request: Request) -> Write:
+def _control_request(request: Request) -> interface.Write:
     body = {"subtype": request.method, **request.params}
-    return Write(dumps({"type": "control_request", "request_id": request.id, "request": body}))
+    return interface.Write(dumps({"type": "control_request", "request_id": request.id, "request": body}))
 
 
 class ClaudeTranslator(BaseTranslator):
-    def __init__(self, opening: Opening, sign_in: str = "") -> None:
+    def __init__(self, opening: interface.Opening, sign_in: str = "") -> None:
         self._session_id = opening.resume or str(uuid4())
         # With `=`, an imported id cannot pass for a flag.
         self.arguments = (
@@ -139,23 +123,23 @@ class ClaudeTranslator(BaseTranslator):
 
     # The interface
 
-    def obey(self, order: Order) -> Sequence[Output]:
+    def obey(self, order: interface.Order) -> Sequence[Output]:
         match order:
-            case Prompt(turn_id, blocks, budget):
+            case interface.Prompt(turn_id, blocks, budget):
                 self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts, has_budget=bool(budget))
                 return [user_message(self._turn.uuid, blocks)]
-            case Steer(ref, turn_id):
+            case interface.Steer(ref, turn_id):
                 if not (turn := self._turn) or turn.id != turn_id or turn.stopping:
-                    return [Steered(ref, taken=False)]
+                    return [interface.Steered(ref, taken=False)]
                 # Only a Claude that tracks its messages says whether it has read one.
                 return turn.steering.add(str(uuid4()), order) or (
                     turn.steering.send() if turn.tracked else []
                 )
-            case Cancel():
+            case interface.Cancel():
                 return self._interrupt(self._turn or self._own_turn) if self._turn or self._busy else []
-            case Answer() | Respond():
+            case interface.Answer() | interface.Respond():
                 return self._requests.reply(order)
-            case SetOption():
+            case interface.SetOption():
                 return self._exchanges.run(self._set_option(order))
             case _:
                 assert_never(order)
@@ -235,20 +219,22 @@ class ClaudeTranslator(BaseTranslator):
         self.phase = None
         yield from (self._options.report(), self._opened())
 
-    def _start_failed(self, result: JsonObject) -> Lost:
+    def _start_failed(self, result: JsonObject) -> interface.Lost:
         text = _describe(result)
         if self.resuming and not says_gone(text):
             return GiveUp.resuming(text).report
         problem = Problem(Reason.START_FAILED, f"Claude Code could not start: {text}")
-        return Lost(problem, self.resuming, refused=self.resuming)
+        return interface.Lost(problem, self.resuming, refused=self.resuming)
 
-    def _opened(self) -> Opened:
+    def _opened(self) -> interface.Opened:
         resumed = bool(self._opening.resume or self._opening.fork_at)
-        return Opened(self._session_id, resumed, _ACCEPTS, mcp_transports=("http", "sse"), steerable=True)
+        return interface.Opened(
+            self._session_id, resumed, _ACCEPTS, mcp_transports=("http", "sse"), steerable=True
+        )
 
     # The conversation
 
-    def _report_totals(self, *then: Write) -> Exchange[None]:
+    def _report_totals(self, *then: interface.Write) -> Exchange[None]:
         """Unasked, Claude gives its cost, and its subagents' tokens, only as a turn ends.
 
         `then` is written after the totals are reported, and so after the cancel that they may bring about.
@@ -259,12 +245,12 @@ class ClaudeTranslator(BaseTranslator):
             yield from self._stream.usage(field(result_of(reply), "session", dict) or {}, final=False)
         yield from then
 
-    def _set_option(self, order: SetOption) -> Exchange[None]:
+    def _set_option(self, order: interface.SetOption) -> Exchange[None]:
         if isinstance(reply := (yield self._options.request(order)), Failure):
-            yield OptionSet(order, reply.message)
+            yield interface.OptionSet(order, reply.message)
         else:
             self._options.accept(order)
-            yield from (self._options.report(), OptionSet(order))
+            yield from (self._options.report(), interface.OptionSet(order))
 
     def _track_state(self, message: JsonObject) -> list[Output]:
         """Update the options, conversation id, background tasks and usage limit from a system message."""
@@ -289,7 +275,7 @@ class ClaudeTranslator(BaseTranslator):
                 (self._turn or self._own_turn).tasks.discard(id)
         return []
 
-    def _interrupt(self, turn: _Turn) -> list[Write]:
+    def _interrupt(self, turn: _Turn) -> list[interface.Write]:
         # Without `cancel_queued`, a prompt that has not begun would run after the interrupt.
         interrupt = self._exchanges.send("interrupt", {"cancel_queued": True})
         tasks, turn.tasks, turn.stopping = sorted(turn.tasks), set(), True
@@ -307,13 +293,13 @@ class ClaudeTranslator(BaseTranslator):
             # No `result` is coming.
             if state in ("completed", "cancelled"):
                 return self._finish(
-                    turn, Finished(turn.id, "end_turn" if state == "completed" else "cancelled")
+                    turn, interface.Finished(turn.id, "end_turn" if state == "completed" else "cancelled")
                 )
             message = f"Claude Code {state} the prompt. Send it again."
-            return self._finish(turn, Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message)))
+            return self._finish(turn, interface.Finished(turn.id, error=Problem(Reason.AGENT_ERROR, message)))
         return []
 
-    def _finish(self, turn: _Turn, report: Finished) -> list[Output]:
+    def _finish(self, turn: _Turn, report: interface.Finished) -> list[Output]:
         if turn.steering.unread:
             turn.steering.held = report
             return []
@@ -343,11 +329,12 @@ class ClaudeTranslator(BaseTranslator):
         if turn is None or turn.steering.held or not turn.owns(result):
             return [*usage, own_turn_failed(problem.message)] if problem else [*usage]
         if problem:
-            return [*usage, *self._finish(turn, Finished(turn.id, error=problem))]
+            return [*usage, *self._finish(turn, interface.Finished(turn.id, error=problem))]
         if not stop_reason and result.get("stop_reason") in ("max_tokens", "refusal"):
             stop_reason = result["stop_reason"]
         bookmark = turn.last_message and f"{self._session_id} {turn.last_message}"
-        return [*usage, *self._finish(turn, Finished(turn.id, stop_reason or "end_turn", bookmark=bookmark))]
+        finished = interface.Finished(turn.id, stop_reason or "end_turn", bookmark=bookmark)
+        return [*usage, *self._finish(turn, finished)]
 
 
 def _describe(result: JsonObject) -> str:

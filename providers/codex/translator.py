@@ -8,20 +8,8 @@ from ...protocol import jsonrpc
 from ...protocol.errors import Problem, Reason
 from ...protocol.jsonrpc import Failure
 from ...protocol.text import JsonObject, clip
-from ..interface import (
-    Answer,
-    Cancel,
-    Opened,
-    Opening,
-    OptionSet,
-    Order,
-    Output,
-    Prompt,
-    Respond,
-    SetOption,
-    Steer,
-    Write,
-)
+from .. import interface
+from ..interface import Output
 from ..shapes import by_name
 from ..translation.common import CLIENT, field, needs_sign_in, says_gone, unreadable
 from ..translation.exchanges import Ask, BaseTranslator, Exchange, Exchanges, GiveUp, Reply, result_of
@@ -56,7 +44,9 @@ def _server(server: JsonObject) -> JsonObject:
 class CodexTranslator(BaseTranslator):
     arguments: Sequence[str] = ("app-server",)
 
-    def __init__(self, opening: Opening, sign_in: str = "", git_folders: Sequence[str] = ()) -> None:
+    def __init__(
+        self, opening: interface.Opening, sign_in: str = "", git_folders: Sequence[str] = ()
+    ) -> None:
         self._opening = opening
         self._sign_in = sign_in
         self._exchanges = Exchanges()
@@ -72,24 +62,24 @@ class CodexTranslator(BaseTranslator):
 
     # The interface
 
-    def obey(self, order: Order) -> Sequence[Output]:
+    def obey(self, order: interface.Order) -> Sequence[Output]:
         match order:
-            case Prompt(turn_id, blocks):
+            case interface.Prompt(turn_id, blocks):
                 return self._exchanges.run(self._turns.begin(turn_id, *self._prompts.request(blocks)))
-            case Steer(ref, turn_id, blocks):
+            case interface.Steer(ref, turn_id, blocks):
                 return self._turns.offer(ref, turn_id, self._prompts.steering(blocks))
-            case Cancel():
+            case interface.Cancel():
                 return self._turns.stop()
-            case Respond(ref) if ref in self._async_questions:
+            case interface.Respond(ref) if ref in self._async_questions:
                 text = self._async_questions.reply(order)
                 return self._exchanges.run(self._turns.answer_question(text)) if text else []
-            case Answer(ref, _, str(why)) if self._requests.is_open(ref):
+            case interface.Answer(ref, _, str(why)) if self._requests.is_open(ref):
                 # A refusal has no room for a reason, so the turn is told it first, while it still waits.
                 told = self._turns.steer(f"About the call that is being refused: {why}")
                 return [*told, *self._requests.reply(order)]
-            case Answer() | Respond():
+            case interface.Answer() | interface.Respond():
                 return self._requests.reply(order)
-            case SetOption():
+            case interface.SetOption():
                 return self._exchanges.run(self._set_option(order))
             case _:
                 assert_never(order)
@@ -118,7 +108,7 @@ class CodexTranslator(BaseTranslator):
             if server.get("type") == "sse":
                 message = f"Codex cannot use `{server['name']}`, an MCP server over sse. Use http or stdio."
                 raise GiveUp(Problem(Reason.INVALID_PARAMS, message))
-        yield Write('{"method":"initialized"}')
+        yield interface.Write('{"method":"initialized"}')
         login = result_of((yield self._step("account/read", {})))
         if login.get("requiresOpenaiAuth") and not login.get("account"):
             raise GiveUp(needs_sign_in("Codex has no account", self._sign_in))
@@ -156,7 +146,7 @@ class CodexTranslator(BaseTranslator):
         yield from self._list_skills()
         self.phase = None
         yield self._options.report()
-        yield Opened(thread, resumed, _ACCEPTS, refusal, mcp_transports=("http",), steerable=True)
+        yield interface.Opened(thread, resumed, _ACCEPTS, refusal, mcp_transports=("http",), steerable=True)
 
     def _reopen(self) -> Exchange[Reply | None]:
         """Fork or resume the thread, if there is one. After a `Failure`, a new thread may take its place."""
@@ -198,16 +188,16 @@ class CodexTranslator(BaseTranslator):
 
     # The conversation
 
-    def _set_option(self, order: SetOption) -> Exchange[None]:
+    def _set_option(self, order: interface.SetOption) -> Exchange[None]:
         params = {"threadId": self._thread, **self._options.request(order)}
         if isinstance(reply := (yield Ask("thread/settings/update", params)), Failure):
-            yield OptionSet(order, clip(reply.message, 2000))
+            yield interface.OptionSet(order, clip(reply.message, 2000))
         else:
             self._options.accept(order)
             yield from self._let_git_write()
-            yield from (self._options.report(), OptionSet(order))
+            yield from (self._options.report(), interface.OptionSet(order))
 
-    def _let_git_write(self) -> list[Write]:
+    def _let_git_write(self) -> list[interface.Write]:
         policy = self._options.policy_for_git()
         params = {"threadId": self._thread, "sandboxPolicy": policy}
         return [self._exchanges.send("thread/settings/update", params)] if policy else []

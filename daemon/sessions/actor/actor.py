@@ -35,23 +35,7 @@ from ...hooks.notifier import Delivery, Notifier
 from ...mcp_bridge import launch
 from ...store.queries import Page, StorageFailed
 from ...system.side_tasks import contained
-from ..core import job_record, machine, more_text, timeouts
-from ..core.inputs import (
-    Adopt,
-    AgentReports,
-    Command,
-    Detached,
-    Evict,
-    Input,
-    Killed,
-    Open,
-    RecordJob,
-    Recover,
-    Tick,
-    WaitingForProcessSlot,
-    is_refusable,
-    precedent_of,
-)
+from ..core import inputs, job_record, machine, more_text, timeouts
 from ..core.state import Deliver, Ready, Send, Starting, State, Stopping
 from ..core.step import Effect, Kill, Reply, Rules, Spawn, Step
 from . import environment, files, log_lines, quota, snapshot
@@ -62,13 +46,13 @@ from .mailbox import Mailbox
 from .resources import Resources
 
 
-def _is_essential(input: Input) -> bool:
+def _is_essential(input: inputs.Input) -> bool:
     """Whether the input only ends work. Such a step is recorded even on a full disk, from the reserve."""
-    if isinstance(input, Command):
-        if isinstance(input.request, RecordJob):
+    if isinstance(input, inputs.Command):
+        if isinstance(input.request, inputs.RecordJob):
             return bool(input.request.job and input.request.job.outcome)
-        return not (is_refusable(input.request) or isinstance(input.request, Open))
-    return not isinstance(input, AgentReports)
+        return not (inputs.is_refusable(input.request) or isinstance(input.request, inputs.Open))
+    return not isinstance(input, inputs.AgentReports)
 
 
 def _prompt_among(new: list[Event], turn_id: str) -> list[JsonObject] | None:
@@ -115,7 +99,7 @@ class Actor:
         try:
             exists = True
             if problem and not self._state.dormant:
-                exists = await self._handle(Command(object(), Recover(problem)))
+                exists = await self._handle(inputs.Command(object(), inputs.Recover(problem)))
             elif self._mailbox:
                 # No stored timer may fire before the first command has said what became of the process.
                 exists = await self._handle(await self._mailbox.receive(math.inf))
@@ -153,19 +137,19 @@ class Actor:
             disk_full=essential and not self._resources.journal.reserve.whole,
         )
 
-    async def _handle(self, input: Input) -> bool:
+    async def _handle(self, input: inputs.Input) -> bool:
         """Returns whether the session still exists."""
         if self._text_settled is not None:
             await self._text_settled.wait()
         if timeouts.may_suspend(self._state, input):
-            await self._handle(Detached(tuple(await self._agent.detached())))
+            await self._handle(inputs.Detached(tuple(await self._agent.detached())))
         settings = self._resources.supervision
         try:
             step = await self._commit(input)
         except Refused as refusal:
-            if not isinstance(input, Command):
+            if not isinstance(input, inputs.Command):
                 raise
-            if isinstance(refusal, StorageFailed) and not is_refusable(input.request):
+            if isinstance(refusal, StorageFailed) and not inputs.is_refusable(input.request):
                 raise
             self._mailbox.answer(input.ticket, refusal)
             return True
@@ -179,20 +163,20 @@ class Actor:
         self._checkpointer.observe(step.state, step.events)
         return not step.erase
 
-    def _confirm(self, committed: Input) -> None:
+    def _confirm(self, committed: inputs.Input) -> None:
         """Tell the holder what has been committed, so that it can forget it or go on from there."""
         match committed:
-            case AgentReports(self._state.generation):
+            case inputs.AgentReports(self._state.generation):
                 self._agent.committed()
-            case Killed(self._state.generation, survivors=()):
+            case inputs.Killed(self._state.generation, survivors=()):
                 self._agent.release()
-            case Command(request=Adopt()):
+            case inputs.Command(request=inputs.Adopt()):
                 self._resources.process_slots.take(self._id, self._evict)
                 self._agent.acknowledge(self._state.batch)
                 self._nursery.start_soon(self._relay, self._agent, self._state.generation, self._relay_scope)
 
     def _evict(self) -> None:
-        self._mailbox.post(Evict())
+        self._mailbox.post(inputs.Evict())
 
     def _for_hooks(self, step: Step) -> list[Delivery]:
         if self._resources.unattended.hooks:
@@ -212,11 +196,11 @@ class Actor:
         else:
             slots.report(self._id, state.clocks.idle_since, leaving=isinstance(state.process, Stopping))
 
-    async def _commit(self, input: Input) -> Step:
+    async def _commit(self, input: inputs.Input) -> Step:
         journal = self._resources.journal
-        if isinstance(input, Command) and (landmark := precedent_of(input.request)):
+        if isinstance(input, inputs.Command) and (landmark := inputs.precedent_of(input.request)):
             input = evolve(input, precedent=journal.find(self._id, *landmark))
-        elif isinstance(input, Tick) and isinstance(self._state.process, Starting | Ready):
+        elif isinstance(input, inputs.Tick) and isinstance(self._state.process, Starting | Ready):
             input = evolve(input, backlog=await self._agent.has_backlog())
         rules = self._rules(essential := _is_essential(input))
         step = machine.take(self._state, input, rules, trio.current_time(), round(time.time(), 3))
@@ -226,7 +210,7 @@ class Actor:
             environment.release_ports(self._resources, self._id)
             await files.remove(self._folder)
         else:
-            if isinstance(input, AgentReports):
+            if isinstance(input, inputs.AgentReports):
                 await quota.note(self._resources, step.state.profile, input.reports, step.events)
             changed = snapshot.write(step.state, self._state)
             if step.events or changed.activity or changed.items or changed.batch is not None:
@@ -269,7 +253,7 @@ class Actor:
         slots.release(self._id)  # One step can end a process and start the next.
         slot = slots.claim(self._id, self._evict)
         if not slot.is_set():
-            self._mailbox.post(WaitingForProcessSlot(spawn.generation))
+            self._mailbox.post(inputs.WaitingForProcessSlot(spawn.generation))
         self._relay_scope = scope = trio.CancelScope()
         self._nursery.start_soon(self._start, self._agent, spawn, slot, scope)
 
@@ -282,7 +266,7 @@ class Actor:
                 await self._resources.holders.start(agent, await self._describe_start(agent, spawn))
             except Refused as refusal:
                 lost = Lost(Problem(Reason.START_FAILED, str(refusal)))
-                self._mailbox.post(AgentReports(spawn.generation, [lost]))
+                self._mailbox.post(inputs.AgentReports(spawn.generation, [lost]))
             else:
                 await self._relay(agent, spawn.generation, trio.CancelScope())
 
@@ -317,7 +301,7 @@ class Actor:
     def _deliver(
         self, agent: RemoteAgent, generation: int, reports: list[Report], batch: int, orders: int
     ) -> bool:
-        input = AgentReports(generation, reports, batch, orders)
+        input = inputs.AgentReports(generation, reports, batch, orders)
         if self._mid_message is self._resources.supervision and self._mailbox.idle:
             try:
                 if event := more_text.event_for(self._state, input, round(time.time(), 3)):
@@ -333,7 +317,7 @@ class Actor:
             self._mailbox.post(input)
         return True
 
-    def _after_text(self, agent: RemoteAgent, input: AgentReports, page: Page | None) -> None:
+    def _after_text(self, agent: RemoteAgent, input: inputs.AgentReports, page: Page | None) -> None:
         self._text_settled, resources = None, self._resources
         if page is None:
             self._mailbox.post(input)
@@ -347,13 +331,13 @@ class Actor:
         except Exception as exc:
             self._nursery.start_soon(_fail, exc)
 
-    async def _post_ending(self, input: AgentReports) -> None:
+    async def _post_ending(self, input: inputs.AgentReports) -> None:
         await self._checkpointer.before_ending(self._state)
         self._mailbox.post(input)
 
     async def _kill(self, agent: RemoteAgent, generation: int) -> None:
         result = await agent.kill()
         if isinstance(result, Gone):
-            self._mailbox.post(Killed(generation, result.status, detached=tuple(result.detached)))
+            self._mailbox.post(inputs.Killed(generation, result.status, detached=tuple(result.detached)))
         else:
-            self._mailbox.post(Killed(generation, survivors=tuple(result.pids)))
+            self._mailbox.post(inputs.Killed(generation, survivors=tuple(result.pids)))
