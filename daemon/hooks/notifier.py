@@ -38,25 +38,18 @@ class Delivery:
     pauses: Iterator[float] = field(factory=lambda: backoff(_FIRST_RETRY, _LONGEST_RETRY))
 
 
+@define(eq=False)
 class Notifier:
     """Each hook runs for one event at a time, in order. A message that is tried again goes to the back."""
 
-    def __init__(
-        self,
-        trees: TreeManager,
-        nursery: trio.Nursery,
-        outbox: Outbox,
-        hooks: Callable[[], Sequence[Hook]],
-        console: str | None,
-    ) -> None:
-        """`console` is the console's address, for the links."""
-        self._trees = trees
-        self._nursery = nursery
-        self._outbox = outbox
-        self._hooks = hooks
-        self._backlogs: dict[Hook, deque[Delivery]] = {}
-        self._finished = trio.lowlevel.ParkingLot()
-        self._console = console
+    _trees: TreeManager
+    _nursery: trio.Nursery
+    _outbox: Outbox
+    _hooks: Callable[[], Sequence[Hook]]
+    #: The console's address, for the links.
+    _console: str | None
+    _backlogs: dict[Hook, deque[Delivery]] = field(init=False, factory=dict)
+    _finished: trio.lowlevel.ParkingLot = field(init=False, factory=trio.lowlevel.ParkingLot)
 
     def compose(self, session: JsonObject, new: list[events.Event], now: Circumstances) -> list[Delivery]:
         deliveries = []

@@ -57,8 +57,7 @@ class Delegation:
         self.require_own(caller, request.session_id)
         child = self._sessions.get(request.session_id)
         if child.worktree is None or child.worktree.creator_id != child.session_id:
-            message = "That child has no worktree of its own. Its changes are in your directory already."
-            raise Invalid(message)
+            raise Invalid("That child has no worktree of its own. Its changes are in your directory already.")
         if self.is_working(child):
             raise Busy("That child is still working. Wait for it, or cancel it.")
         if child.last_outcome == "needs_review":

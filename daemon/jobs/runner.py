@@ -165,9 +165,8 @@ class Runner:
         try:
             turn = await self._next_turn(record, facts)
             job, was_pending = record.job, facts.job and facts.job.state == "pending"
-            sends = isinstance(record.prompt, values.Prompt) or (
-                was_pending and job and job.state == "running"
-            )
+            starts = was_pending and job and job.state == "running"
+            sends = isinstance(record.prompt, values.Prompt) or starts
             withheld = limits.withholding(job, self._known_limit()) if job and sends else None
             memory = to_json(record.memory)
             step = RecordJob(

@@ -115,8 +115,7 @@ def _put_in_sandbox(draft: _Draft, request: SessionCreate, parent: Profile | Non
 def _inherit_sandbox(draft: _Draft, source: Profile) -> None:
     assert source.sandbox
     if draft.worktree and not source.worktree:
-        message = "This sandbox is not in a git repository, so no worktree can be made from it."
-        raise Invalid(message)
+        raise Invalid("This sandbox is not in a git repository, so no worktree can be made from it.")
     draft.state.profile = evolve(draft.state.profile, sandbox=evolve(source.sandbox, refused=[]))
     draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
 

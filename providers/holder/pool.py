@@ -76,7 +76,7 @@ class Holders:
                 return client
         raise StartFailed(
             f"The process that holds the agents did not start; {self._launcher.home.holder_log} may say why. "
-            "If Turnkeeper has been upgraded, run `turnkeeper daemon restart`.",
+            "If Turnkeeper has been upgraded, run `turnkeeper daemon restart`."
         )
 
     async def adopt(self) -> None:

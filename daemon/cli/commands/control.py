@@ -22,16 +22,7 @@ from ..render import asking
 from ..render.event_lines import lines_for
 from ..render.session_rows import sandbox_reach
 from ..terminal.tables import table
-from ..terminal.text import (
-    hint,
-    ignore_broken_pipe,
-    remark,
-    show,
-    show_json,
-    show_result,
-    show_rows,
-    warn,
-)
+from ..terminal.text import hint, ignore_broken_pipe, remark, show, show_json, show_result, show_rows, warn
 from .prune import in_trash
 
 

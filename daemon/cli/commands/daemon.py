@@ -15,12 +15,7 @@ from ..args.lookup import sessions
 from ..args.new_session import directory
 from ..args.options import json_option, pass_target, pass_target_or_run_there
 from ..connect import systemd
-from ..connect.autostart import (
-    Target,
-    await_daemon,
-    start_daemon,
-    unless_unreachable,
-)
+from ..connect.autostart import Target, await_daemon, start_daemon, unless_unreachable
 from ..connect.holders import describe_holder, describe_version, incompatible_version, waiting_holders
 from ..connect.silence import pauses
 from ..exit_status import UNREACHABLE

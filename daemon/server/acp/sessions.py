@@ -46,8 +46,7 @@ def _reply(ended: events.Body, cancelled: bool) -> JsonObject:
 
 def _checked_cursor(after: Any, last: int) -> int:
     if type(after) is not int or not 0 <= after <= last:
-        message = f"The cursor {clip(repr(after))} is not from 0 to {last}. Load the session again."
-        raise Invalid(message)
+        raise Invalid(f"The cursor {clip(repr(after))} is not from 0 to {last}. Load the session again.")
     return after
 
 

@@ -119,8 +119,7 @@ class McpConnection:
 
     async def _call_tool(self, caller: Caller, id: jsonrpc.Id, params: JsonObject) -> JsonObject:
         if not isinstance(name := params.get("name"), str) or name not in tools.TOOLS:
-            message = f"There is no tool `{clip(str(name))}`. Use one of: {', '.join(tools.TOOLS)}."
-            raise Invalid(message)
+            raise Invalid(f"There is no tool `{clip(str(name))}`. Use one of: {', '.join(tools.TOOLS)}.")
         try:
             tool = tools.read_call(name, params.get("arguments"))
             key, waited = str(params.get(relay.KEY)), params.get(relay.WAITED) or 0

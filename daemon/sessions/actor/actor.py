@@ -278,8 +278,7 @@ class Actor:
             advice = "Set it, and use `send --refresh-env`."
             raise NotFound(f"The session lacks {key_variable(profile.provider)}. {advice}")
         if provider is None:
-            message = f"The provider `{profile.provider}` is no longer in config.toml. Put it back."
-            raise NotFound(message)
+            raise NotFound(f"The provider `{profile.provider}` is no longer in config.toml. Put it back.")
         servers = files.load_mcp_servers(self._folder) if profile.has_mcp_servers else []
         if profile.delegate:
             own = launch.server_for(

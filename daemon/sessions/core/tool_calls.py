@@ -220,8 +220,7 @@ def answer(step: Step, request: ApprovalAnswer, precedent: Event | None) -> bool
         raise Refused.of(Reason.ALREADY_RESOLVED, f"That approval {fate}. Wait for the agent to ask again.")
     if (approval := state.approvals.get(request.approval_id)) is None:
         name = clip(request.approval_id)
-        message = f"This session has no approval `{name}`. `session.get` lists the open ones."
-        raise NotFound(message)
+        raise NotFound(f"This session has no approval `{name}`. `session.get` lists the open ones.")
     kinds = {option["optionId"]: option.get("kind") for option in approval.options}
     if request.option_id not in kinds:
         message = f"`{clip(request.option_id)}` was not offered. Choose one of: {clip(', '.join(kinds))}."
