@@ -125,6 +125,7 @@ class Box:
                 network,
                 self._planted(git),
                 gated=self.takes_commits,
+                pythons=[f"{origin}/.venv" for origin in self.checkouts[-1:]],
             )
             return plan.confine(command, grant)
 

@@ -49,6 +49,8 @@ class Grant:
     is_planted: Callable[[str], bool] = lambda _: False
     #: False if the directory is not the one for which the daemon empties the sandbox.
     gated: bool = True
+    #: The Python environments, other than the caller's active one, that the directory may have a layer over.
+    pythons: Sequence[str] = ()
 
 
 def _homes(caller: Mapping[str, str]) -> list[str]:
@@ -93,7 +95,7 @@ def confine(command: Command, grant: Grant) -> Command:
     private = [*_homes(grant.caller), *grant.private]
     mounts = Mounts([*writable, grant.folder], [*private, *grant.own], grant.is_planted)
     mounts.add_system()
-    _add_programs(mounts, command, grant.caller)
+    _add_programs(mounts, command, grant)
     links = {os.path.relpath(p, home): p for p in mounts.readable if within(p, home) and p != home}
 
     def outside(place: str) -> str:
@@ -132,6 +134,9 @@ def confine(command: Command, grant: Grant) -> Command:
         grant.gated,
     )
     env = _variables(command.env, needs, has_hosts=bool(command.needs or grant.network.hosts))
+    if not grant.network.hosts and any(map(os.path.isdir, grant.pythons)):
+        # `uv run` does not see the packages beneath a layer, and would fail to download them again.
+        env.setdefault("UV_NO_SYNC", "1")
     return evolve(command, argv=(*command.argv, *needs.args), env=env, confinement=confinement)
 
 
@@ -139,7 +144,7 @@ def _below_another(place: str, links: Mapping[str, str]) -> bool:
     return any(str(folder) in links for folder in Path(place).parents)
 
 
-def _add_programs(mounts: Mounts, command: Command, caller: Mapping[str, str]) -> None:
+def _add_programs(mounts: Mounts, command: Command, grant: Grant) -> None:
     for path in _own_programs():
         mounts.read(path)
     mounts.toolchain(os.path.dirname(sys.executable))
@@ -148,8 +153,9 @@ def _add_programs(mounts: Mounts, command: Command, caller: Mapping[str, str]) -
     for folder in dict.fromkeys(path.split(":")):
         mounts.path_folder(folder, command.env)
     # A worktree's Python environment is a layer over the caller's.
-    python = shutil.which("python", path=caller.get("PATH", ""))
-    for prefix in filter(None, (caller.get("VIRTUAL_ENV"), python and str(Path(python).parent.parent))):
+    python = shutil.which("python", path=grant.caller.get("PATH", ""))
+    active = grant.caller.get("VIRTUAL_ENV"), python and str(Path(python).parent.parent)
+    for prefix in filter(None, (*active, *grant.pythons)):
         if os.path.isfile(f"{prefix}/pyvenv.cfg"):
             mounts.toolchain(f"{prefix}/bin")
     for name in system().certificates:

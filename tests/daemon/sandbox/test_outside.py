@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import venv
 from types import SimpleNamespace
 
 import psutil
@@ -68,6 +69,16 @@ def test_python_layer_copies_no_file_through_a_link_that_has_landed(yard):
     assert (session.path / ".venv/pyvenv.cfg").exists() and not copies(session.path)
 
 
+def test_environment_of_the_checkout_works_though_it_is_not_active(yard):
+    venv.create(prefix := yard.repository.path / ".venv", symlinks=True)
+    (next(prefix.glob("lib/*/site-packages")) / "dependency.py").touch()
+    yard.put("repository/.git/info/exclude", ".venv\n")
+    ended = job(yard.session(), "touch a", until=".venv/bin/python -c 'import dependency'", land=True)
+    assert ended["outcome"] == "done"
+    assert shell(yard.session(), "echo $UV_NO_SYNC") == "1"
+    assert shell(yard.session(allowHosts=["packages.test"]), "echo $UV_NO_SYNC") == ""
+
+
 def test_job_with_no_sandbox_cannot_follow_unlanded_work_from_one(yard):
     first, follower = yard.session(), yard.session(sandbox=False)
     job(first, "touch a", until="true")
@@ -120,6 +131,10 @@ def test_landing_does_not_tell_whether_a_guess_at_a_file_is_right(yard):
 
 LANDED = {
     "a Python's home": "mkdir bin; cp /bin/true bin/python; echo 'home = {home}/.ssh' > pyvenv.cfg",
+    "an environment's home": (
+        "mkdir -p .venv/bin; cp /bin/true .venv/bin/python; echo 'home = {home}/.ssh' > .venv/pyvenv.cfg"
+    ),
+    "an environment's programs": "mkdir .venv; touch .venv/pyvenv.cfg; ln -s {home}/.ssh .venv/bin",
     "a folder to read": "ln -s {home}/.ssh data",
     "a folder to write": "ln -s {home}/.ssh cache",
 }
