@@ -45,7 +45,9 @@ def daemon(shared_daemon):
 def each_platform(request, monkeypatch):
     """Runs the test on each implementation, in this process and in the daemons that the test starts."""
     monkeypatch.setattr(platform, "current", request.param())
-    monkeypatch.setenv("TURNKEEPER_PLATFORM", request.param.__name__.lower())
+    monkeypatch.delenv("TURNKEEPER_PLATFORM", raising=False)
+    if request.param is Portable:  # A daemon that has this variable cannot be a warm start.
+        monkeypatch.setenv("TURNKEEPER_PLATFORM", "portable")
 
 
 @pytest.fixture
