@@ -152,7 +152,7 @@ async def _run(
                 counters,
                 home,
                 ProcessSlots(supervision.max_processes),
-                settings.unattended,
+                settings.safeguards,
                 console=f"http{access.url.removeprefix('ws')}",
             )
             async with open_supervisor(resources) as supervisor, trio.open_nursery() as nursery:

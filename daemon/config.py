@@ -58,8 +58,8 @@ class Supervision:
 
 
 @frozen
-class Unattended:
-    """Approval rules, hooks and worktrees. None of these settings is ever read from a repository."""
+class Safeguards:
+    """Approval rules, hooks, worktrees and the sandbox. None of these is ever read from a repository."""
 
     rules: Sequence[Rule] = ()
     #: 0 lets an approval wait for ever.
@@ -105,7 +105,7 @@ class Config:
     supervision: Supervision
     providers: Registry
     default_provider: str | None = None
-    unattended: Unattended = field(factory=Unattended)
+    safeguards: Safeguards = field(factory=Safeguards)
     #: The text of the config file. It may hold API keys.
     text: str = field(default="", repr=False, eq=False)
     jobs: JobTimes = JobTimes()
@@ -117,7 +117,7 @@ def load(home: Home) -> Config:
     settings = load_file(home.config)
     own_files = [str(path) for path in (home.config, home.environment, home.saved_rules, home.state_folder)]
     saved = parse_saved_rules(home, read_text(home.saved_rules), settings.providers)
-    return evolve(settings, unattended=evolve(settings.unattended, saved_rules=saved, own_files=own_files))
+    return evolve(settings, safeguards=evolve(settings.safeguards, saved_rules=saved, own_files=own_files))
 
 
 def parse_saved_rules(home: Home, text: str, providers: Iterable[str]) -> list[Rule]:
@@ -151,7 +151,7 @@ def load_file(path: Path) -> Config:
         found = read_providers(providers, folder)
         # A session's own environment may have the key of a preset that the daemon's lacks.
         names = dict.fromkeys([*found, *PRESETS])
-        unattended = _read_unattended(root, folder, names)
+        safeguards = _read_safeguards(root, folder, names)
         jobs = root.table("jobs").fill(JobTimes)
         retention = root.table("retention").fill(Retention)
         delegation = root.table("delegation").fill(DelegationLimits)
@@ -161,7 +161,7 @@ def load_file(path: Path) -> Config:
         if default and default not in names:
             raise root.wrong("default_provider", f"must be one of: {', '.join(names)}")
         listening, limits = _read_server(server, folder), supervision.fill(Supervision)
-    return Config(listening, limits, found, default or None, unattended, text, jobs, retention, delegation)
+    return Config(listening, limits, found, default or None, safeguards, text, jobs, retention, delegation)
 
 
 def _read_server(table: Table, folder: Path) -> Server:
@@ -223,11 +223,11 @@ def _read_origin(table: Table, origin: str) -> str:
     return f"{parts.scheme}://{parts.netloc.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ''))}"
 
 
-def _read_unattended(root: Table, folder: Path, providers: Iterable[str]) -> Unattended:
+def _read_safeguards(root: Table, folder: Path, providers: Iterable[str]) -> Safeguards:
     approvals = root.table("approvals")
     timeout = approvals.seconds("timeout", 0)
     approvals.finish()
-    return Unattended(
+    return Safeguards(
         [read_rule(table, number, providers) for number, table in enumerate(root.array("rules"), 1)],
         timeout,
         [read_hook(table, number, folder) for number, table in enumerate(root.array("hooks"), 1)],

@@ -178,7 +178,7 @@ class Landing:
             except CommitFailed as failure:
                 return Outcome("commit_failed", list(plan.changes), str(failure), failure.status)
             if request.check:
-                output = (checked := await scratch.check(request.check, self._cwd)).complaint
+                output = (checked := await scratch.check(request.check, self._cwd)).output_tail
                 if checked.status != 0:
                     failed = Outcome("check_failed", list(plan.changes), output, checked.status)
                     return await self._unless_moved(tip, failed)

@@ -102,7 +102,7 @@ async def _run_setup_command(git: Git, worktree: Worktree, setup: Setup, environ
         outcome = await run_program.run(git.trees, command, git.cwd, setup.timeout)
         if outcome.status != 0:
             message = "The worktree's set-up command failed. Check `setup` under [worktrees] in config.toml."
-            raise StartFailed(message, stderr=outcome.complaint)
+            raise StartFailed(message, stderr=outcome.output_tail)
 
 
 async def set_up(

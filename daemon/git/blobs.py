@@ -139,7 +139,7 @@ async def _hash(git: Git, status: Status, paths: list[str]) -> tuple[dict[str, s
         with_filter = list(await filters(git, regular))
         # A filter that loses nothing may keep the content out of git on purpose, as encryption does.
         inexact = await _altered(git, with_filter)
-        if added.complaint:  # Git warns when its conversion of line endings cannot be reversed.
+        if added.output_tail:  # Git warns when its conversion of line endings cannot be reversed.
             inexact += set(regular).difference(with_filter)
         listing = b"".join(quoted(path) + b"\n" for path in inexact)
         options = ("-w", "--no-filters", "--stdin-paths")

@@ -235,7 +235,7 @@ class Git:
         plain = self.sandbox and self.sandbox.plain_directory
         if tree_around(self.cwd) not in (None, self.cwd) or (plain and Path(self.cwd).is_relative_to(plain)):
             return run_program.Outcome(
-                128, complaint="A repository there would be the sandboxed agent's own."
+                128, output_tail="A repository there would be the sandboxed agent's own."
             )
         guarded = self._is_guarded or any(map(tree_around, (self._variables.get("GIT_DIR", ""), *arguments)))
         command = await self._guarded(arguments) if guarded else self.command(*arguments)
@@ -269,7 +269,7 @@ class Git:
         return await self.sandbox.confine(self, command, read) if self.sandbox else command
 
     def failure(self, subcommand: str, outcome: run_program.Outcome) -> Refused:
-        cause = clip(outcome.complaint, 500) or "Its output is too long."
+        cause = clip(outcome.output_tail, 500) or "Its output is too long."
         return GitFailed(f"`git {subcommand}` failed in {self.cwd}. ({cause})")
 
     async def require(self, *arguments: str, stdin: bytes = b"", or_status: int = 0) -> run_program.Outcome:
@@ -305,7 +305,7 @@ class Git:
         if outcome.status is None:
             raise self.failure("rev-parse", outcome)
         if outcome.status:
-            raise Invalid(f"{self.cwd} is not in a git checkout. ({clip(outcome.complaint, 500)})")
+            raise Invalid(f"{self.cwd} is not in a git checkout. ({clip(outcome.output_tail, 500)})")
         return os.fsdecode(outcome.stdout).removesuffix("\n")
 
     async def find_commit(self, name: str) -> str | None:

@@ -66,7 +66,7 @@ class Committer:
         git = self.git if self.git.sandbox else self.git.with_hooks(self.hooks)
         outcome = await git.run(*arguments, stdin=stdin)
         if outcome.status != 0:
-            raise CommitFailed(outcome.complaint, outcome.status if arguments[0] == "commit" else None)
+            raise CommitFailed(outcome.output_tail, outcome.status if arguments[0] == "commit" else None)
 
     async def _hook(self, name: str) -> None:
         if self.git.sandbox:
@@ -88,7 +88,7 @@ class Committer:
         command = await self.git.confined(Command(argv, self.git.env), read)
         outcome = await run_program.run(self.git.trees, command, self.git.cwd, _HOOK_SECONDS, message, MIB)
         if outcome.status != 0:
-            raise CommitFailed(outcome.complaint)
+            raise CommitFailed(outcome.output_tail)
         return outcome.stdout
 
     async def _stage(self, tree: str, parent: str, merged: str | None = None) -> None:

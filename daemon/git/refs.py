@@ -49,21 +49,21 @@ async def moving(
         leader = await tree.spawn(command, git.cwd)
     except CannotStart as exc:
         await tree.kill()
-        raise git.failure("update-ref", Outcome(None, complaint=str(exc))) from None
+        raise git.failure("update-ref", Outcome(None, output_tail=str(exc))) from None
 
     async def ask(*lines: str) -> None:
         assert leader.stdin and leader.stdout and leader.stderr
-        said, complaint = b"", b""
+        said, output_tail = b"", b""
         with trio.move_on_after(_SECONDS):
             with suppress(trio.BrokenResourceError):
                 await leader.stdin.send_all(os.fsencode("".join(f"{line}\n" for line in lines)))
             async for data in leader.stdout:
                 if (said := said + data).endswith(f"{lines[-1]}: ok\n".encode()):
                     return
-            complaint = b"".join([data async for data in leader.stderr])
-        cause = complaint.decode(errors="replace").strip() or "It did not finish."
-        refusal = git.failure("update-ref", Outcome(None, complaint=cause))
-        raise refusal if complaint else Killed(str(refusal))
+            output_tail = b"".join([data async for data in leader.stderr])
+        cause = output_tail.decode(errors="replace").strip() or "It did not finish."
+        refusal = git.failure("update-ref", Outcome(None, output_tail=cause))
+        raise refusal if output_tail else Killed(str(refusal))
 
     try:
         await ask("start", *map(Move.instruction, moves), "prepare")

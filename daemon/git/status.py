@@ -126,7 +126,7 @@ async def read_status(git: Git, *, cache: Path | None = None, ignored: bool = Fa
         for line in split_fields(outcome.stdout):
             status.read(line)
         # Git only warns of a folder that it cannot read, though there may be work in it.
-        for path in re.findall(r"'(.+)/'", outcome.complaint):
+        for path in re.findall(r"'(.+)/'", outcome.output_tail):
             if os.path.isdir(full := os.path.join(git.cwd, path)) and not os.access(full, os.R_OK | os.X_OK):
                 status.files[path] = None
         for details, _, path in (entry.partition("\t") for entry in hidden):

@@ -118,7 +118,7 @@ class Notifier:
             self._trees, evolve(hook.command, env=env), "/", hook.timeout, f"{text}\n".encode()
         )
         if outcome.status != 0:
-            logger.warning("%s failed for session %s: %r", hook.name, letter.session_id, outcome.complaint)
+            logger.warning("%s failed for session %s: %r", hook.name, letter.session_id, outcome.output_tail)
         return outcome.status == 0
 
     async def finish(self) -> None:

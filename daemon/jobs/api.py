@@ -25,10 +25,10 @@ from ..system.side_tasks import keep_running
 from ..system.sleep_inhibitor import SleepInhibitor
 from . import budgets, chains, limits, prompts
 from .chains import has_work_apart, name_of
-from .facts import spent_in
 from .files import JobFiles
 from .limits import Line
 from .runner import Runner
+from .status import spent_in
 from .tasks import Tasks
 from .values import JobMemory
 

@@ -1,4 +1,4 @@
-"""Chooses what a session does next, for its job and its children alike: facts in, one action out. No I/O.
+"""Chooses what a session does next, for its job and its children alike: a status in, an action out. No I/O.
 
     pending --(the work ahead is done)--> running
     running --(the turn completes)--> checking --(the check fails)--> running
@@ -33,7 +33,6 @@ from .values import (
     Child,
     Examine,
     Examined,
-    Facts,
     Forget,
     HandOver,
     Land,
@@ -43,6 +42,7 @@ from .values import (
     Prompt,
     Record,
     RunCheck,
+    SessionStatus,
     Spent,
     StopChildren,
     Wait,
@@ -56,25 +56,25 @@ _LIMITS = (Reason.USAGE_LIMIT, Reason.NO_CREDIT, RESERVE)
 _CANNOT_START = (Reason.START_FAILED, Reason.AUTH_REQUIRED)
 
 
-def decide(facts: Facts) -> Action:
-    if heard := [child.key for child in facts.children if child.progress == "heard"]:
+def decide(status: SessionStatus) -> Action:
+    if heard := [child.key for child in status.children if child.progress == "heard"]:
         return Forget(heard)
-    stopped = [child for child in facts.children if child.stopped or facts.archived]
+    stopped = [child for child in status.children if child.stopped or status.archived]
     if keys := [child.key for child in stopped if child.progress not in ("starting", "queued")]:
         return StopChildren(keys)
-    if facts.job:
-        return JobDecision(facts.job, facts).choose()
-    if child := _result_due(facts):
-        return Record(None, facts.memory, prompt=child)
+    if status.job:
+        return JobDecision(status.job, status).choose()
+    if child := _result_due(status):
+        return Record(None, status.memory, prompt=child)
     return Wait()
 
 
-def _result_due(facts: Facts) -> Child | None:
+def _result_due(status: SessionStatus) -> Child | None:
     """The child whose result is to be the next turn. The result goes ahead of any queued prompt."""
     # If a failure has paused the queue, the result's prompt would release it, and fail in the same way.
-    if facts.busy or facts.held or facts.in_wait:
+    if status.busy or status.held or status.in_wait:
         return None
-    return next((child for child in facts.children if child.progress == "finished"), None)
+    return next((child for child in status.children if child.progress == "finished"), None)
 
 
 def _why_unusable(checked: Checked) -> str | None:
@@ -86,11 +86,11 @@ def _why_unusable(checked: Checked) -> str | None:
 class JobDecision:
     """One decision about an open job. It gathers the changes and the events that its `Record` will hold."""
 
-    def __init__(self, job: Job, facts: Facts) -> None:
-        self._job, self._memory, self._facts = job, facts.memory, facts
+    def __init__(self, job: Job, status: SessionStatus) -> None:
+        self._job, self._memory, self._status = job, status.memory, status
         self._events: list[events.Body] = []
-        self._time_left = budgets.time_left(job, facts)
-        self._out_of_time, self._used_up = budgets.out_of_time(job, facts), budgets.used_up(job, facts)
+        self._time_left = budgets.time_left(job, status)
+        self._out_of_time, self._used_up = budgets.out_of_time(job, status), budgets.used_up(job, status)
 
     def _amend(self, **changes: Any) -> None:
         self._job = evolve(self._job, **changes)
@@ -106,38 +106,38 @@ class JobDecision:
         return self._record()
 
     def choose(self) -> Action:
-        job, facts = self._job, self._facts
+        job, status = self._job, self._status
         if job.state == "landing":
             return self._while_landing()
         if job.outcome:
-            if facts.ended:
+            if status.ended:
                 return self.end(job.outcome, job.reason or "", job.message or "")
-            return self._record(stop=True) if facts.restarted else Wait()
+            return self._record(stop=True) if status.restarted else Wait()
         if stop := self._stop_asked():
             return self._stop(*stop)
-        if job.state == "pending" and not facts.ended:
+        if job.state == "pending" and not status.ended:
             return self._while_pending()
-        if self._memory.behind and (facts.spent_before_turn or facts.ended):
+        if self._memory.behind and (status.spent_before_turn or status.ended):
             return self._first_turn_started()
         if job.state == "checking":
             return self._while_checking()
-        ended = facts.ended if job.state in ("running", "pending") else None
-        awaits_children = any(not child.stopped for child in facts.children) and not facts.held
+        ended = status.ended if job.state in ("running", "pending") else None
+        awaits_children = any(not child.stopped for child in status.children) and not status.held
         if ended and not (ended.outcome == "completed" and awaits_children):
             return self._after_turn(ended)
         if self._used_up:
             return self._stop("exhausted", *self._used_up)
         if job.state == "waiting":
             return self._while_waiting()
-        if facts.known_limit and facts.known_limit.reason == RESERVE:
-            return self._record(interrupt=facts.known_limit)
-        if ended and (child := _result_due(facts)):
+        if status.known_limit and status.known_limit.reason == RESERVE:
+            return self._record(interrupt=status.known_limit)
+        if ended and (child := _result_due(status)):
             # The turn is the job's, so that Stop, the budgets and the handling of failures apply to it.
             self._number_next_turn()
             self._remember(hears_child=True)
             return self._record(prompt=child)
-        if facts.held and job.turn_id in facts.queue:
-            if facts.queue[0] == job.turn_id:
+        if status.held and job.turn_id in status.queue:
+            if status.queue[0] == job.turn_id:
                 return self._record(release_queue=True)
             message = "A failure has paused the queue, with other prompts ahead of the job's."
             return self.end("failed", "queue_held", message)
@@ -146,27 +146,27 @@ class JobDecision:
     # Before the first turn
 
     def _while_pending(self) -> Action:
-        facts = self._facts
-        for other in facts.dependencies:
+        status = self._status
+        for other in status.dependencies:
             if other.failure:
                 message = f"It was to follow session {other.name}, which {other.failure}."
                 return self.end("failed", "dependency_failed", message)
-        match facts.result:
+        match status.result:
             case Prepared(failure=None):
-                self._remember(provider=facts.provider)
+                self._remember(provider=status.provider)
                 return self._enter("running")
             case Prepared(failure):
                 message = f"It could not start from the work that it follows. {failure}"
                 return self.end("failed", "dependency_failed", message)
-        is_behind = facts.busy or (not facts.held and self._job.turn_id not in facts.queue[:1])
-        if is_behind or facts.at_work or not all(other.is_ready for other in facts.dependencies):
-            return Wait(suspend=bool(facts.dependencies) and facts.has_process and not facts.busy)
+        is_behind = status.busy or (not status.held and self._job.turn_id not in status.queue[:1])
+        if is_behind or status.at_work or not all(other.is_ready for other in status.dependencies):
+            return Wait(suspend=bool(status.dependencies) and status.has_process and not status.busy)
         return Prepare()
 
     def _first_turn_started(self) -> Record:
         """The turns that were ahead of the job's have ended, and the job is not charged for them."""
-        job, turns = self._job, self._facts.turns
-        spent = self._facts.spent_before_turn or Spent(job.tokens_before, job.cost_before)
+        job, turns = self._job, self._status.turns
+        spent = self._status.spent_before_turn or Spent(job.tokens_before, job.cost_before)
         ahead = turns.index(job.turn_id) if job.turn_id in turns else len(turns)
         self._amend(tokens_before=spent.tokens, cost_before=spent.cost, other_turns=ahead)
         self._remember(behind=False, at_prompt=spent)
@@ -175,23 +175,23 @@ class JobDecision:
     # Endings
 
     def end(self, outcome: str, reason: str, message: str, files: Sequence[str] = ()) -> Record:
-        facts = self._facts
+        status = self._status
         # A child whose job fails has given its result. Nobody would read what its own children go on to do,
         # so they are stopped.
-        stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and facts.is_child)
-        if facts.in_worktree and isinstance(facts.result, Checked) and facts.result.status:
-            message = with_advice(message, facts.result.status, facts.result.output)
+        stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and status.is_child)
+        if status.in_worktree and isinstance(status.result, Checked) and status.result.status:
+            message = with_advice(message, status.result.status, status.result.output)
         self._amend(state="ended", resumes_at=None, outcome=outcome, reason=reason, message=message)
         self._events.append(events.JobEnded(self._job.job_id, outcome, reason, message, [*files] or None))
-        return self._record(stop=stop and not facts.stop_asked)
+        return self._record(stop=stop and not status.stop_asked)
 
     def _stop_asked(self) -> tuple[str, str, str] | None:
-        if self._facts.archived:
+        if self._status.archived:
             return "cancelled", "archived", "The session was archived."
-        return ("cancelled", "stopped", "It was stopped.") if self._facts.stop_asked else None
+        return ("cancelled", "stopped", "It was stopped.") if self._status.stop_asked else None
 
     def _stop(self, outcome: str, reason: str, message: str) -> Record:
-        if self._facts.ended:
+        if self._status.ended:
             return self.end(outcome, reason, message)
         self._amend(state="stopping", outcome=outcome, reason=reason, message=message)
         return self._record(stop=True)
@@ -215,11 +215,11 @@ class JobDecision:
     # After a turn
 
     def _after_turn(self, ended: events.TurnEnded) -> Action:
-        job, facts, memory, problem = self._job, self._facts, self._memory, ended.error or INTERRUPTED
+        job, status, memory, problem = self._job, self._status, self._memory, ended.error or INTERRUPTED
         if ended.outcome == "completed":
-            if isinstance(facts.result, Examined):
-                return self._after_completion(ended, facts.result)
-            return Wait() if facts.at_work else Examine()
+            if isinstance(status.result, Examined):
+                return self._after_completion(ended, status.result)
+            return Wait() if status.at_work else Examine()
         if ended.outcome == "cancelled" and not ended.error:
             if self._used_up:  # The holder has stopped the turn.
                 return self.end("exhausted", *self._used_up)
@@ -235,7 +235,7 @@ class JobDecision:
         return self.end("failed", problem.reason, problem.message)
 
     def _after_completion(self, ended: events.TurnEnded, examined: Examined) -> Record:
-        notices, memory, work = budgets.uncounted(self._job, self._facts), self._memory, examined.work
+        notices, memory, work = budgets.uncounted(self._job, self._status), self._memory, examined.work
         idle = work is not None and (work.tree == memory.work.tree if memory.work else work.untouched)
         self._events += notices
         self._remember(
@@ -261,7 +261,7 @@ class JobDecision:
 
     def _unsent_prompt(self) -> Prompt | None:
         """The job's latest prompt again, if it never reached the agent."""
-        unsent = self._facts.ended and not self._facts.ended.delivered and not self._memory.hears_child
+        unsent = self._status.ended and not self._status.ended.delivered and not self._memory.hears_child
         return Prompt(None, quotes=[self._memory.prompts]) if unsent else None
 
     def _next_turn(self, reason: str, prompt: Prompt, cause: str = "") -> Record:
@@ -277,14 +277,14 @@ class JobDecision:
         return self._prompt(reason, prompt)
 
     def _number_next_turn(self) -> None:
-        self._amend(other_turns=len(self._facts.turns) + 1 - self._job.turns)
+        self._amend(other_turns=len(self._status.turns) + 1 - self._job.turns)
 
     def _prompt(self, reason: str, prompt: Prompt) -> Record:
         self._number_next_turn()
         self._amend(state="running", resumes_at=None)
         self._remember(
-            provider=self._facts.provider,
-            at_prompt=self._facts.spent,
+            provider=self._status.provider,
+            at_prompt=self._status.spent,
             prompts=self._memory.prompts + 1,
             next_provider=None,
             hears_child=False,
@@ -298,16 +298,16 @@ class JobDecision:
     # The check and the landing
 
     def _while_checking(self) -> Action:
-        facts = self._facts
-        if facts.restarted:
+        status = self._status
+        if status.restarted:
             return self._after_restart()
-        if isinstance(facts.result, Checked):
-            return self._after_check(self._job.until or "", facts.result)
+        if isinstance(status.result, Checked):
+            return self._after_check(self._job.until or "", status.result)
         # A check costs no tokens, so only the budget of time can cut it short.
         if self._out_of_time:
             return self.end("exhausted", *self._out_of_time)
         # Another client's turn delays the start of a check, but does not end a check that has begun.
-        return Wait(self._time_left) if facts.busy or facts.at_work else RunCheck()
+        return Wait(self._time_left) if status.busy or status.at_work else RunCheck()
 
     def _after_check(self, line: str, checked: Checked) -> Record:
         job = self._job
@@ -344,34 +344,34 @@ class JobDecision:
 
     def _while_landing(self) -> Action:
         """A landing may be past the point of giving up, so the job never ends before the landing has."""
-        facts = self._facts
+        status = self._status
         stop = self._stop_asked() or (self._out_of_time and ("exhausted", *self._out_of_time))
-        match facts.result:
+        match status.result:
             case Landed(succeeded=True, message=message):
                 return self.end("done", "landed", message)
             case _ if stop:
-                return Wait(give_up=True) if facts.at_work else self.end(*stop)
+                return Wait(give_up=True) if status.at_work else self.end(*stop)
             case Landed(unchecked=True):
                 return self._enter("checking")
             case Landed(repair=str(repair)):
                 return self._next_turn("landing", Prompt(repair))
             case Landed(message=message):
                 return self.end("failed", "not_landed", f"Its work is done, but did not land. {message}")
-        if facts.restarted:
+        if status.restarted:
             return self._after_restart()
-        if facts.busy or facts.at_work:
+        if status.busy or status.at_work:
             return Wait(self._time_left)
         return Land(may_repair=self._has_a_turn_left() and self._memory.idle_turns < _MOST_IDLE_TURNS)
 
     # Usage limits
 
     def _after_limit(self, refuser: str, problem: Problem) -> Record:
-        facts, known = self._facts, dict(self._memory.limits)
-        known[refuser] = limits.limit_after(problem, known.get(refuser), facts.ended_at, facts.limit_retry)
-        if (chosen := limits.next_provider(self._job, known, facts.now)) is None:
+        status, known = self._status, dict(self._memory.limits)
+        known[refuser] = limits.limit_after(problem, known.get(refuser), status.ended_at, status.limit_retry)
+        if (chosen := limits.next_provider(self._job, known, status.now)) is None:
             return self.end("failed", problem.reason, problem.message)
         provider, when = chosen
-        resumes_at = round(when, 3) if when > facts.now else None
+        resumes_at = round(when, 3) if when > status.now else None
         if resumes_at:
             self._events.append(events.JobPaused(self._job.job_id, Reason.USAGE_LIMIT, resumes_at))
         self._amend(resumes_at=resumes_at)
@@ -379,18 +379,18 @@ class JobDecision:
         return self._enter("waiting")
 
     def _while_waiting(self) -> Action:
-        job, facts, memory = self._job, self._facts, self._memory
-        if isinstance(facts.result, Problem) and memory.next_provider:
-            return self._after_limit(memory.next_provider, facts.result)
+        job, status, memory = self._job, self._status, self._memory
+        if isinstance(status.result, Problem) and memory.next_provider:
+            return self._after_limit(memory.next_provider, status.result)
         # A hand-over ends the wait, whether this job or a person has made it.
-        if not (handed_over := facts.provider != memory.provider):
-            if job.resumes_at and facts.now < job.resumes_at:
-                seconds = min(job.resumes_at - facts.now, self._time_left)
-                return Wait(seconds, suspend=facts.has_process and not facts.busy)
-            if memory.next_provider and memory.next_provider != facts.provider:
-                return Wait(self._time_left) if facts.busy else HandOver(memory.next_provider)
-        if facts.in_line:
-            return Wait(min(facts.in_line, self._time_left))
+        if not (handed_over := status.provider != memory.provider):
+            if job.resumes_at and status.now < job.resumes_at:
+                seconds = min(job.resumes_at - status.now, self._time_left)
+                return Wait(seconds, suspend=status.has_process and not status.busy)
+            if memory.next_provider and memory.next_provider != status.provider:
+                return Wait(self._time_left) if status.busy else HandOver(memory.next_provider)
+        if status.in_line:
+            return Wait(min(status.in_line, self._time_left))
         # A provider that takes over later in the job needs the task, and not only the withheld prompt.
         unsent = None if handed_over and job.turns > 1 else self._unsent_prompt()
         return self._prompt(Reason.USAGE_LIMIT, unsent or prompts.after_a_limit(memory.turn_prompt))

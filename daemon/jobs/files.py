@@ -110,7 +110,7 @@ class JobFiles:
         try:
             outcome = await changes.check_without(job.until, self._sessions.environment(session_id))
         except Refused as refusal:
-            outcome = Outcome(None, complaint=str(refusal))
+            outcome = Outcome(None, output_tail=str(refusal))
         second = await self._result(session_id, f"{name}-original", outcome)
         return evolve(checked, files=changes.paths, second=second)
 
@@ -127,7 +127,7 @@ class JobFiles:
 
     async def _result(self, session_id: str, name: str, outcome: Outcome) -> Checked:
         log = await self.save_log(session_id, name, outcome.log) if outcome.log else None
-        return Checked(outcome.status, outcome.complaint, outcome.timed_out, log)
+        return Checked(outcome.status, outcome.output_tail, outcome.timed_out, log)
 
     async def save_log(self, session_id: str, name: str, text: str) -> str | None:
         """Returns the file's path, unless it cannot be written."""

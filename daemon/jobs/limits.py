@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...protocol.errors import Problem, Reason
 from ...protocol.jobs import LONGEST_LIMIT_RETRY, RESERVE, Job
-from .values import Facts, Limit
+from .values import Limit, SessionStatus
 
 #: At the longest retry this is more than a week, which is the longest window that providers have.
 MOST_TRIES = 400
@@ -60,11 +60,11 @@ class Line:
         self._wake = wake
         self._places: dict[str, _Place] = {}
 
-    def seconds_to_wait(self, session_id: str, facts: Facts) -> float:
+    def seconds_to_wait(self, session_id: str, status: SessionStatus) -> float:
         """Note what the session's job is doing. Returns how long it has to let older jobs go first."""
-        job, old, now = facts.job, self._places.pop(session_id, None), facts.now
-        if job and job.state == "waiting" and job.resumes_at and not facts.busy:
-            provider = facts.memory.next_provider or facts.provider
+        job, old, now = status.job, self._places.pop(session_id, None), status.now
+        if job and job.state == "waiting" and job.resumes_at and not status.busy:
+            provider = status.memory.next_provider or status.provider
             self._places[session_id] = _Place(job.started, session_id, provider, job.resumes_at)
             if job.resumes_at > now:
                 return 0
@@ -72,7 +72,7 @@ class Line:
                 return _HEAD_START_SECONDS
             free_at = max(one.leads_until for one in self._places.values() if one.provider == provider)
             return min(max(free_at - now, 0), _HEAD_START_SECONDS)
-        if old and job and job.state == "running" and not facts.ended:
+        if old and job and job.state == "running" and not status.ended:
             self._places[session_id] = old._replace(leads_until=old.leads_until or now + _HEAD_START_SECONDS)
         if old and old != self._places.get(session_id) and (first := self._first(old.provider, now)):
             self._wake(first)

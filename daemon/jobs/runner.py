@@ -1,4 +1,4 @@
-"""The one task that runs a session's job and its children: it reads the facts, decides, and acts."""
+"""The one task that runs a session's job and its children: it reads their status, decides, and acts."""
 
 import logging
 from collections.abc import Callable
@@ -21,11 +21,11 @@ from ..sessions.api import Authored, NextTurn, RecordJob, Running, Sessions, Sta
 from ..system.sleep_inhibitor import SleepInhibitor
 from . import budgets, limits, prompts, results, values
 from .decide import JobDecision, decide
-from .facts import landed_unseen, of_job, of_session
 from .files import JobFiles
 from .limits import Line
+from .status import landed_unseen, of_job, of_session
 from .tasks import Tasks
-from .values import Child, Chore, Facts, Finding, Record
+from .values import Child, Chore, Finding, Record, SessionStatus
 
 logger = logging.getLogger(__name__)
 
@@ -83,19 +83,19 @@ class Runner:
         changed = self._tasks.next_change(self._id)
         state = self._sessions.state(self._id) if self._sessions.exists(self._id) else None
         if state and (failure := self._failure) and (job := state.profile.open_job) and not job.outcome:
-            facts = of_job(self._sessions, state)
-            await self._record(JobDecision(job, facts).end("failed", failure.reason, str(failure)), facts)
+            status = of_job(self._sessions, state)
+            await self._record(JobDecision(job, status).end("failed", failure.reason, str(failure)), status)
             return True
         self._failure = None
-        facts = self._facts(state)
-        self._inhibitor.need(self._id, awake=_works_soon(facts) and self._times().keep_awake)
-        if facts.job and facts.dependencies:
-            self._tasks.follow(self._id, facts.job.after or ())
-        if not (facts.job or facts.children):
+        status = self._status(state)
+        self._inhibitor.need(self._id, awake=_works_soon(status) and self._times().keep_awake)
+        if status.job and status.dependencies:
+            self._tasks.follow(self._id, status.job.after or ())
+        if not (status.job or status.children):
             return False
-        match action := decide(facts):
+        match action := decide(status):
             case Record():
-                await self._record(action, facts)
+                await self._record(action, status)
             case values.Wait():
                 await self._wait(state, action, changed)
             case values.HandOver(provider):
@@ -107,22 +107,22 @@ class Runner:
             case _:
                 scope, give_up, ended = trio.CancelScope(), trio.Event(), trio.Event()
                 self._chore = give_up.set if isinstance(action, values.Land) else scope.cancel, ended
-                self._nursery.start_soon(self._run_chore, action, facts, scope, give_up, ended)
+                self._nursery.start_soon(self._run_chore, action, status, scope, give_up, ended)
         return True
 
-    def _facts(self, state: State | None) -> Facts:
+    def _status(self, state: State | None) -> SessionStatus:
         """Add what only this runner knows to what the journal says."""
-        facts, restarted = of_session(self._sessions, self._tasks, self._id, state), not self._has_recorded
-        turn_runs = state and facts.job and state.turn == Running(facts.job.turn_id or "")
+        status, restarted = of_session(self._sessions, self._tasks, self._id, state), not self._has_recorded
+        turn_runs = state and status.job and state.turn == Running(status.job.turn_id or "")
         return evolve(
-            facts,
+            status,
             restarted=restarted,
             at_work=self._chore is not None,
             result=self._result
-            or (landed_unseen(self._sessions, self._id, facts.job) if restarted else None),
+            or (landed_unseen(self._sessions, self._id, status.job) if restarted else None),
             limit_retry=self._times().limit_retry,
             known_limit=self._known_limit() if turn_runs else None,
-            in_line=self._line.seconds_to_wait(self._id, facts),
+            in_line=self._line.seconds_to_wait(self._id, status),
         )
 
     def _known_limit(self) -> Problem | None:
@@ -153,7 +153,7 @@ class Runner:
                 raise
             self._result = refusal.problem
 
-    async def _record(self, record: Record, facts: Facts) -> None:
+    async def _record(self, record: Record, status: SessionStatus) -> None:
         if record.job and self._chore:
             stop, ended = self._chore
             stop()
@@ -163,8 +163,8 @@ class Runner:
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
         try:
-            turn = await self._next_turn(record, facts)
-            job, was_pending = record.job, facts.job and facts.job.state == "pending"
+            turn = await self._next_turn(record, status)
+            job, was_pending = record.job, status.job and status.job.state == "pending"
             starts = was_pending and job and job.state == "running"
             sends = isinstance(record.prompt, values.Prompt) or starts
             withheld = limits.withholding(job, self._known_limit()) if job and sends else None
@@ -184,7 +184,7 @@ class Runner:
             self._tasks.claimed -= claims
         self._result, self._has_recorded = None, True
 
-    async def _next_turn(self, record: Record, facts: Facts) -> NextTurn | None:
+    async def _next_turn(self, record: Record, status: SessionStatus) -> NextTurn | None:
         match record.prompt, record.job:
             case Child(key), _:
                 if not (found := self._tasks.with_keys(self._id, [key])):
@@ -203,16 +203,21 @@ class Runner:
             case _:
                 return None
         request = Authored(self._id, blocks, key, author=author)
-        return NextTurn(request, facts.stops, note, budgets.for_next_turn(facts))
+        return NextTurn(request, status.stops, note, budgets.for_next_turn(status))
 
     # Chores
 
     async def _run_chore(
-        self, chore: Chore, facts: Facts, scope: trio.CancelScope, give_up: trio.Event, ended: trio.Event
+        self,
+        chore: Chore,
+        status: SessionStatus,
+        scope: trio.CancelScope,
+        give_up: trio.Event,
+        ended: trio.Event,
     ) -> None:
         try:
             with scope:
-                self._result = await self._do(chore, facts, give_up)
+                self._result = await self._do(chore, status, give_up)
         except Exception as exc:
             self._note_failure(exc)
             await trio.sleep(_FIRST_RETRY)
@@ -220,8 +225,8 @@ class Runner:
         ended.set()
         self._tasks.wake(self._id)
 
-    async def _do(self, chore: Chore, facts: Facts, give_up: trio.Event) -> Finding:
-        id, job, memory = self._id, facts.job, facts.memory
+    async def _do(self, chore: Chore, status: SessionStatus, give_up: trio.Event) -> Finding:
+        id, job, memory = self._id, status.job, status.memory
         assert job
         match chore:
             case values.Prepare():
@@ -256,11 +261,11 @@ class Runner:
         self._announced = set(requests)
 
 
-def _works_soon(facts: Facts) -> bool:
+def _works_soon(status: SessionStatus) -> bool:
     """A job that waits for other jobs leaves it to those to keep the machine awake."""
-    if facts.job is None or not all(other.is_ready for other in facts.dependencies):
+    if status.job is None or not all(other.is_ready for other in status.dependencies):
         return False
-    return (facts.job.resumes_at or 0) < facts.now + _LONGEST_WAIT_AWAKE
+    return (status.job.resumes_at or 0) < status.now + _LONGEST_WAIT_AWAKE
 
 
 def _waiting_notice(child: str, request: events.Body) -> events.Notice:

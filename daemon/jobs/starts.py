@@ -20,7 +20,7 @@ from ...protocol.transcript import title_from
 from ...providers.registry import first_available, usable_name
 from ..config import Config
 from ..sessions.api import Authored, NewChild, Pending, Sessions, Task
-from . import budgets, facts
+from . import budgets, status
 from .api import Jobs
 
 logger = logging.getLogger(__name__)
@@ -219,7 +219,7 @@ class Starts:
             return JobSettings(until=until)
         children = sorted({task.child for task in self._tasks.tables.tasks(caller.id)})
         parent, *siblings = (
-            facts.of_job(self._sessions, self._sessions.state(id))
+            status.of_job(self._sessions, self._sessions.state(id))
             for id in [caller.id, *filter(self._sessions.exists, children)]
         )
         return budgets.share(parent, siblings, until)

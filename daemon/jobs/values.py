@@ -141,7 +141,7 @@ class Child:
 
 
 @frozen(kw_only=True)
-class Facts:
+class SessionStatus:
     """The session as it is now. Times are in Unix seconds."""
 
     now: float

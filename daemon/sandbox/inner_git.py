@@ -216,7 +216,7 @@ def _is_still_at(tree: str, state: _Agreed) -> bool:
 
 def _require(outcome: Outcome, doing: str) -> bytes:
     if outcome.status != 0 or outcome.truncated:
-        raise Invalid(f"{doing} failed. ({clip(outcome.complaint, 500) or 'They are too large.'})")
+        raise Invalid(f"{doing} failed. ({clip(outcome.output_tail, 500) or 'They are too large.'})")
     return outcome.stdout
 
 

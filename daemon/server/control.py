@@ -104,7 +104,7 @@ class DaemonControl:
         self.settings = evolve(new, server=server, supervision=supervision)
         resources.providers = new.providers
         resources.supervision = supervision
-        resources.unattended = new.unattended
+        resources.safeguards = new.safeguards
         resources.holders.configure(config.for_holders(self.home, self.settings))
         resources.process_slots.resize(supervision.max_processes)
         self.tidy.note_reload()

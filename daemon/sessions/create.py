@@ -348,7 +348,7 @@ class Creator:
 
         profile = draft.state.profile
         if draft.worktree:
-            place = self._resources.unattended.worktrees.folder or self._resources.home.worktrees
+            place = self._resources.safeguards.worktrees.folder or self._resources.home.worktrees
             variables = environment.resolve(self._resources, draft.environment).variables()
             git, wanted = await self._workspaces.git_at(profile.cwd, variables), draft.worktree
             async with self._worktrees.lock:

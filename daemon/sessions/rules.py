@@ -49,7 +49,7 @@ class Rules:
         profile = Profile("", request.provider or "", request.cwd, 0)
         if holder := self._resources.journal.worktree_holder(request.cwd):
             profile = evolve(profile, worktree=self._supervisor.state(holder).profile.worktree)
-        judge = judge_for(self._resources.unattended, request.approve)
+        judge = judge_for(self._resources.safeguards, request.approve)
         call = events.Call(kind="execute", raw_input={"command": request.command})
         return await _resolving(lambda: judge.decide(policy_request(profile, call)))
 
@@ -61,7 +61,7 @@ class Rules:
                 raise NotFound(f"No approval `{clip(request.approval_id)}` is open there.")
             call = call_of(state, request.approval_id)
             # The rules must not lean on this session's level, which another session may not have.
-            judge = judge_for(self._resources.unattended, "ask")
+            judge = judge_for(self._resources.safeguards, "ask")
             try:
                 rules = await _resolving(
                     lambda: saved.narrowest_rules(judge, policy_request(state.profile, call))
@@ -88,4 +88,4 @@ class Rules:
         parsed = config.parse_saved_rules(self._home, text, self._resources.providers)
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(write_atomically, self._home.saved_rules, text)
-        self._resources.unattended = evolve(self._resources.unattended, saved_rules=parsed)
+        self._resources.safeguards = evolve(self._resources.safeguards, saved_rules=parsed)

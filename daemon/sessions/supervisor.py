@@ -54,11 +54,11 @@ class Supervisor:
             resources.trees,
             nursery,
             resources.journal.outbox,
-            lambda: resources.unattended.hooks,
+            lambda: resources.safeguards.hooks,
             resources.console,
         )
         self.workspaces = Workspaces(
-            self, resources.trees, resources.journal, resources.home, lambda: resources.unattended.worktrees
+            self, resources.trees, resources.journal, resources.home, lambda: resources.safeguards.worktrees
         )
         self.removals = Removals(self.workspaces)
         self._draining = self._closing = False

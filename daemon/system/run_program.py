@@ -29,7 +29,7 @@ class Outcome:
     status: int | None
     stdout: bytes = b""
     #: The end of the program's stderr, or why the program did not finish.
-    complaint: str = ""
+    output_tail: str = ""
     truncated: bool = False
     timed_out: bool = False
     #: All of the program's stderr, up to a limit.
@@ -37,7 +37,7 @@ class Outcome:
 
 
 def check_command(line: str, env: Mapping[str, str]) -> Command:
-    """A user's check, as a shell runs it. All of its output goes to stderr, and so to `complaint`."""
+    """A user's check, as a shell runs it. All of its output goes to stderr, and so to `output_tail`."""
     # People write checks for bash, and another shell may pass one that fails: dash takes `&>` for `&` `>`.
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     # Stdin is not left as an empty pipe, which a program such as ripgrep would take for its input.
@@ -68,7 +68,7 @@ async def run(
         )
     if outcome.status != 0 and refused:
         advice = f"The sandbox refused {', '.join(refused[:5])}. The user can allow a host with --allow-host."
-        return evolve(outcome, complaint=f"{outcome.complaint}\n{advice}")
+        return evolve(outcome, output_tail=f"{outcome.output_tail}\n{advice}")
     return outcome
 
 
@@ -102,7 +102,7 @@ async def _run(
                 await trio.lowlevel.checkpoint()
             nursery.cancel_scope.relative_deadline = 0.25
     except CannotStart as exc:
-        return Outcome(None, complaint=str(exc))
+        return Outcome(None, output_tail=str(exc))
     finally:
         with trio.CancelScope(shield=True):
             await tree.kill()
@@ -110,9 +110,9 @@ async def _run(
         # Also leave out what is next to the cut, which may be part of a key.
         stderr[_LOG_BYTES - _STDERR_BYTES : _LOG_BYTES + _STDERR_BYTES] = b"\n[The middle is left out.]\n"
     log = redact(stderr.decode(errors="replace"))
-    complaint = log[-_STDERR_BYTES:].strip()
+    output_tail = log[-_STDERR_BYTES:].strip()
     if status is None:
-        complaint = f"It was stopped after {seconds:g} s. {complaint}".strip()
-    elif status and not complaint:
-        complaint = f"It exited with status {status}."
-    return Outcome(status, bytes(stdout[:keep]), complaint, len(stdout) > keep, status is None, log)
+        output_tail = f"It was stopped after {seconds:g} s. {output_tail}".strip()
+    elif status and not output_tail:
+        output_tail = f"It exited with status {status}."
+    return Outcome(status, bytes(stdout[:keep]), output_tail, len(stdout) > keep, status is None, log)

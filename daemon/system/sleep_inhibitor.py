@@ -53,5 +53,5 @@ class SleepInhibitor:
             until_exit = "tail", f"--pid={os.getpid()}", "--follow", os.devnull
             command = Command((*_INHIBIT, *until_exit), inherited_environment())
             outcome = await run_program.run(self._trees, command, "/", seconds=0)
-            logger.warning("The machine may suspend while a job is at work: %s", outcome.complaint)
+            logger.warning("The machine may suspend while a job is at work: %s", outcome.output_tail)
         await trio.sleep_forever()

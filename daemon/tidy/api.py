@@ -62,7 +62,7 @@ class Tidy:
                             await glance(self._sessions, {id: worktree})
 
     async def survey(self) -> m.Disk:
-        folder = self._settings().unattended.worktrees.folder
+        folder = self._settings().safeguards.worktrees.folder
         try:
             return await trio.to_thread.run_sync(disk.survey, self._home, folder, abandon_on_cancel=True)
         except sqlite3.Error as exc:

@@ -285,7 +285,7 @@ def rules():
                 f'[[rules]]\naction = "{action}"\n{key} = "{pattern.format(n)}"\n' for n in range(1000)
             )
             (file := Path(folder, "config.toml")).write_text("".join(entries))
-            judge = Judge(config.load_file(file).unattended.rules, "ask")
+            judge = Judge(config.load_file(file).safeguards.rules, "ask")
             for name, line in lines.items():
                 call = Call(kind="execute", raw_input={"command": line})
                 took = milliseconds(lambda: judge.decide(PolicyRequest("p", folder, None, call)))  # noqa: B023

@@ -16,7 +16,7 @@ from support.daemon import Events, prompt
 from support.disk import Disk
 from support.holders import Providers, TaskLauncher
 from support.husk import Husk
-from turnkeeper.daemon.config import Supervision, Unattended
+from turnkeeper.daemon.config import Safeguards, Supervision
 from turnkeeper.daemon.sessions.actor.process_slots import ProcessSlots
 from turnkeeper.daemon.sessions.actor.resources import Resources
 from turnkeeper.daemon.sessions.api import Sessions
@@ -142,7 +142,7 @@ class Stage:
         with self._life:
             async with open_holders(self.launcher, self, lease, counters) as holders:
                 shared = self.journal, self, holders, self.launcher.providers, settings, counters
-                resources = Resources(*shared, Home.at(self.cwd), slots, self.unattended)
+                resources = Resources(*shared, Home.at(self.cwd), slots, self.safeguards)
                 async with open_supervisor(resources) as self.supervisor:
                     self.sessions = Sessions(self.supervisor)
                     task_status.started()
@@ -195,7 +195,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(folder, automatic=None, supervision=None, unattended=None, **provider):
+async def staged(folder, automatic=None, supervision=None, safeguards=None, **provider):
     """The grace window is 2 s, the start-up deadline 120 s, and the slow clocks are off."""
     settings = Supervision(**{"stall_after": 0, "idle_timeout": 0} | (supervision or {}))
     with closing((disk := Disk()).journal(folder / "journal.db")) as journal:
@@ -204,7 +204,7 @@ async def staged(folder, automatic=None, supervision=None, unattended=None, **pr
             stage.automatic |= automatic or {}
             providers = Providers(puppet=AcpProvider(Command(("puppet",), {}), "", **provider))
             stage.launcher, stage.journal, stage.disk = TaskLauncher(nursery, stage, providers), journal, disk
-            stage.settings, stage.unattended = settings, unattended or Unattended()
+            stage.settings, stage.safeguards = settings, safeguards or Safeguards()
             await stage.start_daemon()
             await stage.create()
             yield stage

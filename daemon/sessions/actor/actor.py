@@ -133,7 +133,7 @@ class Actor:
             settings.stall_after,
             settings.turn_timeout,
             settings.idle_timeout,
-            self._resources.unattended.approval_timeout,
+            self._resources.safeguards.approval_timeout,
             disk_full=essential and not self._resources.journal.reserve.whole,
         )
 
@@ -179,7 +179,7 @@ class Actor:
         self._mailbox.post(inputs.Evict())
 
     def _for_hooks(self, step: Step) -> list[Delivery]:
-        if self._resources.unattended.hooks:
+        if self._resources.safeguards.hooks:
             state, profile = step.state, step.state.profile
             session = {"sessionId": self._id, "provider": profile.provider, "cwd": profile.cwd}
             now = Circumstances(

@@ -7,7 +7,7 @@ import trio
 
 from ....protocol import events
 from ....providers.interface import Asked
-from ...config import Unattended
+from ...config import Safeguards
 from ...policy import levels
 from ...policy.judge import Judge, Verdict
 from ...policy.request import PolicyRequest
@@ -25,7 +25,7 @@ _LEVELS = ("none", "ask", "reads", "edits", "all")
 _UNJUDGED = Verdict("ask", "The rules could not be applied to it, since its paths could not be resolved.")
 
 
-def judge_for(settings: Unattended, level: str, check: str | None = None) -> Judge:
+def judge_for(settings: Safeguards, level: str, check: str | None = None) -> Judge:
     return Judge([*settings.rules, *settings.saved_rules], level, settings.own_files, check)
 
 
@@ -65,7 +65,7 @@ async def apply_rules(step: Step, before: State, resources: Resources) -> None:
     judged = before.approvals.keys() - step.to_rejudge
     due = [approval_id for approval_id in state.approvals if approval_id not in judged]
     check = job.until if (job := state.profile.job) and job.is_open else None
-    judge = judge_for(resources.unattended, level_of(resources, state.profile), check)
+    judge = judge_for(resources.safeguards, level_of(resources, state.profile), check)
     deadline = trio.current_time() + _RULES_SECONDS
     for approval_id in due:
         reserved = state.approvals[approval_id].reserved

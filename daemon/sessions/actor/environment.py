@@ -122,7 +122,7 @@ async def in_session(resources: Resources, profile: Profile, command: Command) -
     command = with_asking_mode(command, profile.cwd, root if sandbox else None)
     if worktree is None:
         return await git.confined(command)
-    setup = resources.unattended.worktrees.setup_for(worktree)
+    setup = resources.safeguards.worktrees.setup_for(worktree)
     fitted = await in_tree(git.at(worktree.path), worktree, setup, command)
     return fitted if fitted.env.get("PATH") == command.env.get("PATH") else keeping_its_path(fitted)
 
@@ -130,7 +130,7 @@ async def in_session(resources: Resources, profile: Profile, command: Command) -
 def sandbox_of(resources: Resources, profile: Profile) -> Box | None:
     if profile.sandbox is None:
         return None
-    stored, tree, settings = StoredEnvironment(), profile.worktree, resources.unattended.sandbox
+    stored, tree, settings = StoredEnvironment(), profile.worktree, resources.safeguards.sandbox
     with suppress(Refused):  # Whatever needs the environment to run will say that it is damaged.
         stored = load(resources, profile)
     checkouts = [tree.repository, tree.origin] if tree else []

@@ -11,7 +11,7 @@ from ....providers.holder.pool import Holders
 from ....providers.holder.remote_agent import RemoteAgent
 from ....providers.process.manager import TreeManager
 from ....providers.registry import Registry
-from ...config import Supervision, Unattended
+from ...config import Safeguards, Supervision
 from ...store.journal import Journal
 from ...system.ports import Ports
 from .process_slots import ProcessSlots
@@ -30,7 +30,7 @@ class Resources:
     counters: Counter[str]
     home: Home
     process_slots: ProcessSlots = field(factory=ProcessSlots)
-    unattended: Unattended = field(factory=Unattended)
+    safeguards: Safeguards = field(factory=Safeguards)
     #: Each session's latest process, for as long as the session is awake.
     agents: dict[str, RemoteAgent] = field(factory=dict)
     #: For each session whose actor has failed, and cannot even record that: the cause.

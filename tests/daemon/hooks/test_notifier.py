@@ -126,7 +126,7 @@ async def test_bug_in_a_hook_is_logged_and_ends_nothing(tmp_path, monkeypatch, c
 
     ran, hook = [], Hook("Hook 1", TRIGGERS, Command(("hook",), {}), 1)
     monkeypatch.setattr(notifier.run_program, "run", run)
-    async with staged(tmp_path, unattended=config.Unattended(hooks=[hook])) as stage:
+    async with staged(tmp_path, safeguards=config.Safeguards(hooks=[hook])) as stage:
         for _ in range(2):
             turn = await stage.prompted()
             stage.agent.finish()

@@ -22,7 +22,7 @@ def cwd(tmp_path):
 
 def load(folder, *rules):
     (file := folder.parent / "config.toml").write_text("".join(f"[[rules]]\n{rule}\n" for rule in rules))
-    return config.load_file(file).unattended.rules
+    return config.load_file(file).safeguards.rules
 
 
 def verdict(cwd, rules, call, level="ask", provider="demo", reserved=None):

@@ -13,7 +13,7 @@ COMMIT = "git add a && git commit -m \"$(cat <<'EOF'\nDon't push `.env` (it's $s
 
 def rules(folder, *texts):
     (file := folder / "config.toml").write_text("".join(f'[[rules]]\naction = "deny"\n{t}\n' for t in texts))
-    return config.load_file(file).unattended.rules
+    return config.load_file(file).safeguards.rules
 
 
 def running(folder, line):

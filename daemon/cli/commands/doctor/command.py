@@ -215,7 +215,7 @@ def _examine_local(home: Home) -> Iterator[Finding]:
     except Invalid as exc:
         yield Finding("problem", "config", str(exc), "Correct it, then: turnkeeper config check")
         return
-    yield from machine.examine_disk(home, settings.unattended.worktrees.folder)
+    yield from machine.examine_disk(home, settings.safeguards.worktrees.folder)
     if not is_running(home):
         yield _port(home, settings)
     yield Finding(

@@ -5,7 +5,7 @@ import trio
 
 from support.agent import OPTIONS
 from support.puppets import on_mock_clock, staged
-from turnkeeper.daemon.config import Unattended
+from turnkeeper.daemon.config import Safeguards
 from turnkeeper.daemon.sessions.core import machine, tool_calls
 from turnkeeper.daemon.sessions.core.inputs import AgentReports
 from turnkeeper.daemon.sessions.core.state import Profile, Ready, Running, State
@@ -47,7 +47,7 @@ def test_only_a_once_option_is_picked_and_never_from_several_ways_to_say_yes(kin
 
 @on_mock_clock
 async def test_time_out_denies(tmp_path):
-    async with staged(tmp_path, unattended=Unattended(approval_timeout=600)) as stage:
+    async with staged(tmp_path, safeguards=Safeguards(approval_timeout=600)) as stage:
         await stage.prompted()
         stage.agent.ask()
         await trio.sleep(599)

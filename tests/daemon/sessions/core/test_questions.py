@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from support.puppets import on_mock_clock, settle, staged
-from turnkeeper.daemon.config import Unattended
+from turnkeeper.daemon.config import Safeguards
 from turnkeeper.protocol.errors import Refused
 from turnkeeper.protocol.methods import QuestionAnswer, TurnCancel
 
@@ -32,7 +32,7 @@ def heard(stage):
 
 async def test_first_answer_wins_and_nothing_answers_for_a_person(tmp_path):
     async with staged(
-        tmp_path, supervision={"stall_after": 1}, unattended=Unattended(approval_timeout=1)
+        tmp_path, supervision={"stall_after": 1}, safeguards=Safeguards(approval_timeout=1)
     ) as stage:
         await stage.create(approve="all")
         await stage.prompted()

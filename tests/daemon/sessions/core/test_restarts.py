@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from support.puppets import on_mock_clock, seconds_since, settle, staged
-from turnkeeper.daemon.config import Unattended
+from turnkeeper.daemon.config import Safeguards
 from turnkeeper.protocol.methods import ApprovalAnswer, QuestionAnswer, SessionSuspend, TurnCancel, TurnStart
 from turnkeeper.providers.holder import held_agent, messages
 from turnkeeper.providers.holder.client import LINGER_SECONDS
@@ -182,7 +182,7 @@ async def test_prompt_is_delivered_though_its_process_was_never_started(stage):
 
 
 async def test_time_without_a_daemon_is_neither_silence_nor_time_to_answer(tmp_path):
-    async with staged(tmp_path, None, {"stall_after": 50}, Unattended(approval_timeout=50)) as stage:
+    async with staged(tmp_path, None, {"stall_after": 50}, Safeguards(approval_timeout=50)) as stage:
         await stage.prompted()
         await restart(stage, 100)
         await trio.sleep(49)

@@ -1,4 +1,4 @@
-"""Reads what `decide` needs to know from the journal."""
+"""Reads a session's status, which is all that `decide` needs to know, from the journal."""
 
 import math
 import time
@@ -13,28 +13,28 @@ from ...protocol.spending import TotalUsage
 from ..sessions.api import Sessions, State
 from .chains import dependency
 from .tasks import Tasks
-from .values import Facts, JobMemory, Landed, Spent
+from .values import JobMemory, Landed, SessionStatus, Spent
 
 
 def spent_in(total: TotalUsage) -> Spent:
     return Spent(total.tokens, (total.cost or {}).get("amount", 0))
 
 
-def of_session(sessions: Sessions, tasks: Tasks, id: str, state: State | None) -> Facts:
+def of_session(sessions: Sessions, tasks: Tasks, id: str, state: State | None) -> SessionStatus:
     """`state` is None if the session has been deleted."""
     stops = state.profile.stop.count if state else math.inf
     children = [tasks.describe(task, stops) for task in tasks.tables.tasks(id) if task.state != "kept"]
     if state is None:
-        return Facts(now=time.time(), provider="", children=children)
+        return SessionStatus(now=time.time(), provider="", children=children)
     # After a restart, a running agent's bridge may be about to repeat a `wait`.
     in_wait = tasks.waits[id] or (state.process and tasks.reconnecting)
     return evolve(of_job(sessions, state), children=children, in_wait=bool(in_wait))
 
 
-def of_job(sessions: Sessions, state: State) -> Facts:
-    """All the facts but those about children's tasks."""
+def of_job(sessions: Sessions, state: State) -> SessionStatus:
+    """The status, without its children's tasks."""
     profile, id = state.profile, state.profile.id
-    facts = Facts(
+    status = SessionStatus(
         now=time.time(),
         provider=profile.provider,
         busy=state.turn is not None,
@@ -46,26 +46,26 @@ def of_job(sessions: Sessions, state: State) -> Facts:
         stops=profile.stop.count,
     )
     if (job := profile.open_job) is None:
-        return facts
+        return status
     memory = from_json(profile.job_notes, JobMemory)
     by_children = sessions.delegation.usages(id) if profile.delegate else []
     total = TotalUsage.of([state.usage, *by_children], memory.currency)
     if memory.behind and job.turn_id == (state.turn.id if state.turn else state.last_turn_id):
         before = TotalUsage.of([state.usage_before_turn, *by_children], total.currency)
-        facts = evolve(facts, spent_before_turn=spent_in(before))
+        status = evolve(status, spent_before_turn=spent_in(before))
     match sessions.find(id, events.TurnEnded.type, job.turn_id or ""):
         case events.Event(time=ended_at, body=events.TurnEnded() as ended):
-            facts = evolve(facts, ended=ended, ended_at=ended_at)
-    if facts.ended or facts.spent_before_turn:
+            status = evolve(status, ended=ended, ended_at=ended_at)
+    if status.ended or status.spent_before_turn:
         turns = [*sessions.turns(id), *([state.turn.id] if state.turn else [])]
-        facts = evolve(facts, turns=list(dict.fromkeys(turns)))
+        status = evolve(status, turns=list(dict.fromkeys(turns)))
     if job.began is not None:
         # The wall clock can be set back. The monotonic clock stops in a suspend, and restarts at a boot.
         awake = trio.current_time() - (math.inf if profile.job_began is None else profile.job_began)
-        facts = evolve(facts, elapsed=max(facts.now - job.began, awake, 0))
+        status = evolve(status, elapsed=max(status.now - job.began, awake, 0))
     spent, (tokens_beside, cost_beside) = spent_in(total), profile.spent_beside_job
     return evolve(
-        facts,
+        status,
         job=job,
         memory=memory,
         stop_asked=profile.stop.job_id == job.job_id,
