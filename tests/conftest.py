@@ -51,6 +51,12 @@ def each_platform(request, monkeypatch):
 
 
 @pytest.fixture
+def cold_starts(monkeypatch):
+    """The test's own daemons and commands are not forks, so each holder is its daemon's child."""
+    monkeypatch.setattr(warm, "enabled", False)
+
+
+@pytest.fixture
 def own_daemon(tmp_path):
     """For a test to kill or restart. It forces a cancel almost at once."""
     with Daemon(tmp_path, cancel_grace=0.2) as running:

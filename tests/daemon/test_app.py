@@ -46,6 +46,7 @@ def test_open_approval_lapses_visibly_after_a_power_cut(own_daemon):
     assert (session.get()["state"], session.project.trace("effects")) == ("suspended", [])
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_sigterm_interrupts_turns_tells_clients_and_leaves_nothing(own_daemon):
     session = own_daemon.session(own_daemon.project(ignore_sigterm=True))
     turn, queued = session.begin(["stray", "double fork"]), session.start("queued")

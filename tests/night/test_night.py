@@ -17,7 +17,6 @@ import pytest
 from night import projects
 from night.player import PATIENCE, eventually, play
 from night.scripts import scripts
-from support import warm
 from support.daemon import Daemon, Events, alive
 from support.examples import blocks
 from support.model_server import CuedModel, serving
@@ -212,10 +211,10 @@ def check_main(user, landings):
     assert re.search(r"\b284 passed", python.shell(python.check))  # The release has 280.
 
 
-def test_night(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("cold_starts")
+def test_night(tmp_path):
     if not (is_ready(AGENTS) and projects.FETCHED.exists()):
         pytest.exit("Run this with `make night`, which installs what it needs and cuts off the network.", 1)
-    monkeypatch.setattr(warm, "enabled", False)  # Each command starts as a user's does.
     processes = set(psutil.pids())
     with serving(CuedModel()) as model, own_server() as connections:
         user = User(tmp_path / "user", model)

@@ -1,16 +1,18 @@
-"""Forks `turnkeeper` from a Python that has done the imports, which are most of a start's cost.
+"""Forks a daemon, a holder or a command from a Python that has done the imports, which are most of a start.
 
-The fork is a process like any other, with its own environment, folder, streams and exit status. Only its
-parent and its command line in /proc differ. Run as a script, this file is the Python that forks.
+A fork is a process like any other, with its own arguments, environment, folder, limits, streams and exit
+status. But its parent is that warm Python. Run as a script, this file is the warm Python.
 """
 
 import atexit
 import ctypes
+import fcntl
 import gc
 import importlib
 import json
 import os
 import pkgutil
+import resource
 import runpy
 import select
 import signal
@@ -18,15 +20,20 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from subprocess import Popen
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
+_HOLDER = [sys.executable, "-P", "-m", "turnkeeper.providers.holder.main"]
 #: Python or an import reads these variables, so a fork would come too late for them.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TURNKEEPER_PLATFORM")
 _ENVIRONMENT = {"LANG": "C.UTF-8"}
 #: The most that a fork's arguments and environment may take.
-_REQUEST_BYTES = 100_000
+_ROOM = 32_000
+#: The descriptor on which a forked daemon asks for its holders.
+_REQUESTS = 3
+_LIMITS = range(16)
 
 #: `conftest.py` turns this on, so the benchmarks and the soak test get no fork.
 enabled = False
@@ -34,13 +41,15 @@ enabled = False
 
 def popen(argv, *, env, **options):
     """As `subprocess.Popen`. The process is a fork whenever a fork can do all that is asked."""
-    can_fork = (
+    if (
         enabled
         and argv[: len(COMMAND)] == COMMAND
         and {name: value for name, value in env.items() if name.startswith(_READ_AT_START)} == _ENVIRONMENT
-        and options.keys() <= {"stdin", "stdout", "stderr", "cwd", "text", "bufsize"}
-    )
-    return (_Fork if can_fork else subprocess.Popen)(argv, env=env, **options)
+        and options.keys() <= {"stdin", "stdout", "stderr", "cwd", "text"}
+    ):
+        kind = "daemon" if argv[len(COMMAND) :] == ["serve"] else "commands"
+        return _Fork(_warm_python(kind), argv, env=env, **options)
+    return Popen(argv, env=env, **options)
 
 
 def run(argv, *, input, timeout, **options):
@@ -54,33 +63,51 @@ def run(argv, *, input, timeout, **options):
     return subprocess.CompletedProcess(argv, process.returncode, *output)
 
 
-class _Fork(subprocess.Popen):
-    """Its parent is the warm Python, which sends first its pid and then its exit status."""
+def _popen_in_daemon(requests, argv, **options):
+    is_holder = list(argv[: len(_HOLDER)]) == _HOLDER
+    return _Fork(requests, argv, **options) if is_holder else Popen(argv, **options)
 
-    def _execute_child(self, argv, _executable, _preexec, _close, _pass, cwd, env, *rest):
+
+class _Fork(Popen):
+    """The fork sends its pid, and later the warm Python sends its exit status."""
+
+    def __init__(self, requests, argv, **options):
+        self._requests, self._new_session = requests, options.get("start_new_session")
+        super().__init__(argv, **options)
+
+    def _execute_child(self, argv, _executable, _preexec_fn, _close_fds, pass_fds, cwd, env, *rest):
         pipes = rest[3:9]  # Both ends of stdin, stdout and stderr, or -1.
-        streams = [own if end == -1 else end for own, end in enumerate([pipes[0], pipes[3], pipes[5]])]
-        arguments = [os.fspath(word) for word in argv[len(COMMAND) :]]
-        request = json.dumps([arguments, Path(cwd or ".").absolute(), env], default=os.fspath)
-        ours, theirs = socket.socketpair()
+        files = {own: own if end == -1 else end for own, end in enumerate([pipes[0], pipes[3], pipes[5]])}
+        files |= {number: number for number in pass_fds}
+        if argv[len(COMMAND) :] == ["serve"]:
+            files[_REQUESTS] = self._requests.fileno()
+        request = {
+            "argv": argv,
+            "env": env,
+            "cwd": Path(cwd or ".").absolute(),
+            "numbers": list(files),
+            "limits": list(map(resource.getrlimit, _LIMITS)),
+            "new_session": self._new_session,
+        }
+        self._news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            warm = _warm_python("daemon" if arguments[:1] == ["serve"] else "commands")
-            socket.send_fds(warm, [request.encode()], [theirs.fileno(), *streams])
+            text = json.dumps(request, default=os.fspath)
+            assert len(text) < _ROOM
+            socket.send_fds(self._requests, [text.encode()], [theirs.fileno(), *files.values()])
         self._close_pipe_fds(*pipes)
-        self._news = ours
-        self.pid = self._receive()
+        self.pid = self._receive("pid")
 
-    def _receive(self):
-        number = self._news.recv(4)
-        assert number, "the warm Python has died"
-        return int.from_bytes(number, signed=True)
+    def _receive(self, name):
+        news = self._news.recv(100).decode()
+        assert news.startswith(name), f"the fork failed: {news or 'the warm Python has died'}"
+        return int(news.removeprefix(name))
 
     def _has_ended(self, timeout):
         if self.returncode is None:
             (news := select.poll()).register(self._news, select.POLLIN)
             if news.poll(timeout and timeout * 1000):
                 with self._news:
-                    self.returncode = self._receive()
+                    self.returncode = self._receive("status")
         return self.returncode is not None
 
     def poll(self):
@@ -98,84 +125,110 @@ def _warm_python(kind):
     """The socket on which it takes requests. It exits when that closes."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        env = _ENVIRONMENT | {"ROOM": "x" * _REQUEST_BYTES}  # Each fork writes its environment over this.
-        process = subprocess.Popen([sys.executable, "-P", __file__, kind], stdin=theirs, env=env)
-    atexit.register(process.wait)
-    atexit.register(ours.close)
+        room = " " * _ROOM  # Each fork writes its own arguments and environment over these.
+        argv = [sys.executable, "-P", __file__, kind, room]
+        process = Popen(argv, stdin=theirs, env=_ENVIRONMENT | {"ROOM": room})
+
+    @atexit.register
+    def end():
+        with ours:
+            ours.shutdown(socket.SHUT_RDWR)
+        process.wait()
+
     return ours
 
 
 def _import(kind):
-    """A daemon gets only the modules that it would load itself."""
+    gc.disable()
     if kind == "daemon":
         importlib.import_module("turnkeeper.daemon.startup")
         importlib.import_module("turnkeeper.providers.config.presets").presets()
+        runpy.run_module(_HOLDER[-1])  # Unless it is `__main__`, this only does its imports.
     else:
         commands = importlib.import_module("turnkeeper.daemon.cli.commands")
         for found in pkgutil.walk_packages(commands.__path__, f"{commands.__name__}."):
             importlib.import_module(found.name)
     gc.collect()
     gc.freeze()
+    gc.enable()
 
 
 def _fork_on_request():
-    """Returns only in a fork, with its request and its three streams."""
+    """Returns only in a fork, with its request and the descriptors that came with that."""
     children = {}  # By pidfd: the pid, and the descriptor on which to send the exit status.
     with socket.socket(fileno=os.dup(0)) as requests:
         while True:
             ready, *_ = select.select([*children, requests], [], [])[0]
             if ready in children:
                 pid, news = children.pop(ready)
-                _tell(news, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                _tell(news, "status", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
                 os.close(news)
                 os.close(ready)
                 continue
-            request, descriptors, *_ = socket.recv_fds(requests, _REQUEST_BYTES, 4)
+            request, descriptors, *_ = socket.recv_fds(requests, _ROOM, 16)
             if not request:
                 sys.exit()
-            news, *streams = descriptors
+            news, *files = descriptors
             if not (pid := os.fork()):
-                return json.loads(request), streams
+                return json.loads(request), files, news
             children[os.pidfd_open(pid)] = pid, news
-            _tell(news, pid)
-            for stream in streams:
-                os.close(stream)
+            for file in files:
+                os.close(file)
 
 
-def _tell(news, number):
+def _tell(news, name, number):
     with suppress(ConnectionError):
-        os.write(news, number.to_bytes(4, signed=True))
+        os.write(news, f"{name} {number}".encode())
 
 
-def _replace_environment(env):
-    """Also in /proc, where `doctor` reads a daemon's. That shows the memory which held the first one."""
-    os.environ.clear()
-    os.environ.update(env)
-    # The 50th and 51st fields are that memory's bounds.
-    start, end = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[47:49])
-    entries = b"".join(b"%s=%s\0" % entry for entry in os.environb.items())
-    (ctypes.c_char * (end - start)).from_address(start).raw = entries.ljust(end - start, b"\0")
-
-
-def _become_command(arguments, cwd, env, streams):
-    for number, stream in enumerate(streams):
-        os.dup2(stream, number)
-    os.closerange(3, 1024)
+def _take_files(numbers, files):
+    """Give each file its number, and close every other descriptor."""
+    above = max(*numbers, *files) + 1
+    copies = [fcntl.fcntl(file, fcntl.F_DUPFD, above) for file in files]
+    for number, copy in zip(numbers, copies, strict=True):
+        os.dup2(copy, number)
+    for number in set(map(int, os.listdir("/proc/self/fd"))).difference(numbers):  # noqa: PTH208
+        with suppress(OSError):  # One of them was the listing's own.
+            os.close(number)
     # Python's own streams have already asked what kind of file they are on.
     for number, name in enumerate(["stdin", "stdout", "stderr"]):
         old, lines = getattr(sys, name), number == 2 or os.isatty(number)
         new = os.fdopen(number, old.mode, 1 if lines else -1, old.encoding, old.errors, "\n", closefd=False)
         setattr(sys, name, new)
-    os.chdir(cwd)
-    _replace_environment(env)
-    sys.argv[1:] = arguments
+
+
+def _show_in_proc(argv, env):
+    """/proc shows the memory that held a process's first arguments and environment."""
+    fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+    bounds = list(map(int, fields[45:49]))  # The 48th to the 51st.
+    for words, start, end in (argv, *bounds[:2]), (map("=".join, env.items()), *bounds[2:]):
+        text = b"\0".join(map(os.fsencode, words))
+        (ctypes.c_char * (end - start)).from_address(start).raw = text.ljust(end - start, b"\0")
+
+
+def _become(request, files, news):
+    """Run the request's module. The pid is sent only once the fork looks as it would after an `exec`."""
+    argv, env, numbers = request["argv"], request["env"], request["numbers"]
+    if request["new_session"]:
+        os.setsid()
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(env)
+    _show_in_proc(argv, env)
+    for limit, values in zip(_LIMITS, request["limits"], strict=True):
+        resource.setrlimit(limit, values)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    _tell(news, "pid", os.getpid())
+    _take_files(numbers, files)
+    module, *sys.argv[1:] = argv[argv.index("-m") + 1 :]
+    if sys.argv[1:] == ["serve"]:
+        os.set_inheritable(_REQUESTS, False)
+        subprocess.Popen = partial(_popen_in_daemon, socket.socket(fileno=_REQUESTS))
     atexit.register(gc.freeze)  # Or the exit would copy every shared page, only to free it.
-    runpy.run_module(COMMAND[-1], run_name="__main__", alter_sys=True)
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # After a Ctrl-C, the tests still wait for their forks.
     _import(sys.argv[1])
-    request, streams = _fork_on_request()
-    _become_command(*request, streams)
+    _become(*_fork_on_request())

@@ -13,6 +13,8 @@ from turnkeeper.protocol.home import socket_address
 from turnkeeper.providers.holder import messages
 from turnkeeper.providers.holder.messages import LENGTH, encode
 
+pytestmark = pytest.mark.usefixtures("cold_starts")
+
 HELLO, ATTACH = encode(messages.Hello()), encode(messages.Configure(lease=120))
 
 
