@@ -34,7 +34,7 @@ def worktree_of(session: Session) -> Worktree:
     if session.worktree is None:
         raise Invalid(
             f"The session works in {session.cwd}, a checkout that it shares with you, so it has no "
-            "checkpoints and nothing to land. Start a session with --worktree NAME for those.",
+            "checkpoints and nothing to land. Start a session with --worktree NAME for those."
         )
     return session.worktree
 

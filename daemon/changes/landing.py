@@ -18,8 +18,7 @@ from ...protocol.methods import SessionLand
 from ...providers.config.environment import Environment
 from ..git import advance
 from ..git.command import Changes, Git, Merge, common_dir, named, short_name
-from ..git.landing_commits import CommitFailed, Committer
-from ..git.landing_submodules import hand_over_commits
+from ..git.landing_commits import CommitFailed, Committer, hand_over_commits
 from ..git.refs import Move
 from ..git.snapshots import Snapshot
 from ..git.transition import Afterwards

@@ -85,5 +85,4 @@ async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) 
     try:
         return await git.confined(evolve(command, env=await trio.to_thread.run_sync(variables)))
     except OSError as exc:
-        message = f"A Python environment could not be made in {git.cwd} ({exc})."
-        raise StartFailed(message) from exc
+        raise StartFailed(f"A Python environment could not be made in {git.cwd} ({exc}).") from exc

@@ -1,14 +1,18 @@
-"""Makes a landing's commits in its scratch worktree, as the user: with their identity, hooks and signing."""
+"""Makes a landing's commits in its scratch worktree, and hands over the submodule commits that they need.
+
+The commits are made as the user: with their identity, hooks and signing.
+"""
 
 import os
 import re
 
 from attrs import frozen
 
+from ...protocol.errors import Invalid
 from ...protocol.limits import MIB
 from ...providers.interface import Command
 from ..system import run_program
-from .command import Git
+from .command import SUBMODULE, Changes, Git, is_checkout
 from .snapshots import Snapshot
 
 _LISTED_COMMITS, _HOOK_SECONDS = 100, 600
@@ -33,6 +37,10 @@ cat "$file"
 """
 #: Control characters, and those that reorder text. Either could make a log show what it does not hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+# Only version 2 of the protocol lets any commit be fetched by its id.
+_FETCH_SETTINGS = {"protocol.file.allow": "always", "protocol.version": "2"}
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
 
 
 class CommitFailed(Exception):
@@ -151,3 +159,22 @@ class Committer:
         await self._hook("pre-commit")
         await self.git.output("reset", "--quiet", "--hard", head)
         return head
+
+
+async def hand_over_commits(source: Git, destination: str, changes: Changes) -> None:
+    """Fetch into `destination`'s submodules the unpushed commits that the changes refer to.
+
+    Each worktree has its own submodules, so `destination` would otherwise lack them.
+    """
+    for path, entry in changes.items():
+        own, copy = source.at(os.path.join(source.cwd, path)), source.at(os.path.join(destination, path))
+        commit = entry.new.object
+        if entry.new.mode != SUBMODULE or not is_checkout(own.cwd) or not await own.find_commit(commit):
+            continue
+        if await own.text("rev-list", "-1", commit, "--not", "--remotes"):
+            if not is_checkout(copy.cwd):
+                cause = f"The work needs the commit {commit[:12]}, which only the submodule {own.cwd} has"
+                raise Invalid(f"{cause}. Push it, or check out that submodule in {copy.cwd}, and land again.")
+            refspec = f"{commit}:refs/turnkeeper/landed/{commit}"
+            await copy.with_settings(_FETCH_SETTINGS).output(*_FETCH, own.cwd, refspec)
+        await hand_over_commits(own, copy.cwd, await own.differences(await own.empty_tree(), commit))

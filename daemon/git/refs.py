@@ -53,17 +53,17 @@ async def moving(
 
     async def ask(*lines: str) -> None:
         assert leader.stdin and leader.stdout and leader.stderr
-        said, output_tail = b"", b""
+        said, stderr = b"", b""
         with trio.move_on_after(_SECONDS):
             with suppress(trio.BrokenResourceError):
                 await leader.stdin.send_all(os.fsencode("".join(f"{line}\n" for line in lines)))
             async for data in leader.stdout:
                 if (said := said + data).endswith(f"{lines[-1]}: ok\n".encode()):
                     return
-            output_tail = b"".join([data async for data in leader.stderr])
-        cause = output_tail.decode(errors="replace").strip() or "It did not finish."
+            stderr = b"".join([data async for data in leader.stderr])
+        cause = stderr.decode(errors="replace").strip() or "It did not finish."
         refusal = git.failure("update-ref", Outcome(None, output_tail=cause))
-        raise refusal if output_tail else Killed(str(refusal))
+        raise refusal if stderr else Killed(str(refusal))
 
     try:
         await ask("start", *map(Move.instruction, moves), "prepare")
