@@ -129,7 +129,7 @@ class Sessions:
 
     async def use_mcp_servers(self, session_id: str, offered: list[JsonObject]) -> None:
         """Replace the session's MCP servers, if any is usable. An idle agent is suspended, to get them."""
-        profile, folder = self._supervisor.state(session_id).profile, self._resources.folder_of(session_id)
+        profile, folder = self._supervisor.profile(session_id), self._resources.folder_of(session_id)
         # A server that the agent cannot use would keep it from ever starting again.
         servers = [server for server in offered if server.get("type") in (None, *profile.mcp_transports)]
         with suppress(Refused):
@@ -141,11 +141,7 @@ class Sessions:
 
     # Turns
 
-    async def start_turn(self, request: m.TurnStart) -> str:
-        """Returns the turn's id."""
-        return (await self.start_or_steer(request))[0]
-
-    async def start_or_steer(self, request: m.TurnStart) -> tuple[str, bool]:
+    async def start_turn(self, request: m.TurnStart) -> tuple[str, bool]:
         """Returns the id of the turn that has the prompt, and whether it was steered rather than queued."""
         session_id = request.session_id
         if request.if_busy == "steer" and not request.key:
@@ -216,7 +212,7 @@ class Sessions:
 
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment."""
-        profile = self.state(session_id).profile
+        profile = self._supervisor.profile(session_id)
         env = self._supervisor.callers_environment(session_id).variables()
         command = await environment.in_session(self._resources, profile, run_program.check_command(line, env))
         async with checking(self, session_id):

@@ -178,7 +178,7 @@ class Creator:
                 await pending.wait()
         with self._supervisor.containing(f"with the key {key}"):
             if made := self._resources.journal.created_with(key):
-                worktree = self._supervisor.state(made[0]).profile.worktree
+                worktree = self._supervisor.profile(made[0]).worktree
                 async with (
                     self._removals.owing(worktree, made[0], force=False) if worktree else nullcontext()
                 ):
@@ -205,7 +205,7 @@ class Creator:
     def _new(self, request: SessionCreate, child: NewChild | None) -> _Draft:
         parent = None
         if child and child.parent_id:
-            parent = self._supervisor.state(child.parent_id, with_tools=False).profile
+            parent = self._supervisor.profile(child.parent_id)
             stored = environment.load(self._resources, parent)
         else:
             stored = environment.updated(self._resources, StoredEnvironment(), request)
@@ -234,7 +234,7 @@ class Creator:
         """A session that is started inside another's worktree shares it, as a fork does."""
         holder = self._resources.journal.worktree_holder(os.path.realpath(cwd))
         with suppress(Refused):
-            return self._supervisor.state(holder).profile.worktree if holder else None
+            return self._supervisor.profile(holder).worktree if holder else None
         return None
 
     def _fork(self, request: SessionFork) -> _Draft:
@@ -314,7 +314,7 @@ class Creator:
         if tree := tree_around(profile.cwd):
             # The new worktree begins at the commit that is checked out inside.
             holder = self._resources.journal.worktree_holder(tree) if draft.worktree else None
-            if holder and (source := self._supervisor.state(holder, with_tools=False).profile.worktree):
+            if holder and (source := self._supervisor.profile(holder).worktree):
                 await self._workspaces.get(source, holder)
                 draft.source = source
         elif draft.worktree:
@@ -389,7 +389,7 @@ class Creator:
         """Returns once the session's space is free. The session itself is gone much sooner."""
         if request.dry_run:
             with suppress(Damaged):
-                if worktree := self._supervisor.state(request.session_id, with_tools=False).profile.worktree:
+                if worktree := self._supervisor.profile(request.session_id).worktree:
                     await self._removals.require_no_work(worktree, request.session_id, force=request.force)
             return {}
         deleted = await self._erase(request)

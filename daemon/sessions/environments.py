@@ -18,7 +18,6 @@ from ..system.ports import PORTS_EACH
 from .actor import environment, files
 from .actor.environment import StoredEnvironment
 from .core.inputs import UseSettings
-from .core.state import Profile
 from .supervisor import Supervisor
 
 
@@ -27,9 +26,6 @@ class Environments:
         self._supervisor = supervisor
         self._resources = supervisor.resources
         self._changing = trio.StrictFIFOLock()
-
-    def _profile(self, session_id: str) -> Profile:
-        return self._supervisor.state(session_id, with_tools=False).profile
 
     def providers(self, env: JsonObject | None) -> Registry:
         """The providers as a session that is created with this `env` would find them."""
@@ -49,7 +45,7 @@ class Environments:
         return environment.providers_for(self._resources, stored)
 
     def providers_of(self, session_id: str) -> Registry:
-        return environment.providers_of(self._resources, self._profile(session_id))
+        return environment.providers_of(self._resources, self._supervisor.profile(session_id))
 
     def usable_provider(self, session_id: str, name: str) -> str:
         return usable_name(self.providers_of(session_id), name)
@@ -63,7 +59,7 @@ class Environments:
         return range(first := self._resources.ports.first_of(session_id), first + PORTS_EACH)
 
     def describe(self, session_id: str) -> m.Environment:
-        stored = environment.load(self._resources, profile := self._profile(session_id))
+        stored = environment.load(self._resources, profile := self._supervisor.profile(session_id))
         resolved = environment.resolve(self._resources, stored)
         provider = environment.providers_for(self._resources, stored).get(profile.provider)
         given = provider.command.env if provider else resolved.variables()
@@ -76,7 +72,7 @@ class Environments:
 
     async def change(self, request: m.SessionSetEnvironment) -> m.EnvironmentSet:
         async with self._changing:
-            if (profile := self._profile(request.session_id)).archived:
+            if (profile := self._supervisor.profile(request.session_id)).archived:
                 raise Invalid("The session is archived, so it can only be read.")
             try:
                 old = environment.load(self._resources, profile)
@@ -95,7 +91,7 @@ class Environments:
 
     async def prepare_command(self, request: m.SessionPrepareCommand) -> m.PreparedCommand:
         """Say how to run a command as a check runs. This goes in a file, since no reply may hold a secret."""
-        if not os.path.isdir((profile := self._profile(request.session_id)).cwd):  # noqa: ASYNC240, PTH112
+        if not os.path.isdir((profile := self._supervisor.profile(request.session_id)).cwd):  # noqa: ASYNC240, PTH112
             raise NotFound(f"The session's directory {profile.cwd} is gone.")
         env = self._supervisor.callers_environment(profile.id).variables()
         argv = request.argv or [env.get("SHELL") or shutil.which("bash") or "/bin/sh"]

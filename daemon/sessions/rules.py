@@ -48,7 +48,7 @@ class Rules:
             raise no_such_provider(request.provider, self._resources.providers)
         profile = Profile("", request.provider or "", request.cwd, 0)
         if holder := self._resources.journal.worktree_holder(request.cwd):
-            profile = evolve(profile, worktree=self._supervisor.state(holder).profile.worktree)
+            profile = evolve(profile, worktree=self._supervisor.profile(holder).worktree)
         judge = judge_for(self._resources.safeguards, request.approve)
         call = events.Call(kind="execute", raw_input={"command": request.command})
         return await _resolving(lambda: judge.decide(policy_request(profile, call)))

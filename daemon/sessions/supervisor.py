@@ -31,7 +31,7 @@ from .actor.resources import Resources
 from .core.inputs import Adopt, Drain, Leave, Note, Open, RecordJob, Recover, Request, Shutdown
 from .core.machine import shutting_down
 from .core.restarts import can_adopt
-from .core.state import State
+from .core.state import Profile, State
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +75,9 @@ class Supervisor:
         except Exception as exc:
             raise Damaged(session_id) from exc
 
+    def profile(self, session_id: str) -> Profile:
+        return self.state(session_id, with_tools=False).profile
+
     def ask(self, session_id: str, request: Request) -> Pending:
         """Put a command in the session's mailbox, waking its actor if need be. Does not yield."""
         work = request.turn.request if isinstance(request, RecordJob) and request.turn else request
@@ -88,12 +91,11 @@ class Supervisor:
 
     def callers_environment(self, session_id: str) -> Environment:
         """The session's variables as they were given: with no provider's keys, and fitted to no tree."""
-        profile = self.state(session_id, with_tools=False).profile
-        return environment.resolve(self.resources, environment.load(self.resources, profile))
+        return environment.resolve(self.resources, environment.load(self.resources, self.profile(session_id)))
 
     def sandbox_of(self, session_id: str) -> Box | None:
         with suppress(Refused):  # The session is deleted or damaged, so nothing runs its files.
-            return environment.sandbox_of(self.resources, self.state(session_id, with_tools=False).profile)
+            return environment.sandbox_of(self.resources, self.profile(session_id))
         return None
 
     async def suspend_all_in(self, worktree: str) -> None:

@@ -188,7 +188,7 @@ class Journal(Queries):
         self.observers: set[Callable[[str], None]] = set()
 
     def close(self) -> None:
-        self._reader.close()
+        super().close()
         self._writer.close()
 
     def data_version(self) -> int:

@@ -83,9 +83,13 @@ def storage_errors() -> Iterator[None]:
 
 class Queries:
     def __init__(self, path: Path) -> None:
-        self._reader = sqlite3.connect(path, isolation_level=None)
+        with storage_errors():
+            self._reader = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
         self._reader.text_factory = lambda data: data.decode(errors="replace")
         self._reader.create_function("folded", 1, session_query.folded, deterministic=True)
+
+    def close(self) -> None:
+        self._reader.close()
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
         with storage_errors():

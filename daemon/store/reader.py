@@ -3,16 +3,14 @@
 Each read is brief, because the journal's log cannot be emptied while one is under way.
 """
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
 from ...protocol.limits import MIB
 from ...protocol.methods import SessionList
 from . import session_query
-from .queries import storage_errors
+from .queries import Queries, storage_errors
 
 _ROWS = 1000
 _HEADS = f"""
@@ -31,18 +29,9 @@ class Head(NamedTuple):
     title: str
 
 
-class JournalReader:
-    def __init__(self, path: Path) -> None:
-        with storage_errors():
-            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
-        self._connection.text_factory = lambda data: data.decode(errors="replace")
-
-    def close(self) -> None:
-        self._connection.close()
-
+class JournalReader(Queries):
     def _heads(self, condition: str, value: object) -> list[Head]:
-        with storage_errors():
-            return list(map(Head._make, self._connection.execute(f"{_HEADS} WHERE {condition}", [value])))
+        return list(map(Head._make, self._rows(f"{_HEADS} WHERE {condition}", value)))
 
     def head(self, session_id: str) -> Head | None:
         return next(iter(self._heads("id = ?", session_id)), None)
@@ -55,8 +44,7 @@ class JournalReader:
 
     def matching(self, wanted: SessionList) -> list[int]:
         """The sessions' numbers."""
-        with storage_errors():
-            return [int(cursor) - 1 for _, cursor in session_query.select(self._connection, wanted)]
+        return [int(cursor) - 1 for _, cursor in self.sessions(wanted)]
 
     def size(self, session_id: str) -> int:
         """The bytes of the session's events and state."""
@@ -65,14 +53,13 @@ class JournalReader:
                 + (SELECT total(length(profile)) FROM sessions WHERE id = ?1)
                 + (SELECT total(length(activity)) FROM snapshots WHERE session = ?1)
         """
-        with storage_errors():
-            return int(self._connection.execute(sql, [session_id]).fetchall()[0][0])
+        return int(self._rows(sql, session_id)[0][0])
 
     def events(self, session_id: str, after: int) -> list[tuple[int, bytes]]:
         """The seq and JSON text of the next events, up to about a megabyte. The text may be damaged."""
         sql = "SELECT seq, CAST(body AS BLOB) FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
         rows, room = [], MIB
-        with storage_errors(), closing(self._connection.execute(sql, (session_id, after, _ROWS))) as cursor:
+        with storage_errors(), closing(self._reader.execute(sql, (session_id, after, _ROWS))) as cursor:
             for row in cursor:
                 rows.append(row)
                 if (room := room - len(row[1])) < 0:

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...protocol.platform import opened
+
 #: Threads are started only for a folder that holds more folders than this, at any depth.
 _FEW_FOLDERS = 16
 _UNLINKING_THREADS = 8
@@ -15,12 +17,8 @@ _UNLINKING_THREADS = 8
 @contextmanager
 def _listing(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
     """By a descriptor, so that the kernel does not look up the folder's path again for each entry."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        with os.scandir(descriptor) as entries:
-            yield entries
-    finally:
-        os.close(descriptor)
+    with opened(folder, os.O_DIRECTORY | os.O_NOFOLLOW) as descriptor, os.scandir(descriptor) as entries:
+        yield entries
 
 
 def stats(*paths: str | Path, skipped: Collection[str] = ()) -> Iterator[os.stat_result]:

@@ -10,6 +10,7 @@ import os
 import sys
 
 from .portable import Portable
+from .portable import opened as opened
 
 current = Portable()
 if sys.platform == "linux" and os.environ.get("TURNKEEPER_PLATFORM") != "portable":

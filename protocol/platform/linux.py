@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from . import linux_marks
-from .portable import Portable, Socket
+from .portable import Portable, Socket, opened
 
 #: An exclusive `flock` and its holder's pid, as /proc/locks and /proc/PID/fdinfo list them.
 _EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
@@ -68,11 +68,8 @@ class Linux(Portable):
 
     @contextmanager
     def short_name(self, folder: Path) -> Iterator[str]:
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with opened(folder, os.O_DIRECTORY) as fd:
             yield f"/proc/self/fd/{fd}"
-        finally:
-            os.close(fd)
 
     def allocate(self, fd: int, length: int) -> None:
         os.posix_fallocate(fd, os.fstat(fd).st_size, length)
@@ -80,11 +77,8 @@ class Linux(Portable):
 
 def _about(pid: int, name: str) -> bytes:
     # psutil would make far more system calls, and a thread must regain the GIL after each.
-    file = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-    try:
+    with opened(f"/proc/{pid}/{name}") as file:
         return b"".join(iter(lambda: os.read(file, 65536), b""))
-    finally:
-        os.close(file)
 
 
 def _holds(pid: int, file: Path, folder: Path) -> bool:

@@ -16,6 +16,16 @@ class Socket(Protocol):
     def getpeername(self) -> Any: ...
 
 
+@contextmanager
+def opened(path: str | Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """A descriptor for the block. Unlike `open`, this takes a folder too."""
+    descriptor = os.open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 class Portable:
     """Any POSIX system. It has no rlimit mark, OOM score or peer credentials."""
 

@@ -73,7 +73,8 @@ class Log:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if create:
                 self._write({"turnkeeperHistory": FORMAT}, sync=True)
-                _sync_folder(path.parent)
+                with platform.opened(path.parent) as folder:
+                    platform.sync(folder)
             else:
                 self._load()
         except BaseException as exc:
@@ -147,11 +148,3 @@ def _parse(line: bytes) -> Any:
         return text.loads(line.decode("utf-8-sig"), 2 * JSON_DEPTH)
     except ValueError:
         return None
-
-
-def _sync_folder(folder: Path) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        platform.sync(fd)
-    finally:
-        os.close(fd)

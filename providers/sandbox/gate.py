@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import trio
 
+from ...protocol import platform
 from ..process.kill import KILL_SECONDS, await_exit
 
 _RETRY_SECONDS = 0.02
@@ -33,13 +34,10 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 @asynccontextmanager
 async def entered(folder: str) -> AsyncIterator[None]:
     """Run a command in the sandbox during the block."""
-    descriptor = os.open(folder, os.O_DIRECTORY)
-    try:
+    with platform.opened(folder, os.O_DIRECTORY) as descriptor:
         while not _try_lock(descriptor, fcntl.LOCK_SH):  # noqa: ASYNC110 - a blocking flock cannot be cancelled
             await trio.sleep(_RETRY_SECONDS)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @asynccontextmanager
@@ -48,8 +46,7 @@ async def emptied(folder: Path) -> AsyncIterator[bool]:
     if not os.path.isdir(folder):
         yield True
         return
-    descriptor = os.open(folder, os.O_DIRECTORY)
-    try:
+    with platform.opened(folder, os.O_DIRECTORY) as descriptor:
         deadline = trio.current_time() + _EMPTYING_SECONDS
         while True:
             empty = _try_lock(descriptor, fcntl.LOCK_EX)
@@ -59,8 +56,6 @@ async def emptied(folder: Path) -> AsyncIterator[bool]:
                 break
             await trio.sleep(_RETRY_SECONDS)
         yield empty
-    finally:
-        os.close(descriptor)
 
 
 def new_record(folder: str) -> Path:

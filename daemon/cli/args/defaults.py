@@ -13,8 +13,8 @@ from ....protocol import methods as m
 from ....protocol.errors import Refused
 from ....protocol.home import Home
 from ....protocol.text import JsonObject
-from ..terminal.tables import table
-from ..terminal.text import failure, show, show_json, show_rows
+from ..terminal.tables import show_table
+from ..terminal.text import failure, show, show_json
 from .grouped_help import GroupedHelp
 from .new_session import directory
 from .options import target_of
@@ -172,6 +172,6 @@ def _show_options(options: list[tuple[str, Any, str]], *, as_json: bool) -> None
         show_json({name: {"value": value, "from": source} for name, value, source in options})
     elif options:
         rows = [[_flag(name), _as_words(value), source] for name, value, source in options]
-        show_rows(table(["OPTION", "VALUE", "FROM"], rows))
+        show_table(["OPTION", "VALUE", "FROM"], rows)
     else:
         show("No option is set, by a flag or by the config's [[defaults]].")

@@ -122,6 +122,8 @@ def pass_target_or_run_there(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+#: What nearly every command takes.
+json_and_target = combined(json_option, pass_target)
 
 
 def read_seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:

@@ -10,7 +10,7 @@ from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.text import JsonObject, clip, dumps
 from ..args.lookup import complete_session, completer, find, sessions
-from ..args.options import assignments, json_option, pass_target
+from ..args.options import assignments, json_and_target
 from ..connect.autostart import Target
 from ..connect.feed import open_requests, waiting_events
 from ..render import asking
@@ -52,8 +52,7 @@ def _find_request(client: Client, name: str, kind: type[R]) -> tuple[str, R]:
 
 @click.command()
 @click.argument("name", metavar="[ID]", required=False, shell_complete=complete_session)
-@json_option
-@pass_target
+@json_and_target
 def approvals(target: Target, name: str | None, as_json: bool) -> None:
     """Show the approvals and questions that wait for you."""
     with target.connect() as client:
@@ -124,8 +123,7 @@ _option = click.option("--option", metavar="NUMBER", help="Choose this option, b
 @_always
 @click.option("--save", is_flag=True, help="Also save the narrowest rule that allows it in this directory.")
 @_option
-@json_option
-@pass_target
+@json_and_target
 def approve(target: Target, name: str, always: bool, save: bool, option: str | None, as_json: bool) -> None:
     """Allow a tool call that waits, once.
 
@@ -139,8 +137,7 @@ def approve(target: Target, name: str, always: bool, save: bool, option: str | N
 @_always
 @click.option("-m", "--message", metavar="TEXT", help="Tell the agent why, or what to do instead.")
 @_option
-@json_option
-@pass_target
+@json_and_target
 def deny(
     target: Target, name: str, always: bool, message: str | None, option: str | None, as_json: bool
 ) -> None:
@@ -155,8 +152,7 @@ def deny(
 @_request_argument
 @click.argument("words", metavar="[VALUE | FIELD=VALUE...]", nargs=-1)
 @click.option("--decline", is_flag=True, help="Give no answer, and let the agent go on.")
-@json_option
-@pass_target
+@json_and_target
 def answer(target: Target, name: str, words: tuple[str, ...], decline: bool, as_json: bool) -> None:
     """Answer an agent's question.
 

@@ -14,15 +14,15 @@ from ....protocol.errors import Busy, NotFound, Refused, StorageError, UnsavedWo
 from ....protocol.text import JsonObject
 from ..args.lookup import find, find_id, provider_option, session_argument
 from ..args.new_session import LEVELS, allow_options, busy, config_for
-from ..args.options import assignments, json_option, pass_target, timeout_option
+from ..args.options import assignments, json_and_target, timeout_option
 from ..connect.autostart import Target
 from ..connect.feed import has_open_job, last_ending, open_requests, require_recording
 from ..exit_status import CANCELLED, FAILED, error_lines, status_of, status_of_job, time_limit
 from ..render import asking
 from ..render.event_lines import lines_for
 from ..render.session_rows import sandbox_reach
-from ..terminal.tables import table
-from ..terminal.text import hint, ignore_broken_pipe, remark, show, show_json, show_result, show_rows, warn
+from ..terminal.tables import show_table
+from ..terminal.text import hint, ignore_broken_pipe, remark, show, show_json, show_result, warn
 from .prune import in_trash
 
 
@@ -51,8 +51,7 @@ def _for_each(
 @session_argument(many=True)
 @click.option("-a", "--all", "queued", is_flag=True, help="Drop the session's queued prompts too.")
 @click.option("-f", "--force", is_flag=True, help="Kill the agent at once, with all that it started.")
-@json_option
-@pass_target
+@json_and_target
 def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as_json: bool) -> None:
     """Stop a session's running turn, and its job.
 
@@ -71,8 +70,7 @@ def cancel(target: Target, names: tuple[str, ...], queued: bool, force: bool, as
 def _changing(name: str, change: Callable[[str], m.SessionChange], text: str) -> click.Command:
     @click.command(name, help=text)
     @session_argument(many=True)
-    @json_option
-    @pass_target
+    @json_and_target
     def command(target: Target, names: tuple[str, ...], as_json: bool) -> None:
         _for_each(target, names, as_json, lambda client, id: client.call(change(id)))
 
@@ -87,8 +85,7 @@ unarchive = _changing("unarchive", m.SessionUnarchive, "Bring an archived sessio
 @click.command()
 @session_argument()
 @click.argument("words", metavar="TITLE", nargs=-1, required=True)
-@json_option
-@pass_target
+@json_and_target
 def rename(target: Target, name: str, words: tuple[str, ...], as_json: bool) -> None:
     """Give a session another title.
 
@@ -109,8 +106,7 @@ def _is_working(client: Client, id: str) -> bool:
 @click.command()
 @session_argument(many=True)
 @click.option("-f", "--force", is_flag=True, help="Even if a turn is running, or its worktree holds work.")
-@json_option
-@pass_target
+@json_and_target
 def rm(target: Target, names: tuple[str, ...], force: bool, as_json: bool) -> None:
     """Delete a session, with its history and its worktree."""
 
@@ -144,8 +140,7 @@ def _as_text(value: object) -> str:
 @click.option("--approve", type=LEVELS, help="Change what is allowed without asking, for open approvals too.")
 @allow_options
 @provider_option("Hand the session over to this agent, which gets a digest of it.")
-@json_option
-@pass_target
+@json_and_target
 def set_options(
     target: Target,
     name: str,
@@ -181,7 +176,7 @@ def set_options(
             [o["id"], _as_text(o.get("currentValue")), ", ".join(map(_as_text, acp.choices(o)))]
             for o in offered
         ]
-        show_rows(table(["OPTION", "VALUE", "CHOICES"], rows))
+        show_table(["OPTION", "VALUE", "CHOICES"], rows)
     else:
         hint("This session's agent offers no options.")
 
@@ -222,8 +217,7 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
 @click.command()
 @session_argument(many=True)
 @timeout_option("Give up after this long, and leave the turns running.")
-@json_option
-@pass_target
+@json_and_target
 def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     """Wait until sessions have run all their prompts and their jobs.
 

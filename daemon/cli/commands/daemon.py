@@ -13,7 +13,7 @@ from ....protocol.home import Home
 from ...system.home_lock import daemon_process, is_running
 from ..args.lookup import sessions
 from ..args.new_session import directory
-from ..args.options import json_option, pass_target, pass_target_or_run_there
+from ..args.options import json_and_target, json_option, pass_target_or_run_there
 from ..connect import systemd
 from ..connect.autostart import Target, await_daemon, start_daemon, unless_unreachable
 from ..connect.holders import describe_holder, describe_version, incompatible_version, waiting_holders
@@ -199,8 +199,7 @@ def stdio(no_start: bool) -> None:
 
 
 @daemon.command()
-@json_option
-@pass_target
+@json_and_target
 def reload(target: Target, as_json: bool) -> None:
     """Read config.toml again. If it is bad, the old settings stay."""
     if not (target.is_remote or is_running(Home.find())):
@@ -225,8 +224,7 @@ def token(target: Target, rotate: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, readable=False, path_type=Path))
-@json_option
-@pass_target
+@json_and_target
 def backup(target: Target, file: Path, as_json: bool) -> None:
     """Copy the journal of every session to FILE.
 

@@ -9,10 +9,10 @@ from ....protocol import methods as m
 from ....protocol.text import plural
 from ..args.completion import turn_option
 from ..args.lookup import find_id, session_argument
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
 from ..render.event_lines import coloured
-from ..terminal.tables import table
+from ..terminal.tables import show_table
 from ..terminal.text import (
     failure,
     hint,
@@ -21,7 +21,6 @@ from ..terminal.text import (
     printable,
     show,
     show_json,
-    show_rows,
     warn,
     write,
 )
@@ -32,7 +31,7 @@ def _show_counts(files: list[m.ChangedFile]) -> None:
         return ["binary", ""] if file["added"] is None else [f"+{file['added']}", f"-{file['removed']}"]
 
     if files:
-        show_rows(table(["ADDED", "REMOVED", "FILE"], [[*counts(file), file["path"]] for file in files]))
+        show_table(["ADDED", "REMOVED", "FILE"], [[*counts(file), file["path"]] for file in files])
     added, removed = sum(f["added"] or 0 for f in files), sum(f["removed"] or 0 for f in files)
     show(f"{plural(len(files), 'file')} changed, +{added:,} -{removed:,}")
 
@@ -50,8 +49,7 @@ def _show_patch(result: m.Diff) -> None:
 @session_argument()
 @turn_option("--turn", "Show only what this turn changed. The first is 1.")
 @click.option("--stat", is_flag=True, help="List the files, with counts of lines.")
-@json_option
-@pass_target
+@json_and_target
 def diff(target: Target, name: str, turn: int | None, stat: bool, as_json: bool) -> None:
     """Show a session's changes to the files.
 

@@ -21,10 +21,10 @@ from ..args.new_session import (
     located,
     title_option,
 )
-from ..args.options import json_option, pass_target, target_of
+from ..args.options import json_and_target, target_of
 from ..connect.autostart import Target
-from ..terminal.tables import span, table
-from ..terminal.text import hint, ignore_broken_pipe, show, show_json, show_rows
+from ..terminal.tables import show_table, span
+from ..terminal.text import hint, ignore_broken_pipe, show, show_json
 
 
 def _present(target: Target, session: JsonObject, as_json: bool) -> None:
@@ -49,8 +49,7 @@ def _present(target: Target, session: JsonObject, as_json: bool) -> None:
     help="Work in a new worktree, with this one's files. Default: NAME-fork, if the original has one.",
 )
 @click.option("--same-worktree", is_flag=True, help="Share the original's worktree.")
-@json_option
-@pass_target
+@json_and_target
 def fork(target: Target, name: str, as_json: bool, **fields: Any) -> None:
     """Make a new session with this one's history, and print its id.
 
@@ -91,7 +90,7 @@ def _list(target: Target, client: Client, request: m.ProviderConversations, as_j
         if as_json:
             show_json(found)
         elif found:
-            show_rows(table(["AGENT'S ID", "ACTIVE", "SESSION", "TITLE"], rows, elastic=["TITLE"]))
+            show_table(["AGENT'S ID", "ACTIVE", "SESSION", "TITLE"], rows, elastic=["TITLE"])
             command = f"{target.program} import --provider {shlex.quote(request.provider)} ID"
             hint(f"Take one over with: {command}")
         else:
@@ -108,8 +107,7 @@ def _list(target: Target, client: Client, request: m.ProviderConversations, as_j
 @title_option
 @approve_option
 @environment_options
-@json_option
-@pass_target
+@json_and_target
 def import_(
     target: Target, agent_session_id: str | None, listing: bool, as_json: bool, **options: Any
 ) -> None:

@@ -13,7 +13,7 @@ from ....protocol.job_text import progress
 from ....protocol.jobs import Job
 from ....protocol.text import JsonObject
 from ..args.lookup import descendants, find, session_argument, with_unlanded
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
 from ..render.session_rows import UNKNOWN, memory, outcome, sandbox_reach, status, usage, waits_for
 from ..terminal.tables import count, show_facts, span, timestamp
@@ -89,8 +89,7 @@ def _outcome(session: JsonObject) -> str | None:
 
 @click.command()
 @session_argument()
-@json_option
-@pass_target
+@json_and_target
 def inspect(target: Target, name: str, as_json: bool) -> None:
     """Show all about one session."""
     with target.connect() as client:

@@ -9,7 +9,7 @@ from ....protocol import methods as m
 from ..args.completion import complete_branch
 from ..args.lookup import find_id, session_argument
 from ..args.new_session import busy
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
 from ..exit_status import FAILED, error_lines
 from ..terminal.text import Line, hint, printable, remark, show, show_json, show_result
@@ -52,8 +52,7 @@ def present(
 @click.option("--force", is_flag=True, help="Even with conflict markers, or a file that may be unsafe.")
 @click.option("-m", "--message", metavar="TEXT", help="The commit's message. Default: the agent's summary.")
 @click.option("--repair", is_flag=True, help="If it fails, start a job in which the agent resolves that.")
-@json_option
-@pass_target
+@json_and_target
 def land(target: Target, name: str, repair: bool, as_json: bool, **fields: Any) -> None:
     """Merge a session's work, committed or not, into a branch.
 

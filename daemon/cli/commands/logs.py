@@ -14,7 +14,7 @@ from ....protocol.errors import Refused
 from ....protocol.events import Event
 from ....protocol.text import JsonObject
 from ..args.lookup import find, session_argument
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
 from ..connect.feed import Feed, last_ending, open_requests
 from ..follower import Follower
@@ -64,8 +64,7 @@ class _LogDisplay(Display):
 @click.option("-t", "--timestamps", is_flag=True, help="Begin each line with its local time.")
 @click.option("-n", "--tail", type=click.IntRange(0, 10**9), metavar="N", help="Show only the last N lines.")
 @click.option("--stderr", is_flag=True, help="Show the end of the agent's stderr instead.")
-@json_option
-@pass_target
+@json_and_target
 def logs(
     target: Target, name: str, follow: bool, timestamps: bool, tail: int | None, stderr: bool, as_json: bool
 ) -> None:

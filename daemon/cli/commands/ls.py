@@ -12,7 +12,7 @@ from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.text import JsonObject, clip
 from ..args.lookup import awake_sessions, provider_option, session_pages, with_unlanded
-from ..args.options import here_option, json_option, pass_target, since_option
+from ..args.options import here_option, json_and_target, since_option
 from ..connect.autostart import Target
 from ..render.session_rows import ELASTIC, FIGURES, row, since_active, under_parents
 from ..terminal.tables import Table
@@ -99,8 +99,7 @@ def _show_table(pages: Iterable[list[JsonObject]], *, only_page: bool, hosts: bo
 )
 @provider_option("Only this provider's sessions.")
 @click.option("--hosts", is_flag=True, help="Add the sessions of every host in the config's `hosts`.")
-@json_option
-@pass_target
+@json_and_target
 def ls(target: Target, quiet: bool, unlanded: bool, hosts: bool, as_json: bool, **given: Any) -> None:
     """List sessions, newest first, with children under their parent."""
     filters, more = {name: value for name, value in given.items() if value}, False

@@ -12,10 +12,10 @@ from ....protocol.client import Client, Unreachable
 from ....protocol.errors import Refused
 from ....protocol.text import plural
 from ..args.new_session import busy
-from ..args.options import here_option, json_option, pass_target, read_age
+from ..args.options import here_option, json_and_target, read_age
 from ..connect.autostart import Target
-from ..terminal.tables import disk_size, span, table
-from ..terminal.text import Line, ignore_broken_pipe, show, show_json, show_rows
+from ..terminal.tables import disk_size, show_table, span
+from ..terminal.text import Line, ignore_broken_pipe, show, show_json
 
 #: How many of the deleted sessions are named. A dry run names all that the daemon does.
 _NAMED = 20
@@ -32,7 +32,7 @@ def _read_age(context: click.Context, parameter: click.Parameter, text: str) -> 
 
 def _show_some(headings: list[str], rows: list[list[str]], total: int) -> None:
     if rows:
-        show_rows(table(headings, rows, elastic=["TITLE", "WHY"]))
+        show_table(headings, rows, elastic=["TITLE", "WHY"])
     if total > len(rows):
         show(Line(f"… and {total - len(rows):,} more", "dim"))
 
@@ -89,8 +89,7 @@ def _progress(client: Client) -> Callable[[], str]:
 )
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what would be deleted.")
 @here_option("Only the sessions of this repository, or else of this folder.")
-@json_option
-@pass_target
+@json_and_target
 def prune(target: Target, older_than: float, dry_run: bool, within: list[str] | None, as_json: bool) -> None:
     """Delete old sessions, with their history and their worktrees.
 

@@ -13,7 +13,7 @@ from ....protocol import events
 from ....protocol import methods as m
 from ....protocol.spending import TotalUsage
 from ....protocol.text import plural
-from ..args.options import json_option, pass_target, since_option
+from ..args.options import json_and_target, since_option
 from ..connect.autostart import Target
 from ..render.session_rows import money
 from ..terminal.tables import count
@@ -151,8 +151,7 @@ def _together(reports: list[tuple[str | None, m.Report]], *, name_hosts: bool) -
 @click.command()
 @since_option("The jobs that ended in this time, and the open ones. Default: 24h.")
 @click.option("--hosts", is_flag=True, help="Add the jobs of every host in the config's `hosts`.")
-@json_option
-@pass_target
+@json_and_target
 def report(target: Target, since: float | None, hosts: bool, as_json: bool) -> None:
     """Say what needs you, what landed, and what it cost.
 

@@ -7,7 +7,7 @@ import click
 
 from ....protocol import methods as m
 from ..args.new_session import approve_option, cwd_option, directory, located
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
 from ..terminal.text import show_result, warn
 
@@ -22,8 +22,7 @@ def rules() -> None:
 @cwd_option
 @click.option("--provider", metavar="NAME", help="Include the rules that name this provider.")
 @approve_option
-@json_option
-@pass_target
+@json_and_target
 def test(target: Target, words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print allow, deny or ask, and the reason. Nothing is run.
 

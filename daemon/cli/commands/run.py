@@ -27,7 +27,7 @@ from ..args.new_session import (
     located,
     title_option,
 )
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target, pass_target
 from ..attachment import Attachment
 from ..connect.autostart import Target
 from ..connect.feed import Feed, has_open_job, start_of_recent
@@ -194,8 +194,7 @@ def _send(target: Target, name: str, turn: Turn, if_busy: str) -> int:
 @click.command()
 @session_argument()
 @click.option("-a", "--all", "whole", is_flag=True, help="Show all of a long history. --json always does.")
-@json_option
-@pass_target
+@json_and_target
 def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
     """Join a session: its latest history, then live, with a prompt line.
 
@@ -218,8 +217,7 @@ def attach(target: Target, name: str, whole: bool, as_json: bool) -> None:
 
 @click.command()
 @session_argument()
-@json_option
-@pass_target
+@json_and_target
 def retry(target: Target, name: str, as_json: bool) -> None:
     """Start a session's last job again, and the jobs that failed behind it.
 

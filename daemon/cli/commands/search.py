@@ -9,7 +9,7 @@ import click
 
 from ....protocol import methods as m
 from ..args.lookup import complete_session, find_id, provider_option
-from ..args.options import here_option, json_option, pass_target, since_option
+from ..args.options import here_option, json_and_target, since_option
 from ..connect.autostart import Target
 from ..terminal.tables import timestamp
 from ..terminal.text import (
@@ -56,8 +56,7 @@ def _hit_row(hit: m.Hit) -> str:
 @click.option(
     "--limit", type=click.IntRange(1, 500), default=30, metavar="N", help="Show N hits. Default: 30."
 )
-@json_option
-@pass_target
+@json_and_target
 def search(
     target: Target, words: tuple[str, ...], session: str | None, as_json: bool, **filters: Any
 ) -> None:

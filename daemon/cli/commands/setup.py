@@ -11,9 +11,9 @@ from ....protocol import methods as m
 from ....protocol.errors import Invalid
 from ....protocol.home import Home
 from ..args.environment import environment_for
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target, json_option
 from ..connect.autostart import Target
-from ..terminal.tables import table
+from ..terminal.tables import show_table
 from ..terminal.text import (
     Line,
     failure,
@@ -21,7 +21,6 @@ from ..terminal.text import (
     show,
     show_json,
     show_result,
-    show_rows,
     wrapped,
     write,
 )
@@ -44,8 +43,7 @@ def _notes(provider: m.Provider) -> str:
 
 @click.command()
 @click.option("-a", "--all", "everything", is_flag=True, help="Give a row to those not installed, too.")
-@json_option
-@pass_target
+@json_and_target
 def providers(target: Target, everything: bool, as_json: bool) -> None:
     """List the agents that the daemon can run."""
     with target.connect() as client:
@@ -65,7 +63,7 @@ def providers(target: Target, everything: bool, as_json: bool) -> None:
             rows.append([p["name"], Line("not installed", "dim"), p.get("install") or p["reason"] or ""])
         else:
             absent.append(p["name"])
-    show_rows(table(["PROVIDER", "STATE", "NOTES"], rows))
+    show_table(["PROVIDER", "STATE", "NOTES"], rows)
     if absent:
         show("", *(Line(row, "dim") for row in wrapped(f"Not installed: {', '.join(absent)}.", 0)))
         show(Line("`turnkeeper providers --all` says how to get them.", "dim"))

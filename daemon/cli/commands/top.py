@@ -8,7 +8,7 @@ import click
 
 from ....protocol.text import JsonObject
 from ..args.lookup import awake_sessions
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
 from ..render.session_rows import ELASTIC, FIGURES, row
 from ..terminal.tables import Table, megabytes
@@ -47,8 +47,7 @@ class _Meter:
 
 
 @click.command()
-@json_option
-@pass_target
+@json_and_target
 def top(target: Target, as_json: bool) -> None:
     """Watch the agents that are awake: CPU, memory and usage.
 

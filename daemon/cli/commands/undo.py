@@ -10,10 +10,10 @@ from ....protocol.text import clip, plural
 from ....protocol.transcript import text_of
 from ..args.completion import complete_checkpoint, turn_option
 from ..args.lookup import find_id, session_argument
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
-from ..terminal.tables import table, timestamp
-from ..terminal.text import hint, one_line, show, show_json, show_rows, warn
+from ..terminal.tables import show_table, timestamp
+from ..terminal.text import hint, one_line, show, show_json, warn
 from . import land
 
 _LISTED = 20
@@ -31,8 +31,7 @@ def _about(client: Client, session_id: str, point: m.Checkpoint) -> str:
 
 @click.command()
 @session_argument()
-@json_option
-@pass_target
+@json_and_target
 def checkpoints(target: Target, name: str, as_json: bool) -> None:
     """List the recorded states of a session's worktree.
 
@@ -48,7 +47,7 @@ def checkpoints(target: Target, name: str, as_json: bool) -> None:
             rows = [
                 [p["name"], timestamp(p["time"]), p["commit"][:12], _about(client, id, p)] for p in points
             ]
-            show_rows(table(["NAME", "TIME", "COMMIT", "STATE"], rows))
+            show_table(["NAME", "TIME", "COMMIT", "STATE"], rows)
             hint(f"To read one: git -C {shlex.quote(result['repository'])} show COMMIT")
         else:
             hint("There are no checkpoints yet. Each turn makes two.")
@@ -77,8 +76,7 @@ def _present(result: m.Restored, as_json: bool, way_back: str) -> None:
     "--landing", is_flag=True, help="Take back the session's last landing, and leave its files alone."
 )
 @_force_option
-@json_option
-@pass_target
+@json_and_target
 def undo(
     target: Target, name: str, turn: int | None, to: str | None, landing: bool, force: bool, as_json: bool
 ) -> None:
@@ -99,8 +97,7 @@ def undo(
 @click.command()
 @session_argument()
 @_force_option
-@json_option
-@pass_target
+@json_and_target
 def redo(target: Target, name: str, force: bool, as_json: bool) -> None:
     """Reverse the last undo."""
     with target.connect() as client:

@@ -6,10 +6,10 @@ import click
 
 from ....protocol import methods as m
 from ....protocol.job_text import local_time
-from ..args.options import json_option, pass_target, since_option
+from ..args.options import json_and_target, since_option
 from ..connect.autostart import Target
 from ..render.session_rows import UNKNOWN, money
-from ..terminal.tables import count, span, table
+from ..terminal.tables import count, show_table, span
 from ..terminal.text import Line, hint, show_json, show_rows
 
 
@@ -52,8 +52,7 @@ def _plan_rows(plan: m.Plan, name: str) -> list[list[Line | str]]:
     default="provider",
     help="What to give a row to. Default: provider.",
 )
-@json_option
-@pass_target
+@json_and_target
 def usage(target: Target, since: float | None, by: str, as_json: bool) -> None:
     """Add up tokens and cost, and show how much of each plan is used.
 
@@ -68,7 +67,7 @@ def usage(target: Target, since: float | None, by: str, as_json: bool) -> None:
         rows = list(map(_spending_row, [*groups, result["total"]] if groups[1:] else groups))
         headings = [by.upper(), "TURNS", "TOKENS IN", "TOKENS OUT", "COST", "LACKS"]
         columns = len(headings) - (not any(row[-1] for row in rows))
-        show_rows(table(headings[:columns], [row[:columns] for row in rows]))
+        show_table(headings[:columns], [row[:columns] for row in rows])
     else:
         hint("Nothing has been spent in that time." if since else "Nothing has been spent yet.")
     if plans := result["plans"]:
@@ -76,4 +75,5 @@ def usage(target: Target, since: float | None, by: str, as_json: bool) -> None:
         for plan in plans:
             login = f" ({plan['account']})" if providers.count(plan["provider"]) > 1 else ""
             lines += _plan_rows(plan, plan["provider"] + login)
-        show_rows(["", *table(["PLAN", "WINDOW", "USED", "RESERVE", "RESETS", "READ"], lines)])
+        show_rows([""])
+        show_table(["PLAN", "WINDOW", "USED", "RESERVE", "RESETS", "READ"], lines)

@@ -18,10 +18,10 @@ from ....protocol import methods as m
 from ....protocol.client import Client
 from ....protocol.home import Home
 from ..args.lookup import complete_session, find_id
-from ..args.options import json_option, pass_target
+from ..args.options import json_and_target
 from ..connect.autostart import Target
-from ..terminal.tables import span, table
-from ..terminal.text import hint, printable, remark, show_json, show_result, show_rows, write
+from ..terminal.tables import show_table, span
+from ..terminal.text import hint, printable, remark, show_json, show_result, write
 
 
 @click.command()
@@ -29,8 +29,7 @@ from ..terminal.text import hint, printable, remark, show_json, show_result, sho
 @click.option("--print", "only_print", is_flag=True, help="Print the link instead of opening it.")
 @click.option("--list", "listing", is_flag=True, help="List the browsers that are signed in.")
 @click.option("--revoke", metavar="BROWSER", help="Sign out one of those, or `all`.")
-@json_option
-@pass_target
+@json_and_target
 def web(
     target: Target, name: str | None, only_print: bool, listing: bool, revoke: str | None, as_json: bool
 ) -> None:
@@ -140,7 +139,7 @@ def _list(client: Client, as_json: bool) -> None:
         show_json(browsers)
     elif browsers:
         rows = [(b["browserId"], span(time.time() - b["created"]), b["userAgent"]) for b in browsers]
-        show_rows(table(("BROWSER", "AGE", "USER AGENT"), rows, elastic={"USER AGENT"}))
+        show_table(("BROWSER", "AGE", "USER AGENT"), rows, elastic={"USER AGENT"})
     else:
         hint("No browser is signed in.")
 

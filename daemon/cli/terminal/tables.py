@@ -89,10 +89,10 @@ class Table:
         return "".join(starmap(_cell, pairs))
 
 
-def table(
+def show_table(
     headings: Sequence[str], rows: Sequence[Sequence[Line | str]], *, elastic: Collection[str] = ()
-) -> list[str]:
-    return Table(headings, elastic=dict.fromkeys(elastic, _NARROWEST), optional=()).lines(rows)
+) -> None:
+    show_rows(Table(headings, elastic=dict.fromkeys(elastic, _NARROWEST), optional=()).lines(rows))
 
 
 def _cell(line: Line, width: int) -> str:

@@ -2,7 +2,7 @@
 
 import secrets
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import trio
@@ -167,7 +167,7 @@ class OpenSessions:
         """
         builder = UpdateBuilder(
             self._capabilities,
-            lambda: self._sessions.get(session_id).cwd,
+            cache(lambda: self._sessions.get(session_id).cwd),
             partial(self._sessions.find, session_id, "turn.queued"),
             partial(recall_call, self._sessions, session_id),
             self._author,
@@ -176,8 +176,9 @@ class OpenSessions:
         )
         if earlier := self._open.get(session_id):
             earlier.cursor.stop()
+        cursor = self._sessions.events.follow(session_id, after or 0)
         self._open[session_id] = subscription = Subscription(
-            self._sessions, session_id, after or 0, builder, self._channel, self._requests, self._replies_to
+            self._sessions, session_id, cursor, builder, self._channel, self._requests, self._replies_to
         )
         announce = []
         if cause and self._may_return:
@@ -218,7 +219,7 @@ class OpenSessions:
         # A client that retries a prompt without following the session has had none of that turn's events.
         retried = sessions.find(session_id, "key", key)
         after = retried.seq - 1 if retried else sessions.last_seq(session_id)
-        turn_id = await sessions.start_turn(Authored(session_id, blocks, key, author=self._author))
+        turn_id, _ = await sessions.start_turn(Authored(session_id, blocks, key, author=self._author))
         prompt = _Prompt(session_id, turn_id, call)
         self._prompts = [*self._unanswered(), prompt]
         call.cancel = partial(self._cancel, prompt)
@@ -252,7 +253,7 @@ class OpenSessions:
         if editor_prompts and not can_steer and not sessions.has(session_id, "key", key):
             return {"outcome": "promptRequired", "reason": "noRunningTurn"}
         blocks = catalog.fitted(request.prompt, sessions.state(session_id).profile.accepts)
-        _, steered = await sessions.start_or_steer(
+        _, steered = await sessions.start_turn(
             Authored(session_id, blocks, key, "steer", author=self._author)
         )
         return {"outcome": "injected" if steered else "startedNewTurn"}

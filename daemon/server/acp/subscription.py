@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 import trio
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from ....protocol import acp, events, jsonrpc
 from ....protocol.errors import Refused
@@ -74,26 +74,17 @@ class OpenRequests:
         return None
 
 
+@define(eq=False)
 class Subscription:
-    def __init__(
-        self,
-        sessions: Sessions,
-        session_id: str,
-        after: int,
-        builder: UpdateBuilder,
-        channel: Channel,
-        requests: OpenRequests,
-        replies_to: Callable[[str | None], list[trio.Event]],
-    ) -> None:
-        """`replies_to` finds the editor's prompts for a turn. Their replies must precede later updates."""
-        self._sessions = sessions
-        self._id = session_id
-        self._builder = builder
-        self._channel = channel
-        self._requests = requests
-        self._replies_to = replies_to
-        self._repeated = Counter[str]()
-        self.cursor: Cursor = sessions.events.follow(session_id, after)
+    _sessions: Sessions
+    _id: str
+    cursor: Cursor
+    _builder: UpdateBuilder
+    _channel: Channel
+    _requests: OpenRequests
+    #: Finds the editor's prompts for a turn. Their replies must precede later updates.
+    _replies_to: Callable[[str | None], list[trio.Event]]
+    _repeated: Counter[str] = Factory(Counter)
 
     async def run(self, history: int, opened: trio.Event, *, commands: bool, announce: list[str]) -> None:
         """Replay the events up to seq `history`, wait until the session is `opened`, then follow it live."""

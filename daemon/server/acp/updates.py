@@ -1,9 +1,8 @@
 """Turns one session's events into ACP's updates and requests, for one editor. No I/O."""
 
 from collections.abc import Callable
-from functools import cache
 
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from ....protocol import acp, events, outcomes
 from ....protocol.events import Event
@@ -37,36 +36,27 @@ def settings(options: list[JsonObject], capabilities: ClientCapabilities) -> Jso
     return {name: value for name, value in offered.items() if value}
 
 
+@define(eq=False)
 class UpdateBuilder:
-    def __init__(
-        self,
-        capabilities: ClientCapabilities,
-        cwd: Callable[[], str],
-        queued: Callable[[str], Event | None],
-        recall: Callable[[str, int], events.Tool | None],
-        editor: events.Author,
-        *,
-        history: int = 0,
-        settled: int = 0,
-    ) -> None:
-        """`queued` finds a turn's `turn.queued`, and `recall` finds a tool call as it stood before a seq.
+    """If `cwd`, `queued` or `recall` fails, `updates` may be given the same event again."""
 
-        `editor` is the author of this editor's prompts. Events up to seq `history` are a replay.
-        The reply that opened the session had the settings as of seq `settled`.
-        If `cwd`, `queued` or `recall` fails, `updates` may be given the same event again.
-        """
-        self._capabilities = capabilities
-        self._cwd = cache(cwd)
-        self._queued = queued
-        self._recall = recall
-        self._editor = editor
-        self._history = history
-        self._settled = settled
-        self._mode: str | None = None
-        #: The id of the running turn, until the agent has sent some text in it.
-        self._unanswered: str | None = None
-        #: The open tool calls, each with all of its patches applied.
-        self._calls: dict[str, events.Tool] = {}
+    _capabilities: ClientCapabilities
+    _cwd: Callable[[], str]
+    #: Finds a turn's `turn.queued`.
+    _queued: Callable[[str], Event | None]
+    #: Finds a tool call as it stood before a seq.
+    _recall: Callable[[str, int], events.Tool | None]
+    #: The author of this editor's prompts.
+    _editor: events.Author
+    #: Events up to this seq are a replay.
+    _history: int = 0
+    #: The reply that opened the session had the settings as of this seq.
+    _settled: int = 0
+    _mode: str | None = None
+    #: The id of the running turn, until the agent has sent some text in it.
+    _unanswered: str | None = None
+    #: The open tool calls, each with all of its patches applied.
+    _calls: dict[str, events.Tool] = Factory(dict)
 
     def pick_up(self, earlier: list[Event]) -> None:
         """Learn from the events just before the cursor whether the running turn has any text yet."""

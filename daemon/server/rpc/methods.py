@@ -119,7 +119,7 @@ async def call(
         case m.SessionUndoLanding():
             return request.encode_result(await undo_landing(sessions, request))
         case m.TurnStart():
-            turn_id, steered = await sessions.start_or_steer(request)
+            turn_id, steered = await sessions.start_turn(request)
             if request.if_busy == "steer":
                 return request.encode_result({"turnId": turn_id, "steered": steered})
             return request.encode_result({"turnId": turn_id})

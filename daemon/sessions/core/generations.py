@@ -10,7 +10,6 @@ from ....providers.interface import Lost, Opened, Opening
 from . import config_options, hand_over, job_record, steering, tool_calls, usage
 from .endings import end_turn, retire
 from .inputs import Killed
-from .slash_commands import turn_is_command
 from .state import Cancelling, Deliver, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
 from .step import Spawn, Step
 
@@ -48,7 +47,7 @@ def advance(step: Step) -> None:
             if isinstance(state.turn, Preparing) and _is_released(state, state.turn.id):
                 with_digest = state.memory == "journal" and not state.fork_at
                 notes = (*state.notes, *job_record.note_for(state, state.turn.id))
-                if turn_is_command(state):
+                if state.turn_is_command:
                     with_digest, notes = False, ()
                 step.issue(Deliver(state.turn.id, with_digest, notes))
                 step.move_turn(Running(state.turn.id))

@@ -1,23 +1,27 @@
-"""Stores what `daemon.jobs` has decided, and the two facts that only the machine sees in time.
+"""Stores what `daemon.jobs` has decided, and notes what only the machine sees in time.
 
-Those are a Stop, and the moment when a job's time begins to count.
+That is a Stop, the moment when a job's time begins to count, and a turn that goes round in a circle.
 """
 
 from attrs import evolve
 
-from ....protocol.errors import Busy, KeyConflict
+from ....protocol.errors import Busy, KeyConflict, Problem
 from ....protocol.events import Event
+from ....protocol.jobs import REPEATING
 from ....protocol.methods import TurnCancel
+from ....protocol.text import clip
 from ....providers.interface import Budget
 from ....providers.translation.common import field
 from . import steering, turns
 from .endings import conclude, count_stop, drop_queued
 from .inputs import RecordJob
-from .state import Preparing, Running, State
+from .state import OpenTool, Preparing, Running, State
 from .step import Step
 
 #: What the first turn of a pending job waits for in the queue.
 _PENDING = "pending"
+#: A circle is this many equal rounds, each of up to this many calls. The state remembers that many calls.
+_ROUNDS, _LONGEST_ROUND = 10, 3
 
 
 def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
@@ -100,3 +104,32 @@ def start_clock(step: Step) -> None:
         waits = job.turn_id in state.queue.turns or state.turn == Preparing(job.turn_id or "")
         if not waits:
             step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)
+
+
+def _gist(tool: OpenTool) -> tuple[object, ...]:
+    # The raw output may have a duration or an id, so it counts only where there is no other result.
+    call = tool.call
+    return (
+        call.get("title"),
+        tool.status,
+        call.get("raw_input"),
+        call.get("content") or call.get("raw_output"),
+    )
+
+
+def stop_a_circle(step: Step) -> None:
+    """Call this when a tool call has closed. Nobody watches a job's turn, and every round is paid for."""
+    state, job = step.state, step.state.profile.open_job
+    if not (job and isinstance(state.turn, Running) and state.turn.id == job.turn_id):
+        return
+    calls = [_gist(tool) for tool in state.closed_tools.values() if tool.turn_id == job.turn_id]
+    for length in range(1, _LONGEST_ROUND + 1):
+        latest = calls[-length * _ROUNDS :]
+        # Calls that show neither their input nor their result cannot be told apart.
+        if latest == calls[-length:] * _ROUNDS and latest and any(latest[-1][2:]):
+            message = (
+                f"It made the same call {_ROUNDS} times with the same result: {clip(str(latest[-1][0]))}"
+            )
+            state.stopped_by = Problem(REPEATING, message)
+            turns.ask_to_stop(step)
+            return

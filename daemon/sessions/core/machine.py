@@ -23,7 +23,6 @@ from . import (
     inputs,
     job_record,
     questions,
-    repeats,
     restarts,
     sandbox,
     steering,
@@ -275,7 +274,7 @@ def _handle_report(step: Step, report: reports.Report) -> None:
             turns.note_activity(step)
             tool_calls.update_tool(step, report)
             if report.status in reports.CLOSED:
-                repeats.stop_a_circle(step)
+                job_record.stop_a_circle(step)
         case reports.OverBudget(turn_id):
             if state.turn and state.turn.id == turn_id:
                 turns.ask_to_stop(step)

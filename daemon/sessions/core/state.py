@@ -356,6 +356,14 @@ class State:
         return None if self.turn is None or isinstance(self.turn, Preparing) else self.turn.id
 
     @property
+    def turn_is_command(self) -> bool:
+        """A slash command works only at the start of a prompt, so a digest or a note waits for the next one.
+
+        Only a name that the agent lists counts, as a prompt may also begin with a path.
+        """
+        return self.turn is not None and self.slash_names.get(self.turn.id) in self.profile.command_names
+
+    @property
     def unused_worktree(self) -> Worktree | None:
         """The worktree that was made for this session, if `session.create` has yet to succeed."""
         worktree = self.profile.worktree

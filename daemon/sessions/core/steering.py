@@ -17,7 +17,6 @@ from ....protocol import events
 from ....protocol.methods import TurnStart
 from ....protocol.transcript import text_of
 from ....providers.interface import Steer, Steered
-from .slash_commands import note_prompt
 from .state import Offer, Running, State
 from .step import Step
 
@@ -119,5 +118,4 @@ def _queue(step: Step, offer: Offer) -> None:
     if offer.dropped:
         step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
     else:
-        note_prompt(state, turn_id, offer.prompt)
         state.queue = state.queue.with_unsteered(turn_id)

@@ -1,5 +1,6 @@
 """One step of the state machine: the draft state that its rules change, and the effects that they ask for."""
 
+import re
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from attrs import evolve, fields_dict, frozen
 from ....protocol import events
 from ....protocol.events import Event
 from ....protocol.fast_frozen import fast_frozen
+from ....protocol.text import JsonObject
 from ....protocol.transcript import first_text
 from ....providers.interface import Asked, Opening, Order
 from . import transitions
@@ -96,12 +98,20 @@ class Step:
         self.state.seq += 1
         self.events.append(Event(self.state.seq, self.time, turn_id, body))
         self.must_sync |= type(body) in _SYNCED
-        if self.state.profile.opening is None:
-            match body:
-                case events.TurnQueued(prompt):
-                    self.amend_profile(opening=first_text(prompt))
-                case events.Message("user", _, content):  # An imported conversation has these.
-                    self.amend_profile(opening=first_text([content]))
+        if isinstance(body, events.TurnQueued) and turn_id:
+            self._note_prompt(turn_id, body.prompt)
+        elif self.state.profile.opening is None and isinstance(body, events.Message) and body.role == "user":
+            self.amend_profile(opening=first_text([body.content]))  # The conversation is being imported.
+
+    def _note_prompt(self, turn_id: str, prompt: list[JsonObject]) -> None:
+        state = self.state
+        if state.profile.opening is None:
+            self.amend_profile(opening=first_text(prompt))
+        words = next((block["text"] for block in prompt if block["type"] == "text"), "")
+        if command := re.match(r"/(\S{1,200})(?!\S)", words):
+            still_open = {*state.queue.turns, state.turn and state.turn.id}
+            kept = {id: name for id, name in state.slash_names.items() if id in still_open}
+            state.slash_names = kept | {turn_id: command[1]}
 
     def notice(self, code: str, severity: str, title: str, description: str | None = None) -> None:
         turn = self.state.turn

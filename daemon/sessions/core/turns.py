@@ -11,7 +11,6 @@ from ....protocol.text import JsonObject, clip
 from ....providers.interface import Cancel, Finished
 from . import steering, tool_calls
 from .endings import count_stop, drop_queued, end_turn, retire, skip
-from .slash_commands import note_prompt, turn_is_command
 from .state import Cancelling, Preparing, Ready, Running, Settling, State
 from .step import Step
 
@@ -71,7 +70,6 @@ def admit(step: Step, request: TurnStart, *, first: bool = False, job_id: str | 
     _require_admissible(state, request, first=first)
     turn_id = step.new_id("turn")
     step.record(events.TurnQueued(request.prompt, request.key, job_id, request.author), turn_id)
-    note_prompt(state, turn_id, request.prompt)
     state.provisional = False
     job, awaited = state.profile.open_job, _awaited(state) if request.if_completed else []
     # A prompt that will wait for a job at its usage limit says nothing about whether that limit has passed.
@@ -200,7 +198,7 @@ def note_activity(step: Step) -> None:
 
 def _prompt_was_taken(state: State) -> None:
     # A digest counts as received only once the agent acts on its prompt, not when it is written to the pipe.
-    if not turn_is_command(state):
+    if not state.turn_is_command:
         state.memory, state.fork_at, state.notes = "agent", None, ()
     elif state.fork_at:
         state.memory, state.fork_at = "agent", None

@@ -17,7 +17,7 @@ async def restart_agent_as(stage, **about):
 
 
 def steer(stage, text):
-    return stage.sessions.start_or_steer(TurnStart(stage.id, prompt(text), if_busy="steer"))
+    return stage.sessions.start_turn(TurnStart(stage.id, prompt(text), if_busy="steer"))
 
 
 def last_prompt(stage):
