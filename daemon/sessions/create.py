@@ -17,17 +17,9 @@ import trio
 from attrs import define, evolve, frozen
 
 from ...protocol import acp, events
+from ...protocol import methods as m
 from ...protocol.convert import to_json
 from ...protocol.errors import Busy, Invalid, KeyConflict, Refused
-from ...protocol.methods import (
-    Deleted,
-    NewWorktree,
-    Sandbox,
-    SessionCreate,
-    SessionDelete,
-    SessionFork,
-    Worktree,
-)
 from ...protocol.text import JsonObject, clip
 from ...protocol.transcript import title_from
 from ...providers.registry import Registry, no_such_provider
@@ -69,12 +61,12 @@ class _Draft:
     state: State
     mcp_servers: list[JsonObject]
     environment: StoredEnvironment
-    worktree: NewWorktree | None = None
+    worktree: m.NewWorktree | None = None
     #: For a fork: where it leaves its original, the files of its new worktree, and its first events.
     fork: ForkPoint | None = None
     files: new_worktree.Original | None = None
     #: The sandboxed worktree from which the new one is made, if there is one.
-    source: Worktree | None = None
+    source: m.Worktree | None = None
     #: Whether the worktree's name was not asked for, and so may be varied.
     any_name: bool = False
     prologue: Sequence[events.Body] = ()
@@ -87,13 +79,13 @@ def _chosen(config: JsonObject) -> JsonObject:
     return {name: value for name, value in config.items() if value is not None}
 
 
-def _put_in_sandbox(draft: _Draft, request: SessionCreate, parent: Profile | None) -> None:
+def _put_in_sandbox(draft: _Draft, request: m.SessionCreate, parent: Profile | None) -> None:
     """Give a new session the sandbox that it asks for, or that its parent or its directory has."""
     profile = draft.state.profile
     around = tree_around(os.path.realpath(profile.cwd))
     if parent and parent.sandbox:
         # An agent chooses neither a child's branch, nor its directory, for which it could have put a link.
-        draft.worktree = draft.worktree and NewWorktree(f"child-{profile.id[:6]}")
+        draft.worktree = draft.worktree and m.NewWorktree(f"child-{profile.id[:6]}")
         draft.state.profile = evolve(profile, worktree=None if draft.worktree else parent.worktree)
         _inherit_sandbox(draft, parent)
     elif request.sandbox or around:
@@ -101,12 +93,12 @@ def _put_in_sandbox(draft: _Draft, request: SessionCreate, parent: Profile | Non
             raise Invalid("A conversation cannot be imported into a sandbox.")
         shared = profile.worktree if around and not request.sandbox else None
         if not (draft.worktree or shared) and admission.is_in_repository(profile.cwd):
-            draft.worktree, draft.any_name = NewWorktree(admission.worktree_name(profile.title)), True
+            draft.worktree, draft.any_name = m.NewWorktree(admission.worktree_name(profile.title)), True
         draft.state.profile = evolve(
             profile,
             cwd=os.path.realpath(profile.cwd),
             worktree=shared,
-            sandbox=Sandbox().widened(request.allow_hosts, request.allow_ports),
+            sandbox=m.Sandbox().widened(request.allow_hosts, request.allow_ports),
             approve=request.approve or ("all" if request.sandbox else "ask"),
         )
         draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
@@ -134,7 +126,7 @@ class Creator:
 
     async def create(
         self,
-        request: SessionCreate | SessionFork,
+        request: m.SessionCreate | m.SessionFork,
         imported: Imported | None,
         child: NewChild | None,
         admit: Admit | None,
@@ -152,7 +144,7 @@ class Creator:
             pending.settle(earlier[0])
         else:
             first_fingerprint = fingerprint
-            draft = self._fork(request) if isinstance(request, SessionFork) else self._new(request, child)
+            draft = self._fork(request) if isinstance(request, m.SessionFork) else self._new(request, child)
             draft.admit = admit
             if imported:
                 draft.state.profile = evolve(draft.state.profile, agent_title=imported.title)
@@ -185,7 +177,7 @@ class Creator:
                     await self._supervisor.ask(made[0], Discard()).wait()
 
     def _profile(
-        self, provider: str, cwd: str, request: SessionCreate | SessionFork, stored: StoredEnvironment
+        self, provider: str, cwd: str, request: m.SessionCreate | m.SessionFork, stored: StoredEnvironment
     ) -> Profile:
         if provider not in (providers := environment.providers_for(self._resources, stored)):
             raise no_such_provider(provider, providers)
@@ -202,7 +194,7 @@ class Creator:
             has_environment=stored != StoredEnvironment(),
         )
 
-    def _new(self, request: SessionCreate, child: NewChild | None) -> _Draft:
+    def _new(self, request: m.SessionCreate, child: NewChild | None) -> _Draft:
         parent = None
         if child and child.parent_id:
             parent = self._supervisor.profile(child.parent_id)
@@ -217,27 +209,21 @@ class Creator:
         joined = None if request.worktree else self._worktree_around(profile.cwd)
         profile = evolve(profile, agent_session_id=request.agent_session_id, worktree=joined)
         state = State(profile, provisional=True, memory="agent" if request.agent_session_id else "none")
+        draft = _Draft(state, acp.complete_mcp_servers(request.mcp_servers), stored, request.worktree)
         # An import cannot be deferred: only the agent can say whether it has the conversation.
-        defer = bool(request.defer_if_crowded) and not request.agent_session_id
-        draft = _Draft(
-            state,
-            acp.complete_mcp_servers(request.mcp_servers),
-            stored,
-            request.worktree,
-            defer_if_crowded=defer,
-            defer=child is not None,
-        )
+        draft.defer_if_crowded = bool(request.defer_if_crowded) and not request.agent_session_id
+        draft.defer = child is not None
         _put_in_sandbox(draft, request, parent)
         return draft
 
-    def _worktree_around(self, cwd: str) -> Worktree | None:
+    def _worktree_around(self, cwd: str) -> m.Worktree | None:
         """A session that is started inside another's worktree shares it, as a fork does."""
         holder = self._resources.journal.worktree_holder(os.path.realpath(cwd))
         with suppress(Refused):
             return self._supervisor.profile(holder).worktree if holder else None
         return None
 
-    def _fork(self, request: SessionFork) -> _Draft:
+    def _fork(self, request: m.SessionFork) -> _Draft:
         original = self._supervisor.state(request.session_id, with_tools=False)
         old = original.profile
         stored = environment.load(self._resources, old)
@@ -245,12 +231,11 @@ class Creator:
         if name is None and old.worktree and not request.same_worktree:
             name = f"{old.worktree.name[:80]}-fork"
         profile = self._profile(request.provider or old.provider, old.cwd, request, stored)
+        same_provider = profile.provider == old.provider
         profile = evolve(
             profile,
             title=profile.title or (old.shown_title and f"{clip(old.shown_title)} (fork)"),
-            chosen=_chosen(old.chosen | request.config)
-            if profile.provider == old.provider
-            else profile.chosen,
+            chosen=_chosen(old.chosen | request.config) if same_provider else profile.chosen,
             worktree=old.worktree if name is None else None,
             forked_from=old.id,
             delegate=old.delegate and old.parent_id is None,
@@ -258,11 +243,11 @@ class Creator:
         )
         servers = files.load_mcp_servers(self._resources.folder_of(old.id)) if old.has_mcp_servers else []
         fork = ForkPoint.find(self._resources.journal, original, request)
-        fork_at = fork.bookmark if profile.provider == old.provider else None
+        fork_at = fork.bookmark if same_provider else None
         state = State(
             profile, provisional=True, fork_at=fork_at, notes=fork.notes(in_new_worktree=name is not None)
         )
-        worktree = None if name is None else NewWorktree(name)
+        worktree = None if name is None else m.NewWorktree(name)
         draft = _Draft(state, servers, stored, worktree, fork=fork, any_name=request.worktree is None)
         if old.sandbox:
             _inherit_sandbox(draft, old)
@@ -336,15 +321,8 @@ class Creator:
             if draft.admit:
                 draft.admit(profile, environment.providers_for(self._resources, draft.environment))
             draft.state.profile = evolve(profile, has_mcp_servers=bool(draft.mcp_servers))
-            await journal.create(
-                profile.id,
-                profile.provider,
-                profile.cwd,
-                key,
-                fingerprint,
-                snapshot.write(draft.state),
-                profile.worktree.path if profile.worktree else None,
-            )
+            state, path = snapshot.write(draft.state), profile.worktree.path if profile.worktree else None
+            await journal.create(profile.id, profile.provider, profile.cwd, key, fingerprint, state, path)
 
         profile = draft.state.profile
         if draft.worktree:
@@ -352,7 +330,7 @@ class Creator:
             variables = environment.resolve(self._resources, draft.environment).variables()
             git, wanted = await self._workspaces.git_at(profile.cwd, variables), draft.worktree
             async with self._worktrees.lock:
-                wanted = NewWorktree(await free_name(git, wanted.name)) if draft.any_name else wanted
+                wanted = m.NewWorktree(await free_name(git, wanted.name)) if draft.any_name else wanted
                 worktree, cwd = await self._worktrees.plan(
                     git, wanted, place, profile.id, sandboxed=profile.sandbox is not None
                 )
@@ -385,7 +363,7 @@ class Creator:
             profile.id, Open(draft.prologue, draft.defer_if_crowded, draft.defer)
         ).wait()
 
-    async def delete(self, request: SessionDelete) -> Deleted:
+    async def delete(self, request: m.SessionDelete) -> m.Deleted:
         """Returns once the session's space is free. The session itself is gone much sooner."""
         if request.dry_run:
             with suppress(Damaged):
@@ -396,7 +374,7 @@ class Creator:
         await self._supervisor.purge(request.session_id).wait()
         return deleted
 
-    async def _erase(self, request: SessionDelete) -> Deleted:
+    async def _erase(self, request: m.SessionDelete) -> m.Deleted:
         session_id = request.session_id
         try:
             worktree = self._supervisor.state(session_id).profile.worktree
@@ -415,7 +393,7 @@ class Creator:
         await done.wait()
         return await trio.to_thread.run_sync(self._removals.what_remains, worktree, session_id)
 
-    async def _delete_with(self, worktree: Worktree, request: SessionDelete, done: Pending) -> None:
+    async def _delete_with(self, worktree: m.Worktree, request: m.SessionDelete, done: Pending) -> None:
         try:
             async with self._removals.owing(worktree, request.session_id, force=request.force):
                 await self._supervisor.ask(request.session_id, request).wait()

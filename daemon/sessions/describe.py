@@ -68,11 +68,9 @@ class Describer:
         self._state = partial(supervisor.state, with_tools=False)
         self.count, self.awake, self.holders = journal.count, journal.wakeful_seqs, journal.holders
 
-    def open_requests(self, session_id: str) -> list[Event]:
+    def open_requests(self, session_id: str, state: State | None = None) -> list[Event]:
         """The events of the approvals and questions that wait for a person."""
-        return self._open_requests(self._state(session_id))
-
-    def _open_requests(self, state: State) -> list[Event]:
+        state = state or self._state(session_id)
         kinds = ("approval.requested", state.approvals), ("question.asked", state.questions)
         found = (self._journal.find(state.profile.id, kind, id) for kind, ids in kinds for id in ids)
         return [event for event in found if event]
@@ -80,7 +78,7 @@ class Describer:
     def session(self, session_id: str) -> Session:
         state = self._state(session_id)
         profile, process, journal = state.profile, state.process, self._journal
-        asked = self._open_requests(state)
+        asked = self.open_requests(session_id, state)
         error = None if state.dormant else self._resources.unrecorded.get(session_id)
         active, ending = journal.summary(session_id)
         ended = ending.body if ending and isinstance(ending.body, Ended) else None

@@ -33,7 +33,7 @@ ERASE = (
 )
 _FOLLOWERS = """
     SELECT sessions.id FROM {} WHERE instr(profile, ?1) AND json_valid(profile)
-    AND ?1 IN (SELECT value FROM json_each(profile, '$.job.after')) AND json_extract(profile, '$.job.{}') =
+    AND ?1 IN (SELECT value FROM json_each(profile, '$.job.after')) AND json_extract(profile, '$.job.{}') = ?2
 """
 _WITH_WORK = "SELECT session FROM open_jobs UNION ALL SELECT caller FROM tasks WHERE state != 'kept'"
 
@@ -89,16 +89,13 @@ class DelegationTables(Tables):
 
     def pending_after(self, session_id: str) -> list[str]:
         """The sessions whose jobs wait for this session's."""
-        sql = _FOLLOWERS.format("open_jobs CROSS JOIN sessions ON id = session", "state") + "'pending'"
-        return [id for (id,) in self._read(sql, session_id)]
+        sql = _FOLLOWERS.format("open_jobs CROSS JOIN sessions ON id = session", "state")
+        return [id for (id,) in self._read(sql, session_id, "pending")]
 
     def failed_after(self, session_id: str) -> list[str]:
         """The sessions whose latest jobs waited for this session's, and never started."""
-        sql = (
-            _FOLLOWERS.format("summaries CROSS JOIN sessions USING (number)", "reason")
-            + "'dependency_failed'"
-        )
-        return [id for (id,) in self._read(f"{sql} AND failed", session_id)]
+        sql = _FOLLOWERS.format("summaries CROSS JOIN sessions USING (number)", "reason")
+        return [id for (id,) in self._read(f"{sql} AND failed", session_id, "dependency_failed")]
 
     def open_tasks_with(self, session_id: str) -> list[Task]:
         """As parent or as child. A `kept` task is left out, since no `wait` may ever come for it."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import define
 
 from ...protocol import events
 from ...protocol.events import Event
@@ -94,19 +93,6 @@ def _landmarks(event: Event) -> Iterator[tuple[str, str | None]]:
         yield "job.key", body.key
 
 
-@define
-class Rows:
-    """What one step writes, and what is announced once it has."""
-
-    statements: list[Statement]
-    #: About how many bytes the rows hold.
-    length: int
-    #: The events, if they make one page.
-    page: Page | None
-    #: Whether a description of the session would now differ.
-    changed: bool
-
-
 _ADD_EVENT = "INSERT INTO events VALUES (?, ?, ?)"
 _SET_BATCH = "UPDATE snapshots SET batch = ? WHERE session = ?"
 
@@ -122,10 +108,8 @@ class _Texts:
         self.settled = trio.Event()
 
 
-def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
-    bodies = [dumps(event.to_json()) for event in new]
+def _statements(session_id: str, new: list[Event], bodies: list[str], state: Snapshot) -> list[Statement]:
     rows = [(session_id, event.seq, body) for event, body in zip(new, bodies, strict=True)]
-    length = sum(map(len, bodies))
     notable = [event for event in new if type(event.body) in _NOTABLE]
     marks = [(session_id, *mark, event.seq) for event in notable for mark in _landmarks(event)]
     statements: list[Statement] = [(_ADD_EVENT, rows)]
@@ -156,13 +140,7 @@ def _rows_of(session_id: str, new: list[Event], state: Snapshot) -> Rows:
             ON CONFLICT (session, kind, name) DO UPDATE SET value = excluded.value
         """
         statements.append((sql, [(session_id, *item) for item in state.items if item.value is not None]))
-        length += sum(len(item.value or "") for item in state.items)
-    # A character takes four bytes at most, and each event is far longer than its comma.
-    fits = 5 * length <= PAGE_BYTES or sum(map(size, bodies)) <= PAGE_BYTES
-    page = Page(bodies, new[0].seq, new[-1].seq, False) if new and fits else None
-    # A landing's end counts as a change, as does a notice, which may tell of an undo. Neither is state.
-    noticed = bool(new) and new[-1].body.type in ("notice", "landing.ended")
-    return Rows(statements, length, page, noticed or (state.activity is not None and state.shown))
+    return statements
 
 
 class Journal(Queries):
@@ -252,11 +230,18 @@ class Journal(Queries):
         letters: Sequence[outbox.Letter] = (),
     ) -> None:
         """Commit events with the state that follows from them. If `essential`, this may use the reserve."""
-        rows = _rows_of(session_id, new, state)
+        bodies = [dumps(event.to_json()) for event in new]
+        statements = _statements(session_id, new, bodies, state)
         if letters:
-            rows.statements.append((outbox.ADD, [*letters]))
-        await self._write(*rows.statements, sync=sync, length=rows.length, essential=essential)
-        self._announce_step(session_id, rows.page, changed=rows.changed)
+            statements.append((outbox.ADD, letters))
+        length = sum(map(len, bodies)) + sum(len(item.value or "") for item in state.items)
+        await self._write(*statements, sync=sync, length=length, essential=essential)
+        # A character takes four bytes at most, and each event is far longer than its comma.
+        fits = 5 * length <= PAGE_BYTES or sum(map(size, bodies)) <= PAGE_BYTES
+        page = Page(bodies, new[0].seq, new[-1].seq, False) if new and fits else None
+        # A landing's end counts as a change, as does a notice, which may tell of an undo. Neither is state.
+        noticed = bool(new) and new[-1].body.type in ("notice", "landing.ended")
+        self._announce_step(session_id, page, changed=noticed or (state.activity is not None and state.shown))
 
     def append_text(
         self, session_id: str, event: Event, batch: int, then: Callable[[Page | None], None]

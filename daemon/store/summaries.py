@@ -29,15 +29,12 @@ _END_TURN = _UPDATE.format(", turn = NULL, ending = ?3, failed = ?4") + " AND tu
 _START_JOB = _UPDATE.format(", job_is_open = TRUE")
 _END_JOB = _UPDATE.format(", job_is_open = FALSE, ending = ?3, failed = ?4")
 # Once a person has landed the work, the failure before that no longer needs anyone.
-_LAND = (
-    _UPDATE.format(", ending = ?3, failed = FALSE")
-    + """
-    AND (failed AND ?4 OR 'landing.ended' = (
+_LAND = f"""
+    {_UPDATE.format(", ending = ?3, failed = FALSE")} AND (failed AND ?4 OR 'landing.ended' = (
         SELECT json_extract(body, '$.type') FROM events
         WHERE session = ?1 AND seq = ending AND json_valid(body)
     ))
 """
-)
 
 
 def updates(session_id: str, new: Iterable[events.Event]) -> Iterator[Statement]:

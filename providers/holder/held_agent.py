@@ -12,7 +12,7 @@ from ...protocol.lines import LineTooLong
 from ..interface import Lost, Order, Report, Spawned, Translator
 from ..link.link import Link
 from ..link.pump import Pump
-from ..process.tree import Gone, Tree
+from ..process.tree import Gone, Survived, Tree
 from .messages import Batch, Held, Query, Result, Start, encode, encode_reports, fit_in_one_batch
 from .wire import Wire
 
@@ -130,6 +130,11 @@ class HeldAgent:
         self._waiting.clear()
         self._send()
 
+    async def kill(self) -> Gone | Survived:
+        outcome = await self.tree.kill()
+        self._reading.cancel()
+        return outcome
+
     async def answer(self, query: Query) -> Result:
         link = self._link
         match query.subject:
@@ -138,16 +143,10 @@ class HeldAgent:
             case "detached":
                 return Result(query.id, detached=await self.tree.detached())
             case "kill":
-                outcome = await self.tree.kill()
-                self._reading.cancel()
+                outcome = await self.kill()
                 stderr = link.tail.text() if link else None
                 if isinstance(outcome, Gone):
                     return Result(query.id, False, stderr, list(outcome.detached), outcome.status)
                 return Result(query.id, stderr=stderr, survivors=outcome.pids)
             case _:
                 return Result(query.id, stderr=link.tail.text() if link else None)
-
-    async def release(self) -> None:
-        """If the daemon had to kill the tree itself, the leader is still to be reaped."""
-        await self.tree.kill()
-        self._reading.cancel()

@@ -133,7 +133,8 @@ class Holder:
                 nursery.start_soon(_answer, agent, message, wire)
             case messages.Release(name) if agent:
                 agent.stop_reporting()
-                nursery.start_soon(self._agents.pop(name).release)
+                # If the daemon had to kill the tree itself, the leader is still to be reaped.
+                nursery.start_soon(self._agents.pop(name).kill)
             case _:
                 raise BadFrame(f"an unexpected {type(message).__name__}")
 

@@ -199,11 +199,8 @@ def explain(step: Step, approval_id: str, why: str) -> None:
 
 
 def hide_paths(step: Step, approval_id: str, hidden_paths: tuple[str, ...]) -> None:
-    approvals = step.state.approvals
-    step.state.approvals = {
-        **approvals,
-        approval_id: evolve(approvals[approval_id], hidden_paths=hidden_paths),
-    }
+    approval = evolve(step.state.approvals[approval_id], hidden_paths=hidden_paths)
+    step.state.approvals = step.state.approvals | {approval_id: approval}
 
 
 def _of_kind(options: list[JsonObject], kind: str) -> list[str]:
