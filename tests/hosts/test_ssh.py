@@ -164,6 +164,8 @@ def test_each_failure_names_its_cause(machines):
     fails("ssh cannot reach build", "Permission denied")
     (machines.folder / "aside").rename(key)
 
+    # Otherwise the next, abandoned connection would start a daemon, perhaps after the `daemon stop` below.
+    assert machines.cli("daemon", "start").returncode == 0
     (greeting := machines.far.folder / ".bashrc").write_text("echo Welcome aboard\n")
     fails("The shell on build prints text", "Welcome aboard")
     greeting.unlink()
