@@ -82,8 +82,8 @@ class Checkpointer:
             async with self._workspaces.open(worktree, session_id) as workspace:
                 with trio.fail_after(_SECONDS):
                     snapshot = await workspace.checkpoints.record(f"{kind}/{turn_id}")
-        except Refused as refusal:
-            return events.Notice("warning", failed, str(refusal), "checkpoint")
+        except (Refused, OSError) as exc:  # A deletion of the session removes its checkpoints meanwhile.
+            return events.Notice("warning", failed, str(exc), "checkpoint")
         except trio.TooSlowError:
             return events.Notice("warning", failed, f"It took over {_SECONDS} s.", "checkpoint")
         new, self._reported = snapshot.unrecorded.keys() - self._reported, set(snapshot.unrecorded)

@@ -91,6 +91,15 @@ def test_checkpoint_that_fails_does_not_fail_the_turn(daemon, repository):
     assert session.run("hello") == "<hello>" and session.events.of("notice", code="checkpoint")
 
 
+def test_checkpoint_whose_folder_goes_meanwhile_is_no_bug(daemon, repository):
+    session = start(daemon, repository)
+    (repository.path / ".git/info/attributes").write_text("new filter=delete\n")
+    record = daemon.home / "sessions" / session.id / "checkpoints.git/borrowed.json"
+    repository.git("config", "filter.delete.clean", f"rm -f {record}; cat")
+    session.run(["shell", "echo 1 > new"])
+    assert "borrowed.json" in session.wait("notice", code="checkpoint")["description"]
+
+
 def test_turn_that_outlives_the_daemon_keeps_its_checkpoints(own_daemon, repository):
     session = start(own_daemon, repository)
     turn, path = session.pause(["file", "late", "text"]), session.path
