@@ -15,7 +15,6 @@ _YOUNG_OBJECTS = 20_000
 async def trim_when_quiet(journal: Journal) -> None:
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
     # Objects created at start-up are permanent, so freeze them: later collections then skip them.
-    gc.unfreeze()
     gc.collect()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)

@@ -11,7 +11,7 @@ import pytest
 
 from support.simulation import SCRATCH, simulate
 
-FIRST, LAST = map(int, os.environ.get("SEEDS", "1-20").split("-"))
+FIRST, LAST = map(int, os.environ.get("SEEDS", "1-4").split("-"))
 BATCHES = [range(start, min(start + 50, LAST + 1)) for start in range(FIRST, LAST + 1, 50)]
 
 

@@ -23,6 +23,9 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from subprocess import Popen
+from typing import get_args
+
+import attrs
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
 _HOLDER = [sys.executable, "-P", "-m", "turnkeeper.providers.holder.main"]
@@ -144,6 +147,7 @@ def _import(kind):
         importlib.import_module("turnkeeper.daemon.startup")
         importlib.import_module("turnkeeper.providers.config.presets").presets()
         runpy.run_module(_HOLDER[-1])  # Unless it is `__main__`, this only does its imports.
+        _generate_converters()
     else:
         commands = importlib.import_module("turnkeeper.daemon.cli.commands")
         for found in pkgutil.walk_packages(commands.__path__, f"{commands.__name__}."):
@@ -151,6 +155,25 @@ def _import(kind):
     gc.collect()
     gc.freeze()
     gc.enable()
+
+
+def _generate_converters():
+    """cattrs compiles a class's converters when they are first used, which each fork would do again."""
+    from turnkeeper.daemon.sessions.actor import snapshot
+    from turnkeeper.daemon.sessions.core.state import Profile, State
+    from turnkeeper.protocol import convert, events, methods
+    from turnkeeper.providers.holder import messages
+    from turnkeeper.providers.interface import Order, Report
+
+    for converter, classes in [
+        (convert._strict, methods.METHODS.values()),
+        (convert._lenient, [*get_args(events.Body), methods.Session, methods.SessionCreate]),
+        (snapshot._converter, [State, Profile, *snapshot._KINDS.values()]),
+        (messages._converter, get_args(Order | Report | messages._AsJson)),
+    ]:
+        for cls in filter(attrs.has, classes):
+            converter.get_structure_hook(cls)
+            converter.get_unstructure_hook(cls)
 
 
 def _fork_on_request():
