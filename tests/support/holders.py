@@ -15,7 +15,7 @@ from turnkeeper.providers.holder.server import Holder
 class Providers(dict):
     """Stands in for `Registry`."""
 
-    environment, folder = Environment({}), Path("/nonexistent")
+    environment, folder, preferred = Environment({}), Path("/nonexistent"), ()
 
     def reserve(self, name):
         return 0

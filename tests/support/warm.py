@@ -148,6 +148,7 @@ def _import(kind):
         importlib.import_module("turnkeeper.providers.config.presets").presets()
         runpy.run_module(_HOLDER[-1])  # Unless it is `__main__`, this only does its imports.
         _generate_converters()
+        _generate_converters()  # cattrs forgets what it has compiled whenever it meets a new kind of dict.
     else:
         commands = importlib.import_module("turnkeeper.daemon.cli.commands")
         for found in pkgutil.walk_packages(commands.__path__, f"{commands.__name__}."):
