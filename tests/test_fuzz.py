@@ -21,7 +21,7 @@ from support.daemon import Failed, prompt
 from support.puppets import settle, staged
 from support.simulation import SCRATCH, daemon_in_memory, no_bugs
 from turnkeeper.protocol import forms, jsonrpc, methods, text
-from turnkeeper.protocol.convert import to_json
+from turnkeeper.protocol.convert import camel
 from turnkeeper.protocol.events import Event
 from turnkeeper.protocol.lines import LineFramer, LineTooLong
 
@@ -132,7 +132,7 @@ _LEFT_OUT = ("daemon.stop", "daemon.restart", "daemon.reload", "session.diff", "
 @st.composite
 def requests(draw):
     cls = methods.METHODS[draw(st.sampled_from([name for name in methods.METHODS if name not in _LEFT_OUT]))]
-    names = list(to_json(_blank(cls)))
+    names = [camel(field.name) for field in attrs.fields(cls)]
     plausible = {
         "sessionId": "SESSION",
         "provider": "phantom",
@@ -150,13 +150,6 @@ def requests(draw):
     for outside in ("worktree", "until"):  # These would run git or a shell.
         params.pop(outside, None)
     return cls.method, params
-
-
-def _blank(cls):
-    blank = object.__new__(cls)
-    for field in attrs.fields(cls):
-        object.__setattr__(blank, field.name, [] if field.name != "worktree" else methods.NewWorktree(""))
-    return blank
 
 
 @fuzz
