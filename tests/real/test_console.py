@@ -157,7 +157,7 @@ def pause_before(model, marker):
     """Have a reply stop short of these bytes, until the returned event is set."""
     resumed = threading.Event()
 
-    class Pausing(model.RequestHandlerClass):
+    class Pausing(model.server.RequestHandlerClass):
         def setup(self):
             super().setup()
             self.wfile.write = self.write
@@ -169,7 +169,7 @@ def pause_before(model, marker):
                 resumed.wait(PATIENCE)
                 self.connection.sendall(found + tail)
 
-    model.RequestHandlerClass = Pausing
+    model.server.RequestHandlerClass = Pausing
     return resumed
 
 

@@ -15,7 +15,7 @@ import pytest
 from support import model_server, worktrees
 from support import rig as rigs
 from support.daemon import prompt, until
-from support.model_server import Say
+from support.model_server import Error, Say
 from support.recipes import use
 from turnkeeper.protocol.acp import find_option
 
@@ -154,14 +154,12 @@ class Logins:
         if rig.name == "claude":
             self.env["ANTHROPIC_BASE_URL"] = rig.model.url
 
-        class Model(rig.model.RequestHandlerClass):
-            def do_POST(self):
-                if self.headers["authorization"] != f"Bearer {jwt(exp=1)}":
-                    return super().do_POST()
-                self.rfile.read(int(self.headers["content-length"]))
-                return self._send(401, "application/json", b'{"error": {"message": "It has expired."}}')
+        def refuse_expired(api, path, headers, raw, reply_to=rig.model.reply_to):
+            if headers["authorization"] == f"Bearer {jwt(exp=1)}":
+                return Error(401, body={"error": {"message": "It has expired."}})
+            return reply_to(api, path, headers, raw)
 
-        rig.model.RequestHandlerClass = Model
+        rig.model.reply_to = refuse_expired
 
     def file(self, session=None):
         home = (

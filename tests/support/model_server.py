@@ -247,7 +247,7 @@ class ModelServer(ThreadingHTTPServer):
     def __init__(self, model):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.model, self.closing = model, threading.Event()
-        model.url = f"http://127.0.0.1:{self.server_port}"
+        model.server, model.url = self, f"http://127.0.0.1:{self.server_port}"
 
 
 @contextmanager
