@@ -5,6 +5,7 @@ A row's name is a method, or a command with any options. After a comma it may sa
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from bench.homes import new_name
@@ -307,10 +308,13 @@ def _(it, timed):
 
 @row("daemon.stop", "daemon stop", "daemon.restart", "daemon restart")
 def _(it, timed):
-    record = it.daemon.home / "daemon.json"
-    before = record.read_text()
+    def record():
+        with suppress(FileNotFoundError):
+            return (it.daemon.home / "daemon.json").read_text()
+
+    before = record()
     timed()
-    until(lambda: not record.exists() or record.read_text() != before)
+    until(lambda: record() != before)
     time.sleep(1)  # The methods return at once, and a successor may be on its way.
     it.start()
 
