@@ -90,7 +90,7 @@ simulate: .venv/test.ok ## Simulate the whole daemon from each seed in SEEDS
 mutants: .venv/test.ok ## Break each rule of the state machine, to see the property test notice
 	$(BIN)/python tests/mutants.py
 
-bench: .venv/test.ok ## Measure against the peers and at scale, offline; about half an hour
+bench: .venv/test.ok ## Measure against the peers and at scale, offline; about 45 minutes
 	tests/real/install.sh .agents gemini
 	$(NPM) tests/bench/package.json .peers
 	for name in peers scale isolation finding checkpoints sandbox python_layer delegation many_jobs translators built_in cli hosts interfaces editors console; do \
