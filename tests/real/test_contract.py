@@ -112,7 +112,9 @@ def test_running_tool_finishes_through_a_sigkill_of_the_daemon(rig):
     assert session.run(rig.cue("Next.")) == "Next." and session.events.contexts() == ["new"]
 
 
-def test_sigkill_of_the_agent_or_of_all_turnkeeper_mid_tool_leaves_no_strays(rig):
+def test_sigkill_of_the_agent_or_of_all_turnkeeper_mid_tool_leaves_no_strays(rig, monkeypatch):
+    # OpenCode may be killed while it holds a lock, which its next process breaks only after a minute.
+    monkeypatch.setattr("support.daemon.PATIENCE", 120)
     session = rig.session()
     session.run(f"The password is halibut. {rig.cue('Noted.')}")
     for outcome in ("failed", "interrupted"):
