@@ -1,4 +1,4 @@
-"""What each translator costs a real daemon when its agent floods it with text.
+"""What each translator costs a real daemon and its holder when its agent floods it with text.
 
 The agent is this file. It answers start-up from a tape, and then repeats a real line of streamed text.
 """
@@ -14,7 +14,8 @@ KINDS = {"acp": "codex-acp-errors", "claude": "claude-work", "codex": "codex-wor
 
 
 def cpu_seconds(daemon):
-    return sum(psutil.Process(daemon.process.pid).cpu_times()[:2])
+    processes = [psutil.Process(daemon.process.pid), *daemon.holders()]
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def agent(path, text_line):
@@ -28,7 +29,6 @@ def agent(path, text_line):
         else:
             print(json.dumps(row["heard"]), flush=True)
     for prompt in map(json.loads, sys.stdin):
-        sys.stdout.write((text_line + "\n") * CHUNKS)
         turn = {"id": str(prompt.get("id")), "status": "completed"}
         endings = {
             None: [{"type": "result", "subtype": "success"}],
@@ -38,7 +38,11 @@ def agent(path, text_line):
                 {"method": "turn/completed", "params": {"turn": turn}},
             ],
         }
-        print(*map(json.dumps, endings[prompt.get("method")]), sep="\n", flush=True)
+        if ending := endings.get(prompt.get("method")):
+            sys.stdout.write((text_line + "\n") * CHUNKS)
+        else:  # The daemon sets the mode.
+            ending = [{"id": prompt["id"], "result": {}}]
+        print(*map(json.dumps, ending), sep="\n", flush=True)
 
 
 def first_text(tape):
