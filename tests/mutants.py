@@ -95,7 +95,7 @@ def mutated(module, old, new):
     return source.replace(old, new, 1)
 
 
-def fails(module, old, new):
+def fails(module, old, new, **variables):
     with tempfile.TemporaryDirectory() as folder:
         for package in ("daemon", "providers", "protocol"):
             shutil.copytree(ROOT / package, Path(folder, "turnkeeper", package))
@@ -104,17 +104,22 @@ def fails(module, old, new):
         )
         test = ROOT / "tests" / "daemon/sessions/core/test_properties.py"
         argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
-        env = {**os.environ, "PYTHONPATH": folder, "NO_SHRINK": "1"}
+        env = {**os.environ, "PYTHONPATH": folder, "NO_SHRINK": "1", **variables}
         status = subprocess.run(argv, env=env, cwd=folder, capture_output=True).returncode
     assert status in (0, 1), f"the copy with {new!r} does not run"
     return status == 1
+
+
+def is_noticed(mutant):
+    """A rule that another mostly covers for is broken only in rare histories, which take a longer run."""
+    return fails(*mutant[1:]) or fails(*mutant[1:], EXAMPLES="3000")
 
 
 def main():
     assert not fails("machine", "", ""), "the property test fails with nothing broken"
     missed = 0
     with ThreadPoolExecutor(2) as pool:
-        for (rule, *_), noticed in zip(MUTANTS, pool.map(lambda m: fails(*m[1:]), MUTANTS), strict=True):
+        for (rule, *_), noticed in zip(MUTANTS, pool.map(is_noticed, MUTANTS), strict=True):
             print("noticed" if noticed else "MISSED ", rule, flush=True)
             missed += not noticed
     print(f"{len(MUTANTS) - missed} of {len(MUTANTS)} noticed")
