@@ -1,11 +1,10 @@
-"""Admits, starts, follows and cancels jobs, and keeps a `Runner` going for each session that needs one."""
+"""Starts, follows and cancels jobs, and keeps a `Runner` going for each session that needs one."""
 
 import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import PurePath
 
 import trio
 from attrs import evolve
@@ -24,7 +23,7 @@ from ..sessions.api import NewChild, NextTurn, Profile, RecordJob, Sessions
 from ..system.side_tasks import keep_running
 from ..system.sleep_inhibitor import SleepInhibitor
 from . import budgets, chains, limits, prompts
-from .chains import has_work_apart, name_of
+from .admission import require_chain, require_providers
 from .files import JobFiles
 from .limits import Line
 from .runner import Runner
@@ -77,8 +76,8 @@ class Jobs:
     def _require_possible(self, job: JobSettings, session: Profile, providers: Registry) -> None:
         if job.land and not self.files.can_land(session):
             raise Invalid("Only a session that has a worktree can land its work.")
-        _require_providers(job, session, providers)
-        _require_chain(self._sessions, job, session)
+        require_providers(job, session, providers)
+        require_chain(self._sessions, job, session)
 
     async def start(
         self, request: m.JobStart, currency: str | None = None, first_try: str | None = None
@@ -96,7 +95,7 @@ class Jobs:
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
         unguarded = await self.files.remember(id, job_id) if request.until else None
         state = self._sessions.state(id)
-        _require_chain(self._sessions, request, state.profile)  # A cycle may have formed meanwhile.
+        require_chain(self._sessions, request, state.profile)  # A cycle may have formed meanwhile.
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
         ahead = [*([state.turn.id] if state.turn else []), *state.queue.turns]
         others = len({*self._sessions.turns(id), *([] if request.if_busy == "interrupt" else ahead)})
@@ -264,43 +263,3 @@ class Jobs:
             while self._running and abs(time.time() - trio.current_time() - offset) < 1:  # noqa: ASYNC110
                 await trio.sleep(_CLOCK_CHECK_SECONDS)
             self.tasks.wake()
-
-
-def _require_providers(job: JobSettings, own: Profile, providers: Registry) -> None:
-    """Each fall-back must be installed, and each provider must report what the job's budgets count."""
-    names = [own.provider, *(usable_name(providers, name) for name in job.fallbacks)]
-    for name in filter(providers.__contains__, names):
-        reported = providers[name].facts.get("budgets")
-        for kind, budget in ("tokens", job.max_tokens), ("cost", job.max_cost):
-            if budget and reported is not None and kind not in reported:
-                others = " or ".join(f"--max-{other}" for other in (*reported, "time"))
-                cause = f"{name} does not report all its {kind} during a turn, so --max-{kind} would not hold"
-                raise Invalid(f"{cause}. Use {others}.")
-
-
-def _require_chain(sessions: Sessions, job: JobSettings, own: Profile) -> None:
-    """The job must be able to start from the work of each session that it follows."""
-    for other in (sessions.state(id).profile for id in job.after or ()):
-        if fault := _why_not_after(own, other):
-            raise Invalid(f"This job cannot follow session {name_of(other)}: {fault}.")
-    seen, left = set[str](), list(job.after or ())
-    while left:
-        if (id := left.pop()) == own.id:
-            raise Invalid("That would make a cycle: the job would wait for itself.")
-        if id not in seen and sessions.exists(id):
-            seen.add(id)
-            ahead = sessions.state(id).profile.job
-            left += ahead.after or () if ahead and ahead.state == "pending" else ()
-
-
-def _why_not_after(own: Profile, other: Profile) -> str | None:
-    ours, theirs, job = own.worktree, other.worktree, other.job
-    if job is None:
-        return "it has had no job"
-    if not ours and theirs and not job.land and PurePath(own.cwd).is_relative_to(theirs.origin):
-        return "its work stays in its worktree. Give this session a worktree too, or have that job land"
-    if ours and not theirs and PurePath(other.cwd).is_relative_to(ours.origin):
-        return "it works in your own checkout, whose changes a worktree does not get. Use no worktree"
-    if other.sandbox and not own.sandbox and has_work_apart(own, other) and not job.land:
-        return "its files would run outside its sandbox. Use --sandbox here too, or have that job land"
-    return None
