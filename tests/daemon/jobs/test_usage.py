@@ -6,7 +6,7 @@ import time
 import pytest
 import trio
 
-from support.daemon import Daemon, prompt, refusal, until
+from support.daemon import Daemon, alive, prompt, refusal, until
 from support.jobs import CHECK, FIX, ending, limit, prompts, spend, start
 from support.puppets import on_mock_clock
 from support.simulation import daemon_in_memory
@@ -216,10 +216,13 @@ def test_budget_that_would_not_hold_is_refused_with_those_that_would(tmp_path):
 
 @pytest.mark.parametrize("setting", ["", "keep_awake = false"])
 def test_machine_is_kept_awake_while_a_job_works(tmp_path, setting):
-    (program := tmp_path / "systemd-inhibit").write_text(
-        f"#!/bin/sh\ntrap 'rm {tmp_path}/held; exit' TERM\necho $1 > {tmp_path}/held\nsleep 600 & wait\n"
-    )
+    (pids := tmp_path / "pids").touch()
+    (program := tmp_path / "systemd-inhibit").write_text(f"#!/bin/sh\necho $$ >> {pids}\nexec sleep 600\n")
     program.chmod(0o755)
+
+    def is_held():
+        return any(alive(int(pid)) for pid in pids.read_text().split())
+
     daemon = Daemon(tmp_path / "daemon", f"[jobs]\n{setting}", {"DBUS_SYSTEM_BUS_ADDRESS": "unused"})
     daemon.env["PATH"] = f"{tmp_path}:{daemon.env['PATH']}"
     with daemon:
@@ -232,10 +235,11 @@ def test_machine_is_kept_awake_while_a_job_works(tmp_path, setting):
         )
         start(daemon, after=[session.id])
         until(lambda: prompts(session))
-        until(lambda: (tmp_path / "held").exists() == (not setting))
+        until(lambda: is_held() == (not setting))
         session.project.proceed()
         session.wait("job.paused")
-        until(lambda: not (tmp_path / "held").exists())
+        until(lambda: not is_held())
+        assert bool(pids.read_text()) == (not setting)
 
 
 def test_job_that_follows_another_meets_a_known_limit_only_when_its_time_comes(own_daemon):
