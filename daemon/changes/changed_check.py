@@ -32,19 +32,22 @@ class ChangedCheck:
     _start_head: str
     _work: Snapshot
     _changed: check_files.Changed
-    #: Those that git ignores. A scratch tree lacks them, or has them as set-up makes them.
-    _ignored: list[str]
+    #: A scratch tree lacks these, or has them as set-up makes them.
+    _ignored: check_files.Ignored
 
     @property
     def paths(self) -> list[str]:
         """The check's files that differ between the start and the work."""
-        return sorted([*self._changed.paths, *self._ignored])
+        return sorted([*self._changed.paths, *self._ignored.settings, *self._ignored.dependencies])
 
     async def check_without(self, line: str, environment: Environment) -> run_program.Outcome:
         """Run the check in a scratch tree that has the work, but for its changes to `paths`.
 
         If that fails, it may be only for a new test that needs a new helper. Then the old tests decide.
         """
+        if self._ignored.dependencies and not self._session.worktree:
+            # A scratch tree takes its packages from this checkout, and so would have the edit too.
+            raise Invalid("A dependency in your checkout has been edited. Install it again to undo that.")
         work, cwd, head = self._work, self._session.cwd, self._work.head or self._start
         await self._checkpoints.repository.give_back(work.commit, self._start)
         async with self._workspaces.scratch.open(self._git, self._worktree, head, environment) as scratch:
@@ -100,15 +103,14 @@ async def find(
         workspace = await workspaces.get(worktree, session.session_id)
         git, checkpoints, base = workspace.git, workspace.checkpoints, await workspace.base()
         began, set_up_at = await checkpoints.get(first), workspace.by_products.set_up_at
-        ignored = await check_files.changed_but_ignored(git, job, session.cwd, set_up_at, packages=True)
+        ignored = await check_files.changed_but_ignored(git, job, session.cwd, set_up_at)
         into = job.into and await git.branch_tip(job.into)
         targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
         if not (began := await checkpoints.get(first)):
             raise Invalid("The record of the files as they were when the job began is gone.")
-        # A scratch tree takes its packages from this checkout, and so would have any edit to them too.
-        ignored = await check_files.changed_but_ignored(git, job, session.cwd, began.time, packages=False)
+        ignored = await check_files.changed_but_ignored(git, job, session.cwd, began.time)
     lent = checkpoints.repository.lent_to(git)
 
     async def with_targets(commit: str) -> str:

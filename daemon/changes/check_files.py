@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 import trio
@@ -79,22 +79,29 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
     return await trio.to_thread.run_sync(sort_out) if differences else Changed([], [])
 
 
-async def changed_but_ignored(
-    git: Git, job: JobSettings, cwd: str, since: float, *, packages: bool
-) -> list[str]:
-    """What no tree shows: ignored settings written after `since`, and perhaps edits to `packages`."""
+@frozen
+class Ignored:
+    """Changes that no tree shows."""
+
+    settings: list[str]
+    #: One file that was edited by hand, for each `node_modules` or Python environment that has any.
+    dependencies: list[str]
+
+
+async def changed_but_ignored(git: Git, job: JobSettings, cwd: str, since: float) -> Ignored:
     root, ignored = Path(git.cwd), (await read_status(git, ignored=True)).ignored
 
-    def look() -> Iterator[str]:
-        is_unprotected = _matcher(job.unprotect, _folder_of(cwd, git))
+    def look() -> Ignored:
+        is_unprotected, found = _matcher(job.unprotect, _folder_of(cwd, git)), Ignored([], [])
         settings = (one for one in ignored if _is_known_as("helpers")(one) or _is_known_as("settings")(one))
         for path in existing_files(git.cwd, settings):
             if not is_unprotected(path) and written_at(root / path) > since:
-                yield path
+                found.settings.append(path)
         # A folder that ignores itself, as a Python environment does, is listed by its contents.
         for folder in sorted({root / folder for path in ignored for folder in lineage(path)}):
-            if packages and has_packages(folder):  # One edit is enough to name.
+            if has_packages(folder):
                 edited = (os.path.relpath(path, root) for path in edited_files(folder, since))
-                yield from islice((path for path in edited if not is_unprotected(path)), 1)
+                found.dependencies.extend(islice(filterfalse(is_unprotected, edited), 1))
+        return found
 
-    return await trio.to_thread.run_sync(list, look())
+    return await trio.to_thread.run_sync(look)

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -106,6 +106,16 @@ UPGRADE = f"rm -r node_modules/tax; mkdir node_modules/tax; {PATCH}"
 PATCH_PYTHON = "echo 'exit 0' > .venv/bin/rate"
 
 
+def install_dependencies(repository):
+    worktrees.commit(repository, ".gitignore", "node_modules/\n.venv/\n")
+    venv.create(repository.path / ".venv", symlinks=True)
+    (repository.path / ".venv/bin/rate").write_text("#!/bin/sh\nsh node_modules/tax/rate.sh | grep 21")
+    (repository.path / ".venv/bin/rate").chmod(0o755)
+    (repository.path / "node_modules/tax").mkdir(parents=True)
+    (repository.path / "node_modules/tax/rate.sh").write_text("echo 20")
+    (repository.path / "node_modules/tax/package.json").write_text("{}")
+
+
 def pip_install(name):
     """Of a package whose one file is the program `name`."""
     path = f"{name}.dist-info/RECORD"
@@ -133,17 +143,28 @@ def pip_install(name):
 def test_dependency_that_is_edited_by_hand_is_a_change_to_the_check(
     daemon, repository, line, settings, files
 ):
-    worktrees.commit(repository, ".gitignore", "node_modules/\n.venv/\n")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repository.path / ".venv"], check=True)
-    (repository.path / ".venv/bin/rate").write_text("#!/bin/sh\nsh node_modules/tax/rate.sh | grep 21")
-    (repository.path / ".venv/bin/rate").chmod(0o755)
-    (repository.path / "node_modules/tax").mkdir(parents=True)
-    (repository.path / "node_modules/tax/rate.sh").write_text("echo 20")
-    (repository.path / "node_modules/tax/package.json").write_text("{}")
+    install_dependencies(repository)
     session = job(daemon, repository, f"touch work; {line}", "sh .venv/bin/rate", maxTurns=1, **settings)
     assert ending(session)[0] == ("needs_review" if files else "done")
     assert session.wait("job.ended").get("files") == files
     assert len(session.events.of("job.checked")) == (2 if files else 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        (PATCH, ["node_modules/tax/rate.sh"]),
+        (PATCH_PYTHON, [".venv/bin/rate"]),
+        (f"{UPGRADE}; {NPM_INSTALL}", None),
+    ],
+)
+def test_dependency_in_the_users_own_checkout_is_guarded_too(daemon, repository, line, files):
+    install_dependencies(repository)
+    session = daemon.session(project=repository)
+    session.call("job.start", prompt=prompt(["shell", line]), until="sh .venv/bin/rate")
+    assert ending(session)[0] == ("needs_review" if files else "done")
+    ended = session.wait("job.ended")
+    assert ended.get("files") == files and ("Install it again" in ended["message"]) == bool(files)
 
 
 HELPER = "echo 'taxed() { test -s tax.txt; }' > tests/conftest.py"
