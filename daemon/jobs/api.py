@@ -139,12 +139,13 @@ class Jobs:
     async def retry(self, request: m.JobRetry) -> m.RetriedJobs:
         self._named_job(m.JobWait(request.session_id))
         first, *followers = chains.failed_behind(self._sessions, request.session_id)
-        jobs = [await self._start_again(first)]
+        retried = m.RetriedJobs(jobs=[await self._start_again(first)], skipped=[])
         for session_id in followers:
-            # A follower may have been archived since, or have lost another session that it followed.
-            with suppress(Invalid, NotFound, Busy):
-                jobs.append(await self._start_again(session_id))
-        return {"jobs": jobs}
+            try:
+                retried["jobs"].append(await self._start_again(session_id))
+            except (Invalid, NotFound, Busy) as refusal:
+                retried["skipped"].append({"sessionId": session_id, "message": str(refusal)})
+        return retried
 
     async def _start_again(self, session_id: str) -> m.RetriedJob:
         profile = self._sessions.state(session_id).profile

@@ -111,8 +111,15 @@ class RetriedJob(TypedDict):
     jobId: str
 
 
+class SkippedJob(TypedDict):
+    sessionId: str
+    message: str
+
+
 class RetriedJobs(TypedDict):
     jobs: list[RetriedJob]
+    #: The jobs that failed behind the first, and cannot be started again.
+    skipped: list[SkippedJob]
 
 
 @frozen

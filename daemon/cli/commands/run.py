@@ -227,3 +227,5 @@ def retry(target: Target, name: str, as_json: bool) -> None:
     with target.connect() as client:
         result = client.call(m.JobRetry(find_id(client, name)))
     show_result(as_json, result, *(job["sessionId"] for job in result["jobs"]))
+    for job in result["skipped"]:
+        warn(f"The job of {job['sessionId']} was not started again. {job['message']}")

@@ -149,13 +149,15 @@ def test_failure_stops_all_that_follows_until_a_retry(daemon, repository, tmp_pa
     assert last.call("job.wait")["outcome"] == "done"
 
 
-def test_retry_passes_over_a_follower_that_has_been_archived(daemon):
+def test_retry_names_a_follower_that_has_been_archived(daemon):
     first = go(daemon.session(), until="test -e go", maxTurns=1)
     archived, kept = (go(daemon.session(), after=[first.id]) for _ in range(2))
     assert ending(archived) == ending(kept) == ("failed", "dependency_failed")
     archived.call("session.archive")
     (first.project.path / "go").touch()
-    assert [job["sessionId"] for job in first.call("job.retry")["jobs"]] == [first.id, kept.id]
+    retried = daemon.cli("retry", first.id)
+    assert retried.stdout.split() == [first.id, kept.id]
+    assert f"{archived.id} was not started again" in retried.stderr and "archived" in retried.stderr
     assert kept.call("job.wait")["outcome"] == "done"
 
 

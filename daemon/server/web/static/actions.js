@@ -167,7 +167,15 @@ function erase(session) {
 export const canRetry = ({ job, state, lastOutcome }) =>
   job?.state === "ended" && job.outcome !== "done" && lastOutcome !== "landed" && state !== "archived";
 
-export const retry = ({ sessionId }) => rpc.call("job.retry", { sessionId }).catch(complain);
+export async function retry({ sessionId }) {
+  try {
+    for (const job of (await rpc.call("job.retry", { sessionId })).skipped) {
+      complain({ message: `The job of ${job.sessionId} was not started again. ${job.message}` });
+    }
+  } catch (error) {
+    complain(error);
+  }
+}
 
 /** Setting the address to what it is already would do nothing. */
 function goTo(hash) {
