@@ -6,6 +6,7 @@ while it is None; any other field is always written. No value is ever coerced to
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import attrs
@@ -85,6 +86,12 @@ def make_converter(
     """A field whose default is in `omit` is left out while it has that value."""
     converter = cattrs.Converter()
 
+    # cattrs would compile a class again for each class that holds it, and after each new kind of dict.
+    @cache
+    def class_writer(cls: Any) -> Callable[[Any], Any]:
+        return make_dict_unstructure_fn(cls, converter, **_overrides(cls, omit))
+
+    @cache
     def class_reader(cls: Any) -> Callable[[Any, Any], Any]:
         read = make_dict_structure_fn(
             cls, converter, _cattrs_forbid_extra_keys=forbid_extra_keys, **_overrides(cls, omit)
@@ -107,9 +114,7 @@ def make_converter(
     converter.register_structure_hook_factory(attrs.has, class_reader)
     # These types hold JSON values already, and may be large: do not walk them.
     converter.register_unstructure_hook_func(lambda cls: cls is Any or cls in _PLAIN, identity)
-    converter.register_unstructure_hook_factory(
-        attrs.has, lambda cls: make_dict_unstructure_fn(cls, converter, **_overrides(cls, omit))
-    )
+    converter.register_unstructure_hook_factory(attrs.has, class_writer)
     return converter
 
 
