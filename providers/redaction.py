@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import parse_qsl
 
@@ -22,6 +23,7 @@ _SHORTEST = 8
 PLACEHOLDER = "[redacted]"
 
 
+@lru_cache(maxsize=1024)  # Each run of git asks about its whole environment.
 def is_secret(name: str) -> bool:
     """Whether a variable, header or option of this name holds a secret, judging by its whole words."""
     words = re.findall(r"[A-Z]+", name.upper())

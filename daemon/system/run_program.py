@@ -80,7 +80,8 @@ async def _run(
     async def feed(pipe: trio.abc.SendStream) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async with pipe:
-                await pipe.send_all(stdin)
+                if stdin:
+                    await pipe.send_all(stdin)
 
     async def collect(pipe: trio.abc.ReceiveStream, kept: bytearray, dropped: slice) -> None:
         async for data in pipe:

@@ -14,6 +14,8 @@ from .portable import Portable, Socket, opened
 #: An exclusive `flock` and its holder's pid, as /proc/locks and /proc/PID/fdinfo list them.
 _EXCLUSIVE = re.compile(r"\d: FLOCK +ADVISORY +WRITE +(\d+) ")
 _CREDENTIALS = struct.Struct("iII")
+#: PF_KTHREAD. These are most of a process table, and belong to no tree.
+_KERNEL_THREAD = 0x00200000
 
 
 class Linux(Portable):
@@ -33,7 +35,8 @@ class Linux(Portable):
     def origin(self, pid: int) -> tuple[int, float] | None:
         with suppress(OSError, IndexError):
             fields = _about(pid, "stat").rpartition(b")")[2].split()
-            return int(fields[1]), int(fields[19])
+            if not int(fields[6]) & _KERNEL_THREAD:
+                return int(fields[1]), int(fields[19])
         return None
 
     def read_variable(self, pid: int, name: str) -> str:

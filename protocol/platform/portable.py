@@ -51,7 +51,10 @@ class Portable:
         return None
 
     def origin(self, pid: int) -> tuple[int, float] | None:
-        """A process's parent, and its start time in the system's own unit. None if it has gone."""
+        """A process's parent, and its start time in the system's own unit. None if it has gone.
+
+        A system may also give None for a thread of its kernel.
+        """
         import psutil
 
         with suppress(psutil.Error):

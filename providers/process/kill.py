@@ -23,7 +23,7 @@ from contextlib import suppress
 import psutil
 
 from ...protocol import platform
-from .table import Entry, ProcessTable
+from .table import Entry, ProcessTable, all_ended_from
 
 #: How long to wait after SIGKILL. A survivor is blocked in the kernel, or may not be signalled.
 KILL_SECONDS = 3.0
@@ -81,6 +81,11 @@ class TreeKiller:
 
     def add_mark(self, mark: int) -> None:
         self._marks = self._marks | {range(mark, mark + 1)}
+
+    def is_surely_gone(self) -> bool:
+        """This does not block. It can tell only for a short run, such as most of git's."""
+        first, until = self._young
+        return time.monotonic() < until and all_ended_from(first)
 
     def find(self) -> set[psutil.Process]:
         children: dict[int, list[Entry]] = defaultdict(list)

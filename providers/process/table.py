@@ -15,6 +15,20 @@ from ...protocol import platform
 
 #: Trying this many pids one by one is still quicker than reading the whole table.
 _FEW = 1000
+#: Trying this many is quicker than waking a thread to try them.
+_VERY_FEW = 16
+
+
+def _pids_from(first: int, most: int) -> range | None:
+    """The pids that have been given out since `first` was, if that is known and they are at most `most`."""
+    last = platform.current.last_pid()
+    return range(first, last + 1) if last is not None and 0 <= last - first < most else None
+
+
+def all_ended_from(first: int) -> bool:
+    """Whether the pid `first`, of a moment ago, and all later ones are surely gone. This does not block."""
+    pids = _pids_from(first, _VERY_FEW)
+    return bool(pids and not any(map(psutil.pid_exists, pids)))
 
 
 def marker_variable(home: Path) -> str:
@@ -67,9 +81,8 @@ class ProcessTable:
 
     def take_from(self, first: int) -> list[Entry]:
         """List at least the processes that began with the pid `first` or after it, a moment ago."""
-        if (last := platform.current.last_pid()) is None or not 0 <= last - first < _FEW:
-            return self.take()
-        return self._entries(filter(psutil.pid_exists, range(first, last + 1)))
+        pids = _pids_from(first, _FEW)
+        return self._entries(filter(psutil.pid_exists, pids)) if pids else self.take()
 
     def _read(self) -> list[Entry]:
         return self._entries(psutil.pids())

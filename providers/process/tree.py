@@ -125,7 +125,8 @@ class Tree:
         """Kill the tree in bounded time. Safe to call before, during or without `spawn`, and to repeat."""
         self._killing = True
         async with self._lock:
-            if not self.gone and (survivors := await kill_in_thread(self._killer, self._grace)):
+            is_gone = self.gone or self._killer.is_surely_gone()
+            if not is_gone and (survivors := await kill_in_thread(self._killer, self._grace)):
                 return Survived(survivors)
             self.gone = True
             self._changed()
@@ -133,6 +134,6 @@ class Tree:
                 return Gone(None)
             # Close the pipes only after the kill, since some agents take end of input as a cue to carry on.
             for pipe in (self.leader.stdin, self.leader.stdout, self.leader.stderr):
-                assert pipe
-                await pipe.aclose()
+                assert isinstance(pipe, trio.lowlevel.FdStream)
+                pipe.close()
             return Gone(await self.leader.wait(), _listed(self._killer.killed))

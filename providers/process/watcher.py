@@ -33,6 +33,8 @@ class Watcher:
 
     async def start(self) -> None:
         """Call this before each spawn. A daemon that has spawned nothing has no watcher."""
+        if not self.nursery:
+            return
         async with self._starting:
             if self.nursery:
                 await self.nursery.start(self._run)

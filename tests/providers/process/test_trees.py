@@ -7,7 +7,7 @@ import psutil
 import pytest
 import trio
 
-from support.daemon import findable_strays
+from support.daemon import alive, findable_strays
 from turnkeeper.providers.config.command import CannotStart
 from turnkeeper.providers.interface import Command
 from turnkeeper.providers.process import kill
@@ -68,6 +68,14 @@ async def test_agent_gets_sigterm_first_even_if_it_is_frozen(tmp_path):
     await leader.stdout.receive_some()
     psutil.Process(leader.pid).suspend()
     assert (await tree.kill()).status == 5
+
+
+@pytest.mark.trio
+async def test_short_run_that_has_ended_leaves_no_child_behind(manager):
+    leader = await (tree := manager.tree("s:1")).spawn(shell("sleep 300 & echo $!"), "/")
+    child = int(await leader.stdout.receive_some())
+    await leader.wait()
+    assert (await tree.kill()).status == 0 and not alive(child)
 
 
 @pytest.mark.trio
