@@ -20,7 +20,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from subprocess import Popen
 from typing import get_args
@@ -29,12 +29,13 @@ import attrs
 
 COMMAND = [sys.executable, "-m", "turnkeeper.daemon.entry"]
 _HOLDER = [sys.executable, "-P", "-m", "turnkeeper.providers.holder.main"]
+_DAEMON_ON_DEMAND = [sys.executable, "-P", *COMMAND[1:], "serve", "--detach"]
 #: Python or an import reads these variables, so a fork would come too late for them.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TURNKEEPER_PLATFORM")
 _ENVIRONMENT = {"LANG": "C.UTF-8"}
 #: The most that a fork's arguments and environment may take.
 _ROOM = 32_000
-#: The descriptor on which a forked daemon asks for its holders.
+#: The descriptor on which a forked command asks for a daemon, and a forked daemon for its holders.
 _REQUESTS = 3
 _LIMITS = range(16)
 
@@ -47,12 +48,16 @@ def popen(argv, *, env, **options):
     if (
         enabled
         and argv[: len(COMMAND)] == COMMAND
-        and {name: value for name, value in env.items() if name.startswith(_READ_AT_START)} == _ENVIRONMENT
+        and _suits_a_fork(env)
         and options.keys() <= {"stdin", "stdout", "stderr", "cwd", "text"}
     ):
         kind = "daemon" if argv[len(COMMAND) :] == ["serve"] else "commands"
-        return _Fork(_warm_python(kind), argv, env=env, **options)
+        return _Fork(_warm_python(kind), _warm_python("daemon"), argv, env=env, **options)
     return Popen(argv, env=env, **options)
+
+
+def _suits_a_fork(env):
+    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)} == _ENVIRONMENT
 
 
 def run(argv, *, input, timeout, **options):
@@ -66,24 +71,31 @@ def run(argv, *, input, timeout, **options):
     return subprocess.CompletedProcess(argv, process.returncode, *output)
 
 
-def _popen_in_daemon(requests, argv, **options):
-    is_holder = list(argv[: len(_HOLDER)]) == _HOLDER
-    return _Fork(requests, argv, **options) if is_holder else Popen(argv, **options)
+class _PopenInFork(Popen):
+    requests = None
+
+    def __new__(cls, argv, **options):
+        if list(argv[: len(_HOLDER)]) == _HOLDER:
+            return _Fork(cls.requests, None, argv, **options)
+        if argv == _DAEMON_ON_DEMAND and _suits_a_fork(options["env"]):
+            return _Fork(cls.requests, cls.requests, argv, **options)
+        return Popen(argv, **options)
 
 
 class _Fork(Popen):
     """The fork sends its pid, and later the warm Python sends its exit status."""
 
-    def __init__(self, requests, argv, **options):
-        self._requests, self._new_session = requests, options.get("start_new_session")
+    def __init__(self, requests, its_requests, argv, **options):
+        self._requests, self._its_requests = requests, its_requests
+        self._new_session = options.get("start_new_session")
         super().__init__(argv, **options)
 
     def _execute_child(self, argv, _executable, _preexec_fn, _close_fds, pass_fds, cwd, env, *rest):
         pipes = rest[3:9]  # Both ends of stdin, stdout and stderr, or -1.
         files = {own: own if end == -1 else end for own, end in enumerate([pipes[0], pipes[3], pipes[5]])}
         files |= {number: number for number in pass_fds}
-        if argv[len(COMMAND) :] == ["serve"]:
-            files[_REQUESTS] = self._requests.fileno()
+        if self._its_requests:
+            files[_REQUESTS] = self._its_requests.fileno()
         request = {
             "argv": argv,
             "env": env,
@@ -144,11 +156,11 @@ def _warm_python(kind):
 def _import(kind):
     gc.disable()
     if kind == "daemon":
-        importlib.import_module("turnkeeper.daemon.startup")
+        for name in ("turnkeeper.daemon.startup", "turnkeeper.daemon.server.acp.connection", "wcmatch.glob"):
+            importlib.import_module(name)
         importlib.import_module("turnkeeper.providers.config.presets").presets()
         runpy.run_module(_HOLDER[-1])  # Unless it is `__main__`, this only does its imports.
         _generate_converters()
-        _generate_converters()  # cattrs forgets what it has compiled whenever it meets a new kind of dict.
     else:
         commands = importlib.import_module("turnkeeper.daemon.cli.commands")
         for found in pkgutil.walk_packages(commands.__path__, f"{commands.__name__}."):
@@ -160,6 +172,7 @@ def _import(kind):
 
 def _generate_converters():
     """cattrs compiles a class's converters when they are first used, which each fork would do again."""
+    from turnkeeper.daemon.jobs.values import JobMemory
     from turnkeeper.daemon.sessions.actor import snapshot
     from turnkeeper.daemon.sessions.core.state import Profile, State
     from turnkeeper.protocol import convert, events, methods
@@ -168,7 +181,7 @@ def _generate_converters():
 
     for converter, classes in [
         (convert._strict, methods.METHODS.values()),
-        (convert._lenient, [*get_args(events.Body), methods.Session, methods.SessionCreate]),
+        (convert._lenient, [*get_args(events.Body), methods.Session, methods.SessionCreate, JobMemory]),
         (snapshot._converter, [State, Profile, *snapshot._KINDS.values()]),
         (messages._converter, get_args(Order | Report | messages._AsJson)),
     ]:
@@ -245,9 +258,9 @@ def _become(request, files, news):
     _tell(news, "pid", os.getpid())
     _take_files(numbers, files)
     module, *sys.argv[1:] = argv[argv.index("-m") + 1 :]
-    if sys.argv[1:] == ["serve"]:
+    if module == COMMAND[-1]:
         os.set_inheritable(_REQUESTS, False)
-        subprocess.Popen = partial(_popen_in_daemon, socket.socket(fileno=_REQUESTS))
+        subprocess.Popen, _PopenInFork.requests = _PopenInFork, socket.socket(fileno=_REQUESTS)
     atexit.register(gc.freeze)  # Or the exit would copy every shared page, only to free it.
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 

@@ -13,8 +13,6 @@ from turnkeeper.protocol.home import socket_address
 from turnkeeper.providers.holder import messages
 from turnkeeper.providers.holder.messages import LENGTH, encode
 
-pytestmark = pytest.mark.usefixtures("cold_starts")
-
 HELLO, ATTACH = encode(messages.Hello()), encode(messages.Configure(lease=120))
 
 
@@ -40,6 +38,7 @@ def framed(body):
     return LENGTH.pack(len(body)) + body
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_holder_starts_with_the_first_agent_and_ends_with_the_last(own_daemon):
     assert not own_daemon.holders()
     sessions = own_daemon.session(), own_daemon.session()
@@ -87,6 +86,7 @@ def test_second_daemon_gets_no_agent_while_the_first_is_attached(own_daemon):
         assert session.ended(turn)["outcome"] == "completed" and session.events.said() == "before,after"
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_dead_holder_costs_its_turns_and_the_next_prompt_resumes(own_daemon, daemon):
     bystander, idle = daemon.session(), own_daemon.session()
     idle.run("one")
