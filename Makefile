@@ -4,7 +4,8 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && { echo $$p; break; }; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
-PARALLEL := $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
+# Without cached bytecode, each worker would compile all the source and all the tests on every run.
+PARALLEL := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 OFFLINE_AS = tests/real/offline.sh unshare --map-user=$(1) --map-group=$(1) $(abspath $(BIN))/pytest --quiet --numprocesses 2 --dist worksteal
 NPM := PATH="$(abspath .agents/node/bin):$$PATH" tests/npm.sh
 

@@ -1,5 +1,7 @@
 """Runs a real daemon in a throwaway home, and talks to it with a WebSocket library that it does not use."""
 
+import compileall
+import importlib.util
 import itertools
 import json
 import math
@@ -20,6 +22,7 @@ from support.system_path import system_path
 
 COMMAND = warm.COMMAND
 AGENT = Path(__file__).with_name("agent.py")
+compileall.compile_file(AGENT, quiet=1)  # Python would compile a script again at each start.
 #: How long to wait for something that must happen. No test passes or fails by being quick.
 PATIENCE = 60
 
@@ -211,7 +214,7 @@ class Session:
 
 class Daemon:
     command = COMMAND
-    SCRIPTED = [sys.executable, "-IS", str(AGENT)]
+    SCRIPTED = [sys.executable, "-IS", importlib.util.cache_from_source(AGENT)]
 
     def __init__(self, folder, config="", env=None, server="", **supervision):
         self.folder, self.home = folder, folder / "home"
@@ -321,7 +324,7 @@ class Daemon:
         with ExitStack() as self.sockets:
             try:
                 yield self
-                connection = self.connect()
+                connection = self.local()
                 ids = [
                     connection.send("session.archive", sessionId=session["sessionId"])
                     for session in connection.call("session.list", since=began, limit=1000)["sessions"]

@@ -65,7 +65,10 @@ class Terminal:
         while select.select([self.master], [], [], 0)[0]:
             self.bytes += (data := os.read(self.master, 65536))
             self.stream.feed(data)
-        return "\n".join(row.rstrip() for row in self.screen.display).rstrip()
+        if self.screen.dirty:
+            self.screen.dirty.clear()
+            self._text = "\n".join(row.rstrip() for row in self.screen.display).rstrip()
+        return self._text
 
     def expect(self, pattern):
         with suppress(AssertionError):

@@ -13,7 +13,8 @@ _TRACES = (".git", "pids", "heard", "twins", "effects", "conversation-", "plan")
 
 def git(cwd, *arguments):
     env = {"PATH": with_tested_git(os.defpath), "HOME": str(cwd), "GIT_CONFIG_NOSYSTEM": "1"}
-    argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
+    settings = "user.name=Test", "user.email=test@example.com", "maintenance.auto=false"
+    argv = ["git", *(word for setting in settings for word in ("-c", setting)), *arguments]
     return subprocess.run(argv, cwd=cwd, env=env, check=True, capture_output=True, text=True).stdout.strip()
 
 

@@ -91,8 +91,11 @@ def test_unknown_profile_is_refused_with_those_that_exist(daemon):
     ],
 )
 def test_config_check_checks_each_table_as_it_would_the_flags(daemon, line, complaint):
-    assert daemon.cli("config", "check").returncode == 0
     with (daemon.home / "config.toml").open("a") as config:
         config.write(f'[[defaults]]\nprofile = "other"\n{line}\n')
     done = daemon.cli("config", "check")
     assert done.returncode == 1 and complaint in done.stderr
+
+
+def test_config_check_passes_good_defaults(daemon):
+    assert daemon.cli("config", "check").returncode == 0
