@@ -140,10 +140,11 @@ class Tasks:
 
     async def stop(self, caller: str, keys: Collection[str]) -> None:
         """Stop the children that still work on these tasks. The results are kept for a `wait`."""
-        for task in (tasks := self.with_keys(caller, keys)):
+        for task in self.with_keys(caller, keys):
             if not self.is_finished(task):
                 await self.stop_child(task.child)
-        await self.tables.move(tasks, "kept")
+            if task.key not in self.starting:  # A start that is being repeated comes after that Stop.
+                await self.tables.move([task], "kept")
 
     async def stop_child(self, child: str) -> None:
         """Returns once the Stop is stored. The child's own children follow."""

@@ -55,8 +55,14 @@ class Task(NamedTuple):
 
 class DelegationTables(Tables):
     async def add(self, task: Task, *, new_child: bool) -> None:
+        """A crash makes a start repeat. A task that was stopped in between must be stopped again."""
+        sql = """
+            INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT (key) DO UPDATE SET state = 'stopping'
+            WHERE state = 'kept' AND excluded.state != 'kept'
+        """
         await self._write(
-            ("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", [task]),
+            (sql, [task]),
             ("INSERT OR IGNORE INTO children VALUES (?, ?, NULL)", [(task.child, task.caller)] * new_child),
         )
 
