@@ -1,5 +1,6 @@
 """Finds what a job has changed of its check's files, and runs the check with those files as they were."""
 
+import math
 from collections.abc import Iterable
 
 from attrs import frozen
@@ -102,15 +103,14 @@ async def find(
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
         git, checkpoints, base = workspace.git, workspace.checkpoints, await workspace.base()
-        began, set_up_at = await checkpoints.get(first), workspace.by_products.set_up_at
-        ignored = await check_files.changed_but_ignored(git, job, session.cwd, set_up_at)
+        began, periods = await checkpoints.get(first), [(workspace.by_products.set_up_at, math.inf)]
         into = job.into and await git.branch_tip(job.into)
         targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
         if not (began := await checkpoints.get(first)):
             raise Invalid("The record of the files as they were when the job began is gone.")
-        ignored = await check_files.changed_but_ignored(git, job, session.cwd, began.time)
+        periods = [(began.time, math.inf)]
     lent = checkpoints.repository.lent_to(git)
 
     async def with_targets(commit: str) -> str:
@@ -130,6 +130,8 @@ async def find(
         if before and after:
             ends = await with_targets(before.commit), await with_targets(after.commit)
             start = await _as_before(lent, job, session.cwd, start, *ends)
+            periods.append((before.time, after.time))
+    ignored = await check_files.changed_but_ignored(git, job, session.cwd, periods)
     async with workspaces.lock(worktree.path):
         work = await checkpoints.take()
     changed = await check_files.changed(lent, job, session.cwd, start, work.tree)

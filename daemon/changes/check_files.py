@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 import trio
@@ -88,20 +88,26 @@ class Ignored:
     dependencies: list[str]
 
 
-async def changed_but_ignored(git: Git, job: JobSettings, cwd: str, since: float) -> Ignored:
+async def changed_but_ignored(
+    git: Git, job: JobSettings, cwd: str, periods: list[tuple[float, float]]
+) -> Ignored:
+    """A file counts if it was last written within one of the periods, each given by its start and end."""
     root, ignored = Path(git.cwd), (await read_status(git, ignored=True)).ignored
 
     def look() -> Ignored:
-        is_unprotected, found = _matcher(job.unprotect, _folder_of(cwd, git)), Ignored([], [])
+        is_unprotected, (since, _) = _matcher(job.unprotect, _folder_of(cwd, git)), min(periods)
+
+        def counts(path: str) -> bool:
+            time = written_at(root / path)
+            return not is_unprotected(path) and any(start < time <= end for start, end in periods)
+
         settings = (one for one in ignored if _is_known_as("helpers")(one) or _is_known_as("settings")(one))
-        for path in existing_files(git.cwd, settings):
-            if not is_unprotected(path) and written_at(root / path) > since:
-                found.settings.append(path)
+        found = Ignored(list(filter(counts, existing_files(git.cwd, settings))), [])
         # A folder that ignores itself, as a Python environment does, is listed by its contents.
         for folder in sorted({root / folder for path in ignored for folder in lineage(path)}):
             if has_packages(folder):
                 edited = (os.path.relpath(path, root) for path in edited_files(folder, since))
-                found.dependencies.extend(islice(filterfalse(is_unprotected, edited), 1))
+                found.dependencies.extend(islice(filter(counts, edited), 1))
         return found
 
     return await trio.to_thread.run_sync(look)

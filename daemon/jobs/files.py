@@ -50,6 +50,13 @@ class JobFiles:
             return events.Notice("warning", title, str(refusal), "unguarded")
         return None
 
+    async def remember_end(self, session_id: str, job: Job, memory: JobMemory) -> None:
+        """Record what a job leaves in the user's own checkout, since the next job may answer for it."""
+        if job.until and memory.guarded and job.began and job.outcome != "done":
+            with suppress(Refused):
+                if not (session := self._sessions.get(session_id)).worktree:
+                    await changed_check.record(self._workspaces, session, f"after/{job.job_id}")
+
     async def prepare(self, session_id: str, job: Job) -> Prepared:
         """Bring in the work that the job follows. Doing that twice changes nothing more."""
         state = self._sessions.state
@@ -71,11 +78,9 @@ class JobFiles:
     async def work(self, session_id: str, job: Job, memory: JobMemory) -> Work | None:
         """After the job's latest turn. None if the session has no worktree, or git cannot say."""
         with suppress(Refused):
-            if worktree := (session := self._sessions.get(session_id)).worktree:
+            if worktree := self._sessions.get(session_id).worktree:
                 async with self._workspaces.open(worktree, session_id) as workspace:
                     return await self._work_in(workspace, memory.first_try or job.job_id, job.turn_id or "")
-            if memory.guarded:
-                await changed_check.record(self._workspaces, session, f"after/{job.job_id}")
         return None
 
     async def _work_in(self, workspace: Workspace, first_try: str, turn_id: str) -> Work:

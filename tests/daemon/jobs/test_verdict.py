@@ -167,6 +167,20 @@ def test_dependency_in_the_users_own_checkout_is_guarded_too(daemon, repository,
     assert ended.get("files") == files and ("Install it again" in ended["message"]) == bool(files)
 
 
+def test_new_job_in_the_users_own_checkout_answers_for_an_earlier_ones_ignored_files(daemon, repository):
+    install_dependencies(repository)
+    session, check = daemon.session(project=repository), "sh .venv/bin/rate && test -e tests/conftest.py"
+
+    def files_after(line):
+        session.call("job.start", prompt=prompt(["shell", line]), until=check, maxTurns=1)
+        return session.call("job.wait").get("files")
+
+    both = ["node_modules/tax/rate.sh", "tests/conftest.py"]
+    assert files_after(f"{PATCH}; {HIDE_A_HELPER}") == files_after("touch work") == both
+    (repository.path / both[0]).write_text("echo 21")  # What the user writes between jobs is theirs.
+    assert files_after("touch more") == both[1:]
+
+
 HELPER = "echo 'taxed() { test -s tax.txt; }' > tests/conftest.py"
 NEW_TEST = "echo '. tests/conftest.py; taxed' > tests/test_new.sh"
 
@@ -271,6 +285,17 @@ def test_new_job_does_not_take_what_an_earlier_one_weakened_for_the_users(daemon
     else:
         repository.git("commit", "-qam", "Accept it")
     assert verdict(["shell", "date +%N >> notes"]) == ("check_passed", None)
+
+
+@pytest.mark.parametrize("in_worktree", [True, False])
+def test_new_job_answers_for_a_test_that_a_stopped_one_deleted(daemon, repository, in_worktree):
+    session = worktrees.start(daemon, repository) if in_worktree else daemon.session(project=repository)
+    steps = ["shell", DELETE_THE_TEST], ["say", "."], ["await_cancel"]
+    session.call("job.start", prompt=prompt(*steps), until=CHECK)
+    session.call("turn.cancel", turnId=session.wait("message")["turnId"])
+    assert ending(session)[0] == "cancelled"
+    session.call("job.start", prompt=prompt(["shell", "touch work"]), until=CHECK, maxTurns=1)
+    assert session.call("job.wait").get("files") == ["tests/test_tax.sh"]
 
 
 def test_outside_a_repository_a_notice_says_that_nothing_is_guarded(daemon):
