@@ -1,6 +1,6 @@
 import pytest
 
-from turnkeeper.providers.redaction import is_secret, secrets_in
+from turnkeeper.providers.redaction import Redactor, is_secret, secrets_in
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,24 @@ def test_keys_in_an_mcp_servers_arguments_and_address():
         {"url": "http://h/?a=b&api_key=three"},
     ]
     assert secrets_in({}, servers) == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "shown"),
+    [
+        ("postgres://me:s3cr%40t-pw@h/db", "s3cr%40t-pw or s3cr@t-pw", "[redacted] or [redacted]"),
+        ("postgres://me:postgres@h/db", "postgres://me:postgres@h", "postgres://me:[redacted]@h"),
+        ("amqp://shop_dev:shop_dev@h", "shop_dev:shop_dev@h", "shop_dev:[redacted]@h"),
+        (
+            "redis://:a@b@h:1,redis://:c@i",
+            "a@b c redis://:a@b@h :c@i",
+            "a@b c redis://:[redacted]@h :[redacted]@i",
+        ),
+        ("Server=h;Password=s3cret-pw;Port=1", "Bad: s3cret-pw", "Bad: [redacted]"),
+        ("host=h password=test", "test: host=h password=test", "test: host=h [redacted]"),
+        ("http://h:8080/@me ssh://git@h", "http://h:8080/@me ssh://git@h", "http://h:8080/@me ssh://git@h"),
+    ],
+)
+def test_password_inside_a_value_is_struck_and_a_common_word_only_in_its_place(value, text, shown):
+    assert Redactor(secrets_in({"DATABASE_URL": value}, []))(text) == shown
+    assert Redactor(secrets_in({}, [{"args": [value]}]))(text) == shown
