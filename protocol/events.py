@@ -180,6 +180,8 @@ class JobEnded:
     cost: JsonObject | None = None
     #: The size of what `session.diff` shows for a worktree. A job that was cancelled has none.
     diff: DiffSize | None = None
+    #: Whether it is done by a check whose own files were not guarded, as outside a repository.
+    unguarded: bool | None = None
 
 
 @frozen
@@ -202,6 +204,8 @@ class LandingEnded:
     message: str
     #: The branch's new tip, if it has moved.
     commit: str | None = None
+    #: For a person to read: the first few of the changed files that are not work, and so did not land.
+    left_out: str | None = None
 
 
 @fast_frozen

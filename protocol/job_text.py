@@ -65,7 +65,9 @@ def as_notice(body: events.Body) -> events.Notice | None:
         case events.JobPaused(_, _, until):
             return events.Notice("warning", f"The job waits for the limit until {local_time(until)}")
         case events.JobEnded(outcome=outcome, message=message):
-            severity = {"done": "info", "failed": "error"}.get(outcome, "warning")
+            severity = "error" if outcome == "failed" else "warning"
+            if outcome == "done" and not body.unguarded:
+                severity = "info"
             return events.Notice(severity, f"Job {ending_of(body).result}. {message}")
         case events.LandingEnded(_, _, outcome, message) if outcome != "landed":  # That has a notice.
             severity = "info" if outcome in ("taken_back", "unchanged") else "warning"

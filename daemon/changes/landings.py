@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from attrs import define, field, frozen
 from ...protocol import events
 from ...protocol.errors import Bug, Busy, Refused, as_refusal
 from ...protocol.methods import Landed
+from ...protocol.text import listed
 from ..store.journal import Journal
 from ..system.records import read_record, write_record
 from .host import Host
@@ -123,17 +124,21 @@ class Landings:
             if isinstance(cause := as_refusal(group), Bug):
                 logger.error("A landing of session %s hit a bug.", note.session_id, exc_info=group)
             run.result, result = cause, unmoved("failed", str(cause), note.branch)
-        await self._end(note, result["outcome"], result["message"], result["commit"])
+        await self._end(note, result["outcome"], result["message"], result["commit"], result["leftOut"])
         self._runs.remove(run)
         run.ended.set()
 
     def _path(self, note: _Note) -> Path:
         return self._notes / f"landings/{note.landing_id}.json"
 
-    async def _end(self, note: _Note, outcome: str, message: str, commit: str | None) -> None:
+    async def _end(
+        self, note: _Note, outcome: str, message: str, commit: str | None, left_out: Sequence[str] = ()
+    ) -> None:
         if outcome == "landed":
             await self._host.note(note.session_id, events.Notice("info", message, code="landed"))
-        ended = events.LandingEnded(note.landing_id, note.branch, outcome, message, commit)
+        ended = events.LandingEnded(
+            note.landing_id, note.branch, outcome, message, commit, listed(left_out) or None
+        )
         if await self._host.note(note.session_id, ended):
             self._path(note).unlink(missing_ok=True)
 

@@ -181,8 +181,11 @@ class JobDecision:
         stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and status.is_child)
         if status.in_worktree and isinstance(status.result, Checked) and status.result.status:
             message = with_advice(message, status.result.status, status.result.output)
+        if unguarded := reason == "check_passed" and not (status.in_worktree or self._memory.guarded):
+            message += " The check's own files were not guarded, so the agent may have weakened them."
         self._amend(state="ended", resumes_at=None, outcome=outcome, reason=reason, message=message)
-        self._events.append(events.JobEnded(self._job.job_id, outcome, reason, message, [*files] or None))
+        ended = events.JobEnded(self._job.job_id, outcome, reason, message, [*files] or None)
+        self._events.append(evolve(ended, unguarded=unguarded or None))
         return self._record(stop=stop and not status.stop_asked)
 
     def _stop_asked(self) -> tuple[str, str, str] | None:

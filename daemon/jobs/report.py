@@ -1,8 +1,10 @@
-"""`job.report`: how each recent job went, from the journal alone."""
+"""`job.report`: how each recent job went, and which older ones still wait for a person."""
 
+import math
 import shlex
 import time
 from collections import Counter
+from contextlib import suppress
 
 import trio
 
@@ -15,11 +17,13 @@ from ...protocol.job_text import progress
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.spending import TotalUsage
 from ...protocol.text import clip, dumps
+from ..changes.unlanded import glance, worktrees_of
 from ..sessions.api import Sessions
 
 _DAY = 24 * 3600
 _GROUPS = ("needs_you", "ready", "working", "landed", "over")
 _LAST_WORDS, _DENIALS = 600, 20
+_SECONDS_FOR_GIT = 0.5
 
 
 def _while_open(session: m.Session) -> tuple[str, str, list[str] | None]:
@@ -97,6 +101,8 @@ async def _describe(
         "started": started.time,
         "branch": landing.branch if landing else None,
         "commit": landing.commit if landing else None,
+        "leftOut": landing.left_out if landing else None,
+        "unguarded": bool(ended and ended.unguarded),
         "diff": to_json(ended.diff) if ended and ended.diff else None,
         "lastWords": words if len(words) <= _LAST_WORDS else f"…{words[-_LAST_WORDS:]}",
         "denials": [clip(request.title or "a tool call") for request in denied[:_DENIALS]],
@@ -109,7 +115,9 @@ async def _describe(
     }
 
 
-async def _jobs_of(sessions: Sessions, session_id: str, since: float) -> list[m.ReportedJob]:
+async def _jobs_of(
+    sessions: Sessions, session_id: str, since: float, most: float = math.inf
+) -> list[m.ReportedJob]:
     session, jobs = sessions.get(session_id), []
     if session.parent_id and sessions.exists(session.parent_id):
         return []
@@ -119,7 +127,23 @@ async def _jobs_of(sessions: Sessions, session_id: str, since: float) -> list[m.
         if (end := sessions.find(session_id, events.JobEnded.type, started.body.job_id)) and end.time < since:
             break
         jobs.append(await _describe(sessions, session, started, end, last))
+        if len(jobs) == most:
+            break
         last = started.seq - 1
+    return jobs
+
+
+async def _still_waiting(sessions: Sessions, reported: set[str]) -> list[m.ReportedJob]:
+    """The last job of each other session, however old, if it needs a person or has unlanded work."""
+    failed = {id: failed for id, failed in sessions.job_history.unsettled().items() if id not in reported}
+    # The journal does not know of a branch that the user has merged by hand.
+    worktrees = await worktrees_of(sessions, (id for id in failed if not failed[id]))
+    found, jobs = await glance(sessions, worktrees, _SECONDS_FOR_GIT), list[m.ReportedJob]()
+    for id in (id for id in failed if id not in found or found[id].work):
+        await trio.lowlevel.checkpoint()
+        with suppress(Refused):
+            last = await _jobs_of(sessions, id, since=0, most=1)
+            jobs += (job for job in last if id in found or job["group"] in ("needs_you", "ready"))
     return jobs
 
 
@@ -131,6 +155,8 @@ async def report(sessions: Sessions, request: m.JobReport) -> m.Report:
             jobs += await _jobs_of(sessions, session_id, since)
         except Refused:
             continue  # It has just been deleted, or `session.get` says what is wrong with it.
+    if request.since is None:
+        jobs += await _still_waiting(sessions, {job["sessionId"] for job in jobs})
     jobs.sort(key=lambda job: (_GROUPS.index(job["group"]), job["started"]))
     total = TotalUsage.of(events.Usage(cost=job["cost"], input_tokens=job["tokens"]) for job in jobs)
     totals = m.Totals(

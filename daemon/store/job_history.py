@@ -26,6 +26,19 @@ _DENIED = """
     ) END
     ORDER BY resolved.seq
 """
+_UNSETTLED = """
+    SELECT id, failed FROM summaries CROSS JOIN sessions USING (number) CROSS JOIN snapshots ON session = id
+    WHERE number IN (
+        SELECT number FROM summaries WHERE failed UNION SELECT number FROM sessions WHERE worktree IS NOT NULL
+    )
+    AND label != 'archived'
+    AND NOT EXISTS (SELECT 1 FROM children WHERE child = id AND caller IN (SELECT id FROM sessions))
+    AND (
+        SELECT iif(json_valid(body), json_extract(body, '$.outcome'), NULL) IS NOT 'landed'
+        FROM landmarks CROSS JOIN events USING (session, seq)
+        WHERE session = id AND kind IN ('job.started', 'landing.ended') ORDER BY seq DESC LIMIT 1
+    )
+"""
 
 
 def _events(rows: list[Any]) -> Iterator[Event]:
@@ -44,6 +57,10 @@ class JobHistory(Tables):
             ORDER BY number DESC
         """
         return [id for (id,) in self._read(sql, since)]
+
+    def unsettled(self) -> dict[str, bool]:
+        """Those that have failed or have a worktree, and whose last job has not landed. True if failed."""
+        return {id: bool(failed) for id, failed in self._read(_UNSETTLED)}
 
     def marked(self, session_id: str, kind: str, first: int, last: int) -> list[Event]:
         """The events of a type that the journal indexes, between two seqs."""

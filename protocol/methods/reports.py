@@ -27,6 +27,10 @@ class ReportedJob(TypedDict):
     #: Where its work has landed, whether by the job or by hand.
     branch: str | None
     commit: str | None
+    #: As in `landing.ended`.
+    leftOut: str | None
+    #: As in `job.ended`.
+    unguarded: bool
     #: The worktree's work as the job left it.
     diff: Json[DiffSize] | None
     #: The end of the agent's last message.
@@ -66,7 +70,7 @@ class JobReport(Method[Report]):
     """The jobs that are open or have ended lately, those that need a person first. It has no child's."""
 
     method = "job.report"
-    #: In Unix seconds. By default, 24 hours ago.
+    #: In Unix seconds. By default, 24 hours ago, plus older jobs that need a person or have unlanded work.
     since: float | None = None
 
     def __attrs_post_init__(self) -> None:

@@ -238,6 +238,6 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
             statuses.append(status_of_job(body))
         else:
             continue  # A person has landed the work since.
-        if statuses[-1] not in (0, CANCELLED):
+        if statuses[-1] not in (0, CANCELLED) or (isinstance(body, events.JobEnded) and body.unguarded):
             remark(*lines_for(body))
     sys.exit(next(filter(None, statuses), 0))

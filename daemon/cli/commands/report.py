@@ -71,8 +71,10 @@ def _figures(job: _Job) -> str:
 
 def _details(job: _Job) -> Iterator[str]:
     # The message of `nothing_changed` only repeats the agent's last words.
-    if job["outcome"] != "done" and job["reason"] != "nothing_changed":
+    if job.get("unguarded") or (job["outcome"] != "done" and job["reason"] != "nothing_changed"):
         yield one_line(job["message"])
+    if left_out := job.get("leftOut"):  # An older daemon gives neither key.
+        yield f"Left out of the landing: {one_line(left_out)}"
     if job["denials"]:
         yield f"Denied: {_some(job['denials'], job['denialCount'])}"
     if hosts := job["refusedHosts"]:
@@ -149,7 +151,7 @@ def _together(reports: list[tuple[str | None, m.Report]], *, name_hosts: bool) -
 
 
 @click.command()
-@since_option("The jobs that ended in this time, and the open ones. Default: 24h.")
+@since_option("Only open jobs and those that ended in this time. Default: 24h, and all that wait for you.")
 @click.option("--hosts", is_flag=True, help="Add the jobs of every host in the config's `hosts`.")
 @json_and_target
 def report(target: Target, since: float | None, hosts: bool, as_json: bool) -> None:

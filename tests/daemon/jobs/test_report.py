@@ -1,6 +1,8 @@
 """`report`."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -32,7 +34,7 @@ def night(tmp_path_factory):
     jobs = {
         "landed": (
             [["file", "a", "1\n2\n"], costing(0.5), ["say", "Added a."]],
-            {"until": "test -e a", "land": True},
+            {"until": "test -e a && touch by-product", "land": True},
         ),
         "ready": ([["file", "b", "1\n"], push, costing(0.25)], {"until": "test -e b"}),
         "idle": ([["say", HOSTILE]], {"until": "true"}),
@@ -79,6 +81,7 @@ def test_report_is_markdown_in_a_pipe_and_the_agents_words_stay_text(night):
     assert text.startswith("# Report\n\n5 jobs: 3 for you, 1 ready to land, 1 landed. Cost: 0.75 USD")
     assert "> !\\[x\\](http://example.invalid/x) \\<b\\>" in text and "\x1b" not in text
     assert f"- Next: `turnkeeper land {night.sessions['ready'].id}`" in text
+    assert "- Left out of the landing: by-product" in text and "not guarded" not in text
 
 
 def test_later_prompts_and_landings_by_hand_are_told_apart_from_the_job(night):
@@ -91,7 +94,24 @@ def test_later_prompts_and_landings_by_hand_are_told_apart_from_the_job(night):
     assert reported(night)[0]["ready"]["group"] == "ready"
 
 
-def test_total_names_the_provider_whose_share_it_lacks(tmp_path):
+def test_old_jobs_stay_while_they_need_a_person_or_have_unlanded_work(night):
+    merged = start(night, night.repository, "merged")
+    merged.call("job.start", prompt=prompt(["shell", "touch d; git add d; git commit -qm D"]), until="true")
+    merged.wait("job.ended")
+    night.repository.git("merge", "merged")
+    night.sessions["red"].call("session.archive")
+    night.stop()
+    with closing(sqlite3.connect(night.home / "journal.db")) as journal, journal:
+        journal.execute("UPDATE summaries SET active = active - 3e5")
+        journal.execute(
+            "UPDATE events SET body = json_set(body, '$.time', json_extract(body, '$.time') - 3e5)"
+        )
+    night.start()
+    assert reported(night)[0].keys() - {"asking"} == {"idle", "ready"}
+    assert reported(night, "--since", "24h")[0].keys() <= {"asking"}
+
+
+def test_report_says_whose_cost_it_lacks_and_that_a_check_was_not_guarded(tmp_path):
     with Daemon(tmp_path, f"[providers.spare]\ncommand = {json.dumps(Daemon.SCRIPTED)}") as daemon:
         (session := daemon.session(provider="spare")).run("It reports nothing.")
         assert "usageLacks" not in session.get()
@@ -100,3 +120,5 @@ def test_total_names_the_provider_whose_share_it_lacks(tmp_path):
         session.wait("job.ended")
         for command in (["inspect", session.id], ["report"]):
             assert "0.50 USD without spare" in daemon.cli(*command).stdout
+        assert "not guarded" in daemon.cli("report").stdout
+        assert "not guarded" in daemon.cli("wait", session.id).stderr

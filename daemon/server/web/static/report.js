@@ -22,7 +22,10 @@ export function watchReport(listener, signal) {
     if (reading || signal.aborted || !sessions.loaded || read === stamp()) return;
     [read, reading] = [stamp(), true];
     try {
-      const [report, { plans }] = await Promise.all([rpc.insist("job.report"), rpc.insist("usage.get")]);
+      const [report, { plans }] = await Promise.all([
+        rpc.insist("job.report", { since: Date.now() / 1000 - 24 * 3600 }),
+        rpc.insist("usage.get"),
+      ]);
       listener({ ...report, plans });
     } catch (error) {
       listener({ jobs: [], plans: [], error });
