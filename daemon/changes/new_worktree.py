@@ -35,6 +35,8 @@ async def _put_in(
 ) -> None:
     """Give a worktree that has just been checked out the files of a snapshot."""
     git, worktree = source.lent_to(workspace.git), workspace.worktree
+    # An undo spares a file that is older than its snapshot. Here such a file is one that the work deleted.
+    files = evolve(files, time=0)
 
     async def save_present(also: object) -> Snapshot:
         return await take_snapshot(git, await read_status(git), own_branch=worktree.branch)

@@ -191,11 +191,11 @@ async def prepare(
     with git.scratch_index() as files, on_disk(f"Nothing has changed, as {git.cwd} cannot be written to"):
         await files.output("read-tree", target.commit)
         # The target lacks the files that were ignored at the time, though they may well have existed.
-        ignored = await _ignored(files, absent)
+        ignored = await _ignored(files, untracked := absent - unstaged)
         # It also lacks a `.gitignore` that ignored itself, so the age of such files is the only evidence.
         # Files in a renamed folder are old too, but the target has their content.
         restored = {one.new.object for one in differences.values()}
-        unknown = [path for path in absent - ignored if differences[path].old.object not in restored]
+        unknown = [path for path in untracked - ignored if differences[path].old.object not in restored]
         older = await trio.to_thread.run_sync(_untouched_since, git.cwd, unknown, target.time)
         deleted = absent - ignored - older
         obstructed = await trio.to_thread.run_sync(_obstructed, git.cwd, paths - absent, deleted)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.daemon import Daemon, Failed, refusal
-from support.worktrees import delete, files, start
+from support.worktrees import commit, delete, files, start
 
 COMMIT = "git -c user.name=A -c user.email=a@a commit -q"
 
@@ -112,7 +112,11 @@ def test_turn_that_outlives_the_daemon_keeps_its_checkpoints(own_daemon, reposit
 
 
 def test_fork_has_a_worktree_of_its_own_by_default(daemon, repository):
-    (session := start(daemon, repository)).run(["file", "ours", "1"])
+    for name in ("deleted", "removed", "deleted.log"):
+        commit(repository, name, name)
+    (repository.path / ".gitignore").write_text((repository.path / ".gitignore").read_text() + "*.log\n")
+    repository.git("commit", "-qam", "Ignore a file that is tracked")
+    (session := start(daemon, repository)).run(["shell", "echo 1 > ours; rm deleted*; git rm -q removed"])
     forks = [session.call("session.fork") for _ in range(2)]
     assert [fork["worktree"]["branch"] for fork in forks] == ["w-fork", "w-fork-2"]
     assert files(Path(forks[0]["cwd"])) == files(session.path) and forks[0]["cwd"] != str(session.path)
