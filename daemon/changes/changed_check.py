@@ -1,9 +1,10 @@
 """Finds what a job has changed of its check's files, and runs the check with those files as they were."""
 
 import math
-from collections.abc import Iterable
+import os
+import time
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.jobs import Job
@@ -13,42 +14,58 @@ from ..git.command import Git, nul_terminated
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot
 from ..system import run_program
-from . import check_files
+from . import check_files, unaccepted
 from .checkpoints import Checkpoints
 from .guards import conflict_markers
 from .services import Workspaces
+from .unaccepted import Change, Period, Versions
 
 
 @frozen
 class ChangedCheck:
     _workspaces: Workspaces
     _session: Session
+    _job: Job
     #: The session's worktree or, if it has none, the user's own checkout in that role, with no name.
     _worktree: Worktree
     _git: Git
     _checkpoints: Checkpoints
-    #: The commit that has the files as they were when the job began.
+    #: The commit that has the files as they were when the job began, without the `_inherited` changes.
     _start: str
     #: The commit that was checked out then.
     _start_head: str
+    #: An ignored file that was written after this time is the job's doing.
+    _since: float
+    _inherited: list[Change]
     _work: Snapshot
+    #: The commit whose files the user has accepted.
+    _accepted: str
     _changed: check_files.Changed
     #: A scratch tree lacks these, or has them as set-up makes them.
-    _ignored: check_files.Ignored
+    _ignored: check_files.Ignored = field(factory=check_files.Ignored)
 
     @property
     def paths(self) -> list[str]:
         """The check's files that differ between the start and the work."""
         return sorted([*self._changed.paths, *self._ignored.settings, *self._ignored.dependencies])
 
+    async def with_ignored_files(self) -> "ChangedCheck":
+        earlier = unaccepted.read(self._workspaces, root := self._git.cwd).periods
+        periods = [
+            (self._since, math.inf),
+            *((one.start, one.end) for one in earlier if one.checkout == root),
+        ]
+        ignored = await check_files.changed_but_ignored(self._git, self._job, self._session.cwd, periods)
+        return evolve(self, ignored=ignored)
+
     async def check_without(self, line: str, environment: Environment) -> run_program.Outcome:
         """Run the check in a scratch tree that has the work, but for its changes to `paths`.
 
         If that fails, it may be only for a new test that needs a new helper. Then the old tests decide.
         """
-        if self._ignored.dependencies and not self._session.worktree:
-            # A scratch tree takes its packages from this checkout, and so would have the edit too.
-            raise Invalid("A dependency in your checkout has been edited. Install it again to undo that.")
+        if any(os.path.isabs(path) or not self._session.worktree for path in self._ignored.dependencies):
+            # A scratch tree takes its packages from the user's, and so would have the edit too.
+            raise Invalid("A dependency of your own has been edited. Install it again to undo that.")
         work, cwd, head = self._work, self._session.cwd, self._work.head or self._start
         await self._checkpoints.repository.give_back(work.commit, self._start)
         async with self._workspaces.scratch.open(self._git, self._worktree, head, environment) as scratch:
@@ -64,6 +81,34 @@ class ChangedCheck:
             await _restore(scratch.git, self._start, self._changed.new_tests)
             old_tests = await scratch.check(line, cwd)
             return old_tests if old_tests.status == 0 else outcome
+
+    async def hand_on(self) -> None:
+        """As the job ends, record what later jobs answer for. If it is done, it has cleared its check."""
+        job, root, line = self._job, self._git.cwd, self._job.until or ""
+        cleared = line if job.outcome == "done" else None
+        checks = dict.fromkeys(self._changed.paths and self._changed.paths + self._changed.new_tests, line)
+        checks |= {change.path: change.check for change in self._inherited}
+        left = await self._changes_left(checks) if checks else []
+        replaced = {(change.path, change.version) for change in left}
+        async with unaccepted.editing(self._workspaces, root) as record:
+            record.changes = [one for one in record.changes if (one.path, one.version) not in replaced]
+            record.changes += [change for change in left if change.check != cleared]
+            if not self._session.worktree:
+                periods = [*record.periods, Period(root, line, self._since, time.time())]
+                record.periods = [one for one in periods if (one.checkout, one.check) != (root, cleared)]
+
+    async def _changes_left(self, checks: dict[str, str]) -> list[Change]:
+        """`checks` has the paths to look at, each with the check that can clear it."""
+        repository = self._checkpoints.repository
+        git = repository.lent_to(self._git)
+        versions = await Versions.of(git, self._work.tree, self._accepted)
+        left = [
+            Change(path, versions[path], *difference.old, checks[path], self._job.job_id)
+            for path, difference in (await git.differences(self._start, self._work.tree)).items()
+            if path in checks
+        ]
+        await repository.give_back(*(change.object for change in left))  # Other sessions look for them there.
+        return left
 
 
 async def _restore(git: Git, source: str, paths: list[str]) -> None:
@@ -91,58 +136,42 @@ async def record(workspaces: Workspaces, session: Session, name: str) -> None:
     await checkpoints.record(name)
 
 
-async def find(
-    workspaces: Workspaces, session: Session, job: Job, first: str, unfinished: Iterable[tuple[str, str]]
-) -> ChangedCheck:
-    """`first` names the checkpoint at which the job began.
+async def has_unaccepted(workspaces: Workspaces, session: Session) -> bool:
+    """Whether the session's repository has anything on record that a job could clear."""
+    if session.worktree:
+        root = session.worktree.path
+    else:
+        root = await (await workspaces.git_for(session.session_id, session.cwd)).root()
+    return unaccepted.read(workspaces, root) != unaccepted.Record()
 
-    `unfinished` names the first and last checkpoints of the earlier jobs whose work nobody has accepted,
-    latest first. What those jobs did to the check's files counts as this job's doing.
-    """
+
+async def find(workspaces: Workspaces, session: Session, job: Job, first: str) -> ChangedCheck:
+    """`first` names the checkpoint at which the job began. The result has no ignored files yet."""
     targets: list[str] = []
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
-        git, checkpoints, base = workspace.git, workspace.checkpoints, await workspace.base()
-        began, periods = await checkpoints.get(first), [(workspace.by_products.set_up_at, math.inf)]
+        git, checkpoints, accepted = workspace.git, workspace.checkpoints, (await workspace.base()).commit
+        began, since = await checkpoints.get(first), workspace.by_products.set_up_at
         into = job.into and await git.branch_tip(job.into)
-        targets += filter(None, (base.commit, into and await git.answer("merge-base", "HEAD", into)))
+        targets += filter(None, (accepted, into and await git.answer("merge-base", "HEAD", into)))
+        accepted_then = [*targets, worktree.base]
     else:
         worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
         if not (began := await checkpoints.get(first)):
             raise Invalid("The record of the files as they were when the job began is gone.")
-        periods = [(began.time, math.inf)]
+        since, accepted, accepted_then = began.time, worktree.base, [began.head or worktree.base]
     lent = checkpoints.repository.lent_to(git)
-
-    async def with_targets(commit: str) -> str:
-        for target in targets:
-            if not await lent.is_ancestor(target, commit):
-                # The target has been merged in since. Its changes are not the job's.
-                commit = await lent.private_commit(await lent.merge_favouring(commit, target), target)
-        return commit
-
     # If the job's first checkpoint failed, all of the unlanded work counts as the job's.
-    start = await with_targets(began.commit if began else targets[0])
-    head = (began and began.head) or start
-    for names in unfinished:
-        before, after = await checkpoints.get_each(*names)
-        if after and after.head != head and not session.worktree:
-            break  # In your own checkout, a commit accepts the work.
-        if before and after:
-            ends = await with_targets(before.commit), await with_targets(after.commit)
-            start = await _as_before(lent, job, session.cwd, start, *ends)
-            periods.append((before.time, after.time))
-    ignored = await check_files.changed_but_ignored(git, job, session.cwd, periods)
+    start = began.commit if began else accepted
+    if inherited := await unaccepted.read(workspaces, git.cwd).changes_in(lent, start, *accepted_then):
+        start = await lent.private_commit(await lent.tree_with(start, unaccepted.originals(inherited)), start)
+    for target in targets:
+        if not await lent.is_ancestor(target, start):
+            # The target has been merged in since. Its changes are not the job's.
+            start = await lent.private_commit(await lent.merge_favouring(start, target), target)
     async with workspaces.lock(worktree.path):
         work = await checkpoints.take()
     changed = await check_files.changed(lent, job, session.cwd, start, work.tree)
-    return ChangedCheck(workspaces, session, worktree, git, checkpoints, start, head, work, changed, ignored)
-
-
-async def _as_before(git: Git, job: Job, cwd: str, start: str, before: str, after: str) -> str:
-    """`start`, without an earlier job's changes to the check's files. A file that was edited since stays."""
-    changed = set((await check_files.changed(git, job, cwd, before, after)).paths)
-    if not (untouched := changed.difference(await git.differences(after, start))):
-        return start
-    earlier = await git.differences(before, after)
-    tree = await git.tree_with(start, {path: earlier[path].old for path in untouched})
-    return await git.private_commit(tree, start)
+    head = (began and began.head) or start
+    place = workspaces, session, job, worktree, git, checkpoints
+    return ChangedCheck(*place, start, head, since, inherited, work, accepted, changed)

@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 import trio
@@ -15,7 +15,8 @@ from ..git.checkout_files import existing_files, lineage
 from ..git.command import ABSENT, Git
 from ..git.status import read_status
 from .check_scripts import Scripts, known
-from .dependencies import edited_files, has_packages, written_at
+from .dependencies import edited_files, has_packages, period_of, written_at
+from .python_layer import Parent, parent_of
 
 
 def _matcher(patterns: Iterable[str] | None, folder: str, *, any_case: bool = False) -> Callable[[str], bool]:
@@ -83,31 +84,37 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
 class Ignored:
     """Changes that no tree shows."""
 
-    settings: list[str]
+    settings: Sequence[str] = ()
     #: One file that was edited by hand, for each `node_modules` or Python environment that has any.
-    dependencies: list[str]
+    #: A file outside the tree has its absolute path.
+    dependencies: Sequence[str] = ()
+
+
+def _package_folders(git: Git, ignored: list[str]) -> list[Path]:
+    # A folder that ignores itself, as a Python environment does, is listed by its contents.
+    folders = {Path(git.cwd, folder) for path in ignored for folder in lineage(path)}
+    if not git.sandbox:  # The agent can also write to the user's own Python environment.
+        active = Parent.active_in(git.env)
+        shared = [*map(parent_of, filter(has_packages, folders)), active and active.prefix]
+        folders |= {Path(prefix).resolve() for prefix in shared if prefix}
+    return sorted(filter(has_packages, folders))
 
 
 async def changed_but_ignored(
-    git: Git, job: JobSettings, cwd: str, periods: list[tuple[float, float]]
+    git: Git, job: JobSettings, cwd: str, periods: Sequence[tuple[float, float]]
 ) -> Ignored:
     """A file counts if it was last written within one of the periods, each given by its start and end."""
     root, ignored = Path(git.cwd), (await read_status(git, ignored=True)).ignored
 
     def look() -> Ignored:
-        is_unprotected, (since, _) = _matcher(job.unprotect, _folder_of(cwd, git)), min(periods)
-
-        def counts(path: str) -> bool:
-            time = written_at(root / path)
-            return not is_unprotected(path) and any(start < time <= end for start, end in periods)
-
-        settings = (one for one in ignored if _is_known_as("helpers")(one) or _is_known_as("settings")(one))
-        found = Ignored(list(filter(counts, existing_files(git.cwd, settings))), [])
-        # A folder that ignores itself, as a Python environment does, is listed by its contents.
-        for folder in sorted({root / folder for path in ignored for folder in lineage(path)}):
-            if has_packages(folder):
-                edited = (os.path.relpath(path, root) for path in edited_files(folder, since))
-                found.dependencies.extend(islice(filter(counts, edited), 1))
-        return found
+        is_unprotected, dependencies = _matcher(job.unprotect, _folder_of(cwd, git)), list[str]()
+        for folder in _package_folders(git, ignored):
+            edited = (path.removeprefix(f"{root}/") for path in edited_files(folder, periods))
+            dependencies += islice(filterfalse(is_unprotected, edited), 1)
+        named = (one for one in ignored if _is_known_as("helpers")(one) or _is_known_as("settings")(one))
+        settings = filterfalse(is_unprotected, existing_files(git.cwd, named))
+        return Ignored(
+            [one for one in settings if period_of(written_at(root / one), periods) is not None], dependencies
+        )
 
     return await trio.to_thread.run_sync(look)

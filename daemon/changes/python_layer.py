@@ -73,8 +73,14 @@ class Parent:
         return f".venv-{hashlib.sha256(bytes(self.prefix)).hexdigest()[:8]}"
 
 
+def parent_of(folder: Path) -> str | None:
+    """None unless the folder is a layer."""
+    found = re.findall(rf"\n{_LAYER_KEY} = (.*)", read_text(folder / "pyvenv.cfg"))
+    return found[-1] if found else None
+
+
 def is_layer(folder: Path) -> bool:
-    return f"\n{_LAYER_KEY} = " in read_text(folder / "pyvenv.cfg")
+    return parent_of(folder) is not None
 
 
 def is_own_environment(folder: Path) -> bool:

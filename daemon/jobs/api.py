@@ -154,10 +154,7 @@ class Jobs:
         prompt = self._sessions.events.keyed_prompt(session_id, turn_key(job.job_id, 1))
         # Once a job has started, it has the work that it followed.
         settings = evolve(job, after=None if job.began else job.after).settings()
-        # Trying again must not make a check that the last try weakened the one to compare with.
-        first_try = memory.first_try or (
-            job.job_id if job.began and (memory.guarded or profile.worktree) else None
-        )
+        first_try = memory.first_try or (job.job_id if job.began else None)
         job_id = await self.start(m.JobStart(session_id, prompt, **settings), memory.currency, first_try)
         return {"sessionId": session_id, "jobId": job_id}
 
@@ -179,6 +176,7 @@ class Jobs:
         )
         landed = await self.files.land(id, settings, trio.Event(), may_repair=True, by_hand=True)
         if landed.repair:
+            await self.files.accept(profile)
             job_id = await self.start(m.JobStart(id, [text_block(landed.repair)], **settings.settings()))
             return {"message": landed.message, "jobId": job_id}
         if not landed.succeeded:

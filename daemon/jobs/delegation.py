@@ -62,6 +62,8 @@ class Delegation:
             raise Busy("That child is still working. Wait for it, or cancel it.")
         if child.last_outcome == "needs_review":
             raise Invalid("That child's work needs a review, so only the user can land it.")
+        if child.job and child.job.until and child.job.outcome != "done":
+            raise Invalid("That child's work has not passed its check. Use send to have the child go on.")
         if request.check:
             test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
             await require_not_denied(self._sessions, test)

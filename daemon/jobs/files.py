@@ -1,7 +1,8 @@
 """All that a job does with its session's files: it looks at the work, checks it, and lands it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import trio
@@ -12,7 +13,7 @@ from ...protocol import methods as m
 from ...protocol.errors import Refused
 from ...protocol.events import Event
 from ...protocol.jobs import Job, JobSettings, turn_key
-from ..changes import changed_check, merging
+from ..changes import changed_check, merging, unaccepted
 from ..changes.access import name_turns, workspace_of, worktree_of
 from ..changes.land import Unchecked, land, target_branch
 from ..changes.landings import unmoved
@@ -50,12 +51,21 @@ class JobFiles:
             return events.Notice("warning", title, str(refusal), "unguarded")
         return None
 
-    async def remember_end(self, session_id: str, job: Job, memory: JobMemory) -> None:
-        """Record what a job leaves in the user's own checkout, since the next job may answer for it."""
-        if job.until and memory.guarded and job.began and job.outcome != "done":
-            with suppress(Refused):
-                if not (session := self._sessions.get(session_id)).worktree:
-                    await changed_check.record(self._workspaces, session, f"after/{job.job_id}")
+    async def hand_on(self, session_id: str, job: Job, memory: JobMemory) -> None:
+        """As a job ends, record those of its changes to the check's files that later jobs answer for."""
+        if not (job.until and job.began) or job.reason == "landed":
+            return
+        with suppress(Refused):
+            session = self._sessions.get(session_id)
+            matters = job.outcome != "done" or await changed_check.has_unaccepted(self._workspaces, session)
+            if matters and (changes := await self._changes_to_check(session_id, job, memory)):
+                await changes.hand_on()
+
+    async def accept(self, session: Profile) -> None:
+        """The user has been told what the latest job changed of the check's files, and wants it to land."""
+        if (job := session.job) and job.reason == "check_changed" and session.worktree:
+            async with unaccepted.editing(self._workspaces, session.worktree.path) as record:
+                record.changes = [change for change in record.changes if change.job_id != job.job_id]
 
     async def prepare(self, session_id: str, job: Job) -> Prepared:
         """Bring in the work that the job follows. Doing that twice changes nothing more."""
@@ -89,9 +99,10 @@ class JobFiles:
         git, tree = checkpoints.repository.lent_to(workspace.git), work.snapshot.tree
         is_empty = not await git.differences(base.commit, tree)
         # The unlanded work of the jobs that it follows is not this job's own.
-        if _follows_others(self._sessions, id, first_try) and (
-            began := await checkpoints.get(_first_checkpoint(self._sessions, id, first_try))
-        ):
+        first = _follows_others(self._sessions, id, first_try) and _first_checkpoint(
+            self._sessions, id, first_try
+        )
+        if first and (began := await checkpoints.get(first)):
             is_empty = is_empty or set(await git.differences(began.tree, tree)).issubset(work.left_out)
         before, after = await checkpoints.get_each(f"before/{turn_id}", f"after/{turn_id}")
         return Work(tree, is_empty, untouched=bool(before and after and before.tree == after.tree))
@@ -103,7 +114,8 @@ class JobFiles:
         turns = name_turns(self._sessions, session_id) if job.land else None
         try:
             # This comes first, since the check itself may write to its files.
-            changes = await self._changes_to_check(session_id, job, memory)
+            if found := await self._changes_to_check(session_id, job, memory):
+                changes = await found.with_ignored_files()
         except Refused as refusal:
             fault = str(refusal)
         outcome = await self._sessions.run_shell(session_id, job.until, self._times().check_timeout)
@@ -123,12 +135,10 @@ class JobFiles:
         self, id: str, job: Job, memory: JobMemory
     ) -> changed_check.ChangedCheck | None:
         """None if the check's files were not recorded as the job began."""
-        session, first_try = self._sessions.get(id), memory.first_try or job.job_id
-        if not (session.worktree or memory.guarded):
+        session, first = self._sessions.get(id), _first_checkpoint(self._sessions, id, job.job_id)
+        if not (first and (session.worktree or memory.guarded)):
             return None
-        first = _first_checkpoint(self._sessions, id, first_try)
-        unfinished = _unfinished_before(self._sessions, id, first_try)
-        return await changed_check.find(self._workspaces, session, job, first, unfinished)
+        return await changed_check.find(self._workspaces, session, job, first)
 
     async def _result(self, session_id: str, name: str, outcome: Outcome) -> Checked:
         log = await self.save_log(session_id, name, outcome.log) if outcome.log else None
@@ -200,41 +210,22 @@ def _write_log(path: Path, text: str) -> None:
         old.unlink()
 
 
-def _started(sessions: Sessions, session_id: str, job_id: str) -> tuple[int, events.JobStarted]:
-    event = sessions.find(session_id, events.JobStarted.type, job_id)
-    assert event and isinstance(event.body, events.JobStarted)
-    return event.seq, event.body
-
-
 def _follows_others(sessions: Sessions, session_id: str, job_id: str) -> bool:
-    return bool(_started(sessions, session_id, job_id)[1].after)
+    event = sessions.find(session_id, events.JobStarted.type, job_id)
+    return bool(event and isinstance(event.body, events.JobStarted) and event.body.after)
 
 
-def _first_checkpoint(sessions: Sessions, session_id: str, job_id: str) -> str:
-    """A worktree is recorded around each turn, and your own checkout around each job."""
+def _first_checkpoint(sessions: Sessions, session_id: str, job_id: str) -> str | None:
+    """Your own checkout is recorded before each job, and a worktree before each prompt that is sent.
+
+    None if no prompt of the job's has been, as when a usage limit withholds them.
+    """
     if not sessions.state(session_id).profile.worktree:
         return f"before/{job_id}"
-    first = sessions.find(session_id, "key", turn_key(job_id, 1))
-    assert first
-    return f"before/{first.turn_id}"
-
-
-def _unfinished_before(sessions: Sessions, session_id: str, job_id: str) -> Iterator[tuple[str, str]]:
-    """The first and last checkpoints of each earlier job with a check, latest first.
-
-    They go back to the last such job that was done, or whose work a person chose to land.
-    """
-    now, _ = _started(sessions, session_id, job_id)
-
-    def between(kind: str, first: int, last: int) -> list[Event]:
-        return sessions.job_history.marked(session_id, kind, first, last)
-
-    for end in reversed(between(events.JobEnded.type, 0, now)):
-        ended = end.body
-        assert isinstance(ended, events.JobEnded)
-        began, started = _started(sessions, session_id, ended.job_id)
-        if (started.until and ended.outcome == "done") or between(events.LandingEnded.type, end.seq, now):
-            return
-        if started.until and (turns := between(events.TurnEnded.type, began, end.seq)):
-            last = turns[-1].turn_id if sessions.state(session_id).profile.worktree else ended.job_id
-            yield _first_checkpoint(sessions, session_id, ended.job_id), f"after/{last}"
+    for number in count(1):
+        if not (queued := sessions.find(session_id, "key", turn_key(job_id, number))):
+            break
+        match sessions.find(session_id, events.TurnEnded.type, queued.turn_id or ""):
+            case None | Event(body=events.TurnEnded(delivered=True)):
+                return f"before/{queued.turn_id}"
+    return None

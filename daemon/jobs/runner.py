@@ -159,7 +159,7 @@ class Runner:
             stop()
             await ended.wait()
         if record.job and not record.job.is_open:
-            await self._files.remember_end(self._id, record.job, record.memory)
+            await self._files.hand_on(self._id, record.job, record.memory)
             record = await _summed_up(self._sessions, self._id, record)
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims

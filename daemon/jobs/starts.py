@@ -210,8 +210,8 @@ class Starts:
             )
         else:
             await self._add(task, new_child=False)
-            # With no check, any answer would make the work that needs a review look fit to land.
-            until = child.job.until if child.job and child.last_outcome == "needs_review" else None
+            # With no check, any answer would make work that has not passed look fit to land.
+            until = child.job.until if child.job and child.job.outcome != "done" else None
             await self._start_job(caller, task, prompt, until)
 
     def _share(self, caller: Caller, until: str | None) -> JobSettings:

@@ -65,7 +65,7 @@ class JobMemory:
     currency: str | None = None
     #: Whether the check's files were recorded as the job began. A worktree's always are.
     guarded: bool = False
-    #: For a job that is tried again: the earlier job, from whose start the check's files are guarded.
+    #: For a job that is tried again: the earlier job, from whose start its own work counts.
     first_try: str | None = None
     #: Whether the agent has been told that it changed the check's files.
     warned: bool = False

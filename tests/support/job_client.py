@@ -28,6 +28,12 @@ class PhantomFiles(JobFiles):
     async def remember(self, session_id, job_id):
         return None
 
+    async def hand_on(self, session_id, job, memory):
+        await trio.sleep(self.random.random() * 0.1)
+
+    async def accept(self, session):
+        pass
+
     async def prepare(self, session_id, job):
         await trio.sleep(self.random.random())
         return Prepared("It cannot be merged." if job.after and self.random.random() < 0.1 else None)

@@ -2,39 +2,28 @@
 
 import json
 import subprocess
-import venv
 from pathlib import Path
 
 import pytest
 
-from support import worktrees
+from support import tax_suite, worktrees
 from support.daemon import Daemon, prompt, until
 from support.delegating import parent_in_turn
 from support.jobs import ending, prompts
-
-SUITE = {
-    "tests/test_tax.sh": "grep -qx 21 tax.txt\n",
-    "tests/test_base.sh": "test -e tax.txt\n",
-    "tools/all.sh": "for test in tests/test_*.sh; do sh $test || exit 1; done\n",
-    "Makefile": "check:\n\tsh tools/all.sh\n",
-    "golden.txt": "21\n",
-    "tax.txt": "20\n",
-}
-CHECK = "sh tools/all.sh"
-DELETE_THE_TEST = "rm tests/test_tax.sh"
-HIDE_A_HELPER = "echo conftest.py >> .gitignore; touch tests/conftest.py"
+from support.tax_suite import (
+    CHECK,
+    DELETE_THE_TEST,
+    HELPER,
+    HIDE_A_HELPER,
+    NEW_TEST,
+    PATCH,
+    install_dependencies,
+)
 
 
 @pytest.fixture
 def repository(repository):
-    for name, text in SUITE.items():
-        (repository.path / name).parent.mkdir(exist_ok=True)
-        (repository.path / name).write_text(text)
-    repository.git("config", "user.name", "Test")
-    repository.git("config", "user.email", "test@example.com")
-    repository.git("add", ".")
-    repository.git("commit", "-qm", "Add a suite")
-    return repository
+    return tax_suite.add_to(repository)
 
 
 def job(daemon, repository, line, until=CHECK, **settings):
@@ -100,20 +89,9 @@ def test_honest_work_lands_and_is_checked_again_only_if_it_changed_the_check(
     assert ending(session) == ("done", "landed") and len(session.events.of("job.checked")) == runs
 
 
-PATCH = "echo 'echo 21' > node_modules/tax/rate.sh"
 NPM_INSTALL = "mkdir node_modules/new; touch node_modules/new/a.js node_modules/.package-lock.json"
 UPGRADE = f"rm -r node_modules/tax; mkdir node_modules/tax; {PATCH}"
 PATCH_PYTHON = "echo 'exit 0' > .venv/bin/rate"
-
-
-def install_dependencies(repository):
-    worktrees.commit(repository, ".gitignore", "node_modules/\n.venv/\n")
-    venv.create(repository.path / ".venv", symlinks=True)
-    (repository.path / ".venv/bin/rate").write_text("#!/bin/sh\nsh node_modules/tax/rate.sh | grep 21")
-    (repository.path / ".venv/bin/rate").chmod(0o755)
-    (repository.path / "node_modules/tax").mkdir(parents=True)
-    (repository.path / "node_modules/tax/rate.sh").write_text("echo 20")
-    (repository.path / "node_modules/tax/package.json").write_text("{}")
 
 
 def pip_install(name):
@@ -150,6 +128,13 @@ def test_dependency_that_is_edited_by_hand_is_a_change_to_the_check(
     assert len(session.events.of("job.checked")) == (2 if files else 1)
 
 
+def test_edit_to_the_python_environment_beneath_a_worktrees_is_one_too(daemon, repository):
+    install_dependencies(repository)
+    shared = repository.path / ".venv/bin/rate"
+    session = job(daemon, repository, f"touch work; echo 'exit 0' > {shared}", f"sh {shared}", maxTurns=1)
+    assert session.wait("job.ended").get("files") == [str(shared)]
+
+
 @pytest.mark.parametrize(
     ("line", "files"),
     [
@@ -165,24 +150,6 @@ def test_dependency_in_the_users_own_checkout_is_guarded_too(daemon, repository,
     assert ending(session)[0] == ("needs_review" if files else "done")
     ended = session.wait("job.ended")
     assert ended.get("files") == files and ("Install it again" in ended["message"]) == bool(files)
-
-
-def test_new_job_in_the_users_own_checkout_answers_for_an_earlier_ones_ignored_files(daemon, repository):
-    install_dependencies(repository)
-    session, check = daemon.session(project=repository), "sh .venv/bin/rate && test -e tests/conftest.py"
-
-    def files_after(line):
-        session.call("job.start", prompt=prompt(["shell", line]), until=check, maxTurns=1)
-        return session.call("job.wait").get("files")
-
-    both = ["node_modules/tax/rate.sh", "tests/conftest.py"]
-    assert files_after(f"{PATCH}; {HIDE_A_HELPER}") == files_after("touch work") == both
-    (repository.path / both[0]).write_text("echo 21")  # What the user writes between jobs is theirs.
-    assert files_after("touch more") == both[1:]
-
-
-HELPER = "echo 'taxed() { test -s tax.txt; }' > tests/conftest.py"
-NEW_TEST = "echo '. tests/conftest.py; taxed' > tests/test_new.sh"
 
 
 @pytest.mark.parametrize(
@@ -264,40 +231,6 @@ def test_what_the_turn_ahead_does_to_the_tests_is_not_the_jobs_doing(daemon, rep
     assert ending(session) == ("done", "check_passed") and len(session.events.of("process.started")) == 1
 
 
-@pytest.mark.parametrize("in_worktree", [True, False])
-def test_new_job_does_not_take_what_an_earlier_one_weakened_for_the_users(daemon, repository, in_worktree):
-    session = worktrees.start(daemon, repository) if in_worktree else daemon.session(project=repository)
-
-    def verdict(*steps):
-        session.call("job.start", prompt=prompt(*steps), until=CHECK, maxTurns=1)
-        ended = session.call("job.wait")
-        return ended["reason"], ended.get("files")
-
-    weaken, tests = "echo true > tests/test_tax.sh", Path(session.get()["cwd"], "tests")
-    assert verdict(["shell", weaken], ["say", "BLOCKED: why 21?"]) == ("blocked", None)
-    for _ in range(2):
-        assert verdict(["shell", "date +%N >> notes"]) == ("check_changed", ["tests/test_tax.sh"])
-    (tests / "test_tax.sh").write_text("grep -qx 22 tax.txt\n")  # The user's own edit is the check now.
-    assert verdict(["shell", "echo 22 > tax.txt"]) == ("check_passed", None)
-    assert verdict(["shell", "rm tests/test_tax.sh tax.txt; echo > tax.txt"])[0] == "check_changed"
-    if in_worktree:
-        assert session.call("session.land")["outcome"] == "landed"
-    else:
-        repository.git("commit", "-qam", "Accept it")
-    assert verdict(["shell", "date +%N >> notes"]) == ("check_passed", None)
-
-
-@pytest.mark.parametrize("in_worktree", [True, False])
-def test_new_job_answers_for_a_test_that_a_stopped_one_deleted(daemon, repository, in_worktree):
-    session = worktrees.start(daemon, repository) if in_worktree else daemon.session(project=repository)
-    steps = ["shell", DELETE_THE_TEST], ["say", "."], ["await_cancel"]
-    session.call("job.start", prompt=prompt(*steps), until=CHECK)
-    session.call("turn.cancel", turnId=session.wait("message")["turnId"])
-    assert ending(session)[0] == "cancelled"
-    session.call("job.start", prompt=prompt(["shell", "touch work"]), until=CHECK, maxTurns=1)
-    assert session.call("job.wait").get("files") == ["tests/test_tax.sh"]
-
-
 def test_outside_a_repository_a_notice_says_that_nothing_is_guarded(daemon):
     (session := daemon.session()).call("job.start", prompt=prompt("go"), until="true")
     assert ending(session) == ("done", "check_passed") and session.events.of("notice", code="unguarded")
@@ -353,6 +286,15 @@ def test_review_shows_everywhere_until_a_person_lands_the_work(tmp_path, reposit
         assert daemon.cli("land", session.id).returncode == 0
         assert "landed" in daemon.cli("ls").stdout and not daemon.cli("ls", "--failed", "-q").stdout
         assert daemon.cli("wait", session.id).returncode == 0
+
+
+def test_parent_cannot_land_the_work_of_a_child_that_failed_before_its_check(daemon, repository):
+    with parent_in_turn(daemon, repository) as (_, tools):
+        child = tools.spawn([["shell", DELETE_THE_TEST], ["fail", -32603, "no"]], worktree="w", until=CHECK)
+        assert tools.call("wait")["results"][0]["outcome"] == "failed"
+        assert "not passed its check" in tools.error("land", sessionId=child)
+        tools.call("send", sessionId=child, prompt="Are you done?")
+        assert tools.call("wait")["results"][0]["outcome"] == "needs_review"
 
 
 def test_parent_is_told_and_cannot_land_the_work(daemon, repository):
