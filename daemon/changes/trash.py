@@ -1,7 +1,6 @@
 """Keeps for a while what a deleted session had that exists nowhere else, and is not refused as work.
 
 trash/WORKTREE-SESSION/files/...             ignored files and by-products, from after the set-up
-trash/WORKTREE-SESSION/kept-3-days/...       the largest of those, if they look like build output
 trash/WORKTREE-SESSION/undone/saved-N/...    the files of turns that were undone
 trash/WORKTREE-SESSION/sandbox.bundle        the stashes and other branches of its sandbox
 """
@@ -27,9 +26,6 @@ from .unsaved import Found, nested_checkouts
 from .workspace import Workspace
 
 _LISTED = 100
-#: This much of a worktree's build output is kept for the full time. Even a tiny file takes a block.
-_OUTPUT_BYTES, _BLOCK = 32 * 2**20, 4096
-_BULK, _BULK_SECONDS = "kept-3-days", 3 * 24 * 3600
 
 
 def folder_for(trash: Path, worktree: Worktree, session_id: str) -> Path:
@@ -63,20 +59,14 @@ def _is_copy(file: Path, original: Path) -> bool:
 
 
 def _move(worktree: Worktree, paths: list[str], since: float, folder: Path) -> None:
-    root, sizes, room = worktree.path, dict[str, int](), _OUTPUT_BYTES
     # A tracked path may now be beyond a link, and so name a file that is not the worktree's.
-    for path in existing_files(root, worth_keeping(root, paths, with_output=True)):
-        found = (file := Path(root, path)).lstat()
-        if found.st_ctime > since and not _is_copy(file, Path(worktree.origin, path)):
-            sizes[path] = max(found.st_size, _BLOCK)
-    output = sizes.keys() - worth_keeping(root, paths)
-    # What a person has written among a tool's output is likely to be small.
-    for path in sorted(sizes, key=sizes.__getitem__):
-        is_bulk = path in output and (room := room - sizes[path]) < 0
-        (place := folder / (_BULK if is_bulk else "files") / path).parent.mkdir(parents=True, exist_ok=True)
-        with suppress(OSError):
-            Path(root, path).parent.chmod(0o700)  # The folder may be read-only.
-        shutil.move(Path(root, path), place)
+    for path in existing_files(worktree.path, worth_keeping(worktree.path, paths)):
+        file, original = Path(worktree.path, path), Path(worktree.origin, path)
+        if os.path.lexists(file) and file.lstat().st_ctime > since and not _is_copy(file, original):
+            (place := folder / "files" / path).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):
+                file.parent.chmod(0o700)  # The folder may be read-only.
+            shutil.move(file, place)
 
 
 async def keep_ignored_files(workspace: Workspace, folder: Path, found: Found) -> None:
@@ -110,9 +100,5 @@ def describe(folder: Path) -> Trashed | None:
 def expire(trash: Path, seconds: float) -> None:
     for folder in trash.glob("*"):
         with suppress(OSError):
-            age = time.time() - (changed := folder.lstat().st_mtime)
-            if seconds and age > seconds:
+            if seconds and folder.lstat().st_mtime < time.time() - seconds:
                 remove_tree(folder)
-            elif seconds and age > _BULK_SECONDS and (folder / _BULK).exists():
-                remove_tree(folder / _BULK)
-                os.utime(folder, (changed, changed))

@@ -20,17 +20,15 @@ def test_ignored_files_from_after_the_set_up_go_to_the_trash(tmp_path, repositor
     commit(
         repository,
         ".gitignore",
-        (repository.path / ".gitignore").read_text() + "*.env\nnotes/\nnode_modules\nmade\nbuild\ntarget\n",
+        (repository.path / ".gitignore").read_text() + "*.env\nnotes/\nnode_modules\nmade\n",
     )
     for name in ("edited.env", "same.env"):
         (repository.path / name).write_text("A=1\n")
     with Daemon(tmp_path, '[worktrees]\ncopy = ["*.env"]\nsetup = "touch made"') as daemon:
         path = (session := start(daemon, repository)).path
-        by_hand = ("edited.env", "notes/plan.md", "build/notes.md", "notes/coverage/results.csv")
         for name in (
-            *by_hand,
-            "build/a.o",
-            "target/CACHEDIR.TAG",
+            "edited.env",
+            "notes/plan.md",
             "notes/__pycache__/a.pyc",
             "node_modules/a.js",
             "notes/c/CACHEDIR.TAG",
@@ -46,29 +44,24 @@ def test_ignored_files_from_after_the_set_up_go_to_the_trash(tmp_path, repositor
             and "edited.env" in done.stderr
         )
         assert {name: text for name, (text, _) in files(kept / "files").items()} == {
-            name: name.encode() for name in by_hand
+            name: name.encode() for name in ("edited.env", "notes/plan.md")
         }
 
 
 def test_prune_names_its_trash_and_the_trash_expires(tmp_path, repository):
-    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + "notes\ndist\n")
+    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + "notes\n")
     with Daemon(tmp_path) as daemon:
         for session in (start(daemon, repository, name) for name in "ab"):
-            (session.path / "dist").mkdir()
-            for name in ("notes", "dist/app", "dist/notes"):
-                (session.path / name).write_text("mine")
-            os.truncate(session.path / "dist/app", 2**30)
+            (session.path / "notes").write_text("mine")
             session.call("session.suspend")
         done = daemon.cli("prune", "--older-than", "0s")
         old, new = sorted((daemon.home / "trash").iterdir())
         assert str(old) in done.stdout and "notes" in done.stdout
-        assert "kept-3-days/dist/app" in done.stdout
         os.utime(old, (0, time.time() - 31 * 86400))
-        os.utime(new, (0, time.time() - 4 * 86400))
         daemon.stop()
         daemon.start()
-        until(lambda: not old.exists() and not (new / "kept-3-days").exists())
-        assert (new / "files/notes").read_text() == (new / "files/dist/notes").read_text() == "mine"
+        until(lambda: not old.exists())
+        assert (new / "files/notes").read_text() == "mine"
 
 
 @pytest.mark.parametrize("gone", ["folder", "folder and git's record", "folder, record and branch"])
