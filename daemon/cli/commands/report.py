@@ -71,9 +71,9 @@ def _figures(job: _Job) -> str:
 
 def _details(job: _Job) -> Iterator[str]:
     # The message of `nothing_changed` only repeats the agent's last words.
-    if job.get("unguarded") or (job["outcome"] != "done" and job["reason"] != "nothing_changed"):
+    if job["unguarded"] or (job["outcome"] != "done" and job["reason"] != "nothing_changed"):
         yield one_line(job["message"])
-    if left_out := job.get("leftOut"):  # An older daemon gives neither key.
+    if left_out := job["leftOut"]:
         yield f"Left out of the landing: {one_line(left_out)}"
     if job["denials"]:
         yield f"Denied: {_some(job['denials'], job['denialCount'])}"
