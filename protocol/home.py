@@ -30,7 +30,7 @@ class Home(_Folders):
         self.worktrees = state_folder / "worktrees"
         #: For each worktree, a folder with the record of its landings and by-products.
         self.ledgers = state_folder / "ledgers"
-        #: For each repository, the changes to a check's files that later jobs answer for.
+        #: For each checkout of the user's own, the changes to a check's files that later jobs answer for.
         self.unaccepted = state_folder / "unaccepted"
         self.trash = state_folder / "trash"
         self.temporary = state_folder / "tmp"

@@ -1,114 +1,141 @@
 """Finds what a job has changed of its check's files, and runs the check with those files as they were."""
 
-import math
 import os
-import time
 
-from attrs import evolve, field, frozen
+from attrs import frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.jobs import Job
 from ...protocol.methods import Session, Worktree
 from ...providers.config.environment import Environment
-from ..git.command import Git, nul_terminated
+from ..git.command import Entry, Git, nul_terminated
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot
 from ..system import run_program
 from . import check_files, unaccepted
 from .checkpoints import Checkpoints
+from .dependencies import written_at
 from .guards import conflict_markers
 from .services import Workspaces
-from .unaccepted import Change, Period, Versions
+from .unaccepted import Change, Written
+
+
+@frozen
+class _Place:
+    """Where a job works."""
+
+    workspaces: Workspaces
+    session: Session
+    #: The session's worktree or, if it has none, the user's own checkout in that role, with no name.
+    worktree: Worktree
+    git: Git
+    checkpoints: Checkpoints
+    #: The commit whose files the user has accepted: the worktree's base, or their own checkout's HEAD.
+    accepted: str
+
+    @property
+    def lent(self) -> Git:
+        return self.checkpoints.repository.lent_to(self.git)
+
+    @property
+    def checkout(self) -> Worktree | str:
+        return self.session.worktree or self.git.cwd
+
+
+@frozen
+class _Start:
+    #: It has the files as they were when the job began, but for the `inherited` changes.
+    commit: str
+    #: The commit that was checked out then.
+    head: str
+    inherited: list[Change]
 
 
 @frozen
 class ChangedCheck:
-    _workspaces: Workspaces
-    _session: Session
+    _place: _Place
     _job: Job
-    #: The session's worktree or, if it has none, the user's own checkout in that role, with no name.
-    _worktree: Worktree
-    _git: Git
-    _checkpoints: Checkpoints
-    #: The commit that has the files as they were when the job began, without the `_inherited` changes.
-    _start: str
-    #: The commit that was checked out then.
-    _start_head: str
-    #: An ignored file that was written after this time is the job's doing.
-    _since: float
-    _inherited: list[Change]
+    _start: _Start
     _work: Snapshot
-    #: The commit whose files the user has accepted.
-    _accepted: str
     _changed: check_files.Changed
     #: A scratch tree lacks these, or has them as set-up makes them.
-    _ignored: check_files.Ignored = field(factory=check_files.Ignored)
+    _ignored: check_files.Ignored
 
     @property
     def paths(self) -> list[str]:
         """The check's files that differ between the start and the work."""
         return sorted([*self._changed.paths, *self._ignored.settings, *self._ignored.dependencies])
 
-    async def with_ignored_files(self) -> "ChangedCheck":
-        earlier = unaccepted.read(self._workspaces, root := self._git.cwd).periods
-        periods = [
-            (self._since, math.inf),
-            *((one.start, one.end) for one in earlier if one.checkout == root),
-        ]
-        ignored = await check_files.changed_but_ignored(self._git, self._job, self._session.cwd, periods)
-        return evolve(self, ignored=ignored)
+    def _is_the_users(self, ignored: str) -> bool:
+        return os.path.isabs(ignored) or not self._place.session.worktree
 
     async def check_without(self, line: str, environment: Environment) -> run_program.Outcome:
         """Run the check in a scratch tree that has the work, but for its changes to `paths`.
 
         If that fails, it may be only for a new test that needs a new helper. Then the old tests decide.
         """
-        if any(os.path.isabs(path) or not self._session.worktree for path in self._ignored.dependencies):
+        if any(map(self._is_the_users, self._ignored.dependencies)):
             # A scratch tree takes its packages from the user's, and so would have the edit too.
             raise Invalid("A dependency of your own has been edited. Install it again to undo that.")
-        work, cwd, head = self._work, self._session.cwd, self._work.head or self._start
-        await self._checkpoints.repository.give_back(work.commit, self._start)
-        async with self._workspaces.scratch.open(self._git, self._worktree, head, environment) as scratch:
+        place, work, start, cwd = self._place, self._work, self._start, self._place.session.cwd
+        await place.checkpoints.repository.give_back(work.commit, start.commit)
+        head = work.head or start.commit
+        async with place.workspaces.scratch.open(place.git, place.worktree, head, environment) as scratch:
             # Set-up comes first, so that it installs any dependency that the job has added.
             await scratch.set_up(work.tree)
-            await _restore(scratch.git, self._start, self._changed.paths)
+            await _restore(scratch.git, start.commit, self._changed.paths)
             # A job may begin with conflicts to resolve, and no check passes with their markers.
-            marked = await conflict_markers(scratch.git, self._start_head, self._start)
-            await _restore(scratch.git, self._start_head, sorted(set(marked).intersection(self.paths)))
+            marked = await conflict_markers(scratch.git, start.head, start.commit)
+            await _restore(scratch.git, start.head, sorted(set(marked).intersection(self.paths)))
             outcome = await scratch.check(line, cwd)
-            if not (outcome.status and self._changed.new_tests):
+            if not (outcome.status and self._changed.new_tests and self._changed.only_tests):
                 return outcome
-            await _restore(scratch.git, self._start, self._changed.new_tests)
+            await _restore(scratch.git, start.commit, self._changed.new_tests)
             old_tests = await scratch.check(line, cwd)
             return old_tests if old_tests.status == 0 else outcome
 
-    async def hand_on(self) -> None:
-        """As the job ends, record what later jobs answer for. If it is done, it has cleared its check."""
-        job, root, line = self._job, self._git.cwd, self._job.until or ""
-        cleared = line if job.outcome == "done" else None
-        checks = dict.fromkeys(self._changed.paths and self._changed.paths + self._changed.new_tests, line)
-        checks |= {change.path: change.check for change in self._inherited}
-        left = await self._changes_left(checks) if checks else []
+    async def remember(self, *, passed: bool) -> None:
+        """Record what later jobs answer for. To pass both runs of a check clears what was held against it."""
+        place, ignored = self._place, self._ignored
+        check = f"{check_files.folder_of(place.session.cwd, place.git)}: {self._job.until}"
+        cleared = check if passed else None
+        left = await self._changes_left(check)
         replaced = {(change.path, change.version) for change in left}
-        async with unaccepted.editing(self._workspaces, root) as record:
-            record.changes = [one for one in record.changes if (one.path, one.version) not in replaced]
+        async with unaccepted.editing(place.workspaces, place.checkout) as record:
+            # An undo can bring back a change that is gone for now.
+            gone = (one for one in record.changes if (one.path, one.version) not in replaced)
+            record.changes = [one for one in gone if one.head == place.accepted]
             record.changes += [change for change in left if change.check != cleared]
-            if not self._session.worktree:
-                periods = [*record.periods, Period(root, line, self._since, time.time())]
-                record.periods = [one for one in periods if (one.checkout, one.check) != (root, cleared)]
+        async with unaccepted.editing(place.workspaces, place.worktree.origin) as record:
+            written = {one.path: one for one in record.written if written_at(one.path) == one.time}
+            for path in filter(self._is_the_users, (*ignored.settings, *ignored.dependencies)):
+                full = os.path.join(place.git.cwd, path)
+                written.setdefault(full, Written(full, written_at(full), path in ignored.dependencies, check))
+            record.written = [
+                one for one in written.values() if one.check != cleared or not _reaches(one, place)
+            ]
 
-    async def _changes_left(self, checks: dict[str, str]) -> list[Change]:
-        """`checks` has the paths to look at, each with the check that can clear it."""
-        repository = self._checkpoints.repository
-        git = repository.lent_to(self._git)
-        versions = await Versions.of(git, self._work.tree, self._accepted)
-        left = [
-            Change(path, versions[path], *difference.old, checks[path], self._job.job_id)
-            for path, difference in (await git.differences(self._start, self._work.tree)).items()
-            if path in checks
-        ]
-        await repository.give_back(*(change.object for change in left))  # Other sessions look for them there.
+    async def _changes_left(self, check: str) -> list[Change]:
+        checks = dict.fromkeys([*self._changed.paths, *self._changed.new_tests], check)
+        if not (checks := checks | {change.path: change.check for change in self._start.inherited}):
+            return []
+        place, tree, left = self._place, self._work.tree, list[Change]()
+        unlanded = await place.lent.differences(place.accepted, tree)
+        for path, (old, _) in (await place.lent.differences(self._start.commit, tree)).items():
+            if path in checks:
+                version = unaccepted.version_of(path, unlanded)
+                left.append(Change(path, place.accepted, version, *old, checks[path], self._job.job_id))
+        # An original that was not committed is only in this session's checkpoints.
+        if own := [
+            one.object for one in left if not one.version or unlanded[one.path].old.object != one.object
+        ]:
+            await place.checkpoints.repository.give_back(*own)
         return left
+
+
+def _reaches(written: Written, place: _Place) -> bool:
+    """A worktree takes its packages from the user's checkout, but not its ignored settings."""
+    return written.is_dependency or not place.session.worktree
 
 
 async def _restore(git: Git, source: str, paths: list[str]) -> None:
@@ -118,60 +145,59 @@ async def _restore(git: Git, source: str, paths: list[str]) -> None:
         await git.output("restore", f"--source={source}", *options, stdin=nul_terminated(paths))
 
 
-async def _in_own_checkout(workspaces: Workspaces, session: Session) -> tuple[Worktree, Git, Checkpoints]:
+async def _in_own_checkout(workspaces: Workspaces, session: Session) -> _Place:
     git = await workspaces.git_for(session.session_id, session.cwd)
     git = git.at(await git.root())
     if (head := await git.find_commit("HEAD")) is None:
         raise Invalid("The repository has no commit yet.")
     own = PrivateRepository(git, workspaces.home.sessions / session.session_id / "job-starts")
     checkpoints = Checkpoints(git, own, None, workspaces.settings().checkpoint_limits)
-    return Worktree("", git.cwd, "", head, git.cwd), git, checkpoints
+    return _Place(workspaces, session, Worktree("", git.cwd, "", head, git.cwd), git, checkpoints, head)
 
 
 async def record(workspaces: Workspaces, session: Session, name: str) -> None:
     """For a session that has no worktree, and so no checkpoints of its turns."""
-    checkout, _, checkpoints = await _in_own_checkout(workspaces, session)
-    if not checkpoints.repository.exists():
-        await checkpoints.repository.create(checkout.base)
-    await checkpoints.record(name)
+    place = await _in_own_checkout(workspaces, session)
+    if not place.checkpoints.repository.exists():
+        await place.checkpoints.repository.create(place.accepted)
+    await place.checkpoints.record(name)
 
 
-async def has_unaccepted(workspaces: Workspaces, session: Session) -> bool:
-    """Whether the session's repository has anything on record that a job could clear."""
-    if session.worktree:
-        root = session.worktree.path
-    else:
-        root = await (await workspaces.git_for(session.session_id, session.cwd)).root()
-    return unaccepted.read(workspaces, root) != unaccepted.Record()
+async def _start_of(place: _Place, job: Job, began: Snapshot | None) -> _Start:
+    # If the job's first checkpoint failed, all of the unlanded work counts as the job's.
+    git, start = place.lent, began.commit if began else place.accepted
+    head = (began and began.head) or start
+    accepted = place.accepted if place.session.worktree else head
+    if inherited := await unaccepted.read(place.workspaces, place.checkout).changes_in(git, start, accepted):
+        originals = {change.path: Entry(change.mode, change.object) for change in inherited}
+        start = await git.private_commit(await git.tree_with(start, originals), start)
+    if place.session.worktree:
+        into = job.into and await git.branch_tip(job.into)
+        for target in filter(None, (accepted, into and await git.answer("merge-base", "HEAD", into))):
+            if not await git.is_ancestor(target, start):
+                # The target has been merged in since. Its changes are not the job's.
+                start = await git.private_commit(await git.merge_favouring(start, target), target)
+    return _Start(start, head, inherited)
 
 
 async def find(workspaces: Workspaces, session: Session, job: Job, first: str) -> ChangedCheck:
-    """`first` names the checkpoint at which the job began. The result has no ignored files yet."""
-    targets: list[str] = []
+    """`first` names the checkpoint at which the job began."""
     if worktree := session.worktree:
         workspace = await workspaces.get(worktree, session.session_id)
-        git, checkpoints, accepted = workspace.git, workspace.checkpoints, (await workspace.base()).commit
-        began, since = await checkpoints.get(first), workspace.by_products.set_up_at
-        into = job.into and await git.branch_tip(job.into)
-        targets += filter(None, (accepted, into and await git.answer("merge-base", "HEAD", into)))
-        accepted_then = [*targets, worktree.base]
+        base = (await workspace.base()).commit
+        place = _Place(workspaces, session, worktree, workspace.git, workspace.checkpoints, base)
+        began, since = await place.checkpoints.get(first), workspace.by_products.set_up_at
     else:
-        worktree, git, checkpoints = await _in_own_checkout(workspaces, session)
-        if not (began := await checkpoints.get(first)):
+        place = await _in_own_checkout(workspaces, session)
+        if not (began := await place.checkpoints.get(first)):
             raise Invalid("The record of the files as they were when the job began is gone.")
-        since, accepted, accepted_then = began.time, worktree.base, [began.head or worktree.base]
-    lent = checkpoints.repository.lent_to(git)
-    # If the job's first checkpoint failed, all of the unlanded work counts as the job's.
-    start = began.commit if began else accepted
-    if inherited := await unaccepted.read(workspaces, git.cwd).changes_in(lent, start, *accepted_then):
-        start = await lent.private_commit(await lent.tree_with(start, unaccepted.originals(inherited)), start)
-    for target in targets:
-        if not await lent.is_ancestor(target, start):
-            # The target has been merged in since. Its changes are not the job's.
-            start = await lent.private_commit(await lent.merge_favouring(start, target), target)
-    async with workspaces.lock(worktree.path):
-        work = await checkpoints.take()
-    changed = await check_files.changed(lent, job, session.cwd, start, work.tree)
-    head = (began and began.head) or start
-    place = workspaces, session, job, worktree, git, checkpoints
-    return ChangedCheck(*place, start, head, since, inherited, work, accepted, changed)
+        since = began.time
+    written = unaccepted.read(workspaces, place.worktree.origin).written
+    earlier = [one for one in written if _reaches(one, place) and written_at(one.path) == one.time]
+    times = since, began.time if began else since
+    ignored = await check_files.changed_but_ignored(place.git, job, session.cwd, *times, earlier)
+    start = await _start_of(place, job, began)
+    async with workspaces.lock(place.worktree.path):
+        work = await place.checkpoints.take()
+    changed = await check_files.changed(place.lent, job, session.cwd, start.commit, work.tree)
+    return ChangedCheck(place, job, start, work, changed, ignored)

@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 import trio
@@ -15,8 +15,11 @@ from ..git.checkout_files import existing_files, lineage
 from ..git.command import ABSENT, Git
 from ..git.status import read_status
 from .check_scripts import Scripts, known
-from .dependencies import edited_files, has_packages, period_of, written_at
+from .dependencies import edited_files, has_packages, written_at
 from .python_layer import Parent, parent_of
+from .unaccepted import Written
+
+_EDITS_LISTED = 20
 
 
 def _matcher(patterns: Iterable[str] | None, folder: str, *, any_case: bool = False) -> Callable[[str], bool]:
@@ -39,7 +42,7 @@ def _is_known_as(kind: str) -> Callable[[str], bool]:
     return _matcher(known()[kind], "", any_case=True)
 
 
-def _folder_of(cwd: str, git: Git) -> str:
+def folder_of(cwd: str, git: Git) -> str:
     return os.path.relpath(os.path.realpath(cwd), os.path.realpath(git.cwd))
 
 
@@ -47,14 +50,15 @@ def _folder_of(cwd: str, git: Git) -> str:
 class Changed:
     #: The check's files that differ, from the root.
     paths: list[str]
-    #: If all of those are tests or their helpers: the added tests, which may need them as they are now.
     new_tests: list[str]
+    #: Whether all of `paths` are tests or their helpers, which the new tests may need as they are now.
+    only_tests: bool
 
 
 async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> Changed:
     """Compare two trees. `git` is at the root, and the check runs in `cwd`."""
     differences = await git.differences(old, new)
-    root, folder = os.path.realpath(git.cwd), _folder_of(cwd, git)
+    root, folder = os.path.realpath(git.cwd), folder_of(cwd, git)
 
     def is_file(path: str) -> bool:
         return os.path.relpath(path, root) in differences or os.path.isfile(path)
@@ -74,20 +78,20 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
         added = {path for path, difference in differences.items() if difference.old.mode == ABSENT}
         found = ((named | tests) - added) | helpers | settings
         found = {path for path in found if not is_unprotected(path)}
-        only_tests = found.isdisjoint(named | settings)
-        return Changed(sorted(found), sorted((tests & added) - found - named) if only_tests else [])
+        return Changed(
+            sorted(found), sorted((tests & added) - found - named), found.isdisjoint(named | settings)
+        )
 
-    return await trio.to_thread.run_sync(sort_out) if differences else Changed([], [])
+    return await trio.to_thread.run_sync(sort_out) if differences else Changed([], [], True)
 
 
 @frozen
 class Ignored:
-    """Changes that no tree shows."""
+    """Changes that no tree shows. A file outside the tree has its absolute path."""
 
-    settings: Sequence[str] = ()
-    #: One file that was edited by hand, for each `node_modules` or Python environment that has any.
-    #: A file outside the tree has its absolute path.
-    dependencies: Sequence[str] = ()
+    settings: list[str]
+    #: The first few files that were edited by hand, in each `node_modules` or Python environment.
+    dependencies: list[str]
 
 
 def _package_folders(git: Git, ignored: list[str]) -> list[Path]:
@@ -101,20 +105,25 @@ def _package_folders(git: Git, ignored: list[str]) -> list[Path]:
 
 
 async def changed_but_ignored(
-    git: Git, job: JobSettings, cwd: str, periods: Sequence[tuple[float, float]]
+    git: Git, job: JobSettings, cwd: str, since: float, since_outside: float, earlier: Sequence[Written]
 ) -> Ignored:
-    """A file counts if it was last written within one of the periods, each given by its start and end."""
+    """Files in the tree count from `since`, and others from `since_outside`. The `earlier` ones count too."""
     root, ignored = Path(git.cwd), (await read_status(git, ignored=True)).ignored
 
     def look() -> Ignored:
-        is_unprotected, dependencies = _matcher(job.unprotect, _folder_of(cwd, git)), list[str]()
-        for folder in _package_folders(git, ignored):
-            edited = (path.removeprefix(f"{root}/") for path in edited_files(folder, periods))
-            dependencies += islice(filterfalse(is_unprotected, edited), 1)
+        is_unprotected = _matcher(job.unprotect, folder_of(cwd, git))
+
+        def protected(paths: Iterable[str]) -> Iterator[str]:
+            shown = (path.removeprefix(f"{root}/") for path in paths)
+            return (path for path in shown if not is_unprotected(path.lstrip("/")))
+
         named = (one for one in ignored if _is_known_as("helpers")(one) or _is_known_as("settings")(one))
-        settings = filterfalse(is_unprotected, existing_files(git.cwd, named))
-        return Ignored(
-            [one for one in settings if period_of(written_at(root / one), periods) is not None], dependencies
-        )
+        settings = {path for path in existing_files(git.cwd, named) if written_at(root / path) > since}
+        settings.update(one.path for one in earlier if not one.is_dependency)
+        dependencies = set(protected(one.path for one in earlier if one.is_dependency))
+        for folder in _package_folders(git, ignored):
+            edited = edited_files(folder, since if folder.is_relative_to(root) else since_outside)
+            dependencies.update(islice(protected(edited), _EDITS_LISTED))
+        return Ignored(sorted(set(protected(settings))), sorted(dependencies))
 
     return await trio.to_thread.run_sync(look)

@@ -6,10 +6,10 @@ so not for an earlier edit to another package.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from ..git.checkout_files import is_folder
@@ -31,14 +31,6 @@ def written_at(path: str | Path) -> float:
         # pnpm and uv link files from a shared store, and each further link sets a file's ctime.
         return min(status.st_mtime, status.st_ctime)
     return 0
-
-
-def period_of(time: float, periods: Sequence[tuple[float, float]]) -> float | None:
-    """The start of the period that the time is in."""
-    for start, end in periods:
-        if start < time <= end:
-            return start
-    return None
 
 
 def _node_installs(modules: Path, since: float) -> Callable[[str], float]:
@@ -76,17 +68,16 @@ def _python_installs(prefix: Path, since: float) -> Callable[[str], float]:
     return installed_at
 
 
-def edited_files(packages: Path, periods: Sequence[tuple[float, float]]) -> Iterator[str]:
-    """The files that were written in one of the periods, and after any install that accounts for them."""
-    installs = cache(
-        partial(_node_installs if packages.name == "node_modules" else _python_installs, packages)
-    )
+def edited_files(packages: Path, since: float) -> Iterator[str]:
+    """The files that were written after `since`, and after the last install that may have written them."""
+    installed_at = (_node_installs if packages.name == "node_modules" else _python_installs)(packages, since)
+    # Tools such as Jupyter keep data of their own in a Python environment.
+    data = () if packages.name == "node_modules" else (f"{packages}/share", f"{packages}/etc")
     for folder, folders, names in os.walk(packages):
-        folders[:] = [name for name in folders if not _is_cache(name)]
+        folders[:] = [name for name in folders if not _is_cache(name) and f"{folder}/{name}" not in data]
         if folder != str(packages):  # Makefiles keep their stamps at the top.
             for path in (os.path.join(folder, name) for name in names if not _is_cache(name)):
-                since = period_of(time := written_at(path), periods)
-                if since is not None and time > installs(since)(path):
+                if (time := written_at(path)) > since and time > installed_at(path):
                     yield path
 
 

@@ -17,13 +17,13 @@ from ...protocol.errors import Busy, Invalid, Refused
 from ...protocol.methods import SessionLand
 from ...providers.config.environment import Environment
 from ..git import advance
-from ..git.command import Changes, Git, Merge, common_dir, named, short_name
+from ..git.command import Changes, Git, common_dir, named, short_name
 from ..git.landing_commits import CommitFailed, Committer, hand_over_commits
 from ..git.refs import Move
 from ..git.snapshots import Snapshot
 from ..git.transition import Afterwards
-from . import guards
-from .ledger import Landed, Moved, Standing
+from . import guards, overlap
+from .ledger import Landed, Moved
 from .scratch import ScratchTree
 from .services import Workspaces
 from .transitions import Purpose
@@ -226,19 +226,19 @@ class Landing:
     async def _plan(self, git: Git, tip: str, work: Work, *, squash: bool) -> _Plan | Outcome:
         """`git` is in the scratch tree, since a merge takes its attributes from the files."""
         files, head = work.snapshot.commit, str(work.snapshot.head)
-        standing = await self._workspace.ledger.standing(tip, head=head)
+        common = await overlap.find(git, self._workspace.ledger, tip, work.snapshot)
         lost_base = await self._lost_base(tip, head)
-        tree, conflicts = await _merge(git, tip, files, standing, lost_base)
+        tree, conflicts = await git.merge(*await common.sides(files, lost_base))
         if conflicts:
             return Outcome("conflict", conflicts, lost_base=lost_base)
         if not (changes := await git.differences(tip, tree)):
             return Outcome("unchanged")
-        if standing.last and (dropped := await _dropped(git, standing.last, files) & changes.keys()):
+        if dropped := (await common.dropped()).keys() & changes.keys():
             return Outcome("takes_back", sorted(dropped))
 
         upstream, source = await self._upstream(tip, head)
         theirs = [tip, upstream] if upstream else [tip]
-        earlier = [*theirs, *standing.snapshots, *filter(None, [lost_base])]
+        earlier = [*theirs, *common.snapshots, *filter(None, [lost_base])]
         commits = [] if await git.is_reachable(head, *earlier) else [head, "--not", *earlier]
         brought = [head, "--not", *theirs]
         squashed = not squash and bool(await self._by_products_in(brought, changes))
@@ -290,8 +290,7 @@ class Landing:
             return await self._move("taken_back", tip, landed.old, [one for one in landings if one != landed])
         async with self._scratch(tip, None) as (scratch, committer):
             git = scratch.git
-            opposite = await git.private_commit(await landed.without_the_work(git), landed.result)
-            if (merge := await git.merge(tip, opposite)).conflicts:
+            if (merge := await landed.back_out(git, tip)).conflicts:
                 return Outcome("conflict", merge.conflicts)
             if not (files := list(await git.differences(tip, merge.tree))):
                 return Outcome("unchanged")
@@ -305,28 +304,3 @@ class Landing:
                 return Outcome("commit_failed", files, str(failure), failure.status)
             reverted = [evolve(one, revert=new) if one == landed else one for one in landings]
             return await self._move("taken_back", tip, new, reverted)
-
-
-async def _merge(git: Git, tip: str, work: str, standing: Standing, lost_base: str | None) -> Merge:
-    """Merge the tip and the work, with whatever the branch has of the work for their merge base."""
-    if standing == Standing() and not lost_base:
-        return await git.merge(tip, work)
-    # Work that was reverted is still in the branch's history, so the merge is shown the history before it.
-    history = standing.reverted.earlier if standing.reverted else [tip]
-    if lost_base:  # With that in its history, the branch counts as having removed what it lacks of it.
-        history = [*history, lost_base]
-    # No history links the branch to work that was squashed or uncommitted. This makes the link.
-    ours = await git.private_commit(tip, *history, *standing.snapshots)
-    return await git.merge(ours, await git.private_commit(work, work, *standing.snapshots))
-
-
-async def _dropped(git: Git, last: Landed, work: str) -> set[str]:
-    """The files in which landed changes are gone from the worktree, with no history to show that it is meant.
-
-    Landed work still looks uncommitted there, so it may only have been tidied away, as by `git stash`.
-    """
-    if await git.is_ancestor(last.result, work):
-        return set()
-    # Merging the landed work in again brings back what is gone. What was edited further conflicts instead.
-    again = await git.merge(work, last.snapshot)
-    return (await git.differences(work, again.tree)).keys() - again.conflicts

@@ -1,16 +1,20 @@
 """A worktree's landings. They belong to the worktree, and not to one of the sessions that may share it."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
-from ..git.command import Git
+from ...protocol.errors import StorageError
+from ..git.command import Git, Merge
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot
 from ..system.records import read_record, write_record
 
 _FORMAT = 1
-_FILE = "landings.json"
+_FILE, _SHARED_FILE = "landings.json", "shared.json"
 
 
 @frozen
@@ -35,6 +39,12 @@ class Landed:
         first, *others = self.earlier
         return (await git.merge(first, *others)).tree if others else first
 
+    async def back_out(self, git: Git, commit: str) -> Merge:
+        """The files of a commit that has this landing in its history, without the work."""
+        return await git.merge(
+            commit, await git.private_commit(await self.without_the_work(git), self.result)
+        )
+
 
 @frozen
 class Standing:
@@ -42,8 +52,13 @@ class Standing:
 
     #: The latest that the branch has, and has not reverted.
     last: Landed | None = None
-    #: The first of those after it, all of which the branch has reverted.
-    reverted: Landed | None = None
+    #: Those after it, all of which the branch has reverted. Latest first.
+    reverts: list[Landed] = field(factory=list)
+
+    @property
+    def reverted(self) -> Landed | None:
+        """The first of `reverts` to have landed."""
+        return self.reverts[-1] if self.reverts else None
 
     @property
     def snapshots(self) -> list[str]:
@@ -65,6 +80,47 @@ class Moved:
 class _Landings:
     landings: list[Landed] = field(factory=list)
     moved: Moved | None = None
+
+
+@frozen
+class Shared:
+    """Work that has gone from one worktree to another, by a fork or `--after`, so that either may land it."""
+
+    #: The name of the other worktree's ledger.
+    ledger: str
+    #: The work as it was then. None if it was an earlier turn's.
+    snapshot: str | None
+    #: The results of the other worktree's landings until then.
+    earlier: list[str]
+    #: Whether the work came from there, and so has what those landed.
+    taken: bool
+
+
+@frozen
+class _Sharing:
+    shared: list[Shared] = field(factory=list)
+
+
+def _shared(folder: Path) -> list[Shared]:
+    return read_record(file, _Sharing, _FORMAT).shared if (file := folder / _SHARED_FILE).exists() else []
+
+
+async def _add_shared(folder: Path, new: list[Shared]) -> None:
+    await write_record(folder / _SHARED_FILE, _Sharing([*_shared(folder), *new]), _FORMAT)
+
+
+def _results(folder: Path) -> list[str]:
+    return [landed.result for landed in _read(folder).landings]
+
+
+def bequeath(folder: Path) -> None:
+    """Before a ledger is removed, copy its landings to each one that shares work with it. Blocking."""
+    for other in (file.parent for file in folder.parent.glob(f"*/{_SHARED_FILE}")):
+        # The other ledger may be being removed too, or be damaged.
+        with suppress(FileNotFoundError, StorageError):
+            if (folder / _FILE).exists() and any(one.ledger == folder.name for one in _shared(other)):
+                (other / folder.name).mkdir(exist_ok=True)
+                shutil.copy(folder / _FILE, other / folder.name)
 
 
 def _read(folder: Path) -> _Landings:
@@ -98,6 +154,21 @@ class Ledger:
         """The full ref of each branch that the work has landed on."""
         return {f"refs/heads/{landed.branch}" for landed in self.landings()}
 
+    def relatives(self) -> Iterator[tuple[Shared, "Ledger"]]:
+        for shared in _shared(self.folder):
+            copy = self.folder / shared.ledger
+            yield shared, evolve(self, folder=copy if copy.exists() else self.folder.with_name(shared.ledger))
+
+    async def take_from(self, source: "Ledger", snapshot: str | None, *, both_ways: bool) -> None:
+        """Note that this worktree has another's work. With `both_ways`, its landings count there too."""
+        taken = [shared for shared in _shared(source.folder) if shared.taken and snapshot]
+        taken.append(Shared(source.folder.name, snapshot, _results(source.folder), taken=True))
+        await _add_shared(self.folder, taken)
+        for shared in taken if both_ways else ():
+            if (folder := self.folder.with_name(shared.ledger)) == source.folder or folder.exists():
+                given = Shared(self.folder.name, shared.snapshot, _results(self.folder), taken=False)
+                await _add_shared(folder, [given])
+
     async def keep(self, work: Snapshot) -> None:
         if not self._snapshots.exists():
             await self._snapshots.create(self._base)
@@ -110,14 +181,15 @@ class Ledger:
 
     async def standing(self, *holders: str, head: str | None = None) -> Standing:
         """`holders` are arguments of `rev-list`. A revert counts until the worktree's `head` merges it."""
-        reverted = None
+        reverts = list[Landed]()
         for landed in reversed(self.landings()):
             if not await self._git.is_reachable(landed.result, *holders):
                 continue
             if not landed.revert or not await self._git.is_reachable(landed.revert, *holders):
-                if not await self._git.find_commit(landed.snapshot):  # No ref there keeps it from `git gc`.
+                # No ref there keeps the snapshot from `git gc`.
+                if not await self._git.find_commit(landed.snapshot) and self._snapshots.exists():
                     await self._snapshots.give_back(landed.snapshot)
-                return Standing(landed, reverted)
+                return Standing(landed, reverts)
             if not (head and await self._git.is_ancestor(landed.revert, head)):
-                reverted = landed
-        return Standing(None, reverted)
+                reverts.append(landed)
+        return Standing(None, reverts)

@@ -10,6 +10,7 @@ from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ..git.command import Git, Merge, named
 from ..git.snapshots import Snapshot
+from . import overlap, unaccepted
 from .access import Sessions, open_workspace, require_no_turn, workspace_of
 from .checkpoints import LATEST
 from .transitions import Purpose
@@ -35,12 +36,11 @@ async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
 
 
 async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: str) -> Merge:
-    standing = await workspace.ledger.standing(other, head=work.head)
-    if standing.reverted:
-        raise Invalid("An earlier landing of this work has been reverted, so a merge would remove that work.")
-    # No history links the other side to what has landed of this work in a squash. This makes the link.
-    sides = [await git.private_commit(one, one, *standing.snapshots) for one in (work.commit, other)]
-    return await git.merge(*sides)
+    common, files = await overlap.find(git, workspace.ledger, other, work), work.commit
+    # After the merge, whatever is missing of the landed work would pass for a removal that is meant.
+    if dropped := {path: change.new for path, change in (await common.dropped()).items()}:
+        files = await git.private_commit(await git.tree_with(files, dropped), files)
+    return await git.merge(*reversed(await common.sides(files)))
 
 
 async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str, files: str) -> Merged:
@@ -96,4 +96,10 @@ async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> M
         work, base = (await other.take_work()).snapshot, await other.base()
         landed = None if await other.git.differences(base.commit, work.tree) else base.landed
     commits, files = (landed.result,) * 2 if landed else (str(work.head), work.commit)
-    return await _merge(sessions, session_id, other.worktree.branch, commits, files)
+    merged = await _merge(sessions, session_id, other.worktree.branch, commits, files)
+    if not landed:
+        own = await workspace_of(sessions, session_id)
+        async with sessions.workspaces.lock("sharing"):
+            await own.ledger.take_from(other.ledger, files, both_ways=True)
+        await unaccepted.copy(sessions.workspaces, other.worktree, own.worktree)
+    return merged

@@ -6,6 +6,7 @@ from contextlib import suppress
 from attrs import evolve, frozen
 
 from ...protocol import events
+from ...protocol.errors import Invalid
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
 from ..git import restore
@@ -13,6 +14,7 @@ from ..git.command import named, on_disk
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot, take_snapshot
 from ..git.status import read_status
+from . import unaccepted
 from .services import Workspaces
 from .setup import set_up
 from .transitions import Purpose
@@ -54,6 +56,11 @@ async def _copy_files(workspaces: Workspaces, workspace: Workspace, original: Or
         with on_disk("The fork's files could not be recorded"), suppress(FileNotFoundError):
             workspace.by_products.file.parent.mkdir(0o700, parents=True, exist_ok=True)
             shutil.copy(theirs.by_products.file, workspace.by_products.file)
+        shared = None
+        with suppress(Invalid):  # Some of the work cannot be recorded, which the fork's notice says.
+            shared = None if files else (await theirs.take_work()).snapshot.commit
+        await workspace.ledger.take_from(theirs.ledger, shared, both_ways=False)
+    await unaccepted.copy(workspaces, original.worktree or workspace.worktree.origin, workspace.worktree)
     if files is None:
         git = source.lent_to(workspace.git.at(await workspace.git.at(original.cwd).root()))
         files = await take_snapshot(git, await read_status(git))

@@ -18,6 +18,7 @@ from ..git.checkout_files import remove_tree
 from ..git.command import on_disk
 from ..system.home_files import write_atomically
 from . import migration, trash
+from .ledger import bequeath
 from .services import Workspaces
 from .undone import may_have_undone, undone_work
 from .unsaved import Found, examine, work_in_lost_folder
@@ -153,7 +154,8 @@ class Removals:
 
     async def _forget(self, worktree: Worktree) -> None:
         with on_disk("The record of its landings could not be removed"):
-            await trio.to_thread.run_sync(remove_tree, self._workspaces.ledger_folder(worktree))
+            await trio.to_thread.run_sync(bequeath, folder := self._workspaces.ledger_folder(worktree))
+            await trio.to_thread.run_sync(remove_tree, folder)
 
     async def discard(self, worktree: Worktree) -> None:
         """Remove the worktree of a session whose creation failed."""

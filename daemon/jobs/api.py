@@ -213,6 +213,13 @@ class Jobs:
         await self.wait(m.JobWait(request.session_id, job.job_id))
         return turn_ids, job.job_id
 
+    async def before_deletion(self, session_id: str) -> None:
+        """What an open job has done to the user's own checkout outlasts its session."""
+        with suppress(Refused):
+            profile = self._sessions.state(session_id).profile
+            if (job := profile.open_job) and job.until and job.began and not profile.worktree:
+                await self.files.remember_unchecked(session_id, job, from_json(profile.job_notes, JobMemory))
+
     def _named_job(self, request: m.JobWait | m.JobCancel) -> str:
         latest = self._sessions.state(request.session_id).profile.job
         if (job_id := request.job_id) is None and latest:

@@ -51,20 +51,16 @@ class JobFiles:
             return events.Notice("warning", title, str(refusal), "unguarded")
         return None
 
-    async def hand_on(self, session_id: str, job: Job, memory: JobMemory) -> None:
-        """As a job ends, record those of its changes to the check's files that later jobs answer for."""
-        if not (job.until and job.began) or job.reason == "landed":
-            return
+    async def remember_unchecked(self, session_id: str, job: Job, memory: JobMemory) -> None:
+        """For a job that ends with no check after its last turn: record what later jobs answer for."""
         with suppress(Refused):
-            session = self._sessions.get(session_id)
-            matters = job.outcome != "done" or await changed_check.has_unaccepted(self._workspaces, session)
-            if matters and (changes := await self._changes_to_check(session_id, job, memory)):
-                await changes.hand_on()
+            if changes := await self._changes_to_check(session_id, job, memory):
+                await changes.remember(passed=False)
 
     async def accept(self, session: Profile) -> None:
         """The user has been told what the latest job changed of the check's files, and wants it to land."""
         if (job := session.job) and job.reason == "check_changed" and session.worktree:
-            async with unaccepted.editing(self._workspaces, session.worktree.path) as record:
+            async with unaccepted.editing(self._workspaces, session.worktree) as record:
                 record.changes = [change for change in record.changes if change.job_id != job.job_id]
 
     async def prepare(self, session_id: str, job: Job) -> Prepared:
@@ -114,22 +110,23 @@ class JobFiles:
         turns = name_turns(self._sessions, session_id) if job.land else None
         try:
             # This comes first, since the check itself may write to its files.
-            if found := await self._changes_to_check(session_id, job, memory):
-                changes = await found.with_ignored_files()
+            changes = await self._changes_to_check(session_id, job, memory)
         except Refused as refusal:
             fault = str(refusal)
         outcome = await self._sessions.run_shell(session_id, job.until, self._times().check_timeout)
         checked = evolve(await self._result(session_id, name, outcome), turns=turns)
-        if checked.status != 0:
-            return checked
-        if changes is None or not changes.paths:
-            return evolve(checked, second=Checked(None, fault) if fault else None)
-        try:
-            outcome = await changes.check_without(job.until, self._sessions.environment(session_id))
-        except Refused as refusal:
-            outcome = Outcome(None, output_tail=str(refusal))
-        second = await self._result(session_id, f"{name}-original", outcome)
-        return evolve(checked, files=changes.paths, second=second)
+        if checked.status == 0 and fault:
+            checked = evolve(checked, second=Checked(None, fault))
+        elif checked.status == 0 and changes and changes.paths:
+            try:
+                outcome = await changes.check_without(job.until, self._sessions.environment(session_id))
+            except Refused as refusal:
+                outcome = Outcome(None, output_tail=str(refusal))
+            second = await self._result(session_id, f"{name}-original", outcome)
+            checked = evolve(checked, files=changes.paths, second=second)
+        if changes:
+            await changes.remember(passed=outcome.status == 0)
+        return checked
 
     async def _changes_to_check(
         self, id: str, job: Job, memory: JobMemory

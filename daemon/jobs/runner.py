@@ -13,7 +13,7 @@ from ...protocol.acp import text_block
 from ...protocol.backoff import backoff
 from ...protocol.convert import to_json
 from ...protocol.errors import Busy, Problem, Reason, Refused, as_refusal, first_cause
-from ...protocol.jobs import turn_key
+from ...protocol.jobs import Job, turn_key
 from ...protocol.text import clip, listed
 from ..changes.comparisons import diff
 from ..config import JobTimes
@@ -35,7 +35,7 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 #: The machine stays awake through a wait for a plan's five-hour window, but not through a longer wait.
 _LONGEST_WAIT_AWAKE = 6 * 3600
 
-_DIFF_SECONDS = 10
+_DIFF_SECONDS, _REMEMBER_SECONDS = 10, 1
 
 
 @define(eq=False)
@@ -158,8 +158,21 @@ class Runner:
             stop, ended = self._chore
             stop()
             await ended.wait()
+        async with trio.open_nursery() as nursery:
+            if record.job and _ends_unchecked(record.job, status):
+                # This goes on after the job has ended, since a Stop does not wait long for git.
+                remembered = trio.Event()
+                nursery.start_soon(self._remember_unchecked, record.job, record.memory, remembered)
+                with trio.move_on_after(_REMEMBER_SECONDS):
+                    await remembered.wait()
+            await self._commit(record, status)
+
+    async def _remember_unchecked(self, job: Job, memory: values.JobMemory, done: trio.Event) -> None:
+        await self._files.remember_unchecked(self._id, job, memory)
+        done.set()
+
+    async def _commit(self, record: Record, status: SessionStatus) -> None:
         if record.job and not record.job.is_open:
-            await self._files.hand_on(self._id, record.job, record.memory)
             record = await _summed_up(self._sessions, self._id, record)
         claims = {record.prompt.key} if isinstance(record.prompt, Child) else set()
         self._tasks.claimed |= claims
@@ -260,6 +273,11 @@ class Runner:
                 for session_id in filter(self._sessions.exists, tables.ancestors(child)):
                     await self._sessions.note(session_id, _waiting_notice(child, request))
         self._announced = set(requests)
+
+
+def _ends_unchecked(job: Job, status: SessionStatus) -> bool:
+    was_checked = isinstance(status.result, values.Checked) or (status.job and status.job.state == "landing")
+    return bool(job.until and job.began and not (job.is_open or was_checked))
 
 
 def _works_soon(status: SessionStatus) -> bool:

@@ -28,7 +28,7 @@ class PhantomFiles(JobFiles):
     async def remember(self, session_id, job_id):
         return None
 
-    async def hand_on(self, session_id, job, memory):
+    async def remember_unchecked(self, session_id, job, memory):
         await trio.sleep(self.random.random() * 0.1)
 
     async def accept(self, session):

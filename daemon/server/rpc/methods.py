@@ -102,6 +102,7 @@ async def call(
             await sessions.hand_over(request)
             return request.encode_result(await _session(sessions, id))
         case m.SessionDelete():
+            await control.jobs.before_deletion(request.session_id)
             async with control.search.updates.deleting():
                 return request.encode_result(await sessions.delete(request))
         case m.SessionPrune():

@@ -13,6 +13,7 @@ from support.tax_suite import CHECK, DELETE_THE_TEST, HELPER, HIDE_A_HELPER, NEW
 
 TEST, OF_22 = "tests/test_tax.sh", "grep -qx 22 tax.txt\n"
 WEAKEN, WORK = f"echo true > {TEST}", "date +%N >> notes"
+WAIT = ["say", "."], ["await_cancel"]
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def job(session, line, *steps, until=CHECK, **settings):
 
 
 def test_only_the_user_or_the_same_check_clears_a_change(session):
-    session.call("job.start", prompt=prompt(["shell", WEAKEN], ["say", "."], ["await_cancel"]), until=CHECK)
+    session.call("job.start", prompt=prompt(["shell", WEAKEN], *WAIT), until=CHECK)
     session.call("turn.cancel", turnId=session.wait("message")["turnId"])
     assert job(session, f"{WORK}; echo true >> {TEST}", until="test -e notes") == "check_passed"
     assert job(session, WORK) == [TEST]
@@ -53,6 +54,30 @@ def test_retry_takes_the_users_correction_of_a_test_and_a_new_test_keeps_its_hel
     Path(session.get()["cwd"], TEST).write_text(OF_22)
     session.call("job.retry")
     assert verdict(session) == "check_passed"
+
+
+def test_later_job_may_correct_a_new_test_that_never_passed(session):
+    assert job(session, "echo 21 > tax.txt; echo false > tests/test_new.sh") == "max_turns"
+    assert job(session, "echo true > tests/test_new.sh") == "check_passed"
+
+
+def test_check_in_another_folder_or_worktree_neither_clears_a_change_nor_answers_for_it(daemon, repository):
+    worktrees.commit(repository, "lib/tools/all.sh", "true\n")
+    first = daemon.session(project=repository)
+    assert job(first, DELETE_THE_TEST) == [TEST]
+    below = daemon.connect().call("session.create", provider="scripted", cwd=str(repository.path / "lib"))
+    assert job(Session(daemon.connect(), below["sessionId"], repository), WORK) == "check_passed"
+    (apart := worktrees.start(daemon, repository)).run(["shell", DELETE_THE_TEST])
+    assert job(apart, WORK) == "check_passed" and job(first, WORK) == [TEST]
+
+
+def test_damaged_record_says_how_to_go_on(daemon, repository):
+    session = worktrees.start(daemon, repository)
+    assert job(session, WEAKEN) == [TEST]
+    (file := daemon.home / "ledgers" / session.id / "unaccepted.json").write_text("")
+    assert job(session, WORK) == "check_changed" and "delete it" in session.call("job.wait")["message"]
+    file.unlink()
+    assert job(session, WORK) == "check_passed"
 
 
 def test_in_the_users_own_checkout_only_their_commit_of_the_file_accepts_it(daemon, repository):
@@ -71,7 +96,8 @@ def test_uncommitted_test_outlasts_the_session_that_deleted_it_and_a_restart(own
     worktrees.commit(repository, "tax.txt", "21\n")
     (repository.path / "tests/test_mine.sh").write_text("test -e feature\n")
     first = own_daemon.session(project=repository)
-    assert job(first, "rm tests/test_mine.sh") == ["tests/test_mine.sh"]
+    first.call("job.start", prompt=prompt(["shell", "rm tests/test_mine.sh"], *WAIT), until=CHECK)
+    first.wait("message")
     first.call("session.delete")
     own_daemon.stop()
     assert job(own_daemon.start().session(project=repository), WORK) == ["tests/test_mine.sh"]
@@ -84,14 +110,18 @@ def test_ignored_files_in_the_users_own_checkout_count_until_the_user_writes_the
     session, check = daemon.session(project=repository), "sh .venv/bin/rate && test -e tests/conftest.py"
     both = ["node_modules/tax/rate.sh", "tests/conftest.py"]
     assert job(session, f"{PATCH}; {HIDE_A_HELPER}", until=check) == job(session, WORK, until=check) == both
+    in_worktree = job(worktrees.start(daemon, repository), WORK, until="sh .venv/bin/rate")
+    assert in_worktree == [str(repository.path / both[0])]
     (repository.path / both[0]).write_text("echo 21")
     assert job(session, WORK, until=check) == both[1:]
 
 
 def test_change_follows_the_work_through_an_undo_a_fork_and_a_job_that_comes_after(daemon, repository):
     session = worktrees.start(daemon, repository)
-    assert job(session, DELETE_THE_TEST) == [TEST]
-    assert job(session, "git checkout -q tests; echo 21 > tax.txt") == "check_passed"
+    turns = DELETE_THE_TEST, "git checkout -q tests; echo 21 > tax.txt"
+    (session.path / "plan").write_text(json.dumps([[["shell", line]] for line in turns]))
+    session.call("job.start", prompt=prompt("go"), until=CHECK)
+    assert verdict(session) == "check_passed"
     session.call("session.undo")
     fork = Session(daemon.connect(), session.call("session.fork")["sessionId"], repository)
     assert job(fork, WORK) == [TEST]

@@ -1,0 +1,108 @@
+"""Work lands whole, and only once, though git's history does not show what the branch has of it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support.daemon import Session, prompt
+from support.worktrees import commit, on_branch, start
+
+COMMIT = "; git add -A; git commit -qm Work"
+
+
+@pytest.fixture
+def repository(repository):
+    (repository.path / ".git/info/exclude").write_text("plan\n")
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    return repository
+
+
+def worked(session, line, **job):
+    session.call("job.start", prompt=prompt(["shell", line]), **job)
+    assert session.call("job.wait")["outcome"] == "done"
+    return session
+
+
+def land(session, **options):
+    return session.call("session.land", **options)["outcome"]
+
+
+def fork(session):
+    return Session(session.connection, session.call("session.fork")["sessionId"], session.project)
+
+
+def repair(session, line):
+    Path(session.get()["cwd"], "plan").write_text(json.dumps([[["shell", line]]]))
+    session.call("job.repair")
+    return session.call("job.wait")["reason"]
+
+
+def remove(repository, name):
+    repository.git("rm", "-q", name)
+    repository.git("commit", "-qm", "Remove it")
+
+
+@pytest.mark.parametrize("first", ["leader", "follower"])
+def test_follower_may_rename_and_edit_work_that_had_not_landed(daemon, repository, first):
+    leader = worked(start(daemon, repository, "a"), "seq 9 > old; echo two > lib/a.txt")
+    middle = worked(start(daemon, repository, "b"), "mv old new; echo three > lib/a.txt", after=[leader.id])
+    follower = worked(start(daemon, repository, "c"), "echo four > lib/a.txt", after=[middle.id])
+    if first == "leader":
+        assert land(leader) == land(middle) == "landed"
+        leader.call("session.delete")
+        middle.call("session.delete")
+        assert land(follower) == "landed"
+    else:
+        assert [land(one) for one in (follower, leader, middle)] == ["landed", "unchanged", "unchanged"]
+    assert on_branch(repository) == {"new"} and repository.git("show", "main:lib/a.txt") == "four"
+
+
+def test_fork_has_its_originals_landings(daemon, repository):
+    original = worked(start(daemon, repository), "echo 1 > edited; echo 2 > unwanted; echo 3 > tidied")
+    assert land(original) == "landed"
+    remove(repository, "unwanted")
+    copy = worked(fork(original), "echo more >> edited; rm tidied")
+    assert land(copy) == "takes_back"
+    assert land(worked(copy, "echo 3 > tidied")) == "landed" and on_branch(repository) == {"edited", "tidied"}
+
+
+def test_fork_lands_whole_after_its_original_was_taken_back(daemon, repository):
+    original = worked(start(daemon, repository), f"echo 1 > committed {COMMIT}; echo 2 > loose")
+    copy = worked(fork(original), "echo 3 > better")
+    assert land(original) == "landed"
+    commit(repository, "users")
+    assert original.call("session.undoLanding")["outcome"] == "taken_back"
+    original.call("session.delete", force=True)
+    assert land(copy) == "landed" and on_branch(repository) == {"users", "committed", "loose", "better"}
+
+
+def test_landing_still_counts_once_the_user_has_rebased_it(daemon, repository):
+    session = worked(start(daemon, repository), f"seq 9 > old {COMMIT}")
+    assert land(session, squash=True) == "landed"
+    repository.git("checkout", "-qb", "upstream", "main^")
+    commit(repository, "theirs")
+    repository.git("rebase", "-q", "upstream", "main")
+    assert land(worked(session, f"git mv old new {COMMIT}"), squash=True) == "landed"
+    assert on_branch(repository) == {"theirs", "new"}
+
+
+def test_repair_of_a_second_landing_resolves_its_conflict_and_keeps_what_was_tidied_away(daemon, repository):
+    session = worked(start(daemon, repository), "echo 1 > x; echo two > lib/a.txt")
+    assert land(session) == "landed"
+    commit(repository, "lib/a.txt", "the user's\n")
+    worked(session, "git stash -uq; echo three > lib/a.txt")
+    assert repair(session, "echo both > lib/a.txt") == "landed"
+    assert on_branch(repository) == {"x"} and repository.git("show", "main:lib/a.txt") == "both"
+
+
+def test_landing_after_a_revert_brings_the_work_and_nothing_that_the_user_removed(daemon, repository):
+    session = worked(start(daemon, repository), f"echo 1 > x; echo two > lib/a.txt {COMMIT}")
+    assert land(session) == "landed"
+    commit(repository, "users")
+    worked(session, "git merge -q main")
+    remove(repository, "users")
+    assert session.call("session.undoLanding")["outcome"] == "taken_back"
+    commit(repository, "lib/a.txt", "the user's\n")
+    assert repair(session, "echo both > lib/a.txt") == "landed" and on_branch(repository) == {"x"}
