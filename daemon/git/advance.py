@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...protocol.errors import Busy
 from .blobs import check_out
-from .checkout_files import is_folder, lineage
+from .checkout_files import existing_files, is_folder, lineage
 from .command import ABSENT, SUBMODULE, Changes, Git, common_dir, on_disk
 from .refs import Move
 from .status import read_status, unfinished_operation, unlike
@@ -23,19 +23,19 @@ async def require_settled(git: Git, branch: str, checkout: str | None) -> None:
 
 async def files_in_the_way(git: Git, changes: Changes) -> list[str]:
     """The unsaved files that the changes would overwrite. `git` is at a checkout's root."""
-    status = await read_status(git)
+    status, root = await read_status(git), os.path.realpath(git.cwd)
     unsaved = status.changed - set(status.repositories)
     unsaved |= await unlike(git, {path: status.hidden[path] for path in changes.keys() & status.hidden})
-    found = unsaved & changes.keys()
+    found = {path for path in unsaved if not changes.keys().isdisjoint(lineage(path))}
     # Git itself would overwrite an ignored file without a word.
     for path in (path for path, change in changes.items() if change.old.mode == ABSENT):
-        if is_folder(full := Path(git.cwd, path)):
+        # This comes first, as a path under a link leads to some other file.
+        if above := existing_files(root, lineage(path)[1:]):
+            found.update(name for name in above if name not in changes)
+        elif is_folder(full := Path(git.cwd, path)):
             found.update(await git.fields("ls-files", "-z", "--others", "--", f":(literal){path}"))
         elif os.path.lexists(full):
             found.add(path)
-        for folder in (folder for folder in lineage(path)[1:] if folder not in changes):
-            if (place := Path(git.cwd, folder)).is_symlink() or place.is_file():
-                found.add(folder)
     return sorted(found)
 
 

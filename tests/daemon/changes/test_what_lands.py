@@ -82,6 +82,18 @@ def test_what_an_undone_rule_ignored_stays_and_never_lands(daemon, repository):
     assert session.call("session.land")["files"] == ["ours"] and (session.path / "key").exists()
 
 
+def test_folder_becomes_a_link_and_back_unless_a_staged_file_is_in_it(daemon, repository):
+    (session := start(daemon, repository)).run(["shell", "mv lib src; ln -s src lib"])
+    (repository.path / "lib/mine").touch()
+    repository.git("add", "lib/mine")
+    blocked = session.call("session.land")
+    assert (blocked["outcome"], blocked["files"]) == ("blocked", ["lib/mine"])
+    repository.git("rm", "-qf", "lib/mine")
+    assert session.call("session.land")["outcome"] == "landed"
+    assert session.call("session.undoLanding")["outcome"] == "taken_back"
+    assert (repository.path / "lib/a.txt").exists() and not repository.git("status", "--short")
+
+
 def test_new_conflict_markers_stop_a_landing_unless_it_is_forced(daemon, repository):
     markers = "<<<<<<< ours\n1\n=======\n2\n>>>>>>> theirs\n"
     commit(repository, "example", markers)
