@@ -68,6 +68,19 @@ async def _ignored(git: Git, paths: Collection[str], more_rules: Iterable[str] =
     return {path.removeprefix("./") for path in split_fields(found.stdout)}
 
 
+async def _removed_by_commits(git: Git, present: Snapshot, target: Snapshot, paths: set[str]) -> set[str]:
+    """Those of the paths that are tracked now, and just as an earlier commit of the target's has them."""
+    if not (paths and present.head and target.head):
+        return set()
+    if not (shared := await git.answer("merge-base", present.head, target.head)):
+        return set()
+    staged, files = (
+        await git.differences(shared, present.index),
+        await git.differences(shared, present.commit),
+    )
+    return paths - staged.keys() - files.keys()
+
+
 def _untouched_since(root: str, paths: Iterable[str], time: float) -> set[str]:
     return {path for path in existing_files(root, paths) if changed_before(os.lstat(Path(root, path)), time)}
 
@@ -190,8 +203,10 @@ async def prepare(
     absent = {path for path, one in differences.items() if one.new.mode == ABSENT} & paths
     with git.scratch_index() as files, on_disk(f"Nothing has changed, as {git.cwd} cannot be written to"):
         await files.output("read-tree", target.commit)
+        untracked = absent - unstaged
+        untracked -= await _removed_by_commits(git, present, target, untracked)
         # The target lacks the files that were ignored at the time, though they may well have existed.
-        ignored = await _ignored(files, untracked := absent - unstaged)
+        ignored = await _ignored(files, untracked)
         # It also lacks a `.gitignore` that ignored itself, so the age of such files is the only evidence.
         # Files in a renamed folder are old too, but the target has their content.
         restored = {one.new.object for one in differences.values()}

@@ -125,6 +125,20 @@ def test_fork_has_a_worktree_of_its_own_by_default(daemon, repository):
     )
 
 
+def test_ignored_file_is_deleted_only_if_a_commit_since_has_removed_it(daemon, repository):
+    for name in ("dist/app.js", "untracked"):
+        commit(repository, name, name)
+    (repository.path / ".git/info/exclude").write_text("dist\nuntracked\nkey\n")
+    ((session := start(daemon, repository)).path / "key").write_text("secret")
+    session.run(["shell", f"git rm -rq dist; git rm -q --cached untracked; git add -f key; {COMMIT} -m Work"])
+    after = files(session.path)
+    assert set(files(Path(session.call("session.fork")["cwd"]))) == {"lib/a.txt", "key"}
+    session.call("session.undo")
+    assert set(files(session.path)) == {*after, "dist/app.js"}
+    session.call("session.redo")
+    assert files(session.path) == after
+
+
 def test_fork_at_a_turn_has_that_turns_files_and_conversation(daemon, repository):
     session = start(daemon, repository)
     for name in ("first", "second"):
