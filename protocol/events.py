@@ -202,7 +202,7 @@ class LandingEnded:
     branch: str
     outcome: str
     message: str
-    #: The branch's new tip, if it has moved.
+    #: The branch's new tip, if it has moved. Work that it had already, as by hand, is `landed` with none.
     commit: str | None = None
     #: For a person to read: the first few of the changed files that are not work, and so did not land.
     left_out: str | None = None

@@ -16,7 +16,7 @@ from ...protocol.text import listed
 from ..store.journal import Journal
 from ..system.records import read_record, write_record
 from .host import Host
-from .ledger import moved_by
+from .ledger import has_landed, moved_by
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +64,13 @@ def unmoved(outcome: str, message: str, branch: str) -> Landed:
 
 
 class Landings:
-    def __init__(self, host: Host, journal: Journal, notes: Path) -> None:
+    def __init__(
+        self, host: Host, journal: Journal, notes: Path, has_worked: Callable[[str], Awaitable[bool]]
+    ) -> None:
         self._host = host
         self._journal = journal
         self._notes = notes
+        self._has_worked = has_worked
         self._runs: list[_Run] = []
 
     def is_under_way(self, session_id: str) -> bool:
@@ -120,6 +123,8 @@ class Landings:
                     result = await perform(note.landing_id)
                 nursery.cancel_scope.cancel()
             run.result = result
+            if result["outcome"] == "unchanged" and await self._landed_otherwise(note):
+                result = result | {"outcome": "landed"}
         except* Exception as group:
             if isinstance(cause := as_refusal(group), Bug):
                 logger.error("A landing of session %s hit a bug.", note.session_id, exc_info=group)
@@ -127,6 +132,11 @@ class Landings:
         await self._end(note, result["outcome"], result["message"], result["commit"], result["leftOut"])
         self._runs.remove(run)
         run.ended.set()
+
+    async def _landed_otherwise(self, note: _Note) -> bool:
+        """Whether a branch that needs no change has the session's work, as after a merge by hand."""
+        # If the ledger has a landing, this may have been an attempt to take that back.
+        return not has_landed(Path(note.ledger)) and await self._has_worked(note.session_id)
 
     def _path(self, note: _Note) -> Path:
         return self._notes / f"landings/{note.landing_id}.json"

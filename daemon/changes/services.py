@@ -40,7 +40,7 @@ class Workspaces:
         home: Home,
         settings: Callable[[], WorktreeSettings],
     ) -> None:
-        self._host = host
+        self.host = host
         self.journal = journal
         self.home = home
         self.settings = settings
@@ -48,7 +48,7 @@ class Workspaces:
         self.worktrees = Worktrees()
         self.transitions = Transitions(host, journal, home.sessions)
         self.scratch = ScratchTrees(home, self.worktrees, settings)
-        self.landings = Landings(host, journal, home.sessions)
+        self.landings = Landings(host, journal, home.sessions, self._has_worked)
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
     def lock(self, name: str) -> trio.Lock:
@@ -61,9 +61,9 @@ class Workspaces:
         return (await git.at(tree_around(folder) or folder).without_hooks()).at(folder)
 
     async def git_for(self, session_id: str, folder: str) -> Git:
-        variables, sandbox = dict(self.git.env), self._host.sandbox_of(session_id)
+        variables, sandbox = dict(self.git.env), self.host.sandbox_of(session_id)
         with suppress(Refused):  # The session may have been deleted, or its environment be damaged.
-            variables = self._host.callers_environment(session_id).variables()
+            variables = self.host.callers_environment(session_id).variables()
         return await self.git_at(folder, variables, sandbox)
 
     def ledger_folder(self, worktree: Worktree) -> Path:
@@ -99,6 +99,18 @@ class Workspaces:
         async with self.lock(worktree.path):
             self.journal.require(session_id)
             yield await self.get(worktree, session_id)
+
+    async def _has_worked(self, session_id: str) -> bool:
+        """Whether the session's worktree has work that it lacked before the session's first turn."""
+        with suppress(Refused):
+            worktree, turns = self.host.worktree_of(session_id), self.journal.delivered_turns(session_id)
+            if worktree and turns:
+                workspace = await self.get(worktree, session_id)
+                if began := await workspace.checkpoints.get(f"before/{turns[0]}"):
+                    work = await workspace.take_work()
+                    changes = await workspace.with_checkpoints.differences(began.tree, work.snapshot.tree)
+                    return bool(changes.keys() - workspace.by_products.ever(changes))
+        return False
 
     async def repair(self) -> None:
         """Put right the checkouts that a crash left half changed. This comes before any turn."""

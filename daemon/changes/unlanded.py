@@ -1,7 +1,7 @@
 """Finds which sessions' worktrees hold work that has yet to land. Git is asked only where need be."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -11,9 +11,10 @@ from attrs import frozen
 from ...protocol import methods as m
 from ...protocol.errors import Refused
 from . import findings
-from .access import Sessions
+from .access import Sessions, workspace_of
 from .findings import Refs
 from .ledger import has_landed
+from .workspace import Workspace
 
 _AT_ONCE = 4
 
@@ -69,6 +70,29 @@ async def worktrees_of(sessions: Sessions, ids: Iterable[str]) -> dict[str, m.Wo
             if worktree := sessions.worktree(id):
                 found[id] = worktree
     return found
+
+
+async def _is_on_base_branch(workspace: Workspace) -> bool:
+    """Whether the branch that the worktree came from has each file that the work changes, just as it is."""
+    git, base, tree = workspace.git, await workspace.base(), (await workspace.take_work()).snapshot.tree
+    own = await git.differences(base.commit, tree)
+    return bool(base.refs) and own.keys().isdisjoint(await git.differences(base.refs[0], tree))
+
+
+async def with_nothing_to_land(
+    sessions: Sessions, ids: Iterable[str], followed: Container[str], seconds: float
+) -> list[str]:
+    """As far as there is time. Another session may have landed what the `followed` have not committed."""
+    deadline = trio.current_time() + seconds
+    found = await glance(sessions, await worktrees_of(sessions, ids), seconds)
+    settled = [id for id, one in found.items() if one.rests_on_trunk and not one.work]
+    with trio.move_on_at(deadline):
+        # Commits that some branch has are safe, but that branch may be a follower's that has yet to land.
+        for id in (id for id in found if id not in settled and (id in followed or not found[id].work)):
+            with suppress(Refused):
+                if await _is_on_base_branch(await workspace_of(sessions, id)):
+                    settled.append(id)
+    return settled
 
 
 async def unlanded(sessions: Sessions, request: m.SessionUnlanded) -> m.Unlanded:

@@ -2,6 +2,7 @@
 
 from graphlib import TopologicalSorter
 
+from ...protocol import events
 from ...protocol.text import clip
 from ..sessions.api import Damaged, Profile, Sessions
 from .values import Dependency
@@ -17,17 +18,22 @@ def has_work_apart(own: Profile, other: Profile) -> bool:
     return bool(ours and theirs and ours.repository == theirs.repository and ours.path != theirs.path)
 
 
+def _has_landed_since(sessions: Sessions, session_id: str, job_id: str) -> bool:
+    ended = sessions.find(session_id, events.JobEnded.type, job_id)
+    return bool(ended and sessions.job_history.landing(session_id, ended.seq, sessions.last_seq(session_id)))
+
+
 def dependency(sessions: Sessions, session_id: str) -> Dependency:
     if not sessions.exists(session_id):
         return Dependency(session_id, failure="has been deleted")
     try:
-        state, last_outcome = sessions.state(session_id), sessions.get(session_id).last_outcome
+        state = sessions.state(session_id)
     except Damaged:
         return Dependency(session_id, failure="is damaged")
     if (job := state.profile.job) is None or job.is_open:
         return Dependency(name_of(state.profile))
     # Work that a person has landed has been reviewed.
-    if job.outcome == "done" or last_outcome == "landed":
+    if job.outcome == "done" or _has_landed_since(sessions, session_id, job.job_id):
         return Dependency(name_of(state.profile), is_ready=state.turn is None)
     return Dependency(name_of(state.profile), failure=f"ended {job.outcome} ({job.reason})")
 

@@ -17,13 +17,14 @@ from ...protocol.job_text import progress
 from ...protocol.limits import PAGE_BYTES
 from ...protocol.spending import TotalUsage
 from ...protocol.text import clip, dumps
-from ..changes.unlanded import glance, worktrees_of
+from ..changes.unlanded import glance, with_nothing_to_land, worktrees_of
 from ..sessions.api import Sessions
 
 _DAY = 24 * 3600
 _GROUPS = ("needs_you", "ready", "working", "landed", "over")
 _LAST_WORDS, _DENIALS = 600, 20
-_SECONDS_FOR_GIT = 0.5
+#: Git has until the report has taken the first time, and in any case the second.
+_SECONDS, _SECONDS_FOR_GIT = 0.4, 0.1
 
 
 def _while_open(session: m.Session) -> tuple[str, str, list[str] | None]:
@@ -70,9 +71,7 @@ async def _describe(
     """`last` is the last seq before the session's next job."""
     assert isinstance(started.body, events.JobStarted)
     history, id, during = sessions.job_history, session.session_id, (started.seq, end.seq if end else last)
-    moves = (event.body for event in history.marked(id, events.LandingEnded.type, started.seq, last))
-    moved = [one for one in moves if isinstance(one, events.LandingEnded) and one.commit]
-    landing = moved[-1] if moved and moved[-1].outcome == "landed" else None
+    landing = history.landing(id, started.seq, last)
     ended = end.body if end and isinstance(end.body, events.JobEnded) else None
     if ended:
         (group, next), message = _once_ended(session, ended, landed=landing is not None), ended.message
@@ -133,12 +132,16 @@ async def _jobs_of(
     return jobs
 
 
-async def _still_waiting(sessions: Sessions, reported: set[str]) -> list[m.ReportedJob]:
+def _time_for_git(began: float) -> float:
+    return max(began + _SECONDS - trio.current_time(), _SECONDS_FOR_GIT)
+
+
+async def _still_waiting(sessions: Sessions, reported: set[str], began: float) -> list[m.ReportedJob]:
     """The last job of each other session, however old, if it needs a person or has unlanded work."""
     failed = {id: failed for id, failed in sessions.job_history.unsettled().items() if id not in reported}
     # The journal does not know of a branch that the user has merged by hand.
     worktrees = await worktrees_of(sessions, (id for id in failed if not failed[id]))
-    found, jobs = await glance(sessions, worktrees, _SECONDS_FOR_GIT), list[m.ReportedJob]()
+    found, jobs = await glance(sessions, worktrees, _time_for_git(began)), list[m.ReportedJob]()
     for id in (id for id in failed if id not in found or found[id].work):
         await trio.lowlevel.checkpoint()
         with suppress(Refused):
@@ -147,8 +150,17 @@ async def _still_waiting(sessions: Sessions, reported: set[str]) -> list[m.Repor
     return jobs
 
 
+async def _bring_up_to_date(sessions: Sessions, jobs: list[m.ReportedJob], began: float) -> None:
+    """The work of a job that ended ready may since have been undone, merged by hand or landed by another."""
+    if ready := {job["sessionId"]: job for job in jobs if job["group"] == "ready"}:
+        followed = sessions.job_history.followed()
+        for id in await with_nothing_to_land(sessions, ready, followed, _time_for_git(began)):
+            ready[id].update({"group": "over", "next": None})
+
+
 async def report(sessions: Sessions, request: m.JobReport) -> m.Report:
     since, jobs = time.time() - _DAY if request.since is None else request.since, []
+    began = trio.current_time()
     for session_id in sessions.job_history.sessions(since):
         await trio.lowlevel.checkpoint()
         try:
@@ -156,7 +168,9 @@ async def report(sessions: Sessions, request: m.JobReport) -> m.Report:
         except Refused:
             continue  # It has just been deleted, or `session.get` says what is wrong with it.
     if request.since is None:
-        jobs += await _still_waiting(sessions, {job["sessionId"] for job in jobs})
+        jobs += await _still_waiting(sessions, {job["sessionId"] for job in jobs}, began)
+    await _bring_up_to_date(sessions, jobs, began)
+    jobs = [job for job in jobs if job["group"] != "over" or (job["ended"] or since) >= since]
     jobs.sort(key=lambda job: (_GROUPS.index(job["group"]), job["started"]))
     total = TotalUsage.of(events.Usage(cost=job["cost"], input_tokens=job["tokens"]) for job in jobs)
     totals = m.Totals(

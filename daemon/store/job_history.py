@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...protocol.events import Event
+from ...protocol.events import Event, LandingEnded
 from ...protocol.text import loads
 from .tables import Tables
 
@@ -65,6 +65,21 @@ class JobHistory(Tables):
     def marked(self, session_id: str, kind: str, first: int, last: int) -> list[Event]:
         """The events of a type that the journal indexes, between two seqs."""
         return list(_events(self._read(_MARKED, session_id, kind, first, last)))
+
+    def landing(self, session_id: str, first: int, last: int) -> LandingEnded | None:
+        """The last landing between two seqs, unless it was taken back."""
+        for event in reversed(self.marked(session_id, LandingEnded.type, first, last)):
+            if isinstance(ended := event.body, LandingEnded) and ended.outcome in ("landed", "taken_back"):
+                return ended if ended.outcome == "landed" else None
+        return None
+
+    def followed(self) -> set[str]:
+        """The sessions that another's latest job came after."""
+        sql = """
+            SELECT value FROM sessions, json_each(profile, '$.job.after')
+            WHERE worktree IS NOT NULL AND json_valid(profile)
+        """
+        return {id for (id,) in self._read(sql)}
 
     def denied(self, session_id: str, first: int, last: int) -> list[Event]:
         """The requests for approval that were denied between two seqs."""

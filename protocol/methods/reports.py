@@ -24,7 +24,7 @@ class ReportedJob(TypedDict):
     #: Why it ended or, while it is open, what it is doing.
     message: str
     started: float
-    #: Where its work has landed, whether by the job or by hand.
+    #: Where its work has landed, whether by the job or by hand. No commit if the branch had it already.
     branch: str | None
     commit: str | None
     #: As in `landing.ended`.

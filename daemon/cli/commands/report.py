@@ -50,8 +50,8 @@ def _some(words: list[str], total: int) -> str:
 
 
 def _verdict(job: _Job) -> str:
-    if job["commit"]:
-        return f"on {job['branch']} as {job['commit'][:12]}"
+    if job["branch"]:
+        return f"on {job['branch']}" + (f" as {job['commit'][:12]}" if job["commit"] else "")
     outcome = (job["outcome"] or ("waiting" if job["group"] == "needs_you" else "working")).replace("_", " ")
     return outcome if job["outcome"] in (None, "done") else f"{outcome} ({job['reason']})"
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from support.daemon import prompt, refusal
+from support.daemon import prompt, refusal, until
 from support.jobs import ending
 from support.worktrees import start
 
@@ -170,6 +170,33 @@ def test_follower_that_adds_nothing_to_unlanded_work_needs_review_and_lands_none
         assert repository.git("rev-parse", "main") == tip
         follower.call("job.retry")
     assert follower.call("job.wait")["reason"] == "landed"
+
+
+def reported(session):
+    jobs = session.connection.call("job.report")["jobs"]
+    return next(job["group"] for job in jobs if job["sessionId"] == session.id)
+
+
+@pytest.mark.parametrize("then", ["true", "git add a; git commit -qm A"])
+def test_job_is_ready_until_a_follower_has_landed_its_work(daemon, repository, then):
+    first = go(planned(daemon, repository, "a", f"echo 1 > a; {then}"))
+    follower = go(planned(daemon, repository, "b", "touch b"), after=[first.id])
+    assert ending(follower)[0] == "done" and reported(first) == "ready"
+    follower.call("session.land")
+    until(lambda: reported(first) == "over")
+    assert first.call("session.land")["outcome"] == "unchanged" and reported(first) == "landed"
+
+
+def test_failed_job_that_was_merged_by_hand_is_landed_unless_it_has_no_work(daemon, repository):
+    failing = {"until": "date > log; false", "maxTurns": 1}
+    merged = go(planned(daemon, repository, "a", "touch a; git add a; git commit -qm A"), **failing)
+    assert ending(merged)[0] == "exhausted"
+    repository.git("merge", "a")
+    assert merged.call("session.land")["outcome"] == "unchanged" and reported(merged) == "landed"
+    merged.run("Thanks")
+    idle = go(planned(daemon, repository, "b", "true"), after=[merged.id], **failing)
+    assert ending(idle)[0] == "exhausted"
+    assert idle.call("session.land")["outcome"] == "unchanged" and reported(idle) == "needs_you"
 
 
 def test_retry_does_not_take_a_weakened_check_for_the_users(daemon, repository):

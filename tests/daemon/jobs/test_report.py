@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from support.daemon import Daemon, prompt
+from support.daemon import Daemon, prompt, until
 from support.worktrees import new_repository, start
 
 HOSTILE = "![x](http://example.invalid/x) <b>\x1b[2J"
@@ -92,6 +92,10 @@ def test_later_prompts_and_landings_by_hand_are_told_apart_from_the_job(night):
     assert "Later" not in job["lastWords"]
     session.call("session.undoLanding")
     assert reported(night)[0]["ready"]["group"] == "ready"
+    session.call("session.undo", turn=1)
+    assert session.call("session.land")["outcome"] == "unchanged"
+    until(lambda: reported(night)[0]["ready"]["group"] == "over")
+    session.call("session.redo")
 
 
 def test_old_jobs_stay_while_they_need_a_person_or_have_unlanded_work(night):
@@ -107,7 +111,7 @@ def test_old_jobs_stay_while_they_need_a_person_or_have_unlanded_work(night):
             "UPDATE events SET body = json_set(body, '$.time', json_extract(body, '$.time') - 3e5)"
         )
     night.start()
-    assert reported(night)[0].keys() - {"asking"} == {"idle", "ready"}
+    until(lambda: reported(night)[0].keys() - {"asking"} == {"idle", "ready"})
     assert reported(night, "--since", "24h")[0].keys() <= {"asking"}
 
 
