@@ -90,6 +90,8 @@ async def _choose(
     sessions: Sessions, workspace: Workspace, timeline: Timeline, request: SessionUndo | SessionRedo
 ) -> Point:
     if not workspace.has_folder and (latest := timeline.latest):
+        # An agent that is still running would stay in the deleted folder.
+        await sessions.workspaces.host.suspend_all_in(workspace.worktree.path)
         environment = sessions.environment(request.session_id)
         await make_again(sessions.workspaces, workspace, latest.snapshot, environment)
         if request == SessionUndo(request.session_id, force=request.force):

@@ -69,7 +69,6 @@ def test_missing_folder_is_spared_and_undo_makes_it_again(daemon, repository, go
     session = start(daemon, repository)
     session.run(["shell", "echo 1 > ours; git add ours; git commit -qm Work; echo 2 > loose; rm lib/a.txt"])
     state = files(session.path), repository.git("status", "--short", "--branch", cwd=session.path)
-    session.call("session.suspend")
     shutil.rmtree(session.path)
     if "record" in gone:
         repository.git("worktree", "prune")
@@ -84,6 +83,9 @@ def test_missing_folder_is_spared_and_undo_makes_it_again(daemon, repository, go
     assert daemon.cli("undo", session.id).returncode == 0
     assert (files(session.path), repository.git("status", "--short", "--branch", cwd=session.path)) == state
     assert session.call("session.undo")["checkpoint"]["name"] == "before-1"
+    (session.path / session.get()["agentSessionId"]).touch()  # The scripted agent resumes from this file.
+    session.run(["shell", "touch later"])
+    assert (session.path / "later").exists()
 
 
 def test_missing_folder_whose_work_has_landed_holds_none(daemon, repository):
