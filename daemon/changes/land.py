@@ -10,6 +10,7 @@ from ...protocol.methods import Landed, SessionLand, SessionUndoLanding
 from ...protocol.text import clip, shorten
 from ..git.command import ABSENT, named
 from ..git.status import unfinished_operation
+from ..sandbox import inner_git
 from .access import Sessions, name_turns, open_workspace, require_no_turn, running_in_worktree, workspace_of
 from .landing import Landing, Outcome
 from .landings import unmoved
@@ -131,8 +132,12 @@ async def target_branch(workspace: Workspace, wanted: str | None) -> str:
 
 async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
     git, own_branch, status = workspace.git, workspace.worktree.branch, await workspace.status()
-    if status.conflicts or await unfinished_operation(git):
+    if status.conflicts or await unfinished_operation(git) or inner_git.is_unfinished(git.cwd):
         return Outcome("unfinished", list(status.conflicts))
+    if inner_git.is_astray(git.cwd):
+        cause = f"The sandbox's HEAD lacks commits of `{own_branch}`, which would not land"
+        fix = f"Check out or merge that branch there, or run `git checkout -B {own_branch}` to drop them"
+        raise Invalid(f"{cause}. {fix}.")
     own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
     if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
         cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"

@@ -149,7 +149,7 @@ class Box:
         return is_planted
 
     async def synchronise(self, git: Git, *, outwards: bool = True) -> None:
-        """Bring the two views of git in step in this tree. With `outwards`, also fetch the new commits."""
+        """Bring the two views of git in step in this tree. With `outwards`, also fetch the inside's work."""
         if self.plain_directory or not os.path.isdir(git.cwd):
             return
         checkout = os.path.realpath(self.checkouts[-1])
@@ -169,7 +169,7 @@ class Box:
 
     async def bundle_of_the_rest(self, git: Git, base: str) -> bytes:
         async with _locks.setdefault(git.cwd, trio.Lock()):
-            return await inner_git.bundle_of_the_rest(partial(self._run_script, git), base)
+            return await inner_git.bundle_of_the_rest(git, partial(self._run_script, git), base)
 
     async def _run_script(
         self, git: Git, script: str, arguments: Sequence[str], stdin: bytes

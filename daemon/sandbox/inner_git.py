@@ -3,8 +3,9 @@
 Outside, the folder is a linked worktree. Inside, its `.git` names a private repository, which borrows the
 user's objects. The agent can write that repository's config, so git reads it only from inside the sandbox.
 
-Commits travel out, as a pack. The branch, the index and an unfinished merge travel in, when something outside
-has changed them, such as an undo.
+Commits and the index travel out, as a pack in which the index is a tree, so that git checks both alike.
+The branch, the index and an unfinished merge travel in, when something outside has changed them, such as
+an undo.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.text import clip
@@ -44,16 +45,32 @@ _SETTINGS = (
     r"|filter\.lfs\..*|core\.(autocrlf|eol|filemode|ignorecase|symlinks|quotepath|sparsecheckout(cone)?))$"
 )
 _FIXED = {"core.bare": "false", "core.logAllRefUpdates": "true", "gc.auto": "0", "maintenance.auto": "false"}
+#: What git keeps in its folder during a rebase, `am`, merge, cherry-pick or revert.
+_UNFINISHED = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
+# This works on a copy, so as not to take the index's lock from the agent's own git.
+_INDEX_TREE = f"""index_tree() (
+    export GIT_INDEX_FILE={places.GIT}/index.out
+    rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
+    cp {places.GIT}/index "$GIT_INDEX_FILE" || exit 0
+    git -c core.hooksPath=/dev/null write-tree --missing-ok ||
+        git ls-files --unmerged | sed 's/.*/conflicts/;q'
+)"""
+# If the branch has commits that neither the outside nor the files have, another branch keeps them.
 # The branch gets a file even if `packed-refs` has its commit already, for `_is_still_at` to read.
 _PUT_IN = f"""set -e
+{_INDEX_TREE}
 cd {places.GIT}
-rm -rf ./*.lock rebase-merge rebase-apply sequencer MERGE_* CHERRY_PICK_HEAD REVERT_HEAD
+rm -rf ./*.lock MERGE_* {" ".join(_UNFINISHED)}
+if [ -n "$4" ] && lost=$(git rev-list -1 "$2" --not "$1" "$4" HEAD --) && [ -n "$lost" ]; then
+    git -c core.hooksPath=/dev/null branch "kept-$lost" "$lost" || true
+fi
 cat > index.new && mv index.new index
 if [ -n "$2" ]; then echo "ref: $2"; else echo "$1"; fi > HEAD
 git -c core.hooksPath=/dev/null update-ref -m Turnkeeper HEAD "$1"
 if [ -n "$2" ]; then mkdir -p "${{2%/*}}"; echo "$1" > "$2"; fi
 if [ -n "$3" ]; then echo "$3" > MERGE_HEAD; echo "Merge $3" > MERGE_MSG; fi
+index_tree
 """
 # A branch that only mirrors the user's has no message in its log. The others are the agent's, and stay.
 # If a name is in the way, as `fix` is of `fix/a`, the mirrors are made afresh, and at worst one at a time.
@@ -65,11 +82,20 @@ echo "$wanted" | update && exit
 git for-each-ref --format='delete %(refname) %(objectname)' refs/heads | grep -vF "$own" | update
 echo "$wanted" | update || echo "$wanted" | while read -r line; do echo "$line" | update; done
 """
-_TAKE_OUT = """set -e
-head=$(git rev-parse --verify 'HEAD^{commit}')
-echo "$head"
-[ "$head" = "$1" ] || printf '%s\\n^%s\\n' "$head" "$1" | git pack-objects --quiet --revs --local --stdout
+# The commit that is checked out stands for the worktree's branch only if it has all of that branch.
+_TAKE_OUT = f"""set -e
+{_INDEX_TREE}
+head=$(git rev-parse -q --verify "$2^{{commit}}" || git rev-parse --verify "$1^{{commit}}")
+if git merge-base --is-ancestor "$head" HEAD; then head=$(git rev-parse 'HEAD^{{commit}}'); else astray=1; fi
+tree=$(index_tree)
+echo "$head,$tree,$astray"
+[ "$head,$tree" != "$1,$3" ] || exit 0
+printf '%s\\n' "$head" ${{tree#conflicts}} "^$1" "^$1^{{tree}}" |
+    git pack-objects --quiet --revs --local --stdout
 """
+_OBJECT = "[0-9a-f]{40}|[0-9a-f]{64}"
+_TREE = f"{_OBJECT}|conflicts|"
+_TAKEN_OUT = re.compile(f"({_OBJECT}),({_TREE}),(1?)")
 # A broken repository has nothing to give.
 _BUNDLE = """exec 3>&1 >&2; own=
 git() { command git -c core.hooksPath=/dev/null "$@"; }
@@ -79,10 +105,25 @@ done
 for stash in $(git stash list --format=%H); do
     git update-ref "refs/heads/stash-$stash" "$stash" && own="$own refs/heads/stash-$stash"
 done
+if ! git symbolic-ref -q HEAD && head=$(git rev-parse --verify HEAD); then
+    git update-ref "refs/heads/detached-$head" "$head" && own="$own refs/heads/detached-$head"
+fi
 lost=
-for ref in $own; do git merge-base --is-ancestor "$ref" HEAD || lost="$lost $ref"; done
+for ref in $own; do git merge-base --is-ancestor "$ref" "$2" || lost="$lost $ref"; done
 [ -z "$lost" ] || [ -z "$(git rev-list -1 $lost "^$1")" ] || git bundle create --quiet - $lost "^$1" >&3
 """
+
+
+@frozen
+class _Seen:
+    """What the inside had, besides its commit, when git there was last asked."""
+
+    #: From `_index_stamp`.
+    stamp: str = ""
+    #: The index as a tree, or "conflicts", or nothing if the index is broken.
+    tree: str = ""
+    #: Whether HEAD lacked commits of the worktree's branch.
+    astray: bool = False
 
 
 @frozen
@@ -92,6 +133,7 @@ class _Agreed:
     head: str = ""
     branch: str = ""
     merge_head: str = ""
+    seen: _Seen = _Seen()
 
 
 def _folder(tree: str) -> Path:
@@ -116,6 +158,21 @@ def is_made(tree: str) -> bool:
 def is_in_step(tree: str) -> bool:
     """Whether the two views have agreed, and the daemon has not changed the outer one since."""
     return (_folder(tree) / "agreed.json").exists()
+
+
+def _agreed(tree: str) -> _Agreed:
+    return read_record(_folder(tree) / "agreed.json", _Agreed, _FORMAT) if is_in_step(tree) else _Agreed()
+
+
+def is_unfinished(tree: str) -> bool:
+    """Whether git has stopped half-way inside, as in a rebase, or has left conflicts in the index there."""
+    has_stopped = any(os.path.lexists(_folder(tree) / "git" / name) for name in _UNFINISHED)
+    return has_stopped or _agreed(tree).seen.tree == "conflicts"
+
+
+def is_astray(tree: str) -> bool:
+    """Whether the commit that is checked out inside lacks commits of the worktree's branch."""
+    return _agreed(tree).seen.astray
 
 
 def forget(tree: str) -> None:
@@ -166,25 +223,26 @@ def _config_entry(key: str, value: str) -> bytes:
     return os.fsencode(f"{head}\n\t{name} = {quoted(value)}\n")
 
 
-async def _outside(git: Git) -> _Agreed:
+async def _outside(git: Git, seen: _Seen) -> _Agreed:
     head, branch = (await git.text("rev-parse", "HEAD", "--symbolic-full-name", "HEAD")).split("\n")
     merging = git_dir(git.cwd) / "MERGE_HEAD"
     merge_head = merging.read_text().strip() if merging.exists() else ""
-    return _Agreed(head, "" if branch == "HEAD" else branch, merge_head)
+    return _Agreed(head, "" if branch == "HEAD" else branch, merge_head, seen)
 
 
 async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
     """Bring the views in step. If both have moved, the inside's new commits become uncommitted changes."""
-    record = _folder(git.cwd) / "agreed.json"
-    agreed = read_record(record, _Agreed, _FORMAT) if record.exists() else _Agreed()
-    now = await _outside(git)
+    agreed = _agreed(git.cwd)
+    now = await _outside(git, agreed.seen)
     if now != agreed:
-        await _put_in(git, inside, now)
-    elif outwards and not _is_still_at(git.cwd, now) and await _take_out(git, inside, now.head):
-        now = await _outside(git)
+        now = await _put_in(git, inside, now, agreed.head)
+    elif outwards and not _is_still_at(git.cwd, now):
+        now = await _take_out(git, inside, now)
+    # If this were not recorded, the next call would take the branch's move for one that was made outside.
+    if now != agreed:
+        with trio.CancelScope(shield=True):
+            await write_record(_folder(git.cwd) / "agreed.json", now, _FORMAT)
     await _update_branches(git, inside, os.fsencode(now.branch))
-    if now != agreed:
-        await write_record(record, now, _FORMAT)
 
 
 async def _update_branches(git: Git, inside: Inside, own: bytes) -> None:
@@ -201,8 +259,18 @@ async def _update_branches(git: Git, inside: Inside, own: bytes) -> None:
             given.write_bytes(listed)
 
 
+def _index_stamp(tree: str) -> str:
+    """Differs for each index that git writes inside."""
+    with suppress(OSError):
+        found = (_folder(tree) / "git/index").lstat()
+        return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
+    return ""
+
+
 def _is_still_at(tree: str, state: _Agreed) -> bool:
-    """Whether the inside plainly has the same commit checked out. Asking git there takes a new sandbox."""
+    """Whether the inside plainly has the same commit and index. Asking git there takes a new sandbox."""
+    if state.seen.astray or state.seen.stamp != _index_stamp(tree):
+        return False
     own = _folder(tree) / "git"
 
     def has(name: Path, line: str) -> bool:
@@ -220,19 +288,22 @@ def _require(outcome: Outcome, doing: str) -> bytes:
     return outcome.stdout
 
 
-async def _put_in(git: Git, inside: Inside, state: _Agreed) -> None:
+async def _put_in(git: Git, inside: Inside, state: _Agreed, known: str) -> _Agreed:
+    """`known` is the last commit on which the views agreed, if there is one."""
     own = git_dir(git.cwd)
     if any(own.glob("sharedindex.*")):
         await git.output("update-index", "--no-split-index")
     with on_disk("The worktree's index could not be read"):
         index = (own / "index").read_bytes()
-    outcome = await inside(_PUT_IN, (state.head, state.branch, state.merge_head), index)
-    _require(outcome, "Updating the sandbox's repository")
+    outcome = await inside(_PUT_IN, (state.head, state.branch, state.merge_head, known), index)
+    tree = _require(outcome, "Updating the sandbox's repository").decode(errors="replace").strip()
+    return evolve(state, seen=_Seen(_index_stamp(git.cwd), tree if re.fullmatch(_TREE, tree) else ""))
 
 
-async def bundle_of_the_rest(inside: Inside, base: str) -> bytes:
-    """A git bundle of the stashes and branches that never travel out. Empty if there are none."""
-    return _require(await inside(_BUNDLE, (base,), b""), "Saving the stashes and branches of the sandbox")
+async def bundle_of_the_rest(git: Git, inside: Inside, base: str) -> bytes:
+    """A git bundle of the stashes and commits that have not travelled out. Empty if there are none."""
+    outcome = await inside(_BUNDLE, (base, await git.find_commit("HEAD") or base), b"")
+    return _require(outcome, "Saving the stashes and branches of the sandbox")
 
 
 def _take_lfs_files(own: Path, store: Path) -> None:
@@ -259,17 +330,33 @@ def _take_lfs_files(own: Path, store: Path) -> None:
                     os.link(copy.name, store / below)
 
 
-async def _take_out(git: Git, inside: Inside, known: str) -> bool:
-    """Move the worktree's branch to the commit that is checked out inside. Returns whether it has moved."""
-    doing = "Fetching the commits made in the sandbox"
-    line, _, pack = _require(await inside(_TAKE_OUT, (known,), b""), doing).partition(b"\n")
-    if (head := line.decode(errors="replace")) == known:
-        return False
-    if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", head):
+async def _take_out(git: Git, inside: Inside, old: _Agreed) -> _Agreed:
+    """Give the worktree's branch and index what the inside has."""
+    doing, stamp = "Fetching the commits made in the sandbox", _index_stamp(git.cwd)
+    outcome = await inside(_TAKE_OUT, (old.head, old.branch or "HEAD", old.seen.tree), b"")
+    line, _, pack = _require(outcome, doing).partition(b"\n")
+    if not (found := _TAKEN_OUT.fullmatch(line.decode(errors="replace"))):
         raise Invalid(f"{doing} failed, as its repository is damaged.")
-    await git.output("unpack-objects", "-q", "--strict", stdin=pack)
-    await git.output("rev-list", "--quiet", "--objects", f"{head}^{{commit}}", "--not", known, "--")
-    with on_disk("A file of Git LFS could not be copied out of the sandbox"):
-        await trio.to_thread.run_sync(_take_lfs_files, _folder(git.cwd) / "git", common_dir(git.cwd) / "lfs")
-    await git.output("reset", "--quiet", "--mixed", f"{head}^{{commit}}", "--")
-    return True
+    head, seen = found[1], _Seen(stamp, found[2], bool(found[3]))
+    commit, tree = f"{head}^{{commit}}", seen.tree.removeprefix("conflicts")
+    own = _folder(git.cwd) / "git"
+    has_aborted_merge = old.merge_head and not os.path.lexists(own / "MERGE_HEAD")
+    moves = head != old.head or has_aborted_merge
+    if moves or tree not in ("", old.seen.tree):
+        index = f"{tree or head}^{{tree}}"
+        if pack:
+            await git.output("unpack-objects", "-q", "--strict", stdin=pack)
+        known = old.head, f"{old.head}^{{tree}}"
+        await git.output("rev-list", "--quiet", "--objects", commit, index, "--not", *known, "--")
+        with on_disk("A file of Git LFS could not be copied out of the sandbox"):
+            await trio.to_thread.run_sync(_take_lfs_files, own, common_dir(git.cwd) / "lfs")
+        # Git refuses a path such as `a/.git/config` here, before the branch has moved.
+        await git.output("reset", "--quiet", index, "--", ".")
+    now = evolve(old, seen=seen)
+    if moves:
+        with trio.CancelScope(shield=True):
+            if old.merge_head:
+                await git.output("merge", "--quit")
+            await git.output("reset", "--quiet", "--soft", commit, "--")
+            now = await _outside(git, seen)
+    return now

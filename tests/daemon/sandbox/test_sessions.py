@@ -12,7 +12,7 @@ import pytest
 from support.daemon import Daemon, Project, Session, refusal
 from support.sandboxes import job, shell
 from support.terminal import Terminal
-from support.worktrees import add_submodule
+from support.worktrees import add_submodule, commit, on_branch
 
 PYTHON = shlex.quote(sys.executable)
 
@@ -50,10 +50,66 @@ def test_commit_and_unfinished_merge_outside_are_seen_inside(yard):
     yard.git("commit", "-qam", "Theirs")
     assert shell(session, "git log -1 --format=%s main") == "Theirs"
     yard.git("-c", "alias.try=!git merge main || true", "try", cwd=session.path)
+    assert shell(session, "git merge --abort; git status --short") == ""
+    assert session.call("session.land")["outcome"] == "conflict"
+    yard.git("-c", "alias.try=!git merge main || true", "try", cwd=session.path)
     assert shell(session, "git status --short; echo both > lib/a.txt; git commit -qam Both") == "UU lib/a.txt"
     assert len(yard.git("log", "-1", "--format=%p", "sandbox").split()) == 2
     assert session.call("session.land")["outcome"] == "landed"
     assert (yard.repository.path / "lib/a.txt").read_text() == "both\n"
+
+
+def test_nothing_lands_while_git_is_unfinished_inside(yard):
+    session, resolve = yard.session(), "echo both > lib/a.txt; git add lib/a.txt"
+    shell(session, "echo mine > lib/a.txt; git commit -qam One; touch b; git add b; git commit -qm Two")
+    commit(yard.repository, "lib/a.txt", "theirs\n")
+    for line in (
+        "git cherry-pick -n main; echo both > lib/a.txt",
+        f"git reset --hard; git merge main; {resolve}",
+        f"git merge --abort; git rebase main; {resolve}",
+    ):
+        shell(session, line)
+        assert session.call("session.land")["outcome"] == "unfinished"
+    assert yard.git("log", "--format=%s", "sandbox").split() == ["Two", "One", "First"]
+    assert job(session, "GIT_EDITOR=true git rebase --continue", land=True)["outcome"] == "done"
+    assert "b" in on_branch(yard.repository)
+
+
+def test_own_branch_keeps_its_commits_while_another_is_checked_out(yard):
+    yard.git("branch", "feature", yard.git("commit-tree", "-m", "Users", "-p", "HEAD", "HEAD^{tree}"))
+    session, empty = yard.session(worktree={"name": "f", "branch": "feature"}), "git commit -q --allow-empty"
+    shell(session, f"{empty} -m Own; git switch -qc try main; {empty} -m Try")
+    assert yard.git("log", "--format=%s", "feature").split() == ["Own", "Users", "First"]
+    assert "lacks commits of `feature`" in refusal(session.call, "session.land")[1]
+    # The user commits while the agent is at work, so both sides move.
+    line = f"git switch -q feature; {empty} -m Late; git switch -q --detach main"
+    yard.daemon.cli("exec", session.id, "--", "sh", "-c", line)
+    yard.git("commit", "-qm", "Outside", "--allow-empty", cwd=session.path)
+    shell(session, f"git switch -q --detach try; {empty} -m Detached")
+    trash = session.call("session.delete")["trash"]
+    yard.git("fetch", "-q", f"{trash['path']}/sandbox.bundle", "refs/heads/*:refs/heads/old/*")
+    assert {"Try", "Late", "Detached", "Outside"} < set(yard.git("log", "--all", "--format=%s").split())
+
+
+def test_changes_to_the_index_alone_land_unless_a_guard_stops_them(yard):
+    commit(yard.repository, "local.cfg")
+    yard.put("repository/.git/info/exclude", "*.cfg\n*.dat\n")
+    yard.put("repository/secret.dat", "marzipan")
+    session = yard.session()
+    shell(session, "git rm -q --cached local.cfg; echo a > a.dat; echo b > secret.dat; git add -f *.dat")
+    stopped = session.call("session.land")
+    assert (stopped["outcome"], stopped["files"]) == ("ignored_copy", ["secret.dat"])
+    assert job(session, "git rm -q --cached secret.dat", land=True)["outcome"] == "done"
+    assert on_branch(yard.repository) == {"a.dat"}
+
+
+def test_index_with_a_path_that_git_forbids_stays_inside(yard):
+    session = yard.session()
+    rename = "i = open('/sandbox/git/index', 'r+b'); b = i.read()[:-20].replace(b'.gix/', b'.git/')"
+    code = f"import hashlib; {rename}; i.seek(0); i.write(b + hashlib.sha1(b).digest())"
+    line = f'mkdir lib/.gix; touch lib/.gix/config; git add lib; {PYTHON} -c "{code}"; git ls-files lib'
+    assert "lib/.git/config" in shell(session, line)
+    assert yard.git("ls-files", "lib", cwd=session.path) == "lib/a.txt"
 
 
 def test_work_lands_though_the_agent_has_wrecked_its_repository(yard):
