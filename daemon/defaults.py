@@ -41,12 +41,14 @@ def load_defaults(config: Path) -> list[DefaultsTable]:
 
 
 def _places(cwd: Path) -> Iterator[Path]:
-    """The directory and, for each worktree around it, that worktree's folder in its repository."""
+    """The directory and, for each worktree around it, its folder in `.git` and the same place outside."""
     yield cwd
     for folder in (cwd, *cwd.parents):
         with suppress(OSError):
             link = os.fsdecode((folder / ".git").read_bytes())
-            yield (folder / link.removeprefix("gitdir: ").strip()).resolve()
+            yield (own := (folder / link.removeprefix("gitdir: ").strip()).resolve())
+            if own.match(".git/worktrees/*"):
+                yield own.parents[2] / cwd.relative_to(folder)
 
 
 def in_force(tables: list[DefaultsTable], cwd: str, profile: str | None) -> Defaults:

@@ -14,6 +14,7 @@ from ..sandbox import inner_git
 from .access import Sessions, name_turns, open_workspace, require_no_turn, running_in_worktree, workspace_of
 from .landing import Landing, Outcome
 from .landings import unmoved
+from .ledger import has_landed
 from .missing_dependencies import CANNOT_RUN, with_advice
 from .workspace import Work, Workspace, local_name
 
@@ -158,6 +159,16 @@ async def _work_between_turns(
         await committed.wait()
 
 
+async def _has_worked(sessions: Sessions, workspace: Workspace, work: Work) -> bool:
+    """Whether the worktree has work that it lacked before the session's first turn, and has never landed."""
+    turns = sessions.workspaces.journal.delivered_turns(workspace.session_id)
+    began = await workspace.checkpoints.get(f"before/{turns[0]}") if turns else None
+    if not began or has_landed(workspace.ledger.folder):
+        return False
+    changes = await workspace.with_checkpoints.differences(began.tree, work.snapshot.tree)
+    return bool(changes.keys() - workspace.by_products.ever(changes))
+
+
 async def land(
     sessions: Sessions,
     request: SessionLand,
@@ -178,10 +189,10 @@ async def land(
         request = evolve(request, check=session.job.until)
     title = " ".join((session.title or "").split()) or f"Land {workspace.worktree.branch}"
 
-    async def perform(landing_id: str) -> Landed:
+    async def perform(landing_id: str) -> tuple[Landed, str]:
         await workspaces.transitions.settle_in(workspace.worktree.path)
         if isinstance(work := await _work_between_turns(sessions, id, branch, checked_turns), Outcome):
-            return _result(branch, work, *_explain(branch, request.check, work))
+            return _result(branch, work, *_explain(branch, request.check, work)), work.kind
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
         outcome = await landing.land(request, work, commit_message(title, await sessions.summary(id)))
         message, prompt = _explain(branch, request.check, outcome)
@@ -193,7 +204,10 @@ async def land(
         if outcome.lost_base and outcome.move:
             lost = _lost(branch, outcome.lost_base)
             message += f" {lost}, so only the changes since landed, in one commit."
-        return _result(branch, outcome, message, prompt) | {"leftOut": work.left_out}
+        # The branch may have the work already, as after a merge by hand.
+        is_there = outcome.kind == "unchanged" and await _has_worked(sessions, workspace, work)
+        result = _result(branch, outcome, message, prompt) | {"leftOut": work.left_out}
+        return result, "landed" if is_there else outcome.kind
 
     return await workspaces.landings.run(id, branch, workspace.ledger.folder, perform, give_up)
 
@@ -206,13 +220,13 @@ async def undo_landing(sessions: Sessions, request: SessionUndoLanding) -> Lande
         raise NotFound("No branch has a landing of this session's to take back.")
     branch = landed.branch
 
-    async def perform(landing_id: str) -> Landed:
+    async def perform(landing_id: str) -> tuple[Landed, str]:
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
         outcome = await landing.take_back(landed)
         message = {
             "conflict": f"Later commits changed the same lines of {named(outcome.files)}. Use `git revert`.",
             "unchanged": f"{branch} has none of that landing's changes any more.",
         }.get(outcome.kind)
-        return _result(branch, outcome, message or _explain(branch, None, outcome)[0])
+        return _result(branch, outcome, message or _explain(branch, None, outcome)[0]), outcome.kind
 
     return await workspaces.landings.run(id, branch, workspace.ledger.folder, perform, trio.Event())

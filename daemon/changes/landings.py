@@ -16,15 +16,15 @@ from ...protocol.text import listed
 from ..store.journal import Journal
 from ..system.records import read_record, write_record
 from .host import Host
-from .ledger import has_landed, moved_by
+from .ledger import moved_by
 
 logger = logging.getLogger(__name__)
 
 _FORMAT = 1
 _STOPPED = "The landing was stopped."
 
-#: Carries out the landing that has this id.
-_Perform: TypeAlias = Callable[[str], Awaitable[Landed]]
+#: Carries out the landing that has this id. Also returns the outcome for its event.
+_Perform: TypeAlias = Callable[[str], Awaitable[tuple[Landed, str]]]
 
 
 @frozen
@@ -64,13 +64,10 @@ def unmoved(outcome: str, message: str, branch: str) -> Landed:
 
 
 class Landings:
-    def __init__(
-        self, host: Host, journal: Journal, notes: Path, has_worked: Callable[[str], Awaitable[bool]]
-    ) -> None:
+    def __init__(self, host: Host, journal: Journal, notes: Path) -> None:
         self._host = host
         self._journal = journal
         self._notes = notes
-        self._has_worked = has_worked
         self._runs: list[_Run] = []
 
     def is_under_way(self, session_id: str) -> bool:
@@ -112,6 +109,7 @@ class Landings:
             run.scope.cancel()
 
         note, result = run.note, unmoved("cancelled", _STOPPED, run.note.branch)
+        outcome = result["outcome"]
         try:
             await write_record(self._path(note), note, _FORMAT)
             await self._host.note(note.session_id, events.LandingStarted(note.landing_id, note.branch))
@@ -120,23 +118,16 @@ class Landings:
                 with run.scope:
                     for ended in ahead:
                         await ended.wait()
-                    result = await perform(note.landing_id)
+                    result, outcome = await perform(note.landing_id)
                 nursery.cancel_scope.cancel()
             run.result = result
-            if result["outcome"] == "unchanged" and await self._landed_otherwise(note):
-                result = result | {"outcome": "landed"}
         except* Exception as group:
             if isinstance(cause := as_refusal(group), Bug):
                 logger.error("A landing of session %s hit a bug.", note.session_id, exc_info=group)
-            run.result, result = cause, unmoved("failed", str(cause), note.branch)
-        await self._end(note, result["outcome"], result["message"], result["commit"], result["leftOut"])
+            run.result, result, outcome = cause, unmoved("failed", str(cause), note.branch), "failed"
+        await self._end(note, outcome, result["message"], result["commit"], result["leftOut"])
         self._runs.remove(run)
         run.ended.set()
-
-    async def _landed_otherwise(self, note: _Note) -> bool:
-        """Whether a branch that needs no change has the session's work, as after a merge by hand."""
-        # If the ledger has a landing, this may have been an attempt to take that back.
-        return not has_landed(Path(note.ledger)) and await self._has_worked(note.session_id)
 
     def _path(self, note: _Note) -> Path:
         return self._notes / f"landings/{note.landing_id}.json"

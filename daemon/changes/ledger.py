@@ -1,5 +1,6 @@
 """A worktree's landings. They belong to the worktree, and not to one of the sessions that may share it."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -91,7 +92,7 @@ class Shared:
     #: The work as it was then. None if it was an earlier turn's.
     snapshot: str | None
     #: The results of the other worktree's landings until then.
-    earlier: list[str]
+    results: list[str]
     #: Whether the work came from there, and so has what those landed.
     taken: bool
 
@@ -106,7 +107,9 @@ def _shared(folder: Path) -> list[Shared]:
 
 
 async def _add_shared(folder: Path, new: list[Shared]) -> None:
-    await write_record(folder / _SHARED_FILE, _Sharing([*_shared(folder), *new]), _FORMAT)
+    await write_record(
+        folder / _SHARED_FILE, _Sharing([*(one for one in _shared(folder) if one not in new), *new]), _FORMAT
+    )
 
 
 def _results(folder: Path) -> list[str]:
@@ -178,6 +181,14 @@ class Ledger:
         """Write the list apart. Return the rename that puts it in force."""
         await write_record(draft := self.folder / "landings.draft", _Landings(landings, moved), _FORMAT)
         return {str(draft): str(self.folder / _FILE)}
+
+    async def follow(self, branch: str, onward: Landed) -> None:
+        """A branch is being removed, and `onward` has landed its work. That includes what landed on it."""
+        last = next((one for one in reversed(self.landings()) if one.branch == branch), None)
+        if last and not last.revert and await self._git.is_ancestor(last.result, onward.snapshot):
+            # With no `old`, it cannot be taken back from here, which would take the other work too.
+            landings = [*self.landings(), Landed(onward.branch, last.snapshot, onward.result, None)]
+            os.replace(*(await self.draft(landings)).popitem())
 
     async def standing(self, *holders: str, head: str | None = None) -> Standing:
         """`holders` are arguments of `rev-list`. A revert counts until the worktree's `head` merges it."""

@@ -10,6 +10,7 @@ from ...protocol.errors import Invalid
 from ...protocol.text import clip
 from ..git.command import Git, Merge, named
 from ..git.snapshots import Snapshot
+from ..sandbox import inner_git
 from . import overlap, unaccepted
 from .access import Sessions, open_workspace, require_no_turn, workspace_of
 from .checkpoints import LATEST
@@ -51,7 +52,9 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
         await transitions.settle_in(worktree.path)
         work, present = (await workspace.take_work()).snapshot, await checkpoints.take()
-        if present.branch != worktree.branch or present.operation or present.conflicts or not work.head:
+        in_sandbox = inner_git.is_unfinished(worktree.path) or inner_git.is_astray(worktree.path)
+        is_busy = present.operation or present.conflicts or in_sandbox
+        if present.branch != worktree.branch or is_busy or not work.head:
             raise Invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
         git = workspace.with_checkpoints
         subject = f"Merge branch '{branch}' into {worktree.branch}"

@@ -60,9 +60,10 @@ async def _copy_files(workspaces: Workspaces, workspace: Workspace, original: Or
         with suppress(Invalid):  # Some of the work cannot be recorded, which the fork's notice says.
             shared = None if files else (await theirs.take_work()).snapshot.commit
         await workspace.ledger.take_from(theirs.ledger, shared, both_ways=False)
-    await unaccepted.copy(workspaces, original.worktree or workspace.worktree.origin, workspace.worktree)
+    root = original.worktree.path if original.worktree else await workspace.git.at(original.cwd).root()
+    await unaccepted.copy(workspaces, original.worktree or root, workspace.worktree)
     if files is None:
-        git = source.lent_to(workspace.git.at(await workspace.git.at(original.cwd).root()))
+        git = source.lent_to(workspace.git.at(root))
         files = await take_snapshot(git, await read_status(git))
     on_own_branch = evolve(files, branch=workspace.worktree.branch, tip=files.head)
     await _put_in(workspaces, workspace, source, on_own_branch)

@@ -18,7 +18,7 @@ from ..git.checkout_files import remove_tree
 from ..git.command import on_disk
 from ..system.home_files import write_atomically
 from . import migration, trash
-from .ledger import bequeath
+from .ledger import Ledger, bequeath
 from .services import Workspaces
 from .undone import may_have_undone, undone_work
 from .unsaved import Found, examine, work_in_lost_folder
@@ -56,7 +56,8 @@ class Removals:
             return Found([])
         try:
             workspace = await self._workspace(worktree, session_id)
-            found = await examine(workspace) if in_worktree else Found([])
+            apart = self._journal.worktrees_apart_from(worktree)
+            found = await examine(workspace, apart) if in_worktree else Found([])
             if self._journal.holds(session_id) and (not present or may_have_undone(self._home, session_id)):
                 work = found.work + await work_in_lost_folder(workspace) + await undone_work(workspace)
                 return evolve(found, work=work, commits=None)
@@ -146,11 +147,22 @@ class Removals:
         try:
             git = (workspace := await self._workspace(worktree, session_id)).git
             await trash.keep_ignored_files(workspace, kept, found)
+            await self._tell_children(workspace)
         except Refused:
             if not force and os.path.isdir(worktree.path):
                 raise
         await self._workspaces.worktrees.remove(git, worktree)
         await self._forget(worktree)
+
+    async def _tell_children(self, workspace: Workspace) -> None:
+        """What they landed on the worktree's branch is now where the worktree has landed."""
+        worktree, ledger = workspace.worktree, workspace.ledger
+        for child in self._journal.worktrees_apart_from(worktree):
+            if child.base_ref == f"refs/heads/{worktree.branch}" and (
+                onward := (await ledger.standing("--ignore-missing", *ledger.branches())).last
+            ):
+                theirs = Ledger(workspace.repository, self._workspaces.ledger_folder(child), child.base)
+                await theirs.follow(worktree.branch, onward)
 
     async def _forget(self, worktree: Worktree) -> None:
         with on_disk("The record of its landings could not be removed"):

@@ -48,7 +48,7 @@ class Workspaces:
         self.worktrees = Worktrees()
         self.transitions = Transitions(host, journal, home.sessions)
         self.scratch = ScratchTrees(home, self.worktrees, settings)
-        self.landings = Landings(host, journal, home.sessions, self._has_worked)
+        self.landings = Landings(host, journal, home.sessions)
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
     def lock(self, name: str) -> trio.Lock:
@@ -99,18 +99,6 @@ class Workspaces:
         async with self.lock(worktree.path):
             self.journal.require(session_id)
             yield await self.get(worktree, session_id)
-
-    async def _has_worked(self, session_id: str) -> bool:
-        """Whether the session's worktree has work that it lacked before the session's first turn."""
-        with suppress(Refused):
-            worktree, turns = self.host.worktree_of(session_id), self.journal.delivered_turns(session_id)
-            if worktree and turns:
-                workspace = await self.get(worktree, session_id)
-                if began := await workspace.checkpoints.get(f"before/{turns[0]}"):
-                    work = await workspace.take_work()
-                    changes = await workspace.with_checkpoints.differences(began.tree, work.snapshot.tree)
-                    return bool(changes.keys() - workspace.by_products.ever(changes))
-        return False
 
     async def repair(self) -> None:
         """Put right the checkouts that a crash left half changed. This comes before any turn."""

@@ -164,9 +164,16 @@ def _holders(worktree: Worktree, *own_branches: str) -> list[str]:
     return [*local, "--branches", "--tags", *(f"--exclude=*/{name}" for name in own_branches), "--remotes"]
 
 
-async def _work_in_files_and_commits(workspace: Workspace, status: Status) -> list[str]:
+async def _work_in_files_and_commits(
+    workspace: Workspace, status: Status, apart: list[Worktree]
+) -> list[str]:
     git, worktree, work = workspace.git, workspace.worktree, []
-    holders = _holders(worktree, worktree.branch)
+    # A child's branch has this one's commits as its base, and so would never land them.
+    targets = {worktree.base_ref, *workspace.ledger.branches()}
+    passing = [
+        one.branch for one in apart if not (one.existing_branch or f"refs/heads/{one.branch}" in targets)
+    ]
+    holders = [*(f"--exclude={name}" for name in passing), *_holders(worktree, worktree.branch)]
     standing = await workspace.ledger.standing(*holders, head=status.head)
     paths = await _uncommitted(git, status, *standing.snapshots)
     if workspace.by_products.ever(paths):
@@ -184,11 +191,12 @@ async def _work_in_files_and_commits(workspace: Workspace, status: Status) -> li
     return work
 
 
-async def examine(workspace: Workspace) -> Found:
+async def examine(workspace: Workspace, apart: list[Worktree]) -> Found:
+    """`apart` has the other sessions' worktrees that came from another branch."""
     git, root = workspace.repository, workspace.worktree.path
     status = await workspace.status() if workspace.has_folder else Status()
     nested = await trio.to_thread.run_sync(nested_checkouts, root)
-    work = await _work_in_files_and_commits(workspace, status)
+    work = await _work_in_files_and_commits(workspace, status, apart)
     work += await _work_in_submodule_repositories(git, workspace.worktree)
     work += await _work_in_nested_checkouts(git, root, nested)
     if nested or not status.head or _own_submodules(workspace.worktree):

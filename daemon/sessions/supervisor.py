@@ -12,7 +12,7 @@ from functools import partial
 import trio
 
 from ...protocol.errors import Busy, Problem, Reason, Refused, StorageError, as_refusal, first_cause
-from ...protocol.methods import SessionConfigure, SessionSuspend, TurnStart, Worktree
+from ...protocol.methods import SessionConfigure, SessionSuspend, TurnStart
 from ...providers.config.environment import Environment
 from ...providers.holder.remote_agent import RemoteAgent
 from ...providers.process.manager import session_of, tree_name
@@ -92,9 +92,6 @@ class Supervisor:
     def callers_environment(self, session_id: str) -> Environment:
         """The session's variables as they were given: with no provider's keys, and fitted to no tree."""
         return environment.resolve(self.resources, environment.load(self.resources, self.profile(session_id)))
-
-    def worktree_of(self, session_id: str) -> Worktree | None:
-        return self.profile(session_id).worktree
 
     def sandbox_of(self, session_id: str) -> Box | None:
         with suppress(Refused):  # The session is deleted or damaged, so nothing runs its files.

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 from attrs import define
 
 from ...protocol import events
+from ...protocol.convert import from_json
 from ...protocol.errors import NotFound, Refused, StorageError
 from ...protocol.events import Event
 from ...protocol.limits import PAGE_BYTES
-from ...protocol.methods import SessionList
+from ...protocol.methods import SessionList, Worktree
 from ...protocol.text import JsonObject, clip
 from . import session_query
 
@@ -151,6 +152,17 @@ class Queries:
 
     def working_in(self, worktree: str) -> list[str]:
         return [id for (id,) in self._rows("SELECT id FROM sessions WHERE worktree = ?", worktree)]
+
+    def worktrees_apart_from(self, worktree: Worktree) -> list[Worktree]:
+        """The repository's worktrees that came from another branch than this one did."""
+        sql = """
+            SELECT DISTINCT json_extract(profile, '$.worktree') FROM sessions
+            WHERE worktree IS NOT NULL AND json_valid(profile)
+            AND json_extract(profile, '$.worktree.repository') = ?
+            AND json_extract(profile, '$.worktree.baseRef') IS NOT ?
+        """
+        rows = self._rows(sql, worktree.repository, worktree.base_ref)
+        return [from_json(json.loads(text), Worktree) for (text,) in rows]
 
     def with_worktrees(self) -> list[str]:
         return [id for (id,) in self._rows("SELECT id FROM sessions WHERE worktree IS NOT NULL")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.daemon import Session, prompt
+from support.daemon import Session, prompt, refusal
 from support.worktrees import commit, on_branch, start
 
 COMMIT = "; git add -A; git commit -qm Work"
@@ -44,19 +44,50 @@ def remove(repository, name):
     repository.git("commit", "-qm", "Remove it")
 
 
-@pytest.mark.parametrize("first", ["leader", "follower"])
-def test_follower_may_rename_and_edit_work_that_had_not_landed(daemon, repository, first):
-    leader = worked(start(daemon, repository, "a"), "seq 9 > old; echo two > lib/a.txt")
-    middle = worked(start(daemon, repository, "b"), "mv old new; echo three > lib/a.txt", after=[leader.id])
-    follower = worked(start(daemon, repository, "c"), "echo four > lib/a.txt", after=[middle.id])
-    if first == "leader":
-        assert land(leader) == land(middle) == "landed"
-        leader.call("session.delete")
-        middle.call("session.delete")
-        assert land(follower) == "landed"
-    else:
-        assert [land(one) for one in (follower, leader, middle)] == ["landed", "unchanged", "unchanged"]
-    assert on_branch(repository) == {"new"} and repository.git("show", "main:lib/a.txt") == "four"
+def test_follower_may_edit_work_that_lands_ahead_of_it(daemon, repository):
+    leader = worked(start(daemon, repository, "a"), "echo 1 > unwanted; echo two > lib/a.txt")
+    middle = worked(start(daemon, repository, "b"), "echo three > lib/a.txt", after=[leader.id])
+    last = worked(start(daemon, repository, "c"), "echo four > lib/a.txt", after=[middle.id])
+    assert land(leader) == land(middle) == "landed"
+    for session in leader, middle:
+        session.call("session.delete")
+    remove(repository, "unwanted")
+    assert land(last) == "landed"
+    assert not on_branch(repository) and repository.git("show", "main:lib/a.txt") == "four"
+
+
+def test_followers_landing_counts_for_the_job_that_it_followed(daemon, repository):
+    leader = worked(start(daemon, repository, "a"), "seq 9 > old")
+    assert land(worked(start(daemon, repository, "b"), "mv old new", after=[leader.id])) == "landed"
+    assert land(leader) == "unchanged" and on_branch(repository) == {"new"}
+
+
+def test_two_attempts_conflict_though_one_is_a_fork_of_the_other(daemon, repository):
+    copy = fork(original := worked(start(daemon, repository), "echo first > lib/a.txt"))
+    original.call("session.undo")
+    assert [land(worked(original, "echo second > lib/a.txt")), land(copy)] == ["landed", "conflict"]
+
+
+def test_fork_brings_its_own_work_and_no_other_after_a_revert(daemon, repository):
+    copy = fork(original := worked(start(daemon, repository), "echo 1 > feature"))
+    assert land(original) == "landed"
+    repository.git("revert", "--no-edit", "main")
+    assert land(copy) == "landed" and on_branch(repository) == {"feature"}
+    assert land(worked(original, "echo 2 > bad")) == "landed"
+    commit(repository, "users")
+    worked(copy, f"echo 3 > good {COMMIT}; git merge -q --no-edit main")
+    assert original.call("session.undoLanding")["outcome"] == "taken_back"
+    assert land(copy) == "landed" and on_branch(repository) == {"feature", "users", "good"}
+
+
+def test_childs_branch_does_not_stand_in_for_its_parents_landing(daemon, repository):
+    parent = worked(start(daemon, repository, "parent"), f"echo 1 > parents {COMMIT}")
+    child = worked(start(daemon, repository, "child", base="parent"), "echo 2 > childs")
+    assert land(child) == "landed" and "commits" in refusal(parent.call, "session.delete")[1]
+    assert land(parent, squash=True) == "landed"
+    for session in parent, child:
+        session.call("session.delete")
+    assert on_branch(repository) == {"parents", "childs"}
 
 
 def test_fork_has_its_originals_landings(daemon, repository):

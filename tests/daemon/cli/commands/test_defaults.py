@@ -23,6 +23,11 @@ env = {{ TOKEN = "secret" }}
 profile = "Night"
 directory = "{repository}"
 until = "test -e ours"
+
+[[defaults]]
+profile = "night"
+directory = "{repository}/lib"
+max_tokens = 9
 """
 
 
@@ -45,6 +50,7 @@ def test_later_tables_beat_earlier_ones_and_flags_beat_all(daemon, repository, t
     for folder in (repository.path / "lib", tmp_path / "elsewhere/lib"):
         options = in_force(daemon, "--profile", "NIGHT", "--cwd", folder, "--max-turns", 5, "--no-land")
         assert options["until"] == ("test -e ours", "defaults.3") and "land" not in options
+        assert options["max_tokens"][1] == "defaults.4"
         assert options["max_turns"] == ("5", "command line") and options["env"] == (["TOKEN=…"], "defaults.2")
     assert "--max-time   8h" in daemon.cli("run", "--dry-run", "--profile", "night").stdout
     assert not (daemon.home / "daemon.json").exists()
