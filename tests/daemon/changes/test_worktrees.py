@@ -133,9 +133,9 @@ def test_worktree_goes_with_the_last_session_that_works_in_it(own_daemon, reposi
 def test_commit_is_kept_by_the_last_branch_that_has_it(own_daemon, repository):
     first = start(own_daemon, repository, "a")
     repository.git("commit", "--allow-empty", "-m", "Work", cwd=first.path)
-    second = start(own_daemon, repository, "b", base="a")
+    fork = first.call("session.fork")["sessionId"]
     first.call("session.delete")
-    assert refusal(second.call, "session.delete")[0] == "unsaved_work"
+    assert refusal(first.connection.call, "session.delete", sessionId=fork)[0] == "unsaved_work"
 
 
 @pytest.mark.slow

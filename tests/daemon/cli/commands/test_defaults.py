@@ -25,7 +25,7 @@ directory = "{repository}"
 until = "test -e ours"
 
 [[defaults]]
-profile = "night"
+profile = "Night"
 directory = "{repository}/lib"
 max_tokens = 9
 """
@@ -86,7 +86,7 @@ def test_unknown_profile_is_refused_with_those_that_exist(daemon):
             'untill = "make"',
             "Did you mean `until`?",
         ),
-        ("max_turns = 0", "`defaults.4.max_turns`"),
+        ("max_turns = 0", "`defaults.5.max_turns`"),
         ('max_time = "soon"', "is not a time"),
         ('land = "yes"', "must be true or false"),
         ("until = true", "cannot be true or false"),
