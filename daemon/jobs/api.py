@@ -119,6 +119,7 @@ class Jobs:
             currency=currency,
             guarded=not unguarded,
             first_try=first_try,
+            if_completed=request.if_completed,
         )
         started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
         note = prompts.note(job, request.prompt, self._sessions.environments.ports(id))
@@ -155,7 +156,10 @@ class Jobs:
         # Once a job has started, it has the work that it followed.
         settings = evolve(job, after=None if job.began else job.after).settings()
         first_try = memory.first_try or (job.job_id if job.began else None)
-        job_id = await self.start(m.JobStart(session_id, prompt, **settings), memory.currency, first_try)
+        # To try again does not send a prompt that was held back because the work before it had failed.
+        was_skipped = job.outcome == "cancelled" and job.turn_id not in self._sessions.turns(session_id)
+        request = m.JobStart(session_id, prompt, if_completed=memory.if_completed and was_skipped, **settings)
+        job_id = await self.start(request, memory.currency, first_try)
         return {"sessionId": session_id, "jobId": job_id}
 
     async def repair(self, request: m.JobRepair) -> m.Repaired:

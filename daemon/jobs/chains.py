@@ -32,6 +32,8 @@ def dependency(sessions: Sessions, session_id: str) -> Dependency:
         return Dependency(session_id, failure="is damaged")
     if (job := state.profile.job) is None or job.is_open:
         return Dependency(name_of(state.profile))
+    if job.outcome == "done" and not (state.turn or state.queue.last_completed):
+        return Dependency(name_of(state.profile), failure="has had a later turn that did not complete")
     # Work that a person has landed has been reviewed.
     if job.outcome == "done" or _has_landed_since(sessions, session_id, job.job_id):
         return Dependency(name_of(state.profile), is_ready=state.turn is None)

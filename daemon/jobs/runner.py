@@ -239,7 +239,7 @@ class Runner:
         ended.set()
         self._tasks.wake(self._id)
 
-    async def _do(self, chore: Chore, status: SessionStatus, give_up: trio.Event) -> Finding:
+    async def _do(self, chore: Chore, status: SessionStatus, give_up: trio.Event) -> Finding | None:
         id, job, memory = self._id, status.job, status.memory
         assert job
         match chore:
@@ -251,10 +251,17 @@ class Runner:
                 work = await self._files.work(id, job, memory) if job.until or job.land else None
                 return values.Examined(answer, work)
             case values.RunCheck():
-                return await self._files.check(id, job, memory)
+                return await self._check(job, memory)
             case values.Land(may_repair):
                 turns = memory.checked_turns
                 return await self._files.land(id, job, give_up, may_repair=may_repair, checked_turns=turns)
+
+    async def _check(self, job: Job, memory: values.JobMemory) -> values.Checked | None:
+        """None if it passed while another prompt's turn ran, so that it has to run again after that turn."""
+        before = self._sessions.state(self._id).last_turn_id
+        checked = await self._files.check(self._id, job, memory)
+        state = self._sessions.state(self._id)
+        return None if checked.status == 0 and (state.turn or state.last_turn_id != before) else checked
 
     # Children that wait for a person
 

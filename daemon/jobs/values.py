@@ -67,6 +67,8 @@ class JobMemory:
     guarded: bool = False
     #: For a job that is tried again: the earlier job, from whose start its own work counts.
     first_try: str | None = None
+    #: Whether its first prompt was to be sent only if the work before it completed.
+    if_completed: bool = False
     #: Whether the agent has been told that it changed the check's files.
     warned: bool = False
     #: The work after the latest turn, and how many turns in a row have left it as it was.

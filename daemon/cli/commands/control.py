@@ -206,11 +206,11 @@ def _wait(target: Target, client: Client, left: dict[str, int], endings: JsonObj
         if has_open_job(session):
             seen.add(session["job"]["jobId"])
         elif not session["working"]:
-            # A prompt that ran after a job does not make up for the job's failure.
-            if job and job["jobId"] in seen and job["outcome"] != "done":
+            endings[id] = last_ending(client, session)
+            # Neither a prompt that ran after a job nor a landing that is undone makes up for its failure.
+            is_undone = (endings[id] or {}).get("outcome") == "taken_back"
+            if job and job["outcome"] != "done" and (job["jobId"] in seen or is_undone):
                 endings[id] = client.call(m.JobWait(id, job["jobId"]))
-            else:
-                endings[id] = last_ending(client, session)
             del left[id]
 
 

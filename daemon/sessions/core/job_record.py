@@ -100,7 +100,7 @@ def budget_for(state: State, turn_id: str) -> Budget | None:
 def start_clock(step: Step) -> None:
     """A job's time counts from when its first turn no longer waits, for other turns or for a process."""
     state, job = step.state, step.state.profile.job
-    if job and job.began is None and job.state not in ("pending", "ended"):
+    if job and job.began is None and job.state not in ("pending", "stopping", "ended"):
         waits = job.turn_id in state.queue.turns or state.turn == Preparing(job.turn_id or "")
         if not waits:
             step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)

@@ -239,3 +239,23 @@ def test_job_that_waits_can_be_stopped_and_a_bad_chain_makes_nothing(daemon, rep
     words = ["--provider", "absent", "--after", jobless.id, "go"]
     assert "it has had no job" in daemon.cli("run", *words).stderr
     first.call("job.cancel")
+
+
+def test_retry_of_a_job_that_never_began_keeps_what_it_waited_for(daemon):
+    leader, follower = daemon.session(), daemon.session()
+    leader.call("job.start", prompt=prompt(["say", "."], ["await_cancel"]))
+    follower.call("job.start", prompt=prompt("go"), after=[leader.id])
+    for session in follower, leader:
+        session.call("job.cancel")
+    follower.call("job.retry")
+    assert follower.call("job.wait")["reason"] == "dependency_failed"
+    leader.call("job.start", prompt=prompt("deploy"), ifCompleted=True)
+    leader.call("job.wait")
+    leader.call("job.retry")
+    assert leader.call("job.wait")["message"] == "Its prompt was never sent."
+
+
+def test_job_does_not_follow_a_later_turn_that_was_left_half_done(daemon):
+    leader, follower = go(daemon.session()), daemon.session()
+    assert ending(leader)[0] == "done" and leader.ended(leader.start(["exit", 1]))["outcome"] == "failed"
+    assert ending(go(follower, after=[leader.id])) == ("failed", "dependency_failed")

@@ -178,6 +178,15 @@ def test_turn_between_the_check_and_the_landing_is_judged_too(daemon, repository
     assert repository.git("show", "main:tax.txt") == ("21" if outcome == "done" else "20")
 
 
+def test_turn_during_the_check_is_judged_though_nothing_lands(daemon, repository, tmp_path):
+    held = f"touch {tmp_path}/checking; until test -e {tmp_path}/go; do sleep 0.05; done"
+    session = job(daemon, repository, "echo 21 > tax.txt", f"{CHECK} && {{ {held}; }}", maxTurns=1)
+    until((tmp_path / "checking").exists)
+    session.run(["shell", "echo 19 > tax.txt"])
+    (tmp_path / "go").touch()
+    assert ending(session) == ("exhausted", "max_turns")
+
+
 def test_agent_that_is_told_can_put_it_right(daemon, repository):
     session = worktrees.start(daemon, repository)
     fix = "git checkout -q tests; echo 21 > tax.txt"
@@ -286,6 +295,8 @@ def test_review_shows_everywhere_until_a_person_lands_the_work(tmp_path, reposit
         assert daemon.cli("land", session.id).returncode == 0
         assert "landed" in daemon.cli("ls").stdout and not daemon.cli("ls", "--failed", "-q").stdout
         assert daemon.cli("wait", session.id).returncode == 0
+        session.call("session.undoLanding")
+        assert daemon.cli("wait", session.id).returncode == 5
 
 
 def test_parent_cannot_land_the_work_of_a_child_that_failed_before_its_check(daemon, repository):
