@@ -68,6 +68,11 @@ class Parent:
         return not (self.prefix / "pyvenv.cfg").exists()
 
     @property
+    def is_isolated(self) -> bool:
+        """Whether it hides the packages of the user and the system. A conda environment does not."""
+        return "include-system-site-packages = false" in read_text(self.prefix / "pyvenv.cfg")
+
+    @property
     def layer_name(self) -> str:
         """For a layer that does not take the parent's own place in the checkout."""
         return f".venv-{hashlib.sha256(bytes(self.prefix)).hexdigest()[:8]}"
@@ -116,7 +121,9 @@ def _sources(entry: str) -> list[str]:
         return [entry]
     modules = (path for path in links.rglob("*.py") if path.is_symlink())
     found = {str(path.readlink()).removesuffix(f"/{path.relative_to(links)}") for path in modules}
-    return [*sorted(filter(os.path.isdir, found)), entry]
+    roots = sorted(filter(os.path.isdir, found))
+    # The links lead to the checkout, so they stay only for a package whose folder has another name.
+    return roots if roots and len(roots) == len(found) else [*roots, entry]
 
 
 def _folders_named_by(hook: Path) -> Iterator[str]:
@@ -128,7 +135,7 @@ def _folders_named_by(hook: Path) -> Iterator[str]:
 
 
 def with_editable_installs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
-    """With no environment there is no layer, so `PYTHONPATH` puts the tree ahead of the checkout's installs.
+    """No layer covers the user's and the system's packages, so `PYTHONPATH` puts the tree ahead of them.
 
     The interpreter is not asked for its folders: it might be an agent's file, and this runs in no sandbox.
     """
@@ -212,6 +219,7 @@ class Layer:
             return text
         else:
             body = text.partition("\n")[2]
+        body = self._mover.move(body)  # The script of `setup.py develop` runs a file of the checkout.
         python = str(self.prefix / "bin/python")
         if len(python) < _LONGEST_SHEBANG and not re.search(r"\s", python):
             return f"#!{python}\n{body}"

@@ -64,9 +64,7 @@ def _with_own_python(
     elif place != _USUAL_PLACE and (usual := Parent.at(origin / _USUAL_PLACE)):
         # Makefiles and Poetry use a checkout's `.venv`, though it is not active.
         _layer(usual, _USUAL_PLACE, mover)
-    if parent is None:
-        return with_editable_installs(env, mover)
-    return activated(env, _layer(parent, place, mover), parent)
+    return activated(env, _layer(parent, place, mover), parent) if parent else env
 
 
 async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:
@@ -75,6 +73,8 @@ async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) 
     def variables() -> dict[str, str]:
         mover = path_mover(git, worktree)
         env = _with_own_python(command.env, worktree.origin, setup, mover)
+        if not ((active := Parent.active_in(env)) and active.is_isolated):
+            env = with_editable_installs(env, mover)
         return {
             name: value if f"{name}=".startswith(_NEVER_MOVED) else mover.move(value)
             for name, value in env.items()

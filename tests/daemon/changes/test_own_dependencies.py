@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from support.daemon import Daemon, prompt, refusal
 from support.worktrees import files
 
 PIP = f'{sys.executable} -m pip --quiet --python "$VIRTUAL_ENV/bin/python"'
+SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 #: A build backend that needs no download. Its editable install is a `.pth` file, as most are.
 BACKEND = """
 import os, zipfile
@@ -75,9 +77,9 @@ class Shop:
             pytest.skip(f"{program} is not on the PATH")
         self.env["PATH"] += f":{Path(found).parent}"
 
-    def activate(self, venv):
+    def activate(self, venv, *options):
         """Make an environment in which the project is installed as Poetry does it, with absolute paths."""
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", *options, venv], check=True)
         [site] = venv.glob("lib/*/site-packages")
         installed = {
             "shop.pth": f"{self.path}/src\n",
@@ -92,8 +94,9 @@ class Shop:
         self.env |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{self.env['PATH']}"}
         return site
 
-    def session(self, name="w", **params):
-        self.last = self.daemon.session(self.repository, env=self.env, worktree={"name": name}, **params)
+    def session(self, name="w", folder=None, **params):
+        project = SimpleNamespace(path=self.path / folder) if folder else self.repository
+        self.last = self.daemon.session(project, env=self.env, worktree={"name": name}, **params)
         self.tree = Path(self.last.get()["cwd"])
         return self.last
 
@@ -181,6 +184,25 @@ def test_strict_editable_install_leads_to_the_worktree(shop, tmp_path):
     shop.session()
     shop.set_tax(21)
     assert shop.run("shop") == "21"
+    assert "No module named 'shop'" in shop.run("mv src/shop src/store; ! shop 2>&1")
+
+
+def test_script_of_a_develop_install_runs_the_worktrees_file(shop, tmp_path):
+    shop.activate(venv := tmp_path / "venv")
+    shop.commit({"bin/till": "print(20)\n"})
+    script = f"#!{venv}/bin/python\n__file__ = '{shop.path}/bin/till'\nexec(open(__file__).read())\n"
+    put(venv, {"bin/till": script})
+    shop.session()
+    assert shop.run("echo 'print(21)' > bin/till; till") == "21"
+
+
+def test_editable_install_that_system_site_packages_let_in_leads_to_the_worktree(shop, tmp_path):
+    (shop.activate(tmp_path / "venv", "--system-site-packages") / "shop.pth").unlink()
+    shop.env["PYTHONUSERBASE"] = str(tmp_path / "user")
+    put(tmp_path / "user" / SITE, {"shop.pth": f"{shop.path}/src\n"})
+    shop.session()
+    shop.set_tax(21)
+    assert shop.run("shop") == "21"
 
 
 @pytest.mark.parametrize(
@@ -190,7 +212,7 @@ def test_editable_install_in_no_environment_leads_to_the_worktree(shop, tmp_path
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python").symlink_to(Path(sys.executable).resolve())
     shop.env |= {"PYTHONUSERBASE": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:{shop.env['PATH']}"}
-    site = tmp_path / "user/lib/python{}.{}/site-packages".format(*sys.version_info)
+    site = tmp_path / "user" / SITE
     put(site, {"other.pth": f"{tmp_path}\n"})
     shop.session()
     assert shop.run("echo ${PYTHONPATH-unset}") == "unset"
