@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -14,6 +14,7 @@ from ...protocol.errors import Refused, StartFailed
 from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
+from ...providers.sandbox.files import pinned
 from ..git.command import Git, git_dir, on_disk
 from ..system import run_program
 from ..system.records import read_record, write_record
@@ -57,11 +58,26 @@ class ScratchTree:
 
     async def check(self, line: str, cwd: str) -> run_program.Outcome:
         """Run a shell line in the folder that matches the session's `cwd`."""
-        below = os.path.normpath(os.path.join(self.git.cwd, os.path.relpath(cwd, self._worktree.path)))
+        below = Path(os.path.relpath(cwd, self._worktree.path))
+        folder = str(self.git.cwd / below)
+        if not os.path.isdir(folder) and await self._is_empty_to_git(below):
+            with suppress(OSError), pinned(self.git.cwd, below, make=True):
+                pass
+        if not os.path.isdir(folder):
+            reason = f"The session's folder, {below}/, is not in the tree to check. Was it moved or deleted?"
+            return run_program.Outcome(None, output_tail=reason)
         command = run_program.check_command(line, self._environment.variables())
         command = await in_tree(self.git, self._worktree, self._settings.setup_for(self._worktree), command)
-        folder = below if os.path.isdir(below) else self.git.cwd
         return await run_program.run(self.git.trees, command, folder, self._settings.check_timeout)
+
+    async def _is_empty_to_git(self, below: Path) -> bool:
+        """Whether the worktree has this folder with no file for git to carry, so that no commit has it."""
+        git = self.git.at(self._worktree.path)
+        if not os.path.isdir(git.cwd / below):
+            return False
+        options = "-z", "--cached", "--others", "--exclude-standard"
+        listed = await git.fields("ls-files", *options, "--", f":(literal){below}")
+        return not any(os.path.lexists(Path(git.cwd, path)) for path in listed)
 
 
 def _made_sparse(git: Git) -> Git:

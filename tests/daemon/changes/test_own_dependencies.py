@@ -357,6 +357,20 @@ def test_ports_are_a_sessions_own_through_a_restart(own_daemon):
     assert [link.name for link in (own_daemon.home / "ports").iterdir()] == ports[1:]
 
 
+def test_landings_check_fails_if_the_branch_has_moved_the_sessions_folder(shop):
+    session = shop.session(folder="src")
+    shop.run("echo 'TAX = 21' > shop/__init__.py")
+    shop.shell("git mv src source; git commit -qm Rename")
+    landed = session.call("session.land", check="true")
+    assert landed["outcome"] == "check_failed" and "src/" in landed["output"]
+
+
+def test_landings_check_runs_in_the_sessions_folder_though_git_has_no_file_there(shop):
+    session = shop.session(folder="src")
+    shop.run("rm -r shop; touch ignored.lock")
+    assert session.call("session.land", check='test "${PWD##*/}" = src')["outcome"] == "landed"
+
+
 def test_landings_check_has_other_ports_than_the_session(shop):
     session = shop.session()
     shop.set_tax(21)
