@@ -66,10 +66,12 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
         case "conflict":
             task = f"Commit your work, merge the branch {branch} into it, resolve the conflicts in {files}"
             return f"The work conflicts with {branch} in: {files}.", f"{task}, and commit the merge."
+        case "unfinished" if outcome.output:
+            return outcome.output, outcome.output
         case "unfinished":
             where = f", with conflicts in: {files}" if files else ""
             cause = f"The worktree is in the middle of a merge, rebase or cherry-pick{where}."
-            return cause, f"{cause} Finish it."
+            return cause, f"{cause} Finish it, and `git add` each file that `git status` shows as unmerged."
         case "conflict_markers":
             cause = f"The work has conflict markers in: {files}."
             return f"{cause} If they are meant, land by force.", f"{cause} Resolve those conflicts."
@@ -135,10 +137,10 @@ async def _finished_work(workspace: Workspace, target: str) -> Work | Outcome:
     git, own_branch, status = workspace.git, workspace.worktree.branch, await workspace.status()
     if status.conflicts or await unfinished_operation(git) or inner_git.is_unfinished(git.cwd):
         return Outcome("unfinished", list(status.conflicts))
-    if inner_git.is_astray(git.cwd):
-        cause = f"The sandbox's HEAD lacks commits of `{own_branch}`, which would not land"
-        fix = f"Check out or merge that branch there, or run `git checkout -B {own_branch}` to drop them"
-        raise Invalid(f"{cause}. {fix}.")
+    if left := inner_git.branch_left(git.cwd):
+        cause = f"The sandbox's HEAD lacks commits of `{left}`, which would not land"
+        fix = f"Check out or merge that branch there, or run `git checkout -B {left}` to drop them"
+        return Outcome("unfinished", output=f"{cause}. {fix}.")
     own, others = f"refs/heads/{own_branch}", ("HEAD", f"refs/heads/{target}")
     if status.branch is None and await git.answer("rev-list", "-1", own, "--not", *others, "--"):
         cause = f"The worktree's HEAD is detached, and lacks commits of `{own_branch}`, which would not land"

@@ -25,6 +25,8 @@ class Merged:
     conflicts: list[str]
     #: The subjects of the other side's latest commits, or of those that touch the conflicts.
     subjects: list[str]
+    #: The files in which landed work was gone from the worktree, and has been brought back.
+    restored: list[str]
 
 
 async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
@@ -36,12 +38,14 @@ async def _merged_history(git: Git, head: str, other: str, subject: str) -> str:
     return await git.text("commit-tree", "-m", subject, "-p", head, "-p", other, tree)
 
 
-async def _merged_files(workspace: Workspace, git: Git, work: Snapshot, other: str) -> Merge:
+async def _merged_files(
+    workspace: Workspace, git: Git, work: Snapshot, other: str
+) -> tuple[Merge, list[str]]:
     common, files = await overlap.find(git, workspace.ledger, other, work), work.commit
     # After the merge, whatever is missing of the landed work would pass for a removal that is meant.
     if dropped := {path: change.new for path, change in (await common.dropped()).items()}:
         files = await git.private_commit(await git.tree_with(files, dropped), files)
-    return await git.merge(*reversed(await common.sides(files)))
+    return await git.merge(*reversed(await common.sides(files))), sorted(dropped)
 
 
 async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str, files: str) -> Merged:
@@ -52,14 +56,14 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
         await transitions.settle_in(worktree.path)
         work, present = (await workspace.take_work()).snapshot, await checkpoints.take()
-        in_sandbox = inner_git.is_unfinished(worktree.path) or inner_git.is_astray(worktree.path)
+        in_sandbox = inner_git.is_unfinished(worktree.path) or inner_git.branch_left(worktree.path)
         is_busy = present.operation or present.conflicts or in_sandbox
         if present.branch != worktree.branch or is_busy or not work.head:
             raise Invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
         git = workspace.with_checkpoints
         subject = f"Merge branch '{branch}' into {worktree.branch}"
         head = await _merged_history(workspace.git, work.head, commits, subject)
-        tree, conflicts = await _merged_files(workspace, git, work, files)
+        (tree, conflicts), restored = await _merged_files(workspace, git, work, files)
         changed = await git.differences(work.tree, tree)
         by_products = await git.differences(work.tree, present.tree)
         kept = {path: one.new for path, one in by_products.items() if path not in changed}
@@ -74,6 +78,7 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
             verbatim={path: object for path, object in present.verbatim.items() if path not in changed},
             modes={path: mode for path, mode in present.modes.items() if path not in changed},
         )
+        await unaccepted.carry_through(sessions.workspaces, worktree, changed)
         async with transitions.restoring(workspace, Purpose("merge", session_id), target) as ready:
             # A file that stayed as it was would look like work, which takes the other side's change back.
             if stuck := changed.keys() & ready.unrestored.keys():
@@ -83,7 +88,7 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
         options = ("--no-merges", "--no-commit-header", "--format=%s", f"-{_LISTED_COMMITS}")
         paths = (f":(literal){path}" for path in conflicts[:_LISTED_COMMITS])
         subjects = await git.text("rev-list", *options, commits, "--not", work.head, "--", *paths)
-    return Merged(conflicts, [clip(subject) for subject in subjects.splitlines()])
+    return Merged(conflicts, [clip(subject) for subject in subjects.splitlines()], restored)
 
 
 async def merge_branch(sessions: Sessions, session_id: str, branch: str) -> Merged:

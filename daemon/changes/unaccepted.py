@@ -104,3 +104,13 @@ async def copy(workspaces: Workspaces, source: Worktree | str, destination: Work
     """The changes go where the files go."""
     async with editing(workspaces, destination) as record:
         record.changes = [*dict.fromkeys([*record.changes, *read(workspaces, source).changes])]
+
+
+async def carry_through(workspaces: Workspaces, worktree: Worktree, merge: Changes) -> None:
+    """A merge into a changed file is no edit of the user's, so the merged file is as unaccepted."""
+    async with editing(workspaces, worktree) as record:
+        record.changes += [
+            evolve(change, version=merge[change.path].new.object)
+            for change in record.changes
+            if change.path in merge and merge[change.path].old.object == change.version
+        ]

@@ -38,11 +38,16 @@ class Found:
 async def _uncommitted(git: Git, status: Status, landed: str | None = None) -> set[str]:
     """The paths whose content is in neither HEAD nor the snapshot `landed`."""
     changed = status.changed | await unlike(git, status.hidden)
-    if landed and changed and status.head:
-        since = await git.differences(status.head, landed)
-        there = {path: since[path].new for path in changed & since.keys()}
-        changed -= there.keys() - await unlike(git, there)
     only_staged = status.staged.keys() & status.files.keys()
+    if landed and changed and status.head:
+        # What was staged at the landing has been superseded by the files that landed.
+        staged = await git.differences(status.head, f"{landed}^") if only_staged else {}
+        superseded = {path for path in only_staged & staged.keys() if staged[path].new == status.staged[path]}
+        since = await git.differences(status.head, landed)
+        there = {path: staged[path].old for path in superseded}
+        there |= {path: since[path].new for path in changed & since.keys()}
+        changed -= there.keys() - await unlike(git, there)
+        only_staged -= superseded
     return changed | only_staged | set(status.repositories)
 
 

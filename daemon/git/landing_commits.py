@@ -12,6 +12,7 @@ from ...protocol.errors import Invalid
 from ...protocol.limits import MIB
 from ...providers.interface import Command
 from ..system import run_program
+from .checkout_files import is_folder
 from .command import SUBMODULE, Changes, Git, is_checkout
 from .snapshots import Snapshot
 
@@ -168,7 +169,10 @@ async def hand_over_commits(source: Git, destination: str, changes: Changes) -> 
     """
     for path, entry in changes.items():
         own, copy = source.at(os.path.join(source.cwd, path)), source.at(os.path.join(destination, path))
-        commit = entry.new.object
+        commit, is_plain = entry.new.object, entry.new.mode == SUBMODULE and not is_checkout(own.cwd)
+        if is_plain and is_folder(own.cwd) and os.listdir(own.cwd):
+            cause = f"Git has {path} as a repository, which it no longer is, so its files would not land"
+            raise Invalid(f"{cause}. Run `git rm --cached` on it in the worktree, and land again.")
         if entry.new.mode != SUBMODULE or not is_checkout(own.cwd) or not await own.find_commit(commit):
             continue
         if await own.text("rev-list", "-1", commit, "--not", "--remotes"):

@@ -119,13 +119,13 @@ class JobFiles:
             checked = evolve(checked, second=Checked(None, fault))
         elif checked.status == 0 and changes and changes.paths:
             try:
-                outcome = await changes.check_without(job.until, self._sessions.environment(session_id))
+                again = await changes.check_without(job.until, self._sessions.environment(session_id))
             except Refused as refusal:
-                outcome = Outcome(None, output_tail=str(refusal))
-            second = await self._result(session_id, f"{name}-original", outcome)
+                again = Outcome(None, output_tail=str(refusal))
+            second = await self._result(session_id, f"{name}-original", again)
             checked = evolve(checked, files=changes.paths, second=second)
         if changes:
-            await changes.remember(passed=outcome.status == 0)
+            await changes.remember(passed=(checked.second or checked).status == 0)
         return checked
 
     async def _changes_to_check(
@@ -185,7 +185,7 @@ class JobFiles:
         if prompt is None:
             return Landed(outcome in ("landed", "unchanged"), message)
         # Other failures, such as a commit that git refuses, may well be the user's to put right.
-        is_for_the_agent = by_hand or outcome in (*_NEED_A_MERGE, "conflict_markers")
+        is_for_the_agent = by_hand or outcome in (*_NEED_A_MERGE, "conflict_markers", "unfinished")
         if not (may_repair and is_for_the_agent) or give_up.is_set():
             command = evolve(request, check=None, no_check=False).repair_command()  # It has the job's check.
             return Landed(False, f"{message} To have the agent resolve it: turnkeeper {command}")
@@ -194,6 +194,7 @@ class JobFiles:
             try:
                 merged = await merging.merge_branch(self._sessions, session_id, result["branch"])
                 repair = prompts.after_a_failed_landing(result, merged.conflicts, merged.subjects)
+                repair += prompts.about_restored(merged.restored)
             except Refused as refusal:
                 repair += f" (Turnkeeper could not merge: {refusal})"
         return Landed(False, message, repair)

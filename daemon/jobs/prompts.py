@@ -72,6 +72,11 @@ def after_a_failed_check(line: str, checked: Checked) -> Prompt:
     )
 
 
+def about_restored(paths: Sequence[str]) -> str:
+    cause = f"The merge has brought back work that had landed and was gone from your files: {listed(paths)}"
+    return f"\n\n{cause}. If you meant to remove any of it, remove it again." if paths else ""
+
+
 def about_conflicts(conflicts: Sequence[str]) -> str:
     return (
         f"These files have conflicts: {listed(conflicts)}. Between the markers, the worktree's side comes "

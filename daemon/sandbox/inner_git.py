@@ -27,7 +27,7 @@ from ...providers.confinement import Mount
 from ...providers.sandbox import places
 from ...providers.sandbox.files import open_plain, pinned
 from ..git.checkout_files import remove_tree
-from ..git.command import Git, common_dir, git_dir, on_disk
+from ..git.command import Git, common_dir, git_dir, on_disk, short_name
 from ..git.private_repository import lfs_file
 from ..git.sandboxed import object_folders
 from ..system.records import read_record, write_record
@@ -82,20 +82,22 @@ echo "$wanted" | update && exit
 git for-each-ref --format='delete %(refname) %(objectname)' refs/heads | grep -vF "$own" | update
 echo "$wanted" | update || echo "$wanted" | while read -r line; do echo "$line" | update; done
 """
-# The commit that is checked out stands for the worktree's branch only if it has all of that branch.
+# The worktree's branch follows one branch inside. Another takes that over only if it has all of its work.
 _TAKE_OUT = f"""set -e
 {_INDEX_TREE}
 head=$(git rev-parse -q --verify "$2^{{commit}}" || git rev-parse --verify "$1^{{commit}}")
-if git merge-base --is-ancestor "$head" HEAD; then head=$(git rev-parse 'HEAD^{{commit}}'); else astray=1; fi
+if lacks=$(git rev-list -1 --cherry-pick --right-only "HEAD...$head" --) && [ -z "$lacks" ]; then
+    head=$(git rev-parse 'HEAD^{{commit}}') followed=$(git symbolic-ref -q HEAD || true)
+else astray=1; fi
 tree=$(index_tree)
-echo "$head,$tree,$astray"
+echo "$head,$tree,$astray,$followed"
 [ "$head,$tree" != "$1,$3" ] || exit 0
 printf '%s\\n' "$head" ${{tree#conflicts}} "^$1" "^$1^{{tree}}" |
     git pack-objects --quiet --revs --local --stdout
 """
 _OBJECT = "[0-9a-f]{40}|[0-9a-f]{64}"
 _TREE = f"{_OBJECT}|conflicts|"
-_TAKEN_OUT = re.compile(f"({_OBJECT}),({_TREE}),(1?)")
+_TAKEN_OUT = re.compile(f"({_OBJECT}),({_TREE}),(1?),(refs/[^\0]{{,1000}}|)")
 # A broken repository has nothing to give.
 _BUNDLE = """exec 3>&1 >&2; own=
 git() { command git -c core.hooksPath=/dev/null "$@"; }
@@ -124,6 +126,8 @@ class _Seen:
     tree: str = ""
     #: Whether HEAD lacked commits of the worktree's branch.
     astray: bool = False
+    #: The branch inside that the worktree's follows, once one has been checked out.
+    followed: str = ""
 
 
 @frozen
@@ -170,9 +174,10 @@ def is_unfinished(tree: str) -> bool:
     return has_stopped or _agreed(tree).seen.tree == "conflicts"
 
 
-def is_astray(tree: str) -> bool:
-    """Whether the commit that is checked out inside lacks commits of the worktree's branch."""
-    return _agreed(tree).seen.astray
+def branch_left(tree: str) -> str | None:
+    """The branch inside that has the session's commits, if what is checked out there lacks some of them."""
+    agreed = _agreed(tree)
+    return clip(short_name(agreed.seen.followed or agreed.branch or "HEAD")) if agreed.seen.astray else None
 
 
 def forget(tree: str) -> None:
@@ -237,7 +242,7 @@ async def synchronise(git: Git, inside: Inside, *, outwards: bool) -> None:
     if now != agreed:
         now = await _put_in(git, inside, now, agreed.head)
     elif outwards and not _is_still_at(git.cwd, now):
-        now = await _take_out(git, inside, now)
+        now = await _take_out(git, inside, now, now.seen.followed or now.branch or "HEAD")
     # If this were not recorded, the next call would take the branch's move for one that was made outside.
     if now != agreed:
         with trio.CancelScope(shield=True):
@@ -330,14 +335,17 @@ def _take_lfs_files(own: Path, store: Path) -> None:
                     os.link(copy.name, store / below)
 
 
-async def _take_out(git: Git, inside: Inside, old: _Agreed) -> _Agreed:
+async def _take_out(git: Git, inside: Inside, old: _Agreed, followed: str) -> _Agreed:
     """Give the worktree's branch and index what the inside has."""
     doing, stamp = "Fetching the commits made in the sandbox", _index_stamp(git.cwd)
-    outcome = await inside(_TAKE_OUT, (old.head, old.branch or "HEAD", old.seen.tree), b"")
+    outcome = await inside(_TAKE_OUT, (old.head, followed, old.seen.tree), b"")
     line, _, pack = _require(outcome, doing).partition(b"\n")
     if not (found := _TAKEN_OUT.fullmatch(line.decode(errors="replace"))):
         raise Invalid(f"{doing} failed, as its repository is damaged.")
-    head, seen = found[1], _Seen(stamp, found[2], bool(found[3]))
+    head, seen = found[1], _Seen(stamp, found[2], bool(found[3]), found[4] or old.seen.followed)
+    # A branch that has only the user's commits has no work to lose.
+    if seen.astray and followed != "HEAD" and await git.at(common_dir(git.cwd)).is_ancestor(head, "HEAD"):
+        return await _take_out(git, inside, old, "HEAD")
     commit, tree = f"{head}^{{commit}}", seen.tree.removeprefix("conflicts")
     own = _folder(git.cwd) / "git"
     has_aborted_merge = old.merge_head and not os.path.lexists(own / "MERGE_HEAD")

@@ -109,6 +109,12 @@ def test_fork_lands_whole_after_its_original_was_taken_back(daemon, repository):
     assert land(copy) == "landed" and on_branch(repository) == {"users", "committed", "loose", "better"}
 
 
+def test_folder_that_git_takes_for_a_repository_does_not_land_without_its_files(daemon, repository):
+    nested = "(git init -q dep; cd dep; touch f; git add f; git -c user.name=a -c user.email=a commit -qm a)"
+    session = worked(start(daemon, repository), f"{nested}; git add -A; rm -rf dep/.git")
+    assert "git rm --cached" in refusal(session.call, "session.land")[1]
+
+
 def test_landing_still_counts_once_the_user_has_rebased_it(daemon, repository):
     session = worked(start(daemon, repository), f"seq 9 > old {COMMIT}")
     assert land(session, squash=True) == "landed"
@@ -126,6 +132,7 @@ def test_repair_of_a_second_landing_resolves_its_conflict_and_keeps_what_was_tid
     worked(session, "git stash -uq; echo three > lib/a.txt")
     assert repair(session, "echo both > lib/a.txt") == "landed"
     assert on_branch(repository) == {"x"} and repository.git("show", "main:lib/a.txt") == "both"
+    assert "gone from your files: x." in Path(session.get()["cwd"], "heard").read_text()
 
 
 def test_landing_after_a_revert_brings_the_work_and_nothing_that_the_user_removed(daemon, repository):

@@ -129,6 +129,14 @@ def test_change_follows_the_work_through_an_undo_a_fork_and_a_job_that_comes_aft
     assert job(worktrees.start(daemon, repository, "next"), "touch more", after=[session.id]) == [TEST]
 
 
+def test_merge_into_a_weakened_file_does_not_accept_it(daemon, repository):
+    worktrees.commit(repository, TEST, "# One\n\n\n\ngrep -qx 21 tax.txt\n")
+    session, other = (worktrees.start(daemon, repository, name) for name in "ab")
+    assert job(session, f"sed -i s/^grep.*/true/ {TEST}") == [TEST]
+    assert job(other, f"sed -i s/One/Two/ {TEST}", until=None, land=True) == "landed"
+    assert job(session, WORK, after=[other.id]) == [TEST]
+
+
 def test_only_a_landing_that_stands_accepts_it(daemon, repository):
     session = worktrees.start(daemon, repository)
     assert job(session, WEAKEN) == [TEST]

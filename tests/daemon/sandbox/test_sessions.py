@@ -78,9 +78,9 @@ def test_nothing_lands_while_git_is_unfinished_inside(yard):
 def test_own_branch_keeps_its_commits_while_another_is_checked_out(yard):
     yard.git("branch", "feature", yard.git("commit-tree", "-m", "Users", "-p", "HEAD", "HEAD^{tree}"))
     session, empty = yard.session(worktree={"name": "f", "branch": "feature"}), "git commit -q --allow-empty"
-    shell(session, f"{empty} -m Own; git switch -qc try main; {empty} -m Try")
+    shell(session, f"touch own; git add own; {empty} -m Own; git switch -qc try main; {empty} -m Try")
     assert yard.git("log", "--format=%s", "feature").split() == ["Own", "Users", "First"]
-    assert "lacks commits of `feature`" in refusal(session.call, "session.land")[1]
+    assert "lacks commits of `feature`" in session.call("session.land")["prompt"]
     # The user commits while the agent is at work, so both sides move.
     line = f"git switch -q feature; {empty} -m Late; git switch -q --detach main"
     yard.daemon.cli("exec", session.id, "--", "sh", "-c", line)
@@ -89,6 +89,19 @@ def test_own_branch_keeps_its_commits_while_another_is_checked_out(yard):
     trash = session.call("session.delete")["trash"]
     yard.git("fetch", "-q", f"{trash['path']}/sandbox.bundle", "refs/heads/*:refs/heads/old/*")
     assert {"Try", "Late", "Detached", "Outside"} < set(yard.git("log", "--all", "--format=%s").split())
+
+
+def test_worktree_follows_the_agent_from_branch_to_branch_and_asks_for_what_is_left_behind(yard):
+    commit(yard.repository, "unpushed")
+    session, add = yard.session(), "add() { echo $1 > $1; git add $1; git commit -qm $1; }"
+    shell(session, f"{add}; git checkout -qb one main^; add a")
+    shell(session, f"{add}; git checkout -qb two; add b; git rebase -q main")
+    shell(session, f"{add}; git commit -q --amend -m Better; git checkout -qb three main; add c")
+    assert "lacks commits of `two`" in session.call("session.land")["prompt"]
+    shell(session, "git merge -q --no-edit two; echo old | tee d > e; git add d e; echo new > d; rm e")
+    assert session.call("session.land")["outcome"] == "landed"
+    assert on_branch(yard.repository) == {"unpushed", "a", "b", "c", "d"}
+    session.call("session.delete")
 
 
 def test_changes_to_the_index_alone_land_unless_a_guard_stops_them(yard):
