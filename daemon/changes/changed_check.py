@@ -111,9 +111,8 @@ class ChangedCheck:
             for path in filter(self._is_the_users, (*ignored.settings, *ignored.dependencies)):
                 full = os.path.join(place.git.cwd, path)
                 written.setdefault(full, Written(full, written_at(full), path in ignored.dependencies, check))
-            record.written = [
-                one for one in written.values() if one.check != cleared or not _reaches(one, place)
-            ]
+            kept = (one for one in written.values() if one.check != cleared or not _reaches(one, place))
+            record.written = list(kept)
 
     async def _changes_left(self, check: str) -> list[Change]:
         checks = dict.fromkeys([*self._changed.paths, *self._changed.new_tests], check)
@@ -126,9 +125,8 @@ class ChangedCheck:
                 version = unaccepted.version_of(path, unlanded)
                 left.append(Change(path, place.accepted, version, *old, checks[path], self._job.job_id))
         # An original that was not committed is only in this session's checkpoints.
-        if own := [
-            one.object for one in left if not one.version or unlanded[one.path].old.object != one.object
-        ]:
+        committed = {difference.old.object for difference in unlanded.values()}
+        if own := {change.object for change in left} - committed:
             await place.checkpoints.repository.give_back(*own)
         return left
 

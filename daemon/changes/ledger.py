@@ -1,21 +1,17 @@
 """A worktree's landings. They belong to the worktree, and not to one of the sessions that may share it."""
 
-import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 
-from ...protocol.errors import StorageError
 from ..git.command import Git, Merge
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot
 from ..system.records import read_record, write_record
 
 _FORMAT = 1
-_FILE, _SHARED_FILE = "landings.json", "shared.json"
+_FILE = "landings.json"
 
 
 @frozen
@@ -42,9 +38,8 @@ class Landed:
 
     async def back_out(self, git: Git, commit: str) -> Merge:
         """The files of a commit that has this landing in its history, without the work."""
-        return await git.merge(
-            commit, await git.private_commit(await self.without_the_work(git), self.result)
-        )
+        opposite = await git.private_commit(await self.without_the_work(git), self.result)
+        return await git.merge(commit, opposite)
 
 
 @frozen
@@ -83,56 +78,22 @@ class _Landings:
     moved: Moved | None = None
 
 
-@frozen
-class Shared:
-    """Work that has gone from one worktree to another, by a fork or `--after`, so that either may land it."""
-
-    #: The name of the other worktree's ledger.
-    ledger: str
-    #: The work as it was then. None if it was an earlier turn's.
-    snapshot: str | None
-    #: The results of the other worktree's landings until then.
-    results: list[str]
-    #: Whether the work came from there, and so has what those landed.
-    taken: bool
-
-
-@frozen
-class _Sharing:
-    shared: list[Shared] = field(factory=list)
-
-
-def _shared(folder: Path) -> list[Shared]:
-    return read_record(file, _Sharing, _FORMAT).shared if (file := folder / _SHARED_FILE).exists() else []
-
-
-async def _add_shared(folder: Path, new: list[Shared]) -> None:
-    await write_record(
-        folder / _SHARED_FILE, _Sharing([*(one for one in _shared(folder) if one not in new), *new]), _FORMAT
-    )
-
-
-def _results(folder: Path) -> list[str]:
-    return [landed.result for landed in _read(folder).landings]
-
-
-def bequeath(folder: Path) -> None:
-    """Before a ledger is removed, copy its landings to each one that shares work with it. Blocking."""
-    for other in (file.parent for file in folder.parent.glob(f"*/{_SHARED_FILE}")):
-        # The other ledger may be being removed too, or be damaged.
-        with suppress(FileNotFoundError, StorageError):
-            if (folder / _FILE).exists() and any(one.ledger == folder.name for one in _shared(other)):
-                (other / folder.name).mkdir(exist_ok=True)
-                shutil.copy(folder / _FILE, other / folder.name)
-
-
 def _read(folder: Path) -> _Landings:
     return read_record(folder / _FILE, _Landings, _FORMAT) if (folder / _FILE).exists() else _Landings()
 
 
+def landings_in(folder: Path) -> list[Landed]:
+    return _read(folder).landings
+
+
+def copy_landings(folder: Path, destination: Path) -> None:
+    destination.mkdir(exist_ok=True)
+    shutil.copy(folder / _FILE, destination)
+
+
 def has_landed(folder: Path) -> bool:
     """Whether any landing has not been taken back. Git is not asked whether its branch still has it."""
-    return any(landed.revert is None for landed in _read(folder).landings)
+    return any(landed.revert is None for landed in landings_in(folder))
 
 
 def moved_by(folder: Path, landing_id: str) -> Moved | None:
@@ -151,26 +112,11 @@ class Ledger:
         return PrivateRepository(self._git, self.folder / "landed.git")
 
     def landings(self) -> list[Landed]:
-        return _read(self.folder).landings
+        return landings_in(self.folder)
 
     def branches(self) -> set[str]:
         """The full ref of each branch that the work has landed on."""
         return {f"refs/heads/{landed.branch}" for landed in self.landings()}
-
-    def relatives(self) -> Iterator[tuple[Shared, "Ledger"]]:
-        for shared in _shared(self.folder):
-            copy = self.folder / shared.ledger
-            yield shared, evolve(self, folder=copy if copy.exists() else self.folder.with_name(shared.ledger))
-
-    async def take_from(self, source: "Ledger", snapshot: str | None, *, both_ways: bool) -> None:
-        """Note that this worktree has another's work. With `both_ways`, its landings count there too."""
-        taken = [shared for shared in _shared(source.folder) if shared.taken and snapshot]
-        taken.append(Shared(source.folder.name, snapshot, _results(source.folder), taken=True))
-        await _add_shared(self.folder, taken)
-        for shared in taken if both_ways else ():
-            if (folder := self.folder.with_name(shared.ledger)) == source.folder or folder.exists():
-                given = Shared(self.folder.name, shared.snapshot, _results(self.folder), taken=False)
-                await _add_shared(folder, [given])
 
     async def keep(self, work: Snapshot) -> None:
         if not self._snapshots.exists():
@@ -188,7 +134,7 @@ class Ledger:
         if last and not last.revert and await self._git.is_ancestor(last.result, onward.snapshot):
             # With no `old`, it cannot be taken back from here, which would take the other work too.
             landings = [*self.landings(), Landed(onward.branch, last.snapshot, onward.result, None)]
-            os.replace(*(await self.draft(landings)).popitem())
+            await write_record(self.folder / _FILE, _Landings(landings, _read(self.folder).moved), _FORMAT)
 
     async def standing(self, *holders: str, head: str | None = None) -> Standing:
         """`holders` are arguments of `rev-list`. A revert counts until the worktree's `head` merges it."""

@@ -11,7 +11,7 @@ from ...protocol.text import clip
 from ..git.command import Git, Merge, named
 from ..git.snapshots import Snapshot
 from ..sandbox import inner_git
-from . import overlap, unaccepted
+from . import overlap, sharing, unaccepted
 from .access import Sessions, open_workspace, require_no_turn, workspace_of
 from .checkpoints import LATEST
 from .transitions import Purpose
@@ -48,6 +48,11 @@ async def _merged_files(
     return await git.merge(*reversed(await common.sides(files))), sorted(dropped)
 
 
+def _is_unfinished(work: Snapshot, tree: str) -> bool:
+    in_sandbox = inner_git.is_unfinished(tree) or inner_git.branch_left(tree)
+    return bool(work.operation or work.conflicts or in_sandbox)
+
+
 async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str, files: str) -> Merged:
     """`commits` is the other side's last commit, and `files` a commit on top of it that has its files."""
     transitions = sessions.workspaces.transitions
@@ -56,9 +61,7 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
         checkpoints, worktree = workspace.checkpoints, workspace.worktree
         await transitions.settle_in(worktree.path)
         work, present = (await workspace.take_work()).snapshot, await checkpoints.take()
-        in_sandbox = inner_git.is_unfinished(worktree.path) or inner_git.branch_left(worktree.path)
-        is_busy = present.operation or present.conflicts or in_sandbox
-        if present.branch != worktree.branch or is_busy or not work.head:
+        if present.branch != worktree.branch or _is_unfinished(work, worktree.path) or not work.head:
             raise Invalid(f"The worktree is not simply on its branch, `{worktree.branch}`.")
         git = workspace.with_checkpoints
         subject = f"Merge branch '{branch}' into {worktree.branch}"
@@ -102,12 +105,14 @@ async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> M
     """Merge another worktree's work: as it has landed or, if any has yet to land, as it is."""
     async with open_workspace(sessions, other_id) as other:
         work, base = (await other.take_work()).snapshot, await other.base()
+        if _is_unfinished(work, other.worktree.path):
+            raise Invalid(f"Session {other_id} has left a merge, a rebase or the like unfinished.")
         landed = None if await other.git.differences(base.commit, work.tree) else base.landed
     commits, files = (landed.result,) * 2 if landed else (str(work.head), work.commit)
     merged = await _merge(sessions, session_id, other.worktree.branch, commits, files)
     if not landed:
         own = await workspace_of(sessions, session_id)
         async with sessions.workspaces.lock("sharing"):
-            await own.ledger.take_from(other.ledger, files, both_ways=True)
+            await sharing.record(own.ledger, other.ledger, files, both_ways=True)
         await unaccepted.copy(sessions.workspaces, other.worktree, own.worktree)
     return merged

@@ -14,7 +14,7 @@ from ..git.command import named, on_disk
 from ..git.private_repository import PrivateRepository
 from ..git.snapshots import Snapshot, take_snapshot
 from ..git.status import read_status
-from . import unaccepted
+from . import sharing, unaccepted
 from .services import Workspaces
 from .setup import set_up
 from .transitions import Purpose
@@ -59,7 +59,7 @@ async def _copy_files(workspaces: Workspaces, workspace: Workspace, original: Or
         shared = None
         with suppress(Invalid):  # Some of the work cannot be recorded, which the fork's notice says.
             shared = None if files else (await theirs.take_work()).snapshot.commit
-        await workspace.ledger.take_from(theirs.ledger, shared, both_ways=False)
+        await sharing.record(workspace.ledger, theirs.ledger, shared, both_ways=False)
     root = original.worktree.path if original.worktree else await workspace.git.at(original.cwd).root()
     await unaccepted.copy(workspaces, original.worktree or root, workspace.worktree)
     if files is None:

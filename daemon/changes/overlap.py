@@ -12,7 +12,8 @@ from attrs import frozen
 
 from ..git.command import Changes, Git
 from ..git.snapshots import Snapshot
-from .ledger import Landed, Ledger, Shared
+from .ledger import Landed, Ledger
+from .sharing import Shared, relatives
 
 #: To find the commit that a landing has become, this many of its paths and of their commits are tried.
 _MOST_TRIED = 20
@@ -116,7 +117,7 @@ async def _shared_part(git: Git, shared: Shared, landed: Landed, tip: str, work:
 async def find(git: Git, ledger: Ledger, tip: str, work: Snapshot) -> Overlap:
     head, latest = str(work.head), None
     reverted = dict[Landed, int]()
-    for shared, source in [(None, ledger), *reversed([*ledger.relatives()])]:
+    for shared, source in [(None, ledger), *relatives(ledger)]:
         standing = await source.standing(tip, head=head)
         for landed in standing.reverts:
             # What the work has merged of another's landing, it has from the branch, and so the revert holds.

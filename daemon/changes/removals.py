@@ -17,8 +17,8 @@ from ...protocol.text import dumps, loads
 from ..git.checkout_files import remove_tree
 from ..git.command import on_disk
 from ..system.home_files import write_atomically
-from . import migration, trash
-from .ledger import Ledger, bequeath
+from . import migration, sharing, trash
+from .ledger import Ledger
 from .services import Workspaces
 from .undone import may_have_undone, undone_work
 from .unsaved import Found, examine, work_in_lost_folder
@@ -165,8 +165,9 @@ class Removals:
                 await theirs.follow(worktree.branch, onward)
 
     async def _forget(self, worktree: Worktree) -> None:
+        folder = self._workspaces.ledger_folder(worktree)
         with on_disk("The record of its landings could not be removed"):
-            await trio.to_thread.run_sync(bequeath, folder := self._workspaces.ledger_folder(worktree))
+            await trio.to_thread.run_sync(sharing.bequeath, folder)
             await trio.to_thread.run_sync(remove_tree, folder)
 
     async def discard(self, worktree: Worktree) -> None:

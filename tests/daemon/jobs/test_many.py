@@ -259,3 +259,10 @@ def test_job_does_not_follow_a_later_turn_that_was_left_half_done(daemon):
     leader, follower = go(daemon.session()), daemon.session()
     assert ending(leader)[0] == "done" and leader.ended(leader.start(["exit", 1]))["outcome"] == "failed"
     assert ending(go(follower, after=[leader.id])) == ("failed", "dependency_failed")
+
+
+def test_job_does_not_follow_an_unfinished_rebase(daemon, repository):
+    stopped = "touch a; git add a; git commit -qm A; git rebase -q --exec false HEAD^ || true"
+    leader = go(planned(daemon, repository, "a", stopped))
+    follower = go(start(daemon, repository, "b"), after=[leader.id])
+    assert "unfinished" in follower.call("job.wait")["message"]
