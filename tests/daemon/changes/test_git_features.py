@@ -156,6 +156,7 @@ def test_hooks_of_the_config_are_turned_off_by_name_if_git_may_have_them(
     )
     wrapper.chmod(0o755)
     repository.git("config", "hook.mine.event", "post-checkout")
+    repository.git("config", "hook.mine.command", "true")
     env = daemon.env | {"PATH": f"{tmp_path}:{daemon.env['PATH']}"}
     daemon.session(repository, worktree={"name": "w"}, env=env)
     (added,) = (line for line in (tmp_path / "git.log").read_text().splitlines() if "worktree add" in line)
