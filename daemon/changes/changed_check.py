@@ -107,7 +107,7 @@ class ChangedCheck:
             record.changes = [one for one in gone if one.head == place.accepted]
             record.changes += [change for change in left if change.check != cleared]
         async with unaccepted.editing(place.workspaces, place.worktree.origin) as record:
-            written = {one.path: one for one in record.written if written_at(one.path) == one.time}
+            written = {one.path: one for one in record.still_written()}
             for path in filter(self._is_the_users, (*ignored.settings, *ignored.dependencies)):
                 full = os.path.join(place.git.cwd, path)
                 written.setdefault(full, Written(full, written_at(full), path in ignored.dependencies, check))
@@ -190,8 +190,8 @@ async def find(workspaces: Workspaces, session: Session, job: Job, first: str) -
         if not (began := await place.checkpoints.get(first)):
             raise Invalid("The record of the files as they were when the job began is gone.")
         since = began.time
-    written = unaccepted.read(workspaces, place.worktree.origin).written
-    earlier = [one for one in written if _reaches(one, place) and written_at(one.path) == one.time]
+    written = unaccepted.read(workspaces, place.worktree.origin).still_written()
+    earlier = [one for one in written if _reaches(one, place)]
     times = since, began.time if began else since
     ignored = await check_files.changed_but_ignored(place.git, job, session.cwd, *times, earlier)
     start = await _start_of(place, job, began)

@@ -56,8 +56,9 @@ class Removals:
             return Found([])
         try:
             workspace = await self._workspace(worktree, session_id)
-            apart = self._journal.worktrees_apart_from(worktree)
-            found = await examine(workspace, apart) if in_worktree else Found([])
+            found = Found([])
+            if in_worktree:
+                found = await examine(workspace, self._journal.worktrees_apart_from(worktree))
             if self._journal.holds(session_id) and (not present or may_have_undone(self._home, session_id)):
                 work = found.work + await work_in_lost_folder(workspace) + await undone_work(workspace)
                 return evolve(found, work=work, commits=None)

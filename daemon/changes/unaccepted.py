@@ -17,6 +17,7 @@ from ...protocol.errors import StorageError
 from ...protocol.methods import Worktree
 from ..git.command import ABSENT, Changes, Git
 from ..system.records import read_record, write_record
+from .dependencies import written_at
 from .services import Workspaces
 
 _FORMAT = 1
@@ -61,6 +62,10 @@ class Written:
 class Record:
     changes: list[Change] = field(factory=list)
     written: list[Written] = field(factory=list)
+
+    def still_written(self) -> list[Written]:
+        """Those of `written` that nobody has written since."""
+        return [one for one in self.written if written_at(one.path) == one.time]
 
     async def changes_in(self, git: Git, snapshot: str, head: str) -> list[Change]:
         differences = await git.differences(head, snapshot) if self.changes else {}
