@@ -20,18 +20,11 @@ from ..git.checkout_files import lineage
 from ..git.command import ABSENT, Entry, Git
 from ..git.status import Status, read_status
 from ..system.records import read_record, write_record
-from ..system.sandboxed_trees import beneath
+from ..system.sandboxed_trees import beneath, stamp_of
 
 _FORMAT = 1
 #: How many of a file's contents are remembered, since an undo can bring an earlier one back.
 _VERSIONS = 32
-
-
-def _stamp(path: str) -> str:
-    with suppress(OSError), beneath(path) as safe:
-        found = os.lstat(safe)
-        return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
-    return ""
 
 
 def _digest(path: str) -> str:
@@ -56,7 +49,7 @@ class _File:
     stamp: str = ""
 
     def is_at(self, path: str) -> bool:
-        return _stamp(path) == self.stamp != "" or _digest(path) in self.digests
+        return stamp_of(path) == self.stamp != "" or _digest(path) in self.digests
 
 
 @define
@@ -77,7 +70,10 @@ class _Record:
         if path not in self.files or self.files[path].original != original:
             self.files[path] = _File(original)
         file, full = self.files[path], os.path.join(root, path)
-        file.stamp, file.digests = _stamp(full), [*dict.fromkeys([*file.digests, _digest(full)])][-_VERSIONS:]
+        file.stamp, file.digests = (
+            stamp_of(full),
+            [*dict.fromkeys([*file.digests, _digest(full)])][-_VERSIONS:],
+        )
 
     def folder_made(self, path: str) -> float:
         """The latest time of any of `folders` that holds the path, or else 0."""
@@ -151,7 +147,7 @@ class ByProducts:
             await write_record(self.file, record, _FORMAT)
 
         def examine() -> tuple[dict[str, str], set[str]]:
-            stamps = {path: _stamp(os.path.join(root, path)) for path in {*listed, *record.files}}
+            stamps = {path: stamp_of(os.path.join(root, path)) for path in {*listed, *record.files}}
             intact = {path for path, file in record.files.items() if file.is_at(os.path.join(root, path))}
             return stamps, intact
 
@@ -163,7 +159,7 @@ class ByProducts:
                 if path.endswith("/"):
                     if path not in earlier:
                         record.add(root, path)
-                elif stamps.get(path) != _stamp(os.path.join(root, path)):
+                elif stamps.get(path) != stamp_of(os.path.join(root, path)):
                     if path in unedited:
                         record.add(root, path, record.files[path].original)
                     elif path not in earlier:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from ..git.checkout_files import is_folder
 from ..system.large_folders import stats
+from ..system.sandboxed_trees import read_text
 from .check_scripts import known
-from .python_layer import read_text
 
 #: The innermost package that a path is in.
 _NODE_PACKAGE = re.compile(r".*/node_modules/(@[^/]+/)?[^/]+", re.DOTALL)

@@ -16,22 +16,22 @@ from pathlib import Path
 
 from attrs import frozen
 
-from ...providers.sandbox.files import open_plain, pinned
-from ..system.sandboxed_trees import beneath, tree_around
+from ...providers.sandbox.files import pinned
+from ..system.sandboxed_trees import read_text, tree_around
+from .installs import EDITABLE_HOOK, copied_from, linked_programs, sources
 from .moved_paths import PathMover
 
 #: Its name sorts first, because other `.pth` files import from the parent.
 _PARENT_PTH = "00-turnkeeper-parent.pth"
+#: This one sorts before even that, so that the tree's code hides a copy of it in the parent.
+_OWN_PTH = "00-turnkeeper-own-{}.pth"
+#: The folder in a tree that stands in for the links on the PATH.
+_LINKS = Path(".turnkeeper-bin")
 #: The key in `pyvenv.cfg` that marks a layer, and names its parent.
 _LAYER_KEY = "turnkeeper-parent"
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 #: A script that runs with Python: directly, or through the two lines that installers use for a long path.
 _PYTHON_SCRIPT = re.compile(rb"#!([^\n]*|/bin/sh\n'''exec'[^\n]*)(python|pypy)")
-#: The files in site-packages by which the build backends make an install editable.
-_EDITABLE_HOOK = re.compile(r".*\.(pth|egg-link)|.*editable.*\.py")
-#: Where packages go with no environment: below an interpreter's prefix, as on Debian, and beside the shims of
-#: pyenv, asdf or mise.
-_PLAIN_PREFIXES = (".", "local", "versions/*", "installs/python/*")
 #: How the lines of a `.pth` file begin that name no folder.
 _NO_PATH = ("#", "import ", "import\t")
 _LONGEST_SHEBANG = 127
@@ -107,50 +107,6 @@ def activated(env: Mapping[str, str], prefix: Path, parent: Parent | None) -> di
     return env | {"VIRTUAL_ENV": str(prefix)}
 
 
-def read_text(path: Path) -> str:
-    """Empty if the file cannot be read. In a sandboxed tree, no link is followed."""
-    place = str(path) if tree_around(str(path)) else os.path.realpath(path)
-    with suppress(OSError), beneath(place) as safe, open_plain(safe) as file:
-        return os.fsdecode(file.read())
-    return ""
-
-
-def _sources(entry: str) -> list[str]:
-    """Where an entry of `sys.path` has its code. Setuptools' strict mode makes a folder of links to it."""
-    if not (links := Path(entry)).name.startswith("__editable__."):
-        return [entry]
-    modules = (path for path in links.rglob("*.py") if path.is_symlink())
-    found = {str(path.readlink()).removesuffix(f"/{path.relative_to(links)}") for path in modules}
-    roots = sorted(filter(os.path.isdir, found))
-    # The links lead to the checkout, so they stay only for a package whose folder has another name.
-    return roots if roots and len(roots) == len(found) else [*roots, entry]
-
-
-def _folders_named_by(hook: Path) -> Iterator[str]:
-    """The folders that a hook adds to `sys.path`, or that hold the packages which it maps."""
-    if hook.suffix == ".py":
-        yield from map(os.path.dirname, re.findall(r"""['"](/.*?)(?:/__init__\.py)?['"]""", read_text(hook)))
-    else:
-        yield from (one for line in read_text(hook).splitlines() if line[:1] == "/" for one in _sources(line))
-
-
-def with_editable_installs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
-    """No layer covers the user's and the system's packages, so `PYTHONPATH` puts the tree ahead of them.
-
-    The interpreter is not asked for its folders: it might be an agent's file, and this runs in no sandbox.
-    """
-    pythons = (shutil.which(name, path=env.get("PATH", "")) for name in ("python", "python3"))
-    roots = {Path(python).resolve().parent.parent for python in pythons if python}
-    roots.add(Path(env.get("PYTHONUSERBASE") or f"{env.get('HOME', '')}/.local"))
-    patterns = [f"{prefix}/lib/python3*/*-packages/*" for prefix in _PLAIN_PREFIXES]
-    files = (path for root in sorted(roots) for pattern in patterns for path in root.glob(pattern))
-    named = (one for path in files if _EDITABLE_HOOK.fullmatch(path.name) for one in _folders_named_by(path))
-    if own := [moved for folder in named if (moved := mover.move(folder)) != folder]:
-        entries = filter(None, [*env.get("PYTHONPATH", "").split(":"), *own])
-        return {**env, "PYTHONPATH": ":".join(dict.fromkeys(entries))}
-    return env
-
-
 def _add(folder: int, name: str, text: str, mode: int = 0o666) -> None:
     with suppress(FileExistsError):
         descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
@@ -163,6 +119,29 @@ def _link(folder: int, name: str, target: str | Path) -> None:
         os.symlink(target, name, dir_fd=folder)
 
 
+def _mark_as_cache(folder: int) -> None:
+    _add(folder, ".gitignore", "*\n")
+    _add(folder, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
+
+
+def _running(program: str | Path) -> str:
+    return f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
+
+
+def with_own_programs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
+    """Put the tree's programs ahead of the links on the PATH that lead to the checkout's."""
+    if not (programs := dict(linked_programs(env.get("PATH", ""), mover))):
+        return env
+    with pinned(mover.tree, _LINKS, make=True) as folder:
+        _mark_as_cache(folder)
+        for name, target in programs.items():
+            if (moved := mover.move(target)) != target:
+                _add(folder, name, _running(moved), 0o777)
+            else:  # Git ignores it. Until a build makes it in the tree, a search of the PATH skips this.
+                _link(folder, name, mover.tree + target.removeprefix(str(mover.checkout_around(target))))
+    return {**env, "PATH": f"{mover.tree / _LINKS}:{env['PATH']}"}
+
+
 class Layer:
     def __init__(self, parent: Parent, place: Path, mover: PathMover) -> None:
         """`place` is the layer's folder, relative to the tree."""
@@ -172,11 +151,10 @@ class Layer:
     def make(self) -> None:
         """Make the layer if it is missing, as after `git clean`. Add the parent's new programs."""
         with pinned(self._mover.tree, self._place, make=True) as root:
-            _add(root, ".gitignore", "*\n")
+            _mark_as_cache(root)
             self._add_programs()
             if is_layer(self.prefix):
                 return
-            _add(root, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
             _link(root, "lib64", "lib")
             self._add_packages()
             parent = self._parent.prefix
@@ -210,7 +188,7 @@ class Layer:
             return None
         if program.name.lower().startswith(("activate", "deactivate")):
             return self._copied(program).replace(str(self._parent.prefix), str(self.prefix))
-        return f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
+        return _running(program)
 
     def _script(self, text: str) -> str:
         if text.startswith("#!/bin/sh\n"):
@@ -231,17 +209,19 @@ class Layer:
             # The parent may be a layer itself, and Python does not read the parent's `.pth` files.
             _add(folder, _PARENT_PTH, f"{original}\n{self._copied(original / _PARENT_PTH)}")
             for name in os.listdir(original):
-                if _EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
+                if EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
                     _add(folder, name, self._hook(original / name))
                 elif name.endswith(".dist-info") and os.path.exists(f"{original}/{name}/direct_url.json"):
                     self._add_metadata(original / name, site / name)
+                    if own := copied_from(original / name, self._mover):
+                        _add(folder, _OWN_PTH.format(name), f"{own}\n")
 
     def _hook(self, path: Path) -> str:
         lines = []
         for line in self._copied(path).splitlines():
             names_folder = path.suffix == ".pth" and line.strip() and not line.startswith(_NO_PATH)
             # A relative path starts at the file's own folder.
-            lines += _sources(os.path.join(path.parent, line)) if names_folder else [line]
+            lines += sources(os.path.join(path.parent, line)) if names_folder else [line]
         return self._mover.move("\n".join([*lines, ""]))
 
     def _add_metadata(self, original: Path, place: Path) -> None:

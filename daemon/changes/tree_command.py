@@ -14,8 +14,9 @@ from ...protocol.errors import StartFailed
 from ...protocol.methods import Worktree
 from ...providers.interface import Command
 from ..git.command import Git
+from .installs import with_own_packages
 from .moved_paths import PathMover
-from .python_layer import Layer, Parent, activated, is_layer, is_own_environment, with_editable_installs
+from .python_layer import Layer, Parent, activated, is_layer, is_own_environment, with_own_programs
 from .settings import Setup
 
 #: These name the user's own places, even if a checkout holds them.
@@ -74,7 +75,8 @@ async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) 
         mover = path_mover(git, worktree)
         env = _with_own_python(command.env, worktree.origin, setup, mover)
         if not ((active := Parent.active_in(env)) and active.is_isolated):
-            env = with_editable_installs(env, mover)
+            env = with_own_packages(env, mover)
+        env = with_own_programs(env, mover)
         return {
             name: value if f"{name}=".startswith(_NEVER_MOVED) else mover.move(value)
             for name, value in env.items()

@@ -32,6 +32,7 @@ from ..git.private_repository import lfs_file
 from ..git.sandboxed import object_folders
 from ..system.records import read_record, write_record
 from ..system.run_program import Outcome
+from ..system.sandboxed_trees import stamp_of
 from . import submodules
 
 #: Runs a shell script inside the sandbox, with these arguments and this input.
@@ -265,11 +266,7 @@ async def _update_branches(git: Git, inside: Inside, own: bytes) -> None:
 
 
 def _index_stamp(tree: str) -> str:
-    """Differs for each index that git writes inside."""
-    with suppress(OSError):
-        found = (_folder(tree) / "git/index").lstat()
-        return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
-    return ""
+    return stamp_of(str(_folder(tree) / "git/index"))
 
 
 def _is_still_at(tree: str, state: _Agreed) -> bool:

@@ -221,6 +221,41 @@ def test_editable_install_in_no_environment_leads_to_the_worktree(shop, tmp_path
     assert shop.run("python -c 'import shop; shop.main()'; echo $PYTHONPATH") == f"21\n{shop.tree}/src"
 
 
+@pytest.mark.parametrize("in_environment", [True, False])
+def test_installed_copy_of_the_project_gives_way_to_the_worktree(shop, tmp_path, in_environment):
+    if in_environment:
+        (site := shop.activate(tmp_path / "venv")).joinpath("shop.pth").unlink()
+    else:
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/python").symlink_to(Path(sys.executable).resolve())
+        shop.env |= {"PYTHONUSERBASE": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:{shop.env['PATH']}"}
+        site = tmp_path / "user" / SITE
+    installed = {
+        "shop/__init__.py": "def main(): print('the copy')",
+        "shop-1.dist-info/direct_url.json": json.dumps({"url": shop.path.as_uri(), "dir_info": {}}),
+        "shop-1.dist-info/RECORD": "../../../bin/shop,,\nshop/__init__.py,,\n",
+    }
+    put(site, installed)
+    shop.session()
+    shop.set_tax(21)
+    assert shop.run("python -c 'import shop; shop.main()'") == "21"
+
+
+def test_link_on_the_path_to_a_program_of_the_checkout_leads_to_the_worktrees(shop, tmp_path):
+    shop.commit({"cli.sh": "#!/bin/sh\necho 20\n"})
+    put(shop.path, {"tools/built": "#!/bin/sh\necho old\n"})
+    for name, target in {"lib/shop": shop.path, "bin/till": "../lib/shop/cli.sh"}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).symlink_to(target)
+    (tmp_path / "bin/built").symlink_to(shop.path / "tools/built")
+    shop.env["PATH"] += f":{tmp_path}/bin"
+    session = shop.session()
+    assert shop.run("sed -i s/20/21/ cli.sh; till; built") == "21\nold"
+    assert shop.run("mkdir tools; cp -p cli.sh tools/built; built") == "21"
+    assert session.call("session.land", check="test $(till) = 21")["files"] == ["cli.sh"]
+    assert shop.run("rm cli.sh; till 2> /dev/null || echo gone") == "gone"
+
+
 def test_layer_returns_after_git_clean_and_gains_the_parents_new_programs(shop):
     shop.activate(venv := shop.path / ".venv")
     shop.session()
