@@ -52,6 +52,12 @@ class Delegation:
             )
             raise NotFound(message)
 
+    def _branches(self, caller: Caller) -> list[str]:
+        """The branches of a caller that has a worktree, and of its descendants."""
+        if not (caller.session_id and (session := self._sessions.get(caller.id)).worktree):
+            return []
+        return sorted({one.worktree.branch for one in (session, *self.descendants(caller)) if one.worktree})
+
     async def landing(self, caller: Caller, request: m.SessionLand) -> m.SessionLand:
         """Refuse work that an agent may not land. Returns the request, with the child's check by default."""
         self.require_own(caller, request.session_id)
@@ -64,6 +70,9 @@ class Delegation:
             raise Invalid("That child's work needs a review, so only the user can land it.")
         if child.job and child.job.until and child.job.outcome != "done":
             raise Invalid("That child's work has not passed its check. Use send to have the child go on.")
+        if request.into and request.into not in (own := self._branches(caller) or [request.into]):
+            # The child began from the caller's commits, which would land with it before their own check.
+            raise Invalid(f"You can land only on these branches: {', '.join(own)}. Leave `into` out.")
         if request.check:
             test = m.RuleTest(request.check, child.cwd, child.provider, cast(m.Approve, child.approve))
             await require_not_denied(self._sessions, test)

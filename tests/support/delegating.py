@@ -1,9 +1,11 @@
 """Plays the part of an agent that delegates: it runs the session's MCP server, and calls its tools."""
 
+import copy
 import itertools
 import json
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 from support.daemon import PATIENCE, Session, until
 
@@ -77,6 +79,9 @@ def tools_of(session, server=None):
 def parent_in_turn(daemon, project=None, **params):
     """The turn lasts until `end_turn`."""
     parent = daemon.session(project, delegate=True, **params)
+    if "worktree" in params:  # The agent leaves its traces there.
+        parent.project = copy.copy(parent.project)
+        parent.project.path = Path(parent.get()["cwd"])
     parent.turn = parent.start(["say", "."], ["await_file", "end"])
     parent.wait("message")
     with tools_of(parent) as tools:

@@ -102,6 +102,18 @@ def test_landing_has_the_childs_check_though_a_later_task_had_none(daemon, repos
         parent.cancel(parent.turn)
 
 
+def test_parent_with_a_worktree_lands_a_child_on_no_branch_of_the_users(daemon, repository):
+    repository.git("config", "user.name", "Test")
+    repository.git("config", "user.email", "test@example.com")
+    with parent_in_turn(daemon, repository, worktree={"name": "elder"}) as (parent, tools):
+        child = tools.spawn([["file", "work", ""]], worktree="younger")
+        assert tools.wait() == [("completed", "")]
+        assert "only on these branches" in tools.error("land", sessionId=child, into="main")
+        own = parent.get()["worktree"]["branch"]
+        assert tools.call("land", sessionId=child, into=own)["outcome"] == "landed"
+        parent.cancel(parent.turn)
+
+
 def test_budget_in_dollars_does_not_count_yen_and_says_so(daemon):
     parent = parent_with_job(daemon, spend(1), maxCost=9)
     with tools_of(parent) as tools:
