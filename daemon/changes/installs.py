@@ -5,8 +5,10 @@ import json
 import os
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -75,14 +77,23 @@ def with_own_packages(env: Mapping[str, str], mover: PathMover) -> Mapping[str, 
     return env
 
 
+@lru_cache(maxsize=64)
+def _links_in(folder: str, _modified: int) -> dict[str, list[tuple[str, str]]]:
+    """Each link's name and target, by the target's folder. Following those of /usr/bin takes 10 ms."""
+    links = defaultdict(list)
+    with os.scandir(folder) as entries:
+        for link in (one for one in entries if one.is_symlink() and "/" in os.readlink(one)):
+            links[os.path.dirname(target := os.path.realpath(link))].append((link.name, target))
+    return links
+
+
 def linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:
     """The programs on the PATH that are links into a checkout, as after `npm link`, with their targets."""
     for folder in {os.path.realpath(folder) for folder in path.split(":") if os.path.isabs(folder)}:
         if mover.checkout_around(folder):
             continue  # The folder itself is moved.
-        with suppress(OSError), os.scandir(folder) as entries:
-            for link in (one for one in entries if one.is_symlink() and "/" in os.readlink(one)):
-                if mover.checkout_around(target := os.path.realpath(link)):
-                    found = shutil.which(link.name, path=path)
-                    if found and os.path.samefile(found, target):
-                        yield link.name, target
+        with suppress(OSError):
+            for place, links in _links_in(folder, os.stat(folder).st_mtime_ns).items():
+                for name, target in links if mover.checkout_around(place) else ():
+                    if os.path.realpath(shutil.which(name, path=path) or "/") == target:
+                        yield name, target
