@@ -83,7 +83,8 @@ def _links_in(folder: str, _modified: int) -> dict[str, list[tuple[str, str]]]:
     links = defaultdict(list)
     with os.scandir(folder) as entries:
         for link in (one for one in entries if one.is_symlink() and "/" in os.readlink(one)):
-            links[os.path.dirname(target := os.path.realpath(link))].append((link.name, target))
+            target = os.path.realpath(link)
+            links[os.path.dirname(target)].append((link.name, target))
     return links
 
 

@@ -99,9 +99,12 @@ class Jobs:
         spent = spent_in(self.tasks.tables.total_usage(id, state.usage, currency))
         ahead = [*([state.turn.id] if state.turn else []), *state.queue.turns]
         others = len({*self._sessions.turns(id), *([] if request.if_busy == "interrupt" else ahead)})
+        limit = limits.withholding(request, self._sessions.known_limit(id, self._times().limit_retry))
         # Your own checkout has no checkpoint before each turn. So the job's first turn is held back until
         # `prepare` has recorded the check's files as the turns ahead of it have left them.
-        pending = request.after or (ahead and request.until and not (unguarded or state.profile.worktree))
+        records = request.until and not (unguarded or state.profile.worktree)
+        # A limit is acted on only when the turn's place in the queue comes.
+        pending = request.after or (ahead and (records or limit))
         job = Job(
             job_id=job_id,
             state="pending" if pending else "running",
@@ -115,7 +118,7 @@ class Jobs:
         memory = JobMemory(
             state.profile.provider,
             spent,
-            behind=bool(ahead or pending),
+            behind=bool(ahead or pending or limit),
             currency=currency,
             guarded=not unguarded,
             first_try=first_try,
@@ -123,11 +126,10 @@ class Jobs:
         )
         started = events.JobStarted(job_id=job_id, key=request.key, other_turns=others, **settings)
         note = prompts.note(job, request.prompt, self._sessions.environments.ports(id))
-        limit = None if pending else self._sessions.known_limit(id, self._times().limit_retry)
         budget = budgets.for_first_turn(job, currency)
         turn = NextTurn(request.first_turn(turn_key(job_id, 1)), note=note, budget=budget)
         bodies: list[events.Body] = [started, unguarded] if unguarded else [started]
-        step = RecordJob(job, to_json(memory), bodies, turn, withheld=limits.withholding(job, limit))
+        step = RecordJob(job, to_json(memory), bodies, turn, withheld=None if pending else limit)
         try:
             await self._sessions.post_job(id, step).wait()
         except Refused:
@@ -155,6 +157,10 @@ class Jobs:
         prompt = self._sessions.events.keyed_prompt(session_id, turn_key(job.job_id, 1))
         # Once a job has started, it has the work that it followed.
         settings = evolve(job, after=None if job.began else job.after).settings()
+        if job.fallbacks:  # It may go back to the provider that it was handed over from.
+            left = memory.limits.keys() - {profile.provider, *job.fallbacks}
+            usable = left.intersection(self._sessions.environments.providers_of(session_id))
+            settings["on_limit"] = [*sorted(usable), *job.limit_steps] if usable else job.on_limit
         first_try = memory.first_try or (job.job_id if job.began else None)
         # To try again does not send a prompt that was held back because the work before it had failed.
         was_skipped = job.outcome == "cancelled" and job.turn_id not in self._sessions.turns(session_id)
@@ -186,6 +192,14 @@ class Jobs:
         if not landed.succeeded:
             raise Invalid(f"{landed.message} The agent cannot put that right.")
         return {"message": landed.message}
+
+    async def hand_over(self, request: m.SessionHandOver) -> None:
+        """`session.handOver`. An open job's budgets must hold with the new provider too."""
+        id, environments = request.session_id, self._sessions.environments
+        if job := (profile := self._sessions.state(id).profile).open_job:
+            profile = evolve(profile, provider=environments.usable_provider(id, request.provider))
+            require_providers(evolve(job, on_limit="fail"), profile, environments.providers_of(id))
+        await self._sessions.hand_over(request)
 
     def _started_earlier(self, request: m.JobStart) -> str | None:
         found = self._sessions.find(request.session_id, "job.key", request.key) if request.key else None

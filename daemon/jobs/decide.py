@@ -37,6 +37,7 @@ from .values import (
     HandOver,
     Land,
     Landed,
+    Limit,
     Prepare,
     Prepared,
     Prompt,
@@ -64,15 +65,15 @@ def decide(status: SessionStatus) -> Action:
         return StopChildren(keys)
     if status.job:
         return JobDecision(status.job, status).choose()
-    if child := _result_due(status):
+    # If a failure has paused the queue, the result's prompt would release it, and fail in the same way.
+    if not status.held and (child := _result_due(status)):
         return Record(None, status.memory, prompt=child)
     return Wait()
 
 
 def _result_due(status: SessionStatus) -> Child | None:
     """The child whose result is to be the next turn. The result goes ahead of any queued prompt."""
-    # If a failure has paused the queue, the result's prompt would release it, and fail in the same way.
-    if status.busy or status.held or status.in_wait:
+    if status.busy or status.in_wait:
         return None
     return next((child for child in status.children if child.progress == "finished"), None)
 
@@ -117,12 +118,12 @@ class JobDecision:
             return self._stop(*stop)
         if job.state == "pending" and not status.ended:
             return self._while_pending()
-        if self._memory.behind and (status.spent_before_turn or status.ended):
+        if self._memory.behind and job.began is not None and (status.spent_before_turn or status.ended):
             return self._first_turn_started()
         if job.state == "checking":
             return self._while_checking()
         ended = status.ended if job.state in ("running", "pending") else None
-        awaits_children = any(not child.stopped for child in status.children) and not status.held
+        awaits_children = any(not child.stopped for child in status.children)
         if ended and not (ended.outcome == "completed" and awaits_children):
             return self._after_turn(ended)
         if self._used_up:
@@ -168,7 +169,7 @@ class JobDecision:
         job, turns = self._job, self._status.turns
         spent = self._status.spent_before_turn or Spent(job.tokens_before, job.cost_before)
         ahead = turns.index(job.turn_id) if job.turn_id in turns else len(turns)
-        self._amend(tokens_before=spent.tokens, cost_before=spent.cost, other_turns=ahead)
+        self._amend(tokens_before=spent.tokens, cost_before=spent.cost, other_turns=ahead + 1 - job.turns)
         self._remember(behind=False, at_prompt=spent)
         return self._record()
 
@@ -247,7 +248,7 @@ class JobDecision:
             idle_turns=memory.idle_turns + 1 if idle else 0,
             last_words=shorten(examined.answer.strip(), 500),
             announced=[*memory.announced, *(notice.title for notice in notices)],
-            limits={name: limit for name, limit in memory.limits.items() if name != memory.provider},
+            limits=self._other_limits(),
         )
         if why := prompts.why_blocked(examined.answer):
             return self.end("needs_review", "blocked", why)
@@ -368,6 +369,10 @@ class JobDecision:
 
     # Usage limits
 
+    def _other_limits(self) -> dict[str, Limit]:
+        """Once the present provider's limit is over."""
+        return {name: limit for name, limit in self._memory.limits.items() if name != self._memory.provider}
+
     def _after_limit(self, refuser: str, problem: Problem) -> Record:
         status, known = self._status, dict(self._memory.limits)
         known[refuser] = limits.limit_after(problem, known.get(refuser), status.ended_at, status.limit_retry)
@@ -388,6 +393,10 @@ class JobDecision:
         # A hand-over ends the wait, whether this job or a person has made it.
         if not (handed_over := status.provider != memory.provider):
             if job.resumes_at and status.now < job.resumes_at:
+                if status.limit_lifted_at > status.ended_at:
+                    self._amend(resumes_at=status.now)
+                    self._remember(next_provider=status.provider, limits=self._other_limits())
+                    return self._record()
                 seconds = min(job.resumes_at - status.now, self._time_left)
                 return Wait(seconds, suspend=status.has_process and not status.busy)
             if memory.next_provider and memory.next_provider != status.provider:

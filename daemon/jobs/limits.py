@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...protocol.errors import Problem, Reason
-from ...protocol.jobs import LONGEST_LIMIT_RETRY, RESERVE, Job
+from ...protocol.jobs import LONGEST_LIMIT_RETRY, RESERVE, Job, JobSettings
 from .values import Limit, SessionStatus
 
 #: At the longest retry this is more than a week, which is the longest window that providers have.
@@ -23,7 +23,7 @@ def limit_after(problem: Problem, earlier: Limit | None, met_at: float, first_re
     return Limit(met_at + min(first_retry * 2 ** (tries - 1), max(first_retry, LONGEST_LIMIT_RETRY)), tries)
 
 
-def withholding(job: Job, known: Problem | None) -> Problem | None:
+def withholding(job: JobSettings, known: Problem | None) -> Problem | None:
     """Why the job's next prompt is not sent.
 
     A job that can neither wait nor hand over would only fail, so it tries in case the limit has passed.

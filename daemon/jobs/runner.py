@@ -114,6 +114,7 @@ class Runner:
         """Add what only this runner knows to what the journal says."""
         status, restarted = of_session(self._sessions, self._tasks, self._id, state), not self._has_recorded
         turn_runs = state and status.job and state.turn == Running(status.job.turn_id or "")
+        waits = status.job and status.job.state == "waiting"
         return evolve(
             status,
             restarted=restarted,
@@ -122,6 +123,7 @@ class Runner:
             or (landed_unseen(self._sessions, self._id, status.job) if restarted else None),
             limit_retry=self._times().limit_retry,
             known_limit=self._known_limit() if turn_runs else None,
+            limit_lifted_at=self._sessions.limit_lifted_at(self._id) if waits else 0,
             in_line=self._line.seconds_to_wait(self._id, status),
         )
 
@@ -180,7 +182,7 @@ class Runner:
             turn = await self._next_turn(record, status)
             job, was_pending = record.job, status.job and status.job.state == "pending"
             starts = was_pending and job and job.state == "running"
-            sends = isinstance(record.prompt, values.Prompt) or starts
+            sends = record.prompt or starts or record.release_queue
             withheld = limits.withholding(job, self._known_limit()) if job and sends else None
             memory = to_json(record.memory)
             step = RecordJob(

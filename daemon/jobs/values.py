@@ -55,7 +55,7 @@ class JobMemory:
     next_provider: str | None = None
     #: The titles of the notices that have been given, so that each is given once.
     announced: list[str] = field(factory=list)
-    #: Whether the first turn is queued behind others, whose spending is not the job's.
+    #: Whether the first prompt waits, behind other turns or at a limit. The job pays for nothing meanwhile.
     behind: bool = False
     #: How many restarts of the daemon have interrupted the present check or landing.
     restarts: int = 0
@@ -190,6 +190,8 @@ class SessionStatus:
     limit_retry: float = 60
     #: While the job's turn runs: a limit that any session has met, or the provider's reserve.
     known_limit: Problem | None = None
+    #: While the job waits: when a completed turn last showed that its account's limit was over.
+    limit_lifted_at: float = 0
     #: The seconds for which a job whose wait is over has to let older jobs go first.
     in_line: float = 0
 

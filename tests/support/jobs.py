@@ -13,6 +13,14 @@ def limit(resets_at=None):
     return [["update", usage, False], ["fail", -32603, "Try later", {"errorKind": "rate_limit"}]]
 
 
+def window(used, resets_at):
+    info = {
+        "status": "allowed",
+        "unifiedWindows": {"five_hour": {"utilization": used, "resetsAt": resets_at}},
+    }
+    return ["update", {"sessionUpdate": "usage_update", "_meta": {"_claude/rateLimit": info}}, False]
+
+
 def spend(total, currency="USD"):
     cost = {"amount": total, "currency": currency}
     return ["update", {"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": cost}, False]

@@ -1,5 +1,6 @@
 """Turns each tool call into a call of `delegation` or `changes`, and words the result for a model."""
 
+import time
 from typing import assert_never
 
 from attrs import field, frozen
@@ -83,7 +84,9 @@ class Calls:
         if left:
             content["unfinished"] = [{"sessionId": id, "state": self._state(id)} for id in left[:_LISTED]]
             wakes = ", or end your turn: a result that you did not wait for arrives as a prompt"
-            content["note"] = f"Call wait again{wakes if self._caller.session_id else ''}."
+            # With the time in it, a long wait is not taken for a turn that goes in a circle.
+            now = time.strftime("%X")
+            content["note"] = f"It is {now}. Call wait again{wakes if self._caller.session_id else ''}."
         elif not found:
             content["note"] = "No result is outstanding. status shows one that you have had already."
         return ToolReply(content, list(found))

@@ -99,7 +99,7 @@ async def call(
         case m.SessionSetEnvironment():
             return request.encode_result(await sessions.environments.change(request))
         case m.SessionHandOver(id):
-            await sessions.hand_over(request)
+            await control.jobs.hand_over(request)
             return request.encode_result(await _session(sessions, id))
         case m.SessionDelete():
             await control.jobs.before_deletion(request.session_id)

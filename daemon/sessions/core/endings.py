@@ -4,6 +4,7 @@ from attrs import evolve
 
 from ....protocol import events
 from ....protocol.errors import Problem, Reason, Refused
+from ....protocol.jobs import REPEATING, RESERVE
 from ....protocol.outcomes import failure_of
 from . import steering, tool_calls, usage
 from .state import Preparing, Ready, Starting, Stop, Stopping, Stuck
@@ -47,7 +48,8 @@ def end_turn(
     state.acted, state.stopped_by, state.last_turn_stopped = False, None, outcome == "cancelled"
     if error and error.reason in _HOLDS_QUEUE:
         state.queue = state.queue.paused()
-    if outcome == "cancelled":
+    # A job goes on after it has stopped its own turn, and so do its children.
+    if outcome == "cancelled" and not (ended.error and ended.error.reason in (RESERVE, REPEATING)):
         count_stop(step)  # The agent may have started a child while it was being stopped.
 
 

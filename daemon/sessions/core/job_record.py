@@ -15,7 +15,7 @@ from ....providers.translation.common import field
 from . import steering, turns
 from .endings import conclude, count_stop, drop_queued
 from .inputs import RecordJob
-from .state import OpenTool, Preparing, Running, State
+from .state import OpenTool, Running, State
 from .step import Step
 
 #: What the first turn of a pending job waits for in the queue.
@@ -39,6 +39,7 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
         turns.ask_to_stop(step)
     if job and job.turn_id in state.queue.turns and not job.is_open:
         drop_queued(step, [job.turn_id])
+    was_held = state.queue.held
     if request.release_queue:
         state.queue = state.queue.released()
     for body in request.events:
@@ -55,8 +56,10 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     if job is None:
         return
     step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
-    if request.withheld and job.turn_id in state.queue.turns:
+    if request.withheld and job.turn_id in state.queue.turns and job.turn_id not in state.queue.conditions:
         drop_queued(step, [job.turn_id], request.withheld)
+        if was_held:  # A prompt that is not sent does not show that the failure has passed.
+            state.queue = state.queue.paused()
     if old is None:
         step.amend_profile(spent_beside_job=(0, 0))
     step.must_sync = True
@@ -98,12 +101,10 @@ def budget_for(state: State, turn_id: str) -> Budget | None:
 
 
 def start_clock(step: Step) -> None:
-    """A job's time counts from when its first turn no longer waits, for other turns or for a process."""
-    state, job = step.state, step.state.profile.job
-    if job and job.began is None and job.state not in ("pending", "stopping", "ended"):
-        waits = job.turn_id in state.queue.turns or state.turn == Preparing(job.turn_id or "")
-        if not waits:
-            step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)
+    """A job's time counts from when an agent first hears one of its prompts."""
+    job = step.state.profile.job
+    if job and job.began is None and job.state == "running" and step.state.heard_turn_id == job.turn_id:
+        step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)
 
 
 def _gist(tool: OpenTool) -> tuple[object, ...]:

@@ -58,13 +58,20 @@ class Queue:
         added = {turn_id: Condition([*earlier, id])} if turn_id in self.turns else {}
         return evolve(self, conditions=self.conditions | added)
 
-    def with_unsteered(self, turn_id: str) -> "Queue":
-        """The turn goes behind only those that became prompts in the same way before it."""
+    def with_unsteered(self, turn_id: str, steered: str | None) -> "Queue":
+        """The turn goes behind only those that became prompts in the same way before it.
+
+        What awaits the turn that it was meant for, `steered`, awaits this one too.
+        """
         earlier = [queued for queued in self.turns if queued in self.unsteered]
         place = self.turns.index(earlier[-1]) + 1 if earlier else 0
-        return evolve(
+        queue = evolve(
             self, turns=[*self.turns[:place], turn_id, *self.turns[place:]], unsteered=(*earlier, turn_id)
         )
+        for later, condition in self.conditions.items():
+            if steered in condition.awaited:
+                queue = queue.awaiting(later, turn_id)
+        return queue
 
     def without(self, turn_ids: Collection[str]) -> "Queue":
         return evolve(self, turns=[turn_id for turn_id in self.turns if turn_id not in turn_ids])

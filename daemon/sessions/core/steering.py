@@ -118,4 +118,4 @@ def _queue(step: Step, offer: Offer) -> None:
     if offer.dropped:
         step.record(events.TurnEnded("cancelled", forced=False, delivered=False), turn_id)
     else:
-        state.queue = state.queue.with_unsteered(turn_id)
+        state.queue = state.queue.with_unsteered(turn_id, state.turn.id if state.turn else None)

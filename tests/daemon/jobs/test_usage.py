@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from support.daemon import Daemon, alive, prompt, refusal, until
-from support.jobs import CHECK, FIX, ending, limit, prompts, spend, start
+from support.jobs import CHECK, FIX, ending, limit, prompts, spend, start, window
 from support.puppets import on_mock_clock
 from support.simulation import daemon_in_memory
 
@@ -16,14 +16,6 @@ SPARE = f"[providers.spare]\ncommand = {json.dumps(Daemon.SCRIPTED)}\n"
 
 def tokens(read, written):
     return ["finish", "end_turn", {"usage": {"inputTokens": read, "outputTokens": written}}]
-
-
-def window(used, resets_at):
-    info = {
-        "status": "allowed",
-        "unifiedWindows": {"five_hour": {"utilization": used, "resetsAt": resets_at}},
-    }
-    return ["update", {"sessionUpdate": "usage_update", "_meta": {"_claude/rateLimit": info}}, False]
 
 
 def usage(daemon, **params):

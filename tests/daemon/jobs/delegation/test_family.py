@@ -1,6 +1,6 @@
 """What a parent's job, queue, level and budget mean for its children, and theirs for it."""
 
-from support.daemon import prompt, refusal
+from support.daemon import prompt, refusal, until
 from support.delegating import SLOW, child_of, end_turn, parent_in_turn, tools_of
 from support.jobs import ending, prompts, spend
 
@@ -136,3 +136,11 @@ def test_stop_is_not_lost_in_a_crash_though_no_turn_was_running(own_daemon):
     parent.call("turn.cancel")
     own_daemon.kill()
     assert ending(own_daemon.start().attach(child)) == ("cancelled", "stopped")
+
+
+def test_replies_to_a_long_wait_differ_so_that_it_is_no_circle(daemon):
+    with parent_in_turn(daemon) as (parent, tools):
+        tools.spawn(SLOW)
+        first = tools.call("wait", timeout=0.05)
+        assert until(lambda: tools.call("wait", timeout=0.2) != first) and first["unfinished"]
+        parent.cancel(parent.turn)
