@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 from attrs import frozen
@@ -26,22 +27,41 @@ def is_done(home: Home, session_id: str) -> bool:
     return (home.checkpoints(session_id) / _DONE).exists()
 
 
-async def _move_landing(workspace: Workspace, ref: str) -> None:
+def start_again(home: Home) -> None:
+    """The journal has just been migrated. If the user had gone back to 0.2, that has made new refs."""
+    for marker in home.sessions.glob(f"*/{home.checkpoints('').name}/{_DONE}"):
+        marker.unlink()
+
+
+async def _branch_and_old_tip(workspace: Workspace, result: str) -> tuple[str, str | None]:
+    """That version recorded neither, but its landing has left an entry in the branch's reflog."""
+    git, options = workspace.repository, ("--format=%H %gD", "--grep-reflog=^turnkeeper: land$")
+    entries = await git.answer("log", "--walk-reflogs", *options, "--no-show-signature", "--branches", "--")
+    if found := re.search(rf"(?m)^{result} (?:refs/heads/)?(.+)@{{(\d+)}}$", entries or ""):
+        old = await git.find_commit(f"refs/heads/{found[1]}@{{{int(found[2]) + 1}}}")
+        return found[1], old if old and await git.is_ancestor(old, result) else None
+    return local_name((await workspace.base_refs() or ["refs/heads/"])[0]), None
+
+
+async def _move_landing(workspace: Workspace, ref: str, *, had_several: bool) -> None:
     git, ledger = workspace.repository, workspace.ledger
-    parents = await git.answer("rev-parse", f"{ref}^1", f"{ref}^2", "--")
-    if parents and not ledger.landings():
-        commit, result = parents.split()[:2]
+    parents = (await git.answer("rev-parse", f"{ref}^1", f"{ref}^2", "--") or "").split()
+    if parents and all(landed.result != parents[1] for landed in ledger.landings()):
+        commit, result = parents[:2]
         row = await git.text("rev-list", "-1", "--no-commit-header", "--format=work %H %T %s", commit, "--")
         await ledger.keep(Snapshot.from_rows(row)["work"])
-        branch = local_name((await workspace.base_refs() or ["refs/heads/"])[0])
-        tips = (await git.answer("rev-list", "--walk-reflogs", f"refs/heads/{branch}", "--") or "").split()
-        old = tips[tips.index(result) + 1] if result in tips[:-1] else None
+        branch, old = await _branch_and_old_tip(workspace, result)
+        # Only the last landing was recorded. To take it back would leave no record of those before it.
+        landed = Landed(branch, commit, result, None if had_several else old)
         with on_disk("A landing's record could not be written"):
-            os.replace(*(await ledger.draft([Landed(branch, commit, result, old)])).popitem())
+            os.replace(*(await ledger.draft([*ledger.landings(), landed])).popitem())
 
 
-async def move_refs(workspace: Workspace) -> None:
-    """Make the session's own repository, and move into it any refs that it has in the user's."""
+async def move_refs(workspace: Workspace, landings: int = 0) -> None:
+    """Make the session's own repository, and move into it any refs that it has in the user's.
+
+    `landings` is how many the journal tells of.
+    """
     git, own = workspace.repository, workspace.checkpoints.repository
     prefix = f"refs/turnkeeper/{workspace.session_id}/"
     landed = f"refs/turnkeeper/landed/{workspace.worktree.creator_id}"
@@ -54,7 +74,7 @@ async def move_refs(workspace: Workspace) -> None:
             await own.keep(*found.values(), latest)
             for ref, snapshot in (found | {LATEST: latest}).items():
                 own.set_ref(ref.removeprefix(prefix), snapshot.commit)
-        await _move_landing(workspace, landed)
+        await _move_landing(workspace, landed, had_several=landings > 1)
         await git.output("update-ref", "--stdin", stdin=commands)
     with on_disk(f"{own.folder} could not be made"):
         (own.folder / _DONE).touch()

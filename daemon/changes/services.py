@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import trio
 
 from ...protocol.errors import Invalid, Refused
+from ...protocol.events import LandingEnded
 from ...protocol.home import Home
 from ...protocol.methods import Worktree
 from ...providers.process.manager import TreeManager
@@ -17,6 +18,7 @@ from ..git.command import Git
 from ..git.private_repository import PrivateRepository
 from ..sandbox.box import Box
 from ..store.journal import Journal
+from ..store.queries import NO_LIMIT
 from ..system.sandboxed_trees import tree_around
 from . import migration
 from .by_products import ByProducts
@@ -87,7 +89,8 @@ class Workspaces:
         )
         async with self.lock(f"set up {worktree.path}"):
             if self.journal.holds(session_id) and not migration.is_done(self.home, session_id):
-                await migration.move_refs(workspace)
+                landings = self.journal.job_history.marked(session_id, LandingEnded.type, 0, NO_LIMIT)
+                await migration.move_refs(workspace, len(landings))
         if git.sandbox:
             with suppress(Refused):  # Whatever would run in the sandbox fails too, and says why.
                 await git.sandbox.synchronise(git)
@@ -104,6 +107,8 @@ class Workspaces:
         """Put right the checkouts that a crash left half changed. This comes before any turn."""
         with suppress(OSError):
             remove_tree(self.home.temporary)
+        if self.journal.was_migrated:
+            migration.start_again(self.home)
         await self.transitions.repair(self.git)
         await migration.finish_landings(self.git, self.home.sessions, self.worktrees)
 

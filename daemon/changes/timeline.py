@@ -67,7 +67,11 @@ class Timeline:
         #: What redos lead to, the next one last, each with `_past` as it was before that undo.
         self._future: list[tuple[Point, list[str]]] = []
         turns = 0
-        for point in (point for point in self.points if point.kind == "saved"):
+        # A journal that was restored from a backup lacks some turns, and gives their numbers to new ones.
+        known = {None, *turn_ids}
+        for point in self.points:
+            if point.kind != "saved" or point.snapshot.label.get("lastTurn") not in known:
+                continue
             self._add_turns(turns, turns := max(turns, point.snapshot.label["turns"]))
             self._replay(point)
         self._add_turns(turns, len(turn_ids))
@@ -138,5 +142,6 @@ class Timeline:
 
     def next_save(self, action: str, target: Point) -> tuple[int, JsonObject]:
         """The number and the label with which to save the present, before restoring `target`."""
-        label = {"action": action, "to": target.name, "turns": len(self._turn_ids)}
+        label: JsonObject = {"action": action, "to": target.name, "turns": len(self._turn_ids)}
+        label["lastTurn"] = self._turn_ids[-1] if self._turn_ids else None
         return max(self._saved, default=0) + 1, label

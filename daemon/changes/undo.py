@@ -6,7 +6,7 @@ from attrs import evolve
 
 from ...protocol import events
 from ...protocol.convert import to_json
-from ...protocol.errors import Busy, Refused, UnsavedWork
+from ...protocol.errors import Busy, NotFound, Refused, UnsavedWork
 from ...protocol.methods import Restored, SessionRedo, SessionUndo, Unrecorded
 from ..git.command import named
 from ..git.snapshots import Snapshot
@@ -96,6 +96,10 @@ async def _choose(
         await make_again(sessions.workspaces, workspace, latest.snapshot, environment)
         if request == SessionUndo(request.session_id, force=request.force):
             return latest  # What is undone is the loss of the folder.
+    if not (workspace.has_folder or timeline.points):
+        raise NotFound(
+            "The worktree's folder is gone, and so are its checkpoints. `export` still has the conversation."
+        )
     target = _target(timeline, request)
     if not request.force:
         _require_no_other_work(sessions, request.session_id, target.snapshot.time)

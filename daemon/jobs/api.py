@@ -93,6 +93,7 @@ class Jobs:
         if request.land:
             await self.files.require_target(id, request.into)
         job_id, settings = f"job-{secrets.token_hex(6)}", request.settings()
+        await self.files.remember_old_job(self._sessions.state(id).profile)
         unguarded = await self.files.remember(id, job_id) if request.until else None
         state = self._sessions.state(id)
         require_chain(self._sessions, request, state.profile)  # A cycle may have formed meanwhile.

@@ -108,6 +108,9 @@ class JobDecision:
 
     def choose(self) -> Action:
         job, status = self._job, self._status
+        if self._memory.restored and not job.outcome:
+            message = "The journal was restored from a backup, and the job may have gone further since."
+            return self._stop("failed", INTERRUPTED.reason, message)
         if job.state == "landing":
             return self._while_landing()
         if job.outcome:

@@ -57,6 +57,12 @@ class JobFiles:
             if changes := await self._changes_to_check(session_id, job, memory):
                 await changes.remember(passed=False)
 
+    async def remember_old_job(self, session: Profile) -> None:
+        """A job that ended in version 0.2 has left no such record, and has no `began`."""
+        job = session.job
+        if session.worktree and job and job.until and job.began is None and job.outcome not in (None, "done"):
+            await self.remember_unchecked(session.id, job, JobMemory())
+
     async def accept(self, session: Profile) -> None:
         """The user has been told what the latest job changed of the check's files, and wants it to land."""
         if (job := session.job) and job.reason == "check_changed" and session.worktree:
@@ -185,7 +191,12 @@ class JobFiles:
         if prompt is None:
             return Landed(outcome in ("landed", "unchanged"), message)
         # Other failures, such as a commit that git refuses, may well be the user's to put right.
-        is_for_the_agent = by_hand or outcome in (*_NEED_A_MERGE, "conflict_markers", "unfinished")
+        is_for_the_agent = by_hand or outcome in (
+            *_NEED_A_MERGE,
+            "conflict_markers",
+            "unfinished",
+            "submodule_behind",
+        )
         if not (may_repair and is_for_the_agent) or give_up.is_set():
             command = evolve(request, check=None, no_check=False).repair_command()  # It has the job's check.
             return Landed(False, f"{message} To have the agent resolve it: turnkeeper {command}")

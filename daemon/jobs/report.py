@@ -1,6 +1,5 @@
 """`job.report`: how each recent job went, and which older ones still wait for a person."""
 
-import math
 import shlex
 import time
 from collections import Counter
@@ -98,7 +97,7 @@ async def _describe(
         "ended": end.time if end else None,
         "message": clip(message, 2000),
         "started": started.time,
-        "branch": landing.branch if landing else None,
+        "branch": (landing.branch or None) if landing else None,
         "commit": landing.commit if landing else None,
         "leftOut": landing.left_out if landing else None,
         "unguarded": bool(ended and ended.unguarded),
@@ -115,18 +114,17 @@ async def _describe(
 
 
 async def _jobs_of(
-    sessions: Sessions, session_id: str, since: float, most: float = math.inf
+    sessions: Sessions, session_id: str, since: float, *, only_last: bool = False
 ) -> list[m.ReportedJob]:
     session, jobs = sessions.get(session_id), []
-    if session.parent_id and sessions.exists(session.parent_id):
-        return []
     last = session.last_seq
     for started in reversed(sessions.job_history.marked(session_id, events.JobStarted.type, 0, last)):
         assert isinstance(started.body, events.JobStarted)
         if (end := sessions.find(session_id, events.JobEnded.type, started.body.job_id)) and end.time < since:
             break
-        jobs.append(await _describe(sessions, session, started, end, last))
-        if len(jobs) == most:
+        if not (session.parent_id and sessions.delegation.is_task(session_id, started.body)):
+            jobs.append(await _describe(sessions, session, started, end, last))
+        if only_last:
             break
         last = started.seq - 1
     return jobs
@@ -145,7 +143,7 @@ async def _still_waiting(sessions: Sessions, reported: set[str], began: float) -
     for id in (id for id in failed if id not in found or found[id].work):
         await trio.lowlevel.checkpoint()
         with suppress(Refused):
-            last = await _jobs_of(sessions, id, since=0, most=1)
+            last = await _jobs_of(sessions, id, since=0, only_last=True)
             jobs += (job for job in last if id in found or job["group"] in ("needs_you", "ready"))
     return jobs
 

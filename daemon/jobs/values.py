@@ -78,6 +78,8 @@ class JobMemory:
     last_words: str = ""
     #: The `Checked.turns` of the latest check that passed.
     checked_turns: str | None = None
+    #: Set only in a backup. What the job did after the backup is unknown, so it must not go on.
+    restored: bool = False
 
 
 @frozen

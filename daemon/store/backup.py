@@ -10,8 +10,14 @@ _HOLD_QUEUES = """
     UPDATE snapshots SET activity = json_set(activity, '$.queue.held', json('true'))
     WHERE json_valid(activity) AND (
         session IN (SELECT session FROM items WHERE kind = 'queue')
+        OR session IN (SELECT caller FROM tasks WHERE state = 'awaited')
         OR activity GLOB '*"turn":{"is":"Preparing"*'
     )
+"""
+# Likewise, a job may have gone on or ended. See `JobMemory.restored`.
+_MARK_JOBS = """
+    UPDATE sessions SET profile = json_set(profile, '$.jobNotes.restored', json('true'))
+    WHERE id IN open_jobs AND json_valid(profile)
 """
 _STEPS_BETWEEN_CHECKS = 100_000
 
@@ -26,3 +32,4 @@ def copy_journal(journal: Path, copy: Path, check_cancelled: Callable[[], None])
             Path(f"{copy}-journal").unlink(missing_ok=True)  # A copy that fails leaves this behind.
     with closing(sqlite3.connect(copy, isolation_level=None)) as made:
         made.execute(_HOLD_QUEUES)
+        made.execute(_MARK_JOBS)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple, TypeAlias
 
 from ...protocol.convert import from_json
-from ...protocol.events import Usage
+from ...protocol.events import Body, JobStarted, Usage
 from ...protocol.spending import TotalUsage
 from .tables import Tables
 
@@ -41,7 +41,7 @@ _WITH_WORK = "SELECT session FROM open_jobs UNION ALL SELECT caller FROM tasks W
 class Task(NamedTuple):
     """A prompt that a caller has given a child. It is stored until the caller has the result."""
 
-    #: The key of the tool call, and of the child's job.
+    #: The key of the child's job: the caller, a colon, and the key of the tool call.
     key: str
     #: The parent's id, or the name of an agent that runs elsewhere.
     caller: str
@@ -113,6 +113,12 @@ class DelegationTables(Tables):
         for (caller,) in self._read("SELECT caller FROM children WHERE child = ?", session_id):
             return [caller, *self.ancestors(caller)]
         return []
+
+    def is_task(self, session_id: str, job: Body | None) -> bool:
+        """Whether the job that has this `job.started` is the task of an ancestor that still exists."""
+        caller = isinstance(job, JobStarted) and (job.key or "").partition(":")[0]
+        sql = "SELECT 1 FROM sessions WHERE id = ?"
+        return caller in self.ancestors(session_id) and bool(self._read(sql, caller))
 
     def descendants(self, caller: str, state: str | None = None) -> list[str]:
         """Oldest first."""

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...protocol.events import Event, LandingEnded
+from attrs import evolve
+
+from ...protocol.events import Event, LandingEnded, Notice
 from ...protocol.text import loads
 from .tables import Tables
 
@@ -34,7 +36,8 @@ _UNSETTLED = """
     AND label != 'archived'
     AND NOT EXISTS (SELECT 1 FROM children WHERE child = id AND caller IN (SELECT id FROM sessions))
     AND (
-        SELECT iif(json_valid(body), json_extract(body, '$.outcome'), NULL) IS NOT 'landed'
+        SELECT CASE WHEN json_valid(body)
+            THEN coalesce(json_extract(body, '$.outcome'), json_extract(body, '$.code')) END IS NOT 'landed'
         FROM landmarks CROSS JOIN events USING (session, seq)
         WHERE session = id AND kind IN ('job.started', 'landing.ended') ORDER BY seq DESC LIMIT 1
     )
@@ -44,7 +47,10 @@ _UNSETTLED = """
 def _events(rows: list[Any]) -> Iterator[Event]:
     for (body,) in rows:
         with suppress(Exception):  # A damaged event is left out. cattrs raises many kinds of exception.
-            yield Event.from_json(loads(body))
+            event = Event.from_json(loads(body))
+            if isinstance(event.body, Notice):  # Only those are marked that tell of a landing by version 0.2.
+                event = evolve(event, body=LandingEnded("", "", "landed", event.body.title))
+            yield event
 
 
 class JobHistory(Tables):

@@ -146,6 +146,14 @@ UPDATE tasks SET since = 0;
 ALTER TABLE tasks RENAME COLUMN since TO stops;
 UPDATE sessions SET profile = json_set(profile, '$.job.began', json_extract(profile, '$.job.started'))
 WHERE id IN open_jobs AND json_valid(profile);
+-- A landing used to be told of only by a notice. As ever, it settles a failure before it.
+INSERT INTO landmarks SELECT session, 'landing.ended', seq, seq
+FROM sessions CROSS JOIN events ON session = id WHERE worktree IS NOT NULL AND CASE
+    WHEN instr(body, '"code":"landed"') AND json_valid(body) THEN json_extract(body, '$.code') = 'landed' END;
+UPDATE summaries SET failed = FALSE WHERE failed AND EXISTS (
+    SELECT 1 FROM sessions JOIN landmarks ON session = id
+    WHERE sessions.number = summaries.number AND kind = 'landing.ended' AND seq > ending
+);
 -- The queue's fields are now one value.
 UPDATE snapshots SET activity = json_remove(
     json_set(activity, '$.queue', json_object(

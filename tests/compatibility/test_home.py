@@ -219,6 +219,8 @@ def test_old_checkpoints_can_be_restored(home):
 
 def test_landed_work_is_known_to_have_landed(home):
     session = home.session("landed")
+    groups = {job["sessionId"]: job["group"] for job in home.client.call("job.report", since=0)["jobs"]}
+    assert groups[session.id] == "landed"
     (worktree,) = home.client.call("session.unlanded", sessionIds=[session.id])["worktrees"]
     assert worktree["work"] is None and session.call("session.land")["outcome"] == "unchanged"
     session.run(["file", "shipped.txt", "again\n"])

@@ -8,6 +8,9 @@ from contextlib import closing
 import pytest
 
 from support.daemon import refusal
+from support.jobs import ending, prompts, start
+from support.worktrees import new_repository
+from support.worktrees import start as in_worktree
 
 
 def titles(daemon):
@@ -32,6 +35,27 @@ def test_backup_during_a_turn_is_consistent_and_restores(own_daemon, tmp_path):
     # The queued prompt may have run since the backup, so it waits for a person.
     assert restored.get()["queueHeld"] and restored.cancel(queued)["delivered"] is False
     assert restored.run("more") == "<more>"
+
+
+def test_restore_runs_no_job_again_and_undo_still_takes_back_one_turn(own_daemon, tmp_path):
+    job = start(own_daemon, until="until test -e proceed; do sleep 0.05; done; false", maxTurns=2)
+    session = in_worktree(own_daemon, new_repository(tmp_path / "repository"))
+    session.run(["file", "one", ""])
+    job.wait("turn.ended")
+    own_daemon.cli("backup", "backup")
+    job.project.proceed()
+    ending(job)
+    for name in ("two", "three"):
+        session.run(["file", name, ""])
+    session.call("session.undo")
+    own_daemon.stop()
+    shutil.copy(tmp_path / "backup", own_daemon.home / "journal.db")
+    own_daemon.start()
+    assert ending(own_daemon.attach(job)) == ("failed", "interrupted") and len(prompts(job)) == 2
+    restored = own_daemon.attach(session)
+    for name in ("four", "five"):
+        restored.run(["file", name, ""])
+    assert restored.call("session.undo")["files"] == ["five"]
 
 
 @pytest.mark.slow
