@@ -13,7 +13,7 @@ import trio
 from ...providers.sandbox.files import open_plain
 from ...providers.sandbox.places import within
 from ..git.checkout_files import existing_files, lineage
-from ..git.command import ABSENT, EXECUTABLE, LINK, Changes, Git, is_checkout, read_differences
+from ..git.command import ABSENT, EXECUTABLE, LINK, SUBMODULE, Changes, Git, is_checkout, read_differences
 from ..git.status import read_status
 from ..system.sandboxed_trees import beneath, tree_around
 from .ignored_files import worth_keeping
@@ -39,6 +39,24 @@ async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
         if await count(after) > await count(before):
             found.append(path)
     return found
+
+
+async def submodules_moved_back(git: Git, changes: Changes, began: str, tree: str) -> list[str]:
+    """Git's merge does not move a submodule's checkout, which then looks like work that moves it back.
+
+    `git` is in the user's checkout. The worktree `began` at that commit, and `tree` is what would land.
+    """
+    moved = {path: one for path, one in changes.items() if one.old.mode == one.new.mode == SUBMODULE}
+    since_then = await git.differences(began, tree) if moved else {}
+    return [
+        path
+        for path, (old, new) in moved.items()
+        if path not in since_then
+        or (
+            is_checkout(copy := f"{git.cwd}/{path}")
+            and await git.at(copy).is_ancestor(new.object, old.object)
+        )
+    ]
 
 
 def _twins(root: str, ignored: Iterable[str], sizes: Mapping[str, int]) -> dict[str, str]:

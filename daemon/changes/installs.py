@@ -4,11 +4,13 @@ import csv
 import json
 import os
 import re
+import shlex
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,7 +22,7 @@ EDITABLE_HOOK = re.compile(r".*\.(pth|egg-link)|.*editable.*\.py")
 _MAPPED_PACKAGE = re.compile(r"""['"](/.*?)(?:/__init__\.py)?['"]""")
 #: Where packages go with no environment: below an interpreter's prefix, as on Debian, and beside the shims of
 #: pyenv, asdf or mise.
-_PLAIN_PREFIXES = (".", "local", "versions/*", "installs/python/*")
+_INNER_PREFIXES = ("local", "versions/*", "installs/python/*")
 
 
 def sources(entry: str) -> list[str]:
@@ -34,47 +36,61 @@ def sources(entry: str) -> list[str]:
     return roots if roots and len(roots) == len(found) else [*roots, entry]
 
 
-def copied_from(metadata: Path, mover: PathMover) -> str | None:
+def _copied_from(metadata: Path, mover: PathMover) -> Iterator[str]:
     """The tree's folder with the modules that `pip install .` has copied. `metadata` is a `.dist-info`."""
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+    with suppress(OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
         origin = json.loads(read_text(metadata / "direct_url.json"))
-        project = unquote(origin["url"]).removeprefix("file://")
-        if not origin["dir_info"].get("editable") and mover.move(project) != project:
-            files = (row[0] for row in csv.reader(read_text(metadata / "RECORD").splitlines()) if row)
-            modules = [file for file in files if file.endswith(".py") and not file.startswith(("/", ".."))]
-            inner = (folder for folder in sorted(Path(project).iterdir()) if folder.name != "build")
-            for folder in (Path(project), *inner):
-                if any(os.path.exists(folder / module) for module in modules):
-                    return mover.move(str(folder))
-    return None
+        project = Path(unquote(origin["url"]).removeprefix("file://"))
+        project = project.parent.parent if "archive_info" in origin else project  # As in dist/shop.whl.
+        if origin.get("dir_info", {}).get("editable") or not mover.checkout_around(str(project)):
+            return
+        files = [row[0] for row in csv.reader(read_text(metadata / "RECORD").splitlines()) if row]
+        if any(file.endswith(".so") for file in files):
+            return  # The tree has no compiled extension, so the check has to install the project anyway.
+        module = next((file for file in files if file.endswith(".py") and file[0] not in "./"), None)
+        own = Path(mover.move(str(project)))
+        folders = (folder for depth in ("*/", "*/*/") for folder in sorted(own.glob(depth)))
+        for folder in chain([own], folders) if module and own.is_relative_to(mover.tree) else ():
+            # Through a link, a sandboxed agent could learn what is outside.
+            is_there = (file := folder / str(module)).resolve() == file and os.path.exists(file)
+            if is_there and "build" not in folder.relative_to(own).parts:
+                yield str(folder)
+                return
 
 
-def _folders_named_by(path: Path, mover: PathMover) -> Iterator[str]:
-    """The folders that an entry of site-packages adds to `sys.path`, maps packages to, or was copied from."""
-    if path.suffix == ".dist-info":
-        yield from filter(None, [copied_from(path, mover)])
-    elif EDITABLE_HOOK.fullmatch(path.name):
-        if path.suffix == ".py":
-            named = [os.path.dirname(package) for package in _MAPPED_PACKAGE.findall(read_text(path))]
-        else:
-            named = [one for line in read_text(path).splitlines() if line[:1] == "/" for one in sources(line)]
-        yield from (moved for folder in named if (moved := mover.move(folder)) != folder)
+def _hooked_by(hook: Path, mover: PathMover) -> list[str]:
+    """The tree's folders for those that an editable install adds to `sys.path`, or maps packages to."""
+    if hook.suffix == ".py":
+        named = [os.path.dirname(package) for package in _MAPPED_PACKAGE.findall(read_text(hook))]
+    else:
+        named = [one for line in read_text(hook).splitlines() if line[:1] == "/" for one in sources(line)]
+    return [moved for folder in named if (moved := mover.move(folder)) != folder]
 
 
-def with_own_packages(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
-    """No layer covers the user's and the system's packages, so `PYTHONPATH` puts the tree ahead of them.
+def own_folders(prefixes: Iterable[Path], mover: PathMover, *, editable: bool = True) -> Iterator[str]:
+    """The tree's folders that stand for what is installed below these prefixes."""
+    for path in (path for prefix in prefixes for path in prefix.glob("lib/python3*/*-packages/*")):
+        if path.suffix == ".dist-info":
+            yield from _copied_from(path, mover) if os.path.exists(f"{path}/direct_url.json") else ()
+        elif editable and EDITABLE_HOOK.fullmatch(path.name):
+            yield from _hooked_by(path, mover)
+
+
+def plain_prefixes(env: Mapping[str, str]) -> Iterator[Path]:
+    """Where the user's and the system's packages are.
 
     The interpreter is not asked for its folders: it might be an agent's file, and this runs in no sandbox.
     """
     pythons = (shutil.which(name, path=env.get("PATH", "")) for name in ("python", "python3"))
     roots = {Path(python).resolve().parent.parent for python in pythons if python}
     roots.add(Path(env.get("PYTHONUSERBASE") or f"{env.get('HOME', '')}/.local"))
-    patterns = [f"{prefix}/lib/python3*/*-packages/*" for prefix in _PLAIN_PREFIXES]
-    entries = (path for root in sorted(roots) for pattern in patterns for path in root.glob(pattern))
-    if own := [folder for path in entries for folder in _folders_named_by(path, mover)]:
-        folders = filter(None, [*env.get("PYTHONPATH", "").split(":"), *own])
-        return {**env, "PYTHONPATH": ":".join(dict.fromkeys(folders))}
-    return env
+    for root in sorted(roots):
+        yield from (root, *(prefix for pattern in _INNER_PREFIXES for prefix in root.glob(pattern)))
+
+
+def with_python_path(env: Mapping[str, str], folders: list[str]) -> Mapping[str, str]:
+    entries = filter(None, [*env.get("PYTHONPATH", "").split(":"), *folders])
+    return {**env, "PYTHONPATH": ":".join(dict.fromkeys(entries))} if folders else env
 
 
 @lru_cache(maxsize=64)
@@ -88,13 +104,31 @@ def _links_in(folder: str, _modified: int) -> dict[str, list[tuple[str, str]]]:
     return links
 
 
+def _stand_ins_for(place: str, links: list[tuple[str, str]], mover: PathMover) -> Iterator[tuple[str, str]]:
+    """Shell lines that run the tree's code in place of each link's target. `place` has the targets."""
+    if checkout := mover.checkout_around(place):
+        for name, target in links:
+            own = shlex.quote(mover.tree + target.removeprefix(checkout))
+            # What git ignores is the checkout's until a build makes it here, and a build may set no mode.
+            fall_back = f'[ -e {own} ] || exec {shlex.quote(target)} "$@"\n' * (mover.move(target) == target)
+            yield name, f'{fall_back}[ -x {own} ] || chmod +x {own}\nexec {own} "$@"'
+    elif os.path.exists(f"{place}/../pyvenv.cfg") and (
+        folders := ":".join(own_folders([Path(place).parent], mover))
+    ):
+        for name, target in links:
+            yield name, f'PYTHONPATH={shlex.quote(folders)} exec {shlex.quote(target)} "$@"'
+
+
 def linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:
-    """The programs on the PATH that are links into a checkout, as after `npm link`, with their targets."""
+    """The links on the PATH that run the checkout's code, as after `npm link` or `pipx install -e .`.
+
+    Each name comes with the shell lines that run the tree's code instead.
+    """
     for folder in {os.path.realpath(folder) for folder in path.split(":") if os.path.isabs(folder)}:
         if mover.checkout_around(folder):
             continue  # The folder itself is moved.
         with suppress(OSError):
             for place, links in _links_in(folder, os.stat(folder).st_mtime_ns).items():
-                for name, target in links if mover.checkout_around(place) else ():
-                    if os.path.realpath(shutil.which(name, path=path) or "/") == target:
-                        yield name, target
+                for name, lines in _stand_ins_for(place, links, mover):
+                    if os.path.realpath(os.path.dirname(shutil.which(name, path=path) or "/")) == folder:
+                        yield name, lines

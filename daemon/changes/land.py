@@ -80,6 +80,10 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             cause = f"The work has files that {fault}: {files}."
             task = "Remove them, from your commits too."
             return f"{cause} If they are meant, land by force.", f"{cause} {task}\n{output}".strip()
+        case "submodule_behind":
+            cause = f"The work would move these submodules back from where {branch} has them: {files}."
+            task = f"If that is not meant, run `git checkout {branch} -- PATH` and `git submodule update`."
+            return f"{cause} If that is meant, land by force.", f"{cause} {task}"
         case "runs_outside":
             cause = f"These would run outside the sandbox, from the PATH or a Python environment: {files}."
             return f"{cause} Read them, and then land by force.", None

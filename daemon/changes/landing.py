@@ -268,8 +268,12 @@ class Landing:
                     return Outcome("runs_outside", programs)
         if marked := await guards.conflict_markers(git, plan.onto, plan.tree):
             return Outcome("conflict_markers", marked)
-        kept = [] if plan.squash else plan.brought
+        kept, worktree = [] if plan.squash else plan.brought, self._workspace.worktree
         own = plan.changes if plan.onto == plan.tip else await git.differences(plan.onto, plan.tree)
+        if back := await guards.submodules_moved_back(
+            self._git.at(worktree.origin), own, worktree.base, plan.tree
+        ):
+            return Outcome("submodule_behind", back)
         copies = await guards.ignored_copies(self._workspace, work, plan.onto, own, kept)
         pairs = "\n".join(f"{path} is a copy of {twin}" for path, twin in copies.items() if path != twin)
         return Outcome("ignored_copy", sorted(copies), pairs) if copies else None

@@ -8,10 +8,10 @@ from attrs import evolve, frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.text import clip
-from ..git.command import Git, Merge, named
+from ..git.command import ABSENT, SUBMODULE, Changes, Git, Merge, named
 from ..git.snapshots import Snapshot
 from ..sandbox import inner_git
-from . import overlap, sharing, unaccepted
+from . import overlap, setup, sharing, unaccepted
 from .access import Sessions, open_workspace, require_no_turn, workspace_of
 from .checkpoints import LATEST
 from .transitions import Purpose
@@ -48,6 +48,17 @@ async def _merged_files(
     return await git.merge(*reversed(await common.sides(files))), sorted(dropped)
 
 
+async def _committed_submodules(git: Git, changed: Changes, head: str, tree: str) -> dict[str, str]:
+    """The commit of each submodule that the merged history moves or adds."""
+    moved = {
+        path: new.object
+        for path, (old, new) in changed.items()
+        if new.mode == SUBMODULE and old.mode in (SUBMODULE, ABSENT)
+    }
+    uncommitted = await git.differences(head, tree) if moved else {}
+    return {path: commit for path, commit in moved.items() if path not in uncommitted}
+
+
 def _is_unfinished(work: Snapshot, tree: str) -> bool:
     in_sandbox = inner_git.is_unfinished(tree) or inner_git.branch_left(tree)
     return bool(work.operation or work.conflicts or in_sandbox)
@@ -82,11 +93,16 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
             modes={path: mode for path, mode in present.modes.items() if path not in changed},
         )
         await unaccepted.carry_through(sessions.workspaces, worktree, changed)
+        submodules = await _committed_submodules(git, changed, head, tree)
         async with transitions.restoring(workspace, Purpose("merge", session_id), target) as ready:
             # A file that stayed as it was would look like work, which takes the other side's change back.
-            if stuck := changed.keys() & ready.unrestored.keys():
+            if stuck := (changed.keys() & ready.unrestored.keys()) - submodules.keys():
                 raise Invalid(f"These cannot be brought up to date in the worktree: {named(stuck)}.")
+            for path, commit in submodules.items():
+                await setup.move_submodule(workspace.git, path, commit, worktree.origin)
             await ready.complete({})
+        if submodules and not workspace.git.sandbox:
+            await setup.fill_submodules(workspace.git, [worktree.origin])
         await checkpoints.record(LATEST)
         options = ("--no-merges", "--no-commit-header", "--format=%s", f"-{_LISTED_COMMITS}")
         paths = (f":(literal){path}" for path in conflicts[:_LISTED_COMMITS])

@@ -18,13 +18,11 @@ from attrs import frozen
 
 from ...providers.sandbox.files import pinned
 from ..system.sandboxed_trees import read_text, tree_around
-from .installs import EDITABLE_HOOK, copied_from, linked_programs, sources
+from .installs import EDITABLE_HOOK, linked_programs, sources
 from .moved_paths import PathMover
 
 #: Its name sorts first, because other `.pth` files import from the parent.
 _PARENT_PTH = "00-turnkeeper-parent.pth"
-#: This one sorts before even that, so that the tree's code hides a copy of it in the parent.
-_OWN_PTH = "00-turnkeeper-own-{}.pth"
 #: The folder in a tree that stands in for the links on the PATH.
 _LINKS = Path(".turnkeeper-bin")
 #: The key in `pyvenv.cfg` that marks a layer, and names its parent.
@@ -124,22 +122,17 @@ def _mark_as_cache(folder: int) -> None:
     _add(folder, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
 
 
-def _running(program: str | Path) -> str:
-    return f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
-
-
 def with_own_programs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
     """Put the tree's programs ahead of the links on the PATH that lead to the checkout's."""
-    if not (programs := dict(linked_programs(env.get("PATH", ""), mover))):
+    # The caller may be in another worktree.
+    path = ":".join(one for one in env.get("PATH", "").split(":") if not one.endswith(f"/{_LINKS}"))
+    if not (programs := dict(linked_programs(path, mover))):
         return env
     with pinned(mover.tree, _LINKS, make=True) as folder:
         _mark_as_cache(folder)
-        for name, target in programs.items():
-            if (moved := mover.move(target)) != target:
-                _add(folder, name, _running(moved), 0o777)
-            else:  # Git ignores it. Until a build makes it in the tree, a search of the PATH skips this.
-                _link(folder, name, mover.tree + target.removeprefix(str(mover.checkout_around(target))))
-    return {**env, "PATH": f"{mover.tree / _LINKS}:{env['PATH']}"}
+        for name, lines in programs.items():
+            _add(folder, name, f"#!/bin/sh\n{lines}\n", 0o777)
+    return {**env, "PATH": f"{mover.tree / _LINKS}:{path}"}
 
 
 class Layer:
@@ -149,15 +142,16 @@ class Layer:
         self.prefix = mover.tree / place
 
     def make(self) -> None:
-        """Make the layer if it is missing, as after `git clean`. Add the parent's new programs."""
+        """Make the layer if it is missing, as after `git clean`. Add what is new in the parent."""
         with pinned(self._mover.tree, self._place, make=True) as root:
             _mark_as_cache(root)
             self._add_programs()
-            if is_layer(self.prefix):
+            parent = self._parent.prefix
+            made = os.stat("pyvenv.cfg", dir_fd=root).st_mtime if is_layer(self.prefix) else 0
+            if made > (parent / self._parent.site).stat().st_mtime:
                 return
             _link(root, "lib64", "lib")
             self._add_packages()
-            parent = self._parent.prefix
             settings = self._copied(parent / "pyvenv.cfg") or f"home = {parent / 'bin'}"
             # This file comes last, so that a layer which a crash cut short is finished next time.
             _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {parent}\n")
@@ -188,7 +182,7 @@ class Layer:
             return None
         if program.name.lower().startswith(("activate", "deactivate")):
             return self._copied(program).replace(str(self._parent.prefix), str(self.prefix))
-        return _running(program)
+        return f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
 
     def _script(self, text: str) -> str:
         if text.startswith("#!/bin/sh\n"):
@@ -213,8 +207,6 @@ class Layer:
                     _add(folder, name, self._hook(original / name))
                 elif name.endswith(".dist-info") and os.path.exists(f"{original}/{name}/direct_url.json"):
                     self._add_metadata(original / name, site / name)
-                    if own := copied_from(original / name, self._mover):
-                        _add(folder, _OWN_PTH.format(name), f"{own}\n")
 
     def _hook(self, path: Path) -> str:
         lines = []

@@ -11,7 +11,8 @@ from attrs import evolve
 from ...protocol.errors import Refused, StartFailed
 from ...protocol.methods import Worktree
 from ...providers.config.environment import Environment
-from ..git.command import Git, is_checkout
+from ...providers.sandbox.files import pinned
+from ..git.command import Git, is_checkout, on_disk
 from ..system import run_program
 from .node_modules import copy_node_modules
 from .settings import Setup
@@ -20,26 +21,29 @@ from .tree_command import in_tree
 #: An editable install writes one of these into its package, which cannot be imported without it.
 #: Other ignored modules stay behind, since one such as `local_settings.py` may hold secrets.
 _VERSION_MODULES = ("_version.py", "version.py", "__version__.py", "_version_generated.py", "_scm_version.py")
+_FROM_FILES = {"protocol.file.allow": "always"}
 
 
-async def _submodules(git: Git) -> dict[str, str]:
-    """The name of each submodule, by its path."""
+async def _submodules(git: Git) -> dict[str, tuple[str, str]]:
+    """The name and the commit of each submodule, by its path."""
     if not os.path.isfile(os.path.join(git.cwd, ".gitmodules")):
         return {}
     listed = await git.config(r"^submodule\..*\.path$", "--file", ".gitmodules")
     names = {path: key.removeprefix("submodule.").removesuffix(".path") for key, path in listed}
     # `.gitmodules` may name any path at all, so only those that the index has as submodules count.
-    return {path: names[path] for path in await git.submodules() if path in names}
+    return {path: (names[path], commit) for path, commit in (await git.submodules()).items() if path in names}
 
 
 async def _clone_submodule(git: Git, path: str, name: str, source: Git) -> None:
     """Clone from the user's copy, which needs no network and has the commits that were never pushed."""
-    clone, local = git.at(os.path.join(git.cwd, path)), {"protocol.file.allow": "always"}
-    from_source = git.with_settings(local | {f"submodule.{name}.url": source.cwd, "submodule.active": "."})
+    clone = git.at(os.path.join(git.cwd, path))
+    from_source = git.with_settings(
+        _FROM_FILES | {f"submodule.{name}.url": source.cwd, "submodule.active": "."}
+    )
     outcome = await from_source.run("submodule", "update", "--checkout", "--", f":(literal){path}")
     if is_checkout(clone.cwd) and (url := await source.answer("remote", "get-url", "origin")):
         branches = "+refs/remotes/origin/*:refs/remotes/origin/*"
-        await clone.with_settings(local).output("fetch", "--quiet", "--prune", "origin", branches)
+        await clone.with_settings(_FROM_FILES).output("fetch", "--quiet", "--prune", "origin", branches)
         await clone.output("remote", "set-url", "origin", "--", url)
     if outcome.status != 0:
         await _fetch_submodule(git, path)  # The user's copy lacks the commit.
@@ -49,22 +53,39 @@ async def _fetch_submodule(git: Git, path: str) -> None:
     await git.output("submodule", "update", "--init", "--checkout", "--", f":(literal){path}")
 
 
-async def _fill_submodules(git: Git, sources: Sequence[str]) -> list[str]:
-    """Check out the submodules, except those that `sources` have left empty. Return what went wrong."""
+async def fill_submodules(git: Git, sources: Sequence[str]) -> list[str]:
+    """Check out the empty submodules, except those that `sources` have left empty. Return what went wrong."""
     faults = []
-    for path, name in (await _submodules(git)).items():
+    for path, (name, commit) in (await _submodules(git)).items():
         originals = [os.path.join(source, path) for source in sources]
+        if is_checkout(os.path.join(git.cwd, path)):
+            continue
         try:
-            if filled := list(filter(is_checkout, originals)):
-                await _clone_submodule(git, path, name, git.at(filled[0]))
+            if filled := [git.at(one) for one in originals if is_checkout(one)]:
+                having = [one for one in filled[:-1] if await one.find_commit(commit)]
+                await _clone_submodule(git, path, name, [*having, filled[-1]][0])
             elif any(map(os.path.isdir, originals)):
                 continue
             else:
                 await _fetch_submodule(git, path)
-            faults += await _fill_submodules(git.at(os.path.join(git.cwd, path)), originals)
+            faults += await fill_submodules(git.at(os.path.join(git.cwd, path)), originals)
         except Refused as refusal:
             faults.append(f"{path}: {refusal}")
     return faults
+
+
+async def move_submodule(git: Git, path: str, commit: str, checkout: str) -> None:
+    """Move a submodule that is checked out, or make an empty one's folder. `checkout` is the user's."""
+    if git.sandbox or not is_checkout(folder := os.path.join(git.cwd, path)):
+        with on_disk(f"The folder {path} could not be made"), pinned(git.cwd, Path(path), make=True):
+            return
+    own = git.at(folder)
+    if not await own.find_commit(commit):
+        source = copy if is_checkout(copy := os.path.join(checkout, path)) else "origin"
+        await own.with_settings(_FROM_FILES).output(
+            "fetch", "--quiet", "--no-recurse-submodules", source, commit
+        )
+    await own.output("checkout", "--quiet", "--detach", commit)
 
 
 def _copy(source: str, destination: str, paths: Iterable[str]) -> None:
@@ -114,7 +135,7 @@ async def set_up(
     """
     git = evolve(git, env=environment.variables())  # Fetching a submodule may need the caller's SSH agent.
     # A sandboxed agent's `.gitmodules` could have git reach any host, so its sandbox mounts copies instead.
-    faults = [] if git.sandbox else await _fill_submodules(git, [*sources, worktree.origin])
+    faults = [] if git.sandbox else await fill_submodules(git, [*sources, worktree.origin])
     await _copy_ignored_files(git, worktree, setup)
     await _run_setup_command(git, worktree, setup, environment)
     return faults

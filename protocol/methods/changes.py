@@ -170,8 +170,8 @@ class SessionRedo(Method[Restored]):
 class Landed(TypedDict):
     #: `landed`, `taken_back` or `unchanged`. Or, with nothing changed: `conflict`, `unfinished` (a merge or
     #: rebase in the worktree), `blocked` (by unsaved changes in the branch's checkout), `takes_back` (work
-    #: that landed earlier), `conflict_markers`, `ignored_copy`, `runs_outside` (the sandbox),
-    #: `commit_failed`, `check_failed` or `cancelled`.
+    #: that landed earlier), `conflict_markers`, `ignored_copy`, `submodule_behind`, `runs_outside` (the
+    #: sandbox), `commit_failed`, `check_failed` or `cancelled`.
     outcome: str
     message: str
     branch: str
@@ -209,7 +209,7 @@ class SessionLand(Method[Landed]):
     #: The commit's message.
     message: str | None = None
     no_check: bool = False
-    #: Even if the outcome would be `conflict_markers`, `ignored_copy` or `runs_outside`.
+    #: Even if the outcome would be `conflict_markers`, `ignored_copy`, `submodule_behind` or `runs_outside`.
     force: bool = False
 
     def __attrs_post_init__(self) -> None:

@@ -63,15 +63,21 @@ def _private_files(folder: str, depth: int) -> Iterator[str]:
 
 class Mounts:
     def __init__(
-        self, untrusted: Collection[str], private: Collection[str], is_planted: Callable[[str], bool]
+        self,
+        untrusted: Collection[str],
+        private: Collection[str],
+        is_planted: Callable[[str], bool],
+        checkouts: Collection[str] = (),
     ) -> None:
         """An agent can write in `untrusted`, so nothing there is believed. `private` folders are hidden.
 
         `is_planted` tells whether an agent may have written a link or a settings file elsewhere.
+        In `checkouts`, what is beside a program is the user's work, and no part of a toolchain.
         """
         self._untrusted = untrusted
         self._is_planted = is_planted
         self._private = private
+        self._checkouts = checkouts
         self._mounts: dict[str, Mount] = {}
         self._hidden = set(private)
         self._toolchains = set[str]()
@@ -152,9 +158,13 @@ class Mounts:
             return
         if "/node_modules/" in real:
             self.read(real.partition("/node_modules/")[0] + "/node_modules")
-        elif os.path.basename(folder := os.path.dirname(real)) in ("bin", "libexec"):
-            self.toolchain(folder)
+        elif self._is_in_a_toolchain(real):
+            self.toolchain(os.path.dirname(real))
         self.read(real)
+
+    def _is_in_a_toolchain(self, program: str) -> bool:
+        prefix, name = os.path.split(os.path.dirname(program))
+        return name in ("bin", "libexec") and (_is_marked(prefix) or not within(prefix, *self._checkouts))
 
     def toolchain(self, folder: str) -> str | None:
         """Make a folder of programs readable, with what they need beside it. Returns its real path."""
@@ -162,7 +172,9 @@ class Mounts:
             return real
         self._toolchains.add(real)
         prefix, name = os.path.split(real)
-        marked = any(os.path.exists(f"{prefix}/{marker}") for marker in system().prefix_markers)
+        if prefix in self._checkouts:
+            return real
+        marked = _is_marked(prefix)
         if os.path.basename(prefix) == "node_modules":
             self.read(prefix)
         elif not (name == "bin" and marked and os.path.basename(prefix) != ".local" and self.read(prefix)):
@@ -201,6 +213,10 @@ class Mounts:
             if needed:
                 kept[path] = mount
         return list(kept.values())
+
+
+def _is_marked(prefix: str) -> bool:
+    return any(os.path.exists(f"{prefix}/{marker}") for marker in system().prefix_markers)
 
 
 def _hiding(path: str) -> Mount:

@@ -93,7 +93,7 @@ def confine(command: Command, grant: Grant) -> Command:
     needs, home = command.needs or Needs(), command.env.get("HOME") or os.path.expanduser("~")
     writable = [grant.directory, *(os.path.realpath(path) for path in grant.write)]
     private = [*_homes(grant.caller), *grant.private]
-    mounts = Mounts([*writable, grant.folder], [*private, *grant.own], grant.is_planted)
+    mounts = Mounts([*writable, grant.folder], [*private, *grant.own], grant.is_planted, grant.private)
     mounts.add_system()
     _add_programs(mounts, command, grant)
     links = {os.path.relpath(p, home): p for p in mounts.readable if within(p, home) and p != home}

@@ -221,22 +221,27 @@ def test_editable_install_in_no_environment_leads_to_the_worktree(shop, tmp_path
     assert shop.run("python -c 'import shop; shop.main()'; echo $PYTHONPATH") == f"21\n{shop.tree}/src"
 
 
-@pytest.mark.parametrize("in_environment", [True, False])
-def test_installed_copy_of_the_project_gives_way_to_the_worktree(shop, tmp_path, in_environment):
-    if in_environment:
+@pytest.mark.parametrize("place", ["the environment", "a wheel", "the worktree", "no environment"])
+def test_installed_copy_of_the_project_gives_way_to_the_worktree(shop, tmp_path, place):
+    if place != "no environment":
         (site := shop.activate(tmp_path / "venv")).joinpath("shop.pth").unlink()
     else:
         (tmp_path / "bin").mkdir()
         (tmp_path / "bin/python").symlink_to(Path(sys.executable).resolve())
         shop.env |= {"PYTHONUSERBASE": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:{shop.env['PATH']}"}
         site = tmp_path / "user" / SITE
+    shop.session()
+    origin = {"url": shop.path.as_uri(), "dir_info": {}}
+    if place == "a wheel":
+        origin = {"url": f"{shop.path.as_uri()}/dist/shop-1-py3-none-any.whl", "archive_info": {}}
+    elif place == "the worktree":
+        origin["url"], site = shop.tree.as_uri(), Path(shop.run("echo $VIRTUAL_ENV"), SITE)
     installed = {
         "shop/__init__.py": "def main(): print('the copy')",
-        "shop-1.dist-info/direct_url.json": json.dumps({"url": shop.path.as_uri(), "dir_info": {}}),
+        "shop-1.dist-info/direct_url.json": json.dumps(origin),
         "shop-1.dist-info/RECORD": "../../../bin/shop,,\nshop/__init__.py,,\n",
     }
     put(site, installed)
-    shop.session()
     shop.set_tax(21)
     assert shop.run("python -c 'import shop; shop.main()'") == "21"
 
@@ -251,9 +256,32 @@ def test_link_on_the_path_to_a_program_of_the_checkout_leads_to_the_worktrees(sh
     shop.env["PATH"] += f":{tmp_path}/bin"
     session = shop.session()
     assert shop.run("sed -i s/20/21/ cli.sh; till; built") == "21\nold"
-    assert shop.run("mkdir tools; cp -p cli.sh tools/built; built") == "21"
+    assert shop.run("mkdir tools; cat cli.sh > tools/built; built") == "21"
     assert session.call("session.land", check="test $(till) = 21")["files"] == ["cli.sh"]
+    shop.env = json.loads(
+        shop.run(f"{sys.executable} -c 'import json, os; print(json.dumps(dict(os.environ)))'")
+    )
+    shop.session("second")
     assert shop.run("rm cli.sh; till 2> /dev/null || echo gone") == "gone"
+
+
+def test_link_on_the_path_into_an_environment_with_an_editable_install_runs_the_worktree(shop, tmp_path):
+    plain = dict(shop.env)
+    shop.activate(tmp_path / "pipx")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/shop").symlink_to(tmp_path / "pipx/bin/shop")
+    shop.env = plain | {"PATH": f"{plain['PATH']}:{tmp_path}/bin"}
+    shop.session()
+    shop.set_tax(21)
+    assert shop.run("shop") == "21"
+
+
+def test_layer_gains_an_editable_install_that_comes_later(shop, tmp_path):
+    (hook := shop.activate(tmp_path / "venv") / "shop.pth").rename(tmp_path / "later")
+    shop.session()
+    shop.set_tax(21)
+    (tmp_path / "later").rename(hook)
+    assert shop.run("shop") == "21"
 
 
 def test_layer_returns_after_git_clean_and_gains_the_parents_new_programs(shop):
