@@ -6,7 +6,6 @@
 import os
 import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
@@ -16,6 +15,7 @@ from ..protocol.methods import Defaults
 from ..protocol.text import JsonObject, clip
 from ..providers.config.table import Table
 from .system.config_file import read_text, reading
+from .system.linked_worktrees import linked_worktrees
 
 
 @frozen
@@ -43,12 +43,10 @@ def load_defaults(config: Path) -> list[DefaultsTable]:
 def _places(cwd: Path) -> Iterator[Path]:
     """The directory and, for each worktree around it, its folder in `.git` and the same place outside."""
     yield cwd
-    for folder in (cwd, *cwd.parents):
-        with suppress(OSError):
-            link = os.fsdecode((folder / ".git").read_bytes())
-            yield (own := (folder / link.removeprefix("gitdir: ").strip()).resolve())
-            if own.match(".git/worktrees/*"):
-                yield own.parents[2] / cwd.relative_to(folder)
+    for linked in linked_worktrees(str(cwd)):
+        yield linked.git_folder
+        if linked.main_checkout:
+            yield linked.main_checkout / cwd.relative_to(linked.root)
 
 
 def in_force(tables: list[DefaultsTable], cwd: str, profile: str | None) -> Defaults:

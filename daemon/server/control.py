@@ -15,7 +15,7 @@ from ...protocol import acp, limits
 from ...protocol.convert import to_json
 from ...protocol.errors import Invalid, StorageError
 from ...protocol.home import Home
-from ...protocol.methods import Daemon, UsageGet, UsageTotals
+from ...protocol.methods import Daemon, Deleted, SessionDelete, UsageGet, UsageTotals
 from ...protocol.text import JsonObject, clip
 from ...protocol.version import RPC_VERSION, VERSION, installation
 from ...providers.registry import first_available
@@ -79,6 +79,11 @@ class DaemonControl:
 
     async def usage(self, request: UsageGet) -> UsageTotals:
         return await spending.totals(self._supervisor.resources, request, self.settings.jobs.limit_retry)
+
+    async def delete_session(self, request: SessionDelete) -> Deleted:
+        await self.jobs.before_deletion(request.session_id)
+        async with self.search.updates.deleting():
+            return await self.sessions.delete(request)
 
     def change_access(self, access: Access) -> None:
         self.access = access

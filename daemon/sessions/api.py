@@ -130,6 +130,8 @@ class Sessions:
     async def use_mcp_servers(self, session_id: str, offered: list[JsonObject]) -> None:
         """Replace the session's MCP servers, if any is usable. An idle agent is suspended, to get them."""
         profile, folder = self._supervisor.profile(session_id), self._resources.folder_of(session_id)
+        if profile.sandbox and not profile.has_mcp_servers:
+            return  # To look at a sandboxed session must not give it the editor's keys.
         # A server that the agent cannot use would keep it from ever starting again.
         servers = [server for server in offered if server.get("type") in (None, *profile.mcp_transports)]
         with suppress(Refused):
@@ -171,15 +173,24 @@ class Sessions:
             await self.events.ending(request.session_id, turn_id)
         return turn_ids
 
+    def stop_what_runs(self, state: State) -> None:
+        """Begin to cancel the turn and the job that this state has, and none that starts later."""
+        if state.turn:
+            self.post(m.TurnCancel(state.profile.id, state.turn.id))
+        if job := state.profile.open_job:
+            self.post(m.JobCancel(state.profile.id, job.job_id))
+
     async def cancel_if_seen(self, session_id: str, seen: int) -> None:
-        """Cancel the running turn, unless a turn has started after seq `seen`. A failure is only logged."""
+        """Stop what runs, unless a turn or job has started after seq `seen`. A failure is only logged."""
         with self._supervisor.containing(session_id):
-            if turn := (state := self._supervisor.state(session_id)).turn:
+            if (state := self.state(session_id)).turn or state.profile.open_job:
                 for page in self._journal.pages(session_id, after=min(seen, state.seq)):
-                    if any(isinstance(event.body, events.TurnStarted) for event in page.events()):
+                    if any(
+                        isinstance(one.body, events.TurnStarted | events.JobStarted) for one in page.events()
+                    ):
                         return
                     await trio.lowlevel.checkpoint()
-                self.post(m.TurnCancel(session_id, turn.id))
+                self.stop_what_runs(state)
 
     async def drop_if_held(self, session_id: str, turn_id: str) -> Refused | None:
         """Wait while the turn is queued. If the queue becomes held, cancel the turn and return the cause."""

@@ -163,3 +163,15 @@ def test_landing_is_followed_in_the_conversation_and_taken_back(console, daemon,
     button(page, "Take back").click()
     expect(page.locator(".toast")).to_contain_text("main")
     assert not (repository.path / "work").exists()
+
+
+def test_land_has_the_jobs_branch_and_its_check_of_several_lines(console, daemon, repository):
+    repository.git("branch", "staging")
+    session, check = start(daemon, repository), "echo Checking\ntest -e fixed"
+    work = [text(json.dumps([["file", "work", "x"]]))]
+    session.call("job.start", prompt=work, until=check, maxTurns=1, land=True, into="staging", squash=True)
+    session.wait("job.ended")
+    choose(page := console.open(session), "Land…")
+    expect(page.get_by_label("Squash")).to_be_checked()
+    button(page, "Land").click()
+    expect(page.get_by_role("dialog")).to_contain_text("failed on the work merged with staging")

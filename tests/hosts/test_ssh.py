@@ -146,6 +146,10 @@ def test_ls_asks_every_host_and_one_that_is_down_or_silent_costs_a_line(machines
     rows = listed(machines.near.cli("ls", "--hosts", "--json"))
     assert [(row["host"], row["sessionId"]) for row in rows] == [(None, near), ("build", far)]
     assert machines.near.cli("ls", "--hosts", "-q").stdout.split() == [near, f"build:{far}"]
+    assert machines.cli("ls", "--hosts", "-q").stdout.split() == [near, f"build:{far}"]
+    follow = "run", "-d", "--provider", "scripted", "--after", f"build:{far}", "next"
+    assert "Give --host build" in machines.near.cli(*follow).stderr
+    assert "it has had no job" in machines.cli(*follow, "--cwd", str(machines.far.folder)).stderr
     assert listed(machines.near.cli("inspect", "--json", "build:far work"))["sessionId"] == far
     assert machines.near.cli("rm", near, f"build:{far}").returncode == 2
     assert machines.near.cli("config", "check").returncode == 0

@@ -89,6 +89,16 @@ def _take_host_from_ids(context: click.Context, parameters: dict[str, Any]) -> N
             parameters[name] = ids if isinstance(parameters[name], tuple) else ids[0]
             if host := hosts[0]:
                 context.meta["turnkeeper.host"] = host
+    if any(":" in word for word in parameters.get("after") or ()):
+        from ..connect.hosts import split
+
+        chosen = target_of(context).host
+        followed = [split(word, chosen) for word in parameters["after"]]
+        if others := {host for host, _ in followed} - {None, chosen}:
+            raise click.UsageError(
+                f"A job follows only those of its own machine. Give --host {others.pop()}."
+            )
+        parameters["after"] = [name for _, name in followed]
 
 
 def pass_target(command: Callable[..., Any]) -> Callable[..., Any]:

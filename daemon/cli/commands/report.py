@@ -88,6 +88,8 @@ def _last_words(job: _Job) -> list[str]:
 
 def _next(target: Target, job: _Job) -> str | None:
     program = Target(host=job["host"]).program if job.get("host") else target.program
+    if target.host and job.get("host", "") is None:
+        program = 'turnkeeper --host ""'  # Otherwise TURNKEEPER_HOST would send it to that host.
     return f"{program} {shlex.join(job['next'])}" if job["next"] else None
 
 

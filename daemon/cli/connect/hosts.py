@@ -49,8 +49,9 @@ def split(name: str, chosen: str | None) -> tuple[str | None, str]:
 
 
 def ask_all(target: Target, ask: Callable[[Client], T]) -> Iterator[tuple[str | None, T]]:
-    """Ask the target and every configured host at once. A daemon that fails or is slow costs one line."""
-    targets = {target.host: target} | {host: Target(host=host, seconds=_SECONDS) for host in configured()}
+    """Ask this machine, the target and each configured host at once. A failure or a delay costs one line."""
+    targets = {None: Target(), target.host: target}
+    targets |= {host: Target(host=host, seconds=_SECONDS) for host in configured()}
     answers = {host: queue.SimpleQueue[T | Exception]() for host in targets}
 
     def ask_one(host: str | None) -> None:

@@ -1,5 +1,6 @@
 """One editor's connection to `/acp`."""
 
+from contextlib import suppress
 from functools import partial
 from typing import assert_never
 from urllib.parse import parse_qs, urlsplit
@@ -10,6 +11,7 @@ from ....protocol import acp, jsonrpc
 from ....protocol.acp import dig
 from ....protocol.convert import read_request
 from ....protocol.errors import Invalid, NotFound, Reason, Refused
+from ....protocol.methods import SessionDelete
 from ....protocol.text import JsonObject, dumps
 from ..channel import Call, Channel
 from ..control import DaemonControl
@@ -97,7 +99,8 @@ class AcpConnection:
             case requests.Close(session_id):
                 await sessions.close(session_id)
             case requests.Delete(session_id):
-                await sessions.delete(session_id)
+                with suppress(NotFound):
+                    await self._control.delete_session(SessionDelete(session_id))
             case _:
                 assert_never(request)
         return {}

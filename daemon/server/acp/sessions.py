@@ -136,10 +136,6 @@ class OpenSessions:
             with suppress(Refused):
                 await self._sessions.suspend_if_idle(session_id)
 
-    async def delete(self, session_id: str) -> None:
-        with suppress(NotFound):
-            await self._sessions.delete(m.SessionDelete(session_id))
-
     async def flush(self) -> None:
         """Wait until the editor has every update, and the replies to its prompts whose turns have ended."""
         for session_id, subscription in list(self._open.items()):
@@ -263,7 +259,7 @@ class OpenSessions:
         return turn is not None and session.state != "cancelling" and not self._replies_to(turn.turn_id)
 
     def stop(self, session_id: str, seen: object) -> None:
-        """Cancel this editor's prompts and the running turn, whoever began it. Others' queued prompts stay.
+        """Cancel this editor's prompts, the running turn and the job. Others' queued prompts stay.
 
         A Stop that is repeated after a reconnect gives the seq that it had `seen`, and spares later turns.
         """
@@ -271,12 +267,10 @@ class OpenSessions:
             self._nursery.start_soon(self._sessions.cancel_if_seen, session_id, seen)
             return
         with suppress(Refused):
-            turn = self._sessions.get(session_id).turn
             # Cancel the last prompt first, or each would start as the one before it ended.
             for prompt in reversed(self._prompts_in(session_id)):
                 self._cancel(prompt)
-            if turn:
-                self._sessions.post(m.TurnCancel(session_id, turn.turn_id))
+            self._sessions.stop_what_runs(self._sessions.state(session_id))
 
     def _cancel(self, prompt: _Prompt) -> None:
         prompt.cancelled = True

@@ -102,9 +102,7 @@ async def call(
             await control.jobs.hand_over(request)
             return request.encode_result(await _session(sessions, id))
         case m.SessionDelete():
-            await control.jobs.before_deletion(request.session_id)
-            async with control.search.updates.deleting():
-                return request.encode_result(await sessions.delete(request))
+            return request.encode_result(await control.delete_session(request))
         case m.SessionPrune():
             return request.encode_result(await control.tidy.prune(request))
         case m.SessionDiff():

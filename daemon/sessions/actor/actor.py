@@ -18,7 +18,7 @@ from attrs import evolve
 
 from ....protocol import acp
 from ....protocol.errors import NotFound, Problem, Reason, Refused
-from ....protocol.events import Event, TurnQueued
+from ....protocol.events import Event, JobStarted, TurnQueued
 from ....protocol.text import JsonObject
 from ....providers.config.quirks import with_trust_of
 from ....providers.confinement import Needs
@@ -182,12 +182,18 @@ class Actor:
         if self._resources.safeguards.hooks:
             state, profile = step.state, step.state.profile
             session = {"sessionId": self._id, "provider": profile.provider, "cwd": profile.cwd}
-            now = Circumstances(
-                [*state.approvals, *state.questions], bool(profile.open_job), bool(profile.parent_id)
-            )
             with contained("Queueing a hook"):
+                waiting = [*state.approvals, *state.questions]
+                now = Circumstances(waiting, bool(profile.open_job), self._works_for_parent(step))
                 return self._notifier.compose(session | {"title": profile.shown_title}, step.events, now)
         return []
+
+    def _works_for_parent(self, step: Step) -> bool:
+        journal, profile = self._resources.journal, step.state.profile
+        if not (profile.parent_id and profile.job and step.events):
+            return bool(profile.parent_id)
+        started = journal.find(self._id, JobStarted.type, profile.job.job_id)
+        return started is None or journal.delegation.is_task(self._id, started.body)
 
     def _report_process_slot(self) -> None:
         state, slots = self._state, self._resources.process_slots

@@ -1,5 +1,6 @@
 """Applies the approval rules to a step before it is committed. Rules need I/O, to resolve paths."""
 
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from ...config import Safeguards
 from ...policy import levels
 from ...policy.judge import Judge, Verdict
 from ...policy.request import PolicyRequest
+from ...system.linked_worktrees import linked_worktrees
 from ..core import machine, tool_calls
 from ..core.state import Profile, Ready, Starting, State
 from ..core.step import Step
@@ -35,8 +37,17 @@ def level_of(resources: Resources, profile: Profile) -> str:
     return min([profile.approve, *above], key=_LEVELS.index)
 
 
+def _origin_and_tree(profile: Profile) -> tuple[str | None, str | None]:
+    """A worktree counts as its repository, whether Turnkeeper or the user has made it."""
+    if profile.worktree:
+        return profile.worktree.origin, profile.worktree.path
+    for linked in linked_worktrees(os.path.realpath(profile.cwd)):
+        return str(linked.main_checkout or linked.git_folder.parents[1]), str(linked.root)
+    return None, None
+
+
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
-    origin, tree = (profile.worktree.origin, profile.worktree.path) if profile.worktree else (None, None)
+    origin, tree = _origin_and_tree(profile)
     call, granted = levels.as_judged(call) if profile.delegate else (call, False)
     return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved, granted=granted, tree=tree)
 

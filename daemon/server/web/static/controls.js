@@ -27,6 +27,9 @@ export const stateBadge = (state, name = stateName(state)) => h("span.state", { 
 /** The attributes of an input whose text a phone must not correct. */
 export const EXACT = { spellcheck: "false", autocapitalize: "off" };
 
+/** A check may have several lines, which an `input` would join into another command. */
+export const checkInput = () => h("textarea.lines", { ...EXACT, rows: 1, placeholder: "None" });
+
 export const given = (input) => input.value.trim() || undefined;
 
 /** A select of an object's keys, each shown as its value. */

@@ -1,7 +1,7 @@
 // Landing a worktree's work on a branch, and what came of it.
 
 import { longText } from "./content.js";
-import { dialog, EXACT, field, formDialog, given, inform } from "./controls.js";
+import { checkInput, dialog, EXACT, field, formDialog, given, inform } from "./controls.js";
 import { h, withCode } from "./dom.js";
 import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
@@ -46,14 +46,11 @@ function showOutcome(session, { outcome, message, output, prompt }) {
 export function land(session) {
   const { sessionId, worktree, job } = session;
   const ATTEMPT = `landing.${sessionId}`;
-  const earlier = inTab.get(ATTEMPT) ?? {};
+  const earlier = inTab.get(ATTEMPT) ?? { into: job?.into, squash: job?.squash };
   const CHECK = `check.${worktree.repository}`;
   const origin = worktree.baseRef?.replace(/^refs\/(heads|remotes\/[^/]+)\//, "");
-  const check = h("input", {
-    ...EXACT,
-    placeholder: "None",
-    value: earlier.sessionId ? earlier.check : (job?.until ?? inBrowser.get(CHECK)),
-  });
+  const check = checkInput();
+  check.value = (earlier.sessionId ? earlier.check : (job?.until ?? inBrowser.get(CHECK))) ?? "";
   const into = h("input", {
     ...EXACT,
     placeholder: origin ?? "A local branch",

@@ -1,6 +1,6 @@
 // The form that starts work: a session, a job in a new session, or a job in one that exists.
 
-import { complain, EXACT, field, formDialog, selectOf } from "./controls.js";
+import { checkInput, complain, EXACT, field, formDialog, selectOf } from "./controls.js";
 import { discard, openSession, providerField } from "./create.js";
 import { fill, h, newId } from "./dom.js";
 import { Fields } from "./fields.js";
@@ -41,7 +41,7 @@ function jobFields(fields, providers, session) {
   return [
     field(
       "Check",
-      fields.text("until"),
+      fields.text("until", checkInput()),
       "A shell command to run after each turn. Until it passes, its output is the next prompt.",
     ),
     field(

@@ -105,3 +105,19 @@ def test_config_check_checks_each_table_as_it_would_the_flags(daemon, line, comp
 
 def test_config_check_passes_good_defaults(daemon):
     assert daemon.cli("config", "check").returncode == 0
+
+
+def test_deny_rule_holds_in_the_users_own_worktree_as_the_directorys_defaults_do(tmp_path, repository):
+    repository.git("worktree", "add", "-q", "-b", "feature", str(feature := tmp_path / "feature"))
+    (forged := tmp_path / "forged").mkdir()
+    (forged / ".git").write_bytes((feature / ".git").read_bytes())
+    place = f'directory = "{repository.path}"'
+    config = (
+        f'[[defaults]]\n{place}\napprove = "all"\n[[rules]]\n{place}\naction = "deny"\ncommand = "git push *"'
+    )
+    with Daemon(tmp_path / "user", config) as daemon:
+        assert "approve" in in_force(daemon, "--cwd", feature) and not in_force(daemon, "--cwd", forged)
+        judged = daemon.connect().call(
+            "rule.test", command="git push origin", cwd=str(feature), approve="all"
+        )
+        assert judged["verdict"] == "deny"

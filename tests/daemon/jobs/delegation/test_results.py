@@ -188,3 +188,16 @@ def test_command_that_follows_a_job_shows_the_answer_to_a_result(daemon):
             tools.spawn([["say", "marzipan"]])
         end_turn(parent)
         assert "All three are ported." in command.communicate()[0] and command.returncode == 0
+
+
+def test_users_own_job_in_a_child_goes_to_the_hook_and_the_report(tmp_path):
+    hook = json.dumps(["sh", "-c", f"cat >> {tmp_path}/told"])
+    with Daemon(tmp_path, f"[[hooks]]\ncommand = {hook}") as daemon:
+        with parent_in_turn(daemon) as (parent, tools):
+            child = child_of(daemon, parent, tools.spawn("task"))
+            tools.wait()
+            end_turn(parent)
+        job = child.call("job.start", prompt=prompt(["say", "BLOCKED: I need the password"]))["jobId"]
+        until(lambda: (tmp_path / "told").exists() and job in (tmp_path / "told").read_text())
+        assert len((tmp_path / "told").read_text().splitlines()) == 1
+        assert [one["jobId"] for one in parent.connection.call("job.report")["jobs"]] == [job]

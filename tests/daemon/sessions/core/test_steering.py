@@ -65,3 +65,13 @@ async def test_texts_that_the_agent_never_asked_for_prolong_the_turn_or_go_with_
     else:
         assert last_prompt(stage) == ["10", "11"] and stage.state.turn.id == turn
     assert len(stage.events.of("notice", code="steer_unread")) == stopped
+
+
+async def test_conditional_prompt_awaits_a_correction_that_became_a_prompt(stage):
+    await stage.prompted()
+    deploy = await stage.start("deploy", if_completed=True)
+    correction, _ = await steer(stage, "fix")
+    stage.agent.finish()
+    await stage.hears(correction)
+    stage.agent.refuse("session/prompt")
+    assert (await stage.ended(deploy))["outcome"] == "cancelled"
