@@ -396,7 +396,7 @@ class JobDecision:
         # A hand-over ends the wait, whether this job or a person has made it.
         if not (handed_over := status.provider != memory.provider):
             if job.resumes_at and status.now < job.resumes_at:
-                if status.limit_lifted_at > status.ended_at:
+                if status.limit_is_over:
                     self._amend(resumes_at=status.now)
                     self._remember(next_provider=status.provider, limits=self._other_limits())
                     return self._record()

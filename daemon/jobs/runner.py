@@ -114,7 +114,6 @@ class Runner:
         """Add what only this runner knows to what the journal says."""
         status, restarted = of_session(self._sessions, self._tasks, self._id, state), not self._has_recorded
         turn_runs = state and status.job and state.turn == Running(status.job.turn_id or "")
-        waits = status.job and status.job.state == "waiting"
         return evolve(
             status,
             restarted=restarted,
@@ -123,7 +122,6 @@ class Runner:
             or (landed_unseen(self._sessions, self._id, status.job) if restarted else None),
             limit_retry=self._times().limit_retry,
             known_limit=self._known_limit() if turn_runs else None,
-            limit_lifted_at=self._sessions.limit_lifted_at(self._id) if waits else 0,
             in_line=self._line.seconds_to_wait(self._id, status),
         )
 

@@ -56,6 +56,10 @@ def of_job(sessions: Sessions, state: State) -> SessionStatus:
     match sessions.find(id, events.TurnEnded.type, job.turn_id or ""):
         case events.Event(time=ended_at, body=events.TurnEnded() as ended):
             status = evolve(status, ended=ended, ended_at=ended_at)
+    if job.state == "waiting":
+        match sessions.find(id, events.TurnEnded.type, state.last_turn_id or ""):
+            case events.Event(time=completed_at, body=events.TurnEnded("completed")):
+                status = evolve(status, limit_is_over=completed_at > status.ended_at)
     if status.ended or status.spent_before_turn:
         turns = [*sessions.turns(id), *([state.turn.id] if state.turn else [])]
         status = evolve(status, turns=list(dict.fromkeys(turns)))

@@ -192,8 +192,8 @@ class SessionStatus:
     limit_retry: float = 60
     #: While the job's turn runs: a limit that any session has met, or the provider's reserve.
     known_limit: Problem | None = None
-    #: While the job waits: when a completed turn last showed that its account's limit was over.
-    limit_lifted_at: float = 0
+    #: While the job waits: whether another prompt's turn has completed since, and so the limit is over.
+    limit_is_over: bool = False
     #: The seconds for which a job whose wait is over has to let older jobs go first.
     in_line: float = 0
 

@@ -221,9 +221,6 @@ class Sessions:
     def known_limit(self, session_id: str, limit_retry: float) -> Problem | None:
         return quota.known_limit(self._resources, self.state(session_id).profile, limit_retry)
 
-    def limit_lifted_at(self, session_id: str) -> float:
-        return quota.lifted_at(self._resources, self.state(session_id).profile)
-
     async def run_shell(self, session_id: str, line: str, seconds: float) -> run_program.Outcome:
         """Run a shell line in the session's directory and environment."""
         profile = self._supervisor.profile(session_id)

@@ -48,24 +48,7 @@ async def note(
                 resets_at = ended.error.resets_at if (ended.error.resets_at or 0) > now else None
                 await tables.note_limit(account, MetLimit(ended.error.message, resets_at, first, event.time))
             elif ended.outcome == "completed" and tables.knows(profile.provider, windows=False):
-                await _lift_limit(resources, account_of(resources, profile))
-
-
-async def _lift_limit(resources: Resources, account: Account) -> None:
-    journal = resources.journal
-    if journal.spending.limit(account):
-        await journal.spending.note_limit(account, None)
-        resources.limits_lifted[account] = time.time()
-        for session_id in journal.delegation.with_work():
-            journal.tell_observers(session_id)  # Its job may be waiting for that limit to reset.
-
-
-def lifted_at(resources: Resources, profile: Profile) -> float:
-    with suppress(Refused):
-        return (
-            resources.limits_lifted.get(account_of(resources, profile), 0) if resources.limits_lifted else 0
-        )
-    return 0
+                await tables.note_limit(account_of(resources, profile), None)
 
 
 def limited_until(limit: MetLimit, first_retry: float) -> float:

@@ -13,7 +13,6 @@ from ....providers.process.manager import TreeManager
 from ....providers.registry import Registry
 from ...config import Safeguards, Supervision
 from ...store.journal import Journal
-from ...store.spending import Account
 from ...system.ports import Ports
 from .process_slots import ProcessSlots
 
@@ -36,8 +35,6 @@ class Resources:
     agents: dict[str, RemoteAgent] = field(factory=dict)
     #: For each session whose actor has failed, and cannot even record that: the cause.
     unrecorded: dict[str, Problem] = field(factory=dict)
-    #: When a completed turn last showed that an account's usage limit was over.
-    limits_lifted: dict[Account, float] = field(factory=dict)
     #: The console's address.
     console: str | None = None
     ports: Ports = Factory(lambda self: Ports(self.home.state_folder / "ports"), takes_self=True)

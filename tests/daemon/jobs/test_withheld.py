@@ -98,13 +98,6 @@ def test_clock_starts_when_the_prompt_is_sent_which_a_completed_turn_brings_on(d
     assert ending(session) == ("done", "completed") and prompts(session)[-1] == "the task"
 
 
-def test_wait_ends_when_a_turn_of_another_session_completes(daemon):
-    session = start(daemon, limit(later()), onLimit="wait")
-    session.wait("job.paused")
-    lift(daemon)
-    assert ending(session) == ("done", "completed")
-
-
 def test_held_queue_stays_held(daemon):
     check = "until test -e proceed; do sleep 0.05; done; false"
     session = start(daemon, [["await_file", "go"]], until=check, onLimit="wait")
