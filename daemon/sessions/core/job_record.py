@@ -101,9 +101,10 @@ def budget_for(state: State, turn_id: str) -> Budget | None:
 
 
 def start_clock(step: Step) -> None:
-    """A job's time counts from when an agent first hears one of its prompts."""
-    job = step.state.profile.job
-    if job and job.began is None and job.state == "running" and step.state.heard_turn_id == job.turn_id:
+    """A job's time counts from when an agent first hears one of its prompts, or fails to start for it."""
+    state, job = step.state, step.state.profile.job
+    has_had_the_slot = job and job.turn_id in (state.heard_turn_id, state.last_turn_id)
+    if job and job.began is None and job.state == "running" and has_had_the_slot:
         step.amend_profile(job=evolve(job, began=step.time), job_began=step.now)
 
 
