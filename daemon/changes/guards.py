@@ -41,22 +41,22 @@ async def conflict_markers(git: Git, old: str, new: str) -> list[str]:
     return found
 
 
-async def submodules_moved_back(git: Git, changes: Changes, began: str, tree: str) -> list[str]:
+async def submodules_moved_back(git: Git, changes: Changes, began: str, onto: str, tree: str) -> list[str]:
     """Git's merge does not move a submodule's checkout, which then looks like work that moves it back.
 
-    `git` is in the user's checkout. The worktree `began` at that commit, and `tree` is what would land.
+    `git` is in the user's checkout. The worktree `began` at that commit, and `tree` would land on `onto`.
     """
-    moved = {path: one for path, one in changes.items() if one.old.mode == one.new.mode == SUBMODULE}
-    since_then = await git.differences(began, tree) if moved else {}
-    return [
-        path
-        for path, (old, new) in moved.items()
-        if path not in since_then
-        or (
-            is_checkout(copy := f"{git.cwd}/{path}")
-            and await git.at(copy).is_ancestor(new.object, old.object)
-        )
-    ]
+    if not (moved := [path for path, one in changes.items() if one.old.mode == one.new.mode == SUBMODULE]):
+        return []
+    moved_here = await git.differences(began, tree)
+
+    async def is_behind(path: str) -> bool:
+        if path not in moved_here:
+            return await git.is_ancestor(began, onto)  # Otherwise it has moved on the way to `began`.
+        (old, new), copy = changes[path], f"{git.cwd}/{path}"
+        return is_checkout(copy) and await git.at(copy).is_ancestor(new.object, old.object)
+
+    return [path for path in moved if await is_behind(path)]
 
 
 def _twins(root: str, ignored: Iterable[str], sizes: Mapping[str, int]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Finds where the user has installed a repository's code, which a tree must not run in place of its own."""
 
-import csv
 import json
 import os
 import re
@@ -10,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,6 +22,7 @@ _MAPPED_PACKAGE = re.compile(r"""['"](/.*?)(?:/__init__\.py)?['"]""")
 #: Where packages go with no environment: below an interpreter's prefix, as on Debian, and beside the shims of
 #: pyenv, asdf or mise.
 _INNER_PREFIXES = ("local", "versions/*", "installs/python/*")
+_MODULES_COMPARED = 10
 
 
 def sources(entry: str) -> list[str]:
@@ -36,26 +36,32 @@ def sources(entry: str) -> list[str]:
     return roots if roots and len(roots) == len(found) else [*roots, entry]
 
 
-def _copied_from(metadata: Path, mover: PathMover) -> Iterator[str]:
+def copied_from(metadata: Path, mover: PathMover) -> str | None:
     """The tree's folder with the modules that `pip install .` has copied. `metadata` is a `.dist-info`."""
-    with suppress(OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
+    try:
         origin = json.loads(read_text(metadata / "direct_url.json"))
         project = Path(unquote(origin["url"]).removeprefix("file://"))
         project = project.parent.parent if "archive_info" in origin else project  # As in dist/shop.whl.
-        if origin.get("dir_info", {}).get("editable") or not mover.checkout_around(str(project)):
-            return
-        files = [row[0] for row in csv.reader(read_text(metadata / "RECORD").splitlines()) if row]
-        if any(file.endswith(".so") for file in files):
-            return  # The tree has no compiled extension, so the check has to install the project anyway.
-        module = next((file for file in files if file.endswith(".py") and file[0] not in "./"), None)
-        own = Path(mover.move(str(project)))
-        folders = (folder for depth in ("*/", "*/*/") for folder in sorted(own.glob(depth)))
-        for folder in chain([own], folders) if module and own.is_relative_to(mover.tree) else ():
-            # Through a link, a sandboxed agent could learn what is outside.
-            is_there = (file := folder / str(module)).resolve() == file and os.path.exists(file)
-            if is_there and "build" not in folder.relative_to(own).parts:
-                yield str(folder)
-                return
+        if origin.get("dir_info", {}).get("editable") or (own := Path(mover.move(str(project)))) == project:
+            return None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+    rows = (row.rsplit(",", 2) for row in read_text(metadata / "RECORD").splitlines())
+    sizes = {row[0]: row[-1] for row in rows if row[0].endswith(".py") and row[0][0] not in "./"}
+
+    def likeness(folder: Path) -> tuple[int, bool]:
+        score = 0
+        for module, size in islice(sizes.items(), _MODULES_COMPARED):
+            with suppress(OSError, RuntimeError):
+                # Through a link, a sandboxed agent could learn what is outside.
+                if (file := folder / module).stat() and file.resolve() == file:
+                    score += 1 + (str(file.stat().st_size) == size)
+        return score, folder.name == "src"
+
+    inner = (folder for depth in ("*/", "*/*/") for folder in sorted(own.glob(depth)))
+    folders = (one for one in inner if not {"build", "node_modules"}.intersection(one.relative_to(own).parts))
+    best = max([own, *folders], key=likeness)
+    return str(best) if likeness(best)[0] else None
 
 
 def _hooked_by(hook: Path, mover: PathMover) -> list[str]:
@@ -67,16 +73,18 @@ def _hooked_by(hook: Path, mover: PathMover) -> list[str]:
     return [moved for folder in named if (moved := mover.move(folder)) != folder]
 
 
-def own_folders(prefixes: Iterable[Path], mover: PathMover, *, editable: bool = True) -> Iterator[str]:
+def _own_folders(prefixes: Iterable[Path], mover: PathMover) -> Iterator[str]:
     """The tree's folders that stand for what is installed below these prefixes."""
     for path in (path for prefix in prefixes for path in prefix.glob("lib/python3*/*-packages/*")):
-        if path.suffix == ".dist-info":
-            yield from _copied_from(path, mover) if os.path.exists(f"{path}/direct_url.json") else ()
-        elif editable and EDITABLE_HOOK.fullmatch(path.name):
+        if path.suffix == ".dist-info" and os.path.exists(f"{path}/direct_url.json"):
+            # The tree lacks a compiled extension, and `PYTHONPATH` would hide a check's own install of it.
+            if ".so," not in read_text(path / "RECORD") and (folder := copied_from(path, mover)):
+                yield folder
+        elif EDITABLE_HOOK.fullmatch(path.name):
             yield from _hooked_by(path, mover)
 
 
-def plain_prefixes(env: Mapping[str, str]) -> Iterator[Path]:
+def _plain_prefixes(env: Mapping[str, str]) -> Iterator[Path]:
     """Where the user's and the system's packages are.
 
     The interpreter is not asked for its folders: it might be an agent's file, and this runs in no sandbox.
@@ -88,7 +96,9 @@ def plain_prefixes(env: Mapping[str, str]) -> Iterator[Path]:
         yield from (root, *(prefix for pattern in _INNER_PREFIXES for prefix in root.glob(pattern)))
 
 
-def with_python_path(env: Mapping[str, str], folders: list[str]) -> Mapping[str, str]:
+def with_own_packages(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
+    """No layer covers the user's and the system's packages, so `PYTHONPATH` puts the tree ahead of them."""
+    folders = list(_own_folders(_plain_prefixes(env), mover))
     entries = filter(None, [*env.get("PYTHONPATH", "").split(":"), *folders])
     return {**env, "PYTHONPATH": ":".join(dict.fromkeys(entries))} if folders else env
 
@@ -113,10 +123,13 @@ def _stand_ins_for(place: str, links: list[tuple[str, str]], mover: PathMover) -
             fall_back = f'[ -e {own} ] || exec {shlex.quote(target)} "$@"\n' * (mover.move(target) == target)
             yield name, f'{fall_back}[ -x {own} ] || chmod +x {own}\nexec {own} "$@"'
     elif os.path.exists(f"{place}/../pyvenv.cfg") and (
-        folders := ":".join(own_folders([Path(place).parent], mover))
+        folders := ":".join(_own_folders([Path(place).parent], mover))
     ):
         for name, target in links:
-            yield name, f'PYTHONPATH={shlex.quote(folders)} exec {shlex.quote(target)} "$@"'
+            yield (
+                name,
+                f'PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{shlex.quote(folders)} exec {shlex.quote(target)} "$@"',
+            )
 
 
 def linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:

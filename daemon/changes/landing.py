@@ -270,9 +270,8 @@ class Landing:
             return Outcome("conflict_markers", marked)
         kept, worktree = [] if plan.squash else plan.brought, self._workspace.worktree
         own = plan.changes if plan.onto == plan.tip else await git.differences(plan.onto, plan.tree)
-        if back := await guards.submodules_moved_back(
-            self._git.at(worktree.origin), own, worktree.base, plan.tree
-        ):
+        users = self._git.at(worktree.origin)
+        if back := await guards.submodules_moved_back(users, own, worktree.base, plan.onto, plan.tree):
             return Outcome("submodule_behind", back)
         copies = await guards.ignored_copies(self._workspace, work, plan.onto, own, kept)
         pairs = "\n".join(f"{path} is a copy of {twin}" for path, twin in copies.items() if path != twin)

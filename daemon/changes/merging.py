@@ -64,8 +64,13 @@ def _is_unfinished(work: Snapshot, tree: str) -> bool:
     return bool(work.operation or work.conflicts or in_sandbox)
 
 
-async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str, files: str) -> Merged:
-    """`commits` is the other side's last commit, and `files` a commit on top of it that has its files."""
+async def _merge(
+    sessions: Sessions, session_id: str, branch: str, commits: str, files: str, *trees: str
+) -> Merged:
+    """`commits` is the other side's last commit, and `files` a commit on top of it that has its files.
+
+    Submodules come from the other side's `trees`, or else from the user's checkout.
+    """
     transitions = sessions.workspaces.transitions
     async with open_workspace(sessions, session_id) as workspace:
         require_no_turn(sessions, session_id)
@@ -99,10 +104,10 @@ async def _merge(sessions: Sessions, session_id: str, branch: str, commits: str,
             if stuck := (changed.keys() & ready.unrestored.keys()) - submodules.keys():
                 raise Invalid(f"These cannot be brought up to date in the worktree: {named(stuck)}.")
             for path, commit in submodules.items():
-                await setup.move_submodule(workspace.git, path, commit, worktree.origin)
+                await setup.move_submodule(workspace.git, path, commit, [*trees, worktree.origin])
             await ready.complete({})
         if submodules and not workspace.git.sandbox:
-            await setup.fill_submodules(workspace.git, [worktree.origin])
+            await setup.fill_submodules(workspace.git, [*trees, worktree.origin])
         await checkpoints.record(LATEST)
         options = ("--no-merges", "--no-commit-header", "--format=%s", f"-{_LISTED_COMMITS}")
         paths = (f":(literal){path}" for path in conflicts[:_LISTED_COMMITS])
@@ -125,7 +130,8 @@ async def merge_work_of(sessions: Sessions, session_id: str, other_id: str) -> M
             raise Invalid(f"Session {other_id} has left a merge, a rebase or the like unfinished.")
         landed = None if await other.git.differences(base.commit, work.tree) else base.landed
     commits, files = (landed.result,) * 2 if landed else (str(work.head), work.commit)
-    merged = await _merge(sessions, session_id, other.worktree.branch, commits, files)
+    trees = [] if other.git.sandbox else [other.worktree.path]  # A sandbox's are not entered.
+    merged = await _merge(sessions, session_id, other.worktree.branch, commits, files, *trees)
     if not landed:
         own = await workspace_of(sessions, session_id)
         async with sessions.workspaces.lock("sharing"):

@@ -35,7 +35,7 @@ def start_again(home: Home) -> None:
 
 async def _branch_and_old_tip(workspace: Workspace, result: str) -> tuple[str, str | None]:
     """That version recorded neither, but its landing has left an entry in the branch's reflog."""
-    git, options = workspace.repository, ("--format=%H %gD", "--grep-reflog=^turnkeeper: land$")
+    git, options = workspace.repository, ("--format=%H %gD", "--grep-reflog=turnkeeper: land")
     entries = await git.answer("log", "--walk-reflogs", *options, "--no-show-signature", "--branches", "--")
     if found := re.search(rf"(?m)^{result} (?:refs/heads/)?(.+)@{{(\d+)}}$", entries or ""):
         old = await git.find_commit(f"refs/heads/{found[1]}@{{{int(found[2]) + 1}}}")

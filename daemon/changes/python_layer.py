@@ -18,11 +18,13 @@ from attrs import frozen
 
 from ...providers.sandbox.files import pinned
 from ..system.sandboxed_trees import read_text, tree_around
-from .installs import EDITABLE_HOOK, linked_programs, sources
+from .installs import EDITABLE_HOOK, copied_from, linked_programs, sources
 from .moved_paths import PathMover
 
 #: Its name sorts first, because other `.pth` files import from the parent.
 _PARENT_PTH = "00-turnkeeper-parent.pth"
+#: These sort before even that, so that the tree's code hides a copy of it in the parent.
+_OWN_PTH = "00-turnkeeper-own-{}.pth"
 #: The folder in a tree that stands in for the links on the PATH.
 _LINKS = Path(".turnkeeper-bin")
 #: The key in `pyvenv.cfg` that marks a layer, and names its parent.
@@ -151,7 +153,7 @@ class Layer:
             if made > (parent / self._parent.site).stat().st_mtime:
                 return
             _link(root, "lib64", "lib")
-            self._add_packages()
+            self._add_packages(made)
             settings = self._copied(parent / "pyvenv.cfg") or f"home = {parent / 'bin'}"
             # This file comes last, so that a layer which a crash cut short is finished next time.
             _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {parent}\n")
@@ -197,16 +199,19 @@ class Layer:
             return f"#!{python}\n{body}"
         return f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n{body}"
 
-    def _add_packages(self) -> None:
+    def _add_packages(self, since: float) -> None:
         original, site = self._parent.prefix / self._parent.site, self._place / self._parent.site
         with pinned(self._mover.tree, site, make=True) as folder:
             # The parent may be a layer itself, and Python does not read the parent's `.pth` files.
             _add(folder, _PARENT_PTH, f"{original}\n{self._copied(original / _PARENT_PTH)}")
-            for name in os.listdir(original):
+            names = os.listdir(original)
+            for name in (name for name in names if not since or os.lstat(original / name).st_ctime >= since):
                 if EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
                     _add(folder, name, self._hook(original / name))
                 elif name.endswith(".dist-info") and os.path.exists(f"{original}/{name}/direct_url.json"):
                     self._add_metadata(original / name, site / name)
+                    if own := copied_from(original / name, self._mover):
+                        _add(folder, _OWN_PTH.format(name), f"{own}\n")
 
     def _hook(self, path: Path) -> str:
         lines = []

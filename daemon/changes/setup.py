@@ -74,18 +74,19 @@ async def fill_submodules(git: Git, sources: Sequence[str]) -> list[str]:
     return faults
 
 
-async def move_submodule(git: Git, path: str, commit: str, checkout: str) -> None:
-    """Move a submodule that is checked out, or make an empty one's folder. `checkout` is the user's."""
+async def move_submodule(git: Git, path: str, commit: str, sources: Sequence[str]) -> None:
+    """Move a submodule that is checked out, with those in it, or else make an empty one's folder."""
     if git.sandbox or not is_checkout(folder := os.path.join(git.cwd, path)):
         with on_disk(f"The folder {path} could not be made"), pinned(git.cwd, Path(path), make=True):
             return
-    own = git.at(folder)
-    if not await own.find_commit(commit):
-        source = copy if is_checkout(copy := os.path.join(checkout, path)) else "origin"
-        await own.with_settings(_FROM_FILES).output(
-            "fetch", "--quiet", "--no-recurse-submodules", source, commit
-        )
+    own, originals = git.at(folder), [os.path.join(source, path) for source in sources]
+    for remote in (*filter(is_checkout, originals), "origin"):
+        if not await own.find_commit(commit):
+            await own.with_settings(_FROM_FILES).run("fetch", "--no-recurse-submodules", remote, commit)
     await own.output("checkout", "--quiet", "--detach", commit)
+    for inner, inner_commit in (await own.submodules()).items():
+        await move_submodule(own, inner, inner_commit, originals)
+    await fill_submodules(own, originals)
 
 
 def _copy(source: str, destination: str, paths: Iterable[str]) -> None:

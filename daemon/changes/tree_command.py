@@ -14,9 +14,9 @@ from ...protocol.errors import StartFailed
 from ...protocol.methods import Worktree
 from ...providers.interface import Command
 from ..git.command import Git
-from .installs import own_folders, plain_prefixes, with_python_path
+from .installs import with_own_packages
 from .moved_paths import PathMover
-from .python_layer import Layer, Parent, activated, is_layer, is_own_environment, parent_of, with_own_programs
+from .python_layer import Layer, Parent, activated, is_layer, is_own_environment, with_own_programs
 from .settings import Setup
 
 #: These name the user's own places, even if a checkout holds them.
@@ -68,27 +68,15 @@ def _with_own_python(
     return activated(env, _layer(parent, place, mover), parent) if parent else env
 
 
-def _with_own_packages(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
-    """`PYTHONPATH` puts the tree ahead of the installs that no layer redirects.
-
-    Those are copies of the project, wherever they are, and the user's and the system's packages.
-    """
-    active = Parent.active_in(env)
-    prefixes = [*([active.prefix] if active else []), mover.tree / _USUAL_PLACE]
-    prefixes += [Path(parent) for parent in map(parent_of, prefixes) if parent]
-    folders = list(own_folders(dict.fromkeys(prefixes), mover, editable=False))
-    if not (active and active.is_isolated):
-        folders += own_folders(plain_prefixes(env), mover)
-    return with_python_path(env, folders)
-
-
 async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:
     """The command as it must run in the tree that `git` is at, whose Python environment this prepares."""
 
     def variables() -> dict[str, str]:
         mover = path_mover(git, worktree)
         env = _with_own_python(command.env, worktree.origin, setup, mover)
-        env = with_own_programs(_with_own_packages(env, mover), mover)
+        if not ((active := Parent.active_in(env)) and active.is_isolated):
+            env = with_own_packages(env, mover)
+        env = with_own_programs(env, mover)
         return {
             name: value if f"{name}=".startswith(_NEVER_MOVED) else mover.move(value)
             for name, value in env.items()

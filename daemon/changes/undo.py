@@ -50,7 +50,7 @@ async def _require_no_landing_since(workspace: Workspace, target: Snapshot) -> N
     """Another session, such as a child, may have landed on this worktree's branch."""
     git = workspace.checkpoints.repository.lent_to(workspace.repository)
     ref = f"refs/heads/{workspace.worktree.branch}"
-    options = ("--walk-reflogs", "--format=%H %gs", f"--grep-reflog=^{REASON}", "--no-show-signature")
+    options = ("--walk-reflogs", "--format=%H %gs", f"--grep-reflog={REASON}", "--no-show-signature")
     for row in (await git.answer("log", *options, ref, "--") or "").splitlines():
         commit, _, reason = row.partition(" ")
         if target.tip and await git.is_ancestor(commit, target.tip):

@@ -172,14 +172,13 @@ class Mounts:
             return real
         self._toolchains.add(real)
         prefix, name = os.path.split(real)
-        if prefix in self._checkouts:
-            return real
         marked = _is_marked(prefix)
         if os.path.basename(prefix) == "node_modules":
             self.read(prefix)
         elif not (name == "bin" and marked and os.path.basename(prefix) != ".local" and self.read(prefix)):
             for sibling in {"bin": system().beside_bin, "shims": system().beside_shims}.get(name, ()):
-                self.read(f"{prefix}/{sibling}")
+                if marked or prefix not in self._checkouts:
+                    self.read(f"{prefix}/{sibling}")
         self._hidden.update(f"{folder}/{secret}" for folder in (prefix, real) for secret in system().secrets)
         self._python_bases(prefix)
         return real

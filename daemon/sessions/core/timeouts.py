@@ -24,9 +24,7 @@ _RECHECK_SECONDS = 30
 def _is_idle(state: State) -> bool:
     pending = state.turn or state.tools or state.waits_for_a_person or state.changes or state.awaiting_ready
     resumable = state.profile.resumable or state.memory != "agent"
-    # A job's check may use a server that the agent has left running.
-    is_checked = (job := state.profile.job) is not None and job.state == "checking"
-    return isinstance(state.process, Ready) and resumable and not (pending or is_checked)
+    return isinstance(state.process, Ready) and resumable and not pending
 
 
 def can_be_suspended(state: State) -> bool:

@@ -221,7 +221,7 @@ def test_editable_install_in_no_environment_leads_to_the_worktree(shop, tmp_path
     assert shop.run("python -c 'import shop; shop.main()'; echo $PYTHONPATH") == f"21\n{shop.tree}/src"
 
 
-@pytest.mark.parametrize("place", ["the environment", "a wheel", "the worktree", "no environment"])
+@pytest.mark.parametrize("place", ["the environment", "a wheel", "no environment"])
 def test_installed_copy_of_the_project_gives_way_to_the_worktree(shop, tmp_path, place):
     if place != "no environment":
         (site := shop.activate(tmp_path / "venv")).joinpath("shop.pth").unlink()
@@ -230,20 +230,22 @@ def test_installed_copy_of_the_project_gives_way_to_the_worktree(shop, tmp_path,
         (tmp_path / "bin/python").symlink_to(Path(sys.executable).resolve())
         shop.env |= {"PYTHONUSERBASE": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:{shop.env['PATH']}"}
         site = tmp_path / "user" / SITE
-    shop.session()
+    shop.commit({"integration/shop/__init__.py": ""})
     origin = {"url": shop.path.as_uri(), "dir_info": {}}
     if place == "a wheel":
         origin = {"url": f"{shop.path.as_uri()}/dist/shop-1-py3-none-any.whl", "archive_info": {}}
-    elif place == "the worktree":
-        origin["url"], site = shop.tree.as_uri(), Path(shop.run("echo $VIRTUAL_ENV"), SITE)
     installed = {
         "shop/__init__.py": "def main(): print('the copy')",
         "shop-1.dist-info/direct_url.json": json.dumps(origin),
         "shop-1.dist-info/RECORD": "../../../bin/shop,,\nshop/__init__.py,,\n",
     }
     put(site, installed)
+    shop.session()
     shop.set_tax(21)
     assert shop.run("python -c 'import shop; shop.main()'") == "21"
+    if place == "the environment":  # A check that installs the project tests what it has installed.
+        put(Path(shop.run("echo $VIRTUAL_ENV"), SITE), {"shop/__init__.py": "print('fresh')"})
+        assert shop.run("python -c 'import shop'") == "fresh"
 
 
 def test_link_on_the_path_to_a_program_of_the_checkout_leads_to_the_worktrees(shop, tmp_path):
@@ -273,7 +275,7 @@ def test_link_on_the_path_into_an_environment_with_an_editable_install_runs_the_
     shop.env = plain | {"PATH": f"{plain['PATH']}:{tmp_path}/bin"}
     shop.session()
     shop.set_tax(21)
-    assert shop.run("shop") == "21"
+    assert shop.run("shop; echo 'print(0)' > library.py; PYTHONPATH=. shop") == "21\n0\n21"
 
 
 def test_layer_gains_an_editable_install_that_comes_later(shop, tmp_path):

@@ -33,6 +33,14 @@ def test_agent_that_merges_the_branch_does_not_move_its_submodule_back(yard):
     assert yard.git("rev-parse", "main:vendor") != bumped
 
 
+def test_submodule_that_moved_on_the_way_to_the_base_is_not_behind(yard):
+    yard.git("branch", "release")
+    bumped, session = bump(yard), yard.session(sandbox=False)
+    shell(session, "touch work")
+    assert session.call("session.land", into="release")["outcome"] == "landed"
+    assert yard.git("rev-parse", "release:vendor") == bumped
+
+
 @pytest.mark.parametrize("sandbox", [False, True])
 def test_follower_gets_the_submodules_that_its_leader_landed_on(yard, sandbox):
     leader, follower = (yard.session(sandbox=sandbox, worktree={"name": name}) for name in "ab")

@@ -196,9 +196,10 @@ def test_command_of_exec_is_killed_before_the_files_change(yard, method, client)
 
 def test_program_of_the_checkout_on_the_path_shows_nothing_beside_it(yard):
     secret = yard.put("repository/lib/keys.local.js", "marzipan")
+    beside = yard.put("repository/bin/.env", "marzipan")
     yard.put("repository/.git/info/exclude", "bin/\n*.local.js\n")
     (yard.home / "links").mkdir()
     (yard.home / "links/till").symlink_to(yard.put("repository/bin/till", "#!/bin/sh\necho runs"))
     for folder in ("links", "repository/bin"):
         env = yard.daemon.env | {"PATH": f"{yard.home / folder}:{yard.daemon.env['PATH']}"}
-        assert shell(yard.session(env=env), f"till; cat {secret} 2> /dev/null") == "runs"
+        assert shell(yard.session(env=env), f"till; cat {secret} {beside} 2> /dev/null") == "runs"
