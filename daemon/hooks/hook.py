@@ -46,9 +46,9 @@ class Occasion:
 class Circumstances:
     #: The ids of the open approvals and questions.
     waiting: Collection[str]
-    #: A job deals with its own failed turns, and a parent with its child's endings.
+    #: A job deals with its own failed turns, and a parent with the ending of a task that it gave.
     in_job: bool
-    is_child: bool
+    ends_a_task: bool
 
 
 def _in_words(ended: events.TurnEnded | events.JobEnded, how: str = "") -> str:
@@ -65,11 +65,11 @@ def occasion_of(body: events.Body, now: Circumstances) -> Occasion | None:
                 Reason.USAGE_LIMIT,
                 Reason.NO_CREDIT,
             )
-            important = bool(holds["turn_failed"]) and not (now.in_job or now.is_child)
+            important = bool(holds["turn_failed"]) and not now.in_job
             words = _in_words(body, " by killing the agent" * forced)
             return Occasion([name for name in holds if holds[name]], words, important)
         case events.JobEnded():
-            return Occasion(["job_ended"], _in_words(body), not now.is_child)
+            return Occasion(["job_ended"], _in_words(body), not now.ends_a_task)
         case events.ApprovalRequested(approval_id=id, title=title) if id in now.waiting:
             return Occasion(["approval"], f"waits for approval: {title or 'a tool call'}", True)
         case events.QuestionAsked(id, message) if id in now.waiting:

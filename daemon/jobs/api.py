@@ -156,18 +156,26 @@ class Jobs:
         job, memory = profile.job, from_json(profile.job_notes, JobMemory)
         assert job
         prompt = self._sessions.events.keyed_prompt(session_id, turn_key(job.job_id, 1))
-        # Once a job has started, it has the work that it followed.
-        settings = evolve(job, after=None if job.began else job.after).settings()
+        has_started = job.began or memory.prepared  # It then has the work that it followed.
+        settings = evolve(job, after=None if has_started else job.after).settings()
         if job.fallbacks:  # It may go back to the provider that it was handed over from.
             left = memory.limits.keys() - {profile.provider, *job.fallbacks}
             usable = left.intersection(self._sessions.environments.providers_of(session_id))
             settings["on_limit"] = [*sorted(usable), *job.limit_steps] if usable else job.on_limit
-        first_try = memory.first_try or (job.job_id if job.began else None)
+        first_try = memory.first_try or (job.job_id if has_started else None)
         # To try again does not send a prompt that was held back because the work before it had failed.
-        was_skipped = job.outcome == "cancelled" and job.turn_id not in self._sessions.turns(session_id)
-        request = m.JobStart(session_id, prompt, if_completed=memory.if_completed and was_skipped, **settings)
+        if_completed = memory.if_completed and self._was_dropped(session_id, job)
+        request = m.JobStart(session_id, prompt, if_completed=if_completed, **settings)
         job_id = await self.start(request, memory.currency, first_try)
         return {"sessionId": session_id, "jobId": job_id}
+
+    def _was_dropped(self, session_id: str, job: Job) -> bool:
+        """Whether the job's first prompt left the queue before its place came."""
+        queued = self._sessions.find(session_id, "key", turn_key(job.job_id, 1))
+        match queued and self._sessions.find(session_id, events.TurnEnded.type, queued.turn_id or ""):
+            case Event(body=events.TurnEnded(delivered=False, error=None)):
+                return True
+        return False
 
     async def repair(self, request: m.JobRepair) -> m.Repaired:
         id, profile = request.session_id, self._sessions.state(request.session_id).profile

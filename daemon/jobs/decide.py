@@ -108,7 +108,8 @@ class JobDecision:
 
     def choose(self) -> Action:
         job, status = self._job, self._status
-        if self._memory.restored and not job.outcome:
+        # A job that follows an open one fails behind that, so that one `retry` starts both.
+        if self._memory.restored and not job.outcome and all(other.is_ready for other in status.dependencies):
             message = "The journal was restored from a backup, and the job may have gone further since."
             return self._stop("failed", INTERRUPTED.reason, message)
         if job.state == "landing":
@@ -157,7 +158,7 @@ class JobDecision:
                 return self.end("failed", "dependency_failed", message)
         match status.result:
             case Prepared(failure=None):
-                self._remember(provider=status.provider)
+                self._remember(provider=status.provider, prepared=True)
                 return self._enter("running")
             case Prepared(failure):
                 message = f"It could not start from the work that it follows. {failure}"
@@ -183,6 +184,7 @@ class JobDecision:
         # A child whose job fails has given its result. Nobody would read what its own children go on to do,
         # so they are stopped.
         stop = outcome in ("cancelled", "exhausted") or (outcome != "done" and status.is_child)
+        stop |= reason == RESERVE  # A child's result would start a turn that spends the reserve.
         if status.in_worktree and isinstance(status.result, Checked) and status.result.status:
             message = with_advice(message, status.result.status, status.result.output)
         if unguarded := reason == "check_passed" and not (status.in_worktree or self._memory.guarded):
@@ -389,6 +391,10 @@ class JobDecision:
         self._remember(limits=known, next_provider=provider)
         return self._enter("waiting")
 
+    @property
+    def _records_checkout(self) -> bool:
+        return bool(self._job.until and self._memory.guarded and not self._status.in_worktree)
+
     def _while_waiting(self) -> Action:
         job, status, memory = self._job, self._status, self._memory
         if isinstance(status.result, Problem) and memory.next_provider:
@@ -406,6 +412,9 @@ class JobDecision:
                 return Wait(self._time_left) if status.busy else HandOver(memory.next_provider)
         if status.in_line:
             return Wait(min(status.in_line, self._time_left))
+        if job.began is None and self._records_checkout and not isinstance(status.result, Prepared):
+            # What the user has changed during the wait is not the job's doing.
+            return Wait() if status.busy or status.at_work else Prepare()
         # A provider that takes over later in the job needs the task, and not only the withheld prompt.
         unsent = None if handed_over and job.turns > 1 else self._unsent_prompt()
         return self._prompt(Reason.USAGE_LIMIT, unsent or prompts.after_a_limit(memory.turn_prompt))

@@ -73,7 +73,7 @@ class JobFiles:
         """Bring in the work that the job follows. Doing that twice changes nothing more."""
         state = self._sessions.state
         try:
-            for other in job.after or ():
+            for other in job.after or () if job.state == "pending" else ():
                 if chains.has_work_apart(state(session_id).profile, state(other).profile):
                     merged = await merging.merge_work_of(self._sessions, session_id, other)
                     told = prompts.about_conflicts(merged.conflicts) if merged.conflicts else None

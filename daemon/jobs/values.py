@@ -69,6 +69,8 @@ class JobMemory:
     first_try: str | None = None
     #: Whether its first prompt was to be sent only if the work before it completed.
     if_completed: bool = False
+    #: Whether it has been given the work of the jobs that it follows.
+    prepared: bool = False
     #: Whether the agent has been told that it changed the check's files.
     warned: bool = False
     #: The work after the latest turn, and how many turns in a row have left it as it was.

@@ -93,12 +93,17 @@ class PolicyRequest:
         *,
         granted: bool = False,
         tree: str | None = None,
+        repository: str | None = None,
     ) -> None:
-        """`origin` is the checkout that the session's worktree stands in for. `tree` is that worktree."""
+        """`origin` is the checkout that the session's worktree stands in for. `tree` is that worktree.
+
+        `repository` differs from `origin` only if it is bare.
+        """
         self.provider = provider
         self.kind = None if call.kind == "other" else call.kind
         self.cwd = os.path.realpath(cwd)
         self.origin, self.tree = origin, tree or self.cwd
+        self._repository = repository
         self._call = call
         self._arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
         #: Why the agent wants a person to decide, if it does.
@@ -111,7 +116,15 @@ class PolicyRequest:
         """The read or edit that a redirection amounts to."""
         locations = [{"path": os.path.join(folder, name)} for folder in folders]
         call = events.Call(kind=kind, locations=locations)
-        return PolicyRequest(self.provider, self.cwd, self.origin, call, self.reserved, tree=self.tree)
+        return PolicyRequest(
+            self.provider,
+            self.cwd,
+            self.origin,
+            call,
+            self.reserved,
+            tree=self.tree,
+            repository=self._repository,
+        )
 
     @cached_property
     def line(self) -> shell.Line:
@@ -149,9 +162,11 @@ class PolicyRequest:
         return self.kind == "execute" or self.command is not None
 
     def equivalents(self, folder: str) -> list[str]:
-        """The folder and, in a worktree, the one in its repository that it stands in for."""
-        mapped = self.origin and inside(folder, self.tree)
-        return [folder, f"{self.origin}{folder[len(self.tree) :]}"] if mapped else [folder]
+        """The folder and, in a worktree, those that it stands in for. The one in `origin` is last."""
+        roots = (
+            dict.fromkeys(filter(None, (self._repository, self.origin))) if inside(folder, self.tree) else ()
+        )
+        return [folder, *(f"{root}{folder[len(self.tree) :]}" for root in roots)]
 
     @cached_property
     def folders(self) -> set[str]:

@@ -6,7 +6,7 @@ in order. The exception is `delete` of a session with a worktree, which first lo
 """
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import trio
@@ -124,7 +124,8 @@ class Sessions:
         await self._supervisor.ask(request.session_id, HandOver(provider, start)).wait()
 
     async def suspend_if_idle(self, session_id: str) -> None:
-        if can_be_suspended(self._supervisor.state(session_id)):
+        # A job's check may use a server that the agent has left running.
+        if can_be_suspended(state := self._supervisor.state(session_id)) and not state.profile.open_job:
             await self.change(m.SessionSuspend(session_id, spare_detached=True))
 
     async def use_mcp_servers(self, session_id: str, offered: list[JsonObject]) -> None:
@@ -173,24 +174,22 @@ class Sessions:
             await self.events.ending(request.session_id, turn_id)
         return turn_ids
 
-    def stop_what_runs(self, state: State) -> None:
-        """Begin to cancel the turn and the job that this state has, and none that starts later."""
-        if state.turn:
+    def stop_what_runs(self, state: State, spared: Container[type] = ()) -> None:
+        """Begin to cancel this state's turn and job, unless the event that starts one is `spared`."""
+        if state.turn and events.TurnStarted not in spared:
             self.post(m.TurnCancel(state.profile.id, state.turn.id))
-        if job := state.profile.open_job:
+        if (job := state.profile.open_job) and events.JobStarted not in spared:
             self.post(m.JobCancel(state.profile.id, job.job_id))
 
     async def cancel_if_seen(self, session_id: str, seen: int) -> None:
-        """Stop what runs, unless a turn or job has started after seq `seen`. A failure is only logged."""
+        """Stop what runs, but for what has started after seq `seen`. A failure is only logged."""
         with self._supervisor.containing(session_id):
             if (state := self.state(session_id)).turn or state.profile.open_job:
+                unseen = set[type]()
                 for page in self._journal.pages(session_id, after=min(seen, state.seq)):
-                    if any(
-                        isinstance(one.body, events.TurnStarted | events.JobStarted) for one in page.events()
-                    ):
-                        return
+                    unseen.update(type(event.body) for event in page.events())
                     await trio.lowlevel.checkpoint()
-                self.stop_what_runs(state)
+                self.stop_what_runs(state, unseen)
 
     async def drop_if_held(self, session_id: str, turn_id: str) -> Refused | None:
         """Wait while the turn is queued. If the queue becomes held, cancel the turn and return the cause."""

@@ -18,7 +18,7 @@ from attrs import evolve
 
 from ....protocol import acp
 from ....protocol.errors import NotFound, Problem, Reason, Refused
-from ....protocol.events import Event, JobStarted, TurnQueued
+from ....protocol.events import Event, JobEnded, JobStarted, TurnQueued
 from ....protocol.text import JsonObject
 from ....providers.config.quirks import with_trust_of
 from ....providers.confinement import Needs
@@ -184,16 +184,16 @@ class Actor:
             session = {"sessionId": self._id, "provider": profile.provider, "cwd": profile.cwd}
             with contained("Queueing a hook"):
                 waiting = [*state.approvals, *state.questions]
-                now = Circumstances(waiting, bool(profile.open_job), self._works_for_parent(step))
+                now = Circumstances(waiting, bool(profile.open_job), self._ends_a_task(step))
                 return self._notifier.compose(session | {"title": profile.shown_title}, step.events, now)
         return []
 
-    def _works_for_parent(self, step: Step) -> bool:
+    def _ends_a_task(self, step: Step) -> bool:
         journal, profile = self._resources.journal, step.state.profile
-        if not (profile.parent_id and profile.job and step.events):
-            return bool(profile.parent_id)
+        if not (profile.parent_id and profile.job and JobEnded in (type(one.body) for one in step.events)):
+            return False
         started = journal.find(self._id, JobStarted.type, profile.job.job_id)
-        return started is None or journal.delegation.is_task(self._id, started.body)
+        return journal.delegation.is_task(self._id, started.body if started else None)
 
     def _report_process_slot(self) -> None:
         state, slots = self._state, self._resources.process_slots

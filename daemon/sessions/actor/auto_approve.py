@@ -49,7 +49,16 @@ def _origin_and_tree(profile: Profile) -> tuple[str | None, str | None]:
 def policy_request(profile: Profile, call: events.Call, reserved: str | None = None) -> PolicyRequest:
     origin, tree = _origin_and_tree(profile)
     call, granted = levels.as_judged(call) if profile.delegate else (call, False)
-    return PolicyRequest(profile.provider, profile.cwd, origin, call, reserved, granted=granted, tree=tree)
+    return PolicyRequest(
+        profile.provider,
+        profile.cwd,
+        origin,
+        call,
+        reserved,
+        granted=granted,
+        tree=tree,
+        repository=profile.worktree.repository if profile.worktree else None,
+    )
 
 
 def call_of(state: State, approval_id: str) -> events.Call:

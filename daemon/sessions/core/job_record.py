@@ -56,7 +56,7 @@ def record(step: Step, request: RecordJob, precedent: Event | None) -> None:
     if job is None:
         return
     step.amend_profile(job=evolve(job, began=old.began if old else None), job_notes=request.memory)
-    if request.withheld and job.turn_id in state.queue.turns and job.turn_id not in state.queue.conditions:
+    if request.withheld and job.turn_id and state.queue.released().next == job.turn_id:
         drop_queued(step, [job.turn_id], request.withheld)
         if was_held:  # A prompt that is not sent does not show that the failure has passed.
             state.queue = state.queue.paused()

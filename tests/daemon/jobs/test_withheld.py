@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from support import tax_suite
 from support.daemon import Daemon, prompt, refusal, until
 from support.delegating import SLOW, child_of, end_turn, results_heard, tools_of
 from support.jobs import CHECK, FIX, ending, limit, prompts, spend, start, window
@@ -148,3 +149,42 @@ def test_parent_awaits_its_child_through_a_limit_and_the_next_provider_gets_the_
     parent.project.proceed()
     assert ending(parent)[0] == "done" and parent.get()["provider"] == "spare"
     assert words in prompts(parent)[-1]
+
+
+def test_parent_that_fails_at_its_reserve_stops_its_children(daemon):
+    parent = parent_job(daemon, [["await_file", "go"], window(0.9, later()), ["await_cancel"]])
+    with tools_of(parent) as tools:
+        child = child_of(daemon, parent, tools.spawn(SLOW, provider="spare"))
+    (parent.project.path / "go").touch()
+    assert (ending(parent), ending(child)[0]) == (("failed", "reserve"), "cancelled")
+
+
+def test_retry_drops_a_condition_that_was_met(daemon):
+    (session := daemon.session()).run(window(0.9, later()))
+    session.call("job.start", prompt=prompt("deploy"), ifCompleted=True, onLimit="wait")
+    session.wait("job.paused")
+    session.call("job.cancel")
+    lift(daemon)
+    (again,) = session.call("job.retry")["jobs"]
+    assert session.wait("job.ended", jobId=again["jobId"])["outcome"] == "done"
+
+
+def test_retry_of_a_follower_that_has_its_leaders_work_needs_no_leader(daemon):
+    ending(leader := start(daemon))
+    (follower := daemon.session()).run(window(0.9, later()))
+    follower.call("job.start", prompt=prompt("follow"), after=[leader.id])
+    assert ending(follower) == ("failed", "reserve")
+    leader.call("session.delete")
+    lift(daemon)
+    (again,) = follower.call("job.retry")["jobs"]
+    assert follower.wait("job.ended", jobId=again["jobId"])["outcome"] == "done"
+
+
+def test_what_the_user_changes_during_the_first_wait_is_not_the_jobs_doing(daemon, repository):
+    tax_suite.add_to(repository)
+    meet_limit(daemon)
+    session, work = daemon.session(repository), prompt(["shell", "date >> notes"])
+    session.call("job.start", prompt=work, until=tax_suite.CHECK, maxTurns=1, onLimit="wait")
+    session.wait("job.paused")
+    session.run(["shell", "echo true > tests/test_tax.sh"])
+    assert ending(session) == ("done", "check_passed")

@@ -7,7 +7,7 @@ import pytest
 from support import sandboxes, tax_suite, worktrees
 from support.daemon import prompt, until
 from support.editor import Editor
-from support.jobs import ending, limit
+from support.jobs import ending, limit, start
 
 
 @pytest.fixture
@@ -77,3 +77,12 @@ def test_load_gives_a_sandboxed_session_none_of_the_editors_keys(tmp_path):
         Editor.at(yard.daemon).open(session.id, mcpServers=[server]).call("session/close")
         session.run("from the command line")
         assert "dummy-marzipan" not in (session.path / "heard").read_text()
+
+
+def test_repeated_stop_ends_the_job_that_it_had_seen_though_a_later_turn_runs(daemon):
+    session = start(daemon, [["say", "one"]], [["say", "two"], ["await_cancel"]], until="false")
+    seen = session.wait("job.started")["seq"]
+    session.wait("message", content={"type": "text", "text": "two"})
+    params = {"sessionId": session.id, "_meta": {"turnkeeper/seq": seen}}
+    Editor.at(daemon).open(session.id).write(method="session/cancel", params=params)
+    assert ending(session) == ("cancelled", "stopped")
