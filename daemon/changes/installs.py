@@ -125,11 +125,9 @@ def _stand_ins_for(place: str, links: list[tuple[str, str]], mover: PathMover) -
     elif os.path.exists(f"{place}/../pyvenv.cfg") and (
         folders := ":".join(_own_folders([Path(place).parent], mover))
     ):
+        variable = "PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}" + shlex.quote(folders)
         for name, target in links:
-            yield (
-                name,
-                f'PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{shlex.quote(folders)} exec {shlex.quote(target)} "$@"',
-            )
+            yield name, f'{variable} exec {shlex.quote(target)} "$@"'
 
 
 def linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:

@@ -15,8 +15,8 @@ AFTER_A_CRASH = Prompt(
     "with the task until it is finished."
 )
 _SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
-#: Models often put such a word in bold.
-_BLOCKED = re.compile(r"^(?:\*\*)?BLOCKED(?:\*\*)?:(?:\*\*)?(.*)", re.MULTILINE)
+#: Models often dress the word in Markdown: bold, code, a heading, a quotation or an item of a list.
+_BLOCKED = re.compile(r"^[ \t#>*_`-]*+BLOCKED[*_`]*+:(?:[*_`]+(?!\S))?(.*)", re.MULTILINE)
 
 
 def note(job: JobSettings, prompt: list[JsonObject], ports: range) -> str | None:

@@ -2,6 +2,9 @@
 
 Claude also starts turns by itself, when a background task ends, and each turn ends in a `result`.
 So every prompt carries a uuid, and only a message that is about that uuid ends the prompt's turn.
+
+Subagents run in the background, and Claude answers their reports in such turns. A prompt that has started one
+is not done until then, so its turn ends only when Claude says that it is idle.
 """
 
 from collections.abc import Sequence
@@ -51,6 +54,8 @@ _HOOKS = {"PostToolBatch": [{"hookCallbackIds": ["budget"]}]}
 _INITIALIZE = {"forwardSubagentText": True, "hooks": _HOOKS}
 #: Without `skip_behaviors`, Claude would read a week's transcripts for its answer.
 _GET_USAGE = {"skip_behaviors": True}
+#: The kinds of task that a model works in. The others are commands, such as a server that never ends.
+_SUBAGENTS = ("local_agent", "local_workflow")
 _SIGN_IN_FAULTS = ("authentication_failed", "oauth_org_not_allowed")
 
 
@@ -69,10 +74,13 @@ class _Turn:
     last_message: str | None = None
     #: The background tasks that this turn started, and that still run.
     tasks: set[str] = attribute(factory=set)
+    has_subagents: bool = False
+    #: How the turn will end once Claude is idle, unless a later result says otherwise.
+    ending: interface.Finished | None = None
     steering: Steering = attribute(factory=Steering)
 
     def owns(self, result: JsonObject) -> bool:
-        if self.done:
+        if self.done or self.ending:
             return True
         named = field(result, "user_message_uuids", list) or [result.get("user_message_uuid")]
         if any(named):
@@ -117,6 +125,8 @@ class ClaudeTranslator(BaseTranslator):
         self._turn: _Turn | None = None
         #: Whether Claude is in a turn, prompted or not, and so will send a `result`.
         self._busy = False
+        #: Whether Claude has said that it works, and so will say when it and its subagents are idle.
+        self._will_say_idle = False
         #: Stands for the latest turn that Claude began by itself.
         self._own_turn = _Turn("", "", tracked=False)
         self._tracks_prompts = False
@@ -237,9 +247,10 @@ class ClaudeTranslator(BaseTranslator):
     def _report_totals(self, *then: interface.Write) -> Exchange[None]:
         """Unasked, Claude gives its cost, and its subagents' tokens, only as a turn ends.
 
+        So they are asked for after each batch of calls, in case it crashes, and with a budget more often.
         `then` is written after the totals are reported, and so after the cancel that they may bring about.
         """
-        if self._turn and self._turn.has_budget:
+        if self._turn and (then or self._turn.has_budget):
             # With `detached`, an interrupt does not wait for the answer.
             reply = yield Ask("get_usage", {**_GET_USAGE, "detached": True})
             yield from self._stream.usage(field(result_of(reply), "session", dict) or {}, final=False)
@@ -267,10 +278,15 @@ class ClaudeTranslator(BaseTranslator):
             case {"subtype": "status", "permissionMode": str(mode)}:
                 self._options.observe(mode)
                 return [self._options.report()]
+            case {"subtype": "session_state_changed", "state": state}:
+                self._will_say_idle = state != "idle"
+                if self._turn and self._turn.ending:
+                    return self._finish(self._turn, self._turn.ending)
             case {"subtype": "task_started", "task_id": str(id)}:
                 if (turn := self._turn or self._own_turn).stopping:
                     return [self._exchanges.send("stop_task", {"task_id": id})]
                 turn.tasks.add(id)
+                turn.has_subagents |= message.get("task_type") in _SUBAGENTS
             case {"subtype": "task_notification", "task_id": str(id)}:
                 (self._turn or self._own_turn).tasks.discard(id)
         return []
@@ -286,7 +302,9 @@ class ClaudeTranslator(BaseTranslator):
             self._tracks_prompts = turn.tracked = True
             turn.started = state == "started"
             return [] if turn.stopping else turn.steering.send()
-        if state in ("completed", "cancelled", "discarded", "refused") and not turn.steering.held:
+        if state in ("completed", "cancelled", "discarded", "refused") and not (
+            turn.steering.held or turn.ending
+        ):
             if turn.started and self._busy:
                 turn.done = True
                 return []
@@ -300,8 +318,11 @@ class ClaudeTranslator(BaseTranslator):
         return []
 
     def _finish(self, turn: _Turn, report: interface.Finished) -> list[Output]:
+        if turn.has_subagents and self._will_say_idle and not turn.stopping:
+            turn.ending = report
+            return []
         if turn.steering.unread:
-            turn.steering.held = report
+            turn.ending, turn.steering.held = None, report
             return []
         self._turn = None
         return [report]

@@ -2,6 +2,7 @@
 
 One connection carries the turns of subagents' threads too, and Codex can begin a turn by itself. Only
 the turn that the prompt's reply names, on the session's own thread, can end the session's turn.
+Subagents may work on after that one has completed, and the session's turn lasts until they are done.
 
 Codex refuses an interrupt until `turn/started`, and may never answer a second one. Codex leaves the
 turn's commands running, so a stopped turn is reported only once those have been cleaned up.
@@ -35,6 +36,8 @@ class _Turn:
     stopping: bool = False
     #: A `turn/completed` that arrived before the reply, and whether it left commands running.
     early_ending: tuple[JsonObject, bool] | None = None
+    #: Likewise, one that arrived while subagents were at work.
+    held_ending: tuple[JsonObject, bool] | None = None
     #: By ref: the steering input that waits for `turn/started`, before which Codex would refuse it.
     unsent: dict[str, list[JsonObject]] = attribute(factory=dict)
 
@@ -83,7 +86,13 @@ class Turns:
 
     def offer(self, ref: str, turn_id: str, input: list[JsonObject] | None) -> list[Output]:
         """Obey a `Steer`. With no input, refuse it."""
-        if not (turn := self._turn) or turn.id != turn_id or turn.stopping or input is None:
+        if (
+            not (turn := self._turn)
+            or turn.id != turn_id
+            or turn.stopping
+            or turn.held_ending
+            or input is None
+        ):
             return [Steered(ref, taken=False)]
         turn.unsent[ref] = input
         return self._send_what_is_due()
@@ -131,6 +140,12 @@ class Turns:
         return self._send_what_is_due()
 
     def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
+        outputs = self._note_ending(thread, ended, left_commands)
+        if (turn := self._turn) and turn.held_ending and not self._running:
+            outputs += self._run(self._finish(turn, *turn.held_ending))
+        return outputs
+
+    def _note_ending(self, thread: str, ended: JsonObject, left_commands: bool) -> list[Output]:
         id, turn = str(ended.get("id")), self._turn
         running = self._running.get(thread)
         if running == id or (turn and thread == self.thread and turn.codex_id == id):
@@ -149,6 +164,9 @@ class Turns:
         return []
 
     def _finish(self, turn: _Turn, ended: JsonObject, left_commands: bool) -> Exchange[None]:
+        if self._running.keys() - {self.thread} and not turn.stopping:
+            turn.held_ending = ended, left_commands
+            return
         self._turn = None
         match ended.get("status"):
             case "completed":

@@ -289,6 +289,31 @@ def test_subagent_neither_speaks_for_the_agent_nor_ends_its_turn(rig):
     assert not session.events.of("raw")
 
 
+@pytest.mark.parametrize("end", ["by itself", "by Stop"])
+def test_turn_lasts_until_its_subagent_in_the_background_is_done(rig, end):
+    session = rig.session(approve="all")
+    wait = "touch started; until [ -e go ]; do sleep 0.1; done; touch delegated"
+    task = rig.cue(Say(rig.recipe.run(wait)), "The subagent's words.")
+    if rig.name == "claude":
+        server = use("Bash", command="tail -f /dev/null", run_in_background=True)  # This holds no turn.
+        steps = [Say(server), Say(use("Agent", description="Help", prompt=task, run_in_background=True))]
+    else:
+        steps = [Say(use("multi_agent_v1/spawn_agent", message=task))]
+    turn = session.start(rig.cue(*steps, "It is at work.", "All done."))
+    until((session.project.path / "started").exists)
+    while "It is at work." not in session.events.said():
+        session.connection.receive()
+    if end == "by Stop":
+        assert session.cancel(turn)["forced"] is False
+        until(lambda: not running("sleep"))
+    else:
+        (session.project.path / "go").touch()
+        assert session.ended(turn)["outcome"] == "completed" and (session.project.path / "delegated").exists()
+        assert "The subagent's words." in json.dumps(session.events.of("tool", turnId=turn))
+        assert rig.name == "codex" or session.events.said(turnId=turn).endswith("All done.")
+    assert session.run(rig.cue("Next.")) == "Next."
+
+
 @pytest.mark.agents("claude")
 def test_turn_that_claude_begins_by_itself_ends_no_turn_of_ours(rig):
     session, wait = rig.session(), "until [ -e go ]; do sleep 0.1; done"

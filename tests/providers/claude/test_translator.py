@@ -56,7 +56,7 @@ def tool(claude, name, given, details=None, **result):
 def test_turn_that_claude_began_by_itself_does_not_end_the_prompt_behind_it():
     player = tapes.play("claude-unprompted")
     assert player.said() == "Started. By myself. Yours."
-    bookmark = "00000000-0000-4000-8000-000000000001 e6bba4e3-cbbc-40b3-be52-2e110a62ea20"
+    bookmark = "00000000-0000-4000-8000-000000000001 57f246b6-a4eb-462c-a8b0-c5c587379024"
     assert player.reports[-1] == Finished("second", "end_turn", bookmark=bookmark)
 
 
@@ -134,6 +134,22 @@ def test_older_claude_that_names_no_prompt_still_ends_its_turn(claude):
     prompt(claude, "t")
     claude.hear(SUCCESS)
     assert claude.of(Finished) == [Finished("t", "end_turn")]
+
+
+def test_turn_with_a_subagent_ends_as_its_last_result_says_once_claude_is_idle(claude):
+    def system(subtype, **fields):
+        claude.hear({"type": "system", "subtype": subtype, **fields})
+
+    uuid = prompt(claude, "t", "queued", "started")
+    system("session_state_changed", state="running")
+    system("task_started", task_id="helper", task_type="local_agent")
+    claude.hear(SUCCESS)
+    lifecycle(claude, uuid, "completed")
+    system("task_notification", task_id="helper")
+    claude.hear(SUCCESS | {"origin": {"kind": "task-notification"}, "stop_reason": "max_tokens"})
+    assert not claude.of(Finished)
+    system("session_state_changed", state="idle")
+    assert claude.of(Finished) == [Finished("t", "max_tokens")]
 
 
 def test_cancel_stops_the_turns_own_background_tasks_and_leaves_earlier_ones(claude):
