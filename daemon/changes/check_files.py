@@ -1,9 +1,12 @@
 """Finds which of a check's own files a job has changed: its tests, settings, scripts and dependencies."""
 
+import operator
 import os
 import posixpath
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -37,9 +40,27 @@ def _matcher(patterns: Iterable[str] | None, folder: str, *, any_case: bool = Fa
     return glob.compile(globs, flags=flags, limit=0).match
 
 
-@cache
-def _is_known_as(kind: str) -> Callable[[str], bool]:
-    return _matcher(known()[kind], "", any_case=True)
+@lru_cache(maxsize=64)
+def _is_known_as(kind: str, folder: str = ".") -> Callable[[str], bool]:
+    """A pattern with a slash holds at the root, and in the check's `folder`."""
+    matchers = [_matcher(known()[kind], place, any_case=True) for place in {".", folder}]
+    matchers += [_matcher(cased, "")] if (cased := known().get(f"{kind}_by_case")) else []
+    return lambda path: any(matches(path) for matches in matchers)
+
+
+def is_test(path: str) -> bool:
+    return _is_known_as("tests")(path)
+
+
+def _without_dependencies(manifest: str) -> object:
+    """Cargo reads its dependencies as the check runs, so to take a new one away would fail honest work."""
+    with suppress(tomllib.TOMLDecodeError, AttributeError):
+        settings = tomllib.loads(manifest)
+        for table in (settings, settings.get("workspace", {})):
+            for name in ("dependencies", "dev-dependencies", "build-dependencies"):
+                table.pop(name, None)
+        return settings
+    return manifest
 
 
 def folder_of(cwd: str, git: Git) -> str:
@@ -63,18 +84,30 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
     def is_file(path: str) -> bool:
         return os.path.relpath(path, root) in differences or os.path.isfile(path)
 
-    def read(path: str) -> str:
-        shown = trio.from_thread.run(git.run, "cat-file", "blob", f"{old}:{os.path.relpath(path, root)}")
+    @cache
+    def read(path: str, tree: str = old) -> str:
+        shown = trio.from_thread.run(git.run, "cat-file", "blob", f"{tree}:{os.path.relpath(path, root)}")
         return shown.stdout.decode("utf-8-sig", "replace")
+
+    def is_harmless(path: str) -> bool:
+        if differences[path].old.mode == ABSENT and _is_known_as("manifests")(path):
+            return (
+                trio.from_thread.run(git.answer, "cat-file", "-t", f"{old}:{posixpath.dirname(path)}") is None
+            )
+        versions = (_without_dependencies(read(f"{root}/{path}", tree)) for tree in (old, new))
+        return posixpath.basename(path) == "Cargo.toml" and operator.eq(*versions)
 
     def sort_out() -> Changed:
         is_protected, is_unprotected = _matcher(job.protect, folder), _matcher(job.unprotect, folder)
-        scripts = list(Scripts(is_file, read).of(job.until or "", os.path.realpath(cwd)))
+        above = {f"{root}/{one}" for path in differences for one in lineage(path)[1:]}
+        packages = sorted(one for one in above if is_file(f"{one}/package.json"))
+        scripts = list(Scripts(is_file, read, packages).of(job.until or "", os.path.realpath(cwd)))
         named = {os.path.relpath(path, root) for path in (*scripts, *map(os.path.realpath, scripts))}
         named = {path for path in differences if path in named or is_protected(path)}
         tests, helpers, settings = (
-            set(filter(_is_known_as(kind), differences)) for kind in ("tests", "helpers", "settings")
+            set(filter(_is_known_as(kind, folder), differences)) for kind in ("tests", "helpers", "settings")
         )
+        settings = {path for path in settings if not is_harmless(path)}
         added = {path for path, difference in differences.items() if difference.old.mode == ABSENT}
         found = ((named | tests) - added) | helpers | settings
         found = {path for path in found if not is_unprotected(path)}

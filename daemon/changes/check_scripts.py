@@ -1,11 +1,11 @@
-"""Finds the scripts that a check's line runs: itself, or through a Makefile or a `package.json`."""
+"""Finds the scripts that a check's line runs: itself, or through a Makefile, justfile or `package.json`."""
 
 import json
 import posixpath
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -17,6 +17,7 @@ from ..policy import shell
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_JUSTFILES = ("justfile", "Justfile", ".justfile")
 _ASSIGNMENT = re.compile(r"^(?:export |override )?(\w+) *[:?]*= *([^#\n]*)", re.MULTILINE)
 _RULE = re.compile(r"^([^\s#:=][^\n#:=]*)::?(?!=)([^\n#;]*)(;.*)?.*((?:\n(?:[\t#].*|$))*)", re.MULTILINE)
 _VARIABLE = re.compile(r"(?<!\$)\$[({](\w+)[)}]")
@@ -72,6 +73,8 @@ class Scripts:
     _is_file: Callable[[str], bool]
     #: A file's text as it was when the job began. Empty if there was no such file.
     _read: Callable[[str], str]
+    #: The folders of other packages, in which a workspace may run the same script.
+    _packages: Collection[str] = ()
     _followed: set[tuple[str, str]] = field(factory=set)
 
     def of(self, line: str, folder: str, depth: int = 0) -> Iterator[str]:
@@ -97,9 +100,13 @@ class Scripts:
                 yield from self._script_after(program, rest, folder, depth)
             if program == "make":
                 yield from self._through_make(rest, folder, depth)
+            elif program == "just":
+                text = "\n".join(self._read(_at(folder, name)) for name in _JUSTFILES)
+                yield from self._through(list(_recipes(re.sub(r"(?m)^ +", "\t", text), rest)), folder, depth)
             elif program in known()["package_runners"]:
-                lines = _package_scripts(self._read(_at(folder, "package.json")), rest)
-                yield from self._through(lines, folder, depth)
+                for package in (folder, *self._packages):
+                    lines = _package_scripts(self._read(_at(package, "package.json")), rest)
+                    yield from self._through(lines, package, depth)
             # After a wrapper come its options, its numbers and its variables, and then its program.
             is_value = words[place - 1] in known()["wrappers_options"]
             skipped = is_value or word == "run" or re.match(r"[-\d]|\w+=", word)

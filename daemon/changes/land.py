@@ -92,7 +92,7 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             task = f"Commit your work and merge the branch {branch} into it. Then make {line} pass."
             cause = f"The check {line} failed on the work merged with {branch}. The work changes: {files}."
             prompt = f"{task} On the merged tree, its output ends:\n{output}"
-            advised = with_advice(cause, outcome.status, outcome.output)
+            advised = with_advice(cause, outcome.status, outcome.output, outcome.ignored)
             return advised, None if outcome.status in CANNOT_RUN else prompt
         case "commit_failed" if outcome.status == _GIT_DIED:
             said = clip(" ".join(_GIT_ERROR.findall(outcome.output)) or outcome.output, 500)

@@ -23,6 +23,7 @@ from ..git.refs import Move
 from ..git.snapshots import Snapshot
 from ..git.transition import Afterwards
 from . import guards, overlap
+from .ignored_files import worth_keeping
 from .ledger import Landed, Moved
 from .scratch import ScratchTree
 from .services import Workspaces
@@ -50,6 +51,8 @@ class Outcome:
     squashed: bool = False
     #: The commit that the worktree began at, if it has been dropped from the branch and so stays out.
     lost_base: str | None = None
+    #: For "check_failed", if the branch has nothing new to blame: the worktree's ignored files.
+    ignored: list[str] = field(factory=list)
 
 
 @frozen
@@ -147,14 +150,18 @@ class Landing:
         """Checking out a large tree takes seconds, so that is done only if a program is to see the files."""
         git, worktree, trees = self._git, self._workspace.worktree, self._workspaces.scratch
         committer = await Committer.for_checkout(git, worktree.origin)
+        has_hooks = await committer.runs_programs()
         sparse = not (
             check
+            or has_hooks
             or self._workspaces.settings().setup_for(worktree).command
             or any(os.path.exists(f"{root}/.gitmodules") for root in (worktree.path, worktree.origin))
-            or await committer.runs_programs()
         )
         async with trees.open(git, worktree, tip, self._environment, sparse=sparse) as scratch:
-            yield scratch, evolve(committer, git=scratch.git)
+            yield (
+                scratch,
+                evolve(committer, git=scratch.git, hook_variables=scratch.variables if has_hooks else None),
+            )
 
     # Landing
 
@@ -180,6 +187,9 @@ class Landing:
                 output = (checked := await scratch.check(request.check, self._cwd)).output_tail
                 if checked.status != 0:
                     failed = Outcome("check_failed", list(plan.changes), output, checked.status)
+                    if plan.tree == snapshot.tree:
+                        ignored = worth_keeping(self._workspace.worktree.path, work.ignored)
+                        failed = evolve(failed, ignored=await trio.to_thread.run_sync(list, ignored))
                     return await self._unless_moved(tip, failed)
             await ledger.keep(snapshot)
             landed = Landed(self.branch, snapshot.commit, new, tip, plan.upstream)

@@ -1,6 +1,9 @@
 """Recognizes a check that fails because a new tree lacks what git ignores. No I/O."""
 
 import re
+from collections.abc import Sequence
+
+from ...protocol.text import listed
 
 #: A shell's statuses for a command that is not executable, and for one that is not found.
 CANNOT_RUN = (126, 127)
@@ -16,6 +19,11 @@ _ADVICE = (
 )
 
 
-def with_advice(message: str, status: int | None, output: str) -> str:
-    """The message about a failed check, with the remedy if the check seems to lack its dependencies."""
+def with_advice(message: str, status: int | None, output: str, ignored: Sequence[str] = ()) -> str:
+    """The message about a failed check, with the remedy if the check seems to lack its dependencies.
+
+    `ignored` has the files that are all that its tree lacked of the session's worktree.
+    """
+    if ignored:
+        return f"{message} The session's worktree also has: {listed(sorted(ignored))}. {_ADVICE}"
     return f"{message.rstrip('.')}. {_ADVICE}" if status in CANNOT_RUN or _MISSING.search(output) else message

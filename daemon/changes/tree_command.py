@@ -1,6 +1,7 @@
 """Fits a command to a worktree or a scratch tree, so that it uses that tree's code and dependencies.
 
 Everything that runs a session's files goes through `in_tree`: the agent, set-up, checks and `exec`.
+A landing's hooks, which git starts, get the same variables.
 """
 
 import os
@@ -68,12 +69,14 @@ def _with_own_python(
     return activated(env, _layer(parent, place, mover), parent) if parent else env
 
 
-async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:
-    """The command as it must run in the tree that `git` is at, whose Python environment this prepares."""
+async def variables_in_tree(
+    git: Git, worktree: Worktree, setup: Setup, given: Mapping[str, str]
+) -> dict[str, str]:
+    """The variables for the tree that `git` is at, whose Python environment this prepares."""
 
     def variables() -> dict[str, str]:
         mover = path_mover(git, worktree)
-        env = _with_own_python(command.env, worktree.origin, setup, mover)
+        env = _with_own_python(given, worktree.origin, setup, mover)
         if not ((active := Parent.active_in(env)) and active.is_isolated):
             env = with_own_packages(env, mover)
         env = with_own_programs(env, mover)
@@ -82,9 +85,14 @@ async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) 
             for name, value in env.items()
         }
 
-    if not os.path.isdir(git.cwd):
-        return await git.confined(command)  # It will fail to start, and say why.
     try:
-        return await git.confined(evolve(command, env=await trio.to_thread.run_sync(variables)))
+        return await trio.to_thread.run_sync(variables)
     except OSError as exc:
         raise StartFailed(f"A Python environment could not be made in {git.cwd} ({exc}).") from exc
+
+
+async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:
+    """The command as it must run in the tree that `git` is at."""
+    if os.path.isdir(git.cwd):  # Otherwise it will fail to start, and say why.
+        command = evolve(command, env=await variables_in_tree(git, worktree, setup, command.env))
+    return await git.confined(command)

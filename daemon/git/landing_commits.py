@@ -5,8 +5,9 @@ The commits are made as the user: with their identity, hooks and signing.
 
 import os
 import re
+from collections.abc import Awaitable, Callable, Mapping
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...protocol.errors import Invalid
 from ...protocol.limits import MIB
@@ -59,6 +60,8 @@ class Committer:
     git: Git
     #: The folder of the hooks that apply in the user's own checkout. The merged tree's could be the agent's.
     hooks: str
+    #: Gives the variables with which a hook uses the scratch tree's own code and dependencies.
+    hook_variables: Callable[[], Awaitable[Mapping[str, str]]] | None = None
 
     @classmethod
     async def for_checkout(cls, git: Git, checkout: str) -> "Committer":
@@ -71,8 +74,13 @@ class Committer:
         configured = await self.git.answer("config", "--get-regexp", r"^(hook\..+\.event|merge\..+\.driver)$")
         return bool(configured) or any(os.path.exists(os.path.join(self.hooks, name)) for name in _HOOKS)
 
+    async def _variables(self) -> Mapping[str, str]:
+        return await self.hook_variables() if self.hook_variables else self.git.env
+
     async def _with_hooks(self, *arguments: str, stdin: bytes = b"") -> None:
-        git = self.git if self.git.sandbox else self.git.with_hooks(self.hooks)
+        git = self.git
+        if not git.sandbox:
+            git = evolve(git.with_hooks(self.hooks), env=await self._variables())
         outcome = await git.run(*arguments, stdin=stdin)
         if outcome.status != 0:
             raise CommitFailed(outcome.output_tail, outcome.status if arguments[0] == "commit" else None)
@@ -94,7 +102,7 @@ class Committer:
         # Husky's hooks are in `.husky/_`, and run the scripts beside that folder.
         read = [self.hooks.removesuffix("/_"), file := os.path.join(self.hooks, name)]
         argv = "/bin/sh", "-c", _RUN_HOOK, "sh", file if os.path.exists(file) else "/", self.hooks, name
-        command = await self.git.confined(Command(argv, self.git.env), read)
+        command = await self.git.confined(Command(argv, await self._variables()), read)
         outcome = await run_program.run(self.git.trees, command, self.git.cwd, _HOOK_SECONDS, message, MIB)
         if outcome.status != 0:
             raise CommitFailed(outcome.output_tail)

@@ -36,6 +36,8 @@ class System:
     programs: dict[str, list[str]]
     #: Patterns for the variables that name a socket or a writable folder which the sandbox lacks.
     dropped: list[str]
+    #: The variables that name a folder in the home that a tool writes to. They move with the home.
+    moved: list[str]
     #: The variables that name certificates to trust, which are readable.
     certificates: list[str]
 
@@ -178,7 +180,8 @@ class Mounts:
         elif not (name == "bin" and marked and os.path.basename(prefix) != ".local" and self.read(prefix)):
             for sibling in {"bin": system().beside_bin, "shims": system().beside_shims}.get(name, ()):
                 if marked or prefix not in self._checkouts:
-                    self.read(f"{prefix}/{sibling}")
+                    for path in Path(prefix).glob(sibling):
+                        self.read(str(path))
         self._hidden.update(f"{folder}/{secret}" for folder in (prefix, real) for secret in system().secrets)
         self._python_bases(prefix)
         return real

@@ -1,10 +1,12 @@
 """Puts a command in a sandbox, as a value: its files, its hosts and its variables. This blocks."""
 
 import os
+import pwd
 import re
 import shutil
 import site
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -22,6 +24,7 @@ from .bubblewrap import Unavailable
 from .mounts import Mounts, system
 from .places import within
 
+_PASSWD = "/etc/passwd"
 _ENDPOINT_SETTING = re.compile(
     rb"""(?im)^[^#\n]*?\b(?:\w+_)?(?:base_?url|api_base)["']?\s*[=:]\s*["']?(http[^\s"']+)"""
 )
@@ -115,6 +118,8 @@ def confine(command: Command, grant: Grant) -> Command:
     ]
     for mount in (*own_folders, Mount("write", grant.directory, grant.directory), *grant.mounts):
         mounts.put(mount)
+    if os.path.isfile(_PASSWD) and not os.path.islink(_PASSWD):
+        mounts.put(Mount("read", _PASSWD, _own_passwd(grant.folder)))
     ordered = mounts.finish()
     _prepare(grant.folder, ordered)
 
@@ -173,6 +178,20 @@ def _add_chosen(mounts: Mounts, grant: Grant) -> None:
             mounts.reveal(path)
 
 
+def _own_passwd(folder: str) -> str:
+    """Java and ssh take the home from this file, and not from HOME. The first entry for a user counts."""
+    if not os.path.exists(path := f"{folder}/passwd"):
+        user = ["user", "x", os.getuid(), os.getgid(), "", places.HOME, "/bin/sh"]
+        with suppress(KeyError):
+            known = pwd.getpwuid(os.getuid())
+            user[0], user[4], user[6] = known.pw_name, known.pw_gecos, known.pw_shell
+        os.makedirs(folder, 0o700, exist_ok=True)
+        draft = Path(f"{path}.{threading.get_ident()}")
+        draft.write_bytes(os.fsencode(":".join(map(str, user))) + b"\n" + Path(_PASSWD).read_bytes())
+        draft.replace(path)
+    return path
+
+
 def _prepare(folder: str, mounts: Sequence[Mount]) -> None:
     for name in ("", "home", "tmp"):
         os.makedirs(f"{folder}/{name}", 0o700, exist_ok=True)
@@ -207,6 +226,9 @@ def _network(given: Network, known_hosts: Sequence[str], endpoints: Sequence[str
 def _variables(env: Mapping[str, str], needs: Needs, *, has_hosts: bool) -> dict[str, str]:
     dropped = [*system().dropped, *needs.moved_by]
     kept = {name: value for name, value in env.items() if not any(fnmatchcase(name, one) for one in dropped)}
+    for name in kept.keys() & system().moved:
+        if (home := env.get("HOME")) and within(kept[name], home):
+            kept[name] = f"{places.HOME}/{os.path.relpath(kept[name], home)}"
     if FOLDER_VARIABLE in kept:
         kept[FOLDER_VARIABLE] = f"{places.HOME}/.turnkeeper"
     # Node's own `fetch` ignores a proxy unless it is told. Once told, Node 22 warns at every start.

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from support.sandboxes import job
+from support.worktrees import commit, start
+from turnkeeper.daemon.changes.check_files import is_test
 from turnkeeper.daemon.changes.check_scripts import Scripts
 
 FILES = {"/r/check", "/r/ci/all.py", "/r/src/app.py", "/r/rules.make"}
@@ -37,11 +40,13 @@ TEXTS = {
     "/r/ci/makefile": "all:\n\t./all.py\n",
     "/r/package.json": json.dumps({"scripts": SCRIPTS}),
     "/r/ci/package.json": "[",
+    "/r/src/package.json": json.dumps({"scripts": {"verify": "python app.py"}}),
+    "/r/justfile": "py := 'a'\n\ntest *arguments: lint\n    python ci/all.py\n\nlint:\n  @./check\n",
 }
 
 
 def found(line):
-    scripts = Scripts(FILES.__contains__, lambda path: TEXTS.get(path, ""))
+    scripts = Scripts(FILES.__contains__, lambda path: TEXTS.get(path, ""), ["/r/src"])
     return [path.removeprefix("/r/") for path in scripts.of(line, "/r")]
 
 
@@ -78,8 +83,28 @@ def test_scripts_that_a_line_runs_are_told_from_files_that_it_reads(line, script
         ("make first", ["check"]),
         ("make golden", []),
         ("npm test", ["check", "ci/all.py"]),
+        ("just test", ["ci/all.py", "check"]),
+        ("pnpm -r verify", ["src/app.py"]),
         ("yarn golden; cd ci && npm test", []),
     ],
 )
 def test_scripts_that_a_recipe_runs_count_unless_it_examines_their_output(line, scripts):
     assert found(line) == scripts
+
+
+def test_names_of_tests_in_other_ecosystems_are_known():
+    tests = ["src/commonTest/kotlin/Tax.kt", "lib/TaxTest.java", "perl/t/tax.t", "render/golden/tax.txt"]
+    assert all(map(is_test, tests)) and not any(map(is_test, ["src/latest.py", "contest/main.go"]))
+
+
+@pytest.mark.parametrize(
+    ("line", "counted"),
+    [
+        ("echo 'rates = \"1\"' >> Cargo.toml; mkdir rates; touch rates/package.json", None),
+        ("echo '[lib]' >> Cargo.toml; touch lib/package.json", ["Cargo.toml", "lib/package.json"]),
+    ],
+)
+def test_new_package_and_cargos_dependencies_are_no_change_to_the_check(daemon, repository, line, counted):
+    commit(repository, "Cargo.toml", "[dependencies]\n")
+    ended = job(start(daemon, repository), line, until="test $(wc -l < Cargo.toml) = 2")
+    assert (ended["outcome"], ended.get("files")) == ("needs_review" if counted else "done", counted)

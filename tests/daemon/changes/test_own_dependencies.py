@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.daemon import Daemon, prompt, refusal
-from support.worktrees import files
+from support.worktrees import files, hook
 
 PIP = f'{sys.executable} -m pip --quiet --python "$VIRTUAL_ENV/bin/python"'
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
@@ -304,6 +304,15 @@ def test_checkouts_venv_is_layered_though_it_is_not_active(shop):
     shop.session()
     shop.set_tax(21)
     assert shop.run("echo $VIRTUAL_ENV; .venv/bin/shop") == "21"
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_landings_hook_has_the_python_environment_of_its_tree(shop, sandbox):
+    shop.activate(shop.path / ".venv")
+    hook(shop.repository, "pre-commit", 'test "$(.venv/bin/shop) $(shop)" = "21 21"')
+    session = shop.session(sandbox=sandbox)
+    shop.set_tax(21)
+    assert session.call("session.land")["outcome"] == "landed"
 
 
 def test_session_that_an_agent_starts_has_a_layer_over_the_agents(shop):

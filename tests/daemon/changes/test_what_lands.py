@@ -67,6 +67,20 @@ def test_copy_of_an_ignored_file_stops_a_landing(with_secrets, repository, line,
     assert repository.git("rev-parse", "main") == tip
 
 
+def test_expected_output_of_a_test_is_no_copy_of_its_ignored_output(daemon, repository):
+    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + "out/\n")
+    line = "mkdir out testdata; echo 21 > out/tax; cp out/tax testdata/tax.golden"
+    (session := start(daemon, repository)).run(["shell", line])
+    assert session.call("session.land")["files"] == ["testdata/tax.golden"]
+
+
+def test_check_that_fails_for_want_of_an_ignored_file_names_it(daemon, repository):
+    commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + "local.ini\n")
+    (session := start(daemon, repository)).run(["shell", "touch work local.ini"])
+    message = session.call("session.land", check="test -e local.ini")["message"]
+    assert "local.ini" in message.partition("also has")[2] and "`copy`" in message
+
+
 def test_copied_file_stays_out_when_its_ignore_rule_is_gone(with_secrets, repository):
     (session := start(with_secrets, repository)).run(["shell", f"sed -i /env/d .gitignore; {ADD_ALL}"])
     assert session.call("session.land")["files"] == [".gitignore"]

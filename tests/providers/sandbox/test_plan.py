@@ -72,6 +72,22 @@ LAYOUTS = {
             ".pypirc": "secret",
         },
     ),
+    "maven": (
+        ".sdkman/maven/bin",
+        {
+            ".sdkman/maven/bin/tool": script('cat "${0%/*}/../boot/data"'),
+            ".sdkman/maven/boot/data": "works",
+            ".sdkman/maven/conf/settings.xml": "secret",
+        },
+    ),
+    "cmake": (
+        "cmake/bin",
+        {
+            "cmake/bin/tool": script('cat "${0%/*}/../share/cmake-4.1/data"'),
+            "cmake/share/cmake-4.1/data": "works",
+            "cmake/share/keys": "secret",
+        },
+    ),
     "nvm": (
         ".nvm/versions/node/v22/bin",
         {
@@ -213,3 +229,10 @@ def test_probe_fails_closed_with_the_fix(box, monkeypatch, line, restricted, adv
     monkeypatch.setenv("PATH", f"{box.home}/bin")
     with pytest.raises(bubblewrap.Unavailable, match=advice):
         bubblewrap.probe()
+
+
+@pytest.mark.trio
+async def test_tools_that_do_not_ask_the_variable_home_get_the_sandboxs_too(box):
+    box.env["RUSTUP_HOME"] = f"{box.home}/.local/rustup"
+    said = await box.run('getent passwd "$(id -u)" | cut -d: -f6; echo "$RUSTUP_HOME"')
+    assert said.split() == ["/sandbox/home", "/sandbox/home/.local/rustup"]
