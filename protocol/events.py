@@ -182,6 +182,9 @@ class JobEnded:
     diff: DiffSize | None = None
     #: Whether it is done by a check whose own files were not guarded, as outside a repository.
     unguarded: bool | None = None
+    #: The provider of its last turn, and those that worked for it or its children and report no cost.
+    provider: str | None = None
+    cost_lacks: list[str] | None = None
 
 
 @frozen

@@ -291,6 +291,8 @@ class JobDecision:
     def _prompt(self, reason: str, prompt: Prompt) -> Record:
         self._number_next_turn()
         self._amend(state="running", resumes_at=None)
+        if self._status.ended and self._status.ended.delivered:
+            self._remember(earlier_providers=sorted({*self._memory.earlier_providers, self._memory.provider}))
         self._remember(
             provider=self._status.provider,
             at_prompt=self._status.spent,

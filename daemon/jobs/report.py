@@ -74,10 +74,12 @@ async def _describe(
     ended = end.body if end and isinstance(end.body, events.JobEnded) else None
     if ended:
         (group, next), message = _once_ended(session, ended, landed=landing is not None), ended.message
-        tokens, cost = ended.tokens, ended.cost
+        tokens, cost, lacks = ended.tokens, ended.cost, ended.cost_lacks or []
+        cost = None if lacks and cost and not cost["amount"] else cost
     else:
         assert session.job
         (group, message, next), tokens, cost = _while_open(session), session.job.tokens, session.job.cost
+        lacks = (session.usage_lacks or {}).get("cost", [])
     turns = history.marked(id, events.TurnEnded.type, *during)
     words = (await sessions.events.last_message(id, turns[-1].seq)).strip() if turns else ""
     denied = [
@@ -90,7 +92,7 @@ async def _describe(
         "sessionId": id,
         "jobId": started.body.job_id,
         "title": clip(session.title, 200) if session.title else session.opening,
-        "provider": session.provider,
+        "provider": (ended and ended.provider) or session.provider,
         "group": group,
         "outcome": ended.outcome if ended else None,
         "reason": ended.reason if ended else None,
@@ -108,7 +110,7 @@ async def _describe(
         "refusedHosts": [one.host for one in refused if isinstance(one, events.SandboxRefused)],
         "tokens": tokens,
         "cost": cost,
-        "costLacks": (session.usage_lacks or {}).get("cost", []) if cost else [],
+        "costLacks": lacks if cost else [],
         "next": next,
     }
 

@@ -311,6 +311,15 @@ async def _diff_size(sessions: Sessions, session_id: str) -> events.DiffSize | N
     return None
 
 
+def _without_cost(sessions: Sessions, session_id: str, memory: values.JobMemory) -> list[str]:
+    own = sessions.state(session_id).profile.reported_by
+    worked = [(name, own[name]) for name in own.keys() & {memory.provider, *memory.earlier_providers}]
+    for child in sessions.delegation.descendants(session_id):
+        with suppress(Refused):
+            worked += sessions.state(child).profile.reported_by.items()
+    return sorted({name for name, reported in worked if "cost" not in reported})
+
+
 async def _summed_up(sessions: Sessions, session_id: str, record: Record) -> Record:
     """Add to a job's ending what it has spent, changed and left running, so a report need not ask git."""
     left = await sessions.describe.left_running(session_id)
@@ -320,6 +329,8 @@ async def _summed_up(sessions: Sessions, session_id: str, record: Record) -> Rec
     wanted = session.worktree and ended.outcome != "cancelled" and session.job.began
     diff = await _diff_size(sessions, session_id) if wanted else None
     ended = evolve(ended, tokens=session.job.tokens, cost=session.job.cost, diff=diff)
+    lacks = _without_cost(sessions, session_id, record.memory)
+    ended = evolve(ended, provider=record.memory.provider, cost_lacks=lacks or None)
     if left:
         names = listed([f"{process.name} (pid {process.pid})" for process in left])
         ended = evolve(ended, message=f"{ended.message}\nLeft running: {names}.", left_running=[*left])

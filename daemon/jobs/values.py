@@ -69,6 +69,8 @@ class JobMemory:
     first_try: str | None = None
     #: Whether its first prompt was to be sent only if the work before it completed.
     if_completed: bool = False
+    #: The providers that heard its earlier turns.
+    earlier_providers: list[str] = field(factory=list)
     #: Whether it has been given the work of the jobs that it follows.
     prepared: bool = False
     #: Whether the agent has been told that it changed the check's files.

@@ -18,14 +18,6 @@ from ..git.sandboxed import SETTINGS, failing_closed, without_drivers
 from ..system.sandboxed_trees import tree_around
 from .box import own_files
 
-NOTE_FOR_THE_AGENT = (
-    "You work in a sandbox. You can write in your directory, except in its submodules, and in $HOME and "
-    "/tmp. The user's other files are absent or read-only, and only allowed hosts can be reached, through "
-    "$HTTPS_PROXY. You cannot change that. If you need more, say which: the user can allow a host with "
-    "--allow-host, a port of their machine with --allow-port, and a folder with `read` or `write` under "
-    "[sandbox] in Turnkeeper's config.toml."
-)
-
 
 def is_in_repository(cwd: str) -> bool:
     """Git is not asked, since a failure of git must not pass for a plain folder, whose `.git` is writable."""

@@ -31,6 +31,7 @@ from .actor import digest, environment, files, snapshot
 from .actor.environment import StoredEnvironment
 from .actor.mailbox import Pending
 from .core.inputs import Discard, Expire, Open
+from .core.sandbox import tell_agent
 from .core.state import Profile, State
 from .fork_point import ForkPoint
 from .supervisor import Damaged, Supervisor
@@ -101,7 +102,7 @@ def _put_in_sandbox(draft: _Draft, request: m.SessionCreate, parent: Profile | N
             sandbox=m.Sandbox().widened(request.allow_hosts, request.allow_ports),
             approve=request.approve or ("all" if request.sandbox else "ask"),
         )
-        draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
+        tell_agent(draft.state)
 
 
 def _inherit_sandbox(draft: _Draft, source: Profile) -> None:
@@ -109,7 +110,7 @@ def _inherit_sandbox(draft: _Draft, source: Profile) -> None:
     if draft.worktree and not source.worktree:
         raise Invalid("This sandbox is not in a git repository, so no worktree can be made from it.")
     draft.state.profile = evolve(draft.state.profile, sandbox=evolve(source.sandbox, refused=[]))
-    draft.state.notes += (admission.NOTE_FOR_THE_AGENT,)
+    tell_agent(draft.state)
 
 
 class Creator:

@@ -10,6 +10,7 @@ from ....providers.interface import Lost, Opened, Opening
 from . import config_options, hand_over, job_record, steering, tool_calls, usage
 from .endings import end_turn, retire
 from .inputs import Killed
+from .sandbox import tell_agent
 from .state import Cancelling, Deliver, Preparing, Ready, Running, Settling, Starting, State, Stopping, Stuck
 from .step import Spawn, Step
 
@@ -110,6 +111,8 @@ def waiting_for_process_slot(step: Step, generation: int) -> None:
 
 def opened(step: Step, report: Opened) -> None:
     state = step.state
+    if not (report.resumed and isinstance(state.process, Starting)):
+        tell_agent(state)
     if not isinstance(state.process, Starting):
         step.amend_profile(agent_session_id=report.agent_session_id)
         return

@@ -7,10 +7,23 @@ from ....protocol.errors import Invalid, OverLimit
 from ....protocol.methods import SessionAllow
 from . import timeouts
 from .endings import retire
-from .state import Ready, Starting
+from .state import Ready, Starting, State
 from .step import Step
 
 _MOST_REFUSED = 100
+_NOTE_FOR_THE_AGENT = (
+    "You work in a sandbox. You can write in your directory, except in its submodules, and in $HOME and "
+    "/tmp. The user's other files are absent or read-only, and only allowed hosts can be reached, through "
+    "$HTTPS_PROXY. You cannot change that. If you need more, say which: the user can allow a host with "
+    "--allow-host, a port of their machine with --allow-port, and a folder with `read` or `write` under "
+    "[sandbox] in Turnkeeper's config.toml."
+)
+
+
+def tell_agent(state: State) -> None:
+    """Call this whenever the agent has a conversation that has not been told."""
+    if state.profile.sandbox and _NOTE_FOR_THE_AGENT not in state.notes:
+        state.notes += (_NOTE_FOR_THE_AGENT,)
 
 
 def allow(step: Step, request: SessionAllow) -> None:

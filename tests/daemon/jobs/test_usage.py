@@ -253,3 +253,17 @@ def test_provider_that_takes_over_gets_the_task_and_the_prompt_that_was_withheld
     assert ending(session)[0] == "done"
     _, heard = prompts(session)
     assert "the task\n\nThe task is not finished" in heard and "<output>\nmarzipan" in heard
+
+
+def test_report_gives_each_job_its_own_provider_and_what_its_cost_lacks(own_daemon):
+    session = start(own_daemon, [spend(1), ["say", "."]], [tokens(5, 1)], limit(), [spend(1), ["say", "."]])
+    session.call("job.wait")
+    session.call("session.handOver", provider="spare")
+    for settings in ({}, {"onLimit": "scripted"}):
+        session.call("job.wait", **session.call("job.start", prompt=prompt("more"), **settings))
+    jobs = session.connection.call("job.report")["jobs"]
+    assert [(job["provider"], job["cost"] and job["costLacks"]) for job in jobs] == [
+        ("scripted", []),
+        ("spare", None),
+        ("scripted", ["spare"]),
+    ]

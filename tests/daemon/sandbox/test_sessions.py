@@ -1,5 +1,6 @@
 """A sandboxed session from its creation to its removal."""
 
+import json
 import select
 import shlex
 import shutil
@@ -346,3 +347,13 @@ def test_without_a_working_bubblewrap_nothing_runs_and_doctor_says_why(tmp_path)
 )
 def test_bad_setting_is_refused(tmp_path, text, complaint):
     assert complaint in Daemon(tmp_path, f"[sandbox]\n{text}").cli("config", "check").stderr
+
+
+def test_agent_that_takes_over_is_told_of_the_sandbox_too(own_yard):
+    own_yard.configure(f"[providers.spare]\ncommand = {json.dumps(own_yard.daemon.SCRIPTED)}")
+    session = own_yard.session()
+    for provider in ("scripted", "scripted", "spare"):
+        session.call("session.handOver", provider=provider)
+        session.run("hello")
+    heard = [line for line in (session.path / "heard").read_text().splitlines() if "session/prompt" in line]
+    assert ["You work in a sandbox" in line for line in heard] == [True, False, True]
