@@ -1,6 +1,5 @@
 """Finds which of a check's own files a job has changed: its tests, settings, scripts and dependencies."""
 
-import operator
 import os
 import posixpath
 import tomllib
@@ -48,19 +47,29 @@ def _is_known_as(kind: str, folder: str = ".") -> Callable[[str], bool]:
     return lambda path: any(matches(path) for matches in matchers)
 
 
-def is_test(path: str) -> bool:
-    return _is_known_as("tests")(path)
+def is_expected_output(path: str) -> bool:
+    return _is_known_as("expected")(path)
 
 
-def _without_dependencies(manifest: str) -> object:
+def _cargo_sources(manifest: str) -> tuple[object, set[object]]:
+    """Cargo's settings without the dependencies, and where each dependency comes from."""
+    settings, sources = tomllib.loads(manifest), set[object]()
+    for table in (settings, settings.get("workspace", {})):
+        for kind in ("dependencies", "dev-dependencies", "build-dependencies"):
+            for name, entry in table.pop(kind, {}).items():
+                given = entry if isinstance(entry, dict) else {}
+                sources.add(
+                    (kind, name, *map(given.get, ("path", "git", "package", "registry", "workspace")))
+                )
+    return settings, sources
+
+
+def _only_adds_dependencies(old: str, new: str) -> bool:
     """Cargo reads its dependencies as the check runs, so to take a new one away would fail honest work."""
-    with suppress(tomllib.TOMLDecodeError, AttributeError):
-        settings = tomllib.loads(manifest)
-        for table in (settings, settings.get("workspace", {})):
-            for name in ("dependencies", "dev-dependencies", "build-dependencies"):
-                table.pop(name, None)
-        return settings
-    return manifest
+    with suppress(tomllib.TOMLDecodeError, AttributeError, TypeError):
+        (old_settings, old_sources), (new_settings, new_sources) = map(_cargo_sources, (old, new))
+        return old_settings == new_settings and old_sources <= new_sources
+    return False
 
 
 def folder_of(cwd: str, git: Git) -> str:
@@ -90,12 +99,13 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
         return shown.stdout.decode("utf-8-sig", "replace")
 
     def is_harmless(path: str) -> bool:
+        package, name = posixpath.split(path)
         if differences[path].old.mode == ABSENT and _is_known_as("manifests")(path):
-            return (
-                trio.from_thread.run(git.answer, "cat-file", "-t", f"{old}:{posixpath.dirname(path)}") is None
-            )
-        versions = (_without_dependencies(read(f"{root}/{path}", tree)) for tree in (old, new))
-        return posixpath.basename(path) == "Cargo.toml" and operator.eq(*versions)
+            is_new = trio.from_thread.run(git.answer, "cat-file", "-t", f"{old}:{package}") is None
+            return is_new and package != folder and package not in (job.until or "")
+        return name == "Cargo.toml" and _only_adds_dependencies(
+            read(f"{root}/{path}"), read(f"{root}/{path}", new)
+        )
 
     def sort_out() -> Changed:
         is_protected, is_unprotected = _matcher(job.protect, folder), _matcher(job.unprotect, folder)

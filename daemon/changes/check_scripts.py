@@ -104,7 +104,8 @@ class Scripts:
                 text = "\n".join(self._read(_at(folder, name)) for name in _JUSTFILES)
                 yield from self._through(list(_recipes(re.sub(r"(?m)^ +", "\t", text), rest)), folder, depth)
             elif program in known()["package_runners"]:
-                for package in (folder, *self._packages):
+                fans_out = any(one.partition("=")[0] in known()["fanning_out"] for one in (program, *rest))
+                for package in (folder, *self._packages) if fans_out else [folder]:
                     lines = _package_scripts(self._read(_at(package, "package.json")), rest)
                     yield from self._through(lines, package, depth)
             # After a wrapper come its options, its numbers and its variables, and then its program.

@@ -16,8 +16,7 @@ from ..git.checkout_files import existing_files, lineage
 from ..git.command import ABSENT, EXECUTABLE, LINK, SUBMODULE, Changes, Git, is_checkout, read_differences
 from ..git.status import read_status
 from ..system.sandboxed_trees import beneath, tree_around
-from .check_files import is_test
-from .dependencies import written_at
+from .check_files import is_expected_output
 from .ignored_files import worth_keeping
 from .python_layer import Parent
 from .workspace import Work, Workspace
@@ -102,13 +101,10 @@ async def ignored_copies(
     sizes = await git.blob_sizes(new)
     # In the worktree only new files count: the agent may have changed a template, and made `.env` from that.
     twins = await trio.to_thread.run_sync(_twins, root, work.ignored, sizes)
-
-    def is_test_output(object: str, ignored: str) -> bool:
-        """A test's expected output has the bytes of its actual output, which set-up did not make."""
-        is_later = written_at(f"{root}/{ignored}") > workspace.by_products.set_up_at
-        return is_test(new[object]) and is_later and not os.path.basename(ignored).startswith(".")
-
-    found = {one: path for one, path in twins.items() if one in added and not is_test_output(one, path)}
+    # What a test expects has the bytes of its output. A file that the user has too may be a secret.
+    unexplained = {one.new.object for path, one in changes if not is_expected_output(path)}
+    unexplained |= {one for one, path in twins.items() if os.path.lexists(f"{origin}/{path}")}
+    found = {object: path for object, path in twins.items() if object in added and object in unexplained}
     if is_checkout(origin):
         ignored = (await read_status(git.at(origin), ignored=True)).ignored
         found |= await trio.to_thread.run_sync(_twins, origin, ignored, sizes)

@@ -160,7 +160,9 @@ class Landing:
         async with trees.open(git, worktree, tip, self._environment, sparse=sparse) as scratch:
             yield (
                 scratch,
-                evolve(committer, git=scratch.git, hook_variables=scratch.variables if has_hooks else None),
+                evolve(
+                    committer, git=scratch.git, hook_variables=scratch.hook_variables if has_hooks else None
+                ),
             )
 
     # Landing

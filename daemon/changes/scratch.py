@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from ..system.records import read_record, write_record
 from ..system.sandboxed_trees import PREFIX, tree_around
 from .settings import WorktreeSettings
 from .setup import set_up
-from .tree_command import in_tree, variables_in_tree
+from .tree_command import in_tree, variables_for_hooks
 from .worktrees import Worktrees
 
 logger = logging.getLogger(__name__)
@@ -56,10 +56,8 @@ class ScratchTree:
             if faults := await set_up(self.git, worktree, setup, self._environment, worktree.path):
                 raise StartFailed(f"A submodule could not be checked out. {faults[0]}")
 
-    async def variables(self) -> dict[str, str]:
-        return await variables_in_tree(
-            self.git, self._worktree, self._settings.setup_for(self._worktree), self.git.env
-        )
+    async def hook_variables(self) -> Mapping[str, str]:
+        return await variables_for_hooks(self.git, self._worktree, self._settings.setup_for(self._worktree))
 
     async def check(self, line: str, cwd: str) -> run_program.Outcome:
         """Run a shell line in the folder that matches the session's `cwd`."""

@@ -1,7 +1,6 @@
 """Fits a command to a worktree or a scratch tree, so that it uses that tree's code and dependencies.
 
 Everything that runs a session's files goes through `in_tree`: the agent, set-up, checks and `exec`.
-A landing's hooks, which git starts, get the same variables.
 """
 
 import os
@@ -69,14 +68,26 @@ def _with_own_python(
     return activated(env, _layer(parent, place, mover), parent) if parent else env
 
 
-async def variables_in_tree(
-    git: Git, worktree: Worktree, setup: Setup, given: Mapping[str, str]
-) -> dict[str, str]:
-    """The variables for the tree that `git` is at, whose Python environment this prepares."""
+def _failed(git: Git, exc: OSError) -> StartFailed:
+    return StartFailed(f"A Python environment could not be made in {git.cwd} ({exc}).")
+
+
+async def variables_for_hooks(git: Git, worktree: Worktree, setup: Setup) -> Mapping[str, str]:
+    """A landing's hooks get the tree's Python environment. Their other programs stay the user's own."""
+    try:
+        return await trio.to_thread.run_sync(
+            lambda: _with_own_python(git.env, worktree.origin, setup, path_mover(git, worktree))
+        )
+    except OSError as exc:
+        raise _failed(git, exc) from exc
+
+
+async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:
+    """The command as it must run in the tree that `git` is at, whose Python environment this prepares."""
 
     def variables() -> dict[str, str]:
         mover = path_mover(git, worktree)
-        env = _with_own_python(given, worktree.origin, setup, mover)
+        env = _with_own_python(command.env, worktree.origin, setup, mover)
         if not ((active := Parent.active_in(env)) and active.is_isolated):
             env = with_own_packages(env, mover)
         env = with_own_programs(env, mover)
@@ -85,14 +96,9 @@ async def variables_in_tree(
             for name, value in env.items()
         }
 
+    if not os.path.isdir(git.cwd):
+        return await git.confined(command)  # It will fail to start, and say why.
     try:
-        return await trio.to_thread.run_sync(variables)
+        return await git.confined(evolve(command, env=await trio.to_thread.run_sync(variables)))
     except OSError as exc:
-        raise StartFailed(f"A Python environment could not be made in {git.cwd} ({exc}).") from exc
-
-
-async def in_tree(git: Git, worktree: Worktree, setup: Setup, command: Command) -> Command:
-    """The command as it must run in the tree that `git` is at."""
-    if os.path.isdir(git.cwd):  # Otherwise it will fail to start, and say why.
-        command = evolve(command, env=await variables_in_tree(git, worktree, setup, command.env))
-    return await git.confined(command)
+        raise _failed(git, exc) from exc

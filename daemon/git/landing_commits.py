@@ -60,7 +60,7 @@ class Committer:
     git: Git
     #: The folder of the hooks that apply in the user's own checkout. The merged tree's could be the agent's.
     hooks: str
-    #: Gives the variables with which a hook uses the scratch tree's own code and dependencies.
+    #: Gives the variables with which a hook uses the scratch tree's Python environment.
     hook_variables: Callable[[], Awaitable[Mapping[str, str]]] | None = None
 
     @classmethod

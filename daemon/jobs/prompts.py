@@ -16,7 +16,10 @@ AFTER_A_CRASH = Prompt(
 )
 _SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 #: Models often dress the word in Markdown: bold, code, a heading, a quotation or an item of a list.
-_BLOCKED = re.compile(r"^[ \t#>*_`-]*+BLOCKED[*_`]*+:(?:[*_`]+(?!\S))?(.*)", re.MULTILINE)
+#: An indented line is code, and an item that quotes only the word defines a name.
+_BLOCKED = re.compile(
+    r"^(?![*-] `BLOCKED`:)(?:[#>*-]++ )*+[*_`]*+BLOCKED[*_`]*+:(?:[*_`]+(?!\S))?(.*)", re.MULTILINE
+)
 
 
 def note(job: JobSettings, prompt: list[JsonObject], ports: range) -> str | None:

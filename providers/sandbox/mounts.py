@@ -166,7 +166,13 @@ class Mounts:
 
     def _is_in_a_toolchain(self, program: str) -> bool:
         prefix, name = os.path.split(os.path.dirname(program))
-        return name in ("bin", "libexec") and (_is_marked(prefix) or not within(prefix, *self._checkouts))
+        return name in ("bin", "libexec") and (
+            self._is_marked(prefix) or not within(prefix, *self._checkouts)
+        )
+
+    def _is_marked(self, prefix: str) -> bool:
+        markers = filter(os.path.exists, (f"{prefix}/{marker}" for marker in system().prefix_markers))
+        return any(not self._is_planted(marker) for marker in markers)
 
     def toolchain(self, folder: str) -> str | None:
         """Make a folder of programs readable, with what they need beside it. Returns its real path."""
@@ -174,7 +180,7 @@ class Mounts:
             return real
         self._toolchains.add(real)
         prefix, name = os.path.split(real)
-        marked = _is_marked(prefix)
+        marked = self._is_marked(prefix)
         if os.path.basename(prefix) == "node_modules":
             self.read(prefix)
         elif not (name == "bin" and marked and os.path.basename(prefix) != ".local" and self.read(prefix)):
@@ -215,10 +221,6 @@ class Mounts:
             if needed:
                 kept[path] = mount
         return list(kept.values())
-
-
-def _is_marked(prefix: str) -> bool:
-    return any(os.path.exists(f"{prefix}/{marker}") for marker in system().prefix_markers)
 
 
 def _hiding(path: str) -> Mount:

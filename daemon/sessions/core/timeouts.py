@@ -116,7 +116,9 @@ def tick(step: Step, at: float, backlog: bool) -> None:
             turns.ask_to_stop(step)
         else:
             step.notice("time_warning", "warning", f"The turn will be stopped in {clocks.time_left:g} s")
-    if clocks.suspend_at <= at and not backlog:
+    # A job's check may use a server that the agent has left running.
+    is_checked = (job := state.profile.job) is not None and job.state == "checking"
+    if clocks.suspend_at <= at and not (backlog or is_checked):
         retire(step, "idle")
     elif clocks.suspend_at <= at:
         note_activity(step)

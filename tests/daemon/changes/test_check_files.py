@@ -1,10 +1,10 @@
 import json
+import subprocess
 
 import pytest
 
 from support.sandboxes import job
 from support.worktrees import commit, start
-from turnkeeper.daemon.changes.check_files import is_test
 from turnkeeper.daemon.changes.check_scripts import Scripts
 
 FILES = {"/r/check", "/r/ci/all.py", "/r/src/app.py", "/r/rules.make"}
@@ -85,6 +85,7 @@ def test_scripts_that_a_line_runs_are_told_from_files_that_it_reads(line, script
         ("npm test", ["check", "ci/all.py"]),
         ("just test", ["ci/all.py", "check"]),
         ("pnpm -r verify", ["src/app.py"]),
+        ("pnpm verify", []),
         ("yarn golden; cd ci && npm test", []),
     ],
 )
@@ -92,19 +93,29 @@ def test_scripts_that_a_recipe_runs_count_unless_it_examines_their_output(line, 
     assert found(line) == scripts
 
 
-def test_names_of_tests_in_other_ecosystems_are_known():
-    tests = ["src/commonTest/kotlin/Tax.kt", "lib/TaxTest.java", "perl/t/tax.t", "render/golden/tax.txt"]
-    assert all(map(is_test, tests)) and not any(map(is_test, ["src/latest.py", "contest/main.go"]))
+def test_tests_of_other_ecosystems_are_told_from_their_source(daemon, repository):
+    tests = ["lib/TaxTest.java", "perl/t/tax.t", "render/golden/tax.txt", "src/commonTest/TaxTest.kt"]
+    names = " ".join([*tests, "src/Latest.java", "src/ABTest.js", "src/snapshots/store.js"])
+    subprocess.run(
+        f"for name in {names}; do install -D /dev/null $name; done",
+        shell=True,
+        cwd=repository.path,
+        check=True,
+    )
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "More")
+    assert job(start(daemon, repository), f"rm {names}", until=f"test ! -e {tests[0]}")["files"] == tests
 
 
 @pytest.mark.parametrize(
     ("line", "counted"),
     [
         ("echo 'rates = \"1\"' >> Cargo.toml; mkdir rates; touch rates/package.json", None),
+        ("sed -i 's/tax/rates/' Cargo.toml; echo >> Cargo.toml", ["Cargo.toml"]),
         ("echo '[lib]' >> Cargo.toml; touch lib/package.json", ["Cargo.toml", "lib/package.json"]),
     ],
 )
 def test_new_package_and_cargos_dependencies_are_no_change_to_the_check(daemon, repository, line, counted):
-    commit(repository, "Cargo.toml", "[dependencies]\n")
-    ended = job(start(daemon, repository), line, until="test $(wc -l < Cargo.toml) = 2")
+    commit(repository, "Cargo.toml", "[dependencies]\ntax = {path = 'tax'}\n")
+    ended = job(start(daemon, repository), line, until="test $(wc -l < Cargo.toml) = 3")
     assert (ended["outcome"], ended.get("files")) == ("needs_review" if counted else "done", counted)

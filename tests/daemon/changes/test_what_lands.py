@@ -219,6 +219,7 @@ def test_copy_that_a_squash_kept_out_stops_a_later_merge(with_secrets, repositor
     ("line", "outcome"),
     [
         ("cp .env example", "ignored_copy"),
+        ("echo MORE=1 >> keys/a; cp keys/a a.golden", "ignored_copy"),
         ("cp .env example; git commit -qam Oops; echo 1 > example", "ignored_copy"),
         ("echo MORE=1 >> keys/a; git add -f keys/a", "ignored_copy"),
         ("echo MORE= >> example; cp example .env", "landed"),

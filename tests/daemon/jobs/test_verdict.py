@@ -20,6 +20,8 @@ from support.tax_suite import (
     install_dependencies,
 )
 
+UNBLOCKED = "I am no longer BLOCKED: all is well\n  BLOCKED: 1,\n- `BLOCKED`: a state"
+
 
 @pytest.fixture
 def repository(repository):
@@ -263,7 +265,7 @@ def test_other_reasons_to_look(daemon, repository, line, until, reason, words, t
 
 
 def test_only_the_start_of_a_line_of_the_last_message_blocks(daemon):
-    steps = ["say", "BLOCKED: for now"], ["tool", "completed"], ["say", "I am no longer BLOCKED: all is well"]
+    steps = ["say", "BLOCKED: for now"], ["tool", "completed"], ["say", UNBLOCKED]
     (session := daemon.session()).call("job.start", prompt=prompt(*steps))
     assert ending(session) == ("done", "completed")
 
