@@ -33,6 +33,7 @@ def note(job: JobSettings, prompt: list[JsonObject], ports: range) -> str | None
     lines = [
         "This prompt is part of a job, which may run with nobody watching.",
         check,
+        "Do not end your turn to wait for a command in the background: your work is judged as the turn ends.",
         f"For any server, use the ports from {ports[0]} ($TURNKEEPER_PORT) to {ports[-1]}.",
         "If you cannot do the task properly, stop and say why, on a line that begins with `BLOCKED:`. "
         "A person will then look. That is better than work that only seems to be done.",

@@ -69,7 +69,6 @@ class _Turn:
     #: Claude has finished with the prompt, so the next `result` is the last chance to end the turn.
     done: bool = False
     stopping: bool = False
-    has_budget: bool = False
     #: The uuid of Claude's latest message in the main conversation.
     last_message: str | None = None
     #: The background tasks that this turn started, and that still run.
@@ -130,13 +129,16 @@ class ClaudeTranslator(BaseTranslator):
         #: Stands for the latest turn that Claude began by itself.
         self._own_turn = _Turn("", "", tracked=False)
         self._tracks_prompts = False
+        #: Whether the latest prompt had one. No budget would cover a turn that Claude then began by itself.
+        self._has_budget = False
 
     # The interface
 
     def obey(self, order: interface.Order) -> Sequence[Output]:
         match order:
             case interface.Prompt(turn_id, blocks, budget):
-                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts, has_budget=bool(budget))
+                self._turn = _Turn(turn_id, str(uuid4()), self._tracks_prompts)
+                self._has_budget = bool(budget)
                 return [user_message(self._turn.uuid, blocks)]
             case interface.Steer(ref, turn_id):
                 if not (turn := self._turn) or turn.id != turn_id or turn.stopping:
@@ -250,7 +252,7 @@ class ClaudeTranslator(BaseTranslator):
         So they are asked for after each batch of calls, in case it crashes, and with a budget more often.
         `then` is written after the totals are reported, and so after the cancel that they may bring about.
         """
-        if self._turn and (then or self._turn.has_budget):
+        if self._turn and (then or self._has_budget):
             # With `detached`, an interrupt does not wait for the answer.
             reply = yield Ask("get_usage", {**_GET_USAGE, "detached": True})
             yield from self._stream.usage(field(result_of(reply), "session", dict) or {}, final=False)
@@ -274,7 +276,8 @@ class ClaudeTranslator(BaseTranslator):
                 if (id := field(message, "session_id", str)) and id != self._session_id:
                     self._session_id = id  # The conversation changed, as it does after /clear.
                     return [self._options.report(), self._opened()]
-                return [self._options.report()]
+                unasked = self._interrupt(self._own_turn) if self._has_budget and not self._turn else []
+                return [self._options.report(), *unasked]
             case {"subtype": "status", "permissionMode": str(mode)}:
                 self._options.observe(mode)
                 return [self._options.report()]

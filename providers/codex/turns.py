@@ -157,6 +157,8 @@ class Turns:
             turn.early_ending = ended, left_commands
         elif own and turn and turn.codex_id == id:
             return self._run(self._finish(turn, ended, left_commands))
+        elif turn and turn.held_ending and ended.get("status") == "failed":
+            turn.held_ending = ended, turn.held_ending[1]  # The agent has ended its turn, and will not hear.
         elif own and ended.get("status") == "failed":
             return [own_turn_failed(self._problem(ended.get("error")).message)]
         elif stopped and left_commands and not (own and turn):

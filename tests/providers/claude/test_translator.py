@@ -7,6 +7,7 @@ from turnkeeper.protocol import events
 from turnkeeper.protocol.acp import text_block
 from turnkeeper.providers.interface import (
     Answer,
+    Budget,
     Cancel,
     Finished,
     Lost,
@@ -150,6 +151,13 @@ def test_turn_with_a_subagent_ends_as_its_last_result_says_once_claude_is_idle(c
     assert not claude.of(Finished)
     system("session_state_changed", state="idle")
     assert claude.of(Finished) == [Finished("t", "max_tokens")]
+
+
+def test_turn_that_claude_begins_after_a_prompt_with_a_budget_is_stopped(claude):
+    claude.obey(Prompt("t", [text_block("hi")], Budget(100, None, None)))
+    claude.hear(SUCCESS)
+    claude.hear({"type": "system", "subtype": "init"})
+    assert claude.written[-1]["request"]["subtype"] == "interrupt"
 
 
 def test_cancel_stops_the_turns_own_background_tasks_and_leaves_earlier_ones(claude):

@@ -119,14 +119,15 @@ def test_ending_that_overtakes_the_reply_is_not_lost(codex):
     assert "Broke" in codex.of(Finished)[0].error.message
 
 
-def test_turn_ends_only_when_its_subagents_have(codex):
+@pytest.mark.parametrize("status", ["completed", "failed"])
+def test_turn_ends_only_when_its_subagents_have_and_as_they_did(codex, status):
     start(codex)
     notify(codex, "turn/started", "child", turn={"id": "theirs"})
     notify(codex, "turn/completed", turn={"id": "ours", "status": "completed"})
     codex.obey(Steer("a", "t", [text_block("also")]))
     assert not codex.of(Finished) and codex.of(Steered) == [Steered("a", taken=False)]
-    notify(codex, "turn/completed", "child", turn={"id": "theirs", "status": "completed"})
-    assert [(one.turn_id, one.stop_reason) for one in codex.of(Finished)] == [("t", "end_turn")]
+    notify(codex, "turn/completed", "child", turn={"id": "theirs", "status": status})
+    assert [(one.turn_id, bool(one.error)) for one in codex.of(Finished)] == [("t", status == "failed")]
 
 
 def test_cancel_stops_subagents_and_their_commands(codex):
