@@ -70,10 +70,8 @@ class _Record:
         if path not in self.files or self.files[path].original != original:
             self.files[path] = _File(original)
         file, full = self.files[path], os.path.join(root, path)
-        file.stamp, file.digests = (
-            stamp_of(full),
-            [*dict.fromkeys([*file.digests, _digest(full)])][-_VERSIONS:],
-        )
+        file.stamp = stamp_of(full)
+        file.digests = [*dict.fromkeys([*file.digests, _digest(full)])][-_VERSIONS:]
 
     def folder_made(self, path: str) -> float:
         """The latest time of any of `folders` that holds the path, or else 0."""

@@ -58,9 +58,8 @@ def _cargo_sources(manifest: str) -> tuple[object, set[object]]:
         for kind in ("dependencies", "dev-dependencies", "build-dependencies"):
             for name, entry in table.pop(kind, {}).items():
                 given = entry if isinstance(entry, dict) else {}
-                sources.add(
-                    (kind, name, *map(given.get, ("path", "git", "package", "registry", "workspace")))
-                )
+                source = map(given.get, ("path", "git", "package", "registry", "workspace"))
+                sources.add((kind, name, *source))
     return settings, sources
 
 
@@ -103,9 +102,8 @@ async def changed(git: Git, job: JobSettings, cwd: str, old: str, new: str) -> C
         if differences[path].old.mode == ABSENT and _is_known_as("manifests")(path):
             is_new = trio.from_thread.run(git.answer, "cat-file", "-t", f"{old}:{package}") is None
             return is_new and package != folder and package not in (job.until or "")
-        return name == "Cargo.toml" and _only_adds_dependencies(
-            read(f"{root}/{path}"), read(f"{root}/{path}", new)
-        )
+        full = f"{root}/{path}"
+        return name == "Cargo.toml" and _only_adds_dependencies(read(full), read(full, new))
 
     def sort_out() -> Changed:
         is_protected, is_unprotected = _matcher(job.protect, folder), _matcher(job.unprotect, folder)

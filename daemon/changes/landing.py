@@ -158,12 +158,8 @@ class Landing:
             or any(os.path.exists(f"{root}/.gitmodules") for root in (worktree.path, worktree.origin))
         )
         async with trees.open(git, worktree, tip, self._environment, sparse=sparse) as scratch:
-            yield (
-                scratch,
-                evolve(
-                    committer, git=scratch.git, hook_variables=scratch.hook_variables if has_hooks else None
-                ),
-            )
+            variables = scratch.hook_variables if has_hooks else None
+            yield scratch, evolve(committer, git=scratch.git, hook_variables=variables)
 
     # Landing
 
