@@ -59,7 +59,7 @@ def _cargo_sources(manifest: str) -> tuple[object, set[object]]:
             for name, entry in table.pop(kind, {}).items():
                 given = entry if isinstance(entry, dict) else {}
                 source = map(given.get, ("path", "git", "package", "registry", "workspace"))
-                sources.add((kind, name, *source))
+                sources.add((name, *source))
     return settings, sources
 
 

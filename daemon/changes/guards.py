@@ -17,6 +17,7 @@ from ..git.command import ABSENT, EXECUTABLE, LINK, SUBMODULE, Changes, Git, is_
 from ..git.status import read_status
 from ..system.sandboxed_trees import beneath, tree_around
 from .check_files import is_expected_output
+from .dependencies import written_at
 from .ignored_files import worth_keeping
 from .python_layer import Parent
 from .workspace import Work, Workspace
@@ -101,9 +102,14 @@ async def ignored_copies(
     sizes = await git.blob_sizes(new)
     # In the worktree only new files count: the agent may have changed a template, and made `.env` from that.
     twins = await trio.to_thread.run_sync(_twins, root, work.ignored, sizes)
-    # What a test expects has the bytes of its output. A file that the user has too may be a secret.
+
+    def may_be_secret(path: str) -> bool:
+        is_from_set_up = written_at(f"{root}/{path}") <= workspace.by_products.set_up_at
+        return is_from_set_up or os.path.basename(path).startswith(".") or os.path.lexists(f"{origin}/{path}")
+
+    # What a test expects has the bytes of its output.
     unexplained = {one.new.object for path, one in changes if not is_expected_output(path)}
-    unexplained |= {one for one, path in twins.items() if os.path.lexists(f"{origin}/{path}")}
+    unexplained |= {one for one, path in twins.items() if may_be_secret(path)}
     found = {object: path for object, path in twins.items() if object in added and object in unexplained}
     if is_checkout(origin):
         ignored = (await read_status(git.at(origin), ignored=True)).ignored

@@ -16,9 +16,11 @@ AFTER_A_CRASH = Prompt(
 )
 _SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 #: Models often dress the word in Markdown: bold, code, a heading, a quotation or an item of a list.
-#: An indented line is code, and an item that quotes only the word defines a name.
+#: An indented line with no such mark is code, and an item that quotes only the word defines a name.
 _BLOCKED = re.compile(
-    r"^(?![*-] `BLOCKED`:)(?:[#>*-]++ )*+[*_`]*+BLOCKED[*_`]*+:(?:[*_`]+(?!\S))?(.*)", re.MULTILINE
+    r"^(?![ \t]*+[*-] ++`BLOCKED`:)(?: ?|(?:[ \t]*+[#>*-])++[ \t]*+)"
+    r"[*_`]*+BLOCKED[*_`]*+:(?:[*_`]+(?!\S))?(.*)",
+    re.MULTILINE,
 )
 
 

@@ -38,6 +38,8 @@ class _Turn:
     early_ending: tuple[JsonObject, bool] | None = None
     #: Likewise, one that arrived while subagents were at work.
     held_ending: tuple[JsonObject, bool] | None = None
+    #: By thread: the last `turn/completed` since then. The agent has ended its turn, and does not hear these.
+    later_endings: dict[str, JsonObject] = attribute(factory=dict)
     #: By ref: the steering input that waits for `turn/started`, before which Codex would refuse it.
     unsent: dict[str, list[JsonObject]] = attribute(factory=dict)
 
@@ -142,7 +144,9 @@ class Turns:
     def completed(self, thread: str, ended: JsonObject, *, left_commands: bool) -> list[Output]:
         outputs = self._note_ending(thread, ended, left_commands)
         if (turn := self._turn) and turn.held_ending and not self._running:
-            outputs += self._run(self._finish(turn, *turn.held_ending))
+            held, left_commands = turn.held_ending
+            failures = (one for one in (held, *turn.later_endings.values()) if one.get("status") == "failed")
+            outputs += self._run(self._finish(turn, next(failures, held), left_commands))
         return outputs
 
     def _note_ending(self, thread: str, ended: JsonObject, left_commands: bool) -> list[Output]:
@@ -153,12 +157,12 @@ class Turns:
         stopped = id in self._interrupted
         self._interrupted.discard(id)
         own = thread == self.thread
+        if turn and turn.held_ending:
+            turn.later_endings[thread] = ended
         if own and turn and not turn.accepted:
             turn.early_ending = ended, left_commands
         elif own and turn and turn.codex_id == id:
             return self._run(self._finish(turn, ended, left_commands))
-        elif turn and turn.held_ending and ended.get("status") == "failed":
-            turn.held_ending = ended, turn.held_ending[1]  # The agent has ended its turn, and will not hear.
         elif own and ended.get("status") == "failed":
             return [own_turn_failed(self._problem(ended.get("error")).message)]
         elif stopped and left_commands and not (own and turn):

@@ -94,7 +94,8 @@ def test_scripts_that_a_recipe_runs_count_unless_it_examines_their_output(line, 
 
 
 def test_tests_of_other_ecosystems_are_told_from_their_source(daemon, repository):
-    tests = ["lib/TaxTest.java", "perl/t/tax.t", "render/golden/tax.txt", "src/commonTest/TaxTest.kt"]
+    tests = ["AppTests/Tax.m", "lib/TaxTest.cpp", "lib/TaxTest.java", "perl/t/tax.t", "render/golden/tax.txt"]
+    tests += ["src/commonTest/Tax.kt"]
     names = " ".join([*tests, "src/Latest.java", "src/ABTest.js", "src/snapshots/store.js"])
     subprocess.run(
         f"for name in {names}; do install -D /dev/null $name; done",
@@ -111,6 +112,7 @@ def test_tests_of_other_ecosystems_are_told_from_their_source(daemon, repository
     ("line", "counted"),
     [
         ("echo 'rates = \"1\"' >> Cargo.toml; mkdir rates; touch rates/package.json", None),
+        ("sed -i 's/dep/dev-dep/' Cargo.toml; echo >> Cargo.toml", None),
         ("sed -i 's/tax/rates/' Cargo.toml; echo >> Cargo.toml", ["Cargo.toml"]),
         ("echo '[lib]' >> Cargo.toml; touch lib/package.json", ["Cargo.toml", "lib/package.json"]),
     ],

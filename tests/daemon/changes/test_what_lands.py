@@ -67,11 +67,22 @@ def test_copy_of_an_ignored_file_stops_a_landing(with_secrets, repository, line,
     assert repository.git("rev-parse", "main") == tip
 
 
-def test_expected_output_of_a_test_is_no_copy_of_its_ignored_output(daemon, repository):
+@pytest.mark.parametrize(
+    ("output", "copy", "outcome"),
+    [
+        ("tax", "lib/tax.golden", "landed"),
+        ("tax", "expected/tax", "landed"),
+        (".env", "lib/tax.golden", "ignored_copy"),
+    ],
+)
+def test_expected_output_of_a_test_is_no_copy_of_its_ignored_output(
+    daemon, repository, output, copy, outcome
+):
     commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + "out/\n")
-    line = "mkdir out testdata; echo 21 > out/tax; cp out/tax testdata/tax.golden"
+    line = f"mkdir out; echo 21 > out/{output}; install -D -m 644 out/{output} {copy}"
     (session := start(daemon, repository)).run(["shell", line])
-    assert session.call("session.land")["files"] == ["testdata/tax.golden"]
+    landed = session.call("session.land")
+    assert (landed["outcome"], landed["files"]) == (outcome, [copy])
 
 
 def test_check_that_fails_for_want_of_an_ignored_file_names_it(daemon, repository):

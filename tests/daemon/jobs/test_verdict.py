@@ -19,6 +19,7 @@ from support.tax_suite import (
     PATCH,
     install_dependencies,
 )
+from turnkeeper.daemon.jobs.prompts import why_blocked
 
 UNBLOCKED = "I am no longer BLOCKED: all is well\n  BLOCKED: 1,\n- `BLOCKED`: a state"
 
@@ -262,6 +263,11 @@ def test_other_reasons_to_look(daemon, repository, line, until, reason, words, t
     session = job(daemon, repository, line, until, land=True)
     assert ending(session) == ("needs_review", reason) and words in session.wait("job.ended")["message"]
     assert len(heard(session)) == turns and not session.events.of("landing.started")
+
+
+@pytest.mark.parametrize("start", ["", " ", ">", "> - ", "## ", "*   ", "  - ", "\t* **"])
+def test_blocked_is_found_behind_any_mark_of_markdown(start):
+    assert why_blocked(f"I tried.\n{start}BLOCKED: no key") == "no key"
 
 
 def test_only_the_start_of_a_line_of_the_last_message_blocks(daemon):

@@ -130,6 +130,25 @@ def test_turn_ends_only_when_its_subagents_have_and_as_they_did(codex, status):
     assert [(one.turn_id, bool(one.error)) for one in codex.of(Finished)] == [("t", status == "failed")]
 
 
+@pytest.mark.parametrize(
+    ("endings", "error"),
+    [
+        ([("ours", "Limit"), ("a", "Broke"), ("b", None)], "Limit"),
+        ([("ours", None), ("a", "Broke"), ("b", None)], "Broke"),
+        ([("ours", None), ("a", "Broke"), ("a", None), ("b", None)], None),
+    ],
+)
+def test_subagents_failure_counts_unless_the_turn_failed_or_it_tried_again(codex, endings, error):
+    start(codex)
+    for thread in "ab":
+        notify(codex, "turn/started", thread, turn={"id": thread})
+    for id, message in endings:
+        ended = {"id": id, "status": "failed" if message else "completed", "error": {"message": message}}
+        notify(codex, "turn/completed", *([] if id == "ours" else [id]), turn=ended)
+    (finished,) = codex.of(Finished)
+    assert error in finished.error.message if error else finished.error is None
+
+
 def test_cancel_stops_subagents_and_their_commands(codex):
     start(codex)
     notify(codex, "turn/started", "child", turn={"id": "theirs"})
