@@ -201,6 +201,8 @@ async def land(
             return _result(branch, work, *_explain(branch, request.check, work)), work.kind
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
         outcome = await landing.land(request, work, commit_message(title, await sessions.summary(id)))
+        if checked_turns is None:  # The check may fail in the worktree too, with all of its ignored files.
+            outcome = evolve(outcome, ignored=[])
         message, prompt = _explain(branch, request.check, outcome)
         if work.left_out and outcome.kind in ("landed", "unchanged"):
             listed = named(work.left_out)

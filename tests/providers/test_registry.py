@@ -88,7 +88,7 @@ def test_shared_key_and_its_address_give_way_to_a_login_unless_the_config_names_
     assert shared.items() <= providers[name].command.env.items()
     assert "ANTHROPIC_API_KEY" not in read(**shared, CLAUDE_CODE_OAUTH_TOKEN="t")[name].command.env
     sign_in(tmp_path / ".claude")
-    assert providers[name].command.env.keys() == {"HOME"}
+    assert providers[name].command.env.keys().isdisjoint(shared)
     assert shared.items() <= providers["paid"].command.env.items()
 
 

@@ -88,7 +88,8 @@ def test_expected_output_of_a_test_is_no_copy_of_its_ignored_output(
 def test_check_that_fails_for_want_of_an_ignored_file_names_it(daemon, repository):
     commit(repository, ".gitignore", (repository.path / ".gitignore").read_text() + "local.ini\n")
     (session := start(daemon, repository)).run(["shell", "touch work local.ini"])
-    message = session.call("session.land", check="test -e local.ini")["message"]
+    session.call("job.start", prompt=prompt("[]"), until="test -e local.ini", land=True, maxTurns=1)
+    message = session.wait("job.ended")["message"]
     assert "local.ini" in message.partition("also has")[2] and "`copy`" in message
 
 

@@ -115,14 +115,14 @@ def test_old_jobs_stay_while_they_need_a_person_or_have_unlanded_work(night):
     assert reported(night, "--since", "24h")[0].keys() <= {"asking"}
 
 
-def test_report_says_whose_cost_it_lacks_and_that_a_check_was_not_guarded(tmp_path):
+def test_inspect_says_whose_cost_it_lacks_and_report_that_a_check_was_not_guarded(tmp_path):
     with Daemon(tmp_path, f"[providers.spare]\ncommand = {json.dumps(Daemon.SCRIPTED)}") as daemon:
         (session := daemon.session(provider="spare")).run("It reports nothing.")
         assert "usageLacks" not in session.get()
         session.call("session.handOver", provider="scripted")
         session.call("job.start", prompt=prompt(costing(0.5)), until="true")
         session.wait("job.ended")
-        for command in (["inspect", session.id], ["report"]):
-            assert "0.50 USD without spare" in daemon.cli(*command).stdout
+        assert "0.50 USD without spare" in daemon.cli("inspect", session.id).stdout
+        assert "without spare" not in daemon.cli("report").stdout  # That turn was not the job's.
         assert "not guarded" in daemon.cli("report").stdout
         assert "not guarded" in daemon.cli("wait", session.id).stderr

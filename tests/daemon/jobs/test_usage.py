@@ -267,3 +267,4 @@ def test_report_gives_each_job_its_own_provider_and_what_its_cost_lacks(own_daem
         ("spare", None),
         ("scripted", ["spare"]),
     ]
+    assert "USD without spare" in own_daemon.cli("report").stdout
