@@ -64,7 +64,7 @@ def test_agent_reports_what_the_table_says_and_goes_on_counting_after_a_resume(r
     assert (first["inputTokens"], first["outputTokens"]) == (300, 15)
     for cell, figure in (tokens, tokens_in), (cost, cost_in):
         readings = set(map(figure, session.events.of("usage"))) - {0}
-        during_a_turn = cell.startswith("Each request") and "under a budget" not in cell
+        during_a_turn = cell.startswith("Each request")
         assert len(readings) >= 3 if during_a_turn else len(readings) == (cell != "None"), (cell, readings)
     assert windows(session) == ([] if plan == "None" else [("5h", 0.85, RESET)])
 
