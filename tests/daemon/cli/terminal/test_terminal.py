@@ -41,7 +41,7 @@ def test_no_color_means_none(terminal, project):
 def test_tool_has_one_live_line_and_the_spinner_leaves_none(terminal, project):
     done = {"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": "completed"}
     shown = terminal(*run_arguments(project, ["tool"], ["await_file", "go"], ["update", done]))
-    shown.expect(r"^[⠀-⣿] Run the job \(\d+s\)\n[⠀-⣿] Working [1-9]\d*s")
+    shown.expect(r"^[⠀-⣿] Run the job \([1-9]\d*s\)\n[⠀-⣿] Working [1-9]\d*s")
     (project.path / "go").touch()
     assert shown.wait() == 0
     assert re.fullmatch(r"✓ Run the job \(\d+s\)\nContinue with: .*", shown.text)
