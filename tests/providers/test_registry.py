@@ -88,7 +88,8 @@ def test_shared_key_and_its_address_give_way_to_a_login_unless_the_config_names_
     assert shared.items() <= providers[name].command.env.items()
     assert "ANTHROPIC_API_KEY" not in read(**shared, CLAUDE_CODE_OAUTH_TOKEN="t")[name].command.env
     sign_in(tmp_path / ".claude")
-    assert providers[name].command.env.keys().isdisjoint(shared)
+    from_preset = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"} if name == "claude" else set()
+    assert providers[name].command.env.keys() == {"HOME", *from_preset}
     assert shared.items() <= providers["paid"].command.env.items()
 
 

@@ -256,6 +256,7 @@ def test_outside_a_repository_a_notice_says_that_nothing_is_guarded(daemon):
         ("true", "date +%N > made-by-the-check; false", "no_progress", "3 turns", 3),
         ("touch a", "false", "no_progress", "3 turns", 4),
         ("touch a; printf 'I tried.\\nBLOCKED: no key\\nSorry.'", "true", "blocked", "no key", 1),
+        ("touch a; echo '**BLOCKED:** no key'", None, "blocked", "no key", 1),
         ("touch a; echo '- **`BLOCKED:`** no key'", None, "blocked", "no key", 1),
     ],
 )
