@@ -182,8 +182,9 @@ class JobEnded:
     diff: DiffSize | None = None
     #: Whether it is done by a check whose own files were not guarded, as outside a repository.
     unguarded: bool | None = None
-    #: The provider of its last turn, and those that worked for it or its children and report no cost.
+    #: The provider of its last turn.
     provider: str | None = None
+    #: The providers that worked for it or its children, and report no cost.
     cost_lacks: list[str] | None = None
 
 
