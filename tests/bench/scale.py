@@ -60,9 +60,7 @@ def _follow(rig, ids, report):
         line.send("session.subscribe", sessionId=id)
     began = None
     while True:
-        if report.poll() and not began:
-            began = report.recv()
-        elif report.poll():
+        if report.poll() and not (began := report.recv()):
             assert min(heard.get(id, 0) for id in ids) > time.monotonic() - 5, "a session is starved"
             return report.send([1000 * seconds for seconds in (median(delays), max(delays))])
         params = line.receive().get("params", {})
