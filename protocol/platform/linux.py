@@ -26,6 +26,11 @@ class Linux(Portable):
     read_mark = staticmethod(linux_marks.read_mark)
     drop_own_mark = staticmethod(linux_marks.drop_own_mark)
 
+    def run_as_batch(self, pid: int) -> None:
+        with suppress(OSError):
+            if os.sched_getscheduler(pid) == os.SCHED_OTHER:  # Any other policy is the user's choice.
+                os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
+
     def last_pid(self) -> int | None:
         # A container may be shown its host's /proc/loadavg, but this file is of its own namespace.
         with suppress(OSError, ValueError):

@@ -39,6 +39,9 @@ class Portable:
     def mark_running(self, pid: int, mark: int) -> None:
         """Do the same to a process that has started, if there was no prefix for it."""
 
+    def run_as_batch(self, pid: int) -> None:
+        """Stop the process and its later children from interrupting others when they wake."""
+
     def read_mark(self, pid: int) -> int:
         """A process's rlimit mark, or -1 if it cannot be read."""
         return -1

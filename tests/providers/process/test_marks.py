@@ -82,3 +82,8 @@ async def test_without_util_linux_the_marks_are_set_after_the_start(tree, monkey
     assert psutil.Process(leader.pid).rlimit(psutil.RLIMIT_LOCKS)[0] >= 2**61
     assert int(await trio.Path(f"/proc/{leader.pid}/oom_score_adj").read_text()) == RAISED_SCORE
     assert "/no/such/prlimit" in caplog.text
+
+
+async def test_program_does_not_interrupt_the_daemon_when_it_wakes(tree):
+    leader = await tree.spawn(Command(("sleep", "300"), {}), "/")
+    assert os.sched_getscheduler(leader.pid) == os.SCHED_BATCH
