@@ -1,15 +1,10 @@
-"""Turns events into passages, which are the texts that a search finds. No I/O.
-
-Events are read as plain JSON: a flood has many, and making a class of each would cost more than indexing it.
-"""
+"""Turns events into passages, which are the texts that a search finds. No I/O."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import msgspec.json
-from attrs import define, evolve, field
+from attrs import define, evolve
 
-from ...protocol.acp import objects
 from ...protocol.text import JsonObject
 from ...protocol.transcript import text_of
 
@@ -18,6 +13,27 @@ _LONGEST, _OVERLAP = 16 * 1024, 200
 #: The arguments in which agents' tools take a command, a path or a thing to look for.
 _ARGUMENTS = ("command", "cmd", "path", "file_path", "filePath", "notebook_path", "pattern", "url", "query")
 _KINDS = {"agent": "answer", "user": "prompt"}
+
+
+class _Place(msgspec.Struct, gc=False):
+    path: object = None
+
+
+class _Event(msgspec.Struct, rename="camel", gc=False):
+    """Only the fields that are searched. Decoding the rest, such as a call's output, would cost the most."""
+
+    time: float
+    prompt: list[JsonObject] | None = None
+    role: str = ""
+    message_id: str = ""
+    content: JsonObject | list[_Place] | None = None
+    tool_id: str | None = None
+    title: object = None
+    raw_input: object = None
+    locations: list[_Place] | None = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
 
 
 @define
@@ -35,9 +51,9 @@ class Passage:
 @define
 class _Draft:
     kind: str
-    message_id: str | None = None
     #: The seq, the time and the text of each event that adds to it.
-    pieces: list[tuple[int, float, str]] = field(factory=list)
+    pieces: list[tuple[int, float, str]]
+    message_id: str | None = None
 
     def passages(self) -> Iterator[Passage]:
         text = "".join([piece[2] for piece in self.pieces])
@@ -60,19 +76,17 @@ def _cut(text: str, start: int) -> tuple[int, int]:
     return end, text.rfind(" ", end - 2 * _OVERLAP, end - _OVERLAP) + 1 or end - _OVERLAP
 
 
-def _commands_and_paths(call: JsonObject) -> Iterator[str]:
+def _commands_and_paths(call: _Event) -> list[str]:
     """A call's output is left out. It is large, and mostly repeats files that can be searched directly."""
-    arguments = given if isinstance(given := call.get("rawInput"), dict) else {"command": given}
-    places = objects(call.get("locations")) + objects(call.get("content"))
-    for value in (
-        call.get("title"),
-        *map(arguments.get, _ARGUMENTS),
-        *(place.get("path") for place in places),
-    ):
-        if isinstance(value, list):
-            value = " ".join(word for word in value if isinstance(word, str))
-        if value and isinstance(value, str):
-            yield value
+    values = [call.title]
+    if (given := call.raw_input) is not None:
+        for value in map(given.get, _ARGUMENTS) if isinstance(given, dict) else [given]:
+            words = value if isinstance(value, list) else [value]
+            values.append(" ".join([word for word in words if isinstance(word, str)]))
+    for places in (call.locations, call.content):
+        if isinstance(places, list):
+            values += [place.path for place in places]
+    return [value for value in values if value and isinstance(value, str)]
 
 
 def passages(events: Iterable[tuple[int, bytes]], unfinished: Passage | None) -> list[Passage]:
@@ -81,30 +95,29 @@ def passages(events: Iterable[tuple[int, bytes]], unfinished: Passage | None) ->
     message: _Draft | None = None
     if unfinished:
         first = unfinished.seq, unfinished.time, unfinished.text
-        drafts.append(message := _Draft(unfinished.kind, unfinished.message_id, [first]))
+        drafts.append(message := _Draft(unfinished.kind, [first], unfinished.message_id))
     calls: dict[str, tuple[_Draft, set[str]]] = {}
     for seq, body in events:
-        with suppress(ValueError, KeyError, TypeError, RecursionError):  # The event is damaged.
-            event = msgspec.json.decode(body)
-            time = float(event["time"])
-            if event["type"] == "message":
-                if kind := _KINDS.get(event["role"]):
-                    if message is None or message.message_id != event["messageId"]:
-                        drafts.append(message := _Draft(kind, str(event["messageId"])))
-                    message.pieces.append((seq, time, text_of(dict(event["content"]))))
-            elif "prompt" in event:
-                text = "\n".join(map(text_of, objects(event["prompt"])))
-                drafts.append(_Draft("prompt", None, [(seq, time, text)]))
-            elif "toolId" in event:
-                if event["toolId"] not in calls:
-                    calls[event["toolId"]] = _Draft("tool"), set()
-                    drafts.append(calls[event["toolId"]][0])
-                call, seen = calls[event["toolId"]]
-                for text in _commands_and_paths(event):
-                    # A title often quotes the command or the path.
-                    if text not in seen and not (call.pieces and text in call.pieces[-1][2]):
-                        seen.add(text)
-                        call.pieces.append((seq, time, f"{text}\n"))
+        try:
+            event = _decode(body)
+        except (ValueError, RecursionError):
+            continue  # The event is damaged, or of a kind that has no passage.
+        if event.tool_id is not None:
+            if event.tool_id not in calls:
+                drafts.append(call := _Draft("tool", []))
+                calls[event.tool_id] = call, set()
+            call, seen = calls[event.tool_id]
+            for text in _commands_and_paths(event):
+                # A title often quotes the command or the path.
+                if text not in seen and not (call.pieces and text in call.pieces[-1][2]):
+                    seen.add(text)
+                    call.pieces.append((seq, event.time, f"{text}\n"))
+        elif event.prompt is not None:
+            drafts.append(_Draft("prompt", [(seq, event.time, "\n".join(map(text_of, event.prompt)))]))
+        elif (kind := _KINDS.get(event.role)) and isinstance(event.content, dict):
+            if message is None or message.message_id != event.message_id:
+                drafts.append(message := _Draft(kind, [], event.message_id))
+            message.pieces.append((seq, event.time, text_of(event.content)))
     found: list[Passage] = []
     for draft in drafts:
         found += (own := list(draft.passages()))

@@ -13,7 +13,7 @@ from ....protocol.text import JsonObject
 from ....protocol.transcript import first_text
 from ....providers.interface import Asked, Opening, Order
 from . import transitions
-from .state import Deliver, Process, Send, State, Ticket, Turn
+from .state import Deliver, OpenTool, Process, Send, State, Ticket, Turn
 
 
 @frozen
@@ -71,7 +71,7 @@ class Step:
     """A step takes effect only once the actor has committed its `events` with its `state`."""
 
     def __init__(self, state: State, rules: Rules, now: float, time: float) -> None:
-        self.state = State(*_field_values(state))
+        self.state, self._before = State(*_field_values(state)), state
         self.rules = rules
         #: The monotonic clock, for deadlines, and the wall clock, for events.
         self.now = now
@@ -85,6 +85,13 @@ class Step:
         self.must_sync = False
         #: The actor must erase the session instead of committing this step.
         self.erase = False
+
+    def tools_to_change(self) -> tuple[dict[str, OpenTool], dict[str, OpenTool]]:
+        """The open and the closed calls, to change in place. They are copied once, as they may be many."""
+        state = self.state
+        if state.tools is self._before.tools:
+            state.tools, state.closed_tools = state.tools.copy(), state.closed_tools.copy()
+        return state.tools, state.closed_tools
 
     def move_turn(self, turn: Turn | None) -> None:
         assert (type(self.state.turn), type(turn)) in transitions.TURN, (self.state.turn, turn)

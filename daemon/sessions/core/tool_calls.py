@@ -31,22 +31,11 @@ _REJECTIONS = ("reject_once", "reject_always")
 _SUBAGENT_MESSAGES_KEPT = 100
 
 
-def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
-    rest = mapping.copy()
-    for key in keys:
-        del rest[key]
-    return rest
-
-
-def _record_held_output(step: Step, tool: OpenTool) -> None:
-    """Record the output that was held back for this closed tool call. It accepts no more updates."""
-    if tool.held:
-        step.record(events.Tool(tool_id=tool.id, **tool_output.held_fields(tool)), tool.turn_id)
-
-
 def _forget_closed(step: Step, ref: str) -> None:
-    _record_held_output(step, step.state.closed_tools[ref])
-    step.state.closed_tools = _without(step.state.closed_tools, ref)
+    """Record the output that was held back for this closed tool call. It accepts no more updates."""
+    _, closed = step.tools_to_change()
+    if (tool := closed.pop(ref)).held:
+        step.record(events.Tool(tool_id=tool.id, **tool_output.held_fields(tool)), tool.turn_id)
 
 
 def _open(step: Step, update: ToolUpdate) -> OpenTool:
@@ -87,32 +76,30 @@ def _patch(step: Step, tool: OpenTool, update: ToolUpdate, status: str | None) -
 
 
 def update_tool(step: Step, update: ToolUpdate) -> None:
-    state, ref = step.state, update.ref
-    if update.begins and ref in state.tools and state.tools[ref].turn_id != state.heard_turn_id:
-        _close(step, {ref: state.tools[ref]}, "failed")  # Left open between turns; a new call reuses its ref.
-    if ref in state.tools:
+    state, ref, (tools, closed) = step.state, update.ref, step.tools_to_change()
+    if update.begins and ref in tools and tools[ref].turn_id != state.heard_turn_id:
+        _close(step, {ref: tools[ref]}, "failed")  # Left open between turns; a new call reuses its ref.
+    if ref in tools:
         stopped = update.execution and isinstance(state.turn, Cancelling | Settling)
         status = "cancelled" if stopped else update.status
-        tool = _patch(step, state.tools[ref], update, status)
+        tool = _patch(step, tools[ref], update, status)
     elif update.begins:
         tool = _open(step, update)
     else:
         _update_closed_tool(step, update)
         return
     if tool.status not in CLOSED:
-        state.tools = state.tools | {ref: tool}  # Unlike `{**tools}`, this copies fast after a deletion.
+        tools[ref] = tool
         return
     for approval_id, approval in state.approvals.items():
         if approval.tool_ref == ref:
             _resolve(step, approval_id, None, "agent")
     if tool.status == "completed":
         _note_files(step, tool.call)
-    if ref in state.tools:
-        state.tools = _without(state.tools, ref)
-    state.closed_tools = closed = state.closed_tools.copy()
+    tools.pop(ref, None)
     closed[ref] = tool
     if len(closed) > _CLOSED_REMEMBERED:
-        _record_held_output(step, closed.pop(next(iter(closed))))
+        _forget_closed(step, next(iter(closed)))
 
 
 def _note_files(step: Step, call: dict[str, Any]) -> None:
@@ -124,9 +111,9 @@ def _note_files(step: Step, call: dict[str, Any]) -> None:
 
 def _update_closed_tool(step: Step, update: ToolUpdate) -> None:
     """Record what the agent adds to a closed tool call, without reopening the call."""
-    state = step.state
-    if tool := state.closed_tools.get(update.ref):
-        state.closed_tools = {**state.closed_tools, update.ref: _patch(step, tool, update, None)}
+    _, closed = step.tools_to_change()
+    if tool := closed.get(update.ref):
+        closed[update.ref] = _patch(step, tool, update, None)
     else:
         status = {"status": update.status} if update.status else {}
         fields = {"sessionUpdate": "tool_call_update", "toolCallId": update.ref, **status}
@@ -151,9 +138,9 @@ def subagent_said(step: Step, report: SubagentSaid) -> None:
 
 def ask(step: Step, asked: Asked) -> str | None:
     """Returns the approval's id, if it stays open."""
-    state, ref = step.state, asked.tool.ref
-    if ref in state.tools:
-        tool = _patch(step, state.tools[ref], asked.tool, None)
+    state, ref, (tools, _) = step.state, asked.tool.ref, step.tools_to_change()
+    if ref in tools:
+        tool = _patch(step, tools[ref], asked.tool, None)
     elif asked.tool.begins or state.heard_turn_id or not state.last_turn_stopped:
         tool = _open(step, replace(asked.tool, status="pending"))
     else:
@@ -163,7 +150,7 @@ def ask(step: Step, asked: Asked) -> str | None:
         return None
     if tool.permission != "allowed":
         tool = evolve(tool, permission="asked")
-    state.tools = {**state.tools, ref: tool}
+    tools[ref] = tool
 
     approval_id, turn_id = step.new_id("approval"), state.heard_turn_id
     body = events.ApprovalRequested(
@@ -266,13 +253,14 @@ def withdraw(step: Step, ref: str) -> None:
 
 
 def _mark_allowed(step: Step, approval: OpenApproval) -> None:
-    tools, step.state.tool_began_at = step.state.tools, step.now
-    step.state.tools = {**tools, approval.tool_ref: evolve(tools[approval.tool_ref], permission="allowed")}
+    tools, _ = step.tools_to_change()
+    tools[approval.tool_ref] = evolve(tools[approval.tool_ref], permission="allowed")
+    step.state.tool_began_at = step.now
 
 
 def _resolve(step: Step, approval_id: str, option_id: str | None, by: str, why: str | None = None) -> None:
-    approval = step.state.approvals[approval_id]
-    step.state.approvals = _without(step.state.approvals, approval_id)
+    step.state.approvals = step.state.approvals.copy()
+    approval = step.state.approvals.pop(approval_id)
     kind, _, name = by.partition(":")
     rule, level = name if kind == "rule" else None, name if kind == "approve" else None
     step.record(events.ApprovalResolved(approval_id, option_id, by, why, rule, level), approval.turn_id)
@@ -296,7 +284,7 @@ def lapse_approvals(step: Step, turn_id: str | None, by: str) -> None:
 def close_tools(step: Step, turn_id: str | None, status: str) -> None:
     """Record a synthetic result for the open calls of one turn or, with None, those begun between turns."""
     _close(step, {ref: tool for ref, tool in step.state.tools.items() if tool.turn_id == turn_id}, status)
-    for ref in step.state.closed_tools:
+    for ref in list(step.state.closed_tools):
         _forget_closed(step, ref)
 
 
@@ -305,7 +293,8 @@ def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
     for approval_id, approval in state.approvals.items():
         if approval.tool_ref in closing:
             _resolve(step, approval_id, None, "daemon")
-    for tool in closing.values():
+    for ref, tool in closing.items():
+        del step.tools_to_change()[0][ref]
         if tool.permission == "asked":
             execution, note = "never_ran", "It was not approved, so it never ran."
         else:
@@ -321,4 +310,3 @@ def _close(step: Step, closing: dict[str, OpenTool], status: str) -> None:
             **tool_output.held_fields(tool),
         )
         step.record(body, tool.turn_id)
-    state.tools = _without(state.tools, *closing)

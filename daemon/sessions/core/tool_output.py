@@ -57,7 +57,8 @@ def tick(step: Step, at: float) -> None:
         return
     state.preview_at = math.inf
     due = {ref: evolve(tool, preview_due=False) for ref, tool in state.tools.items() if tool.preview_due}
-    state.tools = state.tools | due
+    tools, _ = step.tools_to_change()
+    tools.update(due)
     for tool in due.values():
         blocks = acp.objects([item.get("content") for item in tool.call.get("content", ())])
         if text := "".join(str(block.get("text", ""))[-_PREVIEW_CHARACTERS:] for block in blocks):
