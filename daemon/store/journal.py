@@ -132,7 +132,13 @@ def _statements(session_id: str, new: list[Event], bodies: list[str], state: Sna
         sql = "UPDATE sessions SET profile = ?, provider = coalesce(?, provider) WHERE id = ?"
         statements.append((sql, [(state.profile, state.provider, session_id)]))
     if state.items:
-        closed = [(session_id, kind, name) for kind, name, value in state.items if value is None]
+        emptied = [(session_id, kind) for kind, name, _ in state.items if name is None]
+        closed = [
+            (session_id, kind, name)
+            for kind, name, value in state.items
+            if name is not None and value is None
+        ]
+        statements.append(("DELETE FROM items WHERE session = ? AND kind = ?", emptied))
         statements.append(("DELETE FROM items WHERE session = ? AND kind = ? AND name = ?", closed))
         # An update keeps the rowid, by which `load` orders the items.
         sql = """

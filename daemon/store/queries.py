@@ -68,7 +68,8 @@ class Item(NamedTuple):
     """One of the many things that a session may have open. A `value` of None removes it."""
 
     kind: str
-    name: str
+    #: None stands for all of the kind, which only a removal may name.
+    name: str | None
     value: str | None
 
 

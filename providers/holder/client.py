@@ -112,7 +112,7 @@ class HolderClient:
         while True:
             if self._room > 0:
                 await self._spent.park()
-            for _ in ("step", "commit"):
+            for _ in ("step", "commit", "reply"):
                 await trio.lowlevel.checkpoint()
             await trio.sleep(_REST * (trio.current_time() - self._spent_at))
             self._room = _BYTES_A_PASS

@@ -53,7 +53,9 @@ def _replaced(new: Mapping[str, object], old: Mapping[str, object]) -> Iterable[
 
 
 def _changed_items(kind: str, new: Mapping[str, object], old: Mapping[str, object]) -> Iterator[Item]:
-    if new is not old:
+    if old and not new:
+        yield Item(kind, None, None)
+    elif new is not old:
         yield from [Item(kind, name, None) for name in filterfalse(new.__contains__, old)]
     for name in _replaced(new, old):
         encoded = _encode(new[name])
@@ -77,6 +79,9 @@ def _pieces(fields: Mapping[str, Any], name: str) -> list[str]:
 
 
 def _changed_calls(state: State, before: State) -> Iterator[Item]:
+    if before.tools and not (state.tools or state.closed_tools):
+        yield Item("calls", None, None)
+        return
     new: dict[str, OpenTool] = {}
     old: dict[str, OpenTool] = {}
     for now, then in (state.tools, before.tools), (state.closed_tools, before.closed_tools):
@@ -133,7 +138,7 @@ def read(profile: str, activity: str, seq: int, items: Iterable[Item], batch: in
     state.seq, state.batch = seq, batch
     calls: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for kind, name, value in items:
-        assert value is not None
+        assert name is not None and value is not None
         if kind == "queue":
             state.queue.turns.insert(0 if value == _FRONT else len(state.queue.turns), name)
         elif kind == "conditions":

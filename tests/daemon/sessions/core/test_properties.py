@@ -67,6 +67,8 @@ class Session(RuleBasedStateMachine):
             self.items[item.kind, item.name] = item
             if item.value is None:
                 del self.items[item.kind, item.name]
+            if item.name is None:
+                self.items = {key: kept for key, kept in self.items.items() if kept.kind != item.kind}
         self.state = step.state
         if more_text.may_follow(self.state, input):
             self.compare_the_short_cut(input)
