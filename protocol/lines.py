@@ -1,4 +1,4 @@
-"""Splits a byte stream into lines, in time linear in its length."""
+"""Splits a byte stream into lines of text, in time linear in its length."""
 
 from .limits import AGENT_LINE_BYTES
 
@@ -8,25 +8,25 @@ class LineTooLong(Exception):
 
 
 class LineFramer:
-    """Splits on LF alone and leaves decoding to the caller, so no character is ever cut in two."""
+    """Splits on LF alone, and drops a BOM that begins a line. A byte that is not UTF-8 becomes U+FFFD."""
 
     def __init__(self, limit: int = AGENT_LINE_BYTES) -> None:
         self._limit = limit
         self._partial = bytearray()
 
-    def feed(self, data: bytes) -> list[bytes]:
+    def feed(self, data: bytes) -> list[str]:
         """The lines that `data` completes. `data` itself must be shorter than the limit."""
-        lines, partial = data.split(b"\n"), self._partial
-        if len(partial) + len(lines[0]) > self._limit:
-            partial.clear()
+        ended, newline, rest = data.rpartition(b"\n")
+        if len(self._partial) + (data.find(newline) if newline else len(data)) > self._limit:
+            self._partial.clear()
             raise LineTooLong(f"a line of more than {self._limit} bytes")
-        rest = lines.pop()
-        if partial and lines:
-            lines[0] = b"".join((partial, lines[0]))
-            partial.clear()
-        partial += rest
-        return lines
+        if not newline:
+            self._partial += rest
+            return []
+        self._partial += ended
+        text, self._partial = self._partial.decode(errors="replace"), bytearray(rest)
+        return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[str]:
         """The last line, if the stream ended without a newline."""
         return self.feed(b"\n") if self._partial else []

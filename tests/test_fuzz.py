@@ -100,9 +100,9 @@ def test_line_framer(chunks):
     except LineTooLong:
         assert len(expected[len(lines)]) > 10
     else:
-        assert lines == (expected if expected[-1] else expected[:-1]) and all(
-            len(line) <= 10 for line in lines
-        )
+        expected = expected if expected[-1] else expected[:-1]
+        assert lines == [line.decode("utf-8-sig", "replace") for line in expected]
+        assert all(len(line) <= 10 for line in expected)
 
 
 @fuzz

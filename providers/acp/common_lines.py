@@ -32,7 +32,7 @@ class _Params(_Exact, Generic[U]):
 
 
 class _Line(_Exact, Generic[U]):
-    jsonrpc: str
+    jsonrpc: Literal["2.0"]
     method: Literal["session/update"]
     params: _Params[U]
 

@@ -91,7 +91,7 @@ class Link:
         self._framer = LineFramer()
         #: The size as JSON of the reads that have ended no line.
         self._line_bytes = 0
-        self._lines: list[bytes] = []
+        self._lines: list[str] = []
         self._reports: list[Report] = []
         self._redact = Redactor(secrets_in(command.env, opening.mcp_servers))
         self.tail = Tail(self._redact)
@@ -261,12 +261,9 @@ class Link:
 
     def _translate(self, now: float, most_lines: int, *, mid_line: bool = False) -> None:
         hear, count = self._translator.hear, min(most_lines, len(self._lines))
-        if count:
-            text = b"\n".join(self._lines[:count]).decode(errors="replace")
-            del self._lines[:count]
-            lines = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
-            self._route([output for line in lines for output in hear(line, now)])
-            del text, lines  # They may be huge, and so will their reports be once encoded.
+        outputs = [output for line in self._lines[:count] for output in hear(line, now)]
+        del self._lines[:count]
+        self._route(outputs)
         self._check(now, mid_line=mid_line)
         if not (now < self._hold_until and self._reading and can_grow(self._reports)):
             self._hold_until = now + _HOLD_SECONDS if count >= _FLOOD_LINES else -math.inf

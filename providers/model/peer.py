@@ -58,7 +58,7 @@ class Peer:
                 async for data in incoming:
                     for line in framer.feed(bytes(data)):
                         with suppress(jsonrpc.Malformed):
-                            self._take(jsonrpc.decode(line.decode(errors="replace")), handle)
+                            self._take(jsonrpc.decode(line), handle)
             nursery.cancel_scope.cancel()
         self._gone = True
         for sender in self._calls.open.values():

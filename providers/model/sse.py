@@ -14,25 +14,25 @@ class SseReader:
     def reconnect(self) -> None:
         """Drop the unfinished event of a connection that has ended."""
         self._framer = LineFramer()
-        self._data: list[bytes] = []
+        self._data: list[str] = []
         self._id = self.last_id
 
     def feed(self, data: bytes) -> list[str]:
         """Return the data of each event that these bytes complete."""
         events = []
         for raw in self._framer.feed(data):
-            line = raw.removesuffix(b"\r").removeprefix(b"\xef\xbb\xbf")
-            name, _, value = line.partition(b":")
-            value = value.removeprefix(b" ")
-            if name == b"data":
+            line = raw.removesuffix("\r")
+            name, _, value = line.partition(":")
+            value = value.removeprefix(" ")
+            if name == "data":
                 self._data.append(value)
-            elif name == b"id" and b"\0" not in value:
-                self._id = value
-            elif name == b"retry" and value.isdigit():
+            elif name == "id" and "\0" not in value:
+                self._id = value.encode()
+            elif name == "retry" and value.isdecimal():
                 self.retry = float(value) / 1000
             elif not line:
                 self.last_id = self._id
                 if self._data:
-                    events.append(b"\n".join(self._data).decode(errors="replace"))
+                    events.append("\n".join(self._data))
                     self._data = []
         return events

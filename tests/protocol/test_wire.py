@@ -10,14 +10,14 @@ from turnkeeper.protocol.text import dumps, loads
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\xe2\x80", b"\xa8", b"b\nc\n"])))
 def test_lines_do_not_depend_on_how_the_stream_was_cut(pieces):
-    framer, expected = LineFramer(), b"".join(pieces).split(b"\n")
+    framer, expected = LineFramer(), b"".join(pieces).decode(errors="replace").split("\n")
     lines = [line for piece in pieces for line in framer.feed(piece)] + framer.finish()
     assert lines == (expected if expected[-1] else expected[:-1])
 
 
 def test_line_limit_is_exact():
     framer = LineFramer(4)
-    assert framer.feed(b"ab") + framer.feed(b"cd\nab") + framer.feed(b"cd") == [b"abcd"]
+    assert framer.feed(b"ab") + framer.feed(b"cd\nab") + framer.feed(b"cd") == ["abcd"]
     with pytest.raises(LineTooLong):
         framer.feed(b"e")
 
