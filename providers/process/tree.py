@@ -108,7 +108,8 @@ class Tree:
             self._killer.add_leader(leader.pid, is_child=True)
             if not prefix:
                 platform.current.mark_running(leader.pid, self.mark)
-            platform.current.run_as_batch(leader.pid)  # Or each chunk of any agent could interrupt a Stop.
+            if not command.mark_later:  # Or each chunk of any agent could interrupt a Stop.
+                platform.current.run_as_batch(leader.pid)
             self._changed()
             return leader
 
