@@ -269,7 +269,7 @@ def dialogs_of_a_worktree(page):
     choose(page, "Land…")
     page.get_by_label("Check", exact=True).fill("echo '2 failed, 140 passed'; false")
     button(page, "Land").click()
-    expect(button(page, "Ask the agent to fix it")).to_be_visible()
+    expect(button(page, "Have the agent fix it…")).to_be_visible()
     yield "not_landed"
     page.keyboard.press("Escape")
 

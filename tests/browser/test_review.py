@@ -100,8 +100,12 @@ def test_landing_shows_its_check_can_be_cancelled_and_asks_the_agent(console, da
     expect(dialog.locator("pre")).to_have_text("<b>checked</b>")
     assert repository.git("log") == before
     (session.path / "plan").write_text('[[["shell", "rm plan; touch fixed"]]]')
-    button(page, "Ask the agent to fix it").click()
-    expect(timeline(page).get_by_text("Finished")).to_have_count(2)
+    button(page, "Have the agent fix it…").click()
+    button(page, "Fix and land").click()
+    assert session.wait("job.ended")["reason"] == "landed" and (repository.path / "fixed").exists()
+    assert session.wait("job.started")["squash"]
+
+    session.run(["file", "more", "text\n"])
     choose(page, "Land…")
     expect(page.get_by_label("Squash")).to_be_checked()
     button(page, "Land").click()

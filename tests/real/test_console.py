@@ -209,15 +209,12 @@ def test_conflict_is_resolved_from_the_console(rig, console, tmp_path):
     session.run(rig.cue(Say(rig.recipe.run("echo theirs > lib/a.txt")), "Done."))
     (repository.path / "lib/a.txt").write_text("ours\n")
     repository.git("commit", "-qam", "Ours")
-    resolve = "git commit -qam Theirs; git merge main; echo both > lib/a.txt; git commit -qam Merge"
-    replies = iter([Say(rig.recipe.run(resolve))])
+    replies = iter([Say(rig.recipe.run("echo both > lib/a.txt"))])
     rig.model.choose = lambda raw: next(replies, Say("Resolved.")) if '"tools"' in raw else Say("Title")
 
     choose(page := console.open(session), "Land…")
     button(page, "Land").click()
-    button(page, "Ask the agent to fix it").click()
-    expect(page.get_by_text("Finished")).to_have_count(2)
-    choose(page, "Land…")
-    button(page, "Land").click()
-    expect(page.get_by_role("dialog")).to_contain_text("Landed on main")
+    button(page, "Have the agent fix it…").click()
+    button(page, "Fix and land").click()
+    assert session.wait("job.ended")["reason"] == "landed"
     assert (repository.path / "lib/a.txt").read_text() == "both\n"

@@ -3,20 +3,34 @@
 import { longText } from "./content.js";
 import { checkInput, dialog, EXACT, field, formDialog, given, inform } from "./controls.js";
 import { h, withCode } from "./dom.js";
-import { outbox } from "./outbox.js";
 import { rpc } from "./rpc.js";
 import { linkTo } from "./sessions.js";
 import { inBrowser, inTab } from "./storage.js";
-import { reveal, textBlock, titleOf } from "./words.js";
+import { reveal, titleOf } from "./words.js";
 
 const TITLES = { landed: "Landed", unchanged: "Nothing to land" };
 
-function showOutcome(session, { outcome, message, output, prompt }) {
+function repair(session, { sessionId, into, squash, check, noCheck }) {
+  formDialog({
+    title: "Have the agent fix it?",
+    body: h(
+      "p",
+      {},
+      "A job has the agent put this right, and then lands the work under the agent's own summary. ",
+      "Work that passes only with a weakened test waits for your review instead.",
+    ),
+    action: "Fix and land",
+    busy: "Starting…",
+    submit: () => rpc.call("job.repair", { sessionId, into, squash, check, noCheck }),
+    then({ jobId, message }) {
+      if (jobId) location.hash = linkTo(session);
+      else inform(withCode(reveal(message)));
+    },
+  });
+}
+
+function showOutcome(session, request, { outcome, message, output, prompt }) {
   const closing = (action) => () => (element.close(), action?.());
-  const ask = () => {
-    outbox.post({ sessionId: session.sessionId, prompt: [textBlock(prompt)] });
-    location.hash = linkTo(session);
-  };
   const failed = !TITLES[outcome];
   const canAsk = prompt && session.state !== "archived";
   const element = dialog(
@@ -35,7 +49,8 @@ function showOutcome(session, { outcome, message, output, prompt }) {
         failed
           ? h("button", { onclick: closing(() => land(session)) }, "Try again…")
           : h("button.primary", { onclick: closing() }, "Done"),
-        canAsk && h("button.primary", { title: prompt, onclick: closing(ask) }, "Ask the agent to fix it"),
+        canAsk &&
+          h("button.primary", { onclick: closing(() => repair(session, request)) }, "Have the agent fix it…"),
       ),
     ),
     output ? ".roomy" : "",
@@ -58,9 +73,10 @@ export function land(session) {
   });
   const message = h("input", { placeholder: "The agent's summary", value: earlier.message });
   const squash = h("input", { type: "checkbox", checked: earlier.squash });
+  let request;
   const show = (result) => {
     if (TITLES[result.outcome]) inTab.set(ATTEMPT, null);
-    showOutcome(session, result);
+    showOutcome(session, request, result);
   };
   formDialog({
     title: `Land “${titleOf(session)}”`,
@@ -78,7 +94,7 @@ export function land(session) {
     busy: "Landing…",
     submit(signal) {
       inBrowser.set(CHECK, given(check));
-      const request = {
+      request = {
         sessionId,
         into: given(into),
         check: given(check),
