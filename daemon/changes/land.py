@@ -1,6 +1,7 @@
 """`session.land` and `session.undoLanding`, with their outcomes in words for the user and for the agent."""
 
 import re
+from collections.abc import Sequence
 
 import trio
 from attrs import evolve
@@ -12,6 +13,7 @@ from ..git.command import ABSENT, named
 from ..git.status import unfinished_operation
 from ..sandbox import inner_git
 from .access import Sessions, name_turns, open_workspace, require_no_turn, running_in_worktree, workspace_of
+from .ignored_files import worth_keeping
 from .landing import Landing, Outcome
 from .landings import unmoved
 from .ledger import has_landed
@@ -42,7 +44,9 @@ def _lost(branch: str, base: str) -> str:
     return f"The worktree began at {base[:12]}, which {branch} does not have"
 
 
-def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str | None]:
+def _explain(
+    branch: str, check: str | None, outcome: Outcome, ignored: Sequence[str] = ()
+) -> tuple[str, str | None]:
     """What happened, and the prompt that asks the agent to put it right, if the agent can."""
     files, output = named(outcome.files), shorten(outcome.output, _QUOTED_CHARACTERS)
     if outcome.move:
@@ -92,7 +96,7 @@ def _explain(branch: str, check: str | None, outcome: Outcome) -> tuple[str, str
             task = f"Commit your work and merge the branch {branch} into it. Then make {line} pass."
             cause = f"The check {line} failed on the work merged with {branch}. The work changes: {files}."
             prompt = f"{task} On the merged tree, its output ends:\n{output}"
-            advised = with_advice(cause, outcome.status, outcome.output, outcome.ignored)
+            advised = with_advice(cause, outcome.status, outcome.output, ignored)
             return advised, None if outcome.status in CANNOT_RUN else prompt
         case "commit_failed" if outcome.status == _GIT_DIED:
             said = clip(" ".join(_GIT_ERROR.findall(outcome.output)) or outcome.output, 500)
@@ -201,9 +205,12 @@ async def land(
             return _result(branch, work, *_explain(branch, request.check, work)), work.kind
         landing = Landing(landing_id, workspaces, workspace, branch, session.cwd, sessions.environment(id))
         outcome = await landing.land(request, work, commit_message(title, await sessions.summary(id)))
-        if checked_turns is None:  # The check may fail in the worktree too, with all of its ignored files.
-            outcome = evolve(outcome, ignored=[])
-        message, prompt = _explain(branch, request.check, outcome)
+        ignored: list[str] = []
+        if outcome.is_own_tree and checked_turns is not None:  # The check has passed with the ignored files.
+            ignored = await trio.to_thread.run_sync(
+                list, worth_keeping(workspace.worktree.path, work.ignored)
+            )
+        message, prompt = _explain(branch, request.check, outcome, ignored)
         if work.left_out and outcome.kind in ("landed", "unchanged"):
             listed = named(work.left_out)
             message += f" Left out, as only set-up, a check or an undone turn made them: {listed}."

@@ -23,7 +23,6 @@ from ..git.refs import Move
 from ..git.snapshots import Snapshot
 from ..git.transition import Afterwards
 from . import guards, overlap
-from .ignored_files import worth_keeping
 from .ledger import Landed, Moved
 from .scratch import ScratchTree
 from .services import Workspaces
@@ -51,8 +50,8 @@ class Outcome:
     squashed: bool = False
     #: The commit that the worktree began at, if it has been dropped from the branch and so stays out.
     lost_base: str | None = None
-    #: For "check_failed", if the branch has nothing new to blame: the worktree's ignored files.
-    ignored: list[str] = field(factory=list)
+    #: For "check_failed": whether the merge added nothing to the worktree's own files.
+    is_own_tree: bool = False
 
 
 @frozen
@@ -185,10 +184,9 @@ class Landing:
                 output = (checked := await scratch.check(request.check, self._cwd)).output_tail
                 if checked.status != 0:
                     failed = Outcome("check_failed", list(plan.changes), output, checked.status)
-                    if plan.tree == snapshot.tree:
-                        ignored = worth_keeping(self._workspace.worktree.path, work.ignored)
-                        failed = evolve(failed, ignored=await trio.to_thread.run_sync(list, ignored))
-                    return await self._unless_moved(tip, failed)
+                    return await self._unless_moved(
+                        tip, evolve(failed, is_own_tree=plan.tree == snapshot.tree)
+                    )
             await ledger.keep(snapshot)
             landed = Landed(self.branch, snapshot.commit, new, tip, plan.upstream)
             outcome = await self._move("landed", tip, new, [*ledger.landings(), landed])

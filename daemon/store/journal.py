@@ -154,9 +154,7 @@ class Journal(Queries):
         """`offload` runs the writes that wait for the disk. Tests on a mock clock cannot use a thread."""
         self.reserve = reserve or Reserve(path.with_name("reserve"))
         self.reserve.release()  # Opening the journal takes a little space, as does the rest of a start.
-        writing = schema.open_for_writing(path)
-        #: Nothing else has written a row yet.
-        self.was_migrated = writing.total_changes > 0
+        writing, self.was_migrated = schema.open_for_writing(path)
         self.reserve.refill()
         super().__init__(path)
         # The kernel caches the file already. But each commit changes a page for each session that streams.

@@ -263,8 +263,8 @@ def _stored_format(path: Path) -> int:
     return int(version)
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
-    """Open the journal, and migrate it to the current format. All migrations run in one transaction."""
+def open_for_writing(path: Path) -> tuple[sqlite3.Connection, bool]:
+    """Open the journal, and migrate it in one transaction. Also returns whether it needed that."""
     connection = None
     try:
         # SQLite gives its side files the mode of the main one.
@@ -289,4 +289,4 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
             f"move it and {path.name}-wal aside together. Then restore a backup, or salvage the two with the "
             "sqlite3 shell's .recover."
         ) from exc
-    return connection
+    return connection, bool(steps)

@@ -78,20 +78,20 @@ class Soak:
                 for _ in range(kills):
                     await self.harass_agents(self.random.random() * 2 * seconds)
                     await self.kill_daemon()
-            tree_usage = []
+            usage = []
             for _ in range(calms):
                 async with crowd.busy():
                     await self.harass_agents(5 * seconds)
-                tree_usage.append(await self.calm(crowd))
+                usage.append(await self.calm(crowd))
             nursery.cancel_scope.cancel()
-        return crowd.testimonies, tree_usage
+        return crowd.testimonies, usage
 
 
 def soak(folder, seed, sessions, kills, calms, seconds):
-    """`seconds` is the mean time between kills. Returns what was done and found, and the tree_usage."""
+    """`seconds` is the mean time between kills. Returns what was done and found, and the usage."""
     with Daemon(folder, cancel_grace=0.5, start_timeout=10) as daemon:
         run = Soak(daemon, randomness.Random(seed))
-        testimonies, tree_usage = trio.run(run.run, sessions, kills, calms, seconds)
+        testimonies, usage = trio.run(run.run, sessions, kills, calms, seconds)
         daemon.stop()
         totals = run.done
         for testimony, project in zip(testimonies, daemon.projects, strict=True):
@@ -103,8 +103,8 @@ def soak(folder, seed, sessions, kills, calms, seconds):
         # The process table too, for any that never got as far as writing down its pid.
         until(lambda: not _working_in(folder))
     assert not totals["interrupted"], "11: every turn outlives the daemon"
-    assert len({descriptors for _, descriptors in tree_usage}) == 1, f"descriptors are flat: {tree_usage}"
-    return totals, tree_usage
+    assert len({descriptors for _, descriptors in usage}) == 1, f"descriptors are flat: {usage}"
+    return totals, usage
 
 
 def _working_in(folder):
@@ -124,14 +124,14 @@ def main():
     options = parser.parse_args()
     print(f"Seed {options.seed}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        totals, tree_usage = soak(Path(folder), **vars(options), seconds=3)
+        totals, usage = soak(Path(folder), **vars(options), seconds=3)
     for name, count in sorted(totals.items()):
         print(f"{count:8,} {name}")
     print(
         "At each calm:",
-        ", ".join(f"{memory / 1e6:.1f} MB and {fds} descriptors" for memory, fds in tree_usage),
+        ", ".join(f"{memory / 1e6:.1f} MB and {fds} descriptors" for memory, fds in usage),
     )
-    assert tree_usage[-1][0] - tree_usage[len(tree_usage) // 3][0] < MEMORY_SLACK, "memory is flat"
+    assert usage[-1][0] - usage[len(usage) // 3][0] < MEMORY_SLACK, "memory is flat"
     print("No lost or repeated event, double run, wedged session or stray.")
 
 
