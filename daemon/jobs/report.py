@@ -155,7 +155,7 @@ async def _bring_up_to_date(sessions: Sessions, jobs: list[m.ReportedJob], began
     if ready := {job["sessionId"]: job for job in jobs if job["group"] == "ready"}:
         followed = sessions.job_history.followed()
         for id in await with_nothing_to_land(sessions, ready, followed, _time_for_git(began)):
-            ready[id].update({"group": "over", "next": None})
+            ready[id].update({"group": "over", "diff": None, "next": None})
 
 
 async def report(sessions: Sessions, request: m.JobReport) -> m.Report:

@@ -95,6 +95,7 @@ def test_later_prompts_and_landings_by_hand_are_told_apart_from_the_job(night):
     session.call("session.undo", turn=1)
     assert session.call("session.land")["outcome"] == "unchanged"
     until(lambda: reported(night)[0]["ready"]["group"] == "over")
+    assert reported(night)[0]["ready"]["diff"] is None
     session.call("session.redo")
 
 
