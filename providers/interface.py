@@ -140,6 +140,8 @@ class Opened:
     mcp_transports: tuple[str, ...] = ()
     #: Whether the translator obeys `Steer`.
     steerable: bool = False
+    #: The link adds the pid that the system gave out last. Descendants up to it are parts of the agent.
+    last_pid: int | None = None
 
 
 # Floods consist of the next two. As structs, they are built, encoded and decoded with no Python code.

@@ -1,13 +1,15 @@
 """Sessions as clients see them. Descriptions come from the journal, so they show only what is committed."""
 
 import shlex
+import sys
+from contextlib import suppress
 from functools import partial
 
 import trio
 from attrs import evolve
 
 from ...protocol.convert import to_json
-from ...protocol.errors import NotFound
+from ...protocol.errors import NotFound, Refused
 from ...protocol.events import ApprovalRequested, DetachedProcess, Event, QuestionAsked
 from ...protocol.jobs import Job
 from ...protocol.limits import PAGE_BYTES
@@ -125,11 +127,20 @@ class Describer:
             total_usage=total,
         )
 
+    def _last_part(self, session_id: str) -> int:
+        """All that an agent starts before it is ready is a part of it, such as an adapter's own agent."""
+        with suppress(Refused):  # The session may have been deleted since it was listed.
+            if isinstance(process := self._state(session_id).process, Ready):
+                return process.last_pid or 0
+        return sys.maxsize
+
     async def measured(self, sessions: list[Session]) -> list[Session]:
         """Add each process's memory and CPU time, from one pass over the process table."""
-        found = await self._resources.trees.measure(
-            [one.process.pid for one in sessions if one.process and one.process.pid]
-        )
+        leaders = {}
+        for one in sessions:
+            if one.process and one.process.pid:
+                leaders[one.process.pid] = self._last_part(one.session_id)
+        found = await self._resources.trees.measure(leaders)
 
         def measure(one: Session) -> Session:
             if one.process is None or one.process.pid is None:
@@ -140,7 +151,7 @@ class Describer:
         return list(map(measure, sessions))
 
     async def processes(self, session_id: str) -> list[DetachedProcess]:
-        """The agent's descendants, and the members of its tree whose parent has exited."""
+        """What the agent has started since it was ready, and the detached members of its tree."""
         (described,) = await self.measured([self.session(session_id)])
         found = list(described.process.children or ()) if described.process else []
         if agent := self._resources.agents.get(session_id):

@@ -126,7 +126,7 @@ class Processes(TypedDict):
 
 @frozen
 class SessionProcesses(Method[Processes]):
-    """The processes that the session's agent has started and that still run, detached ones included."""
+    """The running processes that the agent has started since it was ready, and any detached ones."""
 
     method = "session.processes"
     session_id: str

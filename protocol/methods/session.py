@@ -28,7 +28,7 @@ class Process:
     #: Resident bytes and CPU seconds of the agent with its descendants.
     memory: int | None = None
     cpu: float | None = None
-    #: The first 50 of those descendants, if there are any.
+    #: The first 50 of those that it has started since it was ready, if there are any.
     children: list[DetachedProcess] | None = None
 
 

@@ -9,6 +9,7 @@ from typing import cast
 import trio
 from attrs import evolve
 
+from ...protocol import platform
 from ...protocol.errors import Problem, Reason
 from ...protocol.events import Notice, SandboxRefused, Usage
 from ...protocol.limits import AGENT_LINE_BYTES
@@ -312,7 +313,10 @@ class Link:
                     self._reports.append(evolve(output, error=self._with_tail(problem)))
                 case Finished():
                     self._reports.append(evolve(output, stderr=self.tail.text(self._tail_at_prompt)))
-                case Opened(refusal=str(refusal)) | OptionSet(refusal=str(refusal)):
+                case Opened(refusal=refusal):
+                    refusal, last_pid = refusal and self._redact(refusal), platform.current.last_pid()
+                    self._reports.append(evolve(output, refusal=refusal, last_pid=last_pid))
+                case OptionSet(refusal=str(refusal)):
                     self._reports.append(evolve(output, refusal=self._redact(refusal)))
                 case Notice(_, title, description):
                     description = description and self._redact(description)

@@ -10,7 +10,7 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -123,7 +123,7 @@ class TreeManager:
             self._trees[name] = tree
         return self._trees[name]
 
-    async def measure(self, leaders: Collection[int]) -> dict[int, TreeUsage]:
+    async def measure(self, leaders: Mapping[int, int]) -> dict[int, TreeUsage]:
         return await trio.to_thread.run_sync(tree_usage, leaders) if leaders else {}
 
     def _trees_changed(self) -> None:

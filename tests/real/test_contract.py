@@ -31,6 +31,7 @@ def test_text_and_a_tool_allowed_and_one_denied(rig):
         assert session.events.tools()[1]["status"] in ("failed", "cancelled")
     assert (session.project.path / "effects").read_text() == "ran\n"
     assert not session.events.of("raw") and not session.events.of("message", role="user")
+    until(lambda: session.call("session.processes") == {"processes": []})
     # No helper of the agent's own counts as a detached process, which would keep it awake for ever.
     until(lambda: session.call("session.suspend", spareDetached=True)["state"] == "suspended")
 

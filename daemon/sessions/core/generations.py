@@ -143,7 +143,7 @@ def opened(step: Step, report: Opened) -> None:
             f"Cause: {cause.rstrip('.')}. It starts afresh, and is given a digest of this session.",
         )
         state.memory = "journal"
-    step.move_process(Ready(state.process.pid))
+    step.move_process(Ready(state.process.pid, report.last_pid))
     state.failed_resumes, state.refusal = 0, None
     step.amend_profile(
         agent_session_id=report.agent_session_id,

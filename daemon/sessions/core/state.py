@@ -74,6 +74,8 @@ class Starting:
 @frozen
 class Ready:
     pid: int
+    #: As in `Opened`.
+    last_pid: int | None = None
 
 
 @frozen

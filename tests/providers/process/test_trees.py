@@ -56,9 +56,11 @@ def test_kill_finds_every_kind_of_descendant_and_spares_the_next_session(own_dae
 async def test_usage_covers_the_leaders_descendants(manager):
     leader = await (tree := manager.tree("s:1")).spawn(shell("sleep 300 & echo $!; wait"), "/")
     child = int(await leader.stdout.receive_some())
-    memory, _, descendants = (await manager.measure([leader.pid]))[leader.pid]
+    memory, _, descendants = (await manager.measure({leader.pid: leader.pid}))[leader.pid]
+    *_, beside_its_parts = (await manager.measure({leader.pid: child}))[leader.pid]
     await tree.kill()
     assert memory > 0 and [process.pid for process in descendants] == [child]
+    assert not beside_its_parts or child < leader.pid  # The pids may have wrapped around.
 
 
 @pytest.mark.trio
