@@ -33,8 +33,8 @@ class Linux(Portable):
 
     def last_pid(self) -> int | None:
         # A container may be shown its host's /proc/loadavg, but this file is of its own namespace.
-        with suppress(OSError, ValueError):
-            return int(Path("/proc/sys/kernel/ns_last_pid").read_bytes())
+        with suppress(OSError, ValueError), opened("/proc/sys/kernel/ns_last_pid") as file:
+            return int(os.read(file, 32))
         return None
 
     def origin(self, pid: int) -> tuple[int, float] | None:

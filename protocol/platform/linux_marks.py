@@ -16,12 +16,15 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from .portable import opened
+
 #: How much of a program Linux reads to learn its format, and how many `#!` lines in a row it follows.
 _HEADER_BYTES, _INTERPRETERS = 256, 4
 _ELF_MACHINE = slice(18, 20)
 _RLIMIT_LOCKS = 10  # The `resource` module has no name for it.
 
 
+@cache
 def _oom_score() -> int:
     """A score that makes the OOM killer choose one agent rather than the daemon, which all agents need."""
     return min(1000, max(0, int(Path("/proc/self/oom_score_adj").read_bytes())) + 500)
@@ -81,8 +84,8 @@ def marking_prefix(mark: int, program: str, cwd: str) -> list[str]:
 def mark_running(pid: int, mark: int) -> None:
     with suppress(OSError, ValueError):
         resource.prlimit(pid, _RLIMIT_LOCKS, (mark, resource.prlimit(pid, _RLIMIT_LOCKS)[1]))
-    with suppress(OSError):
-        Path(f"/proc/{pid}/oom_score_adj").write_text(str(_oom_score()), "utf-8")
+    with suppress(OSError), opened(f"/proc/{pid}/oom_score_adj", os.O_WRONLY) as file:
+        os.write(file, b"%d" % _oom_score())
 
 
 def read_mark(pid: int) -> int:

@@ -128,7 +128,7 @@ class TreeManager:
 
     def _trees_changed(self) -> None:
         self._trees = {name: tree for name, tree in self._trees.items() if not tree.gone}
-        leaders = (tree.leader for tree in self._trees.values())
+        leaders = (tree.leader for tree in self._trees.values() if tree.may_hide)
         self._watcher.tell(leader.pid for leader in leaders if leader and leader.returncode is None)
 
     async def _kill(self, pattern: str, marks: list[range]) -> None:

@@ -67,6 +67,8 @@ class Tree:
     _lock: trio.Lock = field(factory=trio.Lock)
     _killing: bool = False
     leader: trio.Process | None = None
+    #: Whether the watcher needs the leader's pid, as the marks alone might not find all of the tree.
+    may_hide: bool = False
     gone: bool = False
 
     def identify(self, pid: int | None, mark: int) -> None:
@@ -108,9 +110,10 @@ class Tree:
             self._killer.add_leader(leader.pid, is_child=True)
             if not prefix:
                 platform.current.mark_running(leader.pid, self.mark)
-            if not command.mark_later:  # Or each chunk of any agent could interrupt a Stop.
-                platform.current.run_as_batch(leader.pid)
-            self._changed()
+            if not command.mark_later:
+                platform.current.run_as_batch(leader.pid)  # Or any agent's output could interrupt a Stop.
+                self.may_hide = True
+                self._changed()
             return leader
 
     def has_unread_output(self) -> bool:

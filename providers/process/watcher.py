@@ -41,8 +41,9 @@ class Watcher:
                 self.nursery = None
 
     def tell(self, leaders: Iterable[int]) -> None:
-        self._leaders = " ".join(map(str, leaders))
-        self._changed.set()
+        if (line := " ".join(map(str, leaders))) != self._leaders:
+            self._leaders = line
+            self._changed.set()
 
     async def _run(self, task_status: trio.TaskStatus[None]) -> None:
         """Keep a watcher alive until cancelled. Only a failure to start the first one is raised."""
