@@ -80,7 +80,7 @@ class PrivateRepository:
 
     async def create(self, floor: str) -> None:
         def write() -> None:
-            self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self.folder.parent.mkdir(0o700, exist_ok=True)  # A home that has been deleted must not come back.
             for name in ("objects/info", "copied/pack", "refs"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
             hash = "sha256" if len(floor) == 64 else "sha1"
