@@ -18,7 +18,7 @@ _PIPE_BYTES = 64 * 1024
 #: The pipes of one tick share this many lines, but each may have a few. One read can hold 65,536 lines.
 LINES_A_TICK, _FEWEST_LINES = 512, 16
 #: A tick lasts this long times the square root of the number of other pipes in use, within the limits.
-_TICK = 0.0059
+_TICK = 0.0057
 _SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.04
 #: With very many pipes it lasts longer, so that the daemon gets no more batches than this in a second.
 _BATCHES_A_SECOND = 2400
