@@ -1,7 +1,6 @@
 """Sessions as clients see them. Descriptions come from the journal, so they show only what is committed."""
 
 import shlex
-import sys
 from contextlib import suppress
 from functools import partial
 
@@ -127,19 +126,19 @@ class Describer:
             total_usage=total,
         )
 
-    def _last_part(self, session_id: str) -> int:
+    def _last_part(self, session_id: str, leader: int) -> int:
         """All that an agent starts before it is ready is a part of it, such as an adapter's own agent."""
         with suppress(Refused):  # The session may have been deleted since it was listed.
             if isinstance(process := self._state(session_id).process, Ready):
-                return process.last_pid or 0
-        return sys.maxsize
+                return process.last_pid or leader
+        return leader - 1  # The pid that is furthest from the leader's.
 
     async def measured(self, sessions: list[Session]) -> list[Session]:
         """Add each process's memory and CPU time, from one pass over the process table."""
         leaders = {}
         for one in sessions:
             if one.process and one.process.pid:
-                leaders[one.process.pid] = self._last_part(one.session_id)
+                leaders[one.process.pid] = self._last_part(one.session_id, one.process.pid)
         found = await self._resources.trees.measure(leaders)
 
         def measure(one: Session) -> Session:

@@ -15,6 +15,8 @@ from ...protocol.text import scrub
 TreeUsage: TypeAlias = tuple[int, float, list[DetachedProcess]]
 
 _LISTED = 50
+#: More pids than any system has. They wrap around, so they are compared by their distance from the leader.
+_PIDS = 2**32
 
 
 def tree_usage(leaders: Mapping[int, int]) -> dict[int, TreeUsage]:
@@ -34,7 +36,7 @@ def tree_usage(leaders: Mapping[int, int]) -> dict[int, TreeUsage]:
                 process = psutil.Process(pid)
                 memory += process.memory_info().rss
                 cpu += sum(process.cpu_times()[:4])
-                if not (pid == leader or leader < pid <= last_part) and len(listed) < _LISTED:
+                if (pid - leader) % _PIDS > (last_part - leader) % _PIDS and len(listed) < _LISTED:
                     listed.append(DetachedProcess(pid, scrub(process.name())))
         totals[leader] = memory, round(cpu, 2), listed
     return totals

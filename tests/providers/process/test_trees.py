@@ -57,10 +57,13 @@ async def test_usage_covers_the_leaders_descendants(manager):
     leader = await (tree := manager.tree("s:1")).spawn(shell("sleep 300 & echo $!; wait"), "/")
     child = int(await leader.stdout.receive_some())
     memory, _, descendants = (await manager.measure({leader.pid: leader.pid}))[leader.pid]
-    *_, beside_its_parts = (await manager.measure({leader.pid: child}))[leader.pid]
+    # The second is as if the pids had wrapped around while the agent started.
+    as_parts = [
+        (await manager.measure({leader.pid: last}))[leader.pid][2] for last in (child, leader.pid - 1)
+    ]
     await tree.kill()
     assert memory > 0 and [process.pid for process in descendants] == [child]
-    assert not beside_its_parts or child < leader.pid  # The pids may have wrapped around.
+    assert as_parts == [[], []]
 
 
 @pytest.mark.trio
