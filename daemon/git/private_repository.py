@@ -80,7 +80,8 @@ class PrivateRepository:
 
     async def create(self, floor: str) -> None:
         def write() -> None:
-            self.folder.parent.mkdir(0o700, exist_ok=True)  # A home that has been deleted must not come back.
+            for folder in reversed(self.folder.parents[:2]):  # Not the home, which may have been deleted.
+                folder.mkdir(0o700, exist_ok=True)
             for name in ("objects/info", "copied/pack", "refs"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
             hash = "sha256" if len(floor) == 64 else "sha1"
