@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
+from ...providers.sandbox.files import add_file, mark_as_cache, pinned
 from ..system.sandboxed_trees import read_text
 from .moved_paths import PathMover
 
@@ -23,6 +24,8 @@ _MAPPED_PACKAGE = re.compile(r"""['"](/.*?)(?:/__init__\.py)?['"]""")
 #: pyenv, asdf or mise.
 _INNER_PREFIXES = ("local", "versions/*", "installs/python/*")
 _MODULES_COMPARED = 10
+#: The folder in a tree that stands in for the links on the PATH.
+_LINKS = Path(".turnkeeper-bin")
 
 
 def sources(entry: str) -> list[str]:
@@ -130,7 +133,7 @@ def _stand_ins_for(place: str, links: list[tuple[str, str]], mover: PathMover) -
             yield name, f'{variable} exec {shlex.quote(target)} "$@"'
 
 
-def linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:
+def _linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:
     """The links on the PATH that run the checkout's code, as after `npm link` or `pipx install -e .`.
 
     Each name comes with the shell lines that run the tree's code instead.
@@ -143,3 +146,16 @@ def linked_programs(path: str, mover: PathMover) -> Iterator[tuple[str, str]]:
                 for name, lines in _stand_ins_for(place, links, mover):
                     if os.path.realpath(os.path.dirname(shutil.which(name, path=path) or "/")) == folder:
                         yield name, lines
+
+
+def with_own_programs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
+    """Put the tree's programs ahead of the links on the PATH that lead to the checkout's."""
+    # The caller may be in another worktree.
+    path = ":".join(one for one in env.get("PATH", "").split(":") if not one.endswith(f"/{_LINKS}"))
+    if not (programs := dict(_linked_programs(path, mover))):
+        return env
+    with pinned(mover.tree, _LINKS, make=True) as folder:
+        mark_as_cache(folder)
+        for name, lines in programs.items():
+            add_file(folder, name, f"#!/bin/sh\n{lines}\n", 0o777)
+    return {**env, "PATH": f"{mover.tree / _LINKS}:{path}"}

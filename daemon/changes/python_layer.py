@@ -16,17 +16,15 @@ from pathlib import Path
 
 from attrs import frozen
 
-from ...providers.sandbox.files import pinned
+from ...providers.sandbox.files import add_file, add_link, mark_as_cache, pinned
 from ..system.sandboxed_trees import read_text, tree_around
-from .installs import EDITABLE_HOOK, copied_from, linked_programs, sources
+from .installs import EDITABLE_HOOK, copied_from, sources
 from .moved_paths import PathMover
 
 #: Its name sorts first, because other `.pth` files import from the parent.
 _PARENT_PTH = "00-turnkeeper-parent.pth"
 #: These sort before even that, so that the tree's code hides a copy of it in the parent.
 _OWN_PTH = "00-turnkeeper-own-{}.pth"
-#: The folder in a tree that stands in for the links on the PATH.
-_LINKS = Path(".turnkeeper-bin")
 #: The key in `pyvenv.cfg` that marks a layer, and names its parent.
 _LAYER_KEY = "turnkeeper-parent"
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
@@ -107,36 +105,6 @@ def activated(env: Mapping[str, str], prefix: Path, parent: Parent | None) -> di
     return env | {"VIRTUAL_ENV": str(prefix)}
 
 
-def _add(folder: int, name: str, text: str, mode: int = 0o666) -> None:
-    with suppress(FileExistsError):
-        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
-        with open(descriptor, "wb") as file:
-            file.write(os.fsencode(text))
-
-
-def _link(folder: int, name: str, target: str | Path) -> None:
-    with suppress(FileExistsError):
-        os.symlink(target, name, dir_fd=folder)
-
-
-def _mark_as_cache(folder: int) -> None:
-    _add(folder, ".gitignore", "*\n")
-    _add(folder, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
-
-
-def with_own_programs(env: Mapping[str, str], mover: PathMover) -> Mapping[str, str]:
-    """Put the tree's programs ahead of the links on the PATH that lead to the checkout's."""
-    # The caller may be in another worktree.
-    path = ":".join(one for one in env.get("PATH", "").split(":") if not one.endswith(f"/{_LINKS}"))
-    if not (programs := dict(linked_programs(path, mover))):
-        return env
-    with pinned(mover.tree, _LINKS, make=True) as folder:
-        _mark_as_cache(folder)
-        for name, lines in programs.items():
-            _add(folder, name, f"#!/bin/sh\n{lines}\n", 0o777)
-    return {**env, "PATH": f"{mover.tree / _LINKS}:{path}"}
-
-
 class Layer:
     def __init__(self, parent: Parent, place: Path, mover: PathMover) -> None:
         """`place` is the layer's folder, relative to the tree."""
@@ -146,17 +114,17 @@ class Layer:
     def make(self) -> None:
         """Make the layer if it is missing, as after `git clean`. Add what is new in the parent."""
         with pinned(self._mover.tree, self._place, make=True) as root:
-            _mark_as_cache(root)
+            mark_as_cache(root)
             self._add_programs()
             parent = self._parent.prefix
             made = os.stat("pyvenv.cfg", dir_fd=root).st_mtime if is_layer(self.prefix) else 0
             if made > (parent / self._parent.site).stat().st_mtime:
                 return
-            _link(root, "lib64", "lib")
+            add_link(root, "lib64", "lib")
             self._add_packages(made)
             settings = self._copied(parent / "pyvenv.cfg") or f"home = {parent / 'bin'}"
             # This file comes last, so that a layer which a crash cut short is finished next time.
-            _add(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {parent}\n")
+            add_file(root, "pyvenv.cfg", f"{settings.rstrip()}\n{_LAYER_KEY} = {parent}\n")
 
     def _may_copy(self, path: Path) -> bool:
         """A sandboxed agent can land an environment whose links name any of the user's files."""
@@ -171,9 +139,9 @@ class Layer:
             for name in set(os.listdir(self._parent.prefix / "bin")).difference(os.listdir(folder)):
                 original = self._parent.prefix / "bin" / name
                 if _INTERPRETER.fullmatch(name):
-                    _link(folder, name, original.resolve())
+                    add_link(folder, name, original.resolve())
                 elif os.path.isfile(original) and (text := self._stand_in(original)):
-                    _add(folder, name, text, 0o777 if os.access(original, os.X_OK) else 0o666)
+                    add_file(folder, name, text, 0o777 if os.access(original, os.X_OK) else 0o666)
 
     def _stand_in(self, program: Path) -> str | None:
         """The layer's version of a program. It is never a link, through which an installer could write."""
@@ -203,15 +171,15 @@ class Layer:
         original, site = self._parent.prefix / self._parent.site, self._place / self._parent.site
         with pinned(self._mover.tree, site, make=True) as folder:
             # The parent may be a layer itself, and Python does not read the parent's `.pth` files.
-            _add(folder, _PARENT_PTH, f"{original}\n{self._copied(original / _PARENT_PTH)}")
+            add_file(folder, _PARENT_PTH, f"{original}\n{self._copied(original / _PARENT_PTH)}")
             names = os.listdir(original)
             for name in (name for name in names if not since or os.lstat(original / name).st_ctime >= since):
                 if EDITABLE_HOOK.fullmatch(name) and name != _PARENT_PTH:
-                    _add(folder, name, self._hook(original / name))
+                    add_file(folder, name, self._hook(original / name))
                 elif name.endswith(".dist-info") and os.path.exists(f"{original}/{name}/direct_url.json"):
                     self._add_metadata(original / name, site / name)
                     if own := copied_from(original / name, self._mover):
-                        _add(folder, _OWN_PTH.format(name), f"{own}\n")
+                        add_file(folder, _OWN_PTH.format(name), f"{own}\n")
 
     def _hook(self, path: Path) -> str:
         lines = []
@@ -227,10 +195,10 @@ class Layer:
         if not re.search(r'"editable":\s*true', origin) or (moved := self._mover.move(origin)) == origin:
             return
         with pinned(self._mover.tree, place, make=True) as folder:
-            _add(folder, "direct_url.json", moved)
-            _add(folder, "RECORD", "".join(self._record(original / "RECORD")))
+            add_file(folder, "direct_url.json", moved)
+            add_file(folder, "RECORD", "".join(self._record(original / "RECORD")))
             for path in filter(Path.is_file, original.iterdir()):
-                _add(folder, path.name, self._copied(path))
+                add_file(folder, path.name, self._copied(path))
 
     def _record(self, original: Path) -> Iterator[str]:
         """What an uninstall deletes. Poetry lists absolute paths, which would be the parent's files."""

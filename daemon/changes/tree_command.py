@@ -14,9 +14,9 @@ from ...protocol.errors import StartFailed
 from ...protocol.methods import Worktree
 from ...providers.interface import Command
 from ..git.command import Git
-from .installs import with_own_packages
+from .installs import with_own_packages, with_own_programs
 from .moved_paths import PathMover
-from .python_layer import Layer, Parent, activated, is_layer, is_own_environment, with_own_programs
+from .python_layer import Layer, Parent, activated, is_layer, is_own_environment
 from .settings import Setup
 
 #: These name the user's own places, even if a checkout holds them.

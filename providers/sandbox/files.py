@@ -1,4 +1,4 @@
-"""Opens files in a folder that an agent can write, where any name may be a link or a pipe at any moment."""
+"""Opens and adds files where an agent can write, and so can make any name a link or a pipe at any moment."""
 
 import errno
 import os
@@ -29,3 +29,21 @@ def open_plain(name: str, folder: int | None = None) -> BufferedReader:
         os.close(descriptor)
         raise OSError(errno.EINVAL, "Not a plain file", name)
     return open(descriptor, "rb")
+
+
+def add_file(folder: int, name: str, text: str, mode: int = 0o666) -> None:
+    """Write a file in a `pinned` folder, unless the name is taken."""
+    with suppress(FileExistsError):
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+        with open(descriptor, "wb") as file:
+            file.write(os.fsencode(text))
+
+
+def add_link(folder: int, name: str, target: str | Path) -> None:
+    with suppress(FileExistsError):
+        os.symlink(target, name, dir_fd=folder)
+
+
+def mark_as_cache(folder: int) -> None:
+    add_file(folder, ".gitignore", "*\n")
+    add_file(folder, "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
