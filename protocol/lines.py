@@ -1,6 +1,12 @@
 """Splits a byte stream into lines of text, in time linear in its length."""
 
-from .limits import AGENT_LINE_BYTES
+import re
+
+from .limits import AGENT_LINE_BYTES, MIB
+
+#: A character past U+FFFF, in UTF-8 or as JSON escapes it. With one, Python takes four bytes for every other.
+_WIDE = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
+_WIDE_LINE_BYTES = 32 * MIB
 
 
 class LineTooLong(Exception):
@@ -17,13 +23,17 @@ class LineFramer:
     def feed(self, data: bytes) -> list[str]:
         """The lines that `data` completes. `data` itself must be shorter than the limit."""
         ended, newline, rest = data.rpartition(b"\n")
-        if len(self._partial) + (data.find(newline) if newline else len(data)) > self._limit:
+        length = len(self._partial) + (data.find(newline) if newline else len(data))
+        if length > self._limit:
             self._partial.clear()
             raise LineTooLong(f"a line of more than {self._limit} bytes")
         if not newline:
             self._partial += rest
             return []
         self._partial += ended
+        if length > _WIDE_LINE_BYTES and _WIDE.search(self._partial, 0, length):
+            self._partial.clear()
+            raise LineTooLong(f"a line of more than {_WIDE_LINE_BYTES} bytes with an emoji or the like in it")
         text, self._partial = self._partial.decode(errors="replace"), bytearray(rest)
         return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
 

@@ -22,6 +22,18 @@ def test_line_limit_is_exact():
         framer.feed(b"e")
 
 
+@pytest.mark.parametrize("wide", ["😀", r"\ud83d\ude00"])
+def test_line_that_python_would_store_four_times_over_has_a_lower_limit(wide):
+    def lines_of(first, length):
+        framer = LineFramer()
+        assert not framer.feed(first.encode().ljust(length, b"a"))
+        return len(framer.feed(b"\nnext\n"))
+
+    assert lines_of(wide, 32 * 2**20) == lines_of("é", 32 * 2**20 + 1) == 2
+    with pytest.raises(LineTooLong, match="emoji"):
+        lines_of(wide, 32 * 2**20 + 1)
+
+
 def test_what_is_read_can_always_be_written():
     text = r'{"\ud800": ["\uDC00 \ud83d\ude00 \\ud800", NaN, -Infinity, 1e999, 1.5]}'
     assert dumps(loads(text)) == '{"\ufffd":["\ufffd 😀 \\\\ud800",null,null,null,1.5]}'
