@@ -2,15 +2,21 @@
 
 import re
 
-from .limits import AGENT_LINE_BYTES, MIB
+from .limits import AGENT_LINE_BYTES
 
 #: A character past U+FFFF, in UTF-8 or as JSON escapes it. With one, Python takes four bytes for every other.
 _WIDE = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
-_WIDE_LINE_BYTES = 32 * MIB
+_WIDE_CHARACTERS = 32_000_000
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
 class LineTooLong(Exception):
     pass
+
+
+def _is_too_wide(line: bytearray) -> bool:
+    characters = len(line.translate(None, _CONTINUATIONS)) - 5 * line.count(rb"\u")
+    return characters > _WIDE_CHARACTERS and bool(_WIDE.search(line))
 
 
 class LineFramer:
@@ -31,9 +37,11 @@ class LineFramer:
             self._partial += rest
             return []
         self._partial += ended
-        if length > _WIDE_LINE_BYTES and _WIDE.search(self._partial, 0, length):
+        if length > _WIDE_CHARACTERS and _is_too_wide(self._partial[:length]):
             self._partial.clear()
-            raise LineTooLong(f"a line of more than {_WIDE_LINE_BYTES} bytes with an emoji or the like in it")
+            raise LineTooLong(
+                f"a line of more than {_WIDE_CHARACTERS:,} characters, with an emoji among them"
+            )
         text, self._partial = self._partial.decode(errors="replace"), bytearray(rest)
         return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
 

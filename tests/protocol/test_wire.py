@@ -24,14 +24,15 @@ def test_line_limit_is_exact():
 
 @pytest.mark.parametrize("wide", ["😀", r"\ud83d\ude00"])
 def test_line_that_python_would_store_four_times_over_has_a_lower_limit(wide):
-    def lines_of(first, length):
+    def lines_of(text):
         framer = LineFramer()
-        assert not framer.feed(first.encode().ljust(length, b"a"))
+        assert not framer.feed(text.encode())
         return len(framer.feed(b"\nnext\n"))
 
-    assert lines_of(wide, 32 * 2**20) == lines_of("é", 32 * 2**20 + 1) == 2
+    assert lines_of(wide + "a" * 31_999_998) == lines_of("é" + "a" * 32_000_000) == 2
+    assert lines_of(wide * (36_000_000 // len(wide.encode()))) == 2
     with pytest.raises(LineTooLong, match="emoji"):
-        lines_of(wide, 32 * 2**20 + 1)
+        lines_of(wide + "a" * 32_000_000)
 
 
 def test_what_is_read_can_always_be_written():
