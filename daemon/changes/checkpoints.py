@@ -54,7 +54,7 @@ class Checkpoints:
                 hashed=hashed,
                 label=label,
             )
-        await self.repository.keep(snapshot)
+            await self.repository.keep(snapshot)  # A deletion of the session may have removed it meanwhile.
         await trio.to_thread.run_sync(self._write_hashed, hashed)
         return snapshot
 

@@ -166,3 +166,11 @@ def test_job_begins_at_its_first_prompt_that_a_limit_did_not_withhold(tmp_path, 
         for settings in {"onLimit": ["spare"]}, {}:
             session.call("job.start", prompt=prompt("go"), until=CHECK, maxTurns=1, **settings)
             assert verdict(session) == [TEST]
+
+
+def test_check_whose_record_of_the_files_has_gone_is_no_pass(daemon, repository):
+    """A deletion of the session removes that record, while a job that is ending may still read it."""
+    session = daemon.session(repository)
+    record = daemon.home / "sessions" / session.id / "job-starts/borrowed.json"
+    session.call("job.start", prompt=prompt(["shell", f"rm {record}"]), until="true", maxTurns=1)
+    assert session.wait("job.ended")["outcome"] == "needs_review"
