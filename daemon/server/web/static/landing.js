@@ -17,7 +17,7 @@ function repair(session, { sessionId, into, squash, check, noCheck }) {
       "p",
       {},
       "A job has the agent put this right, and then lands the work under the agent's own summary. ",
-      "Work that passes only with a weakened test waits for your review instead.",
+      "If there is a check, and the fix passes it only by weakening a test, the work waits for your review.",
     ),
     action: "Fix and land",
     busy: "Starting…",
