@@ -4,7 +4,7 @@ import re
 
 from .limits import AGENT_LINE_BYTES
 
-#: A character past U+FFFF, in UTF-8 or as JSON escapes it. With one, Python takes four bytes for every other.
+#: A character past U+FFFF, in UTF-8 or as JSON escapes it. With one, each character takes four bytes.
 _WIDE = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
 _WIDE_CHARACTERS = 32_000_000
 _CONTINUATIONS = bytes(range(0x80, 0xC0))

@@ -183,10 +183,9 @@ class Landing:
             if request.check:
                 output = (checked := await scratch.check(request.check, self._cwd)).output_tail
                 if checked.status != 0:
-                    failed = Outcome("check_failed", list(plan.changes), output, checked.status)
-                    return await self._unless_moved(
-                        tip, evolve(failed, is_own_tree=plan.tree == snapshot.tree)
-                    )
+                    changed, is_own = list(plan.changes), plan.tree == snapshot.tree
+                    failed = Outcome("check_failed", changed, output, checked.status, is_own_tree=is_own)
+                    return await self._unless_moved(tip, failed)
             await ledger.keep(snapshot)
             landed = Landed(self.branch, snapshot.commit, new, tip, plan.upstream)
             outcome = await self._move("landed", tip, new, [*ledger.landings(), landed])

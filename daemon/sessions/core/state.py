@@ -264,7 +264,10 @@ class Profile:
 
 @define
 class State:
-    """A step works on a shallow copy of the state, so replace a field's value and never mutate it."""
+    """A step works on a shallow copy of the state, so replace a field's value and never mutate it.
+
+    The exception is what `Step.tools_to_change` returns, which is the step's own copy.
+    """
 
     profile: Profile = field(default=Profile("", "", "", 0), metadata=UNWRITTEN)
     seq: int = field(default=0, metadata=UNWRITTEN)
